@@ -1,0 +1,60 @@
+"""What every layer needs to know about arrays: their namespace, layout and broadcasting."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+def namespace(x: Array) -> Any:
+    """Return the module that `x` belongs to, so that a layer stays on the array's own device."""
+    return x.__array_namespace__()
+
+
+def to_channels_last(x: Array, channels_last: bool) -> Array:
+    """View a tensor of either layout as (N, ...spatial, C)."""
+    return x if channels_last else namespace(x).moveaxis(x, 1, -1)
+
+
+def from_channels_last(x: Array, channels_last: bool) -> Array:
+    """View (N, ...spatial, C) in the caller's layout."""
+    return x if channels_last else namespace(x).moveaxis(x, -1, 1)
+
+
+def spatial_axes(rank: int, channels_last: bool) -> tuple[int, ...]:
+    """Return the axes that are neither the batch nor the channels."""
+    return tuple(range(1, rank - 1) if channels_last else range(2, rank))
+
+
+def aligned(operand: Array, x: Array, axis: int) -> Array:
+    """View `operand` so that its axes meet those of `x` from `axis` on."""
+    trailing = x.ndim - axis % x.ndim - operand.ndim
+    return operand.reshape(operand.shape + (1,) * trailing)
+
+
+def sum_to(gradient: Array, shape: Sequence[int]) -> Array:
+    """Undo broadcasting: add up `gradient` over the axes along which `shape` was stretched."""
+    if gradient.shape == tuple(shape):
+        return gradient
+    padded = (1,) * (gradient.ndim - len(shape)) + tuple(shape)
+    stretched = tuple(axis for axis, size in enumerate(padded) if size == 1)
+    return total(gradient, stretched).reshape(shape)
+
+
+def sum_to_aligned(gradient: Array, operand: Array, axis: int) -> Array:
+    """Undo `aligned`."""
+    return sum_to(gradient, aligned(operand, gradient, axis).shape).reshape(operand.shape)
+
+
+def total(x: Array, axes: tuple[int, ...]) -> Array:
+    """Sum over `axes` and keep them."""
+    # NumPy adds along outer axes one by one, which in float32 drifts over a large image.
+    return x.sum(axis=axes, keepdims=True, dtype="float64").astype(x.dtype)
+
+
+def mean(x: Array, axes: tuple[int, ...]) -> Array:
+    """Average over `axes` and keep them."""
+    sums = total(x, axes)
+    return sums / (x.size // sums.size)

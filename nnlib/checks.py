@@ -1,0 +1,60 @@
+"""Checking the arrays that a caller hands to a model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nnlib.arrays import Array
+from nnlib.manifest import Input, Manifest, show_shape
+
+
+def numbers(what: str, value: ArrayLike) -> Array:
+    """Return `value` as an array of real numbers, without copying one that already is."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{what} must be an array of real numbers, not of {array.dtype.name}")
+    return array
+
+
+def checked_inputs(manifest: Manifest, values: Sequence[ArrayLike]) -> list[Array]:
+    if len(values) != len(manifest.inputs):
+        raise ValueError(f"the model takes one array for each of {list(manifest.inputs)}, but got {len(values)}")
+    arrays = []
+    for (name, spec), value in zip(manifest.inputs.items(), values, strict=True):
+        array = numbers(f"input {name!r}", value)
+        if not _fits(array.shape, spec):
+            expected = f"input {name!r} must have shape {show_shape(spec.shape)}"
+            raise ValueError(f"{expected}, not {array.shape}{_advice(array.shape, spec)}")
+        if array.size == 0:
+            raise ValueError(f"input {name!r} is empty: its shape is {array.shape}")
+        arrays.append(array)
+    counts = {name: len(array) for name, array in zip(manifest.inputs, arrays, strict=True)}
+    if manifest.independent_samples and len(set(counts.values())) > 1:
+        raise ValueError(f"the inputs must hold equally many samples, but hold {counts}")
+    return arrays
+
+
+def _fits(shape: tuple[int, ...], spec: Input) -> bool:
+    if len(shape) != len(spec.shape):
+        return False
+    fixed = spec.shape[:2] if spec.resizable and not _is_declared_shape_swapped(shape, spec) else spec.shape
+    return all(wanted in (None, size) for wanted, size in zip(fixed, shape, strict=False))
+
+
+def _is_declared_shape_swapped(shape: tuple[int, ...], spec: Input) -> bool:
+    """Catch (N, 3, 5, 3) for (N, 3, 3, 5), which would otherwise pass as another image size."""
+    return shape[1:] == spec.shape[2:] + spec.shape[1:2]
+
+
+def _advice(shape: tuple[int, ...], spec: Input) -> str:
+    if len(shape) > 2:
+        if not spec.channels_last and _fits((shape[0], shape[-1], *shape[1:-1]), spec):
+            return ": its channels come last, and the model wants them first. Pass np.moveaxis(x, -1, 1)"
+        if spec.channels_last and _fits((shape[0], *shape[2:], shape[1]), spec):
+            return ": its channels come first, and the model wants them last. Pass np.moveaxis(x, 1, -1)"
+    if _fits((1, *shape), spec):
+        return ": the batch axis is missing. Pass x[None]"
+    if shape and _fits((*shape, 1) if spec.channels_last else (shape[0], 1, *shape[1:]), spec):
+        return f": the channel axis is missing. Pass {'x[..., None]' if spec.channels_last else 'x[:, None]'}"
+    return ""

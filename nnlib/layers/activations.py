@@ -1,0 +1,235 @@
+"""Element-wise functions. Each backward function returns dx, from the input `x` or the result `y`."""
+
+import math
+
+from nnlib.arrays import Array, aligned, namespace, sum_to_aligned
+
+SELU_ALPHA = 1.6732632423543772
+SELU_SCALE = 1.0507009873554805
+
+
+def _where(condition: Array, yes: Array | float, no: Array | float) -> Array:
+    return namespace(condition).where(condition, yes, no)
+
+
+def relu(x: Array, *, slope: float = 0.0, threshold: float = 0.0, ceiling: float | None = None) -> Array:
+    """Return x above `threshold`, at most `ceiling`, and slope * (x - threshold) elsewhere."""
+    xp = namespace(x)
+    y = x * (x > threshold) if threshold else xp.maximum(x, 0)
+    if ceiling is not None:
+        y = xp.clip(y, 0, ceiling)
+    return y + slope * xp.minimum(x - threshold, 0) if slope else y
+
+
+def relu_backward(
+    dout: Array, x: Array, *, slope: float = 0.0, threshold: float = 0.0, ceiling: float | None = None
+) -> Array:
+    above = x > threshold
+    passes = above if ceiling is None else above & (x > 0) & (x < ceiling)
+    dx = _where(passes, dout, 0)
+    return _where(above, dx, slope * dout) if slope else dx
+
+
+def prelu(x: Array, slope: Array) -> Array:
+    """Return x where positive and slope * x elsewhere. The axes of `slope` meet those of `x` from axis 1 on."""
+    return _where(x > 0, x, x * aligned(slope, x, 1))
+
+
+def prelu_backward(dout: Array, x: Array, slope: Array) -> tuple[Array, Array]:
+    """Return (dx, dslope)."""
+    dslope = sum_to_aligned(dout * namespace(x).minimum(x, 0), slope, 1)
+    return _where(x > 0, dout, dout * aligned(slope, x, 1)), dslope
+
+
+def elu(x: Array, *, alpha: float = 1.0) -> Array:
+    """Return x where positive and alpha * (exp(x) - 1) elsewhere."""
+    xp = namespace(x)
+    return _where(x > 0, x, alpha * xp.expm1(xp.minimum(x, 0)))
+
+
+def elu_backward(dout: Array, x: Array, *, alpha: float = 1.0) -> Array:
+    xp = namespace(x)
+    return _where(x > 0, dout, dout * alpha * xp.exp(xp.minimum(x, 0)))
+
+
+def selu(x: Array) -> Array:
+    """Return the self-normalising multiple of `elu`."""
+    return SELU_SCALE * elu(x, alpha=SELU_ALPHA)
+
+
+def selu_backward(dout: Array, x: Array) -> Array:
+    return _where(x == 0, SELU_SCALE * dout, SELU_SCALE * elu_backward(dout, x, alpha=SELU_ALPHA))
+
+
+def sigmoid(x: Array) -> Array:
+    """Return 1 / (1 + exp(-x))."""
+    small = namespace(x).exp(-abs(x))  # never overflows
+    return _where(x < 0, small, 1) / (1 + small)
+
+
+def sigmoid_backward(dout: Array, y: Array) -> Array:
+    return dout * y * (1 - y)
+
+
+def hard_sigmoid(x: Array, *, slope: float) -> Array:
+    """Return slope * x + 0.5, held between 0 and 1."""
+    return namespace(x).clip(slope * x + 0.5, 0, 1)
+
+
+def hard_sigmoid_backward(dout: Array, y: Array, *, slope: float) -> Array:
+    return _where((y > 0) & (y < 1), slope * dout, 0)
+
+
+def log_sigmoid(x: Array) -> Array:
+    """Return log(sigmoid(x))."""
+    return -softplus(-x)
+
+
+def log_sigmoid_backward(dout: Array, x: Array) -> Array:
+    return dout * sigmoid(-x)
+
+
+def tanh(x: Array) -> Array:
+    """Return the hyperbolic tangent."""
+    return namespace(x).tanh(x)
+
+
+def tanh_backward(dout: Array, y: Array) -> Array:
+    return dout * (1 - y * y)
+
+
+def clip(x: Array, *, low: float, high: float) -> Array:
+    """Hold x between `low` and `high`."""
+    return namespace(x).clip(x, low, high)
+
+
+def clip_backward(dout: Array, x: Array, *, low: float, high: float) -> Array:
+    return _where((x >= low) & (x <= high), dout, 0)
+
+
+def silu(x: Array) -> Array:
+    """Return x * sigmoid(x), also called swish."""
+    return x * sigmoid(x)
+
+
+def silu_backward(dout: Array, x: Array) -> Array:
+    gate = sigmoid(x)
+    return dout * gate * (1 + x * (1 - gate))
+
+
+def hard_silu(x: Array) -> Array:
+    """Return x * clip(x / 6 + 0.5, 0, 1), also called hard swish."""
+    return x * hard_sigmoid(x, slope=1 / 6)
+
+
+def hard_silu_backward(dout: Array, x: Array) -> Array:
+    return dout * _where(abs(x) < 3, x / 3 + 0.5, x > 0)
+
+
+def _normal_distribution(x: Array) -> Array:
+    from scipy.special import erfc  # slow to import, and few models need it
+
+    return 0.5 * erfc(-x / math.sqrt(2))
+
+
+def gelu(x: Array) -> Array:
+    """Return x times the standard normal distribution function of x: the exact form."""
+    return x * _normal_distribution(x)
+
+
+def gelu_backward(dout: Array, x: Array) -> Array:
+    return dout * (_normal_distribution(x) + x * namespace(x).exp(-0.5 * x * x) / math.sqrt(2 * math.pi))
+
+
+def mish(x: Array) -> Array:
+    """Return x * tanh(softplus(x))."""
+    return x * tanh(softplus(x))
+
+
+def mish_backward(dout: Array, x: Array) -> Array:
+    gate = tanh(softplus(x))
+    return dout * (gate + x * (1 - gate * gate) * sigmoid(x))
+
+
+def softplus(x: Array) -> Array:
+    """Return log(1 + exp(x))."""
+    xp = namespace(x)
+    return xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x)))
+
+
+def softplus_backward(dout: Array, x: Array) -> Array:
+    return dout * sigmoid(x)
+
+
+def sparse_plus(x: Array) -> Array:
+    """Return 0 up to -1, x from 1 on, and (x + 1) ** 2 / 4 between."""
+    return _where(x >= 1, x, hard_sigmoid(x, slope=0.5) ** 2)
+
+
+def sparse_plus_backward(dout: Array, x: Array) -> Array:
+    return dout * hard_sigmoid(x, slope=0.5)
+
+
+def squareplus(x: Array) -> Array:
+    """Return (x + sqrt(x ** 2 + 4)) / 2."""
+    return (x + namespace(x).sqrt(x * x + 4)) / 2
+
+
+def squareplus_backward(dout: Array, x: Array) -> Array:
+    return dout * (1 + x / namespace(x).sqrt(x * x + 4)) / 2
+
+
+def softsign(x: Array) -> Array:
+    """Return x / (1 + |x|)."""
+    return x / (1 + abs(x))
+
+
+def softsign_backward(dout: Array, x: Array) -> Array:
+    return dout / (1 + abs(x)) ** 2
+
+
+def shrink(x: Array, *, threshold: float, soft: bool = False) -> Array:
+    """Return 0 within `threshold` of zero; elsewhere x, moved `threshold` towards zero if `soft`."""
+    return x - clip(x, low=-threshold, high=threshold) if soft else x * (abs(x) > threshold)
+
+
+def shrink_backward(dout: Array, x: Array, *, threshold: float) -> Array:
+    return _where(abs(x) > threshold, dout, 0)
+
+
+def exp(x: Array) -> Array:
+    """Return e ** x."""
+    return namespace(x).exp(x)
+
+
+def exp_backward(dout: Array, y: Array) -> Array:
+    return dout * y
+
+
+def absolute(x: Array) -> Array:
+    """Return |x|."""
+    return abs(x)
+
+
+def absolute_backward(dout: Array, x: Array) -> Array:
+    return dout * namespace(x).sign(x)
+
+
+def rescale(x: Array, *, scale: float = 1.0, shift: float = 0.0) -> Array:
+    """Return scale * x + shift."""
+    return scale * x + shift
+
+
+def rescale_backward(dout: Array, *, scale: float = 1.0) -> Array:
+    return scale * dout
+
+
+def power(x: Array, *, exponent: float, scale: float = 1.0, shift: float = 0.0) -> Array:
+    """Return (scale * x + shift) ** exponent."""
+    return (scale * x + shift) ** exponent
+
+
+def power_backward(dout: Array, x: Array, *, exponent: float, scale: float = 1.0, shift: float = 0.0) -> Array:
+    if exponent * scale == 0:
+        return namespace(dout).zeros_like(dout)
+    return dout * (exponent * scale) * (scale * x + shift) ** (exponent - 1)

@@ -1,0 +1,106 @@
+"""Element-wise arithmetic on several arrays, which broadcast as in NumPy unless an `axis` aligns them."""
+
+import functools
+import operator
+from collections.abc import Sequence
+
+from nnlib.arrays import Array, aligned, namespace, sum_to, sum_to_aligned
+
+
+def _weighted(xs: Sequence[Array], weights: Sequence[float] | None) -> Sequence[Array]:
+    return xs if weights is None else [weight * x for weight, x in zip(weights, xs, strict=True)]
+
+
+def add(*xs: Array, weights: Sequence[float] | None = None) -> Array:
+    """Return the sum, each term times its entry in `weights`."""
+    return functools.reduce(operator.add, _weighted(xs, weights))
+
+
+def add_backward(dout: Array, *xs: Array, weights: Sequence[float] | None = None) -> Sequence[Array]:
+    """Return a gradient per term. Only the shapes of `xs` are read."""
+    return _weighted([sum_to(dout, x.shape) for x in xs], weights)
+
+
+def subtract(a: Array, b: Array) -> Array:
+    """Return a - b."""
+    return a - b
+
+
+def subtract_backward(dout: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    """Return (da, db). Only the shapes of `a` and `b` are read."""
+    return sum_to(dout, a.shape), -sum_to(dout, b.shape)
+
+
+def multiply(*xs: Array) -> Array:
+    """Return the product."""
+    return functools.reduce(operator.mul, xs)
+
+
+def multiply_backward(dout: Array, *xs: Array) -> Sequence[Array]:
+    """Return a gradient per factor."""
+    return [sum_to(multiply(dout, *xs[:i], *xs[i + 1 :]), x.shape) for i, x in enumerate(xs)]
+
+
+def divide(a: Array, b: Array) -> Array:
+    """Return a / b."""
+    return a / b
+
+
+def divide_backward(dout: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    """Return (da, db)."""
+    da = dout / b
+    return sum_to(da, a.shape), -sum_to(da * a / b, b.shape)
+
+
+def _to_first_winner(dout: Array, y: Array, xs: Sequence[Array]) -> Sequence[Array]:
+    xp = namespace(dout)
+    gradients = []
+    for x in xs:
+        wins = x == y
+        gradients.append(sum_to(xp.where(wins, dout, 0), x.shape))
+        dout = xp.where(wins, 0, dout)
+    return gradients
+
+
+def maximum(*xs: Array) -> Array:
+    """Return the largest at each position."""
+    return functools.reduce(namespace(xs[0]).maximum, xs)
+
+
+def maximum_backward(dout: Array, y: Array, *xs: Array) -> Sequence[Array]:
+    """Return a gradient per array; in a tie the first takes it."""
+    return _to_first_winner(dout, y, xs)
+
+
+def minimum(*xs: Array) -> Array:
+    """Return the smallest at each position."""
+    return functools.reduce(namespace(xs[0]).minimum, xs)
+
+
+def minimum_backward(dout: Array, y: Array, *xs: Array) -> Sequence[Array]:
+    """Return a gradient per array; in a tie the first takes it."""
+    return _to_first_winner(dout, y, xs)
+
+
+def scale(x: Array, factor: Array, bias: Array | None = None, *, axis: int = 1) -> Array:
+    """Return x * factor + bias, whose axes meet those of `x` from `axis` on."""
+    y = x * aligned(factor, x, axis)
+    return y if bias is None else shift(y, bias, axis=axis)
+
+
+def scale_backward(
+    dout: Array, x: Array, factor: Array, bias: Array | None = None, *, axis: int = 1
+) -> tuple[Array, Array, Array | None]:
+    """Return (dx, dfactor, dbias)."""
+    dbias = None if bias is None else sum_to_aligned(dout, bias, axis)
+    return dout * aligned(factor, x, axis), sum_to_aligned(dout * x, factor, axis), dbias
+
+
+def shift(x: Array, bias: Array, *, axis: int = 1) -> Array:
+    """Return x + bias, whose axes meet those of `x` from `axis` on."""
+    return x + aligned(bias, x, axis)
+
+
+def shift_backward(dout: Array, bias: Array, *, axis: int = 1) -> tuple[Array, Array]:
+    """Return (dx, dbias)."""
+    return dout, sum_to_aligned(dout, bias, axis)

@@ -1,0 +1,142 @@
+"""Dense layers and convolutions over one to three spatial axes."""
+
+import math
+
+from nnlib import geometry
+from nnlib.arrays import Array, from_channels_last, sum_to, to_channels_last
+from nnlib.geometry import Padding, PerAxis
+from nnlib.reference import convolution
+
+Gradients = tuple[Array, Array, Array | None]
+
+
+def _biased(y: Array, bias: Array | None) -> Array:
+    if bias is not None:
+        y += bias
+    return y
+
+
+def _dbias(dy: Array, bias: Array | None) -> Array | None:
+    return None if bias is None else sum_to(dy, bias.shape)
+
+
+def _check_width(found: int, wanted: int, unit: str) -> None:
+    if found != wanted:
+        raise ValueError(f"the kernel takes {wanted} {unit}, but its input has {found}")
+
+
+def dense(x: Array, kernel: Array, bias: Array | None = None, *, axis: int = -1) -> Array:
+    """Map the axes from `axis` on, C values in all, to K values. kernel: (K, C); bias: (K,)."""
+    _check_width(math.prod(x.shape[axis:]), kernel.shape[1], "values")
+    y = x.reshape(-1, kernel.shape[1]) @ kernel.T
+    return _biased(y, bias).reshape(*x.shape[:axis], len(kernel))
+
+
+def dense_backward(dout: Array, x: Array, kernel: Array, bias: Array | None = None) -> Gradients:
+    """Return (dx, dkernel, dbias)."""
+    dy = dout.reshape(-1, len(kernel))
+    return (dy @ kernel).reshape(x.shape), dy.T @ x.reshape(len(dy), -1), _dbias(dy, bias)
+
+
+def conv(
+    x: Array,
+    kernel: Array,
+    bias: Array | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+) -> Array:
+    """Cross-correlate C channels into K. kernel: (K, C/groups, ...window); bias: (K,)."""
+    x = to_channels_last(x, channels_last)
+    _check_width(x.shape[-1], kernel.shape[1] * groups, "channels")
+    sweeps = geometry.sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation)
+    return from_channels_last(_biased(convolution.forward(x, kernel, sweeps, groups), bias), channels_last)
+
+
+def conv_backward(
+    dout: Array,
+    x: Array,
+    kernel: Array,
+    bias: Array | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+) -> Gradients:
+    """Return (dx, dkernel, dbias)."""
+    dy, x = to_channels_last(dout, channels_last), to_channels_last(x, channels_last)
+    sweeps = geometry.sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation)
+    dx = convolution.backward_data(dy, kernel, sweeps, groups)
+    return from_channels_last(dx, channels_last), convolution.backward_kernel(dy, x, sweeps, groups), _dbias(dy, bias)
+
+
+def conv_transpose(
+    x: Array,
+    kernel: Array,
+    bias: Array | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+) -> Array:
+    """Apply the transpose of `conv` with the same kernel: K channels in, C out. bias: (C,).
+
+    `padding` trims the result ("same": to size * stride), and `output_padding` extends its end.
+    """
+    x = to_channels_last(x, channels_last)
+    _check_width(x.shape[-1], len(kernel), "channels")
+    sweeps = geometry.transposed_sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation, output_padding)
+    return from_channels_last(_biased(convolution.backward_data(x, kernel, sweeps, groups), bias), channels_last)
+
+
+def conv_transpose_backward(
+    dout: Array,
+    x: Array,
+    kernel: Array,
+    bias: Array | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+) -> Gradients:
+    """Return (dx, dkernel, dbias)."""
+    dy, x = to_channels_last(dout, channels_last), to_channels_last(x, channels_last)
+    sweeps = geometry.transposed_sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation, output_padding)
+    dx = convolution.forward(dy, kernel, sweeps, groups)
+    return from_channels_last(dx, channels_last), convolution.backward_kernel(x, dy, sweeps, groups), _dbias(dy, bias)
+
+
+def _as_matrices(x: Array, axis: int) -> tuple[Array, tuple[int, ...]]:
+    """Return (N, the other axes as one, `axis`), and the sizes of those other axes."""
+    moved = x.transpose(*(i for i in range(x.ndim) if i != axis), axis)
+    return moved.reshape(len(x), -1, x.shape[axis]), moved.shape[1:-1]
+
+
+def _from_matrices(matrices: Array, others: tuple[int, ...], axis: int) -> Array:
+    order = list(range(len(others) + 1))
+    order.insert(axis, len(order))
+    return matrices.reshape(len(matrices), *others, -1).transpose(order)
+
+
+def dot(a: Array, b: Array, *, axes: tuple[int, int] = (1, 1)) -> Array:
+    """Contract one axis of each sample of `a` with one of `b`: (N, ...rest of a, ...rest of b), or (N, 1)."""
+    (left, left_rest), (right, right_rest) = _as_matrices(a, axes[0]), _as_matrices(b, axes[1])
+    return (left @ right.swapaxes(1, 2)).reshape(len(a), *(left_rest + right_rest or (1,)))
+
+
+def dot_backward(dout: Array, a: Array, b: Array, *, axes: tuple[int, int] = (1, 1)) -> tuple[Array, Array]:
+    """Return (da, db)."""
+    (left, left_rest), (right, right_rest) = _as_matrices(a, axes[0]), _as_matrices(b, axes[1])
+    dy = dout.reshape(len(a), left.shape[1], right.shape[1])
+    return _from_matrices(dy @ right, left_rest, axes[0]), _from_matrices(dy.swapaxes(1, 2) @ left, right_rest, axes[1])

@@ -1,0 +1,65 @@
+"""Layers that are random in training and the identity otherwise.
+
+Each returns its result and the factor that it applied to `x`, which is None where that is 1. Along `shared_axes`
+one draw serves all cells. Without `rng` the draws are not repeatable.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.random import Generator
+
+from nnlib.arrays import Array, namespace
+from nnlib.layers.activations import SELU_ALPHA, SELU_SCALE
+
+Noisy = tuple[Array, Array | None]
+
+
+def _kept(x: Array, rate: float, shared_axes: Sequence[int], rng: Generator | None) -> Array:
+    shape = [1 if axis in shared_axes else size for axis, size in enumerate(x.shape)]
+    return namespace(x).asarray(np.random.default_rng(rng).random(shape, "float32") >= rate, x.dtype)
+
+
+def _normal(x: Array, rng: Generator | None) -> Array:
+    return namespace(x).asarray(np.random.default_rng(rng).standard_normal(x.shape, "float32"), x.dtype)
+
+
+def dropout(
+    x: Array, *, rate: float, shared_axes: Sequence[int] = (), training: bool = False, rng: Generator | None = None
+) -> Noisy:
+    """Zero a share `rate` of the cells, and divide the others by 1 - rate."""
+    if not training:
+        return x, None
+    mask = _kept(x, rate, shared_axes, rng) / (1 - rate)
+    return x * mask, mask
+
+
+def alpha_dropout(
+    x: Array, *, rate: float, shared_axes: Sequence[int] = (), training: bool = False, rng: Generator | None = None
+) -> Noisy:
+    """Set a share `rate` of the cells to the lower limit of `selu`, and restore zero mean and unit variance."""
+    if not training:
+        return x, None
+    limit = -SELU_ALPHA * SELU_SCALE
+    gain = 1 / math.sqrt((1 - rate) * (1 + rate * limit**2))
+    kept = _kept(x, rate, shared_axes, rng)
+    return gain * (x * kept + limit * (1 - kept - rate)), gain * kept
+
+
+def gaussian_dropout(x: Array, *, rate: float, training: bool = False, rng: Generator | None = None) -> Noisy:
+    """Multiply by normal noise of mean 1 and variance rate / (1 - rate)."""
+    if not training:
+        return x, None
+    mask = 1 + math.sqrt(rate / (1 - rate)) * _normal(x, rng)
+    return x * mask, mask
+
+
+def gaussian_noise(x: Array, *, deviation: float, training: bool = False, rng: Generator | None = None) -> Noisy:
+    """Add normal noise of mean 0."""
+    return (x + deviation * _normal(x, rng) if training else x), None
+
+
+def dropout_backward(dout: Array, mask: Array | None) -> Array:
+    """Return dx for any layer of this file."""
+    return dout if mask is None else dout * mask

@@ -1,0 +1,114 @@
+"""Layers that divide by a measure of their input's size."""
+
+from typing import NamedTuple
+
+from nnlib import geometry
+from nnlib.arrays import Array, aligned, mean, namespace, total
+from nnlib.reference import pooling
+
+
+class Statistics(NamedTuple):
+    """What a batch normalisation used, per channel."""
+
+    mean: Array
+    variance: Array
+    inverse_deviation: Array
+    from_batch: bool
+
+
+def _other_axes(x: Array, axis: int) -> tuple[int, ...]:
+    return tuple(i for i in range(x.ndim) if i != axis % x.ndim)
+
+
+def batch_norm(
+    x: Array,
+    moving_mean: Array,
+    moving_variance: Array,
+    gamma: Array | None = None,
+    beta: Array | None = None,
+    count: Array | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 0.001,
+    training: bool = False,
+) -> tuple[Array, Statistics]:
+    """Return gamma * (x - mean) / sqrt(variance + epsilon) + beta, and the statistics used. Vectors: (C,).
+
+    With `training` those are the batch's own mean and uncorrected variance. With `count`, of shape (1,), the moving
+    statistics are sums over that many batches, and stand for zero if it is zero.
+    """
+    xp = namespace(x)
+    if training:
+        others = _other_axes(x, axis)
+        center = mean(x, others)
+        moving_mean, moving_variance = center.ravel(), mean((x - center) ** 2, others).ravel()
+    elif count is not None:
+        share = (count != 0) / xp.where(count != 0, count, 1)
+        moving_mean, moving_variance = moving_mean * share, moving_variance * share
+    inverse_deviation = 1 / xp.sqrt(moving_variance + epsilon)
+    y = x - aligned(moving_mean, x, axis)
+    y *= aligned(inverse_deviation if gamma is None else inverse_deviation * gamma, x, axis)
+    if beta is not None:
+        y += aligned(beta, x, axis)
+    return y, Statistics(moving_mean, moving_variance, inverse_deviation, training)
+
+
+def batch_norm_backward(
+    dout: Array, x: Array, stats: Statistics, gamma: Array | None = None, beta: Array | None = None, *, axis: int = -1
+) -> tuple[Array, Array | None, Array | None]:
+    """Return (dx, dgamma, dbeta)."""
+    others = _other_axes(x, axis)
+    inverse_deviation = aligned(stats.inverse_deviation, x, axis)
+    normalized = (x - aligned(stats.mean, x, axis)) * inverse_deviation
+    dbeta, dgamma = total(dout, others), total(dout * normalized, others)
+    if stats.from_batch:
+        dout = dout - (dbeta + normalized * dgamma) / (x.size // dbeta.size)
+    dx = dout * (inverse_deviation if gamma is None else inverse_deviation * aligned(gamma, x, axis))
+    return dx, None if gamma is None else dgamma.ravel(), None if beta is None else dbeta.ravel()
+
+
+def _neighbourhood_mean(x: Array, size: int, within_channel: bool) -> Array:
+    """Average over a zero-padded window. The window is symmetric, so this is also its own transpose."""
+    window = [1, *(size for _ in x.shape[2:])] if within_channel else [size, *(1 for _ in x.shape[2:])]
+    sweeps = geometry.sweeps(x.shape[1:], window, 1, "same")
+    return pooling.sums(x[..., None], sweeps)[..., 0] / (size ** (x.ndim - 2) if within_channel else size)
+
+
+def lrn(
+    x: Array, *, size: int = 5, alpha: float = 1.0, beta: float = 0.75, k: float = 1.0, within_channel: bool = False
+) -> Array:
+    """Return x * (k + alpha * m) ** -beta. x: (N, C, ...spatial).
+
+    m is the mean of x ** 2 over `size` (odd) neighbouring channels, or `size` cells along each spatial axis.
+    """
+    return x * (k + alpha * _neighbourhood_mean(x * x, size, within_channel)) ** -beta
+
+
+def lrn_backward(
+    dout: Array,
+    x: Array,
+    *,
+    size: int = 5,
+    alpha: float = 1.0,
+    beta: float = 0.75,
+    k: float = 1.0,
+    within_channel: bool = False,
+) -> Array:
+    """Return dx."""
+    base = k + alpha * _neighbourhood_mean(x * x, size, within_channel)
+    direct = dout * base**-beta
+    return direct - 2 * alpha * beta * x * _neighbourhood_mean(direct * x / base, size, within_channel)
+
+
+def l2_normalize(x: Array, *, axis: int = -1, epsilon: float = 1e-12) -> Array:
+    """Return x / sqrt(max(sum of squares along `axis`, epsilon))."""
+    xp = namespace(x)
+    return x / xp.sqrt(xp.maximum(total(x * x, (axis,)), epsilon))
+
+
+def l2_normalize_backward(dout: Array, x: Array, *, axis: int = -1, epsilon: float = 1e-12) -> Array:
+    """Return dx."""
+    xp = namespace(x)
+    squares = total(x * x, (axis,))
+    bounded = xp.maximum(squares, epsilon)
+    return (dout - x * (squares >= epsilon) * total(dout * x, (axis,)) / bounded) / xp.sqrt(bounded)

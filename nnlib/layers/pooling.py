@@ -1,0 +1,113 @@
+"""Pooling over one to three spatial axes. x: (N, C, ...spatial), or (N, ...spatial, C) with `channels_last`."""
+
+import functools
+from collections.abc import Sequence
+
+from nnlib import geometry
+from nnlib.arrays import Array, from_channels_last, mean, namespace, spatial_axes, to_channels_last
+from nnlib.geometry import Padding, PerAxis, Sweep
+from nnlib.reference import pooling
+
+
+def max_pool(
+    x: Array,
+    *,
+    window: PerAxis,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    ceil: bool = False,
+    channels_last: bool = False,
+) -> Array:
+    """Take each window's maximum; padding never wins. With `ceil` the output size rounds up."""
+    x = to_channels_last(x, channels_last)
+    sweeps = geometry.sweeps(x.shape[1:-1], window, stride, padding, ceil=ceil)
+    return from_channels_last(pooling.maxima(x, sweeps), channels_last)
+
+
+def max_pool_backward(
+    dout: Array,
+    x: Array,
+    y: Array,
+    *,
+    window: PerAxis,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    ceil: bool = False,
+    channels_last: bool = False,
+) -> Array:
+    """Return dx. Of equal maxima, the first in row-major order takes the gradient."""
+    dout, x, y = (to_channels_last(array, channels_last) for array in (dout, x, y))
+    sweeps = geometry.sweeps(x.shape[1:-1], window, stride, padding, ceil=ceil)
+    return from_channels_last(pooling.maxima_backward(dout, x, y, sweeps), channels_last)
+
+
+def _divisors(like: Array, sweeps: Sequence[Sweep], count_padding: bool) -> Array:
+    """Count the cells of each window: (...positions, 1)."""
+    xp = namespace(like)
+    lengths = []
+    for sweep in sweeps:
+        low, high = (-sweep.before, sweep.size + sweep.after) if count_padding else (0, sweep.size)
+        starts = xp.arange(sweep.count) * sweep.stride - sweep.before
+        lengths.append(xp.minimum(starts + sweep.window, high) - xp.maximum(starts, low))
+    return functools.reduce(lambda a, b: a[..., None] * b, lengths)[..., None].astype(like.dtype)
+
+
+def avg_pool(
+    x: Array,
+    *,
+    window: PerAxis,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    ceil: bool = False,
+    count_padding: bool = False,
+    channels_last: bool = False,
+) -> Array:
+    """Average each window. Padding is in the divisor only with `count_padding`; overhang from `ceil` never is."""
+    x = to_channels_last(x, channels_last)
+    sweeps = geometry.sweeps(x.shape[1:-1], window, stride, padding, ceil=ceil)
+    return from_channels_last(pooling.sums(x, sweeps) / _divisors(x, sweeps, count_padding), channels_last)
+
+
+def avg_pool_backward(
+    dout: Array,
+    x: Array,
+    *,
+    window: PerAxis,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    ceil: bool = False,
+    count_padding: bool = False,
+    channels_last: bool = False,
+) -> Array:
+    """Return dx. Only the shape of `x` is read."""
+    dy, x = to_channels_last(dout, channels_last), to_channels_last(x, channels_last)
+    sweeps = geometry.sweeps(x.shape[1:-1], window, stride, padding, ceil=ceil)
+    return from_channels_last(pooling.sums_backward(dy / _divisors(x, sweeps, count_padding), sweeps), channels_last)
+
+
+def global_max_pool(x: Array, *, keepdims: bool = False, channels_last: bool = False) -> Array:
+    """Take each channel's maximum: (N, C), or with `keepdims` spatial axes of size 1."""
+    return x.max(axis=spatial_axes(x.ndim, channels_last), keepdims=keepdims)
+
+
+def global_max_pool_backward(dout: Array, x: Array, *, share_ties: bool = False, channels_last: bool = False) -> Array:
+    """Return dx. Equal maxima split the gradient with `share_ties`; otherwise the first takes it."""
+    x = to_channels_last(x, channels_last)
+    cells = x.reshape(len(x), -1, x.shape[-1])
+    wins = cells == cells.max(axis=1, keepdims=True)
+    shares = wins / wins.sum(axis=1, keepdims=True) if share_ties else wins & (wins.cumsum(axis=1) == 1)
+    dx = dout.reshape(len(x), 1, -1) * shares.astype(dout.dtype)
+    return from_channels_last(dx.reshape(x.shape), channels_last)
+
+
+def global_avg_pool(x: Array, *, keepdims: bool = False, channels_last: bool = False) -> Array:
+    """Average each channel: (N, C), or with `keepdims` spatial axes of size 1."""
+    y = mean(x, spatial_axes(x.ndim, channels_last))
+    return y if keepdims else y.reshape(len(x), -1)
+
+
+def global_avg_pool_backward(dout: Array, x: Array, *, channels_last: bool = False) -> Array:
+    """Return dx. Only the shape of `x` is read."""
+    axes = spatial_axes(x.ndim, channels_last)
+    dy = dout.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
+    return namespace(x).broadcast_to(dy / (x.size // dy.size), x.shape)

@@ -1,0 +1,104 @@
+"""Layers that move values without changing them."""
+
+import itertools
+from collections.abc import Sequence
+
+from nnlib import geometry
+from nnlib.arrays import Array, namespace, spatial_axes
+from nnlib.geometry import Margins, PerAxis
+
+
+def reshape(x: Array, *, shape: Sequence[int], start: int = 1, stop: int | None = None) -> Array:
+    """Replace the axes start:stop (by default all but the batch) by `shape`; 0 copies a size, -1 is inferred."""
+    stop = x.ndim if stop is None else stop
+    return x.reshape(x.shape[:start] + geometry.reshaped(x.shape[start:stop], shape) + x.shape[stop:])
+
+
+def flatten(x: Array, *, start: int = 1, stop: int | None = None) -> Array:
+    """Merge the axes start:stop into one."""
+    return reshape(x, shape=(-1,), start=start, stop=stop)
+
+
+def reshape_backward(dout: Array, x: Array) -> Array:
+    """Return dx for `reshape` or `flatten`. Only the shape of `x` is read."""
+    return dout.reshape(x.shape)
+
+
+def transpose(x: Array, *, axes: Sequence[int]) -> Array:
+    """Put axis axes[i] at position i."""
+    return x.transpose(axes)
+
+
+def transpose_backward(dout: Array, *, axes: Sequence[int]) -> Array:
+    """Return dx."""
+    return dout.transpose([axes.index(axis) for axis in range(len(axes))])
+
+
+def _margins_of_all_axes(name: str, x: Array, value: Margins, channels_last: bool) -> list[tuple[int, int]]:
+    given = dict(zip(spatial_axes(x.ndim, channels_last), geometry.margins(name, value, x.ndim - 2), strict=True))
+    return [given.get(axis, (0, 0)) for axis in range(x.ndim)]
+
+
+def pad(x: Array, *, padding: Margins, channels_last: bool = False) -> Array:
+    """Surround the spatial axes with zeros."""
+    return namespace(x).pad(x, _margins_of_all_axes("padding", x, padding, channels_last))
+
+
+def pad_backward(dout: Array, *, padding: Margins, channels_last: bool = False) -> Array:
+    """Return dx."""
+    return crop(dout, cropping=padding, channels_last=channels_last)
+
+
+def crop(x: Array, *, cropping: Margins, channels_last: bool = False) -> Array:
+    """Cut cells off both ends of the spatial axes."""
+    margins = _margins_of_all_axes("cropping", x, cropping, channels_last)
+    kept = [slice(before, size - after) for size, (before, after) in zip(x.shape, margins, strict=True)]
+    if any(part.start >= part.stop for part in kept):
+        raise ValueError(f"cropping {cropping} leaves nothing of {x.shape}")
+    return x[*kept]
+
+
+def crop_backward(dout: Array, *, cropping: Margins, channels_last: bool = False) -> Array:
+    """Return dx."""
+    return pad(dout, padding=cropping, channels_last=channels_last)
+
+
+def _region(x: Array, like: Array, axis: int, offset: PerAxis) -> tuple[slice, ...]:
+    offsets = geometry.per_axis("offset", offset, x.ndim - axis)
+    kept = [slice(start, start + size) for start, size in zip(offsets, like.shape[axis:], strict=True)]
+    if any(part.stop > size for part, size in zip(kept, x.shape[axis:], strict=True)):
+        raise ValueError(f"{like.shape} at offset {offset} does not fit inside {x.shape}")
+    return (slice(None),) * axis + tuple(kept)
+
+
+def crop_like(x: Array, like: Array, *, axis: int = 2, offset: PerAxis = 0) -> Array:
+    """Cut `x` to the sizes of `like` on every axis from `axis` on, starting at `offset`."""
+    return x[_region(x, like, axis, offset)]
+
+
+def crop_like_backward(dout: Array, x: Array, *, axis: int = 2, offset: PerAxis = 0) -> Array:
+    """Return dx. Only the shape of `x` is read."""
+    dx = namespace(x).zeros_like(x)
+    dx[_region(x, dout, axis, offset)] = dout
+    return dx
+
+
+def concat(*xs: Array, axis: int = -1) -> Array:
+    """Join along `axis`."""
+    return namespace(xs[0]).concatenate(xs, axis=axis)
+
+
+def concat_backward(dout: Array, *xs: Array, axis: int = -1) -> Sequence[Array]:
+    """Return a gradient per part. Only the shapes of `xs` are read."""
+    return split(dout, at=list(itertools.accumulate(x.shape[axis] for x in xs[:-1])), axis=axis)
+
+
+def split(x: Array, *, at: int | Sequence[int], axis: int = -1) -> Sequence[Array]:
+    """Cut `axis` into `at` equal parts, or at the positions `at`."""
+    return namespace(x).split(x, geometry.cut_points(x.shape[axis], at)[1:-1], axis=axis)
+
+
+def split_backward(douts: Sequence[Array | None], x: Array, *, at: int | Sequence[int], axis: int = -1) -> Array:
+    """Return dx from a gradient per part, None for an unused one. Only the shape of `x` is read."""
+    parts = zip(douts, split(x, at=at, axis=axis), strict=True)
+    return concat(*(namespace(x).zeros_like(part) if dout is None else dout for dout, part in parts), axis=axis)

@@ -1,0 +1,1 @@
+"""The hot kernels in plain array code, on channels-last tensors: the reference for any tuned version."""

@@ -1,0 +1,73 @@
+"""Convolution and its two gradients as matrix products over unfolded windows.
+
+x is (N, ...spatial, C), y is (N, ...positions, K), and a kernel is (K, C/G, ...window) for G groups.
+Below, M counts samples times positions and T counts the window's cells.
+"""
+
+from collections.abc import Sequence
+
+from nnlib.arrays import Array, namespace
+from nnlib.geometry import Sweep
+from nnlib.reference.windows import canvas, interior, padded, taps
+
+
+def _unfold(x: Array, sweeps: Sequence[Sweep], groups: int) -> Array:
+    """Return (G, M, T * C/G)."""
+    xp, rank = namespace(x), len(sweeps)
+    x = padded(x, sweeps)
+    steps, width = x.strides[1:-1], x.shape[-1] // groups
+    positions = [(sweep.count, sweep.stride * step) for sweep, step in zip(sweeps, steps, strict=True)]
+    cells = [(sweep.window, sweep.dilation * step) for sweep, step in zip(sweeps, steps, strict=True)]
+    axes = [(groups, width * x.strides[-1]), (len(x), x.strides[0]), *positions, *cells, (width, x.strides[-1])]
+    windows = xp.lib.stride_tricks.as_strided(x, *zip(*axes, strict=True))
+    return windows.reshape(groups, -1, windows[(0,) * (rank + 2)].size)
+
+
+def _filters(kernel: Array, groups: int) -> Array:
+    """Return (G, K/G, T * C/G)."""
+    return namespace(kernel).moveaxis(kernel, 1, -1).reshape(groups, len(kernel) // groups, -1)
+
+
+def _by_group(y: Array, groups: int) -> Array:
+    """Return (G, M, K/G)."""
+    return y.reshape(-1, groups, y.shape[-1] // groups).swapaxes(0, 1)
+
+
+def _is_depthwise(kernel: Array, groups: int) -> bool:
+    """With one filter per channel there is no matrix product, and unfolding would only cost time."""
+    return groups > 1 and kernel.shape[:2] == (groups, 1)
+
+
+def _weights_by_tap(kernel: Array) -> Array:
+    return kernel.reshape(len(kernel), -1).T.copy()
+
+
+def forward(x: Array, kernel: Array, sweeps: Sequence[Sweep], groups: int) -> Array:
+    shape = (len(x), *(sweep.count for sweep in sweeps), len(kernel))
+    if _is_depthwise(kernel, groups):
+        y = namespace(x).zeros(shape, x.dtype)
+        for seen, weights in zip(taps(padded(x, sweeps), sweeps), _weights_by_tap(kernel), strict=True):
+            y += seen * weights
+        return y
+    products = _unfold(x, sweeps, groups) @ _filters(kernel, groups).swapaxes(1, 2)
+    return products.swapaxes(0, 1).reshape(shape)
+
+
+def backward_data(dy: Array, kernel: Array, sweeps: Sequence[Sweep], groups: int) -> Array:
+    width = kernel.shape[1]
+    dx = canvas(dy, sweeps, groups * width)
+    if _is_depthwise(kernel, groups):
+        for seen, weights in zip(taps(dx, sweeps), _weights_by_tap(kernel), strict=True):
+            seen += dy * weights
+    else:
+        columns = _by_group(dy, groups) @ _filters(kernel, groups)
+        by_tap = columns.reshape(groups, columns.shape[1], -1, width).swapaxes(0, 2)
+        for seen, share in zip(taps(dx, sweeps), by_tap, strict=True):
+            seen += share.reshape(seen.shape)
+    return interior(dx, sweeps)
+
+
+def backward_kernel(dy: Array, x: Array, sweeps: Sequence[Sweep], groups: int) -> Array:
+    products = _by_group(dy, groups).swapaxes(1, 2) @ _unfold(x, sweeps, groups)
+    dkernel = products.reshape(dy.shape[-1], *(sweep.window for sweep in sweeps), -1)
+    return namespace(x).moveaxis(dkernel, -1, 1)
