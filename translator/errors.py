@@ -1,0 +1,45 @@
+"""The one exception that a translation raises."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+
+class TranslationError(Exception):
+    """The model cannot be translated faithfully. The message names the cause and the way out."""
+
+
+@contextlib.contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Prefix any refusal raised inside with the file or layer that it concerns."""
+    try:
+        yield
+    except TranslationError as error:
+        raise TranslationError(f"{subject}: {error}") from error.__cause__
+
+
+def first_bytes(path: Path) -> bytes:
+    """Return enough of a file to tell its kind, refusing one that is missing, unreadable or empty."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(4096)
+    except OSError as error:
+        raise TranslationError(f"cannot open it: {error.strerror}. Check the path") from error
+    if not start:
+        raise TranslationError("the file is empty. Copy or download it again")
+    if start.startswith(b"version https://git-lfs"):
+        raise TranslationError("this is a Git LFS pointer, not the file itself. Fetch that with `git lfs pull`")
+    return start
+
+
+def refuse_layers(problems: Sequence[tuple[str, str]]) -> None:
+    """Refuse, if there are any, all (layer, reason) pairs in one message."""
+    if not problems:
+        return
+    layers_by_reason: dict[str, list[str]] = {}
+    for layer, reason in problems:
+        layers_by_reason.setdefault(reason, []).append(repr(layer))
+    lines = [f"  {', '.join(layers)}: {reason}" for reason, layers in layers_by_reason.items()]
+    heading = f"{len(problems)} layer{'s' * (len(problems) > 1)} cannot be translated:"
+    way_out = "Replace or remove them in the source, or use --outputs to cut the network before them."
+    raise TranslationError("\n".join([heading, *lines, way_out]))

@@ -1,0 +1,132 @@
+"""Tensors, the op protocol, nodes and graphs."""
+
+import re
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from nnlib.arrays import Array
+from nnlib.manifest import Input, Shape
+
+
+@dataclass(eq=False)
+class Tensor:
+    name: str
+    """What the source calls it. Not unique, and not yet an identifier."""
+    shape: Shape
+    batched: bool = True
+    """Whether it depends on an input, and so has the samples on its first axis."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+
+@dataclass(eq=False, kw_only=True)
+class Param(Tensor):
+    """A stored array, named <source layer>/<role>. Ops take it like any other operand."""
+
+    value: Array
+    learned: bool = True
+    batched: bool = False
+
+
+@dataclass(frozen=True)
+class Op:
+    """What a node computes. The fields are the attributes; the class says the rest."""
+
+    operands: ClassVar[tuple[str, ...]] = ("x",)
+    """Named as in nnlib. Those after the required ones may be None; ("*xs",) is any number of them."""
+    fixed: ClassVar[tuple[str, ...]] = ()
+    """The operands that get no gradient."""
+    needs: ClassVar[tuple[str, ...]] = ("x",)
+    """What the backward pass reads: operands, the result "y", and the cache."""
+    cache: ClassVar[str | None] = None
+    """The name of a further result, which only the backward pass reads."""
+    several_results: ClassVar[bool] = False
+    backward_of: ClassVar[str | None] = None
+    """The op whose backward function this one shares."""
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"(?<=.)(?=[A-Z])", "_", type(self).__name__).lower()
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        """Return the results' shapes from those of the operands present, or raise ValueError."""
+        return [shapes[0]]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        """Whether one sample's result can depend on the other samples, or on their number."""
+        return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModalOp(Op):
+    """An op that behaves differently in training."""
+
+    training: bool | None = None
+    """The mode that the source fixes for this layer; None follows the run."""
+
+
+@dataclass(eq=False)
+class Node:
+    op: Op
+    operands: tuple[Tensor | None, ...]
+    results: tuple[Tensor, ...]
+    layer: str
+
+    @property
+    def present(self) -> list[Tensor]:
+        return [operand for operand in self.operands if operand]
+
+    def named_operands(self) -> list[tuple[str, Tensor | None]]:
+        names = self.op.operands
+        if names[0].startswith("*"):
+            return [(names[0], operand) for operand in self.operands]
+        return list(zip(names, self.operands + (None,) * (len(names) - len(self.operands)), strict=True))
+
+
+@dataclass
+class Graph:
+    """Nodes in running order, all of which some output needs."""
+
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    nodes: list[Node]
+
+    @property
+    def params(self) -> list[Param]:
+        return list(dict.fromkeys(t for node in self.nodes for t in node.operands if isinstance(t, Param)))
+
+    @property
+    def independent_samples(self) -> bool:
+        batched = [node for node in self.nodes if node.results[0].batched]
+        return not any(node.op.mixes_samples(*node.present) for node in batched)
+
+    def same_as(self, other: "Graph") -> bool:
+        """Whether both do the same, whatever their tensors are called."""
+        return self._structure() == other._structure()
+
+    def _structure(self) -> list[object]:
+        tensors = [*self.inputs.values(), *(result for node in self.nodes for result in node.results)]
+        place: dict[Tensor | None, int] = {tensor: i for i, tensor in enumerate(tensors)}
+        steps = [(node.op, [place.get(t, t) for t in node.operands]) for node in self.nodes]
+        return [list(self.inputs), steps, [place[t] for t in self.outputs.values()]]
+
+
+@dataclass
+class Model:
+    """A reader's result: a graph for prediction and one for training, over one set of parameters."""
+
+    name: str
+    source: str
+    graph: Graph
+    training_graph: Graph
+    inputs: dict[str, Input]
+    weights_origin: str
+    cannot_train: str | None = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def params(self) -> list[Param]:
+        return list(dict.fromkeys(self.graph.params + self.training_graph.params))

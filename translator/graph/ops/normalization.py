@@ -1,0 +1,77 @@
+"""Ops that divide by a measure of their input's size."""
+
+from dataclasses import dataclass
+
+from nnlib.manifest import Shape
+from translator.graph.core import ModalOp, Op, Tensor
+from translator.graph.shapes import axis_of, check_aligned
+
+
+@dataclass(frozen=True)
+class BatchNorm(ModalOp):
+    operands = ("x", "moving_mean", "moving_variance", "gamma", "beta", "count")
+    fixed = ("moving_mean", "moving_variance", "count")
+    needs = ("x", "stats", "gamma", "beta")
+    cache = "stats"
+
+    axis: int = -1
+    epsilon: float = 0.001
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        check_aligned(shapes[0], shapes[1], self.axis)
+        return [shapes[0]]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return bool(self.training) or self.axis % operands[0].rank == 0
+
+
+@dataclass(frozen=True)
+class Lrn(Op):
+    size: int = 5
+    alpha: float = 1.0
+    beta: float = 0.75
+    k: float = 1.0
+    within_channel: bool = False
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        if self.size % 2 == 0:
+            raise ValueError(f"the neighbourhood's size is {self.size}, but must be odd")
+        return [shapes[0]]
+
+
+@dataclass(frozen=True)
+class AlongAxis(Op):
+    """An op whose every result reads a whole line of its input."""
+
+    axis: int | tuple[int, ...] = -1
+
+    def axes(self, x: Shape) -> list[int]:
+        return [axis_of(x, axis) for axis in (self.axis if isinstance(self.axis, tuple) else [self.axis])]
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        if len(set(axes := self.axes(shapes[0]))) < len(axes):
+            raise ValueError(f"axis is {self.axis}, which names an axis twice")
+        return [shapes[0]]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return 0 in self.axes(operands[0].shape)
+
+
+@dataclass(frozen=True)
+class L2Normalize(AlongAxis):
+    epsilon: float = 1e-12
+
+
+class Softmax(AlongAxis):
+    needs = ("y",)
+
+
+class LogSoftmax(AlongAxis):
+    needs = ("y",)
+
+
+class Sparsemax(Op):
+    needs = ("y",)
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return operands[0].rank == 1

@@ -1,0 +1,97 @@
+"""Ops that resize the spatial axes and keep the channels."""
+
+from dataclasses import dataclass
+
+from nnlib import geometry
+from nnlib.geometry import Margins, Padding, PerAxis
+from nnlib.manifest import Shape
+from translator.graph.core import Op
+from translator.graph.shapes import channels_of, resized
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spatial(Op):
+    channels_last: bool = False
+
+    def resize(self, sizes: list[int]) -> list[int]:
+        raise NotImplementedError
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        return [resized(shapes[0], self.channels_last, self.resize)]
+
+
+@dataclass(frozen=True)
+class Pool(Spatial):
+    window: PerAxis
+    stride: PerAxis = 1
+    padding: Padding = 0
+    ceil: bool = False
+
+    def resize(self, sizes: list[int]) -> list[int]:
+        return [sweep.count for sweep in geometry.sweeps(sizes, self.window, self.stride, self.padding, ceil=self.ceil)]
+
+
+@dataclass(frozen=True)
+class MaxPool(Pool):
+    needs = ("x", "y")
+
+
+@dataclass(frozen=True)
+class AvgPool(Pool):
+    count_padding: bool = False
+
+
+@dataclass(frozen=True)
+class GlobalPool(Op):
+    keepdims: bool = False
+    channels_last: bool = False
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        (x,) = shapes
+        channels, ones = channels_of(x, self.channels_last), (1,) * (len(x) - 2) * self.keepdims
+        return [(x[0], *ones, channels) if self.channels_last else (x[0], channels, *ones)]
+
+
+@dataclass(frozen=True)
+class GlobalMaxPool(GlobalPool):
+    share_ties: bool = False
+
+
+@dataclass(frozen=True)
+class GlobalAvgPool(GlobalPool):
+    pass
+
+
+@dataclass(frozen=True)
+class Upsample(Spatial):
+    needs = ()
+
+    factor: PerAxis
+
+    def resize(self, sizes: list[int]) -> list[int]:
+        return [n * times for n, times in zip(sizes, geometry.positive("factor", self.factor, len(sizes)), strict=True)]
+
+
+@dataclass(frozen=True)
+class UpsampleLinear(Upsample):
+    half_pixel: bool = True
+
+
+@dataclass(frozen=True)
+class Pad(Spatial):
+    needs = ()
+
+    padding: Margins
+
+    def resize(self, sizes: list[int]) -> list[int]:
+        return [n + sum(m) for n, m in zip(sizes, geometry.margins("padding", self.padding, len(sizes)), strict=True)]
+
+
+@dataclass(frozen=True)
+class Crop(Spatial):
+    needs = ()
+
+    cropping: Margins
+
+    def resize(self, sizes: list[int]) -> list[int]:
+        return [n - sum(m) for n, m in zip(sizes, geometry.margins("cropping", self.cropping, len(sizes)), strict=True)]
