@@ -1,0 +1,1 @@
+"""The Caffe schema and its compiled descriptor, installed as `translator.proto`."""

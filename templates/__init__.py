@@ -1,0 +1,1 @@
+"""Jinja templates, installed as `translator.templates`. They only lay out text."""

@@ -1,0 +1,6 @@
+"""Translate Keras and Caffe models into readable scripts, with neither framework installed."""
+
+from translator.api import Translation, translate
+from translator.errors import TranslationError
+
+__all__ = ["Translation", "TranslationError", "translate"]

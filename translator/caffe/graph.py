@@ -1,0 +1,101 @@
+"""Building the graph of a net in one state."""
+
+import inspect
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from translator.caffe import schema
+from translator.caffe.inputs import declared, is_input
+from translator.caffe.layers import TABLE
+from translator.caffe.losses import is_measure
+from translator.caffe.lowering import Call, Context
+from translator.caffe.parameters import Parameters
+from translator.caffe.prototxt import Layer
+from translator.caffe.wiring import Blob, Wiring
+from translator.errors import TranslationError, about, refuse_layers
+from translator.graph import ops
+from translator.graph.builder import UniqueNames
+from translator.graph.core import Graph, Tensor
+
+
+class Cut:
+    """The part of a net that some outputs need."""
+
+    def __init__(self, wiring: Wiring, outputs: dict[str, Blob]) -> None:
+        self.wiring, self.outputs = wiring, outputs
+        needed = wiring.needed_for(list(outputs.values()))
+        blobs = [Blob(layer, index) for layer in wiring.layers for index in range(len(layer.spec.top))]
+        names = UniqueNames()
+        self.inputs = {names.take(blob.name): blob for blob in blobs if blob in needed and is_input(blob.writer)}
+        writers = {blob.writer for blob in needed}
+        self.layers = [layer for layer in wiring.layers if layer in writers and not is_input(layer)]
+        problems = [(layer.name, _unsupported(layer)) for layer in wiring.layers if layer in writers]
+        refuse_layers([(name, reason) for name, reason in problems if reason])
+        if not self.inputs:
+            raise TranslationError("its outputs depend on no input. Declare one with an Input layer")
+
+
+def _unsupported(layer: Layer) -> str | None:
+    spec = layer.spec
+    if spec.type == "Python":
+        return "Python holds code, which is never run"
+    if is_measure(layer):
+        return f"{spec.type} cannot be an output; name what feeds it"
+    if spec.type not in TABLE and not is_input(layer):
+        return f"{spec.type or 'a layer without a type'} is not supported"
+    if layer.unknown:
+        return f"{spec.type}: the field {layer.unknown} is not implemented"
+    if spec.type == "Pooling" and schema.enum_name(spec.pooling_param, "pool") == "STOCHASTIC":
+        return "Pooling: the method STOCHASTIC is not implemented"
+    return None
+
+
+def build(cut: Cut, shapes: Mapping[str, tuple[int, ...]], parameters: Parameters) -> Graph:
+    context = Context(parameters, batch=declared(next(iter(cut.inputs.values()))).batch)
+    tensors = {blob: _input(name, blob, shapes.get(name), context) for name, blob in cut.inputs.items()}
+    inputs = {tensor.name: tensor for tensor in tensors.values()}
+    seen: Counter[str] = Counter()
+    for layer in cut.layers:
+        seen[layer.name] += 1
+        with about(f"layer {layer.name!r} ({layer.spec.type})"):
+            tops = _lower(Call(layer, seen[layer.name], context), [tensors[blob] for blob in cut.wiring.bottoms(layer)])
+        tensors |= {Blob(layer, index): top for index, top in enumerate(tops)}
+    return context.builder.finish(inputs, {name: tensors[blob] for name, blob in cut.outputs.items()})
+
+
+def _input(name: str, blob: Blob, given: tuple[int, ...] | None, context: Context) -> Tensor:
+    stated = declared(blob)
+    sample = stated.sample if given is None else given
+    if sample is None:
+        raise TranslationError(
+            f"layer {blob.writer.name!r} ({blob.writer.spec.type}) does not state the shape of {name!r}. "
+            f"Give it without the batch, as in --input-shape {name}=3,224,224"
+        )
+    if blob.writer.spec.type == "Input" and stated.sample is not None and len(sample) != len(stated.sample):
+        raise TranslationError(f"--input-shape is {sample}, but {name!r} has {stated.sample} after its batch axis")
+    tensor = Tensor(name, (None, *sample))
+    context.declared[tensor] = (stated.batch, *sample)
+    return tensor
+
+
+def _lower(call: Call, bottoms: list[Tensor]) -> Sequence[Tensor]:
+    spec, lower = call.spec, TABLE[call.spec.type]
+    if spec.propagate_down and len(spec.propagate_down) != len(bottoms):
+        raise TranslationError(f"it has {len(spec.propagate_down)} propagate_down values. Give one for each bottom")
+    for position, flows in enumerate(spec.propagate_down):
+        bottoms[position] = bottoms[position] if flows else call.apply(ops.StopGradient(), bottoms[position])
+    try:
+        inspect.signature(lower).bind(call, *bottoms)
+    except TypeError:
+        raise TranslationError(f"it cannot take the bottoms {list(spec.bottom)}. Check their number") from None
+    try:
+        result = lower(call, *bottoms)
+    except ValueError as error:
+        raise TranslationError(f"{error}. Check the layer's settings and the input shape") from error
+    tops = [result] if isinstance(result, Tensor) else result
+    if len(tops) != len(spec.top):
+        raise TranslationError(f"it gives {len(tops)} tops, but names {list(spec.top)}. Check their number")
+    for top, name in zip(tops, spec.top, strict=True):
+        if top not in bottoms:
+            top.name = call.layer.name if len(tops) == 1 else name
+    return tops

@@ -1,0 +1,65 @@
+"""Layers that move values without changing them."""
+
+from collections.abc import Sequence
+
+from translator.caffe.lowering import Call, axis_in, lowers
+from translator.errors import TranslationError
+from translator.graph import ops
+from translator.graph.core import Tensor
+from translator.graph.shapes import axis_of
+
+
+@lowers("Split")
+def split(call: Call, x: Tensor) -> list[Tensor]:
+    return [x] * len(call.spec.top)
+
+
+@lowers("Silence")
+def silence(call: Call, *bottoms: Tensor) -> list[Tensor]:
+    return []
+
+
+@lowers("Concat")
+def concat(call: Call, first: Tensor, *rest: Tensor) -> Tensor:
+    return call.apply(ops.Concat(axis_in(first, call.spec.concat_param, "concat_dim")), first, *rest) if rest else first
+
+
+@lowers("Slice")
+def slice_(call: Call, x: Tensor) -> Sequence[Tensor]:
+    settings, parts = call.spec.slice_param, len(call.spec.top)
+    if parts == 1 and not settings.slice_point:
+        return [x]
+    return call.apply_for_all(ops.Split(tuple(settings.slice_point) or parts, axis_in(x, settings, "slice_dim")), x)
+
+
+@lowers("Flatten")
+def flatten(call: Call, x: Tensor) -> Tensor:
+    settings = call.spec.flatten_param
+    stop = axis_of(x.shape, settings.end_axis) + 1
+    return call.apply(ops.Flatten(axis_in(x, settings), None if stop == x.rank else stop), x)
+
+
+@lowers("Reshape")
+def reshape(call: Call, x: Tensor) -> Tensor:
+    settings, batch = call.spec.reshape_param, call.context.batch
+    if settings.num_axes < -1:
+        raise TranslationError(f"num_axes is {settings.num_axes}. Set it to -1 or more")
+    start = settings.axis if settings.axis >= 0 else x.rank + settings.axis + 1
+    stop = None if settings.num_axes == -1 else start + settings.num_axes
+    op = ops.Reshape(tuple(settings.shape.dim), start, stop)
+    (result,) = op.infer(call.sizes(x))
+    if start == 0 and op.shape and stop != 0 and x.shape[0] is None:
+        if result[0] == call.sizes(x)[0] and op.shape[0] in (0, -1, batch):
+            op = ops.Reshape(op.shape[1:], 1, stop)
+        elif op.shape[0] == batch:
+            # An earlier layer folded other axes into the first, so the batch is whatever the rest leaves.
+            op = ops.Reshape((-1, *(size or 1 for size in result[1 : len(op.shape)])), 0, stop)
+    return call.apply(op, x)
+
+
+@lowers("Crop")
+def crop(call: Call, x: Tensor, like: Tensor) -> Tensor:
+    offsets = tuple(call.spec.crop_param.offset) or (0,)
+    return call.apply(
+        ops.CropLike(axis_in(x, call.spec.crop_param), offsets[0] if len(offsets) == 1 else offsets), x, like
+    )

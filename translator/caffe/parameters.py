@@ -1,0 +1,85 @@
+"""A net's parameters: trained or filled, shared by name, and the same objects in the TEST and TRAIN graphs."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from translator.caffe import fillers
+from translator.caffe.prototxt import Layer
+from translator.caffe.schema import Message
+from translator.caffe.weights import Blob, ProtoBlob, Weights
+from translator.errors import TranslationError
+from translator.graph.builder import Builder
+from translator.graph.core import Param
+
+_OTHER_NET = "Give the weights that were trained with this net, or rename the layer to have it filled"
+
+
+@dataclass(frozen=True)
+class Wanted:
+    role: str
+    shape: tuple[int, ...]
+    filler: Message
+    learned: bool = True
+
+
+def _share_name(layer: Layer, position: int) -> str:
+    return layer.spec.param[position].name if position < len(layer.spec.param) else ""
+
+
+def _without_leading_ones(shape: Sequence[int]) -> list[int]:
+    return list(itertools.dropwhile(lambda size: size == 1, shape))
+
+
+class Parameters:
+    def __init__(self, layers: list[Layer], weights: Weights, origin: str) -> None:
+        self.trained: dict[Param, None] = {}
+        self._weights, self._origin = weights, origin
+        self._builder = Builder()
+        self._made: dict[object, Param] = {}
+        self._shared_blobs: dict[str, Blob] = {}
+        for layer in layers:
+            for position, blob in enumerate(self._stored(layer)):
+                if blob and _share_name(layer, position):
+                    self._shared_blobs[_share_name(layer, position)] = blob
+
+    def _stored(self, layer: Layer) -> Sequence[Blob | None]:
+        return self._weights.get(layer.spec.name) or list(map(ProtoBlob, layer.spec.blobs))
+
+    def of(self, layer: Layer, occurrence: int, wanted: Sequence[Wanted]) -> list[Param]:
+        """Return a layer's parameters. `occurrence` tells apart layers that have one name in one phase."""
+        stored = self._stored(layer)
+        lacking = [i for i in range(len(wanted)) if not any(stored[i : i + 1]) and not _share_name(layer, i)]
+        if len(stored) > len(wanted) or (stored and lacking):
+            roles = [entry.role for entry in wanted]
+            raise TranslationError(f"it has the blobs {roles}, but {self._origin} holds {len(stored)}. {_OTHER_NET}")
+        params = []
+        for position, entry in enumerate(wanted):
+            share = _share_name(layer, position)
+            key = share or (layer.name, occurrence, position)
+            if key not in self._made:
+                blob = next(filter(None, [*stored[position : position + 1], self._shared_blobs.get(share)]), None)
+                self._made[key] = self._make(layer, entry, blob)
+            param = self._made[key]
+            permissive = share and layer.spec.param[position].share_mode and param.value.size == math.prod(entry.shape)
+            if param.shape != entry.shape and not permissive:
+                raise TranslationError(
+                    f"its {entry.role} has shape {entry.shape}, but shares {param.name!r} of shape {param.shape}. "
+                    "Make the layers agree"
+                )
+            params.append(param)
+        return params
+
+    def _make(self, layer: Layer, wanted: Wanted, blob: Blob | None) -> Param:
+        if blob is None:
+            value = fillers.fill(wanted.filler, wanted.shape, f"{layer.name}/{wanted.role}")
+            return self._builder.param(layer.name, wanted.role, value, wanted.learned)
+        if _without_leading_ones(blob.shape) != _without_leading_ones(wanted.shape):
+            raise TranslationError(
+                f"its {wanted.role} has shape {blob.shape} in {self._origin}, but the layer needs {wanted.shape}. "
+                f"Check the input shape. {_OTHER_NET}"
+            )
+        param = self._builder.param(layer.name, wanted.role, blob.read().reshape(wanted.shape), wanted.learned)
+        self.trained[param] = None
+        return param

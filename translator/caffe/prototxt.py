@@ -1,0 +1,101 @@
+"""Reading a net's text, one layer at a time, so that a field which the schema lacks is a fault of its layer alone."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from google.protobuf import text_format
+
+from translator import hdf5
+from translator.caffe import schema
+from translator.caffe.schema import Message
+from translator.caffe.v1 import upgrade
+from translator.errors import TranslationError, first_bytes
+
+_STRING_OR_COMMENT = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|#[^\n]*"""
+_UNKNOWN_FIELD = re.compile(r'has no field named "(.*?)"')
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    spec: Message
+    """A LayerParameter, whatever generation the text is."""
+    unknown: str | None = None
+    """A field that the schema lacks and `spec` therefore does not show."""
+
+    @property
+    def name(self) -> str:
+        return self.spec.name or next(iter(self.spec.top), self.spec.type)
+
+
+def read_net(path: Path) -> tuple[Message, list[Layer]]:
+    """Return a NetParameter without its layers, and the layers."""
+    _check_kind(path)
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    # SystemML's guide writes `size_h = 2`.
+    text = re.sub(f"({_STRING_OR_COMMENT})|=", lambda match: match[1] or ":", text)
+    net, layers, generations = schema.new("NetParameter"), [], set()
+    for line, piece in _pieces(text):
+        part, unknown = _parse(piece, line)
+        generations |= {field for field in ("layer", "layers") if getattr(part, field)}
+        layers += [Layer(spec, unknown) for spec in (*part.layer, *map(upgrade, part.layers))]
+        part.ClearField("layer")
+        part.ClearField("layers")
+        net.MergeFrom(part)
+    if len(generations) > 1:
+        raise TranslationError("it mixes `layer` with the older `layers`, which Caffe refuses too. Use one of them")
+    if not layers:
+        raise TranslationError("it defines no layers. Give the net's .prototxt, such as deploy.prototxt")
+    return net, layers
+
+
+def _check_kind(path: Path) -> None:
+    start = first_bytes(path)
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise TranslationError("the text is UTF-16. Save it as UTF-8")
+    if start.startswith((hdf5.MAGIC, b"PK")) or start.lstrip().startswith(b"{"):
+        raise TranslationError("this is no prototxt. For a Keras model use keras2dml; Caffe weights go to --weights")
+    if re.search(rb"[\x00-\x08\x0e-\x19]", start):
+        raise TranslationError("this is a binary file. Give the net's .prototxt, and a .caffemodel as --weights")
+
+
+def _pieces(text: str) -> Iterator[tuple[int, str]]:
+    """Cut the text before and after each top-level block; yield each piece with the number of its first line."""
+    line, start, depth, field_start = 1, 0, 0, 0
+    for token in re.finditer(f"{_STRING_OR_COMMENT}|[{{<]|[}}>][ \t]*[,;]?|\\w+", text):
+        mark = token[0][0]
+        if depth == 0 and mark.isalpha():
+            field_start = token.start()
+        depth += (mark in "{<") - (mark in "}>")
+        opens, closes = mark in "{<" and depth == 1, mark in "}>" and depth == 0
+        if opens or closes:
+            end = max(field_start, start) if opens else token.end()
+            yield line, text[start:end]
+            line, start = line + text.count("\n", start, end), end
+    yield line, text[start:]
+
+
+def _parse(piece: str, line: int) -> tuple[Message, str | None]:
+    part = schema.new("NetParameter")
+    try:
+        return text_format.Parse(piece, part), None
+    except RecursionError:
+        raise TranslationError(f"line {line}: blocks nest without end. Correct the text") from None
+    except (text_format.ParseError, ValueError) as error:
+        line += (getattr(error, "GetLine", lambda: None)() or 1) - 1
+        reason = re.sub(r"^\d+:\d+ : ('.*?': )?", "", str(error), flags=re.DOTALL)
+    if unknown := _UNKNOWN_FIELD.search(reason):
+        if unknown[1] in schema.new("SolverParameter").DESCRIPTOR.fields_by_name and "NetParameter" in reason:
+            raise TranslationError(f"line {line} sets {unknown[1]}, so this is a solver. Give the net that it names")
+        lenient = _leniently(piece)
+        if lenient and (lenient.layer or lenient.layers):
+            return lenient, f"{unknown[1]} on line {line}"
+    raise TranslationError(f"line {line}: {reason.rstrip('.'):.200}. Correct the text")
+
+
+def _leniently(piece: str) -> Message | None:
+    try:
+        return text_format.Parse(piece, schema.new("NetParameter"), allow_unknown_field=True)
+    except (text_format.ParseError, RecursionError, ValueError):
+        return None

@@ -1,0 +1,27 @@
+"""Caffe's message classes, in a pool of their own so that they never clash with an installed Caffe."""
+
+import functools
+from importlib import resources
+from typing import Any, TypeAlias
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+Message: TypeAlias = Any
+"""A message's fields exist only at run time."""
+
+
+@functools.cache
+def _pool() -> descriptor_pool.DescriptorPool:
+    pool = descriptor_pool.DescriptorPool()
+    compiled = resources.files("translator.proto").joinpath("caffe.desc").read_bytes()
+    for file in descriptor_pb2.FileDescriptorSet.FromString(compiled).file:
+        pool.Add(file)
+    return pool
+
+
+def new(name: str) -> Message:
+    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"caffe.{name}"))()
+
+
+def enum_name(message: Message, field: str) -> str:
+    return message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number[getattr(message, field)].name

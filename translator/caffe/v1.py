@@ -1,0 +1,41 @@
+"""The V1 generation of layers (`layers`, with an enum type), put into the current one."""
+
+from translator.caffe import schema
+from translator.caffe.schema import Message
+from translator.errors import TranslationError
+
+_TYPES = {
+    "ABSVAL": "AbsVal",
+    "ARGMAX": "ArgMax",
+    "BNLL": "BNLL",
+    "HDF5_DATA": "HDF5Data",
+    "HDF5_OUTPUT": "HDF5Output",
+    "LRN": "LRN",
+    "MVN": "MVN",
+    "RELU": "ReLU",
+    "SOFTMAX_LOSS": "SoftmaxWithLoss",
+    "TANH": "TanH",
+}
+"""The types that are not simply the enum's name in camel case."""
+
+_PARAM_LISTS = {"param": "name", "blob_share_mode": "share_mode", "blobs_lr": "lr_mult", "weight_decay": "decay_mult"}
+
+
+def upgrade(old: Message) -> Message:
+    if old.HasField("layer"):
+        raise TranslationError(
+            f"layer {old.layer.name!r} is in the V0 format, which is not implemented. "
+            "Convert the text with Caffe's upgrade_net_proto_text"
+        )
+    layer, kind = schema.new("LayerParameter"), schema.enum_name(old, "type")
+    layer.type = _TYPES.get(kind) or kind.title().replace("_", "")
+    for field, value in old.ListFields():
+        if field.name in _PARAM_LISTS:
+            for position, entry in enumerate(value):
+                spec = layer.param[position] if position < len(layer.param) else layer.param.add()
+                setattr(spec, _PARAM_LISTS[field.name], entry)
+        elif field.name == "name":
+            layer.name = value
+        elif field.name != "type":
+            getattr(layer, field.name).MergeFrom(value)
+    return layer

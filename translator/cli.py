@@ -1,0 +1,103 @@
+"""The commands keras2dml and caffe2dml."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from translator.api import BACKENDS, TARGETS, translate
+from translator.emit.text import printable
+from translator.errors import TranslationError
+
+_PATH = click.Path(path_type=Path, readable=False)
+_SETTINGS = {"help_option_names": ["-h", "--help"]}
+
+
+def _input_shapes(
+    context: click.Context, option: click.Parameter, values: tuple[str, ...]
+) -> dict[str | None, list[int]]:
+    shapes: dict[str | None, list[int]] = {}
+    for value in values:
+        name, _, text = value.rpartition("=")
+        sizes = re.split("[,x]", text.strip(" ()[],"))
+        if not all(size.strip().isdecimal() and int(size) > 0 for size in sizes):
+            raise click.BadParameter(
+                f"{value!r} must be positive sizes without the batch, as in 3,224,224 or data=1,28,28"
+            )
+        if (name or None) in shapes:
+            raise click.BadParameter(f"given twice for {repr(name) if name else 'the first input'}")
+        shapes[name or None] = [int(size) for size in sizes]
+    return shapes
+
+
+def _comma_list(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    names = [name.strip() for value in values for name in value.split(",")]
+    if "" in names:
+        raise click.BadParameter("a name is empty")
+    return names
+
+
+def _common_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        click.option(
+            "-o", "--output", type=_PATH, metavar="DIR", help="The folder to write. [default: <file stem>_dml]"
+        ),
+        click.option("--force", is_flag=True, help="Replace the model, weights included, in a folder this tool wrote."),
+        click.option("--target", type=click.Choice(TARGETS), default="all", show_default=True, help="Which scripts."),
+        click.option(
+            "--input-shape",
+            multiple=True,
+            callback=_input_shapes,
+            metavar="[NAME=]D1,D2,...",
+            help="An input's sizes without the batch, in the source's order; no name means the first. Repeatable.",
+        ),
+        click.option(
+            "--outputs",
+            multiple=True,
+            callback=_comma_list,
+            metavar="A,B",
+            help="Cut the network at these layers or blobs, and return them in this order.",
+        ),
+        click.version_option(package_name="nn2dml"),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _run(model: Path, **options: Any) -> None:
+    try:
+        translation = translate(model, **options)
+    except TranslationError as error:
+        raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
+    for warning in translation.warnings:
+        click.echo(f"Warning: {printable(warning)}", err=True)
+    click.echo(translation.summary)
+
+
+@click.command(context_settings=_SETTINGS)
+@click.argument("model", type=_PATH)
+@click.option("--weights", type=_PATH, metavar="FILE", help="The weights: needed with JSON, else they replace MODEL's.")
+@click.option("--backend", type=click.Choice(BACKENDS), help="The back end that trained a file which does not say.")
+@_common_options
+def keras2dml(model: Path, **options: Any) -> None:
+    """Translate a Keras MODEL (.h5, .hdf5, .keras, or architecture JSON) into a folder of scripts that run."""
+    _run(model, framework="keras", **options)
+
+
+@click.command(context_settings=_SETTINGS)
+@click.argument("net", type=_PATH)
+@click.option(
+    "--weights",
+    type=_PATH,
+    metavar="FILE",
+    help="A .caffemodel or .caffemodel.h5. [default: the one beside NET with the same stem, else the net's fillers]",
+)
+@click.option("--stage", multiple=True, callback=_comma_list, metavar="NAME", help="A stage of the net. Repeatable.")
+@click.option("--level", type=int, help="The level of the net.")
+@_common_options
+def caffe2dml(net: Path, **options: Any) -> None:
+    """Translate a Caffe NET (.prototxt) into a folder of scripts that run."""
+    _run(net, framework="caffe", **options)

@@ -1,0 +1,152 @@
+"""The Python target: the bodies of predict, forward and backward."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from nnlib.manifest import show_shape
+from translator.emit.names import PYTHON_RESERVED, Namer
+from translator.emit.python_calls import Statement, call
+from translator.emit.reverse import Share, Step, walk
+from translator.emit.text import python_string, render
+from translator.graph import ops
+from translator.graph.core import Graph, ModalOp, Model, Node, Param, Tensor
+
+_SCRIPT_NAMES = (
+    "nn", "SimpleNamespace", "predict", "forward", "backward", "train_forward", "train_backward",
+    "p", "t", "g", "training", "rng",
+)  # fmt: skip
+
+
+@dataclass
+class Function:
+    parameters: list[str]
+    statements: list[Statement]
+    returned: list[str]
+
+    @property
+    def lines(self) -> list[str]:
+        return [line for statement in self.statements for line in statement.lines()]
+
+
+def script(model: Model) -> str:
+    graphs = {"": model.graph}
+    if model.training_graph is not model.graph:
+        graphs["train_"] = model.training_graph
+    writers = {prefix: _Writer(graph) for prefix, graph in graphs.items()}
+    return render(
+        "python/model.py.j2",
+        model=model,
+        show_shape=show_shape,
+        predict=writers[""].predict(),
+        passes={prefix: (writer.forward(), writer.backward()) for prefix, writer in writers.items()},
+    )
+
+
+def _shapes(tensors: Iterable[Tensor]) -> str:
+    return ", ".join(show_shape(tensor.shape) for tensor in tensors)
+
+
+class _Writer:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._namer = Namer([*PYTHON_RESERVED, *_SCRIPT_NAMES])
+        tensors = [*graph.inputs.values(), *(result for node in graph.nodes for result in node.results)]
+        self._names = {t: self._namer.fresh(t.name) for t in tensors}
+        self._caches = {
+            node: self._namer.fresh(f"{self._names[node.results[0]]}_{node.op.cache}")
+            for node in graph.nodes
+            if node.op.cache
+        }
+        self._inputs = [self._names[tensor] for tensor in graph.inputs.values()]
+
+    def _operands(self, node: Node, spell: Callable[[Tensor], str]) -> list[tuple[str, str | None]]:
+        return [(name, self._expression(t, spell) if t else None) for name, t in node.named_operands()]
+
+    @staticmethod
+    def _expression(tensor: Tensor, spell: Callable[[Tensor], str]) -> str:
+        return f"p[{python_string(tensor.name)}]" if isinstance(tensor, Param) else spell(tensor)
+
+    def _kept(self, tensor: Tensor) -> str:
+        return f"t.{self._names[tensor]}"
+
+    def predict(self) -> Function:
+        """Leave out what inference does not need. One variable carries each value that only the next line reads."""
+        source: dict[Tensor, Tensor] = {}
+        nodes = []
+        for node in self._graph.nodes:
+            if isinstance(node.op, ops.StopGradient) or (isinstance(node.op, ops.Noise) and not node.op.training):
+                source[node.results[0]] = source.get(node.present[0], node.present[0])
+            else:
+                nodes.append(node)
+        outputs = [source.get(tensor, tensor) for tensor in self._graph.outputs.values()]
+        reads = [{source.get(tensor, tensor) for tensor in node.present} for node in nodes]
+        readers = Counter([*outputs, *(tensor for read in reads for tensor in read)])
+        running = "x" if "x" not in self._names.values() else self._namer.fresh("h")
+        names = dict(self._names)
+        for node, next_reads in zip(nodes, reads[1:], strict=False):
+            if len(node.results) == 1 and readers[node.results[0]] == 1 and node.results[0] in next_reads:
+                names[node.results[0]] = running
+        statements = []
+        for node in nodes:
+            targets = [names[t] if readers[t] else "_" for t in node.results] + ["_"] * bool(node.op.cache)
+            operands = self._operands(node, lambda tensor: names[source.get(tensor, tensor)])
+            comment = f"{node.layer} {_shapes(node.results)}" if targets[0] != node.layer else _shapes(node.results)
+            statements.append(Statement(targets, *call(node.op.name, node.op, operands), comment))
+        return Function(self._inputs, statements, [names[tensor] for tensor in outputs])
+
+    def forward(self) -> Function:
+        statements = [Statement(["t"], "SimpleNamespace", [f"{name}={name}" for name in self._inputs])]
+        for node in self._graph.nodes:
+            targets = [self._kept(tensor) for tensor in node.results]
+            if isinstance(node.op, ops.StopGradient):
+                comment = f"no gradient flows back from {node.layer}"
+                statements.append(Statement(targets, self._kept(node.present[0]), comment=comment))
+                continue
+            targets += [f"t.{self._caches[node]}"] if node.op.cache else []
+            mode = {"training": "training"} if isinstance(node.op, ModalOp) and node.op.training is None else {}
+            spelled = call(node.op.name, node.op, self._operands(node, self._kept), rng="rng", **mode)
+            statements.append(Statement(targets, *spelled, _shapes(node.results)))
+        return Function(self._inputs, statements, [self._kept(tensor) for tensor in self._graph.outputs.values()])
+
+    def backward(self) -> Function:
+        plan = walk(self._graph)
+        namer = Namer([*PYTHON_RESERVED, *_SCRIPT_NAMES])
+        parameters = [namer.fresh(f"d{name}") for name in self._graph.outputs]
+        names = {seed.tensor: name for seed, name in reversed(list(zip(plan.seeds, parameters, strict=True)))}
+        names |= {t: namer.fresh(f"d{self._names[t]}") for t in self._graph.inputs.values() if t not in names}
+        shares = Counter(share.tensor for step in plan.steps for share in step.outgoing if share)
+        running = namer.fresh("dh" if "dx" in names.values() else "dx")
+        for step, following in zip(plan.steps, plan.steps[1:], strict=False):
+            for share in filter(None, step.outgoing):
+                if share.tensor not in names and shares[share.tensor] == 1 and following.incoming == [share.tensor]:
+                    names[share.tensor] = running
+        for tensor in shares:
+            if isinstance(tensor, Param):
+                names[tensor] = f"g[{python_string(tensor.name)}]"
+            elif tensor not in names:
+                names[tensor] = namer.fresh(f"d{self._names[tensor]}")
+        spare_count = max((sum(not s.first for s in step.outgoing if s) for step in plan.steps), default=0)
+        spares = [namer.fresh("share") for _ in range(spare_count)]
+
+        def added(share: Share, term: str) -> Statement:
+            # Not +=, because a backward function may hand the same array to several tensors.
+            return Statement([names[share.tensor]], f"{names[share.tensor]} + {term}")
+
+        statements = [added(seed, name) for seed, name in zip(plan.seeds, parameters, strict=True) if not seed.first]
+        for step in plan.steps:
+            unused = iter(spares)
+            targets = ["_" if not s else names[s.tensor] if s.first else next(unused) for s in step.outgoing]
+            statements.append(Statement(targets, *self._backward_call(step, names), step.node.layer))
+            statements += [added(s, name) for s, name in zip(step.outgoing, targets, strict=True) if s and not s.first]
+        dinputs = [names[tensor] if tensor in plan.reached else "None" for tensor in self._graph.inputs.values()]
+        return Function(parameters, statements, dinputs)
+
+    def _backward_call(self, step: Step, gradient_names: dict[Tensor, str]) -> tuple[str, list[str]]:
+        node, op = step.node, step.node.op
+        douts = ", ".join(gradient_names[tensor] if tensor else "None" for tensor in step.incoming)
+        available = [*self._operands(node, self._kept), ("y", self._kept(node.results[0]))]
+        available += [(op.cache, f"t.{self._caches[node]}")] if op.cache else []
+        needed = [(name, expression) for need in op.needs for name, expression in available if name == need]
+        dout = ("dout", f"[{douts}]" if op.several_results else douts)
+        return call(f"{op.backward_of or op.name}_backward", op, [dout, *needed])

@@ -1,0 +1,82 @@
+"""Spelling a node as a call of nnlib, and a statement as lines."""
+
+import dataclasses
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import nnlib
+from translator.emit.text import printable, python_string
+from translator.graph.core import Op
+
+_WIDTH = 116  # inside a function, in a file of 120 columns
+_PER_AXIS = {"window", "stride", "padding", "output_padding", "dilation", "factor", "cropping", "offset"}
+
+
+@dataclass
+class Statement:
+    """`targets = head(arguments)`, or without arguments `targets = head`."""
+
+    targets: list[str]
+    head: str
+    arguments: list[str] = field(default_factory=list)
+    comment: str = ""
+
+    def lines(self) -> list[str]:
+        start = f"{', '.join(self.targets)} = {self.head}"
+        whole = f"{start}({', '.join(self.arguments)})" if self.arguments else start
+        remark = f"  # {printable(self.comment)}" if self.comment else ""
+        if len(whole + remark) <= _WIDTH:
+            return [whole + remark]
+        if len(start + remark) < _WIDTH and self.arguments:
+            return [f"{start}({remark}", *filled(self.arguments), ")"]
+        opening = [start] if len(start) < _WIDTH else ["(", *filled(self.targets), f") = {self.head}"]
+        opening[-1] += "(" * bool(self.arguments)
+        return [remark.strip()] * bool(remark) + opening + ([*filled(self.arguments), ")"] if self.arguments else [])
+
+
+def filled(items: Sequence[str]) -> list[str]:
+    lines: list[str] = []
+    for item in items:
+        if lines and len(lines[-1]) + len(item) + 2 <= _WIDTH:
+            lines[-1] += f" {item},"
+        else:
+            lines.append(f"    {item},")
+    return lines
+
+
+def call(function: str, op: Op, operands: Sequence[tuple[str, str | None]], **given: str) -> tuple[str, list[str]]:
+    """Return the head and arguments of a call. Operands are (name, expression); `given` overrides attributes."""
+    arguments, skipped = [], False
+    for name, expression in operands:
+        if expression is None:
+            skipped = True
+        else:
+            arguments.append(f"{name}={expression}" if skipped else expression)
+    attributes = {entry.name: getattr(op, entry.name) for entry in dataclasses.fields(op)}
+    for name, parameter in inspect.signature(getattr(nnlib, function)).parameters.items():
+        if name in given:
+            arguments.append(f"{name}={given[name]}")
+        elif parameter.kind is parameter.KEYWORD_ONLY and attributes.get(name) is not None:
+            value = _shortest(attributes[name]) if name in _PER_AXIS else attributes[name]
+            if value != parameter.default:
+                arguments.append(f"{name}={_literal(value)}")
+    return f"nn.{function}", arguments
+
+
+def _shortest(value: object) -> object:
+    """Write ((1, 1), (1, 1)) and (1, 1) as 1."""
+    if not isinstance(value, tuple):
+        return value
+    entries = tuple(entry[0] if isinstance(entry, tuple) and entry[0] == entry[1] else entry for entry in value)
+    if any(isinstance(entry, tuple) for entry in entries):
+        return value
+    return entries[0] if len(set(entries)) == 1 else entries
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_literal, value))}{',' * (len(value) == 1)})"
+    if isinstance(value, float) and 0 < abs(value) < 1 and len(repr(value)) > 12 and value == 1 / round(1 / value):
+        return f"{'-' * (value < 0)}1 / {abs(round(1 / value))}"
+    return python_string(value) if isinstance(value, str) else repr(value)

@@ -1,0 +1,56 @@
+"""The reverse walk: which gradients the backward pass computes, in which order, and which it adds up."""
+
+from dataclasses import dataclass
+
+from translator.graph.core import Graph, Node, Tensor
+
+
+@dataclass(frozen=True)
+class Share:
+    """One contribution to a tensor's gradient. All but the first are added to what is there."""
+
+    tensor: Tensor
+    first: bool
+
+
+@dataclass(frozen=True)
+class Step:
+    node: Node
+    incoming: list[Tensor | None]
+    """The node's results, with None for those that no gradient reaches."""
+    outgoing: list[Share | None]
+    """One entry per differentiable operand of the op, with None where it is absent or wants no gradient."""
+
+
+@dataclass(frozen=True)
+class Walk:
+    seeds: list[Share]
+    """Where each output's incoming gradient goes."""
+    steps: list[Step]
+    reached: set[Tensor]
+
+
+def _differentiable(node: Node) -> list[Tensor | None]:
+    return [operand for name, operand in node.named_operands() if name not in node.op.fixed]
+
+
+def walk(graph: Graph) -> Walk:
+    wanted: set[Tensor | None] = {*graph.inputs.values(), *(param for param in graph.params if param.learned)}
+    for node in graph.nodes:
+        if wanted.intersection(_differentiable(node)):
+            wanted.update(node.results)
+    reached: set[Tensor] = set()
+
+    def share(tensor: Tensor) -> Share:
+        first = tensor not in reached
+        reached.add(tensor)
+        return Share(tensor, first)
+
+    seeds = [share(tensor) for tensor in graph.outputs.values()]
+    steps = []
+    for node in reversed(graph.nodes):
+        incoming = [result if result in reached and result in wanted else None for result in node.results]
+        if any(incoming):
+            outgoing = [share(t) if t and t in wanted else None for t in _differentiable(node)]
+            steps.append(Step(node, incoming, outgoing))
+    return Walk(seeds, steps, reached)

@@ -1,0 +1,1 @@
+"""The Keras reader: files of every era to one normal form, then layers to ops by a table."""

@@ -1,0 +1,182 @@
+"""From a model's config to its normal form."""
+
+from collections import defaultdict
+from typing import Any
+
+from nnlib.arrays import Array
+from translator.errors import TranslationError
+from translator.keras import keras1
+from translator.keras.era import Era
+from translator.keras.network import INPUT, Layer, Network, Result, Use
+from translator.keras.nodes import Reference, leaves, operand, parse_node, plain
+
+_GRAPH_MODELS = ("Model", "Functional", "Container", "Network")
+_OWN_MODULES = ("keras", "tf_keras", "tensorflow")
+_ALIASES = dict.fromkeys(
+    ("BatchNormalizationV1", "BatchNormalizationV2", "SyncBatchNormalization"), "BatchNormalization"
+)
+_BARE_OPS = {
+    spelling: f"op {op}"
+    for op, spellings in {
+        "add": ("__operators__.add", "math.add", "Add", "AddV2"),
+        "subtract": ("math.subtract", "Sub", "Subtract"),
+        "multiply": ("math.multiply", "Mul", "Multiply"),
+        "divide": ("math.truediv", "math.divide", "realdiv", "RealDiv", "Divide", "TrueDivide"),
+    }.items()
+    for spelling in spellings
+}
+
+
+def is_custom(entry: dict[str, Any]) -> bool:
+    """Whether a serialised class or function says that it comes from outside Keras."""
+    return (entry.get("module") or "keras").partition(".")[0] not in _OWN_MODULES
+
+
+def parse(config: dict[str, Any], era: Era) -> Network:
+    try:
+        network = _Parser(era).network(config)
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise TranslationError(f"the architecture is damaged ({error!r}). Save the model again") from error
+    if network is None:
+        raise TranslationError(
+            f"the model's class is {config['class_name']!r}, whose layers are wired by code that the file does not "
+            "hold. Rebuild it as a Sequential or functional model and save that"
+        )
+    return network
+
+
+class _Parser:
+    def __init__(self, era: Era) -> None:
+        self._era = era
+        self._shared: dict[int, Layer] = {}
+
+    def network(self, entry: dict[str, Any]) -> Network | None:
+        kind, config = entry["class_name"], entry.get("config", {})
+        if is_custom(entry):
+            return None
+        if kind == "Sequential":
+            network = Network([], [], [], sequential=True)
+            last = self._chain(entry, network)
+            network.outputs.append((last.use.layer.name, last))
+            return network
+        return self._graph(config) if kind in _GRAPH_MODELS and "input_layers" in config else None
+
+    def _layer(self, entry: dict[str, Any]) -> Layer:
+        if (identity := entry.get("shared_object_id")) in self._shared:
+            return self._shared[identity]
+        saved = entry["config"] if isinstance(entry["config"], dict) else {}
+        name = entry.get("name") or saved.get("name") or "sequential"
+        if not isinstance(name, str) or not isinstance(entry["class_name"], str):
+            raise TypeError(f"a layer's name or class is not text: {name!r}")
+        kind, config = self._upgraded(entry["class_name"], {key: plain(value) for key, value in saved.items()})
+        layer = Layer(name, kind, entry["class_name"], config, is_custom(entry), self.network(entry))
+        if identity is not None:
+            self._shared[identity] = layer
+        return layer
+
+    def _upgraded(self, kind: str, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        if kind == "Merge":
+            return keras1.upgrade_merge(config)
+        if self._era.version < (2,):
+            return keras1.upgrade(kind, config)
+        if kind in ("TFOpLambda", "TensorFlowOpLayer"):
+            function = config["function"] if kind == "TFOpLambda" else config["node_def"]["op"]
+            return _BARE_OPS.get(function, f"{kind} ({function})"), {}
+        # In HDF5 only the missing `trainable` and `dtype` tell Keras 3's op Add from its layer Add.
+        if self._era.version >= (3,) and not config.keys() & {"trainable", "dtype"}:
+            return _BARE_OPS.get(kind, f"the bare op {kind}"), {}
+        return _ALIASES.get(kind, kind), config
+
+    def _chain(self, model: dict[str, Any], network: Network) -> Result:
+        """Add a Sequential's layers to `network`, and return its last result."""
+        config = model["config"]
+        entries = config if isinstance(config, list) else config["layers"]
+        first = self._layer(entries[0])
+        if first.kind == INPUT:
+            arguments = []
+        elif entries[0]["class_name"] == "Merge" and "layers" in entries[0]["config"]:
+            arguments = [self._chain(branch, network) for branch in entries[0]["config"]["layers"]]
+        else:
+            source = Layer(f"{first.name}_input", INPUT, INPUT, {"batch_input_shape": _implied_shape(model, first)})
+            arguments = [Result(Use(source))]
+            network.inputs.append((source.name, arguments[0]))
+        result = Result(Use(first, list(arguments)))
+        if first.kind == INPUT:
+            network.inputs.append((first.name, result))
+        layers = {first.name: first}
+        for entry in entries[1:]:
+            layer = self._layer(entry)
+            # A name repeats where one layer was added twice; nested models without names merely look alike.
+            key = layer.name if isinstance(entry["config"], dict) else str(len(layers))
+            result = Result(Use(layers.setdefault(key, layer), [result]))
+        network.layers += layers.values()
+        return result
+
+    def _graph(self, config: dict[str, Any]) -> Network:
+        uses: dict[str, list[Use]] = {}
+        operands: dict[Use, list[Reference | Array]] = {}
+        layers = [self._layer(entry) for entry in config["layers"]]
+        for layer, entry in zip(layers, config["layers"], strict=True):
+            if layer.name in uses:
+                raise TranslationError(f"two layers are named {layer.name!r}. Give each its own name")
+            uses[layer.name] = [Use(layer)] if layer.kind == INPUT else []
+            constants = entry["config"].get("constants", {}) if layer.saved_class == "TensorFlowOpLayer" else {}
+            for node in entry.get("inbound_nodes", []):
+                arguments, keywords = parse_node(node, constants)
+                uses[layer.name].append(Use(layer, keywords=keywords))
+                operands[uses[layer.name][-1]] = arguments
+        graph_models = {layer.name for layer in layers if layer.saved_class in _GRAPH_MODELS}
+        inputs, outputs = (self._ends(config[key], graph_models) for key in ("input_layers", "output_layers"))
+        everything = [*(ref for _, ref in inputs + outputs), *(ref for refs in operands.values() for ref in refs)]
+        resolve = _Resolver(uses, [ref for ref in everything if isinstance(ref, Reference)])
+        for use, arguments in operands.items():
+            use.arguments = [resolve(a) if isinstance(a, Reference) else a for a in arguments]
+        return Network(layers, [(n, resolve(ref)) for n, ref in inputs], [(n, resolve(ref)) for n, ref in outputs])
+
+    def _ends(self, structure: Any, graph_models: set[str]) -> list[tuple[str, Reference]]:
+        ends = []
+        for key, leaf in leaves(structure):
+            reference = operand(leaf)
+            if not isinstance(reference, Reference):
+                raise TypeError(f"{leaf!r} names no layer")
+            # Keras 3 counts a nested model's calls from 1 here, but from 0 in inbound_nodes.
+            if self._era.version >= (3,) and reference.layer in graph_models:
+                reference = reference._replace(call=reference.call - 1)
+            ends.append((key or reference.layer, reference))
+        return ends
+
+
+def _implied_shape(model: dict[str, Any], first: Layer) -> Any:
+    """Find the input shape of a Sequential that has no InputLayer."""
+    if first.nested:
+        return input_shape(first.nested.inputs[0][1].use.layer)
+    built = model["config"].get("build_input_shape") if isinstance(model["config"], dict) else None
+    return first.config.get("batch_input_shape") or plain(built or (model.get("build_config") or {}).get("input_shape"))
+
+
+def input_shape(layer: Layer) -> Any:
+    return layer.config.get("batch_shape") or layer.config.get("batch_input_shape")
+
+
+class _Resolver:
+    """Finds the call that a reference means. Eras number a layer's calls from 0, from 1 or with gaps, but always in
+    order, and a saved call always has a reader."""
+
+    def __init__(self, uses: dict[str, list[Use]], references: list[Reference]) -> None:
+        numbers = defaultdict(set)
+        for reference in references:
+            numbers[reference.layer].add(reference.call)
+        self._uses = {
+            name: dict(zip(sorted(numbers[name]), calls, strict=True))
+            if len(numbers[name]) == len(calls)
+            else dict(enumerate(calls, start=1 if calls and calls[0].layer.nested and 0 not in numbers[name] else 0))
+            for name, calls in uses.items()
+        }
+
+    def __call__(self, reference: Reference) -> Result:
+        if reference.call not in self._uses.get(reference.layer, {}):
+            raise TranslationError(
+                f"the architecture refers to call {reference.call} of a layer {reference.layer!r}, which it does not "
+                "hold. HDF5 garbles a layer that is shared between nested models: save the model as .keras"
+            )
+        return Result(self._uses[reference.layer][reference.call], reference.tensor)

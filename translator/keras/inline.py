@@ -1,0 +1,112 @@
+"""From nested networks to one flat list of calls, in running order."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from nnlib.arrays import Array
+from translator.errors import TranslationError
+from translator.graph.builder import UniqueNames
+from translator.keras.era import Era
+from translator.keras.network import INPUT, Layer, Network, Result, Use
+
+
+@dataclass
+class Flat:
+    inputs: dict[str, Use] = field(default_factory=dict)
+    outputs: dict[str, Result] = field(default_factory=dict)
+    names: dict[Layer, str] = field(default_factory=dict)
+    """A layer's own name, or its path through the nested models where that name is not unique."""
+    results: dict[str, list[Result]] = field(default_factory=dict)
+    """What each layer's calls give, under every name by which a user may ask for it."""
+
+
+def in_running_order(results: Iterable[Result]) -> list[Use]:
+    """Return the calls that `results` need, each after those it reads. Branches stay in one piece."""
+    done: dict[Use, None] = {}
+    open_uses: set[Use] = set()
+    stack = [(result.use, False) for result in reversed(list(results))]
+    while stack:
+        use, ready = stack.pop()
+        if ready:
+            done[use] = None
+        elif use not in done:
+            if use in open_uses:
+                raise TranslationError(f"layer {use.layer.name!r} depends on its own result. Save the model again")
+            open_uses.add(use)
+            stack.append((use, True))
+            stack += [(argument.use, False) for argument in reversed(use.arguments) if isinstance(argument, Result)]
+    return list(done)
+
+
+def inline(network: Network, era: Era) -> Flat:
+    return _Inliner(network, era).flat
+
+
+class _Inliner:
+    def __init__(self, network: Network, era: Era) -> None:
+        self.flat = Flat()
+        # Keras 3 up to 3.15 overrides the `training` of each call with the model's, and saves a default there.
+        self._honours_training = not (3,) <= era.version < (3, 16)
+        self._name_counts = Counter(layer.name for layer in set(network.leaves()) if layer.kind != INPUT)
+        self._unique = UniqueNames()
+        input_names, output_names = UniqueNames(), UniqueNames()
+        self.flat.inputs = {input_names.take(name): result.use for name, result in network.inputs}
+        results = self._call(network, [result for _, result in network.inputs], "", None)
+        names = [name for name, _ in network.outputs]
+        for name, result in zip(names + names[-1:] * (len(results) - len(names)), results, strict=True):
+            self.flat.outputs[output_names.take(name)] = _tensor(result, name)
+        self.flat.results |= {name: [Result(use)] for name, use in self.flat.inputs.items()}
+
+    def _call(
+        self, network: Network, arguments: list[Result | Array], path: str, training: bool | None
+    ) -> list[Result | Array]:
+        if len(arguments) != len(network.inputs):
+            raise TranslationError(
+                f"the model {path[:-1]!r} takes {len(network.inputs)} inputs, but gets {len(arguments)}"
+            )
+        bound: dict[Use, list[Result | Array]] = {
+            result.use: [argument] for (_, result), argument in zip(network.inputs, arguments, strict=True)
+        }
+
+        def value(result: Result) -> Result | Array:
+            found = bound[result.use]
+            if result.use.layer.nested or result.use.layer.kind == INPUT:
+                if not 0 <= result.index < len(found):
+                    raise TranslationError(f"layer {result.use.layer.name!r} has no output {result.index}")
+                return found[result.index]
+            return Result(_tensor(found[0], result.use.layer.name).use, result.index)
+
+        for use in in_running_order(result for _, result in network.outputs):
+            if use not in bound:
+                values = [value(a) if isinstance(a, Result) else a for a in use.arguments]
+                bound[use] = self._use(use, values, path, training)
+        # A Sequential that ends in a model of several outputs returns them all.
+        last = network.outputs[-1][1]
+        rest = bound[last.use][1:] if network.sequential else []
+        return [value(result) for _, result in network.outputs] + rest
+
+    def _use(self, use: Use, values: list[Result | Array], path: str, training: bool | None) -> list[Result | Array]:
+        layer, keywords = use.layer, dict(use.keywords)
+        if layer.kind == INPUT:
+            raise TranslationError(f"the layers read {layer.name!r}, which is not among the model's inputs")
+        fixed = keywords.pop("training", None)
+        training = bool(fixed) if fixed is not None and self._honours_training else training
+        results: list[Result | Array]
+        if layer.nested:
+            results = self._call(layer.nested, values, f"{path}{layer.name}/", training)
+        else:
+            results = [Result(Use(layer, values, keywords | {"training": training}))]
+            if layer not in self.flat.names:
+                self.flat.names[layer] = self._unique.take(
+                    layer.name if self._name_counts[layer.name] == 1 else path + layer.name
+                )
+        for name in {path + layer.name, self.flat.names.get(layer, path + layer.name)}:
+            self.flat.results.setdefault(name, []).extend(_tensor(result, name) for result in results)
+        return results
+
+
+def _tensor(value: Result | Array, name: str) -> Result:
+    if not isinstance(value, Result):
+        raise TranslationError(f"{name!r} is a constant that depends on no input. Remove it from the model")
+    return value

@@ -1,0 +1,145 @@
+"""Activation functions, by name and as layers."""
+
+from typing import Any
+
+from translator.errors import TranslationError
+from translator.graph import ops
+from translator.graph.core import Op, Tensor
+from translator.keras.architecture import is_custom
+from translator.keras.lowering import TABLE, Build, Call, identity, lowers, single
+from translator.keras.options import Options
+
+
+def _glu(call: Call, x: Tensor) -> Tensor:
+    values, gates = call.builder.add(call.name, ops.Split(2), x)
+    return call.apply(ops.Multiply(), values, call.apply(ops.Sigmoid(), gates))
+
+
+def _tanh_shrink(call: Call, x: Tensor) -> Tensor:
+    return call.apply(ops.Subtract(), x, call.apply(ops.Tanh(), x))
+
+
+_ALWAYS, _KERAS_3 = (0,), (3,)
+FUNCTIONS: dict[str, tuple[Op | Build, tuple[int, ...]]] = {
+    "linear": (identity, _ALWAYS),
+    "relu": (ops.Relu(), _ALWAYS),
+    "sigmoid": (ops.Sigmoid(), _ALWAYS),
+    "hard_sigmoid": (ops.HardSigmoid(0.2), _ALWAYS),
+    "tanh": (ops.Tanh(), _ALWAYS),
+    "softmax": (ops.Softmax(), _ALWAYS),
+    "softplus": (ops.Softplus(), _ALWAYS),
+    "softsign": (ops.Softsign(), _ALWAYS),
+    "elu": (ops.Elu(), _ALWAYS),
+    "selu": (ops.Selu(), _ALWAYS),
+    "exponential": (ops.Exp(), _ALWAYS),
+    "exp": (ops.Exp(), _ALWAYS),
+    "relu6": (ops.Relu(ceiling=6.0), _ALWAYS),
+    "log_softmax": (ops.LogSoftmax(), (2, 2, 4)),
+    "swish": (ops.Silu(), (2, 3, 2)),
+    "silu": (ops.Silu(), (2, 4)),
+    "gelu": (ops.Gelu(), (2, 4)),
+    "leaky_relu": (ops.Relu(slope=0.2), (2, 4)),
+    "mish": (ops.Mish(), (2, 12)),
+    "hard_silu": (ops.HardSilu(), _KERAS_3),
+    "hard_swish": (ops.HardSilu(), _KERAS_3),
+    "log_sigmoid": (ops.LogSigmoid(), _KERAS_3),
+    "celu": (ops.Elu(), _KERAS_3),
+    "glu": (_glu, _KERAS_3),
+    "hard_tanh": (ops.Clip(-1.0, 1.0), _KERAS_3),
+    "hard_shrink": (ops.Shrink(0.5), _KERAS_3),
+    "soft_shrink": (ops.Shrink(0.5, soft=True), _KERAS_3),
+    "tanh_shrink": (_tanh_shrink, _KERAS_3),
+    "sparse_plus": (ops.SparsePlus(), _KERAS_3),
+    "sparse_sigmoid": (ops.HardSigmoid(0.5), _KERAS_3),
+    "squareplus": (ops.Squareplus(), _KERAS_3),
+    "sparsemax": (ops.Sparsemax(), _KERAS_3),
+}
+"""Each name's meaning, and the version before which it can only have been the user's own function."""
+
+# People wrote these in several ways, so the name alone does not give the numbers.
+_AMBIGUOUS = ("gelu", "leaky_relu", "celu", "glu", "hard_shrink", "soft_shrink", "squareplus")
+
+
+def activation_of(options: Options) -> Build:
+    """Prepare what a layer's `activation` option names: a function, or a layer without weights."""
+    value = options.raw("activation", "linear")
+    if isinstance(value, dict) and not is_custom(value):
+        if value.get("class_name") != "function":
+            return _layer_as_activation(value, options)
+        value = value.get("config")
+    name = value.removesuffix("_v2") if isinstance(value, str) else None
+    if name not in FUNCTIONS:
+        shown = value.get("registered_name") or value.get("class_name") if isinstance(value, dict) else value
+        raise TranslationError(f"the activation {shown!r:.80} is not built in, and its code is never run")
+    meaning, since = FUNCTIONS[name]
+    if options.era.version < since:
+        if name in _AMBIGUOUS:
+            raise TranslationError(
+                f"the activation {name!r} is not built into {options.era.label}, and has several forms"
+            )
+        options.warnings.append(
+            f"The activation {name!r} is not built into {options.era.label}; its usual form is used"
+        )
+    if name == "hard_sigmoid" and options.era.version >= _KERAS_3:
+        meaning = ops.HardSigmoid(1 / 6)
+    return single(meaning) if isinstance(meaning, Op) else meaning
+
+
+def _layer_as_activation(entry: dict[str, Any], outer: Options) -> Build:
+    kind, config = entry.get("class_name"), entry.get("config")
+    if kind not in ("Activation", "ELU", "LeakyReLU", "ReLU", "Softmax", "ThresholdedReLU") or not isinstance(
+        config, dict
+    ):
+        raise TranslationError(f"{kind!r:.80} as an activation is not implemented")
+    options = Options(kind, config, outer.era)
+    build = TABLE[kind](options)
+    options.check_all_read()
+    outer.warnings += options.warnings
+    return build
+
+
+lowers("Activation")(activation_of)
+
+
+@lowers("ReLU")
+def relu(options: Options) -> Build:
+    ceiling = options.number("max_value") if options.raw("max_value", None) not in (None, float("inf")) else None
+    return single(ops.Relu(options.number("negative_slope", 0.0), options.number("threshold", 0.0), ceiling))
+
+
+@lowers("LeakyReLU")
+def leaky_relu(options: Options) -> Build:
+    return single(ops.Relu(slope=options.number("alpha" if options.has("alpha") else "negative_slope", 0.3)))
+
+
+@lowers("ThresholdedReLU")
+def thresholded_relu(options: Options) -> Build:
+    return single(ops.Relu(threshold=options.number("theta", 1.0)))
+
+
+@lowers("ELU")
+def elu(options: Options) -> Build:
+    return single(ops.Elu(options.number("alpha", 1.0)))
+
+
+@lowers("Softmax")
+def softmax(options: Options) -> Build:
+    axes = options.integers("axis", -1)
+    options.ignore("robust_masking")
+    return single(ops.Softmax(axes[0] if len(axes) == 1 else axes))
+
+
+@lowers("PReLU")
+def prelu(options: Options) -> Build:
+    slope, shared = options.slot("slope"), options.integers("shared_axes", [])
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        # Keras 1 does not record the shared axes, and a free size is whatever the slopes were made for.
+        stored = dict(enumerate(call.stored[0].shape, start=1))
+        ones = {axis % x.rank for axis in shared} | {
+            a for a, n in stored.items() if n == 1 and options.era.version < (2,)
+        }
+        shape = tuple(1 if axis in ones else x.shape[axis] or stored.get(axis) for axis in range(1, x.rank))
+        return call.apply(ops.Prelu(), x, call.param(slope, shape))
+
+    return build

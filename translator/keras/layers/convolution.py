@@ -1,0 +1,190 @@
+"""Convolutions: plain, transposed, depthwise and separable."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnlib.arrays import Array
+from nnlib.geometry import Padding
+from translator.graph import ops
+from translator.graph.core import Param, Tensor
+from translator.keras.layers.activations import activation_of
+from translator.keras.lowering import Build, Call, in_ranks, known_size, lowers, rank_of, spatial
+from translator.keras.options import Options, Slot
+
+
+@dataclass(frozen=True)
+class _Geometry:
+    """What all convolution layers have in common."""
+
+    window: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    mode: str
+    channels_last: bool
+    theano: bool
+    keras1_kernels: bool
+
+    @classmethod
+    def of(cls, options: Options, modes: tuple[str, ...]) -> "_Geometry":
+        rank, era = rank_of(options), options.era
+        window, stride = options.sizes("kernel_size", rank), options.sizes("strides", rank, 1)
+        dilation, mode = options.sizes("dilation_rate", rank, 1), options.choice("padding", modes, "valid")
+        options.ignore("rank")
+        return cls(window, stride, dilation, mode, options.channels_last(rank), era.theano, era.keras1_kernels)
+
+    @property
+    def spans(self) -> list[int]:
+        return [step * (size - 1) + 1 for size, step in zip(self.window, self.dilation, strict=True)]
+
+    @property
+    def padding(self) -> Padding:
+        if self.mode == "same":
+            return tuple((span // 2, (span - 1) // 2) for span in self.spans) if self.theano else "same"
+        reach = {"valid": (0, 0), "causal": (1, 0), "full": (1, 1)}[self.mode]
+        return tuple((reach[0] * (span - 1), reach[1] * (span - 1)) for span in self.spans)
+
+    def conv(self, groups: int) -> ops.Conv:
+        return ops.Conv(self.stride, self.padding, self.dilation, groups, self.channels_last)
+
+    def channels(self, x: Tensor) -> int:
+        return known_size(spatial(x, len(self.window)), -1 if self.channels_last else 1)
+
+    def kernel(self, call: Call, slot: Slot, shape: tuple[int, ...], finish: Callable[[Array], Array]) -> Param:
+        """Read a kernel that is (...window, a, b) in today's Keras, and pass it to `finish` as (b, a, ...window)."""
+        *window, a, b = shape
+        stored, reversed_already = shape, False
+        if self.keras1_kernels and len(window) == 1:
+            stored = (*window, 1, a, b)
+            if call.stored[slot.position].shape != stored:  # before Keras 1.1
+                stored, reversed_already = (b, a, *window, 1), True
+        elif self.keras1_kernels and not self.channels_last:
+            stored, reversed_already = (b, a, *window), True
+
+        def convert(array: Array) -> Array:
+            return finish((array if reversed_already else np.moveaxis(array, (-1, -2), (0, 1))).reshape(b, a, *window))
+
+        return call.param(slot, stored, convert)
+
+    def flipped(self, kernel: Array) -> Array:
+        """Theano convolves where every other back end correlates."""
+        return np.flip(kernel, tuple(range(2, kernel.ndim))) if self.theano else kernel
+
+
+_MODES = ("valid", "same", "causal", "full")
+
+
+def _bias(options: Options) -> Slot | None:
+    return options.slot("bias") if options.flag("use_bias", True) else None
+
+
+def _check_ungrouped(options: Options) -> None:
+    if options.size("groups", 1) != 1:
+        raise options.refusal("groups", "1")
+
+
+@lowers(*in_ranks("Conv{}D"))
+def conv(options: Options) -> Build:
+    geometry, activate = _Geometry.of(options, _MODES), activation_of(options)
+    filters, groups = options.size("filters"), options.size("groups", 1)
+    kernel, bias = options.slot("kernel"), _bias(options)
+    if filters % groups:
+        raise options.refusal("groups", f"a divisor of the {filters} filters")
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        shape = (*geometry.window, geometry.channels(x) // groups, filters)
+        weights = geometry.kernel(call, kernel, shape, geometry.flipped)
+        return activate(call, call.apply(geometry.conv(groups), x, weights, call.optional(bias, (filters,))))
+
+    return build
+
+
+def _depthwise_kernel(call: Call, slot: Slot, geometry: _Geometry, channels: int, multiplier: int) -> Param:
+    """Not flipped: Keras undoes Theano's flip for these kernels itself."""
+    shape = (*geometry.window, channels, multiplier)
+    return geometry.kernel(call, slot, shape, lambda kernel: kernel.swapaxes(0, 1).reshape(-1, 1, *geometry.window))
+
+
+@lowers(*in_ranks("DepthwiseConv{}D", (1, 2)))
+def depthwise(options: Options) -> Build:
+    geometry, activate = _Geometry.of(options, ("valid", "same")), activation_of(options)
+    multiplier, kernel, bias = options.size("depth_multiplier", 1), options.slot("kernel"), _bias(options)
+    _check_ungrouped(options)
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        channels = geometry.channels(x)
+        weights = _depthwise_kernel(call, kernel, geometry, channels, multiplier)
+        biases = call.optional(bias, (channels * multiplier,))
+        return activate(call, call.apply(geometry.conv(channels), x, weights, biases))
+
+    return build
+
+
+@lowers(*in_ranks("SeparableConv{}D", (1, 2)))
+def separable(options: Options) -> Build:
+    geometry, activate = _Geometry.of(options, ("valid", "same", "causal")), activation_of(options)
+    filters, multiplier = options.size("filters"), options.size("depth_multiplier", 1)
+    spread, mix, bias = options.slot("depthwise_kernel"), options.slot("pointwise_kernel"), _bias(options)
+    _check_ungrouped(options)
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        channels = geometry.channels(x)
+        x = call.apply(geometry.conv(channels), x, _depthwise_kernel(call, spread, geometry, channels, multiplier))
+        x.name = f"{call.name}_depthwise"
+        shape = (*(1 for _ in geometry.window), channels * multiplier, filters)
+        weights, biases = geometry.kernel(call, mix, shape, geometry.flipped), call.optional(bias, (filters,))
+        return activate(call, call.apply(ops.Conv(channels_last=geometry.channels_last), x, weights, biases))
+
+    return build
+
+
+def _transposed(geometry: _Geometry, trims: list[int]) -> ops.ConvTranspose:
+    """`trims` is how many cells shorter than the full result the output is; a negative one extends it."""
+    pads, extras = [], []
+    for span, trim in zip(geometry.spans, trims, strict=True):
+        before = 0 if geometry.mode == "valid" else span // 2 if geometry.theano else max(trim, 0) // 2
+        pads.append((before, max(trim - before, 0)))
+        extras.append(max(before - trim, 0))
+    stride, dilation, channels_last = geometry.stride, geometry.dilation, geometry.channels_last
+    multiplies = trims == [span - step for span, step in zip(geometry.spans, stride, strict=True)]
+    if geometry.mode == "same" and multiplies and not geometry.theano:
+        return ops.ConvTranspose(stride, "same", 0, dilation, 1, channels_last)
+    return ops.ConvTranspose(stride, tuple(pads), tuple(extras), dilation, 1, channels_last)
+
+
+@lowers(*in_ranks("Conv{}DTranspose"))
+def transposed(options: Options) -> Build:
+    geometry, activate = _Geometry.of(options, ("valid", "same")), activation_of(options)
+    filters, kernel, bias = options.size("filters"), options.slot("kernel"), _bias(options)
+    rank, same = len(geometry.window), geometry.mode == "same"
+    _check_ungrouped(options)
+    if same and geometry.theano and any(size % 2 == 0 for size in geometry.window):
+        raise options.refusal("kernel_size", "odd with 'same' padding on Theano")
+    trims = [
+        span - step if same else min(span - step, 0) for span, step in zip(geometry.spans, geometry.stride, strict=True)
+    ]
+    if options.has("output_padding"):
+        extras = options.sizes("output_padding", rank, least=0)
+        trims = [span // 2 * 2 * same - extra for span, extra in zip(geometry.spans, extras, strict=True)]
+    # Keras 1 states the output's shape instead.
+    stated = options.raw("output_shape", None)
+    if stated is not None:
+        stated = stated[-3:-1] if geometry.channels_last else stated[-2:]
+        if len(stated) != rank or not all(isinstance(size, int) for size in stated):
+            raise options.refusal("output_shape", "a shape with two spatial sizes")
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        channels, op = geometry.channels(x), _transposed(geometry, trims)
+        if stated:
+            sizes = [known_size(x, axis + 2 - geometry.channels_last) for axis in range(rank)]
+            full = [(n - 1) * step + span for n, step, span in zip(sizes, geometry.stride, geometry.spans, strict=True)]
+            op = _transposed(geometry, [whole - size for whole, size in zip(full, stated, strict=True)])
+        if geometry.keras1_kernels:
+            shape = (*geometry.window, channels, filters)
+            weights = geometry.kernel(call, kernel, shape, lambda array: geometry.flipped(array).swapaxes(0, 1))
+        else:
+            weights = geometry.kernel(call, kernel, (*geometry.window, filters, channels), geometry.flipped)
+        return activate(call, call.apply(op, x, weights, call.optional(bias, (filters,))))
+
+    return build

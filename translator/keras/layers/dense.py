@@ -1,0 +1,23 @@
+"""Dense layers."""
+
+import numpy as np
+
+from translator.graph import ops
+from translator.graph.core import Tensor
+from translator.keras.layers.activations import activation_of
+from translator.keras.lowering import Build, Call, lowers
+from translator.keras.options import Options
+
+
+@lowers("Dense")
+def dense(options: Options) -> Build:
+    units, activate = options.size("units"), activation_of(options)
+    kernel, bias = options.slot("kernel"), options.slot("bias") if options.flag("use_bias", True) else None
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        # After flattening an image of free size, only the kernel knows the width.
+        width = x.shape[-1] or next(iter(call.stored[0].shape), None)
+        weights = call.param(kernel, (width, units), np.transpose)
+        return activate(call, call.apply(ops.Dense(), x, weights, call.optional(bias, (units,))))
+
+    return build

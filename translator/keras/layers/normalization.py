@@ -1,0 +1,83 @@
+"""Batch normalisation, and the preprocessing layers that shift and scale."""
+
+import numpy as np
+
+from nnlib.arrays import Array
+from translator.floats import as_typed
+from translator.graph import ops
+from translator.graph.core import Tensor
+from translator.graph.shapes import axis_of
+from translator.keras.era import Era
+from translator.keras.lowering import Build, Call, known_size, lowers
+from translator.keras.options import Options
+
+_LEAST_DEVIATION = 1e-7
+
+
+def _early_deviation(era: Era, stored: Array, epsilon: float) -> Array | None:
+    """The first releases of Keras 1 divide by deviation + epsilon; return that divisor for them."""
+    if era.version < (1, 0, 6) or (era.version == (1, 0, 6) and era.theano):
+        return stored.astype("float64") + epsilon
+    return np.sqrt(stored, dtype="float64") + epsilon if era.version == (1, 0, 7) and era.theano else None
+
+
+@lowers("BatchNormalization")
+def batch_normalization(options: Options) -> Build:
+    era, axes, epsilon = options.era, options.integers("axis", -1), options.number("epsilon", 1e-3)
+    if len(axes) != 1:
+        raise options.refusal("axis", "a single axis")
+    if (mode := options.raw("mode", 0)) not in (0, 2):
+        raise options.refusal("mode", "0 or 2")
+    options.ignore("momentum", "synchronized", "fused", "renorm_clipping", "renorm_momentum")
+    gamma = options.slot("gamma") if options.flag("scale", True) else None
+    beta = options.slot("beta") if options.flag("center", True) else None
+    mean, variance = options.slot("moving_mean", learned=False), options.slot("moving_variance", learned=False)
+    frozen = not options.flag("trainable", True) and not era.standalone
+    # Where the divisor is rebuilt as a variance, epsilon must be small enough to take out of it again.
+    own_epsilon = epsilon if _early_deviation(era, np.ones(1), epsilon) is None else as_typed("epsilon", epsilon**2)
+
+    def as_variance(stored: Array) -> Array:
+        deviation = _early_deviation(era, stored, epsilon)
+        return stored if deviation is None else deviation**2 - own_epsilon
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        shape, axis = (known_size(x, axes[0]),), axis_of(x.shape, axes[0])
+        training = True if mode == 2 else False if frozen else call.training
+        op = ops.BatchNorm(-1 if axis == x.rank - 1 else axis, own_epsilon, training=training)
+        statistics = call.param(mean, shape), call.param(variance, shape, as_variance)
+        return call.apply(op, x, *statistics, call.optional(gamma, shape), call.optional(beta, shape))
+
+    return build
+
+
+@lowers("Rescaling")
+def rescaling(options: Options) -> Build:
+    scale, offset = options.array("scale"), options.array("offset", 0.0)
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        if scale.ndim == offset.ndim == 0:
+            return call.apply(ops.Rescale(as_typed("scale", scale.item()), as_typed("offset", offset.item())), x)
+        x = call.apply(ops.Multiply(), x, call.constant("scale", scale))
+        return call.apply(ops.Add(), x, call.constant("offset", offset)) if offset.any() else x
+
+    return build
+
+
+@lowers("Normalization")
+def normalization(options: Options) -> Build:
+    axes, invert = options.integers("axis", []), options.flag("invert", False)
+    given = [options.array("mean"), options.array("variance")] if options.has("mean") else []
+    slots = [] if given else [options.slot(role, learned=False) for role in ("mean", "variance", "count")]
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        kept = sorted(axis_of(x.shape, axis) for axis in axes)
+        shape = tuple(known_size(x, axis) for axis in kept)
+        spread = [known_size(x, axis) if axis in kept else 1 for axis in range(min(kept, default=x.rank), x.rank)]
+        values = [np.broadcast_to(array, shape) for array in given] or [call.read(slot, shape) for slot in slots[:2]]
+        mean = call.constant("mean", values[0].reshape(spread))
+        deviation = call.constant("deviation", np.maximum(np.sqrt(values[1]), _LEAST_DEVIATION).reshape(spread))
+        if invert:
+            return call.apply(ops.Add(), call.apply(ops.Multiply(), x, deviation), mean)
+        return call.apply(ops.Divide(), call.apply(ops.Subtract(), x, mean), deviation)
+
+    return build

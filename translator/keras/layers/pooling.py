@@ -1,0 +1,51 @@
+"""Pooling and upsampling."""
+
+from nnlib.geometry import Padding
+from translator.errors import TranslationError
+from translator.graph import ops
+from translator.keras.lowering import Build, in_ranks, lowers, rank_of, single
+from translator.keras.options import Options
+
+
+def _theano_same(window: int) -> tuple[int, int]:
+    before = window - 2 if window > 2 and window % 2 else window - 1
+    return before, window - 1 - before
+
+
+@lowers(*in_ranks("MaxPooling{}D"), *in_ranks("AveragePooling{}D"))
+def pooling(options: Options) -> Build:
+    rank, era = rank_of(options), options.era
+    window, channels_last = options.sizes("pool_size", rank, 2), options.channels_last(rank)
+    stride = options.sizes("strides", rank, window)
+    padding: Padding = 0
+    if options.choice("padding", ("valid", "same"), "valid") == "same":
+        padding = tuple(map(_theano_same, window)) if era.theano else "same"
+    if options.kind.startswith("Max"):
+        return single(ops.MaxPool(window, stride, padding, channels_last=channels_last), rank)
+    count_padding = bool(padding) and era.theano and (2, 0, 4) <= era.version <= (2, 1, 4) and rank < 3
+    return single(ops.AvgPool(window, stride, padding, count_padding=count_padding, channels_last=channels_last), rank)
+
+
+@lowers(*in_ranks("GlobalMaxPooling{}D"), *in_ranks("GlobalAveragePooling{}D"))
+def global_pooling(options: Options) -> Build:
+    rank = rank_of(options)
+    keepdims, channels_last = options.flag("keepdims", False), options.channels_last(rank)
+    if "Max" in options.kind:
+        return single(ops.GlobalMaxPool(keepdims, channels_last, share_ties=True), rank)
+    return single(ops.GlobalAvgPool(keepdims, channels_last), rank)
+
+
+@lowers(*in_ranks("UpSampling{}D"))
+def upsampling(options: Options) -> Build:
+    rank, era = rank_of(options), options.era
+    factor, channels_last = options.sizes("size", rank, 2), options.channels_last(rank)
+    if options.choice("interpolation", ("nearest", "bilinear"), "nearest") == "nearest":
+        return single(ops.Upsample(factor, channels_last=channels_last), rank)
+    if era.theano:
+        raise TranslationError("interpolation 'bilinear' on Theano is not implemented")
+    if era.tf_keras and era.version < (2, 3):
+        options.warnings.append(
+            "Bilinear upsampling uses half-pixel centres, as TensorFlow 1.15 and later do. "
+            "Earlier ones record the same Keras version, and may not"
+        )
+    return single(ops.UpsampleLinear(factor, half_pixel=not era.standalone, channels_last=channels_last), rank)

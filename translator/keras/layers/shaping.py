@@ -1,0 +1,49 @@
+"""Layers that move values without changing them."""
+
+from translator.graph import ops
+from translator.graph.core import Tensor
+from translator.keras.lowering import Build, Call, identity, in_ranks, lowers, rank_of, single
+from translator.keras.options import Options
+
+
+@lowers("Identity", "Layer", "ActivityRegularization")
+def unchanged(options: Options) -> Build:
+    options.ignore("l1", "l2")
+    return identity
+
+
+@lowers("Flatten")
+def flatten(options: Options) -> Build:
+    channels_last = options.channels_last(1)
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        if not channels_last and x.rank > 2:
+            x = call.apply(ops.Transpose((0, *range(2, x.rank), 1)), x)
+        return call.apply(ops.Flatten(), x)
+
+    return build
+
+
+@lowers("Reshape")
+def reshape(options: Options) -> Build:
+    shape = options.integers("target_shape")
+    if 0 in shape:
+        raise options.refusal("target_shape", "free of zeros")
+    return single(ops.Reshape(tuple(max(size, -1) for size in shape)))
+
+
+@lowers("Permute")
+def permute(options: Options) -> Build:
+    return single(ops.Transpose((0, *options.integers("dims"))))
+
+
+@lowers(*in_ranks("ZeroPadding{}D"))
+def zero_padding(options: Options) -> Build:
+    rank = rank_of(options)
+    return single(ops.Pad(options.margins("padding", rank), channels_last=options.channels_last(rank)), rank)
+
+
+@lowers(*in_ranks("Cropping{}D"))
+def cropping(options: Options) -> Build:
+    rank = rank_of(options)
+    return single(ops.Crop(options.margins("cropping", rank), channels_last=options.channels_last(rank)), rank)

@@ -1,0 +1,111 @@
+"""The table from Keras classes to ops, and what its entries work with.
+
+An entry runs in two stages. The first reads the options and declares the stored arrays, so that every unsupported layer
+can be reported, and weights paired with layers, before any shape is known. It returns the second, which adds the ops
+for one call of the layer.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from nnlib.arrays import Array
+from nnlib.manifest import Shape, show_shape
+from translator.errors import TranslationError
+from translator.graph.builder import Builder
+from translator.graph.core import Op, Param, Tensor
+from translator.graph.shapes import axis_of
+from translator.hdf5 import Dataset
+from translator.keras.options import Options, Slot
+
+
+@dataclass
+class Call:
+    """One call of one layer."""
+
+    name: str
+    builder: Builder
+    stored: Sequence[Dataset]
+    params: dict[str, Param]
+    """Kept from the layer's earlier calls."""
+    training: bool | None
+    warnings: list[str]
+
+    def apply(self, op: Op, *operands: Tensor | None) -> Tensor:
+        return self.builder.add(self.name, op, *operands)[0]
+
+    def read(self, slot: Slot, shape: Shape) -> Array:
+        """Read a stored array, if it has the shape that the layer expects."""
+        dataset = self.stored[slot.position]
+        if dataset.shape != shape:
+            raise TranslationError(
+                f"its {slot.role} is stored with shape {dataset.shape}, but the layer needs {shape}. "
+                "Check that the weights belong to this architecture, and any --input-shape"
+            )
+        return dataset.read()
+
+    def param(self, slot: Slot, shape: Shape, convert: Callable[[Array], Array] = lambda array: array) -> Param:
+        if slot.role not in self.params or self.stored[slot.position].shape != shape:
+            value = convert(self.read(slot, shape))
+            self.params[slot.role] = self.builder.param(self.name, slot.role, value, slot.learned)
+        return self.params[slot.role]
+
+    def optional(self, slot: Slot | None, shape: Shape) -> Param | None:
+        return self.param(slot, shape) if slot else None
+
+    def constant(self, role: str, value: Array) -> Param:
+        if role not in self.params or self.params[role].shape != value.shape:
+            self.params[role] = self.builder.param(self.name, role, value, learned=False)
+        return self.params[role]
+
+
+Build: TypeAlias = Callable[..., Tensor]
+"""Takes the Call and the layer's inputs."""
+Prepare: TypeAlias = Callable[[Options], Build]
+
+TABLE: dict[str, Prepare] = {}
+
+
+def lowers(*kinds: str) -> Callable[[Prepare], Prepare]:
+    def register(prepare: Prepare) -> Prepare:
+        TABLE.update(dict.fromkeys(kinds, prepare))
+        return prepare
+
+    return register
+
+
+def in_ranks(pattern: str, ranks: Sequence[int] = (1, 2, 3)) -> list[str]:
+    return [pattern.format(rank) for rank in ranks]
+
+
+def rank_of(options: Options) -> int:
+    """Return the 2 of Conv2D."""
+    return next(int(character) for character in options.kind if character.isdigit())
+
+
+def single(op: Op, rank: int | None = None) -> Build:
+    """Build one op on one input, which has `rank` spatial axes if that is given."""
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        return call.apply(op, x if rank is None else spatial(x, rank))
+
+    return build
+
+
+def identity(call: Call, x: Tensor) -> Tensor:
+    return x
+
+
+def spatial(x: Tensor, rank: int) -> Tensor:
+    if x.rank != rank + 2:
+        raise TranslationError(
+            f"it takes {rank + 2} axes, but its input is {show_shape(x.shape)}. Check the input shape"
+        )
+    return x
+
+
+def known_size(x: Tensor, axis: int) -> int:
+    size = x.shape[axis_of(x.shape, axis)]
+    if size is None:
+        raise TranslationError(f"it needs the size of axis {axis} of {show_shape(x.shape)}. Give it with --input-shape")
+    return size

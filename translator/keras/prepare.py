@@ -1,0 +1,65 @@
+"""The first stage of lowering, for all of a network's layers: which are supported, and what they store."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from translator.errors import TranslationError
+from translator.keras.era import Era
+from translator.keras.layers import TABLE
+from translator.keras.lowering import Build
+from translator.keras.network import INPUT, Layer, Network
+from translator.keras.options import Options, Slot
+
+_OTHER_FLOATS = ("float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    build: Build
+    slots: list[Slot]
+    warnings: list[str]
+
+
+def prepare_all(network: Network, era: Era) -> tuple[dict[Layer, Prepared], dict[Layer, str]]:
+    """Return the supported layers, and the reason why each of the others is not."""
+    layers = [layer for layer in network.leaves() if layer.kind != INPUT]
+    layout = next(filter(None, map(_layout, layers)), None)
+    prepared, problems = {}, {}
+    for layer in layers:
+        layout = _layout(layer) or layout
+        if reason := _unknown(layer):
+            problems[layer] = reason
+            continue
+        try:
+            prepared[layer] = _prepare(layer, era, layout)
+        except TranslationError as error:
+            problems[layer] = f"{layer.saved_class}: {error}"
+    return prepared, problems
+
+
+def _layout(layer: Layer) -> Any:
+    return layer.config.get("data_format") if "2D" in layer.kind or "3D" in layer.kind else None
+
+
+def _unknown(layer: Layer) -> str | None:
+    if layer.kind == "Lambda":
+        return "Lambda holds Python code, which is never run"
+    if layer.custom:
+        return f"{layer.saved_class} is a custom class, whose code is not in the file"
+    return None if layer.kind in TABLE else f"{layer.kind} is not supported"
+
+
+def _prepare(layer: Layer, era: Era, layout: str | None) -> Prepared:
+    options = Options(layer.kind, layer.config, era, layout)
+    build = TABLE[layer.kind](options)
+    options.check_all_read()
+    policy = layer.config.get("dtype")
+    if isinstance(policy, dict) and isinstance(policy.get("config"), dict):
+        policy = policy["config"].get("name") or policy["config"]
+    if policy in _OTHER_FLOATS:
+        options.warnings.append(
+            f"The source computes in {policy} and the translation in float32, so last digits differ"
+        )
+    elif policy not in (None, "float32", "infer", "_infer"):
+        raise TranslationError(f"the dtype {policy!r:.80} is not implemented")
+    return Prepared(build, options.slots, options.warnings)

@@ -1,0 +1,170 @@
+"""From a Keras file to a Model."""
+
+import contextlib
+import inspect
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from nnlib.manifest import Input, Shape
+from translator.errors import TranslationError, about, refuse_layers
+from translator.graph.builder import Builder
+from translator.graph.core import Graph, Model, Param, Tensor
+from translator.keras import container
+from translator.keras.architecture import input_shape, parse
+from translator.keras.era import era_of
+from translator.keras.inline import Flat, in_running_order, inline
+from translator.keras.lowering import Call
+from translator.keras.network import INPUT, Layer, Network, Result, Use
+from translator.keras.prepare import Prepared, prepare_all
+from translator.keras.stores import Assignment
+from translator.request import Request, unknown_output
+
+
+def read(request: Request) -> Model:
+    with contextlib.ExitStack() as stack:
+        file = weights = stack.enter_context(container.opened(request.path))
+        if file.config is None:
+            raise TranslationError(
+                "it holds weights but no architecture. Give the model's JSON (model.to_json()) and this file as "
+                "--weights, or save the whole model with model.save"
+                if file.store
+                else "this HDF5 file holds no Keras model. For Caffe weights, use caffe2dml NET --weights FILE"
+            )
+        if request.weights:
+            with about(request.weights):
+                weights = stack.enter_context(container.opened(request.weights))
+                if not weights.store:
+                    raise TranslationError("it holds no Keras weights. Give a file from model.save_weights('x.h5')")
+        era = era_of(file, weights, request.backend)
+        network = parse(file.config, era)
+        flat = inline(network, era)
+        outputs = {name: _cut_at(flat, name) for name in request.outputs} or flat.outputs
+        uses = in_running_order(outputs.values())
+        prepared, problems = prepare_all(network, era)
+        refuse_layers(_problems_among(uses, flat, problems))
+        if not weights.store and any(prepared[use.layer].slots for use in uses if use.layer in prepared):
+            raise TranslationError("it holds an architecture but no weights. Give them with --weights FILE")
+        notes = [era.backend_guess] if era.backend_guess else []
+        with about(request.weights) if request.weights else contextlib.nullcontext():
+            slots = {layer: [slot.learned for slot in entry.slots] for layer, entry in prepared.items()}
+            lowering = _Lowering(flat, prepared, weights.store.assign(network, slots, notes))
+            graph = lowering.graph(_inputs(flat, uses, request), uses, outputs)
+    channels_last = _takes_channels_last(network)
+    config = file.config["config"]
+    return Model(
+        name=str(config.get("name") or request.path.stem) if isinstance(config, dict) else request.path.stem,
+        source=f"{request.path.name} ({era.label})",
+        graph=graph,
+        training_graph=graph,
+        inputs={name: Input(tensor.shape, channels_last) for name, tensor in graph.inputs.items()},
+        weights_origin=f"as saved in {(request.weights or request.path).name}" if graph.params else "none needed",
+        notes=notes,
+        warnings=list(dict.fromkeys(lowering.warnings)),
+    )
+
+
+def _cut_at(flat: Flat, name: str) -> Result:
+    if name in flat.outputs:
+        return flat.outputs[name]
+    if name not in flat.results:
+        raise unknown_output(name, list(flat.results))
+    if len(flat.results[name]) > 1:
+        raise TranslationError(
+            f"--outputs names {name!r}, which gives {len(flat.results[name])} tensors: it is called several times or "
+            "has several outputs. Name a layer that gives one"
+        )
+    return flat.results[name][0]
+
+
+def _problems_among(uses: list[Use], flat: Flat, problems: dict[Layer, str]) -> list[tuple[str, str]]:
+    found = {}
+    for use in uses:
+        extras = {key: value for key, value in use.keywords.items() if key not in ("training", "name")}
+        extras = {key: value for key, value in extras.items() if value not in (None, [None] * len(use.arguments))}
+        if use.layer in problems:
+            found[flat.names[use.layer]] = problems[use.layer]
+        elif extras:
+            found[flat.names[use.layer]] = f"{use.layer.kind} called with {', '.join(extras)} is not implemented"
+    return list(found.items())
+
+
+def _inputs(flat: Flat, uses: list[Use], request: Request) -> dict[Use, Tensor]:
+    needed = set(uses)
+    kept = {name: use for name, use in flat.inputs.items() if use in needed or not request.outputs}
+    given = request.shapes_for(list(kept), flat.inputs)
+    tensors = {}
+    for name, use in kept.items():
+        with about(f"input {name!r}"):
+            tensors[use] = Tensor(name, _input_shape(use.layer, given.get(name)))
+    return tensors
+
+
+def _input_shape(layer: Layer, given: tuple[int, ...] | None) -> Shape:
+    saved = input_shape(layer)
+    if layer.config.get("ragged"):
+        raise TranslationError("it is ragged, which is not implemented. Rebuild the model with a dense input")
+    if saved is None:
+        if given is None:
+            raise TranslationError("the file records no shape for it. Give one with --input-shape")
+        return (None, *given)
+    if not isinstance(saved, list) or not all(n is None or (isinstance(n, int) and n > 0) for n in saved):
+        raise TranslationError(f"its shape is {saved!r:.80}, but must be a list of sizes. Save the model again")
+    if given is not None and len(given) != len(saved) - 1:
+        raise TranslationError(
+            f"--input-shape is {given}, but it has {len(saved) - 1} axes after the batch: {saved[1:]}"
+        )
+    return (None, *(saved[1:] if given is None else given))
+
+
+def _takes_channels_last(network: Network) -> bool:
+    layouts = (layer.config.get("data_format") for layer in network.leaves())
+    return next(filter(None, layouts), None) != "channels_first"
+
+
+@dataclass
+class _Lowering:
+    flat: Flat
+    prepared: dict[Layer, Prepared]
+    stored: Assignment
+    warnings: list[str] = field(default_factory=list)
+
+    def graph(self, inputs: dict[Use, Tensor], uses: list[Use], outputs: dict[str, Result]) -> Graph:
+        builder, tensors = Builder(), {Result(use): tensor for use, tensor in inputs.items()}
+        params: dict[Layer, dict[str, Param]] = defaultdict(dict)
+
+        def tensor_of(result: Result) -> Tensor:
+            if result not in tensors:
+                raise TranslationError(f"layer {result.use.layer.name!r} has no output {result.index}")
+            return tensors[result]
+
+        for use in uses:
+            if use.layer.kind == INPUT:
+                continue
+            name, stored = self.flat.names[use.layer], self.stored.get(use.layer, [])
+            call = Call(name, builder, stored, params[use.layer], use.keywords["training"], self.warnings)
+            with about(f"layer {name!r} ({use.layer.saved_class})"):
+                arguments = [
+                    tensor_of(a) if isinstance(a, Result) else builder.param(name, "constant", a, learned=False)
+                    for a in use.arguments
+                ]
+                tensors[Result(use)] = self._lower(self.prepared[use.layer], call, arguments)
+        return builder.finish({t.name: t for t in inputs.values()}, {name: tensor_of(r) for name, r in outputs.items()})
+
+    def _lower(self, prepared: Prepared, call: Call, arguments: list[Tensor]) -> Tensor:
+        if len(call.stored) != len(prepared.slots):
+            raise TranslationError(
+                f"it needs the arrays {[slot.role for slot in prepared.slots]}, but {len(call.stored)} are stored for "
+                "it. Give the weights that were saved from this architecture"
+            )
+        try:
+            inspect.signature(prepared.build).bind(call, *arguments)
+        except TypeError:
+            raise TranslationError(f"it cannot take {len(arguments)} inputs. Save the model again") from None
+        self.warnings += prepared.warnings
+        try:
+            result = prepared.build(call, *arguments)
+        except ValueError as error:
+            raise TranslationError(f"{error}. Check the layer's settings and the input shape") from error
+        if result not in arguments:
+            result.name = call.name
+        return result

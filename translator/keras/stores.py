@@ -1,0 +1,166 @@
+"""The two ways in which Keras lays out weights, and which arrays belong to which layer in each."""
+
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+from translator.errors import TranslationError
+from translator.hdf5 import Dataset, Group
+from translator.keras.network import INPUT, Layer, Network
+
+Slots = Mapping[Layer, list[bool]]
+"""For each supported layer, whether each of its arrays is a trainable one."""
+Assignment = dict[Layer, list[Dataset]]
+
+_OTHER_MODEL = "Give the weights that were saved from this architecture"
+
+
+class Store:
+    """No weights at all."""
+
+    is_classic = False
+    has_tensorflow_names = False
+
+    def __bool__(self) -> bool:
+        return type(self) is not Store
+
+    def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
+        return {}
+
+
+def store_of(root: Group) -> Store:
+    if _chunked(root, "layer_names") is not None:
+        return ClassicStore(root)
+    if root.text("nb_layers") is not None:
+        raise TranslationError("these weights are from Keras 0, which names no layers. Load and save them with Keras 1")
+    return ArchiveStore(root) if "vars" in root.names() or root.group("layers") else Store()
+
+
+def _chunked(group: Group, attribute: str) -> list[str] | None:
+    """Read a list that Keras splits into <attribute>0, <attribute>1 and so on when it is long."""
+    chunks = itertools.takewhile(bool, (group.texts(f"{attribute}{i}") for i in itertools.count()))
+    return [name for chunk in chunks for name in chunk or []] or group.texts(attribute)
+
+
+class ClassicStore(Store):
+    """A group per top-level layer, in which a nested model's arrays are one flat list."""
+
+    is_classic = True
+
+    def __init__(self, root: Group) -> None:
+        self._arrays: dict[str, list[Dataset]] = {}
+        for layer in _chunked(root, "layer_names") or []:
+            group = root.group(layer)
+            names = _chunked(group, "weight_names") or [] if group else []
+            arrays = [group.find(name) for name in names] if group else [None]
+            if not all(isinstance(array, Dataset) for array in arrays):
+                raise TranslationError(f"layer {layer!r}: the file lacks arrays that it lists. Copy or save it again")
+            self._arrays[layer] = [array for array in arrays if isinstance(array, Dataset)]
+        self.has_tensorflow_names = any(a.name.endswith(":0") for arrays in self._arrays.values() for a in arrays)
+
+    def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
+        assignment: Assignment = {}
+        for layer, arrays in self._by_layer(network, slots, notes).items():
+            assignment |= _shared_out(layer, arrays, slots) if layer.nested else {layer: arrays}
+        return assignment
+
+    def _by_layer(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
+        stored = {name: arrays for name, arrays in self._arrays.items() if arrays}
+        layers = {layer.name: layer for layer in network.layers}
+        weighted = [layer for layer in network.layers if _owners(layer, slots, True) + _owners(layer, slots, False)]
+        if stored.keys() <= layers.keys() and all(layer.name in stored for layer in weighted):
+            return {layers[name]: arrays for name, arrays in stored.items()}
+        # Keras itself pairs by position, and published weight files rely on that.
+        if len(stored) != len(weighted):
+            missing = [layer.name for layer in weighted if layer.name not in stored]
+            raise TranslationError(
+                f"{len(weighted)} layers have weights, but the file has them for {len(stored)}: it lacks {missing[:5]} "
+                f"and adds {[name for name in stored if name not in layers][:5]}. {_OTHER_MODEL}"
+            )
+        notes.append(
+            "The weights have other layer names than the architecture, so they are paired in order, as Keras does"
+        )
+        return dict(zip(weighted, stored.values(), strict=True))
+
+
+def _owners(layer: Layer, slots: Slots, trainable: bool) -> list[tuple[Layer, int]]:
+    """List the (layer, position) of the trainable or the other arrays below `layer`, in Keras's order."""
+    if not layer.nested:
+        return [
+            (layer, i) for i, learned in enumerate(slots.get(layer, [])) if (learned and layer.trainable) == trainable
+        ]
+    flags = [trainable] if layer.trainable else [] if trainable else [True, False]
+    return [owner for flag in flags for child in layer.nested.layers for owner in _owners(child, slots, flag)]
+
+
+def _shared_out(model: Layer, arrays: list[Dataset], slots: Slots) -> Assignment:
+    owners = list(dict.fromkeys(_owners(model, slots, True) + _owners(model, slots, False)))
+    # The order depends on `trainable` flags that old files leave out, so names decide where they are unambiguous.
+    wanted = Counter(layer for layer, _ in owners)
+    by_name = defaultdict(list)
+    for array in arrays:
+        by_name[array.name.split("/")[-2]].append(array)
+    if len({layer.name for layer in wanted}) == len(wanted) and all(
+        len(by_name[k.name]) == n for k, n in wanted.items()
+    ):
+        return {layer: by_name[layer.name] for layer in wanted}
+    if len(owners) != len(arrays):
+        raise TranslationError(
+            f"layer {model.name!r}: it has {len(owners)} arrays, but {len(arrays)} are stored. {_OTHER_MODEL}"
+        )
+    assignment: Assignment = defaultdict(list)
+    for (layer, _), array in sorted(zip(owners, arrays, strict=True), key=lambda pair: pair[0][1]):
+        assignment[layer].append(array)
+    return assignment
+
+
+class ArchiveStore(Store):
+    """layers/<class in snake case>[_n]/vars/<i>, where n only gives the order within a class."""
+
+    _CONTAINERS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_operations")
+
+    def __init__(self, root: Group) -> None:
+        self._arrays: dict[str, dict[int, Dataset]] = defaultdict(dict)
+        self._children: dict[str, set[str]] = defaultdict(set)
+        for path, node in root.walk():
+            parts = path.replace("\\", "/").split("/")  # some versions wrote Windows paths
+            for depth, part in enumerate(parts):
+                self._children["/".join(parts[:depth])].add(part)
+            if isinstance(node, Dataset) and parts[-2:-1] == ["vars"] and parts[-1].isdecimal():
+                self._arrays["/".join(parts[:-2])][int(parts[-1])] = node
+
+    def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
+        paths = dict(self._paths(network, "", set()))
+        if not paths.keys() - slots.keys():
+            spare = [path for path in self._arrays if path.startswith(self._CONTAINERS) and path not in paths.values()]
+            if spare:
+                raise TranslationError(
+                    f"the file has weights for {spare[:5]}, which the architecture lacks. {_OTHER_MODEL}"
+                )
+        return {
+            layer: [array for _, array in sorted(self._arrays.get(path, {}).items())] for layer, path in paths.items()
+        }
+
+    def _paths(self, network: Network, prefix: str, seen: set[Layer]) -> Iterator[tuple[Layer, str]]:
+        """A layer that two models share is stored only where it comes first."""
+        container = next((prefix + name for name in self._CONTAINERS if prefix + name in self._children), "")
+        numbered = defaultdict(list)
+        for name in self._children.get(container, ()) if container else ():
+            stem, _, number = name.rpartition("_")
+            numbered[stem if number.isdecimal() else name].append((int(number) if number.isdecimal() else 0, name))
+        queues = {stem: iter(sorted(groups)) for stem, groups in numbered.items()}
+        for layer in network.layers:
+            if layer in seen or layer.kind == INPUT:
+                continue
+            seen.add(layer)
+            _, name = next(queues.get(_snake_case(layer.saved_class), iter(())), (0, "missing"))
+            if layer.nested:
+                yield from self._paths(layer.nested, f"{container}/{name}/", seen)
+            else:
+                yield layer, f"{container}/{name}"
+
+
+def _snake_case(class_name: str) -> str:
+    """Conv2DTranspose is conv2d_transpose, and PReLU p_re_lu."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", class_name).lower()

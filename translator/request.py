@@ -1,0 +1,45 @@
+"""What the user asked of a reader."""
+
+import difflib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from translator.errors import TranslationError
+
+
+@dataclass(frozen=True)
+class Request:
+    path: Path
+    weights: Path | None = None
+    input_shapes: Mapping[str | None, Sequence[int]] = field(default_factory=dict)
+    """Without the batch axis; the key None stands for the first input."""
+    outputs: Sequence[str] = ()
+    backend: str | None = None
+    stages: Sequence[str] = ()
+    level: int | None = None
+
+    def __post_init__(self) -> None:
+        if len(set(self.outputs)) < len(self.outputs):
+            raise TranslationError(f"--outputs lists a name twice: {list(self.outputs)}")
+        for shape in self.input_shapes.values():
+            if min(shape, default=1) < 1:
+                raise TranslationError(f"--input-shape is {tuple(shape)}, but sizes must be at least 1")
+
+    def shapes_for(self, inputs: Sequence[str], dropped: Collection[str]) -> dict[str, tuple[int, ...]]:
+        """Return the shapes given for `inputs`. Naming an input that the cut `dropped` is no mistake."""
+        shapes = {}
+        for name, shape in self.input_shapes.items():
+            name = inputs[0] if name is None else name
+            if name in shapes:
+                raise TranslationError(f"--input-shape is given twice for the input {name!r}")
+            if name not in inputs and name not in dropped:
+                raise TranslationError(f"--input-shape names {name!r}, but the inputs are {list(inputs)}")
+            shapes[name] = tuple(shape)
+        return shapes
+
+
+def unknown_output(name: str, known: Sequence[str]) -> TranslationError:
+    close = difflib.get_close_matches(name, known)
+    hint = f"The nearest names are {close}" if close else f"Its last names are {list(known[-5:])}"
+    return TranslationError(f"--outputs names {name!r}, which is not in the network. {hint}")

@@ -1,0 +1,25 @@
+"""The few lines that a command prints on success."""
+
+import shlex
+from pathlib import Path
+
+from nnlib import folder
+from nnlib.manifest import show_shape
+from translator.emit.text import printable
+from translator.graph.core import Model
+
+
+def summarize(model: Model, destination: Path) -> str:
+    graph = model.graph
+    layers, values = len({node.layer for node in graph.nodes}), sum(param.value.size for param in model.params)
+    rows = [("input", f"{name} {show_shape(tensor.shape)}") for name, tensor in graph.inputs.items()]
+    rows += [("output", f"{name} {show_shape(tensor.shape)}") for name, tensor in graph.outputs.items()]
+    rows += [("layers", f"{layers}, with {values:,} parameters"), ("weights", model.weights_origin)]
+    rows += [("note", note) for note in model.notes]
+    files = "x.npy" if len(graph.inputs) == 1 else " ".join(f"x{i + 1}.npy" for i in range(len(graph.inputs)))
+    lines = [
+        f"Translated {model.source} into {destination}",
+        *(f"  {label:8}{text}" for label, text in rows),
+        f"Next: python {shlex.quote(str(destination / folder.SCRIPT))} predict {files}",
+    ]
+    return "\n".join(map(printable, lines))
