@@ -11,6 +11,7 @@ from translator.caffe.parameters import Parameters
 from translator.caffe.prototxt import Layer, read_net
 from translator.caffe.wiring import State, Wiring
 from translator.errors import TranslationError, about
+from translator.graph import ops
 from translator.graph.core import Graph, Model
 from translator.request import Request
 
@@ -33,8 +34,12 @@ def read(request: Request) -> Model:
             training_graph = _training_graph(layers, State("TRAIN", stages, level), cut, graph, parameters, request)
         except TranslationError as error:
             cannot_train = f"in the TRAIN phase, {error}"
+    # Such a Reshape would take a larger image for a larger batch.
+    refolds = any(isinstance(n.op, ops.Reshape) and n.op.start == 0 and n.results[0].batched for n in graph.nodes)
     inputs = {
-        name: Input(tensor.shape, resizable=tensor.rank > 2, transform=image_transform(cut.inputs[name]))
+        name: Input(
+            tensor.shape, resizable=tensor.rank > 2 and not refolds, transform=image_transform(cut.inputs[name])
+        )
         for name, tensor in graph.inputs.items()
     }
     source = f"{request.path.name} (Caffe)"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nnlib.manifest import show_shape
 from translator.emit.names import PYTHON_RESERVED, Namer
-from translator.emit.python_calls import Statement, call
+from translator.emit.python_calls import Statement, call, listing
 from translator.emit.reverse import Share, Step, walk
 from translator.emit.text import python_string, render
 from translator.graph import ops
@@ -22,11 +22,14 @@ _SCRIPT_NAMES = (
 class Function:
     parameters: list[str]
     statements: list[Statement]
-    returned: list[str]
+    ending: list[str]
+
+    def heading(self, name: str, *options: str) -> str:
+        return "\n".join(listing(f"def {name}(", [*self.parameters, *options], "):"))
 
     @property
     def lines(self) -> list[str]:
-        return [line for statement in self.statements for line in statement.lines()]
+        return [line for statement in self.statements for line in statement.lines()] + self.ending
 
 
 def script(model: Model) -> str:
@@ -44,7 +47,8 @@ def script(model: Model) -> str:
 
 
 def _shapes(tensors: Iterable[Tensor]) -> str:
-    return ", ".join(show_shape(tensor.shape) for tensor in tensors)
+    shapes = [show_shape(tensor.shape) for tensor in tensors]
+    return f"{shapes[0]} each" if len(shapes) > 1 and len(set(shapes)) == 1 else ", ".join(shapes)
 
 
 class _Writer:
@@ -93,7 +97,9 @@ class _Writer:
             operands = self._operands(node, lambda tensor: names[source.get(tensor, tensor)])
             comment = f"{node.layer} {_shapes(node.results)}" if targets[0] != node.layer else _shapes(node.results)
             statements.append(Statement(targets, *call(node.op.name, node.op, operands), comment))
-        return Function(self._inputs, statements, [names[tensor] for tensor in outputs])
+        brackets = "()" if len(outputs) > 1 else ["", ""]
+        ending = listing(f"return {brackets[0]}", [names[tensor] for tensor in outputs], brackets[1])
+        return Function(["p", *self._inputs], statements, ending)
 
     def forward(self) -> Function:
         statements = [Statement(["t"], "SimpleNamespace", [f"{name}={name}" for name in self._inputs])]
@@ -107,7 +113,8 @@ class _Writer:
             mode = {"training": "training"} if isinstance(node.op, ModalOp) and node.op.training is None else {}
             spelled = call(node.op.name, node.op, self._operands(node, self._kept), rng="rng", **mode)
             statements.append(Statement(targets, *spelled, _shapes(node.results)))
-        return Function(self._inputs, statements, [self._kept(tensor) for tensor in self._graph.outputs.values()])
+        outputs = [self._kept(tensor) for tensor in self._graph.outputs.values()]
+        return Function(["p", *self._inputs], statements, listing("return [", outputs, "], t"))
 
     def backward(self) -> Function:
         plan = walk(self._graph)
@@ -140,7 +147,7 @@ class _Writer:
             statements.append(Statement(targets, *self._backward_call(step, names), step.node.layer))
             statements += [added(s, name) for s, name in zip(step.outgoing, targets, strict=True) if s and not s.first]
         dinputs = [names[tensor] if tensor in plan.reached else "None" for tensor in self._graph.inputs.values()]
-        return Function(parameters, statements, dinputs)
+        return Function(["p", "t", *parameters], statements, listing("return [", dinputs, "], g"))
 
     def _backward_call(self, step: Step, gradient_names: dict[Tensor, str]) -> tuple[str, list[str]]:
         node, op = step.node, step.node.op
@@ -148,5 +155,6 @@ class _Writer:
         available = [*self._operands(node, self._kept), ("y", self._kept(node.results[0]))]
         available += [(op.cache, f"t.{self._caches[node]}")] if op.cache else []
         needed = [(name, expression) for need in op.needs for name, expression in available if name == need]
-        dout = ("dout", f"[{douts}]" if op.several_results else douts)
-        return call(f"{op.backward_of or op.name}_backward", op, [dout, *needed])
+        # A list goes in item by item, so that a line can break inside it.
+        items = (f"[{douts}]" if op.several_results else douts).split(", ")
+        return call(f"{op.backward_of or op.name}_backward", op, [*(("dout", item) for item in items), *needed])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -32,7 +33,14 @@ class Statement:
             return [f"{start}({remark}", *filled(self.arguments), ")"]
         opening = [start] if len(start) < _WIDTH else ["(", *filled(self.targets), f") = {self.head}"]
         opening[-1] += "(" * bool(self.arguments)
-        return [remark.strip()] * bool(remark) + opening + ([*filled(self.arguments), ")"] if self.arguments else [])
+        above = textwrap.wrap(printable(self.comment), _WIDTH, initial_indent="# ", subsequent_indent="# ")
+        return above + opening + ([*filled(self.arguments), ")"] if self.arguments else [])
+
+
+def listing(opening: str, items: Sequence[str], closing: str) -> list[str]:
+    """Return `items` between two brackets, on one line if they fit."""
+    whole = f"{opening}{', '.join(items)}{closing}"
+    return [whole] if len(whole) <= _WIDTH else [opening, *filled(items), closing]
 
 
 def filled(items: Sequence[str]) -> list[str]:

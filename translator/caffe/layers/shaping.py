@@ -51,8 +51,8 @@ def reshape(call: Call, x: Tensor) -> Tensor:
     if start == 0 and op.shape and stop != 0 and x.shape[0] is None:
         if result[0] == call.sizes(x)[0] and op.shape[0] in (0, -1, batch):
             op = ops.Reshape(op.shape[1:], 1, stop)
-        elif op.shape[0] == batch:
-            # An earlier layer folded other axes into the first, so the batch is whatever the rest leaves.
+        elif op.shape[0] > 0 and op.shape[0] % batch == 0:
+            # The first axis holds the batch, perhaps with other axes folded in, so it is whatever the rest leaves.
             op = ops.Reshape((-1, *(size or 1 for size in result[1 : len(op.shape)])), 0, stop)
     return call.apply(op, x)
 

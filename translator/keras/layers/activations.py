@@ -56,6 +56,7 @@ FUNCTIONS: dict[str, tuple[Op | Build, tuple[int, ...]]] = {
 }
 """Each name's meaning, and the version before which it can only have been the user's own function."""
 
+_TENSORFLOW_NAMES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax"}
 # People wrote these in several ways, so the name alone does not give the numbers.
 _AMBIGUOUS = ("gelu", "leaky_relu", "celu", "glu", "hard_shrink", "soft_shrink", "squareplus")
 
@@ -63,14 +64,14 @@ _AMBIGUOUS = ("gelu", "leaky_relu", "celu", "glu", "hard_shrink", "soft_shrink",
 def activation_of(options: Options) -> Build:
     """Prepare what a layer's `activation` option names: a function, or a layer without weights."""
     value = options.raw("activation", "linear")
-    if isinstance(value, dict) and not is_custom(value):
-        if value.get("class_name") != "function":
+    own_code = isinstance(value, dict) and is_custom(value)
+    if isinstance(value, dict):
+        if value.get("class_name") != "function" and not own_code:
             return _layer_as_activation(value, options)
-        value = value.get("config")
-    name = value.removesuffix("_v2") if isinstance(value, str) else None
+        value = value.get("config" if value.get("class_name") == "function" else "class_name")
+    name = _TENSORFLOW_NAMES.get(str(value)) or (None if own_code else str(value))
     if name not in FUNCTIONS:
-        shown = value.get("registered_name") or value.get("class_name") if isinstance(value, dict) else value
-        raise TranslationError(f"the activation {shown!r:.80} is not built in, and its code is never run")
+        raise TranslationError(f"the activation {value!r:.80} is not built in, and its code is never run")
     meaning, since = FUNCTIONS[name]
     if options.era.version < since:
         if name in _AMBIGUOUS:

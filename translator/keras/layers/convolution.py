@@ -1,7 +1,7 @@
 """Convolutions: plain, transposed, depthwise and separable."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -127,10 +127,14 @@ def separable(options: Options) -> Build:
     filters, multiplier = options.size("filters"), options.size("depth_multiplier", 1)
     spread, mix, bias = options.slot("depthwise_kernel"), options.slot("pointwise_kernel"), _bias(options)
     _check_ungrouped(options)
+    # On Theano, Keras forgets to trim the extra cell that an even window gives here.
+    untrimmed = geometry.theano and geometry.mode == "same"
+    padding = tuple(span // 2 for span in geometry.spans) if untrimmed else geometry.padding
 
     def build(call: Call, x: Tensor) -> Tensor:
         channels = geometry.channels(x)
-        x = call.apply(geometry.conv(channels), x, _depthwise_kernel(call, spread, geometry, channels, multiplier))
+        op = replace(geometry.conv(channels), padding=padding)
+        x = call.apply(op, x, _depthwise_kernel(call, spread, geometry, channels, multiplier))
         x.name = f"{call.name}_depthwise"
         shape = (*(1 for _ in geometry.window), channels * multiplier, filters)
         weights, biases = geometry.kernel(call, mix, shape, geometry.flipped), call.optional(bias, (filters,))
