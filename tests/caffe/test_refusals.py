@@ -1,0 +1,100 @@
+"""Caffe files that cannot be translated: each message names the file, the cause and the way out."""
+
+from pathlib import Path
+
+import h5py
+import pytest
+
+from tests.support.caffe_oracle import data, layer, net_file, weights_file
+from tests.support.compare import assert_names, normal, refusal
+
+IMAGE = data("x", 2, 4, 6, 8)
+DENSE = layer("InnerProduct", "inner_product_param { num_output: 3 }")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", ["empty"]),
+        ("# nothing\n", ["no layers"]),
+        (IMAGE + DENSE + "\n\nlayer { name: oops }", ["line 5", "oops"]),
+        (IMAGE + DENSE + 'layer {\n name: "a"\n top: "b"', ["line 5"]),
+        (IMAGE + DENSE + "}\n", ["line 3"]),
+        (IMAGE + "\n" + layer("Pooling", "pooling_param { pool: MEAN }"), ["line 3", "MEAN"]),
+        (IMAGE + "inputs: 3\n" + DENSE, ["line 2", "inputs"]),
+        (IMAGE + "layer { " + "a { " * 3000 + "} " * 3001, ["line 2"]),
+        ('net: "train.prototxt"\nbase_lr: 0.1', ["solver"]),
+        ('{"class_name": "Sequential"}', ["keras2dml"]),
+        (IMAGE + 'layers { name: "r" type: RELU bottom: "x" top: "y" }', ["mixes"]),
+        ('layers { layer { name: "old" type: "conv" } }', ["'old'", "V0"]),
+        ('input: "x" input_dim: 1 input_dim: 3\n' + DENSE, ["four input_dim"]),
+        (layer("Data", "", "", "x label") + DENSE, ["'x'", "--input-shape"]),
+        (IMAGE + layer("ReLU", bottoms="absent"), ["'y'", "'absent'"]),
+        (IMAGE + layer("ReLU", bottoms="x x"), ["'y'", "bottoms"]),
+        (IMAGE + layer("ReLU", tops="y z"), ["'y'", "tops"]),
+        (IMAGE + layer("ReLU", "include { } exclude { }"), ["include and exclude"]),
+        (IMAGE + layer("InnerProduct"), ["'y'", "num_output is missing"]),
+        (IMAGE + layer("Convolution", "convolution_param { num_output: 3 }"), ["kernel_size is missing"]),
+        (IMAGE + layer("Convolution", "convolution_param { num_output: 3 kernel_size: 7 }"), ["spans 7"]),
+        (IMAGE + layer("Convolution", "convolution_param { num_output: 3 kernel_h: 2 }"), ["window is [2, 0]"]),
+        (IMAGE + layer("Convolution", "convolution_param { num_output: 3 kernel_size: 1 group: 2 }"), ["group is 2"]),
+        (IMAGE + layer("Convolution", "convolution_param { num_output: 3 kernel_size: 1 axis: 2 }"), ["axis is 2"]),
+        (IMAGE + layer("Pooling", "pooling_param { kernel_size: 1 stride: 2 }"), ["wholly outside"]),
+        (IMAGE + layer("Pooling", "pooling_param { kernel_size: 2 pad: 2 }"), ["pad is (2, 2)"]),
+        (IMAGE + layer("Upsample", "upsample_param { scale: 2 }"), ["scale on line 2"]),
+        (IMAGE + layer("LRN", "lrn_param { local_size: 4 }"), ["4", "odd"]),
+        (IMAGE + DENSE + layer("Eltwise", "", "x y", "z"), ["'z'", "(2, 4, 6, 8)", "(2, 3)"]),
+        (IMAGE + layer("Slice", tops="a b c"), ["3 equal parts"]),
+        (IMAGE + layer("Reshape", "reshape_param { shape { dim: 0 dim: 7 } }"), ["cannot be reshaped"]),
+        (IMAGE + layer("Softmax", "softmax_param { axis: 4 }"), ["axis is 4"]),
+        (IMAGE + layer("ReLU", "relu_param { negative_slope: nan }"), ["negative_slope is nan"]),
+        (IMAGE + DENSE.replace("3", '3 weight_filler { type: "orthogonal" }'), ["'orthogonal'"]),
+        (data("x", 1, 10**6, 10**6) + DENSE.replace("3", "1000"), ["memory"]),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_text(text, words):
+    assert_names(refusal(net_file(text)), "net.prototxt", *words)
+
+
+def test_all_unsupported_layers_come_in_one_message():
+    text = (
+        layer("Python", 'python_param { module: "os" layer: "system" }', tops="a")
+        + layer("Pooling", "pooling_param { pool: STOCHASTIC kernel_size: 2 }", "a", "b")
+        + layer("Warp", "warp_param { mode: FANCY inner { k: 2 } }", "b", "c")
+        + layer("Warp", "", "c", "d")
+        + layer("ReLU", "relu_param { ceiling: 6 }", "d", "e")
+    )
+    words = "5 layers", "'a': Python", "'b'", "STOCHASTIC", "'c', 'd': Warp", "'e'", "ceiling on line 6", "--outputs"
+    assert_names(refusal(net_file(IMAGE, text)), *words)
+
+
+@pytest.mark.parametrize(
+    ("blobs", "words"),
+    [
+        ([normal((192, 3)), normal(3)], ["(192, 3)", "(3, 192)"]),
+        ([normal((3, 192))], ["holds 1"]),
+        ([normal((3, 192)), normal(3), normal(3)], ["holds 3"]),
+    ],
+)
+def test_weights_of_another_net(blobs, words):
+    assert_names(
+        refusal(net_file(IMAGE, DENSE), weights=weights_file({"y": blobs})), "weights.caffemodel", "'y'", *words
+    )
+
+
+def test_wrong_kind_of_file():
+    path, weights = net_file(IMAGE, DENSE), Path(weights_file({"y": [normal((3, 192)), normal(3)]}))
+    assert_names(refusal(weights), "binary", "--weights")
+    assert_names(refusal(path, weights=path), "no .caffemodel")
+    assert_names(refusal(path, weights="absent"), "absent", "No such file")
+    weights.write_bytes(weights.read_bytes()[:-100])
+    assert_names(refusal(path, weights=weights), "weights.caffemodel", "truncated")
+    h5py.File("keras.h5", "w").close()
+    assert_names(refusal(path, weights="keras.h5"), "keras.h5", "no Caffe weights")
+    Path(path).write_text(IMAGE + DENSE, encoding="utf-16")
+    assert_names(refusal(path), "UTF-16")
+
+
+def test_unknown_output():
+    assert_names(refusal(net_file(IMAGE, DENSE), outputs=["prob"]), "'prob'", "'y'")

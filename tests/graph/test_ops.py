@@ -1,0 +1,94 @@
+"""Every op, through the script that is generated for it."""
+
+import dataclasses
+import inspect
+
+import numpy as np
+import pytest
+
+import nnlib
+from tests.support.compare import as_list, assert_close
+from tests.support.finite_differences import assert_gradients
+from tests.support.op_table import ROWS, model_of
+from translator.emit import python
+from translator.graph import ops
+
+rows = pytest.mark.parametrize("row", ROWS, ids=str)
+
+
+def compiled(row):
+    model, inputs = model_of(row)
+    script = {"__name__": "model"}
+    exec(python.script(model), script)
+    return model, script, {param.name: param.value for param in model.params}, inputs
+
+
+@rows
+@pytest.mark.parametrize("training", [False, True])
+def test_gradients_match_finite_differences(row, training):
+    model, script, params, inputs = compiled(row)
+    grads = assert_gradients(script, params, inputs, training)
+    assert set(grads) == {param.name for param in model.params if param.learned}
+
+
+@rows
+def test_predict_is_forward_in_float32_with_the_inferred_shape(row):
+    model, script, params, inputs = compiled(row)
+    inputs = [x.astype("float32") for x in inputs]
+    for array in *inputs, *params.values():
+        array.setflags(write=False)
+    outputs, tensors = script["forward"](params, *inputs)
+    predicted = as_list(script["predict"](params, *inputs))
+    for y, same, tensor in zip(outputs, predicted, model.graph.outputs.values(), strict=True):
+        assert np.array_equal(y, same)
+        assert y.shape[1:] == tensor.shape[1:]
+        y.setflags(write=False)
+    dinputs, grads = script["backward"](params, tensors, *outputs)
+    assert {array.dtype.name for array in (*outputs, *dinputs, *grads.values()) if array is not None} == {"float32"}
+
+
+@rows
+def test_samples_are_called_independent_exactly_when_they_are(row):
+    model, script, params, inputs = compiled(row)
+    whole = as_list(script["predict"](params, *inputs))[0]
+    try:
+        apart = [as_list(script["predict"](params, *(x[i : i + 1] for x in inputs)))[0] for i in range(len(inputs[0]))]
+    except ValueError:
+        apart = []
+    one_each = [len(y) for y in apart] == [1] * len(whole)
+    assert model.graph.independent_samples == (one_each and np.allclose(np.concatenate(apart), whole))
+
+
+@rows
+def test_nan_is_never_lost(row):
+    _, script, params, inputs = compiled(row)
+    outputs = as_list(script["predict"](params, *(np.full_like(x, np.nan) for x in inputs)))
+    assert all(np.isnan(y).any() for y in outputs) or row.op == ops.Power(0.0)
+
+
+def test_the_table_has_every_op_and_every_layer_function_belongs_to_one():
+    assert {type(row.op).__name__ for row in ROWS} == set(ops.__all__) - {"Noise", "StopGradient"}
+    called = {name for row in ROWS for name in (row.op.name, f"{row.op.backward_of or row.op.name}_backward")}
+    assert called == set(nnlib.__all__) - {"Net", "load", "main"}
+
+
+@rows
+def test_no_attribute_is_dropped_on_the_way_to_nnlib(row):
+    forward = inspect.signature(getattr(nnlib, row.op.name)).parameters
+    backward = inspect.signature(getattr(nnlib, f"{row.op.backward_of or row.op.name}_backward")).parameters
+    assert {field.name for field in dataclasses.fields(row.op)} <= {*forward, *backward}
+    assert [name.lstrip("*") for name in row.op.operands] == list(forward)[: len(row.op.operands)]
+    assert [name.lstrip("*") for name in row.op.needs] == list(backward)[1 : len(row.op.needs) + 1]
+
+
+def test_sums_over_a_large_image_keep_their_precision():
+    x = np.full((1, 2048, 2048, 2), 0.1, "float32")
+    assert_close(nnlib.global_avg_pool(x, channels_last=True), [[0.1, 0.1]], 1e-6)
+
+
+@pytest.mark.parametrize(
+    "function", [nnlib.sigmoid, nnlib.softplus, nnlib.mish, nnlib.elu, nnlib.softmax, nnlib.log_softmax]
+)
+def test_large_values_do_not_overflow(function):
+    with np.errstate(over="raise", invalid="raise"):
+        assert np.isfinite(function(np.array([-1e4, 0, 1e4], "float32"))).all()

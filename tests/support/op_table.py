@@ -1,0 +1,199 @@
+"""One row per way of using an op, and the graph that holds a row alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnlib.manifest import Input
+from translator.graph import ops
+from translator.graph.builder import Builder
+from translator.graph.core import Model, Op, Tensor
+
+BATCH = 3
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An operand that is a parameter. A plain tuple is an input, by the shape of one sample."""
+
+    shape: tuple[int, ...]
+    learned: bool = True
+
+
+@dataclass(frozen=True)
+class Row:
+    op: Op
+    operands: tuple
+    positive: bool = False
+
+    def __str__(self):
+        return self.op.name
+
+
+def row(op, *operands, positive=False):
+    return Row(op, operands, positive)
+
+
+def p(*shape):
+    return Stored(shape)
+
+
+def fixed(*shape):
+    return Stored(shape, learned=False)
+
+
+LINE, IMAGE, VOLUME = (4, 7), (4, 5, 6), (2, 3, 4, 5)
+LAST = {"channels_last": True}
+
+ROWS = [
+    row(ops.Dense(), (5,), p(3, 5), p(3)),
+    row(ops.Dense(), IMAGE, p(3, 6)),
+    row(ops.Dense(axis=1), VOLUME, p(3, 120), p(3)),
+    row(ops.Conv(), IMAGE, p(3, 4, 2, 3), p(3)),
+    row(ops.Conv((2, 1), (1, 2)), IMAGE, p(3, 4, 3, 3)),
+    row(ops.Conv(2, "same", **LAST), IMAGE, p(3, 6, 3, 2), p(3)),
+    row(ops.Conv(1, ((2, 0), (0, 1)), (2, 1), groups=2), IMAGE, p(6, 2, 2, 3), p(6)),
+    row(ops.Conv(2, 1, groups=4), IMAGE, p(4, 1, 3, 3), p(4)),
+    row(ops.Conv(groups=6, **LAST), IMAGE, p(12, 1, 2, 3)),
+    row(ops.Conv(2, ((4, 0),), 2), LINE, p(3, 4, 3), p(3)),
+    row(ops.Conv((1, 2, 2), "same"), VOLUME, p(3, 2, 2, 2, 3), p(3)),
+    row(ops.Conv(1, (1, 0, 0), (2, 1, 1), **LAST), VOLUME, p(2, 5, 2, 1, 2)),
+    row(ops.ConvTranspose(2, 1), IMAGE, p(4, 3, 4, 3), p(3)),
+    row(ops.ConvTranspose((2, 3), "same", **LAST), IMAGE, p(6, 2, 3, 2), p(2)),
+    row(ops.ConvTranspose(2, ((0, 1), (2, 0)), (1, 0), (1, 2), groups=2), IMAGE, p(4, 3, 2, 2)),
+    row(ops.ConvTranspose(2, 1, groups=4), IMAGE, p(4, 1, 4, 4)),
+    row(ops.ConvTranspose(3), LINE, p(4, 2, 2), p(2)),
+    row(ops.ConvTranspose((2, 1, 2), "same"), VOLUME, p(2, 3, 3, 2, 2), p(3)),
+    row(ops.Dot(), (5,), (5,)),
+    row(ops.Dot((2, 1)), LINE, (7, 3)),
+    row(ops.Dot((2, 3)), IMAGE, (2, 3, 5)),
+    *[
+        row(pool(*window, **options), shape)
+        for pool in (ops.MaxPool, ops.AvgPool)
+        for shape, window, options in [
+            (IMAGE, (2, 2), {}),
+            (IMAGE, (3, 2, 1), {"ceil": True}),
+            (IMAGE, ((2, 3), (2, 1)), {"ceil": True}),
+            (IMAGE, (3, 1, 1), {}),
+            (IMAGE, ((3, 2), (2, 3), "same"), LAST),
+            (LINE, (3, 2, ((2, 0),)), {}),
+            (VOLUME, ((2, 3, 2), (1, 2, 2), "same"), {}),
+        ]
+    ],
+    row(ops.AvgPool(3, 2, 1, ceil=True, count_padding=True), IMAGE),
+    row(ops.GlobalMaxPool(keepdims=True), IMAGE),
+    row(ops.GlobalMaxPool(share_ties=True, **LAST), VOLUME),
+    row(ops.GlobalAvgPool(), LINE),
+    row(ops.GlobalAvgPool(keepdims=True, **LAST), IMAGE),
+    row(ops.Upsample((2, 3)), IMAGE),
+    row(ops.Upsample(3, **LAST), LINE),
+    row(ops.Upsample((2, 1, 2)), VOLUME),
+    row(ops.UpsampleLinear((2, 3)), IMAGE),
+    row(ops.UpsampleLinear((3, 2), half_pixel=False, **LAST), IMAGE),
+    row(ops.Pad(((1, 0), (2, 3))), IMAGE),
+    row(ops.Pad((1, 0, 2), **LAST), VOLUME),
+    row(ops.Crop(((0, 1), (2, 1)), **LAST), IMAGE),
+    row(ops.Crop(2), LINE),
+    row(ops.CropLike(2, (1, 2)), IMAGE, (1, 3, 2)),
+    row(ops.CropLike(1, 1), IMAGE, (2, 4, 3)),
+    row(ops.BatchNorm(), IMAGE, fixed(6), fixed(6), p(6), p(6)),
+    row(ops.BatchNorm(1, 0.01), IMAGE, fixed(4), fixed(4), None, None, fixed(1)),
+    row(ops.BatchNorm(2), IMAGE, fixed(5), fixed(5), None, p(5)),
+    row(ops.BatchNorm(training=True), (5,), fixed(5), fixed(5), p(5)),
+    row(ops.BatchNorm(1, training=False), LINE, fixed(4), fixed(4), p(4), p(4)),
+    row(ops.Lrn(3, 2.0, 0.6, 1.5), IMAGE),
+    row(ops.Lrn(3, 2.0, within_channel=True), IMAGE),
+    row(ops.L2Normalize(1), LINE),
+    row(ops.Softmax(), (5,)),
+    row(ops.Softmax(), IMAGE),
+    row(ops.Softmax(1), IMAGE),
+    row(ops.Softmax(0), LINE),
+    row(ops.Softmax((1, 3)), IMAGE),
+    row(ops.LogSoftmax(2), IMAGE),
+    row(ops.Sparsemax(), LINE),
+    *[
+        row(op, LINE)
+        for op in (
+            ops.Relu(),
+            ops.Relu(0.1),
+            ops.Relu(ceiling=0.7),
+            ops.Relu(0.2, 0.3, 1.1),
+            ops.Elu(0.7),
+            ops.Selu(),
+            ops.Sigmoid(),
+            ops.HardSigmoid(0.4),
+            ops.LogSigmoid(),
+            ops.Tanh(),
+            ops.Clip(-0.5, 1.0),
+            ops.Silu(),
+            ops.HardSilu(),
+            ops.Gelu(),
+            ops.Mish(),
+            ops.Softplus(),
+            ops.SparsePlus(),
+            ops.Squareplus(),
+            ops.Softsign(),
+            ops.Shrink(0.5),
+            ops.Shrink(0.5, soft=True),
+            ops.Exp(),
+            ops.Absolute(),
+            ops.Rescale(-2.0, 0.5),
+            ops.Power(2.0, 0.5, -1.0),
+            ops.Power(0.0),
+            ops.Dropout(0.4),
+            ops.Dropout(0.3, (1,)),
+            ops.AlphaDropout(0.3),
+            ops.GaussianDropout(0.3),
+            ops.GaussianNoise(0.5),
+        )
+    ],
+    row(ops.Power(-0.5, 2.0, 0.1), LINE, positive=True),
+    row(ops.Prelu(), IMAGE, p(4)),
+    row(ops.Prelu(), IMAGE, p(1, 1, 6)),
+    row(ops.Prelu(), IMAGE, p()),
+    row(ops.Add(), IMAGE, IMAGE),
+    row(ops.Add((2.0, -0.5, 1.0)), IMAGE, (4, 1, 6), p(6)),
+    row(ops.Subtract(), (1, 5, 1), IMAGE),
+    row(ops.Multiply(), IMAGE, (4, 1, 1), IMAGE),
+    row(ops.Divide(), IMAGE, (1, 1, 6), positive=True),
+    row(ops.Divide(), p(), LINE, positive=True),
+    row(ops.Maximum(), IMAGE, IMAGE, (1, 5, 6)),
+    row(ops.Minimum(), IMAGE, IMAGE),
+    row(ops.Scale(), IMAGE, p(4), p(4)),
+    row(ops.Scale(2), IMAGE, p(5, 6)),
+    row(ops.Scale(0), IMAGE, (4,)),
+    row(ops.Scale(0), IMAGE, p()),
+    row(ops.Shift(2), IMAGE, p(5)),
+    row(ops.Shift(0), IMAGE, (4, 5)),
+    row(ops.Reshape((0, -1, 3)), IMAGE),
+    row(ops.Reshape((-1, 6), start=0), IMAGE),
+    row(ops.Flatten(), IMAGE),
+    row(ops.Flatten(0, 2), IMAGE),
+    row(ops.Transpose((0, 3, 1, 2)), IMAGE),
+    row(ops.Concat(1), IMAGE, (2, 5, 6)),
+    row(ops.Concat(), IMAGE, (4, 5, 1), IMAGE),
+    row(ops.Concat(0), LINE, LINE),
+    row(ops.Split(2, 1), IMAGE),
+    row(ops.Split((1, 4)), IMAGE),
+    row(ops.Split((1,), 0), LINE),
+]
+
+
+def model_of(row, seed=0):
+    """Return the row as a model, and values for its inputs."""
+    rng, builder = np.random.default_rng(seed), Builder()
+    operands, inputs, values = [], {}, []
+    for position, spec in enumerate(row.operands):
+        if isinstance(spec, Stored):
+            low = 0.5 if row.positive or not spec.learned else -1
+            operands.append(builder.param("layer", f"p{position}", rng.uniform(low, 1.5, spec.shape), spec.learned))
+        elif spec is None:
+            operands.append(None)
+        else:
+            operands.append(inputs.setdefault(f"x{position}", Tensor(f"x{position}", (None, *spec))))
+            values.append(rng.uniform(0.5 if row.positive else -4, 4, (BATCH, *spec)))
+    results = builder.add("layer", row.op, *operands)
+    graph = builder.finish(inputs, {f"y{i}": result for i, result in enumerate(results)})
+    return Model(
+        str(row), "the op table", graph, graph, {n: Input(t.shape) for n, t in inputs.items()}, "random"
+    ), values
