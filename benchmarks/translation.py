@@ -1,0 +1,52 @@
+"""Time and peak memory of translating ResNet-50, beside tf2onnx. Run `make resnet` first, and install tf2onnx.
+
+python -m benchmarks.translation
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+MODELS = Path("build/resnet")
+ROUNDS = 3
+TF2ONNX = """
+import sys, keras, tensorflow as tf, tf2onnx
+model = keras.models.load_model(sys.argv[1], compile=False)
+signature = [tf.TensorSpec(model.inputs[0].shape)]
+tf2onnx.convert.from_function(tf.function(model), signature, output_path=sys.argv[2])
+"""
+
+
+def measure(command: Sequence[str | Path]) -> tuple[float, float]:
+    """Return a new process's seconds and peak megabytes."""
+    start = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"This failed; run it to see why: {command}")
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def main() -> None:
+    beside = Path(sys.executable).with_name
+    with tempfile.TemporaryDirectory() as scratch:
+        commands: dict[str, list[str | Path]] = {
+            "tf2onnx": [sys.executable, "-c", TF2ONNX, MODELS / "resnet50.h5", f"{scratch}/model.onnx"],
+            "keras2dml": [beside("keras2dml"), MODELS / "resnet50.h5", "-o", f"{scratch}/keras", "--force"],
+            "caffe2dml": [beside("caffe2dml"), MODELS / "resnet50.prototxt", "-o", f"{scratch}/caffe", "--force"],
+        }
+        rounds = [{name: measure(command) for name, command in commands.items()} for _ in range(ROUNDS)]
+    seconds = {name: statistics.median(results[name][0] for results in rounds) for name in commands}
+    print(f"{'':12}{'seconds':>8}{'peak MB':>9}{'tf2onnx time / own':>20}")
+    for name in commands:
+        peak = max(results[name][1] for results in rounds)
+        print(f"{name:12}{seconds[name]:8.2f}{peak:9.0f}{seconds['tf2onnx'] / seconds[name]:20.1f}")
+
+
+if __name__ == "__main__":
+    main()
