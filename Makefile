@@ -1,0 +1,29 @@
+PYTHON ?= python3
+# Two environments, so that the demo shows that translating and running need no TensorFlow.
+PLAIN := .venv-demo
+DEV := .venv
+
+.PHONY: demo test lint resnet proto
+
+demo: $(PLAIN)/.installed
+	$(PLAIN)/bin/python -m examples.demo
+
+test: $(DEV)/.installed
+	$(DEV)/bin/pytest -n 2
+
+lint: $(DEV)/.installed
+	$(DEV)/bin/ruff check
+	$(DEV)/bin/ruff format --check
+	$(DEV)/bin/mypy
+
+resnet: $(DEV)/.installed
+	TF_CPP_MIN_LOG_LEVEL=3 $(DEV)/bin/python -m examples.resnet
+
+proto: $(DEV)/.installed
+	$(DEV)/bin/python -m grpc_tools.protoc -Iproto --descriptor_set_out=proto/caffe.desc caffe.proto
+
+$(DEV)/.installed: EXTRAS := [dev]
+%/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet --constraint constraints.txt --editable '.$(EXTRAS)'
+	touch $@
