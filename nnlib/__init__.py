@@ -1,6 +1,7 @@
 """The runtime of translated models: `load` opens one, and the layers are what its script calls."""
 
 from nnlib.command import main
+from nnlib.errors import EngineError
 from nnlib.layers.activations import (
     absolute,
     absolute_backward,
@@ -123,7 +124,8 @@ from nnlib.layers.upsampling import upsample, upsample_backward, upsample_linear
 from nnlib.net import Net, load
 
 __all__ = [
-    "Net", "absolute", "absolute_backward", "add", "add_backward", "alpha_dropout", "avg_pool", "avg_pool_backward",
+    "EngineError", "Net",
+    "absolute", "absolute_backward", "add", "add_backward", "alpha_dropout", "avg_pool", "avg_pool_backward",
     "batch_norm", "batch_norm_backward", "clip", "clip_backward", "concat", "concat_backward", "conv", "conv_backward",
     "conv_transpose", "conv_transpose_backward", "crop", "crop_backward", "crop_like", "crop_like_backward", "dense",
     "dense_backward", "divide", "divide_backward", "dot", "dot_backward", "dropout", "dropout_backward", "elu",

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnlib.arrays import Array
-from nnlib.manifest import Input, Manifest, show_shape
+from nnlib.manifest import Input, Manifest, Shape, show_shape
 
 
 def numbers(what: str, value: ArrayLike) -> Array:
@@ -33,6 +33,12 @@ def checked_inputs(manifest: Manifest, values: Sequence[ArrayLike]) -> list[Arra
     if manifest.independent_samples and len(set(counts.values())) > 1:
         raise ValueError(f"the inputs must hold equally many samples, but hold {counts}")
     return arrays
+
+
+def checked_dout(name: str, dout: Array, shape: Shape) -> Array:
+    if dout.ndim != len(shape) or any(wanted not in (None, n) for wanted, n in zip(shape, dout.shape, strict=True)):
+        raise ValueError(f"the dout of {name!r} must have the output's shape {show_shape(shape)}, not {dout.shape}")
+    return dout.astype("float32", copy=False)
 
 
 def _fits(shape: tuple[int, ...], spec: Input) -> bool:

@@ -1,6 +1,7 @@
 """The files of a model's folder, and writing them so that they appear whole or not at all."""
 
 import contextlib
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,12 +12,14 @@ from safetensors import SafetensorError
 
 from nnlib.arrays import Array
 from nnlib.manifest import Manifest
+from nnlib.systemds import files
 
 MANIFEST = "model.json"
 SCRIPT = "model.py"
 WEIGHTS = "weights.safetensors"
 README = "README.md"
-ENTRIES = (MANIFEST, SCRIPT, WEIGHTS, README)
+DML = "dml"
+ENTRIES = (MANIFEST, SCRIPT, WEIGHTS, README, DML)
 """All that nn2dml owns in a folder. Whatever else a user keeps there is never touched."""
 
 
@@ -37,6 +40,34 @@ def write_weights(path: Path, params: Mapping[str, Array]) -> None:
     except SafetensorError as error:
         raise OSError(f"cannot write the weights: {error}") from error
     path.chmod(mode)  # it goes through a temporary file that only its owner may read
+
+
+def write_params(folder: Path, manifest: Manifest, params: Mapping[str, Array]) -> None:
+    """Write the parameters for every target."""
+    write_weights(folder / WEIGHTS, params)
+    if manifest.dml_weights is not None:
+        files.write_weights(folder / DML / files.WEIGHTS, params, manifest.dml_weights)
+
+
+def replace_params(folder: Path, manifest: Manifest, params: Mapping[str, Array]) -> None:
+    """At no moment is the safetensors file missing or partial. DML's copy may be missing, but is never stale."""
+    with scratch_in(folder) as new, contextlib.ExitStack() as undo:
+        write_params(new, manifest, params)
+        for_dml = Path(DML, files.WEIGHTS)
+        if (folder / for_dml).exists() and (new / for_dml).exists():
+            (folder / for_dml).rename(new / "old")
+            undo.callback((new / "old").rename, folder / for_dml)
+        (new / WEIGHTS).replace(folder / WEIGHTS)
+        undo.pop_all()
+        if (folder / DML).is_dir() and (new / for_dml).exists():
+            (new / for_dml).rename(folder / for_dml)
+
+
+def copy_all_but_params(source: Path, target: Path) -> None:
+    scripts = [path.relative_to(source) for path in (source / DML).glob("*.dml")]
+    for name in filter(lambda name: (source / name).exists(), [Path(MANIFEST), Path(SCRIPT), Path(README), *scripts]):
+        (target / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(source / name, target / name)
 
 
 def is_model_folder(folder: Path) -> bool:

@@ -41,6 +41,10 @@ class Manifest:
     largest_tensor: int
     """Values per sample in the largest tensor of known size, from which `predict` sizes its batches."""
     cannot_train: str | None = None
+    dml_weights: dict[str, str] | None = None
+    """Each parameter's file in dml/weights, or None if there is no DML."""
+    no_dml: str | None = None
+    """Why there is none."""
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"

@@ -15,7 +15,7 @@ from translator.request import Request
 from translator.summary import summarize
 
 StrPath = str | os.PathLike[str]
-TARGETS = ("python", "all")
+TARGETS = ("python", "dml", "all")
 BACKENDS = ("tensorflow", "theano")
 
 
@@ -80,12 +80,13 @@ def translate(
             with about(model.name), tempfile.TemporaryDirectory() as scratch:
                 model.save(str(scratch / path))
                 graph = _read(replace(request, path=scratch / path), "keras")
-        write(graph, destination)
+        with about(path):
+            write(graph, destination, target)
     except OSError as error:
         raise TranslationError(f"cannot write {destination}: {error.strerror or error}. Choose another -o") from error
     except MemoryError as error:
         raise TranslationError(f"{path}: its arrays do not fit in memory ({error}). Check its sizes") from error
-    return Translation(destination, summarize(graph, destination), tuple(graph.warnings))
+    return Translation(destination, summarize(graph, destination, target), tuple(graph.warnings))
 
 
 def _check_choice(name: str, value: str | None, choices: Sequence[str | None]) -> None:

@@ -9,7 +9,7 @@ from translator.emit.text import printable
 from translator.graph.core import Model
 
 
-def summarize(model: Model, destination: Path) -> str:
+def summarize(model: Model, destination: Path, target: str) -> str:
     graph = model.graph
     layers, values = len({node.layer for node in graph.nodes}), sum(param.value.size for param in model.params)
     rows = [("input", f"{name} {show_shape(tensor.shape)}") for name, tensor in graph.inputs.items()]
@@ -17,9 +17,12 @@ def summarize(model: Model, destination: Path) -> str:
     rows += [("layers", f"{layers}, with {values:,} parameters"), ("weights", model.weights_origin)]
     rows += [("note", note) for note in model.notes]
     files = "x.npy" if len(graph.inputs) == 1 else " ".join(f"x{i + 1}.npy" for i in range(len(graph.inputs)))
+    command = f"python {shlex.quote(str(destination / folder.SCRIPT))} predict {files}"
+    if target == "dml":
+        command = f"run it on SystemDS, as {destination / folder.README} shows"
     lines = [
         f"Translated {model.source} into {destination}",
         *(f"  {label:8}{text}" for label, text in rows),
-        f"Next: python {shlex.quote(str(destination / folder.SCRIPT))} predict {files}",
+        f"Next: {command}",
     ]
     return "\n".join(map(printable, lines))

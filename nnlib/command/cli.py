@@ -8,8 +8,10 @@ import numpy as np
 from nnlib import folder
 from nnlib.command import display, images
 from nnlib.command.inputs import read_inputs
+from nnlib.engines import ENGINES
+from nnlib.errors import EngineError
 from nnlib.manifest import Manifest
-from nnlib.net import ENGINES, Net
+from nnlib.net import Net
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -68,5 +70,5 @@ def predict(
                 click.echo(display.values(outputs))
         if output:
             click.echo(f"Wrote {', '.join(f'{name!r} {y.shape}' for name, y in outputs.items())} to {output}")
-    except (OSError, ValueError) as error:
+    except (EngineError, OSError, ValueError) as error:
         raise click.ClickException(str(error)) from error

@@ -1,11 +1,15 @@
 """Writing a model's folder."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from nnlib import folder
 from nnlib.manifest import Manifest, show_shape
+from nnlib.systemds import files
 from translator.emit import python
+from translator.emit.dml.scripts import scripts
 from translator.emit.text import render
+from translator.errors import TranslationError
 from translator.graph.core import Model
 from translator.graph.shapes import count
 
@@ -28,19 +32,30 @@ def _numbered(letter: str, how_many: int) -> list[str]:
     return [f"{letter}{i + 1}" for i in range(how_many)] if how_many > 1 else [letter]
 
 
-def _readme(model: Model, manifest: Manifest) -> str:
+def _readme(model: Model, manifest: Manifest, has_python: bool) -> str:
     arrays, results = _numbered("x", len(manifest.inputs)), _numbered("y", len(manifest.outputs))
-    return render("README.md.j2", model=model, manifest=manifest, show_shape=show_shape, arrays=arrays, results=results)
+    values = {"arrays": arrays, "results": results, "has_python": has_python, "argument": files.argument}
+    return render("README.md.j2", model=model, manifest=manifest, show_shape=show_shape, **values)
 
 
-def write(model: Model, destination: Path) -> None:
-    manifest = manifest_of(model)
-    texts = {
-        folder.MANIFEST: manifest.to_json(),
-        folder.SCRIPT: python.script(model),
-        folder.README: _readme(model, manifest),
-    }
+def write(model: Model, destination: Path, target: str = "all") -> None:
+    """Where `target` is "all" and DML is impossible, add a note to the model that says why."""
+    manifest, texts = replace(manifest_of(model), no_dml="it was translated with --target python"), {}
+    if target != "python":
+        try:
+            dml = scripts(model)
+        except TranslationError as error:
+            if target == "dml":
+                raise
+            manifest = replace(manifest, no_dml=str(error))
+            model.notes.append(f"No DML is written: {error}")
+        else:
+            manifest = replace(manifest, dml_weights=dml.weight_files, no_dml=None)
+            texts = {f"{folder.DML}/{name}": text for name, text in dml.texts.items()}
+    if target != "dml":
+        texts[folder.SCRIPT] = python.script(model)
+    texts |= {folder.MANIFEST: manifest.to_json(), folder.README: _readme(model, manifest, target != "dml")}
     with folder.staged(destination) as new:
+        folder.write_params(new, manifest, {param.name: param.value for param in model.params})
         for name, text in texts.items():
             (new / name).write_text(text, encoding="utf-8", newline="\n")
-        folder.write_weights(new / folder.WEIGHTS, {param.name: param.value for param in model.params})

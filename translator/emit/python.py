@@ -1,6 +1,5 @@
 """The Python target: the bodies of predict, forward and backward."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -9,8 +8,10 @@ from translator.emit.names import PYTHON_RESERVED, Namer
 from translator.emit.python_calls import Statement, call, listing
 from translator.emit.reverse import Share, Step, walk
 from translator.emit.text import python_string, render
+from translator.emit.variables import passing_gradients, passing_values, readers
 from translator.graph import ops
 from translator.graph.core import Graph, ModalOp, Model, Node, Param, Tensor
+from translator.passes.inference import for_inference
 
 _SCRIPT_NAMES = (
     "nn", "SimpleNamespace", "predict", "forward", "backward", "train_forward", "train_backward",
@@ -75,26 +76,14 @@ class _Writer:
         return f"t.{self._names[tensor]}"
 
     def predict(self) -> Function:
-        """Leave out what inference does not need. One variable carries each value that only the next line reads."""
-        source: dict[Tensor, Tensor] = {}
-        nodes = []
-        for node in self._graph.nodes:
-            if isinstance(node.op, ops.StopGradient) or (isinstance(node.op, ops.Noise) and not node.op.training):
-                source[node.results[0]] = source.get(node.present[0], node.present[0])
-            else:
-                nodes.append(node)
-        outputs = [source.get(tensor, tensor) for tensor in self._graph.outputs.values()]
-        reads = [{source.get(tensor, tensor) for tensor in node.present} for node in nodes]
-        readers = Counter([*outputs, *(tensor for read in reads for tensor in read)])
+        graph = for_inference(self._graph)
+        outputs, counts = list(graph.outputs.values()), readers(graph)
         running = "x" if "x" not in self._names.values() else self._namer.fresh("h")
-        names = dict(self._names)
-        for node, next_reads in zip(nodes, reads[1:], strict=False):
-            if len(node.results) == 1 and readers[node.results[0]] == 1 and node.results[0] in next_reads:
-                names[node.results[0]] = running
+        names = self._names | dict.fromkeys(passing_values(graph), running)
         statements = []
-        for node in nodes:
-            targets = [names[t] if readers[t] else "_" for t in node.results] + ["_"] * bool(node.op.cache)
-            operands = self._operands(node, lambda tensor: names[source.get(tensor, tensor)])
+        for node in graph.nodes:
+            targets = [names[t] if counts[t] else "_" for t in node.results] + ["_"] * bool(node.op.cache)
+            operands = self._operands(node, names.__getitem__)
             comment = f"{node.layer} {_shapes(node.results)}" if targets[0] != node.layer else _shapes(node.results)
             statements.append(Statement(targets, *call(node.op.name, node.op, operands), comment))
         brackets = "()" if len(outputs) > 1 else ["", ""]
@@ -122,13 +111,9 @@ class _Writer:
         parameters = [namer.fresh(f"d{name}") for name in self._graph.outputs]
         names = {seed.tensor: name for seed, name in reversed(list(zip(plan.seeds, parameters, strict=True)))}
         names |= {t: namer.fresh(f"d{self._names[t]}") for t in self._graph.inputs.values() if t not in names}
-        shares = Counter(share.tensor for step in plan.steps for share in step.outgoing if share)
         running = namer.fresh("dh" if "dx" in names.values() else "dx")
-        for step, following in zip(plan.steps, plan.steps[1:], strict=False):
-            for share in filter(None, step.outgoing):
-                if share.tensor not in names and shares[share.tensor] == 1 and following.incoming == [share.tensor]:
-                    names[share.tensor] = running
-        for tensor in shares:
+        names |= dict.fromkeys(passing_gradients(plan), running)
+        for tensor in (share.tensor for share in plan.shares):
             if isinstance(tensor, Param):
                 names[tensor] = f"g[{python_string(tensor.name)}]"
             elif tensor not in names:

@@ -29,15 +29,15 @@ class Walk:
     steps: list[Step]
     reached: set[Tensor]
 
-
-def _differentiable(node: Node) -> list[Tensor | None]:
-    return [operand for name, operand in node.named_operands() if name not in node.op.fixed]
+    @property
+    def shares(self) -> list[Share]:
+        return [*self.seeds, *(share for step in self.steps for share in step.outgoing if share)]
 
 
 def walk(graph: Graph) -> Walk:
     wanted: set[Tensor | None] = {*graph.inputs.values(), *(param for param in graph.params if param.learned)}
     for node in graph.nodes:
-        if wanted.intersection(_differentiable(node)):
+        if wanted.intersection(node.differentiable):
             wanted.update(node.results)
     reached: set[Tensor] = set()
 
@@ -51,6 +51,6 @@ def walk(graph: Graph) -> Walk:
     for node in reversed(graph.nodes):
         incoming = [result if result in reached and result in wanted else None for result in node.results]
         if any(incoming):
-            outgoing = [share(t) if t and t in wanted else None for t in _differentiable(node)]
+            outgoing = [share(t) if t and t in wanted else None for t in node.differentiable]
             steps.append(Step(node, incoming, outgoing))
     return Walk(seeds, steps, reached)

@@ -32,7 +32,10 @@ _ENVIRONMENT = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _ENVIRONMENT.filters.update(
-    docstring=lambda text: python_string(text)[1:-1], markdown_code=markdown_code, markdown_text=markdown_text
+    docstring=lambda text: python_string(text)[1:-1],
+    markdown_code=markdown_code,
+    markdown_text=markdown_text,
+    printable=printable,
 )
 
 

@@ -78,6 +78,11 @@ class Node:
     def present(self) -> list[Tensor]:
         return [operand for operand in self.operands if operand]
 
+    @property
+    def differentiable(self) -> list[Tensor | None]:
+        """The operands that the backward pass gives a gradient for, with None for one that is absent."""
+        return [operand for name, operand in self.named_operands() if name not in self.op.fixed]
+
     def named_operands(self) -> list[tuple[str, Tensor | None]]:
         names = self.op.operands
         if names[0].startswith("*"):

@@ -5,39 +5,43 @@ from dataclasses import dataclass
 from translator.graph.core import Op
 
 
+class Elementwise(Op):
+    """Each result depends on the same cell of the input alone."""
+
+
 @dataclass(frozen=True)
-class Relu(Op):
+class Relu(Elementwise):
     slope: float = 0.0
     threshold: float = 0.0
     ceiling: float | None = None
 
 
 @dataclass(frozen=True)
-class Elu(Op):
+class Elu(Elementwise):
     alpha: float = 1.0
 
 
 @dataclass(frozen=True)
-class HardSigmoid(Op):
+class HardSigmoid(Elementwise):
     needs = ("y",)
 
     slope: float
 
 
 @dataclass(frozen=True)
-class Clip(Op):
+class Clip(Elementwise):
     low: float
     high: float
 
 
 @dataclass(frozen=True)
-class Shrink(Op):
+class Shrink(Elementwise):
     threshold: float
     soft: bool = False
 
 
 @dataclass(frozen=True)
-class Rescale(Op):
+class Rescale(Elementwise):
     needs = ()
 
     scale: float = 1.0
@@ -45,52 +49,52 @@ class Rescale(Op):
 
 
 @dataclass(frozen=True)
-class Power(Op):
+class Power(Elementwise):
     exponent: float
     scale: float = 1.0
     shift: float = 0.0
 
 
-class Sigmoid(Op):
+class Sigmoid(Elementwise):
     needs = ("y",)
 
 
-class Tanh(Op):
+class Tanh(Elementwise):
     needs = ("y",)
 
 
-class Exp(Op):
+class Exp(Elementwise):
     needs = ("y",)
 
 
-class Absolute(Op): ...
+class Absolute(Elementwise): ...
 
 
-class Gelu(Op): ...
+class Gelu(Elementwise): ...
 
 
-class HardSilu(Op): ...
+class HardSilu(Elementwise): ...
 
 
-class LogSigmoid(Op): ...
+class LogSigmoid(Elementwise): ...
 
 
-class Mish(Op): ...
+class Mish(Elementwise): ...
 
 
-class Selu(Op): ...
+class Selu(Elementwise): ...
 
 
-class Silu(Op): ...
+class Silu(Elementwise): ...
 
 
-class Softplus(Op): ...
+class Softplus(Elementwise): ...
 
 
-class Softsign(Op): ...
+class Softsign(Elementwise): ...
 
 
-class SparsePlus(Op): ...
+class SparsePlus(Elementwise): ...
 
 
-class Squareplus(Op): ...
+class Squareplus(Elementwise): ...

@@ -1,0 +1,1 @@
+"""Running a model's Python script on the CPU."""

@@ -1,0 +1,7 @@
+"""The DML layer library. A generated script gets a copy of each function that it uses.
+
+`f_forward` returns Y, then anything that its backward pass reads. `f_backward` takes `dout`, the gradient of Y, then
+what it needs of the forward call under the same names, and returns dA for each matrix A that it is differentiable in.
+
+Only a function with a branch or a loop has defaults: SystemDS inlines the others, and forgets their defaults.
+"""

@@ -1,0 +1,33 @@
+"""What an engine does, and choosing one by name."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from nnlib.arrays import Array
+from nnlib.cpu.engine import CpuEngine
+from nnlib.manifest import Manifest
+from nnlib.params import Params
+
+ENGINES = ("cpu", "systemds", "spark")
+
+
+class Engine(Protocol):
+    """The inputs have been checked against the manifest. Results are float32, and the caller's own."""
+
+    def predict(self, params: Params, inputs: Sequence[Array]) -> list[Array]: ...
+
+    def gradients(
+        self, params: Params, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
+    ) -> tuple[list[Array], dict[str, Array]]: ...
+
+
+def start(name: str, script: Path, manifest: Manifest, **options: Any) -> Engine:
+    if name not in ENGINES:
+        raise ValueError(f"there is no engine {name!r}; choose from {list(ENGINES)}")
+    if name == "cpu":
+        return CpuEngine(script, manifest, **options)
+    from nnlib.systemds import engine, launchers
+
+    launcher = launchers.Spark if name == "spark" else launchers.SingleNode
+    return engine.DmlEngine(script.parent, manifest, launcher(**options))

@@ -1,0 +1,70 @@
+"""Running a model's DML scripts on arrays."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from nnlib import folder
+from nnlib.arrays import Array
+from nnlib.checks import checked_dout
+from nnlib.errors import EngineError
+from nnlib.manifest import Manifest, show_shape
+from nnlib.params import Params
+from nnlib.systemds import blocks, files
+from nnlib.systemds.job import Job
+from nnlib.systemds.launchers import SingleNode
+
+
+class DmlEngine:
+    """Each call starts a JVM. The parameters cross anew, so the result never depends on what dml/weights holds."""
+
+    def __init__(self, model: Path, manifest: Manifest, launcher: SingleNode) -> None:
+        if manifest.dml_weights is None:
+            raise EngineError(f"{model} has no DML: {manifest.no_dml}")
+        self._scripts, self._manifest, self._launcher = model / folder.DML, manifest, launcher
+        self._weight_files = manifest.dml_weights
+
+    def predict(self, params: Params, inputs: Sequence[Array]) -> list[Array]:
+        tasks = self._launcher.tasks if self._manifest.independent_samples else 0
+        results = [files.argument("Y", i) for i in range(len(self._manifest.outputs))]
+        with Job(self._launcher.scratch) as job:
+            self._run(job, files.PREDICT, params, self._named_inputs(inputs), results, tasks=tasks)
+            shapes = self._manifest.outputs.values()
+            return [blocks.read(job.folder / y).reshape(-1, *s[1:]) for y, s in zip(results, shapes, strict=True)]
+
+    def gradients(
+        self, params: Params, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
+    ) -> tuple[list[Array], dict[str, Array]]:
+        given = self._named_inputs(inputs)
+        for i, (name, shape) in enumerate(self._manifest.outputs.items()):
+            rows = len(inputs[0]) if self._manifest.independent_samples else None
+            given[files.argument("dY", i)] = checked_dout(name, douts[i], (rows, *shape[1:]))
+        results = [files.argument("dX", i) for i in range(len(inputs))]
+        mode = {"training": str(bool(training)).upper(), "seed": np.random.default_rng(seed).integers(2**31)}
+        with Job(self._launcher.scratch) as job:
+            self._run(job, files.GRADIENTS, params, given, [*results, "gradients"], **mode)
+            dinputs = [blocks.read(job.folder / dx).reshape(x.shape) for dx, x in zip(results, inputs, strict=True)]
+            paths = {name: job.folder / "gradients" / file for name, file in self._weight_files.items()}
+            return dinputs, {
+                n: blocks.read(path).reshape(params[n].shape) for n, path in paths.items() if path.exists()
+            }
+
+    def _named_inputs(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        for (name, spec), x in zip(self._manifest.inputs.items(), inputs, strict=True):
+            if x.shape[1:] != spec.shape[1:]:
+                raise ValueError(
+                    f"in DML, input {name!r} must have the declared shape {show_shape(spec.shape)}, not {x.shape}. "
+                    "Translate again with --input-shape"
+                )
+        return {files.argument("X", i): x for i, x in enumerate(inputs)}
+
+    def _run(
+        self, job: Job, script: str, params: Params, given: Mapping[str, Array], results: list[str], **options: object
+    ) -> None:
+        files.write_weights(job.folder / files.WEIGHTS, params, self._weight_files)
+        for name, array in given.items():
+            blocks.write(job.folder / name, files.as_matrix(array))
+        places = {name: self._launcher.location(job, name) for name in (files.WEIGHTS, *given, *results)}
+        arguments = places | options | {"format": "binary"}
+        self._launcher.run(job, self._scripts / script, arguments, distributed=bool(options.get("tasks")))

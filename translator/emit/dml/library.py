@@ -1,0 +1,49 @@
+"""The functions of nnlib/dml, by name."""
+
+import functools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib import resources
+
+_DEFINITION = re.compile(
+    r"^(?:#.*\n)*(?P<name>\w+) = function\((?P<parameters>[^{]*?)\)\s+return \((?P<results>[^{]*?)\) \{\n(?:.*\n)*?\}$",
+    re.MULTILINE,
+)
+_PARAMETER = re.compile(r"[\w\[\]]+ (\w+)(?: = (\w+\(.*?\)|[^,]+))?")
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    parameters: dict[str, str]
+    """Each one's default, or an empty string."""
+    results: list[str]
+    text: str
+
+
+@functools.cache
+def functions() -> dict[str, Function]:
+    files = sorted((file for file in resources.files("nnlib.dml").iterdir() if file.name.endswith(".dml")), key=str)
+    return {
+        match["name"]: Function(
+            match["name"],
+            dict(_PARAMETER.findall(match["parameters"])),
+            [name for name, _ in _PARAMETER.findall(match["results"])],
+            match[0],
+        )
+        for file in files
+        for match in _DEFINITION.finditer(file.read_text("utf-8"))
+    }
+
+
+def used_by(lines: Iterable[str]) -> list[Function]:
+    """Return all that the code in `lines` calls, directly or not, in the library's order."""
+    used: set[str] = set()
+    unread = list(lines)
+    while unread:
+        called = re.findall(r"(\w+)\(", re.sub("#.*", "", unread.pop()))
+        for name in (functions().keys() & called) - used:
+            used.add(name)
+            unread.append(functions()[name].text)
+    return [function for name, function in functions().items() if name in used]

@@ -1,0 +1,33 @@
+"""From a graph to the steps of a DML script. Importing a file registers its family of ops."""
+
+from nnlib.manifest import show_shape
+from translator.emit.dml.lowering import Lowering
+from translator.emit.dml.ops import arithmetic, elementwise, lines, shaping, windows
+from translator.errors import TranslationError, about
+from translator.graph.core import Graph
+from translator.passes.layout import channels_first
+
+__all__ = ["arithmetic", "elementwise", "lines", "lowered", "shaping", "windows"]
+
+
+def lowered(graph: Graph) -> Graph:
+    """Return a graph of Call and Formula nodes, or raise TranslationError with what DML needs."""
+    _check_sizes(graph)
+    graph, to = channels_first(graph), Lowering()
+    for node in graph.nodes:
+        with about(f"layer {node.layer!r}"):
+            to.add(node)
+    outputs = {name: to.matrix(tensor) for name, tensor in graph.outputs.items()}
+    return Graph(graph.inputs, outputs, to.steps)
+
+
+def _check_sizes(graph: Graph) -> None:
+    if free := [f"{name!r} is {show_shape(x.shape)}" for name, x in graph.inputs.items() if None in x.shape[1:]]:
+        raise TranslationError(f"DML needs fixed sizes, but the input {' and '.join(free)}. Give --input-shape")
+    for node in graph.nodes:
+        for result in node.results:
+            if None in result.shape[1:]:
+                raise TranslationError(
+                    f"layer {node.layer!r} gives {show_shape(result.shape)}, but in DML only the first axis can "
+                    "depend on the batch. Cut the network before it with --outputs"
+                )

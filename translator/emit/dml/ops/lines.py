@@ -1,0 +1,62 @@
+"""Ops that read whole lines of their input: products and normalisations."""
+
+from dataclasses import asdict
+
+from translator.emit.dml.lowering import Code, Lowering, cells, lower
+from translator.emit.dml.ops.shaping import transposed
+from translator.errors import TranslationError
+from translator.graph import ops
+from translator.graph.core import Tensor
+from translator.graph.ops.normalization import AlongAxis
+
+
+def _check_not_first(axis: int, x: Tensor) -> None:
+    if axis % x.rank == 0:
+        raise TranslationError("its axis is the batch, which DML cannot express. Cut the network with --outputs")
+
+
+@lower.register
+def _dense(op: ops.Dense, to: Lowering, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+    _check_not_first(op.axis, x)
+    return to.call("dense", X=x, W=kernel, b=bias)
+
+
+@lower.register
+def _dot(op: ops.Dot, to: Lowering, a: Tensor, b: Tensor) -> Tensor:
+    i, j = op.axes
+    left = transposed(to, a, [*(axis for axis in range(a.rank) if axis != i), i])
+    right = transposed(to, b, [0, j, *(axis for axis in range(1, b.rank) if axis != j)])
+    return to.call("matmul", A=left, B=right, size=a.shape[i])
+
+
+@lower.register
+def _batch_norm(op: ops.BatchNorm, to: Lowering, x: Tensor, *vectors: Tensor | None) -> Tensor:
+    _check_not_first(op.axis, x)
+    named = dict(zip(op.operands[1:], vectors, strict=False))
+    inner = cells(x.shape[op.axis % x.rank + 1 :])
+    return to.call("batch_norm", X=x, **named, inner=inner, epsilon=op.epsilon, training=to.mode(op))
+
+
+@lower.register
+def _lrn(op: ops.Lrn, to: Lowering, x: Tensor) -> Tensor:
+    size, window = (x.shape[1], cells(x.shape[2:])), (op.size, 1)
+    if op.within_channel:
+        if x.rank != 4:
+            raise TranslationError(f"its input has {x.rank} axes, and within a channel DML takes four")
+        size, window = (x.shape[2], cells(x.shape[3:])), (op.size, op.size)
+    return to.call("lrn", X=x, size=size, window=window, alpha=op.alpha, beta=op.beta, k=op.k)
+
+
+@lower.register
+def _along_axes(op: AlongAxis | ops.Sparsemax, to: Lowering, x: Tensor) -> Tensor:
+    axes = sorted(op.axes(x.shape)) if isinstance(op, AlongAxis) else [x.rank - 1]
+    # Bring the axes together, behind the first of them.
+    order = [*range(axes[0]), *axes, *(axis for axis in range(axes[0], x.rank) if axis not in axes)]
+    x = transposed(to, x, order)
+    inner = cells(x.shape[axes[0] + len(axes) :])
+    size: object = cells(x.shape[max(axes[0], 1) : axes[0] + len(axes)])
+    if axes[0] == 0:
+        size = Code(f"nrow({{}}) * {size}".removesuffix(" * 1"), (x,))
+    options = {name: value for name, value in asdict(op).items() if name != "axis"}
+    y = to.call(op.name, x.shape, X=x, size=size, inner=inner, **options)
+    return transposed(to, y, [order.index(axis) for axis in range(x.rank)])

@@ -1,0 +1,97 @@
+"""The forward and backward statements of a lowered graph."""
+
+from collections.abc import Mapping
+from typing import cast
+
+from nnlib.manifest import show_shape
+from translator.emit.dml.library import Function
+from translator.emit.dml.lowering import Call, Formula
+from translator.emit.dml.statements import Statement, Variable, call
+from translator.emit.names import Namer
+from translator.emit.reverse import Step, walk
+from translator.emit.variables import passing_gradients, passing_values
+from translator.graph.core import Graph, Node, Tensor
+
+
+class Passes:
+    def __init__(self, graph: Graph, namer: Namer, known: Mapping[Tensor, str]) -> None:
+        """`known` names the parameters, and any input that has a name already."""
+        self._graph, self._namer = graph, namer
+        self.names = dict(known)
+        for tensor in [*graph.inputs.values(), *(node.results[0] for node in graph.nodes)]:
+            self.names[tensor] = self.names.get(tensor) or namer.fresh(tensor.name)
+        self._caches: dict[Node, dict[str, Variable]] = {}
+
+    def predict(self) -> list[str]:
+        names = self.names | dict.fromkeys(passing_values(self._graph), "x")
+        return [line for node in self._graph.nodes for line in self._forward(node, names).lines()]
+
+    def forward(self) -> list[str]:
+        """Keep all that `backward` reads."""
+        for node in self._graph.nodes:
+            if isinstance(node, Call):
+                prefix = self.names[node.results[0]]
+                self._caches[node] = {n: Variable(self._namer.fresh(f"{prefix}_{n}")) for n in node.forward.results[1:]}
+        return [line for node in self._graph.nodes for line in self._forward(node, self.names).lines()]
+
+    def backward(self, douts: list[str], wanted: Mapping[Tensor, str]) -> list[str]:
+        """From a variable with each output's gradient, leave the gradients of `wanted` under the names given there."""
+        plan = walk(self._graph)
+        names = {seed.tensor: dout for seed, dout in zip(plan.seeds, douts, strict=True) if seed.first}
+        names = dict.fromkeys(passing_gradients(plan), "dx") | names | dict(wanted)
+        for share in plan.shares:
+            names[share.tensor] = names.get(share.tensor) or self._namer.fresh(f"d{self.names[share.tensor]}")
+        statements = [
+            _contribution(names[seed.tensor], dout, seed.first)
+            for seed, dout in zip(plan.seeds, douts, strict=True)
+            if names[seed.tensor] != dout
+        ]
+        for step in plan.steps:
+            spell = self._call_backward if isinstance(step.node, Call) else self._formula_backward
+            statements += spell(step, names)
+        for tensor in (tensor for tensor in wanted if tensor not in plan.reached):
+            zeros = f"matrix(0, rows=nrow({self.names[tensor]}), cols=ncol({self.names[tensor]}))"
+            statements.append(Statement(names[tensor], [zeros]))
+        return [
+            line for statement in statements if statement.pieces != [statement.target] for line in statement.lines()
+        ]
+
+    def _forward(self, node: Node, names: Mapping[Tensor, str]) -> Statement:
+        target, shape = names[node.results[0]], show_shape(node.results[0].shape)
+        comment = shape if target == node.layer else f"{node.layer} {shape}"
+        if isinstance(node, Formula):
+            return Statement(target, node.text.format(*(names[t] for t in node.present)).split(), comment)
+        assert isinstance(node, Call)
+        if len(node.forward.results) > 1:
+            target = f"[{', '.join([target, *(cache.name for cache in self._caches.get(node, {}).values())])}]"
+        return Statement(target, call(node.forward, node.arguments, names), comment)
+
+    def _call_backward(self, step: Step, names: Mapping[Tensor, str]) -> list[Statement]:
+        node = cast(Call, step.node)
+        function, y = cast(Function, node.backward), node.results[0]
+        arguments = node.arguments | self._caches[node] | {"dout": Variable(names[y]), "Y": y}
+        # DML lets a call leave out its last results.
+        shares = step.outgoing[: max(i for i, share in enumerate(step.outgoing) if share) + 1]
+        targets = [names[s.tensor] if s and s.first else SPARES[i] for i, s in enumerate(shares)]
+        target = f"[{', '.join(targets)}]" if len(function.results) > 1 else targets[0]
+        sums = [_contribution(names[s.tensor], SPARES[i], False) for i, s in enumerate(shares) if s and not s.first]
+        return [Statement(target, call(function, arguments, self.names), node.layer), *sums]
+
+    def _formula_backward(self, step: Step, names: Mapping[Tensor, str]) -> list[Statement]:
+        node = cast(Formula, step.node)
+        operands, y = [self.names[tensor] for tensor in node.present], node.results[0]
+        statements = [
+            _contribution(names[share.tensor], text.format(*operands, dout=names[y], y=self.names[y]), share.first)
+            for share, text in zip(step.outgoing, node.gradients, strict=True)
+            if share
+        ]
+        statements.sort(key=lambda statement: statement.target == names[y])  # the others still read it
+        statements[0].comment = node.layer
+        return statements
+
+
+SPARES = ("share", "share2", "share3")
+
+
+def _contribution(target: str, term: str, first: bool) -> Statement:
+    return Statement(target, (term if first else f"{target} + {term}".replace("+ -", "- ")).split())

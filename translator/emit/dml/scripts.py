@@ -1,0 +1,135 @@
+"""The scripts of a model's dml folder."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from nnlib.manifest import show_shape
+from nnlib.systemds import files
+from translator.emit.dml import library
+from translator.emit.dml.lowering import columns
+from translator.emit.dml.ops import lowered
+from translator.emit.dml.passes import SPARES, Passes
+from translator.emit.names import Namer
+from translator.emit.text import render
+from translator.graph.builder import UniqueNames
+from translator.graph.core import Graph, Model, Tensor
+from translator.passes.inference import for_inference
+
+_KEYWORDS = (
+    "source", "as", "setwd", "ifdef", "if", "else", "for", "in", "parfor", "while", "function", "return",
+    "externalFunction", "implemented", "TRUE", "FALSE", "int", "integer", "string", "boolean", "double", "unknown",
+    "Int", "Integer", "String", "Boolean", "Double", "Unknown", "NaN", "Inf", "pi", "NULL", "null", "true", "false",
+)  # fmt: skip
+_SCRIPT_NAMES = ("x", "dx", "first", "last", "batch_size", "tasks", "training", "seed", "format", "predict", *SPARES)
+
+# A batch is as large as leaves no tensor with much more than this many values.
+_TENSOR_BUDGET = 2**23
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output."""
+
+    argument: str
+    name: str
+    tensor: Tensor
+
+    @property
+    def columns(self) -> int:
+        return columns(self.tensor)
+
+    @property
+    def shape(self) -> str:
+        return show_shape(self.tensor.shape)
+
+
+@dataclass(frozen=True)
+class Scripts:
+    texts: dict[str, str]
+    weight_files: dict[str, str]
+    """Each parameter's file in dml/weights."""
+
+
+def scripts(model: Model) -> Scripts:
+    """Raise TranslationError, saying what DML needs, where the model has no DML form."""
+    writer = _Writer(model)
+    return Scripts({files.PREDICT: writer.predict(), files.GRADIENTS: writer.gradients()}, writer.weight_files)
+
+
+def _ports(letter: str, tensors: dict[str, Tensor]) -> list[Port]:
+    return [Port(files.argument(letter, i), name, tensor) for i, (name, tensor) in enumerate(tensors.items())]
+
+
+class _Writer:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._inputs, self._outputs = _ports("X", model.graph.inputs), _ports("Y", model.graph.outputs)
+        arguments = [prefix + port.argument for port in self._inputs + self._outputs for prefix in ("", "d")]
+        self._reserved = [*_KEYWORDS, *_SCRIPT_NAMES, *arguments]
+        namer, unique = Namer(self._reserved), UniqueNames()
+        self._params: dict[Tensor, str] = {param: namer.fresh(param.name) for param in model.params}
+        self._reserved += self._params.values()
+        # Some file systems ignore case.
+        self.weight_files = {param.name: unique.take(name.lower()) for param, name in self._params.items()}
+
+    def predict(self) -> str:
+        graph = lowered(for_inference(self._model.graph))
+        passes = Passes(graph, Namer(self._reserved), self._params)
+        largest = max(columns(t) for t in [*graph.inputs.values(), *(node.results[0] for node in graph.nodes)])
+        lines = passes.predict()
+        return self._render(
+            "predict",
+            lines,
+            params=self._weights(graph.params),
+            names=passes.names,
+            results=[passes.names[tensor] for tensor in graph.outputs.values()],
+            batch_size=max(1, _TENSOR_BUDGET // largest),
+            random=any(re.search(r"\bseed=seed\b", line) for line in lines),
+            lines=lines,
+        )
+
+    def gradients(self) -> str:
+        model, namer = self._model, Namer(self._reserved)
+        learned: dict[Tensor, str] = {
+            param: namer.fresh(f"d{self._params[param]}") for param in model.params if param.learned
+        }
+        graphs = [model.graph] if model.training_graph is model.graph else [model.training_graph, model.graph]
+        bodies = [self._both_passes(graph, namer, learned) for graph in graphs]
+        return self._render(
+            "gradients",
+            [line for body in bodies for line in body.forward + body.backward],
+            params=self._weights(model.params),
+            gradients={name: self.weight_files[param.name] for param, name in learned.items()},
+            bodies=bodies,
+        )
+
+    def _both_passes(self, source: Graph, namer: Namer, learned: dict[Tensor, str]) -> "_Body":
+        graph = lowered(source)
+        inputs = {x: port.argument for x, port in zip(graph.inputs.values(), self._inputs, strict=True)}
+        passes = Passes(graph, namer, self._params | inputs)
+        forward = passes.forward()
+        wanted = {x: f"d{name}" for x, name in inputs.items()} | learned
+        backward = passes.backward([f"d{port.argument}" for port in self._outputs], wanted)
+        return _Body(forward, [passes.names[tensor] for tensor in graph.outputs.values()], backward)
+
+    def _weights(self, params: Iterable[Tensor]) -> dict[str, str]:
+        return {self._params[param]: self.weight_files[param.name] for param in params}
+
+    def _render(self, script: str, code: list[str], **values: object) -> str:
+        return render(
+            f"dml/{script}.dml.j2",
+            model=self._model,
+            inputs=self._inputs,
+            outputs=self._outputs,
+            independent=self._model.graph.independent_samples,
+            functions=library.used_by(code),
+            **values,
+        )
+
+
+@dataclass(frozen=True)
+class _Body:
+    forward: list[str]
+    results: list[str]
+    backward: list[str]

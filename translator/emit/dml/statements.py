@@ -1,0 +1,63 @@
+"""Spelling steps as lines of DML."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from translator.emit.dml.library import Function
+from translator.emit.dml.lowering import Code
+from translator.emit.text import printable
+from translator.graph.core import Tensor
+
+_WIDTH = 116  # inside a loop inside a function, in a file of 120 columns
+_UNBROKEN = "\0"
+
+
+@dataclass
+class Statement:
+    """`target = pieces`; a line may break between two pieces."""
+
+    target: str
+    pieces: Sequence[str]
+    comment: str = ""
+
+    def lines(self) -> list[str]:
+        code = " ".join(piece.replace(" ", _UNBROKEN) for piece in [f"{self.target} =", *self.pieces])
+        lines = textwrap.wrap(code, _WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+        lines = [line.replace(_UNBROKEN, " ") for line in lines]
+        remark = f"# {printable(self.comment)}"
+        if not self.comment:
+            return lines
+        return [*lines[:-1], f"{lines[-1]}  {remark}"] if len(lines[-1] + remark) + 2 <= _WIDTH else [remark, *lines]
+
+
+def call(function: Function, arguments: Mapping[str, object], names: Mapping[Tensor, str]) -> list[str]:
+    """Return the pieces of a call with those of `arguments` that `function` takes, defaults left out."""
+    spelled = {name: literal(arguments[name], names) for name in function.parameters if name in arguments}
+    spelled = {name: text for name, text in spelled.items() if text != function.parameters[name]}
+    # DML takes names for all arguments or for none, and fills in defaults only with names.
+    only_matrices = all(isinstance(arguments.get(name), Tensor | Variable) for name in function.parameters)
+    items = [text if only_matrices else f"{name}={text}" for name, text in spelled.items()]
+    return f"{function.name}({f',{_UNBROKEN}'.join(items)})".split(_UNBROKEN)
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+
+
+def literal(value: object, names: Mapping[Tensor, str]) -> str:
+    match value:
+        case Tensor():
+            return names[value]
+        case Variable():
+            return value.name
+        case Code():
+            return value.text.format(*(names[tensor] for tensor in value.tensors))
+        case tuple():
+            return f"list({', '.join(map(str, value))})"
+        case bool():
+            return str(value).upper()
+        case str():
+            return f'"{value}"'
+    return repr(value).removesuffix(".0")

@@ -1,0 +1,1 @@
+"""Rewrites from one layer graph to another that computes the same."""
