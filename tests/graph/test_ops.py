@@ -69,7 +69,7 @@ def test_nan_is_never_lost(row):
 def test_the_table_has_every_op_and_every_layer_function_belongs_to_one():
     assert {type(row.op).__name__ for row in ROWS} == set(ops.__all__) - {"Noise", "StopGradient"}
     called = {name for row in ROWS for name in (row.op.name, f"{row.op.backward_of or row.op.name}_backward")}
-    assert called == set(nnlib.__all__) - {"Net", "load", "main"}
+    assert called == set(nnlib.__all__) - {"EngineError", "Net", "load", "main"}
 
 
 @rows

@@ -179,21 +179,22 @@ ROWS = [
 ]
 
 
-def model_of(row, seed=0):
-    """Return the row as a model, and values for its inputs."""
-    rng, builder = np.random.default_rng(seed), Builder()
-    operands, inputs, values = [], {}, []
-    for position, spec in enumerate(row.operands):
-        if isinstance(spec, Stored):
-            low = 0.5 if row.positive or not spec.learned else -1
-            operands.append(builder.param("layer", f"p{position}", rng.uniform(low, 1.5, spec.shape), spec.learned))
-        elif spec is None:
-            operands.append(None)
-        else:
-            operands.append(inputs.setdefault(f"x{position}", Tensor(f"x{position}", (None, *spec))))
-            values.append(rng.uniform(0.5 if row.positive else -4, 4, (BATCH, *spec)))
-    results = builder.add("layer", row.op, *operands)
-    graph = builder.finish(inputs, {f"y{i}": result for i, result in enumerate(results)})
-    return Model(
-        str(row), "the op table", graph, graph, {n: Input(t.shape) for n, t in inputs.items()}, "random"
-    ), values
+def model_of(*rows):
+    """Return the rows side by side as one model, and values for its inputs. Row i's names start with r<i>_."""
+    rng, builder = np.random.default_rng(0), Builder()
+    inputs, outputs, values = {}, {}, []
+    for number, row in enumerate(rows):
+        layer, operands = f"r{number}_{row}", []
+        for position, spec in enumerate(row.operands):
+            if isinstance(spec, Stored):
+                low = 0.5 if row.positive or not spec.learned else -1
+                operands.append(builder.param(layer, f"p{position}", rng.uniform(low, 1.5, spec.shape), spec.learned))
+            elif spec is None:
+                operands.append(None)
+            else:
+                name = f"{layer}_x{position}"
+                operands.append(inputs.setdefault(name, Tensor(name, (None, *spec))))
+                values.append(rng.uniform(0.5 if row.positive else -4, 4, (BATCH, *spec)))
+        outputs |= {f"{layer}_y{i}": y for i, y in enumerate(builder.add(layer, row.op, *operands))}
+    graph = builder.finish(inputs, outputs)
+    return Model("ops", "the op table", graph, graph, {n: Input(t.shape) for n, t in inputs.items()}, "random"), values
