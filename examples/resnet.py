@@ -50,19 +50,10 @@ def main() -> None:
     for framework, file in {"keras": "resnet50.h5", "caffe": "resnet50.prototxt"}.items():
         folder, saved = OUT / f"{framework}_dml", OUT / f"{framework}.npz"
         run(f"{framework}2dml", OUT / file, "-o", folder, "--force")
-        run(
-            "python",
-            folder / "model.py",
-            "predict",
-            *photographs,
-            "--preprocess",
-            "torch",
-            "--labels",
-            labels,
-            "-o",
-            saved,
-        )
-        (results[f"{framework}2dml"],) = np.load(saved).values()
+        for engine in "cpu", "systemds":
+            options: list[str | Path] = ["--engine", engine, "--preprocess", "torch", "--labels", labels, "-o", saved]
+            run("python", folder / "model.py", "predict", *photographs, *options)
+            (results[f"{framework}2dml, {engine}"],) = np.load(saved).values()
     print(f"\n{'':24}{'best classes':18}largest difference from Keras")
     expected, agree = results["Keras itself"], True
     for name, chances in results.items():

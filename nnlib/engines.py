@@ -9,7 +9,8 @@ from nnlib.cpu.engine import CpuEngine
 from nnlib.manifest import Manifest
 from nnlib.params import Params
 
-ENGINES = ("cpu", "systemds", "spark")
+ENGINES = {"cpu": (), "systemds": ("memory", "scratch"), "spark": ("memory", "scratch", "master", "conf", "tasks")}
+"""Each engine's options."""
 
 
 class Engine(Protocol):
@@ -25,8 +26,10 @@ class Engine(Protocol):
 def start(name: str, script: Path, manifest: Manifest, **options: Any) -> Engine:
     if name not in ENGINES:
         raise ValueError(f"there is no engine {name!r}; choose from {list(ENGINES)}")
+    if unknown := [option for option in options if option not in ENGINES[name]]:
+        raise ValueError(f"the engine {name!r} has no option {unknown[0]!r}; it takes {list(ENGINES[name])}")
     if name == "cpu":
-        return CpuEngine(script, manifest, **options)
+        return CpuEngine(script, manifest)
     from nnlib.systemds import engine, launchers
 
     launcher = launchers.Spark if name == "spark" else launchers.SingleNode

@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -8,12 +9,9 @@ import numpy as np
 from nnlib import folder
 from nnlib.command import display, images
 from nnlib.command.inputs import read_inputs
-from nnlib.engines import ENGINES
+from nnlib.command.options import FILE, engine_options, open_net
 from nnlib.errors import EngineError
 from nnlib.manifest import Manifest
-from nnlib.net import Net
-
-FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -24,7 +22,7 @@ def commands() -> None:
 @commands.command()
 @click.argument("files", metavar="INPUT...", nargs=-1, required=True, type=FILE)
 @click.option("-o", "--output", type=FILE, help="Save the outputs, by name, in this .npz file.")
-@click.option("--engine", type=click.Choice(ENGINES), default="cpu", show_default=True, help="What runs the model.")
+@engine_options
 @click.option(
     "--preprocess",
     type=click.Choice(list(images.CONVENTIONS)),
@@ -37,12 +35,13 @@ def commands() -> None:
 @click.pass_obj
 def predict(
     script: Path,
+    /,
     files: tuple[Path, ...],
     output: Path | None,
-    engine: str,
     preprocess: str | None,
     labels: Path | None,
     top: int,
+    **engine: Any,
 ) -> None:
     """Predict from .npy, .npz, .csv or image files.
 
@@ -54,7 +53,7 @@ def predict(
     if output and output.resolve() in {file.resolve() for file in files}:
         raise click.BadParameter(f"{output} is also an input, and would be lost", param_hint="-o")
     try:
-        net = Net(script, engine)
+        net = open_net(script, **engine)
         names = display.read_labels(labels) if labels else None
         batch = read_inputs(files, Manifest.read(script.parent / folder.MANIFEST).inputs, preprocess)
         for note in batch.notes:

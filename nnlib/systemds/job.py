@@ -12,6 +12,7 @@ from typing import Self
 from nnlib.errors import EngineError
 
 _ERROR_HEADING = "An Error Occurred"
+_CHATTER = re.compile(r"\s*$|\s+(at |\.\.\.)|\S+ \S+ (INFO|WARN) |ANTLR |WARNING: Using incubator")
 
 
 class Job:
@@ -60,6 +61,12 @@ class Job:
 
 def _cause(output: str, log: str, status: int) -> str:
     if _ERROR_HEADING in output:
-        return "\n".join(line.strip() for line in output.partition(_ERROR_HEADING)[2].strip(" :\n").splitlines())
-    lines = [line for line in (output + log).splitlines() if line.strip() and not re.match(r"\s+(at |\.\.\.)", line)]
+        # The last line is the cause. The others trace the calls, of which the innermost tells where it arose.
+        *trace, cause = output.partition(_ERROR_HEADING)[2].strip(" :\n").splitlines()
+        places = re.findall(r"between lines ([1-9]\d*)", "".join(trace))
+        parsing = re.findall(r"ERROR api.DMLScript: (.*)", output + log)
+        return "\n".join([cause.strip() + (f" (near line {places[-1]} of the script)" if places else ""), *parsing])
+    lines = [
+        line for line in (output.partition("SystemDS Statistics")[0] + log).splitlines() if not _CHATTER.match(line)
+    ]
     return "\n".join([f"it ended with status {status} before the script printed 'done'", *lines[-12:]])

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -26,6 +27,8 @@ class SingleNode:
 
     def __init__(self, *, memory: str | None = None, scratch: str | os.PathLike[str] | None = None) -> None:
         self._systemds = install.package("systemds", "systemds")
+        if memory is not None and not re.fullmatch(r"\d+[mgMG]", str(memory)):
+            raise ValueError(f"memory is {memory!r}, but must be a size such as '512m' or '8g'")
         self._java, self._memory, self.scratch = install.java(), memory, scratch
 
     def location(self, job: Job, name: str) -> str:
@@ -33,7 +36,7 @@ class SingleNode:
         return name
 
     def run(self, job: Job, script: Path, arguments: Mapping[str, object], distributed: bool = False) -> None:
-        settings = {"sysds.localtmpdir": str(job.folder / "local"), "sysds.scratch": self.location(job, "shared")}
+        settings = {"sysds.localtmpdir": str(job.folder / "local"), "sysds.scratch": str(job.folder / "shared")}
         entries = "".join(f"<{key}>{escape(value)}</{key}>" for key, value in settings.items())
         (job.folder / "config.xml").write_text(f"<root>{entries}</root>", "utf-8")
         # Hybrid mode would let the compiler reach for Spark on its own.
@@ -84,6 +87,7 @@ class Spark(SingleNode):
         conf |= self._conf
         for key in "spark.driver.extraJavaOptions", "spark.executor.extraJavaOptions":
             conf[key] = " ".join([*_SPARK_JVM_OPTIONS, str(conf.get(key, ""))])
+        conf["spark.driver.extraJavaOptions"] = f"-Djava.io.tmpdir=. {conf['spark.driver.extraJavaOptions']}"
         command = [str(self._spark / "bin/spark-submit"), "--master", self._master, "--class", _MAIN]
         for key, value in conf.items():
             command += ["--conf", f"{key}={str(value).lower() if isinstance(value, bool) else value}"]

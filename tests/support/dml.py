@@ -1,13 +1,20 @@
 """Running DML on the real engine, with the CPU engine as its oracle."""
 
+import json
 import subprocess
 from pathlib import Path
 
 import numpy as np
 
 import nnlib
+from nnlib.manifest import Input
 from nnlib.systemds import install
 from tests.support.compare import as_list, normal
+from translator import api
+from translator.emit.dml import library
+from translator.emit.folder import write
+from translator.graph.core import Graph, Model
+from translator.request import Request
 
 PATTERNS = {
     "dense": lambda x, rng: x,
@@ -28,8 +35,24 @@ def java(script, *arguments, **named):
 
 
 def run(text):
-    Path("script.dml").write_text(text)
+    """Run a script with the library functions that it calls."""
+    Path("script.dml").write_text("\n".join([text, *(function.text for function in library.used_by([text]))]))
     return java("script.dml")
+
+
+def side_by_side(paths):
+    """Write several model files as one folder, which then needs one JVM."""
+    merged = {}
+    models = [api._read(Request(Path(path)), None) for path in paths]
+    for path, model in zip(paths, models, strict=True):
+        for param in model.params:
+            param.name = f"{path}/{param.name}"
+        for part in "inputs", "outputs":
+            merged.setdefault(part, {}).update({f"{path}/{n}": t for n, t in getattr(model.graph, part).items()})
+    graph = Graph(**merged, nodes=[node for model in models for node in model.graph.nodes])
+    inputs = {name: Input(x.shape) for name, x in graph.inputs.items()}
+    write(Model("all", "several files", graph, graph, inputs, "theirs"), Path("all"))
+    return "all"
 
 
 def differing(names, got, want, tolerance=2e-5):
@@ -57,3 +80,15 @@ def assert_matches_cpu(folder, batch=3, training=False, engine="systemds", **opt
     want = as_list(oracle.predict(*inputs))
     assert differing(net.outputs, as_list(net.predict(*inputs)), want) == {}
     assert gradient_errors(net, oracle, inputs, [normal(y.shape, 9) for y in want], training, 1e-4) == {}
+
+
+def two_executors():
+    conf = {"spark.eventLog.enabled": True, "spark.eventLog.dir": Path.cwd()}
+    conf |= {"spark.cores.max": 2, "spark.scheduler.minRegisteredResourcesRatio": 1}  # wait for both
+    return {"master": "local-cluster[2,1,1024]", "memory": "1g", "conf": conf}
+
+
+def executors_that_worked():
+    """Read the event log that `two_executors` asks for."""
+    events = [json.loads(line) for log in Path().glob("app-*") for line in log.read_text().splitlines()]
+    return {event["Task Info"]["Executor ID"] for event in events if event["Event"] == "SparkListenerTaskEnd"}

@@ -25,6 +25,8 @@ _SCRIPT_NAMES = ("x", "dx", "first", "last", "batch_size", "tasks", "training", 
 
 # A batch is as large as leaves no tensor with much more than this many values.
 _TENSOR_BUDGET = 2**23
+# A Spark job's inputs and outputs, which pass through the driver, hold about this many.
+_JOB_BUDGET = 2**24
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ class _Writer:
             names=passes.names,
             results=[passes.names[tensor] for tensor in graph.outputs.values()],
             batch_size=max(1, _TENSOR_BUDGET // largest),
+            job_size=max(1, _JOB_BUDGET // sum(port.columns for port in self._inputs + self._outputs)),
             random=any(re.search(r"\bseed=seed\b", line) for line in lines),
             lines=lines,
         )

@@ -1,0 +1,38 @@
+"""Options that the commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nnlib.engines import ENGINES
+from nnlib.net import Net
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _pairs(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, str] | None:
+    if malformed := [value for value in values if "=" not in value]:
+        raise click.BadParameter(f"{malformed[0]!r} must be NAME=VALUE")
+    return dict(value.split("=", 1) for value in values) or None
+
+
+def engine_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        click.option(
+            "--engine", type=click.Choice(list(ENGINES)), default="cpu", show_default=True, help="What runs it."
+        ),
+        click.option("--memory", metavar="SIZE", help="SystemDS's heap, or that of Spark's driver, as in 8g."),
+        click.option("--scratch", metavar="DIR", help="For SystemDS's files. Spark's executors must see it too."),
+        click.option("--master", metavar="URL", help="Spark's master. [default: local[*]]"),
+        click.option("--conf", multiple=True, callback=_pairs, metavar="NAME=VALUE", help="A Spark setting."),
+        click.option("--tasks", type=click.IntRange(min=1), help="Into how many tasks a Spark job is split."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def open_net(script: Path, engine: str, **options: Any) -> Net:
+    return Net(script, engine, **{name: value for name, value in options.items() if value is not None})

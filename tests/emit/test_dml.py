@@ -1,0 +1,73 @@
+"""The generated DML as text. tests/systemds runs it."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import nnlib
+from tests.support.caffe_oracle import data, layer, net_file
+from tests.support.compare import assert_names
+from tests.support.keras_oracle import chain, keras
+from translator import TranslationError, translate
+from translator.emit.dml import library
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def defined(script):
+    return set(re.findall(r"^(\w+) = function", script, re.MULTILINE))
+
+
+@pytest.mark.parametrize("model", ["denoiser.h5", "classifier.prototxt"])
+def test_a_script_holds_exactly_the_functions_that_it_calls(model, monkeypatch):
+    monkeypatch.setenv("PATH", "")  # translating needs no Java
+    for path in (translate(EXAMPLES / model).folder / "dml").glob("*.dml"):
+        script = path.read_text()
+        called = set(re.findall(r"(\w+)\(", re.sub("#.*", "", script)))
+        assert defined(script) <= called
+        assert called & library.functions().keys() <= defined(script)
+        assert max(map(len, script.splitlines())) <= 120
+        assert path.name != "predict.dml" or not [name for name in defined(script) if name.endswith("_backward")]
+
+
+def test_the_whole_library_is_read():
+    sources = "\n".join(path.read_text() for path in (Path(nnlib.__file__).parent / "dml").glob("*.dml"))
+    assert defined(sources) == library.functions().keys()
+
+
+def test_no_function_that_systemds_inlines_has_a_default():
+    with_defaults = [function for function in library.functions().values() if any(function.parameters.values())]
+    assert [function.name for function in with_defaults if not re.search(r"\b(if|for|while) \(", function.text)] == []
+
+
+def test_one_call_per_layer():
+    conv = layer("Convolution", "convolution_param { num_output: 4 kernel_size: 3 }", "data", "conv1")
+    translate(net_file(data("data", 1, 3, 5, 6), conv, layer("ReLU", "", "conv1", "act")), "out")
+    script = Path("out/dml/predict.dml").read_text()
+    assert "x = conv_forward(X=data, W=conv1_kernel, b=conv1_bias, size=list(5, 6), window=list(3, 3))" in script
+    assert "act = relu_forward(x)  # (N, 4, 3, 4)\n" in script
+
+
+@pytest.mark.parametrize(
+    ("target", "entries"), [("all", {"dml", "model.py"}), ("python", {"model.py"}), ("dml", {"dml"})]
+)
+def test_targets(target, entries):
+    translate(EXAMPLES / "denoiser.h5", "out", target=target)
+    assert {path.name for path in Path("out").iterdir()} & {"dml", "model.py"} == entries
+
+
+def test_free_sizes_leave_the_python_and_say_what_dml_needs():
+    model = chain(keras, (None, 4), keras.layers.Conv1D(2, 3))
+    assert_names(translate(model, "out").summary, "No DML", "--input-shape")
+    assert not Path("out/dml").exists()
+    with pytest.raises(TranslationError, match="--input-shape"):
+        translate(model, "refused", target="dml")
+    assert not Path("refused").exists()
+    assert (translate(model, "fixed", target="dml", input_shape=(7, 4)).folder / "dml/predict.dml").exists()
+
+
+def test_a_layer_that_dml_cannot_express_is_named():
+    product = layer("InnerProduct", "inner_product_param { num_output: 2 axis: 0 }", tops="whole")
+    with pytest.raises(TranslationError, match="'whole'"):
+        translate(net_file(data("x", 2, 3), product), "out", target="dml")

@@ -1,0 +1,97 @@
+"""A missing part, and a run that is cut short."""
+
+import importlib.util
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nnlib
+from tests.support.caffe_oracle import data, layer, net_file
+from tests.support.compare import assert_names
+from translator import translate
+
+
+@pytest.fixture(autouse=True)
+def _model(_in_scratch_folder):
+    translate(net_file(data("x", 1, 3), layer("TanH")), "out")
+
+
+def failure(engine="systemds"):
+    with pytest.raises(nnlib.EngineError) as caught:
+        nnlib.load("out", engine)
+    assert "\n" not in str(caught.value)
+    return str(caught.value)
+
+
+def test_no_java(monkeypatch):
+    monkeypatch.delenv("JAVA_HOME", raising=False)
+    monkeypatch.setenv("PATH", "")
+    assert_names(failure(), "none on PATH", "Java 17")
+
+
+@pytest.mark.parametrize(
+    ("modules", "words"), [("java.base@11.0.2", "is Java 11"), ("", "is older"), ("java.base@17.0.1", "vector")]
+)
+def test_the_wrong_java(modules, words, monkeypatch):
+    Path("bin").mkdir()
+    Path("bin/java").write_text(f"#!/bin/sh\necho {modules}\n")
+    Path("bin/java").chmod(0o755)
+    monkeypatch.setenv("JAVA_HOME", str(Path.cwd()))
+    assert_names(failure(), words, "Install a Java 17")
+
+
+@pytest.mark.parametrize("engine", ["systemds", "spark"])
+def test_a_missing_extra(engine, monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    assert f"pip install '.[{engine}]'" in failure(engine)
+
+
+def test_a_folder_without_that_target():
+    translate("net.prototxt", "out", force=True, target="python")
+    assert "--target python" in failure()
+    translate("net.prototxt", "out", force=True, target="dml")
+    assert "engine='systemds'" in failure("cpu")
+
+
+def test_an_option_of_another_engine():
+    with pytest.raises(ValueError, match="no option 'master'"):
+        nnlib.load("out", "systemds", master="local")
+
+
+def test_too_little_memory_is_named():
+    with pytest.raises(nnlib.EngineError, match="OutOfMemory"):
+        nnlib.load("out", "systemds", memory="48m").predict(np.ones((3_000_000, 3)))
+
+
+def until(condition):
+    for _ in range(1200):
+        if condition():
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def is_running():
+    return str(Path("out/dml").resolve()) in subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
+
+
+@pytest.mark.parametrize(
+    ("engine", "ending"), [("systemds", signal.SIGINT), ("systemds", signal.SIGKILL), ("spark", signal.SIGINT)]
+)
+def test_a_run_that_is_cut_short_leaves_nothing(engine, ending):
+    Path("out/dml/predict.dml").write_text('print("started")\ni = 0\nwhile (i >= 0) i = i + 1')
+    Path("scratch").mkdir()
+    code = "import signal, nnlib; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    code += f"nnlib.load('out', {engine!r}, scratch='scratch').predict([[1, 2, 3]])"
+    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL) as process:
+        started = until(lambda: any("started" in file.read_text() for file in Path("scratch").glob("*/stdout")))
+        running = is_running()
+        process.send_signal(ending)
+    assert (started, running) == (True, True)
+    assert until(lambda: not any(Path("scratch").iterdir()))
+    assert not is_running()

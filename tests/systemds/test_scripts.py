@@ -1,0 +1,92 @@
+"""Whole networks in DML, through nnlib and through plain java."""
+
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nnlib
+from tests.support.caffe_oracle import data, layer, net_file, random_blobs, weights_file
+from tests.support.compare import assert_close, normal
+from tests.support.dml import assert_matches_cpu, java, side_by_side
+from tests.support.keras_oracle import keras, randomize, saved
+from tests.support.names import AWKWARD_NAMES, net_named
+from tests.support.random_networks import random_caffe_net, random_keras_model
+from translator import translate
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+FILLED = "inner_product_param { num_output: 4 weight_filler { type: 'xavier' } }"
+
+
+def test_random_keras_networks():
+    models = [randomize(random_keras_model(keras, random.Random(seed))) for seed in range(14)]
+    assert_matches_cpu(side_by_side([saved(model, f"{i}.keras") for i, model in enumerate(models)]))
+
+
+def test_random_caffe_networks():
+    nets = [net_file(*random_caffe_net(random.Random(seed)), path=f"{seed}.prototxt") for seed in range(14)]
+    for net in nets:
+        weights_file(random_blobs(net) | {"x": []}, Path(net).with_suffix(".caffemodel"))
+    assert_matches_cpu(side_by_side(nets))
+
+
+def test_names_stay_text():
+    names = [
+        *AWKWARD_NAMES,
+        "Y",
+        "dX",
+        "first",
+        "TRUE",
+        "predict",
+        "format",
+        "weights",
+        "A",
+        "a",
+        "relu_forward",
+        "max",
+    ]
+    assert_matches_cpu(translate(net_named(names), "a folder & <more>"), scratch=Path("a folder & <more>").resolve())
+
+
+def test_a_deep_network():
+    layers = [layer("TanH" if i % 2 else "Scale", "", "x", "x", f"l{i}") for i in range(600)]
+    assert_matches_cpu(translate(net_file(data("x", 1, 3), *layers), "out"))
+
+
+def test_the_network_that_the_source_trains():
+    only_training = layer("Sigmoid", "include { phase: TRAIN }", "h", "h", "extra")
+    parts = [layer("InnerProduct", FILLED, tops="h"), only_training, layer("BatchNorm", "", "h")]
+    assert_matches_cpu(translate(net_file(data("x", 1, 3), *parts), "out"), batch=6, training=True)
+
+
+def test_plain_java_from_another_folder_after_a_save_and_a_move():
+    net = nnlib.load(translate(EXAMPLES / "denoiser.h5", "first"))
+    net.params["clean/bias"] = [1.5]
+    net.save()
+    shutil.move("first", "my model")
+    x = normal((5, 16, 16, 1))
+    np.savetxt("in put.csv", x.reshape(5, -1), delimiter=",", newline="\r\n", encoding="utf-8-sig")
+    output = java("my model/dml/predict.dml", weights="my model/dml/weights", X="in put.csv", Y="y.csv", batch_size=2)
+    assert output.partition("SystemDS Statistics")[0].splitlines()[-1] == "done"
+    assert_close(np.loadtxt("y.csv", delimiter=","), net.predict(x).reshape(5, -1))
+
+
+def test_samples_that_depend_on_each_other_are_never_split():
+    net = nnlib.load(translate(net_file(data("x", 1, 3), layer("Softmax", "softmax_param { axis: 0 }")), "out"))
+    np.savetxt("x.csv", x := normal((5, 3)), delimiter=",")
+    java("out/dml/predict.dml", weights="out/dml/weights", X="x.csv", Y="y.csv", batch_size=2)
+    assert_close(np.loadtxt("y.csv", delimiter=","), net.predict(x))
+
+
+@pytest.mark.parametrize("script", ["predict", "gradients"])
+def test_the_wrong_number_of_columns_stops_the_script(script):
+    translate(net_file(data("x", 1, 2, 3), layer("TanH")), "out")
+    np.savetxt("x.csv", np.ones((2, 5)), delimiter=",")
+    output = java(
+        f"out/dml/{script}.dml", weights="out/dml/weights", X="x.csv", Y="y", dY="x.csv", dX="y", gradients="g"
+    )
+    assert "X must have 6 columns, for the shape (N, 2, 3), but has 5" in output
+    assert "done" not in output.splitlines()
+    assert not Path("y").exists()
