@@ -15,7 +15,7 @@ from nnlib.systemds.job import Job
 from nnlib.systemds.launchers import SingleNode
 
 MODELS = Path("build/resnet").resolve()
-FEW, MANY, ROUNDS = 3, 15, 3
+FEW, MANY, ROUNDS = 5, 25, 3
 # The blocks of each stage, and their narrow width.
 STAGES = [(3, 64), (4, 128), (6, 256), (3, 512)]
 
