@@ -8,8 +8,16 @@ from nnlib.arrays import Array
 from nnlib.cpu.engine import CpuEngine
 from nnlib.manifest import Manifest
 from nnlib.params import Params
+from nnlib.training.data import Dataset
+from nnlib.training.plan import Plan
+from nnlib.training.run import Run
+from nnlib.training.setup import Training
 
-ENGINES = {"cpu": (), "systemds": ("memory", "scratch"), "spark": ("memory", "scratch", "master", "conf", "tasks")}
+ENGINES = {
+    "cpu": (),
+    "systemds": ("memory", "scratch", "tasks"),
+    "spark": ("memory", "scratch", "tasks", "master", "conf"),
+}
 """Each engine's options."""
 
 
@@ -22,6 +30,13 @@ class Engine(Protocol):
         self, params: Params, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
     ) -> tuple[list[Array], dict[str, Array]]: ...
 
+    def setup(self) -> Training: ...
+
+    def train(self, run: Run) -> None:
+        """Do the run's remaining steps. However that ends, its state is whole."""
+
+    def evaluate(self, plan: Plan, params: Params, data: Dataset) -> dict[str, float]: ...
+
 
 def start(name: str, script: Path, manifest: Manifest, **options: Any) -> Engine:
     if name not in ENGINES:
@@ -33,4 +48,4 @@ def start(name: str, script: Path, manifest: Manifest, **options: Any) -> Engine
     from nnlib.systemds import engine, launchers
 
     launcher = launchers.Spark if name == "spark" else launchers.SingleNode
-    return engine.DmlEngine(script.parent, manifest, launcher(**options))
+    return engine.DmlEngine(script, manifest, launcher(**options))

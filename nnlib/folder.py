@@ -1,6 +1,8 @@
 """The files of a model's folder, and writing them so that they appear whole or not at all."""
 
 import contextlib
+import filecmp
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -42,6 +44,21 @@ def write_weights(path: Path, params: Mapping[str, Array]) -> None:
     path.chmod(mode)  # it goes through a temporary file that only its owner may read
 
 
+def _replace(source: Path, target: Path) -> None:
+    """Even after a power cut, `target` is the old file or the new one."""
+    with source.open("rb+") as file:
+        os.fsync(file.fileno())
+    source.replace(target)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Under one temporary name, so that killed runs do not pile files up."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(content)
+    _replace(partial, path)
+
+
 def write_params(folder: Path, manifest: Manifest, params: Mapping[str, Array]) -> None:
     """Write the parameters for every target."""
     write_weights(folder / WEIGHTS, params)
@@ -57,15 +74,24 @@ def replace_params(folder: Path, manifest: Manifest, params: Mapping[str, Array]
         if (folder / for_dml).exists() and (new / for_dml).exists():
             (folder / for_dml).rename(new / "old")
             undo.callback((new / "old").rename, folder / for_dml)
-        (new / WEIGHTS).replace(folder / WEIGHTS)
+        _replace(new / WEIGHTS, folder / WEIGHTS)
         undo.pop_all()
         if (folder / DML).is_dir() and (new / for_dml).exists():
             (new / for_dml).rename(folder / for_dml)
 
 
+def _all_but_params(folder: Path) -> list[Path]:
+    scripts = sorted(path.relative_to(folder) for path in (folder / DML).glob("*.dml"))
+    return [name for name in [Path(MANIFEST), Path(SCRIPT), Path(README), *scripts] if (folder / name).exists()]
+
+
+def differ_only_in_params(folder: Path, other: Path) -> bool:
+    names = _all_but_params(folder)
+    return names == _all_but_params(other) and all(filecmp.cmp(folder / n, other / n, shallow=False) for n in names)
+
+
 def copy_all_but_params(source: Path, target: Path) -> None:
-    scripts = [path.relative_to(source) for path in (source / DML).glob("*.dml")]
-    for name in filter(lambda name: (source / name).exists(), [Path(MANIFEST), Path(SCRIPT), Path(README), *scripts]):
+    for name in _all_but_params(source):
         (target / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(source / name, target / name)
 

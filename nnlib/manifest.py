@@ -29,6 +29,33 @@ class Input:
     resizable: bool = False
     """The spatial sizes in `shape` are only the declared ones: the script takes others where its layers allow."""
     transform: ImageTransform = field(default_factory=ImageTransform)
+    labels: bool = False
+    """It holds labels or indices, and so has no gradient."""
+
+
+@dataclass(frozen=True)
+class Head:
+    """A tensor that a loss can judge. For an output that ends in an `activation`, the script gives its logits."""
+
+    shape: Shape
+    activation: str | None = None
+    axis: int = -1
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """What the scripts' training functions take and give."""
+
+    heads: dict[str, Head]
+    targets: dict[str, Shape]
+    """Those that pass through layers, and so follow the inputs."""
+    learned: tuple[str, ...]
+    averaged: tuple[str, ...]
+    """The layers that use a batch's statistics unless they are frozen."""
+    independent_samples: bool
+    """Apart from those layers."""
+    dml_setup: str | None = None
+    """A digest of the set-up that train.dml was written with, if there is that script."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +72,7 @@ class Manifest:
     """Each parameter's file in dml/weights, or None if there is no DML."""
     no_dml: str | None = None
     """Why there is none."""
+    fitting: Fitting | None = None
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"
@@ -58,6 +86,9 @@ class Manifest:
                 inputs = fields.pop("inputs")
                 for name, spec in inputs.items():
                     inputs[name] = Input(**spec | {"transform": ImageTransform(**spec["transform"])})
+                if fitting := fields.get("fitting"):
+                    heads = {name: Head(**head) for name, head in fitting["heads"].items()}
+                    fields["fitting"] = Fitting(**fitting | {"heads": heads})
                 return cls(inputs=inputs, **fields)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is damaged, or was not written by nn2dml ({error!r})") from error

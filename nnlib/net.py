@@ -1,20 +1,31 @@
 """A translated model, loaded from its folder."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from nnlib import engines, folder
+from nnlib import engines, folder, weights
 from nnlib.arrays import Array
 from nnlib.checks import checked_inputs, numbers
 from nnlib.manifest import Manifest, Shape
 from nnlib.params import Params
+from nnlib.training import data
+from nnlib.training.choices import Optimizer, Schedule
+from nnlib.training.plan import Plan
+from nnlib.training.report import Report
+from nnlib.training.run import Run
+from nnlib.training.setup import Losses, check_count, overridden
+from nnlib.training.state import State
+
+StrPath = str | os.PathLike[str]
+Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 
 
-def load(path: str | os.PathLike[str], engine: str = "cpu", **options: Any) -> "Net":
+def load(path: StrPath, engine: str = "cpu", **options: Any) -> "Net":
     """Load a folder that keras2dml or caffe2dml wrote. Its scripts are run, so trust it as you would any program.
 
     The engine "systemds" takes the options `memory` and `scratch`; "spark" also takes `master`, `conf` and `tasks`.
@@ -32,6 +43,7 @@ class Net:
         self._manifest = Manifest.read(self._folder / folder.MANIFEST)
         self._engine = engines.start(engine, self._folder / script.name, self._manifest, **options)
         self._params = Params(folder.read_weights(self._folder / folder.WEIGHTS))
+        self._trained: tuple[object, State] = None, State({})
 
     @property
     def inputs(self) -> dict[str, Shape]:
@@ -60,10 +72,10 @@ class Net:
         *,
         training: bool = False,
         seed: int | None = None,
-    ) -> tuple[list[Array], dict[str, Array]]:
+    ) -> tuple[list[Array | None], dict[str, Array]]:
         """Return the gradients of sum(output * dout): a list for the inputs, and a dict for the learned parameters.
 
-        With `training`, batch normalisation uses the batch's statistics and dropout draws from `seed`.
+        Labels get None. With `training`, batch normalisation uses the batch's statistics and dropout draws from `seed`.
         The parameters do not change.
         """
         if not isinstance(inputs, list | tuple) or not isinstance(douts, list | tuple):
@@ -75,14 +87,102 @@ class Net:
         arrays = checked_inputs(self._manifest, inputs)
         incoming = [numbers(f"the dout of {name!r}", dout) for name, dout in zip(self.outputs, douts, strict=True)]
         dinputs, grads = self._engine.gradients(self._params, arrays, incoming, training, seed)
-        return dinputs, {name: grads[name] for name in self._params if name in grads}
+        specs = self._manifest.inputs.values()
+        labelled = [None if spec.labels else dx for spec, dx in zip(specs, dinputs, strict=True)]
+        return labelled, {name: grads[name] for name in self._params if name in grads}
 
-    def save(self, path: str | os.PathLike[str] | None = None) -> None:
+    def fit(
+        self,
+        x: Arrays,
+        y: Arrays | None = None,
+        *,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        loss: Losses | None = None,
+        optimizer: Optimizer | str | None = None,
+        learning_rate: float | None = None,
+        schedule: Schedule | str | None = None,
+        iter_size: int | None = None,
+        freeze: Sequence[str] = (),
+        unfreeze: Sequence[str] = (),
+        ignore: Sequence[str] = (),
+        validation_data: Sequence[Arrays | None] | None = None,
+        validation_split: float = 0.0,
+        checkpoint: StrPath | None = None,
+        checkpoint_every: int | None = None,
+        resume: bool = False,
+        history_file: StrPath | None = None,
+        verbose: bool | None = None,
+    ) -> dict[str, list[float]]:
+        """Train as the script's TRAINING says, but for the arguments given, and return each measure's value per epoch.
+
+        Several inputs or targets come as a list or a dict. A later call with the same optimizer and frozen layers
+        carries on with its state. A loss that is not finite raises FloatingPointError. Nothing is stored until `save`.
+        """
+        changes = {"optimizer": optimizer, "learning_rate": learning_rate, "schedule": schedule, "iter_size": iter_size}
+        plan = self._plan(freeze, unfreeze, loss=loss, batch_size=batch_size, ignore=ignore, **changes)
+        plan.check_trains()
+        for name, count in {"epochs": epochs, "checkpoint_every": checkpoint_every}.items():
+            check_count(name, 1 if count is None else count)
+        check_count("seed", seed, least=0)
+        if not checkpoint and (resume or checkpoint_every):
+            raise ValueError("resume and checkpoint_every need checkpoint=, the path of its file")
+        samples, validation = data.with_validation(plan, x, y, validation_data, validation_split)
+        identity, earlier = self._trained
+        state = State(dict(self._params))
+        if identity == (plan.optimizer, plan.frozen):
+            state = replace(state, slots=earlier.slots, step=earlier.step)
+        report = Report(verbose, Path(history_file) if history_file else None)
+        path = Path(checkpoint) if checkpoint else None
+        run = Run(plan, samples, validation, state, epochs, bool(shuffle), int(seed), report, path, checkpoint_every)
+        run.start(resume)
+        try:
+            self._engine.train(run)
+        finally:
+            report.close()
+            self._trained = (plan.optimizer, plan.frozen), replace(run.state, params={})
+            for name, value in run.state.params.items():
+                self._params[name] = value
+        return {name: [entry[name] for entry in run.state.history] for name in run.state.history[0]}
+
+    def evaluate(
+        self,
+        x: Arrays,
+        y: Arrays | None = None,
+        *,
+        batch_size: int | None = None,
+        loss: Losses | None = None,
+        ignore: Sequence[str] = (),
+    ) -> dict[str, float]:
+        """Return the loss and any accuracy, in inference mode."""
+        plan = self._plan(loss=loss, batch_size=batch_size, ignore=ignore)
+        plan.check_evaluates()
+        return self._engine.evaluate(plan, self._params, data.checked(plan, x, y))
+
+    def _plan(self, freeze: Sequence[str] = (), unfreeze: Sequence[str] = (), **changes: Any) -> Plan:
+        if not self._manifest.fitting:
+            raise ValueError(f"this model has no training mode: {self._manifest.cannot_train}")
+        setup = overridden(self._engine.setup(), list(self.outputs), **changes)
+        return Plan(setup, self._manifest, self._params, freeze, unfreeze)
+
+    def load_weights(self, path: StrPath, *, skip: Sequence[str] = ()) -> None:
+        """Take the parameters from a model's folder, a safetensors file, a checkpoint, or a folder that DML wrote.
+
+        The layers in `skip` keep their values. Every other parameter must be there, in its shape, or none changes.
+        """
+        for name, value in weights.read(Path(path), self._manifest, self._params, skip).items():
+            self._params[name] = value
+        self._trained = None, State({})
+
+    def save(self, path: StrPath | None = None) -> None:
         """Store the parameters in the model's own folder, or write a whole folder at `path`."""
-        if path is None or Path(path).resolve() == self._folder:
-            folder.replace_params(self._folder, self._manifest, self._params)
+        target = self._folder if path is None else Path(path).resolve()
+        if folder.differ_only_in_params(self._folder, target):
+            folder.replace_params(target, self._manifest, self._params)
             return
-        with folder.staged(Path(path)) as new:
+        with folder.staged(target) as new:
             folder.copy_all_but_params(self._folder, new)
             folder.write_params(new, self._manifest, self._params)
 

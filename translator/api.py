@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from nnlib import folder
+from nnlib.training.setup import refusal
 from translator.emit.folder import write
 from translator.errors import TranslationError, about
 from translator.graph.core import Model
@@ -50,11 +51,13 @@ def translate(
     backend: str | None = None,
     stage: Sequence[str] = (),
     level: int | None = None,
+    solver: StrPath | None = None,
+    skip_weights: Sequence[str] | Mapping[str, int | None] = (),
 ) -> Translation:
     """Translate a model file or a live Keras model into the folder `output`, or raise TranslationError.
 
     The options are those of keras2dml and caffe2dml. Without `framework`, a name that ends in .prototxt, .pbtxt, .txt,
-    .pt or .caffemodel means Caffe, and any other Keras.
+    .pt, .proto or .caffemodel means Caffe, and any other Keras.
     """
     _check_choice("framework", framework, (None, "keras", "caffe"))
     _check_choice("target", target, TARGETS)
@@ -70,6 +73,8 @@ def translate(
         backend,
         _listed(stage),
         level,
+        None if solver is None else Path(solver),
+        skip_weights if isinstance(skip_weights, Mapping) else dict.fromkeys(_listed(skip_weights)),
     )
     try:
         _check_destination(destination, force)
@@ -80,6 +85,8 @@ def translate(
             with about(model.name), tempfile.TemporaryDirectory() as scratch:
                 model.save(str(scratch / path))
                 graph = _read(replace(request, path=scratch / path), "keras")
+        unsupported = graph.objective.setup.unsupported if graph.objective else {}
+        graph.warnings += [f"Training will be refused. {refusal(*entry)}" for entry in unsupported.items()]
         with about(path):
             write(graph, destination, target)
     except OSError as error:
@@ -108,13 +115,13 @@ def _check_destination(destination: Path, force: bool) -> None:
 
 def _read(request: Request, framework: str | None) -> Model:
     """Import only the reader that is needed: each brings a slow library."""
-    caffe_suffixes = (".prototxt", ".pbtxt", ".txt", ".pt", ".caffemodel")
+    caffe_suffixes = (".prototxt", ".pbtxt", ".txt", ".pt", ".proto", ".caffemodel")
     if framework == "caffe" or (framework is None and request.path.suffix.lower() in caffe_suffixes):
         if request.backend:
             raise TranslationError("backend applies to Keras models only")
         from translator.caffe.reader import read
     else:
-        if request.stages or request.level is not None:
-            raise TranslationError("stage and level apply to Caffe nets only")
+        if request.stages or request.level is not None or request.solver:
+            raise TranslationError("stage, level and solver apply to Caffe nets only")
         from translator.keras.reader import read
     return read(request)

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
+from nnlib.text import printable
 from translator.api import BACKENDS, TARGETS, translate
-from translator.emit.text import printable
 from translator.errors import TranslationError
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -39,6 +39,13 @@ def _comma_list(context: click.Context, option: click.Parameter, values: tuple[s
     return names
 
 
+def _widths(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, int | None]:
+    entries = [(entry, *entry.rpartition("=")) for entry in _comma_list(context, option, values)]
+    if malformed := [entry for entry, _, mark, width in entries if mark and not width.strip().isdecimal()]:
+        raise click.BadParameter(f"{malformed[0]!r} must be a layer's name, or that and a width, as in fc8=10")
+    return {name.strip() if mark else entry: int(width) if mark else None for entry, name, mark, width in entries}
+
+
 def _common_options(command: Callable[..., None]) -> Callable[..., None]:
     options = [
         click.option(
@@ -59,6 +66,13 @@ def _common_options(command: Callable[..., None]) -> Callable[..., None]:
             callback=_comma_list,
             metavar="A,B",
             help="Cut the network at these layers or blobs, and return them in this order.",
+        ),
+        click.option(
+            "--skip-weights",
+            multiple=True,
+            callback=_widths,
+            metavar="LAYER[=WIDTH],...",
+            help="Start these layers afresh, as for a new head; WIDTH is a new number of outputs.",
         ),
         click.version_option(package_name="nn2dml"),
     ]
@@ -95,9 +109,10 @@ def keras2dml(model: Path, **options: Any) -> None:
     metavar="FILE",
     help="A .caffemodel or .caffemodel.h5. [default: the one beside NET with the same stem, else the net's fillers]",
 )
+@click.option("--solver", type=_PATH, metavar="FILE", help="The solver that says how NET trains.")
 @click.option("--stage", multiple=True, callback=_comma_list, metavar="NAME", help="A stage of the net. Repeatable.")
 @click.option("--level", type=int, help="The level of the net.")
 @_common_options
 def caffe2dml(net: Path, **options: Any) -> None:
-    """Translate a Caffe NET (.prototxt) into a folder of scripts that run."""
+    """Translate a Caffe NET (.prototxt), or a solver and the net that it names, into a folder of scripts that run."""
     _run(net, framework="caffe", **options)

@@ -18,10 +18,15 @@ class Request:
     backend: str | None = None
     stages: Sequence[str] = ()
     level: int | None = None
+    solver: Path | None = None
+    skip_weights: Mapping[str, int | None] = field(default_factory=dict)
+    """The layers that start afresh, each with its new width if it gets one."""
 
     def __post_init__(self) -> None:
         if len(set(self.outputs)) < len(self.outputs):
             raise TranslationError(f"--outputs lists a name twice: {list(self.outputs)}")
+        if narrow := [name for name, width in self.skip_weights.items() if width is not None and width < 1]:
+            raise TranslationError(f"--skip-weights gives {narrow[0]!r} a width below 1")
         for shape in self.input_shapes.values():
             if min(shape, default=1) < 1:
                 raise TranslationError(f"--input-shape is {tuple(shape)}, but sizes must be at least 1")
@@ -38,8 +43,13 @@ class Request:
             shapes[name] = tuple(shape)
         return shapes
 
+    def check_skipped(self, known: Sequence[str]) -> None:
+        """`known` lists the layers that have weights, in the network or in the weights file."""
+        for name in self.skip_weights.keys() - set(known):
+            raise unknown_name("--skip-weights", name, known)
 
-def unknown_output(name: str, known: Sequence[str]) -> TranslationError:
+
+def unknown_name(option: str, name: str, known: Sequence[str]) -> TranslationError:
     close = difflib.get_close_matches(name, known)
     hint = f"The nearest names are {close}" if close else f"Its last names are {list(known[-5:])}"
-    return TranslationError(f"--outputs names {name!r}, which is not in the network. {hint}")
+    return TranslationError(f"{option} names {name!r}, which is not in the network. {hint}")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nnlib import folder
 from nnlib.manifest import show_shape
-from translator.emit.text import printable
+from nnlib.text import printable
 from translator.graph.core import Model
 
 

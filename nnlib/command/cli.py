@@ -7,16 +7,15 @@ import click
 import numpy as np
 
 from nnlib import folder
-from nnlib.command import display, images
+from nnlib.command import display, images, training
 from nnlib.command.inputs import read_inputs
-from nnlib.command.options import FILE, engine_options, open_net
-from nnlib.errors import EngineError
+from nnlib.command.options import FILE, engine_options, open_net, reporting_errors
 from nnlib.manifest import Manifest
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 def commands() -> None:
-    """Run this translated model."""
+    """Run or train this translated model."""
 
 
 @commands.command()
@@ -52,8 +51,8 @@ def predict(
         raise click.BadParameter(f"{output} must end in .npz", param_hint="-o")
     if output and output.resolve() in {file.resolve() for file in files}:
         raise click.BadParameter(f"{output} is also an input, and would be lost", param_hint="-o")
-    try:
-        net = open_net(script, **engine)
+    with reporting_errors():
+        net = open_net(script, engine)
         names = display.read_labels(labels) if labels else None
         batch = read_inputs(files, Manifest.read(script.parent / folder.MANIFEST).inputs, preprocess)
         for note in batch.notes:
@@ -69,5 +68,7 @@ def predict(
                 click.echo(display.values(outputs))
         if output:
             click.echo(f"Wrote {', '.join(f'{name!r} {y.shape}' for name, y in outputs.items())} to {output}")
-    except (EngineError, OSError, ValueError) as error:
-        raise click.ClickException(str(error)) from error
+
+
+commands.add_command(training.train)
+commands.add_command(training.evaluate)

@@ -1,9 +1,10 @@
 """Turning the files on a command line into a model's inputs."""
 
+import contextlib
 import csv
 import math
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -48,19 +49,32 @@ def read_inputs(files: Sequence[Path], inputs: dict[str, Input], preprocess: str
     return batch
 
 
+def read_targets(file: Path) -> Array:
+    if _is_image(file):
+        raise ValueError(f"{file}: targets come as .npy, .npz or .csv, after one file for each input")
+    with _naming(file):
+        return _read_csv(file) if file.suffix.lower() == ".csv" else _read_numpy(file, "y", alone=True)
+
+
+@contextlib.contextmanager
+def _naming(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, EOFError, csv.Error, zipfile.BadZipFile) as error:
+        raise ValueError(f"{file}: {error}") from error
+
+
 def _is_image(file: Path) -> bool:
     return file.suffix.lower() not in (".npy", ".npz", ".csv")
 
 
 def _read(file: Path, name: str, spec: Input, preprocess: str | None, alone: bool) -> Array:
-    try:
+    with _naming(file):
         if _is_image(file):
             return images.read(file, spec, preprocess)
         if file.suffix.lower() == ".csv":
             return _samples(_read_csv(file), name, spec)
         return _read_numpy(file, name, alone)
-    except (ValueError, EOFError, csv.Error, zipfile.BadZipFile) as error:
-        raise ValueError(f"{file}: {error}") from error
 
 
 def _read_numpy(file: Path, name: str, alone: bool) -> Array:

@@ -1,12 +1,14 @@
 """Options that the commands share."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
 from nnlib.engines import ENGINES
+from nnlib.errors import EngineError
 from nnlib.net import Net
 
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -27,12 +29,22 @@ def engine_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--scratch", metavar="DIR", help="For SystemDS's files. Spark's executors must see it too."),
         click.option("--master", metavar="URL", help="Spark's master. [default: local[*]]"),
         click.option("--conf", multiple=True, callback=_pairs, metavar="NAME=VALUE", help="A Spark setting."),
-        click.option("--tasks", type=click.IntRange(min=1), help="Into how many tasks a Spark job is split."),
+        click.option("--tasks", type=click.IntRange(min=1), help="Into how many tasks a job or a step is split."),
     ]
     for option in reversed(options):
         command = option(command)
     return command
 
 
-def open_net(script: Path, engine: str, **options: Any) -> Net:
-    return Net(script, engine, **{name: value for name, value in options.items() if value is not None})
+def open_net(script: Path, options: dict[str, Any]) -> Net:
+    """Take the engine's options out of `options`."""
+    own = {name: options.pop(name) for name in set().union(*ENGINES.values())}
+    return Net(script, options.pop("engine"), **{name: value for name, value in own.items() if value is not None})
+
+
+@contextlib.contextmanager
+def reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except (EngineError, FloatingPointError, OSError, ValueError) as error:
+        raise click.ClickException(str(error)) from error

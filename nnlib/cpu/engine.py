@@ -9,9 +9,14 @@ import numpy as np
 
 from nnlib.arrays import Array
 from nnlib.checks import checked_dout
+from nnlib.cpu import trainer
 from nnlib.errors import EngineError
 from nnlib.manifest import Manifest, show_shape
 from nnlib.params import Params
+from nnlib.training.data import Dataset
+from nnlib.training.plan import Plan
+from nnlib.training.run import Run
+from nnlib.training.setup import Training
 
 # `predict` sizes its batches so that no tensor holds much more than this many values.
 _TENSOR_BUDGET = 2**24
@@ -19,7 +24,7 @@ _TENSOR_BUDGET = 2**24
 _GROWTH = 16
 
 
-def _run_script(path: Path) -> ModuleType:
+def run_script(path: Path) -> ModuleType:
     # An import would cache bytecode in the folder, and miss an edit made within the same second.
     module = ModuleType("model")
     module.__file__ = str(path)
@@ -31,7 +36,7 @@ class CpuEngine:
     def __init__(self, script: Path, manifest: Manifest) -> None:
         if not script.exists():
             raise EngineError(f"there is no {script}. Translate with --target all, or load with engine='systemds'")
-        self._script, self._manifest = _run_script(script), manifest
+        self._script, self._manifest = run_script(script), manifest
 
     def predict(self, params: Params, inputs: Sequence[Array]) -> list[Array]:
         with self._explaining_sizes(inputs):
@@ -50,6 +55,17 @@ class CpuEngine:
         dinputs, grads = backward(params, tensors, *douts)
         dinputs = [np.zeros_like(x) if dx is None else _own(dx) for x, dx in zip(inputs, dinputs, strict=True)]
         return dinputs, {name: _own(gradient) for name, gradient in grads.items()}
+
+    def setup(self) -> Training:
+        return self._script.TRAINING
+
+    def train(self, run: Run) -> None:
+        with self._explaining_sizes(run.data.inputs):
+            trainer.train(self._script, run)
+
+    def evaluate(self, plan: Plan, params: Params, data: Dataset) -> dict[str, float]:
+        with self._explaining_sizes(data.inputs):
+            return trainer.evaluate(self._script, plan, params, data)
 
     def _batches(self, inputs: Sequence[Array]) -> Iterator[list[Array]]:
         count = size = max(map(len, inputs))

@@ -14,6 +14,8 @@ class Statistics(NamedTuple):
     variance: Array
     inverse_deviation: Array
     from_batch: bool
+    cells: int
+    """The values in each channel."""
 
 
 def _other_axes(x: Array, axis: int) -> tuple[int, ...]:
@@ -50,7 +52,7 @@ def batch_norm(
     y *= aligned(inverse_deviation if gamma is None else inverse_deviation * gamma, x, axis)
     if beta is not None:
         y += aligned(beta, x, axis)
-    return y, Statistics(moving_mean, moving_variance, inverse_deviation, training)
+    return y, Statistics(moving_mean, moving_variance, inverse_deviation, training, x.size // moving_mean.size)
 
 
 def batch_norm_backward(

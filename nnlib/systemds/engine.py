@@ -2,36 +2,44 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nnlib import folder
 from nnlib.arrays import Array
 from nnlib.checks import checked_dout
+from nnlib.cpu.engine import run_script
 from nnlib.errors import EngineError
 from nnlib.manifest import Manifest, show_shape
 from nnlib.params import Params
 from nnlib.systemds import blocks, files
 from nnlib.systemds.job import Job
-from nnlib.systemds.launchers import SingleNode
+from nnlib.systemds.launchers import SingleNode, Spark
+from nnlib.systemds.trainer import Trainer
+from nnlib.training.data import Dataset
+from nnlib.training.plan import Plan
+from nnlib.training.run import Run
+from nnlib.training.setup import Training
 
 
 class DmlEngine:
     """Each call starts a JVM. The parameters cross anew, so the result never depends on what dml/weights holds."""
 
-    def __init__(self, model: Path, manifest: Manifest, launcher: SingleNode) -> None:
+    def __init__(self, script: Path, manifest: Manifest, launcher: SingleNode) -> None:
+        self._python, model = script, script.parent
         if manifest.dml_weights is None:
             raise EngineError(f"{model} has no DML: {manifest.no_dml}")
         self._scripts, self._manifest, self._launcher = model / folder.DML, manifest, launcher
         self._weight_files = manifest.dml_weights
 
     def predict(self, params: Params, inputs: Sequence[Array]) -> list[Array]:
-        tasks = self._launcher.tasks if self._manifest.independent_samples else 0
+        tasks = self._launcher.tasks if isinstance(self._launcher, Spark) and self._manifest.independent_samples else 0
         results = [files.argument("Y", i) for i in range(len(self._manifest.outputs))]
         with Job(self._launcher.scratch) as job:
             self._run(job, files.PREDICT, params, self._named_inputs(inputs), results, tasks=tasks)
-            shapes = self._manifest.outputs.values()
-            return [blocks.read(job.folder / y).reshape(-1, *s[1:]) for y, s in zip(results, shapes, strict=True)]
+            shapes: list[Any] = [(-1, *shape[1:]) if shape else () for shape in self._manifest.outputs.values()]
+            return [blocks.read(job.folder / y).reshape(s) for y, s in zip(results, shapes, strict=True)]
 
     def gradients(
         self, params: Params, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
@@ -39,7 +47,7 @@ class DmlEngine:
         given = self._named_inputs(inputs)
         for i, (name, shape) in enumerate(self._manifest.outputs.items()):
             rows = len(inputs[0]) if self._manifest.independent_samples else None
-            given[files.argument("dY", i)] = checked_dout(name, douts[i], (rows, *shape[1:]))
+            given[files.argument("dY", i)] = checked_dout(name, douts[i], (rows, *shape[1:]) if shape else ())
         results = [files.argument("dX", i) for i in range(len(inputs))]
         mode = {"training": str(bool(training)).upper(), "seed": np.random.default_rng(seed).integers(2**31)}
         with Job(self._launcher.scratch) as job:
@@ -50,6 +58,20 @@ class DmlEngine:
                 n: blocks.read(path).reshape(params[n].shape) for n, path in paths.items() if path.exists()
             }
 
+    def setup(self) -> Training:
+        if not self._python.exists():
+            raise EngineError(f"the set-up for training is in {self._python}: translate with --target all")
+        return run_script(self._python).TRAINING
+
+    def train(self, run: Run) -> None:
+        for data in filter(None, [run.data, run.validation]):
+            self._named_inputs(data.inputs)
+        Trainer(self._scripts / files.TRAIN, run.plan, self._launcher).train(run)
+
+    def evaluate(self, plan: Plan, params: Params, data: Dataset) -> dict[str, float]:
+        self._named_inputs(data.inputs)
+        return Trainer(self._scripts / files.TRAIN, plan, self._launcher).evaluate(params, data)
+
     def _named_inputs(self, inputs: Sequence[Array]) -> dict[str, Array]:
         for (name, spec), x in zip(self._manifest.inputs.items(), inputs, strict=True):
             if x.shape[1:] != spec.shape[1:]:
@@ -57,7 +79,7 @@ class DmlEngine:
                     f"in DML, input {name!r} must have the declared shape {show_shape(spec.shape)}, not {x.shape}. "
                     "Translate again with --input-shape"
                 )
-        return {files.argument("X", i): x for i, x in enumerate(inputs)}
+        return files.numbered("X", inputs)
 
     def _run(
         self, job: Job, script: str, params: Params, given: Mapping[str, Array], results: list[str], **options: object

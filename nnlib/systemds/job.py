@@ -1,11 +1,12 @@
 """One run of a JVM in a scratch folder, of which nothing stays behind."""
 
+import contextlib
 import os
 import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +19,7 @@ _CHATTER = re.compile(r"\s*$|\s+(at |\.\.\.)|\S+ \S+ (INFO|WARN) |ANTLR |WARNING
 class Job:
     def __init__(self, parent: str | os.PathLike[str] | None = None) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="nn2dml-", dir=parent)).resolve()
+        self.on_line: Callable[[str], None] = lambda line: None
         self._process: subprocess.Popen[bytes] | None = None
         # In a session of its own, so that Ctrl-C does not reach it.
         self._watchdog = subprocess.Popen(
@@ -37,6 +39,19 @@ class Job:
             self._process.wait()
         self._watchdog.wait()
 
+    def _follow(self, process: subprocess.Popen[bytes], printed: Path) -> int:
+        """Pass each line on as it is printed, and return the exit status."""
+        pending = ""
+        with printed.open(encoding="utf-8", errors="replace") as output:
+            while True:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(0.2)
+                *lines, pending = (pending + output.read()).split("\n")
+                for line in lines:
+                    self.on_line(line)
+                if process.returncode is not None:
+                    return process.returncode
+
     def run(self, command: Sequence[str], environment: Mapping[str, str]) -> str:
         """Return what a DML script printed, or raise EngineError with the engine's message."""
         printed, logged = self.folder / "stdout", self.folder / "stderr"
@@ -51,7 +66,7 @@ class Job:
                 start_new_session=True,
             )
         print(self._process.pid, file=self._watchdog.stdin, flush=True)
-        status = self._process.wait()
+        status = self._follow(self._process, printed)
         output, log = (re.sub(r"\x1b\[\d+m", "", path.read_text("utf-8", "replace")) for path in (printed, logged))
         # The status is 0 after most errors.
         if status or _ERROR_HEADING in output or "done" not in output.splitlines():

@@ -23,9 +23,12 @@ _log = logging.getLogger("nnlib")
 class SingleNode:
     """Starts SystemDS alone. `memory` is its heap, as in "8g"; the default is a quarter of the machine's."""
 
-    tasks = 0
-
-    def __init__(self, *, memory: str | None = None, scratch: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self, *, memory: str | None = None, scratch: str | os.PathLike[str] | None = None, tasks: int = 1
+    ) -> None:
+        if tasks < 1:
+            raise ValueError(f"tasks is {tasks}, but must be at least 1")
+        self.tasks = tasks
         self._systemds = install.package("systemds", "systemds")
         if memory is not None and not re.fullmatch(r"\d+[mgMG]", str(memory)):
             raise ValueError(f"memory is {memory!r}, but must be a size such as '512m' or '8g'")
@@ -66,12 +69,10 @@ class Spark(SingleNode):
         scratch: str | os.PathLike[str] | None = None,
     ) -> None:
         self._spark = install.package("pyspark", "spark")
-        super().__init__(memory=memory, scratch=scratch)
-        if tasks < 1:
-            raise ValueError(f"tasks is {tasks}, but must be at least 1")
+        super().__init__(memory=memory, scratch=scratch, tasks=tasks)
         if scratch is None and not master.startswith("local"):
             raise ValueError(f"the master {master!r} needs scratch=, a folder that every executor sees under one path")
-        self._master, self._conf, self.tasks = master, dict(conf or {}), tasks
+        self._master, self._conf = master, dict(conf or {})
 
     def location(self, job: Job, name: str) -> str:
         return f"file:{job.folder / name}"

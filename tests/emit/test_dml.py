@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 import nnlib
+from nnlib.dml import library
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_names
 from tests.support.keras_oracle import chain, keras
 from translator import TranslationError, translate
-from translator.emit.dml import library
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 import nnlib
+from nnlib.dml import library
 from nnlib.manifest import Input
 from nnlib.systemds import install
 from tests.support.compare import as_list, normal
 from translator import api
-from translator.emit.dml import library
 from translator.emit.folder import write
 from translator.graph.core import Graph, Model
 from translator.request import Request

@@ -25,13 +25,15 @@ class Row:
     op: Op
     operands: tuple
     positive: bool = False
+    classes: int = 0
+    """If not 0, the last operand holds labels of so many."""
 
     def __str__(self):
         return self.op.name
 
 
-def row(op, *operands, positive=False):
-    return Row(op, operands, positive)
+def row(op, *operands, positive=False, classes=0):
+    return Row(op, operands, positive, classes)
 
 
 def p(*shape):
@@ -176,6 +178,15 @@ ROWS = [
     row(ops.Split(2, 1), IMAGE),
     row(ops.Split((1, 4)), IMAGE),
     row(ops.Split((1,), 0), LINE),
+    row(ops.SparseCategoricalCrossentropy(1, 2, from_logits=True), IMAGE, (1, 5, 6), classes=4),
+    row(ops.SparseCategoricalCrossentropy(from_logits=True, ceiling=87.0, reduction="batch"), LINE, (4,), classes=7),
+    row(ops.BinaryCrossentropy(True, 0, "mean"), LINE, (28,), classes=2),
+    row(ops.NegativeLogLikelihood(), (5, 1), (), positive=True, classes=5),
+    row(ops.ClassHinge(), (5,), (), classes=5),
+    row(ops.ClassHinge(squared=True), LINE, (1,), classes=28),
+    row(ops.EuclideanLoss(), LINE, (28,)),
+    row(ops.ContrastiveLoss(90.0, legacy=True), (5,), (5,), (), classes=2),
+    row(ops.Accuracy(1, 0, top_k=2), IMAGE, (5, 6), classes=4),
 ]
 
 
@@ -195,6 +206,15 @@ def model_of(*rows):
                 name = f"{layer}_x{position}"
                 operands.append(inputs.setdefault(name, Tensor(name, (None, *spec))))
                 values.append(rng.uniform(0.5 if row.positive else -4, 4, (BATCH, *spec)))
+        if row.classes:
+            values[-1] = rng.integers(row.classes, size=values[-1].shape).astype(float)
         outputs |= {f"{layer}_y{i}": y for i, y in enumerate(builder.add(layer, row.op, *operands))}
     graph = builder.finish(inputs, outputs)
-    return Model("ops", "the op table", graph, graph, {n: Input(t.shape) for n, t in inputs.items()}, "random"), values
+    return Model(
+        "ops",
+        "the op table",
+        graph,
+        graph,
+        {n: Input(t.shape, labels=t in graph.labels) for n, t in inputs.items()},
+        "random",
+    ), values

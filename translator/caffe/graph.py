@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from translator.caffe import schema
 from translator.caffe.inputs import declared, is_input
 from translator.caffe.layers import TABLE
-from translator.caffe.losses import is_measure
 from translator.caffe.lowering import Call, Context
 from translator.caffe.parameters import Parameters
 from translator.caffe.prototxt import Layer
@@ -29,18 +28,16 @@ class Cut:
         self.inputs = {names.take(blob.name): blob for blob in blobs if blob in needed and is_input(blob.writer)}
         writers = {blob.writer for blob in needed}
         self.layers = [layer for layer in wiring.layers if layer in writers and not is_input(layer)]
-        problems = [(layer.name, _unsupported(layer)) for layer in wiring.layers if layer in writers]
+        problems = [(layer.name, unsupported(layer)) for layer in wiring.layers if layer in writers]
         refuse_layers([(name, reason) for name, reason in problems if reason])
         if not self.inputs:
             raise TranslationError("its outputs depend on no input. Declare one with an Input layer")
 
 
-def _unsupported(layer: Layer) -> str | None:
+def unsupported(layer: Layer) -> str | None:
     spec = layer.spec
     if spec.type == "Python":
         return "Python holds code, which is never run"
-    if is_measure(layer):
-        return f"{spec.type} cannot be an output; name what feeds it"
     if spec.type not in TABLE and not is_input(layer):
         return f"{spec.type or 'a layer without a type'} is not supported"
     if layer.unknown:

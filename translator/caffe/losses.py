@@ -10,19 +10,20 @@ def is_measure(layer: Layer) -> bool:
 
 
 def with_probabilities(layers: list[Layer]) -> list[Layer]:
-    """Put a Softmax, with the top <scores>_prob, in the place of each SoftmaxWithLoss."""
-    return [
-        _softmax_for(layer) if layer.spec.type == "SoftmaxWithLoss" and layer.spec.bottom else layer for layer in layers
-    ]
+    """Put a Softmax, with the top <scores>_prob, before each SoftmaxWithLoss."""
+    return [new for layer in layers for new in [*filter(None, [_softmax_for(layer)]), layer]]
 
 
-def _softmax_for(loss: Layer) -> Layer:
+def _softmax_for(loss: Layer) -> Layer | None:
+    if loss.spec.type != "SoftmaxWithLoss" or not loss.spec.bottom:
+        return None
     spec = schema.new("LayerParameter")
     spec.CopyFrom(loss.spec)
     spec.type, spec.name = "Softmax", f"{loss.spec.bottom[0]}_prob"
     spec.bottom[:], spec.top[:] = loss.spec.bottom[:1], [spec.name]
     spec.ClearField("propagate_down")
-    return Layer(spec)
+    spec.ClearField("loss_weight")
+    return Layer(spec, only_in=loss.only_in)
 
 
 def predictions(wiring: Wiring) -> dict[str, Blob]:
@@ -31,6 +32,8 @@ def predictions(wiring: Wiring) -> dict[str, Blob]:
     measures = list(filter(is_measure, wiring.layers))
     losses = [layer for layer in measures if layer.spec.type != "Accuracy"]
     for layer in losses if losses or outputs else measures:
+        if layer.spec.type == "SoftmaxWithLoss":  # its probabilities are unread, and so among the outputs
+            continue
         judged = wiring.bottoms(layer)[: 2 if layer.spec.type == "ContrastiveLoss" else 1]
         outputs |= {blob.name: blob for blob in judged}
     return dict(sorted(outputs.items()))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from translator.errors import TranslationError
 from translator.graph.builder import Builder
 from translator.graph.core import Param
 
-_OTHER_NET = "Give the weights that were trained with this net, or rename the layer to have it filled"
+_OTHER_NET = "Give the weights that were trained with this net, or have the layer filled with --skip-weights"
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ def _without_leading_ones(shape: Sequence[int]) -> list[int]:
 class Parameters:
     def __init__(self, layers: list[Layer], weights: Weights, origin: str) -> None:
         self.trained: dict[Param, None] = {}
+        self.specs: dict[Param, list[Message]] = defaultdict(list)
+        """What each layer that has a parameter says about it."""
         self._weights, self._origin = weights, origin
         self._builder = Builder()
         self._made: dict[object, Param] = {}
@@ -69,6 +72,7 @@ class Parameters:
                     "Make the layers agree"
                 )
             params.append(param)
+            self.specs[param] += layer.spec.param[position : position + 1]
         return params
 
     def _make(self, layer: Layer, wanted: Wanted, blob: Blob | None) -> Param:

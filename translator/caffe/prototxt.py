@@ -23,21 +23,44 @@ class Layer:
     """A LayerParameter, whatever generation the text is."""
     unknown: str | None = None
     """A field that the schema lacks and `spec` therefore does not show."""
+    only_in: str | None = None
+    """The phase whose own file it comes from, if there is one for each."""
 
     @property
     def name(self) -> str:
         return self.spec.name or next(iter(self.spec.top), self.spec.type)
 
 
-def read_net(path: Path) -> tuple[Message, list[Layer]]:
-    """Return a NetParameter without its layers, and the layers."""
+def _text(path: Path) -> str:
     _check_kind(path)
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     # SystemML's guide writes `size_h = 2`.
-    text = re.sub(f"({_STRING_OR_COMMENT})|=", lambda match: match[1] or ":", text)
+    return re.sub(f"({_STRING_OR_COMMENT})|=", lambda match: match[1] or ":", text)
+
+
+def is_solver(path: Path) -> bool:
+    """Tell by the first field that only a solver has, or only a net."""
+    net, solver = (schema.new(name).DESCRIPTOR.fields_by_name for name in ("NetParameter", "SolverParameter"))
+    words = (match[1] for match in re.finditer(f"{_STRING_OR_COMMENT}|(\\w+)", _text(path)) if match[1])
+    return next((word in solver for word in words if (word in solver) != (word in net)), False)
+
+
+def read_solver(path: Path) -> tuple[Message, str | None]:
+    """Return a SolverParameter, and a field of the text that it lacks."""
+    if not is_solver(path):
+        raise TranslationError("this is no solver. Give the file that sets base_lr, such as solver.prototxt")
+    return _parse(_text(path), 1, "SolverParameter")
+
+
+def read_net(path: Path) -> tuple[Message, list[Layer]]:
+    return parse_net(_text(path))
+
+
+def parse_net(text: str) -> tuple[Message, list[Layer]]:
+    """Return a NetParameter without its layers, and the layers."""
     net, layers, generations = schema.new("NetParameter"), [], set()
     for line, piece in _pieces(text):
-        part, unknown = _parse(piece, line)
+        part, unknown = _parse(piece, line, "NetParameter")
         generations |= {field for field in ("layer", "layers") if getattr(part, field)}
         layers += [Layer(spec, unknown) for spec in (*part.layer, *map(upgrade, part.layers))]
         part.ClearField("layer")
@@ -76,8 +99,8 @@ def _pieces(text: str) -> Iterator[tuple[int, str]]:
     yield line, text[start:]
 
 
-def _parse(piece: str, line: int) -> tuple[Message, str | None]:
-    part = schema.new("NetParameter")
+def _parse(piece: str, line: int, kind: str) -> tuple[Message, str | None]:
+    part = schema.new(kind)
     try:
         return text_format.Parse(piece, part), None
     except RecursionError:
@@ -86,16 +109,14 @@ def _parse(piece: str, line: int) -> tuple[Message, str | None]:
         line += (getattr(error, "GetLine", lambda: None)() or 1) - 1
         reason = re.sub(r"^\d+:\d+ : ('.*?': )?", "", str(error), flags=re.DOTALL)
     if unknown := _UNKNOWN_FIELD.search(reason):
-        if unknown[1] in schema.new("SolverParameter").DESCRIPTOR.fields_by_name and "NetParameter" in reason:
-            raise TranslationError(f"line {line} sets {unknown[1]}, so this is a solver. Give the net that it names")
-        lenient = _leniently(piece)
-        if lenient and (lenient.layer or lenient.layers):
+        lenient = _leniently(piece, kind)
+        if lenient and (kind == "SolverParameter" or lenient.layer or lenient.layers):
             return lenient, f"{unknown[1]} on line {line}"
     raise TranslationError(f"line {line}: {reason.rstrip('.'):.200}. Correct the text")
 
 
-def _leniently(piece: str) -> Message | None:
+def _leniently(piece: str, kind: str) -> Message | None:
     try:
-        return text_format.Parse(piece, schema.new("NetParameter"), allow_unknown_field=True)
+        return text_format.Parse(piece, schema.new(kind), allow_unknown_field=True)
     except (text_format.ParseError, RecursionError, ValueError):
         return None

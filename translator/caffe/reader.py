@@ -1,84 +1,131 @@
 """From a Caffe net and its weights to a Model."""
 
 import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from nnlib.manifest import ImageTransform, Input
-from translator.caffe import in_place, losses, weights
+from nnlib.training.setup import Training
+from translator.caffe import in_place, losses, objective, weights
 from translator.caffe.graph import Cut, build
 from translator.caffe.inputs import image_transform, top_level_inputs
 from translator.caffe.parameters import Parameters
-from translator.caffe.prototxt import Layer, read_net
-from translator.caffe.wiring import State, Wiring
+from translator.caffe.phases import Phases
+from translator.caffe.prototxt import Layer, is_solver, read_net
+from translator.caffe.schema import Message
+from translator.caffe.solver import Solver
+from translator.caffe.wiring import Wiring
 from translator.errors import TranslationError, about
-from translator.graph import ops
-from translator.graph.core import Graph, Model
+from translator.graph import heads, ops
+from translator.graph.core import Graph, Model, Objective
 from translator.request import Request
+
+_WIDTHS = {"InnerProduct": "inner_product_param"} | dict.fromkeys(["Convolution", "Deconvolution"], "convolution_param")
 
 
 def read(request: Request) -> Model:
-    net, layers = read_net(request.path)
-    layers = top_level_inputs(net) + layers
-    stages = frozenset([*net.state.stage, *request.stages])
-    level = net.state.level if request.level is None else request.level
-    cut = _cut(layers, State("TEST", stages, level), request)
-    shapes = request.shapes_for(list(cut.inputs), cut.wiring.latest)
-    weights_path = request.weights or weights.beside(request.path)
+    solver, path, net, layers = _texts(request)
+    phases = Phases.of(net, layers, solver, request)
+    written = layers if request.outputs else losses.with_probabilities(layers)
+    cut = _cut(phases.predicting(written), request)
+    shapes = request.shapes_for(list(cut.inputs), [top for layer in layers for top in layer.spec.top])
+    weights_path = request.weights or weights.beside(path) or (solver.weights() if solver else None)
     with contextlib.ExitStack() as stack:
         with about(weights_path):
             stored = stack.enter_context(weights.opened(weights_path)) if weights_path else {}
-        parameters = Parameters(layers, stored, str(weights_path or "the text"))
-        graph = training_graph = build(cut, shapes, parameters)
-        cannot_train = None
+        parameters = Parameters(layers, _without_skipped(stored, layers, request), str(weights_path or "the text"))
+        graph = build(cut, shapes, parameters)
+        shapes |= {name: tuple(size or 1 for size in tensor.shape[1:]) for name, tensor in graph.inputs.items()}
+        model = Model(net.name or path.stem, f"{path.name} (Caffe)", graph, graph, _inputs(graph, cut), "")
+        training = phases.completed(written, "TRAIN")
         try:
-            training_graph = _training_graph(layers, State("TRAIN", stages, level), cut, graph, parameters, request)
+            model.training_graph = _training_graph(training, cut, graph, shapes, parameters)
         except TranslationError as error:
-            cannot_train = f"in the TRAIN phase, {error}"
-    # Such a Reshape would take a larger image for a larger batch.
-    refolds = any(isinstance(n.op, ops.Reshape) and n.op.start == 0 and n.results[0].batched for n in graph.nodes)
-    inputs = {
-        name: Input(
-            tensor.shape, resizable=tensor.rank > 2 and not refolds, transform=image_transform(cut.inputs[name])
-        )
-        for name, tensor in graph.inputs.items()
-    }
-    source = f"{request.path.name} (Caffe)"
-    model = Model(net.name or request.path.stem, source, graph, training_graph, inputs, "", cannot_train)
+            model.cannot_train = f"in the TRAIN phase, {error}"
+        else:
+            judged = _objective(model, written, phases, shapes, parameters, request)
+            judged = objective.with_layer_settings(judged, training, parameters)
+            model.objective = replace(judged, setup=solver.applied_to(judged.setup)) if solver else judged
     model.warnings += in_place.hazards(cut)
-    _describe_weights(model, parameters, weights_path)
+    _describe_weights(model, parameters, weights_path, request)
     _describe_state(model, layers, cut, request)
     return model
 
 
-def _cut(layers: list[Layer], state: State, request: Request) -> Cut:
-    if request.outputs:
-        wiring = Wiring(layers, state)
-        return Cut(wiring, {name: wiring.named(name) for name in request.outputs})
-    wiring = Wiring(losses.with_probabilities(layers), state)
-    outputs = losses.predictions(wiring)
+def _texts(request: Request) -> tuple[Solver | None, Path, Message, list[Layer]]:
+    """Return the solver, the net's file, the net and its layers. A net on the command line wins over the solver's."""
+    if is_solver(request.path):
+        if request.solver:
+            raise TranslationError("this is a solver, and --solver gives another. Give the net in its place")
+        solver = Solver.read(request.path)
+        return solver, *solver.net()
+    net, layers = read_net(request.path)
+    with about(request.solver):
+        given = Solver.read(request.solver) if request.solver else None
+    return given, request.path, net, top_level_inputs(net) + layers
+
+
+def _without_skipped(stored: weights.Weights, layers: list[Layer], request: Request) -> weights.Weights:
+    request.check_skipped([*stored, *(layer.name for layer in layers)])
+    for layer in (layer for layer in layers if layer.name in request.skip_weights):
+        layer.spec.ClearField("blobs")
+        if width := request.skip_weights[layer.name]:
+            if layer.spec.type not in _WIDTHS:
+                raise TranslationError(f"--skip-weights gives {layer.name!r} a width, but {layer.spec.type} has none")
+            getattr(layer.spec, _WIDTHS[layer.spec.type]).num_output = width
+    return {name: blobs for name, blobs in stored.items() if name not in request.skip_weights}
+
+
+def _inputs(graph: Graph, cut: Cut) -> dict[str, Input]:
+    # Such a Reshape would take a larger image for a larger batch.
+    refolds = any(isinstance(n.op, ops.Reshape) and n.op.start == 0 and n.results[0].batched for n in graph.nodes)
+    return {
+        name: Input(x.shape, False, x.rank > 2 and not refolds, image_transform(cut.inputs[name]), x in graph.labels)
+        for name, x in graph.inputs.items()
+    }
+
+
+def _cut(wiring: Wiring, request: Request) -> Cut:
+    outputs = {name: wiring.named(name) for name in request.outputs} or losses.predictions(wiring)
     if not outputs:
-        raise TranslationError(
-            f"it has no output in the {state.phase} phase. Check --stage, or name one with --outputs"
-        )
+        raise TranslationError("it has no output in the TEST phase. Check --stage, or name one with --outputs")
     return Cut(wiring, outputs)
 
 
 def _training_graph(
-    layers: list[Layer], state: State, test: Cut, graph: Graph, parameters: Parameters, request: Request
+    wiring: Wiring, test: Cut, graph: Graph, shapes: Mapping[str, tuple[int, ...]], parameters: Parameters
 ) -> Graph:
     """Build the TRAIN net between the inputs and outputs of the TEST net."""
-    wiring = Wiring(layers if request.outputs else losses.with_probabilities(layers), state)
     if missing := [name for name in test.outputs if name not in {*wiring.latest, *(x.name for x in wiring.layers)}]:
         raise TranslationError(f"no layer gives {missing}. Use --outputs to cut the net where both phases have a blob")
     cut = Cut(wiring, {name: wiring.named(name) for name in test.outputs})
     if list(cut.inputs) != list(test.inputs):
         raise TranslationError(f"the inputs are {list(cut.inputs)}, not {list(test.inputs)}. Name them alike")
-    shapes = {name: tuple(size or 1 for size in tensor.shape[1:]) for name, tensor in graph.inputs.items()}
     training_graph = build(cut, shapes, parameters)
     return graph if training_graph.same_as(graph) else training_graph
 
 
-def _describe_weights(model: Model, parameters: Parameters, path: Path | None) -> None:
+def _objective(
+    model: Model,
+    layers: list[Layer],
+    phases: Phases,
+    shapes: Mapping[str, tuple[int, ...]],
+    parameters: Parameters,
+    request: Request,
+) -> Objective:
+    """A cut network keeps the losses only if it has all the parameters that they need."""
+    unsupported = {}
+    try:
+        whole = objective.read(model, layers, phases, shapes, parameters)
+        if not request.outputs or set(whole.training_graph.params + whole.graph.params) <= set(model.params):
+            return whole
+    except (TranslationError, ValueError) as error:
+        unsupported = {} if request.outputs else {"loss": f"The losses: {error}"}
+    return heads.objective(model.graph, model.training_graph, model.graph.outputs, Training(unsupported=unsupported))
+
+
+def _describe_weights(model: Model, parameters: Parameters, path: Path | None, request: Request) -> None:
     layers = dict.fromkeys(param.name.rpartition("/")[0] for param in model.params)
     filled = list(dict.fromkeys(p.name.rpartition("/")[0] for p in model.params if p not in parameters.trained))
     origin = path.name if path else "the net's text"
@@ -92,8 +139,9 @@ def _describe_weights(model: Model, parameters: Parameters, path: Path | None) -
         )
     else:
         model.weights_origin = "NOT trained, but filled by the net's fillers. Give trained ones with --weights"
-    if filled and (path or len(filled) < len(layers)):
-        model.warnings.append(f"{origin} has no weights for {', '.join(map(repr, filled))}; filled, NOT trained")
+    lacking = [layer for layer in filled if layer not in request.skip_weights]
+    if lacking and (path or len(filled) < len(layers)):
+        model.warnings.append(f"{origin} has no weights for {', '.join(map(repr, lacking))}; filled, NOT trained")
 
 
 def _describe_state(model: Model, layers: list[Layer], cut: Cut, request: Request) -> None:

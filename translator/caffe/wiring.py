@@ -1,13 +1,13 @@
 """Which layers a net has in a given state, and which blob each name means where."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from translator.caffe import schema
 from translator.caffe.prototxt import Layer
 from translator.caffe.schema import Message
 from translator.errors import TranslationError
-from translator.request import unknown_output
+from translator.request import unknown_name
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class State:
     def keeps(self, layer: Layer) -> bool:
         if layer.spec.include and layer.spec.exclude:
             raise TranslationError(f"layer {layer.name!r} has both include and exclude rules. Keep one kind")
-        return (
+        return layer.only_in in (None, self.phase) and (
             any(map(self.meets, layer.spec.include))
             if layer.spec.include
             else not any(map(self.meets, layer.spec.exclude))
@@ -48,13 +48,16 @@ class Blob:
 
 
 class Wiring:
-    def __init__(self, layers: Sequence[Layer], state: State) -> None:
+    def __init__(self, layers: Sequence[Layer], state: State, borrowed: Collection[Layer] = ()) -> None:
         self.state = state
-        self.layers = [layer for layer in layers if state.keeps(layer)]
+        self.layers = [layer for layer in layers if state.keeps(layer) or layer in borrowed]
+        # SystemML also lets a bottom name a layer, for that layer's first top.
+        first_tops: dict[str, Blob] = {}
         self.latest: dict[str, Blob] = {}
         self._bottoms: dict[Layer, list[Blob | None]] = {}
         for layer in self.layers:
-            self._bottoms[layer] = [self.latest.get(name) for name in layer.spec.bottom]
+            self._bottoms[layer] = [self.latest.get(name, first_tops.get(name)) for name in layer.spec.bottom]
+            first_tops |= {layer.name: Blob(layer, 0)} if layer.spec.top else {}
             self.latest |= {name: Blob(layer, index) for index, name in enumerate(layer.spec.top)}
 
     def bottoms(self, layer: Layer) -> list[Blob]:
@@ -72,7 +75,9 @@ class Wiring:
             return self.latest[name]
         layers = [layer for layer in self.layers if layer.name == name]
         if not layers:
-            raise unknown_output(name, list(dict.fromkeys([*(layer.name for layer in self.layers), *self.latest])))
+            raise unknown_name(
+                "--outputs", name, list(dict.fromkeys([*(layer.name for layer in self.layers), *self.latest]))
+            )
         if len(layers[-1].spec.top) != 1:
             raise TranslationError(f"--outputs names {name!r}, whose tops are {list(layers[-1].spec.top)}. Name a blob")
         return Blob(layers[-1], 0)

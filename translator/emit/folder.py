@@ -4,13 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from nnlib import folder
-from nnlib.manifest import Manifest, show_shape
+from nnlib.manifest import Fitting, Manifest, show_shape
 from nnlib.systemds import files
+from nnlib.training.plan import layer_of
 from translator.emit import python
 from translator.emit.dml.scripts import scripts
 from translator.emit.text import render
 from translator.errors import TranslationError
-from translator.graph.core import Model
+from translator.graph import ops
+from translator.graph.core import Model, Objective
 from translator.graph.shapes import count
 
 
@@ -25,6 +27,19 @@ def manifest_of(model: Model) -> Manifest:
         independent_samples=graph.independent_samples,
         largest_tensor=max(filter(None, sizes), default=1),
         cannot_train=model.cannot_train,
+        fitting=_fitting(model, model.objective) if model.objective else None,
+    )
+
+
+def _fitting(model: Model, objective: Objective) -> Fitting:
+    graph = objective.training_graph
+    modal = [node for node in graph.nodes if isinstance(node.op, ops.BatchNorm) and node.op.training is not False]
+    return Fitting(
+        heads=objective.heads,
+        targets={name: tensor.shape for name, tensor in graph.inputs.items() if name not in model.inputs},
+        learned=tuple(param.name for param in model.params if param.learned),
+        averaged=tuple(dict.fromkeys(layer_of(node.present[1].name) for node in modal)),
+        independent_samples=graph.independent_samples,
     )
 
 
@@ -43,14 +58,15 @@ def write(model: Model, destination: Path, target: str = "all") -> None:
     manifest, texts = replace(manifest_of(model), no_dml="it was translated with --target python"), {}
     if target != "python":
         try:
-            dml = scripts(model)
+            dml = scripts(model, manifest)
         except TranslationError as error:
             if target == "dml":
                 raise
             manifest = replace(manifest, no_dml=str(error))
             model.notes.append(f"No DML is written: {error}")
         else:
-            manifest = replace(manifest, dml_weights=dml.weight_files, no_dml=None)
+            fitting = manifest.fitting and replace(manifest.fitting, dml_setup=dml.setup_digest)
+            manifest = replace(manifest, dml_weights=dml.weight_files, no_dml=None, fitting=fitting)
             texts = {f"{folder.DML}/{name}": text for name, text in dml.texts.items()}
     if target != "dml":
         texts[folder.SCRIPT] = python.script(model)

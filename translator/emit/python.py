@@ -4,18 +4,23 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from nnlib.manifest import show_shape
+from nnlib.training.plan import layer_of
 from translator.emit.names import PYTHON_RESERVED, Namer
 from translator.emit.python_calls import Statement, call, listing
+from translator.emit.python_training import setup_lines
 from translator.emit.reverse import Share, Step, walk
 from translator.emit.text import python_string, render
 from translator.emit.variables import passing_gradients, passing_values, readers
 from translator.graph import ops
 from translator.graph.core import Graph, ModalOp, Model, Node, Param, Tensor
+from translator.graph.heads import before_activations
+from translator.graph.ops.normalization import moves_statistics
 from translator.passes.inference import for_inference
 
 _SCRIPT_NAMES = (
     "nn", "SimpleNamespace", "predict", "forward", "backward", "train_forward", "train_backward",
-    "p", "t", "g", "training", "rng",
+    "loss_forward", "loss_backward", "test_loss_forward", "fit_forward", "fit_backward", "evaluate_forward",
+    "update_statistics", "TRAINING", "p", "t", "g", "training", "rng", "frozen", "from_logits",
 )  # fmt: skip
 
 
@@ -34,17 +39,30 @@ class Function:
 
 
 def script(model: Model) -> str:
-    graphs = {"": model.graph}
+    writers = {"": _Writer(model.graph)}
     if model.training_graph is not model.graph:
-        graphs["train_"] = model.training_graph
-    writers = {prefix: _Writer(graph) for prefix, graph in graphs.items()}
-    return render(
-        "python/model.py.j2",
-        model=model,
-        show_shape=show_shape,
-        predict=writers[""].predict(),
-        passes={prefix: (writer.forward(), writer.backward()) for prefix, writer in writers.items()},
-    )
+        writers["train_"] = _Writer(model.training_graph)
+    values: dict[str, object] = {}
+    if objective := model.objective:
+        stripped = [name for name, head in objective.heads.items() if head.activation]
+
+        def serving(graph: Graph, prefix: str, spare_prefix: str) -> tuple[str, _Writer]:
+            """Reuse the passes of `prefix` if they only add the final activations to `graph`."""
+            if not writers[prefix].gives_heads(graph, stripped):
+                writers[prefix := spare_prefix] = _Writer(graph)
+            return prefix, writers[prefix]
+
+        prefix, writer = serving(objective.training_graph, list(writers)[-1], "loss_")
+        values = {"setup": setup_lines(objective.setup), "update_statistics": writer.statistics()}
+        values |= {"fit_backward": writer.heads_backward(prefix)}
+        judged = {"fit_forward": writer.heads_forward(prefix)}
+        if objective.graph is not objective.training_graph:
+            prefix, writer = serving(objective.graph, "", "test_loss_")
+            judged["evaluate_forward"] = writer.heads_forward(prefix)
+        values["judged"] = judged
+    passes = {prefix: (writer.forward(), writer.backward()) for prefix, writer in writers.items()}
+    predict = writers[""].predict()
+    return render("python/model.py.j2", model=model, show_shape=show_shape, predict=predict, passes=passes, **values)
 
 
 def _shapes(tensors: Iterable[Tensor]) -> str:
@@ -64,6 +82,38 @@ class _Writer:
             if node.op.cache
         }
         self._inputs = [self._names[tensor] for tensor in graph.inputs.values()]
+        self._heads, self._skippable = graph.outputs, set[Node]()
+
+    def gives_heads(self, graph: Graph, stripped: list[str]) -> bool:
+        """Whether `graph` is this one without the final activations of `stripped`. If so, it lends its passes."""
+        own = before_activations(self._graph, stripped)
+        skippable = set(self._graph.nodes) - set(own.nodes)
+        if list(own.outputs) != list(graph.outputs) or not own.same_as(graph) or len(skippable) != len(stripped):
+            return False
+        self._heads, self._skippable = own.outputs, skippable
+        return True
+
+    def heads_forward(self, prefix: str) -> Function:
+        arguments = ["p", *self._inputs, "training=training", "rng=rng", "frozen=frozen"]
+        heads = [f"{python_string(name)}: {self._kept(tensor)}" for name, tensor in self._heads.items()]
+        statement = Statement(["_", "t"], f"{prefix}forward", arguments)
+        return Function(["p", *self._inputs], [statement], listing("return {", heads, "}, t"))
+
+    def heads_backward(self, prefix: str) -> Function:
+        douts = [f"dheads[{python_string(name)}]" for name in self._heads]
+        arguments = ["p", "t", *douts, *["from_logits=True"] * bool(self._skippable)]
+        return Function(["p", "t", "dheads"], [Statement(["_", "g"], f"{prefix}backward", arguments)], ["return g"])
+
+    def statistics(self) -> Function:
+        lines = []
+        for node in self._graph.nodes:
+            if isinstance(node.op, ops.BatchNorm) and moves_statistics(node.op) and (averaging := node.op.averaging):
+                stored = [python_string(t.name) for name, t in node.named_operands() if t and name in node.op.fixed]
+                arguments = ["p", *stored, f"t.{self._caches[node]}", f"momentum={averaging.momentum!r}"]
+                arguments += [f"corrections={list(averaging.corrections)}"] * bool(averaging.corrections)
+                arguments += ["updates=updates"] * averaging.forgets_start
+                lines += listing(f"nn.update_{'sums' if stored[2:] else 'averages'}(", arguments, ")")
+        return Function(["p", "t", "updates"], [], lines)
 
     def _operands(self, node: Node, spell: Callable[[Tensor], str]) -> list[tuple[str, str | None]]:
         return [(name, self._expression(t, spell) if t else None) for name, t in node.named_operands()]
@@ -100,6 +150,8 @@ class _Writer:
                 continue
             targets += [f"t.{self._caches[node]}"] if node.op.cache else []
             mode = {"training": "training"} if isinstance(node.op, ModalOp) and node.op.training is None else {}
+            if mode and isinstance(node.op, ops.BatchNorm):
+                mode = {"training": f"training and {python_string(layer_of(node.present[1].name))} not in frozen"}
             spelled = call(node.op.name, node.op, self._operands(node, self._kept), rng="rng", **mode)
             statements.append(Statement(targets, *spelled, _shapes(node.results)))
         outputs = [self._kept(tensor) for tensor in self._graph.outputs.values()]
@@ -129,9 +181,12 @@ class _Writer:
         for step in plan.steps:
             unused = iter(spares)
             targets = ["_" if not s else names[s.tensor] if s.first else next(unused) for s in step.outgoing]
-            statements.append(Statement(targets, *self._backward_call(step, names), step.node.layer))
+            head, arguments = self._backward_call(step, names)
+            head = f"{arguments[0]} if from_logits else {head}" if step.node in self._skippable else head
+            statements.append(Statement(targets, head, arguments, step.node.layer))
             statements += [added(s, name) for s, name in zip(step.outgoing, targets, strict=True) if s and not s.first]
         dinputs = [names[tensor] if tensor in plan.reached else "None" for tensor in self._graph.inputs.values()]
+        parameters += ["*", "from_logits=False"] if self._skippable else []
         return Function(["p", "t", *parameters], statements, listing("return [", dinputs, "], g"))
 
     def _backward_call(self, step: Step, gradient_names: dict[Tensor, str]) -> tuple[str, list[str]]:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import nnlib
-from translator.emit.text import printable, python_string
+from nnlib.text import printable
+from translator.emit.text import python_string
 from translator.graph.core import Op
 
 _WIDTH = 116  # inside a function, in a file of 120 columns

@@ -4,10 +4,7 @@ import re
 
 import jinja2
 
-
-def printable(text: str) -> str:
-    """Escape line ends, control characters and whatever else would not show."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+from nnlib.text import printable
 
 
 def python_string(text: str) -> str:

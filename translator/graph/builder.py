@@ -47,10 +47,14 @@ class Builder:
         return results
 
     def finish(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> Graph:
-        """Return the graph of the nodes that `outputs` need."""
-        needed, kept = set(outputs.values()), []
-        for node in reversed(self.nodes):
-            if needed.intersection(node.results):
-                needed.update(node.present)
-                kept.append(node)
-        return Graph(inputs, outputs, kept[::-1])
+        return pruned(inputs, outputs, self.nodes)
+
+
+def pruned(inputs: dict[str, Tensor], outputs: dict[str, Tensor], nodes: list[Node]) -> Graph:
+    """Return the graph of the nodes that `outputs` need."""
+    needed, kept = set(outputs.values()), []
+    for node in reversed(nodes):
+        if needed.intersection(node.results):
+            needed.update(node.present)
+            kept.append(node)
+    return Graph(inputs, outputs, kept[::-1])

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from nnlib.arrays import Array
-from nnlib.manifest import Input, Shape
+from nnlib.manifest import Head, Input, Shape
+from nnlib.training.setup import Training
 
 
 @dataclass(eq=False)
@@ -107,6 +108,13 @@ class Graph:
         batched = [node for node in self.nodes if node.results[0].batched]
         return not any(node.op.mixes_samples(*node.present) for node in batched)
 
+    @property
+    def labels(self) -> set[Tensor]:
+        """The inputs that are read, and only ever as labels or indices."""
+        uses = [(t, name != "x" and name in node.op.fixed) for node in self.nodes for name, t in node.named_operands()]
+        others = {t for t, as_labels in uses if not as_labels} | set(self.outputs.values())
+        return {t for t, _ in uses if t and t not in others} & set(self.inputs.values())
+
     def same_as(self, other: "Graph") -> bool:
         """Whether both do the same, whatever their tensors are called."""
         return self._structure() == other._structure()
@@ -116,6 +124,19 @@ class Graph:
         place: dict[Tensor | None, int] = {tensor: i for i, tensor in enumerate(tensors)}
         steps = [(node.op, [place.get(t, t) for t in node.operands]) for node in self.nodes]
         return [list(self.inputs), steps, [place[t] for t in self.outputs.values()]]
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What training runs, in inference and in training mode.
+
+    Both graphs take the model's inputs, then any targets that pass through layers, and give the heads.
+    """
+
+    graph: Graph
+    training_graph: Graph
+    heads: dict[str, Head]
+    setup: Training
 
 
 @dataclass
@@ -131,7 +152,9 @@ class Model:
     cannot_train: str | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    objective: Objective | None = None
 
     @property
     def params(self) -> list[Param]:
-        return list(dict.fromkeys(self.graph.params + self.training_graph.params))
+        parts: list[Model | Objective] = [self, self.objective] if self.objective else [self]
+        return list(dict.fromkeys(p for part in parts for p in part.graph.params + part.training_graph.params))

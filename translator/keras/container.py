@@ -26,6 +26,8 @@ class KerasFile:
     store: Store
     version: str | None
     backend: str | None
+    compiled: Any = None
+    """What was passed to `compile`."""
 
 
 @contextlib.contextmanager
@@ -82,14 +84,25 @@ def _architecture(data: bytes) -> KerasFile:
         raise TranslationError("this is a TensorFlow.js model. Convert it to .h5 with tensorflowjs_converter first")
     if "class_name" not in config:
         raise TranslationError(f"the JSON has the keys {list(config)[:6]} and no class_name. Write it with to_json()")
-    return KerasFile(config, Store(), _text(config, "keras_version"), _text(config, "backend"))
+    return KerasFile(
+        config, Store(), _text(config, "keras_version"), _text(config, "backend"), config.get("compile_config")
+    )
 
 
 def _hdf5(root: hdf5.Group) -> KerasFile:
     config = root.text("model_config")
     weights = root.group("model_weights") or root
     version, backend = (root.text(key) or weights.text(key) for key in ("keras_version", "backend"))
-    return KerasFile(None if config is None else _json("model_config", config), store_of(weights), version, backend)
+    model = None if config is None else _json("model_config", config)
+    return KerasFile(model, store_of(weights), version, backend, _compiled(root.text("training_config")))
+
+
+def _compiled(text: str | None) -> Any:
+    """Damage here must not stand in the way of predicting, so it becomes a loss that cannot be honoured."""
+    try:
+        return text and _json("training_config", text)
+    except TranslationError:
+        return {"loss": "a damaged training_config"}
 
 
 @contextlib.contextmanager
@@ -116,4 +129,4 @@ def _archive(present: list[str], read: Callable[[str], bytes], stack: contextlib
             raise TranslationError(f"it holds {present[:6]} and no {name}, so it is no whole Keras model. {_RESAVE}")
     config, metadata = _json("config.json", read("config.json")), _json("metadata.json", read("metadata.json"))
     root = stack.enter_context(hdf5.opened(io.BytesIO(read(_ARCHIVE_WEIGHTS))))
-    return KerasFile(config, store_of(root), _text(metadata, "keras_version"), None)
+    return KerasFile(config, store_of(root), _text(metadata, "keras_version"), None, config.get("compile_config"))

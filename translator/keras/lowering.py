@@ -16,6 +16,7 @@ from translator.graph.builder import Builder
 from translator.graph.core import Op, Param, Tensor
 from translator.graph.shapes import axis_of
 from translator.hdf5 import Dataset
+from translator.keras.initial import initial
 from translator.keras.options import Options, Slot
 
 
@@ -30,12 +31,21 @@ class Call:
     """Kept from the layer's earlier calls."""
     training: bool | None
     warnings: list[str]
+    fresh: bool = False
+    """The stored arrays are not used."""
 
     def apply(self, op: Op, *operands: Tensor | None) -> Tensor:
         return self.builder.add(self.name, op, *operands)[0]
 
+    def stored_shape(self, slot: Slot) -> tuple[int, ...] | None:
+        return None if self.fresh else self.stored[slot.position].shape
+
     def read(self, slot: Slot, shape: Shape) -> Array:
         """Read a stored array, if it has the shape that the layer expects."""
+        if self.fresh:
+            if None in shape:
+                raise TranslationError(f"its {slot.role} would be {show_shape(shape)}. Give --input-shape")
+            return initial(self.name, slot.role, tuple(filter(None, shape)))
         dataset = self.stored[slot.position]
         if dataset.shape != shape:
             raise TranslationError(
@@ -45,7 +55,7 @@ class Call:
         return dataset.read()
 
     def param(self, slot: Slot, shape: Shape, convert: Callable[[Array], Array] = lambda array: array) -> Param:
-        if slot.role not in self.params or self.stored[slot.position].shape != shape:
+        if slot.role not in self.params or self.stored_shape(slot) not in (shape, None):
             value = convert(self.read(slot, shape))
             self.params[slot.role] = self.builder.param(self.name, slot.role, value, slot.learned)
         return self.params[slot.role]

@@ -12,12 +12,14 @@ from translator.graph.core import Graph, Model, Param, Tensor
 from translator.keras import container
 from translator.keras.architecture import input_shape, parse
 from translator.keras.era import era_of
+from translator.keras.initial import skipped
 from translator.keras.inline import Flat, in_running_order, inline
 from translator.keras.lowering import Call
 from translator.keras.network import INPUT, Layer, Network, Result, Use
 from translator.keras.prepare import Prepared, prepare_all
 from translator.keras.stores import Assignment
-from translator.request import Request, unknown_output
+from translator.keras.training.setup import Lowered, objective
+from translator.request import Request, unknown_name
 
 
 def read(request: Request) -> Model:
@@ -40,26 +42,35 @@ def read(request: Request) -> Model:
         flat = inline(network, era)
         outputs = {name: _cut_at(flat, name) for name in request.outputs} or flat.outputs
         uses = in_running_order(outputs.values())
+        fresh = skipped(request.skip_weights, flat.names)
         prepared, problems = prepare_all(network, era)
         refuse_layers(_problems_among(uses, flat, problems))
-        if not weights.store and any(prepared[use.layer].slots for use in uses if use.layer in prepared):
+        weighted = [layer for layer, entry in prepared.items() if entry.slots and layer in flat.names]
+        request.check_skipped([*weights.store.drop(request.skip_weights), *(flat.names[layer] for layer in weighted)])
+        if not weights.store and {use.layer for use in uses} & set(weighted) - fresh:
             raise TranslationError("it holds an architecture but no weights. Give them with --weights FILE")
         notes = [era.backend_guess] if era.backend_guess else []
         with about(request.weights) if request.weights else contextlib.nullcontext():
             slots = {layer: [slot.learned for slot in entry.slots] for layer, entry in prepared.items()}
-            lowering = _Lowering(flat, prepared, weights.store.assign(network, slots, notes))
+            slots |= {layer: [] for layer in fresh if layer in network.layers and weights.store.is_classic}
+            lowering = _Lowering(flat, prepared, weights.store.assign(network, slots, notes), fresh)
             graph = lowering.graph(_inputs(flat, uses, request), uses, outputs)
     channels_last = _takes_channels_last(network)
-    config = file.config["config"]
+    config, kept = file.config["config"], {result: name for name, result in outputs.items()}
+    ends = {name: kept.get(result) if request.outputs else name for name, result in flat.outputs.items()}
+    origin = f"as saved in {(request.weights or request.path).name}" if graph.params else "none needed"
+    if afresh := [lowering.layers[layer].name for layer in lowering.layers if layer in fresh]:
+        origin += f", but {', '.join(map(repr, afresh))} NOT trained: Glorot-uniform kernels and zero biases"
     return Model(
         name=str(config.get("name") or request.path.stem) if isinstance(config, dict) else request.path.stem,
         source=f"{request.path.name} ({era.label})",
         graph=graph,
         training_graph=graph,
         inputs={name: Input(tensor.shape, channels_last) for name, tensor in graph.inputs.items()},
-        weights_origin=f"as saved in {(request.weights or request.path).name}" if graph.params else "none needed",
+        weights_origin=origin,
         notes=notes,
         warnings=list(dict.fromkeys(lowering.warnings)),
+        objective=objective(file.compiled, network, lowering.layers, graph, ends, era),
     )
 
 
@@ -67,7 +78,7 @@ def _cut_at(flat: Flat, name: str) -> Result:
     if name in flat.outputs:
         return flat.outputs[name]
     if name not in flat.results:
-        raise unknown_output(name, list(flat.results))
+        raise unknown_name("--outputs", name, list(flat.results))
     if len(flat.results[name]) > 1:
         raise TranslationError(
             f"--outputs names {name!r}, which gives {len(flat.results[name])} tensors: it is called several times or "
@@ -126,6 +137,8 @@ class _Lowering:
     flat: Flat
     prepared: dict[Layer, Prepared]
     stored: Assignment
+    fresh: set[Layer]
+    layers: dict[Layer, Lowered] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
     def graph(self, inputs: dict[Use, Tensor], uses: list[Use], outputs: dict[str, Result]) -> Graph:
@@ -141,17 +154,26 @@ class _Lowering:
             if use.layer.kind == INPUT:
                 continue
             name, stored = self.flat.names[use.layer], self.stored.get(use.layer, [])
-            call = Call(name, builder, stored, params[use.layer], use.keywords["training"], self.warnings)
+            call = Call(
+                name,
+                builder,
+                stored,
+                params[use.layer],
+                use.keywords["training"],
+                self.warnings,
+                use.layer in self.fresh,
+            )
             with about(f"layer {name!r} ({use.layer.saved_class})"):
                 arguments = [
                     tensor_of(a) if isinstance(a, Result) else builder.param(name, "constant", a, learned=False)
                     for a in use.arguments
                 ]
                 tensors[Result(use)] = self._lower(self.prepared[use.layer], call, arguments)
+            self.layers.setdefault(use.layer, Lowered(name, call.params, [])).results.append(tensors[Result(use)])
         return builder.finish({t.name: t for t in inputs.values()}, {name: tensor_of(r) for name, r in outputs.items()})
 
     def _lower(self, prepared: Prepared, call: Call, arguments: list[Tensor]) -> Tensor:
-        if len(call.stored) != len(prepared.slots):
+        if len(call.stored) != len(prepared.slots) and not call.fresh:
             raise TranslationError(
                 f"it needs the arrays {[slot.role for slot in prepared.slots]}, but {len(call.stored)} are stored for "
                 "it. Give the weights that were saved from this architecture"

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from translator.errors import TranslationError
 from translator.hdf5 import Dataset, Group
@@ -24,6 +24,10 @@ class Store:
 
     def __bool__(self) -> bool:
         return type(self) is not Store
+
+    def drop(self, names: Collection[str]) -> list[str]:
+        """Forget the top-level layers of these names, where the file goes by name, and return those that it had."""
+        return []
 
     def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
         return {}
@@ -58,6 +62,9 @@ class ClassicStore(Store):
                 raise TranslationError(f"layer {layer!r}: the file lacks arrays that it lists. Copy or save it again")
             self._arrays[layer] = [array for array in arrays if isinstance(array, Dataset)]
         self.has_tensorflow_names = any(a.name.endswith(":0") for arrays in self._arrays.values() for a in arrays)
+
+    def drop(self, names: Collection[str]) -> list[str]:
+        return [name for name in names if self._arrays.pop(name, None)]
 
     def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
         assignment: Assignment = {}

@@ -9,6 +9,7 @@ from translator.caffe.schema import Message
 from translator.errors import TranslationError
 from translator.graph import ops
 from translator.graph.core import Tensor
+from translator.graph.ops.normalization import Averaging
 
 
 @lowers("InnerProduct")
@@ -31,9 +32,10 @@ def batch_norm(call: Call, x: Tensor) -> Tensor:
     shapes = {"moving_mean": channels, "moving_variance": channels, "count": (1,)}
     mean, variance, count = call.params(*(Wanted(role, shape, constant(0), False) for role, shape in shapes.items()))
     training = not settings.use_global_stats if settings.HasField("use_global_stats") else call.training
-    return call.apply(
-        ops.BatchNorm(1, number(settings, "eps"), training=training), x, mean, variance, None, None, count
+    op = ops.BatchNorm(
+        1, number(settings, "eps"), Averaging(number(settings, "moving_average_fraction")), training=training
     )
+    return call.apply(op, x, mean, variance, None, None, count)
 
 
 def _span(call: Call, settings: Message, x: Tensor, operand: Tensor | None) -> tuple[int, Sizes]:

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+from nnlib.dml import library
 from nnlib.manifest import Shape
-from translator.emit.dml import library
 from translator.errors import TranslationError
 from translator.graph.core import ModalOp, Node, Op, Tensor
 
@@ -84,7 +84,8 @@ class Lowering:
 
     node: Node
 
-    def __init__(self) -> None:
+    def __init__(self, modes: Mapping[str, str]) -> None:
+        self._modes = modes
         self.steps: list[Node] = []
         self._matrices: dict[Tensor, Tensor] = {}
         self._streams = 0
@@ -115,8 +116,8 @@ class Lowering:
         self.steps.append(Formula(self.node.op, matrices, (y,), self.node.layer, text, gradients))
         return y
 
-    def mode(self, op: ModalOp) -> object:
-        return Code("training") if op.training is None else op.training
+    def mode(self, op: ModalOp, layer: str = "") -> object:
+        return Code(self._modes.get(layer, "training")) if op.training is None else op.training
 
     def randomness(self) -> Mapping[str, object]:
         self._streams += 1

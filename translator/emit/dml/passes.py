@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import cast
 
+from nnlib.dml.library import Function
 from nnlib.manifest import show_shape
-from translator.emit.dml.library import Function
 from translator.emit.dml.lowering import Call, Formula
 from translator.emit.dml.statements import Statement, Variable, call
 from translator.emit.names import Namer
@@ -20,7 +20,7 @@ class Passes:
         self.names = dict(known)
         for tensor in [*graph.inputs.values(), *(node.results[0] for node in graph.nodes)]:
             self.names[tensor] = self.names.get(tensor) or namer.fresh(tensor.name)
-        self._caches: dict[Node, dict[str, Variable]] = {}
+        self.caches: dict[Node, dict[str, Variable]] = {}
 
     def predict(self) -> list[str]:
         names = self.names | dict.fromkeys(passing_values(self._graph), "x")
@@ -31,7 +31,7 @@ class Passes:
         for node in self._graph.nodes:
             if isinstance(node, Call):
                 prefix = self.names[node.results[0]]
-                self._caches[node] = {n: Variable(self._namer.fresh(f"{prefix}_{n}")) for n in node.forward.results[1:]}
+                self.caches[node] = {n: Variable(self._namer.fresh(f"{prefix}_{n}")) for n in node.forward.results[1:]}
         return [line for node in self._graph.nodes for line in self._forward(node, self.names).lines()]
 
     def backward(self, douts: list[str], wanted: Mapping[Tensor, str]) -> list[str]:
@@ -63,13 +63,13 @@ class Passes:
             return Statement(target, node.text.format(*(names[t] for t in node.present)).split(), comment)
         assert isinstance(node, Call)
         if len(node.forward.results) > 1:
-            target = f"[{', '.join([target, *(cache.name for cache in self._caches.get(node, {}).values())])}]"
+            target = f"[{', '.join([target, *(cache.name for cache in self.caches.get(node, {}).values())])}]"
         return Statement(target, call(node.forward, node.arguments, names), comment)
 
     def _call_backward(self, step: Step, names: Mapping[Tensor, str]) -> list[Statement]:
         node = cast(Call, step.node)
         function, y = cast(Function, node.backward), node.results[0]
-        arguments = node.arguments | self._caches[node] | {"dout": Variable(names[y]), "Y": y}
+        arguments = node.arguments | self.caches[node] | {"dout": Variable(names[y]), "Y": y}
         # DML lets a call leave out its last results.
         shares = step.outgoing[: max(i for i, share in enumerate(step.outgoing) if share) + 1]
         targets = [names[s.tensor] if s and s.first else SPARES[i] for i, s in enumerate(shares)]

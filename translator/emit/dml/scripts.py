@@ -4,16 +4,19 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nnlib.manifest import show_shape
+from nnlib.dml import library, setup_block
+from nnlib.manifest import Manifest, show_shape
 from nnlib.systemds import files
-from translator.emit.dml import library
+from nnlib.training.plan import Plan
+from translator.emit.dml import training
 from translator.emit.dml.lowering import columns
 from translator.emit.dml.ops import lowered
 from translator.emit.dml.passes import SPARES, Passes
 from translator.emit.names import Namer
 from translator.emit.text import render
+from translator.errors import TranslationError
 from translator.graph.builder import UniqueNames
-from translator.graph.core import Graph, Model, Tensor
+from translator.graph.core import Graph, Model, Objective, Tensor
 from translator.passes.inference import for_inference
 
 _KEYWORDS = (
@@ -51,12 +54,20 @@ class Scripts:
     texts: dict[str, str]
     weight_files: dict[str, str]
     """Each parameter's file in dml/weights."""
+    setup_digest: str | None
 
 
-def scripts(model: Model) -> Scripts:
+def scripts(model: Model, manifest: Manifest) -> Scripts:
     """Raise TranslationError, saying what DML needs, where the model has no DML form."""
-    writer = _Writer(model)
-    return Scripts({files.PREDICT: writer.predict(), files.GRADIENTS: writer.gradients()}, writer.weight_files)
+    writer, digest = _Writer(model), None
+    texts = {files.PREDICT: writer.predict(), files.GRADIENTS: writer.gradients()}
+    if model.objective and manifest.fitting and manifest.fitting.learned:
+        plan = Plan(model.objective.setup, manifest, [param.name for param in model.params])
+        try:
+            texts[files.TRAIN], digest = writer.train(model.objective, plan)
+        except TranslationError as error:
+            model.notes.append(f"No {files.TRAIN} is written: {error}")
+    return Scripts(texts, writer.weight_files, digest)
 
 
 def _ports(letter: str, tensors: dict[str, Tensor]) -> list[Port]:
@@ -68,7 +79,10 @@ class _Writer:
         self._model = model
         self._inputs, self._outputs = _ports("X", model.graph.inputs), _ports("Y", model.graph.outputs)
         arguments = [prefix + port.argument for port in self._inputs + self._outputs for prefix in ("", "d")]
-        self._reserved = [*_KEYWORDS, *_SCRIPT_NAMES, *arguments]
+        if model.objective:
+            arguments += [files.argument("X", i) for i in range(len(model.objective.graph.inputs))]
+            arguments += [files.argument("dH", i) for i in range(len(model.objective.heads))]
+        self._reserved = [*_KEYWORDS, *_SCRIPT_NAMES, *training.NAMES, *arguments]
         namer, unique = Namer(self._reserved), UniqueNames()
         self._params: dict[Tensor, str] = {param: namer.fresh(param.name) for param in model.params}
         self._reserved += self._params.values()
@@ -94,18 +108,32 @@ class _Writer:
 
     def gradients(self) -> str:
         model, namer = self._model, Namer(self._reserved)
+        params = dict.fromkeys(model.graph.params + model.training_graph.params)
         learned: dict[Tensor, str] = {
-            param: namer.fresh(f"d{self._params[param]}") for param in model.params if param.learned
+            param: namer.fresh(f"d{self._params[param]}") for param in params if param.learned
         }
         graphs = [model.graph] if model.training_graph is model.graph else [model.training_graph, model.graph]
         bodies = [self._both_passes(graph, namer, learned) for graph in graphs]
         return self._render(
             "gradients",
             [line for body in bodies for line in body.forward + body.backward],
-            params=self._weights(model.params),
+            params=self._weights(params),
             gradients={name: self.weight_files[param.name] for param, name in learned.items()},
             bodies=bodies,
         )
+
+    def train(self, objective: Objective, plan: Plan) -> tuple[str, str]:
+        """Return the script, and the digest of its set-up."""
+        parts = training.TrainingParts(objective, self._params, plan.fitting.averaged, self._reserved)
+        try:
+            plan.check_trains()
+            block = setup_block.text(plan)
+        except ValueError as error:
+            block = setup_block.text(plan, f"With nnlib's fit or model.py train, this is settled as follows: {error}")
+        values = vars(parts) | {"params": self._weights(self._model.params), "block": block, "setup": objective.setup}
+        values["inputs"] = _ports("X", objective.graph.inputs)
+        # The template's own lines call the library too.
+        return self._render("train", [self._render("train", [], **values)], **values), setup_block.digest(block)
 
     def _both_passes(self, source: Graph, namer: Namer, learned: dict[Tensor, str]) -> "_Body":
         graph = lowered(source)
@@ -120,14 +148,9 @@ class _Writer:
         return {self._params[param]: self.weight_files[param.name] for param in params}
 
     def _render(self, script: str, code: list[str], **values: object) -> str:
+        values = {"inputs": self._inputs, "outputs": self._outputs, "functions": library.used_by(code)} | values
         return render(
-            f"dml/{script}.dml.j2",
-            model=self._model,
-            inputs=self._inputs,
-            outputs=self._outputs,
-            independent=self._model.graph.independent_samples,
-            functions=library.used_by(code),
-            **values,
+            f"dml/{script}.dml.j2", model=self._model, independent=self._model.graph.independent_samples, **values
         )
 
 

@@ -1,16 +1,15 @@
 """Spelling steps as lines of DML."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from translator.emit.dml.library import Function
+from nnlib.dml.library import Function
+from nnlib.dml.spelling import call_pieces, scalar, wrapped
+from nnlib.text import printable
 from translator.emit.dml.lowering import Code
-from translator.emit.text import printable
 from translator.graph.core import Tensor
 
 _WIDTH = 116  # inside a loop inside a function, in a file of 120 columns
-_UNBROKEN = "\0"
 
 
 @dataclass
@@ -22,9 +21,7 @@ class Statement:
     comment: str = ""
 
     def lines(self) -> list[str]:
-        code = " ".join(piece.replace(" ", _UNBROKEN) for piece in [f"{self.target} =", *self.pieces])
-        lines = textwrap.wrap(code, _WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
-        lines = [line.replace(_UNBROKEN, " ") for line in lines]
+        lines = wrapped([f"{self.target} =", *self.pieces], _WIDTH)
         remark = f"# {printable(self.comment)}"
         if not self.comment:
             return lines
@@ -38,7 +35,7 @@ def call(function: Function, arguments: Mapping[str, object], names: Mapping[Ten
     # DML takes names for all arguments or for none, and fills in defaults only with names.
     only_matrices = all(isinstance(arguments.get(name), Tensor | Variable) for name in function.parameters)
     items = [text if only_matrices else f"{name}={text}" for name, text in spelled.items()]
-    return f"{function.name}({f',{_UNBROKEN}'.join(items)})".split(_UNBROKEN)
+    return call_pieces(function.name, items)
 
 
 @dataclass(frozen=True)
@@ -56,8 +53,4 @@ def literal(value: object, names: Mapping[Tensor, str]) -> str:
             return value.text.format(*(names[tensor] for tensor in value.tensors))
         case tuple():
             return f"list({', '.join(map(str, value))})"
-        case bool():
-            return str(value).upper()
-        case str():
-            return f'"{value}"'
-    return repr(value).removesuffix(".0")
+    return scalar(value)

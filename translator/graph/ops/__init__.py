@@ -25,6 +25,15 @@ from translator.graph.ops.activations import (
 )
 from translator.graph.ops.arithmetic import Add, Divide, Maximum, Minimum, Multiply, Prelu, Scale, Shift, Subtract
 from translator.graph.ops.linear import Conv, ConvTranspose, Dense, Dot
+from translator.graph.ops.losses import (
+    Accuracy,
+    BinaryCrossentropy,
+    ClassHinge,
+    ContrastiveLoss,
+    EuclideanLoss,
+    NegativeLogLikelihood,
+    SparseCategoricalCrossentropy,
+)
 from translator.graph.ops.noise import AlphaDropout, Dropout, GaussianDropout, GaussianNoise, Noise
 from translator.graph.ops.normalization import BatchNorm, L2Normalize, LogSoftmax, Lrn, Softmax, Sparsemax
 from translator.graph.ops.shaping import Concat, CropLike, Flatten, Reshape, Split, StopGradient, Transpose
@@ -40,10 +49,12 @@ from translator.graph.ops.spatial import (
 )
 
 __all__ = [
-    "Absolute", "Add", "AlphaDropout", "AvgPool", "BatchNorm", "Clip", "Concat", "Conv", "ConvTranspose", "Crop",
-    "CropLike", "Dense", "Divide", "Dot", "Dropout", "Elu", "Exp", "Flatten", "GaussianDropout", "GaussianNoise",
-    "Gelu", "GlobalAvgPool", "GlobalMaxPool", "HardSigmoid", "HardSilu", "L2Normalize", "LogSigmoid", "LogSoftmax",
-    "Lrn", "MaxPool", "Maximum", "Minimum", "Mish", "Multiply", "Noise", "Pad", "Power", "Prelu", "Relu", "Rescale",
-    "Reshape", "Scale", "Selu", "Shift", "Shrink", "Sigmoid", "Silu", "Softmax", "Softplus", "Softsign", "SparsePlus",
-    "Sparsemax", "Split", "Squareplus", "StopGradient", "Subtract", "Tanh", "Transpose", "Upsample", "UpsampleLinear",
+    "Absolute", "Accuracy", "Add", "AlphaDropout", "AvgPool", "BatchNorm", "BinaryCrossentropy", "ClassHinge", "Clip",
+    "Concat", "ContrastiveLoss", "Conv", "ConvTranspose", "Crop", "CropLike", "Dense", "Divide", "Dot", "Dropout",
+    "Elu", "EuclideanLoss", "Exp", "Flatten", "GaussianDropout", "GaussianNoise", "Gelu", "GlobalAvgPool",
+    "GlobalMaxPool", "HardSigmoid", "HardSilu", "L2Normalize", "LogSigmoid", "LogSoftmax", "Lrn", "MaxPool", "Maximum",
+    "Minimum", "Mish", "Multiply", "NegativeLogLikelihood", "Noise", "Pad", "Power", "Prelu", "Relu", "Rescale",
+    "Reshape", "Scale", "Selu", "Shift", "Shrink", "Sigmoid", "Silu", "Softmax", "Softplus", "Softsign",
+    "SparseCategoricalCrossentropy", "SparsePlus", "Sparsemax", "Split", "Squareplus", "StopGradient", "Subtract",
+    "Tanh", "Transpose", "Upsample", "UpsampleLinear",
 ]  # fmt: skip

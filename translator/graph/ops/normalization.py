@@ -8,6 +8,15 @@ from translator.graph.shapes import axis_of, check_aligned
 
 
 @dataclass(frozen=True)
+class Averaging:
+    """How training moves the stored statistics; see nnlib.update_averages."""
+
+    momentum: float
+    corrections: tuple[float, ...] = ()
+    forgets_start: bool = False
+
+
+@dataclass(frozen=True)
 class BatchNorm(ModalOp):
     operands = ("x", "moving_mean", "moving_variance", "gamma", "beta", "count")
     fixed = ("moving_mean", "moving_variance", "count")
@@ -16,6 +25,7 @@ class BatchNorm(ModalOp):
 
     axis: int = -1
     epsilon: float = 0.001
+    averaging: Averaging | None = None
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         check_aligned(shapes[0], shapes[1], self.axis)
@@ -23,6 +33,10 @@ class BatchNorm(ModalOp):
 
     def mixes_samples(self, *operands: Tensor) -> bool:
         return bool(self.training) or self.axis % operands[0].rank == 0
+
+
+def moves_statistics(op: Op) -> bool:
+    return isinstance(op, BatchNorm) and op.averaging is not None and op.training is not False
 
 
 @dataclass(frozen=True)

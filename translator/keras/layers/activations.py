@@ -136,7 +136,7 @@ def prelu(options: Options) -> Build:
 
     def build(call: Call, x: Tensor) -> Tensor:
         # Keras 1 does not record the shared axes, and a free size is whatever the slopes were made for.
-        stored = dict(enumerate(call.stored[0].shape, start=1))
+        stored = dict(enumerate(call.stored_shape(slope) or (), start=1))
         ones = {axis % x.rank for axis in shared} | {
             a for a, n in stored.items() if n == 1 and options.era.version < (2,)
         }

@@ -57,7 +57,7 @@ class _Geometry:
         stored, reversed_already = shape, False
         if self.keras1_kernels and len(window) == 1:
             stored = (*window, 1, a, b)
-            if call.stored[slot.position].shape != stored:  # before Keras 1.1
+            if call.stored_shape(slot) not in (stored, None):  # before Keras 1.1
                 stored, reversed_already = (b, a, *window, 1), True
         elif self.keras1_kernels and not self.channels_last:
             stored, reversed_already = (b, a, *window), True

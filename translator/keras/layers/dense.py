@@ -16,7 +16,7 @@ def dense(options: Options) -> Build:
 
     def build(call: Call, x: Tensor) -> Tensor:
         # After flattening an image of free size, only the kernel knows the width.
-        width = x.shape[-1] or next(iter(call.stored[0].shape), None)
+        width = x.shape[-1] or next(iter(call.stored_shape(kernel) or ()), None)
         weights = call.param(kernel, (width, units), np.transpose)
         return activate(call, call.apply(ops.Dense(), x, weights, call.optional(bias, (units,))))
 

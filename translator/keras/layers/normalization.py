@@ -6,6 +6,7 @@ from nnlib.arrays import Array
 from translator.floats import as_typed
 from translator.graph import ops
 from translator.graph.core import Tensor
+from translator.graph.ops.normalization import Averaging
 from translator.graph.shapes import axis_of
 from translator.keras.era import Era
 from translator.keras.lowering import Build, Call, known_size, lowers
@@ -21,6 +22,23 @@ def _early_deviation(era: Era, stored: Array, epsilon: float) -> Array | None:
     return np.sqrt(stored, dtype="float64") + epsilon if era.version == (1, 0, 7) and era.theano else None
 
 
+def stores_deviation(era: Era) -> bool:
+    return _early_deviation(era, np.ones(1), 0) is not None
+
+
+def _averaging(era: Era, momentum: float, epsilon: float, rank: int, axis: int) -> Averaging:
+    """TensorFlow's fused kernel corrects the variance, and standalone Keras from 2.1.4 on corrects it again."""
+    if era.tf_keras:
+        return Averaging(
+            momentum, (1,) if rank in ((4, 5) if era.version >= (2, 4) else (4,)) and axis in (1, rank - 1) else ()
+        )
+    if not era.standalone:
+        return Averaging(momentum)
+    on_tensorflow = era.version >= (2, 1, 3) and era.backend == "tensorflow"
+    corrections = [1.0] * (on_tensorflow and rank == 4 and axis in (1, 3)) + [1 + epsilon] * (era.version >= (2, 1, 4))
+    return Averaging(momentum, tuple(corrections), forgets_start=on_tensorflow and era.version < (2, 3))
+
+
 @lowers("BatchNormalization")
 def batch_normalization(options: Options) -> Build:
     era, axes, epsilon = options.era, options.integers("axis", -1), options.number("epsilon", 1e-3)
@@ -28,13 +46,15 @@ def batch_normalization(options: Options) -> Build:
         raise options.refusal("axis", "a single axis")
     if (mode := options.raw("mode", 0)) not in (0, 2):
         raise options.refusal("mode", "0 or 2")
-    options.ignore("momentum", "synchronized", "fused", "renorm_clipping", "renorm_momentum")
+    options.ignore("synchronized", "fused", "renorm_clipping", "renorm_momentum")
     gamma = options.slot("gamma") if options.flag("scale", True) else None
     beta = options.slot("beta") if options.flag("center", True) else None
     mean, variance = options.slot("moving_mean", learned=False), options.slot("moving_variance", learned=False)
-    frozen = not options.flag("trainable", True) and not era.standalone
+    trainable, momentum = options.flag("trainable", True), options.number("momentum", 0.99)
+    frozen = not trainable and not era.standalone
+    averages = mode == 0 and not stores_deviation(era) and (trainable or era.version < (2, 1, 3))
     # Where the divisor is rebuilt as a variance, epsilon must be small enough to take out of it again.
-    own_epsilon = epsilon if _early_deviation(era, np.ones(1), epsilon) is None else as_typed("epsilon", epsilon**2)
+    own_epsilon = as_typed("epsilon", epsilon**2) if stores_deviation(era) else epsilon
 
     def as_variance(stored: Array) -> Array:
         deviation = _early_deviation(era, stored, epsilon)
@@ -43,7 +63,8 @@ def batch_normalization(options: Options) -> Build:
     def build(call: Call, x: Tensor) -> Tensor:
         shape, axis = (known_size(x, axes[0]),), axis_of(x.shape, axes[0])
         training = True if mode == 2 else False if frozen else call.training
-        op = ops.BatchNorm(-1 if axis == x.rank - 1 else axis, own_epsilon, training=training)
+        averaging = _averaging(era, momentum, epsilon, x.rank, axis) if averages else None
+        op = ops.BatchNorm(-1 if axis == x.rank - 1 else axis, own_epsilon, averaging, training=training)
         statistics = call.param(mean, shape), call.param(variance, shape, as_variance)
         return call.apply(op, x, *statistics, call.optional(gamma, shape), call.optional(beta, shape))
 

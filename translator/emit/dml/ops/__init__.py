@@ -1,19 +1,24 @@
 """From a graph to the steps of a DML script. Importing a file registers its family of ops."""
 
+from collections.abc import Mapping
+
 from nnlib.manifest import show_shape
 from translator.emit.dml.lowering import Lowering
-from translator.emit.dml.ops import arithmetic, elementwise, lines, shaping, windows
+from translator.emit.dml.ops import arithmetic, elementwise, lines, losses, shaping, windows
 from translator.errors import TranslationError, about
 from translator.graph.core import Graph
 from translator.passes.layout import channels_first
 
-__all__ = ["arithmetic", "elementwise", "lines", "lowered", "shaping", "windows"]
+__all__ = ["arithmetic", "elementwise", "lines", "losses", "lowered", "shaping", "windows"]
 
 
-def lowered(graph: Graph) -> Graph:
-    """Return a graph of Call and Formula nodes, or raise TranslationError with what DML needs."""
+def lowered(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:
+    """Return a graph of Call and Formula nodes, or raise TranslationError with what DML needs.
+
+    `modes` gives for a batch normalisation the expression that stands in for `training`.
+    """
     _check_sizes(graph)
-    graph, to = channels_first(graph), Lowering()
+    graph, to = channels_first(graph), Lowering(modes or {})
     for node in graph.nodes:
         with about(f"layer {node.layer!r}"):
             to.add(node)

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 
+from nnlib.training.plan import layer_of
 from translator.emit.dml.lowering import Code, Lowering, cells, lower
 from translator.emit.dml.ops.shaping import transposed
 from translator.errors import TranslationError
@@ -34,7 +35,8 @@ def _batch_norm(op: ops.BatchNorm, to: Lowering, x: Tensor, *vectors: Tensor | N
     _check_not_first(op.axis, x)
     named = dict(zip(op.operands[1:], vectors, strict=False))
     inner = cells(x.shape[op.axis % x.rank + 1 :])
-    return to.call("batch_norm", X=x, **named, inner=inner, epsilon=op.epsilon, training=to.mode(op))
+    mode = to.mode(op, layer_of(to.node.present[1].name))
+    return to.call("batch_norm", X=x, **named, inner=inner, epsilon=op.epsilon, training=mode)
 
 
 @lower.register

@@ -1,0 +1,45 @@
+"""Spelling values and calls of the library, for the translator and for a set-up that `fit` has changed."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+from nnlib.manifest import Shape
+
+_UNBROKEN = "\0"
+# What the Python functions call their operands, where the DML ones differ.
+_OPERANDS = {"x": "X", "a": "A", "b": "B"}
+
+
+def scalar(value: object) -> str:
+    """A string must be the library's own word, never a name from a model."""
+    if isinstance(value, bool | str):
+        return f'"{value}"' if isinstance(value, str) else str(value).upper()
+    return {"nan": "NaN", "inf": "Inf"}.get(repr(value), repr(value).removesuffix(".0"))
+
+
+def column(values: Sequence[float]) -> str:
+    cells = f'"{" ".join(map(scalar, values))}"' if values else "0"
+    return f"matrix({cells}, rows={len(values)}, cols=1)"
+
+
+def wrapped(pieces: Sequence[str], width: int) -> list[str]:
+    """Break lines only between pieces."""
+    code = " ".join(piece.replace(" ", _UNBROKEN) for piece in pieces)
+    lines = textwrap.wrap(code, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+    return [line.replace(_UNBROKEN, " ") for line in lines]
+
+
+def call_pieces(function: str, items: Sequence[str]) -> list[str]:
+    return f"{function}({f',{_UNBROKEN}'.join(items)})".split(_UNBROKEN)
+
+
+def measure_arguments(operands: Mapping[str, Any], options: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+    """Turn the arguments of a Python loss or metric, whose first operand has `shape`, into those of the DML one."""
+    arguments = {_OPERANDS.get(role, role): value for role, value in operands.items()}
+    arguments |= {name: math.nan if value is None else value for name, value in options.items() if name != "axis"}
+    if "axis" in options:
+        axis = options["axis"] % len(shape)
+        arguments |= {"size": shape[axis], "inner": math.prod(cast(tuple[int, ...], shape[axis + 1 :]))}
+    return arguments

@@ -1,0 +1,1 @@
+"""Training: the set-up, its data and state, and the loop that every engine shares."""

@@ -1,0 +1,167 @@
+"""A loss, an optimizer or a schedule: a kind, which names a function, and that function's keyword options."""
+
+import inspect
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+from nnlib.layers import accuracy, crossentropy, distances
+from nnlib.layers.reduction import REDUCTIONS
+from nnlib.training.optimizers import RULES
+from nnlib.training.schedules import SCHEDULES
+
+_POSITIVE = ("every", "steps", "top_k", "delta", "clip_norm", "global_clip_norm", "clip_value")
+_SHARES = ("rho", "beta_1", "beta_2", "momentum", "smoothing")
+_SIGNED = ("axis", "ignore_label", "threshold", "weight", "gamma", "linear", "power", "middle")
+_WHOLE = ("axis", "ignore_label", "top_k")
+
+
+def keywords(function: Callable[..., Any]) -> dict[str, Any]:
+    """Return the keyword-only parameters with their defaults."""
+    return {n: p.default for n, p in inspect.signature(function).parameters.items() if p.kind is p.KEYWORD_ONLY}
+
+
+def _checked(name: str, value: Any, default: Any) -> Any:
+    """Return `value` as plain data, which both Python and DML can spell."""
+    if name in ("starts", "factors"):
+        return tuple(_checked(f"each of {name}", n, 0) for n in (value if isinstance(value, Sequence) else [value]))
+    if name == "reduction":
+        valid, wanted = value in REDUCTIONS, f"one of {list(REDUCTIONS)}"
+    elif isinstance(default, bool):
+        valid, wanted = isinstance(value, bool), "True or False"
+    elif not isinstance(value, numbers.Real) or isinstance(value, bool) or not math.isfinite(value):
+        valid, wanted = False, "a finite number"
+    else:
+        value = int(value) if isinstance(value, numbers.Integral) else float(value)
+        valid, wanted = value >= 0 or name in _SIGNED, "at least 0"
+        if name in _POSITIVE:
+            valid, wanted = value > 0, "above 0"
+        elif name in _SHARES:
+            valid, wanted = 0 <= value <= 1, "between 0 and 1"
+        if name in _WHOLE and not isinstance(value, int):
+            valid, wanted = False, "a whole number"
+    if not valid:
+        raise ValueError(f"{name} is {value!r}, but must be {wanted}")
+    return value
+
+
+class Choice:
+    _FUNCTIONS: ClassVar[Mapping[str, Callable[..., Any]]]
+    _ALIASES: ClassVar[Mapping[str, tuple[str, dict[str, Any]]]] = {}
+    _COMMON: ClassVar[Mapping[str, Any]] = {}
+    """The numeric options of every kind, with their defaults."""
+    _UNCHECKED: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, kind: str, /, **options: Any) -> None:
+        what = type(self).__name__.lower()
+        self.kind, implied = self._ALIASES.get(str(kind).lower(), (str(kind).lower(), {}))
+        if self.kind not in self._FUNCTIONS:
+            raise ValueError(f"there is no {what} {kind!r}; choose from {sorted([*self._FUNCTIONS, *self._ALIASES])}")
+        defaults = {**keywords(self.function), **self._COMMON}
+        self.options = {name: value for name, value in (implied | options).items() if value is not None}
+        for name, value in self.options.items():
+            if name in defaults:
+                self.options[name] = _checked(name, value, defaults[name])
+            elif name not in self._UNCHECKED:
+                raise ValueError(
+                    f"the {what} {kind!r} has no option {name!r}; it takes {[*defaults, *self._UNCHECKED]}"
+                )
+        if missing := [n for n, d in defaults.items() if d is inspect.Parameter.empty and n not in self.options]:
+            raise ValueError(f"the {what} {kind!r} needs the options {missing}")
+
+    @classmethod
+    def of(cls, value: Self | str) -> Self:
+        return value if isinstance(value, cls) else cls(value)  # type: ignore[arg-type]
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return self._FUNCTIONS[self.kind]
+
+    @property
+    def own_options(self) -> dict[str, Any]:
+        """Those that the kind's function takes."""
+        return {name: value for name, value in self.options.items() if name in keywords(self.function)}
+
+    def get(self, name: str) -> Any:
+        return self.options.get(name, {**keywords(self.function), **self._COMMON}.get(name))
+
+    def changed(self, **options: Any) -> Self:
+        return type(self)(self.kind, **self.options | options)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __repr__(self) -> str:
+        options = "".join(f", {name}={value!r}" for name, value in sorted(self.options.items()))
+        return f"{type(self).__name__}({self.kind!r}{options})"
+
+
+class Schedule(Choice):
+    """A factor on the learning rate, as in Schedule("cosine", steps=1000)."""
+
+    _FUNCTIONS = SCHEDULES
+
+    def __init__(self, kind: str, /, **options: Any) -> None:
+        super().__init__(kind, **options)
+        starts = self.options.get("starts")
+        if starts is not None and (list(starts) != sorted(starts) or len(self.options["factors"]) != len(starts) + 1):
+            raise ValueError(f"in {self}, the starts must rise, and there must be one factor more than starts")
+
+
+class Optimizer(Choice):
+    """An update rule, as in Optimizer("sgd", learning_rate=0.1, momentum=0.9, schedule=Schedule(...))."""
+
+    _FUNCTIONS: ClassVar = {kind: rule.function for kind, rule in RULES.items()}
+    _ALIASES: ClassVar = {
+        "momentum": ("sgd", {"momentum": 0.9}),
+        "nesterov": ("sgd", {"momentum": 0.9, "nesterov": True}),
+        "adamw": ("adam", {"weight_decay": 0.004}),
+    }
+    _COMMON = dict.fromkeys(["learning_rate", "weight_decay", "clip_norm", "global_clip_norm", "clip_value"])
+    _UNCHECKED = ("schedule",)
+
+    def __init__(self, kind: str, /, **options: Any) -> None:
+        super().__init__(kind, **options)
+        self.options.setdefault("learning_rate", RULES[self.kind].learning_rate)
+        if "schedule" in self.options:
+            self.options["schedule"] = Schedule.of(self.options["schedule"])
+
+    def rate_at(self, step: int) -> float:
+        schedule = self.options.get("schedule")
+        return self.options["learning_rate"] * (schedule.function(step, **schedule.options) if schedule else 1)
+
+
+class Measure(Choice):
+    """A number computed from the tensor `of`, or two of them, and from `target`."""
+
+    _UNCHECKED = ("of", "target", "name")
+
+
+class Loss(Measure):
+    """A loss, as in Loss("huber", delta=2, of="price", weight=0.5). Without `of`, it judges every output."""
+
+    _FUNCTIONS: ClassVar = {
+        name.removesuffix("_backward"): getattr(module, name.removesuffix("_backward"))
+        for module in (crossentropy, distances)
+        for name in vars(module)
+        if name.endswith("_backward") and not name.startswith("_")
+    }
+    _ALIASES: ClassVar = {
+        "mse": ("mean_squared_error", {}),
+        "mae": ("mean_absolute_error", {}),
+        "squared_hinge": ("hinge", {"squared": True}),
+    }
+    _COMMON: ClassVar = {"weight": 1}
+
+    @property
+    def backward(self) -> Callable[..., Any]:
+        return getattr(inspect.getmodule(self.function), f"{self.kind}_backward")
+
+
+class Metric(Measure):
+    """A number that is only reported, as in Metric("accuracy", of="prob", top_k=5)."""
+
+    _FUNCTIONS: ClassVar = {
+        kind: getattr(accuracy, kind) for kind in ("accuracy", "categorical_accuracy", "binary_accuracy")
+    }

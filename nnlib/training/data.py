@@ -1,0 +1,157 @@
+"""Samples and their targets, checked a piece at a time so that they may be larger than memory."""
+
+import math
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnlib.arrays import Array
+from nnlib.checks import checked_inputs, numbers
+from nnlib.layers.reduction import class_indices, flat_like
+from nnlib.manifest import Shape, show_shape
+from nnlib.training.plan import Plan
+from nnlib.training.terms import Term
+
+_PIECE = 2**22
+_SIBLINGS = {"categorical_crossentropy": "class numbers", "sparse_categorical_crossentropy": "one-hot rows"}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    inputs: list[Array]
+    targets: dict[str, Array]
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+    def _mapped(self, change: Callable[[Array], Array]) -> "Dataset":
+        return Dataset(list(map(change, self.inputs)), {name: change(y) for name, y in self.targets.items()})
+
+    def batch(self, rows: Array | slice) -> "Dataset":
+        return self._mapped(lambda array: np.asarray(array[rows], "float32"))
+
+    def split(self, share: float) -> tuple["Dataset", "Dataset"]:
+        """As Keras does, hold out the last samples."""
+        kept = math.floor(len(self) * (1 - share)) if 0 < share < 1 else 0
+        if not 0 < kept < len(self):
+            raise ValueError(
+                f"validation_split is {share}, but must leave some of the {len(self)} samples on each side"
+            )
+        return self._mapped(lambda array: array[:kept]), self._mapped(lambda array: array[kept:])
+
+    def checksum(self) -> int:
+        total = 0
+        for array in *self.inputs, *self.targets.values():
+            for _, piece in _pieces(array):
+                total = zlib.crc32(piece.data, total)
+        return total
+
+
+def _pieces(array: Array) -> Iterator[tuple[int, Array]]:
+    rows = max(1, _PIECE // max(array[0].size, 1))
+    for start in range(0, len(array), rows):
+        with np.errstate(over="ignore"):
+            piece = np.ascontiguousarray(array[start : start + rows], "float32")
+        yield start, piece
+
+
+def _listed(what: str, value: Any, names: Sequence[str]) -> list[Any]:
+    if isinstance(value, Mapping):
+        if set(value) != set(names):
+            raise ValueError(f"{what} has the keys {list(value)}, but must have {list(names)}")
+        return [value[name] for name in names]
+    if value is None:
+        values = []
+    elif isinstance(value, list | tuple) and (len(names) != 1 or (len(value) == 1 and hasattr(value[0], "shape"))):
+        values = list(value)
+    else:
+        values = [value]
+    if not names and values:
+        raise ValueError("this network makes its own targets, so give it none")
+    if len(values) != len(names):
+        raise ValueError(f"{what} must hold one array for each of {list(names)}, but holds {len(values)}")
+    return values
+
+
+def checked(plan: Plan, x: Any, y: Any) -> Dataset:
+    inputs = checked_inputs(plan.manifest, _listed("x", x, list(plan.manifest.inputs)))
+    values = zip(plan.targets, _listed("y", y, plan.targets), strict=True)
+    targets = {name: np.atleast_1d(numbers(f"target {name!r}", value)) for name, value in values}
+    arrays = {f"input {name!r}": array for name, array in zip(plan.manifest.inputs, inputs, strict=True)}
+    arrays |= {f"target {name!r}": array for name, array in targets.items()}
+    if len(set(map(len, arrays.values()))) > 1:
+        counts = ", ".join(f"{what} holds {len(array)}" for what, array in arrays.items())
+        raise ValueError(f"all arrays must hold equally many samples, but {counts}")
+    for name, shape in plan.fitting.targets.items():
+        targets[name] = _in_shape(name, targets[name], shape, "")
+    for what, array in arrays.items():
+        _check_cells(what, array, np.isfinite, "a finite number")
+    for term in plan.losses + plan.validation_losses + plan.metrics:
+        if term.given:
+            _check_target(term, term.given.name, targets[term.given.name])
+    return Dataset(inputs, targets)
+
+
+def with_validation(
+    plan: Plan, x: Any, y: Any, validation_data: Sequence[Any] | None, validation_split: float
+) -> tuple[Dataset, Dataset | None]:
+    samples = checked(plan, x, y)
+    if validation_data is None:
+        return samples.split(validation_split) if validation_split else (samples, None)
+    if validation_split:
+        raise ValueError("give validation_data or validation_split, not both")
+    if not isinstance(validation_data, tuple | list) or len(validation_data) not in (1, 2):
+        raise ValueError("validation_data must be (x, y), or (x,) for a network that makes its own targets")
+    try:
+        return samples, checked(plan, validation_data[0], validation_data[1] if len(validation_data) > 1 else None)
+    except ValueError as error:
+        raise ValueError(f"in the validation data, {error}") from None
+
+
+def _check_cells(what: str, array: Array, is_valid: Callable[[Array], Array], wanted: str) -> None:
+    for start, piece in _pieces(array):
+        if not (valid := is_valid(piece)).all():
+            place = tuple(np.argwhere(~valid)[0])
+            raise ValueError(f"{what} holds {piece[place]:g} in sample {start + place[0]}, but must hold {wanted}")
+
+
+def _in_shape(name: str, target: Array, shape: Shape, advice: str) -> Array:
+    """Free sizes are left to the loss itself, which meets them before the first update."""
+    if None in shape[1:]:
+        return target
+    try:
+        return flat_like(target, (len(target), *filter(None, shape[1:])))
+    except ValueError:
+        raise ValueError(f"target {name!r} must have shape {show_shape(shape)}, not {target.shape}{advice}") from None
+
+
+def target_shape(term: Term) -> tuple[Shape, int | None]:
+    """Return the shape of a term's target, and for labels the number of classes, if it is known."""
+    assert term.operands[0].head
+    shape, axis = term.operands[0].head.shape, term.measure.get("axis")
+    if term.roles[-1] == "target":
+        return shape, None
+    if term.roles[-1] == "similar":
+        return (None,), 2
+    if axis is None:
+        return (None,), None if None in shape[1:] else math.prod(filter(None, shape[1:]))
+    return (*shape[:axis], *shape[axis % len(shape) + 1 :]), shape[axis]
+
+
+def _check_target(term: Term, name: str, target: Array) -> None:
+    kind, ignored, (shape, classes) = term.measure.kind, term.measure.get("ignore_label"), target_shape(term)
+    other = next(sibling for sibling in _SIBLINGS if sibling != kind)
+    _in_shape(name, target, shape, f". For {_SIBLINGS[kind]}, the loss is {other!r}" if kind in _SIBLINGS else "")
+    if classes:
+        for _, piece in _pieces(target):
+            try:
+                class_indices(piece, classes, ignored)
+            except ValueError as error:
+                raise ValueError(f"in target {name!r}, {error}") from None
+    elif kind == "binary_crossentropy":
+        _check_cells(f"target {name!r}", target, lambda y: ((y >= 0) & (y <= 1)) | (y == ignored), "values from 0 to 1")
+    elif kind == "categorical_crossentropy":
+        _check_cells(f"target {name!r}", target, lambda y: y >= 0, "no negative value")

@@ -1,0 +1,119 @@
+"""A set-up, resolved against one model: what every engine trains by."""
+
+import fnmatch
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from nnlib.manifest import Manifest
+from nnlib.training.choices import Optimizer
+from nnlib.training.setup import Training, refusal
+from nnlib.training.terms import Term, for_each_output, usual_metrics, wired
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """Of one learned parameter. A frozen one has the rate 0."""
+
+    rate: float = 1
+    decay: float = 1
+    l1: float = 0
+    l2: float = 0
+
+
+def layer_of(param: str) -> str:
+    return param.rpartition("/")[0]
+
+
+def matching(names: str | Iterable[str], params: Collection[str]) -> list[str]:
+    """Return the parameters that `names` mean. Each must mean some."""
+    found: list[str] = []
+    for name in [names] if isinstance(names, str) else names:
+        exact = [name] if name in params else [param for param in params if name == layer_of(param)]
+        near = exact or [p for p in params if any(fnmatch.fnmatchcase(text, name) for text in (p, layer_of(p)))]
+        if not near:
+            layers = list(dict.fromkeys(map(layer_of, params)))
+            shown = ", ".join(map(repr, layers if len(layers) <= 12 else [*layers[:6], "...", *layers[-6:]]))
+            raise ValueError(f"no parameter, and no layer that has one, is named {name!r}. The layers are {shown}")
+        found += near
+    return found
+
+
+def _by_param(factors: Mapping[str, float], params: Collection[str]) -> dict[str, float]:
+    return {param: float(factor) for name, factor in factors.items() for param in matching(name, params)}
+
+
+class Plan:
+    def __init__(
+        self,
+        setup: Training,
+        manifest: Manifest,
+        params: Collection[str],
+        freeze: Sequence[str] = (),
+        unfreeze: Sequence[str] = (),
+    ) -> None:
+        assert manifest.fitting
+        self.setup, self.manifest, self.fitting = setup, manifest, manifest.fitting
+        outputs, heads = list(manifest.outputs), self.fitting.heads
+        losses = for_each_output(setup.losses, outputs)
+        self.losses = self.validation_losses = wired(losses, heads, "loss")
+        if setup.validation_losses is not None:
+            self.validation_losses = wired(for_each_output(setup.validation_losses, outputs), heads, "loss")
+        given = [term.given.name for term in self.losses + self.validation_losses if term.given]
+        self.targets = list(dict.fromkeys([*given, *self.fitting.targets]))
+        metrics = usual_metrics(losses) if setup.metrics is None else for_each_output(setup.metrics, outputs)
+        self.metrics = [t for t in wired(metrics, heads, "accuracy") if not t.given or t.given.name in self.targets]
+
+        self.frozen = set(matching(setup.frozen, params)) - set(matching(unfreeze, params))
+        self.frozen |= set(matching(freeze, params))
+        self.frozen_layers = set(map(layer_of, params)) - {layer_of(p) for p in params if p not in self.frozen}
+        rate, decay, l1, l2 = (
+            _by_param(f, params) for f in (setup.rate_factors, setup.decay_factors, setup.l1, setup.l2)
+        )
+        self.treatments = {}
+        for name in self.fitting.learned:
+            penalties = (l1.get(name, 0), l2.get(name, 0)) if setup.penalize_frozen or name not in self.frozen else ()
+            self.treatments[name] = Treatment(
+                rate.get(name, 1) * (name not in self.frozen), decay.get(name, 1), *penalties
+            )
+
+    @property
+    def optimizer(self) -> Optimizer:
+        assert self.setup.optimizer
+        return self.setup.optimizer
+
+    def reported(self, training: bool) -> list[Term]:
+        """Return what is reported beside the total loss."""
+        losses = self.losses if training else self.validation_losses
+        return [term for term in [*losses, *self.metrics] if term.name != "loss"]
+
+    def check_evaluates(self) -> None:
+        self._check_supported(name for name in self.setup.unsupported if name.endswith(("loss", "regularizer")))
+        if all(term.measure.kind == "penalty" and not term.measure.get("linear") for term in self.losses):
+            raise ValueError("the source gives this model no loss. Give one, as in loss='mse' or --loss mse")
+
+    def check_trains(self) -> None:
+        self._check_supported(self.setup.unsupported)
+        self.check_evaluates()
+        if not self.setup.optimizer:
+            raise ValueError(
+                "the source gives this model no optimizer. Give one, as in optimizer='adam' or --optimizer adam"
+            )
+        if not any(treatment.rate for treatment in self.treatments.values()):
+            raise ValueError("there is nothing to train: the model has no learned parameter that is not frozen")
+
+    def _check_supported(self, names: Iterable[str]) -> None:
+        """A frozen layer's constraints do not matter."""
+        standing = [
+            n for n in names if n.endswith("regularizer") or "/" not in n or layer_of(n) not in self.frozen_layers
+        ]
+        if standing:
+            raise ValueError("\n".join(refusal(name, self.setup.unsupported[name]) for name in standing))
+
+    @property
+    def splits_batches(self) -> bool:
+        """Whether a batch's gradient is the mean of its samples' own."""
+        measures = [term.measure for term in self.losses + self.metrics]
+        uneven = any(m.get("ignore_label") is not None and m.get("reduction") in ("mean", None) for m in measures)
+        whole = any(m.get("reduction") == "sum" or m.get("zero_is_negative") for m in measures)
+        statistics = set(self.fitting.averaged) - self.frozen_layers
+        return self.fitting.independent_samples and not (uneven or whole or statistics)

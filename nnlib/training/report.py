@@ -1,0 +1,55 @@
+"""Showing a run on the terminal, and keeping its history in a file."""
+
+import contextlib
+import csv
+import io
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from nnlib.folder import write_whole
+from nnlib.text import printable
+
+
+def describe(measures: Mapping[str, float]) -> str:
+    return "  ".join(f"{printable(name)} {value:.4g}" for name, value in measures.items())
+
+
+class Report:
+    """A line for each epoch if `verbose`, and on a terminal a bar while it runs. All go to stderr."""
+
+    def __init__(self, verbose: bool | None, history_file: Path | None) -> None:
+        self._verbose = sys.stderr.isatty() if verbose is None else verbose
+        self._file = history_file
+        self._bar: Any = None
+        self._open = contextlib.ExitStack()
+
+    def step(self, label: str, position: int, steps: int, measures: Mapping[str, float]) -> None:
+        if not (self._verbose and sys.stderr.isatty()):
+            return
+        if self._bar is None:
+            import click
+
+            bar: Any = click.progressbar(
+                length=steps, label=label, width=24, show_pos=True, item_show_func=lambda text: text, file=sys.stderr
+            )
+            self._bar = self._open.enter_context(bar)
+        self._bar.update(position - self._bar.pos, describe({"loss": measures["loss"]}) if measures else "")
+
+    def close(self) -> None:
+        self._open.close()
+        self._bar = None
+
+    def epoch(self, label: str, measures: Mapping[str, float]) -> None:
+        self.close()
+        if self._verbose:
+            print(f"{label}  {describe(measures)}", file=sys.stderr, flush=True)
+
+    def keep(self, history: Sequence[Mapping[str, float]]) -> None:
+        if self._file and history:
+            text = io.StringIO()
+            table = csv.DictWriter(text, ["epoch", *history[0]], lineterminator="\n")
+            table.writeheader()
+            table.writerows({"epoch": epoch, **measures} for epoch, measures in enumerate(history, 1))
+            write_whole(self._file, text.getvalue().encode())

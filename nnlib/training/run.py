@@ -1,0 +1,136 @@
+"""One call of `fit`: its order of batches, its history and its checkpoints. An engine does the steps."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+from numpy.random import Generator
+
+from nnlib.arrays import Array
+from nnlib.training import state as checkpoints
+from nnlib.training.data import Dataset
+from nnlib.training.plan import Plan
+from nnlib.training.report import Report
+from nnlib.training.state import State
+
+_ORDER, _NOISE = 0, 1
+
+
+@dataclass
+class Run:
+    plan: Plan
+    data: Dataset
+    validation: Dataset | None
+    state: State
+    epochs: int | None
+    shuffle: bool
+    seed: int
+    report: Report
+    checkpoint: Path | None
+    checkpoint_every: int | None
+    _settings: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.data) / (self.plan.setup.batch_size * self.plan.setup.iter_size))
+
+    @property
+    def steps_left(self) -> int:
+        steps = self.plan.setup.steps if self.epochs is None else None
+        return (steps or (self.epochs or 1) * self.steps_per_epoch) - self.state.done
+
+    @property
+    def position(self) -> int:
+        """The steps done in this epoch."""
+        return self.state.done % self.steps_per_epoch
+
+    def _label(self, ahead: int = 0) -> str:
+        epochs = math.ceil((self.state.done + self.steps_left) / self.steps_per_epoch)
+        return f"Epoch {len(self.state.history) + 1 + ahead}/{epochs}"
+
+    def start(self, resume: bool) -> None:
+        """Take up the checkpoint, or write a first one, so that no older run's can be mistaken for this one's."""
+        if not self.checkpoint:
+            return
+        setup, validation = self.plan.setup, self.validation
+        settings = {entry.name: getattr(setup, entry.name) for entry in fields(setup) if entry.name != "steps"}
+        settings |= {"frozen": sorted(self.plan.frozen), "shuffle": self.shuffle, "seed": self.seed}
+        settings |= {"data": f"{len(self.data)} samples, checksum {self.data.checksum():08x}"}
+        settings |= {"validation": validation and f"{len(validation)} samples, checksum {validation.checksum():08x}"}
+        self._settings = {name: repr(value) for name, value in settings.items()}
+        if resume and self.checkpoint.exists():
+            self._resume(self.checkpoint)
+        else:
+            self._save()
+
+    def _resume(self, path: Path) -> None:
+        state, settings = checkpoints.load(path)
+        if {n: p.shape for n, p in state.params.items()} != {n: p.shape for n, p in self.state.params.items()}:
+            raise ValueError(f"{path} is the checkpoint of another model")
+        for name, before in settings.items():
+            if (now := self._settings.get(name, before)) != before:
+                raise ValueError(
+                    f"{path} is from a run with {name} {before:.200}, and this one has {now:.200}. Give the same "
+                    "settings, or start a new run from its weights with load_weights or --weights"
+                )
+        self.state = state
+        if self.steps_left > 0:  # that run may have ended inside an epoch
+            self.state = replace(state, history=state.history[: state.done // self.steps_per_epoch])
+        self.report.keep(self.state.history)
+
+    def steps_of_epoch(self) -> Iterator[list[Array]]:
+        """Yield each remaining step of this epoch, as the rows of each of its batches."""
+        size, passes, count = self.plan.setup.batch_size, self.plan.setup.iter_size, len(self.data)
+        rng = np.random.default_rng([self.seed, _ORDER, self.state.step - self.position])
+        order = rng.permutation(count) if self.shuffle else np.arange(count)
+        for step in range(self.position, min(self.position + self.steps_left, self.steps_per_epoch)):
+            starts = range(step * size * passes, min((step + 1) * size * passes, count), size)
+            yield [np.sort(order[start : start + size]) for start in starts]  # sorted, a file is read forwards
+
+    def rng(self) -> Generator:
+        return np.random.default_rng([self.seed, _NOISE, self.state.step])
+
+    def stepped(self, state: State, measures: Mapping[str, float], samples: int) -> None:
+        """Take the parameters and slots of `state`."""
+        old, position = self.state, self.position + 1
+        sums = {name: old.sums.get(name, 0) + value * samples for name, value in measures.items()}
+        self.state = replace(state, step=old.step + 1, done=old.done + 1, sums=sums, seen=old.seen + samples)
+        self.report.step(self._label(), position, self.steps_per_epoch, self.means())
+        if self.checkpoint_every and self.state.done % self.checkpoint_every == 0 and self.position and self.steps_left:
+            self._save()
+
+    def means(self) -> dict[str, float]:
+        return {name: total / self.state.seen for name, total in self.state.sums.items()}
+
+    def show_epoch(
+        self, measures: Mapping[str, float], validation: Mapping[str, float], ahead: int = 0
+    ) -> dict[str, float]:
+        """Return its entry for the history, which `ahead` earlier ones have not joined yet."""
+        entry = {**measures, **{f"val_{name}": value for name, value in validation.items()}}
+        self.report.epoch(self._label(ahead), entry)
+        return entry
+
+    def keep(self, entries: list[dict[str, float]]) -> None:
+        """End epochs."""
+        self.state = replace(self.state, history=(*self.state.history, *entries))
+        if not self.position:
+            self.state = replace(self.state, sums={}, seen=0)
+        self._save()
+        self.report.keep(self.state.history)
+
+    def diverged(self, last_good: State, step: int) -> NoReturn:
+        """`step` counts from 1 in this run."""
+        self.state = last_good
+        self._save()
+        kept = f" and in {self.checkpoint}" if self.checkpoint else ""
+        raise FloatingPointError(
+            f"the loss or a parameter is not finite in step {step}. The last parameters that gave a finite loss are "
+            f"kept in memory{kept}. Lower the learning rate, or clip the gradients"
+        )
+
+    def _save(self) -> None:
+        if self.checkpoint:
+            checkpoints.save(self.checkpoint, self.state, self._settings)

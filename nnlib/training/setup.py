@@ -1,0 +1,105 @@
+"""How a model is trained, as its script states it and as the arguments of `fit` change it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from nnlib.training.choices import Loss, Metric, Optimizer, Schedule
+
+Losses = Loss | str | Sequence[Loss | str | None] | Mapping[str, Loss | str | None]
+
+_WAYS_OUT = {
+    "loss": "Give another with loss= or --loss",
+    "optimizer": "Give another with optimizer= or --optimizer",
+    "schedule": "Give another with schedule= or --schedule, or a fixed rate with learning_rate= or --learning-rate",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """A name in these fields is a parameter's or a layer's, and may hold the wildcards * and ?."""
+
+    optimizer: Optimizer | None = None
+    losses: Sequence[Loss] = ()
+    validation_losses: Sequence[Loss] | None = None
+    """What `evaluate` reports, where that is not `losses`."""
+    metrics: Sequence[Metric] | None = None
+    """By default, the accuracy that goes with each cross-entropy."""
+    batch_size: int = 32
+    iter_size: int = 1
+    """How many batches one step averages."""
+    steps: int | None = None
+    """How long `fit` runs if it is not given `epochs`."""
+    frozen: Sequence[str] = ()
+    rate_factors: Mapping[str, float] = field(default_factory=dict)
+    l1: Mapping[str, float] = field(default_factory=dict)
+    l2: Mapping[str, float] = field(default_factory=dict)
+    """These two add factor * sum(abs(w)) and factor * sum(w ** 2) to the loss."""
+    penalize_frozen: bool = True
+    decay: float = 0.0
+    """Caffe's weight decay: decay * w joins the gradient after clipping, and the loss does not show it."""
+    decay_by_sign: bool = False
+    decay_factors: Mapping[str, float] = field(default_factory=dict)
+    unsupported: Mapping[str, str] = field(default_factory=dict)
+    """The source's settings that cannot be honoured, each with the reason. `fit` refuses while one stands."""
+
+
+def overridden(
+    setup: Training,
+    outputs: Sequence[str],
+    *,
+    loss: Losses | None = None,
+    optimizer: Optimizer | str | None = None,
+    learning_rate: float | None = None,
+    schedule: Schedule | str | None = None,
+    ignore: Sequence[str] = (),
+    **fields: Any,
+) -> Training:
+    """Apply those arguments that are not None."""
+    fields = {name: value for name, value in fields.items() if value is not None}
+    ignore = [ignore] if isinstance(ignore, str) else ignore
+    if unknown := [name for name in ignore if name not in setup.unsupported]:
+        raise ValueError(f"ignore names {unknown}, but the unsupported settings are {list(setup.unsupported)}")
+    settled = set(ignore)
+    if loss is not None:
+        penalties = [entry for entry in setup.losses if entry.kind == "penalty"]
+        fields |= {"losses": [*_per_output(loss, outputs), *penalties], "validation_losses": None, "metrics": None}
+        settled.add("loss")
+    chosen = setup.optimizer
+    if optimizer is not None:
+        chosen = Optimizer.of(optimizer)
+        settled |= {"optimizer", "schedule"}
+    for name, value in {"learning_rate": learning_rate, "schedule": schedule}.items():
+        if chosen and value is not None:
+            chosen = chosen.changed(**{name: value})
+            settled.add("schedule")
+    unsupported = {name: reason for name, reason in setup.unsupported.items() if name not in settled}
+    setup = replace(setup, optimizer=chosen, unsupported=unsupported, **fields)
+    for name in "batch_size", "iter_size":
+        check_count(name, getattr(setup, name))
+    return setup
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    if not hasattr(value, "__index__") or value < least:
+        raise ValueError(f"{name} is {value!r}, but must be a whole number of at least {least}")
+
+
+def _per_output(loss: Losses, outputs: Sequence[str]) -> list[Loss]:
+    if isinstance(loss, Mapping):
+        return [Loss.of(entry).changed(of=name) for name, entry in loss.items() if entry]
+    if isinstance(loss, Loss | str):
+        return [Loss.of(loss)]
+    if not isinstance(loss, Sequence):
+        raise ValueError(f"loss is {loss!r}, but must be a name, an nnlib.Loss, or a list or dict of those")
+    entries = [Loss.of(entry) if entry else None for entry in loss]
+    if all(entry and entry.get("of") for entry in entries):
+        return list(filter(None, entries))
+    if len(entries) != len(outputs):
+        raise ValueError(f"give one loss for each of the outputs {list(outputs)}, or one for all, not {len(entries)}")
+    return [entry.changed(of=entry.get("of") or name) for name, entry in zip(outputs, entries, strict=True) if entry]
+
+
+def refusal(name: str, reason: str) -> str:
+    """Say why a setting stands in the way, and what settles it."""
+    return f"{reason}. {_WAYS_OUT.get(name) or f'To train without it, pass ignore=[{name!r}] or --ignore'}"

@@ -1,0 +1,110 @@
+"""Keras's losses, and its accuracy."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nnlib.manifest import Head
+from nnlib.training.choices import Loss, Metric
+from translator.errors import TranslationError
+from translator.keras.era import Era
+from translator.keras.nodes import plain
+from translator.keras.options import Options
+from translator.keras.training.entries import not_implemented, options_of
+
+_KINDS = {
+    spelling: kind
+    for kind, others in {
+        "mean_squared_error": ["mse"],
+        "mean_absolute_error": ["mae"],
+        "categorical_crossentropy": [],
+        "sparse_categorical_crossentropy": [],
+        "binary_crossentropy": ["bce"],
+        "kl_divergence": ["kld", "kullbackleiblerdivergence"],
+        "huber": [],
+        "hinge": ["squaredhinge"],
+    }.items()
+    for spelling in [kind.replace("_", ""), *others]
+}
+_MEANS = ("auto", "sum_over_batch_size", "mean", "mean_with_sample_weight")
+
+
+def per_output(value: Any, outputs: Sequence[str]) -> dict[str, Any]:
+    """Keras takes one value for all outputs, a list of them, or a dict by name."""
+    value = plain(value)
+    if isinstance(value, list):
+        if len(value) != len(outputs):
+            raise TranslationError(f"there are {len(value)} for the {len(outputs)} outputs")
+        return dict(zip(outputs, value, strict=True))
+    if isinstance(value, dict) and "class_name" not in value:
+        if unknown := [name for name in value if name not in outputs]:
+            raise TranslationError(f"one is for {unknown[0]!r}, but the outputs are {list(outputs)}")
+        return {name: value.get(name) for name in outputs}
+    return dict.fromkeys(outputs, value)
+
+
+def read(entry: Any, output: str, head: Head, weight: float, era: Era) -> Loss:
+    options = options_of(entry, era)
+    kind = _KINDS.get(options.kind)
+    # Before Keras had a function `huber`, that was the user's own.
+    if not kind or (kind == "huber" and not isinstance(entry, dict) and era.version < (2, 3)):
+        raise not_implemented(entry)
+    settings: dict[str, Any] = {}
+    if kind.endswith("crossentropy"):
+        settings = _crossentropy(kind, options, head)
+    elif kind == "huber":
+        settings["delta"] = options.number("delta", 1)
+    elif kind == "hinge":
+        settings = {"squared": options.kind == "squaredhinge", "zero_is_negative": _follows_tf_keras(era)}
+    elif kind == "kl_divergence" and head.axis != -1:
+        settings["axis"] = -1
+    if options.choice("reduction", (*_MEANS, "sum"), "auto") == "sum":
+        settings["reduction"] = "sum"
+        if "categorical" not in kind and kind != "kl_divergence":  # it still averages the last axis
+            if head.shape[-1] is None:
+                raise options.refusal("reduction", "a mean where the last size is free")
+            weight /= head.shape[-1]
+    options.ignore("fn")
+    options.check_all_read()
+    return Loss(kind, of=output, weight=weight, **settings)
+
+
+def _follows_tf_keras(era: Era) -> bool:
+    return era.tf_keras or era.version >= (2, 3)
+
+
+def _crossentropy(kind: str, options: Options, head: Head) -> dict[str, Any]:
+    era, binary, (axis,) = options.era, kind == "binary_crossentropy", options.integers("axis", -1)
+    settings: dict[str, Any] = {} if binary or axis == head.axis else {"axis": axis}
+    finds_logits = head.activation == ("sigmoid" if binary else "softmax") and _follows_tf_keras(era) and not era.theano
+    if options.flag("from_logits", False):
+        # From 2.4 on, Keras notices the activation and looks behind it, even then.
+        settings["from_logits"] = None if finds_logits and era.version >= (2, 4) else True
+    elif not finds_logits:
+        settings["from_logits"] = False
+        settings |= {"epsilon": 1e-7} if binary and _follows_tf_keras(era) and era.version < (3,) else {}
+    smoothing = options.number("label_smoothing", 0)
+    if kind.startswith("sparse"):
+        if smoothing:
+            raise options.refusal("label_smoothing", "0 with sparse labels")
+        return settings | {"ignore_label": options.integers("ignore_class")[0] if options.has("ignore_class") else None}
+    return settings | {"smoothing": smoothing}
+
+
+def accuracies(asked: Any, losses: Sequence[Loss], heads: Mapping[str, Head], era: Era) -> list[Metric] | None:
+    """Return the accuracy that Keras would pick for each loss, if it is asked for one. No other metric is computed."""
+    text = json.dumps(asked)
+    if not re.search(r'"(acc|accuracy|(binary|categorical|sparse_categorical)_accuracy)"', text):
+        return None
+    metrics = []
+    for loss in losses:
+        output, kind = loss.get("of"), "categorical_accuracy"
+        is_binary = loss.kind == "binary_crossentropy" and (era.version < (2, 4) or "binary_accuracy" in text)
+        if is_binary or heads[output].shape[-1] == 1:
+            kind = "binary_accuracy"
+        elif loss.kind.startswith("sparse"):
+            kind = "accuracy"
+        options = {name: loss.options.get(name) for name in ("axis", "ignore_label") if kind != "binary_accuracy"}
+        metrics.append(Metric(kind, of=output, **options))
+    return metrics

@@ -1,0 +1,133 @@
+"""Putting the compile settings and the layers' own together."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nnlib.training.choices import Loss
+from nnlib.training.setup import Training
+from translator.errors import TranslationError
+from translator.graph import heads
+from translator.graph.builder import UniqueNames, pruned
+from translator.graph.core import Graph, Objective, Param, Tensor
+from translator.keras.era import Era
+from translator.keras.layers.normalization import stores_deviation
+from translator.keras.network import Layer, Network
+from translator.keras.training import losses, noting, optimizer
+from translator.keras.training.entries import not_implemented, options_of
+
+_ROLES = {
+    "W": "kernel",
+    "b": "bias",
+    "alpha": "slope",
+    "depthwise": "depthwise_kernel",
+    "pointwise": "pointwise_kernel",
+}
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """What became of a layer."""
+
+    name: str
+    params: Mapping[str, Param]
+    results: list[Tensor]
+
+
+def objective(
+    compiled: Any,
+    network: Network,
+    layers: Mapping[Layer, Lowered],
+    graph: Graph,
+    ends: Mapping[str, str | None],
+    era: Era,
+) -> Objective:
+    """`ends` gives for each of the source's outputs its name in `graph`, or None if that is cut before it."""
+    reader = _Layers(graph, era)
+    frozen = set(_frozen(network, False))
+    for layer, lowered in layers.items():
+        reader.add(layer, lowered, layer in frozen)
+    judged = pruned(graph.inputs, graph.outputs | reader.activities, graph.nodes)
+    result = heads.objective(judged, judged, graph.outputs, Training())
+    compiled, unsupported = compiled if isinstance(compiled, dict) else {}, reader.unsupported
+    rule, terms = None, []
+    if entry := compiled.get("optimizer_config") or compiled.get("optimizer"):
+        with noting(unsupported, "optimizer", "The optimizer"):
+            rule = optimizer.read(entry, era, unsupported)
+    if None not in ends.values():
+        with noting(unsupported, "loss", "The loss"):
+            entries, weights = (losses.per_output(compiled.get(key), list(ends)) for key in ("loss", "loss_weights"))
+            terms = [
+                losses.read(entries[end], name, result.heads[name], 1 if weights[end] is None else weights[end], era)
+                for end, name in ends.items()
+                if name and entries[end]
+            ]
+    setup = Training(
+        optimizer=rule,
+        losses=[*terms, *reader.penalties],
+        metrics=losses.accuracies(
+            [compiled.get("metrics"), compiled.get("weighted_metrics")], terms, result.heads, era
+        ),
+        frozen=reader.frozen,
+        l1=reader.factors["l1"],
+        l2=reader.factors["l2"],
+        penalize_frozen=era.version < (3,) or not any(reader.factors.values()),
+        unsupported=unsupported,
+    )
+    return replace(result, setup=setup)
+
+
+def _frozen(network: Network, inside_frozen: bool) -> Iterator[Layer]:
+    for layer in network.layers:
+        if layer.nested:
+            yield from _frozen(layer.nested, inside_frozen or not layer.trainable)
+        elif inside_frozen or not layer.trainable:
+            yield layer
+
+
+class _Layers:
+    """Collects frozen parameters, regularisers, and what cannot be honoured."""
+
+    def __init__(self, graph: Graph, era: Era) -> None:
+        self.frozen: list[str] = []
+        self.factors: dict[str, dict[str, float]] = {"l1": {}, "l2": {}}
+        self.activities: dict[str, Tensor] = {}
+        self.penalties: list[Loss] = []
+        self.unsupported: dict[str, str] = {}
+        self._era, self._names = era, UniqueNames(*graph.outputs)
+
+    def add(self, layer: Layer, lowered: Lowered, frozen: bool) -> None:
+        name, learned = lowered.name, [param.name for param in lowered.params.values() if param.learned]
+        if frozen and learned:
+            self.frozen += [name] if len(learned) == len(lowered.params) else learned
+        if layer.kind == "BatchNormalization" and stores_deviation(self._era):
+            self.unsupported[f"{name}/moving_variance"] = (
+                f"Layer {name!r}: Keras 1.0 averages deviations, not variances"
+            )
+        config = {key: value for key, value in layer.config.items() if key.endswith(("_regularizer", "_constraint"))}
+        if layer.kind == "ActivityRegularization":
+            config["activity_regularizer"] = {"name": "L1L2"} | {key: layer.config.get(key) for key in self.factors}
+        for key, entry in config.items():
+            role = key.rpartition("_")[0]
+            role = _ROLES.get(role, role)
+            if layer.kind.startswith("Depthwise"):  # Keras reads only the depthwise_ options of its kernel
+                role = {"depthwise_kernel": "kernel", "kernel": ""}.get(role, role)
+            if entry and (role == "activity" or role in lowered.params):
+                with noting(self.unsupported, f"{name}/{key}", f"The {key} of layer {name!r}"):
+                    self._regularize(lowered, role, entry)
+
+    def _regularize(self, lowered: Lowered, role: str, entry: Any) -> None:
+        options = options_of(entry, self._era)
+        if options.kind not in ("l1", "l2", "l1l2", "l1l2regularizer", "weightregularizer", "activityregularizer"):
+            raise not_implemented(entry)
+        if self._era.version < (1, 1):
+            raise TranslationError("those of Keras 1.0 changed from release to release, and are not implemented")
+        factors = {key: factor for key in self.factors if (factor := options.number(key, 0))}
+        if role != "activity":
+            for key, factor in factors.items():
+                self.factors[key][lowered.params[role].name] = factor
+            return
+        per_sample = self._era.tf_keras or self._era.version >= (3, 14)
+        for result in lowered.results if factors else ():
+            self.activities[head := self._names.take(f"{lowered.name}_activity")] = result
+            self.penalties.append(Loss("penalty", of=head, reduction="batch" if per_sample else "sum", **factors))
