@@ -39,6 +39,13 @@ def _averaging(era: Era, momentum: float, epsilon: float, rank: int, axis: int) 
     return Averaging(momentum, tuple(corrections), forgets_start=on_tensorflow and era.version < (2, 3))
 
 
+def _of_tensorflow_1(options: Options) -> bool:
+    """TensorFlow 1.15 and 2.0 record the same version of tf.keras, but only 1.x gives an initializer a dtype."""
+    initializer = options.raw("moving_mean_initializer", None)
+    config = initializer.get("config") if isinstance(initializer, dict) else None
+    return options.era.tf_keras and options.era.version < (2, 3) and isinstance(config, dict) and "dtype" in config
+
+
 @lowers("BatchNormalization")
 def batch_normalization(options: Options) -> Build:
     era, axes, epsilon = options.era, options.integers("axis", -1), options.number("epsilon", 1e-3)
@@ -51,7 +58,8 @@ def batch_normalization(options: Options) -> Build:
     beta = options.slot("beta") if options.flag("center", True) else None
     mean, variance = options.slot("moving_mean", learned=False), options.slot("moving_variance", learned=False)
     trainable, momentum = options.flag("trainable", True), options.number("momentum", 0.99)
-    frozen = not trainable and not era.standalone
+    # Before TensorFlow 2, a frozen layer still normalises by the batch's own statistics in training.
+    frozen = not trainable and not era.standalone and not _of_tensorflow_1(options)
     averages = mode == 0 and not stores_deviation(era) and (trainable or era.version < (2, 1, 3))
     # Where the divisor is rebuilt as a variance, epsilon must be small enough to take out of it again.
     own_epsilon = as_typed("epsilon", epsilon**2) if stores_deviation(era) else epsilon

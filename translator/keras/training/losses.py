@@ -77,13 +77,14 @@ def _follows_tf_keras(era: Era) -> bool:
 def _crossentropy(kind: str, options: Options, head: Head) -> dict[str, Any]:
     era, binary, (axis,) = options.era, kind == "binary_crossentropy", options.integers("axis", -1)
     settings: dict[str, Any] = {} if binary or axis == head.axis else {"axis": axis}
-    finds_logits = head.activation == ("sigmoid" if binary else "softmax") and _follows_tf_keras(era) and not era.theano
+    as_tf_keras = _follows_tf_keras(era) and not era.theano
+    finds_logits = as_tf_keras and head.activation == ("sigmoid" if binary else "softmax")
     if options.flag("from_logits", False):
         # From 2.4 on, Keras notices the activation and looks behind it, even then.
         settings["from_logits"] = None if finds_logits and era.version >= (2, 4) else True
     elif not finds_logits:
         settings["from_logits"] = False
-        settings |= {"epsilon": 1e-7} if binary and _follows_tf_keras(era) and era.version < (3,) else {}
+        settings |= {"epsilon": 1e-7} if binary and as_tf_keras and era.version < (3,) else {}
     smoothing = options.number("label_smoothing", 0)
     if kind.startswith("sparse"):
         if smoothing:

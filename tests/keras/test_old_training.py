@@ -1,0 +1,42 @@
+"""Ten steps of Keras 1 and 2 on Theano and TensorFlow, against what they themselves did (see old_training/make.py)."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.compare import as_list, assert_close, translated
+
+FOLDER = Path(__file__).with_name("old_training")
+TOLERANCE = 5e-5
+
+
+def cases_in(path):
+    with zipfile.ZipFile(path) as archive:
+        return sorted({name.partition("/")[0] for name in archive.namelist()})
+
+
+def unpack(era, case):
+    with zipfile.ZipFile(FOLDER / f"{era}.zip") as archive:
+        model, run = (archive.extract(f"{case}/{name}") for name in ("model.h5", "run.npz"))
+    with np.load(run) as file:
+        return model, dict(file)
+
+
+@pytest.mark.parametrize(
+    ("era", "case"), [(path.stem, name) for path in sorted(FOLDER.glob("*.zip")) for name in cases_in(path)]
+)
+def test_old_training(era, case, request):
+    model, run = unpack(era, case)
+    net, x, y = translated(model), run["x"], [run[f"y_{i}"] for i in range(len(run["predictions"]))]
+    history = net.fit(x, y, epochs=len(run["losses"]), batch_size=len(x), shuffle=False)
+    assert_close(np.array(history["loss"]), run["losses"], TOLERANCE, "the loss")
+
+    if era.endswith("theano"):  # marked only now, so that the losses above must match
+        reason = "on Theano, the moving variance averages the batch's variance plus epsilon"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+    # Only inference mode shows the moving statistics.
+    assert_close(np.array(as_list(net.predict(x))), run["predictions"], TOLERANCE, "the prediction")
+    evaluated = net.evaluate(x, y, batch_size=len(x))["loss"]
+    assert_close(np.array(evaluated), run["evaluated"], TOLERANCE, "the evaluated loss")
