@@ -204,9 +204,9 @@ class _Block:
 
     def _update(self, l1: bool, l2: bool) -> list[str]:
         setup, optimizer = self._plan.setup, self._plan.setup.optimizer
-        if optimizer is None:
-            return ["next_W = W", "next_S = S"]
         lines = ["R = treatments()", "factor = 1.0"]
+        if optimizer is None:
+            return [*lines, "next_W = W", "next_S = S"]
         if schedule := optimizer.get("schedule"):
             lines[1:] = _call("factor", f"{schedule.kind}_schedule", {"step": "step"} | _spelled(_options(schedule)))
         lines += ["rate = per_cell(R[, 1] * learning_rate * factor, sizes)"]

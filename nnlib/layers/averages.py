@@ -13,18 +13,19 @@ def update_averages(
     stats: Statistics,
     *,
     momentum: float,
+    offset: float = 0.0,
     corrections: Sequence[float] = (),
     updates: int | None = None,
 ) -> None:
     """Move both averages towards the batch's statistics; `momentum` weights the old value.
 
-    The variance of n values is first multiplied by n / (n - c) for each c of `corrections`. Given the count of
-    `updates`, this one included, the averages forget their starting values.
+    The variance of n values is first raised by `offset`, and multiplied by n / (n - c) for each c of `corrections`.
+    Given the count of `updates`, this one included, the averages forget their starting values.
     """
     if not stats.from_batch:
         return
     share = (1 - momentum) / (1 - momentum**updates if updates and momentum < 1 else 1)
-    spread = stats.variance
+    spread = stats.variance + offset
     for correction in corrections if stats.cells > 1 else ():
         spread = spread * (stats.cells / (stats.cells - correction))
     p[mean] = p[mean] + (stats.mean - p[mean]) * share

@@ -116,7 +116,7 @@ def binary_crossentropy(
     if from_logits:
         return reduced(target * softplus(-x) + (1 - target) * softplus(x), reduction, kept)
     yes = _clipped(x)
-    return reduced(-target * xp.log(yes + epsilon) - (1 - target) * xp.log(1 - yes + epsilon), reduction, kept)
+    return reduced(-target * xp.log(yes + epsilon) - (1 - target) * xp.log(1 + epsilon - yes), reduction, kept)
 
 
 def binary_crossentropy_backward(
@@ -135,7 +135,7 @@ def binary_crossentropy_backward(
     if from_logits:
         return (sigmoid(x) - target) * kept * share
     yes = _clipped(x)
-    return ((1 - target) / (1 - yes + epsilon) - target / (yes + epsilon)) * (kept & _unclipped(x)) * share
+    return ((1 - target) / (1 + epsilon - yes) - target / (yes + epsilon)) * (kept & _unclipped(x)) * share
 
 
 def kl_divergence(x: Array, target: Array, *, axis: int = -1, reduction: str = "mean") -> Array:

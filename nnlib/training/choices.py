@@ -50,7 +50,7 @@ class Choice:
     _FUNCTIONS: ClassVar[Mapping[str, Callable[..., Any]]]
     _ALIASES: ClassVar[Mapping[str, tuple[str, dict[str, Any]]]] = {}
     _COMMON: ClassVar[Mapping[str, Any]] = {}
-    """The numeric options of every kind, with their defaults."""
+    """The options of every kind, with their defaults."""
     _UNCHECKED: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, kind: str, /, **options: Any) -> None:
@@ -139,7 +139,10 @@ class Measure(Choice):
 
 
 class Loss(Measure):
-    """A loss, as in Loss("huber", delta=2, of="price", weight=0.5). Without `of`, it judges every output."""
+    """A loss, as in Loss("huber", delta=2, of="price", weight=0.5). Without `of`, it judges every output.
+
+    With `before_activation`, it judges what goes into the output's final softmax or sigmoid.
+    """
 
     _FUNCTIONS: ClassVar = {
         name.removesuffix("_backward"): getattr(module, name.removesuffix("_backward"))
@@ -152,7 +155,7 @@ class Loss(Measure):
         "mae": ("mean_absolute_error", {}),
         "squared_hinge": ("hinge", {"squared": True}),
     }
-    _COMMON: ClassVar = {"weight": 1}
+    _COMMON: ClassVar = {"weight": 1, "before_activation": False}
 
     @property
     def backward(self) -> Callable[..., Any]:

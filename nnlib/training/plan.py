@@ -60,7 +60,7 @@ class Plan:
             self.validation_losses = wired(for_each_output(setup.validation_losses, outputs), heads, "loss")
         given = [term.given.name for term in self.losses + self.validation_losses if term.given]
         self.targets = list(dict.fromkeys([*given, *self.fitting.targets]))
-        metrics = usual_metrics(losses) if setup.metrics is None else for_each_output(setup.metrics, outputs)
+        metrics = usual_metrics(losses, heads) if setup.metrics is None else for_each_output(setup.metrics, outputs)
         self.metrics = [t for t in wired(metrics, heads, "accuracy") if not t.given or t.given.name in self.targets]
 
         self.frozen = set(matching(setup.frozen, params)) - set(matching(unfreeze, params))

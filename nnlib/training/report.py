@@ -49,7 +49,7 @@ class Report:
     def keep(self, history: Sequence[Mapping[str, float]]) -> None:
         if self._file and history:
             text = io.StringIO()
-            table = csv.DictWriter(text, ["epoch", *history[0]], lineterminator="\n")
+            table = csv.DictWriter(text, ["epoch", *history[0]], lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
             table.writeheader()
             table.writerows({"epoch": epoch, **measures} for epoch, measures in enumerate(history, 1))
             write_whole(self._file, text.getvalue().encode())

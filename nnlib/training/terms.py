@@ -76,14 +76,18 @@ def for_each_output(measures: Sequence[Measure], outputs: Sequence[str]) -> list
     return [m.changed(of=name) for m in measures for name in ([m.get("of")] if m.get("of") else outputs)]
 
 
-def usual_metrics(losses: Sequence[Loss]) -> list[Metric]:
+def usual_metrics(losses: Sequence[Loss], heads: Mapping[str, Head]) -> list[Metric]:
     metrics = []
     for loss in (loss for loss in losses if loss.kind in _ACCURACY):
         options = {name: loss.get(name) for name in ("of", "target")}
         if loss.kind == "binary_crossentropy":
-            options["threshold"] = 0 if loss.get("from_logits") else None
-        else:
+            options["threshold"] = 0 if loss.get("from_logits") and not loss.get("before_activation") else None
+        elif "axis" in keywords(loss.function):
             options |= {name: loss.options.get(name) for name in ("axis", "ignore_label")}
+        elif set(heads[loss.get("of")].shape[2:]) <= {1}:
+            options["axis"] = 1
+        else:  # its classes lie along several axes
+            continue
         metrics.append(Metric(_ACCURACY[loss.kind], **options))
     return metrics
 
@@ -117,6 +121,8 @@ def _settled(measure: Measure, operand: Operand) -> tuple[Measure, Operand]:
         measure = measure.changed(axis=measure.options.get("axis", head.axis))
         if not -rank < measure.get("axis") < rank or measure.get("axis") == 0:
             raise ValueError(f"axis is {measure.get('axis')}, but {operand.name!r} has {rank - 1} after the batch")
+    if measure.get("before_activation"):
+        return measure, replace(operand, head=replace(head, activation=None))
     along_it = head.activation != "softmax" or (measure.get("axis") or 0) % rank == head.axis % rank
     if head.activation and _FUSES.get(measure.kind) == head.activation and along_it:
         if isinstance(measure, Metric):

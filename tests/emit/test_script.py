@@ -44,7 +44,7 @@ def test_one_call_per_layer_with_defaults_left_out():
     script = Path("out/model.py").read_text()
     assert 'x = nn.conv(data, p["conv1/kernel"], p["conv1/bias"], padding=1)  # conv1 (N, 4, 5, 6)\n' in script
     assert "t.prob = nn.softmax(t.conv1, axis=1)  # (N, 4, 5, 6)\n" in script
-    assert "dx = nn.softmax_backward(dprob, t.prob, axis=1)  # prob\n" in script
+    assert "dx = dprob if from_logits else nn.softmax_backward(dprob, t.prob, axis=1)  # prob\n" in script
 
 
 def test_names_stay_text():
@@ -57,7 +57,15 @@ def test_names_stay_text():
     calls = {
         ast.unparse(n.func) for n in ast.walk(ast.parse(Path("out/model.py").read_text())) if isinstance(n, ast.Call)
     }
-    assert calls == {"nn.scale", "nn.scale_backward", "nn.main", "SimpleNamespace"}
+    assert calls == {
+        "nn.scale",
+        "nn.scale_backward",
+        "nn.main",
+        "nn.Training",
+        "SimpleNamespace",
+        "forward",
+        "backward",
+    }
     assert json.loads(Path("out/model.json").read_text())["name"] == AWKWARD_NAMES[0]
     assert "\\<script\\>" in Path("out/README.md").read_text().splitlines()[0]
     assert_clean("out/model.py")

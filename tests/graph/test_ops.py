@@ -27,7 +27,7 @@ def compiled(row):
 @pytest.mark.parametrize("training", [False, True])
 def test_gradients_match_finite_differences(row, training):
     model, script, params, inputs = compiled(row)
-    grads = assert_gradients(script, params, inputs, training)
+    grads = assert_gradients(script, params, inputs, training, labelled=bool(row.classes))
     assert set(grads) == {param.name for param in model.params if param.learned}
 
 
@@ -51,6 +51,9 @@ def test_predict_is_forward_in_float32_with_the_inferred_shape(row):
 def test_samples_are_called_independent_exactly_when_they_are(row):
     model, script, params, inputs = compiled(row)
     whole = as_list(script["predict"](params, *inputs))[0]
+    if whole.ndim == 0:
+        assert not model.graph.independent_samples
+        return
     try:
         apart = [as_list(script["predict"](params, *(x[i : i + 1] for x in inputs)))[0] for i in range(len(inputs[0]))]
     except ValueError:
@@ -62,23 +65,32 @@ def test_samples_are_called_independent_exactly_when_they_are(row):
 @rows
 def test_nan_is_never_lost(row):
     _, script, params, inputs = compiled(row)
-    outputs = as_list(script["predict"](params, *(np.full_like(x, np.nan) for x in inputs)))
-    assert all(np.isnan(y).any() for y in outputs) or row.op == ops.Power(0.0)
+    spoiled = [np.full_like(inputs[0], np.nan), *(x if row.classes else np.full_like(x, np.nan) for x in inputs[1:])]
+    outputs = as_list(script["predict"](params, *spoiled))
+    if isinstance(row.op, ops.Accuracy):
+        assert outputs == [0]
+    else:
+        assert all(np.isnan(y).any() for y in outputs) or row.op == ops.Power(0.0)
 
 
 def test_the_table_has_every_op_and_every_layer_function_belongs_to_one():
     assert {type(row.op).__name__ for row in ROWS} == set(ops.__all__) - {"Noise", "StopGradient"}
     called = {name for row in ROWS for name in (row.op.name, f"{row.op.backward_of or row.op.name}_backward")}
-    assert called == set(nnlib.__all__) - {"EngineError", "Net", "load", "main"}
+    functions = {name for name in nnlib.__all__ if name.islower()} - {"load", "main", "update_averages", "update_sums"}
+    assert called - {"accuracy_backward"} == functions
 
 
 @rows
 def test_no_attribute_is_dropped_on_the_way_to_nnlib(row):
     forward = inspect.signature(getattr(nnlib, row.op.name)).parameters
-    backward = inspect.signature(getattr(nnlib, f"{row.op.backward_of or row.op.name}_backward")).parameters
-    assert {field.name for field in dataclasses.fields(row.op)} <= {*forward, *backward}
+    name = f"{row.op.backward_of or row.op.name}_backward".replace("accuracy_backward", "accuracy")
+    backward = inspect.signature(getattr(nnlib, name)).parameters
+    assert {field.name for field in dataclasses.fields(row.op)} <= {*forward, *backward, "averaging"}
     assert [name.lstrip("*") for name in row.op.operands] == list(forward)[: len(row.op.operands)]
-    assert [name.lstrip("*") for name in row.op.needs] == list(backward)[1 : len(row.op.needs) + 1]
+    assert (
+        row.op.name == "accuracy"
+        or [name.lstrip("*") for name in row.op.needs] == list(backward)[1 : len(row.op.needs) + 1]
+    )
 
 
 def test_sums_over_a_large_image_keep_their_precision():

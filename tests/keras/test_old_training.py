@@ -27,15 +27,12 @@ def unpack(era, case):
 @pytest.mark.parametrize(
     ("era", "case"), [(path.stem, name) for path in sorted(FOLDER.glob("*.zip")) for name in cases_in(path)]
 )
-def test_old_training(era, case, request):
+def test_old_training(era, case):
     model, run = unpack(era, case)
     net, x, y = translated(model), run["x"], [run[f"y_{i}"] for i in range(len(run["predictions"]))]
     history = net.fit(x, y, epochs=len(run["losses"]), batch_size=len(x), shuffle=False)
     assert_close(np.array(history["loss"]), run["losses"], TOLERANCE, "the loss")
 
-    if era.endswith("theano"):  # marked only now, so that the losses above must match
-        reason = "on Theano, the moving variance averages the batch's variance plus epsilon"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     # Only inference mode shows the moving statistics.
     assert_close(np.array(as_list(net.predict(x))), run["predictions"], TOLERANCE, "the prediction")
     evaluated = net.evaluate(x, y, batch_size=len(x))["loss"]

@@ -59,6 +59,8 @@ def differing(names, got, want, tolerance=2e-5):
     """Return the error of each array that is not close to its oracle."""
     errors = {}
     for name, a, b in zip(names, got, want, strict=True):
+        if a is None and b is None:
+            continue
         assert (a.shape, a.dtype) == (b.shape, "float32"), name
         errors[name] = abs(a - b).max() / max(abs(b).max(), 0.1)
     return {name: error for name, error in errors.items() if not error <= tolerance}

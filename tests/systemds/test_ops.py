@@ -23,9 +23,8 @@ def assert_same(rows, pattern, tmp_path):
     net, oracle, inputs = loaded(rows, tmp_path)
     rng, change = np.random.default_rng(0), PATTERNS[pattern]
     must_stay_positive = tuple(f"r{i}_" for i, entry in enumerate(rows) if entry.positive)
-    inputs = [
-        x if n.startswith(must_stay_positive) else change(x, rng) for n, x in zip(net.inputs, inputs, strict=True)
-    ]
+    must_stay = (*must_stay_positive, *(f"r{i}_{r}_x{len(r.operands) - 1}" for i, r in enumerate(rows) if r.classes))
+    inputs = [x if n.startswith(must_stay) else change(x, rng) for n, x in zip(net.inputs, inputs, strict=True)]
     for name, value in net.params.items():
         if pattern == "mostly zero" and value.ndim > 1:
             net.params[name] = oracle.params[name] = change(value, rng)
@@ -86,8 +85,12 @@ def test_batch_statistics(tmp_path):
 
 
 def test_nan_is_never_lost(tmp_path):
-    net, _, inputs = loaded([entry for entry in ROWS if entry.op != ops.Power(0.0)], tmp_path)
-    outputs = net.predict(*(np.full_like(x, np.nan) for x in inputs))
+    rows = [entry for entry in ROWS if entry.op != ops.Power(0.0) and not isinstance(entry.op, ops.Accuracy)]
+    net, _, inputs = loaded(rows, tmp_path)
+    labels = [f"r{i}_{entry}_x{len(entry.operands) - 1}" for i, entry in enumerate(rows) if entry.classes]
+    outputs = net.predict(
+        *(x if n in labels else np.full_like(x, np.nan) for n, x in zip(net.inputs, inputs, strict=True))
+    )
     assert [name for name, y in zip(net.outputs, outputs, strict=True) if not np.isnan(y).any()] == []
 
 

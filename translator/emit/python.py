@@ -110,6 +110,7 @@ class _Writer:
             if isinstance(node.op, ops.BatchNorm) and moves_statistics(node.op) and (averaging := node.op.averaging):
                 stored = [python_string(t.name) for name, t in node.named_operands() if t and name in node.op.fixed]
                 arguments = ["p", *stored, f"t.{self._caches[node]}", f"momentum={averaging.momentum!r}"]
+                arguments += [f"offset={averaging.offset!r}"] * bool(averaging.offset)
                 arguments += [f"corrections={list(averaging.corrections)}"] * bool(averaging.corrections)
                 arguments += ["updates=updates"] * averaging.forgets_start
                 lines += listing(f"nn.update_{'sums' if stored[2:] else 'averages'}(", arguments, ")")

@@ -24,7 +24,7 @@ def setup_lines(setup: Training) -> list[str]:
 def _parts(value: object) -> tuple[str, list[tuple[str, object]], str] | None:
     """Return a container's opening, its items with their labels, and its closing."""
     if isinstance(value, Choice):
-        defaults = keywords(value.function) | {"weight": 1}
+        defaults = keywords(value.function) | {"weight": 1, "before_activation": False}
         options = [(n, v) for n, v in value.options.items() if n in _ALWAYS_STATED or v != defaults.get(n)]
         options.sort(key=lambda option: (option[0] not in _FIRST, option[0] == "schedule"))
         return f"nn.{type(value).__name__}(", [("", value.kind), *((f"{n}=", v) for n, v in options)], ")"

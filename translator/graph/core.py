@@ -39,6 +39,8 @@ class Op:
     """Named as in nnlib. Those after the required ones may be None; ("*xs",) is any number of them."""
     fixed: ClassVar[tuple[str, ...]] = ()
     """The operands that get no gradient."""
+    labels: ClassVar[tuple[str, ...]] = ()
+    """Those of them that hold labels or indices."""
     needs: ClassVar[tuple[str, ...]] = ("x",)
     """What the backward pass reads: operands, the result "y", and the cache."""
     cache: ClassVar[str | None] = None
@@ -111,7 +113,7 @@ class Graph:
     @property
     def labels(self) -> set[Tensor]:
         """The inputs that are read, and only ever as labels or indices."""
-        uses = [(t, name != "x" and name in node.op.fixed) for node in self.nodes for name, t in node.named_operands()]
+        uses = [(t, name in node.op.labels) for node in self.nodes for name, t in node.named_operands()]
         others = {t for t, as_labels in uses if not as_labels} | set(self.outputs.values())
         return {t for t, _ in uses if t and t not in others} & set(self.inputs.values())
 

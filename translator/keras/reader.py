@@ -18,7 +18,7 @@ from translator.keras.lowering import Call
 from translator.keras.network import INPUT, Layer, Network, Result, Use
 from translator.keras.prepare import Prepared, prepare_all
 from translator.keras.stores import Assignment
-from translator.keras.training.setup import Lowered, objective
+from translator.keras.training.setup import Lowered, doubts, objective
 from translator.request import Request, unknown_name
 
 
@@ -61,6 +61,7 @@ def read(request: Request) -> Model:
     origin = f"as saved in {(request.weights or request.path).name}" if graph.params else "none needed"
     if afresh := [lowering.layers[layer].name for layer in lowering.layers if layer in fresh]:
         origin += f", but {', '.join(map(repr, afresh))} NOT trained: Glorot-uniform kernels and zero biases"
+    trained = objective(file.compiled, network, lowering.layers, graph, ends, era)
     return Model(
         name=str(config.get("name") or request.path.stem) if isinstance(config, dict) else request.path.stem,
         source=f"{request.path.name} ({era.label})",
@@ -69,8 +70,8 @@ def read(request: Request) -> Model:
         inputs={name: Input(tensor.shape, channels_last) for name, tensor in graph.inputs.items()},
         weights_origin=origin,
         notes=notes,
-        warnings=list(dict.fromkeys(lowering.warnings)),
-        objective=objective(file.compiled, network, lowering.layers, graph, ends, era),
+        warnings=[*dict.fromkeys(lowering.warnings), *doubts(trained.setup, era)],
+        objective=trained,
     )
 
 

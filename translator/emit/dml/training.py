@@ -103,7 +103,7 @@ class TrainingParts:
         mean = cast(Tensor, stored["center"])
         first, self.measures_start = self.measures_start, self.measures_start + 2 * cast(int, mean.shape[0]) + 1
         arguments = stored | {"stats": Variable(f"result[, {first}:{self.measures_start - 1}]")}
-        arguments |= {"momentum": averaging.momentum} | (
+        arguments |= {"momentum": averaging.momentum, "offset": averaging.offset} | (
             {"updates": Code("updates")} if averaging.forgets_start else {}
         )
         arguments |= dict(zip(("correction", "second_correction"), averaging.corrections, strict=False))

@@ -28,6 +28,7 @@ class Measure(Op):
 class SampleLabelled(Measure):
     operands = needs = ("x", "labels")
     fixed: ClassVar[tuple[str, ...]] = ("labels",)
+    labels = ("labels",)
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         _check_cells(shapes[1], (None,))
@@ -64,7 +65,7 @@ class Accuracy(PositionLabelled):
 @dataclass(frozen=True)
 class BinaryCrossentropy(Measure):
     operands = needs = ("x", "target")
-    fixed = ("target",)
+    fixed = labels = ("target",)
 
     from_logits: bool = False
     ignore_label: int | None = None
@@ -86,7 +87,7 @@ class EuclideanLoss(Measure):
 @dataclass(frozen=True)
 class ContrastiveLoss(Measure):
     operands = needs = ("a", "b", "similar")
-    fixed = ("similar",)
+    fixed = labels = ("similar",)
 
     margin: float = 1.0
     legacy: bool = False

@@ -14,6 +14,7 @@ class Averaging:
     momentum: float
     corrections: tuple[float, ...] = ()
     forgets_start: bool = False
+    offset: float = 0.0
 
 
 @dataclass(frozen=True)

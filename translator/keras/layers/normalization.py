@@ -29,14 +29,14 @@ def stores_deviation(era: Era) -> bool:
 def _averaging(era: Era, momentum: float, epsilon: float, rank: int, axis: int) -> Averaging:
     """TensorFlow's fused kernel corrects the variance, and standalone Keras from 2.1.4 on corrects it again."""
     if era.tf_keras:
-        return Averaging(
-            momentum, (1,) if rank in ((4, 5) if era.version >= (2, 4) else (4,)) and axis in (1, rank - 1) else ()
-        )
+        fused = rank in ((4, 5) if era.version >= (2, 4) else (4,)) and axis in (1, rank - 1)
+        return Averaging(momentum, (1,) if fused else ())
     if not era.standalone:
         return Averaging(momentum)
     on_tensorflow = era.version >= (2, 1, 3) and era.backend == "tensorflow"
     corrections = [1.0] * (on_tensorflow and rank == 4 and axis in (1, 3)) + [1 + epsilon] * (era.version >= (2, 1, 4))
-    return Averaging(momentum, tuple(corrections), forgets_start=on_tensorflow and era.version < (2, 3))
+    offset = epsilon if era.backend == "theano" and era.version >= (1, 2) else 0.0
+    return Averaging(momentum, tuple(corrections), on_tensorflow and era.version < (2, 3), offset)
 
 
 def _of_tensorflow_1(options: Options) -> bool:

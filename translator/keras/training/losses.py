@@ -78,13 +78,21 @@ def _crossentropy(kind: str, options: Options, head: Head) -> dict[str, Any]:
     era, binary, (axis,) = options.era, kind == "binary_crossentropy", options.integers("axis", -1)
     settings: dict[str, Any] = {} if binary or axis == head.axis else {"axis": axis}
     as_tf_keras = _follows_tf_keras(era) and not era.theano
-    finds_logits = as_tf_keras and head.activation == ("sigmoid" if binary else "softmax")
-    if options.flag("from_logits", False):
+    masks_first = era.version >= (3,) and options.has("ignore_class")
+    sees_activation = as_tf_keras and era.backend == "tensorflow" and not masks_first and bool(head.activation)
+    finds_logits = sees_activation and head.activation == ("sigmoid" if binary else "softmax") and not settings
+    if sees_activation and not finds_logits and era.version >= (2, 4):
+        # Keras takes the logits of either activation for those of the one that the loss expects.
+        if era.version < (2, 5):
+            raise TranslationError(f"TensorFlow 2.3 and 2.4 differ on {kind} after {head.activation}, and write alike")
+        settings |= {"from_logits": True, "before_activation": True}
+    elif options.flag("from_logits", False):
         # From 2.4 on, Keras notices the activation and looks behind it, even then.
         settings["from_logits"] = None if finds_logits and era.version >= (2, 4) else True
     elif not finds_logits:
         settings["from_logits"] = False
         settings |= {"epsilon": 1e-7} if binary and as_tf_keras and era.version < (3,) else {}
+    options.ignore("from_logits")
     smoothing = options.number("label_smoothing", 0)
     if kind.startswith("sparse"):
         if smoothing:

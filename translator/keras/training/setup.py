@@ -77,6 +77,13 @@ def objective(
     return replace(result, setup=setup)
 
 
+def doubts(setup: Training, era: Era) -> list[str]:
+    clips = setup.optimizer and any("clip" in name for name in setup.optimizer.options)
+    if clips and era.tf_keras and era.version < (2, 4):
+        return ["Training clips the gradients as the file says, but TensorFlow 2.0 and 2.1 take other steps than that"]
+    return []
+
+
 def _frozen(network: Network, inside_frozen: bool) -> Iterator[Layer]:
     for layer in network.layers:
         if layer.nested:
