@@ -3,5 +3,8 @@
 `f_forward` returns Y, then anything that its backward pass reads. `f_backward` takes `dout`, the gradient of Y, then
 what it needs of the forward call under the same names, and returns dA for each matrix A that it is differentiable in.
 
-Only a function with a branch or a loop has defaults: SystemDS inlines the others, and forgets their defaults.
+Only a function with a branch or a loop has defaults: SystemDS inlines the others, and forgets their defaults. It also
+matches the arguments of a function's calls by position, after appending the defaults, and treats equal ones as a
+constant. So all calls in one script must leave out the same arguments, and what the library or the training set-up
+calls has no defaults.
 """

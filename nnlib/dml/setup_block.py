@@ -50,9 +50,8 @@ def text(plan: Plan, refusal: str | None = None) -> str:
 
 
 def _call(target: str, function: str, arguments: Mapping[str, Any]) -> list[str]:
-    """Strings are code. Defaults are left out."""
-    parameters = library.functions()[function].parameters
-    items = [f"{name}={arguments[name]}" for name, default in parameters.items() if arguments[name] != default]
+    """Strings are code."""
+    items = [f"{name}={arguments[name]}" for name in library.functions()[function].parameters]
     return wrapped([f"{target} =", *call_pieces(function, items)], _WIDTH)
 
 

@@ -1,6 +1,7 @@
 """The generated DML as text. tests/systemds runs it."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,9 @@ from nnlib.dml import library
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_names
 from tests.support.keras_oracle import chain, keras
+from tests.support.op_table import ROWS, model_of
 from translator import TranslationError, translate
+from translator.emit.folder import write
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -39,6 +42,22 @@ def test_the_whole_library_is_read():
 def test_no_function_that_systemds_inlines_has_a_default():
     with_defaults = [function for function in library.functions().values() if any(function.parameters.values())]
     assert [function.name for function in with_defaults if not re.search(r"\b(if|for|while) \(", function.text)] == []
+
+
+def test_the_library_calls_no_function_that_has_a_default():
+    with_defaults = {name for name, function in library.functions().items() if any(function.parameters.values())}
+    assert [f.name for f in library.functions().values() if with_defaults & set(re.findall(r"(\w+)\(", f.text))] == []
+
+
+def test_all_calls_of_a_function_leave_out_the_same_arguments():
+    write(model_of(*ROWS)[0], Path("out"))
+    for path in Path("out/dml").glob("*.dml"):
+        code, names = re.sub(r"#.*|,\n", "", path.read_text()), defaultdict(set)
+        for function, arguments in re.findall(r"= (\w+_(?:for|back)ward)\((.*)", code):
+            parameters = library.functions()[function].parameters if function in library.functions() else {}
+            names[function].add(tuple([n for n in re.findall(r"(\w+)=", arguments) if n in parameters] or parameters))
+        assert "conv_forward" in names
+        assert [function for function, spellings in names.items() if len(spellings) > 1] == []
 
 
 def test_one_call_per_layer():

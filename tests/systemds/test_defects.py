@@ -1,6 +1,7 @@
 """SystemDS's own faults. Each test shows the fault, so that a fix in the engine gets noticed, and our way round it."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +9,10 @@ import pytest
 import nnlib
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.dml import assert_matches_cpu, run
+from tests.support.op_table import LINE, model_of, row
 from translator import translate
+from translator.emit.folder import write
+from translator.graph import ops
 
 
 def printed(*lines, **matrices):
@@ -56,6 +60,14 @@ def test_bias_multiply_on_mostly_zero_data():
         "built_in": [2, 3],
         "ours": [20, 300],
     }
+
+
+def test_calls_that_leave_out_different_defaults():
+    function = "f = function(Double a = 0, Double b = 0) return (Matrix[Double] Y) {\n"
+    function += "while (FALSE) {}\nY = as.matrix(a + b)\n}"
+    assert printed(function, "A = f(a=1)", "B = f(b=2)", first="A", second="B") == {"first": [1], "second": [0]}
+    write(model_of(row(ops.Relu(0.5, ceiling=2.0), LINE), row(ops.Relu(0, 0.3, 2.0), LINE))[0], Path("out"))
+    assert_matches_cpu("out")
 
 
 def test_a_product_of_two_transposes():

@@ -14,7 +14,7 @@ from nnlib.training.choices import keywords
 from nnlib.training.optimizers import RULES
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, normal
-from tests.support.dml import executors_that_worked, java, run, two_executors
+from tests.support.dml import differing, executors_that_worked, java, run, two_executors
 from tests.support.keras_oracle import keras, tf_keras
 from tests.support.names import AWKWARD_NAMES, net_named
 from tests.support.training import IMAGES, LABELS, ONE_HOT, classifier, dense, small_network, solver
@@ -29,8 +29,7 @@ def assert_same_training(folder, x, y, engine="systemds", settings=None, calls=1
     for _ in range(calls):
         got, want = (n.fit(x, y, **{"shuffle": False, "epochs": 3} | options) for n in (net, oracle))
         assert list(got) == list(want)
-        for name in want:
-            assert_close(np.array(got[name]), want[name], what=name)
+        assert differing(want, np.float32(list(got.values())), np.float32(list(want.values())), 1e-4) == {}
     for name, value in start.items():
         assert_close(net.params[name] - value, oracle.params[name] - value, 1e-3, name, floor=1e-3)
     return net, oracle

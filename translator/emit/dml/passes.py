@@ -6,7 +6,7 @@ from typing import cast
 from nnlib.dml.library import Function
 from nnlib.manifest import show_shape
 from translator.emit.dml.lowering import Call, Formula
-from translator.emit.dml.statements import Statement, Variable, call
+from translator.emit.dml.statements import Stated, Statement, Variable, call
 from translator.emit.names import Namer
 from translator.emit.reverse import Step, walk
 from translator.emit.variables import passing_gradients, passing_values
@@ -14,9 +14,9 @@ from translator.graph.core import Graph, Node, Tensor
 
 
 class Passes:
-    def __init__(self, graph: Graph, namer: Namer, known: Mapping[Tensor, str]) -> None:
+    def __init__(self, graph: Graph, namer: Namer, known: Mapping[Tensor, str], stated: Stated) -> None:
         """`known` names the parameters, and any input that has a name already."""
-        self._graph, self._namer = graph, namer
+        self._graph, self._namer, self._stated = graph, namer, stated
         self.names = dict(known)
         for tensor in [*graph.inputs.values(), *(node.results[0] for node in graph.nodes)]:
             self.names[tensor] = self.names.get(tensor) or namer.fresh(tensor.name)
@@ -64,7 +64,7 @@ class Passes:
         assert isinstance(node, Call)
         if len(node.forward.results) > 1:
             target = f"[{', '.join([target, *(cache.name for cache in self.caches.get(node, {}).values())])}]"
-        return Statement(target, call(node.forward, node.arguments, names), comment)
+        return Statement(target, call(node.forward, node.arguments, names, self._stated), comment)
 
     def _call_backward(self, step: Step, names: Mapping[Tensor, str]) -> list[Statement]:
         node = cast(Call, step.node)
@@ -75,7 +75,7 @@ class Passes:
         targets = [names[s.tensor] if s and s.first else SPARES[i] for i, s in enumerate(shares)]
         target = f"[{', '.join(targets)}]" if len(function.results) > 1 else targets[0]
         sums = [_contribution(names[s.tensor], SPARES[i], False) for i, s in enumerate(shares) if s and not s.first]
-        return [Statement(target, call(function, arguments, self.names), node.layer), *sums]
+        return [Statement(target, call(function, arguments, self.names, self._stated), node.layer), *sums]
 
     def _formula_backward(self, step: Step, names: Mapping[Tensor, str]) -> list[Statement]:
         node = cast(Formula, step.node)

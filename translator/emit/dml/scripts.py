@@ -12,6 +12,7 @@ from translator.emit.dml import training
 from translator.emit.dml.lowering import columns
 from translator.emit.dml.ops import lowered
 from translator.emit.dml.passes import SPARES, Passes
+from translator.emit.dml.statements import Stated, stated_in
 from translator.emit.names import Namer
 from translator.emit.text import render
 from translator.errors import TranslationError
@@ -91,7 +92,7 @@ class _Writer:
 
     def predict(self) -> str:
         graph = lowered(for_inference(self._model.graph))
-        passes = Passes(graph, Namer(self._reserved), self._params)
+        passes = Passes(graph, Namer(self._reserved), self._params, stated_in([graph]))
         largest = max(columns(t) for t in [*graph.inputs.values(), *(node.results[0] for node in graph.nodes)])
         lines = passes.predict()
         return self._render(
@@ -113,7 +114,8 @@ class _Writer:
             param: namer.fresh(f"d{self._params[param]}") for param in params if param.learned
         }
         graphs = [model.graph] if model.training_graph is model.graph else [model.training_graph, model.graph]
-        bodies = [self._both_passes(graph, namer, learned) for graph in graphs]
+        graphs = list(map(lowered, graphs))
+        bodies = [self._both_passes(graph, namer, learned, stated_in(graphs)) for graph in graphs]
         return self._render(
             "gradients",
             [line for body in bodies for line in body.forward + body.backward],
@@ -135,10 +137,9 @@ class _Writer:
         # The template's own lines call the library too.
         return self._render("train", [self._render("train", [], **values)], **values), setup_block.digest(block)
 
-    def _both_passes(self, source: Graph, namer: Namer, learned: dict[Tensor, str]) -> "_Body":
-        graph = lowered(source)
+    def _both_passes(self, graph: Graph, namer: Namer, learned: dict[Tensor, str], stated: Stated) -> "_Body":
         inputs = {x: port.argument for x, port in zip(graph.inputs.values(), self._inputs, strict=True)}
-        passes = Passes(graph, namer, self._params | inputs)
+        passes = Passes(graph, namer, self._params | inputs, stated)
         forward = passes.forward()
         wanted = {x: f"d{name}" for x, name in inputs.items()} | learned
         backward = passes.backward([f"d{port.argument}" for port in self._outputs], wanted)

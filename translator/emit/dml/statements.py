@@ -1,13 +1,13 @@
 """Spelling steps as lines of DML."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from nnlib.dml.library import Function
 from nnlib.dml.spelling import call_pieces, scalar, wrapped
 from nnlib.text import printable
-from translator.emit.dml.lowering import Code
-from translator.graph.core import Tensor
+from translator.emit.dml.lowering import Call, Code
+from translator.graph.core import Graph, Tensor
 
 _WIDTH = 116  # inside a loop inside a function, in a file of 120 columns
 
@@ -28,10 +28,29 @@ class Statement:
         return [*lines[:-1], f"{lines[-1]}  {remark}"] if len(lines[-1] + remark) + 2 <= _WIDTH else [remark, *lines]
 
 
-def call(function: Function, arguments: Mapping[str, object], names: Mapping[Tensor, str]) -> list[str]:
-    """Return the pieces of a call with those of `arguments` that `function` takes, defaults left out."""
-    spelled = {name: literal(arguments[name], names) for name in function.parameters if name in arguments}
-    spelled = {name: text for name, text in spelled.items() if text != function.parameters[name]}
+Stated = set[tuple[str, str]]
+"""The (function, parameter) pairs that every call in a script spells out, default or not."""
+
+
+def stated_in(graphs: Iterable[Graph]) -> Stated:
+    """SystemDS confuses the arguments of calls that leave out different ones, and computes with the wrong values."""
+    calls = [node for graph in graphs for node in graph.nodes if isinstance(node, Call)]
+    return {
+        (function.name, name)
+        for node in calls
+        for function in filter(None, [node.forward, node.backward])
+        for name, value in node.arguments.items()
+        if isinstance(value, Tensor | Code) or literal(value, {}) != function.parameters.get(name)
+    }
+
+
+def call(function: Function, arguments: Mapping[str, object], names: Mapping[Tensor, str], stated: Stated) -> list[str]:
+    """Return the pieces of a call with those of `arguments` that `function` takes."""
+    spelled = {
+        name: literal(arguments[name], names) if name in arguments or not default else default
+        for name, default in function.parameters.items()
+        if not default or (function.name, name) in stated
+    }
     # DML takes names for all arguments or for none, and fills in defaults only with names.
     only_matrices = all(isinstance(arguments.get(name), Tensor | Variable) for name in function.parameters)
     items = [text if only_matrices else f"{name}={text}" for name, text in spelled.items()]

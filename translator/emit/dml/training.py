@@ -11,7 +11,7 @@ from nnlib.training.plan import layer_of
 from translator.emit.dml.lowering import Call, Code, columns
 from translator.emit.dml.ops import lowered
 from translator.emit.dml.passes import Passes
-from translator.emit.dml.statements import Statement, Variable, call
+from translator.emit.dml.statements import Statement, Variable, call, stated_in
 from translator.emit.names import Namer
 from translator.graph import ops
 from translator.graph.core import Graph, Objective, Param, Tensor
@@ -56,7 +56,7 @@ class TrainingParts:
     def __init__(
         self, objective: Objective, params: Mapping[Tensor, str], averaged: Sequence[str], reserved: list[str]
     ) -> None:
-        self._objective, self._params, self._reserved = objective, params, reserved
+        self._params, self._reserved = params, reserved
         self._flags = {layer: f"as.scalar(averaging[{i}, 1]) == 1" for i, layer in enumerate(averaged, 1)}
         self._inputs = [files.argument("X", i) for i in range(len(objective.graph.inputs))]
         self._learned = [param for param in params if cast(Param, param).learned]
@@ -72,19 +72,21 @@ class TrainingParts:
         self.packing[-1] += ")"
         self.tracking: list[str] = []
         self.measures_start = self.learned[-1].last + 1
-        self.train_pass, self.validation_pass = self._train_pass(), self._validation_pass()
+        graphs = lowered(objective.training_graph, self._flags), lowered(for_inference(objective.graph))
+        self._stated = stated_in(graphs)
+        self.train_pass, self.validation_pass = self._train_pass(graphs[0]), self._validation_pass(graphs[1])
 
     def _passes(self, graph: Graph, namer: Namer) -> Passes:
-        return Passes(graph, namer, {**self._params, **dict(zip(graph.inputs.values(), self._inputs, strict=True))})
+        inputs = dict(zip(graph.inputs.values(), self._inputs, strict=True))
+        return Passes(graph, namer, {**self._params, **inputs}, self._stated)
 
-    def _validation_pass(self) -> list[str]:
-        graph = lowered(for_inference(self._objective.graph))
+    def _validation_pass(self, graph: Graph) -> list[str]:
         passes = self._passes(graph, Namer(self._reserved))
         heads = [passes.names[head] for head in graph.outputs.values()]
         return passes.predict() + Statement("measures", call_pieces("validate", [*heads, "T"])).lines()
 
-    def _train_pass(self) -> list[str]:
-        graph, namer = lowered(self._objective.training_graph, self._flags), Namer(self._reserved)
+    def _train_pass(self, graph: Graph) -> list[str]:
+        namer = Namer(self._reserved)
         passes = self._passes(graph, namer)
         douts = [f"d{files.argument('H', i)}" for i in range(len(graph.outputs))]
         gradients = {param: namer.fresh(f"d{self._params[param]}") for param in self._learned}
@@ -103,13 +105,12 @@ class TrainingParts:
         mean = cast(Tensor, stored["center"])
         first, self.measures_start = self.measures_start, self.measures_start + 2 * cast(int, mean.shape[0]) + 1
         arguments = stored | {"stats": Variable(f"result[, {first}:{self.measures_start - 1}]")}
-        arguments |= {"momentum": averaging.momentum, "offset": averaging.offset} | (
-            {"updates": Code("updates")} if averaging.forgets_start else {}
-        )
-        arguments |= dict(zip(("correction", "second_correction"), averaging.corrections, strict=False))
+        arguments |= {"momentum": averaging.momentum, "offset": averaging.offset}
+        arguments |= {"updates": Code("updates") if averaging.forgets_start else 0}
+        arguments |= dict(zip(("correction", "second_correction"), (*averaging.corrections, 0, 0), strict=False))
         function = library.functions()["update_sums" if "count" in stored else "update_averages"]
         targets = ", ".join(self._params[cast(Tensor, param)] for param in stored.values())
-        statement = Statement(f"[{targets}]", call(function, arguments, self._params))
+        statement = Statement(f"[{targets}]", call(function, arguments, self._params, self._stated))
         self.tracking += [f"if ({self._flags[layer_of(mean.name)]})", *(f"  {line}" for line in statement.lines())]
         cached = ", ".join(variable.name for variable in passes.caches[node].values())
         return f"batch_statistics({passes.names[cast(Tensor, node.arguments['X'])]}, {cached})"

@@ -2,7 +2,9 @@
 
 from dataclasses import asdict
 
+import nnlib
 from nnlib.dml.spelling import measure_arguments
+from nnlib.training.choices import keywords
 from translator.emit.dml.lowering import Lowering, lower
 from translator.graph.core import Tensor
 from translator.graph.ops.losses import Measure
@@ -11,4 +13,5 @@ from translator.graph.ops.losses import Measure
 @lower.register
 def _measure(op: Measure, to: Lowering, *operands: Tensor) -> Tensor:
     named = dict(zip(op.operands, operands, strict=True))
-    return to.call(op.name, **measure_arguments(named, asdict(op), operands[0].shape))
+    options = keywords(getattr(nnlib, op.name)) | asdict(op)
+    return to.call(op.name, **measure_arguments(named, options, operands[0].shape))
