@@ -3,7 +3,7 @@ PYTHON ?= python3
 PLAIN := .venv-demo
 DEV := .venv
 
-.PHONY: demo test lint resnet proto
+.PHONY: demo test lint resnet finetune proto
 
 demo: $(PLAIN)/.installed
 	$(PLAIN)/bin/python -m examples.demo
@@ -18,6 +18,9 @@ lint: $(DEV)/.installed
 
 resnet: $(DEV)/.installed
 	TF_CPP_MIN_LOG_LEVEL=3 $(DEV)/bin/python -m examples.resnet
+
+finetune: $(DEV)/.installed
+	$(DEV)/bin/python -m examples.finetune
 
 proto: $(DEV)/.installed
 	$(DEV)/bin/python -m grpc_tools.protoc -Iproto --descriptor_set_out=proto/caffe.desc caffe.proto
