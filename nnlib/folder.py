@@ -5,7 +5,7 @@ import filecmp
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -110,6 +110,13 @@ def check_destination(folder: Path) -> None:
         raise FileExistsError(f"{folder} is a file, not a folder")
     if folder.exists() and any(folder.iterdir()) and not is_model_folder(folder):
         raise FileExistsError(f"{folder} holds files that nn2dml did not write")
+
+
+def check_spare(folder: Path, paths: Sequence[Path]) -> None:
+    """Raise ValueError unless writing all of `paths` loses neither one of them nor a part of the model in `folder`."""
+    for position, path in enumerate(resolved := [path.resolve() for path in paths]):
+        if path in resolved[:position] or any(path.is_relative_to(folder / name) for name in ENTRIES):
+            raise ValueError(f"{path} serves another purpose already. Choose another path")
 
 
 @contextlib.contextmanager

@@ -54,6 +54,8 @@ class Fitting:
     """The layers that use a batch's statistics unless they are frozen."""
     independent_samples: bool
     """Apart from those layers."""
+    branches: dict[str, tuple[str, ...]]
+    """For each parameter that not every head depends on, those that do."""
     dml_setup: str | None = None
     """A digest of the set-up that train.dml was written with, if there is that script."""
 

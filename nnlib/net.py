@@ -129,6 +129,7 @@ class Net:
         check_count("seed", seed, least=0)
         if not checkpoint and (resume or checkpoint_every):
             raise ValueError("resume and checkpoint_every need checkpoint=, the path of its file")
+        folder.check_spare(self._folder, [Path(path) for path in (checkpoint, history_file) if path])
         samples, validation = data.with_validation(plan, x, y, validation_data, validation_split)
         identity, earlier = self._trained
         state = State(dict(self._params))

@@ -134,7 +134,9 @@ def train(script: Path, /, files: tuple[Path, ...], output: Path | None, force: 
             )
     with reporting_errors():
         if output:
-            _check_output(output, script.parent, force or options["resume"], options)
+            resumes = options["resume"] and options["checkpoint"].exists()
+            is_this_runs = resumes and folder.differ_only_in_params(script.parent, output)
+            _check_output(output, script.parent, force or is_this_runs, options)
         net = _opened(script, options)
         held_out = _samples(script, validation) if validation else None
         net.fit(*_samples(script, files), validation_data=held_out, verbose=True, **options)

@@ -63,7 +63,7 @@ class Trainer:
         if run.checkpoint_every or (run.position and run.steps_left > 0):
             raise ValueError("on SystemDS and Spark, checkpoints are written and taken up at the end of an epoch only")
         options = {"shuffle": str(run.shuffle).upper(), "seed": run.seed % 2**31, **self._parallelism()}
-        options["validation_rows"] = len(run.validation or ())
+        options |= {"validation_rows": len(run.validation or ()), "wrap": str(run.wraps).upper()}
         while run.steps_left > 0:
             self._train(run, min(run.steps_left, run.steps_per_epoch) if run.checkpoint else run.steps_left, options)
 

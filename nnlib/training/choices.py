@@ -12,7 +12,7 @@ from nnlib.training.optimizers import RULES
 from nnlib.training.schedules import SCHEDULES
 
 _POSITIVE = ("every", "steps", "top_k", "delta", "clip_norm", "global_clip_norm", "clip_value")
-_SHARES = ("rho", "beta_1", "beta_2", "momentum", "smoothing")
+_SHARES = ("rho", "momentum", "smoothing")
 _SIGNED = ("axis", "ignore_label", "threshold", "weight", "gamma", "linear", "power", "middle")
 _WHOLE = ("axis", "ignore_label", "top_k")
 
@@ -37,6 +37,8 @@ def _checked(name: str, value: Any, default: Any) -> Any:
         valid, wanted = value >= 0 or name in _SIGNED, "at least 0"
         if name in _POSITIVE:
             valid, wanted = value > 0, "above 0"
+        elif name.startswith("beta_"):
+            valid, wanted = 0 <= value < 1, "at least 0 and below 1"
         elif name in _SHARES:
             valid, wanted = 0 <= value <= 1, "between 0 and 1"
         if name in _WHOLE and not isinstance(value, int):
@@ -104,6 +106,8 @@ class Schedule(Choice):
 
     def __init__(self, kind: str, /, **options: Any) -> None:
         super().__init__(kind, **options)
+        if self.kind != "logistic" and self.options.get("gamma", 0) < 0:
+            raise ValueError(f"in {self}, gamma must be at least 0")
         starts = self.options.get("starts")
         if starts is not None and (list(starts) != sorted(starts) or len(self.options["factors"]) != len(starts) + 1):
             raise ValueError(f"in {self}, the starts must rise, and there must be one factor more than starts")
@@ -129,7 +133,10 @@ class Optimizer(Choice):
 
     def rate_at(self, step: int) -> float:
         schedule = self.options.get("schedule")
-        return self.options["learning_rate"] * (schedule.function(step, **schedule.options) if schedule else 1)
+        try:
+            return self.options["learning_rate"] * (schedule.function(step, **schedule.options) if schedule else 1)
+        except ArithmeticError:  # the run then stops like any that diverges
+            return math.inf
 
 
 class Measure(Choice):

@@ -66,15 +66,23 @@ class Plan:
         self.frozen = set(matching(setup.frozen, params)) - set(matching(unfreeze, params))
         self.frozen |= set(matching(freeze, params))
         self.frozen_layers = set(map(layer_of, params)) - {layer_of(p) for p in params if p not in self.frozen}
-        rate, decay, l1, l2 = (
-            _by_param(f, params) for f in (setup.rate_factors, setup.decay_factors, setup.l1, setup.l2)
-        )
-        self.treatments = {}
+        self.treatments = self._treatments(params)
+
+    def _treatments(self, params: Collection[str]) -> dict[str, Treatment]:
+        setup, treatments = self.setup, {}
+        tables = setup.rate_factors, setup.decay_factors, setup.l1, setup.l2
+        rates, decays, l1, l2 = (_by_param(table, params) for table in tables)
+        judged = {operand.name for term in self.losses for operand in term.operands if operand.head}
         for name in self.fitting.learned:
-            penalties = (l1.get(name, 0), l2.get(name, 0)) if setup.penalize_frozen or name not in self.frozen else ()
-            self.treatments[name] = Treatment(
-                rate.get(name, 1) * (name not in self.frozen), decay.get(name, 1), *penalties
+            is_frozen = name in self.frozen
+            penalties = (l1.get(name, 0), l2.get(name, 0)) if setup.penalize_frozen or not is_frozen else (0, 0)
+            is_judged = name not in self.fitting.branches or judged.intersection(self.fitting.branches[name])
+            # Keras leaves alone what gets no gradient; Caffe decays it all the same.
+            decays_too = setup.decay or any(penalties) or is_judged
+            treatments[name] = Treatment(
+                rates.get(name, 1) * (not is_frozen), decays.get(name, 1) * bool(decays_too), *penalties
             )
+        return treatments
 
     @property
     def optimizer(self) -> Optimizer:
@@ -89,14 +97,16 @@ class Plan:
     def check_evaluates(self) -> None:
         self._check_supported(name for name in self.setup.unsupported if name.endswith(("loss", "regularizer")))
         if all(term.measure.kind == "penalty" and not term.measure.get("linear") for term in self.losses):
-            raise ValueError("the source gives this model no loss. Give one, as in loss='mse' or --loss mse")
+            raise ValueError(
+                "there is no loss: the source has none, or --outputs cut it off. Give one with loss= or --loss"
+            )
 
     def check_trains(self) -> None:
         self._check_supported(self.setup.unsupported)
         self.check_evaluates()
         if not self.setup.optimizer:
             raise ValueError(
-                "the source gives this model no optimizer. Give one, as in optimizer='adam' or --optimizer adam"
+                "there is no optimizer: the source has none. Give one, as in optimizer='adam' or --optimizer adam"
             )
         if not any(treatment.rate for treatment in self.treatments.values()):
             raise ValueError("there is nothing to train: the model has no learned parameter that is not frozen")

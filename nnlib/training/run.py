@@ -38,8 +38,13 @@ class Run:
         return math.ceil(len(self.data) / (self.plan.setup.batch_size * self.plan.setup.iter_size))
 
     @property
+    def wraps(self) -> bool:
+        """A run that counts steps, as Caffe does, fills its last batch from the start of the data."""
+        return self.epochs is None and bool(self.plan.setup.steps)
+
+    @property
     def steps_left(self) -> int:
-        steps = self.plan.setup.steps if self.epochs is None else None
+        steps = self.plan.setup.steps if self.wraps else None
         return (steps or (self.epochs or 1) * self.steps_per_epoch) - self.state.done
 
     @property
@@ -58,13 +63,17 @@ class Run:
         setup, validation = self.plan.setup, self.validation
         settings = {entry.name: getattr(setup, entry.name) for entry in fields(setup) if entry.name != "steps"}
         settings |= {"frozen": sorted(self.plan.frozen), "shuffle": self.shuffle, "seed": self.seed}
+        settings |= {"length": "in steps" if self.wraps else "in epochs"}
         settings |= {"data": f"{len(self.data)} samples, checksum {self.data.checksum():08x}"}
         settings |= {"validation": validation and f"{len(validation)} samples, checksum {validation.checksum():08x}"}
         self._settings = {name: repr(value) for name, value in settings.items()}
         if resume and self.checkpoint.exists():
             self._resume(self.checkpoint)
-        else:
-            self._save()
+            return
+        if self.checkpoint.exists():
+            checkpoints.load(self.checkpoint)  # any other file is not ours to move
+            self.checkpoint.replace(self.checkpoint.with_name(f"{self.checkpoint.name}.previous"))
+        self._save()
 
     def _resume(self, path: Path) -> None:
         state, settings = checkpoints.load(path)
@@ -86,8 +95,11 @@ class Run:
         size, passes, count = self.plan.setup.batch_size, self.plan.setup.iter_size, len(self.data)
         rng = np.random.default_rng([self.seed, _ORDER, self.state.step - self.position])
         order = rng.permutation(count) if self.shuffle else np.arange(count)
+        if self.wraps:
+            read = 0 if self.shuffle else (self.state.step - self.position) * size * passes
+            order = order[(read + np.arange(self.steps_per_epoch * size * passes)) % count]
         for step in range(self.position, min(self.position + self.steps_left, self.steps_per_epoch)):
-            starts = range(step * size * passes, min((step + 1) * size * passes, count), size)
+            starts = range(step * size * passes, min((step + 1) * size * passes, len(order)), size)
             yield [np.sort(order[start : start + size]) for start in starts]  # sorted, a file is read forwards
 
     def rng(self) -> Generator:
@@ -125,10 +137,10 @@ class Run:
         """`step` counts from 1 in this run."""
         self.state = last_good
         self._save()
-        kept = f" and in {self.checkpoint}" if self.checkpoint else ""
+        kept = f", also in {self.checkpoint}" if self.checkpoint else ""
         raise FloatingPointError(
             f"the loss or a parameter is not finite in step {step}. The last parameters that gave a finite loss are "
-            f"kept in memory{kept}. Lower the learning rate, or clip the gradients"
+            f"kept{kept}. Lower the learning rate, or clip the gradients"
         )
 
     def _save(self) -> None:

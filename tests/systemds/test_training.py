@@ -134,7 +134,9 @@ def test_a_caffe_set_up_with_targets_of_every_kind():
     classifier(*parts)
     rules = "base_lr: 0.05 lr_policy: 'poly' power: 1 max_iter: 5 momentum: 0.9 weight_decay: 0.1 clip_gradients: 2"
     targets = {"label": LABELS, "y": normal((10, 4), 1)}
-    assert_same_training(translate(solver(rules), "out"), X, targets, epochs=None, validation_data=(X, targets))
+    assert_same_training(
+        translate(solver(rules), "out"), X, targets, epochs=None, batch_size=4, validation_data=(X, targets)
+    )
 
 
 @pytest.mark.parametrize(

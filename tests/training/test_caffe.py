@@ -255,6 +255,28 @@ def test_a_loss_that_cannot_be_honoured_leaves_predicting_alone():
     assert net.fit(X, LABELS, loss=nnlib.Loss("sparse_categorical_crossentropy", from_logits=True))["loss"][0] > 0
 
 
+def test_multipliers_come_from_the_train_net():
+    layers = [
+        dense("fc", "x", 2, f"include {{ phase: {p} }} param {{ lr_mult: {m} }}")
+        for p, m in [("TEST", 0), ("TRAIN", 3)]
+    ]
+    net_file(data("x", 10, 4), data("y", 10, 2), *layers, layer("EuclideanLoss", "", "y fc", "loss"))
+    net = translated(solver("base_lr: 0.1 lr_policy: 'fixed'"))
+    assert (list(net.inputs), list(net.outputs)) == (["x"], ["fc"])  # although the target is the first bottom
+    before = net.params["fc/kernel"]
+    net.fit(X, Y)
+    assert_close(net.params["fc/kernel"], before - 0.3 * (X @ before.T - Y).T @ X / 10)
+
+
+def test_max_iter_steps_wrap_around_the_data():
+    classifier()
+    net, rows = translated(solver("base_lr: 0.1 lr_policy: 'fixed' max_iter: 6")), np.arange(6 * 4) % 10
+    unrolled = nnlib.load("out")
+    net.fit(X, LABELS, batch_size=4, shuffle=False)
+    unrolled.fit(X[rows], LABELS[rows], epochs=1, batch_size=4, shuffle=False)
+    assert_close(net.params["h/kernel"], unrolled.params["h/kernel"], 1e-6)
+
+
 def test_a_new_head():
     weights = weights_file({"h": [normal((6, 4)), normal(6)], "fc": [normal((1000, 6)), normal(1000)]})
     assert "--skip-weights" in refusal(classifier(), weights=weights)

@@ -68,6 +68,9 @@ def spoiled(array, place, value):
         ({"freeze": ["hh"]}, ["'hh'", "'fc'"]),
         ({"freeze": ["*"]}, ["nothing to train"]),
         ({"loss": {"prob": "mse"}}, ["'prob'", "'fc_prob'"]),
+        ({"checkpoint": "out/weights.safetensors"}, ["another purpose"]),
+        ({"checkpoint": "same", "history_file": "same"}, ["another purpose"]),
+        ({"checkpoint": "x.npy"}, ["no checkpoint"]),
         ({"resume": True}, ["checkpoint"]),
     ],
 )
@@ -158,6 +161,8 @@ def test_a_checkpoint_is_taken_up_only_by_its_own_run(net):
         with pytest.raises(ValueError, match="is from a run with"):
             nnlib.load("out").fit(**{"x": X, "y": LABELS} | changed, checkpoint="state", resume=True)
     assert nnlib.load("out").fit(X, LABELS, epochs=4, checkpoint="state", resume=True) == whole
+    net.fit(X, LABELS, checkpoint="state")  # as when --resume is forgotten
+    assert nnlib.load("out").fit(X, LABELS, epochs=4, checkpoint="state.previous", resume=True) == whole
     Path("state").write_bytes(Path("state").read_bytes()[:-5])
     with pytest.raises(ValueError, match="damaged"):
         net.fit(X, LABELS, checkpoint="state", resume=True)
@@ -224,6 +229,10 @@ def test_the_command_line_does_what_fit_does(net):
         (["x.npy", "y.csv", "--loss", "huber,delta=wide"], 2, "'wide'"),
         (["x.npy", "y.csv", "--optimizer", "sgd,beta_1=0.9"], 2, "beta_1"),
         (["x.npy", "y.csv", "-o", "other"], 1, "--force"),
+        (["x.npy", "y.csv", "-o", "other", "--resume"], 1, "--force"),
+        (["x.npy", "y.csv", "--optimizer", "adam,beta_1=1"], 2, "below 1"),
+        (["x.npy", "y.csv", "--schedule", "inverse,gamma=-1"], 2, "at least 0"),
+        (["x.npy", "y.csv", "--schedule", "exponential,gamma=1e200", "--learning-rate", "0"], 1, "not finite"),
         (["x.npy", "y.csv", "-o", "."], 1, "did not write"),
         (["x.npy", "y.csv", "--learning-rate", "1e38"], 1, "not finite"),
     ],

@@ -192,6 +192,55 @@ def test_depthwise_and_separable_regularisers(k):
     assert_trains_alike(model, IMAGES, normal((10, 3, 2, 2)), "model.keras")
 
 
+@both
+@pytest.mark.parametrize("inner", [True, False])
+def test_flags_at_odds_with_their_models(k, inner):
+    base = chain(k, (3,), k.layers.Dense(4, "tanh"))
+    model = randomize(chain(k, (3,), base, k.layers.Dense(3)))
+    (base if inner else model).trainable = False
+    base.layers[-1].trainable = True
+    if inner:
+        assert_trains_alike(compiled(model, "mse"), VALUES, ONE_HOT, "model.keras")
+    else:
+        assert not model.trainable_weights
+        with pytest.raises(ValueError, match="nothing to train"):
+            translated(saved(compiled(model, "mse"), "model.keras")).fit(VALUES, ONE_HOT)
+
+
+@both
+def test_weight_decay_spares_an_output_without_a_loss(k):
+    x = k.Input((3,))
+    hidden = k.layers.Dense(4)(x)
+    model = randomize(k.Model(x, [k.layers.Dense(3, name=name)(hidden) for name in "ab"]))
+    net = translated(saved(compiled(model, ["mse", None], k.optimizers.AdamW(0.1, 0.3))))
+    net.fit(VALUES, ONE_HOT, epochs=3)
+    model.fit(VALUES, [ONE_HOT, ONE_HOT], epochs=3, verbose=0)
+    for name in "ab":
+        assert_close(net.params[f"{name}/kernel"], model.get_layer(name).get_weights()[0].T)
+
+
+@both
+@pytest.mark.parametrize("path", ["model.h5", "model.keras"])
+def test_particular_accuracies(k, path):
+    metrics = [
+        k.metrics.BinaryAccuracy(threshold=0.1, name="accuracy"),
+        k.metrics.TopKCategoricalAccuracy(2, name="acc"),
+    ]
+    model = compiled(small_network(k, None), "mse", metrics=[*metrics, "binary_accuracy", "mae"])
+    want = model.evaluate(IMAGES, ONE_HOT, verbose=0, return_dict=True)
+    del want["mae"]
+    assert translated(saved(model, path)).evaluate(IMAGES, ONE_HOT) == pytest.approx(want, 1e-4)
+
+
+def test_a_term_from_add_loss_is_refused():
+    model = chain(tf_keras, (3,), tf_keras.layers.Dense(3))
+    model.add_loss(tf_keras.backend.mean(model.output**2))
+    net = translated(saved(compiled(model, "mse")))
+    for method in net.fit, net.evaluate:
+        with pytest.raises(ValueError, match="add_loss"):
+            method(VALUES, ONE_HOT)
+
+
 def own_loss(y, prediction):
     return keras.ops.mean(abs(y - prediction))
 

@@ -4,13 +4,22 @@ from translator.caffe import schema
 from translator.caffe.prototxt import Layer
 from translator.caffe.wiring import Blob, Wiring
 
+_LEARNING = ("Convolution", "Deconvolution", "InnerProduct", "Scale", "Bias", "PReLU")
+
 
 def is_measure(layer: Layer) -> bool:
     return (layer.spec.type.endswith("Loss") or layer.spec.type == "Accuracy") and bool(layer.spec.bottom)
 
 
-def with_probabilities(layers: list[Layer]) -> list[Layer]:
-    """Put a Softmax, with the top <scores>_prob, before each SoftmaxWithLoss."""
+def for_predicting(layers: list[Layer]) -> list[Layer]:
+    """Put a Softmax, with the top <scores>_prob, before each SoftmaxWithLoss, and each prediction before its target."""
+    learned: set[str] = set()
+    for spec in (layer.spec for layer in layers):
+        if spec.type == "EuclideanLoss" and [name in learned for name in spec.bottom] == [False, True]:
+            spec.bottom.reverse()
+            spec.propagate_down.reverse()
+        if spec.type in _LEARNING or learned.intersection(spec.bottom):
+            learned.update(spec.top)
     return [new for layer in layers for new in [*filter(None, [_softmax_for(layer)]), layer]]
 
 

@@ -13,11 +13,12 @@ from translator.caffe.layers.measures import MEASURES
 from translator.caffe.parameters import Parameters
 from translator.caffe.phases import Phases
 from translator.caffe.prototxt import Layer
+from translator.caffe.schema import Message
 from translator.caffe.wiring import Blob, Wiring
 from translator.errors import TranslationError, about
 from translator.floats import as_typed
 from translator.graph import heads
-from translator.graph.core import Model, Objective, Param
+from translator.graph.core import Model, Objective
 
 M = TypeVar("M", bound=Measure)
 # SystemML gives a loss layer no bottom for its labels.
@@ -116,8 +117,10 @@ class _Judges:
 def with_layer_settings(objective: Objective, wiring: Wiring, parameters: Parameters) -> Objective:
     """Add each parameter's lr_mult and decay_mult, and for a net that was made to train, its batch size."""
     learned = [param for param in objective.training_graph.params if param.learned]
+    trained = set(wiring.layers)
     rates, decays = (
-        {p.name: _multiplier(parameters, p, field) for p in learned} for field in ("lr_mult", "decay_mult")
+        {p.name: _multiplier(parameters.specs[p], trained, field) for p in learned}
+        for field in ("lr_mult", "decay_mult")
     )
     first = next(iter(objective.training_graph.inputs))
     blobs = (Blob(x, i) for x in wiring.layers if is_input(x) for i, top in enumerate(x.spec.top) if top == first)
@@ -131,7 +134,7 @@ def with_layer_settings(objective: Objective, wiring: Wiring, parameters: Parame
     return replace(objective, setup=setup)
 
 
-def _multiplier(parameters: Parameters, param: Param, field: str) -> float:
-    """Of the layers that share a parameter, the first to state it."""
-    stated = (getattr(spec, field) for spec in parameters.specs[param] if spec.HasField(field))
+def _multiplier(specs: Sequence[tuple[Layer, Message]], trained: set[Layer], field: str) -> float:
+    """Of the TRAIN layers that share a parameter, the first to state it."""
+    stated = (getattr(spec, field) for layer, spec in specs if layer in trained and spec.HasField(field))
     return as_typed(field, next(stated, 1))

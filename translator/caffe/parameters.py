@@ -36,7 +36,7 @@ def _without_leading_ones(shape: Sequence[int]) -> list[int]:
 class Parameters:
     def __init__(self, layers: list[Layer], weights: Weights, origin: str) -> None:
         self.trained: dict[Param, None] = {}
-        self.specs: dict[Param, list[Message]] = defaultdict(list)
+        self.specs: dict[Param, list[tuple[Layer, Message]]] = defaultdict(list)
         """What each layer that has a parameter says about it."""
         self._weights, self._origin = weights, origin
         self._builder = Builder()
@@ -72,7 +72,7 @@ class Parameters:
                     "Make the layers agree"
                 )
             params.append(param)
-            self.specs[param] += layer.spec.param[position : position + 1]
+            self.specs[param] += [(layer, spec) for spec in layer.spec.param[position : position + 1]]
         return params
 
     def _make(self, layer: Layer, wanted: Wanted, blob: Blob | None) -> Param:

@@ -27,7 +27,7 @@ _WIDTHS = {"InnerProduct": "inner_product_param"} | dict.fromkeys(["Convolution"
 def read(request: Request) -> Model:
     solver, path, net, layers = _texts(request)
     phases = Phases.of(net, layers, solver, request)
-    written = layers if request.outputs else losses.with_probabilities(layers)
+    written = layers if request.outputs else losses.for_predicting(layers)
     cut = _cut(phases.predicting(written), request)
     shapes = request.shapes_for(list(cut.inputs), [top for layer in layers for top in layer.spec.top])
     weights_path = request.weights or weights.beside(path) or (solver.weights() if solver else None)

@@ -12,6 +12,7 @@ from translator.emit.dml.scripts import scripts
 from translator.emit.text import render
 from translator.errors import TranslationError
 from translator.graph import ops
+from translator.graph.builder import pruned
 from translator.graph.core import Model, Objective
 from translator.graph.shapes import count
 
@@ -34,12 +35,15 @@ def manifest_of(model: Model) -> Manifest:
 def _fitting(model: Model, objective: Objective) -> Fitting:
     graph = objective.training_graph
     modal = [node for node in graph.nodes if isinstance(node.op, ops.BatchNorm) and node.op.training is not False]
+    needs = {name: set(pruned({}, {name: head}, graph.nodes).params) for name, head in graph.outputs.items()}
+    fed = {param.name: tuple(name for name in needs if param in needs[name]) for param in model.params if param.learned}
     return Fitting(
         heads=objective.heads,
         targets={name: tensor.shape for name, tensor in graph.inputs.items() if name not in model.inputs},
-        learned=tuple(param.name for param in model.params if param.learned),
+        learned=tuple(fed),
         averaged=tuple(dict.fromkeys(layer_of(node.present[1].name) for node in modal)),
         independent_samples=graph.independent_samples,
+        branches={name: heads for name, heads in fed.items() if len(heads) < len(needs)},
     )
 
 

@@ -42,6 +42,7 @@ def parse(config: dict[str, Any], era: Era) -> Network:
             f"the model's class is {config['class_name']!r}, whose layers are wired by code that the file does not "
             "hold. Rebuild it as a Sequential or functional model and save that"
         )
+    network.trainable = not isinstance(config["config"], dict) or bool(config["config"].get("trainable", True))
     return network
 
 

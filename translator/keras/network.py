@@ -47,6 +47,7 @@ class Network:
     inputs: list[tuple[str, Result]]
     outputs: list[tuple[str, Result]]
     sequential: bool = False
+    trainable: bool = True
 
     def leaves(self) -> Iterator[Layer]:
         """Yield every layer that is not itself a model, depth first."""

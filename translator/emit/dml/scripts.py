@@ -131,7 +131,9 @@ class _Writer:
             plan.check_trains()
             block = setup_block.text(plan)
         except ValueError as error:
-            block = setup_block.text(plan, f"With nnlib's fit or model.py train, this is settled as follows: {error}")
+            block = setup_block.text(
+                plan, f"Complete this set-up, or let fit or model.py train do so. They say: {error}"
+            )
         values = vars(parts) | {"params": self._weights(self._model.params), "block": block, "setup": objective.setup}
         values["inputs"] = _ports("X", objective.graph.inputs)
         # The template's own lines call the library too.

@@ -1,12 +1,10 @@
-"""Keras's losses, and its accuracy."""
+"""Keras's losses."""
 
-import json
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from nnlib.manifest import Head
-from nnlib.training.choices import Loss, Metric
+from nnlib.training.choices import Loss
 from translator.errors import TranslationError
 from translator.keras.era import Era
 from translator.keras.nodes import plain
@@ -99,21 +97,3 @@ def _crossentropy(kind: str, options: Options, head: Head) -> dict[str, Any]:
             raise options.refusal("label_smoothing", "0 with sparse labels")
         return settings | {"ignore_label": options.integers("ignore_class")[0] if options.has("ignore_class") else None}
     return settings | {"smoothing": smoothing}
-
-
-def accuracies(asked: Any, losses: Sequence[Loss], heads: Mapping[str, Head], era: Era) -> list[Metric] | None:
-    """Return the accuracy that Keras would pick for each loss, if it is asked for one. No other metric is computed."""
-    text = json.dumps(asked)
-    if not re.search(r'"(acc|accuracy|(binary|categorical|sparse_categorical)_accuracy)"', text):
-        return None
-    metrics = []
-    for loss in losses:
-        output, kind = loss.get("of"), "categorical_accuracy"
-        is_binary = loss.kind == "binary_crossentropy" and (era.version < (2, 4) or "binary_accuracy" in text)
-        if is_binary or heads[output].shape[-1] == 1:
-            kind = "binary_accuracy"
-        elif loss.kind.startswith("sparse"):
-            kind = "accuracy"
-        options = {name: loss.options.get(name) for name in ("axis", "ignore_label") if kind != "binary_accuracy"}
-        metrics.append(Metric(kind, of=output, **options))
-    return metrics

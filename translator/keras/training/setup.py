@@ -13,7 +13,7 @@ from translator.graph.core import Graph, Objective, Param, Tensor
 from translator.keras.era import Era
 from translator.keras.layers.normalization import stores_deviation
 from translator.keras.network import Layer, Network
-from translator.keras.training import losses, noting, optimizer
+from translator.keras.training import losses, metrics, noting, optimizer
 from translator.keras.training.entries import not_implemented, options_of
 
 _ROLES = {
@@ -44,7 +44,7 @@ def objective(
 ) -> Objective:
     """`ends` gives for each of the source's outputs its name in `graph`, or None if that is cut before it."""
     reader = _Layers(graph, era)
-    frozen = set(_frozen(network, False))
+    frozen = set(_frozen(network, not network.trainable, era))
     for layer, lowered in layers.items():
         reader.add(layer, lowered, layer in frozen)
     judged = pruned(graph.inputs, graph.outputs | reader.activities, graph.nodes)
@@ -55,6 +55,8 @@ def objective(
         with noting(unsupported, "optimizer", "The optimizer"):
             rule = optimizer.read(entry, era, unsupported)
     if None not in ends.values():
+        if added := [layer.name for layer in network.leaves() if layer.kind == "AddLoss"]:
+            unsupported["add_loss"] = f"The term that layer {added[0]!r} adds to the loss is not implemented"
         with noting(unsupported, "loss", "The loss"):
             entries, weights = (losses.per_output(compiled.get(key), list(ends)) for key in ("loss", "loss_weights"))
             terms = [
@@ -65,7 +67,7 @@ def objective(
     setup = Training(
         optimizer=rule,
         losses=[*terms, *reader.penalties],
-        metrics=losses.accuracies(
+        metrics=metrics.accuracies(
             [compiled.get("metrics"), compiled.get("weighted_metrics")], terms, result.heads, era
         ),
         frozen=reader.frozen,
@@ -84,10 +86,11 @@ def doubts(setup: Training, era: Era) -> list[str]:
     return []
 
 
-def _frozen(network: Network, inside_frozen: bool) -> Iterator[Layer]:
+def _frozen(network: Network, inside_frozen: bool, era: Era) -> Iterator[Layer]:
+    """In Keras 3, a nested model's flag only sets those of its layers, which can be set back."""
     for layer in network.layers:
         if layer.nested:
-            yield from _frozen(layer.nested, inside_frozen or not layer.trainable)
+            yield from _frozen(layer.nested, inside_frozen or (not layer.trainable and era.version < (3,)), era)
         elif inside_frozen or not layer.trainable:
             yield layer
 
