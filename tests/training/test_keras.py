@@ -132,6 +132,55 @@ def test_saturated_scores(k, loss, between):
     )
 
 
+IDLE_TAILS = {
+    "identity": lambda k, y: k.layers.Identity()(y),
+    "linear": lambda k, y: k.layers.Activation("linear")(y),
+    "identity, then linear": lambda k, y: k.layers.Activation("linear")(k.layers.Identity()(y)),
+    "activity": lambda k, y: k.layers.ActivityRegularization()(y),
+    "dropout of 0": lambda k, y: k.layers.Dropout(0.0)(y),
+    "dropout, off": lambda k, y: k.layers.Dropout(0.5)(y, training=False),
+    "alpha dropout of 0": lambda k, y: k.layers.AlphaDropout(0.0)(y),
+    "gaussian dropout of 0": lambda k, y: k.layers.GaussianDropout(0.0)(y),
+    "noise, off": lambda k, y: k.layers.GaussianNoise(0.1)(y, training=False),
+    "concatenation of one": lambda k, y: k.layers.Concatenate()([y]),
+    "sum of one": lambda k, y: k.layers.Add()([y]),
+    "average of one": lambda k, y: k.layers.Average()([y]),
+    "product of one": lambda k, y: k.layers.Multiply()([y]),
+    "maximum of one": lambda k, y: k.layers.Maximum()([y]),
+    "flatten": lambda k, y: k.layers.Flatten()(y),
+}
+
+
+def saturated(k, tail, activation="softmax"):
+    x = k.Input((3,))
+    model = k.Model(x, tail(k, k.layers.Dense(3, activation, use_bias=False)(x)))
+    model.set_weights([40 * (1 - np.eye(3))[[1, 2, 0]] - 20])
+    loss = "categorical_crossentropy" if activation == "softmax" else "binary_crossentropy"
+    return compiled(model, loss, run_eagerly=False)
+
+
+@both
+@pytest.mark.parametrize(("tail", "activation"), [*((tail, "softmax") for tail in IDLE_TAILS), ("identity", "sigmoid")])
+def test_saturated_scores_behind_a_layer_that_changes_nothing(k, tail, activation):
+    model, y = saturated(k, IDLE_TAILS[tail], activation), ONE_HOT[:, [2, 0, 1]]
+    net, options = translated(saved(model, "model.keras")), {"epochs": 2, "validation_data": (ONE_HOT, y)}
+    got, want = net.fit(ONE_HOT, y, **options), model.fit(ONE_HOT, y, verbose=0, **options).history
+    for name in "loss", "val_loss":
+        assert got[name] == pytest.approx(want[name], 1e-4)
+
+
+@both
+@pytest.mark.parametrize("kind", ["Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise"])
+def test_saturated_scores_behind_noise_match_or_are_refused(k, kind):
+    model, y = saturated(k, lambda k, y: getattr(k.layers, kind)(0.5)(y)), ONE_HOT[:, [2, 0, 1]]
+    net, theirs = translated(saved(model, "model.keras")), model.evaluate(ONE_HOT, y, verbose=0)
+    if theirs < 17:  # clipped, as in training
+        assert net.evaluate(ONE_HOT, y)["loss"] == pytest.approx(theirs, 1e-4)
+    else:
+        with pytest.raises(ValueError, match="dropout or noise between it and the final activation"):
+            net.evaluate(ONE_HOT, y)
+
+
 @both
 @pytest.mark.parametrize("by_name", [False, True])
 def test_several_inputs_and_weighted_losses(k, by_name):

@@ -11,13 +11,14 @@ from translator.graph.builder import Builder
 from translator.graph.core import Graph, Model, Param, Tensor
 from translator.keras import container
 from translator.keras.architecture import input_shape, parse
-from translator.keras.era import era_of
+from translator.keras.era import Era, era_of
 from translator.keras.initial import skipped
 from translator.keras.inline import Flat, in_running_order, inline
 from translator.keras.lowering import Call
 from translator.keras.network import INPUT, Layer, Network, Result, Use
 from translator.keras.prepare import Prepared, prepare_all
 from translator.keras.stores import Assignment
+from translator.keras.training.logits import copies
 from translator.keras.training.setup import Lowered, doubts, objective
 from translator.request import Request, unknown_name
 
@@ -61,7 +62,8 @@ def read(request: Request) -> Model:
     origin = f"as saved in {(request.weights or request.path).name}" if graph.params else "none needed"
     if afresh := [lowering.layers[layer].name for layer in lowering.layers if layer in fresh]:
         origin += f", but {', '.join(map(repr, afresh))} NOT trained: Glorot-uniform kernels and zero biases"
-    trained = objective(file.compiled, network, lowering.layers, graph, ends, era)
+    copied = [name for name, result in outputs.items() if lowering.is_copy(result, era)]
+    trained = objective(file.compiled, network, lowering.layers, graph, ends, copied, era)
     return Model(
         name=str(config.get("name") or request.path.stem) if isinstance(config, dict) else request.path.stem,
         source=f"{request.path.name} ({era.label})",
@@ -141,6 +143,13 @@ class _Lowering:
     fresh: set[Layer]
     layers: dict[Layer, Lowered] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    unchanged: dict[Result, Result] = field(default_factory=dict)
+    """For each call that became no op, what it hands on."""
+
+    def is_copy(self, result: Result, era: Era) -> bool:
+        while result in self.unchanged and not copies(result.use.layer, era):
+            result = self.unchanged[result]
+        return result in self.unchanged
 
     def graph(self, inputs: dict[Use, Tensor], uses: list[Use], outputs: dict[str, Result]) -> Graph:
         builder, tensors = Builder(), {Result(use): tensor for use, tensor in inputs.items()}
@@ -170,6 +179,8 @@ class _Lowering:
                     for a in use.arguments
                 ]
                 tensors[Result(use)] = self._lower(self.prepared[use.layer], call, arguments)
+            if tensors[Result(use)] is arguments[0] and isinstance(use.arguments[0], Result):
+                self.unchanged[Result(use)] = use.arguments[0]
             self.layers.setdefault(use.layer, Lowered(name, call.params, [])).results.append(tensors[Result(use)])
         return builder.finish({t.name: t for t in inputs.values()}, {name: tensor_of(r) for name, r in outputs.items()})
 

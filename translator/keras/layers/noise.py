@@ -50,7 +50,7 @@ def spatial_dropout(options: Options) -> Build:
 @lowers("GaussianDropout")
 def gaussian_dropout(options: Options) -> Build:
     op = ops.GaussianDropout(_rate(options))
-    return lambda call, x: _apply(call, op, x)
+    return (lambda call, x: _apply(call, op, x)) if op.rate else identity
 
 
 @lowers("GaussianNoise")

@@ -10,6 +10,7 @@ from translator.keras.era import Era
 from translator.keras.nodes import plain
 from translator.keras.options import Options
 from translator.keras.training.entries import not_implemented, options_of
+from translator.keras.training.logits import Route
 
 _KINDS = {
     spelling: kind
@@ -42,7 +43,7 @@ def per_output(value: Any, outputs: Sequence[str]) -> dict[str, Any]:
     return dict.fromkeys(outputs, value)
 
 
-def read(entry: Any, output: str, head: Head, weight: float, era: Era) -> Loss:
+def read(entry: Any, output: str, head: Head, weight: float, era: Era, route: Route) -> Loss:
     options = options_of(entry, era)
     kind = _KINDS.get(options.kind)
     # Before Keras had a function `huber`, that was the user's own.
@@ -50,7 +51,7 @@ def read(entry: Any, output: str, head: Head, weight: float, era: Era) -> Loss:
         raise not_implemented(entry)
     settings: dict[str, Any] = {}
     if kind.endswith("crossentropy"):
-        settings = _crossentropy(kind, options, head)
+        settings = _crossentropy(kind, options, head, route)
     elif kind == "huber":
         settings["delta"] = options.number("delta", 1)
     elif kind == "hinge":
@@ -72,12 +73,18 @@ def _follows_tf_keras(era: Era) -> bool:
     return era.tf_keras or era.version >= (2, 3)
 
 
-def _crossentropy(kind: str, options: Options, head: Head) -> dict[str, Any]:
+def _crossentropy(kind: str, options: Options, head: Head, route: Route) -> dict[str, Any]:
     era, binary, (axis,) = options.era, kind == "binary_crossentropy", options.integers("axis", -1)
     settings: dict[str, Any] = {} if binary or axis == head.axis else {"axis": axis}
     as_tf_keras = _follows_tf_keras(era) and not era.theano
     masks_first = era.version >= (3,) and options.has("ignore_class")
-    sees_activation = as_tf_keras and era.backend == "tensorflow" and not masks_first and bool(head.activation)
+    looks_behind = as_tf_keras and era.backend == "tensorflow" and not masks_first
+    if looks_behind and (route is Route.THROUGH_NOISE or (route is Route.COPIED and era.version < (2, 5))):
+        raise TranslationError(
+            f"{kind} has dropout or noise between it and the final activation, where Keras takes the logits or clips "
+            "the probabilities, depending on its mode and version"
+        )
+    sees_activation = looks_behind and route is Route.DIRECT and bool(head.activation)
     finds_logits = sees_activation and head.activation == ("sigmoid" if binary else "softmax") and not settings
     if sees_activation and not finds_logits and era.version >= (2, 4):
         # Keras takes the logits of either activation for those of the one that the loss expects.

@@ -1,6 +1,6 @@
 """Putting the compile settings and the layers' own together."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from translator.graph.core import Graph, Objective, Param, Tensor
 from translator.keras.era import Era
 from translator.keras.layers.normalization import stores_deviation
 from translator.keras.network import Layer, Network
-from translator.keras.training import losses, metrics, noting, optimizer
+from translator.keras.training import logits, losses, metrics, noting, optimizer
 from translator.keras.training.entries import not_implemented, options_of
 
 _ROLES = {
@@ -40,9 +40,13 @@ def objective(
     layers: Mapping[Layer, Lowered],
     graph: Graph,
     ends: Mapping[str, str | None],
+    copied: Collection[str],
     era: Era,
 ) -> Objective:
-    """`ends` gives for each of the source's outputs its name in `graph`, or None if that is cut before it."""
+    """`ends` gives for each of the source's outputs its name in `graph`, or None if that is cut before it.
+
+    `copied` names the outputs that Keras passes through a layer which only copies them.
+    """
     reader = _Layers(graph, era)
     frozen = set(_frozen(network, not network.trainable, era))
     for layer, lowered in layers.items():
@@ -60,7 +64,14 @@ def objective(
         with noting(unsupported, "loss", "The loss"):
             entries, weights = (losses.per_output(compiled.get(key), list(ends)) for key in ("loss", "loss_weights"))
             terms = [
-                losses.read(entries[end], name, result.heads[name], 1 if weights[end] is None else weights[end], era)
+                losses.read(
+                    entries[end],
+                    name,
+                    result.heads[name],
+                    1 if weights[end] is None else weights[end],
+                    era,
+                    logits.route(graph, graph.outputs[name], name in copied, era),
+                )
                 for end, name in ends.items()
                 if name and entries[end]
             ]
