@@ -1,5 +1,6 @@
 """The runtime of translated models: `load` opens one, and the layers are what its script calls."""
 
+from nnlib import builtins
 from nnlib.command import main
 from nnlib.errors import EngineError
 from nnlib.layers.accuracy import accuracy
@@ -84,6 +85,7 @@ from nnlib.layers.distances import (
     euclidean_loss,
     euclidean_loss_backward,
 )
+from nnlib.layers.fused import fold_batch_norm, fold_scale, fused_conv, fused_dense, relu_max_pool
 from nnlib.layers.linear import (
     conv,
     conv_backward,
@@ -140,6 +142,7 @@ from nnlib.layers.softmax import (
 )
 from nnlib.layers.upsampling import upsample, upsample_backward, upsample_linear, upsample_linear_backward
 from nnlib.net import Net, load
+from nnlib.params import until_changed
 from nnlib.training.choices import Loss, Metric, Optimizer, Schedule
 from nnlib.training.setup import Training
 
@@ -147,22 +150,24 @@ __all__ = [
     "EngineError", "Loss", "Metric", "Net", "Optimizer", "Schedule", "Training",
     "absolute", "absolute_backward", "accuracy", "add", "add_backward", "alpha_dropout", "avg_pool",
     "avg_pool_backward", "batch_norm", "batch_norm_backward", "binary_crossentropy", "binary_crossentropy_backward",
-    "class_hinge", "class_hinge_backward", "clip", "clip_backward", "concat", "concat_backward", "contrastive_loss",
-    "contrastive_loss_backward", "conv", "conv_backward", "conv_transpose", "conv_transpose_backward", "crop",
-    "crop_backward", "crop_like", "crop_like_backward", "dense", "dense_backward", "divide", "divide_backward", "dot",
-    "dot_backward", "dropout", "dropout_backward", "elu", "elu_backward", "euclidean_loss", "euclidean_loss_backward",
-    "exp", "exp_backward", "flatten", "gaussian_dropout", "gaussian_noise", "gelu", "gelu_backward", "global_avg_pool",
+    "builtins", "class_hinge", "class_hinge_backward", "clip", "clip_backward", "concat", "concat_backward",
+    "contrastive_loss", "contrastive_loss_backward", "conv", "conv_backward", "conv_transpose",
+    "conv_transpose_backward", "crop", "crop_backward", "crop_like", "crop_like_backward", "dense", "dense_backward",
+    "divide", "divide_backward", "dot", "dot_backward", "dropout", "dropout_backward", "elu", "elu_backward",
+    "euclidean_loss", "euclidean_loss_backward", "exp", "exp_backward", "flatten", "fold_batch_norm", "fold_scale",
+    "fused_conv", "fused_dense", "gaussian_dropout", "gaussian_noise", "gelu", "gelu_backward", "global_avg_pool",
     "global_avg_pool_backward", "global_max_pool", "global_max_pool_backward", "hard_sigmoid", "hard_sigmoid_backward",
     "hard_silu", "hard_silu_backward", "l2_normalize", "l2_normalize_backward", "load", "log_sigmoid",
     "log_sigmoid_backward", "log_softmax", "log_softmax_backward", "lrn", "lrn_backward", "main", "max_pool",
     "max_pool_backward", "maximum", "maximum_backward", "minimum", "minimum_backward", "mish", "mish_backward",
     "multiply", "multiply_backward", "negative_log_likelihood", "negative_log_likelihood_backward", "pad",
-    "pad_backward", "power", "power_backward", "prelu", "prelu_backward", "relu", "relu_backward", "rescale",
-    "rescale_backward", "reshape", "reshape_backward", "scale", "scale_backward", "selu", "selu_backward", "shift",
-    "shift_backward", "shrink", "shrink_backward", "sigmoid", "sigmoid_backward", "silu", "silu_backward", "softmax",
-    "softmax_backward", "softplus", "softplus_backward", "softsign", "softsign_backward",
+    "pad_backward", "power", "power_backward", "prelu", "prelu_backward", "relu", "relu_backward", "relu_max_pool",
+    "rescale", "rescale_backward", "reshape", "reshape_backward", "scale", "scale_backward", "selu", "selu_backward",
+    "shift", "shift_backward", "shrink", "shrink_backward", "sigmoid", "sigmoid_backward", "silu", "silu_backward",
+    "softmax", "softmax_backward", "softplus", "softplus_backward", "softsign", "softsign_backward",
     "sparse_categorical_crossentropy", "sparse_categorical_crossentropy_backward", "sparse_plus",
     "sparse_plus_backward", "sparsemax", "sparsemax_backward", "split", "split_backward", "squareplus",
     "squareplus_backward", "subtract", "subtract_backward", "tanh", "tanh_backward", "transpose", "transpose_backward",
-    "update_averages", "update_sums", "upsample", "upsample_backward", "upsample_linear", "upsample_linear_backward",
+    "until_changed", "update_averages", "update_sums", "upsample", "upsample_backward", "upsample_linear",
+    "upsample_linear_backward",
 ]  # fmt: skip

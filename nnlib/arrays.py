@@ -1,5 +1,6 @@
 """What every layer needs to know about arrays: their namespace, layout and broadcasting."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -13,14 +14,30 @@ def namespace(x: Array) -> Any:
     return x.__array_namespace__()
 
 
+@functools.cache
+def _orders(rank: int, axis: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """`moveaxis` takes longer than a small layer."""
+    axis = range(rank)[axis]
+    return (*range(axis), *range(axis + 1, rank), axis), (*range(axis), rank - 1, *range(axis, rank - 1))
+
+
+def axis_last(x: Array, axis: int) -> Array:
+    return x.transpose(_orders(x.ndim, axis)[0])
+
+
+def axis_back(x: Array, axis: int) -> Array:
+    """Undo `axis_last`."""
+    return x.transpose(_orders(x.ndim, axis)[1])
+
+
 def to_channels_last(x: Array, channels_last: bool) -> Array:
     """View a tensor of either layout as (N, ...spatial, C)."""
-    return x if channels_last else namespace(x).moveaxis(x, 1, -1)
+    return x if channels_last else axis_last(x, 1)
 
 
 def from_channels_last(x: Array, channels_last: bool) -> Array:
     """View (N, ...spatial, C) in the caller's layout."""
-    return x if channels_last else namespace(x).moveaxis(x, -1, 1)
+    return x if channels_last else axis_back(x, 1)
 
 
 def spatial_axes(rank: int, channels_last: bool) -> tuple[int, ...]:

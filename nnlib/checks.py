@@ -1,28 +1,46 @@
 """Checking the arrays that a caller hands to a model."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nnlib.arrays import Array
 from nnlib.manifest import Input, Manifest, Shape, show_shape
+from nnlib.sparse import Batch, SparseBatch, compressed, is_sparse
 
 
 def numbers(what: str, value: ArrayLike) -> Array:
     """Return `value` as an array of real numbers, without copying one that already is."""
+    if is_sparse(value):
+        raise ValueError(f"{what} is a sparse matrix, which only predict takes. Pass x.toarray()")
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{what} must be an array of real numbers, not of {array.dtype.name}")
     return array
 
 
-def checked_inputs(manifest: Manifest, values: Sequence[ArrayLike]) -> list[Array]:
+def numbers_or_sparse(what: str, value: Any, spec: Input) -> Batch:
+    """A sparse matrix has a row for each sample, flattened."""
+    if not is_sparse(value):
+        return numbers(what, value)
+    shape, sample = value.shape, spec.shape[1:]
+    if len(shape) == 2 and None not in sample and shape[1] == math.prod(filter(None, sample)):
+        shape = (shape[0], *sample)
+    elif len(shape) == 2 and len(sample) > 1:
+        raise ValueError(f"{what} is sparse with {shape[1]} columns, which do not flatten {show_shape(spec.shape)}")
+    return SparseBatch(compressed(what, value), shape)
+
+
+def checked_inputs(manifest: Manifest, values: Sequence[ArrayLike], sparse: bool = False) -> list[Any]:
     if len(values) != len(manifest.inputs):
         raise ValueError(f"the model takes one array for each of {list(manifest.inputs)}, but got {len(values)}")
     arrays = []
     for (name, spec), value in zip(manifest.inputs.items(), values, strict=True):
-        array = numbers(f"input {name!r}", value)
+        what = f"input {name!r}"
+        array = numbers_or_sparse(what, value, spec) if sparse else numbers(what, value)
         if not _fits(array.shape, spec):
             expected = f"input {name!r} must have shape {show_shape(spec.shape)}"
             raise ValueError(f"{expected}, not {array.shape}{_advice(array.shape, spec)}")

@@ -8,6 +8,7 @@ from nnlib.arrays import Array
 from nnlib.cpu.engine import CpuEngine
 from nnlib.manifest import Manifest
 from nnlib.params import Params
+from nnlib.sparse import Batch
 from nnlib.training.data import Dataset
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
@@ -15,6 +16,7 @@ from nnlib.training.setup import Training
 
 ENGINES = {
     "cpu": (),
+    "reference": (),
     "systemds": ("memory", "scratch", "tasks"),
     "spark": ("memory", "scratch", "tasks", "master", "conf"),
 }
@@ -24,7 +26,7 @@ ENGINES = {
 class Engine(Protocol):
     """The inputs have been checked against the manifest. Results are float32, and the caller's own."""
 
-    def predict(self, params: Params, inputs: Sequence[Array]) -> list[Array]: ...
+    def predict(self, params: Params, inputs: Sequence[Batch]) -> list[Array]: ...
 
     def gradients(
         self, params: Params, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
@@ -43,8 +45,8 @@ def start(name: str, script: Path, manifest: Manifest, **options: Any) -> Engine
         raise ValueError(f"there is no engine {name!r}; choose from {list(ENGINES)}")
     if unknown := [option for option in options if option not in ENGINES[name]]:
         raise ValueError(f"the engine {name!r} has no option {unknown[0]!r}; it takes {list(ENGINES[name])}")
-    if name == "cpu":
-        return CpuEngine(script, manifest)
+    if name in ("cpu", "reference"):
+        return CpuEngine(script, manifest, tuned=name == "cpu")
     from nnlib.systemds import engine, launchers
 
     launcher = launchers.Spark if name == "spark" else launchers.SingleNode

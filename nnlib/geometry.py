@@ -1,7 +1,8 @@
 """Where windows fall on an axis, and what a reshape gives. The translator's shape rules use these too."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
@@ -84,8 +85,17 @@ def _halves(cells: int) -> tuple[int, int]:
 
 def sweeps(
     sizes: Sequence[int], window: PerAxis, stride: PerAxis, padding: Padding, dilation: PerAxis = 1, ceil: bool = False
-) -> list[Sweep]:
+) -> tuple[Sweep, ...]:
     """Lay windows over an input. With `ceil`, the last one may hang over the padded input's end."""
+    try:
+        return _remembered_sweeps(sizes, window, stride, padding, dilation, ceil)
+    except TypeError:  # a list cannot be a key
+        return _sweeps(sizes, window, stride, padding, dilation, ceil)
+
+
+def _sweeps(
+    sizes: Sequence[int], window: PerAxis, stride: PerAxis, padding: Padding, dilation: PerAxis, ceil: bool
+) -> tuple[Sweep, ...]:
     rank = len(sizes)
     windows, strides = positive("window", window, rank), positive("stride", stride, rank)
     dilations = positive("dilation", dilation, rank)
@@ -105,12 +115,15 @@ def sweeps(
         if count < 1:
             raise ValueError(f"a window that spans {spans[axis]} does not fit an axis of size {size}")
         result.append(Sweep(size, windows[axis], step, dilations[axis], before, after, count))
-    return result
+    return tuple(result)
+
+
+_remembered_sweeps: Callable[..., tuple[Sweep, ...]] = functools.lru_cache(1024, typed=True)(_sweeps)
 
 
 def transposed_sweeps(
     counts: Sequence[int], window: PerAxis, stride: PerAxis, padding: Padding, dilation: PerAxis, extra: PerAxis
-) -> list[Sweep]:
+) -> tuple[Sweep, ...]:
     """Describe the convolution whose output has the sizes `counts`; `extra` cells extend its input."""
     rank = len(counts)
     windows, strides = positive("window", window, rank), positive("stride", stride, rank)
@@ -127,7 +140,7 @@ def transposed_sweeps(
         if size < 1:
             raise ValueError(f"padding {padding} leaves nothing of an axis of size {count}")
         result.append(Sweep(size, windows[axis], step, dilations[axis], before, after, count))
-    return result
+    return tuple(result)
 
 
 def reshaped(old: Sequence[int], new: Sequence[int]) -> tuple[int, ...]:

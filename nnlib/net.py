@@ -61,8 +61,8 @@ class Net:
         return self._params
 
     def predict(self, *inputs: ArrayLike) -> Any:
-        """Return the output, or a tuple of several, for one array per input."""
-        outputs = self._engine.predict(self._params, checked_inputs(self._manifest, inputs))
+        """Return the output, or a tuple of several, for one array or SciPy sparse matrix per input."""
+        outputs = self._engine.predict(self._params, checked_inputs(self._manifest, inputs, sparse=True))
         return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
     def gradients(

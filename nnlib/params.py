@@ -1,21 +1,25 @@
 """A model's parameters as a mapping that guards their names and shapes."""
 
 import difflib
-from collections.abc import Iterator, Mapping
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from nnlib import constants
 from nnlib.arrays import Array
+
+Derive = Callable[[Mapping[str, Array]], dict[str, Array | None]]
 
 
 class Params(Mapping[str, Array]):
     """Parameter name to read-only array. Assign an array of the same shape to change one."""
 
     def __init__(self, arrays: dict[str, Array]) -> None:
-        self._arrays = arrays
-        for array in arrays.values():
-            array.setflags(write=False)
+        self._arrays = {name: constants.declare(array) for name, array in arrays.items()}
+        self._version = object()
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._arrays:
@@ -27,8 +31,8 @@ class Params(Mapping[str, Array]):
         array = np.array(value, "float32", order="C")
         if array.shape != self[name].shape:
             raise ValueError(f"parameter {name!r} has shape {self[name].shape}, not {array.shape}")
-        array.setflags(write=False)
-        self._arrays[name] = array
+        self._arrays[name] = constants.declare(array)
+        self._version = object()
 
     def __contains__(self, name: object) -> bool:
         return name in self._arrays
@@ -41,3 +45,22 @@ class Params(Mapping[str, Array]):
 
     def __repr__(self) -> str:
         return f"Params({ {name: array.shape for name, array in self.items()} })"
+
+
+def until_changed(derive: Derive) -> Derive:
+    """Run a function of a `Net`'s parameters again only after one is assigned. For another mapping, run it always."""
+    lock, version, result = threading.Lock(), None, dict[str, Array | None]()
+
+    @functools.wraps(derive)
+    def remembering(p: Mapping[str, Array]) -> dict[str, Array | None]:
+        nonlocal version, result
+        if not isinstance(p, Params):
+            return derive(p)
+        with lock:
+            if version is not (current := p._version):
+                version, result = None, {}  # free the old arrays first
+                result = {name: None if a is None else constants.declare(a) for name, a in derive(p).items()}
+                version = current
+            return result
+
+    return remembering

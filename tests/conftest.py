@@ -1,6 +1,6 @@
 import os
 
-# Before TensorFlow and NumPy load: quiet, exact, and one thread per test process.
+# Before TensorFlow and NumPy load: quiet, exact, and one BLAS thread per test process.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -1,6 +1,7 @@
 """Running a model's Python script on NumPy arrays."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -8,19 +9,23 @@ from types import ModuleType
 import numpy as np
 
 from nnlib.arrays import Array
+from nnlib.batches import in_batches
 from nnlib.checks import checked_dout
-from nnlib.cpu import trainer
+from nnlib.cpu import memory, trainer
+from nnlib.dispatch import Mode, using
 from nnlib.errors import EngineError
 from nnlib.manifest import Manifest, show_shape
 from nnlib.params import Params
+from nnlib.sparse import Batch
 from nnlib.training.data import Dataset
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
 from nnlib.training.setup import Training
 
-# `predict` sizes its batches so that no tensor holds much more than this many values.
-_TENSOR_BUDGET = 2**24
-# Where image sizes are free, a tensor is taken to be at most this many times the input.
+# The values in a batch's largest tensor. Small tensors stay in the cache, and large ones share the reading of weights.
+_LEAST_BUDGET, _MOST_BUDGET = 2**21, 2**24
+_WEIGHTS_PER_VALUE = 4
+# At sizes that the manifest does not know, a tensor is taken to be at most this many times the input.
 _GROWTH = 16
 
 
@@ -33,15 +38,21 @@ def run_script(path: Path) -> ModuleType:
 
 
 class CpuEngine:
-    def __init__(self, script: Path, manifest: Manifest) -> None:
+    def __init__(self, script: Path, manifest: Manifest, tuned: bool) -> None:
         if not script.exists():
             raise EngineError(f"there is no {script}. Translate with --target all, or load with engine='systemds'")
         self._script, self._manifest = run_script(script), manifest
+        self._tuned, self._weights = tuned, 0
 
-    def predict(self, params: Params, inputs: Sequence[Array]) -> list[Array]:
-        with self._explaining_sizes(inputs):
-            results = [self._script.predict(params, *batch) for batch in self._batches(inputs)]
-        return list(map(_joined, zip(*results, strict=True) if isinstance(results[0], tuple) else [results]))
+    def predict(self, params: Params, inputs: Sequence[Batch]) -> list[Array]:
+        def outputs(*batch: Array) -> Sequence[Array]:
+            result = self._script.predict(params, *(np.asarray(x, "float32") for x in batch))
+            return result if isinstance(result, tuple) else [result]
+
+        with self._running(inputs, Mode.PREDICTING):
+            if self._manifest.independent_samples:
+                return in_batches(outputs, inputs, self._batch_size(params, inputs))
+            return list(map(_own, outputs(*(x[:] for x in inputs))))
 
     def gradients(
         self, params: Params, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
@@ -49,10 +60,11 @@ class CpuEngine:
         inputs = [x.astype("float32", copy=False) for x in inputs]
         prefix = "train_" if training and hasattr(self._script, "train_forward") else ""
         forward, backward = (getattr(self._script, prefix + name) for name in ("forward", "backward"))
-        with self._explaining_sizes(inputs):
+        with self._running(inputs):
             outputs, tensors = forward(params, *inputs, training=training, rng=np.random.default_rng(seed))
         douts = list(map(checked_dout, self._manifest.outputs, douts, (y.shape for y in outputs)))
-        dinputs, grads = backward(params, tensors, *douts)
+        with self._running(inputs):
+            dinputs, grads = backward(params, tensors, *douts)
         dinputs = [np.zeros_like(x) if dx is None else _own(dx) for x, dx in zip(inputs, dinputs, strict=True)]
         return dinputs, {name: _own(gradient) for name, gradient in grads.items()}
 
@@ -60,26 +72,27 @@ class CpuEngine:
         return self._script.TRAINING
 
     def train(self, run: Run) -> None:
-        with self._explaining_sizes(run.data.inputs):
+        with self._running(run.data.inputs):
             trainer.train(self._script, run)
+        memory.release()
 
     def evaluate(self, plan: Plan, params: Params, data: Dataset) -> dict[str, float]:
-        with self._explaining_sizes(data.inputs):
+        with self._running(data.inputs):
             return trainer.evaluate(self._script, plan, params, data)
 
-    def _batches(self, inputs: Sequence[Array]) -> Iterator[list[Array]]:
-        count = size = max(map(len, inputs))
-        if self._manifest.independent_samples:
-            largest = max(self._manifest.largest_tensor, *(_GROWTH * x[0].size for x in inputs))
-            size = max(1, _TENSOR_BUDGET // largest)
-        for start in range(0, count, size):
-            yield [np.asarray(x[start : start + size], "float32") for x in inputs]
+    def _batch_size(self, params: Params, inputs: Sequence[Batch]) -> int:
+        self._weights = self._weights or sum(value.size for value in params.values())
+        largest = self._manifest.largest_tensor
+        for x, spec in zip(inputs, self._manifest.inputs.values(), strict=True):
+            largest = max(largest, math.prod(x.shape[1:]) * (1 if x.shape[1:] == spec.shape[1:] else _GROWTH))
+        return max(1, min(max(self._weights // _WEIGHTS_PER_VALUE, _LEAST_BUDGET), _MOST_BUDGET) // largest)
 
     @contextlib.contextmanager
-    def _explaining_sizes(self, inputs: Sequence[Array]) -> Iterator[None]:
-        """Only running the layers shows whether sizes other than the declared ones fit."""
+    def _running(self, inputs: Sequence[Batch], mode: Mode = Mode.TUNED) -> Iterator[None]:
+        """Choose the kernels. Only running the layers shows whether sizes other than the declared ones fit."""
         try:
-            yield
+            with using(mode if self._tuned else Mode.REFERENCE):
+                yield
         except ValueError as error:
             for (name, spec), x in zip(self._manifest.inputs.items(), inputs, strict=True):
                 if x.shape[1:] != spec.shape[1:]:
@@ -91,7 +104,3 @@ class CpuEngine:
 def _own(array: Array) -> Array:
     """Layers pass views along; a caller gets arrays that share no memory."""
     return np.array(array, order="C")
-
-
-def _joined(batches: Sequence[Array]) -> Array:
-    return _own(batches[0]) if len(batches) == 1 else np.ascontiguousarray(np.concatenate(batches))

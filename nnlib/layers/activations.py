@@ -1,8 +1,10 @@
 """Element-wise functions. Each backward function returns dx, from the input `x` or the result `y`."""
 
+import functools
 import math
 
 from nnlib.arrays import Array, aligned, namespace, sum_to_aligned
+from nnlib.reference import pointwise
 
 SELU_ALPHA = 1.6732632423543772
 SELU_SCALE = 1.0507009873554805
@@ -12,10 +14,17 @@ def _where(condition: Array, yes: Array | float, no: Array | float) -> Array:
     return namespace(condition).where(condition, yes, no)
 
 
+@functools.lru_cache
+def rectifier(slope: float, ceiling: float | None) -> pointwise.Rectifier:
+    return pointwise.Rectifier(0, math.inf if ceiling is None else ceiling, slope)
+
+
 def relu(x: Array, *, slope: float = 0.0, threshold: float = 0.0, ceiling: float | None = None) -> Array:
     """Return x above `threshold`, at most `ceiling`, and slope * (x - threshold) elsewhere."""
+    if not threshold:
+        return pointwise.rectified(x, None, rectifier(slope, ceiling))
     xp = namespace(x)
-    y = x * (x > threshold) if threshold else xp.maximum(x, 0)
+    y = x * (x > threshold)
     if ceiling is not None:
         y = xp.clip(y, 0, ceiling)
     return y + slope * xp.minimum(x - threshold, 0) if slope else y
@@ -24,6 +33,8 @@ def relu(x: Array, *, slope: float = 0.0, threshold: float = 0.0, ceiling: float
 def relu_backward(
     dout: Array, x: Array, *, slope: float = 0.0, threshold: float = 0.0, ceiling: float | None = None
 ) -> Array:
+    if not threshold:
+        return pointwise.rectified_backward(dout, x, ceiling, slope)
     above = x > threshold
     passes = above if ceiling is None else above & (x > 0) & (x < ceiling)
     dx = _where(passes, dout, 0)

@@ -4,7 +4,8 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from nnlib.arrays import Array, aligned, namespace, sum_to, sum_to_aligned
+from nnlib.arrays import Array, aligned, axis_back, axis_last, namespace, sum_to, sum_to_aligned
+from nnlib.reference import channels, pointwise
 
 
 def _weighted(xs: Sequence[Array], weights: Sequence[float] | None) -> Sequence[Array]:
@@ -13,7 +14,7 @@ def _weighted(xs: Sequence[Array], weights: Sequence[float] | None) -> Sequence[
 
 def add(*xs: Array, weights: Sequence[float] | None = None) -> Array:
     """Return the sum, each term times its entry in `weights`."""
-    return functools.reduce(operator.add, _weighted(xs, weights))
+    return functools.reduce(lambda a, b: pointwise.rectified(a, b, pointwise.UNCHANGED), _weighted(xs, weights))
 
 
 def add_backward(dout: Array, *xs: Array, weights: Sequence[float] | None = None) -> Sequence[Array]:
@@ -82,8 +83,15 @@ def minimum_backward(dout: Array, y: Array, *xs: Array) -> Sequence[Array]:
     return _to_first_winner(dout, y, xs)
 
 
+def _lie_along(x: Array, axis: int, *operands: Array | None) -> bool:
+    """Whether each operand is a vector as long as that axis."""
+    return all(operand is None or operand.shape == x.shape[axis:][:1] for operand in operands)
+
+
 def scale(x: Array, factor: Array, bias: Array | None = None, *, axis: int = 1) -> Array:
     """Return x * factor + bias, whose axes meet those of `x` from `axis` on."""
+    if _lie_along(x, axis, factor, bias):
+        return axis_back(channels.affine(axis_last(x, axis), None, factor, bias), axis)
     y = x * aligned(factor, x, axis)
     return y if bias is None else shift(y, bias, axis=axis)
 
@@ -92,6 +100,10 @@ def scale_backward(
     dout: Array, x: Array, factor: Array, bias: Array | None = None, *, axis: int = 1
 ) -> tuple[Array, Array, Array | None]:
     """Return (dx, dfactor, dbias)."""
+    if _lie_along(x, axis, factor, bias):
+        zeros = namespace(x).zeros_like(factor)
+        sums, dfactor = channels.sums_and_products(axis_last(dout, axis), axis_last(x, axis), zeros)
+        return scale(dout, factor, axis=axis), dfactor, None if bias is None else sums
     dbias = None if bias is None else sum_to_aligned(dout, bias, axis)
     return dout * aligned(factor, x, axis), sum_to_aligned(dout * x, factor, axis), dbias
 

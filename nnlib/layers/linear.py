@@ -1,23 +1,21 @@
 """Dense layers and convolutions over one to three spatial axes."""
 
 import math
+from collections.abc import Sequence
 
 from nnlib import geometry
 from nnlib.arrays import Array, from_channels_last, sum_to, to_channels_last
-from nnlib.geometry import Padding, PerAxis
-from nnlib.reference import convolution
+from nnlib.geometry import Padding, PerAxis, Sweep
+from nnlib.reference import channels, convolution
+from nnlib.reference.pointwise import UNCHANGED, Rectifier
 
 Gradients = tuple[Array, Array, Array | None]
 
 
-def _biased(y: Array, bias: Array | None) -> Array:
-    if bias is not None:
-        y += bias
-    return y
-
-
 def _dbias(dy: Array, bias: Array | None) -> Array | None:
-    return None if bias is None else sum_to(dy, bias.shape)
+    if bias is None:
+        return None
+    return channels.sums(dy) if bias.shape == dy.shape[-1:] else sum_to(dy, bias.shape)
 
 
 def _check_width(found: int, wanted: int, unit: str) -> None:
@@ -27,15 +25,24 @@ def _check_width(found: int, wanted: int, unit: str) -> None:
 
 def dense(x: Array, kernel: Array, bias: Array | None = None, *, axis: int = -1) -> Array:
     """Map the axes from `axis` on, C values in all, to K values. kernel: (K, C); bias: (K,)."""
+    return dense_then(x, kernel, bias, axis, None, UNCHANGED)
+
+
+def dense_then(
+    x: Array, kernel: Array, bias: Array | None, axis: int, addend: Array | None, rectifier: Rectifier
+) -> Array:
+    """`addend` has the result's shape."""
     _check_width(math.prod(x.shape[axis:]), kernel.shape[1], "values")
-    y = x.reshape(-1, kernel.shape[1]) @ kernel.T
-    return _biased(y, bias).reshape(*x.shape[:axis], len(kernel))
+    addend = None if addend is None else addend.reshape(-1, len(kernel))
+    y = convolution.forward(x.reshape(-1, kernel.shape[1]), kernel, bias, (), 1, addend, rectifier)
+    return y.reshape(*x.shape[:axis], len(kernel))
 
 
 def dense_backward(dout: Array, x: Array, kernel: Array, bias: Array | None = None) -> Gradients:
     """Return (dx, dkernel, dbias)."""
     dy = dout.reshape(-1, len(kernel))
-    return (dy @ kernel).reshape(x.shape), dy.T @ x.reshape(len(dy), -1), _dbias(dy, bias)
+    dx = convolution.backward_data(dy, kernel, None, (), 1).reshape(x.shape)
+    return dx, convolution.backward_kernel(dy, x.reshape(len(dy), -1), (), 1), _dbias(dy, bias)
 
 
 def conv(
@@ -51,9 +58,15 @@ def conv(
 ) -> Array:
     """Cross-correlate C channels into K. kernel: (K, C/groups, ...window); bias: (K,)."""
     x = to_channels_last(x, channels_last)
+    sweeps = conv_sweeps(x, kernel, stride, padding, dilation, groups)
+    return from_channels_last(convolution.forward(x, kernel, bias, sweeps, groups, None, UNCHANGED), channels_last)
+
+
+def conv_sweeps(
+    x: Array, kernel: Array, stride: PerAxis, padding: Padding, dilation: PerAxis, groups: int
+) -> Sequence[Sweep]:
     _check_width(x.shape[-1], kernel.shape[1] * groups, "channels")
-    sweeps = geometry.sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation)
-    return from_channels_last(_biased(convolution.forward(x, kernel, sweeps, groups), bias), channels_last)
+    return geometry.sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation)
 
 
 def conv_backward(
@@ -71,7 +84,7 @@ def conv_backward(
     """Return (dx, dkernel, dbias)."""
     dy, x = to_channels_last(dout, channels_last), to_channels_last(x, channels_last)
     sweeps = geometry.sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation)
-    dx = convolution.backward_data(dy, kernel, sweeps, groups)
+    dx = convolution.backward_data(dy, kernel, None, sweeps, groups)
     return from_channels_last(dx, channels_last), convolution.backward_kernel(dy, x, sweeps, groups), _dbias(dy, bias)
 
 
@@ -94,7 +107,7 @@ def conv_transpose(
     x = to_channels_last(x, channels_last)
     _check_width(x.shape[-1], len(kernel), "channels")
     sweeps = geometry.transposed_sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation, output_padding)
-    return from_channels_last(_biased(convolution.backward_data(x, kernel, sweeps, groups), bias), channels_last)
+    return from_channels_last(convolution.backward_data(x, kernel, bias, sweeps, groups), channels_last)
 
 
 def conv_transpose_backward(
@@ -113,7 +126,7 @@ def conv_transpose_backward(
     """Return (dx, dkernel, dbias)."""
     dy, x = to_channels_last(dout, channels_last), to_channels_last(x, channels_last)
     sweeps = geometry.transposed_sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation, output_padding)
-    dx = convolution.forward(dy, kernel, sweeps, groups)
+    dx = convolution.forward(dy, kernel, None, sweeps, groups, None, UNCHANGED)
     return from_channels_last(dx, channels_last), convolution.backward_kernel(x, dy, sweeps, groups), _dbias(dy, bias)
 
 

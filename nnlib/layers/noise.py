@@ -15,14 +15,23 @@ from nnlib.layers.activations import SELU_ALPHA, SELU_SCALE
 
 Noisy = tuple[Array, Array | None]
 
+draws = 0
+"""Rises with every draw, which tells an engine whether a script is random."""
+
+
+def _generator(rng: Generator | None) -> Generator:
+    global draws
+    draws += 1
+    return np.random.default_rng(rng)
+
 
 def _kept(x: Array, rate: float, shared_axes: Sequence[int], rng: Generator | None) -> Array:
     shape = [1 if axis in shared_axes else size for axis, size in enumerate(x.shape)]
-    return namespace(x).asarray(np.random.default_rng(rng).random(shape, "float32") >= rate, x.dtype)
+    return namespace(x).asarray(_generator(rng).random(shape, "float32") >= rate, x.dtype)
 
 
 def _normal(x: Array, rng: Generator | None) -> Array:
-    return namespace(x).asarray(np.random.default_rng(rng).standard_normal(x.shape, "float32"), x.dtype)
+    return namespace(x).asarray(_generator(rng).standard_normal(x.shape, "float32"), x.dtype)
 
 
 def dropout(

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from nnlib import geometry
-from nnlib.arrays import Array, aligned, mean, namespace, total
-from nnlib.reference import pooling
+from nnlib.arrays import Array, axis_back, axis_last, namespace, total
+from nnlib.reference import channels, pooling
 
 
 class Statistics(NamedTuple):
@@ -18,8 +18,11 @@ class Statistics(NamedTuple):
     """The values in each channel."""
 
 
-def _other_axes(x: Array, axis: int) -> tuple[int, ...]:
-    return tuple(i for i in range(x.ndim) if i != axis % x.ndim)
+def stored_statistics(moving_mean: Array, moving_variance: Array, count: Array | None) -> tuple[Array, Array]:
+    if count is None:
+        return moving_mean, moving_variance
+    share = (count != 0) / namespace(count).where(count != 0, count, 1)
+    return moving_mean * share, moving_variance * share
 
 
 def batch_norm(
@@ -39,34 +42,27 @@ def batch_norm(
     With `training` those are the batch's own mean and uncorrected variance. With `count`, of shape (1,), the moving
     statistics are sums over that many batches, and stand for zero if it is zero.
     """
-    xp = namespace(x)
-    if training:
-        others = _other_axes(x, axis)
-        center = mean(x, others)
-        moving_mean, moving_variance = center.ravel(), mean((x - center) ** 2, others).ravel()
-    elif count is not None:
-        share = (count != 0) / xp.where(count != 0, count, 1)
-        moving_mean, moving_variance = moving_mean * share, moving_variance * share
-    inverse_deviation = 1 / xp.sqrt(moving_variance + epsilon)
-    y = x - aligned(moving_mean, x, axis)
-    y *= aligned(inverse_deviation if gamma is None else inverse_deviation * gamma, x, axis)
-    if beta is not None:
-        y += aligned(beta, x, axis)
-    return y, Statistics(moving_mean, moving_variance, inverse_deviation, training, x.size // moving_mean.size)
+    x = axis_last(x, axis)
+    mean, variance = channels.moments(x) if training else stored_statistics(moving_mean, moving_variance, count)
+    inverse_deviation = 1 / namespace(x).sqrt(variance + epsilon)
+    y = channels.affine(x, mean, inverse_deviation if gamma is None else inverse_deviation * gamma, beta)
+    return axis_back(y, axis), Statistics(mean, variance, inverse_deviation, training, x.size // mean.size)
 
 
 def batch_norm_backward(
     dout: Array, x: Array, stats: Statistics, gamma: Array | None = None, beta: Array | None = None, *, axis: int = -1
 ) -> tuple[Array, Array | None, Array | None]:
     """Return (dx, dgamma, dbeta)."""
-    others = _other_axes(x, axis)
-    inverse_deviation = aligned(stats.inverse_deviation, x, axis)
-    normalized = (x - aligned(stats.mean, x, axis)) * inverse_deviation
-    dbeta, dgamma = total(dout, others), total(dout * normalized, others)
+    dy, x = axis_last(dout, axis), axis_last(x, axis)
+    dbeta, products = channels.sums_and_products(dy, x, stats.mean)
+    dgamma = products * stats.inverse_deviation
+    gain = stats.inverse_deviation if gamma is None else stats.inverse_deviation * gamma
     if stats.from_batch:
-        dout = dout - (dbeta + normalized * dgamma) / (x.size // dbeta.size)
-    dx = dout * (inverse_deviation if gamma is None else inverse_deviation * aligned(gamma, x, axis))
-    return dx, None if gamma is None else dgamma.ravel(), None if beta is None else dbeta.ravel()
+        share = gain / -stats.cells
+        dx = channels.affine(x, stats.mean, share * dgamma * stats.inverse_deviation, share * dbeta, dy, gain)
+    else:
+        dx = channels.affine(dy, None, gain, None)
+    return axis_back(dx, axis), None if gamma is None else dgamma, None if beta is None else dbeta
 
 
 def _neighbourhood_mean(x: Array, size: int, within_channel: bool) -> Array:

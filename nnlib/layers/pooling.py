@@ -1,12 +1,12 @@
 """Pooling over one to three spatial axes. x: (N, C, ...spatial), or (N, ...spatial, C) with `channels_last`."""
 
-import functools
 from collections.abc import Sequence
 
 from nnlib import geometry
-from nnlib.arrays import Array, from_channels_last, mean, namespace, spatial_axes, to_channels_last
+from nnlib.arrays import Array, from_channels_last, namespace, spatial_axes, to_channels_last
 from nnlib.geometry import Padding, PerAxis, Sweep
-from nnlib.reference import pooling
+from nnlib.reference import channels, pooling
+from nnlib.reference.pointwise import UNCHANGED
 
 
 def max_pool(
@@ -21,7 +21,7 @@ def max_pool(
     """Take each window's maximum; padding never wins. With `ceil` the output size rounds up."""
     x = to_channels_last(x, channels_last)
     sweeps = geometry.sweeps(x.shape[1:-1], window, stride, padding, ceil=ceil)
-    return from_channels_last(pooling.maxima(x, sweeps), channels_last)
+    return from_channels_last(pooling.maxima(x, sweeps, UNCHANGED), channels_last)
 
 
 def max_pool_backward(
@@ -41,15 +41,13 @@ def max_pool_backward(
     return from_channels_last(pooling.maxima_backward(dout, x, y, sweeps), channels_last)
 
 
-def _divisors(like: Array, sweeps: Sequence[Sweep], count_padding: bool) -> Array:
-    """Count the cells of each window: (...positions, 1)."""
-    xp = namespace(like)
-    lengths = []
-    for sweep in sweeps:
+def cell_counts(sweeps: Sequence[Sweep], count_padding: bool) -> pooling.Counts:
+    def counts(sweep: Sweep) -> tuple[int, ...]:
         low, high = (-sweep.before, sweep.size + sweep.after) if count_padding else (0, sweep.size)
-        starts = xp.arange(sweep.count) * sweep.stride - sweep.before
-        lengths.append(xp.minimum(starts + sweep.window, high) - xp.maximum(starts, low))
-    return functools.reduce(lambda a, b: a[..., None] * b, lengths)[..., None].astype(like.dtype)
+        starts = range(-sweep.before, sweep.count * sweep.stride - sweep.before, sweep.stride)
+        return tuple(min(start + sweep.window, high) - max(start, low) for start in starts)
+
+    return tuple(map(counts, sweeps))
 
 
 def avg_pool(
@@ -65,7 +63,7 @@ def avg_pool(
     """Average each window. Padding is in the divisor only with `count_padding`; overhang from `ceil` never is."""
     x = to_channels_last(x, channels_last)
     sweeps = geometry.sweeps(x.shape[1:-1], window, stride, padding, ceil=ceil)
-    return from_channels_last(pooling.sums(x, sweeps) / _divisors(x, sweeps, count_padding), channels_last)
+    return from_channels_last(pooling.sums(x, sweeps, cell_counts(sweeps, count_padding)), channels_last)
 
 
 def avg_pool_backward(
@@ -82,7 +80,7 @@ def avg_pool_backward(
     """Return dx. Only the shape of `x` is read."""
     dy, x = to_channels_last(dout, channels_last), to_channels_last(x, channels_last)
     sweeps = geometry.sweeps(x.shape[1:-1], window, stride, padding, ceil=ceil)
-    return from_channels_last(pooling.sums_backward(dy / _divisors(x, sweeps, count_padding), sweeps), channels_last)
+    return from_channels_last(pooling.sums_backward(dy, sweeps, cell_counts(sweeps, count_padding)), channels_last)
 
 
 def global_max_pool(x: Array, *, keepdims: bool = False, channels_last: bool = False) -> Array:
@@ -102,8 +100,8 @@ def global_max_pool_backward(dout: Array, x: Array, *, share_ties: bool = False,
 
 def global_avg_pool(x: Array, *, keepdims: bool = False, channels_last: bool = False) -> Array:
     """Average each channel: (N, C), or with `keepdims` spatial axes of size 1."""
-    y = mean(x, spatial_axes(x.ndim, channels_last))
-    return y if keepdims else y.reshape(len(x), -1)
+    y = channels.sample_means(to_channels_last(x, channels_last))
+    return from_channels_last(y.reshape(len(x), *(1,) * (x.ndim - 2), -1), channels_last) if keepdims else y
 
 
 def global_avg_pool_backward(dout: Array, x: Array, *, channels_last: bool = False) -> Array:

@@ -1,13 +1,15 @@
 """Convolution and its two gradients as matrix products over unfolded windows.
 
 x is (N, ...spatial, C), y is (N, ...positions, K), and a kernel is (K, C/G, ...window) for G groups.
-Below, M counts samples times positions and T counts the window's cells.
+With no sweeps, this is a dense layer. Below, M counts samples times positions and T counts the window's cells.
 """
 
 from collections.abc import Sequence
 
 from nnlib.arrays import Array, namespace
+from nnlib.dispatch import tunable
 from nnlib.geometry import Sweep
+from nnlib.reference.pointwise import Rectifier, finished
 from nnlib.reference.windows import canvas, interior, padded, taps
 
 
@@ -42,18 +44,35 @@ def _weights_by_tap(kernel: Array) -> Array:
     return kernel.reshape(len(kernel), -1).T.copy()
 
 
-def forward(x: Array, kernel: Array, sweeps: Sequence[Sweep], groups: int) -> Array:
+def _biased(y: Array, bias: Array | None) -> Array:
+    if bias is not None:
+        y += bias
+    return y
+
+
+@tunable
+def forward(
+    x: Array,
+    kernel: Array,
+    bias: Array | None,
+    sweeps: Sequence[Sweep],
+    groups: int,
+    addend: Array | None,
+    rectifier: Rectifier,
+) -> Array:
     shape = (len(x), *(sweep.count for sweep in sweeps), len(kernel))
     if _is_depthwise(kernel, groups):
         y = namespace(x).zeros(shape, x.dtype)
         for seen, weights in zip(taps(padded(x, sweeps), sweeps), _weights_by_tap(kernel), strict=True):
             y += seen * weights
-        return y
-    products = _unfold(x, sweeps, groups) @ _filters(kernel, groups).swapaxes(1, 2)
-    return products.swapaxes(0, 1).reshape(shape)
+    else:
+        y = (_unfold(x, sweeps, groups) @ _filters(kernel, groups).swapaxes(1, 2)).swapaxes(0, 1).reshape(shape)
+    return finished(_biased(y, bias), addend, rectifier)
 
 
-def backward_data(dy: Array, kernel: Array, sweeps: Sequence[Sweep], groups: int) -> Array:
+@tunable
+def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sequence[Sweep], groups: int) -> Array:
+    """`bias` is for a transposed convolution."""
     width = kernel.shape[1]
     dx = canvas(dy, sweeps, groups * width)
     if _is_depthwise(kernel, groups):
@@ -64,9 +83,10 @@ def backward_data(dy: Array, kernel: Array, sweeps: Sequence[Sweep], groups: int
         by_tap = columns.reshape(groups, columns.shape[1], -1, width).swapaxes(0, 2)
         for seen, share in zip(taps(dx, sweeps), by_tap, strict=True):
             seen += share.reshape(seen.shape)
-    return interior(dx, sweeps)
+    return _biased(interior(dx, sweeps), bias)
 
 
+@tunable
 def backward_kernel(dy: Array, x: Array, sweeps: Sequence[Sweep], groups: int) -> Array:
     products = _by_group(dy, groups).swapaxes(1, 2) @ _unfold(x, sweeps, groups)
     dkernel = products.reshape(dy.shape[-1], *(sweep.window for sweep in sweeps), -1)

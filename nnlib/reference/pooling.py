@@ -5,14 +5,21 @@ import math
 from collections.abc import Sequence
 
 from nnlib.arrays import Array, namespace
+from nnlib.dispatch import tunable
 from nnlib.geometry import Sweep
+from nnlib.reference.pointwise import Rectifier, finished
 from nnlib.reference.windows import canvas, interior, padded, taps
 
+Counts = tuple[tuple[int, ...], ...]
+"""For each axis and position, a factor of the window's divisor. Empty for a plain sum."""
 
-def maxima(x: Array, sweeps: Sequence[Sweep]) -> Array:
-    return functools.reduce(namespace(x).maximum, taps(padded(x, sweeps, -math.inf), sweeps))
+
+@tunable
+def maxima(x: Array, sweeps: Sequence[Sweep], rectifier: Rectifier) -> Array:
+    return finished(functools.reduce(namespace(x).maximum, taps(padded(x, sweeps, -math.inf), sweeps)), None, rectifier)
 
 
+@tunable
 def maxima_backward(dy: Array, x: Array, y: Array, sweeps: Sequence[Sweep]) -> Array:
     xp = namespace(x)
     dx = canvas(dy, sweeps, x.shape[-1])
@@ -24,12 +31,20 @@ def maxima_backward(dy: Array, x: Array, y: Array, sweeps: Sequence[Sweep]) -> A
     return interior(dx, sweeps)
 
 
-def sums(x: Array, sweeps: Sequence[Sweep]) -> Array:
-    return functools.reduce(namespace(x).add, taps(padded(x, sweeps), sweeps))
+def _divided(y: Array, counts: Counts) -> Array:
+    xp = namespace(y)
+    return y / functools.reduce(lambda a, b: a[..., None] * b, (xp.asarray(c, y.dtype) for c in counts))[..., None]
 
 
-def sums_backward(dy: Array, sweeps: Sequence[Sweep]) -> Array:
-    dx = canvas(dy, sweeps, dy.shape[-1])
+@tunable
+def sums(x: Array, sweeps: Sequence[Sweep], counts: Counts = ()) -> Array:
+    y = functools.reduce(namespace(x).add, taps(padded(x, sweeps), sweeps))
+    return _divided(y, counts) if counts else y
+
+
+@tunable
+def sums_backward(dy: Array, sweeps: Sequence[Sweep], counts: Counts = ()) -> Array:
+    dx, dy = canvas(dy, sweeps, dy.shape[-1]), _divided(dy, counts) if counts else dy
     for dseen in taps(dx, sweeps):
         dseen += dy
     return interior(dx, sweeps)

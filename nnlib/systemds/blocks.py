@@ -5,10 +5,12 @@ import json
 import struct
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nnlib.arrays import Array
+from nnlib.sparse import is_sparse
 
 _TILE = 1000
 _CLASSES = [b"org.apache.sysds.runtime.matrix.data.MatrixIndexes", b"org.apache.sysds.runtime.matrix.data.MatrixBlock"]
@@ -27,20 +29,35 @@ def _description(path: Path) -> Path:
     return path.with_name(f"{path.name}.mtd")
 
 
-def write(path: Path, matrix: Array) -> None:
-    """Write the values as float32 holds them, a tile at a time."""
+def _encoded(tile: Any) -> tuple[int, int, bytes]:
+    """Return a tile's count of values that are not zero, its kind and its bytes."""
+    if not is_sparse(tile):
+        dense = np.asarray(tile, "float32")
+        return int(np.count_nonzero(dense)), _DENSE, dense.astype(">f8").tobytes()
+    tile = tile.astype("float32")
+    tile.eliminate_zeros()
+    if not tile.nnz:
+        return 0, _EMPTY, b""
+    pairs = np.rec.fromarrays([tile.indices, tile.data], _PAIR)
+    rows = (struct.pack(">i", len(row)) + row.tobytes() for row in np.split(pairs, tile.indptr[1:-1]))
+    return tile.nnz, _SPARSE_ROWS, struct.pack(">i", tile.nnz) + b"".join(rows)
+
+
+def write(path: Path, matrix: Any) -> None:
+    """Write the values as float32 holds them, a tile at a time. A matrix in compressed rows stays sparse."""
     rows, columns = matrix.shape
     filled = 0
     with path.open("wb") as file:
         file.write(_HEADER + _MARKER)
         for top, left in itertools.product(range(0, rows, _TILE), range(0, columns, _TILE)):
-            tile = np.asarray(matrix[top : top + _TILE, left : left + _TILE], "float32")
-            filled += int(np.count_nonzero(tile))
+            tile = matrix[top : top + _TILE, left : left + _TILE]
+            count, kind, payload = _encoded(tile)
+            filled += count
             if top or left:
                 file.write(struct.pack(">i", -1) + _MARKER)
-            length = _RECORD.size - _LENGTHS + 8 * tile.size
-            file.write(_RECORD.pack(length, 16, top // _TILE + 1, left // _TILE + 1, *tile.shape, _DENSE))
-            file.write(tile.astype(">f8", order="C").data)
+            length = _RECORD.size - _LENGTHS + len(payload)
+            file.write(_RECORD.pack(length, 16, top // _TILE + 1, left // _TILE + 1, *tile.shape, kind))
+            file.write(payload)
     fields = {"data_type": "matrix", "value_type": "double", "rows": rows, "cols": columns}
     fields |= {"rows_in_block": _TILE, "cols_in_block": _TILE, "nnz": filled, "format": "binary"}
     _description(path).write_text(json.dumps(fields, indent=2) + "\n", newline="\n")

@@ -13,6 +13,7 @@ from nnlib.cpu.engine import run_script
 from nnlib.errors import EngineError
 from nnlib.manifest import Manifest, show_shape
 from nnlib.params import Params
+from nnlib.sparse import Batch, SparseBatch
 from nnlib.systemds import blocks, files
 from nnlib.systemds.job import Job
 from nnlib.systemds.launchers import SingleNode, Spark
@@ -33,7 +34,7 @@ class DmlEngine:
         self._scripts, self._manifest, self._launcher = model / folder.DML, manifest, launcher
         self._weight_files = manifest.dml_weights
 
-    def predict(self, params: Params, inputs: Sequence[Array]) -> list[Array]:
+    def predict(self, params: Params, inputs: Sequence[Batch]) -> list[Array]:
         tasks = self._launcher.tasks if isinstance(self._launcher, Spark) and self._manifest.independent_samples else 0
         results = [files.argument("Y", i) for i in range(len(self._manifest.outputs))]
         with Job(self._launcher.scratch) as job:
@@ -72,7 +73,7 @@ class DmlEngine:
         self._named_inputs(data.inputs)
         return Trainer(self._scripts / files.TRAIN, plan, self._launcher).evaluate(params, data)
 
-    def _named_inputs(self, inputs: Sequence[Array]) -> dict[str, Array]:
+    def _named_inputs(self, inputs: Sequence[Batch]) -> dict[str, Batch]:
         for (name, spec), x in zip(self._manifest.inputs.items(), inputs, strict=True):
             if x.shape[1:] != spec.shape[1:]:
                 raise ValueError(
@@ -82,11 +83,11 @@ class DmlEngine:
         return files.numbered("X", inputs)
 
     def _run(
-        self, job: Job, script: str, params: Params, given: Mapping[str, Array], results: list[str], **options: object
+        self, job: Job, script: str, params: Params, given: Mapping[str, Batch], results: list[str], **options: object
     ) -> None:
         files.write_weights(job.folder / files.WEIGHTS, params, self._weight_files)
         for name, array in given.items():
-            blocks.write(job.folder / name, files.as_matrix(array))
+            blocks.write(job.folder / name, array.rows if isinstance(array, SparseBatch) else files.as_matrix(array))
         places = {name: self._launcher.location(job, name) for name in (files.WEIGHTS, *given, *results)}
         arguments = places | options | {"format": "binary"}
         self._launcher.run(job, self._scripts / script, arguments, distributed=bool(options.get("tasks")))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from nnlib.arrays import Array
 from nnlib.systemds import blocks
@@ -12,13 +13,15 @@ GRADIENTS = "gradients.dml"
 TRAIN = "train.dml"
 WEIGHTS = "weights"
 
+Item = TypeVar("Item")
+
 
 def argument(letters: str, position: int) -> str:
     """X, X2, X3 and so on."""
     return f"{letters}{position + 1}" if position else letters
 
 
-def numbered(letters: str, arrays: Iterable[Array]) -> dict[str, Array]:
+def numbered(letters: str, arrays: Iterable[Item]) -> dict[str, Item]:
     return {argument(letters, position): array for position, array in enumerate(arrays)}
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from nnlib.arrays import Array, namespace
+from nnlib.reference.stepping import Decay, decayed, stepped
 from nnlib.training.choices import Optimizer
 from nnlib.training.optimizers import RULES
 from nnlib.training.plan import Plan
@@ -35,20 +36,22 @@ def applied(plan: Plan, state: State, gradients: Mapping[str, Array]) -> State:
     """Add the regularisers' gradients, clip, add Caffe's decay, and let the optimizer step."""
     setup, optimizer = plan.setup, plan.optimizer
     params, slots, rate = dict(state.params), dict(state.slots), optimizer.rate_at(state.step)
-    regularized = {}
-    for name, treatment in ((name, treatment) for name, treatment in plan.treatments.items() if treatment.rate):
-        w = params[name]
-        g = gradients[name] if name in gradients else namespace(w).zeros_like(w)
-        g = g + treatment.l1 * namespace(w).sign(w) if treatment.l1 else g
-        regularized[name] = g + 2 * treatment.l2 * w if treatment.l2 else g
-    rule, options, shrinkage = RULES[optimizer.kind], optimizer.own_options, optimizer.get("weight_decay") or 0
-    for name, g in _clipped(regularized, optimizer).items():
-        w, treatment, xp = params[name], plan.treatments[name], namespace(g)
-        if setup.decay * treatment.decay:
-            g = g + setup.decay * treatment.decay * (xp.sign(w) if setup.decay_by_sign else w)
-        if shrinkage * treatment.decay:
-            w = w - w * (shrinkage * treatment.decay * rate * treatment.rate)
-        before = slots.get(name) or (xp.zeros((), w.dtype),) * rule.slots
-        change, slots[name] = rule.function(g, before, rate * treatment.rate, state.step + 1, **options)
-        params[name] = xp.asarray(w - change)
+    trained = {name: treatment for name, treatment in plan.treatments.items() if treatment.rate}
+    gradients = {n: gradients[n] if n in gradients else namespace(params[n]).zeros_like(params[n]) for n in trained}
+    regularizers = {name: Decay(2 * treatment.l2, treatment.l1) for name, treatment in trained.items()}
+    if any(map(optimizer.get, ("clip_norm", "global_clip_norm", "clip_value"))):
+        gradients = _clipped({n: decayed(g, params[n], regularizers[n]) for n, g in gradients.items()}, optimizer)
+        regularizers = dict.fromkeys(trained, Decay())
+    options, shrinkage = optimizer.own_options, optimizer.get("weight_decay") or 0
+    for name, treatment in trained.items():
+        w, own_rate, added = params[name], rate * treatment.rate, setup.decay * treatment.decay
+        decay = Decay(
+            regularizers[name].by_value + (0 if setup.decay_by_sign else added),
+            regularizers[name].by_sign + (added if setup.decay_by_sign else 0),
+            shrinkage * treatment.decay * own_rate,
+        )
+        before = slots.get(name) or (namespace(w).zeros((), w.dtype),) * RULES[optimizer.kind].slots
+        params[name], slots[name] = stepped(
+            w, gradients[name], before, optimizer.kind, own_rate, state.step + 1, decay, options
+        )
     return replace(state, params=params, slots=slots)

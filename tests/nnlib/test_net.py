@@ -82,14 +82,14 @@ def test_wrong_arguments_to_gradients(net):
 
 @pytest.mark.parametrize(
     ("text", "sizes"),
-    [(layer("TanH"), [2, 2, 1]), (layer("BatchNorm", "batch_norm_param { use_global_stats: false }"), [5])],
+    [(layer("TanH"), [1, 2, 2]), (layer("BatchNorm", "batch_norm_param { use_global_stats: false }"), [5])],
 )
 def test_predict_splits_a_batch_only_where_samples_are_independent(text, sizes, monkeypatch, capsys):
     x, whole = normal((5, 4)), translated(net_file(data("x", 1, 4), text))
     expected = whole.predict(x)
     script = Path("out/model.py")
     script.write_text(script.read_text().replace('inference mode."""', 'inference mode."""\n    print(len(x))'))
-    monkeypatch.setattr(nnlib.cpu.engine, "_TENSOR_BUDGET", 2 * 4 * nnlib.cpu.engine._GROWTH)
+    monkeypatch.setattr(nnlib.cpu.engine, "_MOST_BUDGET", 2 * 4)
     assert_close(nnlib.load("out").predict(x), expected, 1e-6)
     assert list(map(int, capsys.readouterr().out.split())) == sizes
 

@@ -1,0 +1,99 @@
+"""Checking the built-ins' arguments, and running a kernel over their rows."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from nnlib import geometry
+from nnlib.arrays import Array
+from nnlib.batches import in_batches
+from nnlib.checks import numbers
+from nnlib.reference.moves import contiguous
+from nnlib.sparse import Batch, SparseBatch, compressed, is_sparse
+
+Matrix: TypeAlias = Any
+"""An array of two axes, or a sparse matrix."""
+Sizes: TypeAlias = Sequence[int]
+
+_DENSE_VALUES = 2**21
+
+
+def whole_numbers(name: str, values: Sizes, counts: Sequence[int], least: int = 1) -> tuple[int, ...]:
+    try:
+        result = tuple(map(operator.index, values))
+    except TypeError:
+        result = ()
+    if len(result) not in counts or min(result) < least:
+        raise ValueError(
+            f"{name} is {values!r}, but must list {' or '.join(map(str, counts))} whole numbers from {least} on"
+        )
+    return result
+
+
+def sweeps(
+    sizes: Sizes, window: Sizes, stride: Sizes, padding: Sizes, ceil: bool = False
+) -> tuple[geometry.Sweep, ...]:
+    stride, padding = (
+        whole_numbers("stride", stride, [len(window)]),
+        whole_numbers("padding", padding, [len(window)], 0),
+    )
+    if any(extent > size + 2 * margin for extent, size, margin in zip(window, sizes, padding, strict=True)):
+        raise ValueError(f"the window {list(window)} is larger than {list(sizes)} with the padding {list(padding)}")
+    return geometry.sweeps(sizes, window, stride, padding, ceil=ceil)
+
+
+def tensors(**given: tuple[Matrix, Sizes]) -> list[Batch]:
+    """Return each matrix in the shape that it stands for, all in one precision."""
+    matrices = {name: compressed(name, m) if is_sparse(m) else numbers(name, m) for name, (m, _) in given.items()}
+    dtype = np.result_type("float32", *(matrix.dtype for matrix in matrices.values()))
+    result: list[Batch] = []
+    for (name, matrix), (_, shape) in zip(matrices.items(), given.values(), strict=True):
+        flat = shape[0], math.prod(shape[1:])
+        if matrix.shape not in (flat, tuple(shape)):
+            raise ValueError(f"{name} has shape {matrix.shape}, but must be {flat} to stand for {list(shape)}")
+        matrix = matrix.astype(dtype, copy=False)
+        result.append(SparseBatch(matrix, tuple(shape)) if is_sparse(matrix) else matrix.reshape(shape))
+    return result
+
+
+def values_of(x: Batch) -> Array:
+    return x.rows.data if isinstance(x, SparseBatch) else x
+
+
+def is_empty(x: Batch) -> bool:
+    values = values_of(x)
+    return not (values.flat[:1000].any() or values.any())
+
+
+def is_finite(x: Batch) -> bool:
+    return bool(np.isfinite(values_of(x)).all())
+
+
+def product_is_zero(a: Batch, b: Batch) -> bool:
+    return (is_empty(a) and is_finite(b)) or (is_empty(b) and is_finite(a))
+
+
+def zeros(shape: Sizes, like: Batch) -> Array:
+    return np.zeros((shape[0], math.prod(shape[1:])), values_of(like).dtype)
+
+
+def flat(tensor: Array) -> Array:
+    return contiguous(tensor).reshape(len(tensor), -1)
+
+
+def rows_at_once(*inputs: Batch) -> int:
+    if not any(isinstance(x, SparseBatch) for x in inputs):
+        return len(inputs[0])
+    return max(1, _DENSE_VALUES // max(math.prod(x.shape[1:]) for x in inputs))
+
+
+def by_rows(function: Callable[..., Array], *inputs: Batch) -> Array:
+    """Apply a function of dense tensors, whose samples are independent, and return its result as a matrix."""
+    if all(map(is_empty, inputs)):
+        return flat(function(*(x[:1] for x in inputs))).repeat(len(inputs[0]), axis=0)
+    if not any(isinstance(x, SparseBatch) for x in inputs):
+        return flat(function(*inputs))
+    return in_batches(lambda *batch: [flat(function(*batch))], inputs, rows_at_once(*inputs))[0]

@@ -1,0 +1,122 @@
+"""Pooling over one to three spatial axes, channels first."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnlib.arrays import Array, axis_back, axis_last
+from nnlib.builtins import matrices
+from nnlib.builtins.matrices import Matrix, Sizes
+from nnlib.geometry import Sweep
+from nnlib.layers.pooling import cell_counts
+from nnlib.reference import pooling
+from nnlib.reference.moves import contiguous
+from nnlib.reference.pointwise import UNCHANGED
+
+
+@dataclass
+class _Pooling:
+    kind: str
+    shape: Sizes
+    sweeps: tuple[Sweep, ...]
+
+    @property
+    def result_shape(self) -> Sizes:
+        return *self.shape[:2], *(sweep.count for sweep in self.sweeps)
+
+    @property
+    def counts(self) -> pooling.Counts:
+        return cell_counts(self.sweeps, count_padding=True) if self.kind == "avg" else ()
+
+    def forward(self, x: Array) -> Array:
+        x = axis_last(x, 1)
+        y = (
+            pooling.maxima(x, self.sweeps, UNCHANGED)
+            if self.kind == "max"
+            else pooling.sums(x, self.sweeps, self.counts)
+        )
+        return axis_back(y, 1)
+
+    def backward(self, dy: Array, x: Array | None = None) -> Array:
+        if x is None:
+            return axis_back(pooling.sums_backward(axis_last(dy, 1), self.sweeps, self.counts), 1)
+        x = contiguous(axis_last(x, 1))
+        y = pooling.maxima(x, self.sweeps, UNCHANGED)
+        return axis_back(pooling.maxima_backward(axis_last(dy, 1), x, y, self.sweeps), 1)
+
+
+def _described(
+    input: Matrix,
+    kind: str,
+    input_shape: Sizes | None,
+    pool_size: Sizes | None,
+    stride: Sizes | None,
+    padding: Sizes | None,
+    rounding: str,
+) -> _Pooling:
+    for name, value, choices in ("kind", kind, ["max", "avg", "sum"]), ("rounding", rounding, ["valid", "full"]):
+        if value not in choices:
+            raise ValueError(f"{name} is {value!r}; choose from {choices}")
+    shape = matrices.whole_numbers("input_shape", np.shape(input) if input_shape is None else input_shape, [3, 4, 5])
+    rank = len(shape) - 2
+    window = shape[2:] if pool_size is None else matrices.whole_numbers("pool_size", pool_size, [rank])
+    stride, padding = [1] * rank if stride is None else stride, [0] * rank if padding is None else padding
+    return _Pooling(kind, shape, matrices.sweeps(shape[2:], window, stride, padding, rounding == "full"))
+
+
+def pool(
+    input: Matrix,
+    kind: str,
+    *,
+    input_shape: Sizes | None = None,
+    pool_size: Sizes | None = None,
+    stride: Sizes | None = None,
+    padding: Sizes | None = None,
+    rounding: str = "valid",
+) -> Array:
+    """Take each window's "max", "avg" or "sum". Padding counts in an average, and never wins a maximum.
+
+    `input` is (N, C, ...spatial) or, like the result, a matrix that stands for `input_shape`. Without `pool_size` the
+    window is the whole image. The result's size rounds down for "valid", and up for "full", as in Caffe.
+    """
+    described = _described(input, kind, input_shape, pool_size, stride, padding, rounding)
+    y = matrices.by_rows(described.forward, *matrices.tensors(input=(input, described.shape)))
+    return y if np.ndim(input) == 2 else y.reshape(described.result_shape)
+
+
+def pool_backward(
+    input: Matrix,
+    dout: Matrix,
+    kind: str,
+    *,
+    input_shape: Sizes | None = None,
+    pool_size: Sizes | None = None,
+    stride: Sizes | None = None,
+    padding: Sizes | None = None,
+    rounding: str = "valid",
+) -> Array:
+    """Return the gradient of `input`, whose values only "max" reads. Of equal maxima, the first takes it."""
+    described = _described(input, kind, input_shape, pool_size, stride, padding, rounding)
+    x, dy = matrices.tensors(input=(input, described.shape), dout=(dout, described.result_shape))
+    if matrices.is_empty(dy):
+        return matrices.zeros(described.shape, dy).reshape(np.shape(input))
+    return matrices.by_rows(described.backward, *[dy, x][: 1 + (kind == "max")]).reshape(np.shape(input))
+
+
+def max_pool(input: Matrix, **options: Any) -> Array:
+    """As `pool`, with its `input_shape`, `pool_size`, `stride` and `padding`."""
+    return pool(input, "max", **options)
+
+
+def max_pool_backward(input: Matrix, dout: Matrix, **options: Any) -> Array:
+    return pool_backward(input, dout, "max", **options)
+
+
+def avg_pool(input: Matrix, **options: Any) -> Array:
+    """As `pool`, with its `input_shape`, `pool_size`, `stride` and `padding`."""
+    return pool(input, "avg", **options)
+
+
+def avg_pool_backward(input: Matrix, dout: Matrix, **options: Any) -> Array:
+    return pool_backward(input, dout, "avg", **options)

@@ -1,0 +1,42 @@
+"""Compile every kernel into the object file that the only argument names."""
+
+import sys
+from pathlib import Path
+
+import llvmlite.binding as llvm
+import numba
+
+from nnlib.cpu.kernels import moves, optimizers, pointwise, product, sparse, threads, tile, windows, winograd
+from nnlib.cpu.kernels.language import ENTRIES
+from nnlib.cpu.kernels.vectors import TARGET
+
+__all__ = ["moves", "optimizers", "pointwise", "product", "sparse", "threads", "windows", "winograd"]
+
+
+def linked() -> llvm.ModuleRef:
+    module = llvm.parse_assembly(str(tile.variants()))
+    for function in module.functions:  # Numba wants to find them, though it never runs what it compiles here
+        llvm.add_symbol(function.name, 1)
+    for name, (source, signature) in ENTRIES.items():
+        compiled = numba.cfunc(signature, error_model="numpy")(source)
+        part = llvm.parse_assembly(compiled.inspect_llvm())
+        part.get_function(compiled.native_name).name = f"nn2dml_{name}"
+        module.triple, module.data_layout = part.triple, part.data_layout
+        module.link_in(part)
+    for value in [*module.functions, *module.global_variables]:
+        if not value.is_declaration and not value.name.startswith("nn2dml_"):
+            value.linkage = "internal"
+    return module
+
+
+def main() -> None:
+    module, machine = linked(), TARGET.machine()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    Path(sys.argv[1]).write_bytes(machine.emit_object(module))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,127 @@
+"""What kernels are written with: pointers, and the decorators that compile them."""
+
+import inspect
+import operator
+from collections.abc import Callable
+from typing import Annotated, Any, TypeAlias
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import ConcreteTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin
+
+INT, FLOAT = types.int64, types.float32
+INTS, FLOATS, DOUBLES = types.CPointer(INT), types.CPointer(FLOAT), types.CPointer(types.float64)
+Ints: TypeAlias = Annotated[Any, INTS]
+Floats: TypeAlias = Annotated[Any, FLOATS]
+Doubles: TypeAlias = Annotated[Any, DOUBLES]
+Function: TypeAlias = Callable[..., Any]
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+AN_INT, A_FLOAT, AN_ARRAY = 1, 2, 3
+MAX_ARGUMENTS = 31
+
+ENTRIES: dict[str, tuple[Function, Any]] = {}
+"""The functions that the library exports, with their signatures."""
+
+_OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+
+
+def helper(function: Function) -> Function:
+    return numba.njit(**_OPTIONS)(function)
+
+
+def primitive(*signatures: Any, spelled: tuple[Function, ...] = ()) -> Callable[[Function], Function]:
+    """Make a function that emits LLVM, from a builder and the arguments, callable in kernels, or `spelled` so."""
+
+    def define(emit: Function) -> Function:
+        def lower(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
+            result = emit(builder, *arguments)
+            return context.get_dummy_value() if signature.return_type == types.void else result
+
+        for key in spelled or [emit]:
+            template = type(emit.__name__, (ConcreteTemplate,), {"key": key, "cases": list(signatures)})
+            infer_global(key, types.Function(template))
+            for signature in signatures:
+                lower_builtin(key, *signature.args)(lower)
+        return emit
+
+    return define
+
+
+def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+@primitive(FLOATS(FLOATS, INT), INTS(INTS, INT), DOUBLES(DOUBLES, INT), spelled=(operator.add, operator.iadd))
+def advance(builder: ir.IRBuilder, pointer: ir.Value, count: ir.Value) -> ir.Value:
+    return builder.gep(pointer, [count])
+
+
+@primitive(types.UniTuple(INT, 2)(INT, INT))
+def divide(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    """As `divmod`, for positive numbers. That can raise, and so can `range` with a step of 0; a kernel must not."""
+    return cgutils.pack_array(builder, [builder.udiv(a, b), builder.urem(a, b)])
+
+
+@primitive(types.boolean(FLOATS))
+def given(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
+    """Whether the caller passed an array, and not None."""
+    return cgutils.is_not_null(builder, pointer)
+
+
+@primitive(FLOATS())
+def absent(builder: ir.IRBuilder) -> ir.Value:
+    return ir.FloatType().as_pointer()(None)
+
+
+@helper
+def optional(pointer: Floats, offset: int) -> Floats:
+    return pointer + offset if given(pointer) else pointer
+
+
+def on_stack(kind: Any, count: int) -> Function:
+    """Return a primitive that gives a pointer to `count` values, which last until the kernel returns."""
+
+    @primitive(types.CPointer(kind)())
+    def allocate(builder: ir.IRBuilder) -> ir.Value:
+        pointer = cgutils.alloca_once(builder, I64 if kind == INT else ir.FloatType(), count)
+        pointer.align = 64
+        return pointer
+
+    return allocate
+
+
+def exported(signature: Any) -> Callable[[Function], None]:
+    return lambda function: ENTRIES.update({function.__name__: (function, signature)})
+
+
+def kernel(function: Function, name: str = "") -> None:
+    """Export `function(task, worker, ...)` as `entry(arguments, task, worker)`, where each argument fills 64 bits.
+
+    Asked for task -1, the entry returns the kinds of its arguments as the digits of a number in base 4.
+    """
+    annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()][2:]
+    wanted = [INT if a is int else FLOAT if a is float else a.__metadata__[0] for a in annotations]
+    kinds = sum({INT: AN_INT, FLOAT: A_FLOAT}.get(kind, AN_ARRAY) << 2 * i for i, kind in enumerate(wanted))
+    assert len(wanted) <= MAX_ARGUMENTS
+    body, together = helper(function), types.Tuple(wanted)
+
+    @intrinsic
+    def unpacked(_: Any, block: Any) -> Any:
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
+            slots = (builder.gep(arguments[0], [I64(i)]) for i in range(len(wanted)))
+            pointers = (context.get_value_type(kind).as_pointer() for kind in wanted)
+            return context.make_tuple(builder, together, list(map(builder.load, map(builder.bitcast, slots, pointers))))
+
+        return together(block), emit
+
+    def entry(arguments: Ints, task: int, worker: int) -> int:
+        if task >= 0:
+            body(task, worker, *unpacked(arguments))
+        return kinds
+
+    ENTRIES[name or function.__name__] = entry, INT(INTS, INT, INT)

@@ -1,0 +1,17 @@
+"""Sizes that the kernels and their callers must agree on."""
+
+WIDEST = 32
+"""A multiple of the values in a kernel's vector, on every target."""
+
+MAX_TASK_ROWS = 512
+"""Of a product, or in tiles of a Winograd convolution."""
+
+WINOGRAD_POINTS = 0.625, 1.5
+"""With their negatives, zero and infinity. These round about half as badly as the usual 1 and 2."""
+
+# The words that threads share, eight to a cache line: the pool's, then a seat's for each thread.
+BUSY, JOBS, NONE, THREADS = 0, 1, 2, 3
+OPEN, ENTRY, ARGUMENTS = 8, 9, 10
+INSIDE = 16
+SEATS, SEAT_SIZE = 32, 16
+NEXT, STOP, ASLEEP, LOCK = 0, 1, 8, 9

@@ -1,0 +1,105 @@
+"""The tables that the kernels of `nnlib.cpu.kernels.windows` gather by."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nnlib.arrays import Array
+from nnlib.cpu import memory
+from nnlib.cpu.library import run
+from nnlib.cpu.limits import WIDEST
+from nnlib.cpu.tuned.moves import contiguous
+from nnlib.cpu.tuned.tasks import offsets, split, strides_of, table
+from nnlib.geometry import Sweep
+from nnlib.reference.pointwise import UNCHANGED, Rectifier
+
+Sweeps = tuple[Sweep, ...]
+
+
+def sizes(sweeps: Sweeps) -> tuple[int, ...]:
+    return tuple(sweep.size for sweep in sweeps)
+
+
+def counts(sweeps: Sweeps) -> tuple[int, ...]:
+    return tuple(sweep.count for sweep in sweeps)
+
+
+class Links(NamedTuple):
+    """Along one axis, result cell targets[i] reads cell sources[i]. weights[i] is its weight, or where that lies."""
+
+    target_count: int
+    source_count: int
+    targets: Array
+    sources: Array
+    weights: Array
+
+    def reversed(self) -> "Links":
+        return Links(self.source_count, self.target_count, self.sources, self.targets, self.weights)
+
+
+def window_links(sweeps: Sweeps, tap_size: int = 0) -> list[Links]:
+    """The weights are places in a kernel (...window, tap_size)."""
+    result = []
+    for sweep, stride in zip(sweeps, strides_of([*(s.window for s in sweeps), tap_size]), strict=False):
+        positions, taps = np.divmod(np.arange(sweep.count * sweep.window), sweep.window)
+        cells = offsets([sweep.count, sweep.window], [sweep.stride, sweep.dilation]) - sweep.before
+        inside = (cells >= 0) & (cells < sweep.size)
+        result.append(Links(sweep.count, sweep.size, positions[inside], cells[inside], taps[inside] * stride))
+    return result
+
+
+class Gathering(NamedTuple):
+    shape: tuple[int, ...]
+    """Of the result."""
+    tables: tuple[object, ...]
+    """The kernels' arguments from `starts` to `sample_size`."""
+    pixels: int
+    weights: Array | None
+    """Where the links have weights, and not places."""
+    tasks: int
+    per_task: int
+
+
+def gathering(samples: int, axes: Sequence[Links], channels: int, weighted: bool = False) -> Gathering:
+    combine = np.multiply if weighted else np.add
+
+    def crossed(a: Links, b: Links) -> Links:
+        targets = np.add.outer(a.targets * b.target_count, b.targets).ravel()
+        sources = np.add.outer(a.sources * b.source_count, b.sources).ravel()
+        weights = combine.outer(a.weights, b.weights).ravel()
+        return Links(a.target_count * b.target_count, a.source_count * b.source_count, targets, sources, weights)
+
+    only = np.zeros(1, "int64")
+    lines, columns = functools.reduce(crossed, axes[:-1], Links(1, 1, only, only, only + weighted)), axes[-1]
+    targets = np.concatenate([lines.targets, columns.targets + lines.target_count])
+    sources = np.concatenate([lines.sources * columns.source_count, columns.sources]) * channels
+    order = np.argsort(targets, kind="stable")
+    weights = np.concatenate([lines.weights, columns.weights])[order]
+    starts = np.searchsorted(targets[order], np.arange(lines.target_count + columns.target_count + 1)).astype("int64")
+    taps = table(sources[order], np.arange(len(order)) if weighted else weights)
+    sample_size = lines.source_count * columns.source_count * channels
+    shape = (samples, *(axis.target_count for axis in axes), channels)
+    pixels = math.prod(shape[:-1])
+    return Gathering(
+        shape,
+        (starts, taps, lines.target_count, columns.target_count, channels, sample_size),
+        pixels,
+        weights.astype("float32") if weighted else None,
+        *split(pixels, max(channels, WIDEST) * 2),
+    )
+
+
+def gather(
+    kernel: str,
+    x: Array,
+    plan: Gathering,
+    weights: Array | None,
+    bias: Array | None = None,
+    rectifier: Rectifier = UNCHANGED,
+) -> Array:
+    y = memory.empty(plan.shape)
+    run(kernel, plan.tasks, contiguous(x), y, weights, bias, *rectifier, *plan.tables, plan.pixels, plan.per_task)
+    return y

@@ -1,0 +1,108 @@
+"""What `predict` calls in place of several layers. Gradients are taken through the layers themselves."""
+
+from nnlib import geometry
+from nnlib.arrays import Array, aligned, from_channels_last, namespace, to_channels_last
+from nnlib.geometry import Padding, PerAxis
+from nnlib.layers.activations import rectifier
+from nnlib.layers.linear import conv_sweeps, dense_then
+from nnlib.layers.normalization import stored_statistics
+from nnlib.reference import convolution, pointwise, pooling
+from nnlib.reference.pointwise import UNCHANGED
+
+
+def fold_scale(
+    kernel: Array,
+    factor: Array | None = None,
+    shift: Array | None = None,
+    bias: Array | None = None,
+    *,
+    transposed: bool = False,
+    groups: int = 1,
+) -> tuple[Array, Array | None]:
+    """Return the kernel and bias of a layer that also multiplies its result by `factor` and adds `shift`.
+
+    Vectors: (K,). `transposed` and `groups` describe a kernel of `conv_transpose`.
+    """
+    if factor is not None:
+        by_output = factor.reshape(groups, -1).repeat(len(kernel) // groups, axis=0) if transposed else factor
+        kernel = kernel * aligned(by_output, kernel, 0)
+        bias = None if bias is None else bias * factor
+    return kernel, shift if bias is None else bias if shift is None else bias + shift
+
+
+def fold_batch_norm(
+    kernel: Array,
+    moving_mean: Array,
+    moving_variance: Array,
+    gamma: Array | None = None,
+    beta: Array | None = None,
+    count: Array | None = None,
+    bias: Array | None = None,
+    *,
+    epsilon: float = 0.001,
+    transposed: bool = False,
+    groups: int = 1,
+) -> tuple[Array, Array | None]:
+    """As `fold_scale`, for `batch_norm` in inference."""
+    mean, variance = stored_statistics(moving_mean, moving_variance, count)
+    gain = (1 if gamma is None else gamma) / namespace(kernel).sqrt(variance + epsilon)
+    return fold_scale(kernel, gain, beta, -mean if bias is None else bias - mean, transposed=transposed, groups=groups)
+
+
+def fused_conv(
+    x: Array,
+    kernel: Array,
+    bias: Array | None = None,
+    residual: Array | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    relu: bool = False,
+    slope: float = 0.0,
+    ceiling: float | None = None,
+    channels_last: bool = False,
+) -> Array:
+    """Apply `conv`, add `residual`, which has as many axes, and with `relu` apply that with `slope` and `ceiling`."""
+    x, last = to_channels_last(x, channels_last), rectifier(slope, ceiling) if relu else UNCHANGED
+    residual = None if residual is None else to_channels_last(residual, channels_last)
+    y = convolution.forward(
+        x, kernel, bias, conv_sweeps(x, kernel, stride, padding, dilation, groups), groups, residual, last
+    )
+    return from_channels_last(y, channels_last)
+
+
+def fused_dense(
+    x: Array,
+    kernel: Array,
+    bias: Array | None = None,
+    residual: Array | None = None,
+    *,
+    axis: int = -1,
+    relu: bool = False,
+    slope: float = 0.0,
+    ceiling: float | None = None,
+) -> Array:
+    """As `fused_conv`, for `dense`."""
+    last = rectifier(slope, ceiling) if relu else UNCHANGED
+    if residual is not None and residual.shape != (*x.shape[:axis], len(kernel)):
+        return pointwise.rectified(dense_then(x, kernel, bias, axis, None, UNCHANGED), residual, last)
+    return dense_then(x, kernel, bias, axis, residual, last)
+
+
+def relu_max_pool(
+    x: Array,
+    *,
+    window: PerAxis,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    ceil: bool = False,
+    slope: float = 0.0,
+    ceiling: float | None = None,
+    channels_last: bool = False,
+) -> Array:
+    """Apply `max_pool` and then `relu`. Unless `slope` is negative, the other order gives the same."""
+    x = to_channels_last(x, channels_last)
+    sweeps = geometry.sweeps(x.shape[1:-1], window, stride, padding, ceil=ceil)
+    return from_channels_last(pooling.maxima(x, sweeps, rectifier(slope, ceiling)), channels_last)

@@ -1,0 +1,54 @@
+"""SciPy's sparse matrices as batches, made dense only a few samples at a time."""
+
+import math
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+from nnlib.arrays import Array
+
+
+def is_sparse(value: object) -> bool:
+    """Whoever has one has imported SciPy, which is slow to import for the others."""
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
+
+
+def compressed(what: str, matrix: Any) -> Any:
+    """Return it in compressed rows, one for each entry of its first axis. The caller's own stays as it is."""
+    from scipy.sparse import csr_array
+
+    if matrix.dtype.kind not in "biuf":
+        raise ValueError(f"{what} must be an array of real numbers, not of {matrix.dtype.name}")
+    try:
+        rows = csr_array(matrix if matrix.ndim == 2 else matrix.reshape(matrix.shape[0], -1), copy=True)
+        rows.check_format(full_check=True)
+    except ValueError as error:
+        raise ValueError(f"{what} is a damaged sparse matrix: {error}") from error
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    return rows
+
+
+@dataclass(frozen=True)
+class SparseBatch:
+    """Stands for an array of `shape`. A slice of it is dense."""
+
+    rows: Any
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, samples: slice | Array) -> Array:
+        return self.rows[samples].toarray().reshape(-1, *self.shape[1:])
+
+    def filled(self) -> Array:
+        """Return for each sample whether any of its values is not zero."""
+        return self.rows.indptr[1:] > self.rows.indptr[:-1]
+
+
+Batch = Array | SparseBatch
