@@ -11,6 +11,7 @@ from nnlib import folder
 from nnlib.training.setup import refusal
 from translator.emit.folder import write
 from translator.errors import TranslationError, about
+from translator.explain import explanation
 from translator.graph.core import Model
 from translator.request import Request
 from translator.summary import summarize
@@ -33,6 +34,8 @@ class Translation:
     folder: Path
     summary: str
     warnings: tuple[str, ...]
+    explanation: str = ""
+    """The rewrites of `predict` that fired, and those that declined."""
 
     def __fspath__(self) -> str:
         return os.fspath(self.folder)
@@ -53,6 +56,7 @@ def translate(
     level: int | None = None,
     solver: StrPath | None = None,
     skip_weights: Sequence[str] | Mapping[str, int | None] = (),
+    fuse: bool = True,
 ) -> Translation:
     """Translate a model file or a live Keras model into the folder `output`, or raise TranslationError.
 
@@ -88,12 +92,12 @@ def translate(
         unsupported = graph.objective.setup.unsupported if graph.objective else {}
         graph.warnings += [f"Training will be refused. {refusal(*entry)}" for entry in unsupported.items()]
         with about(path):
-            write(graph, destination, target)
+            rewrites = write(graph, destination, target, fuse)
     except OSError as error:
         raise TranslationError(f"cannot write {destination}: {error.strerror or error}. Choose another -o") from error
     except MemoryError as error:
         raise TranslationError(f"{path}: its arrays do not fit in memory ({error}). Check its sizes") from error
-    return Translation(destination, summarize(graph, destination, target), tuple(graph.warnings))
+    return Translation(destination, summarize(graph, destination, target), tuple(graph.warnings), explanation(rewrites))
 
 
 def _check_choice(name: str, value: str | None, choices: Sequence[str | None]) -> None:

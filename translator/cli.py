@@ -74,6 +74,10 @@ def _common_options(command: Callable[..., None]) -> Callable[..., None]:
             metavar="LAYER[=WIDTH],...",
             help="Start these layers afresh, as for a new head; WIDTH is a new number of outputs.",
         ),
+        click.option(
+            "--explain", is_flag=True, help="List the rewrites of predict that fired, and those that declined."
+        ),
+        click.option("--no-fuse", "fuse", flag_value=False, default=True, help="Keep predict at one call per layer."),
         click.version_option(package_name="nn2dml"),
     ]
     for option in reversed(options):
@@ -81,13 +85,15 @@ def _common_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _run(model: Path, **options: Any) -> None:
+def _run(model: Path, explain: bool, **options: Any) -> None:
     try:
         translation = translate(model, **options)
     except TranslationError as error:
         raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
     for warning in translation.warnings:
         click.echo(f"Warning: {printable(warning)}", err=True)
+    if explain:
+        click.echo(translation.explanation)
     click.echo(translation.summary)
 
 

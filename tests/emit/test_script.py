@@ -58,6 +58,7 @@ def test_names_stay_text():
         ast.unparse(n.func) for n in ast.walk(ast.parse(Path("out/model.py").read_text())) if isinstance(n, ast.Call)
     }
     assert calls == {
+        "nn.add",
         "nn.scale",
         "nn.scale_backward",
         "nn.main",

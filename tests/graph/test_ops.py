@@ -12,6 +12,7 @@ from tests.support.finite_differences import assert_gradients
 from tests.support.op_table import ROWS, model_of
 from translator.emit import python
 from translator.graph import ops
+from translator.passes import inference
 
 rows = pytest.mark.parametrize("row", ROWS, ids=str)
 
@@ -19,7 +20,7 @@ rows = pytest.mark.parametrize("row", ROWS, ids=str)
 def compiled(row):
     model, inputs = model_of(row)
     script = {"__name__": "model"}
-    exec(python.script(model), script)
+    exec(python.script(model, inference.for_inference(model.graph, inference.PYTHON)[0]), script)
     return model, script, {param.name: param.value for param in model.params}, inputs
 
 
@@ -76,7 +77,9 @@ def test_nan_is_never_lost(row):
 def test_the_table_has_every_op_and_every_layer_function_belongs_to_one():
     assert {type(row.op).__name__ for row in ROWS} == set(ops.__all__) - {"Noise", "StopGradient"}
     called = {name for row in ROWS for name in (row.op.name, f"{row.op.backward_of or row.op.name}_backward")}
-    functions = {name for name in nnlib.__all__ if name.islower()} - {"load", "main", "update_averages", "update_sums"}
+    others = {"builtins", "load", "main", "until_changed", "update_averages", "update_sums"}
+    rewritten = {"fold_batch_norm", "fold_scale", "fused_conv", "fused_dense", "relu_max_pool"}
+    functions = {name for name in nnlib.__all__ if name.islower()} - others - rewritten
     assert called - {"accuracy_backward"} == functions
 
 

@@ -15,6 +15,8 @@ from translator.graph import ops
 from translator.graph.builder import pruned
 from translator.graph.core import Model, Objective
 from translator.graph.shapes import count
+from translator.passes import inference
+from translator.passes.rewriter import Event
 
 
 def manifest_of(model: Model) -> Manifest:
@@ -57,12 +59,14 @@ def _readme(model: Model, manifest: Manifest, has_python: bool) -> str:
     return render("README.md.j2", model=model, manifest=manifest, show_shape=show_shape, **values)
 
 
-def write(model: Model, destination: Path, target: str = "all") -> None:
-    """Where `target` is "all" and DML is impossible, add a note to the model that says why."""
+def write(model: Model, destination: Path, target: str = "all", fuse: bool = True) -> dict[str, list[Event]]:
+    """Return the rewrites in each script. Where "all" lacks DML, add a note to the model that says why."""
+    events: dict[str, list[Event]] = {}
     manifest, texts = replace(manifest_of(model), no_dml="it was translated with --target python"), {}
     if target != "python":
+        graph, found = inference.for_inference(model.graph, inference.DML if fuse else inference.UNFUSED)
         try:
-            dml = scripts(model, manifest)
+            dml = scripts(model, graph, manifest)
         except TranslationError as error:
             if target == "dml":
                 raise
@@ -72,10 +76,13 @@ def write(model: Model, destination: Path, target: str = "all") -> None:
             fitting = manifest.fitting and replace(manifest.fitting, dml_setup=dml.setup_digest)
             manifest = replace(manifest, dml_weights=dml.weight_files, no_dml=None, fitting=fitting)
             texts = {f"{folder.DML}/{name}": text for name, text in dml.texts.items()}
+            events[f"{folder.DML}/{files.PREDICT}"] = found
     if target != "dml":
-        texts[folder.SCRIPT] = python.script(model)
+        graph, found = inference.for_inference(model.graph, inference.PYTHON if fuse else ())
+        texts[folder.SCRIPT], events = python.script(model, graph if fuse else None), {folder.SCRIPT: found} | events
     texts |= {folder.MANIFEST: manifest.to_json(), folder.README: _readme(model, manifest, target != "dml")}
     with folder.staged(destination) as new:
         folder.write_params(new, manifest, {param.name: param.value for param in model.params})
         for name, text in texts.items():
             (new / name).write_text(text, encoding="utf-8", newline="\n")
+    return events

@@ -1,44 +1,30 @@
 """The Python target: the bodies of predict, forward and backward."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from nnlib.manifest import show_shape
 from nnlib.training.plan import layer_of
+from translator.emit import python_predict
 from translator.emit.names import PYTHON_RESERVED, Namer
-from translator.emit.python_calls import Statement, call, listing
+from translator.emit.python_calls import Function, Statement, call, listing, shapes_of, stored
 from translator.emit.python_training import setup_lines
 from translator.emit.reverse import Share, Step, walk
 from translator.emit.text import python_string, render
-from translator.emit.variables import passing_gradients, passing_values, readers
+from translator.emit.variables import passing_gradients
 from translator.graph import ops
 from translator.graph.core import Graph, ModalOp, Model, Node, Param, Tensor
 from translator.graph.heads import before_activations
 from translator.graph.ops.normalization import moves_statistics
-from translator.passes.inference import for_inference
 
 _SCRIPT_NAMES = (
     "nn", "SimpleNamespace", "predict", "forward", "backward", "train_forward", "train_backward",
     "loss_forward", "loss_backward", "test_loss_forward", "fit_forward", "fit_backward", "evaluate_forward",
-    "update_statistics", "TRAINING", "p", "t", "g", "training", "rng", "frozen", "from_logits",
+    "update_statistics", "TRAINING", "p", "t", "g", "training", "rng", "frozen", "from_logits", "folded", "w",
 )  # fmt: skip
 
 
-@dataclass
-class Function:
-    parameters: list[str]
-    statements: list[Statement]
-    ending: list[str]
-
-    def heading(self, name: str, *options: str) -> str:
-        return "\n".join(listing(f"def {name}(", [*self.parameters, *options], "):"))
-
-    @property
-    def lines(self) -> list[str]:
-        return [line for statement in self.statements for line in statement.lines()] + self.ending
-
-
-def script(model: Model) -> str:
+def script(model: Model, inference: Graph | None) -> str:
+    """`inference` is the rewritten graph for `predict`. Without it, that calls `forward`."""
     writers = {"": _Writer(model.graph)}
     if model.training_graph is not model.graph:
         writers["train_"] = _Writer(model.training_graph)
@@ -61,13 +47,8 @@ def script(model: Model) -> str:
             judged["evaluate_forward"] = writer.heads_forward(prefix)
         values["judged"] = judged
     passes = {prefix: (writer.forward(), writer.backward()) for prefix, writer in writers.items()}
-    predict = writers[""].predict()
+    values["folded"], predict = writers[""].predict(inference)
     return render("python/model.py.j2", model=model, show_shape=show_shape, predict=predict, passes=passes, **values)
-
-
-def _shapes(tensors: Iterable[Tensor]) -> str:
-    shapes = [show_shape(tensor.shape) for tensor in tensors]
-    return f"{shapes[0]} each" if len(shapes) > 1 and len(set(shapes)) == 1 else ", ".join(shapes)
 
 
 class _Writer:
@@ -108,12 +89,12 @@ class _Writer:
         lines = []
         for node in self._graph.nodes:
             if isinstance(node.op, ops.BatchNorm) and moves_statistics(node.op) and (averaging := node.op.averaging):
-                stored = [python_string(t.name) for name, t in node.named_operands() if t and name in node.op.fixed]
-                arguments = ["p", *stored, f"t.{self._caches[node]}", f"momentum={averaging.momentum!r}"]
+                moved = [python_string(t.name) for name, t in node.named_operands() if t and name in node.op.fixed]
+                arguments = ["p", *moved, f"t.{self._caches[node]}", f"momentum={averaging.momentum!r}"]
                 arguments += [f"offset={averaging.offset!r}"] * bool(averaging.offset)
                 arguments += [f"corrections={list(averaging.corrections)}"] * bool(averaging.corrections)
                 arguments += ["updates=updates"] * averaging.forgets_start
-                lines += listing(f"nn.update_{'sums' if stored[2:] else 'averages'}(", arguments, ")")
+                lines += listing(f"nn.update_{'sums' if moved[2:] else 'averages'}(", arguments, ")")
         return Function(["p", "t", "updates"], [], lines)
 
     def _operands(self, node: Node, spell: Callable[[Tensor], str]) -> list[tuple[str, str | None]]:
@@ -121,25 +102,16 @@ class _Writer:
 
     @staticmethod
     def _expression(tensor: Tensor, spell: Callable[[Tensor], str]) -> str:
-        return f"p[{python_string(tensor.name)}]" if isinstance(tensor, Param) else spell(tensor)
+        return stored(tensor) if isinstance(tensor, Param) else spell(tensor)
 
     def _kept(self, tensor: Tensor) -> str:
         return f"t.{self._names[tensor]}"
 
-    def predict(self) -> Function:
-        graph = for_inference(self._graph)
-        outputs, counts = list(graph.outputs.values()), readers(graph)
+    def predict(self, graph: Graph | None) -> tuple[Function | None, Function]:
+        if graph is None:
+            return None, python_predict.through_forward(self._inputs, len(self._graph.outputs))
         running = "x" if "x" not in self._names.values() else self._namer.fresh("h")
-        names = self._names | dict.fromkeys(passing_values(graph), running)
-        statements = []
-        for node in graph.nodes:
-            targets = [names[t] if counts[t] else "_" for t in node.results] + ["_"] * bool(node.op.cache)
-            operands = self._operands(node, names.__getitem__)
-            comment = f"{node.layer} {_shapes(node.results)}" if targets[0] != node.layer else _shapes(node.results)
-            statements.append(Statement(targets, *call(node.op.name, node.op, operands), comment))
-        brackets = "()" if len(outputs) > 1 else ["", ""]
-        ending = listing(f"return {brackets[0]}", [names[tensor] for tensor in outputs], brackets[1])
-        return Function(["p", *self._inputs], statements, ending)
+        return python_predict.rewritten(graph, self._names, running)
 
     def forward(self) -> Function:
         statements = [Statement(["t"], "SimpleNamespace", [f"{name}={name}" for name in self._inputs])]
@@ -154,7 +126,7 @@ class _Writer:
             if mode and isinstance(node.op, ops.BatchNorm):
                 mode = {"training": f"training and {python_string(layer_of(node.present[1].name))} not in frozen"}
             spelled = call(node.op.name, node.op, self._operands(node, self._kept), rng="rng", **mode)
-            statements.append(Statement(targets, *spelled, _shapes(node.results)))
+            statements.append(Statement(targets, *spelled, shapes_of(node.results)))
         outputs = [self._kept(tensor) for tensor in self._graph.outputs.values()]
         return Function(["p", *self._inputs], statements, listing("return [", outputs, "], t"))
 
@@ -176,7 +148,7 @@ class _Writer:
 
         def added(share: Share, term: str) -> Statement:
             # Not +=, because a backward function may hand the same array to several tensors.
-            return Statement([names[share.tensor]], f"{names[share.tensor]} + {term}")
+            return Statement([names[share.tensor]], "nn.add", [names[share.tensor], term])
 
         statements = [added(seed, name) for seed, name in zip(plan.seeds, parameters, strict=True) if not seed.first]
         for step in plan.steps:

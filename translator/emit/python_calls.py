@@ -3,13 +3,14 @@
 import dataclasses
 import inspect
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import nnlib
+from nnlib.manifest import show_shape
 from nnlib.text import printable
 from translator.emit.text import python_string
-from translator.graph.core import Op
+from translator.graph.core import Op, Tensor
 
 _WIDTH = 116  # inside a function, in a file of 120 columns
 _PER_AXIS = {"window", "stride", "padding", "output_padding", "dilation", "factor", "cropping", "offset"}
@@ -23,8 +24,13 @@ class Statement:
     head: str
     arguments: list[str] = field(default_factory=list)
     comment: str = ""
+    last_uses: list[str] = field(default_factory=list)
+    """The variables whose memory the later lines can have."""
 
     def lines(self) -> list[str]:
+        return self._assignment() + [f"del {line.strip(' ,')}" for line in filled(self.last_uses)]
+
+    def _assignment(self) -> list[str]:
         start = f"{', '.join(self.targets)} = {self.head}"
         whole = f"{start}({', '.join(self.arguments)})" if self.arguments else start
         remark = f"  # {printable(self.comment)}" if self.comment else ""
@@ -36,6 +42,29 @@ class Statement:
         opening[-1] += "(" * bool(self.arguments)
         above = textwrap.wrap(printable(self.comment), _WIDTH, initial_indent="# ", subsequent_indent="# ")
         return above + opening + ([*filled(self.arguments), ")"] if self.arguments else [])
+
+
+@dataclass
+class Function:
+    parameters: list[str]
+    statements: list[Statement]
+    ending: list[str]
+
+    def heading(self, name: str, *options: str) -> str:
+        return "\n".join(listing(f"def {name}(", [*self.parameters, *options], "):"))
+
+    @property
+    def lines(self) -> list[str]:
+        return [line for statement in self.statements for line in statement.lines()] + self.ending
+
+
+def shapes_of(tensors: Iterable[Tensor]) -> str:
+    shapes = [show_shape(tensor.shape) for tensor in tensors]
+    return f"{shapes[0]} each" if len(shapes) > 1 and len(set(shapes)) == 1 else ", ".join(shapes)
+
+
+def stored(param: Tensor) -> str:
+    return f"p[{python_string(param.name)}]"
 
 
 def listing(opening: str, items: Sequence[str], closing: str) -> list[str]:

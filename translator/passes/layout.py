@@ -68,6 +68,9 @@ class _Layout:
             versions[order] = self._transposed(value, tuple(map(current.index, order)), layer)
         return versions[order]
 
+    def _unmoved(self, tensor: Tensor, layer: str) -> Tensor:
+        return self.held(tensor, _as_is(tensor), layer)
+
     def add(self, node: Node) -> None:
         op, x, layer = node.op, node.present[0], node.layer
         orders = [next(iter(self._versions[tensor])) for tensor in node.present if tensor.batched]
@@ -76,10 +79,10 @@ class _Layout:
             self._versions[node.results[0]] = {tuple(map(op.axes.index, o)): t for o, t in self._versions[x].items()}
         elif isinstance(op, ops.Conv | ops.ConvTranspose | Spatial | GlobalPool) and op.channels_last:
             order = _channels_first(x)
-            operands = [self.held(x, order, layer), *node.operands[1:]]
+            operands = [self.held(x, order, layer), *(t and self._unmoved(t, layer) for t in node.operands[1:])]
             self._emit(node, replace(op, channels_last=False), operands, order)
         elif order is None or len(set(map(len, orders))) > 1 or not self._add_in(order, node):
-            self._emit(node, op, [t and self.held(t, _as_is(t), layer) for t in node.operands], None)
+            self._emit(node, op, [t and self._unmoved(t, layer) for t in node.operands], None)
 
     def _add_in(self, order: Order, node: Node) -> bool:
         """Add the node on tensors held in `order`, if a rule allows it."""
@@ -87,8 +90,9 @@ class _Layout:
         operands: list[Tensor | None]
         match node.op:
             case ops.Dense(axis=axis) if axis % x.rank == x.rank - 1 and order[1] == x.rank - 1 and x.rank <= 5:
-                kernel = self._reshaped(others[0], others[0].shape + (1,) * (x.rank - 2), layer)
-                op, operands = ops.Conv(), [self.held(x, order, layer), kernel, *others[1:]]
+                kernel, *bias = (self._unmoved(t, layer) for t in others)
+                kernel = self._reshaped(kernel, kernel.shape + (1,) * (x.rank - 2), layer)
+                op, operands = ops.Conv(), [self.held(x, order, layer), kernel, *bias]
             case ops.Prelu():
                 slope = self._stretched(others[0], 1, order, layer)
                 op, operands = node.op, [self.held(x, order, layer), self._reshaped(slope, slope.shape[1:], layer)]
@@ -115,7 +119,7 @@ class _Layout:
         if operand.rank == len(order):
             return self.held(operand, order, layer)
         shape = (1,) * axis + operand.shape + (1,) * (len(order) - axis - operand.rank)
-        return self._transposed(self._reshaped(self.held(operand, _as_is(operand), layer), shape, layer), order, layer)
+        return self._transposed(self._reshaped(self._unmoved(operand, layer), shape, layer), order, layer)
 
     def _transposed(self, value: Tensor, axes: Order, layer: str) -> Tensor:
         long_axes = [axis for axis in axes if value.shape[axis] != 1]

@@ -104,12 +104,18 @@ class Lowering:
 
     def call(self, routine: str, result: Shape | None = None, /, **arguments: object) -> Tensor:
         """Append a call, whose result has the shape of the node's unless one is given. None leaves an argument out."""
+        return self._append(routine, (self._result(routine, result),), arguments)[0]
+
+    def call_several(self, routine: str, /, **arguments: object) -> list[Tensor]:
+        """Append a call that gives all of the node's results."""
+        return list(self._append(routine, self.node.results, arguments))
+
+    def _append(self, routine: str, results: tuple[Tensor, ...], arguments: dict[str, object]) -> tuple[Tensor, ...]:
         given = {name: self._resolved(name, value) for name, value in arguments.items() if value is not None}
         operands = [value for value in given.values() if isinstance(value, Tensor)]
         operands += [tensor for value in given.values() if isinstance(value, Code) for tensor in value.tensors]
-        y = self._result(routine, result)
-        self.steps.append(Call(self.node.op, tuple(operands), (y,), self.node.layer, routine, given))
-        return y
+        self.steps.append(Call(self.node.op, tuple(operands), results, self.node.layer, routine, given))
+        return results
 
     def formula(self, text: str, gradients: Sequence[str], *operands: Tensor) -> Tensor:
         matrices, y = tuple(map(self.matrix, operands)), self._result(self.node.op.name, None)

@@ -1,6 +1,7 @@
 """The forward and backward statements of a lowered graph."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import cast
 
 from nnlib.dml.library import Function
@@ -11,6 +12,7 @@ from translator.emit.names import Namer
 from translator.emit.reverse import Step, walk
 from translator.emit.variables import passing_gradients, passing_values
 from translator.graph.core import Graph, Node, Tensor
+from translator.graph.ops.fused import Fold
 
 
 class Passes:
@@ -18,13 +20,19 @@ class Passes:
         """`known` names the parameters, and any input that has a name already."""
         self._graph, self._namer, self._stated = graph, namer, stated
         self.names = dict(known)
-        for tensor in [*graph.inputs.values(), *(node.results[0] for node in graph.nodes)]:
+        for tensor in [*graph.inputs.values(), *(result for node in graph.nodes for result in node.results)]:
             self.names[tensor] = self.names.get(tensor) or namer.fresh(tensor.name)
         self.caches: dict[Node, dict[str, Variable]] = {}
 
+    def folding(self) -> list[str]:
+        """These lines run once, before those of `predict`."""
+        folds = [node for node in self._graph.nodes if isinstance(node.op, Fold)]
+        return [line for node in folds for line in self._forward(node, self.names).lines()]
+
     def predict(self) -> list[str]:
-        names = self.names | dict.fromkeys(passing_values(self._graph), "x")
-        return [line for node in self._graph.nodes for line in self._forward(node, names).lines()]
+        nodes = [node for node in self._graph.nodes if not isinstance(node.op, Fold)]
+        names = self.names | dict.fromkeys(passing_values(replace(self._graph, nodes=nodes)), "x")
+        return [line for node in nodes for line in self._forward(node, names).lines()]
 
     def forward(self) -> list[str]:
         """Keep all that `backward` reads."""
@@ -58,12 +66,15 @@ class Passes:
 
     def _forward(self, node: Node, names: Mapping[Tensor, str]) -> Statement:
         target, shape = names[node.results[0]], show_shape(node.results[0].shape)
-        comment = shape if target == node.layer else f"{node.layer} {shape}"
+        comment = (
+            shape if target == node.layer else node.layer if isinstance(node.op, Fold) else f"{node.layer} {shape}"
+        )
         if isinstance(node, Formula):
             return Statement(target, node.text.format(*(names[t] for t in node.present)).split(), comment)
         assert isinstance(node, Call)
         if len(node.forward.results) > 1:
-            target = f"[{', '.join([target, *(cache.name for cache in self.caches.get(node, {}).values())])}]"
+            caches = [cache.name for cache in self.caches.get(node, {}).values()]
+            target = f"[{', '.join([*(names[result] for result in node.results), *caches])}]"
         return Statement(target, call(node.forward, node.arguments, names, self._stated), comment)
 
     def _call_backward(self, step: Step, names: Mapping[Tensor, str]) -> list[Statement]:

@@ -18,7 +18,7 @@ from translator.emit.text import render
 from translator.errors import TranslationError
 from translator.graph.builder import UniqueNames
 from translator.graph.core import Graph, Model, Objective, Tensor
-from translator.passes.inference import for_inference
+from translator.graph.ops.fused import Fold
 
 _KEYWORDS = (
     "source", "as", "setwd", "ifdef", "if", "else", "for", "in", "parfor", "while", "function", "return",
@@ -58,10 +58,10 @@ class Scripts:
     setup_digest: str | None
 
 
-def scripts(model: Model, manifest: Manifest) -> Scripts:
+def scripts(model: Model, inference: Graph, manifest: Manifest) -> Scripts:
     """Raise TranslationError, saying what DML needs, where the model has no DML form."""
     writer, digest = _Writer(model), None
-    texts = {files.PREDICT: writer.predict(), files.GRADIENTS: writer.gradients()}
+    texts = {files.PREDICT: writer.predict(inference), files.GRADIENTS: writer.gradients()}
     if model.objective and manifest.fitting and manifest.fitting.learned:
         plan = Plan(model.objective.setup, manifest, [param.name for param in model.params])
         try:
@@ -90,14 +90,20 @@ class _Writer:
         # Some file systems ignore case.
         self.weight_files = {param.name: unique.take(name.lower()) for param, name in self._params.items()}
 
-    def predict(self) -> str:
-        graph = lowered(for_inference(self._model.graph))
-        passes = Passes(graph, Namer(self._reserved), self._params, stated_in([graph]))
-        largest = max(columns(t) for t in [*graph.inputs.values(), *(node.results[0] for node in graph.nodes)])
-        lines = passes.predict()
+    def predict(self, inference: Graph) -> str:
+        graph, namer = lowered(inference), Namer(self._reserved)
+        # A folded weight replaces the stored one, which nothing else reads.
+        by_name = {param.name: name for param, name in self._params.items()}
+        folded = [tensor for node in graph.nodes if isinstance(node.op, Fold) for tensor in node.results]
+        by_name |= {name: namer.fresh(name) for name in dict.fromkeys(t.name for t in folded) if name not in by_name}
+        passes = Passes(graph, namer, self._params | {t: by_name[t.name] for t in folded}, stated_in([graph]))
+        results = [node.results[0] for node in graph.nodes if not isinstance(node.op, Fold)]
+        largest = max(map(columns, [*graph.inputs.values(), *results]))
+        folding, lines = passes.folding(), passes.predict()
         return self._render(
             "predict",
-            lines,
+            folding + lines,
+            folding=folding,
             params=self._weights(graph.params),
             names=passes.names,
             results=[passes.names[tensor] for tensor in graph.outputs.values()],

@@ -16,7 +16,7 @@ from translator.emit.names import Namer
 from translator.graph import ops
 from translator.graph.core import Graph, Objective, Param, Tensor
 from translator.graph.ops.normalization import moves_statistics
-from translator.passes.inference import for_inference
+from translator.passes.inference import UNFUSED, for_inference
 
 NAMES = ("W", "M", "T", "next_M", "batch", "sizes", "result", "measures", "averaging", "updates")
 """What the passes use beside the model's own names and the heads."""
@@ -72,7 +72,7 @@ class TrainingParts:
         self.packing[-1] += ")"
         self.tracking: list[str] = []
         self.measures_start = self.learned[-1].last + 1
-        graphs = lowered(objective.training_graph, self._flags), lowered(for_inference(objective.graph))
+        graphs = lowered(objective.training_graph, self._flags), lowered(for_inference(objective.graph, UNFUSED)[0])
         self._stated = stated_in(graphs)
         self.train_pass, self.validation_pass = self._train_pass(graphs[0]), self._validation_pass(graphs[1])
 

@@ -9,6 +9,8 @@ from nnlib.manifest import Shape, show_shape
 from translator.graph.core import Op, Tensor
 from translator.graph.shapes import axis_of, channels_of, count, resized, unify
 
+_OPERANDS: tuple[str, ...] = ("x", "kernel", "bias")
+
 
 def _check_width(x: Shape, found: int | None, wanted: int | None) -> None:
     if found not in (None, wanted):
@@ -17,7 +19,7 @@ def _check_width(x: Shape, found: int | None, wanted: int | None) -> None:
 
 @dataclass(frozen=True)
 class Dense(Op):
-    operands = needs = ("x", "kernel", "bias")
+    operands = needs = _OPERANDS
 
     axis: int = -1
 
@@ -33,7 +35,7 @@ class Dense(Op):
 
 @dataclass(frozen=True)
 class Conv(Op):
-    operands = needs = ("x", "kernel", "bias")
+    operands = needs = _OPERANDS
 
     stride: PerAxis = 1
     padding: Padding = 0
@@ -53,7 +55,7 @@ class Conv(Op):
 
 @dataclass(frozen=True)
 class ConvTranspose(Op):
-    operands = needs = ("x", "kernel", "bias")
+    operands = needs = _OPERANDS
 
     stride: PerAxis = 1
     padding: Padding = 0

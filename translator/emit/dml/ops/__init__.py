@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from nnlib.manifest import show_shape
 from translator.emit.dml.lowering import Lowering
-from translator.emit.dml.ops import arithmetic, elementwise, lines, losses, shaping, windows
+from translator.emit.dml.ops import arithmetic, elementwise, fused, lines, losses, shaping, windows
 from translator.errors import TranslationError, about
 from translator.graph.core import Graph
 from translator.passes.layout import channels_first
 
-__all__ = ["arithmetic", "elementwise", "lines", "losses", "lowered", "shaping", "windows"]
+__all__ = ["arithmetic", "elementwise", "fused", "lines", "losses", "lowered", "shaping", "windows"]
 
 
 def lowered(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:

@@ -1,0 +1,19 @@
+"""What `--explain` prints: each rewrite that fired, and each that declined."""
+
+from collections.abc import Mapping, Sequence
+
+from nnlib.text import printable
+from translator.passes.rewriter import Event
+
+
+def explanation(events: Mapping[str, Sequence[Event]]) -> str:
+    """`events` has an entry for each script."""
+    lines = []
+    for script, entries in events.items():
+        declined = sum(bool(event.declined) for event in entries)
+        lines.append(f"Rewrites in {script}: {len(entries) - declined} fired, {declined} declined")
+        width = max((len(event.rule) for event in entries), default=0)
+        for event in entries:
+            verdict, reason = ("declined", f": {event.declined}") if event.declined else ("fired", "")
+            lines.append(f"  {verdict:10}{event.rule:{width + 2}}{event.layers}{reason}")
+    return "\n".join(map(printable, lines))

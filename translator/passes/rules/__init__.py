@@ -1,0 +1,1 @@
+"""The rewrites of `predict`, a file per family."""
