@@ -3,8 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 PerAxis: TypeAlias = int | Sequence[int]
 """One value for every spatial axis, or one each."""
@@ -18,8 +17,7 @@ Padding: TypeAlias = Margins | str
 Item = TypeVar("Item")
 
 
-@dataclass(frozen=True)
-class Sweep:
+class Sweep(NamedTuple):
     """A window's `count` positions along one axis of `size` cells, padded by `before` and `after`."""
 
     size: int
@@ -28,7 +26,7 @@ class Sweep:
     dilation: int
     before: int
     after: int
-    count: int
+    count: int  # type: ignore[assignment]  # a tuple, because those hash fast
 
     @property
     def span(self) -> int:

@@ -3,6 +3,9 @@
 All gather. An image is lines of pixels. For each line of the result, and each column, a table lists what it reads:
 `starts[i]` is where the list of i begins in `taps`, whose entries are an offset in a sample and one in the weights.
 The lines' lists come first. Padding is in no list, so it is never read.
+
+Columns are computed in quads, which share the reading of the lists and the weights. A quad is four columns whose lists
+differ by a shift, and then those shifts. It may repeat a column.
 """
 
 import math
@@ -12,55 +15,59 @@ from nnlib.cpu.kernels.moves import clear
 from nnlib.cpu.kernels.vectors import WIDTH, Vector, if_equal, larger, load, multiply_add, rectify, splat, store
 
 
-def _gathering(name: str, start: float, combine: Function, finish: Function) -> None:
+def _gathering(name: str, start: float, weight_of: Function, combine: Function, finish: Function) -> None:
     def gather(
         task: int, worker: int, x: Floats, y: Floats, weights: Floats, bias: Floats,
         low: float, high: float, slope: float,
-        starts: Ints, taps: Ints, lines: int, columns: int, channels: int, sample_size: int, pixels: int, per_task: int,
+        starts: Ints, taps: Ints, lines: int, columns: int, channels: int, sample_size: int,
+        quads: Ints, per_line: int, items: int, per_task: int,
     ) -> None:  # fmt: skip
-        pixel, stop = task * per_task, min(pixels, (task + 1) * per_task)
-        while pixel < stop:
-            sample, position = divide(pixel, lines * columns)
-            line, first = divide(position, columns)
-            image, line_start, line_stop = x + sample * sample_size, starts[line], starts[line + 1]
-            for column in range(first, min(columns, first + stop - pixel)):
-                column_start, column_stop = starts[lines + column], starts[lines + column + 1]
-                c = 0
-                while c < channels:
-                    total, left, i = splat(start), channels - c, line_start
-                    while i < line_stop:
-                        row, j = image + (taps[2 * i] + c), column_start
+        item, stop = task * per_task, min(items, (task + 1) * per_task)
+        while item < stop:
+            row, first = divide(item, per_line)
+            sample, line = divide(row, lines)
+            image, out, last = x + sample * sample_size, y + row * columns * channels, min(per_line, first + stop - item)
+            for index in range(first, last):
+                q = quads + 8 * index
+                column_start, column_stop, b, c, d = starts[lines + q[0]], starts[lines + q[0] + 1], q[5], q[6], q[7]
+                for k in range(0, channels, WIDTH):
+                    left, i = channels - k, starts[line]
+                    one = two = three = four = splat(start)
+                    while i < starts[line + 1]:
+                        source, j = image + (taps[2 * i] + k), column_start
                         while j < column_stop:
-                            seen = load(row + taps[2 * j], left)
-                            total = combine(total, seen, weights, taps[2 * i + 1], taps[2 * j + 1], c, left)
+                            seen, w = source + taps[2 * j], weight_of(weights, taps[2 * i + 1], taps[2 * j + 1], k, left)
+                            one, two = combine(load(seen, left), w, one), combine(load(seen + b, left), w, two)
+                            three, four = combine(load(seen + c, left), w, three), combine(load(seen + d, left), w, four)
                             j += 1
                         i += 1
-                    total = finish(total, weights, line * columns + column, bias, c, left)
-                    store(y + (pixel * channels + c), rectify(total, low, high, slope), left)
-                    c += WIDTH
-                pixel += 1
+                    for n in range(4):
+                        total = finish(one, weights, line * columns + q[n], bias, k, left)
+                        store(out + (q[n] * channels + k), rectify(total, low, high, slope), left)
+                        one, two, three = two, three, four
+            item += last - first
 
     kernel(gather, name)
 
 
 @helper
-def _larger(total: Vector, seen: Vector, weights: Floats, i: int, j: int, c: int, left: int) -> Vector:
+def _unweighted(weights: Floats, i: int, j: int, k: int, left: int) -> Vector:
+    return splat(1)
+
+
+@helper
+def _by_axis(weights: Floats, i: int, j: int, k: int, left: int) -> Vector:
+    return splat(weights[i] * weights[j])
+
+
+@helper
+def _by_channel(weights: Floats, i: int, j: int, k: int, left: int) -> Vector:
+    return load(weights + (i + j + k), left)
+
+
+@helper
+def _larger(seen: Vector, weight: Vector, total: Vector) -> Vector:
     return larger(total, seen)
-
-
-@helper
-def _added(total: Vector, seen: Vector, weights: Floats, i: int, j: int, c: int, left: int) -> Vector:
-    return total + seen
-
-
-@helper
-def _by_axis(total: Vector, seen: Vector, weights: Floats, i: int, j: int, c: int, left: int) -> Vector:
-    return multiply_add(seen, splat(weights[i] * weights[j]), total)
-
-
-@helper
-def _by_channel(total: Vector, seen: Vector, weights: Floats, i: int, j: int, c: int, left: int) -> Vector:
-    return multiply_add(seen, load(weights + (i + j + c), left), total)
 
 
 @helper
@@ -73,10 +80,10 @@ def _biased(total: Vector, weights: Floats, position: int, bias: Floats, c: int,
     return total + load(bias + c, left) if given(bias) else total
 
 
-_gathering("window_maxima", -math.inf, _larger, _biased)
-_gathering("window_sums", 0.0, _added, _divided)
-_gathering("window_blend", 0.0, _by_axis, _biased)
-_gathering("depthwise", 0.0, _by_channel, _biased)
+_gathering("window_maxima", -math.inf, _unweighted, _larger, _biased)
+_gathering("window_sums", 0.0, _unweighted, multiply_add, _divided)
+_gathering("window_blend", 0.0, _by_axis, multiply_add, _biased)
+_gathering("depthwise", 0.0, _by_channel, multiply_add, _biased)
 
 
 @kernel

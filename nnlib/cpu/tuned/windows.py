@@ -12,7 +12,7 @@ from nnlib.cpu import memory
 from nnlib.cpu.library import run
 from nnlib.cpu.limits import WIDEST
 from nnlib.cpu.tuned.moves import contiguous
-from nnlib.cpu.tuned.tasks import offsets, split, strides_of, table
+from nnlib.cpu.tuned.tasks import offsets, parts, split, strides_of, table
 from nnlib.geometry import Sweep
 from nnlib.reference.pointwise import UNCHANGED, Rectifier
 
@@ -60,7 +60,22 @@ class Gathering(NamedTuple):
     weights: Array | None
     """Where the links have weights, and not places."""
     tasks: int
-    per_task: int
+    arguments: tuple[object, ...]
+    """Those of a kernel that gathers, from `starts` on."""
+
+
+def _quads(starts: Array, sources: Array, weights: Array) -> Array:
+    """Group the columns, whose lists begin at `starts`, by what they read relative to their first entry."""
+    lengths = np.diff(starts)
+    columns = np.repeat(np.arange(len(lengths)), lengths)
+    entries, firsts = np.arange(starts[0], starts[-1]), np.append(sources, 0)[starts[:-1]] * (lengths > 0)
+    patterns = np.full((len(lengths), max(lengths.max(), 1), 2), -np.inf)
+    patterns[columns, entries - starts[columns]] = np.stack([sources[entries] - firsts[columns], weights[entries]], 1)
+    kinds = np.unique(patterns.reshape(len(lengths), -1).view(f"V{patterns[0].nbytes}")[:, 0], return_inverse=True)[1]
+    alike = (np.flatnonzero(kinds == kind) for kind in range(kinds.max() + 1))
+    quads = np.concatenate([np.append(some, [some[-1]] * 3)[: parts(len(some), 4) * 4].reshape(-1, 4) for some in alike])
+    quads = quads[np.argsort(quads[:, 0])]
+    return np.concatenate([quads, firsts[quads] - firsts[quads[:, :1]]], axis=1).astype("int64", order="C")
 
 
 def gathering(samples: int, axes: Sequence[Links], channels: int, weighted: bool = False) -> Gathering:
@@ -82,14 +97,12 @@ def gathering(samples: int, axes: Sequence[Links], channels: int, weighted: bool
     taps = table(sources[order], np.arange(len(order)) if weighted else weights)
     sample_size = lines.source_count * columns.source_count * channels
     shape = (samples, *(axis.target_count for axis in axes), channels)
-    pixels = math.prod(shape[:-1])
-    return Gathering(
-        shape,
-        (starts, taps, lines.target_count, columns.target_count, channels, sample_size),
-        pixels,
-        weights.astype("float32") if weighted else None,
-        *split(pixels, max(channels, WIDEST) * 2),
-    )
+    tables = starts, taps, lines.target_count, columns.target_count, channels, sample_size
+    quads = _quads(starts[lines.target_count :], sources[order], weights)
+    items = samples * lines.target_count * len(quads)
+    tasks, per_task = split(items, 8 * max(channels, WIDEST))
+    values = weights.astype("float32") if weighted else None
+    return Gathering(shape, tables, math.prod(shape[:-1]), values, tasks, (*tables, quads, len(quads), items, per_task))
 
 
 def gather(
@@ -101,5 +114,5 @@ def gather(
     rectifier: Rectifier = UNCHANGED,
 ) -> Array:
     y = memory.empty(plan.shape)
-    run(kernel, plan.tasks, contiguous(x), y, weights, bias, *rectifier, *plan.tables, plan.pixels, plan.per_task)
+    run(kernel, plan.tasks, contiguous(x), y, weights, bias, *rectifier, *plan.arguments)
     return y

@@ -6,7 +6,6 @@ the input is unfolded, which leaves the built-in a window of one column.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from nnlib import geometry
 from nnlib.geometry import Sweep
@@ -36,7 +35,7 @@ def _reach(sweep: Sweep) -> int:
 
 def _unpadded(sweep: Sweep, after: int) -> Sweep:
     """Return the same windows on an input that holds the padding."""
-    return replace(sweep, size=sweep.before + sweep.size + after, before=0, after=0)
+    return sweep._replace(size=sweep.before + sweep.size + after, before=0, after=0)
 
 
 def _lists(sweeps: Sequence[Sweep], *names: str) -> dict[str, tuple[int, ...]]:
