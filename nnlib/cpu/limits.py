@@ -3,6 +3,9 @@
 WIDEST = 32
 """A multiple of the values in a kernel's vector, on every target."""
 
+LINE = 16
+"""The values in a cache line."""
+
 MAX_TASK_ROWS = 512
 """Of a product, or in tiles of a Winograd convolution."""
 

@@ -73,6 +73,12 @@ def given(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
     return cgutils.is_not_null(builder, pointer)
 
 
+@primitive(types.void(FLOATS))
+def prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
+    """Ask for a line in the second-level cache. Any address will do."""
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+
+
 @primitive(FLOATS())
 def absent(builder: ir.IRBuilder) -> ir.Value:
     return ir.FloatType().as_pointer()(None)

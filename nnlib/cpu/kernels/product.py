@@ -3,10 +3,11 @@
 import math
 
 from nnlib.cpu.kernels.language import INT, Floats, Ints, absent, divide, helper, kernel, on_stack, optional
-from nnlib.cpu.kernels.tile import LINE, tile
-from nnlib.cpu.limits import MAX_TASK_ROWS
+from nnlib.cpu.kernels.tile import tile
+from nnlib.cpu.limits import LINE, MAX_TASK_ROWS
 
-_row_table = on_stack(INT, MAX_TASK_ROWS)
+row_table = on_stack(INT, MAX_TASK_ROWS + 16)
+"""A tile looks at the entries after its own, to prefetch."""
 
 
 @helper
@@ -54,7 +55,7 @@ def product(
     t = tasks + 9 * task
     rows, columns, first_run, last_run = t[1], t[2], t[3], t[4]
     a, b, out, addend, bias = a + t[5], b + t[6], out + t[7], optional(addend, t[7]), optional(bias, t[8])
-    a_rows, out_rows = _row_table(), _row_table()
+    a_rows, out_rows = row_table(), row_table()
     _locate(grid, t[0], rows, a_rows, out_rows)
     for run in range(first_run, max(last_run, first_run + 1), max(runs_per_block, 1)):
         run_count, depth = min(runs_per_block, last_run - run), 0

@@ -7,8 +7,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from nnlib.cpu.kernels.language import FLOAT, FLOATS, I32, I64, INT, INTS, call_llvm, given, primitive
+from nnlib.cpu.kernels.language import FLOAT, FLOATS, I64, INT, INTS, given, prefetch, primitive
 from nnlib.cpu.kernels.vectors import LANES, REGISTER, TARGET, clamped, leaked, multiply_add, read, spread, write
+from nnlib.cpu.limits import LINE
 
 _PARAMETERS = {
     "columns": INT,
@@ -17,8 +18,6 @@ _PARAMETERS = {
     "out": FLOATS, "out_rows": INTS, "bias": FLOATS, "addend": FLOATS,
     "low": FLOAT, "high": FLOAT, "slope": FLOAT,
 }  # fmt: skip
-LINE = 16
-"""The values in a cache line."""
 
 
 @primitive(types.void(INT, *_PARAMETERS.values()))
@@ -54,6 +53,7 @@ def variants() -> ir.Module:
             builder = ir.IRBuilder(function.append_basic_block())
             arguments = SimpleNamespace(**dict(zip(_PARAMETERS, function.args, strict=True)))
             sums = [[cgutils.alloca_once_value(builder, REGISTER(None)) for _ in range(width)] for _ in range(height)]
+            _fetch_next_rows(builder, arguments, height, width)
             _accumulate(builder, arguments, sums)
             _finish(builder, arguments, sums)
             builder.ret_void()
@@ -62,6 +62,18 @@ def variants() -> ir.Module:
 
 def _entry(builder: ir.IRBuilder, table: ir.Value, index: int) -> ir.Value:
     return builder.load(builder.gep(table, [I64(index)]))
+
+
+def _fetch_next_rows(builder: ir.IRBuilder, t: SimpleNamespace, height: int, width: int) -> None:
+    """A tile's rows are short and far apart, which the processor does not foresee."""
+
+    def fetch(array: ir.Value) -> None:
+        for r, column in itertools.product(range(height, 2 * height), range(0, width * LANES, LINE)):
+            prefetch(builder, builder.gep(builder.gep(array, [_entry(builder, t.out_rows, r)]), [I64(column)]))
+
+    fetch(t.out)
+    with builder.if_then(given(builder, t.addend)):
+        fetch(t.addend)
 
 
 def _accumulate(builder: ir.IRBuilder, t: SimpleNamespace, sums: list[list[ir.Value]]) -> None:
@@ -77,7 +89,7 @@ def _accumulate(builder: ir.IRBuilder, t: SimpleNamespace, sums: list[list[ir.Va
                 value = spread(builder, builder.load(builder.gep(row, [at])), LANES)
                 for column, total in zip(columns, totals, strict=True):
                     builder.store(multiply_add(builder, value, column, builder.load(total)), total)
-            call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), builder.load(upcoming), I32(0), I32(2), I32(1))
+            prefetch(builder, builder.load(upcoming))
             builder.store(builder.gep(builder.load(b), [t.b_step]), b)
             builder.store(builder.gep(builder.load(upcoming), [I64(LINE)]), upcoming)
 

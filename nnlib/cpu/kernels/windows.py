@@ -10,9 +10,10 @@ differ by a shift, and then those shifts. It may repeat a column.
 
 import math
 
-from nnlib.cpu.kernels.language import Floats, Function, Ints, divide, given, helper, kernel
+from nnlib.cpu.kernels.language import Floats, Function, Ints, divide, given, helper, kernel, prefetch
 from nnlib.cpu.kernels.moves import clear
 from nnlib.cpu.kernels.vectors import WIDTH, Vector, if_equal, larger, load, multiply_add, rectify, splat, store
+from nnlib.cpu.limits import LINE
 
 
 def _gathering(name: str, start: float, weight_of: Function, combine: Function, finish: Function) -> None:
@@ -20,25 +21,39 @@ def _gathering(name: str, start: float, weight_of: Function, combine: Function, 
         task: int, worker: int, x: Floats, y: Floats, weights: Floats, bias: Floats,
         low: float, high: float, slope: float,
         starts: Ints, taps: Ints, lines: int, columns: int, channels: int, sample_size: int,
-        quads: Ints, per_line: int, items: int, per_task: int,
+        quads: Ints, per_line: int, line_size: int, fetches: int, items: int, per_task: int,
     ) -> None:  # fmt: skip
         item, stop = task * per_task, min(items, (task + 1) * per_task)
         while item < stop:
             row, first = divide(item, per_line)
             sample, line = divide(row, lines)
-            image, out, last = x + sample * sample_size, y + row * columns * channels, min(per_line, first + stop - item)
+            image, out, last = (
+                x + sample * sample_size,
+                y + row * columns * channels,
+                min(per_line, first + stop - item),
+            )
+            ahead = image + taps[2 * max(starts[line + 1] - 1, 0)] + line_size  # the first line that is still unread
             for index in range(first, last):
                 q = quads + 8 * index
                 column_start, column_stop, b, c, d = starts[lines + q[0]], starts[lines + q[0] + 1], q[5], q[6], q[7]
                 for k in range(0, channels, WIDTH):
                     left, i = channels - k, starts[line]
+                    for _ in range(fetches):
+                        prefetch(ahead)
+                        ahead += LINE
                     one = two = three = four = splat(start)
                     while i < starts[line + 1]:
                         source, j = image + (taps[2 * i] + k), column_start
                         while j < column_stop:
-                            seen, w = source + taps[2 * j], weight_of(weights, taps[2 * i + 1], taps[2 * j + 1], k, left)
+                            seen, w = (
+                                source + taps[2 * j],
+                                weight_of(weights, taps[2 * i + 1], taps[2 * j + 1], k, left),
+                            )
                             one, two = combine(load(seen, left), w, one), combine(load(seen + b, left), w, two)
-                            three, four = combine(load(seen + c, left), w, three), combine(load(seen + d, left), w, four)
+                            three, four = (
+                                combine(load(seen + c, left), w, three),
+                                combine(load(seen + d, left), w, four),
+                            )
                             j += 1
                         i += 1
                     for n in range(4):

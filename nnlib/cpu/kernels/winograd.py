@@ -15,12 +15,12 @@ from nnlib.cpu.kernels.language import (
     on_stack,
     optional,
 )
-from nnlib.cpu.kernels.product import multiply_panel
+from nnlib.cpu.kernels.product import multiply_panel, row_table
 from nnlib.cpu.kernels.vectors import WIDTH, Vector, has_nan, load, multiply_add, rectify, splat, store
-from nnlib.cpu.limits import MAX_TASK_ROWS, WINOGRAD_POINTS
+from nnlib.cpu.limits import WINOGRAD_POINTS
 
 _A, _B = WINOGRAD_POINTS
-_row_table, _run, _half_done = on_stack(INT, MAX_TASK_ROWS), on_stack(INT, 2), on_stack(FLOAT, 36 * WIDTH)
+_run, _half_done = on_stack(INT, 2), on_stack(FLOAT, 36 * WIDTH)
 
 
 @helper
@@ -120,7 +120,7 @@ def winograd(
     first, count = tasks[4 * task], tasks[4 * task + 1]
     down, across = (lines + 3) // 4, (columns + 3) // 4
     spread = scratch + worker * 36 * (in_plane + out_plane)
-    sums, in_rows, out_rows, run = spread + 36 * in_plane, _row_table(), _row_table(), _run()
+    sums, in_rows, out_rows, run = spread + 36 * in_plane, row_table(), row_table(), _run()
     run[0], run[1] = 0, channels
     for t in range(count):
         sample, place = divide(first + t, down * across)

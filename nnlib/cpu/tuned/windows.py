@@ -10,7 +10,7 @@ import numpy as np
 from nnlib.arrays import Array
 from nnlib.cpu import memory
 from nnlib.cpu.library import run
-from nnlib.cpu.limits import WIDEST
+from nnlib.cpu.limits import LINE, WIDEST
 from nnlib.cpu.tuned.moves import contiguous
 from nnlib.cpu.tuned.tasks import offsets, parts, split, strides_of, table
 from nnlib.geometry import Sweep
@@ -73,7 +73,9 @@ def _quads(starts: Array, sources: Array, weights: Array) -> Array:
     patterns[columns, entries - starts[columns]] = np.stack([sources[entries] - firsts[columns], weights[entries]], 1)
     kinds = np.unique(patterns.reshape(len(lengths), -1).view(f"V{patterns[0].nbytes}")[:, 0], return_inverse=True)[1]
     alike = (np.flatnonzero(kinds == kind) for kind in range(kinds.max() + 1))
-    quads = np.concatenate([np.append(some, [some[-1]] * 3)[: parts(len(some), 4) * 4].reshape(-1, 4) for some in alike])
+    quads = np.concatenate(
+        [np.append(some, [some[-1]] * 3)[: parts(len(some), 4) * 4].reshape(-1, 4) for some in alike]
+    )
     quads = quads[np.argsort(quads[:, 0])]
     return np.concatenate([quads, firsts[quads] - firsts[quads[:, :1]]], axis=1).astype("int64", order="C")
 
@@ -102,7 +104,10 @@ def gathering(samples: int, axes: Sequence[Links], channels: int, weighted: bool
     items = samples * lines.target_count * len(quads)
     tasks, per_task = split(items, 8 * max(channels, WIDEST))
     values = weights.astype("float32") if weighted else None
-    return Gathering(shape, tables, math.prod(shape[:-1]), values, tasks, (*tables, quads, len(quads), items, per_task))
+    # The input is prefetched at the pace at which the result is written.
+    fetches = parts(sample_size // LINE, lines.target_count * len(quads) * parts(channels, WIDEST))
+    arguments = *tables, quads, len(quads), sample_size // lines.source_count, fetches, items, per_task
+    return Gathering(shape, tables, math.prod(shape[:-1]), values, tasks, arguments)
 
 
 def gather(

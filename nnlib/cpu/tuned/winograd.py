@@ -7,7 +7,7 @@ import numpy as np
 from nnlib.arrays import Array
 from nnlib.cpu import memory
 from nnlib.cpu.library import run, thread_count
-from nnlib.cpu.limits import WINOGRAD_POINTS
+from nnlib.cpu.limits import LINE, WINOGRAD_POINTS
 from nnlib.cpu.tuned import product
 from nnlib.cpu.tuned.product import Axis, panels_for
 from nnlib.cpu.tuned.tasks import offsets, parts, remembered, stretches, table, wanted
@@ -63,7 +63,7 @@ def _plan(samples: int, channels: int, filters: int, sweeps: Sweeps) -> tuple[in
     starts, widths = stretches(filters, parts(wanted() // 4, len(firsts)), panels.width)
     tasks = table(firsts[:, None], counts[:, None], starts, starts + widths)
     # An odd number of cache lines, so that the 36 planes do not compete for the same cache sets.
-    in_plane, out_plane = ((parts(int(counts.max()) * width, 16) | 1) * 16 for width in (channels, panels.width))
+    in_plane, out_plane = ((parts(int(counts.max()) * width, LINE) | 1) * LINE for width in (channels, panels.width))
     down, across = sweeps
     sizes = down.size, across.size, channels, down.before, across.before, down.count, across.count, filters
     return len(tasks), 36 * (in_plane + out_plane), (tasks, *sizes, panels.height, panels.width, in_plane, out_plane)
