@@ -1,0 +1,1 @@
+"""The CPU engine beside Keras, ONNX Runtime, OpenCV and PyTorch."""

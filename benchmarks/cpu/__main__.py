@@ -1,0 +1,96 @@
+"""Print each peer's time over ours. Words on the command line select the rows that contain them all.
+
+python -m benchmarks.cpu
+"""
+
+import contextlib
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.cpu.worker import Worker
+from benchmarks.cpu.workloads import STEPS
+
+ROUNDS, STARTS = 9, 3
+OURS = "nn2dml"
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    workload: str
+    arguments: tuple[object, ...]
+    targets: dict[str, float | None]
+    """For each peer, the least that its time over ours should be."""
+    tolerance: float = 1e-3
+    """Over the largest value. Random weights amplify rounding."""
+    from_start: bool = False
+
+
+def rows() -> Iterator[Row]:
+    models = {"ResNet-50": "ResNet50", "MobileNetV2": "MobileNetV2"}
+    for (title, model), level in zip(models.items(), (1.0, 0.8), strict=True):
+        for count in 1, 16:
+            yield Row(
+                f"{title} predict, batch {count}", "predict", (model, count), {"Keras": 1.3, "ONNX Runtime": level}
+            )
+    for count in 1, 16:
+        yield Row(f"Caffe's ResNet-50 predict, batch {count}", "predict", ("Caffe", count), {"OpenCV": None})
+    for title, model in models.items():
+        yield Row(f"{title} training step, batch 8", "train", (model,), {"Keras": 1.0}, 5e-2)
+    yield Row("New process to first ResNet-50 answer", "predict", ("ResNet50", 1), {"Keras": 3.0}, from_start=True)
+    for layer in "max_pool", "avg_pool", "upsample", "upsample_linear":
+        for backward in False, True:
+            yield Row(layer + "_backward" * backward, "layer", (layer, backward), {"PyTorch": 1.0}, 1e-5)
+    for name in "conv2d", "conv2d_backward_filter":
+        yield Row(f"{name} at 1% density", "sparse", (name,), {"held dense": 2.0}, 1e-5)
+    for title, model in models.items():
+        for count in 10, 40:
+            yield Row(f"{title} predict, batch {count} at once", "predict", (model, count), {"ten calls": 1.0})
+
+
+def measure(row: Row, scratch: Path) -> tuple[dict[str, list[float]], dict[str, float]]:
+    """Return each engine's seconds in each round, and its peak megabytes."""
+    engines = [OURS, *row.targets]
+    seconds, peaks = {engine: list[float]() for engine in engines}, dict[str, float]()
+    for _ in range(STARTS if row.from_start else 1):
+        with contextlib.ExitStack() as stack:
+            workers = {}
+            for engine in engines:
+                workload = f"{row.workload}_{engine.lower().replace(' ', '_')}"
+                workers[engine] = worker = Worker(workload, row.arguments, scratch / f"{engine}.npy")
+                stack.callback(lambda engine=engine, worker=worker: peaks.update({engine: worker.finish()}))  # type: ignore[misc]
+                ours, theirs = (np.load(scratch / f"{name}.npy", "r") for name in (OURS, engine))
+                if not (error := abs(ours - theirs).max() / abs(theirs).max()) <= row.tolerance:
+                    sys.exit(f"{row.title}: the outputs of {OURS} and {engine} differ by {error:.1e}")
+            for _ in range(1 if row.from_start else ROUNDS):
+                for engine, worker in workers.items():
+                    time = worker.startup if row.from_start else worker.seconds()
+                    seconds[engine].append(time / STEPS if row.workload == "train" else time)
+    return seconds, peaks
+
+
+def main(words: list[str]) -> None:
+    if (done := subprocess.run([sys.executable, "-m", "benchmarks.cpu.models"], capture_output=True)).returncode:
+        sys.exit(done.stderr.decode())
+    print("| Work | Our ms | Peer | Its ms | Its time / ours (range) | Target | Our MB | Its MB |\n" + "|---" * 8 + "|")
+    for row in (row for row in rows() if all(word in row.title for word in words)):
+        with tempfile.TemporaryDirectory() as scratch:
+            seconds, peaks = measure(row, Path(scratch))
+        for peer, target in row.targets.items():
+            ratios = np.divide(seconds[peer], seconds[OURS])
+            ours, theirs = (f"{1000 * statistics.median(seconds[engine]):,.1f}" for engine in (OURS, peer))
+            ratio = f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
+            verdict = f"{target}{', missed' * bool(np.median(ratios) < target)}" if target else ""
+            cells = row.title, ours, peer, theirs, ratio, verdict, f"{peaks[OURS]:,.0f}", f"{peaks[peer]:,.0f}"
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,83 @@
+"""Writing the models that are timed, in each engine's format."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+import tf2onnx
+
+import translator
+from benchmarks.cpu.workloads import MODELS, images
+from examples.caffe_files import write_caffemodel
+from nnlib.arrays import Array
+
+
+def with_statistics(name: str) -> keras.Model:
+    """With the initial statistics, deep activations vanish, and any two engines would agree."""
+    keras.utils.set_random_seed(0)
+    model = getattr(keras.applications, name)(weights=None)
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.BatchNormalization):
+            layer.momentum = 0.0
+    model(images(8, seed=1), training=True)
+    return model
+
+
+def _in_caffe(layer: Any) -> list[tuple[str, str, list[Array]]]:
+    """Return the type, settings and blobs of each Caffe layer that does the work of one of ResNet-50's."""
+    weights = layer.get_weights()
+    match type(layer).__name__:
+        case "Conv2D":
+            size = layer.kernel_size[0]
+            settings = f"num_output: {layer.filters} kernel_size: {size} stride: {layer.strides[0]} pad: {size // 2}"
+            return [
+                ("Convolution", f"convolution_param {{ {settings} }}", [weights[0].transpose(3, 2, 0, 1), weights[1]])
+            ]
+        case "BatchNormalization":
+            scale = "Scale", "scale_param { bias_term: true }", weights[:2]
+            return [("BatchNorm", "", [*weights[2:], np.ones(1)]), scale]
+        case "MaxPooling2D":
+            return [("Pooling", "pooling_param { pool: MAX kernel_size: 3 stride: 2 }", [])]
+        case "GlobalAveragePooling2D":
+            return [("Pooling", "pooling_param { pool: AVE kernel_size: 7 }", [])]
+        case "Dense":
+            product = "InnerProduct", "inner_product_param { num_output: 1000 }", [weights[0].T, weights[1]]
+            return [product, ("Softmax", "", [])]
+        case kind:
+            return {"Activation": [("ReLU", "", [])], "Add": [("Eltwise", "", [])], "ZeroPadding2D": []}[kind]
+
+
+def write_caffe_resnet(model: keras.Model) -> None:
+    """Keras's ResNet-50 was ported from Caffe's, so this is the original's architecture."""
+    lines, blobs = ['input: "data"', "input_shape { dim: 1 dim: 3 dim: 224 dim: 224 }"], {}
+    tops = {model.inputs[0].name: "data"}
+    for layer in model.layers[1:]:
+        bottoms = [tops[tensor.name] for tensor in keras.tree.flatten(layer.input)]
+        for kind, settings, arrays in _in_caffe(layer):
+            name = f"{layer.name}_{kind}"
+            top = bottoms[0] if kind in ("BatchNorm", "Scale", "ReLU") else name
+            wiring = " ".join(f'bottom: "{bottom}"' for bottom in bottoms)
+            lines.append(f'layer {{ name: "{name}" type: "{kind}" {wiring} top: "{top}" {settings} }}')
+            bottoms, blobs[name] = [top], arrays
+        (tops[layer.output.name],) = bottoms
+    (MODELS / "Caffe.prototxt").write_text("\n".join(lines))
+    write_caffemodel(MODELS / "Caffe.caffemodel", blobs)
+
+
+def main() -> None:
+    MODELS.mkdir(parents=True, exist_ok=True)
+    for name in "ResNet50", "MobileNetV2":
+        if not (MODELS / f"{name}.onnx").exists():
+            model = with_statistics(name)
+            model.save(MODELS / f"{name}.keras")
+            if name == "ResNet50":
+                write_caffe_resnet(model)
+            signature = [tf.TensorSpec(model.inputs[0].shape, name="image")]
+            tf2onnx.convert.from_function(tf.function(model), signature, output_path=MODELS / f"{name}.onnx")
+    for file in "ResNet50.keras", "MobileNetV2.keras", "Caffe.prototxt":
+        translator.translate(MODELS / file, (MODELS / file).with_suffix(""), target="python", force=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,146 @@
+"""What each engine is timed on. Each function prepares a call, and imports only its own engine."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Call = Callable[[], Any]
+
+MODELS = Path("build/bench")
+STEPS, BATCH, RATE, MOMENTUM = 4, 8, 1e-6, 0.9
+THREADS = len(os.sched_getaffinity(0))
+
+
+def noise(*shape: int, seed: int = 0) -> Any:
+    return np.random.default_rng(seed).standard_normal(shape, "float32")
+
+
+def images(count: int, seed: int = 0) -> Any:
+    return noise(count, 224, 224, 3, seed=seed)
+
+
+def _batch(model: str, count: int) -> Any:
+    return noise(count, 3, 224, 224) if model == "Caffe" else images(count)
+
+
+def predict_nn2dml(model: str, count: int) -> Call:
+    import nnlib
+
+    net, x = nnlib.load(MODELS / model), _batch(model, count)
+    return lambda: net.predict(x)
+
+
+def predict_ten_calls(model: str, count: int) -> Call:
+    import nnlib
+
+    net, parts = nnlib.load(MODELS / model), np.split(_batch(model, count), 10)
+    return lambda: np.concatenate([net.predict(x) for x in parts])
+
+
+def predict_keras(model: str, count: int) -> Call:
+    import keras
+    import tensorflow as tf
+
+    function, x = tf.function(keras.models.load_model(MODELS / f"{model}.keras")), tf.constant(images(count))
+    return lambda: function(x).numpy()
+
+
+def predict_onnx_runtime(model: str, count: int) -> Call:
+    import onnxruntime
+
+    options, x = onnxruntime.SessionOptions(), images(count)
+    options.intra_op_num_threads = THREADS
+    session = onnxruntime.InferenceSession(MODELS / f"{model}.onnx", options)
+    return lambda: session.run(None, {"image": x})[0]
+
+
+def predict_opencv(model: str, count: int) -> Call:
+    import cv2
+
+    net, x = (
+        cv2.dnn.readNetFromCaffe(f"{MODELS / model}.prototxt", f"{MODELS / model}.caffemodel"),
+        _batch(model, count),
+    )
+
+    def call() -> Any:
+        net.setInput(x)
+        return net.forward()
+
+    return call
+
+
+def train_nn2dml(model: str) -> Call:
+    """The call gives the loss's fall at each step on one batch, which depends on every gradient."""
+    import nnlib
+
+    net, x, y = nnlib.load(MODELS / model), images(BATCH), np.arange(BATCH)
+    optimizer = nnlib.Optimizer("sgd", learning_rate=RATE, momentum=MOMENTUM)
+    options: dict[str, Any] = {"loss": "sparse_categorical_crossentropy", "optimizer": optimizer}
+    return lambda: np.diff(net.fit(x, y, batch_size=BATCH, epochs=STEPS, verbose=False, **options)["loss"])
+
+
+def train_keras(model: str) -> Call:
+    import keras
+
+    net, x, y = keras.models.load_model(MODELS / f"{model}.keras"), images(BATCH), np.arange(BATCH)
+    net.compile(keras.optimizers.SGD(RATE, MOMENTUM), "sparse_categorical_crossentropy")
+    return lambda: np.diff([net.train_on_batch(x, y) for _ in range(STEPS)])
+
+
+def _maps(layer: str) -> tuple[Any, Any]:
+    """Return the input and the result's gradient, with the channels last."""
+    size = 56 if layer.endswith("pool") else 224
+    return noise(16, 112, 112, 64), noise(16, size, size, 64, seed=1)
+
+
+def layer_nn2dml(layer: str, backward: bool) -> Call:
+    import nnlib
+
+    options: dict[str, Any] = {"window": 3, "stride": 2, "padding": 1} if layer.endswith("pool") else {"factor": 2}
+    options["channels_last"] = True
+    (x, dy), forward, gradient = _maps(layer), getattr(nnlib, layer), getattr(nnlib, f"{layer}_backward")
+    if not backward:
+        return lambda: forward(x, **options)
+    kept = {"max_pool": [x, forward(x, **options)], "avg_pool": [x]}.get(layer, [])
+    return lambda: gradient(dy, *kept, **options)
+
+
+def layer_pytorch(layer: str, backward: bool) -> Call:
+    import torch
+    from torch.nn import functional
+
+    torch.set_num_threads(THREADS)
+    x, dy = (torch.from_numpy(array).permute(0, 3, 1, 2) for array in _maps(layer))
+    forward: Call = {
+        "max_pool": lambda: functional.max_pool2d(x, 3, 2, 1),
+        "avg_pool": lambda: functional.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
+        "upsample": lambda: functional.interpolate(x, scale_factor=2),
+        "upsample_linear": lambda: functional.interpolate(x, scale_factor=2, mode="bilinear"),
+    }[layer]
+    if not backward:
+        return lambda: forward().permute(0, 2, 3, 1).numpy()
+    x.requires_grad_()
+    y = forward()
+    return lambda: torch.autograd.grad(y, x, dy, retain_graph=True)[0].permute(0, 2, 3, 1).numpy()
+
+
+def _built_in(name: str, dense: bool) -> Call:
+    from scipy import sparse
+
+    from nnlib import builtins
+
+    x = sparse.random_array((64, 64 * 56 * 56), density=0.01, format="csr", dtype="float32", rng=0)
+    x, other = x.toarray() if dense else x, noise(64, 64 * 9) if name == "conv2d" else noise(*x.shape)
+    shapes = {"input_shape": [64, 64, 56, 56], "filter_shape": [64, 64, 3, 3], "padding": [1, 1]}
+    return lambda: getattr(builtins, name)(x, other, **shapes)
+
+
+def sparse_nn2dml(name: str) -> Call:
+    return _built_in(name, dense=False)
+
+
+def sparse_held_dense(name: str) -> Call:
+    return _built_in(name, dense=True)
