@@ -131,14 +131,12 @@ class Net:
             raise ValueError("resume and checkpoint_every need checkpoint=, the path of its file")
         folder.check_spare(self._folder, [Path(path) for path in (checkpoint, history_file) if path])
         samples, validation = data.with_validation(plan, x, y, validation_data, validation_split)
-        identity, earlier = self._trained
-        state = State(dict(self._params))
-        if identity == (plan.optimizer, plan.frozen):
-            state = replace(state, slots=earlier.slots, step=earlier.step)
         report = Report(verbose, Path(history_file) if history_file else None)
         path = Path(checkpoint) if checkpoint else None
-        run = Run(plan, samples, validation, state, epochs, bool(shuffle), int(seed), report, path, checkpoint_every)
+        settings = epochs, bool(shuffle), int(seed), report, path, checkpoint_every
+        run = Run(plan, samples, validation, self._first_state(plan), *settings)
         run.start(resume)
+        self._trained = None, State({})  # the run frees the old slots once it has new ones
         try:
             self._engine.train(run)
         finally:
@@ -147,6 +145,12 @@ class Net:
             for name, value in run.state.params.items():
                 self._params[name] = value
         return {name: [entry[name] for entry in run.state.history] for name in run.state.history[0]}
+
+    def _first_state(self, plan: Plan) -> State:
+        identity, earlier = self._trained
+        if identity != (plan.optimizer, plan.frozen):
+            return State(dict(self._params))
+        return State(dict(self._params), earlier.slots, earlier.step)
 
     def evaluate(
         self,

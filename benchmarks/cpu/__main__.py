@@ -1,4 +1,4 @@
-"""Print each peer's time over ours. Words on the command line select the rows that contain them all.
+"""Print each peer's time over ours. Phrases on the command line select the rows that contain one.
 
 python -m benchmarks.cpu
 """
@@ -76,11 +76,11 @@ def measure(row: Row, scratch: Path) -> tuple[dict[str, list[float]], dict[str, 
     return seconds, peaks
 
 
-def main(words: list[str]) -> None:
+def main(phrases: list[str]) -> None:
     if (done := subprocess.run([sys.executable, "-m", "benchmarks.cpu.models"], capture_output=True)).returncode:
         sys.exit(done.stderr.decode())
     print("| Work | Our ms | Peer | Its ms | Its time / ours (range) | Target | Our MB | Its MB |\n" + "|---" * 8 + "|")
-    for row in (row for row in rows() if all(word in row.title for word in words)):
+    for row in (row for row in rows() if any(phrase in row.title for phrase in phrases or [""])):
         with tempfile.TemporaryDirectory() as scratch:
             seconds, peaks = measure(row, Path(scratch))
         for peer, target in row.targets.items():

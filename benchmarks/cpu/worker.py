@@ -1,8 +1,7 @@
-"""One engine on one workload, in a process of its own that is stopped while the others run."""
+"""One engine on one workload, in a process of its own that waits while the others run."""
 
 import json
 import os
-import signal
 import statistics
 import subprocess
 import sys
@@ -14,11 +13,13 @@ import numpy as np
 from benchmarks.cpu import workloads
 
 ROUND_SECONDS = 0.5
+REST_SECONDS = 0.25  # idle thread pools spin for up to 0.2 s
 
 
 class Worker:
     def __init__(self, workload: str, arguments: tuple[object, ...], answer: Path) -> None:
         """Return once the first result is in `answer`."""
+        time.sleep(REST_SECONDS)
         command = [sys.executable, "-m", __name__, workload, json.dumps(arguments), str(answer)]
         start, pipe = time.perf_counter(), subprocess.PIPE
         self._log = answer.with_suffix(".log")
@@ -31,12 +32,11 @@ class Worker:
         assert self._process.stdout
         if not (line := self._process.stdout.readline()):
             sys.exit(f"{self._process.args!r} failed:\n{self._log.read_text()}")
-        self._process.send_signal(signal.SIGSTOP)  # idle thread pools spin
         return float(line)
 
     def seconds(self) -> float:
         """Run one round."""
-        self._process.send_signal(signal.SIGCONT)
+        time.sleep(REST_SECONDS)
         print(file=self._process.stdin, flush=True)
         return self._reply()
 

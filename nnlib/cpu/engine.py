@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -23,7 +24,7 @@ from nnlib.training.run import Run
 from nnlib.training.setup import Training
 
 # The values in a batch's largest tensor. Small tensors stay in the cache, and large ones share the reading of weights.
-_LEAST_BUDGET, _MOST_BUDGET = 2**21, 2**24
+_LEAST_BUDGET, _MOST_BUDGET = 2**23, 2**24
 _WEIGHTS_PER_VALUE = 4
 # At sizes that the manifest does not know, a tensor is taken to be at most this many times the input.
 _GROWTH = 16
@@ -43,6 +44,7 @@ class CpuEngine:
             raise EngineError(f"there is no {script}. Translate with --target all, or load with engine='systemds'")
         self._script, self._manifest = run_script(script), manifest
         self._tuned, self._weights = tuned, 0
+        weakref.finalize(self, memory.release).atexit = False
 
     def predict(self, params: Params, inputs: Sequence[Batch]) -> list[Array]:
         def outputs(*batch: Array) -> Sequence[Array]:
@@ -74,7 +76,6 @@ class CpuEngine:
     def train(self, run: Run) -> None:
         with self._running(run.data.inputs):
             trainer.train(self._script, run)
-        memory.release()
 
     def evaluate(self, plan: Plan, params: Params, data: Dataset) -> dict[str, float]:
         with self._running(data.inputs):

@@ -17,10 +17,12 @@ FLOAT32 = np.dtype("float32")
 _SMALL = 2**12
 _HUGE_PAGE = 2**21
 _IDLE_LIMIT = 2**28
+"""Or half as much again as was ever in use at once: the next training step wants all of that back."""
 
 _idle: collections.defaultdict[int, list[mmap.mmap]] = collections.defaultdict(list)
 _Loans = dict[int, tuple[object, mmap.mmap, list[mmap.mmap]]]
 _lent: _Loans = {}
+_most_lent = 0
 
 
 def empty(shape: tuple[int, ...]) -> Array:
@@ -28,7 +30,7 @@ def empty(shape: tuple[int, ...]) -> Array:
     size = 4 * math.prod(shape)
     if size < _SMALL:
         return np.empty(shape, FLOAT32)
-    grain = 1 << (size.bit_length() - 3)
+    grain = 1 << (size.bit_length() - 6)
     size = -(-size // grain) * grain
     shelf = _idle[size]
     try:
@@ -48,7 +50,9 @@ def _give_back(watch: weakref.ref[Array], lent: _Loans = _lent) -> None:
 
 
 def _fresh(size: int) -> mmap.mmap:
-    if sum(size * len(shelf) for size, shelf in list(_idle.items())) > _IDLE_LIMIT:
+    global _most_lent
+    _most_lent = max(_most_lent, size + sum(len(block) for _, block, _ in _lent.copy().values()))
+    if sum(size * len(shelf) for size, shelf in _idle.copy().items()) > max(_IDLE_LIMIT, 1.5 * _most_lent):
         release()
     try:
         block = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
@@ -61,5 +65,7 @@ def _fresh(size: int) -> mmap.mmap:
 
 def release() -> None:
     """Hand the idle memory back to the system."""
-    for shelf in list(_idle.values()):
+    global _most_lent
+    _most_lent = 0
+    for shelf in _idle.copy().values():
         shelf.clear()

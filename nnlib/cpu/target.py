@@ -21,6 +21,11 @@ class Target:
     tile_rows: tuple[int, ...]
     """How many rows of sums fit in the registers, where a row is one vector wide, two, and so on."""
 
+    @property
+    def width(self) -> int:
+        """A kernel's vector is two registers, so that a loop over channels has two sums in flight."""
+        return 2 * self.lanes
+
     def machine(self) -> llvm.TargetMachine:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()

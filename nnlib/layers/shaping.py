@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Sequence
 
 from nnlib import geometry
-from nnlib.arrays import Array, namespace, spatial_axes
+from nnlib.arrays import Array, from_channels_last, namespace, to_channels_last
 from nnlib.geometry import Margins, PerAxis
+from nnlib.reference import moves
 
 
 def reshape(x: Array, *, shape: Sequence[int], start: int = 1, stop: int | None = None) -> Array:
@@ -34,14 +35,10 @@ def transpose_backward(dout: Array, *, axes: Sequence[int]) -> Array:
     return dout.transpose([axes.index(axis) for axis in range(len(axes))])
 
 
-def _margins_of_all_axes(name: str, x: Array, value: Margins, channels_last: bool) -> list[tuple[int, int]]:
-    given = dict(zip(spatial_axes(x.ndim, channels_last), geometry.margins(name, value, x.ndim - 2), strict=True))
-    return [given.get(axis, (0, 0)) for axis in range(x.ndim)]
-
-
 def pad(x: Array, *, padding: Margins, channels_last: bool = False) -> Array:
     """Surround the spatial axes with zeros."""
-    return namespace(x).pad(x, _margins_of_all_axes("padding", x, padding, channels_last))
+    margins = tuple(geometry.margins("padding", padding, x.ndim - 2))
+    return from_channels_last(moves.padded(to_channels_last(x, channels_last), margins), channels_last)
 
 
 def pad_backward(dout: Array, *, padding: Margins, channels_last: bool = False) -> Array:
@@ -51,7 +48,8 @@ def pad_backward(dout: Array, *, padding: Margins, channels_last: bool = False) 
 
 def crop(x: Array, *, cropping: Margins, channels_last: bool = False) -> Array:
     """Cut cells off both ends of the spatial axes."""
-    margins = _margins_of_all_axes("cropping", x, cropping, channels_last)
+    spatial = geometry.margins("cropping", cropping, x.ndim - 2)
+    margins = [(0, 0), *spatial, (0, 0)] if channels_last else [(0, 0), (0, 0), *spatial]
     kept = [slice(before, size - after) for size, (before, after) in zip(x.shape, margins, strict=True)]
     if any(part.start >= part.stop for part in kept):
         raise ValueError(f"cropping {cropping} leaves nothing of {x.shape}")

@@ -146,6 +146,8 @@ class _Writer:
         spare_count = max((sum(not s.first for s in step.outgoing if s) for step in plan.steps), default=0)
         spares = [namer.fresh("share") for _ in range(spare_count)]
 
+        passed = {running, *parameters}
+
         def added(share: Share, term: str) -> Statement:
             # Not +=, because a backward function may hand the same array to several tensors.
             return Statement([names[share.tensor]], "nn.add", [names[share.tensor], term])
@@ -158,6 +160,8 @@ class _Writer:
             head = f"{arguments[0]} if from_logits else {head}" if step.node in self._skippable else head
             statements.append(Statement(targets, head, arguments, step.node.layer))
             statements += [added(s, name) for s, name in zip(step.outgoing, targets, strict=True) if s and not s.first]
+            if step is not plan.steps[-1]:
+                statements[-1].last_uses = [names[t] for t in step.incoming if t and names[t] not in passed]
         dinputs = [names[tensor] if tensor in plan.reached else "None" for tensor in self._graph.inputs.values()]
         parameters += ["*", "from_logits=False"] if self._skippable else []
         return Function(["p", "t", *parameters], statements, listing("return [", dinputs, "], g"))

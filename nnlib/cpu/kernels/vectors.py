@@ -11,9 +11,7 @@ from nnlib.cpu import target
 from nnlib.cpu.kernels.language import DOUBLES, FLOAT, FLOATS, I32, I64, INT, call_llvm, primitive
 
 TARGET = target.current()
-LANES = TARGET.lanes
-WIDTH = 2 * LANES
-"""A `Vector` is two registers, so that a loop over channels has two sums in flight."""
+LANES, WIDTH = TARGET.lanes, TARGET.width
 
 Vector: TypeAlias = Any
 REGISTER, _PAIR = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.FloatType(), WIDTH)

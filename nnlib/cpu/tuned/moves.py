@@ -71,7 +71,6 @@ def _padding(
 
 
 def padded(x: Array, margins: tuple[tuple[int, int], ...]) -> Array:
-    """Surround the spatial axes of (N, ...spatial, C) with zeros. Empty `margins` are none."""
     if not margins:
         return contiguous(x)
     shape, tasks, plan = _padding(x.shape, margins)

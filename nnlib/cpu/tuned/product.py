@@ -131,9 +131,10 @@ def plan(
     enough = max(1, min(wanted(), rows * depth * columns * groups // _LEAST_PRODUCTS) // (groups * shares))
 
     most_rows = min(MAX_TASK_ROWS, _ROW_BUDGET // max(1, min(depth, most_depth))) // panels.height * panels.height
-    row_pieces = parts(rows, most_rows)
-    if depth * columns <= _PANEL_BUDGET or rows >= 2 * columns:
-        row_pieces = max(row_pieces, min(enough, rows // (2 * panels.height)))
+    # Each stretch of rows reads the panels again, so large ones are shared out by column as far as that goes.
+    by_rows = depth * columns <= _PANEL_BUDGET or rows >= 2 * columns
+    row_pieces = enough if by_rows else parts(enough // 2, panels.number)
+    row_pieces = max(parts(rows, most_rows), min(row_pieces, rows // (2 * panels.height)))
     row_starts, row_counts = stretches(rows, row_pieces, panels.height)
     starts, widths = stretches(columns, parts(enough, len(row_starts)), panels.width)
     first_runs, run_counts = stretches(len(runs), shares)
