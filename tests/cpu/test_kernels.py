@@ -1,0 +1,81 @@
+"""Each tuned kernel against the NumPy reference, in float64. test_library.py runs this file on the other builds."""
+
+import importlib
+import pkgutil
+
+import numpy as np
+import pytest
+
+import nnlib.reference
+from nnlib import constants, geometry
+from nnlib.cpu.tuned import winograd
+from nnlib.dispatch import Mode, using
+from nnlib.reference import channels, convolution
+from nnlib.reference.pointwise import UNCHANGED, finished
+from tests.support.compare import assert_close, normal
+from tests.support.kernel_cases import CASES, RECTIFIERS, Draw, counts_of
+
+SEEDS = 60
+
+
+def precise(value):
+    if type(value) is tuple:
+        return tuple(map(precise, value))
+    return value.astype("float64") if hasattr(value, "astype") else value
+
+
+def arrays_in(result):
+    return [array for part in result for array in arrays_in(part)] if isinstance(result, tuple) else [result]
+
+
+def assert_same(got, want, seed, scale=1):
+    what = f"seed {seed}"
+    for a, b in zip(arrays_in(got), arrays_in(want), strict=True):
+        assert a.dtype == "float32"
+        np.testing.assert_array_equal(np.isfinite(a), np.isfinite(b), what)
+        assert_close(*(np.where(np.isfinite(b), each, 0) for each in (a, b)), 1e-5, what, floor=scale)
+
+
+def test_every_tunable_kernel_has_a_case():
+    names = [module.name for module in pkgutil.iter_modules(nnlib.reference.__path__, "nnlib.reference.")]
+    functions = [value for name in names for value in vars(importlib.import_module(name)).values()]
+    assert {function for function in functions if hasattr(function, "__wrapped__")} == set(CASES)
+
+
+@pytest.mark.parametrize("poison", [None, np.nan, np.inf])
+@pytest.mark.parametrize("kernel", CASES, ids=lambda kernel: f"{kernel.__module__.split('.')[-1]}.{kernel.__name__}")
+@np.errstate(invalid="ignore")
+def test_tuned_equals_reference(kernel, poison):
+    tuned = getattr(importlib.import_module(kernel.__module__.replace("reference", "cpu.tuned")), kernel.__name__)
+    for seed in range(SEEDS if poison is None else SEEDS // 2):
+        arguments = CASES[kernel](Draw(seed, poison))
+        assert_same(tuned(*arguments), kernel.__wrapped__(*map(precise, arguments)), seed)
+
+
+@pytest.mark.parametrize("poison", [None, np.nan, -np.inf])
+@np.errstate(invalid="ignore")
+def test_winograd_equals_reference(poison):
+    for seed in range(SEEDS // 4):
+        draw = Draw(seed, poison)
+        inputs, filters = draw.up_to(80, 32), draw.up_to(140, 32)
+        x = draw.data(draw.up_to(3), draw.up_to(30, 15), draw.up_to(30, 15), inputs)
+        kernel = constants.declare(draw.weights(filters, inputs, 3, 3) / 20)
+        sweeps = geometry.sweeps(x.shape[1:3], 3, 1, draw.one_of([0, 1, ((2, 0), (1, 3))]))
+        addend, bias = draw.maybe(draw.weights(len(x), *counts_of(sweeps), filters)), draw.maybe(draw.weights(filters))
+        arguments = x, kernel, bias, sweeps, 1, addend, draw.one_of(RECTIFIERS[:-1])
+        with using(Mode.PREDICTING):
+            got = convolution.forward(*arguments)
+        assert (winograd.transformed, ()) in constants.notes(kernel)
+        sums = convolution.forward(*map(precise, arguments[:-1]), UNCHANGED)
+        assert_same(got, finished(sums, None, arguments[-1]), seed, scale=sums[np.isfinite(sums)].max())
+
+
+def test_the_variance_survives_a_large_mean():
+    x = 1000 + normal((4000, 5)) / 10
+    np.testing.assert_allclose(channels.moments(x)[1], x.var(0, dtype="float64"), 1e-5)
+
+
+def test_a_long_sum_does_not_drift():
+    x = np.full((4, 300, 300, 3), 0.1, "float32")
+    dkernel = convolution.backward_kernel(x, x, geometry.sweeps((300, 300), 1, 1, 0), 1)
+    np.testing.assert_allclose(dkernel, 3600, 1e-5)

@@ -1,0 +1,230 @@
+"""Seeded random arguments for each kernel that has a tuned version."""
+
+import math
+
+import numpy as np
+from scipy import sparse as scipy_sparse
+
+from nnlib import geometry
+from nnlib.layers.pooling import cell_counts
+from nnlib.reference import channels, convolution, moves, pointwise, pooling, sparse, stepping, upsampling
+from nnlib.reference.pointwise import UNCHANGED, Rectifier
+from nnlib.training.optimizers import RULES
+
+# Around the widths of every target's registers and tiles.
+WIDTHS = [1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 65, 130]
+RECTIFIERS = [UNCHANGED, UNCHANGED, Rectifier(0), Rectifier(0, 0.7), Rectifier(0, math.inf, 0.2), Rectifier(0, 1, -2)]
+CASES = {}
+
+
+class Draw:
+    """With `poison`, a few cells of each tensor of data hold it."""
+
+    def __init__(self, seed, poison=None):
+        self.rng, self.poison = np.random.default_rng(seed), poison
+
+    def one_of(self, choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def up_to(self, most, least=1):
+        return int(self.rng.integers(least, most + 1))
+
+    def maybe(self, value):
+        return self.one_of([value, None])
+
+    def weights(self, *shape):
+        return self.rng.standard_normal(shape, "float32")
+
+    def data(self, *shape):
+        """In any of the orders and strides that layers hand on."""
+        x = self.weights(*shape)
+        if self.poison is not None:
+            x.flat[self.rng.integers(x.size, size=2)] = self.poison
+        match self.up_to(5):
+            case 1 if x.ndim > 2:
+                return np.moveaxis(np.moveaxis(x, -1, 1).copy(), 1, -1)
+            case 2:
+                return x.repeat(2, -1)[..., ::2]
+        return x
+
+    def tensor(self, least_width=1):
+        sizes = [self.up_to(9) for _ in range(self.up_to(3, 0))]
+        return self.data(self.up_to(4), *sizes, max(least_width, self.one_of(WIDTHS)))
+
+    def sweeps(self, rank=None, pools=False, dilated=True):
+        rank = self.up_to(3) if rank is None else rank
+        while True:
+            sizes = [self.up_to([40, 14, 6][rank - 1]) for _ in range(rank)]
+            window, stride, dilation = ([self.up_to(most) for _ in sizes] for most in (4, 3, 2 - pools))
+            padding = [(self.up_to(w - pools, 0), self.up_to(w - pools, 0)) for w in window]
+            try:
+                padding, ceil = self.one_of([0, "same", padding]), pools and self.one_of([False, True])
+                return geometry.sweeps(sizes, window, stride, padding, dilation if dilated else 1, ceil)
+            except ValueError:
+                continue
+
+    def convolution(self):
+        """Return x, the kernel, dy, the sweeps and the groups."""
+        sweeps = self.sweeps(self.up_to(3, 0))
+        groups = self.one_of([1, 1, 2, 3]) if sweeps else 1
+        inputs, filters = self.one_of(WIDTHS), self.one_of(WIDTHS)
+        match self.up_to(8):
+            case 1 if sweeps:
+                groups, inputs, filters = self.one_of(WIDTHS), 1, self.one_of([1, 1, 2, 3])
+            case 2:
+                groups, inputs, filters = self.one_of(WIDTHS), 1, 1
+                sizes, padding = [self.up_to(12, 3), self.up_to(12, 3)], [(self.up_to(4, 0), 1), (self.up_to(4, 0), 0)]
+                sweeps = geometry.sweeps(sizes, 3, self.up_to(2), self.one_of([0, "same", padding]))
+            case 3 if len(sweeps) < 2:
+                inputs = self.up_to(2500)  # more than one block of a sum
+        samples = self.up_to(3 if sweeps else 700)
+        kernel = self.weights(groups * filters, inputs, *(sweep.window for sweep in sweeps))
+        kernel /= math.sqrt(kernel[0].size)  # sums near 1, where the rectifiers clip
+        x = self.data(samples, *sizes_of(sweeps), groups * inputs)
+        return x, kernel, self.data(samples, *counts_of(sweeps), groups * filters), sweeps, groups
+
+    def pooling(self):
+        """Return x, dy, the sweeps and the counts."""
+        sweeps, samples, width = self.sweeps(pools=True), self.up_to(3), max(4, self.one_of(WIDTHS))
+        counts = self.one_of([(), cell_counts(sweeps, False), cell_counts(sweeps, True)])
+        x, dy = self.data(samples, *sizes_of(sweeps), width), self.data(samples, *counts_of(sweeps), width)
+        return x, dy, sweeps, counts
+
+    def images(self):
+        sweeps, samples, inputs = self.sweeps(2, dilated=False), self.up_to(4), self.up_to(5)
+        dense = self.data(samples, inputs * math.prod(sizes_of(sweeps)))
+        return scipy_sparse.csr_array(np.where(abs(dense) < 1, 0, dense)), inputs, sweeps
+
+
+def sizes_of(sweeps):
+    return [sweep.size for sweep in sweeps]
+
+
+def counts_of(sweeps):
+    return [sweep.count for sweep in sweeps]
+
+
+def case(kernel):
+    return lambda arguments: CASES.update({kernel: arguments})
+
+
+@case(convolution.forward)
+def _(draw):
+    x, kernel, addend, sweeps, groups = draw.convolution()
+    return x, kernel, draw.maybe(draw.weights(len(kernel))), sweeps, groups, draw.maybe(addend), draw.one_of(RECTIFIERS)
+
+
+@case(convolution.backward_data)
+def _(draw):
+    x, kernel, dy, sweeps, groups = draw.convolution()
+    return dy, kernel, draw.maybe(draw.weights(x.shape[-1])), sweeps, groups
+
+
+@case(convolution.backward_kernel)
+def _(draw):
+    x, _, dy, sweeps, groups = draw.convolution()
+    # Padding is zero in one version and skipped in the other, which shows only beside a dy that is not finite.
+    return np.nan_to_num(dy, posinf=1, neginf=1), x, sweeps, groups
+
+
+@case(pooling.maxima)
+def _(draw):
+    x, _, sweeps, _ = draw.pooling()
+    return x, sweeps, draw.one_of(RECTIFIERS)
+
+
+@case(pooling.maxima_backward)
+def _(draw):
+    x, dy, sweeps, _ = draw.pooling()
+    x = draw.one_of([x, x.round()])  # ties
+    return dy, x, pooling.maxima.__wrapped__(x, sweeps, UNCHANGED), sweeps
+
+
+@case(pooling.sums)
+def _(draw):
+    x, _, sweeps, counts = draw.pooling()
+    return x, sweeps, counts
+
+
+@case(pooling.sums_backward)
+def _(draw):
+    return draw.pooling()[1:]
+
+
+@case(upsampling.linear)
+def _(draw):
+    sizes = [draw.up_to(6) for _ in range(draw.up_to(3))]
+    x = draw.data(draw.up_to(3), *sizes, max(4, draw.one_of(WIDTHS)))
+    return x, tuple(draw.up_to(3) for _ in sizes), draw.one_of([False, True])
+
+
+@case(upsampling.linear_backward)
+def _(draw):
+    x, factors, half_pixel = CASES[upsampling.linear](draw)
+    return draw.data(len(x), *np.multiply(x.shape[1:-1], factors), x.shape[-1]), factors, half_pixel
+
+
+@case(pointwise.rectified)
+def _(draw):
+    x = draw.tensor()
+    return x, draw.maybe(draw.data(*x.shape)), draw.one_of(RECTIFIERS)
+
+
+@case(pointwise.rectified_backward)
+def _(draw):
+    x = draw.tensor().round()  # on the kinks
+    return draw.data(*x.shape), x, draw.maybe(1.0), draw.one_of([0.0, 0.2])
+
+
+for summary in channels.sums, channels.moments, moves.contiguous:
+    case(summary)(lambda draw: [draw.tensor()])
+
+
+@case(channels.sample_means)
+def _(draw):
+    return [draw.data(draw.up_to(3), draw.up_to(40), draw.up_to(40), draw.one_of(WIDTHS))]
+
+
+@case(channels.sums_and_products)
+def _(draw):
+    x = draw.tensor()
+    return draw.data(*x.shape), x, draw.weights(x.shape[-1])
+
+
+@case(channels.affine)
+def _(draw):
+    x = draw.tensor()
+    center, gain, shift, other_gain = draw.weights(4, x.shape[-1])
+    return x, draw.maybe(center), gain, draw.maybe(shift), *draw.one_of([(), (draw.data(*x.shape), other_gain)])
+
+
+@case(moves.padded)
+def _(draw):
+    x = draw.tensor()
+    return x, tuple((draw.up_to(3, 0), draw.up_to(3, 0)) for _ in x.shape[2:])
+
+
+@case(sparse.forward)
+def _(draw):
+    images, inputs, sweeps = draw.images()
+    return draw.weights(draw.one_of(WIDTHS), inputs, *(sweep.window for sweep in sweeps)), images, sweeps
+
+
+@case(sparse.backward_kernel)
+def _(draw):
+    images, _, sweeps = draw.images()
+    return draw.weights(images.shape[0], *counts_of(sweeps), draw.one_of(WIDTHS)), images, sweeps
+
+
+@case(stepping.stepped)
+def _(draw):
+    kind, g = draw.one_of(list(RULES)), draw.tensor()
+    defaults = RULES[kind].function.__kwdefaults__
+    options = {
+        name: draw.one_of([value, not value if isinstance(value, bool) else 0.5]) for name, value in defaults.items()
+    }
+    slots, step = (np.zeros((), "float32"),) * RULES[kind].slots, draw.up_to(3)
+    for earlier in range(1, step):
+        _, slots = RULES[kind].function(draw.weights(*g.shape), slots, 0.1, earlier, **options)
+    decay = stepping.Decay(*(draw.one_of([0.0, 0.1]) for _ in range(3)))
+    return draw.weights(*g.shape), g, slots, kind, 0.1, step, decay, options
