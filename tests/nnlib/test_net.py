@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import nnlib
 from tests.support.caffe_oracle import data, layer, net_file
@@ -174,3 +175,35 @@ def test_folders_that_cannot_be_loaded(net):
     Path("out/model.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(ValueError, match="upgrade"):
         nnlib.load("out")
+
+
+@pytest.mark.parametrize("density", [0, 0.005, 0.5])
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.coo_array, sparse.csc_array])
+def test_sparse_input(form, density):
+    filled = 'weight_filler { type: "msra" } bias_filler { value: 1 }'
+    net = translated(
+        net_file(
+            data("x", *X.shape), layer("Convolution", f"convolution_param {{ num_output: 4 kernel_size: 2 {filled} }}")
+        )
+    )
+    x = form(sparse.random_array((20, 90), density=density, rng=0))
+    assert_close(net.predict(x), net.predict(x.toarray().reshape(20, 3, 5, 6)), 1e-6)
+    with pytest.raises(ValueError, match=r"89 columns.*\(N, 3, 5, 6\)"):
+        net.predict(form(x.tocsr()[:, 1:]))
+
+
+def test_sparse_input_is_dense_a_batch_at_a_time_and_empty_rows_run_once(monkeypatch):
+    net, seen = (
+        translated(
+            net_file(
+                data("x", 1, 2**21),
+                layer("TanH"),
+                layer("InnerProduct", "inner_product_param { num_output: 1 }", "y", "z"),
+            )
+        ),
+        [],
+    )
+    monkeypatch.setattr(nnlib, "tanh", lambda x: seen.append(len(x)) or np.tanh(x))
+    assert len(net.predict(sparse.eye_array(12, 2**21, k=-3))) == 12
+    assert sum(seen) == 9 + 1
+    assert max(seen) <= 4

@@ -6,14 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import nnlib
 from tests.support.caffe_oracle import data, layer, net_file, random_blobs, weights_file
 from tests.support.compare import assert_close, normal
-from tests.support.dml import assert_matches_cpu, java, side_by_side
+from tests.support.dml import assert_matches_cpu, differing, java, side_by_side
 from tests.support.keras_oracle import keras, randomize, saved
 from tests.support.names import AWKWARD_NAMES, net_named
 from tests.support.random_networks import random_caffe_net, random_keras_model
+from tests.support.rule_cases import DECLINING, FIRING
 from translator import translate
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -90,3 +92,22 @@ def test_the_wrong_number_of_columns_stops_the_script(script):
     assert "X must have 6 columns, for the shape (N, 2, 3), but has 5" in output
     assert "done" not in output.splitlines()
     assert not Path("y").exists()
+
+
+def test_rewritten_scripts():
+    files = []
+    for i, model in enumerate(case[-1] for case in FIRING + DECLINING):
+        if isinstance(model, list):
+            files.append(net := net_file(*model, path=f"{i}.prototxt"))
+            weights_file(random_blobs(net), f"{i}.caffemodel")
+        else:
+            files.append(saved(randomize(model()), f"{i}.keras"))
+    net, oracle = (nnlib.load(side_by_side(files), "systemds"), nnlib.load("all"))
+    inputs = [normal((3, *shape[1:]), i) for i, shape in enumerate(net.inputs.values())]
+    assert differing(net.outputs, net.predict(*inputs), oracle.predict(*inputs)) == {}
+
+
+def test_sparse_input():
+    folder = translate(net_file(data("x", 1, 3, 400), layer("InnerProduct", FILLED)), "out")
+    x = sparse.vstack([sparse.random_array((1100, 1200), density=0.05, rng=0), sparse.csr_array((1000, 1200))])
+    assert_close(nnlib.load(folder, "systemds").predict(x), nnlib.load(folder).predict(x.toarray().reshape(-1, 3, 400)))

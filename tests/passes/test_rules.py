@@ -1,0 +1,128 @@
+"""The rewrites of predict: when they fire, when they decline, and that the source's numbers stay."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import nnlib
+from tests.support import caffe_oracle
+from tests.support.caffe_oracle import layer, net_file
+from tests.support.compare import as_list, assert_close, normal, translated
+from tests.support.keras_oracle import inputs_for, keras, randomize, saved
+from tests.support.rule_cases import (
+    CONV,
+    DECLINING,
+    FIRING,
+    FOLD,
+    IDENTITY,
+    SCALING,
+    X,
+    conv,
+    layers,
+    network,
+    norm,
+    relu,
+)
+from translator import translate
+from translator.cli import keras2dml
+
+
+def outcomes(rule, path):
+    lines = translate(path, "explained", target="python").explanation.splitlines()
+    return [line.strip() for line in lines if line.split(maxsplit=1)[1].startswith(f"{rule}  ")]
+
+
+def checked(model):
+    """Compare `predict` with Keras or OpenCV, and return the model's file."""
+    if isinstance(model, list):
+        caffe_oracle.assert_matches(*model)
+        return "net.prototxt"
+    model = randomize(model())
+    net, (x,) = translated(saved(model)), inputs_for(model)
+    for got, want in zip(as_list(net.predict(x)), as_list(model(x)), strict=True):
+        assert_close(got, want, 1e-5)
+    return "model.h5"
+
+
+@pytest.mark.parametrize(("rule", "model"), FIRING)
+def test_fires(rule, model):
+    assert {line.split()[0] for line in outcomes(rule, checked(model))} == {"fired"}
+
+
+@pytest.mark.parametrize(("rule", "reason", "model"), DECLINING)
+def test_declines(rule, reason, model):
+    lines = outcomes(rule, checked(model))
+    assert lines
+    assert [line for line in lines if not (line.startswith("declined") and reason in line)] == []
+
+
+def shared_scale(top):
+    return layer("Scale", 'param { name: "both" } scale_param { filler { type: "gaussian" } }', "y", top)
+
+
+@pytest.mark.parametrize(
+    ("rule", "words", "parts"),
+    [
+        (SCALING, "fired", [layer("Bias", 'bias_param { filler { type: "gaussian" } }', "y", "z")]),
+        (FOLD, "batch's statistics", [layer("BatchNorm", "batch_norm_param { use_global_stats: false }", "y", "z")]),
+        (SCALING, "is shared", [shared_scale("z"), shared_scale("w").replace('"y"', '"x"')]),
+        (SCALING, "computed", [layer("Scale", "scale_param { axis: 0 }", "y x", "z")]),
+    ],
+)
+def test_what_opencv_cannot_run(rule, words, parts):
+    path = net_file(X, CONV.replace("pad: 1", 'pad: 1 weight_filler { type: "msra" }'), *parts)
+    (line,) = outcomes(rule, path)
+    assert words in line
+    net, x = nnlib.load("explained"), normal((2, 4, 6, 7))
+    wanted, _ = runpy.run_path("explained/model.py")["forward"](net.params, x)  # which no rule touches
+    for got, want in zip(as_list(net.predict(x)), wanted, strict=True):
+        assert_close(got, want, 1e-6)
+
+
+def test_dropout_that_stays_random_is_kept():
+    (line,) = outcomes(IDENTITY, saved(network(lambda x: keras.layers.Dropout(0.5)(x, training=True))()))
+    assert line.startswith("declined")
+    assert 0.3 < (nnlib.load("explained").predict(np.ones((9, 6, 7, 4))) == 0).mean() < 0.7
+
+
+def test_folded_weights_follow_the_parameters():
+    model, x = randomize(layers(conv(name="c"), norm(name="n"), relu())()), normal((4, 6, 7, 4))
+    net = translated(saved(model))
+    forward, results = runpy.run_path("out/model.py")["forward"], [net.predict(x)]
+    for change in (
+        lambda: net.params.__setitem__("n/moving_mean", np.ones(4)),
+        lambda: net.params.__setitem__("c/kernel", normal((4, 4, 3, 3))),
+        lambda: net.fit(x, x, loss="mse", optimizer="sgd", verbose=False),
+        lambda: net.load_weights("out"),
+    ):
+        change()
+        results.append(net.predict(x))
+        assert not np.allclose(*results[-2:], atol=1e-3)
+        assert_close(
+            results[-1], forward({name: value.astype("float64") for name, value in net.params.items()}, x)[0][0]
+        )
+
+
+def test_the_script_reads_a_plain_dict_afresh():
+    net, x = translated(saved(randomize(layers(conv(name="c"), norm(name="n"))()))), normal((1, 6, 7, 4))
+    predict, params = runpy.run_path("out/model.py")["predict"], {name: a.copy() for name, a in net.params.items()}
+    before = predict(params, x)
+    params["n/beta"] += 1
+    assert_close(predict(params, x), before + 1, 1e-6)
+
+
+def test_explain_and_no_fuse():
+    path = saved(randomize(layers(conv(name="c"), norm(name="n"), relu(threshold=1.0, name="r"))()))
+    said = CliRunner().invoke(keras2dml, [path, "-o", "fused", "--explain"], catch_exceptions=False).stdout
+    lines = [" ".join(line.split()) for line in said.splitlines()]
+    assert lines.count("fired fold batch norm c + n") == 2  # in Python and in DML
+    assert "declined fuse ReLU c + n + r: it has a threshold" in lines
+    said = CliRunner().invoke(keras2dml, [path, "-o", "plain", "--no-fuse"], catch_exceptions=False).stdout
+    assert "fired" not in said
+    for script in "model.py", "dml/predict.dml":
+        assert ["fold_batch_norm" in Path(folder, script).read_text() for folder in ("fused", "plain")] == [True, False]
+    x = normal((2, 6, 7, 4))
+    assert_close(nnlib.load("fused").predict(x), nnlib.load("plain").predict(x), 1e-5)
