@@ -3,7 +3,7 @@ PYTHON ?= python3
 PLAIN := .venv-demo
 DEV := .venv
 
-.PHONY: demo test lint resnet finetune proto
+.PHONY: demo test lint bench resnet finetune proto
 
 demo: $(PLAIN)/.installed
 	$(PLAIN)/bin/python -m examples.demo
@@ -15,6 +15,10 @@ lint: $(DEV)/.installed
 	$(DEV)/bin/ruff check
 	$(DEV)/bin/ruff format --check
 	$(DEV)/bin/mypy
+
+bench: $(DEV)/.installed
+	$(DEV)/bin/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(DEV)/bin/python -m benchmarks.cpu
 
 resnet: $(DEV)/.installed
 	TF_CPP_MIN_LOG_LEVEL=3 $(DEV)/bin/python -m examples.resnet

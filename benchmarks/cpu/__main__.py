@@ -17,7 +17,8 @@ import numpy as np
 from benchmarks.cpu.worker import Worker
 from benchmarks.cpu.workloads import STEPS
 
-ROUNDS, STARTS = 9, 3
+ROUNDS = {"predict": 9, "train": 5, "layer": 7, "sparse": 7}
+STARTS = 3
 OURS = "nn2dml"
 
 
@@ -58,21 +59,22 @@ def rows() -> Iterator[Row]:
 def measure(row: Row, scratch: Path) -> tuple[dict[str, list[float]], dict[str, float]]:
     """Return each engine's seconds in each round, and its peak megabytes."""
     engines = [OURS, *row.targets]
-    seconds, peaks = {engine: list[float]() for engine in engines}, dict[str, float]()
+    seconds = {engine: list[float]() for engine in engines}
     for _ in range(STARTS if row.from_start else 1):
         with contextlib.ExitStack() as stack:
             workers = {}
             for engine in engines:
                 workload = f"{row.workload}_{engine.lower().replace(' ', '_')}"
                 workers[engine] = worker = Worker(workload, row.arguments, scratch / f"{engine}.npy")
-                stack.callback(lambda engine=engine, worker=worker: peaks.update({engine: worker.finish()}))  # type: ignore[misc]
+                stack.callback(worker.stop)
                 ours, theirs = (np.load(scratch / f"{name}.npy", "r") for name in (OURS, engine))
                 if not (error := abs(ours - theirs).max() / abs(theirs).max()) <= row.tolerance:
                     sys.exit(f"{row.title}: the outputs of {OURS} and {engine} differ by {error:.1e}")
-            for _ in range(1 if row.from_start else ROUNDS):
+            for _ in range(1 if row.from_start else ROUNDS[row.workload]):
                 for engine, worker in workers.items():
                     time = worker.startup if row.from_start else worker.seconds()
                     seconds[engine].append(time / STEPS if row.workload == "train" else time)
+            peaks = {engine: worker.peak_megabytes() for engine, worker in workers.items()}
     return seconds, peaks
 
 

@@ -44,8 +44,10 @@ def _in_caffe(layer: Any) -> list[tuple[str, str, list[Array]]]:
         case "Dense":
             product = "InnerProduct", "inner_product_param { num_output: 1000 }", [weights[0].T, weights[1]]
             return [product, ("Softmax", "", [])]
+        case "ZeroPadding2D":
+            return []
         case kind:
-            return {"Activation": [("ReLU", "", [])], "Add": [("Eltwise", "", [])], "ZeroPadding2D": []}[kind]
+            return [({"Activation": "ReLU", "Add": "Eltwise"}[kind], "", [])]
 
 
 def write_caffe_resnet(model: keras.Model) -> None:

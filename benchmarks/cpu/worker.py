@@ -40,12 +40,13 @@ class Worker:
         print(file=self._process.stdin, flush=True)
         return self._reply()
 
-    def finish(self) -> float:
-        """Return the peak megabytes."""
+    def peak_megabytes(self) -> float:
         status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+    def stop(self) -> None:
         self._process.kill()
         self._process.communicate()
-        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
 def _round(call: workloads.Call) -> float:
