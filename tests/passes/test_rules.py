@@ -1,5 +1,6 @@
 """The rewrites of predict: when they fire, when they decline, and that the source's numbers stay."""
 
+import copy
 import runpy
 from pathlib import Path
 
@@ -59,6 +60,11 @@ def test_declines(rule, reason, model):
     assert [line for line in lines if not (line.startswith("declined") and reason in line)] == []
 
 
+TRANSPOSED = layer(
+    "InnerProduct", 'inner_product_param { num_output: 3 transpose: true weight_filler { type: "msra" } }', "y", "z"
+)
+
+
 def shared_scale(top):
     return layer("Scale", 'param { name: "both" } scale_param { filler { type: "gaussian" } }', "y", top)
 
@@ -69,6 +75,7 @@ def shared_scale(top):
         (SCALING, "fired", [layer("Bias", 'bias_param { filler { type: "gaussian" } }', "y", "z")]),
         (FOLD, "batch's statistics", [layer("BatchNorm", "batch_norm_param { use_global_stats: false }", "y", "z")]),
         (SCALING, "is shared", [shared_scale("z"), shared_scale("w").replace('"y"', '"x"')]),
+        (FOLD, "own weights are computed", [TRANSPOSED, layer("BatchNorm", "", "z", "w")]),
         (SCALING, "computed", [layer("Scale", "scale_param { axis: 0 }", "y x", "z")]),
     ],
 )
@@ -88,6 +95,11 @@ def test_dropout_that_stays_random_is_kept():
     assert 0.3 < (nnlib.load("explained").predict(np.ones((9, 6, 7, 4))) == 0).mean() < 0.7
 
 
+def doubled_in_place(array):
+    array.flags.writeable = True
+    array *= 2
+
+
 def test_folded_weights_follow_the_parameters():
     model, x = randomize(layers(conv(name="c"), norm(name="n"), relu())()), normal((4, 6, 7, 4))
     net = translated(saved(model))
@@ -97,6 +109,8 @@ def test_folded_weights_follow_the_parameters():
         lambda: net.params.__setitem__("c/kernel", normal((4, 4, 3, 3))),
         lambda: net.fit(x, x, loss="mse", optimizer="sgd", verbose=False),
         lambda: net.load_weights("out"),
+        lambda: copy.copy(net.params).__setitem__("n/beta", np.ones(4)),
+        lambda: doubled_in_place(net.params["c/kernel"]),
     ):
         change()
         results.append(net.predict(x))

@@ -78,8 +78,8 @@ def write(model: Model, destination: Path, target: str = "all", fuse: bool = Tru
             texts = {f"{folder.DML}/{name}": text for name, text in dml.texts.items()}
             events[f"{folder.DML}/{files.PREDICT}"] = found
     if target != "dml":
-        graph, found = inference.for_inference(model.graph, inference.PYTHON if fuse else ())
-        texts[folder.SCRIPT], events = python.script(model, graph if fuse else None), {folder.SCRIPT: found} | events
+        graph, found = inference.for_inference(model.graph, inference.PYTHON if fuse else inference.UNFUSED)
+        texts[folder.SCRIPT], events = python.script(model, graph), {folder.SCRIPT: found} | events
     texts |= {folder.MANIFEST: manifest.to_json(), folder.README: _readme(model, manifest, target != "dml")}
     with folder.staged(destination) as new:
         folder.write_params(new, manifest, {param.name: param.value for param in model.params})

@@ -23,8 +23,8 @@ _SCRIPT_NAMES = (
 )  # fmt: skip
 
 
-def script(model: Model, inference: Graph | None) -> str:
-    """`inference` is the rewritten graph for `predict`. Without it, that calls `forward`."""
+def script(model: Model, inference: Graph) -> str:
+    """`inference` is the rewritten graph for `predict`."""
     writers = {"": _Writer(model.graph)}
     if model.training_graph is not model.graph:
         writers["train_"] = _Writer(model.training_graph)
@@ -107,9 +107,7 @@ class _Writer:
     def _kept(self, tensor: Tensor) -> str:
         return f"t.{self._names[tensor]}"
 
-    def predict(self, graph: Graph | None) -> tuple[Function | None, Function]:
-        if graph is None:
-            return None, python_predict.through_forward(self._inputs, len(self._graph.outputs))
+    def predict(self, graph: Graph) -> tuple[Function | None, Function]:
         running = "x" if "x" not in self._names.values() else self._namer.fresh("h")
         return python_predict.rewritten(graph, self._names, running)
 

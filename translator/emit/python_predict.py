@@ -14,11 +14,6 @@ def _returning(names: list[str]) -> list[str]:
     return listing("return (", names, ")") if len(names) > 1 else [f"return {names[0]}"]
 
 
-def through_forward(inputs: list[str], output_count: int) -> Function:
-    statement = Statement(["outputs", "_"], "forward", ["p", *inputs])
-    return Function(["p", *inputs], [statement], ["return tuple(outputs)" if output_count > 1 else "return outputs[0]"])
-
-
 def rewritten(graph: Graph, known: Mapping[Tensor, str], running: str) -> tuple[Function | None, Function]:
     """Return `folded`, if there is anything to fold, and `predict`. `running` carries what only the next line reads."""
     params: dict[Tensor, str] = {param: stored(param) for param in graph.params}

@@ -20,6 +20,11 @@ def _channel_axis(node: Node) -> int:
     return node.results[0].rank - 1 if last else 1
 
 
+def _is_stored(weight: Tensor, match: Match) -> bool:
+    maker = match.context.makers.get(weight)
+    return isinstance(weight, Param) or (maker is not None and isinstance(maker.op, fused.Fold))
+
+
 class _Fold(Rule):
     def __init__(self, into: Kinds = (ops.Conv, ops.ConvTranspose, ops.Dense)) -> None:
         self.first = into
@@ -32,6 +37,8 @@ class _Fold(Rule):
         (y,), axis = match.first.results, _channel_axis(match.first)
         if not match.others or not all(isinstance(operand, Param) for operand in match.others):
             return "its other operand is computed, not stored"
+        if not all(_is_stored(weight, match) for weight in match.first.present[1:]):
+            return "the layer's own weights are computed, not stored"
         along = getattr(match.second.op, "axis", -1) % y.rank
         if along != axis or any(operand.shape != y.shape[axis:][:1] for operand in match.others):
             return "it does not have one number for each channel"
