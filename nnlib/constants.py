@@ -13,10 +13,12 @@ def declare(array: Array) -> Array:
     array.setflags(write=False)
     if id(array) not in _notes:
         _notes[id(array)] = {}
-        weakref.finalize(array, _notes.pop, id(array)).atexit = False
+        weakref.finalize(array, _notes.pop, id(array), None).atexit = False
     return array
 
 
 def notes(array: Array) -> dict[object, Any] | None:
     """Return a place for what is derived from a declared array, which lasts as long as it does."""
+    if array.flags.writeable:  # its owner may have taken the declaration back
+        _notes.pop(id(array), None)
     return _notes.get(id(array))

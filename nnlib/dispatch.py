@@ -34,7 +34,7 @@ def using(chosen: Mode) -> Iterator[None]:
 
 
 def tunable(reference: Kernel) -> Kernel:
-    """For float32 NumPy arrays, call the function of the same name and module in `nnlib.cpu.tuned`.
+    """For plain float32 NumPy arrays, call the function of the same name and module in `nnlib.cpu.tuned`.
 
     That returns NotImplemented for what it has no kernel for, such as shapes that broadcast or do not fit.
     """
@@ -47,7 +47,9 @@ def tunable(reference: Kernel) -> Kernel:
         if mode.get() is plain or not isinstance(arguments[0], np.ndarray):
             return reference(*arguments)
         for argument in arguments:
-            if isinstance(argument, np.ndarray) and (argument.dtype != _FLOAT32 or not argument.size):
+            if isinstance(argument, np.ndarray) and (
+                type(argument) is not np.ndarray or argument.dtype != _FLOAT32 or not argument.size
+            ):
                 return reference(*arguments)
         if not tuned:
             module = importlib.import_module(reference.__module__.replace("reference", "cpu.tuned"))

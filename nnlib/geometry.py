@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -60,7 +61,7 @@ def per_axis(name: str, value: int | Sequence[Item], rank: int) -> Sequence[int 
 
 
 def positive(name: str, value: PerAxis, rank: int) -> Sequence[int]:
-    values = per_axis(name, value, rank)
+    values = tuple(map(operator.index, per_axis(name, value, rank)))  # NumPy's narrow integers would overflow
     if min(values, default=1) < 1:
         raise ValueError(f"{name} is {value}, but must be at least 1")
     return values
@@ -70,7 +71,8 @@ def margins(name: str, value: Padding, rank: int) -> list[tuple[int, int]]:
     """Spell out a (before, after) pair for each axis."""
     if isinstance(value, str):
         raise ValueError(f"{name} is {value!r}, but must be a number or one entry per axis")
-    pairs = [(m[0], m[1]) if isinstance(m, Sequence) else (m, m) for m in per_axis(name, value, rank)]
+    given = (m if isinstance(m, Sequence) else (m, m) for m in per_axis(name, value, rank))
+    pairs = [(operator.index(pair[0]), operator.index(pair[1])) for pair in given]
     if any(min(pair) < 0 for pair in pairs):
         raise ValueError(f"{name} is {value}, but cannot be negative")
     return pairs
@@ -125,7 +127,8 @@ def transposed_sweeps(
     """Describe the convolution whose output has the sizes `counts`; `extra` cells extend its input."""
     rank = len(counts)
     windows, strides = positive("window", window, rank), positive("stride", stride, rank)
-    dilations, extras = positive("dilation", dilation, rank), per_axis("output_padding", extra, rank)
+    dilations = positive("dilation", dilation, rank)
+    extras = tuple(map(operator.index, per_axis("output_padding", extra, rank)))
     result = []
     for axis, (count, step) in enumerate(zip(counts, strides, strict=True)):
         span = _span(windows[axis], dilations[axis])

@@ -2,7 +2,9 @@
 
 import difflib
 import functools
+import operator
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -19,7 +21,6 @@ class Params(Mapping[str, Array]):
 
     def __init__(self, arrays: dict[str, Array]) -> None:
         self._arrays = {name: constants.declare(array) for name, array in arrays.items()}
-        self._version = object()
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._arrays:
@@ -32,7 +33,6 @@ class Params(Mapping[str, Array]):
         if array.shape != self[name].shape:
             raise ValueError(f"parameter {name!r} has shape {self[name].shape}, not {array.shape}")
         self._arrays[name] = constants.declare(array)
-        self._version = object()
 
     def __contains__(self, name: object) -> bool:
         return name in self._arrays
@@ -49,18 +49,22 @@ class Params(Mapping[str, Array]):
 
 def until_changed(derive: Derive) -> Derive:
     """Run a function of a `Net`'s parameters again only after one is assigned. For another mapping, run it always."""
-    lock, version, result = threading.Lock(), None, dict[str, Array | None]()
+    lock, sources, result = threading.Lock(), list[weakref.ref[Array]](), dict[str, Array | None]()
 
     @functools.wraps(derive)
     def remembering(p: Mapping[str, Array]) -> dict[str, Array | None]:
-        nonlocal version, result
+        nonlocal sources, result
         if not isinstance(p, Params):
             return derive(p)
         with lock:
-            if version is not (current := p._version):
-                version, result = None, {}  # free the old arrays first
+            arrays = list(p._arrays.values())
+            if None in map(constants.notes, arrays):
+                sources = []
+                return derive(p)
+            if len(arrays) != len(sources) or not all(map(operator.is_, arrays, map(operator.call, sources))):
+                sources, result = [], {}  # free the old arrays first
                 result = {name: None if a is None else constants.declare(a) for name, a in derive(p).items()}
-                version = current
+                sources = list(map(weakref.ref, arrays))
             return result
 
     return remembering

@@ -11,6 +11,8 @@ from nnlib.builtins.matrices import Matrix
 
 def _with_bias(combine: Callable[[Array, Array], Array], input: Matrix, bias: Matrix) -> Array:
     shape, (channels, *_) = np.shape(input), np.shape(bias) or (0,)
+    if np.shape(bias) != (channels, 1):
+        raise ValueError(f"bias has shape {np.shape(bias)}, but must be (C, 1)")
     if len(shape) != 2 or not min(shape) or not channels or shape[1] % channels:
         raise ValueError(f"input has shape {shape}, but must have equally many columns for each of {channels} channels")
     x, vector = matrices.tensors(input=(input, (shape[0], channels, shape[1] // channels)), bias=(bias, (channels, 1)))
@@ -30,7 +32,7 @@ def bias_multiply(input: Matrix, bias: Matrix) -> Array:
 
 def channel_sums(input: Matrix, C: int, H: int, W: int) -> Array:
     """Return each channel's sum over all images: (C, 1)."""
-    shape = *np.shape(input)[:1], *matrices.whole_numbers("[C, H, W]", [C, H, W], [3])
+    shape = matrices.whole_numbers("[N, C, H, W]", [*np.shape(input)[:1], C, H, W], [4])
     (x,) = matrices.tensors(input=(input, shape))
     by_image = matrices.by_rows(lambda part: part.sum(axis=(2, 3), dtype="float64"), x)
     return by_image.sum(axis=0)[:, None].astype(matrices.values_of(x).dtype)

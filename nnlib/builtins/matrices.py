@@ -95,5 +95,6 @@ def by_rows(function: Callable[..., Array], *inputs: Batch) -> Array:
     if all(map(is_empty, inputs)):
         return flat(function(*(x[:1] for x in inputs))).repeat(len(inputs[0]), axis=0)
     if not any(isinstance(x, SparseBatch) for x in inputs):
-        return flat(function(*inputs))
+        y = flat(function(*inputs))
+        return y.copy() if any(np.may_share_memory(y, values_of(x)) for x in inputs) else y
     return in_batches(lambda *batch: [flat(function(*batch))], inputs, rows_at_once(*inputs))[0]

@@ -58,11 +58,18 @@ def _described(
     for name, value, choices in ("kind", kind, ["max", "avg", "sum"]), ("rounding", rounding, ["valid", "full"]):
         if value not in choices:
             raise ValueError(f"{name} is {value!r}; choose from {choices}")
+    if input_shape is None and np.ndim(input) == 2:
+        raise ValueError("input is a matrix, so input_shape must say what it stands for, as in [N, C, H, W]")
     shape = matrices.whole_numbers("input_shape", np.shape(input) if input_shape is None else input_shape, [3, 4, 5])
     rank = len(shape) - 2
     window = shape[2:] if pool_size is None else matrices.whole_numbers("pool_size", pool_size, [rank])
     stride, padding = [1] * rank if stride is None else stride, [0] * rank if padding is None else padding
-    return _Pooling(kind, shape, matrices.sweeps(shape[2:], window, stride, padding, rounding == "full"))
+    sweeps = matrices.sweeps(shape[2:], window, stride, padding, rounding == "full")
+    if kind == "max" and any(sweep.before >= sweep.window for sweep in sweeps):
+        raise ValueError(
+            f"with the padding {list(padding)}, a window of {list(window)} has no cell to take a maximum of"
+        )
+    return _Pooling(kind, shape, sweeps)
 
 
 def pool(

@@ -49,7 +49,7 @@ def _compiled() -> bytes:
     """Numba runs in a process of its own, which spares this one its memory and the user's own Numba settings."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment |= {"NUMBA_OPT": "0", "NN2DML_VECTORS": target.current().name}
-    environment["PYTHONPATH"] = os.pathsep.join(map(str, sys.path))
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, [_HERE.parents[1], *sys.path]))
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-P", "-m", "nnlib.cpu.kernels", f"{scratch}/kernels.o"]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")

@@ -1,6 +1,5 @@
 """Element-wise functions. Each backward function returns dx, from the input `x` or the result `y`."""
 
-import functools
 import math
 
 from nnlib.arrays import Array, aligned, namespace, sum_to_aligned
@@ -14,7 +13,6 @@ def _where(condition: Array, yes: Array | float, no: Array | float) -> Array:
     return namespace(condition).where(condition, yes, no)
 
 
-@functools.lru_cache
 def rectifier(slope: float, ceiling: float | None) -> pointwise.Rectifier:
     return pointwise.Rectifier(0, math.inf if ceiling is None else ceiling, slope)
 

@@ -85,7 +85,7 @@ def minimum_backward(dout: Array, y: Array, *xs: Array) -> Sequence[Array]:
 
 def _lie_along(x: Array, axis: int, *operands: Array | None) -> bool:
     """Whether each operand is a vector as long as that axis."""
-    return all(operand is None or operand.shape == x.shape[axis:][:1] for operand in operands)
+    return axis < x.ndim and all(operand is None or operand.shape == (x.shape[axis],) for operand in operands)
 
 
 def scale(x: Array, factor: Array, bias: Array | None = None, *, axis: int = 1) -> Array:
@@ -100,7 +100,7 @@ def scale_backward(
     dout: Array, x: Array, factor: Array, bias: Array | None = None, *, axis: int = 1
 ) -> tuple[Array, Array, Array | None]:
     """Return (dx, dfactor, dbias)."""
-    if _lie_along(x, axis, factor, bias):
+    if _lie_along(x, axis, factor, bias) and dout.shape == x.shape:
         zeros = namespace(x).zeros_like(factor)
         sums, dfactor = channels.sums_and_products(axis_last(dout, axis), axis_last(x, axis), zeros)
         return scale(dout, factor, axis=axis), dfactor, None if bias is None else sums

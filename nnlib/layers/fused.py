@@ -68,7 +68,7 @@ def fused_conv(
     x, last = to_channels_last(x, channels_last), rectifier(slope, ceiling) if relu else UNCHANGED
     residual = None if residual is None else to_channels_last(residual, channels_last)
     y = convolution.forward(
-        x, kernel, bias, conv_sweeps(x, kernel, stride, padding, dilation, groups), groups, residual, last
+        x, kernel, bias, conv_sweeps(x, kernel, stride, padding, dilation, groups), int(groups), residual, last
     )
     return from_channels_last(y, channels_last)
 

@@ -59,13 +59,13 @@ def conv(
     """Cross-correlate C channels into K. kernel: (K, C/groups, ...window); bias: (K,)."""
     x = to_channels_last(x, channels_last)
     sweeps = conv_sweeps(x, kernel, stride, padding, dilation, groups)
-    return from_channels_last(convolution.forward(x, kernel, bias, sweeps, groups, None, UNCHANGED), channels_last)
+    return from_channels_last(convolution.forward(x, kernel, bias, sweeps, int(groups), None, UNCHANGED), channels_last)
 
 
 def conv_sweeps(
     x: Array, kernel: Array, stride: PerAxis, padding: Padding, dilation: PerAxis, groups: int
 ) -> Sequence[Sweep]:
-    _check_width(x.shape[-1], kernel.shape[1] * groups, "channels")
+    _check_width(x.shape[-1], kernel.shape[1] * int(groups), "channels")
     return geometry.sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation)
 
 
@@ -84,8 +84,12 @@ def conv_backward(
     """Return (dx, dkernel, dbias)."""
     dy, x = to_channels_last(dout, channels_last), to_channels_last(x, channels_last)
     sweeps = geometry.sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation)
-    dx = convolution.backward_data(dy, kernel, None, sweeps, groups)
-    return from_channels_last(dx, channels_last), convolution.backward_kernel(dy, x, sweeps, groups), _dbias(dy, bias)
+    dx = convolution.backward_data(dy, kernel, None, sweeps, int(groups))
+    return (
+        from_channels_last(dx, channels_last),
+        convolution.backward_kernel(dy, x, sweeps, int(groups)),
+        _dbias(dy, bias),
+    )
 
 
 def conv_transpose(
@@ -107,7 +111,7 @@ def conv_transpose(
     x = to_channels_last(x, channels_last)
     _check_width(x.shape[-1], len(kernel), "channels")
     sweeps = geometry.transposed_sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation, output_padding)
-    return from_channels_last(convolution.backward_data(x, kernel, bias, sweeps, groups), channels_last)
+    return from_channels_last(convolution.backward_data(x, kernel, bias, sweeps, int(groups)), channels_last)
 
 
 def conv_transpose_backward(
@@ -126,8 +130,12 @@ def conv_transpose_backward(
     """Return (dx, dkernel, dbias)."""
     dy, x = to_channels_last(dout, channels_last), to_channels_last(x, channels_last)
     sweeps = geometry.transposed_sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation, output_padding)
-    dx = convolution.forward(dy, kernel, None, sweeps, groups, None, UNCHANGED)
-    return from_channels_last(dx, channels_last), convolution.backward_kernel(x, dy, sweeps, groups), _dbias(dy, bias)
+    dx = convolution.forward(dy, kernel, None, sweeps, int(groups), None, UNCHANGED)
+    return (
+        from_channels_last(dx, channels_last),
+        convolution.backward_kernel(x, dy, sweeps, int(groups)),
+        _dbias(dy, bias),
+    )
 
 
 def _as_matrices(x: Array, axis: int) -> tuple[Array, tuple[int, ...]]:

@@ -25,6 +25,13 @@ def stored_statistics(moving_mean: Array, moving_variance: Array, count: Array |
     return moving_mean * share, moving_variance * share
 
 
+def _vector(values: Array) -> Array:
+    """Take (C, 1, 1) too."""
+    if values.ndim > 1 and values.size != len(values):
+        raise ValueError(f"batch normalisation takes one value for each channel, not an array of shape {values.shape}")
+    return values.reshape(-1)
+
+
 def batch_norm(
     x: Array,
     moving_mean: Array,
@@ -44,8 +51,11 @@ def batch_norm(
     """
     x = axis_last(x, axis)
     mean, variance = channels.moments(x) if training else stored_statistics(moving_mean, moving_variance, count)
-    inverse_deviation = 1 / namespace(x).sqrt(variance + epsilon)
-    y = channels.affine(x, mean, inverse_deviation if gamma is None else inverse_deviation * gamma, beta)
+    xp, mean, variance = namespace(x), _vector(mean), _vector(variance)
+    inverse_deviation = 1 / xp.sqrt(variance + epsilon)
+    gain = inverse_deviation if gamma is None else inverse_deviation * _vector(gamma)
+    y = channels.affine(x, mean, gain, None if beta is None else _vector(beta))
+    y = y.astype(xp.result_type(x, mean), copy=False)
     return axis_back(y, axis), Statistics(mean, variance, inverse_deviation, training, x.size // mean.size)
 
 
@@ -56,7 +66,7 @@ def batch_norm_backward(
     dy, x = axis_last(dout, axis), axis_last(x, axis)
     dbeta, products = channels.sums_and_products(dy, x, stats.mean)
     dgamma = products * stats.inverse_deviation
-    gain = stats.inverse_deviation if gamma is None else stats.inverse_deviation * gamma
+    gain = stats.inverse_deviation if gamma is None else stats.inverse_deviation * _vector(gamma)
     if stats.from_batch:
         share = gain / -stats.cells
         dx = channels.affine(x, stats.mean, share * dgamma * stats.inverse_deviation, share * dbeta, dy, gain)

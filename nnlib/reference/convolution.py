@@ -61,7 +61,9 @@ def forward(
     rectifier: Rectifier,
 ) -> Array:
     shape = (len(x), *(sweep.count for sweep in sweeps), len(kernel))
-    if _is_depthwise(kernel, groups):
+    if not sweeps:
+        y = x @ kernel.T
+    elif _is_depthwise(kernel, groups):
         y = namespace(x).zeros(shape, x.dtype)
         for seen, weights in zip(taps(padded(x, sweeps), sweeps), _weights_by_tap(kernel), strict=True):
             y += seen * weights

@@ -23,7 +23,7 @@ def finished(y: Array, addend: Array | None, rectifier: Rectifier) -> Array:
     if rectifier == UNCHANGED:
         return y
     xp = namespace(y)
-    clipped = xp.clip(y, rectifier.low, rectifier.high)
+    clipped = xp.clip(y, rectifier.low, None if rectifier.high == math.inf else rectifier.high)
     return clipped + rectifier.slope * xp.minimum(y, 0) if rectifier.slope else clipped
 
 

@@ -44,7 +44,8 @@ def sums(x: Array, sweeps: Sequence[Sweep], counts: Counts = ()) -> Array:
 
 @tunable
 def sums_backward(dy: Array, sweeps: Sequence[Sweep], counts: Counts = ()) -> Array:
-    dx, dy = canvas(dy, sweeps, dy.shape[-1]), _divided(dy, counts) if counts else dy
+    dy = _divided(dy, counts) if counts else dy
+    dx = canvas(dy, sweeps, dy.shape[-1])
     for dseen in taps(dx, sweeps):
         dseen += dy
     return interior(dx, sweeps)

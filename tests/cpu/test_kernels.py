@@ -65,9 +65,20 @@ def test_winograd_equals_reference(poison):
         arguments = x, kernel, bias, sweeps, 1, addend, draw.one_of(RECTIFIERS[:-1])
         with using(Mode.PREDICTING):
             got = convolution.forward(*arguments)
-        assert (winograd.transformed, ()) in constants.notes(kernel)
+        assert ((winograd.transformed, ()) in constants.notes(kernel)) == (poison is None)
         sums = convolution.forward(*map(precise, arguments[:-1]), UNCHANGED)
         assert_same(got, finished(sums, None, arguments[-1]), seed, scale=sums[np.isfinite(sums)].max())
+
+
+@pytest.mark.parametrize("outlier", [100, -9999, 1e9, 9.97e36])
+@pytest.mark.parametrize("rows", [slice(12, 13), slice(12, None)])
+def test_an_outlier_stays_in_its_windows(outlier, rows):
+    x, kernel = normal((1, 32, 32, 32)), constants.declare(normal((32, 32, 3, 3), 1) / 100)
+    x[0, rows, 6:, 3] = outlier
+    arguments = x, kernel, None, geometry.sweeps((32, 32), 3, 1, 1), 1, None, UNCHANGED
+    with using(Mode.PREDICTING):
+        got = convolution.forward(*arguments)
+    assert_close(got[:, :11], convolution.forward(*map(precise, arguments))[:, :11])
 
 
 def test_the_variance_survives_a_large_mean():

@@ -196,6 +196,8 @@ def test_a_sparse_batch_is_never_dense_as_a_whole():
         ({"padding": [1, 1, 1]}, ["padding"]),
         ({"pool_size": [2.5, 2]}, ["pool_size", "2.5"]),
         ({"input_shape": [2, 3, 5, 4]}, ["(2, 40)", "(2, 60)"]),
+        ({"padding": [3, 0]}, ["[3, 0]", "no cell"]),
+        ({"input_shape": None}, ["matrix", "input_shape"]),
         ({"rounding": "up"}, ["'up'", "full"]),
     ],
 )
@@ -210,3 +212,8 @@ def test_a_damaged_sparse_matrix_is_refused():
     x.indices[3] = 10**6
     with pytest.raises(ValueError, match="damaged"):
         builtins.conv2d(x, KERNEL, **CONVOLUTION)
+
+
+def test_a_result_is_never_a_view_of_the_input():
+    x = normal((2, 3, 4))
+    assert not np.shares_memory(builtins.max_pool(x, pool_size=[1]), x)

@@ -153,10 +153,12 @@ def larger(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     return if_equal(builder, b, b, if_less(builder, a, b, b, a), b)
 
 
-@primitive(types.boolean(VECTOR))
-def has_nan(builder: ir.IRBuilder, a: ir.Value) -> ir.Value:
-    bits = builder.bitcast(builder.fcmp_unordered("uno", a, a), ir.IntType(WIDTH))
-    return builder.icmp_unsigned("!=", bits, bits.type(0))
+@primitive(FLOAT(VECTOR))
+def lane_sum(builder: ir.IRBuilder, a: ir.Value) -> ir.Value:
+    while (half := a.type.count // 2) > 0:
+        parts = (ir.VectorType(I32, half)(list(range(start, start + half))) for start in (0, half))
+        a = builder.fadd(*(builder.shuffle_vector(a, a, part) for part in parts))
+    return builder.extract_element(a, I32(0))
 
 
 def clamped(builder: ir.IRBuilder, y: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:

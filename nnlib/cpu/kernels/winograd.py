@@ -16,7 +16,7 @@ from nnlib.cpu.kernels.language import (
     optional,
 )
 from nnlib.cpu.kernels.product import multiply_panel, row_table
-from nnlib.cpu.kernels.vectors import WIDTH, Vector, has_nan, load, multiply_add, rectify, splat, store
+from nnlib.cpu.kernels.vectors import WIDTH, Vector, lane_sum, load, multiply_add, rectify, splat, store
 from nnlib.cpu.limits import WINOGRAD_POINTS
 
 _A, _B = WINOGRAD_POINTS
@@ -86,9 +86,8 @@ def _spread_tile(
 def _join_tile(
     sums: Floats, plane: int, count: int, y: Floats, lines: int, columns: int, line_size: int, filters: int,
     bias: Floats, addend: Floats, low: float, high: float, slope: float,
-) -> bool:  # fmt: skip
-    """Return whether a value is not finite."""
-    half, done, check = _half_done(), _half_done(), splat(0)
+) -> None:  # fmt: skip
+    half, done = _half_done(), _half_done()
     for c in range(0, count, WIDTH):
         left = count - c
         offset = load(bias + c, left) if given(bias) else splat(0)
@@ -97,26 +96,37 @@ def _join_tile(
         for i in range(lines):
             _join_six(half + 6 * i * WIDTH, WIDTH, WIDTH, done, WIDTH)
             for j in range(columns):
-                value, cell = load(done + j * WIDTH, WIDTH), i * line_size + j * filters + c
-                check = multiply_add(value, splat(0), check)
-                value += offset
+                value, cell = load(done + j * WIDTH, WIDTH) + offset, i * line_size + j * filters + c
                 if given(addend):
                     value += load(addend + cell, left)
                 store(y + cell, rectify(value, low, high, slope), left)
-    return has_nan(check)
+
+
+@kernel
+def squares_range(task: int, worker: int, x: Floats, found: Floats, pixels: int, channels: int, per_task: int) -> None:
+    """Set found[task] to the least and the largest sum of a pixel's squares. Zero is left out; NaN is infinity."""
+    least, largest = math.inf, 0.0
+    for pixel in range(task * per_task, min(pixels, (task + 1) * per_task)):
+        sums = splat(0)
+        for c in range(0, channels, WIDTH):
+            value = load(x + (pixel * channels + c), channels - c)
+            sums = multiply_add(value, value, sums)
+        size = lane_sum(sums)
+        if 0 < size < least:
+            least = size
+        if not size <= largest:
+            largest = size if size == size else math.inf
+    found[2 * task], found[2 * task + 1] = least, largest
 
 
 @kernel
 def winograd(
     task: int, worker: int,
     x: Floats, panels: Floats, y: Floats, bias: Floats, addend: Floats, low: float, high: float, slope: float,
-    scratch: Floats, spoiled: Ints, tasks: Ints, in_lines: int, in_columns: int, channels: int, top: int, left: int,
+    scratch: Floats, tasks: Ints, in_lines: int, in_columns: int, channels: int, top: int, left: int,
     lines: int, columns: int, filters: int, height: int, width: int, in_plane: int, out_plane: int,
 ) -> None:  # fmt: skip
-    """A task is a first tile, a count of them, and a first and last filter. `panels` is (panels, 36, channels, width).
-
-    One value that is not finite spoils its whole tile. That sets spoiled[0], and the caller convolves directly.
-    """
+    """A task is a first tile, a count of them, and a first and last filter. `panels` is (panels, 36, C, width)."""
     first, count = tasks[4 * task], tasks[4 * task + 1]
     down, across = (lines + 3) // 4, (columns + 3) // 4
     spread = scratch + worker * 36 * (in_plane + out_plane)
@@ -141,8 +151,7 @@ def winograd(
             sample, place = divide(first + t, down * across)
             i, j = divide(place, across)
             cell = ((sample * lines + 4 * i) * columns + 4 * j) * filters + k
-            if _join_tile(
+            _join_tile(
                 sums + t * width, out_plane, some, y + cell, min(4, lines - 4 * i), min(4, columns - 4 * j),
                 columns * filters, filters, optional(bias, k), optional(addend, cell), low, high, slope,
-            ):  # fmt: skip
-                spoiled[0] = 1
+            )  # fmt: skip

@@ -8,7 +8,7 @@ from nnlib.arrays import Array
 from nnlib.cpu import memory
 from nnlib.cpu.library import run
 from nnlib.cpu.limits import WIDEST
-from nnlib.cpu.tuned.moves import contiguous, optional
+from nnlib.cpu.tuned.moves import contiguous, fits, optional
 from nnlib.cpu.tuned.tasks import parts, split
 
 _LEAST_ROWS, _BLOCK_VALUES, _MOST_BLOCKS = 64, 2**15, 32
@@ -40,7 +40,7 @@ def moments(x: Array) -> tuple[Array, Array]:
 
 
 def _are_vectors(x: Array, *vectors: Array | None) -> bool:
-    return all(vector is None or vector.shape == x.shape[-1:] for vector in vectors)
+    return all(fits(vector, x.shape[-1:]) for vector in vectors)
 
 
 def sums_and_products(dy: Array, x: Array, center: Array) -> Any:
@@ -58,7 +58,7 @@ def affine(
     other: Array | None = None,
     other_gain: Array | None = None,
 ) -> Any:
-    if not _are_vectors(x, center, gain, shift, other_gain) or (other is not None and other.shape != x.shape):
+    if not _are_vectors(x, center, gain, shift, other_gain) or not fits(other, x.shape):
         return NotImplemented
     y, channels = memory.empty(x.shape), x.shape[-1]
     tasks, per_task = split(x.size // channels, channels)

@@ -12,7 +12,7 @@ from nnlib.arrays import Array
 from nnlib.cpu import memory
 from nnlib.cpu.library import run
 from nnlib.cpu.tuned import depthwise, product, winograd
-from nnlib.cpu.tuned.moves import contiguous, optional, padded, transposed
+from nnlib.cpu.tuned.moves import contiguous, fits, optional, padded, transposed
 from nnlib.cpu.tuned.product import Axis
 from nnlib.cpu.tuned.tasks import offsets, parts, remembered, strides_of
 from nnlib.cpu.tuned.windows import Sweeps, counts, sizes
@@ -88,18 +88,16 @@ def forward(
     x: Array, kernel: Array, bias: Array | None, sweeps: Sweeps, groups: int, addend: Array | None, rectifier: Rectifier
 ) -> Any:
     plan = _forward_plan(x.shape, kernel.shape, sweeps, groups)
-    if not plan or (bias is not None and bias.shape != plan.shape[-1:]):
-        return NotImplemented
-    if addend is not None and addend.shape != plan.shape:
+    if not plan or not fits(bias, plan.shape[-1:]) or not fits(addend, plan.shape):
         return NotImplemented
     bias, addend = optional(bias), optional(addend)
     if plan.is_depthwise:
         return depthwise.forward(x, prepared(kernel, depthwise.by_tap), bias, sweeps, addend, rectifier)
-    y = memory.empty(plan.shape)
-    if plan.suits_winograd and mode.get() is Mode.PREDICTING and constants.notes(kernel) is not None:
-        panels = prepared(kernel, winograd.transformed)
-        if winograd.convolve(contiguous(x), panels, y, bias, addend, rectifier, sweeps):
-            return y
+    x, y = contiguous(x), memory.empty(plan.shape)
+    may_round = plan.suits_winograd and mode.get() is Mode.PREDICTING
+    if may_round and constants.notes(kernel) is not None and winograd.is_accurate_on(x):
+        winograd.convolve(x, prepared(kernel, winograd.transformed), y, bias, addend, rectifier, sweeps)
+        return y
     panels = prepared(kernel, product.packed_by_filter, groups)
     run("product", plan.tasks, padded(x, plan.margins), panels, y, bias, addend, *rectifier, *plan.arguments)
     return y
@@ -157,7 +155,7 @@ def _backward_plan(
 
 def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sweeps, groups: int) -> Any:
     shape = (len(dy), *sizes(sweeps), kernel.shape[1] * groups)
-    if not _fit(shape, kernel.shape, dy.shape, sweeps, groups) or (bias is not None and bias.shape != shape[-1:]):
+    if not _fit(shape, kernel.shape, dy.shape, sweeps, groups) or not fits(bias, shape[-1:]):
         return NotImplemented
     if kernel.shape[1] == 1 < groups:
         return depthwise.backward_data(dy, prepared(kernel, depthwise.by_tap), optional(bias), sweeps, groups)

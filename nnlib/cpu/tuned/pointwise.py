@@ -3,13 +3,11 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from nnlib.arrays import Array, axis_back, axis_last
 from nnlib.cpu import memory
 from nnlib.cpu.library import run
 from nnlib.cpu.limits import WIDEST
-from nnlib.cpu.tuned.moves import contiguous, optional
+from nnlib.cpu.tuned.moves import contiguous, fits, optional
 from nnlib.cpu.tuned.tasks import parts, split
 from nnlib.reference.pointwise import Rectifier
 
@@ -25,7 +23,7 @@ def _is_held_channels_last(x: Array) -> bool:
 
 
 def rectified(x: Array, addend: Array | None, rectifier: Rectifier) -> Any:
-    if addend is not None and not (isinstance(addend, np.ndarray) and addend.shape == x.shape):
+    if not fits(addend, x.shape):
         return NotImplemented
     if _is_held_channels_last(x):
         return axis_back(rectified(axis_last(x, 1), None if addend is None else axis_last(addend, 1), rectifier), 1)

@@ -10,12 +10,13 @@ from nnlib.cpu.library import run, thread_count
 from nnlib.cpu.limits import LINE, WINOGRAD_POINTS
 from nnlib.cpu.tuned import product
 from nnlib.cpu.tuned.product import Axis, panels_for
-from nnlib.cpu.tuned.tasks import offsets, parts, remembered, stretches, table, wanted
+from nnlib.cpu.tuned.tasks import offsets, parts, remembered, split, stretches, table, wanted
 from nnlib.cpu.tuned.windows import Sweeps
 from nnlib.reference.pointwise import UNCHANGED, Rectifier
 
 _LEAST_WIDTH, _LEAST_TILES = 32, 12
 _TASK_TILES = 30
+_MOST_RANGE = 128
 
 
 def _tiles(samples: int, sweeps: Sweeps) -> int:
@@ -69,11 +70,18 @@ def _plan(samples: int, channels: int, filters: int, sweeps: Sweeps) -> tuple[in
     return len(tasks), 36 * (in_plane + out_plane), (tasks, *sizes, panels.height, panels.width, in_plane, out_plane)
 
 
+def is_accurate_on(x: Array) -> bool:
+    """A tile's results all carry the rounding of its largest pixel, or its NaN, even outside that pixel's windows."""
+    pixels, channels = x.size // x.shape[-1], x.shape[-1]
+    tasks, per_task = split(pixels, channels)
+    found = np.empty(2 * tasks, "float32")
+    run("squares_range", tasks, x, found, pixels, channels, per_task)
+    sizes = found.tolist()
+    return max(sizes[1::2]) < min(sizes[::2]) * _MOST_RANGE**2
+
+
 def convolve(
     x: Array, panels: Array, y: Array, bias: Array | None, addend: Array | None, rectifier: Rectifier, sweeps: Sweeps
-) -> bool:
-    """Fill `y`, and return whether all went well: NaN and infinity spread further here than they should."""
+) -> None:
     tasks, room, arguments = _plan(len(x), x.shape[-1], y.shape[-1], sweeps)
-    scratch, spoiled = memory.empty((thread_count(), room)), np.zeros(1, "int64")
-    run("winograd", tasks, x, panels, y, bias, addend, *rectifier, scratch, spoiled, *arguments)
-    return not spoiled[0]
+    run("winograd", tasks, x, panels, y, bias, addend, *rectifier, memory.empty((thread_count(), room)), *arguments)

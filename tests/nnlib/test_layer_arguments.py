@@ -1,0 +1,40 @@
+"""Layers take what NumPy would, though the tuned kernels take only plain float32 arrays and Python's numbers."""
+
+import numpy as np
+import pytest
+
+import nnlib as nn
+from tests.support.compare import assert_close, normal
+
+X, KERNEL, BIAS, MATRIX = normal((2, 4, 4, 4)), normal((4, 4, 3, 3), 1), normal(4, 2), normal((4, 4), 3)
+LARGE, COLUMN = normal((1, 64, 41, 70)), abs(BIAS)[:, None, None]
+
+
+@pytest.mark.parametrize(
+    ("got", "want"),
+    [
+        (lambda: nn.dense(MATRIX, MATRIX, BIAS.tolist()), lambda: MATRIX @ MATRIX.T + BIAS),
+        (lambda: nn.conv(X, KERNEL, 0.5), lambda: nn.conv(X, KERNEL) + 0.5),
+        (lambda: nn.conv_transpose(X, KERNEL, BIAS.tolist()), lambda: nn.conv_transpose(X, KERNEL, BIAS)),
+        (lambda: nn.relu(X, slope=np.array(0.5, "float32")), lambda: np.maximum(X, X / 2)),
+        (lambda: nn.relu(np.array([-1, 2**60 + 1])), lambda: np.array([0, 2**60 + 1])),
+        (lambda: nn.scale(BIAS, np.array(2, "float32")), lambda: 2 * BIAS),
+        (lambda: nn.batch_norm(X, COLUMN, COLUMN, axis=1, epsilon=0)[0], lambda: (X - COLUMN) / COLUMN**0.5),
+        (lambda: nn.pad(LARGE, padding=np.int8(1)), lambda: np.pad(LARGE, [(0, 0), (0, 0), (1, 1), (1, 1)])),
+        (lambda: nn.upsample(LARGE, factor=np.int8(2)), lambda: LARGE.repeat(2, 2).repeat(2, 3)),
+        (lambda: nn.conv(LARGE, np.ones((64, 1, 1, 1), "float32"), groups=np.int8(64)), lambda: LARGE),
+    ],
+)
+def test_as_in_numpy(got, want):
+    assert got().dtype == want().dtype
+    assert_close(got(), want(), 1e-6)
+
+
+def test_a_mask_and_an_empty_batch_pass_through():
+    assert (nn.relu(np.ma.masked_greater(X, 1)).mask == (X > 1)).all()
+    assert nn.dense(MATRIX[:0], MATRIX, BIAS).shape == (0, 4)
+
+
+def test_statistics_beyond_the_channels_are_refused():
+    with pytest.raises(ValueError, match=r"each channel.*\(4, 4\)"):
+        nn.batch_norm(X, MATRIX, MATRIX, axis=1)
