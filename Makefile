@@ -9,7 +9,7 @@ demo: $(PLAIN)/.installed
 	$(PLAIN)/bin/python -m examples.demo
 
 test: $(DEV)/.installed
-	$(DEV)/bin/pytest -n 2
+	$(DEV)/bin/pytest -n 2 --dist worksteal
 
 lint: $(DEV)/.installed
 	$(DEV)/bin/ruff check

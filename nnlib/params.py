@@ -58,7 +58,7 @@ def until_changed(derive: Derive) -> Derive:
             return derive(p)
         with lock:
             arrays = list(p._arrays.values())
-            if None in map(constants.notes, arrays):
+            if any(map(operator.attrgetter("flags.writeable"), arrays)):  # as in a deep copy
                 sources = []
                 return derive(p)
             if len(arrays) != len(sources) or not all(map(operator.is_, arrays, map(operator.call, sources))):
