@@ -9,6 +9,9 @@ LINE = 16
 MAX_TASK_ROWS = 512
 """Of a product, or in tiles of a Winograd convolution."""
 
+MAX_RESPONSE_WIDTH = 2048
+"""The channels and the window of a response normalisation, together."""
+
 WINOGRAD_POINTS = 0.625, 1.5
 """With their negatives, zero and infinity. These round about half as badly as the usual 1 and 2."""
 

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from nnlib import geometry
 from nnlib.arrays import Array, axis_back, axis_last, namespace, total
-from nnlib.reference import channels, pooling
+from nnlib.reference import channels, response
 
 
 class Statistics(NamedTuple):
@@ -75,13 +74,6 @@ def batch_norm_backward(
     return axis_back(dx, axis), None if gamma is None else dgamma, None if beta is None else dbeta
 
 
-def _neighbourhood_mean(x: Array, size: int, within_channel: bool) -> Array:
-    """Average over a zero-padded window. The window is symmetric, so this is also its own transpose."""
-    window = [1, *(size for _ in x.shape[2:])] if within_channel else [size, *(1 for _ in x.shape[2:])]
-    sweeps = geometry.sweeps(x.shape[1:], window, 1, "same")
-    return pooling.sums(x[..., None], sweeps)[..., 0] / (size ** (x.ndim - 2) if within_channel else size)
-
-
 def lrn(
     x: Array, *, size: int = 5, alpha: float = 1.0, beta: float = 0.75, k: float = 1.0, within_channel: bool = False
 ) -> Array:
@@ -89,7 +81,7 @@ def lrn(
 
     m is the mean of x ** 2 over `size` (odd) neighbouring channels, or `size` cells along each spatial axis.
     """
-    return x * (k + alpha * _neighbourhood_mean(x * x, size, within_channel)) ** -beta
+    return axis_back(response.normalized(axis_last(x, 1), size, alpha, beta, k, within_channel), 1)
 
 
 def lrn_backward(
@@ -103,9 +95,11 @@ def lrn_backward(
     within_channel: bool = False,
 ) -> Array:
     """Return dx."""
-    base = k + alpha * _neighbourhood_mean(x * x, size, within_channel)
-    direct = dout * base**-beta
-    return direct - 2 * alpha * beta * x * _neighbourhood_mean(direct * x / base, size, within_channel)
+    x = axis_last(x, 1)
+    base = k + alpha * response.neighbourhood_mean(x * x, size, within_channel)
+    direct = axis_last(dout, 1) * base**-beta
+    spread = response.neighbourhood_mean(direct * x / base, size, within_channel)
+    return axis_back(direct - 2 * alpha * beta * x * spread, 1)
 
 
 def l2_normalize(x: Array, *, axis: int = -1, epsilon: float = 1e-12) -> Array:

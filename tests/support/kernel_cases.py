@@ -7,7 +7,7 @@ from scipy import sparse as scipy_sparse
 
 from nnlib import geometry
 from nnlib.layers.pooling import cell_counts
-from nnlib.reference import channels, convolution, moves, pointwise, pooling, sparse, stepping, upsampling
+from nnlib.reference import channels, convolution, moves, pointwise, pooling, response, sparse, stepping, upsampling
 from nnlib.reference.pointwise import UNCHANGED, Rectifier
 from nnlib.training.optimizers import RULES
 
@@ -196,6 +196,11 @@ def _(draw):
     x = draw.tensor()
     center, gain, shift, other_gain = draw.weights(4, x.shape[-1])
     return x, draw.maybe(center), gain, draw.maybe(shift), *draw.one_of([(), (draw.data(*x.shape), other_gain)])
+
+
+@case(response.normalized)
+def _(draw):
+    return draw.tensor(), draw.one_of([1, 3, 5, 9]), draw.one_of([1e-4, 2.0]), 0.75, draw.one_of([1.0, 2.0]), False
 
 
 @case(moves.padded)

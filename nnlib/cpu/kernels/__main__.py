@@ -6,11 +6,34 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import numba
 
-from nnlib.cpu.kernels import depthwise, moves, optimizers, pointwise, product, sparse, threads, tile, windows, winograd
+from nnlib.cpu.kernels import (
+    depthwise,
+    moves,
+    optimizers,
+    pointwise,
+    product,
+    response,
+    sparse,
+    threads,
+    tile,
+    windows,
+    winograd,
+)
 from nnlib.cpu.kernels.language import ENTRIES
 from nnlib.cpu.kernels.vectors import TARGET
 
-__all__ = ["depthwise", "moves", "optimizers", "pointwise", "product", "sparse", "threads", "windows", "winograd"]
+__all__ = [
+    "depthwise",
+    "moves",
+    "optimizers",
+    "pointwise",
+    "product",
+    "response",
+    "sparse",
+    "threads",
+    "windows",
+    "winograd",
+]
 
 
 def linked() -> llvm.ModuleRef:
