@@ -4,10 +4,12 @@ python -m benchmarks.cpu
 """
 
 import contextlib
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,15 +74,23 @@ def measure(row: Row, scratch: Path) -> tuple[dict[str, list[float]], dict[str, 
                     sys.exit(f"{row.title}: the outputs of {OURS} and {engine} differ by {error:.1e}")
             for _ in range(1 if row.from_start else ROUNDS[row.workload]):
                 for engine, worker in workers.items():
-                    time = worker.startup if row.from_start else worker.seconds()
-                    seconds[engine].append(time / STEPS if row.workload == "train" else time)
+                    taken = worker.startup if row.from_start else worker.seconds()
+                    seconds[engine].append(taken / STEPS if row.workload == "train" else taken)
             peaks = {engine: worker.peak_megabytes() for engine, worker in workers.items()}
     return seconds, peaks
+
+
+def compiling_seconds() -> float:
+    with tempfile.TemporaryDirectory() as cache:
+        command, start = [sys.executable, "-c", "import nnlib, numpy; nnlib.relu(numpy.ones(1, 'f'))"], time.monotonic()
+        subprocess.run(command, env=os.environ | {"NN2DML_CACHE": cache}, check=True, capture_output=True)
+        return time.monotonic() - start
 
 
 def main(phrases: list[str]) -> None:
     if (done := subprocess.run([sys.executable, "-m", "benchmarks.cpu.models"], capture_output=True)).returncode:
         sys.exit(done.stderr.decode())
+    print(f"The first run ever compiles for {compiling_seconds():.0f} s.\n")
     print("| Work | Our ms | Peer | Its ms | Its time / ours (range) | Target | Our MB | Its MB |\n" + "|---" * 8 + "|")
     for row in (row for row in rows() if any(phrase in row.title for phrase in phrases or [""])):
         with tempfile.TemporaryDirectory() as scratch:

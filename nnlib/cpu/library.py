@@ -4,11 +4,13 @@ import contextlib
 import ctypes
 import functools
 import hashlib
+import marshal
 import os
 import subprocess
 import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import llvmlite
@@ -45,19 +47,25 @@ def cache_file() -> Path:
     return Path(os.environ.get("NN2DML_CACHE") or usual, f"kernels-{target.current().name}-{digest.hexdigest()[:16]}")
 
 
-def _compiled() -> bytes:
+def _compiled_half(half: str) -> bytes:
     """Numba runs in a process of its own, which spares this one its memory and the user's own Numba settings."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment |= {"NUMBA_OPT": "0", "NN2DML_VECTORS": target.current().name}
     environment["PYTHONPATH"] = os.pathsep.join(map(str, [_HERE.parents[1], *sys.path]))
     with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-P", "-m", "nnlib.cpu.kernels", f"{scratch}/kernels.o"]
+        command = [sys.executable, "-P", "-m", "nnlib.cpu.kernels", half, f"{scratch}/kernels.o"]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise EngineError(
                 f"the CPU kernels did not compile; the engine 'reference' needs none.\n{done.stderr[-2000:]}"
             )
         return Path(command[-1]).read_bytes()
+
+
+def _compiled() -> bytes:
+    """Return a marshalled list of object files."""
+    with ThreadPoolExecutor() as pool:
+        return marshal.dumps(list(pool.map(_compiled_half, "01")))
 
 
 def _machine_code() -> bytes:
@@ -87,7 +95,8 @@ class _Library:
         for name in _PYTHON_SYMBOLS:
             llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), machine)
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        for half in marshal.loads(code):
+            engine.add_object_file(llvm.ObjectFileRef.from_data(half))
         engine.finalize_object()
         self.entry = functools.cache(lambda name: engine.get_function_address(f"nn2dml_{name}"))
         word = ctypes.c_int64

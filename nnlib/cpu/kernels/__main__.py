@@ -1,4 +1,4 @@
-"""Compile every kernel into the object file that the only argument names."""
+"""Compile half of the kernels, "0" or "1" as the first argument says, into the object file that the second names."""
 
 import sys
 from pathlib import Path
@@ -36,11 +36,16 @@ __all__ = [
 ]
 
 
-def linked() -> llvm.ModuleRef:
+_SLOW_TO_COMPILE = {"depthwise_3x3", "launch", "product", "winograd"}
+
+
+def linked(half: int) -> llvm.ModuleRef:
     module = llvm.parse_assembly(str(tile.variants()))
     for function in module.functions:  # Numba wants to find them, though it never runs what it compiles here
         llvm.add_symbol(function.name, 1)
     for name, (source, signature) in ENTRIES.items():
+        if (name in _SLOW_TO_COMPILE) != half:
+            continue
         compiled = numba.cfunc(signature, error_model="numpy")(source)
         part = llvm.parse_assembly(compiled.inspect_llvm())
         part.get_function(compiled.native_name).name = f"nn2dml_{name}"
@@ -53,12 +58,12 @@ def linked() -> llvm.ModuleRef:
 
 
 def main() -> None:
-    module, machine = linked(), TARGET.machine()
+    module, machine = linked(int(sys.argv[1])), TARGET.machine()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
-    Path(sys.argv[1]).write_bytes(machine.emit_object(module))
+    Path(sys.argv[2]).write_bytes(machine.emit_object(module))
 
 
 if __name__ == "__main__":
