@@ -11,7 +11,8 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 from examples.commands import run
-from examples.resnet_models import keras_model, write_caffe_net
+from examples.resnet_caffe import write_caffe_net
+from examples.resnet_keras import keras_model
 from nnlib.arrays import Array
 
 OUT = Path("build/resnet")

@@ -1,17 +1,43 @@
 """What every layer needs to know about arrays: their namespace, layout and broadcasting."""
 
 import functools
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
 
+def is_on_gpu(x: object) -> bool:
+    """Whoever has one of CuPy's arrays has imported it."""
+    return isinstance(x, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
 def namespace(x: Array) -> Any:
     """Return the module that `x` belongs to, so that a layer stays on the array's own device."""
-    return x.__array_namespace__()
+    return sys.modules["cupy"] if is_on_gpu(x) else x.__array_namespace__()  # CuPy's arrays lack this method
+
+
+def widest_namespace(arrays: Iterable[object]) -> Any:
+    """Return CuPy if any of them is on a GPU, and otherwise NumPy."""
+    return sys.modules["cupy"] if any(map(is_on_gpu, arrays)) else np
+
+
+def on_host(x: Any) -> Any:
+    return x.get() if is_on_gpu(x) else x
+
+
+def moved(x: Any, xp: Any) -> Array:
+    """Return `x` as a float32 array of that module, without copying one that already is."""
+    return xp.asarray(on_host(x) if xp is np else x, "float32")
+
+
+def fits(operand: Any, shape: tuple[int, ...]) -> bool:
+    """Whether an optional operand is absent, or an array that needs no broadcasting."""
+    return operand is None or ((isinstance(operand, np.ndarray) or is_on_gpu(operand)) and operand.shape == shape)
 
 
 @functools.cache
@@ -28,6 +54,11 @@ def axis_last(x: Array, axis: int) -> Array:
 def axis_back(x: Array, axis: int) -> Array:
     """Undo `axis_last`."""
     return x.transpose(_orders(x.ndim, axis)[1])
+
+
+def is_held_channels_last(x: Array) -> bool:
+    """Whether (N, C, ...spatial) is a view of memory in which the channels come last."""
+    return not x.flags.c_contiguous and x.ndim > 2 and axis_last(x, 1).flags.c_contiguous
 
 
 def to_channels_last(x: Array, channels_last: bool) -> Array:

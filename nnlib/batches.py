@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nnlib.arrays import Array
+from nnlib.arrays import Array, namespace
 from nnlib.layers import noise
 from nnlib.sparse import Batch, SparseBatch
 
@@ -21,7 +21,7 @@ def in_batches(function: Callable[..., Sequence[Array]], inputs: Sequence[Batch]
 
     def compute(samples: slice | Array, places: slice | Array) -> None:
         outputs = function(*(x[samples] for x in inputs))
-        results[:] = results or [np.empty((count, *y.shape[1:]), y.dtype) for y in outputs]
+        results[:] = results or [namespace(y).empty((count, *y.shape[1:]), y.dtype) for y in outputs]
         for result, y in zip(results, outputs, strict=True):
             result[places] = y
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnlib.arrays import Array
+from nnlib.arrays import Array, is_on_gpu
 from nnlib.manifest import Input, Manifest, Shape, show_shape
 from nnlib.sparse import Batch, SparseBatch, compressed, is_sparse
 
@@ -16,7 +16,9 @@ def numbers(what: str, value: ArrayLike) -> Array:
     """Return `value` as an array of real numbers, without copying one that already is."""
     if is_sparse(value):
         raise ValueError(f"{what} is a sparse matrix, which only predict takes. Pass x.toarray()")
-    array = np.asarray(value)
+    if type(value).__module__.startswith("cupyx.scipy.sparse"):
+        raise ValueError(f"{what} is one of CuPy's sparse matrices. Pass x.toarray(), or to predict x.get()")
+    array: Any = value if is_on_gpu(value) else np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{what} must be an array of real numbers, not of {array.dtype.name}")
     return array
@@ -56,7 +58,7 @@ def checked_inputs(manifest: Manifest, values: Sequence[ArrayLike], sparse: bool
 def checked_dout(name: str, dout: Array, shape: Shape) -> Array:
     if dout.ndim != len(shape) or any(wanted not in (None, n) for wanted, n in zip(shape, dout.shape, strict=True)):
         raise ValueError(f"the dout of {name!r} must have the output's shape {show_shape(shape)}, not {dout.shape}")
-    return dout.astype("float32", copy=False)
+    return dout
 
 
 def _fits(shape: tuple[int, ...], spec: Input) -> bool:

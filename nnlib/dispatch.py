@@ -6,9 +6,12 @@ import importlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from enum import Enum, auto
+from importlib.util import find_spec
 from typing import Any, TypeVar, cast
 
 import numpy as np
+
+from nnlib.arrays import is_on_gpu
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 _FLOAT32 = np.dtype("float32")
@@ -33,28 +36,43 @@ def using(chosen: Mode) -> Iterator[None]:
         mode.reset(token)
 
 
+@functools.cache
+def twin(reference: Callable[..., Any], engine: str) -> Callable[..., Any]:
+    """Return the function of the same name and module in `nnlib.<engine>.tuned`, or without one `reference`."""
+    module = reference.__module__.replace("reference", f"{engine}.tuned")
+    return getattr(importlib.import_module(module), reference.__name__) if find_spec(module) else reference
+
+
+def _suit_cpu(arguments: tuple[Any, ...]) -> bool:
+    for argument in arguments:
+        if isinstance(argument, np.ndarray) and (
+            type(argument) is not np.ndarray or argument.dtype != _FLOAT32 or not argument.size
+        ):
+            return False
+    return True
+
+
+def _suit_gpu(arguments: tuple[Any, ...]) -> bool:
+    kind, dtype = type(arguments[0]), arguments[0].dtype
+    arrays = (argument for argument in arguments if isinstance(argument, (kind, np.ndarray)))
+    return dtype.char in "fd" and all(type(a) is kind and a.dtype == dtype and a.size for a in arrays)
+
+
 def tunable(reference: Kernel) -> Kernel:
-    """For plain float32 NumPy arrays, call the function of the same name and module in `nnlib.cpu.tuned`.
+    """Call the `twin` for plain float32 NumPy arrays, and for CuPy arrays that are all float32 or all float64.
 
     That returns NotImplemented for what it has no kernel for, such as shapes that broadcast or do not fit.
     """
-    tuned: Callable[..., Any] | None = None
     plain = Mode.REFERENCE
 
     @functools.wraps(reference)
     def dispatch(*arguments: Any) -> Any:
-        nonlocal tuned
-        if mode.get() is plain or not isinstance(arguments[0], np.ndarray):
-            return reference(*arguments)
-        for argument in arguments:
-            if isinstance(argument, np.ndarray) and (
-                type(argument) is not np.ndarray or argument.dtype != _FLOAT32 or not argument.size
-            ):
-                return reference(*arguments)
-        if not tuned:
-            module = importlib.import_module(reference.__module__.replace("reference", "cpu.tuned"))
-            tuned = getattr(module, reference.__name__)
-        result = tuned(*arguments)
+        result = NotImplemented
+        if mode.get() is not plain:
+            if isinstance(arguments[0], np.ndarray):
+                result = twin(reference, "cpu")(*arguments) if _suit_cpu(arguments) else result
+            elif is_on_gpu(arguments[0]) and _suit_gpu(arguments):
+                result = twin(reference, "gpu")(*arguments)
         return reference(*arguments) if result is NotImplemented else result
 
     return cast(Kernel, dispatch)

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from nnlib.arrays import Array
-from nnlib.cpu.engine import CpuEngine
+from nnlib.cpu.device import Cpu
+from nnlib.gpu.device import Gpu
 from nnlib.manifest import Manifest
 from nnlib.params import Params
+from nnlib.scripted.engine import ScriptEngine
 from nnlib.sparse import Batch
 from nnlib.training.data import Dataset
 from nnlib.training.plan import Plan
@@ -17,6 +19,7 @@ from nnlib.training.setup import Training
 ENGINES = {
     "cpu": (),
     "reference": (),
+    "gpu": (),
     "systemds": ("memory", "scratch", "tasks"),
     "spark": ("memory", "scratch", "tasks", "master", "conf"),
 }
@@ -45,8 +48,8 @@ def start(name: str, script: Path, manifest: Manifest, **options: Any) -> Engine
         raise ValueError(f"there is no engine {name!r}; choose from {list(ENGINES)}")
     if unknown := [option for option in options if option not in ENGINES[name]]:
         raise ValueError(f"the engine {name!r} has no option {unknown[0]!r}; it takes {list(ENGINES[name])}")
-    if name in ("cpu", "reference"):
-        return CpuEngine(script, manifest, tuned=name == "cpu")
+    if name in ("cpu", "reference", "gpu"):
+        return ScriptEngine(script, manifest, Gpu() if name == "gpu" else Cpu(tuned=name == "cpu"))
     from nnlib.systemds import engine, launchers
 
     launcher = launchers.Spark if name == "spark" else launchers.SingleNode

@@ -28,7 +28,7 @@ Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 def load(path: StrPath, engine: str = "cpu", **options: Any) -> "Net":
     """Load a folder that keras2dml or caffe2dml wrote. Its scripts are run, so trust it as you would any program.
 
-    The engine "reference" is "cpu" in plain NumPy.
+    The engine "reference" is "cpu" in plain NumPy. "gpu" needs CuPy, and answers its arrays with its arrays.
     The engine "systemds" takes the options `memory` and `scratch`; "spark" also takes `master`, `conf` and `tasks`.
     """
     if not (Path(path) / folder.MANIFEST).is_file():

@@ -11,9 +11,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnlib import constants
-from nnlib.arrays import Array
+from nnlib.arrays import Array, on_host
 
 Derive = Callable[[Mapping[str, Array]], dict[str, Array | None]]
+
+
+class Snapshot(dict[str, Array]):
+    """An engine's own copy of `sources`, which nothing changes."""
+
+    def __init__(self, arrays: Mapping[str, Array], sources: Mapping[str, Array]) -> None:
+        super().__init__(arrays)
+        # Its owner may write to an array whose declaration was taken back, and then declare it again.
+        self.sources = {name: weakref.ref(array) for name, array in sources.items() if not array.flags.writeable}
+        self.derived: dict[Derive, dict[str, Array | None]] = {}
 
 
 class Params(Mapping[str, Array]):
@@ -29,10 +39,14 @@ class Params(Mapping[str, Array]):
         return self._arrays[name]
 
     def __setitem__(self, name: str, value: ArrayLike) -> None:
-        array = np.array(value, "float32", order="C")
+        array = np.array(on_host(value), "float32", order="C")
         if array.shape != self[name].shape:
             raise ValueError(f"parameter {name!r} has shape {self[name].shape}, not {array.shape}")
         self._arrays[name] = constants.declare(array)
+
+    def changed_since(self, snapshot: Snapshot) -> set[str]:
+        sources = snapshot.sources
+        return {n for n, a in self._arrays.items() if n not in sources or sources[n]() is not a or a.flags.writeable}
 
     def __contains__(self, name: object) -> bool:
         return name in self._arrays
@@ -54,6 +68,8 @@ def until_changed(derive: Derive) -> Derive:
     @functools.wraps(derive)
     def remembering(p: Mapping[str, Array]) -> dict[str, Array | None]:
         nonlocal sources, result
+        if isinstance(p, Snapshot):
+            return p.derived[derive] if derive in p.derived else p.derived.setdefault(derive, derive(p))
         if not isinstance(p, Params):
             return derive(p)
         with lock:

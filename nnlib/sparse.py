@@ -2,8 +2,10 @@
 
 import math
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from nnlib.arrays import Array
 
@@ -35,6 +37,8 @@ class SparseBatch:
 
     rows: Any
     shape: tuple[int, ...]
+    xp: Any = np
+    """The module of the dense slices."""
 
     @property
     def size(self) -> int:
@@ -44,7 +48,14 @@ class SparseBatch:
         return self.shape[0]
 
     def __getitem__(self, samples: slice | Array) -> Array:
-        return self.rows[samples].toarray().reshape(-1, *self.shape[1:])
+        part = self.rows[samples]
+        if self.xp is np:
+            return part.toarray().reshape(-1, *self.shape[1:])
+        # Only the stored values cross to the device. No place is named twice.
+        xp, stored, dtype = self.xp, part.tocoo(), "float64" if part.dtype == "float64" else "float32"
+        dense = xp.zeros(math.prod(part.shape), dtype)
+        dense[xp.asarray(np.ravel_multi_index(stored.coords, part.shape))] = xp.asarray(stored.data, dtype)
+        return dense.reshape(-1, *self.shape[1:])
 
     def filled(self) -> Array:
         """Return for each sample whether any of its values is not zero."""
@@ -52,3 +63,8 @@ class SparseBatch:
 
 
 Batch = Array | SparseBatch
+
+
+def dense_in(xp: Any, x: Batch) -> Batch:
+    """Let a sparse batch give its slices as arrays of that module."""
+    return replace(x, xp=xp) if isinstance(x, SparseBatch) else x

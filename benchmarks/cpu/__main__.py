@@ -18,6 +18,7 @@ import numpy as np
 
 from benchmarks.cpu.worker import Worker
 from benchmarks.cpu.workloads import STEPS
+from benchmarks.layers import LAYERS
 
 ROUNDS = {"predict": 9, "train": 5, "layer": 7, "sparse": 7}
 STARTS = 3
@@ -48,7 +49,7 @@ def rows() -> Iterator[Row]:
     for title, model in models.items():
         yield Row(f"{title} training step, batch 8", "train", (model,), {"Keras": 1.0}, 5e-2)
     yield Row("New process to first ResNet-50 answer", "predict", ("ResNet50", 1), {"Keras": 3.0}, from_start=True)
-    for layer in "max_pool", "avg_pool", "upsample", "upsample_linear":
+    for layer in LAYERS:
         for backward in False, True:
             yield Row(layer + "_backward" * backward, "layer", (layer, backward), {"PyTorch": 1.0}, 1e-5)
     for name in "conv2d", "conv2d_backward_filter":

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.cpu import workloads
+from benchmarks.layers import Call
 
 ROUND_SECONDS = 0.5
 REST_SECONDS = 0.25  # idle thread pools spin for up to 0.2 s
@@ -49,7 +50,7 @@ class Worker:
         self._process.communicate()
 
 
-def _round(call: workloads.Call) -> float:
+def _round(call: Call) -> float:
     times: list[float] = []
     while sum(times) < ROUND_SECONDS:
         start = time.perf_counter()

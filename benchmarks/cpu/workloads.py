@@ -1,21 +1,17 @@
 """What each engine is timed on. Each function prepares a call, and imports only its own engine."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-Call = Callable[[], Any]
+from benchmarks import layers
+from benchmarks.layers import Call, noise
 
 MODELS = Path("build/bench")
 STEPS, BATCH, RATE, MOMENTUM = 4, 8, 1e-6, 0.9
 THREADS = len(os.sched_getaffinity(0))
-
-
-def noise(*shape: int, seed: int = 0) -> Any:
-    return np.random.default_rng(seed).standard_normal(shape, "float32")
 
 
 def images(count: int, seed: int = 0) -> Any:
@@ -90,41 +86,16 @@ def train_keras(model: str) -> Call:
     return lambda: np.diff([net.train_on_batch(x, y) for _ in range(STEPS)])
 
 
-def _maps(layer: str) -> tuple[Any, Any]:
-    """Return the input and the result's gradient, with the channels last."""
-    size = 56 if layer.endswith("pool") else 224
-    return noise(16, 112, 112, 64), noise(16, size, size, 64, seed=1)
-
-
 def layer_nn2dml(layer: str, backward: bool) -> Call:
-    import nnlib
-
-    options: dict[str, Any] = {"window": 3, "stride": 2, "padding": 1} if layer.endswith("pool") else {"factor": 2}
-    options["channels_last"] = True
-    (x, dy), forward, gradient = _maps(layer), getattr(nnlib, layer), getattr(nnlib, f"{layer}_backward")
-    if not backward:
-        return lambda: forward(x, **options)
-    kept = {"max_pool": [x, forward(x, **options)], "avg_pool": [x]}.get(layer, [])
-    return lambda: gradient(dy, *kept, **options)
+    return layers.ours(layer, backward, *layers.maps(layer, 16))
 
 
 def layer_pytorch(layer: str, backward: bool) -> Call:
     import torch
-    from torch.nn import functional
 
     torch.set_num_threads(THREADS)
-    x, dy = (torch.from_numpy(array).permute(0, 3, 1, 2) for array in _maps(layer))
-    forward: Call = {
-        "max_pool": lambda: functional.max_pool2d(x, 3, 2, 1),
-        "avg_pool": lambda: functional.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
-        "upsample": lambda: functional.interpolate(x, scale_factor=2),
-        "upsample_linear": lambda: functional.interpolate(x, scale_factor=2, mode="bilinear"),
-    }[layer]
-    if not backward:
-        return lambda: forward().permute(0, 2, 3, 1).numpy()
-    x.requires_grad_()
-    y = forward()
-    return lambda: torch.autograd.grad(y, x, dy, retain_graph=True)[0].permute(0, 2, 3, 1).numpy()
+    call = layers.pytorch(layer, backward, *map(torch.from_numpy, layers.maps(layer, 16)))
+    return lambda: call().numpy()
 
 
 def _built_in(name: str, dense: bool) -> Call:

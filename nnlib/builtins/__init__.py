@@ -1,7 +1,8 @@
 """SystemML's built-in operators, and pooling in general, on the kernels that the layers use.
 
 An image is a row of an (N, C * H * W) matrix, and a filter a row of (K, C * R * S). Any matrix may be one of SciPy's
-sparse ones. Results are dense, and float32 unless an argument is more precise.
+sparse ones. Results are dense, and float32 unless an argument is more precise. They are CuPy arrays if an argument
+is one.
 """
 
 from nnlib.builtins.channels import bias_add, bias_multiply, channel_sums

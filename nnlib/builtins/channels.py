@@ -1,5 +1,6 @@
 """A number for each channel: bias is (C, 1)."""
 
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -11,7 +12,7 @@ from nnlib.builtins.matrices import Matrix
 
 def _with_bias(combine: Callable[[Array, Array], Array], input: Matrix, bias: Matrix) -> Array:
     shape, (channels, *_) = np.shape(input), np.shape(bias) or (0,)
-    if np.shape(bias) != (channels, 1):
+    if np.shape(bias) != (channels, 1):  # first, because the input is measured by it
         raise ValueError(f"bias has shape {np.shape(bias)}, but must be (C, 1)")
     if len(shape) != 2 or not min(shape) or not channels or shape[1] % channels:
         raise ValueError(f"input has shape {shape}, but must have equally many columns for each of {channels} channels")
@@ -22,12 +23,12 @@ def _with_bias(combine: Callable[[Array, Array], Array], input: Matrix, bias: Ma
 
 def bias_add(input: Matrix, bias: Matrix) -> Array:
     """Add to each channel its entry of `bias`."""
-    return _with_bias(np.add, input, bias)
+    return _with_bias(operator.add, input, bias)
 
 
 def bias_multiply(input: Matrix, bias: Matrix) -> Array:
     """Multiply each channel by its entry of `bias`."""
-    return _with_bias(np.multiply, input, bias)
+    return _with_bias(operator.mul, input, bias)
 
 
 def channel_sums(input: Matrix, C: int, H: int, W: int) -> Array:

@@ -1,5 +1,7 @@
 """Convolution and its two gradients. input_shape: [N, C, H, W]; filter_shape: [K, C, R, S]."""
 
+import numpy as np
+
 from nnlib.arrays import Array, axis_back, axis_last
 from nnlib.batches import spans
 from nnlib.builtins import matrices
@@ -26,7 +28,7 @@ def _shapes(
 
 
 def _is_thin(x: Batch) -> bool:
-    return isinstance(x, SparseBatch) and x.rows.nnz <= _MOST_DENSITY * x.size
+    return isinstance(x, SparseBatch) and x.xp is np and x.rows.nnz <= _MOST_DENSITY * x.size
 
 
 def conv2d(

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnlib import geometry
-from nnlib.arrays import Array
+from nnlib.arrays import Array, is_on_gpu, namespace, widest_namespace
 from nnlib.batches import in_batches
 from nnlib.checks import numbers
 from nnlib.reference.moves import contiguous
@@ -46,16 +46,16 @@ def sweeps(
 
 
 def tensors(**given: tuple[Matrix, Sizes]) -> list[Batch]:
-    """Return each matrix in the shape that it stands for, all in one precision."""
+    """Return each matrix in the shape that it stands for, all in one precision, and on the GPU if one is."""
     matrices = {name: compressed(name, m) if is_sparse(m) else numbers(name, m) for name, (m, _) in given.items()}
     dtype = np.result_type("float32", *(matrix.dtype for matrix in matrices.values()))
-    result: list[Batch] = []
+    xp, result = widest_namespace(matrices.values()), list[Batch]()
     for (name, matrix), (_, shape) in zip(matrices.items(), given.values(), strict=True):
         flat = shape[0], math.prod(shape[1:])
         if matrix.shape not in (flat, tuple(shape)):
             raise ValueError(f"{name} has shape {matrix.shape}, but must be {flat} to stand for {list(shape)}")
         matrix = matrix.astype(dtype, copy=False)
-        result.append(SparseBatch(matrix, tuple(shape)) if is_sparse(matrix) else matrix.reshape(shape))
+        result.append(SparseBatch(matrix, tuple(shape), xp) if is_sparse(matrix) else xp.asarray(matrix).reshape(shape))
     return result
 
 
@@ -63,13 +63,19 @@ def values_of(x: Batch) -> Array:
     return x.rows.data if isinstance(x, SparseBatch) else x
 
 
+def _namespace(x: Batch) -> Any:
+    return x.xp if isinstance(x, SparseBatch) else namespace(x)
+
+
 def is_empty(x: Batch) -> bool:
     values = values_of(x)
-    return not (values.flat[:1000].any() or values.any())
+    glimpse = not is_on_gpu(values) and values.flat[:1000].any()  # spares most arrays a whole pass
+    return not (glimpse or values.any())
 
 
 def is_finite(x: Batch) -> bool:
-    return bool(np.isfinite(values_of(x)).all())
+    values = values_of(x)
+    return bool(namespace(values).isfinite(values).all())
 
 
 def product_is_zero(a: Batch, b: Batch) -> bool:
@@ -77,7 +83,7 @@ def product_is_zero(a: Batch, b: Batch) -> bool:
 
 
 def zeros(shape: Sizes, like: Batch) -> Array:
-    return np.zeros((shape[0], math.prod(shape[1:])), values_of(like).dtype)
+    return _namespace(like).zeros((shape[0], math.prod(shape[1:])), values_of(like).dtype)
 
 
 def flat(tensor: Array) -> Array:
@@ -96,5 +102,5 @@ def by_rows(function: Callable[..., Array], *inputs: Batch) -> Array:
         return flat(function(*(x[:1] for x in inputs))).repeat(len(inputs[0]), axis=0)
     if not any(isinstance(x, SparseBatch) for x in inputs):
         y = flat(function(*inputs))
-        return y.copy() if any(np.may_share_memory(y, values_of(x)) for x in inputs) else y
+        return y.copy() if any(namespace(y).may_share_memory(y, values_of(x)) for x in inputs) else y
     return in_batches(lambda *batch: [flat(function(*batch))], inputs, rows_at_once(*inputs))[0]

@@ -1,8 +1,9 @@
 """Element-wise functions. Each backward function returns dx, from the input `x` or the result `y`."""
 
+import importlib
 import math
 
-from nnlib.arrays import Array, aligned, namespace, sum_to_aligned
+from nnlib.arrays import Array, aligned, is_on_gpu, namespace, sum_to_aligned
 from nnlib.reference import pointwise
 
 SELU_ALPHA = 1.6732632423543772
@@ -136,9 +137,9 @@ def hard_silu_backward(dout: Array, x: Array) -> Array:
 
 
 def _normal_distribution(x: Array) -> Array:
-    from scipy.special import erfc  # slow to import, and few models need it
-
-    return 0.5 * erfc(-x / math.sqrt(2))
+    # Slow to import, and few models need it.
+    special = importlib.import_module("cupyx.scipy.special" if is_on_gpu(x) else "scipy.special")
+    return 0.5 * special.erfc(-x / math.sqrt(2))
 
 
 def gelu(x: Array) -> Array:

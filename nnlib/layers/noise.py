@@ -10,8 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.random import Generator
 
-from nnlib.arrays import Array, namespace
+from nnlib.arrays import Array
 from nnlib.layers.activations import SELU_ALPHA, SELU_SCALE
+from nnlib.reference.draws import normal, uniform
 
 Noisy = tuple[Array, Array | None]
 
@@ -27,11 +28,11 @@ def _generator(rng: Generator | None) -> Generator:
 
 def _kept(x: Array, rate: float, shared_axes: Sequence[int], rng: Generator | None) -> Array:
     shape = [1 if axis in shared_axes else size for axis, size in enumerate(x.shape)]
-    return namespace(x).asarray(_generator(rng).random(shape, "float32") >= rate, x.dtype)
+    return (uniform(x, shape, _generator(rng)) >= rate).astype(x.dtype)
 
 
 def _normal(x: Array, rng: Generator | None) -> Array:
-    return namespace(x).asarray(_generator(rng).standard_normal(x.shape, "float32"), x.dtype)
+    return normal(x, _generator(rng)).astype(x.dtype, copy=False)
 
 
 def dropout(

@@ -25,22 +25,22 @@ def _unfold(x: Array, sweeps: Sequence[Sweep], groups: int) -> Array:
     return windows.reshape(groups, -1, windows[(0,) * (rank + 2)].size)
 
 
-def _filters(kernel: Array, groups: int) -> Array:
+def filters(kernel: Array, groups: int) -> Array:
     """Return (G, K/G, T * C/G)."""
     return namespace(kernel).moveaxis(kernel, 1, -1).reshape(groups, len(kernel) // groups, -1)
 
 
-def _by_group(y: Array, groups: int) -> Array:
+def by_group(y: Array, groups: int) -> Array:
     """Return (G, M, K/G)."""
     return y.reshape(-1, groups, y.shape[-1] // groups).swapaxes(0, 1)
 
 
-def _is_depthwise(kernel: Array, groups: int) -> bool:
+def is_depthwise(kernel: Array, groups: int) -> bool:
     """With one filter per channel there is no matrix product, and unfolding would only cost time."""
     return groups > 1 and kernel.shape[:2] == (groups, 1)
 
 
-def _weights_by_tap(kernel: Array) -> Array:
+def weights_by_tap(kernel: Array) -> Array:
     return kernel.reshape(len(kernel), -1).T.copy()
 
 
@@ -63,12 +63,12 @@ def forward(
     shape = (len(x), *(sweep.count for sweep in sweeps), len(kernel))
     if not sweeps:
         y = x @ kernel.T
-    elif _is_depthwise(kernel, groups):
+    elif is_depthwise(kernel, groups):
         y = namespace(x).zeros(shape, x.dtype)
-        for seen, weights in zip(taps(padded(x, sweeps), sweeps), _weights_by_tap(kernel), strict=True):
+        for seen, weights in zip(taps(padded(x, sweeps), sweeps), weights_by_tap(kernel), strict=True):
             y += seen * weights
     else:
-        y = (_unfold(x, sweeps, groups) @ _filters(kernel, groups).swapaxes(1, 2)).swapaxes(0, 1).reshape(shape)
+        y = (_unfold(x, sweeps, groups) @ filters(kernel, groups).swapaxes(1, 2)).swapaxes(0, 1).reshape(shape)
     return finished(_biased(y, bias), addend, rectifier)
 
 
@@ -77,11 +77,11 @@ def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sequence
     """`bias` is for a transposed convolution."""
     width = kernel.shape[1]
     dx = canvas(dy, sweeps, groups * width)
-    if _is_depthwise(kernel, groups):
-        for seen, weights in zip(taps(dx, sweeps), _weights_by_tap(kernel), strict=True):
+    if is_depthwise(kernel, groups):
+        for seen, weights in zip(taps(dx, sweeps), weights_by_tap(kernel), strict=True):
             seen += dy * weights
     else:
-        columns = _by_group(dy, groups) @ _filters(kernel, groups)
+        columns = by_group(dy, groups) @ filters(kernel, groups)
         by_tap = columns.reshape(groups, columns.shape[1], -1, width).swapaxes(0, 2)
         for seen, share in zip(taps(dx, sweeps), by_tap, strict=True):
             seen += share.reshape(seen.shape)
@@ -90,6 +90,6 @@ def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sequence
 
 @tunable
 def backward_kernel(dy: Array, x: Array, sweeps: Sequence[Sweep], groups: int) -> Array:
-    products = _by_group(dy, groups).swapaxes(1, 2) @ _unfold(x, sweeps, groups)
+    products = by_group(dy, groups).swapaxes(1, 2) @ _unfold(x, sweeps, groups)
     dkernel = products.reshape(dy.shape[-1], *(sweep.window for sweep in sweeps), -1)
     return namespace(x).moveaxis(dkernel, -1, 1)

@@ -14,13 +14,18 @@ def neighbour_weights(like: Array, times: int, half_pixel: bool) -> list[Array]:
     return [xp.maximum(-offsets, 0), 1 - abs(offsets), xp.maximum(offsets, 0)]
 
 
+def _weighed(weights: Array, x: Array) -> Array:
+    """A NaN or an infinity stays out of the cells in which it has no share."""
+    return weights * namespace(x).where(weights > 0, x, 0)
+
+
 @tunable
 def linear(x: Array, factors: Sequence[int], half_pixel: bool) -> Array:
     for axis, times in enumerate(factors, start=1):
         rows = x.swapaxes(0, axis)[:, None]
         edged = namespace(x).concatenate([rows[:1], rows, rows[-1:]])
         previous, own, following = neighbour_weights(x, times, half_pixel)
-        mixed = previous * edged[:-2] + own * rows + following * edged[2:]
+        mixed = _weighed(previous, edged[:-2]) + own * rows + _weighed(following, edged[2:])
         x = mixed.reshape(-1, *mixed.shape[2:]).swapaxes(0, axis)
     return x
 
@@ -30,7 +35,7 @@ def linear_backward(dy: Array, factors: Sequence[int], half_pixel: bool) -> Arra
     for axis, times in enumerate(factors, start=1):
         rows = dy.swapaxes(0, axis)
         mixed = rows.reshape(-1, times, *rows.shape[1:])
-        previous, own, following = ((w * mixed).sum(axis=1) for w in neighbour_weights(dy, times, half_pixel))
+        previous, own, following = (_weighed(w, mixed).sum(axis=1) for w in neighbour_weights(dy, times, half_pixel))
         own[:-1] += previous[1:]
         own[0] += previous[0]
         own[1:] += following[:-1]

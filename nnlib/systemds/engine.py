@@ -9,10 +9,10 @@ import numpy as np
 from nnlib import folder
 from nnlib.arrays import Array
 from nnlib.checks import checked_dout
-from nnlib.cpu.engine import run_script
 from nnlib.errors import EngineError
 from nnlib.manifest import Manifest, show_shape
 from nnlib.params import Params
+from nnlib.scripted.engine import run_script
 from nnlib.sparse import Batch, SparseBatch
 from nnlib.systemds import blocks, files
 from nnlib.systemds.job import Job

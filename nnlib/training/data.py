@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.arrays import Array
+from nnlib.arrays import Array, moved, namespace, on_host
 from nnlib.checks import checked_inputs, numbers
 from nnlib.layers.reduction import class_indices, flat_like
 from nnlib.manifest import Shape, show_shape
@@ -30,8 +30,8 @@ class Dataset:
     def _mapped(self, change: Callable[[Array], Array]) -> "Dataset":
         return Dataset(list(map(change, self.inputs)), {name: change(y) for name, y in self.targets.items()})
 
-    def batch(self, rows: Array | slice) -> "Dataset":
-        return self._mapped(lambda array: np.asarray(array[rows], "float32"))
+    def batch(self, rows: Array | slice, xp: Any = np) -> "Dataset":
+        return self._mapped(lambda array: moved(array[rows], xp))
 
     def split(self, share: float) -> tuple["Dataset", "Dataset"]:
         """As Keras does, hold out the last samples."""
@@ -46,7 +46,7 @@ class Dataset:
         total = 0
         for array in *self.inputs, *self.targets.values():
             for _, piece in _pieces(array):
-                total = zlib.crc32(piece.data, total)
+                total = zlib.crc32(on_host(piece).data, total)
         return total
 
 
@@ -54,7 +54,7 @@ def _pieces(array: Array) -> Iterator[tuple[int, Array]]:
     rows = max(1, _PIECE // max(array[0].size, 1))
     for start in range(0, len(array), rows):
         with np.errstate(over="ignore"):
-            piece = np.ascontiguousarray(array[start : start + rows], "float32")
+            piece = namespace(array).ascontiguousarray(array[start : start + rows], "float32")
         yield start, piece
 
 
@@ -79,7 +79,8 @@ def _listed(what: str, value: Any, names: Sequence[str]) -> list[Any]:
 def checked(plan: Plan, x: Any, y: Any) -> Dataset:
     inputs = checked_inputs(plan.manifest, _listed("x", x, list(plan.manifest.inputs)))
     values = zip(plan.targets, _listed("y", y, plan.targets), strict=True)
-    targets = {name: np.atleast_1d(numbers(f"target {name!r}", value)) for name, value in values}
+    given = {name: numbers(f"target {name!r}", value) for name, value in values}
+    targets = {name: namespace(target).atleast_1d(target) for name, target in given.items()}
     arrays = {f"input {name!r}": array for name, array in zip(plan.manifest.inputs, inputs, strict=True)}
     arrays |= {f"target {name!r}": array for name, array in targets.items()}
     if len(set(map(len, arrays.values()))) > 1:
@@ -88,7 +89,7 @@ def checked(plan: Plan, x: Any, y: Any) -> Dataset:
     for name, shape in plan.fitting.targets.items():
         targets[name] = _in_shape(name, targets[name], shape, "")
     for what, array in arrays.items():
-        _check_cells(what, array, np.isfinite, "a finite number")
+        _check_cells(what, array, namespace(array).isfinite, "a finite number")
     for term in plan.losses + plan.validation_losses + plan.metrics:
         if term.given:
             _check_target(term, term.given.name, targets[term.given.name])
@@ -114,8 +115,9 @@ def with_validation(
 def _check_cells(what: str, array: Array, is_valid: Callable[[Array], Array], wanted: str) -> None:
     for start, piece in _pieces(array):
         if not (valid := is_valid(piece)).all():
-            place = tuple(np.argwhere(~valid)[0])
-            raise ValueError(f"{what} holds {piece[place]:g} in sample {start + place[0]}, but must hold {wanted}")
+            place = tuple(np.argwhere(~on_host(valid))[0])
+            found = on_host(piece)[place]
+            raise ValueError(f"{what} holds {found:g} in sample {start + place[0]}, but must hold {wanted}")
 
 
 def _in_shape(name: str, target: Array, shape: Shape, advice: str) -> Array:
@@ -141,6 +143,11 @@ def target_shape(term: Term) -> tuple[Shape, int | None]:
     return (*shape[:axis], *shape[axis % len(shape) + 1 :]), shape[axis]
 
 
+def _is_chance(y: Array, ignored: int | None) -> Array:
+    within = (y >= 0) & (y <= 1)
+    return within if ignored is None else within | (y == ignored)
+
+
 def _check_target(term: Term, name: str, target: Array) -> None:
     kind, ignored, (shape, classes) = term.measure.kind, term.measure.get("ignore_label"), target_shape(term)
     other = next(sibling for sibling in _SIBLINGS if sibling != kind)
@@ -152,6 +159,6 @@ def _check_target(term: Term, name: str, target: Array) -> None:
             except ValueError as error:
                 raise ValueError(f"in target {name!r}, {error}") from None
     elif kind == "binary_crossentropy":
-        _check_cells(f"target {name!r}", target, lambda y: ((y >= 0) & (y <= 1)) | (y == ignored), "values from 0 to 1")
+        _check_cells(f"target {name!r}", target, lambda y: _is_chance(y, ignored), "values from 0 to 1")
     elif kind == "categorical_crossentropy":
         _check_cells(f"target {name!r}", target, lambda y: y >= 0, "no negative value")

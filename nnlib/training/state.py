@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from nnlib.arrays import Array
+from nnlib.arrays import Array, moved, on_host
 from nnlib.folder import write_whole
 from nnlib.training.optimizers import Slots
 
@@ -32,13 +33,18 @@ class State:
     seen: int = 0
     """The samples of this epoch so far, over which `sums` has added up each measure."""
 
+    def moved(self, xp: Any) -> "State":
+        """Return it with its arrays in that module."""
+        slots = {name: tuple(moved(slot, xp) for slot in slots) for name, slots in self.slots.items()}
+        return replace(self, params={name: moved(value, xp) for name, value in self.params.items()}, slots=slots)
+
 
 def save(path: Path, state: State, settings: Mapping[str, str]) -> None:
     arrays = {PARAMS + name: value for name, value in state.params.items()}
     arrays |= {f"{_SLOTS}{name}/{i}": slot for name, slots in state.slots.items() for i, slot in enumerate(slots)}
     fields = {name: value for name, value in vars(state).items() if name not in ("params", "slots")}
     described = json.dumps({"format": FORMAT, "settings": settings, **fields})
-    contiguous = {name: np.require(value, "float32", "C") for name, value in arrays.items()}
+    contiguous = {name: np.require(on_host(value), "float32", "C") for name, value in arrays.items()}
     write_whole(path, safetensors.numpy.save(contiguous, {"checkpoint": described}))
 
 

@@ -10,12 +10,13 @@ import nnlib.reference
 from nnlib import constants, geometry
 from nnlib.cpu.tuned import winograd
 from nnlib.dispatch import Mode, using
-from nnlib.reference import channels, convolution
+from nnlib.reference import channels, convolution, draws
 from nnlib.reference.pointwise import UNCHANGED, finished
 from tests.support.compare import assert_close, normal
 from tests.support.kernel_cases import CASES, RECTIFIERS, Draw, counts_of
 
 SEEDS = 60
+TUNED = [kernel for kernel in CASES if kernel.__module__ != draws.__name__]
 
 
 def precise(value):
@@ -43,7 +44,7 @@ def test_every_tunable_kernel_has_a_case():
 
 
 @pytest.mark.parametrize("poison", [None, np.nan, np.inf])
-@pytest.mark.parametrize("kernel", CASES, ids=lambda kernel: f"{kernel.__module__.split('.')[-1]}.{kernel.__name__}")
+@pytest.mark.parametrize("kernel", TUNED, ids=lambda kernel: f"{kernel.__module__.split('.')[-1]}.{kernel.__name__}")
 @np.errstate(invalid="ignore")
 def test_tuned_equals_reference(kernel, poison):
     tuned = getattr(importlib.import_module(kernel.__module__.replace("reference", "cpu.tuned")), kernel.__name__)

@@ -7,7 +7,18 @@ from scipy import sparse as scipy_sparse
 
 from nnlib import geometry
 from nnlib.layers.pooling import cell_counts
-from nnlib.reference import channels, convolution, moves, pointwise, pooling, response, sparse, stepping, upsampling
+from nnlib.reference import (
+    channels,
+    convolution,
+    draws,
+    moves,
+    pointwise,
+    pooling,
+    response,
+    sparse,
+    stepping,
+    upsampling,
+)
 from nnlib.reference.pointwise import UNCHANGED, Rectifier
 from nnlib.training.optimizers import RULES
 
@@ -219,6 +230,17 @@ def _(draw):
 def _(draw):
     images, _, sweeps = draw.images()
     return draw.weights(images.shape[0], *counts_of(sweeps), draw.one_of(WIDTHS)), images, sweeps
+
+
+@case(draws.uniform)
+def _(draw):
+    draw.rng.random(draw.up_to(2), "float32")  # so that half a step may be left over
+    return draw.weights(1), draw.one_of([(1,), (2,), draw.tensor().shape]), draw.rng
+
+
+@case(draws.normal)
+def _(draw):
+    return draw.tensor(), draw.rng
 
 
 @case(stepping.stepped)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.arrays import Array
+from nnlib.arrays import Array, fits
 from nnlib.cpu import memory
 from nnlib.cpu.library import run
 from nnlib.cpu.limits import WIDEST
-from nnlib.cpu.tuned.moves import contiguous, fits, optional
+from nnlib.cpu.tuned.moves import contiguous, optional
 from nnlib.cpu.tuned.tasks import parts, split
 
 _LEAST_ROWS, _BLOCK_VALUES, _MOST_BLOCKS = 64, 2**15, 32

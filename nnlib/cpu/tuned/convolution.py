@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnlib import constants
-from nnlib.arrays import Array
+from nnlib.arrays import Array, fits
 from nnlib.cpu import memory
 from nnlib.cpu.library import run
 from nnlib.cpu.tuned import depthwise, product, winograd
-from nnlib.cpu.tuned.moves import contiguous, fits, optional, padded, transposed
+from nnlib.cpu.tuned.moves import contiguous, optional, padded, transposed
 from nnlib.cpu.tuned.product import Axis
 from nnlib.cpu.tuned.tasks import offsets, parts, remembered, strides_of
 from nnlib.cpu.tuned.windows import Sweeps, counts, sizes

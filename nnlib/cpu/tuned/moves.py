@@ -25,11 +25,6 @@ def contiguous(x: Array) -> Array:
     return result
 
 
-def fits(x: object, shape: tuple[int, ...]) -> bool:
-    """Whether an optional operand is absent, or an array that needs no broadcasting."""
-    return x is None or (isinstance(x, np.ndarray) and x.shape == shape)
-
-
 def optional(x: Array | None) -> Array | None:
     return x if x is None or x.flags.c_contiguous else contiguous(x)
 

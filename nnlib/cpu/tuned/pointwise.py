@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from nnlib.arrays import Array, axis_back, axis_last
+from nnlib.arrays import Array, axis_back, axis_last, fits, is_held_channels_last
 from nnlib.cpu import memory
 from nnlib.cpu.library import run
 from nnlib.cpu.limits import WIDEST
-from nnlib.cpu.tuned.moves import contiguous, fits, optional
+from nnlib.cpu.tuned.moves import contiguous, optional
 from nnlib.cpu.tuned.tasks import parts, split
 from nnlib.reference.pointwise import Rectifier
 
@@ -18,14 +18,10 @@ def flat_split(size: int) -> tuple[int, int, int]:
     return tasks, size, units * WIDEST
 
 
-def _is_held_channels_last(x: Array) -> bool:
-    return not x.flags.c_contiguous and x.ndim > 2 and axis_last(x, 1).flags.c_contiguous
-
-
 def rectified(x: Array, addend: Array | None, rectifier: Rectifier) -> Any:
     if not fits(addend, x.shape):
         return NotImplemented
-    if _is_held_channels_last(x):
+    if is_held_channels_last(x):
         return axis_back(rectified(axis_last(x, 1), None if addend is None else axis_last(addend, 1), rectifier), 1)
     y, (tasks, *sizes) = memory.empty(x.shape), flat_split(x.size)
     run("rectified", tasks, contiguous(x), optional(addend), y, *rectifier, *sizes)
@@ -35,7 +31,7 @@ def rectified(x: Array, addend: Array | None, rectifier: Rectifier) -> Any:
 def rectified_backward(dy: Array, x: Array, ceiling: float | None, slope: float) -> Any:
     if dy.shape != x.shape:
         return NotImplemented
-    if _is_held_channels_last(x):
+    if is_held_channels_last(x):
         return axis_back(rectified_backward(axis_last(dy, 1), axis_last(x, 1), ceiling, slope), 1)
     dx, (tasks, *sizes) = memory.empty(x.shape), flat_split(x.size)
     run(

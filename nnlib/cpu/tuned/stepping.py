@@ -10,37 +10,18 @@ from nnlib.cpu import memory
 from nnlib.cpu.library import run
 from nnlib.cpu.tuned.moves import contiguous
 from nnlib.cpu.tuned.pointwise import flat_split
-from nnlib.reference.stepping import Decay
-from nnlib.training.optimizers import RULES, Slots
-
-
-def _settings(kind: str, o: Mapping[str, Any]) -> tuple[list[float], list[bool]]:
-    """Return the options in the kernel's order, and which slots the rule moves."""
-    match kind:
-        case "sgd":
-            return [o["momentum"], o["nesterov"]], [bool(o["momentum"])]
-        case "adagrad":
-            return [o["initial_accumulator"], o["epsilon"], o["epsilon_inside"]], [True]
-        case "rmsprop":
-            numbers = [o["rho"], 1 - o["rho"], o["momentum"], o["centered"], o["epsilon"], o["epsilon_inside"]]
-            return numbers, [True, o["centered"], bool(o["momentum"])]
-        case "adadelta":
-            return [o["rho"], 1 - o["rho"], o["epsilon"]], [True, True]
-    numbers = [o["beta_1"], 1 - o["beta_1"], o["beta_2"], 1 - o["beta_2"], o["epsilon"], o["amsgrad"]]
-    return numbers, [True, True, o["amsgrad"]]
+from nnlib.reference.stepping import Decay, in_one_pass
+from nnlib.training.optimizers import Slots
 
 
 def stepped(
     w: Array, g: Array, slots: Slots, kind: str, rate: float, step: int, decay: Decay, options: Mapping[str, Any]
 ) -> Any:
-    options = {**(RULES[kind].function.__kwdefaults__ or {}), **options}
-    numbers, moved = _settings(kind, options)
+    rate, numbers, moved = in_one_pass(kind, rate, step, options)
     # A slot starts as a single zero, and the rule leaves it so if it has no use for it.
     old = [None if slot.ndim == 0 and not slot else slot for slot in slots]
     if any(a is not None and (a.shape, a.dtype) != (w.shape, w.dtype) for a in [g, *old]):
         return NotImplemented
-    if kind == "adam":
-        rate *= (1 - options["beta_2"] ** step) ** 0.5 / (1 - options["beta_1"] ** step)
     new_w, new = memory.empty(w.shape), [memory.empty(w.shape) if moves else None for moves in moved]
     inputs, unused = [None if a is None else contiguous(a) for a in [w, g, *old]], [None] * (3 - len(old))
     tasks, *sizes = flat_split(w.size)

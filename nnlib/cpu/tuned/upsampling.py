@@ -14,7 +14,8 @@ from nnlib.reference.upsampling import neighbour_weights
 def _links(size: int, times: int, half_pixel: bool) -> Links:
     targets, neighbours = np.divmod(np.arange(3 * size * times), 3)
     weights = np.array(neighbour_weights(np.zeros(1), times, half_pixel))[neighbours, targets % times]
-    return Links(size * times, size, targets, np.clip(targets // times + neighbours - 1, 0, size - 1), weights)
+    sources, shared = np.clip(targets // times + neighbours - 1, 0, size - 1), weights > 0
+    return Links(size * times, size, targets[shared], sources[shared], weights[shared])
 
 
 @remembered

@@ -8,6 +8,7 @@ from types import ModuleType
 import numpy as np
 
 from nnlib.arrays import Array
+from nnlib.scripted.device import Device
 from nnlib.training import update
 from nnlib.training.data import Dataset
 from nnlib.training.plan import Plan
@@ -16,28 +17,30 @@ from nnlib.training.state import State
 from nnlib.training.terms import Term, judge
 
 
-def train(script: ModuleType, run: Run) -> None:
-    last_good = run.state
+def train(script: ModuleType, device: Device, run: Run) -> None:
+    last_good = run.state = run.state.moved(device.xp)
     while run.steps_left > 0:
         for batches in run.steps_of_epoch():
             with np.errstate(all="ignore"):  # overflow is reported below, once
-                state, measures = _step(script, run, batches)
+                state, measures = _step(script, device, run, batches)
             if not math.isfinite(measures["loss"]):
                 run.diverged(last_good, run.state.done + 1)
             last_good = run.state
             changed = [value for name, value in state.params.items() if value is not last_good.params[name]]
-            if not all(np.isfinite(value).all() for value in changed):
+            if not device.are_finite(changed):
                 run.diverged(last_good, run.state.done + 1)
             run.stepped(state, measures, sum(map(len, batches)))
-        validation = evaluate(script, run.plan, run.state.params, run.validation) if run.validation else {}
+        validation = evaluate(script, device, run.plan, run.state.params, run.validation) if run.validation else {}
         run.keep([run.show_epoch(run.means(), validation)])
 
 
-def evaluate(script: ModuleType, plan: Plan, params: Mapping[str, Array], data: Dataset) -> dict[str, float]:
+def evaluate(
+    script: ModuleType, device: Device, plan: Plan, params: Mapping[str, Array], data: Dataset
+) -> dict[str, float]:
     forward, size = getattr(script, "evaluate_forward", script.fit_forward), plan.setup.batch_size
     means: dict[str, float] = {}
     for start in range(0, len(data), size):
-        batch = data.batch(slice(start, start + size))
+        batch = data.batch(slice(start, start + size), device.xp)
         with np.errstate(all="ignore"):
             heads, _ = forward(params, *_arguments(plan, batch), training=False)
             values, _ = judge(plan.validation_losses + plan.metrics, heads, batch.targets, backward=False)
@@ -45,12 +48,12 @@ def evaluate(script: ModuleType, plan: Plan, params: Mapping[str, Array], data: 
     return means | {"loss": means["loss"] + update.penalty(plan, params)}
 
 
-def _step(script: ModuleType, run: Run, batches: list[Array]) -> tuple[State, dict[str, float]]:
+def _step(script: ModuleType, device: Device, run: Run, batches: list[Array]) -> tuple[State, dict[str, float]]:
     plan, state, rng = run.plan, run.state, run.rng()
     params, means = dict(state.params), dict[str, float]()
     gradients: dict[str, Array] = {}
     for number, rows in enumerate(batches, 1):
-        batch = run.data.batch(rows)
+        batch = run.data.batch(rows, device.xp)
         options = {"training": True, "rng": rng, "frozen": plan.frozen_layers}
         heads, tensors = script.fit_forward(params, *_arguments(plan, batch), **options)
         values, dheads = judge(plan.losses + plan.metrics, heads, batch.targets, backward=True)

@@ -1,0 +1,110 @@
+"""Compare the GPU engine with the CPU, time it beside PyTorch, and print one table. The status is 1 if a check fails.
+
+python -m benchmarks.gpu
+"""
+
+import gc
+import importlib.util
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from benchmarks.gpu import checks
+from nnlib import EngineError
+from nnlib.gpu import install
+from tests.support.gpu.comparisons import error
+
+if TYPE_CHECKING:
+    from benchmarks.gpu.timing import Race
+
+_SECONDS_FOR_CHECKS, _LAST_START = 170, 270
+_COLUMNS = "Work", "Passed", "Largest error / tolerance", "Our ms", "PyTorch's ms", "Its time / ours", "Target"
+
+
+def _row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, [*cells, *[""] * (len(_COLUMNS) - len(cells))])) + " |", flush=True)
+
+
+def _peer() -> Any:
+    if not importlib.util.find_spec("torch"):
+        return None
+    import torch
+
+    return torch if torch.cuda.is_available() else None
+
+
+def _describe(cupy: Any, torch: Any) -> None:
+    name = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
+    peer = (
+        f"PyTorch {torch.__version__} with cuDNN {torch.backends.cudnn.version()}" if torch else "no PyTorch for CUDA"
+    )
+    print(f"{name}, CuPy {cupy.__version__}, {peer}. All in float32, without TF32.\n")
+
+
+def _run(race: "Race", has_peer: bool) -> list[object]:
+    """Return its cells from "Passed" on."""
+    from benchmarks.gpu.timing import median_seconds
+
+    ours, theirs = race.ours(), [start() for start in race.theirs if has_peer]
+    oracles = [contender.result for contender in theirs] + ([race.on_cpu()] if race.on_cpu else [])
+    errors = [error(ours.result, oracle, race.tolerance) for oracle in oracles]
+    seconds, *their_seconds = median_seconds([ours, *theirs])
+    cells: list[object] = ["1 of 1", f"{max(errors):.2f}"] if errors else ["not compared", ""]
+    if not theirs:
+        return [*cells, f"{1000 * seconds:.3g}"]
+    ratio = min(their_seconds) / seconds
+    verdict = f"{race.target}{', missed' * (ratio < race.target)}" if race.target else ""
+    return [*cells, f"{1000 * seconds:.3g}", f"{1000 * min(their_seconds):.3g}", f"{ratio:.2f}", verdict]
+
+
+def _release(cupy: Any, torch: Any) -> None:
+    gc.collect()
+    cupy.get_default_memory_pool().free_all_blocks()
+    if torch:
+        torch.cuda.empty_cache()
+
+
+def _time_all(cupy: Any, torch: Any, deadline: float) -> dict[str, str]:
+    """Return the failures."""
+    from benchmarks.gpu.timing import races
+
+    failures: dict[str, str] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        for race in races(Path(scratch)):
+            _release(cupy, torch)
+            try:
+                _row(race.title, *(_run(race, bool(torch)) if time.monotonic() < deadline else ["no time left"]))
+            except Exception as fault:  # one run should show every fault
+                is_full = "memory" in str(fault) and "out of" in str(fault).lower()
+                _row(race.title, "too little memory" if is_full else "0 of 1")
+                failures |= {} if is_full else {race.title: traceback.format_exc(limit=-4)}
+    return failures
+
+
+def main() -> None:
+    start = time.monotonic()
+    try:
+        cupy = install.working_cupy()
+    except EngineError as fault:
+        sys.exit(f"Error: {fault}")
+    _describe(cupy, torch := _peer())
+    _row(*_COLUMNS)
+    print("|---" * len(_COLUMNS) + "|")
+    failures: dict[str, str] = {}
+    for group, outcomes in checks.outcomes(cupy.cuda.Device().mem_info[0], _SECONDS_FOR_CHECKS):
+        errors = [outcome.error for outcome in outcomes if not outcome.failure]
+        passed = f"{len(errors)} of {len(outcomes)}" if outcomes else "too little memory"
+        _row(group, passed, f"{max(errors):.2f}" if errors else "")
+        failures |= {outcome.name: outcome.failure for outcome in outcomes if outcome.failure}
+    failures |= _time_all(cupy, torch, start + _LAST_START)
+    print(f"\nThis took {time.monotonic() - start:.0f} s.")
+    for text in dict.fromkeys(failures.values()):
+        print(f"\nFailed: {', '.join(name for name in failures if failures[name] == text)}\n{text}", file=sys.stderr)
+    sys.exit(bool(failures))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""A GPU, as a place to run a script."""
+
+import contextlib
+import threading
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from nnlib.arrays import Array, moved
+from nnlib.dispatch import Mode, using
+from nnlib.errors import EngineError
+from nnlib.gpu import install
+from nnlib.params import Params, Snapshot
+
+_MOST_BUDGET = 2**26
+_BYTES_PER_VALUE = 128
+"""Of the device's memory, for each value of a batch's largest tensor: room for 32 such tensors."""
+
+
+class Gpu:
+    """The device that is current in CuPy when this is made."""
+
+    def __init__(self) -> None:
+        self.xp: Any = install.working_cupy()
+        device = self.xp.cuda.Device()
+        self._number, self._bytes = device.id, device.mem_info[1]
+        self._lock, self._snapshot = threading.Lock(), Snapshot({}, {})
+
+    @contextlib.contextmanager
+    def running(self, mode: Mode, samples: int, remedy: str) -> Iterator[None]:
+        # One call at a time, and each to its end: the next may come on another stream, and read what this one wrote.
+        with self._lock, self.xp.cuda.Device(self._number), using(mode):
+            try:
+                yield
+            except self.xp.cuda.memory.OutOfMemoryError as error:
+                traceback.clear_frames(error.__traceback__)  # they hold the tensors, and the caller may try again
+                advice = remedy if samples > 1 else "Free some, or use engine='cpu'"
+                raise EngineError(
+                    f"GPU {self._number} ran out of its {self._bytes / 2**30:.1f} GiB of memory "
+                    f"at a batch size of {samples}. {advice}"
+                ) from error
+            finally:
+                self.xp.cuda.get_current_stream().synchronize()
+
+    def holding(self, params: Params) -> Mapping[str, Array]:
+        if changed := params.changed_since(self._snapshot):
+            kept = {name: array for name, array in self._snapshot.items() if name not in changed}
+            self._snapshot = Snapshot({}, {})  # free the old arrays first
+            self._snapshot = Snapshot(kept | {name: moved(params[name], self.xp) for name in changed}, params)
+        return self._snapshot
+
+    def budget(self, params: Params) -> int:
+        return min(self._bytes // _BYTES_PER_VALUE, _MOST_BUDGET)
+
+    def are_finite(self, arrays: Sequence[Array]) -> bool:
+        # Each answer that the host waits for idles the device, so there is only one.
+        xp = self.xp
+        return not arrays or bool(xp.stack([xp.isfinite(array).all() for array in arrays]).all())

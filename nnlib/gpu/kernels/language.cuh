@@ -1,0 +1,76 @@
+// What all kernels are written in. launch.py puts three definitions before it:
+//   Real   float or double
+//   Index  int, or long long for a launch with a large array or number
+//   LANES  how many neighbouring channels a thread computes
+//
+// A kernel's first two parameters are its count of threads, and the count of packs in a row of channels. Each thread
+// gathers its own results and shares nothing, so results repeat, and the tests can run the threads one by one on a CPU.
+// A null pointer is an operand that was left out.
+
+#define KERNEL extern "C" __global__ void
+#define EACH(lane) for (int lane = 0; lane < LANES; ++lane)
+
+// The alignment lets one instruction move all lanes.
+template <class Value>
+struct alignas(LANES > 1 ? 16 : sizeof(Value)) Lanes {
+    Value values[LANES];
+
+    __device__ Value& operator[](int lane) { return values[lane]; }
+    __device__ Value operator[](int lane) const { return values[lane]; }
+};
+using Pack = Lanes<Real>;
+
+template <class Value>
+__device__ inline Lanes<Value> filled(Value value) {
+    Lanes<Value> result;
+    EACH(k) result[k] = value;
+    return result;
+}
+
+__device__ inline Pack at_or(const Pack* array, Index i, Real absent) { return array ? array[i] : filled(absent); }
+
+// A whole number from 0. A GPU has no division instruction, so it comes with what replaces one for 31 bits.
+struct Size {
+    long long value;
+    unsigned multiplier, shift;
+
+    __device__ operator Index() const { return (Index)value; }
+};
+
+__device__ inline Index quotient(Index n, const Size& divisor) {
+    if (sizeof(Index) > 4) return (Index)(n / divisor.value);
+    return (Index)((unsigned long long)(unsigned)n * divisor.multiplier >> divisor.shift);
+}
+
+// Take the last digit off n.
+__device__ inline Index peel(Index& n, const Size& base) {
+    Index rest = quotient(n, base), digit = n - rest * base;
+    n = rest;
+    return digit;
+}
+
+__device__ inline Index modulo(Index n, const Size& base) { return peel(n, base); }
+__device__ inline Index least(Index a, Index b) { return a < b ? a : b; }
+__device__ inline Index most(Index a, Index b) { return a > b ? a : b; }
+__device__ inline Index thread_index() { return (Index)blockIdx.x * (Index)blockDim.x + (Index)threadIdx.x; }
+
+struct Rectifier {
+    Real low, high, slope;
+};
+
+// By comparisons, because fmax and fmin would drop a NaN.
+__device__ inline Pack rectified(Pack y, const Rectifier& rectifier) {
+    EACH(k) {
+        Real raised = y[k] < rectifier.low ? rectifier.low : y[k];
+        Real clipped = raised > rectifier.high ? rectifier.high : raised;
+        y[k] = rectifier.slope != 0 && y[k] < 0 ? clipped + rectifier.slope * y[k] : clipped;
+    }
+    return y;
+}
+
+__device__ inline Pack plus(Pack y, const Pack* array, Index i) {
+    if (!array) return y;
+    Pack term = array[i];
+    EACH(k) y[k] += term[k];
+    return y;
+}

@@ -1,0 +1,21 @@
+// The step that ends a layer, and the ReLU family's gradient.
+
+// y may be x.
+KERNEL finish(Size threads, Size packs, const Pack* x, const Pack* bias, const Pack* addend, Pack* y,
+              Rectifier rectifier) {
+    Index i = thread_index();
+    if (i >= threads) return;
+    y[i] = rectified(plus(plus(x[i], bias, modulo(i, packs)), addend, i), rectifier);
+}
+
+// A ceiling of NaN is none.
+KERNEL rectify_backward(Size threads, Size packs, const Pack* dy, const Pack* x, Pack* dx, Real ceiling, Real slope) {
+    Index i = thread_index();
+    if (i >= threads) return;
+    Pack gradient = dy[i], input = x[i];
+    EACH(k) {
+        if (input[k] > 0) gradient[k] = input[k] >= ceiling ? 0 : gradient[k];
+        else gradient[k] = slope != 0 ? slope * gradient[k] : 0;
+    }
+    dx[i] = gradient;
+}

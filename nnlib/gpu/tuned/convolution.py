@@ -1,0 +1,109 @@
+"""Convolution and its two gradients: unfolded windows through cuBLAS, or the depthwise kernels."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from nnlib.arrays import Array, fits, namespace
+from nnlib.batches import spans
+from nnlib.geometry import Sweep
+from nnlib.gpu.launch import launch
+from nnlib.gpu.tuned.channels import added_up, chunks_of
+from nnlib.gpu.tuned.pointwise import finished_in_place
+from nnlib.gpu.tuned.shapes import Windows, empty, windows
+from nnlib.reference.convolution import by_group, filters, is_depthwise, weights_by_tap
+from nnlib.reference.pointwise import UNCHANGED, Rectifier, finished
+
+_WORKSPACE = 2**26
+"""The values that are unfolded at once."""
+
+
+def _suits(kernel: Array, w: Windows, groups: int) -> bool:
+    return kernel.ndim >= 2 and kernel.shape[2:] == w.extents and groups > 0 and len(kernel) % groups == 0
+
+
+def _product(a: Array, b: Array, out: Array | None = None) -> Array:
+    """Multiply each group's matrices. Only CuPy's `dot` takes a transposed one without copying it."""
+    if len(a) == 1:
+        return namespace(a).dot(a[0], b[0], out=None if out is None else out[0])[None]
+    if out is None:
+        return a @ b
+    out[...] = a @ b
+    return out
+
+
+def _unfolded(x: Array, w: Windows, groups: int) -> Iterator[tuple[slice, Array]]:
+    """Yield some of the M rows at a time, and their (G, rows, T * C/G)."""
+    x, width = namespace(x).ascontiguousarray(x), x.shape[-1] // groups
+    if w.are_pixels and groups == 1:
+        yield slice(None), x.reshape(1, -1, width)
+        return
+    for rows in spans(len(x) * w.positions, max(1, _WORKSPACE // (w.taps * x.shape[-1]))):
+        columns = empty(x, (groups, count := rows.stop - rows.start, w.taps * width))
+        launch("im2col", columns.size, width, x, columns, w.struct, groups, count, w.taps, rows.start)
+        yield rows, columns
+
+
+def forward(
+    x: Array,
+    kernel: Array,
+    bias: Array | None,
+    sweeps: Sequence[Sweep],
+    groups: int,
+    addend: Array | None,
+    rectifier: Rectifier,
+) -> Any:
+    w = windows(sweeps)
+    if not (w.take(x) and _suits(kernel, w, groups) and x.shape[-1] == kernel.shape[1] * groups):
+        return NotImplemented
+    if not fits(bias, kernel.shape[:1]):
+        return NotImplemented
+    if not fits(addend, shape := (len(x), *w.counts, len(kernel))):
+        return finished(forward(x, kernel, bias, sweeps, groups, None, UNCHANGED), addend, rectifier)
+    y = empty(x, shape)
+    if is_depthwise(kernel, groups):
+        launch("depthwise", y.size, groups, x, weights_by_tap(kernel), bias, addend, y, w.struct, rectifier)
+        return y
+    weights, products = filters(kernel, groups).swapaxes(1, 2), by_group(y, groups)
+    for rows, columns in _unfolded(x, w, groups):
+        _product(columns, weights, products[:, rows])
+    return finished_in_place(y, bias, addend, rectifier)
+
+
+def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sequence[Sweep], groups: int) -> Any:
+    w = windows(sweeps)
+    if not (w.give(dy) and _suits(kernel, w, groups) and dy.shape[-1] == len(kernel)):
+        return NotImplemented
+    width = kernel.shape[1]
+    if not fits(bias, (groups * width,)):
+        return NotImplemented
+    dx = empty(dy, (len(dy), *w.sizes, groups * width))
+    if is_depthwise(kernel, groups):
+        launch("depthwise_backward_data", dx.size, groups, dy, weights_by_tap(kernel), bias, dx, w.struct)
+        return dx
+    weights = filters(kernel, groups)
+    if w.are_pixels and groups == 1:
+        _product(by_group(dy, 1), weights, by_group(dx, 1))
+        return finished_in_place(dx, bias, None, UNCHANGED)
+    for samples in spans(len(dy), max(1, _WORKSPACE // (w.positions * w.taps * groups * width))):
+        columns, part = _product(by_group(dy[samples], groups), weights), dx[samples]
+        launch("col2im", part.size, width, columns, bias, part, w.struct, groups, columns.shape[1], w.taps)
+    return dx
+
+
+def _depthwise_gradient(dy: Array, x: Array, w: Windows) -> Array:
+    """Return (T * C,)."""
+    channels, positions = x.shape[-1], len(x) * w.positions
+    partial = empty(x, (1, chunks := chunks_of(positions), w.taps * channels), "float64")
+    launch("depthwise_backward_kernel", partial.size, channels, dy, x, partial, w.struct, positions, chunks, w.taps)
+    return added_up(partial, x)
+
+
+def backward_kernel(dy: Array, x: Array, sweeps: Sequence[Sweep], groups: int) -> Any:
+    w, xp = windows(sweeps), namespace(x)
+    if not (w.take(x) and w.give(dy) and len(x) == len(dy)) or x.shape[-1] % groups or dy.shape[-1] % groups:
+        return NotImplemented
+    if 1 < groups == x.shape[-1] == dy.shape[-1]:
+        return _depthwise_gradient(dy, x, w).reshape(w.taps, groups).T.reshape(groups, 1, *w.extents)
+    gradients = by_group(dy, groups).swapaxes(1, 2)
+    parts = (_product(gradients[..., rows], columns) for rows, columns in _unfolded(x, w, groups))
+    return xp.moveaxis(sum(parts, start=next(parts)).reshape(dy.shape[-1], *w.extents, -1), -1, 1)

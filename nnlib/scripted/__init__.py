@@ -1,0 +1,1 @@
+"""Running `model.py`: the part that the CPU and GPU engines share."""

@@ -1,0 +1,116 @@
+"""Running a model's Python script on a device."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from nnlib.arrays import Array, moved, namespace, widest_namespace
+from nnlib.batches import in_batches, spans
+from nnlib.checks import checked_dout
+from nnlib.dispatch import Mode
+from nnlib.errors import EngineError
+from nnlib.manifest import Manifest, show_shape
+from nnlib.params import Params
+from nnlib.scripted import trainer
+from nnlib.scripted.device import Device
+from nnlib.sparse import Batch, dense_in
+from nnlib.training.data import Dataset
+from nnlib.training.plan import Plan
+from nnlib.training.run import Run
+from nnlib.training.setup import Training
+
+# At sizes that the manifest does not know, a tensor is taken to be at most this many times the input.
+_GROWTH = 16
+_FEWER, _SMALLER = "Pass fewer at a time", "Lower the batch size"
+
+
+def run_script(path: Path) -> ModuleType:
+    # An import would cache bytecode in the folder, and miss an edit made within the same second.
+    module = ModuleType("model")
+    module.__file__ = str(path)
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+class ScriptEngine:
+    """Results are CuPy arrays if an argument is one."""
+
+    def __init__(self, script: Path, manifest: Manifest, device: Device) -> None:
+        if not script.exists():
+            raise EngineError(f"there is no {script}. Translate with --target all, or load with engine='systemds'")
+        self._script, self._manifest, self._device = run_script(script), manifest, device
+
+    def predict(self, params: Params, inputs: Sequence[Batch]) -> list[Array]:
+        def outputs(*batch: Array) -> list[Array]:
+            result = self._script.predict(self._device.holding(params), *self._placed(batch))
+            return [moved(y, home) for y in (result if isinstance(result, tuple) else [result])]
+
+        home, inputs = widest_namespace(inputs), [dense_in(self._device.xp, x) for x in inputs]
+        splits, count = self._manifest.independent_samples, len(inputs[0])
+        size = self._batch_size(params, inputs) if splits else count
+        with self._running(inputs, -(-count // len(spans(count, size))), _FEWER, Mode.PREDICTING):
+            if splits:
+                return in_batches(outputs, inputs, size)
+            return [_own(y, home) for y in outputs(*(x[:] for x in inputs))]
+
+    def gradients(
+        self, params: Params, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
+    ) -> tuple[list[Array], dict[str, Array]]:
+        home, count = widest_namespace([*inputs, *douts]), len(inputs[0])
+        prefix = "train_" if training and hasattr(self._script, "train_forward") else ""
+        forward, backward = (getattr(self._script, prefix + name) for name in ("forward", "backward"))
+        with self._running(inputs, count, _FEWER):
+            p = self._device.holding(params)
+            outputs, tensors = forward(p, *self._placed(inputs), training=training, rng=np.random.default_rng(seed))
+        douts = list(map(checked_dout, self._manifest.outputs, douts, (y.shape for y in outputs)))
+        with self._running(inputs, count, _FEWER):
+            dinputs, grads = backward(p, tensors, *self._placed(douts))
+            pairs = zip(inputs, dinputs, strict=True)
+            dinputs = [home.zeros(x.shape, "float32") if dx is None else _own(dx, home) for x, dx in pairs]
+            return dinputs, {name: _own(gradient, home) for name, gradient in grads.items()}
+
+    def setup(self) -> Training:
+        return self._script.TRAINING
+
+    def train(self, run: Run) -> None:
+        size = run.plan.setup.batch_size
+        with self._running(run.data.inputs, size if run.wraps else min(size, len(run.data))):
+            trainer.train(self._script, self._device, run)
+
+    def evaluate(self, plan: Plan, params: Params, data: Dataset) -> dict[str, float]:
+        with self._running(data.inputs, min(plan.setup.batch_size, len(data))):
+            return trainer.evaluate(self._script, self._device, plan, self._device.holding(params), data)
+
+    def _placed(self, arrays: Sequence[Array]) -> list[Array]:
+        return [moved(array, self._device.xp) for array in arrays]
+
+    def _batch_size(self, params: Params, inputs: Sequence[Batch]) -> int:
+        largest = self._manifest.largest_tensor
+        for x, spec in zip(inputs, self._manifest.inputs.values(), strict=True):
+            largest = max(largest, math.prod(x.shape[1:]) * (1 if x.shape[1:] == spec.shape[1:] else _GROWTH))
+        return max(1, self._device.budget(params) // largest)
+
+    @contextlib.contextmanager
+    def _running(
+        self, inputs: Sequence[Batch], samples: int, remedy: str = _SMALLER, mode: Mode = Mode.TUNED
+    ) -> Iterator[None]:
+        """Only running the layers shows whether sizes other than the declared ones fit."""
+        try:
+            with self._device.running(mode, samples, remedy):
+                yield
+        except ValueError as error:
+            for (name, spec), x in zip(self._manifest.inputs.items(), inputs, strict=True):
+                if x.shape[1:] != spec.shape[1:]:
+                    expected = f"input {name!r} is declared as {show_shape(spec.shape)}"
+                    raise ValueError(f"{expected}, and the layers do not fit {x.shape}: {error}") from error
+            raise
+
+
+def _own(array: Array, home: Any) -> Array:
+    """Layers pass views along; a caller gets arrays that share no memory."""
+    return home.array(array, order="C") if namespace(array) is home else moved(array, home)

@@ -1,0 +1,41 @@
+"""What can be asked of the real CuPy and NVRTC without a GPU."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from cupy.cuda import nvrtc
+
+from nnlib.gpu import launch
+from tests.support.compare import assert_names
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("build", launch.BUILDS, ids=str)
+def test_every_kernel_compiles_without_a_warning_or_a_spill(build, architecture):
+    program = nvrtc.createProgram(build.source, "kernels.cu", [], [])
+    try:
+        nvrtc.compileProgram(program, [*launch.OPTIONS, "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v"])
+    finally:
+        print(log := nvrtc.getProgramLog(program))
+    assert "warning" not in log
+    assert set(re.findall(rf"entry function '(\w+)' for '{architecture}'", log)) == set(launch.kernels())
+    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}
+    if build == launch.PACKED:
+        assert re.search(rb"ld\.global\.v(4\.[fb]32|2\.b64)", nvrtc.getPTX(program))
+
+
+def test_without_a_device_the_benchmark_says_so_in_a_line():
+    """`-S` hides that the project is installed."""
+    packages = next(path for path in sys.path if path.endswith("site-packages"))
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": packages}
+    command = [sys.executable, "-S", "-m", "benchmarks.gpu"]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert re.search("there is no (NVIDIA driver|CUDA device)", done.stderr)
+    assert_names(done.stderr, "engine='cpu'")

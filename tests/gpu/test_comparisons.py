@@ -1,0 +1,33 @@
+"""The real kernels and launch code, on the host, against the reference engine."""
+
+import pytest
+
+from nnlib.gpu import launch
+from nnlib.gpu.tuned import channels, convolution, draws
+from tests.support.gpu import comparisons, host_kernels
+
+pytestmark = pytest.mark.usefixtures("cupy")
+CHECKS = {name: check for group in comparisons.GROUPS.values() for name, check in group.items()}
+
+
+@pytest.mark.parametrize("name", CHECKS)
+def test_the_gpu_equals_the_reference(name):
+    assert CHECKS[name]() <= 1
+
+
+def test_every_kernel_with_wide_indices_and_in_small_pieces(monkeypatch):
+    for name in "PACKED", "SINGLE":
+        monkeypatch.setattr(launch, name, launch.LARGE)
+    monkeypatch.setattr(convolution, "_WORKSPACE", 3000)
+    monkeypatch.setattr(channels, "_ROWS_PER_THREAD", 3)
+    monkeypatch.setattr(draws, "_THREADS", 7)
+    host_kernels.launched.clear()
+    for kernel in comparisons.KERNELS:
+        comparisons.kernel_alone(kernel, "float32")
+    assert host_kernels.launched == set(launch.kernels())
+
+
+@pytest.mark.parametrize("name", comparisons.HUGE)
+def test_indices_past_31_bits(name, monkeypatch):
+    monkeypatch.setattr(host_kernels, "last_blocks", 4)
+    assert comparisons.past_31_bits(name) <= 1

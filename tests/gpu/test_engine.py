@@ -1,0 +1,242 @@
+"""What stays on the device, and what the user is told."""
+
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from scipy.sparse import csr_array
+
+import nnlib
+from nnlib.command.cli import commands
+from nnlib.dispatch import Mode, using
+from nnlib.gpu import device, launch
+from nnlib.reference import draws
+from tests.support.compare import assert_close, assert_names, normal
+from tests.support.gpu import comparisons, host_kernels
+from tests.support.gpu.comparisons import IMAGES, LABELS, SPARSE, both, residual_net, uploaded
+from tests.support.kernel_cases import CASES, Draw
+
+pytestmark = pytest.mark.usefixtures("cupy")
+
+
+def crossing(cupy, work):
+    """Return the copies of more than one value."""
+    cupy.transfers.clear()
+    work()
+    return [transfer for transfer in cupy.transfers if transfer[1] > 1]
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda xp, x: x + np.ones(3),
+        lambda xp, x: np.ones(3) * x,
+        lambda xp, x: x + [1, 2, 3],  # noqa: RUF005
+        lambda xp, x: x @ np.ones(3),
+        lambda xp, x: x.__setitem__(slice(None), np.ones(3)),
+        lambda xp, x: np.asarray(x),
+        lambda xp, x: range(x.argmax()),
+        lambda xp, x: x.__array_namespace__(),
+        lambda xp, x: x.flags.writeable,
+        lambda xp, x: x.sum(where=x > 0),
+        lambda xp, x: xp.concatenate([x, np.ones(3)]),
+        lambda xp, x: xp.clip(x, min=0),
+        lambda xp, x: xp.errstate,
+        lambda xp, x: xp.maximum.reduce(x),
+    ],
+)
+def test_the_stand_in_rejects_what_cupy_does(misuse, cupy):
+    with pytest.raises((TypeError, AttributeError)):
+        misuse(cupy, cupy.ones(3))
+
+
+def test_only_the_data_crosses_in_predict(cupy):
+    net = nnlib.load(residual_net(), "gpu")
+    net.predict(IMAGES)
+    assert crossing(cupy, lambda: net.predict(IMAGES)) == [("up", IMAGES.size), ("down", 30)]
+    x = uploaded(IMAGES)
+    assert crossing(cupy, lambda: net.predict(x)) == []
+    rows = csr_array(IMAGES.reshape(10, -1) * (IMAGES.reshape(10, -1) > 1))
+    assert crossing(cupy, lambda: net.predict(rows)) == [("up", rows.nnz)] * 2 + [("down", 30)]
+
+
+def test_only_the_data_crosses_in_a_step(cupy):
+    """The net has dropout, and Adam has state. The parameters go there and back once in a call."""
+    net = nnlib.load(residual_net(), "gpu")
+    once, twice = (
+        crossing(cupy, lambda n=n: net.fit(IMAGES, LABELS, epochs=n, batch_size=10, optimizer="adam", **SPARSE))
+        for n in (1, 2)
+    )
+    parameters = [value.size for value in net.params.values() if value.size > 1]
+    batch, there, back = [("up", IMAGES.size), ("up", 10)], *([(way, n) for n in parameters] for way in ("up", "down"))
+    assert (once, twice) == (there + batch + back, there + batch * 2 + back)
+
+
+def test_a_changed_parameter_reaches_the_device_and_the_folded_weights(cupy):
+    net, oracle = both(residual_net())
+    net.predict(IMAGES)
+    oracle.params["scale/scale"] = normal(8)
+    net.params["scale/scale"] = uploaded(normal(8))
+    assert crossing(cupy, lambda: net.predict(IMAGES)) == [("up", 8), ("up", IMAGES.size), ("down", 30)]
+    assert_close(net.predict(IMAGES), oracle.predict(IMAGES))
+    for each in net, oracle:
+        each.params["scale/bias"].setflags(write=True)
+        each.params["scale/bias"][:] = 0.5
+    assert_close(net.predict(IMAGES), oracle.predict(IMAGES))
+
+
+@pytest.mark.parametrize("place", [np.array, uploaded])
+def test_predict_splits_a_batch(place, cupy, monkeypatch):
+    monkeypatch.setattr(device, "_MOST_BUDGET", 4 * 8 * 8 * 8)
+    monkeypatch.setattr(cupy, "largest_allocation", 4 * 4 * 64 * 36)
+    net, oracle = both(residual_net())
+    assert comparisons.error(net.predict(place(IMAGES)), oracle.predict(IMAGES), 1e-5) <= 1
+
+
+@pytest.mark.parametrize(("first", "second"), [("gpu", "gpu"), ("gpu", "cpu"), ("cpu", "gpu")])
+def test_a_checkpoint_resumes_on_either_engine(first, second):
+    folder, options = residual_net(), {"optimizer": nnlib.Optimizer("adam", epsilon=0.1), "batch_size": 4, **SPARSE}
+    whole, resumed = nnlib.load(folder, "gpu"), nnlib.load(folder, second)
+    want = whole.fit(IMAGES, LABELS, epochs=2, **options)
+    nnlib.load(folder, first).fit(IMAGES, LABELS, epochs=1, checkpoint="run", **options)
+    got = resumed.fit(IMAGES, LABELS, epochs=2, checkpoint="run", resume=True, **options)
+    resumed.save("saved")
+    tolerance = 0 if first == second else 1e-5
+    assert_close(np.array(got["loss"]), want["loss"], tolerance)
+    for name, value in nnlib.load("saved").params.items():
+        assert_close(value, whole.params[name], tolerance, name, floor=0.1)
+
+
+def test_a_run_that_diverges_keeps_finite_parameters():
+    net = nnlib.load(residual_net(), "gpu")
+    with pytest.raises(FloatingPointError):
+        net.fit(IMAGES, LABELS, epochs=20, optimizer="sgd", learning_rate=1e30, **SPARSE)
+    assert all(np.isfinite(value).all() for value in net.params.values())
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "words"),
+    [
+        (np.where(IMAGES[7].max() == IMAGES, np.nan, IMAGES), LABELS, ["nan", "sample 7"]),
+        (IMAGES, LABELS + 1, ["a label is 3"]),
+        (IMAGES.transpose(0, 2, 3, 1), LABELS, ["channels come last"]),
+    ],
+)
+def test_bad_data_on_the_device_is_named(x, y, words):
+    with pytest.raises(ValueError, match=words[0]) as caught:
+        nnlib.load(residual_net(), "gpu").fit(uploaded(x), uploaded(y), optimizer="sgd", **SPARSE)
+    assert_names(str(caught.value), *words)
+
+
+@pytest.mark.parametrize(
+    ("work", "words"),
+    [
+        (lambda net: net.predict(IMAGES), ["batch size of 10", "fewer"]),
+        (lambda net: net.gradients([IMAGES[:9]], [normal((9, 3))]), ["batch size of 9", "fewer"]),
+        (lambda net: net.fit(IMAGES, LABELS, batch_size=8, optimizer="sgd", **SPARSE), ["batch size of 8", "Lower"]),
+        (lambda net: net.evaluate(IMAGES, LABELS, batch_size=7, **SPARSE), ["batch size of 7", "Lower"]),
+    ],
+)
+def test_too_little_memory_names_the_batch_size(work, words, cupy, monkeypatch):
+    net, oracle = both(residual_net())
+    monkeypatch.setattr(cupy, "largest_allocation", 3 * 4 * 64 * 36)
+    with pytest.raises(nnlib.EngineError, match="ran out of") as caught:
+        work(net)
+    assert_names(str(caught.value), *words)
+    assert_close(net.predict(IMAGES[:2]), oracle.predict(IMAGES[:2]))
+
+
+def failing(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+def runtime_error(cupy, patch, status, driver):
+    patch.setattr(cupy.cuda.runtime, "getDeviceCount", failing(cupy.cuda.runtime.CUDARuntimeError(status)))
+    patch.setattr(cupy.cuda.runtime, "driverGetVersion", lambda: driver)
+
+
+def broken_import(cupy, patch):
+    Path("cupy.py").write_text("raise ImportError('libcudart.so:\\ncannot open')")
+    patch.delitem(sys.modules, "cupy")
+    patch.syspath_prepend(Path.cwd())
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda cupy, patch: patch.setitem(sys.modules, "cupy", None), ["CuPy, which is not installed", "cuda13"]),
+        (broken_import, ["does not load", "libcudart.so: cannot open"]),
+        (lambda cupy, patch: patch.setitem(sys.modules, "cupy", SimpleNamespace(__version__="13.6.0")), ["13.6.0"]),
+        (lambda cupy, patch: runtime_error(cupy, patch, 35, 0), ["no NVIDIA driver", "Install"]),
+        (lambda cupy, patch: runtime_error(cupy, patch, 35, 12040), ["CUDA 12.4", "too old", "cuda12"]),
+        (lambda cupy, patch: runtime_error(cupy, patch, 100, 13000), ["no CUDA device", "CUDA_VISIBLE_DEVICES"]),
+        (lambda cupy, patch: runtime_error(cupy, patch, 803, 13000), ["cudaErrorSystemDriverMismatch", "nvidia-smi"]),
+        (lambda cupy, patch: patch.setattr(cupy.ndarray, "__matmul__", failing(OSError("no cublas"))), ["no cublas"]),
+    ],
+)
+def test_a_missing_part_is_named_in_one_line(spoil, words, cupy, monkeypatch):
+    script = residual_net().folder / "model.py"
+    np.save("x.npy", IMAGES)
+    spoil(cupy, monkeypatch)
+    result = CliRunner().invoke(commands, ["predict", "x.npy", "-o", "y.npz", "--engine", "gpu"], obj=script)
+    assert (result.exit_code, result.output.count("\n"), Path("y.npz").exists()) == (1, 1, False)
+    assert_names(result.output, *words)
+
+
+def test_uniform_leaves_the_generator_as_numpy_does(cupy):
+    ours, numpys = np.random.default_rng(3), np.random.default_rng(3)
+    for count in 1, 1, 3, 2, 70_001, 4, 300_000:
+        assert np.array_equal(draws.uniform(cupy.ones(1), [count], ours).get(), numpys.random(count, "float32"))
+    assert ours.standard_normal() == numpys.standard_normal()
+
+
+def test_a_view_that_is_not_aligned_is_read_lane_by_lane():
+    x = normal(17)
+    assert np.array_equal(nnlib.relu(uploaded(x)[1:]).get(), np.maximum(x[1:], 0))
+
+
+def test_division_by_multiplying_is_exact():
+    rng = np.random.default_rng(0)
+    for divisor in [*range(1, 70), *rng.integers(1, 2**29, 200).tolist(), 2**29 - 1]:
+        ((_, multiplier, shift),) = launch._sizes(divisor)[0].view(launch._SIZE).tolist()
+        last = (2**31 - 1) // divisor * divisor
+        for n in 0, divisor - 1, divisor, last - 1, last, 2**31 - 1:
+            assert n * multiplier >> shift == n // divisor
+
+
+@pytest.mark.parametrize("kernel", comparisons.KERNELS, ids=lambda kernel: kernel.__name__)
+def test_what_no_kernel_takes_runs_as_array_code_on_the_device(kernel):
+    host_kernels.launched.clear()
+    with using(Mode.REFERENCE):
+        for seed in range(4):
+            got, want = kernel(*uploaded(CASES[kernel](Draw(seed)))), kernel(*CASES[kernel](Draw(seed)))
+            assert comparisons.error(got, want, 1e-5, 1) <= 1
+    assert not host_kernels.launched
+
+
+X, KERNEL = normal((2, 4, 5, 5)), normal((4, 4, 3, 3))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda on: nnlib.conv(on(X), on(KERNEL), on(normal(3))),
+        lambda on: nnlib.conv(on(X), on(KERNEL[:3, :2]), groups=2),
+        lambda on: nnlib.conv_backward(on(X), on(X), on(KERNEL)),
+        lambda on: nnlib.fused_conv(on(X), on(KERNEL), None, on(X)),
+        lambda on: nnlib.max_pool_backward(on(X), on(X), on(X), window=2),
+        lambda on: nnlib.avg_pool_backward(on(X), on(X), window=2),
+        lambda on: nnlib.upsample_linear_backward(on(X), factor=2),
+        lambda on: nnlib.relu_backward(on(X), on(KERNEL)),
+        lambda on: nnlib.batch_norm(on(X), on(normal(3)), on(normal(3)), axis=1),
+    ],
+)
+def test_shapes_that_do_not_fit_never_reach_a_kernel(call):
+    with pytest.raises(ValueError, match=r"shape|broadcast|mismatch"):
+        call(uploaded)

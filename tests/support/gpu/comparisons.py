@@ -1,0 +1,336 @@
+"""The GPU engine against the reference engine.
+
+The tests run these on the stand-in, and `python -m benchmarks.gpu` on a GPU, so they need neither pytest nor
+TensorFlow. Each works in the current folder, and returns its largest error as a share of its tolerance.
+"""
+
+import functools
+import itertools
+import operator
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import csr_array
+
+import nnlib
+from nnlib import Loss, Optimizer, builtins
+from nnlib.arrays import is_on_gpu, on_host
+from nnlib.dispatch import twin
+from nnlib.reference import draws
+from tests.support.kernel_cases import CASES, Draw
+from tests.support.op_table import ROWS, model_of
+from translator import translate
+from translator.emit.folder import write
+from translator.graph import ops
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+KERNELS = [kernel for kernel in CASES if twin(kernel.__wrapped__, "gpu") is not kernel.__wrapped__]
+KERNELS.remove(draws.normal)  # its numbers are its own
+GROUPS = {}
+
+
+def check(group, cases=((),)):
+    def register(function):
+        for case in cases:
+            words = [getattr(part, "__qualname__", None) or str(part) for part in case]
+            GROUPS.setdefault(group, {})["-".join([function.__name__, *words])] = functools.partial(function, *case)
+        return function
+
+    return register
+
+
+def cupy():
+    import cupy
+
+    return cupy
+
+
+def mapped(change, value):
+    if isinstance(value, dict):
+        return {name: mapped(change, part) for name, part in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)(mapped(change, part) for part in value)
+    return change(value) if isinstance(value, np.ndarray | np.generic) or is_on_gpu(value) else value
+
+
+def uploaded(value, dtype=None):
+    """Keep the order of the axes in memory."""
+
+    def upload(x):
+        order = np.argsort(np.negative(x.strides), kind="stable")
+        return cupy().asarray(np.array(x.transpose(order), dtype, order="C")).transpose(np.argsort(order).tolist())
+
+    return mapped(upload, value)
+
+
+def error(got, want, tolerance, floor=1e-6, what="the result"):
+    """The tolerance is relative to the largest expected value, or to `floor`. The same cells must be finite."""
+    if isinstance(want, dict):
+        assert list(got) == list(want), what
+        return max((error(got[name], want[name], tolerance, floor, name) for name in want), default=0)
+    if isinstance(want, tuple | list):
+        return max(error(a, b, tolerance, floor, what) for a, b in zip(got, want, strict=True))
+    if want is None:
+        assert got is None, what
+        return 0
+    got, want = np.asarray(on_host(got), float), np.asarray(want, float)
+    assert got.shape == want.shape, f"{what} has shape {got.shape}, not {want.shape}"
+    finite = np.isfinite(want)
+    assert np.array_equal(np.isfinite(got), finite), f"{what} is finite in other cells"
+    found = abs(got[finite] - want[finite]).max(initial=0) / abs(want[finite]).max(initial=floor)
+    assert found <= tolerance, f"{what} is off by {found:.2g} of its largest value"
+    return found / tolerance
+
+
+def normal(shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype("float32")
+
+
+def both(folder):
+    return nnlib.load(folder, "gpu"), nnlib.load(folder, "reference")
+
+
+@check("Kernels on random shapes", itertools.product(KERNELS, ["float32", "float64"]))
+@np.errstate(all="ignore")
+def kernel_alone(kernel, dtype):
+    errors = []
+    for seed in range(30):
+        poison = [None, None, None, np.nan, np.inf][seed % 5]
+        given, same = (CASES[kernel](Draw(seed, poison)) for _ in range(2))
+        got = twin(kernel.__wrapped__, "gpu")(*uploaded(given, dtype))
+        want = kernel.__wrapped__(*mapped(operator.methodcaller("astype", "float64"), same))
+        errors.append(error(got, want, 1e-5 if dtype == "float32" else 1e-12, 1, f"seed {seed}"))
+    return max(errors)
+
+
+def _has_own_noise(row):
+    return isinstance(row.op, ops.GaussianDropout | ops.GaussianNoise)
+
+
+def passes(folder, inputs, training=True, tolerance=2e-5, floor=0.1):
+    """Compare predictions and gradients."""
+    (net, oracle), errors = both(folder), []
+    errors.append(error(net.predict(*inputs), want := oracle.predict(*inputs), tolerance, floor))
+    douts = [normal(y.shape, 9) for y in (want if isinstance(want, tuple) else [want])]
+    for mode in {False, training}:
+        got, want = (n.gradients(inputs, douts, training=mode, seed=1) for n in (net, oracle))
+        errors.append(error(got, want, tolerance, floor))
+    return max(errors)
+
+
+@check("The op table", [(number, row) for number, row in enumerate(ROWS)])
+def op(_, row):
+    model, inputs = model_of(row)
+    write(model, Path("out"), "python")
+    worst = passes("out", inputs, training=not _has_own_noise(row))
+    spoiled = [np.where(normal(inputs[0].shape) > 1, np.nan, inputs[0]), *inputs[1:]]
+    with np.errstate(all="ignore"):
+        return max(worst, error(*(net.predict(*spoiled) for net in both("out")), 2e-5, 0.1))
+
+
+@check("The pooling grid", itertools.product(["max", "avg", "sum"], [1, 2, 3], [0, 1, 2]))
+def pooling(kind, stride, padding):
+    """SystemML's grid. Dense and sparse matrices meet in each combination that has an array on the GPU."""
+    options = {"input_shape": [5, 3, 28, 28], "pool_size": [3, 3], "stride": [stride] * 2, "padding": [padding] * 2}
+    rng, errors = np.random.default_rng(0), []
+    for density in 0, 0.1, 0.2, 0.5, 0.6, 0.9:
+        x = normal((5, 3 * 28 * 28)) * (rng.random((5, 3 * 28 * 28)) < density)
+        y = builtins.pool(x.astype(float), kind, **options)
+        dy = normal(y.shape, 1) * (rng.random(y.shape) < 0.5)
+        dx = builtins.pool_backward(x.astype(float), dy, kind, **options)
+        results = [(builtins.pool(uploaded(x), kind, **options), y)]
+        for first, second in (uploaded, uploaded), (csr_array, uploaded), (uploaded, csr_array):
+            results.append((builtins.pool_backward(first(x), second(dy), kind, **options), dx))
+        assert all(is_on_gpu(got) and got.dtype == "float32" for got, _ in results)
+        errors += [error(got, want, 1e-6) for got, want in results]
+    return max(errors)
+
+
+@check("The pooling grid", [(0,), (0.02,), (1,)])
+def other_builtins(density):
+    shapes = {"input_shape": [5, 3, 8, 8], "filter_shape": [4, 3, 3, 3], "stride": [2, 1], "padding": [1, 0]}
+    x = normal((5, 192)) * (np.random.default_rng(0).random((5, 192)) < density)
+    kernel, dy, bias, errors = normal((4, 27), 1), normal((5, 96), 2), normal((3, 1), 3), []
+    for function, a, b, options in [
+        (builtins.conv2d, x, kernel, shapes),
+        (builtins.conv2d_backward_data, kernel, dy, shapes),
+        (builtins.conv2d_backward_filter, x, dy, shapes),
+        (builtins.bias_add, x, bias, {}),
+        (builtins.bias_multiply, x, bias, {}),
+    ]:
+        for first, second in (uploaded, uploaded), (csr_array, uploaded), (uploaded, csr_array), (np.array, uploaded):
+            got = function(first(a), second(b), **options)
+            assert is_on_gpu(got)
+            errors.append(error(got, function(a.astype(float), b, **options), 1e-5))
+    return max(
+        *errors, error(builtins.channel_sums(uploaded(x), 3, 8, 8), x.reshape(5, 3, 64).sum((0, 2))[:, None], 1e-5)
+    )
+
+
+def training(folder, x, y, calls=1, **options):
+    """Compare every measure's curve, and how far each parameter has moved."""
+    (net, oracle), errors = both(folder), []
+    start = dict(net.params)
+    for _ in range(calls):
+        errors.append(
+            error(*(n.fit(x, y, **{"epochs": 2, "batch_size": 4} | options) for n in (net, oracle)), 1e-4, 0.1)
+        )
+    moves = [{name: n.params[name] - value for name, value in start.items()} for n in (net, oracle)]
+    scores = [n.evaluate(x, y, loss=options.get("loss")) for n in (net, oracle)]
+    return max(*errors, error(*moves, 1e-3, 1e-3), error(*scores, 1e-4, 0.1))
+
+
+@check("Whole models", [("denoiser.h5",), ("classifier.prototxt",)])
+def example(file):
+    folder = translate(EXAMPLES / file, "out", target="python")
+    (shape,) = nnlib.load(folder, "reference").inputs.values()
+    x = normal((5, *shape[1:])) * (normal((5, *shape[1:]), 1) > 0)
+    x[[0, 3]] = 0
+    net, oracle = both(folder)
+    return max(
+        passes(folder, [x], tolerance=1e-4), error(net.predict(csr_array(x.reshape(5, -1))), oracle.predict(x), 1e-4)
+    )
+
+
+def _layer(name, kind, bottoms, settings="", top=None):
+    wiring = " ".join(f'bottom: "{bottom}"' for bottom in bottoms.split())
+    return f'layer {{ name: "{name}" type: "{kind}" {wiring} top: "{top or name}" {settings} }}\n'
+
+
+def _weighted(name, kind, bottom, settings):
+    field = "inner_product_param" if kind == "InnerProduct" else "convolution_param"
+    return _layer(name, kind, bottom, f"{field} {{ {settings} weight_filler {{ type: 'xavier' }} }}")
+
+
+def _translated(*layers):
+    Path("net.prototxt").write_text("".join(layers))
+    return translate("net.prototxt", "out", target="python")
+
+
+def residual_net():
+    """Something of everything that trains: (N, 4, 8, 8) to three classes."""
+    return _translated(
+        _layer("x", "Input", "", "input_param { shape { dim: 1 dim: 4 dim: 8 dim: 8 } }"),
+        _weighted("conv", "Convolution", "x", "num_output: 8 kernel_size: 3 pad: 1 bias_term: false"),
+        _layer("norm", "BatchNorm", "conv"),
+        _layer("scale", "Scale", "norm", "scale_param { bias_term: true }"),
+        _layer("relu", "ReLU", "scale"),
+        _layer("pool", "Pooling", "relu", "pooling_param { pool: MAX kernel_size: 3 stride: 2 }"),
+        _weighted("depthwise", "Convolution", "pool", "num_output: 8 group: 8 kernel_size: 3 pad: 1"),
+        _layer("sum", "Eltwise", "depthwise pool"),
+        _layer("drop", "Dropout", "sum"),
+        _weighted("scores", "InnerProduct", "drop", "num_output: 3"),
+        _layer("chances", "Softmax", "scores"),
+    )
+
+
+IMAGES, LABELS = normal((10, 4, 8, 8)), np.arange(10) % 3
+SPARSE = {"loss": "sparse_categorical_crossentropy"}
+OPTIMIZERS = [
+    Optimizer("sgd", clip_value=0.1),
+    Optimizer("nesterov", global_clip_norm=0.5),
+    Optimizer("adagrad", clip_norm=0.1),
+    Optimizer("rmsprop", epsilon=0.1, momentum=0.5, centered=True),
+    Optimizer("adadelta", epsilon=0.1),
+    Optimizer("adam", epsilon=0.1, amsgrad=True, weight_decay=0.1),
+]
+
+
+@check("Whole models", [(number,) for number in range(len(OPTIMIZERS))])
+def optimizer(number):
+    options = {"optimizer": OPTIMIZERS[number], "iter_size": 1 + number % 2, "validation_split": 0.2}
+    return training(residual_net(), IMAGES, LABELS, calls=2, **SPARSE, **options)
+
+
+@check("Whole models")
+def solver():
+    folder = translate(EXAMPLES / "digits_solver.prototxt", "out", target="python")
+    return training(folder, normal((10, 1, 16, 16)), LABELS, optimizer=Optimizer("adam", epsilon=0.01))
+
+
+@check("Whole models")
+def every_loss():
+    soft, bits = np.moveaxis(np.eye(3)[np.stack([LABELS, LABELS // 2], 1)], 2, 1), (normal((10, 3, 2)) > 0) * 1.0
+    values = normal((10, 3, 2), 1)
+    cases = [
+        ("Softmax", Loss("categorical_crossentropy", smoothing=0.1), soft),
+        ("Sigmoid", Loss("categorical_crossentropy", axis=1, weight=0.5), soft),
+        ("Softmax", Loss("sparse_categorical_crossentropy", ignore_label=1), soft.argmax(1)),
+        ("Softmax", Loss("sparse_categorical_crossentropy", from_logits=False, reduction="full"), soft.argmax(1)),
+        ("Sigmoid", Loss("binary_crossentropy", smoothing=0.2), bits),
+        ("Softmax", Loss("binary_crossentropy", epsilon=0.01, reduction="batch"), bits),
+        ("Softmax", Loss("kl_divergence"), soft * 0.7 + 0.1),
+        ("Sigmoid", Loss("mse", reduction="sum", weight=0.1), values),
+        ("Split", Loss("mae"), values),
+        ("Split", Loss("huber", delta=0.5), values),
+        ("Split", Loss("hinge"), bits),
+        ("TanH", Loss("squared_hinge", zero_is_negative=False), bits),
+        ("Split", Loss("class_hinge"), LABELS),
+        ("Sigmoid", Loss("negative_log_likelihood"), LABELS),
+        ("Split", Loss("euclidean_loss"), values),
+    ]
+    layers = [_layer("x", "Input", "", "input_param { shape { dim: 1 dim: 4 } }")]
+    for i, (kind, _, _) in enumerate(cases):
+        layers.append(_weighted(f"d{i}", "InnerProduct", "x", "num_output: 6"))
+        layers.append(_layer(f"r{i}", "Reshape", f"d{i}", "reshape_param { shape { dim: 0 dim: 3 dim: 2 } }"))
+        layers.append(_layer(f"y{i:02}", kind, f"r{i}"))
+    losses = [loss.changed(of=f"y{i:02}") for i, (_, loss, _) in enumerate(cases)]
+    losses.append(Loss("penalty", of="y00", l1=0.1, l2=0.2, linear=0.3))
+    targets = [target for _, _, target in cases]
+    return training(_translated(*layers), normal((10, 4)), targets, loss=losses, optimizer="momentum")
+
+
+@check("Whole models")
+def arrays_on_the_device():
+    """They give arrays on the device, and the very numbers that arrays on the host do."""
+    folder, dy = residual_net(), normal((10, 3))
+
+    def results(x, dy, labels, checkpoint):
+        net = nnlib.load(folder, "gpu")
+        history = net.fit(x, labels, batch_size=4, optimizer="adam", checkpoint=checkpoint, **SPARSE)
+        dinputs, grads = net.gradients([x], [dy], training=True, seed=0)
+        return history, [net.predict(x), *dinputs, *grads.values()]
+
+    (history, got), (same_history, want) = (
+        results(*uploaded([IMAGES, dy, LABELS]), "a"),
+        results(IMAGES, dy, LABELS, "b"),
+    )
+    assert history == same_history
+    for a, b in zip(got, want, strict=True):
+        assert (is_on_gpu(a), type(b), a.dtype, b.dtype) == (True, np.ndarray, "float32", "float32")
+        assert np.array_equal(a.get(), b)
+    return 0
+
+
+@check("Whole models")
+def gaussian_noise():
+    x, rng = cupy().zeros((200, 1000), "float32"), np.random.default_rng(0)
+    first, second = (nnlib.gaussian_noise(x, deviation=1.0, training=True, rng=rng)[0].get().ravel() for _ in range(2))
+    found = [first.mean(), first.var(), (first**4).mean() / 3, (first * second).mean(), (first[1:] * first[:-1]).mean()]
+    return error(np.array(found), np.array([0, 1, 1, 0, 0]), 0.02)
+
+
+LAST = {"channels_last": True}
+WINDOW = {"window": 3, "padding": 1, **LAST}
+HUGE = {
+    "relu": lambda x, w: nnlib.relu_backward(x, nnlib.relu(x)),
+    "scale": lambda x, w: nnlib.scale(x, w[:, 0, 0, 0], axis=3),
+    "global_avg_pool": lambda x, w: nnlib.global_avg_pool(x, **LAST),
+    "max_pool": lambda x, w: nnlib.max_pool_backward(x, x, nnlib.max_pool(x, **WINDOW), **WINDOW),
+    "avg_pool": lambda x, w: nnlib.avg_pool_backward(nnlib.avg_pool(x, **WINDOW), x, **WINDOW),
+    "upsample_linear": lambda x, w: nnlib.upsample_linear(
+        nnlib.upsample_linear_backward(x, factor=2, **LAST), factor=2, **LAST
+    ),
+    "depthwise": lambda x, w: nnlib.conv_transpose(
+        nnlib.conv(x, w, padding=1, groups=4, **LAST), w, padding=1, groups=4, **LAST
+    ),
+}
+HUGE_BYTES = 5 * 4 * 2**31
+
+
+def past_31_bits(name):
+    """Compare the last sample of more than 2**31 values. This holds up to HUGE_BYTES on the device."""
+    last, weights = normal((1, 8, 8, 4)), normal((4, 1, 3, 3), 1)
+    x = cupy().zeros((2**23 + 2, 8, 8, 4), "float32")
+    x[-1:] = uploaded(last)
+    return error(HUGE[name](x, uploaded(weights))[-1:], HUGE[name](last.astype(float), weights.astype(float)), 1e-5)

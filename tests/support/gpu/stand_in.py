@@ -1,0 +1,218 @@
+"""A strict stand-in for CuPy, on NumPy.
+
+The real CuPy imports without a GPU, and is asked which functions, methods and keywords exist. As there, host arrays do
+not mix with these, nothing converts implicitly, reductions give arrays of no axes, and results are in row-major order.
+"""
+
+import contextlib
+import inspect
+import math
+import mmap
+import re
+import sys
+from types import SimpleNamespace
+
+import cupy as real
+import numpy as np
+import scipy.special
+from cupyx.scipy import special as real_special
+
+from tests.support.gpu.host_kernels import RawModule
+
+__version__ = real.__version__
+__all__ = ["RawModule"]
+
+transfers = []
+"""The direction and the count of values of each copy between host and device."""
+largest_allocation = math.inf
+
+_PLAIN_RESULTS = {"may_share_memory", "ndim", "result_type", "shape"}
+_BINARY = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide"}
+_BINARY |= {"mod": "remainder", "pow": "power", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"}
+_COMPARISONS = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater"}
+_COMPARISONS |= {"ge": "greater_equal"}
+_UNARY = {"neg": "negative", "abs": "absolute", "invert": "invert"}
+
+
+def _unwrapped(value):
+    if isinstance(value, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    if isinstance(value, list | tuple):
+        return [*map(_unwrapped, value)] if isinstance(value, list) else tuple(map(_unwrapped, value))
+    return value._values if isinstance(value, ndarray) else value
+
+
+def _wrapped(value):
+    if isinstance(value, list | tuple):
+        return type(value)(map(_wrapped, value))
+    return ndarray(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _called(function, arguments, keywords):
+    with np.errstate(all="ignore"):
+        return _wrapped(function(*_unwrapped(arguments), **{k: _unwrapped(v) for k, v in keywords.items()}))
+
+
+def _ufunc(function):
+    def call(*operands, out=None, dtype=None):
+        if odd := [x for x in operands if not isinstance(x, ndarray | np.generic | int | float)]:
+            raise TypeError(f"Unsupported type {type(odd[0])}")
+        return _called(function, operands, {"out": out, "dtype": dtype, "order": "C"})
+
+    return call
+
+
+def _function(name, theirs, ours):
+    def call(*arguments, **keywords):
+        inspect.signature(theirs).bind(*arguments, **keywords)
+        if name in _PLAIN_RESULTS:
+            return ours(*_unwrapped(arguments), **keywords)
+        first = arguments[0][0] if name in ("concatenate", "stack") else arguments[0]
+        if name not in ("arange", "full", "ones") and not isinstance(first, ndarray):
+            raise TypeError(f"{name} takes one of CuPy's arrays, not {type(first)}")
+        result = _called(ours, arguments, keywords)
+        return ndarray(np.asarray(result._values, order="C")) if name in ("clip", "concatenate", "where") else result
+
+    return call
+
+
+def __getattr__(name):
+    theirs, ours = getattr(real, name), getattr(np, name)
+    return _ufunc(ours) if isinstance(theirs, real.ufunc) else _function(name, theirs, ours)
+
+
+class ndarray:
+    __slots__ = ("__weakref__", "_values")
+    __hash__ = None
+
+    def __init__(self, values):
+        if values.dtype.kind not in "biuf" or not values.dtype.isnative or values.itemsize > 8:
+            raise ValueError(f"Unsupported dtype {values.dtype}")
+        if values.nbytes > largest_allocation:
+            raise real.cuda.memory.OutOfMemoryError(values.nbytes, 0)
+        self._values = values
+
+    def __getattr__(self, name):
+        theirs, values = getattr(real.ndarray, name), self._values
+        if name.startswith("_") or name == "flat":  # CuPy's iterator does much less than NumPy's
+            raise AttributeError(name)
+        if name in ("flags", "data", "device"):
+            flags = {kind: values.flags[kind.upper()] for kind in ("c_contiguous", "f_contiguous")}
+            return SimpleNamespace(**{"flags": flags, "data": {"ptr": values.ctypes.data}, "device": {"id": 0}}[name])
+        if not callable(ours := getattr(values, name)):
+            return _wrapped(ours)
+
+        def method(*arguments, **keywords):
+            known = re.findall(r"(\w+)[=,)]", theirs.__doc__.partition("\n")[0])
+            if unknown := set(keywords) - set(known):
+                raise TypeError(f"CuPy's {name} takes no {unknown}")
+            return _called(ours, arguments, keywords)
+
+        return method
+
+    def get(self):
+        transfers.append(("down", self.size))
+        return self._values.copy()
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`")
+
+    def __array_ufunc__(self, ufunc, method, *operands, **keywords):
+        return __getattr__(ufunc.__name__)(*operands, **keywords) if method == "__call__" else NotImplemented
+
+    def __array_function__(self, function, types, arguments, keywords):
+        return getattr(sys.modules[__name__], function.__name__)(*arguments, **keywords)
+
+    def __getitem__(self, key):
+        return _wrapped(self._values[_index(key)])
+
+    def __setitem__(self, key, value):
+        if isinstance(value, list | tuple):
+            raise TypeError(f"Unsupported type {type(value)}")
+        self._values[_index(key)] = _unwrapped(value)
+
+    def __matmul__(self, other):
+        return ndarray(np.asarray(_called(np.matmul, (self, other), {})._values, order="C"))
+
+    def __len__(self):
+        return len(self._values)
+
+    def __iter__(self):
+        return (self[i] for i in range(len(self)))
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __int__(self):
+        return int(self.get())
+
+    def __float__(self):
+        return float(self.get())
+
+
+def _index(key):
+    """An index may be a host array."""
+    return tuple(p if isinstance(p, np.ndarray) else _unwrapped(p) for p in (key if type(key) is tuple else (key,)))
+
+
+def _define_operators():
+    for operator, name in (_BINARY | _COMPARISONS | _UNARY).items():
+        function = __getattr__(name)
+        setattr(ndarray, f"__{operator}__", function)
+        if operator in _BINARY:
+            setattr(ndarray, f"__r{operator}__", lambda a, b, function=function: function(b, a))
+            setattr(ndarray, f"__i{operator}__", lambda a, b, function=function: function(a, b, out=a))
+
+
+_define_operators()
+
+
+def array(value, dtype=None, order="K", *, blocking=False):
+    if not isinstance(value, ndarray):
+        transfers.append(("up", np.size(value)))
+    return ndarray(np.array(value._values if isinstance(value, ndarray) else value, dtype, order=order))
+
+
+def asarray(value, dtype=None, *, blocking=False):
+    return value if isinstance(value, ndarray) and value.dtype == (dtype or value.dtype) else array(value, dtype)
+
+
+def zeros(shape, dtype=float):
+    """A huge one takes memory only where it is touched."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    if size < 2**30:
+        return ndarray(np.zeros(shape, dtype))
+    unreserved = 0x4000
+    return ndarray(np.ndarray(shape, dtype, mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | unreserved)))
+
+
+def empty(shape, dtype=float):
+    """Its floats are NaN, which shows a cell that nothing wrote."""
+    result = zeros(shape, dtype)
+    result._values.reshape(-1).view("uint8")[-(2**26) :] = 255
+    return result
+
+
+class _Device(contextlib.nullcontext):
+    id, mem_info = 0, (2**34, 2**34)
+
+
+cuda = SimpleNamespace(
+    Device=_Device,
+    get_current_stream=lambda: SimpleNamespace(synchronize=lambda: None),
+    memory=real.cuda.memory,
+    runtime=SimpleNamespace(
+        CUDARuntimeError=real.cuda.runtime.CUDARuntimeError, driverGetVersion=lambda: 13000, getDeviceCount=lambda: 1
+    ),
+)
+lib = SimpleNamespace(
+    stride_tricks=SimpleNamespace(
+        as_strided=_function("as_strided", real.lib.stride_tricks.as_strided, np.lib.stride_tricks.as_strided)
+    )
+)
+
+MODULES = {
+    "cupy": sys.modules[__name__],
+    "cupyx.scipy.special": SimpleNamespace(**{real_special.erfc.name.rpartition("_")[2]: _ufunc(scipy.special.erfc)}),
+}
+"""What to put into `sys.modules`."""
