@@ -49,15 +49,15 @@ def _fit(x: Shape, kernel: Shape, y: Shape, sweeps: Sweeps, groups: int) -> bool
     )
 
 
-def _with_margins(shape: Shape, margins: Margins) -> tuple[Margins, list[int]]:
-    """Return the margins as `padded` takes them, and the padded array's strides."""
+def _padded_strides(shape: Shape, margins: Margins) -> list[int]:
     widened = [size + sum(pair) for size, pair in zip(shape[1:-1], margins, strict=True)]
-    return margins if any(map(any, margins)) else (), strides_of([shape[0], *widened, shape[-1]])
+    return strides_of([shape[0], *widened, shape[-1]])
 
 
 def _input_layout(shape: Shape, sweeps: Sweeps) -> tuple[Margins, list[int], list[int]]:
     """Return the margins, the strides between samples and positions, and those between the window's cells."""
-    margins, strides = _with_margins(shape, tuple((s.before, s.padded_size - s.before - s.size) for s in sweeps))
+    margins = tuple((s.before, s.padded_size - s.before - s.size) for s in sweeps)
+    strides = _padded_strides(shape, margins)
     pairs = list(zip(sweeps, strides[1:-1], strict=True))
     return margins, [strides[0], *(s.stride * step for s, step in pairs)], [s.dilation * step for s, step in pairs]
 
@@ -131,7 +131,7 @@ def _backward_plan(
     """Return the margins of dy, the order of the taps in a panel, and a product for each combination of phases."""
     phases, filters, windows = [list(_phases(sweep)) for sweep in sweeps], kernel[0] // groups, kernel[2:]
     overreach = tuple(map(_overreach, sweeps, phases))
-    (margins, in_strides), out_strides = _with_margins(dy, overreach), strides_of(x)
+    in_strides, out_strides = _padded_strides(dy, overreach), strides_of(x)
     steps = [1, *(sweep.stride for sweep in sweeps)]
     order: list[int] = []
     plans = []
@@ -150,7 +150,7 @@ def _backward_plan(
             )
         )
         order += [sum(tap * s for (tap, _), s in zip(t, strides_of(windows), strict=False)) for t in taps]
-    return margins, (*order, *sorted(set(range(math.prod(windows))) - set(order))), plans
+    return overreach, (*order, *sorted(set(range(math.prod(windows))) - set(order))), plans
 
 
 def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sweeps, groups: int) -> Any:

@@ -71,7 +71,7 @@ def _padding(
 
 
 def padded(x: Array, margins: tuple[tuple[int, int], ...]) -> Array:
-    if not margins:
+    if not any(map(any, margins)):
         return contiguous(x)
     shape, tasks, plan = _padding(x.shape, margins)
     result = memory.empty(shape)

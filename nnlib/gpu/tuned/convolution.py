@@ -23,21 +23,22 @@ def _suits(kernel: Array, w: Windows, groups: int) -> bool:
 
 def _product(a: Array, b: Array, out: Array | None = None) -> Array:
     """Multiply each group's matrices. Only CuPy's `dot` takes a transposed one without copying it."""
-    if len(a) == 1:
-        return namespace(a).dot(a[0], b[0], out=None if out is None else out[0])[None]
-    if out is None:
-        return a @ b
-    out[...] = a @ b
+    xp, out = namespace(a), empty(a, (*a.shape[:2], b.shape[2])) if out is None else out
+    for rows in spans(a.shape[1], _WORKSPACE):  # CuPy cuts a matrix's sizes to 32 bits
+        if len(a) == 1:
+            xp.dot(a[0, rows], b[0], out=out[0, rows])
+        else:
+            xp.matmul(a[:, rows], b, out=out[:, rows])
     return out
 
 
 def _unfolded(x: Array, w: Windows, groups: int) -> Iterator[tuple[slice, Array]]:
     """Yield some of the M rows at a time, and their (G, rows, T * C/G)."""
     x, width = namespace(x).ascontiguousarray(x), x.shape[-1] // groups
-    if w.are_pixels and groups == 1:
-        yield slice(None), x.reshape(1, -1, width)
-        return
     for rows in spans(len(x) * w.positions, max(1, _WORKSPACE // (w.taps * x.shape[-1]))):
+        if w.are_pixels:
+            yield rows, by_group(x, groups)[:, rows]
+            continue
         columns = empty(x, (groups, count := rows.stop - rows.start, w.taps * width))
         launch("im2col", columns.size, width, x, columns, w.struct, groups, count, w.taps, rows.start)
         yield rows, columns
@@ -81,8 +82,8 @@ def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sequence
         launch("depthwise_backward_data", dx.size, groups, dy, weights_by_tap(kernel), bias, dx, w.struct)
         return dx
     weights = filters(kernel, groups)
-    if w.are_pixels and groups == 1:
-        _product(by_group(dy, 1), weights, by_group(dx, 1))
+    if w.are_pixels:
+        _product(by_group(dy, groups), weights, by_group(dx, groups))
         return finished_in_place(dx, bias, None, UNCHANGED)
     for samples in spans(len(dy), max(1, _WORKSPACE // (w.positions * w.taps * groups * width))):
         columns, part = _product(by_group(dy[samples], groups), weights), dx[samples]
