@@ -54,10 +54,10 @@ def _run(race: "Race", has_peer: bool) -> list[object]:
     seconds, *their_seconds = median_seconds([ours, *theirs])
     cells: list[object] = ["1 of 1", f"{max(errors):.2f}"] if errors else ["not compared", ""]
     if not theirs:
-        return [*cells, f"{1000 * seconds:.3g}"]
+        return [*cells, f"{1000 * seconds:.3f}"]
     ratio = min(their_seconds) / seconds
     verdict = f"{race.target}{', missed' * (ratio < race.target)}" if race.target else ""
-    return [*cells, f"{1000 * seconds:.3g}", f"{1000 * min(their_seconds):.3g}", f"{ratio:.2f}", verdict]
+    return [*cells, f"{1000 * seconds:.3f}", f"{1000 * min(their_seconds):.3f}", f"{ratio:.2f}", verdict]
 
 
 def _release(cupy: Any, torch: Any) -> None:
