@@ -9,8 +9,12 @@ from nnlib.layers.activations import (
     absolute_backward,
     clip,
     clip_backward,
+    cos,
+    cos_backward,
     elu,
     elu_backward,
+    erf,
+    erf_backward,
     exp,
     exp_backward,
     gelu,
@@ -19,6 +23,8 @@ from nnlib.layers.activations import (
     hard_sigmoid_backward,
     hard_silu,
     hard_silu_backward,
+    log,
+    log_backward,
     log_sigmoid,
     log_sigmoid_backward,
     mish,
@@ -39,6 +45,8 @@ from nnlib.layers.activations import (
     sigmoid_backward,
     silu,
     silu_backward,
+    sin,
+    sin_backward,
     softplus,
     softplus_backward,
     softsign,
@@ -69,6 +77,7 @@ from nnlib.layers.arithmetic import (
     subtract_backward,
 )
 from nnlib.layers.averages import update_averages, update_sums
+from nnlib.layers.conditions import causal, causal_backward, compare, rounded, where, where_backward
 from nnlib.layers.crossentropy import (
     binary_crossentropy,
     binary_crossentropy_backward,
@@ -86,6 +95,7 @@ from nnlib.layers.distances import (
     euclidean_loss_backward,
 )
 from nnlib.layers.fused import fold_batch_norm, fold_scale, fused_conv, fused_dense, relu_max_pool
+from nnlib.layers.indices import embedding, embedding_backward, one_hot, top_k
 from nnlib.layers.linear import (
     conv,
     conv_backward,
@@ -95,6 +105,8 @@ from nnlib.layers.linear import (
     dense_backward,
     dot,
     dot_backward,
+    matmul,
+    matmul_backward,
 )
 from nnlib.layers.noise import alpha_dropout, dropout, dropout_backward, gaussian_dropout, gaussian_noise
 from nnlib.layers.normalization import (
@@ -104,6 +116,8 @@ from nnlib.layers.normalization import (
     l2_normalize_backward,
     lrn,
     lrn_backward,
+    standardize,
+    standardize_backward,
 )
 from nnlib.layers.pooling import (
     avg_pool,
@@ -115,6 +129,8 @@ from nnlib.layers.pooling import (
     max_pool,
     max_pool_backward,
 )
+from nnlib.layers.recurrent import gru, gru_backward, lstm, lstm_backward, rnn, rnn_backward
+from nnlib.layers.resizing import resize, resize_backward
 from nnlib.layers.shaping import (
     concat,
     concat_backward,
@@ -129,6 +145,10 @@ from nnlib.layers.shaping import (
     reshape_backward,
     split,
     split_backward,
+    strided_slice,
+    strided_slice_backward,
+    tile,
+    tile_backward,
     transpose,
     transpose_backward,
 )
@@ -140,6 +160,7 @@ from nnlib.layers.softmax import (
     sparsemax,
     sparsemax_backward,
 )
+from nnlib.layers.summaries import reduce, reduce_backward
 from nnlib.layers.upsampling import upsample, upsample_backward, upsample_linear, upsample_linear_backward
 from nnlib.net import Net, load
 from nnlib.params import until_changed
@@ -150,24 +171,28 @@ __all__ = [
     "EngineError", "Loss", "Metric", "Net", "Optimizer", "Schedule", "Training",
     "absolute", "absolute_backward", "accuracy", "add", "add_backward", "alpha_dropout", "avg_pool",
     "avg_pool_backward", "batch_norm", "batch_norm_backward", "binary_crossentropy", "binary_crossentropy_backward",
-    "builtins", "class_hinge", "class_hinge_backward", "clip", "clip_backward", "concat", "concat_backward",
-    "contrastive_loss", "contrastive_loss_backward", "conv", "conv_backward", "conv_transpose",
-    "conv_transpose_backward", "crop", "crop_backward", "crop_like", "crop_like_backward", "dense", "dense_backward",
-    "divide", "divide_backward", "dot", "dot_backward", "dropout", "dropout_backward", "elu", "elu_backward",
+    "builtins", "causal", "causal_backward", "class_hinge", "class_hinge_backward", "clip", "clip_backward", "compare",
+    "concat", "concat_backward", "contrastive_loss", "contrastive_loss_backward", "conv", "conv_backward",
+    "conv_transpose", "conv_transpose_backward", "cos", "cos_backward", "crop", "crop_backward", "crop_like",
+    "crop_like_backward", "dense", "dense_backward", "divide", "divide_backward", "dot", "dot_backward", "dropout",
+    "dropout_backward", "elu", "elu_backward", "embedding", "embedding_backward", "erf", "erf_backward",
     "euclidean_loss", "euclidean_loss_backward", "exp", "exp_backward", "flatten", "fold_batch_norm", "fold_scale",
     "fused_conv", "fused_dense", "gaussian_dropout", "gaussian_noise", "gelu", "gelu_backward", "global_avg_pool",
-    "global_avg_pool_backward", "global_max_pool", "global_max_pool_backward", "hard_sigmoid", "hard_sigmoid_backward",
-    "hard_silu", "hard_silu_backward", "l2_normalize", "l2_normalize_backward", "load", "log_sigmoid",
-    "log_sigmoid_backward", "log_softmax", "log_softmax_backward", "lrn", "lrn_backward", "main", "max_pool",
-    "max_pool_backward", "maximum", "maximum_backward", "minimum", "minimum_backward", "mish", "mish_backward",
-    "multiply", "multiply_backward", "negative_log_likelihood", "negative_log_likelihood_backward", "pad",
-    "pad_backward", "power", "power_backward", "prelu", "prelu_backward", "relu", "relu_backward", "relu_max_pool",
-    "rescale", "rescale_backward", "reshape", "reshape_backward", "scale", "scale_backward", "selu", "selu_backward",
-    "shift", "shift_backward", "shrink", "shrink_backward", "sigmoid", "sigmoid_backward", "silu", "silu_backward",
-    "softmax", "softmax_backward", "softplus", "softplus_backward", "softsign", "softsign_backward",
+    "global_avg_pool_backward", "global_max_pool", "global_max_pool_backward", "gru", "gru_backward", "hard_sigmoid",
+    "hard_sigmoid_backward", "hard_silu", "hard_silu_backward", "l2_normalize", "l2_normalize_backward", "load", "log",
+    "log_backward", "log_sigmoid", "log_sigmoid_backward", "log_softmax", "log_softmax_backward", "lrn", "lrn_backward",
+    "lstm", "lstm_backward", "main", "matmul", "matmul_backward", "max_pool", "max_pool_backward", "maximum",
+    "maximum_backward", "minimum", "minimum_backward", "mish", "mish_backward", "multiply", "multiply_backward",
+    "negative_log_likelihood", "negative_log_likelihood_backward", "one_hot", "pad", "pad_backward", "power",
+    "power_backward", "prelu", "prelu_backward", "reduce", "reduce_backward", "relu", "relu_backward", "relu_max_pool",
+    "rescale", "rescale_backward", "reshape", "reshape_backward", "resize", "resize_backward", "rnn", "rnn_backward",
+    "rounded", "scale", "scale_backward", "selu", "selu_backward", "shift", "shift_backward", "shrink",
+    "shrink_backward", "sigmoid", "sigmoid_backward", "silu", "silu_backward", "sin", "sin_backward", "softmax",
+    "softmax_backward", "softplus", "softplus_backward", "softsign", "softsign_backward",
     "sparse_categorical_crossentropy", "sparse_categorical_crossentropy_backward", "sparse_plus",
     "sparse_plus_backward", "sparsemax", "sparsemax_backward", "split", "split_backward", "squareplus",
-    "squareplus_backward", "subtract", "subtract_backward", "tanh", "tanh_backward", "transpose", "transpose_backward",
+    "squareplus_backward", "standardize", "standardize_backward", "strided_slice", "strided_slice_backward", "subtract",
+    "subtract_backward", "tanh", "tanh_backward", "tile", "tile_backward", "top_k", "transpose", "transpose_backward",
     "until_changed", "update_averages", "update_sums", "upsample", "upsample_backward", "upsample_linear",
-    "upsample_linear_backward",
+    "upsample_linear_backward", "where", "where_backward",
 ]  # fmt: skip

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+from typing import Any
 
 from nnlib.arrays import Array, aligned, is_on_gpu, namespace, sum_to_aligned
 from nnlib.reference import pointwise
@@ -136,10 +137,13 @@ def hard_silu_backward(dout: Array, x: Array) -> Array:
     return dout * _where(abs(x) < 3, x / 3 + 0.5, x > 0)
 
 
+def _special(x: Array) -> Any:
+    """Slow to import, and few models need it."""
+    return importlib.import_module("cupyx.scipy.special" if is_on_gpu(x) else "scipy.special")
+
+
 def _normal_distribution(x: Array) -> Array:
-    # Slow to import, and few models need it.
-    special = importlib.import_module("cupyx.scipy.special" if is_on_gpu(x) else "scipy.special")
-    return 0.5 * special.erfc(-x / math.sqrt(2))
+    return 0.5 * _special(x).erfc(-x / math.sqrt(2))
 
 
 def gelu(x: Array) -> Array:
@@ -243,3 +247,39 @@ def power_backward(dout: Array, x: Array, *, exponent: float, scale: float = 1.0
     if exponent * scale == 0:
         return namespace(dout).zeros_like(dout)
     return dout * (exponent * scale) * (scale * x + shift) ** (exponent - 1)
+
+
+def log(x: Array) -> Array:
+    """Return the natural logarithm."""
+    return namespace(x).log(x)
+
+
+def log_backward(dout: Array, x: Array) -> Array:
+    return dout / x
+
+
+def sin(x: Array) -> Array:
+    """Return the sine."""
+    return namespace(x).sin(x)
+
+
+def sin_backward(dout: Array, x: Array) -> Array:
+    return dout * cos(x)
+
+
+def cos(x: Array) -> Array:
+    """Return the cosine."""
+    return namespace(x).cos(x)
+
+
+def cos_backward(dout: Array, x: Array) -> Array:
+    return -dout * sin(x)
+
+
+def erf(x: Array) -> Array:
+    """Return the error function."""
+    return _special(x).erf(x)
+
+
+def erf_backward(dout: Array, x: Array) -> Array:
+    return dout * namespace(x).exp(-x * x) * (2 / math.sqrt(math.pi))

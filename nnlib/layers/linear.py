@@ -161,3 +161,14 @@ def dot_backward(dout: Array, a: Array, b: Array, *, axes: tuple[int, int] = (1,
     (left, left_rest), (right, right_rest) = _as_matrices(a, axes[0]), _as_matrices(b, axes[1])
     dy = dout.reshape(len(a), left.shape[1], right.shape[1])
     return _from_matrices(dy @ right, left_rest, axes[0]), _from_matrices(dy.swapaxes(1, 2) @ left, right_rest, axes[1])
+
+
+def matmul(a: Array, b: Array, *, transpose_b: bool = False) -> Array:
+    """Multiply the matrices on the last two axes. The earlier axes are alike in both."""
+    return a @ (b.swapaxes(-1, -2) if transpose_b else b)
+
+
+def matmul_backward(dout: Array, a: Array, b: Array, *, transpose_b: bool = False) -> tuple[Array, Array]:
+    """Return (da, db)."""
+    db = dout.swapaxes(-1, -2) @ a if transpose_b else a.swapaxes(-1, -2) @ dout
+    return sum_to(matmul(dout, b, transpose_b=not transpose_b), a.shape), sum_to(db, b.shape)

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from nnlib.arrays import Array, axis_back, axis_last, namespace, total
+from nnlib.arrays import Array, axis_back, axis_last, mean, namespace, total
+from nnlib.layers.softmax import Axes
 from nnlib.reference import channels, response
 
 
@@ -114,3 +115,23 @@ def l2_normalize_backward(dout: Array, x: Array, *, axis: int = -1, epsilon: flo
     squares = total(x * x, (axis,))
     bounded = xp.maximum(squares, epsilon)
     return (dout - x * (squares >= epsilon) * total(dout * x, (axis,)) / bounded) / xp.sqrt(bounded)
+
+
+def _spread(x: Array, axis: Axes, epsilon: float) -> tuple[Array, Array, tuple[int, ...]]:
+    """Return x less its mean, 1 / its deviation, and the axes."""
+    axes = axis if isinstance(axis, tuple) else (axis,)
+    centered = x - mean(x, axes)
+    return centered, 1 / namespace(x).sqrt(mean(centered * centered, axes) + epsilon), axes
+
+
+def standardize(x: Array, *, axis: Axes = -1, epsilon: float = 0.001) -> Array:
+    """Return (x - mean) / sqrt(variance + epsilon), by the mean and uncorrected variance along `axis`."""
+    centered, inverse_deviation, _ = _spread(x, axis, epsilon)
+    return centered * inverse_deviation
+
+
+def standardize_backward(dout: Array, x: Array, *, axis: Axes = -1, epsilon: float = 0.001) -> Array:
+    """Return dx."""
+    centered, inverse_deviation, axes = _spread(x, axis, epsilon)
+    y = centered * inverse_deviation
+    return (dout - mean(dout, axes) - y * mean(dout * y, axes)) * inverse_deviation

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from nnlib import geometry
-from nnlib.arrays import Array, from_channels_last, namespace, to_channels_last
+from nnlib.arrays import Array, from_channels_last, namespace, to_channels_last, total
 from nnlib.geometry import Margins, PerAxis
 from nnlib.reference import moves
 
@@ -100,3 +100,34 @@ def split_backward(douts: Sequence[Array | None], x: Array, *, at: int | Sequenc
     """Return dx from a gradient per part, None for an unused one. Only the shape of `x` is read."""
     parts = zip(douts, split(x, at=at, axis=axis), strict=True)
     return concat(*(namespace(x).zeros_like(part) if dout is None else dout for dout, part in parts), axis=axis)
+
+
+def _cells(x: Array, axis: int, start: int | None, stop: int | None, step: int) -> tuple[slice, ...]:
+    if not range(x.shape[axis])[start:stop:step]:
+        raise ValueError(f"nothing is left of axis {axis} of {x.shape} from {start} to {stop}")
+    return (slice(None),) * (axis % x.ndim) + (slice(start, stop, step),)
+
+
+def strided_slice(x: Array, *, axis: int, start: int | None = None, stop: int | None = None, step: int = 1) -> Array:
+    """Keep [start:stop:step] of `axis`."""
+    return x[_cells(x, axis, start, stop, step)]
+
+
+def strided_slice_backward(
+    dout: Array, x: Array, *, axis: int, start: int | None = None, stop: int | None = None, step: int = 1
+) -> Array:
+    """Return dx. Only the shape of `x` is read."""
+    dx = namespace(x).zeros_like(x)
+    dx[_cells(x, axis, start, stop, step)] = dout
+    return dx
+
+
+def tile(x: Array, *, axis: int, times: int) -> Array:
+    """Join `times` copies along `axis`."""
+    return namespace(x).tile(x, [times if i == axis % x.ndim else 1 for i in range(x.ndim)])
+
+
+def tile_backward(dout: Array, *, axis: int, times: int) -> Array:
+    """Return dx."""
+    axis %= dout.ndim
+    return total(dout.reshape(*dout.shape[:axis], times, -1, *dout.shape[axis + 1 :]), (axis,)).squeeze(axis)

@@ -28,7 +28,7 @@ def compiled(row):
 @pytest.mark.parametrize("training", [False, True])
 def test_gradients_match_finite_differences(row, training):
     model, script, params, inputs = compiled(row)
-    grads = assert_gradients(script, params, inputs, training, labelled=bool(row.classes))
+    grads = assert_gradients(script, params, inputs, training, whole=row.whole)
     assert set(grads) == {param.name for param in model.params if param.learned}
 
 
@@ -66,32 +66,36 @@ def test_samples_are_called_independent_exactly_when_they_are(row):
 @rows
 def test_nan_is_never_lost(row):
     _, script, params, inputs = compiled(row)
-    spoiled = [np.full_like(inputs[0], np.nan), *(x if row.classes else np.full_like(x, np.nan) for x in inputs[1:])]
+    spoiled = [x if whole else np.full_like(x, np.nan) for x, whole in zip(inputs, row.whole, strict=True)]
     outputs = as_list(script["predict"](params, *spoiled))
     if isinstance(row.op, ops.Accuracy):
         assert outputs == [0]
     else:
-        assert all(np.isnan(y).any() for y in outputs) or row.op == ops.Power(0.0)
+        assert all(np.isnan(y).any() for y in outputs) or not row.keeps_nan
+
+
+def backward_name(op):
+    """For an op without a gradient, that of its forward function."""
+    return op.name if set(op.operands) <= set(op.fixed) else f"{op.backward_of or op.name}_backward"
 
 
 def test_the_table_has_every_op_and_every_layer_function_belongs_to_one():
     assert {type(row.op).__name__ for row in ROWS} == set(ops.__all__) - {"Noise", "StopGradient"}
-    called = {name for row in ROWS for name in (row.op.name, f"{row.op.backward_of or row.op.name}_backward")}
+    called = {name for row in ROWS for name in (row.op.name, backward_name(row.op))}
     others = {"builtins", "load", "main", "until_changed", "update_averages", "update_sums"}
     rewritten = {"fold_batch_norm", "fold_scale", "fused_conv", "fused_dense", "relu_max_pool"}
     functions = {name for name in nnlib.__all__ if name.islower()} - others - rewritten
-    assert called - {"accuracy_backward"} == functions
+    assert called == functions
 
 
 @rows
 def test_no_attribute_is_dropped_on_the_way_to_nnlib(row):
     forward = inspect.signature(getattr(nnlib, row.op.name)).parameters
-    name = f"{row.op.backward_of or row.op.name}_backward".replace("accuracy_backward", "accuracy")
-    backward = inspect.signature(getattr(nnlib, name)).parameters
+    backward = inspect.signature(getattr(nnlib, backward_name(row.op))).parameters
     assert {field.name for field in dataclasses.fields(row.op)} <= {*forward, *backward, "averaging"}
     assert [name.lstrip("*") for name in row.op.operands] == list(forward)[: len(row.op.operands)]
     assert (
-        row.op.name == "accuracy"
+        backward_name(row.op) == row.op.name
         or [name.lstrip("*") for name in row.op.needs] == list(backward)[1 : len(row.op.needs) + 1]
     )
 

@@ -5,7 +5,7 @@ import numpy as np
 STEP = 1e-6
 
 
-def assert_gradients(script, params, inputs, training=False, directions=3, labelled=False):
+def assert_gradients(script, params, inputs, training=False, directions=3, whole=()):
     """Compare each gradient with central differences along random directions, under a random upstream gradient."""
     rng = np.random.default_rng(1)
     params = {name: np.array(value, "float64") for name, value in params.items()}
@@ -18,8 +18,8 @@ def assert_gradients(script, params, inputs, training=False, directions=3, label
     douts = [rng.standard_normal(y.shape) for y in outputs]
     dinputs, grads = script["backward"](params, tensors, *douts)
     pairs = [*zip(inputs, dinputs, strict=True), *((params[name], gradient) for name, gradient in grads.items())]
-    if labelled:  # the last input cannot be nudged
-        assert pairs.pop(len(inputs) - 1)[1] is None
+    for position in reversed(np.flatnonzero(whole)):  # such an input cannot be nudged
+        assert pairs.pop(position)[1] is None
     assert all(y.dtype == "float64" for y in outputs)
     for array, gradient in pairs:
         gradient = np.zeros_like(array) if gradient is None else np.array(gradient)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnlib.layers.conditions import RELATIONS, ROUNDINGS
+from nnlib.layers.summaries import KINDS
 from nnlib.manifest import Input
 from translator.graph import ops
 from translator.graph.builder import Builder
@@ -21,6 +23,14 @@ class Stored:
 
 
 @dataclass(frozen=True)
+class Indices:
+    """An input of whole numbers below `count`."""
+
+    shape: tuple[int, ...]
+    count: int
+
+
+@dataclass(frozen=True)
 class Row:
     op: Op
     operands: tuple
@@ -31,6 +41,18 @@ class Row:
     def __str__(self):
         return self.op.name
 
+    @property
+    def whole(self):
+        """For each input, whether it must keep its whole numbers."""
+        found = [isinstance(spec, Indices) for spec in self.operands if isinstance(spec, tuple | Indices)]
+        return [*found[:-1], found[-1] or bool(self.classes)]
+
+    @property
+    def keeps_nan(self):
+        """The others give what their sources do."""
+        drops = ops.Accuracy | ops.Compare | ops.OneHot | ops.Embedding
+        return not isinstance(self.op, drops) and self.op != ops.Power(0.0)
+
 
 def row(op, *operands, positive=False, classes=0):
     return Row(op, operands, positive, classes)
@@ -38,6 +60,10 @@ def row(op, *operands, positive=False, classes=0):
 
 def p(*shape):
     return Stored(shape)
+
+
+def flags(*shape):
+    return Indices(shape, 2)
 
 
 def fixed(*shape):
@@ -178,6 +204,44 @@ ROWS = [
     row(ops.Split(2, 1), IMAGE),
     row(ops.Split((1, 4)), IMAGE),
     row(ops.Split((1,), 0), LINE),
+    *[row(op, LINE) for op in (ops.Sin(), ops.Cos(), ops.Erf())],
+    row(ops.Log(), LINE, positive=True),
+    *[row(ops.Compare(relation, 1.0), LINE) for relation in RELATIONS],
+    *[row(ops.Rounded(way), LINE) for way in ROUNDINGS],
+    row(ops.Where(), flags(4, 1, 6), IMAGE, p(6)),
+    row(ops.Causal(-9.0), IMAGE),
+    row(ops.Matmul(), IMAGE, (4, 6, 2)),
+    row(ops.Matmul(transpose_b=True), LINE, (3, 7)),
+    row(ops.Standardize(), LINE),
+    row(ops.Standardize((1, 3), 0.5), IMAGE),
+    *[row(ops.Reduce(kind=kind, axis=2), IMAGE) for kind in KINDS],
+    row(ops.Reduce(kind="max", axis=(1, -1), keepdims=True), IMAGE),
+    row(ops.Reduce(kind="mean", axis=(0, 1, 2)), LINE),
+    row(ops.Reduce(kind="sum", axis=0), LINE),
+    row(ops.StridedSlice(2, 1, -1), IMAGE),
+    row(ops.StridedSlice(-1, -2, None, -2), IMAGE),
+    row(ops.StridedSlice(1, -1), LINE),
+    row(ops.Tile(2, 3), IMAGE),
+    row(ops.Tile(0, 2), LINE),
+    row(ops.Resize((7, 4)), IMAGE),
+    row(ops.Resize((1, 9), align="corners", **LAST), IMAGE),
+    row(ops.Resize((3, 10), nearest=True), IMAGE),
+    row(ops.Resize((1,), nearest=True, align="origin"), LINE),
+    row(ops.Embedding(), Indices((9,), 4), p(6, 3)),
+    row(ops.OneHot(3), Indices((2, 3), 5)),
+    row(ops.TopK(), LINE),
+    row(ops.TopK(3, 2, last_wins=True), IMAGE),
+    row(ops.TopK(2, 1), LINE),
+    row(ops.Rnn(), (5, 3), p(3, 3)),
+    row(ops.Rnn(activation="softplus", backwards=True, dropout=0.3), (5, 1), p(1, 1), (1,), flags(5)),
+    row(ops.Rnn(activation="elu", time_first=True), (2, 3), p(3, 3), None, None, flags(2)),
+    row(ops.Lstm(), (1, 8), p(8, 2)),
+    row(ops.Lstm(gate="hard_sigmoid", activation="softsign", dropout=0.3), (5, 8), p(8, 2), (2,), (2,), flags(5)),
+    row(
+        ops.Lstm(activation="selu", time_first=True, backwards=True), (4, 8), p(8, 2), None, p(1, 4, 2), None, flags(4)
+    ),
+    row(ops.Gru(activation="relu", dropout=0.3), (5, 6), p(6, 2), None, (2,), flags(5)),
+    row(ops.Gru(reset_after=True, activation="linear", backwards=True), (5, 6), p(6, 2), p(6)),
     row(ops.SparseCategoricalCrossentropy(1, 2, from_logits=True), IMAGE, (1, 5, 6), classes=4),
     row(ops.SparseCategoricalCrossentropy(from_logits=True, ceiling=87.0, reduction="batch"), LINE, (4,), classes=7),
     row(ops.BinaryCrossentropy(True, 0, "mean"), LINE, (28,), classes=2),
@@ -204,8 +268,12 @@ def model_of(*rows):
                 operands.append(None)
             else:
                 name = f"{layer}_x{position}"
-                operands.append(inputs.setdefault(name, Tensor(name, (None, *spec))))
-                values.append(rng.uniform(0.5 if row.positive else -4, 4, (BATCH, *spec)))
+                shape = spec.shape if isinstance(spec, Indices) else spec
+                operands.append(inputs.setdefault(name, Tensor(name, (None, *shape))))
+                if isinstance(spec, Indices):
+                    values.append(rng.integers(spec.count, size=(BATCH, *shape)).astype(float))
+                else:
+                    values.append(rng.uniform(0.5 if row.positive else -4, 4, (BATCH, *shape)))
         if row.classes:
             values[-1] = rng.integers(row.classes, size=values[-1].shape).astype(float)
         outputs |= {f"{layer}_y{i}": y for i, y in enumerate(builder.add(layer, row.op, *operands))}

@@ -22,9 +22,8 @@ def loaded(rows, tmp_path):
 def assert_same(rows, pattern, tmp_path):
     net, oracle, inputs = loaded(rows, tmp_path)
     rng, change = np.random.default_rng(0), PATTERNS[pattern]
-    must_stay_positive = tuple(f"r{i}_" for i, entry in enumerate(rows) if entry.positive)
-    must_stay = (*must_stay_positive, *(f"r{i}_{r}_x{len(r.operands) - 1}" for i, r in enumerate(rows) if r.classes))
-    inputs = [x if n.startswith(must_stay) else change(x, rng) for n, x in zip(net.inputs, inputs, strict=True)]
+    must_stay = [whole or entry.positive for entry in rows for whole in entry.whole]
+    inputs = [x if stays else change(x, rng) for x, stays in zip(inputs, must_stay, strict=True)]
     for name, value in net.params.items():
         if pattern == "mostly zero" and value.ndim > 1:
             net.params[name] = oracle.params[name] = change(value, rng)
@@ -85,12 +84,10 @@ def test_batch_statistics(tmp_path):
 
 
 def test_nan_is_never_lost(tmp_path):
-    rows = [entry for entry in ROWS if entry.op != ops.Power(0.0) and not isinstance(entry.op, ops.Accuracy)]
+    rows = [entry for entry in ROWS if entry.keeps_nan]
     net, _, inputs = loaded(rows, tmp_path)
-    labels = [f"r{i}_{entry}_x{len(entry.operands) - 1}" for i, entry in enumerate(rows) if entry.classes]
-    outputs = net.predict(
-        *(x if n in labels else np.full_like(x, np.nan) for n, x in zip(net.inputs, inputs, strict=True))
-    )
+    wholes = [whole for entry in rows for whole in entry.whole]
+    outputs = net.predict(*(x if whole else np.full_like(x, np.nan) for x, whole in zip(inputs, wholes, strict=True)))
     assert [name for name, y in zip(net.outputs, outputs, strict=True) if not np.isnan(y).any()] == []
 
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from nnlib.manifest import Shape, show_shape
 
-_ROOMY = 2**20
+ROOMY = 2**20
+"""Stands in for a free size."""
 
 
 def axis_of(shape: Shape, axis: int) -> int:
@@ -63,7 +64,7 @@ def resized(
     own_channels = channels_of(x, channels_last)
     channels = own_channels if channels == 0 else channels
     old = x[1:-1] if channels_last else x[2:]
-    sizes = rule([_ROOMY if size is None else size for size in old])
+    sizes = rule([ROOMY if size is None else size for size in old])
     new = [None if before is None else after for before, after in zip(old, sizes, strict=True)]
     if any(size is not None and size < 1 for size in new):
         raise ValueError(f"nothing is left of the input {show_shape(x)}")

@@ -47,6 +47,10 @@ def _in_order(op: Op, order: Order) -> Op | None:
             return replace(op, shared_axes=tuple(map(moved, op.shared_axes)))
         case Elementwise() | Broadcasting() | ops.Noise() | ops.StopGradient():
             return op
+        case ops.Reduce(keepdims=False):
+            return None
+        case ops.StridedSlice(axis=axis) | ops.Tile(axis=axis):
+            return replace(op, axis=moved(axis))
         case AlongAxis(axis=tuple() as axes):
             return replace(op, axis=tuple(map(moved, axes)))
         case AlongAxis(axis=int() as axis) | ops.BatchNorm(axis=axis) | ops.Concat(axis=axis) | ops.Split(axis=axis):

@@ -123,7 +123,9 @@ def op(_, row):
     model, inputs = model_of(row)
     write(model, Path("out"), "python")
     worst = passes("out", inputs, training=not _has_own_noise(row))
-    spoiled = [np.where(normal(inputs[0].shape) > 1, np.nan, inputs[0]), *inputs[1:]]
+    spoiled = [
+        np.where((normal(x.shape) > 1) & (not whole), np.nan, x) for x, whole in zip(inputs, row.whole, strict=True)
+    ]
     with np.errstate(all="ignore"):
         return max(worst, error(*(net.predict(*spoiled) for net in both("out")), 2e-5, 0.1))
 

@@ -78,6 +78,8 @@ def _function(name, theirs, ours):
 
 def __getattr__(name):
     theirs, ours = getattr(real, name), getattr(np, name)
+    if not callable(ours):
+        return ours
     return _ufunc(ours) if isinstance(theirs, real.ufunc) else _function(name, theirs, ours)
 
 
@@ -213,6 +215,8 @@ lib = SimpleNamespace(
 
 MODULES = {
     "cupy": sys.modules[__name__],
-    "cupyx.scipy.special": SimpleNamespace(**{real_special.erfc.name.rpartition("_")[2]: _ufunc(scipy.special.erfc)}),
+    "cupyx.scipy.special": SimpleNamespace(
+        **{name: _ufunc(getattr(scipy.special, name)) for name in ("erf", "erfc") if hasattr(real_special, name)}
+    ),
 }
 """What to put into `sys.modules`."""

@@ -101,7 +101,7 @@ class Passes:
         return statements
 
 
-SPARES = ("share", "share2", "share3")
+SPARES = ("share", "share2", "share3", "share4")
 
 
 def _contribution(target: str, term: str, first: bool) -> Statement:

@@ -3,11 +3,14 @@
 from translator.graph.ops.activations import (
     Absolute,
     Clip,
+    Cos,
     Elu,
+    Erf,
     Exp,
     Gelu,
     HardSigmoid,
     HardSilu,
+    Log,
     LogSigmoid,
     Mish,
     Power,
@@ -17,6 +20,7 @@ from translator.graph.ops.activations import (
     Shrink,
     Sigmoid,
     Silu,
+    Sin,
     Softplus,
     Softsign,
     SparsePlus,
@@ -24,7 +28,9 @@ from translator.graph.ops.activations import (
     Tanh,
 )
 from translator.graph.ops.arithmetic import Add, Divide, Maximum, Minimum, Multiply, Prelu, Scale, Shift, Subtract
-from translator.graph.ops.linear import Conv, ConvTranspose, Dense, Dot
+from translator.graph.ops.conditions import Causal, Compare, Rounded, Where
+from translator.graph.ops.indices import Embedding, OneHot, TopK
+from translator.graph.ops.linear import Conv, ConvTranspose, Dense, Dot, Matmul
 from translator.graph.ops.losses import (
     Accuracy,
     BinaryCrossentropy,
@@ -35,8 +41,28 @@ from translator.graph.ops.losses import (
     SparseCategoricalCrossentropy,
 )
 from translator.graph.ops.noise import AlphaDropout, Dropout, GaussianDropout, GaussianNoise, Noise
-from translator.graph.ops.normalization import BatchNorm, L2Normalize, LogSoftmax, Lrn, Softmax, Sparsemax
-from translator.graph.ops.shaping import Concat, CropLike, Flatten, Reshape, Split, StopGradient, Transpose
+from translator.graph.ops.normalization import (
+    BatchNorm,
+    L2Normalize,
+    LogSoftmax,
+    Lrn,
+    Reduce,
+    Softmax,
+    Sparsemax,
+    Standardize,
+)
+from translator.graph.ops.recurrent import Gru, Lstm, Rnn
+from translator.graph.ops.shaping import (
+    Concat,
+    CropLike,
+    Flatten,
+    Reshape,
+    Split,
+    StopGradient,
+    StridedSlice,
+    Tile,
+    Transpose,
+)
 from translator.graph.ops.spatial import (
     AvgPool,
     Crop,
@@ -44,17 +70,20 @@ from translator.graph.ops.spatial import (
     GlobalMaxPool,
     MaxPool,
     Pad,
+    Resize,
     Upsample,
     UpsampleLinear,
 )
 
 __all__ = [
-    "Absolute", "Accuracy", "Add", "AlphaDropout", "AvgPool", "BatchNorm", "BinaryCrossentropy", "ClassHinge", "Clip",
-    "Concat", "ContrastiveLoss", "Conv", "ConvTranspose", "Crop", "CropLike", "Dense", "Divide", "Dot", "Dropout",
-    "Elu", "EuclideanLoss", "Exp", "Flatten", "GaussianDropout", "GaussianNoise", "Gelu", "GlobalAvgPool",
-    "GlobalMaxPool", "HardSigmoid", "HardSilu", "L2Normalize", "LogSigmoid", "LogSoftmax", "Lrn", "MaxPool", "Maximum",
-    "Minimum", "Mish", "Multiply", "NegativeLogLikelihood", "Noise", "Pad", "Power", "Prelu", "Relu", "Rescale",
-    "Reshape", "Scale", "Selu", "Shift", "Shrink", "Sigmoid", "Silu", "Softmax", "Softplus", "Softsign",
-    "SparseCategoricalCrossentropy", "SparsePlus", "Sparsemax", "Split", "Squareplus", "StopGradient", "Subtract",
-    "Tanh", "Transpose", "Upsample", "UpsampleLinear",
+    "Absolute", "Accuracy", "Add", "AlphaDropout", "AvgPool", "BatchNorm", "BinaryCrossentropy", "Causal", "ClassHinge",
+    "Clip", "Compare", "Concat", "ContrastiveLoss", "Conv", "ConvTranspose", "Cos", "Crop", "CropLike", "Dense",
+    "Divide", "Dot", "Dropout", "Elu", "Embedding", "Erf", "EuclideanLoss", "Exp", "Flatten", "GaussianDropout",
+    "GaussianNoise", "Gelu", "GlobalAvgPool", "GlobalMaxPool", "Gru", "HardSigmoid", "HardSilu", "L2Normalize", "Log",
+    "LogSigmoid", "LogSoftmax", "Lrn", "Lstm", "Matmul", "MaxPool", "Maximum", "Minimum", "Mish", "Multiply",
+    "NegativeLogLikelihood", "Noise", "OneHot", "Pad", "Power", "Prelu", "Reduce", "Relu", "Rescale", "Reshape",
+    "Resize", "Rnn", "Rounded", "Scale", "Selu", "Shift", "Shrink", "Sigmoid", "Silu", "Sin", "Softmax", "Softplus",
+    "Softsign", "SparseCategoricalCrossentropy", "SparsePlus", "Sparsemax", "Split", "Squareplus", "Standardize",
+    "StopGradient", "StridedSlice", "Subtract", "Tanh", "Tile", "TopK", "Transpose", "Upsample", "UpsampleLinear",
+    "Where",
 ]  # fmt: skip

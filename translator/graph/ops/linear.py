@@ -87,3 +87,17 @@ class Dot(Op):
             raise ValueError(f"axes is {self.axes}, which includes the batch")
         unify((a[axis_of(a, i)],), (b[axis_of(b, j)],))
         return [(a[0], *(a[1:i] + a[i + 1 :] + b[1:j] + b[j + 1 :] or (1,)))]
+
+
+@dataclass(frozen=True)
+class Matmul(Op):
+    operands = needs = ("a", "b")
+
+    transpose_b: bool = False
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        a, b = shapes
+        if len(a) < 3:
+            raise ValueError(f"{show_shape(a)} holds no matrix for each sample")
+        inner, columns = b[-2:][:: -1 if self.transpose_b else 1]
+        return [(*unify((*a[:-2], a[-1]), (*b[:-2], inner))[:-1], a[-2], columns)]

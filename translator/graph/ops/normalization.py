@@ -77,6 +77,23 @@ class L2Normalize(AlongAxis):
     epsilon: float = 1e-12
 
 
+@dataclass(frozen=True)
+class Standardize(AlongAxis):
+    epsilon: float = 0.001
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reduce(AlongAxis):
+    needs = ("x", "y")
+
+    kind: str
+    keepdims: bool = False
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        ((x,), axes) = super().infer(*shapes), self.axes(shapes[0])
+        return [tuple(1 if axis in axes else size for axis, size in enumerate(x) if self.keepdims or axis not in axes)]
+
+
 class Softmax(AlongAxis):
     needs = ("y",)
 

@@ -9,7 +9,7 @@ from nnlib import geometry
 from nnlib.geometry import PerAxis
 from nnlib.manifest import Shape, show_shape
 from translator.graph.core import Op, Tensor
-from translator.graph.shapes import axis_of, count, replaced, unify
+from translator.graph.shapes import ROOMY, axis_of, count, replaced, unify
 
 
 @dataclass(frozen=True)
@@ -135,3 +135,44 @@ class StopGradient(Op):
     """The identity, through which no gradient flows. It needs no call in any target."""
 
     fixed = ("x",)
+
+
+@dataclass(frozen=True)
+class StridedSlice(Op):
+    axis: int
+    start: int | None = None
+    stop: int | None = None
+    step: int = 1
+
+    def cells(self, size: int) -> range:
+        return range(size)[self.start : self.stop : self.step]
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        (x,) = shapes
+        size = x[axis_of(x, self.axis)]
+        kept = len(self.cells(size or ROOMY))
+        if not kept:
+            raise ValueError(f"nothing is left of axis {self.axis} of {show_shape(x)} from {self.start} to {self.stop}")
+        # Only one cell is sure to be that many of a free size.
+        return [replaced(x, self.axis, kept if size or kept == 1 else None)]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return self.axis % operands[0].rank == 0
+
+
+@dataclass(frozen=True)
+class Tile(Op):
+    needs = ()
+
+    axis: int
+    times: int
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        (x,) = shapes
+        if self.times < 1:
+            raise ValueError(f"it makes {self.times} copies, but must make at least 1")
+        size = x[axis_of(x, self.axis)]
+        return [replaced(x, self.axis, size and size * self.times)]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return self.axis % operands[0].rank == 0

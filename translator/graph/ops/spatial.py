@@ -95,3 +95,15 @@ class Crop(Spatial):
 
     def resize(self, sizes: list[int]) -> list[int]:
         return [n - sum(m) for n, m in zip(sizes, geometry.margins("cropping", self.cropping, len(sizes)), strict=True)]
+
+
+@dataclass(frozen=True)
+class Resize(Spatial):
+    size: tuple[int, ...]
+    nearest: bool = False
+    align: str = "centers"
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        (x,) = shapes
+        channels, size = channels_of(x, self.channels_last), geometry.positive("size", self.size, len(x) - 2)
+        return [(x[0], *size, channels) if self.channels_last else (x[0], channels, *size)]

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 
 from nnlib.manifest import show_shape
 from translator.emit.dml.lowering import Lowering
-from translator.emit.dml.ops import arithmetic, elementwise, fused, lines, losses, shaping, windows
+from translator.emit.dml.ops import arithmetic, elementwise, fused, lines, losses, sequences, shaping, windows
 from translator.errors import TranslationError, about
+from translator.graph.builder import pruned
 from translator.graph.core import Graph
 from translator.passes.layout import channels_first
 
-__all__ = ["arithmetic", "elementwise", "fused", "lines", "losses", "lowered", "shaping", "windows"]
+__all__ = ["arithmetic", "elementwise", "fused", "lines", "losses", "lowered", "sequences", "shaping", "windows"]
 
 
 def lowered(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:
@@ -23,7 +24,7 @@ def lowered(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:
         with about(f"layer {node.layer!r}"):
             to.add(node)
     outputs = {name: to.matrix(tensor) for name, tensor in graph.outputs.items()}
-    return Graph(graph.inputs, outputs, to.steps)
+    return pruned(graph.inputs, outputs, to.steps)
 
 
 def _check_sizes(graph: Graph) -> None:

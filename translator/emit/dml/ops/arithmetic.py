@@ -90,6 +90,11 @@ def _extreme(op: ops.Maximum | ops.Minimum, to: Lowering, *xs: Tensor) -> Tensor
 
 
 @lower.register
+def _where(op: ops.Where, to: Lowering, *xs: Tensor) -> Tensor:
+    return to.call("where", **dict(zip(("condition", "A", "B"), _all_stretched(to, xs), strict=True)))
+
+
+@lower.register
 def _scale(op: ops.Scale, to: Lowering, x: Tensor, factor: Tensor, bias: Tensor | None = None) -> Tensor:
     run, inner = _as_run(to, factor, op.axis)
     y = to.call("scale", X=x, factor=run, inner=inner)

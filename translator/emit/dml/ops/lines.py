@@ -31,6 +31,19 @@ def _dot(op: ops.Dot, to: Lowering, a: Tensor, b: Tensor) -> Tensor:
 
 
 @lower.register
+def _matmul(op: ops.Matmul, to: Lowering, a: Tensor, b: Tensor) -> Tensor:
+    b = transposed(to, b, [*range(b.rank - 2), b.rank - 1, b.rank - 2]) if op.transpose_b else b
+    a, b = (to.view(x, (None, *x.shape[-2:])) for x in (a, b))  # a row for each matrix
+    return to.call("matmul", (None, a.shape[1], b.shape[2]), A=a, B=b, size=a.shape[2])
+
+
+@lower.register
+def _causal(op: ops.Causal, to: Lowering, x: Tensor) -> Tensor:
+    _check_not_first(-2, x)
+    return to.call("causal", X=x, queries=x.shape[-2], keys=x.shape[-1], fill=op.fill)
+
+
+@lower.register
 def _batch_norm(op: ops.BatchNorm, to: Lowering, x: Tensor, *vectors: Tensor | None) -> Tensor:
     _check_not_first(op.axis, x)
     named = dict(zip(op.operands[1:], vectors, strict=False))
@@ -59,6 +72,9 @@ def _along_axes(op: AlongAxis | ops.Sparsemax, to: Lowering, x: Tensor) -> Tenso
     size: object = cells(x.shape[max(axes[0], 1) : axes[0] + len(axes)])
     if axes[0] == 0:
         size = Code(f"nrow({{}}) * {size}".removesuffix(" * 1"), (x,))
+    if isinstance(op, ops.Reduce):
+        columns = cells(to.node.results[0].shape[1:])
+        return to.call("reduce", X=x, kind=op.kind, size=size, inner=inner, columns=columns)
     options = {name: value for name, value in asdict(op).items() if name != "axis"}
     y = to.call(op.name, x.shape, X=x, size=size, inner=inner, **options)
     return transposed(to, y, [order.index(axis) for axis in range(x.rank)])

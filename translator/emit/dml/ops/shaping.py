@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from nnlib import geometry
 from nnlib.manifest import Shape
 from translator.emit.dml.lowering import Code, Lowering, cells, lower, sizes
+from translator.errors import TranslationError
 from translator.graph import ops
 from translator.graph.core import Tensor
 from translator.graph.shapes import replaced
@@ -52,7 +53,7 @@ def _crop(op: ops.Crop, to: Lowering, x: Tensor) -> Tensor:
     return padded(to, x, [(-before, -after) for before, after in geometry.margins("cropping", op.cropping, x.rank - 2)])
 
 
-def _region(to: Lowering, x: Tensor, starts: Sequence[int], shape: Shape) -> Tensor:
+def region(to: Lowering, x: Tensor, starts: Sequence[int], shape: Shape) -> Tensor:
     """Keep `shape` of the last axes of `x`, from `starts` on."""
     axes = zip(starts, sizes(shape), sizes(x.shape[x.rank - len(shape) :]), strict=True)
     return padded(to, x, [(-start, start + kept - size) for start, kept, size in axes])
@@ -64,7 +65,7 @@ def _crop_like(op: ops.CropLike, to: Lowering, x: Tensor, like: Tensor) -> Tenso
     if op.axis == 0:
         start = offsets.pop(0)
         x = to.call("slice_rows", x.shape, X=x, start=start, end=Code(f"{start} + nrow({{}})", (like,)))
-    return _region(to, x, offsets, like.shape[max(op.axis, 1) :])
+    return region(to, x, offsets, like.shape[max(op.axis, 1) :])
 
 
 @lower.register
@@ -73,7 +74,7 @@ def _split(op: ops.Split, to: Lowering, x: Tensor) -> list[Tensor]:
     if axis:
         bounds = geometry.cut_points(sizes(x.shape)[axis], op.at)
         rest = x.shape[axis + 1 :]
-        return [_region(to, x, [a] + [0] * len(rest), (b - a, *rest)) for a, b in itertools.pairwise(bounds)]
+        return [region(to, x, [a] + [0] * len(rest), (b - a, *rest)) for a, b in itertools.pairwise(bounds)]
     cuts = op.at if isinstance(op.at, tuple) else [Code(f"nrow({{}}) * {i} / {op.at}", (x,)) for i in range(1, op.at)]
     parts = itertools.pairwise([0, *cuts, Code("nrow({})", (x,))])
     return [to.call("slice_rows", X=x, start=start, end=end) for start, end in parts]
@@ -89,3 +90,28 @@ def _concat(op: ops.Concat, to: Lowering, joined: Tensor, *others: Tensor) -> Te
         else:
             joined = to.call("stack", A=joined, B=x)
     return joined
+
+
+def resampled(to: Lowering, x: Tensor, axis: int, count: int, start: float, step: float) -> Tensor:
+    shape, inner = replaced(x.shape, axis, count), cells(x.shape[axis + 1 :])
+    return to.call("resample", shape, X=x, size=x.shape[axis], inner=inner, start=start, step=step, count=count)
+
+
+@lower.register
+def _strided_slice(op: ops.StridedSlice, to: Lowering, x: Tensor) -> Tensor:
+    axis = op.axis % x.rank
+    if not axis:
+        raise TranslationError("it slices the batch, which DML cannot express. Cut the network with --outputs")
+    kept, rest = op.cells(sizes(x.shape)[axis]), x.shape[axis + 1 :]
+    if kept.step != 1 and len(kept) > 1:
+        return resampled(to, x, axis, len(kept), kept.start, kept.step)
+    return region(to, x, [kept.start] + [0] * len(rest), (len(kept), *rest))
+
+
+@lower.register
+def _tile(op: ops.Tile, to: Lowering, x: Tensor) -> Tensor:
+    axis = op.axis % x.rank
+    if not axis:
+        return _concat(ops.Concat(0), to, *[x] * op.times)
+    block = cells(x.shape[axis:])
+    return to.call("repeat", X=x, shape=(1, block), to=(op.times, block))

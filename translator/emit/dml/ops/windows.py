@@ -9,11 +9,13 @@ from collections.abc import Sequence
 
 from nnlib import geometry
 from nnlib.geometry import Sweep
+from nnlib.layers.resizing import line, nearest_cells
 from translator.emit.dml.lowering import Lowering, cells, lower, sizes
-from translator.emit.dml.ops.shaping import padded
+from translator.emit.dml.ops.shaping import padded, resampled
 from translator.graph import ops
 from translator.graph.core import Tensor
 from translator.graph.ops.spatial import Pool
+from translator.graph.shapes import replaced
 
 # Loses every maximum. Not minus infinity, which times zero is NaN.
 _NEVER_WINS = -1e300
@@ -150,3 +152,14 @@ def _upsample(op: ops.Upsample, to: Lowering, x: Tensor) -> Tensor:
     method = ("half_pixel" if op.half_pixel else "linear") if isinstance(op, ops.UpsampleLinear) else "nearest"
     factor = tuple(geometry.positive("factor", op.factor, x.rank - 2))
     return to.call("upsample", X=x, size=x.shape[2:], factor=factor, method=method)
+
+
+@lower.register
+def _resize(op: ops.Resize, to: Lowering, x: Tensor) -> Tensor:
+    for axis, (old, new) in enumerate(zip(sizes(x.shape[2:]), op.size, strict=True), start=2):
+        at = tuple(nearest_cells(old, new, op.align).tolist())
+        if op.nearest and new > 1:
+            x = to.call("pick", replaced(x.shape, axis, new), X=x, size=old, inner=cells(x.shape[axis + 1 :]), at=at)
+        else:
+            x = resampled(to, x, axis, new, *((at[0], 0) if op.nearest else line(old, new, op.align)))
+    return x

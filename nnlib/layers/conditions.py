@@ -1,0 +1,42 @@
+"""Layers that decide between values. True is 1 and false 0, and a condition holds where it is not 0."""
+
+import operator
+
+from nnlib.arrays import Array, namespace, sum_to
+
+RELATIONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt}
+RELATIONS |= {">=": operator.ge}
+ROUNDINGS = {"down": "floor", "up": "ceil", "inward": "trunc", "even": "rint", "sign": "sign"}
+
+
+def compare(x: Array, *, relation: str, value: float = 0.0) -> Array:
+    """Return where x stands in the `relation`, such as ">=", to `value`."""
+    return RELATIONS[relation](x, value).astype(x.dtype)
+
+
+def rounded(x: Array, *, way: str) -> Array:
+    """Round "down", "up", "inward" to zero, to the nearest with ties to "even", or to the "sign"."""
+    xp = namespace(x)
+    return xp.where(xp.isnan(x), x, getattr(xp, ROUNDINGS[way])(x))
+
+
+def where(condition: Array, a: Array, b: Array) -> Array:
+    """Return a where the condition holds, and b elsewhere. The three broadcast."""
+    return namespace(a).where(condition != 0, a, b)
+
+
+def where_backward(dout: Array, condition: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    """Return (da, db). Only the shapes of `a` and `b` are read."""
+    xp, holds = namespace(dout), condition != 0
+    return sum_to(xp.where(holds, dout, 0), a.shape), sum_to(xp.where(holds, 0, dout), b.shape)
+
+
+def causal(x: Array, *, fill: float = 0.0) -> Array:
+    """Put `fill` above the diagonal of the last two axes, where a query would see a later key."""
+    xp, (queries, keys) = namespace(x), x.shape[-2:]
+    return xp.where(xp.arange(queries)[:, None] >= xp.arange(keys), x, fill)
+
+
+def causal_backward(dout: Array) -> Array:
+    """Return dx."""
+    return causal(dout)

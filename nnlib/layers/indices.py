@@ -1,0 +1,51 @@
+"""Layers that take or give positions. Those count from 0, and are held as floats like all else."""
+
+from nnlib.arrays import Array, axis_back, axis_last, namespace
+
+
+def _rows(indices: Array, table: Array) -> Array:
+    wrong = ~((indices >= 0) & (indices < len(table)) & (indices == indices // 1))
+    if wrong.any():
+        raise ValueError(
+            f"an index is {float(indices[wrong][0]):g}, but must be a whole number from 0 to {len(table) - 1}"
+        )
+    return indices.astype("int64")
+
+
+def embedding(indices: Array, table: Array) -> Array:
+    """Put the row of `table` in the place of each index, on a new last axis."""
+    return table[_rows(indices, table)]
+
+
+def embedding_backward(dout: Array, indices: Array, table: Array) -> Array:
+    """Return dtable."""
+    xp, rows = namespace(table), _rows(indices, table).ravel()
+    # A scattered sum would add in another order on each run of a GPU. So sort, and add up each index's run by doubling.
+    order = xp.argsort(rows, kind="stable")
+    rows, sums, reach = rows[order], dout.reshape(len(rows), -1)[order], 1
+    while reach < len(rows) and (same := rows[reach:] == rows[:-reach]).any():
+        sums[:-reach] += xp.where(same[:, None], sums[reach:], 0)
+        reach *= 2
+    starts = xp.concatenate([xp.ones(1, "bool"), rows[1:] != rows[:-1]])
+    dtable = xp.zeros(table.shape, dout.dtype)
+    dtable[rows[starts]] = sums[starts]
+    return dtable
+
+
+def one_hot(indices: Array, *, depth: int) -> Array:
+    """Return on a new last axis a 1 at each index. One outside 0 to depth - 1 gives only zeros."""
+    return (indices[..., None] == namespace(indices).arange(depth, dtype=indices.dtype)).astype(indices.dtype)
+
+
+def top_k(x: Array, *, k: int = 1, axis: int = -1, last_wins: bool = False) -> Array:
+    """Return the positions of the `k` largest along `axis`, largest first.
+
+    Of equal ones the first comes first, or with `last_wins` the last. A line that holds a NaN gives NaN.
+    """
+    xp, lines = namespace(x), axis_last(x, axis)
+    if not 0 < k <= lines.shape[-1]:
+        raise ValueError(f"k is {k}, but the axis has {lines.shape[-1]} cells")
+    scores = lines[..., ::-1] if last_wins else lines
+    places = scores.argmax(axis=-1, keepdims=True) if k == 1 else xp.argsort(-scores, axis=-1, kind="stable")[..., :k]
+    places = lines.shape[-1] - 1 - places if last_wins else places
+    return axis_back(xp.where(xp.isnan(lines).any(axis=-1, keepdims=True), xp.nan, places.astype(x.dtype)), axis)

@@ -1,0 +1,61 @@
+"""Resampling to any size. x: (N, C, ...spatial), or (N, ...spatial, C) with `channels_last`."""
+
+import numpy as np
+
+from nnlib import geometry
+from nnlib.arrays import Array, namespace, spatial_axes
+from nnlib.geometry import PerAxis
+
+
+def line(old: int, new: int, align: str) -> tuple[float, float]:
+    """Return where the first output cell lies in the input, and how far apart the others do."""
+    if align not in ("centers", "corners", "origin"):
+        raise ValueError(f"align is {align!r}; choose from ['centers', 'corners', 'origin']")
+    step = (old - 1) / max(new - 1, 1) if align == "corners" else old / new
+    return (step - 1) / 2 if align == "centers" else 0.0, step
+
+
+def nearest_cells(old: int, new: int, align: str) -> Array:
+    """In float32, as TensorFlow does: its rounding decides a cell that lies just between two."""
+    cells, step = np.arange(new, dtype="float32"), np.float32(line(old, new, align)[1])
+    places = (cells + 0.5) * step if align == "centers" else cells * step + (0.5 if align == "corners" else 0)
+    return np.minimum(places.astype("int64"), old - 1)
+
+
+def _mixes(old: int, new: int, nearest: bool, align: str) -> tuple[Array, Array, Array]:
+    """Return for each output cell the two that it lies between, and the second one's share."""
+    start, step = line(old, new, align)
+    places = nearest_cells(old, new, align) if nearest else np.clip(start + step * np.arange(new), 0, old - 1)
+    return np.floor(places).astype("int64"), np.ceil(places).astype("int64"), places % 1
+
+
+def resize(
+    x: Array, *, size: PerAxis, nearest: bool = False, align: str = "centers", channels_last: bool = False
+) -> Array:
+    """Interpolate linearly, or take the `nearest` cell, without smoothing first.
+
+    The input and the result share the outer edges of their cells with "centers", the centres of their corner cells with
+    "corners", and with "origin" the centre of the first.
+    """
+    xp = namespace(x)
+    for axis, new in zip(spatial_axes(x.ndim, channels_last), geometry.positive("size", size, x.ndim - 2), strict=True):
+        below, above, share = _mixes(x.shape[axis], new, nearest, align)
+        rows = x.swapaxes(0, axis)
+        low, weights = rows[xp.asarray(below)], xp.asarray(share, x.dtype).reshape(-1, *(1,) * (x.ndim - 1))
+        x = (low if nearest else low + (rows[xp.asarray(above)] - low) * weights).swapaxes(0, axis)
+    return x
+
+
+def resize_backward(
+    dout: Array, x: Array, *, nearest: bool = False, align: str = "centers", channels_last: bool = False
+) -> Array:
+    """Return dx. Only the shape of `x` is read."""
+    for axis in spatial_axes(x.ndim, channels_last):
+        old, new = x.shape[axis], dout.shape[axis]
+        (below, above, share), weights = _mixes(old, new, nearest, align), np.zeros((new, old))
+        weights[range(new), below] = 1 - share
+        weights[range(new), above] += share
+        lines = dout.swapaxes(axis, -1)
+        spread = lines.reshape(-1, new) @ namespace(dout).asarray(weights, dout.dtype)
+        dout = spread.reshape(*lines.shape[:-1], old).swapaxes(axis, -1)
+    return dout

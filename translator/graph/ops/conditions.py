@@ -1,0 +1,43 @@
+"""Ops that decide between values. True is 1 and false 0."""
+
+from dataclasses import dataclass
+
+from nnlib.manifest import Shape, show_shape
+from translator.graph.core import Op, Tensor
+from translator.graph.ops.activations import Elementwise
+from translator.graph.ops.arithmetic import Broadcasting
+
+
+@dataclass(frozen=True)
+class Compare(Elementwise):
+    fixed = labels = ("x",)
+
+    relation: str
+    value: float = 0.0
+
+
+@dataclass(frozen=True)
+class Rounded(Elementwise):
+    fixed = ("x",)
+
+    way: str
+
+
+class Where(Broadcasting):
+    operands = needs = ("condition", "a", "b")
+    fixed = labels = ("condition",)
+
+
+@dataclass(frozen=True)
+class Causal(Op):
+    needs = ()
+
+    fill: float = 0.0
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        if len(shapes[0]) < 2:
+            raise ValueError(f"the input {show_shape(shapes[0])} must have two axes or more")
+        return [shapes[0]]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return operands[0].rank == 2
