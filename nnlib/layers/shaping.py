@@ -131,3 +131,13 @@ def tile_backward(dout: Array, *, axis: int, times: int) -> Array:
     """Return dx."""
     axis %= dout.ndim
     return total(dout.reshape(*dout.shape[:axis], times, -1, *dout.shape[axis + 1 :]), (axis,)).squeeze(axis)
+
+
+def fold_steps(x: Array) -> Array:
+    """Make each step of each sample a sample: (N, T, ...) to (N * T, ...)."""
+    return flatten(x, start=0, stop=2)
+
+
+def unfold_steps(x: Array, like: Array) -> Array:
+    """Undo `fold_steps(like)`, whatever has become of the later axes."""
+    return x.reshape(*like.shape[:2], *x.shape[1:])

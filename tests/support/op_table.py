@@ -221,6 +221,8 @@ ROWS = [
     row(ops.StridedSlice(2, 1, -1), IMAGE),
     row(ops.StridedSlice(-1, -2, None, -2), IMAGE),
     row(ops.StridedSlice(1, -1), LINE),
+    row(ops.FoldSteps(), IMAGE),
+    row(ops.UnfoldSteps(), LINE, (1, 2)),
     row(ops.Tile(2, 3), IMAGE),
     row(ops.Tile(0, 2), LINE),
     row(ops.Resize((7, 4)), IMAGE),

@@ -21,7 +21,7 @@ from translator.passes.rewriter import Event
 
 def manifest_of(model: Model) -> Manifest:
     graph = model.graph
-    sizes = [count(tensor.shape[1:]) for node in graph.nodes for tensor in node.results if tensor.batched]
+    sizes = [count((rows, *tensor.shape[1:])) for tensor, rows in graph.rows_per_sample.items() if tensor.batched]
     return Manifest(
         name=model.name,
         source=model.source,

@@ -61,6 +61,10 @@ class Op:
         """Whether one sample's result can depend on the other samples, or on their number."""
         return False
 
+    def rows_per_sample(self, rows: int, *operands: Tensor) -> int:
+        """Return how many entries of the result's first axis a sample has, if it has `rows` in the operands."""
+        return rows
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModalOp(Op):
@@ -108,7 +112,18 @@ class Graph:
     @property
     def independent_samples(self) -> bool:
         batched = [node for node in self.nodes if node.results[0].batched]
-        return not any(node.op.mixes_samples(*node.present) for node in batched)
+        rows = self.rows_per_sample
+        mixed = any(node.op.mixes_samples(*node.present) for node in batched)
+        return not mixed and all(rows.get(tensor, 1) == 1 for tensor in self.outputs.values())
+
+    @property
+    def rows_per_sample(self) -> dict[Tensor, int]:
+        """For each node's result: 1, unless the steps of a sequence are folded into its first axis."""
+        rows: dict[Tensor, int] = {}
+        for node in self.nodes:
+            given = max((rows.get(tensor, 1) for tensor in node.present), default=1)
+            rows |= dict.fromkeys(node.results, node.op.rows_per_sample(given, *node.present))
+        return rows
 
     @property
     def labels(self) -> set[Tensor]:

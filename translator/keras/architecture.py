@@ -3,28 +3,17 @@
 from collections import defaultdict
 from typing import Any
 
-from nnlib.arrays import Array
 from translator.errors import TranslationError
-from translator.keras import keras1
+from translator.keras import bare, keras1
 from translator.keras.era import Era
 from translator.keras.network import INPUT, Layer, Network, Result, Use
-from translator.keras.nodes import Reference, leaves, operand, parse_node, plain
+from translator.keras.nodes import Reference, exchanged, found, leaves, parse_node, plain, structure
 
 _GRAPH_MODELS = ("Model", "Functional", "Container", "Network")
 _OWN_MODULES = ("keras", "tf_keras", "tensorflow")
 _ALIASES = dict.fromkeys(
     ("BatchNormalizationV1", "BatchNormalizationV2", "SyncBatchNormalization"), "BatchNormalization"
 )
-_BARE_OPS = {
-    spelling: f"op {op}"
-    for op, spellings in {
-        "add": ("__operators__.add", "math.add", "Add", "AddV2"),
-        "subtract": ("math.subtract", "Sub", "Subtract"),
-        "multiply": ("math.multiply", "Mul", "Multiply"),
-        "divide": ("math.truediv", "math.divide", "realdiv", "RealDiv", "Divide", "TrueDivide"),
-    }.items()
-    for spelling in spellings
-}
 
 
 def is_custom(entry: dict[str, Any]) -> bool:
@@ -80,13 +69,7 @@ class _Parser:
             return keras1.upgrade_merge(config)
         if self._era.version < (2,):
             return keras1.upgrade(kind, config)
-        if kind in ("TFOpLambda", "TensorFlowOpLayer"):
-            function = config["function"] if kind == "TFOpLambda" else config["node_def"]["op"]
-            return _BARE_OPS.get(function, f"{kind} ({function})"), {}
-        # In HDF5 only the missing `trainable` and `dtype` tell Keras 3's op Add from its layer Add.
-        if self._era.version >= (3,) and not config.keys() & {"trainable", "dtype"}:
-            return _BARE_OPS.get(kind, f"the bare op {kind}"), {}
-        return _ALIASES.get(kind, kind), config
+        return bare.recognized(kind, config, self._era) or (_ALIASES.get(kind, kind), config)
 
     def _chain(self, model: dict[str, Any], network: Network) -> Result:
         """Add a Sequential's layers to `network`, and return its last result."""
@@ -115,31 +98,29 @@ class _Parser:
 
     def _graph(self, config: dict[str, Any]) -> Network:
         uses: dict[str, list[Use]] = {}
-        operands: dict[Use, list[Reference | Array]] = {}
         layers = [self._layer(entry) for entry in config["layers"]]
         for layer, entry in zip(layers, config["layers"], strict=True):
             if layer.name in uses:
                 raise TranslationError(f"two layers are named {layer.name!r}. Give each its own name")
             uses[layer.name] = [Use(layer)] if layer.kind == INPUT else []
-            constants = entry["config"].get("constants", {}) if layer.saved_class == "TensorFlowOpLayer" else {}
-            for node in entry.get("inbound_nodes", []):
-                arguments, keywords = parse_node(node, constants)
-                uses[layer.name].append(Use(layer, keywords=keywords))
-                operands[uses[layer.name][-1]] = arguments
+            constants = entry["config"].get("constants", {}) if layer.saved_class == "TensorFlowOpLayer" else None
+            uses[layer.name] += [Use(layer, *parse_node(node, constants)) for node in entry.get("inbound_nodes", [])]
         graph_models = {layer.name for layer in layers if layer.saved_class in _GRAPH_MODELS}
         inputs, outputs = (self._ends(config[key], graph_models) for key in ("input_layers", "output_layers"))
-        everything = [*(ref for _, ref in inputs + outputs), *(ref for refs in operands.values() for ref in refs)]
-        resolve = _Resolver(uses, [ref for ref in everything if isinstance(ref, Reference)])
-        for use, arguments in operands.items():
-            use.arguments = [resolve(a) if isinstance(a, Reference) else a for a in arguments]
+        calls = [use for own in uses.values() for use in own]
+        resolve = _Resolver(
+            uses,
+            found(Reference, [*(ref for _, ref in inputs + outputs), *([u.positional, u.keywords] for u in calls)]),
+        )
+        for use in calls:
+            use.positional, use.keywords = exchanged(Reference, resolve, [use.positional, use.keywords])
         return Network(layers, [(n, resolve(ref)) for n, ref in inputs], [(n, resolve(ref)) for n, ref in outputs])
 
-    def _ends(self, structure: Any, graph_models: set[str]) -> list[tuple[str, Reference]]:
+    def _ends(self, saved: Any, graph_models: set[str]) -> list[tuple[str, Reference]]:
         ends = []
-        for key, leaf in leaves(structure):
-            reference = operand(leaf)
+        for key, reference in leaves(structure(saved)):
             if not isinstance(reference, Reference):
-                raise TypeError(f"{leaf!r} names no layer")
+                raise TypeError(f"{reference!r} names no layer")
             # Keras 3 counts a nested model's calls from 1 here, but from 0 in inbound_nodes.
             if self._era.version >= (3,) and reference.layer in graph_models:
                 reference = reference._replace(call=reference.call - 1)

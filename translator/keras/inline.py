@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
-from nnlib.arrays import Array
 from translator.errors import TranslationError
 from translator.graph.builder import UniqueNames
 from translator.keras.era import Era
 from translator.keras.network import INPUT, Layer, Network, Result, Use
+from translator.keras.nodes import exchanged, found, operands
 
 
 @dataclass
@@ -35,7 +36,7 @@ def in_running_order(results: Iterable[Result]) -> list[Use]:
                 raise TranslationError(f"layer {use.layer.name!r} depends on its own result. Save the model again")
             open_uses.add(use)
             stack.append((use, True))
-            stack += [(argument.use, False) for argument in reversed(use.arguments) if isinstance(argument, Result)]
+            stack += [(argument.use, False) for argument in reversed(use.arguments)]
     return list(done)
 
 
@@ -48,6 +49,7 @@ class _Inliner:
         self.flat = Flat()
         # Keras 3 up to 3.15 overrides the `training` of each call with the model's, and saves a default there.
         self._honours_training = not (3,) <= era.version < (3, 16)
+        self._saves_masks = era.version >= (3,)
         self._name_counts = Counter(layer.name for layer in set(network.leaves()) if layer.kind != INPUT)
         self._unique = UniqueNames()
         input_names, output_names = UniqueNames(), UniqueNames()
@@ -58,45 +60,46 @@ class _Inliner:
             self.flat.outputs[output_names.take(name)] = _tensor(result, name)
         self.flat.results |= {name: [Result(use)] for name, use in self.flat.inputs.items()}
 
-    def _call(
-        self, network: Network, arguments: list[Result | Array], path: str, training: bool | None
-    ) -> list[Result | Array]:
+    def _call(self, network: Network, arguments: list[Any], path: str, training: bool | None) -> list[Any]:
         if len(arguments) != len(network.inputs):
             raise TranslationError(
                 f"the model {path[:-1]!r} takes {len(network.inputs)} inputs, but gets {len(arguments)}"
             )
-        bound: dict[Use, list[Result | Array]] = {
+        bound: dict[Use, list[Any]] = {
             result.use: [argument] for (_, result), argument in zip(network.inputs, arguments, strict=True)
         }
 
-        def value(result: Result) -> Result | Array:
-            found = bound[result.use]
+        def value(result: Result) -> Any:
+            made = bound[result.use]
             if result.use.layer.nested or result.use.layer.kind == INPUT:
-                if not 0 <= result.index < len(found):
+                if not 0 <= result.index < len(made):
                     raise TranslationError(f"layer {result.use.layer.name!r} has no output {result.index}")
-                return found[result.index]
-            return Result(_tensor(found[0], result.use.layer.name).use, result.index)
+                return made[result.index]
+            return Result(_tensor(made[0], result.use.layer.name).use, result.index)
 
         for use in in_running_order(result for _, result in network.outputs):
             if use not in bound:
-                values = [value(a) if isinstance(a, Result) else a for a in use.arguments]
-                bound[use] = self._use(use, values, path, training)
+                call = Use(use.layer, *exchanged(Result, value, [use.positional, use.keywords]))
+                bound[use] = self._use(call, path, training)
         # A Sequential that ends in a model of several outputs returns them all.
         last = network.outputs[-1][1]
         rest = bound[last.use][1:] if network.sequential else []
         return [value(result) for _, result in network.outputs] + rest
 
-    def _use(self, use: Use, values: list[Result | Array], path: str, training: bool | None) -> list[Result | Array]:
+    def _use(self, use: Use, path: str, training: bool | None) -> list[Any]:
         layer, keywords = use.layer, dict(use.keywords)
         if layer.kind == INPUT:
             raise TranslationError(f"the layers read {layer.name!r}, which is not among the model's inputs")
         fixed = keywords.pop("training", None)
         training = bool(fixed) if fixed is not None and self._honours_training else training
-        results: list[Result | Array]
+        results: list[Any]
         if layer.nested:
-            results = self._call(layer.nested, values, f"{path}{layer.name}/", training)
+            # Keras 3 saves there the masks that the inputs have anyway.
+            if found(Result, keywords) and not self._saves_masks:
+                raise TranslationError(f"layer {layer.name!r}: a model called with a mask is not implemented")
+            results = self._call(layer.nested, operands(use.positional), f"{path}{layer.name}/", training)
         else:
-            results = [Result(Use(layer, values, keywords | {"training": training}))]
+            results = [Result(Use(layer, use.positional, keywords | {"training": training}))]
             if layer not in self.flat.names:
                 self.flat.names[layer] = self._unique.take(
                     layer.name if self._name_counts[layer.name] == 1 else path + layer.name
@@ -106,7 +109,7 @@ class _Inliner:
         return results
 
 
-def _tensor(value: Result | Array, name: str) -> Result:
+def _tensor(value: Any, name: str) -> Result:
     if not isinstance(value, Result):
         raise TranslationError(f"{name!r} is a constant that depends on no input. Remove it from the model")
     return value

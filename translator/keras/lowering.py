@@ -6,8 +6,10 @@ for one call of the layer.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from nnlib.arrays import Array
 from nnlib.manifest import Shape, show_shape
@@ -17,7 +19,12 @@ from translator.graph.core import Op, Param, Tensor
 from translator.graph.shapes import axis_of
 from translator.hdf5 import Dataset
 from translator.keras.initial import initial
-from translator.keras.options import Options, Slot
+from translator.keras.network import Slot
+from translator.keras.options import Options
+
+
+class Static:
+    """A value that is worked out in translating, such as a tensor's shape. Only bare ops give and take one."""
 
 
 @dataclass
@@ -29,10 +36,31 @@ class Call:
     stored: Sequence[Dataset]
     params: dict[str, Param]
     """Kept from the layer's earlier calls."""
-    training: bool | None
     warnings: list[str]
+    untrainable: dict[str, str]
+    """What training cannot honour, by the key with which a user ignores it."""
+    training: bool | None = None
     fresh: bool = False
     """The stored arrays are not used."""
+    positional: list[Any] = field(default_factory=list)
+    keywords: dict[str, Any] = field(default_factory=dict)
+    """Both hold lists and dicts of tensors and constants. A slice is a dict of start, stop and step."""
+    masks: dict[Tensor, Tensor] = field(default_factory=dict)
+    """Of those tensors that have one."""
+    result_masks: Sequence[Tensor | None] = ()
+    suffixes: Sequence[str] = ()
+    """For the names of the results after the first."""
+
+    def tensor(self, argument: Any) -> Tensor:
+        """Store an argument that is a constant."""
+        if isinstance(argument, Tensor):
+            return argument
+        if not isinstance(argument, int | float | list | np.ndarray):
+            raise TranslationError(f"it takes a tensor, but gets {argument!r:.80}, which is not implemented")
+        return self.builder.param(self.name, "constant", np.array(argument, "float32"), learned=False)
+
+    def number(self, value: float) -> Param:
+        return self.constant(f"constant_{value:g}", np.array(value, "float32"))
 
     def apply(self, op: Op, *operands: Tensor | None) -> Tensor:
         return self.builder.add(self.name, op, *operands)[0]
@@ -69,8 +97,8 @@ class Call:
         return self.params[role]
 
 
-Build: TypeAlias = Callable[..., Tensor]
-"""Takes the Call and the layer's inputs."""
+Build: TypeAlias = Callable[..., Any]
+"""Takes the Call and the layer's inputs, and returns its result or a list of several."""
 Prepare: TypeAlias = Callable[[Options], Build]
 
 TABLE: dict[str, Prepare] = {}

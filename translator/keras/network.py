@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from nnlib.arrays import Array
+from translator.keras.nodes import found
 
 INPUT = "InputLayer"
 
@@ -25,13 +25,29 @@ class Layer:
         return bool(self.config.get("trainable", True))
 
 
+@dataclass(frozen=True)
+class Slot:
+    """One of a layer's stored arrays."""
+
+    position: int
+    role: str
+    learned: bool
+    path: str = ""
+    """Where a zip keeps it, below the layer's own group."""
+
+
 @dataclass(eq=False)
 class Use:
     """One call of a layer."""
 
     layer: Layer
-    arguments: "list[Result | Array]" = field(default_factory=list)
+    positional: list[Any] = field(default_factory=list)
     keywords: dict[str, Any] = field(default_factory=dict)
+    """Both hold lists and dicts of constants and Results."""
+
+    @property
+    def arguments(self) -> "list[Result]":
+        return found(Result, [self.positional, self.keywords])
 
 
 @dataclass(frozen=True)
@@ -48,6 +64,8 @@ class Network:
     outputs: list[tuple[str, Result]]
     sequential: bool = False
     trainable: bool = True
+    wrapped: Layer | None = None
+    """Where the network stands for a wrapper, the one layer in it that the file holds."""
 
     def leaves(self) -> Iterator[Layer]:
         """Yield every layer that is not itself a model, depth first."""

@@ -1,7 +1,6 @@
 """A layer's config, read with its types checked. What nobody reads is reported, so no option is ignored."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from nnlib.arrays import Array
 from translator.errors import TranslationError
 from translator.floats import as_typed
 from translator.keras.era import Era
+from translator.keras.network import Slot
 
 _HARMLESS = {
     "name", "trainable", "dtype", "autocast", "dynamic", "batch_input_shape", "input_dtype", "input_dim",
@@ -17,15 +17,6 @@ _HARMLESS = {
 }  # fmt: skip
 _TRAINING_ONLY = ("_initializer", "_regularizer", "_constraint")
 _REQUIRED: Any = object()
-
-
-@dataclass(frozen=True)
-class Slot:
-    """One of a layer's stored arrays."""
-
-    position: int
-    role: str
-    learned: bool
 
 
 def _is_int(value: Any) -> bool:
@@ -38,14 +29,23 @@ class Options:
         self.era = era
         self.slots: list[Slot] = []
         self.warnings: list[str] = []
+        self.keywords: set[str] | None = set()
         self._config = config
         self._nearby_layout = nearby_layout
         self._read: set[str] = set()
 
-    def slot(self, role: str, learned: bool = True) -> Slot:
+    def slot(self, role: str, learned: bool = True, path: str = "") -> Slot:
         """Declare the layer's next stored array."""
-        self.slots.append(Slot(len(self.slots), role, learned))
+        self.slots.append(Slot(len(self.slots), role, learned, path))
         return self.slots[-1]
+
+    def takes(self, *keywords: str) -> None:
+        """Declare the keywords that the layer's calls may have, beside `training` and `mask`."""
+        self.keywords = {*(self.keywords or ()), *keywords}
+
+    def takes_anything(self) -> None:
+        """The second stage then gets no inputs. It reads the Call's arguments, and refuses unknown ones."""
+        self.keywords = None
 
     def has(self, key: str) -> bool:
         return self._config.get(key) is not None

@@ -7,8 +7,8 @@ from translator.errors import TranslationError
 from translator.keras.era import Era
 from translator.keras.layers import TABLE
 from translator.keras.lowering import Build
-from translator.keras.network import INPUT, Layer, Network
-from translator.keras.options import Options, Slot
+from translator.keras.network import INPUT, Layer, Network, Slot
+from translator.keras.options import Options
 
 _OTHER_FLOATS = ("float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16")
 
@@ -18,6 +18,7 @@ class Prepared:
     build: Build
     slots: list[Slot]
     warnings: list[str]
+    keywords: set[str] | None
 
 
 def prepare_all(network: Network, era: Era) -> tuple[dict[Layer, Prepared], dict[Layer, str]]:
@@ -62,4 +63,4 @@ def _prepare(layer: Layer, era: Era, layout: str | None) -> Prepared:
         )
     elif policy not in (None, "float32", "infer", "_infer"):
         raise TranslationError(f"the dtype {policy!r:.80} is not implemented")
-    return Prepared(build, options.slots, options.warnings)
+    return Prepared(build, options.slots, options.warnings, options.keywords)

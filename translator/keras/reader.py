@@ -1,25 +1,20 @@
 """From a Keras file to a Model."""
 
 import contextlib
-import inspect
-from collections import defaultdict
-from dataclasses import dataclass, field
 
 from nnlib.manifest import Input, Shape
 from translator.errors import TranslationError, about, refuse_layers
-from translator.graph.builder import Builder
-from translator.graph.core import Graph, Model, Param, Tensor
+from translator.graph.core import Model, Tensor
 from translator.keras import container
 from translator.keras.architecture import input_shape, parse
-from translator.keras.era import Era, era_of
+from translator.keras.calls import Lowering
+from translator.keras.era import era_of
 from translator.keras.initial import skipped
 from translator.keras.inline import Flat, in_running_order, inline
-from translator.keras.lowering import Call
-from translator.keras.network import INPUT, Layer, Network, Result, Use
+from translator.keras.network import Layer, Network, Result, Use
+from translator.keras.nodes import leaves
 from translator.keras.prepare import Prepared, prepare_all
-from translator.keras.stores import Assignment
-from translator.keras.training.logits import copies
-from translator.keras.training.setup import Lowered, doubts, objective
+from translator.keras.training.setup import doubts, objective
 from translator.request import Request, unknown_name
 
 
@@ -45,16 +40,16 @@ def read(request: Request) -> Model:
         uses = in_running_order(outputs.values())
         fresh = skipped(request.skip_weights, flat.names)
         prepared, problems = prepare_all(network, era)
-        refuse_layers(_problems_among(uses, flat, problems))
+        refuse_layers(_problems_among(uses, flat, prepared, problems))
         weighted = [layer for layer, entry in prepared.items() if entry.slots and layer in flat.names]
         request.check_skipped([*weights.store.drop(request.skip_weights), *(flat.names[layer] for layer in weighted)])
         if not weights.store and {use.layer for use in uses} & set(weighted) - fresh:
             raise TranslationError("it holds an architecture but no weights. Give them with --weights FILE")
         notes = [era.backend_guess] if era.backend_guess else []
         with about(request.weights) if request.weights else contextlib.nullcontext():
-            slots = {layer: [slot.learned for slot in entry.slots] for layer, entry in prepared.items()}
+            slots = {layer: entry.slots for layer, entry in prepared.items()}
             slots |= {layer: [] for layer in fresh if layer in network.layers and weights.store.is_classic}
-            lowering = _Lowering(flat, prepared, weights.store.assign(network, slots, notes), fresh)
+            lowering = Lowering(flat, prepared, weights.store.assign(network, slots, notes), fresh, era)
             graph = lowering.graph(_inputs(flat, uses, request), uses, outputs)
     channels_last = _takes_channels_last(network)
     config, kept = file.config["config"], {result: name for name, result in outputs.items()}
@@ -62,8 +57,12 @@ def read(request: Request) -> Model:
     origin = f"as saved in {(request.weights or request.path).name}" if graph.params else "none needed"
     if afresh := [lowering.layers[layer].name for layer in lowering.layers if layer in fresh]:
         origin += f", but {', '.join(map(repr, afresh))} NOT trained: Glorot-uniform kernels and zero biases"
-    copied = [name for name, result in outputs.items() if lowering.is_copy(result, era)]
-    trained = objective(file.compiled, network, lowering.layers, graph, ends, copied, era)
+    copied = [name for name, result in outputs.items() if lowering.is_copy(result)]
+    for name in (name for name, result in outputs.items() if result in lowering.masks):
+        lowering.untrainable[f"{name}/mask"] = (
+            f"The output {name!r} has a mask, and a loss that skips its padding is not implemented"
+        )
+    trained = objective(file.compiled, network, lowering.layers, graph, ends, copied, lowering.untrainable, era)
     return Model(
         name=str(config.get("name") or request.path.stem) if isinstance(config, dict) else request.path.stem,
         source=f"{request.path.name} ({era.label})",
@@ -90,15 +89,17 @@ def _cut_at(flat: Flat, name: str) -> Result:
     return flat.results[name][0]
 
 
-def _problems_among(uses: list[Use], flat: Flat, problems: dict[Layer, str]) -> list[tuple[str, str]]:
+def _problems_among(
+    uses: list[Use], flat: Flat, prepared: dict[Layer, Prepared], problems: dict[Layer, str]
+) -> list[tuple[str, str]]:
     found = {}
     for use in uses:
-        extras = {key: value for key, value in use.keywords.items() if key not in ("training", "name")}
-        extras = {key: value for key, value in extras.items() if value not in (None, [None] * len(use.arguments))}
         if use.layer in problems:
             found[flat.names[use.layer]] = problems[use.layer]
-        elif extras:
-            found[flat.names[use.layer]] = f"{use.layer.kind} called with {', '.join(extras)} is not implemented"
+        elif use.layer in prepared and (known := prepared[use.layer].keywords) is not None:
+            given = [key for key, value in use.keywords.items() if any(v is not None for _, v in leaves(value))]
+            if extras := [key for key in given if key not in {*known, "training", "name", "mask"}]:
+                found[flat.names[use.layer]] = f"{use.layer.kind} called with {', '.join(extras)} is not implemented"
     return list(found.items())
 
 
@@ -133,72 +134,3 @@ def _input_shape(layer: Layer, given: tuple[int, ...] | None) -> Shape:
 def _takes_channels_last(network: Network) -> bool:
     layouts = (layer.config.get("data_format") for layer in network.leaves())
     return next(filter(None, layouts), None) != "channels_first"
-
-
-@dataclass
-class _Lowering:
-    flat: Flat
-    prepared: dict[Layer, Prepared]
-    stored: Assignment
-    fresh: set[Layer]
-    layers: dict[Layer, Lowered] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    unchanged: dict[Result, Result] = field(default_factory=dict)
-    """For each call that became no op, what it hands on."""
-
-    def is_copy(self, result: Result, era: Era) -> bool:
-        while result in self.unchanged and not copies(result.use.layer, era):
-            result = self.unchanged[result]
-        return result in self.unchanged
-
-    def graph(self, inputs: dict[Use, Tensor], uses: list[Use], outputs: dict[str, Result]) -> Graph:
-        builder, tensors = Builder(), {Result(use): tensor for use, tensor in inputs.items()}
-        params: dict[Layer, dict[str, Param]] = defaultdict(dict)
-
-        def tensor_of(result: Result) -> Tensor:
-            if result not in tensors:
-                raise TranslationError(f"layer {result.use.layer.name!r} has no output {result.index}")
-            return tensors[result]
-
-        for use in uses:
-            if use.layer.kind == INPUT:
-                continue
-            name, stored = self.flat.names[use.layer], self.stored.get(use.layer, [])
-            call = Call(
-                name,
-                builder,
-                stored,
-                params[use.layer],
-                use.keywords["training"],
-                self.warnings,
-                use.layer in self.fresh,
-            )
-            with about(f"layer {name!r} ({use.layer.saved_class})"):
-                arguments = [
-                    tensor_of(a) if isinstance(a, Result) else builder.param(name, "constant", a, learned=False)
-                    for a in use.arguments
-                ]
-                tensors[Result(use)] = self._lower(self.prepared[use.layer], call, arguments)
-            if tensors[Result(use)] is arguments[0] and isinstance(use.arguments[0], Result):
-                self.unchanged[Result(use)] = use.arguments[0]
-            self.layers.setdefault(use.layer, Lowered(name, call.params, [])).results.append(tensors[Result(use)])
-        return builder.finish({t.name: t for t in inputs.values()}, {name: tensor_of(r) for name, r in outputs.items()})
-
-    def _lower(self, prepared: Prepared, call: Call, arguments: list[Tensor]) -> Tensor:
-        if len(call.stored) != len(prepared.slots) and not call.fresh:
-            raise TranslationError(
-                f"it needs the arrays {[slot.role for slot in prepared.slots]}, but {len(call.stored)} are stored for "
-                "it. Give the weights that were saved from this architecture"
-            )
-        try:
-            inspect.signature(prepared.build).bind(call, *arguments)
-        except TypeError:
-            raise TranslationError(f"it cannot take {len(arguments)} inputs. Save the model again") from None
-        self.warnings += prepared.warnings
-        try:
-            result = prepared.build(call, *arguments)
-        except ValueError as error:
-            raise TranslationError(f"{error}. Check the layer's settings and the input shape") from error
-        if result not in arguments:
-            result.name = call.name
-        return result

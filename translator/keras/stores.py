@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator, Mapping
 
 from translator.errors import TranslationError
 from translator.hdf5 import Dataset, Group
-from translator.keras.network import INPUT, Layer, Network
+from translator.keras.network import INPUT, Layer, Network, Slot
 
-Slots = Mapping[Layer, list[bool]]
-"""For each supported layer, whether each of its arrays is a trainable one."""
+Slots = Mapping[Layer, list[Slot]]
+"""The arrays of each supported layer."""
 Assignment = dict[Layer, list[Dataset]]
 
 _OTHER_MODEL = "Give the weights that were saved from this architecture"
@@ -94,9 +94,7 @@ class ClassicStore(Store):
 def _owners(layer: Layer, slots: Slots, trainable: bool) -> list[tuple[Layer, int]]:
     """List the (layer, position) of the trainable or the other arrays below `layer`, in Keras's order."""
     if not layer.nested:
-        return [
-            (layer, i) for i, learned in enumerate(slots.get(layer, [])) if (learned and layer.trainable) == trainable
-        ]
+        return [(layer, s.position) for s in slots.get(layer, []) if (s.learned and layer.trainable) == trainable]
     flags = [trainable] if layer.trainable else [] if trainable else [True, False]
     return [owner for flag in flags for child in layer.nested.layers for owner in _owners(child, slots, flag)]
 
@@ -138,16 +136,23 @@ class ArchiveStore(Store):
                 self._arrays["/".join(parts[:-2])][int(parts[-1])] = node
 
     def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
-        paths = dict(self._paths(network, "", set()))
-        if not paths.keys() - slots.keys():
-            spare = [path for path in self._arrays if path.startswith(self._CONTAINERS) and path not in paths.values()]
-            if spare:
+        groups = {layer: self._groups(path, slots.get(layer)) for layer, path in self._paths(network, "", set())}
+        if not groups.keys() - slots.keys():
+            used = set().union(*groups.values())
+            if spare := [path for path in self._arrays if path.startswith(self._CONTAINERS) and path not in used]:
                 raise TranslationError(
                     f"the file has weights for {spare[:5]}, which the architecture lacks. {_OTHER_MODEL}"
                 )
         return {
-            layer: [array for _, array in sorted(self._arrays.get(path, {}).items())] for layer, path in paths.items()
+            layer: [array for path in paths for _, array in sorted(self._arrays.get(path, {}).items())]
+            for layer, paths in groups.items()
         }
+
+    def _groups(self, path: str, slots: list[Slot] | None) -> list[str]:
+        """Return where a layer's arrays lie, in their order. Some versions put an underscore before an inner layer."""
+        inner = dict.fromkeys(slot.path for slot in slots or []) or {"": None}
+        spellings = [(f"{path}/{name}", f"{path}/_{name}") if name else (path,) for name in inner]
+        return [next((each for each in options if each in self._arrays), options[0]) for options in spellings]
 
     def _paths(self, network: Network, prefix: str, seen: set[Layer]) -> Iterator[tuple[Layer, str]]:
         """A layer that two models share is stored only where it comes first."""
@@ -162,10 +167,16 @@ class ArchiveStore(Store):
                 continue
             seen.add(layer)
             _, name = next(queues.get(_snake_case(layer.saved_class), iter(())), (0, "missing"))
-            if layer.nested:
-                yield from self._paths(layer.nested, f"{container}/{name}/", seen)
-            else:
-                yield layer, f"{container}/{name}"
+            yield from self._placed(layer, f"{container}/{name}", seen)
+
+    def _placed(self, layer: Layer, path: str, seen: set[Layer]) -> Iterator[tuple[Layer, str]]:
+        if not layer.nested:
+            yield layer, path
+        elif not (inner := layer.nested.wrapped):
+            yield from self._paths(layer.nested, f"{path}/", seen)
+        elif inner not in seen:
+            seen.add(inner)
+            yield from self._placed(inner, f"{path}/layer", seen)
 
 
 def _snake_case(class_name: str) -> str:

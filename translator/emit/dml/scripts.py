@@ -98,7 +98,9 @@ class _Writer:
         by_name |= {name: namer.fresh(name) for name in dict.fromkeys(t.name for t in folded) if name not in by_name}
         passes = Passes(graph, namer, self._params | {t: by_name[t.name] for t in folded}, stated_in([graph]))
         results = [node.results[0] for node in graph.nodes if not isinstance(node.op, Fold)]
-        largest = max(map(columns, [*graph.inputs.values(), *results]))
+        largest = max(map(columns, [*graph.inputs.values(), *results])) * max(
+            inference.rows_per_sample.values(), default=1
+        )
         folding, lines = passes.folding(), passes.predict()
         return self._render(
             "predict",

@@ -11,6 +11,9 @@ from nnlib.manifest import Shape, show_shape
 from translator.graph.core import Op, Tensor
 from translator.graph.shapes import ROOMY, axis_of, count, replaced, unify
 
+_USUAL_STEPS = 16
+"""Stands in for a free length in sizing a batch."""
+
 
 @dataclass(frozen=True)
 class Reshape(Op):
@@ -176,3 +179,26 @@ class Tile(Op):
 
     def mixes_samples(self, *operands: Tensor) -> bool:
         return self.axis % operands[0].rank == 0
+
+
+class FoldSteps(Op):
+    backward_of = "reshape"
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        return Flatten(0, 2).infer(*shapes)
+
+    def rows_per_sample(self, rows: int, *operands: Tensor) -> int:
+        return rows * (operands[0].shape[1] or _USUAL_STEPS)
+
+
+class UnfoldSteps(Op):
+    operands = ("x", "like")
+    fixed = ("like",)
+    backward_of = "reshape"
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        x, like = shapes
+        return [like[:2] + x[1:]]
+
+    def rows_per_sample(self, rows: int, *operands: Tensor) -> int:
+        return rows // (operands[1].shape[1] or _USUAL_STEPS)

@@ -1,6 +1,12 @@
 """The lowerings, a file per layer family. Importing a file fills its part of the table."""
 
-from translator.keras.layers import activations, convolution, dense, merging, noise, normalization, pooling, shaping
+import importlib
+import pkgutil
+
+from translator.keras import bare
 from translator.keras.lowering import TABLE
 
-__all__ = ["TABLE", "activations", "convolution", "dense", "merging", "noise", "normalization", "pooling", "shaping"]
+__all__ = ["TABLE", "bare"]
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

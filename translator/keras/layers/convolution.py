@@ -11,7 +11,8 @@ from translator.graph import ops
 from translator.graph.core import Param, Tensor
 from translator.keras.layers.activations import activation_of
 from translator.keras.lowering import Build, Call, in_ranks, known_size, lowers, rank_of, spatial
-from translator.keras.options import Options, Slot
+from translator.keras.network import Slot
+from translator.keras.options import Options
 
 
 @dataclass(frozen=True)

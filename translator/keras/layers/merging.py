@@ -1,18 +1,15 @@
-"""The merge layers, and arithmetic written as bare ops."""
+"""The merge layers."""
 
 from translator.errors import TranslationError
-from translator.floats import as_typed
 from translator.graph import ops
-from translator.graph.core import Op, Param, Tensor
+from translator.graph.core import Op, Tensor
 from translator.graph.shapes import axis_of
 from translator.keras.lowering import Build, Call, lowers
 from translator.keras.options import Options
 
 _OPS: dict[str, Op] = {
     "add": ops.Add(),
-    "subtract": ops.Subtract(),
     "multiply": ops.Multiply(),
-    "divide": ops.Divide(),
     "maximum": ops.Maximum(),
     "minimum": ops.Minimum(),
 }
@@ -57,26 +54,5 @@ def dot(options: Options) -> Build:
             epsilon = 1e-14 if era.version >= (3,) else 1e-7 if era.theano else 1e-12
             a, b = call.apply(ops.L2Normalize(i, epsilon), a), call.apply(ops.L2Normalize(j, epsilon), b)
         return call.apply(ops.Dot((i, j)), a, b)
-
-    return build
-
-
-def _scalar(x: Tensor) -> float | None:
-    return as_typed("a constant", x.value.item()) if isinstance(x, Param) and x.rank == 0 else None
-
-
-@lowers("op add", "op subtract", "op multiply", "op divide")
-def bare_op(options: Options) -> Build:
-    name = options.kind.removeprefix("op ")
-
-    def build(call: Call, a: Tensor, b: Tensor) -> Tensor:
-        left, right = _scalar(a), _scalar(b)
-        if right is not None and (right or name != "divide"):
-            scale = right if name == "multiply" else 1 / right if name == "divide" else 1.0
-            return call.apply(ops.Rescale(scale, {"add": right, "subtract": -right}.get(name, 0.0)), a)
-        if left is not None and name != "divide":
-            scale = {"add": 1.0, "subtract": -1.0, "multiply": left}[name]
-            return call.apply(ops.Rescale(scale, 0.0 if name == "multiply" else left), b)
-        return call.apply(_OPS[name], a, b)
 
     return build

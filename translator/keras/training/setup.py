@@ -41,6 +41,7 @@ def objective(
     graph: Graph,
     ends: Mapping[str, str | None],
     copied: Collection[str],
+    untrainable: Mapping[str, str],
     era: Era,
 ) -> Objective:
     """`ends` gives for each of the source's outputs its name in `graph`, or None if that is cut before it.
@@ -53,7 +54,7 @@ def objective(
         reader.add(layer, lowered, layer in frozen)
     judged = pruned(graph.inputs, graph.outputs | reader.activities, graph.nodes)
     result = heads.objective(judged, judged, graph.outputs, Training())
-    compiled, unsupported = compiled if isinstance(compiled, dict) else {}, reader.unsupported
+    compiled, unsupported = compiled if isinstance(compiled, dict) else {}, reader.unsupported | dict(untrainable)
     rule, terms = None, []
     if entry := compiled.get("optimizer_config") or compiled.get("optimizer"):
         with noting(unsupported, "optimizer", "The optimizer"):

@@ -13,7 +13,9 @@ from translator.graph.shapes import replaced
 
 
 @lower.register
-def _reshape(op: ops.Reshape | ops.Flatten, to: Lowering, x: Tensor) -> Tensor:
+def _reshape(
+    op: ops.Reshape | ops.Flatten | ops.FoldSteps | ops.UnfoldSteps, to: Lowering, x: Tensor, *_: Tensor
+) -> Tensor:
     return x
 
 

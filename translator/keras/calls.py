@@ -1,0 +1,104 @@
+"""The second stage of lowering: the ops for each call of a layer, in running order."""
+
+import inspect
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from translator.errors import TranslationError, about
+from translator.graph.builder import Builder
+from translator.graph.core import Graph, Param, Tensor
+from translator.keras import masks
+from translator.keras.era import Era
+from translator.keras.inline import Flat
+from translator.keras.lowering import Call, Static
+from translator.keras.network import INPUT, Layer, Result, Use
+from translator.keras.nodes import exchanged, leaves, operands
+from translator.keras.prepare import Prepared
+from translator.keras.stores import Assignment
+from translator.keras.training.logits import copies
+from translator.keras.training.setup import Lowered
+
+
+@dataclass
+class Lowering:
+    flat: Flat
+    prepared: dict[Layer, Prepared]
+    stored: Assignment
+    fresh: set[Layer]
+    era: Era
+    layers: dict[Layer, Lowered] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    untrainable: dict[str, str] = field(default_factory=dict)
+    masks: dict[Result, Tensor] = field(default_factory=dict)
+    _unchanged: dict[Result, Result] = field(default_factory=dict)
+    """For each call that became no op, what it hands on."""
+    _values: dict[Result, Tensor | Static] = field(default_factory=dict)
+    _builder: Builder = field(default_factory=Builder)
+    _params: dict[Layer, dict[str, Param]] = field(default_factory=lambda: defaultdict(dict))
+
+    def is_copy(self, result: Result) -> bool:
+        while result in self._unchanged and not copies(result.use.layer, self.era):
+            result = self._unchanged[result]
+        return result in self._unchanged
+
+    def graph(self, inputs: dict[Use, Tensor], uses: list[Use], outputs: dict[str, Result]) -> Graph:
+        self._values |= {Result(use): tensor for use, tensor in inputs.items()}
+        for use in uses:
+            if use.layer.kind != INPUT:
+                with about(f"layer {self.flat.names[use.layer]!r} ({use.layer.saved_class})"):
+                    self._add(use)
+        tensors = {}
+        for name, result in outputs.items():
+            if not isinstance(value := self._value(result), Tensor):
+                raise TranslationError(f"the output {name!r} is a size, not a tensor. Leave it out with --outputs")
+            tensors[name] = value
+        return self._builder.finish({tensor.name: tensor for tensor in inputs.values()}, tensors)
+
+    def _value(self, result: Result) -> Tensor | Static:
+        if result not in self._values:
+            raise TranslationError(f"layer {result.use.layer.name!r} has no output {result.index}")
+        return self._values[result]
+
+    def _add(self, use: Use) -> None:
+        layer, name, prepared = use.layer, self.flat.names[use.layer], self.prepared[use.layer]
+        call = Call(
+            name, self._builder, self.stored.get(layer, []), self._params[layer], self.warnings, self.untrainable
+        )
+        call.positional, call.keywords = exchanged(Result, self._value, [use.positional, use.keywords])
+        call.training, call.fresh = call.keywords.pop("training"), layer in self.fresh
+        sources = {self._values[result]: result for result in reversed(use.arguments)}
+        call.masks = {x: self.masks[r] for x, r in sources.items() if r in self.masks and isinstance(x, Tensor)}
+        inputs = [] if prepared.keywords is None else list(map(call.tensor, operands(call.positional)))
+        if prepared.keywords is not None:
+            given = [mask for _, mask in leaves(call.keywords.pop("mask", None))]
+            call.masks |= {x: call.tensor(mask) for x, mask in zip(inputs, given, strict=False) if mask is not None}
+        if inputs and masks.hands_on(layer.kind, self.era):
+            call.result_masks = [call.masks.get(inputs[0])]
+        results = self._lower(prepared, call, inputs)
+        for index, value in enumerate(results):
+            self._values[Result(use, index)] = value
+            if value in sources:
+                self._unchanged[Result(use, index)] = sources[value]
+            elif isinstance(value, Tensor) and not isinstance(value, Param) and value not in results[:index]:
+                value.name = f"{name}_{call.suffixes[index - 1]}" if 0 < index <= len(call.suffixes) else name
+        self.masks |= {Result(use, index): mask for index, mask in enumerate(call.result_masks) if mask}
+        lowered = self.layers.setdefault(layer, Lowered(name, call.params, []))
+        lowered.results.extend(value for value in results if isinstance(value, Tensor))
+
+    def _lower(self, prepared: Prepared, call: Call, inputs: list[Tensor]) -> list[Any]:
+        if len(call.stored) != len(prepared.slots) and not call.fresh:
+            raise TranslationError(
+                f"it needs the arrays {[slot.role for slot in prepared.slots]}, but {len(call.stored)} are stored for "
+                "it. Give the weights that were saved from this architecture"
+            )
+        try:
+            inspect.signature(prepared.build).bind(call, *inputs)
+        except TypeError:
+            raise TranslationError(f"it cannot take {len(inputs)} inputs. Save the model again") from None
+        self.warnings += prepared.warnings
+        try:
+            result = prepared.build(call, *inputs)
+        except ValueError as error:
+            raise TranslationError(f"{error}. Check the layer's settings and the input shape") from error
+        return list(result) if isinstance(result, list | tuple) else [result]
