@@ -3,12 +3,15 @@ PYTHON ?= python3
 PLAIN := .venv-demo
 DEV := .venv
 
-.PHONY: demo test lint bench resnet finetune proto
+.PHONY: demo test test-all lint bench resnet finetune proto
 
 demo: $(PLAIN)/.installed
 	$(PLAIN)/bin/python -m examples.demo
 
 test: $(DEV)/.installed
+	$(DEV)/bin/pytest -n 2 --dist worksteal -m 'not slow'
+
+test-all: $(DEV)/.installed
 	$(DEV)/bin/pytest -n 2 --dist worksteal
 
 lint: $(DEV)/.installed

@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Before TensorFlow and NumPy load: quiet, exact, and one BLAS thread per test process.
@@ -8,6 +9,10 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through all of TensorFlow
 
 
 @pytest.fixture(autouse=True)

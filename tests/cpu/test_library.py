@@ -40,6 +40,7 @@ def test_the_avx2_build_on_three_threads_is_compiled_once():
     assert (again.returncode, again.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_the_generic_build_on_one_thread_needs_no_writable_folder():
     Path("file").touch()
     said = kernel_tests("generic", NN2DML_CACHE=str(Path("file/cache").resolve()), NN2DML_THREADS="1")

@@ -21,6 +21,11 @@ def assert_names(message, *words):
     assert [word for word in words if word not in message] == [], message
 
 
+def slow_after(count, cases):
+    """Leave all but the first `count` to `make test-all`."""
+    return [pytest.param(case, marks=[pytest.mark.slow] * (i >= count)) for i, case in enumerate(cases)]
+
+
 def as_list(values):
     return list(values) if isinstance(values, list | tuple) else [values]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nnlib
-from tests.support.compare import normal
+from tests.support.compare import normal, slow_after
 from tests.support.dml import PATTERNS, assert_matches_cpu, differing, gradient_errors
 from tests.support.op_table import IMAGE, ROWS, model_of, p, row
 from translator.emit.folder import write
@@ -35,7 +35,7 @@ def assert_same(rows, pattern, tmp_path):
     assert gradient_errors(net, oracle, inputs, douts) == {}
 
 
-@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("pattern", slow_after(2, PATTERNS))
 def test_every_op_forward_and_backward(pattern, tmp_path):
     assert_same(ROWS, pattern, tmp_path)
 
@@ -73,6 +73,7 @@ def is_valid(entry):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "pattern"), [(0, "dense"), (1, "mostly zero")])
 def test_random_windows(seed, pattern, tmp_path):
     rng = random.Random(seed)
@@ -94,6 +95,7 @@ def test_nan_is_never_lost(tmp_path):
     assert [name for name, y in zip(net.outputs, outputs, strict=True) if not np.isnan(y).any()] == []
 
 
+@pytest.mark.slow
 def test_noise_has_the_distribution_of_the_cpu_engine(tmp_path):
     kinds = [ops.Dropout(0.4), ops.Dropout(0.4), ops.AlphaDropout(0.3), ops.GaussianDropout(0.3), ops.GaussianNoise(2)]
     kinds += [ops.Dropout(0.3, (1, 3)), ops.AlphaDropout(0.3, (0,))]

@@ -22,6 +22,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 FILLED = "inner_product_param { num_output: 4 weight_filler { type: 'xavier' } }"
 
 
+@pytest.mark.slow
 def test_random_keras_networks():
     models = [randomize(random_keras_model(keras, random.Random(seed))) for seed in range(14)]
     assert_matches_cpu(side_by_side([saved(model, f"{i}.keras") for i, model in enumerate(models)]))
@@ -34,6 +35,7 @@ def test_random_caffe_networks():
     assert_matches_cpu(side_by_side(nets))
 
 
+@pytest.mark.slow
 def test_names_stay_text():
     names = [
         *AWKWARD_NAMES,
@@ -52,6 +54,7 @@ def test_names_stay_text():
     assert_matches_cpu(translate(net_named(names), "a folder & <more>"), scratch=Path("a folder & <more>").resolve())
 
 
+@pytest.mark.slow
 def test_a_deep_network():
     layers = [layer("TanH" if i % 2 else "Scale", "", "x", "x", f"l{i}") for i in range(600)]
     assert_matches_cpu(translate(net_file(data("x", 1, 3), *layers), "out"))

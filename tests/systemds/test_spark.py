@@ -18,6 +18,7 @@ from translator import translate
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.mark.slow
 def test_two_executors_score_like_the_cpu(caplog):
     script = translate(EXAMPLES / "denoiser.h5", "my model").folder / "dml/predict.dml"
     script.write_text(re.sub(r"\$job_size, \d+", "$job_size, 40", script.read_text()))

@@ -140,7 +140,8 @@ def test_a_caffe_set_up_with_targets_of_every_kind():
 
 
 @pytest.mark.parametrize(
-    ("hidden", "options"), [([], {}), ([layer("BatchNorm", "", "h", "h", "norm")], {"iter_size": 2})]
+    ("hidden", "options"),
+    [([], {}), pytest.param([layer("BatchNorm", "", "h", "h", "norm")], {"iter_size": 2}, marks=pytest.mark.slow)],
 )
 def test_data_parallel_training_on_two_executors_matches_one_node(hidden, options, caplog):
     """A batch is split where that is exact. Otherwise each executor gets whole batches."""
@@ -186,6 +187,7 @@ def test_an_edited_script_runs_unless_the_set_up_is_changed_twice():
         nnlib.load("out", "systemds").fit(X, LABELS, optimizer="adam")
 
 
+@pytest.mark.slow
 def test_resuming_with_shuffling_and_dropout():
     classifier(layer("Dropout", "", "h", "h", "drop"))
     whole, broken = (nnlib.load(translate(solver(), "out", force=True), "systemds") for _ in range(2))
