@@ -18,6 +18,8 @@ def numbers(what: str, value: ArrayLike) -> Array:
         raise ValueError(f"{what} is a sparse matrix, which only predict takes. Pass x.toarray()")
     if type(value).__module__.startswith("cupyx.scipy.sparse"):
         raise ValueError(f"{what} is one of CuPy's sparse matrices. Pass x.toarray(), or to predict x.get()")
+    if isinstance(value, list | tuple) and value and is_on_gpu(value[0]):
+        raise ValueError(f"{what} is a list of CuPy arrays, but must be one array. Pass cupy.stack(x)")
     array: Any = value if is_on_gpu(value) else np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{what} must be an array of real numbers, not of {array.dtype.name}")

@@ -22,8 +22,13 @@ class Snapshot(dict[str, Array]):
     def __init__(self, arrays: Mapping[str, Array], sources: Mapping[str, Array]) -> None:
         super().__init__(arrays)
         # Its owner may write to an array whose declaration was taken back, and then declare it again.
-        self.sources = {name: weakref.ref(array) for name, array in sources.items() if not array.flags.writeable}
+        self._sources = {name: weakref.ref(array) for name, array in sources.items() if not array.flags.writeable}
         self.derived: dict[Derive, dict[str, Array | None]] = {}
+
+    def lacks(self, sources: Mapping[str, Array]) -> set[str]:
+        """Return the names of those that it is no copy of."""
+        known = self._sources
+        return {name for name, a in sources.items() if name not in known or known[name]() is not a or a.flags.writeable}
 
 
 class Params(Mapping[str, Array]):
@@ -44,9 +49,9 @@ class Params(Mapping[str, Array]):
             raise ValueError(f"parameter {name!r} has shape {self[name].shape}, not {array.shape}")
         self._arrays[name] = constants.declare(array)
 
-    def changed_since(self, snapshot: Snapshot) -> set[str]:
-        sources = snapshot.sources
-        return {n for n, a in self._arrays.items() if n not in sources or sources[n]() is not a or a.flags.writeable}
+    def current(self) -> dict[str, Array]:
+        """Return the arrays as they are now, whatever another thread assigns later."""
+        return self._arrays.copy()
 
     def __contains__(self, name: object) -> bool:
         return name in self._arrays

@@ -49,10 +49,15 @@ def _run(race: "Race", has_peer: bool) -> list[object]:
     from benchmarks.gpu.timing import median_seconds
 
     ours, theirs = race.ours(), [start() for start in race.theirs if has_peer]
-    oracles = [contender.result for contender in theirs] + ([race.on_cpu()] if race.on_cpu else [])
+    oracles = [race.on_cpu()] if race.on_cpu else [contender.result for contender in theirs]
     errors = [error(ours.result, oracle, race.tolerance) for oracle in oracles]
     seconds, *their_seconds = median_seconds([ours, *theirs])
     cells: list[object] = ["1 of 1", f"{max(errors):.2f}"] if errors else ["not compared", ""]
+    try:
+        for contender in theirs:
+            error(contender.result, oracles[0], race.tolerance)
+    except AssertionError:  # some versions misplace the gradient of a padded average with the channels last
+        cells[0] = f"{cells[0]}; PyTorch's result differs"
     if not theirs:
         return [*cells, f"{1000 * seconds:.3f}"]
     ratio = min(their_seconds) / seconds

@@ -15,6 +15,7 @@ from benchmarks import layers
 from benchmarks.gpu import resnet
 from benchmarks.layers import Call, noise
 from examples.resnet_layers import Weights
+from nnlib.dispatch import Mode, using
 
 DEVICE = "cuda"
 BATCHES, MAPS = (1, 64), 16
@@ -36,6 +37,7 @@ class Race(NamedTuple):
     tolerance: float
     target: float | None = None
     on_cpu: Call | None = None
+    """Gives the result to compare with. Without it, that is PyTorch's."""
 
 
 def _elapsed(call: Call, times: int = 1) -> float:
@@ -115,6 +117,11 @@ def _our_layer(layer: str, backward: bool) -> Contender:
     return _repeated(call, call().get())
 
 
+def _on_cpu(layer: str, backward: bool) -> Any:
+    with using(Mode.REFERENCE):
+        return layers.ours(layer, backward, *_maps(layer, MAPS))()
+
+
 def _their_layer(layer: str, backward: bool) -> Contender:
     call = layers.pytorch(layer, backward, *(_torch().tensor(array, device=DEVICE) for array in _maps(layer, MAPS)))
     return _repeated(call, call().cpu().numpy())
@@ -125,7 +132,7 @@ def races(scratch: Path) -> Iterator[Race]:
     for layer in layers.LAYERS:
         for backward in False, True:
             title, ours = layer + "_backward" * backward, bind(_our_layer, layer, backward)
-            yield Race(title, ours, [bind(_their_layer, layer, backward)], 1e-5, 1.0)
+            yield Race(title, ours, [bind(_their_layer, layer, backward)], 1e-5, 1.0, bind(_on_cpu, layer, backward))
     folder = resnet.translated(weights := resnet.random_weights(), scratch)
     for count in BATCHES:
         title, ours = f"ResNet-50 predict, batch {count}", bind(_our_prediction, folder, count)

@@ -11,6 +11,7 @@ from nnlib.dispatch import Mode, using
 from nnlib.errors import EngineError
 from nnlib.gpu import install
 from nnlib.params import Params, Snapshot
+from nnlib.reference import channels
 
 _MOST_BUDGET = 2**26
 _BYTES_PER_VALUE = 128
@@ -43,16 +44,19 @@ class Gpu:
                 self.xp.cuda.get_current_stream().synchronize()
 
     def holding(self, params: Params) -> Mapping[str, Array]:
-        if changed := params.changed_since(self._snapshot):
+        if changed := self._snapshot.lacks(sources := params.current()):
             kept = {name: array for name, array in self._snapshot.items() if name not in changed}
             self._snapshot = Snapshot({}, {})  # free the old arrays first
-            self._snapshot = Snapshot(kept | {name: moved(params[name], self.xp) for name in changed}, params)
+            self._snapshot = Snapshot(kept | {name: moved(sources[name], self.xp) for name in changed}, sources)
         return self._snapshot
 
     def budget(self, params: Params) -> int:
         return min(self._bytes // _BYTES_PER_VALUE, _MOST_BUDGET)
 
     def are_finite(self, arrays: Sequence[Array]) -> bool:
-        # Each answer that the host waits for idles the device, so there is only one.
-        xp = self.xp
-        return not arrays or bool(xp.stack([xp.isfinite(array).all() for array in arrays]).all())
+        if not arrays:
+            return True
+        # One sum for all, since each answer that the host waits for idles the device. Zero times infinity is NaN.
+        values = self.xp.concatenate([array.ravel() for array in arrays])
+        values *= 0
+        return float(channels.sums(values[:, None])[0]) == 0

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.arrays import Array
+from nnlib.arrays import Array, moved
 from nnlib.sparse import is_sparse
 
 _TILE = 1000
@@ -32,7 +32,7 @@ def _description(path: Path) -> Path:
 def _encoded(tile: Any) -> tuple[int, int, bytes]:
     """Return a tile's count of values that are not zero, its kind and its bytes."""
     if not is_sparse(tile):
-        dense = np.asarray(tile, "float32")
+        dense = moved(tile, np)
         return int(np.count_nonzero(dense)), _DENSE, dense.astype(">f8").tobytes()
     tile = tile.astype("float32")
     tile.eliminate_zeros()

@@ -46,7 +46,7 @@ class Dataset:
         total = 0
         for array in *self.inputs, *self.targets.values():
             for _, piece in _pieces(array):
-                total = zlib.crc32(on_host(piece).data, total)
+                total = zlib.crc32(piece.data, total)
         return total
 
 
@@ -54,7 +54,7 @@ def _pieces(array: Array) -> Iterator[tuple[int, Array]]:
     rows = max(1, _PIECE // max(array[0].size, 1))
     for start in range(0, len(array), rows):
         with np.errstate(over="ignore"):
-            piece = namespace(array).ascontiguousarray(array[start : start + rows], "float32")
+            piece = np.ascontiguousarray(on_host(array[start : start + rows]), "float32")
         yield start, piece
 
 
@@ -89,7 +89,7 @@ def checked(plan: Plan, x: Any, y: Any) -> Dataset:
     for name, shape in plan.fitting.targets.items():
         targets[name] = _in_shape(name, targets[name], shape, "")
     for what, array in arrays.items():
-        _check_cells(what, array, namespace(array).isfinite, "a finite number")
+        _check_cells(what, array, np.isfinite, "a finite number")
     for term in plan.losses + plan.validation_losses + plan.metrics:
         if term.given:
             _check_target(term, term.given.name, targets[term.given.name])
@@ -115,9 +115,8 @@ def with_validation(
 def _check_cells(what: str, array: Array, is_valid: Callable[[Array], Array], wanted: str) -> None:
     for start, piece in _pieces(array):
         if not (valid := is_valid(piece)).all():
-            place = tuple(np.argwhere(~on_host(valid))[0])
-            found = on_host(piece)[place]
-            raise ValueError(f"{what} holds {found:g} in sample {start + place[0]}, but must hold {wanted}")
+            place = tuple(np.argwhere(~valid)[0])
+            raise ValueError(f"{what} holds {piece[place]:g} in sample {start + place[0]}, but must hold {wanted}")
 
 
 def _in_shape(name: str, target: Array, shape: Shape, advice: str) -> Array:
@@ -143,11 +142,6 @@ def target_shape(term: Term) -> tuple[Shape, int | None]:
     return (*shape[:axis], *shape[axis % len(shape) + 1 :]), shape[axis]
 
 
-def _is_chance(y: Array, ignored: int | None) -> Array:
-    within = (y >= 0) & (y <= 1)
-    return within if ignored is None else within | (y == ignored)
-
-
 def _check_target(term: Term, name: str, target: Array) -> None:
     kind, ignored, (shape, classes) = term.measure.kind, term.measure.get("ignore_label"), target_shape(term)
     other = next(sibling for sibling in _SIBLINGS if sibling != kind)
@@ -159,6 +153,6 @@ def _check_target(term: Term, name: str, target: Array) -> None:
             except ValueError as error:
                 raise ValueError(f"in target {name!r}, {error}") from None
     elif kind == "binary_crossentropy":
-        _check_cells(f"target {name!r}", target, lambda y: _is_chance(y, ignored), "values from 0 to 1")
+        _check_cells(f"target {name!r}", target, lambda y: ((y >= 0) & (y <= 1)) | (y == ignored), "values from 0 to 1")
     elif kind == "categorical_crossentropy":
         _check_cells(f"target {name!r}", target, lambda y: y >= 0, "no negative value")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from nnlib.arrays import Array, namespace
 from nnlib.reference.stepping import Decay, decayed, stepped
@@ -11,21 +12,26 @@ from nnlib.training.plan import Plan
 from nnlib.training.state import State
 
 
-def _squares(x: Array) -> float:
-    return float((x * x).sum(dtype="float64"))
+def _squares(x: Array) -> Array:
+    """Not yet a float, for which the host would wait on a GPU."""
+    return (x * x).sum(dtype="float64")
 
 
 def penalty(plan: Plan, params: Mapping[str, Array]) -> float:
     """Return what the regularisers add to the loss."""
-    l1 = sum(t.l1 * float(abs(params[name]).sum(dtype="float64")) for name, t in plan.treatments.items() if t.l1)
-    return l1 + sum(t.l2 * _squares(params[name]) for name, t in plan.treatments.items() if t.l2)
+    l1 = sum(t.l1 * abs(params[name]).sum(dtype="float64") for name, t in plan.treatments.items() if t.l1)
+    return float(l1 + sum(t.l2 * _squares(params[name]) for name, t in plan.treatments.items() if t.l2))
+
+
+def _share_within(limit: float, squares: Any) -> Array:
+    return (limit / namespace(squares).maximum(squares**0.5, limit)).astype("float32")
 
 
 def _clipped(gradients: dict[str, Array], optimizer: Optimizer) -> dict[str, Array]:
     if limit := optimizer.get("clip_norm"):
-        gradients = {name: g * (limit / max(_squares(g) ** 0.5, limit)) for name, g in gradients.items()}
-    if limit := optimizer.get("global_clip_norm"):
-        factor = limit / max(sum(map(_squares, gradients.values())) ** 0.5, limit)
+        gradients = {name: g * _share_within(limit, _squares(g)) for name, g in gradients.items()}
+    if gradients and (limit := optimizer.get("global_clip_norm")):
+        factor = _share_within(limit, sum(map(_squares, gradients.values())))
         gradients = {name: g * factor for name, g in gradients.items()}
     if limit := optimizer.get("clip_value"):
         gradients = {name: namespace(g).clip(g, -limit, limit) for name, g in gradients.items()}

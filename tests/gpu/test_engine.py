@@ -88,6 +88,31 @@ def test_a_changed_parameter_reaches_the_device_and_the_folded_weights(cupy):
     assert_close(net.predict(IMAGES), oracle.predict(IMAGES))
 
 
+def test_a_parameter_assigned_during_an_upload_is_not_missed(cupy, monkeypatch):
+    (net, oracle), upload = both(residual_net()), cupy.array
+
+    def as_another_thread(value, *arguments):
+        if value is net.params["scale/bias"]:
+            net.params["scale/bias"] = oracle.params["scale/bias"] = normal(8)
+        return upload(value, *arguments)
+
+    monkeypatch.setattr(cupy, "array", as_another_thread)
+    net.predict(IMAGES)
+    monkeypatch.setattr(cupy, "array", upload)
+    assert_close(net.predict(IMAGES), oracle.predict(IMAGES))
+
+
+@pytest.mark.parametrize("value", [0, 3e38, np.inf, -np.inf, np.nan])
+def test_one_value_that_is_not_finite_is_found(value):
+    arrays = [np.full(300, 3e38, "float32"), np.float32([[1, value]]), np.float32(2)]
+    assert device.Gpu().are_finite(uploaded(arrays)) == np.isfinite(value)
+
+
+def test_a_list_of_arrays_on_the_device_is_named():
+    with pytest.raises(ValueError, match=r"cupy\.stack"):
+        nnlib.load(residual_net(), "gpu").predict(list(uploaded(IMAGES)))
+
+
 @pytest.mark.parametrize("place", [np.array, uploaded])
 def test_predict_splits_a_batch(place, cupy, monkeypatch):
     monkeypatch.setattr(device, "_MOST_BUDGET", 4 * 8 * 8 * 8)
