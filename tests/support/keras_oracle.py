@@ -58,8 +58,8 @@ def inputs_for(model, free=7):
     ]
 
 
-def assert_matches(model, path="model.h5", training=False, inputs=None):
-    """Compare outputs, input gradients and weight gradients."""
+def assert_matches(model, path="model.h5", training=False, inputs=None, whole=()):
+    """Compare outputs, input gradients and weight gradients. `whole` lists further inputs that need no gradient."""
     net = translated(saved(randomize(model), path))
     inputs = inputs or inputs_for(model)
     tensors = [tf.constant(x) for x in inputs]
@@ -78,15 +78,16 @@ def assert_matches(model, path="model.h5", training=False, inputs=None):
     for declared, output in zip(net.outputs.values(), outputs, strict=True):
         assert all(size in (None, real) for size, real in zip(declared, output.shape, strict=True))
     dinputs, grads = net.gradients(inputs, douts, training=training)
-    for got, want in zip(dinputs, want_dinputs, strict=True):
-        assert_close(got, want, what="an input gradient")
+    for position, (got, want) in enumerate(zip(dinputs, want_dinputs, strict=True)):
+        if position not in whole:
+            assert_close(np.zeros(want.shape) if got is None else got, want, what="an input gradient")
 
     # The outputs have shown the weights' conversion to be right, so it can bring Keras's gradients into our layout.
     for weight, gradient in zip(weights, want_grads, strict=True):
         weight.assign(tf.convert_to_tensor(gradient))
     converted = translated(saved(model, path), "gradients").params
     trained = [name for name in grads if not np.array_equal(converted[name], net.params[name])]
-    assert len(trained) == len(weights)
+    assert len([name for name in trained if not name.endswith("recurrent_bias")]) == len(weights)
     # A bias before a batch norm in training has a gradient of zero, which both sides give as rounding noise.
     floor = 0.1 * max((np.abs(converted[name]).max() for name in trained), default=0) if training else 1e-6
     for name in trained:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from translator.errors import TranslationError
-from translator.keras import bare, keras1
+from translator.keras import bare, keras1, wrappers
 from translator.keras.era import Era
 from translator.keras.network import INPUT, Layer, Network, Result, Use
 from translator.keras.nodes import Reference, exchanged, found, leaves, parse_node, plain, structure
@@ -60,9 +60,20 @@ class _Parser:
             raise TypeError(f"a layer's name or class is not text: {name!r}")
         kind, config = self._upgraded(entry["class_name"], {key: plain(value) for key, value in saved.items()})
         layer = Layer(name, kind, entry["class_name"], config, is_custom(entry), self.network(entry))
+        if not layer.custom:
+            self._unwrap(layer)
         if identity is not None:
             self._shared[identity] = layer
         return layer
+
+    def _unwrap(self, layer: Layer) -> None:
+        if layer.kind == "RNN":
+            layer.kind, layer.config = wrappers.with_cell(layer.config, self._layer(layer.config["cell"]))
+        elif layer.kind == "TimeDistributed":
+            layer.nested = wrappers.over_steps(layer, self._layer(layer.config.pop("layer")))
+        elif layer.kind == "Bidirectional":
+            for key in ("layer", "backward_layer")[: 1 + bool(layer.config.get("backward_layer"))]:
+                layer.config[key] = self._layer(layer.config[key])
 
     def _upgraded(self, kind: str, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         if kind == "Merge":
@@ -130,7 +141,7 @@ class _Parser:
 
 def _implied_shape(model: dict[str, Any], first: Layer) -> Any:
     """Find the input shape of a Sequential that has no InputLayer."""
-    if first.nested:
+    if first.nested and not first.nested.wrapped:
         return input_shape(first.nested.inputs[0][1].use.layer)
     built = model["config"].get("build_input_shape") if isinstance(model["config"], dict) else None
     return first.config.get("batch_input_shape") or plain(built or (model.get("build_config") or {}).get("input_shape"))

@@ -71,7 +71,7 @@ class Lowering:
         call.masks = {x: self.masks[r] for x, r in sources.items() if r in self.masks and isinstance(x, Tensor)}
         inputs = [] if prepared.keywords is None else list(map(call.tensor, operands(call.positional)))
         if prepared.keywords is not None:
-            given = [mask for _, mask in leaves(call.keywords.pop("mask", None))]
+            given = [mask for _, mask in leaves(call.keywords.get("mask"))]
             call.masks |= {x: call.tensor(mask) for x, mask in zip(inputs, given, strict=False) if mask is not None}
         if inputs and masks.hands_on(layer.kind, self.era):
             call.result_masks = [call.masks.get(inputs[0])]

@@ -26,6 +26,10 @@ _OPTIONS = {
     "length": "size",
     "p": "rate",
     "sigma": "stddev",
+    "inner_activation": "recurrent_activation",
+    "dropout_W": "dropout",
+    "dropout_U": "recurrent_dropout",
+    "consume_less": "implementation",
 }
 _MERGES = {"sum": "Add", "mul": "Multiply", "ave": "Average", "max": "Maximum", "concat": "Concatenate", "dot": "Dot"}
 _LAYOUTS = {"th": "channels_first", "tf": "channels_last"}

@@ -17,10 +17,20 @@ _HAND_ON = {
 }  # fmt: skip
 _HAND_ON_IN_KERAS_3 = {"Identity", "Normalization", "Rescaling"}
 
+LOST_IN_KERAS = (
+    "Keras 3.16 loses a mask behind a recurrent layer or TimeDistributed. The translation keeps it, as other versions "
+    "do, so later layers can differ from that version on padded samples"
+)
+
 
 def hands_on(kind: str, era: Era) -> bool:
     """Whether a layer gives its result the mask of its input. Any other drops it, unless its lowering sets one."""
     return kind in _HAND_ON or (era.version >= (3,) and kind in _HAND_ON_IN_KERAS_3)
+
+
+def named(call: Call, mask: Tensor) -> Tensor:
+    mask.name = f"{call.name}_mask"
+    return mask
 
 
 def beside(call: Call, mask: Tensor) -> Tensor:

@@ -68,7 +68,7 @@ def read(request: Request) -> Model:
         source=f"{request.path.name} ({era.label})",
         graph=graph,
         training_graph=graph,
-        inputs={name: Input(tensor.shape, channels_last) for name, tensor in graph.inputs.items()},
+        inputs={name: Input(x.shape, channels_last, labels=x in graph.labels) for name, x in graph.inputs.items()},
         weights_origin=origin,
         notes=notes,
         warnings=[*dict.fromkeys(lowering.warnings), *doubts(trained.setup, era)],

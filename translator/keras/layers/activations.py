@@ -56,6 +56,7 @@ FUNCTIONS: dict[str, tuple[Op | Build, tuple[int, ...]]] = {
 }
 """Each name's meaning, and the version before which it can only have been the user's own function."""
 
+_MASKED = 1e9
 _TENSORFLOW_NAMES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax"}
 # People wrote these in several ways, so the name alone does not give the numbers.
 _AMBIGUOUS = ("gelu", "leaky_relu", "celu", "glu", "hard_shrink", "soft_shrink", "squareplus")
@@ -63,7 +64,20 @@ _AMBIGUOUS = ("gelu", "leaky_relu", "celu", "glu", "hard_shrink", "soft_shrink",
 
 def activation_of(options: Options) -> Build:
     """Prepare what a layer's `activation` option names: a function, or a layer without weights."""
-    value = options.raw("activation", "linear")
+    meaning = _meaning(options, "activation")
+    return single(meaning) if isinstance(meaning, Op) else meaning
+
+
+def function_of(options: Options, key: str) -> Op | None:
+    """Return the one op that an option names, or None for the identity."""
+    meaning = _meaning(options, key)
+    if not isinstance(meaning, Op) and meaning is not identity:
+        raise options.refusal(key, "the name of a plain function")
+    return meaning if isinstance(meaning, Op) else None
+
+
+def _meaning(options: Options, key: str) -> Op | Build:
+    value = options.raw(key, "linear")
     own_code = isinstance(value, dict) and is_custom(value)
     if isinstance(value, dict):
         if value.get("class_name") != "function" and not own_code:
@@ -82,8 +96,8 @@ def activation_of(options: Options) -> Build:
             f"The activation {name!r} is not built into {options.era.label}; its usual form is used"
         )
     if name == "hard_sigmoid" and options.era.version >= _KERAS_3:
-        meaning = ops.HardSigmoid(1 / 6)
-    return single(meaning) if isinstance(meaning, Op) else meaning
+        return ops.HardSigmoid(1 / 6)
+    return meaning
 
 
 def _layer_as_activation(entry: dict[str, Any], outer: Options) -> Build:
@@ -126,8 +140,22 @@ def elu(options: Options) -> Build:
 @lowers("Softmax")
 def softmax(options: Options) -> Build:
     axes = options.integers("axis", -1)
-    options.ignore("robust_masking")
-    return single(ops.Softmax(axes[0] if len(axes) == 1 else axes))
+    op, era = ops.Softmax(axes[0] if len(axes) == 1 else axes), options.era
+    replaces = options.flag("robust_masking", era.version >= (3, 16))
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        if not (mask := call.masks.get(x)) or era.standalone or era.version < (2, 4):
+            return call.apply(op, x)
+        # Keras broadcasts this mask from the last axis.
+        if replaces:
+            mask = call.apply(ops.Compare(">", 0.5), mask)
+            x = call.apply(ops.Where(), mask, x, call.number(-_MASKED))
+        else:
+            x = call.apply(ops.Add(), x, call.apply(ops.Rescale(_MASKED, -_MASKED), mask))
+        y = call.apply(op, x)
+        return call.apply(ops.Multiply(), y, mask) if era.version >= (3, 10) else y
+
+    return build
 
 
 @lowers("PReLU")

@@ -1,9 +1,13 @@
 """The merge layers."""
 
+from collections.abc import Sequence
+
 from translator.errors import TranslationError
 from translator.graph import ops
 from translator.graph.core import Op, Tensor
 from translator.graph.shapes import axis_of
+from translator.keras import masks
+from translator.keras.era import Era
 from translator.keras.lowering import Build, Call, lowers
 from translator.keras.options import Options
 
@@ -21,10 +25,43 @@ def _of_equal_rank(call: Call, xs: tuple[Tensor, ...]) -> list[Tensor]:
     return [call.apply(ops.Reshape((1,) * (rank - x.rank), stop=1), x) if 0 < x.rank < rank else x for x in xs]
 
 
+def _keeps_real_steps(era: Era) -> bool:
+    """From Keras 3.4 on, a merged step is real if it is in any input. Before, it must be in all."""
+    return era.version >= (3, 4)
+
+
+def _merge_masks(call: Call, xs: Sequence[Tensor], era: Era) -> None:
+    given = [call.masks[x] for x in xs if x in call.masks]
+    if given and not _keeps_real_steps(era):
+        call.result_masks = [masks.all_of(call, given)]
+    elif len(given) == len(xs):
+        call.result_masks = [masks.any_of(call, given)]
+
+
+def _skipping_padding(call: Call, kind: str, xs: Sequence[Tensor]) -> Tensor:
+    """Multiply, or take an extreme, of only those inputs in which a step is real."""
+    shown = [masks.beside(call, call.masks[x]) if x in call.masks else None for x in xs]
+    if kind == "Multiply":
+        factors = [call.apply(ops.Where(), m, x, call.number(1)) if m else x for x, m in zip(xs, shown, strict=True)]
+        y = call.apply(ops.Multiply(), *factors)
+        return masks.zeroed(call, y, call.result_masks[0]) if call.result_masks and call.result_masks[0] else y
+    y, seen = xs[0], shown[0]
+    for x, mask in zip(xs[1:], shown[1:], strict=True):
+        x = call.apply(ops.Where(), mask, x, y) if mask else x
+        y = call.apply(_OPS[kind.lower()], call.apply(ops.Where(), seen, y, x) if seen else y, x)
+        seen = masks.any_of(call, [seen, mask]) if seen and mask else None
+    return y
+
+
 @lowers("Add", "Multiply", "Maximum", "Minimum", "Average")
 def elementwise(options: Options) -> Build:
+    skips = options.kind in ("Multiply", "Maximum", "Minimum") and _keeps_real_steps(options.era)
+
     def build(call: Call, first: Tensor, *rest: Tensor) -> Tensor:
+        _merge_masks(call, (first, *rest), options.era)
         xs = _of_equal_rank(call, (first, *rest))
+        if skips and call.masks.keys() & xs:
+            return _skipping_padding(call, options.kind, xs)
         op = ops.Add((1 / len(xs),) * len(xs)) if options.kind == "Average" else _OPS[options.kind.lower()]
         return call.apply(op, *xs) if rest else first
 
@@ -33,13 +70,31 @@ def elementwise(options: Options) -> Build:
 
 @lowers("Subtract")
 def subtract(options: Options) -> Build:
-    return lambda call, a, b: call.apply(ops.Subtract(), *_of_equal_rank(call, (a, b)))
+    def build(call: Call, a: Tensor, b: Tensor) -> Tensor:
+        _merge_masks(call, (a, b), options.era)
+        return call.apply(ops.Subtract(), *_of_equal_rank(call, (a, b)))
+
+    return build
+
+
+def _all_real(call: Call, x: Tensor) -> Tensor:
+    return call.apply(ops.Compare(">="), call.apply(ops.Reduce(kind="max"), call.apply(ops.Compare("!="), x)))
 
 
 @lowers("Concatenate")
 def concatenate(options: Options) -> Build:
     (axis,) = options.sizes("axis", 1, -1, least=-32)
-    return lambda call, first, *rest: call.apply(ops.Concat(axis), first, *rest) if rest else first
+
+    def build(call: Call, first: Tensor, *rest: Tensor) -> Tensor:
+        xs = first, *rest
+        if axis_of(first.shape, axis) == first.rank - 1:
+            _merge_masks(call, xs, options.era)
+        elif call.masks.keys() & xs:
+            parts = [call.masks.get(x) or _all_real(call, x) for x in xs]
+            call.result_masks = [call.apply(ops.Concat(axis % first.rank), *parts)]
+        return call.apply(ops.Concat(axis), *xs) if rest else first
+
+    return build
 
 
 @lowers("Dot")

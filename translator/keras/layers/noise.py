@@ -9,7 +9,7 @@ from translator.keras.lowering import Build, Call, identity, in_ranks, lowers, r
 from translator.keras.options import Options
 
 
-def _apply(call: Call, op: ops.Noise, x: Tensor) -> Tensor:
+def apply_noise(call: Call, op: ops.Noise, x: Tensor) -> Tensor:
     if call.training:
         call.warnings.append(
             f"Layer {call.name!r} was called with training=True, so predictions are random, as in Keras"
@@ -17,43 +17,43 @@ def _apply(call: Call, op: ops.Noise, x: Tensor) -> Tensor:
     return x if call.training is False else call.apply(replace(op, training=call.training), x)
 
 
-def _rate(options: Options) -> float:
+def rate_of(options: Options, key: str = "rate", *default: float) -> float:
     """Standalone Keras takes a rate outside (0, 1) as no dropout at all."""
-    rate = options.number("rate")
+    rate = options.number(key, *default)
     if not 0 <= rate < 1 and not options.era.standalone:
-        raise options.refusal("rate", "at least 0 and below 1")
+        raise options.refusal(key, "at least 0 and below 1")
     return rate if 0 < rate < 1 else 0.0
 
 
 @lowers("Dropout", "AlphaDropout")
 def dropout(options: Options) -> Build:
-    rate, noise_shape = _rate(options), options.raw("noise_shape", [])
+    rate, noise_shape = rate_of(options), options.raw("noise_shape", [])
     kind = ops.Dropout if options.kind == "Dropout" else ops.AlphaDropout
     if not isinstance(noise_shape, list):
         raise options.refusal("noise_shape", "a list of sizes")
 
     def build(call: Call, x: Tensor) -> Tensor:
         sizes = [1] * (x.rank - len(noise_shape)) + noise_shape if noise_shape else []
-        return _apply(call, kind(rate, tuple(axis for axis, size in enumerate(sizes) if size == 1)), x)
+        return apply_noise(call, kind(rate, tuple(axis for axis, size in enumerate(sizes) if size == 1)), x)
 
     return build if rate else identity
 
 
 @lowers(*in_ranks("SpatialDropout{}D"))
 def spatial_dropout(options: Options) -> Build:
-    rank, rate = rank_of(options), _rate(options)
+    rank, rate = rank_of(options), rate_of(options)
     options.ignore("noise_shape")
     op = ops.Dropout(rate, spatial_axes(rank + 2, options.channels_last(rank)))
-    return (lambda call, x: _apply(call, op, spatial(x, rank))) if rate else identity
+    return (lambda call, x: apply_noise(call, op, spatial(x, rank))) if rate else identity
 
 
 @lowers("GaussianDropout")
 def gaussian_dropout(options: Options) -> Build:
-    op = ops.GaussianDropout(_rate(options))
-    return (lambda call, x: _apply(call, op, x)) if op.rate else identity
+    op = ops.GaussianDropout(rate_of(options))
+    return (lambda call, x: apply_noise(call, op, x)) if op.rate else identity
 
 
 @lowers("GaussianNoise")
 def gaussian_noise(options: Options) -> Build:
     op = ops.GaussianNoise(options.number("stddev"))
-    return lambda call, x: _apply(call, op, x)
+    return lambda call, x: apply_noise(call, op, x)

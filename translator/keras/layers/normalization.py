@@ -3,6 +3,7 @@
 import numpy as np
 
 from nnlib.arrays import Array
+from translator.errors import TranslationError
 from translator.floats import as_typed
 from translator.graph import ops
 from translator.graph.core import Tensor
@@ -71,6 +72,11 @@ def batch_normalization(options: Options) -> Build:
     def build(call: Call, x: Tensor) -> Tensor:
         shape, axis = (known_size(x, axes[0]),), axis_of(x.shape, axes[0])
         training = True if mode == 2 else False if frozen else call.training
+        if x in call.masks and training is not False and era.version >= (2, 12):
+            if training:
+                raise TranslationError("batch statistics under a mask are not implemented")
+            reason = f"The batch statistics of layer {call.name!r} skip padding, which is not implemented"
+            call.untrainable[f"{call.name}/mask"] = reason
         averaging = _averaging(era, momentum, epsilon, x.rank, axis) if averages else None
         op = ops.BatchNorm(-1 if axis == x.rank - 1 else axis, own_epsilon, averaging, training=training)
         statistics = call.param(mean, shape), call.param(variance, shape, as_variance)

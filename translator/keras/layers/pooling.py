@@ -3,7 +3,9 @@
 from nnlib.geometry import Padding
 from translator.errors import TranslationError
 from translator.graph import ops
-from translator.keras.lowering import Build, in_ranks, lowers, rank_of, single
+from translator.graph.core import Tensor
+from translator.keras import masks
+from translator.keras.lowering import Build, Call, in_ranks, lowers, rank_of, single
 from translator.keras.options import Options
 
 
@@ -32,7 +34,15 @@ def global_pooling(options: Options) -> Build:
     keepdims, channels_last = options.flag("keepdims", False), options.channels_last(rank)
     if "Max" in options.kind:
         return single(ops.GlobalMaxPool(keepdims, channels_last, share_ties=True), rank)
-    return single(ops.GlobalAvgPool(keepdims, channels_last), rank)
+    unmasked = single(ops.GlobalAvgPool(keepdims, channels_last), rank)
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        if rank > 1 or not (mask := call.masks.get(x)):
+            return unmasked(call, x)
+        weights = masks.beside(call, mask) if channels_last else call.apply(ops.Reshape((1,), stop=1), mask)
+        return call.apply(ops.Divide(), unmasked(call, call.apply(ops.Multiply(), x, weights)), unmasked(call, weights))
+
+    return build
 
 
 @lowers(*in_ranks("UpSampling{}D"))

@@ -18,6 +18,8 @@ from translator.keras.training.entries import not_implemented, options_of
 
 _ROLES = {
     "W": "kernel",
+    "U": "recurrent_kernel",
+    "recurrent": "recurrent_kernel",
     "b": "bias",
     "alpha": "slope",
     "depthwise": "depthwise_kernel",
@@ -107,6 +109,14 @@ def _frozen(network: Network, inside_frozen: bool, era: Era) -> Iterator[Layer]:
             yield layer
 
 
+def _covered(kind: str, role: str, lowered: Lowered) -> list[str]:
+    """Return the roles of the parameters that Keras holds under one."""
+    if kind == "MultiHeadAttention":
+        return [own for own in lowered.params if own.endswith(f"_{role}")]
+    others = [role.replace("bias", "recurrent_bias"), "embeddings" if role == "kernel" else role]
+    return [own for own in lowered.params if own in (role, *others)]
+
+
 class _Layers:
     """Collects frozen parameters, regularisers, and what cannot be honoured."""
 
@@ -126,17 +136,31 @@ class _Layers:
             self.unsupported[f"{name}/moving_variance"] = (
                 f"Layer {name!r}: Keras 1.0 averages deviations, not variances"
             )
-        config = {key: value for key, value in layer.config.items() if key.endswith(("_regularizer", "_constraint"))}
-        if layer.kind == "ActivityRegularization":
-            config["activity_regularizer"] = {"name": "L1L2"} | {key: layer.config.get(key) for key in self.factors}
+        sides = [("", layer.config)]
+        if layer.kind == "Bidirectional":
+            inner = layer.config["layer"]
+            sides += [("forward_", inner.config), ("backward_", (layer.config.get("backward_layer") or inner).config)]
+            if not frozen:
+                cold = tuple(f"{name}/{side}" for side, config in sides[1:] if not config.get("trainable", True))
+                self.frozen += [param for param in learned if param.startswith(cold)]
+        for side, config in sides:
+            self._add_penalties(layer.kind, lowered, side, config)
+
+    def _add_penalties(self, kind: str, lowered: Lowered, side: str, options: Mapping[str, Any]) -> None:
+        config = {key: value for key, value in options.items() if key.endswith(("_regularizer", "_constraint"))}
+        if kind == "ActivityRegularization":
+            config["activity_regularizer"] = {"name": "L1L2"} | {key: options.get(key) for key in self.factors}
         for key, entry in config.items():
             role = key.rpartition("_")[0]
             role = _ROLES.get(role, role)
-            if layer.kind.startswith("Depthwise"):  # Keras reads only the depthwise_ options of its kernel
+            if kind.startswith("Depthwise"):  # Keras reads only the depthwise_ options of its kernel
                 role = {"depthwise_kernel": "kernel", "kernel": ""}.get(role, role)
-            if entry and (role == "activity" or role in lowered.params):
-                with noting(self.unsupported, f"{name}/{key}", f"The {key} of layer {name!r}"):
-                    self._regularize(lowered, role, entry)
+            roles = [role] if role == "activity" else _covered(kind, side + role, lowered)
+            with noting(self.unsupported, f"{lowered.name}/{key}", f"The {key} of layer {lowered.name!r}"):
+                if entry and side and role == "activity":
+                    raise TranslationError("one inside Bidirectional is not implemented")
+                for each in roles if entry else ():
+                    self._regularize(lowered, each, entry)
 
     def _regularize(self, lowered: Lowered, role: str, entry: Any) -> None:
         options = options_of(entry, self._era)

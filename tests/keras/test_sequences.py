@@ -1,0 +1,207 @@
+"""Embeddings, recurrent layers, their wrappers and masks, against Keras 3 and tf_keras."""
+
+import h5py
+import numpy as np
+import pytest
+
+import nnlib
+from tests.support.compare import assert_close, assert_names, normal, refusal, translated
+from tests.support.keras_oracle import KERASES, assert_matches, chain, edited, keras, randomize, saved, tf_keras
+from tests.support.training import assert_trains_alike
+from translator import translate
+
+every_file = pytest.mark.parametrize(
+    ("k", "path"),
+    [(k, path) for k in KERASES.values() for path in ("model.h5", "model.keras")],
+    ids=lambda v: getattr(v, "__name__", v),
+)
+pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
+both = pytest.mark.parametrize("k", KERASES.values(), ids=KERASES)
+# Padding at the start, in the middle, at the end, and throughout.
+TOKENS = np.float32([[0, 0, 3, 1, 2], [4, 0, 0, 2, 4], [1, 2, 0, 0, 0], [0, 0, 0, 0, 0]])
+PADDED = normal((4, 5, 3)) * (TOKENS > 0)[..., None]
+
+
+def fan_out(k, inputs, results):
+    return k.Model(
+        inputs, [y for result in results for y in (result if isinstance(result, list | tuple) else [result])]
+    )
+
+
+@every_file
+def test_recurrent_layers(k, path):
+    layers, x = k.layers, k.Input((None, 3))
+    kinds = [
+        layers.SimpleRNN(2, "relu", return_sequences=True),
+        layers.SimpleRNN(2, use_bias=False, go_backwards=True),
+        layers.LSTM(2, return_sequences=True, return_state=True, go_backwards=True),
+        layers.LSTM(3, "softsign", "hard_sigmoid", dropout=0.2, recurrent_dropout=0.2),
+        layers.GRU(2, "elu", return_sequences=True),
+        layers.GRU(2, "selu", reset_after=False, return_state=True),
+        layers.RNN(layers.GRUCell(2, None, use_bias=False)),
+        layers.Bidirectional(layers.LSTM(2, return_sequences=True, return_state=True)),
+        layers.Bidirectional(layers.GRU(2, go_backwards=k is tf_keras, return_sequences=True), "ave"),
+        layers.Bidirectional(layers.SimpleRNN(2), None, backward_layer=layers.GRU(2, go_backwards=True)),
+    ]
+    assert_matches(fan_out(k, x, [layer(x) for layer in kinds]), path)
+
+
+@every_file
+def test_first_states_and_a_shared_layer(k, path):
+    layers, (a, b) = k.layers, (k.Input((None, 3)) for _ in range(2))
+    shared = layers.LSTM(2, return_state=True)
+    _, h, c = shared(a)
+    results = [shared(b, initial_state=[h, c]), layers.GRU(2, return_sequences=True)(b, initial_state=c)]
+    results += [layers.Bidirectional(layers.SimpleRNN(2), "mul")(b, initial_state=[h, c]), layers.RepeatVector(3)(h)]
+    assert_matches(fan_out(k, [a, b], results), path)
+
+
+@every_file
+def test_time_distributed(k, path):
+    layers, x = k.layers, k.Input((3, 4, 4, 2))
+    inner = k.Sequential([k.Input((4, 4, 2)), layers.Conv2D(2, 3), layers.BatchNormalization(), layers.Flatten()])
+    features = layers.TimeDistributed(inner)(x)
+    results = [layers.TimeDistributed(layers.Dense(2, "softmax"))(features), layers.LSTM(2)(features)]
+    pooled = layers.TimeDistributed(layers.MaxPooling2D())(layers.TimeDistributed(layers.Conv2D(3, 1))(x))
+    net = assert_matches(fan_out(k, x, [*results, pooled]), path)
+    assert net._manifest.independent_samples
+
+
+def masked_readers(layers, x, first):
+    return [
+        layers.LSTM(2, return_sequences=True, return_state=True)(x),
+        layers.GRU(2, go_backwards=True, return_sequences=True)(x, initial_state=first),
+        layers.SimpleRNN(2)(layers.Dense(2)(layers.Dropout(0.1)(x)), initial_state=first),
+        layers.LSTM(2, zero_output_for_mask=True)(x),
+        layers.Bidirectional(layers.GRU(2, return_sequences=True))(x),
+        layers.Bidirectional(layers.LSTM(2))(x),
+        layers.GRU(2)(layers.Conv1D(2, 1)(x)),
+    ]
+
+
+@both
+def test_masks(k):
+    x, first = k.Input((5, 3)), k.Input((2,))
+    model = fan_out(k, [x, first], masked_readers(k.layers, k.layers.Masking()(x), first))
+    assert_matches(model, inputs=[PADDED, normal((4, 2))])
+
+
+@both
+def test_an_embedding_in_a_sequential_hands_on_its_mask(k):
+    layers = [k.layers.Embedding(5, 3, mask_zero=True), k.layers.Dense(2), k.layers.GlobalAveragePooling1D()]
+    net = assert_matches(k.Sequential([k.Input((None,)), *layers]), inputs=[TOKENS[:3]])
+    assert net.gradients([TOKENS[:3]], [normal((3, 2))])[0] == [None]
+    for index in 5, -1, 0.5:
+        with pytest.raises(ValueError, match=f"an index is {index}, but must be a whole number from 0 to 4"):
+            net.predict([[1, index]])
+
+
+@both
+def test_merged_masks(k):
+    layers, (a, b) = k.layers, (k.Input((5, 3)) for _ in range(2))
+    x, y = layers.Masking()(a), layers.Masking()(b)
+    kinds = [
+        layers.Add,
+        layers.Subtract,
+        layers.Multiply,
+        layers.Maximum,
+        layers.Concatenate,
+        lambda: layers.Concatenate(1),
+    ]
+    merged = [
+        kind()([x, other])
+        for kind in kinds
+        for other in (y, b)
+        if k is keras or (kind, id(other)) != (kinds[-1], id(b))
+    ]
+    results = [layers.GlobalAveragePooling1D()(each) for each in merged]
+    assert_matches(fan_out(k, [a, b], results), inputs=[PADDED[:3], PADDED[[2, 0, 1], ::-1] * 2])
+
+
+def test_a_mask_passes_stacked_and_distributed_layers():
+    layers, x = tf_keras.layers, tf_keras.Input((2, 5))
+    words = layers.TimeDistributed(layers.Embedding(5, 3, mask_zero=True))(x)
+    sentences = layers.TimeDistributed(layers.GRU(2))(words)
+    stacked = layers.LSTM(2)(layers.TimeDistributed(layers.Dense(2))(layers.LSTM(2, return_sequences=True)(sentences)))
+    assert_matches(tf_keras.Model(x, stacked), inputs=[TOKENS[[0, 3, 3, 1, 2, 0]].reshape(3, 2, 5)])
+
+
+def test_the_mask_that_keras_loses_is_kept_with_a_warning():
+    def stack(k):
+        layers = [k.layers.Masking(), k.layers.GRU(2, return_sequences=True), k.layers.GRU(2)]
+        return k.Sequential([k.Input((5, 3)), *layers])
+
+    model, oracle = randomize(stack(keras)), stack(tf_keras)
+    oracle.set_weights(model.get_weights())
+    assert_names(translate(saved(model), "out").warnings[0], "loses a mask")
+    assert_close(nnlib.load("out").predict(PADDED), oracle(PADDED))
+
+
+@both
+def test_softmax_with_a_mask(k):
+    x, mask = k.Input((5,)), k.Input((5,))
+    assert_matches(
+        k.Model([x, mask], k.layers.Softmax()(x, mask=mask)), inputs=[normal((3, 5)), np.sign(TOKENS[:3])], whole=[1]
+    )
+
+
+def test_time_major():
+    x = tf_keras.Input((2, 3))
+    assert_matches(fan_out(tf_keras, x, [tf_keras.layers.LSTM(2, time_major=True, return_sequences=True)(x)]))
+
+
+@pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_weights_in_the_layout_of_cudnn(kind, gates):
+    """tf_keras converts them on loading into its plain layer."""
+    model = randomize(chain(tf_keras, (4, 3), getattr(tf_keras.layers, kind)(2, name="layer")))
+    with h5py.File(saved(model), "r+") as file:
+        group = file["model_weights/layer"]
+        del group[name := group.attrs["weight_names"][2]]
+        group[name] = normal(2 * gates * 2)
+    model.load_weights("model.h5")
+
+    def as_cudnn(config):
+        entry = config["layers"][1]
+        entry["class_name"], entry["config"] = f"CuDNN{kind}", {"name": "layer", "units": 2}
+
+    assert_close(translated(edited("model.h5", as_cudnn)).predict(x := normal((2, 4, 3))), model(x))
+
+
+@both
+def test_training_with_regularisers(k):
+    penalties = {
+        f"{role}_regularizer": k.regularizers.L2(0.05 * i) for i, role in enumerate(["kernel", "recurrent", "bias"], 1)
+    }
+    layers = [k.layers.Embedding(5, 3, embeddings_regularizer="l1", mask_zero=True)]
+    layers += [k.layers.Bidirectional(k.layers.GRU(2, **penalties)), k.layers.Dense(3, "softmax")]
+    model = randomize(k.Sequential([k.Input((5,)), *layers]))
+    model.compile(k.optimizers.SGD(0.1), "sparse_categorical_crossentropy", run_eagerly=True)
+    assert_trains_alike(model, TOKENS, np.arange(4) % 3, epochs=3)
+
+
+def test_dropout_hides_the_same_cells_at_every_step():
+    model = chain(keras, (6, 40), keras.layers.SimpleRNN(40, None, False, dropout=0.5, return_sequences=True))
+    model.set_weights([np.eye(40), np.zeros((40, 40))])
+    ones = np.ones((50, 6, 40))
+    (dx,), _ = translated(saved(model)).gradients([ones], [ones], training=True, seed=0)
+    assert (set(dx.flat), np.ptp(dx, axis=1).max(), dx.mean()) == ({0, 2}, 0, pytest.approx(1, abs=0.1))
+
+
+def test_training_on_a_masked_output_is_refused():
+    model = chain(tf_keras, (5, 3), tf_keras.layers.Masking(), tf_keras.layers.Dense(3, name="tags"))
+    with pytest.raises(ValueError, match="'tags' has a mask"):
+        translated(saved(model)).fit(PADDED, PADDED, loss="mse", optimizer="sgd")
+
+
+@pytest.mark.parametrize(
+    ("layer", "words"),
+    [
+        (lambda layers: layers.LSTM(2, stateful=True), ["stateful", "initial_state"]),
+        (lambda layers: layers.Bidirectional(layers.GRU(2, stateful=True)), ["stateful"]),
+        (lambda layers: layers.LSTM(2, "gelu"), ["activation", "gelu", "softsign"]),
+        (lambda layers: layers.RNN([layers.LSTMCell(2), layers.LSTMCell(2)]), ["StackedRNNCells"]),
+    ],
+)
+def test_refusals(layer, words):
+    x = keras.Input(batch_shape=(2, 5, 3))
+    assert_names(refusal(saved(keras.Model(x, layer(keras.layers)(x)))), *words)

@@ -1,0 +1,74 @@
+"""A recurrent layer's stored arrays, in each era's layout."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from nnlib.arrays import Array
+from translator.graph import ops
+from translator.graph.core import Param
+from translator.graph.ops.recurrent import Recurrent
+from translator.keras.lowering import Call
+from translator.keras.network import Slot
+from translator.keras.options import Options
+
+_ROLES = ("kernel", "recurrent_kernel", "bias")
+# Keras 1 stores an LSTM's candidate before its forget gate.
+_KERAS_1_ORDER = {4: (0, 2, 1, 3), 3: (0, 1, 2), 1: (0,)}
+
+
+@dataclass(frozen=True)
+class Weights:
+    op: Recurrent
+    units: int
+    prefix: str
+    slots: Mapping[str, Sequence[Slot]]
+    """For each role one array, or one per gate."""
+
+    @classmethod
+    def declared(cls, options: Options, outer: Options, op: Recurrent, prefix: str, path: str, per_gate: bool) -> Self:
+        roles = _ROLES if options.flag("use_bias", True) else _ROLES[:2]
+        stored = [[outer.slot(prefix + role, path=path) for role in roles] for _ in range(op.gates if per_gate else 1)]
+        ordered = [stored[gate] for gate in _KERAS_1_ORDER[op.gates]] if per_gate else stored
+        return cls(op, options.size("units"), prefix, dict(zip(roles, zip(*ordered, strict=True), strict=True)))
+
+    def params(self, call: Call, width: int) -> list[Param | None]:
+        """Return the dense layer's kernel and bias, the recurrent kernel, and for a GRU the recurrent bias."""
+        units, rows = self.units, self.op.gates * self.units
+        twofold = isinstance(self.op, ops.Gru) and self.op.reset_after
+        # cuDNN's layout shows in a bias of twice the length. Keras also loads that into its plain layers.
+        cudnn = "bias" in self.slots and call.stored_shape(self.slots["bias"][0]) == (2 * rows,)
+        cudnn &= twofold or isinstance(self.op, ops.Lstm)
+
+        def kernel(role: str, columns: int) -> Param:
+            def converted(stored: Array) -> Array:
+                return np.vstack([part.reshape(units, columns) for part in np.hsplit(stored, self.op.gates)])
+
+            return self._param(call, role, role, (columns, rows), converted if cudnn else np.transpose)
+
+        biases: list[Param | None] = [None, None]
+        if "bias" in self.slots and twofold:
+            shape = (2 * rows,) if cudnn else (2, rows)
+            biases = [
+                self._param(call, role, "bias", shape, lambda both, half=half: both.reshape(2, rows)[half])  # type: ignore[misc]
+                for half, role in enumerate(("bias", "recurrent_bias"))
+            ]
+        elif "bias" in self.slots:
+            biases[0] = self._param(call, "bias", "bias", ((1 + cudnn) * rows,), lambda b: b.reshape(-1, rows).sum(0))
+        if cudnn and not twofold:
+            reason = f"Layer {call.name!r} has cuDNN's two biases, which both take each step. Here their sum takes one"
+            call.untrainable[f"{call.name}/{self.prefix}bias"] = reason
+        own = [kernel("recurrent_kernel", units), *biases[1:] * isinstance(self.op, ops.Gru)]
+        return [kernel("kernel", width), biases[0], *own]
+
+    def _param(
+        self, call: Call, role: str, source: str, shape: tuple[int, ...], convert: Callable[[Array], Array]
+    ) -> Param:
+        slots = self.slots[source]
+        parts = [call.read(slot, (*shape[:-1], shape[-1] // len(slots))) for slot in slots]
+        if self.prefix + role not in call.params:
+            value = convert(np.concatenate(parts, axis=-1))
+            call.params[self.prefix + role] = call.builder.param(call.name, self.prefix + role, value)
+        return call.params[self.prefix + role]

@@ -1,0 +1,192 @@
+"""SimpleRNN, LSTM and GRU, alone and in both directions. Each is a dense layer on all steps, and a recurrent op."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nnlib.layers.cells import ACTIVATIONS
+from translator.errors import TranslationError
+from translator.graph import ops
+from translator.graph.core import Op, Tensor
+from translator.graph.ops.recurrent import Recurrent
+from translator.keras import masks
+from translator.keras.era import Era
+from translator.keras.layers.activations import function_of
+from translator.keras.layers.gates import Weights
+from translator.keras.layers.noise import apply_noise, rate_of
+from translator.keras.lowering import Build, Call, known_size, lowers
+from translator.keras.network import Layer
+from translator.keras.nodes import found
+from translator.keras.options import Options
+
+_OPS: dict[str, type[Recurrent]] = {"SimpleRNN": ops.Rnn, "LSTM": ops.Lstm, "GRU": ops.Gru}
+_KINDS = (*_OPS, "CuDNNLSTM", "CuDNNGRU")
+_MERGES: dict[str, Op] = {"concat": ops.Concat(), "sum": ops.Add(), "mul": ops.Multiply(), "ave": ops.Add((0.5, 0.5))}
+
+
+def _functions(options: Options, kind: type[Recurrent]) -> dict[str, Any]:
+    if options.kind.startswith("CuDNN"):
+        return {}
+    settings: dict[str, Any] = {}
+    for key, attribute in {"activation": "activation", "recurrent_activation": "gate"}.items():
+        if attribute == "gate" and kind is ops.Rnn:
+            continue
+        op = function_of(options, key)
+        if isinstance(op, ops.HardSigmoid):
+            if settings.setdefault("slope", op.slope) != op.slope:
+                raise options.refusal(key, "as steep as the activation")
+        elif op and (op.name not in ACTIVATIONS or op != type(op)()):
+            raise options.refusal(key, f"one of {[*ACTIVATIONS, 'hard_sigmoid']}")
+        settings[attribute] = op.name if op else "linear"
+    return settings
+
+
+@dataclass(frozen=True)
+class _Direction:
+    op: Recurrent
+    weights: Weights
+    input_dropout: float
+    returns_sequence: bool
+    returns_states: bool
+    zeroes_masked: bool
+    shares_masks: bool
+    """Whether Keras, as we do, drops the same cells for all gates."""
+
+    def run(self, call: Call, x: Tensor, mask: Tensor | None, firsts: Sequence[Tensor]) -> list[Tensor]:
+        """Return the output, with each step where its input is, and then the last states."""
+        op = self.op
+        if x.rank != 3 or len(firsts) not in (0, op.states):
+            raise TranslationError(f"it takes a sequence of three axes, and {op.states} first states or none")
+        if not self.shares_masks and call.training is not False:
+            call.warnings.append("In training, a recurrent layer's dropout hides the same cells from all its gates")
+        time = 0 if op.time_first else 1
+        kernel, bias, *own = self.weights.params(call, known_size(x, -1))
+        if self.input_dropout:
+            x = apply_noise(call, ops.Dropout(self.input_dropout, (time,)), x)
+        op = replace(op, training=call.training if op.dropout else False)
+        operands = call.apply(ops.Dense(), x, kernel, bias), *own, *(firsts or [None] * op.states), mask
+        sequence, *lasts = call.builder.add(call.name, op, *operands)
+        if mask and self.zeroes_masked:
+            sequence = masks.zeroed(call, sequence, mask)
+        if self.returns_sequence or not (mask and (firsts or self.zeroes_masked)):
+            return [sequence if self.returns_sequence else lasts[0], *lasts]
+        last = call.apply(ops.StridedSlice(time, *((0, 1) if op.backwards else (-1,))), sequence)
+        return [call.apply(ops.Flatten(0, 2) if op.time_first else ops.Flatten(), last), *lasts]
+
+
+def _direction(options: Options, outer: Options, prefix: str = "", path: str = "cell") -> _Direction:
+    """`outer` is the layer that stores the arrays."""
+    if options.flag("stateful", False):
+        raise TranslationError(
+            "it is stateful, which is not implemented. Rebuild it with initial_state and return_state, and pass the "
+            "states from call to call"
+        )
+    options.ignore("unroll", "unit_forget_bias", "forget_bias_init", "inner_init", "use_cudnn", "enable_caching_device")
+    kind, era = _OPS[options.kind.removeprefix("CuDNN")], options.era
+    settings = _functions(options, kind)
+    if kind is ops.Gru:
+        settings["reset_after"] = options.flag("reset_after", options.kind == "CuDNNGRU")
+    rates = [rate_of(options, key, 0.0) for key in ("dropout", "recurrent_dropout")]
+    backwards, time_first = options.flag("go_backwards", False), options.flag("time_major", False)
+    op = kind(backwards=backwards, time_first=time_first, dropout=rates[1], **settings)
+    style = options.raw("implementation", 2 if era.version >= (2,) else "cpu")
+    fused = style in (2, "gpu")
+    weights = Weights.declared(options, outer, op, prefix, path, per_gate=era.keras1_kernels and not fused)
+    shares_masks = kind is ops.Rnn or not any(rates) or (fused and (era.standalone or not rates[1]))
+    sequence, states, zeroes = (
+        options.flag(k, False) for k in ("return_sequences", "return_state", "zero_output_for_mask")
+    )
+    return _Direction(op, weights, rates[0], sequence, states, zeroes, shares_masks)
+
+
+def _first_states(call: Call, given: Sequence[Tensor]) -> Sequence[Tensor]:
+    return given or found(Tensor, call.keywords.get("initial_state"))
+
+
+def _in_running_order(
+    call: Call, direction: _Direction, x: Tensor, mask: Tensor | None, firsts: Sequence[Tensor]
+) -> list[Tensor]:
+    y, *lasts = direction.run(call, x, mask, firsts)
+    if direction.op.backwards and direction.returns_sequence:
+        y = call.apply(ops.StridedSlice(0 if direction.op.time_first else 1, step=-1), y)
+    return [y, *lasts]
+
+
+def _hand_on_mask(call: Call, x: Tensor, options: Options, count: int = 1) -> None:
+    if mask := call.masks.get(x):
+        call.result_masks = [mask] * count
+        if options.era.version >= (3, 16):
+            call.warnings.append(masks.LOST_IN_KERAS)
+
+
+def _mask(call: Call, x: Tensor, firsts: Sequence[Tensor], era: Era) -> Tensor | None:
+    """Return the mask that the layer's steps obey."""
+    if x in call.masks and firsts:
+        if era.standalone and era.version < (2, 3):
+            raise TranslationError(f"{era.label} fills leading padding from the first state, which is not implemented")
+        if era.version >= (3,) and not call.keywords.get("mask"):
+            call.warnings.append(f"Layer {call.name!r} reads padding, as in Keras 3, where initial_state hides a mask")
+            return None
+    return call.masks.get(x)
+
+
+@lowers(*_KINDS)
+def recurrent(options: Options) -> Build:
+    direction = _direction(options, options, path="" if options.kind.startswith("CuDNN") else "cell")
+    options.takes("initial_state")
+
+    def build(call: Call, x: Tensor, *given: Tensor) -> list[Tensor]:
+        mask = _mask(call, x, firsts := _first_states(call, given), options.era)
+        results, call.suffixes = _in_running_order(call, direction, x, mask, firsts), ("h", "c")
+        if direction.returns_sequence:
+            _hand_on_mask(call, x, options)
+        return results if direction.returns_states else results[:1]
+
+    return build
+
+
+def _inner(options: Options, key: str, change: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Options:
+    if not isinstance(inner := options.raw(key), Layer):
+        raise options.refusal(key, "a layer")
+    if inner.custom or inner.kind not in _KINDS:
+        raise TranslationError(f"it wraps a {inner.saved_class}, but only Keras's {', '.join(_OPS)} are implemented")
+    return Options(inner.kind, change(inner.config), options.era)
+
+
+@lowers("Bidirectional")
+def bidirectional(options: Options) -> Build:
+    inners = [_inner(options, "layer")]
+    if options.has("backward_layer"):
+        inners.append(_inner(options, "backward_layer"))
+    else:
+        inners.append(
+            _inner(options, "layer", lambda config: config | {"go_backwards": not config.get("go_backwards")})
+        )
+    ahead, back = (
+        _direction(inner, options, f"{side}_", f"{side}_layer/cell")
+        for inner, side in zip(inners, ("forward", "backward"), strict=True)
+    )
+    for inner in inners:
+        inner.check_all_read()
+        options.warnings += inner.warnings
+    zeroes = ahead.returns_sequence and not options.era.standalone
+    ahead, back = (replace(direction, zeroes_masked=zeroes) for direction in (ahead, back))
+    merge = _MERGES[options.choice("merge_mode", _MERGES, "")] if options.has("merge_mode") else None
+    options.takes("initial_state")
+
+    def build(call: Call, x: Tensor, *given: Tensor) -> list[Tensor]:
+        mask = _mask(call, x, firsts := _first_states(call, given), options.era)
+        first, *first_lasts = _in_running_order(call, ahead, x, mask, firsts[: len(firsts) // 2])
+        # Keras turns the second sequence round, whichever way it ran.
+        second, *second_lasts = back.run(call, x, mask, firsts[len(firsts) // 2 :])
+        if back.returns_sequence and not back.op.backwards:
+            second = call.apply(ops.StridedSlice(0 if back.op.time_first else 1, step=-1), second)
+        first.name, second.name = f"{call.name}_forward", f"{call.name}_backward"
+        results = [call.apply(merge, first, second)] if merge else [first, second]
+        states = [f"{side}_{state}" for side in ("forward", "backward") for state in "hc"[: len(first_lasts)]]
+        call.suffixes = ["backward"] * (not merge) + states
+        if ahead.returns_sequence:
+            _hand_on_mask(call, x, options, len(results))
+        return results + (first_lasts + second_lasts if ahead.returns_states else [])
+
+    return build

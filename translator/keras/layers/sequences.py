@@ -1,0 +1,75 @@
+"""What comes before and around a recurrent layer: embeddings, masks, and repeating over the steps."""
+
+from translator.graph import ops
+from translator.graph.core import Tensor
+from translator.keras import masks
+from translator.keras.lowering import Build, Call, lowers
+from translator.keras.options import Options
+from translator.keras.wrappers import FOLD, UNFOLD
+
+
+@lowers("Embedding")
+def embedding(options: Options) -> Build:
+    rows, width = options.size("input_dim"), options.size("units" if options.era.version < (2,) else "output_dim")
+    table, masks_zero = options.slot("embeddings"), options.flag("mask_zero", False)
+    drops_rows = options.number("dropout", 0.0)
+
+    def build(call: Call, indices: Tensor) -> Tensor:
+        if drops_rows:
+            call.untrainable[f"{call.name}/dropout"] = f"The dropout of layer {call.name!r} is not implemented"
+        if masks_zero:
+            call.result_masks = [masks.named(call, call.apply(ops.Compare("!="), indices))]
+        return call.apply(ops.Embedding(), indices, call.param(table, (rows, width)))
+
+    return build
+
+
+@lowers("Masking")
+def masking(options: Options) -> Build:
+    value = options.number("mask_value", 0.0)
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        mask = masks.named(call, call.apply(ops.Reduce(kind="max"), call.apply(ops.Compare("!=", value), x)))
+        call.result_masks = [mask]
+        return call.apply(ops.Multiply(), x, masks.beside(call, mask))
+
+    return build
+
+
+@lowers("RepeatVector")
+def repeat_vector(options: Options) -> Build:
+    tile = ops.Tile(1, options.size("n"))
+    return lambda call, x: call.apply(tile, call.apply(ops.Reshape((1,), stop=1), x))
+
+
+@lowers(FOLD)
+def fold(options: Options) -> Build:
+    def build(call: Call, x: Tensor) -> Tensor:
+        mask = call.masks.get(x)
+        call.result_masks = [call.apply(ops.FoldSteps(), mask) if mask and mask.rank > 2 else None]
+        return call.apply(ops.FoldSteps(), x)
+
+    return build
+
+
+@lowers(UNFOLD)
+def unfold(options: Options) -> Build:
+    era, normalizes = options.era, options.flag("normalizes", False)
+    # The others hand on the mask of the wrapper's input, whatever the layer in it does.
+    asks_inside = era.tf_keras or (2, 2, 1) <= era.version < (3,)
+
+    def build(call: Call, y: Tensor, like: Tensor) -> Tensor:
+        mask, inner = call.masks.get(like), call.masks.get(y)
+        if normalizes and (mask or era.version >= (3,)):
+            reason = f"Batch statistics for each step, or under a mask, are not implemented in layer {call.name!r}"
+            call.untrainable[f"{call.name}/statistics"] = reason
+        if asks_inside and inner:
+            mask = call.apply(ops.UnfoldSteps(), inner, like)
+        elif asks_inside and mask and mask.rank > 2:
+            mask = call.apply(ops.Reduce(kind="max", axis=tuple(range(2, mask.rank))), mask)
+        call.result_masks = [mask]
+        if mask and era.version >= (3, 16):
+            call.warnings.append(masks.LOST_IN_KERAS)
+        return call.apply(ops.UnfoldSteps(), y, like)
+
+    return build
