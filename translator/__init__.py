@@ -2,5 +2,6 @@
 
 from translator.api import Translation, translate
 from translator.errors import TranslationError
+from translator.plugins import plugin
 
-__all__ = ["Translation", "TranslationError", "translate"]
+__all__ = ["Translation", "TranslationError", "plugin", "translate"]

@@ -13,6 +13,7 @@ from translator.emit.folder import write
 from translator.errors import TranslationError, about
 from translator.explain import explanation
 from translator.graph.core import Model
+from translator.plugins import Plugin, loaded
 from translator.request import Request
 from translator.summary import summarize
 
@@ -57,11 +58,13 @@ def translate(
     solver: StrPath | None = None,
     skip_weights: Sequence[str] | Mapping[str, int | None] = (),
     fuse: bool = True,
+    plugins: Sequence[StrPath | Plugin] | StrPath | Plugin = (),
 ) -> Translation:
     """Translate a model file or a live Keras model into the folder `output`, or raise TranslationError.
 
     The options are those of keras2dml and caffe2dml. Without `framework`, a name that ends in .prototxt, .pbtxt, .txt,
-    .pt, .proto or .caffemodel means Caffe, and any other Keras.
+    .pt, .proto or .caffemodel means Caffe, and any other Keras. `plugins` are Python files, which are run, or functions
+    marked with `plugin`.
     """
     _check_choice("framework", framework, (None, "keras", "caffe"))
     _check_choice("target", target, TARGETS)
@@ -69,6 +72,7 @@ def translate(
     path = Path(model) if isinstance(model, str | os.PathLike) else Path(f"{Path(model.name).name}.keras")
     destination = Path(f"{path.stem}_dml" if output is None else output)
     shapes = {} if input_shape is None else input_shape if isinstance(input_shape, Mapping) else {None: input_shape}
+    sources = [plugins] if isinstance(plugins, str | os.PathLike | Plugin) else plugins
     request = Request(
         path,
         None if weights is None else Path(weights),
@@ -79,6 +83,7 @@ def translate(
         level,
         None if solver is None else Path(solver),
         skip_weights if isinstance(skip_weights, Mapping) else dict.fromkeys(_listed(skip_weights)),
+        loaded(each if isinstance(each, Plugin) else Path(each) for each in sources),
     )
     try:
         _check_destination(destination, force)

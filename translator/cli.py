@@ -75,6 +75,14 @@ def _common_options(command: Callable[..., None]) -> Callable[..., None]:
             help="Start these layers afresh, as for a new head; WIDTH is a new number of outputs.",
         ),
         click.option(
+            "--plugin",
+            "plugins",
+            multiple=True,
+            type=_PATH,
+            metavar="FILE",
+            help="Your own Python, which is run, and says what a Lambda or custom layer computes. Repeatable.",
+        ),
+        click.option(
             "--explain", is_flag=True, help="List the rewrites of predict that fired, and those that declined."
         ),
         click.option("--no-fuse", "fuse", flag_value=False, default=True, help="Keep predict at one call per layer."),

@@ -32,7 +32,7 @@ def first_bytes(path: Path) -> bytes:
     return start
 
 
-def refuse_layers(problems: Sequence[tuple[str, str]]) -> None:
+def refuse_layers(problems: Sequence[tuple[str, str]], advice: str = "") -> None:
     """Refuse, if there are any, all (layer, reason) pairs in one message."""
     if not problems:
         return
@@ -42,4 +42,4 @@ def refuse_layers(problems: Sequence[tuple[str, str]]) -> None:
     lines = [f"  {', '.join(layers)}: {reason}" for reason, layers in layers_by_reason.items()]
     heading = f"{len(problems)} layer{'s' * (len(problems) > 1)} cannot be translated:"
     way_out = "Replace or remove them in the source, or use --outputs to cut the network before them."
-    raise TranslationError("\n".join([heading, *lines, way_out]))
+    raise TranslationError("\n".join([heading, *lines, way_out, advice]).rstrip())

@@ -1,11 +1,12 @@
 """What the user asked of a reader."""
 
 import difflib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from translator.errors import TranslationError
+from translator.plugins import Plugin
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Request:
     solver: Path | None = None
     skip_weights: Mapping[str, int | None] = field(default_factory=dict)
     """The layers that start afresh, each with its new width if it gets one."""
+    plugins: Mapping[str, Plugin] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len(set(self.outputs)) < len(self.outputs):
@@ -42,6 +44,10 @@ class Request:
                 raise TranslationError(f"--input-shape names {name!r}, but the inputs are {list(inputs)}")
             shapes[name] = tuple(shape)
         return shapes
+
+    def idle_plugins(self, used: Iterable[str]) -> list[str]:
+        """Return a warning for each of the others."""
+        return [f"The plug-in {name!r} names no layer and no class here" for name in sorted(self.plugins.keys() - used)]
 
     def check_skipped(self, known: Sequence[str]) -> None:
         """`known` lists the layers that have weights, in the network or in the weights file."""

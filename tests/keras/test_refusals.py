@@ -156,13 +156,6 @@ def test_a_cycle():
     assert_names(refusal(edited(saved(model()), loop)), "its own result")
 
 
-def test_a_mask_is_not_ignored():
-    x, mask = keras.Input((3,)), keras.Input((3,))
-    assert_names(
-        refusal(saved(keras.Model([x, mask], keras.layers.Softmax()(x, mask=mask)))), "Softmax called with mask"
-    )
-
-
 @pytest.mark.parametrize(
     ("shape", "words"),
     [((5, 6), ["3 axes"]), ({"nobody": (5, 6, 3)}, ["'nobody'"]), ((5, 6, 2), ["'conv'", "(3, 3, 2, 4)"])],

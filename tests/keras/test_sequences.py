@@ -189,8 +189,10 @@ def test_dropout_hides_the_same_cells_at_every_step():
 
 def test_training_on_a_masked_output_is_refused():
     model = chain(tf_keras, (5, 3), tf_keras.layers.Masking(), tf_keras.layers.Dense(3, name="tags"))
-    with pytest.raises(ValueError, match="'tags' has a mask"):
-        translated(saved(model)).fit(PADDED, PADDED, loss="mse", optimizer="sgd")
+    net = translated(saved(model))
+    for call in net.fit, net.evaluate:
+        with pytest.raises(ValueError, match="'tags' has a mask"):
+            call(PADDED, PADDED, loss="mse")
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,8 @@ from typing import Any
 from translator.keras.nodes import found
 
 INPUT = "InputLayer"
+ALL_BELOW = "*"
+"""As a slot's path: the layer's own arrays, and then those of all layers in it."""
 
 
 @dataclass(eq=False)

@@ -5,16 +5,18 @@ import contextlib
 from nnlib.manifest import Input, Shape
 from translator.errors import TranslationError, about, refuse_layers
 from translator.graph.core import Model, Tensor
-from translator.keras import container
+from translator.keras import container, plugins
 from translator.keras.architecture import input_shape, parse
 from translator.keras.calls import Lowering
 from translator.keras.era import era_of
 from translator.keras.initial import skipped
 from translator.keras.inline import Flat, in_running_order, inline
+from translator.keras.layers import TABLE
 from translator.keras.network import Layer, Network, Result, Use
 from translator.keras.nodes import leaves
 from translator.keras.prepare import Prepared, prepare_all
 from translator.keras.training.setup import doubts, objective
+from translator.plugins.stubs import advice
 from translator.request import Request, unknown_name
 
 
@@ -40,7 +42,15 @@ def read(request: Request) -> Model:
         uses = in_running_order(outputs.values())
         fresh = skipped(request.skip_weights, flat.names)
         prepared, problems = prepare_all(network, era)
-        refuse_layers(_problems_among(uses, flat, prepared, problems))
+        plugged = plugins.plugged_in(request.plugins, flat, uses)
+        prepared |= {layer: entry for layer, (_, entry) in plugged.items()}
+        unknown = [use for use in uses if use.layer in problems and use.layer not in plugged]
+        stubs = [
+            plugins.stub(use, flat.names[use.layer], network, weights.store)
+            for use in unknown
+            if _is_foreign(use.layer)
+        ]
+        refuse_layers(_problems_among(uses, flat, prepared, problems), advice(stubs))
         weighted = [layer for layer, entry in prepared.items() if entry.slots and layer in flat.names]
         request.check_skipped([*weights.store.drop(request.skip_weights), *(flat.names[layer] for layer in weighted)])
         if not weights.store and {use.layer for use in uses} & set(weighted) - fresh:
@@ -59,9 +69,8 @@ def read(request: Request) -> Model:
         origin += f", but {', '.join(map(repr, afresh))} NOT trained: Glorot-uniform kernels and zero biases"
     copied = [name for name, result in outputs.items() if lowering.is_copy(result)]
     for name in (name for name, result in outputs.items() if result in lowering.masks):
-        lowering.untrainable[f"{name}/mask"] = (
-            f"The output {name!r} has a mask, and a loss that skips its padding is not implemented"
-        )
+        reason = f"The output {name!r} has a mask. A loss can skip padding only by its ignore_label"
+        lowering.untrainable[f"{name}_masked_loss"] = reason
     trained = objective(file.compiled, network, lowering.layers, graph, ends, copied, lowering.untrainable, era)
     return Model(
         name=str(config.get("name") or request.path.stem) if isinstance(config, dict) else request.path.stem,
@@ -71,7 +80,11 @@ def read(request: Request) -> Model:
         inputs={name: Input(x.shape, channels_last, labels=x in graph.labels) for name, x in graph.inputs.items()},
         weights_origin=origin,
         notes=notes,
-        warnings=[*dict.fromkeys(lowering.warnings), *doubts(trained.setup, era)],
+        warnings=[
+            *dict.fromkeys(lowering.warnings),
+            *doubts(trained.setup, era),
+            *request.idle_plugins(key for key, _ in plugged.values()),
+        ],
         objective=trained,
     )
 
@@ -89,12 +102,16 @@ def _cut_at(flat: Flat, name: str) -> Result:
     return flat.results[name][0]
 
 
+def _is_foreign(layer: Layer) -> bool:
+    return layer.custom or layer.kind not in TABLE
+
+
 def _problems_among(
     uses: list[Use], flat: Flat, prepared: dict[Layer, Prepared], problems: dict[Layer, str]
 ) -> list[tuple[str, str]]:
     found = {}
     for use in uses:
-        if use.layer in problems:
+        if use.layer in problems and use.layer not in prepared:
             found[flat.names[use.layer]] = problems[use.layer]
         elif use.layer in prepared and (known := prepared[use.layer].keywords) is not None:
             given = [key for key, value in use.keywords.items() if any(v is not None for _, v in leaves(value))]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from translator.errors import TranslationError
 from translator.hdf5 import Dataset, Group
-from translator.keras.network import INPUT, Layer, Network, Slot
+from translator.keras.network import ALL_BELOW, INPUT, Layer, Network, Slot
 
 Slots = Mapping[Layer, list[Slot]]
 """The arrays of each supported layer."""
@@ -31,6 +31,10 @@ class Store:
 
     def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
         return {}
+
+    def arrays_of(self, network: Network, layer: Layer) -> list[tuple[str, tuple[int, ...]]]:
+        """Name, with their shapes, the arrays that seem to belong to a layer of an unknown class."""
+        return []
 
 
 def store_of(root: Group) -> Store:
@@ -71,6 +75,11 @@ class ClassicStore(Store):
         for layer, arrays in self._by_layer(network, slots, notes).items():
             assignment |= _shared_out(layer, arrays, slots) if layer.nested else {layer: arrays}
         return assignment
+
+    def arrays_of(self, network: Network, layer: Layer) -> list[tuple[str, tuple[int, ...]]]:
+        everything = (array for arrays in self._arrays.values() for array in arrays)
+        own = self._arrays.get(layer.name) or [array for array in everything if f"/{layer.name}/" in array.name]
+        return [(array.name.rpartition(f"/{layer.name}/")[2].removesuffix(":0"), array.shape) for array in own]
 
     def _by_layer(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
         stored = {name: arrays for name, arrays in self._arrays.items() if arrays}
@@ -148,9 +157,22 @@ class ArchiveStore(Store):
             for layer, paths in groups.items()
         }
 
+    def arrays_of(self, network: Network, layer: Layer) -> list[tuple[str, tuple[int, ...]]]:
+        path = dict(self._paths(network, "", set()))[layer]
+        return [
+            (f"{group.removeprefix(path) or 'weight'}_{number}", array.shape)
+            for group in self._below(path)
+            for number, array in sorted(self._arrays[group].items())
+        ]
+
+    def _below(self, path: str) -> list[str]:
+        return sorted(group for group in self._arrays if f"{group}/".startswith(f"{path}/"))
+
     def _groups(self, path: str, slots: list[Slot] | None) -> list[str]:
         """Return where a layer's arrays lie, in their order. Some versions put an underscore before an inner layer."""
         inner = dict.fromkeys(slot.path for slot in slots or []) or {"": None}
+        if ALL_BELOW in inner:
+            return self._below(path)
         spellings = [(f"{path}/{name}", f"{path}/_{name}") if name else (path,) for name in inner]
         return [next((each for each in options if each in self._arrays), options[0]) for options in spellings]
 

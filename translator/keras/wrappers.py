@@ -5,6 +5,7 @@ from typing import Any
 
 from translator.keras.network import INPUT, Layer, Network, Result, Use
 
+KINDS = "RNN", "TimeDistributed"
 FOLD, UNFOLD = "TimeDistributed's start", "TimeDistributed's end"
 _CELLS = {"SimpleRNNCell": "SimpleRNN", "LSTMCell": "LSTM", "GRUCell": "GRU"}
 _OWN_TO_A_LAYER = ("name", "trainable", "dtype")

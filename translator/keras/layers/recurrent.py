@@ -64,7 +64,7 @@ class _Direction:
         if self.input_dropout:
             x = apply_noise(call, ops.Dropout(self.input_dropout, (time,)), x)
         op = replace(op, training=call.training if op.dropout else False)
-        operands = call.apply(ops.Dense(), x, kernel, bias), *own, *(firsts or [None] * op.states), mask
+        operands = call.apply(ops.Dense(), x, kernel, bias), *own, *(firsts or (None,) * op.states), mask
         sequence, *lasts = call.builder.add(call.name, op, *operands)
         if mask and self.zeroes_masked:
             sequence = masks.zeroed(call, sequence, mask)

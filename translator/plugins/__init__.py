@@ -1,0 +1,64 @@
+"""The user's own definitions of layers, from existing ops."""
+
+import runpy
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from translator.errors import TranslationError, about, first_bytes
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    function: Callable[..., Any]
+    weights: tuple[str, ...]
+    fixed: frozenset[str]
+    keeps_mask: bool | None
+
+
+def plugin(
+    name: str, *, weights: Sequence[str] = (), fixed: Sequence[str] = (), keeps_mask: bool | None = None
+) -> Callable[[Callable[..., Any]], Plugin]:
+    """Let function(layer, *inputs) stand for the layer of this name, or for all layers of this class.
+
+    `weights` names the layer's stored arrays in their order, and `fixed` those of them that do not train.
+    `keeps_mask` says whether the result has the Keras mask of the first input.
+    """
+    if not isinstance(name, str):
+        raise TypeError('plugin takes the name of a layer or of its class, as in @plugin("lambda_1")')
+    if isinstance(weights, str) or len(set(weights)) < len(weights) or not set(fixed) <= set(weights):
+        raise ValueError(f"weights is {weights!r}, but must list different names, those of fixed among them")
+    return lambda function: Plugin(name, function, tuple(weights), frozenset(fixed), keeps_mask)
+
+
+def blamed(error: Exception, file: str) -> TranslationError:
+    """Report an error that arose in or below the user's file by its line there."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    lines += [error.lineno] if isinstance(error, SyntaxError) else []
+    cause = str(error) if isinstance(error, TranslationError) else f"{type(error).__name__}: {error}"
+    return TranslationError(f"{Path(file).name}{f', line {lines[-1]}' if lines else ''}: {cause}")
+
+
+def _defined_in(path: Path) -> list[Plugin]:
+    with about(path):
+        first_bytes(path)
+    try:
+        names = runpy.run_path(str(path))
+    except Exception as error:
+        raise blamed(error, str(path)) from error
+    if not (found := [value for value in names.values() if isinstance(value, Plugin)]):
+        raise TranslationError(f'{path} defines no plug-in. Mark a function with @plugin("its layer or class")')
+    return found
+
+
+def loaded(sources: Iterable[Path | Plugin]) -> dict[str, Plugin]:
+    plugins: dict[str, Plugin] = {}
+    for each in (
+        each for source in sources for each in ([source] if isinstance(source, Plugin) else _defined_in(source))
+    ):
+        if plugins.setdefault(each.name, each) is not each:
+            raise TranslationError(f"two plug-ins are for {each.name!r}. Keep one")
+    return plugins

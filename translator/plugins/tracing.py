@@ -1,0 +1,183 @@
+"""What a plug-in's function works with: each call and operator adds an op to the graph."""
+
+import dataclasses
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+import nnlib
+from nnlib.manifest import Shape, show_shape
+from translator.errors import TranslationError
+from translator.floats import as_typed
+from translator.graph import ops
+from translator.graph.builder import Builder
+from translator.graph.core import ModalOp, Op, Tensor
+from translator.plugins import Plugin, blamed
+
+# A batch normalisation would need to be told how its statistics move.
+_LEFT_OUT = ("BatchNorm", "Noise")
+_KINDS: list[type[Op]] = [getattr(ops, name) for name in ops.__all__ if name not in _LEFT_OUT]
+OPS = {kind.__new__(kind).name: kind for kind in _KINDS}
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_frozen, value))
+    if isinstance(value, Value):
+        raise TranslationError("an option is a tensor, but must be a number. Operands come first, without names")
+    return value.item() if isinstance(value, np.generic) else value
+
+
+class Layer:
+    """One call of the layer. Its methods are nnlib's layer functions, and return only the results."""
+
+    def __init__(self, name: str, config: Mapping[str, Any], builder: Builder, training: bool | None = None) -> None:
+        self.name, self.config = name, config
+        self.weights: dict[str, Value] = {}
+        self.mask: Value | None = None
+        self._builder, self._training = builder, training
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in OPS:
+            raise AttributeError(f"there is no op {name!r}. The ops are {', '.join(sorted(OPS))}")
+        return functools.partial(self._call, OPS[name])
+
+    def _call(self, kind: type[Op], /, *operands: Any, **options: Any) -> Any:
+        known = [field.name for field in dataclasses.fields(kind)]
+        if unknown := [name for name in options if name not in known]:
+            raise TranslationError(f"this op has no option {unknown[0]!r}; it has {known}")
+        options = ({"training": self._training} if issubclass(kind, ModalOp) else {}) | options
+        op = kind(**{name: _frozen(value) for name, value in options.items()})
+        _check_operands(op, operands)
+        results = self._builder.add(self.name, op, *(None if x is None else self._tensor(x) for x in operands))
+        values = [Value(self, tensor) for tensor in results]
+        return values if op.several_results else values[0]
+
+    def _tensor(self, operand: Any) -> Tensor:
+        if isinstance(operand, Value):
+            return operand.tensor
+        return self._builder.param(self.name, "constant", np.array(operand, "float32"), learned=False)
+
+
+def _check_operands(op: Op, operands: Sequence[Any]) -> None:
+    """A script that nnlib would turn down should not be written."""
+    if function := getattr(nnlib, op.name, None):
+        positional = [p for p in inspect.signature(function).parameters.values() if p.kind is not p.KEYWORD_ONLY]
+        inspect.Signature(positional).bind(*operands)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | np.number)
+
+
+def _compared(relation: str) -> Callable[["Value", Any], "Value"]:
+    def compare(x: "Value", other: Any) -> "Value":
+        x, value = (x, float(other)) if _is_number(other) else (x - other, 0.0)
+        return x.layer.compare(x, relation=relation, value=as_typed("a number", value))
+
+    return compare
+
+
+class Value:
+    """Stands for an array. Operators broadcast as in NumPy."""
+
+    __array_ufunc__ = None  # so that array * value comes here
+
+    def __init__(self, layer: Layer, tensor: Tensor) -> None:
+        self.layer, self.tensor = layer, tensor
+
+    @property
+    def shape(self) -> Shape:
+        """None is a free size."""
+        return self.tensor.shape
+
+    @property
+    def T(self) -> "Value":
+        return self.layer.transpose(self, axes=tuple(reversed(range(len(self.shape)))))
+
+    def _scaled(self, scale: Any, shift: Any) -> "Value":
+        return self.layer.rescale(
+            self, scale=as_typed("a number", float(scale)), shift=as_typed("a number", float(shift))
+        )
+
+    def __add__(self, other: Any) -> "Value":
+        return self._scaled(1, other) if _is_number(other) else self.layer.add(self, other)
+
+    def __mul__(self, other: Any) -> "Value":
+        return self._scaled(other, 0) if _is_number(other) else self.layer.multiply(self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: Any) -> "Value":
+        return self._scaled(1, -other) if _is_number(other) else self.layer.subtract(self, other)
+
+    def __rsub__(self, other: Any) -> "Value":
+        return self._scaled(-1, other) if _is_number(other) else self.layer.subtract(other, self)
+
+    def __truediv__(self, other: Any) -> "Value":
+        return self._scaled(1 / other, 0) if _is_number(other) else self.layer.divide(self, other)
+
+    def __rtruediv__(self, other: Any) -> "Value":
+        return self.layer.divide(other, self)
+
+    def __pow__(self, exponent: float) -> "Value":
+        return self.layer.power(self, exponent=exponent)
+
+    def __neg__(self) -> "Value":
+        return self._scaled(-1, 0)
+
+    def __abs__(self) -> "Value":
+        return self.layer.absolute(self)
+
+    def __matmul__(self, other: Any) -> "Value":
+        other = Value(self.layer, self.layer._tensor(other))
+        return (
+            self.layer.dense(self, other.T)
+            if len(other.shape) == 2 and not other.tensor.batched
+            else self.layer.matmul(self, other)
+        )
+
+    __lt__, __le__, __gt__, __ge__ = map(_compared, ("<", "<=", ">", ">="))
+    __eq__, __ne__ = map(_compared, ("==", "!="))  # type: ignore[assignment]
+
+    def __getitem__(self, key: Any) -> "Value":
+        x, parts, axis = self, key if isinstance(key, tuple) else (key,), 0
+        for place, part in enumerate(parts):
+            if part is ...:
+                axis = len(x.shape) - sum(later is not None for later in parts[place + 1 :])
+            elif part is None:
+                x, axis = x.layer.reshape(x, shape=(1,), start=axis, stop=axis), axis + 1
+            elif isinstance(part, slice):
+                options = {"start": part.start, "stop": part.stop, "step": part.step or 1}
+                x, axis = x if part == slice(None) else x.layer.strided_slice(x, axis=axis, **options), axis + 1
+            else:
+                x = x.layer.strided_slice(x, axis=axis, start=operator.index(part), stop=part + 1 or None)
+                x = x.layer.reshape(x, shape=(), start=axis, stop=axis + 1)
+        return x
+
+    def _has_no_numbers(self, *_: object, **__: object) -> NoReturn:
+        raise TranslationError("a tensor has no numbers yet. Use the layer's ops, and layer.where in place of an if")
+
+    __bool__ = __float__ = __iter__ = __array__ = _has_no_numbers
+
+    def __repr__(self) -> str:
+        return f"<tensor {show_shape(self.shape)}>"
+
+
+def traced(plugin: Plugin, layer: Layer, inputs: Sequence[Tensor], keywords: Mapping[str, Any]) -> list[Tensor]:
+    """Run the user's function, and return its results."""
+    named = {key: Value(layer, value) if isinstance(value, Tensor) else value for key, value in keywords.items()}
+    try:
+        result = plugin.function(layer, *(Value(layer, x) for x in inputs), **named)
+        results = result if isinstance(result, list | tuple) else [result]
+        if not results or not all(isinstance(y, Value) and y.tensor.batched for y in results):
+            raise TranslationError(
+                f"the plug-in returns {result!r:.80}, but must return what its ops make of its input"
+            )
+    except Exception as error:
+        raise blamed(error, inspect.getfile(plugin.function)) from error
+    return [y.tensor for y in results]
