@@ -10,7 +10,8 @@ from nnlib.arrays import Array
 from translator.errors import TranslationError
 from translator.keras.network import Layer
 
-_CONSTANTS = {"gamma": 1, "moving_variance": 1, "variance": 1}
+_CONSTANTS = {"concat_score_weight": 1, "gamma": 1, "moving_variance": 1, "scale": 1, "variance": 1}
+_EMBEDDING_LIMIT = 0.05
 
 
 def skipped(wanted: Mapping[str, int | None], names: Mapping[Layer, str]) -> set[Layer]:
@@ -27,7 +28,12 @@ def skipped(wanted: Mapping[str, int | None], names: Mapping[Layer, str]) -> set
 
 def initial(layer: str, role: str, shape: tuple[int, ...]) -> Array:
     """Return what Keras's default initialisers would, in Keras's layout. The seed is the parameter's name."""
-    if not role.endswith("kernel"):
+    if not role.endswith(("kernel", "embeddings")):
         return np.full(shape, _CONSTANTS.get(role, 0), "float32")
-    limit = math.sqrt(6 / (math.prod(shape[:-2]) * (shape[-2] + shape[-1])))
+    limit = _EMBEDDING_LIMIT if role.endswith("embeddings") else _glorot_limit(shape)
     return np.random.default_rng(zlib.crc32(f"{layer}/{role}".encode())).uniform(-limit, limit, shape).astype("float32")
+
+
+def _glorot_limit(shape: tuple[int, ...]) -> float:
+    fans = sum(shape[-2:]) if shape[1:] else 2 * shape[0]
+    return math.sqrt(6 / (math.prod(shape[:-2]) * fans))

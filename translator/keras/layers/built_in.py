@@ -1,0 +1,21 @@
+"""Telling Keras's later layers from a user's classes of the same names, which most files do not mark."""
+
+from translator.errors import TranslationError
+from translator.keras.era import Era
+from translator.keras.options import Options
+
+
+class NotBuiltInError(TranslationError):
+    def __init__(self, era: Era) -> None:
+        super().__init__(f"this is not {era.label}'s own class, and its code is not in the file")
+
+
+def check_built_in(options: Options, since: tuple[int, ...], *keys: str) -> None:
+    """Check that the Keras which wrote the file had the class, and that the options it always saves are there."""
+    if options.era.standalone or options.era.version < since or not all(map(options.has, keys)):
+        raise NotBuiltInError(options.era)
+
+
+def version_is_guessed(era: Era) -> bool:
+    """Keras 3 records no version in an architecture's JSON."""
+    return era.label == "Keras 3"

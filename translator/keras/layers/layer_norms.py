@@ -1,0 +1,113 @@
+"""Layers that normalise each sample by its own statistics."""
+
+from collections.abc import Sequence
+
+from nnlib.manifest import show_shape
+from translator.errors import TranslationError
+from translator.graph import ops
+from translator.graph.core import Tensor
+from translator.graph.shapes import axis_of
+from translator.keras.layers.built_in import check_built_in
+from translator.keras.lowering import Build, Call, known_size, lowers
+from translator.keras.network import Slot
+from translator.keras.options import Options
+
+
+def _axes(options: Options) -> tuple[int, ...]:
+    if not (axes := options.integers("axis")):
+        raise options.refusal("axis", "one axis or more")
+    return axes
+
+
+def _spelled(x: Tensor, axes: Sequence[int]) -> int | tuple[int, ...]:
+    ordered = sorted(axis_of(x.shape, axis) for axis in axes)
+    return tuple(ordered) if ordered[1:] else -1 if ordered[0] == x.rank - 1 else ordered[0]
+
+
+def _scaled(call: Call, x: Tensor, axes: Sequence[int], gamma: Slot | None, beta: Slot | None) -> Tensor:
+    """Keras reshapes both to lie along `axes`, in whichever order it stores those."""
+    if not gamma and not beta:
+        return x
+    places = [axis_of(x.shape, axis) for axis in axes]
+    shape = tuple(known_size(x, axis) for axis in places)
+    spread = [known_size(x, axis) if axis in places else 1 for axis in range(min(places), max(places) + 1)]
+    vectors = [call.param(slot, shape, lambda stored: stored.reshape(spread)) for slot in (gamma, beta) if slot]
+    axis = -1 if places == [x.rank - 1] else min(places)
+    return call.apply(ops.Scale(axis) if gamma else ops.Shift(axis), x, *vectors)
+
+
+def _of_squares(call: Call, x: Tensor, axes: Sequence[int], kind: str) -> Tensor:
+    return call.apply(ops.Reduce(_spelled(x, axes), kind=kind, keepdims=True), call.apply(ops.Power(2.0), x))
+
+
+def _inverse_rms(call: Call, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    return call.apply(ops.Power(-0.5, shift=epsilon), _of_squares(call, x, axes, "mean"))
+
+
+@lowers("LayerNormalization")
+def layer_normalization(options: Options) -> Build:
+    check_built_in(options, (2, 2), "axis", "epsilon", "center", "scale")
+    axes, epsilon, uncentered = _axes(options), options.number("epsilon"), options.flag("rms_scaling", False)
+    gamma = options.slot("gamma") if options.flag("scale", True) or uncentered else None
+    beta = options.slot("beta") if options.flag("center", True) and not uncentered else None
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        if uncentered:  # despite its name, rms_scaling divides by the deviation
+            mean = call.apply(ops.Reduce(_spelled(x, axes), kind="mean", keepdims=True), x)
+            y = call.apply(ops.Multiply(), x, _inverse_rms(call, call.apply(ops.Subtract(), x, mean), axes, epsilon))
+        else:
+            y = call.apply(ops.Standardize(_spelled(x, axes), epsilon), x)
+        return _scaled(call, y, axes, gamma, beta)
+
+    return build
+
+
+@lowers("GroupNormalization")
+def group_normalization(options: Options) -> Build:
+    check_built_in(options, (2, 11), "groups", "axis", "epsilon", "center", "scale")
+    (wanted,), axes = options.sizes("groups", 1, least=-1), options.sizes("axis", 1, least=-32)
+    epsilon, reads_masks = options.number("epsilon"), options.era.tf_keras
+    gamma = options.slot("gamma") if options.flag("scale", True) else None
+    beta = options.slot("beta") if options.flag("center", True) else None
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        axis, channels = axis_of(x.shape, axes[0]), known_size(x, axes[0])
+        groups = channels if wanted == -1 else wanted
+        if not groups or channels % groups:
+            raise TranslationError(f"axis {axis} of {show_shape(x.shape)} does not divide into {groups} groups")
+        if reads_masks and x in call.masks:
+            raise TranslationError("its input has a mask, and statistics that skip masked cells are not implemented")
+        grouped = call.apply(ops.Reshape((groups, channels // groups), axis, axis + 1), x)
+        within = _spelled(grouped, [other for other in range(1, grouped.rank) if other != axis])
+        y = call.apply(ops.Flatten(axis, axis + 2), call.apply(ops.Standardize(within, epsilon), grouped))
+        return _scaled(call, y, axes, gamma, beta)
+
+    return build
+
+
+@lowers("UnitNormalization")
+def unit_normalization(options: Options) -> Build:
+    check_built_in(options, (2, 9), "axis")
+    # From Keras 3.6 on, 1e-12 bounds the norm and not its square.
+    axes, least_square = _axes(options), 1e-24 if options.era.version >= (3, 6) else 1e-12
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        if len(axes) == 1:
+            return call.apply(ops.L2Normalize(_spelled(x, axes), least_square), x)
+        squares = call.apply(ops.Maximum(), _of_squares(call, x, axes, "sum"), call.number(least_square))
+        return call.apply(ops.Multiply(), x, call.apply(ops.Power(-0.5), squares))
+
+    return build
+
+
+@lowers("RMSNormalization")
+def rms_normalization(options: Options) -> Build:
+    check_built_in(options, (3,), "axis", "epsilon")
+    axes, epsilon, scale = _axes(options), options.number("epsilon"), options.slot("scale")
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        # Keras lets the scale meet the last axes, whichever ones it normalises.
+        factor = call.param(scale, tuple(known_size(x, axis) for axis in axes))
+        return call.apply(ops.Multiply(), x, _inverse_rms(call, x, axes, epsilon), factor)
+
+    return build
