@@ -1,0 +1,198 @@
+"""Attention by dot products and by sums, in one head and in several."""
+
+import math
+import string
+from typing import Any
+
+import numpy as np
+
+from nnlib.manifest import show_shape
+from translator.errors import TranslationError
+from translator.graph import ops
+from translator.graph.core import Tensor
+from translator.keras import masks
+from translator.keras.era import Era
+from translator.keras.layers.attention_weights import Blind, all_allow, attention_weights, dropped, named, with_axes
+from translator.keras.layers.built_in import check_built_in, version_is_guessed
+from translator.keras.layers.einsum import contracted, without
+from translator.keras.layers.noise import rate_of
+from translator.keras.lowering import Build, Call, known_size, lowers
+from translator.keras.nodes import operands
+from translator.keras.options import Options
+
+_FLAGS = ("return_attention_scores", "use_causal_mask")
+_MASKS = ("query_mask", "value_mask", "key_mask")
+
+
+def _arguments(call: Call, *names: str) -> dict[str, Any]:
+    """Return the call's arguments by name. `names` are in the order of Keras's signature, up to `training`."""
+    given = dict(zip(names, call.positional, strict=False)) | call.keywords
+    extras = [key for key, value in given.items() if value is not None and key not in (*names, *_FLAGS, "name")]
+    if extras or len(call.positional) > len(names):
+        raise TranslationError(f"a call with {', '.join(extras) or 'so many arguments'} is not implemented")
+    return dict.fromkeys((*names, *_FLAGS)) | given
+
+
+def _warn_if_guessed(call: Call, era: Era) -> None:
+    if version_is_guessed(era):
+        call.warnings.append(
+            "The file does not say which Keras 3 wrote it, so masked attention is that of 3.0, and later versions give "
+            "other numbers on padded sequences. Save the whole model to settle that"
+        )
+
+
+@lowers("MultiHeadAttention")
+class MultiHead:
+    def __init__(self, options: Options) -> None:
+        check_built_in(options, (2, 4), "num_heads", "key_dim", "use_bias")
+        options.takes_anything()
+        options.ignore("query_shape", "key_shape", "value_shape", "flash_attention")
+        self._era, self._rate = options.era, rate_of(options, "dropout", 0.0)
+        self._heads, self._key_width = options.size("num_heads"), options.size("key_dim")
+        self._value_width = options.size("value_dim", self._key_width)
+        self._output_shape, self._axes = options.integers("output_shape", []), options.integers("attention_axes", [])
+        self._window = options.size("sliding_window") if options.has("sliding_window") else None
+        self._robust = options.flag("softmax_robust_masking", False)
+        self._penalizes_activity = options.has("activity_regularizer")
+        roles = ("kernel", "bias") if options.flag("use_bias", True) else ("kernel",)
+        parts = ("query", "key", *["gate"] * options.flag("use_gate", False), "value", "output")
+        self._slots = {part: [options.slot(f"{part}_{role}", path=f"{part}_dense") for role in roles] for part in parts}
+
+    def __call__(self, call: Call) -> list[Tensor]:
+        given = _arguments(call, "query", "value", "key", *_MASKS, "attention_mask", "return_attention_scores")
+        (query,) = map(call.tensor, operands([given["query"]]))  # tf.keras saves a first argument in a list
+        value = call.tensor(given["value"])
+        key = value if given["key"] is None else call.tensor(given["key"])
+        axes, causal = self._attended(query, value, key), bool(given["use_causal_mask"])
+        if (causal or self._window) and axes != (1,):
+            raise TranslationError(f"a causal mask or a window with attention_axes {axes} is not implemented")
+        if self._penalizes_activity:
+            call.untrainable[f"{call.name}/activity_regularizer"] = (
+                f"Layer {call.name!r}: penalising the activity of attention's inner layers is not implemented"
+            )
+        # The last two letters are the heads and their features. A capital stands for the keys' side of an axis.
+        queries = string.ascii_lowercase[: query.rank + 1]
+        keys = "".join(letter.upper() if axis in axes else letter for axis, letter in enumerate(queries))
+        rows = "".join(queries[axis] for axis in axes)
+        pairs = without(queries[:-1], rows) + rows + rows.upper()
+
+        scaled = call.apply(ops.Rescale(1 / math.sqrt(self._key_width)), self._in_heads(call, "query", query))
+        scores = contracted(call, f"{queries},{keys}->{pairs}", scaled, self._in_heads(call, "key", key))
+        allowed = self._allowed(call, given, query, value, key)
+        if allowed and allowed.rank < scores.rank and (allowed.batched or allowed.rank > 2 * len(axes)):
+            allowed = with_axes(call, allowed, max(allowed.rank - 2 * len(axes), 0), scores.rank - allowed.rank)
+        blind = self._blind(query, bool(given["return_attention_scores"]))
+        weights = attention_weights(call, named(call, "scores", scores), allowed, causal, blind, len(axes))
+        kept = dropped(call, named(call, "weights", weights), self._rate)
+        mixed = contracted(call, f"{pairs},{keys}->{queries}", kept, self._in_heads(call, "value", value))
+        if "gate" in self._slots:
+            mixed = call.apply(ops.Multiply(), mixed, call.apply(ops.Sigmoid(), self._in_heads(call, "gate", query)))
+        shape = self._output_shape or (known_size(query, -1),)
+        output = self._projected(call, "output", mixed, (self._heads, self._value_width), shape)
+
+        if self._era.version >= (2, 10):
+            call.result_masks = [call.masks.get(query)]
+        if self._era.version >= (3, 8):  # it takes the masks off its inputs, so later layers find none there
+            call.masks = {x: mask for x, mask in call.masks.items() if x not in (query, value, key)}
+        call.suffixes = ["weights"]
+        return [output, weights] if given["return_attention_scores"] else [output]
+
+    def _attended(self, query: Tensor, value: Tensor, key: Tensor) -> tuple[int, ...]:
+        if not 3 <= query.rank == value.rank == key.rank <= 16:
+            shapes = ", ".join(show_shape(x.shape) for x in (query, value, key))
+            raise TranslationError(f"its query, value and key are {shapes}, but need the same three or more axes")
+        inner = tuple(range(1, query.rank - 1))
+        if not set(self._axes) <= set(inner):
+            raise TranslationError(f"attention_axes is {self._axes}, and only {inner} are implemented")
+        return self._axes or inner
+
+    def _in_heads(self, call: Call, part: str, x: Tensor) -> Tensor:
+        width = self._key_width if part in ("query", "key") else self._value_width
+        return named(call, f"{part}_heads", self._projected(call, part, x, (known_size(x, -1),), (self._heads, width)))
+
+    def _projected(self, call: Call, part: str, x: Tensor, old: tuple[int, ...], new: tuple[int, ...]) -> Tensor:
+        """Map the last axes from the sizes `old` to `new`."""
+        kernel, *bias = self._slots[part]
+        matrix = call.param(kernel, old + new, lambda stored: stored.reshape(math.prod(old), -1).T)
+        y = call.apply(ops.Dense(-len(old)), x, matrix, call.param(bias[0], new, np.ravel) if bias else None)
+        return call.apply(ops.Reshape(new, y.rank - 1), named(call, part, y)) if new[1:] else y
+
+    def _allowed(self, call: Call, given: dict[str, Any], query: Tensor, value: Tensor, key: Tensor) -> Tensor | None:
+        """Return what all the masks but the causal one leave, without an axis for the heads."""
+        of_query, of_value, of_key = (
+            call.masks.get(x) if given[name] is None else call.tensor(given[name])
+            for name, x in zip(_MASKS, (query, value, key), strict=True)
+        )
+        if self._era.version >= (3, 8):  # it ignores the argument
+            of_query = call.masks.get(query)
+        if given["key"] is None and given["key_mask"] is None:
+            of_key = None
+        found = []
+        if self._era.version >= (2, 10):
+            found += [masks.beside(call, of_query)] if of_query else []
+            found += [with_axes(call, mask, 1) for mask in dict.fromkeys((of_value, of_key)) if mask]
+        if found and query.rank > 3:
+            raise TranslationError(f"its inputs have masks and {query.rank} axes, which is not implemented")
+        if self._window:
+            distances = np.arange(known_size(query, 1))[:, None] - np.arange(known_size(value, 1))
+            found.append(call.constant("window", np.abs(distances) < self._window))
+        if given["attention_mask"] is not None:
+            found.append(call.tensor(given["attention_mask"]))
+        if found:
+            _warn_if_guessed(call, self._era)
+        return all_allow(call, found)
+
+    def _blind(self, query: Tensor, returns_weights: bool) -> Blind:
+        fused = self._era.version >= (3, 7) and query.rank == 3 and not self._rate and not returns_weights
+        if fused or self._robust:
+            return Blind.EVEN
+        return Blind.ZERO if self._era.version >= (3, 10) else Blind.EVEN_WITH_GRADIENT
+
+
+@lowers("Attention", "AdditiveAttention")
+def attention(options: Options) -> Build:
+    check_built_in(options, (2, 2), "use_scale")
+    options.takes_anything()
+    era, rate, always_causal = options.era, rate_of(options, "dropout", 0.0), options.flag("causal", False)
+    mode = options.choice("score_mode", ("dot", "concat"), "dot") if options.kind == "Attention" else "additive"
+    scale = options.slot("scale") if options.flag("use_scale", False) else None
+    score_weight = options.slot("concat_score_weight") if mode == "concat" else None
+    blind = Blind.ZERO if era.version >= (3, 16) else Blind.EVEN_WITH_GRADIENT
+
+    def scored(call: Call, query: Tensor, key: Tensor) -> Tensor:
+        def times(x: Tensor, factor: Tensor | None) -> Tensor:
+            return call.apply(ops.Multiply(), x, factor) if factor else x
+
+        if mode == "dot":
+            return times(contracted(call, "...qd,...kd->...qk", query, key), call.optional(scale, ()))
+        sums = call.apply(ops.Add(), with_axes(call, query, query.rank - 1), with_axes(call, key, key.rank - 2))
+        if mode == "concat":
+            terms = call.apply(ops.Tanh(), times(sums, call.optional(scale, ())))
+        else:
+            terms = times(call.apply(ops.Tanh(), sums), call.optional(scale, sums.shape[-1:]))
+        return times(call.apply(ops.Reduce(kind="sum"), terms), call.optional(score_weight, ()))
+
+    def build(call: Call) -> list[Tensor]:
+        given = _arguments(call, "inputs", "mask")
+        if not isinstance(given["inputs"], list) or len(given["inputs"]) not in (2, 3):
+            raise TranslationError("it takes a list of a query, a value and perhaps a key. Save the model again")
+        query, value, *key = map(call.tensor, given["inputs"])
+        if min(x.rank for x in (query, value, *key)) < 3:
+            raise TranslationError("without an axis of steps it attends across the batch, which is not implemented")
+        of_query, of_value = call.masks.get(query), call.masks.get(value)
+        call.result_masks = [of_query]
+        if given["mask"]:
+            of_query, of_value = (None if mask is None else call.tensor(mask) for mask in given["mask"][:2])
+            call.result_masks = [of_query] if era.tf_keras else call.result_masks
+        if of_value:
+            _warn_if_guessed(call, era)
+        scores = named(call, "scores", scored(call, query, key[0] if key else value))
+        allowed = with_axes(call, of_value, of_value.rank - 1) if of_value else None
+        weights = attention_weights(call, scores, allowed, always_causal or bool(given["use_causal_mask"]), blind)
+        weights = dropped(call, named(call, "weights", weights), rate)
+        output = contracted(call, "...qk,...kd->...qd", weights, value)
+        output = masks.zeroed(call, output, of_query) if of_query else output
+        call.suffixes = ["weights"]
+        return [output, weights] if given["return_attention_scores"] else [output]
+
+    return build

@@ -1,0 +1,68 @@
+"""A dense layer whose axes an equation names."""
+
+import math
+
+import numpy as np
+
+from nnlib.manifest import Shape, show_shape
+from translator.errors import TranslationError
+from translator.graph import ops
+from translator.graph.core import Tensor
+from translator.keras.layers.activations import activation_of
+from translator.keras.layers.built_in import check_built_in
+from translator.keras.layers.einsum import Sizes, among, contracted, projected, spelled_out, without
+from translator.keras.lowering import Build, Call, lowers
+from translator.keras.options import Options
+
+
+def _sizes(x: Tensor, axes: str, result: str, output_shape: list[int | None]) -> Sizes:
+    """`output_shape` leaves out the batch, and the axes that three dots stand for."""
+    named = "".join(filter(str.isalpha, result[1:]))
+    if len(named) != len(output_shape):
+        raise TranslationError(f"output_shape is {output_shape}, but its equation gives the axes {named!r}")
+    given = dict(zip(named, output_shape, strict=True))
+    return given | {axis: size or given.get(axis) for axis, size in zip(axes, x.shape, strict=True)}
+
+
+def _shape(axes: str, sizes: Sizes) -> tuple[int, ...]:
+    shape: Shape = tuple(sizes.get(axis) for axis in axes)
+    if None in shape:
+        raise TranslationError(f"its weights would be {show_shape(shape)}. Give --input-shape")
+    return tuple(filter(None, shape))
+
+
+@lowers("EinsumDense")
+def einsum_dense(options: Options) -> Build:
+    check_built_in(options, (2, 3), "equation", "output_shape")
+    equation, bias_axes, output_shape = (
+        options.raw("equation"),
+        options.raw("bias_axes", ""),
+        options.raw("output_shape"),
+    )
+    if not isinstance(equation, str) or equation.count(",") != 1 or "->" not in equation:
+        raise options.refusal("equation", "like 'abc,cd->abd'")
+    if not isinstance(bias_axes, str) or not set(bias_axes) <= set(equation.partition("->")[2]):
+        raise options.refusal("bias_axes", "letters of the equation's result")
+    if not isinstance(output_shape, list) or not all(n is None or (isinstance(n, int) and n > 0) for n in output_shape):
+        raise options.refusal("output_shape", "a list of sizes")
+    kernel, bias = options.slot("kernel"), options.slot("bias") if bias_axes else None
+    kernel_rank, activate = len(equation.partition(",")[2].partition("->")[0]), activation_of(options)
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        axes, own, result = spelled_out(equation, x.rank, kernel_rank)
+        sizes = _sizes(x, axes, result, output_shape)
+        new, inner = among(result, without(own, axes)), without(axes, result)
+        spanned = result[min(map(result.index, bias_axes), default=len(result)) :]
+        bias_shape = _shape(spanned, sizes | dict.fromkeys(without(spanned, bias_axes), 1))
+        if not new or not inner or axes[0] in inner or sorted(own) != sorted(new + inner):
+            y = contracted(call, equation, x, call.param(kernel, _shape(own, sizes)))
+        else:  # an ordinary dense layer, once its kernel is a matrix
+            order, rows = [own.index(axis) for axis in new + inner], math.prod(_shape(new, sizes))
+            weights = call.param(kernel, _shape(own, sizes), lambda stored: stored.transpose(order).reshape(rows, -1))
+            if bias and spanned == new and set(bias_axes) == set(new):
+                offsets = call.param(bias, bias_shape, np.ravel)
+                return activate(call, projected(call, x, axes, weights, new, result, sizes, offsets))
+            y = projected(call, x, axes, weights, new, result, sizes)
+        return activate(call, call.apply(ops.Add(), y, call.param(bias, bias_shape)) if bias else y)
+
+    return build
