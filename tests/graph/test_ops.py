@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import sys
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ import pytest
 import nnlib
 from tests.support.compare import as_list, assert_close
 from tests.support.finite_differences import assert_gradients
-from tests.support.op_table import ROWS, model_of
+from tests.support.op_table import ROWS, WITHOUT_DML, model_of
+from translator import TranslationError
 from translator.emit import python
+from translator.emit.dml.ops import lowered
 from translator.graph import ops
 from translator.passes import inference
 
@@ -74,21 +77,39 @@ def test_nan_is_never_lost(row):
         assert all(np.isnan(y).any() for y in outputs) or not row.keeps_nan
 
 
+@pytest.mark.parametrize("row", WITHOUT_DML, ids=str)
+def test_an_op_without_dml_is_named(row):
+    with pytest.raises(TranslationError, match=f"no DML form for 'r0_{row}'"):
+        lowered(model_of(row)[0].graph)
+
+
+@pytest.mark.parametrize("row", WITHOUT_DML, ids=str)
+def test_an_op_that_works_on_the_host_answers_on_the_arrays_device(row, monkeypatch):
+    pytest.importorskip("cupy")
+    from tests.support.gpu import stand_in
+
+    _, script, params, inputs = compiled(row)
+    want = script["predict"](params, *inputs)
+    monkeypatch.setitem(sys.modules, "cupy", stand_in)
+    got = script["predict"]({n: stand_in.asarray(p) for n, p in params.items()}, *map(stand_in.asarray, inputs))
+    assert np.array_equal(got.get(), want)
+
+
 def backward_name(op):
     """For an op without a gradient, that of its forward function."""
     return op.name if set(op.operands) <= set(op.fixed) else f"{op.backward_of or op.name}_backward"
 
 
 def test_the_table_has_every_op_and_every_layer_function_belongs_to_one():
-    assert {type(row.op).__name__ for row in ROWS} == set(ops.__all__) - {"Noise", "StopGradient"}
-    called = {name for row in ROWS for name in (row.op.name, backward_name(row.op))}
+    assert {type(row.op).__name__ for row in ROWS + WITHOUT_DML} == set(ops.__all__) - {"Noise", "StopGradient"}
+    called = {name for row in ROWS + WITHOUT_DML for name in (row.op.name, backward_name(row.op))}
     others = {"builtins", "load", "main", "until_changed", "update_averages", "update_sums"}
     rewritten = {"fold_batch_norm", "fold_scale", "fused_conv", "fused_dense", "relu_max_pool"}
     functions = {name for name in nnlib.__all__ if name.islower()} - others - rewritten
     assert called == functions
 
 
-@rows
+@pytest.mark.parametrize("row", ROWS + WITHOUT_DML, ids=str)
 def test_no_attribute_is_dropped_on_the_way_to_nnlib(row):
     forward = inspect.signature(getattr(nnlib, row.op.name)).parameters
     backward = inspect.signature(getattr(nnlib, backward_name(row.op))).parameters

@@ -97,7 +97,7 @@ ROWS = [
     row(ops.Dot((2, 3)), IMAGE, (2, 3, 5)),
     *[
         row(pool(*window, **options), shape)
-        for pool in (ops.MaxPool, ops.AvgPool)
+        for pool in (ops.MaxPool, ops.AvgPool, ops.MaxPoolPositions)
         for shape, window, options in [
             (IMAGE, (2, 2), {}),
             (IMAGE, (3, 2, 1), {"ceil": True}),
@@ -109,6 +109,8 @@ ROWS = [
         ]
     ],
     row(ops.AvgPool(3, 2, 1, ceil=True, count_padding=True), IMAGE),
+    row(ops.Unpool((4, 5)), (2, 3, 3), Indices((2, 3, 3), 20)),
+    row(ops.Unpool((3,)), (4, 1), Indices((4, 1), 3)),
     row(ops.GlobalMaxPool(keepdims=True), IMAGE),
     row(ops.GlobalMaxPool(share_ties=True, **LAST), VOLUME),
     row(ops.GlobalAvgPool(), LINE),
@@ -254,6 +256,12 @@ ROWS = [
     row(ops.ContrastiveLoss(90.0, legacy=True), (5,), (5,), (), classes=2),
     row(ops.Accuracy(1, 0, top_k=2), IMAGE, (5, 6), classes=4),
 ]
+
+WITHOUT_DML = [
+    row(ops.PriorBoxes((2.0, 4.0), (2.0, 1.0), (0.1, 0.1, 0.2, 0.2), clip=True), (2, 3, 2), IMAGE),
+    row(ops.Detect(3, coding="center_size", candidates=4, keep=5), (24,), (18,), fixed(1, 2, 24)),
+]
+"""These have no gradient either."""
 
 
 def model_of(*rows):

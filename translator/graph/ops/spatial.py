@@ -6,7 +6,7 @@ from nnlib import geometry
 from nnlib.geometry import Margins, Padding, PerAxis
 from nnlib.manifest import Shape
 from translator.graph.core import Op
-from translator.graph.shapes import channels_of, resized
+from translator.graph.shapes import channels_of, resized, unify
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +34,23 @@ class Pool(Spatial):
 @dataclass(frozen=True)
 class MaxPool(Pool):
     needs = ("x", "y")
+
+
+@dataclass(frozen=True)
+class MaxPoolPositions(Pool):
+    fixed = ("x",)
+
+
+@dataclass(frozen=True)
+class Unpool(Op):
+    operands = ("x", "positions")
+    fixed = labels = needs = ("positions",)
+
+    size: tuple[int, ...]
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        x = unify(*shapes)
+        return [(x[0], channels_of(x, channels_last=False), *geometry.positive("size", self.size, len(x) - 2))]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from nnlib.manifest import show_shape
-from translator.emit.dml.lowering import Lowering
+from translator.emit.dml.lowering import Lowering, lower
 from translator.emit.dml.ops import arithmetic, elementwise, fused, lines, losses, sequences, shaping, windows
 from translator.errors import TranslationError, about
 from translator.graph.builder import pruned
@@ -18,6 +18,7 @@ def lowered(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:
 
     `modes` gives for a batch normalisation the expression that stands in for `training`.
     """
+    _check_forms(graph)
     _check_sizes(graph)
     graph, to = channels_first(graph), Lowering(modes or {})
     for node in graph.nodes:
@@ -25,6 +26,13 @@ def lowered(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:
             to.add(node)
     outputs = {name: to.matrix(tensor) for name, tensor in graph.outputs.items()}
     return pruned(graph.inputs, outputs, to.steps)
+
+
+def _check_forms(graph: Graph) -> None:
+    lacking = [node for node in graph.nodes if lower.dispatch(type(node.op)) is lower.dispatch(object)]
+    if lacking:
+        names = ", ".join(f"{node.layer!r} ({node.op.name})" for node in lacking)
+        raise TranslationError(f"there is no DML form for {names}. Cut the network with --outputs")
 
 
 def _check_sizes(graph: Graph) -> None:

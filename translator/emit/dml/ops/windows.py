@@ -122,6 +122,20 @@ def _max_pool(op: ops.MaxPool, to: Lowering, x: Tensor) -> Tensor:
 
 
 @lower.register
+def _max_pool_positions(op: ops.MaxPoolPositions, to: Lowering, x: Tensor) -> Tensor:
+    sweeps = _pooling_sweeps(op, x)
+    (taps, places), columns = _taps_and_positions(sweeps), cells(to.node.results[0].shape[1:])
+    x = _unfolded(to, x, sweeps, _NEVER_WINS)
+    winners = to.call("top_k", X=x, size=taps, inner=places, k=1, last_wins=False, columns=columns)
+    return to.call("window_positions", X=winners, **_lists(sweeps, "size", "window", "stride", "before", "count"))
+
+
+@lower.register
+def _unpool(op: ops.Unpool, to: Lowering, x: Tensor, positions: Tensor) -> Tensor:
+    return to.call("unpool", X=x, positions=positions, cells=cells(x.shape[2:]), area=cells(op.size))
+
+
+@lower.register
 def _avg_pool(op: ops.AvgPool, to: Lowering, x: Tensor) -> Tensor:
     def suits_built_in(sweep: Sweep) -> bool:
         """It always divides by the whole window."""
