@@ -1,9 +1,9 @@
-"""Each Caffe layer against OpenCV 4, or against its definition where OpenCV lacks it."""
+"""Caffe's common layers, and the rarer ones that OpenCV 4 has, against OpenCV or else their definition."""
 
 import numpy as np
 import pytest
 
-from tests.support.caffe_oracle import assert_matches, data, layer, net_file, weights_file
+from tests.support.caffe_oracle import assert_differentiates, assert_matches, data, layer, net_file, weights_file
 from tests.support.compare import assert_close, normal, translated
 
 IMAGE = data("x", 2, 6, 9, 12)
@@ -82,6 +82,36 @@ ROWS = {
 @pytest.mark.parametrize("text", ROWS.values(), ids=ROWS)
 def test_layer(text):
     assert_matches(IMAGE, text)
+
+
+def interp(settings):
+    return layer("Interp", f"interp_param {{ {settings} }}")
+
+
+RARER_ROWS = {
+    "exp": layer("Exp"),
+    "exp base": layer("Exp", "exp_param { base: 2 scale: 0.5 shift: -1 }"),
+    "log": layer("Sigmoid", tops="s") + layer("Log", bottoms="s"),
+    "bnll": layer("BNLL"),
+    "swish": layer("Swish"),
+    "relu6": layer("Power", "power_param { scale: 5 }", tops="s") + layer("ReLU6", bottoms="s"),
+    "mvn mean": layer("MVN", "mvn_param { normalize_variance: false }"),
+    "mvn": layer("MVN"),
+    "mvn across": layer("MVN", "mvn_param { across_channels: true }"),
+    "permute": layer("Permute", "permute_param { order: 0 order: 2 order: 3 order: 1 }"),
+    "normalize": layer("Normalize", "norm_param { across_spatial: false channel_shared: false eps: 0.5 }"),
+    "interp size": interp("height: 5 width: 17"),
+    "interp zoom": interp("zoom_factor: 3"),
+    "shuffle": layer("ShuffleChannel", "shuffle_channel_param { group: 2 }"),
+    "depthwise": layer("ConvolutionDepthwise", "convolution_param { num_output: 6 group: 6 kernel_size: 3 stride: 2 }"),
+    "pool mask": layer("Pooling", "pooling_param { kernel_size: 3 stride: 2 pad: 1 }", tops="p m")
+    + layer("Eltwise", bottoms="p m"),
+}
+
+
+@pytest.mark.parametrize("text", RARER_ROWS.values(), ids=RARER_ROWS)
+def test_rarer_layer_and_its_gradients(text):
+    assert_differentiates(assert_matches(IMAGE, text), X)
 
 
 X = normal((2, 6, 9, 12))

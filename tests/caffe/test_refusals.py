@@ -5,10 +5,11 @@ from pathlib import Path
 import h5py
 import pytest
 
-from tests.support.caffe_oracle import data, layer, net_file, weights_file
+from tests.support.caffe_oracle import data, layer, net_file, v0, weights_file
 from tests.support.compare import assert_names, normal, refusal
 
 IMAGE = data("x", 2, 4, 6, 8)
+V0_INPUT = 'input: "x" input_dim: 2 input_dim: 4 input_dim: 6 input_dim: 8\n'
 DENSE = layer("InnerProduct", "inner_product_param { num_output: 3 }")
 
 
@@ -20,13 +21,17 @@ DENSE = layer("InnerProduct", "inner_product_param { num_output: 3 }")
         (IMAGE + DENSE + "\n\nlayer { name: oops }", ["line 5", "oops"]),
         (IMAGE + DENSE + 'layer {\n name: "a"\n top: "b"', ["line 5"]),
         (IMAGE + DENSE + "}\n", ["line 3"]),
-        (IMAGE + "\n" + layer("Pooling", "pooling_param { pool: MEAN }"), ["line 3", "MEAN"]),
+        (IMAGE + "\n" + layer("Pooling", "pooling_param { pool: MEAN }"), ["line 3", "'y'", "MEAN"]),
         (IMAGE + "inputs: 3\n" + DENSE, ["line 2", "inputs"]),
         (IMAGE + "layer { " + "a { " * 3000 + "} " * 3001, ["line 2"]),
         ('net: "train.prototxt"\nbase_lr: 0.1', ["solver"]),
         ('{"class_name": "Sequential"}', ["keras2dml"]),
         (IMAGE + 'layers { name: "r" type: RELU bottom: "x" top: "y" }', ["mixes"]),
-        ('layers { layer { name: "old" type: "conv" } }', ["'old'", "V0"]),
+        (V0_INPUT + v0("warp"), ["'y'", "V0 warp"]),
+        (V0_INPUT + v0("relu", "kernelsize: 3"), ["'y'", "kernelsize"]),
+        (V0_INPUT + v0("padding", "mode: 1", top="p") + v0("pool", "kernelsize: 2", "p"), ["'p'", "mode on line 2"]),
+        (V0_INPUT + v0("padding", "pad: 1", top="p") + v0("relu", bottom="p"), ["'y'", "padding layer 'p'"]),
+        (V0_INPUT + 'layers { bottom: "x" top: "y" name: "fork" type: WARP }', ["line 2", "'fork'", "WARP"]),
         ('input: "x" input_dim: 1 input_dim: 3\n' + DENSE, ["four input_dim"]),
         (layer("Data", "", "", "x label") + DENSE, ["'x'", "--input-shape"]),
         (IMAGE + layer("ReLU", bottoms="absent"), ["'y'", "'absent'"]),
@@ -41,7 +46,30 @@ DENSE = layer("InnerProduct", "inner_product_param { num_output: 3 }")
         (IMAGE + layer("Convolution", "convolution_param { num_output: 3 kernel_size: 1 axis: 2 }"), ["axis is 2"]),
         (IMAGE + layer("Pooling", "pooling_param { kernel_size: 1 stride: 2 }"), ["wholly outside"]),
         (IMAGE + layer("Pooling", "pooling_param { kernel_size: 2 pad: 2 }"), ["pad is (2, 2)"]),
-        (IMAGE + layer("Upsample", "upsample_param { scale: 2 }"), ["scale on line 2"]),
+        (IMAGE + layer("Upsample", "upsample_param { scale: 2 }"), ["'y'", "scale without a mask"]),
+        (IMAGE + layer("Upsample", "upsample_param { size_h: 2 }", "x x"), ["size_h with a mask"]),
+        (IMAGE + layer("Upsample", "upsample_param { scale: 3 pad_out_h: true }", "x x"), ["pad_out_h"]),
+        (IMAGE + layer("Interp", "interp_param { zoom_factor: 2 height: 3 width: 3 }"), ["just one of"]),
+        (IMAGE + layer("Interp", "interp_param { zoom_factor: 2 pad_beg: 1 }"), ["pad_beg is 1"]),
+        (IMAGE + layer("Padding", "padding_param { pad_value: 1 }"), ["pad_value is 1"]),
+        (IMAGE + layer("BN"), ["SegNet's BN or PSPNet's"]),
+        (IMAGE + layer("BN", "bn_param { bn_mode: LEARN frozen: true }"), ["no field of the other"]),
+        (IMAGE + layer("BN", "bn_param { var_eps: 1 }"), ["'y'", "var_eps on line 2"]),
+        (IMAGE + layer("Clip", "clip_param { min: 1 }"), ["a max"]),
+        (IMAGE + layer("Log", "log_param { base: 0 }"), ["base is 0"]),
+        (IMAGE + layer("Tile"), ["tiles is missing"]),
+        (IMAGE + layer("Permute", "permute_param { order: 1 order: 1 }"), ["not an order"]),
+        (IMAGE + layer("ShuffleChannel", "shuffle_channel_param { group: 3 }"), ["group is 3"]),
+        (IMAGE + layer("Axpy", bottoms="x x x"), ["one value per channel"]),
+        (IMAGE + layer("SPP", "spp_param { pyramid_height: 4 }"), ["8 bins"]),
+        (IMAGE + layer("SPP", "spp_param { pyramid_height: 2 pool: STOCHASTIC }"), ["SPP: the method STOCHASTIC"]),
+        (IMAGE + layer("ArgMax", "argmax_param { axis: 1 top_k: 5 }"), ["the best 5"]),
+        (IMAGE + layer("ArgMax", "argmax_param { axis: 0 top_k: 2 out_max_val: true }"), ["along the batch"]),
+        (IMAGE + layer("DepthwiseConvolution", "convolution_param { group: 2 }"), ["group is 2", "4 channels"]),
+        (IMAGE + layer("LSTM", "recurrent_param { num_output: 2 }", "x x"), ["(steps, streams)"]),
+        (IMAGE + layer("RNN", "recurrent_param { num_output: 2 expose_hidden: true }", "x x"), ["takes 3 bottoms"]),
+        (IMAGE + layer("PriorBox", "prior_box_param { min_size: 4 max_size: 3 }", "x x"), ["max_size [3.0]"]),
+        (IMAGE + layer("DetectionOutput", "detection_output_param { num_classes: 2 }", "x x x"), ["the priors"]),
         (IMAGE + layer("LRN", "lrn_param { local_size: 4 }"), ["4", "odd"]),
         (IMAGE + DENSE + layer("Eltwise", "", "x y", "z"), ["'z'", "(2, 4, 6, 8)", "(2, 3)"]),
         (IMAGE + layer("Slice", tops="a b c"), ["3 equal parts"]),

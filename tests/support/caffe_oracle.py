@@ -5,10 +5,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from nnlib.scripted.engine import run_script
 from tests.support.compare import as_list, assert_close, normal, translated
+from tests.support.finite_differences import assert_gradients
 from translator.caffe import schema
 
 _BLOB_ORDER = ["kernel", "slope", "scale", "bias", "moving_mean", "moving_variance", "count"]
+_BLOB_ORDER += ["static_kernel", "recurrent_kernel", "output_kernel", "output_bias"]
 
 
 def data(name, *shape):
@@ -19,6 +22,10 @@ def data(name, *shape):
 def layer(kind, settings="", bottoms="x", tops="y", name=None):
     blobs = [f'bottom: "{blob}"' for blob in bottoms.split()] + [f'top: "{blob}"' for blob in tops.split()]
     return f'layer {{ name: "{name or tops.split()[0]}" type: "{kind}" {" ".join(blobs)} {settings} }}\n'
+
+
+def v0(kind, settings="", bottom="x", top="y"):
+    return f'layers {{ layer {{ name: "{top}" type: "{kind}" {settings} }} bottom: "{bottom}" top: "{top}" }}\n'
 
 
 def net_file(*parts, path="net.prototxt"):
@@ -71,3 +78,8 @@ def assert_matches(*parts, batch=2):
         assert_close(y, want)
         assert declared[1:] == want.shape[1:]
     return net
+
+
+def assert_differentiates(net, *inputs, **options):
+    """Check the backward pass of the net that was translated last."""
+    return assert_gradients(vars(run_script(Path("out/model.py"))), dict(net.params), inputs, directions=1, **options)

@@ -4,7 +4,7 @@ import inspect
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from translator.caffe import schema
+from translator.caffe import schema, v0
 from translator.caffe.inputs import declared, is_input
 from translator.caffe.layers import TABLE
 from translator.caffe.lowering import Call, Context
@@ -38,12 +38,13 @@ def unsupported(layer: Layer) -> str | None:
     spec = layer.spec
     if spec.type == "Python":
         return "Python holds code, which is never run"
-    if spec.type not in TABLE and not is_input(layer):
+    if spec.type not in (*TABLE, v0.PADDING) and not is_input(layer):
         return f"{spec.type or 'a layer without a type'} is not supported"
     if layer.unknown:
         return f"{spec.type}: the field {layer.unknown} is not implemented"
-    if spec.type == "Pooling" and schema.enum_name(spec.pooling_param, "pool") == "STOCHASTIC":
-        return "Pooling: the method STOCHASTIC is not implemented"
+    pooling = {"Pooling": spec.pooling_param, "SPP": spec.spp_param}
+    if spec.type in pooling and schema.enum_name(pooling[spec.type], "pool") == "STOCHASTIC":
+        return f"{spec.type}: the method STOCHASTIC is not implemented"
     return None
 
 
@@ -79,6 +80,8 @@ def _lower(call: Call, bottoms: list[Tensor]) -> Sequence[Tensor]:
     spec, lower = call.spec, TABLE[call.spec.type]
     if spec.propagate_down and len(spec.propagate_down) != len(bottoms):
         raise TranslationError(f"it has {len(spec.propagate_down)} propagate_down values. Give one for each bottom")
+    if any(None in call.sizes(bottom) for bottom in bottoms):
+        raise TranslationError("it reads detections, whose number varies. Cut the net before it with --outputs")
     for position, flows in enumerate(spec.propagate_down):
         bottoms[position] = bottoms[position] if flows else call.apply(ops.StopGradient(), bottoms[position])
     try:

@@ -4,7 +4,10 @@ from translator.caffe import schema
 from translator.caffe.prototxt import Layer
 from translator.caffe.wiring import Blob, Wiring
 
-_LEARNING = ("Convolution", "Deconvolution", "InnerProduct", "Scale", "Bias", "PReLU")
+_LEARNING = (
+    *("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "Deconvolution", "InnerProduct"),
+    *("Scale", "Bias", "PReLU", "BN", "Normalize", "Embed", "LSTM", "RNN"),
+)
 
 
 def is_measure(layer: Layer) -> bool:

@@ -56,6 +56,9 @@ class Call:
     def apply(self, op: Op, *operands: Tensor | None) -> Tensor:
         return self.apply_for_all(op, *operands)[0]
 
+    def rescaled(self, x: Tensor, scale: float = 1.0, shift: float = 0.0) -> Tensor:
+        return x if (scale, shift) == (1, 0) else self.apply(ops.Rescale(scale, shift), x)
+
     def params(self, *wanted: Wanted | None) -> list[Tensor | None]:
         """Return the layer's blobs, in order; None stays None."""
         present = list(filter(None, wanted))
@@ -96,3 +99,8 @@ def axis_in(x: Tensor, settings: Message, old_name: str | None = None) -> int:
             raise TranslationError(f"it sets both axis and {old_name}. Keep one")
         return axis_of(x.shape, getattr(settings, old_name))
     return axis_of(x.shape, settings.axis)
+
+
+def check_image(x: Tensor) -> None:
+    if x.rank != 4:
+        raise TranslationError(f"its bottom has {x.rank} axes, and it takes four. Check the input shape")

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from translator.caffe import fillers
+from translator.caffe import fillers, schema
 from translator.caffe.prototxt import Layer
 from translator.caffe.schema import Message
 from translator.caffe.weights import Blob, ProtoBlob, Weights
@@ -23,10 +23,20 @@ class Wanted:
     shape: tuple[int, ...]
     filler: Message
     learned: bool = True
+    frozen: bool = False
+    """The layer sets its lr_mult to 0, whatever the text says."""
+    stored_as: tuple[int, ...] | None = None
+    """Another shape that its blob may have."""
 
 
 def _share_name(layer: Layer, position: int) -> str:
     return layer.spec.param[position].name if position < len(layer.spec.param) else ""
+
+
+def _frozen_spec() -> Message:
+    spec = schema.new("ParamSpec")
+    spec.lr_mult = spec.decay_mult = 0
+    return spec
 
 
 def _without_leading_ones(shape: Sequence[int]) -> list[int]:
@@ -43,16 +53,16 @@ class Parameters:
         self._made: dict[object, Param] = {}
         self._shared_blobs: dict[str, Blob] = {}
         for layer in layers:
-            for position, blob in enumerate(self._stored(layer)):
+            for position, blob in enumerate(self.stored(layer)):
                 if blob and _share_name(layer, position):
                     self._shared_blobs[_share_name(layer, position)] = blob
 
-    def _stored(self, layer: Layer) -> Sequence[Blob | None]:
+    def stored(self, layer: Layer) -> Sequence[Blob | None]:
         return self._weights.get(layer.spec.name) or list(map(ProtoBlob, layer.spec.blobs))
 
     def of(self, layer: Layer, occurrence: int, wanted: Sequence[Wanted]) -> list[Param]:
         """Return a layer's parameters. `occurrence` tells apart layers that have one name in one phase."""
-        stored = self._stored(layer)
+        stored = self.stored(layer)
         lacking = [i for i in range(len(wanted)) if not any(stored[i : i + 1]) and not _share_name(layer, i)]
         if len(stored) > len(wanted) or (stored and lacking):
             roles = [entry.role for entry in wanted]
@@ -72,14 +82,17 @@ class Parameters:
                     "Make the layers agree"
                 )
             params.append(param)
-            self.specs[param] += [(layer, spec) for spec in layer.spec.param[position : position + 1]]
+            specs = [_frozen_spec()] if entry.frozen else layer.spec.param[position : position + 1]
+            self.specs[param] += [(layer, spec) for spec in specs]
         return params
 
     def _make(self, layer: Layer, wanted: Wanted, blob: Blob | None) -> Param:
         if blob is None:
             value = fillers.fill(wanted.filler, wanted.shape, f"{layer.name}/{wanted.role}")
             return self._builder.param(layer.name, wanted.role, value, wanted.learned)
-        if _without_leading_ones(blob.shape) != _without_leading_ones(wanted.shape):
+        if _without_leading_ones(blob.shape) not in map(
+            _without_leading_ones, [wanted.shape, wanted.stored_as or wanted.shape]
+        ):
             raise TranslationError(
                 f"its {wanted.role} has shape {blob.shape} in {self._origin}, but the layer needs {wanted.shape}. "
                 f"Check the input shape. {_OTHER_NET}"

@@ -8,13 +8,13 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from translator import hdf5
-from translator.caffe import schema
+from translator.caffe import schema, v0, v1
 from translator.caffe.schema import Message
-from translator.caffe.v1 import upgrade
 from translator.errors import TranslationError, first_bytes
 
 _STRING_OR_COMMENT = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|#[^\n]*"""
 _UNKNOWN_FIELD = re.compile(r'has no field named "(.*?)"')
+_LAYER_NAME = re.compile(r"""layers?\b[^{<]*[{<](?:\s*layer\s*[{<])?[^{<]*?\bname\s*:\s*["'](.{0,200}?)["']""")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +62,7 @@ def parse_net(text: str) -> tuple[Message, list[Layer]]:
     for line, piece in _pieces(text):
         part, unknown = _parse(piece, line, "NetParameter")
         generations |= {field for field in ("layer", "layers") if getattr(part, field)}
-        layers += [Layer(spec, unknown) for spec in (*part.layer, *map(upgrade, part.layers))]
+        layers += [Layer(spec, unknown) for spec in part.layer] + [_upgraded(old, unknown) for old in part.layers]
         part.ClearField("layer")
         part.ClearField("layers")
         net.MergeFrom(part)
@@ -70,7 +70,14 @@ def parse_net(text: str) -> tuple[Message, list[Layer]]:
         raise TranslationError("it mixes `layer` with the older `layers`, which Caffe refuses too. Use one of them")
     if not layers:
         raise TranslationError("it defines no layers. Give the net's .prototxt, such as deploy.prototxt")
-    return net, layers
+    v0.fold_padding([layer.spec for layer in layers])
+    # A padding layer stays only to be refused for its unknown field.
+    return net, [layer for layer in layers if layer.spec.type != v0.PADDING or layer.unknown]
+
+
+def _upgraded(old: Message, unknown: str | None) -> Layer:
+    spec, stray = v0.upgrade(old) if old.HasField("layer") else (v1.upgrade(old), None)
+    return Layer(spec, unknown or stray)
 
 
 def _check_kind(path: Path) -> None:
@@ -112,7 +119,9 @@ def _parse(piece: str, line: int, kind: str) -> tuple[Message, str | None]:
         lenient = _leniently(piece, kind)
         if lenient and (kind == "SolverParameter" or lenient.layer or lenient.layers):
             return lenient, f"{unknown[1]} on line {line}"
-    raise TranslationError(f"line {line}: {reason.rstrip('.'):.200}. Correct the text")
+    name = _LAYER_NAME.match(piece)
+    place = f"line {line}, in layer {name[1]!r}" if name else f"line {line}"
+    raise TranslationError(f"{place}: {reason.rstrip('.'):.200}. Correct the text")
 
 
 def _leniently(piece: str, kind: str) -> Message | None:

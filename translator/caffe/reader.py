@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nnlib.manifest import ImageTransform, Input
 from nnlib.training.setup import Training
-from translator.caffe import in_place, losses, objective, weights
+from translator.caffe import in_place, limits, losses, objective, weights
 from translator.caffe.graph import Cut, build
 from translator.caffe.inputs import image_transform, top_level_inputs
 from translator.caffe.parameters import Parameters
@@ -22,6 +22,7 @@ from translator.graph.core import Graph, Model, Objective
 from translator.request import Request
 
 _WIDTHS = {"InnerProduct": "inner_product_param"} | dict.fromkeys(["Convolution", "Deconvolution"], "convolution_param")
+_WIDTHS |= {"Embed": "embed_param", "LSTM": "recurrent_param", "RNN": "recurrent_param"}
 
 
 def read(request: Request) -> Model:
@@ -47,7 +48,8 @@ def read(request: Request) -> Model:
             judged = _objective(model, written, phases, shapes, parameters, request)
             judged = objective.with_layer_settings(judged, training, parameters)
             model.objective = replace(judged, setup=solver.applied_to(judged.setup)) if solver else judged
-    model.warnings += in_place.hazards(cut)
+    model.warnings += in_place.hazards(cut) + limits.forgotten_states(cut.layers)
+    _hold_sizes(model, layers)
     _describe_weights(model, parameters, weights_path, request)
     _describe_state(model, layers, cut, request)
     return model
@@ -84,6 +86,17 @@ def _inputs(graph: Graph, cut: Cut) -> dict[str, Input]:
         name: Input(x.shape, False, x.rank > 2 and not refolds, image_transform(cut.inputs[name]), x in graph.labels)
         for name, x in graph.inputs.items()
     }
+
+
+def _hold_sizes(model: Model, layers: list[Layer]) -> None:
+    """Refuse other input sizes than the declared ones where a layer, in any phase, would be wrong at them."""
+    parts: list[Model | Objective] = [model, model.objective] if model.objective else [model]
+    built = {node.layer for part in parts for node in part.graph.nodes + part.training_graph.nodes}
+    if fixing := [layer for layer in layers if layer.name in built and limits.fixes_sizes(layer.spec)]:
+        model.inputs = {name: replace(spec, resizable=False) for name, spec in model.inputs.items()}
+        model.notes.append(
+            f"Layer {fixing[0].name!r} ({fixing[0].spec.type}) is built for this input size alone; see --input-shape"
+        )
 
 
 def _cut(wiring: Wiring, request: Request) -> Cut:

@@ -2,7 +2,6 @@
 
 from translator.caffe import schema
 from translator.caffe.schema import Message
-from translator.errors import TranslationError
 
 _TYPES = {
     "ABSVAL": "AbsVal",
@@ -22,11 +21,6 @@ _PARAM_LISTS = {"param": "name", "blob_share_mode": "share_mode", "blobs_lr": "l
 
 
 def upgrade(old: Message) -> Message:
-    if old.HasField("layer"):
-        raise TranslationError(
-            f"layer {old.layer.name!r} is in the V0 format, which is not implemented. "
-            "Convert the text with Caffe's upgrade_net_proto_text"
-        )
     layer, kind = schema.new("LayerParameter"), schema.enum_name(old, "type")
     layer.type = _TYPES.get(kind) or kind.title().replace("_", "")
     for field, value in old.ListFields():

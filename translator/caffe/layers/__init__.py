@@ -1,6 +1,23 @@
 """The lowerings, a file per layer family. Importing a file fills its part of the table."""
 
-from translator.caffe.layers import elementwise, learned, measures, shaping, windows
+from translator.caffe.layers import (
+    bn,
+    detection,
+    elementwise,
+    learned,
+    measures,
+    recurrent,
+    resizing,
+    shaping,
+    summaries,
+    windows,
+)
 from translator.caffe.lowering import TABLE
 
-__all__ = ["TABLE", "elementwise", "learned", "measures", "shaping", "windows"]
+UNCHECKED: frozenset[str] = frozenset({"Axpy", "BN", "Clip", "Padding", "Swish", "Upsample"})
+"""The types that neither OpenCV nor results recorded from Caffe have checked, only their definitions."""
+
+__all__ = [
+    "TABLE", "UNCHECKED", "bn", "detection", "elementwise", "learned", "measures", "recurrent", "resizing", "shaping",
+    "summaries", "windows",
+]  # fmt: skip

@@ -1,14 +1,16 @@
 """Layers without blobs that keep their bottom's shape."""
 
+import math
+
 from translator.caffe.lowering import Call, axis_in, lowers, number
-from translator.caffe.schema import enum_name
+from translator.caffe.schema import Message, enum_name
 from translator.errors import TranslationError
 from translator.floats import as_typed
 from translator.graph import ops
 from translator.graph.core import Tensor
 from translator.graph.shapes import unify
 
-_PLAIN = {"AbsVal": ops.Absolute(), "Sigmoid": ops.Sigmoid(), "TanH": ops.Tanh()}
+_PLAIN = {"AbsVal": ops.Absolute(), "BNLL": ops.Softplus(), "Sigmoid": ops.Sigmoid(), "TanH": ops.Tanh()}
 
 
 @lowers(*_PLAIN)
@@ -19,6 +21,53 @@ def plain(call: Call, x: Tensor) -> Tensor:
 @lowers("ReLU")
 def relu(call: Call, x: Tensor) -> Tensor:
     return call.apply(ops.Relu(slope=number(call.spec.relu_param, "negative_slope")), x)
+
+
+@lowers("ReLU6")
+def relu6(call: Call, x: Tensor) -> Tensor:
+    if (slope := number(call.spec.relu6_param, "negative_slope")) < 0:
+        raise TranslationError(f"negative_slope is {slope}. Set it to at least 0")
+    return call.apply(ops.Relu(slope, ceiling=6.0), x)
+
+
+@lowers("Clip")
+def clip(call: Call, x: Tensor) -> Tensor:
+    settings = call.spec.clip_param
+    if not (settings.HasField("min") and settings.HasField("max") and settings.min <= settings.max):
+        raise TranslationError("it needs a min, and a max that is no smaller. Set both")
+    return call.apply(ops.Clip(number(settings, "min"), number(settings, "max")), x)
+
+
+@lowers("Threshold")
+def threshold(call: Call, x: Tensor) -> Tensor:
+    return call.apply(ops.Compare(">", number(call.spec.threshold_param, "threshold")), x)
+
+
+@lowers("Swish")
+def swish(call: Call, x: Tensor) -> Tensor:
+    if (beta := number(call.spec.swish_param, "beta")) == 1:
+        return call.apply(ops.Silu(), x)
+    return call.apply(ops.Multiply(), x, call.apply(ops.Sigmoid(), call.rescaled(x, beta)))
+
+
+def _log_of_base(settings: Message) -> float:
+    if (base := number(settings, "base")) != -1 and (base <= 0 or base == 1):
+        raise TranslationError(f"base is {base}. Set it to a positive number other than 1, or to -1 for e")
+    return 1.0 if base == -1 else math.log(base)
+
+
+@lowers("Exp")
+def exp(call: Call, x: Tensor) -> Tensor:
+    settings = call.spec.exp_param
+    scale, shift = (number(settings, name) * _log_of_base(settings) for name in ("scale", "shift"))
+    return call.apply(ops.Exp(), call.rescaled(x, scale, shift))
+
+
+@lowers("Log")
+def log(call: Call, x: Tensor) -> Tensor:
+    settings = call.spec.log_param
+    natural = call.apply(ops.Log(), call.rescaled(x, number(settings, "scale"), number(settings, "shift")))
+    return call.rescaled(natural, 1 / _log_of_base(settings))
 
 
 @lowers("ELU")
@@ -59,3 +108,12 @@ def eltwise(call: Call, first: Tensor, second: Tensor, *rest: Tensor) -> Tensor:
     return (
         call.apply(ops.Multiply(), *bottoms) if operation == "PROD" else call.apply(ops.Maximum(), second, first, *rest)
     )
+
+
+@lowers("Axpy")
+def axpy(call: Call, factor: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    sizes = call.sizes(x)
+    unify(sizes, call.sizes(y))
+    if call.sizes(factor) not in (sizes[:2], sizes[:2] + (1,) * (x.rank - 2)):
+        raise ValueError(f"its first bottom is {call.sizes(factor)}, but must have one value per channel of {sizes}")
+    return call.apply(ops.Add(), call.apply(ops.Scale(0), x, factor), y)

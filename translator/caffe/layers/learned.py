@@ -26,6 +26,18 @@ def inner_product(call: Call, x: Tensor) -> Tensor:
     return call.apply(ops.Dense(-1 if axis == x.rank - 1 else axis), x, kernel, bias)
 
 
+@lowers("Embed")
+def embed(call: Call, indices: Tensor) -> Tensor:
+    settings = call.spec.embed_param
+    rows, units = positive(settings, "input_dim"), positive(settings, "num_output")
+    table, bias = call.params(
+        Wanted("kernel", (rows, units), settings.weight_filler),
+        Wanted("bias", (units,), settings.bias_filler) if settings.bias_term else None,
+    )
+    y = call.apply(ops.Embedding(), indices, table)
+    return call.apply(ops.Shift(indices.rank), y, bias) if bias else y
+
+
 @lowers("BatchNorm")
 def batch_norm(call: Call, x: Tensor) -> Tensor:
     settings, channels = call.spec.batch_norm_param, call.sizes(x)[1:2]

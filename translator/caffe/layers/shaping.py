@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from translator.caffe.lowering import Call, axis_in, lowers
+from translator.caffe.lowering import Call, axis_in, check_image, lowers, positive
 from translator.errors import TranslationError
 from translator.graph import ops
 from translator.graph.core import Tensor
@@ -63,3 +63,24 @@ def crop(call: Call, x: Tensor, like: Tensor) -> Tensor:
     return call.apply(
         ops.CropLike(axis_in(x, call.spec.crop_param), offsets[0] if len(offsets) == 1 else offsets), x, like
     )
+
+
+@lowers("Tile")
+def tile(call: Call, x: Tensor) -> Tensor:
+    return call.apply(ops.Tile(axis_in(x, call.spec.tile_param), positive(call.spec.tile_param, "tiles")), x)
+
+
+@lowers("Permute")
+def permute(call: Call, x: Tensor) -> Tensor:
+    order = tuple(call.spec.permute_param.order)
+    return call.apply(ops.Transpose((*order, *(axis for axis in range(x.rank) if axis not in order))), x)
+
+
+@lowers("ShuffleChannel")
+def shuffle_channel(call: Call, x: Tensor) -> Tensor:
+    check_image(x)
+    groups, channels = positive(call.spec.shuffle_channel_param, "group"), call.sizes(x)[1]
+    if channels % groups:
+        raise TranslationError(f"group is {groups}, which must divide the {channels} channels")
+    grouped = call.apply(ops.Reshape((groups, -1), 1, 2), x)
+    return call.apply(ops.Flatten(1, 3), call.apply(ops.Transpose((0, 2, 1, 3, 4)), grouped))

@@ -1,12 +1,15 @@
-"""Layers that slide a window: convolution, pooling, upsampling and LRN."""
+"""Layers that slide a window: convolution, pooling and LRN."""
 
-from translator.caffe.lowering import Call, Sizes, axis_in, lowers, number, positive
+from translator.caffe.lowering import Call, Sizes, axis_in, check_image, lowers, number, positive
 from translator.caffe.parameters import Wanted
 from translator.caffe.schema import Message, enum_name
 from translator.errors import TranslationError
 from translator.graph import ops
 from translator.graph.core import Op, Tensor
+from translator.graph.ops.spatial import Pool
 from translator.graph.shapes import channels_of
+
+_DEPTHWISE = ("ConvolutionDepthwise", "DepthwiseConvolution")
 
 
 def _per_axis(settings: Message, name: str, rank: int, default: int | None) -> Sizes:
@@ -27,19 +30,29 @@ def _per_axis(settings: Message, name: str, rank: int, default: int | None) -> S
     return values if len(values) == rank else (values[0] if values else default or 0,) * rank
 
 
-@lowers("Convolution", "Deconvolution")
+def _filters_and_groups(spec: Message, channels: int) -> tuple[int, int]:
+    settings = spec.convolution_param
+    if spec.type not in _DEPTHWISE or (settings.HasField("num_output") and settings.group == channels):
+        return positive(settings, "num_output"), positive(settings, "group")
+    for name in "num_output", "group":
+        if settings.HasField(name) and getattr(settings, name) != channels:  # some forks would ignore it
+            raise TranslationError(f"{name} is {getattr(settings, name)}. Set it to the {channels} channels")
+    return channels, channels
+
+
+@lowers("Convolution", "Deconvolution", *_DEPTHWISE)
 def convolution(call: Call, first: Tensor, *rest: Tensor) -> list[Tensor]:
     settings, rank = call.spec.convolution_param, first.rank - 2
     if axis_in(first, settings) != 1:
         raise TranslationError(f"axis is {settings.axis}, and only 1 is implemented. Reshape its bottom first")
     channels = channels_of(call.sizes(first), channels_last=False) or 0
-    filters, groups = positive(settings, "num_output"), positive(settings, "group")
+    filters, groups = _filters_and_groups(call.spec, channels)
     if channels % groups or filters % groups:
         raise TranslationError(f"group is {groups}, which must divide the {channels} channels and {filters} outputs")
     window, stride = _per_axis(settings, "kernel_size", rank, None), _per_axis(settings, "stride", rank, 1)
     padding, dilation = _per_axis(settings, "pad", rank, 0), _per_axis(settings, "dilation", rank, 1)
     op: Op
-    if call.spec.type == "Convolution":
+    if call.spec.type != "Deconvolution":
         op, shape = ops.Conv(stride, padding, dilation, groups), (filters, channels // groups, *window)
     else:
         op, shape = ops.ConvTranspose(stride, padding, 0, dilation, groups), (channels, filters // groups, *window)
@@ -49,40 +62,56 @@ def convolution(call: Call, first: Tensor, *rest: Tensor) -> list[Tensor]:
     return [call.apply(op, x, *params) for x in (first, *rest)]
 
 
-def _check_image(x: Tensor) -> None:
-    if x.rank != 4:
-        raise TranslationError(f"its bottom has {x.rank} axes, and it takes four. Check the input shape")
+def _pool(maximum: bool, window: Sizes, stride: Sizes, padding: Sizes, ceil: bool) -> Pool:
+    if any(pad and pad >= size for pad, size in zip(padding, window, strict=True)):
+        raise TranslationError(f"pad is {padding}, and the kernel {window}. Make the padding the smaller")
+    ceil = ceil and stride != (1, 1)
+    if maximum:
+        return ops.MaxPool(window, stride, padding, ceil)
+    return ops.AvgPool(window, stride, padding, ceil, count_padding=any(padding))
+
+
+def _global_pool(maximum: bool) -> Op:
+    return ops.GlobalMaxPool(keepdims=True) if maximum else ops.GlobalAvgPool(keepdims=True)
 
 
 @lowers("Pooling")
-def pooling(call: Call, x: Tensor) -> Tensor:
-    _check_image(x)
+def pooling(call: Call, x: Tensor) -> list[Tensor]:
+    """The second top of MAX is its mask: where in its channel each maximum lies."""
+    check_image(x)
     settings = call.spec.pooling_param
     maximum = enum_name(settings, "pool") == "MAX"
+    has_mask = maximum and len(call.spec.top) > 1
     stride, padding = _per_axis(settings, "stride", 2, 1), _per_axis(settings, "pad", 2, 0)
     if settings.global_pooling:
         if any(padding) or stride != (1, 1) or any(_per_axis(settings, "kernel_size", 2, 0)):
             raise TranslationError("global_pooling excludes kernel_size, stride and pad. Remove them")
-        return call.apply(ops.GlobalMaxPool(keepdims=True) if maximum else ops.GlobalAvgPool(keepdims=True), x)
+        y = call.apply(_global_pool(maximum), x)
+        return [y, call.apply(ops.TopK(axis=2), call.apply(ops.Reshape((-1, 1), 2), x))] if has_mask else [y]
     window = _per_axis(settings, "kernel_size", 2, None)
-    if any(pad and pad >= size for pad, size in zip(padding, window, strict=True)):
-        raise TranslationError(f"pad is {padding}, and the kernel {window}. Make the padding the smaller")
-    ceil = settings.ceil_mode and enum_name(settings, "round_mode") == "CEIL" and stride != (1, 1)
-    if maximum:
-        return call.apply(ops.MaxPool(window, stride, padding, ceil), x)
-    return call.apply(ops.AvgPool(window, stride, padding, ceil, count_padding=any(padding)), x)
+    op = _pool(maximum, window, stride, padding, settings.ceil_mode and enum_name(settings, "round_mode") == "CEIL")
+    y = call.apply(op, x)
+    return [y, call.apply(ops.MaxPoolPositions(window, stride, padding, op.ceil), x)] if has_mask else [y]
 
 
-@lowers("Upsample")
-def upsample(call: Call, x: Tensor) -> Tensor:
-    _check_image(x)
-    settings = call.spec.upsample_param
-    return call.apply(ops.Upsample((positive(settings, "size_h"), positive(settings, "size_w"))), x)
+@lowers("SPP")
+def pyramid_pooling(call: Call, x: Tensor) -> Tensor:
+    check_image(x)
+    settings, sizes = call.spec.spp_param, call.sizes(x)[2:]
+    maximum, height = enum_name(settings, "pool") == "MAX", positive(settings, "pyramid_height")
+    levels = [call.apply(_global_pool(maximum), x)]
+    for bins in (2**level for level in range(1, height)):
+        window = tuple(-(-size // bins) for size in sizes)
+        padding = tuple((cells * bins - size + 1) // 2 for cells, size in zip(window, sizes, strict=True))
+        if any(pad >= cells for pad, cells in zip(padding, window, strict=True)):
+            raise TranslationError(f"Caffe cannot cut {sizes} cells into {bins} bins a side. Lower pyramid_height")
+        levels.append(call.apply(_pool(maximum, window, window, padding, ceil=True), x))
+    return call.apply(ops.Concat(1), *(call.apply(ops.Flatten(), y) for y in levels)) if height > 1 else levels[0]
 
 
 @lowers("LRN")
 def lrn(call: Call, x: Tensor) -> Tensor:
-    _check_image(x)
+    check_image(x)
     settings = call.spec.lrn_param
     within = enum_name(settings, "norm_region") == "WITHIN_CHANNEL"
     k = 1.0 if within else number(settings, "k")  # Caffe ignores it there

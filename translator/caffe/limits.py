@@ -1,0 +1,29 @@
+"""What a translated layer cannot do that it can in Caffe."""
+
+from collections.abc import Sequence
+
+from translator.caffe.prototxt import Layer
+from translator.caffe.schema import Message
+
+
+def fixes_sizes(spec: Message) -> bool:
+    """Whether the layer's ops hold numbers that follow from the declared input size."""
+    match spec.type:
+        case "SPP":
+            return spec.spp_param.pyramid_height > 1
+        case "Interp":
+            return len(spec.bottom) > 1 or any(map(spec.interp_param.HasField, ["zoom_factor", "shrink_factor"]))
+        case "Upsample":
+            return len(spec.bottom) > 1
+        case "ArgMax":
+            return spec.argmax_param.out_max_val and spec.argmax_param.top_k > 1
+    return False
+
+
+def forgotten_states(layers: Sequence[Layer]) -> list[str]:
+    return [
+        f"Layer {layer.name!r} starts each call from a state of zeros, while Caffe carries on from the call before. "
+        "The numbers agree if the first step's flags are 0; to carry a state over, set expose_hidden"
+        for layer in layers
+        if layer.spec.type in ("LSTM", "RNN") and not layer.spec.recurrent_param.expose_hidden
+    ]
