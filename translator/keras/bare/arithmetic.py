@@ -1,0 +1,156 @@
+"""Arithmetic on two operands, which broadcast. On sizes it is worked out here."""
+
+import functools
+import math
+import operator
+from typing import Any
+
+from translator.graph import ops
+from translator.graph.core import Tensor
+from translator.keras.bare.arguments import applied, are_constant, as_list, is_number, number, refusal, tensor
+from translator.keras.bare.dtypes import as_floats, integer_types, without_overflow
+from translator.keras.bare.sizes import Free, folded
+from translator.keras.bare.table import bare
+from translator.keras.lowering import Call
+from translator.keras.nodes import found
+
+binary = functools.partial(bare, x="x1", y="x2")
+
+
+def rescaled(call: Call, x: Any, scale: float = 1.0, shift: float = 0.0) -> Tensor:
+    return applied(call, ops.Rescale(number("a constant", scale), number("a constant", shift)), x)
+
+
+@binary("add", "__operators__.add math.add", "Add AddV2", "Add")
+def add(call: Call, x: Any, y: Any) -> Any:
+    if are_constant(x, y):
+        return folded(operator.add, x, y)
+    x, y = (y, x) if is_number(x) else (x, y)
+    return without_overflow(call, rescaled(call, x, shift=y) if is_number(y) else applied(call, ops.Add(), x, y))
+
+
+@bare("add", "nn.bias_add", "BiasAdd")
+def bias_add(call: Call, x: Any, bias: Any, data_format: str = "NHWC") -> Any:
+    return applied(call, ops.Shift(1), x, bias) if data_format.startswith("NC") else add(call, x, bias)
+
+
+@bare("add", "math.add_n", "AddN")
+def add_all(call: Call, *groups: Any) -> Tensor:
+    first, *rest = (x for group in groups for x in (as_list(group) if len(groups) == 1 else [group]))
+    return without_overflow(call, applied(call, ops.Add(), first, *rest)) if rest else tensor(call, first)
+
+
+@binary("subtract", "math.subtract", "Sub", "Subtract")
+def subtract(call: Call, x: Any, y: Any) -> Any:
+    if are_constant(x, y):
+        return folded(operator.sub, x, y)
+    if is_number(y):
+        return add(call, x, -y)
+    return without_overflow(call, rescaled(call, y, -1, x) if is_number(x) else applied(call, ops.Subtract(), x, y))
+
+
+@binary("multiply", "math.multiply", "Mul", "Multiply")
+def multiply(call: Call, x: Any, y: Any) -> Any:
+    if are_constant(x, y):
+        return folded(operator.mul, x, y)
+    x, y = (y, x) if is_number(x) else (x, y)
+    return without_overflow(call, rescaled(call, x, y) if is_number(y) else applied(call, ops.Multiply(), x, y))
+
+
+@bare("negative", "math.negative", "Neg", "Negative")
+def negative(call: Call, x: Any) -> Any:
+    return multiply(call, x, -1)
+
+
+@binary("divide", "math.truediv math.divide", "", "Divide TrueDivide")
+def divide(call: Call, x: Any, y: Any) -> Any:
+    if are_constant(x, y):
+        return folded(operator.truediv, x, y)
+    x = tensor(call, x)
+    # A product with the inverse can fall just short of a whole number, which shows once it is rounded down.
+    if is_number(y) and y and not integer_types(call, x):
+        return rescaled(call, x, 1 / number("a constant", y))
+    return as_floats(call, applied(call, ops.Divide(), x, y))
+
+
+@bare("divide", "realdiv", "RealDiv")
+def divide_in_own_type(call: Call, x: Any, y: Any) -> Any:
+    if any(isinstance(operand, Tensor) and integer_types(call, operand) for operand in (x, y)):
+        raise refusal("the type", "an integer", "a float")
+    return divide(call, x, y)
+
+
+@binary("divide_no_nan", "math.divide_no_nan", "DivNoNan", "DivideNoNan")
+def divide_no_nan(call: Call, x: Any, y: Any) -> Tensor:
+    y = tensor(call, y)
+    # Dividing by zero first would leave NaN in the gradient.
+    return applied(call, ops.Where(), y, divide(call, x, applied(call, ops.Where(), y, y, 1)), 0)
+
+
+@binary("floor_divide", "math.floordiv compat.v1.floor_div", "FloorDiv", "FloorDivide")
+def floor_divide(call: Call, x: Any, y: Any) -> Any:
+    if are_constant(x, y):
+        return folded(operator.floordiv, x, y)
+    return call.apply(ops.Rounded("down"), applied(call, ops.Divide(), x, y))
+
+
+@binary("mod", "math.floormod math.mod", "FloorMod", "Mod")
+def mod(call: Call, x: Any, y: Any) -> Any:
+    if are_constant(x, y):
+        return folded(operator.mod, x, y)
+    return applied(call, ops.Subtract(), x, applied(call, ops.Multiply(), floor_divide(call, x, y), y))
+
+
+@binary("power", "math.pow", "Pow", "Power")
+def power(call: Call, x: Any, y: Any) -> Any:
+    if is_number(x) and is_number(y) and x > 0:
+        return folded(operator.pow, x, y)
+    if is_number(y):
+        base = tensor(call, x) if isinstance(y, int) else as_floats(call, tensor(call, x))
+        return without_overflow(call, call.apply(ops.Power(number("the exponent", y)), base))
+    if not is_number(x) or x <= 0 or integer_types(call, tensor(call, y)):
+        raise refusal("the exponent", y, "one number, or floats over a base that is one positive number")
+    return call.apply(ops.Exp(), rescaled(call, y, math.log(x)))
+
+
+@bare("square", "math.square", "Square", "Square")
+def square(call: Call, x: Any) -> Any:
+    return power(call, x, 2)
+
+
+@bare("sqrt", "math.sqrt", "Sqrt", "Sqrt")
+def sqrt(call: Call, x: Any) -> Any:
+    return power(call, x, 0.5)
+
+
+@bare("rsqrt", "math.rsqrt", "Rsqrt", "Rsqrt")
+def rsqrt(call: Call, x: Any) -> Any:
+    return power(call, x, -0.5)
+
+
+@bare("reciprocal", "math.reciprocal", "Reciprocal", "Reciprocal")
+def reciprocal(call: Call, x: Any) -> Any:
+    return power(call, x, -1.0)
+
+
+@bare("squared_difference", "math.squared_difference", "SquaredDifference")
+def squared_difference(call: Call, x: Any, y: Any) -> Any:
+    return square(call, subtract(call, x, y))
+
+
+@binary("maximum", "math.maximum", "Maximum", "Maximum")
+def maximum(call: Call, x: Any, y: Any) -> Any:
+    return folded(max, x, y) if are_constant(x, y) and not found(Free, [x, y]) else applied(call, ops.Maximum(), x, y)
+
+
+@binary("minimum", "math.minimum", "Minimum", "Minimum")
+def minimum(call: Call, x: Any, y: Any) -> Any:
+    return folded(min, x, y) if are_constant(x, y) and not found(Free, [x, y]) else applied(call, ops.Minimum(), x, y)
+
+
+@bare("clip", "clip_by_value", "ClipByValue", "Clip", low="clip_value_min x_min", high="clip_value_max x_max")
+def clip(call: Call, x: Any, low: Any = -math.inf, high: Any = math.inf) -> Any:
+    if is_number(low) and is_number(high) and low <= high:
+        return applied(call, ops.Clip(number("a bound", low), number("a bound", high)), x)
+    x = x if high == math.inf else minimum(call, x, high)
+    return x if low == -math.inf else maximum(call, x, low)

@@ -1,0 +1,74 @@
+"""Ops that change a type, or nothing."""
+
+from typing import Any
+
+from translator.graph import ops
+from translator.graph.core import Tensor
+from translator.keras.bare.arguments import applied, are_constant, axis_in, integer, number, refusal, tensor
+from translator.keras.bare.dtypes import WIDE_INTEGERS, as_floats, as_integers, as_truth, integer_types
+from translator.keras.bare.sizes import folded
+from translator.keras.bare.table import bare
+from translator.keras.lowering import Call
+
+_FLOATS = ("float32", "float16", "bfloat16", "float64")
+
+
+@bare("cast", "cast", "Cast", "Cast", dtype="DstT")
+def cast(call: Call, x: Any, dtype: Any) -> Any:
+    if dtype not in (*_FLOATS, *WIDE_INTEGERS, "bool"):
+        raise refusal("dtype", dtype, "a float, int32, int64 or bool")
+    if dtype in _FLOATS[1:]:
+        call.warnings.append(f"The source computes in {dtype} and the translation in float32, so last digits differ")
+    if dtype == "bool":
+        return as_truth(call, x)
+    if are_constant(x):
+        return folded(float if dtype in _FLOATS else int, x)
+    return (as_floats if dtype in _FLOATS else as_integers)(call, tensor(call, x))
+
+
+@bare("cast", "convert_to_tensor", "", "ConvertToTensor")
+def converted(call: Call, x: Any, dtype: Any = None) -> Any:
+    return x if dtype is None else cast(call, x, dtype)
+
+
+@bare("identity", "identity", "Identity", "Copy")
+def identity(call: Call, x: Any) -> Any:
+    return x
+
+
+@bare("identity", "", "IdentityN")
+def identities(call: Call, *xs: Any) -> tuple[Any, ...]:
+    """What tf.custom_gradient leaves in a graph, as in tf.nn.swish."""
+    call.warnings.append(f"{call.name!r} may have had a gradient of its own, which the file does not hold")
+    return xs
+
+
+@bare("identity", "ensure_shape", "EnsureShape")
+def ensure_shape(call: Call, x: Any, shape: Any = None) -> Any:
+    """The shape is only a check."""
+    return x
+
+
+@bare("stop_gradient", "stop_gradient", "StopGradient", "StopGradient")
+def stop_gradient(call: Call, x: Any) -> Any:
+    return x if are_constant(x) or integer_types(call, tensor(call, x)) else applied(call, ops.StopGradient(), x)
+
+
+@bare("one_hot", "one_hot", "OneHot", dtype="T")
+def one_hot(
+    call: Call, x: Any, depth: Any, on_value: Any = None, off_value: Any = None, axis: Any = -1, dtype: Any = None
+) -> Tensor:
+    y = applied(call, ops.OneHot(integer("depth", depth)), x)
+    last = y.rank - 1
+    if (axis := axis_in(y.rank, axis)) != last:
+        y = call.apply(ops.Transpose((*range(axis), last, *range(axis, last))), y)
+    on = 1.0 if on_value is None else number("on_value", on_value)
+    off = 0.0 if off_value is None else number("off_value", off_value)
+    if (on, off) != (1, 0):
+        y = applied(call, ops.Where(), y, on, off)
+    return tensor(call, converted(call, y, dtype or ("int32" if int in (type(on_value), type(off_value)) else None)))
+
+
+@bare("one_hot", "", "", "OneHot")
+def one_hot_of_any_type(call: Call, x: Any, num_classes: Any, axis: Any = -1, dtype: Any = None) -> Tensor:
+    return one_hot(call, as_integers(call, tensor(call, x)), num_classes, axis=axis, dtype=dtype)

@@ -1,0 +1,117 @@
+"""Ops that fill a shape with copies."""
+
+from typing import Any
+
+from translator.graph import ops
+from translator.graph.core import Tensor
+from translator.keras.bare.arguments import as_list, axis_in, integer, refusal, sizes, tensor
+from translator.keras.bare.axes import expanded
+from translator.keras.bare.casting import converted
+from translator.keras.bare.dtypes import as_integers, integer_types
+from translator.keras.bare.sizes import Free, Size, cells, listed, sizes_of
+from translator.keras.bare.table import Lower, bare
+from translator.keras.lowering import Call
+
+
+def filled_like(call: Call, like: Tensor, value: Any) -> Tensor:
+    """Both branches are alike, so only the condition's shape counts. Times zero would keep a NaN."""
+    value = tensor(call, value)
+    return call.apply(ops.Where(), like, value, value)
+
+
+def _ruler(call: Call, shape: list[Size], axis: int) -> Tensor:
+    """Return a tensor with the first size of `shape` and its free one at `axis`, and 1 for the others."""
+    size = shape[axis]
+    if not isinstance(size, Free) or not size.source:
+        raise refusal("a size", size)
+    x, own = size.source
+    if sizes_of(call, x)[0] != shape[0] or bool(own) != bool(axis):
+        raise refusal("a size", size)
+    for other in range(1, x.rank):
+        if other != own and x.shape[other] != 1:
+            x = call.apply(ops.StridedSlice(other, stop=1), x)
+    return call.apply(ops.Reshape(tuple(-1 if i == axis else 1 for i in range(1, len(shape)))), x)
+
+
+def _with_rank(call: Call, x: Any, rank: int) -> Tensor:
+    """Put axes of size 1 in front."""
+    if isinstance(x, Tensor):
+        return expanded(call, x, range(rank - x.rank))
+    return tensor(call, listed(cells(x)[(None,) * (rank - cells(x).ndim) + (...,)]))
+
+
+@bare("broadcast_to", "broadcast_to", "BroadcastTo", "BroadcastTo")
+def broadcast_to(call: Call, x: Any, shape: Any) -> Tensor:
+    y = _with_rank(call, x, len(as_list(shape)))
+    old = sizes_of(call, y)
+    # Keras 3 writes None for a free size, which can only be the operand's own.
+    new = sizes("shape", [a if b is None and a != 1 else b for a, b in zip(old, as_list(shape), strict=True)])
+    for axis, (own, size) in reversed(list(enumerate(zip(old, new, strict=True)))):
+        if own == 1 and isinstance(size, Free):
+            y = y if y.shape[axis] is None else filled_like(call, _ruler(call, new, axis), y)
+        elif own == 1 and size != 1:
+            y = call.apply(ops.Tile(axis, integer("shape", size)), y)
+        elif own != size and not (axis == 0 and isinstance(own, Free)):
+            raise refusal("shape", shape, f"one to which {old} broadcasts")
+    return y
+
+
+@bare("tile", "tile", "Tile", "Tile", repeats="multiples")
+def tile(call: Call, x: Any, repeats: Any) -> Tensor:
+    counts = sizes("the number of copies", repeats)
+    y = _with_rank(call, x, len(counts))
+    counts = [1] * (y.rank - len(counts)) + counts
+    for axis, count in enumerate(counts):
+        if count != 1 and not (isinstance(count, Free) and y.shape[axis] == 1):
+            y = call.apply(ops.Tile(axis, integer("the number of copies", count)), y)
+    if any(isinstance(count, Free) for count in counts):
+        pairs = zip(sizes_of(call, y), counts, strict=True)
+        y = broadcast_to(call, y, [count if isinstance(count, Free) else size for size, count in pairs])
+    return y
+
+
+@bare("repeat", "repeat", "", "Repeat")
+def repeat(call: Call, x: Any, repeats: Any, axis: Any = None) -> Tensor:
+    y = tensor(call, x)
+    axis, counts = axis_in(y.rank, axis), sizes("repeats", repeats)
+    if len(counts) != 1:
+        raise refusal("repeats", repeats, "one number")
+    if y.shape[axis] == 1:
+        return tile(call, y, [counts[0] if i == axis else 1 for i in range(y.rank)])
+    y = call.apply(ops.Tile(axis + 1, integer("repeats", counts[0])), expanded(call, y, [axis + 1]))
+    return call.apply(ops.Flatten(axis, axis + 2), y)
+
+
+@bare("fill", "fill", "Fill")
+def fill(call: Call, shape: Any, value: Any) -> Tensor:
+    y = broadcast_to(call, value, shape)
+    return as_integers(call, y) if type(value) is int else y
+
+
+@bare("fill", "", "", "FullLike")
+def full_like(call: Call, x: Any, fill_value: Any, dtype: Any = None) -> Any:
+    x = tensor(call, x)
+    return converted(call, filled_like(call, x, fill_value), dtype or ("int32" if integer_types(call, x) else None))
+
+
+def _full(value: float) -> Lower:
+    return lambda call, shape, dtype=None: converted(call, fill(call, shape, value), dtype)
+
+
+def _full_like(value: float) -> Lower:
+    return lambda call, x, dtype=None: full_like(call, x, value, dtype)
+
+
+bare("zeros", "zeros")(_full(0.0))
+bare("ones", "ones")(_full(1.0))
+bare("zeros", "zeros_like compat.v1.zeros_like", "ZerosLike", "ZerosLike")(_full_like(0.0))
+bare("ones", "ones_like compat.v1.ones_like", "OnesLike", "OnesLike")(_full_like(1.0))
+
+
+@bare("range", "range", "Range")
+def arange(call: Call, start: Any, limit: Any = None, delta: Any = 1, dtype: Any = "int32") -> Any:
+    bounds = (0, start, delta) if limit is None else (start, limit, delta)
+    steps = range(*(integer("a bound", bound) for bound in bounds))
+    if not 0 < len(steps) <= 2**24:
+        raise refusal("its length", len(steps), f"from 1 to {2**24}")
+    return converted(call, tensor(call, list(steps)), dtype)

@@ -1,0 +1,79 @@
+"""Comparisons and logic. True is 1 and false 0."""
+
+from typing import Any
+
+import numpy as np
+
+from translator.graph import ops
+from translator.graph.core import Tensor
+from translator.keras.bare.arguments import applied, is_number, number, refusal, tensor
+from translator.keras.bare.arithmetic import binary
+from translator.keras.bare.axes import expanded
+from translator.keras.bare.dtypes import as_integers, as_truth
+from translator.keras.bare.sizes import cells
+from translator.keras.bare.table import Lower, bare
+from translator.keras.lowering import Call
+
+
+def _comparison(relation: str, mirrored: str) -> Lower:
+    def compare(call: Call, x: Any, y: Any) -> Tensor:
+        if is_number(y):
+            return applied(call, ops.Compare(relation, number("a constant", y)), x)
+        if is_number(x):
+            return applied(call, ops.Compare(mirrored, number("a constant", x)), y)
+        for bound in (x, y):
+            if isinstance(bound, float):  # the difference of two infinities is NaN
+                raise refusal("a constant", bound, "finite")
+        return call.apply(ops.Compare(relation), applied(call, ops.Subtract(), x, y))
+
+    return compare
+
+
+binary("equal", "math.equal __operators__.eq", "Equal", "Equal", y="x2 other")(_comparison("==", "=="))
+binary("not_equal", "math.not_equal __operators__.ne", "NotEqual", "NotEqual", y="x2 other")(_comparison("!=", "!="))
+binary("less", "math.less", "Less", "Less")(_comparison("<", ">"))
+binary("less_equal", "math.less_equal", "LessEqual", "LessEqual")(_comparison("<=", ">="))
+binary("greater", "math.greater", "Greater", "Greater")(_comparison(">", "<"))
+binary("greater_equal", "math.greater_equal", "GreaterEqual", "GreaterEqual")(_comparison(">=", "<="))
+
+
+@binary("logical_and", "math.logical_and", "LogicalAnd", "LogicalAnd")
+def logical_and(call: Call, x: Any, y: Any) -> Tensor:
+    return call.apply(ops.Minimum(), as_truth(call, x), as_truth(call, y))
+
+
+@binary("logical_or", "math.logical_or", "LogicalOr", "LogicalOr")
+def logical_or(call: Call, x: Any, y: Any) -> Tensor:
+    return call.apply(ops.Maximum(), as_truth(call, x), as_truth(call, y))
+
+
+@binary("logical_xor", "math.logical_xor", "", "LogicalXor")
+def logical_xor(call: Call, x: Any, y: Any) -> Tensor:
+    return call.apply(ops.Compare("!="), call.apply(ops.Subtract(), as_truth(call, x), as_truth(call, y)))
+
+
+@bare("logical_not", "math.logical_not", "LogicalNot", "LogicalNot")
+def logical_not(call: Call, x: Any) -> Tensor:
+    return applied(call, ops.Compare("=="), x)
+
+
+@bare("is_finite", "math.is_finite", "IsFinite", "Isfinite")
+def is_finite(call: Call, x: Any) -> Tensor:
+    return call.apply(ops.Compare("<=", float(np.finfo("float32").max)), applied(call, ops.Absolute(), x))
+
+
+@binary("where", "where", "SelectV2", "Where")
+def where(call: Call, condition: Any, x: Any = None, y: Any = None) -> Tensor:
+    if x is None or y is None:
+        raise refusal("a branch", None, "given: the number of true cells is known only in a run")
+    result = applied(call, ops.Where(), condition, x, y)
+    return as_integers(call, result) if all(type(cell) is int for v in (x, y) for cell in cells(v).flat) else result
+
+
+@bare("where", "compat.v1.where", "Select")
+def where_by_rows(call: Call, condition: Any, x: Any = None, y: Any = None) -> Tensor:
+    """Here a vector of conditions meets the first axis, not the last."""
+    condition = tensor(call, condition)
+    if condition.rank == 1 and x is not None:
+        condition = expanded(call, condition, range(1, tensor(call, x).rank))
+    return where(call, condition, x, y)

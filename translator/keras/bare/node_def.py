@@ -1,0 +1,31 @@
+"""The attributes of a TensorFlowOpLayer, which are a protocol buffer written as JSON."""
+
+import base64
+from collections.abc import Callable
+from typing import Any
+
+_TYPE_NAMES = {"half": "float16", "float": "float32", "double": "float64"}
+
+
+def _type_name(saved: str) -> str:
+    name = saved.removeprefix("DT_").lower()
+    return _TYPE_NAMES.get(name, name)
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "b": bool,
+    "i": int,
+    "f": float,
+    "s": lambda saved: base64.b64decode(saved).decode(errors="replace"),
+    "type": _type_name,
+    "list": lambda saved: [_value({field: item}) for field, items in saved.items() for item in items],
+}
+
+
+def _value(saved: dict[str, Any]) -> Any:
+    return next((read(saved[field]) for field, read in _READERS.items() if field in saved), saved)
+
+
+def attributes(node_def: dict[str, Any]) -> dict[str, Any]:
+    """Those that start with an underscore are TensorFlow's own notes."""
+    return {key: _value(saved) for key, saved in node_def.get("attr", {}).items() if not key.startswith("_")}

@@ -1,0 +1,114 @@
+"""Sizes that only a run knows, and arithmetic on them.
+
+A model that reshapes by tf.shape needs to know which free sizes are the same, or in what ratio. The ops' own shape
+rules tell: they are run on a few sets of unrelated trial sizes, and a free size is what it comes to in each.
+"""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from translator.graph import ops
+from translator.graph.core import Node, Tensor
+from translator.keras.lowering import Call
+
+_TRIALS = range(8)
+
+
+@dataclass(frozen=True)
+class Free:
+    trials: tuple[Any, ...]
+    source: tuple[Tensor, int] | None = field(default=None, compare=False)
+    """A tensor and its axis that have this size."""
+
+    def __repr__(self) -> str:
+        return "None"
+
+
+Size: TypeAlias = int | Free
+
+
+def _unrelated(seed: str) -> Free:
+    draw = random.Random(seed)
+    return Free(tuple(draw.randrange(2**10, 2**17) for _ in _TRIALS))
+
+
+_BATCH = _unrelated("batch")
+
+
+def _in_trial(value: Any, trial: int) -> Any:
+    return value.trials[trial] if isinstance(value, Free) else value
+
+
+def combined(function: Callable[..., Any], *numbers: Any) -> Any:
+    """Apply `function` to numbers of which some may be free. It must have no threshold, as `max` has."""
+    trials = tuple(function(*(_in_trial(number, trial) for number in numbers)) for trial in _TRIALS)
+    return Free(trials) if len(set(trials)) > 1 else trials[0]
+
+
+def folded(function: Callable[..., Any], *constants: Any) -> Any:
+    """Apply `function` to each cell of constants that broadcast, in float32 where they are not whole."""
+
+    def in_float32(*numbers: Any) -> Any:
+        if all(isinstance(number, int) for number in numbers):
+            return function(*numbers)
+        return np.asarray(function(*map(np.float32, numbers))).item()
+
+    each = np.frompyfunc(lambda *numbers: combined(in_float32, *numbers), len(constants), 1)
+    return listed(each(*map(cells, constants)))
+
+
+def cells(constant: Any) -> Any:
+    return np.array(constant, object)
+
+
+def listed(array: Any) -> Any:
+    return cells(array).tolist()
+
+
+def product(sizes: Sequence[Size]) -> Any:
+    return combined(lambda *numbers: int(np.prod(cells(numbers))), *sizes)
+
+
+def ratio(whole: Size, part: Size) -> Any:
+    """Return whole / part, or None unless that always divides."""
+    return combined(lambda a, b: a // b, whole, part) if combined(lambda a, b: a % b, whole, part) == 0 else None
+
+
+def sizes_of(call: Call, x: Tensor) -> list[Size]:
+    known: dict[Tensor, list[Size]] = {}
+
+    def lookup(tensor: Tensor) -> list[Size]:
+        return known.get(tensor) or [
+            size or (_unrelated(f"{tensor.name} {axis}") if axis else _BATCH) for axis, size in enumerate(tensor.shape)
+        ]
+
+    for position, node in enumerate(call.builder.nodes):
+        found = _free_sizes(node, list(map(lookup, node.present)))
+        for index, result in enumerate(node.results):
+            known[result] = [
+                size or found.get((index, axis)) or _unrelated(f"{position} {index} {axis}")
+                for axis, size in enumerate(result.shape)
+            ]
+    return [Free(size.trials, (x, axis)) if isinstance(size, Free) else size for axis, size in enumerate(lookup(x))]
+
+
+def _free_sizes(node: Node, operands: list[list[Size]]) -> dict[tuple[int, int], Free]:
+    """Return those that follow from the operands', by result and axis."""
+    found: dict[tuple[int, int], Free] = {}
+    rows = [sizes[0] for sizes in operands if sizes and isinstance(sizes[0], Free)]
+    if rows and not isinstance(node.op, ops.FoldSteps | ops.UnfoldSteps) and not node.op.mixes_samples(*node.present):
+        found = {(index, 0): rows[0] for index in range(len(node.results))}
+        if not any(None in result.shape[1:] for result in node.results):
+            return found
+    try:
+        trials = [node.op.infer(*(tuple(_in_trial(n, t) for n in sizes) for sizes in operands)) for t in _TRIALS]
+    except ValueError:  # the op ties free sizes together
+        return found
+    for index, shapes in enumerate(zip(*trials, strict=True)):
+        # A free size that is the same in all trials has met a limit, as in x[:, :10], and stays unknown.
+        found |= {(index, axis): Free(n) for axis, n in enumerate(zip(*shapes, strict=True)) if len(set(n)) > 1}
+    return found

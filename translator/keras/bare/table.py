@@ -1,0 +1,100 @@
+"""The table of bare ops, and how a saved call reaches the function that lowers it.
+
+That function takes the Call and then the op's arguments, so its signature says which ones are read. An argument is a
+Tensor or a constant, in which a size may be `Free`. It returns one of these too, or a tuple of several.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, TypeAlias, TypeVar
+
+from translator.errors import TranslationError
+from translator.graph.core import Tensor
+from translator.keras.lowering import Build, Call, Static, lowers
+from translator.keras.nodes import exchanged
+from translator.keras.options import Options
+
+Lower: TypeAlias = Callable[..., Any]
+AnyLower = TypeVar("AnyLower", bound=Lower)
+
+# Types that follow from the operands, hints for speed, and what only matters for complex numbers or several devices.
+_WITHOUT_EFFECT = {
+    "name", "N", "T", "TI", "Index", "SrcT", "Taxis", "Tdim", "Tidx", "Tindices", "Tlen", "Tmultiples", "Tpaddings",
+    "Tparams", "Tperm", "Tshape", "index_type", "out_type", "a_is_sparse", "b_is_sparse", "conjugate", "grad_a",
+    "grad_b", "grad_x", "grad_y", "incompatible_shape_error", "optimize", "synchronized", "validate_indices",
+}  # fmt: skip
+
+
+class Dialect(Enum):
+    FUNCTION = auto()
+    """TFOpLambda and SlicingOpLambda name a function of TensorFlow. All its arguments but the first are keywords."""
+    NODE = auto()
+    """TensorFlowOpLayer names a graph op, with inputs by position and attributes."""
+    KERAS = auto()
+    """Keras 3 names a class, with settings in its config and operands in the call."""
+
+
+@dataclass(frozen=True)
+class Meaning:
+    op: str
+    lower: Lower
+    renamed: dict[str, str]
+
+    def keywords(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """Return what `lower` takes of these arguments, and refuse any other that is switched on."""
+        known, taken = list(inspect.signature(self.lower).parameters)[1:], {}
+        for key, value in saved.items():
+            name = self.renamed.get(key, key)
+            if name in known and value is not None:
+                taken[name] = value
+            elif value is not None and value is not False and key not in _WITHOUT_EFFECT:
+                shown = "" if isinstance(value, Tensor) else f" = {value!r:.80}"
+                raise TranslationError(f"the argument {key}{shown} of {self.op} is not implemented")
+        return taken
+
+
+MEANINGS: dict[tuple[Dialect, str], Meaning] = {}
+
+
+def bare(
+    op: str, function: str = "", node: str = "", keras: str = "", /, **aliases: str
+) -> Callable[[AnyLower], AnyLower]:
+    """Register a lowering under its names in each dialect. `aliases` lists what files call each of its parameters."""
+
+    def register(lower: AnyLower) -> AnyLower:
+        meaning = Meaning(op, lower, {alias: name for name, names in aliases.items() for alias in names.split()})
+        for dialect, names in zip(Dialect, (function, node, keras), strict=True):
+            MEANINGS.update({(dialect, name): meaning for name in names.split()})
+        lowers(f"op {op}")(_prepare)
+        return lower
+
+    return register
+
+
+@dataclass(frozen=True, eq=False)
+class Worked(Static):
+    """A constant on its way from one bare op to the next."""
+
+    value: Any
+
+    def __repr__(self) -> str:
+        return f"the sizes {self.value}"
+
+
+def _prepare(options: Options) -> Build:
+    meaning = MEANINGS[options.raw("spelling")]
+    settings = meaning.keywords(options.raw("settings"))
+    options.takes_anything()
+
+    def build(call: Call) -> list[Tensor | Static]:
+        positional, keywords = exchanged(Worked, lambda worked: worked.value, [call.positional, call.keywords])
+        try:
+            result = meaning.lower(call, *positional, **settings | meaning.keywords(keywords))
+        except (ArithmeticError, AttributeError, LookupError, TypeError) as error:
+            raise TranslationError(f"{meaning.op} with these arguments is not implemented ({error})") from error
+        results = result if isinstance(result, tuple) else (result,)
+        return [value if isinstance(value, Tensor) else Worked(value) for value in results]
+
+    return build
