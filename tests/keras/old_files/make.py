@@ -7,6 +7,7 @@ takes TensorFlow's own. It writes <version>-<backend>.zip, which holds for each 
 inputs and outputs.
 """
 
+import itertools
 import sys
 import tempfile
 import zipfile
@@ -108,12 +109,35 @@ def keras_2():
     yield "nested", Model(c, inner(inner(c)))
 
 
+def recurrent():
+    """Each layer reads masked steps, at the start, in the middle and at the end."""
+    tokens = L.Input((6,), dtype="int32")
+    x = L.Embedding(4, 3, mask_zero=True)(tokens)
+    styles = [
+        {"consume_less": style} if VERSION < (2,) else {"implementation": 1 + (style == "gpu")}
+        for style in ("cpu", "gpu")
+    ]
+    layers = [kind(2, return_sequences=True, **style) for kind in (L.LSTM, L.GRU) for style in styles]
+    layers += [L.SimpleRNN(2, go_backwards=True, return_sequences=True), L.TimeDistributed(L.Dense(2))]
+    layers += [L.Bidirectional(L.GRU(2, return_sequences=True)), L.Bidirectional(L.LSTM(2), merge_mode="sum")]
+    layers += [L.GRU(2, reset_after=True), L.GlobalAveragePooling1D()] if VERSION >= (2, 2, 4) else []
+    outputs = [layer(x) for layer in layers]
+    outputs.append(L.RepeatVector(2)(L.GRU(2)(L.TimeDistributed(L.Dense(2))(outputs[0]))))
+    if VERSION >= (2,):
+        _, h, c = L.LSTM(2, return_state=True)(x)
+        outputs.append(L.LSTM(2)(L.Embedding(4, 3)(tokens), initial_state=[h, c]))
+    yield "recurrent", Model(tokens, outputs)
+
+
 def record(archive, name, model, scratch):
     rng = np.random.RandomState(0)
     # Positive throughout, so that any array can be a variance.
     model.set_weights([rng.uniform(0.1, 1, array.shape).astype("float32") for array in model.get_weights()])
     shapes = model.input_shape if isinstance(model.input_shape, list) else [model.input_shape]
     inputs = [rng.normal(size=(2, *shape[1:])).astype("float32") for shape in shapes]
+    if name == "recurrent":
+        model.set_weights([rng.uniform(-1, 1, array.shape).astype("float32") for array in model.get_weights()])
+        inputs = [np.array([[0, 0, 1, 3, 0, 2], [2, 3, 0, 1, 0, 0]])]
     outputs = model.predict(inputs if len(inputs) > 1 else inputs[0])
     model.save_weights(str(scratch / "weights.h5"), overwrite=True)
     np.savez(str(scratch / "inputs.npz"), *inputs)
@@ -127,7 +151,7 @@ def main():
     models = keras_1_0 if VERSION < (1, 1) else keras_1_2 if VERSION < (2,) else keras_2
     path = Path(__file__).with_name(f"{keras.__version__}-{'theano' if THEANO else 'tensorflow'}.zip")
     with zipfile.ZipFile(str(path), "w", zipfile.ZIP_DEFLATED) as archive, tempfile.TemporaryDirectory() as scratch:
-        for name, model in models():
+        for name, model in itertools.chain(models(), recurrent() if VERSION >= (1, 2) else ()):
             record(archive, name, model, Path(scratch))
 
 

@@ -66,6 +66,8 @@ class _Direction:
         op = replace(op, training=call.training if op.dropout else False)
         operands = call.apply(ops.Dense(), x, kernel, bias), *own, *(firsts or (None,) * op.states), mask
         sequence, *lasts = call.builder.add(call.name, op, *operands)
+        for tensor, role in zip([sequence, *lasts], ("sequence", "h", "c"), strict=False):
+            tensor.name = f"{call.name}_{self.weights.prefix}{role}"
         if mask and self.zeroes_masked:
             sequence = masks.zeroed(call, sequence, mask)
         if self.returns_sequence or not (mask and (firsts or self.zeroes_masked)):
