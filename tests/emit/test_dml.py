@@ -60,6 +60,12 @@ def test_all_calls_of_a_function_leave_out_the_same_arguments():
         assert [function for function, spellings in names.items() if len(spellings) > 1] == []
 
 
+def test_a_backward_call_takes_even_the_gradients_that_nothing_wants():
+    text = layer("Threshold", tops="t") + layer("Concat", bottoms="x t")
+    translate(net_file(data("x", 1, 3), text), "out")
+    assert re.search(r"\[\w+, \w+\] = concat_backward", Path("out/dml/gradients.dml").read_text())
+
+
 def test_one_call_per_layer():
     conv = layer("Convolution", "convolution_param { num_output: 4 kernel_size: 3 }", "data", "conv1")
     translate(net_file(data("data", 1, 3, 5, 6), conv, layer("ReLU", "", "conv1", "act")), "out")

@@ -81,8 +81,8 @@ class Passes:
         node = cast(Call, step.node)
         function, y = cast(Function, node.backward), node.results[0]
         arguments = node.arguments | self.caches[node] | {"dout": Variable(names[y]), "Y": y}
-        # DML lets a call leave out its last results.
-        shares = step.outgoing[: max(i for i, share in enumerate(step.outgoing) if share) + 1]
+        # SystemDS fails if a call that it inlines leaves out results. It inlines none that can lack an operand.
+        shares = step.outgoing[: max(i for i, operand in enumerate(node.differentiable) if operand) + 1]
         targets = [names[s.tensor] if s and s.first else SPARES[i] for i, s in enumerate(shares)]
         target = f"[{', '.join(targets)}]" if len(function.results) > 1 else targets[0]
         sums = [_contribution(names[s.tensor], SPARES[i], False) for i, s in enumerate(shares) if s and not s.first]
