@@ -8,6 +8,7 @@ from typing import Any
 from translator.graph import ops
 from translator.graph.core import Tensor
 from translator.keras.bare.arguments import applied, are_constant, as_list, is_number, number, refusal, tensor
+from translator.keras.bare.casting import itself
 from translator.keras.bare.dtypes import as_floats, integer_types, without_overflow
 from translator.keras.bare.sizes import Free, folded
 from translator.keras.bare.table import bare
@@ -35,9 +36,9 @@ def bias_add(call: Call, x: Any, bias: Any, data_format: str = "NHWC") -> Any:
 
 
 @bare("add", "math.add_n", "AddN")
-def add_all(call: Call, *groups: Any) -> Tensor:
+def add_all(call: Call, *groups: Any) -> Any:
     first, *rest = (x for group in groups for x in (as_list(group) if len(groups) == 1 else [group]))
-    return without_overflow(call, applied(call, ops.Add(), first, *rest)) if rest else tensor(call, first)
+    return without_overflow(call, applied(call, ops.Add(), first, *rest)) if rest else itself(call, first)
 
 
 @binary("subtract", "math.subtract", "Sub", "Subtract")

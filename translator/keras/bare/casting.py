@@ -13,6 +13,13 @@ from translator.keras.lowering import Call
 _FLOATS = ("float32", "float16", "bfloat16", "float64")
 
 
+def itself(call: Call, x: Any) -> Any:
+    """A mask hangs on the tensor, so it outlives only those ops that return that very object."""
+    if isinstance(x, Tensor) and x in call.masks:
+        call.result_masks = [call.masks[x]]
+    return x
+
+
 @bare("cast", "cast", "Cast", "Cast", dtype="DstT")
 def cast(call: Call, x: Any, dtype: Any) -> Any:
     if dtype not in (*_FLOATS, *WIDE_INTEGERS, "bool"):
@@ -23,12 +30,13 @@ def cast(call: Call, x: Any, dtype: Any) -> Any:
         return as_truth(call, x)
     if are_constant(x):
         return folded(float if dtype in _FLOATS else int, x)
-    return (as_floats if dtype in _FLOATS else as_integers)(call, tensor(call, x))
+    y = (as_floats if dtype in _FLOATS else as_integers)(call, tensor(call, x))
+    return itself(call, y) if dtype == "float32" else y
 
 
 @bare("cast", "convert_to_tensor", "", "ConvertToTensor")
 def converted(call: Call, x: Any, dtype: Any = None) -> Any:
-    return x if dtype is None else cast(call, x, dtype)
+    return itself(call, x) if dtype is None else cast(call, x, dtype)
 
 
 @bare("identity", "identity", "Identity", "Copy")
