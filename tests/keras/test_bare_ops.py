@@ -292,3 +292,8 @@ def test_unsupported_ops_and_settings_come_up_together():
 )
 def test_what_cannot_be_matched_is_refused(rows, words):
     assert_names(refusal(saved(model_of(tf_keras, rows, (None, 6)))), *words)
+
+
+def test_the_mean_of_an_integer_input_is_refused():
+    x = tf_keras.Input((4,), dtype="int32")
+    assert "integer" in refusal(saved(tf_keras.Model(x, tf.reduce_mean(x, 1))))

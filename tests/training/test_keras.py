@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.support.compare import assert_close, assert_names, normal, translated
 from tests.support.keras_oracle import KERASES, chain, keras, randomize, saved, tf_keras
@@ -147,6 +148,7 @@ IDLE_TAILS = {
     "average of one": lambda k, y: k.layers.Average()([y]),
     "product of one": lambda k, y: k.layers.Multiply()([y]),
     "maximum of one": lambda k, y: k.layers.Maximum()([y]),
+    "bare identity": lambda k, y: tf.identity(y) if k is tf_keras else k.ops.cast(y, "float32"),
     "flatten": lambda k, y: k.layers.Flatten()(y),
 }
 

@@ -5,7 +5,7 @@ import contextlib
 from nnlib.manifest import Input, Shape
 from translator.errors import TranslationError, about, refuse_layers
 from translator.graph.core import Model, Tensor
-from translator.keras import container, plugins
+from translator.keras import bare, container, plugins
 from translator.keras.architecture import input_shape, parse
 from translator.keras.calls import Lowering
 from translator.keras.era import era_of
@@ -127,7 +127,9 @@ def _inputs(flat: Flat, uses: list[Use], request: Request) -> dict[Use, Tensor]:
     tensors = {}
     for name, use in kept.items():
         with about(f"input {name!r}"):
-            tensors[use] = Tensor(name, _input_shape(use.layer, given.get(name)))
+            tensors[use] = bare.input_tensor(
+                name, _input_shape(use.layer, given.get(name)), use.layer.config.get("dtype")
+            )
     return tensors
 
 

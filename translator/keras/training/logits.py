@@ -24,7 +24,8 @@ class Route(Enum):
 def copies(layer: Layer, era: Era) -> bool:
     """Ask this of a layer that changes no value."""
     return layer.kind in ("Average", "Concatenate") or (
-        era.version < (3,) and (layer.kind in ("Identity", "Dropout") or layer.kind.startswith("SpatialDropout"))
+        era.version < (3,)
+        and (layer.kind in ("Identity", "op identity", "Dropout") or layer.kind.startswith("SpatialDropout"))
     )
 
 
