@@ -75,6 +75,8 @@ class Manifest:
     no_dml: str | None = None
     """Why there is none."""
     fitting: Fitting | None = None
+    largest_step: int = 0
+    """As `largest_tensor`, per step, among the tensors that have one free size: a sequence's length."""
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"

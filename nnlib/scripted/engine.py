@@ -93,6 +93,8 @@ class ScriptEngine:
         largest = self._manifest.largest_tensor
         for x, spec in zip(inputs, self._manifest.inputs.values(), strict=True):
             largest = max(largest, math.prod(x.shape[1:]) * (1 if x.shape[1:] == spec.shape[1:] else _GROWTH))
+            lengths = [size for size, declared in zip(x.shape[1:], spec.shape[1:], strict=True) if declared is None]
+            largest = max(largest, self._manifest.largest_step * max(lengths, default=0))
         return max(1, self._device.budget(params) // largest)
 
     @contextlib.contextmanager

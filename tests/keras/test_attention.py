@@ -100,16 +100,18 @@ def test_multi_head_reads_and_hands_on_masks(k, options, keywords):
     assert_matches(model, inputs=[TOKENS, OTHER_TOKENS])
 
 
-@pytest.mark.parametrize(
-    "k",
-    [tf_keras, pytest.param(keras, marks=pytest.mark.xfail(strict=True, reason="The inputs' masks are not taken off"))],
-    ids=["tf_keras", "keras3"],
-)
+@both
 def test_masks_behind_a_residual_block(k):
     tokens, x = embedded(k, 5)
     for _ in range(2):
         x = k.layers.LayerNormalization()(k.layers.Add()([x, heads(k)(x, x)]))
     assert_matches(k.Model(tokens, k.layers.GlobalAveragePooling1D()(x)), inputs=[TOKENS])
+
+
+def test_a_mask_that_a_parallel_branch_may_have_lost_is_refused():
+    tokens, x = embedded(keras, 5)
+    model = keras.Model(tokens, [heads(keras, name=name)(x, x) for name in ("left", "right")])
+    assert_names(refusal(saved(model)), "left", "right", "mask")
 
 
 def test_multi_head_ignores_masks_before_tf_keras_2_10():

@@ -187,6 +187,15 @@ def test_dropout_hides_the_same_cells_at_every_step():
     assert (set(dx.flat), np.ptp(dx, axis=1).max(), dx.mean()) == ({0, 2}, 0, pytest.approx(1, abs=0.1))
 
 
+def test_a_batch_of_long_sequences_is_split_by_its_widest_step(monkeypatch):
+    net = translated(saved(chain(keras, (None,), keras.layers.Embedding(5, 2), keras.layers.LSTM(25))))
+    sizes, lstm = [], nnlib.lstm
+    monkeypatch.setattr(nnlib, "lstm", lambda x, *rest: sizes.append(x.shape) or lstm(x, *rest))
+    monkeypatch.setattr(nnlib.cpu.device, "_MOST_BUDGET", 2 * 5 * 100)
+    net.predict(TOKENS)
+    assert sizes == [(2, 5, 100)] * 2
+
+
 def test_training_on_a_masked_output_is_refused():
     model = chain(tf_keras, (5, 3), tf_keras.layers.Masking(), tf_keras.layers.Dense(3, name="tags"))
     net = translated(saved(model))

@@ -4,23 +4,26 @@ import inspect
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from translator.caffe import schema, v0
+from translator.caffe import plugins, schema, v0
 from translator.caffe.inputs import declared, is_input
 from translator.caffe.layers import TABLE
 from translator.caffe.lowering import Call, Context
 from translator.caffe.parameters import Parameters
 from translator.caffe.prototxt import Layer
+from translator.caffe.weights import Weights
 from translator.caffe.wiring import Blob, Wiring
 from translator.errors import TranslationError, about, refuse_layers
 from translator.graph import ops
 from translator.graph.builder import UniqueNames
 from translator.graph.core import Graph, Tensor
+from translator.plugins.stubs import advice
 
 
 class Cut:
     """The part of a net that some outputs need."""
 
-    def __init__(self, wiring: Wiring, outputs: dict[str, Blob]) -> None:
+    def __init__(self, wiring: Wiring, outputs: dict[str, Blob], stored: Weights | None = None) -> None:
+        """With the `stored` weights, a refusal offers stubs for plug-ins."""
         self.wiring, self.outputs = wiring, outputs
         needed = wiring.needed_for(list(outputs.values()))
         blobs = [Blob(layer, index) for layer in wiring.layers for index in range(len(layer.spec.top))]
@@ -29,13 +32,17 @@ class Cut:
         writers = {blob.writer for blob in needed}
         self.layers = [layer for layer in wiring.layers if layer in writers and not is_input(layer)]
         problems = [(layer.name, unsupported(layer)) for layer in wiring.layers if layer in writers]
-        refuse_layers([(name, reason) for name, reason in problems if reason])
+        foreign = [layer for layer in self.layers if unsupported(layer) and stored is not None]
+        stubs = [plugins.stub(layer, stored or {}) for layer in foreign]
+        refuse_layers([(name, reason) for name, reason in problems if reason], advice(stubs))
         if not self.inputs:
             raise TranslationError("its outputs depend on no input. Declare one with an Input layer")
 
 
 def unsupported(layer: Layer) -> str | None:
     spec = layer.spec
+    if layer.plugin:
+        return None
     if spec.type == "Python":
         return "Python holds code, which is never run"
     if spec.type not in (*TABLE, v0.PADDING) and not is_input(layer):
@@ -77,7 +84,7 @@ def _input(name: str, blob: Blob, given: tuple[int, ...] | None, context: Contex
 
 
 def _lower(call: Call, bottoms: list[Tensor]) -> Sequence[Tensor]:
-    spec, lower = call.spec, TABLE[call.spec.type]
+    spec, lower = call.spec, plugins.lowered if call.layer.plugin else TABLE[call.spec.type]
     if spec.propagate_down and len(spec.propagate_down) != len(bottoms):
         raise TranslationError(f"it has {len(spec.propagate_down)} propagate_down values. Give one for each bottom")
     if any(None in call.sizes(bottom) for bottom in bottoms):

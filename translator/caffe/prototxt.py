@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from google.protobuf import text_format
@@ -11,8 +11,9 @@ from translator import hdf5
 from translator.caffe import schema, v0, v1
 from translator.caffe.schema import Message
 from translator.errors import TranslationError, first_bytes
+from translator.plugins import Plugin
 
-_STRING_OR_COMMENT = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|#[^\n]*"""
+STRING_OR_COMMENT = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|#[^\n]*"""
 _UNKNOWN_FIELD = re.compile(r'has no field named "(.*?)"')
 _LAYER_NAME = re.compile(r"""layers?\b[^{<]*[{<](?:\s*layer\s*[{<])?[^{<]*?\bname\s*:\s*["'](.{0,200}?)["']""")
 
@@ -25,6 +26,8 @@ class Layer:
     """A field that the schema lacks and `spec` therefore does not show."""
     only_in: str | None = None
     """The phase whose own file it comes from, if there is one for each."""
+    text: str = ""
+    plugin: Plugin | None = None
 
     @property
     def name(self) -> str:
@@ -35,13 +38,13 @@ def _text(path: Path) -> str:
     _check_kind(path)
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     # SystemML's guide writes `size_h = 2`.
-    return re.sub(f"({_STRING_OR_COMMENT})|=", lambda match: match[1] or ":", text)
+    return re.sub(f"({STRING_OR_COMMENT})|=", lambda match: match[1] or ":", text)
 
 
 def is_solver(path: Path) -> bool:
     """Tell by the first field that only a solver has, or only a net."""
     net, solver = (schema.new(name).DESCRIPTOR.fields_by_name for name in ("NetParameter", "SolverParameter"))
-    words = (match[1] for match in re.finditer(f"{_STRING_OR_COMMENT}|(\\w+)", _text(path)) if match[1])
+    words = (match[1] for match in re.finditer(f"{STRING_OR_COMMENT}|(\\w+)", _text(path)) if match[1])
     return next((word in solver for word in words if (word in solver) != (word in net)), False)
 
 
@@ -62,7 +65,8 @@ def parse_net(text: str) -> tuple[Message, list[Layer]]:
     for line, piece in _pieces(text):
         part, unknown = _parse(piece, line, "NetParameter")
         generations |= {field for field in ("layer", "layers") if getattr(part, field)}
-        layers += [Layer(spec, unknown) for spec in part.layer] + [_upgraded(old, unknown) for old in part.layers]
+        found = [Layer(spec, unknown) for spec in part.layer] + [_upgraded(old, unknown) for old in part.layers]
+        layers += [replace(layer, text=piece) for layer in found]
         part.ClearField("layer")
         part.ClearField("layers")
         net.MergeFrom(part)
@@ -93,7 +97,7 @@ def _check_kind(path: Path) -> None:
 def _pieces(text: str) -> Iterator[tuple[int, str]]:
     """Cut the text before and after each top-level block; yield each piece with the number of its first line."""
     line, start, depth, field_start = 1, 0, 0, 0
-    for token in re.finditer(f"{_STRING_OR_COMMENT}|[{{<]|[}}>][ \t]*[,;]?|\\w+", text):
+    for token in re.finditer(f"{STRING_OR_COMMENT}|[{{<]|[}}>][ \t]*[,;]?|\\w+", text):
         mark = token[0][0]
         if depth == 0 and mark.isalpha():
             field_start = token.start()

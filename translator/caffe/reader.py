@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nnlib.manifest import ImageTransform, Input
 from nnlib.training.setup import Training
-from translator.caffe import in_place, limits, losses, objective, weights
+from translator.caffe import in_place, limits, losses, objective, plugins, weights
 from translator.caffe.graph import Cut, build
 from translator.caffe.inputs import image_transform, top_level_inputs
 from translator.caffe.parameters import Parameters
@@ -27,14 +27,15 @@ _WIDTHS |= {"Embed": "embed_param", "LSTM": "recurrent_param", "RNN": "recurrent
 
 def read(request: Request) -> Model:
     solver, path, net, layers = _texts(request)
+    layers = plugins.attached(layers, request.plugins)
     phases = Phases.of(net, layers, solver, request)
     written = layers if request.outputs else losses.for_predicting(layers)
-    cut = _cut(phases.predicting(written), request)
-    shapes = request.shapes_for(list(cut.inputs), [top for layer in layers for top in layer.spec.top])
     weights_path = request.weights or weights.beside(path) or (solver.weights() if solver else None)
     with contextlib.ExitStack() as stack:
         with about(weights_path):
             stored = stack.enter_context(weights.opened(weights_path)) if weights_path else {}
+        cut = _cut(phases.predicting(written), request, stored)
+        shapes = request.shapes_for(list(cut.inputs), [top for layer in layers for top in layer.spec.top])
         parameters = Parameters(layers, _without_skipped(stored, layers, request), str(weights_path or "the text"))
         graph = build(cut, shapes, parameters)
         shapes |= {name: tuple(size or 1 for size in tensor.shape[1:]) for name, tensor in graph.inputs.items()}
@@ -49,6 +50,7 @@ def read(request: Request) -> Model:
             judged = objective.with_layer_settings(judged, training, parameters)
             model.objective = replace(judged, setup=solver.applied_to(judged.setup)) if solver else judged
     model.warnings += in_place.hazards(cut) + limits.forgotten_states(cut.layers)
+    model.warnings += request.idle_plugins(layer.plugin.name for layer in layers if layer.plugin)
     _hold_sizes(model, layers)
     _describe_weights(model, parameters, weights_path, request)
     _describe_state(model, layers, cut, request)
@@ -92,18 +94,20 @@ def _hold_sizes(model: Model, layers: list[Layer]) -> None:
     """Refuse other input sizes than the declared ones where a layer, in any phase, would be wrong at them."""
     parts: list[Model | Objective] = [model, model.objective] if model.objective else [model]
     built = {node.layer for part in parts for node in part.graph.nodes + part.training_graph.nodes}
-    if fixing := [layer for layer in layers if layer.name in built and limits.fixes_sizes(layer.spec)]:
+    if fixing := [
+        layer for layer in layers if layer.name in built and (layer.plugin or limits.fixes_sizes(layer.spec))
+    ]:
         model.inputs = {name: replace(spec, resizable=False) for name, spec in model.inputs.items()}
         model.notes.append(
             f"Layer {fixing[0].name!r} ({fixing[0].spec.type}) is built for this input size alone; see --input-shape"
         )
 
 
-def _cut(wiring: Wiring, request: Request) -> Cut:
+def _cut(wiring: Wiring, request: Request, stored: weights.Weights) -> Cut:
     outputs = {name: wiring.named(name) for name in request.outputs} or losses.predictions(wiring)
     if not outputs:
         raise TranslationError("it has no output in the TEST phase. Check --stage, or name one with --outputs")
-    return Cut(wiring, outputs)
+    return Cut(wiring, outputs, stored)
 
 
 def _training_graph(

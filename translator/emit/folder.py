@@ -1,5 +1,6 @@
 """Writing a model's folder."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from translator.passes.rewriter import Event
 def manifest_of(model: Model) -> Manifest:
     graph = model.graph
     sizes = [count((rows, *tensor.shape[1:])) for tensor, rows in graph.rows_per_sample.items() if tensor.batched]
+    steps = [(rows, *t.shape[1:]) for t, rows in graph.rows_per_sample.items() if t.shape[1:].count(None) == 1]
     return Manifest(
         name=model.name,
         source=model.source,
@@ -29,6 +31,7 @@ def manifest_of(model: Model) -> Manifest:
         outputs={name: tensor.shape for name, tensor in graph.outputs.items()},
         independent_samples=graph.independent_samples,
         largest_tensor=max(filter(None, sizes), default=1),
+        largest_step=max((math.prod(filter(None, shape)) for shape in steps), default=0),
         cannot_train=model.cannot_train,
         fitting=_fitting(model, model.objective) if model.objective else None,
     )

@@ -10,7 +10,7 @@ from translator.graph.builder import Builder
 from translator.graph.core import Graph, Param, Tensor
 from translator.keras import masks
 from translator.keras.era import Era
-from translator.keras.inline import Flat
+from translator.keras.inline import Flat, in_running_order
 from translator.keras.lowering import Call, Static
 from translator.keras.network import INPUT, Layer, Result, Use
 from translator.keras.nodes import exchanged, leaves, operands
@@ -76,6 +76,8 @@ class Lowering:
         if inputs and masks.hands_on(layer.kind, self.era):
             call.result_masks = [call.masks.get(inputs[0])]
         results = self._lower(prepared, call, inputs)
+        for taken in [r for x, r in sources.items() if r in self.masks and x not in call.masks]:
+            self._take_off_mask(taken, use)
         for index, value in enumerate(results):
             self._values[Result(use, index)] = value
             if value in sources:
@@ -85,6 +87,17 @@ class Lowering:
         self.masks |= {Result(use, index): mask for index, mask in enumerate(call.result_masks) if mask}
         lowered = self.layers.setdefault(layer, Lowered(name, call.params, []))
         lowered.results.extend(value for value in results if isinstance(value, Tensor))
+
+    def _take_off_mask(self, result: Result, taker: Use) -> None:
+        """Later layers then find none there. On a parallel branch, that depends on which layer Keras runs first."""
+        del self.masks[result]
+        earlier = in_running_order([Result(taker)])
+        for use in in_running_order(self.flat.outputs.values()):
+            if result in use.arguments and use not in earlier and taker not in in_running_order([Result(use)]):
+                raise TranslationError(
+                    f"in {self.era.label} it takes the mask off a tensor that layer {self.flat.names[use.layer]!r} "
+                    "reads on a parallel branch, and the order in which Keras runs the two is not implemented"
+                )
 
     def _lower(self, prepared: Prepared, call: Call, inputs: list[Tensor]) -> list[Any]:
         if len(call.stored) != len(prepared.slots) and not call.fresh:

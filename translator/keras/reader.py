@@ -66,7 +66,7 @@ def read(request: Request) -> Model:
     ends = {name: kept.get(result) if request.outputs else name for name, result in flat.outputs.items()}
     origin = f"as saved in {(request.weights or request.path).name}" if graph.params else "none needed"
     if afresh := [lowering.layers[layer].name for layer in lowering.layers if layer in fresh]:
-        origin += f", but {', '.join(map(repr, afresh))} NOT trained: Glorot-uniform kernels and zero biases"
+        origin += f", but {', '.join(map(repr, afresh))} NOT trained: random kernels and zero biases"
     copied = [name for name, result in outputs.items() if lowering.is_copy(result)]
     for name in (name for name, result in outputs.items() if result in lowering.masks):
         reason = f"The output {name!r} has a mask. A loss can skip padding only by its ignore_label"

@@ -35,11 +35,19 @@ def _frozen(value: Any) -> Any:
 class Layer:
     """One call of the layer. Its methods are nnlib's layer functions, and return only the results."""
 
-    def __init__(self, name: str, config: Mapping[str, Any], builder: Builder, training: bool | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        config: Mapping[str, Any],
+        builder: Builder,
+        training: bool | None,
+        add: Callable[..., tuple[Tensor, ...]] | None = None,
+    ) -> None:
+        """`add` stands in for the builder's."""
         self.name, self.config = name, config
         self.weights: dict[str, Value] = {}
         self.mask: Value | None = None
-        self._builder, self._training = builder, training
+        self._builder, self._training, self._add = builder, training, add or builder.add
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in OPS:
@@ -53,7 +61,7 @@ class Layer:
         options = ({"training": self._training} if issubclass(kind, ModalOp) else {}) | options
         op = kind(**{name: _frozen(value) for name, value in options.items()})
         _check_operands(op, operands)
-        results = self._builder.add(self.name, op, *(None if x is None else self._tensor(x) for x in operands))
+        results = self._add(self.name, op, *(None if x is None else self._tensor(x) for x in operands))
         values = [Value(self, tensor) for tensor in results]
         return values if op.several_results else values[0]
 
