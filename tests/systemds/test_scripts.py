@@ -28,6 +28,17 @@ def test_random_keras_networks():
     assert_matches_cpu(side_by_side([saved(model, f"{i}.keras") for i, model in enumerate(models)]))
 
 
+def test_convolution_over_steps_into_attention():
+    """The layout pass must hand these ops the source's order."""
+    layers, x = keras.layers, keras.Input((3, 5, 4, 2))
+    frames = layers.TimeDistributed(keras.Sequential([layers.Conv2D(2, 2), layers.Resizing(2, 3), layers.Flatten()]))(x)
+    steps = layers.LSTM(4, return_sequences=True)(layers.Conv1D(3, 2, padding="same")(frames))
+    steps = layers.LayerNormalization()(layers.Conv1D(4, 1)(steps))
+    seen = layers.MultiHeadAttention(2, 3)(steps, steps, use_causal_mask=True)
+    model = randomize(keras.Model(x, [seen, keras.ops.max(steps[:, ::-2], axis=1)]))
+    assert_matches_cpu(translate(saved(model, "model.keras"), "out"))
+
+
 def test_random_caffe_networks():
     nets = [net_file(*random_caffe_net(random.Random(seed)), path=f"{seed}.prototxt") for seed in range(14)]
     for net in nets:

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import nnlib
-from nnlib import Loss, Optimizer, Schedule
+from nnlib import Optimizer, Schedule
 from nnlib.dml.spelling import column, scalar
 from nnlib.training.choices import keywords
 from nnlib.training.optimizers import RULES
+from tests.support import loss_cases
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, normal
 from tests.support.dml import differing, executors_that_worked, java, run, two_executors
@@ -37,33 +38,8 @@ def assert_same_training(folder, x, y, engine="systemds", settings=None, calls=1
 
 def test_every_loss_and_accuracy():
     """An output for each, so that they share a JVM."""
-    soft, bits = np.moveaxis(np.eye(3)[np.stack([LABELS, LABELS // 2], 1)], 2, 1), (normal((10, 3, 2)) > 0) * 1.0
-    classes, values = soft.argmax(1), normal((10, 3, 2), 1)
-    cases = [
-        ("Softmax", Loss("categorical_crossentropy", smoothing=0.1), soft),
-        ("Sigmoid", Loss("categorical_crossentropy", axis=1, weight=0.5), soft),
-        ("Softmax", Loss("sparse_categorical_crossentropy", ignore_label=1), classes),
-        ("Softmax", Loss("sparse_categorical_crossentropy", from_logits=False, reduction="full"), classes),
-        ("Sigmoid", Loss("binary_crossentropy", smoothing=0.2), bits),
-        ("Softmax", Loss("binary_crossentropy", epsilon=0.01, reduction="batch"), bits),
-        ("Softmax", Loss("kl_divergence"), soft * 0.7 + 0.1),
-        ("Sigmoid", Loss("mse", reduction="sum", weight=0.1), values),
-        ("Split", Loss("mae"), values),
-        ("Split", Loss("huber", delta=0.5), values),
-        ("Split", Loss("hinge"), bits),
-        ("TanH", Loss("squared_hinge", zero_is_negative=False), bits),
-        ("Split", Loss("class_hinge"), LABELS),
-        ("Sigmoid", Loss("negative_log_likelihood"), LABELS),
-        ("Split", Loss("euclidean_loss"), values),
-    ]
-    parts = [data("x", 1, 4)]
-    for i, (kind, _, _) in enumerate(cases):
-        shaped = layer("Reshape", "reshape_param { shape { dim: 0 dim: 3 dim: 2 } }", f"d{i}", f"r{i}")
-        parts += [dense(f"d{i}", "x", 6), shaped, layer(kind, "", f"r{i}", f"y{i:02}")]
-    losses = [loss.changed(of=f"y{i:02}") for i, (_, loss, _) in enumerate(cases)]
-    losses.append(Loss("penalty", of="y00", l1=0.1, l2=0.2, linear=0.3))
-    options = {"loss": losses, "optimizer": "momentum", "batch_size": 4, "validation_split": 0.3}
-    assert_same_training(translate(net_file(*parts), "out"), X, [case[2] for case in cases], **options)
+    options = {"loss": loss_cases.LOSSES, "optimizer": "momentum", "batch_size": 4, "validation_split": 0.3}
+    assert_same_training(translate(net_file(loss_cases.NET), "out"), X, loss_cases.TARGETS, **options)
 
 
 def test_every_rule_and_schedule():
@@ -111,6 +87,19 @@ def test_a_keras_set_up_over_two_calls():
     model.compile(tf_keras.optimizers.AdamW(schedule, 0.1, epsilon=0.01, clipnorm=0.3), "categorical_crossentropy")
     net, oracle = assert_same_training(translate(model, "out"), IMAGES, ONE_HOT, calls=2, batch_size=4, iter_size=2)
     assert net.evaluate(IMAGES, ONE_HOT, batch_size=3) == pytest.approx(oracle.evaluate(IMAGES, ONE_HOT), 1e-4)
+
+
+@pytest.mark.slow
+def test_a_sequence_model_on_threads():
+    layers = keras.layers
+    steps = [layers.Embedding(5, 4, mask_zero=True), layers.TimeDistributed(layers.LayerNormalization())]
+    model = keras.Sequential(
+        [keras.Input((3,)), *steps, layers.Bidirectional(layers.GRU(2)), layers.Dense(3, "softmax")]
+    )
+    options = {"loss": "sparse_categorical_crossentropy", "optimizer": "momentum", "batch_size": 4, "epochs": 2}
+    assert_same_training(
+        translate(model, "out"), np.arange(30).reshape(10, 3) % 5, LABELS, settings={"tasks": 2}, **options
+    )
 
 
 def test_overrides_freezing_and_threads():

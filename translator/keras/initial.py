@@ -27,7 +27,7 @@ def skipped(wanted: Mapping[str, int | None], names: Mapping[Layer, str]) -> set
 
 
 def initial(layer: str, role: str, shape: tuple[int, ...]) -> Array:
-    """Return what Keras's default initialisers would, in Keras's layout. The seed is the parameter's name."""
+    """Start as Keras's dense layers and embeddings do, in Keras's layout. The seed is the parameter's name."""
     if not role.endswith(("kernel", "embeddings")):
         return np.full(shape, _CONSTANTS.get(role, 0), "float32")
     limit = _EMBEDDING_LIMIT if role.endswith("embeddings") else _glorot_limit(shape)

@@ -82,7 +82,7 @@ def read(request: Request) -> Model:
         notes=notes,
         warnings=[
             *dict.fromkeys(lowering.warnings),
-            *doubts(trained.setup, era),
+            *doubts(trained, era),
             *request.idle_plugins(key for key, _ in plugged.values()),
         ],
         objective=trained,

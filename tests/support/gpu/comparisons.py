@@ -13,10 +13,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 import nnlib
-from nnlib import Loss, Optimizer, builtins
+from nnlib import Optimizer, builtins
 from nnlib.arrays import is_on_gpu, on_host
 from nnlib.dispatch import twin
 from nnlib.reference import draws
+from tests.support import loss_cases
 from tests.support.kernel_cases import CASES, Draw
 from tests.support.op_table import ROWS, model_of
 from translator import translate
@@ -252,34 +253,9 @@ def solver():
 
 @check("Whole models")
 def every_loss():
-    soft, bits = np.moveaxis(np.eye(3)[np.stack([LABELS, LABELS // 2], 1)], 2, 1), (normal((10, 3, 2)) > 0) * 1.0
-    values = normal((10, 3, 2), 1)
-    cases = [
-        ("Softmax", Loss("categorical_crossentropy", smoothing=0.1), soft),
-        ("Sigmoid", Loss("categorical_crossentropy", axis=1, weight=0.5), soft),
-        ("Softmax", Loss("sparse_categorical_crossentropy", ignore_label=1), soft.argmax(1)),
-        ("Softmax", Loss("sparse_categorical_crossentropy", from_logits=False, reduction="full"), soft.argmax(1)),
-        ("Sigmoid", Loss("binary_crossentropy", smoothing=0.2), bits),
-        ("Softmax", Loss("binary_crossentropy", epsilon=0.01, reduction="batch"), bits),
-        ("Softmax", Loss("kl_divergence"), soft * 0.7 + 0.1),
-        ("Sigmoid", Loss("mse", reduction="sum", weight=0.1), values),
-        ("Split", Loss("mae"), values),
-        ("Split", Loss("huber", delta=0.5), values),
-        ("Split", Loss("hinge"), bits),
-        ("TanH", Loss("squared_hinge", zero_is_negative=False), bits),
-        ("Split", Loss("class_hinge"), LABELS),
-        ("Sigmoid", Loss("negative_log_likelihood"), LABELS),
-        ("Split", Loss("euclidean_loss"), values),
-    ]
-    layers = [_layer("x", "Input", "", "input_param { shape { dim: 1 dim: 4 } }")]
-    for i, (kind, _, _) in enumerate(cases):
-        layers.append(_weighted(f"d{i}", "InnerProduct", "x", "num_output: 6"))
-        layers.append(_layer(f"r{i}", "Reshape", f"d{i}", "reshape_param { shape { dim: 0 dim: 3 dim: 2 } }"))
-        layers.append(_layer(f"y{i:02}", kind, f"r{i}"))
-    losses = [loss.changed(of=f"y{i:02}") for i, (_, loss, _) in enumerate(cases)]
-    losses.append(Loss("penalty", of="y00", l1=0.1, l2=0.2, linear=0.3))
-    targets = [target for _, _, target in cases]
-    return training(_translated(*layers), normal((10, 4)), targets, loss=losses, optimizer="momentum")
+    Path("net.prototxt").write_text(loss_cases.NET)
+    folder = translate("net.prototxt", "out", target="python")
+    return training(folder, normal((10, 4)), loss_cases.TARGETS, loss=loss_cases.LOSSES, optimizer="momentum")
 
 
 @check("Whole models")

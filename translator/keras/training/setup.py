@@ -7,7 +7,7 @@ from typing import Any
 from nnlib.training.choices import Loss
 from nnlib.training.setup import Training
 from translator.errors import TranslationError
-from translator.graph import heads
+from translator.graph import heads, ops
 from translator.graph.builder import UniqueNames, pruned
 from translator.graph.core import Graph, Objective, Param, Tensor
 from translator.keras.era import Era
@@ -93,11 +93,20 @@ def objective(
     return replace(result, setup=setup)
 
 
-def doubts(setup: Training, era: Era) -> list[str]:
-    clips = setup.optimizer and any("clip" in name for name in setup.optimizer.options)
+def doubts(trained: Objective, era: Era) -> Iterator[str]:
+    if not (rule := trained.setup.optimizer):
+        return
+    clips = any("clip" in name for name in rule.options)
     if clips and era.tf_keras and era.version < (2, 4):
-        return ["Training clips the gradients as the file says, but TensorFlow 2.0 and 2.1 take other steps than that"]
-    return []
+        yield "Training clips the gradients as the file says, but TensorFlow 2.0 and 2.1 take other steps than that"
+    tables = [node for node in trained.training_graph.nodes if isinstance(node.op, ops.Embedding)]
+    layers = [n.layer for n in tables if isinstance(table := n.present[1], Param) and table.learned]
+    alike = (rule.kind == "sgd" and not rule.get("momentum")) or (era.tf_keras and rule.kind in ("adam", "adagrad"))
+    if set(layers) - set(trained.setup.frozen) and not era.standalone and (clips or not alike):
+        yield (
+            "Training steps an embedding by its whole gradient. On TensorFlow, this optimizer can take each use of a "
+            "row apart or skip the unused rows, so Keras's own curve differs a little"
+        )
 
 
 def _frozen(network: Network, inside_frozen: bool, era: Era) -> Iterator[Layer]:
