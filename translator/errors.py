@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from nnlib.text import printable
+
 
 class TranslationError(Exception):
     """The model cannot be translated faithfully. The message names the cause and the way out."""
@@ -39,7 +41,7 @@ def refuse_layers(problems: Sequence[tuple[str, str]], advice: str = "") -> None
     layers_by_reason: dict[str, list[str]] = {}
     for layer, reason in problems:
         layers_by_reason.setdefault(reason, []).append(repr(layer))
-    lines = [f"  {', '.join(layers)}: {reason}" for reason, layers in layers_by_reason.items()]
+    lines = [f"  {', '.join(layers)}: {printable(reason)}" for reason, layers in layers_by_reason.items()]
     heading = f"{len(problems)} layer{'s' * (len(problems) > 1)} cannot be translated:"
     way_out = "Replace or remove them in the source, or use --outputs to cut the network before them."
     raise TranslationError("\n".join([heading, *lines, way_out, advice]).rstrip())

@@ -40,7 +40,7 @@ def _families(table: Mapping[str, Callable[..., Any]], marked: Collection[str] =
 
 
 def text() -> str:
-    internal = (wrappers.FOLD, wrappers.UNFOLD)
+    internal = (wrappers.FOLD, wrappers.UNFOLD, wrappers.COPY)
     own = _families({kind: each for kind, each in keras.TABLE.items() if kind not in internal and kind[:3] != "op "})
     own |= {"Wrappers": list(wrappers.KINDS), "Activation functions": sorted(FUNCTIONS)}
     spellings = ((op, (f"`{name}`" for name in names)) for op, names in sorted(SPELLINGS.items()))

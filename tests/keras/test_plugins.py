@@ -117,6 +117,53 @@ def test_several_results_a_fixed_weight_and_a_built_in_class():
     assert result.warnings == ("The plug-in 'idle' names no layer and no class here",)
 
 
+@pytest.mark.parametrize("k", KERASES.values(), ids=KERASES)
+@pytest.mark.parametrize("frozen", [False, True])
+def test_what_trains_does_not_decide_which_array_is_whose(k, frozen):
+    class Two(k.layers.Layer):
+        def __init__(self, **options):
+            super().__init__(**options)
+            self.first, self.second = k.layers.Dense(2, use_bias=False), k.layers.Dense(2, use_bias=False)
+            self.second.trainable = not frozen
+
+        def call(self, x):
+            return self.second(self.first(x))
+
+    model = randomize(chain(k, (2,), chain(k, (2,), Two(), k.layers.Dense(2, use_bias=False))))
+    two = plugin("Two", weights=["a", "b"], fixed=[] if frozen else ["a"])
+    own = two(lambda layer, x: x @ layer.weights["a"] @ layer.weights["b"])
+    assert_close(translated(saved(model), plugins=own).predict(x := normal((3, 2))), model(x))
+
+
+def test_a_plug_in_makes_a_mask():
+    layers = [tf_keras.layers.Embedding(4, 2, mask_zero=True, name="own"), tf_keras.layers.GlobalAveragePooling1D()]
+
+    @plugin("own", weights=["table"])
+    def own(layer, tokens):
+        layer.result_mask = tokens != 0
+        return layer.embedding(tokens, layer.weights["table"])
+
+    model, x = randomize(chain(tf_keras, (3,), *layers)), np.float32([[1, 0, 3]])
+    assert_close(translated(saved(model), plugins=own).predict(x), model(x))
+
+
+@pytest.mark.parametrize(
+    ("make", "function"),
+    [
+        (
+            lambda L, x, masked: L.Lambda(lambda x: abs(x), mask=lambda x, mask: mask, name="own")(masked),
+            lambda layer, x: abs(x),
+        ),
+        (lambda L, x, masked: L.Lambda(lambda x: x, name="own")(masked), lambda layer, x: x),
+        (lambda L, x, masked: L.Add(name="own")([x, masked]), lambda layer, a, b: a + b),
+    ],
+)
+def test_a_mask_that_may_go_on_is_not_dropped(make, function):
+    x = tf_keras.Input((4, 2))
+    model = tf_keras.Model(x, make(tf_keras.layers, x, tf_keras.layers.Masking()(x)))
+    assert "keeps_mask=True" in refusal(saved(model), plugins=plugin("own")(function))
+
+
 def test_a_mask_must_be_spoken_for():
     layers = tf_keras.layers
     model = chain(
@@ -124,7 +171,7 @@ def test_a_mask_must_be_spoken_for():
     )
     x = normal((2, 4, 2)) * np.float32([1, 1, 0, 1])[:, None]
     assert "keeps_mask=True" in refusal(saved(model), plugins=plugin("own")(lambda layer, x: x))
-    own = plugin("own", keeps_mask=True)(lambda layer, x: layer.tanh(x) + 1 - layer.mask[..., None])
+    own = plugin("own", keeps_mask=True)(lambda layer, x: layer.tanh(x) + 1 - layer.masks[0][..., None])
     assert_close(translated("model.h5", plugins=own).predict(x), model(x))
 
 
@@ -138,6 +185,8 @@ def test_a_mask_must_be_spoken_for():
         ("import numpy; return numpy.asarray(x)", ["line 4", "no numbers yet"]),
         ("return x + [1, 2]", ["line 4", "(N, 3) and (2,) do not broadcast"]),
         ("return layer.config['units']", ["line 4", "KeyError: 'units'"]),
+        ("return layer.reduce(x, kind='avg')", ["line 4", "'avg'", "mean"]),
+        ("return x @ [1, 2, 3]", ["line 4", "v[:, None]"]),
         ("return (", ["line 4", "SyntaxError"]),
         ("pass", ["returns None"]),
     ],

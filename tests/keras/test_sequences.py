@@ -3,6 +3,7 @@
 import h5py
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import nnlib
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
@@ -20,6 +21,14 @@ both = pytest.mark.parametrize("k", KERASES.values(), ids=KERASES)
 # Padding at the start, in the middle, at the end, and throughout.
 TOKENS = np.float32([[0, 0, 3, 1, 2], [4, 0, 0, 2, 4], [1, 2, 0, 0, 0], [0, 0, 0, 0, 0]])
 PADDED = normal((4, 5, 3)) * (TOKENS > 0)[..., None]
+
+
+@pytest.fixture(autouse=True)
+def _without_tracing():
+    """tf_keras would trace each recurrent layer, for a second or two."""
+    tf.config.run_functions_eagerly(True)
+    yield
+    tf.config.run_functions_eagerly(False)
 
 
 def fan_out(k, inputs, results):
@@ -188,6 +197,75 @@ def test_an_embedding_trains_as_in_keras_or_warns(k, optimizer, warns):
     assert any("whole gradient" in warning for warning in translate(saved(model), "first").warnings) == warns
     if not warns:
         assert_trains_alike(model, TOKENS, np.arange(4.0), epochs=2, batch_size=2)
+
+
+@both
+def test_a_tagger(k):
+    """Behind the wrapper, Keras clips the probabilities."""
+    model = randomize(
+        chain(
+            k,
+            (5, 3),
+            k.layers.TimeDistributed(k.layers.Dense(3, "softmax"), name="tags"),
+        )
+    )
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    x, y = 40 * normal((4, 5, 3)), TOKENS % 3
+    assert translated(saved(model, "model.keras")).evaluate(x, y)["loss"] == pytest.approx(
+        model.evaluate(x, y, verbose=0), 1e-4
+    )
+    longer = saved(k.Model(model.inputs, k.layers.TimeDistributed(k.layers.Flatten(), name="flat")(model.outputs[0])))
+    net = translated(longer, outputs=["tags", "flat"], skip_weights={"tags": 7})
+    assert list(net.outputs.values()) == [(None, 5, 7)] * 2
+
+
+@both
+def test_the_flags_of_inner_layers(k):
+    layers = k.layers
+    cell = layers.RNN(layers.SimpleRNNCell(2, trainable=False), return_sequences=True)
+    model = randomize(
+        chain(k, (5, 3), cell, layers.Bidirectional(layers.SimpleRNN(2), trainable=False), layers.Dense(1))
+    )
+    model.compile("sgd", "mse", run_eagerly=True)
+    assert_trains_alike(model, PADDED, np.arange(4.0), epochs=1)
+
+
+def test_a_mask_of_characters_does_not_reach_the_words_in_keras_3():
+    layers = keras.layers
+    model = chain(
+        keras, (2, 5), layers.Embedding(5, 2, mask_zero=True), layers.TimeDistributed(layers.Flatten()), layers.GRU(2)
+    )
+    assert_matches(model, inputs=[TOKENS.reshape(2, 2, 5)])
+
+
+def test_results_that_would_be_lost_are_refused():
+    both_ways = keras.layers.Bidirectional(keras.layers.SimpleRNN(2), None, name="both")
+    assert "gives 2 tensors" in refusal(saved(keras.Sequential([x := keras.Input((5, 3)), both_ways])))
+    assert "gives 2 tensors" in refusal(saved(keras.Model(x, keras.layers.Add()(list(both_ways(x))))), outputs=["both"])
+
+
+def test_the_encoder_can_be_cut_out():
+    x = keras.Input((5, 3))
+    _, h, c = keras.layers.LSTM(2, return_state=True, name="encoder")(x)
+    path = saved(randomize(keras.Model(x, keras.layers.LSTM(2)(x, initial_state=[h, c]))))
+    states = translated(path, outputs=["encoder:2", "encoder:1"]).predict(PADDED)
+    assert_close(np.array(states), keras.Model(x, [c, h])(PADDED))
+    assert "has no output 3" in refusal(path, outputs=["encoder:3"])
+
+
+def test_a_wrapper_that_is_not_implemented_can_be_cut_off():
+    layers, x = tf_keras.layers, tf_keras.Input((5, 3))
+    features = layers.Dense(2, name="features")(x)
+    path = saved(tf_keras.Model(x, layers.TimeDistributed(layers.Add())([features, features])))
+    assert "TimeDistributed with several inputs" in refusal(path)
+    assert translated(path, outputs=["features"]).outputs == {"features": (None, 5, 2)}
+
+
+def test_an_activity_regulariser_in_a_wrapper_is_not_trained_on():
+    dense = keras.layers.Dense(3, activity_regularizer="l2")
+    net = translated(saved(chain(keras, (5, 3), keras.layers.TimeDistributed(dense, name="steps"))))
+    with pytest.raises(ValueError, match="steps/activity_regularizer"):
+        net.evaluate(PADDED, PADDED, loss="mse")
 
 
 def test_dropout_hides_the_same_cells_at_every_step():

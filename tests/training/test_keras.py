@@ -162,7 +162,10 @@ def saturated(k, tail, activation="softmax"):
 
 
 @both
-@pytest.mark.parametrize(("tail", "activation"), [*((tail, "softmax") for tail in IDLE_TAILS), ("identity", "sigmoid")])
+@pytest.mark.parametrize(
+    ("tail", "activation"),
+    [("identity", "sigmoid"), *(pytest.param(tail, "softmax", marks=pytest.mark.slow) for tail in IDLE_TAILS)],
+)
 def test_saturated_scores_behind_a_layer_that_changes_nothing(k, tail, activation):
     model, y = saturated(k, IDLE_TAILS[tail], activation), ONE_HOT[:, [2, 0, 1]]
     net, options = translated(saved(model, "model.keras")), {"epochs": 2, "validation_data": (ONE_HOT, y)}

@@ -1,6 +1,7 @@
 """Tensors, the op protocol, nodes and graphs."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -29,6 +30,12 @@ class Param(Tensor):
     value: Array
     learned: bool = True
     batched: bool = False
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    """For an attribute that a plug-in may have mistyped, and that DML would take for another."""
+    if value not in choices:
+        raise ValueError(f"{name} is {value!r}; choose from {list(choices)}")
 
 
 @dataclass(frozen=True)

@@ -67,13 +67,14 @@ class _Parser:
         return layer
 
     def _unwrap(self, layer: Layer) -> None:
-        if layer.kind == "RNN":
-            layer.kind, layer.config = wrappers.with_cell(layer.config, self._layer(layer.config["cell"]))
-        elif layer.kind == "TimeDistributed":
+        """A custom class may have one of these names, and then lacks the inner layer."""
+        keys = [key for key in ("cell", "layer", "backward_layer") if isinstance(layer.config.get(key), dict)]
+        if layer.kind == "RNN" and "cell" in keys:
+            layer.kind, layer.config = wrappers.with_cell(layer.config, self._layer(layer.config["cell"]), self._era)
+        elif layer.kind == "TimeDistributed" and "layer" in keys:
             layer.nested = wrappers.over_steps(layer, self._layer(layer.config.pop("layer")))
         elif layer.kind == "Bidirectional":
-            for key in ("layer", "backward_layer")[: 1 + bool(layer.config.get("backward_layer"))]:
-                layer.config[key] = self._layer(layer.config[key])
+            layer.config |= {key: self._layer(layer.config[key]) for key in keys}
 
     def _upgraded(self, kind: str, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         if kind == "Merge":
@@ -116,6 +117,12 @@ class _Parser:
             uses[layer.name] = [Use(layer)] if layer.kind == INPUT else []
             constants = entry["config"].get("constants", {}) if layer.saved_class == "TensorFlowOpLayer" else None
             uses[layer.name] += [Use(layer, *parse_node(node, constants)) for node in entry.get("inbound_nodes", [])]
+            if (
+                layer.nested
+                and layer.nested.wrapped
+                and any(found(Reference, u.positional)[1:] for u in uses[layer.name])
+            ):
+                layer.kind, layer.nested = "TimeDistributed with several inputs", None
         graph_models = {layer.name for layer in layers if layer.saved_class in _GRAPH_MODELS}
         inputs, outputs = (self._ends(config[key], graph_models) for key in ("input_layers", "output_layers"))
         calls = [use for own in uses.values() for use in own]

@@ -76,6 +76,11 @@ class Lowering:
         if inputs and masks.hands_on(layer.kind, self.era):
             call.result_masks = [call.masks.get(inputs[0])]
         results = self._lower(prepared, call, inputs)
+        if results[1:] and use in self.flat.alone:
+            raise TranslationError(
+                f"it gives {len(results)} tensors, and only one is read. In --outputs, name each, as in "
+                f"{name}:0,{name}:1. In place of a Sequential, build a functional model"
+            )
         for taken in [r for x, r in sources.items() if r in self.masks and x not in call.masks]:
             self._take_off_mask(taken, use)
         for index, value in enumerate(results):

@@ -20,6 +20,8 @@ class Flat:
     """A layer's own name, or its path through the nested models where that name is not unique."""
     results: dict[str, list[Result]] = field(default_factory=dict)
     """What each layer's calls give, under every name by which a user may ask for it."""
+    alone: set[Use] = field(default_factory=set)
+    """The calls of which only one result is read, whatever their layer gives."""
 
 
 def in_running_order(results: Iterable[Result]) -> list[Use]:
@@ -81,6 +83,8 @@ class _Inliner:
             if use not in bound:
                 call = Use(use.layer, *exchanged(Result, value, [use.positional, use.keywords]))
                 bound[use] = self._use(call, path, training)
+                if network.sequential and not use.layer.nested:
+                    self.flat.alone.add(bound[use][0].use)
         # A Sequential that ends in a model of several outputs returns them all.
         last = network.outputs[-1][1]
         rest = bound[last.use][1:] if network.sequential else []
@@ -105,7 +109,10 @@ class _Inliner:
                     layer.name if self._name_counts[layer.name] == 1 else path + layer.name
                 )
         for name in {path + layer.name, self.flat.names.get(layer, path + layer.name)}:
-            self.flat.results.setdefault(name, []).extend(_tensor(result, name) for result in results)
+            # A wrapper shares its name with the layer in it.
+            inner = layer.nested and layer.nested.wrapped
+            earlier = [result for result in self.flat.results.get(name, []) if result.use.layer is not inner]
+            self.flat.results[name] = earlier + [_tensor(result, name) for result in results]
         return results
 
 

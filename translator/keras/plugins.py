@@ -34,12 +34,18 @@ def _prepared(plugin: Plugin, layer: Layer, uses: Sequence[Use]) -> Prepared:
         handle = tracing.Layer(call.name, layer.config, call.builder, call.training)
         for slot in slots:
             handle.weights[slot.role] = tracing.Value(handle, call.param(slot, call.stored[slot.position].shape))
-        if mask := next(filter(None, map(call.masks.get, inputs[:1])), None):
-            if plugin.keeps_mask is None and layer.kind != "Lambda":
-                raise TranslationError("its input has a mask. Give the plug-in keeps_mask=True or keeps_mask=False")
-            handle.mask = tracing.Value(handle, mask)
-        call.result_masks = [mask] if plugin.keeps_mask else []
-        return tracing.traced(plugin, handle, inputs, {key: call.keywords[key] for key in _keywords(call.keywords)})
+        given = [call.masks.get(x) for x in inputs]
+        handle.masks = [tracing.Value(handle, mask) if mask else None for mask in given]
+        results = tracing.traced(plugin, handle, inputs, {key: call.keywords[key] for key in _keywords(call.keywords)})
+        # Any other Lambda drops a mask, and never sees it.
+        may_keep = layer.kind != "Lambda" or layer.config.get("mask") or set(results) & set(inputs)
+        if handle.result_mask is not None:
+            call.result_masks = [handle.result_mask.tensor]
+        elif any(given) and may_keep and plugin.keeps_mask is None:
+            raise TranslationError("an input has a mask. Give the plug-in keeps_mask=True or keeps_mask=False")
+        elif plugin.keeps_mask:
+            call.result_masks = given[:1]
+        return results
 
     return Prepared(build, slots, [], {key for use in uses if use.layer is layer for key in use.keywords})
 

@@ -58,7 +58,8 @@ def read(request: Request) -> Model:
         notes = [era.backend_guess] if era.backend_guess else []
         with about(request.weights) if request.weights else contextlib.nullcontext():
             slots = {layer: entry.slots for layer, entry in prepared.items()}
-            slots |= {layer: [] for layer in fresh if layer in network.layers and weights.store.is_classic}
+            top = [(layer.nested and layer.nested.wrapped) or layer for layer in network.layers]
+            slots |= {layer: [] for layer in fresh if layer in top and weights.store.is_classic}
             lowering = Lowering(flat, prepared, weights.store.assign(network, slots, notes), fresh, era)
             graph = lowering.graph(_inputs(flat, uses, request), uses, outputs)
     channels_last = _takes_channels_last(network)
@@ -92,6 +93,9 @@ def read(request: Request) -> Model:
 def _cut_at(flat: Flat, name: str) -> Result:
     if name in flat.outputs:
         return flat.outputs[name]
+    layer, _, index = name.rpartition(":")
+    if name not in flat.results and index.isdecimal() and len(calls := flat.results.get(layer, [])) == 1:
+        return Result(calls[0].use, calls[0].index + int(index))
     if name not in flat.results:
         raise unknown_name("--outputs", name, list(flat.results))
     if len(flat.results[name]) > 1:
@@ -99,6 +103,7 @@ def _cut_at(flat: Flat, name: str) -> Result:
             f"--outputs names {name!r}, which gives {len(flat.results[name])} tensors: it is called several times or "
             "has several outputs. Name a layer that gives one"
         )
+    flat.alone.add(flat.results[name][0].use)
     return flat.results[name][0]
 
 

@@ -108,10 +108,26 @@ def _owners(layer: Layer, slots: Slots, trainable: bool) -> list[tuple[Layer, in
     return [owner for flag in flags for child in layer.nested.layers for owner in _owners(child, slots, flag)]
 
 
+def _by_path(model: Layer, arrays: list[Dataset], wanted: Mapping[Layer, int], plugged: list[Layer]) -> Assignment:
+    """Which of a custom layer's arrays train is not recorded, so only their names can place them."""
+    named = {layer: [array for array in arrays if f"/{layer.name}/" in array.name] for layer in wanted}
+    if len(unsure := [layer for layer in wanted if len(named[layer]) != wanted[layer]]) == 1 and unsure[0] in plugged:
+        others = {array.name for layer in wanted if layer is not unsure[0] for array in named[layer]}
+        named[unsure.pop()] = [array for array in arrays if array.name not in others]
+    if unsure or sorted(a.name for own in named.values() for a in own) != sorted(array.name for array in arrays):
+        raise TranslationError(
+            f"layer {model.name!r}: the names of its arrays do not show which belong to {plugged[0].name!r}. "
+            "Check the plug-in's weights, or save the model as .keras"
+        )
+    return named
+
+
 def _shared_out(model: Layer, arrays: list[Dataset], slots: Slots) -> Assignment:
     owners = list(dict.fromkeys(_owners(model, slots, True) + _owners(model, slots, False)))
     # The order depends on `trainable` flags that old files leave out, so names decide where they are unambiguous.
     wanted = Counter(layer for layer, _ in owners)
+    if plugged := [layer for layer in wanted if slots[layer][0].path == ALL_BELOW]:
+        return _by_path(model, arrays, wanted, plugged)
     by_name = defaultdict(list)
     for array in arrays:
         by_name[array.name.split("/")[-2]].append(array)

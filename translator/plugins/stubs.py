@@ -1,5 +1,6 @@
 """The start of a plug-in, which a refusal prints."""
 
+import keyword
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -24,12 +25,13 @@ class Stub:
         weights = {namer.fresh(name): shape for name, shape in self.weights}
         listed = f", weights=[{', '.join(map(python_string, weights))}]" if weights else ""
         inputs = ["x"] if self.inputs == 1 else [f"x{i + 1}" for i in range(self.inputs)]
-        parameters = ["layer", *inputs, *(key if key.isidentifier() else "**options" for key in self.keywords)]
+        named = [key for key in self.keywords if key.isidentifier() and key not in (*keyword.kwlist, "layer", *inputs)]
+        parameters = ["layer", *inputs, *named, *["**others"] * (len(named) < len(self.keywords))]
         notes = [f"layer.weights[{python_string(name)}] is {shape}" for name, shape in weights.items()]
         notes += [f"layer.config[{python_string(key)}] is {value!r:.60}" for key, value in self.config.items()]
         return [
             f"@plugin({python_string(self.name)}{listed})",
-            f"def {functions.fresh(self.name.lower())}({', '.join(dict.fromkeys(parameters))}):",
+            f"def {functions.fresh(self.name.lower())}({', '.join(parameters)}):",
             *(f"    # {printable(note)}" for note in notes),
             "    return ...",
         ]

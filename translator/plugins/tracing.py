@@ -46,7 +46,8 @@ class Layer:
         """`add` stands in for the builder's."""
         self.name, self.config = name, config
         self.weights: dict[str, Value] = {}
-        self.mask: Value | None = None
+        self.masks: list[Value | None] = []
+        self.result_mask: Value | None = None
         self._builder, self._training, self._add = builder, training, add or builder.add
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -143,6 +144,8 @@ class Value:
 
     def __matmul__(self, other: Any) -> "Value":
         other = Value(self.layer, self.layer._tensor(other))
+        if len(other.shape) < 2:
+            raise TranslationError("@ takes a matrix on its right. Give the vector a second axis, as in v[:, None]")
         return (
             self.layer.dense(self, other.T)
             if len(other.shape) == 2 and not other.tensor.batched
@@ -186,6 +189,8 @@ def traced(plugin: Plugin, layer: Layer, inputs: Sequence[Tensor], keywords: Map
             raise TranslationError(
                 f"the plug-in returns {result!r:.80}, but must return what its ops make of its input"
             )
+        if not isinstance(layer.result_mask, Value | None):
+            raise TranslationError(f"result_mask is {layer.result_mask!r:.80}, but must be a tensor")
     except Exception as error:
         raise blamed(error, inspect.getfile(plugin.function)) from error
     return [y.tensor for y in results]

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from nnlib.layers.conditions import RELATIONS, ROUNDINGS
 from nnlib.manifest import Shape, show_shape
-from translator.graph.core import Op, Tensor
+from translator.graph.core import Op, Tensor, check_choice
 from translator.graph.ops.activations import Elementwise
 from translator.graph.ops.arithmetic import Broadcasting
 
@@ -15,12 +16,18 @@ class Compare(Elementwise):
     relation: str
     value: float = 0.0
 
+    def __post_init__(self) -> None:
+        check_choice("relation", self.relation, RELATIONS)
+
 
 @dataclass(frozen=True)
 class Rounded(Elementwise):
     fixed = ("x",)
 
     way: str
+
+    def __post_init__(self) -> None:
+        check_choice("way", self.way, ROUNDINGS)
 
 
 class Where(Broadcasting):

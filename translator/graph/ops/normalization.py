@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from nnlib.layers.summaries import KINDS
 from nnlib.manifest import Shape
-from translator.graph.core import ModalOp, Op, Tensor
+from translator.graph.core import ModalOp, Op, Tensor, check_choice
 from translator.graph.shapes import axis_of, check_aligned
 
 
@@ -88,6 +89,9 @@ class Reduce(AlongAxis):
 
     kind: str
     keepdims: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("kind", self.kind, KINDS)
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         ((x,), axes) = super().infer(*shapes), self.axes(shapes[0])

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from nnlib.layers.cells import ACTIVATIONS
 from nnlib.manifest import Shape, show_shape
-from translator.graph.core import ModalOp, Tensor
+from translator.graph.core import ModalOp, Tensor, check_choice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,10 @@ class Recurrent(ModalOp):
     backwards: bool = False
     time_first: bool = False
     dropout: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in "activation", "gate":
+            check_choice(name, getattr(self, name, "sigmoid"), [*ACTIVATIONS, "hard_sigmoid"])
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         x, (rows, units) = shapes[:2]

@@ -1,11 +1,13 @@
 """What comes before and around a recurrent layer: embeddings, masks, and repeating over the steps."""
 
+from collections.abc import Callable
+
 from translator.graph import ops
 from translator.graph.core import Tensor
 from translator.keras import masks
 from translator.keras.lowering import Build, Call, lowers
 from translator.keras.options import Options
-from translator.keras.wrappers import FOLD, UNFOLD
+from translator.keras.wrappers import COPY, FOLD, UNFOLD
 
 
 @lowers("Embedding")
@@ -52,9 +54,35 @@ def fold(options: Options) -> Build:
     return build
 
 
+def _ending(options: Options) -> Callable[[Call, Tensor | None], None]:
+    """Prepare what both ends of TimeDistributed do: hand on a mask, and say what cannot be trained."""
+    name, penalizes = options.raw("wrapper"), options.flag("penalizes", False)
+
+    def end(call: Call, mask: Tensor | None) -> None:
+        call.result_masks = [mask]
+        if mask and options.era.version >= (3, 16):
+            call.warnings.append(masks.LOST_IN_KERAS)
+        if penalizes:
+            reason = f"An activity_regularizer on or in the TimeDistributed {name!r} is not implemented"
+            call.untrainable[f"{name}/activity_regularizer"] = reason
+
+    return end
+
+
+@lowers(COPY)
+def copy(options: Options) -> Build:
+    end = _ending(options)
+
+    def build(call: Call, y: Tensor) -> Tensor:
+        end(call, call.masks.get(y))
+        return y
+
+    return build
+
+
 @lowers(UNFOLD)
 def unfold(options: Options) -> Build:
-    era, normalizes = options.era, options.flag("normalizes", False)
+    era, normalizes, end = options.era, options.flag("normalizes", False), _ending(options)
     # The others hand on the mask of the wrapper's input, whatever the layer in it does.
     asks_inside = era.tf_keras or (2, 2, 1) <= era.version < (3,)
 
@@ -65,11 +93,11 @@ def unfold(options: Options) -> Build:
             call.untrainable[f"{call.name}/statistics"] = reason
         if asks_inside and inner:
             mask = call.apply(ops.UnfoldSteps(), inner, like)
-        elif asks_inside and mask and mask.rank > 2:
+        elif mask and mask.rank > 2 and asks_inside:
             mask = call.apply(ops.Reduce(kind="max", axis=tuple(range(2, mask.rank))), mask)
-        call.result_masks = [mask]
-        if mask and era.version >= (3, 16):
-            call.warnings.append(masks.LOST_IN_KERAS)
+        elif mask and mask.rank > 2 and mask.shape[2:] != y.shape[1:-1]:
+            mask = None  # no later layer can have used it
+        end(call, mask)
         return call.apply(ops.UnfoldSteps(), y, like)
 
     return build

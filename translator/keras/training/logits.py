@@ -10,6 +10,7 @@ from translator.graph import ops
 from translator.graph.core import Graph, Tensor
 from translator.keras.era import Era
 from translator.keras.network import Layer
+from translator.keras.wrappers import COPY
 
 
 class Route(Enum):
@@ -23,7 +24,7 @@ class Route(Enum):
 
 def copies(layer: Layer, era: Era) -> bool:
     """Ask this of a layer that changes no value."""
-    return layer.kind in ("Average", "Concatenate") or (
+    return layer.kind in ("Average", "Concatenate", COPY) or (
         era.version < (3,)
         and (layer.kind in ("Identity", "op identity", "Dropout") or layer.kind.startswith("SpatialDropout"))
     )

@@ -139,6 +139,7 @@ class _Layers:
 
     def add(self, layer: Layer, lowered: Lowered, frozen: bool) -> None:
         name, learned = lowered.name, [param.name for param in lowered.params.values() if param.learned]
+        frozen &= layer.kind != "Bidirectional" or self._era.version < (3,)  # there the inner flags decide
         if frozen and learned:
             self.frozen += [name] if len(learned) == len(lowered.params) else learned
         if layer.kind == "BatchNormalization" and stores_deviation(self._era):

@@ -170,7 +170,9 @@ def _upsample(op: ops.Upsample, to: Lowering, x: Tensor) -> Tensor:
 
 @lower.register
 def _resize(op: ops.Resize, to: Lowering, x: Tensor) -> Tensor:
-    for axis, (old, new) in enumerate(zip(sizes(x.shape[2:]), op.size, strict=True), start=2):
+    for axis, (old, new) in enumerate(
+        zip(sizes(x.shape[2:]), sizes(to.node.results[0].shape[2:]), strict=True), start=2
+    ):
         at = tuple(nearest_cells(old, new, op.align).tolist())
         if op.nearest and new > 1:
             x = to.call("pick", replaced(x.shape, axis, new), X=x, size=old, inner=cells(x.shape[axis + 1 :]), at=at)
