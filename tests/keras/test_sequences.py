@@ -3,7 +3,6 @@
 import h5py
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import nnlib
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
@@ -20,15 +19,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input wit
 both = pytest.mark.parametrize("k", KERASES.values(), ids=KERASES)
 # Padding at the start, in the middle, at the end, and throughout.
 TOKENS = np.float32([[0, 0, 3, 1, 2], [4, 0, 0, 2, 4], [1, 2, 0, 0, 0], [0, 0, 0, 0, 0]])
+SOFT = "softsign"  # with tanh, tf_keras traces a second version for cuDNN, which takes seconds
 PADDED = normal((4, 5, 3)) * (TOKENS > 0)[..., None]
-
-
-@pytest.fixture(autouse=True)
-def _without_tracing():
-    """tf_keras would trace each recurrent layer, for a second or two."""
-    tf.config.run_functions_eagerly(True)
-    yield
-    tf.config.run_functions_eagerly(False)
 
 
 def fan_out(k, inputs, results):
@@ -78,13 +70,13 @@ def test_time_distributed(k, path):
 
 def masked_readers(layers, x, first):
     return [
-        layers.LSTM(2, return_sequences=True, return_state=True)(x),
-        layers.GRU(2, go_backwards=True, return_sequences=True)(x, initial_state=first),
+        layers.LSTM(2, SOFT, return_sequences=True, return_state=True)(x),
+        layers.GRU(2, SOFT, go_backwards=True, return_sequences=True)(x, initial_state=first),
         layers.SimpleRNN(2)(layers.Dense(2)(layers.Dropout(0.1)(x)), initial_state=first),
-        layers.LSTM(2, zero_output_for_mask=True)(x),
-        layers.Bidirectional(layers.GRU(2, return_sequences=True))(x),
-        layers.Bidirectional(layers.LSTM(2))(x),
-        layers.GRU(2)(layers.Conv1D(2, 1)(x)),
+        layers.LSTM(2, SOFT, zero_output_for_mask=True)(x),
+        layers.Bidirectional(layers.GRU(2, SOFT, return_sequences=True))(x),
+        layers.Bidirectional(layers.LSTM(2, SOFT))(x),
+        layers.GRU(2, SOFT)(layers.Conv1D(2, 1)(x)),
     ]
 
 
@@ -130,8 +122,10 @@ def test_merged_masks(k):
 def test_a_mask_passes_stacked_and_distributed_layers():
     layers, x = tf_keras.layers, tf_keras.Input((2, 5))
     words = layers.TimeDistributed(layers.Embedding(5, 3, mask_zero=True))(x)
-    sentences = layers.TimeDistributed(layers.GRU(2))(words)
-    stacked = layers.LSTM(2)(layers.TimeDistributed(layers.Dense(2))(layers.LSTM(2, return_sequences=True)(sentences)))
+    sentences = layers.TimeDistributed(layers.GRU(2, SOFT))(words)
+    stacked = layers.LSTM(2, SOFT)(
+        layers.TimeDistributed(layers.Dense(2))(layers.LSTM(2, SOFT, return_sequences=True)(sentences))
+    )
     assert_matches(tf_keras.Model(x, stacked), inputs=[TOKENS[[0, 3, 3, 1, 2, 0]].reshape(3, 2, 5)])
 
 
@@ -182,7 +176,7 @@ def test_training_with_regularisers(k):
         f"{role}_regularizer": k.regularizers.L2(0.05 * i) for i, role in enumerate(["kernel", "recurrent", "bias"], 1)
     }
     layers = [k.layers.Embedding(5, 3, embeddings_regularizer="l1", mask_zero=True)]
-    layers += [k.layers.Bidirectional(k.layers.GRU(2, **penalties)), k.layers.Dense(3, "softmax")]
+    layers += [k.layers.Bidirectional(k.layers.GRU(2, SOFT, **penalties)), k.layers.Dense(3, "softmax")]
     model = randomize(k.Sequential([k.Input((5,)), *layers]))
     model.compile(k.optimizers.SGD(0.1), "sparse_categorical_crossentropy", run_eagerly=True)
     assert_trains_alike(model, TOKENS, np.arange(4) % 3, epochs=3)
