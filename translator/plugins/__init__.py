@@ -37,7 +37,7 @@ def plugin(
 def blamed(error: Exception, file: str) -> TranslationError:
     """Report an error that arose in or below the user's file by its line there."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-    lines += [error.lineno] if isinstance(error, SyntaxError) else []
+    lines += [error.lineno] if isinstance(error, SyntaxError) and error.lineno else []
     cause = str(error) if isinstance(error, TranslationError) else f"{type(error).__name__}: {error}"
     return TranslationError(f"{Path(file).name}{f', line {lines[-1]}' if lines else ''}: {cause}")
 
