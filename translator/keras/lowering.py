@@ -59,6 +59,11 @@ class Call:
             raise TranslationError(f"it takes a tensor, but gets {argument!r:.80}, which is not implemented")
         return self.builder.param(self.name, "constant", np.array(argument, "float32"), learned=False)
 
+    def named(self, part: str, x: Tensor) -> Tensor:
+        """Name `x` as a part of this layer's work, for the scripts' readers."""
+        x.name = f"{self.name}_{part}"
+        return x
+
     def number(self, value: float) -> Param:
         return self.constant(f"constant_{value:g}", np.array(value, "float32"))
 

@@ -28,11 +28,6 @@ def hands_on(kind: str, era: Era) -> bool:
     return kind in _HAND_ON or (era.version >= (3,) and kind in _HAND_ON_IN_KERAS_3)
 
 
-def named(call: Call, mask: Tensor) -> Tensor:
-    mask.name = f"{call.name}_mask"
-    return mask
-
-
 def beside(call: Call, mask: Tensor) -> Tensor:
     """Return the mask with a last axis of size 1."""
     return call.apply(ops.Reshape((1,), start=mask.rank), mask)

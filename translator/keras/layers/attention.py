@@ -12,7 +12,7 @@ from translator.graph import ops
 from translator.graph.core import Tensor
 from translator.keras import masks
 from translator.keras.era import Era
-from translator.keras.layers.attention_weights import Blind, all_allow, attention_weights, dropped, named, with_axes
+from translator.keras.layers.attention_weights import Blind, all_allow, attention_weights, dropped, with_axes
 from translator.keras.layers.built_in import check_built_in, version_is_guessed
 from translator.keras.layers.einsum import contracted, without
 from translator.keras.layers.noise import rate_of
@@ -82,8 +82,8 @@ class MultiHead:
         if allowed and allowed.rank < scores.rank and (allowed.batched or allowed.rank > 2 * len(axes)):
             allowed = with_axes(call, allowed, max(allowed.rank - 2 * len(axes), 0), scores.rank - allowed.rank)
         blind = self._blind(query, bool(given["return_attention_scores"]))
-        weights = attention_weights(call, named(call, "scores", scores), allowed, causal, blind, len(axes))
-        kept = dropped(call, named(call, "weights", weights), self._rate)
+        weights = attention_weights(call, call.named("scores", scores), allowed, causal, blind, len(axes))
+        kept = dropped(call, call.named("weights", weights), self._rate)
         mixed = contracted(call, f"{pairs},{keys}->{queries}", kept, self._in_heads(call, "value", value))
         if "gate" in self._slots:
             mixed = call.apply(ops.Multiply(), mixed, call.apply(ops.Sigmoid(), self._in_heads(call, "gate", query)))
@@ -108,14 +108,14 @@ class MultiHead:
 
     def _in_heads(self, call: Call, part: str, x: Tensor) -> Tensor:
         width = self._key_width if part in ("query", "key") else self._value_width
-        return named(call, f"{part}_heads", self._projected(call, part, x, (known_size(x, -1),), (self._heads, width)))
+        return call.named(f"{part}_heads", self._projected(call, part, x, (known_size(x, -1),), (self._heads, width)))
 
     def _projected(self, call: Call, part: str, x: Tensor, old: tuple[int, ...], new: tuple[int, ...]) -> Tensor:
         """Map the last axes from the sizes `old` to `new`."""
         kernel, *bias = self._slots[part]
         matrix = call.param(kernel, old + new, lambda stored: stored.reshape(math.prod(old), -1).T)
         y = call.apply(ops.Dense(-len(old)), x, matrix, call.param(bias[0], new, np.ravel) if bias else None)
-        return call.apply(ops.Reshape(new, y.rank - 1), named(call, part, y)) if new[1:] else y
+        return call.apply(ops.Reshape(new, y.rank - 1), call.named(part, y)) if new[1:] else y
 
     def _allowed(self, call: Call, given: dict[str, Any], query: Tensor, value: Tensor, key: Tensor) -> Tensor | None:
         """Return what all the masks but the causal one leave, without an axis for the heads."""
@@ -186,10 +186,10 @@ def attention(options: Options) -> Build:
             call.result_masks = [of_query] if era.tf_keras else call.result_masks
         if of_value:
             _warn_if_guessed(call, era)
-        scores = named(call, "scores", scored(call, query, key[0] if key else value))
+        scores = call.named("scores", scored(call, query, key[0] if key else value))
         allowed = with_axes(call, of_value, of_value.rank - 1) if of_value else None
         weights = attention_weights(call, scores, allowed, always_causal or bool(given["use_causal_mask"]), blind)
-        weights = dropped(call, named(call, "weights", weights), rate)
+        weights = dropped(call, call.named("weights", weights), rate)
         output = contracted(call, "...qk,...kd->...qd", weights, value)
         output = masks.zeroed(call, output, of_query) if of_query else output
         call.suffixes = ["weights"]

@@ -27,11 +27,6 @@ def with_axes(call: Call, x: Tensor, place: int, count: int = 1) -> Tensor:
     return call.apply(ops.Reshape((1,) * count, place, place), x) if count else x
 
 
-def named(call: Call, part: str, x: Tensor) -> Tensor:
-    x.name = f"{call.name}_{part}"
-    return x
-
-
 def all_allow(call: Call, masks: Sequence[Tensor]) -> Tensor | None:
     return call.apply(ops.Multiply(), *masks) if masks[1:] else next(iter(masks), None)
 

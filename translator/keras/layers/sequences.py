@@ -20,7 +20,7 @@ def embedding(options: Options) -> Build:
         if drops_rows:
             call.untrainable[f"{call.name}/dropout"] = f"The dropout of layer {call.name!r} is not implemented"
         if masks_zero:
-            call.result_masks = [masks.named(call, call.apply(ops.Compare("!="), indices))]
+            call.result_masks = [call.named("mask", call.apply(ops.Compare("!="), indices))]
         return call.apply(ops.Embedding(), indices, call.param(table, (rows, width)))
 
     return build
@@ -31,7 +31,7 @@ def masking(options: Options) -> Build:
     value = options.number("mask_value", 0.0)
 
     def build(call: Call, x: Tensor) -> Tensor:
-        mask = masks.named(call, call.apply(ops.Reduce(kind="max"), call.apply(ops.Compare("!=", value), x)))
+        mask = call.named("mask", call.apply(ops.Reduce(kind="max"), call.apply(ops.Compare("!=", value), x)))
         call.result_masks = [mask]
         return call.apply(ops.Multiply(), x, masks.beside(call, mask))
 
