@@ -21,7 +21,9 @@ SCRIPT = "model.py"
 WEIGHTS = "weights.safetensors"
 README = "README.md"
 DML = "dml"
-ENTRIES = (MANIFEST, SCRIPT, WEIGHTS, README, DML)
+MEANS = "mean_images.safetensors"
+CHECK = "check.safetensors"
+ENTRIES = (MANIFEST, SCRIPT, WEIGHTS, README, DML, MEANS, CHECK)
 """All that nn2dml owns in a folder. Whatever else a user keeps there is never touched."""
 
 
@@ -82,7 +84,8 @@ def replace_params(folder: Path, manifest: Manifest, params: Mapping[str, Array]
 
 def _all_but_params(folder: Path) -> list[Path]:
     scripts = sorted(path.relative_to(folder) for path in (folder / DML).glob("*.dml"))
-    return [name for name in [Path(MANIFEST), Path(SCRIPT), Path(README), *scripts] if (folder / name).exists()]
+    others = [Path(name) for name in ENTRIES if name not in (WEIGHTS, DML)]
+    return [name for name in others + scripts if (folder / name).exists()]
 
 
 def differ_only_in_params(folder: Path, other: Path) -> bool:

@@ -15,7 +15,7 @@ from translator.caffe.wiring import Blob, Wiring
 from translator.errors import TranslationError, about, refuse_layers
 from translator.graph import ops
 from translator.graph.builder import UniqueNames
-from translator.graph.core import Graph, Tensor
+from translator.graph.core import Graph, SourceLayer, Tensor
 from translator.plugins.stubs import advice
 
 
@@ -56,16 +56,29 @@ def unsupported(layer: Layer) -> str | None:
 
 
 def build(cut: Cut, shapes: Mapping[str, tuple[int, ...]], parameters: Parameters) -> Graph:
+    return build_with_layers(cut, shapes, parameters)[0]
+
+
+def build_with_layers(
+    cut: Cut, shapes: Mapping[str, tuple[int, ...]], parameters: Parameters
+) -> tuple[Graph, list[SourceLayer]]:
     context = Context(parameters, batch=declared(next(iter(cut.inputs.values()))).batch)
     tensors = {blob: _input(name, blob, shapes.get(name), context) for name, blob in cut.inputs.items()}
     inputs = {tensor.name: tensor for tensor in tensors.values()}
+    writers = {blob: SourceLayer(x.name, blob.writer.spec.type, blob, (x,)) for blob, x in tensors.items()}
+    layers = list(writers.values())
     seen: Counter[str] = Counter()
     for layer in cut.layers:
         seen[layer.name] += 1
+        call, first_node = Call(layer, seen[layer.name], context), len(context.builder.nodes)
         with about(f"layer {layer.name!r} ({layer.spec.type})"):
-            tops = _lower(Call(layer, seen[layer.name], context), [tensors[blob] for blob in cut.wiring.bottoms(layer)])
+            bottoms = cut.wiring.bottoms(layer)
+            tops = tuple(_lower(call, [tensors[blob] for blob in bottoms]))
+        reads, nodes = tuple(dict.fromkeys(map(writers.__getitem__, bottoms))), context.builder.nodes[first_node:]
+        layers.append(SourceLayer(layer.name, layer.spec.type, layer, tops, reads, tuple(nodes), tuple(call.blobs)))
+        writers |= {Blob(layer, index): layers[-1] for index in range(len(tops))}
         tensors |= {Blob(layer, index): top for index, top in enumerate(tops)}
-    return context.builder.finish(inputs, {name: tensors[blob] for name, blob in cut.outputs.items()})
+    return context.builder.finish(inputs, {name: tensors[blob] for name, blob in cut.outputs.items()}), layers
 
 
 def _input(name: str, blob: Blob, given: tuple[int, ...] | None, context: Context) -> Tensor:

@@ -12,7 +12,7 @@ from translator.errors import TranslationError
 from translator.floats import as_typed
 from translator.graph import ops
 from translator.graph.builder import Builder
-from translator.graph.core import Op, Tensor
+from translator.graph.core import Op, Param, Tensor
 from translator.graph.shapes import axis_of
 
 Sizes: TypeAlias = tuple[int, ...]
@@ -34,6 +34,8 @@ class Call:
     layer: Layer
     occurrence: int
     context: Context
+    blobs: list[Param] = field(default_factory=list)
+    """The parameters that it has asked for."""
 
     @property
     def spec(self) -> Message:
@@ -62,7 +64,8 @@ class Call:
     def params(self, *wanted: Wanted | None) -> list[Tensor | None]:
         """Return the layer's blobs, in order; None stays None."""
         present = list(filter(None, wanted))
-        params = iter(self.context.parameters.of(self.layer, self.occurrence, present))
+        self.blobs[:] = self.context.parameters.of(self.layer, self.occurrence, present)
+        params = iter(self.blobs)
         return [self._shaped(next(params), entry.shape) if entry else None for entry in wanted]
 
     def _shaped(self, param: Tensor, shape: Sizes) -> Tensor:

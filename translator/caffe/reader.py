@@ -8,7 +8,7 @@ from pathlib import Path
 from nnlib.manifest import ImageTransform, Input
 from nnlib.training.setup import Training
 from translator.caffe import in_place, limits, losses, objective, plugins, weights
-from translator.caffe.graph import Cut, build
+from translator.caffe.graph import Cut, build, build_with_layers
 from translator.caffe.inputs import image_transform, top_level_inputs
 from translator.caffe.parameters import Parameters
 from translator.caffe.phases import Phases
@@ -37,9 +37,10 @@ def read(request: Request) -> Model:
         cut = _cut(phases.predicting(written), request, stored)
         shapes = request.shapes_for(list(cut.inputs), [top for layer in layers for top in layer.spec.top])
         parameters = Parameters(layers, _without_skipped(stored, layers, request), str(weights_path or "the text"))
-        graph = build(cut, shapes, parameters)
+        graph, built = build_with_layers(cut, shapes, parameters)
         shapes |= {name: tuple(size or 1 for size in tensor.shape[1:]) for name, tensor in graph.inputs.items()}
         model = Model(net.name or path.stem, f"{path.name} (Caffe)", graph, graph, _inputs(graph, cut), "")
+        model.layers, model.weights_file = built, weights_path
         training = phases.completed(written, "TRAIN")
         try:
             model.training_graph = _training_graph(training, cut, graph, shapes, parameters)

@@ -86,6 +86,8 @@ def write(model: Model, destination: Path, target: str = "all", fuse: bool = Tru
     texts |= {folder.MANIFEST: manifest.to_json(), folder.README: _readme(model, manifest, target != "dml")}
     with folder.staged(destination) as new:
         folder.write_params(new, manifest, {param.name: param.value for param in model.params})
+        if model.mean_images:
+            folder.write_weights(new / folder.MEANS, model.mean_images)
         for name, text in texts.items():
             (new / name).write_text(text, encoding="utf-8", newline="\n")
     return events

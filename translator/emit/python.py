@@ -51,18 +51,23 @@ def script(model: Model, inference: Graph) -> str:
     return render("python/model.py.j2", model=model, show_shape=show_shape, predict=predict, passes=passes, **values)
 
 
+def tensor_names(graph: Graph) -> dict[Tensor, str]:
+    """Return the names under which `forward` keeps the inputs and results in `t`."""
+    return _Writer(graph).names
+
+
 class _Writer:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._namer = Namer([*PYTHON_RESERVED, *_SCRIPT_NAMES])
         tensors = [*graph.inputs.values(), *(result for node in graph.nodes for result in node.results)]
-        self._names = {t: self._namer.fresh(t.name) for t in tensors}
+        self.names = {t: self._namer.fresh(t.name) for t in tensors}
         self._caches = {
-            node: self._namer.fresh(f"{self._names[node.results[0]]}_{node.op.cache}")
+            node: self._namer.fresh(f"{self.names[node.results[0]]}_{node.op.cache}")
             for node in graph.nodes
             if node.op.cache
         }
-        self._inputs = [self._names[tensor] for tensor in graph.inputs.values()]
+        self._inputs = [self.names[tensor] for tensor in graph.inputs.values()]
         self._heads, self._skippable = graph.outputs, set[Node]()
 
     def gives_heads(self, graph: Graph, stripped: list[str]) -> bool:
@@ -105,11 +110,11 @@ class _Writer:
         return stored(tensor) if isinstance(tensor, Param) else spell(tensor)
 
     def _kept(self, tensor: Tensor) -> str:
-        return f"t.{self._names[tensor]}"
+        return f"t.{self.names[tensor]}"
 
     def predict(self, graph: Graph) -> tuple[Function | None, Function]:
-        running = "x" if "x" not in self._names.values() else self._namer.fresh("h")
-        return python_predict.rewritten(graph, self._names, running)
+        running = "x" if "x" not in self.names.values() else self._namer.fresh("h")
+        return python_predict.rewritten(graph, self.names, running)
 
     def forward(self) -> Function:
         statements = [Statement(["t"], "SimpleNamespace", [f"{name}={name}" for name in self._inputs])]
@@ -133,14 +138,14 @@ class _Writer:
         namer = Namer([*PYTHON_RESERVED, *_SCRIPT_NAMES])
         parameters = [namer.fresh(f"d{name}") for name in self._graph.outputs]
         names = {seed.tensor: name for seed, name in reversed(list(zip(plan.seeds, parameters, strict=True)))}
-        names |= {t: namer.fresh(f"d{self._names[t]}") for t in self._graph.inputs.values() if t not in names}
+        names |= {t: namer.fresh(f"d{self.names[t]}") for t in self._graph.inputs.values() if t not in names}
         running = namer.fresh("dh" if "dx" in names.values() else "dx")
         names |= dict.fromkeys(passing_gradients(plan), running)
         for tensor in (share.tensor for share in plan.shares):
             if isinstance(tensor, Param):
                 names[tensor] = f"g[{python_string(tensor.name)}]"
             elif tensor not in names:
-                names[tensor] = namer.fresh(f"d{self._names[tensor]}")
+                names[tensor] = namer.fresh(f"d{self.names[tensor]}")
         spare_count = max((sum(not s.first for s in step.outgoing if s) for step in plan.steps), default=0)
         spares = [namer.fresh("share") for _ in range(spare_count)]
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import ClassVar
+from pathlib import Path
+from typing import Any, ClassVar
 
 from nnlib.arrays import Array
 from nnlib.manifest import Head, Input, Shape
@@ -163,6 +164,22 @@ class Objective:
     setup: Training
 
 
+@dataclass(frozen=True, eq=False)
+class SourceLayer:
+    """An input, or one call of a layer, as the source has it. Some become several nodes, and some none."""
+
+    name: str
+    kind: str
+    origin: Any
+    """The reader's own record of it."""
+    results: tuple[Tensor | None, ...]
+    """None is a size that was worked out in translating."""
+    reads: "tuple[SourceLayer, ...]" = field(default=(), repr=False)
+    nodes: tuple[Node, ...] = ()
+    """Those too that no output needs, and that the graph therefore lacks."""
+    params: tuple[Param, ...] = ()
+
+
 @dataclass
 class Model:
     """A reader's result: a graph for prediction and one for training, over one set of parameters."""
@@ -177,6 +194,11 @@ class Model:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     objective: Objective | None = None
+    layers: list[SourceLayer] = field(default_factory=list)
+    """Those of `graph`, in running order."""
+    weights_file: Path | None = None
+    mean_images: dict[str, Array] = field(default_factory=dict)
+    """By input, what its source subtracts from an image file: (channels, height, width), before any crop."""
 
     @property
     def params(self) -> list[Param]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from translator.errors import TranslationError, about
 from translator.graph.builder import Builder
-from translator.graph.core import Graph, Param, Tensor
+from translator.graph.core import Graph, Param, SourceLayer, Tensor
 from translator.keras import masks
 from translator.keras.era import Era
 from translator.keras.inline import Flat, in_running_order
@@ -28,6 +28,7 @@ class Lowering:
     fresh: set[Layer]
     era: Era
     layers: dict[Layer, Lowered] = field(default_factory=dict)
+    calls: dict[Use, SourceLayer] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     untrainable: dict[str, str] = field(default_factory=dict)
     masks: dict[Result, Tensor] = field(default_factory=dict)
@@ -44,6 +45,7 @@ class Lowering:
 
     def graph(self, inputs: dict[Use, Tensor], uses: list[Use], outputs: dict[str, Result]) -> Graph:
         self._values |= {Result(use): tensor for use, tensor in inputs.items()}
+        self.calls |= {use: SourceLayer(x.name, INPUT, use.layer, (x,)) for use, x in inputs.items()}
         for use in uses:
             if use.layer.kind != INPUT:
                 with about(f"layer {self.flat.names[use.layer]!r} ({use.layer.saved_class})"):
@@ -62,6 +64,7 @@ class Lowering:
 
     def _add(self, use: Use) -> None:
         layer, name, prepared = use.layer, self.flat.names[use.layer], self.prepared[use.layer]
+        first_node = len(self._builder.nodes)
         call = Call(
             name, self._builder, self.stored.get(layer, []), self._params[layer], self.warnings, self.untrainable
         )
@@ -92,6 +95,15 @@ class Lowering:
         self.masks |= {Result(use, index): mask for index, mask in enumerate(call.result_masks) if mask}
         lowered = self.layers.setdefault(layer, Lowered(name, call.params, []))
         lowered.results.extend(value for value in results if isinstance(value, Tensor))
+        self.calls[use] = SourceLayer(
+            name,
+            layer.saved_class,
+            layer,
+            tuple(value if isinstance(value, Tensor) else None for value in results),
+            tuple(dict.fromkeys(self.calls[result.use] for result in use.arguments)),
+            tuple(self._builder.nodes[first_node:]),
+            tuple(call.params.values()),
+        )
 
     def _take_off_mask(self, result: Result, taker: Use) -> None:
         """Later layers then find none there. On a parallel branch, that depends on which layer Keras runs first."""

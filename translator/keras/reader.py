@@ -87,6 +87,8 @@ def read(request: Request) -> Model:
             *request.idle_plugins(key for key, _ in plugged.values()),
         ],
         objective=trained,
+        layers=list(lowering.calls.values()),
+        weights_file=request.weights,
     )
 
 

@@ -1,0 +1,1 @@
+"""Showing a model to people: a table of its layers, and a page with its picture."""

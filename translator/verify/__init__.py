@@ -1,0 +1,1 @@
+"""Comparing a translation with the framework that it came from."""
