@@ -1,55 +1,19 @@
 """Writing a model's folder."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
 
 from nnlib import folder
-from nnlib.manifest import Fitting, Manifest, show_shape
+from nnlib.manifest import Manifest, show_shape
 from nnlib.systemds import files
-from nnlib.training.plan import layer_of
 from translator.emit import python
 from translator.emit.dml.scripts import scripts
+from translator.emit.manifest import manifest_of
 from translator.emit.text import render
 from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.builder import pruned
-from translator.graph.core import Model, Objective
-from translator.graph.shapes import count
+from translator.graph.core import Model
 from translator.passes import inference
 from translator.passes.rewriter import Event
-
-
-def manifest_of(model: Model) -> Manifest:
-    graph = model.graph
-    sizes = [count((rows, *tensor.shape[1:])) for tensor, rows in graph.rows_per_sample.items() if tensor.batched]
-    steps = [(rows, *t.shape[1:]) for t, rows in graph.rows_per_sample.items() if t.shape[1:].count(None) == 1]
-    return Manifest(
-        name=model.name,
-        source=model.source,
-        inputs=model.inputs,
-        outputs={name: tensor.shape for name, tensor in graph.outputs.items()},
-        independent_samples=graph.independent_samples,
-        largest_tensor=max(filter(None, sizes), default=1),
-        largest_step=max((math.prod(filter(None, shape)) for shape in steps), default=0),
-        cannot_train=model.cannot_train,
-        fitting=_fitting(model, model.objective) if model.objective else None,
-    )
-
-
-def _fitting(model: Model, objective: Objective) -> Fitting:
-    graph = objective.training_graph
-    modal = [node for node in graph.nodes if isinstance(node.op, ops.BatchNorm) and node.op.training is not False]
-    needs = {name: set(pruned({}, {name: head}, graph.nodes).params) for name, head in graph.outputs.items()}
-    fed = {param.name: tuple(name for name in needs if param in needs[name]) for param in model.params if param.learned}
-    return Fitting(
-        heads=objective.heads,
-        targets={name: tensor.shape for name, tensor in graph.inputs.items() if name not in model.inputs},
-        learned=tuple(fed),
-        averaged=tuple(dict.fromkeys(layer_of(node.present[1].name) for node in modal)),
-        independent_samples=graph.independent_samples,
-        branches={name: heads for name, heads in fed.items() if len(heads) < len(needs)},
-    )
 
 
 def _numbered(letter: str, how_many: int) -> list[str]:
