@@ -1,26 +1,27 @@
 """The one way to read HDF5 files. It follows nothing that could lead outside the file."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import h5py
 import numpy as np
 
 from nnlib.arrays import Array
+from translator import limits
 from translator.errors import TranslationError
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
-_MAX_DEPTH = 100
 
 
 @contextlib.contextmanager
 def _refusing_damage() -> Iterator[None]:
     try:
         yield
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+    except (OSError, KeyError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise TranslationError(f"the HDF5 data is truncated or damaged ({error}). Copy or download it again") from error
 
 
@@ -34,13 +35,18 @@ class Dataset:
 
     def read(self) -> Array:
         with _refusing_damage():
-            if self._dataset.is_virtual or self._dataset.external:
-                raise TranslationError(f"{self.name!r} is stored in another file, which is never read. Save it whole")
             if self._dataset.dtype.kind not in "fiu":
                 raise TranslationError(f"{self.name!r} holds {self._dataset.dtype}, not numbers. Save it as float32")
-            if self._dataset.size and not self._dataset.id.get_storage_size():
-                raise TranslationError(f"{self.name!r} has a shape but no values. Save the model again")
+            if not self._is_all_stored():
+                raise TranslationError(f"{self.name!r} has a shape but no values, or only some. Save the model again")
             return np.asarray(self._dataset[()], "float32")
+
+    def _is_all_stored(self) -> bool:
+        """HDF5 would give zeros for the rest."""
+        if chunk := self._dataset.chunks:
+            needed = math.prod(-(-size // step) for size, step in zip(self.shape, chunk, strict=True))
+            return bool(self._dataset.id.get_num_chunks() >= needed)
+        return not math.prod(self.shape) or bool(self._dataset.id.get_storage_size())
 
 
 @dataclass(frozen=True)
@@ -49,13 +55,20 @@ class Group:
 
     def _child(self, name: str) -> "Group | Dataset | None":
         with _refusing_damage():
-            link = self._group.get(name, getlink=True)
-            if link is None:
+            links = self._group.id.links
+            if not links.exists(name.encode()):
                 return None
-            if not isinstance(link, h5py.HardLink):
+            if links.get_info(name.encode()).type != h5py.h5l.TYPE_HARD:
                 raise TranslationError(f"{name!r} is an HDF5 link, which is never followed. Save the model whole")
             child = self._group[name]
-            return Group(child) if isinstance(child, h5py.Group) else Dataset(child.name, child.shape or (), child)
+            if isinstance(child, h5py.Group):
+                return Group(child)
+            if not isinstance(child, h5py.Dataset):
+                raise TypeError(f"{name!r} is neither a group nor an array")
+            # Even to ask for the shape of a virtual dataset can open its sources.
+            if child.is_virtual or child.external:
+                raise TranslationError(f"{child.name!r} is stored in another file, which is never read. Save it whole")
+            return Dataset(_text(child.name), child.shape or (), child)
 
     def find(self, path: str) -> "Group | Dataset | None":
         node: Group | Dataset | None = self
@@ -76,23 +89,36 @@ class Group:
         while pending:
             prefix, group = pending.pop()
             for name in group.names():
-                child = group._child(name)
-                if isinstance(child, Group):
-                    if child._group in seen or prefix.count("/") > _MAX_DEPTH:
-                        raise TranslationError(f"the group {prefix + name!r} repeats or nests without end")
-                    seen.add(child._group)
-                    pending.append((f"{prefix}{name}/", child))
-                if child:
-                    yield prefix + name, child
+                with _refusing_damage():
+                    # HDF5 would take a name with a slash for a path, and follow any link on the way.
+                    if "/" in name or (child := group._child(name)) is None:
+                        raise KeyError(prefix + name)
+                    if isinstance(child, Group):
+                        if child._group in seen or prefix.count("/") >= limits.NESTING:
+                            raise TranslationError(
+                                f"the group {prefix + name!r:.80} repeats, or lies more than {limits.NESTING} levels "
+                                "deep. Save the model again"
+                            )
+                        seen.add(child._group)
+                        pending.append((f"{prefix}{name}/", child))
+                yield prefix + name, child
+
+    def check_self_contained(self) -> None:
+        """Refuse a link, external storage or a virtual dataset anywhere below, which other readers would follow."""
+        for _ in self.walk():
+            pass
+
+    def _attribute(self, name: str) -> Any:
+        return self._group.attrs.get(name)
 
     def text(self, attribute: str) -> str | None:
         with _refusing_damage():
-            value = self._group.attrs.get(attribute)
+            value = self._attribute(attribute)
             return None if value is None else _text(value)
 
     def texts(self, attribute: str) -> list[str] | None:
         with _refusing_damage():
-            values = self._group.attrs.get(attribute)
+            values = self._attribute(attribute)
             return None if values is None else [_text(value) for value in values]
 
 
