@@ -1,0 +1,111 @@
+"""What each layer of a model holds and does, for a batch of one sample. None is an amount that is not known."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from nnlib.manifest import Shape
+from translator.graph.core import Graph, Model, Node, Op, Param, SourceLayer, Tensor
+from translator.graph.shapes import count
+from translator.report.operations import multiply_adds, other_operations, total
+from translator.report.parameters import own_parameters
+
+_BYTES = 4
+
+
+@dataclass(frozen=True)
+class LayerCosts:
+    layer: SourceLayer
+    shapes: list[tuple[str, ...]]
+    """For each result, its sizes as people read them."""
+    parameters: int
+    """Without those that an earlier layer has."""
+    shares: bool
+    """Whether an earlier layer has some."""
+    multiply_adds: int | None
+    other_operations: int | None
+    memory: int | None
+
+
+@dataclass(frozen=True)
+class Costs:
+    layers: list[LayerCosts]
+    parameters: int
+    weights_memory: int
+    multiply_adds: int | None
+    other_operations: int | None
+    peak_memory: int | None
+    kept_memory: int | None
+
+
+def costs_of(model: Model) -> Costs:
+    graph, every_node = model.graph, [node for layer in model.layers for node in layer.nodes]
+    one, two = (_shapes_at(batch, graph.inputs.values(), every_node) for batch in (1, 2))
+    needed = set(graph.nodes)
+
+    def work(rule: Callable[[Op, Sequence[Shape], Shape], int | None], nodes: Iterable[Node]) -> int | None:
+        return total(rule(n.op, [one[x] for x in n.present], one[n.results[0]]) for n in nodes if n in needed)
+
+    memory = {x: 0 if isinstance(x, Param) else count((*shape, _BYTES)) for x, shape in one.items()}
+    layers = []
+    for layer, (parameters, shares) in zip(model.layers, own_parameters(model.layers), strict=True):
+        made = {x for node in layer.nodes for x in node.results} | set(() if layer.reads else layer.results)
+        results = [x for x in layer.results if x]
+        layers.append(
+            LayerCosts(
+                layer,
+                [tuple(map(_size, x.shape, one.get(x, x.shape), two.get(x, x.shape))) for x in results],
+                parameters,
+                shares,
+                work(multiply_adds, layer.nodes),
+                work(other_operations, layer.nodes),
+                total(memory.get(x, 0) for x in made.intersection(results)),
+            )
+        )
+    parameters = sum(row.parameters for row in layers)
+    computed = [*graph.inputs.values(), *(x for node in graph.nodes for x in node.results)]
+    kept = total(memory[x] for x in computed)
+    return Costs(
+        layers,
+        parameters,
+        parameters * _BYTES,
+        total(row.multiply_adds for row in layers),
+        total(row.other_operations for row in layers),
+        kept and _peak(graph, {x: memory[x] or 0 for x in computed}),
+        kept,
+    )
+
+
+def _shapes_at(batch: int, inputs: Iterable[Tensor], nodes: Iterable[Node]) -> dict[Tensor, Shape]:
+    """Infer the shapes again, as a free first axis may also hold several rows for each sample."""
+    shapes = {x: (batch, *x.shape[1:]) for x in inputs}
+    for node in nodes:
+        operands = [shapes.setdefault(x, x.shape) for x in node.present]
+        shapes |= {x: x.shape for x in node.results}
+        with contextlib.suppress(ValueError):  # it needs another batch, so its free sizes stay unknown
+            shapes |= zip(node.results, node.op.infer(*operands), strict=True)
+    return shapes
+
+
+def _size(declared: int | None, for_one: int | None, for_two: int | None) -> str:
+    if declared is not None:
+        return str(declared)
+    if for_one and for_two == 2 * for_one:
+        return "N" if for_one == 1 else f"{for_one}N"
+    return str(for_one) if for_one and for_one == for_two else "?"
+
+
+def _peak(graph: Graph, memory: dict[Tensor, int]) -> int:
+    """Return the most that is held at once, if each result is dropped after its last reader. The inputs stay."""
+    last_node = {x: node for node in graph.nodes for x in (*node.present, *node.results)}
+    staying = {*graph.inputs.values(), *graph.outputs.values()}
+    freed: dict[Node, int] = defaultdict(int)
+    for x, node in last_node.items():
+        freed[node] += 0 if x in staying else memory.get(x, 0)
+    held = peak = sum(memory[x] for x in graph.inputs.values())
+    for node in graph.nodes:
+        held += sum(memory[x] for x in node.results)
+        peak = max(peak, held)
+        held -= freed[node]
+    return peak
