@@ -3,8 +3,32 @@
 from translator.emit.text import render
 from translator.graph.core import Model
 from translator.report import table
+from translator.report.costs import costs_of
+from translator.report.families import Family
+from translator.report.picture import picture
+from translator.report.rows import Row, rows_of, show_error
 from translator.verify.findings import Findings
 
 
 def html(model: Model, findings: Findings | None) -> str:
-    return render("report/page.html.j2", model=model, findings=findings, table=table.text(model))
+    costs = costs_of(model)
+    rows = rows_of(costs, findings)
+    excused: dict[str, list[Row]] = {}
+    for row in (row for row in rows.values() if row.excuse):
+        excused.setdefault(row.excuse, []).append(row)
+    present = {row.family for row in rows.values()}
+    return render(
+        "report/page.html.j2",
+        model=model,
+        findings=findings,
+        rows=rows,
+        differing=[row for row in rows.values() if row.state == "differs"],
+        excused=excused,
+        parts=picture(model, rows),
+        families=[family for family in Family if family in present],
+        headings=table.HEADINGS,
+        totals=table.totals(costs),
+        about_unknowns=table.about_unknowns(model, costs),
+        legend=table.LEGEND,
+        show_error=show_error,
+    )

@@ -1,5 +1,6 @@
 """A model's layers and totals in words and figures, and the plain text that `--summary` prints."""
 
+import shlex
 import textwrap
 from collections.abc import Sequence
 
@@ -10,6 +11,12 @@ from translator.graph.core import Model
 from translator.report.costs import Costs, LayerCosts, costs_of
 
 HEADINGS = ("Layer", "Class", "Output", "Parameters", "Mult-adds", "Other ops", "Memory")
+LEGEND = (
+    "Figures are for a forward pass over one sample. Shared parameters count at the first layer that has them. "
+    "Multiply-adds are those of matrix products and convolutions. Other operations count one for each value that is "
+    "computed, pooled or reduced. Memory is that of the results in float32; its totals include results inside a layer, "
+    "but no weights, gradients or working space."
+)
 _TEXT_COLUMNS = 3
 _WIDEST = 44
 """A longer cell ends its line, so that one long name does not widen every row."""
@@ -21,11 +28,14 @@ def text(model: Model) -> str:
     widths = [max(n for n in map(cell_len, column) if n <= _WIDEST) for column in zip(*rows, strict=True)]
     heading, *body = (_line(row, widths) for row in rows)
     rule = "-" * len(heading)
-    sums = [f"{label:18}{value} {remark}".rstrip() for label, value, remark in totals(costs)]
-    legend = [textwrap.fill(sentences, max(len(rule), 80)) for sentences in explanations(model, costs)]
-    return "\n".join(
-        [printable(f"{model.name}, from {model.source}"), "", heading, rule, *body, rule, *sums, "", *legend]
-    )
+    sums = [f"{label:19}{value} {remark}".rstrip() for label, value, remark in totals(costs)]
+    paragraphs = [
+        printable(f"{model.name}, from {model.source}"),
+        "\n".join([heading, rule, *body, rule, *sums]),
+        about_unknowns(model, costs),
+        textwrap.fill(LEGEND, len(rule)),
+    ]
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def cells(row: LayerCosts) -> tuple[str, ...]:
@@ -48,26 +58,22 @@ def totals(costs: Costs) -> list[tuple[str, str, str]]:
         ("Parameters", f"{costs.parameters:,}", f"in {amount(costs.weights_memory, 'B')}"),
         ("Multiply-adds", amount(costs.multiply_adds), "a sample"),
         ("Other operations", amount(costs.other_operations), "a sample"),
-        ("Prediction", amount(costs.peak_memory, "B"), "a sample, at the peak"),
-        ("Training", amount(costs.kept_memory, "B"), "a sample, with every result kept"),
+        ("Memory to predict", amount(costs.peak_memory, "B"), "a sample, at the peak"),
+        ("Memory to train", amount(costs.kept_memory, "B"), "a sample, with every result kept"),
     ]
 
 
-def explanations(model: Model, costs: Costs) -> list[str]:
-    found = [
-        "Figures are for a forward pass over one sample. Multiply-adds are those of matrix products and convolutions. "
-        "Other operations count one for each value that is computed, pooled or reduced. Memory is that of the results "
-        "in float32; its totals include results inside a layer, but no weights, gradients or working space."
+def about_unknowns(model: Model, costs: Costs) -> str:
+    flags = [
+        f"--input-shape {shlex.quote(printable(name))}={','.join(str(size or 'SIZE') for size in x.shape[1:])}"
+        for name, x in model.graph.inputs.items()
+        if None in x.shape[1:]
     ]
-    if any(row.shares for row in costs.layers):
-        found.append("Shared parameters are counted at the first layer that has them.")
-    free = [(name, x.shape[1:]) for name, x in model.graph.inputs.items() if None in x.shape[1:]]
-    if free:
-        flags = [f"--input-shape {name}={','.join(str(size or 'SIZE') for size in shape)}" for name, shape in free]
-        found.append(printable(f"A ? depends on a free size. Fix it with {' '.join(flags)}"))
-    elif None in (costs.multiply_adds, costs.other_operations, costs.kept_memory):
-        found.append("A ? depends on the data, or on a batch of more than one sample.")
-    return found
+    if flags:
+        return f"A ? depends on a free size. Give it with {' '.join(flags)}"
+    if None in (costs.multiply_adds, costs.other_operations, costs.kept_memory):
+        return "A ? depends on the data, or needs a batch of several samples."
+    return ""
 
 
 def amount(number: int | None, unit: str = "") -> str:
