@@ -11,7 +11,7 @@ from nnlib.text import printable
 from translator.graph.core import Model, SourceLayer, Tensor
 from translator.report import grouping
 from translator.report.families import by
-from translator.report.layout import Block, Place, Point, lay_out
+from translator.report.layout import Block, Layout, Point, lay_out
 from translator.report.rows import Row
 
 _LETTER, _SMALL_LETTER, _PADDING = 6.7, 6.1, 5
@@ -55,10 +55,12 @@ class Box:
 
 @dataclass(frozen=True)
 class Part:
-    width: int
-    height: int
-    boxes: list[tuple[Box, Place]]
-    paths: list[str]
+    boxes: list[Box]
+    layout: Layout
+
+    @property
+    def paths(self) -> list[str]:
+        return list(map(_path, self.layout.edges.values()))
 
 
 def picture(model: Model, rows: Mapping[SourceLayer, Row]) -> list[Part]:
@@ -109,8 +111,7 @@ def _box(chain: Sequence[SourceLayer], rows: Mapping[SourceLayer, Row]) -> Box:
 def _part(contents: Mapping[object, tuple[Box, Sequence[object]]]) -> Part:
     position = {key: i for i, key in enumerate(contents)}
     layout = lay_out([box.block([position[key] for key in sources]) for box, sources in contents.values()])
-    boxes = [(box, place) for (box, _), place in zip(contents.values(), layout.places, strict=True)]
-    return Part(layout.width, layout.height, boxes, list(map(_path, layout.edges.values())))
+    return Part([box for box, _ in contents.values()], layout)
 
 
 def _path(points: Sequence[Point]) -> str:
