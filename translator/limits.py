@@ -1,7 +1,17 @@
 """How large a model may be. Each limit lies well above real models, and docs/limits.md lists them."""
 
 TEXT_BYTES = 32 * 2**20
-"""Of a prototxt, or of a model's JSON."""
+"""Of a model's JSON."""
+PROTOTXT_BYTES = 8 * 2**20
+"""Less, as its parser is far slower. A layer takes about 170."""
+PROTOTXT_STRING = 2**16
+"""Characters in one of its strings."""
+CAFFEMODEL_BYTES = 2**31 - 1
+"""The most that the format holds."""
+BLOBS = 100
+"""Stored for one Caffe layer."""
+PRIOR_BOXES = 1000
+"""For each cell of a PriorBox layer."""
 NESTING = 100
 """Levels of blocks in a prototxt, of lists and objects in JSON, and of groups in HDF5."""
 LAYERS = 20_000

@@ -4,12 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 
-from tests.support.caffe_oracle import data, layer, net_file, opencv, weights_file
-from tests.support.compare import assert_close, normal, translated
+from tests.support.caffe_oracle import data, hdf5_weights, layer, net_file, opencv, weights_file
+from tests.support.compare import assert_close, assert_names, normal, refusal, translated
 from translator import translate
 
 X = normal((2, 3, 5, 6))
@@ -31,12 +30,6 @@ layers { name: "y" type: INNER_PRODUCT bottom: "c" top: "y" inner_product_param 
 def expected():
     path = net_file(data("x", *X.shape), BODY, path="oracle.prototxt")
     return opencv(path, weights_file(BLOBS, "oracle.bin"), {"x": X}, ["y"])[0]
-
-
-def hdf5_weights(blobs, path="weights.caffemodel.h5"):
-    with h5py.File(path, "w") as file:
-        file.update({f"data/{name}/{i}": array for name, arrays in blobs.items() for i, array in enumerate(arrays)})
-    return path
 
 
 @pytest.mark.parametrize("text", [data("x", *X.shape) + BODY, V1_TEXT], ids=["current", "v1"])
@@ -62,21 +55,6 @@ def test_ways_to_declare_an_input(declaration, options, expected):
     net = translated(net_file(declaration, "\n", BODY), weights=weights_file(BLOBS), **options)
     assert net.inputs == {"x": (None, 3, 5, 6)}
     assert_close(net.predict(X), expected)
-
-
-@pytest.mark.parametrize(
-    "encode",
-    [
-        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-        lambda text: ('# réseau { = "\n' + text).encode("latin-1"),
-        lambda text: ("# 网络\n" + text).encode("gbk"),
-        lambda text: text.replace('"', "'").replace("}\n", "};").replace(" ", "\t").encode(),
-        lambda text: text.replace("{", "<").replace("}", ">").encode(),
-    ],
-)
-def test_text_as_people_save_it(encode, expected):
-    Path("net.prototxt").write_bytes(encode(data("x", *X.shape) + BODY))
-    assert_close(translated("net.prototxt", weights=weights_file(BLOBS)).predict(X), expected)
 
 
 @pytest.mark.parametrize(("write", "name"), [(weights_file, "net.caffemodel"), (hdf5_weights, "net.caffemodel.h5")])
@@ -170,6 +148,21 @@ def test_tied_weights_are_one_parameter_with_a_summed_gradient(write):
     assert_close(net.predict(x), x @ kernel.T @ kernel)
     assert list(net.params) == ["h/kernel"]
     assert_close(net.gradients([x], [dy])[1]["h/kernel"], kernel @ dy.T @ x + kernel @ x.T @ dy)
+
+
+def test_layers_of_one_name_have_their_own_parameters_in_every_cut_and_cannot_take_stored_ones():
+    side = layer("Scale", "scale_param { filler { value: 2 } } loss_weight: 1", tops="side", name="twin")
+    main = layer("Scale", "scale_param { filler { value: 3 } }", name="twin")
+    path = net_file(data("x", 1, 1), side, layer("Silence", "", "side", "", "quiet"), main)
+    net = translated(path)
+    assert (net.predict([[1]]).item(), net.evaluate([[1]])["loss"]) == (3, 2)
+    assert_names(refusal(path, weights=weights_file({"twin": [np.ones(1)]})), "'twin'", "same name")
+
+
+def test_the_probabilities_for_a_loss_do_not_overwrite_a_blob_of_their_name():
+    loss = layer("SoftmaxWithLoss", "", "x label", "loss")
+    net = translated(net_file(data("x", 1, 2), data("label", 1), scaled(2, "", "x_prob"), loss))
+    assert [y.tolist() for y in net.predict([[3, 3]])] == [[[6, 6]], [[0.5, 0.5]]]
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,14 @@ from translator import plugin
 
 
 def test_a_fork_s_layer_with_its_own_fields_and_blobs():
-    fields = 'gate_param { gain: -1.5e0 mode: SOFT  # why\n at: [1, 2] at: 3 note: "a } b" inner < on: true > }'
+    fields = 'gate_param { gain: -1.5e0 mode: SOFT  # why\n at: [1, 2] at: 3 note: "a } b" inner < on: true >'
+    fields += " ways: [UP, DOWN] }"
     net = net_file(data("x", 1, 3), data("z", 1, 3), layer("Gate", fields, "x z", "y"))
     weights = weights_file({"y": [kernel := normal((2, 3))]})
     stub = refusal(net, weights=weights).partition("--plugin FILE.\n")[2]
     assert_names(stub, '@plugin("Gate", weights=["blob_0"])', "layer, x1, x2", "(2, 3)", "'gain': -1.5")
     body = """settings = layer.config["gate_param"]
+    assert settings.pop("ways") == ["UP", "DOWN"]
     assert settings == {"gain": -1.5, "mode": "SOFT", "at": [1, 2, 3], "note": "a } b", "inner": {"on": True}}
     return layer.dense(x1 * x2, layer.weights["blob_0"]) * settings["gain"]"""
     Path("layers.py").write_text(re.sub(r"return \.\.\.", body, stub))

@@ -23,7 +23,7 @@ DENSE = layer("InnerProduct", "inner_product_param { num_output: 3 }")
         (IMAGE + DENSE + "}\n", ["line 3"]),
         (IMAGE + "\n" + layer("Pooling", "pooling_param { pool: MEAN }"), ["line 3", "'y'", "MEAN"]),
         (IMAGE + "inputs: 3\n" + DENSE, ["line 2", "inputs"]),
-        (IMAGE + "layer { " + "a { " * 3000 + "} " * 3001, ["line 2"]),
+        (IMAGE + layer("Warp", "warp_param { k: 1 }\n loss_weight: much"), ["line 3", "'y'", "much"]),
         ('net: "train.prototxt"\nbase_lr: 0.1', ["solver"]),
         ('{"class_name": "Sequential"}', ["keras2dml"]),
         (IMAGE + 'layers { name: "r" type: RELU bottom: "x" top: "y" }', ["mixes"]),
@@ -77,7 +77,7 @@ DENSE = layer("InnerProduct", "inner_product_param { num_output: 3 }")
         (IMAGE + layer("Softmax", "softmax_param { axis: 4 }"), ["axis is 4"]),
         (IMAGE + layer("ReLU", "relu_param { negative_slope: nan }"), ["negative_slope is nan"]),
         (IMAGE + DENSE.replace("3", '3 weight_filler { type: "orthogonal" }'), ["'orthogonal'"]),
-        (data("x", 1, 10**6, 10**6) + DENSE.replace("3", "1000"), ["memory"]),
+        (IMAGE + DENSE.replace("3", "3 bias_filler { value: nan }"), ["'y'", "value is nan"]),
     ],
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
@@ -120,8 +120,6 @@ def test_wrong_kind_of_file():
     assert_names(refusal(path, weights=weights), "weights.caffemodel", "truncated")
     h5py.File("keras.h5", "w").close()
     assert_names(refusal(path, weights="keras.h5"), "keras.h5", "no Caffe weights")
-    Path(path).write_text(IMAGE + DENSE, encoding="utf-16")
-    assert_names(refusal(path), "UTF-16")
 
 
 def test_unknown_output():

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import cv2
+import h5py
 import numpy as np
 
 from nnlib.scripted.engine import run_script
@@ -44,6 +45,21 @@ def weights_file(blobs, path="weights.caffemodel", v1=False):
             else:
                 blob.shape.dim[:] = np.shape(array)
     Path(path).write_bytes(net.SerializeToString())
+    return path
+
+
+def hdf5_weights(blobs, path="weights.caffemodel.h5"):
+    with h5py.File(path, "w") as file:
+        file.update({f"data/{name}/{i}": array for name, arrays in blobs.items() for i, array in enumerate(arrays)})
+    return path
+
+
+def mean_file(image, path="mean.binaryproto"):
+    blob = schema.new("BlobProto")
+    blob.num, blob.channels, blob.height, blob.width = 1, *image.shape
+    blob.data[:] = image.ravel()
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(blob.SerializeToString())
     return path
 
 

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from nnlib.arrays import Array
 from translator.caffe import schema
 from translator.caffe.schema import Message
 from translator.errors import TranslationError
+from translator.floats import as_typed
+
+_TYPES = ("constant", "uniform", "gaussian", "xavier", "msra", "positive_unitball", "bilinear")
 
 
 def constant(value: float) -> Message:
@@ -17,16 +21,29 @@ def constant(value: float) -> Message:
     return filler
 
 
-def fill(filler: Message, shape: tuple[int, ...], name: str) -> Array:
+def filling(filler: Message, shape: tuple[int, ...], name: str) -> Callable[[], Array]:
+    """Check the filler now, and return what makes its values later."""
+    if filler.type not in _TYPES:
+        raise TranslationError(
+            f"the filler type {filler.type!r} is not implemented. Give trained weights, or another filler"
+        )
+    if filler.type == "bilinear" and (len(shape) != 4 or shape[2] != shape[3]):
+        raise TranslationError(f"the bilinear filler needs a square kernel, not {shape}. Choose another filler")
+    for field in "value", "min", "max", "mean", "std":
+        as_typed(f"the filler's {field}", getattr(filler, field))
+    return lambda: np.asarray(_fill(filler, shape, name))
+
+
+def _fill(filler: Message, shape: tuple[int, ...], name: str) -> Array:
     """The seed is the parameter's name, so cutting a net does not change what is left of it."""
+    if filler.type == "constant":
+        return np.full(shape, filler.value, "float32")
     rng = np.random.default_rng(zlib.crc32(name.encode()))
 
     def uniform(low: float, high: float) -> Array:
         return low + (high - low) * rng.random(shape, "float32")
 
     match filler.type:
-        case "constant":
-            return np.full(shape, filler.value, "float32")
         case "uniform":
             return uniform(filler.min, filler.max)
         case "gaussian":
@@ -39,11 +56,7 @@ def fill(filler: Message, shape: tuple[int, ...], name: str) -> Array:
         case "positive_unitball":
             values = uniform(0, 1)
             return values / values.sum(axis=tuple(range(1, len(shape))), keepdims=True)
-        case "bilinear":
-            return _bilinear(shape)
-    raise TranslationError(
-        f"the filler type {filler.type!r} is not implemented. Give trained weights, or another filler"
-    )
+    return _bilinear(shape)
 
 
 def _fan(filler: Message, shape: tuple[int, ...]) -> float:
@@ -55,7 +68,5 @@ def _fan(filler: Message, shape: tuple[int, ...]) -> float:
 
 def _bilinear(shape: tuple[int, ...]) -> Array:
     """Centred as in Caffe's last version; release 1.0 is off centre for sizes 2, 3, 6, 7 and so on."""
-    if len(shape) != 4 or shape[2] != shape[3]:
-        raise TranslationError(f"the bilinear filler needs a square kernel, not {shape}. Choose another filler")
     tent = 1 - abs(np.arange(shape[2]) - (shape[2] - 1) / 2) / math.ceil(shape[2] / 2)
     return np.broadcast_to(np.outer(tent, tent), shape)

@@ -1,7 +1,7 @@
 """Nets in which Caffe's in-place work overwrites values that are still needed."""
 
 from translator.caffe import schema
-from translator.caffe.graph import Cut
+from translator.caffe.cut import Cut
 from translator.caffe.prototxt import Layer
 from translator.caffe.wiring import Blob
 
@@ -23,8 +23,9 @@ def hazards(cut: Cut) -> list[str]:
     for layer in cut.layers:
         bottoms = cut.wiring.bottoms(layer)
         culprits |= {overwriter[blob]: None for blob in bottoms if blob in overwriter}
+        by_name = {blob.name: blob for blob in reversed(bottoms)}
         for index, name in enumerate(layer.spec.top):
-            top, rewritten = Blob(layer, index), next((blob for blob in bottoms if blob.name == name), None)
+            top, rewritten = Blob(layer, index), by_name.get(name)
             source = bottoms[0] if layer.spec.type in _SHARE_MEMORY else rewritten
             if source is None:
                 continue

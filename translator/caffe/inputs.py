@@ -1,13 +1,16 @@
-"""The ways in which a net declares its inputs: top-level fields, Input layers and data layers."""
+"""What Input layers and data layers say about an input: its shape, and how an image file becomes it."""
 
-from dataclasses import dataclass
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from nnlib.manifest import ImageTransform
 from translator.caffe import schema
-from translator.caffe.prototxt import Layer
+from translator.caffe.mean_file import Mean, finder
+from translator.caffe.prototxt import Layer, Net
 from translator.caffe.schema import Message
 from translator.caffe.wiring import Blob
-from translator.errors import TranslationError
 from translator.floats import as_typed
 
 _SETTINGS = {
@@ -19,6 +22,7 @@ _SETTINGS = {
     "MemoryData": "memory_data_param",
     "WindowData": "window_data_param",
 }
+_WITHOUT_TRANSFORM = ("Input", "DummyData", "HDF5Data")
 
 
 @dataclass(frozen=True)
@@ -32,23 +36,15 @@ def is_input(layer: Layer) -> bool:
     return layer.spec.type in _SETTINGS
 
 
-def top_level_inputs(net: Message) -> list[Layer]:
-    """Turn `input` with `input_shape` or `input_dim` into Input layers."""
-    shapes = [list(shape.dim) for shape in net.input_shape] or [
-        net.input_dim[i : i + 4] for i in range(0, len(net.input_dim), 4)
-    ]
-    if (shapes and len(shapes) != len(net.input)) or len(net.input_dim) % 4:
-        raise TranslationError(
-            f"the inputs {list(net.input)} have the shapes {shapes}. Give each one input_shape, or four input_dim"
-        )
-    layers = []
-    for position, name in enumerate(net.input):
-        spec = schema.new("LayerParameter")
-        spec.name, spec.type, spec.top[:] = name, "Input", [name]
-        if shapes:
-            spec.input_param.shape.add().dim[:] = shapes[position]
-        layers.append(Layer(spec))
-    return layers
+def with_mean_files(net: Net, *solver: Path) -> Net:
+    """Let each data layer know its mean file, which is looked for from the net's file and the solver's."""
+    find = finder([net.path, *solver])
+
+    def attached(layer: Layer) -> Layer:
+        name = is_input(layer) and layer.spec.type not in _WITHOUT_TRANSFORM and _transform(layer.spec).mean_file
+        return replace(layer, mean=functools.partial(find, name)) if name else layer
+
+    return replace(net, layers=list(map(attached, net.layers)))
 
 
 def _transform(spec: Message) -> Message:
@@ -78,11 +74,11 @@ def declared(blob: Blob) -> Declared:
     batch = settings.batch_size or 1
     if spec.type == "HDF5Data":
         return Declared(batch, None)
-    return Declared(batch, () if blob.index else _image_shape(spec, settings))
+    return Declared(batch, () if blob.index else _image_shape(blob.writer, settings))
 
 
-def _image_shape(spec: Message, settings: Message) -> tuple[int, ...] | None:
-    transform = _transform(spec)
+def _image_shape(layer: Layer, settings: Message) -> tuple[int, ...] | None:
+    spec, transform = layer.spec, _transform(layer.spec)
     channels, size = 0, (transform.crop_size, transform.crop_size)
     if spec.type == "MemoryData":
         channels, size = settings.channels, (settings.height, settings.width)
@@ -94,18 +90,49 @@ def _image_shape(spec: Message, settings: Message) -> tuple[int, ...] | None:
         channels = 3
     elif len(transform.mean_value) > 1:
         channels = len(transform.mean_value)
+    # Caffe demands that the mean have the images' channels, and their size before any crop.
+    if layer.mean and (mean := layer.mean().image) is not None and channels in (0, len(mean)):
+        channels, size = len(mean), size if all(size) else mean.shape[1:]
     return (channels, *size) if channels and all(size) else None
+
+
+def mean_image(layer: Layer, sample: Sequence[int]) -> Mean:
+    """Return a data layer's mean file, if Caffe could subtract it from the images that become `sample`."""
+    assert layer.mean
+    found, transform = layer.mean(), _transform(layer.spec)
+    if found.image is None:
+        return found
+    if transform.mean_value:
+        return Mean(None, "is given beside mean_value, which Caffe refuses")
+    shape, resized = found.image.shape, _resized(layer.spec)
+    if transform.crop_size:
+        fits = (
+            len(sample) == 3
+            and sample[0] == shape[0]
+            and all(size <= most for size, most in zip(sample, shape, strict=True))
+        )
+    else:
+        fits = tuple(sample) == shape
+    if not fits or resized not in (None, shape[1:]):
+        images = f"images of {resized}" if fits else f"the input {tuple(sample)}"
+        return Mean(None, f"is {shape}, which does not fit {images}")
+    return found
+
+
+def _resized(spec: Message) -> tuple[int, int] | None:
+    size = spec.image_data_param.new_height, spec.image_data_param.new_width
+    return size if all(size) else None
 
 
 def image_transform(blob: Blob) -> ImageTransform:
     """Caffe decodes images with OpenCV, so colour comes as BGR even where no transform is stated."""
     spec = blob.writer.spec
-    if blob.index or spec.type in ("Input", "DummyData", "HDF5Data"):
+    if blob.index or spec.type in _WITHOUT_TRANSFORM:
         return ImageTransform(bgr=True)
-    transform, size = _transform(spec), (spec.image_data_param.new_height, spec.image_data_param.new_width)
+    transform = _transform(spec)
     return ImageTransform(
         bgr=True,
-        size=size if all(size) else None,
+        size=_resized(spec),
         center_crop=bool(transform.crop_size),
         mean=tuple(as_typed("mean_value", value) for value in transform.mean_value),
         mean_file=transform.mean_file or None,

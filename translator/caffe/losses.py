@@ -1,13 +1,10 @@
 """What a net with loss layers predicts: the values that feed them."""
 
 from translator.caffe import schema
+from translator.caffe.parameters import learns
 from translator.caffe.prototxt import Layer
+from translator.caffe.schema import Message
 from translator.caffe.wiring import Blob, Wiring
-
-_LEARNING = (
-    *("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "Deconvolution", "InnerProduct"),
-    *("Scale", "Bias", "PReLU", "BN", "Normalize", "Embed", "LSTM", "RNN"),
-)
 
 
 def is_measure(layer: Layer) -> bool:
@@ -17,21 +14,30 @@ def is_measure(layer: Layer) -> bool:
 def for_predicting(layers: list[Layer]) -> list[Layer]:
     """Put a Softmax, with the top <scores>_prob, before each SoftmaxWithLoss, and each prediction before its target."""
     learned: set[str] = set()
-    for spec in (layer.spec for layer in layers):
+    for layer in layers:
+        spec = layer.spec
         if spec.type == "EuclideanLoss" and [name in learned for name in spec.bottom] == [False, True]:
             spec.bottom.reverse()
             spec.propagate_down.reverse()
-        if spec.type in _LEARNING or learned.intersection(spec.bottom):
+        if learns(layer) or learned.intersection(spec.bottom):
             learned.update(spec.top)
-    return [new for layer in layers for new in [*filter(None, [_softmax_for(layer)]), layer]]
+    # The net's own softmax of the same scores may have that name, and then stands for it.
+    taken = {top for x in layers for top in x.spec.top if x.spec.type != "Softmax" or top != _probabilities(x.spec)}
+    return [new for layer in layers for new in [*filter(None, [_softmax_for(layer, taken)]), layer]]
 
 
-def _softmax_for(loss: Layer) -> Layer | None:
+def _probabilities(spec: Message) -> str:
+    return f"{next(iter(spec.bottom), '')}_prob"
+
+
+def _softmax_for(loss: Layer, taken: set[str]) -> Layer | None:
     if loss.spec.type != "SoftmaxWithLoss" or not loss.spec.bottom:
         return None
     spec = schema.new("LayerParameter")
     spec.CopyFrom(loss.spec)
-    spec.type, spec.name = "Softmax", f"{loss.spec.bottom[0]}_prob"
+    spec.type, spec.name = "Softmax", _probabilities(loss.spec)
+    while spec.name in taken:
+        spec.name += "_"
     spec.bottom[:], spec.top[:] = loss.spec.bottom[:1], [spec.name]
     spec.ClearField("propagate_down")
     spec.ClearField("loss_weight")

@@ -1,17 +1,17 @@
 """What a net's loss layers judge, and how its layers want their parameters treated."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
 from typing import TypeVar
 
 from nnlib.training.choices import Loss, Measure, Metric
 from nnlib.training.setup import Training
 from translator.caffe import losses
-from translator.caffe.graph import Cut, build, unsupported
+from translator.caffe.cut import Cut, unsupported
+from translator.caffe.graph import Graphs
 from translator.caffe.inputs import declared, is_input
 from translator.caffe.layers.measures import MEASURES
 from translator.caffe.parameters import Parameters
-from translator.caffe.phases import Phases
 from translator.caffe.prototxt import Layer
 from translator.caffe.schema import Message
 from translator.caffe.wiring import Blob, Wiring
@@ -25,12 +25,10 @@ M = TypeVar("M", bound=Measure)
 _IMPLIED_TARGET = "label"
 
 
-def read(
-    model: Model, layers: list[Layer], phases: Phases, shapes: Mapping[str, tuple[int, ...]], parameters: Parameters
-) -> Objective:
-    """Raise TranslationError if the losses cannot be honoured. `shapes` holds those given for any input."""
-    outputs, inputs = list(model.graph.outputs), list(model.graph.inputs)
-    trained, tested = (_Judges(phases.completed(layers, phase), outputs, inputs) for phase in ("TRAIN", "TEST"))
+def read(model: Model, test: Wiring, train: Wiring, graphs: Graphs) -> Objective:
+    """Raise TranslationError if the losses cannot be honoured."""
+    outputs, inputs = list(model.graph.outputs), model.graph.inputs
+    trained, tested = (_Judges(wiring, outputs, inputs) for wiring in (train, test))
     own, validation = trained.losses(), tested.losses()
     setup = Training(
         losses=own or validation,
@@ -38,22 +36,30 @@ def read(
         metrics=tested.metrics() or trained.metrics() or None,
     )
     extra = list(dict.fromkeys([*trained.extra, *tested.extra]))
-    graphs = []
-    for wiring in tested.wiring, trained.wiring:
-        graph = build(Cut(wiring, {name: wiring.named(name) for name in [*outputs, *extra]}), shapes, parameters)
-        graphs.append(replace(graph, inputs={name: graph.inputs[name] for name in inputs} | graph.inputs))
-    if list(graphs[0].inputs) != list(graphs[1].inputs):
-        raise TranslationError(f"in TEST they read {list(graphs[0].inputs)}, and in TRAIN {list(graphs[1].inputs)}")
-    return heads.objective(graphs[0], graphs[1], outputs, setup)
+    both = []
+    for wiring in test, train:
+        graph = graphs.build(Cut.at(wiring, [*outputs, *extra])).graph
+        if missing := [name for name in inputs if name not in graph.inputs]:
+            raise TranslationError(f"in {wiring.state.phase} they do not read the inputs {missing}")
+        both.append(replace(graph, inputs={name: graph.inputs[name] for name in inputs} | graph.inputs))
+    if list(both[0].inputs) != list(both[1].inputs):
+        raise TranslationError(f"in TEST they read {list(both[0].inputs)}, and in TRAIN {list(both[1].inputs)}")
+    return heads.objective(both[0], both[1], outputs, setup)
 
 
 class _Judges:
     """Turns one phase's loss and accuracy layers into measures of named heads."""
 
-    def __init__(self, wiring: Wiring, outputs: Sequence[str], inputs: Sequence[str]) -> None:
+    def __init__(self, wiring: Wiring, outputs: Sequence[str], inputs: Collection[str]) -> None:
         self.wiring, self._inputs = wiring, inputs
         self.extra: list[str] = []
         self._outputs = {wiring.named(name): name for name in outputs}
+        self._output_names = set(self._outputs.values())
+        self._softmaxes = {
+            (*wiring.bottoms(blob.writer), blob.writer.spec.softmax_param.axis): name
+            for blob, name in reversed(self._outputs.items())
+            if blob.writer.spec.type == "Softmax" and all(blob.writer.spec.propagate_down)
+        }
         self._own = [layer for layer in wiring.layers if wiring.state.keeps(layer)]
 
     def metrics(self) -> list[Metric]:
@@ -94,18 +100,12 @@ class _Judges:
     def _probabilities(self, layer: Layer, scores: Blob) -> str | None:
         """Return the output that is the softmax of `scores`, for a layer that can judge that in their place."""
         axes = {"SoftmaxWithLoss": layer.spec.softmax_param.axis, "Accuracy": layer.spec.accuracy_param.axis}
-        for blob, name in self._outputs.items():
-            spec = blob.writer.spec
-            is_plain = spec.type == "Softmax" and all(spec.propagate_down)
-            is_alike = is_plain and spec.softmax_param.axis == axes.get(layer.spec.type)
-            if is_alike and self.wiring.bottoms(blob.writer) == [scores]:
-                return name
-        return None
+        return self._softmaxes.get((scores, axes[layer.spec.type])) if layer.spec.type in axes else None
 
     def _head(self, blob: Blob) -> str:
         if blob in self._outputs:
             return self._outputs[blob]
-        if self.wiring.latest[blob.name] != blob or blob.name in self._outputs.values():
+        if self.wiring.latest[blob.name] != blob or blob.name in self._output_names:
             raise TranslationError(f"a later layer overwrites {blob.name!r} in place, which is not implemented")
         self.extra.append(blob.name)
         return blob.name

@@ -48,8 +48,8 @@ def _has_input(layers: Sequence[Layer], state: State) -> bool:
 
 def _borrowing(layers: Sequence[Layer], own: State, other: State, wanted: Callable[[Layer], bool]) -> Wiring:
     written = {top for layer in layers if own.keeps(layer) for top in layer.spec.top}
-    lent = [x for x in layers if other.keeps(x) and not own.keeps(x) and wanted(x) and written.isdisjoint(x.spec.top)]
+    lent = {x for x in layers if not own.keeps(x) and other.keeps(x) and wanted(x) and written.isdisjoint(x.spec.top)}
     # Two files have no order between them: a net's inputs come first, and what judges it last.
     ranks = {layer: (not is_input(layer), bool(layer.only_in) and layer in lent) for layer in layers}
     ordered = sorted(layers, key=ranks.__getitem__) if any(layer.only_in for layer in layers) else layers
-    return Wiring(ordered, own, set(lent))
+    return Wiring(ordered, own, lent)

@@ -1,20 +1,20 @@
 """Letting the user's plug-ins stand for Caffe layers."""
 
-import ast
-import re
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+from google.protobuf import text_format
+
 from translator.caffe import schema
 from translator.caffe.lowering import Call, Sizes
-from translator.caffe.parameters import Wanted
-from translator.caffe.prototxt import STRING_OR_COMMENT, Layer
-from translator.caffe.weights import Weights
+from translator.caffe.parameters import Parameters, Wanted
+from translator.caffe.prototxt import Layer
 from translator.errors import TranslationError
 from translator.graph.core import Op, Tensor
 from translator.plugins import Plugin, tracing
-from translator.plugins.stubs import Stub
+from translator.plugins.stubs import Stub, advice
 
 _WIRING = ("name", "type", "bottom", "top", "param", "include", "exclude", "blobs")
 
@@ -28,38 +28,42 @@ def attached(layers: Sequence[Layer], plugins: Mapping[str, Plugin]) -> list[Lay
     return [replace(layer, plugin=plugins.get(layer.name) or plugins.get(_class(layer))) for layer in layers]
 
 
-def _value(word: str) -> Any:
-    try:
-        return ast.literal_eval(word)
-    except (SyntaxError, ValueError):
-        return {"true": True, "false": False}.get(word, word)
-
-
 def settings(layer: Layer) -> dict[str, Any]:
     """Read a layer's text without the schema, which lacks a fork's fields. One that repeats is a list."""
-    blocks: list[list[tuple[str, Any]]] = [[]]
-    key = None
-    for word in re.findall(f"{STRING_OR_COMMENT}|[{{<>}}]|[\\w.+-]+", layer.text):
-        if word in ("{", "<"):
-            blocks[-1].append((key or blocks[-1][-1][0], None))
-            blocks.append([])
-        elif word in ("}", ">"):
-            fields = _gathered(blocks.pop())
-            blocks[-1][-1] = blocks[-1][-1][0], fields
-        elif word[0] == "#":
-            continue
-        elif key is None and (word[0].isalpha() or word[0] == "_") and word not in ("true", "false"):
-            key = word
-            continue
-        else:  # without a key, a further entry of a list
-            blocks[-1].append((key or blocks[-1][-1][0], _value(word)))
-        key = None
-    return {key: value for _, fields in blocks[0] for key, value in fields.items() if key not in _WIRING}
+    try:
+        blocks = _fields(text_format.Tokenizer(layer.text.split("\n")), end="")
+    except text_format.ParseError as error:
+        raise TranslationError(f"the settings of layer {layer.name!r} are malformed. Correct the text") from error
+    return {key: value for fields in blocks.values() for key, value in fields.items() if key not in _WIRING}
 
 
-def _gathered(fields: Sequence[tuple[str, Any]]) -> dict[str, Any]:
-    lists = {key: [value for own, value in fields if own == key] for key, _ in fields}
-    return {key: values if values[1:] else values[0] for key, values in lists.items()}
+def _fields(tokens: text_format.Tokenizer, end: str) -> dict[str, Any]:
+    lists: dict[str, list[Any]] = {}
+    while not tokens.TryConsume(end):
+        values = lists.setdefault(tokens.ConsumeIdentifierOrNumber(), [])
+        tokens.TryConsume(":")
+        if tokens.TryConsume("["):
+            while not tokens.TryConsume("]"):
+                values.append(_value(tokens))
+                tokens.TryConsume(",")
+        else:
+            values.append(_value(tokens))
+        if not tokens.TryConsume(","):
+            tokens.TryConsume(";")
+    return {key: values[0] if len(values) == 1 else values for key, values in lists.items()}
+
+
+def _value(tokens: text_format.Tokenizer) -> Any:
+    for start, end in ("{", "}"), ("<", ">"):
+        if tokens.TryConsume(start):
+            return _fields(tokens, end)
+    if tokens.token.startswith(("'", '"')):
+        return tokens.ConsumeByteString().decode(errors="replace")
+    for consume in tokens.ConsumeInteger, tokens.ConsumeFloat:
+        with contextlib.suppress(text_format.ParseError):
+            return consume()
+    word = tokens.ConsumeIdentifier()
+    return {"true": True, "True": True, "false": False, "False": False}.get(word, word)
 
 
 def lowered(call: Call, *bottoms: Tensor) -> list[Tensor]:
@@ -85,7 +89,12 @@ def lowered(call: Call, *bottoms: Tensor) -> list[Tensor]:
     return tracing.traced(plugin, handle, bottoms, {})
 
 
-def stub(layer: Layer, stored: Weights) -> Stub:
-    shapes: list[Sizes] = [blob.shape for blob in stored.get(layer.name, ()) if blob]
+def offer(layers: Sequence[Layer], parameters: Parameters) -> str:
+    """Return the start of a plug-in for layers that cannot be translated."""
+    return advice([_stub(layer, parameters) for layer in layers])
+
+
+def _stub(layer: Layer, parameters: Parameters) -> Stub:
+    shapes: list[Sizes] = [blob.shape for blob in parameters.stored(layer) if blob]
     weights = [(f"blob_{position}", shape) for position, shape in enumerate(shapes)]
     return Stub(_class(layer) or layer.name, len(layer.spec.bottom), weights, settings(layer))

@@ -1,19 +1,25 @@
 """A solver file: the net that it names, and how it trains."""
 
+import itertools
+import operator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import text_format
-
 from nnlib.training.choices import Optimizer, Schedule
 from nnlib.training.setup import Training
-from translator.caffe import prototxt
-from translator.caffe.inputs import top_level_inputs
+from translator.caffe import files, prototxt, text
+from translator.caffe.inputs import with_mean_files
 from translator.caffe.lowering import number, positive
-from translator.caffe.prototxt import Layer
+from translator.caffe.prototxt import Net
 from translator.caffe.schema import Message, enum_name
+from translator.caffe.text import Text
 from translator.errors import TranslationError, about
+from translator.floats import as_typed
+
+_NET_SUFFIXES = (".prototxt", ".pbtxt", ".pt", ".proto")
+_INLINE_NETS = ("net_param", "train_net_param", "test_net_param")
+_GIVE_THE_NET = "Give the net, and this file as --solver"
 
 
 @dataclass(frozen=True)
@@ -22,48 +28,56 @@ class Solver:
     spec: Message
     unknown: str | None
     """A field that the schema lacks."""
+    inline: dict[str, list[Text]]
+    """The nets within it, by field. They are parsed as any net is, so that no unknown field is lost."""
 
     @classmethod
-    def read(cls, path: Path) -> "Solver":
-        spec, unknown = prototxt.read_solver(path)
-        return cls(path, spec, unknown)
+    def parse(cls, whole: Text, path: Path) -> "Solver":
+        if not prototxt.is_solver(whole):
+            raise TranslationError("this is no solver. Give the file that sets base_lr, such as solver.prototxt")
+        inline: dict[str, list[Text]] = {field: [] for field in _INLINE_NETS}
+        rest = []
+        for piece in whole.pieces():
+            if piece.field in inline:
+                inline[piece.field].append(piece.inside())
+            rest.append("\n" * piece.content.count("\n") + " " if piece.field in inline else piece.content)
+        return cls(path, *prototxt.parse(Text("".join(rest)), "SolverParameter"), inline)
 
-    def find(self, name: str, instead: str) -> Path:
-        """Caffe resolves a path against the directory that it was started in, which is seldom today's."""
-        written = Path(name.replace("\\", "/"))
-        places = [self.path.parent / written, self.path.parent / written.name, written]
-        places += [folder / written for folder in self.path.resolve().parents]
-        if found := next((place for place in places if place.is_file()), None):
-            return found
-        raise TranslationError(f"it names {name!r}, which is neither there nor beside the solver. {instead}")
-
-    def net(self) -> tuple[Path, Message, list[Layer]]:
-        """Return the net's file, the net and its layers. A separate test net gives the TEST phase."""
-        spec = self.spec
-        inline = [getattr(spec, field) for field in ("net_param", "train_net_param") if spec.HasField(field)]
-        sources = [*filter(None, [spec.net, spec.train_net]), *inline]
+    def net(self) -> Net:
+        """A separate test net gives the TEST phase."""
+        inline = self.inline["net_param"] + self.inline["train_net_param"]
+        sources = [*filter(None, [self.spec.net, self.spec.train_net]), *inline]
         if len(sources) != 1:
-            raise TranslationError(f"the solver names {len(sources)} nets. Give the net, and this file as --solver")
-        path, net, layers = self._parsed(sources[0])
-        for source in [*spec.test_net_param, *spec.test_net][:1]:
-            phases = {"TRAIN": layers, "TEST": self._parsed(source)[2]}
-            layers = [replace(layer, only_in=phase) for phase, own in phases.items() for layer in own]
-        return path, net, layers
+            raise TranslationError(f"the solver names {len(sources)} nets. {_GIVE_THE_NET}")
+        net = self._net(sources[0])
+        for source in [*self.inline["test_net_param"], *self.spec.test_net][:1]:
+            phases = {"TRAIN": net.layers, "TEST": self._net(source).layers}
+            net = replace(net, layers=[replace(layer, only_in=phase) for phase, own in phases.items() for layer in own])
+        return net
 
-    def _parsed(self, source: str | Message) -> tuple[Path, Message, list[Layer]]:
-        if isinstance(source, str):
-            path = self.find(source, "Give the net, and this file as --solver")
-            with about(path):
-                net, layers = prototxt.read_net(path)
-        else:
-            path, (net, layers) = self.path, prototxt.parse_net(text_format.MessageToString(source))
-        return path, net, top_level_inputs(net) + layers
+    def _net(self, source: str | Text) -> Net:
+        if isinstance(source, Text):
+            return with_mean_files(prototxt.parse_net(source, self.path))
+        # Nets often lie elsewhere. No other file there is opened, as a refusal would quote from it.
+        path = self._find(source, _GIVE_THE_NET, anywhere=_NET_SUFFIXES)
+        with about(path):
+            return with_mean_files(prototxt.parse_net(text.read(path), path), self.path)
 
     def weights(self) -> Path | None:
         names = [name.strip() for entry in self.spec.weights for name in entry.split(",")]
         if len(names) > 1:
             raise TranslationError(f"it names the weights {names}, and only one file is read. Choose it with --weights")
-        return self.find(names[0], "Give the file as --weights") if names else None
+        return self._find(names[0], "Give the file as --weights") if names else None
+
+    def _find(self, name: str, instead: str, anywhere: tuple[str, ...] = ()) -> Path:
+        """A file with one of the suffixes `anywhere` need not lie near."""
+        if not (path := files.find(name, [self.path])):
+            raise TranslationError(f"it names {name!r}, which is no regular file there or beside the solver. {instead}")
+        if not files.is_near(path, [self.path]) and path.resolve().suffix.lower() not in anywhere:
+            raise TranslationError(
+                f"it names {name!r}, which lies outside the solver's folder and the working directory. {instead}"
+            )
+        return path
 
     def applied_to(self, setup: Training) -> Training:
         spec, unsupported = self.spec, dict(setup.unsupported)
@@ -126,7 +140,8 @@ def _schedule(spec: Message) -> Schedule | None:
         case "inv":
             return Schedule("inverse", gamma=gamma, power=power)
         case "multistep":
-            factors = [float(f"{gamma**count:.12g}") for count in range(len(spec.stepvalue) + 1)]
+            powers = itertools.accumulate([gamma] * len(spec.stepvalue), operator.mul, initial=1.0)
+            factors = [as_typed("a power of gamma", float(f"{power:.12g}")) for power in powers]
             return Schedule("piecewise", starts=list(spec.stepvalue), factors=factors)
         case "poly":
             return Schedule("polynomial", steps=positive(spec, "max_iter"), power=power)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +12,13 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from nnlib.arrays import Array
-from translator import hdf5
-from translator.caffe import schema
+from translator import hdf5, limits
+from translator.caffe import files, schema
 from translator.caffe.schema import Message
-from translator.errors import TranslationError, first_bytes
+from translator.errors import TranslationError
+
+# Caffe saves the Split layers too that it inserts.
+_STORED_LAYERS = 2 * limits.LAYERS
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class ProtoBlob:
         old = ("num", "channels", "height", "width")
         if any(map(self._blob.HasField, old)):
             return tuple(getattr(self._blob, field) for field in old)
+        if (axes := len(self._blob.shape.dim)) > limits.AXES:
+            raise TranslationError(f"a blob has {axes:,} axes, but the limit is {limits.AXES}. Save it with Caffe")
         return tuple(self._blob.shape.dim)
 
     def read(self) -> Array:
@@ -42,30 +48,41 @@ Weights: TypeAlias = dict[str, Sequence[Blob | None]]
 
 def beside(net: Path) -> Path | None:
     candidates = (net.with_name(net.stem + suffix) for suffix in (".caffemodel", ".caffemodel.h5"))
-    return next((path for path in candidates if path.is_file()), None)
+    return next(filter(os.path.isfile, candidates), None)
 
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Weights]:
-    if first_bytes(path).startswith(hdf5.MAGIC):
+    if files.start_of(path).startswith(hdf5.MAGIC):
         with hdf5.opened(path) as root:
             yield _from_hdf5(root)
     else:
+        files.check_size(path, limits.CAFFEMODEL_BYTES)
         yield _from_binary(path.read_bytes())
+
+
+def proto_blobs(layer: Message) -> list[ProtoBlob]:
+    _check_blob_count(len(layer.blobs))
+    return list(map(ProtoBlob, layer.blobs))
+
+
+def _check_blob_count(count: int) -> None:
+    if count > limits.BLOBS:
+        raise TranslationError(f"a layer has {count:,} blobs, but the limit is {limits.BLOBS}. Save it with Caffe")
 
 
 def _from_binary(data: bytes) -> Weights:
     file = schema.new("WeightFile")
-    with contextlib.suppress(DecodeError):
+    try:
         file.ParseFromString(data)
-        layers = [*file.layer, *(old.layer if old.HasField("layer") else old for old in file.layers)]
-        if layers:
-            return {
-                layer.name.decode(errors="replace"): list(map(ProtoBlob, layer.blobs))
-                for layer in layers
-                if layer.blobs
-            }
-    raise TranslationError("it is truncated, or is no .caffemodel. Copy or download the trained weights again")
+    except DecodeError:
+        file.Clear()
+    if not (count := len(file.layer) + len(file.layers)):
+        raise TranslationError("it is truncated, or is no .caffemodel. Copy or download the trained weights again")
+    if count > _STORED_LAYERS:
+        raise TranslationError(f"it has {count:,} layers, but the limit is {_STORED_LAYERS:,}. Split the net")
+    layers = [*file.layer, *(old.layer if old.HasField("layer") else old for old in file.layers)]
+    return {layer.name.decode(errors="replace"): proto_blobs(layer) for layer in layers if layer.blobs}
 
 
 def _from_hdf5(root: hdf5.Group) -> Weights:
@@ -77,6 +94,7 @@ def _from_hdf5(root: hdf5.Group) -> Weights:
     found: dict[str, dict[int, hdf5.Dataset]] = {}
     for path, node in data.walk():
         layer, _, position = path.rpartition("/")
-        if isinstance(node, hdf5.Dataset) and position.isdecimal() and len(position) < 3:
+        if isinstance(node, hdf5.Dataset) and position.isdecimal() and len(position) < 10:
+            _check_blob_count(int(position) + 1)
             found.setdefault(layer, {})[int(position)] = node
     return {layer: [blobs.get(i) for i in range(max(blobs) + 1)] for layer, blobs in found.items()}

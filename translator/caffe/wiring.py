@@ -54,6 +54,7 @@ class Wiring:
         # SystemML also lets a bottom name a layer, for that layer's first top.
         first_tops: dict[str, Blob] = {}
         self.latest: dict[str, Blob] = {}
+        self._by_name = {layer.name: layer for layer in self.layers}
         self._bottoms: dict[Layer, list[Blob | None]] = {}
         for layer in self.layers:
             self._bottoms[layer] = [self.latest.get(name, first_tops.get(name)) for name in layer.spec.bottom]
@@ -69,18 +70,18 @@ class Wiring:
                 )
         return list(filter(None, self._bottoms[layer]))
 
+    def has(self, name: str) -> bool:
+        return name in self.latest or name in self._by_name
+
     def named(self, name: str) -> Blob:
         """A blob's name wins over a layer's."""
+        if not self.has(name):
+            raise unknown_name("--outputs", name, list(self._by_name | self.latest))
         if name in self.latest:
             return self.latest[name]
-        layers = [layer for layer in self.layers if layer.name == name]
-        if not layers:
-            raise unknown_name(
-                "--outputs", name, list(dict.fromkeys([*(layer.name for layer in self.layers), *self.latest]))
-            )
-        if len(layers[-1].spec.top) != 1:
-            raise TranslationError(f"--outputs names {name!r}, whose tops are {list(layers[-1].spec.top)}. Name a blob")
-        return Blob(layers[-1], 0)
+        if len(tops := self._by_name[name].spec.top) != 1:
+            raise TranslationError(f"--outputs names {name!r}, whose tops are {list(tops)}. Name a blob")
+        return Blob(self._by_name[name], 0)
 
     def unread(self) -> dict[str, Blob]:
         """Caffe's outputs: the blobs that nobody reads, sorted by name. Unread inputs, such as labels, are left out."""

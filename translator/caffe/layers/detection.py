@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from translator import limits
 from translator.caffe.lowering import Call, lowers, number, positive
 from translator.caffe.schema import Message, enum_name
 from translator.errors import TranslationError
@@ -23,6 +24,9 @@ def _positives(settings: Message, name: str) -> list[float]:
 
 def _box_sizes(settings: Message) -> list[tuple[float, float]]:
     """Return each cell's boxes as (width, height)."""
+    boxes = len(settings.min_size) * (1 + len(settings.aspect_ratio) * (1 + settings.flip)) + len(settings.max_size)
+    if boxes > limits.PRIOR_BOXES:
+        raise TranslationError(f"it has {boxes:,} boxes a cell, but the limit is {limits.PRIOR_BOXES:,}. Give fewer")
     least, most = _positives(settings, "min_size"), _positives(settings, "max_size")
     if not least or (most and (len(most) != len(least) or any(b <= a for a, b in zip(least, most, strict=True)))):
         raise TranslationError(

@@ -1,12 +1,25 @@
 """What a translated layer cannot do that it can in Caffe."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from translator.caffe.prototxt import Layer
 from translator.caffe.schema import Message
+from translator.graph.core import Model, Objective
 
 
-def fixes_sizes(spec: Message) -> bool:
+def hold_sizes(model: Model, layers: Sequence[Layer]) -> None:
+    """Refuse other input sizes than the declared ones where a layer, in any phase, would be wrong at them."""
+    parts: list[Model | Objective] = [model, model.objective] if model.objective else [model]
+    built = {node.layer for part in parts for node in part.graph.nodes + part.training_graph.nodes}
+    if fixing := [layer for layer in layers if layer.name in built and (layer.plugin or _fixes_sizes(layer.spec))]:
+        model.inputs = {name: replace(spec, resizable=False) for name, spec in model.inputs.items()}
+        model.notes.append(
+            f"Layer {fixing[0].name!r} ({fixing[0].spec.type}) is built for this input size alone; see --input-shape"
+        )
+
+
+def _fixes_sizes(spec: Message) -> bool:
     """Whether the layer's ops hold numbers that follow from the declared input size."""
     match spec.type:
         case "SPP":
