@@ -1,13 +1,11 @@
 """Spelling values and calls of the library, for the translator and for a set-up that `fit` has changed."""
 
 import math
-import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from nnlib.manifest import Shape
 
-_UNBROKEN = "\0"
 # What the Python functions call their operands, where the DML ones differ.
 _OPERANDS = {"x": "X", "a": "A", "b": "B"}
 
@@ -26,13 +24,18 @@ def column(values: Sequence[float]) -> str:
 
 def wrapped(pieces: Sequence[str], width: int) -> list[str]:
     """Break lines only between pieces."""
-    code = " ".join(piece.replace(" ", _UNBROKEN) for piece in pieces)
-    lines = textwrap.wrap(code, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
-    return [line.replace(_UNBROKEN, " ") for line in lines]
+    lines = [pieces[0]]
+    for piece in pieces[1:]:
+        if len(lines[-1]) + len(piece) < width:
+            lines[-1] += f" {piece}"
+        else:
+            lines.append(f"  {piece}")
+    return lines
 
 
 def call_pieces(function: str, items: Sequence[str]) -> list[str]:
-    return f"{function}({f',{_UNBROKEN}'.join(items)})".split(_UNBROKEN)
+    pieces = [*(f"{item}," for item in items[:-1]), f"{''.join(items[-1:])})"]
+    return [f"{function}({pieces[0]}", *pieces[1:]]
 
 
 def measure_arguments(operands: Mapping[str, Any], options: Mapping[str, Any], shape: Shape) -> dict[str, Any]:

@@ -231,6 +231,10 @@ ROWS = [
     row(ops.Resize((1, 9), align="corners", **LAST), IMAGE),
     row(ops.Resize((3, 10), nearest=True), IMAGE),
     row(ops.Resize((1,), nearest=True, align="origin"), LINE),
+    # At these sizes, float64 would choose other cells.
+    row(ops.Resize((2, 37), nearest=True), IMAGE),
+    row(ops.Resize((23,), nearest=True, align="corners"), (1, 14)),
+    row(ops.Resize((46,), nearest=True, align="origin"), (1, 14)),
     row(ops.Embedding(), Indices((9,), 4), p(6, 3)),
     row(ops.OneHot(3), Indices((2, 3), 5)),
     row(ops.TopK(), LINE),

@@ -1,12 +1,15 @@
 """What a folder's `model.json` says of a model."""
 
+import functools
 import math
+import operator
+from collections import defaultdict
+from collections.abc import Iterator
 
 from nnlib.manifest import Fitting, Manifest
 from nnlib.training.plan import layer_of
 from translator.graph import ops
-from translator.graph.builder import pruned
-from translator.graph.core import Model, Objective
+from translator.graph.core import Graph, Model, Objective, Tensor
 from translator.graph.shapes import count
 
 
@@ -30,13 +33,32 @@ def manifest_of(model: Model) -> Manifest:
 def _fitting(model: Model, objective: Objective) -> Fitting:
     graph = objective.training_graph
     modal = [node for node in graph.nodes if isinstance(node.op, ops.BatchNorm) and node.op.training is not False]
-    needs = {name: set(pruned({}, {name: head}, graph.nodes).params) for name, head in graph.outputs.items()}
-    fed = {param.name: tuple(name for name in needs if param in needs[name]) for param in model.params if param.learned}
+    learned, fed, heads = [param for param in model.params if param.learned], _heads_fed(graph), list(graph.outputs)
+    branches = {param.name: fed[param] for param in learned if fed[param].bit_count() < len(heads)}
     return Fitting(
         heads=objective.heads,
         targets={name: tensor.shape for name, tensor in graph.inputs.items() if name not in model.inputs},
-        learned=tuple(fed),
+        learned=tuple(param.name for param in learned),
         averaged=tuple(dict.fromkeys(layer_of(node.present[1].name) for node in modal)),
         independent_samples=graph.independent_samples,
-        branches={name: heads for name, heads in fed.items() if len(heads) < len(needs)},
+        branches={name: tuple(heads[i] for i in _positions(bits)) for name, bits in branches.items()},
     )
+
+
+def _heads_fed(graph: Graph) -> dict[Tensor, int]:
+    """Give each tensor a number in which bit i is set if output i depends on it."""
+    fed: dict[Tensor, int] = defaultdict(int)
+    for position, head in enumerate(graph.outputs.values()):
+        fed[head] |= 1 << position
+    for node in reversed(graph.nodes):
+        bits = functools.reduce(operator.or_, (fed[result] for result in node.results))
+        for operand in node.present:
+            fed[operand] |= bits
+    return fed
+
+
+def _positions(bits: int) -> Iterator[int]:
+    while bits:
+        lowest = bits & -bits
+        yield lowest.bit_length() - 1
+        bits ^= lowest

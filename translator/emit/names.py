@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from translator.graph.builder import UniqueNames
+from translator.graph.core import shortened
 
 PYTHON_RESERVED = frozenset([*keyword.kwlist, *dir(builtins), "l", "I", "O"])
 _MAX_LENGTH = 60
@@ -21,7 +22,7 @@ class Namer:
         self._unique = UniqueNames(*self._reserved)
 
     def fresh(self, wanted: str) -> str:
-        unaccented = unicodedata.normalize("NFKD", wanted).encode("ascii", "ignore").decode()
+        unaccented = unicodedata.normalize("NFKD", shortened(wanted)).encode("ascii", "ignore").decode()
         name = "_".join(re.findall(r"[A-Za-z0-9]+", unaccented))[:_MAX_LENGTH]
         if not name[:1].isalpha():
             name = f"layer_{name}".rstrip("_")

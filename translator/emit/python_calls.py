@@ -1,15 +1,15 @@
 """Spelling a node as a call of nnlib, and a statement as lines."""
 
 import dataclasses
+import functools
 import inspect
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import nnlib
 from nnlib.manifest import show_shape
-from nnlib.text import printable
-from translator.emit.text import python_string
+from translator.emit.text import comment, python_string
 from translator.graph.core import Op, Tensor
 
 _WIDTH = 116  # inside a function, in a file of 120 columns
@@ -33,14 +33,14 @@ class Statement:
     def _assignment(self) -> list[str]:
         start = f"{', '.join(self.targets)} = {self.head}"
         whole = f"{start}({', '.join(self.arguments)})" if self.arguments else start
-        remark = f"  # {printable(self.comment)}" if self.comment else ""
+        remark = f"  {comment(self.comment)}" if self.comment else ""
         if len(whole + remark) <= _WIDTH:
             return [whole + remark]
         if len(start + remark) < _WIDTH and self.arguments:
             return [f"{start}({remark}", *filled(self.arguments), ")"]
         opening = [start] if len(start) < _WIDTH else ["(", *filled(self.targets), f") = {self.head}"]
         opening[-1] += "(" * bool(self.arguments)
-        above = textwrap.wrap(printable(self.comment), _WIDTH, initial_indent="# ", subsequent_indent="# ")
+        above = textwrap.wrap(remark.lstrip(), _WIDTH, subsequent_indent="# ")
         return above + opening + ([*filled(self.arguments), ")"] if self.arguments else [])
 
 
@@ -83,6 +83,11 @@ def filled(items: Sequence[str]) -> list[str]:
     return lines
 
 
+@functools.cache
+def _parameters(function: str) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(getattr(nnlib, function)).parameters
+
+
 def call(function: str, op: Op, operands: Sequence[tuple[str, str | None]], **given: str) -> tuple[str, list[str]]:
     """Return the head and arguments of a call. Operands are (name, expression); `given` overrides attributes."""
     arguments, skipped = [], False
@@ -92,7 +97,7 @@ def call(function: str, op: Op, operands: Sequence[tuple[str, str | None]], **gi
         else:
             arguments.append(f"{name}={expression}" if skipped else expression)
     attributes = {entry.name: getattr(op, entry.name) for entry in dataclasses.fields(op)}
-    for name, parameter in inspect.signature(getattr(nnlib, function)).parameters.items():
+    for name, parameter in _parameters(function).items():
         if name in given:
             arguments.append(f"{name}={given[name]}")
         elif parameter.kind is parameter.KEYWORD_ONLY and attributes.get(name) is not None:

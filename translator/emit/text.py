@@ -5,6 +5,12 @@ import re
 import jinja2
 
 from nnlib.text import printable
+from translator.graph.core import shortened
+
+
+def comment(text: str) -> str:
+    """In Python and DML alike."""
+    return f"# {printable(shortened(text))}"
 
 
 def python_string(text: str) -> str:

@@ -1,5 +1,6 @@
 """Tensors, the op protocol, nodes and graphs."""
 
+import functools
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -33,6 +34,11 @@ class Param(Tensor):
     batched: bool = False
 
 
+def shortened(name: str) -> str:
+    """For wherever a name is repeated for each step of a layer, and identifies nothing."""
+    return name if len(name) <= 500 else f"{name[:497]}..."
+
+
 def check_choice(name: str, value: str, choices: Collection[str]) -> None:
     """For an attribute that a plug-in may have mistyped, and that DML would take for another."""
     if value not in choices:
@@ -56,10 +62,11 @@ class Op:
     several_results: ClassVar[bool] = False
     backward_of: ClassVar[str | None] = None
     """The op whose backward function this one shares."""
+    name: ClassVar[str]
+    """That of its nnlib function: the class's, in snake case."""
 
-    @property
-    def name(self) -> str:
-        return re.sub(r"(?<=.)(?=[A-Z])", "_", type(self).__name__).lower()
+    def __init_subclass__(cls) -> None:
+        cls.name = re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         """Return the results' shapes from those of the operands present, or raise ValueError."""
@@ -105,7 +112,7 @@ class Node:
         return list(zip(names, self.operands + (None,) * (len(names) - len(self.operands)), strict=True))
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Graph:
     """Nodes in running order, all of which some output needs."""
 
@@ -113,18 +120,18 @@ class Graph:
     outputs: dict[str, Tensor]
     nodes: list[Node]
 
-    @property
+    @functools.cached_property
     def params(self) -> list[Param]:
         return list(dict.fromkeys(t for node in self.nodes for t in node.operands if isinstance(t, Param)))
 
-    @property
+    @functools.cached_property
     def independent_samples(self) -> bool:
         batched = [node for node in self.nodes if node.results[0].batched]
         rows = self.rows_per_sample
         mixed = any(node.op.mixes_samples(*node.present) for node in batched)
         return not mixed and all(rows.get(tensor, 1) == 1 for tensor in self.outputs.values())
 
-    @property
+    @functools.cached_property
     def rows_per_sample(self) -> dict[Tensor, int]:
         """For each node's result: 1, unless the steps of a sequence are folded into its first axis."""
         rows: dict[Tensor, int] = {}
@@ -133,7 +140,7 @@ class Graph:
             rows |= dict.fromkeys(node.results, node.op.rows_per_sample(given, *node.present))
         return rows
 
-    @property
+    @functools.cached_property
     def labels(self) -> set[Tensor]:
         """The inputs that are read, and only ever as labels or indices."""
         uses = [(t, name in node.op.labels) for node in self.nodes for name, t in node.named_operands()]

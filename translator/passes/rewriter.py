@@ -37,7 +37,9 @@ class Match:
 
     @property
     def layers(self) -> str:
-        return " + ".join(dict.fromkeys([*self.first.layer.split(" + "), *self.second.layer.split(" + ")]))
+        """Their names, without the middle of a very long run."""
+        names = list(dict.fromkeys([*self.first.layer.split(" + "), *self.second.layer.split(" + ")]))
+        return " + ".join(names if len(names) <= 8 else [*names[:4], "...", *names[-3:]])
 
     def merged(self, op: Op, *operands: Tensor | None) -> Node:
         return Node(op, operands, self.second.results, self.layers)

@@ -13,7 +13,7 @@ from typing import Any, cast
 from nnlib.dml import library
 from nnlib.manifest import Shape
 from translator.errors import TranslationError
-from translator.graph.core import ModalOp, Node, Op, Tensor
+from translator.graph.core import ModalOp, Node, Op, Tensor, shortened
 
 _MARGINS = ("before", "after")
 
@@ -151,7 +151,7 @@ class Lowering:
 
     def _result(self, step: str, shape: Shape | None) -> Tensor:
         final = self.node.results[0]
-        return Tensor(f"{self.node.layer}_{step}", final.shape if shape is None else shape, final.batched)
+        return Tensor(f"{shortened(self.node.layer)}_{step}", final.shape if shape is None else shape, final.batched)
 
 
 @functools.singledispatch

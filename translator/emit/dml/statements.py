@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from nnlib.dml.library import Function
 from nnlib.dml.spelling import call_pieces, scalar, wrapped
-from nnlib.text import printable
 from translator.emit.dml.lowering import Call, Code
+from translator.emit.text import comment
 from translator.graph.core import Graph, Tensor
 
 _WIDTH = 116  # inside a loop inside a function, in a file of 120 columns
@@ -22,7 +22,7 @@ class Statement:
 
     def lines(self) -> list[str]:
         lines = wrapped([f"{self.target} =", *self.pieces], _WIDTH)
-        remark = f"# {printable(self.comment)}"
+        remark = comment(self.comment)
         if not self.comment:
             return lines
         return [*lines[:-1], f"{lines[-1]}  {remark}"] if len(lines[-1] + remark) + 2 <= _WIDTH else [remark, *lines]

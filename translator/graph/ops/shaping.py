@@ -8,6 +8,7 @@ from typing import cast
 from nnlib import geometry
 from nnlib.geometry import PerAxis
 from nnlib.manifest import Shape, show_shape
+from translator import limits
 from translator.graph.core import Op, Tensor
 from translator.graph.shapes import ROOMY, axis_of, count, replaced, unify
 
@@ -26,6 +27,8 @@ class Reshape(Op):
         stop = len(x) if self.stop is None else self.stop
         if not 0 <= self.start <= stop <= len(x):
             raise ValueError(f"the input {show_shape(x)} has no axes {self.start} to {stop}")
+        if len(self.shape) > limits.AXES:  # before so many sizes are multiplied
+            raise ValueError(f"its result has {len(self.shape):,} axes, but the limit is {limits.AXES}")
         return [x[: self.start] + self._resolve(x[self.start : stop]) + x[stop:]]
 
     def _resolve(self, old: Shape) -> Shape:
@@ -121,11 +124,15 @@ class Split(Op):
     at: int | tuple[int, ...]
     axis: int = -1
 
+    @property
+    def parts(self) -> int:
+        return self.at if isinstance(self.at, int) else len(self.at) + 1
+
     def infer(self, *shapes: Shape) -> list[Shape]:
         (x,) = shapes
         size = x[axis_of(x, self.axis)]
         if size is None:
-            return [x] * (self.at if isinstance(self.at, int) else len(self.at) + 1)
+            return [x] * self.parts
         return [
             replaced(x, self.axis, end - start) for start, end in itertools.pairwise(geometry.cut_points(size, self.at))
         ]

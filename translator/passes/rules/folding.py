@@ -81,7 +81,8 @@ class FoldScale(_Fold):
         op = match.second.op
         if isinstance(op, ops.Scale | ops.Shift):
             return match.second.operands[0] is match.first.results[0]
-        return len(match.others) == 1 and not match.others[0].batched and not getattr(op, "weights", None)
+        is_plain_pair = len(match.second.operands) == 2 and not getattr(op, "weights", None)
+        return is_plain_pair and [tensor.batched for tensor in match.others] == [False]
 
     def folding(self, match: Match, layout: dict[str, Any]) -> tuple[Op, Sequence[Tensor | None]]:
         only_adds = isinstance(match.second.op, ops.Shift | ops.Add)

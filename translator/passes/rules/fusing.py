@@ -19,10 +19,10 @@ class FuseResidual(Rule):
     first, second = (ops.Conv, ops.Dense), (ops.Add,)
 
     def matches(self, match: Match) -> bool:
-        return all(tensor.batched for tensor in match.others)
+        return len(match.second.operands) > 2 or all(tensor.batched for tensor in match.others)
 
     def declines(self, match: Match) -> str | None:
-        if len(match.others) != 1 or match.second.op != ops.Add():
+        if len(match.second.operands) != 2 or not match.others or match.second.op != ops.Add():
             return "it is not a plain sum of two"
         return None if match.others[0].shape == match.first.results[0].shape else "the sum broadcasts"
 

@@ -69,9 +69,9 @@ def _add(op: ops.Add, to: Lowering, *xs: Tensor) -> Tensor:
 def _multiply(op: ops.Multiply, to: Lowering, *xs: Tensor) -> Tensor:
     if scaled := _with_smaller(to, "scale", "factor", xs):
         return scaled
-    terms = [f"{{{i}}}" for i in range(len(xs))]
-    gradients = [" * ".join(["{dout}", *terms[:i], *terms[i + 1 :]]) for i in range(len(xs))]
-    return to.formula(" * ".join(terms), gradients, *_all_stretched(to, xs))
+    # A pair at a time, or each factor's gradient would name all the others.
+    gradients = ["{dout} * {1}", "{dout} * {0}"]
+    return functools.reduce(lambda a, b: to.formula("{0} * {1}", gradients, a, b), _all_stretched(to, xs))
 
 
 @lower.register

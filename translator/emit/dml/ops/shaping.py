@@ -114,6 +114,7 @@ def _strided_slice(op: ops.StridedSlice, to: Lowering, x: Tensor) -> Tensor:
 def _tile(op: ops.Tile, to: Lowering, x: Tensor) -> Tensor:
     axis = op.axis % x.rank
     if not axis:
-        return _concat(ops.Concat(0), to, *[x] * op.times)
+        rows = Code(f"{op.times} * nrow({{}})", (x,))
+        return to.call("broadcast", X=x, rows=rows, columns=cells(x.shape[1:]), inner=1)
     block = cells(x.shape[axis:])
     return to.call("repeat", X=x, shape=(1, block), to=(op.times, block))

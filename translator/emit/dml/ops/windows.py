@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from nnlib import geometry
 from nnlib.geometry import Sweep
-from nnlib.layers.resizing import line, nearest_cells
+from nnlib.layers.resizing import line
 from translator.emit.dml.lowering import Lowering, cells, lower, sizes
 from translator.emit.dml.ops.shaping import padded, resampled
 from translator.graph import ops
@@ -170,12 +170,12 @@ def _upsample(op: ops.Upsample, to: Lowering, x: Tensor) -> Tensor:
 
 @lower.register
 def _resize(op: ops.Resize, to: Lowering, x: Tensor) -> Tensor:
-    for axis, (old, new) in enumerate(
-        zip(sizes(x.shape[2:]), sizes(to.node.results[0].shape[2:]), strict=True), start=2
-    ):
-        at = tuple(nearest_cells(old, new, op.align).tolist())
-        if op.nearest and new > 1:
-            x = to.call("pick", replaced(x.shape, axis, new), X=x, size=old, inner=cells(x.shape[axis + 1 :]), at=at)
+    olds, news = sizes(x.shape[2:]), sizes(to.node.results[0].shape[2:])
+    for axis, (old, new) in enumerate(zip(olds, news, strict=True), start=2):
+        start, step = line(old, new, op.align)
+        if op.nearest:
+            shape, inner = replaced(x.shape, axis, new), cells(x.shape[axis + 1 :])
+            x = to.call("nearest", shape, X=x, size=old, inner=inner, step=step, count=new, align=op.align)
         else:
-            x = resampled(to, x, axis, new, *((at[0], 0) if op.nearest else line(old, new, op.align)))
+            x = resampled(to, x, axis, new, start, step)
     return x
