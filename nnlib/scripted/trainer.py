@@ -1,7 +1,9 @@
 """Training steps and evaluation through a model's Python script."""
 
+import functools
+import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import ModuleType
 
@@ -16,13 +18,16 @@ from nnlib.training.run import Run
 from nnlib.training.state import State
 from nnlib.training.terms import Term, judge
 
+Backward = Callable[..., dict[str, Array]]
+
 
 def train(script: ModuleType, device: Device, run: Run) -> None:
     last_good = run.state = run.state.moved(device.xp)
+    backward = _backward(script, run.plan)
     while run.steps_left > 0:
         for batches in run.steps_of_epoch():
             with np.errstate(all="ignore"):  # overflow is reported below, once
-                state, measures = _step(script, device, run, batches)
+                state, measures = _step(script, backward, device, run, batches)
             if not math.isfinite(measures["loss"]):
                 run.diverged(last_good, run.state.done + 1)
             last_good = run.state
@@ -48,7 +53,17 @@ def evaluate(
     return means | {"loss": means["loss"] + update.penalty(plan, params)}
 
 
-def _step(script: ModuleType, device: Device, run: Run, batches: list[Array]) -> tuple[State, dict[str, float]]:
+def _backward(script: ModuleType, plan: Plan) -> Backward:
+    """Tell the script which gradients are used, if it can stop early."""
+    if "wanted" not in inspect.signature(script.fit_backward).parameters:
+        return script.fit_backward
+    trained = {name for name, treatment in plan.treatments.items() if treatment.rate}
+    return functools.partial(script.fit_backward, wanted=trained)
+
+
+def _step(
+    script: ModuleType, backward: Backward, device: Device, run: Run, batches: list[Array]
+) -> tuple[State, dict[str, float]]:
     plan, state, rng = run.plan, run.state, run.rng()
     params, means = dict(state.params), dict[str, float]()
     gradients: dict[str, Array] = {}
@@ -58,9 +73,10 @@ def _step(script: ModuleType, device: Device, run: Run, batches: list[Array]) ->
         heads, tensors = script.fit_forward(params, *_arguments(plan, batch), **options)
         values, dheads = judge(plan.losses + plan.metrics, heads, batch.targets, backward=True)
         _add(means, _with_total(values, plan.losses), 1 / len(batches))
-        for name, gradient in script.fit_backward(params, tensors, dheads).items():
+        for name, gradient in backward(params, tensors, dheads).items():
             gradients[name] = gradients[name] + gradient if name in gradients else gradient
-        script.update_statistics(params, tensors, state.step * plan.setup.iter_size + number)
+        if hasattr(script, "update_statistics"):
+            script.update_statistics(params, tensors, state.step * plan.setup.iter_size + number)
         params |= {name: state.params[name] for name in plan.frozen}
         del heads, tensors
     if len(batches) > 1:

@@ -1,5 +1,6 @@
 """The Python target: the bodies of predict, forward and backward."""
 
+import functools
 from collections.abc import Callable
 
 from nnlib.manifest import show_shape
@@ -8,7 +9,7 @@ from translator.emit import python_predict
 from translator.emit.names import PYTHON_RESERVED, Namer
 from translator.emit.python_calls import Function, Statement, call, listing, shapes_of, stored
 from translator.emit.python_training import setup_lines
-from translator.emit.reverse import Share, Step, walk
+from translator.emit.reverse import Share, Step, Walk, walk
 from translator.emit.text import python_string, render
 from translator.emit.variables import passing_gradients
 from translator.graph import ops
@@ -20,6 +21,7 @@ _SCRIPT_NAMES = (
     "nn", "SimpleNamespace", "predict", "forward", "backward", "train_forward", "train_backward",
     "loss_forward", "loss_backward", "test_loss_forward", "fit_forward", "fit_backward", "evaluate_forward",
     "update_statistics", "TRAINING", "p", "t", "g", "training", "rng", "frozen", "from_logits", "folded", "w",
+    "wanted",
 )  # fmt: skip
 
 
@@ -68,7 +70,11 @@ class _Writer:
             if node.op.cache
         }
         self._inputs = [self.names[tensor] for tensor in graph.inputs.values()]
-        self._heads, self._skippable = graph.outputs, set[Node]()
+        self._heads, self._skippable, self._exits = graph.outputs, set[Node](), set[Node]()
+
+    @functools.cached_property
+    def _plan(self) -> Walk:
+        return walk(self._graph)
 
     def gives_heads(self, graph: Graph, stripped: list[str]) -> bool:
         """Whether `graph` is this one without the final activations of `stripped`. If so, it lends its passes."""
@@ -86,11 +92,14 @@ class _Writer:
         return Function(["p", *self._inputs], [statement], listing("return {", heads, "}, t"))
 
     def heads_backward(self, prefix: str) -> Function:
+        """Call it before `backward`, which then can stop early."""
+        self._exits = self._plan.exits
         douts = [f"dheads[{python_string(name)}]" for name in self._heads]
         arguments = ["p", "t", *douts, *["from_logits=True"] * bool(self._skippable)]
-        return Function(["p", "t", "dheads"], [Statement(["_", "g"], f"{prefix}backward", arguments)], ["return g"])
+        statement = Statement(["_", "g"], f"{prefix}backward", arguments + ["wanted=wanted"] * bool(self._exits))
+        return Function(["p", "t", "dheads", *["*", "wanted=None"] * bool(self._exits)], [statement], ["return g"])
 
-    def statistics(self) -> Function:
+    def statistics(self) -> Function | None:
         lines = []
         for node in self._graph.nodes:
             if isinstance(node.op, ops.BatchNorm) and moves_statistics(node.op) and (averaging := node.op.averaging):
@@ -100,7 +109,7 @@ class _Writer:
                 arguments += [f"corrections={list(averaging.corrections)}"] * bool(averaging.corrections)
                 arguments += ["updates=updates"] * averaging.forgets_start
                 lines += listing(f"nn.update_{'sums' if moved[2:] else 'averages'}(", arguments, ")")
-        return Function(["p", "t", "updates"], [], lines)
+        return Function(["p", "t", "updates"], [], lines) if lines else None
 
     def _operands(self, node: Node, spell: Callable[[Tensor], str]) -> list[tuple[str, str | None]]:
         return [(name, self._expression(t, spell) if t else None) for name, t in node.named_operands()]
@@ -122,7 +131,7 @@ class _Writer:
             targets = [self._kept(tensor) for tensor in node.results]
             if isinstance(node.op, ops.StopGradient):
                 comment = f"no gradient flows back from {node.layer}"
-                statements.append(Statement(targets, self._kept(node.present[0]), comment=comment))
+                statements.append(Statement(targets, self._expression(node.present[0], self._kept), comment=comment))
                 continue
             targets += [f"t.{self._caches[node]}"] if node.op.cache else []
             mode = {"training": "training"} if isinstance(node.op, ModalOp) and node.op.training is None else {}
@@ -134,7 +143,7 @@ class _Writer:
         return Function(["p", *self._inputs], statements, listing("return [", outputs, "], t"))
 
     def backward(self) -> Function:
-        plan = walk(self._graph)
+        plan = self._plan
         namer = Namer([*PYTHON_RESERVED, *_SCRIPT_NAMES])
         parameters = [namer.fresh(f"d{name}") for name in self._graph.outputs]
         names = {seed.tensor: name for seed, name in reversed(list(zip(plan.seeds, parameters, strict=True)))}
@@ -165,8 +174,11 @@ class _Writer:
             statements += [added(s, name) for s, name in zip(step.outgoing, targets, strict=True) if s and not s.first]
             if step is not plan.steps[-1]:
                 statements[-1].last_uses = [names[t] for t in step.incoming if t and names[t] not in passed]
+            if step.node in self._exits:
+                statements[-1].then = ["if wanted and wanted <= g.keys():", "    return None, g"]
         dinputs = [names[tensor] if tensor in plan.reached else "None" for tensor in self._graph.inputs.values()]
-        parameters += ["*", "from_logits=False"] if self._skippable else []
+        options = ["from_logits=False"] * bool(self._skippable) + ["wanted=None"] * bool(self._exits)
+        parameters += ["*", *options] if options else []
         return Function(["p", "t", *parameters], statements, listing("return [", dinputs, "], g"))
 
     def _backward_call(self, step: Step, gradient_names: dict[Tensor, str]) -> tuple[str, list[str]]:

@@ -26,9 +26,11 @@ class Statement:
     comment: str = ""
     last_uses: list[str] = field(default_factory=list)
     """The variables whose memory the later lines can have."""
+    then: Sequence[str] = ()
+    """Further lines."""
 
     def lines(self) -> list[str]:
-        return self._assignment() + [f"del {line.strip(' ,')}" for line in filled(self.last_uses)]
+        return [*self._assignment(), *(f"del {line.strip(' ,')}" for line in filled(self.last_uses)), *self.then]
 
     def _assignment(self) -> list[str]:
         start = f"{', '.join(self.targets)} = {self.head}"

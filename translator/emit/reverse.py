@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from translator.graph.core import Graph, Node, Tensor
+from translator.graph.core import Graph, Node, Param, Tensor
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,10 @@ class Step:
     outgoing: list[Share | None]
     """One entry per differentiable operand of the op, with None where it is absent or wants no gradient."""
 
+    @property
+    def params(self) -> list[Param]:
+        return [share.tensor for share in self.outgoing if share and isinstance(share.tensor, Param)]
+
 
 @dataclass(frozen=True)
 class Walk:
@@ -32,6 +36,23 @@ class Walk:
     @property
     def shares(self) -> list[Share]:
         return [*self.seeds, *(share for step in self.steps for share in step.outgoing if share)]
+
+    @property
+    def exits(self) -> set[Node]:
+        """After which steps a pass that needs only the last layers' gradients may ask whether it has them.
+
+        They come after 1, 2, 4, 8 and so on of the steps with parameters. So a script has few, and a pass takes less
+        than twice the steps that it needs. None comes where a shared parameter has only a part of its gradient.
+        """
+        learning = [(step.node, step.params) for step in self.steps if step.params]
+        last_share = {param: count for count, (_, params) in enumerate(learning, 1) for param in params}
+        exits, due = set(), 1
+        for count, (node, params) in enumerate(learning[:-1], 1):
+            due = max(due, *(last_share[param] for param in params))
+            if count == due:
+                exits.add(node)
+                due *= 2
+        return exits
 
 
 def walk(graph: Graph) -> Walk:

@@ -7,6 +7,13 @@ import jinja2
 from nnlib.text import printable
 from translator.graph.core import shortened
 
+_MARKUP = re.compile(
+    r"""[\\`*\[\]<>&|~#$]
+    | (?<![^\W_])_ | _(?![^\W_])  # except inside a word
+    | :(?=//) | (?<=www)\.        # GitHub would make a link""",
+    re.VERBOSE,
+)
+
 
 def comment(text: str) -> str:
     """In Python and DML alike."""
@@ -24,7 +31,7 @@ def markdown_code(text: str) -> str:
 
 
 def markdown_text(text: str) -> str:
-    return re.sub(r"[\\`*\[\]<>&|~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+    return _MARKUP.sub(r"\\\g<0>", printable(text))
 
 
 _ENVIRONMENT = jinja2.Environment(

@@ -1,0 +1,61 @@
+"""`fit` stops the backward pass once it has the gradients of all that it trains."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import nnlib
+from tests.support.caffe_oracle import data, layer, net_file
+from tests.support.compare import normal, translated
+from tests.support.training import dense
+
+X = normal((6, 3))
+SHARED = "param { name: 'tied' }"
+
+
+def stack(settings=()):
+    """The layers d1 to d9, with a batch norm after d7 and a skip round d3 and d4."""
+    parts = [data("d0", 1, 3)]
+    for i in range(1, 10):
+        parts += [dense(f"d{i}", {5: "sum"}.get(i, f"d{i - 1}"), 3, dict(settings).get(i, ""))]
+        parts += {4: [layer("Eltwise", "", "d2 d4", "sum")], 7: [layer("BatchNorm", "", "d7", "d7", "norm")]}.get(i, [])
+    return net_file(*parts)
+
+
+def trained(folder, names):
+    net = nnlib.load(folder)
+    frozen = [name for name in net.params if name.partition("/")[0] not in [*names, "norm"]]
+    net.fit(X, X, epochs=2, loss="mse", optimizer="adam", freeze=frozen)
+    return net.params
+
+
+@pytest.mark.parametrize(
+    ("settings", "names", "steps"),
+    [
+        ({}, ["d9"], 1),
+        ({}, ["d8"], 2),
+        ({}, ["d7", "d9"], 4),
+        ({}, ["d4"], 8),
+        ({}, ["d1"], 9),
+        ({9: SHARED, 7: SHARED}, ["d7", "d9"], 3),
+        ({8: SHARED, 1: SHARED}, ["d1", "d8"], 9),
+        (dict.fromkeys(range(1, 9), "param { lr_mult: 0 } param { lr_mult: 0 }"), [f"d{i}" for i in range(10)], 1),
+    ],
+)
+def test_only_the_steps_needed_give_the_same_weights(settings, names, steps, monkeypatch):
+    start = dict(translated(stack(settings), "early").params)
+    translated(stack(settings), "whole")
+    # As a script that cannot stop early has it.
+    script = Path("whole/model.py")
+    script.write_text(re.sub(r"(dheads), \*, wanted=None|, wanted=wanted", r"\1", script.read_text()))
+    calls, backward = [], nnlib.dense_backward
+    monkeypatch.setattr(nnlib, "dense_backward", lambda *a, **k: calls.append(1) or backward(*a, **k))
+
+    got = trained("early", names)
+    assert len(calls) == 2 * steps
+    want = trained("whole", names)
+    assert len(calls) == 2 * (steps + 9)
+    assert [name for name in want if not np.array_equal(got[name], want[name])] == []
+    assert not np.array_equal(got[f"{names[-1]}/bias"], start[f"{names[-1]}/bias"])
