@@ -89,15 +89,21 @@ class Lowering:
         self.steps: list[Node] = []
         self._matrices: dict[Tensor, Tensor] = {}
         self._streams = 0
+        self.transposes: dict[tuple[Tensor, Shape], tuple[Tensor, Sequence[int]]] = {}
+        """For the holder and the shape of a transpose's result, its operand and its axes."""
+
+    def holder(self, tensor: Tensor) -> Tensor:
+        """Return the tensor that some step gives, with the cells of `tensor`."""
+        return self._matrices.get(tensor, tensor)
 
     def view(self, tensor: Tensor, shape: Shape) -> Tensor:
         result = Tensor(tensor.name, shape, tensor.batched)
-        self._matrices[result] = self._matrices.get(tensor, tensor)
+        self._matrices[result] = self.holder(tensor)
         return result
 
     def matrix(self, tensor: Tensor) -> Tensor:
-        """Return the tensor that some step gives, with the cells and the rows of `tensor`."""
-        holder = self._matrices.get(tensor, tensor)
+        """As `holder`, but with the rows of `tensor` too."""
+        holder = self.holder(tensor)
         if columns(holder) != columns(tensor):
             holder = self._matrices[tensor] = self.call("reshape", tensor.shape, X=holder, columns=columns(tensor))
         return holder
@@ -134,14 +140,14 @@ class Lowering:
         made = lower(node.op, self, *node.operands)
         new = {step.results[0] for step in self.steps[before:]}
         for result, value in zip(node.results, made if isinstance(made, list) else [made], strict=True):
-            holder = self._matrices[result] = self._matrices.get(value, value)
+            holder = self._matrices[result] = self.holder(value)
             if holder in new:
                 holder.name = result.name
                 holder.shape = result.shape if columns(holder) == columns(result) else holder.shape
 
     def _resolved(self, name: str, value: object) -> object:
         if isinstance(value, Cells):
-            return self._matrices.get(value.tensor, value.tensor)
+            return self.holder(value.tensor)
         if isinstance(value, Code):
             return Code(value.text, tuple(map(self.matrix, value.tensors)))
         if isinstance(value, tuple) and len(value) == 1:

@@ -1,5 +1,6 @@
 """The forward and backward statements of a lowered graph."""
 
+import string
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import cast
@@ -91,8 +92,10 @@ class Passes:
     def _formula_backward(self, step: Step, names: Mapping[Tensor, str]) -> list[Statement]:
         node = cast(Formula, step.node)
         operands, y = [self.names[tensor] for tensor in node.present], node.results[0]
+        # str.format would copy all of a wide sum's operands for each of them.
+        filled, named = string.Formatter().vformat, {"dout": names[y], "y": self.names[y]}
         statements = [
-            _contribution(names[share.tensor], text.format(*operands, dout=names[y], y=self.names[y]), share.first)
+            _contribution(names[share.tensor], filled(text, operands, named), share.first)
             for share, text in zip(step.outgoing, node.gradients, strict=True)
             if share
         ]

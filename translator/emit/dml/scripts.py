@@ -1,6 +1,5 @@
 """The scripts of a model's dml folder."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ from nnlib.manifest import Manifest, show_shape
 from nnlib.systemds import files
 from nnlib.training.plan import Plan
 from translator.emit.dml import training
-from translator.emit.dml.lowering import columns
+from translator.emit.dml.lowering import Call, columns
 from translator.emit.dml.ops import lowered
 from translator.emit.dml.passes import SPARES, Passes
 from translator.emit.dml.statements import Stated, stated_in
@@ -111,7 +110,7 @@ class _Writer:
             results=[passes.names[tensor] for tensor in graph.outputs.values()],
             batch_size=max(1, _TENSOR_BUDGET // largest),
             job_size=max(1, _JOB_BUDGET // sum(port.columns for port in self._inputs + self._outputs)),
-            random=any(re.search(r"\bseed=seed\b", line) for line in lines),
+            random=any(isinstance(node, Call) and "seed" in node.arguments for node in graph.nodes),
             lines=lines,
         )
 

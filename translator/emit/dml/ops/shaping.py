@@ -20,13 +20,17 @@ def _reshape(
 
 
 def transposed(to: Lowering, x: Tensor, axes: Sequence[int]) -> Tensor:
+    if earlier := to.transposes.get((to.holder(x), x.shape)):  # two in a row are one
+        x, axes = earlier[0], [earlier[1][axis] for axis in axes]
     shape = tuple(x.shape[axis] for axis in axes)
     moved = [axis for axis in axes if x.shape[axis] != 1]
     if moved == sorted(moved):
         return to.view(x, shape)
     if axes[0] != 0:  # a parameter, then, which becomes one row
         return to.view(transposed(to, to.view(x, (1, *x.shape)), (0, *(axis + 1 for axis in axes))), shape)
-    return to.call("transpose", shape, X=x, shape=x.shape[1:], axes=tuple(axes[1:]))
+    y = to.call("transpose", shape, X=x, shape=x.shape[1:], axes=tuple(axes[1:]))
+    to.transposes[y, shape] = x, axes
+    return y
 
 
 @lower.register
