@@ -6,6 +6,7 @@ The rest of any train.dml that was ever written relies on this block for the var
 """
 
 import hashlib
+import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -80,6 +81,7 @@ class _Block:
         self._widths = {
             name: math.prod(filter(None, target_shape(term)[0][1:])) for name, term in self._targets.items()
         }
+        self._starts = dict(zip(self._widths, itertools.accumulate(self._widths.values(), initial=0), strict=False))
 
     def variables(self) -> list[str]:
         plan, lines = self._plan, []
@@ -118,7 +120,7 @@ class _Block:
         assert first
         for role, operand in zip(term.roles, term.operands, strict=True):
             if operand.head is None:
-                start = sum(list(self._widths.values())[: list(self._widths).index(operand.name)])
+                start = self._starts[operand.name]
                 operands[role] = f"T[, {start + 1}:{start + self._widths[operand.name]}]"
             elif activation := self._activation(operand):
                 operands[role] = f"{role}_{activation[0]}"

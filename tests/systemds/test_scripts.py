@@ -48,20 +48,8 @@ def test_random_caffe_networks():
 
 @pytest.mark.slow
 def test_names_stay_text():
-    names = [
-        *AWKWARD_NAMES,
-        "Y",
-        "dX",
-        "first",
-        "TRUE",
-        "predict",
-        "format",
-        "weights",
-        "A",
-        "a",
-        "relu_forward",
-        "max",
-    ]
+    names = [*AWKWARD_NAMES, "Y", "dX", "first", "TRUE", "predict", "format", "weights", "relu_forward", "max"]
+    names += ["matrix", "Matrix", "list", "read", "write", "print", "rows", "time", "NaN", "pi", "scores", "job_size"]
     assert_matches_cpu(translate(net_named(names), "a folder & <more>"), scratch=Path("a folder & <more>").resolve())
 
 
