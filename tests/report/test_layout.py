@@ -107,5 +107,6 @@ def test_parts_end_between_residual_blocks():
 
 def test_a_u_net_stays_whole_unless_it_is_very_long():
     assert set(parts(nested(15))) == {0}
+    assert set(parts([[], *([i] for i in range(25)), [0, 25]])) == {0}
     numbers = parts(nested(2500))
     assert max(len(list(part)) for _, part in itertools.groupby(numbers)) <= 40

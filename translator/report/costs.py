@@ -50,8 +50,8 @@ def costs_of(model: Model) -> Costs:
     memory = {x: 0 if isinstance(x, Param) else count((*shape, _BYTES)) for x, shape in one.items()}
     layers = []
     for layer, (parameters, shares) in zip(model.layers, own_parameters(model.layers), strict=True):
-        made = {x for node in layer.nodes for x in node.results} | set(() if layer.reads else layer.results)
         results = [x for x in layer.results if x]
+        made = {x for node in layer.nodes for x in node.results} if layer.reads else set(results)  # not handed on
         layers.append(
             LayerCosts(
                 layer,

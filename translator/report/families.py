@@ -45,7 +45,10 @@ def family_of(layer: SourceLayer) -> Family:
     if not layer.reads and not layer.nodes:
         return Family.INPUT
     found = (family for family, sign in _SIGNS.items() if any(isinstance(node.op, sign) for node in layer.nodes))
-    return next(found, Family.OTHER)
+    family = next(found, Family.OTHER)
+    if family is Family.MERGE and not layer.reads[1:]:  # arithmetic with constants
+        return Family.NORMALIZATION if layer.params else Family.OTHER
+    return family
 
 
 def label_of(layer: SourceLayer) -> str:

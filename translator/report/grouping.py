@@ -16,7 +16,6 @@ _RANKS_IN_A_PART = 15
 """About what a screen or a printed page holds."""
 _MOST_RANKS = 40
 """A stretch that skip connections span, such as a U-Net, is left whole up to this length."""
-_FEW_RESULTS = 2
 
 
 def chains(layers: Sequence[SourceLayer], outputs: Collection[SourceLayer]) -> list[list[SourceLayer]]:
@@ -48,7 +47,7 @@ def _continues(chain: Sequence[SourceLayer], layer: SourceLayer) -> bool:
 
 
 def parts(reads: Sequence[Sequence[int]]) -> list[int]:
-    """Return each block's part. Parts are about equally long, and end where few results pass on to the next."""
+    """Return each block's part. Parts are about equally long, and end where the fewest results pass on."""
     ranks = ranks_of(reads)
     length, ends = max(ranks) + 1, ranks.copy()
     for rank, sources in zip(ranks, reads, strict=True):
@@ -63,7 +62,7 @@ def parts(reads: Sequence[Sequence[int]]) -> list[int]:
         share = left / math.ceil(left / _RANKS_IN_A_PART)
         aim, least = starts[-1] + share, math.ceil(share / 2)
         near = range(starts[-1] + least, min(starts[-1] + _MOST_RANKS, length - least))
-        narrow = [rank for rank in near if passing[rank] <= _FEW_RESULTS]
+        narrow = [rank for rank in near if passing[rank] <= 1]
         if not narrow and left <= _MOST_RANKS:
             break
         starts.append(min((abs(rank - aim) + least * passing[rank], rank) for rank in narrow or near)[1])

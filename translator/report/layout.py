@@ -15,6 +15,8 @@ import numpy as np
 Point: TypeAlias = tuple[int, int]
 
 _MARGIN, _ACROSS, _DOWN, _CORNER = 6, 14, 18, 16
+_CROSSING = 300
+"""The width that is worth adding to avoid one."""
 
 
 @dataclass(frozen=True)
@@ -154,11 +156,11 @@ def _stack(trunk: _Strand) -> tuple[int, int]:
     bare = (trunk.width + 1) // 2
     skylines = {side: np.full(trunk.last + 1, bare) for side in (1, -1)}
 
-    def cost(strand: _Strand, side: int) -> tuple[bool, int]:
-        """Whatever passes beside the strand's two ends would be crossed. Only blocks are balanced."""
+    def cost(strand: _Strand, side: int) -> int:
+        """Whatever passes beside the strand's two ends would be crossed. Blocks also keep the sides even."""
         ends = [rank for rank in (strand.first - 1, strand.last + 1) if 0 <= rank <= trunk.last]
-        crosses = any(skylines[side][rank] > bare for rank in ends)
-        return crosses, skylines[side][strand.first : strand.last + 1].max() if strand.blocks else 0
+        crossings = sum(skylines[side][rank] > bare for rank in ends)
+        return _CROSSING * crossings + (skylines[side][strand.first : strand.last + 1].max() if strand.blocks else 0)
 
     def short_ones_last(strands: list[_Strand]) -> list[_Strand]:
         return sorted(strands, key=lambda strand: (strand.last - strand.first, -len(strand.blocks)))[::-1]

@@ -16,13 +16,10 @@ def own_parameters(layers: Iterable[SourceLayer]) -> Iterator[tuple[int, bool]]:
 
 def _size_in_source(layer: SourceLayer, param: Param) -> int:
     role, size = param.name.rpartition("/")[2], int(param.value.size)
+    config = getattr(layer.origin, "config", {})
     if param.learned:
-        return 2 * size if role.endswith("bias") and _has_two_biases(layer) else size
+        has_two_biases = getattr(config.get("layer"), "kind", layer.kind) == "CuDNNLSTM"
+        return 2 * size if has_two_biases and role.endswith("bias") else size
     if layer.kind == "Normalization":  # given statistics are settings; adapted ones come with a count
-        return size + (role == "mean") if layer.origin.config.get("mean") is None else 0
+        return size + (role == "mean") if config.get("mean") is None else 0
     return 0 if layer.kind == "Rescaling" or role.startswith(("constant_", "window")) else size
-
-
-def _has_two_biases(layer: SourceLayer) -> bool:
-    inner = layer.origin.config["layer"].kind if layer.kind == "Bidirectional" else layer.kind
-    return inner == "CuDNNLSTM"

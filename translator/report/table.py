@@ -59,7 +59,7 @@ def totals(costs: Costs) -> list[tuple[str, str, str]]:
         ("Multiply-adds", amount(costs.multiply_adds), "a sample"),
         ("Other operations", amount(costs.other_operations), "a sample"),
         ("Memory to predict", amount(costs.peak_memory, "B"), "a sample, at the peak"),
-        ("Memory to train", amount(costs.kept_memory, "B"), "a sample, with every result kept"),
+        ("Memory to train", amount(costs.kept_memory, "B"), "a sample, all kept"),
     ]
 
 
