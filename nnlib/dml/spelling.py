@@ -14,7 +14,7 @@ def scalar(value: object) -> str:
     """A string must be the library's own word, never a name from a model."""
     if isinstance(value, bool | str):
         return f'"{value}"' if isinstance(value, str) else str(value).upper()
-    return {"nan": "NaN", "inf": "Inf"}.get(repr(value), repr(value).removesuffix(".0"))
+    return {"nan": "NaN", "inf": "Inf", "-inf": "-Inf"}.get(repr(value), repr(value).removesuffix(".0"))
 
 
 def column(values: Sequence[float]) -> str:

@@ -95,6 +95,15 @@ def test_an_op_that_works_on_the_host_answers_on_the_arrays_device(row, monkeypa
     assert np.array_equal(got.get(), want)
 
 
+@pytest.mark.parametrize(
+    ("op", "words"),
+    [(ops.Dropout(0.5, (-1,)), "shared_axes is"), (ops.Split(1), "at least 2"), (ops.Split(0, 0), "at least 2")],
+)
+def test_attributes_that_a_script_would_misread_are_refused(op, words):
+    with pytest.raises(ValueError, match=words):
+        op.infer((None, 4))
+
+
 def backward_name(op):
     """For an op without a gradient, that of its forward function."""
     return op.name if set(op.operands) <= set(op.fixed) else f"{op.backward_of or op.name}_backward"

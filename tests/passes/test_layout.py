@@ -7,12 +7,16 @@ from pathlib import Path
 import pytest
 
 import nnlib
+from nnlib.manifest import Input
 from tests.support.compare import as_list, normal
 from tests.support.dml import differing, gradient_errors
 from tests.support.keras_oracle import chain, keras, randomize, saved
 from tests.support.random_networks import random_keras_model
 from translator import translate
 from translator.emit.folder import write
+from translator.graph import ops
+from translator.graph.builder import Builder
+from translator.graph.core import Model, Tensor
 from translator.keras.reader import read
 from translator.passes.layout import channels_first
 from translator.request import Request
@@ -26,7 +30,10 @@ def transposes(model):
 
 
 def assert_unchanged(model):
-    source = read(Request(Path(saved(randomize(model)))))
+    assert_laid_out_alike(read(Request(Path(saved(randomize(model))))))
+
+
+def assert_laid_out_alike(source):
     graph = channels_first(source.graph)
     write(source, Path("before"), "python")
     write(replace(source, graph=graph, training_graph=graph), Path("after"), "python")
@@ -78,6 +85,15 @@ def test_transposes_left(build, count):
     model = build()
     assert transposes(model) == count
     assert_unchanged(model)
+
+
+def test_a_constant_that_is_joined_to_images_is_transposed_with_them():
+    builder, x = Builder(), Tensor("x", (None, 3, 3, 3))
+    (y,) = builder.add("conv", ops.Conv(channels_last=True), x, builder.param("conv", "kernel", normal((3, 3, 1, 1))))
+    stored = builder.param("join", "constant", normal((1, 3, 3, 3)), learned=False)
+    (y,) = builder.add("join", ops.Concat(0), y, stored, *builder.add("join", ops.Tanh(), stored))
+    graph = builder.finish({"x": x}, {"y": y})
+    assert_laid_out_alike(Model("join", "a test", graph, graph, {"x": Input(x.shape)}, "random"))
 
 
 def test_resnet_50_has_one_transpose():

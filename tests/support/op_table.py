@@ -1,5 +1,6 @@
 """One row per way of using an op, and the graph that holds a row alone."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -155,6 +156,7 @@ ROWS = [
             ops.LogSigmoid(),
             ops.Tanh(),
             ops.Clip(-0.5, 1.0),
+            ops.Clip(-math.inf, 1.0),
             ops.Silu(),
             ops.HardSilu(),
             ops.Gelu(),
@@ -209,6 +211,7 @@ ROWS = [
     *[row(op, LINE) for op in (ops.Sin(), ops.Cos(), ops.Erf())],
     row(ops.Log(), LINE, positive=True),
     *[row(ops.Compare(relation, 1.0), LINE) for relation in RELATIONS],
+    row(ops.Compare("<", math.inf), LINE),
     *[row(ops.Rounded(way), LINE) for way in ROUNDINGS],
     row(ops.Where(), flags(4, 1, 6), IMAGE, p(6)),
     row(ops.Causal(-9.0), IMAGE),

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import math
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -122,6 +123,8 @@ def _shortest(value: object) -> object:
 def _literal(value: object) -> str:
     if isinstance(value, tuple):
         return f"({', '.join(map(_literal, value))}{',' * (len(value) == 1)})"
-    if isinstance(value, float) and 0 < abs(value) < 1 and len(repr(value)) > 12 and value == 1 / round(1 / value):
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    if isinstance(value, float) and 1e-9 < abs(value) < 1 and len(repr(value)) > 12 and value == 1 / round(1 / value):
         return f"{'-' * (value < 0)}1 / {abs(round(1 / value))}"
     return python_string(value) if isinstance(value, str) else repr(value)

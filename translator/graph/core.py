@@ -40,7 +40,7 @@ def shortened(name: str) -> str:
 
 
 def check_choice(name: str, value: str, choices: Collection[str]) -> None:
-    """For an attribute that a plug-in may have mistyped, and that DML would take for another."""
+    """An op's attribute needs this too: a plug-in may have mistyped it, and DML would take it for another."""
     if value not in choices:
         raise ValueError(f"{name} is {value!r}; choose from {list(choices)}")
 

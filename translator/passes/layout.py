@@ -108,7 +108,7 @@ class _Layout:
             case Broadcasting():
                 return False
             case _ if op:
-                operands = [self.held(t, order, layer) if t and t.batched else t for t in node.operands]
+                operands = [t and self.held(t, order if t.rank == x.rank else _as_is(t), layer) for t in node.operands]
         if op:
             self._emit(node, op, operands, order)
         return bool(op)

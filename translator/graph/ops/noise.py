@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from nnlib.manifest import Shape
 from translator.graph.core import ModalOp
 
 
@@ -15,6 +16,12 @@ class Noise(ModalOp):
 class Dropout(Noise):
     rate: float
     shared_axes: tuple[int, ...] = ()
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        (x,) = shapes
+        if not set(self.shared_axes) <= set(range(len(x))):
+            raise ValueError(f"shared_axes is {self.shared_axes}, but must count axes from 0 to {len(x) - 1}")
+        return [x]
 
 
 class AlphaDropout(Dropout): ...

@@ -130,6 +130,8 @@ class Split(Op):
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         (x,) = shapes
+        if self.parts < 2:
+            raise ValueError(f"the number of parts is {self.parts}, but must be at least 2")
         size = x[axis_of(x, self.axis)]
         if size is None:
             return [x] * self.parts
