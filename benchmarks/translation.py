@@ -1,8 +1,11 @@
-"""Time and peak memory of translating ResNet-50, beside tf2onnx. Run `make resnet` first, and install tf2onnx.
+"""The cost of translating.
 
-python -m benchmarks.translation
+python -m benchmarks.translation            ResNet-50 beside tf2onnx. Run `make resnet` first, and install tf2onnx
+python -m benchmarks.translation --lengths  how the time grows from 1,250 to 5,000 layers
 """
 
+import argparse
+import contextlib
 import os
 import statistics
 import subprocess
@@ -12,8 +15,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from tests.support.long_networks import SHAPES, SUFFIXES, network
+from translator import translate
+
 MODELS = Path("build/resnet")
 ROUNDS = 3
+SHORT, LONG = 1250, 5000
 TF2ONNX = """
 import sys, keras, tensorflow as tf, tf2onnx
 model = keras.models.load_model(sys.argv[1], compile=False)
@@ -32,7 +39,7 @@ def measure(command: Sequence[str | Path]) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def main() -> None:
+def resnet() -> None:
     beside = Path(sys.executable).with_name
     with tempfile.TemporaryDirectory() as scratch:
         commands: dict[str, list[str | Path]] = {
@@ -48,5 +55,24 @@ def main() -> None:
         print(f"{name:12}{seconds[name]:8.2f}{peak:9.0f}{seconds['tf2onnx'] / seconds[name]:20.1f}")
 
 
+def processor_seconds(shape: str, source: str, layers: int) -> float:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        path = network(shape, layers).saved(source)
+        start = time.process_time()
+        translate(path)
+        return time.process_time() - start
+
+
+def lengths() -> None:
+    print(f"Processor seconds for {LONG} layers, and over those for {SHORT}. Linear growth gives {LONG / SHORT:g}.")
+    for source in SUFFIXES:
+        processor_seconds("chain", source, 2)  # imports the reader, and compiles the templates
+        for shape in SHAPES:
+            short, long = (processor_seconds(shape, source, layers) for layers in (SHORT, LONG))
+            print(f"{source:7}{shape:26}{long:6.1f}{long / short:6.1f}", flush=True)
+
+
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--lengths", action="store_true")
+    (lengths if parser.parse_args().lengths else resnet)()
