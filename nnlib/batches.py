@@ -1,12 +1,27 @@
 """Running a function of independent samples a batch at a time."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from nnlib.arrays import Array, namespace
 from nnlib.layers import noise
+from nnlib.manifest import Manifest
 from nnlib.sparse import Batch, SparseBatch
+
+# At sizes that the manifest does not know, a tensor is taken to be at most this many times the input.
+_GROWTH = 16
+
+
+def batch_size(manifest: Manifest, inputs: Sequence[Batch], budget: int) -> int:
+    """Return for how many samples like these the largest tensor stays within `budget` values."""
+    largest = manifest.largest_tensor
+    for x, spec in zip(inputs, manifest.inputs.values(), strict=True):
+        largest = max(largest, math.prod(x.shape[1:]) * (1 if x.shape[1:] == spec.shape[1:] else _GROWTH))
+        lengths = [size for size, declared in zip(x.shape[1:], spec.shape[1:], strict=True) if declared is None]
+        largest = max(largest, manifest.largest_step * max(lengths, default=0))
+    return max(1, budget // largest)
 
 
 def spans(count: int, size: int) -> list[slice]:

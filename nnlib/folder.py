@@ -13,6 +13,7 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from nnlib.arrays import Array
+from nnlib.errors import NewerFormatError
 from nnlib.manifest import Manifest
 from nnlib.systemds import files
 
@@ -30,7 +31,7 @@ ENTRIES = (MANIFEST, SCRIPT, WEIGHTS, README, DML, MEANS, CHECK)
 def read_weights(path: Path) -> dict[str, Array]:
     try:
         return safetensors.numpy.load_file(path)
-    except SafetensorError as error:
+    except (SafetensorError, AttributeError, TypeError) as error:  # the last two for types that NumPy lacks
         raise ValueError(f"{path} is damaged: {error}") from error
 
 
@@ -53,12 +54,12 @@ def _replace(source: Path, target: Path) -> None:
     source.replace(target)
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Under one temporary name, so that killed runs do not pile files up."""
+def write_whole(path: Path, content: bytes, durable: bool = True) -> None:
+    """Under one temporary name, so that killed runs do not pile files up. Only if `durable`, wait for the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     partial.write_bytes(content)
-    _replace(partial, path)
+    (_replace if durable else Path.replace)(partial, path)
 
 
 def write_params(folder: Path, manifest: Manifest, params: Mapping[str, Array]) -> None:
@@ -108,11 +109,16 @@ def is_model_folder(folder: Path) -> bool:
 
 
 def check_destination(folder: Path) -> None:
-    """Raise FileExistsError unless `folder` is missing, empty or a model's."""
+    """Raise FileExistsError unless `folder` is missing, empty or a model's whose files this version knows."""
     if folder.exists() and not folder.is_dir():
         raise FileExistsError(f"{folder} is a file, not a folder")
-    if folder.exists() and any(folder.iterdir()) and not is_model_folder(folder):
-        raise FileExistsError(f"{folder} holds files that nn2dml did not write")
+    if folder.exists() and any(folder.iterdir()):
+        try:
+            Manifest.read(folder / MANIFEST)
+        except NewerFormatError as error:
+            raise FileExistsError(f"{folder} holds the model of a later version. {error}") from error
+        except (OSError, ValueError) as error:
+            raise FileExistsError(f"{folder} holds files that nn2dml did not write") from error
 
 
 def check_spare(folder: Path, paths: Sequence[Path]) -> None:

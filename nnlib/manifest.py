@@ -5,7 +5,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
+from nnlib import records
+
 FORMAT = 1
+"""Of the whole folder. Any new field or file raises it, and a new field has a default that suits the older folders."""
 
 Shape = tuple[int | None, ...]
 
@@ -15,10 +18,12 @@ class ImageTransform:
     """What the source did to an image file before its network saw it."""
 
     bgr: bool = False
+    """OpenCV read it, and so also did any resizing."""
     size: tuple[int, int] | None = None
     center_crop: bool = False
     mean: tuple[float, ...] = ()
     mean_file: str | None = None
+    """As the source names it. The image itself is in the folder, if the translator found it."""
     scale: float = 1.0
 
 
@@ -83,24 +88,17 @@ class Manifest:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            fields = json.loads(path.read_bytes(), object_hook=_with_tuples)
-            version = fields.pop("format")
-            if version <= FORMAT:
-                inputs = fields.pop("inputs")
-                for name, spec in inputs.items():
-                    inputs[name] = Input(**spec | {"transform": ImageTransform(**spec["transform"])})
-                if fitting := fields.get("fitting"):
-                    heads = {name: Head(**head) for name, head in fitting["heads"].items()}
-                    fields["fitting"] = Fitting(**fitting | {"heads": heads})
-                return cls(inputs=inputs, **fields)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"{path} is damaged, or was not written by nn2dml ({error!r})") from error
-        raise ValueError(f"{path} has format {version}, and this nn2dml reads up to {FORMAT}: upgrade nn2dml")
+        with records.reading(path, "was not written by nn2dml"):
+            manifest = records.typed(cls, records.fields_of(path.read_bytes(), FORMAT), "it")
+            manifest._check()
+            return manifest
 
-
-def _with_tuples(fields: dict[str, object]) -> dict[str, object]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+    def _check(self) -> None:
+        inputs = [spec.shape for spec in self.inputs.values()]
+        if not (inputs and all(inputs) and self.outputs):
+            raise ValueError("it lacks an input or an output")
+        if any(size is not None and size < 1 for shape in inputs for size in shape):
+            raise ValueError(f"its inputs cannot have the shapes {inputs}")
 
 
 def show_shape(shape: Shape) -> str:

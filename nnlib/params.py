@@ -5,7 +5,7 @@ import functools
 import operator
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,7 +35,7 @@ class Params(Mapping[str, Array]):
     """Parameter name to read-only array. Assign an array of the same shape to change one."""
 
     def __init__(self, arrays: dict[str, Array]) -> None:
-        self._arrays = {name: constants.declare(array) for name, array in arrays.items()}
+        self._arrays = {name: constants.declare(array.astype("float32", copy=False)) for name, array in arrays.items()}
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._arrays:
@@ -64,6 +64,13 @@ class Params(Mapping[str, Array]):
 
     def __repr__(self) -> str:
         return f"Params({ {name: array.shape for name, array in self.items()} })"
+
+
+def check_holds(params: Collection[str], names: Iterable[str]) -> None:
+    if missing := [name for name in names if name not in params]:
+        raise ValueError(
+            f"the weights lack {missing[:6]}, which model.json names: they are damaged, or another model's"
+        )
 
 
 def until_changed(derive: Derive) -> Derive:

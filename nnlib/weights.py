@@ -11,17 +11,22 @@ from nnlib.training import state
 from nnlib.training.plan import layer_of, matching
 
 
+def _stored(path: Path, manifest: Manifest, wanted: Mapping[str, Array]) -> Mapping[str, Array]:
+    if not path.exists():
+        raise FileNotFoundError(f"there is no {path}")
+    if not path.is_dir():
+        return state.load(path)[0].params if state.is_checkpoint(path) else folder.read_weights(path)
+    if (path / folder.MANIFEST).exists():
+        Manifest.read(path / folder.MANIFEST)  # a later format may store its parameters otherwise
+    if (path / folder.WEIGHTS).exists():
+        return folder.read_weights(path / folder.WEIGHTS)
+    return files.read_weights(path, wanted, manifest.dml_weights or {})
+
+
 def read(path: Path, manifest: Manifest, params: Mapping[str, Array], skip: Sequence[str]) -> dict[str, Array]:
     """Return new values for all of `params` that `skip` does not name."""
     wanted = {name: params[name] for name in params.keys() - set(matching(skip, params))}
-    if not path.exists():
-        raise FileNotFoundError(f"there is no {path}")
-    if path.is_dir() and not (path / folder.WEIGHTS).exists():
-        stored = files.read_weights(path, wanted, manifest.dml_weights or {})
-    else:
-        stored = folder.read_weights(path / folder.WEIGHTS if path.is_dir() else path)
-        if wanted.keys().isdisjoint(stored):  # a checkpoint, perhaps
-            stored = {name.removeprefix(state.PARAMS): value for name, value in stored.items()}
+    stored = _stored(path, manifest, wanted)
     faults = {
         name: f"has shape {stored[name].shape}, not {params[name].shape}" if name in stored else "is missing"
         for name in params

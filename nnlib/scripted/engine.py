@@ -1,7 +1,7 @@
 """Running a model's Python script on a device."""
 
 import contextlib
-import math
+import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnlib.arrays import Array, moved, namespace, widest_namespace
-from nnlib.batches import in_batches, spans
+from nnlib.batches import batch_size, in_batches, spans
 from nnlib.checks import checked_dout
 from nnlib.dispatch import Mode
 from nnlib.errors import EngineError
@@ -24,8 +24,6 @@ from nnlib.training.plan import Plan
 from nnlib.training.run import Run
 from nnlib.training.setup import Training
 
-# At sizes that the manifest does not know, a tensor is taken to be at most this many times the input.
-_GROWTH = 16
 _FEWER, _SMALLER = "Pass fewer at a time", "Lower the batch size"
 
 
@@ -52,7 +50,7 @@ class ScriptEngine:
 
         home, inputs = widest_namespace(inputs), [dense_in(self._device.xp, x) for x in inputs]
         splits, count = self._manifest.independent_samples, len(inputs[0])
-        size = self._batch_size(params, inputs) if splits else count
+        size = batch_size(self._manifest, inputs, self._device.budget(params)) if splits else count
         with self._running(inputs, -(-count // len(spans(count, size))), _FEWER, Mode.PREDICTING):
             if splits:
                 return in_batches(outputs, inputs, size)
@@ -89,19 +87,11 @@ class ScriptEngine:
     def _placed(self, arrays: Sequence[Array]) -> list[Array]:
         return [moved(array, self._device.xp) for array in arrays]
 
-    def _batch_size(self, params: Params, inputs: Sequence[Batch]) -> int:
-        largest = self._manifest.largest_tensor
-        for x, spec in zip(inputs, self._manifest.inputs.values(), strict=True):
-            largest = max(largest, math.prod(x.shape[1:]) * (1 if x.shape[1:] == spec.shape[1:] else _GROWTH))
-            lengths = [size for size, declared in zip(x.shape[1:], spec.shape[1:], strict=True) if declared is None]
-            largest = max(largest, self._manifest.largest_step * max(lengths, default=0))
-        return max(1, self._device.budget(params) // largest)
-
     @contextlib.contextmanager
     def _running(
         self, inputs: Sequence[Batch], samples: int, remedy: str = _SMALLER, mode: Mode = Mode.TUNED
     ) -> Iterator[None]:
-        """Only running the layers shows whether sizes other than the declared ones fit."""
+        """Only running the layers shows whether the weights fit, and sizes other than the declared ones."""
         try:
             with self._device.running(mode, samples, remedy):
                 yield
@@ -111,6 +101,13 @@ class ScriptEngine:
                     expected = f"input {name!r} is declared as {show_shape(spec.shape)}"
                     raise ValueError(f"{expected}, and the layers do not fit {x.shape}: {error}") from error
             raise
+        except (LookupError, TypeError, ZeroDivisionError) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            if not (lines := [frame.lineno for frame in frames if frame.filename == self._script.__file__]):
+                raise
+            raise EngineError(
+                f"{self._script.__file__}, line {lines[-1]}: {error!r}. Do the script and its weights belong together?"
+            ) from error
 
 
 def _own(array: Array, home: Any) -> Array:

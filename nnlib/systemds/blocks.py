@@ -65,10 +65,13 @@ def write(path: Path, matrix: Any) -> None:
 
 def read(path: Path) -> Array:
     """Return in float32 a matrix that is one file or a folder of parts."""
-    fields = json.loads(_description(path).read_bytes())
-    if fields["format"] != "binary":
-        raise ValueError(f"{path} has the format {fields['format']!r}, not 'binary'")
-    matrix, step = np.zeros((fields["rows"], fields["cols"]), "float32"), fields["rows_in_block"]
+    try:
+        fields = json.loads(_description(path).read_bytes())
+        if fields["format"] != "binary":
+            raise ValueError(f"its format is {fields['format']!r}, not 'binary'")
+        matrix, step = np.zeros((fields["rows"], fields["cols"]), "float32"), int(fields["rows_in_block"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{_description(path)} does not describe a binary matrix: {error}") from error
     for part in sorted(path.glob("[!._]*")) if path.is_dir() else [path]:
         try:
             for row, column, tile in _tiles(part):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from nnlib.arrays import Array
+from nnlib.params import check_holds
 from nnlib.systemds import blocks
 
 PREDICT = "predict.dml"
@@ -39,6 +40,7 @@ def read_weights(folder: Path, like: Mapping[str, Array], names: Mapping[str, st
 
 
 def write_weights(folder: Path, params: Mapping[str, Array], names: Mapping[str, str]) -> None:
+    check_holds(params, names)
     folder.mkdir(parents=True)
     for name, file in names.items():
         blocks.write(folder / file, as_matrix(params[name]))

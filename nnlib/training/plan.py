@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from nnlib.manifest import Manifest
+from nnlib.params import check_holds
 from nnlib.training.choices import Optimizer
 from nnlib.training.setup import Training, refusal
 from nnlib.training.terms import Term, for_each_output, usual_metrics, wired
@@ -53,6 +54,7 @@ class Plan:
     ) -> None:
         assert manifest.fitting
         self.setup, self.manifest, self.fitting = setup, manifest, manifest.fitting
+        check_holds(params, self.fitting.learned)
         outputs, heads = list(manifest.outputs), self.fitting.heads
         losses = for_each_output(setup.losses, outputs)
         self.losses = self.validation_losses = wired(losses, heads, "loss")

@@ -12,6 +12,7 @@ from numpy.random import Generator
 from nnlib.arrays import Array
 from nnlib.training import state as checkpoints
 from nnlib.training.data import Dataset
+from nnlib.training.optimizers import RULES
 from nnlib.training.plan import Plan
 from nnlib.training.report import Report
 from nnlib.training.state import State
@@ -66,6 +67,7 @@ class Run:
         settings |= {"length": "in steps" if self.wraps else "in epochs"}
         settings |= {"data": f"{len(self.data)} samples, checksum {self.data.checksum():08x}"}
         settings |= {"validation": validation and f"{len(validation)} samples, checksum {validation.checksum():08x}"}
+        # Checkpoints hold these texts, so a change of spelling would keep the old ones from resuming.
         self._settings = {name: repr(value) for name, value in settings.items()}
         if resume and self.checkpoint.exists():
             self._resume(self.checkpoint)
@@ -85,6 +87,8 @@ class Run:
                     f"{path} is from a run with {name} {before:.200}, and this one has {now:.200}. Give the same "
                     "settings, or start a new run from its weights with load_weights or --weights"
                 )
+        if any(len(slots) != RULES[self.plan.optimizer.kind].slots for slots in state.slots.values()):
+            raise ValueError(f"{path} is damaged: it lacks a part of the optimizer's state")
         self.state = state
         if self.steps_left > 0:  # that run may have ended inside an epoch
             self.state = replace(state, history=state.history[: state.done // self.steps_per_epoch])

@@ -10,12 +10,13 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from nnlib import records
 from nnlib.arrays import Array, moved, on_host
-from nnlib.folder import write_whole
+from nnlib.folder import read_weights, write_whole
 from nnlib.training.optimizers import Slots
 
 FORMAT = 1
-PARAMS, _SLOTS = "params/", "optimizer/"
+_HEADER, _PARAMS, _SLOTS = "checkpoint", "params/", "optimizer/"
 
 
 @dataclass(frozen=True)
@@ -39,28 +40,51 @@ class State:
         return replace(self, params={name: moved(value, xp) for name, value in self.params.items()}, slots=slots)
 
 
-def save(path: Path, state: State, settings: Mapping[str, str]) -> None:
-    arrays = {PARAMS + name: value for name, value in state.params.items()}
+@dataclass(frozen=True)
+class _Header:
+    """What a checkpoint holds beside its arrays. A change here raises FORMAT."""
+
+    settings: dict[str, str]
+    step: int
+    done: int
+    history: tuple[dict[str, float], ...]
+    sums: dict[str, float]
+    seen: int
+
+
+def save(path: Path, state: State, settings: dict[str, str]) -> None:
+    arrays = {_PARAMS + name: value for name, value in state.params.items()}
     arrays |= {f"{_SLOTS}{name}/{i}": slot for name, slots in state.slots.items() for i, slot in enumerate(slots)}
-    fields = {name: value for name, value in vars(state).items() if name not in ("params", "slots")}
-    described = json.dumps({"format": FORMAT, "settings": settings, **fields})
+    header = _Header(settings, state.step, state.done, state.history, dict(state.sums), state.seen)
     contiguous = {name: np.require(on_host(value), "float32", "C") for name, value in arrays.items()}
-    write_whole(path, safetensors.numpy.save(contiguous, {"checkpoint": described}))
+    write_whole(path, safetensors.numpy.save(contiguous, {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}))
+
+
+def _header_text(path: Path) -> str | None:
+    try:
+        with safe_open(path, "numpy") as file:
+            return (file.metadata() or {}).get(_HEADER)
+    except SafetensorError as error:
+        raise ValueError(str(error)) from error
+
+
+def is_checkpoint(path: Path) -> bool:
+    with records.reading(path, "is no safetensors file"):
+        return _header_text(path) is not None
 
 
 def load(path: Path) -> tuple[State, dict[str, str]]:
     """Return a checkpoint's state, and the settings of the run that wrote it."""
-    try:
-        with safe_open(path, "numpy") as file:
-            fields = json.loads(file.metadata()["checkpoint"])
-        if (version := fields.pop("format")) <= FORMAT:
-            arrays, settings = safetensors.numpy.load_file(path), fields.pop("settings")
-            params = {name.removeprefix(PARAMS): array for name, array in arrays.items() if name.startswith(PARAMS)}
-            slots: dict[str, Slots] = {}
-            for key in sorted(key for key in arrays if key.startswith(_SLOTS)):
-                name = key.removeprefix(_SLOTS).rpartition("/")[0]
-                slots[name] = (*slots.get(name, ()), arrays[key])
-            return State(params, slots, **fields | {"history": tuple(fields["history"])}), settings
-    except (SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged, or is no checkpoint ({error})") from error
-    raise ValueError(f"{path} has format {version}, and this nn2dml reads up to {FORMAT}: upgrade nn2dml")
+    with records.reading(path, "is no checkpoint"):
+        header: _Header = records.typed(_Header, records.fields_of(_header_text(path) or "{}", FORMAT), "it")
+        if not 0 <= header.done <= header.step or header.seen < 0:
+            raise ValueError(f"it stands at step {header.done} of {header.step}, after {header.seen} samples")
+    arrays = read_weights(path)
+    params = {name.removeprefix(_PARAMS): array for name, array in arrays.items() if name.startswith(_PARAMS)}
+    slots: dict[str, Slots] = {}
+    for key in sorted(key for key in arrays if key.startswith(_SLOTS)):
+        name = key.removeprefix(_SLOTS).rpartition("/")[0]
+        if name not in params or arrays[key].shape not in ((), params[name].shape):
+            raise ValueError(f"{path} is damaged: {key!r} fits no parameter")
+        slots[name] = (*slots.get(name, ()), arrays[key])
+    return State(params, slots, header.step, header.done, header.history, header.sums, header.seen), header.settings
