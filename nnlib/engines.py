@@ -24,6 +24,7 @@ ENGINES = {
     "spark": ("memory", "scratch", "tasks", "master", "conf"),
 }
 """Each engine's options."""
+ON_JVM = ("systemds", "spark")
 
 
 class Engine(Protocol):
@@ -48,7 +49,7 @@ def start(name: str, script: Path, manifest: Manifest, **options: Any) -> Engine
         raise ValueError(f"there is no engine {name!r}; choose from {list(ENGINES)}")
     if unknown := [option for option in options if option not in ENGINES[name]]:
         raise ValueError(f"the engine {name!r} has no option {unknown[0]!r}; it takes {list(ENGINES[name])}")
-    if name in ("cpu", "reference", "gpu"):
+    if name not in ON_JVM:
         return ScriptEngine(script, manifest, Gpu() if name == "gpu" else Cpu(tuned=name == "cpu"))
     from nnlib.systemds import engine, launchers
 

@@ -1,44 +1,91 @@
-"""Showing and saving a prediction."""
+"""Printing a prediction."""
 
-import zipfile
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from nnlib.arrays import Array
+from nnlib.command.inputs import Inputs
+from nnlib.command.outputs import Output, classes_of
 
 
-def read_labels(path: Path) -> list[str]:
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
-    labels = [line.strip() for line in lines if line.strip()]
-    if not labels:
-        raise ValueError(f"{path} holds no labels")
-    return labels
+def values(results: Mapping[str, Array]) -> str:
+    with np.printoptions(precision=5, threshold=200, linewidth=120):
+        return "\n".join(f"{name!r} {y.shape}\n{y}" for name, y in results.items())
 
 
-def values(outputs: dict[str, Array]) -> str:
-    return "\n".join(f"{name!r} {y.shape}\n{y}" for name, y in outputs.items())
+class Listing:
+    """Each sample's outputs, under its name."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._source = inputs.named_by
+
+    def add(self, rows: range, results: Mapping[str, Array]) -> str:
+        return "\n".join(
+            f"{self._source.sample(row)}: {values({name: y[i] for name, y in results.items()})}"
+            for i, row in enumerate(rows)
+        )
+
+    def finish(self) -> None:
+        pass
 
 
-def top_classes(outputs: dict[str, Array], samples: Sequence[str], labels: Sequence[str], top: int) -> str:
-    """List each sample's best classes in the first output that has one score per label."""
-    shape = (len(samples), len(labels))
-    tables = [y.reshape(shape) for y in outputs.values() if y.size == shape[0] * shape[1] and shape[1] in y.shape[1:]]
-    if not tables:
-        found = ", ".join(f"{name!r} is {y.shape}" for name, y in outputs.items())
-        raise ValueError(f"there are {len(labels)} labels, but no output has that many scores per sample: {found}")
-    lines = []
-    for sample, scores in zip(samples, tables[0], strict=True):
-        lines.append(sample)
-        lines += [f"  {scores[i]:.4f} {i:5} {labels[i]}" for i in np.argsort(-scores, kind="stable")[:top]]
-    return "\n".join(lines)
+class Ranking:
+    """Each sample's best classes, in every output that fits the labels."""
 
+    def __init__(self, inputs: Inputs, outputs: Sequence[Output], labels: Sequence[str], top: int) -> None:
+        self._source, self._outputs, self._labels, self._top = inputs.named_by, outputs, labels, top
 
-def save(path: Path, outputs: dict[str, Array]) -> None:
-    # np.savez takes the names as keywords, so it would mistake an output named "file" or "allow_pickle".
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, y in outputs.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, y)
+    def add(self, rows: range, results: Mapping[str, Array]) -> str:
+        own = [(output, y) for output in self._outputs if (y := results[output.name]).shape[:1] == (len(rows),)]
+        scores = {output.name: table for output, y in own if (table := self._scores(output, y)) is not None}
+        shares = {output.name: table for output, y in own if (table := self._shares(output, y)) is not None}
+        if not scores and not shares:
+            raise ValueError(self._mismatch(results))
+        lines = []
+        for i, row in enumerate(rows):
+            for name, table in (shares | scores).items():
+                heading = str(self._source.sample(row)) + f" {name!r}" * (len(results) > 1)
+                lines.append(heading if name in scores else f"{heading}, by share of the pixels")
+                lines += self._best(table[i], with_zeros=name in scores)
+        return "\n".join(lines)
+
+    def finish(self) -> None:
+        pass
+
+    def _best(self, scores: Array, with_zeros: bool) -> Iterator[str]:
+        for i in np.argsort(-scores, kind="stable")[: self._top]:
+            if with_zeros or scores[i]:
+                yield f"  {scores[i]:.4f} {i:5} {self._labels[i]}"
+
+    def _is_one_of_two(self, output: Output, channels: int) -> bool:
+        """A single probability is that of the second class."""
+        return (channels, len(self._labels), output.activation) == (1, 2, "sigmoid")
+
+    def _scores(self, output: Output, y: Array) -> Array | None:
+        table = y.reshape(len(y), -1)
+        if self._is_one_of_two(output, table.shape[1]):
+            return np.hstack([1 - table, table])
+        return table if table.shape[1] == len(self._labels) == max(y.shape[1:], default=1) else None
+
+    def _shares(self, output: Output, y: Array) -> Array | None:
+        if y.ndim != 4 or not output.is_image(y):
+            return None
+        images, count = output.channels_last(y), len(self._labels)
+        if not (images.shape[-1] == count > 1 or self._is_one_of_two(output, images.shape[-1])):
+            return None
+        if np.isnan(images).any():
+            raise ValueError(f"output {output.name!r} holds NaN, so its pixels have no class")
+        return np.stack([np.bincount(each.ravel(), minlength=count) / each.size for each in classes_of(images)])
+
+    def _mismatch(self, results: Mapping[str, Array]) -> str:
+        count, sizes = len(self._labels), {size for y in results.values() for size in y.shape[1:]}
+        found = ", ".join(f"{name!r} is {y.shape}" for name, y in results.items())
+        advice = ""
+        if count == 2 and any(y.size == len(y) for y in results.values() if y.ndim):
+            advice = ". One score stands for two classes only where the model ends in a sigmoid"
+        elif count - 1 in sizes:
+            advice = f". If the first, {self._labels[0]!r}, is a header or a class that the model lacks, remove it"
+        elif count + 1 in sizes:
+            advice = ". One is missing, perhaps a first one for the background; an empty line does not count"
+        return f"there are {count} labels, but no output has that many scores per sample: {found}{advice}"

@@ -1,7 +1,7 @@
-"""Options that the commands share."""
+"""What the commands share: options, and how they speak to the user."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import click
 from nnlib.engines import ENGINES
 from nnlib.errors import EngineError
 from nnlib.net import Net
+from nnlib.text import printable
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -42,9 +43,29 @@ def open_net(script: Path, options: dict[str, Any]) -> Net:
     return Net(script, options.pop("engine"), **{name: value for name, value in own.items() if value is not None})
 
 
+def check_not_read(written: Iterable[Path], read: Iterable[Path], option: str) -> None:
+    """Files are compared themselves, since links and a file system that ignores case give one several names."""
+    present = {_identity(path): path for path in written if path.exists()}
+    for path in read if present else ():
+        if path.exists() and (lost := present.get(_identity(path))):
+            raise click.BadParameter(f"{lost} is also an input, and would be lost. Choose another", param_hint=option)
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def tell(notes: Iterable[str]) -> None:
+    for note in notes:
+        click.echo(printable(note), err=True)
+
+
 @contextlib.contextmanager
 def reporting_errors() -> Iterator[None]:
     try:
         yield
-    except (EngineError, FloatingPointError, OSError, ValueError) as error:
-        raise click.ClickException(str(error)) from error
+    except BrokenPipeError:  # as after `| head`, which click ends quietly
+        raise
+    except (EngineError, FloatingPointError, MemoryError, OSError, ValueError) as error:
+        raise click.ClickException("\n".join(map(printable, (str(error) or "out of memory").split("\n")))) from error

@@ -10,7 +10,7 @@ import click
 from nnlib import folder
 from nnlib.arrays import Array
 from nnlib.command.inputs import read_inputs, read_targets
-from nnlib.command.options import FILE, engine_options, open_net, reporting_errors
+from nnlib.command.options import FILE, check_not_read, engine_options, open_net, reporting_errors, tell
 from nnlib.manifest import Manifest
 from nnlib.net import Net
 from nnlib.training.choices import Choice, Loss, Optimizer, Schedule
@@ -82,7 +82,10 @@ def _samples(script: Path, files: Sequence[Path]) -> tuple[list[Array], list[Arr
     """The first files are the inputs, one each, and the others the targets."""
     inputs = Manifest.read(script.parent / folder.MANIFEST).inputs
     count = min(len(inputs), len(files))
-    return read_inputs(files[:count], inputs, None).arrays, list(map(read_targets, files[count:])) or None
+    batch = read_inputs(files[:count], inputs, None)
+    targets = [read_targets(file, len(batch.arrays[0]), batch.notes) for file in files[count:]]
+    tell(batch.notes)
+    return batch.arrays, targets or None
 
 
 def _opened(script: Path, options: dict[str, Any]) -> Net:
@@ -126,12 +129,9 @@ def train(script: Path, /, files: tuple[Path, ...], output: Path | None, force: 
     validation = options.pop("validation")
     options["checkpoint"] = options["checkpoint"] or script.parent / CHECKPOINT
     options["history_file"] = options["history_file"] or script.parent / HISTORY
-    read = {path.resolve() for path in (*files, *validation, *filter(None, [options["weights"]]))}
-    for name, option in {"checkpoint": "--checkpoint", "history_file": "--history"}.items():
-        if options[name].resolve() in read:
-            raise click.BadParameter(
-                f"{options[name]} is also read, and would be lost. Choose another", param_hint=option
-            )
+    read = [*files, *validation, *filter(None, [options["weights"]])]
+    check_not_read([options["checkpoint"]], read, "--checkpoint")
+    check_not_read([options["history_file"]], read, "--history")
     with reporting_errors():
         if output:
             resumes = options["resume"] and options["checkpoint"].exists()

@@ -1,14 +1,13 @@
 """Showing a run on the terminal, and keeping its history in a file."""
 
-import contextlib
 import csv
 import io
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from nnlib.folder import write_whole
+from nnlib.progress import Bar
 from nnlib.text import printable
 
 
@@ -22,24 +21,15 @@ class Report:
     def __init__(self, verbose: bool | None, history_file: Path | None) -> None:
         self._verbose = sys.stderr.isatty() if verbose is None else verbose
         self._file = history_file
-        self._bar: Any = None
-        self._open = contextlib.ExitStack()
+        self._bar = Bar()
 
     def step(self, label: str, position: int, steps: int, measures: Mapping[str, float]) -> None:
-        if not (self._verbose and sys.stderr.isatty()):
-            return
-        if self._bar is None:
-            import click
-
-            bar: Any = click.progressbar(
-                length=steps, label=label, width=24, show_pos=True, item_show_func=lambda text: text, file=sys.stderr
-            )
-            self._bar = self._open.enter_context(bar)
-        self._bar.update(position - self._bar.pos, describe({"loss": measures["loss"]}) if measures else "")
+        if self._verbose:
+            self._bar.show(label, position, steps, describe({"loss": measures["loss"]}) if measures else "")
 
     def close(self) -> None:
-        self._open.close()
-        self._bar = None
+        self._bar.close()
+        self._bar = Bar()
 
     def epoch(self, label: str, measures: Mapping[str, float]) -> None:
         self.close()

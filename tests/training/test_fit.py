@@ -11,11 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import nnlib
-from nnlib.command.cli import commands
 from tests.support.caffe_oracle import data, layer, net_file
+from tests.support.command import command
 from tests.support.compare import assert_close, assert_names, normal, translated
 from tests.support.names import AWKWARD_NAMES, net_named
 from tests.support.training import LABELS, classifier, dense, solver
@@ -187,10 +186,6 @@ runpy.run_path("out/model.py", run_name="__main__")
 """
 
 
-def command(*arguments, folder="out"):
-    return CliRunner().invoke(commands, arguments, obj=Path(folder, "model.py"), catch_exceptions=False)
-
-
 @pytest.mark.parametrize("moves", range(10))
 def test_a_run_killed_in_the_middle_of_any_save_resumes_to_the_same_weights(net, moves):
     net.save("whole")
@@ -248,8 +243,9 @@ def test_a_bar_shows_on_a_terminal_only(net, capsys):
     net.fit(X, LABELS)
     assert capsys.readouterr() == ("", "")
     ours, theirs = pty.openpty()
-    subprocess.run([sys.executable, "out/model.py", "train", "x.npy", "y.csv"], stderr=theirs, check=True)
-    assert_names(os.read(ours, 9999).decode(), "Epoch 1/1  [####", "1/2", "2/2")
+    arguments = [sys.executable, "out/model.py", "train", "x.npy", "y.csv"]
+    subprocess.run(arguments, stderr=theirs, env=os.environ | {"TERM": "xterm"}, check=True)
+    assert_names(os.read(ours, 9999).decode(), "1/2", "2/2", "Epoch 1/1  loss")
 
 
 def test_names_stay_text():
