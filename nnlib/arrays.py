@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -18,7 +19,7 @@ def is_on_gpu(x: object) -> bool:
 
 def namespace(x: Array) -> Any:
     """Return the module that `x` belongs to, so that a layer stays on the array's own device."""
-    return sys.modules["cupy"] if is_on_gpu(x) else x.__array_namespace__()  # CuPy's arrays lack this method
+    return np if isinstance(x, ndarray) or not is_on_gpu(x) else sys.modules["cupy"]
 
 
 def widest_namespace(arrays: Iterable[object]) -> Any:
@@ -37,7 +38,7 @@ def moved(x: Any, xp: Any) -> Array:
 
 def fits(operand: Any, shape: tuple[int, ...]) -> bool:
     """Whether an optional operand is absent, or an array that needs no broadcasting."""
-    return operand is None or ((isinstance(operand, np.ndarray) or is_on_gpu(operand)) and operand.shape == shape)
+    return operand is None or ((isinstance(operand, ndarray) or is_on_gpu(operand)) and operand.shape == shape)
 
 
 @functools.cache
@@ -74,6 +75,14 @@ def from_channels_last(x: Array, channels_last: bool) -> Array:
 def spatial_axes(rank: int, channels_last: bool) -> tuple[int, ...]:
     """Return the axes that are neither the batch nor the channels."""
     return tuple(range(1, rank - 1) if channels_last else range(2, rank))
+
+
+def checked_indices(what: str, values: Array, count: int) -> Array:
+    """Return indices that are held as floats as integers. `what` names one, as in "a label"."""
+    wrong = ~((values >= 0) & (values < count) & (values == values // 1))
+    if wrong.any():
+        raise ValueError(f"{what} is {float(values[wrong][0]):.7g}, but must be a whole number from 0 to {count - 1}")
+    return values.astype("int64")
 
 
 def aligned(operand: Array, x: Array, axis: int) -> Array:

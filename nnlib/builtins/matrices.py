@@ -36,10 +36,8 @@ def whole_numbers(name: str, values: Sizes, counts: Sequence[int], least: int = 
 def sweeps(
     sizes: Sizes, window: Sizes, stride: Sizes, padding: Sizes, ceil: bool = False
 ) -> tuple[geometry.Sweep, ...]:
-    stride, padding = (
-        whole_numbers("stride", stride, [len(window)]),
-        whole_numbers("padding", padding, [len(window)], 0),
-    )
+    stride = whole_numbers("stride", stride, [len(window)])
+    padding = whole_numbers("padding", padding, [len(window)], least=0)
     if any(extent > size + 2 * margin for extent, size, margin in zip(window, sizes, padding, strict=True)):
         raise ValueError(f"the window {list(window)} is larger than {list(sizes)} with the padding {list(padding)}")
     return geometry.sweeps(sizes, window, stride, padding, ceil=ceil)

@@ -9,6 +9,7 @@ from nnlib.arrays import Array, axis_back, axis_last
 from nnlib.builtins import matrices
 from nnlib.builtins.matrices import Matrix, Sizes
 from nnlib.geometry import Sweep
+from nnlib.layers.options import check_choice
 from nnlib.layers.pooling import cell_counts
 from nnlib.reference import pooling
 from nnlib.reference.moves import contiguous
@@ -31,12 +32,9 @@ class _Pooling:
 
     def forward(self, x: Array) -> Array:
         x = axis_last(x, 1)
-        y = (
-            pooling.maxima(x, self.sweeps, UNCHANGED)
-            if self.kind == "max"
-            else pooling.sums(x, self.sweeps, self.counts)
-        )
-        return axis_back(y, 1)
+        if self.kind == "max":
+            return axis_back(pooling.maxima(x, self.sweeps, UNCHANGED), 1)
+        return axis_back(pooling.sums(x, self.sweeps, self.counts), 1)
 
     def backward(self, dy: Array, x: Array | None = None) -> Array:
         if x is None:
@@ -55,9 +53,8 @@ def _described(
     padding: Sizes | None,
     rounding: str,
 ) -> _Pooling:
-    for name, value, choices in ("kind", kind, ["max", "avg", "sum"]), ("rounding", rounding, ["valid", "full"]):
-        if value not in choices:
-            raise ValueError(f"{name} is {value!r}; choose from {choices}")
+    check_choice("kind", kind, ["max", "avg", "sum"])
+    check_choice("rounding", rounding, ["valid", "full"])
     if input_shape is None and np.ndim(input) == 2:
         raise ValueError("input is a matrix, so input_shape must say what it stands for, as in [N, C, H, W]")
     shape = matrices.whole_numbers("input_shape", np.shape(input) if input_shape is None else input_shape, [3, 4, 5])
@@ -108,7 +105,8 @@ def pool_backward(
     x, dy = matrices.tensors(input=(input, described.shape), dout=(dout, described.result_shape))
     if matrices.is_empty(dy):
         return matrices.zeros(described.shape, dy).reshape(np.shape(input))
-    return matrices.by_rows(described.backward, *[dy, x][: 1 + (kind == "max")]).reshape(np.shape(input))
+    read = [dy, x] if kind == "max" else [dy]
+    return matrices.by_rows(described.backward, *read).reshape(np.shape(input))
 
 
 def max_pool(input: Matrix, **options: Any) -> Array:

@@ -3,6 +3,7 @@
 import operator
 
 from nnlib.arrays import Array, namespace, sum_to
+from nnlib.layers.options import check_choice
 
 RELATIONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt}
 RELATIONS |= {">=": operator.ge}
@@ -11,11 +12,13 @@ ROUNDINGS = {"down": "floor", "up": "ceil", "inward": "trunc", "even": "rint", "
 
 def compare(x: Array, *, relation: str, value: float = 0.0) -> Array:
     """Return where x stands in the `relation`, such as ">=", to `value`."""
+    check_choice("relation", relation, RELATIONS)
     return RELATIONS[relation](x, value).astype(x.dtype)
 
 
 def rounded(x: Array, *, way: str) -> Array:
     """Round "down", "up", "inward" to zero, to the nearest with ties to "even", or to the "sign"."""
+    check_choice("way", way, ROUNDINGS)
     xp = namespace(x)
     return xp.where(xp.isnan(x), x, getattr(xp, ROUNDINGS[way])(x))
 

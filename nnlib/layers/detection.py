@@ -10,6 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 from nnlib.arrays import Array, namespace, on_host
+from nnlib.layers.options import check_choice
 
 CODINGS = ("corner", "corner_size", "center_size")
 
@@ -94,8 +95,7 @@ def detect(
     overlaps a better survivor by more than `overlap` drops out, and while that is above 0.5 each survivor multiplies it
     by `decay`. Each sample then keeps its best `keep`. If none has a detection, each gets the row (sample, -1, ... -1).
     """
-    if coding not in CODINGS:
-        raise ValueError(f"coding is {coding!r}; choose from {list(CODINGS)}")
+    check_choice("coding", coding, CODINGS)
     (anchors, variances), samples = on_host(priors)[0].reshape(2, -1, 1, 4), len(scores)
     wanted = [(samples, len(anchors) * width) for width in (4 if shared_boxes else 4 * classes, classes)]
     if [(len(array), math.prod(array.shape[1:])) for array in (shifts, scores)] != wanted:

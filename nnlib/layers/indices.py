@@ -1,25 +1,16 @@
 """Layers that take or give positions. Those count from 0, and are held as floats like all else."""
 
-from nnlib.arrays import Array, axis_back, axis_last, namespace
-
-
-def _rows(indices: Array, table: Array) -> Array:
-    wrong = ~((indices >= 0) & (indices < len(table)) & (indices == indices // 1))
-    if wrong.any():
-        raise ValueError(
-            f"an index is {float(indices[wrong][0]):g}, but must be a whole number from 0 to {len(table) - 1}"
-        )
-    return indices.astype("int64")
+from nnlib.arrays import Array, axis_back, axis_last, checked_indices, namespace
 
 
 def embedding(indices: Array, table: Array) -> Array:
     """Put the row of `table` in the place of each index, on a new last axis."""
-    return table[_rows(indices, table)]
+    return table[checked_indices("an index", indices, len(table))]
 
 
 def embedding_backward(dout: Array, indices: Array, table: Array) -> Array:
     """Return dtable."""
-    xp, rows = namespace(table), _rows(indices, table).ravel()
+    xp, rows = namespace(table), checked_indices("an index", indices, len(table)).ravel()
     # A scattered sum would add in another order on each run of a GPU. So sort, and add up each index's run by doubling.
     order = xp.argsort(rows, kind="stable")
     rows, sums, reach = rows[order], dout.reshape(len(rows), -1)[order], 1

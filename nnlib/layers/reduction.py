@@ -2,7 +2,8 @@
 
 import math
 
-from nnlib.arrays import Array, namespace
+from nnlib.arrays import Array, checked_indices, namespace
+from nnlib.layers.options import check_choice
 
 REDUCTIONS = ("mean", "full", "batch", "sum")
 """A sum of terms is divided by the count of those not ignored, by the count of all, by the batch size, or by 1."""
@@ -10,10 +11,10 @@ REDUCTIONS = ("mean", "full", "batch", "sum")
 
 def divisor(reduction: str, x: Array, kept: Array | None = None) -> float:
     """`x` has a cell for each term, and `kept` says which are not ignored."""
-    counts = {"full": x.size, "batch": len(x), "sum": 1}
-    if reduction not in REDUCTIONS:
-        raise ValueError(f"reduction is {reduction!r}; choose from {list(REDUCTIONS)}")
-    return counts.get(reduction) or (x.size if kept is None else max(int(kept.sum()), 1))
+    check_choice("reduction", reduction, REDUCTIONS)
+    if reduction == "mean" and kept is not None:
+        return max(int(kept.sum()), 1)
+    return {"batch": len(x), "sum": 1}.get(reduction, x.size)
 
 
 def reduced(terms: Array, reduction: str, kept: Array | None = None) -> Array:
@@ -42,10 +43,7 @@ def flat_like(target: Array, shape: tuple[int, ...]) -> Array:
 def class_indices(labels: Array, classes: int, ignore_label: int | None = None) -> tuple[Array, Array]:
     """Return the labels as integers, with 0 for those ignored, and which are not ignored."""
     kept = labels != ignore_label if ignore_label is not None else namespace(labels).ones(labels.shape, "bool")
-    wrong = kept & ~((labels >= 0) & (labels < classes) & (labels == labels // 1))
-    if wrong.any():
-        raise ValueError(f"a label is {float(labels[wrong][0]):g}, but must be a whole number from 0 to {classes - 1}")
-    return (labels * kept).astype("int64"), kept
+    return checked_indices("a label", labels * kept, classes), kept
 
 
 def one_hot(labels: Array, x: Array, axis: int, ignore_label: int | None = None) -> tuple[Array, Array]:

@@ -5,12 +5,12 @@ import numpy as np
 from nnlib import geometry
 from nnlib.arrays import Array, namespace, spatial_axes
 from nnlib.geometry import PerAxis
+from nnlib.layers.options import check_choice
 
 
 def line(old: int, new: int, align: str) -> tuple[float, float]:
     """Return where the first output cell lies in the input, and how far apart the others do."""
-    if align not in ("centers", "corners", "origin"):
-        raise ValueError(f"align is {align!r}; choose from ['centers', 'corners', 'origin']")
+    check_choice("align", align, ("centers", "corners", "origin"))
     step = (old - 1) / max(new - 1, 1) if align == "corners" else old / new
     return (step - 1) / 2 if align == "centers" else 0.0, step
 

@@ -3,6 +3,7 @@
 import math
 
 from nnlib.arrays import Array, mean, namespace, total
+from nnlib.layers.options import check_choice
 from nnlib.layers.softmax import Axes
 
 KINDS = ("sum", "mean", "max", "min", "prod")
@@ -14,8 +15,7 @@ def _axes(x: Array, axis: Axes) -> tuple[int, ...]:
 
 def reduce(x: Array, *, kind: str, axis: Axes = -1, keepdims: bool = False) -> Array:
     """Take the "sum", "mean", "max", "min" or "prod"."""
-    if kind not in KINDS:
-        raise ValueError(f"kind is {kind!r}; choose from {list(KINDS)}")
+    check_choice("kind", kind, KINDS)
     axes = _axes(x, axis)
     y = total(x, axes) if kind == "sum" else mean(x, axes) if kind == "mean" else getattr(x, kind)(axes, keepdims=True)
     return y if keepdims else y.squeeze(axes)
@@ -23,6 +23,7 @@ def reduce(x: Array, *, kind: str, axis: Axes = -1, keepdims: bool = False) -> A
 
 def reduce_backward(dout: Array, x: Array, y: Array, *, kind: str, axis: Axes = -1) -> Array:
     """Return dx. Equal extremes split the gradient."""
+    check_choice("kind", kind, KINDS)
     xp, axes = namespace(x), _axes(x, axis)
     dy, y = (a.reshape([1 if i in axes else size for i, size in enumerate(x.shape)]) for a in (dout, y))
     if kind in ("sum", "mean"):

@@ -6,7 +6,7 @@ A position counts the cells of one channel of one sample in row-major order, fro
 import math
 
 from nnlib import geometry
-from nnlib.arrays import Array, from_channels_last, namespace, to_channels_last
+from nnlib.arrays import Array, checked_indices, from_channels_last, namespace, to_channels_last
 from nnlib.geometry import Padding, PerAxis
 from nnlib.reference import pooling
 from nnlib.reference.pointwise import UNCHANGED
@@ -40,11 +40,8 @@ def max_pool_positions(
 def _moves(positions: Array, cells: int) -> tuple[Array, Array]:
     """Return which cells of the flat input arrive, and where in the flat result."""
     xp, planes = namespace(positions), positions.reshape(len(positions) * positions.shape[1], -1)
-    planes = xp.where(xp.isnan(planes), 0, planes)
-    wrong = ~((planes >= 0) & (planes < cells) & (planes == planes // 1))
-    if wrong.any():
-        raise ValueError(f"a position is {float(planes[wrong][0]):g}, but must be a whole number from 0 to {cells - 1}")
-    targets = (planes.astype("int64") + xp.arange(len(planes))[:, None] * cells).ravel()
+    planes = checked_indices("a position", xp.where(xp.isnan(planes), 0, planes), cells)
+    targets = (planes + xp.arange(len(planes))[:, None] * cells).ravel()
     # Assigning twice to one cell leaves either value on a GPU, so sort, and keep the last of each run.
     order = xp.argsort(targets, kind="stable")
     targets = targets[order]
