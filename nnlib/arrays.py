@@ -10,6 +10,7 @@ from numpy import ndarray
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
 
 
 def is_on_gpu(x: object) -> bool:
@@ -36,7 +37,7 @@ def moved(x: Any, xp: Any) -> Array:
     return xp.asarray(on_host(x) if xp is np else x, "float32")
 
 
-def fits(operand: Any, shape: tuple[int, ...]) -> bool:
+def fits(operand: Any, shape: Shape) -> bool:
     """Whether an optional operand is absent, or an array that needs no broadcasting."""
     return operand is None or ((isinstance(operand, ndarray) or is_on_gpu(operand)) and operand.shape == shape)
 

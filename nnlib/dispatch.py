@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from numpy import ndarray
 
 from nnlib.arrays import is_on_gpu
 
@@ -43,18 +44,9 @@ def twin(reference: Callable[..., Any], engine: str) -> Callable[..., Any]:
     return getattr(importlib.import_module(module), reference.__name__) if find_spec(module) else reference
 
 
-def _suit_cpu(arguments: tuple[Any, ...]) -> bool:
-    for argument in arguments:
-        if isinstance(argument, np.ndarray) and (
-            type(argument) is not np.ndarray or argument.dtype != _FLOAT32 or not argument.size
-        ):
-            return False
-    return True
-
-
 def _suit_gpu(arguments: tuple[Any, ...]) -> bool:
     kind, dtype = type(arguments[0]), arguments[0].dtype
-    arrays = (argument for argument in arguments if isinstance(argument, (kind, np.ndarray)))
+    arrays = (argument for argument in arguments if isinstance(argument, (kind, ndarray)))
     return dtype.char in "fd" and all(type(a) is kind and a.dtype == dtype and a.size for a in arrays)
 
 
@@ -69,8 +61,12 @@ def tunable(reference: Kernel) -> Kernel:
     def dispatch(*arguments: Any) -> Any:
         result = NotImplemented
         if mode.get() is not plain:
-            if isinstance(arguments[0], np.ndarray):
-                result = twin(reference, "cpu")(*arguments) if _suit_cpu(arguments) else result
+            if type(arguments[0]) is ndarray:
+                for a in arguments:  # inline, since this runs for every layer
+                    if isinstance(a, ndarray) and (type(a) is not ndarray or a.dtype != _FLOAT32 or not a.size):
+                        break
+                else:
+                    result = twin(reference, "cpu")(*arguments)
             elif is_on_gpu(arguments[0]) and _suit_gpu(arguments):
                 result = twin(reference, "gpu")(*arguments)
         return reference(*arguments) if result is NotImplemented else result

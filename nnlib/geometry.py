@@ -60,7 +60,7 @@ def per_axis(name: str, value: int | Sequence[Item], rank: int) -> Sequence[int 
     return value
 
 
-def positive(name: str, value: PerAxis, rank: int) -> Sequence[int]:
+def positive(name: str, value: PerAxis, rank: int) -> tuple[int, ...]:
     values = tuple(map(operator.index, per_axis(name, value, rank)))  # NumPy's narrow integers would overflow
     if min(values, default=1) < 1:
         raise ValueError(f"{name} is {value}, but must be at least 1")

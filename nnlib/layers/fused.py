@@ -4,7 +4,7 @@ from nnlib import geometry
 from nnlib.arrays import Array, aligned, from_channels_last, namespace, to_channels_last
 from nnlib.geometry import Padding, PerAxis
 from nnlib.layers.activations import rectifier
-from nnlib.layers.linear import conv_sweeps, dense_then
+from nnlib.layers.linear import conv_layout, dense_then
 from nnlib.layers.normalization import stored_statistics
 from nnlib.reference import convolution, pointwise, pooling
 from nnlib.reference.pointwise import UNCHANGED
@@ -67,10 +67,8 @@ def fused_conv(
     """Apply `conv`, add `residual`, which has as many axes, and with `relu` apply that with `slope` and `ceiling`."""
     x, last = to_channels_last(x, channels_last), rectifier(slope, ceiling) if relu else UNCHANGED
     residual = None if residual is None else to_channels_last(residual, channels_last)
-    y = convolution.forward(
-        x, kernel, bias, conv_sweeps(x, kernel, stride, padding, dilation, groups), int(groups), residual, last
-    )
-    return from_channels_last(y, channels_last)
+    sweeps, groups = conv_layout(x.shape, kernel.shape, stride, padding, dilation, groups)
+    return from_channels_last(convolution.forward(x, kernel, bias, sweeps, groups, residual, last), channels_last)
 
 
 def fused_dense(

@@ -1,15 +1,17 @@
 """Dense layers and convolutions over one to three spatial axes."""
 
 import math
-from collections.abc import Sequence
+import operator
 
 from nnlib import geometry
-from nnlib.arrays import Array, from_channels_last, sum_to, to_channels_last
+from nnlib.arrays import Array, Shape, from_channels_last, sum_to, to_channels_last
 from nnlib.geometry import Padding, PerAxis, Sweep
 from nnlib.reference import channels, convolution
 from nnlib.reference.pointwise import UNCHANGED, Rectifier
 
 Gradients = tuple[Array, Array, Array | None]
+Layout = tuple[tuple[Sweep, ...], int]
+"""A convolution's windows and its count of groups, in Python's integers: NumPy's narrow ones would overflow."""
 
 
 def _dbias(dy: Array, bias: Array | None) -> Array | None:
@@ -18,9 +20,8 @@ def _dbias(dy: Array, bias: Array | None) -> Array | None:
     return channels.sums(dy) if bias.shape == dy.shape[-1:] else sum_to(dy, bias.shape)
 
 
-def _check_width(found: int, wanted: int, unit: str) -> None:
-    if found != wanted:
-        raise ValueError(f"the kernel takes {wanted} {unit}, but its input has {found}")
+def _misfit(found: int, wanted: int, unit: str) -> ValueError:
+    return ValueError(f"the kernel takes {wanted} {unit}, but its input has {found}")
 
 
 def dense(x: Array, kernel: Array, bias: Array | None = None, *, axis: int = -1) -> Array:
@@ -32,9 +33,10 @@ def dense_then(
     x: Array, kernel: Array, bias: Array | None, axis: int, addend: Array | None, rectifier: Rectifier
 ) -> Array:
     """`addend` has the result's shape."""
-    _check_width(math.prod(x.shape[axis:]), kernel.shape[1], "values")
+    if (width := math.prod(x.shape[axis:])) != kernel.shape[1]:
+        raise _misfit(width, kernel.shape[1], "values")
     addend = None if addend is None else addend.reshape(-1, len(kernel))
-    y = convolution.forward(x.reshape(-1, kernel.shape[1]), kernel, bias, (), 1, addend, rectifier)
+    y = convolution.forward(x.reshape(-1, width), kernel, bias, (), 1, addend, rectifier)
     return y.reshape(*x.shape[:axis], len(kernel))
 
 
@@ -58,15 +60,15 @@ def conv(
 ) -> Array:
     """Cross-correlate C channels into K. kernel: (K, C/groups, ...window); bias: (K,)."""
     x = to_channels_last(x, channels_last)
-    sweeps = conv_sweeps(x, kernel, stride, padding, dilation, groups)
-    return from_channels_last(convolution.forward(x, kernel, bias, sweeps, int(groups), None, UNCHANGED), channels_last)
+    sweeps, groups = conv_layout(x.shape, kernel.shape, stride, padding, dilation, groups)
+    return from_channels_last(convolution.forward(x, kernel, bias, sweeps, groups, None, UNCHANGED), channels_last)
 
 
-def conv_sweeps(
-    x: Array, kernel: Array, stride: PerAxis, padding: Padding, dilation: PerAxis, groups: int
-) -> Sequence[Sweep]:
-    _check_width(x.shape[-1], kernel.shape[1] * int(groups), "channels")
-    return geometry.sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation)
+def conv_layout(x: Shape, kernel: Shape, stride: PerAxis, padding: Padding, dilation: PerAxis, groups: int) -> Layout:
+    groups = operator.index(groups)
+    if x[-1] != kernel[1] * groups:
+        raise _misfit(x[-1], kernel[1] * groups, "channels")
+    return geometry.sweeps(x[1:-1], kernel[2:], stride, padding, dilation), groups
 
 
 def conv_backward(
@@ -83,13 +85,9 @@ def conv_backward(
 ) -> Gradients:
     """Return (dx, dkernel, dbias)."""
     dy, x = to_channels_last(dout, channels_last), to_channels_last(x, channels_last)
-    sweeps = geometry.sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation)
-    dx = convolution.backward_data(dy, kernel, None, sweeps, int(groups))
-    return (
-        from_channels_last(dx, channels_last),
-        convolution.backward_kernel(dy, x, sweeps, int(groups)),
-        _dbias(dy, bias),
-    )
+    sweeps, groups = conv_layout(x.shape, kernel.shape, stride, padding, dilation, groups)
+    dx = convolution.backward_data(dy, kernel, None, sweeps, groups)
+    return from_channels_last(dx, channels_last), convolution.backward_kernel(dy, x, sweeps, groups), _dbias(dy, bias)
 
 
 def conv_transpose(
@@ -109,9 +107,16 @@ def conv_transpose(
     `padding` trims the result ("same": to size * stride), and `output_padding` extends its end.
     """
     x = to_channels_last(x, channels_last)
-    _check_width(x.shape[-1], len(kernel), "channels")
-    sweeps = geometry.transposed_sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation, output_padding)
-    return from_channels_last(convolution.backward_data(x, kernel, bias, sweeps, int(groups)), channels_last)
+    sweeps, groups = _transposed_layout(x.shape, kernel.shape, stride, padding, dilation, output_padding, groups)
+    return from_channels_last(convolution.backward_data(x, kernel, bias, sweeps, groups), channels_last)
+
+
+def _transposed_layout(
+    x: Shape, kernel: Shape, stride: PerAxis, padding: Padding, dilation: PerAxis, extra: PerAxis, groups: int
+) -> Layout:
+    if x[-1] != kernel[0]:
+        raise _misfit(x[-1], kernel[0], "channels")
+    return geometry.transposed_sweeps(x[1:-1], kernel[2:], stride, padding, dilation, extra), operator.index(groups)
 
 
 def conv_transpose_backward(
@@ -129,13 +134,9 @@ def conv_transpose_backward(
 ) -> Gradients:
     """Return (dx, dkernel, dbias)."""
     dy, x = to_channels_last(dout, channels_last), to_channels_last(x, channels_last)
-    sweeps = geometry.transposed_sweeps(x.shape[1:-1], kernel.shape[2:], stride, padding, dilation, output_padding)
-    dx = convolution.forward(dy, kernel, None, sweeps, int(groups), None, UNCHANGED)
-    return (
-        from_channels_last(dx, channels_last),
-        convolution.backward_kernel(x, dy, sweeps, int(groups)),
-        _dbias(dy, bias),
-    )
+    sweeps, groups = _transposed_layout(x.shape, kernel.shape, stride, padding, dilation, output_padding, groups)
+    dx = convolution.forward(dy, kernel, None, sweeps, groups, None, UNCHANGED)
+    return from_channels_last(dx, channels_last), convolution.backward_kernel(x, dy, sweeps, groups), _dbias(dy, bias)
 
 
 def _as_matrices(x: Array, axis: int) -> tuple[Array, tuple[int, ...]]:

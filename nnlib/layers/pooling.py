@@ -1,6 +1,6 @@
 """Pooling over one to three spatial axes. x: (N, C, ...spatial), or (N, ...spatial, C) with `channels_last`."""
 
-from collections.abc import Sequence
+import functools
 
 from nnlib import geometry
 from nnlib.arrays import Array, from_channels_last, namespace, spatial_axes, to_channels_last
@@ -41,7 +41,8 @@ def max_pool_backward(
     return from_channels_last(pooling.maxima_backward(dout, x, y, sweeps), channels_last)
 
 
-def cell_counts(sweeps: Sequence[Sweep], count_padding: bool) -> pooling.Counts:
+@functools.lru_cache(1024)
+def cell_counts(sweeps: tuple[Sweep, ...], count_padding: bool) -> pooling.Counts:
     def counts(sweep: Sweep) -> tuple[int, ...]:
         low, high = (-sweep.before, sweep.size + sweep.after) if count_padding else (0, sweep.size)
         starts = range(-sweep.before, sweep.count * sweep.stride - sweep.before, sweep.stride)

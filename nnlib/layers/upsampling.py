@@ -7,13 +7,13 @@ from nnlib.reference import pooling, upsampling
 
 
 def _factors(x: Array, factor: PerAxis) -> tuple[int, ...]:
-    return tuple(geometry.positive("factor", factor, x.ndim - 2))
+    return geometry.positive("factor", factor, x.ndim - 2)
 
 
 def upsample(x: Array, *, factor: PerAxis, channels_last: bool = False) -> Array:
     """Repeat each cell `factor` times along each spatial axis."""
     x, factors = to_channels_last(x, channels_last), _factors(x, factor)
-    sizes = [size * times for size, times in zip(x.shape[1:-1], factors, strict=True)]
+    sizes = tuple(size * times for size, times in zip(x.shape[1:-1], factors, strict=True))
     return from_channels_last(pooling.sums_backward(x, geometry.sweeps(sizes, factors, factors, 0)), channels_last)
 
 

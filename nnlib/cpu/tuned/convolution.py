@@ -3,12 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nnlib import constants
-from nnlib.arrays import Array, fits
+from nnlib.arrays import Array, Shape, fits
 from nnlib.cpu import memory
 from nnlib.cpu.library import run
 from nnlib.cpu.tuned import depthwise, product, winograd
@@ -20,7 +21,6 @@ from nnlib.dispatch import Mode, mode
 from nnlib.geometry import Sweep
 from nnlib.reference.pointwise import UNCHANGED, Rectifier
 
-Shape = tuple[int, ...]
 Margins = tuple[tuple[int, int], ...]
 
 # The kernel's gradient reads a cache line of the input for each step, so fewer steps fit in a block.
@@ -62,11 +62,14 @@ def _input_layout(shape: Shape, sweeps: Sweeps) -> tuple[Margins, list[int], lis
     return margins, [strides[0], *(s.stride * step for s, step in pairs)], [s.dilation * step for s, step in pairs]
 
 
-class _Forward(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Forward:
     shape: Shape
-    is_depthwise: bool
+    bias_shape: Shape
+    by_channel: depthwise.Plan | None = None
     suits_winograd: bool = False
     margins: Margins = ()
+    """Empty if all are 0."""
     tasks: int = 0
     arguments: tuple[object, ...] = ()
 
@@ -77,29 +80,30 @@ def _forward_plan(x: Shape, kernel: Shape, sweeps: Sweeps, groups: int) -> _Forw
     if not _fit(x, kernel, shape, sweeps, groups):
         return None
     if kernel[1] == 1 < groups:
-        return _Forward(shape, True)
+        return _Forward(shape, shape[-1:], depthwise.forward_plan(x[0], sweeps, kernel[0]))
     margins, positions, cells = _input_layout(x, sweeps)
     axes = list(map(Axis, shape[:-1], positions, strides_of(shape)))
     plan = product.plan(axes, offsets(kernel[2:], cells), kernel[1], kernel[0] // groups, groups, kernel[1])
-    return _Forward(shape, False, groups == 1 and winograd.pays(x, kernel, sweeps), margins, *plan)
+    suits_winograd = groups == 1 and winograd.pays(x, kernel, sweeps)
+    return _Forward(shape, shape[-1:], None, suits_winograd, margins if any(map(any, margins)) else (), *plan)
 
 
 def forward(
     x: Array, kernel: Array, bias: Array | None, sweeps: Sweeps, groups: int, addend: Array | None, rectifier: Rectifier
 ) -> Any:
     plan = _forward_plan(x.shape, kernel.shape, sweeps, groups)
-    if not plan or not fits(bias, plan.shape[-1:]) or not fits(addend, plan.shape):
+    if plan is None or not fits(bias, plan.bias_shape) or not (addend is None or fits(addend, plan.shape)):
         return NotImplemented
-    bias, addend = optional(bias), optional(addend)
-    if plan.is_depthwise:
-        return depthwise.forward(x, prepared(kernel, depthwise.by_tap), bias, sweeps, addend, rectifier)
-    x, y = contiguous(x), memory.empty(plan.shape)
+    x, bias, addend = contiguous(x), optional(bias), addend if addend is None else contiguous(addend)
+    if plan.by_channel:
+        return depthwise.forward(x, prepared(kernel, depthwise.by_tap), bias, plan.by_channel, addend, rectifier)
+    y = memory.empty(plan.shape)
     may_round = plan.suits_winograd and mode.get() is Mode.PREDICTING
     if may_round and constants.notes(kernel) is not None and winograd.is_accurate_on(x):
         winograd.convolve(x, prepared(kernel, winograd.transformed), y, bias, addend, rectifier, sweeps)
         return y
-    panels = prepared(kernel, product.packed_by_filter, groups)
-    run("product", plan.tasks, padded(x, plan.margins), panels, y, bias, addend, *rectifier, *plan.arguments)
+    x, panels = padded(x, plan.margins) if plan.margins else x, prepared(kernel, product.packed_by_filter, groups)
+    run("product", plan.tasks, x, panels, y, bias, addend, *rectifier, *plan.arguments)
     return y
 
 
@@ -160,11 +164,8 @@ def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sweeps, 
     if kernel.shape[1] == 1 < groups:
         return depthwise.backward_data(dy, prepared(kernel, depthwise.by_tap), optional(bias), sweeps, groups)
     margins, order, plans = _backward_plan(shape, kernel.shape, dy.shape, sweeps, groups)
-    dy, panels, dx = (
-        padded(dy, margins),
-        prepared(kernel, product.packed_by_channel, groups, order),
-        memory.empty(shape),
-    )
+    dy, dx = padded(dy, margins), memory.empty(shape)
+    panels = prepared(kernel, product.packed_by_channel, groups, order)
     for tasks, arguments in plans:
         run("product", tasks, dy, panels, dx, optional(bias), None, *UNCHANGED, *arguments)
     return dx

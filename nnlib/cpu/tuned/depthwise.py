@@ -1,10 +1,11 @@
 """Convolution in which each filter reads one channel. Several filters on a channel each get a copy of it."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from nnlib.arrays import Array
+from nnlib.arrays import Array, Shape
 from nnlib.cpu import memory, target
 from nnlib.cpu.library import run
 from nnlib.cpu.tuned.moves import contiguous, transposed
@@ -14,6 +15,13 @@ from nnlib.cpu.tuned.windows import Gathering, Sweeps, gather, gathering, window
 from nnlib.reference.pointwise import UNCHANGED, Rectifier
 
 _PIXELS_PER_SUM = 128
+
+
+class Plan(NamedTuple):
+    kernel: str
+    shape: Shape
+    tasks: int
+    arguments: tuple[object, ...]
 
 
 def by_tap(kernel: Array) -> Array:
@@ -32,33 +40,26 @@ def _per_filter(x: Array, filters: int) -> Array:
     return x if x.shape[-1] == filters else x.repeat(filters // x.shape[-1], axis=-1)
 
 
-@remembered
-def _plan_3x3(samples: int, sweeps: Sweeps, filters: int) -> tuple[tuple[int, ...], int, tuple[object, ...]] | None:
+def forward_plan(samples: int, sweeps: Sweeps, filters: int) -> Plan:
     if [(sweep.window, sweep.dilation, sweep.stride) for sweep in sweeps] not in ([(3, 1, 1)] * 2, [(3, 1, 2)] * 2):
-        return None
+        plan = _plan(samples, sweeps, filters, False)
+        return Plan("depthwise", plan.shape, plan.tasks, plan.arguments)
     (down, across), width = sweeps, target.current().width
     blocks, zeros = parts(filters, width), np.zeros(across.size * filters, "float32")
     tasks, per_task = split(items := samples * down.count * blocks, 2 * across.count * width)
     sizes = down.size, zeros.size, filters, down.count, across.count, down.stride, down.before, across.before
-    return (samples, down.count, across.count, filters), tasks, (zeros, *sizes, blocks, items, per_task)
-
-
-def _convolved(x: Array, weights: Array, bias: Array | None, sweeps: Sweeps, rectifier: Rectifier) -> Array:
-    if not (plan := _plan_3x3(len(x), sweeps, x.shape[-1])):
-        return gather("depthwise", x, _plan(len(x), sweeps, x.shape[-1], False), weights, bias, rectifier)
-    shape, tasks, arguments = plan
-    y = memory.empty(shape)
-    run("depthwise_3x3", tasks, contiguous(x), y, weights, bias, *rectifier, *arguments)
-    return y
+    shape = samples, down.count, across.count, filters
+    return Plan("depthwise_3x3", shape, tasks, (zeros, *sizes, blocks, items, per_task))
 
 
 def forward(
-    x: Array, weights: Array, bias: Array | None, sweeps: Sweeps, addend: Array | None, rectifier: Rectifier
+    x: Array, weights: Array, bias: Array | None, plan: Plan, addend: Array | None, rectifier: Rectifier
 ) -> Array:
-    x = _per_filter(x, weights.shape[1])
-    if addend is None:
-        return _convolved(x, weights, bias, sweeps, rectifier)
-    return rectified(_convolved(x, weights, bias, sweeps, UNCHANGED), addend, rectifier)
+    """The arrays are contiguous."""
+    kernel, shape, tasks, arguments = plan
+    y, first = memory.empty(shape), rectifier if addend is None else UNCHANGED
+    run(kernel, tasks, _per_filter(x, shape[-1]), y, weights, bias, *first, *arguments)
+    return y if addend is None else rectified(y, addend, rectifier)
 
 
 def backward_data(dy: Array, weights: Array, bias: Array | None, sweeps: Sweeps, groups: int) -> Array:
