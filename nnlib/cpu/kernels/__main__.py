@@ -1,40 +1,18 @@
 """Compile half of the kernels, "0" or "1" as the first argument says, into the object file that the second names."""
 
+import gc
+import importlib
+import pkgutil
 import sys
 from pathlib import Path
 
 import llvmlite.binding as llvm
 import numba
 
-from nnlib.cpu.kernels import (
-    depthwise,
-    moves,
-    optimizers,
-    pointwise,
-    product,
-    response,
-    sparse,
-    threads,
-    tile,
-    windows,
-    winograd,
-)
+from nnlib.cpu import kernels
+from nnlib.cpu.kernels import tile
 from nnlib.cpu.kernels.language import ENTRIES
 from nnlib.cpu.kernels.vectors import TARGET
-
-__all__ = [
-    "depthwise",
-    "moves",
-    "optimizers",
-    "pointwise",
-    "product",
-    "response",
-    "sparse",
-    "threads",
-    "windows",
-    "winograd",
-]
-
 
 _SLOW_TO_COMPILE = {"depthwise_3x3", "launch", "product", "winograd"}
 
@@ -58,6 +36,10 @@ def linked(half: int) -> llvm.ModuleRef:
 
 
 def main() -> None:
+    gc.disable()  # collecting takes a fifth of the time, to save 70 MB
+    for found in pkgutil.iter_modules(kernels.__path__):
+        if found.name != "__main__":
+            importlib.import_module(f"{kernels.__name__}.{found.name}")  # which enters its kernels
     module, machine = linked(int(sys.argv[1])), TARGET.machine()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False

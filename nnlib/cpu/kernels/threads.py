@@ -136,10 +136,8 @@ def _share(pool: Ints, entry: int, arguments: int, tasks: int) -> None:
     pool[ENTRY], pool[ARGUMENTS] = entry, arguments
     for worker in range(threads):
         seat = _seat(pool, worker)
-        seat[NEXT], seat[STOP] = (
-            (tasks * worker + threads - 1) // threads,
-            (tasks * (worker + 1) + threads - 1) // threads,
-        )
+        seat[NEXT] = (tasks * worker + threads - 1) // threads
+        seat[STOP] = (tasks * (worker + 1) + threads - 1) // threads
     pool[JOBS] += 1
     _swap(pool + OPEN, pool[JOBS])
     for worker in range(1, min(threads, tasks)):

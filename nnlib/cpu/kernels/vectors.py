@@ -15,8 +15,6 @@ LANES, WIDTH = TARGET.lanes, TARGET.width
 
 Vector: TypeAlias = Any
 REGISTER, _PAIR = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.FloatType(), WIDTH)
-
-
 _PRECISE = ir.VectorType(ir.DoubleType(), WIDTH)
 
 

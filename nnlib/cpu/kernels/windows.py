@@ -27,11 +27,8 @@ def _gathering(name: str, start: float, weight_of: Function, combine: Function, 
         while item < stop:
             row, first = divide(item, per_line)
             sample, line = divide(row, lines)
-            image, out, last = (
-                x + sample * sample_size,
-                y + row * columns * channels,
-                min(per_line, first + stop - item),
-            )
+            image, out = x + sample * sample_size, y + row * columns * channels
+            last = min(per_line, first + stop - item)
             ahead = image + taps[2 * max(starts[line + 1] - 1, 0)] + line_size  # the first line that is still unread
             for index in range(first, last):
                 q = quads + 8 * index
@@ -45,15 +42,12 @@ def _gathering(name: str, start: float, weight_of: Function, combine: Function, 
                     while i < starts[line + 1]:
                         source, j = image + (taps[2 * i] + k), column_start
                         while j < column_stop:
-                            seen, w = (
-                                source + taps[2 * j],
-                                weight_of(weights, taps[2 * i + 1], taps[2 * j + 1], k, left),
-                            )
-                            one, two = combine(load(seen, left), w, one), combine(load(seen + b, left), w, two)
-                            three, four = (
-                                combine(load(seen + c, left), w, three),
-                                combine(load(seen + d, left), w, four),
-                            )
+                            seen = source + taps[2 * j]
+                            w = weight_of(weights, taps[2 * i + 1], taps[2 * j + 1], k, left)
+                            one = combine(load(seen, left), w, one)
+                            two = combine(load(seen + b, left), w, two)
+                            three = combine(load(seen + c, left), w, three)
+                            four = combine(load(seen + d, left), w, four)
                             j += 1
                         i += 1
                     for n in range(4):

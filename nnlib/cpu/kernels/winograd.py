@@ -40,12 +40,8 @@ def _spread_six(
 
 @helper
 def _join_six(m: Floats, step: int, count: int, out: Floats, out_step: int) -> None:
-    m1, m2, m3, m4 = (
-        load(m + step, count),
-        load(m + 2 * step, count),
-        load(m + 3 * step, count),
-        load(m + 4 * step, count),
-    )
+    m1, m2 = load(m + step, count), load(m + 2 * step, count)
+    m3, m4 = load(m + 3 * step, count), load(m + 4 * step, count)
     even_a, odd_a, even_b, odd_b = m1 + m2, m1 - m2, m3 + m4, m3 - m4
     store(out, load(m, count) + even_a + even_b, WIDTH)
     store(out + out_step, multiply_add(splat(_A), odd_a, splat(_B) * odd_b), WIDTH)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnlib.arrays import Array, axis_back, axis_last
+from nnlib.arrays import Array, Shape, axis_back, axis_last
 from nnlib.cpu import memory
 from nnlib.cpu.library import run
 from nnlib.cpu.tuned.tasks import offsets, parts, remembered, split, stretches, strides_of, table
@@ -56,18 +56,13 @@ def transposed(matrices: Array) -> Array:
 
 
 @remembered
-def _padding(
-    shape: tuple[int, ...], margins: Sequence[tuple[int, int]]
-) -> tuple[tuple[int, ...], int, tuple[object, ...]]:
+def _padding(shape: Shape, margins: Sequence[tuple[int, int]]) -> tuple[Shape, int, tuple[object, ...]]:
     lines, channels = offsets(shape[:-2], strides_of(shape)[:-2]).reshape(shape[:-2]), shape[-1]
     sources, (before, after) = np.pad(lines, [(0, 0), *margins[:-1]], constant_values=-1), margins[-1]
     new_shape = (*sources.shape, before + shape[-2] + after, channels)
     tasks, per_task = split(sources.size, math.prod(new_shape[-2:]))
-    return (
-        new_shape,
-        tasks,
-        (sources, sources.size, per_task, before * channels, shape[-2] * channels, after * channels),
-    )
+    lengths = before * channels, shape[-2] * channels, after * channels
+    return new_shape, tasks, (sources, sources.size, per_task, *lengths)
 
 
 def padded(x: Array, margins: tuple[tuple[int, int], ...]) -> Array:

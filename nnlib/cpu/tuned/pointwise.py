@@ -34,14 +34,6 @@ def rectified_backward(dy: Array, x: Array, ceiling: float | None, slope: float)
     if is_held_channels_last(x):
         return axis_back(rectified_backward(axis_last(dy, 1), axis_last(x, 1), ceiling, slope), 1)
     dx, (tasks, *sizes) = memory.empty(x.shape), flat_split(x.size)
-    run(
-        "rectified_backward",
-        tasks,
-        contiguous(dy),
-        contiguous(x),
-        dx,
-        math.nan if ceiling is None else ceiling,
-        slope,
-        *sizes,
-    )
+    ceiling = math.nan if ceiling is None else ceiling
+    run("rectified_backward", tasks, contiguous(dy), contiguous(x), dx, ceiling, slope, *sizes)
     return dx

@@ -48,10 +48,8 @@ def packed(matrix: Array, groups: int, rows: int, row_stride: int, group_stride:
 @remembered
 def _by_filter(groups: int, filters: int, channels: int, taps: int) -> tuple[int, tuple[object, ...]]:
     (count, width, _), depth = panels_for(filters), channels * taps
-    sources, targets = (
-        offsets([groups, count], [filters * depth, width * depth]),
-        offsets([groups * count], [depth * width]),
-    )
+    sources = offsets([groups, count], [filters * depth, width * depth])
+    targets = offsets([groups * count], [depth * width])
     rows = np.tile(np.minimum(filters - offsets([count], [width]), width), groups)
     return transposing(sources, targets, rows, width, depth, offsets([channels, taps], [width, channels * width]))
 
