@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.random import Generator
 
 from nnlib.arrays import Array
@@ -27,7 +28,8 @@ def _generator(rng: Generator | None) -> Generator:
 
 
 def _kept(x: Array, rate: float, shared_axes: Sequence[int], rng: Generator | None) -> Array:
-    shape = [1 if axis in shared_axes else size for axis, size in enumerate(x.shape)]
+    shared = normalize_axis_tuple(tuple(shared_axes), x.ndim, "shared_axes")
+    shape = [1 if axis in shared else size for axis, size in enumerate(x.shape)]
     return (uniform(x, shape, _generator(rng)) >= rate).astype(x.dtype)
 
 

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from numpy.lib.array_utils import normalize_axis_tuple
+
 from nnlib.arrays import Array, axis_back, axis_last, mean, namespace, total
 from nnlib.layers.softmax import Axes
 from nnlib.reference import channels, response
@@ -119,7 +121,7 @@ def l2_normalize_backward(dout: Array, x: Array, *, axis: int = -1, epsilon: flo
 
 def _spread(x: Array, axis: Axes, epsilon: float) -> tuple[Array, Array, tuple[int, ...]]:
     """Return x less its mean, 1 / its deviation, and the axes."""
-    axes = axis if isinstance(axis, tuple) else (axis,)
+    axes = normalize_axis_tuple(axis, x.ndim)
     centered = x - mean(x, axes)
     return centered, 1 / namespace(x).sqrt(mean(centered * centered, axes) + epsilon), axes
 

@@ -62,9 +62,10 @@ def crop_backward(dout: Array, *, cropping: Margins, channels_last: bool = False
 
 
 def _region(x: Array, like: Array, axis: int, offset: PerAxis) -> tuple[slice, ...]:
+    axis = range(x.ndim)[axis]
     offsets = geometry.per_axis("offset", offset, x.ndim - axis)
     kept = [slice(start, start + size) for start, size in zip(offsets, like.shape[axis:], strict=True)]
-    if any(part.stop > size for part, size in zip(kept, x.shape[axis:], strict=True)):
+    if any(part.start < 0 or part.stop > size for part, size in zip(kept, x.shape[axis:], strict=True)):
         raise ValueError(f"{like.shape} at offset {offset} does not fit inside {x.shape}")
     return (slice(None),) * axis + tuple(kept)
 

@@ -2,6 +2,8 @@
 
 import math
 
+from numpy.lib.array_utils import normalize_axis_tuple
+
 from nnlib.arrays import Array, mean, namespace, total
 from nnlib.layers.options import check_choice
 from nnlib.layers.softmax import Axes
@@ -9,14 +11,10 @@ from nnlib.layers.softmax import Axes
 KINDS = ("sum", "mean", "max", "min", "prod")
 
 
-def _axes(x: Array, axis: Axes) -> tuple[int, ...]:
-    return tuple(range(x.ndim)[each] for each in (axis if isinstance(axis, tuple) else (axis,)))
-
-
 def reduce(x: Array, *, kind: str, axis: Axes = -1, keepdims: bool = False) -> Array:
     """Take the "sum", "mean", "max", "min" or "prod"."""
     check_choice("kind", kind, KINDS)
-    axes = _axes(x, axis)
+    axes = normalize_axis_tuple(axis, x.ndim)
     y = total(x, axes) if kind == "sum" else mean(x, axes) if kind == "mean" else getattr(x, kind)(axes, keepdims=True)
     return y if keepdims else y.squeeze(axes)
 
@@ -24,7 +22,7 @@ def reduce(x: Array, *, kind: str, axis: Axes = -1, keepdims: bool = False) -> A
 def reduce_backward(dout: Array, x: Array, y: Array, *, kind: str, axis: Axes = -1) -> Array:
     """Return dx. Equal extremes split the gradient."""
     check_choice("kind", kind, KINDS)
-    xp, axes = namespace(x), _axes(x, axis)
+    xp, axes = namespace(x), normalize_axis_tuple(axis, x.ndim)
     dy, y = (a.reshape([1 if i in axes else size for i, size in enumerate(x.shape)]) for a in (dout, y))
     if kind in ("sum", "mean"):
         return xp.broadcast_to(dy if kind == "sum" else dy / math.prod(x.shape[i] for i in axes), x.shape)
