@@ -3,8 +3,17 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from google.protobuf.wrappers_pb2 import BytesValue
+
 from nnlib.arrays import Array
 from translator.caffe import schema
+
+_DATA_TAG = bytes([5 << 3 | 2])
+
+
+def _data_field(array: Array) -> bytes:
+    """Packed floats are encoded as bytes are, but for the tag. Handing them over one by one takes seconds."""
+    return _DATA_TAG + BytesValue(value=array.astype("<f4").tobytes()).SerializeToString()[1:]
 
 
 def write_caffemodel(path: Path, blobs: Mapping[str, Sequence[Array]]) -> None:
@@ -12,5 +21,7 @@ def write_caffemodel(path: Path, blobs: Mapping[str, Sequence[Array]]) -> None:
     for name, arrays in blobs.items():
         layer = net.layer.add(name=name)
         for array in arrays:
-            layer.blobs.add(data=array.ravel().tolist()).shape.dim[:] = array.shape
+            blob = layer.blobs.add()
+            blob.MergeFromString(_data_field(array))
+            blob.shape.dim[:] = array.shape
     path.write_bytes(net.SerializeToString())

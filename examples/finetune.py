@@ -29,17 +29,8 @@ def main() -> None:
     write_digits()
     folder, weights = OUT / "digits_dml", HERE / "classifier.caffemodel"
     training, held_out = ([OUT / f"{prefix}{name}.npy" for name in "xy"] for prefix in ("", "test_"))
-    run(
-        "caffe2dml",
-        HERE / "digits_solver.prototxt",
-        "--weights",
-        weights,
-        "--skip-weights",
-        "scores",
-        "-o",
-        folder,
-        "--force",
-    )
+    solver = HERE / "digits_solver.prototxt"
+    run("caffe2dml", solver, "--weights", weights, "--skip-weights", "scores", "-o", folder, "--force")
     run("python", folder / "model.py", "train", *training, "--epochs", "1", "--freeze", "edges,context")
     run("python", folder / "model.py", "train", *training)
     run("python", folder / "model.py", "evaluate", *held_out)

@@ -14,7 +14,8 @@ def working_cupy() -> Any:
     cupy = _imported()
     _check_device(cupy.cuda.runtime)
     try:
-        # CuPy loads its compiler and cuBLAS on first use.
+        # CuPy loads its compiler and cuBLAS on first use. Each load asks again, as it may meet another device, or a
+        # full one.
         square = cupy.ones((2, 2), "float32")
         float((square @ square + 1)[0, 0])
     except Exception as error:

@@ -48,9 +48,10 @@ def test_every_tunable_kernel_has_a_case():
 @np.errstate(invalid="ignore")
 def test_tuned_equals_reference(kernel, poison):
     tuned = getattr(importlib.import_module(kernel.__module__.replace("reference", "cpu.tuned")), kernel.__name__)
-    for seed in range(SEEDS if poison is None else SEEDS // 2):
-        arguments = CASES[kernel](Draw(seed, poison))
-        assert_same(tuned(*arguments), kernel.__wrapped__(*map(precise, arguments)), seed)
+    cases = [CASES[kernel](Draw(seed, poison)) for seed in range(SEEDS if poison is None else SEEDS // 2)]
+    results = [tuned(*arguments) for arguments in cases]  # in a row, since the helper threads spin after each
+    for seed, (arguments, got) in enumerate(zip(cases, results, strict=True)):
+        assert_same(got, kernel.__wrapped__(*map(precise, arguments)), seed)
 
 
 @pytest.mark.parametrize("poison", [None, np.nan, -np.inf])

@@ -1,6 +1,7 @@
 """Building the kernels, keeping them, and sharing their threads."""
 
 import concurrent.futures
+import gc
 import os
 import subprocess
 import sys
@@ -110,3 +111,20 @@ def test_memory_is_used_again_only_after_its_last_view():
     assert second.ctypes.data != address
     del view
     assert memory.empty((50, 101)).ctypes.data == address
+
+
+def test_idle_memory_is_kept_in_proportion_to_the_most_in_use(monkeypatch):
+    def idle():
+        return sum(len(block) for shelf in memory._idle.values() for block in shelf) / 2**30
+
+    monkeypatch.setattr(memory, "_IDLE_LIMIT", 0)
+    gc.collect()  # a net that is deleted releases the memory too
+    memory.release()
+    step = [memory.empty((2**26,)) for _ in range(8)]  # never touched, so it takes no real memory
+    del step
+    memory.empty((2**27,))
+    assert idle() == 2.5
+    for size in range(9, 20):
+        memory.empty((size, 2**24))
+        assert idle() < 6
+    memory.release()

@@ -32,7 +32,7 @@ def test_every_kernel_compiles_without_a_warning_or_a_spill(build, architecture)
 
 def test_without_a_device_the_benchmark_says_so_in_a_line():
     """`-S` hides that the project is installed."""
-    packages = next(path for path in sys.path if path.endswith("site-packages"))
+    packages = os.pathsep.join(path for path in sys.path if path.endswith("site-packages"))
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": packages}
     command = [sys.executable, "-S", "-m", "benchmarks.gpu"]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)

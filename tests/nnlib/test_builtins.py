@@ -1,5 +1,6 @@
 """The built-ins against loops over windows in float64."""
 
+import functools
 import itertools
 import tracemalloc
 
@@ -32,9 +33,18 @@ def windows(sizes, window, stride, padding, full=False):
         yield (..., *position), (..., *map(slice, low, high)), (..., *map(slice, low - starts, high - starts)), area
 
 
+@functools.cache
+def _listed(*geometry):
+    return list(windows(*geometry))
+
+
+def places_of(x, window, stride, padding, full=False):
+    return _listed(x.shape[2:], tuple(window), tuple(stride), tuple(padding), full)
+
+
 def pooled(x, kind, window, stride, padding, full=False, dy=None):
     """Return y and dx, for a `dy` that is a function of y's shape."""
-    places = list(windows(x.shape[2:], window, stride, padding, full))
+    places = places_of(x, window, stride, padding, full)
     y = np.zeros((*x.shape[:2], *np.add(places[-1][0][1:], 1)))
     dy, dx = dy(y.shape), np.zeros(x.shape)
     for at, cells, _, area in places:
@@ -49,7 +59,7 @@ def pooled(x, kind, window, stride, padding, full=False, dy=None):
 
 
 def convolved(x, kernel, stride, padding, dy):
-    places = list(windows(x.shape[2:], kernel.shape[2:], stride, padding))
+    places = places_of(x, kernel.shape[2:], stride, padding)
     y = np.zeros((len(x), len(kernel), *np.add(places[-1][0][1:], 1)))
     dy, dx, dkernel = dy(y.shape), np.zeros(x.shape), np.zeros(kernel.shape)
     for at, cells, taps, _ in places:

@@ -5,6 +5,7 @@ not mix with these, nothing converts implicitly, reductions give arrays of no ax
 """
 
 import contextlib
+import functools
 import inspect
 import math
 import mmap
@@ -32,6 +33,7 @@ _BINARY |= {"mod": "remainder", "pow": "power", "and": "bitwise_and", "or": "bit
 _COMPARISONS = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater"}
 _COMPARISONS |= {"ge": "greater_equal"}
 _UNARY = {"neg": "negative", "abs": "absolute", "invert": "invert"}
+_signature = functools.cache(inspect.signature)
 
 
 def _unwrapped(value):
@@ -64,7 +66,7 @@ def _ufunc(function):
 
 def _function(name, theirs, ours):
     def call(*arguments, **keywords):
-        inspect.signature(theirs).bind(*arguments, **keywords)
+        _signature(theirs).bind(*arguments, **keywords)
         if name in _PLAIN_RESULTS:
             return ours(*_unwrapped(arguments), **keywords)
         first = arguments[0][0] if name in ("concatenate", "stack") else arguments[0]
@@ -76,6 +78,7 @@ def _function(name, theirs, ours):
     return call
 
 
+@functools.cache
 def __getattr__(name):
     theirs, ours = getattr(real, name), getattr(np, name)
     if not callable(ours):
