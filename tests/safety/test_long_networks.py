@@ -1,7 +1,7 @@
 """Long and wide networks translate in work linear in their layers, and give the right numbers."""
 
-import cProfile
-import gc
+import itertools
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,33 +14,33 @@ from tests.support.long_networks import SHAPES, SUFFIXES, WIDTH, network
 from translator import translate
 
 PRODUCT = tuple(str(Path(package.__file__).parent) for package in (nnlib, translator))
-EXITS = "an exit at every layer"
 CASES = [(shape, source) for shape in SHAPES for source in SUFFIXES]
 # What follows a reader is the same for both, so `make test` takes the sources in turn.
 IN_TURN = [pytest.param(*case, marks=[pytest.mark.slow] * (i % 4 in (1, 2))) for i, case in enumerate(CASES)]
 
 
 def work(shape, source, count):
-    """Return the calls to and from the product's functions in a translation, and the words that it writes."""
-    path, profile = network(shape, count).saved(source), cProfile.Profile()
-    gc.disable()  # or what earlier tests left behind is finalised in between
+    """Return how many of the product's lines a translation runs, and how many words it writes."""
+    path, lines, tracer = network(shape, count).saved(source), itertools.count(), sys.gettrace()
+
+    def counting(*_):
+        next(lines)
+        return counting
+
+    sys.settrace(lambda frame, *_: counting if frame.f_code.co_filename.startswith(PRODUCT) else None)
     try:
-        folder = profile.runcall(translate, path, f"out{count}").folder
+        folder = translate(path, f"out{count}").folder
     finally:
-        gc.enable()
-    own = [entry for entry in profile.getstats() if getattr(entry.code, "co_filename", "").startswith(PRODUCT)]
+        sys.settrace(tracer)
     texts = [*folder.glob("model.*"), *folder.glob("dml/*.dml")]
-    calls = sum(each.callcount for entry in own for each in (entry, *(entry.calls or ())))
-    return calls, sum(len(text.read_bytes().split()) for text in texts)
+    return next(lines), sum(len(text.read_bytes().split()) for text in texts)
 
 
 @pytest.mark.parametrize(("shape", "source"), IN_TURN)
 def test_work_is_linear(shape, source, request):
-    """A call or a word for each pair of layers would make the second step 24 * 24 larger than the first."""
-    if shape == EXITS or (shape, source) == ("many inputs and outputs", "caffe"):
-        request.applymarker(
-            pytest.mark.xfail(reason="the heads of each parameter, and Caffe's outputs, are listed anew")
-        )
+    """A line or a word for each pair of layers would make the second step 24 * 24 larger than the first."""
+    if shape == "an exit at every layer":
+        request.applymarker(pytest.mark.xfail(reason="model.json lists for each parameter the outputs that it feeds"))
     work(shape, source, 4)  # fills the caches
     small, middle, large = np.array([work(shape, source, count) for count in (12, 36, 60)])
     assert max((large - middle) - (middle - small)) < 24 * 24 / 4
