@@ -15,8 +15,9 @@ from translator.graph.shapes import count
 
 def manifest_of(model: Model) -> Manifest:
     graph = model.graph
-    sizes = [count((rows, *tensor.shape[1:])) for tensor, rows in graph.rows_per_sample.items() if tensor.batched]
-    steps = [(rows, *t.shape[1:]) for t, rows in graph.rows_per_sample.items() if t.shape[1:].count(None) == 1]
+    samples = {tensor: (rows, *tensor.shape[1:]) for tensor, rows in graph.rows_per_sample.items()}
+    sizes = [count(shape) for tensor, shape in samples.items() if tensor.batched]
+    steps = [shape for shape in samples.values() if shape.count(None) == 1]
     return Manifest(
         name=model.name,
         source=model.source,

@@ -62,8 +62,7 @@ class _Writer:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._namer = Namer([*PYTHON_RESERVED, *_SCRIPT_NAMES])
-        tensors = [*graph.inputs.values(), *(result for node in graph.nodes for result in node.results)]
-        self.names = {t: self._namer.fresh(t.name) for t in tensors}
+        self.names = {t: self._namer.fresh(t.name) for t in [*graph.inputs.values(), *graph.makers]}
         self._caches = {
             node: self._namer.fresh(f"{self.names[node.results[0]]}_{node.op.cache}")
             for node in graph.nodes

@@ -29,7 +29,7 @@ def rewritten(graph: Graph, known: Mapping[Tensor, str], running: str) -> tuple[
     folding = [Statement([names[tensor] for tensor in node.results], *spelled(node), node.layer) for node in folds]
     statements, unread = [Statement(["w"], "folded", ["p"])] * bool(folds), readers(graph)
     kept = Counter(unread)
-    made = {tensor for node in graph.nodes for tensor in node.results if names[tensor] != running}
+    made = {tensor for tensor in graph.makers if names[tensor] != running}
     for node in graph.nodes:
         targets = [names[tensor] if kept[tensor] else "_" for tensor in node.results] + ["_"] * bool(node.op.cache)
         shapes = shapes_of(node.results)

@@ -125,6 +125,10 @@ class Graph:
         return list(dict.fromkeys(t for node in self.nodes for t in node.operands if isinstance(t, Param)))
 
     @functools.cached_property
+    def makers(self) -> dict[Tensor, Node]:
+        return {result: node for node in self.nodes for result in node.results}
+
+    @functools.cached_property
     def independent_samples(self) -> bool:
         batched = [node for node in self.nodes if node.results[0].batched]
         rows = self.rows_per_sample
@@ -152,7 +156,7 @@ class Graph:
         return self._structure() == other._structure()
 
     def _structure(self) -> list[object]:
-        tensors = [*self.inputs.values(), *(result for node in self.nodes for result in node.results)]
+        tensors = [*self.inputs.values(), *self.makers]
         place: dict[Tensor | None, int] = {tensor: i for i, tensor in enumerate(tensors)}
         steps = [(node.op, [place.get(t, t) for t in node.operands]) for node in self.nodes]
         return [list(self.inputs), steps, [place[t] for t in self.outputs.values()]]

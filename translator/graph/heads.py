@@ -10,8 +10,7 @@ from translator.graph.core import Graph, Node, Objective
 
 
 def _final_activations(graph: Graph, names: Collection[str]) -> dict[str, Node]:
-    makers = {node.results[0]: node for node in graph.nodes}
-    last = {name: makers[graph.outputs[name]] for name in names if graph.outputs[name] in makers}
+    last = {name: graph.makers[graph.outputs[name]] for name in names if graph.outputs[name] in graph.makers}
     return {
         name: node
         for name, node in last.items()

@@ -21,7 +21,7 @@ class Passes:
         """`known` names the parameters, and any input that has a name already."""
         self._graph, self._namer, self._stated = graph, namer, stated
         self.names = dict(known)
-        for tensor in [*graph.inputs.values(), *(result for node in graph.nodes for result in node.results)]:
+        for tensor in [*graph.inputs.values(), *graph.makers]:
             self.names[tensor] = self.names.get(tensor) or namer.fresh(tensor.name)
         self.caches: dict[Node, dict[str, Variable]] = {}
 
