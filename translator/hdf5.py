@@ -15,6 +15,8 @@ from translator import limits
 from translator.errors import TranslationError
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
+_MOST_NAMES = 10 * limits.LAYERS
+"""One list can name all arrays of all layers."""
 
 
 @contextlib.contextmanager
@@ -32,6 +34,8 @@ class Dataset:
     name: str
     shape: tuple[int, ...]
     _dataset: h5py.Dataset
+    footprint: int
+    """How many values HDF5 unpacks to read it: whole chunks, which can be far larger than the array."""
 
     def read(self) -> Array:
         with _refusing_damage():
@@ -44,9 +48,17 @@ class Dataset:
     def _is_all_stored(self) -> bool:
         """HDF5 would give zeros for the rest."""
         if chunk := self._dataset.chunks:
-            needed = math.prod(-(-size // step) for size, step in zip(self.shape, chunk, strict=True))
-            return bool(self._dataset.id.get_num_chunks() >= needed)
-        return not math.prod(self.shape) or bool(self._dataset.id.get_storage_size())
+            return bool(self._dataset.id.get_num_chunks() * math.prod(chunk) >= self.footprint)
+        return not self.footprint or bool(self._dataset.id.get_storage_size())
+
+
+def _unread(dataset: h5py.Dataset) -> Dataset:
+    # Even to ask for the shape of a virtual dataset can open its sources.
+    if dataset.is_virtual or dataset.external:
+        raise TranslationError(f"{dataset.name!r} is stored in another file, which is never read. Save it whole")
+    shape = dataset.shape or ()
+    spans = (size + -size % step for size, step in zip(shape, dataset.chunks or (1,) * len(shape), strict=True))
+    return Dataset(_text(dataset.name), shape, dataset, math.prod(spans))
 
 
 @dataclass(frozen=True)
@@ -65,10 +77,7 @@ class Group:
                 return Group(child)
             if not isinstance(child, h5py.Dataset):
                 raise TypeError(f"{name!r} is neither a group nor an array")
-            # Even to ask for the shape of a virtual dataset can open its sources.
-            if child.is_virtual or child.external:
-                raise TranslationError(f"{child.name!r} is stored in another file, which is never read. Save it whole")
-            return Dataset(_text(child.name), child.shape or (), child)
+            return _unread(child)
 
     def find(self, path: str) -> "Group | Dataset | None":
         node: Group | Dataset | None = self
@@ -109,7 +118,15 @@ class Group:
             pass
 
     def _attribute(self, name: str) -> Any:
-        return self._group.attrs.get(name)
+        attributes = self._group.attrs
+        if not h5py.h5a.exists(self._group.id, name.encode()):
+            return None
+        stored = attributes.get_id(name)
+        if (size := stored.get_type().get_size() * math.prod(stored.shape or ())) > limits.TEXT_BYTES:
+            raise TranslationError(
+                f"the attribute {name} has {size:,} bytes, and the limit is {limits.TEXT_BYTES:,}. Save the model again"
+            )
+        return attributes[name]
 
     def text(self, attribute: str) -> str | None:
         with _refusing_damage():
@@ -118,8 +135,15 @@ class Group:
 
     def texts(self, attribute: str) -> list[str] | None:
         with _refusing_damage():
-            values = self._attribute(attribute)
-            return None if values is None else [_text(value) for value in values]
+            if (values := self._attribute(attribute)) is None:
+                return None
+            if np.ndim(values) != 1:
+                raise TypeError(f"{attribute} is no list")
+            if len(values) > _MOST_NAMES:
+                raise TranslationError(
+                    f"{attribute} lists {len(values):,} names, and the limit is {_MOST_NAMES:,}. Save the model again"
+                )
+            return [_text(value) for value in values]
 
 
 def _text(value: object) -> str:

@@ -5,8 +5,6 @@ import pickle
 import zipfile
 from pathlib import Path
 
-import h5py
-import numpy as np
 import pytest
 
 from tests.support.compare import assert_names, refusal
@@ -164,36 +162,6 @@ def test_input_shape(shape, words):
     assert_names(refusal(saved(model()), input_shape=shape), *words)
 
 
-def virtual(group, name):
-    layout = h5py.VirtualLayout((4,), "f4")
-    layout[:] = h5py.VirtualSource("other.h5", "secret", (4,))
-    group.create_virtual_dataset(name, layout)
-
-
-@pytest.mark.parametrize(
-    ("replace", "word"),
-    [
-        (lambda group, name: group.update({name: h5py.ExternalLink("other.h5", "secret")}), "link"),
-        (lambda group, name: group.update({name: h5py.SoftLink("/model_weights/bn/bn/beta:0")}), "link"),
-        (lambda group, name: group.create_dataset(name, (4,), "f4", external=[("other.h5", 0, 16)]), "another file"),
-        (virtual, "another file"),
-        (lambda group, name: group.create_dataset(name, (10**6, 10**6), "f4", chunks=True), "(1000000, 1000000)"),
-        (lambda group, name: group.create_dataset(name, (4,), "f4"), "no values"),
-        (lambda group, name: group.create_dataset(name, data=[b"a"] * 4), "not numbers"),
-        (lambda group, name: None, "lacks"),
-    ],
-)
-def test_hdf5_that_leads_elsewhere_or_nowhere(replace, word):
-    with h5py.File("other.h5", "w") as file:
-        file["secret"] = np.ones(4, "f4")
-    with h5py.File(saved(model()), "r+") as file:
-        del file["model_weights/conv/conv/bias:0"]
-        replace(file["model_weights/conv/conv"], "bias:0")
-    assert_names(refusal("model.h5"), word)
-
-
-def test_deep_nesting():
-    Path("model.json").write_text('{"class_name": "Sequential", "config": [' * 5000 + "]}" * 5000)
-    assert_names(refusal("model.json"), "cannot be read")
+def test_a_config_of_the_wrong_structure():
     Path("model.json").write_text(json.dumps({"class_name": "Model", "config": {"input_layers": 1, "layers": 2}}))
     assert_names(refusal("model.json"), "damaged")

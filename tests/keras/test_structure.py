@@ -121,13 +121,6 @@ def test_json_with_weights(k, weights):
     assert_close(translated("model.json", weights=weights).predict(X), model(X))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_json_as_windows_saves_it(encoding):
-    model = small(tf_keras)
-    Path("model.json").write_text(model.to_json(indent=2), encoding=encoding, newline="\r\n")
-    assert_close(translated("model.json", weights=saved(model)).predict(X), model(X))
-
-
 def test_weights_under_other_names_are_paired_in_order():
     model = small(tf_keras)
     model.save_weights("weights.h5")

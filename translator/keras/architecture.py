@@ -1,37 +1,55 @@
 """From a model's config to its normal form."""
 
+import contextlib
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from translator import limits
 from translator.errors import TranslationError
 from translator.keras import bare, keras1, wrappers
 from translator.keras.era import Era
-from translator.keras.network import INPUT, Layer, Network, Result, Use
-from translator.keras.nodes import Reference, exchanged, found, leaves, parse_node, plain, structure
+from translator.keras.network import INPUT, Layer, Network, Result, Use, in_running_order
+from translator.keras.nodes import Reference, entries, exchanged, found, is_custom, leaves, parse_node, plain, structure
 
 _GRAPH_MODELS = ("Model", "Functional", "Container", "Network")
-_OWN_MODULES = ("keras", "tf_keras", "tensorflow")
 _ALIASES = dict.fromkeys(
     ("BatchNormalizationV1", "BatchNormalizationV2", "SyncBatchNormalization"), "BatchNormalization"
 )
 
 
-def is_custom(entry: dict[str, Any]) -> bool:
-    """Whether a serialised class or function says that it comes from outside Keras."""
-    return (entry.get("module") or "keras").partition(".")[0] not in _OWN_MODULES
+@contextlib.contextmanager
+def _refusing_damage(place: str) -> Iterator[None]:
+    """The parser takes the config's structure for granted."""
+    try:
+        yield
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise TranslationError(f"{place} is damaged ({cause}). Save the model again") from error
+
+
+def _check_calls(count: int) -> None:
+    if count > limits.LAYERS:
+        raise TranslationError(
+            f"it calls {count:,} layers or more, those of nested models included, and the limit is {limits.LAYERS:,}. "
+            "Save it in parts"
+        )
+
+
+def _named_twice(layer: Layer) -> TranslationError:
+    return TranslationError(f"two layers are named {layer.name!r}. Give each its own name")
 
 
 def parse(config: dict[str, Any], era: Era) -> Network:
-    try:
+    with _refusing_damage("the architecture"):
         network = _Parser(era).network(config)
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError, RecursionError) as error:
-        raise TranslationError(f"the architecture is damaged ({error!r}). Save the model again") from error
     if network is None:
         raise TranslationError(
             f"the model's class is {config['class_name']!r}, whose layers are wired by code that the file does not "
             "hold. Rebuild it as a Sequential or functional model and save that"
         )
-    network.trainable = not isinstance(config["config"], dict) or bool(config["config"].get("trainable", True))
+    settings = config["config"] if isinstance(config["config"], dict) else {}
+    network.name, network.trainable = str(settings.get("name") or ""), bool(settings.get("trainable", True))
     return network
 
 
@@ -39,6 +57,7 @@ class _Parser:
     def __init__(self, era: Era) -> None:
         self._era = era
         self._shared: dict[int, Layer] = {}
+        self._listed_calls = 0
 
     def network(self, entry: dict[str, Any]) -> Network | None:
         kind, config = entry["class_name"], entry.get("config", {})
@@ -48,8 +67,12 @@ class _Parser:
             network = Network([], [], [], sequential=True)
             last = self._chain(entry, network)
             network.outputs.append((last.use.layer.name, last))
-            return network
+            return _measured(network, [use.layer for use in in_running_order([last]) if use.layer.kind != INPUT])
         return self._graph(config) if kind in _GRAPH_MODELS and "input_layers" in config else None
+
+    def _count(self, calls: int) -> None:
+        self._listed_calls += calls
+        _check_calls(self._listed_calls)
 
     def _layer(self, entry: dict[str, Any]) -> Layer:
         if (identity := entry.get("shared_object_id")) in self._shared:
@@ -58,10 +81,13 @@ class _Parser:
         name = entry.get("name") or saved.get("name") or "sequential"
         if not isinstance(name, str) or not isinstance(entry["class_name"], str):
             raise TypeError(f"a layer's name or class is not text: {name!r}")
-        kind, config = self._upgraded(entry["class_name"], {key: plain(value) for key, value in saved.items()})
-        layer = Layer(name, kind, entry["class_name"], config, is_custom(entry), self.network(entry))
-        if not layer.custom:
-            self._unwrap(layer)
+        with _refusing_damage(f"layer {name!r}"):
+            if not isinstance(entry["config"], dict) and entry["class_name"] != "Sequential":
+                raise TypeError(f"its config is {entry['config']!r:.80}")
+            kind, config = self._upgraded(entry["class_name"], {key: plain(value) for key, value in saved.items()})
+            layer = Layer(name, kind, entry["class_name"], config, is_custom(entry), self.network(entry))
+            if not layer.custom:
+                self._unwrap(layer)
         if identity is not None:
             self._shared[identity] = layer
         return layer
@@ -72,7 +98,8 @@ class _Parser:
         if layer.kind == "RNN" and "cell" in keys:
             layer.kind, layer.config = wrappers.with_cell(layer.config, self._layer(layer.config["cell"]), self._era)
         elif layer.kind == "TimeDistributed" and "layer" in keys:
-            layer.nested = wrappers.over_steps(layer, self._layer(layer.config.pop("layer")))
+            inner = self._layer(layer.config.pop("layer"))
+            layer.nested = _measured(wrappers.over_steps(layer, inner), [inner])
         elif layer.kind == "Bidirectional":
             layer.config |= {key: self._layer(layer.config[key]) for key in keys}
 
@@ -86,12 +113,13 @@ class _Parser:
     def _chain(self, model: dict[str, Any], network: Network) -> Result:
         """Add a Sequential's layers to `network`, and return its last result."""
         config = model["config"]
-        entries = config if isinstance(config, list) else config["layers"]
-        first = self._layer(entries[0])
+        listed = config if isinstance(config, list) else config["layers"]
+        self._count(len(listed))
+        first = self._layer(listed[0])
         if first.kind == INPUT:
             arguments = []
-        elif entries[0]["class_name"] == "Merge" and "layers" in entries[0]["config"]:
-            arguments = [self._chain(branch, network) for branch in entries[0]["config"]["layers"]]
+        elif listed[0]["class_name"] == "Merge" and "layers" in listed[0]["config"]:
+            arguments = [self._chain(branch, network) for branch in listed[0]["config"]["layers"]]
         else:
             source = Layer(f"{first.name}_input", INPUT, INPUT, {"batch_input_shape": _implied_shape(model, first)})
             arguments = [Result(Use(source))]
@@ -99,24 +127,30 @@ class _Parser:
         result = Result(Use(first, list(arguments)))
         if first.kind == INPUT:
             network.inputs.append((first.name, result))
-        layers = {first.name: first}
-        for entry in entries[1:]:
+        layers: dict[str | int, tuple[Layer, Any]] = {first.name: (first, listed[0]["config"])}
+        for place, entry in enumerate(listed[1:]):
             layer = self._layer(entry)
             # A name repeats where one layer was added twice; nested models without names merely look alike.
-            key = layer.name if isinstance(entry["config"], dict) else str(len(layers))
-            result = Result(Use(layers.setdefault(key, layer), [result]))
-        network.layers += layers.values()
+            key = layer.name if "name" in entry["config"] else place
+            known, settings = layers.setdefault(key, (layer, entry["config"]))
+            if known is not layer and (known.kind, settings) != (layer.kind, entry["config"]):
+                raise _named_twice(layer)
+            result = Result(Use(known, [result]))
+        network.layers += [layer for layer, _ in layers.values()]
         return result
 
     def _graph(self, config: dict[str, Any]) -> Network:
         uses: dict[str, list[Use]] = {}
+        self._count(sum(len(entry.get("inbound_nodes", [])) or 1 for entry in config["layers"]))
         layers = [self._layer(entry) for entry in config["layers"]]
         for layer, entry in zip(layers, config["layers"], strict=True):
             if layer.name in uses:
-                raise TranslationError(f"two layers are named {layer.name!r}. Give each its own name")
+                raise _named_twice(layer)
             uses[layer.name] = [Use(layer)] if layer.kind == INPUT else []
-            constants = entry["config"].get("constants", {}) if layer.saved_class == "TensorFlowOpLayer" else None
-            uses[layer.name] += [Use(layer, *parse_node(node, constants)) for node in entry.get("inbound_nodes", [])]
+            with _refusing_damage(f"a call of layer {layer.name!r}"):
+                constants = entry["config"].get("constants", {}) if layer.saved_class == "TensorFlowOpLayer" else None
+                nodes = entry.get("inbound_nodes", [])
+                uses[layer.name] += [Use(layer, *parse_node(node, constants)) for node in nodes]
             if (
                 layer.nested
                 and layer.nested.wrapped
@@ -132,11 +166,12 @@ class _Parser:
         )
         for use in calls:
             use.positional, use.keywords = exchanged(Reference, resolve, [use.positional, use.keywords])
-        return Network(layers, [(n, resolve(ref)) for n, ref in inputs], [(n, resolve(ref)) for n, ref in outputs])
+        network = Network(layers, [(n, resolve(ref)) for n, ref in inputs], [(n, resolve(ref)) for n, ref in outputs])
+        return _measured(network, [layer for layer in layers for _ in range(len(uses[layer.name]) or 1)])
 
     def _ends(self, saved: Any, graph_models: set[str]) -> list[tuple[str, Reference]]:
         ends = []
-        for key, reference in leaves(structure(saved)):
+        for _, (key, reference) in zip(entries(saved), leaves(structure(saved)), strict=True):
             if not isinstance(reference, Reference):
                 raise TypeError(f"{reference!r} names no layer")
             # Keras 3 counts a nested model's calls from 1 here, but from 0 in inbound_nodes.
@@ -144,6 +179,16 @@ class _Parser:
                 reference = reference._replace(call=reference.call - 1)
             ends.append((key or reference.layer, reference))
         return ends
+
+
+def _measured(network: Network, called: Sequence[Layer]) -> Network:
+    """Models that share models unfold to far more than the file lists, so count that without unfolding them."""
+    network.calls = sum(layer.nested.calls if layer.nested else 1 for layer in called) or 1
+    network.depth = 1 + max((layer.nested.depth for layer in called if layer.nested), default=0)
+    _check_calls(network.calls)
+    if network.depth > limits.NESTING:
+        raise TranslationError(f"its models nest more than {limits.NESTING} deep, which is the limit. Flatten them")
+    return network
 
 
 def _implied_shape(model: dict[str, Any], first: Layer) -> Any:

@@ -1,23 +1,49 @@
 """The second stage of lowering: the ops for each call of a layer, in running order."""
 
+import functools
 import inspect
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from translator.errors import TranslationError, about
 from translator.graph.builder import Builder
 from translator.graph.core import Graph, Param, SourceLayer, Tensor
 from translator.keras import masks
+from translator.keras.budget import Budget
 from translator.keras.era import Era
-from translator.keras.inline import Flat, in_running_order
+from translator.keras.inline import Flat
 from translator.keras.lowering import Call, Static
-from translator.keras.network import INPUT, Layer, Result, Use
+from translator.keras.network import INPUT, Layer, Result, Use, in_running_order
 from translator.keras.nodes import exchanged, leaves, operands
 from translator.keras.prepare import Prepared
 from translator.keras.stores import Assignment
 from translator.keras.training.logits import copies
 from translator.keras.training.setup import Lowered
+
+
+class _Order:
+    """Which calls read a result, and which must run before which."""
+
+    def __init__(self, uses: list[Use]) -> None:
+        self._places = {use: place for place, use in enumerate(uses)}
+        self.readers: dict[Result, list[Use]] = defaultdict(list)
+        for use in uses:
+            for argument in use.arguments:
+                self.readers[argument].append(use)
+
+    def are_parallel(self, one: Use, other: Use) -> bool:
+        """Only the calls that run between the two can link them."""
+        first, last = sorted((one, other), key=self._places.__getitem__)
+        pending, seen = [last], {last}
+        while pending and first not in seen:
+            earlier = {x.use for x in pending.pop().arguments if self._places[x.use] >= self._places[first]} - seen
+            pending += earlier
+            seen |= earlier
+        return first not in seen
 
 
 @dataclass
@@ -27,6 +53,7 @@ class Lowering:
     stored: Assignment
     fresh: set[Layer]
     era: Era
+    budget: Budget
     layers: dict[Layer, Lowered] = field(default_factory=dict)
     calls: dict[Use, SourceLayer] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -37,6 +64,7 @@ class Lowering:
     _values: dict[Result, Tensor | Static] = field(default_factory=dict)
     _builder: Builder = field(default_factory=Builder)
     _params: dict[Layer, dict[str, Param]] = field(default_factory=lambda: defaultdict(dict))
+    _facts: dict[Any, Any] = field(default_factory=dict)
 
     def is_copy(self, result: Result) -> bool:
         while result in self._unchanged and not copies(result.use.layer, self.era):
@@ -44,16 +72,24 @@ class Lowering:
         return result in self._unchanged
 
     def graph(self, inputs: dict[Use, Tensor], uses: list[Use], outputs: dict[str, Result]) -> Graph:
+        read = dict.fromkeys(use.layer for use in uses if use.layer not in self.fresh)
+        self.budget.spend_on_stored([array for layer in read for array in self.stored.get(layer, [])])
         self._values |= {Result(use): tensor for use, tensor in inputs.items()}
         self.calls |= {use: SourceLayer(x.name, INPUT, use.layer, (x,)) for use, x in inputs.items()}
         for use in uses:
             if use.layer.kind != INPUT:
-                with about(f"layer {self.flat.names[use.layer]!r} ({use.layer.saved_class})"):
+                # Like Keras, arithmetic on a file's numbers may give infinity or NaN.
+                with (
+                    about(f"layer {self.flat.names[use.layer]!r} ({use.layer.saved_class})"),
+                    np.errstate(all="ignore"),
+                ):
                     self._add(use)
         tensors = {}
         for name, result in outputs.items():
             if not isinstance(value := self._value(result), Tensor):
                 raise TranslationError(f"the output {name!r} is a size, not a tensor. Leave it out with --outputs")
+            if isinstance(value, Param):
+                raise TranslationError(f"the output {name!r} is a constant. Leave it out with --outputs")
             tensors[name] = value
         return self._builder.finish({tensor.name: tensor for tensor in inputs.values()}, tensors)
 
@@ -65,9 +101,8 @@ class Lowering:
     def _add(self, use: Use) -> None:
         layer, name, prepared = use.layer, self.flat.names[use.layer], self.prepared[use.layer]
         first_node = len(self._builder.nodes)
-        call = Call(
-            name, self._builder, self.stored.get(layer, []), self._params[layer], self.warnings, self.untrainable
-        )
+        stored, params = self.stored.get(layer, []), self._params[layer]
+        call = Call(name, self._builder, stored, params, self.warnings, self.untrainable, self.budget, self._facts)
         call.positional, call.keywords = exchanged(Result, self._value, [use.positional, use.keywords])
         call.training, call.fresh = call.keywords.pop("training"), layer in self.fresh
         sources = {self._values[result]: result for result in reversed(use.arguments)}
@@ -105,12 +140,16 @@ class Lowering:
             tuple(call.params.values()),
         )
 
+    @functools.cached_property
+    def _order(self) -> _Order:
+        """Keras runs every call, whatever the cut."""
+        return _Order(in_running_order(itertools.chain(self.flat.outputs.values(), *self.flat.results.values())))
+
     def _take_off_mask(self, result: Result, taker: Use) -> None:
         """Later layers then find none there. On a parallel branch, that depends on which layer Keras runs first."""
         del self.masks[result]
-        earlier = in_running_order([Result(taker)])
-        for use in in_running_order(self.flat.outputs.values()):
-            if result in use.arguments and use not in earlier and taker not in in_running_order([Result(use)]):
+        for use in self._order.readers[result]:
+            if self._order.are_parallel(use, taker):
                 raise TranslationError(
                     f"in {self.era.label} it takes the mask off a tensor that layer {self.flat.names[use.layer]!r} "
                     "reads on a parallel branch, and the order in which Keras runs the two is not implemented"

@@ -2,22 +2,25 @@
 
 import contextlib
 import io
-import json
+import re
+import shutil
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from translator import hdf5
-from translator.errors import TranslationError, first_bytes
+from translator.errors import TranslationError, about, first_bytes
+from translator.keras import json_text
+from translator.keras.budget import allowed_bytes
 from translator.keras.stores import Store, store_of
 
 _RESAVE = "Where it was made, load it and call model.save('model.h5'), then translate that file"
-_ARCHIVE_WEIGHTS = "model.weights.h5"
-# Trained weights hardly compress; a member that swells more than this is not a model.
-_MAX_EXPANSION, _SMALL_MEMBER = 100, 2**28
+_CONFIG, _METADATA, _WEIGHTS = _MEMBERS = "config.json", "metadata.json", "model.weights.h5"
+# Blanks and byte-order marks, in any of Unicode's encodings, and then an object, a list or a string.
+_JSON_START = re.compile(rb'[\s\0\xbb\xbf\xef\xfe\xff]*[{["]')
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,10 @@ class KerasFile:
     store: Store
     version: str | None
     backend: str | None
-    compiled: Any = None
+    compiled: Any
     """What was passed to `compile`."""
+    size: int
+    """In bytes, on disk."""
 
 
 @contextlib.contextmanager
@@ -36,19 +41,14 @@ def opened(path: Path) -> Iterator[KerasFile]:
     if (path / "saved_model.pb").exists() or path.name == "saved_model.pb":
         raise TranslationError(f"this is a TensorFlow SavedModel, not a Keras file. {_RESAVE}")
     with contextlib.ExitStack() as stack:
-        if (path / "config.json").is_file():
-            present = [entry.name for entry in path.iterdir()]
-            yield _archive(present, lambda name: (path / name).read_bytes(), stack)
-            return
-        start = first_bytes(path)
-        if start.startswith(hdf5.MAGIC):
-            yield _hdf5(stack.enter_context(hdf5.opened(path)))
+        if path.is_dir():
+            yield _folder(path, stack)
+        elif (start := first_bytes(path)).startswith(hdf5.MAGIC):
+            yield _hdf5(stack.enter_context(hdf5.opened(path)), path.stat().st_size)
         elif start.startswith(b"PK"):
-            with _refusing_damaged_zip():
-                archive = stack.enter_context(zipfile.ZipFile(path))
-            yield _archive(archive.namelist(), lambda name: _member(archive, name), stack)
-        elif b"{" in start[:64] and not start.startswith(b"\x80") and b"layer {" not in start:
-            yield _architecture(path.read_bytes())
+            yield _zip(path, stack)
+        elif _JSON_START.match(start):
+            yield _architecture(_json_in(path, "the JSON"), path.stat().st_size)
         else:
             raise TranslationError(_other_kind(path, start))
 
@@ -56,77 +56,98 @@ def opened(path: Path) -> Iterator[KerasFile]:
 def _other_kind(path: Path, start: bytes) -> str:
     if path.suffix in (".prototxt", ".caffemodel") or b"layer {" in start:
         return "this looks like a Caffe file. Use caffe2dml"
-    kind = "a pickle, which is never run" if start.startswith(b"\x80") else f"a file that starts with {start[:8]!r}"
+    kind = "a pickle, which is never run" if start.startswith(b"\x80") else f"a file that starts with {start[:16]!r}"
     return f"this is {kind}, not HDF5, a .keras archive or JSON. If it holds a Keras model: {_RESAVE}"
 
 
-def _json(what: str, data: str | bytes) -> dict[str, Any]:
-    try:
-        value = json.loads(data)
-    except json.JSONDecodeError as error:
-        raise TranslationError(
-            f"line {error.lineno}, column {error.colno} of {what}: {error.msg}. Correct it"
-        ) from error
-    except (ValueError, RecursionError) as error:
-        raise TranslationError(f"{what} cannot be read ({error}). Save it again, as UTF-8") from error
-    if not isinstance(value, dict):
-        raise TranslationError(f"{what} holds a {type(value).__name__}, not an object. Write model.to_json() as it is")
-    return value
+def _json_in(path: Path, what: str) -> dict[str, Any]:
+    json_text.check_size(what, path.stat().st_size)
+    return json_text.loaded(what, path.read_bytes())
 
 
 def _text(fields: dict[str, Any], key: str) -> str | None:
     return str(fields[key]) if fields.get(key) else None
 
 
-def _architecture(data: bytes) -> KerasFile:
-    config = _json("the JSON", data)
+def _architecture(config: dict[str, Any], size: int) -> KerasFile:
     if "modelTopology" in config:
         raise TranslationError("this is a TensorFlow.js model. Convert it to .h5 with tensorflowjs_converter first")
     if "class_name" not in config:
         raise TranslationError(f"the JSON has the keys {list(config)[:6]} and no class_name. Write it with to_json()")
-    return KerasFile(
-        config, Store(), _text(config, "keras_version"), _text(config, "backend"), config.get("compile_config")
-    )
+    version, backend = _text(config, "keras_version"), _text(config, "backend")
+    return KerasFile(config, Store(), version, backend, config.get("compile_config"), size)
 
 
-def _hdf5(root: hdf5.Group) -> KerasFile:
+def _hdf5(root: hdf5.Group, size: int) -> KerasFile:
     config = root.text("model_config")
     weights = root.group("model_weights") or root
     version, backend = (root.text(key) or weights.text(key) for key in ("keras_version", "backend"))
-    model = None if config is None else _json("model_config", config)
-    return KerasFile(model, store_of(weights), version, backend, _compiled(root.text("training_config")))
+    model = None if config is None else json_text.loaded("model_config", config)
+    return KerasFile(model, store_of(weights), version, backend, _compiled(root), size)
 
 
-def _compiled(text: str | None) -> Any:
+def _compiled(root: hdf5.Group) -> Any:
     """Damage here must not stand in the way of predicting, so it becomes a loss that cannot be honoured."""
     try:
-        return text and _json("training_config", text)
+        return (text := root.text("training_config")) and json_text.loaded("training_config", text)
     except TranslationError:
         return {"loss": "a damaged training_config"}
 
 
-@contextlib.contextmanager
-def _refusing_damaged_zip() -> Iterator[None]:
-    try:
-        yield
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
-        raise TranslationError(f"the archive is truncated or damaged ({error}). Copy or download it again") from error
-
-
-def _member(archive: zipfile.ZipFile, name: str) -> bytes:
-    info = archive.getinfo(name)
-    if info.file_size > max(_SMALL_MEMBER, _MAX_EXPANSION * info.compress_size):
-        raise TranslationError(
-            f"{name} would swell from {info.compress_size} to {info.file_size} bytes, and is not read"
-        )
-    with _refusing_damaged_zip():
-        return archive.read(info)
-
-
-def _archive(present: list[str], read: Callable[[str], bytes], stack: contextlib.ExitStack) -> KerasFile:
-    for name in ("config.json", "metadata.json", _ARCHIVE_WEIGHTS):
+def _check_whole(present: Sequence[str]) -> None:
+    for name in _MEMBERS:
         if name not in present:
             raise TranslationError(f"it holds {present[:6]} and no {name}, so it is no whole Keras model. {_RESAVE}")
-    config, metadata = _json("config.json", read("config.json")), _json("metadata.json", read("metadata.json"))
-    root = stack.enter_context(hdf5.opened(io.BytesIO(read(_ARCHIVE_WEIGHTS))))
-    return KerasFile(config, store_of(root), _text(metadata, "keras_version"), None, config.get("compile_config"))
+
+
+def _archive(config: dict[str, Any], metadata: dict[str, Any], weights: hdf5.Group, size: int) -> KerasFile:
+    if not (version := _text(metadata, "keras_version")):
+        raise TranslationError(f"{_METADATA} has no keras_version, and versions differ in their numbers. Save it again")
+    return KerasFile(config, store_of(weights), version, None, config.get("compile_config"), size)
+
+
+def _folder(path: Path, stack: contextlib.ExitStack) -> KerasFile:
+    """An archive that was not zipped."""
+    _check_whole(sorted(entry.name for entry in path.glob("*")))
+    for name in _MEMBERS:
+        with about(name):
+            if (path / name).is_symlink() or not (path / name).is_file():
+                raise TranslationError(
+                    "it is a link or no plain file, and is never followed. If you trust it, copy the folder with cp -rL"
+                )
+            first_bytes(path / name)
+    config, metadata = (_json_in(path / name, name) for name in (_CONFIG, _METADATA))
+    size = sum((path / name).stat().st_size for name in _MEMBERS)
+    return _archive(config, metadata, stack.enter_context(hdf5.opened(path / _WEIGHTS)), size)
+
+
+def _zip(path: Path, stack: contextlib.ExitStack) -> KerasFile:
+    size = path.stat().st_size
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_whole(archive.namelist())
+            config, metadata = (_json_member(archive, name) for name in (_CONFIG, _METADATA))
+            if (swollen := archive.getinfo(_WEIGHTS).file_size) > allowed_bytes(size):
+                raise TranslationError(
+                    f"{_WEIGHTS} would swell a file of {size:,} bytes to {swollen:,}, and the limit is "
+                    f"{allowed_bytes(size):,}. If you trust it, unzip it and give the folder"
+                )
+            weights = _member(archive, _WEIGHTS)
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+        raise TranslationError(f"the archive is truncated or damaged ({error}). Copy or download it again") from error
+    return _archive(config, metadata, stack.enter_context(hdf5.opened(weights)), size)
+
+
+def _json_member(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
+    json_text.check_size(name, archive.getinfo(name).file_size)
+    return json_text.loaded(name, _member(archive, name).getvalue())
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> io.BytesIO:
+    """A member can be larger than it says. zipfile stops at the stated size only if it inflates in pieces."""
+    if archive.getinfo(name).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise TranslationError(f"{name} is compressed otherwise than by deflate. Unzip it and give the folder")
+    content = io.BytesIO()
+    with archive.open(name) as member:
+        shutil.copyfileobj(member, content)
+    return content

@@ -1,14 +1,13 @@
 """From nested networks to one flat list of calls, in running order."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from translator.errors import TranslationError
 from translator.graph.builder import UniqueNames
 from translator.keras.era import Era
-from translator.keras.network import INPUT, Layer, Network, Result, Use
+from translator.keras.network import INPUT, Layer, Network, Result, Use, in_running_order
 from translator.keras.nodes import exchanged, found, operands
 
 
@@ -22,24 +21,6 @@ class Flat:
     """What each layer's calls give, under every name by which a user may ask for it."""
     alone: set[Use] = field(default_factory=set)
     """The calls of which only one result is read, whatever their layer gives."""
-
-
-def in_running_order(results: Iterable[Result]) -> list[Use]:
-    """Return the calls that `results` need, each after those it reads. Branches stay in one piece."""
-    done: dict[Use, None] = {}
-    open_uses: set[Use] = set()
-    stack = [(result.use, False) for result in reversed(list(results))]
-    while stack:
-        use, ready = stack.pop()
-        if ready:
-            done[use] = None
-        elif use not in done:
-            if use in open_uses:
-                raise TranslationError(f"layer {use.layer.name!r} depends on its own result. Save the model again")
-            open_uses.add(use)
-            stack.append((use, True))
-            stack += [(argument.use, False) for argument in reversed(use.arguments)]
-    return list(done)
 
 
 def inline(network: Network, era: Era) -> Flat:
@@ -109,10 +90,11 @@ class _Inliner:
                     layer.name if self._name_counts[layer.name] == 1 else path + layer.name
                 )
         for name in {path + layer.name, self.flat.names.get(layer, path + layer.name)}:
-            # A wrapper shares its name with the layer in it.
-            inner = layer.nested and layer.nested.wrapped
-            earlier = [result for result in self.flat.results.get(name, []) if result.use.layer is not inner]
-            self.flat.results[name] = earlier + [_tensor(result, name) for result in results]
+            known = self.flat.results.setdefault(name, [])
+            # A wrapper shares its name with the layer in it, which was called last.
+            while known and layer.nested and known[-1].use.layer is layer.nested.wrapped:
+                known.pop()
+            known += [_tensor(result, name) for result in results]
         return results
 
 

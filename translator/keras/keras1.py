@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from translator.errors import TranslationError
+
 _CLASSES = {
     "Convolution1D": "Conv1D",
     "Convolution2D": "Conv2D",
@@ -36,6 +38,11 @@ _LAYOUTS = {"th": "channels_first", "tf": "channels_last"}
 
 
 def upgrade(kind: str, old: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    if any(key.endswith("_initializer") for key in old):
+        raise TranslationError(
+            f"its keras_version is missing or is 1, but layer {old.get('name')!r} is from a later Keras, and versions "
+            "differ in their numbers. Save the model again, or add its keras_version to the JSON"
+        )
     config = {_OPTIONS.get(key, key): value for key, value in old.items()}
     for keys in ("nb_row", "nb_col"), ("kernel_dim1", "kernel_dim2", "kernel_dim3"):
         if keys[0] in config:
@@ -63,5 +70,5 @@ def upgrade_merge(old: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     if mode == "concat":
         config["axis"] = old.get("concat_axis", -1)
     if mode == "dot":
-        config["axes"] = old.get("dot_axes", -1)
+        config |= {"axes": old.get("dot_axes", -1), "normalize": False}
     return _MERGES.get(mode, f"Merge with mode {str(mode)[:20]!r}"), config

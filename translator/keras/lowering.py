@@ -7,24 +7,53 @@ for one call of the layer.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from nnlib.arrays import Array
 from nnlib.manifest import Shape, show_shape
 from translator.errors import TranslationError
+from translator.graph import ops
 from translator.graph.builder import Builder
-from translator.graph.core import Op, Param, Tensor
+from translator.graph.core import Node, Op, Param, Tensor
 from translator.graph.shapes import axis_of
 from translator.hdf5 import Dataset
+from translator.keras.budget import Budget
 from translator.keras.initial import initial
 from translator.keras.network import Slot
+from translator.keras.nodes import array_of
 from translator.keras.options import Options
 
 
 class Static:
     """A value that is worked out in translating, such as a tensor's shape. Only bare ops give and take one."""
+
+
+Fact = TypeVar("Fact")
+
+
+@dataclass(frozen=True)
+class Analysis(Generic[Fact]):
+    """Something that follows for each tensor from the ops that made it. Each node is looked at once."""
+
+    of_source: Callable[[Tensor], Fact]
+    """For an input or a parameter."""
+    of_results: Callable[[Node, Callable[[Tensor], Fact], int], Sequence[Fact]]
+    """Takes a node, a function that gives the facts of its operands, and its position."""
+
+    def __call__(self, call: "Call", x: Tensor) -> Fact:
+        done, known = call.facts.get(self, (0, {}))
+
+        def fact(tensor: Tensor) -> Fact:
+            if tensor not in known:
+                known[tensor] = self.of_source(tensor)
+            return cast(Fact, known[tensor])
+
+        for position, node in enumerate(call.builder.nodes[done:], done):
+            known.update(zip(node.results, self.of_results(node, fact, position), strict=True))
+        call.facts[self] = len(call.builder.nodes), known
+        return fact(x)
 
 
 @dataclass
@@ -39,6 +68,9 @@ class Call:
     warnings: list[str]
     untrainable: dict[str, str]
     """What training cannot honour, by the key with which a user ignores it."""
+    budget: Budget
+    facts: dict[Analysis[Any], tuple[int, dict[Tensor, Any]]]
+    """For each analysis, how many nodes it has seen, and what it found."""
     training: bool | None = None
     fresh: bool = False
     """The stored arrays are not used."""
@@ -55,9 +87,10 @@ class Call:
         """Store an argument that is a constant."""
         if isinstance(argument, Tensor):
             return argument
-        if not isinstance(argument, int | float | list | np.ndarray):
+        if (array := argument if isinstance(argument, np.ndarray) else array_of(argument)) is None:
             raise TranslationError(f"it takes a tensor, but gets {argument!r:.80}, which is not implemented")
-        return self.builder.param(self.name, "constant", np.array(argument, "float32"), learned=False)
+        self.budget.spend("constant", array.shape)
+        return self.builder.param(self.name, "constant", array, learned=False)
 
     def named(self, part: str, x: Tensor) -> Tensor:
         """Name `x` as a part of this layer's work, for the scripts' readers."""
@@ -78,7 +111,8 @@ class Call:
         if self.fresh:
             if None in shape:
                 raise TranslationError(f"its {slot.role} would be {show_shape(shape)}. Give --input-shape")
-            return initial(self.name, slot.role, tuple(filter(None, shape)))
+            self.budget.spend(slot.role, sizes := tuple(filter(None, shape)), afresh=True)
+            return initial(self.name, slot.role, sizes)
         dataset = self.stored[slot.position]
         if dataset.shape != shape:
             raise TranslationError(
@@ -137,6 +171,11 @@ def single(op: Op, rank: int | None = None) -> Build:
 
 def identity(call: Call, x: Tensor) -> Tensor:
     return x
+
+
+def with_axes(call: Call, x: Tensor, place: int, count: int = 1) -> Tensor:
+    """Insert axes of size 1 at `place`."""
+    return call.apply(ops.Reshape((1,) * count, place, None if place == x.rank else place), x) if count else x
 
 
 def spatial(x: Tensor, rank: int) -> Tensor:

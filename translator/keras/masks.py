@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from translator.graph import ops
 from translator.graph.core import Tensor
 from translator.keras.era import Era
-from translator.keras.lowering import Call, in_ranks
+from translator.keras.lowering import Call, in_ranks, with_axes
 
 _HAND_ON = {
     "Activation", "ActivityRegularization", "AlphaDropout", "BatchNormalization", "Dense", "Dropout", "ELU",
@@ -30,7 +30,7 @@ def hands_on(kind: str, era: Era) -> bool:
 
 def beside(call: Call, mask: Tensor) -> Tensor:
     """Return the mask with a last axis of size 1."""
-    return call.apply(ops.Reshape((1,), start=mask.rank), mask)
+    return with_axes(call, mask, mask.rank)
 
 
 def zeroed(call: Call, x: Tensor, mask: Tensor) -> Tensor:
@@ -38,8 +38,9 @@ def zeroed(call: Call, x: Tensor, mask: Tensor) -> Tensor:
 
 
 def all_of(call: Call, masks: Sequence[Tensor]) -> Tensor:
+    """A product, since a mask that is passed to a layer may have any number but 0 for true."""
     distinct = list(dict.fromkeys(masks))
-    return call.apply(ops.Minimum(), *distinct) if distinct[1:] else masks[0]
+    return call.apply(ops.Multiply(), *distinct) if distinct[1:] else masks[0]
 
 
 def any_of(call: Call, masks: Sequence[Tensor]) -> Tensor:

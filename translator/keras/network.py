@@ -1,9 +1,10 @@
 """The normal form of a Keras model, whatever its era."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from translator.errors import TranslationError
 from translator.keras.nodes import found
 
 INPUT = "InputLayer"
@@ -17,10 +18,10 @@ class Layer:
     kind: str
     """The class under its current name, or a bare op such as "op add"."""
     saved_class: str
-    config: dict[str, Any]
+    config: dict[str, Any] = field(repr=False)
     custom: bool = False
     """The file says that this class is not Keras's own, whatever it is called."""
-    nested: "Network | None" = None
+    nested: "Network | None" = field(default=None, repr=False)
 
     @property
     def trainable(self) -> bool:
@@ -43,8 +44,8 @@ class Use:
     """One call of a layer."""
 
     layer: Layer
-    positional: list[Any] = field(default_factory=list)
-    keywords: dict[str, Any] = field(default_factory=dict)
+    positional: list[Any] = field(default_factory=list, repr=False)
+    keywords: dict[str, Any] = field(default_factory=dict, repr=False)
     """Both hold lists and dicts of constants and Results."""
 
     @property
@@ -65,11 +66,33 @@ class Network:
     inputs: list[tuple[str, Result]]
     outputs: list[tuple[str, Result]]
     sequential: bool = False
+    name: str = ""
     trainable: bool = True
     wrapped: Layer | None = None
     """Where the network stands for a wrapper, the one layer in it that the file holds."""
+    calls: int = 1
+    depth: int = 1
+    """Both with all nested models unfolded."""
 
     def leaves(self) -> Iterator[Layer]:
         """Yield every layer that is not itself a model, depth first."""
         for layer in self.layers:
             yield from layer.nested.leaves() if layer.nested else [layer]
+
+
+def in_running_order(results: Iterable[Result]) -> list[Use]:
+    """Return the calls that `results` need, each after those it reads. Branches stay in one piece."""
+    done: dict[Use, None] = {}
+    open_uses: set[Use] = set()
+    stack = [(result.use, False) for result in reversed(list(results))]
+    while stack:
+        use, ready = stack.pop()
+        if ready:
+            done[use] = None
+        elif use not in done:
+            if use in open_uses:
+                raise TranslationError(f"layer {use.layer.name!r} depends on its own result. Save the model again")
+            open_uses.add(use)
+            stack.append((use, True))
+            stack += [(argument.use, False) for argument in reversed(use.arguments)]
+    return list(done)

@@ -1,15 +1,27 @@
 """The spellings of a layer's calls: Keras 1 and 2 lists, TensorFlow op layers, and Keras 3 objects."""
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from nnlib.arrays import Array
+from translator import limits
+
 _CONSTANT = "_CONSTANT_VALUE"
+_OWN_MODULES = ("keras", "tf_keras", "tensorflow")
 
 
 class Reference(NamedTuple):
     layer: str
     call: int
     tensor: int
+
+
+def is_custom(entry: dict[str, Any]) -> bool:
+    """Whether a serialised class or function says that it comes from outside Keras."""
+    return str(entry.get("module") or "keras").partition(".")[0] not in _OWN_MODULES
 
 
 def plain(value: Any) -> Any:
@@ -20,7 +32,7 @@ def plain(value: Any) -> Any:
         kind = value.get("class_name")
         if kind == "__tuple__":
             items = value.get("items", value.get("config"))
-            return plain(items["value"] if isinstance(items, dict) else items)
+            return [*plain(items["value"] if isinstance(items, dict) else items)]
         if kind in ("__tensor__", "__numpy__"):
             return value["config"]["value"]
         if kind == "TensorShape":
@@ -42,14 +54,25 @@ def _is_numeric(value: Any) -> bool:
     return all(map(_is_numeric, value)) if isinstance(value, list) else isinstance(value, int | float)
 
 
+def array_of(value: Any) -> Array | None:
+    """Return None unless it is a number, or a full block of them. NumPy alone would also take text and null."""
+    try:
+        array = np.array(value, "float64") if _is_numeric(value) else np.empty(0)
+    except ValueError:
+        return None
+    return array if array.size and array.ndim <= limits.AXES else None
+
+
 def structure(value: Any) -> Any:
     """Return the lists and dicts of `value`, with a Reference for each tensor."""
     value = plain(value)
     if isinstance(value, dict) and value.get("class_name") == "__keras_tensor__":
-        value = plain(value["config"]["keras_history"])
+        (value,) = entries(value["config"]["keras_history"])
     if _is_entry(value):
-        return structure(value[2]) if value[0] == _CONSTANT else Reference(value[0], value[1], int(value[2]))
+        return structure(value[2]) if value[0] == _CONSTANT else Reference(value[0], value[1], operator.index(value[2]))
     if isinstance(value, dict):
+        if "keras_history" in value:
+            raise TypeError("a tensor has lost its class")
         return {key: structure(item) for key, item in value.items()}
     return list(map(structure, value)) if isinstance(value, list) else value
 
@@ -81,26 +104,38 @@ def exchanged(kind: type[Any], change: Callable[[Any], Any], value: Any) -> Any:
 
 def operands(positional: list[Any]) -> list[Any]:
     """Return the tensors and the arrays among a call's arguments."""
-    return [leaf for argument in positional for _, leaf in leaves(argument) if not isinstance(leaf, str | None)]
+    return [leaf for argument in positional if argument is not None for _, leaf in leaves(argument)]
 
 
-def _first_entry(node: Any) -> Any:
-    while not _is_entry(node):
-        node = node[min(node)] if isinstance(node, dict) else plain(node[0])
-    return node
+def own_keywords(keywords: dict[str, Any]) -> list[str]:
+    """Return those that a call sets, without the ones that any layer takes."""
+    given = (key for key, value in keywords.items() if any(leaf is not None for _, leaf in leaves(value)))
+    return [key for key in given if key not in ("training", "name", "mask")]
+
+
+def entries(value: Any) -> list[list[Any]]:
+    """Return the [layer, call, tensor] lists of a structure that holds nothing else."""
+    if _is_entry(value := plain(value)):
+        return [value]
+    if not value or not isinstance(value, dict | list):
+        raise TypeError(f"{value!r:.80} names no layer")
+    items = [value[key] for key in sorted(value)] if isinstance(value, dict) else value
+    return [entry for item in items for entry in entries(item)]
 
 
 def parse_node(node: Any, constants: dict[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
     """Return a call's positional and keyword arguments. `constants` are those of a TensorFlowOpLayer, by position."""
     if isinstance(node, dict) and "args" in node:
-        positional, keywords = list(map(structure, node["args"])), structure(dict(node["kwargs"]))
+        positional, keywords = list(map(structure, node["args"])), structure({**node["kwargs"]})
     else:  # one argument, each of whose entries holds the keywords
-        entry = _first_entry(node := plain(node))
-        positional, keywords = [structure(node)], structure(dict(entry[3])) if len(entry) == 4 else {}
+        entry = entries(node)[0]
+        positional, keywords = [structure(node)], structure({**entry[3]}) if len(entry) == 4 else {}
     if "inputs" in keywords:
         positional.insert(0, keywords.pop("inputs"))
     if constants is not None:
         positional = found(Reference, positional)
         for position in sorted(constants, key=int):
             positional.insert(int(position), plain(constants[position]))
+    if not found(Reference, [positional, keywords]):
+        raise TypeError("it reads no layer")
     return positional, keywords

@@ -3,19 +3,24 @@
 from collections.abc import Collection
 from typing import Any
 
-import numpy as np
-
 from nnlib.arrays import Array
 from translator.errors import TranslationError
 from translator.floats import as_typed
 from translator.keras.era import Era
 from translator.keras.network import Slot
+from translator.keras.nodes import array_of
 
 _HARMLESS = {
     "name", "trainable", "dtype", "autocast", "dynamic", "batch_input_shape", "input_dtype", "input_dim",
     "input_length", "init", "seed", "force_generator", "rng_type",
 }  # fmt: skip
 _TRAINING_ONLY = ("_initializer", "_regularizer", "_constraint")
+# Every Keras saves these for every layer that has them. Keras would take its default for one that is lost.
+_ALWAYS_SAVED = {
+    "activation", "alpha", "attention_axes", "axis", "epsilon", "go_backwards", "mask_value", "mask_zero", "max_value",
+    "momentum", "normalize", "padding", "pool_size", "return_sequences", "size", "strides", "theta",
+}  # fmt: skip
+_MAY_BE_NULL = ("activation", "attention_axes", "axis", "max_value", "strides")
 _REQUIRED: Any = object()
 
 
@@ -50,6 +55,10 @@ class Options:
     def has(self, key: str) -> bool:
         return self._config.get(key) is not None
 
+    def lists(self, key: str) -> bool:
+        """Unlike `has`, this counts a null."""
+        return key in self._config
+
     def ignore(self, *keys: str) -> None:
         self._read.update(keys)
 
@@ -58,9 +67,19 @@ class Options:
 
     def raw(self, key: str, default: Any = _REQUIRED) -> Any:
         self._read.add(key)
-        if not self.has(key) and default is _REQUIRED:
+        if self.has(key):
+            return self._config[key]
+        if default is _REQUIRED:
             raise TranslationError(f"the option {key} is missing")
-        return self._config[key] if self.has(key) else default
+        if key in _ALWAYS_SAVED and not (self.lists(key) and key in _MAY_BE_NULL):
+            self.warn_of_lost(key)
+        return default
+
+    def warn_of_lost(self, key: str) -> None:
+        self.warnings.append(
+            f"{self._config.get('name') or self.kind!r:.80} lacks {key}, which Keras always saves, so the "
+            "default is used. Unless it was left out on purpose, the file is damaged"
+        )
 
     def flag(self, key: str, default: bool) -> bool:
         if (value := self.raw(key, default)) not in (True, False):
@@ -73,10 +92,9 @@ class Options:
         return as_typed(key, value)
 
     def array(self, key: str, default: float = _REQUIRED) -> Array:
-        try:
-            return np.array(self.raw(key, default), "float64")
-        except (TypeError, ValueError):
-            raise self.refusal(key, "a number or an array") from None
+        if (array := array_of(self.raw(key, default))) is None:
+            raise self.refusal(key, "a number or an array")
+        return array
 
     def choice(self, key: str, choices: Collection[str], default: str) -> str:
         if not isinstance(value := self.raw(key, default), str) or value.lower() not in choices:
@@ -93,7 +111,7 @@ class Options:
     def sizes(self, key: str, rank: int, default: Any = _REQUIRED, least: int = 1) -> tuple[int, ...]:
         """Read one size for all axes, or one each."""
         values = self.integers(key, default)
-        if len(values) not in (1, rank) or min(values) < least:
+        if len(values) != (rank if isinstance(self.raw(key, default), list | tuple) else 1) or min(values) < least:
             raise self.refusal(key, f"{rank} whole number{'s' * (rank > 1)} of at least {least}")
         return values * rank if len(values) == 1 else values
 
@@ -102,7 +120,8 @@ class Options:
 
     def margins(self, key: str, rank: int) -> tuple[tuple[int, int], ...]:
         value = self.raw(key)
-        axes = value if isinstance(value, list) and (rank > 1 or len(value) == 1) else [value] * rank
+        by_axis = isinstance(value, list) and (rank > 1 or any(isinstance(item, list) for item in value))
+        axes = value if by_axis else [value] * rank
         pairs = [axis if isinstance(axis, list) else [axis, axis] for axis in axes]
         if len(pairs) != rank or not all(len(pair) == 2 and all(_is_int(n) and n >= 0 for n in pair) for pair in pairs):
             raise self.refusal(key, f"a (before, after) pair for each of {rank} axes")

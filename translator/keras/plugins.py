@@ -1,5 +1,6 @@
 """Letting the user's plug-ins stand for Keras layers."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from translator.errors import TranslationError
@@ -7,25 +8,19 @@ from translator.graph.core import Tensor
 from translator.keras.inline import Flat
 from translator.keras.lowering import Call
 from translator.keras.network import ALL_BELOW, Layer, Network, Result, Slot, Use
-from translator.keras.nodes import found, leaves
+from translator.keras.nodes import found, own_keywords
 from translator.keras.prepare import Prepared
 from translator.keras.stores import Store
 from translator.plugins import Plugin, tracing
-from translator.plugins.stubs import Stub
+from translator.plugins.stubs import MOST_STUBS, Stub
 
-_NOT_THE_LAYERS_OWN = ("training", "name", "mask")
+Plugged = dict[Layer, tuple[str, Prepared]]
+"""The layers that have a plug-in, each with that one's name."""
+
 _UNTELLING = ("name", "trainable", "dtype", "batch_input_shape", "function", "function_type", "module")
 
 
-def _keywords(given: Mapping[str, object]) -> list[str]:
-    return [
-        key
-        for key, value in given.items()
-        if key not in _NOT_THE_LAYERS_OWN and any(v is not None for _, v in leaves(value))
-    ]
-
-
-def _prepared(plugin: Plugin, layer: Layer, uses: Sequence[Use]) -> Prepared:
+def _prepared(plugin: Plugin, layer: Layer, keywords: set[str]) -> Prepared:
     slots = [Slot(i, role, role not in plugin.fixed, ALL_BELOW) for i, role in enumerate(plugin.weights)]
 
     def build(call: Call, *inputs: Tensor) -> list[Tensor]:
@@ -36,7 +31,8 @@ def _prepared(plugin: Plugin, layer: Layer, uses: Sequence[Use]) -> Prepared:
             handle.weights[slot.role] = tracing.Value(handle, call.param(slot, call.stored[slot.position].shape))
         given = [call.masks.get(x) for x in inputs]
         handle.masks = [tracing.Value(handle, mask) if mask else None for mask in given]
-        results = tracing.traced(plugin, handle, inputs, {key: call.keywords[key] for key in _keywords(call.keywords)})
+        own = own_keywords(call.keywords)
+        results = tracing.traced(plugin, handle, inputs, {key: call.keywords[key] for key in own})
         # Any other Lambda drops a mask, and never sees it.
         may_keep = layer.kind != "Lambda" or layer.config.get("mask") or set(results) & set(inputs)
         if handle.result_mask is not None:
@@ -47,29 +43,33 @@ def _prepared(plugin: Plugin, layer: Layer, uses: Sequence[Use]) -> Prepared:
             call.result_masks = given[:1]
         return results
 
-    return Prepared(build, slots, [], {key for use in uses if use.layer is layer for key in use.keywords})
+    return Prepared(build, slots, [], keywords)
 
 
-def plugged_in(plugins: Mapping[str, Plugin], flat: Flat, uses: Sequence[Use]) -> dict[Layer, tuple[str, Prepared]]:
-    """Return the layers that have a plug-in, each with that one's name."""
-    plugged = {}
+def plugged_in(plugins: Mapping[str, Plugin], flat: Flat, uses: Sequence[Use]) -> Plugged:
+    plugged, keywords = {}, defaultdict[Layer, set[str]](set)
+    for use in uses:
+        keywords[use.layer].update(use.keywords)
     for layer, name in flat.names.items():
         keys = name, layer.name, layer.saved_class, layer.saved_class.rpartition(">")[2]  # without its package
         if key := next((key for key in keys if key in plugins), None):
-            plugged[layer] = key, _prepared(plugins[key], layer, uses)
+            plugged[layer] = key, _prepared(plugins[key], layer, keywords[layer])
     return plugged
 
 
-def stub(use: Use, name: str, network: Network, store: Store) -> Stub:
-    layer, arrays = use.layer, store.arrays_of(network, use.layer)
-    by_name = layer.kind == "Lambda" or layer.kind != layer.saved_class
-    config = {
-        key: value for key, value in layer.config.items() if key not in _UNTELLING and value not in (None, {}, [])
-    }
-    config = {
-        key: value
-        for key, value in config.items()
-        if not key.endswith("_initializer") and not key.startswith("output_shape")
-    }
-    inputs = len(found(Result, use.positional))
-    return Stub(name if by_name else layer.saved_class, inputs, arrays, config, _keywords(use.keywords))
+def _tells(key: str, value: object) -> bool:
+    untelling = key in _UNTELLING or key.endswith("_initializer") or key.startswith("output_shape")
+    return not untelling and value not in (None, {}, [])
+
+
+def stubs(uses: Sequence[Use], flat: Flat, network: Network, store: Store) -> list[Stub]:
+    """Return one for each class, or for each layer whose class says nothing."""
+    made: dict[str, Stub] = {}
+    for use in uses:
+        layer = use.layer
+        name = flat.names[layer] if layer.kind == "Lambda" or layer.kind != layer.saved_class else layer.saved_class
+        if name not in made:
+            arrays = store.arrays_of(network, layer) if len(made) < MOST_STUBS else []  # the others are only counted
+            config = {key: value for key, value in layer.config.items() if _tells(key, value)}
+            made[name] = Stub(name, len(found(Result, use.positional)), arrays, config, own_keywords(use.keywords))
+    return list(made.values())

@@ -5,18 +5,14 @@ from typing import Any
 
 from translator.errors import TranslationError
 from translator.keras.era import Era
-from translator.keras.inline import in_running_order, inline
 from translator.keras.layers import TABLE
 from translator.keras.layers.built_in import NotBuiltInError
 from translator.keras.lowering import Build
 from translator.keras.network import INPUT, Layer, Network, Slot, Use
+from translator.keras.nodes import own_keywords
 from translator.keras.options import Options
 
 _OTHER_FLOATS = ("float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16")
-_KEEP_INTEGERS = (
-    "Concatenate", "Cropping2D", "Identity", "Permute", "RandomCrop", "Reshape", "Resizing", "UpSampling2D",
-    "ZeroPadding2D",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -25,6 +21,9 @@ class Prepared:
     slots: list[Slot]
     warnings: list[str]
     keywords: set[str] | None
+
+    def unknown_keywords(self, use: Use) -> list[str]:
+        return [] if self.keywords is None else [key for key in own_keywords(use.keywords) if key not in self.keywords]
 
 
 def prepare_all(network: Network, era: Era) -> tuple[dict[Layer, Prepared], dict[Layer, str]]:
@@ -42,23 +41,7 @@ def prepare_all(network: Network, era: Era) -> tuple[dict[Layer, Prepared], dict
         except TranslationError as error:
             layer.custom |= isinstance(error, NotBuiltInError)  # so that the refusal offers a plug-in
             problems[layer] = f"{layer.saved_class}: {error}"
-    for layer in _resizing_integers(network, era):
-        prepared.pop(layer, None)
-        problems[layer] = "Resizing of integers rounds its result in this version of Keras, which is not implemented"
     return prepared, problems
-
-
-def _resizing_integers(network: Network, era: Era) -> list[Layer]:
-    """From Keras 3.6 on, an interpolated image keeps the type of the input, which no lowering gets to see."""
-    blending = {k for k in network.leaves() if k.kind == "Resizing" and k.config.get("interpolation") != "nearest"}
-    if era.version < (3, 6) or not blending:
-        return []
-    whole: set[Use] = set()
-    for use in in_running_order(inline(network, era).outputs.values()):
-        is_source = use.layer.kind == INPUT and "int" in str(use.layer.config.get("dtype"))
-        if is_source or (use.layer.kind in _KEEP_INTEGERS and all(x.use in whole for x in use.arguments)):
-            whole.add(use)
-    return [use.layer for use in whole if use.layer in blending]
 
 
 def _layout(layer: Layer) -> Any:

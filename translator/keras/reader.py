@@ -1,20 +1,23 @@
 """From a Keras file to a Model."""
 
 import contextlib
+from typing import Any
 
 from nnlib.manifest import Input, Shape
 from translator.errors import TranslationError, about, refuse_layers
-from translator.graph.core import Model, Tensor
+from translator.graph.core import Graph, Model, Objective, Tensor
 from translator.keras import bare, container, plugins
 from translator.keras.architecture import input_shape, parse
+from translator.keras.budget import Budget
 from translator.keras.calls import Lowering
-from translator.keras.era import era_of
+from translator.keras.container import KerasFile
+from translator.keras.era import Era, era_of
 from translator.keras.initial import skipped
-from translator.keras.inline import Flat, in_running_order, inline
+from translator.keras.inline import Flat, inline
 from translator.keras.layers import TABLE
-from translator.keras.network import Layer, Network, Result, Use
-from translator.keras.nodes import leaves
+from translator.keras.network import INPUT, Layer, Network, Result, Use, in_running_order
 from translator.keras.prepare import Prepared, prepare_all
+from translator.keras.stores import Slots, Store
 from translator.keras.training.setup import doubts, objective
 from translator.plugins.stubs import advice
 from translator.request import Request, unknown_name
@@ -22,67 +25,35 @@ from translator.request import Request, unknown_name
 
 def read(request: Request) -> Model:
     with contextlib.ExitStack() as stack:
-        file = weights = stack.enter_context(container.opened(request.path))
-        if file.config is None:
-            raise TranslationError(
-                "it holds weights but no architecture. Give the model's JSON (model.to_json()) and this file as "
-                "--weights, or save the whole model with model.save"
-                if file.store
-                else "this HDF5 file holds no Keras model. For Caffe weights, use caffe2dml NET --weights FILE"
-            )
-        if request.weights:
-            with about(request.weights):
-                weights = stack.enter_context(container.opened(request.weights))
-                if not weights.store:
-                    raise TranslationError("it holds no Keras weights. Give a file from model.save_weights('x.h5')")
+        file, weights = _opened(request, stack)
         era = era_of(file, weights, request.backend)
-        network = parse(file.config, era)
+        network = parse(file.config or {}, era)
         flat = inline(network, era)
         outputs = {name: _cut_at(flat, name) for name in request.outputs} or flat.outputs
         uses = in_running_order(outputs.values())
         fresh = skipped(request.skip_weights, flat.names)
-        prepared, problems = prepare_all(network, era)
         plugged = plugins.plugged_in(request.plugins, flat, uses)
-        prepared |= {layer: entry for layer, (_, entry) in plugged.items()}
-        unknown = [use for use in uses if use.layer in problems and use.layer not in plugged]
-        stubs = [
-            plugins.stub(use, flat.names[use.layer], network, weights.store)
-            for use in unknown
-            if _is_foreign(use.layer)
-        ]
-        refuse_layers(_problems_among(uses, flat, prepared, problems), advice(stubs))
-        weighted = [layer for layer, entry in prepared.items() if entry.slots and layer in flat.names]
-        request.check_skipped([*weights.store.drop(request.skip_weights), *(flat.names[layer] for layer in weighted)])
-        if not weights.store and {use.layer for use in uses} & set(weighted) - fresh:
-            raise TranslationError("it holds an architecture but no weights. Give them with --weights FILE")
+        prepared = _prepared(network, flat, uses, plugged, weights.store, era)
         notes = [era.backend_guess] if era.backend_guess else []
+        _drop_skipped(request, weights.store, flat, uses, prepared, fresh)
         with about(request.weights) if request.weights else contextlib.nullcontext():
-            slots = {layer: entry.slots for layer, entry in prepared.items()}
-            top = [(layer.nested and layer.nested.wrapped) or layer for layer in network.layers]
-            slots |= {layer: [] for layer in fresh if layer in top and weights.store.is_classic}
-            lowering = Lowering(flat, prepared, weights.store.assign(network, slots, notes), fresh, era)
+            stored = weights.store.assign(network, _slots(network, prepared, fresh, weights.store), notes)
+            budget = Budget(file.size + weights.size * (weights is not file))
+            lowering = Lowering(flat, prepared, stored, fresh, era, budget)
             graph = lowering.graph(_inputs(flat, uses, request), uses, outputs)
-    channels_last = _takes_channels_last(network)
-    config, kept = file.config["config"], {result: name for name, result in outputs.items()}
-    ends = {name: kept.get(result) if request.outputs else name for name, result in flat.outputs.items()}
-    origin = f"as saved in {(request.weights or request.path).name}" if graph.params else "none needed"
-    if afresh := [lowering.layers[layer].name for layer in lowering.layers if layer in fresh]:
-        origin += f", but {', '.join(map(repr, afresh))} NOT trained: random kernels and zero biases"
-    copied = [name for name, result in outputs.items() if lowering.is_copy(result)]
-    for name in (name for name, result in outputs.items() if result in lowering.masks):
-        reason = f"The output {name!r} has a mask. A loss can skip padding only by its ignore_label"
-        lowering.untrainable[f"{name}_masked_loss"] = reason
-    trained = objective(file.compiled, network, lowering.layers, graph, ends, copied, lowering.untrainable, era)
+    trained = _objective(file.compiled, network, lowering, graph, outputs, cut=bool(request.outputs))
+    channels_last, labels = _takes_channels_last(network), graph.labels
     return Model(
-        name=str(config.get("name") or request.path.stem) if isinstance(config, dict) else request.path.stem,
+        name=network.name or request.path.stem,
         source=f"{request.path.name} ({era.label})",
         graph=graph,
         training_graph=graph,
-        inputs={name: Input(x.shape, channels_last, labels=x in graph.labels) for name, x in graph.inputs.items()},
-        weights_origin=origin,
+        inputs={name: Input(x.shape, channels_last, labels=x in labels) for name, x in graph.inputs.items()},
+        weights_origin=_weights_origin(request, lowering, graph),
         notes=notes,
         warnings=[
             *dict.fromkeys(lowering.warnings),
+            *_unused(network, flat),
             *doubts(trained, era),
             *request.idle_plugins(key for key, _ in plugged.values()),
         ],
@@ -90,6 +61,90 @@ def read(request: Request) -> Model:
         layers=list(lowering.calls.values()),
         weights_file=request.weights,
     )
+
+
+def _opened(request: Request, stack: contextlib.ExitStack) -> tuple[KerasFile, KerasFile]:
+    """Return the file with the architecture, and the one with the weights."""
+    file = stack.enter_context(container.opened(request.path))
+    if file.config is None:
+        raise TranslationError(
+            "it holds weights but no architecture. Give the model's JSON (model.to_json()) and this file as "
+            "--weights, or save the whole model with model.save"
+            if file.store
+            else "this HDF5 file holds no Keras model. For Caffe weights, use caffe2dml NET --weights FILE"
+        )
+    if not request.weights:
+        return file, file
+    with about(request.weights):
+        weights = stack.enter_context(container.opened(request.weights))
+        if not weights.store:
+            raise TranslationError("it holds no Keras weights. Give a file from model.save_weights('x.h5')")
+    return file, weights
+
+
+def _prepared(
+    network: Network, flat: Flat, uses: list[Use], plugged: plugins.Plugged, store: Store, era: Era
+) -> dict[Layer, Prepared]:
+    """Refuse in one message all the calls that cannot be lowered."""
+    prepared, problems = prepare_all(network, era)
+    prepared |= {layer: entry for layer, (_, entry) in plugged.items()}
+    reasons, foreign = {}, []
+    for use in (use for use in uses if use.layer.kind != INPUT):
+        layer = use.layer
+        if layer not in prepared:
+            reasons[flat.names[layer]] = problems[layer]
+            foreign += [use] if layer.custom or layer.kind not in TABLE else []
+        elif extras := prepared[layer].unknown_keywords(use):
+            reasons[flat.names[layer]] = f"{layer.kind} called with {', '.join(extras)} is not implemented"
+    refuse_layers(list(reasons.items()), advice(plugins.stubs(foreign, flat, network, store)))
+    return prepared
+
+
+def _drop_skipped(
+    request: Request, store: Store, flat: Flat, uses: list[Use], prepared: dict[Layer, Prepared], fresh: set[Layer]
+) -> None:
+    weighted = [layer for layer, entry in prepared.items() if entry.slots and layer in flat.names]
+    request.check_skipped([*store.drop(request.skip_weights), *(flat.names[layer] for layer in weighted)])
+    if not store and {use.layer for use in uses} & set(weighted) - fresh:
+        raise TranslationError("it holds an architecture but no weights. Give them with --weights FILE")
+
+
+def _slots(network: Network, prepared: dict[Layer, Prepared], fresh: set[Layer], store: Store) -> Slots:
+    """A store that goes by name has dropped the arrays of the top-level layers that start afresh."""
+    top = {(layer.nested and layer.nested.wrapped) or layer for layer in network.layers}
+    dropped = fresh & top if store.is_classic else set()
+    return {layer: entry.slots for layer, entry in prepared.items()} | {layer: [] for layer in dropped}
+
+
+def _weights_origin(request: Request, lowering: Lowering, graph: Graph) -> str:
+    origin = f"as saved in {(request.weights or request.path).name}" if graph.params else "none needed"
+    if afresh := [lowered.name for layer, lowered in lowering.layers.items() if layer in lowering.fresh]:
+        origin += f", but {', '.join(map(repr, afresh))} NOT trained: random kernels and zero biases"
+    return origin
+
+
+def _objective(
+    compiled: Any, network: Network, lowering: Lowering, graph: Graph, outputs: dict[str, Result], cut: bool
+) -> Objective:
+    kept = {result: name for name, result in outputs.items()}
+    ends = {name: kept.get(result) if cut else name for name, result in lowering.flat.outputs.items()}
+    copied = [name for name, result in outputs.items() if lowering.is_copy(result)]
+    untrainable = lowering.untrainable | {
+        f"{name}_masked_loss": f"The output {name!r} has a mask. A loss can skip padding only by its ignore_label"
+        for name, result in outputs.items()
+        if result in lowering.masks
+    }
+    return objective(
+        compiled, network, lowering.layers, graph, ends, copied, untrainable, lowering.warnings, lowering.era
+    )
+
+
+def _unused(network: Network, flat: Flat) -> list[str]:
+    """Keras saves only the layers that lead to an output, or to an added loss or metric."""
+    idle = [layer for layer in network.leaves() if layer.kind != INPUT and layer not in flat.names]
+    if not idle or any(layer.kind in ("AddLoss", "AddMetric") for layer in idle):
+        return []
+    return [f"No output depends on layer {idle[-1].name!r}. Unless it was cut off on purpose, the file is damaged"]
 
 
 def _cut_at(flat: Flat, name: str) -> Result:
@@ -107,24 +162,6 @@ def _cut_at(flat: Flat, name: str) -> Result:
         )
     flat.alone.add(flat.results[name][0].use)
     return flat.results[name][0]
-
-
-def _is_foreign(layer: Layer) -> bool:
-    return layer.custom or layer.kind not in TABLE
-
-
-def _problems_among(
-    uses: list[Use], flat: Flat, prepared: dict[Layer, Prepared], problems: dict[Layer, str]
-) -> list[tuple[str, str]]:
-    found = {}
-    for use in uses:
-        if use.layer in problems and use.layer not in prepared:
-            found[flat.names[use.layer]] = problems[use.layer]
-        elif use.layer in prepared and (known := prepared[use.layer].keywords) is not None:
-            given = [key for key, value in use.keywords.items() if any(v is not None for _, v in leaves(value))]
-            if extras := [key for key in given if key not in {*known, "training", "name", "mask"}]:
-                found[flat.names[use.layer]] = f"{use.layer.kind} called with {', '.join(extras)} is not implemented"
-    return list(found.items())
 
 
 def _inputs(flat: Flat, uses: list[Use], request: Request) -> dict[Use, Tensor]:
@@ -148,7 +185,7 @@ def _input_shape(layer: Layer, given: tuple[int, ...] | None) -> Shape:
         if given is None:
             raise TranslationError("the file records no shape for it. Give one with --input-shape")
         return (None, *given)
-    if not isinstance(saved, list) or not all(n is None or (isinstance(n, int) and n > 0) for n in saved):
+    if not isinstance(saved, list) or not all(n is None or (type(n) is int and n > 0) for n in saved):
         raise TranslationError(f"its shape is {saved!r:.80}, but must be a list of sizes. Save the model again")
     if given is not None and len(given) != len(saved) - 1:
         raise TranslationError(

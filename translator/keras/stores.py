@@ -1,11 +1,13 @@
 """The two ways in which Keras lays out weights, and which arrays belong to which layer in each."""
 
+import functools
 import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
-from translator.errors import TranslationError
+from translator import limits
+from translator.errors import TranslationError, about
 from translator.hdf5 import Dataset, Group
 from translator.keras.network import ALL_BELOW, INPUT, Layer, Network, Slot
 
@@ -20,7 +22,10 @@ class Store:
     """No weights at all."""
 
     is_classic = False
-    has_tensorflow_names = False
+
+    @property
+    def has_tensorflow_names(self) -> bool:
+        return False
 
     def __bool__(self) -> bool:
         return type(self) is not Store
@@ -38,6 +43,7 @@ class Store:
 
 
 def store_of(root: Group) -> Store:
+    """A store looks at its arrays only when asked, so that an architecture is refused without that wait."""
     if _chunked(root, "layer_names") is not None:
         return ClassicStore(root)
     if root.text("nb_layers") is not None:
@@ -48,7 +54,10 @@ def store_of(root: Group) -> Store:
 def _chunked(group: Group, attribute: str) -> list[str] | None:
     """Read a list that Keras splits into <attribute>0, <attribute>1 and so on when it is long."""
     chunks = itertools.takewhile(bool, (group.texts(f"{attribute}{i}") for i in itertools.count()))
-    return [name for chunk in chunks for name in chunk or []] or group.texts(attribute)
+    names = [name for chunk in chunks for name in chunk or []] or group.texts(attribute)
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise TranslationError(f"{attribute} lists {twice[0]!r:.80} twice, so the file is damaged. Save it again")
+    return names
 
 
 class ClassicStore(Store):
@@ -57,15 +66,23 @@ class ClassicStore(Store):
     is_classic = True
 
     def __init__(self, root: Group) -> None:
-        self._arrays: dict[str, list[Dataset]] = {}
-        for layer in _chunked(root, "layer_names") or []:
-            group = root.group(layer)
-            names = _chunked(group, "weight_names") or [] if group else []
-            arrays = [group.find(name) for name in names] if group else [None]
+        self._root = root
+
+    @functools.cached_property
+    def _arrays(self) -> dict[str, list[Dataset]]:
+        return {layer: self._listed(layer) for layer in _chunked(self._root, "layer_names") or []}
+
+    def _listed(self, layer: str) -> list[Dataset]:
+        with about(f"layer {layer!r}"):
+            group = self._root.group(layer)
+            arrays = [group.find(name) for name in _chunked(group, "weight_names") or []] if group else [None]
             if not all(isinstance(array, Dataset) for array in arrays):
-                raise TranslationError(f"layer {layer!r}: the file lacks arrays that it lists. Copy or save it again")
-            self._arrays[layer] = [array for array in arrays if isinstance(array, Dataset)]
-        self.has_tensorflow_names = any(a.name.endswith(":0") for arrays in self._arrays.values() for a in arrays)
+                raise TranslationError("the file lacks arrays that it lists. Copy or save it again")
+        return [array for array in arrays if isinstance(array, Dataset)]
+
+    @property
+    def has_tensorflow_names(self) -> bool:
+        return any(array.name.endswith(":0") for arrays in self._arrays.values() for array in arrays)
 
     def drop(self, names: Collection[str]) -> list[str]:
         return [name for name in names if self._arrays.pop(name, None)]
@@ -151,14 +168,28 @@ class ArchiveStore(Store):
     _CONTAINERS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_operations")
 
     def __init__(self, root: Group) -> None:
-        self._arrays: dict[str, dict[int, Dataset]] = defaultdict(dict)
-        self._children: dict[str, set[str]] = defaultdict(set)
-        for path, node in root.walk():
-            parts = path.replace("\\", "/").split("/")  # some versions wrote Windows paths
+        self._root = root
+
+    @functools.cached_property
+    def _nodes(self) -> list[tuple[list[str], Group | Dataset]]:
+        # Some versions wrote Windows paths.
+        return [(path.replace("\\", "/").split("/", limits.NESTING), node) for path, node in self._root.walk()]
+
+    @functools.cached_property
+    def _arrays(self) -> dict[str, dict[int, Dataset]]:
+        arrays: dict[str, dict[int, Dataset]] = defaultdict(dict)
+        for parts, node in self._nodes:
+            if isinstance(node, Dataset) and parts[-2:-1] == ["vars"] and _is_number(parts[-1]):
+                arrays["/".join(parts[:-2])][int(parts[-1])] = node
+        return dict(arrays)
+
+    @functools.cached_property
+    def _children(self) -> dict[str, set[str]]:
+        children = defaultdict(set)
+        for parts, _ in self._nodes:
             for depth, part in enumerate(parts):
-                self._children["/".join(parts[:depth])].add(part)
-            if isinstance(node, Dataset) and parts[-2:-1] == ["vars"] and parts[-1].isdecimal():
-                self._arrays["/".join(parts[:-2])][int(parts[-1])] = node
+                children["/".join(parts[:depth])].add(part)
+        return dict(children)
 
     def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
         groups = {layer: self._groups(path, slots.get(layer)) for layer, path in self._paths(network, "", set())}
@@ -182,7 +213,8 @@ class ArchiveStore(Store):
         ]
 
     def _below(self, path: str) -> list[str]:
-        return sorted(group for group in self._arrays if f"{group}/".startswith(f"{path}/"))
+        inner = (group for name in self._children.get(path, ()) for group in self._below(f"{path}/{name}"))
+        return sorted([path, *inner] if path in self._arrays else inner)
 
     def _groups(self, path: str, slots: list[Slot] | None) -> list[str]:
         """Return where a layer's arrays lie, in their order. Some versions put an underscore before an inner layer."""
@@ -198,7 +230,7 @@ class ArchiveStore(Store):
         numbered = defaultdict(list)
         for name in self._children.get(container, ()) if container else ():
             stem, _, number = name.rpartition("_")
-            numbered[stem if number.isdecimal() else name].append((int(number) if number.isdecimal() else 0, name))
+            numbered[stem if _is_number(number) else name].append((int(number) if _is_number(number) else 0, name))
         queues = {stem: iter(sorted(groups)) for stem, groups in numbered.items()}
         for layer in network.layers:
             if layer in seen or layer.kind == INPUT:
@@ -215,6 +247,10 @@ class ArchiveStore(Store):
         elif inner not in seen:
             seen.add(inner)
             yield from self._placed(inner, f"{path}/layer", seen)
+
+
+def _is_number(text: str) -> bool:
+    return text.isdecimal() and len(text) < 10
 
 
 def _snake_case(class_name: str) -> str:

@@ -8,7 +8,7 @@ from nnlib.text import printable
 from translator.emit.names import PYTHON_RESERVED, Namer
 from translator.emit.text import python_string
 
-_MOST = 3
+MOST_STUBS = 3
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Stub:
 def advice(stubs: Sequence[Stub]) -> str:
     """Return the text for a refusal, or nothing if there are no stubs."""
     functions, distinct = Namer([*PYTHON_RESERVED, "plugin"]), list({stub.name: stub for stub in stubs}.values())
-    lines = [line for stub in distinct[:_MOST] for line in ["", "", *stub.lines(functions)]]
-    lines += ["", f"# And so on, for {len(distinct) - _MOST} more."] * (len(distinct) > _MOST)
+    lines = [line for stub in distinct[:MOST_STUBS] for line in ["", "", *stub.lines(functions)]]
+    lines += ["", f"# And so on, for {len(distinct) - MOST_STUBS} more."] * (len(distinct) > MOST_STUBS)
     heading = ["Or say what they compute: complete this file, and pass it as --plugin FILE.", ""]
     return "\n".join([*heading, "from translator import plugin", *lines]) if stubs else ""

@@ -18,7 +18,7 @@ from translator.keras.bare.arguments import (
 )
 from translator.keras.bare.sizes import Free, Size, cells, listed, product, ratio, sizes_of
 from translator.keras.bare.table import bare
-from translator.keras.lowering import Call
+from translator.keras.lowering import Call, with_axes
 
 
 @bare("shape", "shape compat.v1.shape", "Shape")
@@ -71,7 +71,7 @@ def expanded(call: Call, x: Tensor, axes: Iterable[int]) -> Tensor:
     if axes[1:] and axes[0] and None not in shape[1:]:
         return call.apply(ops.Reshape(tuple(filter(None, shape[1:]))), x)
     for axis in axes:
-        x = call.apply(ops.Reshape((1,), axis, None if axis == x.rank else axis), x)
+        x = with_axes(call, x, axis)
     return x
 
 

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from nnlib.manifest import Shape
 from translator.errors import TranslationError
 from translator.graph import ops
-from translator.graph.core import Op, Param, Tensor
+from translator.graph.core import Node, Op, Param, Tensor
 from translator.graph.ops.arithmetic import Broadcasting
 from translator.graph.ops.spatial import Spatial
 from translator.keras.bare.arguments import applied, tensor
-from translator.keras.lowering import Call
+from translator.keras.lowering import Analysis, Call
+
+_Types: TypeAlias = frozenset[str] | None
+"""None is a float. A constant of whole numbers has no type of its own, and takes that of the other operand."""
 
 WIDE_INTEGERS = ("int32", "int64")
 _TRUNCATE = ops.Rounded("inward")
@@ -37,22 +40,12 @@ def input_tensor(name: str, shape: Shape, dtype: Any) -> Tensor:
     return IntegerInput(name, shape, dtype=dtype) if isinstance(dtype, str) and "int" in dtype else Tensor(name, shape)
 
 
-def _origins(call: Call, x: Tensor, keeps: Callable[[Op], bool]) -> list[Op | Tensor]:
-    """Go back from `x` through the ops that keep a type. Return the other ops, inputs and parameters that are met."""
-    wanted, origins = {x}, list[Op | Tensor]()
-    for node in reversed(call.builder.nodes):
-        if not wanted:
-            break
-        if wanted.intersection(node.results):
-            wanted.difference_update(node.results)
-            if keeps(node.op):
-                wanted.update(t for name, t in node.named_operands() if t and name not in ("condition", "like"))
-            else:
-                origins.append(node.op)
-    return [*origins, *wanted]
+def _typed(node: Node) -> list[Tensor]:
+    """Return the operands from which an op that keeps a type takes it."""
+    return [operand for name, operand in node.named_operands() if operand and name not in ("condition", "like")]
 
 
-def _makes_integers(op: Op | Tensor) -> bool:
+def _makes_integers(op: Op) -> bool:
     return op == _TRUNCATE or isinstance(op, ops.TopK)
 
 
@@ -62,16 +55,26 @@ def _keeps_integers(op: Op) -> bool:
     return isinstance(op, _KEEPING_INTEGERS) and not _makes_integers(op)
 
 
-def _is_whole_constant(origin: Op | Tensor) -> bool:
-    return isinstance(origin, Param) and not origin.learned and np.array_equal(origin.value, np.trunc(origin.value))
+def _types_of_source(x: Tensor) -> _Types:
+    if isinstance(x, Param):
+        return frozenset() if not x.learned and np.array_equal(x.value, np.trunc(x.value)) else None
+    return frozenset([x.dtype]) if isinstance(x, IntegerInput) else None
 
 
-def integer_types(call: Call, x: Tensor) -> set[str]:
+def _types_of_results(node: Node, types_of: Callable[[Tensor], _Types], _: int) -> list[_Types]:
+    types: _Types = frozenset(["int32"]) if _makes_integers(node.op) else None
+    if _keeps_integers(node.op) and None not in (given := list(map(types_of, _typed(node)))):
+        types = frozenset(name for each in given for name in each or ())
+    return [types] * len(node.results)
+
+
+_types = Analysis(_types_of_source, _types_of_results)
+_is_rounded = Analysis(lambda x: False, lambda node, *_: [_makes_integers(node.op)] * len(node.results))
+
+
+def integer_types(call: Call, x: Tensor) -> frozenset[str]:
     """Return the integer types from which alone `x` is computed, if it may still have one. No weight is behind it."""
-    origins = [origin for origin in _origins(call, x, _keeps_integers) if not _is_whole_constant(origin)]
-    if not all(isinstance(origin, IntegerInput) or _makes_integers(origin) for origin in origins):
-        return set()
-    return {origin.dtype if isinstance(origin, IntegerInput) else "int32" for origin in origins}
+    return _types(call, x) or frozenset()
 
 
 def without_overflow(call: Call, y: Tensor) -> Tensor:
@@ -82,7 +85,7 @@ def without_overflow(call: Call, y: Tensor) -> Tensor:
 
 
 def as_integers(call: Call, x: Tensor) -> Tensor:
-    return x if all(map(_makes_integers, _origins(call, x, lambda op: False))) else call.apply(_TRUNCATE, x)
+    return x if _is_rounded(call, x) else call.apply(_TRUNCATE, x)
 
 
 def as_floats(call: Call, x: Tensor) -> Tensor:
@@ -96,17 +99,19 @@ def _keeps_truth(op: Op) -> bool:
     )
 
 
-def _is_truth(origin: Op | Tensor) -> bool:
-    if isinstance(origin, Param):
-        return not origin.learned and bool(np.isin(origin.value, (0, 1)).all())
-    return isinstance(origin, ops.Compare)
+def _truth_of_source(x: Tensor) -> bool:
+    return isinstance(x, Param) and not x.learned and bool(np.isin(x.value, (0, 1)).all())
 
 
-def is_truth(call: Call, x: Tensor) -> bool:
-    return all(map(_is_truth, _origins(call, x, _keeps_truth)))
+def _truth_of_results(node: Node, is_truth: Callable[[Tensor], bool], _: int) -> list[bool]:
+    truth = all(map(is_truth, _typed(node))) if _keeps_truth(node.op) else isinstance(node.op, ops.Compare)
+    return [truth] * len(node.results)
+
+
+_is_truth = Analysis(_truth_of_source, _truth_of_results)
 
 
 def as_truth(call: Call, argument: Any) -> Tensor:
     """Return 1 for all but zero."""
     x = tensor(call, argument)
-    return x if is_truth(call, x) else applied(call, ops.Compare("!="), x)
+    return x if _is_truth(call, x) else applied(call, ops.Compare("!="), x)

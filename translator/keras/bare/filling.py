@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from translator.graph import ops
 from translator.graph.core import Tensor
 from translator.keras.bare.arguments import as_list, axis_in, integer, refusal, sizes, tensor
@@ -114,4 +116,4 @@ def arange(call: Call, start: Any, limit: Any = None, delta: Any = 1, dtype: Any
     steps = range(*(integer("a bound", bound) for bound in bounds))
     if not 0 < len(steps) <= 2**24:
         raise refusal("its length", len(steps), f"from 1 to {2**24}")
-    return converted(call, tensor(call, list(steps)), dtype)
+    return converted(call, tensor(call, np.arange(steps.start, steps.stop, steps.step)), dtype)

@@ -8,14 +8,8 @@ from translator.keras.bare.arguments import as_list, axis_in, integer, refusal, 
 from translator.keras.bare.axes import transpose
 from translator.keras.bare.reductions import total
 from translator.keras.bare.table import bare
+from translator.keras.einsum import contracted
 from translator.keras.lowering import Call
-
-
-def _contracted(call: Call, equation: str, a: Tensor, b: Tensor) -> Tensor:
-    # The layers import the architecture's parser, which imports this package.
-    from translator.keras.layers.einsum import contracted
-
-    return contracted(call, equation, a, b)
 
 
 @bare("matmul", "linalg.matmul", "MatMul BatchMatMul BatchMatMulV2", "Matmul", adjoint_a="adj_x", adjoint_b="adj_y")
@@ -32,7 +26,7 @@ def matmul(
     a, b = tensor(call, a), tensor(call, b)
     left = "k" if a.rank == 1 else "...ki" if transpose_a or adjoint_a else "...ik"
     right = "k" if b.rank == 1 else "...jk" if transpose_b or adjoint_b else "...kj"
-    return _contracted(call, f"{left},{right}->...{'i' * (a.rank > 1)}{'j' * (b.rank > 1)}", a, b)
+    return contracted(call, f"{left},{right}->...{'i' * (a.rank > 1)}{'j' * (b.rank > 1)}", a, b)
 
 
 @bare("tensordot", "tensordot", "", "Tensordot")
@@ -44,7 +38,7 @@ def tensordot(call: Call, a: Any, b: Any, axes: Any) -> Tensor:
     for i, j in zip(*map(as_list, axes), strict=True):
         right[axis_in(b.rank, j)] = left[axis_in(a.rank, i)]
     kept = [axis for axis in left + right if (axis in left) != (axis in right)]
-    return _contracted(call, "{},{}->{}".format(*map("".join, (left, right, kept))), a, b)
+    return contracted(call, "{},{}->{}".format(*map("".join, (left, right, kept))), a, b)
 
 
 @bare("tensordot", "", "", "Dot")
@@ -59,7 +53,7 @@ def einsum(call: Call, *operands: Any, equation: str) -> Tensor:
     if len(xs) != 1:
         if len(xs) != 2:
             raise refusal("the number of operands", len(xs), "1 or 2")
-        return _contracted(call, equation, *xs)
+        return contracted(call, equation, *xs)
     given, arrow, kept = equation.replace(" ", "").partition("->")
     if not (arrow and given.isalpha() and len(set(given)) == len(given) == xs[0].rank):
         raise refusal("the equation", equation, "for one operand a letter for each axis, an arrow, and the result")

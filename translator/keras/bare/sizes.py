@@ -4,6 +4,7 @@ A model that reshapes by tf.shape needs to know which free sizes are the same, o
 rules tell: they are run on a few sets of unrelated trial sizes, and a free size is what it comes to in each.
 """
 
+import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,11 +12,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from translator.errors import TranslationError
 from translator.graph import ops
 from translator.graph.core import Node, Tensor
-from translator.keras.lowering import Call
+from translator.keras.lowering import Analysis, Call
 
 _TRIALS = range(8)
+_MOST_CELLS = 4096
 
 
 @dataclass(frozen=True)
@@ -54,11 +57,24 @@ def folded(function: Callable[..., Any], *constants: Any) -> Any:
 
     def in_float32(*numbers: Any) -> Any:
         if all(isinstance(number, int) for number in numbers):
+            # A float overflows at once, where a power of integers would grow for ever.
+            if abs(function(*map(float, numbers))) > 2**63:
+                raise OverflowError("the result has more than 64 bits")
             return function(*numbers)
         return np.asarray(function(*map(np.float32, numbers))).item()
 
+    check_few(math.prod(np.broadcast_shapes(*(cells(constant).shape for constant in constants))))
     each = np.frompyfunc(lambda *numbers: combined(in_float32, *numbers), len(constants), 1)
     return listed(each(*map(cells, constants)))
+
+
+def check_few(count: int) -> None:
+    """Constants that are worked out in translating could otherwise double from op to op."""
+    if count > _MOST_CELLS:
+        raise TranslationError(
+            f"it works on {count:,} sizes and constants, and the limit is {_MOST_CELLS:,}. Rebuild the model with the "
+            "result as one constant"
+        )
 
 
 def cells(constant: Any) -> Any:
@@ -78,22 +94,27 @@ def ratio(whole: Size, part: Size) -> Any:
     return combined(lambda a, b: a // b, whole, part) if combined(lambda a, b: a % b, whole, part) == 0 else None
 
 
-def sizes_of(call: Call, x: Tensor) -> list[Size]:
-    known: dict[Tensor, list[Size]] = {}
+def _sizes_of_source(x: Tensor) -> list[Size]:
+    return [size or (_unrelated(f"{x.name} {axis}") if axis else _BATCH) for axis, size in enumerate(x.shape)]
 
-    def lookup(tensor: Tensor) -> list[Size]:
-        return known.get(tensor) or [
-            size or (_unrelated(f"{tensor.name} {axis}") if axis else _BATCH) for axis, size in enumerate(tensor.shape)
+
+def _sizes_of_results(node: Node, sizes: Callable[[Tensor], list[Size]], position: int) -> list[list[Size]]:
+    found = _free_sizes(node, list(map(sizes, node.present)))
+    return [
+        [
+            size or found.get((index, axis)) or _unrelated(f"{position} {index} {axis}")
+            for axis, size in enumerate(result.shape)
         ]
+        for index, result in enumerate(node.results)
+    ]
 
-    for position, node in enumerate(call.builder.nodes):
-        found = _free_sizes(node, list(map(lookup, node.present)))
-        for index, result in enumerate(node.results):
-            known[result] = [
-                size or found.get((index, axis)) or _unrelated(f"{position} {index} {axis}")
-                for axis, size in enumerate(result.shape)
-            ]
-    return [Free(size.trials, (x, axis)) if isinstance(size, Free) else size for axis, size in enumerate(lookup(x))]
+
+_sizes = Analysis(_sizes_of_source, _sizes_of_results)
+
+
+def sizes_of(call: Call, x: Tensor) -> list[Size]:
+    sizes = enumerate(_sizes(call, x))
+    return [Free(size.trials, (x, axis)) if isinstance(size, Free) else size for axis, size in sizes]
 
 
 def _free_sizes(node: Node, operands: list[list[Size]]) -> dict[tuple[int, int], Free]:

@@ -17,7 +17,7 @@ from translator.keras.bare.arguments import (
     tensor,
 )
 from translator.keras.bare.axes import expanded, squeezed
-from translator.keras.bare.sizes import Free, cells, combined, listed, sizes_of
+from translator.keras.bare.sizes import Free, cells, check_few, combined, listed, sizes_of
 from translator.keras.bare.table import bare
 from translator.keras.lowering import Call
 
@@ -129,7 +129,9 @@ def flip(call: Call, x: Any, axis: Any = None) -> Any:
 
 @bare("take", "", "", "Take")
 def take(call: Call, x: Any, indices: Any, axis: Any = None) -> Any:
+    call.budget.spend_on_indices(len(as_list(indices)))
     if are_constant(x, indices):
+        check_few(cells(x).size * len(as_list(indices)))
         return listed(cells(x).take(integers("indices", indices) if isinstance(indices, list) else indices, axis))
     x = tensor(call, x)
     axis = axis_in(x.rank, axis)

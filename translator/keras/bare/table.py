@@ -12,8 +12,9 @@ from typing import Any, TypeAlias, TypeVar
 
 from translator.errors import TranslationError
 from translator.graph.core import Tensor
+from translator.keras.bare.sizes import cells, check_few
 from translator.keras.lowering import Build, Call, Static, lowers
-from translator.keras.nodes import exchanged
+from translator.keras.nodes import exchanged, found
 from translator.keras.options import Options
 
 Lower: TypeAlias = Callable[..., Any]
@@ -89,6 +90,7 @@ def _prepare(options: Options) -> Build:
     options.takes_anything()
 
     def build(call: Call) -> list[Tensor | Static]:
+        check_few(sum(cells(worked.value).size for worked in found(Worked, [call.positional, call.keywords])))
         positional, keywords = exchanged(Worked, lambda worked: worked.value, [call.positional, call.keywords])
         try:
             result = meaning.lower(call, *positional, **settings | meaning.keywords(keywords))

@@ -5,8 +5,9 @@ from typing import Any
 from translator.errors import TranslationError
 from translator.graph import ops
 from translator.graph.core import Op, Tensor
-from translator.keras.architecture import is_custom
+from translator.graph.shapes import axis_of
 from translator.keras.lowering import TABLE, Build, Call, identity, lowers, single
+from translator.keras.nodes import is_custom
 from translator.keras.options import Options
 
 
@@ -56,6 +57,7 @@ FUNCTIONS: dict[str, tuple[Op | Build, tuple[int, ...]]] = {
 }
 """Each name's meaning, and the version before which it can only have been the user's own function."""
 
+_LAYERS = "Activation", "ELU", "LeakyReLU", "ReLU", "Softmax", "ThresholdedReLU"
 _MASKED = 1e9
 _TENSORFLOW_NAMES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax"}
 # People wrote these in several ways, so the name alone does not give the numbers.
@@ -70,6 +72,8 @@ def activation_of(options: Options) -> Build:
 
 def function_of(options: Options, key: str) -> Op | None:
     """Return the one op that an option names, or None for the identity."""
+    if not options.has(key):
+        raise options.refusal(key, "the name of a function")
     meaning = _meaning(options, key)
     if not isinstance(meaning, Op) and meaning is not identity:
         raise options.refusal(key, "the name of a plain function")
@@ -102,9 +106,7 @@ def _meaning(options: Options, key: str) -> Op | Build:
 
 def _layer_as_activation(entry: dict[str, Any], outer: Options) -> Build:
     kind, config = entry.get("class_name"), entry.get("config")
-    if kind not in ("Activation", "ELU", "LeakyReLU", "ReLU", "Softmax", "ThresholdedReLU") or not isinstance(
-        config, dict
-    ):
+    if kind not in _LAYERS or not isinstance(config, dict):
         raise TranslationError(f"{kind!r:.80} as an activation is not implemented")
     options = Options(kind, config, outer.era)
     build = TABLE[kind](options)
@@ -124,7 +126,7 @@ def relu(options: Options) -> Build:
 
 @lowers("LeakyReLU")
 def leaky_relu(options: Options) -> Build:
-    return single(ops.Relu(slope=options.number("alpha" if options.has("alpha") else "negative_slope", 0.3)))
+    return single(ops.Relu(slope=options.number("negative_slope" if options.has("negative_slope") else "alpha", 0.3)))
 
 
 @lowers("ThresholdedReLU")
@@ -165,7 +167,7 @@ def prelu(options: Options) -> Build:
     def build(call: Call, x: Tensor) -> Tensor:
         # Keras 1 does not record the shared axes, and a free size is whatever the slopes were made for.
         stored = dict(enumerate(call.stored_shape(slope) or (), start=1))
-        ones = {axis % x.rank for axis in shared} | {
+        ones = {axis_of(x.shape, axis) for axis in shared} | {
             a for a, n in stored.items() if n == 1 and options.era.version < (2,)
         }
         shape = tuple(1 if axis in ones else x.shape[axis] or stored.get(axis) for axis in range(1, x.rank))

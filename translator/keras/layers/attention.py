@@ -11,12 +11,12 @@ from translator.errors import TranslationError
 from translator.graph import ops
 from translator.graph.core import Tensor
 from translator.keras import masks
+from translator.keras.einsum import contracted, without
 from translator.keras.era import Era
-from translator.keras.layers.attention_weights import Blind, all_allow, attention_weights, dropped, with_axes
+from translator.keras.layers.attention_weights import Blind, attention_weights, dropped
 from translator.keras.layers.built_in import check_built_in, version_is_guessed
-from translator.keras.layers.einsum import contracted, without
 from translator.keras.layers.noise import rate_of
-from translator.keras.lowering import Build, Call, known_size, lowers
+from translator.keras.lowering import Build, Call, known_size, lowers, with_axes
 from translator.keras.nodes import operands
 from translator.keras.options import Options
 
@@ -134,13 +134,15 @@ class MultiHead:
         if found and query.rank > 3:
             raise TranslationError(f"its inputs have masks and {query.rank} axes, which is not implemented")
         if self._window:
-            distances = np.arange(known_size(query, 1))[:, None] - np.arange(known_size(value, 1))
-            found.append(call.constant("window", np.abs(distances) < self._window))
+            call.budget.spend("window", pairs := (known_size(query, 1), known_size(value, 1)))
+            reach = min(self._window, max(pairs))
+            found.append(call.constant("window", np.tri(*pairs, reach - 1, bool) & ~np.tri(*pairs, -reach, bool)))
         if given["attention_mask"] is not None:
             found.append(call.tensor(given["attention_mask"]))
-        if found:
-            _warn_if_guessed(call, self._era)
-        return all_allow(call, found)
+        if not found:
+            return None
+        _warn_if_guessed(call, self._era)
+        return masks.all_of(call, found)
 
     def _blind(self, query: Tensor, returns_weights: bool) -> Blind:
         fused = self._era.version >= (3, 7) and query.rank == 3 and not self._rate and not returns_weights
@@ -182,6 +184,8 @@ def attention(options: Options) -> Build:
         of_query, of_value = call.masks.get(query), call.masks.get(value)
         call.result_masks = [of_query]
         if given["mask"]:
+            if not isinstance(given["mask"], list):
+                raise TranslationError("its mask must be a list, for the query and the value. Save the model again")
             of_query, of_value = (None if mask is None else call.tensor(mask) for mask in given["mask"][:2])
             call.result_masks = [of_query] if era.tf_keras else call.result_masks
         if of_value:

@@ -1,6 +1,5 @@
 """From attention's scores to its weights, under masks. Kerases differ where a query may see no key at all."""
 
-from collections.abc import Sequence
 from enum import Enum, auto
 
 from translator.errors import TranslationError
@@ -20,15 +19,6 @@ class Blind(Enum):
     EVEN_WITH_GRADIENT = auto()
     """The mask is added to the scores, so their gradient passes."""
     ZERO = auto()
-
-
-def with_axes(call: Call, x: Tensor, place: int, count: int = 1) -> Tensor:
-    """Insert axes of size 1 at `place`."""
-    return call.apply(ops.Reshape((1,) * count, place, place), x) if count else x
-
-
-def all_allow(call: Call, masks: Sequence[Tensor]) -> Tensor | None:
-    return call.apply(ops.Multiply(), *masks) if masks[1:] else next(iter(masks), None)
 
 
 def attention_weights(

@@ -135,8 +135,7 @@ def separable(options: Options) -> Build:
     def build(call: Call, x: Tensor) -> Tensor:
         channels = geometry.channels(x)
         op = replace(geometry.conv(channels), padding=padding)
-        x = call.apply(op, x, _depthwise_kernel(call, spread, geometry, channels, multiplier))
-        x.name = f"{call.name}_depthwise"
+        x = call.named("depthwise", call.apply(op, x, _depthwise_kernel(call, spread, geometry, channels, multiplier)))
         shape = (*(1 for _ in geometry.window), channels * multiplier, filters)
         weights, biases = geometry.kernel(call, mix, shape, geometry.flipped), call.optional(bias, (filters,))
         return activate(call, call.apply(ops.Conv(channels_last=geometry.channels_last), x, weights, biases))

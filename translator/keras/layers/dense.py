@@ -4,6 +4,7 @@ import numpy as np
 
 from translator.graph import ops
 from translator.graph.core import Tensor
+from translator.graph.shapes import axis_of
 from translator.keras.layers.activations import activation_of
 from translator.keras.lowering import Build, Call, lowers
 from translator.keras.options import Options
@@ -16,7 +17,7 @@ def dense(options: Options) -> Build:
 
     def build(call: Call, x: Tensor) -> Tensor:
         # After flattening an image of free size, only the kernel knows the width.
-        width = x.shape[-1] or next(iter(call.stored_shape(kernel) or ()), None)
+        width = x.shape[axis_of(x.shape, -1)] or next(iter(call.stored_shape(kernel) or ()), None)
         weights = call.param(kernel, (width, units), np.transpose)
         return activate(call, call.apply(ops.Dense(), x, weights, call.optional(bias, (units,))))
 

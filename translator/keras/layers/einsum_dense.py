@@ -8,9 +8,9 @@ from nnlib.manifest import Shape, show_shape
 from translator.errors import TranslationError
 from translator.graph import ops
 from translator.graph.core import Tensor
+from translator.keras.einsum import Sizes, among, contracted, projected, spelled_out, without
 from translator.keras.layers.activations import activation_of
 from translator.keras.layers.built_in import check_built_in
-from translator.keras.layers.einsum import Sizes, among, contracted, projected, spelled_out, without
 from translator.keras.lowering import Build, Call, lowers
 from translator.keras.options import Options
 

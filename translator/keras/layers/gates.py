@@ -67,8 +67,8 @@ class Weights:
         self, call: Call, role: str, source: str, shape: tuple[int, ...], convert: Callable[[Array], Array]
     ) -> Param:
         slots = self.slots[source]
-        parts = [call.read(slot, (*shape[:-1], shape[-1] // len(slots))) for slot in slots]
-        if self.prefix + role not in call.params:
-            value = convert(np.concatenate(parts, axis=-1))
+        part = (*shape[:-1], shape[-1] // len(slots))
+        if self.prefix + role not in call.params or call.stored_shape(slots[0]) not in (part, None):
+            value = convert(np.concatenate([call.read(slot, part) for slot in slots], axis=-1))
             call.params[self.prefix + role] = call.builder.param(call.name, self.prefix + role, value)
         return call.params[self.prefix + role]

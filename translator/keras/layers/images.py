@@ -6,6 +6,7 @@ from nnlib.arrays import spatial_axes
 from translator.errors import TranslationError
 from translator.graph import ops
 from translator.graph.core import Tensor
+from translator.keras.bare.dtypes import integer_types
 from translator.keras.layers.built_in import check_built_in, version_is_guessed
 from translator.keras.lowering import Build, Call, identity, known_size, lowers, spatial
 from translator.keras.options import Options
@@ -106,6 +107,11 @@ def resizing(options: Options) -> Build:
         options.ignore("antialias")
 
     def build(call: Call, x: Tensor) -> Tensor:
+        if not nearest and options.era.version >= (3, 6) and integer_types(call, x):
+            raise TranslationError(
+                f"Resizing of integers rounds its result in {options.era.label}, which is not implemented. Cast to "
+                "float32 first"
+            )
         if crops:
             return frame.filled(call, x, nearest)
         return frame.resized(call, frame.padded(call, x, fill) if pads else x, nearest)

@@ -7,8 +7,9 @@ from translator.graph import ops
 from translator.graph.core import Op, Tensor
 from translator.graph.shapes import axis_of
 from translator.keras import masks
+from translator.keras.bare.filling import filled_like
 from translator.keras.era import Era
-from translator.keras.lowering import Build, Call, lowers
+from translator.keras.lowering import Build, Call, lowers, with_axes
 from translator.keras.options import Options
 
 _OPS: dict[str, Op] = {
@@ -22,7 +23,7 @@ _OPS: dict[str, Op] = {
 def _of_equal_rank(call: Call, xs: tuple[Tensor, ...]) -> list[Tensor]:
     """Merge layers insert missing axes after the batch, where NumPy would put them before it."""
     rank = max(x.rank for x in xs)
-    return [call.apply(ops.Reshape((1,) * (rank - x.rank), stop=1), x) if 0 < x.rank < rank else x for x in xs]
+    return [with_axes(call, x, 1, rank - x.rank) if x.rank else x for x in xs]
 
 
 def _keeps_real_steps(era: Era) -> bool:
@@ -78,7 +79,7 @@ def subtract(options: Options) -> Build:
 
 
 def _all_real(call: Call, x: Tensor) -> Tensor:
-    return call.apply(ops.Compare(">="), call.apply(ops.Reduce(kind="max"), call.apply(ops.Compare("!="), x)))
+    return filled_like(call, call.apply(ops.Reduce(kind="max"), x), call.number(1))
 
 
 @lowers("Concatenate")

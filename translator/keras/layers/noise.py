@@ -29,10 +29,12 @@ def rate_of(options: Options, key: str = "rate", *default: float) -> float:
 def dropout(options: Options) -> Build:
     rate, noise_shape = rate_of(options), options.raw("noise_shape", [])
     kind = ops.Dropout if options.kind == "Dropout" else ops.AlphaDropout
-    if not isinstance(noise_shape, list):
+    if not isinstance(noise_shape, list) or not all(isinstance(size, int | None) for size in noise_shape):
         raise options.refusal("noise_shape", "a list of sizes")
 
     def build(call: Call, x: Tensor) -> Tensor:
+        if len(noise_shape) > x.rank:
+            raise options.refusal("noise_shape", f"of {x.rank} axes at most")
         sizes = [1] * (x.rank - len(noise_shape)) + noise_shape if noise_shape else []
         return apply_noise(call, kind(rate, tuple(axis for axis, size in enumerate(sizes) if size == 1)), x)
 

@@ -9,6 +9,7 @@ from translator.graph import ops
 from translator.graph.core import Tensor
 from translator.graph.ops.normalization import Averaging
 from translator.graph.shapes import axis_of
+from translator.keras.bare.dtypes import as_floats
 from translator.keras.era import Era
 from translator.keras.lowering import Build, Call, known_size, lowers
 from translator.keras.options import Options
@@ -91,9 +92,11 @@ def rescaling(options: Options) -> Build:
 
     def build(call: Call, x: Tensor) -> Tensor:
         if scale.ndim == offset.ndim == 0:
-            return call.apply(ops.Rescale(as_typed("scale", scale.item()), as_typed("offset", offset.item())), x)
-        x = call.apply(ops.Multiply(), x, call.constant("scale", scale))
-        return call.apply(ops.Add(), x, call.constant("offset", offset)) if offset.any() else x
+            y = call.apply(ops.Rescale(as_typed("scale", scale.item()), as_typed("offset", offset.item())), x)
+        else:
+            y = call.apply(ops.Multiply(), x, call.constant("scale", scale))
+            y = call.apply(ops.Add(), y, call.constant("offset", offset)) if offset.any() else y
+        return as_floats(call, y)
 
     return build
 
@@ -108,6 +111,8 @@ def normalization(options: Options) -> Build:
         kept = sorted(axis_of(x.shape, axis) for axis in axes)
         shape = tuple(known_size(x, axis) for axis in kept)
         spread = [known_size(x, axis) if axis in kept else 1 for axis in range(min(kept, default=x.rank), x.rank)]
+        for role, _ in zip(("mean", "variance"), given, strict=False):
+            call.budget.spend(role, shape)
         values = [np.broadcast_to(array, shape) for array in given] or [call.read(slot, shape) for slot in slots[:2]]
         mean = call.constant("mean", values[0].reshape(spread))
         deviation = call.constant("deviation", np.maximum(np.sqrt(values[1]), _LEAST_DEVIATION).reshape(spread))

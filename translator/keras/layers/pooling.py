@@ -5,7 +5,7 @@ from translator.errors import TranslationError
 from translator.graph import ops
 from translator.graph.core import Tensor
 from translator.keras import masks
-from translator.keras.lowering import Build, Call, in_ranks, lowers, rank_of, single
+from translator.keras.lowering import Build, Call, in_ranks, lowers, rank_of, single, with_axes
 from translator.keras.options import Options
 
 
@@ -39,7 +39,7 @@ def global_pooling(options: Options) -> Build:
     def build(call: Call, x: Tensor) -> Tensor:
         if rank > 1 or not (mask := call.masks.get(x)):
             return unmasked(call, x)
-        weights = masks.beside(call, mask) if channels_last else call.apply(ops.Reshape((1,), stop=1), mask)
+        weights = masks.beside(call, mask) if channels_last else with_axes(call, mask, 1)
         return call.apply(ops.Divide(), unmasked(call, call.apply(ops.Multiply(), x, weights)), unmasked(call, weights))
 
     return build

@@ -16,7 +16,7 @@ from translator.keras.layers.gates import Weights
 from translator.keras.layers.noise import apply_noise, rate_of
 from translator.keras.lowering import Build, Call, known_size, lowers
 from translator.keras.network import Layer
-from translator.keras.nodes import found
+from translator.keras.nodes import leaves
 from translator.keras.options import Options
 
 _OPS: dict[str, type[Recurrent]] = {"SimpleRNN": ops.Rnn, "LSTM": ops.Lstm, "GRU": ops.Gru}
@@ -102,7 +102,10 @@ def _direction(options: Options, outer: Options, prefix: str = "", path: str = "
 
 
 def _first_states(call: Call, given: Sequence[Tensor]) -> Sequence[Tensor]:
-    return given or found(Tensor, call.keywords.get("initial_state"))
+    states = given or [state for _, state in leaves(call.keywords.get("initial_state")) if state is not None]
+    if not all(isinstance(state, Tensor) and state.batched for state in states):
+        raise TranslationError("a constant initial_state is not implemented. Make it an input of the model")
+    return states
 
 
 def _in_running_order(
@@ -173,6 +176,8 @@ def bidirectional(options: Options) -> Build:
         options.warnings += inner.warnings
     zeroes = ahead.returns_sequence and not options.era.standalone
     ahead, back = (replace(direction, zeroes_masked=zeroes) for direction in (ahead, back))
+    if not options.lists("merge_mode"):
+        raise TranslationError("the option merge_mode is missing")
     merge = _MERGES[options.choice("merge_mode", _MERGES, "")] if options.has("merge_mode") else None
     options.takes("initial_state")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from translator.graph import ops
 from translator.graph.core import Tensor
 from translator.keras import masks
-from translator.keras.lowering import Build, Call, lowers
+from translator.keras.lowering import Build, Call, lowers, with_axes
 from translator.keras.options import Options
 from translator.keras.wrappers import COPY, FOLD, UNFOLD
 
@@ -41,7 +41,7 @@ def masking(options: Options) -> Build:
 @lowers("RepeatVector")
 def repeat_vector(options: Options) -> Build:
     tile = ops.Tile(1, options.size("n"))
-    return lambda call, x: call.apply(tile, call.apply(ops.Reshape((1,), stop=1), x))
+    return lambda call, x: call.apply(tile, with_axes(call, x, 1))
 
 
 @lowers(FOLD)

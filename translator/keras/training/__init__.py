@@ -5,6 +5,9 @@ from collections.abc import Iterator
 
 from translator.errors import TranslationError
 
+DAMAGE = ArithmeticError, AttributeError, LookupError, TypeError
+"""What settings of the wrong structure raise."""
+
 
 @contextlib.contextmanager
 def noting(unsupported: dict[str, str], key: str, subject: str) -> Iterator[None]:
@@ -13,5 +16,5 @@ def noting(unsupported: dict[str, str], key: str, subject: str) -> Iterator[None
         yield
     except (TranslationError, ValueError) as error:
         unsupported[key] = f"{subject}: {error}"
-    except (AttributeError, LookupError, TypeError, ZeroDivisionError) as error:
+    except DAMAGE as error:
         unsupported[key] = f"{subject}: its settings are damaged ({error!r})"

@@ -3,9 +3,8 @@
 from typing import Any
 
 from translator.errors import TranslationError
-from translator.keras.architecture import is_custom
 from translator.keras.era import Era
-from translator.keras.nodes import plain
+from translator.keras.nodes import is_custom, plain
 from translator.keras.options import Options
 
 

@@ -4,10 +4,11 @@ Keras attaches them to the tensor that a softmax or sigmoid returns. So it matte
 no value hands on that very tensor, or a copy.
 """
 
+from collections.abc import Mapping
 from enum import Enum, auto
 
 from translator.graph import ops
-from translator.graph.core import Graph, Tensor
+from translator.graph.core import Node, Tensor
 from translator.keras.era import Era
 from translator.keras.network import Layer
 from translator.keras.wrappers import COPY
@@ -30,8 +31,7 @@ def copies(layer: Layer, era: Era) -> bool:
     )
 
 
-def route(graph: Graph, output: Tensor, copied: bool, era: Era) -> Route:
-    makers = {node.results[0]: node for node in graph.nodes}
+def route(makers: Mapping[Tensor, Node], output: Tensor, copied: bool, era: Era) -> Route:
     last = node = makers.get(output)
     while node and isinstance(node.op, ops.Noise) and not node.op.training:
         copied |= type(node.op) is ops.Dropout and era.version < (3,)

@@ -51,6 +51,8 @@ def read(entry: Any, output: str, head: Head, weight: float, era: Era, route: Ro
         raise not_implemented(entry)
     settings: dict[str, Any] = {}
     if kind.endswith("crossentropy"):
+        if options.lists("reduction") and not options.has("from_logits"):
+            raise options.refusal("from_logits", "true or false")
         settings = _crossentropy(kind, options, head, route)
     elif kind == "huber":
         settings["delta"] = options.number("delta", 1)

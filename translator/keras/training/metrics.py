@@ -9,6 +9,7 @@ from nnlib.training.choices import Loss, Metric
 from translator.errors import TranslationError
 from translator.keras.era import Era
 from translator.keras.nodes import plain
+from translator.keras.training import DAMAGE
 from translator.keras.training.entries import name_of, options_of
 
 _KINDS = {
@@ -40,8 +41,11 @@ def _is_left_to_keras(entry: Any) -> bool:
 def accuracies(asked: Any, losses: Sequence[Loss], heads: Mapping[str, Head], era: Era) -> list[Metric] | None:
     """Return None, for the usual ones, unless the file names some. A particular kind counts for a lone output only."""
     metrics: list[Metric] = []
-    for entry in _entries(asked):
-        with contextlib.suppress(TranslationError, ValueError, LookupError, AttributeError):
+    entries, passing_over = [], contextlib.suppress(TranslationError, ValueError, *DAMAGE)
+    with passing_over:
+        entries = list(_entries(asked))
+    for entry in entries:
+        with passing_over:
             if _is_left_to_keras(entry):
                 found = [_picked(loss, heads[loss.get("of")], era, len(losses) == 1) for loss in losses]
             else:

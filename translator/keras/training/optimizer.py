@@ -13,18 +13,29 @@ from translator.keras.training.entries import not_implemented, options_of
 
 # These change how a step is computed, or matter only beside an option that is refused.
 _NO_EFFECT = ("jit_compile", "is_legacy_optimizer", "loss_scale_factor", "ema_momentum", "ema_overwrite_frequency")
+_ALWAYS_SAVED = {
+    "sgd": ["momentum", "nesterov"],
+    "adagrad": ["epsilon"],
+    "adadelta": ["rho", "epsilon"],
+    "rmsprop": ["rho", "epsilon"],
+    "adam": ["beta_1", "beta_2", "epsilon"],
+}
 
 
-def read(entry: Any, era: Era, unsupported: dict[str, str]) -> Optimizer:
+def read(entry: Any, era: Era, unsupported: dict[str, str], warnings: list[str]) -> Optimizer:
     options = options_of(entry, era)
     if options.kind == "lossscaleoptimizer":  # scaling changes nothing in float32
-        return read(options.raw("inner_optimizer"), era, unsupported)
+        return read(options.raw("inner_optimizer"), era, unsupported, warnings)
     kind = "adam" if options.kind == "adamw" and not options.has("decay") else options.kind
     if kind not in RULES:
         raise not_implemented(entry)
     settings = _rule(kind, options) | _clipping(options)
     settings["weight_decay"] = options.number("weight_decay", 0.004 if options.kind == "adamw" else 0) or None
     key, decay = "lr" if options.has("lr") else "learning_rate", options.number("decay", 0)
+    # A bare name stands for the defaults.
+    for lost in (name for name in (key, *_ALWAYS_SAVED[kind]) if isinstance(entry, dict) and not options.has(name)):
+        options.warn_of_lost(lost)
+    warnings += options.warnings
     if isinstance(rate := options.raw(key, RULES[kind].learning_rate), int | float):
         settings["learning_rate"] = options.number(key, rate)
         settings["schedule"] = Schedule("inverse", gamma=decay) if decay else None

@@ -6,6 +6,7 @@ from typing import Any
 
 from nnlib.training.choices import Loss
 from nnlib.training.setup import Training
+from nnlib.training.terms import wired
 from translator.errors import TranslationError
 from translator.graph import heads, ops
 from translator.graph.builder import UniqueNames, pruned
@@ -44,6 +45,7 @@ def objective(
     ends: Mapping[str, str | None],
     copied: Collection[str],
     untrainable: Mapping[str, str],
+    warnings: list[str],
     era: Era,
 ) -> Objective:
     """`ends` gives for each of the source's outputs its name in `graph`, or None if that is cut before it.
@@ -60,24 +62,27 @@ def objective(
     rule, terms = None, []
     if entry := compiled.get("optimizer_config") or compiled.get("optimizer"):
         with noting(unsupported, "optimizer", "The optimizer"):
-            rule = optimizer.read(entry, era, unsupported)
+            rule = optimizer.read(entry, era, unsupported, warnings)
     if None not in ends.values():
         if added := [layer.name for layer in network.leaves() if layer.kind == "AddLoss"]:
             unsupported["add_loss"] = f"The term that layer {added[0]!r} adds to the loss is not implemented"
         with noting(unsupported, "loss", "The loss"):
             entries, weights = (losses.per_output(compiled.get(key), list(ends)) for key in ("loss", "loss_weights"))
-            terms = [
+            makers = {node.results[0]: node for node in graph.nodes}
+            read = [
                 losses.read(
                     entries[end],
                     name,
                     result.heads[name],
                     1 if weights[end] is None else weights[end],
                     era,
-                    logits.route(graph, graph.outputs[name], name in copied, era),
+                    logits.route(makers, graph.outputs[name], name in copied, era),
                 )
                 for end, name in ends.items()
-                if name and entries[end]
+                if name and entries[end] is not None
             ]
+            wired(read, result.heads, "loss")  # which checks that they fit their outputs
+            terms = read
     setup = Training(
         optimizer=rule,
         losses=[*terms, *reader.penalties],
@@ -178,7 +183,8 @@ class _Layers:
             raise not_implemented(entry)
         if self._era.version < (1, 1):
             raise TranslationError("those of Keras 1.0 changed from release to release, and are not implemented")
-        factors = {key: factor for key in self.factors if (factor := options.number(key, 0))}
+        own = [options.kind] if options.kind in self.factors else self.factors
+        factors = {key: factor for key in own if (factor := options.number(key))}
         if role != "activity":
             for key, factor in factors.items():
                 self.factors[key][lowered.params[role].name] = factor

@@ -9,7 +9,7 @@ from translator.errors import TranslationError
 from translator.graph import ops
 from translator.graph.core import Tensor
 from translator.graph.shapes import unify
-from translator.keras.lowering import Call
+from translator.keras.lowering import Call, with_axes
 
 _TERM = r"([a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*)"
 _ELIDED = "0123456789"
@@ -124,7 +124,7 @@ def _spread(call: Call, x: Tensor, axes: str, order: str) -> Tensor:
     for present, run in groupby(order, axes.__contains__):
         length = len(list(run))
         if not present and (place or x.batched):
-            x = call.apply(ops.Reshape((1,) * length, place, place), x)
+            x = with_axes(call, x, place, length)
         elif not present:
             continue  # broadcasting adds a constant's leading axes
         place += length
