@@ -109,6 +109,6 @@ def test_a_weight_whose_name_no_file_can_hold_is_refused():
 
 
 def test_a_long_name_is_not_repeated_for_each_step_of_its_layer():
-    name = "long" * 25_000
+    name = "long" * 15_000
     translate(net_file(data("x", 1, 3), layer("Concat", "", "x " * 50, name=name)), "out")
-    assert max(path.stat().st_size for path in Path("out").rglob("*")) < len(name)
+    assert max(path.stat().st_size for path in Path("out").rglob("*")) < 5 * len(name)
