@@ -35,6 +35,7 @@ DENSE = layer("InnerProduct", "inner_product_param { num_output: 3 }")
         ('input: "x" input_dim: 1 input_dim: 3\n' + DENSE, ["four input_dim"]),
         (layer("Data", "", "", "x label") + DENSE, ["'x'", "--input-shape"]),
         (IMAGE + layer("ReLU", bottoms="absent"), ["'y'", "'absent'"]),
+        (IMAGE + layer("ReLU", "top: ''", tops="", name="y"), ["line 2", "name is empty"]),
         (IMAGE + layer("ReLU", bottoms="x x"), ["'y'", "bottoms"]),
         (IMAGE + layer("ReLU", tops="y z"), ["'y'", "tops"]),
         (IMAGE + layer("ReLU", "include { } exclude { }"), ["include and exclude"]),

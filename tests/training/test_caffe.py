@@ -255,6 +255,11 @@ def test_a_loss_that_cannot_be_honoured_leaves_predicting_alone():
     assert net.fit(X, LABELS, loss=nnlib.Loss("sparse_categorical_crossentropy", from_logits=True))["loss"][0] > 0
 
 
+def test_a_measure_along_an_axis_that_its_scores_lack_leaves_predicting_alone():
+    classifier(layer("Accuracy", "accuracy_param { axis: 2 }", "h label", "top"))
+    assert_names(translate("net.prototxt").warnings[0], "Training will be refused", "axis is 2")
+
+
 def test_multipliers_come_from_the_train_net():
     layers = [
         dense("fc", "x", 2, f"include {{ phase: {p} }} param {{ lr_mult: {m} }}")

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
 from typing import TypeVar
 
+from nnlib.training import terms
 from nnlib.training.choices import Loss, Measure, Metric
 from nnlib.training.setup import Training
 from translator.caffe import losses
@@ -26,7 +27,7 @@ _IMPLIED_TARGET = "label"
 
 
 def read(model: Model, test: Wiring, train: Wiring, graphs: Graphs) -> Objective:
-    """Raise TranslationError if the losses cannot be honoured."""
+    """Raise TranslationError or ValueError if the losses cannot be honoured."""
     outputs, inputs = list(model.graph.outputs), model.graph.inputs
     trained, tested = (_Judges(wiring, outputs, inputs) for wiring in (train, test))
     own, validation = trained.losses(), tested.losses()
@@ -44,7 +45,10 @@ def read(model: Model, test: Wiring, train: Wiring, graphs: Graphs) -> Objective
         both.append(replace(graph, inputs={name: graph.inputs[name] for name in inputs} | graph.inputs))
     if list(both[0].inputs) != list(both[1].inputs):
         raise TranslationError(f"in TEST they read {list(both[0].inputs)}, and in TRAIN {list(both[1].inputs)}")
-    return heads.objective(both[0], both[1], outputs, setup)
+    objective = heads.objective(both[0], both[1], outputs, setup)
+    for measure in [*own, *validation, *(setup.metrics or terms.usual_metrics(setup.losses, objective.heads))]:
+        terms.wired([measure], objective.heads, "loss")  # as `fit` will, so that it can
+    return objective
 
 
 class _Judges:

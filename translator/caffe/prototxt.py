@@ -1,7 +1,7 @@
 """Parsing a net's text, one layer at a time, so that a field which the schema lacks is a fault of its layer alone."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from google.protobuf import text_format
 from translator.caffe import schema, v0, v1
 from translator.caffe.mean_file import Mean
 from translator.caffe.schema import Message
-from translator.caffe.text import STRING, Text, check_layer_count
+from translator.caffe.text import STRING, Text
 from translator.errors import TranslationError
 from translator.plugins import Plugin
 
@@ -63,13 +63,12 @@ def parse_net(text: Text, path: Path) -> Net:
         layers += [replace(layer, text=piece.content) for layer in found]
         part.ClearField("layer")
         part.ClearField("layers")
-        _check_names([*part.input, *(name for x in found for name in _names(x.spec))], piece)
+        _check_names(part.input, found, piece)
         net.MergeFrom(part)
     if len(generations) > 1:
         raise TranslationError("it mixes `layer` with the older `layers`, which Caffe refuses too. Use one of them")
     if not layers:
         raise TranslationError("it defines no layers. Give the net's .prototxt, such as deploy.prototxt")
-    check_layer_count(len(net.input) + len(layers))
     v0.fold_padding([layer.spec for layer in layers])
     # A padding layer stays only to be refused for its unknown field.
     return Net(path, net, _top_level_inputs(net) + [x for x in layers if x.spec.type != v0.PADDING or x.unknown])
@@ -80,14 +79,14 @@ def _upgraded(old: Message, unknown: str | None) -> Layer:
     return Layer(spec, unknown or stray)
 
 
-def _names(spec: Message) -> list[str]:
-    return [spec.name, *spec.bottom, *spec.top, *(param.name for param in spec.param)]
-
-
-def _check_names(names: list[str], piece: Text) -> None:
+def _check_names(inputs: Sequence[str], layers: Sequence[Layer], piece: Text) -> None:
     """Names that differ only in bytes which are not UTF-8 would be taken for one."""
-    if garbled := [name for name in names if "\N{REPLACEMENT CHARACTER}" in name]:
+    blobs = [*inputs, *(name for layer in layers for name in (*layer.spec.bottom, *layer.spec.top))]
+    others = [owner.name for layer in layers for owner in (layer.spec, *layer.spec.param)]
+    if garbled := [name for name in blobs + others if "\N{REPLACEMENT CHARACTER}" in name]:
         raise TranslationError(f"line {piece.line}: the name {garbled[0]!r:.200} is not UTF-8. Save the text as UTF-8")
+    if "" in blobs:
+        raise TranslationError(f"line {piece.line}: a blob's name is empty. Give it one")
 
 
 def _top_level_inputs(net: Message) -> list[Layer]:

@@ -17,7 +17,8 @@ from translator.errors import TranslationError
 STRING = r""""(?:[^"\\\n]++|\\.?)*+"?|'(?:[^'\\\n]++|\\.?)*+'?"""
 _OPENS = r"\s*+[:=]?\s*+[{<]"
 _BLOCK_MARKS = re.compile(rf"{STRING}|\b(\w++){_OPENS}|[{{<]|[}}>](?:\s*+[,;])?")
-_LAYER_STARTS = re.compile(rf"layers?(?={_OPENS})|input(?=\s*+[:=])")
+_LAYERS = re.compile(rf"layer(s?){_OPENS}")
+_INPUTS = re.compile(r"input\s*+[:=]\s*+(\[[^]]*+)?")
 _TOO_MANY_AXES = re.compile(rf"shape{_OPENS}(?:[^{{}}<>\d]*+\d\w*+){{{limits.AXES + 1}}}")
 _FOREIGN_CHARACTER = re.compile(r"[^\s!-~]")
 
@@ -64,11 +65,6 @@ def read(path: Path) -> Text:
     return Text(re.sub(rf"({STRING})|#.*+|[^\S\n]{{2,}}+|=", _for_the_parser, content))
 
 
-def check_layer_count(count: int) -> None:
-    if count > limits.LAYERS:
-        raise TranslationError(f"it has {count:,} layers, but the limit is {limits.LAYERS:,}. Split the net")
-
-
 def _for_the_parser(token: re.Match[str]) -> str:
     """The parser needs a hundred bytes for each blank in a row, and for each escape in a string."""
     if len(token[1] or "") > limits.PROTOTXT_STRING + 2:
@@ -112,7 +108,9 @@ def _check_nesting(syntax: str) -> None:
 
 
 def _check_counts(syntax: str) -> None:
-    starts = Counter(_LAYER_STARTS.findall(syntax))
-    check_layer_count(starts["input"] + max(starts["layer"], starts["layers"]))  # V0 has one inside the other
+    inputs = _INPUTS.findall(syntax)
+    layers = max(Counter(_LAYERS.findall(syntax)).values(), default=0)  # V0 has a `layer` in each `layers`
+    if (count := layers + len(inputs) + "".join(inputs).count(",")) > limits.LAYERS:
+        raise TranslationError(f"it has {count:,} layers, but the limit is {limits.LAYERS:,}. Split the net")
     if shape := _TOO_MANY_AXES.search(syntax):
         raise _refusal(syntax, shape.start(), f"a shape has more axes than the limit, {limits.AXES}")

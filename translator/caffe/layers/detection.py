@@ -61,10 +61,9 @@ def prior_box(call: Call, features: Tensor, image: Tensor) -> Tensor:
     variances = _positives(settings, "variance") or [0.1]
     if len(variances) not in (1, 4):
         raise TranslationError(f"variance is {variances}. Give one value, or four")
-    widths, heights = (
-        tuple(as_typed("a box's size", float(np.float32(size))) for size in sizes)
-        for sizes in zip(*_box_sizes(settings), strict=True)
-    )
+    with np.errstate(over="ignore"):
+        boxes = np.array(_box_sizes(settings), "float32")
+    widths, heights = (tuple(as_typed("a box's size", size) for size in sizes) for sizes in boxes.T.tolist())
     extent = _pair(settings, "img_size", "img")
     op = ops.PriorBoxes(
         widths,
