@@ -62,7 +62,7 @@ def scripts(model: Model, inference: Graph, manifest: Manifest) -> Scripts:
     writer, digest = _Writer(model), None
     texts = {files.PREDICT: writer.predict(inference), files.GRADIENTS: writer.gradients()}
     if model.objective and manifest.fitting and manifest.fitting.learned:
-        plan = Plan(model.objective.setup, manifest, [param.name for param in model.params])
+        plan = Plan(model.objective.setup, manifest, dict.fromkeys(param.name for param in model.params))
         try:
             texts[files.TRAIN], digest = writer.train(model.objective, plan)
         except TranslationError as error:
