@@ -159,6 +159,20 @@ def test_layers_of_one_name_have_their_own_parameters_in_every_cut_and_cannot_ta
     assert_names(refusal(path, weights=weights_file({"twin": [np.ones(1)]})), "'twin'", "same name")
 
 
+def test_a_name_in_both_phases_is_one_parameter_whatever_its_tops():
+    twins = [layer("Scale", f"include {{ phase: {p} }}", tops=p.lower(), name="twin") for p in ("TRAIN", "TEST")]
+    net = translated(net_file(data("x", 1, 1), *twins), weights=weights_file({"twin": [np.full(1, 3)]}))
+    assert list(net.params) == ["twin/scale"]
+    assert net.gradients([[[1]]], [[[1]]], training=True)[0][0] == 3
+
+
+def test_blobs_in_the_text_serve_with_a_warning_where_the_weights_lack_them():
+    path = net_file(data("x", 1, 1), layer("Scale", "blobs { shape { dim: 1 } data: 3 }"))
+    assert translated(path).predict([[2]]) == 6
+    (warning,) = translate(path, weights=weights_file({"x": []}), target="python").warnings
+    assert_names(warning, "no weights for 'y'", "text")
+
+
 def test_the_probabilities_for_a_loss_do_not_overwrite_a_blob_of_their_name():
     loss = layer("SoftmaxWithLoss", "", "x label", "loss")
     net = translated(net_file(data("x", 1, 2), data("label", 1), scaled(2, "", "x_prob"), loss))

@@ -147,6 +147,13 @@ def test_a_pipe_or_a_folder_is_never_read(opened):
     assert {"pipe", "folder"}.isdisjoint(opened)
 
 
+def test_a_file_of_no_size_is_not_opened(opened):
+    """The kernel's files state no size, and to read some of them waits for ever."""
+    Path("nothing").touch()
+    assert "empty" in refusal(net_file("net: 'nothing'", RULES, path="solver.prototxt"))
+    assert "nothing" not in opened
+
+
 def lean_refusal(path, **options):
     """Return the message, having checked that no large array was made."""
     tracemalloc.start()
@@ -235,7 +242,7 @@ def test_text_at_the_limits():
 def test_weights_beyond_a_limit():
     path, weights = net_file(INPUT, DENSE), Path("weights.caffemodel")
     assert f"limit is {limits.BLOBS}" in refusal(path, weights=weights_file({"y": [SECRET] * (limits.BLOBS + 1)}))
-    assert f"limit is {limits.BLOBS}" in refusal(path, weights=hdf5_weights({"y": []} | {"z": [0] * 101}))
+    assert f"limit is {limits.BLOBS}" in refusal(path, weights=hdf5_weights({"y": [0] * (limits.BLOBS + 1)}))
     assert f"limit is {limits.AXES}" in refusal(path, weights=weights_file({"y": [np.ones((1,) * (limits.AXES + 1))]}))
     weights.write_bytes(Path(weights_file({"": []})).read_bytes() * 2 * MANY)
     assert f"limit is {2 * limits.LAYERS:,}" in refusal(path, weights=weights)

@@ -218,11 +218,9 @@ def test_where_the_net_comes_from():
     for named in (
         "net: 'net.prototxt'",
         f"net_param {{ {text} }}",
-        "train_net: 'x/../../net.prototxt' test_net: 'net.prototxt'",
+        "train_net: '../net.prototxt' test_net: 'net.prototxt'",
     ):
-        path = solver(
-            f"\ufeff# café\r\n{named.replace('x/../', '')}\r\n{rules}", None, "project/models/solver.prototxt"
-        )
+        path = solver(f"\ufeff# café\r\n{named}\r\n{rules}", None, "project/models/solver.prototxt")
         assert translated(path).fit(X, LABELS) == want
 
 

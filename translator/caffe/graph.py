@@ -13,7 +13,7 @@ from translator.caffe.layers import TABLE
 from translator.caffe.lowering import Call, Context, Sizes
 from translator.caffe.parameters import Parameters, has_blobs
 from translator.caffe.prototxt import Layer
-from translator.caffe.wiring import Blob
+from translator.caffe.wiring import Blob, Wiring
 from translator.errors import TranslationError, about
 from translator.graph import ops
 from translator.graph.core import Graph, SourceLayer, Tensor
@@ -48,7 +48,7 @@ class Graphs:
         inputs = {tensor.name: tensor for tensor in tensors.values()}
         self._shapes |= {name: context.declared[tensor][1:] for name, tensor in inputs.items()}
         writers = {blob: SourceLayer(x.name, blob.writer.spec.type, blob, (x,)) for blob, x in tensors.items()}
-        layers, occurrences = list(writers.values()), _occurrences(cut.wiring.layers)
+        layers, occurrences = list(writers.values()), _occurrences(cut.wiring)
         for layer in cut.layers:
             call, first_node = Call(layer, occurrences[layer], context), len(context.builder.nodes)
             with about(f"layer {layer.name!r} ({layer.spec.type})"):
@@ -62,13 +62,17 @@ class Graphs:
         return Built(context.builder.finish(inputs, outputs), layers)
 
 
-def _occurrences(layers: Sequence[Layer]) -> dict[Layer, int]:
-    """Number the layers with blobs that have one name. Over the whole phase, so that every cut of it agrees."""
-    seen: Counter[str] = Counter()
+def _occurrences(wiring: Wiring) -> dict[Layer, int]:
+    """Number the layers with blobs that have one name: over all of a phase, so that every cut of it agrees.
+
+    Those borrowed from the other phase count apart, since the phases share blobs by name.
+    """
+    seen: Counter[tuple[str, bool]] = Counter()
     numbers = {}
-    for layer in layers:
-        seen[layer.name] += has_blobs(layer)
-        numbers[layer] = seen[layer.name]
+    for layer in wiring.layers:
+        key = layer.name, wiring.state.keeps(layer)
+        seen[key] += has_blobs(layer)
+        numbers[layer] = seen[key]
     return numbers
 
 

@@ -66,11 +66,9 @@ def declared(blob: Blob) -> Declared:
             axes = [settings.num, settings.channels, settings.height, settings.width]
             shapes = [tuple(axis[min(blob.index, len(axis) - 1)] if axis else 0 for axis in axes)]
         shape = shapes[0] if len(shapes) == 1 else next(iter(shapes[blob.index :]), ())
-        return (
-            Declared(max(shape[0], 1), shape[1:] if min(shape[1:], default=1) > 0 else None)
-            if shape
-            else Declared(1, None)
-        )
+        if not shape:
+            return Declared(1, None)
+        return Declared(max(shape[0], 1), shape[1:] if min(shape[1:], default=1) > 0 else None)
     batch = settings.batch_size or 1
     if spec.type == "HDF5Data":
         return Declared(batch, None)
@@ -106,11 +104,7 @@ def mean_image(layer: Layer, sample: Sequence[int]) -> Mean:
         return Mean(None, "is given beside mean_value, which Caffe refuses")
     shape, resized = found.image.shape, _resized(layer.spec)
     if transform.crop_size:
-        fits = (
-            len(sample) == 3
-            and sample[0] == shape[0]
-            and all(size <= most for size, most in zip(sample, shape, strict=True))
-        )
+        fits = len(sample) == 3 and sample[0] == shape[0] and sample[1] <= shape[1] and sample[2] <= shape[2]
     else:
         fits = tuple(sample) == shape
     if not fits or resized not in (None, shape[1:]):

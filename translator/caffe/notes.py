@@ -35,6 +35,9 @@ def describe_weights(model: Model, parameters: Parameters, request: Request) -> 
         doubt = ". If it should have them, it is truncated or of another net" if path else ""
         names = ", ".join(map(repr, lacking))
         model.warnings.append(f"{origin} has no weights for {names}; filled, NOT trained{doubt}")
+    if path and parameters.from_text:
+        names = ", ".join(map(repr, parameters.from_text))
+        model.warnings.append(f"{origin} has no weights for {names}; the blobs in the net's text are used")
 
 
 def describe_state(model: Model, layers: Sequence[Layer], state: State, request: Request) -> None:

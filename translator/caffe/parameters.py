@@ -66,6 +66,8 @@ class Parameters:
         self.trained: dict[Param, None] = {}
         self.specs: dict[Param, list[tuple[Layer, Message]]] = defaultdict(list)
         """What each layer that has a parameter says about it."""
+        self.from_text: dict[str, None] = {}
+        """The layers whose blobs stand in the net's text, and not in the weights."""
         self._weights, self._origin = weights, origin
         self._names = UniqueNames()
         self._values = 0
@@ -87,6 +89,8 @@ class Parameters:
         if len(stored) > len(wanted) or (stored and lacking):
             roles = [entry.role for entry in wanted]
             raise TranslationError(f"it has the blobs {roles}, but {self._origin} holds {len(stored)}. {_OTHER_NET}")
+        if stored and layer.spec.name not in self._weights:
+            self.from_text[layer.name] = None
         params = []
         for position, entry in enumerate(wanted):
             share = _share_name(layer, position)

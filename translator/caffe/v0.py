@@ -1,6 +1,6 @@
 """The V0 generation of layers (a `layer` with flat fields inside each `layers`), put into the current one."""
 
-from translator.caffe import schema
+from translator.caffe import schema, v1
 from translator.caffe.schema import Message
 from translator.errors import TranslationError
 
@@ -44,7 +44,6 @@ _RENAMED = {
     "meanfile": "mean_file",
     "shuffle_images": "shuffle",
 }
-_PARAM_LISTS = {"blobs_lr": "lr_mult", "weight_decay": "decay_mult"}
 
 
 def upgrade(connection: Message) -> tuple[Message, str | None]:
@@ -56,10 +55,8 @@ def upgrade(connection: Message) -> tuple[Message, str | None]:
     strays = [field.name for field, _ in connection.ListFields() if field.name not in ("layer", "bottom", "top")]
     for field, value in old.ListFields():
         name = _RENAMED.get(field.name, field.name.removeprefix("det_"))
-        if name in _PARAM_LISTS:
-            for position, entry in enumerate(value):
-                spec = layer.param[position] if position < len(layer.param) else layer.param.add()
-                setattr(spec, _PARAM_LISTS[name], entry)
+        if name in ("blobs_lr", "weight_decay"):
+            v1.set_per_blob(layer, name, value)
         elif home and name in getattr(layer, home).DESCRIPTOR.fields_by_name:
             _store(getattr(layer, home), name, value)
         elif name not in ("name", "type", "blobs"):
