@@ -23,7 +23,7 @@ class _Row(NamedTuple):
 
 
 def read(file: Path, notes: list[str], count: int | None = None) -> Array:
-    """Return a row for each sample. `count`, if their number is known, settles whether 0,1,2 is a header."""
+    """Return a row for each sample. `count`, if their number is known, may show that 0,1,2 is no header."""
     # Only a header can hold more than ASCII, and its words do not matter.
     with file.open(encoding="utf-8-sig", errors="replace", newline="") as text:
         separator = _separator(text)
@@ -88,8 +88,8 @@ def _rows(text: IO[str], separator: str) -> Iterator[_Row]:
 
 def _is_header(first: _Row, second: _Row, rows: int, count: int | None) -> bool:
     """pandas heads unnamed columns with 0,1,2, and writes every float with a point."""
-    if count is not None:
-        return rows == count + 1
+    if count is not None and rows != count + 1:
+        return False
     if len(first.cells) > 2 and all(re.search("[.,e]", cell) for cell in second.cells):
         return True
     raise ValueError(

@@ -47,7 +47,7 @@ def found_in(folder: Path, notes: list[str]) -> list[Path]:
         raise ValueError(f"{folder} holds no images. Name .npy, .npz and .csv files themselves")
     if skipped:
         names = ", ".join(os.path.relpath(path, folder) for path in skipped[:3]) + ", ..." * (len(skipped) > 3)
-        notes.append(f"In {folder}, skipped {len(skipped):,} hidden or other than images: {names}")
+        notes.append(f"In {folder}, skipped what is hidden or no image ({len(skipped):,}): {names}")
     return files
 
 

@@ -25,7 +25,7 @@ class Report:
 
     def step(self, label: str, position: int, steps: int, measures: Mapping[str, float]) -> None:
         if self._verbose:
-            self._bar.show(label, position, steps, describe({"loss": measures["loss"]}) if measures else "")
+            self._bar.show(label, position, steps, describe({"loss": measures["loss"]}))
 
     def close(self) -> None:
         self._bar.close()

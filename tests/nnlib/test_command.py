@@ -137,10 +137,11 @@ def test_bad_or_ambiguous_csv(text, words):
         csv_files.read(written("x.csv", text), [])
 
 
-def test_the_number_of_samples_tells_whether_targets_have_the_header_of_pandas():
+def test_the_number_of_samples_shows_that_targets_lack_the_header_of_pandas():
     file = written("y.csv", "0,1\n1,0\n0,1")
     assert csv_files.read(file, [], count=3).tolist() == [[0, 1], [1, 0], [0, 1]]
-    assert csv_files.read(file, [], count=2).tolist() == [[1, 0], [0, 1]]
+    with pytest.raises(ValueError, match="pandas"):  # the spare row could as well be the last
+        csv_files.read(file, [], count=2)
 
 
 def test_what_is_left_out_of_a_csv_is_said(identity):

@@ -125,7 +125,7 @@ def test_a_folder_is_read_in_natural_order():
     for name in "in/._2.png", "in/.cache/x.png", "in/notes.txt", "in/model.h5":
         photo(name)
     Path("in/B/up").symlink_to("..")
-    assert_names(printed("in", "-o", "y.npz"), "skipped 5", "._2.png")
+    assert_names(printed("in", "-o", "y.npz"), "no image (5)", "._2.png")
     with np.load("y.npz") as file:
         assert_close(file["y"], planes(np.stack(want)), 0)
         assert file["files"].tolist() == names

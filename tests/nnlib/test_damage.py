@@ -16,6 +16,8 @@ from tests.support.compare import assert_names, normal
 from tests.support.training import XAVIER, dense, solver
 from translator import TranslationError, translate
 
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # damaged numbers overflow
+
 ODD_VALUES = [None, True, -1, 0, 2, 2**70, 0.5, "", "x", [], [None], [0, 1], {}, {"x": 1}]
 TRAIN = ["train", "x.npy", "y.csv", "--checkpoint", "state", "--epochs"]
 ROUNDS = [8, pytest.param(200, marks=pytest.mark.slow)]
