@@ -1,5 +1,6 @@
 """Finding Java and the packages that hold the engines."""
 
+import functools
 import importlib.util
 import os
 import re
@@ -17,6 +18,11 @@ def java() -> str:
     program = shutil.which("java", path=Path(home, "bin") if home else None)
     if not program:
         raise EngineError(f"SystemDS needs Java, and there is none {f'in {home}' if home else 'on PATH'}. {_GET_JAVA}")
+    return _checked(str(Path(program).absolute()))
+
+
+@functools.cache  # asking starts a JVM
+def _checked(program: str) -> str:
     # Java 8 does not know this option, and prints no modules.
     modules = subprocess.run([program, "--list-modules"], capture_output=True, text=True, errors="replace").stdout
     version = re.search(r"^java\.base@(\d+)", modules, re.MULTILINE)
@@ -25,7 +31,7 @@ def java() -> str:
         raise EngineError(f"SystemDS needs Java 17, but {program} {found}. {_GET_JAVA}")
     if "jdk.incubator.vector" not in modules:
         raise EngineError(f"SystemDS needs the module jdk.incubator.vector, which {program} lacks. {_GET_JAVA}")
-    return str(Path(program).absolute())
+    return program
 
 
 def package(name: str, extra: str) -> Path:

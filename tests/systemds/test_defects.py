@@ -1,5 +1,6 @@
 """SystemDS's own faults. Each test shows the fault, so that a fix in the engine gets noticed, and our way round it."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -14,58 +15,78 @@ from translator import translate
 from translator.emit.folder import write
 from translator.graph import ops
 
-
-def printed(*lines, **matrices):
-    """Run the lines, and return the named matrix expressions as lists."""
-    shown = [f'print("{name}: " + toString(matrix({m}, 1, length({m})), cols=9999))' for name, m in matrices.items()]
-    output = run("\n".join([*lines, "while (FALSE) {}", *shown]))
-    assert "Error" not in output, output
-    return {name: list(map(float, cells.split())) for name, cells in re.findall(r"^(\w+): (.*)", output, re.MULTILINE)}
+POOL = "input_shape=[1,1,1,3], pool_size=[1,2], stride=[1,1], padding=[0,0]"
+SPARSE_GRADIENT = ["X = matrix(seq(1, 2 * 64 * 49), 2, 64 * 49)", "dout = rand(rows=2, cols=64, sparsity=0.1, seed=1)"]
 
 
-@pytest.mark.parametrize(
-    ("cells", "built_in", "right"), [("1 3 2", [0, 100, 0], [0, 110, 0]), ("0 0 0", [0, 0, 0], [10, 100, 0])]
-)
-def test_max_pool_backward_with_overlap_and_with_zeros(cells, built_in, right):
-    assert printed(
+def pooled(cells):
+    return [
         f'X = matrix("{cells}", 1, 3)',
         'dout = matrix("10 100", 1, 2)',
-        "A = max_pool_backward(X, dout, input_shape=[1,1,1,3], pool_size=[1,2], stride=[1,1], padding=[0,0])",
+        f"A = max_pool_backward(X, dout, {POOL})",
         "B = max_pooling_backward(dout=dout, X=X, size=list(1, 3), window=list(1, 2))",
-        built_in="A",
-        ours="B",
-    ) == {"built_in": built_in, "ours": right}
+    ]
 
 
-def test_max_pool_backward_with_a_sparse_gradient():
-    start = ["X = matrix(seq(1, 2 * 64 * 49), 2, 64 * 49)", "dout = rand(rows=2, cols=64, sparsity=0.1, seed=1)"]
-    built_in = "max_pool_backward(X, dout, input_shape=[2,64,7,7], pool_size=[7,7], stride=[1,1], padding=[0,0])"
-    assert "ArrayIndexOutOfBounds" in run("\n".join([*start, f"print(sum({built_in}))"]))
-    ours = "dX = max_pooling_backward(dout=dout, X=X, size=list(7, 7), window=list(7, 7))"
-    results = printed(*start, ours, dX="dX", dout="dout")
-    assert any(results["dout"])
-    assert np.reshape(results["dX"], (-1, 49)).tolist() == [[0] * 48 + [value] for value in results["dout"]]
-
-
-def test_bias_multiply_on_mostly_zero_data():
-    results = printed(
+# Each sets the matrices A and B.
+SCRIPTS = {
+    "overlap": pooled("1 3 2"),
+    "zeros": pooled("0 0 0"),
+    "sparse_gradient": [
+        *SPARSE_GRADIENT,
+        "A = dout",
+        "B = max_pooling_backward(dout=dout, X=X, size=list(7, 7), window=list(7, 7))",
+    ],
+    "bias_multiply": [
         'X = matrix("0 2 0 0 0 0 0 0 0 0 0 3", 3, 4)',
         'g = matrix("10 100", 2, 1)',
         "A = bias_multiply(X, g)",
         "B = scale_forward(X, g, 2)",
-        built_in="A",
-        ours="B",
-    )
-    assert {name: list(filter(None, cells)) for name, cells in results.items()} == {
-        "built_in": [2, 3],
-        "ours": [20, 300],
-    }
+    ],
+    "defaults": [
+        "f = function(Double a = 0, Double b = 0) return (Matrix[Double] Y) {",
+        "while (FALSE) {}\nY = as.matrix(a + b)\n}",
+        "A = f(a=1)",
+        "B = f(b=2)",
+    ],
+}
+
+
+@functools.cache
+def printed():
+    """Return each script's A and B as lists. They share a JVM, and the empty loops keep them apart."""
+    lines = []
+    for name, script in SCRIPTS.items():
+        shown = [f'print("{name} {m}: " + toString(matrix({m}, 1, length({m})), cols=9999))' for m in "AB"]
+        lines += [*script, "while (FALSE) {}", *shown, "while (FALSE) {}"]
+    output = run("\n".join(lines))
+    assert "Error" not in output, output
+    found = dict(re.findall(r"^(\w+ [AB]): (.*)", output, re.MULTILINE))
+    return {name: [list(map(float, found[f"{name} {m}"].split())) for m in "AB"] for name in SCRIPTS}
+
+
+@pytest.mark.parametrize(
+    ("name", "built_in", "right"), [("overlap", [0, 100, 0], [0, 110, 0]), ("zeros", [0, 0, 0], [10, 100, 0])]
+)
+def test_max_pool_backward_with_overlap_and_with_zeros(name, built_in, right):
+    assert printed()[name] == [built_in, right]
+
+
+def test_max_pool_backward_with_a_sparse_gradient():
+    built_in = "max_pool_backward(X, dout, input_shape=[2,64,7,7], pool_size=[7,7], stride=[1,1], padding=[0,0])"
+    assert "ArrayIndexOutOfBounds" in run("\n".join([*SPARSE_GRADIENT, f"print(sum({built_in}))"]))
+    dout, dx = printed()["sparse_gradient"]
+    assert any(dout)
+    assert np.reshape(dx, (-1, 49)).tolist() == [[0] * 48 + [value] for value in dout]
+
+
+def test_bias_multiply_on_mostly_zero_data():
+    built_in, ours = (list(filter(None, cells)) for cells in printed()["bias_multiply"])
+    assert (built_in, ours) == ([2, 3], [20, 300])
 
 
 def test_calls_that_leave_out_different_defaults():
-    function = "f = function(Double a = 0, Double b = 0) return (Matrix[Double] Y) {\n"
-    function += "while (FALSE) {}\nY = as.matrix(a + b)\n}"
-    assert printed(function, "A = f(a=1)", "B = f(b=2)", first="A", second="B") == {"first": [1], "second": [0]}
+    assert printed()["defaults"] == [[1], [0]]
     write(model_of(row(ops.Relu(0.5, ceiling=2.0), LINE), row(ops.Relu(0, 0.3, 2.0), LINE))[0], Path("out"))
     assert_matches_cpu("out")
 

@@ -168,10 +168,10 @@ def test_a_checkpoint_is_taken_up_only_by_its_own_run(net):
 
 
 TRAIN = ["train", "x.npy", "y.csv", "--epochs", "2", "--batch-size", "3", "--checkpoint-every", "3"]
-# Dies at the nth time that it is about to put a file in place, with that file half written.
-KILLED = """
-import os, pathlib, runpy, signal, sys
-left = int(sys.argv.pop(1))
+MOVES = range(10)
+# In folder n, the run dies at the nth time that it is about to put a file in place, with that file half written.
+KILLED = f"""
+import os, pathlib, runpy, signal, nnlib.command.cli
 def dying(move):
     def wrapped(source, target):
         global left
@@ -181,23 +181,28 @@ def dying(move):
             os.kill(os.getpid(), signal.SIGKILL)
         return move(source, target)
     return wrapped
-pathlib.Path.replace, pathlib.Path.rename = dying(pathlib.Path.replace), dying(pathlib.Path.rename)
-runpy.run_path("out/model.py", run_name="__main__")
+for left in {MOVES}:
+    if not os.fork():  # which spares each run the imports
+        pathlib.Path.replace, pathlib.Path.rename = dying(pathlib.Path.replace), dying(pathlib.Path.rename)
+        runpy.run_path(f"{{left}}/model.py", run_name="__main__")
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
 
 
-@pytest.mark.parametrize("moves", range(10))
-def test_a_run_killed_in_the_middle_of_any_save_resumes_to_the_same_weights(net, moves):
-    net.save("whole")
-    assert command(*TRAIN, folder="whole").exit_code == 0
-    want = nnlib.load("whole").params
-    killed = subprocess.run([sys.executable, "-c", KILLED, str(moves), *TRAIN], capture_output=True)
-    assert killed.returncode == -signal.SIGKILL
-    assert same(nnlib.load("out").params, net.params) or same(nnlib.load("out").params, want)
-    assert command(*TRAIN, "--resume").exit_code == 0
-    assert same(nnlib.load("out").params, want)
-    for name in "history.csv", "dml/weights/fc_kernel":
-        assert Path("out", name).read_bytes() == Path("whole", name).read_bytes()
+def test_a_run_killed_in_the_middle_of_any_save_resumes_to_the_same_weights(net):
+    folders = list(map(str, MOVES))
+    for folder in folders:
+        net.save(folder)
+    assert command(*TRAIN).exit_code == 0
+    want = nnlib.load("out").params
+    killed = subprocess.run([sys.executable, "-c", KILLED, *TRAIN], capture_output=True)
+    assert list(map(int, killed.stdout.split())) == [-signal.SIGKILL] * len(folders)
+    for folder in folders:
+        assert same(nnlib.load(folder).params, net.params) or same(nnlib.load(folder).params, want), folder
+        assert command(*TRAIN, "--resume", folder=folder).exit_code == 0, folder
+        assert same(nnlib.load(folder).params, want), folder
+        for name in "history.csv", "dml/weights/fc_kernel":
+            assert Path(folder, name).read_bytes() == Path("out", name).read_bytes(), folder
 
 
 def test_the_command_line_does_what_fit_does(net):

@@ -1,4 +1,4 @@
-"""Ten steps beside Keras 3 and tf_keras, from what the file says alone."""
+"""Up to ten steps beside Keras 3 and tf_keras, from what the file says alone."""
 
 import numpy as np
 import pytest
@@ -95,8 +95,9 @@ def test_schedule(k, kind, arguments, options):
     ],
 )
 def test_loss(k, loss, activation, target):
+    """A loss has no state, so a few steps show as much as ten."""
     loss = loss if isinstance(loss, str) else getattr(k.losses, loss[0])(**loss[1])
-    assert_trains_alike(compiled(small_network(k, activation), loss), IMAGES, target)
+    assert_trains_alike(compiled(small_network(k, activation), loss), IMAGES, target, epochs=3)
 
 
 @both
