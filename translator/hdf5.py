@@ -122,6 +122,9 @@ class Group:
         if not h5py.h5a.exists(self._group.id, name.encode()):
             return None
         stored = attributes.get_id(name)
+        # HDF5 can crash in converting a string whose type is damaged.
+        if stored.get_type().get_class() not in (h5py.h5t.STRING, h5py.h5t.INTEGER, h5py.h5t.FLOAT):
+            raise TypeError(f"{name} holds neither text nor numbers")
         if (size := stored.get_type().get_size() * math.prod(stored.shape or ())) > limits.TEXT_BYTES:
             raise TranslationError(
                 f"the attribute {name} has {size:,} bytes, and the limit is {limits.TEXT_BYTES:,}. Save the model again"

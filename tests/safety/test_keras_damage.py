@@ -1,6 +1,5 @@
 """Valid Keras files, damaged at random: each ends in a translation, or in a refusal that leaves nothing behind."""
 
-import functools
 import io
 import json
 import random
@@ -14,6 +13,7 @@ import pytest
 
 from tests.support.compare import assert_names, refusal, slow_after
 from tests.support.keras_files import bare, functional, layer, members_of, sequential, source, written, zipped
+from tests.support.keras_oracle import KERASES, saved
 from translator import TranslationError, translate
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -138,7 +138,7 @@ OLD = [
 
 
 @pytest.mark.parametrize("count", slow_after(1, [10, 150]))
-@pytest.mark.parametrize("place", slow_after(5, OLD))
+@pytest.mark.parametrize("place", slow_after(4, OLD))
 def test_old_files(place, count):
     era, _, model = place.rpartition("/")
     folder = zipfile.Path(KERAS_TESTS / f"{era}.zip", f"{model}/")
@@ -173,6 +173,8 @@ STEPS = {"units": 1, "activation": "tanh", "return_sequences": False, "go_backwa
         (layer("Dropout", "own", "x", rate=0.5, noise_shape=[None, "1", 2]), ["noise_shape"]),
         (layer("Cropping1D", "own", "x", cropping=[1]), ["cropping is [1]"]),
         (layer("MaxPooling2D", "own", "x", pool_size=[2]), ["pool_size is [2]"]),
+        (layer("Softmax", "own", "x", axis=None), ["axis is None"]),
+        (layer("Conv1DTranspose", "own", "x", filters=1, kernel_size=1, output_shape={}), ["output_shape is {}"]),
         (layer("LSTM", "own", "x", **STEPS), ["recurrent_activation"]),
         (layer("Bidirectional", "own", "x", layer=layer("SimpleRNN", "inner", **STEPS)), ["merge_mode"]),
         (
@@ -194,6 +196,7 @@ def compiled(**settings):
     ("config", "words"),
     [
         (functional(source(2), layer("Activation", "own", "x")), ["'own' lacks activation"]),
+        (functional(source(2), layer("Rescaling", "own", "x", scale=2)), ["'own' lacks offset"]),
         (functional(source(2), layer("ELU", "own", "x", alpha=None)), ["'own' lacks alpha"]),
         (functional(source(2), relu("own", "x"), layer("Add", "sum", "x")), ["No output depends on layer 'own'"]),
         (compiled(optimizer={"class_name": "SGD", "config": {"lr": 1, "nesterov": False}}), ["lacks momentum"]),
@@ -223,6 +226,13 @@ def test_a_lost_version_is_not_taken_for_another():
     assert "keras_version" in refusal(**written("model.keras", config, version=None))
 
 
+def test_an_attribute_of_another_type_is_not_converted():
+    written("model.h5", sequential(source(2)))
+    with h5py.File("model.h5", "r+") as file:
+        file.attrs["model_config"] = np.zeros((), "i4,i4")
+    assert "model_config holds neither text" in refusal("model.h5")
+
+
 def test_an_array_that_is_listed_twice():
     written("model.h5", sequential(source(2), layer("BatchNormalization", "own")), {"own": np.ones((4, 2))})
     with h5py.File("model.h5", "r+") as file:
@@ -230,11 +240,8 @@ def test_an_array_that_is_listed_twice():
     assert_names(refusal("model.h5"), "'own'", "'own/0:0' twice")
 
 
-@functools.cache
 def modern(which):
     """Return a compiled model with a layer of each family."""
-    from tests.support.keras_oracle import KERASES
-
     k = KERASES[which]
     L, image, tokens = k.layers, k.Input((6, 6, 2)), k.Input((4,))
     inner = k.Sequential([k.Input((6, 6, 2)), L.Rescaling(0.5), L.Conv2D(2, 3), L.BatchNormalization()])
@@ -249,10 +256,7 @@ def modern(which):
     return model
 
 
-@pytest.mark.parametrize("count", slow_after(1, [8, 300]))
-@pytest.mark.parametrize("name", ["model.h5", "model.keras"])
-@pytest.mark.parametrize("which", ["keras3", "tf_keras"])
-def test_modern_files(which, name, count):
-    from tests.support.keras_oracle import saved
-
-    assert_survives({name: Path(saved(modern(which), name)).read_bytes()}, which + name, count)
+@pytest.mark.parametrize("count", slow_after(1, [12, 300]))
+@pytest.mark.parametrize("name", slow_after(2, ["keras3.keras", "tf_keras.h5", "keras3.h5", "tf_keras.keras"]))
+def test_modern_files(name, count):
+    assert_survives({name: Path(saved(modern(Path(name).stem), name)).read_bytes()}, name, count)

@@ -153,10 +153,11 @@ def test_a_given_input_shape():
     [
         ('{"a": [' * 5000 + "]}" * 5000, [f"{limits.NESTING} levels"]),
         ('{"a": ' * (limits.NESTING + 1) + "0" + "}" * (limits.NESTING + 1), [f"{limits.NESTING} levels"]),
-        ('{"a": [' + "[]," * 10**6 + "0]}", ["entries"]),
-        ('{"a": ' + "9" * 400 + "}", ["64 bits"]),
+        ('{"a": [' + "[]," * 600_000 + "0]}", ["lists and objects"]),
+        ('{"a": [' + "," * 2_000_001 + "]}", ["entries"]),
+        ('{"a": ' + "9" * 400 + "}", ["400 digits"]),
     ],
-    ids=["very deep", "deep", "wide", "a long number"],
+    ids=["very deep", "deep", "many lists", "many entries", "a long number"],
 )
 def test_json(form, text, words):
     assert_names(frugal_refusal(**written(form, text)), *words)

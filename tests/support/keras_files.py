@@ -12,6 +12,8 @@ import h5py
 import numpy as np
 
 FORMS = "model.h5", "model.keras", "unzipped", "model.json"
+_CHUNK = 2000
+"""Names in one attribute, which holds 64 kB."""
 
 
 def layer(kind, name, *reads, **options):
@@ -52,7 +54,9 @@ def _store(group, path, array):
 
 
 def _by_name(root, weights):
-    root.attrs["layer_names"] = list(weights) or np.empty(0)
+    root.attrs["layer_names"] = list(weights)[:_CHUNK] or np.empty(0)
+    for i in range(0, len(weights), _CHUNK) if len(weights) > _CHUNK else ():
+        root.attrs[f"layer_names{i // _CHUNK}"] = list(weights)[i : i + _CHUNK]
     for name, arrays in weights.items():
         group = root.create_group(name)
         group.attrs["weight_names"] = paths = [f"{name}/{i}:0" for i in range(len(arrays))]

@@ -6,8 +6,10 @@ from typing import Any
 from translator import limits
 from translator.errors import TranslationError
 
-# Text can swell twentyfold as Python objects. A layer takes some fifty entries.
-_MOST_ENTRIES = 100 * limits.LAYERS
+# Text can swell twentyfold as Python objects. A layer takes about half its share of each.
+_MOST = {"entries": (",", 100 * limits.LAYERS), "lists and objects": ("[{", 30 * limits.LAYERS)}
+_MOST_DIGITS = 20
+"""As in 64 bits. Far longer integers would overflow wherever they meet a float."""
 _NO_MODEL = "Keras writes no such file: save the model again"
 
 
@@ -24,10 +26,8 @@ def loaded(what: str, data: str | bytes) -> dict[str, Any]:
         raise TranslationError(f"{what} holds a {type(value).__name__}, not an object. Write model.to_json() as it is")
     level: list[Any] = [value]
     for _ in range(limits.NESTING):
-        items = [item for each in level for item in (each.values() if type(each) is dict else each)]
-        if any(type(item) is int and item.bit_length() > 64 for item in items):
-            raise TranslationError(f"{what} has a number of more than 64 bits. {_NO_MODEL}")
-        level = [item for item in items if type(item) in (dict, list)]
+        contents = (each.values() if type(each) is dict else each for each in level)
+        level = [item for items in contents for item in items if type(item) is dict or type(item) is list]
     if level:
         raise _too_deep(what)
     return value
@@ -35,10 +35,17 @@ def loaded(what: str, data: str | bytes) -> dict[str, Any]:
 
 def _value(what: str, data: Any) -> Any:
     check_size(what, len(data))
-    if sum(map(data.count, ",[{" if isinstance(data, str) else b",[{")) > _MOST_ENTRIES:
-        raise TranslationError(f"{what} has more than {_MOST_ENTRIES:,} entries, which is the limit. {_NO_MODEL}")
+    for things, (marks, most) in _MOST.items():
+        if sum(map(data.count, marks if isinstance(data, str) else marks.encode())) > most:
+            raise TranslationError(f"{what} has more than {most:,} {things}, which is the limit. {_NO_MODEL}")
+
+    def whole(digits: str) -> int:
+        if len(digits) > _MOST_DIGITS:
+            raise TranslationError(f"{what} has a number of {len(digits):,} digits. {_NO_MODEL}")
+        return int(digits)
+
     try:
-        return json.loads(data)
+        return json.loads(data, parse_int=whole)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno} of {what}"
         raise TranslationError(f"{place}: {error.msg}. Correct it") from error

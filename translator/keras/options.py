@@ -20,6 +20,7 @@ _ALWAYS_SAVED = {
     "activation", "alpha", "attention_axes", "axis", "epsilon", "go_backwards", "mask_value", "mask_zero", "max_value",
     "momentum", "normalize", "padding", "pool_size", "return_sequences", "size", "strides", "theta",
 }  # fmt: skip
+_SAVED_FROM_2_4 = ("dilation_rate", "negative_slope", "offset", "threshold")
 _MAY_BE_NULL = ("activation", "attention_axes", "axis", "max_value", "strides")
 _REQUIRED: Any = object()
 
@@ -71,7 +72,8 @@ class Options:
             return self._config[key]
         if default is _REQUIRED:
             raise TranslationError(f"the option {key} is missing")
-        if key in _ALWAYS_SAVED and not (self.lists(key) and key in _MAY_BE_NULL):
+        is_saved = key in _ALWAYS_SAVED or (key in _SAVED_FROM_2_4 and self.era.version >= (2, 4))
+        if is_saved and not (self.lists(key) and key in _MAY_BE_NULL):
             self.warn_of_lost(key)
         return default
 

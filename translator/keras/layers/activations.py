@@ -141,6 +141,8 @@ def elu(options: Options) -> Build:
 
 @lowers("Softmax")
 def softmax(options: Options) -> Build:
+    if options.lists("axis") and not options.has("axis"):  # in Keras 3, that spans the whole batch
+        raise options.refusal("axis", "one axis or more")
     axes = options.integers("axis", -1)
     op, era = ops.Softmax(axes[0] if len(axes) == 1 else axes), options.era
     replaces = options.flag("robust_masking", era.version >= (3, 16))

@@ -31,7 +31,9 @@ class _Geometry:
     def of(cls, options: Options, modes: tuple[str, ...]) -> "_Geometry":
         rank, era = rank_of(options), options.era
         window, stride = options.sizes("kernel_size", rank), options.sizes("strides", rank, 1)
-        dilation, mode = options.sizes("dilation_rate", rank, 1), options.choice("padding", modes, "valid")
+        mode, dilation = options.choice("padding", modes, "valid"), (1,) * rank
+        if options.lists("dilation_rate") or options.kind != "Conv3DTranspose":  # tf.keras saves none for that
+            dilation = options.sizes("dilation_rate", rank, 1)
         options.ignore("rank")
         return cls(window, stride, dilation, mode, options.channels_last(rank), era.theano, era.keras1_kernels)
 
@@ -174,7 +176,7 @@ def transposed(options: Options) -> Build:
     # Keras 1 states the output's shape instead.
     stated = options.raw("output_shape", None)
     if stated is not None:
-        stated = stated[-3:-1] if geometry.channels_last else stated[-2:]
+        stated = [] if not isinstance(stated, list) else stated[-3:-1] if geometry.channels_last else stated[-2:]
         if len(stated) != rank or not all(isinstance(size, int) for size in stated):
             raise options.refusal("output_shape", "a shape with two spatial sizes")
 
