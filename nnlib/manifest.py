@@ -1,6 +1,8 @@
 """model.json: what a folder's model takes and gives."""
 
+import itertools
 import json
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
@@ -59,10 +61,21 @@ class Fitting:
     """The layers that use a batch's statistics unless they are frozen."""
     independent_samples: bool
     """Apart from those layers."""
-    branches: dict[str, tuple[str, ...]]
-    """For each parameter that not every head depends on, those that do."""
+    branches: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """As `feeds`, with the heads by name. Earlier folders have this instead."""
     dml_setup: str | None = None
     """A digest of the set-up that train.dml was written with, if there is that script."""
+    feeds: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """For each parameter that not every head depends on, the start and the stop of each run of `heads` that do."""
+
+    def feeding(self, heads: Collection[str]) -> set[str]:
+        """Return the learned parameters on which any of `heads` depends."""
+        before = list(itertools.accumulate((name in heads for name in self.heads), initial=0))
+        idle = {name for name, fed in self.branches.items() if not any(head in heads for head in fed)}
+        for name, runs in self.feeds.items():
+            if all(before[start] == before[stop] for start, stop in zip(runs[::2], runs[1::2], strict=True)):
+                idle.add(name)
+        return set(self.learned) - idle
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def _script(path: Path, plan: Plan) -> str:
     script, wanted = path.read_text("utf-8"), setup_block.text(plan)
     if setup_block.digest(wanted) == plan.fitting.dml_setup:
         return script
-    present = re.search(f"{setup_block.START}.*?{setup_block.END}", script, re.DOTALL)
+    present = re.search(f"^{setup_block.START}$.*?^{setup_block.END}$", script, re.DOTALL | re.MULTILINE)
     if not present or setup_block.digest(present[0]) != plan.fitting.dml_setup:
         raise EngineError(f"the set-up in {path} was edited, and model.py or the arguments ask for another. Keep one")
     missing = [

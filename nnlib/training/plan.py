@@ -28,11 +28,14 @@ def layer_of(param: str) -> str:
 def matching(names: str | Iterable[str], params: Collection[str]) -> list[str]:
     """Return the parameters that `names` mean. Each must mean some."""
     found: list[str] = []
+    of_layer: dict[str, list[str]] = {}
+    for param in params:
+        of_layer.setdefault(layer_of(param), []).append(param)
     for name in [names] if isinstance(names, str) else names:
-        exact = [name] if name in params else [param for param in params if name == layer_of(param)]
+        exact = [name] if name in params else of_layer.get(name)
         near = exact or [p for p in params if any(fnmatch.fnmatchcase(text, name) for text in (p, layer_of(p)))]
         if not near:
-            layers = list(dict.fromkeys(map(layer_of, params)))
+            layers = list(of_layer)
             shown = ", ".join(map(repr, layers if len(layers) <= 12 else [*layers[:6], "...", *layers[-6:]]))
             raise ValueError(f"no parameter, and no layer that has one, is named {name!r}. The layers are {shown}")
         found += near
@@ -40,7 +43,8 @@ def matching(names: str | Iterable[str], params: Collection[str]) -> list[str]:
 
 
 def _by_param(factors: Mapping[str, float], params: Collection[str]) -> dict[str, float]:
-    return {param: float(factor) for name, factor in factors.items() for param in matching(name, params)}
+    meant = {name: [name] if name in params else matching(name, params) for name in factors}
+    return {param: float(factor) for name, factor in factors.items() for param in meant[name]}
 
 
 class Plan:
@@ -74,13 +78,12 @@ class Plan:
         setup, treatments = self.setup, {}
         tables = setup.rate_factors, setup.decay_factors, setup.l1, setup.l2
         rates, decays, l1, l2 = (_by_param(table, params) for table in tables)
-        judged = {operand.name for term in self.losses for operand in term.operands if operand.head}
+        judged = self.fitting.feeding({each.name for term in self.losses for each in term.operands if each.head})
         for name in self.fitting.learned:
             is_frozen = name in self.frozen
             penalties = (l1.get(name, 0), l2.get(name, 0)) if setup.penalize_frozen or not is_frozen else (0, 0)
-            is_judged = name not in self.fitting.branches or judged.intersection(self.fitting.branches[name])
             # Keras leaves alone what gets no gradient; Caffe decays it all the same.
-            decays_too = setup.decay or any(penalties) or is_judged
+            decays_too = setup.decay or any(penalties) or name in judged
             treatments[name] = Treatment(
                 rates.get(name, 1) * (not is_frozen), decays.get(name, 1) * bool(decays_too), *penalties
             )

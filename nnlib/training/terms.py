@@ -93,7 +93,7 @@ def usual_metrics(losses: Sequence[Loss], heads: Mapping[str, Head]) -> list[Met
 
 
 def wired(measures: Sequence[Measure], heads: Mapping[str, Head], suffix: str) -> list[Term]:
-    terms: list[Term] = []
+    terms: dict[str, Term] = {}
     for measure in measures:
         judged = [measure.get("of")] if isinstance(measure.get("of"), str) else list(measure.get("of"))
         if unknown := [name for name in judged if name not in heads]:
@@ -106,10 +106,10 @@ def wired(measures: Sequence[Measure], heads: Mapping[str, Head], suffix: str) -
         if len(operands) != len(_roles(measure)):
             raise ValueError(f"{measure.kind} takes {_roles(measure)}, but `of` names {judged}")
         name = measure.get("name") or (suffix if len(measures) == 1 else f"{judged[0]}_{suffix}")
-        while name in {term.name for term in terms}:
+        while name in terms:
             name += "_"
-        terms.append(Term(name, measure, tuple(operands)))
-    return terms
+        terms[name] = Term(name, measure, tuple(operands))
+    return list(terms.values())
 
 
 def _settled(measure: Measure, operand: Operand) -> tuple[Measure, Operand]:

@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import nnlib
 import translator
+from nnlib.manifest import Manifest
 from tests.support.compare import as_list, assert_close
 from tests.support.long_networks import SHAPES, SUFFIXES, WIDTH, network
 from translator import translate
@@ -37,10 +39,8 @@ def work(shape, source, count):
 
 
 @pytest.mark.parametrize(("shape", "source"), IN_TURN)
-def test_work_is_linear(shape, source, request):
+def test_work_is_linear(shape, source):
     """A line or a word for each pair of layers would make the second step 24 * 24 larger than the first."""
-    if shape == "an exit at every layer":
-        request.applymarker(pytest.mark.xfail(reason="model.json lists for each parameter the outputs that it feeds"))
     work(shape, source, 4)  # fills the caches
     small, middle, large = np.array([work(shape, source, count) for count in (12, 36, 60)])
     assert max((large - middle) - (middle - small)) < 24 * 24 / 4
@@ -80,3 +80,11 @@ def test_deeper_than_python_recurses():
 def test_five_thousand_layers(shape, source):
     # The runtime takes each factor's gradient from all the others.
     assert_runs(shape, source, 500 if shape == "wide product" else 5000, "all")
+
+
+def test_the_parameters_that_some_of_many_outputs_depend_on():
+    translate(network("an exit at every layer", 8).saved("caffe"), "out", target="python")
+    fitting = Manifest.read(Path("out/model.json")).fitting
+    earlier = replace(fitting, feeds={}, branches={"conv00004/bias": ("relu00005", "relu00007")})
+    assert {name.partition("/")[0] for name in fitting.feeding({"relu00003"})} == {"conv00000", "conv00002"}
+    assert ["conv00004/bias" in earlier.feeding({head}) for head in fitting.heads] == [False, False, True, True]

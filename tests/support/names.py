@@ -12,6 +12,7 @@ AWKWARD_NAMES = [
     "[link](http://example.com) ![a](b) **bold** _it_ ~~no~~ &amp; www.example.com #",
     "nul\0\\N{DASH}\\u0022",
     "seed=seed",
+    "---- End of the training set-up ----",
     *("..", "../../escaped", "/root", "C:\\escaped", "long" * 300, "long" * 300 + "er", "Case", "case", "CASE"),
     *("卷积", "1", "class", "None", "if", "function", "a-b", "a_b"),
     *("nn", "p", "t", "g", "x", "dx", "sum", "training", "wanted", "X"),

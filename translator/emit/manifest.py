@@ -34,15 +34,16 @@ def manifest_of(model: Model) -> Manifest:
 def _fitting(model: Model, objective: Objective) -> Fitting:
     graph = objective.training_graph
     modal = [node for node in graph.nodes if isinstance(node.op, ops.BatchNorm) and node.op.training is not False]
-    learned, fed, heads = [param for param in model.params if param.learned], _heads_fed(graph), list(graph.outputs)
-    branches = {param.name: fed[param] for param in learned if fed[param].bit_count() < len(heads)}
+    learned, fed = [param for param in model.params if param.learned], _heads_fed(graph)
+    feeds = {param.name: fed[param] for param in learned if fed[param].bit_count() < len(graph.outputs)}
     return Fitting(
         heads=objective.heads,
         targets={name: tensor.shape for name, tensor in graph.inputs.items() if name not in model.inputs},
         learned=tuple(param.name for param in learned),
         averaged=tuple(dict.fromkeys(layer_of(node.present[1].name) for node in modal)),
         independent_samples=graph.independent_samples,
-        branches={name: tuple(heads[i] for i in _positions(bits)) for name, bits in branches.items()},
+        # A run starts or stops where a bit differs from the one before it.
+        feeds={name: tuple(_positions(bits ^ (bits << 1))) for name, bits in feeds.items()},
     )
 
 
