@@ -23,8 +23,12 @@ def about(subject: object) -> Iterator[None]:
 def first_bytes(path: Path) -> bytes:
     """Return enough of a file to tell its kind, refusing one that is missing, unreadable or empty."""
     try:
-        with path.open("rb") as file:
-            start = file.read(4096)
+        if not (path.is_file() or path.is_dir()) and path.exists():
+            raise TranslationError("this is a pipe or a device, which might never end. Give a regular file")
+        start = b""
+        if path.stat().st_size or path.is_dir():  # the kernel's files state no size, and some never end
+            with path.open("rb") as file:
+                start = file.read(4096)
     except OSError as error:
         raise TranslationError(f"cannot open it: {error.strerror}. Check the path") from error
     if not start:

@@ -3,6 +3,7 @@
 import base64
 import io
 import marshal
+import os
 import pickle
 import runpy
 import sys
@@ -188,3 +189,10 @@ def test_a_group_that_holds_itself():
     with h5py.File("unzipped/model.weights.h5", "r+") as file:
         file["layers/dense/again"] = file["layers"]
     assert "repeats" in refusal("unzipped")
+
+
+def test_a_pipe_is_never_opened():
+    """To open it would wait for ever."""
+    os.mkfifo("pipe")
+    for message in refusal("pipe"), refusal(**written("model.h5", MODEL) | {"weights": "pipe"}):
+        assert "pipe or a device" in message

@@ -11,11 +11,6 @@ _WEB_PAGES = (b"<!doctype", b"<html", b"<head", b"<?xml", b"<!--")
 
 def start_of(path: Path) -> bytes:
     """Return enough of a file to tell its kind, without a byte-order mark."""
-    if os.path.exists(path) and not path.is_dir():  # noqa: PTH110, as Path's may raise
-        if not path.is_file():
-            raise TranslationError("this is a pipe or a device, which might never end. Give a regular file")
-        if not path.stat().st_size:  # so say the kernel's files too, some of which never end
-            raise TranslationError("the file is empty. Copy or download it again")
     start = first_bytes(path).removeprefix(b"\xef\xbb\xbf")
     if start.lstrip().lower().startswith(_WEB_PAGES):
         raise TranslationError("this is a web page (HTML), not the file that it shows. Download the raw file")
