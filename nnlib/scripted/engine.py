@@ -45,13 +45,14 @@ class ScriptEngine:
 
     def predict(self, params: Params, inputs: Sequence[Batch]) -> list[Array]:
         def outputs(*batch: Array) -> list[Array]:
-            result = self._script.predict(self._device.holding(params), *self._placed(batch))
+            result = self._script.predict(p, *self._placed(batch))
             return [moved(y, home) for y in (result if isinstance(result, tuple) else [result])]
 
         home, inputs = widest_namespace(inputs), [dense_in(self._device.xp, x) for x in inputs]
         splits, count = self._manifest.independent_samples, len(inputs[0])
         size = batch_size(self._manifest, inputs, self._device.budget(params)) if splits else count
         with self._running(inputs, -(-count // len(spans(count, size))), _FEWER, Mode.PREDICTING):
+            p = self._device.holding(params)
             if splits:
                 return in_batches(outputs, inputs, size)
             return [_own(y, home) for y in outputs(*(x[:] for x in inputs))]

@@ -12,7 +12,7 @@ from translator.caffe.lowering import Call, Sizes
 from translator.caffe.parameters import Parameters, Wanted
 from translator.caffe.prototxt import Layer
 from translator.errors import TranslationError
-from translator.graph.core import Op, Tensor
+from translator.graph.core import Tensor
 from translator.plugins import Plugin, tracing
 from translator.plugins.stubs import Stub, advice
 
@@ -73,13 +73,8 @@ def lowered(call: Call, *bottoms: Tensor) -> list[Tensor]:
     if len(blobs) != len(plugin.weights):
         raise TranslationError(f"the plug-in names the weights {list(plugin.weights)}, but {len(blobs)} are stored")
 
-    def add(name: str, op: Op, *operands: Tensor | None) -> tuple[Tensor, ...]:
-        return call.apply_for_all(op, *operands)
-
-    handle, filler = (
-        tracing.Layer(call.layer.name, settings(call.layer), context.builder, call.training, add),
-        schema.new("FillerParameter"),
-    )
+    handle = tracing.Layer(call.layer.name, settings(call.layer), context.builder, call.training, call.apply_for_all)
+    filler = schema.new("FillerParameter")
     wanted = [
         Wanted(role, blob.shape, filler, role not in plugin.fixed)
         for role, blob in zip(plugin.weights, blobs, strict=True)

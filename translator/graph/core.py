@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -37,12 +37,6 @@ class Param(Tensor):
 def shortened(name: str) -> str:
     """For wherever a name is repeated for each step of a layer, and identifies nothing."""
     return name if len(name) <= 500 else f"{name[:497]}..."
-
-
-def check_choice(name: str, value: str, choices: Collection[str]) -> None:
-    """An op's attribute needs this too: a plug-in may have mistyped it, and DML would take it for another."""
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}; choose from {list(choices)}")
 
 
 @dataclass(frozen=True)
@@ -189,6 +183,8 @@ class SourceLayer:
     nodes: tuple[Node, ...] = ()
     """Those too that no output needs, and that the graph therefore lacks."""
     params: tuple[Param, ...] = ()
+    recounted: Mapping[Param, int] = field(default_factory=dict)
+    """How many numbers the source stores for a parameter, which may be none, or those of several merged arrays."""
 
 
 @dataclass

@@ -14,6 +14,7 @@ from translator.graph.builder import Builder
 from translator.graph.core import Graph, Param, SourceLayer, Tensor
 from translator.keras import masks
 from translator.keras.budget import Budget
+from translator.keras.counts import stored_size
 from translator.keras.era import Era
 from translator.keras.inline import Flat
 from translator.keras.lowering import Call, Static
@@ -138,6 +139,7 @@ class Lowering:
             tuple(dict.fromkeys(self.calls[result.use] for result in use.arguments)),
             tuple(self._builder.nodes[first_node:]),
             tuple(call.params.values()),
+            {param: stored_size(layer, param) for param in call.params.values()},
         )
 
     @functools.cached_property

@@ -1,5 +1,6 @@
 """Letting the user's plug-ins stand for Keras layers."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -26,7 +27,8 @@ def _prepared(plugin: Plugin, layer: Layer, keywords: set[str]) -> Prepared:
     def build(call: Call, *inputs: Tensor) -> list[Tensor]:
         if call.fresh:
             raise TranslationError("a plug-in's layer cannot start afresh. Leave it out of --skip-weights")
-        handle = tracing.Layer(call.name, layer.config, call.builder, call.training)
+        add = functools.partial(call.builder.add, call.name)
+        handle = tracing.Layer(call.name, layer.config, call.builder, call.training, add)
         for slot in slots:
             handle.weights[slot.role] = tracing.Value(handle, call.param(slot, call.stored[slot.position].shape))
         given = [call.masks.get(x) for x in inputs]

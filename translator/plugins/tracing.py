@@ -41,14 +41,14 @@ class Layer:
         config: Mapping[str, Any],
         builder: Builder,
         training: bool | None,
-        add: Callable[..., tuple[Tensor, ...]] | None = None,
+        add: Callable[..., tuple[Tensor, ...]],
     ) -> None:
-        """`add` stands in for the builder's."""
+        """`add` puts an op on operands into the graph, and returns its results."""
         self.name, self.config = name, config
         self.weights: dict[str, Value] = {}
         self.masks: list[Value | None] = []
         self.result_mask: Value | None = None
-        self._builder, self._training, self._add = builder, training, add or builder.add
+        self._builder, self._training, self._add = builder, training, add
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in OPS:
@@ -62,7 +62,7 @@ class Layer:
         options = ({"training": self._training} if issubclass(kind, ModalOp) else {}) | options
         op = kind(**{name: _frozen(value) for name, value in options.items()})
         _check_operands(op, operands)
-        results = self._add(self.name, op, *(None if x is None else self._tensor(x) for x in operands))
+        results = self._add(op, *(None if x is None else self._tensor(x) for x in operands))
         values = [Value(self, tensor) for tensor in results]
         return values if op.several_results else values[0]
 

@@ -2,14 +2,13 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from nnlib.manifest import Shape
 from translator.graph.core import Graph, Model, Node, Op, Param, SourceLayer, Tensor
 from translator.graph.shapes import count
 from translator.report.operations import multiply_adds, other_operations, total
-from translator.report.parameters import own_parameters
 
 _BYTES = 4
 
@@ -49,7 +48,7 @@ def costs_of(model: Model) -> Costs:
 
     memory = {x: 0 if isinstance(x, Param) else count((*shape, _BYTES)) for x, shape in one.items()}
     layers = []
-    for layer, (parameters, shares) in zip(model.layers, own_parameters(model.layers), strict=True):
+    for layer, (parameters, shares) in zip(model.layers, _own_parameters(model.layers), strict=True):
         results = [x for x in layer.results if x]
         made = {x for node in layer.nodes for x in node.results} if layer.reads else set(results)  # not handed on
         layers.append(
@@ -75,6 +74,15 @@ def costs_of(model: Model) -> Costs:
         kept and _peak(graph, {x: memory[x] or 0 for x in computed}),
         kept,
     )
+
+
+def _own_parameters(layers: Iterable[SourceLayer]) -> Iterator[tuple[int, bool]]:
+    """Yield how many parameters each layer is the first to have, and whether an earlier layer has its others."""
+    seen: set[Param] = set()
+    for layer in layers:
+        sizes = {param: size for param in layer.params if (size := layer.recounted.get(param, int(param.value.size)))}
+        yield sum(size for param, size in sizes.items() if param not in seen), not seen.isdisjoint(sizes)
+        seen.update(sizes)
 
 
 def _shapes_at(batch: int, inputs: Iterable[Tensor], nodes: Iterable[Node]) -> dict[Tensor, Shape]:

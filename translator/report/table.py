@@ -33,6 +33,7 @@ def text(model: Model) -> str:
         printable(f"{model.name}, from {model.source}"),
         "\n".join([heading, rule, *body, rule, *sums]),
         about_unknowns(model, costs),
+        "\n".join(f"Note: {printable(note)}" for note in model.notes),
         textwrap.fill(LEGEND, len(rule)),
     ]
     return "\n\n".join(filter(None, paragraphs))

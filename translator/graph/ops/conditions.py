@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from nnlib.layers.conditions import RELATIONS, ROUNDINGS
+from nnlib.layers.options import check_choice
 from nnlib.manifest import Shape, show_shape
-from translator.graph.core import Op, Tensor, check_choice
+from translator.graph.core import Op, Tensor
 from translator.graph.ops.activations import Elementwise
 from translator.graph.ops.arithmetic import Broadcasting
 

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from nnlib.layers.options import check_choice
 from nnlib.layers.summaries import KINDS
 from nnlib.manifest import Shape
-from translator.graph.core import ModalOp, Op, Tensor, check_choice
+from translator.graph.core import ModalOp, Op, Tensor
 from translator.graph.shapes import axis_of, check_aligned
 
 

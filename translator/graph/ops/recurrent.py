@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from nnlib.layers.cells import ACTIVATIONS
+from nnlib.layers.options import check_choice
 from nnlib.manifest import Shape, show_shape
-from translator.graph.core import ModalOp, Tensor, check_choice
+from translator.graph.core import ModalOp, Tensor
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,14 @@
+"""Counting parameters as Keras does. A translation stores a few arrays that Keras lacks, and merges others."""
+
+from translator.graph.core import Param
+from translator.keras.network import Layer
+
+
+def stored_size(layer: Layer, param: Param) -> int:
+    role, size = param.name.rpartition("/")[2], int(param.value.size)
+    if param.learned:
+        has_two_biases = getattr(layer.config.get("layer"), "kind", layer.saved_class) == "CuDNNLSTM"
+        return 2 * size if has_two_biases and role.endswith("bias") else size
+    if layer.saved_class == "Normalization":  # given statistics are settings; adapted ones come with a count
+        return size + (role == "mean") if layer.config.get("mean") is None else 0
+    return 0 if layer.saved_class == "Rescaling" or role.startswith(("constant_", "window")) else size
