@@ -7,6 +7,10 @@ import numpy as np
 
 from nnlib.arrays import Array
 
+TOLERANCE = 1e-4
+UNVERIFIED = 3
+"""The exit status of a comparison that failed, or could not be made."""
+
 
 @dataclass(frozen=True)
 class Comparison:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 
 from nnlib.arrays import Array
 from nnlib.errors import NewerFormatError
@@ -24,7 +24,8 @@ README = "README.md"
 DML = "dml"
 MEANS = "mean_images.safetensors"
 CHECK = "check.safetensors"
-ENTRIES = (MANIFEST, SCRIPT, WEIGHTS, README, DML, MEANS, CHECK)
+REPORT = "report.html"
+ENTRIES = (MANIFEST, SCRIPT, WEIGHTS, README, DML, MEANS, CHECK, REPORT)
 """All that nn2dml owns in a folder. Whatever else a user keeps there is never touched."""
 
 
@@ -33,6 +34,15 @@ def read_weights(path: Path) -> dict[str, Array]:
         return safetensors.numpy.load_file(path)
     except (SafetensorError, AttributeError, TypeError) as error:  # the last two for types that NumPy lacks
         raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def header_of(path: Path, key: str) -> str | None:
+    """Return a text that a safetensors file holds beside its arrays."""
+    try:
+        with safe_open(path, "numpy") as file:
+            return (file.metadata() or {}).get(key)
+    except SafetensorError as error:
+        raise ValueError(str(error)) from error
 
 
 def write_weights(path: Path, params: Mapping[str, Array]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from nnlib import engines, folder, weights
+from nnlib import check, engines, folder, weights
 from nnlib.arrays import Array
 from nnlib.checks import checked_inputs, numbers
 from nnlib.manifest import Manifest, Shape
@@ -65,6 +65,15 @@ class Net:
         """Return the output, or a tuple of several, for one array or SciPy sparse matrix per input."""
         outputs = self._engine.predict(self._params, checked_inputs(self._manifest, inputs, sparse=True))
         return tuple(outputs) if len(outputs) > 1 else outputs[0]
+
+    def check(self) -> dict[str, float]:
+        """Return each output's error on the input that --verify stored, relative to the source's largest value there.
+
+        Raise ValueError if one is too large, if nothing is stored, or if the parameters have changed since.
+        """
+        header, inputs, expected = check.read(self._folder / folder.CHECK, self._params)
+        outputs = self._engine.predict(self._params, checked_inputs(self._manifest, inputs))
+        return check.errors(header, dict(zip(self.outputs, outputs, strict=True)), expected)
 
     def gradients(
         self,

@@ -1,15 +1,18 @@
 """`translate`: from a model to its folder."""
 
+import contextlib
 import os
+import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
 from nnlib import folder
+from nnlib.layers.options import check_choice
 from nnlib.training.setup import refusal
-from translator.emit.folder import write
+from translator.emit.folder import describe, fill, write_text
 from translator.errors import TranslationError, about
 from translator.explain import explanation
 from translator.graph.core import Model
@@ -20,6 +23,7 @@ from translator.summary import summarize
 StrPath = str | os.PathLike[str]
 TARGETS = ("python", "dml", "all")
 BACKENDS = ("tensorflow", "theano")
+_CAFFE_SUFFIXES = (".prototxt", ".pbtxt", ".txt", ".pt", ".proto", ".caffemodel")
 
 
 class LiveKerasModel(Protocol):
@@ -37,9 +41,19 @@ class Translation:
     warnings: tuple[str, ...]
     explanation: str = ""
     """The rewrites of `predict` that fired, and those that declined."""
+    verification: str = ""
+    """Each layer's error, and the verdict."""
 
     def __fspath__(self) -> str:
         return os.fspath(self.folder)
+
+
+class VerificationError(Exception):
+    """The translation differs from the source, or could not be compared with it. Its folder is written even so."""
+
+    def __init__(self, verdict: str, translation: Translation) -> None:
+        super().__init__(verdict)
+        self.translation = translation
 
 
 def translate(
@@ -59,16 +73,27 @@ def translate(
     skip_weights: Sequence[str] | Mapping[str, int | None] = (),
     fuse: bool = True,
     plugins: Sequence[StrPath | Plugin] | StrPath | Plugin = (),
+    verify: bool = False,
+    verify_input: Sequence[StrPath] | StrPath = (),
+    verify_python: StrPath | None = None,
+    report: bool = False,
+    summary: bool = False,
 ) -> Translation:
     """Translate a model file or a live Keras model into the folder `output`, or raise TranslationError.
 
     The options are those of keras2dml and caffe2dml. Without `framework`, a name that ends in .prototxt, .pbtxt, .txt,
     .pt, .proto or .caffemodel means Caffe, and any other Keras. `plugins` are Python files, which are run, or functions
-    marked with `plugin`.
+    marked with `plugin`. A verification that does not pass raises VerificationError.
     """
-    _check_choice("framework", framework, (None, "keras", "caffe"))
-    _check_choice("target", target, TARGETS)
-    _check_choice("backend", backend, (None, *BACKENDS))
+    samples = [Path(file) for file in ([verify_input] if isinstance(verify_input, str | os.PathLike) else verify_input)]
+    verify = verify or bool(samples or verify_python)
+    try:
+        check_choice("framework", framework or "keras", ("keras", "caffe"))
+        check_choice("target", target, TARGETS)
+        check_choice("backend", backend or BACKENDS[0], BACKENDS)
+        check_agree(verify=verify, report=report, summary=summary, skip_weights=bool(skip_weights))
+    except ValueError as error:
+        raise TranslationError(str(error)) from error
     path = Path(model) if isinstance(model, str | os.PathLike) else Path(f"{Path(model.name).name}.keras")
     destination = Path(f"{path.stem}_dml" if output is None else output)
     shapes = {} if input_shape is None else input_shape if isinstance(input_shape, Mapping) else {None: input_shape}
@@ -85,29 +110,57 @@ def translate(
         skip_weights if isinstance(skip_weights, Mapping) else dict.fromkeys(_listed(skip_weights)),
         loaded(each if isinstance(each, Plugin) else Path(each) for each in sources),
     )
+    with _refusing_failures(path, destination), contextlib.ExitStack() as stack:
+        if not summary:
+            _check_destination(destination, force)
+        stack.enter_context(about(path if isinstance(model, str | os.PathLike) else model.name))
+        if not isinstance(model, str | os.PathLike):
+            request = replace(request, path=stack.enter_context(tempfile.TemporaryDirectory()) / path)
+            model.save(str(request.path))
+            framework = "keras"
+        source = framework or ("caffe" if path.suffix.lower() in _CAFFE_SUFFIXES else "keras")
+        graph = _read(request, source)
+        if summary:
+            from translator.report import table
+
+            return Translation(destination, table.text(graph), tuple(graph.warnings))
+        filled = stack.enter_context(folder.staged(destination))
+        rewrites, findings = fill(graph, filled, target, fuse), None
+        if verify:
+            from translator.verify.run import Verification
+
+            python = os.fspath(verify_python or sys.executable)
+            findings = Verification(graph, request, source, samples, python).findings(filled)
+        describe(graph, filled, findings.verdict if findings else None)
+        if report:
+            from translator.report import page
+
+            write_text(filled / folder.REPORT, page.html(graph, findings))
+    text = summarize(graph, destination, target, report, findings)
+    translation = Translation(
+        destination, text, tuple(graph.warnings), explanation(rewrites), findings.text if findings else ""
+    )
+    if findings and not findings.passed:
+        raise VerificationError(findings.verdict, translation)
+    return translation
+
+
+def check_agree(verify: bool, report: bool, summary: bool, skip_weights: bool) -> None:
+    """Raise ValueError for options that exclude each other."""
+    if summary and (verify or report):
+        raise ValueError("--summary writes nothing, so it goes with neither --verify nor --report")
+    if verify and skip_weights:
+        raise ValueError("--skip-weights makes a model that differs from its source. Run --verify without it first")
+
+
+@contextlib.contextmanager
+def _refusing_failures(path: Path, destination: Path) -> Iterator[None]:
     try:
-        _check_destination(destination, force)
-        if isinstance(model, str | os.PathLike):
-            with about(path):
-                graph = _read(request, framework)
-        else:
-            with about(model.name), tempfile.TemporaryDirectory() as scratch:
-                model.save(str(scratch / path))
-                graph = _read(replace(request, path=scratch / path), "keras")
-        unsupported = graph.objective.setup.unsupported if graph.objective else {}
-        graph.warnings += [f"Training will be refused. {refusal(*entry)}" for entry in unsupported.items()]
-        with about(path):
-            rewrites = write(graph, destination, target, fuse)
+        yield
     except OSError as error:
         raise TranslationError(f"cannot write {destination}: {error.strerror or error}. Choose another -o") from error
     except MemoryError as error:
         raise TranslationError(f"{path}: its arrays do not fit in memory ({error}). Check its sizes") from error
-    return Translation(destination, summarize(graph, destination, target), tuple(graph.warnings), explanation(rewrites))
-
-
-def _check_choice(name: str, value: str | None, choices: Sequence[str | None]) -> None:
-    if value not in choices:
-        raise TranslationError(f"{name} is {value!r}; choose from {list(filter(None, choices))}")
 
 
 def _listed(names: Sequence[str]) -> Sequence[str]:
@@ -122,10 +175,9 @@ def _check_destination(destination: Path, force: bool) -> None:
         )
 
 
-def _read(request: Request, framework: str | None) -> Model:
+def _read(request: Request, framework: str) -> Model:
     """Import only the reader that is needed: each brings a slow library."""
-    caffe_suffixes = (".prototxt", ".pbtxt", ".txt", ".pt", ".proto", ".caffemodel")
-    if framework == "caffe" or (framework is None and request.path.suffix.lower() in caffe_suffixes):
+    if framework == "caffe":
         if request.backend:
             raise TranslationError("backend applies to Keras models only")
         from translator.caffe.reader import read
@@ -133,4 +185,7 @@ def _read(request: Request, framework: str | None) -> Model:
         if request.stages or request.level is not None or request.solver:
             raise TranslationError("stage, level and solver apply to Caffe nets only")
         from translator.keras.reader import read
-    return read(request)
+    model = read(request)
+    unsupported = model.objective.setup.unsupported if model.objective else {}
+    model.warnings += [f"Training will be refused. {refusal(*entry)}" for entry in unsupported.items()]
+    return model

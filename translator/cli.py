@@ -1,18 +1,21 @@
 """The commands keras2dml and caffe2dml."""
 
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from nnlib.comparison import UNVERIFIED
 from nnlib.text import printable
-from translator.api import BACKENDS, TARGETS, translate
+from translator.api import BACKENDS, TARGETS, Translation, VerificationError, check_agree, translate
 from translator.errors import TranslationError
 
 _PATH = click.Path(path_type=Path, readable=False)
-_SETTINGS = {"help_option_names": ["-h", "--help"]}
+_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+_STATUS = "Exit status: 0 done, 1 refused, 2 wrong usage, 3 written but not verified."
 
 
 def _input_shapes(
@@ -52,6 +55,22 @@ def _common_options(command: Callable[..., None]) -> Callable[..., None]:
             "-o", "--output", type=_PATH, metavar="DIR", help="The folder to write. [default: <file stem>_dml]"
         ),
         click.option("--force", is_flag=True, help="Replace the model, weights included, in a folder this tool wrote."),
+        click.option(
+            "--verify",
+            is_flag=True,
+            help="Compare each layer with the source framework, and store data for `model.py check`. "
+            "Needs the extra `verify`.",
+        ),
+        click.option(
+            "--verify-input",
+            multiple=True,
+            type=_PATH,
+            metavar="FILE",
+            help="Verify on your .npy, .npz, .csv or images, not on seeded data. Once for each input, or one .npz.",
+        ),
+        click.option("--verify-python", metavar="PYTHON", help="Verify with the framework that another Python has."),
+        click.option("--summary", is_flag=True, help="Print the layers with their sizes and costs, and write nothing."),
+        click.option("--report", is_flag=True, help="Add report.html, with a picture of the model, to the folder."),
         click.option("--target", type=click.Choice(TARGETS), default="all", show_default=True, help="Which scripts."),
         click.option(
             "--input-shape",
@@ -94,18 +113,28 @@ def _common_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _run(model: Path, explain: bool, **options: Any) -> None:
+    verifies = bool(options["verify"] or options["verify_input"] or options["verify_python"])
     try:
-        translation = translate(model, **options)
+        check_agree(verifies, options["report"], options["summary"], bool(options["skip_weights"]))
+    except ValueError as error:
+        raise click.UsageError(str(error)) from error
+    try:
+        _show(translate(model, **options), explain)
+    except VerificationError as error:
+        _show(error.translation, explain)
+        sys.exit(UNVERIFIED)
     except TranslationError as error:
         raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
+
+
+def _show(translation: Translation, explain: bool) -> None:
     for warning in translation.warnings:
         click.echo(f"Warning: {printable(warning)}", err=True)
-    if explain:
-        click.echo(translation.explanation)
-    click.echo(translation.summary)
+    parts = [translation.explanation * explain, translation.verification, translation.summary]
+    click.echo("\n\n".join(filter(None, parts)))
 
 
-@click.command(context_settings=_SETTINGS)
+@click.command(context_settings=_SETTINGS, epilog=_STATUS)
 @click.argument("model", type=_PATH)
 @click.option("--weights", type=_PATH, metavar="FILE", help="The weights: needed with JSON, else they replace MODEL's.")
 @click.option("--backend", type=click.Choice(BACKENDS), help="The back end that trained a file which does not say.")
@@ -115,7 +144,7 @@ def keras2dml(model: Path, **options: Any) -> None:
     _run(model, framework="keras", **options)
 
 
-@click.command(context_settings=_SETTINGS)
+@click.command(context_settings=_SETTINGS, epilog=_STATUS)
 @click.argument("net", type=_PATH)
 @click.option(
     "--weights",

@@ -2,14 +2,15 @@
 
 import click
 
-from nnlib.command import predict, training
+from nnlib.command import check, predict, training
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 def commands() -> None:
-    """Run or train this translated model."""
+    """Run, check or train this translated model."""
 
 
 commands.add_command(predict.predict)
+commands.add_command(check.check)
 commands.add_command(training.train)
 commands.add_command(training.evaluate)

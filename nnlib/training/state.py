@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from safetensors import SafetensorError, safe_open
 
 from nnlib import records
 from nnlib.arrays import Array, moved, on_host
-from nnlib.folder import read_weights, write_whole
+from nnlib.folder import header_of, read_weights, write_whole
 from nnlib.training.optimizers import Slots
 
 FORMAT = 1
@@ -60,23 +59,15 @@ def save(path: Path, state: State, settings: dict[str, str]) -> None:
     write_whole(path, safetensors.numpy.save(contiguous, {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}))
 
 
-def _header_text(path: Path) -> str | None:
-    try:
-        with safe_open(path, "numpy") as file:
-            return (file.metadata() or {}).get(_HEADER)
-    except SafetensorError as error:
-        raise ValueError(str(error)) from error
-
-
 def is_checkpoint(path: Path) -> bool:
     with records.reading(path, "is no safetensors file"):
-        return _header_text(path) is not None
+        return header_of(path, _HEADER) is not None
 
 
 def load(path: Path) -> tuple[State, dict[str, str]]:
     """Return a checkpoint's state, and the settings of the run that wrote it."""
     with records.reading(path, "is no checkpoint"):
-        header: _Header = records.typed(_Header, records.fields_of(_header_text(path) or "{}", FORMAT), "it")
+        header: _Header = records.typed(_Header, records.fields_of(header_of(path, _HEADER) or "{}", FORMAT), "it")
         if not 0 <= header.done <= header.step or header.seen < 0:
             raise ValueError(f"it stands at step {header.done} of {header.step}, after {header.seen} samples")
     arrays = read_weights(path)

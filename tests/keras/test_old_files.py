@@ -1,27 +1,19 @@
 """Keras 1 and 2 on Theano and TensorFlow 1, against what they themselves computed (see old_files/make.py)."""
 
 import zipfile
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
 from tests.support.compare import as_list, assert_close, refusal, translated
+from tests.support.old_files import FOLDER, unpack
 from translator import translate
-
-FOLDER = Path(__file__).with_name("old_files")
 
 
 def models_in(path):
     with zipfile.ZipFile(path) as archive:
         return sorted({name.partition("/")[0] for name in archive.namelist()})
-
-
-def unpack(era, model):
-    with zipfile.ZipFile(FOLDER / f"{era}.zip") as archive:
-        archive.extractall(members=[name for name in archive.namelist() if name.startswith(f"{model}/")])
-    return Path(model, "model.json"), {"weights": Path(model, "weights.h5")}
 
 
 def arrays(path):

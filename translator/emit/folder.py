@@ -20,13 +20,21 @@ def _numbered(letter: str, how_many: int) -> list[str]:
     return [f"{letter}{i + 1}" for i in range(how_many)] if how_many > 1 else [letter]
 
 
-def _readme(model: Model, manifest: Manifest, has_python: bool) -> str:
+def describe(model: Model, filled: Path, verdict: str | None = None) -> None:
+    """Add the README."""
+    manifest, has_python = Manifest.read(filled / folder.MANIFEST), (filled / folder.SCRIPT).exists()
     arrays, results = _numbered("x", len(manifest.inputs)), _numbered("y", len(manifest.outputs))
     values = {"arrays": arrays, "results": results, "has_python": has_python, "argument": files.argument}
-    return render("README.md.j2", model=model, manifest=manifest, show_shape=show_shape, **values)
+    values |= {"verdict": verdict, "has_check": (filled / folder.CHECK).exists()}
+    text = render("README.md.j2", model=model, manifest=manifest, show_shape=show_shape, **values)
+    write_text(filled / folder.README, text)
 
 
-def write(model: Model, destination: Path, target: str = "all", fuse: bool = True) -> dict[str, list[Event]]:
+def write_text(path: Path, text: str) -> None:
+    path.write_text(text, encoding="utf-8", newline="\n")
+
+
+def fill(model: Model, empty: Path, target: str = "all", fuse: bool = True) -> dict[str, list[Event]]:
     """Return the rewrites in each script. Where "all" lacks DML, add a note to the model that says why."""
     events: dict[str, list[Event]] = {}
     manifest, texts = replace(manifest_of(model), no_dml="it was translated with --target python"), {}
@@ -47,11 +55,9 @@ def write(model: Model, destination: Path, target: str = "all", fuse: bool = Tru
     if target != "dml":
         graph, found = inference.for_inference(model.graph, inference.PYTHON if fuse else inference.UNFUSED)
         texts[folder.SCRIPT], events = python.script(model, graph), {folder.SCRIPT: found} | events
-    texts |= {folder.MANIFEST: manifest.to_json(), folder.README: _readme(model, manifest, target != "dml")}
-    with folder.staged(destination) as new:
-        folder.write_params(new, manifest, {param.name: param.value for param in model.params})
-        if model.mean_images:
-            folder.write_weights(new / folder.MEANS, model.mean_images)
-        for name, text in texts.items():
-            (new / name).write_text(text, encoding="utf-8", newline="\n")
+    folder.write_params(empty, manifest, {param.name: param.value for param in model.params})
+    if model.mean_images:
+        folder.write_weights(empty / folder.MEANS, model.mean_images)
+    for name, text in (texts | {folder.MANIFEST: manifest.to_json()}).items():
+        write_text(empty / name, text)
     return events

@@ -3,7 +3,11 @@
 from dataclasses import dataclass, field
 
 from nnlib.comparison import Comparison
+from nnlib.text import printable
 from translator.graph.core import SourceLayer
+
+LOOSEST = 0.1
+"""Agreeing only within a wider tolerance than this shows nothing."""
 
 
 @dataclass(frozen=True)
@@ -21,3 +25,20 @@ class Findings:
     """Of `predict`, from end to end."""
     gradients: list[Comparison] = field(default_factory=list)
     """Named by input and by layer."""
+
+    @property
+    def text(self) -> str:
+        """What `--verify` prints."""
+        rows = [_row("layer", own, layer in self.excuses, layer.kind) for layer, own in self.layers.items()]
+        rows += [_row("output", output, bool(self.excuses)) for output in self.outputs]
+        rows += [_row("gradient", gradient) for gradient in self.gradients]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        table = ["  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows]
+        return "\n".join(filter(None, [printable(self.method), *table, printable(self.verdict)]))
+
+
+def _row(what: str, comparison: Comparison, excused: bool = False, kind: str = "") -> list[str]:
+    remark = "swamped by rounding" if comparison.tolerance > LOOSEST else ""
+    if not comparison.agrees:
+        remark = "cannot be judged" if excused else "DIFFERS"
+    return [what, printable(comparison.name), printable(kind), f"{comparison.error:.1e}", remark]

@@ -1,0 +1,76 @@
+"""Run a net in pycaffe or OpenCV, and record each layer's tops.
+
+This is a script for a child process. Its Python may lack nn2dml, and for pycaffe be as old as 3.6.
+translator/verify/oracle.py states its files.
+"""
+
+import importlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+def in_caffe(caffe: Any, job: "dict[str, Any]", inputs: "dict[str, Any]") -> "list[list[Any]]":
+    caffe.set_mode_cpu()
+    net = caffe.Net(job["net"], caffe.TEST, weights=job["weights"])
+    for name, x in inputs.items():
+        net.blobs[name].data[...] = x
+    pending, tops = list(job["layers"]), []
+    for position, name in enumerate(net._layer_names):  # these include the Splits that Caffe adds
+        net._forward(position, position)
+        if pending and name == pending[0]["name"]:
+            blobs = [net._blobs[index] for index in net._top_ids(position)]
+            tops.append([np.array(blob.data) for blob in blobs])  # copied before a later layer overwrites them
+            del pending[0]
+    return tops
+
+
+def in_opencv(cv2: Any, job: "dict[str, Any]", inputs: "dict[str, Any]") -> "list[list[Any]]":
+    if not hasattr(cv2.dnn, "readNetFromCaffe"):
+        raise ValueError("only OpenCV 4 reads Caffe's files")
+    net = cv2.dnn.readNetFromCaffe(job["net"], job["weights"])
+    net.enableFusion(False)
+    if hasattr(net, "enableWinograd"):
+        net.enableWinograd(False)
+    for name, x in inputs.items():
+        net.setInput(x, name)
+    values = iter(net.forward([name for names in job["givers"] for name in names]))
+    return [
+        [in_ssd_order(next(values)) if layer["type"] == "DetectionOutput" else next(values) for _ in names]
+        for layer, names in zip(job["layers"], job["givers"])
+    ]
+
+
+def in_ssd_order(detections: Any) -> Any:
+    """OpenCV fills up with rows of zeros, and orders a sample's rows by score alone, where SSD goes by class first."""
+    rows = detections[0, 0][detections[0, 0, :, 2] > 0]
+    return rows[np.lexsort((rows[:, 1], rows[:, 0]))][None, None]
+
+
+def attempt(job: "dict[str, Any]", place: Path) -> "dict[str, Any]":
+    try:
+        module = importlib.import_module(job["module"])
+    except Exception as error:
+        return {"missing": str(error)}
+    version = getattr(module, "__version__", "")
+    inputs = {name: np.load(job["inputs"][i]) for i, name in enumerate(job["blobs"])}
+    try:
+        tops = (in_caffe if job["module"] == "caffe" else in_opencv)(module, job, inputs)
+    except Exception as error:
+        return {"version": version, "failure": str(error)}
+    files = [[f"{i}_{j}.npy" for j in range(len(own))] for i, own in enumerate(tops)]
+    results: dict[str, list[list[str]]] = {}
+    for i, layer in enumerate(job["layers"]):
+        results.setdefault(layer["name"], []).append(files[i])
+        for j, top in enumerate(tops[i]):
+            np.save(str(place / files[i][j]), top)
+    outputs = [job["inputs"][top] if layer is None else files[layer][top] for layer, top in job["outputs"]]
+    return {"version": version, "outputs": outputs, "results": results}
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    (folder / "found.json").write_text(json.dumps(attempt(json.loads((folder / "job.json").read_text()), folder)))

@@ -1,0 +1,102 @@
+"""The net that an oracle gets: the layers that were translated, between plain inputs.
+
+The user's own text may open databases, hold Python layers, or be one that only SystemML reads.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnlib.arrays import Array
+from translator.caffe import schema
+from translator.caffe.inputs import declared
+from translator.caffe.schema import Message
+from translator.graph import ops
+from translator.graph.core import SourceLayer
+
+_NOT_FOR_DEPLOYING = ("include", "exclude", "blobs", "loss_weight", "propagate_down")
+
+
+def net(inputs: Sequence[SourceLayer], layers: Sequence[SourceLayer], arrays: Sequence[Array]) -> Message:
+    made, first_tops = schema.new("NetParameter"), dict[str, str]()
+    for layer, x in zip(inputs, arrays, strict=True):
+        made.input.append(layer.origin.name)
+        made.input_shape.add(dim=x.shape)
+        first_tops.setdefault(layer.origin.writer.name, layer.origin.name)
+    written = set(made.input)
+    for layer in layers:
+        spec = made.layer.add()
+        spec.CopyFrom(layer.origin.spec)
+        for field in _NOT_FOR_DEPLOYING:
+            spec.ClearField(field)
+        spec.name = layer.name
+        spec.bottom[:] = [name if name in written else first_tops[name] for name in spec.bottom]  # SystemML's shorthand
+        _spell_out(spec)
+        if spec.type == "Reshape":
+            _rebatch(spec.reshape_param, declared(inputs[0].origin).batch, len(arrays[0]))
+        elif (kernel := repeating_kernel(layer)) is not None:
+            _as_deconvolution(spec, kernel)
+        written.update(spec.top)
+        first_tops[layer.name] = spec.top[0]
+    return made
+
+
+def _spell_out(spec: Message) -> None:
+    """OpenCV has another default for LRN's alpha, and ignores the old names of `axis`."""
+    if spec.type == "LRN":
+        spec.lrn_param.alpha = spec.lrn_param.alpha
+    for settings, old in (spec.slice_param, "slice_dim"), (spec.concat_param, "concat_dim"):
+        if settings.HasField(old):
+            settings.axis = getattr(settings, old)
+            settings.ClearField(old)
+
+
+def with_taps(plain: Message) -> tuple[Message, list[list[str]]]:
+    """OpenCV keeps only a layer's first top. Return a net that copies the others, and the layers that give each."""
+    tapped, givers = schema.new("NetParameter"), []
+    tapped.CopyFrom(plain)
+    tapped.ClearField("layer")
+    for position, spec in enumerate(plain.layer):
+        tapped.layer.append(spec)
+        taps = {f"top {i} of layer {position}": top for i, top in enumerate(spec.top) if i}
+        for name, top in taps.items():
+            tapped.layer.add(name=name, type="Power", bottom=[top], top=[name])
+        givers.append([spec.name, *taps])
+    return tapped, givers
+
+
+def _rebatch(reshape: Message, stated: int, batch: int) -> None:
+    """A first size that counts the stated batch must count the one that runs."""
+    sizes = reshape.shape.dim
+    if reshape.axis == 0 and sizes and sizes[0] > 0 and sizes[0] % stated == 0:
+        sizes[0] = sizes[0] // stated * batch
+
+
+def repeating_kernel(layer: SourceLayer) -> Array | None:
+    """No oracle has SystemML's Upsample. Return the kernel of the Deconvolution that repeats cells as it does."""
+    if layer.kind != "Upsample" or not isinstance((node := layer.nodes[-1]).op, ops.Upsample):
+        return None
+    settings = layer.origin.spec.upsample_param
+    return np.ones((node.present[0].shape[1] or 0, 1, settings.size_h, settings.size_w), "float32")
+
+
+def _as_deconvolution(spec: Message, kernel: Array) -> None:
+    spec.type, settings = "Deconvolution", spec.convolution_param
+    spec.ClearField("upsample_param")
+    settings.num_output = settings.group = len(kernel)
+    settings.kernel_h, settings.kernel_w = settings.stride_h, settings.stride_w = kernel.shape[2:]
+    settings.bias_term = False
+
+
+def blobs(layer: SourceLayer) -> list[Array]:
+    kernel = repeating_kernel(layer)
+    return [param.value for param in layer.params] if kernel is None else [kernel]
+
+
+def weights(layers: Sequence[SourceLayer]) -> Message:
+    made = schema.new("NetParameter")
+    for layer in layers:
+        spec = made.layer.add(name=layer.name)
+        for value in blobs(layer):
+            spec.blobs.add(data=value.ravel()).shape.dim[:] = value.shape
+    return made

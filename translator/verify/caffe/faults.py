@@ -1,0 +1,28 @@
+"""Where an oracle computes something else than the Caffe that a net was written for.
+
+Each function returns the end of a sentence that starts with the oracle's name.
+"""
+
+from translator.graph.core import SourceLayer
+
+
+def of_caffe(layer: SourceLayer, version: tuple[int, ...]) -> str | None:
+    return "breaks ties in Accuracy differently from release to release" if layer.kind == "Accuracy" else None
+
+
+def of_opencv(layer: SourceLayer, version: tuple[int, ...]) -> str | None:
+    spec = layer.origin.spec
+    match layer.kind:
+        case "Deconvolution" if max(spec.convolution_param.dilation, default=1) > 1:
+            return "ignores a Deconvolution's dilation"
+        case "InnerProduct" if spec.inner_product_param.transpose:
+            return "ignores InnerProduct's transpose"
+        case "LRN" if spec.lrn_param.k != 1:
+            return "ignores LRN's k"
+        case "Log" if spec.log_param.ListFields():
+            return "ignores Log's base, scale and shift"
+        case "MVN":
+            return "normalises by another formula than Caffe's MVN"
+        case "Axpy":
+            return "scales Axpy's third bottom, where SENet's Caffe scales the second"
+    return None

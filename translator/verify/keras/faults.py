@@ -1,0 +1,58 @@
+"""Where today's Keras computes something else than the Keras that wrote a file."""
+
+from collections.abc import Sequence
+
+from translator.graph import ops
+from translator.graph.core import Node, Param, SourceLayer
+from translator.graph.ops.recurrent import Recurrent
+from translator.keras.era import Era
+
+_CHANGED_IN_KERAS_3 = ("RandomCrop", "CenterCrop", "Resizing")
+
+
+class Faults:
+    def __init__(self, layers: Sequence[SourceLayer], era: Era) -> None:
+        self._era = era
+        self._behind_steps: set[SourceLayer] = set()
+        for layer in layers:
+            if any(_runs_over_steps(earlier) or earlier in self._behind_steps for earlier in layer.reads):
+                self._behind_steps.add(layer)
+
+    def __call__(self, layer: SourceLayer, loader: tuple[int, ...]) -> str | None:
+        """Return the end of a sentence that starts with the loader's name."""
+        era, kinds = self._era, {type(node.op) for node in layer.nodes}
+        other_rules = loader >= (3,) and loader[:2] != era.version[:2]
+        on_theano = era.standalone and era.backend == "theano"
+        if on_theano and kinds & {ops.Conv, ops.ConvTranspose} and "Depthwise" not in layer.kind:
+            return "does not flip the kernels of a file from Theano"
+        if on_theano and layer.origin.config.get("padding") == "same":
+            return "pads 'same' as TensorFlow does, and this file is from Theano"
+        if era.version < (3,) <= loader and any(map(_has_hard_sigmoid, layer.nodes)):
+            return f"gives hard_sigmoid the slope 1/6, where {era.label} has 0.2"
+        if era.standalone and ops.UpsampleLinear in kinds:
+            return f"interpolates between half-pixel centres, which {era.label} does not"
+        if _reads_mask(layer):
+            if era.standalone and layer.kind == "Bidirectional":
+                return f"gives zeros at Bidirectional's masked steps, where {era.label} repeats the last output"
+            if loader >= (3, 16) and layer in self._behind_steps:
+                return "loses the mask behind a recurrent layer or TimeDistributed, and so reads padding"
+            if other_rules:
+                return f"has other rules for masks than {era.label}"
+        if layer.kind in _CHANGED_IN_KERAS_3 and other_rules:
+            return f"crops and resizes by other rules than {era.label}"
+        return None
+
+
+def _runs_over_steps(layer: SourceLayer) -> bool:
+    return layer.kind == "TimeDistributed" or any(isinstance(node.op, Recurrent) for node in layer.nodes)
+
+
+def _has_hard_sigmoid(node: Node) -> bool:
+    functions = getattr(node.op, "activation", None), getattr(node.op, "gate", None)
+    return isinstance(node.op, ops.HardSigmoid) or "hard_sigmoid" in functions
+
+
+def _reads_mask(layer: SourceLayer) -> bool:
+    """A mask is the one tensor that reaches a layer without being a result of those that it reads."""
+    known = {y for earlier in layer.reads for y in earlier.results} | {y for node in layer.nodes for y in node.results}
+    return any(x not in known and not isinstance(x, Param) for node in layer.nodes for x in node.present)

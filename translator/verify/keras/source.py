@@ -1,0 +1,111 @@
+"""Handing a Keras file to today's loaders."""
+
+import json
+import shutil
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from nnlib.arrays import Array
+from translator import hdf5
+from translator.errors import TranslationError, first_bytes
+from translator.graph.core import Model, SourceLayer
+from translator.keras import container
+from translator.keras.architecture import input_shape, parse
+from translator.keras.era import era_of
+from translator.keras.inline import inline
+from translator.request import Request
+from translator.verify.keras.faults import Faults
+from translator.verify.keras.guard import check_holds_no_code
+from translator.verify.oracle import NoOracleError, Oracle
+
+_WEIGHTS = "model.weights.h5"
+_ENVIRONMENT = {
+    "KERAS_BACKEND": "tensorflow",
+    "CUDA_VISIBLE_DEVICES": "",  # a GPU would round products to 10 bits
+    "TF_USE_LEGACY_KERAS": "0",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+}
+
+
+class KerasSource:
+    def __init__(self, model: Model, request: Request) -> None:
+        self._model, self._request = model, request
+        with container.opened(request.path) as file, container.opened(request.weights or request.path) as weights:
+            self._config: dict[str, Any] = file.config or {}
+            self._era, self._classic = era_of(file, weights, request.backend), weights.store.is_classic
+        inputs = {layer.name: layer.origin for layer in model.layers[: len(model.inputs)]}
+        self.first_axes = {name: size for name in inputs if (size := (input_shape(inputs[name]) or [None])[0])}
+        self.flags = [name for name, layer in inputs.items() if layer.config.get("dtype") == "bool"]
+
+    def name_of(self, layer: SourceLayer) -> str:
+        """The last of the layers that TimeDistributed becomes gives the wrapper's result."""
+        return layer.origin.config.get("wrapper", layer.origin.name)
+
+    def oracles(self, inputs: Sequence[Array], scratch: Path) -> list[Oracle]:
+        era, model = self._era, self._model
+        if era.version < (2,):
+            raise NoOracleError(f"The file is from {era.label}, and neither Keras 3 nor tf_keras reads Keras 1")
+        check_holds_no_code(self._config, era)
+        kept = {name: position for position, name in enumerate(model.inputs)}
+        makers = {y: (self.name_of(layer), i) for layer in model.layers for i, y in enumerate(layer.results)}
+        job = {
+            "model": self._staged(self._request.path, scratch / "model"),
+            "weights": self._request.weights and self._staged(self._request.weights, scratch / "weights"),
+            "standalone": era.standalone,
+            "positions": [kept.get(name) for name in inline(parse(self._config, era), era).inputs],
+            "layers": sorted({self.name_of(layer) for layer in model.layers}),
+            "cuts": [makers[y] for y in model.graph.outputs.values()] if self._request.outputs else None,
+        }
+        # The user's keras.json could change the default layout or precision.
+        environment = _ENVIRONMENT | {"KERAS_HOME": str(scratch)}
+        # oneDNN crashes on some strided convolutions, but tf_keras needs it to run channels first on a CPU.
+        channels_first = any(getattr(node.op, "channels_last", True) is False for node in model.graph.nodes)
+        environment["TF_ENABLE_ONEDNN_OPTS"] = str(int(channels_first and era.version < (3,)))
+        loaders = {"Keras": "keras"} if era.version >= (3,) else {"tf_keras": "tf_keras", "Keras": "keras"}
+        script, faults = Path(__file__).with_name("child.py"), Faults(model.layers, era)
+        has_bare_ops = any(layer.origin.kind.startswith("op ") for layer in model.layers)
+        obstacle = "Keras 3 fails on its own HDF5 files if they hold bare ops" * (has_bare_ops and self._classic)
+        return [
+            Oracle(name, script, job | {"module": module}, faults, "", environment, obstacle * (era.version >= (3,)))
+            for name, module in loaders.items()
+        ]
+
+    def _staged(self, path: Path, stem: Path) -> str:
+        """Copy no more than translating read, under the suffix by which Keras tells the format."""
+        if path.is_dir() or first_bytes(path).startswith(b"PK"):
+            copy = stem.with_suffix(".keras")
+            _repack(path if path.is_dir() else zipfile.Path(path), copy)
+        elif first_bytes(path).startswith(hdf5.MAGIC):
+            copy = stem.with_suffix(".h5" if self._classic or stem.name == "model" else ".weights.h5")
+            _check_self_contained(shutil.copyfile(path, copy))
+        else:
+            copy = stem.with_suffix(".json")
+            copy.write_text(json.dumps(self._config | {"compile_config": None}))
+        return str(copy)
+
+
+def _repack(source: Path | zipfile.Path, copy: Path) -> None:
+    weights = copy.with_suffix(".member")
+    with (source / _WEIGHTS).open("rb") as member, weights.open("wb") as file:
+        shutil.copyfileobj(member, file)
+    _check_self_contained(weights)
+    with h5py.File(weights, "r+") as file:  # tf_keras reads the group names that it wrote on Windows only there
+        for name in sorted(name for name in file if "\\" in name):
+            file.move(name, name.replace("\\", "/"))
+    with zipfile.ZipFile(copy, "w") as archive:
+        archive.write(weights, _WEIGHTS)
+        for name in "config.json", "metadata.json":
+            archive.writestr(name, (source / name).read_bytes())
+    weights.unlink()
+
+
+def _check_self_contained(path: Path) -> None:
+    try:
+        with hdf5.opened(path) as root:
+            root.check_self_contained()
+    except TranslationError as error:
+        raise NoOracleError(f"Keras is not given this file, because {error}") from error

@@ -1,0 +1,134 @@
+"""Running a framework in a child process, and what it leaves for us."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from nnlib.arrays import Array
+from translator.graph.core import SourceLayer
+
+_MISSING = "cannot be imported"
+
+
+class NoOracleError(Exception):
+    """Nothing can be compared. The message says why, and what would help."""
+
+
+@dataclass(frozen=True)
+class Oracle:
+    name: str
+    script: Path
+    """It gets a folder with job.json, and leaves found.json there. Both name arrays by their files."""
+    job: Mapping[str, Any]
+    misreads: Callable[[SourceLayer, tuple[int, ...]], str | None]
+    """Says how this version of it is known to go wrong at a layer."""
+    remark: str = ""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    obstacle: str = ""
+    """What is known to keep it from running this file."""
+
+
+class Source(Protocol):
+    """What verifying needs to know of a model's framework and files."""
+
+    first_axes: dict[str, int]
+    """The sizes that the file declares for its inputs' first axes."""
+    flags: list[str]
+    """The inputs that can only hold 0 or 1."""
+
+    def oracles(self, inputs: Sequence[Array], scratch: Path) -> Sequence[Oracle]:
+        """Return the frameworks to try, the best first, or raise NoOracleError."""
+
+    def name_of(self, layer: SourceLayer) -> str:
+        """Return what the framework calls it."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What a framework computed. The arrays are mapped from its files."""
+
+    oracle: Oracle
+    version: str
+    outputs: list[Array]
+    results: dict[str, list[list[Array | None]]]
+    """By a layer's name: for each call of a layer of that name, its results."""
+    dinputs: list[Array | None] = field(default_factory=list)
+    weights: dict[str, list[list[Array]]] = field(default_factory=dict)
+    """By a layer's name: for each layer of that name, its weights and their gradients, each joined in one vector."""
+    epsilon: float = 0.0
+    """That of the coarsest floating-point type in which it computed."""
+    no_gradients: str = ""
+    """Why there are none, where some were expected."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.oracle.name} {self.version}"
+
+
+def first_recording(oracles: Sequence[Oracle], python: str, scratch: Path, **arrays: Sequence[Array]) -> Recording:
+    """Every job is also given the `arrays`."""
+    failures = []
+    for oracle in oracles:
+        try:
+            return _recorded(oracle, python, Path(tempfile.mkdtemp(dir=scratch)), arrays)
+        except NoOracleError as error:
+            failures.append(f"{oracle.name} {error}".rstrip(". "))
+    if all(_MISSING in failure for failure in failures):
+        advice = "Install nn2dml with its extra [verify], or name a Python that has the framework with --verify-python"
+    else:
+        advice = "Name a Python with another version of it with --verify-python, or cut the model with --outputs"
+    raise NoOracleError(". ".join([*failures, advice]))
+
+
+def _recorded(oracle: Oracle, python: str, place: Path, arrays: Mapping[str, Sequence[Array]]) -> Recording:
+    files = {kind: [str(place / f"{kind}_{i}.npy") for i in range(len(arrays[kind]))] for kind in arrays}
+    for kind in arrays:
+        for file, array in zip(files[kind], arrays[kind], strict=True):
+            np.save(file, array)
+    (place / "job.json").write_text(json.dumps({**oracle.job, **files}))
+    # Python puts a script's folder first on its path, where our modules could hide the framework's.
+    command = [python, shutil.copy(oracle.script, place), str(place)]
+    try:
+        done = subprocess.run(
+            command, env={**os.environ, **oracle.environment}, stdin=subprocess.DEVNULL, capture_output=True
+        )
+    except OSError as error:
+        raise NoOracleError(f"cannot be started with {python}: {error.strerror}") from error
+    if not (place / "found.json").exists():
+        raise NoOracleError(f"stopped with status {done.returncode}: {_gist(done.stderr.decode(errors='replace'))}")
+    found = json.loads((place / "found.json").read_bytes())
+    if "missing" in found:
+        raise NoOracleError(f"{_MISSING} ({_shortened(found['missing'])})")
+    if "failure" in found:
+        raise NoOracleError(f"{found['version']} cannot run it ({_shortened(found['failure'])}). {oracle.obstacle}")
+    version, no_gradients = (_shortened(found.pop(key, "")) for key in ("version", "no_gradients"))
+    return Recording(oracle, version, no_gradients=no_gradients, **_mapped(found, place))
+
+
+def _gist(log: str) -> str:
+    """Caffe logs why it aborts, and then lists its stack."""
+    cause = re.search(r"^(?:F\d{4} |\[libprotobuf ERROR ).*?\] (.*)", log, re.MULTILINE)
+    return _shortened(cause[1] if cause else log.strip().rpartition("\n")[2] or "it printed nothing")
+
+
+def _shortened(text: str) -> str:
+    """Keras quotes a whole config in the middle of its messages."""
+    text = " ".join(text.split())
+    return text if len(text) <= 300 else f"{text[:140]} ... {text[-155:]}"
+
+
+def _mapped(value: Any, place: Path) -> Any:
+    if isinstance(value, dict):
+        return {key: _mapped(item, place) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_mapped(item, place) for item in value]
+    return np.load(place / value, mmap_mode="r", allow_pickle=False) if isinstance(value, str) else value

@@ -1,0 +1,100 @@
+"""Running a script's `forward` so that each layer starts from the framework's values.
+
+A layer's error is then its own. Rounding does not pile up, a fault does not spread to the layers behind it, and both
+sides differentiate on the same side of every kink.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from nnlib.arrays import Array
+from nnlib.comparison import relative_error
+from nnlib.dispatch import Mode, using
+from nnlib.scripted.engine import run_script
+from translator.emit.python import tensor_names
+from translator.graph import ops
+from translator.graph.core import Model, SourceLayer, Tensor
+from translator.verify.oracle import Recording
+
+_KINKED_AT_ZERO = (ops.Elu, ops.Relu, ops.Selu)
+
+
+@dataclass
+class Run:
+    errors: dict[SourceLayer, float] = field(default_factory=dict)
+    results: dict[SourceLayer, list[Array]] = field(default_factory=lambda: defaultdict(list))
+    """Our own, for the layers that were asked for."""
+    outputs: list[Array] = field(default_factory=list)
+    dinputs: list[Array | None] = field(default_factory=list)
+    grads: dict[str, Array] = field(default_factory=dict)
+
+
+class Probe:
+    def __init__(self, script: Path, model: Model, recording: Recording, name_of: Callable[[SourceLayer], str]) -> None:
+        self._script, self._params = run_script(script), {param.name: param.value for param in model.params}
+        names = tensor_names(model.graph)
+        self._givers: dict[str, list[tuple[SourceLayer, list[Array]]]] = defaultdict(list)
+        self._kinks: dict[str, str] = {}
+        for layer in model.layers[len(model.inputs) :]:
+            for index, y in enumerate(layer.results):
+                calls = [call[index] for call in recording.results.get(name_of(layer), ()) if index < len(call)]
+                if y in names and (theirs := [value for value in calls if value is not None]):
+                    self._givers[names[y]].append((layer, theirs))
+            self._kinks |= _inner_kink(layer, names)
+
+    def run(
+        self,
+        inputs: Sequence[Array],
+        douts: Sequence[Array] = (),
+        precision: str = "float32",
+        mode: Mode = Mode.TUNED,
+        keeping: Collection[SourceLayer] = (),
+        guided: bool = True,
+    ) -> Run:
+        """With `douts`, the backward pass runs too. Unless `guided`, each layer starts from our own values."""
+        run, givers, kinks = Run(), self._givers if guided else {}, self._kinks
+
+        class Listening(SimpleNamespace):
+            def __init__(self, **given: Array) -> None:
+                for name, x in given.items():
+                    setattr(self, name, x)
+
+            def __setattr__(self, name: str, ours: Array) -> None:
+                fitting = []
+                for layer, candidates in givers.get(name, ()):
+                    error, theirs = nearest(ours, candidates)
+                    run.errors[layer] = max(error, run.errors.get(layer, 0))
+                    run.results[layer] += [ours] * (layer in keeping)
+                    fitting += [theirs] * (theirs.shape == ours.shape)
+                value = np.array(fitting[0], precision) if fitting else ours
+                if name in kinks:
+                    vars(self)[kinks[name]] = np.where((ours > 0) == (value > 0), vars(self)[kinks[name]], value)
+                vars(self)[name] = value
+
+        vars(self._script)["SimpleNamespace"] = Listening
+        p = {name: value.astype(precision, copy=False) for name, value in self._params.items()}
+        with using(mode), np.errstate(all="ignore"):
+            run.outputs, t = self._script.forward(
+                p, *(x.astype(precision) for x in inputs), rng=np.random.default_rng(0)
+            )
+            if douts:
+                run.dinputs, run.grads = self._script.backward(p, t, *(dy.astype(precision) for dy in douts))
+        return run
+
+
+def _inner_kink(layer: SourceLayer, names: Mapping[Tensor, str]) -> dict[str, str]:
+    """A layer's own activation reads a value that the framework does not show. Name it, by the activation's result."""
+    if layer.nodes[1:] and isinstance((last := layer.nodes[-1]).op, _KINKED_AT_ZERO) and last.results[0] in names:
+        return {names[last.results[0]]: names[last.present[0]]}
+    return {}
+
+
+def nearest(ours: Array, candidates: Sequence[Array]) -> tuple[float, Array]:
+    """Return the least error, and the candidate that has it. The calls of a shared layer may come in any order."""
+    shaped = [theirs.reshape(ours.shape) if theirs.size == ours.size else theirs for theirs in candidates]
+    return min(((relative_error(ours, theirs), theirs) for theirs in shaped), key=lambda pair: pair[0])

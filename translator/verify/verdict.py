@@ -1,0 +1,89 @@
+"""What the comparisons amount to, in words."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nnlib.comparison import Comparison
+from translator.graph.core import Model, SourceLayer
+from translator.verify.findings import LOOSEST, Findings
+from translator.verify.oracle import Recording
+
+
+def unverified(reason: object) -> Findings:
+    return Findings(False, f"NOT verified: nothing was compared. {str(reason).rstrip('.')}.")
+
+
+def concluded(findings: Findings, model: Model, recording: Recording) -> Findings:
+    """Return the findings with their verdict."""
+    oracle, no_gradients = recording.label, recording.no_gradients
+    if failure := _failure(findings, oracle) or _blankness(findings, recording):
+        return replace(findings, verdict=f"NOT verified: {failure}.")
+    blurred = sum(gradient.tolerance > LOOSEST for gradient in findings.gradients)
+    counts = {
+        "layer": len(findings.layers),
+        "output": len(findings.outputs),
+        "gradient": len(findings.gradients) - blurred,
+    }
+    *others, last = [_counted(count, noun) for noun, count in counts.items() if count]
+    sentences = [f"Verified: {' and '.join(filter(None, [', '.join(others), last]))} agree with {oracle}."]
+    if uncompared := sum(bool(layer.nodes) and layer not in findings.layers for layer in model.layers):
+        sentences.append(
+            f"It does not show the result of {_counted(uncompared, 'other layer')}, which the next covers."
+        )
+    if blurred:
+        sentences.append(f"On this data, rounding swamps {_counted(blurred, 'other gradient')}.")
+    if no_gradients:
+        sentences.append(f"It gave no gradients ({no_gradients}).")
+    return replace(findings, passed=True, verdict=" ".join(sentences))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _off(comparison: Comparison) -> str:
+    if comparison.error == float("inf"):
+        return "in its shape, or in where it is zero, infinite or NaN"
+    return f"by {comparison.error:.1e} of its largest value, where {comparison.tolerance:.0e} is allowed"
+
+
+def _failure(findings: Findings, oracle: str) -> str | None:
+    layers, excuses = findings.layers, findings.excuses
+    if first := next((x for x in layers if not layers[x].agrees and x not in excuses), None):
+        return f"the first layer that differs from {oracle} is {first.name!r} ({first.kind}), {_off(layers[first])}"
+    if excuses:
+        return _excused(excuses, len(layers) - len(excuses))
+    if output := next((output for output in findings.outputs if not output.agrees), None):
+        return f"each layer agrees with {oracle}, but the output {output.name!r} of predict differs {_off(output)}"
+    if blurred := [c for c in [*layers.values(), *findings.outputs] if c.tolerance > LOOSEST]:
+        return f"on this data, rounding swamps {blurred[0].name!r}. Give typical samples with --verify-input"
+    if gradient := next((gradient for gradient in findings.gradients if not gradient.agrees), None):
+        return (
+            f"the outputs agree with {oracle}, but going backward, the first gradient that differs is that of "
+            f"{gradient.name!r}, {_off(gradient)}"
+        )
+    return None
+
+
+def _blankness(findings: Findings, recording: Recording) -> str | None:
+    for output, y in zip(findings.outputs, recording.outputs, strict=True):
+        if not y[np.isfinite(y)].any():
+            return (
+                f"the output {output.name!r} holds only zeros or values that are not finite, which shows nothing. "
+                "Give trained weights, or typical samples with --verify-input"
+            )
+    return None
+
+
+def _excused(excuses: dict[SourceLayer, str], agreeing: int) -> str:
+    names: dict[str, list[str]] = {}
+    for layer, excuse in excuses.items():
+        names.setdefault(excuse, []).append(repr(layer.name))
+    reasons = [
+        f"{excuse}: {', '.join(own[:3])}{f' and {len(own) - 3} more' * bool(own[3:])}" for excuse, own in names.items()
+    ]
+    return (
+        f"{_counted(len(excuses), 'layer')} cannot be judged, and so neither can the outputs; the other {agreeing} "
+        f"agree. {'. '.join(reasons)}. The translation follows the file as it was written"
+    )
