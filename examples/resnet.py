@@ -52,8 +52,8 @@ def main() -> None:
         folder, saved = OUT / f"{framework}_dml", OUT / f"{framework}.npz"
         run(f"{framework}2dml", OUT / file, "-o", folder, "--force")
         for engine in "cpu", "systemds":
-            options: list[str | Path] = ["--engine", engine, "--preprocess", "torch", "--labels", labels, "-o", saved]
-            run("python", folder / "model.py", "predict", *photographs, *options)
+            options: list[str | Path] = ["--preprocess", "torch", "--resize", "bilinear", "--labels", labels]
+            run("python", folder / "model.py", "predict", *photographs, "--engine", engine, *options, "-o", saved)
             (results[f"{framework}2dml, {engine}"],) = np.load(saved).values()
     print(f"\n{'':24}{'best classes':18}largest difference from Keras")
     expected, agree = results["Keras itself"], True
