@@ -17,9 +17,10 @@ class _Unverified(click.ClickException):
 @engine_options
 @click.pass_obj
 def check(script: Path, /, **engine: Any) -> None:
-    """Prove that an engine gives the source's outputs, which translating with --verify stored here.
+    """Prove that an engine gives the source's outputs.
 
-    It needs no Keras or Caffe. The exit status is 3 if an output differs, or if nothing could be compared.
+    Translating with --verify stored those here, so it needs no Keras or Caffe. The exit status is 3 if an output
+    differs, or if nothing could be compared.
     """
     name = engine["engine"]
     try:

@@ -64,7 +64,7 @@ def _kind(output: str | None) -> str | None:
     return path.suffix.lower()
 
 
-@click.command()
+@click.command(short_help="Predict from arrays, CSV files or images.")
 @click.argument("paths", metavar="INPUT...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option(
     "-o",

@@ -97,7 +97,7 @@ def _opened(script: Path, options: dict[str, Any]) -> Net:
     return net
 
 
-@click.command()
+@click.command(short_help="Train on files of inputs and targets.")
 @_shared
 @click.option(
     "-o", "--output", type=_FOLDER, help="Write the trained model here. [default: replace this one's weights]"

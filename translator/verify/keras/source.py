@@ -48,7 +48,10 @@ class KerasSource:
     def oracles(self, inputs: Sequence[Array], scratch: Path) -> list[Oracle]:
         era, model = self._era, self._model
         if era.version < (2,):
-            raise NoOracleError(f"The file is from {era.label}, and neither Keras 3 nor tf_keras reads Keras 1")
+            raise NoOracleError(
+                f"The file is from {era.label}, and neither Keras 3 nor tf_keras reads Keras 1. Save an input and its "
+                "prediction where the model still runs, and compare those with model.py predict"
+            )
         check_holds_no_code(self._config, era)
         kept = {name: position for position, name in enumerate(model.inputs)}
         makers = {y: (self.name_of(layer), i) for layer in model.layers for i, y in enumerate(layer.results)}
