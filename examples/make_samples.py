@@ -17,6 +17,7 @@ def main() -> None:
     clean, noisy, _ = drawings(24, seed=2)
     np.save(HERE / "noisy.npy", noisy[..., None])
     np.save(HERE / "clean.npy", clean[..., None])
+    np.savetxt(HERE / "noisy.csv", noisy[:3].reshape(3, -1), "%.2f", ",")
     (HERE / "classes.txt").write_text("".join(f"{name}\n" for name in NAMES))
     (HERE / "drawings").mkdir(exist_ok=True)
     for name, image in zip(NAMES, noisy, strict=False):

@@ -1,0 +1,55 @@
+"""The manual's commands and examples work as they are written, and its links lead somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.compare import slow_after
+
+ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def run_commands(page):
+    """What they would install is here already."""
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
+    script = "\n".join(line for line in lines if "pip install" not in line and not line.startswith("make "))
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = os.environ | {"PATH": path, "SPARK_LOCAL_IP": "127.0.0.1"}
+    done = subprocess.run(["bash", "-ec", script], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.splitlines().count("done") == script.count("DMLScript"), done.stdout  # SystemDS always exits 0
+    return done.stdout
+
+
+RUNNING = [page for page in PAGES if blocks(page, "(?:sh|python)") and page != "docs/gpu.md"]
+
+
+@pytest.mark.parametrize("page", slow_after(1, RUNNING))
+def test_a_page_runs(page):
+    Path("examples").symlink_to(ROOT / "examples")
+    assert re.search(r"ring\.png\s+0\.9\d+\s+0 ring\n", run_commands("README.md"))
+    if page != "README.md":
+        run_commands(page)
+    for block in blocks(page, "python"):
+        exec(block, {})
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+    return {"", *(re.sub(r"[^\w\- ]", "", heading).replace(" ", "-").lower() for heading in headings)}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_its_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([^)#]*)#?([^)]*)\)", (ROOT / page).read_text())
+    targets = [((ROOT / page).parent / (file or Path(page).name), anchor) for file, anchor in links]
+    assert [(path.name, anchor) for path, anchor in targets if not path.exists() or anchor not in anchors(path)] == []
