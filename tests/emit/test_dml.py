@@ -10,10 +10,10 @@ import nnlib
 from nnlib.dml import library
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_names
+from tests.support.folders import written
 from tests.support.keras_oracle import chain, keras
 from tests.support.op_table import ROWS, model_of
 from translator import TranslationError, translate
-from translator.emit.folder import write
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -50,7 +50,7 @@ def test_the_library_calls_no_function_that_has_a_default():
 
 
 def test_all_calls_of_a_function_leave_out_the_same_arguments():
-    write(model_of(*ROWS)[0], Path("out"))
+    written(model_of(*ROWS)[0])
     for path in Path("out/dml").glob("*.dml"):
         code, names = re.sub(r"#.*|,\n", "", path.read_text()), defaultdict(set)
         for function, arguments in re.findall(r"= (\w+_(?:for|back)ward)\((.*)", code):

@@ -7,9 +7,9 @@ import pytest
 
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_names, refusal
+from tests.support.folders import written
 from tests.support.op_table import IMAGE, LINE, model_of, p, row
 from translator import TranslationError, limits
-from translator.emit.folder import write
 from translator.graph import ops
 from translator.graph.builder import Builder
 from translator.graph.core import Tensor
@@ -77,10 +77,10 @@ def test_large_numbers_within_the_limits_cost_nothing():
         row(ops.OneHot(LARGE), LINE),
         row(ops.Unpool((LARGE,)), LINE, LINE),
     ]
-    write(model_of(rows[0])[0], Path("warm"))
+    written(model_of(rows[0])[0], "warm")
     tracemalloc.start()
     try:
-        write(model_of(*rows)[0], Path("out"))
+        written(model_of(*rows)[0])
         assert tracemalloc.get_traced_memory()[1] < LARGE / 2
     finally:
         tracemalloc.stop()

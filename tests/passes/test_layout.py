@@ -10,10 +10,10 @@ import nnlib
 from nnlib.manifest import Input
 from tests.support.compare import as_list, normal
 from tests.support.dml import differing, gradient_errors
+from tests.support.folders import written
 from tests.support.keras_oracle import chain, keras, randomize, saved
 from tests.support.random_networks import random_keras_model
 from translator import translate
-from translator.emit.folder import write
 from translator.graph import ops
 from translator.graph.builder import Builder
 from translator.graph.core import Model, Tensor
@@ -35,9 +35,8 @@ def assert_unchanged(model):
 
 def assert_laid_out_alike(source):
     graph = channels_first(source.graph)
-    write(source, Path("before"), "python")
-    write(replace(source, graph=graph, training_graph=graph), Path("after"), "python")
-    before, after = nnlib.load("before"), nnlib.load("after")
+    before = nnlib.load(written(source, "before", "python"))
+    after = nnlib.load(written(replace(source, graph=graph, training_graph=graph), "after", "python"))
     inputs = [normal((3, *shape[1:]), i) for i, shape in enumerate(before.inputs.values())]
     want = as_list(before.predict(*inputs))
     assert differing(before.outputs, as_list(after.predict(*inputs)), want) == {}

@@ -11,9 +11,10 @@ from nnlib.dml import library
 from nnlib.manifest import Input
 from nnlib.systemds import install
 from tests.support.compare import as_list, normal
-from translator import api
-from translator.emit.folder import write
+from tests.support.folders import written
+from translator.caffe import reader as caffe_reader
 from translator.graph.core import Graph, Model
+from translator.keras import reader as keras_reader
 from translator.request import Request
 
 PATTERNS = {
@@ -43,7 +44,8 @@ def run(text):
 def side_by_side(paths):
     """Write several model files as one folder, which then needs one JVM."""
     merged = {}
-    models = [api._read(Request(Path(path)), None) for path in paths]
+    readers = {".prototxt": caffe_reader, ".keras": keras_reader}
+    models = [readers[path.suffix].read(Request(path)) for path in map(Path, paths)]
     for path, model in zip(paths, models, strict=True):
         for param in model.params:
             param.name = f"{path}/{param.name}"
@@ -51,8 +53,7 @@ def side_by_side(paths):
             merged.setdefault(part, {}).update({f"{path}/{n}": t for n, t in getattr(model.graph, part).items()})
     graph = Graph(**merged, nodes=[node for model in models for node in model.graph.nodes])
     inputs = {name: Input(x.shape) for name, x in graph.inputs.items()}
-    write(Model("all", "several files", graph, graph, inputs, "theirs"), Path("all"))
-    return "all"
+    return written(Model("all", "several files", graph, graph, inputs, "theirs"), "all")
 
 
 def differing(names, got, want, tolerance=2e-5):

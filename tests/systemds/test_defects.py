@@ -2,7 +2,6 @@
 
 import functools
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +9,9 @@ import pytest
 import nnlib
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.dml import assert_matches_cpu, run
+from tests.support.folders import written
 from tests.support.op_table import LINE, model_of, row
 from translator import translate
-from translator.emit.folder import write
 from translator.graph import ops
 
 POOL = "input_shape=[1,1,1,3], pool_size=[1,2], stride=[1,1], padding=[0,0]"
@@ -87,7 +86,7 @@ def test_bias_multiply_on_mostly_zero_data():
 
 def test_calls_that_leave_out_different_defaults():
     assert printed()["defaults"] == [[1], [0]]
-    write(model_of(row(ops.Relu(0.5, ceiling=2.0), LINE), row(ops.Relu(0, 0.3, 2.0), LINE))[0], Path("out"))
+    written(model_of(row(ops.Relu(0.5, ceiling=2.0), LINE), row(ops.Relu(0, 0.3, 2.0), LINE))[0])
     assert_matches_cpu("out")
 
 

@@ -8,19 +8,19 @@ import pytest
 import nnlib
 from tests.support.compare import normal, slow_after
 from tests.support.dml import PATTERNS, assert_matches_cpu, differing, gradient_errors
+from tests.support.folders import written
 from tests.support.op_table import IMAGE, ROWS, model_of, p, row
-from translator.emit.folder import write
 from translator.graph import ops
 
 
-def loaded(rows, tmp_path):
+def loaded(rows):
     model, inputs = model_of(*rows)
-    write(model, tmp_path / "out")
+    written(model)
     return nnlib.load("out", "systemds"), nnlib.load("out"), inputs
 
 
-def assert_same(rows, pattern, tmp_path):
-    net, oracle, inputs = loaded(rows, tmp_path)
+def assert_same(rows, pattern):
+    net, oracle, inputs = loaded(rows)
     rng, change = np.random.default_rng(0), PATTERNS[pattern]
     must_stay = [whole or entry.positive for entry in rows for whole in entry.whole]
     inputs = [x if stays else change(x, rng) for x, stays in zip(inputs, must_stay, strict=True)]
@@ -35,8 +35,8 @@ def assert_same(rows, pattern, tmp_path):
 
 
 @pytest.mark.parametrize("pattern", slow_after(2, PATTERNS))
-def test_every_op_forward_and_backward(pattern, tmp_path):
-    assert_same(ROWS, pattern, tmp_path)
+def test_every_op_forward_and_backward(pattern):
+    assert_same(ROWS, pattern)
 
 
 def random_window_row(rng):
@@ -74,30 +74,30 @@ def is_valid(entry):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("seed", "pattern"), [(0, "dense"), (1, "mostly zero")])
-def test_random_windows(seed, pattern, tmp_path):
+def test_random_windows(seed, pattern):
     rng = random.Random(seed)
-    assert_same(list(filter(is_valid, (random_window_row(rng) for _ in range(150)))), pattern, tmp_path)
+    assert_same(list(filter(is_valid, (random_window_row(rng) for _ in range(150)))), pattern)
 
 
-def test_batch_statistics(tmp_path):
-    write(model_of(*(entry for entry in ROWS if isinstance(entry.op, ops.BatchNorm)))[0], tmp_path / "out")
+def test_batch_statistics():
+    written(model_of(*(entry for entry in ROWS if isinstance(entry.op, ops.BatchNorm)))[0])
     assert_matches_cpu("out", training=True)
 
 
-def test_nan_is_never_lost(tmp_path):
+def test_nan_is_never_lost():
     rows = [entry for entry in ROWS if entry.keeps_nan]
-    net, _, inputs = loaded(rows, tmp_path)
+    net, _, inputs = loaded(rows)
     wholes = [whole for entry in rows for whole in entry.whole]
     outputs = net.predict(*(x if whole else np.full_like(x, np.nan) for x, whole in zip(inputs, wholes, strict=True)))
     assert [name for name, y in zip(net.outputs, outputs, strict=True) if not np.isnan(y).any()] == []
 
 
 @pytest.mark.slow
-def test_noise_has_the_distribution_of_the_cpu_engine(tmp_path):
+def test_noise_has_the_distribution_of_the_cpu_engine():
     kinds = [ops.Dropout(0.4), ops.Dropout(0.4), ops.AlphaDropout(0.3), ops.GaussianDropout(0.3), ops.GaussianNoise(2)]
     kinds += [ops.Dropout(0.3, (1, 3)), ops.AlphaDropout(0.3, (0,))]
     rows = [row(op, IMAGE) for op in kinds]
-    net, oracle, _ = loaded(rows, tmp_path)
+    net, oracle, _ = loaded(rows)
     ones = [np.ones((2000, *IMAGE))] * len(rows)
     masks, same, other = (net.gradients(ones, ones, training=True, seed=seed)[0] for seed in (1, 1, 2))
     for mask, want in zip(masks[:-1], oracle.gradients(ones, ones, training=True, seed=1)[0], strict=False):
@@ -108,6 +108,6 @@ def test_noise_has_the_distribution_of_the_cpu_engine(tmp_path):
     assert [np.ptp(masks[6], axis=axis).any() for axis in range(4)] == [False, True, True, True]
 
     fixed_on = [row(type(op)(**vars(op) | {"training": True}), IMAGE) for op in kinds[:5]]
-    net, oracle, _ = loaded(fixed_on, tmp_path)
+    net, oracle, _ = loaded(fixed_on)
     for y, want in zip(net.predict(*ones[:5]), oracle.predict(*ones[:5]), strict=True):
         assert (y.mean(), y.std()) == pytest.approx((want.mean(), want.std()), abs=0.04)

@@ -18,10 +18,10 @@ from nnlib.arrays import is_on_gpu, on_host
 from nnlib.dispatch import twin
 from nnlib.reference import draws
 from tests.support import loss_cases
+from tests.support.folders import written
 from tests.support.kernel_cases import CASES, Draw
 from tests.support.op_table import ROWS, model_of
 from translator import translate
-from translator.emit.folder import write
 from translator.graph import ops
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -122,7 +122,7 @@ def passes(folder, inputs, training=True, tolerance=2e-5, floor=0.1):
 @check("The op table", [(number, row) for number, row in enumerate(ROWS)])
 def op(_, row):
     model, inputs = model_of(row)
-    write(model, Path("out"), "python")
+    written(model, target="python")
     worst = passes("out", inputs, training=not _has_own_noise(row))
     spoiled = [
         np.where((normal(x.shape) > 1) & (not whole), np.nan, x) for x, whole in zip(inputs, row.whole, strict=True)

@@ -1,0 +1,12 @@
+"""Folders for models that come from no file."""
+
+from pathlib import Path
+
+from nnlib import folder
+from translator.emit.folder import fill
+
+
+def written(model, name="out", target="all"):
+    with folder.staged(Path(name)) as empty:
+        fill(model, empty, target)
+    return name
