@@ -1,13 +1,24 @@
 """Attention and einsum against TensorFlow, in both Kerases."""
 
-import h5py
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
-from tests.support.keras_oracle import KERASES, assert_matches, chain, edited, keras, randomize, saved, tf_keras
+from tests.support.keras_oracle import (
+    KERASES,
+    assert_matches,
+    both,
+    chain,
+    edited,
+    formats,
+    keras,
+    randomize,
+    saved,
+    tf_keras,
+    written_by,
+)
 
-both = pytest.mark.parametrize("k", KERASES.values(), ids=KERASES)
 SCORES, CAUSAL = {"return_attention_scores": True}, {"use_causal_mask": True}
 # Padding at the start leaves a causal query no key to see.
 TOKENS = np.array([[3, 1, 2, 0, 0], [0, 0, 4, 1, 2]], "float32")
@@ -22,16 +33,6 @@ def heads(k, **options):
 def embedded(k, length):
     tokens = k.Input((length,))
     return tokens, k.layers.Embedding(5, 4, mask_zero=True)(tokens)
-
-
-def flat(outputs):
-    return [y for output in outputs for y in (output if isinstance(output, list | tuple) else [output])]
-
-
-def written_by(version, path):
-    with h5py.File(path, "r+") as file:
-        file.attrs["keras_version"] = version
-    return path
 
 
 @both
@@ -52,7 +53,7 @@ def test_multi_head(k, shapes, options, keywords):
 
 
 @both
-@pytest.mark.parametrize("path", ["model.h5", "model.keras"])
+@formats
 def test_multi_head_with_biases_in_a_nested_model(k, path):
     x, memory = k.Input((5, 4)), k.Input((3, 4))
     layer = heads(k, use_bias=True)
@@ -81,7 +82,7 @@ def test_explicit_masks(k):
     allowed = [(normal((2, *mask.shape[1:]), 3) > 0).astype("float32") for mask in (pairs, per_head)]
     allowed[0][0, 2] = 0
     arrays = [normal((2, 5, 4)), normal((2, 4, 3), 1), *allowed]
-    assert_matches(k.Model([x, memory, pairs, per_head], flat(outputs)), inputs=arrays, whole=(2, 3))
+    assert_matches(k.Model([x, memory, pairs, per_head], tf.nest.flatten(outputs)), inputs=arrays, whole=(2, 3))
 
 
 @pytest.mark.parametrize(
@@ -95,7 +96,7 @@ def test_explicit_masks(k):
 )
 def test_multi_head_reads_and_hands_on_masks(k, options, keywords):
     (tokens, x), (others, memory) = embedded(k, 5), embedded(k, None)
-    outputs = flat([heads(k, **options)(x, memory, **keywords)])
+    outputs = tf.nest.flatten([heads(k, **options)(x, memory, **keywords)])
     model = k.Model([tokens, others], [*outputs, k.layers.GlobalAveragePooling1D()(outputs[0])])
     assert_matches(model, inputs=[TOKENS, OTHER_TOKENS])
 
@@ -136,7 +137,7 @@ def test_dropout_falls_on_the_weights_in_training_only(k):
 
 
 @both
-@pytest.mark.parametrize("path", ["model.h5", "model.keras"])
+@formats
 def test_one_head(k, path):
     query, value, key = inputs = [k.Input(shape) for shape in ((None, 4), (3, 4), (3, 4))]
     outputs = [
@@ -146,7 +147,7 @@ def test_one_head(k, path):
         k.layers.AdditiveAttention()(inputs, **SCORES),
         k.layers.AdditiveAttention(use_scale=False)([query, key], **CAUSAL),
     ]
-    assert_matches(k.Model(inputs, flat(outputs)), path)
+    assert_matches(k.Model(inputs, tf.nest.flatten(outputs)), path)
 
 
 @both
@@ -158,11 +159,11 @@ def test_one_head_under_masks(k):
         k.layers.GlobalAveragePooling1D()(k.layers.AdditiveAttention()([x, memory])),
         k.layers.Attention()([plain, plain], mask=[None, mask]),
     ]
-    model = randomize(k.Model([tokens, others, plain, mask], flat(outputs)))
+    model = randomize(k.Model([tokens, others, plain, mask], tf.nest.flatten(outputs)))
     arrays = [TOKENS, OTHER_TOKENS, normal((2, 5, 4)), TOKENS > 1]
     for got, want in zip(translated(saved(model)).predict(*arrays), model(arrays), strict=True):
         assert_close(got, want)
-    assert_matches(k.Model([tokens, others], flat(outputs[:2])), inputs=arrays[:2])
+    assert_matches(k.Model([tokens, others], tf.nest.flatten(outputs[:2])), inputs=arrays[:2])
 
 
 @both

@@ -5,7 +5,17 @@ import pytest
 import tensorflow as tf
 
 from tests.support.compare import assert_close, normal, translated
-from tests.support.keras_oracle import KERASES, assert_matches, chain, keras, randomize, saved, tf_keras
+from tests.support.keras_oracle import (
+    KERASES,
+    assert_matches,
+    both,
+    chain,
+    formats,
+    keras,
+    randomize,
+    saved,
+    tf_keras,
+)
 
 LINE, IMAGE, VOLUME = (11, 4), (7, 10, 4), (5, 6, 7, 3)
 FIRST = {"data_format": "channels_first"}
@@ -96,8 +106,6 @@ ROWS = [
     ("Identity", IMAGE, {}),
 ]
 
-both = pytest.mark.parametrize("k", KERASES.values(), ids=KERASES)
-
 
 @both
 @pytest.mark.parametrize(("kind", "shape", "options"), ROWS, ids=lambda value: value if isinstance(value, str) else "")
@@ -185,7 +193,7 @@ def test_merge(k, kind, shapes, options):
 
 
 @both
-@pytest.mark.parametrize("path", ["model.h5", "model.keras"])
+@formats
 def test_bare_arithmetic(k, path):
     a, b, vector = k.Input(IMAGE), k.Input((1, 10, 4)), np.array([1, 2, 3, 4], "float32")
     positive = b * b + 1

@@ -2,16 +2,24 @@
 
 import importlib
 
-import h5py
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
-from tests.support.keras_oracle import KERASES, assert_matches, chain, keras, randomize, saved, tf_keras
+from tests.support.keras_oracle import (
+    assert_matches,
+    both,
+    chain,
+    formats,
+    keras,
+    randomize,
+    saved,
+    tf_keras,
+    written_by,
+)
 from translator import translate
 
-both = pytest.mark.parametrize("k", KERASES.values(), ids=KERASES)
 IMAGE = (7, 10, 4)
 FIRST = {"data_format": "channels_first"}
 
@@ -99,9 +107,7 @@ def test_random_crop_in_inference(k):
     ids=["2.6", "3.5", "3.7"],
 )
 def test_random_crop_of_earlier_versions(k, version, formula):
-    path, x = saved(chain(k, IMAGE, k.layers.RandomCrop(5, 4))), normal((2, *IMAGE))
-    with h5py.File(path, "r+") as file:
-        file.attrs["keras_version"] = version
+    path, x = written_by(version, saved(chain(k, IMAGE, k.layers.RandomCrop(5, 4)))), normal((2, *IMAGE))
     assert_close(translated(path).predict(x), formula(x))
 
 
@@ -142,7 +148,7 @@ def application_block(k, prefix="convnext_tiny_stage_0_block_1", branch="block35
 
 
 @both
-@pytest.mark.parametrize("path", ["model.h5", "model.keras"])
+@formats
 def test_layers_of_the_applications(k, path):
     assert_matches(application_block(k), path)
 

@@ -1,19 +1,12 @@
 """Keras 1 and 2 on Theano and TensorFlow 1, against what they themselves computed (see old_files/make.py)."""
 
-import zipfile
-
 import h5py
 import numpy as np
 import pytest
 
 from tests.support.compare import as_list, assert_close, refusal, translated
-from tests.support.old_files import FOLDER, unpack
+from tests.support.old_files import FOLDER, recorded, unpack
 from translator import translate
-
-
-def models_in(path):
-    with zipfile.ZipFile(path) as archive:
-        return sorted({name.partition("/")[0] for name in archive.namelist()})
 
 
 def arrays(path):
@@ -21,9 +14,7 @@ def arrays(path):
         return [file[f"arr_{i}"] for i in range(len(file))]
 
 
-@pytest.mark.parametrize(
-    ("era", "model"), [(path.stem, name) for path in sorted(FOLDER.glob("*.zip")) for name in models_in(path)]
-)
+@pytest.mark.parametrize(("era", "model"), recorded(FOLDER))
 def test_old_model(era, model):
     path, options = unpack(era, model)
     net = translated(path, **options)

@@ -7,14 +7,10 @@ import numpy as np
 import pytest
 
 from tests.support.compare import as_list, assert_close, translated
+from tests.support.old_files import recorded
 
 FOLDER = Path(__file__).with_name("old_training")
 TOLERANCE = 5e-5
-
-
-def cases_in(path):
-    with zipfile.ZipFile(path) as archive:
-        return sorted({name.partition("/")[0] for name in archive.namelist()})
 
 
 def unpack(era, case):
@@ -24,9 +20,7 @@ def unpack(era, case):
         return model, dict(file)
 
 
-@pytest.mark.parametrize(
-    ("era", "case"), [(path.stem, name) for path in sorted(FOLDER.glob("*.zip")) for name in cases_in(path)]
-)
+@pytest.mark.parametrize(("era", "case"), recorded(FOLDER))
 def test_old_training(era, case):
     model, run = unpack(era, case)
     net, x, y = translated(model), run["x"], [run[f"y_{i}"] for i in range(len(run["predictions"]))]

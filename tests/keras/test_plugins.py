@@ -13,14 +13,20 @@ from click.testing import CliRunner
 import nnlib
 from tests.support import keras_oracle
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
-from tests.support.keras_oracle import KERASES, assert_matches, chain, keras, randomize, saved, tf_keras
+from tests.support.keras_oracle import (
+    assert_matches,
+    both,
+    chain,
+    formats,
+    keras,
+    randomize,
+    saved,
+    tf_keras,
+)
 from translator import plugin, translate
 from translator.cli import keras2dml
 
 MANUAL = Path(__file__).parents[2] / "docs/plugins.md"
-every_file = pytest.mark.parametrize(
-    ("k", "path"), [(k, path) for k in KERASES for path in ("model.h5", "model.keras")]
-)
 
 
 def attention_pooling(k):
@@ -45,9 +51,9 @@ def with_plugins(monkeypatch, *plugins):
     monkeypatch.setattr(keras_oracle, "translated", functools.partial(translated, plugins=plugins))
 
 
-@every_file
+@both
+@formats
 def test_the_manual_s_examples(k, path, monkeypatch):
-    k = KERASES[k]
     Path("layers.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)))
     inner = k.Sequential([k.Input((4, 3)), k.layers.Dense(3), attention_pooling(k), k.layers.BatchNormalization()])
     with_plugins(monkeypatch, "layers.py")
@@ -60,10 +66,9 @@ def test_the_manual_s_examples(k, path, monkeypatch):
     assert (result.exit_code, Path("both/dml/gradients.dml").exists()) == (0, True)
 
 
-@every_file
+@both
+@formats
 def test_the_stub_is_a_file_to_complete(k, path):
-    k = KERASES[k]
-
     class Block(k.layers.Layer):
         def __init__(self, **options):
             super().__init__(**options)
@@ -117,7 +122,7 @@ def test_several_results_a_fixed_weight_and_a_built_in_class():
     assert result.warnings == ("The plug-in 'idle' names no layer and no class here",)
 
 
-@pytest.mark.parametrize("k", KERASES.values(), ids=KERASES)
+@both
 @pytest.mark.parametrize("frozen", [False, True])
 def test_what_trains_does_not_decide_which_array_is_whose(k, frozen):
     class Two(k.layers.Layer):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.compare import assert_names, refusal
-from tests.support.keras_oracle import KERASES, chain, edited, keras, saved, tf_keras
+from tests.support.keras_oracle import both, chain, edited, formats, keras, saved, tf_keras
 
 
 def model(k=tf_keras):
@@ -43,7 +43,7 @@ def test_wrong_kind_of_file(content, words):
     assert_names(refusal("input.h5"), "input.h5", *words)
 
 
-@pytest.mark.parametrize("path", ["model.h5", "model.keras"])
+@formats
 @pytest.mark.parametrize("share", [0.1, 0.6, 0.99])
 def test_truncated(path, share):
     data = Path(saved(model(), path)).read_bytes()
@@ -76,7 +76,7 @@ def test_zip_that_is_no_model():
     assert_names(refusal("model.keras"), "data.pkl", "config.json")
 
 
-@pytest.mark.parametrize("k", KERASES.values())
+@both
 @pytest.mark.parametrize("weights", ["other.h5", "other.keras"])
 def test_weights_of_another_model(k, weights):
     layers = k.layers.Conv2D(4, 2, name="conv"), k.layers.BatchNormalization(name="bn")
@@ -93,8 +93,8 @@ def test_weights_of_another_model(k, weights):
     assert_names(refusal(path, weights=saved(longer, weights)), weights, "dense")
 
 
-@pytest.mark.parametrize("k", KERASES.values())
-@pytest.mark.parametrize("path", ["model.h5", "model.keras"])
+@both
+@formats
 def test_all_unsupported_layers_come_in_one_message_and_no_code_runs(k, path):
     class Mine(k.layers.Layer):
         def call(self, x):

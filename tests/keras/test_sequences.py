@@ -3,20 +3,25 @@
 import h5py
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import nnlib
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
-from tests.support.keras_oracle import KERASES, assert_matches, chain, edited, keras, randomize, saved, tf_keras
+from tests.support.keras_oracle import (
+    assert_matches,
+    both,
+    chain,
+    edited,
+    formats,
+    keras,
+    randomize,
+    saved,
+    tf_keras,
+)
 from tests.support.training import assert_trains_alike
 from translator import translate
 
-every_file = pytest.mark.parametrize(
-    ("k", "path"),
-    [(k, path) for k in KERASES.values() for path in ("model.h5", "model.keras")],
-    ids=lambda v: getattr(v, "__name__", v),
-)
 pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
-both = pytest.mark.parametrize("k", KERASES.values(), ids=KERASES)
 # Padding at the start, in the middle, at the end, and throughout.
 TOKENS = np.float32([[0, 0, 3, 1, 2], [4, 0, 0, 2, 4], [1, 2, 0, 0, 0], [0, 0, 0, 0, 0]])
 SOFT = "softsign"  # with tanh, tf_keras traces a second version for cuDNN, which takes seconds
@@ -24,12 +29,11 @@ PADDED = normal((4, 5, 3)) * (TOKENS > 0)[..., None]
 
 
 def fan_out(k, inputs, results):
-    return k.Model(
-        inputs, [y for result in results for y in (result if isinstance(result, list | tuple) else [result])]
-    )
+    return k.Model(inputs, tf.nest.flatten(results))
 
 
-@every_file
+@both
+@formats
 def test_recurrent_layers(k, path):
     layers, x = k.layers, k.Input((None, 3))
     kinds = [
@@ -47,7 +51,8 @@ def test_recurrent_layers(k, path):
     assert_matches(fan_out(k, x, [layer(x) for layer in kinds]), path)
 
 
-@every_file
+@both
+@formats
 def test_first_states_and_a_shared_layer(k, path):
     layers, (a, b) = k.layers, (k.Input((None, 3)) for _ in range(2))
     shared = layers.LSTM(2, return_state=True)
@@ -57,7 +62,8 @@ def test_first_states_and_a_shared_layer(k, path):
     assert_matches(fan_out(k, [a, b], results), path)
 
 
-@every_file
+@both
+@formats
 def test_time_distributed(k, path):
     layers, x = k.layers, k.Input((3, 4, 4, 2))
     inner = k.Sequential([k.Input((4, 4, 2)), layers.Conv2D(2, 3), layers.BatchNormalization(), layers.Flatten()])
@@ -196,13 +202,7 @@ def test_an_embedding_trains_as_in_keras_or_warns(k, optimizer, warns):
 @both
 def test_a_tagger(k):
     """Behind the wrapper, Keras clips the probabilities."""
-    model = randomize(
-        chain(
-            k,
-            (5, 3),
-            k.layers.TimeDistributed(k.layers.Dense(3, "softmax"), name="tags"),
-        )
-    )
+    model = randomize(chain(k, (5, 3), k.layers.TimeDistributed(k.layers.Dense(3, "softmax"), name="tags")))
     model.compile("sgd", "sparse_categorical_crossentropy")
     x, y = 40 * normal((4, 5, 3)), TOKENS % 3
     assert translated(saved(model, "model.keras")).evaluate(x, y)["loss"] == pytest.approx(

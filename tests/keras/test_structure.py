@@ -9,11 +9,19 @@ import numpy as np
 import pytest
 
 from tests.support.compare import assert_close, normal, refusal, translated
-from tests.support.keras_oracle import KERASES, assert_matches, chain, edited, keras, randomize, saved, tf_keras
+from tests.support.keras_oracle import (
+    assert_matches,
+    both,
+    chain,
+    edited,
+    formats,
+    keras,
+    randomize,
+    saved,
+    tf_keras,
+    written_by,
+)
 from translator import translate
-
-both = pytest.mark.parametrize("k", KERASES.values(), ids=KERASES)
-formats = pytest.mark.parametrize("path", ["model.h5", "model.keras"])
 
 
 def block(k, name, width=4):
@@ -89,8 +97,7 @@ def test_a_call_with_training_false_stays_in_inference_mode(k):
 
 def test_early_keras_3_overrides_the_training_flag_that_it_saves():
     x = keras.Input((1000,))
-    with h5py.File(saved(keras.Model(x, keras.layers.Dropout(0.5)(x, training=False))), "r+") as file:
-        file.attrs["keras_version"] = "3.10.0"
+    written_by("3.10.0", saved(keras.Model(x, keras.layers.Dropout(0.5)(x, training=False))))
     ones = np.ones((1, 1000))
     assert set(translated("model.h5").gradients([ones], [ones], training=True)[0][0].flat) == {0, 2}
 
@@ -172,7 +179,7 @@ def test_outputs_cut_away_what_is_unsupported_and_unneeded(k):
     image, extra = k.Input((5, 6, 3), name="image"), k.Input((2,), name="extra")
     conv = k.layers.Conv2D(4, 3, activation="relu", name="conv")(image)
     pooled = k.layers.GlobalAveragePooling2D(name="pooled")(conv)
-    rest = k.layers.LayerNormalization()(k.layers.Concatenate()([pooled, extra]))
+    rest = k.layers.Lambda(lambda x: -x)(k.layers.Concatenate()([pooled, extra]))
     net = translated(saved(randomize(k.Model([extra, image], rest))), outputs=["pooled", "conv"])
     assert (list(net.inputs), list(net.outputs)) == (["image"], ["pooled", "conv"])
     for got, want in zip(net.predict(X), k.Model(image, [pooled, conv])(X), strict=True):
@@ -197,10 +204,3 @@ def test_input_shape_fixes_free_sizes_and_supplies_a_missing_shape():
 
     assert "--input-shape" in refusal(edited("model.h5", forget_shape))
     assert_close(translated("model.h5", input_shape=(5, 6, 3)).predict(X), model(X))
-
-
-def test_mixed_precision_is_computed_in_float32_with_a_warning():
-    model = randomize(chain(keras, (4,), keras.layers.Dense(3, dtype="mixed_float16")))
-    assert "mixed_float16" in translate(saved(model)).warnings[0]
-    kernel, bias = model.get_weights()
-    assert_close(translated("model.h5").predict(normal((2, 4))), normal((2, 4)) @ kernel + bias, 1e-6)

@@ -8,7 +8,7 @@ import tf_keras
 
 import nnlib
 from tests.support.caffe_oracle import data, layer, net_file
-from tests.support.keras_oracle import KERASES, chain, saved
+from tests.support.keras_oracle import KERASES, both, chain, saved
 from tests.support.op_table import ROWS, WITHOUT_DML, model_of
 from translator.caffe import reader as caffe
 from translator.graph import ops
@@ -27,7 +27,7 @@ def caffe_costs(*layers):
     return costs_of(caffe.read(Request(Path(net_file(*layers)))))
 
 
-@pytest.mark.parametrize("k", KERASES.values(), ids=KERASES)
+@both
 def test_parameters_are_those_that_keras_counts(k):
     layers, x, tokens = k.layers, k.Input((4, 3)), k.Input((4,))
     shared = chain(k, (4, 3), layers.Dense(3), layers.BatchNormalization())

@@ -6,12 +6,15 @@ import warnings
 import h5py
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 import tf_keras
 
 from tests.support.compare import as_list, assert_close, normal, translated
 
 KERASES = {"keras3": keras, "tf_keras": tf_keras}
+both = pytest.mark.parametrize("k", KERASES.values(), ids=KERASES)
+formats = pytest.mark.parametrize("path", ["model.h5", "model.keras"])
 
 
 def chain(k, shape, *layers):
@@ -48,6 +51,12 @@ def edited(path, change):
         config = json.loads(file.attrs["model_config"])
         change(config["config"])
         file.attrs["model_config"] = json.dumps(config)
+    return path
+
+
+def written_by(version, path):
+    with h5py.File(path, "r+") as file:
+        file.attrs["keras_version"] = version
     return path
 
 

@@ -5,11 +5,10 @@ import pytest
 import tensorflow as tf
 
 from tests.support.compare import assert_close, assert_names, normal, translated
-from tests.support.keras_oracle import KERASES, chain, keras, randomize, saved, tf_keras
+from tests.support.keras_oracle import both, chain, formats, keras, randomize, saved, tf_keras
 from tests.support.training import IMAGES, LABELS, ONE_HOT, assert_trains_alike, small_network
 from translator import translate
 
-both = pytest.mark.parametrize("k", KERASES.values(), ids=KERASES)
 VALUES = normal((10, 3), 1)
 
 # A large epsilon shows on which side of the root it stands.
@@ -101,7 +100,7 @@ def test_loss(k, loss, activation, target):
 
 
 @both
-@pytest.mark.parametrize("path", ["model.h5", "model.keras"])
+@formats
 def test_short_last_batch_validation_and_accuracy(k, path):
     model = compiled(small_network(k), k.losses.sparse_categorical_crossentropy, "adam", metrics=["accuracy"])
     net, history = assert_trains_alike(model, IMAGES, LABELS, path, epochs=4, batch_size=3, validation_split=0.25)
@@ -275,7 +274,7 @@ def test_weight_decay_spares_an_output_without_a_loss(k):
 
 
 @both
-@pytest.mark.parametrize("path", ["model.h5", "model.keras"])
+@formats
 def test_particular_accuracies(k, path):
     metrics = [
         k.metrics.BinaryAccuracy(threshold=0.1, name="accuracy"),
@@ -325,7 +324,7 @@ def own_loss(y, prediction):
         ),
     ],
 )
-@pytest.mark.parametrize("path", ["model.h5", "model.keras"])
+@formats
 def test_a_setting_that_cannot_be_honoured_warns_then_refuses(loss, optimizer, layer, word, override, path):
     optimizer = optimizer if isinstance(optimizer, str) else getattr(keras.optimizers, optimizer[0])(**optimizer[1])
     model = compiled(chain(keras, (3,), keras.layers.Dense(3, name="d", **layer)), loss, optimizer)
@@ -352,7 +351,7 @@ def test_arguments_supply_what_the_file_lacks():
 
 
 @both
-@pytest.mark.parametrize("path", ["model.h5", "model.keras"])
+@formats
 def test_a_new_head(k, path):
     old = translated(saved(small_network(k), path), "old")
     result = translate(path, "new", skip_weights={"head": 5})

@@ -10,12 +10,20 @@ import safetensors.numpy
 
 import nnlib
 from tests.support.compare import assert_names
-from tests.support.keras_oracle import KERASES, chain, edited, keras, randomize, saved, tf_keras
+from tests.support.keras_oracle import (
+    both,
+    chain,
+    edited,
+    formats,
+    keras,
+    randomize,
+    saved,
+    tf_keras,
+)
 from tests.support.old_files import unpack
 from tests.support.verifying import plant, unverified, verified
 
 pytestmark = pytest.mark.usefixtures("started")
-both = pytest.mark.parametrize("k", KERASES.values(), ids=KERASES)
 
 
 def branching(k):
@@ -41,7 +49,7 @@ def small(k, *layers):
 
 
 @both
-@pytest.mark.parametrize("path", ["model.h5", "model.keras"])
+@formats
 def test_every_layer_and_gradient_is_compared(k, path):
     if k is keras and path == "model.h5":
         model, counts = small(k, k.layers.ELU()), "2 layers, 1 output and 2 gradients"  # it cannot load its bare ops

@@ -74,9 +74,7 @@ class GlobalMaxPool(GlobalPool):
     share_ties: bool = False
 
 
-@dataclass(frozen=True)
-class GlobalAvgPool(GlobalPool):
-    pass
+class GlobalAvgPool(GlobalPool): ...
 
 
 @dataclass(frozen=True)
