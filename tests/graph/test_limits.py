@@ -1,6 +1,5 @@
 """A number in a file buys neither memory nor text."""
 
-import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_names, refusal
 from tests.support.folders import written
+from tests.support.memory import allocating_less_than
 from tests.support.op_table import IMAGE, LINE, model_of, p, row
 from translator import TranslationError, limits
 from translator.graph import ops
@@ -78,10 +78,6 @@ def test_large_numbers_within_the_limits_cost_nothing():
         row(ops.Unpool((LARGE,)), LINE, LINE),
     ]
     written(model_of(rows[0])[0], "warm")
-    tracemalloc.start()
-    try:
+    with allocating_less_than(LARGE / 2):
         written(model_of(*rows)[0])
-        assert tracemalloc.get_traced_memory()[1] < LARGE / 2
-    finally:
-        tracemalloc.stop()
     assert Path("out/dml/gradients.dml").stat().st_size < 100_000

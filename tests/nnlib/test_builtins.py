@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from scipy import sparse
 
 from nnlib import builtins
 from tests.support.compare import assert_close, assert_names, normal
+from tests.support.memory import allocating_less_than
 
 SHAPE, FILTERS = [5, 3, 28, 28], [4, 3, 3, 3]
 
@@ -189,11 +189,8 @@ def test_any_sparse_format(form):
 
 def test_a_sparse_batch_is_never_dense_as_a_whole():
     x = sparse.random_array((400, 4 * 256 * 256), density=1e-4, format="csr", dtype="float32", rng=0)
-    tracemalloc.start()
-    y = builtins.max_pool(x, input_shape=[400, 4, 256, 256])
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 4 * np.prod(x.shape) / 10
+    with allocating_less_than(4 * np.prod(x.shape) / 10):
+        y = builtins.max_pool(x, input_shape=[400, 4, 256, 256])
     np.testing.assert_array_equal(y.ravel(), x.reshape(1600, -1).tocsr().max(axis=1).toarray().ravel())
 
 

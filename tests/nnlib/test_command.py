@@ -7,7 +7,6 @@ import pickle
 import pty
 import subprocess
 import sys
-import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from nnlib.command import csv_files, labels, prediction
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.command import caffe_net, command, failure, predicted, printed
 from tests.support.compare import assert_close, assert_names, normal, translated
+from tests.support.memory import allocating_less_than
 
 X = normal((3, 2, 2))
 
@@ -198,12 +198,9 @@ def test_a_huge_declared_shape_is_refused_before_allocating(identity, rows):
     written("x.npy", header.getvalue())
     with zipfile.ZipFile("x.npz", "w") as archive:
         archive.write("x.npy")
-    tracemalloc.start()
-    messages = failure("x.npy"), failure("x.npz")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with allocating_less_than(2**24):
+        messages = failure("x.npy"), failure("x.npz")
     assert [f"declares the shape ({rows}, 2, 2)" in message for message in messages] == [True, True]
-    assert peak < 2**24
 
 
 def ranked(*arguments):

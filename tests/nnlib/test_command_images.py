@@ -1,6 +1,5 @@
 """python model.py predict, on image files and folders"""
 
-import tracemalloc
 from pathlib import Path
 
 import cv2
@@ -15,6 +14,7 @@ from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.command import caffe_net, command, failure, photo, planes, predicted, printed
 from tests.support.compare import assert_close, assert_names, normal, translated
 from tests.support.keras_oracle import chain, keras, saved
+from tests.support.memory import allocating_less_than
 from translator.caffe import schema
 
 
@@ -175,11 +175,8 @@ def test_a_large_folder_is_not_held_in_memory(monkeypatch):
     monkeypatch.setattr(np, "save", lambda file, array, **options: file.write(bytes(1)))  # it buffers 16 MB
     arguments = ["in", "--resize", "nearest", "-o", "y.npz"]
     printed("in/0.png")  # for the imports
-    tracemalloc.start()
-    assert "(150, 3, 128, 128)" in printed(*arguments)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 150 * 3 * 128 * 128 * 4 / 4
+    with allocating_less_than(150 * 3 * 128 * 128 * 4 / 4):
+        assert "(150, 3, 128, 128)" in printed(*arguments)
 
 
 def test_a_jvm_gets_large_pieces(monkeypatch):

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tracemalloc
 from pathlib import Path
 
 import h5py
@@ -12,6 +11,7 @@ import pytest
 from nnlib.folder import MEANS
 from tests.support.caffe_oracle import data, hdf5_weights, layer, mean_file, net_file, v0, weights_file
 from tests.support.compare import assert_names, normal, refusal
+from tests.support.memory import allocating_less_than
 from translator import limits, plugin, translate
 from translator.caffe import schema
 
@@ -155,14 +155,8 @@ def test_a_file_of_no_size_is_not_opened(opened):
 
 
 def lean_refusal(path, **options):
-    """Return the message, having checked that no large array was made."""
-    tracemalloc.start()
-    try:
-        message = refusal(path, **options)
-        assert tracemalloc.get_traced_memory()[1] < 30 * 2**20
-    finally:
-        tracemalloc.stop()
-    return message
+    with allocating_less_than(30 * 2**20):
+        return refusal(path, **options)
 
 
 def wide(count, units=2**14):

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import tracemalloc
 import zipfile
 import zlib
 from pathlib import Path
@@ -25,6 +24,7 @@ from tests.support.keras_files import (
     written,
     zipped,
 )
+from tests.support.memory import allocating_less_than
 from translator import limits
 from translator.keras.reader import read
 from translator.request import Request
@@ -34,13 +34,8 @@ SMALL = sequential(source(2), dense("d", 2))
 
 
 def frugal_refusal(**arguments):
-    tracemalloc.start()
-    try:
-        message = refusal(**arguments)
-        assert tracemalloc.get_traced_memory()[1] < 2**24
-    finally:
-        tracemalloc.stop()
-    return message
+    with allocating_less_than(2**24):
+        return refusal(**arguments)
 
 
 def declared(shape, **options):

@@ -6,7 +6,6 @@ import pty
 import signal
 import subprocess
 import sys
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ import nnlib
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.command import command
 from tests.support.compare import assert_close, assert_names, normal, translated
+from tests.support.memory import allocating_less_than
 from tests.support.names import AWKWARD_NAMES, net_named
 from tests.support.training import LABELS, classifier, dense, solver
 from translator import translate
@@ -121,11 +121,8 @@ def test_memory_mapped_data_is_read_a_piece_at_a_time(monkeypatch):
     monkeypatch.setattr(nnlib.training.data, "_PIECE", 2**16)
     net = translated(net_file(data("x", 1, 4096), dense("fc", "x", 1)))
     x = np.lib.format.open_memmap("x.npy", "w+", "uint8", (4000, 4096))
-    tracemalloc.start()
-    net.fit(x, np.ones(4000), loss="mse", optimizer="sgd", validation_split=0.5, checkpoint="state")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < x.nbytes / 4
+    with allocating_less_than(x.nbytes / 4):
+        net.fit(x, np.ones(4000), loss="mse", optimizer="sgd", validation_split=0.5, checkpoint="state")
 
 
 def test_a_loss_that_is_not_finite_keeps_the_last_good_state():
