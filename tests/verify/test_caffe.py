@@ -28,6 +28,10 @@ NETS = {
         layer("Eltwise", "", "a b"),
     ],
     "the default alpha": [X, layer("LRN")],
+    **{
+        rounding: [X, layer("Pooling", f"pooling_param {{ pool: AVE kernel_size: 2 stride: 2 {rounding} }}")]
+        for rounding in ("round_mode: FLOOR", "round_mode: CEIL", "ceil_mode: false")
+    },
     "a stated batch": [X, layer("Reshape", "reshape_param { shape { dim: 6 dim: 10 dim: -1 } }")],
     "training": [
         layer("Data", FROM_A_DATABASE, "", "x label"),

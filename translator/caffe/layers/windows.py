@@ -75,6 +75,10 @@ def _global_pool(maximum: bool) -> Op:
     return ops.GlobalMaxPool(keepdims=True) if maximum else ops.GlobalAvgPool(keepdims=True)
 
 
+def rounds_up(pooling: Message) -> bool:
+    return bool(pooling.ceil_mode) and enum_name(pooling, "round_mode") == "CEIL"
+
+
 @lowers("Pooling")
 def pooling(call: Call, x: Tensor) -> list[Tensor]:
     """The second top of MAX is its mask: where in its channel each maximum lies."""
@@ -89,7 +93,7 @@ def pooling(call: Call, x: Tensor) -> list[Tensor]:
         y = call.apply(_global_pool(maximum), x)
         return [y, call.apply(ops.TopK(axis=2), call.apply(ops.Reshape((-1, 1), 2), x))] if has_mask else [y]
     window = _per_axis(settings, "kernel_size", 2, None)
-    op = _pool(maximum, window, stride, padding, settings.ceil_mode and enum_name(settings, "round_mode") == "CEIL")
+    op = _pool(maximum, window, stride, padding, rounds_up(settings))
     y = call.apply(op, x)
     return [y, call.apply(ops.MaxPoolPositions(window, stride, padding, op.ceil), x)] if has_mask else [y]
 

@@ -10,6 +10,7 @@ import numpy as np
 from nnlib.arrays import Array
 from translator.caffe import schema
 from translator.caffe.inputs import declared
+from translator.caffe.layers.windows import rounds_up
 from translator.caffe.schema import Message
 from translator.graph import ops
 from translator.graph.core import SourceLayer
@@ -51,18 +52,26 @@ def _spell_out(spec: Message) -> None:
             settings.ClearField(old)
 
 
-def with_taps(plain: Message) -> tuple[Message, list[list[str]]]:
+def for_opencv(plain: Message) -> tuple[Message, list[list[str]]]:
     """OpenCV keeps only a layer's first top. Return a net that copies the others, and the layers that give each."""
     tapped, givers = schema.new("NetParameter"), []
     tapped.CopyFrom(plain)
     tapped.ClearField("layer")
     for position, spec in enumerate(plain.layer):
         tapped.layer.append(spec)
+        if spec.pooling_param.HasField("round_mode"):
+            _as_ceil_mode(tapped.layer[-1].pooling_param)
         taps = {f"top {i} of layer {position}": top for i, top in enumerate(spec.top) if i}
         for name, top in taps.items():
             tapped.layer.add(name=name, type="Power", bottom=[top], top=[name])
         givers.append([spec.name, *taps])
     return tapped, givers
+
+
+def _as_ceil_mode(pooling: Message) -> None:
+    """OpenCV knows only the patch's name for the rounding."""
+    pooling.ceil_mode = rounds_up(pooling)
+    pooling.ClearField("round_mode")
 
 
 def _rebatch(reshape: Message, stated: int, batch: int) -> None:

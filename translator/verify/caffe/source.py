@@ -48,7 +48,7 @@ class CaffeSource:
             "outputs": [makers[y] for y in self._model.graph.outputs.values()],
         }
         plain = deploy.net(self._inputs, self._layers, inputs)
-        tapped, givers = deploy.with_taps(plain)
+        tapped, givers = deploy.for_opencv(plain)
         for_caffe = job | {"module": "caffe", "net": _written(plain, scratch / "plain.prototxt")}
         for_opencv = job | {"module": "cv2", "net": _written(tapped, scratch / "tapped.prototxt"), "givers": givers}
         script = Path(__file__).with_name("child.py")
