@@ -69,15 +69,16 @@ def test_a_misread_weights_file_is_found(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("kind", "settings", "words"),
+    ("misread", "words"),
     [
-        ("LRN", "lrn_param { k: 2 }", "ignores LRN's k"),
-        ("MVN", "mvn_param { eps: 0.5 }", "another formula"),
-        ("InnerProduct", DENSE % "transpose: true", "transpose"),
+        (layer("LRN", "lrn_param { k: 2 }"), "ignores LRN's k"),
+        (layer("MVN", "mvn_param { eps: 0.5 }"), "another formula"),
+        (layer("InnerProduct", DENSE % "transpose: true"), "transpose"),
+        (layer("Scale", "scale_param { axis: 0 bias_term: true bias_filler { value: 2 } }", "x x"), "second bottom"),
     ],
 )
-def test_opencvs_own_faults_are_named(kind, settings, words):
-    verdict = unverified(net_file(X, layer(kind, settings), layer("TanH", "", "y", "z")))
+def test_opencvs_own_faults_are_named(misread, words):
+    verdict = unverified(net_file(X, misread, layer("TanH", "", "y", "z")))
     assert_names(verdict, "1 layer cannot be judged", words, "'y'")
 
 

@@ -21,6 +21,8 @@ def of_opencv(layer: SourceLayer, version: tuple[int, ...]) -> str | None:
             return "ignores LRN's k"
         case "Log" if spec.log_param.ListFields():
             return "ignores Log's base, scale and shift"
+        case "Scale" if len(spec.bottom) > 1 and spec.scale_param.bias_term:
+            return "misreads a Scale that has both a second bottom and a bias"
         case "MVN":
             return "normalises by another formula than Caffe's MVN"
         case "Axpy":
