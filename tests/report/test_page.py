@@ -148,7 +148,13 @@ def test_findings_show_at_the_top_in_the_picture_and_in_the_table():
 
 @pytest.mark.parametrize(
     ("findings", "headings"),
-    [(None, []), (Findings(False, "No framework."), ["Not verified"]), (Findings(True, "All agree."), ["Verified"])],
+    [
+        (None, []),
+        (Findings(False, "No framework."), ["Not verified"]),
+        (Findings(False, "Only zeros.", outputs=[Comparison("y", 0, 1)]), ["Not verified"]),
+        (Findings(False, "It differs.", outputs=[Comparison("y", 1, 0)]), ["Verification failed"]),
+        (Findings(True, "All agree."), ["Verified"]),
+    ],
 )
 def test_only_a_pass_is_called_verified(findings, headings):
     assert [e.text.split("\n")[1] for e in Page(sequence("ReLU"), findings).having("verdict")] == headings

@@ -93,7 +93,12 @@ def test_a_layer_that_opencv_lacks_is_named():
 
 
 def test_outputs_that_show_nothing_do_not_pass():
-    assert "only zeros" in unverified(net_file(X, layer("InnerProduct", "inner_product_param { num_output: 2 }")))
+    unfilled = layer("InnerProduct", "inner_product_param { num_output: 100 }")
+    assert "holds only zeros" in unverified(net_file(X, unfilled))
+    squashed = [X, unfilled, layer("Sigmoid", "", "y", "s"), layer("Softmax", "", "s", "z")]
+    assert_names(unverified(net_file(*squashed)), "no input reaches the output 'z'", "'y' gives only zeros")
+    around = layer("InnerProduct", DENSE % "", "x", "a") + layer("Eltwise", "", "z a", "sum")
+    assert "Verified: " in verified(net_file(*squashed, around))
 
 
 @pytest.mark.parametrize("spoil", [lambda y: y * np.nan, lambda y: y[..., ::-1], lambda y: y + 1e-3])

@@ -78,7 +78,8 @@ def test_a_crash_is_reported_and_the_next_oracle_tried(monkeypatch):
     assert "agree with OpenCV" in run(caffe2dml, CLASSIFIER, "--verify-python", sys.executable).stdout
     Path("cv2.py").write_text("__version__ = '5.0.0'; dnn = None")
     assert_names(unverified(CLASSIFIER), "pycaffe stopped with status 6: Check failed", "only OpenCV 4")
-    assert "cannot be started with nowhere" in unverified(CLASSIFIER, verify_python="nowhere")
+    for python in "nowhere", sys.prefix:
+        assert_names(unverified(CLASSIFIER, verify_python=python), f"{python} is no program", "ENV/bin/python")
 
 
 def test_the_users_samples_are_compared_and_the_first_stored():
@@ -89,6 +90,14 @@ def test_the_users_samples_are_compared_and_the_first_stored():
     assert np.array_equal(safetensors.numpy.load_file("out/check.safetensors")["input/0"], x[:2])
 
 
+def test_the_samples_that_show_most_are_stored():
+    np.save("x.npy", x := normal((5, 1, 16, 16)) * np.float32([1e4, 1e4, 0.01, 1e4, 0.01])[:, None, None, None])
+    assert "gross faults" not in verified(CLASSIFIER, verify_input="x.npy")
+    assert np.array_equal(safetensors.numpy.load_file("out/check.safetensors")["input/0"], x[[2, 4]])
+    np.save("x.npy", x[:2])
+    assert_names(verified(CLASSIFIER, verify_input="x.npy"), "'prob' holds nearly only 0 and 1", "gross faults")
+
+
 def test_images_serve_as_samples():
     assert "drawings of shape (3, 1, 16, 16)" in verified(CLASSIFIER, verify_input=EXAMPLES / "drawings")
     stored = safetensors.numpy.load_file("out/check.safetensors")["input/0"]
@@ -96,10 +105,16 @@ def test_images_serve_as_samples():
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("x.npy", "(N, 1, 16, 16)"), ("absent.npy", "absent"), ("absent.png", "absent")]
+    ("name", "x", "words"),
+    [
+        ("x.npy", normal((2, 5)), "(N, 1, 16, 16)"),
+        ("x.npy", np.where(np.eye(16), np.nan, 1)[None, None], "hold NaN"),
+        ("absent.npy", 0, "absent"),
+        ("absent.png", 0, "absent"),
+    ],
 )
-def test_unusable_samples_are_refused_and_leave_nothing(name, words):
-    np.save("x.npy", normal((2, 5)))
+def test_unusable_samples_are_refused_and_leave_nothing(name, x, words):
+    np.save("x.npy", x)
     result = run(caffe2dml, CLASSIFIER, "--verify-input", name)
     assert (result.exit_code, list(Path().iterdir())) == (1, [Path("x.npy")])
     assert_names(result.stderr, "--verify-input", words)

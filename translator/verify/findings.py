@@ -27,6 +27,12 @@ class Findings:
     """Named by input and by layer."""
 
     @property
+    def shows_a_fault(self) -> bool:
+        """Whether something differs for which the framework is not to blame."""
+        own = [comparison for layer, comparison in self.layers.items() if layer not in self.excuses]
+        return not all(each.agrees for each in own + ([] if self.excuses else self.outputs + self.gradients))
+
+    @property
     def text(self) -> str:
         """What `--verify` prints."""
         rows = [_row("layer", own, layer in self.excuses, layer.kind) for layer, own in self.layers.items()]

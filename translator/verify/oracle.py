@@ -73,9 +73,16 @@ class Recording:
     def label(self) -> str:
         return f"{self.oracle.name} {self.version}"
 
+    def values(self, layer: str, index: int) -> list[Array]:
+        """Return one of a layer's results, from each call that shows it."""
+        calls = self.results.get(layer, ())
+        return [value for call in calls if index < len(call) and (value := call[index]) is not None]
+
 
 def first_recording(oracles: Sequence[Oracle], python: str, scratch: Path, **arrays: Sequence[Array]) -> Recording:
     """Every job is also given the `arrays`."""
+    if not shutil.which(python):
+        raise NoOracleError(f"{python} is no program. Give --verify-python the interpreter, as in ENV/bin/python")
     failures = []
     for oracle in oracles:
         try:

@@ -42,8 +42,7 @@ class Probe:
         self._kinks: dict[str, str] = {}
         for layer in model.layers[len(model.inputs) :]:
             for index, y in enumerate(layer.results):
-                calls = [call[index] for call in recording.results.get(name_of(layer), ()) if index < len(call)]
-                if y in names and (theirs := [value for value in calls if value is not None]):
+                if y in names and (theirs := recording.values(name_of(layer), index)):
                     self._givers[names[y]].append((layer, theirs))
             self._kinks |= _inner_kink(layer, names)
 

@@ -16,7 +16,7 @@ from nnlib.net import Net, load
 from translator.emit.folder import fill
 from translator.graph.core import Model
 from translator.request import Request
-from translator.verify import samples, verdict
+from translator.verify import evidence, samples, verdict
 from translator.verify.findings import LOOSEST, Findings
 from translator.verify.judge import Judge
 from translator.verify.oracle import NoOracleError, Recording, Source, first_recording
@@ -83,12 +83,11 @@ class Verification:
             outputs=judge.outputs(predicted, expected),
             gradients=judge.gradients() if recording.dinputs and not differing else [],
         )
-        findings = verdict.concluded(findings, model, recording)
+        findings = verdict.concluded(findings, model, recording, source.name_of)
         if findings.passed:
             if manifest.independent_samples:
-                inputs, expected, predicted = (
-                    [x[:_STORED_SAMPLES] for x in xs] for xs in (inputs, expected, predicted)
-                )
+                rows = _most_telling(expected)
+                inputs, expected, predicted = ([x[rows] for x in xs] for xs in (inputs, expected, predicted))
             errors = map(relative_error, predicted, expected)
             tolerances = tuple(min(max(TOLERANCE, _ENGINE_SPREAD * error), LOOSEST) for error in errors)
             header = check.Header(recording.label, check.digest(net.params), tolerances)
@@ -109,6 +108,12 @@ def _predicted(net: Net, inputs: Sequence[Array]) -> list[Array]:
     with np.errstate(all="ignore"):
         result = net.predict(*inputs)
     return list(result) if isinstance(result, tuple) else [result]
+
+
+def _most_telling(outputs: Sequence[Array]) -> list[int]:
+    """Return the samples to store: the first of those with the fewest saturated outputs."""
+    rows = sorted(range(len(outputs[0])), key=lambda row: -sum(evidence.tells_something(y[row]) for y in outputs))
+    return rows[:_STORED_SAMPLES]
 
 
 def _expected(recording: Recording, predicted: Sequence[Array]) -> list[Array]:

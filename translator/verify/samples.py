@@ -16,6 +16,7 @@ from nnlib.manifest import Manifest
 from translator.errors import TranslationError
 from translator.graph import ops
 from translator.graph.core import Graph, Model, Param, Tensor
+from translator.verify.evidence import tells_something
 from translator.verify.oracle import NoOracleError, Source
 
 Predict = Callable[[Sequence[Array]], list[Array]]
@@ -42,6 +43,8 @@ def given(files: Sequence[Path], model: Model, manifest: Manifest, predict: Pred
             found = Inputs(files, manifest.inputs, Choices(), model.mean_images)
             arrays = next(found.pieces(lambda *_: count)) if manifest.independent_samples else found.whole()
         inputs = [np.array(x, "float32") for x in checked_inputs(manifest, arrays)]
+        if gaps := [name for name, x in zip(manifest.inputs, inputs, strict=True) if np.isnan(x).any()]:
+            raise ValueError(f"the samples for {gaps[0]!r} hold NaN, which would hide any difference")
         return inputs, predict(inputs)
     except (OSError, ValueError) as error:
         raise TranslationError(f"--verify-input: {error}") from error
@@ -65,17 +68,12 @@ def seeded(graph: Graph, source: Source, predict: Predict) -> Samples:
             except ValueError as error:
                 failure = error
                 continue
-            if all(map(_tells_something, outputs)):
+            if all(map(tells_something, outputs)):
                 return inputs, outputs
             running.append((inputs, outputs))
         if running:
             return max(running, key=lambda samples: all(np.isfinite(y).all() for y in samples[1]))
     raise NoOracleError(f"No seeded data suits the model ({failure}). Give yours with --verify-input")
-
-
-def _tells_something(y: Array) -> bool:
-    """A softmax or sigmoid that is saturated hides what came before it."""
-    return bool(np.isfinite(y).all() and np.minimum(abs(y), abs(y - 1)).max(initial=0) > 1e-3)
 
 
 def _draws(graph: Graph, source: Source, shapes: Sequence[tuple[int, ...]]) -> Iterator[list[Array]]:

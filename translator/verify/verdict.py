@@ -1,11 +1,11 @@
 """What the comparisons amount to, in words."""
 
+from collections.abc import Callable
 from dataclasses import replace
-
-import numpy as np
 
 from nnlib.comparison import Comparison
 from translator.graph.core import Model, SourceLayer
+from translator.verify import evidence
 from translator.verify.findings import LOOSEST, Findings
 from translator.verify.oracle import Recording
 
@@ -14,10 +14,13 @@ def unverified(reason: object) -> Findings:
     return Findings(False, f"NOT verified: nothing was compared. {str(reason).rstrip('.')}.")
 
 
-def concluded(findings: Findings, model: Model, recording: Recording) -> Findings:
+def concluded(
+    findings: Findings, model: Model, recording: Recording, name_of: Callable[[SourceLayer], str]
+) -> Findings:
     """Return the findings with their verdict."""
     oracle, no_gradients = recording.label, recording.no_gradients
-    if failure := _failure(findings, oracle) or _blankness(findings, recording):
+    failure = _failure(findings, oracle) or evidence.lack(model, recording, name_of)
+    if failure := failure or _backward_failure(findings, oracle):
         return replace(findings, verdict=f"NOT verified: {failure}.")
     blurred = sum(gradient.tolerance > LOOSEST for gradient in findings.gradients)
     counts = {
@@ -33,6 +36,11 @@ def concluded(findings: Findings, model: Model, recording: Recording) -> Finding
         )
     if blurred:
         sentences.append(f"On this data, rounding swamps {_counted(blurred, 'other gradient')}.")
+    for name, y in zip(model.graph.outputs, recording.outputs, strict=True):
+        if evidence.is_saturated(y):
+            sentences.append(
+                f"On this data {name!r} holds nearly only 0 and 1, so that output and `check` show only gross faults."
+            )
     if no_gradients:
         sentences.append(f"It gave no gradients ({no_gradients}).")
     return replace(findings, passed=True, verdict=" ".join(sentences))
@@ -58,21 +66,15 @@ def _failure(findings: Findings, oracle: str) -> str | None:
         return f"each layer agrees with {oracle}, but the output {output.name!r} of predict differs {_off(output)}"
     if blurred := [c for c in [*layers.values(), *findings.outputs] if c.tolerance > LOOSEST]:
         return f"on this data, rounding swamps {blurred[0].name!r}. Give typical samples with --verify-input"
+    return None
+
+
+def _backward_failure(findings: Findings, oracle: str) -> str | None:
     if gradient := next((gradient for gradient in findings.gradients if not gradient.agrees), None):
         return (
             f"the outputs agree with {oracle}, but going backward, the first gradient that differs is that of "
             f"{gradient.name!r}, {_off(gradient)}"
         )
-    return None
-
-
-def _blankness(findings: Findings, recording: Recording) -> str | None:
-    for output, y in zip(findings.outputs, recording.outputs, strict=True):
-        if not y[np.isfinite(y)].any():
-            return (
-                f"the output {output.name!r} holds only zeros or values that are not finite, which shows nothing. "
-                "Give trained weights, or typical samples with --verify-input"
-            )
     return None
 
 

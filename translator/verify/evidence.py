@@ -1,0 +1,51 @@
+"""Whether agreeing on some data shows anything."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from nnlib.arrays import Array
+from translator.graph.core import Model, SourceLayer, Tensor
+from translator.verify.oracle import Recording
+
+_ADVICE = "Give trained weights, or typical samples with --verify-input"
+
+
+def tells_something(y: Array) -> bool:
+    """A softmax or sigmoid that is saturated hides what came before it."""
+    return bool(np.isfinite(y).all() and np.minimum(abs(y), abs(y - 1)).max(initial=0) > 1e-3)
+
+
+def is_saturated(y: Array) -> bool:
+    """Errors are relative, so an output that is merely small does show them."""
+    return bool(np.isfinite(y).all() and not tells_something(y) and y.max(initial=0) > 0.5)
+
+
+def lack(model: Model, recording: Recording, name_of: Callable[[SourceLayer], str]) -> str | None:
+    """Return why an output would agree with almost any program."""
+    silenced = _silenced(model, recording, name_of)
+    for (name, tensor), y in zip(model.graph.outputs.items(), recording.outputs, strict=True):
+        if not y[np.isfinite(y)].any():
+            return f"the output {name!r} holds only zeros or values that are not finite, which shows nothing. {_ADVICE}"
+        if layer := silenced.get(tensor):
+            return f"no input reaches the output {name!r}, since {layer.name!r} gives only zeros. {_ADVICE}"
+    return None
+
+
+def _silenced(model: Model, recording: Recording, name_of: Callable[[SourceLayer], str]) -> dict[Tensor, SourceLayer]:
+    """For each tensor whose every path from the inputs is cut by a result of zeros, return a layer that gives one."""
+    zeros = {
+        y: layer
+        for layer in model.layers
+        for index, y in enumerate(layer.results)
+        if (values := recording.values(name_of(layer), index)) and not any(value.any() for value in values)
+    }
+    reached, silenced = set[Tensor](model.graph.inputs.values()), dict[Tensor, SourceLayer]()
+    for node in model.graph.nodes:
+        if reached.isdisjoint(node.present):
+            if cause := next(filter(None, map(silenced.get, node.present)), None):
+                silenced |= dict.fromkeys(node.results, cause)
+        else:
+            silenced |= {y: zeros[y] for y in node.results if y in zeros}
+            reached.update(y for y in node.results if y not in zeros)
+    return silenced
