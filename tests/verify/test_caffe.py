@@ -27,6 +27,12 @@ NETS = {
         layer("TanH", "", "b", "b", "t"),
         layer("Eltwise", "", "a b"),
     ],
+    "convolutions not named as their tops": [
+        X,
+        layer("Convolution", "convolution_param { num_output: 4 kernel_size: 1 }", "x", "a", "b"),
+        layer("Convolution", "convolution_param { num_output: 2 kernel_size: 3 }", "a x", "b c", "a"),
+        layer("Eltwise", "", "b c"),
+    ],
     "the default alpha": [X, layer("LRN")],
     **{
         rounding: [X, layer("Pooling", f"pooling_param {{ pool: AVE kernel_size: 2 stride: 2 {rounding} }}")]
@@ -99,6 +105,12 @@ def test_outputs_that_show_nothing_do_not_pass():
     assert_names(unverified(net_file(*squashed)), "no input reaches the output 'z'", "'y' gives only zeros")
     around = layer("InnerProduct", DENSE % "", "x", "a") + layer("Eltwise", "", "z a", "sum")
     assert "Verified: " in verified(net_file(*squashed, around))
+
+
+def test_a_difference_behind_an_overflow_is_put_down_to_it():
+    huge = layer("Power", "power_param { power: 3 scale: 1e30 }", tops="huge")
+    verdict = unverified(net_file(X, huge, layer("ReLU", "", "huge")))
+    assert_names(verdict, "is 'y' (ReLU)", "infinity or NaN at 'huge'")
 
 
 @pytest.mark.parametrize("spoil", [lambda y: y * np.nan, lambda y: y[..., ::-1], lambda y: y + 1e-3])

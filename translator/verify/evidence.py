@@ -32,6 +32,18 @@ def lack(model: Model, recording: Recording, name_of: Callable[[SourceLayer], st
     return None
 
 
+def overflow(model: Model, recording: Recording, name_of: Callable[[SourceLayer], str], last: SourceLayer) -> str:
+    """Return a remark if the framework's values up to the layer `last` are not all finite."""
+    for layer in model.layers[: model.layers.index(last) + 1]:
+        values = [y for index in range(len(layer.results)) for y in recording.values(name_of(layer), index)]
+        if not all(np.isfinite(y).all() for y in values):
+            return (
+                f". On this data its own values reach infinity or NaN at {layer.name!r}, "
+                f"and programs differ in what they make of those. {_ADVICE}"
+            )
+    return ""
+
+
 def _silenced(model: Model, recording: Recording, name_of: Callable[[SourceLayer], str]) -> dict[Tensor, SourceLayer]:
     """For each tensor whose every path from the inputs is cut by a result of zeros, return a layer that gives one."""
     zeros = {

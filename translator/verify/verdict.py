@@ -1,5 +1,6 @@
 """What the comparisons amount to, in words."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -19,7 +20,8 @@ def concluded(
 ) -> Findings:
     """Return the findings with their verdict."""
     oracle, no_gradients = recording.label, recording.no_gradients
-    failure = _failure(findings, oracle) or evidence.lack(model, recording, name_of)
+    overflow = functools.partial(evidence.overflow, model, recording, name_of)
+    failure = _failure(findings, oracle, overflow) or evidence.lack(model, recording, name_of)
     if failure := failure or _backward_failure(findings, oracle):
         return replace(findings, verdict=f"NOT verified: {failure}.")
     blurred = sum(gradient.tolerance > LOOSEST for gradient in findings.gradients)
@@ -56,10 +58,11 @@ def _off(comparison: Comparison) -> str:
     return f"by {comparison.error:.1e} of its largest value, where {comparison.tolerance:.0e} is allowed"
 
 
-def _failure(findings: Findings, oracle: str) -> str | None:
+def _failure(findings: Findings, oracle: str, overflow: Callable[[SourceLayer], str]) -> str | None:
     layers, excuses = findings.layers, findings.excuses
     if first := next((x for x in layers if not layers[x].agrees and x not in excuses), None):
-        return f"the first layer that differs from {oracle} is {first.name!r} ({first.kind}), {_off(layers[first])}"
+        how = _off(layers[first]) + (overflow(first) if layers[first].error == float("inf") else "")
+        return f"the first layer that differs from {oracle} is {first.name!r} ({first.kind}), {how}"
     if excuses:
         return _excused(excuses, len(layers) - len(excuses))
     if output := next((output for output in findings.outputs if not output.agrees), None):

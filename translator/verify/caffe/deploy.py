@@ -53,18 +53,29 @@ def _spell_out(spec: Message) -> None:
 
 
 def for_opencv(plain: Message) -> tuple[Message, list[list[str]]]:
-    """OpenCV keeps only a layer's first top. Return a net that copies the others, and the layers that give each."""
-    tapped, givers = schema.new("NetParameter"), []
+    """Return a net in which OpenCV can be asked for every top, and the names to ask for, by layer.
+
+    It keeps only a layer's first top, so the others are copied. It makes a layer of each top of a Convolution, under
+    that top's name, so all tops get new names that nothing else has.
+    """
+    tapped, givers, renamed = schema.new("NetParameter"), [], dict[str, str]()
     tapped.CopyFrom(plain)
     tapped.ClearField("layer")
-    for position, spec in enumerate(plain.layer):
-        tapped.layer.append(spec)
+    for position, original in enumerate(plain.layer):
+        spec = tapped.layer.add()
+        spec.CopyFrom(original)
+        spec.bottom[:] = [renamed.get(name, name) for name in original.bottom]
+        spec.top[:] = [f"top {i} of layer {position}" for i in range(len(original.top))]
+        renamed |= zip(original.top, spec.top, strict=True)
         if spec.pooling_param.HasField("round_mode"):
-            _as_ceil_mode(tapped.layer[-1].pooling_param)
-        taps = {f"top {i} of layer {position}": top for i, top in enumerate(spec.top) if i}
-        for name, top in taps.items():
+            _as_ceil_mode(spec.pooling_param)
+        if spec.type == "Convolution":
+            givers.append(list(spec.top))
+            continue
+        copies = {f"copy of {top}": top for top in spec.top[1:]}
+        for name, top in copies.items():
             tapped.layer.add(name=name, type="Power", bottom=[top], top=[name])
-        givers.append([spec.name, *taps])
+        givers.append([spec.name, *copies])
     return tapped, givers
 
 
