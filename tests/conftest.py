@@ -15,6 +15,14 @@ def pytest_collection_finish():
     gc.freeze()  # or each full collection walks through all of TensorFlow
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _compiled_kernels():
+    """With an empty cache, the notice of compiling would end up in the output of whichever test comes first."""
+    from nnlib.cpu import library
+
+    library._machine_code()
+
+
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
