@@ -42,9 +42,12 @@ def read(file: Path, notes: list[str], count: int | None = None) -> Array:
     values = table.values()
     if len(values) > 1 and _is_numbered(first.cells) and _is_header(first, start[1], len(values), count):
         values, has_header = values[1:], True
+    line = f"line {first.line} ({separator.join(first.cells):.30})"
     if has_header:
         index = ", and the first column as an index" * has_index
-        notes.append(f"In {file}, took line {first.line} ({separator.join(first.cells):.30}) as a header{index}.")
+        notes.append(f"In {file}, took {line} as a header{index}.")
+    elif len(values) > 1 and _is_numbered(first.cells, start=1) and _stands_above_floats(first, start[1]):
+        notes.append(f"In {file}, took {line} as a sample, not a header.")
     if table.gap:
         notes.append(f"In {file}, skipped the empty rows, the first at line {table.gap}.")
     return values
@@ -62,8 +65,12 @@ def check_no_index(table: Array) -> Array:
     return table
 
 
-def _is_numbered(cells: list[str]) -> bool:
-    return cells == [str(i) for i in range(len(cells))]
+def _is_numbered(cells: list[str], start: int = 0) -> bool:
+    return cells == [str(start + i) for i in range(len(cells))]
+
+
+def _stands_above_floats(first: _Row, second: _Row) -> bool:
+    return len(first.cells) > 2 and all(re.search("[.,e]", cell) for cell in second.cells)
 
 
 def _separator(text: IO[str]) -> str:
@@ -90,7 +97,7 @@ def _is_header(first: _Row, second: _Row, rows: int, count: int | None) -> bool:
     """pandas heads unnamed columns with 0,1,2, and writes every float with a point."""
     if count is not None and rows != count + 1:
         return False
-    if len(first.cells) > 2 and all(re.search("[.,e]", cell) for cell in second.cells):
+    if _stands_above_floats(first, second):
         return True
     raise ValueError(
         f"line {first.line} is {','.join(first.cells):.20}, which may be a sample or the header that pandas writes. "

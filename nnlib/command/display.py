@@ -6,12 +6,26 @@ import numpy as np
 
 from nnlib.arrays import Array
 from nnlib.command.inputs import Inputs
+from nnlib.command.options import tell
 from nnlib.command.outputs import Output, classes_of
 
 
 def values(results: Mapping[str, Array]) -> str:
     with np.printoptions(precision=5, threshold=200, linewidth=120):
         return "\n".join(f"{name!r} {y.shape}\n{y}" for name, y in results.items())
+
+
+class NanWatch:
+    """Names the outputs that hold NaN, which a file or a shortened printout would hide."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, None] = {}
+
+    def add(self, rows: range, results: Mapping[str, Array]) -> None:
+        self._names |= dict.fromkeys(name for name, y in results.items() if np.isnan(y).any())
+
+    def finish(self) -> None:
+        tell(f"The output {name!r} holds NaN. Check the inputs for gaps, and for their scale." for name in self._names)
 
 
 class Listing:
@@ -54,6 +68,9 @@ class Ranking:
         pass
 
     def _best(self, scores: Array, with_zeros: bool) -> Iterator[str]:
+        if np.isnan(scores).any():
+            yield "  no class: the scores hold NaN"
+            return
         for i in np.argsort(-scores, kind="stable")[: self._top]:
             if with_zeros or scores[i]:
                 yield f"  {scores[i]:.4f} {i:5} {self._labels[i]}"

@@ -8,6 +8,7 @@ import struct
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageMode, ImageOps, UnidentifiedImageError
@@ -77,12 +78,17 @@ def _is_turned(image: Image.Image) -> bool:
     return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) in range(2, 9)  # PNG's own would decode it
 
 
-def check(file: Path) -> bool:
-    """Read only the header. Return whether `read` will turn the image."""
+class Header(NamedTuple):
+    is_turned: bool
+    has_transparency: bool
+
+
+def check(file: Path) -> Header:
+    """Read only the header."""
     with _opened(file) as image:
         if np.dtype(ImageMode.getmode(image.mode).typestr).itemsize > 1:
             raise ValueError(f"it has more than 8 bits a channel (mode {image.mode}): scale it yourself, as a .npy")
-        return _is_turned(image)
+        return Header(_is_turned(image), image.has_transparency_data)
 
 
 def read(file: Path) -> Image.Image:

@@ -76,19 +76,22 @@ class Source:
 
     def prepare_images(self, choices: Choices, stored_mean: Array | None) -> str:
         """Find out now, not an hour into the run, which are unreadable. Return what will be done to them."""
-        faults, turned = [], 0
+        faults, headers = [], []
         for file in self.images:
             try:
                 with _naming(file):
-                    turned += images.check(file)
+                    headers.append(images.check(file))
             except ValueError as error:
                 faults.append(str(error))
         if faults:
             raise ValueError("\n".join(faults[:10]) + f"\nand {len(faults) - 10:,} more" * (len(faults) > 10))
         self.preprocessing = Preprocessing.of(self.spec, choices, stored_mean)
-        upright = f"{turned:,} turned upright by EXIF, " * bool(turned)
+        turned = sum(header.is_turned for header in headers)
+        flattened = sum(header.has_transparency for header in headers) * (self.preprocessing.channels != 4)
+        changes = f"{turned:,} turned upright by EXIF, " * bool(turned)
+        changes += f"{flattened:,} with transparency dropped (the colours under it count), " * bool(flattened)
         advice = " To change that, see --preprocess and --resize." * (choices == Choices())
-        return f"Images for {self.name!r}: {upright}{self.preprocessing.describe()}.{advice}"
+        return f"Images for {self.name!r}: {changes}{self.preprocessing.describe()}.{advice}"
 
     def sample(self, row: int) -> Sample:
         position = bisect.bisect_right(self._starts, row) - 1

@@ -155,5 +155,5 @@ def predict(
             receivers.append(display.Listing(inputs))
         elif not names:
             receivers.append(Archive(inputs, Path(cleanup.enter_context(tempfile.TemporaryDirectory())), None))
-        for text in prediction.run(net, manifest, inputs, receivers, on_jvm):
+        for text in prediction.run(net, manifest, inputs, [*receivers, display.NanWatch()], on_jvm):
             click.echo(text)

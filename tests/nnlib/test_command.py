@@ -147,11 +147,22 @@ def test_the_number_of_samples_shows_that_targets_lack_the_header_of_pandas():
 def test_what_is_left_out_of_a_csv_is_said(identity):
     written("x.csv", ",a,b,c,d\n0,1,2,3,4\n,,,,\n2,5,6,7,8")
     assert_names(command("predict", "x.csv").stderr, "line 1 (,a,b,c,d) as a header", "index", "line 3")
+    written("x.csv", "1,2,3,4\n0.5,0.1,0.2,0.3")
+    assert_names(command("predict", "x.csv").output, "line 1 (1,2,3,4) as a sample", "(2, 2, 2)")
     written("x.csv", "0,1,2,3,5\n1,5,6,7,8")
     assert_names(failure("x.csv"), "x.csv", "5 values", "needs 4", "index")
     np.save("x.npy", normal((4, 2, 2)))
     written("y.csv", "0,1,1,1\n1,0,0,0\n2,1,1,1\n3,0,0,0")
     assert_names(command("evaluate", "x.npy", "y.csv", "--loss", "mse").stderr, "y.csv", "counts the rows")
+
+
+def test_nan_is_named_and_has_no_class():
+    caffe_net((2,))
+    np.save("x.npy", [[0.25, 0.75], [np.nan, 1]])
+    written("labels.txt", "cat\ndog")
+    assert_names(command("predict", "x.npy", "-o", "y.npz").stderr, "'y' holds NaN")
+    first, second = command("predict", "x.npy", "--labels", "labels.txt").stdout.split("x.npy[1]")
+    assert ("dog" in first, second.strip()) == (True, "no class: the scores hold NaN")
 
 
 def test_bad_files(identity):

@@ -118,6 +118,17 @@ def test_images_are_turned_upright_and_deep_ones_refused():
     assert_names(failure("deep.png"), "8 bits")
 
 
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_dropped_transparency_is_said(mode):
+    caffe_net((3, 4, 6))
+    image = Image.fromarray(np.dstack([photo("photo.png"), 255 * np.eye(4, 6, dtype="uint8")]))
+    image.convert(mode).save("clear.png")
+    assert_close(predicted("clear.png")[0], np.moveaxis(cv2.imread("clear.png"), -1, 0), 0)
+    assert_names(printed("clear.png", "photo.png"), "1 with transparency dropped")
+    keras_identity(4, 6, 4)
+    assert "transparency" not in printed("clear.png")
+
+
 def test_a_folder_is_read_in_natural_order():
     caffe_net((3, 4, 6))
     names = [f"in/{name}" for name in ("2.png", "10.PNG", "a.jpg", "B/é 1.png", "B/é 02.png", "c.png")]
