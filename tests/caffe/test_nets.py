@@ -61,6 +61,8 @@ def test_ways_to_declare_an_input(declaration, options, expected):
 def test_the_summary_says_where_the_weights_come_from(write, name):
     path = net_file(data("x", *X.shape), BODY)
     assert "NOT trained" in translate(path, "a").summary
+    write(BLOBS, f"trained_{name}")
+    assert f"To use trained_{name} from the same folder" in translate(path, "other").warnings[0]
     write(BLOBS, name)
     whole = translate(path, "b")
     assert (f"trained, from {name}\n" in whole.summary, whole.warnings) == (True, ())

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from nnlib.manifest import ImageTransform
-from translator.caffe import losses
+from translator.caffe import losses, weights
 from translator.caffe.parameters import Parameters
 from translator.caffe.prototxt import Layer
 from translator.caffe.wiring import State
@@ -29,6 +29,9 @@ def describe_weights(model: Model, parameters: Parameters, request: Request) -> 
         )
     else:
         model.weights_origin = "NOT trained, but filled by the net's fillers. Give trained ones with --weights"
+        if not path and (unused := weights.names_near(request.path)):
+            names = ", ".join(unused[:3]) + ", ..." * bool(unused[3:])
+            model.warnings.append(f"The weights are NOT trained. To use {names} from the same folder, give --weights")
     lacking = [layer for layer in filled if layer not in request.skip_weights]
     if lacking and (path or len(filled) < len(layers)):
         # The format has no end mark, so a file that is cut short between two layers is a valid one with fewer.

@@ -19,6 +19,7 @@ from translator.errors import TranslationError
 
 # Caffe saves the Split layers too that it inserts.
 _STORED_LAYERS = 2 * limits.LAYERS
+_SUFFIXES = ".caffemodel", ".caffemodel.h5"
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,12 @@ Weights: TypeAlias = dict[str, Sequence[Blob | None]]
 
 
 def beside(net: Path) -> Path | None:
-    candidates = (net.with_name(net.stem + suffix) for suffix in (".caffemodel", ".caffemodel.h5"))
-    return next(filter(os.path.isfile, candidates), None)
+    return next(filter(os.path.isfile, (net.with_name(net.stem + suffix) for suffix in _SUFFIXES)), None)
+
+
+def names_near(net: Path) -> list[str]:
+    """Return the weight files in a net's folder, whatever their stems."""
+    return sorted(path.name for suffix in _SUFFIXES for path in net.parent.glob(f"*{suffix}"))
 
 
 @contextlib.contextmanager
