@@ -14,7 +14,7 @@ from translator.api import BACKENDS, TARGETS, Translation, VerificationError, ch
 from translator.errors import TranslationError
 
 _PATH = click.Path(path_type=Path, readable=False)
-_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110, "allow_extra_args": True}
 _STATUS = "Exit status: 0 done, 1 refused, 2 wrong usage, 3 written but not verified."
 
 
@@ -113,6 +113,8 @@ def _common_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _run(model: Path, explain: bool, **options: Any) -> None:
+    if extra := click.get_current_context().args:
+        raise click.UsageError(f"{extra[0]!r} is an extra argument. Give one model, and its weights as --weights FILE")
     verifies = bool(options["verify"] or options["verify_input"] or options["verify_python"])
     try:
         check_agree(verifies, options["report"], options["summary"], bool(options["skip_weights"]))

@@ -68,7 +68,11 @@ def _shared(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--ignore", multiple=True, callback=_names, metavar="NAME", help="An unsupported setting to drop."
         ),
-        click.option("--weights", type=click.Path(path_type=Path), help="Start from this folder, checkpoint or file."),
+        click.option(
+            "--weights",
+            type=click.Path(path_type=Path),
+            help="Start from this translated folder, checkpoint or .safetensors file.",
+        ),
         click.option(
             "--skip-weights", multiple=True, callback=_names, metavar="A,B", help="Layers not to take from it."
         ),
@@ -97,7 +101,11 @@ def _opened(script: Path, options: dict[str, Any]) -> Net:
     return net
 
 
-@click.command(short_help="Train on files of inputs and targets.")
+def _kinds(*choices: type[Choice]) -> str:
+    return "\n\n".join(f"Kinds of {choice.__name__.lower()}: {', '.join(choice.kinds())}." for choice in choices)
+
+
+@click.command(short_help="Train on files of inputs and targets.", epilog=_kinds(Loss, Optimizer, Schedule))
 @_shared
 @click.option(
     "-o", "--output", type=_FOLDER, help="Write the trained model here. [default: replace this one's weights]"
@@ -133,8 +141,10 @@ def train(script: Path, /, files: tuple[Path, ...], output: Path | None, force: 
     check_not_read([options["checkpoint"]], read, "--checkpoint")
     check_not_read([options["history_file"]], read, "--history")
     with reporting_errors():
+        resumes = options["resume"] and options["checkpoint"].exists()
+        if options["resume"] and not resumes:
+            tell([f"There is no {options['checkpoint']} to resume from, so this is a new run."])
         if output:
-            resumes = options["resume"] and options["checkpoint"].exists()
             is_this_runs = resumes and folder.differ_only_in_params(script.parent, output)
             _check_output(output, script.parent, force or is_this_runs, options)
         net = _opened(script, options)
@@ -155,7 +165,7 @@ def _check_output(output: Path, own: Path, replaces: bool, options: dict[str, An
         raise ValueError(f"{output} holds a model, perhaps with trained weights. Pass --force to replace it")
 
 
-@click.command()
+@click.command(epilog=_kinds(Loss))
 @_shared
 @click.pass_obj
 def evaluate(script: Path, /, files: tuple[Path, ...], **options: Any) -> None:

@@ -59,7 +59,7 @@ class Choice:
         what = type(self).__name__.lower()
         self.kind, implied = self._ALIASES.get(str(kind).lower(), (str(kind).lower(), {}))
         if self.kind not in self._FUNCTIONS:
-            raise ValueError(f"there is no {what} {kind!r}; choose from {sorted([*self._FUNCTIONS, *self._ALIASES])}")
+            raise ValueError(f"there is no {what} {kind!r}; choose from {self.kinds()}")
         defaults = {**keywords(self.function), **self._COMMON}
         self.options = {name: value for name, value in (implied | options).items() if value is not None}
         for name, value in self.options.items():
@@ -71,6 +71,10 @@ class Choice:
                 )
         if missing := [n for n, d in defaults.items() if d is inspect.Parameter.empty and n not in self.options]:
             raise ValueError(f"the {what} {kind!r} needs the options {missing}")
+
+    @classmethod
+    def kinds(cls) -> list[str]:
+        return sorted([*cls._FUNCTIONS, *cls._ALIASES])
 
     @classmethod
     def of(cls, value: Self | str) -> Self:

@@ -71,6 +71,8 @@ def _listed(what: str, value: Any, names: Sequence[str]) -> list[Any]:
         values = [value]
     if not names and values:
         raise ValueError("this network makes its own targets, so give it none")
+    if names and not values and what == "y":
+        raise ValueError(f"no targets were given. After the inputs, give one for each of {list(names)}")
     if len(values) != len(names):
         raise ValueError(f"{what} must hold one array for each of {list(names)}, but holds {len(values)}")
     return values

@@ -61,6 +61,11 @@ def test_wrong_usage(arguments):
     assert run(*arguments).exit_code == 2
 
 
+def test_weights_as_a_second_argument_get_their_option():
+    result = run("net.caffemodel")
+    assert (result.exit_code, "--weights FILE" in result.stderr) == (2, True)
+
+
 def test_a_refusal_is_one_message_and_leaves_nothing():
     before = tree()
     result = run("--outputs", "nowhere", "-o", "new/deep")

@@ -220,7 +220,7 @@ def test_the_command_line_does_what_fit_does(net):
 @pytest.mark.parametrize(
     ("arguments", "status", "word"),
     [
-        (["x.npy"], 1, "'label'"),
+        (["x.npy"], 1, "After the inputs, give one for each of ['label']"),
         (["x.npy", "absent.npy"], 1, "absent.npy"),
         (["x.npy", "y.csv", "--history", "y.csv"], 2, "would be lost"),
         (["x.npy", "y.csv", "--loss", "huber,delta=wide"], 2, "'wide'"),
@@ -239,6 +239,14 @@ def test_the_command_refuses_and_loses_nothing(net, arguments, status, word):
     result = command("train", *arguments, "--epochs", "9")
     assert (result.exit_code, word in result.output) == (status, True), result.output
     assert same(nnlib.load("out").params, net.params)
+
+
+def test_the_command_says_what_a_newcomer_lacks(net):
+    assert_names(command("train", "--help").output, "huber", "adamw", "cosine")
+    Path("m.caffemodel").touch()
+    assert_names(command(*TRAIN, "--weights", "m.caffemodel").stderr, "Translate it first")
+    assert_names(command(*TRAIN, "--resume").stderr, "a new run")
+    assert "a new run" not in command(*TRAIN, "--resume").stderr
 
 
 def test_a_bar_shows_on_a_terminal_only(net, capsys):
