@@ -10,16 +10,16 @@ from nnlib.systemds import files
 from nnlib.training import state
 from nnlib.training.plan import layer_of, matching
 
-_SOURCE_SUFFIXES = ".caffemodel", ".h5", ".hdf5", ".keras"
-
 
 def _stored(path: Path, manifest: Manifest, wanted: Mapping[str, Array]) -> Mapping[str, Array]:
     if not path.exists():
         raise FileNotFoundError(f"there is no {path}")
     if not path.is_dir():
-        if path.suffix.lower() in _SOURCE_SUFFIXES:
-            raise ValueError(f"{path} is a file of Keras or Caffe. Translate it first, and give the folder")
-        return state.load(path)[0].params if state.is_checkpoint(path) else folder.read_weights(path)
+        try:
+            is_checkpoint = state.is_checkpoint(path)
+        except ValueError as error:
+            raise ValueError(f"{error}. Is it from Keras or Caffe? Translate it first, and give the folder") from error
+        return state.load(path)[0].params if is_checkpoint else folder.read_weights(path)
     if (path / folder.MANIFEST).exists():
         Manifest.read(path / folder.MANIFEST)  # a later format may store its parameters otherwise
     if (path / folder.WEIGHTS).exists():

@@ -138,6 +138,13 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_state():
     assert np.isfinite(net.evaluate(X, X, loss="mse")["loss"])
 
 
+def test_a_checkpoint_loads_whatever_its_name(net):
+    net.fit(X, LABELS, checkpoint="best.h5")
+    fresh = nnlib.load("out")
+    fresh.load_weights("best.h5")
+    assert same(fresh.params, net.params)
+
+
 def test_load_weights_takes_all_or_nothing(net):
     other = translated("net.prototxt", "other", skip_weights={"fc": 5})
     net.fit(X, LABELS)
