@@ -71,8 +71,6 @@ def _listed(what: str, value: Any, names: Sequence[str]) -> list[Any]:
         values = [value]
     if not names and values:
         raise ValueError("this network makes its own targets, so give it none")
-    if names and not values and what == "y":
-        raise ValueError(f"no targets were given. After the inputs, give one for each of {list(names)}")
     if len(values) != len(names):
         raise ValueError(f"{what} must hold one array for each of {list(names)}, but holds {len(values)}")
     return values
@@ -80,6 +78,8 @@ def _listed(what: str, value: Any, names: Sequence[str]) -> list[Any]:
 
 def checked(plan: Plan, x: Any, y: Any) -> Dataset:
     inputs = checked_inputs(plan.manifest, _listed("x", x, list(plan.manifest.inputs)))
+    if y is None and plan.targets:
+        raise ValueError(f"no targets were given. After the inputs, give one for each of {list(plan.targets)}")
     values = zip(plan.targets, _listed("y", y, plan.targets), strict=True)
     given = {name: numbers(f"target {name!r}", value) for name, value in values}
     targets = {name: namespace(target).atleast_1d(target) for name, target in given.items()}

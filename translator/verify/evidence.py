@@ -1,6 +1,7 @@
 """Whether agreeing on some data shows anything."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,43 +22,53 @@ def is_saturated(y: Array) -> bool:
     return bool(np.isfinite(y).all() and not tells_something(y) and y.max(initial=0) > 0.5)
 
 
-def lack(model: Model, recording: Recording, name_of: Callable[[SourceLayer], str]) -> str | None:
-    """Return why an output would agree with almost any program."""
-    silenced = _silenced(model, recording, name_of)
-    for (name, tensor), y in zip(model.graph.outputs.items(), recording.outputs, strict=True):
-        if not y[np.isfinite(y)].any():
-            return f"the output {name!r} holds only zeros or values that are not finite, which shows nothing. {_ADVICE}"
-        if layer := silenced.get(tensor):
-            return f"no input reaches the output {name!r}, since {layer.name!r} gives only zeros. {_ADVICE}"
-    return None
+@dataclass(frozen=True)
+class Evidence:
+    model: Model
+    recording: Recording
+    name_of: Callable[[SourceLayer], str]
 
+    def lack(self) -> str | None:
+        """Return why an output would agree with almost any program."""
+        silenced = self._silenced()
+        for (name, tensor), y in zip(self.model.graph.outputs.items(), self.recording.outputs, strict=True):
+            if not y[np.isfinite(y)].any():
+                return (
+                    f"the output {name!r} holds only zeros or values that are not finite, "
+                    f"which shows nothing. {_ADVICE}"
+                )
+            if layer := silenced.get(tensor):
+                return f"no input reaches the output {name!r}, since {layer.name!r} gives only zeros. {_ADVICE}"
+        return None
 
-def overflow(model: Model, recording: Recording, name_of: Callable[[SourceLayer], str], last: SourceLayer) -> str:
-    """Return a remark if the framework's values up to the layer `last` are not all finite."""
-    for layer in model.layers[: model.layers.index(last) + 1]:
-        values = [y for index in range(len(layer.results)) for y in recording.values(name_of(layer), index)]
-        if not all(np.isfinite(y).all() for y in values):
-            return (
-                f". On this data its own values reach infinity or NaN at {layer.name!r}, "
-                f"and programs differ in what they make of those. {_ADVICE}"
-            )
-    return ""
+    def overflow(self, last: SourceLayer) -> str:
+        """Return a remark if the framework's values up to the layer `last` are not all finite."""
+        for layer in self.model.layers[: self.model.layers.index(last) + 1]:
+            values = [y for index in range(len(layer.results)) for y in self._values(layer, index)]
+            if not all(np.isfinite(y).all() for y in values):
+                return (
+                    f". On this data its own values reach infinity or NaN at {layer.name!r}, "
+                    f"and programs differ in what they make of those. {_ADVICE}"
+                )
+        return ""
 
+    def _silenced(self) -> dict[Tensor, SourceLayer]:
+        """For each tensor that results of zeros cut off from all inputs, return a layer that gives such a result."""
+        zeros = {
+            y: layer
+            for layer in self.model.layers
+            for index, y in enumerate(layer.results)
+            if (values := self._values(layer, index)) and not any(value.any() for value in values)
+        }
+        reached, silenced = set[Tensor](self.model.graph.inputs.values()), dict[Tensor, SourceLayer]()
+        for node in self.model.graph.nodes:
+            if reached.isdisjoint(node.present):
+                if cause := next(filter(None, map(silenced.get, node.present)), None):
+                    silenced |= dict.fromkeys(node.results, cause)
+            else:
+                silenced |= {y: zeros[y] for y in node.results if y in zeros}
+                reached.update(y for y in node.results if y not in zeros)
+        return silenced
 
-def _silenced(model: Model, recording: Recording, name_of: Callable[[SourceLayer], str]) -> dict[Tensor, SourceLayer]:
-    """For each tensor whose every path from the inputs is cut by a result of zeros, return a layer that gives one."""
-    zeros = {
-        y: layer
-        for layer in model.layers
-        for index, y in enumerate(layer.results)
-        if (values := recording.values(name_of(layer), index)) and not any(value.any() for value in values)
-    }
-    reached, silenced = set[Tensor](model.graph.inputs.values()), dict[Tensor, SourceLayer]()
-    for node in model.graph.nodes:
-        if reached.isdisjoint(node.present):
-            if cause := next(filter(None, map(silenced.get, node.present)), None):
-                silenced |= dict.fromkeys(node.results, cause)
-        else:
-            silenced |= {y: zeros[y] for y in node.results if y in zeros}
-            reached.update(y for y in node.results if y not in zeros)
-    return silenced
+    def _values(self, layer: SourceLayer, index: int) -> list[Array]:
+        return self.recording.values(self.name_of(layer), index)

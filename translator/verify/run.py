@@ -16,7 +16,8 @@ from nnlib.net import Net, load
 from translator.emit.folder import fill
 from translator.graph.core import Model
 from translator.request import Request
-from translator.verify import evidence, samples, verdict
+from translator.verify import samples, verdict
+from translator.verify.evidence import Evidence, tells_something
 from translator.verify.findings import LOOSEST, Findings
 from translator.verify.judge import Judge
 from translator.verify.oracle import NoOracleError, Recording, Source, first_recording
@@ -83,7 +84,7 @@ class Verification:
             outputs=judge.outputs(predicted, expected),
             gradients=judge.gradients() if recording.dinputs and not differing else [],
         )
-        findings = verdict.concluded(findings, model, recording, source.name_of)
+        findings = verdict.concluded(findings, Evidence(model, recording, source.name_of))
         if findings.passed:
             if manifest.independent_samples:
                 rows = _most_telling(expected)
@@ -112,7 +113,7 @@ def _predicted(net: Net, inputs: Sequence[Array]) -> list[Array]:
 
 def _most_telling(outputs: Sequence[Array]) -> list[int]:
     """Return the samples to store: the first of those with the fewest saturated outputs."""
-    rows = sorted(range(len(outputs[0])), key=lambda row: -sum(evidence.tells_something(y[row]) for y in outputs))
+    rows = sorted(range(len(outputs[0])), key=lambda row: -sum(tells_something(y[row]) for y in outputs))
     return rows[:_STORED_SAMPLES]
 
 

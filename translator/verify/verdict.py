@@ -1,28 +1,22 @@
 """What the comparisons amount to, in words."""
 
-import functools
-from collections.abc import Callable
 from dataclasses import replace
 
 from nnlib.comparison import Comparison
-from translator.graph.core import Model, SourceLayer
-from translator.verify import evidence
+from translator.graph.core import SourceLayer
+from translator.verify.evidence import Evidence, is_saturated
 from translator.verify.findings import LOOSEST, Findings
-from translator.verify.oracle import Recording
 
 
 def unverified(reason: object) -> Findings:
     return Findings(False, f"NOT verified: nothing was compared. {str(reason).rstrip('.')}.")
 
 
-def concluded(
-    findings: Findings, model: Model, recording: Recording, name_of: Callable[[SourceLayer], str]
-) -> Findings:
+def concluded(findings: Findings, evidence: Evidence) -> Findings:
     """Return the findings with their verdict."""
+    model, recording = evidence.model, evidence.recording
     oracle, no_gradients = recording.label, recording.no_gradients
-    overflow = functools.partial(evidence.overflow, model, recording, name_of)
-    failure = _failure(findings, oracle, overflow) or evidence.lack(model, recording, name_of)
-    if failure := failure or _backward_failure(findings, oracle):
+    if failure := _failure(findings, oracle, evidence):
         return replace(findings, verdict=f"NOT verified: {failure}.")
     blurred = sum(gradient.tolerance > LOOSEST for gradient in findings.gradients)
     counts = {
@@ -39,7 +33,7 @@ def concluded(
     if blurred:
         sentences.append(f"On this data, rounding swamps {_counted(blurred, 'other gradient')}.")
     for name, y in zip(model.graph.outputs, recording.outputs, strict=True):
-        if evidence.is_saturated(y):
+        if is_saturated(y):
             sentences.append(
                 f"On this data {name!r} holds nearly only 0 and 1, so that output and `check` show only gross faults."
             )
@@ -58,10 +52,10 @@ def _off(comparison: Comparison) -> str:
     return f"by {comparison.error:.1e} of its largest value, where {comparison.tolerance:.0e} is allowed"
 
 
-def _failure(findings: Findings, oracle: str, overflow: Callable[[SourceLayer], str]) -> str | None:
+def _failure(findings: Findings, oracle: str, evidence: Evidence) -> str | None:
     layers, excuses = findings.layers, findings.excuses
     if first := next((x for x in layers if not layers[x].agrees and x not in excuses), None):
-        how = _off(layers[first]) + (overflow(first) if layers[first].error == float("inf") else "")
+        how = _off(layers[first]) + (evidence.overflow(first) if layers[first].error == float("inf") else "")
         return f"the first layer that differs from {oracle} is {first.name!r} ({first.kind}), {how}"
     if excuses:
         return _excused(excuses, len(layers) - len(excuses))
@@ -69,10 +63,8 @@ def _failure(findings: Findings, oracle: str, overflow: Callable[[SourceLayer], 
         return f"each layer agrees with {oracle}, but the output {output.name!r} of predict differs {_off(output)}"
     if blurred := [c for c in [*layers.values(), *findings.outputs] if c.tolerance > LOOSEST]:
         return f"on this data, rounding swamps {blurred[0].name!r}. Give typical samples with --verify-input"
-    return None
-
-
-def _backward_failure(findings: Findings, oracle: str) -> str | None:
+    if lack := evidence.lack():
+        return lack
     if gradient := next((gradient for gradient in findings.gradients if not gradient.agrees), None):
         return (
             f"the outputs agree with {oracle}, but going backward, the first gradient that differs is that of "
