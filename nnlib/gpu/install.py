@@ -1,12 +1,20 @@
 """Finding out whether CuPy, a driver and a device are there."""
 
+import contextlib
 from typing import Any
 
 from nnlib.errors import EngineError
 
 _LEAST_CUPY = 14
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100
-_GET_CUPY = "In nn2dml's clone, run pip install '.[cuda13]', or '.[cuda12]' if nvidia-smi shows CUDA 12"
+_LEAST_FOR_CUDA_13 = 7, 5
+"""The compute capability below which CUDA 13 compiles nothing, though a driver for CUDA 13 still runs such a GPU."""
+_GET_CUPY = (
+    "In nn2dml's clone, run pip install '.[cuda13]', or '.[cuda12]' if nvidia-smi shows CUDA 12 or a GPU's compute "
+    "capability is below 7.5 (V100, P100, GTX 10xx)"
+)
+# Both wheels own the package `cupy`, and pip would let them overwrite each other.
+_GET_CUDA_12 = "Run pip uninstall cupy-cuda13x, and then in nn2dml's clone pip install '.[cuda12]'"
 _OR_CPU = "or use engine='cpu'"
 
 
@@ -20,14 +28,34 @@ def working_cupy() -> Any:
         float((square @ square + 1)[0, 0])
     except Exception as error:
         raise EngineError(
-            f"CuPy finds a GPU, but cannot compute on it: {_one_line(error)}. {_advice(error)}"
+            f"CuPy finds a GPU, but cannot compute on it: {_one_line(error)}. {_advice(cupy, error)}"
         ) from error
     return cupy
 
 
-def _advice(error: Exception) -> str:
-    is_full = isinstance(error, MemoryError) or "alloc" in str(error).lower()
-    return "Free some of its memory" if is_full else _GET_CUPY
+def _advice(cupy: Any, error: Exception) -> str:
+    capability = _compute_capability(cupy)
+    is_old = capability is not None and capability < _LEAST_FOR_CUDA_13
+    if capability and is_old and not _is_for_cuda_12(cupy):
+        return f"Its compute capability is {capability[0]}.{capability[1]}, and CUDA 13 needs 7.5. {_GET_CUDA_12}"
+    if isinstance(error, MemoryError) or "alloc" in str(error).lower():
+        return "Free some of its memory"
+    if is_old:
+        return f"See that CUDA 12's libraries are there, as pip install '.[cuda12]' brings them, {_OR_CPU}"
+    return _GET_CUPY
+
+
+def _compute_capability(cupy: Any) -> tuple[int, int] | None:
+    """Of several GPUs, that of the current one, which is the one that failed."""
+    with contextlib.suppress(Exception):  # what is broken may not answer
+        return divmod(int(cupy.cuda.Device().compute_capability), 10)
+    return None
+
+
+def _is_for_cuda_12(cupy: Any) -> bool:
+    with contextlib.suppress(Exception):
+        return cupy.cuda.runtime.runtimeGetVersion() // 1000 == 12
+    return False
 
 
 def _imported() -> Any:
@@ -52,9 +80,11 @@ def _check_device(runtime: Any) -> None:
         if not (driver := runtime.driverGetVersion()):
             raise EngineError(f"there is no NVIDIA driver. Install one, {_OR_CPU}") from error
         if error.status == _INSUFFICIENT_DRIVER:
+            # A newer driver is no way out for a GPU that CUDA 13 has dropped, and this one cannot be asked which it is.
+            way_out = _GET_CUDA_12 if driver // 1000 == 12 else f"Update it. {_GET_CUPY}"
             raise EngineError(
                 f"the NVIDIA driver, for CUDA {driver // 1000}.{driver % 1000 // 10}, is too old for this CuPy. "
-                "Update it, or install the CuPy for that CUDA instead: the extras are cuda12 and cuda13"
+                f"{way_out}"
             ) from error
         raise EngineError(
             f"the NVIDIA driver does not start: {_one_line(error)}. Check nvidia-smi, {_OR_CPU}"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from cupy.cuda import nvrtc
 
-from nnlib.gpu import launch
+from nnlib.gpu import install, launch
 from tests.support.compare import assert_names
 
 ROOT = Path(__file__).parents[2]
@@ -28,6 +28,11 @@ def test_every_kernel_compiles_without_a_warning_or_a_spill(build, architecture)
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}
     if build == launch.PACKED:
         assert re.search(rb"ld\.global\.v(4\.[fb]32|2\.b64)", nvrtc.getPTX(program))
+
+
+def test_the_advice_on_extras_draws_its_line_where_nvrtc_does():
+    assert nvrtc.getVersion()[0] == 13
+    assert divmod(min(nvrtc.getSupportedArchs()), 10) == install._LEAST_FOR_CUDA_13
 
 
 def test_without_a_device_the_benchmark_says_so_in_a_line():

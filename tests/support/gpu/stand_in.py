@@ -199,7 +199,7 @@ def empty(shape, dtype=float):
 
 
 class _Device(contextlib.nullcontext):
-    id, mem_info = 0, (2**34, 2**34)
+    id, mem_info, compute_capability = 0, (2**34, 2**34), "90"
 
 
 cuda = SimpleNamespace(
@@ -207,7 +207,10 @@ cuda = SimpleNamespace(
     get_current_stream=lambda: SimpleNamespace(synchronize=lambda: None),
     memory=real.cuda.memory,
     runtime=SimpleNamespace(
-        CUDARuntimeError=real.cuda.runtime.CUDARuntimeError, driverGetVersion=lambda: 13000, getDeviceCount=lambda: 1
+        CUDARuntimeError=real.cuda.runtime.CUDARuntimeError,
+        driverGetVersion=lambda: 13000,
+        getDeviceCount=lambda: 1,
+        runtimeGetVersion=lambda: 13000,
     ),
 )
 lib = SimpleNamespace(
