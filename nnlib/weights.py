@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nnlib import folder
+from nnlib import file_kinds, folder
 from nnlib.arrays import Array
 from nnlib.manifest import Manifest
 from nnlib.systemds import files
@@ -13,18 +13,34 @@ from nnlib.training.plan import layer_of, matching
 
 def _stored(path: Path, manifest: Manifest, wanted: Mapping[str, Array]) -> Mapping[str, Array]:
     if not path.exists():
-        raise FileNotFoundError(f"there is no {path}")
+        raise FileNotFoundError(_other_kind(path) or f"there is no {path}")
     if not path.is_dir():
         try:
             is_checkpoint = state.is_checkpoint(path)
         except ValueError as error:
-            raise ValueError(f"{error}. Is it from Keras or Caffe? Translate it first, and give the folder") from error
+            raise ValueError(_other_kind(path) or _unreadable(path, error)) from error
         return state.load(path)[0].params if is_checkpoint else folder.read_weights(path)
     if (path / folder.MANIFEST).exists():
         Manifest.read(path / folder.MANIFEST)  # a later format may store its parameters otherwise
     if (path / folder.WEIGHTS).exists():
         return folder.read_weights(path / folder.WEIGHTS)
-    return files.read_weights(path, wanted, manifest.dml_weights or {})
+    stored = files.read_weights(path, wanted, manifest.dml_weights or {})
+    if not stored and (mistake := _other_kind(path)):
+        raise ValueError(mistake)
+    return stored
+
+
+def _other_kind(path: Path) -> str | None:
+    kind = file_kinds.kind_of(path)
+    if kind is None or kind is file_kinds.SAFETENSORS:
+        return None
+    return f"{path} is {kind.instead_of('safetensors file')}. Only weights that nn2dml has written can be loaded"
+
+
+def _unreadable(path: Path, error: ValueError) -> str:
+    if file_kinds.kind_of(path) is file_kinds.SAFETENSORS:
+        return f"{path} is a truncated or damaged safetensors file ({error.__cause__}). Copy it again"
+    return f"{error}. Is it from Keras or Caffe? Translate it first, and give the folder"
 
 
 def read(path: Path, manifest: Manifest, params: Mapping[str, Array], skip: Sequence[str]) -> dict[str, Array]:

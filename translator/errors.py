@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from nnlib.file_kinds import Kind, kind_of
 from nnlib.text import printable
 
 
@@ -18,6 +19,22 @@ def about(subject: object) -> Iterator[None]:
         yield
     except TranslationError as error:
         raise TranslationError(f"{subject}: {error}") from error.__cause__
+
+
+def refuse_other_kinds(path: Path, wanted: str, *expected: Kind) -> None:
+    """Say what a file is, if it is of a known kind that its reader does not expect. `wanted` names what it reads."""
+    if (kind := kind_of(path)) and kind not in expected:
+        raise TranslationError(f"this is {kind.instead_of(wanted)}")
+
+
+@contextlib.contextmanager
+def naming_other_kinds(path: Path, wanted: str, *expected: Kind) -> Iterator[None]:
+    """Let `refuse_other_kinds` overrule a refusal raised inside, which would take such a file for a damaged one."""
+    try:
+        yield
+    except TranslationError:
+        refuse_other_kinds(path, wanted, *expected)
+        raise
 
 
 def first_bytes(path: Path) -> bytes:

@@ -4,17 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from translator.errors import TranslationError, first_bytes
-
-_WEB_PAGES = (b"<!doctype", b"<html", b"<head", b"<?xml", b"<!--")
-
-
-def start_of(path: Path) -> bytes:
-    """Return enough of a file to tell its kind, without a byte-order mark."""
-    start = first_bytes(path).removeprefix(b"\xef\xbb\xbf")
-    if start.lstrip().lower().startswith(_WEB_PAGES):
-        raise TranslationError("this is a web page (HTML), not the file that it shows. Download the raw file")
-    return start
+from translator.errors import TranslationError
 
 
 def check_size(path: Path, limit: int) -> None:

@@ -1,5 +1,6 @@
 """A prototxt as text: what is checked before the slow parser sees it, and how it is cut into top-level blocks."""
 
+import codecs
 import re
 import unicodedata
 from collections import Counter
@@ -9,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from translator import hdf5, limits
+from nnlib import file_kinds
+from translator import limits
 from translator.caffe import files
-from translator.errors import TranslationError
+from translator.errors import TranslationError, first_bytes, refuse_other_kinds
 
 # Each pattern is possessive, and a string may lack its end, so that no text takes more than linear time.
 STRING = r""""(?:[^"\\\n]++|\\.?)*+"?|'(?:[^'\\\n]++|\\.?)*+'?"""
@@ -55,7 +57,8 @@ class Text:
 
 
 def read(path: Path) -> Text:
-    _check_kind(files.start_of(path))
+    refuse_other_kinds(path, "prototxt", file_kinds.PROTOTXT)
+    _check_kind(first_bytes(path).removeprefix(codecs.BOM_UTF8))
     files.check_size(path, limits.PROTOTXT_BYTES)
     content = path.read_text(encoding="utf-8-sig", errors="replace")
     syntax = re.sub(f"{STRING}|#.*+", "", content)
@@ -82,7 +85,7 @@ def _check_kind(start: bytes) -> None:
         raise TranslationError("the text is UTF-16. Save it as UTF-8")
     if start.startswith(b"{\\rtf"):
         raise TranslationError("this is rich text (RTF). Save it as plain text")
-    if start.startswith((hdf5.MAGIC, b"PK")) or start.lstrip().startswith(b"{"):
+    if start.lstrip().startswith(b"{"):
         raise TranslationError("this is no prototxt. For a Keras model use keras2dml; Caffe weights go to --weights")
     if re.search(rb"[\x00-\x08\x0e-\x19]", start):
         raise TranslationError("this is a binary file. Give the net's .prototxt, and a .caffemodel as --weights")

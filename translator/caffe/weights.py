@@ -11,15 +11,17 @@ from typing import TypeAlias
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from nnlib import file_kinds
 from nnlib.arrays import Array
 from translator import hdf5, limits
 from translator.caffe import files, schema
 from translator.caffe.schema import Message
-from translator.errors import TranslationError
+from translator.errors import TranslationError, first_bytes, naming_other_kinds, refuse_other_kinds
 
 # Caffe saves the Split layers too that it inserts.
 _STORED_LAYERS = 2 * limits.LAYERS
 _SUFFIXES = ".caffemodel", ".caffemodel.h5"
+_EXPECTED = ".caffemodel", file_kinds.CAFFEMODEL, file_kinds.HDF5
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,19 @@ def names_near(net: Path) -> list[str]:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Weights]:
-    if files.start_of(path).startswith(hdf5.MAGIC):
-        with hdf5.opened(path) as root:
-            yield _from_hdf5(root)
-    else:
-        files.check_size(path, limits.CAFFEMODEL_BYTES)
-        yield _from_binary(path.read_bytes())
+    with contextlib.ExitStack() as stack:
+        with naming_other_kinds(path, *_EXPECTED):
+            stored = _read(path, stack)
+        if not stored:  # another protobuf message can pass for a net without blobs
+            refuse_other_kinds(path, *_EXPECTED)
+        yield stored
+
+
+def _read(path: Path, stack: contextlib.ExitStack) -> Weights:
+    if first_bytes(path).startswith(hdf5.MAGIC):
+        return _from_hdf5(stack.enter_context(hdf5.opened(path)))
+    files.check_size(path, limits.CAFFEMODEL_BYTES)
+    return _from_binary(path.read_bytes())
 
 
 def proto_blobs(layer: Message) -> list[ProtoBlob]:
@@ -94,7 +103,8 @@ def _from_hdf5(root: hdf5.Group) -> Weights:
     data = root.group("data")
     if data is None:
         raise TranslationError(
-            "this HDF5 file has no group 'data', so it holds no Caffe weights. Give a .caffemodel.h5"
+            "this HDF5 file has no group 'data', so it holds no Caffe weights. Give a .caffemodel.h5, "
+            "or for a Keras file use keras2dml"
         )
     found: dict[str, dict[int, hdf5.Dataset]] = {}
     for path, node in data.walk():

@@ -11,14 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from nnlib import file_kinds
 from translator import hdf5
-from translator.errors import TranslationError, about, first_bytes
+from translator.errors import TranslationError, about, first_bytes, naming_other_kinds, refuse_other_kinds
 from translator.keras import json_text
 from translator.keras.budget import allowed_bytes
 from translator.keras.stores import Store, store_of
 
 _RESAVE = "Where it was made, load it and call model.save('model.h5'), then translate that file"
 _CONFIG, _METADATA, _WEIGHTS = _MEMBERS = "config.json", "metadata.json", "model.weights.h5"
+_EXPECTED = "Keras file", file_kinds.HDF5, file_kinds.KERAS_ARCHIVE, file_kinds.ZIP, file_kinds.JSON
 # Blanks and byte-order marks, in any of Unicode's encodings, and then an object, a list or a string.
 _JSON_START = re.compile(rb'[\s\0\xbb\xbf\xef\xfe\xff]*[{["]')
 
@@ -37,27 +39,29 @@ class KerasFile:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[KerasFile]:
-    """Tell the format by content: HDF5 files named .keras exist."""
-    if (path / "saved_model.pb").exists() or path.name == "saved_model.pb":
-        raise TranslationError(f"this is a TensorFlow SavedModel, not a Keras file. {_RESAVE}")
     with contextlib.ExitStack() as stack:
-        if path.is_dir():
-            yield _folder(path, stack)
-        elif (start := first_bytes(path)).startswith(hdf5.MAGIC):
-            yield _hdf5(stack.enter_context(hdf5.opened(path)), path.stat().st_size)
-        elif start.startswith(b"PK"):
-            yield _zip(path, stack)
-        elif _JSON_START.match(start):
-            yield _architecture(_json_in(path, "the JSON"), path.stat().st_size)
-        else:
-            raise TranslationError(_other_kind(path, start))
+        with naming_other_kinds(path, *_EXPECTED):
+            file = _read(path, stack)
+        if file.config is None and not file.store:  # any HDF5 file opens
+            refuse_other_kinds(path, *_EXPECTED)
+        yield file
 
 
-def _other_kind(path: Path, start: bytes) -> str:
-    if path.suffix in (".prototxt", ".caffemodel") or b"layer {" in start:
-        return "this looks like a Caffe file. Use caffe2dml"
-    kind = "a pickle, which is never run" if start.startswith(b"\x80") else f"a file that starts with {start[:16]!r}"
-    return f"this is {kind}, not HDF5, a .keras archive or JSON. If it holds a Keras model: {_RESAVE}"
+def _read(path: Path, stack: contextlib.ExitStack) -> KerasFile:
+    """Tell the format by content: HDF5 files named .keras exist."""
+    if path.is_dir():
+        return _folder(path, stack)
+    start = first_bytes(path)
+    if start.startswith(hdf5.MAGIC):
+        return _hdf5(stack.enter_context(hdf5.opened(path)), path.stat().st_size)
+    if start.startswith(b"PK"):
+        return _zip(path, stack)
+    if _JSON_START.match(start):
+        return _architecture(_json_in(path, "the JSON"), path.stat().st_size)
+    raise TranslationError(
+        f"this is a file that starts with {start[:16]!r}, not HDF5, a .keras archive or JSON. "
+        f"If it holds a Keras model: {_RESAVE}"
+    )
 
 
 def _json_in(path: Path, what: str) -> dict[str, Any]:
