@@ -78,6 +78,7 @@ def translate(
     verify_python: StrPath | None = None,
     report: bool = False,
     summary: bool = False,
+    align_crops: bool = False,
 ) -> Translation:
     """Translate a model file or a live Keras model into the folder `output`, or raise TranslationError.
 
@@ -109,6 +110,7 @@ def translate(
         None if solver is None else Path(solver),
         skip_weights if isinstance(skip_weights, Mapping) else dict.fromkeys(_listed(skip_weights)),
         loaded(each if isinstance(each, Plugin) else Path(each) for each in sources),
+        align_crops=align_crops,
     )
     with _refusing_failures(path, destination), contextlib.ExitStack() as stack:
         if not summary:
@@ -184,6 +186,8 @@ def _read(request: Request, framework: str) -> Model:
     else:
         if request.stages or request.level is not None or request.solver:
             raise TranslationError("stage, level and solver apply to Caffe nets only")
+        if request.align_crops:
+            raise TranslationError("align_crops applies to Caffe nets only")
         from translator.keras.reader import read
     model = read(request)
     unsupported = model.objective.setup.unsupported if model.objective else {}

@@ -157,6 +157,11 @@ def keras2dml(model: Path, **options: Any) -> None:
 @click.option("--solver", type=_PATH, metavar="FILE", help="The solver that says how NET trains.")
 @click.option("--stage", multiple=True, callback=_comma_list, metavar="NAME", help="A stage of the net. Repeatable.")
 @click.option("--level", type=int, help="The level of the net.")
+@click.option(
+    "--align-crops",
+    is_flag=True,
+    help="A Crop without crop_param finds its offset from the strides and paddings, as in HED and the first FCNs.",
+)
 @_common_options
 def caffe2dml(net: Path, **options: Any) -> None:
     """Translate a Caffe NET (.prototxt), or a solver and the net that it names, into a folder of scripts that run."""

@@ -23,6 +23,7 @@ class Request:
     skip_weights: Mapping[str, int | None] = field(default_factory=dict)
     """The layers that start afresh, each with its new width if it gets one."""
     plugins: Mapping[str, Plugin] = field(default_factory=dict)
+    align_crops: bool = False
 
     def __post_init__(self) -> None:
         if len(set(self.outputs)) < len(self.outputs):

@@ -37,11 +37,16 @@ def max_pool_positions(
     return from_channels_last(found, channels_last)
 
 
-def _moves(positions: Array, cells: int) -> tuple[Array, Array]:
-    """Return which cells of the flat input arrive, and where in the flat result."""
+def _targets(positions: Array, cells: int) -> Array:
+    """Return the place in the flat result that each cell of the flat input names."""
     xp, planes = namespace(positions), positions.reshape(len(positions) * positions.shape[1], -1)
     planes = checked_indices("a position", xp.where(xp.isnan(planes), 0, planes), cells)
-    targets = (planes + xp.arange(len(planes))[:, None] * cells).ravel()
+    return (planes + xp.arange(len(planes))[:, None] * cells).ravel()
+
+
+def _moves(positions: Array, cells: int) -> tuple[Array, Array]:
+    """Return which cells of the flat input arrive, and where in the flat result."""
+    xp, targets = namespace(positions), _targets(positions, cells)
     # Assigning twice to one cell leaves either value on a GPU, so sort, and keep the last of each run.
     order = xp.argsort(targets, kind="stable")
     targets = targets[order]
@@ -64,9 +69,12 @@ def unpool(x: Array, positions: Array, *, size: PerAxis) -> Array:
     return xp.where(spoiled, math.nan, y.reshape(*x.shape[:2], *sizes))
 
 
-def unpool_backward(dout: Array, positions: Array) -> Array:
-    """Return dx."""
-    sources, targets = _moves(positions, math.prod(dout.shape[2:]))
+def unpool_backward(dout: Array, positions: Array, *, to_all: bool = False) -> Array:
+    """Return dx. Of several cells with one position, the one that stayed gets its gradient, or with `to_all` each."""
+    cells = math.prod(dout.shape[2:])
+    if to_all:
+        return dout.ravel()[_targets(positions, cells)].reshape(positions.shape)
+    sources, targets = _moves(positions, cells)
     dx = namespace(dout).zeros(positions.size, dout.dtype)
     dx[sources] = dout.ravel()[targets]
     return dx.reshape(positions.shape)

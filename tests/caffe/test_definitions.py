@@ -195,7 +195,8 @@ def test_unpooling_puts_each_maximum_back(pooling, settings):
     maxima = loaded(IMAGE, layer("Pooling", f"pooling_param {{ {pooling} }}"))[0].predict(X)
     net, _ = loaded(IMAGE, unpooling(pooling, settings))
     assert_close(net.predict(X), X * np.isin(X, maxima), 0)
-    assert_differentiates(net, X)
+    if "kernel_size: 3" not in pooling:  # where windows overlap, SegNet's gradient is not the derivative
+        assert_differentiates(net, X)
 
 
 def test_unpooling_is_opencvs_max_unpool():

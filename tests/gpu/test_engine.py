@@ -186,6 +186,9 @@ def runtime_error(cupy, patch, status, driver):
     patch.setattr(cupy.cuda.runtime, "driverGetVersion", lambda: driver)
 
 
+EXTRAS = "cuda13", "cuda12", "below 7.5"
+
+
 def broken_import(cupy, patch):
     Path("cupy.py").write_text("raise ImportError('libcudart.so:\\ncannot open')")
     patch.delitem(sys.modules, "cupy")
@@ -195,11 +198,12 @@ def broken_import(cupy, patch):
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        (lambda cupy, patch: patch.setitem(sys.modules, "cupy", None), ["CuPy, which is not installed", "cuda13"]),
+        (lambda cupy, patch: patch.setitem(sys.modules, "cupy", None), ["CuPy, which is not installed", *EXTRAS]),
         (broken_import, ["does not load", "libcudart.so: cannot open"]),
         (lambda cupy, patch: patch.setitem(sys.modules, "cupy", SimpleNamespace(__version__="13.6.0")), ["13.6.0"]),
         (lambda cupy, patch: runtime_error(cupy, patch, 35, 0), ["no NVIDIA driver", "Install"]),
-        (lambda cupy, patch: runtime_error(cupy, patch, 35, 12040), ["CUDA 12.4", "too old", "cuda12"]),
+        (lambda cupy, patch: runtime_error(cupy, patch, 35, 12040), ["CUDA 12.4", "too old", "'.[cuda12]'"]),
+        (lambda cupy, patch: runtime_error(cupy, patch, 35, 11040), ["CUDA 11.4", "Update", *EXTRAS]),
         (lambda cupy, patch: runtime_error(cupy, patch, 100, 13000), ["no CUDA device", "CUDA_VISIBLE_DEVICES"]),
         (lambda cupy, patch: runtime_error(cupy, patch, 803, 13000), ["cudaErrorSystemDriverMismatch", "nvidia-smi"]),
         (lambda cupy, patch: patch.setattr(cupy.ndarray, "__matmul__", failing(OSError("no cublas"))), ["no cublas"]),
@@ -212,6 +216,39 @@ def test_a_missing_part_is_named_in_one_line(spoil, words, cupy, monkeypatch):
     result = CliRunner().invoke(commands, ["predict", "x.npy", "-o", "y.npz", "--engine", "gpu"], obj=script)
     assert (result.exit_code, result.output.count("\n"), Path("y.npz").exists()) == (1, 1, False)
     assert_names(result.output, *words)
+
+
+@pytest.mark.parametrize(
+    ("capability", "cuda", "error", "said", "unsaid"),
+    [
+        (
+            "70",
+            13000,
+            "invalid value for --gpu-architecture",
+            ["7.0", "uninstall cupy-cuda13x", "[cuda12]"],
+            "[cuda13]",
+        ),
+        ("61", 13010, "CUBLAS_STATUS_ALLOC_FAILED", ["6.1", "[cuda12]"], "[cuda13]"),
+        ("60", 12090, "no cublas", ["[cuda12]"], "cuda13"),
+        ("60", 12090, "cudaErrorMemoryAllocation", ["Free"], "cuda13"),
+        ("75", 13000, "no cublas", ["[cuda13]"], "uninstall"),
+        ("120", 13000, "no cublas", ["[cuda13]"], "uninstall"),
+    ],
+)
+def test_the_advised_extra_can_compile_for_the_gpu(capability, cuda, error, said, unsaid, cupy, monkeypatch):
+    monkeypatch.setattr(cupy.cuda.Device, "compute_capability", capability)
+    monkeypatch.setattr(cupy.cuda.runtime, "runtimeGetVersion", lambda: cuda)
+    monkeypatch.setattr(cupy.ndarray, "__matmul__", failing(RuntimeError(error)))
+    with pytest.raises(nnlib.EngineError) as caught:
+        device.Gpu()
+    assert_names(str(caught.value), error, *said)
+    assert unsaid not in str(caught.value)
+
+
+def test_unpooling_can_give_every_cell_its_gradient():
+    dout, positions = normal((1, 1, 4)), np.array([[[2, 0, 2]]], "float32")
+    dx = nnlib.unpool_backward(uploaded(dout), uploaded(positions), to_all=True)
+    assert np.array_equal(dx.get(), dout[..., [2, 0, 2]])
 
 
 def test_uniform_leaves_the_generator_as_numpy_does(cupy):

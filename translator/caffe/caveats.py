@@ -5,13 +5,18 @@ from dataclasses import replace
 
 from translator.caffe.prototxt import Layer
 from translator.caffe.schema import Message
-from translator.graph.core import Model, Objective
+from translator.graph.core import Model, Node, Objective
+
+
+def all_nodes(model: Model) -> list[Node]:
+    """Return those of both phases, with the ones that only the losses need."""
+    parts: list[Model | Objective] = [model, model.objective] if model.objective else [model]
+    return [node for part in parts for node in part.graph.nodes + part.training_graph.nodes]
 
 
 def hold_sizes(model: Model, layers: Sequence[Layer]) -> None:
     """Refuse other input sizes than the declared ones where a layer, in any phase, would be wrong at them."""
-    parts: list[Model | Objective] = [model, model.objective] if model.objective else [model]
-    built = {node.layer for part in parts for node in part.graph.nodes + part.training_graph.nodes}
+    built = {node.layer for node in all_nodes(model)}
     if fixing := [layer for layer in layers if layer.name in built and (layer.plugin or _fixes_sizes(layer.spec))]:
         model.inputs = {name: replace(spec, resizable=False) for name, spec in model.inputs.items()}
         model.notes.append(

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from translator.caffe import plugins
+from translator.caffe.alignment import Alignment
 from translator.caffe.cut import Cut
 from translator.caffe.inputs import declared
 from translator.caffe.layers import TABLE
@@ -32,6 +33,8 @@ class Graphs:
 
     def __init__(self, parameters: Parameters, given_shapes: Mapping[str, Sizes]) -> None:
         self.parameters = parameters
+        self.aligned_offsets: dict[Layer, tuple[int, ...]] = {}
+        """What `Alignment` has found in any of the graphs."""
         self._shapes = dict(given_shapes)
         self._built: dict[object, Built] = {}
 
@@ -43,7 +46,8 @@ class Graphs:
         return self._built[key]
 
     def _build(self, cut: Cut) -> Built:
-        context = Context(self.parameters, batch=declared(next(iter(cut.inputs.values()))).batch)
+        batch = declared(next(iter(cut.inputs.values()))).batch
+        context = Context(self.parameters, batch, Alignment(cut.wiring))
         tensors = {blob: _input(name, blob, self._shapes.get(name), context) for name, blob in cut.inputs.items()}
         inputs = {tensor.name: tensor for tensor in tensors.values()}
         self._shapes |= {name: context.declared[tensor][1:] for name, tensor in inputs.items()}
@@ -55,9 +59,13 @@ class Graphs:
                 bottoms = cut.wiring.bottoms(layer)
                 tops = tuple(_lower(call, [tensors[blob] for blob in bottoms]))
             reads, nodes = tuple(dict.fromkeys(map(writers.__getitem__, bottoms))), context.builder.nodes[first_node:]
+            context.alignment.follow(layer, nodes)
             layers.append(SourceLayer(layer.name, layer.spec.type, layer, tops, reads, tuple(nodes), tuple(call.blobs)))
             writers |= {Blob(layer, index): layers[-1] for index in range(len(tops))}
             tensors |= {Blob(layer, index): top for index, top in enumerate(tops)}
+        for layer, offsets in context.alignment.found.items():
+            if not any(self.aligned_offsets.get(layer, ())):  # a doubt in one phase is enough
+                self.aligned_offsets[layer] = offsets
         outputs = {name: tensors[blob] for name, blob in cut.outputs.items()}
         return Built(context.builder.finish(inputs, outputs), layers)
 

@@ -36,22 +36,26 @@ def is_input(layer: Layer) -> bool:
     return layer.spec.type in _SETTINGS
 
 
+def has_transform(layer: Layer) -> bool:
+    return is_input(layer) and layer.spec.type not in _WITHOUT_TRANSFORM
+
+
 def with_mean_files(net: Net, *solver: Path) -> Net:
     """Let each data layer know its mean file, which is looked for from the net's file and the solver's."""
     find = finder([net.path, *solver])
 
     def attached(layer: Layer) -> Layer:
-        name = is_input(layer) and layer.spec.type not in _WITHOUT_TRANSFORM and _transform(layer.spec).mean_file
+        name = has_transform(layer) and transform_of(layer.spec).mean_file
         return replace(layer, mean=functools.partial(find, name)) if name else layer
 
     return replace(net, layers=list(map(attached, net.layers)))
 
 
-def _transform(spec: Message) -> Message:
+def transform_of(spec: Message) -> Message:
     """Older nets keep these settings with the data layer's own."""
     transform = schema.new("TransformationParameter")
     for field, value in getattr(spec, _SETTINGS[spec.type]).ListFields():
-        if field.name in ("scale", "mean_file", "crop_size"):
+        if field.name in ("scale", "mean_file", "crop_size", "mirror"):
             setattr(transform, field.name, value)
     transform.MergeFrom(spec.transform_param)
     return transform
@@ -76,7 +80,7 @@ def declared(blob: Blob) -> Declared:
 
 
 def _image_shape(layer: Layer, settings: Message) -> tuple[int, ...] | None:
-    spec, transform = layer.spec, _transform(layer.spec)
+    spec, transform = layer.spec, transform_of(layer.spec)
     channels, size = 0, (transform.crop_size, transform.crop_size)
     if spec.type == "MemoryData":
         channels, size = settings.channels, (settings.height, settings.width)
@@ -97,7 +101,7 @@ def _image_shape(layer: Layer, settings: Message) -> tuple[int, ...] | None:
 def mean_image(layer: Layer, sample: Sequence[int]) -> Mean:
     """Return a data layer's mean file, if Caffe could subtract it from the images that become `sample`."""
     assert layer.mean
-    found, transform = layer.mean(), _transform(layer.spec)
+    found, transform = layer.mean(), transform_of(layer.spec)
     if found.image is None:
         return found
     if transform.mean_value:
@@ -118,12 +122,22 @@ def _resized(spec: Message) -> tuple[int, int] | None:
     return size if all(size) else None
 
 
+def size_before_crop(layer: Layer) -> tuple[int, ...] | None:
+    """Return the height and width of a data layer's images, unless only its database knows them."""
+    spec = layer.spec
+    if spec.type == "MemoryData":
+        return spec.memory_data_param.height, spec.memory_data_param.width
+    if layer.mean and (mean := layer.mean().image) is not None:
+        return _resized(spec) or mean.shape[1:]
+    return _resized(spec)
+
+
 def image_transform(blob: Blob) -> ImageTransform:
     """Caffe decodes images with OpenCV, so colour comes as BGR even where no transform is stated."""
     spec = blob.writer.spec
     if blob.index or spec.type in _WITHOUT_TRANSFORM:
         return ImageTransform(bgr=True)
-    transform = _transform(spec)
+    transform = transform_of(spec)
     return ImageTransform(
         bgr=True,
         size=_resized(spec),

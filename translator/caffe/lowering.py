@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias, cast
 
 from translator.caffe import schema
+from translator.caffe.alignment import Alignment
 from translator.caffe.parameters import Parameters, Wanted
 from translator.caffe.prototxt import Layer
 from translator.caffe.schema import Message
@@ -25,6 +26,7 @@ class Context:
 
     parameters: Parameters
     batch: int
+    alignment: Alignment
     builder: Builder = field(default_factory=Builder)
     declared: dict[Tensor, Sizes] = field(default_factory=dict)
 

@@ -30,6 +30,8 @@ class Layer:
     plugin: Plugin | None = None
     mean: Callable[[], Mean] | None = None
     """Reads a data layer's mean file, so that only those of the inputs in use are opened."""
+    aligns: bool = False
+    """It is a Crop that finds its own offset, as in the fork behind HED."""
 
     @property
     def name(self) -> str:
@@ -76,7 +78,8 @@ def parse_net(text: Text, path: Path) -> Net:
 
 def _upgraded(old: Message, unknown: str | None) -> Layer:
     spec, stray = v0.upgrade(old) if old.HasField("layer") else (v1.upgrade(old), None)
-    return Layer(spec, unknown or stray)
+    # No other Caffe has a Crop in this generation.
+    return Layer(spec, unknown or stray, aligns=spec.type == "Crop")
 
 
 def _check_names(inputs: Sequence[str], layers: Sequence[Layer], piece: Text) -> None:

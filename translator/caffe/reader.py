@@ -5,7 +5,20 @@ from dataclasses import replace
 from typing import cast
 
 from nnlib.manifest import Input
-from translator.caffe import caveats, in_place, losses, notes, plugins, prototxt, text, training, weights
+from translator.caffe import (
+    augmentation,
+    caveats,
+    forks,
+    in_place,
+    losses,
+    notes,
+    plugins,
+    prototxt,
+    text,
+    training,
+    weights,
+)
+from translator.caffe.alignment import lacks_offset
 from translator.caffe.cut import Cut
 from translator.caffe.graph import Graphs
 from translator.caffe.inputs import image_transform, is_input, mean_image, with_mean_files
@@ -27,6 +40,8 @@ _WIDTHS |= {"Embed": "embed_param", "LSTM": "recurrent_param", "RNN": "recurrent
 def read(request: Request) -> Model:
     net, solver = _net_and_solver(request)
     net = replace(net, layers=plugins.attached(net.layers, request.plugins))
+    if request.align_crops:
+        net = replace(net, layers=[replace(layer, aligns=lacks_offset(layer)) for layer in net.layers])
     path = request.weights or weights.beside(net.path) or (solver.weights() if solver else None)
     with contextlib.ExitStack() as stack:
         with about(path):
@@ -37,6 +52,7 @@ def read(request: Request) -> Model:
     model.weights_file = path
     model.warnings += request.idle_plugins(layer.plugin.name for layer in net.layers if layer.plugin)
     notes.describe_weights(model, parameters, request)
+    model.warnings += forks.unscaled_statistics(model)
     return model
 
 
@@ -80,6 +96,8 @@ def _model(net: Net, solver: Solver | None, parameters: Parameters, request: Req
     test, train = (phases.completed(layers, phase) for phase in ("TEST", "TRAIN"))
     training.add(model, test, train, graphs, solver, is_cut=bool(request.outputs))
     model.warnings += in_place.hazards(cut) + caveats.forgotten_states(cut.layers)
+    model.warnings += augmentation.omitted(net.layers, phases)
+    forks.describe_crops(model, graphs.aligned_offsets, net.layers)
     caveats.hold_sizes(model, net.layers)
     notes.describe_state(model, net.layers, phases.test, request)
     _add_mean_images(model, cut, parameters)

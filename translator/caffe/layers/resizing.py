@@ -20,7 +20,7 @@ def upsample(call: Call, x: Tensor, mask: Tensor | None = None) -> Tensor:
             "Give size_h and size_w to repeat cells, or a pooling mask as the second bottom to unpool"
         )
     if mask:
-        return call.apply(ops.Unpool(_unpooled_size(settings, call.sizes(x)[2:])), x, mask)
+        return call.apply(ops.Unpool(_unpooled_size(settings, call.sizes(x)[2:]), to_all=True), x, mask)
     return call.apply(ops.Upsample(tuple(positive(settings, name) for name in _FACTORS)), x)
 
 

@@ -60,6 +60,9 @@ def reshape(call: Call, x: Tensor) -> Tensor:
 @lowers("Crop")
 def crop(call: Call, x: Tensor, like: Tensor) -> Tensor:
     offsets = tuple(call.spec.crop_param.offset) or (0,)
+    if call.layer.aligns:
+        check_image(x)
+        offsets = call.context.alignment.offsets(call.layer)
     return call.apply(
         ops.CropLike(axis_in(x, call.spec.crop_param), offsets[0] if len(offsets) == 1 else offsets), x, like
     )

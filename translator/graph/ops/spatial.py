@@ -47,6 +47,8 @@ class Unpool(Op):
     fixed = labels = needs = ("positions",)
 
     size: tuple[int, ...]
+    to_all: bool = False
+    """Every cell gets the gradient of its position, even one that a later cell has overwritten there."""
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         x = unify(*shapes)

@@ -4,13 +4,17 @@ The user's own text may open databases, hold Python layers, or be one that only 
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
 from nnlib.arrays import Array
+from nnlib.geometry import per_axis
 from translator.caffe import schema
 from translator.caffe.inputs import declared
 from translator.caffe.layers.windows import rounds_up
+from translator.caffe.parameters import has_blobs
+from translator.caffe.prototxt import Layer
 from translator.caffe.schema import Message
 from translator.graph import ops
 from translator.graph.core import SourceLayer
@@ -35,6 +39,8 @@ def net(inputs: Sequence[SourceLayer], layers: Sequence[SourceLayer], arrays: Se
         _spell_out(spec)
         if spec.type == "Reshape":
             _rebatch(spec.reshape_param, declared(inputs[0].origin).batch, len(arrays[0]))
+        elif layer.origin.aligns:
+            spec.crop_param.offset[:] = per_axis("offset", cast(ops.CropLike, layer.nodes[-1].op).offset, 2)
         elif (kernel := repeating_kernel(layer)) is not None:
             _as_deconvolution(spec, kernel)
         written.update(spec.top)
@@ -56,14 +62,19 @@ def for_opencv(plain: Message) -> tuple[Message, list[list[str]]]:
     """Return a net in which OpenCV can be asked for every top, and the names to ask for, by layer.
 
     It keeps only a layer's first top, so the others are copied. It makes a layer of each top of a Convolution, under
-    that top's name, so all tops get new names that nothing else has.
+    that top's name, so all tops get new names that nothing else has. Of layers with one name it answers only for the
+    first, so the others are renamed too, unless the name has to find their blobs.
     """
     tapped, givers, renamed = schema.new("NetParameter"), [], dict[str, str]()
     tapped.CopyFrom(plain)
     tapped.ClearField("layer")
+    names = set(plain.input)
     for position, original in enumerate(plain.layer):
         spec = tapped.layer.add()
         spec.CopyFrom(original)
+        if spec.name in names and not has_blobs(Layer(spec)):
+            spec.name = f"layer {position}"
+        names.add(spec.name)
         spec.bottom[:] = [renamed.get(name, name) for name in original.bottom]
         spec.top[:] = [f"top {i} of layer {position}" for i in range(len(original.top))]
         renamed |= zip(original.top, spec.top, strict=True)

@@ -39,6 +39,8 @@ class CaffeSource:
             remark = "It got the weights from nn2dml, not from a .caffemodel." * bool(self._model.params)
         if any(deploy.repeating_kernel(layer) is not None for layer in self._layers):
             remark = f"{remark} It ran SystemML's Upsample as a Deconvolution of ones.".lstrip()
+        if any(layer.origin.aligns for layer in self._layers):
+            remark = f"{remark} It cannot align a Crop, and got those offsets from nn2dml, unchecked.".lstrip()
         makers: dict[object, tuple[int | None, int]] = {x.results[0]: (None, i) for i, x in enumerate(self._inputs)}
         makers |= {top: (i, j) for i, layer in enumerate(self._layers) for j, top in enumerate(layer.results)}
         job = {

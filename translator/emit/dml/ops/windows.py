@@ -132,7 +132,7 @@ def _max_pool_positions(op: ops.MaxPoolPositions, to: Lowering, x: Tensor) -> Te
 
 @lower.register
 def _unpool(op: ops.Unpool, to: Lowering, x: Tensor, positions: Tensor) -> Tensor:
-    return to.call("unpool", X=x, positions=positions, cells=cells(x.shape[2:]), area=cells(op.size))
+    return to.call("unpool", X=x, positions=positions, cells=cells(x.shape[2:]), area=cells(op.size), to_all=op.to_all)
 
 
 @lower.register

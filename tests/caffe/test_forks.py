@@ -1,0 +1,82 @@
+"""Where a fork, or a data layer's augmentation, gives a net another meaning."""
+
+import numpy as np
+import pytest
+
+import nnlib
+from tests.support.caffe_oracle import data, hdf5_weights, layer, mean_file, net_file, v0, weights_file
+from tests.support.compare import assert_close, assert_names, normal, translated
+from tests.support.fork_nets import SEGNET, segnet_gradient
+from translator import translate
+
+MEAN, VARIANCE, ZEROS = np.array([1, -2], "float32"), np.array([4, 9], "float32"), np.zeros(2, "float32")
+NORMALISED = data("x", 1, 2), layer("BatchNorm", name="bn")
+
+
+@pytest.mark.parametrize("write", [weights_file, hdf5_weights])
+def test_nvidias_batch_norm_is_named_and_the_advice_gives_its_numbers(write):
+    result = translate(net_file(*NORMALISED), weights=write({"bn": [MEAN, VARIANCE, ZEROS[:1]]}), target="python")
+    (warning,) = result.warnings
+    assert_names(warning, "'bn'", "NVIDIA", "net.params['bn/count'] = [1]")
+    net, x = nnlib.load(result), normal((3, 2))
+    assert_close(net.predict(x), x / np.sqrt(1e-5))
+    net.params["bn/count"] = [1]
+    assert_close(net.predict(x), (x - MEAN) / np.sqrt(VARIANCE + 1e-5))
+
+
+@pytest.mark.parametrize(
+    ("mean", "variance", "factor", "warns"),
+    [(ZEROS, VARIANCE, 0, True), (MEAN, ZEROS, 0, True), (ZEROS, ZEROS, 0, False), (MEAN, VARIANCE, 1, False)],
+)
+def test_only_statistics_without_a_factor_are_in_doubt(mean, variance, factor, warns):
+    weights = weights_file({"bn": [mean, variance, np.array([factor])]})
+    assert len(translate(net_file(*NORMALISED), weights=weights, summary=True).warnings) == warns
+
+
+def test_unpooling_gives_the_gradient_to_every_window_that_names_a_cell():
+    image, dout = normal((3, 2, 7, 7)), normal((3, 2, 7, 7), 1)
+    (dx,), _ = translated(net_file(*SEGNET)).gradients([image], [dout])
+    assert_close(dx, segnet_gradient(image, dout), 1e-6)
+
+
+TRAIN, TEST = "include { phase: TRAIN }", "include { phase: TEST }"
+CROP, MIRROR = "transform_param { crop_size: 4 }", "transform_param { mirror: true }"
+RELU = layer("ReLU")
+
+
+def source(kind, *settings):
+    return layer(kind, " ".join(settings), "", "x", "images") + RELU
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (source("Data", TRAIN, MIRROR), [("TRAIN", "mirror")]),
+        (source("Data", TEST, MIRROR), [("TEST", "mirror")]),
+        (source("Data", CROP), [("TRAIN", "crop_size")]),
+        (source("Data", TEST, CROP), []),
+        (source("Data", "phase: TEST", CROP), []),
+        (source("Data", "transform_param { mirror: false scale: 2 }"), []),
+        (source("Data", "include { stage: 'other' }", MIRROR).replace(RELU, source("Data")), []),
+        (source("Data", "transform_param { crop_size: 4 mean_file: 'mean.binaryproto' }"), []),
+        (source("ImageData", CROP, "image_data_param { new_height: 4 new_width: 4 }"), []),
+        (source("ImageData", CROP, "image_data_param { new_height: 4 new_width: 5 }"), [("TRAIN", "crop_size")]),
+        (source("MemoryData", TRAIN, MIRROR), [("TRAIN", "mirror")]),
+        (source("WindowData", CROP), [("TRAIN", "windows")]),
+        (source("Input", MIRROR), []),
+        (
+            "layers { name: 'images' type: DATA top: 'x' data_param { mirror: true crop_size: 4 } }"
+            "layers { name: 'y' type: RELU bottom: 'x' top: 'y' }",
+            [("TRAIN", "mirror", "crop_size"), ("TEST", "mirror")],
+        ),
+        (
+            "layers { layer { name: 'images' type: 'data' mirror: true cropsize: 4 } top: 'x' }" + v0("relu"),
+            [("TRAIN", "mirror", "crop_size"), ("TEST", "mirror")],
+        ),
+    ],
+)
+def test_augmentation_that_is_left_out_is_named(text, expected):
+    mean_file(normal((3, 4, 4)))
+    warnings = translate(net_file(text), input_shape=(3, 4, 4), summary=True).warnings
+    for warning, words in zip(warnings, expected, strict=True):
+        assert_names(warning, "'images'", "not applied", *words)

@@ -1,0 +1,16 @@
+"""HED's Crop and SegNet's unpooling gradient, on the real engine."""
+
+import nnlib
+from tests.support.caffe_oracle import net_file
+from tests.support.compare import assert_close, normal
+from tests.support.fork_nets import HED, SEGNET, segnet_gradient
+from translator import translate
+
+
+def test_the_dml_follows_both_forks():
+    folder = translate(net_file(*HED, *SEGNET), "out", align_crops=True)
+    inputs = [normal((2, 1, 24, 24)), normal((2, 2, 7, 7))]
+    douts = [normal(x.shape, 1) for x in inputs]
+    (dx, dimage), _ = nnlib.load(folder, "systemds").gradients(inputs, douts)
+    assert_close(dx, nnlib.load(folder).gradients(inputs, douts)[0][0], 2e-5)
+    assert_close(dimage, segnet_gradient(inputs[1], douts[1]), 2e-5)
