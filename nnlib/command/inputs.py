@@ -5,7 +5,6 @@ import collections
 import contextlib
 import itertools
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,10 +16,11 @@ import numpy as np
 from nnlib.arrays import Array
 from nnlib.command import csv_files, images, numpy_files
 from nnlib.command.preprocessing import Choices, Preprocessing
+from nnlib.cpu import cores
 from nnlib.manifest import Input, show_shape
 from nnlib.text import printable
 
-_DECODERS = min(os.cpu_count() or 1, 8)
+_DECODERS = min(math.ceil(cores.available()), 8)
 
 
 class Sample(NamedTuple):

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import hashlib
 import marshal
+import math
 import os
 import subprocess
 import sys
@@ -17,11 +18,13 @@ import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
-from nnlib.cpu import limits, target
+from nnlib.cpu import cores, limits, target
 from nnlib.errors import EngineError
+from nnlib.forking import setting_up
 
 _HERE = Path(__file__).parent
 _DIGEST_SIZE = hashlib.sha256().digest_size
+_LONG_SPIN, _SHORT_SPIN = 40_000, 400  # about a millisecond, and ten microseconds
 _PYTHON_SYMBOLS = (
     "PyBuffer_Release", "PyErr_Occurred", "PyEval_RestoreThread", "PyEval_SaveThread", "PyFloat_AsDouble",
     "PyLong_AsLongLong", "PyObject_GetBuffer", "PyThread_acquire_lock_timed", "PyThread_release_lock",
@@ -35,7 +38,12 @@ def thread_count() -> int:
         if not text.strip().isdecimal() or int(text) < 1:
             raise EngineError(f"NN2DML_THREADS is {text!r}, but must be a whole number from 1 on")
         return int(text)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(cores.available())
+
+
+def _spins() -> int:
+    """Where there is less than a core for each thread, a spinning one takes the time that the others need."""
+    return _LONG_SPIN if thread_count() <= cores.available() else _SHORT_SPIN
 
 
 def cache_file() -> Path:
@@ -98,13 +106,14 @@ class _Library:
         for half in marshal.loads(code):
             engine.add_object_file(llvm.ObjectFileRef.from_data(half))
         engine.finalize_object()
-        self.entry = functools.cache(lambda name: engine.get_function_address(f"nn2dml_{name}"))
+        self._engine, self.entry = engine, functools.cache(self._address)
         word = ctypes.c_int64
         self.launch = ctypes.PYFUNCTYPE(None, word, word, word, ctypes.py_object)(self.entry("launch"))
 
         space = np.zeros(limits.SEATS + threads * limits.SEAT_SIZE + 8, "int64")
         pool = space[-space.ctypes.data % 64 // 8 :]
         pool[limits.NONE], pool[limits.THREADS], self.pool = id(None), threads, pool.ctypes.data
+        pool[limits.SPINS] = _spins()
         _immortal(engine, pool)
         new_lock = ctypes.PYFUNCTYPE(word)(("PyThread_allocate_lock", ctypes.pythonapi))
         acquire = ctypes.PYFUNCTYPE(ctypes.c_int, word, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
@@ -115,15 +124,18 @@ class _Library:
             if worker:
                 threading.Thread(target=serve, args=(self.pool, worker), name="nn2dml", daemon=True).start()
 
+    def _address(self, kernel: str) -> int:
+        with setting_up:
+            return self._engine.get_function_address(f"nn2dml_{kernel}")
+
 
 _library: _Library | None = None
-_loading = threading.Lock()
 
 
 def _forget() -> None:
     """A forked child has no helpers."""
-    global _library, _loading
-    _library, _loading = None, threading.Lock()
+    global _library
+    _library = None
 
 
 if hasattr(os, "register_at_fork"):
@@ -132,7 +144,7 @@ if hasattr(os, "register_at_fork"):
 
 def _loaded() -> _Library:
     global _library
-    with _loading:
+    with setting_up:
         _library = _library or _Library()
         return _library
 

@@ -16,7 +16,7 @@ WINOGRAD_POINTS = 0.625, 1.5
 """With their negatives, zero and infinity. These round about half as badly as the usual 1 and 2."""
 
 # The words that threads share, eight to a cache line: the pool's, then a seat's for each thread.
-BUSY, JOBS, NONE, THREADS = 0, 1, 2, 3
+BUSY, JOBS, NONE, THREADS, SPINS = 0, 1, 2, 3, 4
 OPEN, ENTRY, ARGUMENTS = 8, 9, 10
 INSIDE = 16
 SEATS, SEAT_SIZE = 32, 16

@@ -4,6 +4,7 @@ Fresh memory costs a page fault every few kilobytes, which takes longer than mos
 """
 
 import collections
+import contextlib
 import functools
 import math
 import mmap
@@ -69,7 +70,8 @@ def _fresh(size: int) -> mmap.mmap:
     except OSError as error:
         raise MemoryError(f"cannot allocate {size / 2**30:.1f} GiB for a layer's result") from error
     if size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        block.madvise(mmap.MADV_HUGEPAGE)
+        with contextlib.suppress(OSError):  # a kernel without transparent huge pages refuses the hint
+            block.madvise(mmap.MADV_HUGEPAGE)
     _mapped += size
     return block
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import llvmlite.binding as llvm
 
 from nnlib.errors import EngineError
+from nnlib.forking import setting_up
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ def supported() -> dict[str, Target]:
 
 @functools.cache
 def current() -> Target:
-    choices = supported()
+    with setting_up:
+        choices = supported()
     name = os.environ.get("NN2DML_VECTORS") or next(iter(choices))
     if name not in choices:
         raise EngineError(f"NN2DML_VECTORS is {name!r}, but this machine can run {list(choices)}")

@@ -2,13 +2,17 @@
 
 import concurrent.futures
 import gc
+import importlib.metadata
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 import nnlib
 from nnlib.cpu import library, memory, target
@@ -128,3 +132,18 @@ def test_idle_memory_is_kept_in_proportion_to_the_most_in_use(monkeypatch):
         memory.empty((size, 2**24))
         assert idle() < 6
     memory.release()
+
+
+def test_a_kernel_without_huge_pages_gives_large_arrays(monkeypatch):
+    monkeypatch.setattr("mmap.MADV_HUGEPAGE", 12345)  # advice that no kernel knows, and answers with EINVAL
+    memory.release()
+    x = normal((1024, 1031))
+    np.testing.assert_array_equal(nnlib.relu(x), np.maximum(x, 0))
+
+
+@pytest.mark.parametrize("package", ["llvmlite", "numba"])
+def test_no_later_series_of_the_compiler_is_allowed_than_is_tested(package):
+    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    (allowed,) = (each.specifier for each in map(Requirement, dependencies) if each.name == package)
+    tested = Version(importlib.metadata.version(package))
+    assert (tested in allowed, f"{tested.major}.{tested.minor + 1}" in allowed) == (True, False)

@@ -38,11 +38,11 @@ from nnlib.cpu.limits import (
     OPEN,
     SEAT_SIZE,
     SEATS,
+    SPINS,
     STOP,
     THREADS,
 )
 
-_SPINS = 40_000  # about a millisecond
 _NAP_MICROSECONDS = 50
 
 _item = types.ExternalFunction("PyTuple_GetItem", INT(INT, INT))
@@ -113,6 +113,7 @@ def _work(pool: Ints, worker: int, threads: int) -> None:
 def serve(pool: Ints, worker: int) -> None:
     """A helper's whole life."""
     seat, threads, finished, idle = _seat(pool, worker), pool[THREADS], 0, 0
+    spins = pool[SPINS]
     while True:
         job = _peek(pool + OPEN)
         if job != 0 and job != finished:
@@ -121,7 +122,7 @@ def serve(pool: Ints, worker: int) -> None:
                 _work(pool, worker, threads)
             _fetch_add(pool + INSIDE, -1)
             finished, idle = job, 0
-        elif idle < _SPINS:
+        elif idle < spins:
             _pause()
             idle += 1
         else:
@@ -150,7 +151,7 @@ def _share(pool: Ints, entry: int, arguments: int, tasks: int) -> None:
     while _peek(pool + INSIDE):
         _pause()
         waited += 1
-        if waited > _SPINS:  # the helper may need this very core; nobody releases this lock
+        if waited > pool[SPINS]:  # the helper may need this very core; nobody releases this lock
             _acquire(_seat(pool, 0)[LOCK], _NAP_MICROSECONDS, 0)
 
 
