@@ -1,6 +1,5 @@
 """The input and the source's outputs that a verification leaves in a folder, and holding an engine to them."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from nnlib import folder, records
+from nnlib import records
 from nnlib.arrays import Array
 from nnlib.comparison import relative_error
+from nnlib.params import digest
 
 FORMAT = 1
 _HEADER = "check"
@@ -32,24 +32,34 @@ def write(path: Path, header: Header, inputs: Sequence[Array], outputs: Sequence
     path.write_bytes(safetensors.numpy.save(arrays, {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}))
 
 
-def read(path: Path, params: Mapping[str, Array]) -> tuple[Header, list[Array], list[Array]]:
-    """Return the header, the inputs and the outputs, if they apply to these parameters."""
-    if not path.exists():
+def read(content: bytes | None, path: Path, params: Mapping[str, Array]) -> tuple[Header, list[Array], list[Array]]:
+    """Return the header, the inputs and the outputs that `path` held, if they apply to these parameters."""
+    if content is None:
         raise ValueError(f"there is no {path}, so nothing to compare with. Translate with --verify")
     with records.reading(path, "is not from --verify"):
-        header: Header = records.typed(Header, records.fields_of(folder.header_of(path, _HEADER) or "{}", FORMAT), "it")
+        arrays, metadata = _parse(content)
+        header: Header = records.typed(Header, records.fields_of(metadata.get(_HEADER, "{}"), FORMAT), "it")
     if digest(params) != header.weights:
         raise ValueError(
             "the weights have been trained, changed or damaged since they were verified, so the source's outputs no "
             "longer apply. Check the folder as it was translated"
         )
-    arrays = folder.read_weights(path)
     inputs, outputs = (
         [arrays[key] for i in range(len(arrays)) if (key := f"{kind}/{i}") in arrays] for kind in ("input", "output")
     )
     if not outputs or len(outputs) != len(header.tolerances):
         raise ValueError(f"{path} is damaged: it holds {len(outputs)} of {len(header.tolerances)} outputs")
     return header, inputs, outputs
+
+
+def _parse(content: bytes) -> tuple[dict[str, Array], dict[str, str]]:
+    """safetensors gives the metadata only of a file. It is in the JSON that follows the JSON's length."""
+    try:
+        arrays = safetensors.numpy.load(content)
+    except (safetensors.SafetensorError, KeyError) as error:  # the latter for a type that NumPy lacks
+        raise ValueError(str(error)) from error
+    length = int.from_bytes(content[:8], "little")
+    return arrays, json.loads(content[8 : 8 + length]).get("__metadata__") or {}
 
 
 def errors(header: Header, got: Mapping[str, Array], expected: Sequence[Array]) -> dict[str, float]:
@@ -61,10 +71,3 @@ def errors(header: Header, got: Mapping[str, Array], expected: Sequence[Array]) 
                 f"where {tolerance:.0e} is allowed. Unless a script was edited, do not rely on this engine here"
             )
     return found
-
-
-def digest(params: Mapping[str, Array]) -> str:
-    summed = hashlib.sha256()
-    for name in sorted(params):
-        summed.update(np.require(params[name], "<f4", "C").data)
-    return summed.hexdigest()

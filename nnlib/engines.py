@@ -1,14 +1,14 @@
 """What an engine does, and choosing one by name."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Protocol
 
 from nnlib.arrays import Array
 from nnlib.cpu.device import Cpu
 from nnlib.gpu.device import Gpu
+from nnlib.loaded_files import LoadedFiles
 from nnlib.manifest import Manifest
-from nnlib.params import Params
+from nnlib.params import Snapshot
 from nnlib.scripted.engine import ScriptEngine
 from nnlib.sparse import Batch
 from nnlib.training.data import Dataset
@@ -30,10 +30,10 @@ ON_JVM = ("systemds", "spark")
 class Engine(Protocol):
     """The inputs have been checked against the manifest. Results are float32, and the caller's own."""
 
-    def predict(self, params: Params, inputs: Sequence[Batch]) -> list[Array]: ...
+    def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]: ...
 
     def gradients(
-        self, params: Params, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
+        self, params: Snapshot, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
     ) -> tuple[list[Array], dict[str, Array]]: ...
 
     def setup(self) -> Training: ...
@@ -41,17 +41,17 @@ class Engine(Protocol):
     def train(self, run: Run) -> None:
         """Do the run's remaining steps. However that ends, its state is whole."""
 
-    def evaluate(self, plan: Plan, params: Params, data: Dataset) -> dict[str, float]: ...
+    def evaluate(self, plan: Plan, params: Snapshot, data: Dataset) -> dict[str, float]: ...
 
 
-def start(name: str, script: Path, manifest: Manifest, **options: Any) -> Engine:
+def start(name: str, files: LoadedFiles, manifest: Manifest, **options: Any) -> Engine:
     if name not in ENGINES:
         raise ValueError(f"there is no engine {name!r}; choose from {list(ENGINES)}")
     if unknown := [option for option in options if option not in ENGINES[name]]:
         raise ValueError(f"the engine {name!r} has no option {unknown[0]!r}; it takes {list(ENGINES[name])}")
     if name not in ON_JVM:
-        return ScriptEngine(script, manifest, Gpu() if name == "gpu" else Cpu(tuned=name == "cpu"))
+        return ScriptEngine(files, manifest, Gpu() if name == "gpu" else Cpu(tuned=name == "cpu"))
     from nnlib.systemds import engine, launchers
 
     launcher = launchers.Spark if name == "spark" else launchers.SingleNode
-    return engine.DmlEngine(script, manifest, launcher(**options))
+    return engine.DmlEngine(files, manifest, launcher(**options))

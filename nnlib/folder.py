@@ -1,10 +1,9 @@
 """The files of a model's folder, and writing them so that they appear whole or not at all."""
 
 import contextlib
-import filecmp
 import os
 import shutil
-import tempfile
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from nnlib import locks
 from nnlib.arrays import Array
 from nnlib.errors import NewerFormatError
 from nnlib.manifest import Manifest
@@ -27,6 +27,16 @@ CHECK = "check.safetensors"
 REPORT = "report.html"
 ENTRIES = (MANIFEST, SCRIPT, WEIGHTS, README, DML, MEANS, CHECK, REPORT)
 """All that nn2dml owns in a folder. Whatever else a user keeps there is never touched."""
+CHECKPOINT, HISTORY = "checkpoint.safetensors", "history.csv"
+"""What `train` writes there while it runs, perhaps before the model itself."""
+_TRAINING_FILES = {
+    form.format(name) for name in (CHECKPOINT, HISTORY) for form in ("{}", "{}.previous", ".{}.partial", ".{}.lock")
+}
+
+_SCRATCH = ".nn2dml-"
+_WRITING = f"{_SCRATCH}writing.lock"
+# In the scratch folder of a replacement: the incoming entries, the outgoing ones, and a mark once all those are out.
+_NEW, _OLD, _EMPTIED = "new", "old", "emptied"
 
 
 def read_weights(path: Path) -> dict[str, Array]:
@@ -54,7 +64,9 @@ def write_weights(path: Path, params: Mapping[str, Array]) -> None:
         safetensors.numpy.save_file(arrays, path)
     except SafetensorError as error:
         raise OSError(f"cannot write the weights: {error}") from error
-    path.chmod(mode)  # it goes through a temporary file that only its owner may read
+    # It goes through a temporary file that only its owner may read. Some mounted drives have no modes.
+    with contextlib.suppress(PermissionError):
+        path.chmod(mode)
 
 
 def _replace(source: Path, target: Path) -> None:
@@ -81,33 +93,24 @@ def write_params(folder: Path, manifest: Manifest, params: Mapping[str, Array]) 
 
 def replace_params(folder: Path, manifest: Manifest, params: Mapping[str, Array]) -> None:
     """At no moment is the safetensors file missing or partial. DML's copy may be missing, but is never stale."""
-    with scratch_in(folder) as new, contextlib.ExitStack() as undo:
+    with scratch_in(folder) as new, contextlib.ExitStack() as lock, contextlib.ExitStack() as undo:
         write_params(new, manifest, params)
+        lock.enter_context(locks.held(folder / _WRITING, wait=True))
         for_dml = Path(DML, files.WEIGHTS)
         if (folder / for_dml).exists() and (new / for_dml).exists():
-            (folder / for_dml).rename(new / "old")
-            undo.callback((new / "old").rename, folder / for_dml)
+            (folder / for_dml).rename(new / "stale")
+            undo.callback((new / "stale").rename, folder / for_dml)
         _replace(new / WEIGHTS, folder / WEIGHTS)
         undo.pop_all()
         if (folder / DML).is_dir() and (new / for_dml).exists():
             (new / for_dml).rename(folder / for_dml)
 
 
-def _all_but_params(folder: Path) -> list[Path]:
-    scripts = sorted(path.relative_to(folder) for path in (folder / DML).glob("*.dml"))
-    others = [Path(name) for name in ENTRIES if name not in (WEIGHTS, DML)]
-    return [name for name in others + scripts if (folder / name).exists()]
-
-
-def differ_only_in_params(folder: Path, other: Path) -> bool:
-    names = _all_but_params(folder)
-    return names == _all_but_params(other) and all(filecmp.cmp(folder / n, other / n, shallow=False) for n in names)
-
-
-def copy_all_but_params(source: Path, target: Path) -> None:
-    for name in _all_but_params(source):
-        (target / name).parent.mkdir(exist_ok=True)
-        shutil.copyfile(source / name, target / name)
+def read_all_but_params(folder: Path) -> dict[str, bytes]:
+    """Return the other files of a model, by their path within its folder."""
+    names = [name for name in ENTRIES if name not in (WEIGHTS, DML)]
+    names += sorted(f"{DML}/{path.name}" for path in (folder / DML).glob("*.dml"))
+    return {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
 
 
 def is_model_folder(folder: Path) -> bool:
@@ -118,11 +121,16 @@ def is_model_folder(folder: Path) -> bool:
     return True
 
 
+def _is_temporary(name: str) -> bool:
+    return name.startswith(_SCRATCH) or name in _TRAINING_FILES
+
+
 def check_destination(folder: Path) -> None:
-    """Raise FileExistsError unless `folder` is missing, empty or a model's whose files this version knows."""
+    """Raise FileExistsError unless `folder` is missing, has only our temporary files, or is a model's that we know."""
     if folder.exists() and not folder.is_dir():
         raise FileExistsError(f"{folder} is a file, not a folder")
-    if folder.exists() and any(folder.iterdir()):
+    clear_leftovers(folder)
+    if folder.exists() and not all(_is_temporary(entry.name) for entry in folder.iterdir()):
         try:
             Manifest.read(folder / MANIFEST)
         except NewerFormatError as error:
@@ -138,12 +146,51 @@ def check_spare(folder: Path, paths: Sequence[Path]) -> None:
             raise ValueError(f"{path} serves another purpose already. Choose another path")
 
 
+def _nearest(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.parents) if path.exists())
+
+
 @contextlib.contextmanager
 def scratch_in(folder: Path) -> Iterator[Path]:
     """Yield an empty folder from which files can be renamed into `folder`, and remove it afterwards."""
-    nearest = next(path for path in (folder, *folder.parents) if path.exists())
-    with tempfile.TemporaryDirectory(prefix=".nn2dml-", dir=nearest) as scratch:
-        yield Path(scratch)
+    clear_leftovers(folder)
+    scratch = _nearest(folder) / f"{_SCRATCH}{uuid.uuid4().hex[:12]}"
+    with locks.held(scratch.with_suffix(".lock"), wait=True):  # which tells others that it is in use
+        try:
+            scratch.mkdir()
+            yield scratch
+        finally:
+            _discard(scratch)
+
+
+def clear_leftovers(folder: Path) -> None:
+    """Undo what a killed process left half done in `folder`, and remove its scratch folders there and beside it."""
+    folder = folder.resolve()
+    for place in {_nearest(folder), _nearest(folder.parent)}:
+        for scratch in {entry.with_suffix("") for entry in place.glob(f"{_SCRATCH}*")}:
+            if place != folder and (scratch / _OLD).exists():
+                continue  # another model's, whose own next use restores it
+            # One that is in use, or another user's, stays.
+            with contextlib.suppress(OSError), locks.held(scratch.with_suffix(".lock")) as is_abandoned:
+                if is_abandoned:
+                    _discard(scratch)
+
+
+def _discard(scratch: Path) -> None:
+    """If it holds an unfinished replacement, put the old entries back first. This too may be killed and repeated."""
+    folder, new, old = scratch.parent, scratch / _NEW, scratch / _OLD
+    if old.is_dir() and (new / MANIFEST).exists() and not (folder / MANIFEST).exists():
+        is_emptied = (scratch / _EMPTIED).exists()
+        _move([name for name in ENTRIES if is_emptied or (old / name).exists()], folder, new)
+        (scratch / _EMPTIED).unlink(missing_ok=True)
+        _move(ENTRIES[::-1], old, folder)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _move(names: Sequence[str], source: Path, target: Path) -> None:
+    for name in names:
+        if (source / name).exists():
+            (source / name).rename(target / name)
 
 
 @contextlib.contextmanager
@@ -152,24 +199,22 @@ def staged(folder: Path) -> Iterator[Path]:
     folder = folder.resolve()
     check_destination(folder)
     with scratch_in(folder) as scratch:
-        new, old = scratch / "new", scratch / "old"
-        new.mkdir()
-        yield new
-        if not folder.exists():
+        (scratch / _NEW).mkdir()
+        yield scratch / _NEW
+        if folder.exists():
+            _replace_entries(folder, scratch / _NEW)
+        else:
             folder.parent.mkdir(parents=True, exist_ok=True)
-            new.rename(folder)
-            return
-        # The folder itself stays: it may be a mount point or a shell's working directory. The manifest leaves first
-        # and arrives last, so that old and new files never load together.
-        old.mkdir()
-        moves = [(folder / name, old / name) for name in ENTRIES if (folder / name).exists()]
-        moves += [(new / name, folder / name) for name in reversed(ENTRIES) if (new / name).exists()]
-        _move_all_or_none(moves)
+            (scratch / _NEW).rename(folder)
 
 
-def _move_all_or_none(moves: list[tuple[Path, Path]]) -> None:
-    with contextlib.ExitStack() as undo:
-        for source, target in moves:
-            source.rename(target)
-            undo.callback(target.rename, source)
-        undo.pop_all()
+def _replace_entries(folder: Path, new: Path) -> None:
+    """The folder itself stays: it may be a mount point or a shell's working directory."""
+    with locks.held(folder / _WRITING, wait=True), scratch_in(folder) as scratch:
+        check_destination(folder)  # it may have appeared while `new` was being filled
+        new.rename(scratch / _NEW)
+        (scratch / _OLD).mkdir()
+        # The manifest leaves first and arrives last, so that old and new files never load together.
+        _move(ENTRIES, folder, scratch / _OLD)
+        (scratch / _EMPTIED).touch()
+        _move(ENTRIES[::-1], scratch / _NEW, folder)

@@ -101,8 +101,12 @@ class Manifest:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        return cls.parse(path.read_bytes(), path)
+
+    @classmethod
+    def parse(cls, content: bytes, path: Path) -> Self:
         with records.reading(path, "was not written by nn2dml"):
-            manifest = records.typed(cls, records.fields_of(path.read_bytes(), FORMAT), "it")
+            manifest = records.typed(cls, records.fields_of(content, FORMAT), "it")
             manifest._check()
             return manifest
 

@@ -6,12 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from nnlib import check, engines, folder, weights
 from nnlib.arrays import Array
 from nnlib.checks import checked_inputs, numbers
-from nnlib.manifest import Manifest, Shape
+from nnlib.loaded_files import LoadedFiles
+from nnlib.manifest import Shape
 from nnlib.params import Params
 from nnlib.training import data
 from nnlib.training.choices import Optimizer, Schedule
@@ -29,22 +31,41 @@ def load(path: StrPath, engine: str = "cpu", **options: Any) -> "Net":
     """Load a folder that keras2dml or caffe2dml wrote. Its scripts are run, so trust it as you would any program.
 
     The engine "reference" is "cpu" in plain NumPy. "gpu" needs CuPy, and answers its arrays with its arrays.
-    The engine "systemds" takes the options `memory` and `scratch`; "spark" also takes `master`, `conf` and `tasks`.
+    The engine "systemds" takes the options `memory`, `scratch` and `tasks`; "spark" also takes `master` and `conf`.
     """
+    if not (Path(path) / folder.MANIFEST).is_file():
+        folder.clear_leftovers(Path(path))  # a killed replacement may have moved the model aside
     if not (Path(path) / folder.MANIFEST).is_file():
         raise FileNotFoundError(f"{path} is not a folder from keras2dml or caffe2dml: it has no {folder.MANIFEST}")
     return Net(Path(path) / folder.SCRIPT, engine, **options)
 
 
 class Net:
-    """A model's scripts and parameters. `load` makes one."""
+    """A model's scripts and parameters. `load` makes one, which then needs its folder no longer, and pickles."""
 
     def __init__(self, script: Path, engine: str = "cpu", **options: Any) -> None:
-        self._folder = script.parent.resolve()
-        self._manifest = Manifest.read(self._folder / folder.MANIFEST)
-        self._engine = engines.start(engine, self._folder / script.name, self._manifest, **options)
-        self._params = Params(folder.read_weights(self._folder / folder.WEIGHTS))
+        files = LoadedFiles.read(script.parent.resolve() / script.name)
+        self._start(files, engine, options)
+        self._params = Params(files.read_params())
         self._trained: tuple[object, State] = None, State({})
+
+    def _start(self, files: LoadedFiles, engine: str, options: dict[str, Any]) -> None:
+        self._files, self._manifest, self._engine_choice = files, files.manifest(), (engine, options)
+        self._engine = engines.start(engine, files, self._manifest, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        identity, trained = self._trained
+        return {
+            "files": self._files,
+            "engine": self._engine_choice,
+            "params": (dict(self._params.snapshot()), self._params.as_stored),
+            "trained": (identity, trained.moved(np)),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._start(state["files"], *state["engine"])
+        self._params = Params(*state["params"])
+        self._trained = state["trained"]
 
     @property
     def inputs(self) -> dict[str, Shape]:
@@ -63,7 +84,7 @@ class Net:
 
     def predict(self, *inputs: ArrayLike) -> Any:
         """Return the output, or a tuple of several, for one array or SciPy sparse matrix per input."""
-        outputs = self._engine.predict(self._params, checked_inputs(self._manifest, inputs, sparse=True))
+        outputs = self._engine.predict(self._params.snapshot(), checked_inputs(self._manifest, inputs, sparse=True))
         return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
     def check(self) -> dict[str, float]:
@@ -71,8 +92,9 @@ class Net:
 
         Raise ValueError if one is too large, if nothing is stored, or if the parameters have changed since.
         """
-        header, inputs, expected = check.read(self._folder / folder.CHECK, self._params)
-        outputs = self._engine.predict(self._params, checked_inputs(self._manifest, inputs))
+        params, stored = self._params.snapshot(), self._files.contents.get(folder.CHECK)
+        header, inputs, expected = check.read(stored, self._files.home / folder.CHECK, params)
+        outputs = self._engine.predict(params, checked_inputs(self._manifest, inputs))
         return check.errors(header, dict(zip(self.outputs, outputs, strict=True)), expected)
 
     def gradients(
@@ -96,7 +118,7 @@ class Net:
             raise ValueError(f"this model has no training mode: {self._manifest.cannot_train}")
         arrays = checked_inputs(self._manifest, inputs)
         incoming = [numbers(f"the dout of {name!r}", dout) for name, dout in zip(self.outputs, douts, strict=True)]
-        dinputs, grads = self._engine.gradients(self._params, arrays, incoming, training, seed)
+        dinputs, grads = self._engine.gradients(self._params.snapshot(), arrays, incoming, training, seed)
         specs = self._manifest.inputs.values()
         labelled = [None if spec.labels else dx for spec, dx in zip(specs, dinputs, strict=True)]
         return labelled, {name: grads[name] for name in self._params if name in grads}
@@ -139,7 +161,7 @@ class Net:
         check_count("seed", seed, least=0)
         if not checkpoint and (resume or checkpoint_every):
             raise ValueError("resume and checkpoint_every need checkpoint=, the path of its file")
-        folder.check_spare(self._folder, [Path(path) for path in (checkpoint, history_file) if path])
+        folder.check_spare(self._files.home, [Path(path) for path in (checkpoint, history_file) if path])
         samples, validation = data.with_validation(plan, x, y, validation_data, validation_split)
         report = Report(verbose, Path(history_file) if history_file else None)
         path = Path(checkpoint) if checkpoint else None
@@ -152,15 +174,15 @@ class Net:
         finally:
             report.close()
             self._trained = (plan.optimizer, plan.frozen), replace(run.state, params={})
-            for name, value in run.state.params.items():
-                self._params[name] = value
+            self._params.assign(run.state.params, as_stored=False)
         return {name: [entry[name] for entry in run.state.history] for name in run.state.history[0]}
 
     def _first_state(self, plan: Plan) -> State:
         identity, earlier = self._trained
+        params = dict(self._params.snapshot())
         if identity != (plan.optimizer, plan.frozen):
-            return State(dict(self._params))
-        return State(dict(self._params), earlier.slots, earlier.step)
+            return State(params)
+        return State(params, earlier.slots, earlier.step)
 
     def evaluate(
         self,
@@ -174,7 +196,7 @@ class Net:
         """Return the loss and any accuracy, in inference mode."""
         plan = self._plan(loss=loss, batch_size=batch_size, ignore=ignore)
         plan.check_evaluates()
-        return self._engine.evaluate(plan, self._params, data.checked(plan, x, y))
+        return self._engine.evaluate(plan, self._params.snapshot(), data.checked(plan, x, y))
 
     def _plan(self, freeze: Sequence[str] = (), unfreeze: Sequence[str] = (), **changes: Any) -> Plan:
         if not self._manifest.fitting:
@@ -187,19 +209,13 @@ class Net:
 
         The layers in `skip` keep their values. Every other parameter must be there, in its shape, or none changes.
         """
-        for name, value in weights.read(Path(path), self._manifest, self._params, skip).items():
-            self._params[name] = value
+        stored = weights.read(Path(path), self._manifest, self._params, skip)
+        self._params.assign(stored, as_stored=self._params.as_stored or not skip)
         self._trained = None, State({})
 
     def save(self, path: StrPath | None = None) -> None:
-        """Store the parameters in the model's own folder, or write a whole folder at `path`."""
-        target = self._folder if path is None else Path(path).resolve()
-        if folder.differ_only_in_params(self._folder, target):
-            folder.replace_params(target, self._manifest, self._params)
-            return
-        with folder.staged(target) as new:
-            folder.copy_all_but_params(self._folder, new)
-            folder.write_params(new, self._manifest, self._params)
+        """Store the parameters in the model's own folder, or write a whole folder at `path`, as it was loaded."""
+        self._files.save(self._manifest, self._params.snapshot(), None if path is None else Path(path).resolve())
 
     def __repr__(self) -> str:
         return f"<Net {self._manifest.name!r}: {self.inputs} -> {self.outputs}>"

@@ -2,10 +2,10 @@
 
 import difflib
 import functools
+import hashlib
 import operator
-import threading
-import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,43 +15,75 @@ from nnlib.arrays import Array, on_host
 
 Derive = Callable[[Mapping[str, Array]], dict[str, Array | None]]
 
+_is_writeable = operator.attrgetter("flags.writeable")
+
+
+def _unknown(name: str, known: Iterable[str]) -> KeyError:
+    close = difflib.get_close_matches(str(name), known)
+    return KeyError(f"there is no parameter {name!r}" + (f"; the nearest are {close}" if close else ""))
+
 
 class Snapshot(dict[str, Array]):
-    """An engine's own copy of `sources`, which nothing changes."""
+    """One whole set of parameters, with what has been derived from it. A call runs on one from start to end."""
 
-    def __init__(self, arrays: Mapping[str, Array], sources: Mapping[str, Array]) -> None:
+    def __init__(self, arrays: Mapping[str, Array], read_only: bool = False) -> None:
         super().__init__(arrays)
-        # Its owner may write to an array whose declaration was taken back, and then declare it again.
-        self._sources = {name: weakref.ref(array) for name, array in sources.items() if not array.flags.writeable}
-        self.derived: dict[Derive, dict[str, Array | None]] = {}
+        self._read_only = read_only
+        self._derived: dict[Derive, dict[str, Array | None]] = {}
 
-    def lacks(self, sources: Mapping[str, Array]) -> set[str]:
-        """Return the names of those that it is no copy of."""
-        known = self._sources
-        return {name for name, a in sources.items() if name not in known or known[name]() is not a or a.flags.writeable}
+    def __missing__(self, name: str) -> NoReturn:
+        raise _unknown(name, self)
+
+    def derived(self, derive: Derive) -> dict[str, Array | None]:
+        """Return `derive(self)`, computed once. Threads that race each compute it, since a fork could orphan a lock."""
+        if derive not in self._derived:
+            result = derive(self)
+            if self._read_only:
+                result = {name: None if array is None else constants.declare(array) for name, array in result.items()}
+            self._derived.setdefault(derive, result)
+        return self._derived[derive]
 
 
 class Params(Mapping[str, Array]):
     """Parameter name to read-only array. Assign an array of the same shape to change one."""
 
-    def __init__(self, arrays: dict[str, Array]) -> None:
-        self._arrays = {name: constants.declare(array.astype("float32", copy=False)) for name, array in arrays.items()}
+    def __init__(self, arrays: Mapping[str, Array], as_stored: bool = True) -> None:
+        self._arrays = {name: constants.declare(np.asarray(array, "float32")) for name, array in arrays.items()}
+        self._snapshot: Snapshot | None = None
+        self.as_stored = as_stored
+        """Whether all values come from files, and none from the running program."""
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._arrays:
-            close = difflib.get_close_matches(str(name), self._arrays)
-            raise KeyError(f"there is no parameter {name!r}" + (f"; the nearest are {close}" if close else ""))
+            raise _unknown(name, self._arrays)
         return self._arrays[name]
 
     def __setitem__(self, name: str, value: ArrayLike) -> None:
-        array = np.array(on_host(value), "float32", order="C")
-        if array.shape != self[name].shape:
-            raise ValueError(f"parameter {name!r} has shape {self[name].shape}, not {array.shape}")
-        self._arrays[name] = constants.declare(array)
+        self.assign({name: value}, as_stored=False)
 
-    def current(self) -> dict[str, Array]:
+    def assign(self, values: Mapping[str, ArrayLike], as_stored: bool) -> None:
+        """Change several in one step, so that no other thread sees only some of them changed."""
+        arrays = {name: np.array(on_host(value), "float32", order="C") for name, value in values.items()}
+        for name, array in arrays.items():
+            if array.shape != self[name].shape:
+                raise ValueError(f"parameter {name!r} has shape {self[name].shape}, not {array.shape}")
+            constants.declare(array)
+        self._arrays = self._arrays | arrays  # an update in place would yield to other threads as old arrays are freed
+        self._snapshot = None
+        self.as_stored = as_stored
+
+    def snapshot(self) -> Snapshot:
         """Return the arrays as they are now, whatever another thread assigns later."""
-        return self._arrays.copy()
+        arrays, snapshot = self._arrays, self._snapshot
+        if any(map(_is_writeable, arrays.values())):  # as in a deep copy, which may be edited in place
+            self._snapshot = None
+            return Snapshot(arrays)
+        if snapshot is None or not all(map(operator.is_, arrays.values(), snapshot.values())):
+            self._snapshot = snapshot = Snapshot(arrays, read_only=True)
+        return snapshot
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_snapshot": None}
 
     def __contains__(self, name: object) -> bool:
         return name in self._arrays
@@ -73,26 +105,21 @@ def check_holds(params: Collection[str], names: Iterable[str]) -> None:
         )
 
 
+def digest(params: Mapping[str, Array]) -> str:
+    """Return a checksum of the values. Folders and checkpoints store it."""
+    summed = hashlib.sha256()
+    for name in sorted(params):
+        summed.update(np.require(params[name], "<f4", "C").data)
+    return summed.hexdigest()
+
+
 def until_changed(derive: Derive) -> Derive:
     """Run a function of a `Net`'s parameters again only after one is assigned. For another mapping, run it always."""
-    lock, sources, result = threading.Lock(), list[weakref.ref[Array]](), dict[str, Array | None]()
 
     @functools.wraps(derive)
     def remembering(p: Mapping[str, Array]) -> dict[str, Array | None]:
-        nonlocal sources, result
-        if isinstance(p, Snapshot):
-            return p.derived[derive] if derive in p.derived else p.derived.setdefault(derive, derive(p))
-        if not isinstance(p, Params):
-            return derive(p)
-        with lock:
-            arrays = list(p._arrays.values())
-            if any(map(operator.attrgetter("flags.writeable"), arrays)):  # as in a deep copy
-                sources = []
-                return derive(p)
-            if len(arrays) != len(sources) or not all(map(operator.is_, arrays, map(operator.call, sources))):
-                sources, result = [], {}  # free the old arrays first
-                result = {name: None if a is None else constants.declare(a) for name, a in derive(p).items()}
-                sources = list(map(weakref.ref, arrays))
-            return result
+        if isinstance(p, Params):
+            p = p.snapshot()
+        return p.derived(derive) if isinstance(p, Snapshot) else derive(p)
 
     return remembering

@@ -11,6 +11,7 @@ from nnlib import folder
 from nnlib.arrays import Array
 from nnlib.command.inputs import read_inputs, read_targets
 from nnlib.command.options import FILE, check_not_read, engine_options, open_net, reporting_errors, tell
+from nnlib.loaded_files import LoadedFiles
 from nnlib.manifest import Manifest
 from nnlib.net import Net
 from nnlib.training.choices import Choice, Loss, Optimizer, Schedule
@@ -145,7 +146,7 @@ def train(script: Path, /, files: tuple[Path, ...], output: Path | None, force: 
         if options["resume"] and not resumes:
             tell([f"There is no {options['checkpoint']} to resume from, so this is a new run."])
         if output:
-            is_this_runs = resumes and folder.differ_only_in_params(script.parent, output)
+            is_this_runs = resumes and LoadedFiles.read(script).is_stored_in(output)
             _check_output(output, script.parent, force or is_this_runs, options)
         net = _opened(script, options)
         held_out = _samples(script, validation) if validation else None

@@ -10,7 +10,7 @@ import numpy as np
 from nnlib.arrays import Array
 from nnlib.cpu import memory
 from nnlib.dispatch import Mode, using
-from nnlib.params import Params
+from nnlib.params import Snapshot
 
 # Small tensors stay in the cache, and large ones share the reading of weights.
 _LEAST_BUDGET, _MOST_BUDGET = 2**23, 2**24
@@ -27,10 +27,10 @@ class Cpu:
     def running(self, mode: Mode, samples: int, remedy: str) -> AbstractContextManager[None]:
         return using(mode if self._tuned else Mode.REFERENCE)
 
-    def holding(self, params: Params) -> Params:
+    def holding(self, params: Snapshot) -> Snapshot:
         return params
 
-    def budget(self, params: Params) -> int:
+    def budget(self, params: Snapshot) -> int:
         self._weights = self._weights or sum(value.size for value in params.values())
         return min(max(self._weights // _WEIGHTS_PER_VALUE, _LEAST_BUDGET), _MOST_BUDGET)
 

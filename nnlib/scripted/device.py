@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from nnlib.arrays import Array
 from nnlib.dispatch import Mode
-from nnlib.params import Params
+from nnlib.params import Snapshot
 
 
 class Device(Protocol):
@@ -16,10 +16,10 @@ class Device(Protocol):
     def running(self, mode: Mode, samples: int, remedy: str) -> AbstractContextManager[None]:
         """Surround the work on batches of `samples`. `remedy` tells the user how to make them smaller."""
 
-    def holding(self, params: Params) -> Mapping[str, Array]:
+    def holding(self, params: Snapshot) -> Mapping[str, Array]:
         """Return the parameters as its own arrays."""
 
-    def budget(self, params: Params) -> int:
+    def budget(self, params: Snapshot) -> int:
         """Return how many values the largest tensor of a batch may hold."""
 
     def are_finite(self, arrays: Sequence[Array]) -> bool: ...

@@ -14,8 +14,9 @@ from nnlib.batches import batch_size, in_batches, spans
 from nnlib.checks import checked_dout
 from nnlib.dispatch import Mode
 from nnlib.errors import EngineError
+from nnlib.loaded_files import LoadedFiles
 from nnlib.manifest import Manifest, show_shape
-from nnlib.params import Params
+from nnlib.params import Snapshot
 from nnlib.scripted import trainer
 from nnlib.scripted.device import Device
 from nnlib.sparse import Batch, dense_in
@@ -27,23 +28,27 @@ from nnlib.training.setup import Training
 _FEWER, _SMALLER = "Pass fewer at a time", "Lower the batch size"
 
 
-def run_script(path: Path) -> ModuleType:
+def run_script(path: Path, source: bytes | None = None) -> ModuleType:
+    """Run the file, or the `source` that it held."""
     # An import would cache bytecode in the folder, and miss an edit made within the same second.
     module = ModuleType("model")
     module.__file__ = str(path)
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    exec(compile(path.read_bytes() if source is None else source, path, "exec"), vars(module))
     return module
 
 
 class ScriptEngine:
     """Results are CuPy arrays if an argument is one."""
 
-    def __init__(self, script: Path, manifest: Manifest, device: Device) -> None:
-        if not script.exists():
-            raise EngineError(f"there is no {script}. Translate with --target all, or load with engine='systemds'")
-        self._script, self._manifest, self._device = run_script(script), manifest, device
+    def __init__(self, files: LoadedFiles, manifest: Manifest, device: Device) -> None:
+        if files.script is None:
+            raise EngineError(
+                f"there is no {files.script_path}. Translate with --target all, or load with engine='systemds'"
+            )
+        self._script = run_script(files.script_path, files.script)
+        self._manifest, self._device = manifest, device
 
-    def predict(self, params: Params, inputs: Sequence[Batch]) -> list[Array]:
+    def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]:
         def outputs(*batch: Array) -> list[Array]:
             result = self._script.predict(p, *self._placed(batch))
             return [moved(y, home) for y in (result if isinstance(result, tuple) else [result])]
@@ -58,7 +63,7 @@ class ScriptEngine:
             return [_own(y, home) for y in outputs(*(x[:] for x in inputs))]
 
     def gradients(
-        self, params: Params, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
+        self, params: Snapshot, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
     ) -> tuple[list[Array], dict[str, Array]]:
         home, count = widest_namespace([*inputs, *douts]), len(inputs[0])
         prefix = "train_" if training and hasattr(self._script, "train_forward") else ""
@@ -81,7 +86,7 @@ class ScriptEngine:
         with self._running(run.data.inputs, size if run.wraps else min(size, len(run.data))):
             trainer.train(self._script, self._device, run)
 
-    def evaluate(self, plan: Plan, params: Params, data: Dataset) -> dict[str, float]:
+    def evaluate(self, plan: Plan, params: Snapshot, data: Dataset) -> dict[str, float]:
         with self._running(data.inputs, min(plan.setup.batch_size, len(data))):
             return trainer.evaluate(self._script, self._device, plan, self._device.holding(params), data)
 

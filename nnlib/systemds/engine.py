@@ -1,7 +1,6 @@
 """Running a model's DML scripts on arrays."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,9 @@ from nnlib import folder
 from nnlib.arrays import Array
 from nnlib.checks import checked_dout
 from nnlib.errors import EngineError
+from nnlib.loaded_files import LoadedFiles
 from nnlib.manifest import Manifest, show_shape
-from nnlib.params import Params
+from nnlib.params import Snapshot
 from nnlib.scripted.engine import run_script
 from nnlib.sparse import Batch, SparseBatch
 from nnlib.systemds import blocks, files
@@ -27,14 +27,13 @@ from nnlib.training.setup import Training
 class DmlEngine:
     """Each call starts a JVM. The parameters cross anew, so the result never depends on what dml/weights holds."""
 
-    def __init__(self, script: Path, manifest: Manifest, launcher: SingleNode) -> None:
-        self._python, model = script, script.parent
+    def __init__(self, loaded: LoadedFiles, manifest: Manifest, launcher: SingleNode) -> None:
         if manifest.dml_weights is None:
-            raise EngineError(f"{model} has no DML: {manifest.no_dml}")
-        self._scripts, self._manifest, self._launcher = model / folder.DML, manifest, launcher
+            raise EngineError(f"{loaded.home} has no DML: {manifest.no_dml}")
+        self._loaded, self._manifest, self._launcher = loaded, manifest, launcher
         self._weight_files = manifest.dml_weights
 
-    def predict(self, params: Params, inputs: Sequence[Batch]) -> list[Array]:
+    def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]:
         tasks = self._launcher.tasks if isinstance(self._launcher, Spark) and self._manifest.independent_samples else 0
         results = [files.argument("Y", i) for i in range(len(self._manifest.outputs))]
         with Job(self._launcher.scratch) as job:
@@ -43,7 +42,7 @@ class DmlEngine:
             return [blocks.read(job.folder / y).reshape(s) for y, s in zip(results, shapes, strict=True)]
 
     def gradients(
-        self, params: Params, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
+        self, params: Snapshot, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
     ) -> tuple[list[Array], dict[str, Array]]:
         given = self._named_inputs(inputs)
         for i, (name, shape) in enumerate(self._manifest.outputs.items()):
@@ -60,18 +59,27 @@ class DmlEngine:
             }
 
     def setup(self) -> Training:
-        if not self._python.exists():
-            raise EngineError(f"the set-up for training is in {self._python}: translate with --target all")
-        return run_script(self._python).TRAINING
+        if self._loaded.script is None:
+            raise EngineError(f"the set-up for training is in {self._loaded.script_path}: translate with --target all")
+        return run_script(self._loaded.script_path, self._loaded.script).TRAINING
 
     def train(self, run: Run) -> None:
         for data in filter(None, [run.data, run.validation]):
             self._named_inputs(data.inputs)
-        Trainer(self._scripts / files.TRAIN, run.plan, self._launcher).train(run)
+        self._trainer(run.plan).train(run)
 
-    def evaluate(self, plan: Plan, params: Params, data: Dataset) -> dict[str, float]:
+    def evaluate(self, plan: Plan, params: Snapshot, data: Dataset) -> dict[str, float]:
         self._named_inputs(data.inputs)
-        return Trainer(self._scripts / files.TRAIN, plan, self._launcher).evaluate(params, data)
+        return self._trainer(plan).evaluate(params, data)
+
+    def _trainer(self, plan: Plan) -> Trainer:
+        text = self._source(files.TRAIN).decode().replace("\r\n", "\n")
+        return Trainer(text, self._loaded.home / folder.DML / files.TRAIN, plan, self._launcher)
+
+    def _source(self, script: str) -> bytes:
+        if (source := self._loaded.contents.get(f"{folder.DML}/{script}")) is None:
+            raise EngineError(f"there is no {self._loaded.home / folder.DML / script}; the folder's README may say why")
+        return source
 
     def _named_inputs(self, inputs: Sequence[Batch]) -> dict[str, Batch]:
         for (name, spec), x in zip(self._manifest.inputs.items(), inputs, strict=True):
@@ -83,11 +91,12 @@ class DmlEngine:
         return files.numbered("X", inputs)
 
     def _run(
-        self, job: Job, script: str, params: Params, given: Mapping[str, Batch], results: list[str], **options: object
+        self, job: Job, script: str, params: Snapshot, given: Mapping[str, Batch], results: list[str], **options: object
     ) -> None:
+        (job.folder / script).write_bytes(self._source(script))
         files.write_weights(job.folder / files.WEIGHTS, params, self._weight_files)
         for name, array in given.items():
             blocks.write(job.folder / name, array.rows if isinstance(array, SparseBatch) else files.as_matrix(array))
         places = {name: self._launcher.location(job, name) for name in (files.WEIGHTS, *given, *results)}
         arguments = places | options | {"format": "binary"}
-        self._launcher.run(job, self._scripts / script, arguments, distributed=bool(options.get("tasks")))
+        self._launcher.run(job, job.folder / script, arguments, distributed=bool(options.get("tasks")))

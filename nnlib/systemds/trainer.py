@@ -24,9 +24,9 @@ from nnlib.training.state import State
 _TRAINED, _STATE = "trained", "optimizer.state"
 
 
-def _script(path: Path, plan: Plan) -> str:
+def _with_setup(script: str, path: Path, plan: Plan) -> str:
     """Return train.dml with the plan's set-up. Where that is the source's own, the script stays, edits and all."""
-    script, wanted = path.read_text("utf-8"), setup_block.text(plan)
+    wanted = setup_block.text(plan)
     if setup_block.digest(wanted) == plan.fitting.dml_setup:
         return script
     present = re.search(f"^{setup_block.START}$.*?^{setup_block.END}$", script, re.DOTALL | re.MULTILINE)
@@ -46,10 +46,8 @@ def _measures(line: str, plan: Plan, training: bool) -> dict[str, float]:
 
 
 class Trainer:
-    def __init__(self, script: Path, plan: Plan, launcher: SingleNode) -> None:
-        if plan.fitting.dml_setup is None:
-            raise EngineError(f"there is no {script}; the folder's README says why")
-        self._plan, self._launcher, self._text = plan, launcher, _script(script, plan)
+    def __init__(self, script: str, path: Path, plan: Plan, launcher: SingleNode) -> None:
+        self._plan, self._launcher, self._text = plan, launcher, _with_setup(script, path, plan)
         self._files = plan.manifest.dml_weights or {}
 
     def evaluate(self, params: Mapping[str, Array], data: Dataset) -> dict[str, float]:

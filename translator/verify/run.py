@@ -13,6 +13,7 @@ from nnlib.comparison import TOLERANCE, relative_error
 from nnlib.errors import EngineError
 from nnlib.manifest import Manifest
 from nnlib.net import Net, load
+from nnlib.params import digest
 from translator.emit.folder import fill
 from translator.graph.core import Model
 from translator.request import Request
@@ -91,7 +92,7 @@ class Verification:
                 inputs, expected, predicted = ([x[rows] for x in xs] for xs in (inputs, expected, predicted))
             errors = map(relative_error, predicted, expected)
             tolerances = tuple(min(max(TOLERANCE, _ENGINE_SPREAD * error), LOOSEST) for error in errors)
-            header = check.Header(recording.label, check.digest(net.params), tolerances)
+            header = check.Header(recording.label, digest(net.params), tolerances)
             check.write(filled / folder.CHECK, header, inputs, expected)
         return findings
 
