@@ -13,7 +13,7 @@ import numpy as np
 from numpy import ndarray
 
 from nnlib.arrays import is_on_gpu
-from nnlib.forking import setting_up
+from nnlib.forking import postponing_forks
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 _FLOAT32 = np.dtype("float32")
@@ -42,7 +42,7 @@ def using(chosen: Mode) -> Iterator[None]:
 def twin(reference: Callable[..., Any], engine: str) -> Callable[..., Any]:
     """Return the function of the same name and module in `nnlib.<engine>.tuned`, or without one `reference`."""
     module = reference.__module__.replace("reference", f"{engine}.tuned")
-    with setting_up:
+    with postponing_forks():
         return getattr(importlib.import_module(module), reference.__name__) if find_spec(module) else reference
 
 

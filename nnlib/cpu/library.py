@@ -20,7 +20,7 @@ import numpy as np
 
 from nnlib.cpu import cores, limits, target
 from nnlib.errors import EngineError
-from nnlib.forking import setting_up
+from nnlib.forking import postponing_forks
 
 _HERE = Path(__file__).parent
 _DIGEST_SIZE = hashlib.sha256().digest_size
@@ -125,11 +125,12 @@ class _Library:
                 threading.Thread(target=serve, args=(self.pool, worker), name="nn2dml", daemon=True).start()
 
     def _address(self, kernel: str) -> int:
-        with setting_up:
+        with postponing_forks():
             return self._engine.get_function_address(f"nn2dml_{kernel}")
 
 
 _library: _Library | None = None
+_loading = threading.Lock()
 
 
 def _forget() -> None:
@@ -144,7 +145,7 @@ if hasattr(os, "register_at_fork"):
 
 def _loaded() -> _Library:
     global _library
-    with setting_up:
+    with postponing_forks(), _loading:
         _library = _library or _Library()
         return _library
 

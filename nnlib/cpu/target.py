@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import llvmlite.binding as llvm
 
 from nnlib.errors import EngineError
-from nnlib.forking import setting_up
+from nnlib.forking import postponing_forks
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def supported() -> dict[str, Target]:
 
 @functools.cache
 def current() -> Target:
-    with setting_up:
+    with postponing_forks():
         choices = supported()
     name = os.environ.get("NN2DML_VECTORS") or next(iter(choices))
     if name not in choices:

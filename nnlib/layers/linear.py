@@ -5,6 +5,7 @@ import operator
 
 from nnlib import geometry
 from nnlib.arrays import Array, Shape, from_channels_last, sum_to, to_channels_last
+from nnlib.forking import postponing_forks
 from nnlib.geometry import Padding, PerAxis, Sweep
 from nnlib.reference import channels, convolution
 from nnlib.reference.pointwise import UNCHANGED, Rectifier
@@ -151,12 +152,14 @@ def _from_matrices(matrices: Array, others: tuple[int, ...], axis: int) -> Array
     return matrices.reshape(len(matrices), *others, -1).transpose(order)
 
 
+@postponing_forks()
 def dot(a: Array, b: Array, *, axes: tuple[int, int] = (1, 1)) -> Array:
     """Contract one axis of each sample of `a` with one of `b`: (N, ...rest of a, ...rest of b), or (N, 1)."""
     (left, left_rest), (right, right_rest) = _as_matrices(a, axes[0]), _as_matrices(b, axes[1])
     return (left @ right.swapaxes(1, 2)).reshape(len(a), *(left_rest + right_rest or (1,)))
 
 
+@postponing_forks()
 def dot_backward(dout: Array, a: Array, b: Array, *, axes: tuple[int, int] = (1, 1)) -> tuple[Array, Array]:
     """Return (da, db)."""
     (left, left_rest), (right, right_rest) = _as_matrices(a, axes[0]), _as_matrices(b, axes[1])
@@ -164,11 +167,13 @@ def dot_backward(dout: Array, a: Array, b: Array, *, axes: tuple[int, int] = (1,
     return _from_matrices(dy @ right, left_rest, axes[0]), _from_matrices(dy.swapaxes(1, 2) @ left, right_rest, axes[1])
 
 
+@postponing_forks()
 def matmul(a: Array, b: Array, *, transpose_b: bool = False) -> Array:
     """Multiply the matrices on the last two axes. The earlier axes are alike in both."""
     return a @ (b.swapaxes(-1, -2) if transpose_b else b)
 
 
+@postponing_forks()
 def matmul_backward(dout: Array, a: Array, b: Array, *, transpose_b: bool = False) -> tuple[Array, Array]:
     """Return (da, db)."""
     db = dout.swapaxes(-1, -2) @ a if transpose_b else a.swapaxes(-1, -2) @ dout

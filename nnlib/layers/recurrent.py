@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from numpy.random import Generator
 
 from nnlib.arrays import Array, namespace
+from nnlib.forking import postponing_forks
 from nnlib.layers import cells, noise
 from nnlib.layers.cells import Cell, States
 
@@ -77,6 +78,7 @@ def _steps(
     return Steps(x, firsts, live, carry, range(len(x))[:: -1 if backwards else 1], time_first, units)
 
 
+@postponing_forks()
 def _run(steps: Steps, cell: Cell) -> tuple[Array, States]:
     xp, steps.cell = namespace(steps.x), cell
     states = tuple(steps.zeros() if first is None else first.reshape(-1, steps.units) for first in steps.firsts)
@@ -91,6 +93,7 @@ def _run(steps: Steps, cell: Cell) -> tuple[Array, States]:
     return steps.turned(steps.blanked(y)), states
 
 
+@postponing_forks()
 def _run_back(douts: Sequence[Array | None], steps: Steps) -> tuple[Array | None, ...]:
     xp, (dy, *dlasts), terms = namespace(steps.x), douts, []
     dy = None if dy is None else steps.blanked(steps.turned(dy))

@@ -4,6 +4,7 @@ import numpy as np
 
 from nnlib import geometry
 from nnlib.arrays import Array, namespace, spatial_axes
+from nnlib.forking import postponing_forks
 from nnlib.geometry import PerAxis
 from nnlib.layers.options import check_choice
 
@@ -46,6 +47,7 @@ def resize(
     return x
 
 
+@postponing_forks()
 def resize_backward(
     dout: Array, x: Array, *, nearest: bool = False, align: str = "centers", channels_last: bool = False
 ) -> Array:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from nnlib.arrays import Array, namespace
 from nnlib.dispatch import tunable
+from nnlib.forking import postponing_forks
 from nnlib.geometry import Sweep
 from nnlib.reference.pointwise import Rectifier, finished
 from nnlib.reference.windows import canvas, interior, padded, taps
@@ -51,6 +52,7 @@ def _biased(y: Array, bias: Array | None) -> Array:
 
 
 @tunable
+@postponing_forks()
 def forward(
     x: Array,
     kernel: Array,
@@ -73,6 +75,7 @@ def forward(
 
 
 @tunable
+@postponing_forks()
 def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sequence[Sweep], groups: int) -> Array:
     """`bias` is for a transposed convolution."""
     width = kernel.shape[1]
@@ -89,6 +92,7 @@ def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sequence
 
 
 @tunable
+@postponing_forks()
 def backward_kernel(dy: Array, x: Array, sweeps: Sequence[Sweep], groups: int) -> Array:
     products = by_group(dy, groups).swapaxes(1, 2) @ _unfold(x, sweeps, groups)
     dkernel = products.reshape(dy.shape[-1], *(sweep.window for sweep in sweeps), -1)

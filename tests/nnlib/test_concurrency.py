@@ -91,3 +91,29 @@ def test_a_child_forked_while_another_thread_predicts(place):
     net = deep_net()
     subprocess.run([sys.executable, "-c", FORK, *place], check=True)
     np.testing.assert_array_equal(np.load("child.npy"), net.predict(np.ones((3, 8))))
+
+
+PRODUCTS = """
+import os, signal, threading, nnlib, numpy as np
+a, steps, kernel = (np.ones(shape, "float32") for shape in [(300, 300), (64, 3, 1024), (1024, 256)])
+def compute():
+    nnlib.matmul(a, a), nnlib.lstm(steps, kernel)
+def forever():
+    while True:
+        compute()
+threading.Thread(target=forever, daemon=True).start()
+signal.alarm(60)
+for _ in range(20):
+    compute()
+    if not os.fork():
+        signal.alarm(20)
+        compute()
+        os._exit(0)
+    print(os.wait()[1], flush=True)
+os._exit(0)
+"""
+
+
+def test_a_fork_waits_for_the_threads_of_blas(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    assert subprocess.run([sys.executable, "-c", PRODUCTS], capture_output=True).stdout.split() == [b"0"] * 20
