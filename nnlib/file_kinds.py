@@ -66,7 +66,7 @@ _KINDS = (  # the first that fits, so the special before the general
     Kind("a web page (HTML)", "Download the raw file that it shows", rb"(?i)\s*<(!doctype|html|head|\?xml|!--)"),
     SAFETENSORS,
     Kind(
-        "a Caffe solver state (.solverstate), which holds the optimizer's history but no weights",
+        "a Caffe solver state (.solverstate: the optimizer's history, without weights)",
         "Give the .caffemodel of the same iteration to caffe2dml as --weights",
         rb"\x08.{1,5}\x12.{1,2}[^\0-\x1f]*\.caffemodel|\x89HDF(?=.*learned_net\0)(?=.*current_step\0)",
         r"\.solverstate(\.h5)?",
@@ -93,7 +93,7 @@ _KINDS = (  # the first that fits, so the special before the general
         "Data go to `model.py predict` or --verify-input. Weights can be assigned to net.params",
         rb"\x93NUMPY|PK\x03\x04.{26}[^\0]*?\.npy",
     ),
-    Kind("a pickle, which is never run", f"If you trust it and it is from Keras: {_TO_KERAS}", rb"\x80[\x02-\x05]"),
+    Kind("a pickle (which is never run)", f"If you trust it and it is from Keras: {_TO_KERAS}", rb"\x80[\x02-\x05]"),
     Kind(
         "an archive or a compressed file (tar, gzip, bzip2, xz, 7z or RAR)",
         ZIP.way_out,

@@ -20,7 +20,7 @@ from translator.keras.stores import Store, store_of
 
 _RESAVE = "Where it was made, load it and call model.save('model.h5'), then translate that file"
 _CONFIG, _METADATA, _WEIGHTS = _MEMBERS = "config.json", "metadata.json", "model.weights.h5"
-_EXPECTED = "Keras file", file_kinds.HDF5, file_kinds.KERAS_ARCHIVE, file_kinds.ZIP, file_kinds.JSON
+_EXPECTED = "whole Keras model", file_kinds.HDF5, file_kinds.KERAS_ARCHIVE, file_kinds.ZIP, file_kinds.JSON
 # Blanks and byte-order marks, in any of Unicode's encodings, and then an object, a list or a string.
 _JSON_START = re.compile(rb'[\s\0\xbb\xbf\xef\xfe\xff]*[{["]')
 
