@@ -80,3 +80,10 @@ def test_augmentation_that_is_left_out_is_named(text, expected):
     warnings = translate(net_file(text), input_shape=(3, 4, 4), summary=True).warnings
     for warning, words in zip(warnings, expected, strict=True):
         assert_names(warning, "'images'", "not applied", *words)
+
+
+@pytest.mark.parametrize(("head", "warns"), [("layer { type: 'Data'", True), ("layers { type: DATA", False)])
+def test_a_transform_in_its_old_place_is_named_where_caffe_ignores_it(head, warns):
+    text = f"{head} name: 'images' top: 'x' data_param {{ scale: 0.5 }} }}"
+    warnings = translate(net_file(text), target="python", input_shape=(1, 2, 2), outputs="x").warnings
+    assert any("'images' has scale in data_param" in warning for warning in warnings) == warns

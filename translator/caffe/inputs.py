@@ -52,13 +52,31 @@ def with_mean_files(net: Net, *solver: Path) -> Net:
 
 
 def transform_of(spec: Message) -> Message:
-    """Older nets keep these settings with the data layer's own."""
     transform = schema.new("TransformationParameter")
-    for field, value in getattr(spec, _SETTINGS[spec.type]).ListFields():
-        if field.name in ("scale", "mean_file", "crop_size", "mirror"):
-            setattr(transform, field.name, value)
+    for name, value in _old_transform(spec).items():
+        setattr(transform, name, value)
     transform.MergeFrom(spec.transform_param)
     return transform
+
+
+def _old_transform(spec: Message) -> dict[str, object]:
+    """Older nets keep these settings with the data layer's own."""
+    stated = {field.name: value for field, value in getattr(spec, _SETTINGS[spec.type]).ListFields()}
+    return {name: stated[name] for name in ("scale", "mean_file", "crop_size", "mirror") if name in stated}
+
+
+def misplaced_transforms(layers: Sequence[Layer]) -> list[str]:
+    """Return a warning for each data layer with such settings in the current format, from which Caffe moves none."""
+    warnings = []
+    for layer in layers:
+        if layer.spec.type in ("Data", "ImageData") and not layer.is_upgraded:
+            names = [name for name in _old_transform(layer.spec) if not layer.spec.transform_param.HasField(name)]
+            if names:
+                warnings.append(
+                    f"Layer {layer.name!r} has {' and '.join(names)} in {_SETTINGS[layer.spec.type]}. Caffe ignores "
+                    "that in a `layer`, but here it counts for image files. Delete it, or move it to transform_param"
+                )
+    return warnings
 
 
 def declared(blob: Blob) -> Declared:

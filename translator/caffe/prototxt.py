@@ -32,6 +32,8 @@ class Layer:
     """Reads a data layer's mean file, so that only those of the inputs in use are opened."""
     aligns: bool = False
     """It is a Crop that finds its own offset, as in the fork behind HED."""
+    is_upgraded: bool = False
+    """The text has it in the V0 or V1 format."""
 
     @property
     def name(self) -> str:
@@ -79,7 +81,7 @@ def parse_net(text: Text, path: Path) -> Net:
 def _upgraded(old: Message, unknown: str | None) -> Layer:
     spec, stray = v0.upgrade(old) if old.HasField("layer") else (v1.upgrade(old), None)
     # No other Caffe has a Crop in this generation.
-    return Layer(spec, unknown or stray, aligns=spec.type == "Crop")
+    return Layer(spec, unknown or stray, aligns=spec.type == "Crop", is_upgraded=True)
 
 
 def _check_names(inputs: Sequence[str], layers: Sequence[Layer], piece: Text) -> None:

@@ -21,7 +21,7 @@ from translator.caffe import (
 from translator.caffe.alignment import lacks_offset
 from translator.caffe.cut import Cut
 from translator.caffe.graph import Graphs
-from translator.caffe.inputs import image_transform, is_input, mean_image, with_mean_files
+from translator.caffe.inputs import image_transform, is_input, mean_image, misplaced_transforms, with_mean_files
 from translator.caffe.lowering import Sizes
 from translator.caffe.parameters import Parameters
 from translator.caffe.phases import Phases
@@ -96,7 +96,7 @@ def _model(net: Net, solver: Solver | None, parameters: Parameters, request: Req
     test, train = (phases.completed(layers, phase) for phase in ("TEST", "TRAIN"))
     training.add(model, test, train, graphs, solver, is_cut=bool(request.outputs))
     model.warnings += in_place.hazards(cut) + caveats.forgotten_states(cut.layers)
-    model.warnings += augmentation.omitted(net.layers, phases)
+    model.warnings += augmentation.omitted(net.layers, phases) + misplaced_transforms(net.layers)
     forks.describe_crops(model, graphs.aligned_offsets, net.layers)
     caveats.hold_sizes(model, net.layers)
     notes.describe_state(model, net.layers, phases.test, request)
