@@ -15,6 +15,7 @@ from typing import Any
 
 from nnlib.dml import library
 from nnlib.dml.spelling import call_pieces, column, measure_arguments, scalar, wrapped
+from nnlib.manifest import Shape
 from nnlib.systemds.files import argument
 from nnlib.text import printable
 from nnlib.training.choices import Choice, keywords
@@ -62,6 +63,11 @@ def _options(choice: Choice) -> dict[str, Any]:
 
 def _spelled(options: Mapping[str, Any]) -> dict[str, str]:
     return {name: column(value) if isinstance(value, tuple) else scalar(value) for name, value in options.items()}
+
+
+def _arguments(term: Term, operands: Mapping[str, str], shape: Shape, backward: bool) -> dict[str, str]:
+    options = _options(term.measure) | term.options(backward)
+    return _spelled(measure_arguments({}, options, shape)) | measure_arguments(operands, {}, ())
 
 
 def _function(comment: str, name: str, parameters: Sequence[str], results: Sequence[str], body: list[str]) -> list[str]:
@@ -115,6 +121,12 @@ class _Block:
         along = measure_arguments({}, {"axis": operand.head.axis}, operand.head.shape)
         return operand.head.activation, _spelled(along)
 
+    def _division(self, operand: Operand, axes: Sequence[int]) -> str:
+        """Spell a division by the sizes of `axes`."""
+        assert operand.head
+        sizes = [f"nrow({self._heads[operand.name]})", *operand.head.shape[1:]]
+        return "".join(f" / {sizes[axis]}" for axis in axes)
+
     def _term(self, term: Term, value: str, backward: bool) -> list[str]:
         lines, operands, first = [f"# {printable(term.name)}"], {}, term.operands[0].head
         assert first
@@ -129,10 +141,13 @@ class _Block:
                 )
             else:
                 operands[role] = self._heads[operand.name]
-        arguments = _spelled(measure_arguments({}, _options(term.measure), first.shape))
-        arguments |= measure_arguments(operands, {}, ()) | {"dout": f"as.matrix({scalar(term.weight)})"}
-        lines += _call(value, f"{term.measure.kind}_forward", arguments)
+        lines += _call(value, f"{term.measure.kind}_forward", _arguments(term, operands, first.shape, backward=False))
+        if division := self._division(term.operands[0], term.mean_axes(backward=False)):
+            lines += [f"{value} = {value}{division}"]
         if backward and term.weight:
+            division = self._division(term.operands[0], term.mean_axes(backward=True))
+            arguments = _arguments(term, operands, first.shape, backward=True)
+            arguments["dout"] = f"as.matrix({scalar(term.weight)}{division})"
             function = f"{term.measure.kind}_backward"
             shares = ["share", "share2"][: len(library.functions()[function].results)]
             lines += _call(f"[{', '.join(shares)}]" if shares[1:] else shares[0], function, arguments)

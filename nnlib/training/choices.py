@@ -13,8 +13,9 @@ from nnlib.training.schedules import SCHEDULES
 
 _POSITIVE = ("every", "steps", "top_k", "delta", "clip_norm", "global_clip_norm", "clip_value")
 _SHARES = ("rho", "momentum", "smoothing")
-_SIGNED = ("axis", "ignore_label", "threshold", "weight", "gamma", "linear", "power", "middle")
-_WHOLE = ("axis", "ignore_label", "top_k")
+_SIGNED = ("axis", "ignore_label", "threshold", "weight", "gamma", "linear", "power", "middle", "each of mean_axes")
+_WHOLE = ("axis", "ignore_label", "top_k", "each of mean_axes")
+_REDUCTIONS = (*REDUCTIONS, "none")
 
 
 def keywords(function: Callable[..., Any]) -> dict[str, Any]:
@@ -24,10 +25,10 @@ def keywords(function: Callable[..., Any]) -> dict[str, Any]:
 
 def _checked(name: str, value: Any, default: Any) -> Any:
     """Return `value` as plain data, which both Python and DML can spell."""
-    if name in ("starts", "factors"):
+    if name in ("starts", "factors", "mean_axes"):
         return tuple(_checked(f"each of {name}", n, 0) for n in (value if isinstance(value, Sequence) else [value]))
     if name == "reduction":
-        valid, wanted = value in REDUCTIONS, f"one of {list(REDUCTIONS)}"
+        valid, wanted = value in _REDUCTIONS, f"one of {list(_REDUCTIONS)}"
     elif isinstance(default, bool):
         valid, wanted = isinstance(value, bool), "True or False"
     elif not isinstance(value, numbers.Real) or isinstance(value, bool) or not math.isfinite(value):
@@ -153,6 +154,8 @@ class Loss(Measure):
     """A loss, as in Loss("huber", delta=2, of="price", weight=0.5). Without `of`, it judges every output.
 
     With `before_activation`, it judges what goes into the output's final softmax or sigmoid.
+    With `mean_axes`, the terms are averaged along those axes before a reduction sums them.
+    The reduction "none" reports the mean of all terms, but differentiates their sum, as Keras does.
     """
 
     _FUNCTIONS: ClassVar = {
@@ -166,7 +169,7 @@ class Loss(Measure):
         "mae": ("mean_absolute_error", {}),
         "squared_hinge": ("hinge", {"squared": True}),
     }
-    _COMMON: ClassVar = {"weight": 1, "before_activation": False}
+    _COMMON: ClassVar = {"weight": 1, "before_activation": False, "mean_axes": None}
 
     @property
     def backward(self) -> Callable[..., Any]:
@@ -177,5 +180,6 @@ class Metric(Measure):
     """A number that is only reported, as in Metric("accuracy", of="prob", top_k=5)."""
 
     _FUNCTIONS: ClassVar = {
-        kind: getattr(accuracy, kind) for kind in ("accuracy", "categorical_accuracy", "binary_accuracy")
+        kind: getattr(accuracy, kind)
+        for kind in ("accuracy", "overall_accuracy", "categorical_accuracy", "binary_accuracy", "mean")
     }

@@ -124,7 +124,7 @@ def _check_cells(what: str, array: Array, is_valid: Callable[[Array], Array], wa
 def _in_shape(name: str, target: Array, shape: Shape, advice: str) -> Array:
     """Free sizes are left to the loss itself, which meets them before the first update."""
     if None in shape[1:]:
-        return target
+        return target[..., None] if shape[-1] == 1 and target.ndim == len(shape) - 1 else target
     try:
         return flat_like(target, (len(target), *filter(None, shape[1:])))
     except ValueError:
@@ -148,6 +148,11 @@ def _check_target(term: Term, name: str, target: Array) -> None:
     kind, ignored, (shape, classes) = term.measure.kind, term.measure.get("ignore_label"), target_shape(term)
     other = next(sibling for sibling in _SIBLINGS if sibling != kind)
     _in_shape(name, target, shape, f". For {_SIBLINGS[kind]}, the loss is {other!r}" if kind in _SIBLINGS else "")
+    if term.mean_axes(backward=True) and shape[-1] == 1 and 1 < target.ndim == len(shape) - 1:
+        raise ValueError(
+            f"target {name!r} must have all the axes of {show_shape(shape)}, not the shape {target.shape}. "
+            "With this reduction, Keras averages along another axis if one is left out"
+        )
     if classes:
         for _, piece in _pieces(target):
             try:

@@ -62,7 +62,8 @@ def overridden(
         raise ValueError(f"ignore names {unknown}, but the unsupported settings are {list(setup.unsupported)}")
     settled = set(ignore)
     if loss is not None:
-        penalties = [entry for entry in setup.losses if entry.kind == "penalty"]
+        # A penalty with a target is an output's own loss, which the network computes.
+        penalties = [entry for entry in setup.losses if entry.kind == "penalty" and not entry.get("target")]
         fields |= {"losses": [*_per_output(loss, outputs), *penalties], "validation_losses": None, "metrics": None}
         settled.add("loss")
     chosen = setup.optimizer

@@ -1,6 +1,7 @@
 """A loss or metric, wired to the tensors that it reads."""
 
 import inspect
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,6 +18,7 @@ _FUSES = {
     "sparse_categorical_crossentropy": "softmax",
     "binary_crossentropy": "sigmoid",
     "accuracy": "softmax",
+    "overall_accuracy": "softmax",
     "categorical_accuracy": "softmax",
 }
 _ACCURACY = {
@@ -67,6 +69,18 @@ class Term:
     def given(self) -> Operand | None:
         return None if self.operands[-1].head else self.operands[-1]
 
+    def options(self, backward: bool) -> dict[str, Any]:
+        """Return the options that are set, for the measure's function or for its backward one."""
+        options = self.measure.own_options
+        if options.get("reduction") == "none":
+            options["reduction"] = "sum" if backward else "full"
+        return options
+
+    def mean_axes(self, backward: bool) -> tuple[int, ...]:
+        """Return the axes by whose sizes that function's result is still to be divided."""
+        reduction = self.options(backward).get("reduction", self.measure.get("reduction"))
+        return () if reduction in ("mean", "full") else self.measure.get("mean_axes") or ()
+
 
 def _roles(measure: Measure) -> list[str]:
     return [name for name in inspect.signature(measure.function).parameters if name not in keywords(measure.function)]
@@ -100,7 +114,7 @@ def wired(measures: Sequence[Measure], heads: Mapping[str, Head], suffix: str) -
             raise ValueError(f"a {suffix} is of {unknown[0]!r}, but the tensors that one can judge are {list(heads)}")
         operands = [Operand(name, heads[name]) for name in judged]
         measure, operands[0] = _settled(measure, operands[0])
-        if measure.kind != "penalty":
+        if len(_roles(measure)) > 1:
             target = measure.get("target")
             operands.append(Operand(target, heads.get(target)) if target else Operand(judged[0]))
         if len(operands) != len(_roles(measure)):
@@ -121,6 +135,8 @@ def _settled(measure: Measure, operand: Operand) -> tuple[Measure, Operand]:
         measure = measure.changed(axis=measure.options.get("axis", head.axis))
         if not -rank < measure.get("axis") < rank or measure.get("axis") == 0:
             raise ValueError(f"axis is {measure.get('axis')}, but {operand.name!r} has {rank - 1} after the batch")
+    if not all(-rank <= axis < rank for axis in measure.get("mean_axes") or ()):
+        raise ValueError(f"mean_axes is {list(measure.get('mean_axes'))}, but {operand.name!r} has {rank} axes")
     if measure.get("before_activation"):
         return measure, replace(operand, head=replace(head, activation=None))
     along_it = head.activation != "softmax" or (measure.get("axis") or 0) % rank == head.axis % rank
@@ -132,6 +148,10 @@ def _settled(measure: Measure, operand: Operand) -> tuple[Measure, Operand]:
     return measure, operand
 
 
+def _cells(x: Array, axes: Sequence[int]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
 def judge(
     terms: Sequence[Term], heads: Mapping[str, Array], targets: Mapping[str, Array], backward: bool
 ) -> tuple[dict[str, float], dict[str, Array]]:
@@ -139,14 +159,17 @@ def judge(
     values = {}
     dheads = {name: namespace(head).zeros_like(head) for name, head in heads.items()} if backward else {}
     for term in terms:
-        arrays, options = [operand.value(heads, targets) for operand in term.operands], term.measure.own_options
+        arrays = [operand.value(heads, targets) for operand in term.operands]
         try:
-            values[term.name] = float(term.measure.function(*arrays, **options))
+            value = float(term.measure.function(*arrays, **term.options(backward=False)))
         except ValueError as error:
             raise ValueError(f"in the {term.measure.kind} of {term.operands[0].name!r}, {error}") from error
+        values[term.name] = value / _cells(arrays[0], term.mean_axes(backward=False))
         if backward and isinstance(term.measure, Loss):
-            options = {name: value for name, value in options.items() if name in keywords(term.measure.backward)}
-            result = term.measure.backward(term.weight, *arrays, **options)
+            taken = keywords(term.measure.backward)
+            options = {name: option for name, option in term.options(backward=True).items() if name in taken}
+            dout = term.weight / _cells(arrays[0], term.mean_axes(backward=True))
+            result = term.measure.backward(dout, *arrays, **options)
             gradients = result if isinstance(result, tuple) else [result]
             for operand, array, gradient in zip(term.operands, arrays, gradients, strict=False):
                 if operand.head:
