@@ -9,6 +9,7 @@ from nnlib.arrays import Array
 from nnlib.geometry import Padding
 from translator.graph import ops
 from translator.graph.core import Param, Tensor
+from translator.keras.era import Era
 from translator.keras.layers.activations import activation_of
 from translator.keras.lowering import Build, Call, in_ranks, known_size, lowers, rank_of, spatial
 from translator.keras.network import Slot
@@ -124,12 +125,19 @@ def depthwise(options: Options) -> Build:
     return build
 
 
+def ignores_dilation(kind: str, era: Era) -> bool:
+    """Whether a layer saves its dilation_rate, but does not hand it to the back end."""
+    return kind == "SeparableConv2D" and era.standalone and era.version < (2, 0, 9)
+
+
 @lowers(*in_ranks("SeparableConv{}D", (1, 2)))
 def separable(options: Options) -> Build:
     geometry, activate = _Geometry.of(options, ("valid", "same", "causal")), activation_of(options)
     filters, multiplier = options.size("filters"), options.size("depth_multiplier", 1)
     spread, mix, bias = options.slot("depthwise_kernel"), options.slot("pointwise_kernel"), _bias(options)
     _check_ungrouped(options)
+    if ignores_dilation(options.kind, options.era):
+        geometry = replace(geometry, dilation=(1,) * len(geometry.window))
     # On Theano, Keras forgets to trim the extra cell that an even window gives here.
     untrimmed = geometry.theano and geometry.mode == "same"
     padding = tuple(span // 2 for span in geometry.spans) if untrimmed else geometry.padding

@@ -106,8 +106,14 @@ def normalization(options: Options) -> Build:
     axes, invert = options.integers("axis", []), options.flag("invert", False)
     given = [options.array("mean"), options.array("variance")] if options.has("mean") else []
     slots = [] if given else [options.slot(role, learned=False) for role in ("mean", "variance", "count")]
+    may_invert = (2, 10) <= options.era.version < (2, 13) and not options.lists("invert")
 
     def build(call: Call, x: Tensor) -> Tensor:
+        if may_invert:
+            call.warnings.append(
+                f"Layer {call.name!r} is taken to normalise, since {options.era.label} does not save Normalization's "
+                "invert. If it was built with invert=True, define it with a plug-in, or save it from a later Keras"
+            )
         kept = sorted(axis_of(x.shape, axis) for axis in axes)
         shape = tuple(known_size(x, axis) for axis in kept)
         spread = [known_size(x, axis) if axis in kept else 1 for axis in range(min(kept, default=x.rank), x.rank)]

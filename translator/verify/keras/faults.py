@@ -6,6 +6,7 @@ from translator.graph import ops
 from translator.graph.core import Node, Param, SourceLayer
 from translator.graph.ops.recurrent import Recurrent
 from translator.keras.era import Era
+from translator.keras.layers.convolution import ignores_dilation
 
 _CHANGED_IN_KERAS_3 = ("RandomCrop", "CenterCrop", "Resizing")
 
@@ -29,6 +30,8 @@ class Faults:
             return "pads 'same' as TensorFlow does, and this file is from Theano"
         if era.version < (3,) <= loader and any(map(_has_hard_sigmoid, layer.nodes)):
             return f"gives hard_sigmoid the slope 1/6, where {era.label} has 0.2"
+        if ignores_dilation(layer.kind, era) and layer.origin.config.get("dilation_rate") not in (None, [1, 1]):
+            return f"applies SeparableConv2D's dilation, which {era.label} saves but ignores"
         if era.standalone and ops.UpsampleLinear in kinds:
             return f"interpolates between half-pixel centres, which {era.label} does not"
         if _reads_mask(layer):
