@@ -24,9 +24,9 @@ def small_network(k, activation="softmax", units=3):
     return randomize(chain(k, IMAGES.shape[1:], *layers))
 
 
-def assert_trains_alike(model, x, y, path="model.h5", epochs=10, batch_size=10, **options):
+def assert_trains_alike(model, x, y, path="model.h5", epochs=10, batch_size=10, plugins=(), **options):
     """Compare every measure's curve, and the final weights. `model` is compiled."""
-    net = translated(saved(model, path))
+    net = translated(saved(model, path), plugins=plugins)
     if hasattr(model, "_get_compile_args"):  # saving has made tf_keras pick an accuracy without seeing the targets
         model.compile(**model._get_compile_args(), run_eagerly=True)
     start = dict(net.params)
@@ -34,7 +34,7 @@ def assert_trains_alike(model, x, y, path="model.h5", epochs=10, batch_size=10, 
     want = model.fit(x, y, epochs=epochs, batch_size=batch_size, shuffle=False, verbose=0, **options).history
     for name in want.keys() & got.keys() | {"loss"}:
         assert_close(np.array(got[name]), want[name], 1e-3 if "accuracy" in name else 1e-4, name)
-    for name, final in translated(saved(model, "final.keras"), "final").params.items():
+    for name, final in translated(saved(model, "final.keras"), "final", plugins=plugins).params.items():
         # The change, not the weight: ten small steps would hide in that.
         assert_close(net.params[name] - start[name], final - start[name], 1e-3, name, floor=1e-3)
     return net, got

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from translator import limits
@@ -10,7 +10,8 @@ from translator.errors import TranslationError
 from translator.keras import bare, keras1, wrappers
 from translator.keras.era import Era
 from translator.keras.network import INPUT, Layer, Network, Result, Use, in_running_order
-from translator.keras.nodes import Reference, entries, exchanged, found, is_custom, leaves, parse_node, plain, structure
+from translator.keras.nodes import Reference, entries, exchanged, found, leaves, parse_node, plain, structure
+from translator.keras.origins import Origin, module_origin
 
 _GRAPH_MODELS = ("Model", "Functional", "Container", "Network")
 _ALIASES = dict.fromkeys(
@@ -40,9 +41,10 @@ def _named_twice(layer: Layer) -> TranslationError:
     return TranslationError(f"two layers are named {layer.name!r}. Give each its own name")
 
 
-def parse(config: dict[str, Any], era: Era) -> Network:
+def parse(config: dict[str, Any], era: Era, plugins: Collection[str] = ()) -> Network:
+    """`plugins` names the layers and classes that plug-ins define."""
     with _refusing_damage("the architecture"):
-        network = _Parser(era).network(config)
+        network = _Parser(era, plugins).network(config)
     if network is None:
         raise TranslationError(
             f"the model's class is {config['class_name']!r}, whose layers are wired by code that the file does not "
@@ -54,14 +56,14 @@ def parse(config: dict[str, Any], era: Era) -> Network:
 
 
 class _Parser:
-    def __init__(self, era: Era) -> None:
-        self._era = era
+    def __init__(self, era: Era, plugins: Collection[str]) -> None:
+        self._era, self._plugins = era, plugins
         self._shared: dict[int, Layer] = {}
         self._listed_calls = 0
 
     def network(self, entry: dict[str, Any]) -> Network | None:
         kind, config = entry["class_name"], entry.get("config", {})
-        if is_custom(entry):
+        if module_origin(entry) is Origin.FOREIGN:
             return None
         if kind == "Sequential":
             network = Network([], [], [], sequential=True)
@@ -85,8 +87,12 @@ class _Parser:
             if not isinstance(entry["config"], dict) and entry["class_name"] != "Sequential":
                 raise TypeError(f"its config is {entry['config']!r:.80}")
             kind, config = self._upgraded(entry["class_name"], {key: plain(value) for key, value in saved.items()})
-            layer = Layer(name, kind, entry["class_name"], config, is_custom(entry), self.network(entry))
+            layer = Layer(name, kind, entry["class_name"], config, origin=module_origin(entry))
+            is_defined = name in self._plugins or layer.saved_class in self._plugins
+            layer.custom = layer.origin is Origin.FOREIGN or (layer.origin is Origin.SCRIPT and is_defined)
             if not layer.custom:
+                layer.nested = self.network(entry)
+                layer.namesakes = (layer.saved_class,) if layer.origin is Origin.SCRIPT else ()
                 self._unwrap(layer)
         if identity is not None:
             self._shared[identity] = layer
@@ -96,12 +102,15 @@ class _Parser:
         """A custom class may have one of these names, and then lacks the inner layer."""
         keys = [key for key in ("cell", "layer", "backward_layer") if isinstance(layer.config.get(key), dict)]
         if layer.kind == "RNN" and "cell" in keys:
-            layer.kind, layer.config = wrappers.with_cell(layer.config, self._layer(layer.config["cell"]), self._era)
+            cell = self._layer(layer.config["cell"])
+            layer.kind, layer.config = wrappers.with_cell(layer.config, cell, self._era)
+            layer.namesakes += cell.namesakes
         elif layer.kind == "TimeDistributed" and "layer" in keys:
             inner = self._layer(layer.config.pop("layer"))
             layer.nested = _measured(wrappers.over_steps(layer, inner), [inner])
         elif layer.kind == "Bidirectional":
             layer.config |= {key: self._layer(layer.config[key]) for key in keys}
+            layer.namesakes += tuple(name for key in keys for name in layer.config[key].namesakes)
 
     def _upgraded(self, kind: str, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         if kind == "Merge":

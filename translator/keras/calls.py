@@ -23,7 +23,7 @@ from translator.keras.nodes import exchanged, leaves, operands
 from translator.keras.prepare import Prepared
 from translator.keras.stores import Assignment
 from translator.keras.training.logits import copies
-from translator.keras.training.setup import Lowered
+from translator.keras.training.regularizers import Lowered
 
 
 class _Order:

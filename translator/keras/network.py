@@ -6,6 +6,7 @@ from typing import Any
 
 from translator.errors import TranslationError
 from translator.keras.nodes import found
+from translator.keras.origins import Origin
 
 INPUT = "InputLayer"
 ALL_BELOW = "*"
@@ -22,6 +23,9 @@ class Layer:
     custom: bool = False
     """The file says that this class is not Keras's own, whatever it is called."""
     nested: "Network | None" = field(default=None, repr=False)
+    origin: Origin = Origin.UNSTATED
+    namesakes: tuple[str, ...] = ()
+    """The user's classes, of this layer or in it, that are read as Keras's classes of the same names."""
 
     @property
     def trainable(self) -> bool:

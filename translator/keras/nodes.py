@@ -10,18 +10,12 @@ from nnlib.arrays import Array
 from translator import limits
 
 _CONSTANT = "_CONSTANT_VALUE"
-_OWN_MODULES = ("keras", "tf_keras", "tensorflow")
 
 
 class Reference(NamedTuple):
     layer: str
     call: int
     tensor: int
-
-
-def is_custom(entry: dict[str, Any]) -> bool:
-    """Whether a serialised class or function says that it comes from outside Keras."""
-    return str(entry.get("module") or "keras").partition(".")[0] not in _OWN_MODULES
 
 
 def plain(value: Any) -> Any:

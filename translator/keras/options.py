@@ -6,9 +6,11 @@ from typing import Any
 from nnlib.arrays import Array
 from translator.errors import TranslationError
 from translator.floats import as_typed
+from translator.keras.definitions import Definitions
 from translator.keras.era import Era
 from translator.keras.network import Slot
 from translator.keras.nodes import array_of
+from translator.plugins.stubs import Stub
 
 _HARMLESS = {
     "name", "trainable", "dtype", "autocast", "dynamic", "batch_input_shape", "input_dtype", "input_dim",
@@ -30,15 +32,31 @@ def _is_int(value: Any) -> bool:
 
 
 class Options:
-    def __init__(self, kind: str, config: dict[str, Any], era: Era, nearby_layout: str | None = None) -> None:
+    def __init__(
+        self,
+        kind: str,
+        config: dict[str, Any],
+        era: Era,
+        nearby_layout: str | None = None,
+        definitions: Definitions | None = None,
+    ) -> None:
         self.kind = kind
         self.era = era
+        self.definitions = definitions or Definitions({}, (), ())
+        self.undefined: list[tuple[str, Stub]] = []
+        """For each function that needs a plug-in, the reason and the stub."""
         self.slots: list[Slot] = []
         self.warnings: list[str] = []
         self.keywords: set[str] | None = set()
         self._config = config
         self._nearby_layout = nearby_layout
         self._read: set[str] = set()
+
+    def inner(self, kind: str, config: dict[str, Any]) -> "Options":
+        """Return the options of a layer in this one, which reports to this one."""
+        inner = Options(kind, config, self.era, definitions=self.definitions)
+        inner.warnings, inner.undefined = self.warnings, self.undefined
+        return inner
 
     def slot(self, role: str, learned: bool = True, path: str = "") -> Slot:
         """Declare the layer's next stored array."""

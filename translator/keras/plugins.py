@@ -2,14 +2,18 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
+from translator.emit.text import python_string
 from translator.errors import TranslationError
 from translator.graph.core import Tensor
+from translator.keras.definitions import namesake_warning
 from translator.keras.inline import Flat
 from translator.keras.lowering import Call
 from translator.keras.network import ALL_BELOW, Layer, Network, Result, Slot, Use
 from translator.keras.nodes import found, own_keywords
+from translator.keras.origins import Origin, module_origin, without_package
 from translator.keras.prepare import Prepared
 from translator.keras.stores import Store
 from translator.plugins import Plugin, tracing
@@ -52,11 +56,46 @@ def plugged_in(plugins: Mapping[str, Plugin], flat: Flat, uses: Sequence[Use]) -
     plugged, keywords = {}, defaultdict[Layer, set[str]](set)
     for use in uses:
         keywords[use.layer].update(use.keywords)
+    own_classes = {layer.saved_class for layer in flat.names if layer.origin.is_own}
     for layer, name in flat.names.items():
-        keys = name, layer.name, layer.saved_class, layer.saved_class.rpartition(">")[2]  # without its package
+        keys = [name, layer.name]
+        # Where the file tells the user's class from Keras's of the same name, a plug-in means the user's.
+        if layer.origin is not Origin.KERAS or layer.saved_class not in own_classes:
+            keys += [layer.saved_class, without_package(layer.saved_class)]
         if key := next((key for key in keys if key in plugins), None):
             plugged[layer] = key, _prepared(plugins[key], layer, keywords[layer])
     return plugged
+
+
+def layer_keys(plugged: Plugged) -> set[str]:
+    """Return the plug-ins that are meant for a layer, and so not for a function that happens to have its name."""
+    return {key for layer, (key, _) in plugged.items() if layer.config.get("activation") != key}
+
+
+def namesake_warnings(config: dict[str, Any], network: Network, flat: Flat, read: set[Layer]) -> Iterator[str]:
+    """Warn of the user's classes that are read as Keras's layers and models of the same names.
+
+    `read` holds the layers that the outputs need and that no plug-in defines.
+    """
+    if module_origin(config) is Origin.SCRIPT:
+        way_out = "If it overrides call or train_step, save its layers as a plain model"
+        yield namesake_warning("model's class", str(config["class_name"]), way_out)
+    users = defaultdict[str, list[str]](list)
+    for layer in _with_nested(network):
+        if not read.isdisjoint(layer.nested.leaves() if layer.nested else [layer]):
+            for name in dict.fromkeys(layer.namesakes):
+                is_its_own = layer.origin is Origin.SCRIPT and name == layer.saved_class
+                users[name].append(name if is_its_own else flat.names.get(layer, layer.name))
+    for name, keys in users.items():
+        decorators = " and ".join(f"`@plugin({python_string(key)})`" for key in list(dict.fromkeys(keys))[:MOST_STUBS])
+        yield namesake_warning("class", name, f"To define it, pass --plugin FILE with {decorators}")
+
+
+def _with_nested(network: Network) -> Iterator[Layer]:
+    for layer in network.layers:
+        yield layer
+        if layer.nested:
+            yield from _with_nested(layer.nested)
 
 
 def _tells(key: str, value: object) -> bool:

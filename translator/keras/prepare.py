@@ -1,9 +1,11 @@
 """The first stage of lowering, for all of a network's layers: which are supported, and what they store."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from translator.errors import TranslationError
+from translator.keras.definitions import Definitions
 from translator.keras.era import Era
 from translator.keras.layers import TABLE
 from translator.keras.layers.built_in import NotBuiltInError
@@ -11,6 +13,7 @@ from translator.keras.lowering import Build
 from translator.keras.network import INPUT, Layer, Network, Slot, Use
 from translator.keras.nodes import own_keywords
 from translator.keras.options import Options
+from translator.plugins.stubs import Stub
 
 _OTHER_FLOATS = ("float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16")
 
@@ -26,7 +29,16 @@ class Prepared:
         return [] if self.keywords is None else [key for key in own_keywords(use.keywords) if key not in self.keywords]
 
 
-def prepare_all(network: Network, era: Era) -> tuple[dict[Layer, Prepared], dict[Layer, str]]:
+@dataclass(frozen=True)
+class Problem:
+    reason: str
+    stubs: Sequence[Stub] = ()
+    """For the layer's activations that need a plug-in."""
+
+
+def prepare_all(
+    network: Network, era: Era, definitions: Definitions
+) -> tuple[dict[Layer, Prepared], dict[Layer, Problem]]:
     """Return the supported layers, and the reason why each of the others is not."""
     layers = [layer for layer in network.leaves() if layer.kind != INPUT]
     layout = next(filter(None, map(_layout, layers)), None)
@@ -34,13 +46,15 @@ def prepare_all(network: Network, era: Era) -> tuple[dict[Layer, Prepared], dict
     for layer in layers:
         layout = _layout(layer) or layout
         if reason := _unknown(layer):
-            problems[layer] = reason
+            problems[layer] = Problem(reason)
             continue
+        options = Options(layer.kind, layer.config, era, layout, definitions)
         try:
-            prepared[layer] = _prepare(layer, era, layout)
+            prepared[layer] = _prepare(layer, options)
         except TranslationError as error:
-            layer.custom |= isinstance(error, NotBuiltInError)  # so that the refusal offers a plug-in
-            problems[layer] = f"{layer.saved_class}: {error}"
+            # So that the refusal offers a plug-in.
+            layer.custom |= isinstance(error, NotBuiltInError) or bool(layer.namesakes)
+            problems[layer] = Problem(f"{layer.saved_class}: {error}", [stub for _, stub in options.undefined])
     return prepared, problems
 
 
@@ -56,9 +70,10 @@ def _unknown(layer: Layer) -> str | None:
     return None if layer.kind in TABLE else f"{layer.kind} is not supported"
 
 
-def _prepare(layer: Layer, era: Era, layout: str | None) -> Prepared:
-    options = Options(layer.kind, layer.config, era, layout)
+def _prepare(layer: Layer, options: Options) -> Prepared:
     build = TABLE[layer.kind](options)
+    if options.undefined:
+        raise TranslationError("; ".join(dict.fromkeys(reason for reason, _ in options.undefined)))
     options.check_all_read()
     policy = layer.config.get("dtype")
     if isinstance(policy, dict) and isinstance(policy.get("config"), dict):

@@ -1,6 +1,7 @@
 """From a Keras file to a Model."""
 
 import contextlib
+from dataclasses import replace
 from typing import Any
 
 from nnlib.manifest import Input, Shape
@@ -11,15 +12,19 @@ from translator.keras.architecture import input_shape, parse
 from translator.keras.budget import Budget
 from translator.keras.calls import Lowering
 from translator.keras.container import KerasFile
+from translator.keras.definitions import Definitions
 from translator.keras.era import Era, era_of
 from translator.keras.initial import skipped
 from translator.keras.inline import Flat, inline
+from translator.keras.integers import keep_exact
 from translator.keras.layers import TABLE
 from translator.keras.network import INPUT, Layer, Network, Result, Use, in_running_order
 from translator.keras.prepare import Prepared, prepare_all
 from translator.keras.stores import Slots, Store
+from translator.keras.training.context import Context
 from translator.keras.training.setup import doubts, objective
-from translator.plugins.stubs import advice
+from translator.keras.training.traced import Heads
+from translator.plugins.stubs import Stub, advice
 from translator.request import Request, unknown_name
 
 
@@ -27,39 +32,51 @@ def read(request: Request) -> Model:
     with contextlib.ExitStack() as stack:
         file, weights = _opened(request, stack)
         era = era_of(file, weights, request.backend)
-        network = parse(file.config or {}, era)
+        network = parse(file.config or {}, era, request.plugins)
         flat = inline(network, era)
         outputs = {name: _cut_at(flat, name) for name in request.outputs} or flat.outputs
         uses = in_running_order(outputs.values())
         fresh = skipped(request.skip_weights, flat.names)
         plugged = plugins.plugged_in(request.plugins, flat, uses)
-        prepared = _prepared(network, flat, uses, plugged, weights.store, era)
+        definitions = Definitions(request.plugins, [file.config, file.compiled], plugins.layer_keys(plugged))
+        prepared = _prepared(network, flat, uses, plugged, definitions, weights.store, era)
         notes = [era.backend_guess] if era.backend_guess else []
+        request, within_models = _skip_submodels(request, flat, prepared)
+        fresh |= within_models
         _drop_skipped(request, weights.store, flat, uses, prepared, fresh)
         with about(request.weights) if request.weights else contextlib.nullcontext():
             stored = weights.store.assign(network, _slots(network, prepared, fresh, weights.store), notes)
             budget = Budget(file.size + weights.size * (weights is not file))
             lowering = Lowering(flat, prepared, stored, fresh, era, budget)
             graph = lowering.graph(_inputs(flat, uses, request), uses, outputs)
-    trained = _objective(file.compiled, network, lowering, graph, outputs, cut=bool(request.outputs))
+    exact = keep_exact(graph, lowering.calls.values())
+    graph = exact.graph
+    trained = _objective(file.compiled, network, lowering, graph, outputs, definitions, cut=bool(request.outputs))
     channels_last, labels = _takes_channels_last(network), graph.labels
     return Model(
         name=network.name or request.path.stem,
         source=f"{request.path.name} ({era.label})",
         graph=graph,
         training_graph=graph,
-        inputs={name: Input(x.shape, channels_last, labels=x in labels) for name, x in graph.inputs.items()},
+        inputs={
+            name: Input(x.shape, channels_last, labels=x in labels, exact=x in exact.inputs)
+            for name, x in graph.inputs.items()
+        },
         weights_origin=_weights_origin(request, lowering, graph),
         notes=notes,
         warnings=[
             *dict.fromkeys(lowering.warnings),
+            *plugins.namesake_warnings(file.config or {}, network, flat, {use.layer for use in uses} - plugged.keys()),
+            *dict.fromkeys(exact.warnings),
+            *_computed_in_double(flat, uses),
             *_unused(network, flat),
             *doubts(trained, era),
-            *request.idle_plugins(key for key, _ in plugged.values()),
+            *request.idle_plugins([*(key for key, _ in plugged.values()), *definitions.used]),
         ],
         objective=trained,
         layers=list(lowering.calls.values()),
         weights_file=request.weights,
+        submodels={name: [flat.names[layer] for layer in layers] for name, layers in flat.submodels.items()},
     )
 
 
@@ -83,21 +100,39 @@ def _opened(request: Request, stack: contextlib.ExitStack) -> tuple[KerasFile, K
 
 
 def _prepared(
-    network: Network, flat: Flat, uses: list[Use], plugged: plugins.Plugged, store: Store, era: Era
+    network: Network,
+    flat: Flat,
+    uses: list[Use],
+    plugged: plugins.Plugged,
+    definitions: Definitions,
+    store: Store,
+    era: Era,
 ) -> dict[Layer, Prepared]:
     """Refuse in one message all the calls that cannot be lowered."""
-    prepared, problems = prepare_all(network, era)
+    prepared, problems = prepare_all(network, era, definitions)
     prepared |= {layer: entry for layer, (_, entry) in plugged.items()}
-    reasons, foreign = {}, []
+    reasons, foreign, functions = {}, [], list[Stub]()
     for use in (use for use in uses if use.layer.kind != INPUT):
         layer = use.layer
         if layer not in prepared:
-            reasons[flat.names[layer]] = problems[layer]
+            reasons[flat.names[layer]] = problems[layer].reason
+            functions += problems[layer].stubs
             foreign += [use] if layer.custom or layer.kind not in TABLE else []
         elif extras := prepared[layer].unknown_keywords(use):
             reasons[flat.names[layer]] = f"{layer.kind} called with {', '.join(extras)} is not implemented"
-    refuse_layers(list(reasons.items()), advice(plugins.stubs(foreign, flat, network, store)))
+    refuse_layers(list(reasons.items()), advice([*plugins.stubs(foreign, flat, network, store), *functions]))
     return prepared
+
+
+def _skip_submodels(request: Request, flat: Flat, prepared: dict[Layer, Prepared]) -> tuple[Request, set[Layer]]:
+    """Return the request without the nested models that --skip-weights names, and their layers that have weights."""
+    layers = set(flat.names.values())
+    models = [name for name in request.skip_weights if name in flat.submodels and name not in layers]
+    if widened := [name for name in models if request.skip_weights[name]]:
+        raise TranslationError(f"--skip-weights gives the model {widened[0]!r} a width. Give it to a layer in there")
+    others = {name: width for name, width in request.skip_weights.items() if name not in models}
+    members = {layer for name in models for layer in flat.submodels[name] if layer in prepared}
+    return replace(request, skip_weights=others), {layer for layer in members if prepared[layer].slots}
 
 
 def _drop_skipped(
@@ -124,7 +159,13 @@ def _weights_origin(request: Request, lowering: Lowering, graph: Graph) -> str:
 
 
 def _objective(
-    compiled: Any, network: Network, lowering: Lowering, graph: Graph, outputs: dict[str, Result], cut: bool
+    compiled: Any,
+    network: Network,
+    lowering: Lowering,
+    graph: Graph,
+    outputs: dict[str, Result],
+    definitions: Definitions,
+    cut: bool,
 ) -> Objective:
     kept = {result: name for name, result in outputs.items()}
     ends = {name: kept.get(result) if cut else name for name, result in lowering.flat.outputs.items()}
@@ -134,9 +175,8 @@ def _objective(
         for name, result in outputs.items()
         if result in lowering.masks
     }
-    return objective(
-        compiled, network, lowering.layers, graph, ends, copied, untrainable, lowering.warnings, lowering.era
-    )
+    context = Context(lowering.era, definitions, Heads(graph), lowering.warnings)
+    return objective(compiled, network, lowering.layers, graph, ends, copied, untrainable, context)
 
 
 def _unused(network: Network, flat: Flat) -> list[str]:
@@ -145,6 +185,17 @@ def _unused(network: Network, flat: Flat) -> list[str]:
     if not idle or any(layer.kind in ("AddLoss", "AddMetric") for layer in idle):
         return []
     return [f"No output depends on layer {idle[-1].name!r}. Unless it was cut off on purpose, the file is damaged"]
+
+
+def _computed_in_double(flat: Flat, uses: list[Use]) -> list[str]:
+    """A layer casts its input to its own type, but a bare op keeps it."""
+    bare_ops = (use for use in uses if use.layer.kind.startswith("op ") and use.layer.kind != "op cast")
+    read = {argument.use for use in bare_ops for argument in use.arguments}
+    return [
+        f"The source computes on the input {name!r} in float64 and the translation in float32, so last digits differ"
+        for name, use in flat.inputs.items()
+        if use in read and use.layer.config.get("dtype") == "float64"
+    ]
 
 
 def _cut_at(flat: Flat, name: str) -> Result:

@@ -17,21 +17,38 @@ class Plugin:
     weights: tuple[str, ...]
     fixed: frozenset[str]
     keeps_mask: bool | None
+    target_shape: tuple[int | None, ...] | None = None
 
 
 def plugin(
-    name: str, *, weights: Sequence[str] = (), fixed: Sequence[str] = (), keeps_mask: bool | None = None
+    name: str,
+    *,
+    weights: Sequence[str] = (),
+    fixed: Sequence[str] = (),
+    keeps_mask: bool | None = None,
+    target_shape: Sequence[int | None] | None = None,
 ) -> Callable[[Callable[..., Any]], Plugin]:
     """Let function(layer, *inputs) stand for the layer of this name, or for all layers of this class.
 
     `weights` names the layer's stored arrays in their order, and `fixed` those of them that do not train.
     `keeps_mask` says whether the result has the Keras mask of the first input.
+
+    It can also stand for a Keras activation or regulariser, as function(layer, x), and for a loss or metric, as
+    function(layer, y_true, y_pred). `target_shape` is that of one sample of y_true, where that differs from y_pred's.
     """
     if not isinstance(name, str):
         raise TypeError('plugin takes the name of a layer or of its class, as in @plugin("lambda_1")')
     if isinstance(weights, str) or len(set(weights)) < len(weights) or not set(fixed) <= set(weights):
         raise ValueError(f"weights is {weights!r}, but must list different names, those of fixed among them")
-    return lambda function: Plugin(name, function, tuple(weights), frozenset(fixed), keeps_mask)
+    if target_shape is not None:
+        if not isinstance(target_shape, Sequence) or not all(map(_is_size, target_shape)):
+            raise ValueError(f"target_shape is {target_shape!r}, but must list the sizes after the batch, as in (1,)")
+        target_shape = tuple(target_shape)
+    return lambda function: Plugin(name, function, tuple(weights), frozenset(fixed), keeps_mask, target_shape)
+
+
+def _is_size(value: object) -> bool:
+    return value is None or (isinstance(value, int) and value > 0)
 
 
 def blamed(error: Exception, file: str) -> TranslationError:

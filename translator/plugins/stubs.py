@@ -1,4 +1,4 @@
-"""The start of a plug-in, which a refusal prints."""
+"""The start of a plug-in, which a refusal or a warning prints."""
 
 import keyword
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,8 @@ MOST_STUBS = 3
 @dataclass(frozen=True)
 class Stub:
     name: str
-    inputs: int
+    inputs: int | Sequence[str]
+    """How many there are, or their names."""
     weights: Sequence[tuple[str, tuple[int, ...]]]
     """What the file calls each stored array, and its shape."""
     config: Mapping[str, object]
@@ -24,7 +25,7 @@ class Stub:
         namer = Namer(())
         weights = {namer.fresh(name): shape for name, shape in self.weights}
         listed = f", weights=[{', '.join(map(python_string, weights))}]" if weights else ""
-        inputs = ["x"] if self.inputs == 1 else [f"x{i + 1}" for i in range(self.inputs)]
+        inputs = self._input_names()
         named = [key for key in self.keywords if key.isidentifier() and key not in (*keyword.kwlist, "layer", *inputs)]
         parameters = ["layer", *inputs, *named, *["**others"] * (len(named) < len(self.keywords))]
         notes = [f"layer.weights[{python_string(name)}] is {shape}" for name, shape in weights.items()]
@@ -36,10 +37,25 @@ class Stub:
             "    return ...",
         ]
 
+    def _input_names(self) -> Sequence[str]:
+        if not isinstance(self.inputs, int):
+            return self.inputs
+        return ["x"] if self.inputs == 1 else [f"x{i + 1}" for i in range(self.inputs)]
+
+
+def _function_namer() -> Namer:
+    return Namer([*PYTHON_RESERVED, "plugin"])
+
+
+def hint(stub: Stub) -> str:
+    """Return the stub as a sentence, for a warning."""
+    decorator, heading, *_ = stub.lines(_function_namer())
+    return f"To define it, pass --plugin FILE with `{decorator} {heading} ...`"
+
 
 def advice(stubs: Sequence[Stub]) -> str:
     """Return the text for a refusal, or nothing if there are no stubs."""
-    functions, distinct = Namer([*PYTHON_RESERVED, "plugin"]), list({stub.name: stub for stub in stubs}.values())
+    functions, distinct = _function_namer(), list({stub.name: stub for stub in stubs}.values())
     lines = [line for stub in distinct[:MOST_STUBS] for line in ["", "", *stub.lines(functions)]]
     lines += ["", f"# And so on, for {len(distinct) - MOST_STUBS} more."] * (len(distinct) > MOST_STUBS)
     heading = ["Or say what they compute: complete this file, and pass it as --plugin FILE.", ""]

@@ -185,7 +185,9 @@ def traced(plugin: Plugin, layer: Layer, inputs: Sequence[Tensor], keywords: Map
     try:
         result = plugin.function(layer, *(Value(layer, x) for x in inputs), **named)
         results = result if isinstance(result, list | tuple) else [result]
-        if not results or not all(isinstance(y, Value) and y.tensor.batched for y in results):
+        # Only a weight's regulariser has no input that depends on the samples.
+        needs_samples = any(x.batched for x in inputs) or not inputs
+        if not results or not all(isinstance(y, Value) and (y.tensor.batched or not needs_samples) for y in results):
             raise TranslationError(
                 f"the plug-in returns {result!r:.80}, but must return what its ops make of its input"
             )
@@ -194,3 +196,13 @@ def traced(plugin: Plugin, layer: Layer, inputs: Sequence[Tensor], keywords: Map
     except Exception as error:
         raise blamed(error, inspect.getfile(plugin.function)) from error
     return [y.tensor for y in results]
+
+
+def traced_function(plugin: Plugin, layer: Layer, inputs: Sequence[Tensor]) -> Tensor:
+    """As `traced`, for a plug-in that stands for an activation, a loss or the like."""
+    if plugin.weights:
+        raise TranslationError(f"the plug-in {plugin.name!r} stands for a function, which cannot have weights")
+    result, *others = traced(plugin, layer, inputs, {})
+    if others:
+        raise TranslationError(f"the plug-in {plugin.name!r} returns {1 + len(others)} tensors, but must return one")
+    return result

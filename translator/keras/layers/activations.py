@@ -1,14 +1,20 @@
 """Activation functions, by name and as layers."""
 
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from translator.errors import TranslationError
 from translator.graph import ops
 from translator.graph.core import Op, Tensor
 from translator.graph.shapes import axis_of
+from translator.keras.definitions import namesake_warning, settings_of, stub_for
 from translator.keras.lowering import TABLE, Build, Call, identity, lowers, single
-from translator.keras.nodes import is_custom
 from translator.keras.options import Options
+from translator.keras.origins import Origin, name_of, origin_of
+from translator.plugins import Plugin, tracing
+from translator.plugins.stubs import hint
 
 
 def _glu(call: Call, x: Tensor) -> Tensor:
@@ -64,54 +70,88 @@ _TENSORFLOW_NAMES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax"}
 _AMBIGUOUS = ("gelu", "leaky_relu", "celu", "glu", "hard_shrink", "soft_shrink", "squareplus")
 
 
+@dataclass(frozen=True)
+class Defined:
+    """Builds an activation that a plug-in defines."""
+
+    plugin: Plugin
+    config: Mapping[str, Any]
+
+    def __call__(self, call: Call, x: Tensor) -> Tensor:
+        add = functools.partial(call.builder.add, call.name)
+        layer = tracing.Layer(call.name, self.config, call.builder, call.training, add)
+        return tracing.traced_function(self.plugin, layer, [x])
+
+
 def activation_of(options: Options) -> Build:
     """Prepare what a layer's `activation` option names: a function, or a layer without weights."""
     meaning = _meaning(options, "activation")
     return single(meaning) if isinstance(meaning, Op) else meaning
 
 
-def function_of(options: Options, key: str) -> Op | None:
-    """Return the one op that an option names, or None for the identity."""
+def function_of(options: Options, key: str) -> Op | Defined | None:
+    """Return the one op or the plug-in that an option names, or None for the identity."""
     if not options.has(key):
         raise options.refusal(key, "the name of a function")
     meaning = _meaning(options, key)
-    if not isinstance(meaning, Op) and meaning is not identity:
+    if not isinstance(meaning, Op | Defined) and meaning is not identity:
         raise options.refusal(key, "the name of a plain function")
-    return meaning if isinstance(meaning, Op) else None
+    return meaning if isinstance(meaning, Op | Defined) else None
+
+
+def builtin_name(entry: Any) -> str:
+    name = name_of(entry)
+    return _TENSORFLOW_NAMES.get(name, name)
 
 
 def _meaning(options: Options, key: str) -> Op | Build:
-    value = options.raw(key, "linear")
-    own_code = isinstance(value, dict) and is_custom(value)
-    if isinstance(value, dict):
-        if value.get("class_name") != "function" and not own_code:
-            return _layer_as_activation(value, options)
-        value = value.get("config" if value.get("class_name") == "function" else "class_name")
-    name = _TENSORFLOW_NAMES.get(str(value)) or (None if own_code else str(value))
-    if name not in FUNCTIONS:
-        raise TranslationError(f"the activation {value!r:.80} is not built in, and its code is never run")
+    entry, era = options.raw(key, "linear"), options.era
+    try:
+        name, origin = builtin_name(entry), origin_of(entry)
+    except KeyError:
+        raise options.refusal(key, "a function or a layer") from None
+    if plugin := options.definitions.find(entry):
+        return Defined(plugin, settings_of(entry))
+    is_object = isinstance(entry, dict) and entry.get("class_name") != "function"
+    # An activation gets the module "builtins" only where its name is none of Keras's, as with TensorFlow's softmax_v2.
+    is_foreign = origin in (Origin.FOREIGN, Origin.FUNCTION) and name == name_of(entry)
+    if is_foreign or name not in (_LAYERS if is_object else FUNCTIONS):
+        if is_object and not origin.is_own and name in TABLE:
+            raise TranslationError(f"{name!r:.80} as an activation is not implemented")
+        return _undefined(options, entry, f"the activation {name!r:.80} is not built in, and its code is never run")
+    if origin is Origin.SCRIPT:
+        options.warnings.append(namesake_warning("activation", name, hint(stub_for(entry, "x"))))
+    if is_object:
+        return _layer_as_activation(entry, options)
     meaning, since = FUNCTIONS[name]
-    if options.era.version < since:
+    if era.version < since:
+        reason = f"activation {name!r} is not built into {era.label}"
         if name in _AMBIGUOUS:
-            raise TranslationError(
-                f"the activation {name!r} is not built into {options.era.label}, and has several forms"
-            )
-        options.warnings.append(
-            f"The activation {name!r} is not built into {options.era.label}; its usual form is used"
-        )
-    if name == "hard_sigmoid" and options.era.version >= _KERAS_3:
+            return _undefined(options, entry, f"the {reason}, and has several forms")
+        options.warnings.append(f"The {reason}; its usual form is used. {hint(stub_for(entry, 'x'))}")
+    if name == "hard_sigmoid" and era.version >= _KERAS_3 and not _is_from_keras_2(entry):
         return ops.HardSigmoid(1 / 6)
     return meaning
 
 
+def _is_from_keras_2(entry: Any) -> bool:
+    """Keras 3 keeps the old back end's functions, as tf.keras.backend."""
+    module = str(entry.get("module")) if isinstance(entry, dict) else ""
+    return module.startswith("tf_keras") or module.endswith("legacy.backend")
+
+
+def _undefined(options: Options, entry: Any, reason: str) -> Build:
+    """The layer is refused once all its options are read, so that the refusal has a stub for each function."""
+    options.undefined.append((reason, stub_for(entry, "x")))
+    return identity
+
+
 def _layer_as_activation(entry: dict[str, Any], outer: Options) -> Build:
-    kind, config = entry.get("class_name"), entry.get("config")
-    if kind not in _LAYERS or not isinstance(config, dict):
-        raise TranslationError(f"{kind!r:.80} as an activation is not implemented")
-    options = Options(kind, config, outer.era)
-    build = TABLE[kind](options)
+    if not isinstance(entry.get("config"), dict):
+        raise TranslationError(f"the activation {entry['class_name']!r} has lost its config. Save the model again")
+    options = outer.inner(entry["class_name"], entry["config"])
+    build = TABLE[options.kind](options)
     options.check_all_read()
-    outer.warnings += options.warnings
     return build
 
 

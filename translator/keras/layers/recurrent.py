@@ -1,6 +1,6 @@
 """SimpleRNN, LSTM and GRU, alone and in both directions. Each is a dense layer on all steps, and a recurrent op."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,10 +11,11 @@ from translator.graph.core import Op, Tensor
 from translator.graph.ops.recurrent import Recurrent
 from translator.keras import masks
 from translator.keras.era import Era
-from translator.keras.layers.activations import function_of
+from translator.keras.layers.activations import Defined, function_of
 from translator.keras.layers.gates import Weights
 from translator.keras.layers.noise import apply_noise, rate_of
-from translator.keras.lowering import Build, Call, known_size, lowers
+from translator.keras.layers.unrolled import unroll
+from translator.keras.lowering import Build, Call, identity, known_size, lowers, single
 from translator.keras.network import Layer
 from translator.keras.nodes import leaves
 from translator.keras.options import Options
@@ -24,21 +25,25 @@ _KINDS = (*_OPS, "CuDNNLSTM", "CuDNNGRU")
 _MERGES: dict[str, Op] = {"concat": ops.Concat(), "sum": ops.Add(), "mul": ops.Multiply(), "ave": ops.Add((0.5, 0.5))}
 
 
-def _functions(options: Options, kind: type[Recurrent]) -> dict[str, Any]:
+def _functions(options: Options, kind: type[Recurrent]) -> tuple[dict[str, Any], dict[str, Build]]:
+    """Return the op's settings for its activation and gate. Where a plug-in defines either, return their builds."""
     if options.kind.startswith("CuDNN"):
-        return {}
+        return {}, {}
+    keys = {"activation": "activation"} | ({} if kind is ops.Rnn else {"gate": "recurrent_activation"})
+    functions = {attribute: function_of(options, key) for attribute, key in keys.items()}
+    if any(isinstance(function, Defined) for function in functions.values()):
+        return {}, {name: single(f) if isinstance(f, Op) else f or identity for name, f in functions.items()}
     settings: dict[str, Any] = {}
-    for key, attribute in {"activation": "activation", "recurrent_activation": "gate"}.items():
-        if attribute == "gate" and kind is ops.Rnn:
-            continue
-        op = function_of(options, key)
+    for attribute, key in keys.items():
+        op = functions[attribute]
+        assert not isinstance(op, Defined)
         if isinstance(op, ops.HardSigmoid):
             if settings.setdefault("slope", op.slope) != op.slope:
                 raise options.refusal(key, "as steep as the activation")
         elif op and (op.name not in ACTIVATIONS or op != type(op)()):
             raise options.refusal(key, f"one of {[*ACTIVATIONS, 'hard_sigmoid']}")
         settings[attribute] = op.name if op else "linear"
-    return settings
+    return settings, {}
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ class _Direction:
     zeroes_masked: bool
     shares_masks: bool
     """Whether Keras, as we do, drops the same cells for all gates."""
+    functions: Mapping[str, Build]
+    """The activation and the gate, where a plug-in defines either."""
 
     def run(self, call: Call, x: Tensor, mask: Tensor | None, firsts: Sequence[Tensor]) -> list[Tensor]:
         """Return the output, with each step where its input is, and then the last states."""
@@ -64,8 +71,11 @@ class _Direction:
         if self.input_dropout:
             x = apply_noise(call, ops.Dropout(self.input_dropout, (time,)), x)
         op = replace(op, training=call.training if op.dropout else False)
-        operands = call.apply(ops.Dense(), x, kernel, bias), *own, *(firsts or (None,) * op.states), mask
-        sequence, *lasts = call.builder.add(call.name, op, *operands)
+        x = call.apply(ops.Dense(), x, kernel, bias)
+        if self.functions:
+            sequence, *lasts = unroll(call, op, self.functions, x, own, firsts, mask)
+        else:
+            sequence, *lasts = call.builder.add(call.name, op, x, *own, *(firsts or (None,) * op.states), mask)
         for tensor, role in zip([sequence, *lasts], ("sequence", "h", "c"), strict=False):
             tensor.name = f"{call.name}_{self.weights.prefix}{role}"
         if mask and self.zeroes_masked:
@@ -85,7 +95,7 @@ def _direction(options: Options, outer: Options, prefix: str = "", path: str = "
         )
     options.ignore("unroll", "unit_forget_bias", "forget_bias_init", "inner_init", "use_cudnn", "enable_caching_device")
     kind, era = _OPS[options.kind.removeprefix("CuDNN")], options.era
-    settings = _functions(options, kind)
+    settings, functions = _functions(options, kind)
     if kind is ops.Gru:
         settings["reset_after"] = options.flag("reset_after", options.kind == "CuDNNGRU")
     rates = [rate_of(options, key, 0.0) for key in ("dropout", "recurrent_dropout")]
@@ -98,7 +108,7 @@ def _direction(options: Options, outer: Options, prefix: str = "", path: str = "
     sequence, states, zeroes = (
         options.flag(k, False) for k in ("return_sequences", "return_state", "zero_output_for_mask")
     )
-    return _Direction(op, weights, rates[0], sequence, states, zeroes, shares_masks)
+    return _Direction(op, weights, rates[0], sequence, states, zeroes, shares_masks, functions)
 
 
 def _first_states(call: Call, given: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -155,7 +165,7 @@ def _inner(options: Options, key: str, change: Callable[[dict[str, Any]], dict[s
         raise options.refusal(key, "a layer")
     if inner.custom or inner.kind not in _KINDS:
         raise TranslationError(f"it wraps a {inner.saved_class}, but only Keras's {', '.join(_OPS)} are implemented")
-    return Options(inner.kind, change(inner.config), options.era)
+    return options.inner(inner.kind, change(inner.config))
 
 
 @lowers("Bidirectional")
@@ -173,7 +183,6 @@ def bidirectional(options: Options) -> Build:
     )
     for inner in inners:
         inner.check_all_read()
-        options.warnings += inner.warnings
     zeroes = ahead.returns_sequence and not options.era.standalone
     ahead, back = (replace(direction, zeroes_masked=zeroes) for direction in (ahead, back))
     if not options.lists("merge_mode"):

@@ -1,16 +1,31 @@
 """Keras's losses."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from nnlib.manifest import Head
+from nnlib.manifest import Head, Shape
 from nnlib.training.choices import Loss
+from nnlib.training.data import target_shape
+from nnlib.training.terms import wired
 from translator.errors import TranslationError
+from translator.keras.definitions import stub_for
 from translator.keras.era import Era
 from translator.keras.nodes import plain
 from translator.keras.options import Options
-from translator.keras.training.entries import not_implemented, options_of
+from translator.keras.origins import Origin, name_of, origin_of
+from translator.keras.training.context import Context
+from translator.keras.training.entries import (
+    config_of,
+    is_wrapper,
+    namesake_warnings,
+    not_implemented,
+    options_of,
+    unwrapped,
+)
 from translator.keras.training.logits import Route
+from translator.keras.training.traced import target_shape_of
+from translator.plugins.stubs import hint
 
 _KINDS = {
     spelling: kind
@@ -43,32 +58,98 @@ def per_output(value: Any, outputs: Sequence[str]) -> dict[str, Any]:
     return dict.fromkeys(outputs, value)
 
 
-def read(entry: Any, output: str, head: Head, weight: float, era: Era, route: Route) -> Loss:
-    options = options_of(entry, era)
+@dataclass(frozen=True)
+class Judged:
+    """An output with its loss."""
+
+    output: str
+    head: Head
+    loss: Loss
+    target_shape: Shape
+
+
+def read(entry: Any, output: str, head: Head, weight: float, route: Route, context: Context) -> Judged:
+    function = unwrapped(entry)
+    if plugin := context.definitions.find(function):
+        config, shape = config_of(entry), target_shape_of(plugin, head.shape)
+        reduction = _reduction(Options(plugin.name, config, context.era))
+        terms = context.heads.trace_loss(plugin, config, output, shape)
+        loss = Loss("penalty", of=terms, target=output, linear=1, weight=weight, reduction=reduction)
+        return Judged(output, head, loss, shape)
+    way_out = hint(stub_for(function, "y_true", "y_pred"))
+    origin = origin_of(function)
+    if origin is Origin.FOREIGN or (is_wrapper(entry) and origin is not Origin.KERAS):
+        maybe = "is" if origin.is_own else "may be"
+        raise TranslationError(f"{name_of(function)!r:.80} {maybe} custom code, which is never run. {way_out}")
+    options = options_of(entry, context.era)
     kind = _KINDS.get(options.kind)
     # Before Keras had a function `huber`, that was the user's own.
-    if not kind or (kind == "huber" and not isinstance(entry, dict) and era.version < (2, 3)):
-        raise not_implemented(entry)
+    if not kind or (kind == "huber" and not isinstance(entry, dict) and context.era.version < (2, 3)):
+        raise not_implemented(entry, way_out)
+    is_class = options.lists("reduction") and not is_wrapper(entry)
+    if kind.endswith("crossentropy") and is_class and not options.has("from_logits"):
+        raise options.refusal("from_logits", "true or false")
+    loss = Loss(kind, of=output, weight=weight, **_settings(kind, options, head, route))
+    (term,) = wired([loss], {output: head}, "loss")  # which checks that it fits its output
+    context.warnings += namesake_warnings(entry, "loss", way_out)
+    return Judged(output, head, loss, target_shape(term)[0])
+
+
+def _settings(kind: str, options: Options, head: Head, route: Route) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     if kind.endswith("crossentropy"):
-        if options.lists("reduction") and not options.has("from_logits"):
-            raise options.refusal("from_logits", "true or false")
         settings = _crossentropy(kind, options, head, route)
     elif kind == "huber":
         settings["delta"] = options.number("delta", 1)
     elif kind == "hinge":
-        settings = {"squared": options.kind == "squaredhinge", "zero_is_negative": _follows_tf_keras(era)}
+        settings = {"squared": options.kind == "squaredhinge", "zero_is_negative": _follows_tf_keras(options.era)}
     elif kind == "kl_divergence" and head.axis != -1:
         settings["axis"] = -1
-    if options.choice("reduction", (*_MEANS, "sum"), "auto") == "sum":
-        settings["reduction"] = "sum"
-        if "categorical" not in kind and kind != "kl_divergence":  # it still averages the last axis
-            if head.shape[-1] is None:
-                raise options.refusal("reduction", "a mean where the last size is free")
-            weight /= head.shape[-1]
+    mean_axes = _mean_axes(kind, options, head)
+    if (reduction := _reduction(options)) != "mean":
+        if not head.shape[1:]:  # Keras then averages along the batch or not, by the target's shape
+            raise options.refusal("reduction", "a mean where the output has no axis but the batch")
+        settings |= {"reduction": reduction, "mean_axes": mean_axes}
     options.ignore("fn")
     options.check_all_read()
-    return Loss(kind, of=output, weight=weight, **settings)
+    return settings
+
+
+def _reduction(options: Options) -> str:
+    if options.lists("reduction") and not options.has("reduction"):
+        return "none"
+    reduction = options.choice("reduction", (*_MEANS, "sum", "none"), "auto")
+    return "mean" if reduction in _MEANS else reduction
+
+
+def _mean_axes(kind: str, options: Options, head: Head) -> tuple[int, ...] | None:
+    """Return the axes along which Keras's function averages, before the reduction sees its terms."""
+    if "categorical" in kind or kind == "kl_divergence":
+        return None
+    if kind != "binary_crossentropy":
+        return (-1,)
+    if options.lists("axis") and not options.has("axis"):
+        return tuple(range(len(head.shape)))
+    return options.integers("axis", -1)
+
+
+def check_unreduced(losses: Sequence[Loss], heads: Mapping[str, Head], is_regularized: bool) -> None:
+    """Keras adds an unreduced loss to the others cell by cell, which counts those many times over, or fails."""
+    shapes = {_unreduced_shape(loss, heads[loss.get("of")]) for loss in losses}
+    if len(shapes | ({()} if is_regularized else set())) > 1:
+        raise TranslationError(
+            "the reduction None beside a regulariser, or a loss of another shape, is not implemented"
+        )
+
+
+def _unreduced_shape(loss: Loss, head: Head) -> Shape:
+    shape = head.shape
+    if loss.get("reduction") != "none":
+        return ()
+    if loss.kind == "penalty":
+        return shape
+    reduced = {axis % len(shape) for axis in loss.get("mean_axes") or [loss.options.get("axis", head.axis)]}
+    return tuple(size for axis, size in enumerate(shape) if axis not in reduced)
 
 
 def _follows_tf_keras(era: Era) -> bool:
@@ -76,7 +157,10 @@ def _follows_tf_keras(era: Era) -> bool:
 
 
 def _crossentropy(kind: str, options: Options, head: Head, route: Route) -> dict[str, Any]:
-    era, binary, (axis,) = options.era, kind == "binary_crossentropy", options.integers("axis", -1)
+    era, binary = options.era, kind == "binary_crossentropy"
+    axis, *others = (-1,) if binary else options.integers("axis", -1)
+    if others:
+        raise options.refusal("axis", "a single axis")
     settings: dict[str, Any] = {} if binary or axis == head.axis else {"axis": axis}
     as_tf_keras = _follows_tf_keras(era) and not era.theano
     masks_first = era.version >= (3,) and options.has("ignore_class")
@@ -105,4 +189,8 @@ def _crossentropy(kind: str, options: Options, head: Head, route: Route) -> dict
         if smoothing:
             raise options.refusal("label_smoothing", "0 with sparse labels")
         return settings | {"ignore_label": options.integers("ignore_class")[0] if options.has("ignore_class") else None}
+    # These versions spread the smoothing over the last axis's size, whichever axis holds the classes.
+    spreads_over_last = era.version < (2, 15) or (3,) <= era.version < (3, 16)
+    if smoothing and spreads_over_last and head.shape[axis] != head.shape[-1]:
+        raise options.refusal("label_smoothing", f"0 in {era.label} unless the classes lie along the last axis")
     return settings | {"smoothing": smoothing}

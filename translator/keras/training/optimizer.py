@@ -6,13 +6,17 @@ from typing import Any
 from nnlib.training.choices import Optimizer, Schedule
 from nnlib.training.optimizers import RULES
 from translator.errors import TranslationError
+from translator.keras.definitions import namesake_warning
 from translator.keras.era import Era
 from translator.keras.options import Options
+from translator.keras.origins import name_of
 from translator.keras.training import noting
-from translator.keras.training.entries import not_implemented, options_of
+from translator.keras.training.entries import namesake_warnings, not_implemented, options_of
 
 # These change how a step is computed, or matter only beside an option that is refused.
 _NO_EFFECT = ("jit_compile", "is_legacy_optimizer", "loss_scale_factor", "ema_momentum", "ema_overwrite_frequency")
+_OTHER_OPTIMIZER = "To train by another rule, give optimizer= or --optimizer"
+_OTHER_SCHEDULE = "To train by another, give schedule= or --schedule"
 _ALWAYS_SAVED = {
     "sgd": ["momentum", "nesterov"],
     "adagrad": ["epsilon"],
@@ -25,6 +29,7 @@ _ALWAYS_SAVED = {
 def read(entry: Any, era: Era, unsupported: dict[str, str], warnings: list[str]) -> Optimizer:
     options = options_of(entry, era)
     if options.kind == "lossscaleoptimizer":  # scaling changes nothing in float32
+        warnings += namesake_warnings(entry, "optimizer", _OTHER_OPTIMIZER)
         return read(options.raw("inner_optimizer"), era, unsupported, warnings)
     kind = "adam" if options.kind == "adamw" and not options.has("decay") else options.kind
     if kind not in RULES:
@@ -44,8 +49,13 @@ def read(entry: Any, era: Era, unsupported: dict[str, str], warnings: list[str])
             if decay:
                 raise TranslationError("a schedule together with decay is not implemented")
             settings["learning_rate"], settings["schedule"] = _schedule(rate, era)
+            warnings += namesake_warnings(rate, "schedule", _OTHER_SCHEDULE)
     options.ignore(*_NO_EFFECT)
     options.check_all_read()
+    if settings["weight_decay"] and (era.version < (2, 9) or options.has("decay")):  # Keras's own had none
+        warnings.append(namesake_warning("optimizer", name_of(entry), _OTHER_OPTIMIZER))
+    elif isinstance(entry, dict):  # Keras takes a bare name in any case
+        warnings += namesake_warnings(entry, "optimizer", _OTHER_OPTIMIZER)
     return Optimizer(kind, **settings)
 
 

@@ -1,13 +1,14 @@
 """Whether a config is safe to hand to Keras, which imports and calls what a file names."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from translator.keras import bare
 from translator.keras.era import Era
 from translator.keras.layers import TABLE
 from translator.keras.layers.activations import FUNCTIONS
+from translator.keras.origins import Origin, module_origin
 from translator.verify.oracle import NoOracleError
 
 _HARMLESS = {
@@ -41,6 +42,19 @@ def check_holds_no_code(config: dict[str, Any], era: Era) -> None:
             )
 
 
+def check_activations_are_built_in(config: dict[str, Any], era: Era, plugins: Collection[str]) -> None:
+    """For a bare name Keras would run its own function, and agreeing with that shows nothing about the user's."""
+    for entry in _objects(config):
+        settings = entry["config"] if isinstance(entry.get("config"), dict) else {}
+        for name in (str(settings.get(key)) for key in ("activation", "recurrent_activation")):
+            if name in FUNCTIONS and (name in plugins or era.version < FUNCTIONS[name][1]):
+                sign = "a plug-in defines it" if name in plugins else f"{era.label} has none of that name"
+                raise NoOracleError(
+                    f"The activation {name!r} is custom code, since {sign}, but Keras would run its own {name!r}. "
+                    "Compare the outputs yourself"
+                )
+
+
 def _objects(value: Any) -> Iterator[dict[str, Any]]:
     if isinstance(value, dict) and "class_name" in value:
         yield value
@@ -52,11 +66,14 @@ def _code_in(entry: dict[str, Any], era: Era) -> str | None:
     name, module, config = str(entry["class_name"]), entry.get("module"), entry.get("config")
     if name == "function":
         name, known = str(config), str(config) in _ACTIVATIONS
-        module = None if module == "builtins" else module  # Keras 3 says this of its own activations
+        if module == "builtins" and name not in FUNCTIONS:  # early Keras 3 says this of TensorFlow's softmax
+            module = None
     else:
         known = name in _HARMLESS or _kind(name, config, era) in TABLE
     if not known:
         return f"{name} {config['name']!r}" if isinstance(config, dict) and "name" in config else name
+    if module_origin(entry) is Origin.SCRIPT:  # Keras would run its own of that name
+        return f"a custom {name}"
     if module is not None and not _MODULES.fullmatch(str(module)):
         return f"{module}.{name}"
     registered = str(entry.get("registered_name") or name)

@@ -19,7 +19,7 @@ from translator.keras.era import era_of
 from translator.keras.inline import inline
 from translator.request import Request
 from translator.verify.keras.faults import Faults
-from translator.verify.keras.guard import check_holds_no_code
+from translator.verify.keras.guard import check_activations_are_built_in, check_holds_no_code
 from translator.verify.oracle import NoOracleError, Oracle
 
 _WEIGHTS = "model.weights.h5"
@@ -53,6 +53,8 @@ class KerasSource:
                 "prediction where the model still runs, and compare those with model.py predict"
             )
         check_holds_no_code(self._config, era)
+        layer_names = {name for layer in model.layers for name in (layer.name, layer.origin.name)}
+        check_activations_are_built_in(self._config, era, self._request.plugins.keys() - layer_names)
         kept = {name: position for position, name in enumerate(model.inputs)}
         makers = {y: (self.name_of(layer), i) for layer in model.layers for i, y in enumerate(layer.results)}
         job = {

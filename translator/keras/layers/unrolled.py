@@ -1,0 +1,109 @@
+"""A recurrent layer as ops for each step. That is how a plug-in defines its activations, which no recurrent op has."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from translator.errors import TranslationError
+from translator.graph import ops
+from translator.graph.core import Op, Param, Tensor
+from translator.graph.ops.recurrent import Recurrent
+from translator.keras import masks
+from translator.keras.lowering import Build, Call, known_size, with_axes
+
+MOST_STEPS = 1000
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """One step, with the formulas of nnlib.layers.cells."""
+
+    call: Call
+    op: Recurrent
+    functions: Mapping[str, Build]
+    weights: Sequence[Param | None]
+    """The recurrent kernel, and for a GRU its bias."""
+    keep: Tensor | None
+    """The dropout factor of the state where it meets the kernel."""
+
+    def step(self, x: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+        h_prev = self._multiply(states[0], self.keep) if self.keep else states[0]
+        if isinstance(self.op, ops.Gru):
+            return [self._gru(x, states[0], h_prev, self.op.reset_after)]
+        sums = self._add(x, self._product(h_prev))
+        if isinstance(self.op, ops.Rnn):
+            return [self._activation(sums)]
+        i, f, g, o = self._split(sums)
+        c = self._add(self._multiply(self._gate(f), states[1]), self._multiply(self._gate(i), self._activation(g)))
+        return [self._multiply(self._gate(o), self._activation(c)), c]
+
+    def _gru(self, x: Tensor, h_prev: Tensor, h_dropped: Tensor, reset_after: bool) -> Tensor:
+        x_z, x_r, x_h = self._split(x)
+        h_z, h_r, h_h = self._split(self._product(h_dropped))
+        z = self._gate(self._add(x_z, h_z))
+        r = self._gate(self._add(x_r, h_r))
+        memory = self._multiply(r, h_h) if reset_after else self._split(self._product(self._multiply(r, h_dropped)))[2]
+        candidate = self._activation(self._add(x_h, memory))
+        return self._add(self._multiply(z, h_prev), self._multiply(self.call.apply(ops.Rescale(-1, 1), z), candidate))
+
+    def _activation(self, x: Tensor) -> Tensor:
+        y: Tensor = self.functions["activation"](self.call, x)
+        return y
+
+    def _gate(self, x: Tensor) -> Tensor:
+        y: Tensor = self.functions["gate"](self.call, x)
+        return y
+
+    def _product(self, h: Tensor) -> Tensor:
+        return self.call.apply(ops.Dense(), h, *self.weights)
+
+    def _split(self, x: Tensor) -> tuple[Tensor, ...]:
+        return self.call.builder.add(self.call.name, ops.Split(self.op.gates), x)
+
+    def _add(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.call.apply(ops.Add(), a, b)
+
+    def _multiply(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.call.apply(ops.Multiply(), a, b)
+
+
+def _unstack(call: Call, x: Tensor, axis: int) -> list[Tensor]:
+    count = known_size(x, axis)
+    if count > MOST_STEPS:
+        raise TranslationError(f"a plug-in's activation unrolls its {count:,} steps, and the limit is {MOST_STEPS:,}")
+    parts = call.builder.add(call.name, ops.Split(count, axis), x) if count > 1 else [x]
+    drop_axis: Op = ops.Flatten() if axis else ops.Flatten(0, 2)
+    return [call.apply(drop_axis, part) for part in parts]
+
+
+def unroll(
+    call: Call,
+    op: Recurrent,
+    functions: Mapping[str, Build],
+    x: Tensor,
+    weights: Sequence[Param | None],
+    firsts: Sequence[Tensor],
+    mask: Tensor | None,
+) -> list[Tensor]:
+    """Return what `op` would, but with `functions` as its activation and gate."""
+    time = 0 if op.time_first else 1
+    steps = _unstack(call, x, time)
+    step_masks = _unstack(call, masks.beside(call, mask), time) if mask else []
+    like_state = call.apply(ops.StridedSlice(1, 0, known_size(x, -1) // op.gates), steps[0])
+    zeros = call.apply(ops.Rescale(0, 0), call.apply(ops.StopGradient(), like_state))
+    keep = None
+    if op.dropout:
+        keep = call.apply(ops.Dropout(op.dropout, training=op.training), call.apply(ops.Rescale(1, 1), zeros))
+    cell = _Cell(call, op, functions, weights, keep)
+    states, y, outputs = list(firsts) or [zeros] * op.states, zeros, {}
+    for t in range(len(steps))[:: -1 if op.backwards else 1]:
+        new_states = cell.step(steps[t], states)
+        if step_masks:
+            where_live = functools.partial(call.apply, ops.Where(), step_masks[t])
+            y = where_live(new_states[0], y)
+            states = list(map(where_live, new_states, states))
+        else:
+            y, states = new_states[0], new_states
+        outputs[t] = with_axes(call, y, time)
+    sequence = call.apply(ops.Concat(time), *map(outputs.get, sorted(outputs))) if steps[1:] else outputs[0]
+    return [sequence, *states]

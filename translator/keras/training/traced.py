@@ -1,0 +1,87 @@
+"""Losses, metrics and regularisers that plug-ins define. Their ops join the training graph, and end in a head."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nnlib.manifest import Shape, show_shape
+from translator.errors import TranslationError
+from translator.graph import ops
+from translator.graph.builder import Builder, UniqueNames, pruned
+from translator.graph.core import Graph, Tensor
+from translator.keras.origins import without_package
+from translator.keras.training import PluginError
+from translator.plugins import Plugin, tracing
+
+
+class Heads:
+    """Collects the tensors that losses and metrics read beside the model's outputs."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._builder = graph, Builder()
+        # A head's name is also that of the layer whose constants it stores.
+        self._names = UniqueNames(*graph.outputs, *(node.layer for node in graph.nodes))
+        self._heads: dict[str, Tensor] = {}
+        self._targets: dict[str, Tensor] = {}
+
+    def graph(self) -> Graph:
+        """Return the model's graph with the targets as further inputs, and the heads as further outputs."""
+        model = self._graph
+        return pruned(model.inputs | self._targets, model.outputs | self._heads, model.nodes + self._builder.nodes)
+
+    def add(self, name: str, tensor: Tensor) -> str:
+        """Return the name that the head gets."""
+        name = self._names.take(name)
+        self._heads[name] = tensor
+        return name
+
+    def trace_loss(self, plugin: Plugin, config: Mapping[str, Any], output: str, target_shape: Shape) -> str:
+        return self._trace(plugin, config, f"{output}_loss", self._target_and_output(output, target_shape))
+
+    def trace_metric(self, plugin: Plugin, config: Mapping[str, Any], output: str, target_shape: Shape) -> str:
+        head = self._trace(plugin, config, f"{output}_metric", self._target_and_output(output, target_shape))
+        # A metric may have no finite gradient, which even a factor of 0 would spread.
+        (self._heads[head],) = self._builder.add(head, ops.StopGradient(), self._heads[head])
+        return head
+
+    def trace_regularizer(
+        self, plugin: Plugin, config: Mapping[str, Any], name: str, x: Tensor, axes: tuple[int, ...] = ()
+    ) -> str:
+        """`axes` transposes a kernel to Keras's layout."""
+        if axes:
+            (x,) = self._builder.add(name, ops.Transpose(axes), x)
+        head = self._trace(plugin, config, name, [x])
+        if x.batched and not self._heads[head].rank:
+            raise PluginError(
+                f"the plug-in {plugin.name!r} must keep the batch axis of an activity, by whose size Keras may divide. "
+                "What it returns is summed"
+            )
+        return head
+
+    def _target_and_output(self, output: str, shape: Shape) -> list[Tensor]:
+        if output in self._graph.inputs:
+            raise TranslationError(f"the output {output!r} is also an input, so a plug-in cannot judge it")
+        target = self._targets.setdefault(output, Tensor(f"{output}_true", shape))
+        if target.shape != shape:
+            raise PluginError(
+                f"the plug-ins for the output {output!r} take targets of {show_shape(target.shape)} and of "
+                f"{show_shape(shape)}. Give them one target_shape"
+            )
+        return [target, self._graph.outputs[output]]
+
+    def _trace(self, plugin: Plugin, config: Mapping[str, Any], name: str, inputs: Sequence[Tensor]) -> str:
+        name = self._names.take(name)
+        layer = tracing.Layer(name, config, self._builder, None, functools.partial(self._builder.add, name))
+        try:
+            result = tracing.traced_function(plugin, layer, inputs)
+        except TranslationError as error:
+            raise PluginError(f"the plug-in {plugin.name!r}: {error}") from error
+        self._heads[name] = result
+        return name
+
+
+def target_shape_of(plugin: Plugin, output: Shape) -> Shape:
+    """The file does not show it. Like Keras's own, a loss that is called sparse takes class numbers."""
+    if plugin.target_shape is not None:
+        return (None, *plugin.target_shape)
+    return output[:-1] if without_package(plugin.name).lower().startswith("sparse") and output[1:] else output
