@@ -67,6 +67,8 @@ from nnlib.layers.arithmetic import (
     maximum_backward,
     minimum,
     minimum_backward,
+    mod,
+    mod_backward,
     multiply,
     multiply_backward,
     scale,
@@ -77,7 +79,7 @@ from nnlib.layers.arithmetic import (
     subtract_backward,
 )
 from nnlib.layers.averages import update_averages, update_sums
-from nnlib.layers.conditions import causal, causal_backward, compare, rounded, where, where_backward
+from nnlib.layers.conditions import causal, causal_backward, check_exact, compare, rounded, where, where_backward
 from nnlib.layers.crossentropy import (
     binary_crossentropy,
     binary_crossentropy_backward,
@@ -172,10 +174,10 @@ from nnlib.training.choices import Loss, Metric, Optimizer, Schedule
 from nnlib.training.setup import Training
 
 __all__ = [
-    "EngineError", "Loss", "Metric", "Net", "Optimizer", "Schedule", "Training",
-    "absolute", "absolute_backward", "accuracy", "add", "add_backward", "alpha_dropout", "avg_pool",
-    "avg_pool_backward", "batch_norm", "batch_norm_backward", "binary_crossentropy", "binary_crossentropy_backward",
-    "builtins", "causal", "causal_backward", "class_hinge", "class_hinge_backward", "clip", "clip_backward", "compare",
+    "EngineError", "Loss", "Metric", "Net", "Optimizer", "Schedule", "Training", "absolute", "absolute_backward",
+    "accuracy", "add", "add_backward", "alpha_dropout", "avg_pool", "avg_pool_backward", "batch_norm",
+    "batch_norm_backward", "binary_crossentropy", "binary_crossentropy_backward", "builtins", "causal",
+    "causal_backward", "check_exact", "class_hinge", "class_hinge_backward", "clip", "clip_backward", "compare",
     "concat", "concat_backward", "contrastive_loss", "contrastive_loss_backward", "conv", "conv_backward",
     "conv_transpose", "conv_transpose_backward", "cos", "cos_backward", "crop", "crop_backward", "crop_like",
     "crop_like_backward", "dense", "dense_backward", "detect", "detect_backward", "divide", "divide_backward", "dot",
@@ -187,7 +189,7 @@ __all__ = [
     "l2_normalize_backward", "load", "log", "log_backward", "log_sigmoid", "log_sigmoid_backward", "log_softmax",
     "log_softmax_backward", "lrn", "lrn_backward", "lstm", "lstm_backward", "main", "matmul", "matmul_backward",
     "max_pool", "max_pool_backward", "max_pool_positions", "maximum", "maximum_backward", "minimum", "minimum_backward",
-    "mish", "mish_backward", "multiply", "multiply_backward", "negative_log_likelihood",
+    "mish", "mish_backward", "mod", "mod_backward", "multiply", "multiply_backward", "negative_log_likelihood",
     "negative_log_likelihood_backward", "one_hot", "pad", "pad_backward", "power", "power_backward", "prelu",
     "prelu_backward", "prior_boxes", "reduce", "reduce_backward", "relu", "relu_backward", "relu_max_pool", "rescale",
     "rescale_backward", "reshape", "reshape_backward", "resize", "resize_backward", "rnn", "rnn_backward", "rounded",

@@ -7,21 +7,30 @@ import numpy as np
 
 from nnlib.arrays import Array, namespace
 from nnlib.layers import noise
-from nnlib.manifest import Manifest
+from nnlib.manifest import Manifest, Shape
 from nnlib.sparse import Batch, SparseBatch
 
-# At sizes that the manifest does not know, a tensor is taken to be at most this many times the input.
+# Where a folder of format 1 has free sizes, a tensor is taken to be at most this many times the input.
 _GROWTH = 16
 
 
 def batch_size(manifest: Manifest, inputs: Sequence[Batch], budget: int) -> int:
     """Return for how many samples like these the largest tensor stays within `budget` values."""
-    largest = manifest.largest_tensor
-    for x, spec in zip(inputs, manifest.inputs.values(), strict=True):
-        largest = max(largest, math.prod(x.shape[1:]) * (1 if x.shape[1:] == spec.shape[1:] else _GROWTH))
-        lengths = [size for size, declared in zip(x.shape[1:], spec.shape[1:], strict=True) if declared is None]
-        largest = max(largest, manifest.largest_step * max(lengths, default=0))
-    return max(1, budget // largest)
+    pairs = zip(inputs, manifest.inputs.values(), strict=True)
+    largest = max(_largest_tensor(manifest, x.shape[1:], spec.shape[1:]) for x, spec in pairs)
+    return max(1, int(budget // largest))
+
+
+def _largest_tensor(manifest: Manifest, sample: tuple[int, ...], declared: Shape) -> float:
+    """Estimate its values from the shape of one input's sample."""
+    values, largest = math.prod(sample), manifest.largest_tensor
+    free = [size for size, fixed in zip(sample, declared, strict=True) if fixed is None]
+    if not free:  # a Caffe net may be given larger images than it declares
+        return max(values, largest * max(1, values / math.prod(filter(None, declared))))
+    if not manifest.growth:
+        return max(values * _GROWTH, largest, manifest.largest_step * max(free))
+    side = math.prod(free) ** (1 / len(free))
+    return max(values, largest, *(factor * side**order for order, factor in enumerate(manifest.growth)))
 
 
 def spans(count: int, size: int) -> list[slice]:

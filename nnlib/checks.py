@@ -1,15 +1,21 @@
 """Checking the arrays that a caller hands to a model."""
 
 import math
+import sys
 from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnlib.arrays import Array, is_on_gpu
+from nnlib.arrays import Array, is_on_gpu, on_host
+from nnlib.layers.conditions import MOST_EXACT
 from nnlib.manifest import Input, Manifest, Shape, show_shape
 from nnlib.sparse import Batch, SparseBatch, compressed, is_sparse
+
+_PIECE = 2**22
 
 
 def numbers(what: str, value: ArrayLike) -> Array:
@@ -20,10 +26,32 @@ def numbers(what: str, value: ArrayLike) -> Array:
         raise ValueError(f"{what} is one of CuPy's sparse matrices. Pass x.toarray(), or to predict x.get()")
     if isinstance(value, list | tuple) and value and is_on_gpu(value[0]):
         raise ValueError(f"{what} is a list of CuPy arrays, but must be one array. Pass cupy.stack(x)")
+    if type(value).__module__.partition(".")[0] == "pandas" and hasattr(value, "columns"):
+        return _frame_values(what, value)
     array: Any = value if is_on_gpu(value) else np.asarray(value)
+    if array.dtype == object:
+        return _unboxed(what, array)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{what} must be an array of real numbers, not of {array.dtype.name}")
     return array
+
+
+def _frame_values(what: str, frame: Any) -> Array:
+    """NumPy would box every cell of a DataFrame whose columns have unlike or nullable types."""
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in frame.dtypes):
+        return frame.to_numpy()
+    return np.column_stack([numbers(f"column {name!r} of {what}", column) for name, column in frame.items()])
+
+
+def _unboxed(what: str, array: Array) -> Array:
+    """Return an array of objects as floats, with NaN for a missing value. Text is no number, whatever it spells."""
+    missing = getattr(sys.modules.get("pandas"), "NA", None)
+    cells = [math.nan if cell is None or cell is missing else cell for cell in array.flat]
+    for kind in dict.fromkeys(map(type, cells)):
+        if not issubclass(kind, Real | Decimal | np.bool_):
+            advice = ". Pass np.stack(x)" if issubclass(kind, np.ndarray | list) else ""
+            raise ValueError(f"{what} must be an array of real numbers, not of {kind.__name__}{advice}")
+    return np.array(cells, "float64").reshape(array.shape)
 
 
 def numbers_or_sparse(what: str, value: Any, spec: Input) -> Batch:
@@ -45,16 +73,41 @@ def checked_inputs(manifest: Manifest, values: Sequence[ArrayLike], sparse: bool
     for (name, spec), value in zip(manifest.inputs.items(), values, strict=True):
         what = f"input {name!r}"
         array = numbers_or_sparse(what, value, spec) if sparse else numbers(what, value)
+        if not isinstance(array, SparseBatch):
+            array = _unflattened(array, spec)
         if not _fits(array.shape, spec):
             expected = f"input {name!r} must have shape {show_shape(spec.shape)}"
             raise ValueError(f"{expected}, not {array.shape}{_advice(array.shape, spec)}")
         if array.size == 0:
             raise ValueError(f"input {name!r} is empty: its shape is {array.shape}")
+        if spec.exact:
+            _check_exact(what, array.rows.data if isinstance(array, SparseBatch) else array)
         arrays.append(array)
     counts = {name: len(array) for name, array in zip(manifest.inputs, arrays, strict=True)}
     if manifest.independent_samples and len(set(counts.values())) > 1:
         raise ValueError(f"the inputs must hold equally many samples, but hold {counts}")
     return arrays
+
+
+def _unflattened(array: Array, spec: Input) -> Array:
+    """Where all sizes are fixed, a row may hold one flattened sample, and a vector samples of one value."""
+    sample = spec.shape[1:]
+    if None in sample or array.ndim not in (1, 2) or array.ndim == len(spec.shape):
+        return array
+    sizes = tuple(filter(None, sample))
+    return array.reshape(len(array), *sizes) if math.prod(array.shape[1:]) == math.prod(sizes) else array
+
+
+def _check_exact(what: str, array: Array) -> None:
+    rows = max(1, _PIECE // math.prod(array.shape[1:]))
+    for start in range(0, len(array), rows):
+        piece = on_host(array[start : start + rows])
+        values = piece.astype("float64")
+        if (wrong := (abs(values) > MOST_EXACT) | (values != np.trunc(values))).any():
+            raise ValueError(
+                f"{what} holds {piece[wrong][0]}, but must hold whole numbers within ±{MOST_EXACT:,}: the model "
+                "computes with them as integers, and float32 is exact only up to 2^24"
+            )
 
 
 def checked_dout(name: str, dout: Array, shape: Shape) -> Array:

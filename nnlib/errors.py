@@ -7,3 +7,7 @@ class EngineError(RuntimeError):
 
 class NewerFormatError(ValueError):
     """A later version of nn2dml wrote this file."""
+
+
+class OtherRunError(ValueError):
+    """A checkpoint belongs to another run than the one that would resume from it."""

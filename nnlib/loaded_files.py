@@ -1,8 +1,9 @@
 """What a net keeps of its folder, so that it runs and saves whatever becomes of that."""
 
 import warnings
+import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -25,6 +26,8 @@ class LoadedFiles:
     """By path within the folder."""
     stamp: tuple[int, int]
     """Of the manifest's file, which a translation replaces and an edit of a script leaves alone."""
+    _own_weights: set[int] = field(default_factory=set)
+    """Fingerprints of those loaded or saved. A copy or a synchronised drive changes the stamp, but not these."""
 
     @classmethod
     def read(cls, script_path: Path) -> Self:
@@ -45,6 +48,7 @@ class LoadedFiles:
         params = folder.read_weights(self.home / folder.WEIGHTS)
         if _stamp(self.home) != self.stamp:
             raise OSError(f"{self.home} was replaced while it was being loaded. Load it again")
+        self._own_weights.add(_fingerprint(params))
         return params
 
     def is_stored_in(self, target: Path) -> bool:
@@ -55,13 +59,18 @@ class LoadedFiles:
         """Make `target` hold this model. Without one, store it at home, unless another model is there now."""
         destination = target or self.home
         folder.clear_leftovers(destination)
-        if self.is_stored_in(destination) or (destination == self.home and self._is_still_at_home()):
+        if destination == self.home and folder.is_model_folder(self.home):
+            is_same_model = self._is_still_at_home()
+            if not is_same_model and target is None:
+                raise FileExistsError(f"{self.home} now holds another model. Save this one to a folder that you name")
+            has_all_else = is_same_model and (self.script is None or self.script_path.exists())
+        else:
+            has_all_else = self.is_stored_in(destination)
+        if destination == self.home:
+            self._own_weights.add(_fingerprint(params))
+        if has_all_else:
             folder.replace_params(destination, manifest, params)
             return
-        if target is None and folder.is_model_folder(self.home) and _stamp(self.home) != self.stamp:
-            raise FileExistsError(
-                f"{self.home} holds another model than when this one was loaded. Give save the path of a folder"
-            )
         with folder.staged(destination) as new:
             for name, content in self._as_run().items():
                 (new / name).parent.mkdir(exist_ok=True)
@@ -72,18 +81,25 @@ class LoadedFiles:
         return dict(self.contents) if self.script is None else {**self.contents, folder.SCRIPT: self.script}
 
     def _is_still_at_home(self) -> bool:
-        """A script that the user has edited since must stay as it is now."""
+        """Whether the folder holds this model, perhaps with edits, and no other translation."""
         present = folder.read_all_but_params(self.home)
-        essential = [name for name in self.contents if name not in _DESCRIPTIVE]
-        if any(name not in present for name in (folder.MANIFEST, folder.SCRIPT) if name in essential):
-            return False
-        changed = [name for name in essential if present.get(name) != self.contents[name]]
-        if changed and _stamp(self.home) != self.stamp:
-            return False
+        changed = [
+            name
+            for name, content in self.contents.items()
+            if name not in _DESCRIPTIVE and present.get(name, content) != content
+        ]
+        if _stamp(self.home) != self.stamp:
+            return not changed and _fingerprint(folder.read_weights(self.home / folder.WEIGHTS)) in self._own_weights
         if changed:
             message = f"{self.home / changed[0]} has changed since it was loaded. The weights are stored beside it"
             warnings.warn(message, stacklevel=4)
         return True
+
+
+def _fingerprint(params: Mapping[str, Array]) -> int:
+    """A sample of each array tells one model's weights from another's, and costs loading no time."""
+    samples = (params[name].ravel()[:: max(1, params[name].size // 64)] for name in sorted(params))
+    return zlib.crc32(b"".join(sample.astype("float32").tobytes() for sample in samples))
 
 
 def _stamp(home: Path) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -26,6 +26,19 @@ def held(path: Path, wait: bool = False) -> Iterator[bool]:
                 return
     path.unlink(missing_ok=True)
     yield False
+
+
+@contextlib.contextmanager
+def reserving(paths: Iterable[Path]) -> Iterator[None]:
+    """Keep other runs from writing these files."""
+    with contextlib.ExitStack() as stack:
+        for path in paths:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(held(path.with_name(f".{path.name}.lock")))
+            except BlockingIOError:
+                raise FileExistsError(f"another run is writing {path}. Wait for it, or choose another path") from None
+        yield
 
 
 def _lock(file: IO[bytes], wait: bool) -> bool:

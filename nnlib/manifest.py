@@ -9,7 +9,7 @@ from typing import Self
 
 from nnlib import records
 
-FORMAT = 1
+FORMAT = 2
 """Of the whole folder. Any new field or file raises it, and a new field has a default that suits the older folders."""
 
 Shape = tuple[int | None, ...]
@@ -38,6 +38,8 @@ class Input:
     transform: ImageTransform = field(default_factory=ImageTransform)
     labels: bool = False
     """It holds labels or indices, and so has no gradient."""
+    exact: bool = False
+    """The source computes with it as integers, so float32 must hold every digit."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,13 @@ class Manifest:
     """Why there is none."""
     fitting: Fitting | None = None
     largest_step: int = 0
-    """As `largest_tensor`, per step, among the tensors that have one free size: a sequence's length."""
+    """Format 1 has this in place of `growth`: the largest tensor's values per step of a sequence."""
+    growth: tuple[float, ...] = ()
+    """Where the inputs' free sizes are n, each tensor holds per sample at most growth[k] * n^k values, for some k."""
+    single_scores: dict[str, str] = field(default_factory=dict)
+    """Of the outputs that may score the second of two classes: "logit" or "probability"."""
+    submodels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each nested model, the layers in it that have parameters."""
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnlib import check, engines, folder, weights
+from nnlib import check, engines, folder, locks, weights
 from nnlib.arrays import Array
 from nnlib.checks import checked_inputs, numbers
 from nnlib.loaded_files import LoadedFiles
 from nnlib.manifest import Shape
 from nnlib.params import Params
 from nnlib.training import data
+from nnlib.training.checkpoints import Checkpoint
 from nnlib.training.choices import Optimizer, Schedule
 from nnlib.training.plan import Plan
 from nnlib.training.report import Report
@@ -120,7 +121,8 @@ class Net:
         incoming = [numbers(f"the dout of {name!r}", dout) for name, dout in zip(self.outputs, douts, strict=True)]
         dinputs, grads = self._engine.gradients(self._params.snapshot(), arrays, incoming, training, seed)
         specs = self._manifest.inputs.values()
-        labelled = [None if spec.labels else dx for spec, dx in zip(specs, dinputs, strict=True)]
+        shaped = [dx.reshape(np.shape(x)) for dx, x in zip(dinputs, inputs, strict=True)]  # flat, if they came so
+        labelled = [None if spec.labels else dx for spec, dx in zip(specs, shaped, strict=True)]
         return labelled, {name: grads[name] for name in self._params if name in grads}
 
     def fit(
@@ -144,7 +146,7 @@ class Net:
         validation_split: float = 0.0,
         checkpoint: StrPath | None = None,
         checkpoint_every: int | None = None,
-        resume: bool = False,
+        resume: bool | StrPath = False,
         history_file: StrPath | None = None,
         verbose: bool | None = None,
     ) -> dict[str, list[float]]:
@@ -152,6 +154,7 @@ class Net:
 
         Several inputs or targets come as a list or a dict. A later call with the same optimizer and frozen layers
         carries on with its state. A loss that is not finite raises FloatingPointError. Nothing is stored until `save`.
+        `resume` is True to carry on from `checkpoint` if that exists, or the path of another checkpoint.
         """
         changes = {"optimizer": optimizer, "learning_rate": learning_rate, "schedule": schedule, "iter_size": iter_size}
         plan = self._plan(freeze, unfreeze, loss=loss, batch_size=batch_size, ignore=ignore, **changes)
@@ -161,21 +164,34 @@ class Net:
         check_count("seed", seed, least=0)
         if not checkpoint and (resume or checkpoint_every):
             raise ValueError("resume and checkpoint_every need checkpoint=, the path of its file")
-        folder.check_spare(self._files.home, [Path(path) for path in (checkpoint, history_file) if path])
+        written = [Path(path) for path in (checkpoint, history_file) if path]
+        folder.check_spare(self._files.home, written)
         samples, validation = data.with_validation(plan, x, y, validation_data, validation_split)
         report = Report(verbose, Path(history_file) if history_file else None)
-        path = Path(checkpoint) if checkpoint else None
-        settings = epochs, bool(shuffle), int(seed), report, path, checkpoint_every
+        kept = Checkpoint(Path(checkpoint), self._files.script or b"", self._params.as_stored) if checkpoint else None
+        settings = epochs, bool(shuffle), int(seed), report, kept, checkpoint_every
         run = Run(plan, samples, validation, self._first_state(plan), *settings)
-        run.start(resume)
+        with locks.reserving(written):
+            if isinstance(resume, str | os.PathLike):
+                run.start(Path(resume))
+            else:
+                run.start(kept.path if resume and kept and kept.path.exists() else None)
+            self._train(run)
+        return {name: [entry[name] for entry in run.state.history] for name in run.state.history[0]}
+
+    def _train(self, run: Run) -> None:
+        """However the run ends, take its last whole state."""
+        checkpoint, is_finished = run.checkpoint, False
         self._trained = None, State({})  # the run frees the old slots once it has new ones
         try:
             self._engine.train(run)
+            is_finished = True
         finally:
-            report.close()
-            self._trained = (plan.optimizer, plan.frozen), replace(run.state, params={})
+            run.report.close()
+            self._trained = (run.plan.optimizer, run.plan.frozen), replace(run.state, params={})
             self._params.assign(run.state.params, as_stored=False)
-        return {name: [entry[name] for entry in run.state.history] for name in run.state.history[0]}
+            if checkpoint and not is_finished:
+                checkpoint.note_interruption(self._params.snapshot())
 
     def _first_state(self, plan: Plan) -> State:
         identity, earlier = self._trained

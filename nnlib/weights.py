@@ -45,7 +45,7 @@ def _unreadable(path: Path, error: ValueError) -> str:
 
 def read(path: Path, manifest: Manifest, params: Mapping[str, Array], skip: Sequence[str]) -> dict[str, Array]:
     """Return new values for all of `params` that `skip` does not name."""
-    wanted = {name: params[name] for name in params.keys() - set(matching(skip, params))}
+    wanted = {name: params[name] for name in params.keys() - set(matching(skip, params, manifest.submodels))}
     stored = _stored(path, manifest, wanted)
     faults = {
         name: f"has shape {stored[name].shape}, not {params[name].shape}" if name in stored else "is missing"

@@ -22,7 +22,7 @@ class _Row(NamedTuple):
     cells: list[str]
 
 
-def read(file: Path, notes: list[str], count: int | None = None) -> Array:
+def read(file: Path, notes: list[str], count: int | None = None, dtype: str = "float32") -> Array:
     """Return a row for each sample. `count`, if their number is known, may show that 0,1,2 is no header."""
     # Only a header can hold more than ASCII, and its words do not matter.
     with file.open(encoding="utf-8-sig", errors="replace", newline="") as text:
@@ -31,7 +31,7 @@ def read(file: Path, notes: list[str], count: int | None = None) -> Array:
         rows = _rows(text, separator)
         if not (start := list(itertools.islice(rows, 2))):
             raise ValueError("it holds no rows")
-        first, table = start[0], _Table(decimal_commas=separator in ";\t")
+        first, table = start[0], _Table(dtype, decimal_commas=separator in ";\t")
         is_named = not any(map(table.is_number, first.cells)) and not all(map(_MISSING.fullmatch, first.cells))
         has_index = first.cells[0] in _INDEX_HEADINGS and (is_named or _is_numbered(first.cells[1:]))
         has_header = len(start) > 1 and (is_named or has_index)
@@ -106,10 +106,11 @@ def _is_header(first: _Row, second: _Row, rows: int, count: int | None) -> bool:
 
 
 class _Table:
-    """The numbers so far, at four bytes each."""
+    """The numbers so far, packed."""
 
-    def __init__(self, decimal_commas: bool) -> None:
-        self._decimal_commas, self._values = decimal_commas, array.array("f")
+    def __init__(self, dtype: str, decimal_commas: bool) -> None:
+        self._decimal_commas = decimal_commas
+        self._values: array.array[float] = array.array(np.dtype(dtype).char)
         self._first, self._width, self._last_line, self._skip = 0, 0, 0, 0
         self._marks: dict[str, str] = {}
         self._has_fractions = False
@@ -163,4 +164,4 @@ class _Table:
             )
         if not self._values:
             raise ValueError("it holds no numbers")
-        return np.frombuffer(self._values, "float32").reshape(-1, self._width - self._skip)
+        return np.frombuffer(self._values, self._values.typecode).reshape(-1, self._width - self._skip)

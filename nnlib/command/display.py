@@ -49,11 +49,15 @@ class Ranking:
 
     def __init__(self, inputs: Inputs, outputs: Sequence[Output], labels: Sequence[str], top: int) -> None:
         self._source, self._outputs, self._labels, self._top = inputs.named_by, outputs, labels, top
+        self._logits: list[str] = []
 
     def add(self, rows: range, results: Mapping[str, Array]) -> str:
         own = [(output, y) for output in self._outputs if (y := results[output.name]).shape[:1] == (len(rows),)]
-        scores = {output.name: table for output, y in own if (table := self._scores(output, y)) is not None}
-        shares = {output.name: table for output, y in own if (table := self._shares(output, y)) is not None}
+        # A linear output may be a quantity, so it counts as a logit only where no other output fits the labels.
+        scores, shares = self._tables([(output, y) for output, y in own if output.score != "logit"])
+        if not scores and not shares:
+            scores, shares = self._tables(own)
+            self._logits = [*scores, *shares] if len(self._labels) == 2 else []
         if not scores and not shares:
             raise ValueError(self._mismatch(results))
         lines = []
@@ -65,7 +69,13 @@ class Ranking:
         return "\n".join(lines)
 
     def finish(self) -> None:
-        pass
+        tell(f"Took {name!r} as the logit of {self._labels[-1]!r}, and applied a sigmoid." for name in self._logits)
+
+    def _tables(self, results: Sequence[tuple[Output, Array]]) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Return the classes' scores, and their shares of the pixels, for the outputs that have them."""
+        scores = {output.name: table for output, y in results if (table := self._scores(output, y)) is not None}
+        shares = {output.name: table for output, y in results if (table := self._shares(output, y)) is not None}
+        return scores, shares
 
     def _best(self, scores: Array, with_zeros: bool) -> Iterator[str]:
         if np.isnan(scores).any():
@@ -76,20 +86,23 @@ class Ranking:
                 yield f"  {scores[i]:.4f} {i:5} {self._labels[i]}"
 
     def _is_one_of_two(self, output: Output, channels: int) -> bool:
-        """A single probability is that of the second class."""
-        return (channels, len(self._labels), output.activation) == (1, 2, "sigmoid")
+        """A single score is that of the second class."""
+        return channels == 1 and len(self._labels) == 2 and output.score is not None
 
     def _scores(self, output: Output, y: Array) -> Array | None:
         table = y.reshape(len(y), -1)
         if self._is_one_of_two(output, table.shape[1]):
-            return np.hstack([1 - table, table])
+            second = output.probability(table)
+            return np.hstack([1 - second, second])
         return table if table.shape[1] == len(self._labels) == max(y.shape[1:], default=1) else None
 
     def _shares(self, output: Output, y: Array) -> Array | None:
         if y.ndim != 4 or not output.is_image(y):
             return None
         images, count = output.channels_last(y), len(self._labels)
-        if not (images.shape[-1] == count > 1 or self._is_one_of_two(output, images.shape[-1])):
+        if self._is_one_of_two(output, images.shape[-1]):
+            images = output.probability(images)
+        elif not images.shape[-1] == count > 1:
             return None
         if np.isnan(images).any():
             raise ValueError(f"output {output.name!r} holds NaN, so its pixels have no class")
@@ -100,7 +113,7 @@ class Ranking:
         found = ", ".join(f"{name!r} is {y.shape}" for name, y in results.items())
         advice = ""
         if count == 2 and any(y.size == len(y) for y in results.values() if y.ndim):
-            advice = ". One score stands for two classes only where the model ends in a sigmoid"
+            advice = ". One score stands for two classes only after a sigmoid, or as a logit with a loss for classes"
         elif count - 1 in sizes:
             advice = f". If the first, {self._labels[0]!r}, is a header or a class that the model lacks, remove it"
         elif count + 1 in sizes:

@@ -1,6 +1,7 @@
 """What the commands share: options, and how they speak to the user."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -63,8 +64,11 @@ def tell(notes: Iterable[str]) -> None:
 
 @contextlib.contextmanager
 def reporting_errors() -> Iterator[None]:
+    """Show errors and warnings as messages, without the code that gave them."""
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: tell([f"Warning: {message}"])
+            yield
     except BrokenPipeError:  # as after `| head`, which click ends quietly
         raise
     except (EngineError, FloatingPointError, MemoryError, OSError, ValueError) as error:

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from nnlib.arrays import Array
+from nnlib.layers.activations import sigmoid
 from nnlib.manifest import Manifest
 
 
@@ -15,6 +16,8 @@ class Output:
     activation: str | None
     """The softmax or sigmoid that it is known to end in."""
     channel_axis: int
+    score: str | None = None
+    """What a single channel is known to hold: a "logit" or a "probability"."""
 
     @classmethod
     def all_of(cls, manifest: Manifest) -> list[Self]:
@@ -24,12 +27,17 @@ class Output:
         for name in manifest.outputs:
             activation = heads[name].activation if name in heads else None
             axis = heads[name].axis % 4 if activation == "softmax" else None
-            outputs.append(cls(name, activation, axis if axis in (1, 3) else 3 if spec.channels_last else 1))
+            score = "probability" if activation == "sigmoid" else manifest.single_scores.get(name)
+            outputs.append(cls(name, activation, axis if axis in (1, 3) else 3 if spec.channels_last else 1, score))
         return outputs
 
     def channels_last(self, y: Array) -> Array:
         """View it as (samples, height, width, channels)."""
         return y[..., None] if y.ndim == 3 else np.moveaxis(y, self.channel_axis, -1)
+
+    def probability(self, y: Array) -> Array:
+        """Return that of the second of two classes, from a single channel."""
+        return sigmoid(y) if self.score == "logit" else y
 
     def is_image(self, y: Array) -> bool:
         return y.ndim in (3, 4) and min(self.channels_last(y).shape[1:3]) > 1

@@ -21,8 +21,9 @@ _PALETTE = bytes(3) + bytes(round(255 * level) for colour in _HUES for level in 
 class Painter:
     """One output's rule. No default depends on the numbers, so all pictures of a run are drawn alike."""
 
-    def __init__(self, output: Output, channels: int, rule: str, convention: Convention) -> None:
+    def __init__(self, output: Output, channels: int, rule: str, convention: Convention, labels: int = 0) -> None:
         self.output, self._channels, self._rule, self._convention = output, channels, rule, convention
+        self._is_one_of_two = channels == 1 and labels == 2
         self._low, self._high, self._clipped, self._values = math.inf, -math.inf, 0, 0
 
     @classmethod
@@ -46,7 +47,7 @@ class Painter:
             raise ValueError(f"{what}, and --pixels input needs image files that are read with as many")
         convention = given.convention if given and rule == "input" else CONVENTIONS.get(rule, Convention(bgr))
         convention.check_suits(channels)
-        return cls(output, channels, rule, convention)
+        return cls(output, channels, rule, convention, labels)
 
     def picture(self, numbers: Array) -> Image.Image:
         """`numbers` is (height, width, channels)."""
@@ -55,7 +56,7 @@ class Painter:
             raise ValueError(f"output {self.output.name!r} holds NaN or infinity, which no pixel can show")
         self._low, self._high = min(self._low, low), max(self._high, high)
         if self._rule == "classes":
-            return self._class_map(classes_of(numbers))
+            return self._class_map(classes_of(self.output.probability(numbers) if self._is_one_of_two else numbers))
         if self._rule == "stretch":
             numbers = (numbers.astype("float64") - low) * (255 / (high - low or 1))
         with np.errstate(over="ignore"):

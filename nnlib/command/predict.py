@@ -78,7 +78,7 @@ def _kind(output: str | None) -> str | None:
     "labels_file",
     type=FILE,
     help="Print each sample's best classes. A name per line, as in synset_words.txt, or .json, as in "
-    "imagenet_class_index.json. A single sigmoid takes two names.",
+    "imagenet_class_index.json. A single sigmoid or logit takes two names.",
 )
 @click.option("--top", type=click.IntRange(min=1), default=5, show_default=True, help="How many classes to print.")
 @click.option(

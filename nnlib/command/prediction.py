@@ -48,7 +48,7 @@ def run(net: Net, manifest: Manifest, inputs: Inputs, receivers: Sequence[Receiv
 def _pieces(inputs: Inputs, manifest: Manifest, on_jvm: bool) -> Iterator[list[Array]]:
     def size_for(arrays: list[Array], row: int) -> int:
         with _naming(inputs, row):
-            checked_inputs(manifest, arrays)
+            arrays = checked_inputs(manifest, arrays)
         if not on_jvm:
             return batch_size(manifest, arrays, _PIECE)
         values = sum(math.prod(array.shape[1:]) for array in arrays)

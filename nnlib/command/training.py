@@ -1,5 +1,6 @@
 """The commands train and evaluate."""
 
+import functools
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,13 +12,14 @@ from nnlib import folder
 from nnlib.arrays import Array
 from nnlib.command.inputs import read_inputs, read_targets
 from nnlib.command.options import FILE, check_not_read, engine_options, open_net, reporting_errors, tell
+from nnlib.errors import OtherRunError
+from nnlib.folder import CHECKPOINT, HISTORY
 from nnlib.loaded_files import LoadedFiles
 from nnlib.manifest import Manifest
 from nnlib.net import Net
 from nnlib.training.choices import Choice, Loss, Optimizer, Schedule
 from nnlib.training.report import describe
 
-CHECKPOINT, HISTORY = "checkpoint.safetensors", "history.csv"
 _COUNT = click.IntRange(min=1)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -125,44 +127,59 @@ def _kinds(*choices: type[Choice]) -> str:
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="For the order and dropout.")
 @click.option("--validation", multiple=True, type=FILE, help="Once for each input and target, in their order.")
 @click.option("--validation-split", type=float, default=0.0, help="Or hold out this last share of the samples.")
-@click.option("--checkpoint", type=FILE, help=f"[default: {CHECKPOINT} in this model's folder]")
+@click.option("--checkpoint", type=FILE, help=f"[default: {CHECKPOINT} in the folder that is written]")
 @click.option("--checkpoint-every", type=_COUNT, metavar="STEPS", help="Besides at the end of each epoch.")
 @click.option("--resume", is_flag=True, help="Carry on from the checkpoint, if there is one.")
-@click.option("--history", "history_file", type=FILE, help=f"[default: {HISTORY} in this model's folder]")
+@click.option("--history", "history_file", type=FILE, help=f"[default: {HISTORY} in the folder that is written]")
 @click.pass_obj
 def train(script: Path, /, files: tuple[Path, ...], output: Path | None, force: bool, **options: Any) -> None:
     """Train on a .npy, .npz or .csv file for each input, then one for each target.
 
     What no option says comes from TRAINING in this script. A .npy file may be larger than memory.
     """
-    validation = options.pop("validation")
-    options["checkpoint"] = options["checkpoint"] or script.parent / CHECKPOINT
-    options["history_file"] = options["history_file"] or script.parent / HISTORY
-    read = [*files, *validation, *filter(None, [options["weights"]])]
-    check_not_read([options["checkpoint"]], read, "--checkpoint")
-    check_not_read([options["history_file"]], read, "--history")
+    validation, resume, destination = options.pop("validation"), options.pop("resume"), output or script.parent
+    # Without -o at first, or with an earlier version, a run kept its checkpoint beside the script.
+    usual = [destination / CHECKPOINT, script.parent / CHECKPOINT]
+    candidates = [options["checkpoint"]] if options["checkpoint"] else usual
+    checkpoint = options["checkpoint"] = candidates[0]
+    history = options["history_file"] = options["history_file"] or destination / HISTORY
+    weights = [options["weights"]] if options["weights"] else []
+    check_not_read([checkpoint], [*files, *validation, *([] if resume else weights)], "--checkpoint")
+    check_not_read([history], [*files, *validation, *weights], "--history")
     with reporting_errors():
-        resumes = options["resume"] and options["checkpoint"].exists()
-        if options["resume"] and not resumes:
-            tell([f"There is no {options['checkpoint']} to resume from, so this is a new run."])
-        if output:
-            is_this_runs = resumes and LoadedFiles.read(script).is_stored_in(output)
-            _check_output(output, script.parent, force or is_this_runs, options)
+        source = next((path for path in candidates if resume and path.exists()), None)
+        if resume and not source:
+            tell([f"There is no {checkpoint} to resume from, so this is a new run."])
+        _check_output(destination, script, force, source is not None, [checkpoint, history])
         net = _opened(script, options)
         held_out = _samples(script, validation) if validation else None
-        net.fit(*_samples(script, files), validation_data=held_out, verbose=True, **options)
-        net.save(output)
-    click.echo(f"Wrote the trained model to {output or script.parent}, and its history to {options['history_file']}")
+        fit = functools.partial(net.fit, *_samples(script, files), validation_data=held_out, verbose=True, **options)
+        try:
+            fit(resume=source or False)
+        except OtherRunError:
+            if source == checkpoint:
+                raise
+            _check_output(destination, script, force, False, [checkpoint, history])
+            tell([f"There is no {checkpoint} to resume from, and {source} is another run's, so this is a new run."])
+            fit()
+        try:
+            net.save(output)
+        except OSError as error:
+            raise OSError(f"cannot store the model: {error}. Its trained weights are in {checkpoint}") from error
+    click.echo(f"Wrote the trained model to {destination}, and its history to {history}")
 
 
-def _check_output(output: Path, own: Path, replaces: bool, options: dict[str, Any]) -> None:
+def _check_output(output: Path, script: Path, force: bool, resumes: bool, written: Sequence[Path]) -> None:
     """Find out now, not after hours of training."""
+    if output.resolve() == script.parent.resolve():
+        return
     folder.check_destination(output)
     if not folder.is_model_folder(output):
-        for path in options["checkpoint"], options["history_file"]:
-            if path.resolve().is_relative_to(output.resolve()):
-                raise ValueError(f"{path} must lie outside {output}, which appears only when training has ended")
-    elif not replaces and output.resolve() != own.resolve():
+        usual = [output.resolve() / name for name in (CHECKPOINT, HISTORY)]
+        for path in written:
+            if path.resolve().is_relative_to(output.resolve()) and path.resolve() not in usual:
+                raise ValueError(f"{path} must lie outside {output}, which holds no model yet")
+    elif not force and not (resumes and LoadedFiles.read(script).is_stored_in(output)):
         raise ValueError(f"{output} holds a model, perhaps with trained weights. Pass --force to replace it")
 
 

@@ -53,6 +53,16 @@ def divide_backward(dout: Array, a: Array, b: Array) -> tuple[Array, Array]:
     return sum_to(da, a.shape), -sum_to(da * a / b, b.shape)
 
 
+def mod(a: Array, b: Array) -> Array:
+    """Return the remainder of a / b, with the sign of b. It is exact however large `a` is."""
+    return a % b
+
+
+def mod_backward(dout: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    """Return (da, db)."""
+    return sum_to(dout, a.shape), -sum_to(dout * namespace(a).floor(a / b), b.shape)
+
+
 def _to_first_winner(dout: Array, y: Array, xs: Sequence[Array]) -> Sequence[Array]:
     xp = namespace(dout)
     gradients = []

@@ -8,6 +8,8 @@ from nnlib.layers.options import check_choice
 RELATIONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt}
 RELATIONS |= {">=": operator.ge}
 ROUNDINGS = {"down": "floor", "up": "ceil", "inward": "trunc", "even": "rint", "sign": "sign"}
+MOST_EXACT = 2**24
+"""Up to this, float32 holds every whole number."""
 
 
 def compare(x: Array, *, relation: str, value: float = 0.0) -> Array:
@@ -21,6 +23,16 @@ def rounded(x: Array, *, way: str) -> Array:
     check_choice("way", way, ROUNDINGS)
     xp = namespace(x)
     return xp.where(xp.isnan(x), x, getattr(xp, ROUNDINGS[way])(x))
+
+
+def check_exact(x: Array) -> Array:
+    """Return the integers `x`, unless one is so large that float32 may have rounded it."""
+    if (abs(x) >= MOST_EXACT).any():
+        raise ValueError(
+            f"the model's integer arithmetic reaches {float(abs(x).max()):.3g}, but float32 is exact only below "
+            f"2^24 = {MOST_EXACT:,}. Larger integers are not implemented"
+        )
+    return x
 
 
 def where(condition: Array, a: Array, b: Array) -> Array:

@@ -93,10 +93,10 @@ class DmlEngine:
     def _run(
         self, job: Job, script: str, params: Snapshot, given: Mapping[str, Batch], results: list[str], **options: object
     ) -> None:
-        (job.folder / script).write_bytes(self._source(script))
         files.write_weights(job.folder / files.WEIGHTS, params, self._weight_files)
         for name, array in given.items():
             blocks.write(job.folder / name, array.rows if isinstance(array, SparseBatch) else files.as_matrix(array))
         places = {name: self._launcher.location(job, name) for name in (files.WEIGHTS, *given, *results)}
         arguments = places | options | {"format": "binary"}
-        self._launcher.run(job, job.folder / script, arguments, distributed=bool(options.get("tasks")))
+        path, distributed = self._loaded.home / folder.DML / script, bool(options.get("tasks"))
+        self._launcher.run(job, path, arguments, distributed, self._source(script))

@@ -38,22 +38,33 @@ class SingleNode:
         """Return what a script calls the file `name` in the job's folder."""
         return name
 
-    def run(self, job: Job, script: Path, arguments: Mapping[str, object], distributed: bool = False) -> None:
+    def run(
+        self,
+        job: Job,
+        script: Path,
+        arguments: Mapping[str, object],
+        distributed: bool = False,
+        source: bytes | None = None,
+    ) -> None:
+        """Run the file `script`, or under its name the `source` that stands for it."""
+        (copy := job.folder / script.name).write_bytes(script.read_bytes() if source is None else source)
         settings = {"sysds.localtmpdir": str(job.folder / "local"), "sysds.scratch": str(job.folder / "shared")}
         entries = "".join(f"<{key}>{escape(value)}</{key}>" for key, value in settings.items())
         (job.folder / "config.xml").write_text(f"<root>{entries}</root>", "utf-8")
         # Hybrid mode would let the compiler reach for Spark on its own.
         mode = "hybrid" if distributed else "singlenode"
-        options = ["-f", str(script), "-exec", mode, "-config", "config.xml"]
+        options = ["-f", str(copy), "-exec", mode, "-config", "config.xml"]
         options += ["-stats"] if _log.isEnabledFor(logging.INFO) else []
         pairs = [f"{name}={value}" for name, value in arguments.items()]
-        command, environment = self._start(job)
+        command, environment = self._start(job, script)
         _log.info("%s", job.run([*command, *options, "-nvargs", *pairs], environment))
 
-    def _start(self, job: Job) -> tuple[list[str], dict[str, str]]:
+    def _start(self, job: Job, script: Path) -> tuple[list[str], dict[str, str]]:
+        """Return the command and its environment. The script's name tells users which process is which."""
         jars = os.pathsep.join(str(self._systemds / name) for name in ("SystemDS.jar", "lib/*"))
         heap = [f"-Xmx{self._memory}"] if self._memory else []
-        return [self._java, *_JVM_OPTIONS, *heap, "-XX:+UseParallelGC", "-cp", jars, _MAIN], {}
+        options = [*_JVM_OPTIONS, *heap, "-XX:+UseParallelGC", f"-Dnn2dml.script={script}"]
+        return [self._java, *options, "-cp", jars, _MAIN], {}
 
 
 class Spark(SingleNode):
@@ -77,7 +88,7 @@ class Spark(SingleNode):
     def location(self, job: Job, name: str) -> str:
         return f"file:{job.folder / name}"
 
-    def _start(self, job: Job) -> tuple[list[str], dict[str, str]]:
+    def _start(self, job: Job, script: Path) -> tuple[list[str], dict[str, str]]:
         conf: dict[str, object] = {"spark.driver.memory": self._memory or "4g", "spark.driver.maxResultSize": 0}
         environment = {"SPARK_HOME": str(self._spark), "PYSPARK_PYTHON": sys.executable}
         if self._master.startswith("local"):
@@ -90,6 +101,7 @@ class Spark(SingleNode):
             conf[key] = " ".join([*_SPARK_JVM_OPTIONS, str(conf.get(key, ""))])
         conf["spark.driver.extraJavaOptions"] = f"-Djava.io.tmpdir=. {conf['spark.driver.extraJavaOptions']}"
         command = [str(self._spark / "bin/spark-submit"), "--master", self._master, "--class", _MAIN]
+        command += ["--name", str(script)]
         for key, value in conf.items():
             command += ["--conf", f"{key}={str(value).lower() if isinstance(value, bool) else value}"]
         return [*command, str(self._systemds / "SystemDS.jar")], environment

@@ -48,7 +48,7 @@ def _measures(line: str, plan: Plan, training: bool) -> dict[str, float]:
 class Trainer:
     def __init__(self, script: str, path: Path, plan: Plan, launcher: SingleNode) -> None:
         self._plan, self._launcher, self._text = plan, launcher, _with_setup(script, path, plan)
-        self._files = plan.manifest.dml_weights or {}
+        self._path, self._files = path, plan.manifest.dml_weights or {}
 
     def evaluate(self, params: Mapping[str, Array], data: Dataset) -> dict[str, float]:
         lines: list[str] = []
@@ -137,8 +137,7 @@ class Trainer:
         if state.slots:
             self._write_state(job.folder / "state", state)
             names.append("state")
-        (job.folder / files.TRAIN).write_text(self._text, "utf-8")
         arguments = {name: self._launcher.location(job, name) for name in names} | options | {"format": "binary"}
         arguments |= {"batch_size": plan.setup.batch_size, "iter_size": plan.setup.iter_size, "first_step": state.step}
         job.on_line = lambda line: on_epoch(line) if line.startswith("epoch ") else None
-        self._launcher.run(job, job.folder / files.TRAIN, arguments, distributed=options.get("parallel") == "spark")
+        self._launcher.run(job, self._path, arguments, options.get("parallel") == "spark", self._text.encode())

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from nnlib.arrays import Array
-from nnlib.training import state as checkpoints
+from nnlib.training.checkpoints import Checkpoint
 from nnlib.training.data import Dataset
 from nnlib.training.optimizers import RULES
 from nnlib.training.plan import Plan
@@ -30,9 +30,8 @@ class Run:
     shuffle: bool
     seed: int
     report: Report
-    checkpoint: Path | None
+    checkpoint: Checkpoint | None
     checkpoint_every: int | None
-    _settings: dict[str, str] = field(default_factory=dict)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -57,10 +56,20 @@ class Run:
         epochs = math.ceil((self.state.done + self.steps_left) / self.steps_per_epoch)
         return f"Epoch {len(self.state.history) + 1 + ahead}/{epochs}"
 
-    def start(self, resume: bool) -> None:
-        """Take up the checkpoint, or write a first one, so that no older run's can be mistaken for this one's."""
+    def start(self, resume: Path | None) -> None:
+        """Take up the checkpoint `resume`, or write a first one."""
         if not self.checkpoint:
             return
+        if not resume:
+            self.checkpoint.start(self.state, self._settings())
+            return
+        state = self.checkpoint.resume(resume, self.state, self._settings(), RULES[self.plan.optimizer.kind].slots)
+        self.state = state
+        if self.steps_left > 0:  # that run may have ended inside an epoch
+            self.state = replace(state, history=state.history[: state.done // self.steps_per_epoch])
+        self.report.keep(self.state.history)
+
+    def _settings(self) -> dict[str, str]:
         setup, validation = self.plan.setup, self.validation
         settings = {entry.name: getattr(setup, entry.name) for entry in fields(setup) if entry.name != "steps"}
         settings |= {"frozen": sorted(self.plan.frozen), "shuffle": self.shuffle, "seed": self.seed}
@@ -68,31 +77,7 @@ class Run:
         settings |= {"data": f"{len(self.data)} samples, checksum {self.data.checksum():08x}"}
         settings |= {"validation": validation and f"{len(validation)} samples, checksum {validation.checksum():08x}"}
         # Checkpoints hold these texts, so a change of spelling would keep the old ones from resuming.
-        self._settings = {name: repr(value) for name, value in settings.items()}
-        if resume and self.checkpoint.exists():
-            self._resume(self.checkpoint)
-            return
-        if self.checkpoint.exists():
-            checkpoints.load(self.checkpoint)  # any other file is not ours to move
-            self.checkpoint.replace(self.checkpoint.with_name(f"{self.checkpoint.name}.previous"))
-        self._save()
-
-    def _resume(self, path: Path) -> None:
-        state, settings = checkpoints.load(path)
-        if {n: p.shape for n, p in state.params.items()} != {n: p.shape for n, p in self.state.params.items()}:
-            raise ValueError(f"{path} is the checkpoint of another model")
-        for name, before in settings.items():
-            if (now := self._settings.get(name, before)) != before:
-                raise ValueError(
-                    f"{path} is from a run with {name} {before:.200}, and this one has {now:.200}. Give the same "
-                    "settings, or start a new run from its weights with load_weights or --weights"
-                )
-        if any(len(slots) != RULES[self.plan.optimizer.kind].slots for slots in state.slots.values()):
-            raise ValueError(f"{path} is damaged: it lacks a part of the optimizer's state")
-        self.state = state
-        if self.steps_left > 0:  # that run may have ended inside an epoch
-            self.state = replace(state, history=state.history[: state.done // self.steps_per_epoch])
-        self.report.keep(self.state.history)
+        return {name: repr(value) for name, value in settings.items()}
 
     def steps_of_epoch(self) -> Iterator[list[Array]]:
         """Yield each remaining step of this epoch, as the rows of each of its batches."""
@@ -141,7 +126,7 @@ class Run:
         """`step` counts from 1 in this run."""
         self.state = last_good
         self._save()
-        kept = f", also in {self.checkpoint}" if self.checkpoint else ""
+        kept = f", also in {self.checkpoint.path}" if self.checkpoint else ""
         raise FloatingPointError(
             f"the loss or a parameter is not finite in step {step}. The last parameters that gave a finite loss are "
             f"kept{kept}. Lower the learning rate, or clip the gradients"
@@ -149,4 +134,4 @@ class Run:
 
     def _save(self) -> None:
         if self.checkpoint:
-            checkpoints.save(self.checkpoint, self.state, self._settings)
+            self.checkpoint.write(self.state)

@@ -14,7 +14,7 @@ from nnlib.arrays import Array, moved, on_host
 from nnlib.folder import header_of, read_weights, write_whole
 from nnlib.training.optimizers import Slots
 
-FORMAT = 1
+FORMAT = 2
 _HEADER, _PARAMS, _SLOTS = "checkpoint", "params/", "optimizer/"
 
 
@@ -40,6 +40,17 @@ class State:
 
 
 @dataclass(frozen=True)
+class Provenance:
+    """Which run a checkpoint belongs to. Format 1 has only the settings."""
+
+    settings: dict[str, str]
+    starts: tuple[str, ...] = ()
+    """Digests of the weights that the run started from, and of those that it has stopped at since."""
+    script: str = ""
+    """A digest of model.py."""
+
+
+@dataclass(frozen=True)
 class _Header:
     """What a checkpoint holds beside its arrays. A change here raises FORMAT."""
 
@@ -49,12 +60,15 @@ class _Header:
     history: tuple[dict[str, float], ...]
     sums: dict[str, float]
     seen: int
+    starts: tuple[str, ...] = ()
+    script: str = ""
 
 
-def save(path: Path, state: State, settings: dict[str, str]) -> None:
+def save(path: Path, state: State, provenance: Provenance) -> None:
     arrays = {_PARAMS + name: value for name, value in state.params.items()}
     arrays |= {f"{_SLOTS}{name}/{i}": slot for name, slots in state.slots.items() for i, slot in enumerate(slots)}
-    header = _Header(settings, state.step, state.done, state.history, dict(state.sums), state.seen)
+    progress = state.step, state.done, state.history, dict(state.sums), state.seen
+    header = _Header(provenance.settings, *progress, provenance.starts, provenance.script)
     contiguous = {name: np.require(on_host(value), "float32", "C") for name, value in arrays.items()}
     write_whole(path, safetensors.numpy.save(contiguous, {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}))
 
@@ -64,8 +78,7 @@ def is_checkpoint(path: Path) -> bool:
         return header_of(path, _HEADER) is not None
 
 
-def load(path: Path) -> tuple[State, dict[str, str]]:
-    """Return a checkpoint's state, and the settings of the run that wrote it."""
+def load(path: Path) -> tuple[State, Provenance]:
     with records.reading(path, "is no checkpoint"):
         header: _Header = records.typed(_Header, records.fields_of(header_of(path, _HEADER) or "{}", FORMAT), "it")
         if not 0 <= header.done <= header.step or header.seen < 0:
@@ -78,4 +91,5 @@ def load(path: Path) -> tuple[State, dict[str, str]]:
         if name not in params or arrays[key].shape not in ((), params[name].shape):
             raise ValueError(f"{path} is damaged: {key!r} fits no parameter")
         slots[name] = (*slots.get(name, ()), arrays[key])
-    return State(params, slots, header.step, header.done, header.history, header.sums, header.seen), header.settings
+    state = State(params, slots, header.step, header.done, header.history, header.sums, header.seen)
+    return state, Provenance(header.settings, header.starts, header.script)

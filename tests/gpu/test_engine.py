@@ -1,5 +1,6 @@
 """What stays on the device, and what the user is told."""
 
+import pickle
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -302,3 +303,12 @@ X, KERNEL = normal((2, 4, 5, 5)), normal((4, 4, 3, 3))
 def test_shapes_that_do_not_fit_never_reach_a_kernel(call):
     with pytest.raises(ValueError, match=r"shape|broadcast|mismatch"):
         call(uploaded)
+
+
+def test_a_pickled_net_runs_and_a_forked_child_is_refused(monkeypatch):
+    net = nnlib.load(residual_net(), "gpu")
+    net.fit(IMAGES, LABELS, **SPARSE, optimizer="adam")
+    assert_close(pickle.loads(pickle.dumps(net)).predict(IMAGES), net.predict(IMAGES), 0)
+    monkeypatch.setattr("os.getpid", lambda: -1)
+    with pytest.raises(nnlib.EngineError, match="spawn"):
+        net.predict(IMAGES)

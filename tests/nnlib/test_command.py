@@ -237,7 +237,7 @@ def test_each_output_that_fits_the_labels_is_ranked():
     assert ranked("x.csv", "--top", "1") == "x.csv 'a' 1.0000 0 cat x.csv 'b' 2.0000 1 dog"
 
 
-def test_one_score_is_the_second_of_two_classes_only_after_a_sigmoid():
+def test_one_score_is_the_second_of_two_classes_only_if_its_meaning_is_known():
     np.save("x.npy", [[np.log(1.5)]])
     written("labels.txt", "cat\ndog")
     caffe_net((1,), "Sigmoid")

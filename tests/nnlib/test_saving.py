@@ -76,9 +76,18 @@ def test_a_new_translation_and_the_loaded_model_stay_apart(net, other):
 
 
 def test_the_same_translation_again_is_still_its_home(net):
-    written()
-    net.save()
-    assert_holds("out", net)
+    for _ in range(2):
+        written()
+        net.save()
+        assert_holds("out", net)
+
+
+def test_its_restored_folder_is_still_its_home(net):
+    shutil.rmtree("out")
+    for _ in range(2):
+        net.fit(X, X, **ADAM)
+        net.save()
+        assert_holds("out", net)
 
 
 def test_a_later_edit_is_kept_at_home_and_is_not_copied(net):

@@ -51,7 +51,7 @@ class Row:
     @property
     def keeps_nan(self):
         """The others give what their sources do."""
-        drops = ops.Accuracy | ops.Compare | ops.OneHot | ops.Embedding
+        drops = ops.Accuracy | ops.CheckExact | ops.Compare | ops.OneHot | ops.Embedding
         return not isinstance(self.op, drops) and self.op != ops.Power(0.0)
 
 
@@ -189,6 +189,8 @@ ROWS = [
     row(ops.Multiply(), IMAGE, (4, 1, 1), IMAGE),
     row(ops.Divide(), IMAGE, (1, 1, 6), positive=True),
     row(ops.Divide(), p(), LINE, positive=True),
+    row(ops.Mod(), LINE, LINE, positive=True),
+    row(ops.Mod(), LINE, p(), positive=True),
     row(ops.Maximum(), IMAGE, IMAGE, (1, 5, 6)),
     row(ops.Minimum(), IMAGE, IMAGE),
     row(ops.Scale(), IMAGE, p(4), p(4)),
@@ -213,6 +215,7 @@ ROWS = [
     *[row(ops.Compare(relation, 1.0), LINE) for relation in RELATIONS],
     row(ops.Compare("<", math.inf), LINE),
     *[row(ops.Rounded(way), LINE) for way in ROUNDINGS],
+    row(ops.CheckExact(), Indices(LINE, 9)),
     row(ops.Where(), flags(4, 1, 6), IMAGE, p(6)),
     row(ops.Causal(-9.0), IMAGE),
     row(ops.Matmul(), IMAGE, (4, 6, 2)),

@@ -1,6 +1,8 @@
 """A missing part, and a run that is cut short."""
 
 import importlib.util
+import pickle
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,7 +14,8 @@ import pytest
 
 import nnlib
 from tests.support.caffe_oracle import data, layer, net_file
-from tests.support.compare import assert_names
+from tests.support.compare import assert_close, assert_names
+from tests.support.keras_oracle import keras, saved
 from translator import translate
 
 
@@ -95,3 +98,18 @@ def test_a_run_that_is_cut_short_leaves_nothing(engine, ending):
     assert (started, running) == (True, True)
     assert until(lambda: not any(Path("scratch").iterdir()))
     assert not is_running()
+
+
+def test_a_net_runs_and_pickles_after_its_folder_is_gone():
+    net = nnlib.load("out", "systemds")
+    shutil.rmtree("out")
+    assert_close(pickle.loads(pickle.dumps(net)).predict([[-1, 0, 2]]), np.tanh([[-1, 0, 2]]))
+
+
+def test_integers_that_outgrow_float32_are_refused():
+    ids = keras.Input((2,), dtype="int64")
+    net = nnlib.load(translate(saved(keras.Model(ids, ids * 4099 % 7), "model.keras"), "ids"), "systemds")
+    with pytest.raises(ValueError, match="holds 16777217"):
+        net.predict([[1, 2**24 + 1]])
+    with pytest.raises(nnlib.EngineError, match=r"reaches 2\^24"):
+        net.predict([[1, 5001]])

@@ -1,7 +1,6 @@
 """What a folder's `model.json` says of a model."""
 
 import functools
-import math
 import operator
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,6 +9,8 @@ from nnlib.manifest import Fitting, Manifest
 from nnlib.training.plan import layer_of
 from translator.graph import ops
 from translator.graph.core import Graph, Model, Objective, Tensor
+from translator.graph.growth import growth
+from translator.graph.scores import single_scores
 from translator.graph.shapes import count
 
 
@@ -17,7 +18,8 @@ def manifest_of(model: Model) -> Manifest:
     graph = model.graph
     samples = {tensor: (rows, *tensor.shape[1:]) for tensor, rows in graph.rows_per_sample.items()}
     sizes = [count(shape) for tensor, shape in samples.items() if tensor.batched]
-    steps = [shape for shape in samples.values() if shape.count(None) == 1]
+    weighted = {layer_of(param.name) for param in model.params}
+    submodels = {name: tuple(filter(weighted.__contains__, layers)) for name, layers in model.submodels.items()}
     return Manifest(
         name=model.name,
         source=model.source,
@@ -25,9 +27,11 @@ def manifest_of(model: Model) -> Manifest:
         outputs={name: tensor.shape for name, tensor in graph.outputs.items()},
         independent_samples=graph.independent_samples,
         largest_tensor=max(filter(None, sizes), default=1),
-        largest_step=max((math.prod(filter(None, shape)) for shape in steps), default=0),
         cannot_train=model.cannot_train,
         fitting=_fitting(model, model.objective) if model.objective else None,
+        growth=growth(graph),
+        single_scores=single_scores(model),
+        submodels={name: layers for name, layers in submodels.items() if layers},
     )
 
 

@@ -206,6 +206,8 @@ class Model:
     weights_file: Path | None = None
     mean_images: dict[str, Array] = field(default_factory=dict)
     """By input, what its source subtracts from an image file: (channels, height, width), before any crop."""
+    submodels: dict[str, list[str]] = field(default_factory=dict)
+    """For each nested model, the names of the layers in it."""
 
     @property
     def params(self) -> list[Param]:

@@ -1,6 +1,7 @@
 """From nested networks to one flat list of calls, in running order."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,8 @@ class Flat:
     """What each layer's calls give, under every name by which a user may ask for it."""
     alone: set[Use] = field(default_factory=set)
     """The calls of which only one result is read, whatever their layer gives."""
+    submodels: dict[str, list[Layer]] = field(default_factory=dict)
+    """The layers in each nested model, by its path, and also by its own name if no other has that."""
 
 
 def inline(network: Network, era: Era) -> Flat:
@@ -42,6 +45,13 @@ class _Inliner:
         for name, result in zip(names + names[-1:] * (len(results) - len(names)), results, strict=True):
             self.flat.outputs[output_names.take(name)] = _tensor(result, name)
         self.flat.results |= {name: [Result(use)] for name, use in self.flat.inputs.items()}
+        nested = list(_nested_models(network, ""))
+        counts = Counter(layer.name for layer in {layer for _, layer, _ in nested})
+        for path, layer, inner in nested:
+            members = [leaf for leaf in inner.leaves() if leaf in self.flat.names]
+            self.flat.submodels[path] = members
+            if counts[layer.name] == 1:
+                self.flat.submodels[layer.name] = members
 
     def _call(self, network: Network, arguments: list[Any], path: str, training: bool | None) -> list[Any]:
         if len(arguments) != len(network.inputs):
@@ -96,6 +106,14 @@ class _Inliner:
                 known.pop()
             known += [_tensor(result, name) for result in results]
         return results
+
+
+def _nested_models(network: Network, path: str) -> Iterator[tuple[str, Layer, Network]]:
+    for layer in network.layers:
+        # A wrapper around one plain layer has that layer's name.
+        if layer.nested and not (layer.nested.wrapped and not layer.nested.wrapped.nested):
+            yield path + layer.name, layer, layer.nested
+            yield from _nested_models(layer.nested, f"{path}{layer.name}/")
 
 
 def _tensor(value: Any, name: str) -> Result:

@@ -27,8 +27,8 @@ from translator.graph.ops.activations import (
     Squareplus,
     Tanh,
 )
-from translator.graph.ops.arithmetic import Add, Divide, Maximum, Minimum, Multiply, Prelu, Scale, Shift, Subtract
-from translator.graph.ops.conditions import Causal, Compare, Rounded, Where
+from translator.graph.ops.arithmetic import Add, Divide, Maximum, Minimum, Mod, Multiply, Prelu, Scale, Shift, Subtract
+from translator.graph.ops.conditions import Causal, CheckExact, Compare, Rounded, Where
 from translator.graph.ops.detection import Detect, PriorBoxes
 from translator.graph.ops.indices import Embedding, OneHot, TopK
 from translator.graph.ops.linear import Conv, ConvTranspose, Dense, Dot, Matmul
@@ -81,14 +81,15 @@ from translator.graph.ops.spatial import (
 )
 
 __all__ = [
-    "Absolute", "Accuracy", "Add", "AlphaDropout", "AvgPool", "BatchNorm", "BinaryCrossentropy", "Causal", "ClassHinge",
-    "Clip", "Compare", "Concat", "ContrastiveLoss", "Conv", "ConvTranspose", "Cos", "Crop", "CropLike", "Dense",
-    "Detect", "Divide", "Dot", "Dropout", "Elu", "Embedding", "Erf", "EuclideanLoss", "Exp", "Flatten", "FoldSteps",
-    "GaussianDropout", "GaussianNoise", "Gelu", "GlobalAvgPool", "GlobalMaxPool", "Gru", "HardSigmoid", "HardSilu",
-    "L2Normalize", "Log", "LogSigmoid", "LogSoftmax", "Lrn", "Lstm", "Matmul", "MaxPool", "MaxPoolPositions", "Maximum",
-    "Minimum", "Mish", "Multiply", "NegativeLogLikelihood", "Noise", "OneHot", "Pad", "Power", "Prelu", "PriorBoxes",
-    "Reduce", "Relu", "Rescale", "Reshape", "Resize", "Rnn", "Rounded", "Scale", "Selu", "Shift", "Shrink", "Sigmoid",
-    "Silu", "Sin", "Softmax", "Softplus", "Softsign", "SparseCategoricalCrossentropy", "SparsePlus", "Sparsemax",
-    "Split", "Squareplus", "Standardize", "StopGradient", "StridedSlice", "Subtract", "Tanh", "Tile", "TopK",
-    "Transpose", "UnfoldSteps", "Unpool", "Upsample", "UpsampleLinear", "Where",
+    "Absolute", "Accuracy", "Add", "AlphaDropout", "AvgPool", "BatchNorm", "BinaryCrossentropy", "Causal", "CheckExact",
+    "ClassHinge", "Clip", "Compare", "Concat", "ContrastiveLoss", "Conv", "ConvTranspose", "Cos", "Crop", "CropLike",
+    "Dense", "Detect", "Divide", "Dot", "Dropout", "Elu", "Embedding", "Erf", "EuclideanLoss", "Exp", "Flatten",
+    "FoldSteps", "GaussianDropout", "GaussianNoise", "Gelu", "GlobalAvgPool", "GlobalMaxPool", "Gru", "HardSigmoid",
+    "HardSilu", "L2Normalize", "Log", "LogSigmoid", "LogSoftmax", "Lrn", "Lstm", "Matmul", "MaxPool",
+    "MaxPoolPositions", "Maximum", "Minimum", "Mish", "Mod", "Multiply", "NegativeLogLikelihood", "Noise", "OneHot",
+    "Pad", "Power", "Prelu", "PriorBoxes", "Reduce", "Relu", "Rescale", "Reshape", "Resize", "Rnn", "Rounded", "Scale",
+    "Selu", "Shift", "Shrink", "Sigmoid", "Silu", "Sin", "Softmax", "Softplus", "Softsign",
+    "SparseCategoricalCrossentropy", "SparsePlus", "Sparsemax", "Split", "Squareplus", "Standardize", "StopGradient",
+    "StridedSlice", "Subtract", "Tanh", "Tile", "TopK", "Transpose", "UnfoldSteps", "Unpool", "Upsample",
+    "UpsampleLinear", "Where",
 ]  # fmt: skip

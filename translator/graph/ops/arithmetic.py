@@ -42,6 +42,10 @@ class Divide(Broadcasting):
     operands = needs = ("a", "b")
 
 
+class Mod(Broadcasting):
+    operands = needs = ("a", "b")
+
+
 class Maximum(Broadcasting):
     operands = ("*xs",)
     needs = ("y", "*xs")

@@ -31,6 +31,10 @@ class Rounded(Elementwise):
         check_choice("way", self.way, ROUNDINGS)
 
 
+class CheckExact(Elementwise):
+    fixed = ("x",)
+
+
 class Where(Broadcasting):
     operands = needs = ("condition", "a", "b")
     fixed = labels = ("condition",)

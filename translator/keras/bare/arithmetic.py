@@ -99,7 +99,7 @@ def floor_divide(call: Call, x: Any, y: Any) -> Any:
 def mod(call: Call, x: Any, y: Any) -> Any:
     if are_constant(x, y):
         return folded(operator.mod, x, y)
-    return applied(call, ops.Subtract(), x, applied(call, ops.Multiply(), floor_divide(call, x, y), y))
+    return applied(call, ops.Mod(), x, y)
 
 
 @binary("power", "math.pow", "Pow", "Power")

@@ -1,6 +1,6 @@
 """What the source's types would be. Here every value is float32, so they are read off the ops that made a tensor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -9,7 +9,7 @@ import numpy as np
 from nnlib.manifest import Shape
 from translator.errors import TranslationError
 from translator.graph import ops
-from translator.graph.core import Node, Op, Param, Tensor
+from translator.graph.core import Graph, Node, Op, Param, Tensor
 from translator.graph.ops.arithmetic import Broadcasting
 from translator.graph.ops.spatial import Spatial
 from translator.keras.bare.arguments import applied, tensor
@@ -19,7 +19,7 @@ _Types: TypeAlias = frozenset[str] | None
 """None is a float. A constant of whole numbers has no type of its own, and takes that of the other operand."""
 
 WIDE_INTEGERS = ("int32", "int64")
-_TRUNCATE = ops.Rounded("inward")
+TRUNCATE = ops.Rounded("inward")
 _MOVING = (
     ops.Concat, ops.Flatten, ops.FoldSteps, ops.Reshape, ops.Split, ops.StridedSlice, ops.Tile, ops.Transpose,
     ops.UnfoldSteps, ops.Where,
@@ -40,13 +40,13 @@ def input_tensor(name: str, shape: Shape, dtype: Any) -> Tensor:
     return IntegerInput(name, shape, dtype=dtype) if isinstance(dtype, str) and "int" in dtype else Tensor(name, shape)
 
 
-def _typed(node: Node) -> list[Tensor]:
+def typed_operands(node: Node) -> list[Tensor]:
     """Return the operands from which an op that keeps a type takes it."""
     return [operand for name, operand in node.named_operands() if operand and name not in ("condition", "like")]
 
 
 def _makes_integers(op: Op) -> bool:
-    return op == _TRUNCATE or isinstance(op, ops.TopK)
+    return op == TRUNCATE or isinstance(op, ops.TopK)
 
 
 def _keeps_integers(op: Op) -> bool:
@@ -63,7 +63,7 @@ def _types_of_source(x: Tensor) -> _Types:
 
 def _types_of_results(node: Node, types_of: Callable[[Tensor], _Types], _: int) -> list[_Types]:
     types: _Types = frozenset(["int32"]) if _makes_integers(node.op) else None
-    if _keeps_integers(node.op) and None not in (given := list(map(types_of, _typed(node)))):
+    if _keeps_integers(node.op) and None not in (given := list(map(types_of, typed_operands(node)))):
         types = frozenset(name for each in given for name in each or ())
     return [types] * len(node.results)
 
@@ -77,6 +77,15 @@ def integer_types(call: Call, x: Tensor) -> frozenset[str]:
     return _types(call, x) or frozenset()
 
 
+def integer_types_in(graph: Graph, casting: Collection[Node]) -> dict[Tensor, frozenset[str]]:
+    """As `integer_types`, for all tensors of a finished graph. The nodes `casting` are known to give floats."""
+    types = {x: _types_of_source(x) for x in (*graph.inputs.values(), *graph.params)}
+    for node in graph.nodes:
+        found = [None] * len(node.results) if node in casting else _types_of_results(node, types.__getitem__, 0)
+        types.update(zip(node.results, found, strict=True))
+    return {x: each or frozenset() for x, each in types.items()}
+
+
 def without_overflow(call: Call, y: Tensor) -> Tensor:
     """Return a result of arithmetic, unless the source computes it in a type that wraps around early."""
     if (types := integer_types(call, y)) and not types.intersection(WIDE_INTEGERS):
@@ -85,7 +94,7 @@ def without_overflow(call: Call, y: Tensor) -> Tensor:
 
 
 def as_integers(call: Call, x: Tensor) -> Tensor:
-    return x if _is_rounded(call, x) else call.apply(_TRUNCATE, x)
+    return x if _is_rounded(call, x) else call.apply(TRUNCATE, x)
 
 
 def as_floats(call: Call, x: Tensor) -> Tensor:
@@ -104,7 +113,7 @@ def _truth_of_source(x: Tensor) -> bool:
 
 
 def _truth_of_results(node: Node, is_truth: Callable[[Tensor], bool], _: int) -> list[bool]:
-    truth = all(map(is_truth, _typed(node))) if _keeps_truth(node.op) else isinstance(node.op, ops.Compare)
+    truth = all(map(is_truth, typed_operands(node))) if _keeps_truth(node.op) else isinstance(node.op, ops.Compare)
     return [truth] * len(node.results)
 
 

@@ -85,6 +85,12 @@ def _divide(op: ops.Divide, to: Lowering, *xs: Tensor) -> Tensor:
 
 
 @lower.register
+def _mod(op: ops.Mod, to: Lowering, *xs: Tensor) -> Tensor:
+    gradients = ["{dout}", "-{dout} * floor({0} / {1})"]
+    return to.formula("{0} - floor({0} / {1}) * {1}", gradients, *_all_stretched(to, xs))
+
+
+@lower.register
 def _extreme(op: ops.Maximum | ops.Minimum, to: Lowering, *xs: Tensor) -> Tensor:
     return functools.reduce(lambda a, b: to.call(op.name, A=a, B=b), _all_stretched(to, xs))
 
