@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import nnlib
-from nnlib.arrays import Array
+from nnlib.common.arrays import Array
 from translator import TranslationError, translate
 
 # The smallest side that each allows.

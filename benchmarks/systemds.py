@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from nnlib.arrays import Array
-from nnlib.systemds import blocks, files
-from nnlib.systemds.job import Job
-from nnlib.systemds.launchers import SingleNode
+from nnlib.common.arrays import Array
+from nnlib.engines.systemds.job import Job
+from nnlib.engines.systemds.launchers import SingleNode
+from nnlib.storage import binary_blocks, dml_files
 
 MODELS = Path("build/resnet").resolve()
 FEW, MANY, ROUNDS = 5, 25, 3
@@ -69,20 +69,20 @@ class PlainResNet:
 def timed(text: str, weights: Path, images: Array) -> tuple[float, Array]:
     with Job() as job:
         (job.folder / "script.dml").write_text(text)
-        blocks.write(job.folder / "X", files.as_matrix(images))
+        binary_blocks.write(job.folder / "X", dml_files.as_matrix(images))
         arguments = {"weights": weights, "X": "X", "Y": "Y", "format": "binary", "batch_size": 1}
         launcher, start = SingleNode(memory="4g"), time.perf_counter()
         launcher.run(job, job.folder / "script.dml", arguments)
-        return time.perf_counter() - start, blocks.read(job.folder / "Y")
+        return time.perf_counter() - start, binary_blocks.read(job.folder / "Y")
 
 
 def main() -> None:
     images = np.random.default_rng(0).standard_normal((MANY, 3, 224, 224))
     keras, caffe = MODELS / "keras_dml/dml", MODELS / "caffe_dml/dml"
     cases = {
-        "plain DML": (PlainResNet().text(), keras / files.WEIGHTS, images),
-        "keras2dml": ((keras / files.PREDICT).read_text(), keras / files.WEIGHTS, np.moveaxis(images, 1, -1)),
-        "caffe2dml": ((caffe / files.PREDICT).read_text(), caffe / files.WEIGHTS, images),
+        "plain DML": (PlainResNet().text(), keras / dml_files.WEIGHTS, images),
+        "keras2dml": ((keras / dml_files.PREDICT).read_text(), keras / dml_files.WEIGHTS, np.moveaxis(images, 1, -1)),
+        "caffe2dml": ((caffe / dml_files.PREDICT).read_text(), caffe / dml_files.WEIGHTS, images),
     }
     warm: dict[str, list[float]] = {name: [] for name in cases}
     cold: dict[str, list[float]] = {name: [] for name in cases}

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from google.protobuf.wrappers_pb2 import BytesValue
 
-from nnlib.arrays import Array
-from translator.caffe import schema
+from nnlib.common.arrays import Array
+from translator.caffe.files import schema
 
 _DATA_TAG = bytes([5 << 3 | 2])
 

@@ -7,7 +7,7 @@ import numpy as np
 import nnlib
 from examples.commands import run
 from examples.shapes import NAMES, drawings
-from nnlib.arrays import Array
+from nnlib.common.arrays import Array
 
 HERE = Path(__file__).parent
 OUT = Path("build/demo")

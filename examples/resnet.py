@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 from examples.commands import run
 from examples.resnet_caffe import write_caffe_net
 from examples.resnet_keras import keras_model
-from nnlib.arrays import Array
+from nnlib.common.arrays import Array
 
 OUT = Path("build/resnet")
 CLASSES = {"chelsea": 285, "coffee": 967, "stereo_motorcycle": 670}

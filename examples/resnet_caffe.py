@@ -6,7 +6,7 @@ import numpy as np
 
 from examples.caffe_files import write_caffemodel
 from examples.resnet_layers import EPSILON, Weights, trunk
-from nnlib.arrays import Array
+from nnlib.common.arrays import Array
 
 
 class _Caffe:

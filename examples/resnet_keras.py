@@ -6,7 +6,7 @@ import keras
 from keras import layers
 
 from examples.resnet_layers import EPSILON, Weights, trunk
-from nnlib.arrays import Array
+from nnlib.common.arrays import Array
 
 
 class _Keras:

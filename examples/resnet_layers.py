@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
-from nnlib.arrays import Array
+from nnlib.common.arrays import Array
 
 Weights = Mapping[str, Array]
 EPSILON = 1e-5

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nnlib.arrays import Array
+from nnlib.common.arrays import Array
 
 NAMES = ("ring", "square", "cross")
 SIZE = 16

@@ -2,8 +2,8 @@
 
 from nnlib import builtins
 from nnlib.command import main
-from nnlib.errors import EngineError
-from nnlib.layers.accuracy import accuracy
+from nnlib.common.errors import EngineError
+from nnlib.common.params import until_changed
 from nnlib.layers.activations import (
     absolute,
     absolute_backward,
@@ -78,7 +78,6 @@ from nnlib.layers.arithmetic import (
     subtract,
     subtract_backward,
 )
-from nnlib.layers.averages import update_averages, update_sums
 from nnlib.layers.conditions import causal, causal_backward, check_exact, compare, rounded, where, where_backward
 from nnlib.layers.crossentropy import (
     binary_crossentropy,
@@ -97,6 +96,14 @@ from nnlib.layers.distances import (
     euclidean_loss,
     euclidean_loss_backward,
 )
+from nnlib.layers.distributions import (
+    log_softmax,
+    log_softmax_backward,
+    softmax,
+    softmax_backward,
+    sparsemax,
+    sparsemax_backward,
+)
 from nnlib.layers.fused import fold_batch_norm, fold_scale, fused_conv, fused_dense, relu_max_pool
 from nnlib.layers.indices import embedding, embedding_backward, one_hot, top_k
 from nnlib.layers.linear import (
@@ -111,6 +118,8 @@ from nnlib.layers.linear import (
     matmul,
     matmul_backward,
 )
+from nnlib.layers.metrics import accuracy
+from nnlib.layers.moving_statistics import update_averages, update_sums
 from nnlib.layers.noise import alpha_dropout, dropout, dropout_backward, gaussian_dropout, gaussian_noise
 from nnlib.layers.normalization import (
     batch_norm,
@@ -133,6 +142,7 @@ from nnlib.layers.pooling import (
     max_pool_backward,
 )
 from nnlib.layers.recurrent import gru, gru_backward, lstm, lstm_backward, rnn, rnn_backward
+from nnlib.layers.reductions import reduce, reduce_backward
 from nnlib.layers.resizing import resize, resize_backward
 from nnlib.layers.shaping import (
     concat,
@@ -157,19 +167,9 @@ from nnlib.layers.shaping import (
     transpose_backward,
     unfold_steps,
 )
-from nnlib.layers.softmax import (
-    log_softmax,
-    log_softmax_backward,
-    softmax,
-    softmax_backward,
-    sparsemax,
-    sparsemax_backward,
-)
-from nnlib.layers.summaries import reduce, reduce_backward
 from nnlib.layers.unpooling import max_pool_positions, unpool, unpool_backward
 from nnlib.layers.upsampling import upsample, upsample_backward, upsample_linear, upsample_linear_backward
 from nnlib.net import Net, load
-from nnlib.params import until_changed
 from nnlib.training.choices import Loss, Metric, Optimizer, Schedule
 from nnlib.training.setup import Training
 

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnlib import check, engines, folder, locks, weights
-from nnlib.arrays import Array
-from nnlib.checks import checked_inputs, numbers
-from nnlib.loaded_files import LoadedFiles
-from nnlib.manifest import Shape
-from nnlib.params import Params
+from nnlib import weight_loading
+from nnlib.common.arrays import Array
+from nnlib.common.params import Params
+from nnlib.data.validation import checked_inputs, numbers
+from nnlib.engines import selection
+from nnlib.storage import folder, locks, recorded_outputs
+from nnlib.storage.loaded_files import LoadedFiles
+from nnlib.storage.manifest import Shape
 from nnlib.training import data
 from nnlib.training.checkpoints import Checkpoint
 from nnlib.training.choices import Optimizer, Schedule
@@ -52,7 +54,7 @@ class Net:
 
     def _start(self, files: LoadedFiles, engine: str, options: dict[str, Any]) -> None:
         self._files, self._manifest, self._engine_choice = files, files.manifest(), (engine, options)
-        self._engine = engines.start(engine, files, self._manifest, **options)
+        self._engine = selection.start(engine, files, self._manifest, **options)
 
     def __getstate__(self) -> dict[str, Any]:
         identity, trained = self._trained
@@ -94,9 +96,9 @@ class Net:
         Raise ValueError if one is too large, if nothing is stored, or if the parameters have changed since.
         """
         params, stored = self._params.snapshot(), self._files.contents.get(folder.CHECK)
-        header, inputs, expected = check.read(stored, self._files.home / folder.CHECK, params)
+        header, inputs, expected = recorded_outputs.read(stored, self._files.home / folder.CHECK, params)
         outputs = self._engine.predict(params, checked_inputs(self._manifest, inputs))
-        return check.errors(header, dict(zip(self.outputs, outputs, strict=True)), expected)
+        return recorded_outputs.errors(header, dict(zip(self.outputs, outputs, strict=True)), expected)
 
     def gradients(
         self,
@@ -225,7 +227,7 @@ class Net:
 
         The layers in `skip` keep their values. Every other parameter must be there, in its shape, or none changes.
         """
-        stored = weights.read(Path(path), self._manifest, self._params, skip)
+        stored = weight_loading.read(Path(path), self._manifest, self._params, skip)
         self._params.assign(stored, as_stored=self._params.as_stored or not skip)
         self._trained = None, State({})
 

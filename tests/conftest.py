@@ -18,7 +18,7 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True, scope="session")
 def _compiled_kernels():
     """With an empty cache, the notice of compiling would end up in the output of whichever test comes first."""
-    from nnlib.cpu import library
+    from nnlib.engines.cpu import library
 
     library._machine_code()
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from nnlib.comparison import UNVERIFIED
-from nnlib.text import printable
+from nnlib.common.escaping import printable
+from nnlib.common.tolerance import UNVERIFIED
 from translator.api import BACKENDS, TARGETS, Translation, VerificationError, check_agree, translate
-from translator.errors import TranslationError
+from translator.common.errors import TranslationError
 
 _PATH = click.Path(path_type=Path, readable=False)
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110, "allow_extra_args": True}

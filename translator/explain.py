@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from nnlib.text import printable
-from translator.passes.rewriter import Event
+from nnlib.common.escaping import printable
+from nnlib.graph.rewrites.rewriter import Event
 
 
 def explanation(events: Mapping[str, Sequence[Event]]) -> str:

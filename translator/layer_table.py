@@ -10,9 +10,9 @@ from typing import Any
 
 from translator.caffe import layers as caffe
 from translator.keras import layers as keras
-from translator.keras import wrappers
 from translator.keras.bare import SPELLINGS
 from translator.keras.layers.activations import FUNCTIONS
+from translator.keras.lowering import wrappers
 
 _INTRODUCTION = (
     "Each of these runs on every engine, forward and backward, but for the limits in [Keras](keras.md) and "

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from translator.errors import TranslationError
+from translator.common.errors import TranslationError
 from translator.plugins import Plugin
 
 

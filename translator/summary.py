@@ -3,10 +3,10 @@
 import shlex
 from pathlib import Path
 
-from nnlib import folder
-from nnlib.manifest import show_shape
-from nnlib.text import printable
-from translator.graph.core import Model
+from nnlib.common.escaping import printable
+from nnlib.graph.core import Model
+from nnlib.storage import folder
+from nnlib.storage.manifest import show_shape
 from translator.verify.findings import Findings
 
 

@@ -10,7 +10,7 @@ import tf2onnx
 import translator
 from benchmarks.cpu.workloads import MODELS, images
 from examples.caffe_files import write_caffemodel
-from nnlib.arrays import Array
+from nnlib.common.arrays import Array
 
 
 def with_statistics(name: str) -> keras.Model:

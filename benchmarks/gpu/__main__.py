@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from benchmarks.gpu import checks
 from nnlib import EngineError
-from nnlib.gpu import install
+from nnlib.engines.gpu import install
 from tests.support.gpu.comparisons import error
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import translator
 from benchmarks.layers import noise
 from examples.resnet_caffe import write_caffe_net
 from examples.resnet_layers import EPSILON, Weights, trunk
-from nnlib.arrays import Array
+from nnlib.common.arrays import Array
 
 
 class _Drawing:

@@ -15,7 +15,7 @@ from benchmarks import layers
 from benchmarks.gpu import resnet
 from benchmarks.layers import Call, noise
 from examples.resnet_layers import Weights
-from nnlib.dispatch import Mode, using
+from nnlib.common.dispatch import Mode, using
 
 DEVICE = "cuda"
 BATCHES, MAPS = (1, 64), 16

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nnlib.arrays import Array
 from nnlib.builtins import matrices
 from nnlib.builtins.matrices import Matrix
+from nnlib.common.arrays import Array
 
 
 def _with_bias(combine: Callable[[Array, Array], Array], input: Matrix, bias: Matrix) -> Array:

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from nnlib.arrays import Array, axis_back, axis_last
-from nnlib.batches import spans
 from nnlib.builtins import matrices
 from nnlib.builtins.matrices import Matrix, Sizes
-from nnlib.geometry import Sweep
+from nnlib.common.arrays import Array, axis_back, axis_last
+from nnlib.common.geometry import Sweep
+from nnlib.common.sparse import Batch, SparseBatch
+from nnlib.data.batching import spans
 from nnlib.reference import convolution, sparse
 from nnlib.reference.pointwise import UNCHANGED
-from nnlib.sparse import Batch, SparseBatch
 
 _MOST_DENSITY = 0.08
 """Above it, the dense kernel is faster."""

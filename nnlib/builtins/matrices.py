@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnlib import geometry
-from nnlib.arrays import Array, is_on_gpu, namespace, widest_namespace
-from nnlib.batches import in_batches
-from nnlib.checks import numbers
-from nnlib.reference.moves import contiguous
-from nnlib.sparse import Batch, SparseBatch, compressed, is_sparse
+from nnlib.common import geometry
+from nnlib.common.arrays import Array, is_on_gpu, namespace, widest_namespace
+from nnlib.common.sparse import Batch, SparseBatch, compressed, is_sparse
+from nnlib.data.batching import in_batches
+from nnlib.data.validation import numbers
+from nnlib.reference.copying import contiguous
 
 Matrix: TypeAlias = Any
 """An array of two axes, or a sparse matrix."""

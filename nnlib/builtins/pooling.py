@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.arrays import Array, axis_back, axis_last
 from nnlib.builtins import matrices
 from nnlib.builtins.matrices import Matrix, Sizes
-from nnlib.geometry import Sweep
+from nnlib.common.arrays import Array, axis_back, axis_last
+from nnlib.common.geometry import Sweep
 from nnlib.layers.options import check_choice
 from nnlib.layers.pooling import cell_counts
 from nnlib.reference import pooling
-from nnlib.reference.moves import contiguous
+from nnlib.reference.copying import contiguous
 from nnlib.reference.pointwise import UNCHANGED
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from nnlib.command.options import engine_options, open_net, reporting_errors
-from nnlib.comparison import UNVERIFIED
+from nnlib.common.tolerance import UNVERIFIED
 
 
 class _Unverified(click.ClickException):

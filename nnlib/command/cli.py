@@ -2,7 +2,7 @@
 
 import click
 
-from nnlib.command import check, predict, training
+from nnlib.command import check, predict, train
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -12,5 +12,5 @@ def commands() -> None:
 
 commands.add_command(predict.predict)
 commands.add_command(check.check)
-commands.add_command(training.train)
-commands.add_command(training.evaluate)
+commands.add_command(train.train)
+commands.add_command(train.evaluate)

@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from nnlib.engines import ENGINES
-from nnlib.errors import EngineError
+from nnlib.common.errors import EngineError
+from nnlib.common.escaping import printable
+from nnlib.engines.selection import ENGINES
 from nnlib.net import Net
-from nnlib.text import printable
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 

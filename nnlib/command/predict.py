@@ -10,17 +10,19 @@ from typing import Any
 
 import click
 
-from nnlib import folder
-from nnlib.command import display, images, labels, prediction
-from nnlib.command.archive import Archive
-from nnlib.command.gallery import Gallery
-from nnlib.command.inputs import Inputs
+from nnlib.command import streaming
 from nnlib.command.options import FILE, check_not_read, engine_options, open_net, reporting_errors, tell
-from nnlib.command.outputs import Output
-from nnlib.command.pictures import RULES
-from nnlib.command.preprocessing import CONVENTIONS, METHODS, Choices, Resizing
-from nnlib.engines import ON_JVM
-from nnlib.manifest import Manifest
+from nnlib.command.results import printing
+from nnlib.command.results.collector import Archive
+from nnlib.command.results.png_writer import Gallery
+from nnlib.command.results.rendering import RULES
+from nnlib.command.results.semantics import Output
+from nnlib.data import image_files, label_files
+from nnlib.data.input_files import Inputs
+from nnlib.data.preprocessing import CONVENTIONS, METHODS, Choices, Resizing
+from nnlib.engines.selection import ON_JVM
+from nnlib.storage import folder
+from nnlib.storage.manifest import Manifest
 
 
 def _numbers(text: str) -> tuple[float, ...] | None:
@@ -139,21 +141,21 @@ def predict(
     on_jvm, means = options["engine"] in ON_JVM, script.parent / folder.MEANS
     read = [path for path in (*paths, labels_file, choices.mean) if isinstance(path, Path)]
     check_not_read([destination] if destination and kind != "folder" else [], read, "-o")
-    with reporting_errors(), images.quietly(), contextlib.ExitStack() as cleanup:
+    with reporting_errors(), image_files.quietly(), contextlib.ExitStack() as cleanup:
         net, manifest = open_net(script, options), Manifest.read(script.parent / folder.MANIFEST)
-        outputs, names = Output.all_of(manifest), labels.read(labels_file) if labels_file else []
+        outputs, names = Output.all_of(manifest), label_files.read(labels_file) if labels_file else []
         inputs = Inputs(paths, manifest.inputs, choices, folder.read_weights(means) if means.exists() else {})
         tell(inputs.notes)
         if inputs.named_by.files[1:] and not manifest.independent_samples:
             tell(["All samples run as one batch: in this model, a result can depend on the other samples."])
-        receivers: list[prediction.Receiver] = [display.Ranking(inputs, outputs, names, top)] if names else []
+        receivers: list[streaming.Receiver] = [printing.Ranking(inputs, outputs, names, top)] if names else []
         if destination and kind == ".npz":
             receivers.append(Archive(inputs, cleanup.enter_context(folder.scratch_in(destination.parent)), destination))
         elif destination:
             receivers.append(Gallery(inputs, outputs, destination, kind == ".png", pixels, len(names)))
         elif not names and inputs.with_images and manifest.independent_samples:
-            receivers.append(display.Listing(inputs))
+            receivers.append(printing.Listing(inputs))
         elif not names:
             receivers.append(Archive(inputs, Path(cleanup.enter_context(tempfile.TemporaryDirectory())), None))
-        for text in prediction.run(net, manifest, inputs, [*receivers, display.NanWatch()], on_jvm):
+        for text in streaming.run(net, manifest, inputs, [*receivers, printing.NanWatch()], on_jvm):
             click.echo(text)

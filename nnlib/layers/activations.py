@@ -4,7 +4,7 @@ import importlib
 import math
 from typing import Any
 
-from nnlib.arrays import Array, aligned, is_on_gpu, namespace, sum_to_aligned
+from nnlib.common.arrays import Array, aligned, is_on_gpu, namespace, sum_to_aligned
 from nnlib.reference import pointwise
 
 SELU_ALPHA = 1.6732632423543772

@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from nnlib.arrays import Array, aligned, axis_back, axis_last, namespace, sum_to, sum_to_aligned
+from nnlib.common.arrays import Array, aligned, axis_back, axis_last, namespace, sum_to, sum_to_aligned
 from nnlib.reference import channels, pointwise
 
 

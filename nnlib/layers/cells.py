@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from nnlib.arrays import Array, namespace, total
+from nnlib.common.arrays import Array, namespace, total
 from nnlib.layers import activations as a
 
 States = tuple[Array, ...]

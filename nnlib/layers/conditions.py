@@ -2,7 +2,7 @@
 
 import operator
 
-from nnlib.arrays import Array, namespace, sum_to
+from nnlib.common.arrays import Array, namespace, sum_to
 from nnlib.layers.options import check_choice
 
 RELATIONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt}

@@ -6,10 +6,10 @@ Otherwise it holds probabilities, which are kept 1e-7 away from 0 and 1.
 
 import math
 
-from nnlib.arrays import Array, namespace
+from nnlib.common.arrays import Array, namespace
 from nnlib.layers.activations import sigmoid, softplus
-from nnlib.layers.reduction import divisor, flat_like, one_hot, reduced
-from nnlib.layers.softmax import log_softmax, softmax
+from nnlib.layers.distributions import log_softmax, softmax
+from nnlib.layers.loss_terms import divisor, flat_like, one_hot, reduced
 
 LOW = 1e-7
 HIGH = 1 - 2**-23  # 1 - 1e-7, as float32 holds it

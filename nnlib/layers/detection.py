@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from nnlib.arrays import Array, namespace, on_host
+from nnlib.common.arrays import Array, namespace, on_host
 from nnlib.layers.options import check_choice
 
 CODINGS = ("corner", "corner_size", "center_size")

@@ -1,7 +1,7 @@
 """Losses that measure a distance or a margin. Each returns one number, and its backward function returns dx."""
 
-from nnlib.arrays import Array, namespace
-from nnlib.layers.reduction import class_indices, divisor, flat_like, one_hot, reduced
+from nnlib.common.arrays import Array, namespace
+from nnlib.layers.loss_terms import class_indices, divisor, flat_like, one_hot, reduced
 
 
 def _error(x: Array, target: Array) -> Array:

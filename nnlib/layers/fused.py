@@ -1,8 +1,8 @@
 """What `predict` calls in place of several layers. Gradients are taken through the layers themselves."""
 
-from nnlib import geometry
-from nnlib.arrays import Array, aligned, from_channels_last, namespace, to_channels_last
-from nnlib.geometry import Padding, PerAxis
+from nnlib.common import geometry
+from nnlib.common.arrays import Array, aligned, from_channels_last, namespace, to_channels_last
+from nnlib.common.geometry import Padding, PerAxis
 from nnlib.layers.activations import rectifier
 from nnlib.layers.linear import conv_layout, dense_then
 from nnlib.layers.normalization import stored_statistics

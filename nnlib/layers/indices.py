@@ -1,6 +1,6 @@
 """Layers that take or give positions. Those count from 0, and are held as floats like all else."""
 
-from nnlib.arrays import Array, axis_back, axis_last, checked_indices, namespace
+from nnlib.common.arrays import Array, axis_back, axis_last, checked_indices, namespace
 
 
 def embedding(indices: Array, table: Array) -> Array:

@@ -3,10 +3,10 @@
 import math
 import operator
 
-from nnlib import geometry
-from nnlib.arrays import Array, Shape, from_channels_last, sum_to, to_channels_last
-from nnlib.forking import postponing_forks
-from nnlib.geometry import Padding, PerAxis, Sweep
+from nnlib.common import geometry
+from nnlib.common.arrays import Array, Shape, from_channels_last, sum_to, to_channels_last
+from nnlib.common.forking import postponing_forks
+from nnlib.common.geometry import Padding, PerAxis, Sweep
 from nnlib.reference import channels, convolution
 from nnlib.reference.pointwise import UNCHANGED, Rectifier
 

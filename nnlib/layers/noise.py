@@ -11,9 +11,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.random import Generator
 
-from nnlib.arrays import Array
+from nnlib.common.arrays import Array
 from nnlib.layers.activations import SELU_ALPHA, SELU_SCALE
-from nnlib.reference.draws import normal, uniform
+from nnlib.reference.sampling import normal, uniform
 
 Noisy = tuple[Array, Array | None]
 

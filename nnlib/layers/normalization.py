@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from nnlib.arrays import Array, axis_back, axis_last, mean, namespace, total
-from nnlib.layers.softmax import Axes
-from nnlib.reference import channels, response
+from nnlib.common.arrays import Array, axis_back, axis_last, mean, namespace, total
+from nnlib.layers.distributions import Axes
+from nnlib.reference import channels, local_response
 
 
 class Statistics(NamedTuple):
@@ -84,7 +84,7 @@ def lrn(
 
     m is the mean of x ** 2 over `size` (odd) neighbouring channels, or `size` cells along each spatial axis.
     """
-    return axis_back(response.normalized(axis_last(x, 1), size, alpha, beta, k, within_channel), 1)
+    return axis_back(local_response.normalized(axis_last(x, 1), size, alpha, beta, k, within_channel), 1)
 
 
 def lrn_backward(
@@ -99,9 +99,9 @@ def lrn_backward(
 ) -> Array:
     """Return dx."""
     x = axis_last(x, 1)
-    base = k + alpha * response.neighbourhood_mean(x * x, size, within_channel)
+    base = k + alpha * local_response.neighbourhood_mean(x * x, size, within_channel)
     direct = axis_last(dout, 1) * base**-beta
-    spread = response.neighbourhood_mean(direct * x / base, size, within_channel)
+    spread = local_response.neighbourhood_mean(direct * x / base, size, within_channel)
     return axis_back(direct - 2 * alpha * beta * x * spread, 1)
 
 

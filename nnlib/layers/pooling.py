@@ -2,9 +2,9 @@
 
 import functools
 
-from nnlib import geometry
-from nnlib.arrays import Array, from_channels_last, namespace, spatial_axes, to_channels_last
-from nnlib.geometry import Padding, PerAxis, Sweep
+from nnlib.common import geometry
+from nnlib.common.arrays import Array, from_channels_last, namespace, spatial_axes, to_channels_last
+from nnlib.common.geometry import Padding, PerAxis, Sweep
 from nnlib.reference import channels, pooling
 from nnlib.reference.pointwise import UNCHANGED
 

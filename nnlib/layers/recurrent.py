@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 
 from numpy.random import Generator
 
-from nnlib.arrays import Array, namespace
-from nnlib.forking import postponing_forks
+from nnlib.common.arrays import Array, namespace
+from nnlib.common.forking import postponing_forks
 from nnlib.layers import cells, noise
 from nnlib.layers.cells import Cell, States
 

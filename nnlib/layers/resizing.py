@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from nnlib import geometry
-from nnlib.arrays import Array, namespace, spatial_axes
-from nnlib.forking import postponing_forks
-from nnlib.geometry import PerAxis
+from nnlib.common import geometry
+from nnlib.common.arrays import Array, namespace, spatial_axes
+from nnlib.common.forking import postponing_forks
+from nnlib.common.geometry import PerAxis
 from nnlib.layers.options import check_choice
 
 

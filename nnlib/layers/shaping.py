@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Sequence
 
-from nnlib import geometry
-from nnlib.arrays import Array, from_channels_last, namespace, to_channels_last, total
-from nnlib.geometry import Margins, PerAxis
-from nnlib.reference import moves
+from nnlib.common import geometry
+from nnlib.common.arrays import Array, from_channels_last, namespace, to_channels_last, total
+from nnlib.common.geometry import Margins, PerAxis
+from nnlib.reference import copying
 
 
 def reshape(x: Array, *, shape: Sequence[int], start: int = 1, stop: int | None = None) -> Array:
@@ -38,7 +38,7 @@ def transpose_backward(dout: Array, *, axes: Sequence[int]) -> Array:
 def pad(x: Array, *, padding: Margins, channels_last: bool = False) -> Array:
     """Surround the spatial axes with zeros."""
     margins = tuple(geometry.margins("padding", padding, x.ndim - 2))
-    return from_channels_last(moves.padded(to_channels_last(x, channels_last), margins), channels_last)
+    return from_channels_last(copying.padded(to_channels_last(x, channels_last), margins), channels_last)
 
 
 def pad_backward(dout: Array, *, padding: Margins, channels_last: bool = False) -> Array:

@@ -5,9 +5,9 @@ A position counts the cells of one channel of one sample in row-major order, fro
 
 import math
 
-from nnlib import geometry
-from nnlib.arrays import Array, checked_indices, from_channels_last, namespace, to_channels_last
-from nnlib.geometry import Padding, PerAxis
+from nnlib.common import geometry
+from nnlib.common.arrays import Array, checked_indices, from_channels_last, namespace, to_channels_last
+from nnlib.common.geometry import Padding, PerAxis
 from nnlib.reference import pooling
 from nnlib.reference.pointwise import UNCHANGED
 from nnlib.reference.windows import padded, taps

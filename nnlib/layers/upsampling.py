@@ -1,8 +1,8 @@
 """Enlarging by whole factors. x: (N, C, ...spatial), or (N, ...spatial, C) with `channels_last`."""
 
-from nnlib import geometry
-from nnlib.arrays import Array, from_channels_last, to_channels_last
-from nnlib.geometry import PerAxis
+from nnlib.common import geometry
+from nnlib.common.arrays import Array, from_channels_last, to_channels_last
+from nnlib.common.geometry import PerAxis
 from nnlib.reference import pooling, upsampling
 
 

@@ -1,7 +1,7 @@
 """Sums over all but the last axis, and arithmetic with a vector along it: what batch normalisation is made of."""
 
-from nnlib.arrays import Array, mean, total
-from nnlib.dispatch import tunable
+from nnlib.common.arrays import Array, mean, total
+from nnlib.common.dispatch import tunable
 
 
 def _rows(x: Array) -> tuple[int, ...]:

@@ -6,10 +6,10 @@ With no sweeps, this is a dense layer. Below, M counts samples times positions a
 
 from collections.abc import Sequence
 
-from nnlib.arrays import Array, namespace
-from nnlib.dispatch import tunable
-from nnlib.forking import postponing_forks
-from nnlib.geometry import Sweep
+from nnlib.common.arrays import Array, namespace
+from nnlib.common.dispatch import tunable
+from nnlib.common.forking import postponing_forks
+from nnlib.common.geometry import Sweep
 from nnlib.reference.pointwise import Rectifier, finished
 from nnlib.reference.windows import canvas, interior, padded, taps
 

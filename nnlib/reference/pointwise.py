@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from nnlib.arrays import Array, namespace
-from nnlib.dispatch import tunable
+from nnlib.common.arrays import Array, namespace
+from nnlib.common.dispatch import tunable
 
 
 class Rectifier(NamedTuple):

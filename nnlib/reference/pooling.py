@@ -4,9 +4,9 @@ import functools
 import math
 from collections.abc import Sequence
 
-from nnlib.arrays import Array, namespace
-from nnlib.dispatch import tunable
-from nnlib.geometry import Sweep
+from nnlib.common.arrays import Array, namespace
+from nnlib.common.dispatch import tunable
+from nnlib.common.geometry import Sweep
 from nnlib.reference.pointwise import Rectifier, finished
 from nnlib.reference.windows import canvas, interior, padded, taps
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.arrays import Array
-from nnlib.dispatch import tunable
-from nnlib.geometry import Sweep
+from nnlib.common.arrays import Array
+from nnlib.common.dispatch import tunable
+from nnlib.common.geometry import Sweep
 
 
 def _unfolded(images: Any, sweeps: Sequence[Sweep]) -> Any:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from nnlib.arrays import Array, namespace
-from nnlib.dispatch import tunable
+from nnlib.common.arrays import Array, namespace
+from nnlib.common.dispatch import tunable
 
 
 def neighbour_weights(like: Array, times: int, half_pixel: bool) -> list[Array]:

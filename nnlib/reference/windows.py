@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from nnlib.arrays import Array, namespace
-from nnlib.geometry import Sweep
+from nnlib.common.arrays import Array, namespace
+from nnlib.common.geometry import Sweep
 
 
 def canvas(like: Array, sweeps: Sequence[Sweep], channels: int, fill: float = 0.0) -> Array:

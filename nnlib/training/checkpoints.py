@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from nnlib.arrays import Array
-from nnlib.errors import OtherRunError
-from nnlib.params import digest
+from nnlib.common.arrays import Array
+from nnlib.common.errors import OtherRunError
+from nnlib.common.params import digest
 from nnlib.training import state as stored
 from nnlib.training.state import Provenance, State
 

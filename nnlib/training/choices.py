@@ -6,8 +6,8 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
-from nnlib.layers import accuracy, crossentropy, distances
-from nnlib.layers.reduction import REDUCTIONS
+from nnlib.layers import crossentropy, distances, metrics
+from nnlib.layers.loss_terms import REDUCTIONS
 from nnlib.training.optimizers import RULES
 from nnlib.training.schedules import SCHEDULES
 
@@ -180,6 +180,6 @@ class Metric(Measure):
     """A number that is only reported, as in Metric("accuracy", of="prob", top_k=5)."""
 
     _FUNCTIONS: ClassVar = {
-        kind: getattr(accuracy, kind)
+        kind: getattr(metrics, kind)
         for kind in ("accuracy", "overall_accuracy", "categorical_accuracy", "binary_accuracy", "mean")
     }

@@ -4,7 +4,7 @@ subtract from the parameter, and the new state. The state starts as zeros."""
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from nnlib.arrays import Array, namespace
+from nnlib.common.arrays import Array, namespace
 
 Slots = tuple[Array, ...]
 Update = tuple[Array, Slots]

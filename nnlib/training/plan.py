@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from nnlib.manifest import Manifest
-from nnlib.params import check_holds
+from nnlib.common.params import check_holds
+from nnlib.storage.manifest import Manifest
 from nnlib.training.choices import Optimizer
 from nnlib.training.setup import Training, refusal
 from nnlib.training.terms import Term, for_each_output, usual_metrics, wired

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nnlib.folder import write_whole
-from nnlib.progress import Bar
-from nnlib.text import printable
+from nnlib.common.escaping import printable
+from nnlib.common.progress import Bar
+from nnlib.storage.folder import write_whole
 
 
 def describe(measures: Mapping[str, float]) -> str:

@@ -9,7 +9,7 @@ from typing import NoReturn
 import numpy as np
 from numpy.random import Generator
 
-from nnlib.arrays import Array
+from nnlib.common.arrays import Array
 from nnlib.training.checkpoints import Checkpoint
 from nnlib.training.data import Dataset
 from nnlib.training.optimizers import RULES

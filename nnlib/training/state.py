@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from nnlib import records
-from nnlib.arrays import Array, moved, on_host
-from nnlib.folder import header_of, read_weights, write_whole
+from nnlib.common.arrays import Array, moved, on_host
+from nnlib.storage import json_records
+from nnlib.storage.folder import header_of, read_weights, write_whole
 from nnlib.training.optimizers import Slots
 
 FORMAT = 2
@@ -74,13 +74,15 @@ def save(path: Path, state: State, provenance: Provenance) -> None:
 
 
 def is_checkpoint(path: Path) -> bool:
-    with records.reading(path, "is no safetensors file"):
+    with json_records.reading(path, "is no safetensors file"):
         return header_of(path, _HEADER) is not None
 
 
 def load(path: Path) -> tuple[State, Provenance]:
-    with records.reading(path, "is no checkpoint"):
-        header: _Header = records.typed(_Header, records.fields_of(header_of(path, _HEADER) or "{}", FORMAT), "it")
+    with json_records.reading(path, "is no checkpoint"):
+        header: _Header = json_records.typed(
+            _Header, json_records.fields_of(header_of(path, _HEADER) or "{}", FORMAT), "it"
+        )
         if not 0 <= header.done <= header.step or header.seen < 0:
             raise ValueError(f"it stands at step {header.done} of {header.step}, after {header.seen} samples")
     arrays = read_weights(path)

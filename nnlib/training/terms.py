@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nnlib.arrays import Array, namespace
+from nnlib.common.arrays import Array, namespace
 from nnlib.layers.activations import sigmoid, sigmoid_backward
-from nnlib.layers.softmax import softmax, softmax_backward
-from nnlib.manifest import Head
+from nnlib.layers.distributions import softmax, softmax_backward
+from nnlib.storage.manifest import Head
 from nnlib.training.choices import Loss, Measure, Metric, keywords
 
 # The activation whose logits a measure can take in its place.

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from nnlib.arrays import Array, namespace
-from nnlib.reference.stepping import Decay, decayed, stepped
+from nnlib.common.arrays import Array, namespace
 from nnlib.training.choices import Optimizer
+from nnlib.training.optimizer_step import Decay, decayed, stepped
 from nnlib.training.optimizers import RULES
 from nnlib.training.plan import Plan
 from nnlib.training.state import State

@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import nnlib
-from nnlib.folder import MEANS
+from nnlib.storage.folder import MEANS
 from tests.support.caffe_oracle import layer, mean_file, net_file
 from tests.support.compare import assert_names, normal
 from translator import translate

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import nnlib
-from nnlib import folder
+from nnlib.storage import folder
 from tests.support.caffe_oracle import data, layer, net_file
 from translator import translate
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from nnlib.cpu import cores, library
+from nnlib.common import cpu_quota
+from nnlib.engines.cpu import library
 
 V1 = "4:memory:/other\n3:cpuset:/\n2:cpu,cpuacct:/docker/1f\n0::/\n"
 
@@ -31,8 +32,8 @@ def test_the_quota_bounds_the_threads(memberships, files, threads, spins, monkey
         Path(name).write_text(f"{text}\n")
     if memberships:
         Path("cgroup").write_text(memberships)
-    monkeypatch.setattr(cores, "_MEMBERSHIPS", Path("cgroup"))
-    monkeypatch.setattr(cores, "_CGROUPS", Path())
+    monkeypatch.setattr(cpu_quota, "_MEMBERSHIPS", Path("cgroup"))
+    monkeypatch.setattr(cpu_quota, "_CGROUPS", Path())
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64))
     monkeypatch.setattr(library, "thread_count", library.thread_count.__wrapped__)
     monkeypatch.delenv("NN2DML_THREADS", raising=False)

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 
 import nnlib.reference
-from nnlib import constants, geometry
-from nnlib.cpu.tuned import winograd
-from nnlib.dispatch import Mode, using
-from nnlib.reference import channels, convolution, draws
+from nnlib.common import array_cache, geometry
+from nnlib.common.dispatch import Mode, using
+from nnlib.engines.cpu.tuned import winograd
+from nnlib.reference import channels, convolution, sampling
 from nnlib.reference.pointwise import UNCHANGED, finished
 from tests.support.compare import assert_close, normal
 from tests.support.kernel_cases import CASES, RECTIFIERS, Draw, counts_of
 
 SEEDS = 60
-TUNED = [kernel for kernel in CASES if kernel.__module__ != draws.__name__]
+TUNED = [kernel for kernel in CASES if kernel.__module__ != sampling.__name__]
 
 
 def precise(value):
@@ -61,13 +61,13 @@ def test_winograd_equals_reference(poison):
         draw = Draw(seed, poison)
         inputs, filters = draw.up_to(80, 32), draw.up_to(140, 32)
         x = draw.data(draw.up_to(3), draw.up_to(30, 15), draw.up_to(30, 15), inputs)
-        kernel = constants.declare(draw.weights(filters, inputs, 3, 3) / 20)
+        kernel = array_cache.declare(draw.weights(filters, inputs, 3, 3) / 20)
         sweeps = geometry.sweeps(x.shape[1:3], 3, 1, draw.one_of([0, 1, ((2, 0), (1, 3))]))
         addend, bias = draw.maybe(draw.weights(len(x), *counts_of(sweeps), filters)), draw.maybe(draw.weights(filters))
         arguments = x, kernel, bias, sweeps, 1, addend, draw.one_of(RECTIFIERS[:-1])
         with using(Mode.PREDICTING):
             got = convolution.forward(*arguments)
-        assert ((winograd.transformed, ()) in constants.notes(kernel)) == (poison is None)
+        assert ((winograd.transformed, ()) in array_cache.notes(kernel)) == (poison is None)
         sums = convolution.forward(*map(precise, arguments[:-1]), UNCHANGED)
         assert_same(got, finished(sums, None, arguments[-1]), seed, scale=sums[np.isfinite(sums)].max())
 
@@ -75,7 +75,7 @@ def test_winograd_equals_reference(poison):
 @pytest.mark.parametrize("outlier", [100, -9999, 1e9, 9.97e36])
 @pytest.mark.parametrize("rows", [slice(12, 13), slice(12, None)])
 def test_an_outlier_stays_in_its_windows(outlier, rows):
-    x, kernel = normal((1, 32, 32, 32)), constants.declare(normal((32, 32, 3, 3), 1) / 100)
+    x, kernel = normal((1, 32, 32, 32)), array_cache.declare(normal((32, 32, 3, 3), 1) / 100)
     x[0, rows, 6:, 3] = outlier
     arguments = x, kernel, None, geometry.sweeps((32, 32), 3, 1, 1), 1, None, UNCHANGED
     with using(Mode.PREDICTING):

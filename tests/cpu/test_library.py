@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 import nnlib
-from nnlib.cpu import library, memory, target
+from nnlib.engines.cpu import library, memory, target
 from tests.support.compare import assert_close, assert_names, normal, translated
 
 ROOT = Path(__file__).parents[2]

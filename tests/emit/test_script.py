@@ -13,7 +13,7 @@ from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import normal, translated
 from tests.support.finite_differences import assert_gradients
 from tests.support.names import AWKWARD_NAMES, net_named
-from translator.emit.names import Namer
+from translator.common.naming import Namer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from cupy.cuda import nvrtc
 
-from nnlib.gpu import install, launch
+from nnlib.engines.gpu import install, launch
 from tests.support.compare import assert_names
 
 ROOT = Path(__file__).parents[2]

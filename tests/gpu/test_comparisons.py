@@ -2,8 +2,8 @@
 
 import pytest
 
-from nnlib.gpu import launch
-from nnlib.gpu.tuned import channels, convolution, draws
+from nnlib.engines.gpu import launch
+from nnlib.engines.gpu.tuned import channels, convolution, sampling
 from tests.support.gpu import comparisons, host_kernels
 
 pytestmark = pytest.mark.usefixtures("cupy")
@@ -20,7 +20,7 @@ def test_every_kernel_with_wide_indices_and_in_small_pieces(monkeypatch):
         monkeypatch.setattr(launch, name, launch.LARGE)
     monkeypatch.setattr(convolution, "_WORKSPACE", 3000)
     monkeypatch.setattr(channels, "_ROWS_PER_THREAD", 3)
-    monkeypatch.setattr(draws, "_THREADS", 7)
+    monkeypatch.setattr(sampling, "_THREADS", 7)
     host_kernels.launched.clear()
     for kernel in comparisons.KERNELS:
         comparisons.kernel_alone(kernel, "float32")

@@ -12,9 +12,9 @@ from scipy.sparse import csr_array
 
 import nnlib
 from nnlib.command.cli import commands
-from nnlib.dispatch import Mode, using
-from nnlib.gpu import device, launch
-from nnlib.reference import draws
+from nnlib.common.dispatch import Mode, using
+from nnlib.engines.gpu import device, launch
+from nnlib.reference import sampling
 from tests.support.compare import assert_close, assert_names, normal
 from tests.support.gpu import comparisons, host_kernels
 from tests.support.gpu.comparisons import IMAGES, LABELS, SPARSE, both, residual_net, uploaded
@@ -255,7 +255,7 @@ def test_unpooling_can_give_every_cell_its_gradient():
 def test_uniform_leaves_the_generator_as_numpy_does(cupy):
     ours, numpys = np.random.default_rng(3), np.random.default_rng(3)
     for count in 1, 1, 3, 2, 70_001, 4, 300_000:
-        assert np.array_equal(draws.uniform(cupy.ones(1), [count], ours).get(), numpys.random(count, "float32"))
+        assert np.array_equal(sampling.uniform(cupy.ones(1), [count], ours).get(), numpys.random(count, "float32"))
     assert ours.standard_normal() == numpys.standard_normal()
 
 

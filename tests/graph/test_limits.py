@@ -4,15 +4,16 @@ from pathlib import Path
 
 import pytest
 
+from nnlib.graph import ops
+from nnlib.graph.builder import Builder
+from nnlib.graph.core import Tensor
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_names, refusal
 from tests.support.folders import written
 from tests.support.memory import allocating_less_than
 from tests.support.op_table import IMAGE, LINE, model_of, p, row
-from translator import TranslationError, limits
-from translator.graph import ops
-from translator.graph.builder import Builder
-from translator.graph.core import Tensor
+from translator import TranslationError
+from translator.common import limits
 
 LARGE = 10**7
 

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 import nnlib
+from nnlib.graph import ops
+from nnlib.graph.rewrites import inference
 from tests.support.compare import as_list, assert_close
 from tests.support.finite_differences import assert_gradients
 from tests.support.op_table import ROWS, WITHOUT_DML, model_of
 from translator import TranslationError
-from translator.emit import python
 from translator.emit.dml.ops import lowered
-from translator.graph import ops
-from translator.passes import inference
+from translator.emit.python.script import script as script_text
 
 rows = pytest.mark.parametrize("row", ROWS, ids=str)
 
@@ -23,7 +23,7 @@ rows = pytest.mark.parametrize("row", ROWS, ids=str)
 def compiled(row):
     model, inputs = model_of(row)
     script = {"__name__": "model"}
-    exec(python.script(model, inference.for_inference(model.graph, inference.PYTHON)[0]), script)
+    exec(script_text(model, inference.for_inference(model.graph, inference.PYTHON)[0]), script)
     return model, script, {param.name: param.value for param in model.params}, inputs
 
 

@@ -274,7 +274,7 @@ def test_a_batch_of_long_sequences_is_split_by_its_widest_step(monkeypatch):
     net = translated(saved(chain(keras, (None,), keras.layers.Embedding(5, 2), keras.layers.LSTM(25))))
     sizes, lstm = [], nnlib.lstm
     monkeypatch.setattr(nnlib, "lstm", lambda x, *rest: sizes.append(x.shape) or lstm(x, *rest))
-    monkeypatch.setattr(nnlib.cpu.device, "_MOST_BUDGET", 2 * 5 * 100)
+    monkeypatch.setattr(nnlib.engines.cpu.device, "_MOST_BUDGET", 2 * 5 * 100)
     net.predict(TOKENS)
     assert sizes == [(2, 5, 100)] * 2
 

@@ -47,6 +47,6 @@ def test_batches_fill_the_budget_and_stay_within_it(source, sample, function, mo
         return y
 
     monkeypatch.setattr(nnlib, function, watched)
-    monkeypatch.setattr(nnlib.cpu.device, "_MOST_BUDGET", BUDGET)
+    monkeypatch.setattr(nnlib.engines.cpu.device, "_MOST_BUDGET", BUDGET)
     net.predict(np.ones((40, *sample), "float32"))
     assert BUDGET / 2 < max(sizes) <= BUDGET

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nnlib import binaryproto
-from translator.caffe import schema
+from nnlib.data import binaryproto
+from translator.caffe.files import schema
 
 IMAGE = np.arange(24, dtype="float32").reshape(2, 3, 4) / 8
 VALUES = IMAGE.ravel().tolist()

@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 
 import nnlib
-from nnlib.command import csv_files, labels, prediction
+from nnlib.command import streaming
+from nnlib.data import csv_files, label_files
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.command import caffe_net, command, failure, predicted, printed
 from tests.support.compare import assert_close, assert_names, normal, translated
@@ -37,7 +38,7 @@ def identity():
 def batches(monkeypatch):
     """The size of each call of predict, with pieces of eight values."""
     sizes, predict = [], nnlib.Net.predict
-    monkeypatch.setattr(prediction, "_PIECE", 8)
+    monkeypatch.setattr(streaming, "_PIECE", 8)
     monkeypatch.setattr(nnlib.Net, "predict", lambda net, *x: sizes.append(len(x[0])) or predict(net, *x))
     return sizes
 
@@ -75,7 +76,7 @@ def test_several_inputs(batches):
 
 def test_a_terminal_gets_a_bar_and_a_pipe_the_results(identity):
     np.save("x.npy", X)
-    code = "import runpy, nnlib.command.prediction as p; p._PIECE = 8; runpy.run_path('out/model.py', None, '__main__')"
+    code = "import runpy, nnlib.command.streaming as p; p._PIECE = 8; runpy.run_path('out/model.py', None, '__main__')"
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm"}
     done = subprocess.run(
@@ -269,7 +270,7 @@ SYNSETS = ["n01 cat", "n02 chêne vert", "n03 dog"]
     ],
 )
 def test_labels_as_people_save_them(suffix, text, want):
-    assert labels.read(written(f"labels{suffix}", text)) == want
+    assert label_files.read(written(f"labels{suffix}", text)) == want
 
 
 @pytest.mark.parametrize(
@@ -289,4 +290,4 @@ def test_labels_as_people_save_them(suffix, text, want):
 )
 def test_bad_or_ambiguous_labels(suffix, text, words):
     with pytest.raises(ValueError, match=rf"labels\{suffix}.*{words}"):
-        labels.read(written(f"labels{suffix}", text))
+        label_files.read(written(f"labels{suffix}", text))

@@ -8,14 +8,14 @@ import pytest
 from PIL import ExifTags, Image
 
 import nnlib
-from nnlib import engines
-from nnlib.command import prediction
+from nnlib.command import streaming
+from nnlib.engines import selection
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.command import caffe_net, command, failure, photo, planes, predicted, printed
 from tests.support.compare import assert_close, assert_names, normal, translated
 from tests.support.keras_oracle import chain, keras, saved
 from tests.support.memory import allocating_less_than
-from translator.caffe import schema
+from translator.caffe.files import schema
 
 
 def keras_identity(*shape):
@@ -182,7 +182,7 @@ def test_a_large_folder_is_not_held_in_memory(monkeypatch):
     photo("in/0.png")
     for i in range(1, 150):
         Path(f"in/{i}.png").hardlink_to("in/0.png")
-    monkeypatch.setattr(prediction, "_PIECE", 2**17)
+    monkeypatch.setattr(streaming, "_PIECE", 2**17)
     monkeypatch.setattr(np, "save", lambda file, array, **options: file.write(bytes(1)))  # it buffers 16 MB
     arguments = ["in", "--resize", "nearest", "-o", "y.npz"]
     printed("in/0.png")  # for the imports
@@ -192,11 +192,11 @@ def test_a_large_folder_is_not_held_in_memory(monkeypatch):
 
 def test_a_jvm_gets_large_pieces(monkeypatch):
     caffe_net((3, 4, 6))
-    sizes, start, predict = [], engines.start, nnlib.Net.predict
-    monkeypatch.setattr(engines, "start", lambda name, *rest: start("cpu", *rest))
+    sizes, start, predict = [], selection.start, nnlib.Net.predict
+    monkeypatch.setattr(selection, "start", lambda name, *rest: start("cpu", *rest))
     monkeypatch.setattr(nnlib.Net, "predict", lambda net, x: sizes.append(len(x)) or predict(net, x))
-    monkeypatch.setattr(prediction, "_PIECE", 1)
-    monkeypatch.setattr(prediction, "_JVM_PIECE", 4 * 72)
+    monkeypatch.setattr(streaming, "_PIECE", 1)
+    monkeypatch.setattr(streaming, "_JVM_PIECE", 4 * 72)
     np.save("x.npy", planes(np.stack([photo(f"in/{i}.png") for i in range(6)])))
     for source in "in", "x.npy":
         printed(source, "--engine", "systemds")

@@ -121,8 +121,8 @@ def test_it_checks_itself_after_its_folder_is_gone():
 
 def test_a_translation_in_the_middle_of_loading_is_noticed(monkeypatch):
     written()
-    read = nnlib.folder.read_weights
-    monkeypatch.setattr(nnlib.folder, "read_weights", lambda path: (written("ReLU"), read(path))[1])
+    read = nnlib.storage.folder.read_weights
+    monkeypatch.setattr(nnlib.storage.folder, "read_weights", lambda path: (written("ReLU"), read(path))[1])
     with pytest.raises(OSError, match="replaced while"):
         nnlib.load("out")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import nnlib
-from nnlib.manifest import FORMAT
+from nnlib.storage.manifest import FORMAT
 from tests.support.caffe_oracle import layer, mean_file, net_file
 from tests.support.compare import normal
 from tests.support.keras_oracle import chain, keras, randomize, saved

@@ -9,7 +9,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 import nnlib
-from nnlib.manifest import FORMAT
+from nnlib.storage.manifest import FORMAT
 from tests.support.command import predicted
 from tests.support.compare import assert_close
 from tests.support.released import FOLDERS, RUNS, copied, every_released

@@ -7,11 +7,11 @@ import pytest
 import tf_keras
 
 import nnlib
+from nnlib.graph import ops
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.keras_oracle import KERASES, both, chain, saved
 from tests.support.op_table import ROWS, WITHOUT_DML, model_of
 from translator.caffe import reader as caffe
-from translator.graph import ops
 from translator.keras import reader as keras
 from translator.report import table
 from translator.report.costs import costs_of

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from nnlib.comparison import Comparison
-from nnlib.text import printable
+from nnlib.common.escaping import printable
+from nnlib.common.tolerance import Comparison
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.names import AWKWARD_NAMES, net_named
 from translator.caffe.reader import read

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
-from nnlib.text import printable
+from nnlib.common.escaping import printable
 from tests.support.names import AWKWARD_NAMES, net_named
 from translator.caffe.reader import read
 from translator.report import table

@@ -8,7 +8,8 @@ import pytest
 from tests.support import caffe_damage
 from tests.support.caffe_oracle import data, hdf5_weights, layer, mean_file, net_file, random_blobs, v0, weights_file
 from tests.support.compare import assert_names, normal, refusal, slow_after
-from translator import limits, translate
+from translator import translate
+from translator.common import limits
 
 IMAGE = data("x", 2, 4, 6, 6)
 OLD_INPUT = 'input: "x" input_dim: 2 input_dim: 4 input_dim: 6 input_dim: 6\n'

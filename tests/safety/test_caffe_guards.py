@@ -8,12 +8,13 @@ import h5py
 import numpy as np
 import pytest
 
-from nnlib.folder import MEANS
+from nnlib.storage.folder import MEANS
 from tests.support.caffe_oracle import data, hdf5_weights, layer, mean_file, net_file, v0, weights_file
 from tests.support.compare import assert_names, normal, refusal
 from tests.support.memory import allocating_less_than
-from translator import limits, plugin, translate
-from translator.caffe import schema
+from translator import plugin, translate
+from translator.caffe.files import schema
+from translator.common import limits
 
 INPUT = data("x", 1, 3)
 DENSE = layer("InnerProduct", "inner_product_param { num_output: 2 bias_term: false }")

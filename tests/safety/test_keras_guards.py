@@ -17,7 +17,8 @@ import pytest
 
 from tests.support.compare import assert_names, refusal, translated
 from tests.support.keras_files import FORMS, dense, layer, members_of, sequential, source, written, zipped
-from translator import TranslationError, hdf5, translate
+from translator import TranslationError, translate
+from translator.common import hdf5
 
 every_form = pytest.mark.parametrize("form", FORMS)
 MARKING = "open('ran', 'w').close()"

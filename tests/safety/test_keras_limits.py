@@ -25,7 +25,7 @@ from tests.support.keras_files import (
     zipped,
 )
 from tests.support.memory import allocating_less_than
-from translator import limits
+from translator.common import limits
 from translator.keras.reader import read
 from translator.request import Request
 

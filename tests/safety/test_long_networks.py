@@ -10,7 +10,7 @@ import pytest
 
 import nnlib
 import translator
-from nnlib.manifest import Manifest
+from nnlib.storage.manifest import Manifest
 from tests.support.compare import as_list, assert_close
 from tests.support.long_networks import SHAPES, SUFFIXES, WIDTH, network
 from translator import translate

@@ -12,7 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import nnlib
-from nnlib.text import printable
+from nnlib.common.escaping import printable
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_names, refusal
 from tests.support.finite_differences import assert_gradients

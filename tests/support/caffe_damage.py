@@ -7,8 +7,9 @@ import numpy as np
 from google.protobuf import text_format
 
 from translator import TranslationError, translate
-from translator.caffe import inputs, schema
+from translator.caffe.files import schema
 from translator.caffe.layers import TABLE
+from translator.caffe.net import inputs
 
 WHOLE = [0, 1, 2, 3, 4, 7, -1, -2, -5, 1000, 2**31 - 1, -(2**31), 2**32 - 1, 2**62]
 REAL = [0, 0.5, 1, 2, -1, -0.5, 1e-40, 3e38, -3e38, float("inf"), float("nan")]

@@ -6,10 +6,10 @@ import cv2
 import h5py
 import numpy as np
 
-from nnlib.scripted.engine import run_script
+from nnlib.engines.python.engine import run_script
 from tests.support.compare import as_list, assert_close, normal, translated
 from tests.support.finite_differences import assert_gradients
-from translator.caffe import schema
+from translator.caffe.files import schema
 
 _BLOB_ORDER = ["kernel", "slope", "scale", "bias", "moving_mean", "moving_variance", "count"]
 _BLOB_ORDER += ["static_kernel", "recurrent_kernel", "output_kernel", "output_bias"]

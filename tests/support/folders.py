@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nnlib import folder
+from nnlib.storage import folder
 from translator.emit.folder import fill
 
 

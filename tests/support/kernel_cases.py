@@ -5,21 +5,21 @@ import math
 import numpy as np
 from scipy import sparse as scipy_sparse
 
-from nnlib import geometry
+from nnlib.common import geometry
 from nnlib.layers.pooling import cell_counts
 from nnlib.reference import (
     channels,
     convolution,
-    draws,
-    moves,
+    copying,
+    local_response,
     pointwise,
     pooling,
-    response,
+    sampling,
     sparse,
-    stepping,
     upsampling,
 )
 from nnlib.reference.pointwise import UNCHANGED, Rectifier
+from nnlib.training import optimizer_step
 from nnlib.training.optimizers import RULES
 
 # Around the widths of every target's registers and tiles.
@@ -187,7 +187,7 @@ def _(draw):
     return draw.data(*x.shape), x, draw.maybe(1.0), draw.one_of([0.0, 0.2])
 
 
-for summary in channels.sums, channels.moments, moves.contiguous:
+for summary in channels.sums, channels.moments, copying.contiguous:
     case(summary)(lambda draw: [draw.tensor()])
 
 
@@ -209,12 +209,12 @@ def _(draw):
     return x, draw.maybe(center), gain, draw.maybe(shift), *draw.one_of([(), (draw.data(*x.shape), other_gain)])
 
 
-@case(response.normalized)
+@case(local_response.normalized)
 def _(draw):
     return draw.tensor(), draw.one_of([1, 3, 5, 9]), draw.one_of([1e-4, 2.0]), 0.75, draw.one_of([1.0, 2.0]), False
 
 
-@case(moves.padded)
+@case(copying.padded)
 def _(draw):
     x = draw.tensor()
     return x, tuple((draw.up_to(3, 0), draw.up_to(3, 0)) for _ in x.shape[2:])
@@ -232,18 +232,18 @@ def _(draw):
     return draw.weights(images.shape[0], *counts_of(sweeps), draw.one_of(WIDTHS)), images, sweeps
 
 
-@case(draws.uniform)
+@case(sampling.uniform)
 def _(draw):
     draw.rng.random(draw.up_to(2), "float32")  # so that half a step may be left over
     return draw.weights(1), draw.one_of([(1,), (2,), draw.tensor().shape]), draw.rng
 
 
-@case(draws.normal)
+@case(sampling.normal)
 def _(draw):
     return draw.tensor(), draw.rng
 
 
-@case(stepping.stepped)
+@case(optimizer_step.stepped)
 def _(draw):
     kind, g = draw.one_of(list(RULES)), draw.tensor()
     defaults = RULES[kind].function.__kwdefaults__
@@ -253,5 +253,5 @@ def _(draw):
     slots, step = (np.zeros((), "float32"),) * RULES[kind].slots, draw.up_to(3)
     for earlier in range(1, step):
         _, slots = RULES[kind].function(draw.weights(*g.shape), slots, 0.1, earlier, **options)
-    decay = stepping.Decay(*(draw.one_of([0.0, 0.1]) for _ in range(3)))
+    decay = optimizer_step.Decay(*(draw.one_of([0.0, 0.1]) for _ in range(3)))
     return draw.weights(*g.shape), g, slots, kind, 0.1, step, decay, options

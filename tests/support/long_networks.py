@@ -11,7 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from translator.caffe import schema
+from translator.caffe.files import schema
 
 WIDTH = 2
 EPSILON = 1e-5

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnlib.graph import ops
+from nnlib.graph.builder import Builder
+from nnlib.graph.core import Model, Op, Tensor
 from nnlib.layers.conditions import RELATIONS, ROUNDINGS
-from nnlib.layers.summaries import KINDS
-from nnlib.manifest import Input
-from translator.graph import ops
-from translator.graph.builder import Builder
-from translator.graph.core import Model, Op, Tensor
+from nnlib.layers.reductions import KINDS
+from nnlib.storage.manifest import Input
 
 BATCH = 3
 

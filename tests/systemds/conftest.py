@@ -6,7 +6,7 @@ import pytest
 
 import nnlib
 from nnlib import EngineError
-from nnlib.systemds import install
+from nnlib.engines.systemds import install
 from translator import translate
 
 # These runs are too short to repay Java's optimising compiler.

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import nnlib
+from nnlib.graph import ops
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.dml import assert_matches_cpu, run
 from tests.support.folders import written
 from tests.support.op_table import LINE, model_of, row
 from translator import translate
-from translator.graph import ops
 
 POOL = "input_shape=[1,1,1,3], pool_size=[1,2], stride=[1,1], padding=[0,0]"
 SPARSE_GRADIENT = ["X = matrix(seq(1, 2 * 64 * 49), 2, 64 * 49)", "dout = rand(rows=2, cols=64, sparsity=0.1, seed=1)"]

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import nnlib
+from nnlib.graph import ops
 from tests.support.compare import normal, slow_after
 from tests.support.dml import PATTERNS, assert_matches_cpu, differing, gradient_errors
 from tests.support.folders import written
 from tests.support.op_table import IMAGE, ROWS, model_of, p, row
-from translator.graph import ops
 
 
 def loaded(rows):

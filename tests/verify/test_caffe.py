@@ -9,7 +9,7 @@ import nnlib
 from tests.support.caffe_oracle import data, layer, net_file, random_blobs, v0, weights_file
 from tests.support.compare import assert_names
 from tests.support.verifying import plant, unverified, verified
-from translator.caffe.weights import ProtoBlob
+from translator.caffe.files.caffemodel import ProtoBlob
 
 pytestmark = pytest.mark.usefixtures("started")
 X = data("x", 6, 4, 5, 5)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from translator.caffe import schema, v0
-from translator.caffe.inputs import is_input
+from nnlib.graph.builder import UniqueNames
+from translator.caffe.files import schema, v0
+from translator.caffe.files.prototxt import Layer
 from translator.caffe.layers import TABLE
-from translator.caffe.prototxt import Layer
-from translator.caffe.wiring import Blob, Wiring
-from translator.errors import TranslationError, refuse_layers
-from translator.graph.builder import UniqueNames
+from translator.caffe.net.inputs import is_input
+from translator.caffe.net.wiring import Blob, Wiring
+from translator.common.errors import TranslationError, refuse_layers
 
 
 class Cut:

@@ -6,18 +6,18 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from nnlib.graph import ops
+from nnlib.graph.core import Graph, SourceLayer, Tensor
 from translator.caffe import plugins
-from translator.caffe.alignment import Alignment
 from translator.caffe.cut import Cut
-from translator.caffe.inputs import declared
+from translator.caffe.files.prototxt import Layer
 from translator.caffe.layers import TABLE
-from translator.caffe.lowering import Call, Context, Sizes
-from translator.caffe.parameters import Parameters, has_blobs
-from translator.caffe.prototxt import Layer
-from translator.caffe.wiring import Blob, Wiring
-from translator.errors import TranslationError, about
-from translator.graph import ops
-from translator.graph.core import Graph, SourceLayer, Tensor
+from translator.caffe.lowering.parameters import Parameters, has_blobs
+from translator.caffe.lowering.table import Call, Context, Sizes
+from translator.caffe.net.crop_alignment import Alignment
+from translator.caffe.net.inputs import declared
+from translator.caffe.net.wiring import Blob, Wiring
+from translator.common.errors import TranslationError, about
 
 _signature = functools.cache(inspect.signature)
 

@@ -7,12 +7,12 @@ from typing import Any, cast
 
 from google.protobuf import text_format
 
-from translator.caffe import schema
-from translator.caffe.lowering import Call, Sizes
-from translator.caffe.parameters import Parameters, Wanted
-from translator.caffe.prototxt import Layer
-from translator.errors import TranslationError
-from translator.graph.core import Tensor
+from nnlib.graph.core import Tensor
+from translator.caffe.files import schema
+from translator.caffe.files.prototxt import Layer
+from translator.caffe.lowering.parameters import Parameters, Wanted
+from translator.caffe.lowering.table import Call, Sizes
+from translator.common.errors import TranslationError
 from translator.plugins import Plugin, tracing
 from translator.plugins.stubs import Stub, advice
 

@@ -4,33 +4,24 @@ import contextlib
 from dataclasses import replace
 from typing import cast
 
-from nnlib.manifest import Input
-from translator.caffe import (
-    augmentation,
-    caveats,
-    forks,
-    in_place,
-    losses,
-    notes,
-    plugins,
-    prototxt,
-    text,
-    training,
-    weights,
-)
-from translator.caffe.alignment import lacks_offset
+from nnlib.graph import ops
+from nnlib.graph.core import Graph, Model
+from nnlib.storage.manifest import Input
+from translator.caffe import loss_outputs, plugins
 from translator.caffe.cut import Cut
+from translator.caffe.diagnostics import augmentation, caveats, forks, in_place, notes
+from translator.caffe.files import caffemodel, prototxt, scanner
+from translator.caffe.files.prototxt import Layer, Net
 from translator.caffe.graph import Graphs
-from translator.caffe.inputs import image_transform, is_input, mean_image, misplaced_transforms, with_mean_files
-from translator.caffe.lowering import Sizes
-from translator.caffe.parameters import Parameters
-from translator.caffe.phases import Phases
-from translator.caffe.prototxt import Layer, Net
-from translator.caffe.solver import Solver
-from translator.caffe.wiring import Wiring
-from translator.errors import TranslationError, about
-from translator.graph import ops
-from translator.graph.core import Graph, Model
+from translator.caffe.lowering.parameters import Parameters
+from translator.caffe.lowering.table import Sizes
+from translator.caffe.net.crop_alignment import lacks_offset
+from translator.caffe.net.inputs import image_transform, is_input, mean_image, misplaced_transforms, with_mean_files
+from translator.caffe.net.wiring import Wiring
+from translator.caffe.training import setup
+from translator.caffe.training.phases import Phases
+from translator.caffe.training.solver import Solver
+from translator.common.errors import TranslationError, about
 from translator.request import Request
 
 _WIDTHS = {"InnerProduct": "inner_product_param"} | dict.fromkeys(["Convolution", "Deconvolution"], "convolution_param")
@@ -42,10 +33,10 @@ def read(request: Request) -> Model:
     net = replace(net, layers=plugins.attached(net.layers, request.plugins))
     if request.align_crops:
         net = replace(net, layers=[replace(layer, aligns=lacks_offset(layer)) for layer in net.layers])
-    path = request.weights or weights.beside(net.path) or (solver.weights() if solver else None)
+    path = request.weights or caffemodel.beside(net.path) or (solver.weights() if solver else None)
     with contextlib.ExitStack() as stack:
         with about(path):
-            stored = stack.enter_context(weights.opened(path)) if path else {}
+            stored = stack.enter_context(caffemodel.opened(path)) if path else {}
         parameters = Parameters(net.layers, _without_skipped(stored, net.layers, request), str(path or "the text"))
         model = _model(net, solver, parameters, request)
         parameters.load()
@@ -58,7 +49,7 @@ def read(request: Request) -> Model:
 
 def _net_and_solver(request: Request) -> tuple[Net, Solver | None]:
     """A net on the command line wins over the solver's."""
-    given = text.read(request.path)
+    given = scanner.read(request.path)
     if prototxt.is_solver(given):
         if request.solver:
             raise TranslationError("this is a solver, and --solver gives another. Give the net in its place")
@@ -68,10 +59,10 @@ def _net_and_solver(request: Request) -> tuple[Net, Solver | None]:
     if not request.solver:
         return with_mean_files(net), None
     with about(request.solver):
-        return with_mean_files(net, request.solver), Solver.parse(text.read(request.solver), request.solver)
+        return with_mean_files(net, request.solver), Solver.parse(scanner.read(request.solver), request.solver)
 
 
-def _without_skipped(stored: weights.Weights, layers: list[Layer], request: Request) -> weights.Weights:
+def _without_skipped(stored: caffemodel.Weights, layers: list[Layer], request: Request) -> caffemodel.Weights:
     request.check_skipped([*stored, *(layer.name for layer in layers)])
     for layer in (layer for layer in layers if layer.name in request.skip_weights):
         layer.spec.ClearField("blobs")
@@ -87,14 +78,14 @@ def _without_skipped(stored: weights.Weights, layers: list[Layer], request: Requ
 
 def _model(net: Net, solver: Solver | None, parameters: Parameters, request: Request) -> Model:
     phases = Phases.of(net.spec, net.layers, solver, request)
-    layers = net.layers if request.outputs else losses.for_predicting(net.layers)
+    layers = net.layers if request.outputs else loss_outputs.for_predicting(net.layers)
     cut = _predicting_cut(phases.predicting(layers), parameters, request)
     graphs = Graphs(parameters, request.shapes_for(list(cut.inputs), {top for x in net.layers for top in x.spec.top}))
     built = graphs.build(cut)
     name, source, graph = net.spec.name or net.path.stem, f"{net.path.name} (Caffe)", built.graph
     model = Model(name, source, graph, graph, _inputs(graph, cut), weights_origin="", layers=built.layers)
     test, train = (phases.completed(layers, phase) for phase in ("TEST", "TRAIN"))
-    training.add(model, test, train, graphs, solver, is_cut=bool(request.outputs))
+    setup.add(model, test, train, graphs, solver, is_cut=bool(request.outputs))
     model.warnings += in_place.hazards(cut) + caveats.forgotten_states(cut.layers)
     model.warnings += augmentation.omitted(net.layers, phases) + misplaced_transforms(net.layers)
     forks.describe_crops(model, graphs.aligned_offsets, net.layers)
@@ -105,7 +96,7 @@ def _model(net: Net, solver: Solver | None, parameters: Parameters, request: Req
 
 
 def _predicting_cut(wiring: Wiring, parameters: Parameters, request: Request) -> Cut:
-    cut = Cut.at(wiring, request.outputs) if request.outputs else Cut(wiring, losses.predictions(wiring))
+    cut = Cut.at(wiring, request.outputs) if request.outputs else Cut(wiring, loss_outputs.predictions(wiring))
     if not cut.outputs:
         raise TranslationError("it has no output in the TEST phase. Check --stage, or name one with --outputs")
     cut.check(plugins.offer([layer for layer in cut.unsupported if not is_input(layer)], parameters))

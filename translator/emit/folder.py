@@ -3,17 +3,16 @@
 from dataclasses import replace
 from pathlib import Path
 
-from nnlib import folder
-from nnlib.manifest import Manifest, show_shape
-from nnlib.systemds import files
-from translator.emit import python
+from nnlib.graph.core import Model
+from nnlib.graph.rewrites import inference
+from nnlib.graph.rewrites.rewriter import Event
+from nnlib.storage import dml_files, folder
+from nnlib.storage.manifest import Manifest, show_shape
+from translator.common.errors import TranslationError
+from translator.common.quoting import render
 from translator.emit.dml.scripts import scripts
 from translator.emit.manifest import manifest_of
-from translator.emit.text import render
-from translator.errors import TranslationError
-from translator.graph.core import Model
-from translator.passes import inference
-from translator.passes.rewriter import Event
+from translator.emit.python import script
 
 
 def _numbered(letter: str, how_many: int) -> list[str]:
@@ -24,7 +23,7 @@ def describe(model: Model, filled: Path, verdict: str | None = None) -> None:
     """Add the README."""
     manifest, has_python = Manifest.read(filled / folder.MANIFEST), (filled / folder.SCRIPT).exists()
     arrays, results = _numbered("x", len(manifest.inputs)), _numbered("y", len(manifest.outputs))
-    values = {"arrays": arrays, "results": results, "has_python": has_python, "argument": files.argument}
+    values = {"arrays": arrays, "results": results, "has_python": has_python, "argument": dml_files.argument}
     values |= {"verdict": verdict, "has_check": (filled / folder.CHECK).exists()}
     text = render("README.md.j2", model=model, manifest=manifest, show_shape=show_shape, **values)
     write_text(filled / folder.README, text)
@@ -51,10 +50,10 @@ def fill(model: Model, empty: Path, target: str = "all", fuse: bool = True) -> d
             fitting = manifest.fitting and replace(manifest.fitting, dml_setup=dml.setup_digest)
             manifest = replace(manifest, dml_weights=dml.weight_files, no_dml=None, fitting=fitting)
             texts = {f"{folder.DML}/{name}": text for name, text in dml.texts.items()}
-            events[f"{folder.DML}/{files.PREDICT}"] = found
+            events[f"{folder.DML}/{dml_files.PREDICT}"] = found
     if target != "dml":
         graph, found = inference.for_inference(model.graph, inference.PYTHON if fuse else inference.UNFUSED)
-        texts[folder.SCRIPT], events = python.script(model, graph), {folder.SCRIPT: found} | events
+        texts[folder.SCRIPT], events = script.script(model, graph), {folder.SCRIPT: found} | events
     folder.write_params(empty, manifest, {param.name: param.value for param in model.params})
     if model.mean_images:
         folder.write_weights(empty / folder.MEANS, model.mean_images)

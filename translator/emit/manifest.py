@@ -5,13 +5,13 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterator
 
-from nnlib.manifest import Fitting, Manifest
+from nnlib.graph import ops
+from nnlib.graph.core import Graph, Model, Objective, Tensor
+from nnlib.graph.growth import growth
+from nnlib.graph.shape_rules import count
+from nnlib.storage.manifest import Fitting, Manifest
 from nnlib.training.plan import layer_of
-from translator.graph import ops
-from translator.graph.core import Graph, Model, Objective, Tensor
-from translator.graph.growth import growth
-from translator.graph.scores import single_scores
-from translator.graph.shapes import count
+from translator.model.scores import single_scores
 
 
 def manifest_of(model: Model) -> Manifest:

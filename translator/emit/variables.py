@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from nnlib.graph.core import Graph, Tensor
 from translator.emit.reverse import Walk
-from translator.graph.core import Graph, Tensor
 
 
 def readers(graph: Graph) -> Counter[Tensor]:

@@ -5,13 +5,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from translator import limits
-from translator.errors import TranslationError
-from translator.keras import bare, keras1, wrappers
-from translator.keras.era import Era
-from translator.keras.network import INPUT, Layer, Network, Result, Use, in_running_order
-from translator.keras.nodes import Reference, entries, exchanged, found, leaves, parse_node, plain, structure
-from translator.keras.origins import Origin, module_origin
+from translator.common import limits
+from translator.common.errors import TranslationError
+from translator.keras import bare
+from translator.keras.config import keras1
+from translator.keras.config.network import INPUT, Layer, Network, Result, Use, in_running_order
+from translator.keras.config.nodes import Reference, entries, exchanged, found, leaves, parse_node, plain, structure
+from translator.keras.config.origins import Origin, module_origin
+from translator.keras.files.era import Era
+from translator.keras.lowering import wrappers
 
 _GRAPH_MODELS = ("Model", "Functional", "Container", "Network")
 _ALIASES = dict.fromkeys(

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from translator.errors import TranslationError, about
-from translator.graph.builder import Builder
-from translator.graph.core import Graph, Param, SourceLayer, Tensor
-from translator.keras import masks
-from translator.keras.budget import Budget
+from nnlib.graph.builder import Builder
+from nnlib.graph.core import Graph, Param, SourceLayer, Tensor
+from translator.common.errors import TranslationError, about
+from translator.keras.config.network import INPUT, Layer, Result, Use, in_running_order
+from translator.keras.config.nodes import exchanged, leaves, operands
 from translator.keras.counts import stored_size
-from translator.keras.era import Era
-from translator.keras.inline import Flat
-from translator.keras.lowering import Call, Static
-from translator.keras.network import INPUT, Layer, Result, Use, in_running_order
-from translator.keras.nodes import exchanged, leaves, operands
+from translator.keras.files.budget import Budget
+from translator.keras.files.era import Era
+from translator.keras.files.weight_stores import Assignment
+from translator.keras.lowering import masks
+from translator.keras.lowering.inline import Flat
+from translator.keras.lowering.table import Call, Static
 from translator.keras.prepare import Prepared
-from translator.keras.stores import Assignment
 from translator.keras.training.logits import copies
 from translator.keras.training.regularizers import Lowered
 

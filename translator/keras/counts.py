@@ -1,7 +1,7 @@
 """Counting parameters as Keras does. A translation stores a few arrays that Keras lacks, and merges others."""
 
-from translator.graph.core import Param
-from translator.keras.network import Layer
+from nnlib.graph.core import Param
+from translator.keras.config.network import Layer
 
 
 def stored_size(layer: Layer, param: Param) -> int:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnlib.graph import ops
+from nnlib.graph.core import Graph, Node, Param, SourceLayer, Tensor
 from nnlib.layers.conditions import MOST_EXACT
-from translator.graph import ops
-from translator.graph.core import Graph, Node, Param, SourceLayer, Tensor
 from translator.keras.bare.dtypes import TRUNCATE, integer_types_in, typed_operands
 
 _CASTING_TO_FLOAT = ("Average", "CenterCrop", "Normalization", "RandomCrop", "Rescaling", "Resizing")

@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from translator.emit.text import python_string
-from translator.errors import TranslationError
-from translator.graph.core import Tensor
-from translator.keras.definitions import namesake_warning
-from translator.keras.inline import Flat
-from translator.keras.lowering import Call
-from translator.keras.network import ALL_BELOW, Layer, Network, Result, Slot, Use
-from translator.keras.nodes import found, own_keywords
-from translator.keras.origins import Origin, module_origin, without_package
+from nnlib.graph.core import Tensor
+from translator.common.errors import TranslationError
+from translator.common.quoting import python_string
+from translator.keras.config.network import ALL_BELOW, Layer, Network, Result, Slot, Use
+from translator.keras.config.nodes import found, own_keywords
+from translator.keras.config.origins import Origin, module_origin, without_package
+from translator.keras.files.weight_stores import Store
+from translator.keras.lowering.definitions import namesake_warning
+from translator.keras.lowering.inline import Flat
+from translator.keras.lowering.table import Call
 from translator.keras.prepare import Prepared
-from translator.keras.stores import Store
 from translator.plugins import Plugin, tracing
 from translator.plugins.stubs import MOST_STUBS, Stub
 

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from translator.errors import TranslationError
-from translator.keras.definitions import Definitions
-from translator.keras.era import Era
+from translator.common.errors import TranslationError
+from translator.keras.config.network import INPUT, Layer, Network, Slot, Use
+from translator.keras.config.nodes import own_keywords
+from translator.keras.files.era import Era
 from translator.keras.layers import TABLE
 from translator.keras.layers.built_in import NotBuiltInError
-from translator.keras.lowering import Build
-from translator.keras.network import INPUT, Layer, Network, Slot, Use
-from translator.keras.nodes import own_keywords
-from translator.keras.options import Options
+from translator.keras.lowering.definitions import Definitions
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build
 from translator.plugins.stubs import Stub
 
 _OTHER_FLOATS = ("float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16")

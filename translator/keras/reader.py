@@ -4,23 +4,24 @@ import contextlib
 from dataclasses import replace
 from typing import Any
 
-from nnlib.manifest import Input, Shape
-from translator.errors import TranslationError, about, refuse_layers
-from translator.graph.core import Graph, Model, Objective, Tensor
-from translator.keras import bare, container, plugins
+from nnlib.graph.core import Graph, Model, Objective, Tensor
+from nnlib.storage.manifest import Input, Shape
+from translator.common.errors import TranslationError, about, refuse_layers
+from translator.keras import bare, plugins
 from translator.keras.architecture import input_shape, parse
-from translator.keras.budget import Budget
 from translator.keras.calls import Lowering
-from translator.keras.container import KerasFile
-from translator.keras.definitions import Definitions
-from translator.keras.era import Era, era_of
-from translator.keras.initial import skipped
-from translator.keras.inline import Flat, inline
+from translator.keras.config.network import INPUT, Layer, Network, Result, Use, in_running_order
+from translator.keras.files import container
+from translator.keras.files.budget import Budget
+from translator.keras.files.container import KerasFile
+from translator.keras.files.era import Era, era_of
+from translator.keras.files.weight_stores import Slots, Store
 from translator.keras.integers import keep_exact
 from translator.keras.layers import TABLE
-from translator.keras.network import INPUT, Layer, Network, Result, Use, in_running_order
+from translator.keras.lowering.definitions import Definitions
+from translator.keras.lowering.fresh_weights import skipped
+from translator.keras.lowering.inline import Flat, inline
 from translator.keras.prepare import Prepared, prepare_all
-from translator.keras.stores import Slots, Store
 from translator.keras.training.context import Context
 from translator.keras.training.setup import doubts, objective
 from translator.keras.training.traced import Heads

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from translator.errors import TranslationError, about, first_bytes
+from translator.common.errors import TranslationError, about, first_bytes
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import keyword
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nnlib.text import printable
-from translator.emit.names import PYTHON_RESERVED, Namer
-from translator.emit.text import python_string
+from nnlib.common.escaping import printable
+from translator.common.naming import PYTHON_RESERVED, Namer
+from translator.common.quoting import python_string
 
 MOST_STUBS = 3
 

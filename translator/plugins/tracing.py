@@ -10,12 +10,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 import nnlib
-from nnlib.manifest import Shape, show_shape
-from translator.errors import TranslationError
-from translator.floats import as_typed
-from translator.graph import ops
-from translator.graph.builder import Builder
-from translator.graph.core import ModalOp, Op, Tensor
+from nnlib.graph import ops
+from nnlib.graph.builder import Builder
+from nnlib.graph.core import ModalOp, Op, Tensor
+from nnlib.storage.manifest import Shape, show_shape
+from translator.common.errors import TranslationError
+from translator.common.floats import as_typed
 from translator.plugins import Plugin, blamed
 
 # A batch normalisation would need to be told how its statistics move.

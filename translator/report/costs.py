@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from nnlib.manifest import Shape
-from translator.graph.core import Graph, Model, Node, Op, Param, SourceLayer, Tensor
-from translator.graph.shapes import count
+from nnlib.graph.core import Graph, Model, Node, Op, Param, SourceLayer, Tensor
+from nnlib.graph.shape_rules import count
+from nnlib.storage.manifest import Shape
 from translator.report.operations import multiply_adds, other_operations, total
 
 _BYTES = 4

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any
 
-from translator.graph import ops
-from translator.graph.core import SourceLayer
-from translator.graph.ops.activations import Elementwise
-from translator.graph.ops.arithmetic import Aligned, Broadcasting
-from translator.graph.ops.recurrent import Recurrent
-from translator.graph.ops.spatial import GlobalPool, Pool
+from nnlib.graph import ops
+from nnlib.graph.core import SourceLayer
+from nnlib.graph.ops.activations import Elementwise
+from nnlib.graph.ops.arithmetic import Aligned, Broadcasting
+from nnlib.graph.ops.recurrent import Recurrent
+from nnlib.graph.ops.spatial import GlobalPool, Pool
 from translator.report.operations import MOVES
 
 

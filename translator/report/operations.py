@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from nnlib import geometry
-from nnlib.manifest import Shape
-from translator.graph import ops
-from translator.graph.core import Op
-from translator.graph.ops.losses import Measure
-from translator.graph.ops.recurrent import Recurrent
-from translator.graph.ops.spatial import GlobalPool, Pool
-from translator.graph.shapes import count
+from nnlib.common import geometry
+from nnlib.graph import ops
+from nnlib.graph.core import Op
+from nnlib.graph.ops.losses import Measure
+from nnlib.graph.ops.recurrent import Recurrent
+from nnlib.graph.ops.spatial import GlobalPool, Pool
+from nnlib.graph.shape_rules import count
+from nnlib.storage.manifest import Shape
 
 MOVES = (
     ops.Concat | ops.Crop | ops.CropLike | ops.Embedding | ops.Flatten | ops.FoldSteps | ops.Pad | ops.Reshape

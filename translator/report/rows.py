@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from nnlib.comparison import Comparison
-from nnlib.text import printable
-from translator.graph.core import SourceLayer
+from nnlib.common.escaping import printable
+from nnlib.common.tolerance import Comparison
+from nnlib.graph.core import SourceLayer
 from translator.report import table
 from translator.report.costs import Costs, LayerCosts
 from translator.report.families import Family, family_of, label_of

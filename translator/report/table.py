@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from nnlib.text import printable
-from translator.graph.core import Model
+from nnlib.common.escaping import printable
+from nnlib.graph.core import Model
 from translator.report.costs import Costs, LayerCosts, costs_of
 
 HEADINGS = ("Layer", "Class", "Output", "Parameters", "Mult-adds", "Other ops", "Memory")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnlib.arrays import Array
-from translator.graph.core import Model, SourceLayer, Tensor
+from nnlib.common.arrays import Array
+from nnlib.graph.core import Model, SourceLayer, Tensor
 from translator.verify.oracle import Recording
 
 _ADVICE = "Give trained weights, or typical samples with --verify-input"

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from nnlib.comparison import Comparison
-from nnlib.text import printable
-from translator.graph.core import SourceLayer
+from nnlib.common.escaping import printable
+from nnlib.common.tolerance import Comparison
+from nnlib.graph.core import SourceLayer
 
 LOOSEST = 0.1
 """Agreeing only within a wider tolerance than this shows nothing."""

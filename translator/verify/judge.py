@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnlib.arrays import Array
-from nnlib.comparison import TOLERANCE, Comparison, relative_error
-from nnlib.dispatch import Mode
-from translator.graph import ops
-from translator.graph.core import Model, SourceLayer
+from nnlib.common.arrays import Array
+from nnlib.common.dispatch import Mode
+from nnlib.common.tolerance import TOLERANCE, Comparison, relative_error
+from nnlib.graph import ops
+from nnlib.graph.core import Model, SourceLayer
 from translator.verify.oracle import Recording
 from translator.verify.probe import Probe, Run
 

@@ -13,8 +13,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nnlib.arrays import Array
-from translator.graph.core import SourceLayer
+from nnlib.common.arrays import Array
+from nnlib.graph.core import SourceLayer
 
 _MISSING = "cannot be imported"
 

@@ -12,13 +12,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from nnlib.arrays import Array
-from nnlib.comparison import relative_error
-from nnlib.dispatch import Mode, using
-from nnlib.scripted.engine import run_script
-from translator.emit.python import tensor_names
-from translator.graph import ops
-from translator.graph.core import Model, SourceLayer, Tensor
+from nnlib.common.arrays import Array
+from nnlib.common.dispatch import Mode, using
+from nnlib.common.tolerance import relative_error
+from nnlib.engines.python.engine import run_script
+from nnlib.graph import ops
+from nnlib.graph.core import Model, SourceLayer, Tensor
+from translator.emit.python.script import tensor_names
 from translator.verify.oracle import Recording
 
 _KINKED_AT_ZERO = (ops.Elu, ops.Relu, ops.Selu)

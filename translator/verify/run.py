@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from nnlib import check, folder
-from nnlib.arrays import Array
-from nnlib.comparison import TOLERANCE, relative_error
-from nnlib.errors import EngineError
-from nnlib.manifest import Manifest
+from nnlib.common.arrays import Array
+from nnlib.common.errors import EngineError
+from nnlib.common.params import digest
+from nnlib.common.tolerance import TOLERANCE, relative_error
+from nnlib.graph.core import Model
 from nnlib.net import Net, load
-from nnlib.params import digest
+from nnlib.storage import folder, recorded_outputs
+from nnlib.storage.manifest import Manifest
 from translator.emit.folder import fill
-from translator.graph.core import Model
 from translator.request import Request
 from translator.verify import samples, verdict
 from translator.verify.evidence import Evidence, tells_something
@@ -92,8 +92,8 @@ class Verification:
                 inputs, expected, predicted = ([x[rows] for x in xs] for xs in (inputs, expected, predicted))
             errors = map(relative_error, predicted, expected)
             tolerances = tuple(min(max(TOLERANCE, _ENGINE_SPREAD * error), LOOSEST) for error in errors)
-            header = check.Header(recording.label, digest(net.params), tolerances)
-            check.write(filled / folder.CHECK, header, inputs, expected)
+            header = recorded_outputs.Header(recording.label, digest(net.params), tolerances)
+            recorded_outputs.write(filled / folder.CHECK, header, inputs, expected)
         return findings
 
     def _method(self, recording: Recording, inputs: Sequence[Array], engine: str) -> str:

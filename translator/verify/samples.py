@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from nnlib.arrays import Array
-from nnlib.checks import checked_inputs
-from nnlib.command import images
-from nnlib.command.inputs import Inputs
-from nnlib.command.preprocessing import Choices
-from nnlib.manifest import Manifest
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Graph, Model, Param, Tensor
+from nnlib.common.arrays import Array
+from nnlib.data import image_files
+from nnlib.data.input_files import Inputs
+from nnlib.data.preprocessing import Choices
+from nnlib.data.validation import checked_inputs
+from nnlib.graph import ops
+from nnlib.graph.core import Graph, Model, Param, Tensor
+from nnlib.storage.manifest import Manifest
+from translator.common.errors import TranslationError
 from translator.verify.evidence import tells_something
 from translator.verify.oracle import NoOracleError, Source
 
@@ -39,7 +39,7 @@ def given(files: Sequence[Path], model: Model, manifest: Manifest, predict: Pred
     """Return the first samples of the user's files. Images are prepared as `model.py predict` does by default."""
     count = _affordable(model.graph, _GIVEN)
     try:
-        with images.quietly():
+        with image_files.quietly():
             found = Inputs(files, manifest.inputs, Choices(), model.mean_images)
             arrays = next(found.pieces(lambda *_: count)) if manifest.independent_samples else found.whole()
         inputs = [np.array(x, "float32") for x in checked_inputs(manifest, arrays)]

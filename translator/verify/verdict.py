@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from nnlib.comparison import Comparison
-from translator.graph.core import SourceLayer
+from nnlib.common.tolerance import Comparison
+from nnlib.graph.core import SourceLayer
 from translator.verify.evidence import Evidence, is_saturated
 from translator.verify.findings import LOOSEST, Findings
 

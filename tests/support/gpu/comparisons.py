@@ -14,19 +14,19 @@ from scipy.sparse import csr_array
 
 import nnlib
 from nnlib import Optimizer, builtins
-from nnlib.arrays import is_on_gpu, on_host
-from nnlib.dispatch import twin
-from nnlib.reference import draws
+from nnlib.common.arrays import is_on_gpu, on_host
+from nnlib.common.dispatch import twin
+from nnlib.graph import ops
+from nnlib.reference import sampling
 from tests.support import loss_cases
 from tests.support.folders import written
 from tests.support.kernel_cases import CASES, Draw
 from tests.support.op_table import ROWS, model_of
 from translator import translate
-from translator.graph import ops
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 KERNELS = [kernel for kernel in CASES if twin(kernel.__wrapped__, "gpu") is not kernel.__wrapped__]
-KERNELS.remove(draws.normal)  # its numbers are its own
+KERNELS.remove(sampling.normal)  # its numbers are its own
 GROUPS = {}
 
 

@@ -12,7 +12,7 @@ from translator.caffe.layers import (
     summaries,
     windows,
 )
-from translator.caffe.lowering import TABLE
+from translator.caffe.lowering.table import TABLE
 
 UNCHECKED: frozenset[str] = frozenset({"Axpy", "BN", "Clip", "Padding", "Swish", "Upsample"})
 """The types that neither OpenCV nor results recorded from Caffe have checked, only their definitions."""

@@ -1,13 +1,13 @@
 """BN, a name that SegNet's fork and PSPNet's give to different layers."""
 
-from translator.caffe.fillers import constant
-from translator.caffe.lowering import Call, lowers, number
-from translator.caffe.parameters import Wanted
-from translator.caffe.schema import Message, enum_name
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.graph.ops.normalization import Averaging
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.graph.ops.normalization import Averaging
+from translator.caffe.files.schema import Message, enum_name
+from translator.caffe.lowering.fillers import constant
+from translator.caffe.lowering.parameters import Wanted
+from translator.caffe.lowering.table import Call, lowers, number
+from translator.common.errors import TranslationError
 
 _SEGNET_FIELDS = ("scale_filler", "shift_filler", "bn_mode")
 _SEGNET_EPSILON = 1e-9

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from translator import limits
-from translator.caffe.lowering import Call, lowers, number, positive
-from translator.caffe.schema import Message, enum_name
-from translator.errors import TranslationError
-from translator.floats import as_typed
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from translator.caffe.files.schema import Message, enum_name
+from translator.caffe.lowering.table import Call, lowers, number, positive
+from translator.common import limits
+from translator.common.errors import TranslationError
+from translator.common.floats import as_typed
 
 _SAME_RATIO = 1e-6
 

@@ -2,13 +2,13 @@
 
 import math
 
-from translator.caffe.lowering import Call, axis_in, lowers, number
-from translator.caffe.schema import Message, enum_name
-from translator.errors import TranslationError
-from translator.floats import as_typed
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.graph.shapes import unify
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.graph.shape_rules import unify
+from translator.caffe.files.schema import Message, enum_name
+from translator.caffe.lowering.table import Call, axis_in, lowers, number
+from translator.common.errors import TranslationError
+from translator.common.floats import as_typed
 
 _PLAIN = {"AbsVal": ops.Absolute(), "BNLL": ops.Softplus(), "Sigmoid": ops.Sigmoid(), "TanH": ops.Tanh()}
 

@@ -2,14 +2,14 @@
 
 import math
 
-from translator.caffe.fillers import constant
-from translator.caffe.lowering import Call, Sizes, axis_in, lowers, number, positive
-from translator.caffe.parameters import Wanted
-from translator.caffe.schema import Message
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.graph.ops.normalization import Averaging
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.graph.ops.normalization import Averaging
+from translator.caffe.files.schema import Message
+from translator.caffe.lowering.fillers import constant
+from translator.caffe.lowering.parameters import Wanted
+from translator.caffe.lowering.table import Call, Sizes, axis_in, lowers, number, positive
+from translator.common.errors import TranslationError
 
 
 @lowers("InnerProduct")

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from translator.caffe.lowering import Call, lowers, number, positive
-from translator.caffe.schema import Message, enum_name
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Op, Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Op, Tensor
+from translator.caffe.files.schema import Message, enum_name
+from translator.caffe.lowering.table import Call, lowers, number, positive
+from translator.common.errors import TranslationError
 
 _REDUCTIONS = {"VALID": "mean", "FULL": "full", "BATCH_SIZE": "batch", "NONE": "sum"}
 # Caffe takes the logarithm of no less than the smallest float.

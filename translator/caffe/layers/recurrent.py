@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from translator.caffe.lowering import Call, lowers, positive
-from translator.caffe.parameters import Wanted
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from translator.caffe.lowering.parameters import Wanted
+from translator.caffe.lowering.table import Call, lowers, positive
+from translator.common.errors import TranslationError
 
 
 def _further_bottoms(

@@ -1,10 +1,10 @@
 """Forks' layers that change an image's size: Upsample, Interp and Padding."""
 
-from translator.caffe.lowering import Call, Sizes, check_image, lowers, number, positive
-from translator.caffe.schema import Message
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from translator.caffe.files.schema import Message
+from translator.caffe.lowering.table import Call, Sizes, check_image, lowers, number, positive
+from translator.common.errors import TranslationError
 
 _FACTORS = ("size_h", "size_w")
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from translator.caffe.lowering import Call, axis_in, check_image, lowers, positive
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.graph.shapes import axis_of
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.graph.shape_rules import axis_of
+from translator.caffe.lowering.table import Call, axis_in, check_image, lowers, positive
+from translator.common.errors import TranslationError
 
 
 @lowers("Split")

@@ -1,12 +1,12 @@
 """Layers that read whole axes: Reduction, ArgMax, MVN and SSD's Normalize."""
 
-from translator.caffe.fillers import constant
-from translator.caffe.lowering import Call, axis_in, lowers, number, positive
-from translator.caffe.parameters import Wanted
-from translator.caffe.schema import enum_name
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from translator.caffe.files.schema import enum_name
+from translator.caffe.lowering.fillers import constant
+from translator.caffe.lowering.parameters import Wanted
+from translator.caffe.lowering.table import Call, axis_in, lowers, number, positive
+from translator.common.errors import TranslationError
 
 # Keeps the slope of the root finite on a constant channel. It is near the smallest float32, so it changes no result.
 _LEAST_VARIANCE = 1e-37

@@ -1,13 +1,13 @@
 """Layers that slide a window: convolution, pooling and LRN."""
 
-from translator.caffe.lowering import Call, Sizes, axis_in, check_image, lowers, number, positive
-from translator.caffe.parameters import Wanted
-from translator.caffe.schema import Message, enum_name
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Op, Tensor
-from translator.graph.ops.spatial import Pool
-from translator.graph.shapes import channels_of
+from nnlib.graph import ops
+from nnlib.graph.core import Op, Tensor
+from nnlib.graph.ops.spatial import Pool
+from nnlib.graph.shape_rules import channels_of
+from translator.caffe.files.schema import Message, enum_name
+from translator.caffe.lowering.parameters import Wanted
+from translator.caffe.lowering.table import Call, Sizes, axis_in, check_image, lowers, number, positive
+from translator.common.errors import TranslationError
 
 _DEPTHWISE = ("ConvolutionDepthwise", "DepthwiseConvolution")
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from nnlib.dml import library
-from nnlib.manifest import Shape
-from translator.errors import TranslationError
-from translator.graph.core import ModalOp, Node, Op, Tensor, shortened
+from nnlib.graph.core import ModalOp, Node, Op, Tensor, shortened
+from nnlib.storage.manifest import Shape
+from translator.common.errors import TranslationError
 
 _MARGINS = ("before", "after")
 

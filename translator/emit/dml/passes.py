@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import cast
 
 from nnlib.dml.library import Function
-from nnlib.manifest import show_shape
+from nnlib.graph.core import Graph, Node, Tensor
+from nnlib.graph.ops.fused import Fold
+from nnlib.storage.manifest import show_shape
+from translator.common.naming import Namer
 from translator.emit.dml.lowering import Call, Formula
 from translator.emit.dml.statements import Stated, Statement, Variable, call
-from translator.emit.names import Namer
 from translator.emit.reverse import Step, walk
 from translator.emit.variables import passing_gradients, passing_values
-from translator.graph.core import Graph, Node, Tensor
-from translator.graph.ops.fused import Fold
 
 
 class Passes:

@@ -4,20 +4,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nnlib.dml import library, setup_block
-from nnlib.manifest import Manifest, show_shape
-from nnlib.systemds import files
+from nnlib.graph.builder import UniqueNames
+from nnlib.graph.core import Graph, Model, Objective, Tensor
+from nnlib.graph.ops.fused import Fold
+from nnlib.storage import dml_files
+from nnlib.storage.manifest import Manifest, show_shape
 from nnlib.training.plan import Plan
+from translator.common.errors import TranslationError
+from translator.common.naming import Namer
+from translator.common.quoting import render
 from translator.emit.dml import training
 from translator.emit.dml.lowering import Call, columns
 from translator.emit.dml.ops import lowered
 from translator.emit.dml.passes import SPARES, Passes
 from translator.emit.dml.statements import Stated, stated_in
-from translator.emit.names import Namer
-from translator.emit.text import render
-from translator.errors import TranslationError
-from translator.graph.builder import UniqueNames
-from translator.graph.core import Graph, Model, Objective, Tensor
-from translator.graph.ops.fused import Fold
 
 _KEYWORDS = (
     "source", "as", "setwd", "ifdef", "if", "else", "for", "in", "parfor", "while", "function", "return",
@@ -60,18 +60,18 @@ class Scripts:
 def scripts(model: Model, inference: Graph, manifest: Manifest) -> Scripts:
     """Raise TranslationError, saying what DML needs, where the model has no DML form."""
     writer, digest = _Writer(model), None
-    texts = {files.PREDICT: writer.predict(inference), files.GRADIENTS: writer.gradients()}
+    texts = {dml_files.PREDICT: writer.predict(inference), dml_files.GRADIENTS: writer.gradients()}
     if model.objective and manifest.fitting and manifest.fitting.learned:
         plan = Plan(model.objective.setup, manifest, dict.fromkeys(param.name for param in model.params))
         try:
-            texts[files.TRAIN], digest = writer.train(model.objective, plan)
+            texts[dml_files.TRAIN], digest = writer.train(model.objective, plan)
         except TranslationError as error:
-            model.notes.append(f"No {files.TRAIN} is written: {error}")
+            model.notes.append(f"No {dml_files.TRAIN} is written: {error}")
     return Scripts(texts, writer.weight_files, digest)
 
 
 def _ports(letter: str, tensors: dict[str, Tensor]) -> list[Port]:
-    return [Port(files.argument(letter, i), name, tensor) for i, (name, tensor) in enumerate(tensors.items())]
+    return [Port(dml_files.argument(letter, i), name, tensor) for i, (name, tensor) in enumerate(tensors.items())]
 
 
 class _Writer:
@@ -80,8 +80,8 @@ class _Writer:
         self._inputs, self._outputs = _ports("X", model.graph.inputs), _ports("Y", model.graph.outputs)
         arguments = [prefix + port.argument for port in self._inputs + self._outputs for prefix in ("", "d")]
         if model.objective:
-            arguments += [files.argument("X", i) for i in range(len(model.objective.graph.inputs))]
-            arguments += [files.argument("dH", i) for i in range(len(model.objective.heads))]
+            arguments += [dml_files.argument("X", i) for i in range(len(model.objective.graph.inputs))]
+            arguments += [dml_files.argument("dH", i) for i in range(len(model.objective.heads))]
         self._reserved = [*_KEYWORDS, *_SCRIPT_NAMES, *training.NAMES, *arguments]
         namer, unique = Namer(self._reserved), UniqueNames()
         self._params: dict[Tensor, str] = {param: namer.fresh(param.name) for param in model.params}

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from nnlib.dml.library import Function
 from nnlib.dml.spelling import call_pieces, scalar, wrapped
+from nnlib.graph.core import Graph, Tensor
+from translator.common.quoting import comment
 from translator.emit.dml.lowering import Call, Code
-from translator.emit.text import comment
-from translator.graph.core import Graph, Tensor
 
 _WIDTH = 116  # inside a loop inside a function, in a file of 120 columns
 

@@ -6,17 +6,17 @@ from typing import cast
 
 from nnlib.dml import library
 from nnlib.dml.spelling import call_pieces
-from nnlib.systemds import files
+from nnlib.graph import ops
+from nnlib.graph.core import Graph, Objective, Param, Tensor
+from nnlib.graph.ops.normalization import moves_statistics
+from nnlib.graph.rewrites.inference import UNFUSED, for_inference
+from nnlib.storage import dml_files
 from nnlib.training.plan import layer_of
+from translator.common.naming import Namer
 from translator.emit.dml.lowering import Call, Code, columns
 from translator.emit.dml.ops import lowered
 from translator.emit.dml.passes import Passes
 from translator.emit.dml.statements import Statement, Variable, call, stated_in
-from translator.emit.names import Namer
-from translator.graph import ops
-from translator.graph.core import Graph, Objective, Param, Tensor
-from translator.graph.ops.normalization import moves_statistics
-from translator.passes.inference import UNFUSED, for_inference
 
 NAMES = ("W", "M", "T", "next_M", "batch", "sizes", "result", "measures", "averaging", "updates")
 """What the passes use beside the model's own names and the heads."""
@@ -58,7 +58,7 @@ class TrainingParts:
     ) -> None:
         self._params, self._reserved = params, reserved
         self._flags = {layer: f"as.scalar(averaging[{i}, 1]) == 1" for i, layer in enumerate(averaged, 1)}
-        self._inputs = [files.argument("X", i) for i in range(len(objective.graph.inputs))]
+        self._inputs = [dml_files.argument("X", i) for i in range(len(objective.graph.inputs))]
         self._learned = [param for param in params if cast(Param, param).learned]
         self.learned, self.stored = (
             _side_by_side((params[p], next(iter(p.shape), 1) or 1, columns(p)) for p in group)
@@ -88,7 +88,7 @@ class TrainingParts:
     def _train_pass(self, graph: Graph) -> list[str]:
         namer = Namer(self._reserved)
         passes = self._passes(graph, namer)
-        douts = [f"d{files.argument('H', i)}" for i in range(len(graph.outputs))]
+        douts = [f"d{dml_files.argument('H', i)}" for i in range(len(graph.outputs))]
         gradients = {param: namer.fresh(f"d{self._params[param]}") for param in self._learned}
         lines, heads = passes.forward(), [passes.names[head] for head in graph.outputs.values()]
         lines += ["", *Statement(f"[measures, {', '.join(douts)}]", call_pieces("judge", [*heads, "T"])).lines(), ""]

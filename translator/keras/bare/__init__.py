@@ -18,7 +18,7 @@ from translator.keras.bare import (
 from translator.keras.bare.dtypes import input_tensor
 from translator.keras.bare.node_def import attributes
 from translator.keras.bare.table import MEANINGS, Dialect
-from translator.keras.era import Era
+from translator.keras.files.era import Era
 
 __all__ = [
     "SPELLINGS", "arithmetic", "axes", "casting", "filling", "functions", "images", "input_tensor", "joining", "logic",

@@ -3,13 +3,13 @@
 import math
 from typing import Any, TypeGuard
 
-from translator.errors import TranslationError
-from translator.floats import as_typed
-from translator.graph.core import Op, Tensor
-from translator.graph.shapes import axis_of
+from nnlib.graph.core import Op, Tensor
+from nnlib.graph.shape_rules import axis_of
+from translator.common.errors import TranslationError
+from translator.common.floats import as_typed
 from translator.keras.bare.sizes import Free, Size
-from translator.keras.lowering import Call
-from translator.keras.nodes import found
+from translator.keras.config.nodes import found
+from translator.keras.lowering.table import Call
 
 
 def are_constant(*arguments: Any) -> bool:

@@ -5,15 +5,15 @@ import math
 import operator
 from typing import Any
 
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
 from translator.keras.bare.arguments import applied, are_constant, as_list, is_number, number, refusal, tensor
 from translator.keras.bare.casting import itself
 from translator.keras.bare.dtypes import as_floats, integer_types, without_overflow
 from translator.keras.bare.sizes import Free, folded
 from translator.keras.bare.table import bare
-from translator.keras.lowering import Call
-from translator.keras.nodes import found
+from translator.keras.config.nodes import found
+from translator.keras.lowering.table import Call
 
 binary = functools.partial(bare, x="x1", y="x2")
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
 from translator.keras.bare.arguments import (
     applied,
     are_constant,
@@ -18,7 +18,7 @@ from translator.keras.bare.arguments import (
 )
 from translator.keras.bare.sizes import Free, Size, cells, listed, product, ratio, sizes_of
 from translator.keras.bare.table import bare
-from translator.keras.lowering import Call, with_axes
+from translator.keras.lowering.table import Call, with_axes
 
 
 @bare("shape", "shape compat.v1.shape", "Shape")

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
 from translator.keras.bare.arguments import applied, are_constant, axis_in, integer, number, refusal, tensor
 from translator.keras.bare.dtypes import WIDE_INTEGERS, as_floats, as_integers, as_truth, integer_types
 from translator.keras.bare.sizes import folded
 from translator.keras.bare.table import bare
-from translator.keras.lowering import Call
+from translator.keras.lowering.table import Call
 
 _FLOATS = ("float32", "float16", "bfloat16", "float64")
 

@@ -6,14 +6,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnlib.manifest import Shape
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Graph, Node, Op, Param, Tensor
-from translator.graph.ops.arithmetic import Broadcasting
-from translator.graph.ops.spatial import Spatial
+from nnlib.graph import ops
+from nnlib.graph.core import Graph, Node, Op, Param, Tensor
+from nnlib.graph.ops.arithmetic import Broadcasting
+from nnlib.graph.ops.spatial import Spatial
+from nnlib.storage.manifest import Shape
+from translator.common.errors import TranslationError
 from translator.keras.bare.arguments import applied, tensor
-from translator.keras.lowering import Analysis, Call
+from translator.keras.lowering.table import Analysis, Call
 
 _Types: TypeAlias = frozenset[str] | None
 """None is a float. A constant of whole numbers has no type of its own, and takes that of the other operand."""

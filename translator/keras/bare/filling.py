@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
 from translator.keras.bare.arguments import as_list, axis_in, integer, refusal, sizes, tensor
 from translator.keras.bare.axes import expanded
 from translator.keras.bare.casting import converted
 from translator.keras.bare.dtypes import as_integers, integer_types
 from translator.keras.bare.sizes import Free, Size, cells, listed, sizes_of
 from translator.keras.bare.table import Lower, bare
-from translator.keras.lowering import Call
+from translator.keras.lowering.table import Call
 
 
 def filled_like(call: Call, like: Tensor, value: Any) -> Tensor:

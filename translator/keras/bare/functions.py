@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from translator.graph import ops
-from translator.graph.core import Op, Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Op, Tensor
 from translator.keras.bare.arguments import applied, are_constant, axes_in, number, refusal, tensor
 from translator.keras.bare.arithmetic import rescaled
 from translator.keras.bare.sizes import folded
 from translator.keras.bare.table import Lower, bare
-from translator.keras.lowering import Call
+from translator.keras.lowering.table import Call
 
 _PLAIN: dict[str, tuple[Op, str, str, str]] = {
     "abs": (ops.Absolute(), "math.abs", "Abs", "Abs Absolute"),

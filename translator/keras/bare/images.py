@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from nnlib.manifest import show_shape
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.storage.manifest import show_shape
 from translator.keras.bare.arguments import applied, as_list, integer, integers, refusal, sizes, tensor
 from translator.keras.bare.axes import expanded, squeezed
 from translator.keras.bare.dtypes import as_floats, integer_types
 from translator.keras.bare.filling import filled_like
 from translator.keras.bare.sizes import ratio, sizes_of
 from translator.keras.bare.table import Lower, bare
-from translator.keras.lowering import Call, known_size, spatial
+from translator.keras.lowering.table import Call, known_size, spatial
 
 _Margins = list[tuple[int, int]]
 _NONE = (0, 0)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
 from translator.keras.bare.arguments import are_constant, as_list, axis_in, integer, integers, refusal, tensor
 from translator.keras.bare.axes import expanded, squeezed
 from translator.keras.bare.filling import broadcast_to
 from translator.keras.bare.sizes import cells, listed, sizes_of
 from translator.keras.bare.table import bare
-from translator.keras.lowering import Call, known_size
+from translator.keras.lowering.table import Call, known_size
 
 
 def _for_each_sample(call: Call, x: Tensor, others: list[Tensor]) -> Tensor:

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
 from translator.keras.bare.arguments import applied, is_number, number, refusal, tensor
 from translator.keras.bare.arithmetic import binary
 from translator.keras.bare.axes import expanded
 from translator.keras.bare.dtypes import as_integers, as_truth
 from translator.keras.bare.sizes import cells
 from translator.keras.bare.table import Lower, bare
-from translator.keras.lowering import Call
+from translator.keras.lowering.table import Call
 
 
 def _comparison(relation: str, mirrored: str) -> Lower:

@@ -3,13 +3,13 @@
 import string
 from typing import Any
 
-from translator.graph.core import Tensor
+from nnlib.graph.core import Tensor
 from translator.keras.bare.arguments import as_list, axis_in, integer, refusal, tensor
 from translator.keras.bare.axes import transpose
 from translator.keras.bare.reductions import total
 from translator.keras.bare.table import bare
-from translator.keras.einsum import contracted
-from translator.keras.lowering import Call
+from translator.keras.lowering.einsum import contracted
+from translator.keras.lowering.table import Call
 
 
 @bare("matmul", "linalg.matmul", "MatMul BatchMatMul BatchMatMulV2", "Matmul", adjoint_a="adj_x", adjoint_b="adj_y")

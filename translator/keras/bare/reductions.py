@@ -4,15 +4,15 @@ import functools
 import math
 from typing import Any
 
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
 from translator.keras.bare.arguments import applied, are_constant, axes_in, axis_in, is_number, number, refusal, tensor
 from translator.keras.bare.arithmetic import divide, power, rescaled, sqrt
 from translator.keras.bare.axes import squeezed
 from translator.keras.bare.dtypes import as_floats, as_truth, integer_types, without_overflow
 from translator.keras.bare.sizes import cells, product
 from translator.keras.bare.table import Lower, bare
-from translator.keras.lowering import Call
+from translator.keras.lowering.table import Call
 
 _reduction = functools.partial(bare, axis="axes reduction_indices", keepdims="keep_dims")
 _EUCLIDEAN = ("euclidean", "fro")

@@ -12,10 +12,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Node, Tensor
-from translator.keras.lowering import Analysis, Call
+from nnlib.graph import ops
+from nnlib.graph.core import Node, Tensor
+from translator.common.errors import TranslationError
+from translator.keras.lowering.table import Analysis, Call
 
 _TRIALS = range(8)
 _MOST_CELLS = 4096

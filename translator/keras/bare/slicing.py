@@ -3,8 +3,8 @@
 import operator
 from typing import Any
 
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
 from translator.keras.bare.arguments import (
     are_constant,
     as_list,
@@ -19,7 +19,7 @@ from translator.keras.bare.arguments import (
 from translator.keras.bare.axes import expanded, squeezed
 from translator.keras.bare.sizes import Free, cells, check_few, combined, listed, sizes_of
 from translator.keras.bare.table import bare
-from translator.keras.lowering import Call
+from translator.keras.lowering.table import Call
 
 _BOUNDS = ("start", "stop", "step")
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeAlias, TypeVar
 
-from translator.errors import TranslationError
-from translator.graph.core import Tensor
+from nnlib.graph.core import Tensor
+from translator.common.errors import TranslationError
 from translator.keras.bare.sizes import cells, check_few
-from translator.keras.lowering import Build, Call, Static, lowers
-from translator.keras.nodes import exchanged, found
-from translator.keras.options import Options
+from translator.keras.config.nodes import exchanged, found
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build, Call, Static, lowers
 
 Lower: TypeAlias = Callable[..., Any]
 AnyLower = TypeVar("AnyLower", bound=Lower)

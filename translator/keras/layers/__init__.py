@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 
 from translator.keras import bare
-from translator.keras.lowering import TABLE
+from translator.keras.lowering.table import TABLE
 
 __all__ = ["TABLE", "bare"]
 

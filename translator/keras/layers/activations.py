@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Op, Tensor
-from translator.graph.shapes import axis_of
-from translator.keras.definitions import namesake_warning, settings_of, stub_for
-from translator.keras.lowering import TABLE, Build, Call, identity, lowers, single
-from translator.keras.options import Options
-from translator.keras.origins import Origin, name_of, origin_of
+from nnlib.graph import ops
+from nnlib.graph.core import Op, Tensor
+from nnlib.graph.shape_rules import axis_of
+from translator.common.errors import TranslationError
+from translator.keras.config.origins import Origin, name_of, origin_of
+from translator.keras.lowering.definitions import namesake_warning, settings_of, stub_for
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import TABLE, Build, Call, identity, lowers, single
 from translator.plugins import Plugin, tracing
 from translator.plugins.stubs import hint
 

@@ -6,12 +6,12 @@ application's only if it has exactly its options, and the name or the neighbour 
 
 import re
 
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
 from translator.keras.layers.built_in import NotBuiltInError, check_built_in
 from translator.keras.layers.noise import apply_noise, rate_of
-from translator.keras.lowering import Build, Call, lowers
-from translator.keras.options import Options
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build, Call, lowers
 
 
 def _check_of_convnext(options: Options, ending: str, *keys: str) -> None:

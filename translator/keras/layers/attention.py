@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.manifest import show_shape
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.keras import masks
-from translator.keras.einsum import contracted, without
-from translator.keras.era import Era
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.storage.manifest import show_shape
+from translator.common.errors import TranslationError
+from translator.keras.config.nodes import operands
+from translator.keras.files.era import Era
 from translator.keras.layers.attention_weights import Blind, attention_weights, dropped
 from translator.keras.layers.built_in import check_built_in, version_is_guessed
 from translator.keras.layers.noise import rate_of
-from translator.keras.lowering import Build, Call, known_size, lowers, with_axes
-from translator.keras.nodes import operands
-from translator.keras.options import Options
+from translator.keras.lowering import masks
+from translator.keras.lowering.einsum import contracted, without
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build, Call, known_size, lowers, with_axes
 
 _FLAGS = ("return_attention_scores", "use_causal_mask")
 _MASKS = ("query_mask", "value_mask", "key_mask")

@@ -2,11 +2,11 @@
 
 from enum import Enum, auto
 
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from translator.common.errors import TranslationError
 from translator.keras.layers.noise import apply_noise
-from translator.keras.lowering import Call
+from translator.keras.lowering.table import Call
 
 _HIDDEN = -1e30
 """Keras has -1e9, which swallows a score in float32. This also does in the float64 of DML."""

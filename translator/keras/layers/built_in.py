@@ -1,8 +1,8 @@
 """Telling Keras's later layers from a user's classes of the same names, which most files do not mark."""
 
-from translator.errors import TranslationError
-from translator.keras.era import Era
-from translator.keras.options import Options
+from translator.common.errors import TranslationError
+from translator.keras.files.era import Era
+from translator.keras.lowering.options import Options
 
 
 class NotBuiltInError(TranslationError):

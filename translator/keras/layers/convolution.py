@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnlib.arrays import Array
-from nnlib.geometry import Padding
-from translator.graph import ops
-from translator.graph.core import Param, Tensor
-from translator.keras.era import Era
+from nnlib.common.arrays import Array
+from nnlib.common.geometry import Padding
+from nnlib.graph import ops
+from nnlib.graph.core import Param, Tensor
+from translator.keras.config.network import Slot
+from translator.keras.files.era import Era
 from translator.keras.layers.activations import activation_of
-from translator.keras.lowering import Build, Call, in_ranks, known_size, lowers, rank_of, spatial
-from translator.keras.network import Slot
-from translator.keras.options import Options
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build, Call, in_ranks, known_size, lowers, rank_of, spatial
 
 
 @dataclass(frozen=True)

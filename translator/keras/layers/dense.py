@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.graph.shapes import axis_of
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.graph.shape_rules import axis_of
 from translator.keras.layers.activations import activation_of
-from translator.keras.lowering import Build, Call, lowers
-from translator.keras.options import Options
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build, Call, lowers
 
 
 @lowers("Dense")

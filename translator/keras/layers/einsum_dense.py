@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from nnlib.manifest import Shape, show_shape
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.keras.einsum import Sizes, among, contracted, projected, spelled_out, without
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.storage.manifest import Shape, show_shape
+from translator.common.errors import TranslationError
 from translator.keras.layers.activations import activation_of
 from translator.keras.layers.built_in import check_built_in
-from translator.keras.lowering import Build, Call, lowers
-from translator.keras.options import Options
+from translator.keras.lowering.einsum import Sizes, among, contracted, projected, spelled_out, without
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build, Call, lowers
 
 
 def _sizes(x: Tensor, axes: str, result: str, output_shape: list[int | None]) -> Sizes:

@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from nnlib.arrays import Array
-from translator.graph import ops
-from translator.graph.core import Param
-from translator.graph.ops.recurrent import Recurrent
-from translator.keras.lowering import Call
-from translator.keras.network import Slot
-from translator.keras.options import Options
+from nnlib.common.arrays import Array
+from nnlib.graph import ops
+from nnlib.graph.core import Param
+from nnlib.graph.ops.recurrent import Recurrent
+from translator.keras.config.network import Slot
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Call
 
 _ROLES = ("kernel", "recurrent_kernel", "bias")
 # Keras 1 stores an LSTM's candidate before its forget gate.

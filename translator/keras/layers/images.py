@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from nnlib.arrays import spatial_axes
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Tensor
+from nnlib.common.arrays import spatial_axes
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from translator.common.errors import TranslationError
 from translator.keras.bare.dtypes import integer_types
 from translator.keras.layers.built_in import check_built_in, version_is_guessed
-from translator.keras.lowering import Build, Call, identity, known_size, lowers, spatial
-from translator.keras.options import Options
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build, Call, identity, known_size, lowers, spatial
 
 Sizes = tuple[int, ...]
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from nnlib.manifest import show_shape
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.graph.shapes import axis_of
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.graph.shape_rules import axis_of
+from nnlib.storage.manifest import show_shape
+from translator.common.errors import TranslationError
+from translator.keras.config.network import Slot
 from translator.keras.layers.built_in import check_built_in
-from translator.keras.lowering import Build, Call, known_size, lowers
-from translator.keras.network import Slot
-from translator.keras.options import Options
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build, Call, known_size, lowers
 
 
 def _axes(options: Options) -> tuple[int, ...]:

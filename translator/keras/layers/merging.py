@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Op, Tensor
-from translator.graph.shapes import axis_of
-from translator.keras import masks
+from nnlib.graph import ops
+from nnlib.graph.core import Op, Tensor
+from nnlib.graph.shape_rules import axis_of
+from translator.common.errors import TranslationError
 from translator.keras.bare.filling import filled_like
-from translator.keras.era import Era
-from translator.keras.lowering import Build, Call, lowers, with_axes
-from translator.keras.options import Options
+from translator.keras.files.era import Era
+from translator.keras.lowering import masks
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build, Call, lowers, with_axes
 
 _OPS: dict[str, Op] = {
     "add": ops.Add(),

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from nnlib.arrays import spatial_axes
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.keras.lowering import Build, Call, identity, in_ranks, lowers, rank_of, spatial
-from translator.keras.options import Options
+from nnlib.common.arrays import spatial_axes
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build, Call, identity, in_ranks, lowers, rank_of, spatial
 
 
 def apply_noise(call: Call, op: ops.Noise, x: Tensor) -> Tensor:

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from nnlib.arrays import Array
-from translator.errors import TranslationError
-from translator.floats import as_typed
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.graph.ops.normalization import Averaging
-from translator.graph.shapes import axis_of
+from nnlib.common.arrays import Array
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.graph.ops.normalization import Averaging
+from nnlib.graph.shape_rules import axis_of
+from translator.common.errors import TranslationError
+from translator.common.floats import as_typed
 from translator.keras.bare.dtypes import as_floats
-from translator.keras.era import Era
-from translator.keras.lowering import Build, Call, known_size, lowers
-from translator.keras.options import Options
+from translator.keras.files.era import Era
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build, Call, known_size, lowers
 
 _LEAST_DEVIATION = 1e-7
 

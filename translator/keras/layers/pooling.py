@@ -1,12 +1,12 @@
 """Pooling and upsampling."""
 
-from nnlib.geometry import Padding
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.keras import masks
-from translator.keras.lowering import Build, Call, in_ranks, lowers, rank_of, single, with_axes
-from translator.keras.options import Options
+from nnlib.common.geometry import Padding
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from translator.common.errors import TranslationError
+from translator.keras.lowering import masks
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build, Call, in_ranks, lowers, rank_of, single, with_axes
 
 
 def _theano_same(window: int) -> tuple[int, int]:

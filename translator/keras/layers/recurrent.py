@@ -4,21 +4,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from nnlib.graph import ops
+from nnlib.graph.core import Op, Tensor
+from nnlib.graph.ops.recurrent import Recurrent
 from nnlib.layers.cells import ACTIVATIONS
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Op, Tensor
-from translator.graph.ops.recurrent import Recurrent
-from translator.keras import masks
-from translator.keras.era import Era
+from translator.common.errors import TranslationError
+from translator.keras.config.network import Layer
+from translator.keras.config.nodes import leaves
+from translator.keras.files.era import Era
 from translator.keras.layers.activations import Defined, function_of
 from translator.keras.layers.gates import Weights
 from translator.keras.layers.noise import apply_noise, rate_of
 from translator.keras.layers.unrolled import unroll
-from translator.keras.lowering import Build, Call, identity, known_size, lowers, single
-from translator.keras.network import Layer
-from translator.keras.nodes import leaves
-from translator.keras.options import Options
+from translator.keras.lowering import masks
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build, Call, identity, known_size, lowers, single
 
 _OPS: dict[str, type[Recurrent]] = {"SimpleRNN": ops.Rnn, "LSTM": ops.Lstm, "GRU": ops.Gru}
 _KINDS = (*_OPS, "CuDNNLSTM", "CuDNNGRU")

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.keras import masks
-from translator.keras.lowering import Build, Call, lowers, with_axes
-from translator.keras.options import Options
-from translator.keras.wrappers import COPY, FOLD, UNFOLD
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from translator.keras.lowering import masks
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build, Call, lowers, with_axes
+from translator.keras.lowering.wrappers import COPY, FOLD, UNFOLD
 
 
 @lowers("Embedding")

@@ -1,9 +1,9 @@
 """Layers that move values without changing them."""
 
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.keras.lowering import Build, Call, identity, in_ranks, lowers, rank_of, single
-from translator.keras.options import Options
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Build, Call, identity, in_ranks, lowers, rank_of, single
 
 
 @lowers("Identity", "Layer", "ActivityRegularization")

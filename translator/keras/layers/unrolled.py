@@ -4,12 +4,12 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Op, Param, Tensor
-from translator.graph.ops.recurrent import Recurrent
-from translator.keras import masks
-from translator.keras.lowering import Build, Call, known_size, with_axes
+from nnlib.graph import ops
+from nnlib.graph.core import Op, Param, Tensor
+from nnlib.graph.ops.recurrent import Recurrent
+from translator.common.errors import TranslationError
+from translator.keras.lowering import masks
+from translator.keras.lowering.table import Build, Call, known_size, with_axes
 
 MOST_STEPS = 1000
 

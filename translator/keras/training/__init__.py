@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from translator.errors import TranslationError
+from translator.common.errors import TranslationError
 
 DAMAGE = ArithmeticError, AttributeError, LookupError, TypeError
 """What settings of the wrong structure raise."""

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from translator.keras.definitions import Definitions
-from translator.keras.era import Era
+from translator.keras.files.era import Era
+from translator.keras.lowering.definitions import Definitions
 from translator.keras.training.traced import Heads
 
 

@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from translator.errors import TranslationError
-from translator.keras.definitions import namesake_warning, settings_of
-from translator.keras.era import Era
-from translator.keras.nodes import plain
-from translator.keras.options import Options
-from translator.keras.origins import Origin, module_origin, name_of, origin_of
+from translator.common.errors import TranslationError
+from translator.keras.config.nodes import plain
+from translator.keras.config.origins import Origin, module_origin, name_of, origin_of
+from translator.keras.files.era import Era
+from translator.keras.lowering.definitions import namesake_warning, settings_of
+from translator.keras.lowering.options import Options
 
 _WRAPPERS = ("LossFunctionWrapper", "MeanMetricWrapper")
 _CLASSES = (

@@ -7,11 +7,11 @@ no value hands on that very tensor, or a copy.
 from collections.abc import Mapping
 from enum import Enum, auto
 
-from translator.graph import ops
-from translator.graph.core import Node, Tensor
-from translator.keras.era import Era
-from translator.keras.network import Layer
-from translator.keras.wrappers import COPY
+from nnlib.graph import ops
+from nnlib.graph.core import Node, Tensor
+from translator.keras.config.network import Layer
+from translator.keras.files.era import Era
+from translator.keras.lowering.wrappers import COPY
 
 
 class Route(Enum):

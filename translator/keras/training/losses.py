@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nnlib.manifest import Head, Shape
+from nnlib.storage.manifest import Head, Shape
 from nnlib.training.choices import Loss
 from nnlib.training.data import target_shape
 from nnlib.training.terms import wired
-from translator.errors import TranslationError
-from translator.keras.definitions import stub_for
-from translator.keras.era import Era
-from translator.keras.nodes import plain
-from translator.keras.options import Options
-from translator.keras.origins import Origin, name_of, origin_of
+from translator.common.errors import TranslationError
+from translator.keras.config.nodes import plain
+from translator.keras.config.origins import Origin, name_of, origin_of
+from translator.keras.files.era import Era
+from translator.keras.lowering.definitions import stub_for
+from translator.keras.lowering.options import Options
 from translator.keras.training.context import Context
 from translator.keras.training.entries import (
     config_of,

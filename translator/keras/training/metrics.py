@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nnlib.manifest import Shape
+from nnlib.storage.manifest import Shape
 from nnlib.training.choices import Metric
-from translator.errors import TranslationError
-from translator.keras.definitions import settings_of, stub_for
-from translator.keras.era import Era
-from translator.keras.nodes import plain
-from translator.keras.origins import name_of, without_package
+from translator.common.errors import TranslationError
+from translator.keras.config.nodes import plain
+from translator.keras.config.origins import name_of, without_package
+from translator.keras.files.era import Era
+from translator.keras.lowering.definitions import settings_of, stub_for
 from translator.keras.training import DAMAGE, PluginError
 from translator.keras.training.context import Context
 from translator.keras.training.entries import config_of, folded, is_wrapper, namesake_warnings, options_of, unwrapped

@@ -5,11 +5,11 @@ from typing import Any
 
 from nnlib.training.choices import Optimizer, Schedule
 from nnlib.training.optimizers import RULES
-from translator.errors import TranslationError
-from translator.keras.definitions import namesake_warning
-from translator.keras.era import Era
-from translator.keras.options import Options
-from translator.keras.origins import name_of
+from translator.common.errors import TranslationError
+from translator.keras.config.origins import name_of
+from translator.keras.files.era import Era
+from translator.keras.lowering.definitions import namesake_warning
+from translator.keras.lowering.options import Options
 from translator.keras.training import noting
 from translator.keras.training.entries import namesake_warnings, not_implemented, options_of
 

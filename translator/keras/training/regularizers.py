@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from nnlib.graph.core import Param, Tensor
 from nnlib.training.choices import Loss
-from translator.errors import TranslationError
-from translator.graph.core import Param, Tensor
-from translator.keras.definitions import stub_for
+from translator.common.errors import TranslationError
+from translator.keras.config.network import Layer
+from translator.keras.config.origins import Origin, name_of, origin_of
 from translator.keras.layers.normalization import stores_deviation
-from translator.keras.network import Layer
-from translator.keras.origins import Origin, name_of, origin_of
+from translator.keras.lowering.definitions import stub_for
 from translator.keras.training import noting
 from translator.keras.training.context import Context
 from translator.keras.training.entries import config_of, namesake_warnings, not_implemented, options_of

@@ -4,16 +4,17 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from nnlib.graph import ops
+from nnlib.graph.core import Graph, Objective, Param
 from nnlib.training.choices import Loss
 from nnlib.training.setup import Training
-from translator.graph import heads, ops
-from translator.graph.core import Graph, Objective, Param
-from translator.keras.era import Era
-from translator.keras.network import Layer, Network
+from translator.keras.config.network import Layer, Network
+from translator.keras.files.era import Era
 from translator.keras.training import logits, losses, metrics, noting, optimizer
 from translator.keras.training.context import Context
 from translator.keras.training.losses import Judged
 from translator.keras.training.regularizers import LayerSettings, Lowered
+from translator.model import heads
 
 
 def objective(

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nnlib.manifest import Shape, show_shape
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.builder import Builder, UniqueNames, pruned
-from translator.graph.core import Graph, Tensor
-from translator.keras.origins import without_package
+from nnlib.graph import ops
+from nnlib.graph.builder import Builder, UniqueNames, pruned
+from nnlib.graph.core import Graph, Tensor
+from nnlib.storage.manifest import Shape, show_shape
+from translator.common.errors import TranslationError
+from translator.keras.config.origins import without_package
 from translator.keras.training import PluginError
 from translator.plugins import Plugin, tracing
 

@@ -8,16 +8,16 @@ from typing import cast
 
 import numpy as np
 
-from nnlib.arrays import Array
-from nnlib.geometry import per_axis
-from translator.caffe import schema
-from translator.caffe.inputs import declared
+from nnlib.common.arrays import Array
+from nnlib.common.geometry import per_axis
+from nnlib.graph import ops
+from nnlib.graph.core import SourceLayer
+from translator.caffe.files import schema
+from translator.caffe.files.prototxt import Layer
+from translator.caffe.files.schema import Message
 from translator.caffe.layers.windows import rounds_up
-from translator.caffe.parameters import has_blobs
-from translator.caffe.prototxt import Layer
-from translator.caffe.schema import Message
-from translator.graph import ops
-from translator.graph.core import SourceLayer
+from translator.caffe.lowering.parameters import has_blobs
+from translator.caffe.net.inputs import declared
 
 _NOT_FOR_DEPLOYING = ("include", "exclude", "blobs", "loss_weight", "propagate_down")
 

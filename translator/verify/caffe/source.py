@@ -5,13 +5,13 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from nnlib.arrays import Array
-from translator import hdf5
-from translator.caffe import weights
-from translator.caffe.inputs import declared
-from translator.caffe.schema import Message
-from translator.errors import first_bytes
-from translator.graph.core import Model, SourceLayer
+from nnlib.common.arrays import Array
+from nnlib.graph.core import Model, SourceLayer
+from translator.caffe.files import caffemodel
+from translator.caffe.files.schema import Message
+from translator.caffe.net.inputs import declared
+from translator.common import hdf5
+from translator.common.errors import first_bytes
 from translator.verify.caffe import deploy, faults
 from translator.verify.oracle import NoOracleError, Oracle
 
@@ -63,7 +63,7 @@ class CaffeSource:
         """OpenCV reads no HDF5, and Caffe would draw other random numbers for a layer that the file lacks."""
         if first_bytes(file).startswith(hdf5.MAGIC):
             return False
-        with weights.opened(file) as stored:
+        with caffemodel.opened(file) as stored:
             return all(len(stored.get(layer.name, ())) == len(deploy.blobs(layer)) for layer in self._layers)
 
 

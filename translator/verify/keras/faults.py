@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from translator.graph import ops
-from translator.graph.core import Node, Param, SourceLayer
-from translator.graph.ops.recurrent import Recurrent
-from translator.keras.era import Era
+from nnlib.graph import ops
+from nnlib.graph.core import Node, Param, SourceLayer
+from nnlib.graph.ops.recurrent import Recurrent
+from translator.keras.files.era import Era
 from translator.keras.layers.convolution import ignores_dilation
 
 _CHANGED_IN_KERAS_3 = ("RandomCrop", "CenterCrop", "Resizing")

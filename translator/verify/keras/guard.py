@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from translator.keras import bare
-from translator.keras.era import Era
+from translator.keras.config.origins import Origin, module_origin
+from translator.keras.files.era import Era
 from translator.keras.layers import TABLE
 from translator.keras.layers.activations import FUNCTIONS
-from translator.keras.origins import Origin, module_origin
 from translator.verify.oracle import NoOracleError
 
 _HARMLESS = {

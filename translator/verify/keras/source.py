@@ -9,14 +9,14 @@ from typing import Any
 
 import h5py
 
-from nnlib.arrays import Array
-from translator import hdf5
-from translator.errors import TranslationError, first_bytes
-from translator.graph.core import Model, SourceLayer
-from translator.keras import container
+from nnlib.common.arrays import Array
+from nnlib.graph.core import Model, SourceLayer
+from translator.common import hdf5
+from translator.common.errors import TranslationError, first_bytes
 from translator.keras.architecture import input_shape, parse
-from translator.keras.era import era_of
-from translator.keras.inline import inline
+from translator.keras.files import container
+from translator.keras.files.era import era_of
+from translator.keras.lowering.inline import inline
 from translator.request import Request
 from translator.verify.keras.faults import Faults
 from translator.verify.keras.guard import check_activations_are_built_in, check_holds_no_code

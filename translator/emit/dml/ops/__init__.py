@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from nnlib.manifest import show_shape
+from nnlib.graph.builder import pruned
+from nnlib.graph.core import Graph
+from nnlib.graph.rewrites.layout import channels_first
+from nnlib.storage.manifest import show_shape
+from translator.common.errors import TranslationError, about
 from translator.emit.dml.lowering import Lowering, lower
 from translator.emit.dml.ops import arithmetic, elementwise, fused, lines, losses, sequences, shaping, windows
-from translator.errors import TranslationError, about
-from translator.graph.builder import pruned
-from translator.graph.core import Graph
-from translator.passes.layout import channels_first
 
 __all__ = ["arithmetic", "elementwise", "fused", "lines", "losses", "lowered", "sequences", "shaping", "windows"]
 

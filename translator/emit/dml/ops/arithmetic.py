@@ -3,10 +3,10 @@
 import functools
 from collections.abc import Sequence
 
-from nnlib.manifest import Shape
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.storage.manifest import Shape
 from translator.emit.dml.lowering import Cells, Code, Lowering, cells, lower
-from translator.graph import ops
-from translator.graph.core import Tensor
 
 
 def _as_run(to: Lowering, operand: Tensor, axis: int | None = None) -> tuple[Cells, int]:

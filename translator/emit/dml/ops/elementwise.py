@@ -2,11 +2,11 @@
 
 from dataclasses import asdict
 
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.graph.ops.activations import Elementwise
 from translator.emit.dml.lowering import Code, Lowering, cells, lower
 from translator.emit.dml.ops.arithmetic import stretched
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.graph.ops.activations import Elementwise
 
 
 @lower.register

@@ -1,9 +1,9 @@
 """The ops that the rewrites of `predict` make."""
 
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.graph.ops import fused
 from translator.emit.dml.lowering import Lowering, lower
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.graph.ops import fused
 
 
 @lower.register

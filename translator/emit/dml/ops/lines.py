@@ -2,13 +2,13 @@
 
 from dataclasses import asdict
 
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.graph.ops.normalization import AlongAxis
 from nnlib.training.plan import layer_of
+from translator.common.errors import TranslationError
 from translator.emit.dml.lowering import Code, Lowering, cells, lower
 from translator.emit.dml.ops.shaping import transposed
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.graph.ops.normalization import AlongAxis
 
 
 def _check_not_first(axis: int, x: Tensor) -> None:

@@ -4,10 +4,10 @@ from dataclasses import asdict
 
 import nnlib
 from nnlib.dml.spelling import measure_arguments
+from nnlib.graph.core import Tensor
+from nnlib.graph.ops.losses import Measure
 from nnlib.training.choices import keywords
 from translator.emit.dml.lowering import Lowering, lower
-from translator.graph.core import Tensor
-from translator.graph.ops.losses import Measure
 
 
 @lower.register

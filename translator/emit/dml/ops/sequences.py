@@ -2,11 +2,11 @@
 
 from dataclasses import asdict
 
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.graph.ops.recurrent import Recurrent
 from translator.emit.dml.lowering import Code, Lowering, cells, lower, sizes
 from translator.emit.dml.ops.shaping import region
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.graph.ops.recurrent import Recurrent
 
 _ARGUMENTS = {"x": "X", "kernel": "W", "bias": "b"}
 

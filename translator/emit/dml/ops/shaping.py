@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Sequence
 
-from nnlib import geometry
-from nnlib.manifest import Shape
+from nnlib.common import geometry
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.graph.shape_rules import replaced
+from nnlib.storage.manifest import Shape
+from translator.common.errors import TranslationError
 from translator.emit.dml.lowering import Code, Lowering, cells, lower, sizes
-from translator.errors import TranslationError
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.graph.shapes import replaced
 
 
 @lower.register

@@ -7,15 +7,15 @@ the input is unfolded, which leaves the built-in a window of one column.
 import math
 from collections.abc import Sequence
 
-from nnlib import geometry
-from nnlib.geometry import Sweep
+from nnlib.common import geometry
+from nnlib.common.geometry import Sweep
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.graph.ops.spatial import Pool
+from nnlib.graph.shape_rules import replaced
 from nnlib.layers.resizing import line
 from translator.emit.dml.lowering import Lowering, cells, lower, sizes
 from translator.emit.dml.ops.shaping import padded, resampled
-from translator.graph import ops
-from translator.graph.core import Tensor
-from translator.graph.ops.spatial import Pool
-from translator.graph.shapes import replaced
 
 # Loses every maximum. Not minus infinity, which times zero is NaN.
 _NEVER_WINS = -1e300

@@ -1,0 +1,1 @@
+"""What every other part of nnlib shares. It depends on none of them."""

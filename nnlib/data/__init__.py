@@ -1,0 +1,1 @@
+"""Input data: checking arrays, cutting them into batches, and reading them from files."""

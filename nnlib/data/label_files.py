@@ -1,0 +1,71 @@
+"""Reading the names of a model's classes."""
+
+import csv
+import io
+import json
+import re
+from pathlib import Path
+
+from nnlib.common.escaping import printable
+
+_NUMBER_FIRST = re.compile(r"(?P<number>\d{1,9})\s*[\s,;:]\s*(?P<name>\S.*)")
+_NUMBER_LAST = re.compile(r"(?P<name>.*\S)\s*[\s,;:]\s*(?P<number>\d{1,9})")
+
+
+def read(path: Path) -> list[str]:
+    try:
+        text = path.read_text("utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+        if path.suffix.lower() == ".json":
+            labels = _from_json(json.loads(text))
+        else:
+            labels = _from_lines(_unquoted(text) if path.suffix.lower() == ".csv" else text.split("\n"))
+    except UnicodeError as error:
+        raise ValueError(f"{path} is not UTF-8: it may be UTF-16 or Latin-1. Save it as UTF-8") from error
+    except (RecursionError, ValueError, csv.Error) as error:
+        raise ValueError(f"{path}: {error}") from error
+    if not labels:
+        raise ValueError(f"{path} holds no labels")
+    return [printable(" ".join(label.split())) for label in labels]
+
+
+def _from_json(content: object) -> list[str]:
+    """Besides a list: Keras's imagenet_class_index.json, {"0": [id, name]}, and its class_indices, {name: 0}."""
+    if isinstance(content, dict):
+        is_by_name = all(type(value) is int for value in content.values())
+        names = {str(number): name for name, number in content.items()} if is_by_name else content
+        if missing := [i for i in range(len(content)) if str(i) not in names]:
+            raise ValueError(f"its {len(content)} classes must be numbered from 0, but none is number {missing[0]}")
+        content = [names[str(i)] for i in range(len(content))]
+    if isinstance(content, list):
+        entries = [entry if isinstance(entry, list) else [entry] for entry in content]
+        if all(isinstance(word, str | int) for entry in entries for word in entry):
+            return [" ".join(map(str, entry)) for entry in entries]
+    raise ValueError("it must hold a list of names, or map each class's number to its name")
+
+
+def _unquoted(text: str) -> list[str]:
+    separator = ";" if ";" in text.lstrip().partition("\n")[0] else ","
+    return [
+        ", ".join(" ".join(cell.split()) for cell in row) for row in csv.reader(io.StringIO(text), delimiter=separator)
+    ]
+
+
+def _from_lines(lines: list[str]) -> list[str]:
+    """A line's place is its class. A number on every line must agree with that, and shows up a header."""
+    lines = [line for line in (line.strip().rstrip(",; ") for line in lines) if line]
+    for pattern in _NUMBER_FIRST, _NUMBER_LAST:
+        matches = [pattern.fullmatch(line) for line in lines]
+        rows = [match for match in matches if match]
+        numbers, places = [int(row["number"]) for row in rows], list(range(len(rows)))
+        if len(rows) < 2 or not all(matches[1:]):
+            continue
+        if numbers == places and pattern is _NUMBER_FIRST:  # a last number may be part of the name: "stage 0"
+            return [row["name"] for row in rows]
+        if numbers != sorted(numbers) and [number - min(numbers) for number in sorted(numbers)] == places:
+            raise ValueError(
+                f"its lines are numbered, but not in order: {', '.join(map(str, numbers[:6]))} and so on. Sort them "
+                "by class, or if the numbers belong to the names, give those as a list in a .json file"
+            )
+    return lines

@@ -1,0 +1,69 @@
+"""Reading .npy and .npz files without trusting them, and writing .npz."""
+
+import lzma
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from nnlib.common.arrays import Array
+
+# What zipfile and NumPy's parser of headers let through. A RuntimeError is a password or an unknown compression.
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError),
+    *(tokenize.TokenError, SyntaxError, TypeError, LookupError),
+)
+
+
+def read(file: Path, name: str, or_the_only_one: bool) -> Array:
+    """Map a .npy file into memory, or read the array `name` of a .npz file."""
+    try:
+        with file.open("rb") as stream:
+            if stream.peek(2).startswith(b"PK"):
+                return _member(zipfile.ZipFile(stream), name, or_the_only_one)
+            _check_header(stream, file.stat().st_size)
+        return np.load(file, mmap_mode="r", allow_pickle=False)
+    except _DAMAGE as error:
+        raise ValueError(f"it is damaged ({error})") from error
+
+
+def _member(archive: zipfile.ZipFile, name: str, or_the_only_one: bool) -> Array:
+    members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+    if name not in members and not (or_the_only_one and len(members) == 1):
+        raise ValueError(f"it holds {list(members)[:20]}, and no array named {name!r}")
+    member = members.get(name) or archive.infolist()[0]
+    with archive.open(member) as stream:
+        _check_header(stream, member.file_size)
+        stream.seek(0)
+        return npy.read_array(stream, allow_pickle=False)
+
+
+def _check_header(stream: IO[bytes], size: int) -> None:
+    """NumPy allocates whatever a header declares, and takes any other file for a pickle."""
+    if stream.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
+        raise ValueError("it is not what np.save or np.savez writes")
+    stream.seek(0)
+    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    if dtype.hasobject:
+        raise ValueError("it holds pickled objects, which are never read: that could run code. Save plain numbers")
+    if dtype.kind not in "biuf":
+        raise ValueError(f"it holds {dtype}, not real numbers")
+    if min(shape, default=1) < 1:
+        raise ValueError(f"it is empty: its shape is {shape}")
+    if math.prod(shape) * dtype.itemsize > size - stream.tell():
+        raise ValueError(f"it is truncated or damaged: it declares the shape {shape}, but has {size:,} bytes")
+
+
+def write(file: Path, arrays: Mapping[str, Array]) -> None:
+    # np.savez takes the names as keywords, so it would mistake an array named "file" or "allow_pickle".
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)

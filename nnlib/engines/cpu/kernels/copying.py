@@ -1,0 +1,80 @@
+"""Kernels that move values: padding, transposing, and packing a matrix into panels."""
+
+from llvmlite import ir
+from numba import types
+
+from nnlib.engines.cpu.kernels.language import FLOATS, I32, I64, INT, INTS, Floats, Ints, helper, kernel, primitive
+from nnlib.engines.cpu.kernels.vectors import LANES, WIDTH, load, read, splat, store, write
+
+
+@helper
+def clear(out: Floats, count: int) -> None:
+    for i in range(0, count, WIDTH):
+        store(out + i, splat(0), count - i)
+
+
+@kernel
+def pad(
+    task: int, worker: int, x: Floats, out: Floats, sources: Ints, lines: int, per_task: int,
+    before: int, length: int, after: int,
+) -> None:  # fmt: skip
+    """`sources` has for each line of `out` where it starts in `x`, or -1 if it is all padding."""
+    for line in range(task * per_task, min(lines, (task + 1) * per_task)):
+        target, kept = out + line * (before + length + after), length * (sources[line] >= 0)
+        clear(target, before)
+        for i in range(0, kept, WIDTH):
+            store(target + (before + i), load(x + (sources[line] + i), kept - i), kept - i)
+        clear(target + (before + kept), length - kept + after)
+
+
+@primitive(types.void(FLOATS, INT, INT, INT, FLOATS, INTS, INT))
+def _transpose_block(builder: ir.IRBuilder, *arguments: ir.Value) -> None:
+    """Write `kept` values of each column of a block to out[places[column]]. Rows that it lacks are zero."""
+    x, stride, rows, columns, out, places, kept = arguments
+    lines = []
+    for i in range(LANES):
+        count = builder.select(builder.icmp_signed(">", rows, I64(i)), columns, I64(0))
+        row = builder.select(builder.icmp_signed(">", rows, I64(i)), builder.mul(stride, I64(i)), I64(0))
+        lines.append(read(builder, builder.gep(x, [row]), count))
+    half = LANES // 2
+    zipped = [ir.VectorType(I32, LANES)([s + i // 2 + i % 2 * LANES for i in range(LANES)]) for s in (0, half)]
+    for _ in range(LANES.bit_length() - 1):
+        lines = [builder.shuffle_vector(lines[i], lines[i + half], order) for i in range(half) for order in zipped]
+    for i, line in enumerate(lines):
+        with builder.if_then(builder.icmp_signed(">", columns, I64(i)), likely=True):
+            write(builder, builder.gep(out, [builder.load(builder.gep(places, [I64(i)]))]), line, kept)
+
+
+@kernel
+def transpose(
+    task: int, worker: int, x: Floats, out: Floats, pieces: Ints, count: int, per_task: int, stride: int, places: Ints
+) -> None:
+    """Set out[places[column] + row] to x[row * stride + column].
+
+    A piece is an offset in each array, its rows, as many once padded with zeros, and its first and last column.
+    """
+    for i in range(task * per_task, min(count, (task + 1) * per_task)):
+        piece = pieces + 6 * i
+        for column in range(piece[4], piece[5], LANES):
+            for row in range(0, piece[3], LANES):
+                source, target = x + (piece[0] + row * stride + column), out + (piece[1] + row)
+                _transpose_block(
+                    source, stride, piece[2] - row, piece[5] - column, target, places + column, piece[3] - row
+                )
+
+
+@kernel
+def pack(
+    task: int, worker: int, x: Floats, out: Floats, rows: int, per_task: int,
+    groups: int, columns: int, width: int, row_stride: int, group_stride: int,
+) -> None:  # fmt: skip
+    """Copy each group's columns into panels: (groups, panels, rows, width)."""
+    panels, first = (columns + width - 1) // width, task * per_task
+    for group in range(groups):
+        for row in range(first, min(rows, first + per_task)):
+            source = x + (group * group_stride + row * row_stride)
+            for panel in range(panels):
+                target = out + ((group * panels + panel) * rows + row) * width
+                for i in range(0, width, WIDTH):
+                    column = panel * width + i
+                    store(target + i, load(source + column, columns - column), width - i)

@@ -1,0 +1,157 @@
+"""The compiled kernels: building them once, loading them, and running one on the helper threads."""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import marshal
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+import numpy as np
+
+from nnlib.common import cpu_quota
+from nnlib.common.errors import EngineError
+from nnlib.common.forking import postponing_forks
+from nnlib.engines.cpu import limits, target
+
+_HERE = Path(__file__).parent
+_DIGEST_SIZE = hashlib.sha256().digest_size
+_LONG_SPIN, _SHORT_SPIN = 40_000, 400  # about a millisecond, and ten microseconds
+_PYTHON_SYMBOLS = (
+    "PyBuffer_Release", "PyErr_Occurred", "PyEval_RestoreThread", "PyEval_SaveThread", "PyFloat_AsDouble",
+    "PyLong_AsLongLong", "PyObject_GetBuffer", "PyThread_acquire_lock_timed", "PyThread_release_lock",
+    "PyTuple_GetItem",
+)  # fmt: skip
+
+
+@functools.cache
+def thread_count() -> int:
+    if text := os.environ.get("NN2DML_THREADS"):
+        if not text.strip().isdecimal() or int(text) < 1:
+            raise EngineError(f"NN2DML_THREADS is {text!r}, but must be a whole number from 1 on")
+        return int(text)
+    return math.ceil(cpu_quota.available())
+
+
+def _spins() -> int:
+    """Where there is less than a core for each thread, a spinning one takes the time that the others need."""
+    return _LONG_SPIN if thread_count() <= cpu_quota.available() else _SHORT_SPIN
+
+
+def cache_file() -> Path:
+    """The name changes with all that the build depends on, so a stale one is never found."""
+    digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.get_process_triple()}".encode())
+    for source in [_HERE / "limits.py", _HERE / "target.py", *sorted(_HERE.glob("kernels/*.py"))]:
+        digest.update(source.read_bytes())
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "nn2dml")  # noqa: PTH111
+    return Path(os.environ.get("NN2DML_CACHE") or usual, f"kernels-{target.current().name}-{digest.hexdigest()[:16]}")
+
+
+def _compiled_half(half: str) -> bytes:
+    """Numba runs in a process of its own, which spares this one its memory and the user's own Numba settings."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    environment |= {"NUMBA_OPT": "0", "NN2DML_VECTORS": target.current().name}
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, [_HERE.parents[2], *sys.path]))
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-P", "-m", "nnlib.engines.cpu.kernels", half, f"{scratch}/kernels.o"]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            raise EngineError(
+                f"the CPU kernels did not compile; the engine 'reference' needs none.\n{done.stderr[-2000:]}"
+            )
+        return Path(command[-1]).read_bytes()
+
+
+def _compiled() -> bytes:
+    """Return a marshalled list of object files."""
+    with ThreadPoolExecutor() as pool:
+        return marshal.dumps(list(pool.map(_compiled_half, "01")))
+
+
+def _machine_code() -> bytes:
+    path = cache_file()
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[_DIGEST_SIZE:]).digest() == stored[:_DIGEST_SIZE]:
+            return stored[_DIGEST_SIZE:]
+    print(f"nn2dml is compiling its CPU kernels, once, into {path.parent} ...", file=sys.stderr, flush=True)
+    code = _compiled()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(hashlib.sha256(code).digest() + code)  # the digest shows a file that is not yet whole
+    except OSError as error:
+        print(f"They cannot be kept there ({error.strerror}). Set NN2DML_CACHE to another folder", file=sys.stderr)
+    return code
+
+
+def _immortal(*things: object) -> None:
+    """The helpers run on while the interpreter shuts down."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(things))
+
+
+class _Library:
+    def __init__(self) -> None:
+        code, machine, threads = _machine_code(), target.current().machine(), thread_count()
+        for name in _PYTHON_SYMBOLS:
+            llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), machine)
+        for half in marshal.loads(code):
+            engine.add_object_file(llvm.ObjectFileRef.from_data(half))
+        engine.finalize_object()
+        self._engine, self.entry = engine, functools.cache(self._address)
+        word = ctypes.c_int64
+        self.launch = ctypes.PYFUNCTYPE(None, word, word, word, ctypes.py_object)(self.entry("launch"))
+
+        space = np.zeros(limits.SEATS + threads * limits.SEAT_SIZE + 8, "int64")
+        pool = space[-space.ctypes.data % 64 // 8 :]
+        pool[limits.NONE], pool[limits.THREADS], self.pool = id(None), threads, pool.ctypes.data
+        pool[limits.SPINS] = _spins()
+        _immortal(engine, pool)
+        new_lock = ctypes.PYFUNCTYPE(word)(("PyThread_allocate_lock", ctypes.pythonapi))
+        acquire = ctypes.PYFUNCTYPE(ctypes.c_int, word, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
+        serve = ctypes.CFUNCTYPE(None, word, word)(self.entry("serve"))
+        for worker in range(threads):
+            pool[limits.SEATS + worker * limits.SEAT_SIZE + limits.LOCK] = lock = new_lock()
+            acquire(lock, 0)
+            if worker:
+                threading.Thread(target=serve, args=(self.pool, worker), name="nn2dml", daemon=True).start()
+
+    def _address(self, kernel: str) -> int:
+        with postponing_forks():
+            return self._engine.get_function_address(f"nn2dml_{kernel}")
+
+
+_library: _Library | None = None
+_loading = threading.Lock()
+
+
+def _forget() -> None:
+    """A forked child has no helpers."""
+    global _library
+    _library = None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget)
+
+
+def _loaded() -> _Library:
+    global _library
+    with postponing_forks(), _loading:
+        _library = _library or _Library()
+        return _library
+
+
+def run(kernel: str, tasks: int, *arguments: object) -> None:
+    """Run `tasks` tasks of a kernel. Its arrays must be contiguous, and float32 or int64 as it declares."""
+    library = _library or _loaded()
+    library.launch(library.pool, library.entry(kernel), tasks, arguments)

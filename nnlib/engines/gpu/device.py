@@ -1,0 +1,81 @@
+"""A GPU, as a place to run a script."""
+
+import contextlib
+import os
+import threading
+import traceback
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from nnlib.common.arrays import Array, moved
+from nnlib.common.dispatch import Mode, using
+from nnlib.common.errors import EngineError
+from nnlib.common.params import Snapshot
+from nnlib.engines.gpu import install
+from nnlib.reference import channels
+
+_MOST_BUDGET = 2**26
+_BYTES_PER_VALUE = 128
+"""Of the device's memory, for each value of a batch's largest tensor: room for 32 such tensors."""
+
+
+class _DeviceCopy(Snapshot):
+    """The device's copy of `sources`."""
+
+    def __init__(self, arrays: Mapping[str, Array], sources: Mapping[str, Array]) -> None:
+        super().__init__(arrays)
+        # Its owner may write to an array whose declaration was taken back, and then declare it again.
+        self._sources = {name: weakref.ref(array) for name, array in sources.items() if not array.flags.writeable}
+
+    def lacks(self, sources: Mapping[str, Array]) -> set[str]:
+        """Return the names of those that it is no copy of."""
+        known = self._sources
+        return {name for name, a in sources.items() if name not in known or known[name]() is not a or a.flags.writeable}
+
+
+class Gpu:
+    """The device that is current in CuPy when this is made."""
+
+    def __init__(self) -> None:
+        self.xp: Any = install.working_cupy()
+        device = self.xp.cuda.Device()
+        self._number, self._bytes = device.id, device.mem_info[1]
+        self._lock, self._process = threading.Lock(), os.getpid()
+        self._copy = _DeviceCopy({}, {})
+
+    @contextlib.contextmanager
+    def running(self, mode: Mode, samples: int, remedy: str) -> Iterator[None]:
+        if os.getpid() != self._process:
+            raise EngineError("CUDA does not work in a forked child. Start the workers by the method 'spawn'")
+        # One call at a time, and each to its end: the next may come on another stream, and read what this one wrote.
+        with self._lock, self.xp.cuda.Device(self._number), using(mode):
+            try:
+                yield
+            except self.xp.cuda.memory.OutOfMemoryError as error:
+                traceback.clear_frames(error.__traceback__)  # they hold the tensors, and the caller may try again
+                advice = remedy if samples > 1 else "Free some, or use engine='cpu'"
+                raise EngineError(
+                    f"GPU {self._number} ran out of its {self._bytes / 2**30:.1f} GiB of memory "
+                    f"at a batch size of {samples}. {advice}"
+                ) from error
+            finally:
+                self.xp.cuda.get_current_stream().synchronize()
+
+    def holding(self, params: Snapshot) -> Mapping[str, Array]:
+        if changed := self._copy.lacks(params):
+            kept = {name: array for name, array in self._copy.items() if name not in changed}
+            self._copy = _DeviceCopy({}, {})  # free the old arrays first
+            self._copy = _DeviceCopy(kept | {name: moved(params[name], self.xp) for name in changed}, params)
+        return self._copy
+
+    def budget(self, params: Snapshot) -> int:
+        return min(self._bytes // _BYTES_PER_VALUE, _MOST_BUDGET)
+
+    def are_finite(self, arrays: Sequence[Array]) -> bool:
+        if not arrays:
+            return True
+        # One sum for all, since each answer that the host waits for idles the device. Zero times infinity is NaN.
+        values = self.xp.concatenate([array.ravel() for array in arrays])
+        values *= 0
+        return float(channels.sums(values[:, None])[0]) == 0

@@ -1,0 +1,59 @@
+"""Window maxima and sums, with their gradients."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnlib.common.arrays import Array, namespace
+from nnlib.common.geometry import Sweep
+from nnlib.engines.gpu.launch import launch
+from nnlib.engines.gpu.tuned.shapes import empty, windows
+from nnlib.reference.pointwise import Rectifier
+from nnlib.reference.pooling import Counts
+
+
+def maxima(x: Array, sweeps: Sequence[Sweep], rectifier: Rectifier) -> Any:
+    if not (w := windows(sweeps)).take(x):
+        return NotImplemented
+    y = empty(x, (len(x), *w.counts, x.shape[-1]))
+    launch("window_maxima", y.size, y.shape[-1], x, y, w.struct, -math.inf, rectifier)
+    return y
+
+
+def maxima_backward(dy: Array, x: Array, y: Array, sweeps: Sequence[Sweep]) -> Any:
+    if not (w := windows(sweeps)).take(x) or not dy.shape == y.shape == (len(x), *w.counts, x.shape[-1]):
+        return NotImplemented
+    winners, dx = empty(y, y.shape, "int32"), empty(x, x.shape)
+    launch("window_winners", y.size, y.shape[-1], x, y, winners, w.struct)
+    launch("window_maxima_backward", x.size, x.shape[-1], dy, winners, dx, w.struct)
+    return dx
+
+
+@functools.lru_cache(64)
+def _uploaded(xp: Any, device: int, dtype: Any, counts: Counts, exponent: int) -> Array:
+    powers = functools.reduce(np.multiply.outer, (np.array(c, float) for c in counts)) ** exponent
+    return xp.asarray(powers.astype(dtype), blocking=True)  # so that any stream may read it
+
+
+def _by_position(like: Any, counts: Counts, exponent: int) -> Array | None:
+    """Return a power of each window's divisor."""
+    return _uploaded(namespace(like), like.device.id, like.dtype, counts, exponent) if counts else None
+
+
+def sums(x: Array, sweeps: Sequence[Sweep], counts: Counts = ()) -> Any:
+    if not (w := windows(sweeps)).take(x):
+        return NotImplemented
+    y = empty(x, (len(x), *w.counts, x.shape[-1]))
+    launch("window_sums", y.size, y.shape[-1], x, _by_position(x, counts, 1), y, w.struct, w.positions)
+    return y
+
+
+def sums_backward(dy: Array, sweeps: Sequence[Sweep], counts: Counts = ()) -> Any:
+    if not (w := windows(sweeps)).give(dy):
+        return NotImplemented
+    dx = empty(dy, (len(dy), *w.sizes, dy.shape[-1]))
+    launch("window_sums_backward", dx.size, dx.shape[-1], dy, _by_position(dy, counts, -1), dx, w.struct, w.positions)
+    return dx

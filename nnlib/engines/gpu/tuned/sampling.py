@@ -1,0 +1,39 @@
+"""Random numbers that are drawn on the device, from where the host's generator stands."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.random import PCG64, Generator
+
+from nnlib.common.arrays import Array, namespace
+from nnlib.engines.gpu.launch import launch
+from nnlib.engines.gpu.tuned.shapes import empty
+
+_THREADS = 2**16
+
+
+def uniform(like: Array, shape: Sequence[int], rng: Generator) -> Any:
+    """These are the very numbers of the reference, and leave `rng` as it does."""
+    if type(rng.bit_generator) is not PCG64:
+        return NotImplemented
+    y, status = empty(like, (math.prod(shape),), "float32"), rng.bit_generator.state
+    # A step gives two numbers. The host draws one that is left over from the last step, or that leaves one over.
+    if start := status["has_uint32"]:
+        y[0] = rng.random(dtype="float32")
+    steps, is_odd = divmod(y.size - start, 2)
+    if steps:
+        halves = [half for name in ("state", "inc") for half in divmod(status["state"][name], 2**64)[::-1]]
+        launch("uniform", min(steps, _THREADS), 1, y[start:], halves, steps)
+        rng.bit_generator.advance(steps)
+    if is_odd:
+        y[-1] = rng.random(dtype="float32")
+    return y.reshape(shape)
+
+
+def normal(like: Array, rng: Generator) -> Any:
+    """By Box and Muller's method, so these are other numbers than NumPy's, which rejects some draws as it goes."""
+    xp, pairs = namespace(like), uniform(like, (2, *like.shape), rng)
+    if pairs is NotImplemented:
+        return NotImplemented
+    return xp.sqrt(-2 * xp.log1p(-pairs[0])) * xp.cos(2 * math.pi * pairs[1])

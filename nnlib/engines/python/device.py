@@ -1,0 +1,25 @@
+"""What differs between the places where a script runs."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+from nnlib.common.arrays import Array
+from nnlib.common.dispatch import Mode
+from nnlib.common.params import Snapshot
+
+
+class Device(Protocol):
+    xp: Any
+    """The module of its arrays."""
+
+    def running(self, mode: Mode, samples: int, remedy: str) -> AbstractContextManager[None]:
+        """Surround the work on batches of `samples`. `remedy` tells the user how to make them smaller."""
+
+    def holding(self, params: Snapshot) -> Mapping[str, Array]:
+        """Return the parameters as its own arrays."""
+
+    def budget(self, params: Snapshot) -> int:
+        """Return how many values the largest tensor of a batch may hold."""
+
+    def are_finite(self, arrays: Sequence[Array]) -> bool: ...

@@ -1,0 +1,121 @@
+"""Running a model's Python script on a device."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from nnlib.common.arrays import Array, moved, namespace, widest_namespace
+from nnlib.common.dispatch import Mode
+from nnlib.common.errors import EngineError
+from nnlib.common.params import Snapshot
+from nnlib.common.sparse import Batch, dense_in
+from nnlib.data.batching import batch_size, in_batches, spans
+from nnlib.data.validation import checked_dout
+from nnlib.engines.python import trainer
+from nnlib.engines.python.device import Device
+from nnlib.storage.loaded_files import LoadedFiles
+from nnlib.storage.manifest import Manifest, show_shape
+from nnlib.training.data import Dataset
+from nnlib.training.plan import Plan
+from nnlib.training.run import Run
+from nnlib.training.setup import Training
+
+_FEWER, _SMALLER = "Pass fewer at a time", "Lower the batch size"
+
+
+def run_script(path: Path, source: bytes | None = None) -> ModuleType:
+    """Run the file, or the `source` that it held."""
+    # An import would cache bytecode in the folder, and miss an edit made within the same second.
+    module = ModuleType("model")
+    module.__file__ = str(path)
+    exec(compile(path.read_bytes() if source is None else source, path, "exec"), vars(module))
+    return module
+
+
+class ScriptEngine:
+    """Results are CuPy arrays if an argument is one."""
+
+    def __init__(self, files: LoadedFiles, manifest: Manifest, device: Device) -> None:
+        if files.script is None:
+            raise EngineError(
+                f"there is no {files.script_path}. Translate with --target all, or load with engine='systemds'"
+            )
+        self._script = run_script(files.script_path, files.script)
+        self._manifest, self._device = manifest, device
+
+    def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]:
+        def outputs(*batch: Array) -> list[Array]:
+            result = self._script.predict(p, *self._placed(batch))
+            return [moved(y, home) for y in (result if isinstance(result, tuple) else [result])]
+
+        home, inputs = widest_namespace(inputs), [dense_in(self._device.xp, x) for x in inputs]
+        splits, count = self._manifest.independent_samples, len(inputs[0])
+        size = batch_size(self._manifest, inputs, self._device.budget(params)) if splits else count
+        with self._running(inputs, -(-count // len(spans(count, size))), _FEWER, Mode.PREDICTING):
+            p = self._device.holding(params)
+            if splits:
+                return in_batches(outputs, inputs, size)
+            return [_own(y, home) for y in outputs(*(x[:] for x in inputs))]
+
+    def gradients(
+        self, params: Snapshot, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
+    ) -> tuple[list[Array], dict[str, Array]]:
+        home, count = widest_namespace([*inputs, *douts]), len(inputs[0])
+        prefix = "train_" if training and hasattr(self._script, "train_forward") else ""
+        forward, backward = (getattr(self._script, prefix + name) for name in ("forward", "backward"))
+        with self._running(inputs, count, _FEWER):
+            p = self._device.holding(params)
+            outputs, tensors = forward(p, *self._placed(inputs), training=training, rng=np.random.default_rng(seed))
+        douts = list(map(checked_dout, self._manifest.outputs, douts, (y.shape for y in outputs)))
+        with self._running(inputs, count, _FEWER):
+            dinputs, grads = backward(p, tensors, *self._placed(douts))
+            pairs = zip(inputs, dinputs, strict=True)
+            dinputs = [home.zeros(x.shape, "float32") if dx is None else _own(dx, home) for x, dx in pairs]
+            return dinputs, {name: _own(gradient, home) for name, gradient in grads.items()}
+
+    def setup(self) -> Training:
+        return self._script.TRAINING
+
+    def train(self, run: Run) -> None:
+        size = run.plan.setup.batch_size
+        with self._running(run.data.inputs, size if run.wraps else min(size, len(run.data))):
+            trainer.train(self._script, self._device, run)
+
+    def evaluate(self, plan: Plan, params: Snapshot, data: Dataset) -> dict[str, float]:
+        with self._running(data.inputs, min(plan.setup.batch_size, len(data))):
+            return trainer.evaluate(self._script, self._device, plan, self._device.holding(params), data)
+
+    def _placed(self, arrays: Sequence[Array]) -> list[Array]:
+        return [moved(array, self._device.xp) for array in arrays]
+
+    @contextlib.contextmanager
+    def _running(
+        self, inputs: Sequence[Batch], samples: int, remedy: str = _SMALLER, mode: Mode = Mode.TUNED
+    ) -> Iterator[None]:
+        """Only running the layers shows whether the weights fit, and sizes other than the declared ones."""
+        try:
+            with self._device.running(mode, samples, remedy):
+                yield
+        except ValueError as error:
+            for (name, spec), x in zip(self._manifest.inputs.items(), inputs, strict=True):
+                if x.shape[1:] != spec.shape[1:]:
+                    expected = f"input {name!r} is declared as {show_shape(spec.shape)}"
+                    raise ValueError(f"{expected}, and the layers do not fit {x.shape}: {error}") from error
+            raise
+        except (LookupError, TypeError, ZeroDivisionError) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            if not (lines := [frame.lineno for frame in frames if frame.filename == self._script.__file__]):
+                raise
+            raise EngineError(
+                f"{self._script.__file__}, line {lines[-1]}: {error!r}. Do the script and its weights belong together?"
+            ) from error
+
+
+def _own(array: Array, home: Any) -> Array:
+    """Layers pass views along; a caller gets arrays that share no memory."""
+    return home.array(array, order="C") if namespace(array) is home else moved(array, home)

@@ -1,0 +1,99 @@
+"""Training steps and evaluation through a model's Python script."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from types import ModuleType
+
+import numpy as np
+
+from nnlib.common.arrays import Array
+from nnlib.engines.python.device import Device
+from nnlib.training import update
+from nnlib.training.data import Dataset
+from nnlib.training.plan import Plan
+from nnlib.training.run import Run
+from nnlib.training.state import State
+from nnlib.training.terms import Term, judge
+
+Backward = Callable[..., dict[str, Array]]
+
+
+def train(script: ModuleType, device: Device, run: Run) -> None:
+    last_good = run.state = run.state.moved(device.xp)
+    backward = _backward(script, run.plan)
+    while run.steps_left > 0:
+        for batches in run.steps_of_epoch():
+            with np.errstate(all="ignore"):  # overflow is reported below, once
+                state, measures = _step(script, backward, device, run, batches)
+            if not math.isfinite(measures["loss"]):
+                run.diverged(last_good, run.state.done + 1)
+            last_good = run.state
+            changed = [value for name, value in state.params.items() if value is not last_good.params[name]]
+            if not device.are_finite(changed):
+                run.diverged(last_good, run.state.done + 1)
+            run.stepped(state, measures, sum(map(len, batches)))
+        validation = evaluate(script, device, run.plan, run.state.params, run.validation) if run.validation else {}
+        run.keep([run.show_epoch(run.means(), validation)])
+
+
+def evaluate(
+    script: ModuleType, device: Device, plan: Plan, params: Mapping[str, Array], data: Dataset
+) -> dict[str, float]:
+    forward, size = getattr(script, "evaluate_forward", script.fit_forward), plan.setup.batch_size
+    means: dict[str, float] = {}
+    for start in range(0, len(data), size):
+        batch = data.batch(slice(start, start + size), device.xp)
+        with np.errstate(all="ignore"):
+            heads, _ = forward(params, *_arguments(plan, batch), training=False)
+            values, _ = judge(plan.validation_losses + plan.metrics, heads, batch.targets, backward=False)
+        _add(means, _with_total(values, plan.validation_losses), len(batch) / len(data))
+    return means | {"loss": means["loss"] + update.penalty(plan, params)}
+
+
+def _backward(script: ModuleType, plan: Plan) -> Backward:
+    """Tell the script which gradients are used, if it can stop early."""
+    if "wanted" not in inspect.signature(script.fit_backward).parameters:
+        return script.fit_backward
+    trained = {name for name, treatment in plan.treatments.items() if treatment.rate}
+    return functools.partial(script.fit_backward, wanted=trained)
+
+
+def _step(
+    script: ModuleType, backward: Backward, device: Device, run: Run, batches: list[Array]
+) -> tuple[State, dict[str, float]]:
+    plan, state, rng = run.plan, run.state, run.rng()
+    params, means = dict(state.params), dict[str, float]()
+    gradients: dict[str, Array] = {}
+    for number, rows in enumerate(batches, 1):
+        batch = run.data.batch(rows, device.xp)
+        options = {"training": True, "rng": rng, "frozen": plan.frozen_layers}
+        heads, tensors = script.fit_forward(params, *_arguments(plan, batch), **options)
+        values, dheads = judge(plan.losses + plan.metrics, heads, batch.targets, backward=True)
+        _add(means, _with_total(values, plan.losses), 1 / len(batches))
+        for name, gradient in backward(params, tensors, dheads).items():
+            gradients[name] = gradients[name] + gradient if name in gradients else gradient
+        if hasattr(script, "update_statistics"):
+            script.update_statistics(params, tensors, state.step * plan.setup.iter_size + number)
+        params |= {name: state.params[name] for name in plan.frozen}
+        del heads, tensors
+    if len(batches) > 1:
+        gradients = {name: gradient / len(batches) for name, gradient in gradients.items()}
+    means["loss"] += update.penalty(plan, params)
+    return update.applied(plan, replace(state, params=params), gradients), means
+
+
+def _arguments(plan: Plan, batch: Dataset) -> list[Array]:
+    return [*batch.inputs, *(batch.targets[name] for name in plan.fitting.targets)]
+
+
+def _with_total(values: dict[str, float], losses: list[Term]) -> dict[str, float]:
+    total = sum(term.weight * values[term.name] for term in losses)
+    return {"loss": total} | {name: value for name, value in values.items() if name != "loss"}
+
+
+def _add(means: dict[str, float], values: Mapping[str, float], share: float) -> None:
+    for name, value in values.items():
+        means[name] = means.get(name, 0) + value * share

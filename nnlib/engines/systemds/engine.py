@@ -1,0 +1,105 @@
+"""Running a model's DML scripts on arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnlib.common.arrays import Array
+from nnlib.common.errors import EngineError
+from nnlib.common.params import Snapshot
+from nnlib.common.sparse import Batch, SparseBatch
+from nnlib.data.validation import checked_dout
+from nnlib.engines.python.engine import run_script
+from nnlib.engines.systemds.job import Job
+from nnlib.engines.systemds.launchers import SingleNode, Spark
+from nnlib.engines.systemds.trainer import Trainer
+from nnlib.storage import binary_blocks, dml_files, folder
+from nnlib.storage.loaded_files import LoadedFiles
+from nnlib.storage.manifest import Manifest, show_shape
+from nnlib.training.data import Dataset
+from nnlib.training.plan import Plan
+from nnlib.training.run import Run
+from nnlib.training.setup import Training
+
+
+class DmlEngine:
+    """Each call starts a JVM. The parameters cross anew, so the result never depends on what dml/weights holds."""
+
+    def __init__(self, loaded: LoadedFiles, manifest: Manifest, launcher: SingleNode) -> None:
+        if manifest.dml_weights is None:
+            raise EngineError(f"{loaded.home} has no DML: {manifest.no_dml}")
+        self._loaded, self._manifest, self._launcher = loaded, manifest, launcher
+        self._weight_files = manifest.dml_weights
+
+    def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]:
+        tasks = self._launcher.tasks if isinstance(self._launcher, Spark) and self._manifest.independent_samples else 0
+        results = [dml_files.argument("Y", i) for i in range(len(self._manifest.outputs))]
+        with Job(self._launcher.scratch) as job:
+            self._run(job, dml_files.PREDICT, params, self._named_inputs(inputs), results, tasks=tasks)
+            shapes: list[Any] = [(-1, *shape[1:]) if shape else () for shape in self._manifest.outputs.values()]
+            return [binary_blocks.read(job.folder / y).reshape(s) for y, s in zip(results, shapes, strict=True)]
+
+    def gradients(
+        self, params: Snapshot, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
+    ) -> tuple[list[Array], dict[str, Array]]:
+        given = self._named_inputs(inputs)
+        for i, (name, shape) in enumerate(self._manifest.outputs.items()):
+            rows = len(inputs[0]) if self._manifest.independent_samples else None
+            given[dml_files.argument("dY", i)] = checked_dout(name, douts[i], (rows, *shape[1:]) if shape else ())
+        results = [dml_files.argument("dX", i) for i in range(len(inputs))]
+        mode = {"training": str(bool(training)).upper(), "seed": np.random.default_rng(seed).integers(2**31)}
+        with Job(self._launcher.scratch) as job:
+            self._run(job, dml_files.GRADIENTS, params, given, [*results, "gradients"], **mode)
+            dinputs = [
+                binary_blocks.read(job.folder / dx).reshape(x.shape) for dx, x in zip(results, inputs, strict=True)
+            ]
+            paths = {name: job.folder / "gradients" / file for name, file in self._weight_files.items()}
+            return dinputs, {
+                n: binary_blocks.read(path).reshape(params[n].shape) for n, path in paths.items() if path.exists()
+            }
+
+    def setup(self) -> Training:
+        if self._loaded.script is None:
+            raise EngineError(f"the set-up for training is in {self._loaded.script_path}: translate with --target all")
+        return run_script(self._loaded.script_path, self._loaded.script).TRAINING
+
+    def train(self, run: Run) -> None:
+        for data in filter(None, [run.data, run.validation]):
+            self._named_inputs(data.inputs)
+        self._trainer(run.plan).train(run)
+
+    def evaluate(self, plan: Plan, params: Snapshot, data: Dataset) -> dict[str, float]:
+        self._named_inputs(data.inputs)
+        return self._trainer(plan).evaluate(params, data)
+
+    def _trainer(self, plan: Plan) -> Trainer:
+        text = self._source(dml_files.TRAIN).decode().replace("\r\n", "\n")
+        return Trainer(text, self._loaded.home / folder.DML / dml_files.TRAIN, plan, self._launcher)
+
+    def _source(self, script: str) -> bytes:
+        if (source := self._loaded.contents.get(f"{folder.DML}/{script}")) is None:
+            raise EngineError(f"there is no {self._loaded.home / folder.DML / script}; the folder's README may say why")
+        return source
+
+    def _named_inputs(self, inputs: Sequence[Batch]) -> dict[str, Batch]:
+        for (name, spec), x in zip(self._manifest.inputs.items(), inputs, strict=True):
+            if x.shape[1:] != spec.shape[1:]:
+                raise ValueError(
+                    f"in DML, input {name!r} must have the declared shape {show_shape(spec.shape)}, not {x.shape}. "
+                    "Translate again with --input-shape"
+                )
+        return dml_files.numbered("X", inputs)
+
+    def _run(
+        self, job: Job, script: str, params: Snapshot, given: Mapping[str, Batch], results: list[str], **options: object
+    ) -> None:
+        dml_files.write_weights(job.folder / dml_files.WEIGHTS, params, self._weight_files)
+        for name, array in given.items():
+            binary_blocks.write(
+                job.folder / name, array.rows if isinstance(array, SparseBatch) else dml_files.as_matrix(array)
+            )
+        places = {name: self._launcher.location(job, name) for name in (dml_files.WEIGHTS, *given, *results)}
+        arguments = places | options | {"format": "binary"}
+        path, distributed = self._loaded.home / folder.DML / script, bool(options.get("tasks"))
+        self._launcher.run(job, path, arguments, distributed, self._source(script))

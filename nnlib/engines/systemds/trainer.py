@@ -1,0 +1,143 @@
+"""Training and evaluating through a model's train.dml."""
+
+import math
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from nnlib.common.arrays import Array
+from nnlib.common.errors import EngineError
+from nnlib.dml import library, setup_block
+from nnlib.engines.systemds.job import Job
+from nnlib.engines.systemds.launchers import SingleNode, Spark
+from nnlib.storage import binary_blocks, dml_files
+from nnlib.training.data import Dataset
+from nnlib.training.optimizers import RULES
+from nnlib.training.plan import Plan
+from nnlib.training.run import Run
+from nnlib.training.state import State
+
+_TRAINED, _STATE = "trained", "optimizer.state"
+
+
+def _with_setup(script: str, path: Path, plan: Plan) -> str:
+    """Return train.dml with the plan's set-up. Where that is the source's own, the script stays, edits and all."""
+    wanted = setup_block.text(plan)
+    if setup_block.digest(wanted) == plan.fitting.dml_setup:
+        return script
+    present = re.search(f"^{setup_block.START}$.*?^{setup_block.END}$", script, re.DOTALL | re.MULTILINE)
+    if not present or setup_block.digest(present[0]) != plan.fitting.dml_setup:
+        raise EngineError(f"the set-up in {path} was edited, and model.py or the arguments ask for another. Keep one")
+    missing = [
+        f.text for f in library.used_by([wanted]) if not re.search(f"^{f.name} = function", script, re.MULTILINE)
+    ]
+    return "\n\n".join([script.replace(present[0], wanted), *missing]) + "\n"
+
+
+def _measures(line: str, plan: Plan, training: bool) -> dict[str, float]:
+    """Read by position: the script prints only a safe form of each name."""
+    values = [float(value) for value in re.findall(r"=(\S+)", line)]
+    names = ["loss", *(term.name for term in plan.reported(training))]
+    return dict(zip(names, values[: len(names)] if training else values[-len(names) :], strict=True))
+
+
+class Trainer:
+    def __init__(self, script: str, path: Path, plan: Plan, launcher: SingleNode) -> None:
+        self._plan, self._launcher, self._text = plan, launcher, _with_setup(script, path, plan)
+        self._path, self._files = path, plan.manifest.dml_weights or {}
+
+    def evaluate(self, params: Mapping[str, Array], data: Dataset) -> dict[str, float]:
+        lines: list[str] = []
+        with Job(self._launcher.scratch) as job:
+            self._run(job, State(params), [data], {"validation_rows": len(data)}, lines.append)
+        return _measures(lines[0], self._plan, training=False)
+
+    def train(self, run: Run) -> None:
+        """With a checkpoint, a JVM runs one epoch. Without, it runs them all."""
+        if run.checkpoint_every or (run.position and run.steps_left > 0):
+            raise ValueError("on SystemDS and Spark, checkpoints are written and taken up at the end of an epoch only")
+        options = {"shuffle": str(run.shuffle).upper(), "seed": run.seed % 2**31, **self._parallelism()}
+        options |= {"validation_rows": len(run.validation or ()), "wrap": str(run.wraps).upper()}
+        while run.steps_left > 0:
+            self._train(run, min(run.steps_left, run.steps_per_epoch) if run.checkpoint else run.steps_left, options)
+
+    def _parallelism(self) -> dict[str, object]:
+        passes, tasks, on_spark = self._plan.setup.iter_size, self._launcher.tasks, isinstance(self._launcher, Spark)
+        shards = math.ceil(tasks / passes) if self._plan.splits_batches else 1
+        if tasks > 1 and shards * passes == 1:
+            reason = "this network or its loss reads a whole batch, so only an iter_size above 1 runs in parallel"
+            warnings.warn(reason, stacklevel=5)
+        return (
+            {"parallel": "spark" if on_spark else "local", "shards": shards}
+            if tasks > 1 and shards * passes > 1
+            else {}
+        )
+
+    def _train(self, run: Run, steps: int, options: dict[str, object]) -> None:
+        start, entries = run.state, list[dict[str, float]]()
+
+        def ended_epoch(line: str) -> None:
+            validation = _measures(line, self._plan, training=False) if run.validation else {}
+            entries.append(run.show_epoch(_measures(line, self._plan, training=True), validation, len(entries)))
+
+        with Job(self._launcher.scratch) as job:
+            try:
+                self._run(
+                    job, start, list(filter(None, [run.data, run.validation])), options | {"steps": steps}, ended_epoch
+                )
+            except EngineError as error:
+                if not (failed := re.search(r"is not finite in step (\d+)", str(error))):
+                    raise
+                # Those weights are from within an epoch, where a run cannot be taken up: the checkpoint stays.
+                run.checkpoint = None
+                run.diverged(
+                    replace(self._read(job, start), slots={}, step=0), int(failed[1]) - start.step + start.done
+                )
+            run.state = replace(self._read(job, start), step=start.step + steps, done=start.done + steps)
+        run.keep(entries)
+
+    def _read(self, job: Job, like: State) -> State:
+        params = dml_files.read_weights(job.folder / _TRAINED, like.params, self._files)
+        names = self._plan.fitting.learned
+        pieces = np.split(
+            binary_blocks.read(job.folder / _TRAINED / _STATE), np.cumsum([params[n].size for n in names]), axis=1
+        )
+        slots = {n: tuple(piece.reshape(-1, *params[n].shape)) for n, piece in zip(names, pieces, strict=False)}
+        return replace(like, params=params, slots=slots)
+
+    def _write_state(self, path: Path, state: State) -> None:
+        rows = range(RULES[self._plan.optimizer.kind].slots)
+        pieces = [
+            [
+                np.broadcast_to(state.slots[name][i] if name in state.slots else 0, state.params[name].shape).ravel()
+                for i in rows
+            ]
+            for name in self._plan.fitting.learned
+        ]
+        binary_blocks.write(path, np.concatenate(pieces, axis=1))
+
+    def _run(
+        self, job: Job, state: State, data: list[Dataset], options: dict[str, object], on_epoch: Callable[[str], None]
+    ) -> None:
+        plan, targets = self._plan, setup_block.given_targets(self._plan)
+        arrays = [
+            dml_files.numbered("X", [*part.inputs, *(part.targets[name] for name in plan.fitting.targets)])
+            | dml_files.numbered("Y", [part.targets[name] for name in targets])
+            for part in data
+        ]
+        for name in arrays[0]:
+            matrices = [dml_files.as_matrix(part[name]) for part in arrays]
+            binary_blocks.write(job.folder / name, np.concatenate(matrices) if matrices[1:] else matrices[0])
+        dml_files.write_weights(job.folder / dml_files.WEIGHTS, state.params, self._files)
+        names = [dml_files.WEIGHTS, _TRAINED, *arrays[0]]
+        if state.slots:
+            self._write_state(job.folder / "state", state)
+            names.append("state")
+        arguments = {name: self._launcher.location(job, name) for name in names} | options | {"format": "binary"}
+        arguments |= {"batch_size": plan.setup.batch_size, "iter_size": plan.setup.iter_size, "first_step": state.step}
+        job.on_line = lambda line: on_epoch(line) if line.startswith("epoch ") else None
+        self._launcher.run(job, self._path, arguments, options.get("parallel") == "spark", self._text.encode())

@@ -1,0 +1,213 @@
+"""Ops that move values without changing them."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import cast
+
+from nnlib.common import geometry
+from nnlib.common.geometry import PerAxis
+from nnlib.graph.core import Op, Tensor
+from nnlib.graph.shape_rules import ROOMY, axis_of, count, replaced, unify
+from nnlib.storage.manifest import Shape, show_shape
+from translator.common import limits
+
+_USUAL_STEPS = 16
+"""Stands in for a free length in sizing a batch."""
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    shape: tuple[int, ...]
+    start: int = 1
+    stop: int | None = None
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        (x,) = shapes
+        stop = len(x) if self.stop is None else self.stop
+        if not 0 <= self.start <= stop <= len(x):
+            raise ValueError(f"the input {show_shape(x)} has no axes {self.start} to {stop}")
+        if len(self.shape) > limits.AXES:  # before so many sizes are multiplied
+            raise ValueError(f"its result has {len(self.shape):,} axes, but the limit is {limits.AXES}")
+        return [x[: self.start] + self._resolve(x[self.start : stop]) + x[stop:]]
+
+    def _resolve(self, old: Shape) -> Shape:
+        copied = [axis for axis, size in enumerate(self.shape[: len(old)]) if size == 0]
+        spreads_free_size = None in (size for axis, size in enumerate(old) if axis not in copied)
+        if spreads_free_size and -1 not in self.shape:
+            return tuple(old[axis] if axis in copied else size for axis, size in enumerate(self.shape))
+        stand_in = math.prod(size for size in self.shape if size > 0)  # for a free size: one that surely divides
+        sizes = geometry.reshaped([size or stand_in for size in old], self.shape)
+        return tuple(
+            old[axis] if axis in copied else None if spreads_free_size and self.shape[axis] == -1 else size
+            for axis, size in enumerate(sizes)
+        )
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return self.start == 0
+
+
+@dataclass(frozen=True)
+class Flatten(Op):
+    backward_of = "reshape"
+
+    start: int = 1
+    stop: int | None = None
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        return Reshape((-1,), self.start, self.stop).infer(*shapes)
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return self.start == 0
+
+
+@dataclass(frozen=True)
+class Transpose(Op):
+    needs = ()
+
+    axes: tuple[int, ...]
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        (x,) = shapes
+        if sorted(self.axes) != list(range(len(x))):
+            raise ValueError(f"{self.axes} is not an order of the axes of {show_shape(x)}")
+        return [tuple(x[axis] for axis in self.axes)]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return self.axes[0] != 0
+
+
+@dataclass(frozen=True)
+class CropLike(Op):
+    operands = ("x", "like")
+    fixed = ("like",)
+
+    axis: int = 2
+    offset: PerAxis = 0
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        x, like = shapes
+        offsets = geometry.per_axis("offset", self.offset, len(x) - axis_of(x, self.axis))
+        if len(like) != len(x) or any(
+            size and wanted and offset + wanted > size
+            for size, wanted, offset in zip(x[self.axis :], like[self.axis :], offsets, strict=True)
+        ):
+            raise ValueError(f"{show_shape(like)} at offset {self.offset} does not fit inside {show_shape(x)}")
+        return [x[: self.axis] + like[self.axis :]]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return self.axis == 0
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    operands = needs = ("*xs",)
+
+    axis: int = -1
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        try:
+            common = unify(*(replaced(shape, self.axis, None) for shape in shapes))
+        except ValueError:
+            raise ValueError(f"{' and '.join(map(show_shape, shapes))} cannot be joined on axis {self.axis}") from None
+        sizes = [shape[self.axis] for shape in shapes]
+        return [replaced(common, self.axis, count(sizes) and sum(cast(list[int], sizes)))]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return self.axis % operands[0].rank == 0
+
+
+@dataclass(frozen=True)
+class Split(Op):
+    several_results = True
+
+    at: int | tuple[int, ...]
+    axis: int = -1
+
+    @property
+    def parts(self) -> int:
+        return self.at if isinstance(self.at, int) else len(self.at) + 1
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        (x,) = shapes
+        if self.parts < 2:
+            raise ValueError(f"the number of parts is {self.parts}, but must be at least 2")
+        size = x[axis_of(x, self.axis)]
+        if size is None:
+            return [x] * self.parts
+        return [
+            replaced(x, self.axis, end - start) for start, end in itertools.pairwise(geometry.cut_points(size, self.at))
+        ]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return self.axis % operands[0].rank == 0
+
+
+class StopGradient(Op):
+    """The identity, through which no gradient flows. It needs no call in any target."""
+
+    fixed = ("x",)
+
+
+@dataclass(frozen=True)
+class StridedSlice(Op):
+    axis: int
+    start: int | None = None
+    stop: int | None = None
+    step: int = 1
+
+    def cells(self, size: int) -> range:
+        return range(size)[self.start : self.stop : self.step]
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        (x,) = shapes
+        size = x[axis_of(x, self.axis)]
+        kept = len(self.cells(size or ROOMY))
+        if not kept:
+            raise ValueError(f"nothing is left of axis {self.axis} of {show_shape(x)} from {self.start} to {self.stop}")
+        # Only one cell is sure to be that many of a free size.
+        return [replaced(x, self.axis, kept if size or kept == 1 else None)]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return self.axis % operands[0].rank == 0
+
+
+@dataclass(frozen=True)
+class Tile(Op):
+    needs = ()
+
+    axis: int
+    times: int
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        (x,) = shapes
+        if self.times < 1:
+            raise ValueError(f"it makes {self.times} copies, but must make at least 1")
+        size = x[axis_of(x, self.axis)]
+        return [replaced(x, self.axis, size and size * self.times)]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return self.axis % operands[0].rank == 0
+
+
+class FoldSteps(Op):
+    backward_of = "reshape"
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        return Flatten(0, 2).infer(*shapes)
+
+    def rows_per_sample(self, rows: int, *operands: Tensor) -> int:
+        return rows * (operands[0].shape[1] or _USUAL_STEPS)
+
+
+class UnfoldSteps(Op):
+    operands = ("x", "like")
+    fixed = ("like",)
+    backward_of = "reshape"
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        x, like = shapes
+        return [like[:2] + x[1:]]
+
+    def rows_per_sample(self, rows: int, *operands: Tensor) -> int:
+        return rows // (operands[1].shape[1] or _USUAL_STEPS)

@@ -1,0 +1,89 @@
+"""Folding a factor and a shift for each channel into the linear layer before them.
+
+    (W x + b) * f + s  =  (W * f) x + (b * f + s)
+
+Batch normalisation in inference has f = gamma / sqrt(variance + epsilon) and s = beta - mean * f. The script does this
+arithmetic itself, so the stored parameters stay the ones that train.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from nnlib.graph import ops
+from nnlib.graph.core import Node, Op, Param, Tensor
+from nnlib.graph.ops import fused
+from nnlib.graph.rewrites.rewriter import Kinds, Match, Rule
+
+
+def _channel_axis(node: Node) -> int:
+    last = isinstance(node.op, ops.Dense) or getattr(node.op, "channels_last", False)
+    return node.results[0].rank - 1 if last else 1
+
+
+def _is_stored(weight: Tensor, match: Match) -> bool:
+    maker = match.context.makers.get(weight)
+    return isinstance(weight, Param) or (maker is not None and isinstance(maker.op, fused.Fold))
+
+
+class _Fold(Rule):
+    def __init__(self, into: Kinds = (ops.Conv, ops.ConvTranspose, ops.Dense)) -> None:
+        self.first = into
+
+    def folding(self, match: Match, layout: dict[str, Any]) -> tuple[Op, Sequence[Tensor | None]]:
+        """Return the op that folds, and its operands between the kernel and the bias."""
+        raise NotImplementedError
+
+    def declines(self, match: Match) -> str | None:
+        (y,), axis = match.first.results, _channel_axis(match.first)
+        if not match.others or not all(isinstance(operand, Param) for operand in match.others):
+            return "its other operand is computed, not stored"
+        if not all(_is_stored(weight, match) for weight in match.first.present[1:]):
+            return "the layer's own weights are computed, not stored"
+        along = getattr(match.second.op, "axis", -1) % y.rank
+        if along != axis or any(operand.shape != y.shape[axis:][:1] for operand in match.others):
+            return "it does not have one number for each channel"
+        if shared := [t.name for t in match.first.present[1:] + match.others if match.context.readers[t] > 1]:
+            return f"the weight {shared[0]} is shared"
+        return None
+
+    def build(self, match: Match) -> list[Node]:
+        op, (x, kernel, bias) = match.first.op, (tensor for _, tensor in match.first.named_operands())
+        assert kernel
+        layout = {"transposed": True, "groups": op.groups} if isinstance(op, ops.ConvTranspose) else {}
+        fold, operands = self.folding(match, layout)
+        bias_name = bias.name if bias else match.context.weight_names.take(f"{kernel.name.removesuffix('kernel')}bias")
+        results = Tensor(kernel.name, kernel.shape, False), Tensor(bias_name, match.others[0].shape, False)
+        return [Node(fold, (kernel, *operands, bias), results, match.second.layer), match.merged(op, x, *results)]
+
+
+class FoldBatchNorm(_Fold):
+    name = "fold batch norm"
+    second = (ops.BatchNorm,)
+
+    def declines(self, match: Match) -> str | None:
+        assert isinstance(match.second.op, ops.BatchNorm)
+        if match.second.op.training:
+            return "it uses the batch's statistics in inference too"
+        stored = [tensor for name, tensor in match.second.named_operands()[1:] if tensor and name != "count"]
+        return super().declines(Match(match.first, Node(match.second.op, tuple(stored), (), ""), match.context))
+
+    def folding(self, match: Match, layout: dict[str, Any]) -> tuple[Op, Sequence[Tensor | None]]:
+        assert isinstance(match.second.op, ops.BatchNorm)
+        operands = [tensor for _, tensor in match.second.named_operands()[1:]]
+        return fused.FoldBatchNorm(match.second.op.epsilon, **layout), operands
+
+
+class FoldScale(_Fold):
+    name = "fold scale or bias"
+    second = ops.Scale, ops.Shift, ops.Multiply, ops.Add
+
+    def matches(self, match: Match) -> bool:
+        op = match.second.op
+        if isinstance(op, ops.Scale | ops.Shift):
+            return match.second.operands[0] is match.first.results[0]
+        is_plain_pair = len(match.second.operands) == 2 and not getattr(op, "weights", None)
+        return is_plain_pair and [tensor.batched for tensor in match.others] == [False]
+
+    def folding(self, match: Match, layout: dict[str, Any]) -> tuple[Op, Sequence[Tensor | None]]:
+        only_adds = isinstance(match.second.op, ops.Shift | ops.Add)
+        return fused.FoldScale(**layout), [*[None] * only_adds, *match.others, None][:2]

@@ -1,0 +1,73 @@
+"""Doing a layer's work while the result of the one before it is still in registers."""
+
+from dataclasses import replace
+
+from nnlib.graph import ops
+from nnlib.graph.core import Node, Op
+from nnlib.graph.ops import fused
+from nnlib.graph.rewrites.rewriter import Match, Rule
+
+
+def _fused(op: Op) -> fused.Fused:
+    if isinstance(op, fused.Fused):
+        return op
+    return (fused.FusedConv if isinstance(op, ops.Conv) else fused.FusedDense)(**vars(op))
+
+
+class FuseResidual(Rule):
+    name = "fuse a residual sum"
+    first, second = (ops.Conv, ops.Dense), (ops.Add,)
+
+    def matches(self, match: Match) -> bool:
+        return len(match.second.operands) > 2 or all(tensor.batched for tensor in match.others)
+
+    def declines(self, match: Match) -> str | None:
+        if len(match.second.operands) != 2 or not match.others or match.second.op != ops.Add():
+            return "it is not a plain sum of two"
+        return None if match.others[0].shape == match.first.results[0].shape else "the sum broadcasts"
+
+    def build(self, match: Match) -> list[Node]:
+        operands = (tensor for _, tensor in match.first.named_operands())
+        return [match.merged(_fused(match.first.op), *operands, *match.others)]
+
+
+class FuseRelu(Rule):
+    name = "fuse ReLU"
+    first, second = (ops.Conv, ops.Dense, fused.FusedConv, fused.FusedDense), (ops.Relu,)
+
+    def declines(self, match: Match) -> str | None:
+        assert isinstance(match.second.op, ops.Relu)
+        if _fused(match.first.op).relu:
+            return "the layer ends in a ReLU already"
+        return "it has a threshold" if match.second.op.threshold else None
+
+    def build(self, match: Match) -> list[Node]:
+        relu = match.second.op
+        assert isinstance(relu, ops.Relu)
+        op = replace(_fused(match.first.op), relu=True, slope=relu.slope, ceiling=relu.ceiling)
+        return [match.merged(op, *match.first.operands)]
+
+
+class FuseReluWithMaxPool(Rule):
+    """A function that never falls commutes with a maximum, and then has fewer values to work on."""
+
+    name = "fuse ReLU with max pooling"
+    first = second = ops.Relu, ops.MaxPool
+
+    def matches(self, match: Match) -> bool:
+        return type(match.first.op) is not type(match.second.op)
+
+    def _parts(self, match: Match) -> tuple[ops.Relu, ops.MaxPool]:
+        relu, pool = sorted([match.first.op, match.second.op], key=lambda op: isinstance(op, ops.MaxPool))
+        assert isinstance(relu, ops.Relu)
+        assert isinstance(pool, ops.MaxPool)
+        return relu, pool
+
+    def declines(self, match: Match) -> str | None:
+        relu, _ = self._parts(match)
+        return "the ReLU has a threshold or a negative slope" if relu.threshold or relu.slope < 0 else None
+
+    def build(self, match: Match) -> list[Node]:
+        relu, pool = self._parts(match)
+        op = fused.ReluMaxPool(**vars(pool), slope=relu.slope, ceiling=relu.ceiling)
+        return [match.merged(op, *match.first.operands)]

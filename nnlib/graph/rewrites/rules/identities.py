@@ -1,0 +1,47 @@
+"""Nodes that change nothing. Only attributes and ranks can show that: a script may be run at other sizes."""
+
+from nnlib.common import geometry
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from nnlib.graph.ops.spatial import Pool
+from nnlib.graph.rewrites.rewriter import Kinds, Match, Rule
+
+
+class DropTrainingOnly(Rule):
+    name = "drop an identity"
+    second: Kinds = ops.StopGradient, ops.Dropout, ops.AlphaDropout, ops.GaussianDropout, ops.GaussianNoise
+
+    def declines(self, match: Match) -> str | None:
+        op = match.first.op
+        return "the source keeps it random in inference" if isinstance(op, ops.Noise) and op.training else None
+
+    def build(self, match: Match) -> Tensor:
+        return match.first.present[0]
+
+
+class DropIdentity(DropTrainingOnly):
+    second = (
+        *(ops.Rescale, ops.Transpose, ops.Flatten, ops.Concat),
+        *(ops.Pad, ops.Crop, ops.Upsample, ops.MaxPool, ops.AvgPool),
+    )
+
+    def matches(self, match: Match) -> bool:
+        rank = match.first.present[0].rank
+
+        def only(value: int, setting: geometry.Padding) -> bool:
+            return not isinstance(setting, str) and set(geometry.margins("", setting, rank - 2)) == {(value, value)}
+
+        match match.first.op:
+            case ops.Transpose(axes=axes):
+                return axes == tuple(range(rank))
+            case ops.Flatten(start=start, stop=stop):
+                return len(range(rank)[start:stop]) == 1
+            case ops.Concat():
+                return len(match.first.present) == 1
+            case ops.Pad(padding=margins) | ops.Crop(cropping=margins):
+                return only(0, margins)
+            case ops.Upsample(factor=factor):
+                return only(1, factor)
+            case Pool(window=window, stride=stride, padding=padding):
+                return only(1, window) and only(1, stride) and (padding == "same" or only(0, padding))
+        return match.first.op == ops.Rescale()

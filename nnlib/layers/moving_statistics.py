@@ -1,0 +1,42 @@
+"""How training moves a batch normalisation's stored statistics. `p` maps names to parameters, and is assigned to."""
+
+from collections.abc import MutableMapping, Sequence
+
+from nnlib.common.arrays import Array
+from nnlib.layers.normalization import Statistics
+
+
+def update_averages(
+    p: MutableMapping[str, Array],
+    mean: str,
+    variance: str,
+    stats: Statistics,
+    *,
+    momentum: float,
+    offset: float = 0.0,
+    corrections: Sequence[float] = (),
+    updates: int | None = None,
+) -> None:
+    """Move both averages towards the batch's statistics; `momentum` weights the old value.
+
+    The variance of n values is first raised by `offset`, and multiplied by n / (n - c) for each c of `corrections`.
+    Given the count of `updates`, this one included, the averages forget their starting values.
+    """
+    if not stats.from_batch:
+        return
+    share = (1 - momentum) / (1 - momentum**updates if updates and momentum < 1 else 1)
+    spread = stats.variance + offset
+    for correction in corrections if stats.cells > 1 else ():
+        spread = spread * (stats.cells / (stats.cells - correction))
+    p[mean] = p[mean] + (stats.mean - p[mean]) * share
+    p[variance] = p[variance] + (spread - p[variance]) * share
+
+
+def update_sums(
+    p: MutableMapping[str, Array], mean: str, variance: str, count: str, stats: Statistics, *, momentum: float
+) -> None:
+    """Multiply the three sums by `momentum`, and add the batch's mean, its corrected variance, and 1."""
+    if stats.from_batch:
+        p[mean] = momentum * p[mean] + stats.mean
+        p[variance] = momentum * p[variance] + stats.variance * (stats.cells / max(stats.cells - 1, 1))
+        p[count] = momentum * p[count] + 1

@@ -1,0 +1,16 @@
+"""Moving values without changing them."""
+
+from nnlib.common.arrays import Array, namespace
+from nnlib.common.dispatch import tunable
+
+
+@tunable
+def contiguous(x: Array) -> Array:
+    """Return `x` itself if it is in row-major order already."""
+    return namespace(x).ascontiguousarray(x)
+
+
+@tunable
+def padded(x: Array, margins: tuple[tuple[int, int], ...]) -> Array:
+    """Surround the spatial axes of (N, ...spatial, C) with zeros. Empty `margins` are none."""
+    return namespace(x).pad(x, [(0, 0), *margins, (0, 0)]) if margins else x

@@ -1,0 +1,1 @@
+"""A model's stored files: its folder, manifest and weights."""

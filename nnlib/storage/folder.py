@@ -1,0 +1,219 @@
+"""The files of a model's folder, and writing them so that they appear whole or not at all."""
+
+import contextlib
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from nnlib.common.arrays import Array
+from nnlib.common.errors import NewerFormatError
+from nnlib.storage import dml_files, locks
+from nnlib.storage.manifest import Manifest
+
+MANIFEST = "model.json"
+SCRIPT = "model.py"
+WEIGHTS = "weights.safetensors"
+README = "README.md"
+DML = "dml"
+MEANS = "mean_images.safetensors"
+CHECK = "check.safetensors"
+REPORT = "report.html"
+ENTRIES = (MANIFEST, SCRIPT, WEIGHTS, README, DML, MEANS, CHECK, REPORT)
+"""All that nn2dml owns in a folder. Whatever else a user keeps there is never touched."""
+CHECKPOINT, HISTORY = "checkpoint.safetensors", "history.csv"
+"""What `train` writes there while it runs, perhaps before the model itself."""
+_TRAINING_FILES = {
+    form.format(name) for name in (CHECKPOINT, HISTORY) for form in ("{}", "{}.previous", ".{}.partial", ".{}.lock")
+}
+
+_SCRATCH = ".nn2dml-"
+_WRITING = f"{_SCRATCH}writing.lock"
+# In the scratch folder of a replacement: the incoming entries, the outgoing ones, and a mark once all those are out.
+_NEW, _OLD, _EMPTIED = "new", "old", "emptied"
+
+
+def read_weights(path: Path) -> dict[str, Array]:
+    try:
+        return safetensors.numpy.load_file(path)
+    except (SafetensorError, AttributeError, TypeError) as error:  # the last two for types that NumPy lacks
+        raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def header_of(path: Path, key: str) -> str | None:
+    """Return a text that a safetensors file holds beside its arrays."""
+    try:
+        with safe_open(path, "numpy") as file:
+            return (file.metadata() or {}).get(key)
+    except SafetensorError as error:
+        raise ValueError(str(error)) from error
+
+
+def write_weights(path: Path, params: Mapping[str, Array]) -> None:
+    # safetensors stores an array's memory as it lies, whatever its strides say.
+    arrays = {name: np.require(value, "float32", "C") for name, value in params.items()}
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        safetensors.numpy.save_file(arrays, path)
+    except SafetensorError as error:
+        raise OSError(f"cannot write the weights: {error}") from error
+    # It goes through a temporary file that only its owner may read. Some mounted drives have no modes.
+    with contextlib.suppress(PermissionError):
+        path.chmod(mode)
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Even after a power cut, `target` is the old file or the new one."""
+    with source.open("rb+") as file:
+        os.fsync(file.fileno())
+    source.replace(target)
+
+
+def write_whole(path: Path, content: bytes, durable: bool = True) -> None:
+    """Under one temporary name, so that killed runs do not pile files up. Only if `durable`, wait for the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(content)
+    (_replace if durable else Path.replace)(partial, path)
+
+
+def write_params(folder: Path, manifest: Manifest, params: Mapping[str, Array]) -> None:
+    """Write the parameters for every target."""
+    write_weights(folder / WEIGHTS, params)
+    if manifest.dml_weights is not None:
+        dml_files.write_weights(folder / DML / dml_files.WEIGHTS, params, manifest.dml_weights)
+
+
+def replace_params(folder: Path, manifest: Manifest, params: Mapping[str, Array]) -> None:
+    """At no moment is the safetensors file missing or partial. DML's copy may be missing, but is never stale."""
+    with scratch_in(folder) as new, contextlib.ExitStack() as lock, contextlib.ExitStack() as undo:
+        write_params(new, manifest, params)
+        lock.enter_context(locks.held(folder / _WRITING, wait=True))
+        for_dml = Path(DML, dml_files.WEIGHTS)
+        if (folder / for_dml).exists() and (new / for_dml).exists():
+            (folder / for_dml).rename(new / "stale")
+            undo.callback((new / "stale").rename, folder / for_dml)
+        _replace(new / WEIGHTS, folder / WEIGHTS)
+        undo.pop_all()
+        if (folder / DML).is_dir() and (new / for_dml).exists():
+            (new / for_dml).rename(folder / for_dml)
+
+
+def read_all_but_params(folder: Path) -> dict[str, bytes]:
+    """Return the other files of a model, by their path within its folder."""
+    names = [name for name in ENTRIES if name not in (WEIGHTS, DML)]
+    names += sorted(f"{DML}/{path.name}" for path in (folder / DML).glob("*.dml"))
+    return {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
+
+
+def is_model_folder(folder: Path) -> bool:
+    try:
+        Manifest.read(folder / MANIFEST)
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def _is_temporary(name: str) -> bool:
+    return name.startswith(_SCRATCH) or name in _TRAINING_FILES
+
+
+def check_destination(folder: Path) -> None:
+    """Raise FileExistsError unless `folder` is missing, has only our temporary files, or is a model's that we know."""
+    if folder.exists() and not folder.is_dir():
+        raise FileExistsError(f"{folder} is a file, not a folder")
+    clear_leftovers(folder)
+    if folder.exists() and not all(_is_temporary(entry.name) for entry in folder.iterdir()):
+        try:
+            Manifest.read(folder / MANIFEST)
+        except NewerFormatError as error:
+            raise FileExistsError(f"{folder} holds the model of a later version. {error}") from error
+        except (OSError, ValueError) as error:
+            raise FileExistsError(f"{folder} holds files that nn2dml did not write") from error
+
+
+def check_spare(folder: Path, paths: Sequence[Path]) -> None:
+    """Raise ValueError unless writing all of `paths` loses neither one of them nor a part of the model in `folder`."""
+    for position, path in enumerate(resolved := [path.resolve() for path in paths]):
+        if path in resolved[:position] or any(path.is_relative_to(folder / name) for name in ENTRIES):
+            raise ValueError(f"{path} serves another purpose already. Choose another path")
+
+
+def _nearest(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.parents) if path.exists())
+
+
+@contextlib.contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder from which files can be renamed into `folder`, and remove it afterwards."""
+    clear_leftovers(folder)
+    scratch = _nearest(folder) / f"{_SCRATCH}{uuid.uuid4().hex[:12]}"
+    with locks.held(scratch.with_suffix(".lock"), wait=True):  # which tells others that it is in use
+        try:
+            scratch.mkdir()
+            yield scratch
+        finally:
+            _discard(scratch)
+
+
+def clear_leftovers(folder: Path) -> None:
+    """Undo what a killed process left half done in `folder`, and remove its scratch folders there and beside it."""
+    folder = folder.resolve()
+    for place in {_nearest(folder), _nearest(folder.parent)}:
+        for scratch in {entry.with_suffix("") for entry in place.glob(f"{_SCRATCH}*")}:
+            if place != folder and (scratch / _OLD).exists():
+                continue  # another model's, whose own next use restores it
+            # One that is in use, or another user's, stays.
+            with contextlib.suppress(OSError), locks.held(scratch.with_suffix(".lock")) as is_abandoned:
+                if is_abandoned:
+                    _discard(scratch)
+
+
+def _discard(scratch: Path) -> None:
+    """If it holds an unfinished replacement, put the old entries back first. This too may be killed and repeated."""
+    folder, new, old = scratch.parent, scratch / _NEW, scratch / _OLD
+    if old.is_dir() and (new / MANIFEST).exists() and not (folder / MANIFEST).exists():
+        is_emptied = (scratch / _EMPTIED).exists()
+        _move([name for name in ENTRIES if is_emptied or (old / name).exists()], folder, new)
+        (scratch / _EMPTIED).unlink(missing_ok=True)
+        _move(ENTRIES[::-1], old, folder)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _move(names: Sequence[str], source: Path, target: Path) -> None:
+    for name in names:
+        if (source / name).exists():
+            (source / name).rename(target / name)
+
+
+@contextlib.contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yield a folder to fill. If all goes well, its content replaces that of `folder`."""
+    folder = folder.resolve()
+    check_destination(folder)
+    with scratch_in(folder) as scratch:
+        (scratch / _NEW).mkdir()
+        yield scratch / _NEW
+        if folder.exists():
+            _replace_entries(folder, scratch / _NEW)
+        else:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            (scratch / _NEW).rename(folder)
+
+
+def _replace_entries(folder: Path, new: Path) -> None:
+    """The folder itself stays: it may be a mount point or a shell's working directory."""
+    with locks.held(folder / _WRITING, wait=True), scratch_in(folder) as scratch:
+        check_destination(folder)  # it may have appeared while `new` was being filled
+        new.rename(scratch / _NEW)
+        (scratch / _OLD).mkdir()
+        # The manifest leaves first and arrives last, so that old and new files never load together.
+        _move(ENTRIES, folder, scratch / _OLD)
+        (scratch / _EMPTIED).touch()
+        _move(ENTRIES[::-1], scratch / _NEW, folder)

@@ -1,0 +1,52 @@
+"""Reading the JSON that nn2dml writes, in which nothing is taken on trust."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, get_args, get_origin, get_type_hints
+
+from nnlib.common.errors import NewerFormatError
+
+
+@contextlib.contextmanager
+def reading(path: Path, otherwise: str) -> Iterator[None]:
+    """Name the file in any fault of its content. `otherwise` says what it may be if it is not damaged."""
+    try:
+        yield
+    except NewerFormatError as error:
+        raise NewerFormatError(f"{path} {error}") from None
+    except (RecursionError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged, or {otherwise} ({error})") from error
+
+
+def fields_of(text: str | bytes, newest: int) -> dict[str, Any]:
+    """Return all but the format. That is checked first, since a newer one may have changed anything else."""
+    fields = json.loads(text)
+    version = fields.pop("format", None) if isinstance(fields, dict) else None
+    if type(version) is not int or version < 1:
+        raise ValueError("it states no format")
+    if version > newest:
+        raise NewerFormatError(f"has format {version}, and this nn2dml reads up to {newest}: upgrade nn2dml")
+    return fields
+
+
+def typed(kind: Any, value: Any, name: str) -> Any:
+    """Return a JSON value as the type `kind`: a dataclass, dict, tuple, optional or plain type."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        return None if value is None and NoneType in parts else typed(parts[0], value, name)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        kinds = get_type_hints(kind)
+        if unknown := value.keys() - kinds.keys():
+            raise ValueError(f"{name} has the unknown field {min(unknown)!r}")
+        return kind(**{key: typed(kinds[key], entry, repr(key)) for key, entry in value.items()})
+    if origin is dict and isinstance(value, dict):
+        return {key: typed(parts[1], entry, repr(key)) for key, entry in value.items()}
+    if origin is tuple and isinstance(value, list) and (parts[-1] is ... or len(value) == len(parts)):
+        return tuple(typed(parts[0], entry, f"an entry of {name}") for entry in value)
+    if type(value) is kind or (kind is float and type(value) is int):
+        return value
+    raise ValueError(f"{name} cannot be {value!r:.60}")

@@ -1,0 +1,107 @@
+"""What a net keeps of its folder, so that it runs and saves whatever becomes of that."""
+
+import warnings
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from nnlib.common.arrays import Array
+from nnlib.storage import folder
+from nnlib.storage.manifest import Manifest
+
+_DESCRIPTIVE = (folder.README, folder.CHECK, folder.REPORT)
+"""The entries that say nothing of what the network computes."""
+
+
+@dataclass(frozen=True)
+class LoadedFiles:
+    """All of a model's files but its parameters, as they were on loading."""
+
+    script_path: Path
+    script: bytes | None
+    """It may be a user's copy of model.py under another name."""
+    contents: Mapping[str, bytes]
+    """By path within the folder."""
+    stamp: tuple[int, int]
+    """Of the manifest's file, which a translation replaces and an edit of a script leaves alone."""
+    _own_weights: set[int] = field(default_factory=set)
+    """Fingerprints of those loaded or saved. A copy or a synchronised drive changes the stamp, but not these."""
+
+    @classmethod
+    def read(cls, script_path: Path) -> Self:
+        home = script_path.parent
+        stamp = _stamp(home)
+        script = script_path.read_bytes() if script_path.exists() else None
+        return cls(script_path, script, folder.read_all_but_params(home), stamp)
+
+    @property
+    def home(self) -> Path:
+        return self.script_path.parent
+
+    def manifest(self) -> Manifest:
+        return Manifest.parse(self.contents[folder.MANIFEST], self.home / folder.MANIFEST)
+
+    def read_params(self) -> dict[str, Array]:
+        """Return the parameters that belong to these files."""
+        params = folder.read_weights(self.home / folder.WEIGHTS)
+        if _stamp(self.home) != self.stamp:
+            raise OSError(f"{self.home} was replaced while it was being loaded. Load it again")
+        self._own_weights.add(_fingerprint(params))
+        return params
+
+    def is_stored_in(self, target: Path) -> bool:
+        """Whether that folder has just these files."""
+        return folder.read_all_but_params(target) == self._as_run()
+
+    def save(self, manifest: Manifest, params: Mapping[str, Array], target: Path | None) -> None:
+        """Make `target` hold this model. Without one, store it at home, unless another model is there now."""
+        destination = target or self.home
+        folder.clear_leftovers(destination)
+        if destination == self.home and folder.is_model_folder(self.home):
+            is_same_model = self._is_still_at_home()
+            if not is_same_model and target is None:
+                raise FileExistsError(f"{self.home} now holds another model. Save this one to a folder that you name")
+            has_all_else = is_same_model and (self.script is None or self.script_path.exists())
+        else:
+            has_all_else = self.is_stored_in(destination)
+        if destination == self.home:
+            self._own_weights.add(_fingerprint(params))
+        if has_all_else:
+            folder.replace_params(destination, manifest, params)
+            return
+        with folder.staged(destination) as new:
+            for name, content in self._as_run().items():
+                (new / name).parent.mkdir(exist_ok=True)
+                (new / name).write_bytes(content)
+            folder.write_params(new, manifest, params)
+
+    def _as_run(self) -> dict[str, bytes]:
+        return dict(self.contents) if self.script is None else {**self.contents, folder.SCRIPT: self.script}
+
+    def _is_still_at_home(self) -> bool:
+        """Whether the folder holds this model, perhaps with edits, and no other translation."""
+        present = folder.read_all_but_params(self.home)
+        changed = [
+            name
+            for name, content in self.contents.items()
+            if name not in _DESCRIPTIVE and present.get(name, content) != content
+        ]
+        if _stamp(self.home) != self.stamp:
+            return not changed and _fingerprint(folder.read_weights(self.home / folder.WEIGHTS)) in self._own_weights
+        if changed:
+            message = f"{self.home / changed[0]} has changed since it was loaded. The weights are stored beside it"
+            warnings.warn(message, stacklevel=4)
+        return True
+
+
+def _fingerprint(params: Mapping[str, Array]) -> int:
+    """A sample of each array tells one model's weights from another's, and costs loading no time."""
+    samples = (params[name].ravel()[:: max(1, params[name].size // 64)] for name in sorted(params))
+    return zlib.crc32(b"".join(sample.astype("float32").tobytes() for sample in samples))
+
+
+def _stamp(home: Path) -> tuple[int, int]:
+    status = (home / folder.MANIFEST).stat()
+    return status.st_ino, status.st_mtime_ns

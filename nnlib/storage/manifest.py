@@ -1,0 +1,132 @@
+"""model.json: what a folder's model takes and gives."""
+
+import itertools
+import json
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+from nnlib.storage import json_records
+
+FORMAT = 2
+"""Of the whole folder. Any new field or file raises it, and a new field has a default that suits the older folders."""
+
+Shape = tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class ImageTransform:
+    """What the source did to an image file before its network saw it."""
+
+    bgr: bool = False
+    """OpenCV read it, and so also did any resizing."""
+    size: tuple[int, int] | None = None
+    center_crop: bool = False
+    mean: tuple[float, ...] = ()
+    mean_file: str | None = None
+    """As the source names it. The image itself is in the folder, if the translator found it."""
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Input:
+    shape: Shape
+    channels_last: bool = False
+    resizable: bool = False
+    """The spatial sizes in `shape` are only the declared ones: the script takes others where its layers allow."""
+    transform: ImageTransform = field(default_factory=ImageTransform)
+    labels: bool = False
+    """It holds labels or indices, and so has no gradient."""
+    exact: bool = False
+    """The source computes with it as integers, so float32 must hold every digit."""
+
+
+@dataclass(frozen=True)
+class Head:
+    """A tensor that a loss can judge. For an output that ends in an `activation`, the script gives its logits."""
+
+    shape: Shape
+    activation: str | None = None
+    axis: int = -1
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """What the scripts' training functions take and give."""
+
+    heads: dict[str, Head]
+    targets: dict[str, Shape]
+    """Those that pass through layers, and so follow the inputs."""
+    learned: tuple[str, ...]
+    averaged: tuple[str, ...]
+    """The layers that use a batch's statistics unless they are frozen."""
+    independent_samples: bool
+    """Apart from those layers."""
+    branches: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """As `feeds`, with the heads by name. Earlier folders have this instead."""
+    dml_setup: str | None = None
+    """A digest of the set-up that train.dml was written with, if there is that script."""
+    feeds: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """For each parameter that not every head depends on, the start and the stop of each run of `heads` that do."""
+
+    def feeding(self, heads: Collection[str]) -> set[str]:
+        """Return the learned parameters on which any of `heads` depends."""
+        before = list(itertools.accumulate((name in heads for name in self.heads), initial=0))
+        idle = {name for name, fed in self.branches.items() if not any(head in heads for head in fed)}
+        for name, runs in self.feeds.items():
+            if all(before[start] == before[stop] for start, stop in zip(runs[::2], runs[1::2], strict=True)):
+                idle.add(name)
+        return set(self.learned) - idle
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    source: str
+    inputs: dict[str, Input]
+    outputs: dict[str, Shape]
+    independent_samples: bool
+    largest_tensor: int
+    """Values per sample in the largest tensor of known size, from which `predict` sizes its batches."""
+    cannot_train: str | None = None
+    dml_weights: dict[str, str] | None = None
+    """Each parameter's file in dml/weights, or None if there is no DML."""
+    no_dml: str | None = None
+    """Why there is none."""
+    fitting: Fitting | None = None
+    largest_step: int = 0
+    """Format 1 has this in place of `growth`: the largest tensor's values per step of a sequence."""
+    growth: tuple[float, ...] = ()
+    """Where the inputs' free sizes are n, each tensor holds per sample at most growth[k] * n^k values, for some k."""
+    single_scores: dict[str, str] = field(default_factory=dict)
+    """Of the outputs that may score the second of two classes: "logit" or "probability"."""
+    submodels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each nested model, the layers in it that have parameters."""
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls.parse(path.read_bytes(), path)
+
+    @classmethod
+    def parse(cls, content: bytes, path: Path) -> Self:
+        with json_records.reading(path, "was not written by nn2dml"):
+            manifest = json_records.typed(cls, json_records.fields_of(content, FORMAT), "it")
+            manifest._check()
+            return manifest
+
+    def _check(self) -> None:
+        inputs = [spec.shape for spec in self.inputs.values()]
+        if not (inputs and all(inputs) and self.outputs):
+            raise ValueError("it lacks an input or an output")
+        if any(size is not None and size < 1 for shape in inputs for size in shape):
+            raise ValueError(f"its inputs cannot have the shapes {inputs}")
+
+
+def show_shape(shape: Shape) -> str:
+    """Write a shape for people: N is a free first axis, and ? any other free axis."""
+    sizes = [("?" if axis else "N") if size is None else str(size) for axis, size in enumerate(shape)]
+    return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"

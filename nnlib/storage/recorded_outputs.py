@@ -1,0 +1,73 @@
+"""The input and the source's outputs that a verification leaves in a folder, and holding an engine to them."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from nnlib.common.arrays import Array
+from nnlib.common.params import digest
+from nnlib.common.tolerance import relative_error
+from nnlib.storage import json_records
+
+FORMAT = 1
+_HEADER = "check"
+
+
+@dataclass(frozen=True)
+class Header:
+    oracle: str
+    """The framework that gave the outputs."""
+    weights: str
+    """The `digest` of the parameters with which it gave them."""
+    tolerances: tuple[float, ...]
+
+
+def write(path: Path, header: Header, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+    groups = {"input": inputs, "output": outputs}
+    arrays = {f"{kind}/{i}": np.require(x, "float32", "C") for kind in groups for i, x in enumerate(groups[kind])}
+    path.write_bytes(safetensors.numpy.save(arrays, {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}))
+
+
+def read(content: bytes | None, path: Path, params: Mapping[str, Array]) -> tuple[Header, list[Array], list[Array]]:
+    """Return the header, the inputs and the outputs that `path` held, if they apply to these parameters."""
+    if content is None:
+        raise ValueError(f"there is no {path}, so nothing to compare with. Translate with --verify")
+    with json_records.reading(path, "is not from --verify"):
+        arrays, metadata = _parse(content)
+        header: Header = json_records.typed(Header, json_records.fields_of(metadata.get(_HEADER, "{}"), FORMAT), "it")
+    if digest(params) != header.weights:
+        raise ValueError(
+            "the weights have been trained, changed or damaged since they were verified, so the source's outputs no "
+            "longer apply. Check the folder as it was translated"
+        )
+    inputs, outputs = (
+        [arrays[key] for i in range(len(arrays)) if (key := f"{kind}/{i}") in arrays] for kind in ("input", "output")
+    )
+    if not outputs or len(outputs) != len(header.tolerances):
+        raise ValueError(f"{path} is damaged: it holds {len(outputs)} of {len(header.tolerances)} outputs")
+    return header, inputs, outputs
+
+
+def _parse(content: bytes) -> tuple[dict[str, Array], dict[str, str]]:
+    """safetensors gives the metadata only of a file. It is in the JSON that follows the JSON's length."""
+    try:
+        arrays = safetensors.numpy.load(content)
+    except (safetensors.SafetensorError, KeyError) as error:  # the latter for a type that NumPy lacks
+        raise ValueError(str(error)) from error
+    length = int.from_bytes(content[:8], "little")
+    return arrays, json.loads(content[8 : 8 + length]).get("__metadata__") or {}
+
+
+def errors(header: Header, got: Mapping[str, Array], expected: Sequence[Array]) -> dict[str, float]:
+    found = {name: relative_error(got[name], y) for name, y in zip(got, expected, strict=True)}
+    for (name, error), tolerance in zip(found.items(), header.tolerances, strict=True):
+        if not error <= tolerance:
+            raise ValueError(
+                f"the output {name!r} differs from that of {header.oracle} by {error:.1e} of its largest value, "
+                f"where {tolerance:.0e} is allowed. Unless a script was edited, do not rely on this engine here"
+            )
+    return found

@@ -1,0 +1,1 @@
+"""The notes and warnings about a translated net."""

@@ -1,0 +1,1 @@
+"""Parsing Caffe's files, of every generation, into the current messages."""

@@ -1,0 +1,1 @@
+"""A net's structure: its inputs, and how its layers are connected."""

@@ -1,0 +1,1 @@
+"""From a solver and a net's loss layers to a training set-up."""

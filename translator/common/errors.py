@@ -1,0 +1,68 @@
+"""The one exception that a translation raises."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from nnlib.common.escaping import printable
+from nnlib.storage.file_kinds import Kind, kind_of
+
+
+class TranslationError(Exception):
+    """The model cannot be translated faithfully. The message names the cause and the way out."""
+
+
+@contextlib.contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Prefix any refusal raised inside with the file or layer that it concerns."""
+    try:
+        yield
+    except TranslationError as error:
+        raise TranslationError(f"{subject}: {error}") from error.__cause__
+
+
+def refuse_other_kinds(path: Path, wanted: str, *expected: Kind) -> None:
+    """Say what a file is, if it is of a known kind that its reader does not expect. `wanted` names what it reads."""
+    if (kind := kind_of(path)) and kind not in expected:
+        raise TranslationError(f"this is {kind.instead_of(wanted)}")
+
+
+@contextlib.contextmanager
+def naming_other_kinds(path: Path, wanted: str, *expected: Kind) -> Iterator[None]:
+    """Let `refuse_other_kinds` overrule a refusal raised inside, which would take such a file for a damaged one."""
+    try:
+        yield
+    except TranslationError:
+        refuse_other_kinds(path, wanted, *expected)
+        raise
+
+
+def first_bytes(path: Path) -> bytes:
+    """Return enough of a file to tell its kind, refusing one that is missing, unreadable or empty."""
+    try:
+        if not (path.is_file() or path.is_dir()) and path.exists():
+            raise TranslationError("this is a pipe or a device, which might never end. Give a regular file")
+        start = b""
+        if path.stat().st_size or path.is_dir():  # the kernel's files state no size, and some never end
+            with path.open("rb") as file:
+                start = file.read(4096)
+    except OSError as error:
+        raise TranslationError(f"cannot open it: {error.strerror}. Check the path") from error
+    if not start:
+        raise TranslationError("the file is empty. Copy or download it again")
+    if start.startswith(b"version https://git-lfs"):
+        raise TranslationError("this is a Git LFS pointer, not the file itself. Fetch that with `git lfs pull`")
+    return start
+
+
+def refuse_layers(problems: Sequence[tuple[str, str]], advice: str = "") -> None:
+    """Refuse, if there are any, all (layer, reason) pairs in one message."""
+    if not problems:
+        return
+    layers_by_reason: dict[str, list[str]] = {}
+    for layer, reason in problems:
+        layers_by_reason.setdefault(reason, []).append(repr(layer))
+    lines = [f"  {', '.join(layers)}: {printable(reason)}" for reason, layers in layers_by_reason.items()]
+    heading = f"{len(problems)} layer{'s' * (len(problems) > 1)} cannot be translated:"
+    way_out = "Replace or remove them in the source, or use --outputs to cut the network before them."
+    raise TranslationError("\n".join([heading, *lines, way_out, advice]).rstrip())

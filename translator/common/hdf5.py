@@ -1,0 +1,161 @@
+"""The one way to read HDF5 files. It follows nothing that could lead outside the file."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import h5py
+import numpy as np
+
+from nnlib.common.arrays import Array
+from translator.common import limits
+from translator.common.errors import TranslationError
+
+MAGIC = b"\x89HDF\r\n\x1a\n"
+_MOST_NAMES = 10 * limits.LAYERS
+"""One list can name all arrays of all layers."""
+
+
+@contextlib.contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+        raise TranslationError(f"the HDF5 data is truncated or damaged ({error}). Copy or download it again") from error
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """An array that has not been read yet, so that its shape can be checked first."""
+
+    name: str
+    shape: tuple[int, ...]
+    _dataset: h5py.Dataset
+    footprint: int
+    """How many values HDF5 unpacks to read it: whole chunks, which can be far larger than the array."""
+
+    def read(self) -> Array:
+        with _refusing_damage():
+            if self._dataset.dtype.kind not in "fiu":
+                raise TranslationError(f"{self.name!r} holds {self._dataset.dtype}, not numbers. Save it as float32")
+            if not self._is_all_stored():
+                raise TranslationError(f"{self.name!r} has a shape but no values, or only some. Save the model again")
+            return np.asarray(self._dataset[()], "float32")
+
+    def _is_all_stored(self) -> bool:
+        """HDF5 would give zeros for the rest."""
+        if chunk := self._dataset.chunks:
+            return bool(self._dataset.id.get_num_chunks() * math.prod(chunk) >= self.footprint)
+        return not self.footprint or bool(self._dataset.id.get_storage_size())
+
+
+def _unread(dataset: h5py.Dataset) -> Dataset:
+    # Even to ask for the shape of a virtual dataset can open its sources.
+    if dataset.is_virtual or dataset.external:
+        raise TranslationError(f"{dataset.name!r} is stored in another file, which is never read. Save it whole")
+    shape = dataset.shape or ()
+    spans = (size + -size % step for size, step in zip(shape, dataset.chunks or (1,) * len(shape), strict=True))
+    return Dataset(_text(dataset.name), shape, dataset, math.prod(spans))
+
+
+@dataclass(frozen=True)
+class Group:
+    _group: h5py.Group
+
+    def _child(self, name: str) -> "Group | Dataset | None":
+        with _refusing_damage():
+            links = self._group.id.links
+            if not links.exists(name.encode()):
+                return None
+            if links.get_info(name.encode()).type != h5py.h5l.TYPE_HARD:
+                raise TranslationError(f"{name!r} is an HDF5 link, which is never followed. Save the model whole")
+            child = self._group[name]
+            if isinstance(child, h5py.Group):
+                return Group(child)
+            if not isinstance(child, h5py.Dataset):
+                raise TypeError(f"{name!r} is neither a group nor an array")
+            return _unread(child)
+
+    def find(self, path: str) -> "Group | Dataset | None":
+        node: Group | Dataset | None = self
+        for name in filter(None, path.split("/")):
+            node = node._child(name) if isinstance(node, Group) else None
+        return node
+
+    def group(self, path: str) -> "Group | None":
+        return found if isinstance(found := self.find(path), Group) else None
+
+    def names(self) -> list[str]:
+        with _refusing_damage():
+            return [_text(name) for name in self._group]
+
+    def walk(self) -> Iterator[tuple[str, "Group | Dataset"]]:
+        """Yield all that lies below, with its path."""
+        pending, seen = [("", self)], {self._group}
+        while pending:
+            prefix, group = pending.pop()
+            for name in group.names():
+                with _refusing_damage():
+                    # HDF5 would take a name with a slash for a path, and follow any link on the way.
+                    if "/" in name or (child := group._child(name)) is None:
+                        raise KeyError(prefix + name)
+                    if isinstance(child, Group):
+                        if child._group in seen or prefix.count("/") >= limits.NESTING:
+                            raise TranslationError(
+                                f"the group {prefix + name!r:.80} repeats, or lies more than {limits.NESTING} levels "
+                                "deep. Save the model again"
+                            )
+                        seen.add(child._group)
+                        pending.append((f"{prefix}{name}/", child))
+                yield prefix + name, child
+
+    def check_self_contained(self) -> None:
+        """Refuse a link, external storage or a virtual dataset anywhere below, which other readers would follow."""
+        for _ in self.walk():
+            pass
+
+    def _attribute(self, name: str) -> Any:
+        attributes = self._group.attrs
+        if not h5py.h5a.exists(self._group.id, name.encode()):
+            return None
+        stored = attributes.get_id(name)
+        # HDF5 can crash in converting a string whose type is damaged.
+        if stored.get_type().get_class() not in (h5py.h5t.STRING, h5py.h5t.INTEGER, h5py.h5t.FLOAT):
+            raise TypeError(f"{name} holds neither text nor numbers")
+        if (size := stored.get_type().get_size() * math.prod(stored.shape or ())) > limits.TEXT_BYTES:
+            raise TranslationError(
+                f"the attribute {name} has {size:,} bytes, and the limit is {limits.TEXT_BYTES:,}. Save the model again"
+            )
+        return attributes[name]
+
+    def text(self, attribute: str) -> str | None:
+        with _refusing_damage():
+            value = self._attribute(attribute)
+            return None if value is None else _text(value)
+
+    def texts(self, attribute: str) -> list[str] | None:
+        with _refusing_damage():
+            if (values := self._attribute(attribute)) is None:
+                return None
+            if np.ndim(values) != 1:
+                raise TypeError(f"{attribute} is no list")
+            if len(values) > _MOST_NAMES:
+                raise TranslationError(
+                    f"{attribute} lists {len(values):,} names, and the limit is {_MOST_NAMES:,}. Save the model again"
+                )
+            return [_text(value) for value in values]
+
+
+def _text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+@contextlib.contextmanager
+def opened(source: Path | IO[bytes]) -> Iterator[Group]:
+    with _refusing_damage():
+        file = h5py.File(source, "r")
+    with file:
+        yield Group(file)

@@ -1,0 +1,29 @@
+"""The one source of identifiers in generated code."""
+
+import builtins
+import keyword
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from nnlib.graph.builder import UniqueNames
+from nnlib.graph.core import shortened
+
+PYTHON_RESERVED = frozenset([*keyword.kwlist, *dir(builtins), "l", "I", "O"])
+_MAX_LENGTH = 60
+
+
+class Namer:
+    """Issues identifiers that are ASCII, start with a letter, differ from each other and from every reserved word,
+    and otherwise stay close to the source's own names. The same calls give the same answers."""
+
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self._reserved = frozenset(reserved)
+        self._unique = UniqueNames(*self._reserved)
+
+    def fresh(self, wanted: str) -> str:
+        unaccented = unicodedata.normalize("NFKD", shortened(wanted)).encode("ascii", "ignore").decode()
+        name = "_".join(re.findall(r"[A-Za-z0-9]+", unaccented))[:_MAX_LENGTH]
+        if not name[:1].isalpha():
+            name = f"layer_{name}".rstrip("_")
+        return self._unique.take(f"{name}_" if name in self._reserved else name)

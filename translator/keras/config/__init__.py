@@ -1,0 +1,1 @@
+"""A model's config in its normal form, whatever its era."""

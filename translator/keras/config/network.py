@@ -1,0 +1,102 @@
+"""The normal form of a Keras model, whatever its era."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from translator.common.errors import TranslationError
+from translator.keras.config.nodes import found
+from translator.keras.config.origins import Origin
+
+INPUT = "InputLayer"
+ALL_BELOW = "*"
+"""As a slot's path: the layer's own arrays, and then those of all layers in it."""
+
+
+@dataclass(eq=False)
+class Layer:
+    name: str
+    kind: str
+    """The class under its current name, or a bare op such as "op add"."""
+    saved_class: str
+    config: dict[str, Any] = field(repr=False)
+    custom: bool = False
+    """The file says that this class is not Keras's own, whatever it is called."""
+    nested: "Network | None" = field(default=None, repr=False)
+    origin: Origin = Origin.UNSTATED
+    namesakes: tuple[str, ...] = ()
+    """The user's classes, of this layer or in it, that are read as Keras's classes of the same names."""
+
+    @property
+    def trainable(self) -> bool:
+        return bool(self.config.get("trainable", True))
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One of a layer's stored arrays."""
+
+    position: int
+    role: str
+    learned: bool
+    path: str = ""
+    """Where a zip keeps it, below the layer's own group."""
+
+
+@dataclass(eq=False)
+class Use:
+    """One call of a layer."""
+
+    layer: Layer
+    positional: list[Any] = field(default_factory=list, repr=False)
+    keywords: dict[str, Any] = field(default_factory=dict, repr=False)
+    """Both hold lists and dicts of constants and Results."""
+
+    @property
+    def arguments(self) -> "list[Result]":
+        return found(Result, [self.positional, self.keywords])
+
+
+@dataclass(frozen=True)
+class Result:
+    use: Use
+    index: int = 0
+
+
+@dataclass
+class Network:
+    layers: list[Layer]
+    """In the config's order, which is also that of the stored weights."""
+    inputs: list[tuple[str, Result]]
+    outputs: list[tuple[str, Result]]
+    sequential: bool = False
+    name: str = ""
+    trainable: bool = True
+    wrapped: Layer | None = None
+    """Where the network stands for a wrapper, the one layer in it that the file holds."""
+    calls: int = 1
+    depth: int = 1
+    """Both with all nested models unfolded."""
+
+    def leaves(self) -> Iterator[Layer]:
+        """Yield every layer that is not itself a model, depth first."""
+        for layer in self.layers:
+            yield from layer.nested.leaves() if layer.nested else [layer]
+
+
+def in_running_order(results: Iterable[Result]) -> list[Use]:
+    """Return the calls that `results` need, each after those it reads. Branches stay in one piece."""
+    done: dict[Use, None] = {}
+    open_uses: set[Use] = set()
+    stack = [(result.use, False) for result in reversed(list(results))]
+    while stack:
+        use, ready = stack.pop()
+        if ready:
+            done[use] = None
+        elif use not in done:
+            if use in open_uses:
+                raise TranslationError(f"layer {use.layer.name!r} depends on its own result. Save the model again")
+            open_uses.add(use)
+            stack.append((use, True))
+            stack += [(argument.use, False) for argument in reversed(use.arguments)]
+    return list(done)

@@ -1,0 +1,1 @@
+"""Opening Keras files, and finding the config and the weights in them."""

@@ -1,0 +1,59 @@
+"""Reading a model's JSON within the limits, so that all later code may recurse through it and use its numbers."""
+
+import json
+from typing import Any
+
+from translator.common import limits
+from translator.common.errors import TranslationError
+
+# Text can swell twentyfold as Python objects. A layer takes about half its share of each.
+_MOST = {"entries": (",", 100 * limits.LAYERS), "lists and objects": ("[{", 30 * limits.LAYERS)}
+_MOST_DIGITS = 20
+"""As in 64 bits. Far longer integers would overflow wherever they meet a float."""
+_NO_MODEL = "Keras writes no such file: save the model again"
+
+
+def check_size(what: str, size: int) -> None:
+    if size > limits.TEXT_BYTES:
+        raise TranslationError(f"{what} has {size:,} bytes, and the limit is {limits.TEXT_BYTES:,}. {_NO_MODEL}")
+
+
+def loaded(what: str, data: str | bytes) -> dict[str, Any]:
+    value = _value(what, data)
+    if isinstance(value, str):  # json.dump(model.to_json(), file)
+        value = _value(f"the string in {what}", value)
+    if not isinstance(value, dict):
+        raise TranslationError(f"{what} holds a {type(value).__name__}, not an object. Write model.to_json() as it is")
+    level: list[Any] = [value]
+    for _ in range(limits.NESTING):
+        contents = (each.values() if type(each) is dict else each for each in level)
+        level = [item for items in contents for item in items if type(item) is dict or type(item) is list]
+    if level:
+        raise _too_deep(what)
+    return value
+
+
+def _value(what: str, data: Any) -> Any:
+    check_size(what, len(data))
+    for things, (marks, most) in _MOST.items():
+        if sum(map(data.count, marks if isinstance(data, str) else marks.encode())) > most:
+            raise TranslationError(f"{what} has more than {most:,} {things}, which is the limit. {_NO_MODEL}")
+
+    def whole(digits: str) -> int:
+        if len(digits) > _MOST_DIGITS:
+            raise TranslationError(f"{what} has a number of {len(digits):,} digits. {_NO_MODEL}")
+        return int(digits)
+
+    try:
+        return json.loads(data, parse_int=whole)
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno} of {what}"
+        raise TranslationError(f"{place}: {error.msg}. Correct it") from error
+    except RecursionError:
+        raise _too_deep(what) from None
+    except ValueError as error:
+        raise TranslationError(f"{what} cannot be read ({error}). Save it again, as UTF-8") from error
+
+
+def _too_deep(what: str) -> TranslationError:
+    return TranslationError(f"{what} nests more than {limits.NESTING} levels deep, which is the limit. {_NO_MODEL}")

@@ -1,0 +1,1 @@
+"""The table from Keras classes to ops, and the helpers that its entries share."""

@@ -1,0 +1,39 @@
+"""Layers that start afresh in place of their stored weights."""
+
+import math
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from nnlib.common.arrays import Array
+from translator.common.errors import TranslationError
+from translator.keras.config.network import Layer
+
+_CONSTANTS = {"concat_score_weight": 1, "gamma": 1, "moving_variance": 1, "scale": 1, "variance": 1}
+_EMBEDDING_LIMIT = 0.05
+
+
+def skipped(wanted: Mapping[str, int | None], names: Mapping[Layer, str]) -> set[Layer]:
+    """Return the layers that `wanted` names, having given each its new width."""
+    layers = {name: layer for layer, name in names.items() if name in wanted}
+    for name, layer in layers.items():
+        if wanted[name]:
+            key = next((key for key in ("units", "filters") if key in layer.config), None)
+            if key is None:
+                raise TranslationError(f"--skip-weights gives {name!r} a width, but {layer.saved_class} has none")
+            layer.config[key] = wanted[name]
+    return set(layers.values())
+
+
+def initial(layer: str, role: str, shape: tuple[int, ...]) -> Array:
+    """Start as Keras's dense layers and embeddings do, in Keras's layout. The seed is the parameter's name."""
+    if not role.endswith(("kernel", "embeddings")):
+        return np.full(shape, _CONSTANTS.get(role, 0), "float32")
+    limit = _EMBEDDING_LIMIT if role.endswith("embeddings") else _glorot_limit(shape)
+    return np.random.default_rng(zlib.crc32(f"{layer}/{role}".encode())).uniform(-limit, limit, shape).astype("float32")
+
+
+def _glorot_limit(shape: tuple[int, ...]) -> float:
+    fans = sum(shape[-2:]) if shape[1:] else 2 * shape[0]
+    return math.sqrt(6 / (math.prod(shape[:-2]) * fans))

@@ -1,0 +1,122 @@
+"""From nested networks to one flat list of calls, in running order."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from nnlib.graph.builder import UniqueNames
+from translator.common.errors import TranslationError
+from translator.keras.config.network import INPUT, Layer, Network, Result, Use, in_running_order
+from translator.keras.config.nodes import exchanged, found, operands
+from translator.keras.files.era import Era
+
+
+@dataclass
+class Flat:
+    inputs: dict[str, Use] = field(default_factory=dict)
+    outputs: dict[str, Result] = field(default_factory=dict)
+    names: dict[Layer, str] = field(default_factory=dict)
+    """A layer's own name, or its path through the nested models where that name is not unique."""
+    results: dict[str, list[Result]] = field(default_factory=dict)
+    """What each layer's calls give, under every name by which a user may ask for it."""
+    alone: set[Use] = field(default_factory=set)
+    """The calls of which only one result is read, whatever their layer gives."""
+    submodels: dict[str, list[Layer]] = field(default_factory=dict)
+    """The layers in each nested model, by its path, and also by its own name if no other has that."""
+
+
+def inline(network: Network, era: Era) -> Flat:
+    return _Inliner(network, era).flat
+
+
+class _Inliner:
+    def __init__(self, network: Network, era: Era) -> None:
+        self.flat = Flat()
+        # Keras 3 up to 3.15 overrides the `training` of each call with the model's, and saves a default there.
+        self._honours_training = not (3,) <= era.version < (3, 16)
+        self._saves_masks = era.version >= (3,)
+        self._name_counts = Counter(layer.name for layer in set(network.leaves()) if layer.kind != INPUT)
+        self._unique = UniqueNames()
+        input_names, output_names = UniqueNames(), UniqueNames()
+        self.flat.inputs = {input_names.take(name): result.use for name, result in network.inputs}
+        results = self._call(network, [result for _, result in network.inputs], "", None)
+        names = [name for name, _ in network.outputs]
+        for name, result in zip(names + names[-1:] * (len(results) - len(names)), results, strict=True):
+            self.flat.outputs[output_names.take(name)] = _tensor(result, name)
+        self.flat.results |= {name: [Result(use)] for name, use in self.flat.inputs.items()}
+        nested = list(_nested_models(network, ""))
+        counts = Counter(layer.name for layer in {layer for _, layer, _ in nested})
+        for path, layer, inner in nested:
+            members = [leaf for leaf in inner.leaves() if leaf in self.flat.names]
+            self.flat.submodels[path] = members
+            if counts[layer.name] == 1:
+                self.flat.submodels[layer.name] = members
+
+    def _call(self, network: Network, arguments: list[Any], path: str, training: bool | None) -> list[Any]:
+        if len(arguments) != len(network.inputs):
+            raise TranslationError(
+                f"the model {path[:-1]!r} takes {len(network.inputs)} inputs, but gets {len(arguments)}"
+            )
+        bound: dict[Use, list[Any]] = {
+            result.use: [argument] for (_, result), argument in zip(network.inputs, arguments, strict=True)
+        }
+
+        def value(result: Result) -> Any:
+            made = bound[result.use]
+            if result.use.layer.nested or result.use.layer.kind == INPUT:
+                if not 0 <= result.index < len(made):
+                    raise TranslationError(f"layer {result.use.layer.name!r} has no output {result.index}")
+                return made[result.index]
+            return Result(_tensor(made[0], result.use.layer.name).use, result.index)
+
+        for use in in_running_order(result for _, result in network.outputs):
+            if use not in bound:
+                call = Use(use.layer, *exchanged(Result, value, [use.positional, use.keywords]))
+                bound[use] = self._use(call, path, training)
+                if network.sequential and not use.layer.nested:
+                    self.flat.alone.add(bound[use][0].use)
+        # A Sequential that ends in a model of several outputs returns them all.
+        last = network.outputs[-1][1]
+        rest = bound[last.use][1:] if network.sequential else []
+        return [value(result) for _, result in network.outputs] + rest
+
+    def _use(self, use: Use, path: str, training: bool | None) -> list[Any]:
+        layer, keywords = use.layer, dict(use.keywords)
+        if layer.kind == INPUT:
+            raise TranslationError(f"the layers read {layer.name!r}, which is not among the model's inputs")
+        fixed = keywords.pop("training", None)
+        training = bool(fixed) if fixed is not None and self._honours_training else training
+        results: list[Any]
+        if layer.nested:
+            # Keras 3 saves there the masks that the inputs have anyway.
+            if found(Result, keywords) and not self._saves_masks:
+                raise TranslationError(f"layer {layer.name!r}: a model called with a mask is not implemented")
+            results = self._call(layer.nested, operands(use.positional), f"{path}{layer.name}/", training)
+        else:
+            results = [Result(Use(layer, use.positional, keywords | {"training": training}))]
+            if layer not in self.flat.names:
+                self.flat.names[layer] = self._unique.take(
+                    layer.name if self._name_counts[layer.name] == 1 else path + layer.name
+                )
+        for name in {path + layer.name, self.flat.names.get(layer, path + layer.name)}:
+            known = self.flat.results.setdefault(name, [])
+            # A wrapper shares its name with the layer in it, which was called last.
+            while known and layer.nested and known[-1].use.layer is layer.nested.wrapped:
+                known.pop()
+            known += [_tensor(result, name) for result in results]
+        return results
+
+
+def _nested_models(network: Network, path: str) -> Iterator[tuple[str, Layer, Network]]:
+    for layer in network.layers:
+        # A wrapper around one plain layer has that layer's name.
+        if layer.nested and not (layer.nested.wrapped and not layer.nested.wrapped.nested):
+            yield path + layer.name, layer, layer.nested
+            yield from _nested_models(layer.nested, f"{path}{layer.name}/")
+
+
+def _tensor(value: Any, name: str) -> Result:
+    if not isinstance(value, Result):
+        raise TranslationError(f"{name!r} is a constant that depends on no input. Remove it from the model")
+    return value

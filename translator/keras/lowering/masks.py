@@ -1,0 +1,48 @@
+"""The mask that travels beside a tensor: 1 where a step is real, and 0 where it is padding.
+
+It has the tensor's axes but the last. A lowering reads its inputs' masks from the Call, and may set its results'.
+"""
+
+from collections.abc import Sequence
+
+from nnlib.graph import ops
+from nnlib.graph.core import Tensor
+from translator.keras.files.era import Era
+from translator.keras.lowering.table import Call, in_ranks, with_axes
+
+_HAND_ON = {
+    "Activation", "ActivityRegularization", "AlphaDropout", "BatchNormalization", "Dense", "Dropout", "ELU",
+    "GaussianDropout", "GaussianNoise", "GroupNormalization", "Layer", "LayerNormalization", "LeakyReLU", "PReLU",
+    "ReLU", "Softmax", "ThresholdedReLU", "UnitNormalization", *in_ranks("SpatialDropout{}D"),
+}  # fmt: skip
+_HAND_ON_IN_KERAS_3 = {"Identity", "Normalization", "Rescaling"}
+
+LOST_IN_KERAS = (
+    "Keras 3.16 loses a mask behind a recurrent layer or TimeDistributed. The translation keeps it, as other versions "
+    "do, so later layers can differ from that version on padded samples"
+)
+
+
+def hands_on(kind: str, era: Era) -> bool:
+    """Whether a layer gives its result the mask of its input. Any other drops it, unless its lowering sets one."""
+    return kind in _HAND_ON or (era.version >= (3,) and kind in _HAND_ON_IN_KERAS_3)
+
+
+def beside(call: Call, mask: Tensor) -> Tensor:
+    """Return the mask with a last axis of size 1."""
+    return with_axes(call, mask, mask.rank)
+
+
+def zeroed(call: Call, x: Tensor, mask: Tensor) -> Tensor:
+    return call.apply(ops.Where(), beside(call, mask), x, call.number(0))
+
+
+def all_of(call: Call, masks: Sequence[Tensor]) -> Tensor:
+    """A product, since a mask that is passed to a layer may have any number but 0 for true."""
+    distinct = list(dict.fromkeys(masks))
+    return call.apply(ops.Multiply(), *distinct) if distinct[1:] else masks[0]
+
+
+def any_of(call: Call, masks: Sequence[Tensor]) -> Tensor:
+    distinct = list(dict.fromkeys(masks))
+    return call.apply(ops.Maximum(), *distinct) if distinct[1:] else masks[0]

@@ -1,0 +1,162 @@
+"""A layer's config, read with its types checked. What nobody reads is reported, so no option is ignored."""
+
+from collections.abc import Collection
+from typing import Any
+
+from nnlib.common.arrays import Array
+from translator.common.errors import TranslationError
+from translator.common.floats import as_typed
+from translator.keras.config.network import Slot
+from translator.keras.config.nodes import array_of
+from translator.keras.files.era import Era
+from translator.keras.lowering.definitions import Definitions
+from translator.plugins.stubs import Stub
+
+_HARMLESS = {
+    "name", "trainable", "dtype", "autocast", "dynamic", "batch_input_shape", "input_dtype", "input_dim",
+    "input_length", "init", "seed", "force_generator", "rng_type",
+}  # fmt: skip
+_TRAINING_ONLY = ("_initializer", "_regularizer", "_constraint")
+# Every Keras saves these for every layer that has them. Keras would take its default for one that is lost.
+_ALWAYS_SAVED = {
+    "activation", "alpha", "attention_axes", "axis", "epsilon", "go_backwards", "mask_value", "mask_zero", "max_value",
+    "momentum", "normalize", "padding", "pool_size", "return_sequences", "size", "strides", "theta",
+}  # fmt: skip
+_SAVED_FROM_2_4 = ("dilation_rate", "negative_slope", "offset", "threshold")
+_MAY_BE_NULL = ("activation", "attention_axes", "axis", "max_value", "strides")
+_REQUIRED: Any = object()
+
+
+def _is_int(value: Any) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool)
+
+
+class Options:
+    def __init__(
+        self,
+        kind: str,
+        config: dict[str, Any],
+        era: Era,
+        nearby_layout: str | None = None,
+        definitions: Definitions | None = None,
+    ) -> None:
+        self.kind = kind
+        self.era = era
+        self.definitions = definitions or Definitions({}, (), ())
+        self.undefined: list[tuple[str, Stub]] = []
+        """For each function that needs a plug-in, the reason and the stub."""
+        self.slots: list[Slot] = []
+        self.warnings: list[str] = []
+        self.keywords: set[str] | None = set()
+        self._config = config
+        self._nearby_layout = nearby_layout
+        self._read: set[str] = set()
+
+    def inner(self, kind: str, config: dict[str, Any]) -> "Options":
+        """Return the options of a layer in this one, which reports to this one."""
+        inner = Options(kind, config, self.era, definitions=self.definitions)
+        inner.warnings, inner.undefined = self.warnings, self.undefined
+        return inner
+
+    def slot(self, role: str, learned: bool = True, path: str = "") -> Slot:
+        """Declare the layer's next stored array."""
+        self.slots.append(Slot(len(self.slots), role, learned, path))
+        return self.slots[-1]
+
+    def takes(self, *keywords: str) -> None:
+        """Declare the keywords that the layer's calls may have, beside `training` and `mask`."""
+        self.keywords = {*(self.keywords or ()), *keywords}
+
+    def takes_anything(self) -> None:
+        """The second stage then gets no inputs. It reads the Call's arguments, and refuses unknown ones."""
+        self.keywords = None
+
+    def has(self, key: str) -> bool:
+        return self._config.get(key) is not None
+
+    def lists(self, key: str) -> bool:
+        """Unlike `has`, this counts a null."""
+        return key in self._config
+
+    def ignore(self, *keys: str) -> None:
+        self._read.update(keys)
+
+    def refusal(self, key: str, expected: str) -> TranslationError:
+        return TranslationError(f"{key} is {self._config.get(key)!r:.80}, but must be {expected}")
+
+    def raw(self, key: str, default: Any = _REQUIRED) -> Any:
+        self._read.add(key)
+        if self.has(key):
+            return self._config[key]
+        if default is _REQUIRED:
+            raise TranslationError(f"the option {key} is missing")
+        is_saved = key in _ALWAYS_SAVED or (key in _SAVED_FROM_2_4 and self.era.version >= (2, 4))
+        if is_saved and not (self.lists(key) and key in _MAY_BE_NULL):
+            self.warn_of_lost(key)
+        return default
+
+    def warn_of_lost(self, key: str) -> None:
+        self.warnings.append(
+            f"{self._config.get('name') or self.kind!r:.80} lacks {key}, which Keras always saves, so the "
+            "default is used. Unless it was left out on purpose, the file is damaged"
+        )
+
+    def flag(self, key: str, default: bool) -> bool:
+        if (value := self.raw(key, default)) not in (True, False):
+            raise self.refusal(key, "true or false")
+        return bool(value)
+
+    def number(self, key: str, default: float = _REQUIRED) -> float:
+        if not isinstance(value := self.raw(key, default), int | float):
+            raise self.refusal(key, "a number")
+        return as_typed(key, value)
+
+    def array(self, key: str, default: float = _REQUIRED) -> Array:
+        if (array := array_of(self.raw(key, default))) is None:
+            raise self.refusal(key, "a number or an array")
+        return array
+
+    def choice(self, key: str, choices: Collection[str], default: str) -> str:
+        if not isinstance(value := self.raw(key, default), str) or value.lower() not in choices:
+            raise self.refusal(key, f"one of {list(choices)}")
+        return value.lower()
+
+    def integers(self, key: str, default: Any = _REQUIRED) -> tuple[int, ...]:
+        """Read a list of integers; a lone one is a list of one."""
+        values = value if isinstance(value := self.raw(key, default), list | tuple) else [value]
+        if not all(map(_is_int, values)):
+            raise self.refusal(key, "whole numbers")
+        return tuple(values)
+
+    def sizes(self, key: str, rank: int, default: Any = _REQUIRED, least: int = 1) -> tuple[int, ...]:
+        """Read one size for all axes, or one each."""
+        values = self.integers(key, default)
+        if len(values) != (rank if isinstance(self.raw(key, default), list | tuple) else 1) or min(values) < least:
+            raise self.refusal(key, f"{rank} whole number{'s' * (rank > 1)} of at least {least}")
+        return values * rank if len(values) == 1 else values
+
+    def size(self, key: str, default: int = _REQUIRED) -> int:
+        return self.sizes(key, 1, default)[0]
+
+    def margins(self, key: str, rank: int) -> tuple[tuple[int, int], ...]:
+        value = self.raw(key)
+        by_axis = isinstance(value, list) and (rank > 1 or any(isinstance(item, list) for item in value))
+        axes = value if by_axis else [value] * rank
+        pairs = [axis if isinstance(axis, list) else [axis, axis] for axis in axes]
+        if len(pairs) != rank or not all(len(pair) == 2 and all(_is_int(n) and n >= 0 for n in pair) for pair in pairs):
+            raise self.refusal(key, f"a (before, after) pair for each of {rank} axes")
+        return tuple((before, after) for before, after in pairs)
+
+    def channels_last(self, rank: int) -> bool:
+        """Old files leave the layout out of some layers; it was one setting for the whole program."""
+        default = "channels_last" if rank == 1 else self._nearby_layout
+        if default is None and not self.has("data_format"):
+            default = "channels_first" if self.era.version < (2,) and self.era.theano else "channels_last"
+            self.warnings.append(f"No layer records a layout, so {self.kind} is taken to be {default}")
+        return self.choice("data_format", ("channels_last", "channels_first"), default or "") == "channels_last"
+
+    def check_all_read(self) -> None:
+        for key, value in self._config.items():
+            harmless = key in self._read or key in _HARMLESS or key.endswith(_TRAINING_ONLY)
+            if not harmless and value is not None and value is not False:
+                raise TranslationError(f"the option {key} = {value!r:.80} is not implemented")

@@ -1,0 +1,193 @@
+"""The table from Keras classes to ops, and what its entries work with.
+
+An entry runs in two stages. The first reads the options and declares the stored arrays, so that every unsupported layer
+can be reported, and weights paired with layers, before any shape is known. It returns the second, which adds the ops
+for one call of the layer.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from nnlib.common.arrays import Array
+from nnlib.graph import ops
+from nnlib.graph.builder import Builder
+from nnlib.graph.core import Node, Op, Param, Tensor
+from nnlib.graph.shape_rules import axis_of
+from nnlib.storage.manifest import Shape, show_shape
+from translator.common.errors import TranslationError
+from translator.common.hdf5 import Dataset
+from translator.keras.config.network import Slot
+from translator.keras.config.nodes import array_of
+from translator.keras.files.budget import Budget
+from translator.keras.lowering.fresh_weights import initial
+from translator.keras.lowering.options import Options
+
+
+class Static:
+    """A value that is worked out in translating, such as a tensor's shape. Only bare ops give and take one."""
+
+
+Fact = TypeVar("Fact")
+
+
+@dataclass(frozen=True)
+class Analysis(Generic[Fact]):
+    """Something that follows for each tensor from the ops that made it. Each node is looked at once."""
+
+    of_source: Callable[[Tensor], Fact]
+    """For an input or a parameter."""
+    of_results: Callable[[Node, Callable[[Tensor], Fact], int], Sequence[Fact]]
+    """Takes a node, a function that gives the facts of its operands, and its position."""
+
+    def __call__(self, call: "Call", x: Tensor) -> Fact:
+        done, known = call.facts.get(self, (0, {}))
+
+        def fact(tensor: Tensor) -> Fact:
+            if tensor not in known:
+                known[tensor] = self.of_source(tensor)
+            return cast(Fact, known[tensor])
+
+        for position, node in enumerate(call.builder.nodes[done:], done):
+            known.update(zip(node.results, self.of_results(node, fact, position), strict=True))
+        call.facts[self] = len(call.builder.nodes), known
+        return fact(x)
+
+
+@dataclass
+class Call:
+    """One call of one layer."""
+
+    name: str
+    builder: Builder
+    stored: Sequence[Dataset]
+    params: dict[str, Param]
+    """Kept from the layer's earlier calls."""
+    warnings: list[str]
+    untrainable: dict[str, str]
+    """What training cannot honour, by the key with which a user ignores it."""
+    budget: Budget
+    facts: dict[Analysis[Any], tuple[int, dict[Tensor, Any]]]
+    """For each analysis, how many nodes it has seen, and what it found."""
+    training: bool | None = None
+    fresh: bool = False
+    """The stored arrays are not used."""
+    positional: list[Any] = field(default_factory=list)
+    keywords: dict[str, Any] = field(default_factory=dict)
+    """Both hold lists and dicts of tensors and constants. A slice is a dict of start, stop and step."""
+    masks: dict[Tensor, Tensor] = field(default_factory=dict)
+    """Of those tensors that have one."""
+    result_masks: Sequence[Tensor | None] = ()
+    suffixes: Sequence[str] = ()
+    """For the names of the results after the first."""
+
+    def tensor(self, argument: Any) -> Tensor:
+        """Store an argument that is a constant."""
+        if isinstance(argument, Tensor):
+            return argument
+        if (array := argument if isinstance(argument, np.ndarray) else array_of(argument)) is None:
+            raise TranslationError(f"it takes a tensor, but gets {argument!r:.80}, which is not implemented")
+        self.budget.spend("constant", array.shape)
+        return self.builder.param(self.name, "constant", array, learned=False)
+
+    def named(self, part: str, x: Tensor) -> Tensor:
+        """Name `x` as a part of this layer's work, for the scripts' readers."""
+        x.name = f"{self.name}_{part}"
+        return x
+
+    def number(self, value: float) -> Param:
+        return self.constant(f"constant_{value:g}", np.array(value, "float32"))
+
+    def apply(self, op: Op, *operands: Tensor | None) -> Tensor:
+        return self.builder.add(self.name, op, *operands)[0]
+
+    def stored_shape(self, slot: Slot) -> tuple[int, ...] | None:
+        return None if self.fresh else self.stored[slot.position].shape
+
+    def read(self, slot: Slot, shape: Shape) -> Array:
+        """Read a stored array, if it has the shape that the layer expects."""
+        if self.fresh:
+            if None in shape:
+                raise TranslationError(f"its {slot.role} would be {show_shape(shape)}. Give --input-shape")
+            self.budget.spend(slot.role, sizes := tuple(filter(None, shape)), afresh=True)
+            return initial(self.name, slot.role, sizes)
+        dataset = self.stored[slot.position]
+        if dataset.shape != shape:
+            raise TranslationError(
+                f"its {slot.role} is stored with shape {dataset.shape}, but the layer needs {shape}. "
+                "Check that the weights belong to this architecture, and any --input-shape"
+            )
+        return dataset.read()
+
+    def param(self, slot: Slot, shape: Shape, convert: Callable[[Array], Array] = lambda array: array) -> Param:
+        if slot.role not in self.params or self.stored_shape(slot) not in (shape, None):
+            value = convert(self.read(slot, shape))
+            self.params[slot.role] = self.builder.param(self.name, slot.role, value, slot.learned)
+        return self.params[slot.role]
+
+    def optional(self, slot: Slot | None, shape: Shape) -> Param | None:
+        return self.param(slot, shape) if slot else None
+
+    def constant(self, role: str, value: Array) -> Param:
+        if role not in self.params or self.params[role].shape != value.shape:
+            self.params[role] = self.builder.param(self.name, role, value, learned=False)
+        return self.params[role]
+
+
+Build: TypeAlias = Callable[..., Any]
+"""Takes the Call and the layer's inputs, and returns its result or a list of several."""
+Prepare: TypeAlias = Callable[[Options], Build]
+
+TABLE: dict[str, Prepare] = {}
+
+
+def lowers(*kinds: str) -> Callable[[Prepare], Prepare]:
+    def register(prepare: Prepare) -> Prepare:
+        TABLE.update(dict.fromkeys(kinds, prepare))
+        return prepare
+
+    return register
+
+
+def in_ranks(pattern: str, ranks: Sequence[int] = (1, 2, 3)) -> list[str]:
+    return [pattern.format(rank) for rank in ranks]
+
+
+def rank_of(options: Options) -> int:
+    """Return the 2 of Conv2D."""
+    return next(int(character) for character in options.kind if character.isdigit())
+
+
+def single(op: Op, rank: int | None = None) -> Build:
+    """Build one op on one input, which has `rank` spatial axes if that is given."""
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        return call.apply(op, x if rank is None else spatial(x, rank))
+
+    return build
+
+
+def identity(call: Call, x: Tensor) -> Tensor:
+    return x
+
+
+def with_axes(call: Call, x: Tensor, place: int, count: int = 1) -> Tensor:
+    """Insert axes of size 1 at `place`."""
+    return call.apply(ops.Reshape((1,) * count, place, None if place == x.rank else place), x) if count else x
+
+
+def spatial(x: Tensor, rank: int) -> Tensor:
+    if x.rank != rank + 2:
+        raise TranslationError(
+            f"it takes {rank + 2} axes, but its input is {show_shape(x.shape)}. Check the input shape"
+        )
+    return x
+
+
+def known_size(x: Tensor, axis: int) -> int:
+    size = x.shape[axis_of(x.shape, axis)]
+    if size is None:
+        raise TranslationError(f"it needs the size of axis {axis} of {show_shape(x.shape)}. Give it with --input-shape")
+    return size

@@ -1,0 +1,39 @@
+"""The tensors that losses judge. An output that ends in a softmax or sigmoid is judged by its logits."""
+
+from collections.abc import Collection
+
+from nnlib.graph import ops
+from nnlib.graph.builder import pruned
+from nnlib.graph.core import Graph, Node, Objective
+from nnlib.storage.manifest import Head
+from nnlib.training.setup import Training
+
+
+def _final_activations(graph: Graph, names: Collection[str]) -> dict[str, Node]:
+    last = {name: graph.makers[graph.outputs[name]] for name in names if graph.outputs[name] in graph.makers}
+    return {
+        name: node
+        for name, node in last.items()
+        if isinstance(node.op, ops.Sigmoid)
+        or (
+            isinstance(node.op, ops.Softmax)
+            and isinstance(node.op.axis, int)
+            and not node.op.mixes_samples(*node.present)
+        )
+    }
+
+
+def before_activations(graph: Graph, names: Collection[str]) -> Graph:
+    """Return the graph in which the outputs `names` lack their final activation."""
+    logits = {name: node.present[0] for name, node in _final_activations(graph, names).items()}
+    return pruned(graph.inputs, graph.outputs | logits, graph.nodes)
+
+
+def objective(graph: Graph, training_graph: Graph, outputs: Collection[str], setup: Training) -> Objective:
+    """Both graphs give the model's `outputs`, then whatever else the losses read."""
+    tested, trained = (_final_activations(g, outputs) for g in (graph, training_graph))
+    final = {name: node.op for name, node in tested.items() if name in trained and trained[name].op == node.op}
+    heads = {name: Head(tensor.shape) for name, tensor in training_graph.outputs.items()}
+    heads |= {name: Head(heads[name].shape, op.name, getattr(op, "axis", -1)) for name, op in final.items()}
+    graph, training_graph = (before_activations(g, final) for g in (graph, training_graph))
+    return Objective(graph, graph if training_graph.same_as(graph) else training_graph, heads, setup)

@@ -1,0 +1,46 @@
+"""What an output means that has one score for two classes."""
+
+from collections.abc import Iterator
+
+from nnlib.graph import ops
+from nnlib.graph.core import Graph, Model, Tensor
+from nnlib.graph.ops.spatial import GlobalPool, Spatial
+from nnlib.training.terms import for_each_output
+
+_LINEAR = ops.BatchNorm | ops.Conv | ops.ConvTranspose | ops.Dense | ops.Dot | ops.Scale | ops.Shift
+_KEEPING_MEANING = ops.CropLike | ops.Dropout | ops.Flatten | ops.Reshape | ops.Transpose | GlobalPool | Spatial
+
+
+def single_scores(model: Model) -> dict[str, str]:
+    """Return "logit" or "probability" for each output that may have one channel, and is known to be either."""
+    meanings = {}
+    for name, y in model.graph.outputs.items():
+        if y.rank > 1 and 1 not in (y.shape[1], y.shape[-1]):
+            continue
+        ends = set(_ends(model.graph, y))
+        if ends == {"probability"} or (ends == {"logit"} and _may_train_as_logit(model, name)):
+            (meanings[name],) = ends
+    return meanings
+
+
+def _ends(graph: Graph, output: Tensor) -> Iterator[str]:
+    """Yield what each term of the output is, looking through the layers that only move or pool values."""
+    pending, seen, is_sum = [output], {output}, False
+    while pending:
+        node = graph.makers.get(pending.pop())
+        if node and isinstance(node.op, _KEEPING_MEANING | ops.Add):
+            is_sum |= isinstance(node.op, ops.Add)
+            terms = set(node.present if isinstance(node.op, ops.Add) else node.present[:1]) - seen
+            pending += terms
+            seen |= terms
+        elif node and isinstance(node.op, ops.Sigmoid | ops.HardSigmoid) and not is_sum:
+            yield "probability"
+        else:
+            yield "logit" if node and isinstance(node.op, _LINEAR) else "unknown"
+
+
+def _may_train_as_logit(model: Model, output: str) -> bool:
+    """A loss such as the squared error shows that it is a quantity, or a probability that nothing bounds."""
+    losses = for_each_output(model.objective.setup.losses, list(model.graph.outputs)) if model.objective else []
+    judging = [loss for loss in losses if loss.get("of") == output and loss.kind != "penalty"]
+    return all(loss.get("from_logits") or "hinge" in loss.kind for loss in judging)
