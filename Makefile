@@ -18,6 +18,7 @@ lint: $(DEV)/.installed
 	$(DEV)/bin/ruff check
 	$(DEV)/bin/ruff format --check
 	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports --no-cache --no-logo
 
 bench: $(DEV)/.installed
 	$(DEV)/bin/pip install --quiet --constraint constraints.txt --editable '.[bench]'

@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 from nnlib import weight_loading
 from nnlib.common.arrays import Array
 from nnlib.common.params import Params
+from nnlib.common.shapes import Shape
 from nnlib.data.validation import checked_inputs, numbers
 from nnlib.engines import selection
 from nnlib.storage import folder, locks, recorded_outputs
 from nnlib.storage.loaded_files import LoadedFiles
-from nnlib.storage.manifest import Shape
 from nnlib.training import data
 from nnlib.training.checkpoints import Checkpoint
 from nnlib.training.choices import Optimizer, Schedule

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
-from nnlib.graph.core import Model
-from nnlib.layers.options import check_choice
+from nnlib.common.errors import check_choice
 from nnlib.storage import folder
 from nnlib.training.setup import refusal
 from translator.common.errors import TranslationError, about
 from translator.emit.folder import describe, fill, write_text
 from translator.explain import explanation
+from translator.model.core import Model
 from translator.plugins import Plugin, loaded
 from translator.request import Request
 from translator.summary import summarize

@@ -4,9 +4,9 @@ import shlex
 from pathlib import Path
 
 from nnlib.common.escaping import printable
-from nnlib.graph.core import Model
+from nnlib.common.shapes import show_shape
 from nnlib.storage import folder
-from nnlib.storage.manifest import show_shape
+from translator.model.core import Model
 from translator.verify.findings import Findings
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from nnlib.builtins import matrices
 from nnlib.builtins.matrices import Matrix, Sizes
 from nnlib.common.arrays import Array, axis_back, axis_last
+from nnlib.common.errors import check_choice
 from nnlib.common.geometry import Sweep
-from nnlib.layers.options import check_choice
 from nnlib.layers.pooling import cell_counts
 from nnlib.reference import pooling
 from nnlib.reference.copying import contiguous

@@ -2,12 +2,10 @@
 
 import contextlib
 import functools
-import importlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from enum import Enum, auto
-from importlib.util import find_spec
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 from numpy import ndarray
@@ -16,6 +14,7 @@ from nnlib.common.arrays import is_on_gpu
 from nnlib.common.forking import postponing_forks
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+DeviceKind = Literal["cpu", "gpu"]
 _FLOAT32 = np.dtype("float32")
 
 
@@ -38,14 +37,30 @@ def using(chosen: Mode) -> Iterator[None]:
         mode.reset(token)
 
 
+_loaders: dict[DeviceKind, Callable[[], object]] = {}
+_tuned: dict[tuple[Callable[..., Any], DeviceKind], Callable[..., Any]] = {}
+
+
+def implements(kernel: Callable[..., Any], device: DeviceKind) -> Callable[[Kernel], Kernel]:
+    """Register a function as the version of a `tunable` kernel for one kind of device."""
+
+    def register(tuned: Kernel) -> Kernel:
+        _tuned[kernel, device] = tuned
+        return tuned
+
+    return register
+
+
+def load_on_first_use(device: DeviceKind, load: Callable[[], object]) -> None:
+    """Register the function that imports a device's tuned kernels, which would slow down importing nnlib."""
+    _loaders[device] = load
+
+
 @functools.cache
-def twin(reference: Callable[..., Any], engine: str) -> Callable[..., Any]:
-    """Return the function of the same name and module in `nnlib.<engine>.tuned`, or without one `reference`."""
-    module = reference.__module__.replace("reference", f"engines.{engine}.tuned").replace(
-        "nnlib.training", f"nnlib.engines.{engine}.tuned"
-    )
+def tuned_version(kernel: Callable[..., Any], device: DeviceKind) -> Callable[..., Any] | None:
     with postponing_forks():
-        return getattr(importlib.import_module(module), reference.__name__) if find_spec(module) else reference
+        _loaders[device]()
+    return _tuned.get((kernel, device))
 
 
 def _suit_gpu(arguments: tuple[Any, ...]) -> bool:
@@ -55,24 +70,25 @@ def _suit_gpu(arguments: tuple[Any, ...]) -> bool:
 
 
 def tunable(reference: Kernel) -> Kernel:
-    """Call the `twin` for plain float32 NumPy arrays, and for CuPy arrays that are all float32 or all float64.
+    """Let a kernel call its tuned version: for float32 NumPy arrays, and CuPy arrays of one floating type.
 
-    That returns NotImplemented for what it has no kernel for, such as shapes that broadcast or do not fit.
+    A tuned version returns NotImplemented for what it cannot do, such as shapes that broadcast or do not fit.
     """
     plain = Mode.REFERENCE
 
     @functools.wraps(reference)
     def dispatch(*arguments: Any) -> Any:
-        result = NotImplemented
+        tuned = None
         if mode.get() is not plain:
             if type(arguments[0]) is ndarray:
                 for a in arguments:  # inline, since this runs for every layer
                     if isinstance(a, ndarray) and (type(a) is not ndarray or a.dtype != _FLOAT32 or not a.size):
                         break
                 else:
-                    result = twin(reference, "cpu")(*arguments)
+                    tuned = tuned_version(dispatch, "cpu")
             elif is_on_gpu(arguments[0]) and _suit_gpu(arguments):
-                result = twin(reference, "gpu")(*arguments)
+                tuned = tuned_version(dispatch, "gpu")
+        result = tuned(*arguments) if tuned else NotImplemented
         return reference(*arguments) if result is NotImplemented else result
 
     return cast(Kernel, dispatch)

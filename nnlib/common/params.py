@@ -5,7 +5,7 @@ import functools
 import hashlib
 import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -81,6 +81,10 @@ class Params(Mapping[str, Array]):
         if snapshot is None or not all(map(operator.is_, arrays.values(), snapshot.values())):
             self._snapshot = snapshot = Snapshot(arrays, read_only=True)
         return snapshot
+
+    def __copy__(self) -> Self:
+        """A shallow copy stands for the same net's parameters. `dict(params)` keeps their present values."""
+        return self
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_snapshot": None}

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nnlib.common.arrays import Array, namespace
+from nnlib.common.shapes import Shape
 from nnlib.common.sparse import Batch, SparseBatch
 from nnlib.layers import noise
-from nnlib.storage.manifest import Manifest, Shape
+from nnlib.storage.manifest import Manifest
 
 # Where a folder of format 1 has free sizes, a tensor is taken to be at most this many times the input.
 _GROWTH = 16

@@ -78,17 +78,17 @@ def _is_turned(image: Image.Image) -> bool:
     return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) in range(2, 9)  # PNG's own would decode it
 
 
-class Header(NamedTuple):
+class ImageHeader(NamedTuple):
     is_turned: bool
     has_transparency: bool
 
 
-def check(file: Path) -> Header:
+def check(file: Path) -> ImageHeader:
     """Read only the header."""
     with _opened(file) as image:
         if np.dtype(ImageMode.getmode(image.mode).typestr).itemsize > 1:
             raise ValueError(f"it has more than 8 bits a channel (mode {image.mode}): scale it yourself, as a .npy")
-        return Header(_is_turned(image), image.has_transparency_data)
+        return ImageHeader(_is_turned(image), image.has_transparency_data)
 
 
 def read(file: Path) -> Image.Image:

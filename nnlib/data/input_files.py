@@ -16,9 +16,10 @@ import numpy as np
 from nnlib.common import cpu_quota
 from nnlib.common.arrays import Array
 from nnlib.common.escaping import printable
+from nnlib.common.shapes import show_shape
 from nnlib.data import csv_files, image_files, numpy_files
 from nnlib.data.preprocessing import Choices, Preprocessing
-from nnlib.storage.manifest import Input, show_shape
+from nnlib.storage.manifest import Input
 
 _DECODERS = min(math.ceil(cpu_quota.available()), 8)
 

@@ -8,8 +8,9 @@ import numpy as np
 from PIL import Image
 
 from nnlib.common.arrays import Array
+from nnlib.common.shapes import show_shape
 from nnlib.data import numpy_files
-from nnlib.storage.manifest import Input, show_shape
+from nnlib.storage.manifest import Input
 
 Size = tuple[int | None, ...]
 """Height and width. None leaves that side as it is."""

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnlib.common.arrays import Array, is_on_gpu, on_host
+from nnlib.common.shapes import Shape, show_shape
 from nnlib.common.sparse import Batch, SparseBatch, compressed, is_sparse
 from nnlib.layers.conditions import MOST_EXACT
-from nnlib.storage.manifest import Input, Manifest, Shape, show_shape
+from nnlib.storage.manifest import Input, Manifest
 
 _PIECE = 2**22
 

@@ -14,7 +14,7 @@ _PARAMETER = re.compile(r"[\w\[\]]+ (\w+)(?: = (\w+\(.*?\)|[^,]+))?")
 
 
 @dataclass(frozen=True)
-class Function:
+class DmlFunction:
     name: str
     parameters: dict[str, str]
     """Each one's default, or an empty string."""
@@ -23,10 +23,10 @@ class Function:
 
 
 @functools.cache
-def functions() -> dict[str, Function]:
+def functions() -> dict[str, DmlFunction]:
     files = sorted((file for file in resources.files("nnlib.dml").iterdir() if file.name.endswith(".dml")), key=str)
     return {
-        match["name"]: Function(
+        match["name"]: DmlFunction(
             match["name"],
             dict(_PARAMETER.findall(match["parameters"])),
             [name for name, _ in _PARAMETER.findall(match["results"])],
@@ -37,7 +37,7 @@ def functions() -> dict[str, Function]:
     }
 
 
-def used_by(lines: Iterable[str]) -> list[Function]:
+def used_by(lines: Iterable[str]) -> list[DmlFunction]:
     """Return all that the code in `lines` calls, directly or not, in the library's order."""
     used: set[str] = set()
     unread = list(lines)

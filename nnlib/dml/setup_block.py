@@ -14,10 +14,10 @@ from dataclasses import astuple
 from typing import Any
 
 from nnlib.common.escaping import printable
+from nnlib.common.shapes import Shape
 from nnlib.dml import library
 from nnlib.dml.spelling import call_pieces, column, measure_arguments, scalar, wrapped
 from nnlib.storage.dml_files import argument
-from nnlib.storage.manifest import Shape
 from nnlib.training.choices import Choice, keywords
 from nnlib.training.data import target_shape
 from nnlib.training.optimizers import RULES

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from nnlib.storage.manifest import Shape
+from nnlib.common.shapes import Shape
 
 # What the Python functions call their operands, where the DML ones differ.
 _OPERANDS = {"x": "X", "a": "A", "b": "B"}

@@ -2,14 +2,11 @@
 
 import functools
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar
 
 from nnlib.common.arrays import Array
-from nnlib.storage.manifest import Head, Input, Shape
-from nnlib.training.setup import Training
+from nnlib.common.shapes import Shape
 
 
 @dataclass(eq=False)
@@ -32,11 +29,6 @@ class Param(Tensor):
     value: Array
     learned: bool = True
     batched: bool = False
-
-
-def shortened(name: str) -> str:
-    """For wherever a name is repeated for each step of a layer, and identifies nothing."""
-    return name if len(name) <= 500 else f"{name[:497]}..."
 
 
 @dataclass(frozen=True)
@@ -154,62 +146,3 @@ class Graph:
         place: dict[Tensor | None, int] = {tensor: i for i, tensor in enumerate(tensors)}
         steps = [(node.op, [place.get(t, t) for t in node.operands]) for node in self.nodes]
         return [list(self.inputs), steps, [place[t] for t in self.outputs.values()]]
-
-
-@dataclass(frozen=True)
-class Objective:
-    """What training runs, in inference and in training mode.
-
-    Both graphs take the model's inputs, then any targets that pass through layers, and give the heads.
-    """
-
-    graph: Graph
-    training_graph: Graph
-    heads: dict[str, Head]
-    setup: Training
-
-
-@dataclass(frozen=True, eq=False)
-class SourceLayer:
-    """An input, or one call of a layer, as the source has it. Some become several nodes, and some none."""
-
-    name: str
-    kind: str
-    origin: Any
-    """The reader's own record of it."""
-    results: tuple[Tensor | None, ...]
-    """None is a size that was worked out in translating."""
-    reads: "tuple[SourceLayer, ...]" = field(default=(), repr=False)
-    nodes: tuple[Node, ...] = ()
-    """Those too that no output needs, and that the graph therefore lacks."""
-    params: tuple[Param, ...] = ()
-    recounted: Mapping[Param, int] = field(default_factory=dict)
-    """How many numbers the source stores for a parameter, which may be none, or those of several merged arrays."""
-
-
-@dataclass
-class Model:
-    """A reader's result: a graph for prediction and one for training, over one set of parameters."""
-
-    name: str
-    source: str
-    graph: Graph
-    training_graph: Graph
-    inputs: dict[str, Input]
-    weights_origin: str
-    cannot_train: str | None = None
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    objective: Objective | None = None
-    layers: list[SourceLayer] = field(default_factory=list)
-    """Those of `graph`, in running order."""
-    weights_file: Path | None = None
-    mean_images: dict[str, Array] = field(default_factory=dict)
-    """By input, what its source subtracts from an image file: (channels, height, width), before any crop."""
-    submodels: dict[str, list[str]] = field(default_factory=dict)
-    """For each nested model, the names of the layers in it."""
-
-    @property
-    def params(self) -> list[Param]:
-        parts: list[Model | Objective] = [self, self.objective] if self.objective else [self]
-        return list(dict.fromkeys(p for part in parts for p in part.graph.params + part.training_graph.params))

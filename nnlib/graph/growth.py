@@ -2,8 +2,8 @@
 
 import math
 
+from nnlib.common.shapes import Shape
 from nnlib.graph.core import Graph, Tensor
-from nnlib.storage.manifest import Shape
 
 # Long, so that margins count for little, and divisible, so that strides and reshapes fit.
 _LENGTH = 2**10 * 3**2 * 5 * 7

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from nnlib.storage.manifest import Shape, show_shape
+from nnlib.common.shapes import Shape, show_shape
 
 ROOMY = 2**20
 """Stands in for a free size."""

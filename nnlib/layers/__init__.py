@@ -3,3 +3,25 @@
 No function changes its arguments. `f_backward` takes `dout`, the gradient of the result of `f`, then what it needs of
 the forward call, and returns a gradient for each array that `f` is differentiable in: None for one that was left out.
 """
+
+from nnlib.layers.activations import *
+from nnlib.layers.arithmetic import *
+from nnlib.layers.conditions import *
+from nnlib.layers.crossentropy import *
+from nnlib.layers.detection import *
+from nnlib.layers.distances import *
+from nnlib.layers.distributions import *
+from nnlib.layers.fused import *
+from nnlib.layers.indices import *
+from nnlib.layers.linear import *
+from nnlib.layers.metrics import *
+from nnlib.layers.moving_statistics import *
+from nnlib.layers.noise import *
+from nnlib.layers.normalization import *
+from nnlib.layers.pooling import *
+from nnlib.layers.recurrent import *
+from nnlib.layers.reductions import *
+from nnlib.layers.resizing import *
+from nnlib.layers.shaping import *
+from nnlib.layers.unpooling import *
+from nnlib.layers.upsampling import *

@@ -7,6 +7,16 @@ from typing import Any
 from nnlib.common.arrays import Array, aligned, is_on_gpu, namespace, sum_to_aligned
 from nnlib.reference import pointwise
 
+__all__ = [
+    "absolute", "absolute_backward", "clip", "clip_backward", "cos", "cos_backward", "elu", "elu_backward", "erf",
+    "erf_backward", "exp", "exp_backward", "gelu", "gelu_backward", "hard_sigmoid", "hard_sigmoid_backward",
+    "hard_silu", "hard_silu_backward", "log", "log_backward", "log_sigmoid", "log_sigmoid_backward", "mish",
+    "mish_backward", "power", "power_backward", "prelu", "prelu_backward", "relu", "relu_backward", "rescale",
+    "rescale_backward", "selu", "selu_backward", "shrink", "shrink_backward", "sigmoid", "sigmoid_backward", "silu",
+    "silu_backward", "sin", "sin_backward", "softplus", "softplus_backward", "softsign", "softsign_backward",
+    "sparse_plus", "sparse_plus_backward", "squareplus", "squareplus_backward", "tanh", "tanh_backward",
+]  # fmt: skip
+
 SELU_ALPHA = 1.6732632423543772
 SELU_SCALE = 1.0507009873554805
 

@@ -7,6 +7,12 @@ from collections.abc import Sequence
 from nnlib.common.arrays import Array, aligned, axis_back, axis_last, namespace, sum_to, sum_to_aligned
 from nnlib.reference import channels, pointwise
 
+__all__ = [
+    "add", "add_backward", "divide", "divide_backward", "maximum", "maximum_backward", "minimum", "minimum_backward",
+    "mod", "mod_backward", "multiply", "multiply_backward", "scale", "scale_backward", "shift", "shift_backward",
+    "subtract", "subtract_backward",
+]  # fmt: skip
+
 
 def _weighted(xs: Sequence[Array], weights: Sequence[float] | None) -> Sequence[Array]:
     return xs if weights is None else [weight * x for weight, x in zip(weights, xs, strict=True)]

@@ -3,7 +3,9 @@
 import operator
 
 from nnlib.common.arrays import Array, namespace, sum_to
-from nnlib.layers.options import check_choice
+from nnlib.common.errors import check_choice
+
+__all__ = ["causal", "causal_backward", "check_exact", "compare", "rounded", "where", "where_backward"]
 
 RELATIONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt}
 RELATIONS |= {">=": operator.ge}

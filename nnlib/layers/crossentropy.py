@@ -11,6 +11,11 @@ from nnlib.layers.activations import sigmoid, softplus
 from nnlib.layers.distributions import log_softmax, softmax
 from nnlib.layers.loss_terms import divisor, flat_like, one_hot, reduced
 
+__all__ = [
+    "binary_crossentropy", "binary_crossentropy_backward", "negative_log_likelihood",
+    "negative_log_likelihood_backward", "sparse_categorical_crossentropy", "sparse_categorical_crossentropy_backward",
+]  # fmt: skip
+
 LOW = 1e-7
 HIGH = 1 - 2**-23  # 1 - 1e-7, as float32 holds it
 _LEAST_LIKELIHOOD = 1e-20

@@ -10,7 +10,9 @@ from typing import NoReturn
 import numpy as np
 
 from nnlib.common.arrays import Array, namespace, on_host
-from nnlib.layers.options import check_choice
+from nnlib.common.errors import check_choice
+
+__all__ = ["detect", "detect_backward", "prior_boxes"]
 
 CODINGS = ("corner", "corner_size", "center_size")
 

@@ -3,6 +3,11 @@
 from nnlib.common.arrays import Array, namespace
 from nnlib.layers.loss_terms import class_indices, divisor, flat_like, one_hot, reduced
 
+__all__ = [
+    "class_hinge", "class_hinge_backward", "contrastive_loss", "contrastive_loss_backward", "euclidean_loss",
+    "euclidean_loss_backward",
+]  # fmt: skip
+
 
 def _error(x: Array, target: Array) -> Array:
     return x - flat_like(target, x.shape)

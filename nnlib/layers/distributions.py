@@ -2,6 +2,8 @@
 
 from nnlib.common.arrays import Array, namespace
 
+__all__ = ["log_softmax", "log_softmax_backward", "softmax", "softmax_backward", "sparsemax", "sparsemax_backward"]
+
 Axes = int | tuple[int, ...]
 
 

@@ -9,6 +9,8 @@ from nnlib.layers.normalization import stored_statistics
 from nnlib.reference import convolution, pointwise, pooling
 from nnlib.reference.pointwise import UNCHANGED
 
+__all__ = ["fold_batch_norm", "fold_scale", "fused_conv", "fused_dense", "relu_max_pool"]
+
 
 def fold_scale(
     kernel: Array,

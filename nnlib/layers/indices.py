@@ -2,6 +2,8 @@
 
 from nnlib.common.arrays import Array, axis_back, axis_last, checked_indices, namespace
 
+__all__ = ["embedding", "embedding_backward", "one_hot", "top_k"]
+
 
 def embedding(indices: Array, table: Array) -> Array:
     """Put the row of `table` in the place of each index, on a new last axis."""

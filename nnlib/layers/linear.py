@@ -10,6 +10,11 @@ from nnlib.common.geometry import Padding, PerAxis, Sweep
 from nnlib.reference import channels, convolution
 from nnlib.reference.pointwise import UNCHANGED, Rectifier
 
+__all__ = [
+    "conv", "conv_backward", "conv_transpose", "conv_transpose_backward", "dense", "dense_backward", "dot",
+    "dot_backward", "matmul", "matmul_backward",
+]  # fmt: skip
+
 Gradients = tuple[Array, Array, Array | None]
 Layout = tuple[tuple[Sweep, ...], int]
 """A convolution's windows and its count of groups, in Python's integers: NumPy's narrow ones would overflow."""

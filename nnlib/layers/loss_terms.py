@@ -3,7 +3,7 @@
 import math
 
 from nnlib.common.arrays import Array, checked_indices, namespace
-from nnlib.layers.options import check_choice
+from nnlib.common.errors import check_choice
 
 REDUCTIONS = ("mean", "full", "batch", "sum")
 """A sum of terms is divided by the count of those not ignored, by the count of all, by the batch size, or by 1."""

@@ -3,6 +3,8 @@
 from nnlib.common.arrays import Array, namespace
 from nnlib.layers.loss_terms import class_indices, flat_like, one_hot, reduced
 
+__all__ = ["accuracy"]
+
 
 def accuracy(x: Array, labels: Array, *, axis: int = -1, top_k: int = 1, ignore_label: int | None = None) -> Array:
     """An answer is right if the label is among the `top_k` best classes along `axis`."""

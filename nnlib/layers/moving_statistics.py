@@ -5,6 +5,8 @@ from collections.abc import MutableMapping, Sequence
 from nnlib.common.arrays import Array
 from nnlib.layers.normalization import Statistics
 
+__all__ = ["update_averages", "update_sums"]
+
 
 def update_averages(
     p: MutableMapping[str, Array],

@@ -15,6 +15,8 @@ from nnlib.common.arrays import Array
 from nnlib.layers.activations import SELU_ALPHA, SELU_SCALE
 from nnlib.reference.sampling import normal, uniform
 
+__all__ = ["alpha_dropout", "dropout", "dropout_backward", "gaussian_dropout", "gaussian_noise"]
+
 Noisy = tuple[Array, Array | None]
 
 draws = 0

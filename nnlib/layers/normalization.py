@@ -8,6 +8,11 @@ from nnlib.common.arrays import Array, axis_back, axis_last, mean, namespace, to
 from nnlib.layers.distributions import Axes
 from nnlib.reference import channels, local_response
 
+__all__ = [
+    "batch_norm", "batch_norm_backward", "l2_normalize", "l2_normalize_backward", "lrn", "lrn_backward", "standardize",
+    "standardize_backward",
+]  # fmt: skip
+
 
 class Statistics(NamedTuple):
     """What a batch normalisation used, per channel."""

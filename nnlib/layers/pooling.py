@@ -8,6 +8,11 @@ from nnlib.common.geometry import Padding, PerAxis, Sweep
 from nnlib.reference import channels, pooling
 from nnlib.reference.pointwise import UNCHANGED
 
+__all__ = [
+    "avg_pool", "avg_pool_backward", "global_avg_pool", "global_avg_pool_backward", "global_max_pool",
+    "global_max_pool_backward", "max_pool", "max_pool_backward",
+]  # fmt: skip
+
 
 def max_pool(
     x: Array,

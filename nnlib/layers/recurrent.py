@@ -21,6 +21,8 @@ from nnlib.common.forking import postponing_forks
 from nnlib.layers import cells, noise
 from nnlib.layers.cells import Cell, States
 
+__all__ = ["gru", "gru_backward", "lstm", "lstm_backward", "rnn", "rnn_backward"]
+
 
 @dataclass
 class Steps:

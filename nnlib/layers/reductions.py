@@ -5,8 +5,10 @@ import math
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from nnlib.common.arrays import Array, mean, namespace, total
+from nnlib.common.errors import check_choice
 from nnlib.layers.distributions import Axes
-from nnlib.layers.options import check_choice
+
+__all__ = ["reduce", "reduce_backward"]
 
 KINDS = ("sum", "mean", "max", "min", "prod")
 

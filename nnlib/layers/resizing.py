@@ -4,9 +4,11 @@ import numpy as np
 
 from nnlib.common import geometry
 from nnlib.common.arrays import Array, namespace, spatial_axes
+from nnlib.common.errors import check_choice
 from nnlib.common.forking import postponing_forks
 from nnlib.common.geometry import PerAxis
-from nnlib.layers.options import check_choice
+
+__all__ = ["resize", "resize_backward"]
 
 
 def line(old: int, new: int, align: str) -> tuple[float, float]:

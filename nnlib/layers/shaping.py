@@ -8,6 +8,12 @@ from nnlib.common.arrays import Array, from_channels_last, namespace, to_channel
 from nnlib.common.geometry import Margins, PerAxis
 from nnlib.reference import copying
 
+__all__ = [
+    "concat", "concat_backward", "crop", "crop_backward", "crop_like", "crop_like_backward", "flatten", "fold_steps",
+    "pad", "pad_backward", "reshape", "reshape_backward", "split", "split_backward", "strided_slice",
+    "strided_slice_backward", "tile", "tile_backward", "transpose", "transpose_backward", "unfold_steps",
+]  # fmt: skip
+
 
 def reshape(x: Array, *, shape: Sequence[int], start: int = 1, stop: int | None = None) -> Array:
     """Replace the axes start:stop (by default all but the batch) by `shape`; 0 copies a size, -1 is inferred."""

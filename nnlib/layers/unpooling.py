@@ -12,6 +12,8 @@ from nnlib.reference import pooling
 from nnlib.reference.pointwise import UNCHANGED
 from nnlib.reference.windows import padded, taps
 
+__all__ = ["max_pool_positions", "unpool", "unpool_backward"]
+
 _MOST_CELLS = 2**24
 
 

@@ -5,6 +5,8 @@ from nnlib.common.arrays import Array, from_channels_last, to_channels_last
 from nnlib.common.geometry import PerAxis
 from nnlib.reference import pooling, upsampling
 
+__all__ = ["upsample", "upsample_backward", "upsample_linear", "upsample_linear_backward"]
+
 
 def _factors(x: Array, factor: PerAxis) -> tuple[int, ...]:
     return geometry.positive("factor", factor, x.ndim - 2)

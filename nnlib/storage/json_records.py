@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator
+from enum import EnumType
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
@@ -34,7 +35,7 @@ def fields_of(text: str | bytes, newest: int) -> dict[str, Any]:
 
 
 def typed(kind: Any, value: Any, name: str) -> Any:
-    """Return a JSON value as the type `kind`: a dataclass, dict, tuple, optional or plain type."""
+    """Return a JSON value as the type `kind`: a dataclass, dict, tuple, optional, enum or plain type."""
     origin, parts = get_origin(kind), get_args(kind)
     if origin is UnionType:
         return None if value is None and NoneType in parts else typed(parts[0], value, name)
@@ -47,6 +48,8 @@ def typed(kind: Any, value: Any, name: str) -> Any:
         return {key: typed(parts[1], entry, repr(key)) for key, entry in value.items()}
     if origin is tuple and isinstance(value, list) and (parts[-1] is ... or len(value) == len(parts)):
         return tuple(typed(parts[0], entry, f"an entry of {name}") for entry in value)
+    if isinstance(kind, EnumType) and value in list(kind):
+        return kind(value)
     if type(value) is kind or (kind is float and type(value) is int):
         return value
     raise ValueError(f"{name} cannot be {value!r:.60}")

@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
+from nnlib.common.dtypes import DType
+from nnlib.common.shapes import Shape
 from nnlib.storage import json_records
 
 FORMAT = 2
 """Of the whole folder. Any new field or file raises it, and a new field has a default that suits the older folders."""
-
-Shape = tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Input:
     transform: ImageTransform = field(default_factory=ImageTransform)
     labels: bool = False
     """It holds labels or indices, and so has no gradient."""
+    dtype: DType = DType.FLOAT
+    """The source's type. The scripts of format 1 take floats for every input."""
     exact: bool = False
     """The source computes with it as integers, so float32 must hold every digit."""
 
@@ -124,9 +126,3 @@ class Manifest:
             raise ValueError("it lacks an input or an output")
         if any(size is not None and size < 1 for shape in inputs for size in shape):
             raise ValueError(f"its inputs cannot have the shapes {inputs}")
-
-
-def show_shape(shape: Shape) -> str:
-    """Write a shape for people: N is a free first axis, and ? any other free axis."""
-    sizes = [("?" if axis else "N") if size is None else str(size) for axis, size in enumerate(shape)]
-    return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"

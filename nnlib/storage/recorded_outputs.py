@@ -18,7 +18,7 @@ _HEADER = "check"
 
 
 @dataclass(frozen=True)
-class Header:
+class OutputsHeader:
     oracle: str
     """The framework that gave the outputs."""
     weights: str
@@ -26,19 +26,23 @@ class Header:
     tolerances: tuple[float, ...]
 
 
-def write(path: Path, header: Header, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+def write(path: Path, header: OutputsHeader, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
     groups = {"input": inputs, "output": outputs}
     arrays = {f"{kind}/{i}": np.require(x, "float32", "C") for kind in groups for i, x in enumerate(groups[kind])}
     path.write_bytes(safetensors.numpy.save(arrays, {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}))
 
 
-def read(content: bytes | None, path: Path, params: Mapping[str, Array]) -> tuple[Header, list[Array], list[Array]]:
+def read(
+    content: bytes | None, path: Path, params: Mapping[str, Array]
+) -> tuple[OutputsHeader, list[Array], list[Array]]:
     """Return the header, the inputs and the outputs that `path` held, if they apply to these parameters."""
     if content is None:
         raise ValueError(f"there is no {path}, so nothing to compare with. Translate with --verify")
     with json_records.reading(path, "is not from --verify"):
         arrays, metadata = _parse(content)
-        header: Header = json_records.typed(Header, json_records.fields_of(metadata.get(_HEADER, "{}"), FORMAT), "it")
+        header: OutputsHeader = json_records.typed(
+            OutputsHeader, json_records.fields_of(metadata.get(_HEADER, "{}"), FORMAT), "it"
+        )
     if digest(params) != header.weights:
         raise ValueError(
             "the weights have been trained, changed or damaged since they were verified, so the source's outputs no "
@@ -62,7 +66,7 @@ def _parse(content: bytes) -> tuple[dict[str, Array], dict[str, str]]:
     return arrays, json.loads(content[8 : 8 + length]).get("__metadata__") or {}
 
 
-def errors(header: Header, got: Mapping[str, Array], expected: Sequence[Array]) -> dict[str, float]:
+def errors(header: OutputsHeader, got: Mapping[str, Array], expected: Sequence[Array]) -> dict[str, float]:
     found = {name: relative_error(got[name], y) for name, y in zip(got, expected, strict=True)}
     for (name, error), tolerance in zip(found.items(), header.tolerances, strict=True):
         if not error <= tolerance:

@@ -144,13 +144,13 @@ class Optimizer(Choice):
             return math.inf
 
 
-class Measure(Choice):
+class Criterion(Choice):
     """A number computed from the tensor `of`, or two of them, and from `target`."""
 
     _UNCHECKED = ("of", "target", "name")
 
 
-class Loss(Measure):
+class Loss(Criterion):
     """A loss, as in Loss("huber", delta=2, of="price", weight=0.5). Without `of`, it judges every output.
 
     With `before_activation`, it judges what goes into the output's final softmax or sigmoid.
@@ -176,7 +176,7 @@ class Loss(Measure):
         return getattr(inspect.getmodule(self.function), f"{self.kind}_backward")
 
 
-class Metric(Measure):
+class Metric(Criterion):
     """A number that is only reported, as in Metric("accuracy", of="prob", top_k=5)."""
 
     _FUNCTIONS: ClassVar = {

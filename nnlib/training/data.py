@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from nnlib.common.arrays import Array, moved, namespace, on_host
+from nnlib.common.shapes import Shape, show_shape
 from nnlib.data.validation import checked_inputs, numbers
 from nnlib.layers.loss_terms import class_indices, flat_like
-from nnlib.storage.manifest import Shape, show_shape
 from nnlib.training.plan import Plan
 from nnlib.training.terms import Term
 

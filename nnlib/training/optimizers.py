@@ -80,7 +80,7 @@ def adam(
 
 
 @dataclass(frozen=True)
-class Rule:
+class UpdateRule:
     function: Callable[..., Update]
     slots: int
     learning_rate: float
@@ -88,9 +88,9 @@ class Rule:
 
 
 RULES = {
-    "sgd": Rule(sgd, 1, 0.01),
-    "adagrad": Rule(adagrad, 1, 0.001),
-    "rmsprop": Rule(rmsprop, 3, 0.001),
-    "adadelta": Rule(adadelta, 2, 0.001),
-    "adam": Rule(adam, 3, 0.001),
+    "sgd": UpdateRule(sgd, 1, 0.01),
+    "adagrad": UpdateRule(adagrad, 1, 0.001),
+    "rmsprop": UpdateRule(rmsprop, 3, 0.001),
+    "adadelta": UpdateRule(adadelta, 2, 0.001),
+    "adam": UpdateRule(adam, 3, 0.001),
 }

@@ -10,7 +10,7 @@ from nnlib.common.arrays import Array, namespace
 from nnlib.layers.activations import sigmoid, sigmoid_backward
 from nnlib.layers.distributions import softmax, softmax_backward
 from nnlib.storage.manifest import Head
-from nnlib.training.choices import Loss, Measure, Metric, keywords
+from nnlib.training.choices import Criterion, Loss, Metric, keywords
 
 # The activation whose logits a measure can take in its place.
 _FUSES = {
@@ -53,7 +53,7 @@ class Operand:
 @dataclass(frozen=True)
 class Term:
     name: str
-    measure: Measure
+    measure: Criterion
     """With `axis` and `from_logits` settled."""
     operands: tuple[Operand, ...]
 
@@ -82,11 +82,11 @@ class Term:
         return () if reduction in ("mean", "full") else self.measure.get("mean_axes") or ()
 
 
-def _roles(measure: Measure) -> list[str]:
+def _roles(measure: Criterion) -> list[str]:
     return [name for name in inspect.signature(measure.function).parameters if name not in keywords(measure.function)]
 
 
-def for_each_output(measures: Sequence[Measure], outputs: Sequence[str]) -> list[Any]:
+def for_each_output(measures: Sequence[Criterion], outputs: Sequence[str]) -> list[Any]:
     return [m.changed(of=name) for m in measures for name in ([m.get("of")] if m.get("of") else outputs)]
 
 
@@ -106,7 +106,7 @@ def usual_metrics(losses: Sequence[Loss], heads: Mapping[str, Head]) -> list[Met
     return metrics
 
 
-def wired(measures: Sequence[Measure], heads: Mapping[str, Head], suffix: str) -> list[Term]:
+def wired(measures: Sequence[Criterion], heads: Mapping[str, Head], suffix: str) -> list[Term]:
     terms: dict[str, Term] = {}
     for measure in measures:
         judged = [measure.get("of")] if isinstance(measure.get("of"), str) else list(measure.get("of"))
@@ -126,7 +126,7 @@ def wired(measures: Sequence[Measure], heads: Mapping[str, Head], suffix: str) -
     return list(terms.values())
 
 
-def _settled(measure: Measure, operand: Operand) -> tuple[Measure, Operand]:
+def _settled(measure: Criterion, operand: Operand) -> tuple[Criterion, Operand]:
     """Follow the output's softmax or sigmoid, and take its logits, wherever the options leave that open."""
     head = operand.head
     assert head

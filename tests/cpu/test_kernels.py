@@ -8,7 +8,7 @@ import pytest
 
 import nnlib.reference
 from nnlib.common import array_cache, geometry
-from nnlib.common.dispatch import Mode, using
+from nnlib.common.dispatch import Mode, tuned_version, using
 from nnlib.engines.cpu.tuned import winograd
 from nnlib.reference import channels, convolution, sampling
 from nnlib.reference.pointwise import UNCHANGED, finished
@@ -39,6 +39,7 @@ def assert_same(got, want, seed, scale=1):
 
 def test_every_tunable_kernel_has_a_case():
     names = [module.name for module in pkgutil.iter_modules(nnlib.reference.__path__, "nnlib.reference.")]
+    names += ["nnlib.training.optimizer_step"]
     functions = [value for name in names for value in vars(importlib.import_module(name)).values()]
     assert {function for function in functions if hasattr(function, "__wrapped__")} == set(CASES)
 
@@ -47,7 +48,7 @@ def test_every_tunable_kernel_has_a_case():
 @pytest.mark.parametrize("kernel", TUNED, ids=lambda kernel: f"{kernel.__module__.split('.')[-1]}.{kernel.__name__}")
 @np.errstate(invalid="ignore")
 def test_tuned_equals_reference(kernel, poison):
-    tuned = getattr(importlib.import_module(kernel.__module__.replace("reference", "cpu.tuned")), kernel.__name__)
+    tuned = tuned_version(kernel, "cpu")
     cases = [CASES[kernel](Draw(seed, poison)) for seed in range(SEEDS if poison is None else SEEDS // 2)]
     results = [tuned(*arguments) for arguments in cases]  # in a row, since the helper threads spin after each
     for seed, (arguments, got) in enumerate(zip(cases, results, strict=True)):

@@ -8,8 +8,7 @@ import pytest
 
 import nnlib
 from nnlib.graph import ops
-from nnlib.graph.builder import Builder
-from nnlib.graph.core import Model, Tensor
+from nnlib.graph.core import Tensor
 from nnlib.graph.rewrites.layout import channels_first
 from nnlib.storage.manifest import Input
 from tests.support.compare import as_list, normal
@@ -19,6 +18,8 @@ from tests.support.keras_oracle import chain, keras, randomize, saved
 from tests.support.random_networks import random_keras_model
 from translator import translate
 from translator.keras.reader import read
+from translator.model.builder import Builder
+from translator.model.core import Model
 from translator.request import Request
 
 L = keras.layers

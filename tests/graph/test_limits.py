@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from nnlib.graph import ops
-from nnlib.graph.builder import Builder
 from nnlib.graph.core import Tensor
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_names, refusal
@@ -14,6 +13,7 @@ from tests.support.memory import allocating_less_than
 from tests.support.op_table import IMAGE, LINE, model_of, p, row
 from translator import TranslationError
 from translator.common import limits
+from translator.model.builder import Builder
 
 LARGE = 10**7
 

@@ -9,12 +9,13 @@ import numpy as np
 import nnlib
 from nnlib.dml import library
 from nnlib.engines.systemds import install
-from nnlib.graph.core import Graph, Model
+from nnlib.graph.core import Graph
 from nnlib.storage.manifest import Input
 from tests.support.compare import as_list, normal
 from tests.support.folders import written
 from translator.caffe import reader as caffe_reader
 from translator.keras import reader as keras_reader
+from translator.model.core import Model
 from translator.request import Request
 
 PATTERNS = {

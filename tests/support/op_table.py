@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnlib.graph import ops
-from nnlib.graph.builder import Builder
-from nnlib.graph.core import Model, Op, Tensor
+from nnlib.graph.core import Op, Tensor
 from nnlib.layers.conditions import RELATIONS, ROUNDINGS
 from nnlib.layers.reductions import KINDS
 from nnlib.storage.manifest import Input
+from translator.model.builder import Builder
+from translator.model.core import Model
 
 BATCH = 3
 

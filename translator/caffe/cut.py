@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from nnlib.graph.builder import UniqueNames
+from nnlib.graph.names import UniqueNames
 from translator.caffe.files import schema, v0
-from translator.caffe.files.prototxt import Layer
+from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.layers import TABLE
 from translator.caffe.net.inputs import is_input
 from translator.caffe.net.wiring import Blob, Wiring
@@ -34,7 +34,7 @@ class Cut:
             raise TranslationError("its outputs depend on no input. Declare one with an Input layer")
 
 
-def unsupported(layer: Layer) -> str | None:
+def unsupported(layer: CaffeLayer) -> str | None:
     spec = layer.spec
     if layer.plugin:
         return None

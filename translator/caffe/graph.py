@@ -7,17 +7,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nnlib.graph import ops
-from nnlib.graph.core import Graph, SourceLayer, Tensor
+from nnlib.graph.core import Graph, Tensor
 from translator.caffe import plugins
 from translator.caffe.cut import Cut
-from translator.caffe.files.prototxt import Layer
+from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.layers import TABLE
 from translator.caffe.lowering.parameters import Parameters, has_blobs
-from translator.caffe.lowering.table import Call, Context, Sizes
+from translator.caffe.lowering.table import LayerCall, NetContext, Sizes
 from translator.caffe.net.crop_alignment import Alignment
 from translator.caffe.net.inputs import declared
 from translator.caffe.net.wiring import Blob, Wiring
 from translator.common.errors import TranslationError, about
+from translator.model.core import SourceLayer
 
 _signature = functools.cache(inspect.signature)
 
@@ -33,7 +34,7 @@ class Graphs:
 
     def __init__(self, parameters: Parameters, given_shapes: Mapping[str, Sizes]) -> None:
         self.parameters = parameters
-        self.aligned_offsets: dict[Layer, tuple[int, ...]] = {}
+        self.aligned_offsets: dict[CaffeLayer, tuple[int, ...]] = {}
         """What `Alignment` has found in any of the graphs."""
         self._shapes = dict(given_shapes)
         self._built: dict[object, Built] = {}
@@ -47,14 +48,14 @@ class Graphs:
 
     def _build(self, cut: Cut) -> Built:
         batch = declared(next(iter(cut.inputs.values()))).batch
-        context = Context(self.parameters, batch, Alignment(cut.wiring))
+        context = NetContext(self.parameters, batch, Alignment(cut.wiring))
         tensors = {blob: _input(name, blob, self._shapes.get(name), context) for name, blob in cut.inputs.items()}
         inputs = {tensor.name: tensor for tensor in tensors.values()}
         self._shapes |= {name: context.declared[tensor][1:] for name, tensor in inputs.items()}
         writers = {blob: SourceLayer(x.name, blob.writer.spec.type, blob, (x,)) for blob, x in tensors.items()}
         layers, occurrences = list(writers.values()), _occurrences(cut.wiring)
         for layer in cut.layers:
-            call, first_node = Call(layer, occurrences[layer], context), len(context.builder.nodes)
+            call, first_node = LayerCall(layer, occurrences[layer], context), len(context.builder.nodes)
             with about(f"layer {layer.name!r} ({layer.spec.type})"):
                 bottoms = cut.wiring.bottoms(layer)
                 tops = tuple(_lower(call, [tensors[blob] for blob in bottoms]))
@@ -70,7 +71,7 @@ class Graphs:
         return Built(context.builder.finish(inputs, outputs), layers)
 
 
-def _occurrences(wiring: Wiring) -> dict[Layer, int]:
+def _occurrences(wiring: Wiring) -> dict[CaffeLayer, int]:
     """Number the layers with blobs that have one name: over all of a phase, so that every cut of it agrees.
 
     Those borrowed from the other phase count apart, since the phases share blobs by name.
@@ -84,7 +85,7 @@ def _occurrences(wiring: Wiring) -> dict[Layer, int]:
     return numbers
 
 
-def _input(name: str, blob: Blob, given: Sizes | None, context: Context) -> Tensor:
+def _input(name: str, blob: Blob, given: Sizes | None, context: NetContext) -> Tensor:
     stated = declared(blob)
     sample = stated.sample if given is None else given
     if sample is None:
@@ -99,7 +100,7 @@ def _input(name: str, blob: Blob, given: Sizes | None, context: Context) -> Tens
     return tensor
 
 
-def _lower(call: Call, bottoms: list[Tensor]) -> Sequence[Tensor]:
+def _lower(call: LayerCall, bottoms: list[Tensor]) -> Sequence[Tensor]:
     spec, lower = call.spec, plugins.lowered if call.layer.plugin else TABLE[call.spec.type]
     if spec.propagate_down and len(spec.propagate_down) != len(bottoms):
         raise TranslationError(f"it has {len(spec.propagate_down)} propagate_down values. Give one for each bottom")

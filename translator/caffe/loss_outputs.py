@@ -1,17 +1,17 @@
 """What a net with loss layers predicts: the values that feed them."""
 
 from translator.caffe.files import schema
-from translator.caffe.files.prototxt import Layer
+from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
 from translator.caffe.lowering.parameters import learns
 from translator.caffe.net.wiring import Blob, Wiring
 
 
-def is_measure(layer: Layer) -> bool:
+def is_measure(layer: CaffeLayer) -> bool:
     return (layer.spec.type.endswith("Loss") or layer.spec.type == "Accuracy") and bool(layer.spec.bottom)
 
 
-def for_predicting(layers: list[Layer]) -> list[Layer]:
+def for_predicting(layers: list[CaffeLayer]) -> list[CaffeLayer]:
     """Put a Softmax, with the top <scores>_prob, before each SoftmaxWithLoss, and each prediction before its target."""
     learned: set[str] = set()
     for layer in layers:
@@ -30,7 +30,7 @@ def _probabilities(spec: Message) -> str:
     return f"{next(iter(spec.bottom), '')}_prob"
 
 
-def _softmax_for(loss: Layer, taken: set[str]) -> Layer | None:
+def _softmax_for(loss: CaffeLayer, taken: set[str]) -> CaffeLayer | None:
     if loss.spec.type != "SoftmaxWithLoss" or not loss.spec.bottom:
         return None
     spec = schema.new("LayerParameter")
@@ -41,7 +41,7 @@ def _softmax_for(loss: Layer, taken: set[str]) -> Layer | None:
     spec.bottom[:], spec.top[:] = loss.spec.bottom[:1], [spec.name]
     spec.ClearField("propagate_down")
     spec.ClearField("loss_weight")
-    return Layer(spec, only_in=loss.only_in)
+    return CaffeLayer(spec, only_in=loss.only_in)
 
 
 def predictions(wiring: Wiring) -> dict[str, Blob]:

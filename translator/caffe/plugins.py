@@ -9,9 +9,9 @@ from google.protobuf import text_format
 
 from nnlib.graph.core import Tensor
 from translator.caffe.files import schema
-from translator.caffe.files.prototxt import Layer
+from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.lowering.parameters import Parameters, Wanted
-from translator.caffe.lowering.table import Call, Sizes
+from translator.caffe.lowering.table import LayerCall, Sizes
 from translator.common.errors import TranslationError
 from translator.plugins import Plugin, tracing
 from translator.plugins.stubs import Stub, advice
@@ -19,16 +19,16 @@ from translator.plugins.stubs import Stub, advice
 _WIRING = ("name", "type", "bottom", "top", "param", "include", "exclude", "blobs")
 
 
-def _class(layer: Layer) -> str:
+def _class(layer: CaffeLayer) -> str:
     return layer.spec.python_param.layer if layer.spec.type == "Python" else layer.spec.type
 
 
-def attached(layers: Sequence[Layer], plugins: Mapping[str, Plugin]) -> list[Layer]:
+def attached(layers: Sequence[CaffeLayer], plugins: Mapping[str, Plugin]) -> list[CaffeLayer]:
     """A layer's name wins over its class."""
     return [replace(layer, plugin=plugins.get(layer.name) or plugins.get(_class(layer))) for layer in layers]
 
 
-def settings(layer: Layer) -> dict[str, Any]:
+def settings(layer: CaffeLayer) -> dict[str, Any]:
     """Read a layer's text without the schema, which lacks a fork's fields. One that repeats is a list."""
     try:
         blocks = _fields(text_format.Tokenizer(layer.text.split("\n")), end="")
@@ -66,14 +66,16 @@ def _value(tokens: text_format.Tokenizer) -> Any:
     return {"true": True, "True": True, "false": False, "False": False}.get(word, word)
 
 
-def lowered(call: Call, *bottoms: Tensor) -> list[Tensor]:
+def lowered(call: LayerCall, *bottoms: Tensor) -> list[Tensor]:
     plugin, context = call.layer.plugin, call.context
     assert plugin
     blobs = [blob for blob in context.parameters.stored(call.layer) if blob]
     if len(blobs) != len(plugin.weights):
         raise TranslationError(f"the plug-in names the weights {list(plugin.weights)}, but {len(blobs)} are stored")
 
-    handle = tracing.Layer(call.layer.name, settings(call.layer), context.builder, call.training, call.apply_for_all)
+    handle = tracing.PluginLayer(
+        call.layer.name, settings(call.layer), context.builder, call.training, call.apply_for_all
+    )
     filler = schema.new("FillerParameter")
     wanted = [
         Wanted(role, blob.shape, filler, role not in plugin.fixed)
@@ -84,12 +86,12 @@ def lowered(call: Call, *bottoms: Tensor) -> list[Tensor]:
     return tracing.traced(plugin, handle, bottoms, {})
 
 
-def offer(layers: Sequence[Layer], parameters: Parameters) -> str:
+def offer(layers: Sequence[CaffeLayer], parameters: Parameters) -> str:
     """Return the start of a plug-in for layers that cannot be translated."""
     return advice([_stub(layer, parameters) for layer in layers])
 
 
-def _stub(layer: Layer, parameters: Parameters) -> Stub:
+def _stub(layer: CaffeLayer, parameters: Parameters) -> Stub:
     shapes: list[Sizes] = [blob.shape for blob in parameters.stored(layer) if blob]
     weights = [(f"blob_{position}", shape) for position, shape in enumerate(shapes)]
     return Stub(_class(layer) or layer.name, len(layer.spec.bottom), weights, settings(layer))

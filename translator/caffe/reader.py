@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import cast
 
 from nnlib.graph import ops
-from nnlib.graph.core import Graph, Model
+from nnlib.graph.core import Graph
 from nnlib.storage.manifest import Input
 from translator.caffe import loss_outputs, plugins
 from translator.caffe.cut import Cut
 from translator.caffe.diagnostics import augmentation, caveats, forks, in_place, notes
 from translator.caffe.files import caffemodel, prototxt, scanner
-from translator.caffe.files.prototxt import Layer, Net
+from translator.caffe.files.prototxt import CaffeLayer, CaffeNet
 from translator.caffe.graph import Graphs
 from translator.caffe.lowering.parameters import Parameters
 from translator.caffe.lowering.table import Sizes
@@ -22,6 +22,7 @@ from translator.caffe.training import setup
 from translator.caffe.training.phases import Phases
 from translator.caffe.training.solver import Solver
 from translator.common.errors import TranslationError, about
+from translator.model.core import Model
 from translator.request import Request
 
 _WIDTHS = {"InnerProduct": "inner_product_param"} | dict.fromkeys(["Convolution", "Deconvolution"], "convolution_param")
@@ -47,7 +48,7 @@ def read(request: Request) -> Model:
     return model
 
 
-def _net_and_solver(request: Request) -> tuple[Net, Solver | None]:
+def _net_and_solver(request: Request) -> tuple[CaffeNet, Solver | None]:
     """A net on the command line wins over the solver's."""
     given = scanner.read(request.path)
     if prototxt.is_solver(given):
@@ -62,7 +63,7 @@ def _net_and_solver(request: Request) -> tuple[Net, Solver | None]:
         return with_mean_files(net, request.solver), Solver.parse(scanner.read(request.solver), request.solver)
 
 
-def _without_skipped(stored: caffemodel.Weights, layers: list[Layer], request: Request) -> caffemodel.Weights:
+def _without_skipped(stored: caffemodel.Weights, layers: list[CaffeLayer], request: Request) -> caffemodel.Weights:
     request.check_skipped([*stored, *(layer.name for layer in layers)])
     for layer in (layer for layer in layers if layer.name in request.skip_weights):
         layer.spec.ClearField("blobs")
@@ -76,7 +77,7 @@ def _without_skipped(stored: caffemodel.Weights, layers: list[Layer], request: R
     return {name: blobs for name, blobs in stored.items() if name not in request.skip_weights}
 
 
-def _model(net: Net, solver: Solver | None, parameters: Parameters, request: Request) -> Model:
+def _model(net: CaffeNet, solver: Solver | None, parameters: Parameters, request: Request) -> Model:
     phases = Phases.of(net.spec, net.layers, solver, request)
     layers = net.layers if request.outputs else loss_outputs.for_predicting(net.layers)
     cut = _predicting_cut(phases.predicting(layers), parameters, request)

@@ -28,7 +28,7 @@ def _refusing_damage() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Dataset:
+class StoredArray:
     """An array that has not been read yet, so that its shape can be checked first."""
 
     name: str
@@ -52,20 +52,20 @@ class Dataset:
         return not self.footprint or bool(self._dataset.id.get_storage_size())
 
 
-def _unread(dataset: h5py.Dataset) -> Dataset:
+def _unread(dataset: h5py.Dataset) -> StoredArray:
     # Even to ask for the shape of a virtual dataset can open its sources.
     if dataset.is_virtual or dataset.external:
         raise TranslationError(f"{dataset.name!r} is stored in another file, which is never read. Save it whole")
     shape = dataset.shape or ()
     spans = (size + -size % step for size, step in zip(shape, dataset.chunks or (1,) * len(shape), strict=True))
-    return Dataset(_text(dataset.name), shape, dataset, math.prod(spans))
+    return StoredArray(_text(dataset.name), shape, dataset, math.prod(spans))
 
 
 @dataclass(frozen=True)
 class Group:
     _group: h5py.Group
 
-    def _child(self, name: str) -> "Group | Dataset | None":
+    def _child(self, name: str) -> "Group | StoredArray | None":
         with _refusing_damage():
             links = self._group.id.links
             if not links.exists(name.encode()):
@@ -79,8 +79,8 @@ class Group:
                 raise TypeError(f"{name!r} is neither a group nor an array")
             return _unread(child)
 
-    def find(self, path: str) -> "Group | Dataset | None":
-        node: Group | Dataset | None = self
+    def find(self, path: str) -> "Group | StoredArray | None":
+        node: Group | StoredArray | None = self
         for name in filter(None, path.split("/")):
             node = node._child(name) if isinstance(node, Group) else None
         return node
@@ -92,7 +92,7 @@ class Group:
         with _refusing_damage():
             return [_text(name) for name in self._group]
 
-    def walk(self) -> Iterator[tuple[str, "Group | Dataset"]]:
+    def walk(self) -> Iterator[tuple[str, "Group | StoredArray"]]:
         """Yield all that lies below, with its path."""
         pending, seen = [("", self)], {self._group}
         while pending:

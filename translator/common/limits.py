@@ -1,5 +1,7 @@
 """How large a model may be. Each limit lies well above real models, and docs/limits.md lists them."""
 
+from nnlib.common.shapes import MAX_AXES
+
 TEXT_BYTES = 32 * 2**20
 """Of a model's JSON."""
 PROTOTXT_BYTES = 8 * 2**20
@@ -16,7 +18,7 @@ NESTING = 100
 """Levels of blocks in a prototxt, of lists and objects in JSON, and of groups in HDF5."""
 LAYERS = 20_000
 """Calls of layers, once nested models are unfolded."""
-AXES = 32
+AXES = MAX_AXES
 TENSOR_VALUES = 2**34
 """In one sample of one tensor."""
 PARAMETER_VALUES = 2**31

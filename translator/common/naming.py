@@ -6,8 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from nnlib.graph.builder import UniqueNames
-from nnlib.graph.core import shortened
+from nnlib.graph.names import UniqueNames, shortened
 
 PYTHON_RESERVED = frozenset([*keyword.kwlist, *dir(builtins), "l", "I", "O"])
 _MAX_LENGTH = 60

@@ -1,11 +1,9 @@
-"""Keeping a model file's strings as text inside code, comments and Markdown, and laying out templates."""
+"""Keeping a model file's strings as text inside code, comments and Markdown."""
 
 import re
 
-import jinja2
-
 from nnlib.common.escaping import printable
-from nnlib.graph.core import shortened
+from nnlib.graph.names import shortened
 
 _MARKUP = re.compile(
     r"""[\\`*\[\]<>&|~#$]
@@ -32,22 +30,3 @@ def markdown_code(text: str) -> str:
 
 def markdown_text(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(text))
-
-
-_ENVIRONMENT = jinja2.Environment(
-    loader=jinja2.PackageLoader("translator.templates", "."),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
-_ENVIRONMENT.filters.update(
-    docstring=lambda text: python_string(text)[1:-1],
-    markdown_code=markdown_code,
-    markdown_text=markdown_text,
-    printable=printable,
-)
-
-
-def render(template: str, **values: object) -> str:
-    return _ENVIRONMENT.get_template(template).render(values)

@@ -3,16 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
-from nnlib.graph.core import Model
+from nnlib.common.shapes import show_shape
 from nnlib.graph.rewrites import inference
 from nnlib.graph.rewrites.rewriter import Event
 from nnlib.storage import dml_files, folder
-from nnlib.storage.manifest import Manifest, show_shape
+from nnlib.storage.manifest import Manifest
 from translator.common.errors import TranslationError
-from translator.common.quoting import render
+from translator.common.templating import render
 from translator.emit.dml.scripts import scripts
 from translator.emit.manifest import manifest_of
 from translator.emit.python import script
+from translator.model.core import Model
 
 
 def _numbered(letter: str, how_many: int) -> list[str]:

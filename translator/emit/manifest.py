@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from nnlib.graph import ops
-from nnlib.graph.core import Graph, Model, Objective, Tensor
+from nnlib.graph.core import Graph, Tensor
 from nnlib.graph.growth import growth
 from nnlib.graph.shape_rules import count
 from nnlib.storage.manifest import Fitting, Manifest
 from nnlib.training.plan import layer_of
+from translator.model.core import Model, Objective
 from translator.model.scores import single_scores
 
 

@@ -9,7 +9,7 @@ from translator.common import limits
 from translator.common.errors import TranslationError
 from translator.keras import bare
 from translator.keras.config import keras1
-from translator.keras.config.network import INPUT, Layer, Network, Result, Use, in_running_order
+from translator.keras.config.network import INPUT, KerasLayer, Network, Result, Use, in_running_order
 from translator.keras.config.nodes import Reference, entries, exchanged, found, leaves, parse_node, plain, structure
 from translator.keras.config.origins import Origin, module_origin
 from translator.keras.files.era import Era
@@ -39,7 +39,7 @@ def _check_calls(count: int) -> None:
         )
 
 
-def _named_twice(layer: Layer) -> TranslationError:
+def _named_twice(layer: KerasLayer) -> TranslationError:
     return TranslationError(f"two layers are named {layer.name!r}. Give each its own name")
 
 
@@ -60,7 +60,7 @@ def parse(config: dict[str, Any], era: Era, plugins: Collection[str] = ()) -> Ne
 class _Parser:
     def __init__(self, era: Era, plugins: Collection[str]) -> None:
         self._era, self._plugins = era, plugins
-        self._shared: dict[int, Layer] = {}
+        self._shared: dict[int, KerasLayer] = {}
         self._listed_calls = 0
 
     def network(self, entry: dict[str, Any]) -> Network | None:
@@ -78,7 +78,7 @@ class _Parser:
         self._listed_calls += calls
         _check_calls(self._listed_calls)
 
-    def _layer(self, entry: dict[str, Any]) -> Layer:
+    def _layer(self, entry: dict[str, Any]) -> KerasLayer:
         if (identity := entry.get("shared_object_id")) in self._shared:
             return self._shared[identity]
         saved = entry["config"] if isinstance(entry["config"], dict) else {}
@@ -89,7 +89,7 @@ class _Parser:
             if not isinstance(entry["config"], dict) and entry["class_name"] != "Sequential":
                 raise TypeError(f"its config is {entry['config']!r:.80}")
             kind, config = self._upgraded(entry["class_name"], {key: plain(value) for key, value in saved.items()})
-            layer = Layer(name, kind, entry["class_name"], config, origin=module_origin(entry))
+            layer = KerasLayer(name, kind, entry["class_name"], config, origin=module_origin(entry))
             is_defined = name in self._plugins or layer.saved_class in self._plugins
             layer.custom = layer.origin is Origin.FOREIGN or (layer.origin is Origin.SCRIPT and is_defined)
             if not layer.custom:
@@ -100,7 +100,7 @@ class _Parser:
             self._shared[identity] = layer
         return layer
 
-    def _unwrap(self, layer: Layer) -> None:
+    def _unwrap(self, layer: KerasLayer) -> None:
         """A custom class may have one of these names, and then lacks the inner layer."""
         keys = [key for key in ("cell", "layer", "backward_layer") if isinstance(layer.config.get(key), dict)]
         if layer.kind == "RNN" and "cell" in keys:
@@ -132,13 +132,15 @@ class _Parser:
         elif listed[0]["class_name"] == "Merge" and "layers" in listed[0]["config"]:
             arguments = [self._chain(branch, network) for branch in listed[0]["config"]["layers"]]
         else:
-            source = Layer(f"{first.name}_input", INPUT, INPUT, {"batch_input_shape": _implied_shape(model, first)})
+            source = KerasLayer(
+                f"{first.name}_input", INPUT, INPUT, {"batch_input_shape": _implied_shape(model, first)}
+            )
             arguments = [Result(Use(source))]
             network.inputs.append((source.name, arguments[0]))
         result = Result(Use(first, list(arguments)))
         if first.kind == INPUT:
             network.inputs.append((first.name, result))
-        layers: dict[str | int, tuple[Layer, Any]] = {first.name: (first, listed[0]["config"])}
+        layers: dict[str | int, tuple[KerasLayer, Any]] = {first.name: (first, listed[0]["config"])}
         for place, entry in enumerate(listed[1:]):
             layer = self._layer(entry)
             # A name repeats where one layer was added twice; nested models without names merely look alike.
@@ -192,7 +194,7 @@ class _Parser:
         return ends
 
 
-def _measured(network: Network, called: Sequence[Layer]) -> Network:
+def _measured(network: Network, called: Sequence[KerasLayer]) -> Network:
     """Models that share models unfold to far more than the file lists, so count that without unfolding them."""
     network.calls = sum(layer.nested.calls if layer.nested else 1 for layer in called) or 1
     network.depth = 1 + max((layer.nested.depth for layer in called if layer.nested), default=0)
@@ -202,7 +204,7 @@ def _measured(network: Network, called: Sequence[Layer]) -> Network:
     return network
 
 
-def _implied_shape(model: dict[str, Any], first: Layer) -> Any:
+def _implied_shape(model: dict[str, Any], first: KerasLayer) -> Any:
     """Find the input shape of a Sequential that has no InputLayer."""
     if first.nested and not first.nested.wrapped:
         return input_shape(first.nested.inputs[0][1].use.layer)
@@ -210,7 +212,7 @@ def _implied_shape(model: dict[str, Any], first: Layer) -> Any:
     return first.config.get("batch_input_shape") or plain(built or (model.get("build_config") or {}).get("input_shape"))
 
 
-def input_shape(layer: Layer) -> Any:
+def input_shape(layer: KerasLayer) -> Any:
     return layer.config.get("batch_shape") or layer.config.get("batch_input_shape")
 
 

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.graph.builder import Builder
-from nnlib.graph.core import Graph, Param, SourceLayer, Tensor
+from nnlib.graph.core import Graph, Param, Tensor
 from translator.common.errors import TranslationError, about
-from translator.keras.config.network import INPUT, Layer, Result, Use, in_running_order
+from translator.keras.config.network import INPUT, KerasLayer, Result, Use, in_running_order
 from translator.keras.config.nodes import exchanged, leaves, operands
 from translator.keras.counts import stored_size
 from translator.keras.files.budget import Budget
@@ -24,6 +23,8 @@ from translator.keras.lowering.table import Call, Static
 from translator.keras.prepare import Prepared
 from translator.keras.training.logits import copies
 from translator.keras.training.regularizers import Lowered
+from translator.model.builder import Builder
+from translator.model.core import SourceLayer
 
 
 class _Order:
@@ -48,14 +49,14 @@ class _Order:
 
 
 @dataclass
-class Lowering:
+class GraphLowering:
     flat: Flat
-    prepared: dict[Layer, Prepared]
+    prepared: dict[KerasLayer, Prepared]
     stored: Assignment
-    fresh: set[Layer]
+    fresh: set[KerasLayer]
     era: Era
     budget: Budget
-    layers: dict[Layer, Lowered] = field(default_factory=dict)
+    layers: dict[KerasLayer, Lowered] = field(default_factory=dict)
     calls: dict[Use, SourceLayer] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     untrainable: dict[str, str] = field(default_factory=dict)
@@ -64,7 +65,7 @@ class Lowering:
     """For each call that became no op, what it hands on."""
     _values: dict[Result, Tensor | Static] = field(default_factory=dict)
     _builder: Builder = field(default_factory=Builder)
-    _params: dict[Layer, dict[str, Param]] = field(default_factory=lambda: defaultdict(dict))
+    _params: dict[KerasLayer, dict[str, Param]] = field(default_factory=lambda: defaultdict(dict))
     _facts: dict[Any, Any] = field(default_factory=dict)
 
     def is_copy(self, result: Result) -> bool:

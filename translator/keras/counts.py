@@ -1,10 +1,10 @@
 """Counting parameters as Keras does. A translation stores a few arrays that Keras lacks, and merges others."""
 
 from nnlib.graph.core import Param
-from translator.keras.config.network import Layer
+from translator.keras.config.network import KerasLayer
 
 
-def stored_size(layer: Layer, param: Param) -> int:
+def stored_size(layer: KerasLayer, param: Param) -> int:
     role, size = param.name.rpartition("/")[2], int(param.value.size)
     if param.learned:
         has_two_biases = getattr(layer.config.get("layer"), "kind", layer.saved_class) == "CuDNNLSTM"

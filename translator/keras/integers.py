@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnlib.graph import ops
-from nnlib.graph.core import Graph, Node, Param, SourceLayer, Tensor
+from nnlib.graph.core import Graph, Node, Param, Tensor
 from nnlib.layers.conditions import MOST_EXACT
 from translator.keras.bare.dtypes import TRUNCATE, integer_types_in, typed_operands
+from translator.model.core import SourceLayer
 
 _CASTING_TO_FLOAT = ("Average", "CenterCrop", "Normalization", "RandomCrop", "Rescaling", "Resizing")
 _NARROW = {"int8", "uint8", "int16", "uint16"}

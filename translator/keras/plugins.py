@@ -8,7 +8,7 @@ from typing import Any
 from nnlib.graph.core import Tensor
 from translator.common.errors import TranslationError
 from translator.common.quoting import python_string
-from translator.keras.config.network import ALL_BELOW, Layer, Network, Result, Slot, Use
+from translator.keras.config.network import ALL_BELOW, KerasLayer, Network, Result, Slot, Use
 from translator.keras.config.nodes import found, own_keywords
 from translator.keras.config.origins import Origin, module_origin, without_package
 from translator.keras.files.weight_stores import Store
@@ -19,20 +19,20 @@ from translator.keras.prepare import Prepared
 from translator.plugins import Plugin, tracing
 from translator.plugins.stubs import MOST_STUBS, Stub
 
-Plugged = dict[Layer, tuple[str, Prepared]]
+Plugged = dict[KerasLayer, tuple[str, Prepared]]
 """The layers that have a plug-in, each with that one's name."""
 
 _UNTELLING = ("name", "trainable", "dtype", "batch_input_shape", "function", "function_type", "module")
 
 
-def _prepared(plugin: Plugin, layer: Layer, keywords: set[str]) -> Prepared:
+def _prepared(plugin: Plugin, layer: KerasLayer, keywords: set[str]) -> Prepared:
     slots = [Slot(i, role, role not in plugin.fixed, ALL_BELOW) for i, role in enumerate(plugin.weights)]
 
     def build(call: Call, *inputs: Tensor) -> list[Tensor]:
         if call.fresh:
             raise TranslationError("a plug-in's layer cannot start afresh. Leave it out of --skip-weights")
         add = functools.partial(call.builder.add, call.name)
-        handle = tracing.Layer(call.name, layer.config, call.builder, call.training, add)
+        handle = tracing.PluginLayer(call.name, layer.config, call.builder, call.training, add)
         for slot in slots:
             handle.weights[slot.role] = tracing.Value(handle, call.param(slot, call.stored[slot.position].shape))
         given = [call.masks.get(x) for x in inputs]
@@ -53,7 +53,7 @@ def _prepared(plugin: Plugin, layer: Layer, keywords: set[str]) -> Prepared:
 
 
 def plugged_in(plugins: Mapping[str, Plugin], flat: Flat, uses: Sequence[Use]) -> Plugged:
-    plugged, keywords = {}, defaultdict[Layer, set[str]](set)
+    plugged, keywords = {}, defaultdict[KerasLayer, set[str]](set)
     for use in uses:
         keywords[use.layer].update(use.keywords)
     own_classes = {layer.saved_class for layer in flat.names if layer.origin.is_own}
@@ -72,7 +72,7 @@ def layer_keys(plugged: Plugged) -> set[str]:
     return {key for layer, (key, _) in plugged.items() if layer.config.get("activation") != key}
 
 
-def namesake_warnings(config: dict[str, Any], network: Network, flat: Flat, read: set[Layer]) -> Iterator[str]:
+def namesake_warnings(config: dict[str, Any], network: Network, flat: Flat, read: set[KerasLayer]) -> Iterator[str]:
     """Warn of the user's classes that are read as Keras's layers and models of the same names.
 
     `read` holds the layers that the outputs need and that no plug-in defines.
@@ -91,7 +91,7 @@ def namesake_warnings(config: dict[str, Any], network: Network, flat: Flat, read
         yield namesake_warning("class", name, f"To define it, pass --plugin FILE with {decorators}")
 
 
-def _with_nested(network: Network) -> Iterator[Layer]:
+def _with_nested(network: Network) -> Iterator[KerasLayer]:
     for layer in network.layers:
         yield layer
         if layer.nested:

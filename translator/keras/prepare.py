@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from translator.common.errors import TranslationError
-from translator.keras.config.network import INPUT, Layer, Network, Slot, Use
+from translator.keras.config.network import INPUT, KerasLayer, Network, Slot, Use
 from translator.keras.config.nodes import own_keywords
 from translator.keras.files.era import Era
 from translator.keras.layers import TABLE
@@ -38,7 +38,7 @@ class Problem:
 
 def prepare_all(
     network: Network, era: Era, definitions: Definitions
-) -> tuple[dict[Layer, Prepared], dict[Layer, Problem]]:
+) -> tuple[dict[KerasLayer, Prepared], dict[KerasLayer, Problem]]:
     """Return the supported layers, and the reason why each of the others is not."""
     layers = [layer for layer in network.leaves() if layer.kind != INPUT]
     layout = next(filter(None, map(_layout, layers)), None)
@@ -58,11 +58,11 @@ def prepare_all(
     return prepared, problems
 
 
-def _layout(layer: Layer) -> Any:
+def _layout(layer: KerasLayer) -> Any:
     return layer.config.get("data_format") if "2D" in layer.kind or "3D" in layer.kind else None
 
 
-def _unknown(layer: Layer) -> str | None:
+def _unknown(layer: KerasLayer) -> str | None:
     if layer.kind == "Lambda":
         return "Lambda holds Python code, which is never run"
     if layer.custom:
@@ -70,7 +70,7 @@ def _unknown(layer: Layer) -> str | None:
     return None if layer.kind in TABLE else f"{layer.kind} is not supported"
 
 
-def _prepare(layer: Layer, options: Options) -> Prepared:
+def _prepare(layer: KerasLayer, options: Options) -> Prepared:
     build = TABLE[layer.kind](options)
     if options.undefined:
         raise TranslationError("; ".join(dict.fromkeys(reason for reason, _ in options.undefined)))

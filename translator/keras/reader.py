@@ -4,13 +4,14 @@ import contextlib
 from dataclasses import replace
 from typing import Any
 
-from nnlib.graph.core import Graph, Model, Objective, Tensor
-from nnlib.storage.manifest import Input, Shape
+from nnlib.common.shapes import Shape
+from nnlib.graph.core import Graph, Tensor
+from nnlib.storage.manifest import Input
 from translator.common.errors import TranslationError, about, refuse_layers
 from translator.keras import bare, plugins
 from translator.keras.architecture import input_shape, parse
-from translator.keras.calls import Lowering
-from translator.keras.config.network import INPUT, Layer, Network, Result, Use, in_running_order
+from translator.keras.calls import GraphLowering
+from translator.keras.config.network import INPUT, KerasLayer, Network, Result, Use, in_running_order
 from translator.keras.files import container
 from translator.keras.files.budget import Budget
 from translator.keras.files.container import KerasFile
@@ -22,9 +23,10 @@ from translator.keras.lowering.definitions import Definitions
 from translator.keras.lowering.fresh_weights import skipped
 from translator.keras.lowering.inline import Flat, inline
 from translator.keras.prepare import Prepared, prepare_all
-from translator.keras.training.context import Context
+from translator.keras.training.context import TrainingContext
 from translator.keras.training.setup import doubts, objective
 from translator.keras.training.traced import Heads
+from translator.model.core import Model, Objective
 from translator.plugins.stubs import Stub, advice
 from translator.request import Request, unknown_name
 
@@ -48,7 +50,7 @@ def read(request: Request) -> Model:
         with about(request.weights) if request.weights else contextlib.nullcontext():
             stored = weights.store.assign(network, _slots(network, prepared, fresh, weights.store), notes)
             budget = Budget(file.size + weights.size * (weights is not file))
-            lowering = Lowering(flat, prepared, stored, fresh, era, budget)
+            lowering = GraphLowering(flat, prepared, stored, fresh, era, budget)
             graph = lowering.graph(_inputs(flat, uses, request), uses, outputs)
     exact = keep_exact(graph, lowering.calls.values())
     graph = exact.graph
@@ -108,7 +110,7 @@ def _prepared(
     definitions: Definitions,
     store: Store,
     era: Era,
-) -> dict[Layer, Prepared]:
+) -> dict[KerasLayer, Prepared]:
     """Refuse in one message all the calls that cannot be lowered."""
     prepared, problems = prepare_all(network, era, definitions)
     prepared |= {layer: entry for layer, (_, entry) in plugged.items()}
@@ -125,7 +127,9 @@ def _prepared(
     return prepared
 
 
-def _skip_submodels(request: Request, flat: Flat, prepared: dict[Layer, Prepared]) -> tuple[Request, set[Layer]]:
+def _skip_submodels(
+    request: Request, flat: Flat, prepared: dict[KerasLayer, Prepared]
+) -> tuple[Request, set[KerasLayer]]:
     """Return the request without the nested models that --skip-weights names, and their layers that have weights."""
     layers = set(flat.names.values())
     models = [name for name in request.skip_weights if name in flat.submodels and name not in layers]
@@ -137,7 +141,12 @@ def _skip_submodels(request: Request, flat: Flat, prepared: dict[Layer, Prepared
 
 
 def _drop_skipped(
-    request: Request, store: Store, flat: Flat, uses: list[Use], prepared: dict[Layer, Prepared], fresh: set[Layer]
+    request: Request,
+    store: Store,
+    flat: Flat,
+    uses: list[Use],
+    prepared: dict[KerasLayer, Prepared],
+    fresh: set[KerasLayer],
 ) -> None:
     weighted = [layer for layer, entry in prepared.items() if entry.slots and layer in flat.names]
     request.check_skipped([*store.drop(request.skip_weights), *(flat.names[layer] for layer in weighted)])
@@ -145,14 +154,14 @@ def _drop_skipped(
         raise TranslationError("it holds an architecture but no weights. Give them with --weights FILE")
 
 
-def _slots(network: Network, prepared: dict[Layer, Prepared], fresh: set[Layer], store: Store) -> Slots:
+def _slots(network: Network, prepared: dict[KerasLayer, Prepared], fresh: set[KerasLayer], store: Store) -> Slots:
     """A store that goes by name has dropped the arrays of the top-level layers that start afresh."""
     top = {(layer.nested and layer.nested.wrapped) or layer for layer in network.layers}
     dropped = fresh & top if store.is_classic else set()
     return {layer: entry.slots for layer, entry in prepared.items()} | {layer: [] for layer in dropped}
 
 
-def _weights_origin(request: Request, lowering: Lowering, graph: Graph) -> str:
+def _weights_origin(request: Request, lowering: GraphLowering, graph: Graph) -> str:
     origin = f"as saved in {(request.weights or request.path).name}" if graph.params else "none needed"
     if afresh := [lowered.name for layer, lowered in lowering.layers.items() if layer in lowering.fresh]:
         origin += f", but {', '.join(map(repr, afresh))} NOT trained: random kernels and zero biases"
@@ -162,7 +171,7 @@ def _weights_origin(request: Request, lowering: Lowering, graph: Graph) -> str:
 def _objective(
     compiled: Any,
     network: Network,
-    lowering: Lowering,
+    lowering: GraphLowering,
     graph: Graph,
     outputs: dict[str, Result],
     definitions: Definitions,
@@ -176,7 +185,7 @@ def _objective(
         for name, result in outputs.items()
         if result in lowering.masks
     }
-    context = Context(lowering.era, definitions, Heads(graph), lowering.warnings)
+    context = TrainingContext(lowering.era, definitions, Heads(graph), lowering.warnings)
     return objective(compiled, network, lowering.layers, graph, ends, copied, untrainable, context)
 
 
@@ -229,7 +238,7 @@ def _inputs(flat: Flat, uses: list[Use], request: Request) -> dict[Use, Tensor]:
     return tensors
 
 
-def _input_shape(layer: Layer, given: tuple[int, ...] | None) -> Shape:
+def _input_shape(layer: KerasLayer, given: tuple[int, ...] | None) -> Shape:
     saved = input_shape(layer)
     if layer.config.get("ragged"):
         raise TranslationError("it is ragged, which is not implemented. Rebuild the model with a dense input")

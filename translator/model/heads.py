@@ -4,9 +4,10 @@ from collections.abc import Collection
 
 from nnlib.graph import ops
 from nnlib.graph.builder import pruned
-from nnlib.graph.core import Graph, Node, Objective
+from nnlib.graph.core import Graph, Node
 from nnlib.storage.manifest import Head
 from nnlib.training.setup import Training
+from translator.model.core import Objective
 
 
 def _final_activations(graph: Graph, names: Collection[str]) -> dict[str, Node]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from nnlib.graph import ops
-from nnlib.graph.core import Graph, Model, Tensor
+from nnlib.graph.core import Graph, Tensor
 from nnlib.graph.ops.spatial import GlobalPool, Spatial
 from nnlib.training.terms import for_each_output
+from translator.model.core import Model
 
 _LINEAR = ops.BatchNorm | ops.Conv | ops.ConvTranspose | ops.Dense | ops.Dot | ops.Scale | ops.Shift
 _KEEPING_MEANING = ops.CropLike | ops.Dropout | ops.Flatten | ops.Reshape | ops.Transpose | GlobalPool | Spatial

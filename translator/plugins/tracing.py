@@ -10,12 +10,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 import nnlib
+from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph import ops
-from nnlib.graph.builder import Builder
 from nnlib.graph.core import ModalOp, Op, Tensor
-from nnlib.storage.manifest import Shape, show_shape
 from translator.common.errors import TranslationError
 from translator.common.floats import as_typed
+from translator.model.builder import Builder
 from translator.plugins import Plugin, blamed
 
 # A batch normalisation would need to be told how its statistics move.
@@ -32,7 +32,7 @@ def _frozen(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-class Layer:
+class PluginLayer:
     """One call of the layer. Its methods are nnlib's layer functions, and return only the results."""
 
     def __init__(
@@ -96,7 +96,7 @@ class Value:
 
     __array_ufunc__ = None  # so that array * value comes here
 
-    def __init__(self, layer: Layer, tensor: Tensor) -> None:
+    def __init__(self, layer: PluginLayer, tensor: Tensor) -> None:
         self.layer, self.tensor = layer, tensor
 
     @property
@@ -179,7 +179,7 @@ class Value:
         return f"<tensor {show_shape(self.shape)}>"
 
 
-def traced(plugin: Plugin, layer: Layer, inputs: Sequence[Tensor], keywords: Mapping[str, Any]) -> list[Tensor]:
+def traced(plugin: Plugin, layer: PluginLayer, inputs: Sequence[Tensor], keywords: Mapping[str, Any]) -> list[Tensor]:
     """Run the user's function, and return its results."""
     named = {key: Value(layer, value) if isinstance(value, Tensor) else value for key, value in keywords.items()}
     try:
@@ -198,7 +198,7 @@ def traced(plugin: Plugin, layer: Layer, inputs: Sequence[Tensor], keywords: Map
     return [y.tensor for y in results]
 
 
-def traced_function(plugin: Plugin, layer: Layer, inputs: Sequence[Tensor]) -> Tensor:
+def traced_function(plugin: Plugin, layer: PluginLayer, inputs: Sequence[Tensor]) -> Tensor:
     """As `traced`, for a plug-in that stands for an activation, a loss or the like."""
     if plugin.weights:
         raise TranslationError(f"the plug-in {plugin.name!r} stands for a function, which cannot have weights")

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from nnlib.graph.core import Graph, Model, Node, Op, Param, SourceLayer, Tensor
+from nnlib.common.shapes import Shape
+from nnlib.graph.core import Graph, Node, Op, Param, Tensor
 from nnlib.graph.shape_rules import count
-from nnlib.storage.manifest import Shape
+from translator.model.core import Model, SourceLayer
 from translator.report.operations import multiply_adds, other_operations, total
 
 _BYTES = 4

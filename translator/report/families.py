@@ -5,11 +5,11 @@ from enum import StrEnum
 from typing import Any
 
 from nnlib.graph import ops
-from nnlib.graph.core import SourceLayer
 from nnlib.graph.ops.activations import Elementwise
 from nnlib.graph.ops.arithmetic import Aligned, Broadcasting
 from nnlib.graph.ops.recurrent import Recurrent
 from nnlib.graph.ops.spatial import GlobalPool, Pool
+from translator.model.core import SourceLayer
 from translator.report.operations import MOVES
 
 

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterable, Sequence
 
 from nnlib.common import geometry
+from nnlib.common.shapes import Shape
 from nnlib.graph import ops
 from nnlib.graph.core import Op
-from nnlib.graph.ops.losses import Measure
+from nnlib.graph.ops.losses import LossOp
 from nnlib.graph.ops.recurrent import Recurrent
 from nnlib.graph.ops.spatial import GlobalPool, Pool
 from nnlib.graph.shape_rules import count
-from nnlib.storage.manifest import Shape
 
 MOVES = (
     ops.Concat | ops.Crop | ops.CropLike | ops.Embedding | ops.Flatten | ops.FoldSteps | ops.Pad | ops.Reshape
@@ -51,7 +51,7 @@ def other_operations(op: Op, operands: Sequence[Shape], result: Shape) -> int | 
             return 0  # a sum starts from its bias
         case Pool():
             return count((*result, math.prod(geometry.per_axis("window", op.window, len(result) - 2))))
-        case GlobalPool() | ops.Reduce() | ops.TopK() | Measure() | Recurrent():
+        case GlobalPool() | ops.Reduce() | ops.TopK() | LossOp() | Recurrent():
             return count(operands[0])
         case ops.Detect():
             return count(operands[1])

@@ -1,7 +1,7 @@
 """The page that `--report` writes."""
 
-from nnlib.graph.core import Model
-from translator.common.quoting import render
+from translator.common.templating import render
+from translator.model.core import Model
 from translator.report import table
 from translator.report.costs import costs_of
 from translator.report.families import Family

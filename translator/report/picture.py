@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from rich.cells import cell_len, set_cell_size
 
 from nnlib.common.escaping import printable
-from nnlib.graph.core import Model, SourceLayer, Tensor
+from nnlib.graph.core import Tensor
+from translator.model.core import Model, SourceLayer
 from translator.report import grouping
 from translator.report.families import by
 from translator.report.layout import Block, Layout, Point, lay_out

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from nnlib.common.escaping import printable
 from nnlib.common.tolerance import Comparison
-from nnlib.graph.core import SourceLayer
+from translator.model.core import SourceLayer
 from translator.report import table
 from translator.report.costs import Costs, LayerCosts
 from translator.report.families import Family, family_of, label_of

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 
 from nnlib.common.escaping import printable
-from nnlib.graph.core import Model
+from translator.model.core import Model
 from translator.report.costs import Costs, LayerCosts, costs_of
 
 HEADINGS = ("Layer", "Class", "Output", "Parameters", "Mult-adds", "Other ops", "Memory")

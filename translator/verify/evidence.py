@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnlib.common.arrays import Array
-from nnlib.graph.core import Model, SourceLayer, Tensor
+from nnlib.graph.core import Tensor
+from translator.model.core import Model, SourceLayer
 from translator.verify.oracle import Recording
 
 _ADVICE = "Give trained weights, or typical samples with --verify-input"

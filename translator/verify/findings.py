@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from nnlib.common.escaping import printable
 from nnlib.common.tolerance import Comparison
-from nnlib.graph.core import SourceLayer
+from translator.model.core import SourceLayer
 
 LOOSEST = 0.1
 """Agreeing only within a wider tolerance than this shows nothing."""

@@ -12,9 +12,9 @@ from nnlib.common.arrays import Array
 from nnlib.common.dispatch import Mode
 from nnlib.common.tolerance import TOLERANCE, Comparison, relative_error
 from nnlib.graph import ops
-from nnlib.graph.core import Model, SourceLayer
+from translator.model.core import Model, SourceLayer
 from translator.verify.oracle import Recording
-from translator.verify.probe import Probe, Run
+from translator.verify.probe import Probe, ProbeRun
 
 # A gradient has passed through all later layers, and no value of the framework's corrects it on its way.
 _GRADIENT_SPREAD = 10
@@ -77,12 +77,12 @@ class Judge:
         """The source may compute in half precision."""
         return max(TOLERANCE, _SPREAD * self.recording.epsilon)
 
-    def _in_both_precisions(self, **options: object) -> list[Run]:
+    def _in_both_precisions(self, **options: object) -> list[ProbeRun]:
         """Their difference is what rounding does. Both use plain kernels, so no fault of a tuned one hides in it."""
         run = functools.partial(self.probe.run, self.inputs, mode=Mode.REFERENCE, **options)  # type: ignore[arg-type]
         return [run(precision=precision) for precision in ("float32", "float64")]
 
-    def _gradients_of(self, run: Run) -> dict[SourceLayer, Array]:
+    def _gradients_of(self, run: ProbeRun) -> dict[SourceLayer, Array]:
         """Return that of each input, and of each layer's weights in one vector, where the framework has one too."""
         pairs = zip(self.model.layers, run.dinputs, self.recording.dinputs, strict=False)
         found = {layer: dx for layer, dx, theirs in pairs if dx is not None and theirs is not None}

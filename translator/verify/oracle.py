@@ -14,7 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from nnlib.common.arrays import Array
-from nnlib.graph.core import SourceLayer
+from translator.model.core import SourceLayer
 
 _MISSING = "cannot be imported"
 
@@ -37,7 +37,7 @@ class Oracle:
     """What is known to keep it from running this file."""
 
 
-class Source(Protocol):
+class OracleModel(Protocol):
     """What verifying needs to know of a model's framework and files."""
 
     first_axes: dict[str, int]

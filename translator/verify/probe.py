@@ -17,15 +17,16 @@ from nnlib.common.dispatch import Mode, using
 from nnlib.common.tolerance import relative_error
 from nnlib.engines.python.engine import run_script
 from nnlib.graph import ops
-from nnlib.graph.core import Model, SourceLayer, Tensor
+from nnlib.graph.core import Tensor
 from translator.emit.python.script import tensor_names
+from translator.model.core import Model, SourceLayer
 from translator.verify.oracle import Recording
 
 _KINKED_AT_ZERO = (ops.Elu, ops.Relu, ops.Selu)
 
 
 @dataclass
-class Run:
+class ProbeRun:
     errors: dict[SourceLayer, float] = field(default_factory=dict)
     results: dict[SourceLayer, list[Array]] = field(default_factory=lambda: defaultdict(list))
     """Our own, for the layers that were asked for."""
@@ -54,9 +55,9 @@ class Probe:
         mode: Mode = Mode.TUNED,
         keeping: Collection[SourceLayer] = (),
         guided: bool = True,
-    ) -> Run:
+    ) -> ProbeRun:
         """With `douts`, the backward pass runs too. Unless `guided`, each layer starts from our own values."""
-        run, givers, kinks = Run(), self._givers if guided else {}, self._kinks
+        run, givers, kinks = ProbeRun(), self._givers if guided else {}, self._kinks
 
         class Listening(SimpleNamespace):
             def __init__(self, **given: Array) -> None:

@@ -11,17 +11,17 @@ from nnlib.common.arrays import Array
 from nnlib.common.errors import EngineError
 from nnlib.common.params import digest
 from nnlib.common.tolerance import TOLERANCE, relative_error
-from nnlib.graph.core import Model
 from nnlib.net import Net, load
 from nnlib.storage import folder, recorded_outputs
 from nnlib.storage.manifest import Manifest
 from translator.emit.folder import fill
+from translator.model.core import Model
 from translator.request import Request
 from translator.verify import samples, verdict
 from translator.verify.evidence import Evidence, tells_something
 from translator.verify.findings import LOOSEST, Findings
 from translator.verify.judge import Judge
-from translator.verify.oracle import NoOracleError, Recording, Source, first_recording
+from translator.verify.oracle import NoOracleError, OracleModel, Recording, first_recording
 from translator.verify.probe import Probe
 
 _STORED_SAMPLES = 2
@@ -45,7 +45,7 @@ class Verification:
             except (NoOracleError, EngineError, OSError) as reason:
                 return verdict.unverified(reason)
 
-    def _source(self) -> Source:
+    def _source(self) -> OracleModel:
         if self.framework == "caffe":
             from translator.verify.caffe.source import CaffeSource
 
@@ -92,7 +92,7 @@ class Verification:
                 inputs, expected, predicted = ([x[rows] for x in xs] for xs in (inputs, expected, predicted))
             errors = map(relative_error, predicted, expected)
             tolerances = tuple(min(max(TOLERANCE, _ENGINE_SPREAD * error), LOOSEST) for error in errors)
-            header = recorded_outputs.Header(recording.label, digest(net.params), tolerances)
+            header = recorded_outputs.OutputsHeader(recording.label, digest(net.params), tolerances)
             recorded_outputs.write(filled / folder.CHECK, header, inputs, expected)
         return findings
 

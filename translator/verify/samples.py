@@ -13,11 +13,12 @@ from nnlib.data.input_files import Inputs
 from nnlib.data.preprocessing import Choices
 from nnlib.data.validation import checked_inputs
 from nnlib.graph import ops
-from nnlib.graph.core import Graph, Model, Param, Tensor
+from nnlib.graph.core import Graph, Param, Tensor
 from nnlib.storage.manifest import Manifest
 from translator.common.errors import TranslationError
+from translator.model.core import Model
 from translator.verify.evidence import tells_something
-from translator.verify.oracle import NoOracleError, Source
+from translator.verify.oracle import NoOracleError, OracleModel
 
 Predict = Callable[[Sequence[Array]], list[Array]]
 Samples = tuple[list[Array], list[Array]]
@@ -55,7 +56,7 @@ def _affordable(graph: Graph, wanted: int) -> int:
     return max(1, min(wanted, _MOST_VALUES // max(values, 1)))
 
 
-def seeded(graph: Graph, source: Source, predict: Predict) -> Samples:
+def seeded(graph: Graph, source: OracleModel, predict: Predict) -> Samples:
     """Return the first draw whose outputs tell something, or else the first that runs."""
     running, failure = [], None
     count, declared = _affordable(graph, _SEEDED), {} if graph.independent_samples else source.first_axes
@@ -76,7 +77,7 @@ def seeded(graph: Graph, source: Source, predict: Predict) -> Samples:
     raise NoOracleError(f"No seeded data suits the model ({failure}). Give yours with --verify-input")
 
 
-def _draws(graph: Graph, source: Source, shapes: Sequence[tuple[int, ...]]) -> Iterator[list[Array]]:
+def _draws(graph: Graph, source: OracleModel, shapes: Sequence[tuple[int, ...]]) -> Iterator[list[Array]]:
     bounds = _index_bounds(graph) | {graph.inputs[name]: 2 for name in source.flags}
     paddings = {
         node.present[0]: node.op.value

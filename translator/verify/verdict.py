@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from nnlib.common.tolerance import Comparison
-from nnlib.graph.core import SourceLayer
+from translator.model.core import SourceLayer
 from translator.verify.evidence import Evidence, is_saturated
 from translator.verify.findings import LOOSEST, Findings
 

@@ -13,13 +13,14 @@ from nnlib.common.arrays import Array, moved, namespace, widest_namespace
 from nnlib.common.dispatch import Mode
 from nnlib.common.errors import EngineError
 from nnlib.common.params import Snapshot
+from nnlib.common.shapes import show_shape
 from nnlib.common.sparse import Batch, dense_in
 from nnlib.data.batching import batch_size, in_batches, spans
 from nnlib.data.validation import checked_dout
 from nnlib.engines.python import trainer
 from nnlib.engines.python.device import Device
 from nnlib.storage.loaded_files import LoadedFiles
-from nnlib.storage.manifest import Manifest, show_shape
+from nnlib.storage.manifest import Manifest
 from nnlib.training.data import Dataset
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run

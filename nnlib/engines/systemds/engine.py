@@ -8,6 +8,7 @@ import numpy as np
 from nnlib.common.arrays import Array
 from nnlib.common.errors import EngineError
 from nnlib.common.params import Snapshot
+from nnlib.common.shapes import show_shape
 from nnlib.common.sparse import Batch, SparseBatch
 from nnlib.data.validation import checked_dout
 from nnlib.engines.python.engine import run_script
@@ -16,7 +17,7 @@ from nnlib.engines.systemds.launchers import SingleNode, Spark
 from nnlib.engines.systemds.trainer import Trainer
 from nnlib.storage import binary_blocks, dml_files, folder
 from nnlib.storage.loaded_files import LoadedFiles
-from nnlib.storage.manifest import Manifest, show_shape
+from nnlib.storage.manifest import Manifest
 from nnlib.training.data import Dataset
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run

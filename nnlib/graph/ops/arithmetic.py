@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from nnlib.common.shapes import Shape
 from nnlib.graph.core import Op, Tensor
 from nnlib.graph.shape_rules import broadcast, check_aligned
-from nnlib.storage.manifest import Shape
 
 
 def _is_off_the_batch(operand: Tensor, meets_batch: bool) -> bool:

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from nnlib.common.errors import check_choice
+from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph.core import Op, Tensor
 from nnlib.graph.ops.activations import Elementwise
 from nnlib.graph.ops.arithmetic import Broadcasting
 from nnlib.layers.conditions import RELATIONS, ROUNDINGS
-from nnlib.layers.options import check_choice
-from nnlib.storage.manifest import Shape, show_shape
 
 
 @dataclass(frozen=True)

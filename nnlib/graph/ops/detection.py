@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph.core import Op, Tensor
 from nnlib.graph.shape_rules import count
-from nnlib.storage.manifest import Shape, show_shape
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from nnlib.common.shapes import Shape
 from nnlib.graph.core import Op
 from nnlib.graph.ops.linear import Conv, Dense
 from nnlib.graph.ops.spatial import Pool
-from nnlib.storage.manifest import Shape
 
 
 @dataclass(frozen=True, kw_only=True)

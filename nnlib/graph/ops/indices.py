@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph.core import Op, Tensor
 from nnlib.graph.shape_rules import axis_of, replaced
-from nnlib.storage.manifest import Shape, show_shape
 
 _MOST_ROWS = 2**24
 

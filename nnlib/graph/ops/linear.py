@@ -5,9 +5,9 @@ from typing import cast
 
 from nnlib.common import geometry
 from nnlib.common.geometry import Padding, PerAxis
+from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph.core import Op, Tensor
 from nnlib.graph.shape_rules import axis_of, channels_of, count, resized, unify
-from nnlib.storage.manifest import Shape, show_shape
 
 _OPERANDS: tuple[str, ...] = ("x", "kernel", "bias")
 

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
+from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph.core import Op, Tensor
 from nnlib.graph.shape_rules import axis_of, count
-from nnlib.storage.manifest import Shape, show_shape
 
 
 def _check_cells(target: Shape, wanted: Shape) -> None:
@@ -14,7 +14,7 @@ def _check_cells(target: Shape, wanted: Shape) -> None:
         raise ValueError(f"its target is {show_shape(target)}, but must have the cells of {show_shape(wanted)}")
 
 
-class Measure(Op):
+class LossOp(Op):
     """By default, of two operands of one size."""
 
     def infer(self, *shapes: Shape) -> list[Shape]:
@@ -25,7 +25,7 @@ class Measure(Op):
         return True
 
 
-class SampleLabelled(Measure):
+class SampleLabelled(LossOp):
     operands = needs = ("x", "labels")
     fixed: ClassVar[tuple[str, ...]] = ("labels",)
     labels = ("labels",)
@@ -63,7 +63,7 @@ class Accuracy(PositionLabelled):
 
 
 @dataclass(frozen=True)
-class BinaryCrossentropy(Measure):
+class BinaryCrossentropy(LossOp):
     operands = needs = ("x", "target")
     fixed = labels = ("target",)
 
@@ -80,12 +80,12 @@ class ClassHinge(SampleLabelled):
     squared: bool = False
 
 
-class EuclideanLoss(Measure):
+class EuclideanLoss(LossOp):
     operands = needs = ("x", "target")
 
 
 @dataclass(frozen=True)
-class ContrastiveLoss(Measure):
+class ContrastiveLoss(LossOp):
     operands = needs = ("a", "b", "similar")
     fixed = labels = ("similar",)
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from nnlib.common.shapes import Shape
 from nnlib.graph.core import ModalOp
-from nnlib.storage.manifest import Shape
 
 
 class Noise(ModalOp):

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from nnlib.common.errors import check_choice
+from nnlib.common.shapes import Shape
 from nnlib.graph.core import ModalOp, Op, Tensor
 from nnlib.graph.shape_rules import axis_of, check_aligned
-from nnlib.layers.options import check_choice
 from nnlib.layers.reductions import KINDS
-from nnlib.storage.manifest import Shape
 
 
 @dataclass(frozen=True)

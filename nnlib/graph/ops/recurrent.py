@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from nnlib.common.errors import check_choice
+from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph.core import ModalOp, Tensor
 from nnlib.layers.cells import ACTIVATIONS
-from nnlib.layers.options import check_choice
-from nnlib.storage.manifest import Shape, show_shape
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,10 +7,9 @@ from typing import cast
 
 from nnlib.common import geometry
 from nnlib.common.geometry import PerAxis
+from nnlib.common.shapes import MAX_AXES, Shape, show_shape
 from nnlib.graph.core import Op, Tensor
 from nnlib.graph.shape_rules import ROOMY, axis_of, count, replaced, unify
-from nnlib.storage.manifest import Shape, show_shape
-from translator.common import limits
 
 _USUAL_STEPS = 16
 """Stands in for a free length in sizing a batch."""
@@ -27,8 +26,8 @@ class Reshape(Op):
         stop = len(x) if self.stop is None else self.stop
         if not 0 <= self.start <= stop <= len(x):
             raise ValueError(f"the input {show_shape(x)} has no axes {self.start} to {stop}")
-        if len(self.shape) > limits.AXES:  # before so many sizes are multiplied
-            raise ValueError(f"its result has {len(self.shape):,} axes, but the limit is {limits.AXES}")
+        if len(self.shape) > MAX_AXES:  # before so many sizes are multiplied
+            raise ValueError(f"its result has {len(self.shape):,} axes, but the limit is {MAX_AXES}")
         return [x[: self.start] + self._resolve(x[self.start : stop]) + x[stop:]]
 
     def _resolve(self, old: Shape) -> Shape:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from nnlib.common import geometry
 from nnlib.common.geometry import Margins, Padding, PerAxis
+from nnlib.common.shapes import Shape
 from nnlib.graph.core import Op
 from nnlib.graph.shape_rules import channels_of, resized, unify
-from nnlib.storage.manifest import Shape
 
 
 @dataclass(frozen=True, kw_only=True)

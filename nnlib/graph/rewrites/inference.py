@@ -6,16 +6,16 @@ from dataclasses import replace
 from nnlib.graph import ops
 from nnlib.graph.core import Graph, ModalOp
 from nnlib.graph.rewrites.rewriter import Event, Rule, rewrite
-from nnlib.graph.rewrites.rules.folding import FoldBatchNorm, FoldScale
+from nnlib.graph.rewrites.rules.folding import FoldBatchNormIntoLinear, FoldScaleIntoLinear
 from nnlib.graph.rewrites.rules.fusing import FuseRelu, FuseReluWithMaxPool, FuseResidual
 from nnlib.graph.rewrites.rules.identities import DropIdentity, DropTrainingOnly
 from nnlib.graph.rewrites.rules.padding import MergePadding
 
 UNFUSED = (DropTrainingOnly(),)
 _COMMON = (*UNFUSED, DropIdentity(), MergePadding(), FuseReluWithMaxPool())
-PYTHON = (*_COMMON, FoldBatchNorm(), FoldScale(), FuseResidual(), FuseRelu())
+PYTHON = (*_COMMON, FoldBatchNormIntoLinear(), FoldScaleIntoLinear(), FuseResidual(), FuseRelu())
 # A DML kernel has a row per output only where it is not transposed. SystemDS has no call that adds or rectifies too.
-DML = (*_COMMON, FoldBatchNorm((ops.Conv, ops.Dense)), FoldScale((ops.Conv, ops.Dense)))
+DML = (*_COMMON, FoldBatchNormIntoLinear((ops.Conv, ops.Dense)), FoldScaleIntoLinear((ops.Conv, ops.Dense)))
 
 
 def for_inference(graph: Graph, rules: Sequence[Rule]) -> tuple[Graph, list[Event]]:

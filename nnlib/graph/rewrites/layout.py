@@ -8,7 +8,7 @@ meet. An op without a rule gets the source's order, which costs time and never c
 from dataclasses import replace
 
 from nnlib.graph import ops
-from nnlib.graph.builder import Builder
+from nnlib.graph.builder import GraphBuilder
 from nnlib.graph.core import Graph, Node, Op, Tensor
 from nnlib.graph.ops.activations import Elementwise
 from nnlib.graph.ops.arithmetic import Aligned, Broadcasting
@@ -62,7 +62,7 @@ def _in_order(op: Op, order: Order) -> Op | None:
 
 class _Layout:
     def __init__(self, graph: Graph) -> None:
-        self.builder = Builder()
+        self.builder = GraphBuilder()
         self._versions = {tensor: {_as_is(tensor): tensor} for tensor in [*graph.inputs.values(), *graph.params]}
 
     def held(self, tensor: Tensor, order: Order, layer: str) -> Tensor:

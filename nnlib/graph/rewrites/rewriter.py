@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from nnlib.graph.builder import UniqueNames
 from nnlib.graph.core import Graph, Node, Op, Tensor
+from nnlib.graph.names import UniqueNames
 
 Kinds = tuple[type[Op], ...]
 
 
-class Context:
+class RewriteState:
     """The graph as rewritten so far."""
 
     def __init__(self, graph: Graph) -> None:
@@ -28,7 +28,7 @@ class Match:
     first: Node
     second: Node
     """It reads the result of `first`. For a pattern of one node, both are that node."""
-    context: Context
+    context: RewriteState
 
     @property
     def others(self) -> list[Tensor]:
@@ -83,7 +83,7 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> tuple[Graph, list[Event]]:
 
 class _Rewriter:
     def __init__(self, graph: Graph, rules: Sequence[Rule]) -> None:
-        self._rules, self._context, self._added = rules, Context(graph), 0
+        self._rules, self._context, self._added = rules, RewriteState(graph), 0
         self.places: dict[Node, int] = {}
         self.equal: dict[Tensor, Tensor] = {}
         self.events: list[Event] = []

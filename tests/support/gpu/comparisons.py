@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 import nnlib
 from nnlib import Optimizer, builtins
 from nnlib.common.arrays import is_on_gpu, on_host
-from nnlib.common.dispatch import twin
+from nnlib.common.dispatch import tuned_version
 from nnlib.graph import ops
 from nnlib.reference import sampling
 from tests.support import loss_cases
@@ -25,7 +25,7 @@ from tests.support.op_table import ROWS, model_of
 from translator import translate
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
-KERNELS = [kernel for kernel in CASES if twin(kernel.__wrapped__, "gpu") is not kernel.__wrapped__]
+KERNELS = [kernel for kernel in CASES if tuned_version(kernel, "gpu")]
 KERNELS.remove(sampling.normal)  # its numbers are its own
 GROUPS = {}
 
@@ -98,7 +98,7 @@ def kernel_alone(kernel, dtype):
     for seed in range(30):
         poison = [None, None, None, np.nan, np.inf][seed % 5]
         given, same = (CASES[kernel](Draw(seed, poison)) for _ in range(2))
-        got = twin(kernel.__wrapped__, "gpu")(*uploaded(given, dtype))
+        got = tuned_version(kernel, "gpu")(*uploaded(given, dtype))
         want = kernel.__wrapped__(*mapped(operator.methodcaller("astype", "float64"), same))
         errors.append(error(got, want, 1e-5 if dtype == "float32" else 1e-12, 1, f"seed {seed}"))
     return max(errors)

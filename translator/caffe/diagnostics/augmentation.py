@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from translator.caffe.files import schema
-from translator.caffe.files.prototxt import Layer
+from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.net.inputs import has_transform, size_before_crop, transform_of
 from translator.caffe.training.phases import Phases
 
 
-def omitted(layers: Sequence[Layer], phases: Phases) -> list[str]:
+def omitted(layers: Sequence[CaffeLayer], phases: Phases) -> list[str]:
     """Return a warning for each data layer and phase in which Caffe would augment."""
     warnings = []
     for layer in filter(has_transform, layers):
@@ -21,7 +21,7 @@ def omitted(layers: Sequence[Layer], phases: Phases) -> list[str]:
     return warnings
 
 
-def _random_steps(layer: Layer, net_phase: str) -> list[str]:
+def _random_steps(layer: CaffeLayer, net_phase: str) -> list[str]:
     spec, transform = layer.spec, transform_of(layer.spec)
     phase = schema.enum_name(spec, "phase") if spec.HasField("phase") else net_phase
     steps = ["mirror"] if transform.mirror else []  # Caffe flips at random in both phases

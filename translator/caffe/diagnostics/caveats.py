@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nnlib.graph.core import Model, Node, Objective
-from translator.caffe.files.prototxt import Layer
+from nnlib.graph.core import Node
+from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
+from translator.model.core import Model, Objective
 
 
 def all_nodes(model: Model) -> list[Node]:
@@ -14,7 +15,7 @@ def all_nodes(model: Model) -> list[Node]:
     return [node for part in parts for node in part.graph.nodes + part.training_graph.nodes]
 
 
-def hold_sizes(model: Model, layers: Sequence[Layer]) -> None:
+def hold_sizes(model: Model, layers: Sequence[CaffeLayer]) -> None:
     """Refuse other input sizes than the declared ones where a layer, in any phase, would be wrong at them."""
     built = {node.layer for node in all_nodes(model)}
     if fixing := [layer for layer in layers if layer.name in built and (layer.plugin or _fixes_sizes(layer.spec))]:
@@ -38,7 +39,7 @@ def _fixes_sizes(spec: Message) -> bool:
     return False
 
 
-def forgotten_states(layers: Sequence[Layer]) -> list[str]:
+def forgotten_states(layers: Sequence[CaffeLayer]) -> list[str]:
     return [
         f"Layer {layer.name!r} starts each call from a state of zeros, while Caffe carries on from the call before. "
         "The numbers agree if the first step's flags are 0; to carry a state over, set expose_hidden"

@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from nnlib.graph import ops
-from nnlib.graph.core import Model, Param
+from nnlib.graph.core import Param
 from translator.caffe.diagnostics.caveats import all_nodes
-from translator.caffe.files.prototxt import Layer
+from translator.caffe.files.prototxt import CaffeLayer
+from translator.model.core import Model
 
-Offsets = Mapping[Layer, tuple[int, ...]]
+Offsets = Mapping[CaffeLayer, tuple[int, ...]]
 """Those that HED's fork finds for the Crop layers that state none."""
 
 
-def describe_crops(model: Model, offsets: Offsets, layers: Sequence[Layer]) -> None:
+def describe_crops(model: Model, offsets: Offsets, layers: Sequence[CaffeLayer]) -> None:
     differing = {layer: found for layer, found in offsets.items() if any(found)}
     for layer, found in differing.items():
         subject = f"Layer {layer.name!r} (Crop, top {layer.spec.top[0]!r})"
@@ -27,7 +28,7 @@ def describe_crops(model: Model, offsets: Offsets, layers: Sequence[Layer]) -> N
         model.warnings += _balanced_losses(layers)
 
 
-def _balanced_losses(layers: Sequence[Layer]) -> list[str]:
+def _balanced_losses(layers: Sequence[CaffeLayer]) -> list[str]:
     names = dict.fromkeys(layer.name for layer in layers if layer.spec.type == "SigmoidCrossEntropyLoss")
     if not names:
         return []

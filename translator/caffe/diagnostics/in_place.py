@@ -2,13 +2,13 @@
 
 from translator.caffe.cut import Cut
 from translator.caffe.files import schema
-from translator.caffe.files.prototxt import Layer
+from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.net.wiring import Blob
 
 _SHARE_MEMORY = ("Flatten", "Reshape", "Split")
 
 
-def _clears_its_top_first(layer: Layer) -> bool:
+def _clears_its_top_first(layer: CaffeLayer) -> bool:
     if layer.spec.type == "Eltwise":
         return schema.enum_name(layer.spec.eltwise_param, "operation") != "PROD"
     return layer.spec.type in ("Pooling", "InnerProduct", "Convolution", "Deconvolution")
@@ -17,9 +17,9 @@ def _clears_its_top_first(layer: Layer) -> bool:
 def hazards(cut: Cut) -> list[str]:
     """Warn wherever Caffe computes something else than the text says. The translation follows the text."""
     memory: dict[Blob, Blob] = {}
-    overwriter: dict[Blob, Layer] = {}
+    overwriter: dict[Blob, CaffeLayer] = {}
     sharers: dict[Blob, list[Blob]] = {}
-    culprits: dict[Layer, None] = {}
+    culprits: dict[CaffeLayer, None] = {}
     for layer in cut.layers:
         bottoms = cut.wiring.bottoms(layer)
         culprits |= {overwriter[blob]: None for blob in bottoms if blob in overwriter}

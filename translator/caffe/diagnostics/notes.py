@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
-from nnlib.graph.core import Model, Param
+from nnlib.graph.core import Param
 from nnlib.storage.manifest import ImageTransform
 from translator.caffe import loss_outputs
 from translator.caffe.files import caffemodel
-from translator.caffe.files.prototxt import Layer
+from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.lowering.parameters import Parameters
-from translator.caffe.net.wiring import State
+from translator.caffe.net.wiring import NetState
+from translator.model.core import Model
 from translator.request import Request
 
 
@@ -44,7 +45,7 @@ def describe_weights(model: Model, parameters: Parameters, request: Request) -> 
         model.warnings.append(f"{origin} has no weights for {names}; the blobs in the net's text are used")
 
 
-def describe_state(model: Model, layers: Sequence[Layer], state: State, request: Request) -> None:
+def describe_state(model: Model, layers: Sequence[CaffeLayer], state: NetState, request: Request) -> None:
     rules = [rule for layer in layers for rule in (*layer.spec.include, *layer.spec.exclude)]
     stages = {stage for rule in rules for stage in (*rule.stage, *rule.not_stage)}
     if stages or any(rule.HasField("min_level") or rule.HasField("max_level") for rule in rules):

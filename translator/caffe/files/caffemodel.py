@@ -44,7 +44,7 @@ class ProtoBlob:
         return np.array(values, "float32")
 
 
-Blob: TypeAlias = ProtoBlob | hdf5.Dataset
+Blob: TypeAlias = ProtoBlob | hdf5.StoredArray
 Weights: TypeAlias = dict[str, Sequence[Blob | None]]
 """None is a shared blob, which HDF5 stores only with its first layer."""
 
@@ -106,10 +106,10 @@ def _from_hdf5(root: hdf5.Group) -> Weights:
             "this HDF5 file has no group 'data', so it holds no Caffe weights. Give a .caffemodel.h5, "
             "or for a Keras file use keras2dml"
         )
-    found: dict[str, dict[int, hdf5.Dataset]] = {}
+    found: dict[str, dict[int, hdf5.StoredArray]] = {}
     for path, node in data.walk():
         layer, _, position = path.rpartition("/")
-        if isinstance(node, hdf5.Dataset) and position.isdecimal() and len(position) < 10:
+        if isinstance(node, hdf5.StoredArray) and position.isdecimal() and len(position) < 10:
             _check_blob_count(int(position) + 1)
             found.setdefault(layer, {})[int(position)] = node
     return {layer: [blobs.get(i) for i in range(max(blobs) + 1)] for layer, blobs in found.items()}

@@ -19,7 +19,7 @@ _LAYER_NAME = re.compile(r"""layers?\b[^{<]*[{<](?:\s*layer\s*[{<])?[^{<]*?\bnam
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class CaffeLayer:
     spec: Message
     """A LayerParameter, whatever generation the text is."""
     unknown: str | None = None
@@ -41,11 +41,11 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Net:
+class CaffeNet:
     path: Path
     spec: Message
     """A NetParameter without its layers."""
-    layers: list[Layer]
+    layers: list[CaffeLayer]
     """With an Input layer for each top-level `input`."""
 
 
@@ -56,14 +56,14 @@ def is_solver(text: Text) -> bool:
     return next((word in solver for word in words if (word in solver) != (word in net)), False)
 
 
-def parse_net(text: Text, path: Path) -> Net:
+def parse_net(text: Text, path: Path) -> CaffeNet:
     net, layers, generations = schema.new("NetParameter"), [], set()
     for piece in text.pieces():
         if not piece.content.strip():
             continue
         part, unknown = parse(piece, "NetParameter")
         generations |= {field for field in ("layer", "layers") if getattr(part, field)}
-        found = [Layer(spec, unknown) for spec in part.layer] + [_upgraded(old, unknown) for old in part.layers]
+        found = [CaffeLayer(spec, unknown) for spec in part.layer] + [_upgraded(old, unknown) for old in part.layers]
         layers += [replace(layer, text=piece.content) for layer in found]
         part.ClearField("layer")
         part.ClearField("layers")
@@ -75,16 +75,16 @@ def parse_net(text: Text, path: Path) -> Net:
         raise TranslationError("it defines no layers. Give the net's .prototxt, such as deploy.prototxt")
     v0.fold_padding([layer.spec for layer in layers])
     # A padding layer stays only to be refused for its unknown field.
-    return Net(path, net, _top_level_inputs(net) + [x for x in layers if x.spec.type != v0.PADDING or x.unknown])
+    return CaffeNet(path, net, _top_level_inputs(net) + [x for x in layers if x.spec.type != v0.PADDING or x.unknown])
 
 
-def _upgraded(old: Message, unknown: str | None) -> Layer:
+def _upgraded(old: Message, unknown: str | None) -> CaffeLayer:
     spec, stray = v0.upgrade(old) if old.HasField("layer") else (v1.upgrade(old), None)
     # No other Caffe has a Crop in this generation.
-    return Layer(spec, unknown or stray, aligns=spec.type == "Crop", is_upgraded=True)
+    return CaffeLayer(spec, unknown or stray, aligns=spec.type == "Crop", is_upgraded=True)
 
 
-def _check_names(inputs: Sequence[str], layers: Sequence[Layer], piece: Text) -> None:
+def _check_names(inputs: Sequence[str], layers: Sequence[CaffeLayer], piece: Text) -> None:
     """Names that differ only in bytes which are not UTF-8 would be taken for one."""
     blobs = [*inputs, *(name for layer in layers for name in (*layer.spec.bottom, *layer.spec.top))]
     others = [owner.name for layer in layers for owner in (layer.spec, *layer.spec.param)]
@@ -94,7 +94,7 @@ def _check_names(inputs: Sequence[str], layers: Sequence[Layer], piece: Text) ->
         raise TranslationError(f"line {piece.line}: a blob's name is empty. Give it one")
 
 
-def _top_level_inputs(net: Message) -> list[Layer]:
+def _top_level_inputs(net: Message) -> list[CaffeLayer]:
     """Turn `input` with `input_shape` or `input_dim` into Input layers."""
     shapes = [list(shape.dim) for shape in net.input_shape] or [
         net.input_dim[i : i + 4] for i in range(0, len(net.input_dim), 4)
@@ -109,7 +109,7 @@ def _top_level_inputs(net: Message) -> list[Layer]:
         spec.name, spec.type, spec.top[:] = name, "Input", [name]
         if shapes:
             spec.input_param.shape.add().dim[:] = shapes[position]
-        layers.append(Layer(spec))
+        layers.append(CaffeLayer(spec))
     return layers
 
 

@@ -6,7 +6,7 @@ from nnlib.graph.ops.normalization import Averaging
 from translator.caffe.files.schema import Message, enum_name
 from translator.caffe.lowering.fillers import constant
 from translator.caffe.lowering.parameters import Wanted
-from translator.caffe.lowering.table import Call, lowers, number
+from translator.caffe.lowering.table import LayerCall, lowers, number
 from translator.common.errors import TranslationError
 
 _SEGNET_FIELDS = ("scale_filler", "shift_filler", "bn_mode")
@@ -14,7 +14,7 @@ _SEGNET_EPSILON = 1e-9
 
 
 @lowers("BN")
-def bn(call: Call, x: Tensor) -> Tensor:
+def bn(call: LayerCall, x: Tensor) -> Tensor:
     if x.rank < 2:
         raise ValueError(f"its bottom {call.sizes(x)} has no channels")
     forms = {_segnet if field.name in _SEGNET_FIELDS else _pspnet for field, _ in call.spec.bn_param.ListFields()}
@@ -30,12 +30,14 @@ def bn(call: Call, x: Tensor) -> Tensor:
     return forms.pop()(call, x)
 
 
-def _vector(call: Call, x: Tensor, role: str, filler: Message, learned: bool = True, frozen: bool = False) -> Wanted:
+def _vector(
+    call: LayerCall, x: Tensor, role: str, filler: Message, learned: bool = True, frozen: bool = False
+) -> Wanted:
     channels = call.sizes(x)[1]
     return Wanted(role, (channels,), filler, learned, frozen, stored_as=(1, channels, 1, 1))
 
 
-def _segnet(call: Call, x: Tensor) -> Tensor:
+def _segnet(call: LayerCall, x: Tensor) -> Tensor:
     """It stores no statistics: LEARN uses the batch's in both phases, and for INFERENCE they are folded in."""
     settings = call.spec.bn_param
     scale, bias = call.params(
@@ -46,7 +48,7 @@ def _segnet(call: Call, x: Tensor) -> Tensor:
     return call.apply(ops.Scale(), x, scale, bias)
 
 
-def _pspnet(call: Call, x: Tensor) -> Tensor:
+def _pspnet(call: LayerCall, x: Tensor) -> Tensor:
     settings, frozen = call.spec.bn_param, call.spec.bn_param.frozen
     scale, bias, mean, variance = call.params(
         _vector(call, x, "scale", settings.slope_filler, frozen=frozen),

@@ -7,7 +7,7 @@ import numpy as np
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
 from translator.caffe.files.schema import Message, enum_name
-from translator.caffe.lowering.table import Call, lowers, number, positive
+from translator.caffe.lowering.table import LayerCall, lowers, number, positive
 from translator.common import limits
 from translator.common.errors import TranslationError
 from translator.common.floats import as_typed
@@ -56,7 +56,7 @@ def _pair(settings: Message, both: str, stem: str) -> tuple[float, ...] | None:
 
 
 @lowers("PriorBox")
-def prior_box(call: Call, features: Tensor, image: Tensor) -> Tensor:
+def prior_box(call: LayerCall, features: Tensor, image: Tensor) -> Tensor:
     settings = call.spec.prior_box_param
     variances = _positives(settings, "variance") or [0.1]
     if len(variances) not in (1, 4):
@@ -78,7 +78,7 @@ def prior_box(call: Call, features: Tensor, image: Tensor) -> Tensor:
 
 
 @lowers("DetectionOutput")
-def detection_output(call: Call, shifts: Tensor, scores: Tensor, priors: Tensor) -> Tensor:
+def detection_output(call: LayerCall, shifts: Tensor, scores: Tensor, priors: Tensor) -> Tensor:
     settings = call.spec.detection_output_param
     suppression = settings.nms_param
     overlap, decay = number(suppression, "nms_threshold"), number(suppression, "eta")

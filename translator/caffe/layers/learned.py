@@ -8,12 +8,12 @@ from nnlib.graph.ops.normalization import Averaging
 from translator.caffe.files.schema import Message
 from translator.caffe.lowering.fillers import constant
 from translator.caffe.lowering.parameters import Wanted
-from translator.caffe.lowering.table import Call, Sizes, axis_in, lowers, number, positive
+from translator.caffe.lowering.table import LayerCall, Sizes, axis_in, lowers, number, positive
 from translator.common.errors import TranslationError
 
 
 @lowers("InnerProduct")
-def inner_product(call: Call, x: Tensor) -> Tensor:
+def inner_product(call: LayerCall, x: Tensor) -> Tensor:
     settings = call.spec.inner_product_param
     axis, units = axis_in(x, settings), positive(settings, "num_output")
     shape = (units, math.prod(call.sizes(x)[axis:]))
@@ -27,7 +27,7 @@ def inner_product(call: Call, x: Tensor) -> Tensor:
 
 
 @lowers("Embed")
-def embed(call: Call, indices: Tensor) -> Tensor:
+def embed(call: LayerCall, indices: Tensor) -> Tensor:
     settings = call.spec.embed_param
     rows, units = positive(settings, "input_dim"), positive(settings, "num_output")
     table, bias = call.params(
@@ -39,7 +39,7 @@ def embed(call: Call, indices: Tensor) -> Tensor:
 
 
 @lowers("BatchNorm")
-def batch_norm(call: Call, x: Tensor) -> Tensor:
+def batch_norm(call: LayerCall, x: Tensor) -> Tensor:
     settings, channels = call.spec.batch_norm_param, call.sizes(x)[1:2]
     shapes = {"moving_mean": channels, "moving_variance": channels, "count": (1,)}
     mean, variance, count = call.params(*(Wanted(role, shape, constant(0), False) for role, shape in shapes.items()))
@@ -50,7 +50,7 @@ def batch_norm(call: Call, x: Tensor) -> Tensor:
     return call.apply(op, x, mean, variance, None, None, count)
 
 
-def _span(call: Call, settings: Message, x: Tensor, operand: Tensor | None) -> tuple[int, Sizes]:
+def _span(call: LayerCall, settings: Message, x: Tensor, operand: Tensor | None) -> tuple[int, Sizes]:
     """Return the axis at which Scale or Bias starts, and the sizes that it covers."""
     sizes = call.sizes(x)
     axis = axis_in(x, settings) if (operand.rank if operand else settings.num_axes) else 0
@@ -64,7 +64,7 @@ def _span(call: Call, settings: Message, x: Tensor, operand: Tensor | None) -> t
 
 
 @lowers("Scale")
-def scale(call: Call, x: Tensor, factor: Tensor | None = None) -> Tensor:
+def scale(call: LayerCall, x: Tensor, factor: Tensor | None = None) -> Tensor:
     settings = call.spec.scale_param
     axis, shape = _span(call, settings, x, factor)
     learned, bias = call.params(
@@ -75,14 +75,14 @@ def scale(call: Call, x: Tensor, factor: Tensor | None = None) -> Tensor:
 
 
 @lowers("Bias")
-def bias(call: Call, x: Tensor, term: Tensor | None = None) -> Tensor:
+def bias(call: LayerCall, x: Tensor, term: Tensor | None = None) -> Tensor:
     axis, shape = _span(call, call.spec.bias_param, x, term)
     (learned,) = call.params(None if term else Wanted("bias", shape, call.spec.bias_param.filler))
     return call.apply(ops.Shift(axis), x, term or learned)
 
 
 @lowers("PReLU")
-def prelu(call: Call, x: Tensor) -> Tensor:
+def prelu(call: LayerCall, x: Tensor) -> Tensor:
     settings = call.spec.prelu_param
     filler = settings.filler if settings.HasField("filler") else constant(0.25)
     return call.apply(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from nnlib.graph import ops
 from nnlib.graph.core import Op, Tensor
 from translator.caffe.files.schema import Message, enum_name
-from translator.caffe.lowering.table import Call, lowers, number, positive
+from translator.caffe.lowering.table import LayerCall, lowers, number, positive
 from translator.common.errors import TranslationError
 
 _REDUCTIONS = {"VALID": "mean", "FULL": "full", "BATCH_SIZE": "batch", "NONE": "sum"}
@@ -48,7 +48,7 @@ MEASURES: dict[str, Callable[[Message], Op]] = {
 
 
 @lowers(*MEASURES)
-def measure(call: Call, *bottoms: Tensor) -> Tensor:
+def measure(call: LayerCall, *bottoms: Tensor) -> Tensor:
     op = MEASURES[call.spec.type](call.spec)
     if len(bottoms) != len(op.operands):
         raise TranslationError(f"it takes {len(op.operands)} bottoms, not {list(call.spec.bottom)}. Check their number")

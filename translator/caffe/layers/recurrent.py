@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
 from translator.caffe.lowering.parameters import Wanted
-from translator.caffe.lowering.table import Call, lowers, positive
+from translator.caffe.lowering.table import LayerCall, lowers, positive
 from translator.common.errors import TranslationError
 
 
 def _further_bottoms(
-    call: Call, x: Tensor, flags: Tensor, rest: Sequence[Tensor], states: int
+    call: LayerCall, x: Tensor, flags: Tensor, rest: Sequence[Tensor], states: int
 ) -> tuple[Tensor | None, Sequence[Tensor | None]]:
     """Return the static input and the first states, having checked every bottom's shape."""
     settings, sizes = call.spec.recurrent_param, call.sizes(x)
@@ -35,7 +35,7 @@ def _further_bottoms(
 
 
 def _driven(
-    call: Call, x: Tensor, static: Tensor | None, gates: int, *more: Wanted
+    call: LayerCall, x: Tensor, static: Tensor | None, gates: int, *more: Wanted
 ) -> tuple[Tensor, list[Tensor | None]]:
     """Return what the inputs add to the gates at each step; and the recurrent kernel, followed by `more` blobs."""
     settings = call.spec.recurrent_param
@@ -53,14 +53,14 @@ def _driven(
     return drive, others
 
 
-def _exposed(call: Call, lasts: Sequence[Tensor]) -> list[Tensor]:
+def _exposed(call: LayerCall, lasts: Sequence[Tensor]) -> list[Tensor]:
     settings = call.spec.recurrent_param
     op = ops.Reshape((1, -1, settings.num_output), start=0)
     return [call.apply(op, state) for state in lasts if settings.expose_hidden]
 
 
 @lowers("LSTM")
-def lstm(call: Call, x: Tensor, flags: Tensor, *rest: Tensor) -> list[Tensor]:
+def lstm(call: LayerCall, x: Tensor, flags: Tensor, *rest: Tensor) -> list[Tensor]:
     units = positive(call.spec.recurrent_param, "num_output")
     static, firsts = _further_bottoms(call, x, flags, rest, states=2)
     drive, (kernel,) = _driven(call, x, static, 4)
@@ -76,7 +76,7 @@ def lstm(call: Call, x: Tensor, flags: Tensor, *rest: Tensor) -> list[Tensor]:
 
 
 @lowers("RNN")
-def rnn(call: Call, x: Tensor, flags: Tensor, *rest: Tensor) -> list[Tensor]:
+def rnn(call: LayerCall, x: Tensor, flags: Tensor, *rest: Tensor) -> list[Tensor]:
     settings = call.spec.recurrent_param
     units = positive(settings, "num_output")
     static, firsts = _further_bottoms(call, x, flags, rest, states=1)

@@ -3,14 +3,14 @@
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
 from translator.caffe.files.schema import Message
-from translator.caffe.lowering.table import Call, Sizes, check_image, lowers, number, positive
+from translator.caffe.lowering.table import LayerCall, Sizes, check_image, lowers, number, positive
 from translator.common.errors import TranslationError
 
 _FACTORS = ("size_h", "size_w")
 
 
 @lowers("Upsample")
-def upsample(call: Call, x: Tensor, mask: Tensor | None = None) -> Tensor:
+def upsample(call: LayerCall, x: Tensor, mask: Tensor | None = None) -> Tensor:
     """SystemML's layer repeats cells, and SegNet's puts them where a pooling mask says."""
     check_image(x)
     settings = call.spec.upsample_param
@@ -38,7 +38,7 @@ def _unpooled_size(settings: Message, sizes: Sizes) -> Sizes:
 
 
 @lowers("Interp")
-def interp(call: Call, x: Tensor, like: Tensor | None = None) -> Tensor:
+def interp(call: LayerCall, x: Tensor, like: Tensor | None = None) -> Tensor:
     check_image(x)
     settings = call.spec.interp_param
     margins = -settings.pad_beg, -settings.pad_end
@@ -63,7 +63,7 @@ def interp(call: Call, x: Tensor, like: Tensor | None = None) -> Tensor:
 
 
 @lowers("Padding")
-def padding(call: Call, x: Tensor) -> Tensor:
+def padding(call: LayerCall, x: Tensor) -> Tensor:
     check_image(x)
     settings = call.spec.padding_param
     if value := number(settings, "pad_value"):

@@ -5,27 +5,27 @@ from collections.abc import Sequence
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
 from nnlib.graph.shape_rules import axis_of
-from translator.caffe.lowering.table import Call, axis_in, check_image, lowers, positive
+from translator.caffe.lowering.table import LayerCall, axis_in, check_image, lowers, positive
 from translator.common.errors import TranslationError
 
 
 @lowers("Split")
-def split(call: Call, x: Tensor) -> list[Tensor]:
+def split(call: LayerCall, x: Tensor) -> list[Tensor]:
     return [x] * len(call.spec.top)
 
 
 @lowers("Silence")
-def silence(call: Call, *bottoms: Tensor) -> list[Tensor]:
+def silence(call: LayerCall, *bottoms: Tensor) -> list[Tensor]:
     return []
 
 
 @lowers("Concat")
-def concat(call: Call, first: Tensor, *rest: Tensor) -> Tensor:
+def concat(call: LayerCall, first: Tensor, *rest: Tensor) -> Tensor:
     return call.apply(ops.Concat(axis_in(first, call.spec.concat_param, "concat_dim")), first, *rest) if rest else first
 
 
 @lowers("Slice")
-def slice_(call: Call, x: Tensor) -> Sequence[Tensor]:
+def slice_(call: LayerCall, x: Tensor) -> Sequence[Tensor]:
     settings, parts = call.spec.slice_param, len(call.spec.top)
     if parts == 1 and not settings.slice_point:
         return [x]
@@ -33,14 +33,14 @@ def slice_(call: Call, x: Tensor) -> Sequence[Tensor]:
 
 
 @lowers("Flatten")
-def flatten(call: Call, x: Tensor) -> Tensor:
+def flatten(call: LayerCall, x: Tensor) -> Tensor:
     settings = call.spec.flatten_param
     stop = axis_of(x.shape, settings.end_axis) + 1
     return call.apply(ops.Flatten(axis_in(x, settings), None if stop == x.rank else stop), x)
 
 
 @lowers("Reshape")
-def reshape(call: Call, x: Tensor) -> Tensor:
+def reshape(call: LayerCall, x: Tensor) -> Tensor:
     settings, batch = call.spec.reshape_param, call.context.batch
     if settings.num_axes < -1:
         raise TranslationError(f"num_axes is {settings.num_axes}. Set it to -1 or more")
@@ -58,7 +58,7 @@ def reshape(call: Call, x: Tensor) -> Tensor:
 
 
 @lowers("Crop")
-def crop(call: Call, x: Tensor, like: Tensor) -> Tensor:
+def crop(call: LayerCall, x: Tensor, like: Tensor) -> Tensor:
     offsets = tuple(call.spec.crop_param.offset) or (0,)
     if call.layer.aligns:
         check_image(x)
@@ -69,18 +69,18 @@ def crop(call: Call, x: Tensor, like: Tensor) -> Tensor:
 
 
 @lowers("Tile")
-def tile(call: Call, x: Tensor) -> Tensor:
+def tile(call: LayerCall, x: Tensor) -> Tensor:
     return call.apply(ops.Tile(axis_in(x, call.spec.tile_param), positive(call.spec.tile_param, "tiles")), x)
 
 
 @lowers("Permute")
-def permute(call: Call, x: Tensor) -> Tensor:
+def permute(call: LayerCall, x: Tensor) -> Tensor:
     order = tuple(call.spec.permute_param.order)
     return call.apply(ops.Transpose((*order, *(axis for axis in range(x.rank) if axis not in order))), x)
 
 
 @lowers("ShuffleChannel")
-def shuffle_channel(call: Call, x: Tensor) -> Tensor:
+def shuffle_channel(call: LayerCall, x: Tensor) -> Tensor:
     check_image(x)
     groups, channels = positive(call.spec.shuffle_channel_param, "group"), call.sizes(x)[1]
     if channels % groups:

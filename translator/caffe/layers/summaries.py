@@ -5,7 +5,7 @@ from nnlib.graph.core import Tensor
 from translator.caffe.files.schema import enum_name
 from translator.caffe.lowering.fillers import constant
 from translator.caffe.lowering.parameters import Wanted
-from translator.caffe.lowering.table import Call, axis_in, lowers, number, positive
+from translator.caffe.lowering.table import LayerCall, axis_in, lowers, number, positive
 from translator.common.errors import TranslationError
 
 # Keeps the slope of the root finite on a constant channel. It is near the smallest float32, so it changes no result.
@@ -19,7 +19,7 @@ def _axes_from(start: int, x: Tensor) -> int | tuple[int, ...]:
 
 
 @lowers("Reduction")
-def reduction(call: Call, x: Tensor) -> Tensor:
+def reduction(call: LayerCall, x: Tensor) -> Tensor:
     settings = call.spec.reduction_param
     operation, axes = enum_name(settings, "operation"), _axes_from(axis_in(x, settings), x)
     if term := {"ASUM": ops.Absolute(), "SUMSQ": ops.Power(2.0)}.get(operation):
@@ -29,7 +29,7 @@ def reduction(call: Call, x: Tensor) -> Tensor:
 
 
 @lowers("MVN")
-def mvn(call: Call, x: Tensor) -> Tensor:
+def mvn(call: LayerCall, x: Tensor) -> Tensor:
     settings = call.spec.mvn_param
     mean = ops.Reduce(_axes_from(1 if settings.across_channels else 2, x), kind="mean", keepdims=True)
     centered = call.apply(ops.Subtract(), x, call.apply(mean, x))
@@ -41,7 +41,7 @@ def mvn(call: Call, x: Tensor) -> Tensor:
 
 
 @lowers("Normalize")
-def normalize(call: Call, x: Tensor) -> Tensor:
+def normalize(call: LayerCall, x: Tensor) -> Tensor:
     settings, axes = call.spec.norm_param, _axes_from(1, x)
     filler = settings.scale_filler if settings.HasField("scale_filler") else constant(1)
     (scale,) = call.params(Wanted("scale", () if settings.channel_shared else call.sizes(x)[1:2], filler))
@@ -52,7 +52,7 @@ def normalize(call: Call, x: Tensor) -> Tensor:
 
 
 @lowers("ArgMax")
-def arg_max(call: Call, x: Tensor) -> Tensor:
+def arg_max(call: LayerCall, x: Tensor) -> Tensor:
     settings = call.spec.argmax_param
     count = positive(settings, "top_k")
     if settings.HasField("axis"):
@@ -66,7 +66,7 @@ def arg_max(call: Call, x: Tensor) -> Tensor:
     return call.apply(ops.Reshape((0, 0, *(1,) * (x.rank - 3))), y) if x.rank > 3 else y
 
 
-def _values_at(call: Call, x: Tensor, places: Tensor, axis: int) -> Tensor:
+def _values_at(call: LayerCall, x: Tensor, places: Tensor, axis: int) -> Tensor:
     """Return the largest values along `axis`, whose positions are `places`."""
     if call.sizes(places)[axis] == 1:
         return call.apply(ops.Reduce(axis, kind="max", keepdims=True), x)

@@ -6,7 +6,7 @@ from nnlib.graph.ops.spatial import Pool
 from nnlib.graph.shape_rules import channels_of
 from translator.caffe.files.schema import Message, enum_name
 from translator.caffe.lowering.parameters import Wanted
-from translator.caffe.lowering.table import Call, Sizes, axis_in, check_image, lowers, number, positive
+from translator.caffe.lowering.table import LayerCall, Sizes, axis_in, check_image, lowers, number, positive
 from translator.common.errors import TranslationError
 
 _DEPTHWISE = ("ConvolutionDepthwise", "DepthwiseConvolution")
@@ -41,7 +41,7 @@ def _filters_and_groups(spec: Message, channels: int) -> tuple[int, int]:
 
 
 @lowers("Convolution", "Deconvolution", *_DEPTHWISE)
-def convolution(call: Call, first: Tensor, *rest: Tensor) -> list[Tensor]:
+def convolution(call: LayerCall, first: Tensor, *rest: Tensor) -> list[Tensor]:
     settings, rank = call.spec.convolution_param, first.rank - 2
     if axis_in(first, settings) != 1:
         raise TranslationError(f"axis is {settings.axis}, and only 1 is implemented. Reshape its bottom first")
@@ -80,7 +80,7 @@ def rounds_up(pooling: Message) -> bool:
 
 
 @lowers("Pooling")
-def pooling(call: Call, x: Tensor) -> list[Tensor]:
+def pooling(call: LayerCall, x: Tensor) -> list[Tensor]:
     """The second top of MAX is its mask: where in its channel each maximum lies."""
     check_image(x)
     settings = call.spec.pooling_param
@@ -99,7 +99,7 @@ def pooling(call: Call, x: Tensor) -> list[Tensor]:
 
 
 @lowers("SPP")
-def pyramid_pooling(call: Call, x: Tensor) -> Tensor:
+def pyramid_pooling(call: LayerCall, x: Tensor) -> Tensor:
     check_image(x)
     settings, sizes = call.spec.spp_param, call.sizes(x)[2:]
     maximum, height = enum_name(settings, "pool") == "MAX", positive(settings, "pyramid_height")
@@ -114,7 +114,7 @@ def pyramid_pooling(call: Call, x: Tensor) -> Tensor:
 
 
 @lowers("LRN")
-def lrn(call: Call, x: Tensor) -> Tensor:
+def lrn(call: LayerCall, x: Tensor) -> Tensor:
     check_image(x)
     settings = call.spec.lrn_param
     within = enum_name(settings, "norm_region") == "WITHIN_CHANNEL"

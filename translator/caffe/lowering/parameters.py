@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnlib.common.arrays import Array
-from nnlib.graph.builder import UniqueNames
 from nnlib.graph.core import Param
+from nnlib.graph.names import UniqueNames
 from translator.caffe.files import schema
 from translator.caffe.files.caffemodel import Blob, Weights, proto_blobs
-from translator.caffe.files.prototxt import Layer
+from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
 from translator.caffe.lowering import fillers
 from translator.common import limits
@@ -38,15 +38,15 @@ class Wanted:
     """Another shape that its blob may have."""
 
 
-def learns(layer: Layer) -> bool:
+def learns(layer: CaffeLayer) -> bool:
     return layer.spec.type in _LEARNING
 
 
-def has_blobs(layer: Layer) -> bool:
+def has_blobs(layer: CaffeLayer) -> bool:
     return learns(layer) or layer.spec.type == "BatchNorm" or bool(layer.plugin and layer.plugin.weights)
 
 
-def _share_name(layer: Layer, position: int) -> str:
+def _share_name(layer: CaffeLayer, position: int) -> str:
     return layer.spec.param[position].name if position < len(layer.spec.param) else ""
 
 
@@ -63,9 +63,9 @@ def _without_leading_ones(shape: Sequence[int]) -> list[int]:
 class Parameters:
     """They have only shapes until `load`, so that all are counted before any is allocated."""
 
-    def __init__(self, layers: list[Layer], weights: Weights, origin: str) -> None:
+    def __init__(self, layers: list[CaffeLayer], weights: Weights, origin: str) -> None:
         self.trained: dict[Param, None] = {}
-        self.specs: dict[Param, list[tuple[Layer, Message]]] = defaultdict(list)
+        self.specs: dict[Param, list[tuple[CaffeLayer, Message]]] = defaultdict(list)
         """What each layer that has a parameter says about it."""
         self.from_text: dict[str, None] = {}
         """The layers whose blobs stand in the net's text, and not in the weights."""
@@ -80,10 +80,10 @@ class Parameters:
                 if blob and _share_name(layer, position):
                     self._shared_blobs[_share_name(layer, position)] = blob
 
-    def stored(self, layer: Layer) -> Sequence[Blob | None]:
+    def stored(self, layer: CaffeLayer) -> Sequence[Blob | None]:
         return self._weights.get(layer.spec.name) or proto_blobs(layer.spec)
 
-    def of(self, layer: Layer, occurrence: int, wanted: Sequence[Wanted]) -> list[Param]:
+    def of(self, layer: CaffeLayer, occurrence: int, wanted: Sequence[Wanted]) -> list[Param]:
         """Return a layer's parameters. `occurrence` tells apart those with blobs that have one name in a phase."""
         stored = self.stored(layer)
         lacking = [i for i in range(len(wanted)) if not any(stored[i : i + 1]) and not _share_name(layer, i)]
@@ -130,7 +130,7 @@ class Parameters:
             with about(f"{param.name!r} in {self._origin}"), np.errstate(all="ignore"):
                 param.value = np.require(self._sources[param]().reshape(param.value.shape), "float32", "C")
 
-    def _make(self, layer: Layer, wanted: Wanted, blob: Blob | None) -> Param:
+    def _make(self, layer: CaffeLayer, wanted: Wanted, blob: Blob | None) -> Param:
         allowed = map(_without_leading_ones, [wanted.shape, wanted.stored_as or wanted.shape])
         if blob and _without_leading_ones(blob.shape) not in allowed:
             raise TranslationError(

@@ -5,22 +5,22 @@ from dataclasses import dataclass, field
 from typing import TypeAlias, cast
 
 from nnlib.graph import ops
-from nnlib.graph.builder import Builder
 from nnlib.graph.core import Op, Param, Tensor
 from nnlib.graph.shape_rules import axis_of
 from translator.caffe.files import schema
-from translator.caffe.files.prototxt import Layer
+from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
 from translator.caffe.lowering.parameters import Parameters, Wanted
 from translator.caffe.net.crop_alignment import Alignment
 from translator.common.errors import TranslationError
 from translator.common.floats import as_typed
+from translator.model.builder import Builder
 
 Sizes: TypeAlias = tuple[int, ...]
 
 
 @dataclass
-class Context:
+class NetContext:
     """The graph being built. Its batch axis is free, but Caffe sizes parameters and checks layers with the declared
     batch, so each tensor's shape at that batch is kept too."""
 
@@ -32,10 +32,10 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Call:
-    layer: Layer
+class LayerCall:
+    layer: CaffeLayer
     occurrence: int
-    context: Context
+    context: NetContext
     blobs: list[Param] = field(default_factory=list)
     """The parameters that it has asked for."""
 

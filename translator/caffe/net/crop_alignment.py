@@ -13,7 +13,7 @@ from nnlib.common.geometry import PerAxis, per_axis
 from nnlib.graph import ops
 from nnlib.graph.core import Node
 from nnlib.graph.ops.spatial import GlobalPool, Pool
-from translator.caffe.files.prototxt import Layer
+from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.net.wiring import Blob, Wiring
 from translator.common.errors import TranslationError
 
@@ -48,7 +48,7 @@ class _Grid:
     axes: tuple[_Axis, ...] = (_Axis(), _Axis())
 
 
-def lacks_offset(layer: Layer) -> bool:
+def lacks_offset(layer: CaffeLayer) -> bool:
     return layer.spec.type == "Crop" and not layer.plugin and not layer.spec.HasField("crop_param")
 
 
@@ -56,12 +56,12 @@ class Alignment:
     """Follows the layers of one graph as they are built."""
 
     def __init__(self, wiring: Wiring) -> None:
-        self.found: dict[Layer, tuple[int, ...]] = {}
+        self.found: dict[CaffeLayer, tuple[int, ...]] = {}
         """The offsets of each Crop that states none and that the fork could align."""
         self._wiring = wiring
         self._grids: dict[Blob, _Grid] = {}
 
-    def offsets(self, crop: Layer) -> tuple[int, ...]:
+    def offsets(self, crop: CaffeLayer) -> tuple[int, ...]:
         """Return those of the height and the width, or refuse as the fork does."""
         x, like = map(self._grid, self._wiring.bottoms(crop))
         if x.origin != like.origin:
@@ -78,7 +78,7 @@ class Alignment:
             )
         return tuple(int(axis.start) for axis in maps)
 
-    def follow(self, layer: Layer, nodes: Sequence[Node]) -> None:
+    def follow(self, layer: CaffeLayer, nodes: Sequence[Node]) -> None:
         """Place the tops of a layer that has become `nodes`."""
         if (maps := self._maps(layer, nodes)) is None:
             return
@@ -89,7 +89,7 @@ class Alignment:
     def _grid(self, blob: Blob) -> _Grid:
         return self._grids.get(blob) or _Grid(blob)
 
-    def _maps(self, layer: Layer, nodes: Sequence[Node]) -> list[_Axis] | None:
+    def _maps(self, layer: CaffeLayer, nodes: Sequence[Node]) -> list[_Axis] | None:
         """Return where the top's cells lie in the first bottom, if that is known."""
         spec = layer.spec
         if not layer.plugin and (node := next(filter(_moves_cells, nodes), None)):
@@ -99,7 +99,7 @@ class Alignment:
             return [_Axis(), _Axis()]
         return None
 
-    def _aligned(self, crop: Layer) -> list[_Axis] | None:
+    def _aligned(self, crop: CaffeLayer) -> list[_Axis] | None:
         """Later Crops build on the fork's reading of this one, whichever reading is translated."""
         try:
             self.found[crop] = self.offsets(crop)

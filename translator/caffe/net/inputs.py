@@ -8,7 +8,7 @@ from pathlib import Path
 from nnlib.storage.manifest import ImageTransform
 from translator.caffe.files import schema
 from translator.caffe.files.mean_file import Mean, finder
-from translator.caffe.files.prototxt import Layer, Net
+from translator.caffe.files.prototxt import CaffeLayer, CaffeNet
 from translator.caffe.files.schema import Message
 from translator.caffe.net.wiring import Blob
 from translator.common.floats import as_typed
@@ -32,19 +32,19 @@ class Declared:
     """None where only the database knows."""
 
 
-def is_input(layer: Layer) -> bool:
+def is_input(layer: CaffeLayer) -> bool:
     return layer.spec.type in _SETTINGS
 
 
-def has_transform(layer: Layer) -> bool:
+def has_transform(layer: CaffeLayer) -> bool:
     return is_input(layer) and layer.spec.type not in _WITHOUT_TRANSFORM
 
 
-def with_mean_files(net: Net, *solver: Path) -> Net:
+def with_mean_files(net: CaffeNet, *solver: Path) -> CaffeNet:
     """Let each data layer know its mean file, which is looked for from the net's file and the solver's."""
     find = finder([net.path, *solver])
 
-    def attached(layer: Layer) -> Layer:
+    def attached(layer: CaffeLayer) -> CaffeLayer:
         name = has_transform(layer) and transform_of(layer.spec).mean_file
         return replace(layer, mean=functools.partial(find, name)) if name else layer
 
@@ -65,7 +65,7 @@ def _old_transform(spec: Message) -> dict[str, object]:
     return {name: stated[name] for name in ("scale", "mean_file", "crop_size", "mirror") if name in stated}
 
 
-def misplaced_transforms(layers: Sequence[Layer]) -> list[str]:
+def misplaced_transforms(layers: Sequence[CaffeLayer]) -> list[str]:
     """Return a warning for each data layer with such settings in the current format, from which Caffe moves none."""
     warnings = []
     for layer in layers:
@@ -97,7 +97,7 @@ def declared(blob: Blob) -> Declared:
     return Declared(batch, () if blob.index else _image_shape(blob.writer, settings))
 
 
-def _image_shape(layer: Layer, settings: Message) -> tuple[int, ...] | None:
+def _image_shape(layer: CaffeLayer, settings: Message) -> tuple[int, ...] | None:
     spec, transform = layer.spec, transform_of(layer.spec)
     channels, size = 0, (transform.crop_size, transform.crop_size)
     if spec.type == "MemoryData":
@@ -116,7 +116,7 @@ def _image_shape(layer: Layer, settings: Message) -> tuple[int, ...] | None:
     return (channels, *size) if channels and all(size) else None
 
 
-def mean_image(layer: Layer, sample: Sequence[int]) -> Mean:
+def mean_image(layer: CaffeLayer, sample: Sequence[int]) -> Mean:
     """Return a data layer's mean file, if Caffe could subtract it from the images that become `sample`."""
     assert layer.mean
     found, transform = layer.mean(), transform_of(layer.spec)
@@ -140,7 +140,7 @@ def _resized(spec: Message) -> tuple[int, int] | None:
     return size if all(size) else None
 
 
-def size_before_crop(layer: Layer) -> tuple[int, ...] | None:
+def size_before_crop(layer: CaffeLayer) -> tuple[int, ...] | None:
     """Return the height and width of a data layer's images, unless only its database knows them."""
     spec = layer.spec
     if spec.type == "MemoryData":

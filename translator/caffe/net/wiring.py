@@ -4,14 +4,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from translator.caffe.files import schema
-from translator.caffe.files.prototxt import Layer
+from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
 from translator.common.errors import TranslationError
 from translator.request import unknown_name
 
 
 @dataclass(frozen=True)
-class State:
+class NetState:
     phase: str
     stages: frozenset[str]
     level: int
@@ -25,7 +25,7 @@ class State:
             and self.stages.isdisjoint(rule.not_stage)
         )
 
-    def keeps(self, layer: Layer) -> bool:
+    def keeps(self, layer: CaffeLayer) -> bool:
         if layer.spec.include and layer.spec.exclude:
             raise TranslationError(f"layer {layer.name!r} has both include and exclude rules. Keep one kind")
         return layer.only_in in (None, self.phase) and (
@@ -39,7 +39,7 @@ class State:
 class Blob:
     """One version of a blob: an in-place layer makes a new one under the old name."""
 
-    writer: Layer
+    writer: CaffeLayer
     index: int
 
     @property
@@ -48,20 +48,20 @@ class Blob:
 
 
 class Wiring:
-    def __init__(self, layers: Sequence[Layer], state: State, borrowed: Collection[Layer] = ()) -> None:
+    def __init__(self, layers: Sequence[CaffeLayer], state: NetState, borrowed: Collection[CaffeLayer] = ()) -> None:
         self.state = state
         self.layers = [layer for layer in layers if state.keeps(layer) or layer in borrowed]
         # SystemML also lets a bottom name a layer, for that layer's first top.
         first_tops: dict[str, Blob] = {}
         self.latest: dict[str, Blob] = {}
         self._by_name = {layer.name: layer for layer in self.layers}
-        self._bottoms: dict[Layer, list[Blob | None]] = {}
+        self._bottoms: dict[CaffeLayer, list[Blob | None]] = {}
         for layer in self.layers:
             self._bottoms[layer] = [self.latest.get(name, first_tops.get(name)) for name in layer.spec.bottom]
             first_tops |= {layer.name: Blob(layer, 0)} if layer.spec.top else {}
             self.latest |= {name: Blob(layer, index) for index, name in enumerate(layer.spec.top)}
 
-    def bottoms(self, layer: Layer) -> list[Blob]:
+    def bottoms(self, layer: CaffeLayer) -> list[Blob]:
         for name, blob in zip(layer.spec.bottom, self._bottoms[layer], strict=True):
             if blob is None:
                 raise TranslationError(

@@ -4,13 +4,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
 from typing import TypeVar
 
-from nnlib.graph.core import Model, Objective
 from nnlib.training import terms
-from nnlib.training.choices import Loss, Measure, Metric
+from nnlib.training.choices import Criterion, Loss, Metric
 from nnlib.training.setup import Training
 from translator.caffe import loss_outputs
 from translator.caffe.cut import Cut, unsupported
-from translator.caffe.files.prototxt import Layer
+from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
 from translator.caffe.graph import Graphs
 from translator.caffe.layers.measures import MEASURES
@@ -20,8 +19,9 @@ from translator.caffe.net.wiring import Blob, Wiring
 from translator.common.errors import TranslationError, about
 from translator.common.floats import as_typed
 from translator.model import heads
+from translator.model.core import Model, Objective
 
-M = TypeVar("M", bound=Measure)
+M = TypeVar("M", bound=Criterion)
 # SystemML gives a loss layer no bottom for its labels.
 _IMPLIED_TARGET = "label"
 
@@ -82,7 +82,7 @@ class _Judges:
                 found += [Loss("penalty", of=self._head(top), linear=1, weight=weight) for top, weight in tops]
         return found
 
-    def _measure(self, kind: type[M], layer: Layer) -> M:
+    def _measure(self, kind: type[M], layer: CaffeLayer) -> M:
         with about(f"layer {layer.name!r}"):
             if reason := unsupported(layer):
                 raise TranslationError(reason)
@@ -101,7 +101,7 @@ class _Judges:
             target = self._target(targets[0]) if targets else _IMPLIED_TARGET
             return kind(op.name, of=of[0] if len(of) == 1 else tuple(of), target=target, **options)
 
-    def _probabilities(self, layer: Layer, scores: Blob) -> str | None:
+    def _probabilities(self, layer: CaffeLayer, scores: Blob) -> str | None:
         """Return the output that is the softmax of `scores`, for a layer that can judge that in their place."""
         axes = {"SoftmaxWithLoss": layer.spec.softmax_param.axis, "Accuracy": layer.spec.accuracy_param.axis}
         return self._softmaxes.get((scores, axes[layer.spec.type])) if layer.spec.type in axes else None
@@ -138,7 +138,7 @@ def with_layer_settings(objective: Objective, wiring: Wiring, parameters: Parame
     return replace(objective, setup=setup)
 
 
-def _multiplier(specs: Sequence[tuple[Layer, Message]], trained: set[Layer], field: str) -> float:
+def _multiplier(specs: Sequence[tuple[CaffeLayer, Message]], trained: set[CaffeLayer], field: str) -> float:
     """Of the TRAIN layers that share a parameter, the first to state it."""
     stated = (getattr(spec, field) for layer, spec in specs if layer in trained and spec.HasField(field))
     return as_typed(field, next(stated, 1))

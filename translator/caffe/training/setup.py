@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nnlib.graph.core import Graph, Model, Objective
+from nnlib.graph.core import Graph
 from nnlib.training.setup import Training
 from translator.caffe.cut import Cut
 from translator.caffe.graph import Graphs
@@ -11,6 +11,7 @@ from translator.caffe.training import objective
 from translator.caffe.training.solver import Solver
 from translator.common.errors import TranslationError
 from translator.model import heads
+from translator.model.core import Model, Objective
 
 
 def add(model: Model, test: Wiring, train: Wiring, graphs: Graphs, solver: Solver | None, is_cut: bool) -> None:

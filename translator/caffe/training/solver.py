@@ -9,7 +9,7 @@ from typing import Any
 from nnlib.training.choices import Optimizer, Schedule
 from nnlib.training.setup import Training
 from translator.caffe.files import paths, prototxt, scanner
-from translator.caffe.files.prototxt import Net
+from translator.caffe.files.prototxt import CaffeNet
 from translator.caffe.files.scanner import Text
 from translator.caffe.files.schema import Message, enum_name
 from translator.caffe.lowering.table import number, positive
@@ -43,7 +43,7 @@ class Solver:
             rest.append("\n" * piece.content.count("\n") + " " if piece.field in inline else piece.content)
         return cls(path, *prototxt.parse(Text("".join(rest)), "SolverParameter"), inline)
 
-    def net(self) -> Net:
+    def net(self) -> CaffeNet:
         """A separate test net gives the TEST phase."""
         inline = self.inline["net_param"] + self.inline["train_net_param"]
         sources = [*filter(None, [self.spec.net, self.spec.train_net]), *inline]
@@ -55,7 +55,7 @@ class Solver:
             net = replace(net, layers=[replace(layer, only_in=phase) for phase, own in phases.items() for layer in own])
         return net
 
-    def _net(self, source: str | Text) -> Net:
+    def _net(self, source: str | Text) -> CaffeNet:
         if isinstance(source, Text):
             return with_mean_files(prototxt.parse_net(source, self.path))
         # Nets often lie elsewhere. No other file there is opened, as a refusal would quote from it.

@@ -10,9 +10,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+from nnlib.common.shapes import Shape
 from nnlib.dml import library
-from nnlib.graph.core import ModalOp, Node, Op, Tensor, shortened
-from nnlib.storage.manifest import Shape
+from nnlib.graph.core import ModalOp, Node, Op, Tensor
+from nnlib.graph.names import shortened
 from translator.common.errors import TranslationError
 
 _MARGINS = ("before", "after")
@@ -34,18 +35,18 @@ class Cells:
 
 
 @dataclass(eq=False)
-class Call(Node):
+class LibraryCall(Node):
     """A call of <routine>_forward. Without <routine>_backward, no gradient flows through it."""
 
     routine: str
     arguments: dict[str, object]
 
     @property
-    def forward(self) -> library.Function:
+    def forward(self) -> library.DmlFunction:
         return library.functions()[f"{self.routine}_forward"]
 
     @property
-    def backward(self) -> library.Function | None:
+    def backward(self) -> library.DmlFunction | None:
         return library.functions().get(f"{self.routine}_backward")
 
     @property
@@ -79,7 +80,7 @@ def columns(tensor: Tensor) -> int:
     return cells(tensor.shape[1:])
 
 
-class Lowering:
+class DmlLowering:
     """Collects the steps of one graph."""
 
     node: Node
@@ -120,7 +121,7 @@ class Lowering:
         given = {name: self._resolved(name, value) for name, value in arguments.items() if value is not None}
         operands = [value for value in given.values() if isinstance(value, Tensor)]
         operands += [tensor for value in given.values() if isinstance(value, Code) for tensor in value.tensors]
-        self.steps.append(Call(self.node.op, tuple(operands), results, self.node.layer, routine, given))
+        self.steps.append(LibraryCall(self.node.op, tuple(operands), results, self.node.layer, routine, given))
         return results
 
     def formula(self, text: str, gradients: Sequence[str], *operands: Tensor) -> Tensor:
@@ -161,6 +162,6 @@ class Lowering:
 
 
 @functools.singledispatch
-def lower(op: Op, to: Lowering, *operands: Any) -> Tensor | list[Tensor]:
+def lower(op: Op, to: DmlLowering, *operands: Any) -> Tensor | list[Tensor]:
     """Append the steps for `op` to `to`, and return its results. The files of ops/ register the ops."""
     raise TranslationError(f"{op.name} has no DML form")

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import cast
 
-from nnlib.dml.library import Function
+from nnlib.common.shapes import show_shape
+from nnlib.dml.library import DmlFunction
 from nnlib.graph.core import Graph, Node, Tensor
 from nnlib.graph.ops.fused import Fold
-from nnlib.storage.manifest import show_shape
 from translator.common.naming import Namer
-from translator.emit.dml.lowering import Call, Formula
-from translator.emit.dml.statements import Stated, Statement, Variable, call
+from translator.emit.dml.lowering import Formula, LibraryCall
+from translator.emit.dml.statements import DmlStatement, Stated, Variable, call
 from translator.emit.reverse import Step, walk
 from translator.emit.variables import passing_gradients, passing_values
 
@@ -38,7 +38,7 @@ class Passes:
     def forward(self) -> list[str]:
         """Keep all that `backward` reads."""
         for node in self._graph.nodes:
-            if isinstance(node, Call):
+            if isinstance(node, LibraryCall):
                 prefix = self.names[node.results[0]]
                 self.caches[node] = {n: Variable(self._namer.fresh(f"{prefix}_{n}")) for n in node.forward.results[1:]}
         return [line for node in self._graph.nodes for line in self._forward(node, self.names).lines()]
@@ -56,40 +56,40 @@ class Passes:
             if names[seed.tensor] != dout
         ]
         for step in plan.steps:
-            spell = self._call_backward if isinstance(step.node, Call) else self._formula_backward
+            spell = self._call_backward if isinstance(step.node, LibraryCall) else self._formula_backward
             statements += spell(step, names)
         for tensor in (tensor for tensor in wanted if tensor not in plan.reached):
             zeros = f"matrix(0, rows=nrow({self.names[tensor]}), cols=ncol({self.names[tensor]}))"
-            statements.append(Statement(names[tensor], [zeros]))
+            statements.append(DmlStatement(names[tensor], [zeros]))
         return [
             line for statement in statements if statement.pieces != [statement.target] for line in statement.lines()
         ]
 
-    def _forward(self, node: Node, names: Mapping[Tensor, str]) -> Statement:
+    def _forward(self, node: Node, names: Mapping[Tensor, str]) -> DmlStatement:
         target, shape = names[node.results[0]], show_shape(node.results[0].shape)
         comment = (
             shape if target == node.layer else node.layer if isinstance(node.op, Fold) else f"{node.layer} {shape}"
         )
         if isinstance(node, Formula):
-            return Statement(target, node.text.format(*(names[t] for t in node.present)).split(), comment)
-        assert isinstance(node, Call)
+            return DmlStatement(target, node.text.format(*(names[t] for t in node.present)).split(), comment)
+        assert isinstance(node, LibraryCall)
         if len(node.forward.results) > 1:
             caches = [cache.name for cache in self.caches.get(node, {}).values()]
             target = f"[{', '.join([*(names[result] for result in node.results), *caches])}]"
-        return Statement(target, call(node.forward, node.arguments, names, self._stated), comment)
+        return DmlStatement(target, call(node.forward, node.arguments, names, self._stated), comment)
 
-    def _call_backward(self, step: Step, names: Mapping[Tensor, str]) -> list[Statement]:
-        node = cast(Call, step.node)
-        function, y = cast(Function, node.backward), node.results[0]
+    def _call_backward(self, step: Step, names: Mapping[Tensor, str]) -> list[DmlStatement]:
+        node = cast(LibraryCall, step.node)
+        function, y = cast(DmlFunction, node.backward), node.results[0]
         arguments = node.arguments | self.caches[node] | {"dout": Variable(names[y]), "Y": y}
         # SystemDS fails if a call that it inlines leaves out results. It inlines none that can lack an operand.
         shares = step.outgoing[: max(i for i, operand in enumerate(node.differentiable) if operand) + 1]
         targets = [names[s.tensor] if s and s.first else SPARES[i] for i, s in enumerate(shares)]
         target = f"[{', '.join(targets)}]" if len(function.results) > 1 else targets[0]
         sums = [_contribution(names[s.tensor], SPARES[i], False) for i, s in enumerate(shares) if s and not s.first]
-        return [Statement(target, call(function, arguments, self.names, self._stated), node.layer), *sums]
+        return [DmlStatement(target, call(function, arguments, self.names, self._stated), node.layer), *sums]
 
-    def _formula_backward(self, step: Step, names: Mapping[Tensor, str]) -> list[Statement]:
+    def _formula_backward(self, step: Step, names: Mapping[Tensor, str]) -> list[DmlStatement]:
         node = cast(Formula, step.node)
         operands, y = [self.names[tensor] for tensor in node.present], node.results[0]
         # str.format would copy all of a wide sum's operands for each of them.
@@ -107,5 +107,5 @@ class Passes:
 SPARES = ("share", "share2", "share3", "share4")
 
 
-def _contribution(target: str, term: str, first: bool) -> Statement:
-    return Statement(target, (term if first else f"{target} + {term}".replace("+ -", "- ")).split())
+def _contribution(target: str, term: str, first: bool) -> DmlStatement:
+    return DmlStatement(target, (term if first else f"{target} + {term}".replace("+ -", "- ")).split())

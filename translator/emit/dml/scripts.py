@@ -3,21 +3,23 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from nnlib.common.shapes import show_shape
 from nnlib.dml import library, setup_block
-from nnlib.graph.builder import UniqueNames
-from nnlib.graph.core import Graph, Model, Objective, Tensor
+from nnlib.graph.core import Graph, Tensor
+from nnlib.graph.names import UniqueNames
 from nnlib.graph.ops.fused import Fold
 from nnlib.storage import dml_files
-from nnlib.storage.manifest import Manifest, show_shape
+from nnlib.storage.manifest import Manifest
 from nnlib.training.plan import Plan
 from translator.common.errors import TranslationError
 from translator.common.naming import Namer
-from translator.common.quoting import render
+from translator.common.templating import render
 from translator.emit.dml import training
-from translator.emit.dml.lowering import Call, columns
+from translator.emit.dml.lowering import LibraryCall, columns
 from translator.emit.dml.ops import lowered
 from translator.emit.dml.passes import SPARES, Passes
 from translator.emit.dml.statements import Stated, stated_in
+from translator.model.core import Model, Objective
 
 _KEYWORDS = (
     "source", "as", "setwd", "ifdef", "if", "else", "for", "in", "parfor", "while", "function", "return",
@@ -59,7 +61,7 @@ class Scripts:
 
 def scripts(model: Model, inference: Graph, manifest: Manifest) -> Scripts:
     """Raise TranslationError, saying what DML needs, where the model has no DML form."""
-    writer, digest = _Writer(model), None
+    writer, digest = _ScriptWriter(model), None
     texts = {dml_files.PREDICT: writer.predict(inference), dml_files.GRADIENTS: writer.gradients()}
     if model.objective and manifest.fitting and manifest.fitting.learned:
         plan = Plan(model.objective.setup, manifest, dict.fromkeys(param.name for param in model.params))
@@ -74,7 +76,7 @@ def _ports(letter: str, tensors: dict[str, Tensor]) -> list[Port]:
     return [Port(dml_files.argument(letter, i), name, tensor) for i, (name, tensor) in enumerate(tensors.items())]
 
 
-class _Writer:
+class _ScriptWriter:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._inputs, self._outputs = _ports("X", model.graph.inputs), _ports("Y", model.graph.outputs)
@@ -110,7 +112,7 @@ class _Writer:
             results=[passes.names[tensor] for tensor in graph.outputs.values()],
             batch_size=max(1, _TENSOR_BUDGET // largest),
             job_size=max(1, _JOB_BUDGET // sum(port.columns for port in self._inputs + self._outputs)),
-            random=any(isinstance(node, Call) and "seed" in node.arguments for node in graph.nodes),
+            random=any(isinstance(node, LibraryCall) and "seed" in node.arguments for node in graph.nodes),
             lines=lines,
         )
 

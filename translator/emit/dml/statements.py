@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from nnlib.dml.library import Function
+from nnlib.dml.library import DmlFunction
 from nnlib.dml.spelling import call_pieces, scalar, wrapped
 from nnlib.graph.core import Graph, Tensor
 from translator.common.quoting import comment
-from translator.emit.dml.lowering import Call, Code
+from translator.emit.dml.lowering import Code, LibraryCall
 
 _WIDTH = 116  # inside a loop inside a function, in a file of 120 columns
 
 
 @dataclass
-class Statement:
+class DmlStatement:
     """`target = pieces`; a line may break between two pieces."""
 
     target: str
@@ -34,7 +34,7 @@ Stated = set[tuple[str, str]]
 
 def stated_in(graphs: Iterable[Graph]) -> Stated:
     """SystemDS confuses the arguments of calls that leave out different ones, and computes with the wrong values."""
-    calls = [node for graph in graphs for node in graph.nodes if isinstance(node, Call)]
+    calls = [node for graph in graphs for node in graph.nodes if isinstance(node, LibraryCall)]
     return {
         (function.name, name)
         for node in calls
@@ -44,7 +44,9 @@ def stated_in(graphs: Iterable[Graph]) -> Stated:
     }
 
 
-def call(function: Function, arguments: Mapping[str, object], names: Mapping[Tensor, str], stated: Stated) -> list[str]:
+def call(
+    function: DmlFunction, arguments: Mapping[str, object], names: Mapping[Tensor, str], stated: Stated
+) -> list[str]:
     """Return the pieces of a call with those of `arguments` that `function` takes."""
     spelled = {
         name: literal(arguments[name], names) if name in arguments or not default else default

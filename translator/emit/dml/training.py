@@ -7,16 +7,17 @@ from typing import cast
 from nnlib.dml import library
 from nnlib.dml.spelling import call_pieces
 from nnlib.graph import ops
-from nnlib.graph.core import Graph, Objective, Param, Tensor
+from nnlib.graph.core import Graph, Param, Tensor
 from nnlib.graph.ops.normalization import moves_statistics
 from nnlib.graph.rewrites.inference import UNFUSED, for_inference
 from nnlib.storage import dml_files
 from nnlib.training.plan import layer_of
 from translator.common.naming import Namer
-from translator.emit.dml.lowering import Call, Code, columns
+from translator.emit.dml.lowering import Code, LibraryCall, columns
 from translator.emit.dml.ops import lowered
 from translator.emit.dml.passes import Passes
-from translator.emit.dml.statements import Statement, Variable, call, stated_in
+from translator.emit.dml.statements import DmlStatement, Variable, call, stated_in
+from translator.model.core import Objective
 
 NAMES = ("W", "M", "T", "next_M", "batch", "sizes", "result", "measures", "averaging", "updates")
 """What the passes use beside the model's own names and the heads."""
@@ -45,7 +46,7 @@ def _side_by_side(matrices: Iterable[tuple[str, int, int]]) -> list[Piece]:
 
 
 def _joined(target: str, items: Sequence[str]) -> list[str]:
-    return Statement(target, call_pieces("cbind", items) if items[1:] else items or ["as.matrix(0)"]).lines()
+    return DmlStatement(target, call_pieces("cbind", items) if items[1:] else items or ["as.matrix(0)"]).lines()
 
 
 def _flat(pieces: Iterable[Piece]) -> list[str]:
@@ -68,7 +69,9 @@ class TrainingParts:
         self.samples = _side_by_side((name, 1, width) for name, width in zip(self._inputs, widths, strict=True))
         self.packing = _joined("W", _flat(self.learned)) + _joined("M", _flat(self.stored))
         sizes = [f"length({piece.name})" for piece in self.learned]
-        self.packing += Statement("sizes", call_pieces("as.matrix(list" if sizes[1:] else "(as.matrix", sizes)).lines()
+        self.packing += DmlStatement(
+            "sizes", call_pieces("as.matrix(list" if sizes[1:] else "(as.matrix", sizes)
+        ).lines()
         self.packing[-1] += ")"
         self.tracking: list[str] = []
         self.measures_start = self.learned[-1].last + 1
@@ -83,7 +86,7 @@ class TrainingParts:
     def _validation_pass(self, graph: Graph) -> list[str]:
         passes = self._passes(graph, Namer(self._reserved))
         heads = [passes.names[head] for head in graph.outputs.values()]
-        return passes.predict() + Statement("measures", call_pieces("validate", [*heads, "T"])).lines()
+        return passes.predict() + DmlStatement("measures", call_pieces("validate", [*heads, "T"])).lines()
 
     def _train_pass(self, graph: Graph) -> list[str]:
         namer = Namer(self._reserved)
@@ -91,13 +94,13 @@ class TrainingParts:
         douts = [f"d{dml_files.argument('H', i)}" for i in range(len(graph.outputs))]
         gradients = {param: namer.fresh(f"d{self._params[param]}") for param in self._learned}
         lines, heads = passes.forward(), [passes.names[head] for head in graph.outputs.values()]
-        lines += ["", *Statement(f"[measures, {', '.join(douts)}]", call_pieces("judge", [*heads, "T"])).lines(), ""]
+        lines += ["", *DmlStatement(f"[measures, {', '.join(douts)}]", call_pieces("judge", [*heads, "T"])).lines(), ""]
         lines += passes.backward(douts, gradients)
-        statistics = [self._track(cast(Call, node), passes) for node in graph.nodes if moves_statistics(node.op)]
+        statistics = [self._track(cast(LibraryCall, node), passes) for node in graph.nodes if moves_statistics(node.op)]
         self.tracking += _joined("next_M", _flat(self.stored)) if statistics else []
         return lines + _joined("result", [*(f"flat({name})" for name in gradients.values()), *statistics, "measures"])
 
-    def _track(self, node: Call, passes: Passes) -> str:
+    def _track(self, node: LibraryCall, passes: Passes) -> str:
         """Add the line that moves a batch normalisation's statistics, and return the expression for those."""
         averaging = cast(ops.BatchNorm, node.op).averaging
         assert averaging
@@ -110,7 +113,7 @@ class TrainingParts:
         arguments |= dict(zip(("correction", "second_correction"), (*averaging.corrections, 0, 0), strict=False))
         function = library.functions()["update_sums" if "count" in stored else "update_averages"]
         targets = ", ".join(self._params[cast(Tensor, param)] for param in stored.values())
-        statement = Statement(f"[{targets}]", call(function, arguments, self._params, self._stated))
+        statement = DmlStatement(f"[{targets}]", call(function, arguments, self._params, self._stated))
         self.tracking += [f"if ({self._flags[layer_of(mean.name)]})", *(f"  {line}" for line in statement.lines())]
         cached = ", ".join(variable.name for variable in passes.caches[node].values())
         return f"batch_statistics({passes.names[cast(Tensor, node.arguments['X'])]}, {cached})"

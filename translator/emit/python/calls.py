@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import nnlib
+from nnlib.common.shapes import show_shape
 from nnlib.graph.core import Op, Tensor
-from nnlib.storage.manifest import show_shape
 from translator.common.quoting import comment, python_string
 
 _WIDTH = 116  # inside a function, in a file of 120 columns
@@ -18,7 +18,7 @@ _PER_AXIS = {"window", "stride", "padding", "output_padding", "dilation", "facto
 
 
 @dataclass
-class Statement:
+class PythonStatement:
     """`targets = head(arguments)`, or without arguments `targets = head`."""
 
     targets: list[str]
@@ -48,9 +48,9 @@ class Statement:
 
 
 @dataclass
-class Function:
+class PythonFunction:
     parameters: list[str]
-    statements: list[Statement]
+    statements: list[PythonStatement]
     ending: list[str]
 
     def heading(self, name: str, *options: str) -> str:

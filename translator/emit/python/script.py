@@ -3,18 +3,20 @@
 import functools
 from collections.abc import Callable
 
+from nnlib.common.shapes import show_shape
 from nnlib.graph import ops
-from nnlib.graph.core import Graph, ModalOp, Model, Node, Param, Tensor
+from nnlib.graph.core import Graph, ModalOp, Node, Param, Tensor
 from nnlib.graph.ops.normalization import moves_statistics
-from nnlib.storage.manifest import show_shape
 from nnlib.training.plan import layer_of
 from translator.common.naming import PYTHON_RESERVED, Namer
-from translator.common.quoting import python_string, render
-from translator.emit.python import predict
-from translator.emit.python.calls import Function, Statement, call, listing, shapes_of, stored
+from translator.common.quoting import python_string
+from translator.common.templating import render
+from translator.emit.python.calls import PythonFunction, PythonStatement, call, listing, shapes_of, stored
+from translator.emit.python.predict import rewritten
 from translator.emit.python.training_setup import setup_lines
 from translator.emit.reverse import Share, Step, Walk, walk
 from translator.emit.variables import passing_gradients
+from translator.model.core import Model
 from translator.model.heads import before_activations
 
 _SCRIPT_NAMES = (
@@ -27,17 +29,17 @@ _SCRIPT_NAMES = (
 
 def script(model: Model, inference: Graph) -> str:
     """`inference` is the rewritten graph for `predict`."""
-    writers = {"": _Writer(model.graph)}
+    writers = {"": _PassWriter(model.graph)}
     if model.training_graph is not model.graph:
-        writers["train_"] = _Writer(model.training_graph)
+        writers["train_"] = _PassWriter(model.training_graph)
     values: dict[str, object] = {}
     if objective := model.objective:
         stripped = [name for name, head in objective.heads.items() if head.activation]
 
-        def serving(graph: Graph, prefix: str, spare_prefix: str) -> tuple[str, _Writer]:
+        def serving(graph: Graph, prefix: str, spare_prefix: str) -> tuple[str, _PassWriter]:
             """Reuse the passes of `prefix` if they only add the final activations to `graph`."""
             if not writers[prefix].gives_heads(graph, stripped):
-                writers[prefix := spare_prefix] = _Writer(graph)
+                writers[prefix := spare_prefix] = _PassWriter(graph)
             return prefix, writers[prefix]
 
         prefix, writer = serving(objective.training_graph, list(writers)[-1], "loss_")
@@ -55,10 +57,10 @@ def script(model: Model, inference: Graph) -> str:
 
 def tensor_names(graph: Graph) -> dict[Tensor, str]:
     """Return the names under which `forward` keeps the inputs and results in `t`."""
-    return _Writer(graph).names
+    return _PassWriter(graph).names
 
 
-class _Writer:
+class _PassWriter:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._namer = Namer([*PYTHON_RESERVED, *_SCRIPT_NAMES])
@@ -84,21 +86,23 @@ class _Writer:
         self._heads, self._skippable = own.outputs, skippable
         return True
 
-    def heads_forward(self, prefix: str) -> Function:
+    def heads_forward(self, prefix: str) -> PythonFunction:
         arguments = ["p", *self._inputs, "training=training", "rng=rng", "frozen=frozen"]
         heads = [f"{python_string(name)}: {self._kept(tensor)}" for name, tensor in self._heads.items()]
-        statement = Statement(["_", "t"], f"{prefix}forward", arguments)
-        return Function(["p", *self._inputs], [statement], listing("return {", heads, "}, t"))
+        statement = PythonStatement(["_", "t"], f"{prefix}forward", arguments)
+        return PythonFunction(["p", *self._inputs], [statement], listing("return {", heads, "}, t"))
 
-    def heads_backward(self, prefix: str) -> Function:
+    def heads_backward(self, prefix: str) -> PythonFunction:
         """Call it before `backward`, which then can stop early."""
         self._exits = self._plan.exits
         douts = [f"dheads[{python_string(name)}]" for name in self._heads]
         arguments = ["p", "t", *douts, *["from_logits=True"] * bool(self._skippable)]
-        statement = Statement(["_", "g"], f"{prefix}backward", arguments + ["wanted=wanted"] * bool(self._exits))
-        return Function(["p", "t", "dheads", *["*", "wanted=None"] * bool(self._exits)], [statement], ["return g"])
+        statement = PythonStatement(["_", "g"], f"{prefix}backward", arguments + ["wanted=wanted"] * bool(self._exits))
+        return PythonFunction(
+            ["p", "t", "dheads", *["*", "wanted=None"] * bool(self._exits)], [statement], ["return g"]
+        )
 
-    def statistics(self) -> Function | None:
+    def statistics(self) -> PythonFunction | None:
         lines = []
         for node in self._graph.nodes:
             if isinstance(node.op, ops.BatchNorm) and moves_statistics(node.op) and (averaging := node.op.averaging):
@@ -108,7 +112,7 @@ class _Writer:
                 arguments += [f"corrections={list(averaging.corrections)}"] * bool(averaging.corrections)
                 arguments += ["updates=updates"] * averaging.forgets_start
                 lines += listing(f"nn.update_{'sums' if moved[2:] else 'averages'}(", arguments, ")")
-        return Function(["p", "t", "updates"], [], lines) if lines else None
+        return PythonFunction(["p", "t", "updates"], [], lines) if lines else None
 
     def _operands(self, node: Node, spell: Callable[[Tensor], str]) -> list[tuple[str, str | None]]:
         return [(name, self._expression(t, spell) if t else None) for name, t in node.named_operands()]
@@ -120,28 +124,30 @@ class _Writer:
     def _kept(self, tensor: Tensor) -> str:
         return f"t.{self.names[tensor]}"
 
-    def predict(self, graph: Graph) -> tuple[Function | None, Function]:
+    def predict(self, graph: Graph) -> tuple[PythonFunction | None, PythonFunction]:
         running = "x" if "x" not in self.names.values() else self._namer.fresh("h")
-        return predict.rewritten(graph, self.names, running)
+        return rewritten(graph, self.names, running)
 
-    def forward(self) -> Function:
-        statements = [Statement(["t"], "SimpleNamespace", [f"{name}={name}" for name in self._inputs])]
+    def forward(self) -> PythonFunction:
+        statements = [PythonStatement(["t"], "SimpleNamespace", [f"{name}={name}" for name in self._inputs])]
         for node in self._graph.nodes:
             targets = [self._kept(tensor) for tensor in node.results]
             if isinstance(node.op, ops.StopGradient):
                 comment = f"no gradient flows back from {node.layer}"
-                statements.append(Statement(targets, self._expression(node.present[0], self._kept), comment=comment))
+                statements.append(
+                    PythonStatement(targets, self._expression(node.present[0], self._kept), comment=comment)
+                )
                 continue
             targets += [f"t.{self._caches[node]}"] if node.op.cache else []
             mode = {"training": "training"} if isinstance(node.op, ModalOp) and node.op.training is None else {}
             if mode and isinstance(node.op, ops.BatchNorm):
                 mode = {"training": f"training and {python_string(layer_of(node.present[1].name))} not in frozen"}
             spelled = call(node.op.name, node.op, self._operands(node, self._kept), rng="rng", **mode)
-            statements.append(Statement(targets, *spelled, shapes_of(node.results)))
+            statements.append(PythonStatement(targets, *spelled, shapes_of(node.results)))
         outputs = [self._kept(tensor) for tensor in self._graph.outputs.values()]
-        return Function(["p", *self._inputs], statements, listing("return [", outputs, "], t"))
+        return PythonFunction(["p", *self._inputs], statements, listing("return [", outputs, "], t"))
 
-    def backward(self) -> Function:
+    def backward(self) -> PythonFunction:
         plan = self._plan
         namer = Namer([*PYTHON_RESERVED, *_SCRIPT_NAMES])
         parameters = [namer.fresh(f"d{name}") for name in self._graph.outputs]
@@ -159,9 +165,9 @@ class _Writer:
 
         passed = {running, *parameters}
 
-        def added(share: Share, term: str) -> Statement:
+        def added(share: Share, term: str) -> PythonStatement:
             # Not +=, because a backward function may hand the same array to several tensors.
-            return Statement([names[share.tensor]], "nn.add", [names[share.tensor], term])
+            return PythonStatement([names[share.tensor]], "nn.add", [names[share.tensor], term])
 
         statements = [added(seed, name) for seed, name in zip(plan.seeds, parameters, strict=True) if not seed.first]
         for step in plan.steps:
@@ -169,7 +175,7 @@ class _Writer:
             targets = ["_" if not s else names[s.tensor] if s.first else next(unused) for s in step.outgoing]
             head, arguments = self._backward_call(step, names)
             head = f"{arguments[0]} if from_logits else {head}" if step.node in self._skippable else head
-            statements.append(Statement(targets, head, arguments, step.node.layer))
+            statements.append(PythonStatement(targets, head, arguments, step.node.layer))
             statements += [added(s, name) for s, name in zip(step.outgoing, targets, strict=True) if s and not s.first]
             if step is not plan.steps[-1]:
                 statements[-1].last_uses = [names[t] for t in step.incoming if t and names[t] not in passed]
@@ -178,7 +184,7 @@ class _Writer:
         dinputs = [names[tensor] if tensor in plan.reached else "None" for tensor in self._graph.inputs.values()]
         options = ["from_logits=False"] * bool(self._skippable) + ["wanted=None"] * bool(self._exits)
         parameters += ["*", *options] if options else []
-        return Function(["p", "t", *parameters], statements, listing("return [", dinputs, "], g"))
+        return PythonFunction(["p", "t", *parameters], statements, listing("return [", dinputs, "], g"))
 
     def _backward_call(self, step: Step, gradient_names: dict[Tensor, str]) -> tuple[str, list[str]]:
         node, op = step.node, step.node.op

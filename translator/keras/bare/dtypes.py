@@ -6,11 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from nnlib.common.shapes import Shape
 from nnlib.graph import ops
 from nnlib.graph.core import Graph, Node, Op, Param, Tensor
 from nnlib.graph.ops.arithmetic import Broadcasting
 from nnlib.graph.ops.spatial import Spatial
-from nnlib.storage.manifest import Shape
 from translator.common.errors import TranslationError
 from translator.keras.bare.arguments import applied, tensor
 from translator.keras.lowering.table import Analysis, Call

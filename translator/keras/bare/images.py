@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from nnlib.common.shapes import show_shape
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
-from nnlib.storage.manifest import show_shape
 from translator.keras.bare.arguments import applied, as_list, integer, integers, refusal, sizes, tensor
 from translator.keras.bare.axes import expanded, squeezed
 from translator.keras.bare.dtypes import as_floats, integer_types

@@ -14,7 +14,7 @@ ALL_BELOW = "*"
 
 
 @dataclass(eq=False)
-class Layer:
+class KerasLayer:
     name: str
     kind: str
     """The class under its current name, or a bare op such as "op add"."""
@@ -47,7 +47,7 @@ class Slot:
 class Use:
     """One call of a layer."""
 
-    layer: Layer
+    layer: KerasLayer
     positional: list[Any] = field(default_factory=list, repr=False)
     keywords: dict[str, Any] = field(default_factory=dict, repr=False)
     """Both hold lists and dicts of constants and Results."""
@@ -65,20 +65,20 @@ class Result:
 
 @dataclass
 class Network:
-    layers: list[Layer]
+    layers: list[KerasLayer]
     """In the config's order, which is also that of the stored weights."""
     inputs: list[tuple[str, Result]]
     outputs: list[tuple[str, Result]]
     sequential: bool = False
     name: str = ""
     trainable: bool = True
-    wrapped: Layer | None = None
+    wrapped: KerasLayer | None = None
     """Where the network stands for a wrapper, the one layer in it that the file holds."""
     calls: int = 1
     depth: int = 1
     """Both with all nested models unfolded."""
 
-    def leaves(self) -> Iterator[Layer]:
+    def leaves(self) -> Iterator[KerasLayer]:
         """Yield every layer that is not itself a model, depth first."""
         for layer in self.layers:
             yield from layer.nested.leaves() if layer.nested else [layer]

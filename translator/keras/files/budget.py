@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from translator.common import limits
 from translator.common.errors import TranslationError
-from translator.common.hdf5 import Dataset
+from translator.common.hdf5 import StoredArray
 
 # Trained weights hardly compress.
 _MOST_SWELLING, _ALWAYS_ALLOWED_BYTES = 32, 2**28
@@ -25,7 +25,7 @@ class Budget:
     _afresh: int = 0
     _indices: int = 0
 
-    def spend_on_stored(self, arrays: Sequence[Dataset]) -> None:
+    def spend_on_stored(self, arrays: Sequence[StoredArray]) -> None:
         """All at once, so that none is read in vain."""
         if arrays:
             self._from_file += sum(array.footprint for array in arrays)

@@ -8,12 +8,12 @@ from collections.abc import Collection, Iterator, Mapping
 
 from translator.common import limits
 from translator.common.errors import TranslationError, about
-from translator.common.hdf5 import Dataset, Group
-from translator.keras.config.network import ALL_BELOW, INPUT, Layer, Network, Slot
+from translator.common.hdf5 import Group, StoredArray
+from translator.keras.config.network import ALL_BELOW, INPUT, KerasLayer, Network, Slot
 
-Slots = Mapping[Layer, list[Slot]]
+Slots = Mapping[KerasLayer, list[Slot]]
 """The arrays of each supported layer."""
-Assignment = dict[Layer, list[Dataset]]
+Assignment = dict[KerasLayer, list[StoredArray]]
 
 _OTHER_MODEL = "Give the weights that were saved from this architecture"
 
@@ -37,7 +37,7 @@ class Store:
     def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
         return {}
 
-    def arrays_of(self, network: Network, layer: Layer) -> list[tuple[str, tuple[int, ...]]]:
+    def arrays_of(self, network: Network, layer: KerasLayer) -> list[tuple[str, tuple[int, ...]]]:
         """Name, with their shapes, the arrays that seem to belong to a layer of an unknown class."""
         return []
 
@@ -69,16 +69,16 @@ class ClassicStore(Store):
         self._root = root
 
     @functools.cached_property
-    def _arrays(self) -> dict[str, list[Dataset]]:
+    def _arrays(self) -> dict[str, list[StoredArray]]:
         return {layer: self._listed(layer) for layer in _chunked(self._root, "layer_names") or []}
 
-    def _listed(self, layer: str) -> list[Dataset]:
+    def _listed(self, layer: str) -> list[StoredArray]:
         with about(f"layer {layer!r}"):
             group = self._root.group(layer)
             arrays = [group.find(name) for name in _chunked(group, "weight_names") or []] if group else [None]
-            if not all(isinstance(array, Dataset) for array in arrays):
+            if not all(isinstance(array, StoredArray) for array in arrays):
                 raise TranslationError("the file lacks arrays that it lists. Copy or save it again")
-        return [array for array in arrays if isinstance(array, Dataset)]
+        return [array for array in arrays if isinstance(array, StoredArray)]
 
     @property
     def has_tensorflow_names(self) -> bool:
@@ -93,7 +93,7 @@ class ClassicStore(Store):
             assignment |= _shared_out(layer, arrays, slots) if layer.nested else {layer: arrays}
         return assignment
 
-    def arrays_of(self, network: Network, layer: Layer) -> list[tuple[str, tuple[int, ...]]]:
+    def arrays_of(self, network: Network, layer: KerasLayer) -> list[tuple[str, tuple[int, ...]]]:
         everything = (array for arrays in self._arrays.values() for array in arrays)
         own = self._arrays.get(layer.name) or [array for array in everything if f"/{layer.name}/" in array.name]
         return [(array.name.rpartition(f"/{layer.name}/")[2].removesuffix(":0"), array.shape) for array in own]
@@ -117,7 +117,7 @@ class ClassicStore(Store):
         return dict(zip(weighted, stored.values(), strict=True))
 
 
-def _owners(layer: Layer, slots: Slots, trainable: bool) -> list[tuple[Layer, int]]:
+def _owners(layer: KerasLayer, slots: Slots, trainable: bool) -> list[tuple[KerasLayer, int]]:
     """List the (layer, position) of the trainable or the other arrays below `layer`, in Keras's order."""
     if not layer.nested:
         return [(layer, s.position) for s in slots.get(layer, []) if (s.learned and layer.trainable) == trainable]
@@ -125,7 +125,9 @@ def _owners(layer: Layer, slots: Slots, trainable: bool) -> list[tuple[Layer, in
     return [owner for flag in flags for child in layer.nested.layers for owner in _owners(child, slots, flag)]
 
 
-def _by_path(model: Layer, arrays: list[Dataset], wanted: Mapping[Layer, int], plugged: list[Layer]) -> Assignment:
+def _by_path(
+    model: KerasLayer, arrays: list[StoredArray], wanted: Mapping[KerasLayer, int], plugged: list[KerasLayer]
+) -> Assignment:
     """Which of a custom layer's arrays train is not recorded, so only their names can place them."""
     named = {layer: [array for array in arrays if f"/{layer.name}/" in array.name] for layer in wanted}
     if len(unsure := [layer for layer in wanted if len(named[layer]) != wanted[layer]]) == 1 and unsure[0] in plugged:
@@ -139,7 +141,7 @@ def _by_path(model: Layer, arrays: list[Dataset], wanted: Mapping[Layer, int], p
     return named
 
 
-def _shared_out(model: Layer, arrays: list[Dataset], slots: Slots) -> Assignment:
+def _shared_out(model: KerasLayer, arrays: list[StoredArray], slots: Slots) -> Assignment:
     owners = list(dict.fromkeys(_owners(model, slots, True) + _owners(model, slots, False)))
     # The order depends on `trainable` flags that old files leave out, so names decide where they are unambiguous.
     wanted = Counter(layer for layer, _ in owners)
@@ -171,15 +173,15 @@ class ArchiveStore(Store):
         self._root = root
 
     @functools.cached_property
-    def _nodes(self) -> list[tuple[list[str], Group | Dataset]]:
+    def _nodes(self) -> list[tuple[list[str], Group | StoredArray]]:
         # Some versions wrote Windows paths.
         return [(path.replace("\\", "/").split("/", limits.NESTING), node) for path, node in self._root.walk()]
 
     @functools.cached_property
-    def _arrays(self) -> dict[str, dict[int, Dataset]]:
-        arrays: dict[str, dict[int, Dataset]] = defaultdict(dict)
+    def _arrays(self) -> dict[str, dict[int, StoredArray]]:
+        arrays: dict[str, dict[int, StoredArray]] = defaultdict(dict)
         for parts, node in self._nodes:
-            if isinstance(node, Dataset) and parts[-2:-1] == ["vars"] and _is_number(parts[-1]):
+            if isinstance(node, StoredArray) and parts[-2:-1] == ["vars"] and _is_number(parts[-1]):
                 arrays["/".join(parts[:-2])][int(parts[-1])] = node
         return dict(arrays)
 
@@ -204,7 +206,7 @@ class ArchiveStore(Store):
             for layer, paths in groups.items()
         }
 
-    def arrays_of(self, network: Network, layer: Layer) -> list[tuple[str, tuple[int, ...]]]:
+    def arrays_of(self, network: Network, layer: KerasLayer) -> list[tuple[str, tuple[int, ...]]]:
         path = dict(self._paths(network, "", set()))[layer]
         return [
             (f"{group.removeprefix(path) or 'weight'}_{number}", array.shape)
@@ -224,7 +226,7 @@ class ArchiveStore(Store):
         spellings = [(f"{path}/{name}", f"{path}/_{name}") if name else (path,) for name in inner]
         return [next((each for each in options if each in self._arrays), options[0]) for options in spellings]
 
-    def _paths(self, network: Network, prefix: str, seen: set[Layer]) -> Iterator[tuple[Layer, str]]:
+    def _paths(self, network: Network, prefix: str, seen: set[KerasLayer]) -> Iterator[tuple[KerasLayer, str]]:
         """A layer that two models share is stored only where it comes first."""
         container = next((prefix + name for name in self._CONTAINERS if prefix + name in self._children), "")
         numbered = defaultdict(list)
@@ -239,7 +241,7 @@ class ArchiveStore(Store):
             _, name = next(queues.get(_snake_case(layer.saved_class), iter(())), (0, "missing"))
             yield from self._placed(layer, f"{container}/{name}", seen)
 
-    def _placed(self, layer: Layer, path: str, seen: set[Layer]) -> Iterator[tuple[Layer, str]]:
+    def _placed(self, layer: KerasLayer, path: str, seen: set[KerasLayer]) -> Iterator[tuple[KerasLayer, str]]:
         if not layer.nested:
             yield layer, path
         elif not (inner := layer.nested.wrapped):

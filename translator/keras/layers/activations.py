@@ -79,7 +79,7 @@ class Defined:
 
     def __call__(self, call: Call, x: Tensor) -> Tensor:
         add = functools.partial(call.builder.add, call.name)
-        layer = tracing.Layer(call.name, self.config, call.builder, call.training, add)
+        layer = tracing.PluginLayer(call.name, self.config, call.builder, call.training, add)
         return tracing.traced_function(self.plugin, layer, [x])
 
 

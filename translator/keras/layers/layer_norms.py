@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from nnlib.common.shapes import show_shape
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
 from nnlib.graph.shape_rules import axis_of
-from nnlib.storage.manifest import show_shape
 from translator.common.errors import TranslationError
 from translator.keras.config.network import Slot
 from translator.keras.layers.built_in import check_built_in

@@ -9,7 +9,7 @@ from nnlib.graph.core import Op, Tensor
 from nnlib.graph.ops.recurrent import Recurrent
 from nnlib.layers.cells import ACTIVATIONS
 from translator.common.errors import TranslationError
-from translator.keras.config.network import Layer
+from translator.keras.config.network import KerasLayer
 from translator.keras.config.nodes import leaves
 from translator.keras.files.era import Era
 from translator.keras.layers.activations import Defined, function_of
@@ -161,7 +161,7 @@ def recurrent(options: Options) -> Build:
 
 
 def _inner(options: Options, key: str, change: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Options:
-    if not isinstance(inner := options.raw(key), Layer):
+    if not isinstance(inner := options.raw(key), KerasLayer):
         raise options.refusal(key, "a layer")
     if inner.custom or inner.kind not in _KINDS:
         raise TranslationError(f"it wraps a {inner.saved_class}, but only Keras's {', '.join(_OPS)} are implemented")

@@ -8,13 +8,13 @@ import numpy as np
 
 from nnlib.common.arrays import Array
 from translator.common.errors import TranslationError
-from translator.keras.config.network import Layer
+from translator.keras.config.network import KerasLayer
 
 _CONSTANTS = {"concat_score_weight": 1, "gamma": 1, "moving_variance": 1, "scale": 1, "variance": 1}
 _EMBEDDING_LIMIT = 0.05
 
 
-def skipped(wanted: Mapping[str, int | None], names: Mapping[Layer, str]) -> set[Layer]:
+def skipped(wanted: Mapping[str, int | None], names: Mapping[KerasLayer, str]) -> set[KerasLayer]:
     """Return the layers that `wanted` names, having given each its new width."""
     layers = {name: layer for layer, name in names.items() if name in wanted}
     for name, layer in layers.items():

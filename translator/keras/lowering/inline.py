@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from nnlib.graph.builder import UniqueNames
+from nnlib.graph.names import UniqueNames
 from translator.common.errors import TranslationError
-from translator.keras.config.network import INPUT, Layer, Network, Result, Use, in_running_order
+from translator.keras.config.network import INPUT, KerasLayer, Network, Result, Use, in_running_order
 from translator.keras.config.nodes import exchanged, found, operands
 from translator.keras.files.era import Era
 
@@ -16,13 +16,13 @@ from translator.keras.files.era import Era
 class Flat:
     inputs: dict[str, Use] = field(default_factory=dict)
     outputs: dict[str, Result] = field(default_factory=dict)
-    names: dict[Layer, str] = field(default_factory=dict)
+    names: dict[KerasLayer, str] = field(default_factory=dict)
     """A layer's own name, or its path through the nested models where that name is not unique."""
     results: dict[str, list[Result]] = field(default_factory=dict)
     """What each layer's calls give, under every name by which a user may ask for it."""
     alone: set[Use] = field(default_factory=set)
     """The calls of which only one result is read, whatever their layer gives."""
-    submodels: dict[str, list[Layer]] = field(default_factory=dict)
+    submodels: dict[str, list[KerasLayer]] = field(default_factory=dict)
     """The layers in each nested model, by its path, and also by its own name if no other has that."""
 
 
@@ -108,7 +108,7 @@ class _Inliner:
         return results
 
 
-def _nested_models(network: Network, path: str) -> Iterator[tuple[str, Layer, Network]]:
+def _nested_models(network: Network, path: str) -> Iterator[tuple[str, KerasLayer, Network]]:
     for layer in network.layers:
         # A wrapper around one plain layer has that layer's name.
         if layer.nested and not (layer.nested.wrapped and not layer.nested.wrapped.nested):

@@ -12,18 +12,18 @@ from typing import Any, Generic, TypeAlias, TypeVar, cast
 import numpy as np
 
 from nnlib.common.arrays import Array
+from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph import ops
-from nnlib.graph.builder import Builder
 from nnlib.graph.core import Node, Op, Param, Tensor
 from nnlib.graph.shape_rules import axis_of
-from nnlib.storage.manifest import Shape, show_shape
 from translator.common.errors import TranslationError
-from translator.common.hdf5 import Dataset
+from translator.common.hdf5 import StoredArray
 from translator.keras.config.network import Slot
 from translator.keras.config.nodes import array_of
 from translator.keras.files.budget import Budget
 from translator.keras.lowering.fresh_weights import initial
 from translator.keras.lowering.options import Options
+from translator.model.builder import Builder
 
 
 class Static:
@@ -62,7 +62,7 @@ class Call:
 
     name: str
     builder: Builder
-    stored: Sequence[Dataset]
+    stored: Sequence[StoredArray]
     params: dict[str, Param]
     """Kept from the layer's earlier calls."""
     warnings: list[str]

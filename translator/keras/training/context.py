@@ -8,7 +8,7 @@ from translator.keras.training.traced import Heads
 
 
 @dataclass
-class Context:
+class TrainingContext:
     era: Era
     definitions: Definitions
     heads: Heads

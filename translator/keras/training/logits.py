@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 from nnlib.graph import ops
 from nnlib.graph.core import Node, Tensor
-from translator.keras.config.network import Layer
+from translator.keras.config.network import KerasLayer
 from translator.keras.files.era import Era
 from translator.keras.lowering.wrappers import COPY
 
@@ -23,7 +23,7 @@ class Route(Enum):
     """From a softmax or sigmoid, whose tensor is handed on in inference but not in training."""
 
 
-def copies(layer: Layer, era: Era) -> bool:
+def copies(layer: KerasLayer, era: Era) -> bool:
     """Ask this of a layer that changes no value."""
     return layer.kind in ("Average", "Concatenate", COPY) or (
         era.version < (3,)

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nnlib.storage.manifest import Head, Shape
+from nnlib.common.shapes import Shape
+from nnlib.storage.manifest import Head
 from nnlib.training.choices import Loss
 from nnlib.training.data import target_shape
 from nnlib.training.terms import wired
@@ -14,7 +15,7 @@ from translator.keras.config.origins import Origin, name_of, origin_of
 from translator.keras.files.era import Era
 from translator.keras.lowering.definitions import stub_for
 from translator.keras.lowering.options import Options
-from translator.keras.training.context import Context
+from translator.keras.training.context import TrainingContext
 from translator.keras.training.entries import (
     config_of,
     is_wrapper,
@@ -68,7 +69,7 @@ class Judged:
     target_shape: Shape
 
 
-def read(entry: Any, output: str, head: Head, weight: float, route: Route, context: Context) -> Judged:
+def read(entry: Any, output: str, head: Head, weight: float, route: Route, context: TrainingContext) -> Judged:
     function = unwrapped(entry)
     if plugin := context.definitions.find(function):
         config, shape = config_of(entry), target_shape_of(plugin, head.shape)

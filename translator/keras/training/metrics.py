@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nnlib.storage.manifest import Shape
+from nnlib.common.shapes import Shape
 from nnlib.training.choices import Metric
 from translator.common.errors import TranslationError
 from translator.keras.config.nodes import plain
@@ -13,7 +13,7 @@ from translator.keras.config.origins import name_of, without_package
 from translator.keras.files.era import Era
 from translator.keras.lowering.definitions import settings_of, stub_for
 from translator.keras.training import DAMAGE, PluginError
-from translator.keras.training.context import Context
+from translator.keras.training.context import TrainingContext
 from translator.keras.training.entries import config_of, folded, is_wrapper, namesake_warnings, options_of, unwrapped
 from translator.keras.training.losses import Judged
 from translator.plugins.stubs import hint
@@ -59,7 +59,7 @@ def _per_output(value: Any, outputs: Sequence[str], era: Era) -> dict[str, Any]:
 
 
 def read(
-    compiled: Mapping[str, Any], outputs: Sequence[str], judged: Mapping[str, Judged], context: Context
+    compiled: Mapping[str, Any], outputs: Sequence[str], judged: Mapping[str, Judged], context: TrainingContext
 ) -> Sequence[Metric] | None:
     """`judged` has those of the source's `outputs` that have a loss. Return None for the usual metrics."""
     metrics: dict[str, Metric] = {}
@@ -117,7 +117,7 @@ def _is_left_to_keras(entry: Any) -> bool:
     return isinstance(entry, str) and entry.lower() in ("acc", "accuracy")
 
 
-def _metric(entry: Any, judged: Judged, context: Context) -> Metric:
+def _metric(entry: Any, judged: Judged, context: TrainingContext) -> Metric:
     output, era = judged.output, context.era
     is_word = _is_left_to_keras(entry)
     if plugin := context.definitions.find("accuracy" if is_word else unwrapped(entry)):

@@ -8,12 +8,12 @@ from typing import Any
 from nnlib.graph.core import Param, Tensor
 from nnlib.training.choices import Loss
 from translator.common.errors import TranslationError
-from translator.keras.config.network import Layer
+from translator.keras.config.network import KerasLayer
 from translator.keras.config.origins import Origin, name_of, origin_of
 from translator.keras.layers.normalization import stores_deviation
 from translator.keras.lowering.definitions import stub_for
 from translator.keras.training import noting
-from translator.keras.training.context import Context
+from translator.keras.training.context import TrainingContext
 from translator.keras.training.entries import config_of, namesake_warnings, not_implemented, options_of
 from translator.plugins import Plugin
 from translator.plugins.stubs import hint
@@ -52,14 +52,14 @@ def _covered(kind: str, role: str, lowered: Lowered) -> list[str]:
 class LayerSettings:
     """Collects frozen parameters, regularisers, and what cannot be honoured."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: TrainingContext) -> None:
         self.frozen: list[str] = []
         self.factors: dict[str, dict[str, float]] = {"l1": {}, "l2": {}}
         self.penalties: list[Loss] = []
         self.unsupported: dict[str, str] = {}
         self._context, self._era = context, context.era
 
-    def add(self, layer: Layer, lowered: Lowered, frozen: bool) -> None:
+    def add(self, layer: KerasLayer, lowered: Lowered, frozen: bool) -> None:
         name, learned = lowered.name, [param.name for param in lowered.params.values() if param.learned]
         frozen &= layer.kind != "Bidirectional" or self._era.version < (3,)  # there the inner flags decide
         if frozen and learned:

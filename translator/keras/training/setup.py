@@ -5,27 +5,28 @@ from dataclasses import replace
 from typing import Any
 
 from nnlib.graph import ops
-from nnlib.graph.core import Graph, Objective, Param
+from nnlib.graph.core import Graph, Param
 from nnlib.training.choices import Loss
 from nnlib.training.setup import Training
-from translator.keras.config.network import Layer, Network
+from translator.keras.config.network import KerasLayer, Network
 from translator.keras.files.era import Era
 from translator.keras.training import logits, losses, metrics, noting, optimizer
-from translator.keras.training.context import Context
+from translator.keras.training.context import TrainingContext
 from translator.keras.training.losses import Judged
 from translator.keras.training.regularizers import LayerSettings, Lowered
 from translator.model import heads
+from translator.model.core import Objective
 
 
 def objective(
     compiled: Any,
     network: Network,
-    layers: Mapping[Layer, Lowered],
+    layers: Mapping[KerasLayer, Lowered],
     graph: Graph,
     ends: Mapping[str, str | None],
     copied: Collection[str],
     untrainable: Mapping[str, str],
-    context: Context,
+    context: TrainingContext,
 ) -> Objective:
     """`ends` gives for each of the source's outputs its name in `graph`, or None if that is cut before it.
 
@@ -64,14 +65,18 @@ def objective(
     return replace(_judging(graph, context), setup=setup)
 
 
-def _judging(graph: Graph, context: Context) -> Objective:
+def _judging(graph: Graph, context: TrainingContext) -> Objective:
     """Return what training runs for the heads so far, without a set-up."""
     extended = context.heads.graph()
     return heads.objective(extended, extended, graph.outputs, Training())
 
 
 def _read_losses(
-    compiled: Mapping[str, Any], graph: Graph, ends: Mapping[str, str | None], copied: Collection[str], context: Context
+    compiled: Mapping[str, Any],
+    graph: Graph,
+    ends: Mapping[str, str | None],
+    copied: Collection[str],
+    context: TrainingContext,
 ) -> dict[str, Judged]:
     entries, weights = (losses.per_output(compiled.get(key), list(ends)) for key in ("loss", "loss_weights"))
     output_heads, judged = _judging(graph, context).heads, {}
@@ -106,7 +111,7 @@ def doubts(trained: Objective, era: Era) -> Iterator[str]:
         )
 
 
-def _frozen(network: Network, inside_frozen: bool, era: Era) -> Iterator[Layer]:
+def _frozen(network: Network, inside_frozen: bool, era: Era) -> Iterator[KerasLayer]:
     """In Keras 3, a nested model's flag only sets those of its layers, which can be set back."""
     for layer in network.layers:
         if layer.nested:

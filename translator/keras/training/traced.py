@@ -4,13 +4,15 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph import ops
-from nnlib.graph.builder import Builder, UniqueNames, pruned
+from nnlib.graph.builder import pruned
 from nnlib.graph.core import Graph, Tensor
-from nnlib.storage.manifest import Shape, show_shape
+from nnlib.graph.names import UniqueNames
 from translator.common.errors import TranslationError
 from translator.keras.config.origins import without_package
 from translator.keras.training import PluginError
+from translator.model.builder import Builder
 from translator.plugins import Plugin, tracing
 
 
@@ -71,7 +73,7 @@ class Heads:
 
     def _trace(self, plugin: Plugin, config: Mapping[str, Any], name: str, inputs: Sequence[Tensor]) -> str:
         name = self._names.take(name)
-        layer = tracing.Layer(name, config, self._builder, None, functools.partial(self._builder.add, name))
+        layer = tracing.PluginLayer(name, config, self._builder, None, functools.partial(self._builder.add, name))
         try:
             result = tracing.traced_function(plugin, layer, inputs)
         except TranslationError as error:

@@ -11,13 +11,13 @@ import numpy as np
 from nnlib.common.arrays import Array
 from nnlib.common.geometry import per_axis
 from nnlib.graph import ops
-from nnlib.graph.core import SourceLayer
 from translator.caffe.files import schema
-from translator.caffe.files.prototxt import Layer
+from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
 from translator.caffe.layers.windows import rounds_up
 from translator.caffe.lowering.parameters import has_blobs
 from translator.caffe.net.inputs import declared
+from translator.model.core import SourceLayer
 
 _NOT_FOR_DEPLOYING = ("include", "exclude", "blobs", "loss_weight", "propagate_down")
 
@@ -72,7 +72,7 @@ def for_opencv(plain: Message) -> tuple[Message, list[list[str]]]:
     for position, original in enumerate(plain.layer):
         spec = tapped.layer.add()
         spec.CopyFrom(original)
-        if spec.name in names and not has_blobs(Layer(spec)):
+        if spec.name in names and not has_blobs(CaffeLayer(spec)):
             spec.name = f"layer {position}"
         names.add(spec.name)
         spec.bottom[:] = [renamed.get(name, name) for name in original.bottom]

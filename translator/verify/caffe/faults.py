@@ -3,7 +3,7 @@
 Each function returns the end of a sentence that starts with the oracle's name.
 """
 
-from nnlib.graph.core import SourceLayer
+from translator.model.core import SourceLayer
 
 
 def of_caffe(layer: SourceLayer, version: tuple[int, ...]) -> str | None:

@@ -6,12 +6,12 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from nnlib.common.arrays import Array
-from nnlib.graph.core import Model, SourceLayer
 from translator.caffe.files import caffemodel
 from translator.caffe.files.schema import Message
 from translator.caffe.net.inputs import declared
 from translator.common import hdf5
 from translator.common.errors import first_bytes
+from translator.model.core import Model, SourceLayer
 from translator.verify.caffe import deploy, faults
 from translator.verify.oracle import NoOracleError, Oracle
 

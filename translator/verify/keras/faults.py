@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from nnlib.graph import ops
-from nnlib.graph.core import Node, Param, SourceLayer
+from nnlib.graph.core import Node, Param
 from nnlib.graph.ops.recurrent import Recurrent
 from translator.keras.files.era import Era
 from translator.keras.layers.convolution import ignores_dilation
+from translator.model.core import SourceLayer
 
 _CHANGED_IN_KERAS_3 = ("RandomCrop", "CenterCrop", "Resizing")
 

@@ -10,13 +10,13 @@ from typing import Any
 import h5py
 
 from nnlib.common.arrays import Array
-from nnlib.graph.core import Model, SourceLayer
 from translator.common import hdf5
 from translator.common.errors import TranslationError, first_bytes
 from translator.keras.architecture import input_shape, parse
 from translator.keras.files import container
 from translator.keras.files.era import era_of
 from translator.keras.lowering.inline import inline
+from translator.model.core import Model, SourceLayer
 from translator.request import Request
 from translator.verify.keras.faults import Faults
 from translator.verify.keras.guard import check_activations_are_built_in, check_holds_no_code

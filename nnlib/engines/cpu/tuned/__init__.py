@@ -1,4 +1,17 @@
-"""The tuned versions of `nnlib.reference`, module for module. They check shapes, plan tasks and run the kernels.
+"""The CPU's versions of the reference kernels. They check shapes, plan tasks and run the kernels.
 
 A plan depends on shapes alone and is remembered. No sum's order depends on the threads, so results repeat exactly.
 """
+
+# Importing them registers their kernels.
+from nnlib.engines.cpu.tuned import (  # noqa: F401
+    channels,
+    convolution,
+    copying,
+    local_response,
+    optimizer_step,
+    pointwise,
+    pooling,
+    sparse,
+    upsampling,
+)

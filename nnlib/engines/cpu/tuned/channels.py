@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from nnlib.common.arrays import Array, fits
+from nnlib.common.dispatch import implements
 from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.limits import WIDEST
 from nnlib.engines.cpu.tuned.copying import contiguous, optional
 from nnlib.engines.cpu.tuned.tasks import parts, split
+from nnlib.reference import channels as reference
 
 _LEAST_ROWS, _BLOCK_VALUES, _MOST_BLOCKS = 64, 2**15, 32
 
@@ -25,14 +27,17 @@ def _sums(x: Array, samples: int, other: Array | None = None) -> Array:
     return partial.sum(axis=1)[..., :channels]
 
 
+@implements(reference.sums, "cpu")
 def sums(x: Array) -> Array:
     return _sums(contiguous(x), 1)[0, 0].astype("float32")
 
 
+@implements(reference.sample_means, "cpu")
 def sample_means(x: Array) -> Array:
     return (_sums(contiguous(x), len(x))[:, 0] / (x[0].size // x.shape[-1])).astype("float32")
 
 
+@implements(reference.moments, "cpu")
 def moments(x: Array) -> tuple[Array, Array]:
     x = contiguous(x)
     mean, squares = _sums(x, 1, x)[0] / (x.size // x.shape[-1])
@@ -43,6 +48,7 @@ def _are_vectors(x: Array, *vectors: Array | None) -> bool:
     return all(fits(vector, x.shape[-1:]) for vector in vectors)
 
 
+@implements(reference.sums_and_products, "cpu")
 def sums_and_products(dy: Array, x: Array, center: Array) -> Any:
     if dy.shape != x.shape or not _are_vectors(x, center):
         return NotImplemented
@@ -50,6 +56,7 @@ def sums_and_products(dy: Array, x: Array, center: Array) -> Any:
     return sums.astype("float32"), (products - sums * center).astype("float32")
 
 
+@implements(reference.affine, "cpu")
 def affine(
     x: Array,
     center: Array | None,

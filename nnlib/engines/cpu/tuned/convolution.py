@@ -10,7 +10,7 @@ import numpy as np
 
 from nnlib.common import array_cache
 from nnlib.common.arrays import Array, Shape, fits
-from nnlib.common.dispatch import Mode, mode
+from nnlib.common.dispatch import Mode, implements, mode
 from nnlib.common.geometry import Sweep
 from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
@@ -19,6 +19,7 @@ from nnlib.engines.cpu.tuned.copying import contiguous, optional, padded, transp
 from nnlib.engines.cpu.tuned.gemm import Axis
 from nnlib.engines.cpu.tuned.tasks import offsets, parts, remembered, strides_of
 from nnlib.engines.cpu.tuned.windows import Sweeps, counts, sizes
+from nnlib.reference import convolution as reference
 from nnlib.reference.pointwise import UNCHANGED, Rectifier
 
 Margins = tuple[tuple[int, int], ...]
@@ -66,7 +67,7 @@ def _input_layout(shape: Shape, sweeps: Sweeps) -> tuple[Margins, list[int], lis
 class _Forward:
     shape: Shape
     bias_shape: Shape
-    by_channel: depthwise.Plan | None = None
+    by_channel: depthwise.DepthwisePlan | None = None
     suits_winograd: bool = False
     margins: Margins = ()
     """Empty if all are 0."""
@@ -88,6 +89,7 @@ def _forward_plan(x: Shape, kernel: Shape, sweeps: Sweeps, groups: int) -> _Forw
     return _Forward(shape, shape[-1:], None, suits_winograd, margins if any(map(any, margins)) else (), *plan)
 
 
+@implements(reference.forward, "cpu")
 def forward(
     x: Array, kernel: Array, bias: Array | None, sweeps: Sweeps, groups: int, addend: Array | None, rectifier: Rectifier
 ) -> Any:
@@ -157,6 +159,7 @@ def _backward_plan(
     return overreach, (*order, *sorted(set(range(math.prod(windows))) - set(order))), plans
 
 
+@implements(reference.backward_data, "cpu")
 def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sweeps, groups: int) -> Any:
     shape = (len(dy), *sizes(sweeps), kernel.shape[1] * groups)
     if not _fit(shape, kernel.shape, dy.shape, sweeps, groups) or not fits(bias, shape[-1:]):
@@ -190,6 +193,7 @@ def _gradient_plan(
     return margins, shares, *plan
 
 
+@implements(reference.backward_kernel, "cpu")
 def backward_kernel(dy: Array, x: Array, sweeps: Sweeps, groups: int) -> Any:
     filters = dy.shape[-1]
     shape = (filters, x.shape[-1] // groups, *(sweep.window for sweep in sweeps))

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnlib.common.arrays import Array, Shape, axis_back, axis_last
+from nnlib.common.dispatch import implements
 from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.tuned.tasks import offsets, parts, remembered, split, stretches, strides_of, table
+from nnlib.reference import copying as reference
 
 _BLOCK = 128
 
 
+@implements(reference.contiguous, "cpu")
 def contiguous(x: Array) -> Array:
     if x.flags.c_contiguous:
         return x
@@ -65,6 +68,7 @@ def _padding(shape: Shape, margins: Sequence[tuple[int, int]]) -> tuple[Shape, i
     return new_shape, tasks, (sources, sources.size, per_task, *lengths)
 
 
+@implements(reference.padded, "cpu")
 def padded(x: Array, margins: tuple[tuple[int, int], ...]) -> Array:
     if not any(map(any, margins)):
         return contiguous(x)

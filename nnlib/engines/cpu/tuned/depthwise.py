@@ -17,7 +17,7 @@ from nnlib.reference.pointwise import UNCHANGED, Rectifier
 _PIXELS_PER_SUM = 128
 
 
-class Plan(NamedTuple):
+class DepthwisePlan(NamedTuple):
     kernel: str
     shape: Shape
     tasks: int
@@ -40,20 +40,20 @@ def _per_filter(x: Array, filters: int) -> Array:
     return x if x.shape[-1] == filters else x.repeat(filters // x.shape[-1], axis=-1)
 
 
-def forward_plan(samples: int, sweeps: Sweeps, filters: int) -> Plan:
+def forward_plan(samples: int, sweeps: Sweeps, filters: int) -> DepthwisePlan:
     if [(sweep.window, sweep.dilation, sweep.stride) for sweep in sweeps] not in ([(3, 1, 1)] * 2, [(3, 1, 2)] * 2):
         plan = _plan(samples, sweeps, filters, False)
-        return Plan("depthwise", plan.shape, plan.tasks, plan.arguments)
+        return DepthwisePlan("depthwise", plan.shape, plan.tasks, plan.arguments)
     (down, across), width = sweeps, target.current().width
     blocks, zeros = parts(filters, width), np.zeros(across.size * filters, "float32")
     tasks, per_task = split(items := samples * down.count * blocks, 2 * across.count * width)
     sizes = down.size, zeros.size, filters, down.count, across.count, down.stride, down.before, across.before
     shape = samples, down.count, across.count, filters
-    return Plan("depthwise_3x3", shape, tasks, (zeros, *sizes, blocks, items, per_task))
+    return DepthwisePlan("depthwise_3x3", shape, tasks, (zeros, *sizes, blocks, items, per_task))
 
 
 def forward(
-    x: Array, weights: Array, bias: Array | None, plan: Plan, addend: Array | None, rectifier: Rectifier
+    x: Array, weights: Array, bias: Array | None, plan: DepthwisePlan, addend: Array | None, rectifier: Rectifier
 ) -> Array:
     """The arrays are contiguous."""
     kernel, shape, tasks, arguments = plan

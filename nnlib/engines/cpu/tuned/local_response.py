@@ -3,13 +3,16 @@
 from typing import Any
 
 from nnlib.common.arrays import Array
+from nnlib.common.dispatch import implements
 from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.limits import MAX_RESPONSE_WIDTH
 from nnlib.engines.cpu.tuned.copying import contiguous
 from nnlib.engines.cpu.tuned.tasks import split
+from nnlib.reference import local_response as reference
 
 
+@implements(reference.normalized, "cpu")
 def normalized(x: Array, size: int, alpha: float, beta: float, k: float, within_channel: bool) -> Any:
     rows, channels = x.size // x.shape[-1], x.shape[-1]
     if within_channel or beta != 0.75 or size not in range(1, MAX_RESPONSE_WIDTH - channels, 2):

@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from nnlib.common.arrays import Array
+from nnlib.common.dispatch import implements
 from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.tuned.copying import contiguous
 from nnlib.engines.cpu.tuned.pointwise import flat_split
+from nnlib.training import optimizer_step as reference
 from nnlib.training.optimizer_step import Decay, in_one_pass
 from nnlib.training.optimizers import Slots
 
 
+@implements(reference.stepped, "cpu")
 def stepped(
     w: Array, g: Array, slots: Slots, kind: str, rate: float, step: int, decay: Decay, options: Mapping[str, Any]
 ) -> Any:

@@ -4,11 +4,13 @@ import math
 from typing import Any
 
 from nnlib.common.arrays import Array, axis_back, axis_last, fits, is_held_channels_last
+from nnlib.common.dispatch import implements
 from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.limits import WIDEST
 from nnlib.engines.cpu.tuned.copying import contiguous, optional
 from nnlib.engines.cpu.tuned.tasks import parts, split
+from nnlib.reference import pointwise as reference
 from nnlib.reference.pointwise import Rectifier
 
 
@@ -18,6 +20,7 @@ def flat_split(size: int) -> tuple[int, int, int]:
     return tasks, size, units * WIDEST
 
 
+@implements(reference.rectified, "cpu")
 def rectified(x: Array, addend: Array | None, rectifier: Rectifier) -> Any:
     if not fits(addend, x.shape):
         return NotImplemented
@@ -28,6 +31,7 @@ def rectified(x: Array, addend: Array | None, rectifier: Rectifier) -> Any:
     return y
 
 
+@implements(reference.rectified_backward, "cpu")
 def rectified_backward(dy: Array, x: Array, ceiling: float | None, slope: float) -> Any:
     if dy.shape != x.shape:
         return NotImplemented

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nnlib.common.arrays import Array
+from nnlib.common.dispatch import implements
 from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.limits import WIDEST
@@ -13,6 +14,7 @@ from nnlib.engines.cpu.tuned import windows
 from nnlib.engines.cpu.tuned.copying import contiguous
 from nnlib.engines.cpu.tuned.tasks import parts, remembered, wanted
 from nnlib.engines.cpu.tuned.windows import Gathering, Sweeps, gather, gathering, sizes, window_links
+from nnlib.reference import pooling as reference
 from nnlib.reference.pointwise import Rectifier
 from nnlib.reference.pooling import Counts
 
@@ -29,12 +31,14 @@ def _plan(samples: int, sweeps: Sweeps, channels: int) -> Gathering:
     return gathering(samples, window_links(sweeps), channels)
 
 
+@implements(reference.maxima, "cpu")
 def maxima(x: Array, sweeps: Sweeps, rectifier: Rectifier) -> Any:
     if not suits(x, sizes(sweeps)):
         return NotImplemented
     return gather("window_maxima", x, _plan(len(x), sweeps, x.shape[-1]), None, None, rectifier)
 
 
+@implements(reference.maxima_backward, "cpu")
 def maxima_backward(dy: Array, x: Array, y: Array, sweeps: Sweeps) -> Any:
     if not suits(x, sizes(sweeps)) or not dy.shape == y.shape == (plan := _plan(len(x), sweeps, x.shape[-1])).shape:
         return NotImplemented
@@ -49,6 +53,7 @@ def _divisors(counts: Counts) -> Array | None:
     return functools.reduce(np.multiply.outer, map(np.array, counts)).astype("float32") if counts else None
 
 
+@implements(reference.sums, "cpu")
 def sums(x: Array, sweeps: Sweeps, counts: Counts = ()) -> Any:
     if not suits(x, sizes(sweeps)):
         return NotImplemented
@@ -63,6 +68,7 @@ def _backward_plan(samples: int, sweeps: Sweeps, channels: int, counts: Counts) 
     return gathering(samples, [axis.reversed() for axis in axes], channels, bool(counts))
 
 
+@implements(reference.sums_backward, "cpu")
 def sums_backward(dy: Array, sweeps: Sweeps, counts: Counts = ()) -> Any:
     if not suits(dy, windows.counts(sweeps)):
         return NotImplemented

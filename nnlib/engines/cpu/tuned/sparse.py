@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from nnlib.common.arrays import Array
+from nnlib.common.dispatch import implements
 from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.tuned.copying import contiguous, transposed
 from nnlib.engines.cpu.tuned.tasks import remembered
 from nnlib.engines.cpu.tuned.windows import Sweeps, counts, gathering, sizes, window_links
+from nnlib.reference import sparse as reference
 
 
 @remembered
@@ -25,12 +27,14 @@ def _visit(images: Any, weights: Array, dense: Array, to_weights: bool, sweeps: 
     run("sparse_convolution", len(dense), *stored, weights, dense, to_weights, *sizes)
 
 
+@implements(reference.forward, "cpu")
 def forward(kernel: Array, images: Any, sweeps: Sweeps) -> Array:
     y = memory.empty((images.shape[0], *counts(sweeps), len(kernel)))
     _visit(images, transposed(contiguous(kernel).reshape(1, len(kernel), -1)), y, False, sweeps)
     return y
 
 
+@implements(reference.backward_kernel, "cpu")
 def backward_kernel(dy: Array, images: Any, sweeps: Sweeps) -> Array:
     depth = images.shape[1] // math.prod(sizes(sweeps)) * math.prod(sweep.window for sweep in sweeps)
     by_sample = memory.empty((len(dy), depth, dy.shape[-1]))

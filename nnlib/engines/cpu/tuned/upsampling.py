@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from nnlib.common.arrays import Array
+from nnlib.common.dispatch import implements
 from nnlib.engines.cpu.tuned.pooling import suits
 from nnlib.engines.cpu.tuned.tasks import remembered
 from nnlib.engines.cpu.tuned.windows import Gathering, Links, gather, gathering
+from nnlib.reference import upsampling as reference
 from nnlib.reference.upsampling import neighbour_weights
 
 
@@ -24,6 +26,7 @@ def _plan(small: tuple[int, ...], factors: tuple[int, ...], half_pixel: bool, ba
     return gathering(small[0], [axis.reversed() if backward else axis for axis in axes], small[-1], weighted=True)
 
 
+@implements(reference.linear, "cpu")
 def linear(x: Array, factors: tuple[int, ...], half_pixel: bool) -> Any:
     if not suits(x, x.shape[1:-1]):
         return NotImplemented
@@ -31,6 +34,7 @@ def linear(x: Array, factors: tuple[int, ...], half_pixel: bool) -> Any:
     return gather("window_blend", x, plan, plan.weights)
 
 
+@implements(reference.linear_backward, "cpu")
 def linear_backward(dy: Array, factors: tuple[int, ...], half_pixel: bool) -> Any:
     sizes = [size // times for size, times in zip(dy.shape[1:-1], factors, strict=True)]
     if not suits(dy, tuple(size * times for size, times in zip(sizes, factors, strict=True))):

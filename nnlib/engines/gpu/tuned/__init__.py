@@ -1,4 +1,7 @@
-"""The twins of `nnlib.reference` for CuPy arrays, module for module.
+"""The GPU's versions of the reference kernels, for CuPy arrays.
 
-A kernel reads wherever it is told to, so each twin first checks all shapes, and returns NotImplemented if one differs.
+A kernel reads wherever it is told to, so each first checks all shapes, and returns NotImplemented if one differs.
 """
+
+# Importing them registers their kernels.
+from nnlib.engines.gpu.tuned import channels, convolution, optimizer_step, pointwise, pooling, sampling, upsampling  # noqa: F401

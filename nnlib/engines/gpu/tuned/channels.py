@@ -3,8 +3,10 @@
 from typing import Any
 
 from nnlib.common.arrays import Array, fits, namespace
+from nnlib.common.dispatch import implements
 from nnlib.engines.gpu.launch import launch
 from nnlib.engines.gpu.tuned.shapes import empty
+from nnlib.reference import channels as reference
 
 _ROWS_PER_THREAD = 128
 
@@ -38,20 +40,24 @@ def _sums(
     return added_up(partial, x, rows if mean else 1)
 
 
+@implements(reference.sums, "gpu")
 def sums(x: Array) -> Array:
     return _sums(x)[0]
 
 
+@implements(reference.sample_means, "gpu")
 def sample_means(x: Array) -> Array:
     return _sums(x, samples=len(x), mean=True)
 
 
+@implements(reference.moments, "gpu")
 def moments(x: Array) -> tuple[Array, Array]:
     x = namespace(x).ascontiguousarray(x)
     center = _sums(x, mean=True)[0]
     return center, _sums(x, center, (x, center), mean=True)[0]
 
 
+@implements(reference.sums_and_products, "gpu")
 def sums_and_products(dy: Array, x: Array, center: Array) -> Any:
     if dy.shape != x.shape or not fits(center, x.shape[-1:]):
         return NotImplemented
@@ -59,6 +65,7 @@ def sums_and_products(dy: Array, x: Array, center: Array) -> Any:
     return _sums(dy)[0], _sums(dy, None, (x, center))[0]
 
 
+@implements(reference.affine, "gpu")
 def affine(
     x: Array,
     center: Array | None,

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nnlib.common.arrays import Array, fits, namespace
+from nnlib.common.dispatch import implements
 from nnlib.common.geometry import Sweep
 from nnlib.data.batching import spans
 from nnlib.engines.gpu.launch import launch
 from nnlib.engines.gpu.tuned.channels import added_up, chunks_of
 from nnlib.engines.gpu.tuned.pointwise import finished_in_place
 from nnlib.engines.gpu.tuned.shapes import Windows, empty, windows
+from nnlib.reference import convolution as reference
 from nnlib.reference.convolution import by_group, filters, is_depthwise, weights_by_tap
 from nnlib.reference.pointwise import UNCHANGED, Rectifier, finished
 
@@ -44,6 +46,7 @@ def _unfolded(x: Array, w: Windows, groups: int) -> Iterator[tuple[slice, Array]
         yield rows, columns
 
 
+@implements(reference.forward, "gpu")
 def forward(
     x: Array,
     kernel: Array,
@@ -70,6 +73,7 @@ def forward(
     return finished_in_place(y, bias, addend, rectifier)
 
 
+@implements(reference.backward_data, "gpu")
 def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sequence[Sweep], groups: int) -> Any:
     w = windows(sweeps)
     if not (w.give(dy) and _suits(kernel, w, groups) and dy.shape[-1] == len(kernel)):
@@ -99,6 +103,7 @@ def _depthwise_gradient(dy: Array, x: Array, w: Windows) -> Array:
     return added_up(partial, x)
 
 
+@implements(reference.backward_kernel, "gpu")
 def backward_kernel(dy: Array, x: Array, sweeps: Sequence[Sweep], groups: int) -> Any:
     w, xp = windows(sweeps), namespace(x)
     if not (w.take(x) and w.give(dy) and len(x) == len(dy)) or x.shape[-1] % groups or dy.shape[-1] % groups:

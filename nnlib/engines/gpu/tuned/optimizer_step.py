@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from nnlib.common.arrays import Array, namespace
+from nnlib.common.dispatch import implements
 from nnlib.engines.gpu.launch import launch
 from nnlib.engines.gpu.tuned.shapes import empty
+from nnlib.training import optimizer_step as reference
 from nnlib.training.optimizer_step import Decay, in_one_pass
 from nnlib.training.optimizers import Slots
 
 
+@implements(reference.stepped, "gpu")
 def stepped(
     w: Array, g: Array, slots: Slots, kind: str, rate: float, step: int, decay: Decay, options: Mapping[str, Any]
 ) -> Any:

@@ -4,8 +4,10 @@ import math
 from typing import Any
 
 from nnlib.common.arrays import Array, axis_back, axis_last, fits, is_held_channels_last
+from nnlib.common.dispatch import implements
 from nnlib.engines.gpu.launch import launch
 from nnlib.engines.gpu.tuned.shapes import empty
+from nnlib.reference import pointwise as reference
 from nnlib.reference.pointwise import UNCHANGED, Rectifier
 
 
@@ -15,6 +17,7 @@ def finished_in_place(y: Array, bias: Array | None, addend: Array | None, rectif
     return y
 
 
+@implements(reference.rectified, "gpu")
 def rectified(x: Array, addend: Array | None, rectifier: Rectifier) -> Any:
     if not fits(addend, x.shape):
         return NotImplemented
@@ -24,6 +27,7 @@ def rectified(x: Array, addend: Array | None, rectifier: Rectifier) -> Any:
     return y
 
 
+@implements(reference.rectified_backward, "gpu")
 def rectified_backward(dy: Array, x: Array, ceiling: float | None, slope: float) -> Any:
     if dy.shape != x.shape:
         return NotImplemented

@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 
 from nnlib.common.arrays import Array, namespace
+from nnlib.common.dispatch import implements
 from nnlib.common.geometry import Sweep
 from nnlib.engines.gpu.launch import launch
 from nnlib.engines.gpu.tuned.shapes import empty, windows
+from nnlib.reference import pooling as reference
 from nnlib.reference.pointwise import Rectifier
 from nnlib.reference.pooling import Counts
 
 
+@implements(reference.maxima, "gpu")
 def maxima(x: Array, sweeps: Sequence[Sweep], rectifier: Rectifier) -> Any:
     if not (w := windows(sweeps)).take(x):
         return NotImplemented
@@ -23,6 +26,7 @@ def maxima(x: Array, sweeps: Sequence[Sweep], rectifier: Rectifier) -> Any:
     return y
 
 
+@implements(reference.maxima_backward, "gpu")
 def maxima_backward(dy: Array, x: Array, y: Array, sweeps: Sequence[Sweep]) -> Any:
     if not (w := windows(sweeps)).take(x) or not dy.shape == y.shape == (len(x), *w.counts, x.shape[-1]):
         return NotImplemented
@@ -43,6 +47,7 @@ def _by_position(like: Any, counts: Counts, exponent: int) -> Array | None:
     return _uploaded(namespace(like), like.device.id, like.dtype, counts, exponent) if counts else None
 
 
+@implements(reference.sums, "gpu")
 def sums(x: Array, sweeps: Sequence[Sweep], counts: Counts = ()) -> Any:
     if not (w := windows(sweeps)).take(x):
         return NotImplemented
@@ -51,6 +56,7 @@ def sums(x: Array, sweeps: Sequence[Sweep], counts: Counts = ()) -> Any:
     return y
 
 
+@implements(reference.sums_backward, "gpu")
 def sums_backward(dy: Array, sweeps: Sequence[Sweep], counts: Counts = ()) -> Any:
     if not (w := windows(sweeps)).give(dy):
         return NotImplemented

@@ -7,12 +7,15 @@ from typing import Any
 from numpy.random import PCG64, Generator
 
 from nnlib.common.arrays import Array, namespace
+from nnlib.common.dispatch import implements
 from nnlib.engines.gpu.launch import launch
 from nnlib.engines.gpu.tuned.shapes import empty
+from nnlib.reference import sampling as reference
 
 _THREADS = 2**16
 
 
+@implements(reference.uniform, "gpu")
 def uniform(like: Array, shape: Sequence[int], rng: Generator) -> Any:
     """These are the very numbers of the reference, and leave `rng` as it does."""
     if type(rng.bit_generator) is not PCG64:
@@ -31,6 +34,7 @@ def uniform(like: Array, shape: Sequence[int], rng: Generator) -> Any:
     return y.reshape(shape)
 
 
+@implements(reference.normal, "gpu")
 def normal(like: Array, rng: Generator) -> Any:
     """By Box and Muller's method, so these are other numbers than NumPy's, which rejects some draws as it goes."""
     xp, pairs = namespace(like), uniform(like, (2, *like.shape), rng)

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnlib.common.arrays import Array
+from nnlib.common.dispatch import implements
 from nnlib.engines.gpu.launch import launch
 from nnlib.engines.gpu.tuned.shapes import AXES, empty
+from nnlib.reference import upsampling as reference
 
 
 def _stretches(sizes: Sequence[int], factors: Sequence[int], half_pixel: bool) -> list[int]:
@@ -14,6 +16,7 @@ def _stretches(sizes: Sequence[int], factors: Sequence[int], half_pixel: bool) -
     return [n for size, times in axes for n in (size, size * times, times, times - 1 if half_pixel else 0)]
 
 
+@implements(reference.linear, "gpu")
 def linear(x: Array, factors: Sequence[int], half_pixel: bool) -> Any:
     if len(factors) > AXES:
         return NotImplemented
@@ -22,6 +25,7 @@ def linear(x: Array, factors: Sequence[int], half_pixel: bool) -> Any:
     return y
 
 
+@implements(reference.linear_backward, "gpu")
 def linear_backward(dy: Array, factors: Sequence[int], half_pixel: bool) -> Any:
     if len(factors) > AXES or any(map(operator.mod, dy.shape[1:-1], factors)):
         return NotImplemented

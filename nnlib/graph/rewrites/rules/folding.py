@@ -56,7 +56,7 @@ class _Fold(Rule):
         return [Node(fold, (kernel, *operands, bias), results, match.second.layer), match.merged(op, x, *results)]
 
 
-class FoldBatchNorm(_Fold):
+class FoldBatchNormIntoLinear(_Fold):
     name = "fold batch norm"
     second = (ops.BatchNorm,)
 
@@ -73,7 +73,7 @@ class FoldBatchNorm(_Fold):
         return fused.FoldBatchNorm(match.second.op.epsilon, **layout), operands
 
 
-class FoldScale(_Fold):
+class FoldScaleIntoLinear(_Fold):
     name = "fold scale or bias"
     second = ops.Scale, ops.Shift, ops.Multiply, ops.Add
 

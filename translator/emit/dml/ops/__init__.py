@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
+from nnlib.common.shapes import show_shape
 from nnlib.graph.builder import pruned
 from nnlib.graph.core import Graph
 from nnlib.graph.rewrites.layout import channels_first
-from nnlib.storage.manifest import show_shape
 from translator.common.errors import TranslationError, about
-from translator.emit.dml.lowering import Lowering, lower
+from translator.emit.dml.lowering import DmlLowering, lower
 from translator.emit.dml.ops import arithmetic, elementwise, fused, lines, losses, sequences, shaping, windows
 
 __all__ = ["arithmetic", "elementwise", "fused", "lines", "losses", "lowered", "sequences", "shaping", "windows"]
@@ -20,7 +20,7 @@ def lowered(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:
     """
     _check_forms(graph)
     _check_sizes(graph)
-    graph, to = channels_first(graph), Lowering(modes or {})
+    graph, to = channels_first(graph), DmlLowering(modes or {})
     for node in graph.nodes:
         with about(f"layer {node.layer!r}"):
             to.add(node)

@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Sequence
 
+from nnlib.common.shapes import Shape
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
-from nnlib.storage.manifest import Shape
-from translator.emit.dml.lowering import Cells, Code, Lowering, cells, lower
+from translator.emit.dml.lowering import Cells, Code, DmlLowering, cells, lower
 
 
-def _as_run(to: Lowering, operand: Tensor, axis: int | None = None) -> tuple[Cells, int]:
+def _as_run(to: DmlLowering, operand: Tensor, axis: int | None = None) -> tuple[Cells, int]:
     """Return `operand` as the middle of (outer, size, inner) in the node's result, and `inner`.
 
     Its axes meet the result's from `axis` on, or else the last ones. It is repeated along any that it skips.
@@ -31,7 +31,7 @@ def _fills(operand: Tensor, shape: Shape) -> bool:
     return operand.shape[1:] == shape[1:] and operand.rank == len(shape) and operand.shape[:1] in (shape[:1], (None,))
 
 
-def stretched(to: Lowering, operand: Tensor, like: Tensor) -> Tensor:
+def stretched(to: DmlLowering, operand: Tensor, like: Tensor) -> Tensor:
     """Return `operand` with the shape of the node's result, which has as many rows as `like`."""
     shape = to.node.results[0].shape
     if _fills(operand, shape):
@@ -41,12 +41,12 @@ def stretched(to: Lowering, operand: Tensor, like: Tensor) -> Tensor:
     return to.call("broadcast", X=run, rows=rows, columns=cells(shape[1:]), inner=inner)
 
 
-def _all_stretched(to: Lowering, xs: Sequence[Tensor]) -> list[Tensor]:
+def _all_stretched(to: DmlLowering, xs: Sequence[Tensor]) -> list[Tensor]:
     like = max(xs, key=lambda x: (x.rank, x.batched))
     return [stretched(to, x, like) for x in xs]
 
 
-def _with_smaller(to: Lowering, routine: str, role: str, xs: Sequence[Tensor]) -> Tensor | None:
+def _with_smaller(to: DmlLowering, routine: str, role: str, xs: Sequence[Tensor]) -> Tensor | None:
     """Combine a full tensor with a smaller one, without enlarging that."""
     shape = to.node.results[0].shape
     if len(xs) != 2 or _fills(xs[0], shape) == _fills(xs[1], shape):
@@ -57,7 +57,7 @@ def _with_smaller(to: Lowering, routine: str, role: str, xs: Sequence[Tensor]) -
 
 
 @lower.register
-def _add(op: ops.Add, to: Lowering, *xs: Tensor) -> Tensor:
+def _add(op: ops.Add, to: DmlLowering, *xs: Tensor) -> Tensor:
     if not op.weights and (shifted := _with_smaller(to, "shift", "b", xs)):
         return shifted
     factors = ["" if weight == 1 else f"{weight!r} * " for weight in op.weights or [1] * len(xs)]
@@ -66,7 +66,7 @@ def _add(op: ops.Add, to: Lowering, *xs: Tensor) -> Tensor:
 
 
 @lower.register
-def _multiply(op: ops.Multiply, to: Lowering, *xs: Tensor) -> Tensor:
+def _multiply(op: ops.Multiply, to: DmlLowering, *xs: Tensor) -> Tensor:
     if scaled := _with_smaller(to, "scale", "factor", xs):
         return scaled
     # A pair at a time, or each factor's gradient would name all the others.
@@ -75,45 +75,45 @@ def _multiply(op: ops.Multiply, to: Lowering, *xs: Tensor) -> Tensor:
 
 
 @lower.register
-def _subtract(op: ops.Subtract, to: Lowering, *xs: Tensor) -> Tensor:
+def _subtract(op: ops.Subtract, to: DmlLowering, *xs: Tensor) -> Tensor:
     return to.formula("{0} - {1}", ["{dout}", "-{dout}"], *_all_stretched(to, xs))
 
 
 @lower.register
-def _divide(op: ops.Divide, to: Lowering, *xs: Tensor) -> Tensor:
+def _divide(op: ops.Divide, to: DmlLowering, *xs: Tensor) -> Tensor:
     return to.formula("{0} / {1}", ["{dout} / {1}", "-{dout} * {y} / {1}"], *_all_stretched(to, xs))
 
 
 @lower.register
-def _mod(op: ops.Mod, to: Lowering, *xs: Tensor) -> Tensor:
+def _mod(op: ops.Mod, to: DmlLowering, *xs: Tensor) -> Tensor:
     gradients = ["{dout}", "-{dout} * floor({0} / {1})"]
     return to.formula("{0} - floor({0} / {1}) * {1}", gradients, *_all_stretched(to, xs))
 
 
 @lower.register
-def _extreme(op: ops.Maximum | ops.Minimum, to: Lowering, *xs: Tensor) -> Tensor:
+def _extreme(op: ops.Maximum | ops.Minimum, to: DmlLowering, *xs: Tensor) -> Tensor:
     return functools.reduce(lambda a, b: to.call(op.name, A=a, B=b), _all_stretched(to, xs))
 
 
 @lower.register
-def _where(op: ops.Where, to: Lowering, *xs: Tensor) -> Tensor:
+def _where(op: ops.Where, to: DmlLowering, *xs: Tensor) -> Tensor:
     return to.call("where", **dict(zip(("condition", "A", "B"), _all_stretched(to, xs), strict=True)))
 
 
 @lower.register
-def _scale(op: ops.Scale, to: Lowering, x: Tensor, factor: Tensor, bias: Tensor | None = None) -> Tensor:
+def _scale(op: ops.Scale, to: DmlLowering, x: Tensor, factor: Tensor, bias: Tensor | None = None) -> Tensor:
     run, inner = _as_run(to, factor, op.axis)
     y = to.call("scale", X=x, factor=run, inner=inner)
     return _shift(ops.Shift(op.axis), to, y, bias) if bias else y
 
 
 @lower.register
-def _shift(op: ops.Shift, to: Lowering, x: Tensor, bias: Tensor) -> Tensor:
+def _shift(op: ops.Shift, to: DmlLowering, x: Tensor, bias: Tensor) -> Tensor:
     run, inner = _as_run(to, bias, op.axis)
     return to.call("shift", X=x, b=run, inner=inner)
 
 
 @lower.register
-def _prelu(op: ops.Prelu, to: Lowering, x: Tensor, slope: Tensor) -> Tensor:
+def _prelu(op: ops.Prelu, to: DmlLowering, x: Tensor, slope: Tensor) -> Tensor:
     run, inner = _as_run(to, slope, 1)
     return to.call("prelu", X=x, slope=run, inner=inner)

@@ -7,7 +7,7 @@ from nnlib.graph.core import Tensor
 from nnlib.graph.ops.normalization import AlongAxis
 from nnlib.training.plan import layer_of
 from translator.common.errors import TranslationError
-from translator.emit.dml.lowering import Code, Lowering, cells, lower
+from translator.emit.dml.lowering import Code, DmlLowering, cells, lower
 from translator.emit.dml.ops.shaping import transposed
 
 
@@ -17,13 +17,13 @@ def _check_not_first(axis: int, x: Tensor) -> None:
 
 
 @lower.register
-def _dense(op: ops.Dense, to: Lowering, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+def _dense(op: ops.Dense, to: DmlLowering, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
     _check_not_first(op.axis, x)
     return to.call("dense", X=x, W=kernel, b=bias)
 
 
 @lower.register
-def _dot(op: ops.Dot, to: Lowering, a: Tensor, b: Tensor) -> Tensor:
+def _dot(op: ops.Dot, to: DmlLowering, a: Tensor, b: Tensor) -> Tensor:
     i, j = op.axes
     left = transposed(to, a, [*(axis for axis in range(a.rank) if axis != i), i])
     right = transposed(to, b, [0, j, *(axis for axis in range(1, b.rank) if axis != j)])
@@ -31,20 +31,20 @@ def _dot(op: ops.Dot, to: Lowering, a: Tensor, b: Tensor) -> Tensor:
 
 
 @lower.register
-def _matmul(op: ops.Matmul, to: Lowering, a: Tensor, b: Tensor) -> Tensor:
+def _matmul(op: ops.Matmul, to: DmlLowering, a: Tensor, b: Tensor) -> Tensor:
     b = transposed(to, b, [*range(b.rank - 2), b.rank - 1, b.rank - 2]) if op.transpose_b else b
     a, b = (to.view(x, (None, *x.shape[-2:])) for x in (a, b))  # a row for each matrix
     return to.call("matmul", (None, a.shape[1], b.shape[2]), A=a, B=b, size=a.shape[2])
 
 
 @lower.register
-def _causal(op: ops.Causal, to: Lowering, x: Tensor) -> Tensor:
+def _causal(op: ops.Causal, to: DmlLowering, x: Tensor) -> Tensor:
     _check_not_first(-2, x)
     return to.call("causal", X=x, queries=x.shape[-2], keys=x.shape[-1], fill=op.fill)
 
 
 @lower.register
-def _batch_norm(op: ops.BatchNorm, to: Lowering, x: Tensor, *vectors: Tensor | None) -> Tensor:
+def _batch_norm(op: ops.BatchNorm, to: DmlLowering, x: Tensor, *vectors: Tensor | None) -> Tensor:
     _check_not_first(op.axis, x)
     named = dict(zip(op.operands[1:], vectors, strict=False))
     inner = cells(x.shape[op.axis % x.rank + 1 :])
@@ -53,7 +53,7 @@ def _batch_norm(op: ops.BatchNorm, to: Lowering, x: Tensor, *vectors: Tensor | N
 
 
 @lower.register
-def _lrn(op: ops.Lrn, to: Lowering, x: Tensor) -> Tensor:
+def _lrn(op: ops.Lrn, to: DmlLowering, x: Tensor) -> Tensor:
     size, window = (x.shape[1], cells(x.shape[2:])), (op.size, 1)
     if op.within_channel:
         if x.rank != 4:
@@ -63,7 +63,7 @@ def _lrn(op: ops.Lrn, to: Lowering, x: Tensor) -> Tensor:
 
 
 @lower.register
-def _along_axes(op: AlongAxis | ops.Sparsemax, to: Lowering, x: Tensor) -> Tensor:
+def _along_axes(op: AlongAxis | ops.Sparsemax, to: DmlLowering, x: Tensor) -> Tensor:
     axes = sorted(op.axes(x.shape)) if isinstance(op, AlongAxis) else [x.rank - 1]
     # Bring the axes together, behind the first of them.
     order = [*range(axes[0]), *axes, *(axis for axis in range(axes[0], x.rank) if axis not in axes)]

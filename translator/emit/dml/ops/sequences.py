@@ -5,14 +5,14 @@ from dataclasses import asdict
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
 from nnlib.graph.ops.recurrent import Recurrent
-from translator.emit.dml.lowering import Code, Lowering, cells, lower, sizes
+from translator.emit.dml.lowering import Code, DmlLowering, cells, lower, sizes
 from translator.emit.dml.ops.shaping import region
 
 _ARGUMENTS = {"x": "X", "kernel": "W", "bias": "b"}
 
 
 @lower.register
-def _recurrent(op: Recurrent, to: Lowering, *operands: Tensor | None) -> list[Tensor]:
+def _recurrent(op: Recurrent, to: DmlLowering, *operands: Tensor | None) -> list[Tensor]:
     """A call has one result, so the last states follow the sequence as further steps."""
     named = {_ARGUMENTS.get(name, name): tensor for name, tensor in to.node.named_operands()}
     rows, middle, units = to.node.results[0].shape
@@ -31,17 +31,17 @@ def _recurrent(op: Recurrent, to: Lowering, *operands: Tensor | None) -> list[Te
 
 
 @lower.register
-def _embedding(op: ops.Embedding, to: Lowering, indices: Tensor, table: Tensor) -> Tensor:
+def _embedding(op: ops.Embedding, to: DmlLowering, indices: Tensor, table: Tensor) -> Tensor:
     return to.call("embedding", indices=indices, W=table)
 
 
 @lower.register
-def _one_hot(op: ops.OneHot, to: Lowering, indices: Tensor) -> Tensor:
+def _one_hot(op: ops.OneHot, to: DmlLowering, indices: Tensor) -> Tensor:
     return to.call("one_hot", indices=indices, depth=op.depth)
 
 
 @lower.register
-def _top_k(op: ops.TopK, to: Lowering, x: Tensor) -> Tensor:
+def _top_k(op: ops.TopK, to: DmlLowering, x: Tensor) -> Tensor:
     axis, options = op.axis % x.rank, {"k": op.k, "last_wins": op.last_wins}
     size, columns = x.shape[axis] or Code("nrow({})", (x,)), cells(to.node.results[0].shape[1:])
     return to.call("top_k", X=x, size=size, inner=cells(x.shape[axis + 1 :]), **options, columns=columns)

@@ -4,22 +4,22 @@ import itertools
 from collections.abc import Sequence
 
 from nnlib.common import geometry
+from nnlib.common.shapes import Shape
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
 from nnlib.graph.shape_rules import replaced
-from nnlib.storage.manifest import Shape
 from translator.common.errors import TranslationError
-from translator.emit.dml.lowering import Code, Lowering, cells, lower, sizes
+from translator.emit.dml.lowering import Code, DmlLowering, cells, lower, sizes
 
 
 @lower.register
 def _reshape(
-    op: ops.Reshape | ops.Flatten | ops.FoldSteps | ops.UnfoldSteps, to: Lowering, x: Tensor, *_: Tensor
+    op: ops.Reshape | ops.Flatten | ops.FoldSteps | ops.UnfoldSteps, to: DmlLowering, x: Tensor, *_: Tensor
 ) -> Tensor:
     return x
 
 
-def transposed(to: Lowering, x: Tensor, axes: Sequence[int]) -> Tensor:
+def transposed(to: DmlLowering, x: Tensor, axes: Sequence[int]) -> Tensor:
     if earlier := to.transposes.get((to.holder(x), x.shape)):  # two in a row are one
         x, axes = earlier[0], [earlier[1][axis] for axis in axes]
     shape = tuple(x.shape[axis] for axis in axes)
@@ -34,11 +34,11 @@ def transposed(to: Lowering, x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 @lower.register
-def _transpose(op: ops.Transpose, to: Lowering, x: Tensor) -> Tensor:
+def _transpose(op: ops.Transpose, to: DmlLowering, x: Tensor) -> Tensor:
     return to.formula("t({0})", ["t({dout})"], x) if op.axes == (1, 0) else transposed(to, x, op.axes)
 
 
-def padded(to: Lowering, x: Tensor, margins: Sequence[tuple[int, int]], fill: float = 0.0) -> Tensor:
+def padded(to: DmlLowering, x: Tensor, margins: Sequence[tuple[int, int]], fill: float = 0.0) -> Tensor:
     """Add `margins` to the last axes of `x`; negative ones crop."""
     if not any(map(any, margins)):
         return x
@@ -50,23 +50,23 @@ def padded(to: Lowering, x: Tensor, margins: Sequence[tuple[int, int]], fill: fl
 
 
 @lower.register
-def _pad(op: ops.Pad, to: Lowering, x: Tensor) -> Tensor:
+def _pad(op: ops.Pad, to: DmlLowering, x: Tensor) -> Tensor:
     return padded(to, x, geometry.margins("padding", op.padding, x.rank - 2))
 
 
 @lower.register
-def _crop(op: ops.Crop, to: Lowering, x: Tensor) -> Tensor:
+def _crop(op: ops.Crop, to: DmlLowering, x: Tensor) -> Tensor:
     return padded(to, x, [(-before, -after) for before, after in geometry.margins("cropping", op.cropping, x.rank - 2)])
 
 
-def region(to: Lowering, x: Tensor, starts: Sequence[int], shape: Shape) -> Tensor:
+def region(to: DmlLowering, x: Tensor, starts: Sequence[int], shape: Shape) -> Tensor:
     """Keep `shape` of the last axes of `x`, from `starts` on."""
     axes = zip(starts, sizes(shape), sizes(x.shape[x.rank - len(shape) :]), strict=True)
     return padded(to, x, [(-start, start + kept - size) for start, kept, size in axes])
 
 
 @lower.register
-def _crop_like(op: ops.CropLike, to: Lowering, x: Tensor, like: Tensor) -> Tensor:
+def _crop_like(op: ops.CropLike, to: DmlLowering, x: Tensor, like: Tensor) -> Tensor:
     offsets = list(geometry.per_axis("offset", op.offset, x.rank - op.axis))
     if op.axis == 0:
         start = offsets.pop(0)
@@ -75,7 +75,7 @@ def _crop_like(op: ops.CropLike, to: Lowering, x: Tensor, like: Tensor) -> Tenso
 
 
 @lower.register
-def _split(op: ops.Split, to: Lowering, x: Tensor) -> list[Tensor]:
+def _split(op: ops.Split, to: DmlLowering, x: Tensor) -> list[Tensor]:
     axis = op.axis % x.rank
     if axis:
         bounds = geometry.cut_points(sizes(x.shape)[axis], op.at)
@@ -87,7 +87,7 @@ def _split(op: ops.Split, to: Lowering, x: Tensor) -> list[Tensor]:
 
 
 @lower.register
-def _concat(op: ops.Concat, to: Lowering, joined: Tensor, *others: Tensor) -> Tensor:
+def _concat(op: ops.Concat, to: DmlLowering, joined: Tensor, *others: Tensor) -> Tensor:
     axis = op.axis % joined.rank
     for x in others:
         if axis:
@@ -98,13 +98,13 @@ def _concat(op: ops.Concat, to: Lowering, joined: Tensor, *others: Tensor) -> Te
     return joined
 
 
-def resampled(to: Lowering, x: Tensor, axis: int, count: int, start: float, step: float) -> Tensor:
+def resampled(to: DmlLowering, x: Tensor, axis: int, count: int, start: float, step: float) -> Tensor:
     shape, inner = replaced(x.shape, axis, count), cells(x.shape[axis + 1 :])
     return to.call("resample", shape, X=x, size=x.shape[axis], inner=inner, start=start, step=step, count=count)
 
 
 @lower.register
-def _strided_slice(op: ops.StridedSlice, to: Lowering, x: Tensor) -> Tensor:
+def _strided_slice(op: ops.StridedSlice, to: DmlLowering, x: Tensor) -> Tensor:
     axis = op.axis % x.rank
     if not axis:
         raise TranslationError("it slices the batch, which DML cannot express. Cut the network with --outputs")
@@ -115,7 +115,7 @@ def _strided_slice(op: ops.StridedSlice, to: Lowering, x: Tensor) -> Tensor:
 
 
 @lower.register
-def _tile(op: ops.Tile, to: Lowering, x: Tensor) -> Tensor:
+def _tile(op: ops.Tile, to: DmlLowering, x: Tensor) -> Tensor:
     axis = op.axis % x.rank
     if not axis:
         rows = Code(f"{op.times} * nrow({{}})", (x,))

@@ -14,7 +14,7 @@ from nnlib.graph.core import Tensor
 from nnlib.graph.ops.spatial import Pool
 from nnlib.graph.shape_rules import replaced
 from nnlib.layers.resizing import line
-from translator.emit.dml.lowering import Lowering, cells, lower, sizes
+from translator.emit.dml.lowering import DmlLowering, cells, lower, sizes
 from translator.emit.dml.ops.shaping import padded, resampled
 
 # Loses every maximum. Not minus infinity, which times zero is NaN.
@@ -64,19 +64,19 @@ def _pointwise(sweeps: Sequence[Sweep]) -> dict[str, tuple[int, ...]]:
     return {"size": (1, _taps_and_positions(sweeps)[1]), "window": (1, 1), "stride": (1, 1), "padding": (0, 0)}
 
 
-def _evened(to: Lowering, x: Tensor, sweeps: Sequence[Sweep], fill: float) -> tuple[Tensor, Sequence[Sweep]]:
+def _evened(to: DmlLowering, x: Tensor, sweeps: Sequence[Sweep], fill: float) -> tuple[Tensor, Sequence[Sweep]]:
     if all(map(_is_even, sweeps)):
         return x, sweeps
     x = padded(to, x, [(sweep.before, _reach(sweep)) for sweep in sweeps], fill)
     return x, [_unpadded(sweep, _reach(sweep)) for sweep in sweeps]
 
 
-def _unfolded(to: Lowering, x: Tensor, sweeps: Sequence[Sweep], fill: float) -> Tensor:
+def _unfolded(to: DmlLowering, x: Tensor, sweeps: Sequence[Sweep], fill: float) -> Tensor:
     return to.call("unfold", (*x.shape[:2], *_taps_and_positions(sweeps)), X=x, **_general(sweeps), fill=fill)
 
 
 @lower.register
-def _conv(op: ops.Conv, to: Lowering, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+def _conv(op: ops.Conv, to: DmlLowering, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
     sweeps: Sequence[Sweep]
     sweeps = geometry.sweeps(sizes(x.shape[2:]), sizes(kernel.shape[2:]), op.stride, op.padding, op.dilation)
     if _is_plain(sweeps):
@@ -88,7 +88,7 @@ def _conv(op: ops.Conv, to: Lowering, x: Tensor, kernel: Tensor, bias: Tensor | 
 
 @lower.register
 def _conv_transpose(
-    op: ops.ConvTranspose, to: Lowering, x: Tensor, kernel: Tensor, bias: Tensor | None = None
+    op: ops.ConvTranspose, to: DmlLowering, x: Tensor, kernel: Tensor, bias: Tensor | None = None
 ) -> Tensor:
     options = op.stride, op.padding, op.dilation, op.output_padding
     sweeps = geometry.transposed_sweeps(sizes(x.shape[2:]), sizes(kernel.shape[2:]), *options)
@@ -112,7 +112,7 @@ def _pooling_sweeps(op: Pool, x: Tensor) -> Sequence[Sweep]:
 
 
 @lower.register
-def _max_pool(op: ops.MaxPool, to: Lowering, x: Tensor) -> Tensor:
+def _max_pool(op: ops.MaxPool, to: DmlLowering, x: Tensor) -> Tensor:
     sweeps = _pooling_sweeps(op, x)
     if _is_plain(sweeps):
         x, sweeps = _evened(to, x, sweeps, _NEVER_WINS)
@@ -122,7 +122,7 @@ def _max_pool(op: ops.MaxPool, to: Lowering, x: Tensor) -> Tensor:
 
 
 @lower.register
-def _max_pool_positions(op: ops.MaxPoolPositions, to: Lowering, x: Tensor) -> Tensor:
+def _max_pool_positions(op: ops.MaxPoolPositions, to: DmlLowering, x: Tensor) -> Tensor:
     sweeps = _pooling_sweeps(op, x)
     (taps, places), columns = _taps_and_positions(sweeps), cells(to.node.results[0].shape[1:])
     x = _unfolded(to, x, sweeps, _NEVER_WINS)
@@ -131,12 +131,12 @@ def _max_pool_positions(op: ops.MaxPoolPositions, to: Lowering, x: Tensor) -> Te
 
 
 @lower.register
-def _unpool(op: ops.Unpool, to: Lowering, x: Tensor, positions: Tensor) -> Tensor:
+def _unpool(op: ops.Unpool, to: DmlLowering, x: Tensor, positions: Tensor) -> Tensor:
     return to.call("unpool", X=x, positions=positions, cells=cells(x.shape[2:]), area=cells(op.size), to_all=op.to_all)
 
 
 @lower.register
-def _avg_pool(op: ops.AvgPool, to: Lowering, x: Tensor) -> Tensor:
+def _avg_pool(op: ops.AvgPool, to: DmlLowering, x: Tensor) -> Tensor:
     def suits_built_in(sweep: Sweep) -> bool:
         """It always divides by the whole window."""
         before, after = (sweep.before, sweep.after) if op.count_padding else (0, 0)
@@ -152,24 +152,24 @@ def _avg_pool(op: ops.AvgPool, to: Lowering, x: Tensor) -> Tensor:
 
 
 @lower.register
-def _global_max_pool(op: ops.GlobalMaxPool, to: Lowering, x: Tensor) -> Tensor:
+def _global_max_pool(op: ops.GlobalMaxPool, to: DmlLowering, x: Tensor) -> Tensor:
     return to.call(op.name, X=x, cells=cells(x.shape[2:]), share_ties=op.share_ties)
 
 
 @lower.register
-def _global_avg_pool(op: ops.GlobalAvgPool, to: Lowering, x: Tensor) -> Tensor:
+def _global_avg_pool(op: ops.GlobalAvgPool, to: DmlLowering, x: Tensor) -> Tensor:
     return to.call(op.name, X=x, cells=cells(x.shape[2:]))
 
 
 @lower.register
-def _upsample(op: ops.Upsample, to: Lowering, x: Tensor) -> Tensor:
+def _upsample(op: ops.Upsample, to: DmlLowering, x: Tensor) -> Tensor:
     method = ("half_pixel" if op.half_pixel else "linear") if isinstance(op, ops.UpsampleLinear) else "nearest"
     factor = tuple(geometry.positive("factor", op.factor, x.rank - 2))
     return to.call("upsample", X=x, size=x.shape[2:], factor=factor, method=method)
 
 
 @lower.register
-def _resize(op: ops.Resize, to: Lowering, x: Tensor) -> Tensor:
+def _resize(op: ops.Resize, to: DmlLowering, x: Tensor) -> Tensor:
     olds, news = sizes(x.shape[2:]), sizes(to.node.results[0].shape[2:])
     for axis, (old, new) in enumerate(zip(olds, news, strict=True), start=2):
         start, step = line(old, new, op.align)

@@ -1,0 +1,66 @@
+"""Assembling a graph from a model file, within the limits on its size."""
+
+import math
+import re
+
+import numpy as np
+
+from nnlib.common.arrays import Array
+from nnlib.common.shapes import Shape, show_shape
+from nnlib.graph import ops
+from nnlib.graph.builder import GraphBuilder
+from nnlib.graph.core import Graph, Op, Param, Tensor
+from nnlib.graph.names import UniqueNames
+from translator.common import limits
+from translator.common.errors import TranslationError
+
+
+class Builder(GraphBuilder):
+    """Refuses what does not fit with a TranslationError."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._param_names = UniqueNames()
+        self._cuts = 0
+
+    def param(self, layer: str, role: str, value: Array, learned: bool = True) -> Param:
+        name = self._param_names.take(f"{layer}/{role}")
+        if re.search("[\ud800-\udfff]", name):
+            raise TranslationError(f"the weight's name {name!r} is not valid Unicode. Rename the layer in the source")
+        return Param(name, value.shape, value=np.require(value, "float32", "C"), learned=learned)
+
+    def add(self, layer: str, op: Op, *operands: Tensor | None) -> tuple[Tensor, ...]:
+        try:
+            for operand in filter(None, operands):
+                _check_size("its input", operand.shape)
+            self._check_cuts(op)
+            results = super().add(layer, op, *operands)
+            for result in results:
+                _check_size("its result", result.shape)
+        except ValueError as error:
+            raise TranslationError(f"{error}. Check the layer's settings and the input shape") from error
+        return results
+
+    def _check_cuts(self, op: Op) -> None:
+        if isinstance(op, ops.Split):  # the one op whose number of results a file can choose
+            self._cuts += op.parts - 1
+            if self._cuts > limits.LAYERS:
+                raise ValueError(
+                    f"it splits its input into {op.parts:,} parts, but a model may make {limits.LAYERS:,} cuts in all"
+                )
+
+    def finish(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> Graph:
+        try:
+            for name, tensor in inputs.items():
+                _check_size(f"the input {name!r}", tensor.shape)
+        except ValueError as error:
+            raise TranslationError(f"{error}. Check its shape") from error
+        return super().finish(inputs, outputs)
+
+
+def _check_size(subject: str, shape: Shape) -> None:
+    """A free size, such as the batch, counts as 1."""
+    if len(shape) > limits.AXES:
+        raise ValueError(f"{subject} has {len(shape):,} axes, but the limit is {limits.AXES}")
+    if math.prod(filter(None, shape)) > limits.TENSOR_VALUES:
+        raise ValueError(f"{subject} is {show_shape(shape)}, but the limit is {limits.TENSOR_VALUES:,} values a sample")
