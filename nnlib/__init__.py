@@ -13,4 +13,4 @@ __all__ = [
     "EngineError", "Loss", "Metric", "Net", "Optimizer", "Schedule", "Training", "builtins", "load", "main",
     "until_changed",
 ]  # fmt: skip
-__all__ += [name for name, value in vars(layers).items() if callable(value)]
+__all__ += layers.__all__

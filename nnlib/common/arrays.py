@@ -7,7 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy import ndarray
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
+
+from nnlib.common.dtypes import FLOAT32, DType, is_integer, is_whole
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -32,9 +34,24 @@ def on_host(x: Any) -> Any:
     return x.get() if is_on_gpu(x) else x
 
 
-def moved(x: Any, xp: Any) -> Array:
-    """Return `x` as a float32 array of that module, without copying one that already is."""
-    return xp.asarray(on_host(x) if xp is np else x, "float32")
+def moved(x: Any, xp: Any, dtype: DTypeLike = FLOAT32) -> Array:
+    """Return `x` as an array of that module and type, without copying one that already is."""
+    return xp.asarray(on_host(x) if xp is np else x, dtype)
+
+
+def as_input(x: Array, xp: Any, dtype: DType) -> Array:
+    """Return a caller's checked array as the scripts take an input of that type."""
+    return moved(x != 0 if dtype is DType.BOOLEAN else x, xp, dtype.storage)
+
+
+def float_type(x: Array) -> np.dtype[Any]:
+    """Return the type of a floating result that is computed from `x`."""
+    return FLOAT32 if is_integer(x) else x.dtype
+
+
+def in_type_of(x: Array, number: Any) -> Any:
+    """Return a whole number as an int if `x` holds integers, so that NumPy keeps their type and every digit."""
+    return int(number) if is_integer(x) and number is not None and is_whole(number) else number
 
 
 def fits(operand: Any, shape: Shape) -> bool:
@@ -79,11 +96,13 @@ def spatial_axes(rank: int, channels_last: bool) -> tuple[int, ...]:
 
 
 def checked_indices(what: str, values: Array, count: int) -> Array:
-    """Return indices that are held as floats as integers. `what` names one, as in "a label"."""
+    """Return as integers indices that may be held as floats. `what` names one, as in "a label"."""
     wrong = ~((values >= 0) & (values < count) & (values == values // 1))
     if wrong.any():
-        raise ValueError(f"{what} is {float(values[wrong][0]):.7g}, but must be a whole number from 0 to {count - 1}")
-    return values.astype("int64")
+        first = values[wrong][0].item()
+        shown = first if is_integer(values) else f"{first:.7g}"
+        raise ValueError(f"{what} is {shown}, but must be a whole number from 0 to {count - 1}")
+    return values.astype("int64", copy=False)
 
 
 def aligned(operand: Array, x: Array, axis: int) -> Array:
@@ -108,6 +127,8 @@ def sum_to_aligned(gradient: Array, operand: Array, axis: int) -> Array:
 
 def total(x: Array, axes: tuple[int, ...]) -> Array:
     """Sum over `axes` and keep them."""
+    if is_integer(x):
+        return x.sum(axis=axes, keepdims=True)
     # NumPy adds along outer axes one by one, which in float32 drifts over a large image.
     return x.sum(axis=axes, keepdims=True, dtype="float64").astype(x.dtype)
 

@@ -7,15 +7,14 @@ from contextvars import ContextVar
 from enum import Enum, auto
 from typing import Any, Literal, TypeVar, cast
 
-import numpy as np
 from numpy import ndarray
 
 from nnlib.common.arrays import is_on_gpu
+from nnlib.common.dtypes import FLOAT32
 from nnlib.common.forking import postponing_forks
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 DeviceKind = Literal["cpu", "gpu"]
-_FLOAT32 = np.dtype("float32")
 
 
 class Mode(Enum):
@@ -82,7 +81,7 @@ def tunable(reference: Kernel) -> Kernel:
         if mode.get() is not plain:
             if type(arguments[0]) is ndarray:
                 for a in arguments:  # inline, since this runs for every layer
-                    if isinstance(a, ndarray) and (type(a) is not ndarray or a.dtype != _FLOAT32 or not a.size):
+                    if isinstance(a, ndarray) and (type(a) is not ndarray or a.dtype != FLOAT32 or not a.size):
                         break
                 else:
                     tuned = tuned_version(dispatch, "cpu")

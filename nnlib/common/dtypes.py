@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 FLOAT32, INT64 = np.dtype("float32"), np.dtype("int64")
+EXACT_IN_DOUBLE = 2**53
+"""Below this, float64 tells every whole number from its neighbours."""
 
 
 class DType(StrEnum):
@@ -22,3 +24,13 @@ class DType(StrEnum):
 
 def is_integer(array: Any) -> bool:
     return array.dtype.kind in "iu"
+
+
+def is_whole(number: float) -> bool:
+    """Whether int64 holds it."""
+    return abs(number) < 2**63 and number == int(number)
+
+
+def storage_of(array: Any) -> np.dtype[Any]:
+    """Return the type in which a result or a parameter is kept: int64 if it is that, and float32 otherwise."""
+    return INT64 if getattr(array, "dtype", None) == INT64 else FLOAT32

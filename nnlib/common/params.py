@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from nnlib.common import array_cache
 from nnlib.common.arrays import Array, on_host
+from nnlib.common.dtypes import is_integer, storage_of
 
 Derive = Callable[[Mapping[str, Array]], dict[str, Array | None]]
 
@@ -48,7 +49,9 @@ class Params(Mapping[str, Array]):
     """Parameter name to read-only array. Assign an array of the same shape to change one."""
 
     def __init__(self, arrays: Mapping[str, Array], as_stored: bool = True) -> None:
-        self._arrays = {name: array_cache.declare(np.asarray(array, "float32")) for name, array in arrays.items()}
+        self._arrays = {
+            name: array_cache.declare(np.asarray(array, storage_of(array))) for name, array in arrays.items()
+        }
         self._snapshot: Snapshot | None = None
         self.as_stored = as_stored
         """Whether all values come from files, and none from the running program."""
@@ -63,7 +66,7 @@ class Params(Mapping[str, Array]):
 
     def assign(self, values: Mapping[str, ArrayLike], as_stored: bool) -> None:
         """Change several in one step, so that no other thread sees only some of them changed."""
-        arrays = {name: np.array(on_host(value), "float32", order="C") for name, value in values.items()}
+        arrays = {name: self._copy_as_stored(name, on_host(value)) for name, value in values.items()}
         for name, array in arrays.items():
             if array.shape != self[name].shape:
                 raise ValueError(f"parameter {name!r} has shape {self[name].shape}, not {array.shape}")
@@ -71,6 +74,12 @@ class Params(Mapping[str, Array]):
         self._arrays = self._arrays | arrays  # an update in place would yield to other threads as old arrays are freed
         self._snapshot = None
         self.as_stored = as_stored
+
+    def _copy_as_stored(self, name: str, value: ArrayLike) -> Array:
+        array = np.array(value, self[name].dtype, order="C")
+        if is_integer(array) and not np.array_equal(array, value):
+            raise ValueError(f"parameter {name!r} holds integers, so its values must be whole numbers")
+        return array
 
     def snapshot(self) -> Snapshot:
         """Return the arrays as they are now, whatever another thread assigns later."""

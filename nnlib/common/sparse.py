@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnlib.common.arrays import Array
+from nnlib.common.dtypes import is_integer
 
 
 def is_sparse(value: object) -> bool:
@@ -52,7 +53,8 @@ class SparseBatch:
         if self.xp is np:
             return part.toarray().reshape(-1, *self.shape[1:])
         # Only the stored values cross to the device. No place is named twice.
-        xp, stored, dtype = self.xp, part.tocoo(), "float64" if part.dtype == "float64" else "float32"
+        xp, stored = self.xp, part.tocoo()
+        dtype = "int64" if is_integer(part) else "float64" if part.dtype == "float64" else "float32"
         dense = xp.zeros(math.prod(part.shape), dtype)
         dense[xp.asarray(np.ravel_multi_index(stored.coords, part.shape))] = xp.asarray(stored.data, dtype)
         return dense.reshape(-1, *self.shape[1:])

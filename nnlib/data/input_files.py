@@ -71,7 +71,7 @@ class Source:
     def _array(self, file: Path, notes: list[str], alone: bool) -> Array:
         with _naming(file):
             if file.suffix.lower() == ".csv":
-                dtype = "float64" if self.spec.exact else "float32"  # so that lost digits can be noticed
+                dtype = "float64" if self.spec.dtype == "integer" else "float32"  # so that lost digits can be noticed
                 return _unflattened(csv_files.read(file, notes, dtype=dtype), self.name, self.spec)
             array = numpy_files.read(file, self.name, alone)
             if array.ndim == 0:

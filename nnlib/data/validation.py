@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnlib.common.arrays import Array, is_on_gpu, on_host
+from nnlib.common.dtypes import EXACT_IN_DOUBLE, DType
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.common.sparse import Batch, SparseBatch, compressed, is_sparse
-from nnlib.layers.conditions import MOST_EXACT
 from nnlib.storage.manifest import Input, Manifest
 
 _PIECE = 2**22
@@ -81,8 +81,8 @@ def checked_inputs(manifest: Manifest, values: Sequence[ArrayLike], sparse: bool
             raise ValueError(f"{expected}, not {array.shape}{_advice(array.shape, spec)}")
         if array.size == 0:
             raise ValueError(f"input {name!r} is empty: its shape is {array.shape}")
-        if spec.exact:
-            _check_exact(what, array.rows.data if isinstance(array, SparseBatch) else array)
+        if spec.dtype is DType.INTEGER:
+            _check_integers(what, array.rows.data if isinstance(array, SparseBatch) else array)
         arrays.append(array)
     counts = {name: len(array) for name, array in zip(manifest.inputs, arrays, strict=True)}
     if manifest.independent_samples and len(set(counts.values())) > 1:
@@ -99,15 +99,21 @@ def _unflattened(array: Array, spec: Input) -> Array:
     return array.reshape(len(array), *sizes) if math.prod(array.shape[1:]) == math.prod(sizes) else array
 
 
-def _check_exact(what: str, array: Array) -> None:
+def _check_integers(what: str, array: Array) -> None:
+    """Floats must hold whole numbers, and none so large that it may have lost digits on its way here."""
+    if np.can_cast(array.dtype, "int64"):
+        return
     rows = max(1, _PIECE // math.prod(array.shape[1:]))
     for start in range(0, len(array), rows):
         piece = on_host(array[start : start + rows])
-        values = piece.astype("float64")
-        if (wrong := (abs(values) > MOST_EXACT) | (values != np.trunc(values))).any():
+        if piece.dtype.kind == "u":
+            wrong = piece >= 2**63
+        else:
+            wrong = ~(abs(piece) < np.float64(EXACT_IN_DOUBLE)) | (piece != np.trunc(piece))
+        if wrong.any():
             raise ValueError(
-                f"{what} holds {piece[wrong][0]}, but must hold whole numbers within ±{MOST_EXACT:,}: the model "
-                "computes with them as integers, and float32 is exact only up to 2^24"
+                f"{what} holds {piece[wrong][0]}, but the model takes integers there. Pass int64, or floats that are "
+                "whole numbers below 2^53"
             )
 
 

@@ -6,8 +6,10 @@ from typing import Any, cast
 
 from nnlib.common.shapes import Shape
 
-# What the Python functions call their operands, where the DML ones differ.
-_OPERANDS = {"x": "X", "a": "A", "b": "B"}
+
+def operand_name(python_name: str) -> str:
+    """Return what the DML functions call an operand of a Python one."""
+    return python_name.upper() if python_name in ("x", "a", "b") else python_name
 
 
 def scalar(value: object) -> str:
@@ -40,7 +42,7 @@ def call_pieces(function: str, items: Sequence[str]) -> list[str]:
 
 def measure_arguments(operands: Mapping[str, Any], options: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
     """Turn the arguments of a Python loss or metric, whose first operand has `shape`, into those of the DML one."""
-    arguments = {_OPERANDS.get(role, role): value for role, value in operands.items()}
+    arguments = {operand_name(role): value for role, value in operands.items()}
     arguments |= {name: math.nan if value is None else value for name, value in options.items() if name != "axis"}
     if "axis" in options:
         axis = options["axis"] % len(shape)

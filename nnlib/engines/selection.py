@@ -28,7 +28,7 @@ ON_JVM = ("systemds", "spark")
 
 
 class Engine(Protocol):
-    """The inputs have been checked against the manifest. Results are float32, and the caller's own."""
+    """The inputs have been checked against the manifest. Results are the caller's own, in float32 or int64."""
 
     def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]: ...
 

@@ -1,24 +1,87 @@
 """Assembling a graph, with each node's results inferred as it is added."""
 
-from nnlib.graph.core import Graph, Node, Op, Tensor
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from nnlib.common.dtypes import DType
+from nnlib.common.shapes import Shape
+from nnlib.graph import ops
+from nnlib.graph.core import Graph, Node, Scope
 from nnlib.graph.names import shortened
+from nnlib.graph.op import Op
+from nnlib.graph.shape_rules import unify
+from nnlib.graph.tensors import Tensor
 
 
 class GraphBuilder:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
+        self._scopes: tuple[Scope, ...] = ()
+        self._conversions: dict[tuple[Tensor, DType], Tensor] = {}
+
+    @contextlib.contextmanager
+    def within(self, *scopes: Scope) -> Iterator[None]:
+        """Put the nodes that are added meanwhile into `scopes`."""
+        outer = self._scopes
+        self._scopes += scopes
+        try:
+            yield
+        finally:
+            self._scopes = outer
 
     def add(self, layer: str, op: Op, *operands: Tensor | None) -> tuple[Tensor, ...]:
-        """Append a node for the source layer `layer`, or raise ValueError. Its results are named as its steps."""
+        """Append a node for the source layer `layer`, or raise ValueError. Its results are named as its steps.
+
+        Operands are first converted to the type that the op computes in.
+        """
         present = [operand for operand in operands if operand]
         shapes = op.infer(*(operand.shape for operand in present))
-        batched = any(operand.batched for operand in present)
-        results = tuple(Tensor(f"{shortened(layer)}_{op.name}", shape, batched) for shape in shapes)
-        self.nodes.append(Node(op, operands, results, layer))
+        dtype = operand_type(op, operands)
+        operands = tuple(
+            operand if operand is None or name in op.any_type else self._stored_as(dtype, operand, layer)
+            for (name, _), operand in zip(op.named(operands), operands, strict=False)
+        )
+        name, batched = f"{shortened(layer)}_{op.name}", any(operand.batched for operand in present)
+        results = tuple(Tensor(name, shape, batched, op.result_type(dtype)) for shape in shapes)
+        self.nodes.append(Node(op, operands, results, layer, scopes=self._scopes))
         return results
+
+    def _stored_as(self, dtype: DType, x: Tensor, layer: str) -> Tensor:
+        if x.dtype.storage == dtype.storage:
+            return x
+        if (x, dtype) not in self._conversions:
+            self._conversions[x, dtype] = self.convert(layer, x, dtype)
+        return self._conversions[x, dtype]
+
+    def convert(self, layer: str, x: Tensor, dtype: DType) -> Tensor:
+        """Return `x` as floats or as integers."""
+        return self.add(layer, ops.ToInteger() if dtype is DType.INTEGER else ops.ToFloat(), x)[0]
 
     def finish(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> Graph:
         return pruned(inputs, outputs, self.nodes)
+
+
+def operand_type(op: Op, operands: Sequence[Tensor | None]) -> DType:
+    """Return the type in which `op` computes on these operands."""
+    named = [(name, operand.dtype) for name, operand in op.named(operands) if operand]
+    if any(dtype is DType.STRING for _, dtype in named):
+        raise ValueError(f"its input is text, which {op.name} cannot take")
+    return op.operand_type({dtype for name, dtype in named if name not in op.any_type})
+
+
+def check_node(node: Node) -> None:
+    """Raise ValueError unless the node's results are what its op makes of its operands."""
+    shapes = node.op.infer(*(operand.shape for operand in node.present))
+    dtype = node.op.result_type(operand_type(node.op, node.operands))
+    for result, shape in zip(node.results, shapes, strict=True):
+        check_fits(result, shape, dtype)
+
+
+def check_fits(tensor: Tensor, shape: Shape, dtype: DType) -> None:
+    """Raise ValueError unless a value of this shape and type can stand for `tensor`."""
+    unify(tensor.shape, shape)
+    if tensor.dtype.storage != dtype.storage:
+        raise ValueError(f"{tensor.name!r} is {tensor.dtype}, not {dtype}")
 
 
 def pruned(inputs: dict[str, Tensor], outputs: dict[str, Tensor], nodes: list[Node]) -> Graph:

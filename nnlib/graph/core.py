@@ -1,78 +1,22 @@
-"""Tensors, the op protocol, nodes and graphs."""
+"""Nodes and graphs."""
 
 import functools
-import re
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
 
-from nnlib.common.arrays import Array
-from nnlib.common.shapes import Shape
+from nnlib.common.dtypes import DType
+from nnlib.graph.op import ModalOp, Op
+from nnlib.graph.tensors import Param, Tensor
+
+__all__ = ["Graph", "ModalOp", "Node", "Op", "Param", "Scope", "Tensor"]
 
 
-@dataclass(eq=False)
-class Tensor:
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """One call of a nested model or of a layer in the source. A shared one has a scope for each of its calls."""
+
     name: str
-    """What the source calls it. Not unique, and not yet an identifier."""
-    shape: Shape
-    batched: bool = True
-    """Whether it depends on an input, and so has the samples on its first axis."""
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-
-@dataclass(eq=False, kw_only=True)
-class Param(Tensor):
-    """A stored array, named <source layer>/<role>. Ops take it like any other operand."""
-
-    value: Array
-    learned: bool = True
-    batched: bool = False
-
-
-@dataclass(frozen=True)
-class Op:
-    """What a node computes. The fields are the attributes; the class says the rest."""
-
-    operands: ClassVar[tuple[str, ...]] = ("x",)
-    """Named as in nnlib. Those after the required ones may be None; ("*xs",) is any number of them."""
-    fixed: ClassVar[tuple[str, ...]] = ()
-    """The operands that get no gradient."""
-    labels: ClassVar[tuple[str, ...]] = ()
-    """Those of them that hold labels or indices."""
-    needs: ClassVar[tuple[str, ...]] = ("x",)
-    """What the backward pass reads: operands, the result "y", and the cache."""
-    cache: ClassVar[str | None] = None
-    """The name of a further result, which only the backward pass reads."""
-    several_results: ClassVar[bool] = False
-    backward_of: ClassVar[str | None] = None
-    """The op whose backward function this one shares."""
-    name: ClassVar[str]
-    """That of its nnlib function: the class's, in snake case."""
-
-    def __init_subclass__(cls) -> None:
-        cls.name = re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
-
-    def infer(self, *shapes: Shape) -> list[Shape]:
-        """Return the results' shapes from those of the operands present, or raise ValueError."""
-        return [shapes[0]]
-
-    def mixes_samples(self, *operands: Tensor) -> bool:
-        """Whether one sample's result can depend on the other samples, or on their number."""
-        return False
-
-    def rows_per_sample(self, rows: int, *operands: Tensor) -> int:
-        """Return how many entries of the result's first axis a sample has, if it has `rows` in the operands."""
-        return rows
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModalOp(Op):
-    """An op that behaves differently in training."""
-
-    training: bool | None = None
-    """The mode that the source fixes for this layer; None follows the run."""
+    kind: str
+    """The source's name for its class."""
 
 
 @dataclass(eq=False)
@@ -81,6 +25,9 @@ class Node:
     operands: tuple[Tensor | None, ...]
     results: tuple[Tensor, ...]
     layer: str
+    """The name of its source layer, or those of the layers that were fused into it."""
+    scopes: tuple[Scope, ...] = field(default=(), kw_only=True)
+    """The nested models that it came from, outermost first, and then its layer."""
 
     @property
     def present(self) -> list[Tensor]:
@@ -91,11 +38,13 @@ class Node:
         """The operands that the backward pass gives a gradient for, with None for one that is absent."""
         return [operand for name, operand in self.named_operands() if name not in self.op.fixed]
 
+    @property
+    def passes_gradients(self) -> bool:
+        """Arithmetic on integers has none. Only moving them does, so that pixels given as integers have a gradient."""
+        return self.results[0].dtype is not DType.INTEGER or self.op.moves
+
     def named_operands(self) -> list[tuple[str, Tensor | None]]:
-        names = self.op.operands
-        if names[0].startswith("*"):
-            return [(names[0], operand) for operand in self.operands]
-        return list(zip(names, self.operands + (None,) * (len(names) - len(self.operands)), strict=True))
+        return self.op.named(self.operands)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,9 +82,12 @@ class Graph:
     @functools.cached_property
     def labels(self) -> set[Tensor]:
         """The inputs that are read, and only ever as labels or indices."""
-        uses = [(t, name in node.op.labels) for node in self.nodes for name, t in node.named_operands()]
-        others = {t for t, as_labels in uses if not as_labels} | set(self.outputs.values())
-        return {t for t, _ in uses if t and t not in others} & set(self.inputs.values())
+        as_labels: set[Tensor | None] = set()
+        as_values: set[Tensor | None] = set(self.outputs.values())
+        for node in self.nodes:
+            for name, operand in node.named_operands():
+                (as_labels if name in node.op.labels else as_values).add(operand)
+        return {x for x in self.inputs.values() if x in as_labels and x not in as_values}
 
     def same_as(self, other: "Graph") -> bool:
         """Whether both do the same, whatever their tensors are called."""

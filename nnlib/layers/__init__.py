@@ -6,11 +6,13 @@ the forward call, and returns a gradient for each array that `f` is differentiab
 
 from nnlib.layers.activations import *
 from nnlib.layers.arithmetic import *
+from nnlib.layers.casts import *
 from nnlib.layers.conditions import *
 from nnlib.layers.crossentropy import *
 from nnlib.layers.detection import *
 from nnlib.layers.distances import *
 from nnlib.layers.distributions import *
+from nnlib.layers.dot_attention import *
 from nnlib.layers.fused import *
 from nnlib.layers.indices import *
 from nnlib.layers.linear import *
@@ -25,3 +27,5 @@ from nnlib.layers.resizing import *
 from nnlib.layers.shaping import *
 from nnlib.layers.unpooling import *
 from nnlib.layers.upsampling import *
+
+__all__ = sorted(name for name, value in globals().items() if callable(value))

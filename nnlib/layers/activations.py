@@ -4,7 +4,8 @@ import importlib
 import math
 from typing import Any
 
-from nnlib.common.arrays import Array, aligned, is_on_gpu, namespace, sum_to_aligned
+from nnlib.common.arrays import Array, aligned, in_type_of, is_on_gpu, namespace, sum_to_aligned
+from nnlib.common.dtypes import is_integer
 from nnlib.reference import pointwise
 
 __all__ = [
@@ -31,12 +32,12 @@ def rectifier(slope: float, ceiling: float | None) -> pointwise.Rectifier:
 
 def relu(x: Array, *, slope: float = 0.0, threshold: float = 0.0, ceiling: float | None = None) -> Array:
     """Return x above `threshold`, at most `ceiling`, and slope * (x - threshold) elsewhere."""
-    if not threshold:
+    if not threshold and not is_integer(x):
         return pointwise.rectified(x, None, rectifier(slope, ceiling))
     xp = namespace(x)
-    y = x * (x > threshold)
+    y = x * (x > in_type_of(x, threshold))
     if ceiling is not None:
-        y = xp.clip(y, 0, ceiling)
+        y = xp.clip(y, 0, in_type_of(x, ceiling))
     return y + slope * xp.minimum(x - threshold, 0) if slope else y
 
 
@@ -121,6 +122,8 @@ def tanh_backward(dout: Array, y: Array) -> Array:
 
 def clip(x: Array, *, low: float, high: float) -> Array:
     """Hold x between `low` and `high`."""
+    if is_integer(x):
+        low, high = in_type_of(x, max(low, 1 - 2**63)), in_type_of(x, min(high, 2**63 - 1))
     return namespace(x).clip(x, low, high)
 
 
@@ -241,7 +244,7 @@ def absolute_backward(dout: Array, x: Array) -> Array:
 
 def rescale(x: Array, *, scale: float = 1.0, shift: float = 0.0) -> Array:
     """Return scale * x + shift."""
-    return scale * x + shift
+    return in_type_of(x, scale) * x + in_type_of(x, shift)
 
 
 def rescale_backward(dout: Array, *, scale: float = 1.0) -> Array:
@@ -250,7 +253,8 @@ def rescale_backward(dout: Array, *, scale: float = 1.0) -> Array:
 
 def power(x: Array, *, exponent: float, scale: float = 1.0, shift: float = 0.0) -> Array:
     """Return (scale * x + shift) ** exponent."""
-    return (scale * x + shift) ** exponent
+    base = rescale(x, scale=scale, shift=shift)
+    return base ** (in_type_of(base, exponent) if exponent >= 0 else exponent)
 
 
 def power_backward(dout: Array, x: Array, *, exponent: float, scale: float = 1.0, shift: float = 0.0) -> Array:

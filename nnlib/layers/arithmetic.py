@@ -5,12 +5,13 @@ import operator
 from collections.abc import Sequence
 
 from nnlib.common.arrays import Array, aligned, axis_back, axis_last, namespace, sum_to, sum_to_aligned
+from nnlib.common.dtypes import is_integer
 from nnlib.reference import channels, pointwise
 
 __all__ = [
-    "add", "add_backward", "divide", "divide_backward", "maximum", "maximum_backward", "minimum", "minimum_backward",
-    "mod", "mod_backward", "multiply", "multiply_backward", "scale", "scale_backward", "shift", "shift_backward",
-    "subtract", "subtract_backward",
+    "add", "add_backward", "divide", "divide_backward", "floor_divide", "maximum", "maximum_backward", "minimum",
+    "minimum_backward", "mod", "mod_backward", "multiply", "multiply_backward", "scale", "scale_backward", "shift",
+    "shift_backward", "subtract", "subtract_backward",
 ]  # fmt: skip
 
 
@@ -59,8 +60,20 @@ def divide_backward(dout: Array, a: Array, b: Array) -> tuple[Array, Array]:
     return sum_to(da, a.shape), -sum_to(da * a / b, b.shape)
 
 
+def _check_divisor(a: Array, b: Array) -> None:
+    if is_integer(a) and is_integer(b) and not b.all():
+        raise ValueError("the model divides an integer by zero")
+
+
+def floor_divide(a: Array, b: Array) -> Array:
+    """Return a / b, rounded down."""
+    _check_divisor(a, b)
+    return a // b if is_integer(a) and is_integer(b) else namespace(a).floor(a / b)
+
+
 def mod(a: Array, b: Array) -> Array:
     """Return the remainder of a / b, with the sign of b. It is exact however large `a` is."""
+    _check_divisor(a, b)
     return a % b
 
 

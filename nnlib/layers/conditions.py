@@ -2,39 +2,30 @@
 
 import operator
 
-from nnlib.common.arrays import Array, namespace, sum_to
+from nnlib.common.arrays import Array, float_type, in_type_of, namespace, sum_to
+from nnlib.common.dtypes import is_integer
 from nnlib.common.errors import check_choice
 
-__all__ = ["causal", "causal_backward", "check_exact", "compare", "rounded", "where", "where_backward"]
+__all__ = ["causal", "causal_backward", "compare", "rounded", "where", "where_backward"]
 
 RELATIONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt}
 RELATIONS |= {">=": operator.ge}
 ROUNDINGS = {"down": "floor", "up": "ceil", "inward": "trunc", "even": "rint", "sign": "sign"}
-MOST_EXACT = 2**24
-"""Up to this, float32 holds every whole number."""
 
 
 def compare(x: Array, *, relation: str, value: float = 0.0) -> Array:
     """Return where x stands in the `relation`, such as ">=", to `value`."""
     check_choice("relation", relation, RELATIONS)
-    return RELATIONS[relation](x, value).astype(x.dtype)
+    return RELATIONS[relation](x, in_type_of(x, value)).astype(float_type(x))
 
 
 def rounded(x: Array, *, way: str) -> Array:
     """Round "down", "up", "inward" to zero, to the nearest with ties to "even", or to the "sign"."""
     check_choice("way", way, ROUNDINGS)
     xp = namespace(x)
+    if is_integer(x):
+        return xp.sign(x) if way == "sign" else x
     return xp.where(xp.isnan(x), x, getattr(xp, ROUNDINGS[way])(x))
-
-
-def check_exact(x: Array) -> Array:
-    """Return the integers `x`, unless one is so large that float32 may have rounded it."""
-    if (abs(x) >= MOST_EXACT).any():
-        raise ValueError(
-            f"the model's integer arithmetic reaches {float(abs(x).max()):.3g}, but float32 is exact only below "
-            f"2^24 = {MOST_EXACT:,}. Larger integers are not implemented"
-        )
-    return x
 
 
 def where(condition: Array, a: Array, b: Array) -> Array:

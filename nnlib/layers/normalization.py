@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from nnlib.common.arrays import Array, axis_back, axis_last, mean, namespace, total
+from nnlib.common.arrays import Array, axis_back, axis_last, mean, namespace, sum_to_aligned, total
+from nnlib.layers.arithmetic import scale, scale_backward, shift
 from nnlib.layers.distributions import Axes
 from nnlib.reference import channels, local_response
 
 __all__ = [
-    "batch_norm", "batch_norm_backward", "l2_normalize", "l2_normalize_backward", "lrn", "lrn_backward", "standardize",
-    "standardize_backward",
+    "batch_norm", "batch_norm_backward", "l2_normalize", "l2_normalize_backward", "layer_norm", "layer_norm_backward",
+    "lrn", "lrn_backward", "standardize", "standardize_backward",
 ]  # fmt: skip
 
 
@@ -137,8 +138,40 @@ def standardize(x: Array, *, axis: Axes = -1, epsilon: float = 0.001) -> Array:
     return centered * inverse_deviation
 
 
+def _standardize_backward(dout: Array, y: Array, inverse_deviation: Array, axes: tuple[int, ...]) -> Array:
+    return (dout - mean(dout, axes) - y * mean(dout * y, axes)) * inverse_deviation
+
+
 def standardize_backward(dout: Array, x: Array, *, axis: Axes = -1, epsilon: float = 0.001) -> Array:
     """Return dx."""
     centered, inverse_deviation, axes = _spread(x, axis, epsilon)
-    y = centered * inverse_deviation
-    return (dout - mean(dout, axes) - y * mean(dout * y, axes)) * inverse_deviation
+    return _standardize_backward(dout, centered * inverse_deviation, inverse_deviation, axes)
+
+
+def layer_norm(
+    x: Array, gamma: Array | None = None, beta: Array | None = None, *, axis: Axes = -1, epsilon: float = 0.001
+) -> Array:
+    """Return gamma * standardize(x) + beta. `axis` is one axis or a run of them; gamma and beta have their sizes."""
+    y, first = standardize(x, axis=axis, epsilon=epsilon), min(normalize_axis_tuple(axis, x.ndim))
+    if gamma is not None:
+        return scale(y, gamma, beta, axis=first)
+    return y if beta is None else shift(y, beta, axis=first)
+
+
+def layer_norm_backward(
+    dout: Array,
+    x: Array,
+    gamma: Array | None = None,
+    beta: Array | None = None,
+    *,
+    axis: Axes = -1,
+    epsilon: float = 0.001,
+) -> tuple[Array, Array | None, Array | None]:
+    """Return (dx, dgamma, dbeta)."""
+    centered, inverse_deviation, axes = _spread(x, axis, epsilon)
+    y, first = centered * inverse_deviation, min(axes)
+    if gamma is None:
+        dy, dgamma, dbeta = dout, None, None if beta is None else sum_to_aligned(dout, beta, first)
+    else:
+        dy, dgamma, dbeta = scale_backward(dout, y, gamma, beta, axis=first)
+    return _standardize_backward(dy, y, inverse_deviation, axes), dgamma, dbeta

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from nnlib.common import geometry
-from nnlib.common.arrays import Array, from_channels_last, namespace, to_channels_last, total
+from nnlib.common.arrays import Array, float_type, from_channels_last, namespace, to_channels_last, total
 from nnlib.common.geometry import Margins, PerAxis
 from nnlib.reference import copying
 
@@ -83,7 +83,7 @@ def crop_like(x: Array, like: Array, *, axis: int = 2, offset: PerAxis = 0) -> A
 
 def crop_like_backward(dout: Array, x: Array, *, axis: int = 2, offset: PerAxis = 0) -> Array:
     """Return dx. Only the shape of `x` is read."""
-    dx = namespace(x).zeros_like(x)
+    dx = namespace(x).zeros_like(x, dout.dtype)
     dx[_region(x, dout, axis, offset)] = dout
     return dx
 
@@ -106,7 +106,8 @@ def split(x: Array, *, at: int | Sequence[int], axis: int = -1) -> Sequence[Arra
 def split_backward(douts: Sequence[Array | None], x: Array, *, at: int | Sequence[int], axis: int = -1) -> Array:
     """Return dx from a gradient per part, None for an unused one. Only the shape of `x` is read."""
     parts = zip(douts, split(x, at=at, axis=axis), strict=True)
-    return concat(*(namespace(x).zeros_like(part) if dout is None else dout for dout, part in parts), axis=axis)
+    xp, dtype = namespace(x), float_type(x)
+    return concat(*(xp.zeros_like(part, dtype) if dout is None else dout for dout, part in parts), axis=axis)
 
 
 def _cells(x: Array, axis: int, start: int | None, stop: int | None, step: int) -> tuple[slice, ...]:
@@ -124,7 +125,7 @@ def strided_slice_backward(
     dout: Array, x: Array, *, axis: int, start: int | None = None, stop: int | None = None, step: int = 1
 ) -> Array:
     """Return dx. Only the shape of `x` is read."""
-    dx = namespace(x).zeros_like(x)
+    dx = namespace(x).zeros_like(x, dout.dtype)
     dx[_cells(x, axis, start, stop, step)] = dout
     return dx
 

@@ -4,8 +4,11 @@ import functools
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from nnlib.common.arrays import Array, namespace
 from nnlib.common.dispatch import tunable
+from nnlib.common.dtypes import is_integer
 from nnlib.common.geometry import Sweep
 from nnlib.reference.pointwise import Rectifier, finished
 from nnlib.reference.windows import canvas, interior, padded, taps
@@ -16,7 +19,8 @@ Counts = tuple[tuple[int, ...], ...]
 
 @tunable
 def maxima(x: Array, sweeps: Sequence[Sweep], rectifier: Rectifier) -> Array:
-    return finished(functools.reduce(namespace(x).maximum, taps(padded(x, sweeps, -math.inf), sweeps)), None, rectifier)
+    lowest = np.iinfo(x.dtype).min if is_integer(x) else -math.inf
+    return finished(functools.reduce(namespace(x).maximum, taps(padded(x, sweeps, lowest), sweeps)), None, rectifier)
 
 
 @tunable

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnlib.common.arrays import Array, moved
+from nnlib.common.dtypes import FLOAT32
 from nnlib.common.sparse import is_sparse
 
 _TILE = 1000
@@ -29,12 +31,12 @@ def _description(path: Path) -> Path:
     return path.with_name(f"{path.name}.mtd")
 
 
-def _encoded(tile: Any) -> tuple[int, int, bytes]:
+def _encoded(tile: Any, dtype: DTypeLike) -> tuple[int, int, bytes]:
     """Return a tile's count of values that are not zero, its kind and its bytes."""
     if not is_sparse(tile):
-        dense = moved(tile, np)
+        dense = moved(tile, np, dtype)
         return int(np.count_nonzero(dense)), _DENSE, dense.astype(">f8").tobytes()
-    tile = tile.astype("float32")
+    tile = tile.astype(dtype)
     tile.eliminate_zeros()
     if not tile.nnz:
         return 0, _EMPTY, b""
@@ -43,15 +45,15 @@ def _encoded(tile: Any) -> tuple[int, int, bytes]:
     return tile.nnz, _SPARSE_ROWS, struct.pack(">i", tile.nnz) + b"".join(rows)
 
 
-def write(path: Path, matrix: Any) -> None:
-    """Write the values as float32 holds them, a tile at a time. A matrix in compressed rows stays sparse."""
+def write(path: Path, matrix: Any, dtype: DTypeLike = FLOAT32) -> None:
+    """Write the values as `dtype` holds them, a tile at a time. A matrix in compressed rows stays sparse."""
     rows, columns = matrix.shape
     filled = 0
     with path.open("wb") as file:
         file.write(_HEADER + _MARKER)
         for top, left in itertools.product(range(0, rows, _TILE), range(0, columns, _TILE)):
             tile = matrix[top : top + _TILE, left : left + _TILE]
-            count, kind, payload = _encoded(tile)
+            count, kind, payload = _encoded(tile, dtype)
             filled += count
             if top or left:
                 file.write(struct.pack(">i", -1) + _MARKER)
@@ -63,13 +65,13 @@ def write(path: Path, matrix: Any) -> None:
     _description(path).write_text(json.dumps(fields, indent=2) + "\n", newline="\n")
 
 
-def read(path: Path) -> Array:
-    """Return in float32 a matrix that is one file or a folder of parts."""
+def read(path: Path, dtype: DTypeLike = FLOAT32) -> Array:
+    """Return a matrix that is one file or a folder of parts."""
     try:
         fields = json.loads(_description(path).read_bytes())
         if fields["format"] != "binary":
             raise ValueError(f"its format is {fields['format']!r}, not 'binary'")
-        matrix, step = np.zeros((fields["rows"], fields["cols"]), "float32"), int(fields["rows_in_block"])
+        matrix, step = np.zeros((fields["rows"], fields["cols"]), dtype), int(fields["rows_in_block"])
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{_description(path)} does not describe a binary matrix: {error}") from error
     for part in sorted(path.glob("[!._]*")) if path.is_dir() else [path]:

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from nnlib.common.arrays import Array
+from nnlib.common.dtypes import DType, storage_of
 from nnlib.common.params import check_holds
+from nnlib.common.sparse import Batch, SparseBatch
 from nnlib.storage import binary_blocks
 
 PREDICT = "predict.dml"
@@ -33,16 +35,22 @@ def as_matrix(tensor: Array) -> Array:
 
 def read_weights(folder: Path, like: Mapping[str, Array], names: Mapping[str, str]) -> dict[str, Array]:
     """Return those parameters that `folder` holds, in the shapes of `like` where they fit."""
-    found = {
-        name: binary_blocks.read(folder / file)
-        for name, file in names.items()
-        if name in like and (folder / file).exists()
-    }
-    return {n: m.reshape(like[n].shape) if m.shape == as_matrix(like[n]).shape else m for n, m in found.items()}
+    found = {}
+    for name, file in names.items():
+        if name in like and (folder / file).exists():
+            matrix = binary_blocks.read(folder / file, storage_of(like[name]))
+            found[name] = matrix.reshape(like[name].shape) if matrix.shape == as_matrix(like[name]).shape else matrix
+    return found
 
 
 def write_weights(folder: Path, params: Mapping[str, Array], names: Mapping[str, str]) -> None:
     check_holds(params, names)
     folder.mkdir(parents=True)
     for name, file in names.items():
-        binary_blocks.write(folder / file, as_matrix(params[name]))
+        binary_blocks.write(folder / file, as_matrix(params[name]), storage_of(params[name]))
+
+
+def write_input(path: Path, x: Batch, dtype: DType) -> None:
+    """Write a caller's checked batch as the scripts take an input of that type."""
+    matrix = x.rows if isinstance(x, SparseBatch) else as_matrix(x)
+    binary_blocks.write(path, matrix != 0 if dtype is DType.BOOLEAN else matrix, dtype.storage)

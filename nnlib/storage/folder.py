@@ -12,6 +12,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from nnlib.common.arrays import Array
+from nnlib.common.dtypes import storage_of
 from nnlib.common.errors import NewerFormatError
 from nnlib.storage import dml_files, locks
 from nnlib.storage.manifest import Manifest
@@ -56,7 +57,7 @@ def header_of(path: Path, key: str) -> str | None:
 
 def write_weights(path: Path, params: Mapping[str, Array]) -> None:
     # safetensors stores an array's memory as it lies, whatever its strides say.
-    arrays = {name: np.require(value, "float32", "C") for name, value in params.items()}
+    arrays = {name: np.require(value, storage_of(value), "C") for name, value in params.items()}
     path.touch()
     mode = path.stat().st_mode
     try:

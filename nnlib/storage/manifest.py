@@ -40,8 +40,6 @@ class Input:
     """It holds labels or indices, and so has no gradient."""
     dtype: DType = DType.FLOAT
     """The source's type. The scripts of format 1 take floats for every input."""
-    exact: bool = False
-    """The source computes with it as integers, so float32 must hold every digit."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +103,8 @@ class Manifest:
     """Of the outputs that may score the second of two classes: "logit" or "probability"."""
     submodels: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For each nested model, the layers in it that have parameters."""
+    output_types: dict[str, DType] = field(default_factory=dict)
+    """Of the outputs that are not floats."""
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"

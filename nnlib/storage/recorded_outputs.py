@@ -9,6 +9,7 @@ import numpy as np
 import safetensors.numpy
 
 from nnlib.common.arrays import Array
+from nnlib.common.dtypes import storage_of
 from nnlib.common.params import digest
 from nnlib.common.tolerance import relative_error
 from nnlib.storage import json_records
@@ -28,7 +29,7 @@ class OutputsHeader:
 
 def write(path: Path, header: OutputsHeader, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
     groups = {"input": inputs, "output": outputs}
-    arrays = {f"{kind}/{i}": np.require(x, "float32", "C") for kind in groups for i, x in enumerate(groups[kind])}
+    arrays = {f"{kind}/{i}": np.require(x, storage_of(x), "C") for kind in groups for i, x in enumerate(groups[kind])}
     path.write_bytes(safetensors.numpy.save(arrays, {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}))
 
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.common.arrays import Array, moved, namespace, on_host
+from nnlib.common.arrays import Array, as_input, moved, namespace, on_host
+from nnlib.common.dtypes import DType
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.data.validation import checked_inputs, numbers
 from nnlib.layers.loss_terms import class_indices, flat_like
@@ -23,15 +24,19 @@ _SIBLINGS = {"categorical_crossentropy": "class numbers", "sparse_categorical_cr
 class Dataset:
     inputs: list[Array]
     targets: dict[str, Array]
+    input_types: Sequence[DType]
 
     def __len__(self) -> int:
         return len(self.inputs[0])
 
-    def _mapped(self, change: Callable[[Array], Array]) -> "Dataset":
-        return Dataset(list(map(change, self.inputs)), {name: change(y) for name, y in self.targets.items()})
+    def _select(self, rows: Array | slice) -> "Dataset":
+        targets = {name: y[rows] for name, y in self.targets.items()}
+        return Dataset([x[rows] for x in self.inputs], targets, self.input_types)
 
     def batch(self, rows: Array | slice, xp: Any = np) -> "Dataset":
-        return self._mapped(lambda array: moved(array[rows], xp))
+        """Return these samples as a script takes them."""
+        inputs = [as_input(x[rows], xp, dtype) for x, dtype in zip(self.inputs, self.input_types, strict=True)]
+        return Dataset(inputs, {name: moved(y[rows], xp) for name, y in self.targets.items()}, self.input_types)
 
     def split(self, share: float) -> tuple["Dataset", "Dataset"]:
         """As Keras does, hold out the last samples."""
@@ -40,7 +45,7 @@ class Dataset:
             raise ValueError(
                 f"validation_split is {share}, but must leave some of the {len(self)} samples on each side"
             )
-        return self._mapped(lambda array: array[:kept]), self._mapped(lambda array: array[kept:])
+        return self._select(slice(kept)), self._select(slice(kept, None))
 
     def checksum(self) -> int:
         total = 0
@@ -95,7 +100,7 @@ def checked(plan: Plan, x: Any, y: Any) -> Dataset:
     for term in plan.losses + plan.validation_losses + plan.metrics:
         if term.given:
             _check_target(term, term.given.name, targets[term.given.name])
-    return Dataset(inputs, targets)
+    return Dataset(inputs, targets, [spec.dtype for spec in plan.manifest.inputs.values()])
 
 
 def with_validation(

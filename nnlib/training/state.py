@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from nnlib.common.arrays import Array, moved, on_host
+from nnlib.common.dtypes import storage_of
 from nnlib.storage import json_records
 from nnlib.storage.folder import header_of, read_weights, write_whole
 from nnlib.training.optimizers import Slots
@@ -69,7 +70,7 @@ def save(path: Path, state: State, provenance: Provenance) -> None:
     arrays |= {f"{_SLOTS}{name}/{i}": slot for name, slots in state.slots.items() for i, slot in enumerate(slots)}
     progress = state.step, state.done, state.history, dict(state.sums), state.seen
     header = _Header(provenance.settings, *progress, provenance.starts, provenance.script)
-    contiguous = {name: np.require(on_host(value), "float32", "C") for name, value in arrays.items()}
+    contiguous = {name: np.require(on_host(value), storage_of(value), "C") for name, value in arrays.items()}
     write_whole(path, safetensors.numpy.save(contiguous, {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}))
 
 

@@ -1,14 +1,13 @@
 """Each tuned kernel against the NumPy reference, in float64. test_library.py runs this file on the other builds."""
 
-import importlib
-import pkgutil
+import inspect
+import sys
 
 import numpy as np
 import pytest
 
-import nnlib.reference
 from nnlib.common import array_cache, geometry
-from nnlib.common.dispatch import Mode, tuned_version, using
+from nnlib.common.dispatch import Mode, tunable, tuned_version, using
 from nnlib.engines.cpu.tuned import winograd
 from nnlib.reference import channels, convolution, sampling
 from nnlib.reference.pointwise import UNCHANGED, finished
@@ -38,10 +37,10 @@ def assert_same(got, want, seed, scale=1):
 
 
 def test_every_tunable_kernel_has_a_case():
-    names = [module.name for module in pkgutil.iter_modules(nnlib.reference.__path__, "nnlib.reference.")]
-    names += ["nnlib.training.optimizer_step"]
-    functions = [value for name in names for value in vars(importlib.import_module(name)).values()]
-    assert {function for function in functions if hasattr(function, "__wrapped__")} == set(CASES)
+    modules = [module for name, module in sys.modules.items() if name.startswith("nnlib.")]
+    functions = [value for module in modules for value in vars(module).values() if inspect.isfunction(value)]
+    dispatching = tunable(print).__code__
+    assert {function for function in functions if function.__code__ is dispatching} == set(CASES)
 
 
 @pytest.mark.parametrize("poison", [None, np.nan, np.inf])

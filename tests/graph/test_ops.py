@@ -36,19 +36,21 @@ def test_gradients_match_finite_differences(row, training):
 
 
 @rows
-def test_predict_is_forward_in_float32_with_the_inferred_shape(row):
+def test_predict_is_forward_with_the_inferred_shape_and_type(row):
     model, script, params, inputs = compiled(row)
-    inputs = [x.astype("float32") for x in inputs]
+    inputs = [x.astype(tensor.dtype.storage) for x, tensor in zip(inputs, model.graph.inputs.values(), strict=True)]
     for array in *inputs, *params.values():
         array.setflags(write=False)
     outputs, tensors = script["forward"](params, *inputs)
     predicted = as_list(script["predict"](params, *inputs))
     for y, same, tensor in zip(outputs, predicted, model.graph.outputs.values(), strict=True):
         assert np.array_equal(y, same)
-        assert y.shape[1:] == tensor.shape[1:]
-        y.setflags(write=False)
-    dinputs, grads = script["backward"](params, tensors, *outputs)
-    assert {array.dtype.name for array in (*outputs, *dinputs, *grads.values()) if array is not None} == {"float32"}
+        assert (y.shape[1:], y.dtype) == (tensor.shape[1:], tensor.dtype.storage)
+    douts = [np.array(y, "float32") for y in outputs]
+    for dout in douts:
+        dout.setflags(write=False)
+    dinputs, grads = script["backward"](params, tensors, *douts)
+    assert {array.dtype.name for array in (*dinputs, *grads.values()) if array is not None} <= {"float32"}
 
 
 @rows
@@ -70,6 +72,10 @@ def test_samples_are_called_independent_exactly_when_they_are(row):
 def test_nan_is_never_lost(row):
     _, script, params, inputs = compiled(row)
     spoiled = [x if whole else np.full_like(x, np.nan) for x, whole in zip(inputs, row.whole, strict=True)]
+    if row.gives_integers_of_floats:
+        with pytest.raises(ValueError, match=r"(?i)nan"):
+            script["predict"](params, *spoiled)
+        return
     outputs = as_list(script["predict"](params, *spoiled))
     if isinstance(row.op, ops.Accuracy):
         assert outputs == [0]
@@ -110,7 +116,7 @@ def backward_name(op):
 
 
 def test_the_table_has_every_op_and_every_layer_function_belongs_to_one():
-    assert {type(row.op).__name__ for row in ROWS + WITHOUT_DML} == set(ops.__all__) - {"Noise", "StopGradient"}
+    assert {row.op.name for row in ROWS + WITHOUT_DML} == set(ops.by_name())
     called = {name for row in ROWS + WITHOUT_DML for name in (row.op.name, backward_name(row.op))}
     others = {"builtins", "load", "main", "until_changed", "update_averages", "update_sums"}
     rewritten = {"fold_batch_norm", "fold_scale", "fused_conv", "fused_dense", "relu_max_pool"}

@@ -1,5 +1,6 @@
-"""Integers past 2^24, which float32 cannot hold: Keras's result, or a refusal."""
+"""Integers past 2^24, which float32 cannot hold: Keras's result to the last digit, or a refusal."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -8,78 +9,97 @@ import tensorflow as tf
 from scipy import sparse
 
 import nnlib
-from tests.support.command import failure
+from tests.support.command import predicted
 from tests.support.compare import assert_close, assert_names, translated
+from tests.support.integer_cases import EXACT, LARGE, SMALL, cast, model_of
 from tests.support.keras_oracle import both, chain, keras, saved, tf_keras
-from translator import translate
+from translator import plugin, translate
 
-EDGE = 2**24
-LARGE = np.array([[EDGE + 1, 123456789]])
-SMALL = np.array([[-7, 4093], [12, 0]])
+HUGE = np.array([[2**53 + 1, -(2**62) - 3], [-(2**62) - 5, 2**62 + 7]])
 
 
-def cast(x, dtype):
-    return (keras.ops if isinstance(x, keras.KerasTensor) else tf).cast(x, dtype)
-
-
-def model_of(k, function, dtype="int64"):
-    x = k.Input((2,), dtype=dtype, name="ids")
-    return k.Model(x, function(x))
-
-
-def assert_exact(net, model, x):
-    np.testing.assert_array_equal(net.predict(x).astype("float64"), np.asarray(model(tf.constant(x))))
-
-
-DIGITS_COUNT = {
-    "mod": lambda x: x % 10,
-    "floor division": lambda x: cast(x // 10, "float32"),
-    "difference": lambda x: cast(x[:, :1] - x[:, 1:], "float32"),
-    "comparison": lambda x: cast(x[:, :1] > x[:, 1:], "float32"),
-    "output": lambda x: x[:, ::-1],
-    "after a cast": lambda x: cast(cast(x, "int32") % 7, "float32"),
-}
+def assert_exact(net, model, x, given=None):
+    got, want = net.predict(x if given is None else given), np.asarray(model(tf.constant(x)))
+    assert got.dtype == ("int64" if want.dtype.kind in "iu" else "float32")
+    np.testing.assert_array_equal(got, want)
 
 
 @both
-@pytest.mark.parametrize("function", DIGITS_COUNT.values(), ids=DIGITS_COUNT)
-def test_an_input_whose_digits_count_is_exact_or_refused(k, function):
-    net = translated(saved(model := model_of(k, function), "model.keras"))
-    assert_exact(net, model, SMALL)
-    assert_exact(net, model, np.array([[EDGE, EDGE - 1], [1 - EDGE, -EDGE]]))
-    for x in LARGE, -LARGE, LARGE.astype("float64"), LARGE.tolist(), sparse.csr_array(LARGE):
-        with pytest.raises(ValueError, match=r"input 'ids' holds -?16777217.*2\^24"):
-            net.predict(x)
-
-
-def test_every_way_in_refuses_a_large_integer_or_a_fraction():
-    model = model_of(keras, lambda x: keras.layers.Embedding(10, 1)(x % 10))
-    net, y = translated(saved(model, "model.keras")), np.zeros((1, 2, 1))
-    calls = lambda x: net.gradients([x], [y]), lambda x: net.fit(x, y, loss="mse", optimizer="sgd")
-    for call in calls:
-        for x, shown in (LARGE, "16777217"), ([[3.5, 1]], "3.5"):
-            with pytest.raises(ValueError, match=f"holds {shown}"):
-                call(x)
-    Path("x.csv").write_text("16777217,5\n")
-    assert_names(failure("x.csv"), "x.csv", "16777217")
-
-
-GROWING = {
-    "product": lambda k, x: cast(x * 4099 % 7, "float32"),
-    "square": lambda k, x: x * x,
-    "merge layer": lambda k, x: k.layers.Multiply()([x, x + 6]) // 3,
-    "large divisor": lambda k, x: (4096 - x) % 1000000007,
-    "from a float": lambda k, x: cast(cast(x, "float32") * 4096.5, "int64") // 3,
-}
-
-
-@both
-@pytest.mark.parametrize("function", GROWING.values(), ids=GROWING)
-def test_a_result_that_outgrows_float32_is_refused(k, function):
+@pytest.mark.parametrize("function", EXACT.values(), ids=EXACT)
+def test_every_digit_is_that_of_keras(k, function):
     net = translated(saved(model := model_of(k, lambda x: function(k, x)), "model.keras"))
-    assert_exact(net, model, SMALL)
-    with pytest.raises(ValueError, match=r"integer arithmetic reaches .* 2\^24"):
+    for x in SMALL, LARGE, -LARGE:
+        assert_exact(net, model, x)
+    for given in LARGE.astype("float64"), LARGE.tolist(), sparse.csr_array(LARGE):
+        assert_exact(net, model, LARGE, given)
+
+
+@both
+@pytest.mark.parametrize("name", ["mod", "floor division", "comparison", "moves", "product", "large constants"])
+def test_int64_is_exact_to_its_limits_and_wraps_round_there(k, name):
+    net = translated(saved(model := model_of(k, lambda x: EXACT[name](k, x)), "model.keras"))
+    assert_exact(net, model, HUGE)
+
+
+def test_every_way_in_keeps_the_digits_and_refuses_a_fraction():
+    model = model_of(keras, lambda x: keras.layers.Embedding(10, 1)(x % 10))
+    model.compile("sgd", "mse")
+    net, y = translated(saved(model, "model.keras")), np.ones((2, 2, 1))
+    Path("x.csv").write_text("".join(f"{a},{b}\n" for a, b in HUGE))
+    assert_close(predicted("x.csv"), model(HUGE))
+    assert np.flatnonzero(net.gradients([HUGE], [y])[1]["embedding/table"]).tolist() == sorted({*(HUGE % 10).flat})
+    assert_close(net.fit(HUGE, y, epochs=2)["loss"], model.fit(HUGE, y, epochs=2, verbose=0).history["loss"])
+    for call in net.predict, lambda x: net.gradients([x], [y[:1]]), lambda x: net.fit(x, y[:1]):
+        for x, shown in ([[3.5, 1]], "3.5"), ([[2.0**53, 1]], "9007199254740992"), ([[np.nan, 1]], "nan"):
+            with pytest.raises(ValueError, match=f"input 'ids' holds {shown}"):
+                call(x)
+
+
+def test_the_manifest_records_the_types():
+    ids, flags, x = (keras.Input((2,), dtype=dtype, name=dtype) for dtype in ("int32", "bool", "float32"))
+    outputs = [keras.ops.where(flags, x, 0.5), keras.ops.argmax(x, axis=1) + ids[:, 0], keras.ops.logical_not(flags)]
+    model = keras.Model([ids, flags, x], outputs)
+    net, manifest = translated(saved(model, "model.keras")), json.loads(Path("out/model.json").read_text())
+    assert [spec["dtype"] for spec in manifest["inputs"].values()] == ["integer", "boolean", "float"]
+    assert list(manifest["output_types"].values()) == ["integer", "boolean"]
+    given = [SMALL, np.array([[0, 7], [1, 0]]), np.array([[1.0, 2.0], [4.0, 3.0]])]
+    for got, want in zip(net.predict(*given), model([given[0], given[1] != 0, given[2]]), strict=True):
+        np.testing.assert_array_equal(got, want)
+
+
+def test_integer_constants_survive_saving_and_a_checkpoint():
+    model = model_of(tf_keras, lambda x: tf_keras.layers.Dense(1)(cast((x + np.array([2**40 + 1, 3])) % 7, "float32")))
+    net = translated(saved(model, "model.keras"))
+    net.fit(LARGE, np.ones(1), loss="mse", optimizer="sgd", checkpoint="state")
+    net.save("tuned")
+    (other := nnlib.load("out")).load_weights("state")
+    (name,) = (name for name, value in net.params.items() if value.size == 2 and value.dtype == "int64")
+    assert [each.params[name].tolist() for each in (other, nnlib.load("tuned"))] == [[2**40 + 1, 3]] * 2
+    with pytest.raises(ValueError, match="whole numbers"):
+        net.params[name] = [0.5, 1]
+
+
+WRAPPING = {
+    "product": (lambda k, x: cast(x * 1000003 % 7, "float32"), "int32"),
+    "merge layer": (lambda k, x: k.layers.Multiply()([x, x, x]), "int32"),
+    "narrowing cast": (lambda k, x: cast(x * 1000003, "int32"), "int64"),
+    "from a float": (lambda k, x: cast(cast(x, "float32") * 1000003.0, "int32"), "int64"),
+}
+
+
+@both
+@pytest.mark.parametrize(("function", "dtype"), WRAPPING.values(), ids=WRAPPING)
+def test_a_result_that_int32_would_wrap_round_is_refused(k, function, dtype):
+    net = translated(saved(model := model_of(k, lambda x: function(k, x), dtype), "model.keras"))
+    assert_exact(net, model, np.array([[-7, 1200]], dtype))
+    with pytest.raises(ValueError, match=r"int32 arithmetic reaches .* overflow"):
         net.predict([[1, 5001]])
+
+
+@pytest.mark.parametrize("function", [lambda x: x[:, :1] % x[:, 1:], lambda x: x[:, :1] // x[:, 1:]])
+def test_an_integer_divided_by_zero_is_refused(function):
+    with pytest.raises(ValueError, match="divides an integer by zero"):
+        translated(saved(model_of(keras, function), "model.keras")).predict(SMALL)
 
 
 ROUNDED_THERE_TOO = {
@@ -94,27 +114,45 @@ ROUNDED_THERE_TOO = {
 
 @both
 @pytest.mark.parametrize("function", ROUNDED_THERE_TOO.values(), ids=ROUNDED_THERE_TOO)
-def test_a_large_integer_that_only_becomes_a_float_is_taken(k, function):
+def test_a_large_integer_that_becomes_a_float_is_rounded(k, function):
     net = translated(saved(model := model_of(k, lambda x: function(k, x)), "model.keras"))
     assert_close(net.predict(LARGE), model(tf.constant(LARGE)), 1e-6)
 
 
-def test_pixels_and_indices_need_no_check():
+def test_pixels_and_indices_need_no_check_or_conversion():
     layers = keras.layers.Embedding(5, 2, mask_zero=True), keras.layers.LSTM(2)
     translated(saved(chain(keras, (3,), *layers)))
     translated(saved(model_of(keras, lambda x: x // 2, "uint8"), "model.keras"), "pixels")
-    assert "check_exact" not in Path("out/model.py").read_text() + Path("pixels/model.py").read_text()
+    scripts = Path("out/model.py").read_text() + Path("pixels/model.py").read_text()
+    assert [word for word in ("check_range", "to_float", "to_integer") if word in scripts] == []
     assert nnlib.load("pixels").predict([[255, 3]]).tolist() == [[127, 1]]
 
 
-@pytest.mark.parametrize(
-    ("function", "dtype", "words"),
-    [
-        (lambda x: x - 20000001, "int64", ["subtract", "2^24"]),
-        (lambda x: x + np.array([1, -20000001]), "int64", ["add", "2^24"]),
-        (lambda x: x[:, :1] - x[:, 1:], "float64", ["'ids'", "float64"]),
-    ],
-)
-def test_digits_that_no_run_can_miss_get_a_warning(function, dtype, words):
-    (warning,) = translate(saved(model_of(tf_keras, function, dtype)), "out", target="python").warnings
-    assert_names(warning, *words)
+def test_pixels_given_as_integers_have_a_gradient():
+    model = model_of(keras, lambda x: keras.layers.Rescaling(0.25)(x[:, 1:]), "uint8")
+    (dx,), _ = translated(saved(model, "model.keras")).gradients([[[255, 3]]], [[[1.0]]])
+    assert (dx.tolist(), dx.dtype) == ([[0, 0.25]], "float32")
+
+
+def test_a_plug_in_computes_on_integers_as_numpy_does():
+    model = model_of(keras, keras.layers.Lambda(lambda x: (x * 2654435761 + 1) % 1000 // 3, name="hash"))
+    net = translated(saved(model, "model.keras"), plugins=plugin("hash")(lambda _, x: (x * 2654435761 + 1) % 1000 // 3))
+    assert_exact(net, model, LARGE)
+
+
+def test_verifying_compares_every_digit():
+    np.save("ids.npy", LARGE)
+    model = model_of(keras, lambda x: keras.layers.Embedding(10, 3)((x * 4099 + 1) % 10))
+    assert max(nnlib.load(translate(saved(model, "model.keras"), "out", verify_input="ids.npy")).check().values()) == 0
+
+
+def test_arithmetic_in_float64_gets_a_warning():
+    model = model_of(tf_keras, lambda x: x[:, :1] - x[:, 1:], "float64")
+    (warning,) = translate(saved(model), "out", target="python").warnings
+    assert_names(warning, "'ids'", "float64")
+
+
+def test_a_constant_that_a_double_cannot_hold_leaves_no_dml():
+    result = translate(saved(model_of(tf_keras, lambda x: x + (2**53 + 1)), "model.keras"), "out")
+    assert_names(result.summary, "No DML", "2^53")
+    assert nnlib.load(result).predict([[0, 2]]).tolist() == [[2**53 + 1, 2**53 + 3]]

@@ -132,9 +132,9 @@ def test_damaged_checkpoints(rounds):
 
 def test_a_newer_folder_is_refused_and_kept():
     net = nnlib.load(translate("solver.prototxt", "other", target="python"))
-    Path("out/model.json").write_text('{"format": 2, "inputs": "in some new way"}')
+    Path("out/model.json").write_text('{"format": 99, "inputs": "in some new way"}')
     for attempt in lambda: nnlib.load("out"), lambda: net.load_weights("out"), lambda: net.save("out"):
-        with pytest.raises((ValueError, FileExistsError), match=r"format 2.*upgrade nn2dml"):
+        with pytest.raises((ValueError, FileExistsError), match=r"format 99.*upgrade nn2dml"):
             attempt()
     with pytest.raises(TranslationError, match=r"later version.*upgrade nn2dml"):
         translate("solver.prototxt", "out", force=True)
@@ -144,8 +144,8 @@ def test_a_newer_folder_is_refused_and_kept():
 
 
 def test_a_newer_checkpoint_is_refused_and_kept():
-    content = safetensors.numpy.save(dict(nnlib.load("out").params), {"checkpoint": '{"format": 2}'})
+    content = safetensors.numpy.save(dict(nnlib.load("out").params), {"checkpoint": '{"format": 99}'})
     Path("state").write_bytes(content)
     for arguments in [*TRAIN, "1"], [*TRAIN, "1", "--resume"], ["evaluate", "x.npy", "y.csv", "--weights", "state"]:
-        assert_names(command(*arguments).stderr, "state has format 2", "upgrade nn2dml")
+        assert_names(command(*arguments).stderr, "state has format 99", "upgrade nn2dml")
     assert Path("state").read_bytes() == content

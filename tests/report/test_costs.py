@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tf_keras
+from translator.report.operations import multiply_adds, other_operations
 
 import nnlib
 from nnlib.graph import ops
@@ -15,7 +16,6 @@ from translator.caffe import reader as caffe
 from translator.keras import reader as keras
 from translator.report import table
 from translator.report.costs import costs_of
-from translator.report.operations import multiply_adds, other_operations
 from translator.request import Request
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnlib.common.dtypes import DType
 from nnlib.graph import ops
 from nnlib.graph.core import Op, Tensor
 from nnlib.layers.conditions import RELATIONS, ROUNDINGS
@@ -32,6 +33,10 @@ class Indices:
     count: int
 
 
+class Integers(Indices):
+    """An input of the type integer, from 1 to `count`."""
+
+
 @dataclass(frozen=True)
 class Row:
     op: Op
@@ -52,8 +57,12 @@ class Row:
     @property
     def keeps_nan(self):
         """The others give what their sources do."""
-        drops = ops.Accuracy | ops.CheckExact | ops.Compare | ops.OneHot | ops.Embedding
-        return not isinstance(self.op, drops) and self.op != ops.Power(0.0)
+        drops = ops.Accuracy | ops.Compare | ops.OneHot | ops.Embedding
+        return not isinstance(self.op, drops) and self.op != ops.Power(0.0) and not all(self.whole)
+
+    @property
+    def gives_integers_of_floats(self):
+        return self.op.result_type(DType.FLOAT) is DType.INTEGER and not any(self.whole)
 
 
 def row(op, *operands, positive=False, classes=0):
@@ -216,7 +225,43 @@ ROWS = [
     *[row(ops.Compare(relation, 1.0), LINE) for relation in RELATIONS],
     row(ops.Compare("<", math.inf), LINE),
     *[row(ops.Rounded(way), LINE) for way in ROUNDINGS],
-    row(ops.CheckExact(), Indices(LINE, 9)),
+    row(ops.FloorDivide(), LINE, LINE, positive=True),
+    row(ops.ToInteger(), LINE),
+    row(ops.TopK(2, integers=True), LINE),
+    *[
+        row(op, Integers(IMAGE, 9))
+        for op in (
+            ops.ToFloat(),
+            ops.CheckRange("int8"),
+            ops.Rescale(-3.0, 2**40 + 1),
+            ops.Power(3.0),
+            ops.Relu(threshold=2.0, ceiling=6.0),
+            ops.Clip(-math.inf, 4.0),
+            ops.Rounded("sign"),
+            ops.Compare("<=", 4.0),
+            ops.Reduce(kind="sum", axis=2),
+            ops.MaxPool(3, 2, 1),
+            ops.Upsample(2),
+            ops.Resize((3, 10), nearest=True),
+            ops.StridedSlice(2, 1, -1),
+            ops.Split(2, 1),
+            ops.OneHot(5),
+            ops.Tanh(),
+        )
+    ],
+    *[row(op, Integers(LINE, 900), Integers(LINE, 9)) for op in (ops.Mod(), ops.FloorDivide(), ops.Multiply())],
+    row(ops.Add(), Integers(LINE, 9), LINE),
+    row(ops.Matmul(transpose_b=True), Integers(LINE, 9), Integers((3, 7), 9)),
+    row(ops.Embedding(), Integers((9,), 4), p(6, 3)),
+    row(ops.LayerNorm(), LINE, p(7), p(7)),
+    row(ops.LayerNorm((1, 2), 0.5), IMAGE, p(4, 5), p(4, 5)),
+    row(ops.LayerNorm(1), IMAGE, None, p(4)),
+    row(ops.LayerNorm(), LINE, p(7)),
+    row(ops.Attention(heads=2), (3, 4), (5, 4), (5, 6)),
+    row(ops.Attention(scale=0.3, causal=True, dropout=0.3), (4, 2), (4, 2), (4, 1)),
+    row(ops.Attention(heads=2, fully_masked="zero"), (3, 4), (2, 4), (2, 6), flags(3, 2)),
+    row(ops.Attention(heads=3, causal=True), (4, 3), (4, 3), (4, 3), flags(1, 4)),
+    row(ops.Attention(heads=2), (3, 2), (2, 2), (2, 2), flags(2, 3, 2)),
     row(ops.Where(), flags(4, 1, 6), IMAGE, p(6)),
     row(ops.Causal(-9.0), IMAGE),
     row(ops.Matmul(), IMAGE, (4, 6, 2)),
@@ -290,8 +335,11 @@ def model_of(*rows):
             else:
                 name = f"{layer}_x{position}"
                 shape = spec.shape if isinstance(spec, Indices) else spec
-                operands.append(inputs.setdefault(name, Tensor(name, (None, *shape))))
-                if isinstance(spec, Indices):
+                dtype = DType.INTEGER if isinstance(spec, Integers) else DType.FLOAT
+                operands.append(inputs.setdefault(name, Tensor(name, (None, *shape), dtype=dtype)))
+                if isinstance(spec, Integers):
+                    values.append(rng.integers(spec.count, size=(BATCH, *shape)) + 1)
+                elif isinstance(spec, Indices):
                     values.append(rng.integers(spec.count, size=(BATCH, *shape)).astype(float))
                 else:
                     values.append(rng.uniform(0.5 if row.positive else -4, 4, (BATCH, *shape)))
@@ -304,6 +352,6 @@ def model_of(*rows):
         "the op table",
         graph,
         graph,
-        {n: Input(t.shape, labels=t in graph.labels) for n, t in inputs.items()},
+        {n: Input(t.shape, labels=t in graph.labels, dtype=t.dtype) for n, t in inputs.items()},
         "random",
     ), values

@@ -15,7 +15,6 @@ import pytest
 import nnlib
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, assert_names
-from tests.support.keras_oracle import keras, saved
 from translator import translate
 
 
@@ -104,12 +103,3 @@ def test_a_net_runs_and_pickles_after_its_folder_is_gone():
     net = nnlib.load("out", "systemds")
     shutil.rmtree("out")
     assert_close(pickle.loads(pickle.dumps(net)).predict([[-1, 0, 2]]), np.tanh([[-1, 0, 2]]))
-
-
-def test_integers_that_outgrow_float32_are_refused():
-    ids = keras.Input((2,), dtype="int64")
-    net = nnlib.load(translate(saved(keras.Model(ids, ids * 4099 % 7), "model.keras"), "ids"), "systemds")
-    with pytest.raises(ValueError, match="holds 16777217"):
-        net.predict([[1, 2**24 + 1]])
-    with pytest.raises(nnlib.EngineError, match=r"reaches 2\^24"):
-        net.predict([[1, 5001]])

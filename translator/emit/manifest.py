@@ -5,10 +5,10 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterator
 
+from nnlib.common.dtypes import DType
 from nnlib.graph import ops
 from nnlib.graph.core import Graph, Tensor
-from nnlib.graph.growth import growth
-from nnlib.graph.shape_rules import count
+from nnlib.graph.sizes import growth, largest_array
 from nnlib.storage.manifest import Fitting, Manifest
 from nnlib.training.plan import layer_of
 from translator.model.core import Model, Objective
@@ -17,8 +17,6 @@ from translator.model.scores import single_scores
 
 def manifest_of(model: Model) -> Manifest:
     graph = model.graph
-    samples = {tensor: (rows, *tensor.shape[1:]) for tensor, rows in graph.rows_per_sample.items()}
-    sizes = [count(shape) for tensor, shape in samples.items() if tensor.batched]
     weighted = {layer_of(param.name) for param in model.params}
     submodels = {name: tuple(filter(weighted.__contains__, layers)) for name, layers in model.submodels.items()}
     return Manifest(
@@ -27,11 +25,12 @@ def manifest_of(model: Model) -> Manifest:
         inputs=model.inputs,
         outputs={name: tensor.shape for name, tensor in graph.outputs.items()},
         independent_samples=graph.independent_samples,
-        largest_tensor=max(filter(None, sizes), default=1),
+        largest_tensor=largest_array(graph),
         cannot_train=model.cannot_train,
         fitting=_fitting(model, model.objective) if model.objective else None,
         growth=growth(graph),
         single_scores=single_scores(model),
+        output_types={name: y.dtype for name, y in graph.outputs.items() if y.dtype is not DType.FLOAT},
         submodels={name: layers for name, layers in submodels.items() if layers},
     )
 

@@ -58,7 +58,7 @@ class Walk:
 def walk(graph: Graph) -> Walk:
     wanted: set[Tensor | None] = {*graph.inputs.values(), *(param for param in graph.params if param.learned)}
     for node in graph.nodes:
-        if wanted.intersection(node.differentiable):
+        if node.passes_gradients and wanted.intersection(node.differentiable):
             wanted.update(node.results)
     reached: set[Tensor] = set()
 

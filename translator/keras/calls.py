@@ -17,6 +17,7 @@ from translator.keras.counts import stored_size
 from translator.keras.files.budget import Budget
 from translator.keras.files.era import Era
 from translator.keras.files.weight_stores import Assignment
+from translator.keras.integers import IntegerTypes
 from translator.keras.lowering import masks
 from translator.keras.lowering.inline import Flat
 from translator.keras.lowering.table import Call, Static
@@ -61,6 +62,7 @@ class GraphLowering:
     warnings: list[str] = field(default_factory=list)
     untrainable: dict[str, str] = field(default_factory=dict)
     masks: dict[Result, Tensor] = field(default_factory=dict)
+    integers: IntegerTypes = field(default_factory=IntegerTypes)
     _unchanged: dict[Result, Result] = field(default_factory=dict)
     """For each call that became no op, what it hands on."""
     _values: dict[Result, Tensor | Static] = field(default_factory=dict)
@@ -84,6 +86,7 @@ class GraphLowering:
                 with (
                     about(f"layer {self.flat.names[use.layer]!r} ({use.layer.saved_class})"),
                     np.errstate(all="ignore"),
+                    self._builder.within(*self.flat.scopes[use]),
                 ):
                     self._add(use)
         tensors = {}
@@ -121,6 +124,9 @@ class GraphLowering:
                 f"it gives {len(results)} tensors, and only one is read. In --outputs, name each, as in "
                 f"{name}:0,{name}:1. In place of a Sequential, build a functional model"
             )
+        nodes = self._builder.nodes[first_node:]
+        is_bare = layer.kind.startswith("op ")
+        results = [self.integers.guard(call, sources, nodes, result, is_bare) for result in results]
         for taken in [r for x, r in sources.items() if r in self.masks and x not in call.masks]:
             self._take_off_mask(taken, use)
         for index, value in enumerate(results):

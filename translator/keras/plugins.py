@@ -31,6 +31,7 @@ def _prepared(plugin: Plugin, layer: KerasLayer, keywords: set[str]) -> Prepared
     def build(call: Call, *inputs: Tensor) -> list[Tensor]:
         if call.fresh:
             raise TranslationError("a plug-in's layer cannot start afresh. Leave it out of --skip-weights")
+        call.integer_type = "int64"  # nothing says that its function keeps a narrower type
         add = functools.partial(call.builder.add, call.name)
         handle = tracing.PluginLayer(call.name, layer.config, call.builder, call.training, add)
         for slot in slots:

@@ -8,7 +8,7 @@ from nnlib.common.shapes import Shape
 from nnlib.graph.core import Graph, Tensor
 from nnlib.storage.manifest import Input
 from translator.common.errors import TranslationError, about, refuse_layers
-from translator.keras import bare, plugins
+from translator.keras import plugins
 from translator.keras.architecture import input_shape, parse
 from translator.keras.calls import GraphLowering
 from translator.keras.config.network import INPUT, KerasLayer, Network, Result, Use, in_running_order
@@ -17,7 +17,7 @@ from translator.keras.files.budget import Budget
 from translator.keras.files.container import KerasFile
 from translator.keras.files.era import Era, era_of
 from translator.keras.files.weight_stores import Slots, Store
-from translator.keras.integers import keep_exact
+from translator.keras.integers import IntegerTypes
 from translator.keras.layers import TABLE
 from translator.keras.lowering.definitions import Definitions
 from translator.keras.lowering.fresh_weights import skipped
@@ -51,9 +51,7 @@ def read(request: Request) -> Model:
             stored = weights.store.assign(network, _slots(network, prepared, fresh, weights.store), notes)
             budget = Budget(file.size + weights.size * (weights is not file))
             lowering = GraphLowering(flat, prepared, stored, fresh, era, budget)
-            graph = lowering.graph(_inputs(flat, uses, request), uses, outputs)
-    exact = keep_exact(graph, lowering.calls.values())
-    graph = exact.graph
+            graph = lowering.graph(_inputs(flat, uses, request, lowering.integers), uses, outputs)
     trained = _objective(file.compiled, network, lowering, graph, outputs, definitions, cut=bool(request.outputs))
     channels_last, labels = _takes_channels_last(network), graph.labels
     return Model(
@@ -62,15 +60,13 @@ def read(request: Request) -> Model:
         graph=graph,
         training_graph=graph,
         inputs={
-            name: Input(x.shape, channels_last, labels=x in labels, exact=x in exact.inputs)
-            for name, x in graph.inputs.items()
+            name: Input(x.shape, channels_last, labels=x in labels, dtype=x.dtype) for name, x in graph.inputs.items()
         },
         weights_origin=_weights_origin(request, lowering, graph),
         notes=notes,
         warnings=[
             *dict.fromkeys(lowering.warnings),
             *plugins.namesake_warnings(file.config or {}, network, flat, {use.layer for use in uses} - plugged.keys()),
-            *dict.fromkeys(exact.warnings),
             *_computed_in_double(flat, uses),
             *_unused(network, flat),
             *doubts(trained, era),
@@ -225,16 +221,14 @@ def _cut_at(flat: Flat, name: str) -> Result:
     return flat.results[name][0]
 
 
-def _inputs(flat: Flat, uses: list[Use], request: Request) -> dict[Use, Tensor]:
+def _inputs(flat: Flat, uses: list[Use], request: Request, types: IntegerTypes) -> dict[Use, Tensor]:
     needed = set(uses)
     kept = {name: use for name, use in flat.inputs.items() if use in needed or not request.outputs}
     given = request.shapes_for(list(kept), flat.inputs)
     tensors = {}
     for name, use in kept.items():
         with about(f"input {name!r}"):
-            tensors[use] = bare.input_tensor(
-                name, _input_shape(use.layer, given.get(name)), use.layer.config.get("dtype")
-            )
+            tensors[use] = types.input(name, _input_shape(use.layer, given.get(name)), use.layer.config.get("dtype"))
     return tensors
 
 

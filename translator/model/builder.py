@@ -2,10 +2,12 @@
 
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 
 from nnlib.common.arrays import Array
+from nnlib.common.dtypes import DType
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph import ops
 from nnlib.graph.builder import GraphBuilder
@@ -23,11 +25,24 @@ class Builder(GraphBuilder):
         self._param_names = UniqueNames()
         self._cuts = 0
 
-    def param(self, layer: str, role: str, value: Array, learned: bool = True) -> Param:
+    def param(self, layer: str, role: str, value: Array, learned: bool = True, dtype: DType = DType.FLOAT) -> Param:
         name = self._param_names.take(f"{layer}/{role}")
         if re.search("[\ud800-\udfff]", name):
             raise TranslationError(f"the weight's name {name!r} is not valid Unicode. Rename the layer in the source")
-        return Param(name, value.shape, value=np.require(value, "float32", "C"), learned=learned)
+        return Param(name, value.shape, dtype=dtype, value=np.require(value, dtype.storage, "C"), learned=learned)
+
+    def constant(self, layer: str, value: Array) -> Param:
+        """Store a constant in the type that its numbers are written in."""
+        dtype = {"b": DType.BOOLEAN, "i": DType.INTEGER}.get(value.dtype.kind, DType.FLOAT)
+        return self.param(layer, "constant", value, learned=False, dtype=dtype)
+
+    def convert(self, layer: str, x: Tensor, dtype: DType) -> Tensor:
+        """Convert a constant here and now. The copy takes over its name, since most are then not needed."""
+        if not isinstance(x, Param) or x.learned:
+            return super().convert(layer, x, dtype)
+        converted = replace(x, dtype=dtype, value=x.value.astype(dtype.storage))
+        x.name = self._param_names.take(f"{x.name}_{x.dtype}")
+        return converted
 
     def add(self, layer: str, op: Op, *operands: Tensor | None) -> tuple[Tensor, ...]:
         try:

@@ -10,6 +10,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 import nnlib
+from nnlib.common.arrays import Array
+from nnlib.common.dtypes import DType
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph import ops
 from nnlib.graph.core import ModalOp, Op, Tensor
@@ -19,9 +21,8 @@ from translator.model.builder import Builder
 from translator.plugins import Plugin, blamed
 
 # A batch normalisation would need to be told how its statistics move.
-_LEFT_OUT = ("BatchNorm", "Noise")
-_KINDS: list[type[Op]] = [getattr(ops, name) for name in ops.__all__ if name not in _LEFT_OUT]
-OPS = {kind.__new__(kind).name: kind for kind in _KINDS}
+OPS = {name: kind for name, kind in ops.by_name().items() if kind is not ops.BatchNorm}
+OPS[ops.StopGradient.name] = ops.StopGradient
 
 
 def _frozen(value: Any) -> Any:
@@ -69,7 +70,18 @@ class PluginLayer:
     def _tensor(self, operand: Any) -> Tensor:
         if isinstance(operand, Value):
             return operand.tensor
-        return self._builder.param(self.name, "constant", np.array(operand, "float32"), learned=False)
+        return self._builder.constant(self.name, _as_numbers(operand))
+
+
+def _as_numbers(operand: Any) -> Array:
+    array = np.asarray(operand)
+    return array if array.dtype.kind in "bi" else np.array(operand, "float32")
+
+
+def _as_attribute(number: Any) -> float:
+    """An integer keeps every digit."""
+    is_large_integer = isinstance(number, int | np.integer) and 2**24 < abs(int(number)) < 2**63
+    return int(number) if is_large_integer else as_typed("a number", float(number))
 
 
 def _check_operands(op: Op, operands: Sequence[Any]) -> None:
@@ -85,8 +97,8 @@ def _is_number(value: object) -> bool:
 
 def _compared(relation: str) -> Callable[["Value", Any], "Value"]:
     def compare(x: "Value", other: Any) -> "Value":
-        x, value = (x, float(other)) if _is_number(other) else (x - other, 0.0)
-        return x.layer.compare(x, relation=relation, value=as_typed("a number", value))
+        x, value = (x, other) if _is_number(other) else (x - other, 0)
+        return x.layer.compare(x, relation=relation, value=_as_attribute(value))
 
     return compare
 
@@ -108,10 +120,14 @@ class Value:
     def T(self) -> "Value":
         return self.layer.transpose(self, axes=tuple(reversed(range(len(self.shape)))))
 
+    def _as_floats(self) -> "Value":
+        return self.layer.to_float(self) if self.tensor.dtype is DType.INTEGER else self
+
     def _scaled(self, scale: Any, shift: Any) -> "Value":
-        return self.layer.rescale(
-            self, scale=as_typed("a number", float(scale)), shift=as_typed("a number", float(shift))
-        )
+        """As in NumPy, integers stay integers only with other integers."""
+        are_integers = all(isinstance(number, int | np.integer) for number in (scale, shift))
+        x = self if are_integers else self._as_floats()
+        return self.layer.rescale(x, scale=_as_attribute(scale), shift=_as_attribute(shift))
 
     def __add__(self, other: Any) -> "Value":
         return self._scaled(1, other) if _is_number(other) else self.layer.add(self, other)
@@ -133,8 +149,14 @@ class Value:
     def __rtruediv__(self, other: Any) -> "Value":
         return self.layer.divide(other, self)
 
+    def __floordiv__(self, other: Any) -> "Value":
+        return self.layer.floor_divide(self, other)
+
+    def __mod__(self, other: Any) -> "Value":
+        return self.layer.mod(self, other)
+
     def __pow__(self, exponent: float) -> "Value":
-        return self.layer.power(self, exponent=exponent)
+        return self.layer.power(self._as_floats(), exponent=exponent)
 
     def __neg__(self) -> "Value":
         return self._scaled(-1, 0)

@@ -2,14 +2,13 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from nnlib.common.shapes import Shape
-from nnlib.graph.core import Graph, Node, Op, Param, Tensor
+from nnlib.graph.core import Graph, Node, Param, Tensor
 from nnlib.graph.shape_rules import count
 from translator.model.core import Model, SourceLayer
-from translator.report.operations import multiply_adds, other_operations, total
 
 _BYTES = 4
 
@@ -39,15 +38,26 @@ class Costs:
     kept_memory: int | None
 
 
+def total(counts: Iterable[int | None]) -> int | None:
+    """Add up counts, of which None is an unknown one."""
+    known = list(counts)
+    return None if None in known else sum(filter(None, known))
+
+
 def costs_of(model: Model) -> Costs:
     graph, every_node = model.graph, [node for layer in model.layers for node in layer.nodes]
     one, two = (_shapes_at(batch, graph.inputs.values(), every_node) for batch in (1, 2))
     needed = set(graph.nodes)
 
-    def work(rule: Callable[[Op, Sequence[Shape], Shape], int | None], nodes: Iterable[Node]) -> int | None:
-        return total(rule(n.op, [one[x] for x in n.present], one[n.results[0]]) for n in nodes if n in needed)
+    def work(layer: SourceLayer) -> tuple[int | None, int | None]:
+        """Count its multiply-adds, and its other operations."""
+        calls = [(n.op, [one[x] for x in n.present], one[n.results[0]]) for n in layer.nodes if n in needed]
+        return (
+            total(op.multiply_adds(operands, result) for op, operands, result in calls),
+            total(op.other_operations(operands, result) for op, operands, result in calls),
+        )
 
-    memory = {x: 0 if isinstance(x, Param) else count((*shape, _BYTES)) for x, shape in one.items()}
+    memory = {x: 0 if isinstance(x, Param) else count((*shape, x.dtype.storage.itemsize)) for x, shape in one.items()}
     layers = []
     for layer, (parameters, shares) in zip(model.layers, _own_parameters(model.layers), strict=True):
         results = [x for x in layer.results if x]
@@ -58,8 +68,7 @@ def costs_of(model: Model) -> Costs:
                 [tuple(map(_size, x.shape, one.get(x, x.shape), two.get(x, x.shape))) for x in results],
                 parameters,
                 shares,
-                work(multiply_adds, layer.nodes),
-                work(other_operations, layer.nodes),
+                *work(layer),
                 total(memory.get(x, 0) for x in made.intersection(results)),
             )
         )

@@ -6,8 +6,9 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from nnlib.graph.op import Family
 from translator.model.core import SourceLayer
-from translator.report.families import Family, family_of
+from translator.report.families import family_of
 from translator.report.layout import ranks_of
 
 _MINOR = (Family.NORMALIZATION, Family.ACTIVATION, Family.SHAPE, Family.OTHER)

@@ -1,10 +1,10 @@
 """The page that `--report` writes."""
 
+from nnlib.graph.op import Family
 from translator.common.templating import render
 from translator.model.core import Model
 from translator.report import table
 from translator.report.costs import costs_of
-from translator.report.families import Family
 from translator.report.picture import picture
 from translator.report.rows import Row, rows_of, show_error
 from translator.verify.findings import Findings

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from nnlib.common.escaping import printable
 from nnlib.common.tolerance import Comparison
+from nnlib.graph.op import Family
 from translator.model.core import SourceLayer
 from translator.report import table
 from translator.report.costs import Costs, LayerCosts
-from translator.report.families import Family, family_of, label_of
+from translator.report.families import family_of, label_of
 from translator.verify.findings import Findings
 
 

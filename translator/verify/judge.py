@@ -11,7 +11,6 @@ import numpy as np
 from nnlib.common.arrays import Array
 from nnlib.common.dispatch import Mode
 from nnlib.common.tolerance import TOLERANCE, Comparison, relative_error
-from nnlib.graph import ops
 from translator.model.core import Model, SourceLayer
 from translator.verify.oracle import Recording
 from translator.verify.probe import Probe, ProbeRun
@@ -44,7 +43,7 @@ class Judge:
 
     def excuse(self, layer: SourceLayer) -> str | None:
         """Return why a difference at this layer need not be the translation's fault."""
-        if any(_always_draws(node.op) for node in layer.nodes):
+        if any(node.op.is_always_random for node in layer.nodes):
             return "It draws random numbers even in inference"
         version = tuple(map(int, re.findall(r"\d+", self.recording.version)[:3]))
         fault = self.recording.oracle.misreads(layer, version)
@@ -107,10 +106,6 @@ class Judge:
             )
             for w, dw in self.recording.weights[self.name_of(layer)]
         )
-
-
-def _always_draws(op: object) -> bool:
-    return (isinstance(op, ops.Noise) or bool(getattr(op, "dropout", 0))) and bool(getattr(op, "training", False))
 
 
 def _joined(arrays: Iterable[Array]) -> Array:

@@ -14,15 +14,13 @@ import numpy as np
 
 from nnlib.common.arrays import Array
 from nnlib.common.dispatch import Mode, using
+from nnlib.common.dtypes import is_integer
 from nnlib.common.tolerance import relative_error
 from nnlib.engines.python.engine import run_script
-from nnlib.graph import ops
 from nnlib.graph.core import Tensor
 from translator.emit.python.script import tensor_names
 from translator.model.core import Model, SourceLayer
 from translator.verify.oracle import Recording
-
-_KINKED_AT_ZERO = (ops.Elu, ops.Relu, ops.Selu)
 
 
 @dataclass
@@ -71,25 +69,29 @@ class Probe:
                     run.errors[layer] = max(error, run.errors.get(layer, 0))
                     run.results[layer] += [ours] * (layer in keeping)
                     fitting += [theirs] * (theirs.shape == ours.shape)
-                value = np.array(fitting[0], precision) if fitting else ours
+                value = np.array(fitting[0], ours.dtype if is_integer(ours) else precision) if fitting else ours
                 if name in kinks:
                     vars(self)[kinks[name]] = np.where((ours > 0) == (value > 0), vars(self)[kinks[name]], value)
                 vars(self)[name] = value
 
         vars(self._script)["SimpleNamespace"] = Listening
-        p = {name: value.astype(precision, copy=False) for name, value in self._params.items()}
+        p = {name: _in_precision(value, precision) for name, value in self._params.items()}
         with using(mode), np.errstate(all="ignore"):
             run.outputs, t = self._script.forward(
-                p, *(x.astype(precision) for x in inputs), rng=np.random.default_rng(0)
+                p, *(_in_precision(x, precision) for x in inputs), rng=np.random.default_rng(0)
             )
             if douts:
                 run.dinputs, run.grads = self._script.backward(p, t, *(dy.astype(precision) for dy in douts))
         return run
 
 
+def _in_precision(x: Array, precision: str) -> Array:
+    return x if is_integer(x) else x.astype(precision, copy=False)
+
+
 def _inner_kink(layer: SourceLayer, names: Mapping[Tensor, str]) -> dict[str, str]:
     """A layer's own activation reads a value that the framework does not show. Name it, by the activation's result."""
-    if layer.nodes[1:] and isinstance((last := layer.nodes[-1]).op, _KINKED_AT_ZERO) and last.results[0] in names:
+    if layer.nodes[1:] and (last := layer.nodes[-1]).op.kinked_at_zero and last.results[0] in names:
         return {names[last.results[0]]: names[last.present[0]]}
     return {}
 

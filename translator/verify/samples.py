@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nnlib.common.arrays import Array
+from nnlib.common.arrays import Array, as_input
+from nnlib.common.dtypes import DType
 from nnlib.data import image_files
 from nnlib.data.input_files import Inputs
 from nnlib.data.preprocessing import Choices
@@ -43,7 +44,8 @@ def given(files: Sequence[Path], model: Model, manifest: Manifest, predict: Pred
         with image_files.quietly():
             found = Inputs(files, manifest.inputs, Choices(), model.mean_images)
             arrays = next(found.pieces(lambda *_: count)) if manifest.independent_samples else found.whole()
-        inputs = [np.array(x, "float32") for x in checked_inputs(manifest, arrays)]
+        pairs = zip(checked_inputs(manifest, arrays), manifest.inputs.values(), strict=True)
+        inputs = [np.array(as_input(x, np, spec.dtype)) for x, spec in pairs]
         if gaps := [name for name, x in zip(manifest.inputs, inputs, strict=True) if np.isnan(x).any()]:
             raise ValueError(f"the samples for {gaps[0]!r} hold NaN, which would hide any difference")
         return inputs, predict(inputs)
@@ -87,7 +89,8 @@ def _draws(graph: Graph, source: OracleModel, shapes: Sequence[tuple[int, ...]])
     for draw in _DRAWS:
         rng, inputs = np.random.default_rng(0), []
         for x, shape in zip(graph.inputs.values(), shapes, strict=True):
-            inputs.append((rng.integers(bounds[x], size=shape) if x in bounds else draw(rng, shape)).astype("float32"))
+            values = rng.integers(bounds[x], size=shape) if x in bounds else draw(rng, shape)
+            inputs.append(values.astype(x.dtype.storage))
             if x in paddings and x.rank > 1:  # so that masks have work to do, at both ends
                 quarter = shape[1] // 4
                 inputs[-1][0, shape[1] - quarter :] = inputs[-1][1:2, :quarter] = paddings[x]
@@ -107,6 +110,7 @@ def _index_bounds(graph: Graph) -> dict[Tensor, int]:
                 found += itertools.product(node.present, [bounds[y] for y in node.results if y in bounds])
         for x, bound in found:
             bounds[x] = min(filter(None, [bound, bounds.get(x)]))
-    # Narrow types are mostly pixels, and wide ones counts.
-    typed = {x: 128 if "8" in dtype else 10 for x in graph.inputs.values() if (dtype := getattr(x, "dtype", ""))}
+    # Integers with several axes are mostly pixels, and the others counts.
+    typed = {x: 128 if x.rank > 3 else 10 for x in graph.inputs.values() if x.dtype is DType.INTEGER}
+    typed |= {x: 2 for x in graph.inputs.values() if x.dtype is DType.BOOLEAN}
     return typed | {x: bounds[x] for x in graph.inputs.values() if x in bounds}

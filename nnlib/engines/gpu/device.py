@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nnlib.common.arrays import Array, moved
+from nnlib.common.arrays import Array
 from nnlib.common.dispatch import Mode, using
 from nnlib.common.errors import EngineError
 from nnlib.common.params import Snapshot
@@ -66,7 +66,7 @@ class Gpu:
         if changed := self._copy.lacks(params):
             kept = {name: array for name, array in self._copy.items() if name not in changed}
             self._copy = _DeviceCopy({}, {})  # free the old arrays first
-            self._copy = _DeviceCopy(kept | {name: moved(params[name], self.xp) for name in changed}, params)
+            self._copy = _DeviceCopy(kept | {name: self.xp.asarray(params[name]) for name in changed}, params)
         return self._copy
 
     def budget(self, params: Snapshot) -> int:

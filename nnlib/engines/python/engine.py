@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.common.arrays import Array, moved, namespace, widest_namespace
+from nnlib.common.arrays import Array, as_input, moved, namespace, widest_namespace
 from nnlib.common.dispatch import Mode
+from nnlib.common.dtypes import storage_of
 from nnlib.common.errors import EngineError
 from nnlib.common.params import Snapshot
 from nnlib.common.shapes import show_shape
@@ -51,8 +52,8 @@ class ScriptEngine:
 
     def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]:
         def outputs(*batch: Array) -> list[Array]:
-            result = self._script.predict(p, *self._placed(batch))
-            return [moved(y, home) for y in (result if isinstance(result, tuple) else [result])]
+            result = self._script.predict(p, *self._as_inputs(batch))
+            return [moved(y, home, storage_of(y)) for y in (result if isinstance(result, tuple) else [result])]
 
         home, inputs = widest_namespace(inputs), [dense_in(self._device.xp, x) for x in inputs]
         splits, count = self._manifest.independent_samples, len(inputs[0])
@@ -71,10 +72,10 @@ class ScriptEngine:
         forward, backward = (getattr(self._script, prefix + name) for name in ("forward", "backward"))
         with self._running(inputs, count, _FEWER):
             p = self._device.holding(params)
-            outputs, tensors = forward(p, *self._placed(inputs), training=training, rng=np.random.default_rng(seed))
+            outputs, tensors = forward(p, *self._as_inputs(inputs), training=training, rng=np.random.default_rng(seed))
         douts = list(map(checked_dout, self._manifest.outputs, douts, (y.shape for y in outputs)))
         with self._running(inputs, count, _FEWER):
-            dinputs, grads = backward(p, tensors, *self._placed(douts))
+            dinputs, grads = backward(p, tensors, *(moved(dout, self._device.xp) for dout in douts))
             pairs = zip(inputs, dinputs, strict=True)
             dinputs = [home.zeros(x.shape, "float32") if dx is None else _own(dx, home) for x, dx in pairs]
             return dinputs, {name: _own(gradient, home) for name, gradient in grads.items()}
@@ -91,8 +92,9 @@ class ScriptEngine:
         with self._running(data.inputs, min(plan.setup.batch_size, len(data))):
             return trainer.evaluate(self._script, self._device, plan, self._device.holding(params), data)
 
-    def _placed(self, arrays: Sequence[Array]) -> list[Array]:
-        return [moved(array, self._device.xp) for array in arrays]
+    def _as_inputs(self, arrays: Sequence[Array]) -> list[Array]:
+        specs = self._manifest.inputs.values()
+        return [as_input(x, self._device.xp, spec.dtype) for x, spec in zip(arrays, specs, strict=True)]
 
     @contextlib.contextmanager
     def _running(
@@ -119,4 +121,4 @@ class ScriptEngine:
 
 def _own(array: Array, home: Any) -> Array:
     """Layers pass views along; a caller gets arrays that share no memory."""
-    return home.array(array, order="C") if namespace(array) is home else moved(array, home)
+    return home.array(array, order="C") if namespace(array) is home else moved(array, home, storage_of(array))

@@ -11,6 +11,7 @@ import numpy as np
 
 from nnlib.common.arrays import Array
 from nnlib.engines.python.device import Device
+from nnlib.layers.casts import to_float
 from nnlib.training import update
 from nnlib.training.data import Dataset
 from nnlib.training.plan import Plan
@@ -48,7 +49,7 @@ def evaluate(
         batch = data.batch(slice(start, start + size), device.xp)
         with np.errstate(all="ignore"):
             heads, _ = forward(params, *_arguments(plan, batch), training=False)
-            values, _ = judge(plan.validation_losses + plan.metrics, heads, batch.targets, backward=False)
+            values, _ = judge(plan.validation_losses + plan.metrics, _as_floats(heads), batch.targets, backward=False)
         _add(means, _with_total(values, plan.validation_losses), len(batch) / len(data))
     return means | {"loss": means["loss"] + update.penalty(plan, params)}
 
@@ -71,7 +72,7 @@ def _step(
         batch = run.data.batch(rows, device.xp)
         options = {"training": True, "rng": rng, "frozen": plan.frozen_layers}
         heads, tensors = script.fit_forward(params, *_arguments(plan, batch), **options)
-        values, dheads = judge(plan.losses + plan.metrics, heads, batch.targets, backward=True)
+        values, dheads = judge(plan.losses + plan.metrics, _as_floats(heads), batch.targets, backward=True)
         _add(means, _with_total(values, plan.losses), 1 / len(batches))
         for name, gradient in backward(params, tensors, dheads).items():
             gradients[name] = gradients[name] + gradient if name in gradients else gradient
@@ -83,6 +84,10 @@ def _step(
         gradients = {name: gradient / len(batches) for name, gradient in gradients.items()}
     means["loss"] += update.penalty(plan, params)
     return update.applied(plan, replace(state, params=params), gradients), means
+
+
+def _as_floats(heads: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: to_float(head) for name, head in heads.items()}
 
 
 def _arguments(plan: Plan, batch: Dataset) -> list[Array]:

@@ -1,11 +1,13 @@
 """Running a model's DML scripts on arrays."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nnlib.common.arrays import Array
+from nnlib.common.dtypes import EXACT_IN_DOUBLE, DType
 from nnlib.common.errors import EngineError
 from nnlib.common.params import Snapshot
 from nnlib.common.shapes import show_shape
@@ -38,8 +40,14 @@ class DmlEngine:
         results = [dml_files.argument("Y", i) for i in range(len(self._manifest.outputs))]
         with Job(self._launcher.scratch) as job:
             self._run(job, dml_files.PREDICT, params, self._named_inputs(inputs), results, tasks=tasks)
-            shapes: list[Any] = [(-1, *shape[1:]) if shape else () for shape in self._manifest.outputs.values()]
-            return [binary_blocks.read(job.folder / y).reshape(s) for y, s in zip(results, shapes, strict=True)]
+            return [
+                self._read_output(job.folder / y, name) for y, name in zip(results, self._manifest.outputs, strict=True)
+            ]
+
+    def _read_output(self, path: Path, name: str) -> Array:
+        shape: Any = self._manifest.outputs[name]
+        matrix = binary_blocks.read(path, self._manifest.output_types.get(name, DType.FLOAT).storage)
+        return matrix.reshape((-1, *shape[1:]) if shape else ())
 
     def gradients(
         self, params: Snapshot, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
@@ -90,16 +98,22 @@ class DmlEngine:
                     f"in DML, input {name!r} must have the declared shape {show_shape(spec.shape)}, not {x.shape}. "
                     "Translate again with --input-shape"
                 )
+            if spec.dtype is DType.INTEGER:
+                values = x.rows if isinstance(x, SparseBatch) else x
+                extreme = max(int(values.min()), int(values.max()), key=abs)
+                if abs(extreme) >= EXACT_IN_DOUBLE:
+                    raise ValueError(
+                        f"input {name!r} holds {extreme}, but DML is exact only below 2^53. Use engine='cpu'"
+                    )
         return dml_files.numbered("X", inputs)
 
     def _run(
         self, job: Job, script: str, params: Snapshot, given: Mapping[str, Batch], results: list[str], **options: object
     ) -> None:
         dml_files.write_weights(job.folder / dml_files.WEIGHTS, params, self._weight_files)
+        types = dml_files.numbered("X", (spec.dtype for spec in self._manifest.inputs.values()))
         for name, array in given.items():
-            binary_blocks.write(
-                job.folder / name, array.rows if isinstance(array, SparseBatch) else dml_files.as_matrix(array)
-            )
+            dml_files.write_input(job.folder / name, array, types.get(name, DType.FLOAT))
         places = {name: self._launcher.location(job, name) for name in (dml_files.WEIGHTS, *given, *results)}
         arguments = places | options | {"format": "binary"}
         path, distributed = self._loaded.home / folder.DML / script, bool(options.get("tasks"))

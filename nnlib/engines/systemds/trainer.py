@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nnlib.common.arrays import Array
+from nnlib.common.arrays import Array, as_input
+from nnlib.common.dtypes import DType
 from nnlib.common.errors import EngineError
 from nnlib.dml import library, setup_block
 from nnlib.engines.systemds.job import Job
@@ -129,9 +130,13 @@ class Trainer:
             | dml_files.numbered("Y", [part.targets[name] for name in targets])
             for part in data
         ]
+        types = dml_files.numbered("X", data[0].input_types)
         for name in arrays[0]:
-            matrices = [dml_files.as_matrix(part[name]) for part in arrays]
-            binary_blocks.write(job.folder / name, np.concatenate(matrices) if matrices[1:] else matrices[0])
+            dtype = types.get(name, DType.FLOAT)
+            parts = [part[name] for part in arrays]
+            if len(parts) > 1:  # in one type first, since NumPy would join integers and floats as floats
+                parts = [np.concatenate([dml_files.as_matrix(as_input(part, np, dtype)) for part in parts])]
+            dml_files.write_input(job.folder / name, parts[0], dtype)
         dml_files.write_weights(job.folder / dml_files.WEIGHTS, state.params, self._files)
         names = [dml_files.WEIGHTS, _TRAINED, *arrays[0]]
         if state.slots:

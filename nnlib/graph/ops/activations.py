@@ -1,58 +1,87 @@
 """Element-wise functions of one tensor. nnlib states each formula."""
 
-from dataclasses import dataclass
+import math
+from typing import Self
 
-from nnlib.graph.core import Op
+from nnlib.common.dtypes import DType, is_whole
+from nnlib.graph.attributes import DEFAULT
+from nnlib.graph.op import Family, Op, Order
 
 
 class Elementwise(Op):
     """Each result depends on the same cell of the input alone."""
 
+    family = Family.ACTIVATION
 
-@dataclass(frozen=True)
+    def permuted(self, order: Order) -> Self | None:
+        return self
+
+
 class Relu(Elementwise):
-    slope: float = 0.0
-    threshold: float = 0.0
-    ceiling: float | None = None
+    kinked_at_zero = True
+
+    slope: float = DEFAULT
+    threshold: float = DEFAULT
+    ceiling: float | None = DEFAULT
+
+    def keeps(self, dtype: DType) -> bool:
+        return dtype is DType.INTEGER and not self.slope and is_whole(self.threshold) and is_whole(self.ceiling or 0)
 
 
-@dataclass(frozen=True)
 class Elu(Elementwise):
-    alpha: float = 1.0
+    kinked_at_zero = True
+
+    alpha: float = DEFAULT
 
 
-@dataclass(frozen=True)
 class HardSigmoid(Elementwise):
     needs = ("y",)
 
     slope: float
 
 
-@dataclass(frozen=True)
 class Clip(Elementwise):
     low: float
     high: float
 
+    def keeps(self, dtype: DType) -> bool:
+        return dtype is DType.INTEGER and all(is_whole(bound) or math.isinf(bound) for bound in (self.low, self.high))
 
-@dataclass(frozen=True)
+
 class Shrink(Elementwise):
     threshold: float
-    soft: bool = False
+    soft: bool = DEFAULT
 
 
-@dataclass(frozen=True)
 class Rescale(Elementwise):
     needs = ()
 
-    scale: float = 1.0
-    shift: float = 0.0
+    scale: float = DEFAULT
+    shift: float = DEFAULT
+
+    def keeps(self, dtype: DType) -> bool:
+        return dtype is DType.INTEGER and is_whole(self.scale) and is_whole(self.shift)
+
+    @property
+    def can_overflow(self) -> bool:
+        return True
 
 
-@dataclass(frozen=True)
 class Power(Elementwise):
     exponent: float
-    scale: float = 1.0
-    shift: float = 0.0
+    scale: float = DEFAULT
+    shift: float = DEFAULT
+
+    def keeps(self, dtype: DType) -> bool:
+        return (
+            dtype is DType.INTEGER
+            and self.exponent >= 0
+            and all(map(is_whole, (self.exponent, self.scale, self.shift)))
+        )
+
+    @property
+    def can_overflow(self) -> bool:
+        return True
 
 
 class Sigmoid(Elementwise):
@@ -67,7 +96,9 @@ class Exp(Elementwise):
     needs = ("y",)
 
 
-class Absolute(Elementwise): ...
+class Absolute(Elementwise):
+    def keeps(self, dtype: DType) -> bool:
+        return dtype is DType.INTEGER
 
 
 class Gelu(Elementwise): ...
@@ -82,7 +113,8 @@ class LogSigmoid(Elementwise): ...
 class Mish(Elementwise): ...
 
 
-class Selu(Elementwise): ...
+class Selu(Elementwise):
+    kinked_at_zero = True
 
 
 class Silu(Elementwise): ...

@@ -1,10 +1,14 @@
 """Element-wise functions of several tensors."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import ClassVar
 
+from nnlib.common.dtypes import DType
 from nnlib.common.shapes import Shape
-from nnlib.graph.core import Op, Tensor
-from nnlib.graph.shape_rules import broadcast, check_aligned
+from nnlib.graph.attributes import DEFAULT
+from nnlib.graph.op import Family, Layout, Op
+from nnlib.graph.shape_rules import broadcast, check_aligned, count
+from nnlib.graph.tensors import Tensor
 
 
 def _is_off_the_batch(operand: Tensor, meets_batch: bool) -> bool:
@@ -15,6 +19,9 @@ def _is_off_the_batch(operand: Tensor, meets_batch: bool) -> bool:
 class Broadcasting(Op):
     """The operands' last axes meet, as in NumPy."""
 
+    family = Family.MERGE
+    layout = Layout.BROADCAST
+
     def infer(self, *shapes: Shape) -> list[Shape]:
         return [broadcast(*shapes)]
 
@@ -22,45 +29,83 @@ class Broadcasting(Op):
         rank = max(operand.rank for operand in operands)
         return any(_is_off_the_batch(operand, operand.rank == rank) for operand in operands)
 
-
-@dataclass(frozen=True)
-class Add(Broadcasting):
-    operands = needs = ("*xs",)
-
-    weights: tuple[float, ...] | None = None
+    def keeps(self, dtype: DType) -> bool:
+        return dtype is DType.INTEGER
 
 
-class Multiply(Broadcasting):
-    operands = needs = ("*xs",)
+class Variadic(Broadcasting):
+    """It combines any number of operands, a pair at a time."""
+
+    operands = ("*xs",)
+    needs: ClassVar[tuple[str, ...]] = ("*xs",)
+
+    def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count((*result, max(len(operands) - 1, 1)))
+
+
+class Add(Variadic):
+    weights: tuple[float, ...] | None = DEFAULT
+
+    def keeps(self, dtype: DType) -> bool:
+        return dtype is DType.INTEGER and self.weights is None
+
+    @property
+    def can_overflow(self) -> bool:
+        return True
+
+
+class Multiply(Variadic):
+    def keeps(self, dtype: DType) -> bool:
+        return True
+
+    @property
+    def can_overflow(self) -> bool:
+        return True
 
 
 class Subtract(Broadcasting):
     operands = needs = ("a", "b")
 
+    @property
+    def can_overflow(self) -> bool:
+        return True
+
 
 class Divide(Broadcasting):
     operands = needs = ("a", "b")
+
+    def keeps(self, dtype: DType) -> bool:
+        return False
 
 
 class Mod(Broadcasting):
     operands = needs = ("a", "b")
 
 
-class Maximum(Broadcasting):
-    operands = ("*xs",)
+class FloorDivide(Broadcasting):
+    operands = fixed = ("a", "b")
+
+
+class Extremum(Variadic):
     needs = ("y", "*xs")
 
-
-class Minimum(Broadcasting):
-    operands = ("*xs",)
-    needs = ("y", "*xs")
+    def keeps(self, dtype: DType) -> bool:
+        return True
 
 
-@dataclass(frozen=True)
+class Maximum(Extremum): ...
+
+
+class Minimum(Extremum): ...
+
+
 class Aligned(Op):
     """The further operands' axes meet those of the first from `axis` on."""
 
-    axis: int = 1
+    family = Family.NORMALIZATION
+    layout = Layout.ALIGNED
+
+    axis: int = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         for operand in shapes[1:]:
@@ -81,6 +126,8 @@ class Shift(Aligned):
 
 
 class Prelu(Op):
+    family = Family.ACTIVATION
+    layout = Layout.PER_SAMPLE
     operands = needs = ("x", "slope")
 
     def infer(self, *shapes: Shape) -> list[Shape]:

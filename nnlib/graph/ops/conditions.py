@@ -1,50 +1,53 @@
 """Ops that decide between values. True is 1 and false 0."""
 
-from dataclasses import dataclass
-
+from nnlib.common.dtypes import DType
 from nnlib.common.errors import check_choice
 from nnlib.common.shapes import Shape, show_shape
-from nnlib.graph.core import Op, Tensor
+from nnlib.graph.attributes import DEFAULT
+from nnlib.graph.op import Op
 from nnlib.graph.ops.activations import Elementwise
 from nnlib.graph.ops.arithmetic import Broadcasting
+from nnlib.graph.tensors import Tensor
 from nnlib.layers.conditions import RELATIONS, ROUNDINGS
 
 
-@dataclass(frozen=True)
 class Compare(Elementwise):
-    fixed = labels = ("x",)
+    fixed = labels = any_type = ("x",)
 
     relation: str
-    value: float = 0.0
+    value: float = DEFAULT
 
-    def __post_init__(self) -> None:
+    def check_attributes(self) -> None:
         check_choice("relation", self.relation, RELATIONS)
 
+    def result_type(self, operand_type: DType) -> DType:
+        return DType.BOOLEAN
 
-@dataclass(frozen=True)
+
 class Rounded(Elementwise):
     fixed = ("x",)
 
     way: str
 
-    def __post_init__(self) -> None:
+    def check_attributes(self) -> None:
         check_choice("way", self.way, ROUNDINGS)
 
-
-class CheckExact(Elementwise):
-    fixed = ("x",)
+    def keeps(self, dtype: DType) -> bool:
+        return dtype is DType.INTEGER
 
 
 class Where(Broadcasting):
     operands = needs = ("condition", "a", "b")
-    fixed = labels = ("condition",)
+    fixed = labels = any_type = ("condition",)
+
+    def keeps(self, dtype: DType) -> bool:
+        return True
 
 
-@dataclass(frozen=True)
 class Causal(Op):
     needs = ()
 
-    fill: float = 0.0
+    fill: float = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         if len(shapes[0]) < 2:

@@ -1,23 +1,24 @@
 """The end of a single-shot detector. Neither op has a DML form."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from nnlib.common.shapes import Shape, show_shape
-from nnlib.graph.core import Op, Tensor
+from nnlib.graph.attributes import DEFAULT
+from nnlib.graph.op import Op
 from nnlib.graph.shape_rules import count
+from nnlib.graph.tensors import Tensor
 
 
-@dataclass(frozen=True)
 class PriorBoxes(Op):
     operands = fixed = ("features", "image")
 
     widths: tuple[float, ...]
     heights: tuple[float, ...]
     variances: tuple[float, ...]
-    offset: float = 0.5
-    step: tuple[float, ...] | None = None
-    image_size: tuple[int, ...] | None = None
-    clip: bool = False
+    offset: float = DEFAULT
+    step: tuple[float, ...] | None = DEFAULT
+    image_size: tuple[int, ...] | None = DEFAULT
+    clip: bool = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         if any(len(shape) != 4 for shape in shapes):
@@ -28,7 +29,6 @@ class PriorBoxes(Op):
         return True
 
 
-@dataclass(frozen=True)
 class Detect(Op):
     """Its backward function refuses to run."""
 
@@ -37,15 +37,15 @@ class Detect(Op):
     needs = ()
 
     classes: int
-    background: int = 0
-    coding: str = "corner"
-    use_variances: bool = True
-    shared_boxes: bool = True
-    threshold: float | None = None
-    candidates: int | None = None
-    overlap: float = 0.3
-    decay: float = 1.0
-    keep: int | None = None
+    background: int = DEFAULT
+    coding: str = DEFAULT
+    use_variances: bool = DEFAULT
+    shared_boxes: bool = DEFAULT
+    threshold: float | None = DEFAULT
+    candidates: int | None = DEFAULT
+    overlap: float = DEFAULT
+    decay: float = DEFAULT
+    keep: int | None = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         shifts, scores, priors = shapes
@@ -59,3 +59,6 @@ class Detect(Op):
 
     def mixes_samples(self, *operands: Tensor) -> bool:
         return True
+
+    def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count(operands[1])

@@ -1,44 +1,46 @@
 """Ops that take or give positions."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
+from nnlib.common.dtypes import DType
 from nnlib.common.shapes import Shape, show_shape
-from nnlib.graph.core import Op, Tensor
-from nnlib.graph.shape_rules import axis_of, replaced
+from nnlib.graph.attributes import DEFAULT
+from nnlib.graph.op import Family, Op
+from nnlib.graph.shape_rules import axis_of, count, replaced
+from nnlib.graph.tensors import Tensor
 
-_MOST_ROWS = 2**24
+_MOST_DEPTH = 2**24
 
 
 class Embedding(Op):
     operands = needs = ("indices", "table")
-    fixed = labels = ("indices",)
+    fixed = labels = any_type = ("indices",)
+    family = Family.DENSE
+    moves = True
 
     def infer(self, *shapes: Shape) -> list[Shape]:
-        indices, (rows, width) = shapes
-        if (rows or 0) > _MOST_ROWS:
-            raise ValueError(f"it has {rows} rows, and float32 counts only to {_MOST_ROWS}")
+        indices, (_, width) = shapes
         return [(*indices, width)]
 
 
-@dataclass(frozen=True)
 class OneHot(Op):
-    operands = fixed = labels = ("indices",)
+    operands = fixed = labels = any_type = ("indices",)
 
     depth: int
 
     def infer(self, *shapes: Shape) -> list[Shape]:
-        if not 0 < self.depth <= _MOST_ROWS:
-            raise ValueError(f"its depth is {self.depth}, but must be from 1 to {_MOST_ROWS}")
+        if not 0 < self.depth <= _MOST_DEPTH:
+            raise ValueError(f"its depth is {self.depth}, but must be from 1 to {_MOST_DEPTH}")
         return [(*shapes[0], self.depth)]
 
 
-@dataclass(frozen=True)
 class TopK(Op):
-    fixed = ("x",)
+    fixed = any_type = ("x",)
 
-    k: int = 1
-    axis: int = -1
-    last_wins: bool = False
+    k: int = DEFAULT
+    axis: int = DEFAULT
+    last_wins: bool = DEFAULT
+    integers: bool = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         (x,) = shapes
@@ -48,3 +50,9 @@ class TopK(Op):
 
     def mixes_samples(self, *operands: Tensor) -> bool:
         return self.axis % operands[0].rank == 0
+
+    def result_type(self, operand_type: DType) -> DType:
+        return DType.INTEGER if self.integers else DType.FLOAT
+
+    def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count(operands[0])

@@ -1,13 +1,16 @@
 """Dense layers and convolutions."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import cast
 
 from nnlib.common import geometry
+from nnlib.common.dtypes import DType
 from nnlib.common.geometry import Padding, PerAxis
 from nnlib.common.shapes import Shape, show_shape
-from nnlib.graph.core import Op, Tensor
+from nnlib.graph.attributes import DEFAULT
+from nnlib.graph.op import Family, Layout, Op
 from nnlib.graph.shape_rules import axis_of, channels_of, count, resized, unify
+from nnlib.graph.tensors import Tensor
 
 _OPERANDS: tuple[str, ...] = ("x", "kernel", "bias")
 
@@ -17,11 +20,19 @@ def _check_width(x: Shape, found: int | None, wanted: int | None) -> None:
         raise ValueError(f"the kernel takes {wanted} features, but the input {show_shape(x)} has {found}")
 
 
-@dataclass(frozen=True)
-class Dense(Op):
+class Product(Op):
+    """A sum of products, which starts from its bias and so does no other arithmetic."""
+
+    def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return 0
+
+
+class Dense(Product):
+    family = Family.DENSE
+    layout = Layout.CHANNEL_PRODUCT
     operands = needs = _OPERANDS
 
-    axis: int = -1
+    axis: int = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         x, kernel = shapes[:2]
@@ -32,16 +43,20 @@ class Dense(Op):
     def mixes_samples(self, *operands: Tensor) -> bool:
         return self.axis % operands[0].rank == 0
 
+    def multiply_adds(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count((*result, *operands[1][1:]))
 
-@dataclass(frozen=True)
-class Conv(Op):
+
+class Conv(Product):
+    family = Family.CONVOLUTION
+    layout = Layout.SPATIAL
     operands = needs = _OPERANDS
 
-    stride: PerAxis = 1
-    padding: Padding = 0
-    dilation: PerAxis = 1
-    groups: int = 1
-    channels_last: bool = False
+    stride: PerAxis = DEFAULT
+    padding: Padding = DEFAULT
+    dilation: PerAxis = DEFAULT
+    groups: int = DEFAULT
+    channels_last: bool = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         filters, width, *window = cast(tuple[int, ...], shapes[1])
@@ -52,17 +67,21 @@ class Conv(Op):
 
         return [resized(shapes[0], self.channels_last, rule, filters)]
 
+    def multiply_adds(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count((*result, *operands[1][1:]))
 
-@dataclass(frozen=True)
-class ConvTranspose(Op):
+
+class ConvTranspose(Product):
+    family = Family.CONVOLUTION
+    layout = Layout.SPATIAL
     operands = needs = _OPERANDS
 
-    stride: PerAxis = 1
-    padding: Padding = 0
-    output_padding: PerAxis = 0
-    dilation: PerAxis = 1
-    groups: int = 1
-    channels_last: bool = False
+    stride: PerAxis = DEFAULT
+    padding: Padding = DEFAULT
+    output_padding: PerAxis = DEFAULT
+    dilation: PerAxis = DEFAULT
+    groups: int = DEFAULT
+    channels_last: bool = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         filters, width, *window = cast(tuple[int, ...], shapes[1])
@@ -74,12 +93,15 @@ class ConvTranspose(Op):
 
         return [resized(shapes[0], self.channels_last, rule, width * self.groups)]
 
+    def multiply_adds(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count((*operands[0], *operands[1][1:]))  # each cell of the input is spread over one window
 
-@dataclass(frozen=True)
-class Dot(Op):
+
+class Dot(Product):
+    family = Family.MERGE
     operands = needs = ("a", "b")
 
-    axes: tuple[int, int] = (1, 1)
+    axes: tuple[int, int] = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         (a, b), (i, j) = shapes, self.axes
@@ -88,12 +110,22 @@ class Dot(Op):
         unify((a[axis_of(a, i)],), (b[axis_of(b, j)],))
         return [(a[0], *(a[1:i] + a[i + 1 :] + b[1:j] + b[j + 1 :] or (1,)))]
 
+    def keeps(self, dtype: DType) -> bool:
+        return dtype is DType.INTEGER
 
-@dataclass(frozen=True)
-class Matmul(Op):
+    @property
+    def can_overflow(self) -> bool:
+        return True
+
+    def multiply_adds(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count((*result, operands[0][self.axes[0]] or operands[1][self.axes[1]]))
+
+
+class Matmul(Product):
+    family = Family.SEQUENCE
     operands = needs = ("a", "b")
 
-    transpose_b: bool = False
+    transpose_b: bool = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         a, b = shapes
@@ -101,3 +133,13 @@ class Matmul(Op):
             raise ValueError(f"{show_shape(a)} holds no matrix for each sample")
         inner, columns = b[-2:][:: -1 if self.transpose_b else 1]
         return [(*unify((*a[:-2], a[-1]), (*b[:-2], inner))[:-1], a[-2], columns)]
+
+    def keeps(self, dtype: DType) -> bool:
+        return dtype is DType.INTEGER
+
+    @property
+    def can_overflow(self) -> bool:
+        return True
+
+    def multiply_adds(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count((*result, operands[0][-1] or operands[1][-1 if self.transpose_b else -2]))

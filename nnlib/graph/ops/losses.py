@@ -1,12 +1,13 @@
 """Losses and accuracy: one number for a whole batch."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import ClassVar
 
 from nnlib.common.shapes import Shape, show_shape
-from nnlib.graph.core import Op, Tensor
+from nnlib.graph.attributes import DEFAULT
+from nnlib.graph.op import Op
 from nnlib.graph.shape_rules import axis_of, count
+from nnlib.graph.tensors import Tensor
 
 
 def _check_cells(target: Shape, wanted: Shape) -> None:
@@ -24,6 +25,9 @@ class LossOp(Op):
     def mixes_samples(self, *operands: Tensor) -> bool:
         return True
 
+    def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count(operands[0])
+
 
 class SampleLabelled(LossOp):
     operands = needs = ("x", "labels")
@@ -35,10 +39,9 @@ class SampleLabelled(LossOp):
         return [()]
 
 
-@dataclass(frozen=True)
 class PositionLabelled(SampleLabelled):
-    axis: int = -1
-    ignore_label: int | None = None
+    axis: int = DEFAULT
+    ignore_label: int | None = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         x, axis = shapes[0], axis_of(shapes[0], self.axis)
@@ -48,49 +51,44 @@ class PositionLabelled(SampleLabelled):
         return [()]
 
 
-@dataclass(frozen=True)
 class SparseCategoricalCrossentropy(PositionLabelled):
-    from_logits: bool = False
-    ceiling: float = math.inf
-    reduction: str = "mean"
+    from_logits: bool = DEFAULT
+    ceiling: float = DEFAULT
+    reduction: str = DEFAULT
 
 
-@dataclass(frozen=True)
 class Accuracy(PositionLabelled):
     fixed = ("x", "labels")
 
-    top_k: int = 1
+    top_k: int = DEFAULT
 
 
-@dataclass(frozen=True)
 class BinaryCrossentropy(LossOp):
     operands = needs = ("x", "target")
     fixed = labels = ("target",)
 
-    from_logits: bool = False
-    ignore_label: int | None = None
-    reduction: str = "mean"
+    from_logits: bool = DEFAULT
+    ignore_label: int | None = DEFAULT
+    reduction: str = DEFAULT
 
 
 class NegativeLogLikelihood(SampleLabelled): ...
 
 
-@dataclass(frozen=True)
 class ClassHinge(SampleLabelled):
-    squared: bool = False
+    squared: bool = DEFAULT
 
 
 class EuclideanLoss(LossOp):
     operands = needs = ("x", "target")
 
 
-@dataclass(frozen=True)
 class ContrastiveLoss(LossOp):
     operands = needs = ("a", "b", "similar")
     fixed = labels = ("similar",)
 
-    margin: float = 1.0
-    legacy: bool = False
+    margin: float = DEFAULT
+    legacy: bool = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         _check_cells(shapes[2], (None,))

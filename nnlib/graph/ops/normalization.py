@@ -1,11 +1,16 @@
 """Ops that divide by a measure of their input's size."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
+from nnlib.common.dtypes import DType
 from nnlib.common.errors import check_choice
 from nnlib.common.shapes import Shape
-from nnlib.graph.core import ModalOp, Op, Tensor
-from nnlib.graph.shape_rules import axis_of, check_aligned
+from nnlib.graph.attributes import DEFAULT
+from nnlib.graph.op import Family, ModalOp, Op, Order, permuted_axis
+from nnlib.graph.shape_rules import axis_of, check_aligned, count, unify
+from nnlib.graph.tensors import Tensor
 from nnlib.layers.reductions import KINDS
 
 
@@ -19,15 +24,15 @@ class Averaging:
     offset: float = 0.0
 
 
-@dataclass(frozen=True)
 class BatchNorm(ModalOp):
+    family = Family.NORMALIZATION
     operands = ("x", "moving_mean", "moving_variance", "gamma", "beta", "count")
     fixed = ("moving_mean", "moving_variance", "count")
     needs = ("x", "stats", "gamma", "beta")
     cache = "stats"
 
-    axis: int = -1
-    epsilon: float = 0.001
+    axis: int = DEFAULT
+    epsilon: float = DEFAULT
     averaging: Averaging | None = None
 
     def infer(self, *shapes: Shape) -> list[Shape]:
@@ -37,18 +42,22 @@ class BatchNorm(ModalOp):
     def mixes_samples(self, *operands: Tensor) -> bool:
         return bool(self.training) or self.axis % operands[0].rank == 0
 
+    @property
+    def moves_statistics(self) -> bool:
+        return self.averaging is not None and self.training is not False
 
-def moves_statistics(op: Op) -> bool:
-    return isinstance(op, BatchNorm) and op.averaging is not None and op.training is not False
+    def permuted(self, order: Order) -> Self | None:
+        return replace(self, axis=permuted_axis(self.axis, order))
 
 
-@dataclass(frozen=True)
 class Lrn(Op):
-    size: int = 5
-    alpha: float = 1.0
-    beta: float = 0.75
-    k: float = 1.0
-    within_channel: bool = False
+    family = Family.NORMALIZATION
+
+    size: int = DEFAULT
+    alpha: float = DEFAULT
+    beta: float = DEFAULT
+    k: float = DEFAULT
+    within_channel: bool = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         if self.size % 2 == 0:
@@ -56,11 +65,10 @@ class Lrn(Op):
         return [shapes[0]]
 
 
-@dataclass(frozen=True)
 class AlongAxis(Op):
     """An op whose every result reads a whole line of its input."""
 
-    axis: int | tuple[int, ...] = -1
+    axis: int | tuple[int, ...] = DEFAULT
 
     def axes(self, x: Shape) -> list[int]:
         return [axis_of(x, axis) for axis in (self.axis if isinstance(self.axis, tuple) else [self.axis])]
@@ -73,41 +81,87 @@ class AlongAxis(Op):
     def mixes_samples(self, *operands: Tensor) -> bool:
         return 0 in self.axes(operands[0].shape)
 
+    def permuted(self, order: Order) -> Self | None:
+        if isinstance(self.axis, tuple):
+            return replace(self, axis=tuple(permuted_axis(axis, order) for axis in self.axis))
+        return replace(self, axis=permuted_axis(self.axis, order))
 
-@dataclass(frozen=True)
+
 class L2Normalize(AlongAxis):
-    epsilon: float = 1e-12
+    family = Family.NORMALIZATION
+
+    epsilon: float = DEFAULT
 
 
-@dataclass(frozen=True)
 class Standardize(AlongAxis):
-    epsilon: float = 0.001
+    family = Family.NORMALIZATION
+
+    epsilon: float = DEFAULT
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reduce(AlongAxis):
+class LayerNorm(AlongAxis):
+    operands = needs = ("x", "gamma", "beta")
+    family = Family.NORMALIZATION
+
+    epsilon: float = DEFAULT
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        x, *vectors = shapes
+        (y,), axes = super().infer(x), self.axes(x)
+        if axes != list(range(axes[0], axes[0] + len(axes))):
+            raise ValueError(f"axis is {self.axis}, but must name neighbouring axes in rising order")
+        for vector in vectors:
+            unify(vector, x[axes[0] : axes[-1] + 1])
+        return [y]
+
+    def permuted(self, order: Order) -> Self | None:
+        return None if isinstance(self.axis, tuple) else super().permuted(order)
+
+    def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count((*result, min(len(operands), 2)))  # standardising, and then scaling
+
+
+class Reduce(AlongAxis, kw_only=True):
+    family = Family.POOLING
     needs = ("x", "y")
 
     kind: str
-    keepdims: bool = False
+    keepdims: bool = DEFAULT
 
-    def __post_init__(self) -> None:
+    def check_attributes(self) -> None:
         check_choice("kind", self.kind, KINDS)
 
     def infer(self, *shapes: Shape) -> list[Shape]:
-        ((x,), axes) = super().infer(*shapes), self.axes(shapes[0])
+        (x,) = super().infer(*shapes)
+        axes = self.axes(x)
         return [tuple(1 if axis in axes else size for axis, size in enumerate(x) if self.keepdims or axis not in axes)]
+
+    def keeps(self, dtype: DType) -> bool:
+        return self.kind in ("max", "min") or (dtype is DType.INTEGER and self.kind != "mean")
+
+    @property
+    def can_overflow(self) -> bool:
+        return self.kind in ("sum", "prod")
+
+    def permuted(self, order: Order) -> Self | None:
+        return super().permuted(order) if self.keepdims else None
+
+    def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count(operands[0])
 
 
 class Softmax(AlongAxis):
+    family = Family.ACTIVATION
     needs = ("y",)
 
 
 class LogSoftmax(AlongAxis):
+    family = Family.ACTIVATION
     needs = ("y",)
 
 
 class Sparsemax(Op):
+    family = Family.ACTIVATION
     needs = ("y",)
 
     def mixes_samples(self, *operands: Tensor) -> bool:

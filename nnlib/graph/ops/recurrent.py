@@ -1,33 +1,37 @@
 """Recurrent layers, after the dense layer on their input. nnlib states each step."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import ClassVar
 
 from nnlib.common.errors import check_choice
 from nnlib.common.shapes import Shape, show_shape
-from nnlib.graph.core import ModalOp, Tensor
+from nnlib.graph.attributes import DEFAULT
+from nnlib.graph.op import Family, ModalOp
+from nnlib.graph.shape_rules import count
+from nnlib.graph.tensors import Tensor
 from nnlib.layers.cells import ACTIVATIONS
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recurrent(ModalOp):
+class Recurrent(ModalOp, kw_only=True):
     """The results are the sequence, then the last states."""
 
+    family = Family.SEQUENCE
     gates: ClassVar[int]
     states: ClassVar[int] = 1
     fixed = ("mask", "carry")
     labels = ("mask", "carry")
+    any_type = ("mask",)
     needs = ("steps",)
     cache = "steps"
     several_results = True
 
-    activation: str = "tanh"
-    slope: float = 0.2
-    backwards: bool = False
-    time_first: bool = False
-    dropout: float = 0.0
+    activation: str = DEFAULT
+    slope: float = DEFAULT
+    backwards: bool = DEFAULT
+    time_first: bool = DEFAULT
+    dropout: float = DEFAULT
 
-    def __post_init__(self) -> None:
+    def check_attributes(self) -> None:
         for name in "activation", "gate":
             check_choice(name, getattr(self, name, "sigmoid"), [*ACTIVATIONS, "hard_sigmoid"])
 
@@ -40,25 +44,33 @@ class Recurrent(ModalOp):
     def mixes_samples(self, *operands: Tensor) -> bool:
         return self.time_first
 
+    @property
+    def is_always_random(self) -> bool:
+        return bool(self.dropout and self.training)
+
+    def multiply_adds(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count((*operands[0][:2], *operands[1]))
+
+    def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count(operands[0])
+
 
 class Rnn(Recurrent):
     gates = 1
     operands = ("x", "kernel", "h", "mask", "carry")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Lstm(Recurrent):
+class Lstm(Recurrent, kw_only=True):
     gates = 4
     states = 2
     operands = ("x", "kernel", "h", "c", "mask", "carry")
 
-    gate: str = "sigmoid"
+    gate: str = DEFAULT
 
 
-@dataclass(frozen=True, kw_only=True)
-class Gru(Recurrent):
+class Gru(Recurrent, kw_only=True):
     gates = 3
     operands = ("x", "kernel", "bias", "h", "mask", "carry")
 
-    gate: str = "sigmoid"
-    reset_after: bool = False
+    gate: str = DEFAULT
+    reset_after: bool = DEFAULT

@@ -2,24 +2,30 @@
 
 import itertools
 import math
-from dataclasses import dataclass
-from typing import cast
+from dataclasses import replace
+from typing import Self, cast
 
 from nnlib.common import geometry
 from nnlib.common.geometry import PerAxis
 from nnlib.common.shapes import MAX_AXES, Shape, show_shape
-from nnlib.graph.core import Op, Tensor
+from nnlib.graph.attributes import DEFAULT
+from nnlib.graph.op import Family, Op, Order, permuted_axis
 from nnlib.graph.shape_rules import ROOMY, axis_of, count, replaced, unify
+from nnlib.graph.tensors import Tensor
 
 _USUAL_STEPS = 16
 """Stands in for a free length in sizing a batch."""
 
 
-@dataclass(frozen=True)
-class Reshape(Op):
+class Move(Op):
+    family = Family.SHAPE
+    moves = True
+
+
+class Reshape(Move):
     shape: tuple[int, ...]
-    start: int = 1
-    stop: int | None = None
+    start: int = DEFAULT
+    stop: int | None = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         (x,) = shapes
@@ -46,12 +52,11 @@ class Reshape(Op):
         return self.start == 0
 
 
-@dataclass(frozen=True)
-class Flatten(Op):
+class Flatten(Move):
     backward_of = "reshape"
 
-    start: int = 1
-    stop: int | None = None
+    start: int = DEFAULT
+    stop: int | None = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         return Reshape((-1,), self.start, self.stop).infer(*shapes)
@@ -60,8 +65,7 @@ class Flatten(Op):
         return self.start == 0
 
 
-@dataclass(frozen=True)
-class Transpose(Op):
+class Transpose(Move):
     needs = ()
 
     axes: tuple[int, ...]
@@ -76,13 +80,12 @@ class Transpose(Op):
         return self.axes[0] != 0
 
 
-@dataclass(frozen=True)
-class CropLike(Op):
+class CropLike(Move):
     operands = ("x", "like")
-    fixed = ("like",)
+    fixed = any_type = ("like",)
 
-    axis: int = 2
-    offset: PerAxis = 0
+    axis: int = DEFAULT
+    offset: PerAxis = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         x, like = shapes
@@ -98,11 +101,11 @@ class CropLike(Op):
         return self.axis == 0
 
 
-@dataclass(frozen=True)
-class Concat(Op):
+class Concat(Move):
+    family = Family.MERGE
     operands = needs = ("*xs",)
 
-    axis: int = -1
+    axis: int = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         try:
@@ -115,13 +118,15 @@ class Concat(Op):
     def mixes_samples(self, *operands: Tensor) -> bool:
         return self.axis % operands[0].rank == 0
 
+    def permuted(self, order: Order) -> Self | None:
+        return replace(self, axis=permuted_axis(self.axis, order))
 
-@dataclass(frozen=True)
-class Split(Op):
+
+class Split(Move):
     several_results = True
 
     at: int | tuple[int, ...]
-    axis: int = -1
+    axis: int = DEFAULT
 
     @property
     def parts(self) -> int:
@@ -141,19 +146,24 @@ class Split(Op):
     def mixes_samples(self, *operands: Tensor) -> bool:
         return self.axis % operands[0].rank == 0
 
+    def permuted(self, order: Order) -> Self | None:
+        return replace(self, axis=permuted_axis(self.axis, order))
 
-class StopGradient(Op):
+
+class StopGradient(Move):
     """The identity, through which no gradient flows. It needs no call in any target."""
 
     fixed = ("x",)
 
+    def permuted(self, order: Order) -> Self | None:
+        return self
 
-@dataclass(frozen=True)
-class StridedSlice(Op):
+
+class StridedSlice(Move):
     axis: int
-    start: int | None = None
-    stop: int | None = None
-    step: int = 1
+    start: int | None = DEFAULT
+    stop: int | None = DEFAULT
+    step: int = DEFAULT
 
     def cells(self, size: int) -> range:
         return range(size)[self.start : self.stop : self.step]
@@ -170,9 +180,11 @@ class StridedSlice(Op):
     def mixes_samples(self, *operands: Tensor) -> bool:
         return self.axis % operands[0].rank == 0
 
+    def permuted(self, order: Order) -> Self | None:
+        return replace(self, axis=permuted_axis(self.axis, order))
 
-@dataclass(frozen=True)
-class Tile(Op):
+
+class Tile(Move):
     needs = ()
 
     axis: int
@@ -188,8 +200,11 @@ class Tile(Op):
     def mixes_samples(self, *operands: Tensor) -> bool:
         return self.axis % operands[0].rank == 0
 
+    def permuted(self, order: Order) -> Self | None:
+        return replace(self, axis=permuted_axis(self.axis, order))
 
-class FoldSteps(Op):
+
+class FoldSteps(Move):
     backward_of = "reshape"
 
     def infer(self, *shapes: Shape) -> list[Shape]:
@@ -199,9 +214,9 @@ class FoldSteps(Op):
         return rows * (operands[0].shape[1] or _USUAL_STEPS)
 
 
-class UnfoldSteps(Op):
+class UnfoldSteps(Move):
     operands = ("x", "like")
-    fixed = ("like",)
+    fixed = any_type = ("like",)
     backward_of = "reshape"
 
     def infer(self, *shapes: Shape) -> list[Shape]:

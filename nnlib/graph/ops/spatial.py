@@ -1,17 +1,21 @@
 """Ops that resize the spatial axes and keep the channels."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from nnlib.common import geometry
+from nnlib.common.dtypes import DType
 from nnlib.common.geometry import Margins, Padding, PerAxis
 from nnlib.common.shapes import Shape
-from nnlib.graph.core import Op
-from nnlib.graph.shape_rules import channels_of, resized, unify
+from nnlib.graph.attributes import DEFAULT
+from nnlib.graph.op import Family, Layout, Op
+from nnlib.graph.shape_rules import channels_of, count, resized, unify
 
 
-@dataclass(frozen=True, kw_only=True)
-class Spatial(Op):
-    channels_last: bool = False
+class Spatial(Op, kw_only=True):
+    family = Family.POOLING
+    layout = Layout.SPATIAL
+
+    channels_last: bool = DEFAULT
 
     def resize(self, sizes: list[int]) -> list[int]:
         raise NotImplementedError
@@ -20,67 +24,80 @@ class Spatial(Op):
         return [resized(shapes[0], self.channels_last, self.resize)]
 
 
-@dataclass(frozen=True)
 class Pool(Spatial):
     window: PerAxis
-    stride: PerAxis = 1
-    padding: Padding = 0
-    ceil: bool = False
+    stride: PerAxis = DEFAULT
+    padding: Padding = DEFAULT
+    ceil: bool = DEFAULT
 
     def resize(self, sizes: list[int]) -> list[int]:
         return [sweep.count for sweep in geometry.sweeps(sizes, self.window, self.stride, self.padding, ceil=self.ceil)]
 
+    def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count((*result, *geometry.per_axis("window", self.window, len(result) - 2)))
 
-@dataclass(frozen=True)
+
 class MaxPool(Pool):
     needs = ("x", "y")
 
+    def keeps(self, dtype: DType) -> bool:
+        return dtype is DType.INTEGER
 
-@dataclass(frozen=True)
+
 class MaxPoolPositions(Pool):
     fixed = ("x",)
 
 
-@dataclass(frozen=True)
 class Unpool(Op):
+    family = Family.POOLING
+    moves = True
     operands = ("x", "positions")
     fixed = labels = needs = ("positions",)
 
     size: tuple[int, ...]
-    to_all: bool = False
+    to_all: bool = DEFAULT
     """Every cell gets the gradient of its position, even one that a later cell has overwritten there."""
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         x = unify(*shapes)
         return [(x[0], channels_of(x, channels_last=False), *geometry.positive("size", self.size, len(x) - 2))]
 
+    def keeps(self, dtype: DType) -> bool:
+        return False
 
-@dataclass(frozen=True)
+
 class AvgPool(Pool):
-    count_padding: bool = False
+    count_padding: bool = DEFAULT
 
 
-@dataclass(frozen=True)
 class GlobalPool(Op):
-    keepdims: bool = False
-    channels_last: bool = False
+    family = Family.POOLING
+    layout = Layout.SPATIAL
+
+    keepdims: bool = DEFAULT
+    channels_last: bool = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         (x,) = shapes
         channels, ones = channels_of(x, self.channels_last), (1,) * (len(x) - 2) * self.keepdims
         return [(x[0], *ones, channels) if self.channels_last else (x[0], channels, *ones)]
 
+    def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count(operands[0])
 
-@dataclass(frozen=True)
+
 class GlobalMaxPool(GlobalPool):
-    share_ties: bool = False
+    share_ties: bool = DEFAULT
+
+    def keeps(self, dtype: DType) -> bool:
+        return dtype is DType.INTEGER
 
 
 class GlobalAvgPool(GlobalPool): ...
 
 
-@dataclass(frozen=True)
 class Upsample(Spatial):
+    moves = True
     needs = ()
 
     factor: PerAxis
@@ -89,13 +106,15 @@ class Upsample(Spatial):
         return [n * times for n, times in zip(sizes, geometry.positive("factor", self.factor, len(sizes)), strict=True)]
 
 
-@dataclass(frozen=True)
 class UpsampleLinear(Upsample):
-    half_pixel: bool = True
+    moves = False
+
+    half_pixel: bool = DEFAULT
 
 
-@dataclass(frozen=True)
 class Pad(Spatial):
+    family = Family.SHAPE
+    moves = True
     needs = ()
 
     padding: Margins
@@ -104,8 +123,9 @@ class Pad(Spatial):
         return [n + sum(m) for n, m in zip(sizes, geometry.margins("padding", self.padding, len(sizes)), strict=True)]
 
 
-@dataclass(frozen=True)
 class Crop(Spatial):
+    family = Family.SHAPE
+    moves = True
     needs = ()
 
     cropping: Margins
@@ -114,13 +134,15 @@ class Crop(Spatial):
         return [n - sum(m) for n, m in zip(sizes, geometry.margins("cropping", self.cropping, len(sizes)), strict=True)]
 
 
-@dataclass(frozen=True)
 class Resize(Spatial):
     size: tuple[int, ...]
-    nearest: bool = False
-    align: str = "centers"
+    nearest: bool = DEFAULT
+    align: str = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         (x,) = shapes
         channels, size = channels_of(x, self.channels_last), geometry.positive("size", self.size, len(x) - 2)
         return [(x[0], *size, channels) if self.channels_last else (x[0], channels, *size)]
+
+    def keeps(self, dtype: DType) -> bool:
+        return self.nearest

@@ -1,139 +1,134 @@
 """DML's layout pass: every spatial op gets its channels first, with as few transposes as the other ops allow.
 
 It walks the graph once and holds each tensor with its axes in some order. A transpose is made only when an op needs
-another order than those at hand, so transposes sink through every op that has a rule below, and cancel where they
-meet. An op without a rule gets the source's order, which costs time and never changes a result.
+another order than those at hand, so transposes sink through every op that declares how it runs in another order, and
+cancel where they meet. Any other op gets the source's order, which costs time and never changes a result.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from nnlib.common.shapes import Shape
 from nnlib.graph import ops
-from nnlib.graph.builder import GraphBuilder
-from nnlib.graph.core import Graph, Node, Op, Tensor
-from nnlib.graph.ops.activations import Elementwise
-from nnlib.graph.ops.arithmetic import Aligned, Broadcasting
-from nnlib.graph.ops.normalization import AlongAxis
-from nnlib.graph.ops.spatial import GlobalPool, Spatial
+from nnlib.graph.builder import GraphBuilder, check_fits
+from nnlib.graph.core import Graph, Node
+from nnlib.graph.op import Layout, Op, Order
+from nnlib.graph.rewrites.rewriter import RewriteError
+from nnlib.graph.tensors import Tensor
 
-Order = tuple[int, ...]
-"""For each axis of a tensor as it is held, which of the source's axes it is."""
+_Permuted = tuple[Op, Sequence[Tensor | None]]
+"""An op and its operands, for tensors that are held in another order."""
 
 
 def channels_first(graph: Graph) -> Graph:
-    """All sizes but the first of each tensor must be known."""
-    layout = _Layout(graph)
+    """Return the graph with its channels first. All sizes but the first of each tensor must be known."""
+    layout = _LayoutPass(graph)
     for node in graph.nodes:
-        layout.add(node)
-    outputs = {name: layout.held(tensor, _as_is(tensor), name) for name, tensor in graph.outputs.items()}
+        with layout.builder.within(*node.scopes):
+            layout.add(node)
+    outputs = {name: layout.in_source_order(tensor, name) for name, tensor in graph.outputs.items()}
     return layout.builder.finish(graph.inputs, outputs)
 
 
-def _as_is(tensor: Tensor) -> Order:
+def _source_order(tensor: Tensor) -> Order:
     return tuple(range(tensor.rank))
 
 
-def _channels_first(tensor: Tensor) -> Order:
-    return (0, tensor.rank - 1, *range(1, tensor.rank - 1))
-
-
-def _in_order(op: Op, order: Order) -> Op | None:
-    """Return the op that does the same to tensors held in `order`, if there is one."""
-
-    def moved(axis: int) -> int:
-        return order.index(axis % len(order))
-
-    match op:
-        case ops.Dropout():
-            return replace(op, shared_axes=tuple(map(moved, op.shared_axes)))
-        case Elementwise() | Broadcasting() | ops.Noise() | ops.StopGradient():
-            return op
-        case ops.Reduce(keepdims=False):
-            return None
-        case ops.StridedSlice(axis=axis) | ops.Tile(axis=axis):
-            return replace(op, axis=moved(axis))
-        case AlongAxis(axis=tuple() as axes):
-            return replace(op, axis=tuple(map(moved, axes)))
-        case AlongAxis(axis=int() as axis) | ops.BatchNorm(axis=axis) | ops.Concat(axis=axis) | ops.Split(axis=axis):
-            return replace(op, axis=moved(axis))
-        case Aligned():
-            return replace(op, axis=0)
-    return None
-
-
-class _Layout:
+class _LayoutPass:
     def __init__(self, graph: Graph) -> None:
         self.builder = GraphBuilder()
-        self._versions = {tensor: {_as_is(tensor): tensor} for tensor in [*graph.inputs.values(), *graph.params]}
+        self._versions = {x: {_source_order(x): x} for x in [*graph.inputs.values(), *graph.params]}
 
-    def held(self, tensor: Tensor, order: Order, layer: str) -> Tensor:
+    def in_order(self, tensor: Tensor, order: Order, layer: str) -> Tensor:
+        """Return the version of a tensor of the old graph that is held in `order`, transposing it if need be."""
         versions = self._versions[tensor]
         if order not in versions:
             current, value = next(iter(versions.items()))
-            versions[order] = self._transposed(value, tuple(map(current.index, order)), layer)
+            versions[order] = self._transpose(value, tuple(map(current.index, order)), layer)
         return versions[order]
 
-    def _unmoved(self, tensor: Tensor, layer: str) -> Tensor:
-        return self.held(tensor, _as_is(tensor), layer)
+    def in_source_order(self, tensor: Tensor, layer: str) -> Tensor:
+        return self.in_order(tensor, _source_order(tensor), layer)
 
     def add(self, node: Node) -> None:
-        op, x, layer = node.op, node.present[0], node.layer
-        orders = [next(iter(self._versions[tensor])) for tensor in node.present if tensor.batched]
-        order = next((order for order in orders if order != tuple(sorted(order))), None)
+        op: Any = node.op
+        x, layer = node.present[0], node.layer
         if isinstance(op, ops.Transpose) and op.axes[0] == 0:
             self._versions[node.results[0]] = {tuple(map(op.axes.index, o)): t for o, t in self._versions[x].items()}
-        elif isinstance(op, ops.Conv | ops.ConvTranspose | Spatial | GlobalPool) and op.channels_last:
-            order = _channels_first(x)
-            operands = [self.held(x, order, layer), *(t and self._unmoved(t, layer) for t in node.operands[1:])]
-            self._emit(node, replace(op, channels_last=False), operands, order)
-        elif order is None or len(set(map(len, orders))) > 1 or not self._add_in(order, node):
-            self._emit(node, op, [t and self._unmoved(t, layer) for t in node.operands], None)
+        elif op.layout is Layout.SPATIAL and op.channels_last:
+            order = (0, x.rank - 1, *range(1, x.rank - 1))
+            images = self.in_order(x, order, layer)
+            others = [t and self.in_source_order(t, layer) for t in node.operands[1:]]
+            self._emit(node, replace(op, channels_last=False), [images, *others], order)
+        elif (held := self._order_at_hand(node)) and (permuted := self._permute(node, held)):
+            self._emit(node, *permuted, held)
+        else:
+            self._emit(node, op, [t and self.in_source_order(t, layer) for t in node.operands], None)
 
-    def _add_in(self, order: Order, node: Node) -> bool:
-        """Add the node on tensors held in `order`, if a rule allows it."""
-        op, layer, (x, *others) = _in_order(node.op, order), node.layer, node.present
-        operands: list[Tensor | None]
-        match node.op:
-            case ops.Dense(axis=axis) if axis % x.rank == x.rank - 1 and order[1] == x.rank - 1 and x.rank <= 5:
-                kernel, *bias = (self._unmoved(t, layer) for t in others)
-                kernel = self._reshaped(kernel, kernel.shape + (1,) * (x.rank - 2), layer)
-                op, operands = ops.Conv(), [self.held(x, order, layer), kernel, *bias]
-            case ops.Prelu():
-                slope = self._stretched(others[0], 1, order, layer)
-                op, operands = node.op, [self.held(x, order, layer), self._reshaped(slope, slope.shape[1:], layer)]
-            case Aligned(axis=axis):
-                operands = [self.held(x, order, layer)]
-                operands += [self._stretched(t, axis % x.rank, order, layer) for t in others]
-            case Broadcasting() if node.results[0].rank == len(order):
-                operands = [self._stretched(t, len(order) - t.rank, order, layer) for t in node.present]
-            case Broadcasting():
-                return False
-            case _ if op:
-                operands = [t and self.held(t, order if t.rank == x.rank else _as_is(t), layer) for t in node.operands]
-        if op:
-            self._emit(node, op, operands, order)
-        return bool(op)
+    def _order_at_hand(self, node: Node) -> Order | None:
+        """Return the first order other than the source's in which an operand is held, if all have the same rank."""
+        orders = [next(iter(self._versions[tensor])) for tensor in node.present if tensor.batched]
+        if len(set(map(len, orders))) > 1:
+            return None
+        return next((order for order in orders if order != tuple(sorted(order))), None)
 
-    def _emit(self, node: Node, op: Op, operands: list[Tensor | None], order: Order | None) -> None:
-        for result, value in zip(node.results, self.builder.add(node.layer, op, *operands), strict=True):
-            value.name = result.name
-            self._versions[result] = {order if order and len(order) == result.rank else _as_is(result): value}
+    def _permute(self, node: Node, order: Order) -> _Permuted | None:
+        op: Any = node.op
+        layer, (x, *others) = node.layer, node.present
+        if op.layout is Layout.BROADCAST:
+            if node.results[0].rank != len(order):
+                return None
+            return op, [self._expand(t, len(order) - t.rank, order, layer) for t in node.present]
+        if op.layout is Layout.ALIGNED:
+            first = self.in_order(x, order, layer)
+            return replace(op, axis=0), [first, *(self._expand(t, op.axis % x.rank, order, layer) for t in others)]
+        if op.layout is Layout.PER_SAMPLE:
+            expanded = self._expand(others[0], 1, order, layer)
+            return op, [self.in_order(x, order, layer), self._reshape(expanded, expanded.shape[1:], layer)]
+        if op.layout is Layout.CHANNEL_PRODUCT:
+            return self._as_convolution(node, op.axis, order)
+        if permuted := op.permuted(order):
+            return permuted, [
+                t and self.in_order(t, order if t.rank == x.rank else _source_order(t), layer) for t in node.operands
+            ]
+        return None
 
-    def _stretched(self, operand: Tensor, axis: int, order: Order, layer: str) -> Tensor:
+    def _as_convolution(self, node: Node, axis: int, order: Order) -> _Permuted | None:
+        """Return a dense layer on the channels as a convolution with a window of one cell."""
+        x, *weights = node.present
+        if not (axis % x.rank == order[1] == x.rank - 1 and x.rank <= 5):
+            return None
+        kernel, *bias = (self.in_source_order(t, node.layer) for t in weights)
+        kernel = self._reshape(kernel, kernel.shape + (1,) * (x.rank - 2), node.layer)
+        return ops.Conv(), [self.in_order(x, order, node.layer), kernel, *bias]
+
+    def _emit(self, node: Node, op: Op, operands: Sequence[Tensor | None], order: Order | None) -> None:
+        try:
+            for result, value in zip(node.results, self.builder.add(node.layer, op, *operands), strict=True):
+                held = order if order and len(order) == result.rank else _source_order(result)
+                check_fits(value, tuple(result.shape[axis] for axis in held), result.dtype)
+                value.name = result.name
+                self._versions[result] = {held: value}
+        except ValueError as error:
+            raise RewriteError(f"the change of layout of {node.layer} is faulty: {error}") from error
+
+    def _expand(self, operand: Tensor, axis: int, order: Order, layer: str) -> Tensor:
         """Return an operand whose axes meet those of a larger tensor from `axis` on, with all of that one's axes."""
         if operand.rank == len(order):
-            return self.held(operand, order, layer)
+            return self.in_order(operand, order, layer)
         shape = (1,) * axis + operand.shape + (1,) * (len(order) - axis - operand.rank)
-        return self._transposed(self._reshaped(self._unmoved(operand, layer), shape, layer), order, layer)
+        return self._transpose(self._reshape(self.in_source_order(operand, layer), shape, layer), order, layer)
 
-    def _transposed(self, value: Tensor, axes: Order, layer: str) -> Tensor:
+    def _transpose(self, value: Tensor, axes: Order, layer: str) -> Tensor:
         long_axes = [axis for axis in axes if value.shape[axis] != 1]
         if long_axes == sorted(long_axes):
-            return self._reshaped(value, tuple(value.shape[axis] for axis in axes), layer)
+            return self._reshape(value, tuple(value.shape[axis] for axis in axes), layer)
         (result,) = self.builder.add(layer, ops.Transpose(axes), value)
         result.name = f"{value.name}_transposed"
         return result
 
-    def _reshaped(self, value: Tensor, shape: tuple[int | None, ...], layer: str) -> Tensor:
+    def _reshape(self, value: Tensor, shape: Shape, layer: str) -> Tensor:
         start = int(value.shape[:1] == shape[:1])
         (result,) = self.builder.add(layer, ops.Reshape(tuple(size or -1 for size in shape[start:]), start), value)
         result.name = value.name

@@ -3,15 +3,21 @@
 A pattern is a node, or a node and the one that makes an operand of it. Longer chains fuse a pair at a time.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from nnlib.graph.builder import check_fits, check_node
 from nnlib.graph.core import Graph, Node, Op, Tensor
 from nnlib.graph.names import UniqueNames
 
 Kinds = tuple[type[Op], ...]
+
+
+class RewriteError(Exception):
+    """A rewrite made a graph whose shapes or types do not fit. That is a fault of nn2dml, not of the model."""
 
 
 class RewriteState:
@@ -42,7 +48,9 @@ class Match:
         return " + ".join(names if len(names) <= 8 else [*names[:4], "...", *names[-3:]])
 
     def merged(self, op: Op, *operands: Tensor | None) -> Node:
-        return Node(op, operands, self.second.results, self.layers)
+        """Return a node in place of both, in the scopes that they share."""
+        shared = itertools.takewhile(self.second.scopes.__contains__, self.first.scopes)
+        return Node(op, operands, self.second.results, self.layers, scopes=tuple(shared))
 
 
 class Rule:
@@ -81,6 +89,18 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> tuple[Graph, list[Event]]:
     return Graph(graph.inputs, outputs, list(rewriter.places)), rewriter.events
 
 
+def _check_built(rule: Rule, match: Match, built: list[Node] | Tensor) -> None:
+    """Raise RewriteError unless the replacement has the shapes and types that the rest of the graph relies on."""
+    try:
+        if isinstance(built, Tensor):
+            check_fits(match.second.results[0], built.shape, built.dtype)
+        else:
+            for node in built:
+                check_node(node)
+    except ValueError as error:
+        raise RewriteError(f"the rewrite {rule.name!r} of {match.layers} is faulty: {error}") from error
+
+
 class _Rewriter:
     def __init__(self, graph: Graph, rules: Sequence[Rule]) -> None:
         self._rules, self._context, self._added = rules, RewriteState(graph), 0
@@ -94,6 +114,7 @@ class _Rewriter:
         while found := self._applicable(node):
             rule, match = found
             built = rule.build(match)
+            _check_built(rule, match, built)
             readers.subtract(tensor for old in {match.first, match.second} for tensor in old.present)
             self.places.pop(match.first, None)
             if isinstance(built, Tensor):

@@ -10,11 +10,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+from nnlib.common.dtypes import DType
 from nnlib.common.shapes import Shape
 from nnlib.dml import library
+from nnlib.dml.spelling import operand_name
 from nnlib.graph.core import ModalOp, Node, Op, Tensor
 from nnlib.graph.names import shortened
-from translator.common.errors import TranslationError
 
 _MARGINS = ("before", "after")
 
@@ -98,7 +99,7 @@ class DmlLowering:
         return self._matrices.get(tensor, tensor)
 
     def view(self, tensor: Tensor, shape: Shape) -> Tensor:
-        result = Tensor(tensor.name, shape, tensor.batched)
+        result = Tensor(tensor.name, shape, tensor.batched, tensor.dtype)
         self._matrices[result] = self.holder(tensor)
         return result
 
@@ -139,6 +140,8 @@ class DmlLowering:
     def add(self, node: Node) -> None:
         self.node, before = node, len(self.steps)
         made = lower(node.op, self, *node.operands)
+        if node.results[0].dtype is DType.INTEGER and node.op.can_overflow:
+            made = self.call("check_exact", X=made)
         new = {step.results[0] for step in self.steps[before:]}
         for result, value in zip(node.results, made if isinstance(made, list) else [made], strict=True):
             holder = self._matrices[result] = self.holder(value)
@@ -158,10 +161,20 @@ class DmlLowering:
 
     def _result(self, step: str, shape: Shape | None) -> Tensor:
         final = self.node.results[0]
-        return Tensor(f"{shortened(self.node.layer)}_{step}", final.shape if shape is None else shape, final.batched)
+        name = f"{shortened(self.node.layer)}_{step}"
+        return Tensor(name, final.shape if shape is None else shape, final.batched, final.dtype)
 
 
 @functools.singledispatch
 def lower(op: Op, to: DmlLowering, *operands: Any) -> Tensor | list[Tensor]:
-    """Append the steps for `op` to `to`, and return its results. The files of ops/ register the ops."""
-    raise TranslationError(f"{op.name} has no DML form")
+    """Append the steps for `op` to `to`, and return its results.
+
+    The files of ops/ register the ops that need more than this: a call of the library function of the op's name. That
+    may take the operands (x as X), the attributes, and as `shape` the sizes of a sample of the first operand.
+    """
+    tensors = {operand_name(name): tensor for name, tensor in to.node.named_operands()}
+    return to.call(op.name, **tensors, **vars(op), shape=operands[0].shape[1:])
+
+
+def has_dml_form(op: Op) -> bool:
+    return lower.dispatch(type(op)) is not lower.dispatch(object) or f"{op.name}_forward" in library.functions()

@@ -15,7 +15,7 @@ from translator.common.errors import TranslationError
 from translator.common.naming import Namer
 from translator.common.templating import render
 from translator.emit.dml import training
-from translator.emit.dml.lowering import LibraryCall, columns
+from translator.emit.dml.lowering import LibraryCall, cells, columns
 from translator.emit.dml.ops import lowered
 from translator.emit.dml.passes import SPARES, Passes
 from translator.emit.dml.statements import Stated, stated_in
@@ -99,9 +99,10 @@ class _ScriptWriter:
         by_name |= {name: namer.fresh(name) for name in dict.fromkeys(t.name for t in folded) if name not in by_name}
         passes = Passes(graph, namer, self._params | {t: by_name[t.name] for t in folded}, stated_in([graph]))
         results = [node.results[0] for node in graph.nodes if not isinstance(node.op, Fold)]
-        largest = max(map(columns, [*graph.inputs.values(), *results])) * max(
-            inference.rows_per_sample.values(), default=1
-        )
+        widths = [columns(tensor) for tensor in [*graph.inputs.values(), *results]]
+        workspaces = (node.op.workspace(*(x.shape for x in node.present)) for node in inference.nodes)
+        widths += [cells(shape[1:]) for shape in workspaces if shape]
+        largest = max(widths) * max(inference.rows_per_sample.values(), default=1)
         folding, lines = passes.folding(), passes.predict()
         return self._render(
             "predict",

@@ -8,7 +8,6 @@ from nnlib.dml import library
 from nnlib.dml.spelling import call_pieces
 from nnlib.graph import ops
 from nnlib.graph.core import Graph, Param, Tensor
-from nnlib.graph.ops.normalization import moves_statistics
 from nnlib.graph.rewrites.inference import UNFUSED, for_inference
 from nnlib.storage import dml_files
 from nnlib.training.plan import layer_of
@@ -96,7 +95,8 @@ class TrainingParts:
         lines, heads = passes.forward(), [passes.names[head] for head in graph.outputs.values()]
         lines += ["", *DmlStatement(f"[measures, {', '.join(douts)}]", call_pieces("judge", [*heads, "T"])).lines(), ""]
         lines += passes.backward(douts, gradients)
-        statistics = [self._track(cast(LibraryCall, node), passes) for node in graph.nodes if moves_statistics(node.op)]
+        moving = [node for node in graph.nodes if isinstance(node.op, ops.BatchNorm) and node.op.moves_statistics]
+        statistics = [self._track(cast(LibraryCall, node), passes) for node in moving]
         self.tracking += _joined("next_M", _flat(self.stored)) if statistics else []
         return lines + _joined("result", [*(f"flat({name})" for name in gradients.values()), *statistics, "measures"])
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from nnlib.common.shapes import show_shape
 from nnlib.graph import ops
 from nnlib.graph.core import Graph, ModalOp, Node, Param, Tensor
-from nnlib.graph.ops.normalization import moves_statistics
 from nnlib.training.plan import layer_of
 from translator.common.naming import PYTHON_RESERVED, Namer
 from translator.common.quoting import python_string
@@ -105,7 +104,7 @@ class _PassWriter:
     def statistics(self) -> PythonFunction | None:
         lines = []
         for node in self._graph.nodes:
-            if isinstance(node.op, ops.BatchNorm) and moves_statistics(node.op) and (averaging := node.op.averaging):
+            if isinstance(node.op, ops.BatchNorm) and node.op.moves_statistics and (averaging := node.op.averaging):
                 moved = [python_string(t.name) for name, t in node.named_operands() if t and name in node.op.fixed]
                 arguments = ["p", *moved, f"t.{self._caches[node]}", f"momentum={averaging.momentum!r}"]
                 arguments += [f"offset={averaging.offset!r}"] * bool(averaging.offset)

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from translator.keras.bare import (
+# Importing them fills the table.
+from translator.keras.bare import (  # noqa: F401
     arithmetic,
     axes,
     casting,
@@ -15,15 +16,9 @@ from translator.keras.bare import (
     reductions,
     slicing,
 )
-from translator.keras.bare.dtypes import input_tensor
 from translator.keras.bare.node_def import attributes
 from translator.keras.bare.table import MEANINGS, Dialect
 from translator.keras.files.era import Era
-
-__all__ = [
-    "SPELLINGS", "arithmetic", "axes", "casting", "filling", "functions", "images", "input_tensor", "joining", "logic",
-    "products", "recognized", "reductions", "slicing",
-]  # fmt: skip
 
 SPELLINGS: dict[str, tuple[str, ...]] = {
     op: tuple(dict.fromkeys(name for (_, name), meaning in MEANINGS.items() if meaning.op == op))

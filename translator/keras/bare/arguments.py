@@ -3,6 +3,8 @@
 import math
 from typing import Any, TypeGuard
 
+from nnlib.common.dtypes import DType
+from nnlib.graph import ops
 from nnlib.graph.core import Op, Tensor
 from nnlib.graph.shape_rules import axis_of
 from translator.common.errors import TranslationError
@@ -45,9 +47,17 @@ def applied(call: Call, op: Op, *arguments: Any) -> Tensor:
     return call.apply(op, *(tensor(call, argument) for argument in arguments))
 
 
+def as_truth(call: Call, argument: Any) -> Tensor:
+    """Return true for all but zero."""
+    x = tensor(call, argument)
+    return x if x.dtype is DType.BOOLEAN else call.apply(ops.Compare("!="), x)
+
+
 def number(name: str, argument: Any) -> float:
     if not is_number(argument):
         raise refusal(name, argument, "a finite number")
+    if type(argument) is int and 2**24 < abs(argument) < 2**63:  # every digit may count
+        return argument
     return as_typed(name, argument)
 
 

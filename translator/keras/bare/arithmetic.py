@@ -5,11 +5,11 @@ import math
 import operator
 from typing import Any
 
+from nnlib.common.dtypes import DType
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
 from translator.keras.bare.arguments import applied, are_constant, as_list, is_number, number, refusal, tensor
 from translator.keras.bare.casting import itself
-from translator.keras.bare.dtypes import as_floats, integer_types, without_overflow
 from translator.keras.bare.sizes import Free, folded
 from translator.keras.bare.table import bare
 from translator.keras.config.nodes import found
@@ -18,7 +18,10 @@ from translator.keras.lowering.table import Call
 binary = functools.partial(bare, x="x1", y="x2")
 
 
-def rescaled(call: Call, x: Any, scale: float = 1.0, shift: float = 0.0) -> Tensor:
+def rescaled(call: Call, x: Any, scale: float = 1, shift: float = 0) -> Tensor:
+    x = tensor(call, x)
+    if x.dtype is DType.INTEGER and float in (type(scale), type(shift)):  # even if it is a whole number
+        x = call.as_floats(x)
     return applied(call, ops.Rescale(number("a constant", scale), number("a constant", shift)), x)
 
 
@@ -27,7 +30,7 @@ def add(call: Call, x: Any, y: Any) -> Any:
     if are_constant(x, y):
         return folded(operator.add, x, y)
     x, y = (y, x) if is_number(x) else (x, y)
-    return without_overflow(call, rescaled(call, x, shift=y) if is_number(y) else applied(call, ops.Add(), x, y))
+    return rescaled(call, x, shift=y) if is_number(y) else applied(call, ops.Add(), x, y)
 
 
 @bare("add", "nn.bias_add", "BiasAdd")
@@ -38,7 +41,7 @@ def bias_add(call: Call, x: Any, bias: Any, data_format: str = "NHWC") -> Any:
 @bare("add", "math.add_n", "AddN")
 def add_all(call: Call, *groups: Any) -> Any:
     first, *rest = (x for group in groups for x in (as_list(group) if len(groups) == 1 else [group]))
-    return without_overflow(call, applied(call, ops.Add(), first, *rest)) if rest else itself(call, first)
+    return applied(call, ops.Add(), first, *rest) if rest else itself(call, first)
 
 
 @binary("subtract", "math.subtract", "Sub", "Subtract")
@@ -47,7 +50,7 @@ def subtract(call: Call, x: Any, y: Any) -> Any:
         return folded(operator.sub, x, y)
     if is_number(y):
         return add(call, x, -y)
-    return without_overflow(call, rescaled(call, y, -1, x) if is_number(x) else applied(call, ops.Subtract(), x, y))
+    return rescaled(call, y, -1, x) if is_number(x) else applied(call, ops.Subtract(), x, y)
 
 
 @binary("multiply", "math.multiply", "Mul", "Multiply")
@@ -55,7 +58,7 @@ def multiply(call: Call, x: Any, y: Any) -> Any:
     if are_constant(x, y):
         return folded(operator.mul, x, y)
     x, y = (y, x) if is_number(x) else (x, y)
-    return without_overflow(call, rescaled(call, x, y) if is_number(y) else applied(call, ops.Multiply(), x, y))
+    return rescaled(call, x, y) if is_number(y) else applied(call, ops.Multiply(), x, y)
 
 
 @bare("negative", "math.negative", "Neg", "Negative")
@@ -69,14 +72,14 @@ def divide(call: Call, x: Any, y: Any) -> Any:
         return folded(operator.truediv, x, y)
     x = tensor(call, x)
     # A product with the inverse can fall just short of a whole number, which shows once it is rounded down.
-    if is_number(y) and y and not integer_types(call, x):
+    if is_number(y) and y and x.dtype is not DType.INTEGER:
         return rescaled(call, x, 1 / number("a constant", y))
-    return as_floats(call, applied(call, ops.Divide(), x, y))
+    return applied(call, ops.Divide(), x, y)
 
 
 @bare("divide", "realdiv", "RealDiv")
 def divide_in_own_type(call: Call, x: Any, y: Any) -> Any:
-    if any(isinstance(operand, Tensor) and integer_types(call, operand) for operand in (x, y)):
+    if any(isinstance(operand, Tensor) and operand.dtype is DType.INTEGER for operand in (x, y)):
         raise refusal("the type", "an integer", "a float")
     return divide(call, x, y)
 
@@ -92,7 +95,7 @@ def divide_no_nan(call: Call, x: Any, y: Any) -> Tensor:
 def floor_divide(call: Call, x: Any, y: Any) -> Any:
     if are_constant(x, y):
         return folded(operator.floordiv, x, y)
-    return call.apply(ops.Rounded("down"), applied(call, ops.Divide(), x, y))
+    return applied(call, ops.FloorDivide(), x, y)
 
 
 @binary("mod", "math.floormod math.mod", "FloorMod", "Mod")
@@ -107,9 +110,9 @@ def power(call: Call, x: Any, y: Any) -> Any:
     if is_number(x) and is_number(y) and x > 0:
         return folded(operator.pow, x, y)
     if is_number(y):
-        base = tensor(call, x) if isinstance(y, int) else as_floats(call, tensor(call, x))
-        return without_overflow(call, call.apply(ops.Power(number("the exponent", y)), base))
-    if not is_number(x) or x <= 0 or integer_types(call, tensor(call, y)):
+        base = tensor(call, x) if isinstance(y, int) else call.as_floats(tensor(call, x))
+        return call.apply(ops.Power(number("the exponent", y)), base)
+    if not is_number(x) or x <= 0 or tensor(call, y).dtype is DType.INTEGER:
         raise refusal("the exponent", y, "one number, or floats over a base that is one positive number")
     return call.apply(ops.Exp(), rescaled(call, y, math.log(x)))
 

@@ -2,15 +2,16 @@
 
 from typing import Any
 
+from nnlib.common.dtypes import DType
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
-from translator.keras.bare.arguments import applied, are_constant, axis_in, integer, number, refusal, tensor
-from translator.keras.bare.dtypes import WIDE_INTEGERS, as_floats, as_integers, as_truth, integer_types
+from translator.keras.bare.arguments import applied, are_constant, as_truth, axis_in, integer, number, refusal, tensor
 from translator.keras.bare.sizes import folded
 from translator.keras.bare.table import bare
 from translator.keras.lowering.table import Call
 
 _FLOATS = ("float32", "float16", "bfloat16", "float64")
+_INTEGERS = ("int32", "int64")
 
 
 def itself(call: Call, x: Any) -> Any:
@@ -22,7 +23,7 @@ def itself(call: Call, x: Any) -> Any:
 
 @bare("cast", "cast", "Cast", "Cast", dtype="DstT")
 def cast(call: Call, x: Any, dtype: Any) -> Any:
-    if dtype not in (*_FLOATS, *WIDE_INTEGERS, "bool"):
+    if dtype not in (*_FLOATS, *_INTEGERS, "bool"):
         raise refusal("dtype", dtype, "a float, int32, int64 or bool")
     if dtype in _FLOATS[1:]:
         call.warnings.append(f"The source computes in {dtype} and the translation in float32, so last digits differ")
@@ -30,7 +31,10 @@ def cast(call: Call, x: Any, dtype: Any) -> Any:
         return as_truth(call, x)
     if are_constant(x):
         return folded(float if dtype in _FLOATS else int, x)
-    y = (as_floats if dtype in _FLOATS else as_integers)(call, tensor(call, x))
+    if dtype in _INTEGERS:
+        call.integer_type = dtype
+        return call.as_integers(tensor(call, x))
+    y = call.as_floats(tensor(call, x))
     return itself(call, y) if dtype == "float32" else y
 
 
@@ -59,7 +63,7 @@ def ensure_shape(call: Call, x: Any, shape: Any = None) -> Any:
 
 @bare("stop_gradient", "stop_gradient", "StopGradient", "StopGradient")
 def stop_gradient(call: Call, x: Any) -> Any:
-    return x if are_constant(x) or integer_types(call, tensor(call, x)) else applied(call, ops.StopGradient(), x)
+    return x if are_constant(x) or tensor(call, x).dtype is DType.INTEGER else applied(call, ops.StopGradient(), x)
 
 
 @bare("one_hot", "one_hot", "OneHot", dtype="T")
@@ -77,6 +81,10 @@ def one_hot(
     return tensor(call, converted(call, y, dtype or ("int32" if int in (type(on_value), type(off_value)) else None)))
 
 
+def _truncated(call: Call, x: Tensor) -> Tensor:
+    return call.apply(ops.Rounded("inward"), x) if x.dtype is DType.FLOAT else x
+
+
 @bare("one_hot", "", "", "OneHot")
 def one_hot_of_any_type(call: Call, x: Any, num_classes: Any, axis: Any = -1, dtype: Any = None) -> Tensor:
-    return one_hot(call, as_integers(call, tensor(call, x)), num_classes, axis=axis, dtype=dtype)
+    return one_hot(call, _truncated(call, tensor(call, x)), num_classes, axis=axis, dtype=dtype)

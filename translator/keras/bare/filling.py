@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from nnlib.common.dtypes import DType
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
 from translator.keras.bare.arguments import as_list, axis_in, integer, refusal, sizes, tensor
 from translator.keras.bare.axes import expanded
 from translator.keras.bare.casting import converted
-from translator.keras.bare.dtypes import as_integers, integer_types
 from translator.keras.bare.sizes import Free, Size, cells, listed, sizes_of
 from translator.keras.bare.table import Lower, bare
 from translator.keras.lowering.table import Call
@@ -86,14 +86,16 @@ def repeat(call: Call, x: Any, repeats: Any, axis: Any = None) -> Tensor:
 
 @bare("fill", "fill", "Fill")
 def fill(call: Call, shape: Any, value: Any) -> Tensor:
-    y = broadcast_to(call, value, shape)
-    return as_integers(call, y) if type(value) is int else y
+    return broadcast_to(call, value, shape)
 
 
 @bare("fill", "", "", "FullLike")
 def full_like(call: Call, x: Any, fill_value: Any, dtype: Any = None) -> Any:
     x = tensor(call, x)
-    return converted(call, filled_like(call, x, fill_value), dtype or ("int32" if integer_types(call, x) else None))
+    if dtype is None:
+        value = tensor(call, fill_value)
+        return filled_like(call, x, call.as_integers(value) if x.dtype is DType.INTEGER else call.as_floats(value))
+    return converted(call, filled_like(call, x, fill_value), dtype)
 
 
 def _full(value: float) -> Lower:

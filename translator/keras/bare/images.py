@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from nnlib.common.dtypes import DType
 from nnlib.common.shapes import show_shape
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
 from translator.keras.bare.arguments import applied, as_list, integer, integers, refusal, sizes, tensor
 from translator.keras.bare.axes import expanded, squeezed
-from translator.keras.bare.dtypes import as_floats, integer_types
 from translator.keras.bare.filling import filled_like
 from translator.keras.bare.sizes import ratio, sizes_of
 from translator.keras.bare.table import Lower, bare
@@ -66,7 +66,7 @@ def _resized(call: Call, x: Any, size: Any, method: Any, align: str, channels_la
     if method not in ("bilinear", "nearest"):
         raise refusal("the method", method, "bilinear or nearest")
     x, new, nearest = spatial(tensor(call, x), 2), sizes("size", size), method == "nearest"
-    x = x if nearest else as_floats(call, x)
+    x = x if nearest else call.as_floats(x)
     if all(isinstance(n, int) for n in new) or align == "corners":
         return call.apply(ops.Resize(tuple(integers("size", new)), nearest, align, channels_last=channels_last), x)
     old = sizes_of(call, x)[1:3] if channels_last else sizes_of(call, x)[2:]
@@ -112,7 +112,7 @@ def resize_in_layout(
     fill_value: Any = None,
 ) -> Tensor:
     """The filling is only for pad_to_aspect_ratio, which is refused."""
-    if interpolation != "nearest" and integer_types(call, tensor(call, x)):
+    if interpolation != "nearest" and tensor(call, x).dtype is DType.INTEGER:
         raise refusal("the type", "an integer", "a float: versions of Keras differ in rounding the result")
     return _resized(call, x, size, interpolation, "centers", data_format != "channels_first")
 

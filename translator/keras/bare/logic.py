@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from nnlib.common.dtypes import DType
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
-from translator.keras.bare.arguments import applied, is_number, number, refusal, tensor
+from translator.keras.bare.arguments import applied, as_truth, is_number, number, refusal, tensor
 from translator.keras.bare.arithmetic import binary
 from translator.keras.bare.axes import expanded
-from translator.keras.bare.dtypes import as_integers, as_truth
-from translator.keras.bare.sizes import cells
 from translator.keras.bare.table import Lower, bare
 from translator.keras.lowering.table import Call
 
@@ -24,7 +23,12 @@ def _comparison(relation: str, mirrored: str) -> Lower:
         for bound in (x, y):
             if isinstance(bound, float):  # the difference of two infinities is NaN
                 raise refusal("a constant", bound, "finite")
-        return call.apply(ops.Compare(relation), applied(call, ops.Subtract(), x, y))
+        x, y = tensor(call, x), tensor(call, y)
+        if x.dtype is y.dtype is DType.INTEGER and relation not in ("==", "!="):
+            # The difference of large integers can wrap round, which changes its sign but never makes it zero.
+            gap = call.apply(ops.Subtract(), call.apply(ops.Maximum(), x, y), x if relation in ("<", ">=") else y)
+            return call.apply(ops.Compare("==" if "=" in relation else "!="), gap)
+        return call.apply(ops.Compare(relation), call.apply(ops.Subtract(), x, y))
 
     return compare
 
@@ -66,8 +70,7 @@ def is_finite(call: Call, x: Any) -> Tensor:
 def where(call: Call, condition: Any, x: Any = None, y: Any = None) -> Tensor:
     if x is None or y is None:
         raise refusal("a branch", None, "given: the number of true cells is known only in a run")
-    result = applied(call, ops.Where(), condition, x, y)
-    return as_integers(call, result) if all(type(cell) is int for v in (x, y) for cell in cells(v).flat) else result
+    return applied(call, ops.Where(), condition, x, y)
 
 
 @bare("where", "compat.v1.where", "Select")

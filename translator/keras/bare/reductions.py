@@ -4,12 +4,22 @@ import functools
 import math
 from typing import Any
 
+from nnlib.common.dtypes import DType
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
-from translator.keras.bare.arguments import applied, are_constant, axes_in, axis_in, is_number, number, refusal, tensor
+from translator.keras.bare.arguments import (
+    applied,
+    are_constant,
+    as_truth,
+    axes_in,
+    axis_in,
+    is_number,
+    number,
+    refusal,
+    tensor,
+)
 from translator.keras.bare.arithmetic import divide, power, rescaled, sqrt
 from translator.keras.bare.axes import squeezed
-from translator.keras.bare.dtypes import as_floats, as_truth, integer_types, without_overflow
 from translator.keras.bare.sizes import cells, product
 from translator.keras.bare.table import Lower, bare
 from translator.keras.lowering.table import Call
@@ -42,26 +52,31 @@ _reduction("any", _functions("any"), "Any", "Any")(_extreme("max", of_truth=True
 _reduction("all", _functions("all"), "All", "All")(_extreme("min", of_truth=True))
 
 
+def _counting_truth(call: Call, x: Any) -> Tensor:
+    x = tensor(call, x)
+    return call.as_integers(x) if x.dtype is DType.BOOLEAN else x
+
+
 @_reduction("sum", _functions("sum"), "Sum", "Sum")
 def total(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-    return without_overflow(call, _reduced(call, "sum", x, axis, keepdims))
+    return _reduced(call, "sum", _counting_truth(call, x), axis, keepdims)
 
 
 @_reduction("prod", _functions("prod"), "Prod", "Prod")
 def prod(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     if are_constant(x) and cells(x).ndim == 1 and axis in (None, 0, -1, [0]) and float not in map(type, x):
         return [product(x)] if keepdims else product(x)
-    return without_overflow(call, _reduced(call, "prod", x, axis, keepdims))
+    return _reduced(call, "prod", x, axis, keepdims)
 
 
 @_reduction("mean", "", "", "Mean")
 def mean(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-    return _reduced(call, "mean", as_floats(call, tensor(call, x)), axis, keepdims)
+    return _reduced(call, "mean", call.as_floats(tensor(call, x)), axis, keepdims)
 
 
 @_reduction("mean", _functions("mean"), "Mean")
 def mean_in_own_type(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-    if integer_types(call, tensor(call, x)) or (are_constant(x) and type(cells(x).flat[0]) is int):
+    if tensor(call, x).dtype is DType.INTEGER or (are_constant(x) and type(cells(x).flat[0]) is int):
         raise refusal("the type", "an integer", "a float: TensorFlow truncates the mean of integers")
     return mean(call, x, axis, keepdims)
 
@@ -97,7 +112,8 @@ def _position_of(sign: int, usual_axis: int | None) -> Lower:
             raise refusal("output_type", output_type, "int32 or int64")
         x = tensor(call, x) if sign > 0 else rescaled(call, x, sign)
         axis = axis_in(x.rank, axis)
-        y = call.apply(ops.TopK(axis=axis), x)
+        y = call.apply(ops.TopK(axis=axis, integers=True), x)
+        call.integer_type = output_type
         return y if keepdims else squeezed(call, y, [axis])
 
     return lower
@@ -112,7 +128,7 @@ bare("argmin", "", "", "Argmin")(_position_of(-1, None))
 
 @_reduction("norm", "norm compat.v1.norm math.reduce_euclidean_norm", "EuclideanNorm", "Norm", order="ord")
 def norm(call: Call, x: Any, axis: Any = None, keepdims: bool = False, order: Any = "euclidean") -> Any:
-    x = as_floats(call, tensor(call, x))
+    x = call.as_floats(tensor(call, x))
     if order not in _EUCLIDEAN and len(axes_in(x, axis)) > 1:
         raise refusal("ord", order, "the Euclidean one over several axes")
     if order in (*_EUCLIDEAN, 2):

@@ -2,6 +2,7 @@
 
 import math
 import string
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from nnlib.graph.core import Tensor
 from translator.common.errors import TranslationError
 from translator.keras.config.nodes import operands
 from translator.keras.files.era import Era
-from translator.keras.layers.attention_weights import Blind, attention_weights, dropped
+from translator.keras.layers.attention_weights import FullyMasked, attention_weights, dropped
 from translator.keras.layers.built_in import check_built_in, version_is_guessed
-from translator.keras.layers.noise import rate_of
+from translator.keras.layers.noise import rate_of, warn_if_always_random
 from translator.keras.lowering import masks
 from translator.keras.lowering.einsum import contracted, without
 from translator.keras.lowering.options import Options
@@ -70,6 +71,50 @@ class MultiHead:
             call.untrainable[f"{call.name}/activity_regularizer"] = (
                 f"Layer {call.name!r}: penalising the activity of attention's inner layers is not implemented"
             )
+        fully_masked = self._fully_masked(query, bool(given["return_attention_scores"]))
+        weights = None
+        if query.rank == 3 and all(x.batched for x in (query, key, value)) and not given["return_attention_scores"]:
+            mixed = self._attend(call, given, (query, key, value), fully_masked)
+        else:
+            mixed, weights = self._attend_in_steps(call, given, (query, key, value), fully_masked, axes)
+        shape = self._output_shape or (known_size(query, -1),)
+        output = self._projected(call, "output", mixed, (self._heads, self._value_width), shape)
+        output = self._with_last_axes(call, output, shape)
+
+        if self._era.version >= (2, 10):
+            call.result_masks = [call.masks.get(query)]
+        if self._era.version >= (3, 8):  # it takes the masks off its inputs, so later layers find none there
+            call.masks = {x: mask for x, mask in call.masks.items() if x not in (query, value, key)}
+        call.suffixes = ["weights"]
+        return [output, weights] if weights and given["return_attention_scores"] else [output]
+
+    def _attend(self, call: Call, given: dict[str, Any], inputs: Sequence[Tensor], fully_masked: FullyMasked) -> Tensor:
+        """Return the heads' results side by side, from the op `attention`."""
+        query, key, value = inputs
+        projections = [self._to_heads(call, part, x) for part, x in zip(("query", "key", "value"), inputs, strict=True)]
+        allowed = self._allowed(call, given, query, value, key)
+        if allowed and allowed.batched and allowed.rank < 3:
+            allowed = with_axes(call, allowed, 0, 3 - allowed.rank)
+        warn_if_always_random(call, self._rate)
+        op = ops.Attention(
+            heads=self._heads,
+            causal=bool(given["use_causal_mask"]),
+            fully_masked=fully_masked.value if allowed else FullyMasked.UNIFORM.value,
+            dropout=self._rate,
+            training=call.training,
+        )
+        return self._gate(call, call.named("heads", call.apply(op, *projections, allowed)), query)
+
+    def _attend_in_steps(
+        self,
+        call: Call,
+        given: dict[str, Any],
+        inputs: Sequence[Tensor],
+        fully_masked: FullyMasked,
+        axes: tuple[int, ...],
+    ) -> tuple[Tensor, Tensor]:
+        """Return the heads' results side by side, and the weights."""
+        query, key, value = inputs
         # The last two letters are the heads and their features. A capital stands for the keys' side of an axis.
         queries = string.ascii_lowercase[: query.rank + 1]
         keys = "".join(letter.upper() if axis in axes else letter for axis, letter in enumerate(queries))
@@ -81,21 +126,16 @@ class MultiHead:
         allowed = self._allowed(call, given, query, value, key)
         if allowed and allowed.rank < scores.rank and (allowed.batched or allowed.rank > 2 * len(axes)):
             allowed = with_axes(call, allowed, max(allowed.rank - 2 * len(axes), 0), scores.rank - allowed.rank)
-        blind = self._blind(query, bool(given["return_attention_scores"]))
-        weights = attention_weights(call, call.named("scores", scores), allowed, causal, blind, len(axes))
+        causal = bool(given["use_causal_mask"])
+        weights = attention_weights(call, call.named("scores", scores), allowed, causal, fully_masked, len(axes))
         kept = dropped(call, call.named("weights", weights), self._rate)
         mixed = contracted(call, f"{pairs},{keys}->{queries}", kept, self._in_heads(call, "value", value))
-        if "gate" in self._slots:
-            mixed = call.apply(ops.Multiply(), mixed, call.apply(ops.Sigmoid(), self._in_heads(call, "gate", query)))
-        shape = self._output_shape or (known_size(query, -1),)
-        output = self._projected(call, "output", mixed, (self._heads, self._value_width), shape)
+        return self._gate(call, call.apply(ops.Flatten(mixed.rank - 2), mixed), query), weights
 
-        if self._era.version >= (2, 10):
-            call.result_masks = [call.masks.get(query)]
-        if self._era.version >= (3, 8):  # it takes the masks off its inputs, so later layers find none there
-            call.masks = {x: mask for x, mask in call.masks.items() if x not in (query, value, key)}
-        call.suffixes = ["weights"]
-        return [output, weights] if given["return_attention_scores"] else [output]
+    def _gate(self, call: Call, mixed: Tensor, query: Tensor) -> Tensor:
+        if "gate" not in self._slots:
+            return mixed
+        return call.apply(ops.Multiply(), mixed, call.apply(ops.Sigmoid(), self._to_heads(call, "gate", query)))
 
     def _attended(self, query: Tensor, value: Tensor, key: Tensor) -> tuple[int, ...]:
         if not 3 <= query.rank == value.rank == key.rank <= 16:
@@ -106,16 +146,29 @@ class MultiHead:
             raise TranslationError(f"attention_axes is {self._axes}, and only {inner} are implemented")
         return self._axes or inner
 
+    def _head_sizes(self, part: str) -> tuple[int, int]:
+        return self._heads, self._key_width if part in ("query", "key") else self._value_width
+
+    def _to_heads(self, call: Call, part: str, x: Tensor) -> Tensor:
+        """Return the heads' features side by side, on the last axis."""
+        return self._projected(call, part, x, (known_size(x, -1),), self._head_sizes(part))
+
     def _in_heads(self, call: Call, part: str, x: Tensor) -> Tensor:
-        width = self._key_width if part in ("query", "key") else self._value_width
-        return call.named(f"{part}_heads", self._projected(call, part, x, (known_size(x, -1),), (self._heads, width)))
+        """Return them with an axis for the heads."""
+        y = self._with_last_axes(call, self._to_heads(call, part, x), self._head_sizes(part))
+        return call.named(f"{part}_heads", y)
 
     def _projected(self, call: Call, part: str, x: Tensor, old: tuple[int, ...], new: tuple[int, ...]) -> Tensor:
-        """Map the last axes from the sizes `old` to `new`."""
+        """Apply a dense layer whose kernel is stored with the sizes `old` and `new`, each merged into one axis here."""
         kernel, *bias = self._slots[part]
         matrix = call.param(kernel, old + new, lambda stored: stored.reshape(math.prod(old), -1).T)
-        y = call.apply(ops.Dense(-len(old)), x, matrix, call.param(bias[0], new, np.ravel) if bias else None)
-        return call.apply(ops.Reshape(new, y.rank - 1), call.named(part, y)) if new[1:] else y
+        return call.named(
+            part, call.apply(ops.Dense(), x, matrix, call.param(bias[0], new, np.ravel) if bias else None)
+        )
+
+    @staticmethod
+    def _with_last_axes(call: Call, x: Tensor, sizes: tuple[int, ...]) -> Tensor:
+        return call.apply(ops.Reshape(sizes, x.rank - 1), x) if len(sizes) > 1 else x
 
     def _allowed(self, call: Call, given: dict[str, Any], query: Tensor, value: Tensor, key: Tensor) -> Tensor | None:
         """Return what all the masks but the causal one leave, without an axis for the heads."""
@@ -144,11 +197,11 @@ class MultiHead:
         _warn_if_guessed(call, self._era)
         return masks.all_of(call, found)
 
-    def _blind(self, query: Tensor, returns_weights: bool) -> Blind:
+    def _fully_masked(self, query: Tensor, returns_weights: bool) -> FullyMasked:
         fused = self._era.version >= (3, 7) and query.rank == 3 and not self._rate and not returns_weights
         if fused or self._robust:
-            return Blind.EVEN
-        return Blind.ZERO if self._era.version >= (3, 10) else Blind.EVEN_WITH_GRADIENT
+            return FullyMasked.UNIFORM
+        return FullyMasked.ZERO if self._era.version >= (3, 10) else FullyMasked.UNIFORM_WITH_GRADIENT
 
 
 @lowers("Attention", "AdditiveAttention")
@@ -159,7 +212,7 @@ def attention(options: Options) -> Build:
     mode = options.choice("score_mode", ("dot", "concat"), "dot") if options.kind == "Attention" else "additive"
     scale = options.slot("scale") if options.flag("use_scale", False) else None
     score_weight = options.slot("concat_score_weight") if mode == "concat" else None
-    blind = Blind.ZERO if era.version >= (3, 16) else Blind.EVEN_WITH_GRADIENT
+    fully_masked = FullyMasked.ZERO if era.version >= (3, 16) else FullyMasked.UNIFORM_WITH_GRADIENT
 
     def scored(call: Call, query: Tensor, key: Tensor) -> Tensor:
         def times(x: Tensor, factor: Tensor | None) -> Tensor:
@@ -190,10 +243,27 @@ def attention(options: Options) -> Build:
             call.result_masks = [of_query] if era.tf_keras else call.result_masks
         if of_value:
             _warn_if_guessed(call, era)
-        scores = call.named("scores", scored(call, query, key[0] if key else value))
+        keys = key[0] if key else value
         allowed = with_axes(call, of_value, of_value.rank - 1) if of_value else None
-        weights = attention_weights(call, scores, allowed, always_causal or bool(given["use_causal_mask"]), blind)
-        weights = dropped(call, call.named("weights", weights), rate)
+        causal = always_causal or bool(given["use_causal_mask"])
+        are_sequences = all(x.batched and x.rank == 3 and x.shape[-1] for x in (query, keys, value))
+        if mode == "dot" and are_sequences and not given["return_attention_scores"]:
+            factor = call.optional(scale, ())
+            query = call.apply(ops.Multiply(), query, factor) if factor else query
+            warn_if_always_random(call, rate)
+            op = ops.Attention(
+                scale=1.0,
+                causal=causal,
+                fully_masked=fully_masked.value if allowed else FullyMasked.UNIFORM.value,
+                dropout=rate,
+                training=call.training,
+            )
+            output = call.apply(op, query, keys, value, allowed)
+            return [masks.zeroed(call, output, of_query) if of_query else output]
+        scores = call.named("scores", scored(call, query, keys))
+        weights = dropped(
+            call, call.named("weights", attention_weights(call, scores, allowed, causal, fully_masked)), rate
+        )
         output = contracted(call, "...qk,...kd->...qd", weights, value)
         output = masks.zeroed(call, output, of_query) if of_query else output
         call.suffixes = ["weights"]

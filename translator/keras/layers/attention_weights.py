@@ -1,44 +1,45 @@
-"""From attention's scores to its weights, under masks. Kerases differ where a query may see no key at all."""
+"""Attention's weights from its scores and masks, in separate ops. That serves where the op `attention` cannot: for
+weights that are an output, several attended axes, and scores that are no dot product."""
 
-from enum import Enum, auto
+from enum import StrEnum
 
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
+from nnlib.layers.dot_attention import MASKED_SCORE
 from translator.common.errors import TranslationError
 from translator.keras.layers.noise import apply_noise
 from translator.keras.lowering.table import Call
 
-_HIDDEN = -1e30
-"""Keras has -1e9, which swallows a score in float32. This also does in the float64 of DML."""
 
+class FullyMasked(StrEnum):
+    """The weights of a query that sees no key, as the op `attention` names them."""
 
-class Blind(Enum):
-    """What the weights of a query are if every key is masked."""
-
-    EVEN = auto()
-    EVEN_WITH_GRADIENT = auto()
+    UNIFORM = "uniform"
+    UNIFORM_WITH_GRADIENT = "uniform_with_gradient"
     """The mask is added to the scores, so their gradient passes."""
-    ZERO = auto()
+    ZERO = "zero"
 
 
 def attention_weights(
-    call: Call, scores: Tensor, allowed: Tensor | None, causal: bool, blind: Blind, key_axes: int = 1
+    call: Call, scores: Tensor, allowed: Tensor | None, causal: bool, fully_masked: FullyMasked, key_axes: int = 1
 ) -> Tensor:
     """Take the softmax over the last `key_axes` axes, of the scores that are `allowed`."""
     softmax = ops.Softmax(tuple(range(scores.rank - key_axes, scores.rank)) if key_axes > 1 else -1)
     if allowed is None:
-        return call.apply(softmax, call.apply(ops.Causal(_HIDDEN), scores) if causal else scores)
-    if key_axes > 1 and blind is not Blind.ZERO:  # there Keras gives a blind query weights that do not sum to 1
+        return call.apply(softmax, call.apply(ops.Causal(MASKED_SCORE), scores) if causal else scores)
+    if (
+        key_axes > 1 and fully_masked is not FullyMasked.ZERO
+    ):  # there Keras gives a fully masked query weights that do not sum to 1
         raise TranslationError("a mask over several attention_axes is not implemented for this version of Keras")
     if causal:
         allowed = call.apply(ops.Causal(), _for_each_pair(call, allowed, scores))
-    hidden = call.number(_HIDDEN)
-    if blind is Blind.EVEN_WITH_GRADIENT:
+    hidden = call.number(MASKED_SCORE)
+    if fully_masked is FullyMasked.UNIFORM_WITH_GRADIENT:
         masked = call.apply(ops.Add(), scores, call.apply(ops.Where(), allowed, call.number(0), hidden))
     else:
         masked = call.apply(ops.Where(), allowed, scores, hidden)
     weights = call.apply(softmax, masked)
-    return call.apply(ops.Where(), allowed, weights, call.number(0)) if blind is Blind.ZERO else weights
+    return call.apply(ops.Where(), allowed, weights, call.number(0)) if fully_masked is FullyMasked.ZERO else weights
 
 
 def _for_each_pair(call: Call, allowed: Tensor, scores: Tensor) -> Tensor:

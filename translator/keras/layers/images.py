@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from nnlib.common.arrays import spatial_axes
+from nnlib.common.dtypes import DType
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
 from translator.common.errors import TranslationError
-from translator.keras.bare.dtypes import integer_types
 from translator.keras.layers.built_in import check_built_in, version_is_guessed
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, identity, known_size, lowers, spatial
@@ -107,7 +107,7 @@ def resizing(options: Options) -> Build:
         options.ignore("antialias")
 
     def build(call: Call, x: Tensor) -> Tensor:
-        if not nearest and options.era.version >= (3, 6) and integer_types(call, x):
+        if not nearest and options.era.version >= (3, 6) and x.dtype is DType.INTEGER:
             raise TranslationError(
                 f"Resizing of integers rounds its result in {options.era.label}, which is not implemented. Cast to "
                 "float32 first"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from nnlib.common.shapes import show_shape
 from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph.core import Param, Tensor
 from nnlib.graph.shape_rules import axis_of
 from translator.common.errors import TranslationError
 from translator.keras.config.network import Slot
@@ -24,14 +24,21 @@ def _spelled(x: Tensor, axes: Sequence[int]) -> int | tuple[int, ...]:
     return tuple(ordered) if ordered[1:] else -1 if ordered[0] == x.rank - 1 else ordered[0]
 
 
-def _scaled(call: Call, x: Tensor, axes: Sequence[int], gamma: Slot | None, beta: Slot | None) -> Tensor:
-    """Keras reshapes both to lie along `axes`, in whichever order it stores those."""
-    if not gamma and not beta:
-        return x
+def _along_axes(call: Call, x: Tensor, axes: Sequence[int], slot: Slot | None) -> Param | None:
+    """Read gamma or beta. Keras reshapes them to lie along `axes`, in whichever order it stores those."""
+    if not slot:
+        return None
     places = [axis_of(x.shape, axis) for axis in axes]
     shape = tuple(known_size(x, axis) for axis in places)
     spread = [known_size(x, axis) if axis in places else 1 for axis in range(min(places), max(places) + 1)]
-    vectors = [call.param(slot, shape, lambda stored: stored.reshape(spread)) for slot in (gamma, beta) if slot]
+    return call.param(slot, shape, lambda stored: stored.reshape(spread))
+
+
+def _scaled(call: Call, x: Tensor, axes: Sequence[int], gamma: Slot | None, beta: Slot | None) -> Tensor:
+    if not gamma and not beta:
+        return x
+    places = [axis_of(x.shape, axis) for axis in axes]
+    vectors = [_along_axes(call, x, axes, slot) for slot in (gamma, beta) if slot]
     axis = -1 if places == [x.rank - 1] else min(places)
     return call.apply(ops.Scale(axis) if gamma else ops.Shift(axis), x, *vectors)
 
@@ -52,6 +59,10 @@ def layer_normalization(options: Options) -> Build:
     beta = options.slot("beta") if options.flag("center", True) and not uncentered else None
 
     def build(call: Call, x: Tensor) -> Tensor:
+        places = sorted(axis_of(x.shape, axis) for axis in axes)
+        if not uncentered and places == list(range(places[0], places[0] + len(places))):
+            vectors = (_along_axes(call, x, axes, slot) for slot in (gamma, beta))
+            return call.apply(ops.LayerNorm(_spelled(x, axes), epsilon), x, *vectors)
         if uncentered:  # despite its name, rms_scaling divides by the deviation
             mean = call.apply(ops.Reduce(_spelled(x, axes), kind="mean", keepdims=True), x)
             y = call.apply(ops.Multiply(), x, _inverse_rms(call, call.apply(ops.Subtract(), x, mean), axes, epsilon))

@@ -43,7 +43,9 @@ def _skipping_padding(call: Call, kind: str, xs: Sequence[Tensor]) -> Tensor:
     """Multiply, or take an extreme, of only those inputs in which a step is real."""
     shown = [masks.beside(call, call.masks[x]) if x in call.masks else None for x in xs]
     if kind == "Multiply":
-        factors = [call.apply(ops.Where(), m, x, call.number(1)) if m else x for x, m in zip(xs, shown, strict=True)]
+        factors = [
+            call.apply(ops.Where(), m, x, call.number(1, like=x)) if m else x for x, m in zip(xs, shown, strict=True)
+        ]
         y = call.apply(ops.Multiply(), *factors)
         return masks.zeroed(call, y, call.result_masks[0]) if call.result_masks and call.result_masks[0] else y
     y, seen = xs[0], shown[0]

@@ -9,11 +9,15 @@ from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, identity, in_ranks, lowers, rank_of, spatial
 
 
-def apply_noise(call: Call, op: ops.Noise, x: Tensor) -> Tensor:
-    if call.training:
+def warn_if_always_random(call: Call, rate: float = 1.0) -> None:
+    if call.training and rate:
         call.warnings.append(
             f"Layer {call.name!r} was called with training=True, so predictions are random, as in Keras"
         )
+
+
+def apply_noise(call: Call, op: ops.Noise, x: Tensor) -> Tensor:
+    warn_if_always_random(call)
     return x if call.training is False else call.apply(replace(op, training=call.training), x)
 
 

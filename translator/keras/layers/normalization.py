@@ -9,7 +9,6 @@ from nnlib.graph.ops.normalization import Averaging
 from nnlib.graph.shape_rules import axis_of
 from translator.common.errors import TranslationError
 from translator.common.floats import as_typed
-from translator.keras.bare.dtypes import as_floats
 from translator.keras.files.era import Era
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, known_size, lowers
@@ -91,12 +90,11 @@ def rescaling(options: Options) -> Build:
     scale, offset = options.array("scale"), options.array("offset", 0.0)
 
     def build(call: Call, x: Tensor) -> Tensor:
+        x = call.as_floats(x)
         if scale.ndim == offset.ndim == 0:
-            y = call.apply(ops.Rescale(as_typed("scale", scale.item()), as_typed("offset", offset.item())), x)
-        else:
-            y = call.apply(ops.Multiply(), x, call.constant("scale", scale))
-            y = call.apply(ops.Add(), y, call.constant("offset", offset)) if offset.any() else y
-        return as_floats(call, y)
+            return call.apply(ops.Rescale(as_typed("scale", scale.item()), as_typed("offset", offset.item())), x)
+        y = call.apply(ops.Multiply(), x, call.constant("scale", scale))
+        return call.apply(ops.Add(), y, call.constant("offset", offset)) if offset.any() else y
 
     return build
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
+from nnlib.common.dtypes import DType
 from nnlib.common.shapes import show_shape
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
@@ -54,7 +55,7 @@ def contracted(call: Call, equation: str, a: Tensor, b: Tensor) -> Tensor:
     if inner and not stretches and left[0] not in inner:
         if b.batched and left[0] == right[0]:
             return arranged(call, *_per_sample(call, a, left, b, right, shared, sizes), result)
-        if not b.batched and not shared:
+        if not b.batched and not shared and not a.dtype is b.dtype is DType.INTEGER:  # a dense layer has floats
             kernel = _as_matrices(call, b, right, "", without(right, inner), among(left, inner))
             return projected(call, a, left, kernel, without(right, inner), result, sizes)
     # A matrix product would have to move the samples off the first axis, or to broadcast.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from nnlib.graph.core import Scope
 from nnlib.graph.names import UniqueNames
 from translator.common.errors import TranslationError
 from translator.keras.config.network import INPUT, KerasLayer, Network, Result, Use, in_running_order
@@ -22,6 +23,8 @@ class Flat:
     """What each layer's calls give, under every name by which a user may ask for it."""
     alone: set[Use] = field(default_factory=set)
     """The calls of which only one result is read, whatever their layer gives."""
+    scopes: dict[Use, tuple[Scope, ...]] = field(default_factory=dict)
+    """For each call of a layer, those of the nested models around it, and its own."""
     submodels: dict[str, list[KerasLayer]] = field(default_factory=dict)
     """The layers in each nested model, by its path, and also by its own name if no other has that."""
 
@@ -38,6 +41,7 @@ class _Inliner:
         self._saves_masks = era.version >= (3,)
         self._name_counts = Counter(layer.name for layer in set(network.leaves()) if layer.kind != INPUT)
         self._unique = UniqueNames()
+        self._scopes: list[Scope] = []
         input_names, output_names = UniqueNames(), UniqueNames()
         self.flat.inputs = {input_names.take(name): result.use for name, result in network.inputs}
         results = self._call(network, [result for _, result in network.inputs], "", None)
@@ -92,9 +96,12 @@ class _Inliner:
             # Keras 3 saves there the masks that the inputs have anyway.
             if found(Result, keywords) and not self._saves_masks:
                 raise TranslationError(f"layer {layer.name!r}: a model called with a mask is not implemented")
+            self._scopes.append(Scope(layer.name, layer.saved_class))
             results = self._call(layer.nested, operands(use.positional), f"{path}{layer.name}/", training)
+            self._scopes.pop()
         else:
             results = [Result(Use(layer, use.positional, keywords | {"training": training}))]
+            self.flat.scopes[results[0].use] = (*self._scopes, Scope(layer.name, layer.saved_class))
             if layer not in self.flat.names:
                 self.flat.names[layer] = self._unique.take(
                     layer.name if self._name_counts[layer.name] == 1 else path + layer.name

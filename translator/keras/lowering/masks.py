@@ -34,7 +34,7 @@ def beside(call: Call, mask: Tensor) -> Tensor:
 
 
 def zeroed(call: Call, x: Tensor, mask: Tensor) -> Tensor:
-    return call.apply(ops.Where(), beside(call, mask), x, call.number(0))
+    return call.apply(ops.Where(), beside(call, mask), x, call.number(0, like=x))
 
 
 def all_of(call: Call, masks: Sequence[Tensor]) -> Tensor:

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeAlias, TypeVar, cast
 import numpy as np
 
 from nnlib.common.arrays import Array
+from nnlib.common.dtypes import DType
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph import ops
 from nnlib.graph.core import Node, Op, Param, Tensor
@@ -82,6 +83,8 @@ class Call:
     result_masks: Sequence[Tensor | None] = ()
     suffixes: Sequence[str] = ()
     """For the names of the results after the first."""
+    integer_type: str | None = None
+    """The source's type for integer results, such as "int32", where it is not that of the arguments."""
 
     def tensor(self, argument: Any) -> Tensor:
         """Store an argument that is a constant."""
@@ -90,14 +93,23 @@ class Call:
         if (array := argument if isinstance(argument, np.ndarray) else array_of(argument)) is None:
             raise TranslationError(f"it takes a tensor, but gets {argument!r:.80}, which is not implemented")
         self.budget.spend("constant", array.shape)
-        return self.builder.param(self.name, "constant", array, learned=False)
+        return self.builder.constant(self.name, np.asarray(argument))
+
+    def as_floats(self, x: Tensor) -> Tensor:
+        return x if x.dtype is DType.FLOAT else self.builder.convert(self.name, x, DType.FLOAT)
+
+    def as_integers(self, x: Tensor) -> Tensor:
+        return x if x.dtype is DType.INTEGER else self.builder.convert(self.name, x, DType.INTEGER)
 
     def named(self, part: str, x: Tensor) -> Tensor:
         """Name `x` as a part of this layer's work, for the scripts' readers."""
         x.name = f"{self.name}_{part}"
         return x
 
-    def number(self, value: float) -> Param:
+    def number(self, value: float, like: Tensor | None = None) -> Param:
+        """Return a constant float, or an integer if `like` holds those."""
+        if like and like.dtype is DType.INTEGER:
+            return self.builder.constant(self.name, np.array(int(value)))
         return self.constant(f"constant_{value:g}", np.array(value, "float32"))
 
     def apply(self, op: Op, *operands: Tensor | None) -> Tensor:

@@ -23,7 +23,7 @@ def kept(place: Path, tensor: Any) -> "str | None":
     name = f"{next(_NUMBERS)}.npy"
     if array.dtype.kind in "OSU":
         return None
-    np.save(place / name, array.astype("float32"))
+    np.save(place / name, array.astype("int64" if array.dtype.kind in "iu" else "float32"))
     return name
 
 

@@ -7,6 +7,7 @@ arithmetic itself, so the stored parameters stay the ones that train.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from nnlib.graph import ops
@@ -53,7 +54,8 @@ class _Fold(Rule):
         fold, operands = self.folding(match, layout)
         bias_name = bias.name if bias else match.context.weight_names.take(f"{kernel.name.removesuffix('kernel')}bias")
         results = Tensor(kernel.name, kernel.shape, False), Tensor(bias_name, match.others[0].shape, False)
-        return [Node(fold, (kernel, *operands, bias), results, match.second.layer), match.merged(op, x, *results)]
+        folding = replace(match.second, op=fold, operands=(kernel, *operands, bias), results=results)
+        return [folding, match.merged(op, x, *results)]
 
 
 class FoldBatchNormIntoLinear(_Fold):
@@ -86,4 +88,4 @@ class FoldScaleIntoLinear(_Fold):
 
     def folding(self, match: Match, layout: dict[str, Any]) -> tuple[Op, Sequence[Tensor | None]]:
         only_adds = isinstance(match.second.op, ops.Shift | ops.Add)
-        return fused.FoldScale(**layout), [*[None] * only_adds, *match.others, None][:2]
+        return fused.FoldScale(**layout), [None, *match.others] if only_adds else [*match.others, None][:2]

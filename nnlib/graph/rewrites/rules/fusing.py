@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from nnlib.common.dtypes import DType
 from nnlib.graph import ops
 from nnlib.graph.core import Node, Op
 from nnlib.graph.ops import fused
@@ -55,7 +56,8 @@ class FuseReluWithMaxPool(Rule):
     first = second = ops.Relu, ops.MaxPool
 
     def matches(self, match: Match) -> bool:
-        return type(match.first.op) is not type(match.second.op)
+        are_floats = match.first.results[0].dtype is DType.FLOAT
+        return are_floats and type(match.first.op) is not type(match.second.op)
 
     def _parts(self, match: Match) -> tuple[ops.Relu, ops.MaxPool]:
         relu, pool = sorted([match.first.op, match.second.op], key=lambda op: isinstance(op, ops.MaxPool))

@@ -1,6 +1,7 @@
 """Nodes that change nothing. Only attributes and ranks can show that: a script may be run at other sizes."""
 
 from nnlib.common import geometry
+from nnlib.common.dtypes import DType
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
 from nnlib.graph.ops.spatial import Pool
@@ -9,11 +10,10 @@ from nnlib.graph.rewrites.rewriter import Kinds, Match, Rule
 
 class DropTrainingOnly(Rule):
     name = "drop an identity"
-    second: Kinds = ops.StopGradient, ops.Dropout, ops.AlphaDropout, ops.GaussianDropout, ops.GaussianNoise
+    second: Kinds = (ops.StopGradient, *(kind for kind in ops.by_name().values() if issubclass(kind, ops.Noise)))
 
     def declines(self, match: Match) -> str | None:
-        op = match.first.op
-        return "the source keeps it random in inference" if isinstance(op, ops.Noise) and op.training else None
+        return "the source keeps it random in inference" if match.first.op.is_always_random else None
 
     def build(self, match: Match) -> Tensor:
         return match.first.present[0]
@@ -21,7 +21,7 @@ class DropTrainingOnly(Rule):
 
 class DropIdentity(DropTrainingOnly):
     second = (
-        *(ops.Rescale, ops.Transpose, ops.Flatten, ops.Concat),
+        *(ops.Rescale, ops.ToFloat, ops.Transpose, ops.Flatten, ops.Concat),
         *(ops.Pad, ops.Crop, ops.Upsample, ops.MaxPool, ops.AvgPool),
     )
 
@@ -36,6 +36,8 @@ class DropIdentity(DropTrainingOnly):
                 return axes == tuple(range(rank))
             case ops.Flatten(start=start, stop=stop):
                 return len(range(rank)[start:stop]) == 1
+            case ops.ToFloat():  # booleans are held as floats
+                return match.first.present[0].dtype is not DType.INTEGER
             case ops.Concat():
                 return len(match.first.present) == 1
             case ops.Pad(padding=margins) | ops.Crop(cropping=margins):

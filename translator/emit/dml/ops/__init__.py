@@ -2,15 +2,24 @@
 
 from collections.abc import Mapping
 
+from nnlib.common.dtypes import EXACT_IN_DOUBLE, DType
 from nnlib.common.shapes import show_shape
 from nnlib.graph.builder import pruned
-from nnlib.graph.core import Graph
+from nnlib.graph.core import Graph, Param
 from nnlib.graph.rewrites.layout import channels_first
 from translator.common.errors import TranslationError, about
-from translator.emit.dml.lowering import DmlLowering, lower
-from translator.emit.dml.ops import arithmetic, elementwise, fused, lines, losses, sequences, shaping, windows
-
-__all__ = ["arithmetic", "elementwise", "fused", "lines", "losses", "lowered", "sequences", "shaping", "windows"]
+from translator.emit.dml.lowering import DmlLowering, has_dml_form
+from translator.emit.dml.ops import (  # noqa: F401
+    arithmetic,
+    attention,
+    elementwise,
+    fused,
+    lines,
+    losses,
+    sequences,
+    shaping,
+    windows,
+)
 
 
 def lowered(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:
@@ -20,6 +29,7 @@ def lowered(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:
     """
     _check_forms(graph)
     _check_sizes(graph)
+    _check_constants(graph)
     graph, to = channels_first(graph), DmlLowering(modes or {})
     for node in graph.nodes:
         with about(f"layer {node.layer!r}"):
@@ -29,7 +39,7 @@ def lowered(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:
 
 
 def _check_forms(graph: Graph) -> None:
-    lacking = [node for node in graph.nodes if lower.dispatch(type(node.op)) is lower.dispatch(object)]
+    lacking = [node for node in graph.nodes if not has_dml_form(node.op)]
     if lacking:
         names = ", ".join(f"{node.layer!r} ({node.op.name})" for node in lacking)
         raise TranslationError(f"there is no DML form for {names}. Cut the network with --outputs")
@@ -45,3 +55,12 @@ def _check_sizes(graph: Graph) -> None:
                     f"layer {node.layer!r} gives {show_shape(result.shape)}, but in DML only the first axis can "
                     "depend on the batch. Cut the network before it with --outputs"
                 )
+
+
+def _check_constants(graph: Graph) -> None:
+    for node in graph.nodes:
+        if any(operand.dtype is DType.INTEGER for operand in node.present):
+            numbers = [value for value in vars(node.op).values() if isinstance(value, int)]
+            numbers += [abs(x.value).max() for x in node.present if isinstance(x, Param) and x.dtype is DType.INTEGER]
+            if any(abs(number) >= EXACT_IN_DOUBLE for number in numbers):
+                raise TranslationError(f"layer {node.layer!r} has an integer past 2^53, which DML cannot hold exactly")

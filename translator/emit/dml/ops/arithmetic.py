@@ -3,18 +3,19 @@
 import functools
 from collections.abc import Sequence
 
+from nnlib.common.dtypes import DType
 from nnlib.common.shapes import Shape
 from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph.core import Param, Tensor
 from translator.emit.dml.lowering import Cells, Code, DmlLowering, cells, lower
 
 
-def _as_run(to: DmlLowering, operand: Tensor, axis: int | None = None) -> tuple[Cells, int]:
-    """Return `operand` as the middle of (outer, size, inner) in the node's result, and `inner`.
+def _as_run(to: DmlLowering, operand: Tensor, axis: int | None = None, full: Shape | None = None) -> tuple[Cells, int]:
+    """Return `operand` as the middle of (outer, size, inner) in `full` or the node's result, and `inner`.
 
     Its axes meet the result's from `axis` on, or else the last ones. It is repeated along any that it skips.
     """
-    full = to.node.results[0].shape
+    full = to.node.results[0].shape if full is None else full
     axis = len(full) - operand.rank if axis is None else axis % len(full)
     own = (1,) * axis + operand.shape + (1,) * (len(full) - axis - operand.rank)
     long_axes = [i for i, size in enumerate(own) if size != 1]
@@ -31,14 +32,14 @@ def _fills(operand: Tensor, shape: Shape) -> bool:
     return operand.shape[1:] == shape[1:] and operand.rank == len(shape) and operand.shape[:1] in (shape[:1], (None,))
 
 
-def stretched(to: DmlLowering, operand: Tensor, like: Tensor) -> Tensor:
-    """Return `operand` with the shape of the node's result, which has as many rows as `like`."""
-    shape = to.node.results[0].shape
+def stretched(to: DmlLowering, operand: Tensor, like: Tensor, shape: Shape | None = None) -> Tensor:
+    """Broadcast `operand` to `shape`, by default that of the node's result, which has as many rows as `like`."""
+    shape = to.node.results[0].shape if shape is None else shape
     if _fills(operand, shape):
         return operand
-    run, inner = _as_run(to, operand)
+    run, inner = _as_run(to, operand, full=shape)
     rows = shape[0] or Code("nrow({})", (like,))
-    return to.call("broadcast", X=run, rows=rows, columns=cells(shape[1:]), inner=inner)
+    return to.call("broadcast", shape, X=run, rows=rows, columns=cells(shape[1:]), inner=inner)
 
 
 def _all_stretched(to: DmlLowering, xs: Sequence[Tensor]) -> list[Tensor]:
@@ -86,8 +87,20 @@ def _divide(op: ops.Divide, to: DmlLowering, *xs: Tensor) -> Tensor:
 
 @lower.register
 def _mod(op: ops.Mod, to: DmlLowering, *xs: Tensor) -> Tensor:
-    gradients = ["{dout}", "-{dout} * floor({0} / {1})"]
-    return to.formula("{0} - floor({0} / {1}) * {1}", gradients, *_all_stretched(to, xs))
+    a, b = _all_stretched(to, xs)
+    return to.call("mod", A=a, B=_divisor(to, b))
+
+
+@lower.register
+def _floor_divide(op: ops.FloorDivide, to: DmlLowering, *xs: Tensor) -> Tensor:
+    a, b = _all_stretched(to, xs)
+    return to.formula("floor({0} / {1})", [], a, _divisor(to, b))
+
+
+def _divisor(to: DmlLowering, b: Tensor) -> Tensor:
+    given = to.node.present[1]
+    is_never_zero = isinstance(given, Param) and given.value.all()
+    return b if given.dtype is not DType.INTEGER or is_never_zero else to.call("check_divisor", X=b)
 
 
 @lower.register

@@ -2,16 +2,37 @@
 
 from dataclasses import asdict
 
+import numpy as np
+
+from nnlib.common.dtypes import DType
+from nnlib.dml.spelling import scalar
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
-from nnlib.graph.ops.activations import Elementwise
 from translator.emit.dml.lowering import Code, DmlLowering, cells, lower
 from translator.emit.dml.ops.arithmetic import stretched
 
 
 @lower.register
-def _elementwise(op: Elementwise, to: DmlLowering, x: Tensor) -> Tensor:
-    return to.call(op.name, X=x, **asdict(op))
+def _compare(op: ops.Compare, to: DmlLowering, x: Tensor) -> Tensor:
+    if x.dtype is DType.INTEGER:  # the library's function allows for float32's rounding
+        return to.formula(f"{{0}} {op.relation} {scalar(op.value)}", [], x)
+    return to.call("compare", X=x, **asdict(op))
+
+
+@lower.register
+def _to_float(op: ops.ToFloat, to: DmlLowering, x: Tensor) -> Tensor:
+    return x
+
+
+@lower.register
+def _to_integer(op: ops.ToInteger, to: DmlLowering, x: Tensor) -> Tensor:
+    return to.call("rounded", X=x, way="inward")
+
+
+@lower.register
+def _check_range(op: ops.CheckRange, to: DmlLowering, x: Tensor) -> Tensor:
+    limits = np.iinfo(op.dtype)
+    return to.call("check_range", X=x, low=float(limits.min), high=float(limits.max))
 
 
 @lower.register

@@ -63,6 +63,19 @@ def _lrn(op: ops.Lrn, to: DmlLowering, x: Tensor) -> Tensor:
 
 
 @lower.register
+def _layer_norm(op: ops.LayerNorm, to: DmlLowering, x: Tensor, *_: Tensor | None) -> Tensor:
+    axes = op.axes(x.shape)
+    _check_not_first(axes[0], x)
+    gamma, beta = (tensor for _, tensor in to.node.named_operands()[1:])
+    inner = cells(x.shape[axes[-1] + 1 :])
+    if gamma and beta:
+        return to.call("layer_norm", X=x, gamma=gamma, beta=beta, inner=inner, epsilon=op.epsilon)
+    y = to.call("standardize", X=x, size=cells(x.shape[axes[0] : axes[-1] + 1]), inner=inner, epsilon=op.epsilon)
+    y = to.call("scale", X=y, factor=gamma, inner=inner) if gamma else y
+    return to.call("shift", X=y, b=beta, inner=inner) if beta else y
+
+
+@lower.register
 def _along_axes(op: AlongAxis | ops.Sparsemax, to: DmlLowering, x: Tensor) -> Tensor:
     axes = sorted(op.axes(x.shape)) if isinstance(op, AlongAxis) else [x.rank - 1]
     # Bring the axes together, behind the first of them.

@@ -36,12 +36,8 @@ def _embedding(op: ops.Embedding, to: DmlLowering, indices: Tensor, table: Tenso
 
 
 @lower.register
-def _one_hot(op: ops.OneHot, to: DmlLowering, indices: Tensor) -> Tensor:
-    return to.call("one_hot", indices=indices, depth=op.depth)
-
-
-@lower.register
 def _top_k(op: ops.TopK, to: DmlLowering, x: Tensor) -> Tensor:
     axis, options = op.axis % x.rank, {"k": op.k, "last_wins": op.last_wins}
     size, columns = x.shape[axis] or Code("nrow({})", (x,)), cells(to.node.results[0].shape[1:])
-    return to.call("top_k", X=x, size=size, inner=cells(x.shape[axis + 1 :]), **options, columns=columns)
+    y = to.call("top_k", X=x, size=size, inner=cells(x.shape[axis + 1 :]), **options, columns=columns)
+    return to.call("check_exact", X=y) if op.integers else y  # which stops at NaN

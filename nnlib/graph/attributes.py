@@ -1,0 +1,63 @@
+"""An op's attributes: a frozen dataclass whose defaults are those of its layer function."""
+
+import dataclasses
+import functools
+import inspect
+import re
+from typing import Any, ClassVar, NoReturn, dataclass_transform
+
+from nnlib import layers
+
+DEFAULT: Any = object()
+"""As an attribute's default: that of the keyword of this name in the layer function, or in its backward one."""
+
+
+@dataclass_transform(frozen_default=True)
+class Attributes:
+    """All subclasses share these methods. Generating them for each op would take 50 ms of every import."""
+
+    name: ClassVar[str]
+    """That of the layer function: the class's, in snake case."""
+
+    def __init_subclass__(cls, kw_only: bool = False) -> None:
+        cls.name = re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
+        cls.__doc__ = cls.__doc__ or cls.name  # or dataclass would spell out a signature
+        dataclasses.dataclass(cls, init=False, repr=False, eq=False, kw_only=kw_only)
+
+    def __init__(self, *positional: Any, **named: Any) -> None:
+        kind: type = type(self)
+        by_position, defaults = _signature(kind)
+        values = defaults | dict(zip(by_position, positional, strict=False)) | named
+        if len(positional) > len(by_position) or len(values) > len(defaults):
+            raise TypeError(f"{self.name} has the attributes {list(defaults)}, but got {positional} and {named}")
+        if missing := [name for name, value in values.items() if value is dataclasses.MISSING]:
+            raise TypeError(f"{self.name} needs {missing}")
+        vars(self).update(values)
+        self.check_attributes()
+
+    def check_attributes(self) -> None:
+        """Raise ValueError for a value that is wrong whatever the operands are."""
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise dataclasses.FrozenInstanceError(f"cannot assign to {name!r}: use dataclasses.replace")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((type(self), *vars(self).values()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+@functools.cache
+def _signature(kind: Any) -> tuple[list[str], dict[str, Any]]:
+    """Return the attributes that can be given by position, and each attribute's default."""
+    keywords: dict[str, Any] = {}
+    for name in f"{kind.name}_backward", kind.name:
+        if name in layers.__all__:
+            keywords |= inspect.unwrap(getattr(layers, name)).__kwdefaults__ or {}
+    fields = dataclasses.fields(kind)
+    defaults = {field.name: keywords[field.name] if field.default is DEFAULT else field.default for field in fields}
+    return [field.name for field in fields if not field.kw_only], defaults
