@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from nnlib.graph import ops
 from nnlib.graph.core import Graph, Tensor
 from translator.caffe import plugins
-from translator.caffe.cut import Cut
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.layers import TABLE
 from translator.caffe.lowering.parameters import Parameters, has_blobs
@@ -17,6 +16,7 @@ from translator.caffe.lowering.table import LayerCall, NetContext, Sizes
 from translator.caffe.net.crop_alignment import Alignment
 from translator.caffe.net.inputs import declared
 from translator.caffe.net.wiring import Blob, Wiring
+from translator.caffe.subnet import Cut
 from translator.common.errors import TranslationError, about
 from translator.model.core import SourceLayer
 

@@ -8,8 +8,7 @@ from nnlib.graph import ops
 from nnlib.graph.core import Graph
 from nnlib.storage.manifest import Input
 from translator.caffe import loss_outputs, plugins
-from translator.caffe.cut import Cut
-from translator.caffe.diagnostics import augmentation, caveats, forks, in_place, notes
+from translator.caffe.diagnostics import augmentation, forks, in_place, limitations, notes
 from translator.caffe.files import caffemodel, prototxt, scanner
 from translator.caffe.files.prototxt import CaffeLayer, CaffeNet
 from translator.caffe.graph import Graphs
@@ -18,6 +17,7 @@ from translator.caffe.lowering.table import Sizes
 from translator.caffe.net.crop_alignment import lacks_offset
 from translator.caffe.net.inputs import image_transform, is_input, mean_image, misplaced_transforms, with_mean_files
 from translator.caffe.net.wiring import Wiring
+from translator.caffe.subnet import Cut
 from translator.caffe.training import setup
 from translator.caffe.training.phases import Phases
 from translator.caffe.training.solver import Solver
@@ -87,10 +87,10 @@ def _model(net: CaffeNet, solver: Solver | None, parameters: Parameters, request
     model = Model(name, source, graph, graph, _inputs(graph, cut), weights_origin="", layers=built.layers)
     test, train = (phases.completed(layers, phase) for phase in ("TEST", "TRAIN"))
     setup.add(model, test, train, graphs, solver, is_cut=bool(request.outputs))
-    model.warnings += in_place.hazards(cut) + caveats.forgotten_states(cut.layers)
+    model.warnings += in_place.hazards(cut) + limitations.forgotten_states(cut.layers)
     model.warnings += augmentation.omitted(net.layers, phases) + misplaced_transforms(net.layers)
     forks.describe_crops(model, graphs.aligned_offsets, net.layers)
-    caveats.hold_sizes(model, net.layers)
+    limitations.hold_sizes(model, net.layers)
     notes.describe_state(model, net.layers, phases.test, request)
     _add_mean_images(model, cut, parameters)
     return model

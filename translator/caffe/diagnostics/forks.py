@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from nnlib.graph import ops
 from nnlib.graph.core import Param
-from translator.caffe.diagnostics.caveats import all_nodes
+from translator.caffe.diagnostics.limitations import all_nodes
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.model.core import Model
 

@@ -1,9 +1,9 @@
 """Nets in which Caffe's in-place work overwrites values that are still needed."""
 
-from translator.caffe.cut import Cut
 from translator.caffe.files import schema
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.net.wiring import Blob
+from translator.caffe.subnet import Cut
 
 _SHARE_MEMORY = ("Flatten", "Reshape", "Split")
 

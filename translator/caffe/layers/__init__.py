@@ -1,16 +1,16 @@
 """The lowerings, a file per layer family. Importing a file fills its part of the table."""
 
 from translator.caffe.layers import (
-    bn,
+    activations,
+    convolution,
     detection,
-    elementwise,
-    learned,
-    measures,
+    inner_product,
+    losses,
+    normalization,
     recurrent,
+    reductions,
     resizing,
-    shaping,
-    summaries,
-    windows,
+    shape,
 )
 from translator.caffe.lowering.table import TABLE
 
@@ -18,6 +18,6 @@ UNCHECKED: frozenset[str] = frozenset({"Axpy", "BN", "Clip", "Padding", "Swish",
 """The types that neither OpenCV nor results recorded from Caffe have checked, only their definitions."""
 
 __all__ = [
-    "TABLE", "UNCHECKED", "bn", "detection", "elementwise", "learned", "measures", "recurrent", "resizing", "shaping",
-    "summaries", "windows",
+    "TABLE", "UNCHECKED", "activations", "convolution", "detection", "inner_product", "losses", "normalization",
+    "recurrent", "reductions", "resizing", "shape",
 ]  # fmt: skip

@@ -8,14 +8,14 @@ from nnlib.training import terms
 from nnlib.training.choices import Criterion, Loss, Metric
 from nnlib.training.setup import Training
 from translator.caffe import loss_outputs
-from translator.caffe.cut import Cut, unsupported
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
 from translator.caffe.graph import Graphs
-from translator.caffe.layers.measures import MEASURES
+from translator.caffe.layers.losses import MEASURES
 from translator.caffe.lowering.parameters import Parameters
 from translator.caffe.net.inputs import declared, is_input
 from translator.caffe.net.wiring import Blob, Wiring
+from translator.caffe.subnet import Cut, unsupported
 from translator.common.errors import TranslationError, about
 from translator.common.floats import as_typed
 from translator.model import heads

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from nnlib.graph.core import Graph
 from nnlib.training.setup import Training
-from translator.caffe.cut import Cut
 from translator.caffe.graph import Graphs
 from translator.caffe.net.wiring import Wiring
+from translator.caffe.subnet import Cut
 from translator.caffe.training import objective
 from translator.caffe.training.solver import Solver
 from translator.common.errors import TranslationError

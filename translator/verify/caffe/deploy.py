@@ -14,7 +14,7 @@ from nnlib.graph import ops
 from translator.caffe.files import schema
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
-from translator.caffe.layers.windows import rounds_up
+from translator.caffe.layers.convolution import rounds_up
 from translator.caffe.lowering.parameters import has_blobs
 from translator.caffe.net.inputs import declared
 from translator.model.core import SourceLayer

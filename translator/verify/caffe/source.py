@@ -12,7 +12,7 @@ from translator.caffe.net.inputs import declared
 from translator.common import hdf5
 from translator.common.errors import first_bytes
 from translator.model.core import Model, SourceLayer
-from translator.verify.caffe import deploy, faults
+from translator.verify.caffe import deploy, known_bugs
 from translator.verify.oracle import NoOracleError, Oracle
 
 
@@ -55,8 +55,8 @@ class CaffeSource:
         for_opencv = job | {"module": "cv2", "net": _written(tapped, scratch / "tapped.prototxt"), "givers": givers}
         script = Path(__file__).with_name("child.py")
         return [
-            Oracle("pycaffe", script, for_caffe, faults.of_caffe, remark, {"GLOG_minloglevel": "2"}),
-            Oracle("OpenCV", script, for_opencv, faults.of_opencv, remark),
+            Oracle("pycaffe", script, for_caffe, known_bugs.of_caffe, remark, {"GLOG_minloglevel": "2"}),
+            Oracle("OpenCV", script, for_opencv, known_bugs.of_opencv, remark),
         ]
 
     def _holds_all_weights(self, file: Path) -> bool:
