@@ -17,7 +17,7 @@ def _data_field(array: Array) -> bytes:
 
 
 def write_caffemodel(path: Path, blobs: Mapping[str, Sequence[Array]]) -> None:
-    net = schema.new("NetParameter")
+    net = schema.new_message("NetParameter")
     for name, arrays in blobs.items():
         layer = net.layer.add(name=name)
         for array in arrays:

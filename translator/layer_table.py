@@ -24,39 +24,63 @@ _UNCHECKED = (
     "Caffe has it."
 )
 
+TITLES = {
+    "translator.caffe.layers.activations": "Activations and dropout",
+    "translator.caffe.layers.inner_product": "Inner product and embedding",
+    "translator.caffe.layers.losses": "Losses and accuracy",
+    "translator.caffe.layers.resizing": "Resizing and padding",
+    "translator.caffe.layers.shape": "Reshaping, splitting and joining",
+    "translator.keras.layers.applications": "Layers of keras.applications",
+    "translator.keras.layers.einsum_dense": "Dense",
+    "translator.keras.layers.images": "Image preprocessing and augmentation",
+    "translator.keras.layers.layer_norms": "Normalization",
+    "translator.keras.layers.noise": "Dropout and noise",
+    "translator.keras.layers.pooling": "Pooling and upsampling",
+    "translator.keras.layers.sequences": "Embedding, masking and repeating",
+    "translator.keras.layers.shaping": "Reshaping and identity",
+}
+"""The modules whose family is not titled by their file name. Modules with one title share a row."""
 
-def _table(headings: tuple[str, str], rows: Iterable[tuple[str, Iterable[str]]]) -> str:
+
+def _format_table(headings: tuple[str, str], rows: Iterable[tuple[str, Iterable[str]]]) -> str:
     lines = [f"| {headings[0]} | {headings[1]} |", "|---|---|"]
     return "\n".join(lines + [f"| {title} | {', '.join(names)} |" for title, names in rows])
 
 
-def _families(table: Mapping[str, Callable[..., Any]], marked: Collection[str] = ()) -> dict[str, list[str]]:
-    """A family is a file of lowerings."""
+def _title_of(module: str) -> str:
+    file_name = module.rpartition(".")[2]
+    return TITLES.get(module, file_name.replace("_", " ").capitalize())
+
+
+def _group_by_family(table: Mapping[str, Callable[..., Any]], marked: Collection[str] = ()) -> dict[str, list[str]]:
+    """Group a reader's layer types by the title of the module that lowers them. The `marked` ones get a †."""
     families = defaultdict(list)
     for kind in sorted(table):
-        title = table[kind].__module__.rpartition(".")[2].replace("_", " ").capitalize()
-        families[title].append(kind + " †" * (kind in marked))
+        families[_title_of(table[kind].__module__)].append(f"{kind} †" if kind in marked else kind)
     return dict(sorted(families.items()))
 
 
-def text() -> str:
+def format_page() -> str:
     internal = (wrappers.FOLD, wrappers.UNFOLD, wrappers.COPY)
-    own = _families({kind: each for kind, each in keras.TABLE.items() if kind not in internal and kind[:3] != "op "})
-    own |= {"Wrappers": list(wrappers.KINDS), "Activation functions": sorted(FUNCTIONS)}
-    spellings = ((op, (f"`{name}`" for name in names)) for op, names in sorted(SPELLINGS.items()))
+    classes = {
+        kind: lower for kind, lower in keras.TABLE.items() if kind not in internal and not kind.startswith("op ")
+    }
+    keras_families = _group_by_family(classes)
+    keras_families |= {"Wrappers": list(wrappers.KINDS), "Activation functions": sorted(FUNCTIONS)}
+    spellings = [(op, [f"`{name}`" for name in names]) for op, names in sorted(SPELLINGS.items())]
     parts = [
         "# Layers",
         textwrap.fill(_INTRODUCTION, 120),
         "## Keras",
-        _table(("Family", "Classes"), own.items()),
+        _format_table(("Family", "Classes"), keras_families.items()),
         "## Caffe",
         textwrap.fill(_UNCHECKED, 120),
-        _table(("Family", "Types"), _families(caffe.TABLE, caffe.UNCHECKED).items()),
+        _format_table(("Family", "Types"), _group_by_family(caffe.TABLE, caffe.UNCHECKED).items()),
         "## Bare ops in Keras",
-        _table(("Op", "As TFOpLambda, TensorFlowOpLayer and Keras 3 save it"), spellings),
+        _format_table(("Op", "As TFOpLambda, TensorFlowOpLayer and Keras 3 save it"), spellings),
     ]
     return "\n\n".join(parts) + "\n"
 
 
 if __name__ == "__main__":
-    print(text(), end="")
+    print(format_page(), end="")

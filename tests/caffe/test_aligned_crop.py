@@ -104,7 +104,8 @@ def test_the_v1_type_is_the_forks_alone_and_needs_no_flag():
     ],
 )
 def test_one_reading_needs_no_warning_and_the_flag_changes_nothing(layers):
-    path, x = net_file(X, *layers), normal((1, 1, 24, 24))
+    path = net_file(X, *layers)
+    x = normal((1, 1, 24, 24))
     assert translate(path, summary=True).warnings == ()
     assert_close(translated(path, align_crops=True).predict(x), translated(path).predict(x), 0)
 

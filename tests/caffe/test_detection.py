@@ -12,12 +12,12 @@ IMAGE, FEATURES = normal((2, 3, 40, 60)), normal((2, 1, 3, 4))
 CELLS, CLASSES = 3 * 4 * 3, 4
 
 
-def priors(settings, top="y"):
+def prior_box_net(settings, top="y"):
     declarations = data("image", *IMAGE.shape) + data("features", *FEATURES.shape)
     return declarations + layer("PriorBox", f"prior_box_param {{ {settings} }}", "features image", top)
 
 
-def both(text, **inputs):
+def predict_here_and_in_opencv(text, **inputs):
     path = net_file(text)
     return translated(path).predict(*inputs.values()), opencv(path, weights_file({"none": []}), inputs, ["y"])[0]
 
@@ -33,22 +33,26 @@ def both(text, **inputs):
 )
 @pytest.mark.parametrize("width", [60, 31], ids=["declared", "resized"])
 def test_prior_box(settings, width):
-    assert_close(*both(priors(settings), image=IMAGE[..., :width], features=FEATURES[..., : width // 15]))
+    assert_close(
+        *predict_here_and_in_opencv(
+            prior_box_net(settings), image=IMAGE[..., :width], features=FEATURES[..., : width // 15]
+        )
+    )
 
 
 def test_prior_box_with_a_stated_image_size_and_whole_pixels():
-    got = translated(net_file(priors("min_size: 10.9 img_h: 30 img_w: 80"))).predict(IMAGE, FEATURES)
+    got = translated(net_file(prior_box_net("min_size: 10.9 img_h: 30 img_w: 80"))).predict(IMAGE, FEATURES)
     assert_close(got[0, :, :4], [[5 / 80, 0, 15 / 80, 10 / 30], [0.1] * 4])
 
 
-def detector(settings, per_box=4):
-    text = priors(f"min_size: 20 aspect_ratio: 2 clip: false {FOUR}", "priors")
+def detection_net(settings, per_box=4):
+    text = prior_box_net(f"min_size: 20 aspect_ratio: 2 clip: false {FOUR}", "priors")
     text += data("shifts", 2, CELLS * per_box) + data("scores", 2, CELLS * CLASSES)
     settings = f"detection_output_param {{ num_classes: {CLASSES} {settings} }}"
     return text + layer("DetectionOutput", settings, "shifts scores priors")
 
 
-def inputs(per_box=4):
+def make_inputs(per_box=4):
     scores = np.random.default_rng(0).random((2, CELLS * CLASSES), "float32")
     return {"image": IMAGE, "features": FEATURES, "shifts": normal((2, CELLS * per_box)) / 4, "scores": scores}
 
@@ -65,13 +69,15 @@ def inputs(per_box=4):
 def test_detection_output(shared, background, keep, suppression, rest):
     settings = f"share_location: {shared} background_label_id: {background} keep_top_k: {keep} {rest}"
     per_box = 4 if shared == "true" else 4 * CLASSES
-    got, want = both(detector(f"{settings} nms_param {{ {suppression} }}", per_box), **inputs(per_box))
+    got, want = predict_here_and_in_opencv(
+        detection_net(f"{settings} nms_param {{ {suppression} }}", per_box), **make_inputs(per_box)
+    )
     # OpenCV fills up with rows of zeros, and orders a sample's rows by score alone, where SSD goes by class first.
     rows = sorted((row for row in want[0, 0] if row[2] > 0), key=lambda row: (row[0], row[1]))
     assert_close(got, [[rows]])
 
 
-def on_given_boxes(settings, boxes, shifts):
+def detect_on_boxes(settings, boxes, shifts):
     text = data("shifts", 1, shifts.size) + data("scores", 1, len(boxes)) + data("priors", 1, 2, boxes.size)
     settings = f"detection_output_param {{ num_classes: 1 background_label_id: -1 {settings} }}"
     net = translated(net_file(text, layer("DetectionOutput", settings, "shifts scores priors")))
@@ -84,24 +90,25 @@ def on_given_boxes(settings, boxes, shifts):
     [("code_type: CORNER_SIZE", [0.2, 0.4, 0.3, 1]), ("variance_encoded_in_target: true", [1, 1, -0.1, 1.3])],
 )
 def test_codings_that_opencv_lacks(settings, box):
-    assert_close(on_given_boxes(settings, np.array([[0, 0, 0.4, 0.8]]), np.array([1, 1, -0.5, 0.5])), [box])
+    assert_close(detect_on_boxes(settings, np.array([[0, 0, 0.4, 0.8]]), np.array([1, 1, -0.5, 0.5])), [box])
 
 
 @pytest.mark.parametrize(("eta", "kept"), [(1, [0, 1, 2]), (0.7, [0, 2])])
 def test_eta_lowers_the_overlap_allowed_until_it_is_below_a_half(eta, kept):
     boxes = np.array([[0, 0, 1, 1], [0, 0, 1, 0.6], [0, 0.6, 1, 1]])
-    assert_close(on_given_boxes(f"nms_param {{ nms_threshold: 0.7 eta: {eta} }}", boxes, 0 * boxes), boxes[kept])
+    assert_close(detect_on_boxes(f"nms_param {{ nms_threshold: 0.7 eta: {eta} }}", boxes, 0 * boxes), boxes[kept])
 
 
 def test_without_detections_each_sample_gets_a_row_of_minus_ones():
-    got = translated(net_file(detector("confidence_threshold: 2"))).predict(*inputs().values())
+    got = translated(net_file(detection_net("confidence_threshold: 2"))).predict(*make_inputs().values())
     assert got.tolist() == [[[[0, *[-1] * 6], [1, *[-1] * 6]]]]
 
 
 def test_detections_have_no_gradient_no_dml_and_no_reader():
-    path, arrays = net_file(detector("")), list(inputs().values())
+    path = net_file(detection_net(""))
+    arrays = list(make_inputs().values())
     assert_names(translate(path, "all").summary, "No DML", "'priors' (prior_boxes)", "'y' (detect)")
     net = translated(path)
     with pytest.raises(ValueError, match=r"\(DetectionOutput\) has no gradient"):
         net.gradients(arrays, [net.predict(*arrays)])
-    assert_names(refusal(net_file(detector(""), layer("Flatten", "", "y", "z"))), "'z'", "detections")
+    assert_names(refusal(net_file(detection_net(""), layer("Flatten", "", "y", "z"))), "'z'", "detections")

@@ -18,7 +18,8 @@ def test_nvidias_batch_norm_is_named_and_the_advice_gives_its_numbers(write):
     result = translate(net_file(*NORMALISED), weights=write({"bn": [MEAN, VARIANCE, ZEROS[:1]]}), target="python")
     (warning,) = result.warnings
     assert_names(warning, "'bn'", "NVIDIA", "net.params['bn/count'] = [1]")
-    net, x = nnlib.load(result), normal((3, 2))
+    net = nnlib.load(result)
+    x = normal((3, 2))
     assert_close(net.predict(x), x / np.sqrt(1e-5))
     net.params["bn/count"] = [1]
     assert_close(net.predict(x), (x - MEAN) / np.sqrt(VARIANCE + 1e-5))
@@ -34,7 +35,8 @@ def test_only_statistics_without_a_factor_are_in_doubt(mean, variance, factor, w
 
 
 def test_unpooling_gives_the_gradient_to_every_window_that_names_a_cell():
-    image, dout = normal((3, 2, 7, 7)), normal((3, 2, 7, 7), 1)
+    image = normal((3, 2, 7, 7))
+    dout = normal((3, 2, 7, 7), 1)
     (dx,), _ = translated(net_file(*SEGNET)).gradients([image], [dout])
     assert_close(dx, segnet_gradient(image, dout), 1e-6)
 
@@ -44,26 +46,26 @@ CROP, MIRROR = "transform_param { crop_size: 4 }", "transform_param { mirror: tr
 RELU = layer("ReLU")
 
 
-def source(kind, *settings):
+def data_net(kind, *settings):
     return layer(kind, " ".join(settings), "", "x", "images") + RELU
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (source("Data", TRAIN, MIRROR), [("TRAIN", "mirror")]),
-        (source("Data", TEST, MIRROR), [("TEST", "mirror")]),
-        (source("Data", CROP), [("TRAIN", "crop_size")]),
-        (source("Data", TEST, CROP), []),
-        (source("Data", "phase: TEST", CROP), []),
-        (source("Data", "transform_param { mirror: false scale: 2 }"), []),
-        (source("Data", "include { stage: 'other' }", MIRROR).replace(RELU, source("Data")), []),
-        (source("Data", "transform_param { crop_size: 4 mean_file: 'mean.binaryproto' }"), []),
-        (source("ImageData", CROP, "image_data_param { new_height: 4 new_width: 4 }"), []),
-        (source("ImageData", CROP, "image_data_param { new_height: 4 new_width: 5 }"), [("TRAIN", "crop_size")]),
-        (source("MemoryData", TRAIN, MIRROR), [("TRAIN", "mirror")]),
-        (source("WindowData", CROP), [("TRAIN", "windows")]),
-        (source("Input", MIRROR), []),
+        (data_net("Data", TRAIN, MIRROR), [("TRAIN", "mirror")]),
+        (data_net("Data", TEST, MIRROR), [("TEST", "mirror")]),
+        (data_net("Data", CROP), [("TRAIN", "crop_size")]),
+        (data_net("Data", TEST, CROP), []),
+        (data_net("Data", "phase: TEST", CROP), []),
+        (data_net("Data", "transform_param { mirror: false scale: 2 }"), []),
+        (data_net("Data", "include { stage: 'other' }", MIRROR).replace(RELU, data_net("Data")), []),
+        (data_net("Data", "transform_param { crop_size: 4 mean_file: 'mean.binaryproto' }"), []),
+        (data_net("ImageData", CROP, "image_data_param { new_height: 4 new_width: 4 }"), []),
+        (data_net("ImageData", CROP, "image_data_param { new_height: 4 new_width: 5 }"), [("TRAIN", "crop_size")]),
+        (data_net("MemoryData", TRAIN, MIRROR), [("TRAIN", "mirror")]),
+        (data_net("WindowData", CROP), [("TRAIN", "windows")]),
+        (data_net("Input", MIRROR), []),
         (
             "layers { name: 'images' type: DATA top: 'x' data_param { mirror: true crop_size: 4 } }"
             "layers { name: 'y' type: RELU bottom: 'x' top: 'y' }",
@@ -82,8 +84,8 @@ def test_augmentation_that_is_left_out_is_named(text, expected):
         assert_names(warning, "'images'", "not applied", *words)
 
 
-@pytest.mark.parametrize(("head", "warns"), [("layer { type: 'Data'", True), ("layers { type: DATA", False)])
-def test_a_transform_in_its_old_place_is_named_where_caffe_ignores_it(head, warns):
-    text = f"{head} name: 'images' top: 'x' data_param {{ scale: 0.5 }} }}"
+@pytest.mark.parametrize(("opening", "warns"), [("layer { type: 'Data'", True), ("layers { type: DATA", False)])
+def test_a_transform_in_its_old_place_is_named_where_caffe_ignores_it(opening, warns):
+    text = f"{opening} name: 'images' top: 'x' data_param {{ scale: 0.5 }} }}"
     warnings = translate(net_file(text), target="python", input_shape=(1, 2, 2), outputs="x").warnings
     assert any("'images' has scale in data_param" in warning for warning in warnings) == warns

@@ -117,31 +117,32 @@ def test_rarer_layer_and_its_gradients(text):
 X = normal((2, 6, 9, 12))
 
 
-def run(text, *blobs):
+def translate_with_blobs(text, *blobs):
     return translated(net_file(IMAGE, text), weights=weights_file({"y": blobs}))
 
 
 @pytest.mark.parametrize("assign", [":", " ="])
 def test_upsample(assign):
-    net = run(layer("Upsample", f"upsample_param {{ size_h{assign} 2 size_w{assign} 3 }}"))
+    net = translate_with_blobs(layer("Upsample", f"upsample_param {{ size_h{assign} 2 size_w{assign} 3 }}"))
     assert_close(net.predict(X), np.kron(X, np.ones((2, 3))), 0)
 
 
 def test_bias_and_scale_align_at_their_axis():
     b = normal((9, 12))
-    assert_close(run(layer("Bias", "bias_param { axis: 2 num_axes: -1 }"), b).predict(X), X + b)
-    assert_close(run(layer("Scale", "scale_param { axis: 2 }"), b[:, 0]).predict(X), X * b[:, :1])
-    assert_close(run(layer("Scale", "scale_param { num_axes: 0 }"), b[0, 0]).predict(X), X * b[0, 0])
+    assert_close(translate_with_blobs(layer("Bias", "bias_param { axis: 2 num_axes: -1 }"), b).predict(X), X + b)
+    assert_close(translate_with_blobs(layer("Scale", "scale_param { axis: 2 }"), b[:, 0]).predict(X), X * b[:, :1])
+    assert_close(translate_with_blobs(layer("Scale", "scale_param { num_axes: 0 }"), b[0, 0]).predict(X), X * b[0, 0])
 
 
 def test_inner_product_transpose():
     kernel = normal((12, 12))
     text = layer("InnerProduct", "inner_product_param { num_output: 12 axis: -1 transpose: true bias_term: false }")
-    assert_close(run(text, kernel).predict(X), X @ kernel)
+    assert_close(translate_with_blobs(text, kernel).predict(X), X @ kernel)
 
 
 def test_three_spatial_axes():
-    kernel, x = normal((4, 2, 1, 1, 3)), normal((2, 2, 3, 4, 3))
+    kernel = normal((4, 2, 1, 1, 3))
+    x = normal((2, 2, 3, 4, 3))
     text = conv("kernel_size: 1 kernel_size: 1 kernel_size: 3 bias_term: false")
     net = translated(net_file(data("x", *x.shape), text), weights=weights_file({"y": [kernel]}))
     assert_close(net.predict(x)[..., 0], np.einsum("ncdhw,kcw->nkdh", x, kernel[:, :, 0, 0]))
@@ -152,7 +153,9 @@ def test_three_spatial_axes():
     [("", False, True), ("use_global_stats: true", False, False), ("use_global_stats: false", True, True)],
 )
 def test_batch_norm_statistics(settings, predicts_with_batch, trains_with_batch):
-    net = run(layer("BatchNorm", f"batch_norm_param {{ {settings} eps: 0 }}"), np.full(6, 4), np.full(6, 8), [2])
+    net = translate_with_blobs(
+        layer("BatchNorm", f"batch_norm_param {{ {settings} eps: 0 }}"), np.full(6, 4), np.full(6, 8), [2]
+    )
     own = (X - X.mean((0, 2, 3), keepdims=True)) / X.std((0, 2, 3), keepdims=True)
     assert_close(net.predict(X), own if predicts_with_batch else (X - 2) / 2)
     (dx,), grads = net.gradients([X], [np.ones_like(X)], training=True)
@@ -168,6 +171,8 @@ def test_a_tie_in_eltwise_max_goes_to_the_second_bottom():
 
 
 def test_propagate_down_false_stops_the_gradient():
-    net = run(layer("Eltwise", "eltwise_param { operation: PROD } propagate_down: true propagate_down: false", "x x"))
+    net = translate_with_blobs(
+        layer("Eltwise", "eltwise_param { operation: PROD } propagate_down: true propagate_down: false", "x x")
+    )
     assert_close(net.predict(X), X * X)
     assert_close(net.gradients([X], [np.ones_like(X)])[0][0], X)

@@ -15,7 +15,7 @@ from translator import translate
 MEAN = normal((3, 4, 5))
 
 
-def net(name="mean.binaryproto", transform="", kind="Data", settings="", path="net.prototxt"):
+def write_net(name="mean.binaryproto", transform="", kind="Data", settings="", path="net.prototxt"):
     source = layer(kind, f"transform_param {{ mean_file: '{name}' {transform} }} {settings}", "", "x label")
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     return net_file(source, layer("ReLU"), path=path)
@@ -41,14 +41,14 @@ def assert_holds_the_mean(path, sample=MEAN.shape, **options):
 )
 def test_where_it_is_found(written, place):
     mean_file(MEAN, f"{place}/mean.binaryproto")
-    assert_holds_the_mean(net(written, path="caffe/models/net.prototxt"))
+    assert_holds_the_mean(write_net(written, path="caffe/models/net.prototxt"))
 
 
 def test_the_test_net_of_a_solver_has_the_one_that_counts():
     mean_file(MEAN, "solvers/test.binaryproto")
     mean_file(-MEAN, "solvers/train.binaryproto")
     for phase in "train", "test":
-        net(f"{phase}.binaryproto", path=f"nets/{phase}.prototxt")
+        write_net(f"{phase}.binaryproto", path=f"nets/{phase}.prototxt")
     text = "train_net: 'nets/train.prototxt' test_net: 'nets/test.prototxt' base_lr: 1 lr_policy: 'fixed'"
     assert_holds_the_mean(net_file(text, path="solvers/solver.prototxt"))
 
@@ -63,7 +63,7 @@ def test_the_test_net_of_a_solver_has_the_one_that_counts():
 )
 def test_it_tells_the_input_s_shape_and_is_stored_uncropped(options, sample):
     mean_file(MEAN)
-    assert_holds_the_mean(net(**options), sample)
+    assert_holds_the_mean(write_net(**options), sample)
 
 
 def test_the_older_place_for_its_name():
@@ -94,7 +94,7 @@ def test_the_older_place_for_its_name():
 )
 def test_one_that_cannot_be_used_is_only_noted(options, sample, cause):
     mean_file(MEAN)
-    result = translate(net(**options), target="python", input_shape=sample)
+    result = translate(write_net(**options), target="python", input_shape=sample)
     assert_names(result.summary, cause, "`model.py predict --mean FILE`")
     assert not (result.folder / MEANS).exists()
     assert str(Path.cwd()) not in (result.folder / "README.md").read_text()

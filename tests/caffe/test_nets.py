@@ -72,7 +72,7 @@ def test_the_summary_says_where_the_weights_come_from(write, name):
     assert "'conv/1'" in partial.warnings[0]
 
 
-def scaled(scale, rule, top="x"):
+def scaling_layer(scale, rule, top="x"):
     return layer("Power", f"power_param {{ scale: {scale} }} {rule}", tops=top, name="power")
 
 
@@ -94,14 +94,14 @@ def test_state_rules(options, factor):
         7: "include { min_level: 1 max_level: 2 }",
         11: 'include { not_stage: "b" }',
     }
-    net = translated(net_file(data("x", 1, 1), *(scaled(*rule) for rule in rules.items())), **options)
+    net = translated(net_file(data("x", 1, 1), *(scaling_layer(*rule) for rule in rules.items())), **options)
     assert net.predict([[1]]) == factor
     assert [net.gradients([[[1]]], [[[1]]], training=flag)[0][0] for flag in (False, True)] == [factor, 3 * factor]
 
 
 def test_a_train_phase_that_cannot_be_translated_blocks_only_training():
     net = translated(
-        net_file(data("x", 1, 1), layer("Jitter", "include { phase: TRAIN }", "x", "x"), scaled(2, "", "y"))
+        net_file(data("x", 1, 1), layer("Jitter", "include { phase: TRAIN }", "x", "x"), scaling_layer(2, "", "y"))
     )
     assert net.gradients([[[1]]], [[[1]]])[0][0] == 2
     with pytest.raises(ValueError, match="Jitter"):
@@ -109,7 +109,12 @@ def test_a_train_phase_that_cannot_be_translated_blocks_only_training():
 
 
 def test_outputs():
-    text = data("x", 1, 2) + scaled(2, "", "z") + layer("Slice", "", "x", "b a") + layer("Silence", "", "b", "", "s")
+    text = (
+        data("x", 1, 2)
+        + scaling_layer(2, "", "z")
+        + layer("Slice", "", "x", "b a")
+        + layer("Silence", "", "b", "", "s")
+    )
     path = net_file(text, layer("Power", "power_param { shift: 1 }", "z", "z", "a"))
     x = np.array([[1.0, 5.0]])
     net = translated(path)
@@ -125,7 +130,7 @@ def test_a_cut_drops_unsupported_layers_and_unneeded_inputs():
     text = (
         data("info", 1, 3)
         + data("x", 1, 2)
-        + scaled(2, "", "y")
+        + scaling_layer(2, "", "y")
         + layer("Proposal", "rpn_param { a: 1 }", "y info", "z")
     )
     assert translated(net_file(text), outputs=["y"], input_shape=(4,)).inputs == {"x": (None, 4)}
@@ -134,7 +139,8 @@ def test_a_cut_drops_unsupported_layers_and_unneeded_inputs():
 def test_a_training_net_predicts_what_feeds_its_losses(expected):
     source = layer("Data", "transform_param { scale: 0.5 }", "", "x label")
     ends = layer("SoftmaxWithLoss", "", "y label", "loss") + layer("Accuracy", "", "y label", "accuracy")
-    path, options = net_file(source, BODY, ends), {"weights": weights_file(BLOBS), "input_shape": (3, 5, 6)}
+    path = net_file(source, BODY, ends)
+    options = {"weights": weights_file(BLOBS), "input_shape": (3, 5, 6)}
     assert "transform_param" in translate(path, **options).summary
     assert "transform_param" in Path("net_dml/README.md").read_text()
     assert_close(translated(path, **options).predict(X), np.exp(expected) / np.exp(expected).sum(1, keepdims=True))
@@ -177,7 +183,7 @@ def test_blobs_in_the_text_serve_with_a_warning_where_the_weights_lack_them():
 
 def test_the_probabilities_for_a_loss_do_not_overwrite_a_blob_of_their_name():
     loss = layer("SoftmaxWithLoss", "", "x label", "loss")
-    net = translated(net_file(data("x", 1, 2), data("label", 1), scaled(2, "", "x_prob"), loss))
+    net = translated(net_file(data("x", 1, 2), data("label", 1), scaling_layer(2, "", "x_prob"), loss))
     assert [y.tolist() for y in net.predict([[3, 3]])] == [[[6, 6]], [[0.5, 0.5]]]
 
 
@@ -193,13 +199,12 @@ def test_a_reshape_to_the_declared_batch_means_any_batch(shapes, sample):
 
 
 def test_other_sizes_run_where_the_net_allows():
-    path, weights, x = net_file(data("x", *X.shape), BODY), weights_file(BLOBS), normal((1, 3, 9, 4))
-    assert_close(
-        translated(path, weights=weights, outputs=["c"]).predict(x),
-        opencv(
-            net_file(data("x", *x.shape), BODY.rpartition("layer")[0], path="o.prototxt"), weights, {"x": x}, ["relu"]
-        )[0],
-    )
+    path = net_file(data("x", *X.shape), BODY)
+    weights = weights_file(BLOBS)
+    x = normal((1, 3, 9, 4))
+    without_inner_product = net_file(data("x", *x.shape), BODY.rpartition("layer")[0], path="o.prototxt")
+    (want,) = opencv(without_inner_product, weights, {"x": x}, ["relu"])
+    assert_close(translated(path, weights=weights, outputs=["c"]).predict(x), want)
     with pytest.raises(ValueError, match=r"declared as \(N, 3, 5, 6\)"):
         translated(path).predict(x)
 

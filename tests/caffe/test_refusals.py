@@ -113,7 +113,8 @@ def test_weights_of_another_net(blobs, words):
 
 
 def test_wrong_kind_of_file():
-    path, weights = net_file(IMAGE, DENSE), Path(weights_file({"y": [normal((3, 192)), normal(3)]}))
+    path = net_file(IMAGE, DENSE)
+    weights = Path(weights_file({"y": [normal((3, 192)), normal(3)]}))
     assert_names(refusal(weights), "binary", "--weights")
     assert_names(refusal(path, weights=path), "no .caffemodel")
     assert_names(refusal(path, weights="absent"), "absent", "No such file")

@@ -28,7 +28,7 @@ HARMLESS = {
 }
 
 
-def folder_from(contents):
+def translate_to_bytes(contents):
     Path("net.prototxt").write_bytes(contents)
     folder = translate("net.prototxt", target="python", force=True).folder
     return {name: (folder / name).read_bytes() for name in ("model.py", "model.json", "weights.safetensors")}
@@ -36,10 +36,11 @@ def folder_from(contents):
 
 @pytest.mark.parametrize("text", TEXTS.values(), ids=TEXTS)
 def test_the_same_folder(text):
-    weights_file({"tête": [kernel := normal((2, 3)), normal(2)]}, "net.caffemodel")
-    clean = folder_from(text.encode())
+    kernel = normal((2, 3))
+    weights_file({"tête": [kernel, normal(2)]}, "net.caffemodel")
+    clean = translate_to_bytes(text.encode())
     assert kernel.tobytes() in clean["weights.safetensors"]
-    assert [name for name, save in HARMLESS.items() if folder_from(save(text)) != clean] == []
+    assert [name for name, save in HARMLESS.items() if translate_to_bytes(save(text)) != clean] == []
 
 
 PAGE = b'\xef\xbb\xbf\n\n<!DOCTYPE html>\n<html lang="en"><td>layer {</td></html>'

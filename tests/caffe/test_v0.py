@@ -31,7 +31,7 @@ CURRENT = (
 
 
 def v0_weights(blobs):
-    net = schema.new("NetParameter")
+    net = schema.new_message("NetParameter")
     for name, arrays in blobs.items():
         entry = net.layers.add().layer
         entry.name = name

@@ -14,7 +14,7 @@ VALUES = IMAGE.ravel().tolist()
 
 
 def written(**fields):
-    Path("mean.binaryproto").write_bytes(type(schema.new("BlobProto"))(**fields).SerializeToString())
+    Path("mean.binaryproto").write_bytes(type(schema.new_message("BlobProto"))(**fields).SerializeToString())
     return "mean.binaryproto"
 
 

@@ -62,7 +62,7 @@ MEAN = 100 + 20 * normal((3, 4, 7))
 
 
 def mean_file(path="mean.binaryproto"):
-    blob = type(schema.new("BlobProto"))(num=1, channels=3, height=4, width=7, data=MEAN.ravel())
+    blob = type(schema.new_message("BlobProto"))(num=1, channels=3, height=4, width=7, data=MEAN.ravel())
     Path(path).write_bytes(blob.SerializeToString())
     return path
 

@@ -171,7 +171,7 @@ def test_the_budget_is_for_all_fillers_together_and_comes_before_any():
 
 
 def test_weights_that_declare_much_and_store_nothing():
-    net = schema.new("NetParameter")
+    net = schema.new_message("NetParameter")
     with h5py.File("hollow.h5", "w") as file:
         for i in range(9):
             file.create_dataset(f"data/f{i}/0", (2**14, 2**14), "float32", chunks=True)

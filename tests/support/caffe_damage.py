@@ -13,7 +13,7 @@ from translator.caffe.net import inputs
 
 WHOLE = [0, 1, 2, 3, 4, 7, -1, -2, -5, 1000, 2**31 - 1, -(2**31), 2**32 - 1, 2**62]
 REAL = [0, 0.5, 1, 2, -1, -0.5, 1e-40, 3e38, -3e38, float("inf"), float("nan")]
-TYPES = [*TABLE, *inputs._SETTINGS, "Python", "Warp", "conv", "padding", "pool", "data"]
+TYPES = [*TABLE, *inputs.SETTINGS_FIELDS, "Python", "Warp", "conv", "padding", "pool", "data"]
 WORDS = ["", "x", "label", "a/b", "xavier", "bilinear", "gaussian", "positive_unitball", "multistep", "poly", "Adam"]
 MARKS = [b"{", b"}", b"<", b">", b"[", b"]", b'"', b"'", b":", b",", b"#", b"\\", b"\n", b"-", b"0", b"\xe9", b"\0"]
 
@@ -83,13 +83,15 @@ def damaged_fields(message, rng):
 def damaged_text(contents, kind, rng):
     if rng.random() < 0.2:
         return damaged_bytes(contents, rng)
-    return text_format.MessageToString(damaged_fields(text_format.Parse(contents, schema.new(kind)), rng)).encode()
+    return text_format.MessageToString(
+        damaged_fields(text_format.Parse(contents, schema.new_message(kind)), rng)
+    ).encode()
 
 
 def damaged_weights(contents, rng):
     if rng.random() < 0.3:
         return damaged_bytes(contents, rng)
-    return damaged_fields(schema.new("NetParameter").FromString(contents), rng).SerializeToString()
+    return damaged_fields(schema.new_message("NetParameter").FromString(contents), rng).SerializeToString()
 
 
 def damage_hdf5(path, rng):

@@ -35,7 +35,7 @@ def net_file(*parts, path="net.prototxt"):
 
 
 def weights_file(blobs, path="weights.caffemodel", v1=False):
-    net = schema.new("NetParameter")
+    net = schema.new_message("NetParameter")
     for name, arrays in blobs.items():
         entry = (net.layers if v1 else net.layer).add(name=name)
         for array in arrays:
@@ -55,7 +55,7 @@ def hdf5_weights(blobs, path="weights.caffemodel.h5"):
 
 
 def mean_file(image, path="mean.binaryproto"):
-    blob = schema.new("BlobProto")
+    blob = schema.new_message("BlobProto")
     blob.num, blob.channels, blob.height, blob.width = 1, *image.shape
     blob.data[:] = image.ravel()
     Path(path).parent.mkdir(parents=True, exist_ok=True)

@@ -56,7 +56,7 @@ class Network:
 
     def as_caffe(self, path):
         lines = [f'input: "{name}" input_shape {{ dim: 1 dim: {WIDTH} dim: 1 dim: 1 }}' for name in self.inputs]
-        stored = schema.new("NetParameter")
+        stored = schema.new_message("NetParameter")
         for layer in self.layers:
             bottoms = " ".join(f'bottom: "{name}"' for name in layer.reads)
             lines.append(f'layer {{ name: "{layer.name}" {bottoms} top: "{layer.name}" {_CAFFE[layer.kind]} }}')

@@ -1,4 +1,4 @@
-"""Building the graph of a net in one state."""
+"""Building the graph of a subnet, by lowering its layers in order."""
 
 import functools
 import inspect
@@ -13,10 +13,10 @@ from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.layers import TABLE
 from translator.caffe.lowering.parameters import Parameters, has_blobs
 from translator.caffe.lowering.table import LayerCall, NetContext, Sizes
-from translator.caffe.net.crop_alignment import Alignment
-from translator.caffe.net.inputs import declared
-from translator.caffe.net.wiring import Blob, Wiring
-from translator.caffe.subnet import Cut
+from translator.caffe.net.crop_alignment import CropAlignment
+from translator.caffe.net.inputs import declared_shape_of
+from translator.caffe.net.wiring import Blob, Wiring, tops_of
+from translator.caffe.subnet import Subnet
 from translator.common.errors import TranslationError, about
 from translator.model.core import SourceLayer
 
@@ -24,90 +24,108 @@ _signature = functools.cache(inspect.signature)
 
 
 @dataclass(frozen=True)
-class Built:
+class SubnetGraph:
     graph: Graph
     layers: list[SourceLayer]
 
 
-class Graphs:
-    """Builds the cuts of one net over one set of parameters. The first to have an input fixes its shape for all."""
+class SubnetBuilder:
+    """Builds and caches the graphs of one net's subnets, over one set of parameters.
+
+    The first subnet to have an input fixes that input's shape for all.
+    """
 
     def __init__(self, parameters: Parameters, given_shapes: Mapping[str, Sizes]) -> None:
         self.parameters = parameters
         self.aligned_offsets: dict[CaffeLayer, tuple[int, ...]] = {}
-        """What `Alignment` has found in any of the graphs."""
-        self._shapes = dict(given_shapes)
-        self._built: dict[object, Built] = {}
+        """The offsets that `CropAlignment` has computed in any of the graphs."""
+        self._sample_shapes = dict(given_shapes)
+        self._cache: dict[object, SubnetGraph] = {}
 
-    def build(self, cut: Cut) -> Built:
-        key = tuple(cut.inputs.items()), tuple(cut.layers), tuple(cut.outputs.items())
-        if key not in self._built:
-            cut.check()
-            self._built[key] = self._build(cut)
-        return self._built[key]
+    def build_graph(self, subnet: Subnet) -> SubnetGraph:
+        key = tuple(subnet.inputs.items()), tuple(subnet.layers), tuple(subnet.outputs.items())
+        if key not in self._cache:
+            subnet.check_translatable()
+            self._cache[key] = self._lower_subnet(subnet)
+        return self._cache[key]
 
-    def _build(self, cut: Cut) -> Built:
-        batch = declared(next(iter(cut.inputs.values()))).batch
-        context = NetContext(self.parameters, batch, Alignment(cut.wiring))
-        tensors = {blob: _input(name, blob, self._shapes.get(name), context) for name, blob in cut.inputs.items()}
-        inputs = {tensor.name: tensor for tensor in tensors.values()}
-        self._shapes |= {name: context.declared[tensor][1:] for name, tensor in inputs.items()}
-        writers = {blob: SourceLayer(x.name, blob.writer.spec.type, blob, (x,)) for blob, x in tensors.items()}
-        layers, occurrences = list(writers.values()), _occurrences(cut.wiring)
-        for layer in cut.layers:
-            call, first_node = LayerCall(layer, occurrences[layer], context), len(context.builder.nodes)
+    def _lower_subnet(self, subnet: Subnet) -> SubnetGraph:
+        first_input = next(iter(subnet.inputs.values()))
+        context = NetContext(self.parameters, declared_shape_of(first_input).batch, CropAlignment(subnet.wiring))
+        tensors: dict[Blob, Tensor] = {}
+        producers: dict[Blob, SourceLayer] = {}
+        for name, blob in subnet.inputs.items():
+            tensors[blob] = _create_input(name, blob, self._sample_shapes.get(name), context)
+            producers[blob] = SourceLayer(name, blob.producer.spec.type, blob, (tensors[blob],))
+        inputs = {name: tensors[blob] for name, blob in subnet.inputs.items()}
+        self._sample_shapes |= {name: context.declared_shapes[tensor][1:] for name, tensor in inputs.items()}
+
+        source_layers = list(producers.values())
+        occurrences = _count_occurrences(subnet.wiring)
+        for layer in subnet.layers:
+            call = LayerCall(layer, occurrences[layer], context)
+            first_node = len(context.builder.nodes)
             with about(f"layer {layer.name!r} ({layer.spec.type})"):
-                bottoms = cut.wiring.bottoms(layer)
-                tops = tuple(_lower(call, [tensors[blob] for blob in bottoms]))
-            reads, nodes = tuple(dict.fromkeys(map(writers.__getitem__, bottoms))), context.builder.nodes[first_node:]
-            context.alignment.follow(layer, nodes)
-            layers.append(SourceLayer(layer.name, layer.spec.type, layer, tops, reads, tuple(nodes), tuple(call.blobs)))
-            writers |= {Blob(layer, index): layers[-1] for index in range(len(tops))}
-            tensors |= {Blob(layer, index): top for index, top in enumerate(tops)}
-        for layer, offsets in context.alignment.found.items():
-            if not any(self.aligned_offsets.get(layer, ())):  # a doubt in one phase is enough
+                bottoms = subnet.wiring.bottoms_of(layer)
+                tops = tuple(_lower_layer(call, [tensors[blob] for blob in bottoms]))
+            nodes = tuple(context.builder.nodes[first_node:])
+            context.alignment.track_layer(layer, nodes)
+            reads = tuple(dict.fromkeys(producers[blob] for blob in bottoms))
+            source_layer = SourceLayer(layer.name, layer.spec.type, layer, tops, reads, nodes, tuple(call.blobs))
+            source_layers.append(source_layer)
+            for blob, top in zip(tops_of(layer), tops, strict=True):
+                tensors[blob] = top
+                producers[blob] = source_layer
+
+        for layer, offsets in context.alignment.offsets.items():
+            if not any(self.aligned_offsets.get(layer, ())):  # keep a non-zero offset from either phase, to warn of it
                 self.aligned_offsets[layer] = offsets
-        outputs = {name: tensors[blob] for name, blob in cut.outputs.items()}
-        return Built(context.builder.finish(inputs, outputs), layers)
+        outputs = {name: tensors[blob] for name, blob in subnet.outputs.items()}
+        return SubnetGraph(context.builder.finish(inputs, outputs), source_layers)
 
 
-def _occurrences(wiring: Wiring) -> dict[CaffeLayer, int]:
-    """Number the layers with blobs that have one name: over all of a phase, so that every cut of it agrees.
+def _count_occurrences(wiring: Wiring) -> dict[CaffeLayer, int]:
+    """Number the layers with blobs that have one name: over all of a phase, so that its subnets agree.
 
     Those borrowed from the other phase count apart, since the phases share blobs by name.
     """
     seen: Counter[tuple[str, bool]] = Counter()
     numbers = {}
     for layer in wiring.layers:
-        key = layer.name, wiring.state.keeps(layer)
-        seen[key] += has_blobs(layer)
+        key = layer.name, wiring.state.includes(layer)
+        if has_blobs(layer):
+            seen[key] += 1
         numbers[layer] = seen[key]
     return numbers
 
 
-def _input(name: str, blob: Blob, given: Sizes | None, context: NetContext) -> Tensor:
-    stated = declared(blob)
+def _create_input(name: str, blob: Blob, given: Sizes | None, context: NetContext) -> Tensor:
+    """Return an input's tensor. The sample shape `given` wins over the one that the net states."""
+    stated = declared_shape_of(blob)
     sample = stated.sample if given is None else given
     if sample is None:
         raise TranslationError(
-            f"layer {blob.writer.name!r} ({blob.writer.spec.type}) does not state the shape of {name!r}. "
+            f"layer {blob.producer.name!r} ({blob.producer.spec.type}) does not state the shape of {name!r}. "
             f"Give it without the batch, as in --input-shape {name}=3,224,224"
         )
-    if blob.writer.spec.type == "Input" and stated.sample is not None and len(sample) != len(stated.sample):
+    if blob.producer.spec.type == "Input" and stated.sample is not None and len(sample) != len(stated.sample):
         raise TranslationError(f"--input-shape is {sample}, but {name!r} has {stated.sample} after its batch axis")
     tensor = Tensor(name, (None, *sample))
-    context.declared[tensor] = (stated.batch, *sample)
+    context.declared_shapes[tensor] = (stated.batch, *sample)
     return tensor
 
 
-def _lower(call: LayerCall, bottoms: list[Tensor]) -> Sequence[Tensor]:
-    spec, lower = call.spec, plugins.lowered if call.layer.plugin else TABLE[call.spec.type]
+def _lower_layer(call: LayerCall, bottoms: list[Tensor]) -> Sequence[Tensor]:
+    """Run a layer's lowering, check the numbers of its bottoms and tops, and return the tops."""
+    spec = call.spec
+    lower = plugins.lower_plugin_layer if call.layer.plugin else TABLE[spec.type]
     if spec.propagate_down and len(spec.propagate_down) != len(bottoms):
         raise TranslationError(f"it has {len(spec.propagate_down)} propagate_down values. Give one for each bottom")
     if any(None in call.sizes(bottom) for bottom in bottoms):
         raise TranslationError("it reads detections, whose number varies. Cut the net before it with --outputs")
-    for position, flows in enumerate(spec.propagate_down):
-        bottoms[position] = bottoms[position] if flows else call.apply(ops.StopGradient(), bottoms[position])
+    for position, propagates in enumerate(spec.propagate_down):
+        if not propagates:
+            bottoms[position] = call.apply(ops.StopGradient(), bottoms[position])
     try:
         _signature(lower).bind(call, *bottoms)
     except TypeError:
@@ -119,8 +137,8 @@ def _lower(call: LayerCall, bottoms: list[Tensor]) -> Sequence[Tensor]:
     tops = [result] if isinstance(result, Tensor) else result
     if len(tops) != len(spec.top):
         raise TranslationError(f"it gives {len(tops)} tops, but names {list(spec.top)}. Check their number")
-    passed_on = set(bottoms)
+    passed_through = set(bottoms)
     for top, name in zip(tops, spec.top, strict=True):
-        if top not in passed_on:
+        if top not in passed_through:
             top.name = call.layer.name if len(tops) == 1 else name
     return tops

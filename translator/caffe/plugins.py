@@ -10,53 +10,53 @@ from google.protobuf import text_format
 from nnlib.graph.core import Tensor
 from translator.caffe.files import schema
 from translator.caffe.files.prototxt import CaffeLayer
-from translator.caffe.lowering.parameters import Parameters, Wanted
+from translator.caffe.lowering.parameters import Parameters, ParamRequest
 from translator.caffe.lowering.table import LayerCall, Sizes
 from translator.common.errors import TranslationError
 from translator.plugins import Plugin, tracing
 from translator.plugins.stubs import Stub, advice
 
-_WIRING = ("name", "type", "bottom", "top", "param", "include", "exclude", "blobs")
+_STRUCTURAL_FIELDS = ("name", "type", "bottom", "top", "param", "include", "exclude", "blobs")
 
 
-def _class(layer: CaffeLayer) -> str:
+def _class_of(layer: CaffeLayer) -> str:
     return layer.spec.python_param.layer if layer.spec.type == "Python" else layer.spec.type
 
 
-def attached(layers: Sequence[CaffeLayer], plugins: Mapping[str, Plugin]) -> list[CaffeLayer]:
-    """A layer's name wins over its class."""
-    return [replace(layer, plugin=plugins.get(layer.name) or plugins.get(_class(layer))) for layer in layers]
+def attach_plugins(layers: Sequence[CaffeLayer], plugins: Mapping[str, Plugin]) -> list[CaffeLayer]:
+    """Give each layer the plug-in that is registered for its name, or else for its class."""
+    return [replace(layer, plugin=plugins.get(layer.name) or plugins.get(_class_of(layer))) for layer in layers]
 
 
-def settings(layer: CaffeLayer) -> dict[str, Any]:
-    """Read a layer's text without the schema, which lacks a fork's fields. One that repeats is a list."""
+def parse_settings(layer: CaffeLayer) -> dict[str, Any]:
+    """Parse a layer's text without the schema, which lacks a fork's fields. A repeated field becomes a list."""
     try:
-        blocks = _fields(text_format.Tokenizer(layer.text.split("\n")), end="")
+        blocks = _parse_fields(text_format.Tokenizer(layer.text.split("\n")), end="")
     except text_format.ParseError as error:
         raise TranslationError(f"the settings of layer {layer.name!r} are malformed. Correct the text") from error
-    return {key: value for fields in blocks.values() for key, value in fields.items() if key not in _WIRING}
+    return {key: value for fields in blocks.values() for key, value in fields.items() if key not in _STRUCTURAL_FIELDS}
 
 
-def _fields(tokens: text_format.Tokenizer, end: str) -> dict[str, Any]:
+def _parse_fields(tokens: text_format.Tokenizer, end: str) -> dict[str, Any]:
     lists: dict[str, list[Any]] = {}
     while not tokens.TryConsume(end):
         values = lists.setdefault(tokens.ConsumeIdentifierOrNumber(), [])
         tokens.TryConsume(":")
         if tokens.TryConsume("["):
             while not tokens.TryConsume("]"):
-                values.append(_value(tokens))
+                values.append(_parse_value(tokens))
                 tokens.TryConsume(",")
         else:
-            values.append(_value(tokens))
+            values.append(_parse_value(tokens))
         if not tokens.TryConsume(","):
             tokens.TryConsume(";")
     return {key: values[0] if len(values) == 1 else values for key, values in lists.items()}
 
 
-def _value(tokens: text_format.Tokenizer) -> Any:
+def _parse_value(tokens: text_format.Tokenizer) -> Any:
     for start, end in ("{", "}"), ("<", ">"):
         if tokens.TryConsume(start):
-            return _fields(tokens, end)
+            return _parse_fields(tokens, end)
     if tokens.token.startswith(("'", '"')):
         return tokens.ConsumeByteString().decode(errors="replace")
     for consume in tokens.ConsumeInteger, tokens.ConsumeFloat:
@@ -66,32 +66,34 @@ def _value(tokens: text_format.Tokenizer) -> Any:
     return {"true": True, "True": True, "false": False, "False": False}.get(word, word)
 
 
-def lowered(call: LayerCall, *bottoms: Tensor) -> list[Tensor]:
-    plugin, context = call.layer.plugin, call.context
+def lower_plugin_layer(call: LayerCall, *bottoms: Tensor) -> list[Tensor]:
+    """Trace a layer's plug-in into ops. Its weights are the layer's stored blobs, in order."""
+    plugin = call.layer.plugin
+    context = call.context
     assert plugin
-    blobs = [blob for blob in context.parameters.stored(call.layer) if blob]
+    blobs = [blob for blob in context.parameters.stored_blobs_of(call.layer) if blob]
     if len(blobs) != len(plugin.weights):
         raise TranslationError(f"the plug-in names the weights {list(plugin.weights)}, but {len(blobs)} are stored")
 
     handle = tracing.PluginLayer(
-        call.layer.name, settings(call.layer), context.builder, call.training, call.apply_for_all
+        call.layer.name, parse_settings(call.layer), context.builder, call.training, call.apply_multi
     )
-    filler = schema.new("FillerParameter")
-    wanted = [
-        Wanted(role, blob.shape, filler, role not in plugin.fixed)
+    filler = schema.new_message("FillerParameter")
+    requests = [
+        ParamRequest(role, blob.shape, filler, learned=role not in plugin.fixed)
         for role, blob in zip(plugin.weights, blobs, strict=True)
     ]
-    for role, param in zip(plugin.weights, call.params(*wanted), strict=True):
+    for role, param in zip(plugin.weights, call.request_params(*requests), strict=True):
         handle.weights[role] = tracing.Value(handle, cast(Tensor, param))
     return tracing.traced(plugin, handle, bottoms, {})
 
 
-def offer(layers: Sequence[CaffeLayer], parameters: Parameters) -> str:
+def suggest_plugins(layers: Sequence[CaffeLayer], parameters: Parameters) -> str:
     """Return the start of a plug-in for layers that cannot be translated."""
-    return advice([_stub(layer, parameters) for layer in layers])
+    return advice([_make_stub(layer, parameters) for layer in layers])
 
 
-def _stub(layer: CaffeLayer, parameters: Parameters) -> Stub:
-    shapes: list[Sizes] = [blob.shape for blob in parameters.stored(layer) if blob]
+def _make_stub(layer: CaffeLayer, parameters: Parameters) -> Stub:
+    shapes: list[Sizes] = [blob.shape for blob in parameters.stored_blobs_of(layer) if blob]
     weights = [(f"blob_{position}", shape) for position, shape in enumerate(shapes)]
-    return Stub(_class(layer) or layer.name, len(layer.spec.bottom), weights, settings(layer))
+    return Stub(_class_of(layer) or layer.name, len(layer.spec.bottom), weights, parse_settings(layer))

@@ -1,4 +1,4 @@
-"""From a Caffe net and its weights to a Model."""
+"""The Caffe reader's entry point: turns a net, its weights and its solver into a Model."""
 
 import contextlib
 from dataclasses import replace
@@ -11,13 +11,19 @@ from translator.caffe import loss_outputs, plugins
 from translator.caffe.diagnostics import augmentation, forks, in_place, limitations, notes
 from translator.caffe.files import caffemodel, prototxt, scanner
 from translator.caffe.files.prototxt import CaffeLayer, CaffeNet
-from translator.caffe.graph import Graphs
+from translator.caffe.graph import SubnetBuilder
 from translator.caffe.lowering.parameters import Parameters
 from translator.caffe.lowering.table import Sizes
 from translator.caffe.net.crop_alignment import lacks_offset
-from translator.caffe.net.inputs import image_transform, is_input, mean_image, misplaced_transforms, with_mean_files
+from translator.caffe.net.inputs import (
+    attach_mean_files,
+    image_transform_of,
+    is_input,
+    load_mean_image,
+    warn_of_misplaced_transforms,
+)
 from translator.caffe.net.wiring import Wiring
-from translator.caffe.subnet import Cut
+from translator.caffe.subnet import Subnet
 from translator.caffe.training import setup
 from translator.caffe.training.phases import Phases
 from translator.caffe.training.solver import Solver
@@ -25,107 +31,139 @@ from translator.common.errors import TranslationError, about
 from translator.model.core import Model
 from translator.request import Request
 
-_WIDTHS = {"InnerProduct": "inner_product_param"} | dict.fromkeys(["Convolution", "Deconvolution"], "convolution_param")
-_WIDTHS |= {"Embed": "embed_param", "LSTM": "recurrent_param", "RNN": "recurrent_param"}
+_NUM_OUTPUT_FIELDS = {
+    "InnerProduct": "inner_product_param",
+    "Convolution": "convolution_param",
+    "Deconvolution": "convolution_param",
+    "Embed": "embed_param",
+    "LSTM": "recurrent_param",
+    "RNN": "recurrent_param",
+}
+"""The types whose width --skip-weights can change, and the field that holds their num_output."""
 
 
 def read(request: Request) -> Model:
-    net, solver = _net_and_solver(request)
-    net = replace(net, layers=plugins.attached(net.layers, request.plugins))
+    net, solver = _read_net_and_solver(request)
+    net = replace(net, layers=plugins.attach_plugins(net.layers, request.plugins))
     if request.align_crops:
-        net = replace(net, layers=[replace(layer, aligns=lacks_offset(layer)) for layer in net.layers])
-    path = request.weights or caffemodel.beside(net.path) or (solver.weights() if solver else None)
+        net = replace(net, layers=[replace(layer, auto_aligns=lacks_offset(layer)) for layer in net.layers])
+    path = request.weights or caffemodel.find_weights_beside(net.path) or (solver.find_weights() if solver else None)
     with contextlib.ExitStack() as stack:
         with about(path):
-            stored = stack.enter_context(caffemodel.opened(path)) if path else {}
-        parameters = Parameters(net.layers, _without_skipped(stored, net.layers, request), str(path or "the text"))
-        model = _model(net, solver, parameters, request)
-        parameters.load()
+            stored = stack.enter_context(caffemodel.open_weights(path)) if path else {}
+        stored = _apply_skip_weights(stored, net.layers, request)
+        parameters = Parameters(net.layers, stored, origin=str(path or "the text"))
+        model = _build_model(net, solver, parameters, request)
+        parameters.load_values()
     model.weights_file = path
     model.warnings += request.idle_plugins(layer.plugin.name for layer in net.layers if layer.plugin)
     notes.describe_weights(model, parameters, request)
-    model.warnings += forks.unscaled_statistics(model)
+    model.warnings += forks.warn_of_unscaled_statistics(model)
     return model
 
 
-def _net_and_solver(request: Request) -> tuple[CaffeNet, Solver | None]:
-    """A net on the command line wins over the solver's."""
-    given = scanner.read(request.path)
-    if prototxt.is_solver(given):
+def _read_net_and_solver(request: Request) -> tuple[CaffeNet, Solver | None]:
+    """Parse the request's file, which may be a net or a solver. A net given there wins over the solver's."""
+    text = scanner.read_text(request.path)
+    if prototxt.is_solver(text):
         if request.solver:
             raise TranslationError("this is a solver, and --solver gives another. Give the net in its place")
-        solver = Solver.parse(given, request.path)
-        return solver.net(), solver
-    net = prototxt.parse_net(given, request.path)
+        solver = Solver.parse(text, request.path)
+        return solver.read_net(), solver
+    net = prototxt.parse_net(text, request.path)
     if not request.solver:
-        return with_mean_files(net), None
+        return attach_mean_files(net), None
     with about(request.solver):
-        return with_mean_files(net, request.solver), Solver.parse(scanner.read(request.solver), request.solver)
+        return attach_mean_files(net, request.solver), Solver.parse(scanner.read_text(request.solver), request.solver)
 
 
-def _without_skipped(stored: caffemodel.Weights, layers: list[CaffeLayer], request: Request) -> caffemodel.Weights:
+def _apply_skip_weights(
+    stored: caffemodel.StoredWeights, layers: list[CaffeLayer], request: Request
+) -> caffemodel.StoredWeights:
+    """Return the weights without the skipped layers'. Those layers lose their inline blobs and get their new widths."""
     request.check_skipped([*stored, *(layer.name for layer in layers)])
-    for layer in (layer for layer in layers if layer.name in request.skip_weights):
+    for layer in layers:
+        if layer.name not in request.skip_weights:
+            continue
         layer.spec.ClearField("blobs")
         if width := request.skip_weights[layer.name]:
-            if layer.spec.type not in _WIDTHS:
+            if layer.spec.type not in _NUM_OUTPUT_FIELDS:
                 raise TranslationError(f"--skip-weights gives {layer.name!r} a width, but {layer.spec.type} has none")
             try:
-                getattr(layer.spec, _WIDTHS[layer.spec.type]).num_output = width
+                getattr(layer.spec, _NUM_OUTPUT_FIELDS[layer.spec.type]).num_output = width
             except ValueError:
                 raise TranslationError(f"--skip-weights gives {layer.name!r} a width too large for Caffe") from None
     return {name: blobs for name, blobs in stored.items() if name not in request.skip_weights}
 
 
-def _model(net: CaffeNet, solver: Solver | None, parameters: Parameters, request: Request) -> Model:
-    phases = Phases.of(net.spec, net.layers, solver, request)
-    layers = net.layers if request.outputs else loss_outputs.for_predicting(net.layers)
-    cut = _predicting_cut(phases.predicting(layers), parameters, request)
-    graphs = Graphs(parameters, request.shapes_for(list(cut.inputs), {top for x in net.layers for top in x.spec.top}))
-    built = graphs.build(cut)
-    name, source, graph = net.spec.name or net.path.stem, f"{net.path.name} (Caffe)", built.graph
-    model = Model(name, source, graph, graph, _inputs(graph, cut), weights_origin="", layers=built.layers)
-    test, train = (phases.completed(layers, phase) for phase in ("TEST", "TRAIN"))
-    setup.add(model, test, train, graphs, solver, is_cut=bool(request.outputs))
-    model.warnings += in_place.hazards(cut) + limitations.forgotten_states(cut.layers)
-    model.warnings += augmentation.omitted(net.layers, phases) + misplaced_transforms(net.layers)
-    forks.describe_crops(model, graphs.aligned_offsets, net.layers)
-    limitations.hold_sizes(model, net.layers)
+def _build_model(net: CaffeNet, solver: Solver | None, parameters: Parameters, request: Request) -> Model:
+    phases = Phases.from_request(net.spec, net.layers, solver, request)
+    layers = net.layers if request.outputs else loss_outputs.prepare_for_prediction(net.layers)
+    subnet = _select_prediction_subnet(phases.wire_for_prediction(layers), parameters, request)
+    blob_names = {top for layer in net.layers for top in layer.spec.top}
+    builder = SubnetBuilder(parameters, request.shapes_for(list(subnet.inputs), blob_names))
+    built = builder.build_graph(subnet)
+    name = net.spec.name or net.path.stem
+    source = f"{net.path.name} (Caffe)"
+    inputs = _describe_inputs(built.graph, subnet)
+    model = Model(name, source, built.graph, built.graph, inputs, weights_origin="", layers=built.layers)
+
+    test = phases.wire_for_training(layers, "TEST")
+    train = phases.wire_for_training(layers, "TRAIN")
+    setup.add_training(model, test, train, builder, solver, has_chosen_outputs=bool(request.outputs))
+
+    model.warnings += in_place.warn_of_overwrites(subnet)
+    model.warnings += limitations.warn_of_reset_states(subnet.layers)
+    model.warnings += augmentation.warn_of_augmentation(net.layers, phases)
+    model.warnings += warn_of_misplaced_transforms(net.layers)
+    forks.describe_crops(model, builder.aligned_offsets, net.layers)
+    limitations.pin_input_sizes(model, net.layers)
     notes.describe_state(model, net.layers, phases.test, request)
-    _add_mean_images(model, cut, parameters)
+    _add_mean_images(model, subnet, parameters)
     return model
 
 
-def _predicting_cut(wiring: Wiring, parameters: Parameters, request: Request) -> Cut:
-    cut = Cut.at(wiring, request.outputs) if request.outputs else Cut(wiring, loss_outputs.predictions(wiring))
-    if not cut.outputs:
+def _select_prediction_subnet(wiring: Wiring, parameters: Parameters, request: Request) -> Subnet:
+    if request.outputs:
+        subnet = Subnet.from_output_names(wiring, request.outputs)
+    else:
+        subnet = Subnet(wiring, loss_outputs.find_predictions(wiring))
+    if not subnet.outputs:
         raise TranslationError("it has no output in the TEST phase. Check --stage, or name one with --outputs")
-    cut.check(plugins.offer([layer for layer in cut.unsupported if not is_input(layer)], parameters))
-    return cut
+    pluggable = [layer for layer in subnet.unsupported if not is_input(layer)]
+    subnet.check_translatable(plugins.suggest_plugins(pluggable, parameters))
+    return subnet
 
 
-def _inputs(graph: Graph, cut: Cut) -> dict[str, Input]:
+def _describe_inputs(graph: Graph, subnet: Subnet) -> dict[str, Input]:
     # Such a Reshape would take a larger image for a larger batch.
-    refolds = any(isinstance(n.op, ops.Reshape) and n.op.start == 0 and n.results[0].batched for n in graph.nodes)
+    reshapes_batch = any(
+        isinstance(node.op, ops.Reshape) and node.op.start == 0 and node.results[0].batched for node in graph.nodes
+    )
     labels = graph.labels
-    return {
-        name: Input(x.shape, False, x.rank > 2 and not refolds, image_transform(cut.inputs[name]), x in labels)
-        for name, x in graph.inputs.items()
-    }
+    inputs = {}
+    for name, x in graph.inputs.items():
+        inputs[name] = Input(
+            x.shape,
+            resizable=x.rank > 2 and not reshapes_batch,
+            transform=image_transform_of(subnet.inputs[name]),
+            labels=x in labels,
+        )
+    return inputs
 
 
-def _add_mean_images(model: Model, cut: Cut, parameters: Parameters) -> None:
-    """Arrays do not need them, so one that cannot be used is no refusal."""
+def _add_mean_images(model: Model, subnet: Subnet, parameters: Parameters) -> None:
+    """Store the data layers' mean images. Only image files need them, so an unusable one gets a note, not a refusal."""
     for name, spec in model.inputs.items():
         if not spec.transform.mean_file:
             continue
-        found = mean_image(cut.inputs[name].writer, cast(Sizes, spec.shape[1:]))
+        mean = load_mean_image(subnet.inputs[name].producer, cast(Sizes, spec.shape[1:]))
         subject = f"mean file {spec.transform.mean_file!r}"
-        if found.image is None:
+        if mean.image is None:
             model.notes.append(
-                f"The {subject} {found.problem}; image files for {name!r} will need `model.py predict --mean FILE`"
+                f"The {subject} {mean.problem}; image files for {name!r} will need `model.py predict --mean FILE`"
             )
         else:
-            parameters.reserve(found.image.size, f"the {subject}")
-            model.mean_images[name] = found.image
+            parameters.reserve_values(mean.image.size, f"the {subject}")
+            model.mean_images[name] = mean.image
             model.notes.append(f"The folder holds the {subject}, which is subtracted from image files for {name!r}")

@@ -1,19 +1,19 @@
-"""What a data layer does to its images at random, which the translation leaves out."""
+"""Warnings about a data layer's random augmentation, which the translation leaves out."""
 
 from collections.abc import Sequence
 
-from translator.caffe.files import schema
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.net.inputs import has_transform, size_before_crop, transform_of
 from translator.caffe.training.phases import Phases
 
 
-def omitted(layers: Sequence[CaffeLayer], phases: Phases) -> list[str]:
+def warn_of_augmentation(layers: Sequence[CaffeLayer], phases: Phases) -> list[str]:
     """Return a warning for each data layer and phase in which Caffe would augment."""
     warnings = []
     for layer in filter(has_transform, layers):
         for state, uses in (phases.train, "in training"), (phases.test, "by predict and evaluate"):
-            if state.keeps(layer) and (steps := _random_steps(layer, state.phase)):
+            steps = _list_random_steps(layer, state.phase) if state.includes(layer) else []
+            if steps:
                 warnings.append(
                     f"Layer {layer.name!r} ({layer.spec.type}) augments its images in the {state.phase} phase, with "
                     f"{' and '.join(steps)}. That is not applied {uses}: augment the arrays yourself"
@@ -21,13 +21,13 @@ def omitted(layers: Sequence[CaffeLayer], phases: Phases) -> list[str]:
     return warnings
 
 
-def _random_steps(layer: CaffeLayer, net_phase: str) -> list[str]:
-    spec, transform = layer.spec, transform_of(layer.spec)
-    phase = schema.enum_name(spec, "phase") if spec.HasField("phase") else net_phase
+def _list_random_steps(layer: CaffeLayer, net_phase: str) -> list[str]:
+    transform = transform_of(layer.spec)
+    phase = layer.own_phase or net_phase
     steps = ["mirror"] if transform.mirror else []  # Caffe flips at random in both phases
     if phase != "TRAIN":
         return steps
-    if spec.type == "WindowData":  # its crop_size is the size that a window is warped to
+    if layer.spec.type == "WindowData":  # its crop_size is the size that a window is warped to
         steps.append("a random choice of windows (fg_fraction)")
     elif transform.crop_size and size_before_crop(layer) != (transform.crop_size, transform.crop_size):
         steps.append(f"a random crop (crop_size: {transform.crop_size})")

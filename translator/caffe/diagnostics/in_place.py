@@ -1,9 +1,9 @@
-"""Nets in which Caffe's in-place work overwrites values that are still needed."""
+"""Warnings for nets in which Caffe's in-place work overwrites values that are still needed."""
 
 from translator.caffe.files import schema
 from translator.caffe.files.prototxt import CaffeLayer
-from translator.caffe.net.wiring import Blob
-from translator.caffe.subnet import Cut
+from translator.caffe.net.wiring import Blob, tops_of
+from translator.caffe.subnet import Subnet
 
 _SHARE_MEMORY = ("Flatten", "Reshape", "Split")
 
@@ -14,33 +14,37 @@ def _clears_its_top_first(layer: CaffeLayer) -> bool:
     return layer.spec.type in ("Pooling", "InnerProduct", "Convolution", "Deconvolution")
 
 
-def hazards(cut: Cut) -> list[str]:
-    """Warn wherever Caffe computes something else than the text says. The translation follows the text."""
-    memory: dict[Blob, Blob] = {}
-    overwriter: dict[Blob, CaffeLayer] = {}
-    sharers: dict[Blob, list[Blob]] = {}
-    culprits: dict[CaffeLayer, None] = {}
-    for layer in cut.layers:
-        bottoms = cut.wiring.bottoms(layer)
-        culprits |= {overwriter[blob]: None for blob in bottoms if blob in overwriter}
-        by_name = {blob.name: blob for blob in reversed(bottoms)}
-        for index, name in enumerate(layer.spec.top):
-            top, rewritten = Blob(layer, index), by_name.get(name)
-            source = bottoms[0] if layer.spec.type in _SHARE_MEMORY else rewritten
+def warn_of_overwrites(subnet: Subnet) -> list[str]:
+    """Return a warning for each in-place layer that makes Caffe compute something else than the text says.
+
+    The translation follows the text.
+    """
+    buffer_of: dict[Blob, Blob] = {}  # a buffer is known by the first blob in it
+    intact_blobs: dict[Blob, list[Blob]] = {}  # by buffer: the blobs whose values it still holds
+    overwritten_by: dict[Blob, CaffeLayer] = {}
+    culprits: list[CaffeLayer] = []
+    for layer in subnet.layers:
+        bottoms = subnet.wiring.bottoms_of(layer)
+        culprits += [overwritten_by[blob] for blob in bottoms if blob in overwritten_by]
+        bottoms_by_name = {blob.name: blob for blob in reversed(bottoms)}
+        for top in tops_of(layer):
+            in_place_bottom = bottoms_by_name.get(top.name)
+            source = bottoms[0] if layer.spec.type in _SHARE_MEMORY else in_place_bottom
             if source is None:
                 continue
-            memory[top] = memory.get(source, source)
-            others = sharers.setdefault(memory[top], [memory[top]])
-            if rewritten and layer.spec.type not in ("Dropout", *_SHARE_MEMORY):
-                overwriter |= dict.fromkeys(others, layer)
-                others.clear()
-                culprits |= {layer: None} if _clears_its_top_first(layer) else {}
-            others.append(top)
-    culprits |= {
-        overwriter[b]: None for b in cut.outputs.values() if b in overwriter and cut.wiring.latest[b.name] == b
-    }
+            buffer = buffer_of[top] = buffer_of.get(source, source)
+            intact = intact_blobs.setdefault(buffer, [buffer])
+            if in_place_bottom and layer.spec.type not in ("Dropout", *_SHARE_MEMORY):
+                overwritten_by |= dict.fromkeys(intact, layer)
+                intact.clear()
+                if _clears_its_top_first(layer):
+                    culprits.append(layer)
+            intact.append(top)
+    for blob in subnet.outputs.values():
+        if blob in overwritten_by and subnet.wiring.latest[blob.name] == blob:
+            culprits.append(overwritten_by[blob])
     return [
         f"Layer {layer.name!r} works in place, and in Caffe that can overwrite values which are still to be read. "
         "The translation computes what the text says, so Caffe's numbers may differ"
-        for layer in culprits
+        for layer in dict.fromkeys(culprits)
     ]

@@ -19,21 +19,24 @@ from translator.common import hdf5, limits
 from translator.common.errors import TranslationError, first_bytes, naming_other_kinds, refuse_other_kinds
 
 # Caffe saves the Split layers too that it inserts.
-_STORED_LAYERS = 2 * limits.LAYERS
+_MAX_STORED_LAYERS = 2 * limits.LAYERS
 _SUFFIXES = ".caffemodel", ".caffemodel.h5"
-_EXPECTED = ".caffemodel", file_kinds.CAFFEMODEL, file_kinds.HDF5
+_EXPECTED_KINDS = ".caffemodel", file_kinds.CAFFEMODEL, file_kinds.HDF5
 
 
 @dataclass(frozen=True)
 class ProtoBlob:
+    """A BlobProto message, with the interface of an HDF5 array."""
+
     _blob: Message
 
     @property
     def shape(self) -> tuple[int, ...]:
-        old = ("num", "channels", "height", "width")
-        if any(map(self._blob.HasField, old)):
-            return tuple(getattr(self._blob, field) for field in old)
-        if (axes := len(self._blob.shape.dim)) > limits.AXES:
+        legacy_fields = ("num", "channels", "height", "width")
+        if any(map(self._blob.HasField, legacy_fields)):
+            return tuple(getattr(self._blob, field) for field in legacy_fields)
+        axes = len(self._blob.shape.dim)
+        if axes > limits.AXES:
             raise TranslationError(f"a blob has {axes:,} axes, but the limit is {limits.AXES}. Save it with Caffe")
         return tuple(self._blob.shape.dim)
 
@@ -44,38 +47,41 @@ class ProtoBlob:
         return np.array(values, "float32")
 
 
-Blob: TypeAlias = ProtoBlob | hdf5.StoredArray
-Weights: TypeAlias = dict[str, Sequence[Blob | None]]
-"""None is a shared blob, which HDF5 stores only with its first layer."""
+StoredBlob: TypeAlias = ProtoBlob | hdf5.StoredArray
+StoredWeights: TypeAlias = dict[str, Sequence[StoredBlob | None]]
+"""Each layer's blobs, by its name. None is a shared blob, which HDF5 stores only with its first layer."""
 
 
-def beside(net: Path) -> Path | None:
-    return next(filter(os.path.isfile, (net.with_name(net.stem + suffix) for suffix in _SUFFIXES)), None)
+def find_weights_beside(net: Path) -> Path | None:
+    """Return the weights file that has the net's folder and stem."""
+    candidates = [net.with_name(net.stem + suffix) for suffix in _SUFFIXES]
+    return next(filter(os.path.isfile, candidates), None)
 
 
-def names_near(net: Path) -> list[str]:
+def list_weights_near(net: Path) -> list[str]:
     """Return the weight files in a net's folder, whatever their stems."""
     return sorted(path.name for suffix in _SUFFIXES for path in net.parent.glob(f"*{suffix}"))
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[Weights]:
+def open_weights(path: Path) -> Iterator[StoredWeights]:
+    """Yield a file's blobs. They are read on demand, so only within the `with` block."""
     with contextlib.ExitStack() as stack:
-        with naming_other_kinds(path, *_EXPECTED):
-            stored = _read(path, stack)
+        with naming_other_kinds(path, *_EXPECTED_KINDS):
+            stored = _read_weights(path, stack)
         if not stored:  # another protobuf message can pass for a net without blobs
-            refuse_other_kinds(path, *_EXPECTED)
+            refuse_other_kinds(path, *_EXPECTED_KINDS)
         yield stored
 
 
-def _read(path: Path, stack: contextlib.ExitStack) -> Weights:
+def _read_weights(path: Path, stack: contextlib.ExitStack) -> StoredWeights:
     if first_bytes(path).startswith(hdf5.MAGIC):
-        return _from_hdf5(stack.enter_context(hdf5.opened(path)))
+        return _read_hdf5(stack.enter_context(hdf5.opened(path)))
     paths.check_size(path, limits.CAFFEMODEL_BYTES)
-    return _from_binary(path.read_bytes())
+    return _read_binary(path.read_bytes())
 
 
-def proto_blobs(layer: Message) -> list[ProtoBlob]:
+def proto_blobs_of(layer: Message) -> list[ProtoBlob]:
     _check_blob_count(len(layer.blobs))
     return list(map(ProtoBlob, layer.blobs))
 
@@ -85,31 +91,33 @@ def _check_blob_count(count: int) -> None:
         raise TranslationError(f"a layer has {count:,} blobs, but the limit is {limits.BLOBS}. Save it with Caffe")
 
 
-def _from_binary(data: bytes) -> Weights:
-    file = schema.new("WeightFile")
+def _read_binary(data: bytes) -> StoredWeights:
+    file = schema.new_message("WeightFile")
     try:
         file.ParseFromString(data)
     except DecodeError:
         file.Clear()
-    if not (count := len(file.layer) + len(file.layers)):
+    count = len(file.layer) + len(file.layers)
+    if not count:
         raise TranslationError("it is truncated, or is no .caffemodel. Copy or download the trained weights again")
-    if count > _STORED_LAYERS:
-        raise TranslationError(f"it has {count:,} layers, but the limit is {_STORED_LAYERS:,}. Split the net")
-    layers = [*file.layer, *(old.layer if old.HasField("layer") else old for old in file.layers)]
-    return {layer.name.decode(errors="replace"): proto_blobs(layer) for layer in layers if layer.blobs}
+    if count > _MAX_STORED_LAYERS:
+        raise TranslationError(f"it has {count:,} layers, but the limit is {_MAX_STORED_LAYERS:,}. Split the net")
+    legacy_layers = [old.layer if old.HasField("layer") else old for old in file.layers]  # V0 or V1
+    layers = [*file.layer, *legacy_layers]
+    return {layer.name.decode(errors="replace"): proto_blobs_of(layer) for layer in layers if layer.blobs}
 
 
-def _from_hdf5(root: hdf5.Group) -> Weights:
+def _read_hdf5(root: hdf5.Group) -> StoredWeights:
     data = root.group("data")
     if data is None:
         raise TranslationError(
             "this HDF5 file has no group 'data', so it holds no Caffe weights. Give a .caffemodel.h5, "
             "or for a Keras file use keras2dml"
         )
-    found: dict[str, dict[int, hdf5.StoredArray]] = {}
+    by_layer: dict[str, dict[int, hdf5.StoredArray]] = {}
     for path, node in data.walk():
         layer, _, position = path.rpartition("/")
         if isinstance(node, hdf5.StoredArray) and position.isdecimal() and len(position) < 10:
             _check_blob_count(int(position) + 1)
-            found.setdefault(layer, {})[int(position)] = node
-    return {layer: [blobs.get(i) for i in range(max(blobs) + 1)] for layer, blobs in found.items()}
+            by_layer.setdefault(layer, {})[int(position)] = node
+    return {layer: [blobs.get(i) for i in range(max(blobs) + 1)] for layer, blobs in by_layer.items()}

@@ -1,4 +1,4 @@
-"""The mean image that a data layer names."""
+"""Finding and reading the mean file that a data layer names."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -11,31 +11,35 @@ from translator.caffe.files import paths
 
 
 @dataclass(frozen=True)
-class Mean:
+class MeanImage:
     image: Array | None
     """(channels, height, width)"""
     problem: str = ""
-    """Why there is none."""
+    """Why `image` is None, as the end of a sentence about the file."""
 
 
-def finder(naming: Sequence[Path]) -> Callable[[str], Mean]:
-    """Return what looks up a name from the files `naming`. It reads a file once, however its path is spelled."""
-    read = functools.cache(_read)
+def make_loader(referrers: Sequence[Path]) -> Callable[[str], MeanImage]:
+    """Return a function that loads a mean file, given its path as written in one of the files `referrers`.
+
+    It reads each file once, however its path is spelled.
+    """
+    read = functools.cache(_read_mean)
 
     @functools.cache
-    def find(name: str) -> Mean:
-        if not (path := paths.find(name, naming)):
-            return Mean(None, "is neither there nor beside the net")
-        if not paths.is_near(path, naming):
-            return Mean(None, "lies outside the net's folder and the working directory, and so is not read")
+    def load(name: str) -> MeanImage:
+        path = paths.resolve_path(name, referrers)
+        if path is None:
+            return MeanImage(None, "is neither there nor beside the net")
+        if not paths.is_near(path, referrers):
+            return MeanImage(None, "lies outside the net's folder and the working directory, and so is not read")
         return read(path.resolve())
 
-    return find
+    return load
 
 
-def _read(path: Path) -> Mean:
+def _read_mean(path: Path) -> MeanImage:
     try:
-        return Mean(binaryproto.read(path))
+        return MeanImage(binaryproto.read(path))
     except ValueError as error:
         # This goes into the folder's README, which should not tell where the file lies on this machine.
-        return Mean(None, f"cannot be used ({str(error).replace(str(path), 'it')})")
+        return MeanImage(None, f"cannot be used ({str(error).replace(str(path), 'it')})")

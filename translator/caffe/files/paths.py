@@ -1,4 +1,4 @@
-"""Opening a Caffe model's files, and finding those that one of them names."""
+"""Checking the size of a Caffe model's files, and resolving the paths that they hold."""
 
 import os
 from collections.abc import Sequence
@@ -8,24 +8,31 @@ from translator.common.errors import TranslationError
 
 
 def check_size(path: Path, limit: int) -> None:
-    if (size := path.stat().st_size) > limit:
+    size = path.stat().st_size
+    if size > limit:
         raise TranslationError(f"it has {size:,} bytes, but the limit is {limit:,}. Check that it is the right file")
 
 
-def find(name: str, naming: Sequence[Path]) -> Path | None:
-    """Return the regular file that `name` means in the files `naming`.
+def resolve_path(name: str, referrers: Sequence[Path]) -> Path | None:
+    """Return the regular file for the path `name`, which is written in one of the files `referrers`.
 
-    Caffe resolves a path against the directory that it was started in, which is seldom today's.
+    Caffe resolves a path against the directory that it was started in, which is seldom today's. So this looks beside
+    each referrer, then in the working directory, then in the referrers' parent folders.
     """
     written = Path(name.replace("\\", "/"))
-    places = [file.parent / part for file in naming for part in (written, written.name)] + [written]
-    places += [folder / written for file in naming for folder in file.resolve().parents]
-    return next(filter(os.path.isfile, places), None)
+    candidates = []
+    for file in referrers:
+        candidates += [file.parent / written, file.parent / written.name]
+    candidates.append(written)
+    for file in referrers:
+        candidates += [folder / written for folder in file.resolve().parents]
+    return next(filter(os.path.isfile, candidates), None)
 
 
-def is_near(path: Path, naming: Sequence[Path]) -> bool:
-    """Whether it lies under the working directory, or under the folder of a file that names it, links followed.
+def is_near(path: Path, referrers: Sequence[Path]) -> bool:
+    """Whether `path` lies under the working directory or a referrer's folder, after following links.
 
     Nothing else may be copied into the model's folder: a stranger's file could name any file of this machine.
     """
-    return any(path.resolve().is_relative_to(root.resolve()) for root in [Path(), *(file.parent for file in naming)])
+    roots = [Path(), *(file.parent for file in referrers)]
+    return any(path.resolve().is_relative_to(root.resolve()) for root in roots)

@@ -8,8 +8,8 @@ from pathlib import Path
 from google.protobuf import text_format
 
 from translator.caffe.files import schema, v0, v1
-from translator.caffe.files.mean_file import Mean
-from translator.caffe.files.scanner import STRING, Text
+from translator.caffe.files.mean_file import MeanImage
+from translator.caffe.files.scanner import STRING, SourceText
 from translator.caffe.files.schema import Message
 from translator.common.errors import TranslationError
 from translator.plugins import Plugin
@@ -20,24 +20,31 @@ _LAYER_NAME = re.compile(r"""layers?\b[^{<]*[{<](?:\s*layer\s*[{<])?[^{<]*?\bnam
 
 @dataclass(frozen=True, eq=False)
 class CaffeLayer:
+    """A layer's message, and what is known about it besides. Layers compare by identity."""
+
     spec: Message
     """A LayerParameter, whatever generation the text is."""
-    unknown: str | None = None
+    unknown_field: str | None = None
     """A field that the schema lacks and `spec` therefore does not show."""
-    only_in: str | None = None
-    """The phase whose own file it comes from, if there is one for each."""
+    only_in_phase: str | None = None
+    """The phase whose file holds it, if the solver names separate train and test nets."""
     text: str = ""
     plugin: Plugin | None = None
-    mean: Callable[[], Mean] | None = None
-    """Reads a data layer's mean file, so that only those of the inputs in use are opened."""
-    aligns: bool = False
-    """It is a Crop that finds its own offset, as in the fork behind HED."""
+    read_mean: Callable[[], MeanImage] | None = None
+    """Reads a data layer's mean file. It is lazy, so that only those of the inputs in use are opened."""
+    auto_aligns: bool = False
+    """It is a Crop that computes its own offset, as in the fork behind HED."""
     is_upgraded: bool = False
     """The text has it in the V0 or V1 format."""
 
     @property
     def name(self) -> str:
         return self.spec.name or next(iter(self.spec.top), self.spec.type)
+
+    @property
+    def own_phase(self) -> str | None:
+        """The layer's `phase` field, which overrides the net's phase."""
+        return schema.enum_name(self.spec, "phase") if self.spec.HasField("phase") else None
 
 
 @dataclass(frozen=True)
@@ -49,25 +56,32 @@ class CaffeNet:
     """With an Input layer for each top-level `input`."""
 
 
-def is_solver(text: Text) -> bool:
-    """Tell by the first field that only a solver has, or only a net."""
-    net, solver = (schema.new(name).DESCRIPTOR.fields_by_name for name in ("NetParameter", "SolverParameter"))
-    words = (match[0] for match in re.finditer(rf"{STRING}|\w+", text.content))
-    return next((word in solver for word in words if (word in solver) != (word in net)), False)
+def is_solver(text: SourceText) -> bool:
+    """Decide by the first word that is a field of only a solver, or of only a net."""
+    net_fields = schema.new_message("NetParameter").DESCRIPTOR.fields_by_name
+    solver_fields = schema.new_message("SolverParameter").DESCRIPTOR.fields_by_name
+    for match in re.finditer(rf"{STRING}|\w+", text.content):
+        word = match[0]
+        if (word in solver_fields) != (word in net_fields):
+            return word in solver_fields
+    return False
 
 
-def parse_net(text: Text, path: Path) -> CaffeNet:
-    net, layers, generations = schema.new("NetParameter"), [], set()
-    for piece in text.pieces():
+def parse_net(text: SourceText, path: Path) -> CaffeNet:
+    net = schema.new_message("NetParameter")
+    layers: list[CaffeLayer] = []
+    generations: set[str] = set()
+    for piece in text.split_blocks():
         if not piece.content.strip():
             continue
-        part, unknown = parse(piece, "NetParameter")
+        part, unknown_field = parse_message(piece, "NetParameter")
         generations |= {field for field in ("layer", "layers") if getattr(part, field)}
-        found = [CaffeLayer(spec, unknown) for spec in part.layer] + [_upgraded(old, unknown) for old in part.layers]
-        layers += [replace(layer, text=piece.content) for layer in found]
+        new_layers = [CaffeLayer(spec, unknown_field) for spec in part.layer]
+        new_layers += [_upgrade_layer(old, unknown_field) for old in part.layers]
+        layers += [replace(layer, text=piece.content) for layer in new_layers]
         part.ClearField("layer")
         part.ClearField("layers")
-        _check_names(part.input, found, piece)
+        _check_names(part.input, new_layers, piece)
         net.MergeFrom(part)
     if len(generations) > 1:
         raise TranslationError("it mixes `layer` with the older `layers`, which Caffe refuses too. Use one of them")
@@ -75,62 +89,76 @@ def parse_net(text: Text, path: Path) -> CaffeNet:
         raise TranslationError("it defines no layers. Give the net's .prototxt, such as deploy.prototxt")
     v0.fold_padding([layer.spec for layer in layers])
     # A padding layer stays only to be refused for its unknown field.
-    return CaffeNet(path, net, _top_level_inputs(net) + [x for x in layers if x.spec.type != v0.PADDING or x.unknown])
+    layers = [layer for layer in layers if layer.spec.type != v0.PADDING or layer.unknown_field]
+    return CaffeNet(path, net, _make_input_layers(net) + layers)
 
 
-def _upgraded(old: Message, unknown: str | None) -> CaffeLayer:
-    spec, stray = v0.upgrade(old) if old.HasField("layer") else (v1.upgrade(old), None)
-    # No other Caffe has a Crop in this generation.
-    return CaffeLayer(spec, unknown or stray, aligns=spec.type == "Crop", is_upgraded=True)
+def _upgrade_layer(old: Message, unknown_field: str | None) -> CaffeLayer:
+    if old.HasField("layer"):
+        spec, stray_field = v0.upgrade_layer(old)
+        unknown_field = unknown_field or stray_field
+    else:
+        spec = v1.upgrade_layer(old)
+    # Only the fork behind HED has a Crop in these generations.
+    return CaffeLayer(spec, unknown_field, auto_aligns=spec.type == "Crop", is_upgraded=True)
 
 
-def _check_names(inputs: Sequence[str], layers: Sequence[CaffeLayer], piece: Text) -> None:
-    """Names that differ only in bytes which are not UTF-8 would be taken for one."""
-    blobs = [*inputs, *(name for layer in layers for name in (*layer.spec.bottom, *layer.spec.top))]
-    others = [owner.name for layer in layers for owner in (layer.spec, *layer.spec.param)]
-    if garbled := [name for name in blobs + others if "\N{REPLACEMENT CHARACTER}" in name]:
+def _check_names(inputs: Sequence[str], layers: Sequence[CaffeLayer], piece: SourceText) -> None:
+    """Refuse empty blob names, and names that are not UTF-8: two of those could decode to one string."""
+    blobs = list(inputs)
+    others = []
+    for layer in layers:
+        blobs += [*layer.spec.bottom, *layer.spec.top]
+        others += [layer.spec.name, *(param.name for param in layer.spec.param)]
+    garbled = [name for name in blobs + others if "\N{REPLACEMENT CHARACTER}" in name]
+    if garbled:
         raise TranslationError(f"line {piece.line}: the name {garbled[0]!r:.200} is not UTF-8. Save the text as UTF-8")
     if "" in blobs:
         raise TranslationError(f"line {piece.line}: a blob's name is empty. Give it one")
 
 
-def _top_level_inputs(net: Message) -> list[CaffeLayer]:
+def _make_input_layers(net: Message) -> list[CaffeLayer]:
     """Turn `input` with `input_shape` or `input_dim` into Input layers."""
-    shapes = [list(shape.dim) for shape in net.input_shape] or [
-        net.input_dim[i : i + 4] for i in range(0, len(net.input_dim), 4)
-    ]
+    if net.input_shape:
+        shapes = [list(shape.dim) for shape in net.input_shape]
+    else:
+        shapes = [net.input_dim[i : i + 4] for i in range(0, len(net.input_dim), 4)]
     if (shapes and len(shapes) != len(net.input)) or len(net.input_dim) % 4:
         raise TranslationError(
             f"the inputs {list(net.input)} have the shapes {shapes}. Give each one input_shape, or four input_dim"
         )
     layers = []
     for position, name in enumerate(net.input):
-        spec = schema.new("LayerParameter")
-        spec.name, spec.type, spec.top[:] = name, "Input", [name]
+        spec = schema.new_message("LayerParameter")
+        spec.name = name
+        spec.type = "Input"
+        spec.top.append(name)
         if shapes:
             spec.input_param.shape.add().dim[:] = shapes[position]
         layers.append(CaffeLayer(spec))
     return layers
 
 
-def parse(piece: Text, kind: str) -> tuple[Message, str | None]:
-    """Return the message, and a field of the text that it lacks. In a net, only a layer may have such a field."""
+def parse_message(piece: SourceText, kind: str) -> tuple[Message, str | None]:
+    """Return a message of type `kind`, and a field that the schema lacks. In a net, only layers may have one."""
     try:
-        return text_format.Parse(piece.content, schema.new(kind)), None
+        return text_format.Parse(piece.content, schema.new_message(kind)), None
     except (text_format.ParseError, ValueError) as error:
-        line, reason = _explained(error, piece)
-    if (unknown := _UNKNOWN_FIELD.search(reason)) and (kind == "SolverParameter" or piece.field in ("layer", "layers")):
+        line, reason = _explain_error(error, piece)
+    unknown = _UNKNOWN_FIELD.search(reason)
+    if unknown and (kind == "SolverParameter" or piece.field in ("layer", "layers")):
         try:
-            lenient = text_format.Parse(piece.content, schema.new(kind), allow_unknown_field=True)
+            lenient = text_format.Parse(piece.content, schema.new_message(kind), allow_unknown_field=True)
             return lenient, f"{unknown[1]:.200} on line {line}"
         except (text_format.ParseError, ValueError) as error:
-            line, reason = _explained(error, piece)
+            line, reason = _explain_error(error, piece)
     name = _LAYER_NAME.match(piece.content)
     place = f"line {line}, in layer {name[1]!r}" if name else f"line {line}"
     raise TranslationError(f"{place}: {reason.rstrip('.'):.200}. Correct the text")
 
 
-def _explained(error: Exception, piece: Text) -> tuple[int, str]:
+def _explain_error(error: Exception, piece: SourceText) -> tuple[int, str]:
     """Return the line in the file, and the parser's reason without the text that it quotes."""
     own_line = error.GetLine() if isinstance(error, text_format.ParseError) else None
-    return piece.line + (own_line or 1) - 1, re.sub(r"^\d+:\d+ : ('.*?': )?", "", str(error), flags=re.DOTALL)
+    reason = re.sub(r"^\d+:\d+ : ('.*?': )?", "", str(error), flags=re.DOTALL)
+    return piece.line + (own_line or 1) - 1, reason

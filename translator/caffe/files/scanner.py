@@ -1,4 +1,4 @@
-"""A prototxt as text: what is checked before the slow parser sees it, and how it is cut into top-level blocks."""
+"""Scanning a prototxt before the slow protobuf parser sees it: checking limits, and splitting it into blocks."""
 
 import codecs
 import re
@@ -26,37 +26,45 @@ _FOREIGN_CHARACTER = re.compile(r"[^\s!-~]")
 
 
 @dataclass(frozen=True)
-class Text:
+class SourceText:
     """All or part of a file, without its comments."""
 
     content: str
     line: int = 1
-    """Where in the file it starts."""
+    """The line of the file on which it starts."""
     field: str | None = None
-    """Its name, if it is one block."""
+    """The block's field name, such as "layer", if the text is one block."""
 
-    def pieces(self) -> Iterator["Text"]:
-        """Cut it before and after each top-level block."""
-        line, start, depth, field = self.line, 0, 0, None
+    def split_blocks(self) -> Iterator["SourceText"]:
+        """Yield each top-level block, and the text before, between and after them."""
+        line = self.line
+        start = depth = 0
+        field = None
         for token in _BLOCK_MARKS.finditer(self.content):
             if token[0][0] in "\"'":
                 continue
-            opens = token[0][-1] in "{<"
-            depth += 1 if opens else -1
-            if depth == opens:
-                end = token.start() if opens else token.end()
-                yield Text(self.content[start:end], line, field)
-                line, start, field = line + self.content.count("\n", start, end), end, token[1]
-        yield Text(self.content[start:], line)
+            if token[0][-1] in "{<":
+                depth += 1
+                end = token.start() if depth == 1 else None
+            else:
+                depth -= 1
+                end = token.end() if depth == 0 else None
+            if end is not None:
+                yield SourceText(self.content[start:end], line, field)
+                line += self.content.count("\n", start, end)
+                start = end
+                field = token[1]
+        yield SourceText(self.content[start:], line)
 
-    def inside(self) -> "Text":
-        """Return what stands between a block's braces."""
-        start = min(position for mark in "{<" if (position := self.content.find(mark)) >= 0) + 1
+    def block_body(self) -> "SourceText":
+        """Return the text between a block's braces."""
+        start = min(self.content.index(mark) for mark in "{<" if mark in self.content) + 1
         end = max(map(self.content.rfind, "}>"))
-        return Text(self.content[start:end], self.line + self.content.count("\n", 0, start))
+        return SourceText(self.content[start:end], self.line + self.content.count("\n", 0, start))
 
 
-def read(path: Path) -> Text:
+def read_text(path: Path) -> SourceText:
+    """Read a prototxt, and refuse one that is no plain text or exceeds a limit."""
     refuse_other_kinds(path, "prototxt", file_kinds.PROTOTXT)
     _check_kind(first_bytes(path).removeprefix(codecs.BOM_UTF8))
     paths.check_size(path, limits.PROTOTXT_BYTES)
@@ -65,17 +73,23 @@ def read(path: Path) -> Text:
     _check_characters(syntax)
     _check_nesting(syntax)
     _check_counts(syntax)
-    return Text(re.sub(rf"({STRING})|#.*+|[^\S\n]{{2,}}+|=", _for_the_parser, content))
+    return SourceText(re.sub(rf"({STRING})|#.*+|[^\S\n]{{2,}}+|=", _normalize_token, content))
 
 
-def _for_the_parser(token: re.Match[str]) -> str:
-    """The parser needs a hundred bytes for each blank in a row, and for each escape in a string."""
-    if len(token[1] or "") > limits.PROTOTXT_STRING + 2:
-        raise _refusal(token.string, token.start(), f"a string is longer than the limit, {limits.PROTOTXT_STRING:,}")
-    return token[1] or (":" if token[0] == "=" else " ")  # SystemML's guide writes `size_h = 2`
+def _normalize_token(token: re.Match[str]) -> str:
+    """Keep a string, replace `=` by `:`, and shorten a comment or a run of blanks to one blank.
+
+    The parser needs a hundred bytes for each blank in a row, and for each escape in a string.
+    """
+    string = token[1]
+    if not string:
+        return ":" if token[0] == "=" else " "  # SystemML's guide writes `size_h = 2`
+    if len(string) > limits.PROTOTXT_STRING + 2:
+        raise _error_at(token.string, token.start(), f"a string is longer than the limit, {limits.PROTOTXT_STRING:,}")
+    return string
 
 
-def _refusal(content: str, position: int, cause: str, way_out: str = "Correct the text") -> TranslationError:
+def _error_at(content: str, position: int, cause: str, way_out: str = "Correct the text") -> TranslationError:
     line = content.count("\n", 0, position) + 1
     return TranslationError(f"line {line}: {cause}. {way_out}")
 
@@ -92,28 +106,31 @@ def _check_kind(start: bytes) -> None:
 
 
 def _check_characters(syntax: str) -> None:
-    if not (found := _FOREIGN_CHARACTER.search(syntax)):
+    match = _FOREIGN_CHARACTER.search(syntax)
+    if not match:
         return
-    if found[0] == "\N{REPLACEMENT CHARACTER}":
-        raise _refusal(syntax, found.start(), "the text is not UTF-8", "Save it as UTF-8")
-    character = f"U+{ord(found[0]):04X} ({unicodedata.name(found[0], 'unnamed').lower()})"
+    if match[0] == "\N{REPLACEMENT CHARACTER}":
+        raise _error_at(syntax, match.start(), "the text is not UTF-8", "Save it as UTF-8")
+    character = f"U+{ord(match[0]):04X} ({unicodedata.name(match[0], 'unnamed').lower()})"
     way_out = "Web pages and word processors bring such characters in: delete it, or type the plain one"
-    raise _refusal(syntax, found.start(), f"{character} stands outside any string or comment", way_out)
+    raise _error_at(syntax, match.start(), f"{character} stands outside any string or comment", way_out)
 
 
 def _check_nesting(syntax: str) -> None:
     codes = np.frombuffer(syntax.encode("ascii", "replace"), "uint8")
     steps = np.zeros(128, "int8")
-    steps[list(b"{<")], steps[list(b"}>")] = 1, -1
+    steps[list(b"{<")] = 1
+    steps[list(b"}>")] = -1
     too_deep = np.cumsum(steps[codes], dtype="int32") > limits.NESTING
     if too_deep.any():
-        raise _refusal(syntax, int(too_deep.argmax()), f"blocks nest deeper than the limit, {limits.NESTING} levels")
+        raise _error_at(syntax, int(too_deep.argmax()), f"blocks nest deeper than the limit, {limits.NESTING} levels")
 
 
 def _check_counts(syntax: str) -> None:
     inputs = _INPUTS.findall(syntax)
     layers = max(Counter(_LAYERS.findall(syntax)).values(), default=0)  # V0 has a `layer` in each `layers`
-    if (count := layers + len(inputs) + "".join(inputs).count(",")) > limits.LAYERS:
+    count = layers + len(inputs) + "".join(inputs).count(",")  # each top-level input becomes a layer
+    if count > limits.LAYERS:
         raise TranslationError(f"it has {count:,} layers, but the limit is {limits.LAYERS:,}. Split the net")
     if shape := _TOO_MANY_AXES.search(syntax):
-        raise _refusal(syntax, shape.start(), f"a shape has more axes than the limit, {limits.AXES}")
+        raise _error_at(syntax, shape.start(), f"a shape has more axes than the limit, {limits.AXES}")

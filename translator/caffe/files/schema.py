@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 Message: TypeAlias = Any
-"""A message's fields exist only at run time."""
+"""A protobuf message. It is untyped because its class is built at run time."""
 
 
 @functools.cache
-def _pool() -> descriptor_pool.DescriptorPool:
+def _load_pool() -> descriptor_pool.DescriptorPool:
     pool = descriptor_pool.DescriptorPool()
     compiled = resources.files("translator.proto").joinpath("caffe.desc").read_bytes()
     for file in descriptor_pb2.FileDescriptorSet.FromString(compiled).file:
@@ -19,9 +19,11 @@ def _pool() -> descriptor_pool.DescriptorPool:
     return pool
 
 
-def new(name: str) -> Message:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"caffe.{name}"))()
+def new_message(name: str) -> Message:
+    return message_factory.GetMessageClass(_load_pool().FindMessageTypeByName(f"caffe.{name}"))()
 
 
 def enum_name(message: Message, field: str) -> str:
-    return message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number[getattr(message, field)].name
+    """Return an enum field's value as the prototxt spells it, such as "MAX"."""
+    enum_type = message.DESCRIPTOR.fields_by_name[field].enum_type
+    return enum_type.values_by_number[getattr(message, field)].name

@@ -1,4 +1,4 @@
-"""The V0 generation of layers (a `layer` with flat fields inside each `layers`), put into the current one."""
+"""Upgrading V0 layers (a `layer` with flat fields inside each `layers`) to the current format."""
 
 from translator.caffe.files import schema, v1
 from translator.caffe.files.schema import Message
@@ -36,7 +36,7 @@ _TYPES = {
 }
 """Each type's current name, and the message that takes its fields."""
 
-_RENAMED = {
+_RENAMED_FIELDS = {
     "batchsize": "batch_size",
     "biasterm": "bias_term",
     "cropsize": "crop_size",
@@ -46,26 +46,31 @@ _RENAMED = {
 }
 
 
-def upgrade(connection: Message) -> tuple[Message, str | None]:
-    """Return the LayerParameter, and a field that means nothing to its type."""
-    old, layer = connection.layer, schema.new("LayerParameter")
-    layer.name, layer.bottom[:], layer.top[:] = old.name, connection.bottom, connection.top
-    layer.type, home = _TYPES.get(old.type, (f"V0 {old.type}", None))
+def upgrade_layer(connection: Message) -> tuple[Message, str | None]:
+    """Return the LayerParameter, and the first field that does not apply to its type."""
+    old = connection.layer
+    layer = schema.new_message("LayerParameter")
+    layer.name = old.name
+    layer.bottom[:] = connection.bottom
+    layer.top[:] = connection.top
+    layer.type, settings_field = _TYPES.get(old.type, (f"V0 {old.type}", None))
     layer.blobs.extend(old.blobs)
-    strays = [field.name for field, _ in connection.ListFields() if field.name not in ("layer", "bottom", "top")]
+    stray_fields = [field.name for field, _ in connection.ListFields() if field.name not in ("layer", "bottom", "top")]
     for field, value in old.ListFields():
-        name = _RENAMED.get(field.name, field.name.removeprefix("det_"))
+        name = _RENAMED_FIELDS.get(field.name, field.name.removeprefix("det_"))
         if name in ("blobs_lr", "weight_decay"):
-            v1.set_per_blob(layer, name, value)
-        elif home and name in getattr(layer, home).DESCRIPTOR.fields_by_name:
-            _store(getattr(layer, home), name, value)
+            v1.set_param_specs(layer, name, value)
+        elif settings_field and name in getattr(layer, settings_field).DESCRIPTOR.fields_by_name:
+            _set_field(getattr(layer, settings_field), name, value)
         elif name not in ("name", "type", "blobs"):
-            strays.append(field.name)
-    return layer, next(iter(strays), None)
+            stray_fields.append(field.name)
+    return layer, next(iter(stray_fields), None)
 
 
-def _store(settings: Message, name: str, value: object) -> None:
-    if isinstance(present := getattr(settings, name), int | float | str):
+def _set_field(settings: Message, name: str, value: object) -> None:
+    """Set a scalar field, a repeated field to one value, or a nested message."""
+    present = getattr(settings, name)
+    if isinstance(present, int | float | str):
         setattr(settings, name, value)
     elif isinstance(value, int):
         present[:] = [value]
@@ -75,16 +80,17 @@ def _store(settings: Message, name: str, value: object) -> None:
 
 def fold_padding(specs: list[Message]) -> None:
     """Give each padding layer's margin and bottom to the layers that read it."""
-    writers: dict[str, Message] = {}
+    producers: dict[str, Message] = {}
     for spec in specs:
         for position, name in enumerate(spec.bottom):
-            if (padding := writers.get(name)) and padding.type == PADDING:
+            padding = producers.get(name)
+            if padding and padding.type == PADDING:
                 if spec.type not in ("Convolution", "Pooling") or len(padding.bottom) != 1:
                     raise TranslationError(
                         f"layer {spec.name!r} reads the padding layer {padding.name!r}, which can only stand between "
                         "one blob and a conv or pool layer. Check the wiring"
                     )
                 settings = spec.pooling_param if spec.type == "Pooling" else spec.convolution_param
-                _store(settings, "pad", padding.pooling_param.pad)
+                _set_field(settings, "pad", padding.pooling_param.pad)
                 spec.bottom[position] = padding.bottom[0]
-        writers |= dict.fromkeys(spec.top, spec)
+        producers |= dict.fromkeys(spec.top, spec)

@@ -1,4 +1,4 @@
-"""The V1 generation of layers (`layers`, with an enum type), put into the current one."""
+"""Upgrading V1 layers (`layers`, with an enum type) to the current format."""
 
 from collections.abc import Iterable
 
@@ -22,19 +22,20 @@ _TYPES = {
 _PARAM_LISTS = {"param": "name", "blob_share_mode": "share_mode", "blobs_lr": "lr_mult", "weight_decay": "decay_mult"}
 
 
-def set_per_blob(layer: Message, old_field: str, values: Iterable[object]) -> None:
+def set_param_specs(layer: Message, old_field: str, values: Iterable[object]) -> None:
     """Spread one of the old lists over the layer's `param` entries."""
     for position, value in enumerate(values):
         spec = layer.param[position] if position < len(layer.param) else layer.param.add()
         setattr(spec, _PARAM_LISTS[old_field], value)
 
 
-def upgrade(old: Message) -> Message:
-    layer, kind = schema.new("LayerParameter"), schema.enum_name(old, "type")
+def upgrade_layer(old: Message) -> Message:
+    layer = schema.new_message("LayerParameter")
+    kind = schema.enum_name(old, "type")
     layer.type = _TYPES.get(kind) or kind.title().replace("_", "")
     for field, value in old.ListFields():
         if field.name in _PARAM_LISTS:
-            set_per_blob(layer, field.name, value)
+            set_param_specs(layer, field.name, value)
         elif field.name == "name":
             layer.name = value
         elif field.name != "type":

@@ -2,11 +2,13 @@
 
 from translator.caffe.layers import (
     activations,
+    arithmetic,
     convolution,
     detection,
     inner_product,
     losses,
     normalization,
+    pooling,
     recurrent,
     reductions,
     resizing,
@@ -18,6 +20,6 @@ UNCHECKED: frozenset[str] = frozenset({"Axpy", "BN", "Clip", "Padding", "Swish",
 """The types that neither OpenCV nor results recorded from Caffe have checked, only their definitions."""
 
 __all__ = [
-    "TABLE", "UNCHECKED", "activations", "convolution", "detection", "inner_product", "losses", "normalization",
-    "recurrent", "reductions", "resizing", "shape",
+    "TABLE", "UNCHECKED", "activations", "arithmetic", "convolution", "detection", "inner_product", "losses",
+    "normalization", "pooling", "recurrent", "reductions", "resizing", "shape",
 ]  # fmt: skip

@@ -1,27 +1,51 @@
-"""BN, a name that SegNet's fork and PSPNet's give to different layers."""
+"""Normalization layers: BatchNorm, the forks' BN, LRN, MVN and SSD's Normalize."""
 
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
 from nnlib.graph.ops.normalization import Averaging
 from translator.caffe.files.schema import Message, enum_name
-from translator.caffe.lowering.fillers import constant
-from translator.caffe.lowering.parameters import Wanted
-from translator.caffe.lowering.table import LayerCall, lowers, number
+from translator.caffe.lowering.fields import read_float
+from translator.caffe.lowering.fillers import constant_filler, read_filler
+from translator.caffe.lowering.parameters import ParamRequest
+from translator.caffe.lowering.table import LayerCall, axes_from, check_image, lowers
 from translator.common.errors import TranslationError
 
 _SEGNET_FIELDS = ("scale_filler", "shift_filler", "bn_mode")
 _SEGNET_EPSILON = 1e-9
+# Keeps the slope of MVN's root finite on a constant channel. It is near the smallest float32, so it changes no result.
+_MIN_VARIANCE = 1e-37
+
+
+@lowers("BatchNorm")
+def batch_norm(call: LayerCall, x: Tensor) -> Tensor:
+    settings = call.spec.batch_norm_param
+    channels = call.sizes(x)[1:2]
+    mean, variance, count = call.request_params(
+        ParamRequest("moving_mean", channels, constant_filler(0), learned=False),
+        ParamRequest("moving_variance", channels, constant_filler(0), learned=False),
+        ParamRequest("count", (1,), constant_filler(0), learned=False),
+    )
+    training = not settings.use_global_stats if settings.HasField("use_global_stats") else call.training
+    epsilon = read_float(settings, "eps")
+    averaging = Averaging(read_float(settings, "moving_average_fraction"))
+    op = ops.BatchNorm(1, epsilon, averaging, training=training)
+    return call.apply(op, x, mean, variance, None, None, count)
 
 
 @lowers("BN")
 def bn(call: LayerCall, x: Tensor) -> Tensor:
+    """Lower BN, a name that SegNet's fork and PSPNet's give to different layers. Its fields or blobs tell which."""
     if x.rank < 2:
         raise ValueError(f"its bottom {call.sizes(x)} has no channels")
-    forms = {_segnet if field.name in _SEGNET_FIELDS else _pspnet for field, _ in call.spec.bn_param.ListFields()}
-    blobs = len(call.context.parameters.stored(call.layer)) or len(call.spec.param)
-    # Both forms may state only their first two `param`, so that count tells less than that of stored blobs.
-    if not forms and (blobs == 4 or (blobs == 2 and call.context.parameters.stored(call.layer))):
-        forms = {_pspnet if blobs == 4 else _segnet}
+    fields = [field.name for field, _ in call.spec.bn_param.ListFields()]
+    forms = {_segnet_bn if name in _SEGNET_FIELDS else _pspnet_bn for name in fields}
+    if not forms:
+        stored = len(call.context.parameters.stored_blobs_of(call.layer))
+        # Both forms may state only their first two `param`, so two of those tell nothing.
+        if (stored or len(call.spec.param)) == 4:
+            forms = {_pspnet_bn}
+        elif stored == 2:
+            forms = {_segnet_bn}
     if len(forms) != 1:
         raise TranslationError(
             "it could be SegNet's BN or PSPNet's. In bn_param, set bn_mode for the first or frozen for the second, "
@@ -30,32 +54,70 @@ def bn(call: LayerCall, x: Tensor) -> Tensor:
     return forms.pop()(call, x)
 
 
-def _vector(
+def _request_per_channel(
     call: LayerCall, x: Tensor, role: str, filler: Message, learned: bool = True, frozen: bool = False
-) -> Wanted:
+) -> ParamRequest:
     channels = call.sizes(x)[1]
-    return Wanted(role, (channels,), filler, learned, frozen, stored_as=(1, channels, 1, 1))
+    return ParamRequest(role, (channels,), filler, learned, frozen, stored_as=(1, channels, 1, 1))
 
 
-def _segnet(call: LayerCall, x: Tensor) -> Tensor:
-    """It stores no statistics: LEARN uses the batch's in both phases, and for INFERENCE they are folded in."""
+def _segnet_bn(call: LayerCall, x: Tensor) -> Tensor:
+    """Lower SegNet's BN. It stores no statistics: LEARN always uses the batch's, and INFERENCE has them folded in."""
     settings = call.spec.bn_param
-    scale, bias = call.params(
-        _vector(call, x, "scale", settings.scale_filler), _vector(call, x, "bias", settings.shift_filler)
+    scale, bias = call.request_params(
+        _request_per_channel(call, x, "scale", settings.scale_filler),
+        _request_per_channel(call, x, "bias", settings.shift_filler),
     )
     if enum_name(settings, "bn_mode") == "LEARN":
         x = call.apply(ops.Standardize((0, *range(2, x.rank)), _SEGNET_EPSILON), x)
     return call.apply(ops.Scale(), x, scale, bias)
 
 
-def _pspnet(call: LayerCall, x: Tensor) -> Tensor:
-    settings, frozen = call.spec.bn_param, call.spec.bn_param.frozen
-    scale, bias, mean, variance = call.params(
-        _vector(call, x, "scale", settings.slope_filler, frozen=frozen),
-        _vector(call, x, "bias", settings.bias_filler, frozen=frozen),
-        _vector(call, x, "moving_mean", constant(0), learned=False),
-        _vector(call, x, "moving_variance", constant(1 if frozen else 0), learned=False),
+def _pspnet_bn(call: LayerCall, x: Tensor) -> Tensor:
+    """Lower PSPNet's BN, which is BatchNorm and Scale in one layer."""
+    settings = call.spec.bn_param
+    frozen = settings.frozen
+    scale, bias, mean, variance = call.request_params(
+        _request_per_channel(call, x, "scale", settings.slope_filler, frozen=frozen),
+        _request_per_channel(call, x, "bias", settings.bias_filler, frozen=frozen),
+        _request_per_channel(call, x, "moving_mean", constant_filler(0), learned=False),
+        _request_per_channel(call, x, "moving_variance", constant_filler(1 if frozen else 0), learned=False),
     )
-    averaging = Averaging(number(settings, "momentum"))
-    op = ops.BatchNorm(1, number(settings, "eps"), averaging, training=False if frozen else call.training)
+    averaging = Averaging(read_float(settings, "momentum"))
+    op = ops.BatchNorm(1, read_float(settings, "eps"), averaging, training=False if frozen else call.training)
     return call.apply(op, x, mean, variance, scale, bias)
+
+
+@lowers("LRN")
+def lrn(call: LayerCall, x: Tensor) -> Tensor:
+    check_image(x)
+    settings = call.spec.lrn_param
+    within = enum_name(settings, "norm_region") == "WITHIN_CHANNEL"
+    k = 1.0 if within else read_float(settings, "k")  # Caffe ignores it there
+    return call.apply(
+        ops.Lrn(settings.local_size, read_float(settings, "alpha"), read_float(settings, "beta"), k, within), x
+    )
+
+
+@lowers("MVN")
+def mvn(call: LayerCall, x: Tensor) -> Tensor:
+    settings = call.spec.mvn_param
+    mean = ops.Reduce(axes_from(1 if settings.across_channels else 2, x), kind="mean", keepdims=True)
+    centered = call.apply(ops.Subtract(), x, call.apply(mean, x))
+    if not settings.normalize_variance:
+        return centered
+    variance = call.apply(mean, call.apply(ops.Power(2.0), centered))
+    deviation = call.apply(ops.Power(0.5, shift=_MIN_VARIANCE), variance)
+    return call.apply(ops.Divide(), centered, call.rescale(deviation, shift=read_float(settings, "eps")))
+
+
+@lowers("Normalize")
+def normalize(call: LayerCall, x: Tensor) -> Tensor:
+    settings = call.spec.norm_param
+    axes = axes_from(1, x)
+    filler = read_filler(settings, "scale_filler", default=1)
+    (scale,) = call.request_params(ParamRequest("scale", () if settings.channel_shared else call.sizes(x)[1:2], filler))
+    total = ops.Reduce(axes if settings.across_spatial else 1, kind="sum", keepdims=True)
+    squares = call.apply(total, call.apply(ops.Power(2.0), x))
+    inverse_length = call.apply(ops.Power(-0.5, shift=read_float(settings, "eps")), squares)
+    return call.apply(ops.Scale(), call.apply(ops.Multiply(), x, inverse_length), scale)

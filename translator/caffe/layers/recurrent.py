@@ -1,21 +1,29 @@
-"""LSTM and RNN. Their bottoms are (steps, streams, ...), a flag per step, a static input if any, and exposed states."""
+"""LSTM and RNN.
+
+Their bottoms are the sequence (steps, streams, ...), the continuation flags (steps, streams), an optional static input,
+and with expose_hidden the initial states.
+"""
 
 import math
 from collections.abc import Sequence
 
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
-from translator.caffe.lowering.parameters import Wanted
-from translator.caffe.lowering.table import LayerCall, lowers, positive
+from translator.caffe.lowering.fields import (
+    read_positive_int,
+)
+from translator.caffe.lowering.parameters import ParamRequest
+from translator.caffe.lowering.table import LayerCall, lowers
 from translator.common.errors import TranslationError
 
 
-def _further_bottoms(
+def _split_optional_bottoms(
     call: LayerCall, x: Tensor, flags: Tensor, rest: Sequence[Tensor], states: int
 ) -> tuple[Tensor | None, Sequence[Tensor | None]]:
-    """Return the static input and the first states, having checked every bottom's shape."""
-    settings, sizes = call.spec.recurrent_param, call.sizes(x)
-    exposed = states * settings.expose_hidden
+    """Check every bottom's shape, and return the static input and the initial states. Absent ones are None."""
+    settings = call.spec.recurrent_param
+    sizes = call.sizes(x)
+    exposed = states if settings.expose_hidden else 0
     if len(rest) - exposed not in (0, 1):
         raise TranslationError(
             f"it takes {2 + exposed} bottoms, or one more for a static input, not {list(call.spec.bottom)}. "
@@ -23,65 +31,75 @@ def _further_bottoms(
         )
     if x.rank < 3 or call.sizes(flags) != sizes[:2]:
         raise ValueError(f"it takes (steps, streams, ...) and (steps, streams), not {sizes} and {call.sizes(flags)}")
-    static, firsts = rest[0] if len(rest) > exposed else None, rest[len(rest) - exposed :]
+    static = rest[0] if len(rest) > exposed else None
+    initial_states = rest[len(rest) - exposed :]
     if static and (static.rank < 2 or call.sizes(static)[0] != sizes[1]):
         raise ValueError(
             f"the static input is {call.sizes(static)}, but must have a row for each of {sizes[1]} streams"
         )
-    for first in firsts:
-        if call.sizes(first) != (wanted := (1, sizes[1], settings.num_output)):
-            raise ValueError(f"a first state is {call.sizes(first)}, but must be {wanted}")
-    return static, firsts or [None] * states
+    state_shape = (1, sizes[1], settings.num_output)
+    for state in initial_states:
+        if call.sizes(state) != state_shape:
+            raise ValueError(f"a first state is {call.sizes(state)}, but must be {state_shape}")
+    return static, initial_states or [None] * states
 
 
-def _driven(
-    call: LayerCall, x: Tensor, static: Tensor | None, gates: int, *more: Wanted
+def _project_inputs(
+    call: LayerCall, x: Tensor, static: Tensor | None, gates: int, *extra_requests: ParamRequest
 ) -> tuple[Tensor, list[Tensor | None]]:
-    """Return what the inputs add to the gates at each step; and the recurrent kernel, followed by `more` blobs."""
+    """Return the inputs' term of the gates for all steps, and the remaining parameters.
+
+    Those are the recurrent kernel and then the `extra_requests`. They are requested here because a layer asks once.
+    """
     settings = call.spec.recurrent_param
-    rows, filler = gates * settings.num_output, settings.weight_filler
-    kernel, bias, static_kernel, *others = call.params(
-        Wanted("kernel", (rows, math.prod(call.sizes(x)[2:])), filler),
-        Wanted("bias", (rows,), settings.bias_filler),
-        Wanted("static_kernel", (rows, math.prod(call.sizes(static)[1:])), filler) if static else None,
-        Wanted("recurrent_kernel", (rows, settings.num_output), filler),
-        *more,
+    rows = gates * settings.num_output
+    filler = settings.weight_filler
+    kernel, bias, static_kernel, *other_params = call.request_params(
+        ParamRequest("kernel", (rows, math.prod(call.sizes(x)[2:])), filler),
+        ParamRequest("bias", (rows,), settings.bias_filler),
+        ParamRequest("static_kernel", (rows, math.prod(call.sizes(static)[1:])), filler) if static else None,
+        ParamRequest("recurrent_kernel", (rows, settings.num_output), filler),
+        *extra_requests,
     )
-    drive = call.apply(ops.Dense(-1 if x.rank == 3 else 2), x, kernel, bias)
+    projected = call.apply(ops.Dense(-1 if x.rank == 3 else 2), x, kernel, bias)
     if static:
-        drive = call.apply(ops.Add(), drive, call.apply(ops.Dense(1), static, static_kernel))
-    return drive, others
+        projected = call.apply(ops.Add(), projected, call.apply(ops.Dense(1), static, static_kernel))
+    return projected, other_params
 
 
-def _exposed(call: LayerCall, lasts: Sequence[Tensor]) -> list[Tensor]:
+def _expose_states(call: LayerCall, final_states: Sequence[Tensor]) -> list[Tensor]:
+    """Return the tops for the final states, which exist only with expose_hidden."""
     settings = call.spec.recurrent_param
+    if not settings.expose_hidden:
+        return []
     op = ops.Reshape((1, -1, settings.num_output), start=0)
-    return [call.apply(op, state) for state in lasts if settings.expose_hidden]
+    return [call.apply(op, state) for state in final_states]
 
 
 @lowers("LSTM")
 def lstm(call: LayerCall, x: Tensor, flags: Tensor, *rest: Tensor) -> list[Tensor]:
-    units = positive(call.spec.recurrent_param, "num_output")
-    static, firsts = _further_bottoms(call, x, flags, rest, states=2)
-    drive, (kernel,) = _driven(call, x, static, 4)
+    units = read_positive_int(call.spec.recurrent_param, "num_output")
+    static, initial_states = _split_optional_bottoms(call, x, flags, rest, states=2)
+    projected, (kernel,) = _project_inputs(call, x, static, gates=4)
 
-    def reordered(gates: Tensor | None, axis: int) -> Tensor:
-        """Caffe's order is i, f, o, g. The blobs stay in it, so that they remain Caffe's."""
-        input_and_forget, output, candidate = call.apply_for_all(ops.Split((2 * units, 3 * units), axis), gates)
-        return call.apply(ops.Concat(axis), input_and_forget, candidate, output)
+    def reorder_gates(gates: Tensor | None, axis: int) -> Tensor:
+        """Turn Caffe's order i, f, o, g into i, f, g, o. The stored blobs keep Caffe's."""
+        i_and_f, o, g = call.apply_multi(ops.Split((2 * units, 3 * units), axis), gates)
+        return call.apply(ops.Concat(axis), i_and_f, g, o)
 
-    operands = reordered(drive, -1), reordered(kernel, 0), *firsts, None, flags
-    y, *lasts = call.apply_for_all(ops.Lstm(time_first=True), *operands)
-    return [y, *_exposed(call, lasts)]
+    operands = reorder_gates(projected, -1), reorder_gates(kernel, 0), *initial_states, None, flags
+    y, *final_states = call.apply_multi(ops.Lstm(time_first=True), *operands)
+    return [y, *_expose_states(call, final_states)]
 
 
 @lowers("RNN")
 def rnn(call: LayerCall, x: Tensor, flags: Tensor, *rest: Tensor) -> list[Tensor]:
     settings = call.spec.recurrent_param
-    units = positive(settings, "num_output")
-    static, firsts = _further_bottoms(call, x, flags, rest, states=1)
-    output_kernel = Wanted("output_kernel", (units, units), settings.weight_filler)
-    output_bias = Wanted("output_bias", (units,), settings.bias_filler)
-    drive, (kernel, *readout) = _driven(call, x, static, 1, output_kernel, output_bias)
-    states, last = call.apply_for_all(ops.Rnn(time_first=True), drive, kernel, *firsts, None, flags)
-    return [call.apply(ops.Tanh(), call.apply(ops.Dense(), states, *readout)), *_exposed(call, [last])]
+    units = read_positive_int(settings, "num_output")
+    static, initial_states = _split_optional_bottoms(call, x, flags, rest, states=1)
+    output_kernel = ParamRequest("output_kernel", (units, units), settings.weight_filler)
+    output_bias = ParamRequest("output_bias", (units,), settings.bias_filler)
+    projected, (kernel, *readout) = _project_inputs(call, x, static, 1, output_kernel, output_bias)
+    states, final_state = call.apply_multi(ops.Rnn(time_first=True), projected, kernel, *initial_states, None, flags)
+    y = call.apply(ops.Tanh(), call.apply(ops.Dense(), states, *readout))
+    return [y, *_expose_states(call, [final_state])]

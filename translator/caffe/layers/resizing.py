@@ -3,38 +3,44 @@
 from nnlib.graph import ops
 from nnlib.graph.core import Tensor
 from translator.caffe.files.schema import Message
-from translator.caffe.lowering.table import LayerCall, Sizes, check_image, lowers, number, positive
+from translator.caffe.lowering.fields import has_any_field, read_float, read_positive_int
+from translator.caffe.lowering.table import LayerCall, Sizes, check_image, lowers
 from translator.common.errors import TranslationError
 
-_FACTORS = ("size_h", "size_w")
+_REPEAT_FIELDS = ("size_h", "size_w")
 
 
 @lowers("Upsample")
 def upsample(call: LayerCall, x: Tensor, mask: Tensor | None = None) -> Tensor:
-    """SystemML's layer repeats cells, and SegNet's puts them where a pooling mask says."""
+    """Lower SystemML's Upsample, which repeats cells, or SegNet's, which unpools by a mask."""
     check_image(x)
     settings = call.spec.upsample_param
-    if strays := [field.name for field, _ in settings.ListFields() if (field.name in _FACTORS) == bool(mask)]:
+    fields = [field.name for field, _ in settings.ListFields()]
+    if mask:
+        strays = [name for name in fields if name in _REPEAT_FIELDS]
+    else:
+        strays = [name for name in fields if name not in _REPEAT_FIELDS]
+    if strays:
         raise TranslationError(
             f"{strays[0]} {'with' if mask else 'without'} a mask is not implemented. "
             "Give size_h and size_w to repeat cells, or a pooling mask as the second bottom to unpool"
         )
     if mask:
-        return call.apply(ops.Unpool(_unpooled_size(settings, call.sizes(x)[2:]), to_all=True), x, mask)
-    return call.apply(ops.Upsample(tuple(positive(settings, name) for name in _FACTORS)), x)
+        return call.apply(ops.Unpool(_read_unpooled_size(settings, call.sizes(x)[2:]), to_all=True), x, mask)
+    return call.apply(ops.Upsample(tuple(read_positive_int(settings, name) for name in _REPEAT_FIELDS)), x)
 
 
-def _unpooled_size(settings: Message, sizes: Sizes) -> Sizes:
+def _read_unpooled_size(settings: Message, sizes: Sizes) -> Sizes:
     if settings.HasField("upsample_h") and settings.HasField("upsample_w"):
-        return positive(settings, "upsample_h"), positive(settings, "upsample_w")
-    per_axis = settings.HasField("scale_h") or settings.HasField("scale_w")
+        return read_positive_int(settings, "upsample_h"), read_positive_int(settings, "upsample_w")
+    per_axis = has_any_field(settings, "scale_h", "scale_w")
     if per_axis and settings.HasField("scale"):
         raise TranslationError("it sets both scale and scale_h or scale_w. Keep one form")
-    scales = [positive(settings, f"scale_{axis}" if per_axis else "scale") for axis in "hw"]
-    cuts = settings.pad_out_h, settings.pad_out_w
-    if any(cut and scale != 2 for cut, scale in zip(cuts, scales, strict=True)):
+    scales = [read_positive_int(settings, f"scale_{axis}" if per_axis else "scale") for axis in "hw"]
+    trims = settings.pad_out_h, settings.pad_out_w
+    if any(trim and scale != 2 for trim, scale in zip(trims, scales, strict=True)):
         raise TranslationError("pad_out_h and pad_out_w need a scale of 2. Give upsample_h and upsample_w instead")
-    return tuple(size * scale - cut for size, scale, cut in zip(sizes, scales, cuts, strict=True))
+    return tuple(size * scale - trim for size, scale, trim in zip(sizes, scales, trims, strict=True))
 
 
 @lowers("Interp")
@@ -44,20 +50,21 @@ def interp(call: LayerCall, x: Tensor, like: Tensor | None = None) -> Tensor:
     margins = -settings.pad_beg, -settings.pad_end
     if min(margins) < 0:
         raise TranslationError(f"pad_beg is {settings.pad_beg}, and pad_end {settings.pad_end}. Set them to 0 or less")
-    x = call.apply(ops.Crop((margins, margins)), x) if any(margins) else x
-    has_size, has_factor = (
-        any(map(settings.HasField, names)) for names in (["height", "width"], ["shrink_factor", "zoom_factor"])
-    )
-    if has_size + has_factor + bool(like) != 1:  # forks differ in which would win
+    if any(margins):
+        x = call.apply(ops.Crop((margins, margins)), x)
+    has_size = has_any_field(settings, "height", "width")
+    has_factor = has_any_field(settings, "shrink_factor", "zoom_factor")
+    if [has_size, has_factor, like is not None].count(True) != 1:  # forks differ in which would win
         raise TranslationError(
             "it needs just one of: height and width; zoom_factor or shrink_factor; a second bottom. Set one"
         )
     if like:
         size = call.sizes(like)[2:]
     elif has_size:
-        size = positive(settings, "height"), positive(settings, "width")
+        size = read_positive_int(settings, "height"), read_positive_int(settings, "width")
     else:
-        shrink, zoom = positive(settings, "shrink_factor"), positive(settings, "zoom_factor")
+        shrink = read_positive_int(settings, "shrink_factor")
+        zoom = read_positive_int(settings, "zoom_factor")
         size = tuple((old - 1) // shrink * zoom + 1 for old in call.sizes(x)[2:])
     return call.apply(ops.Resize(size, align="corners"), x)
 
@@ -66,6 +73,7 @@ def interp(call: LayerCall, x: Tensor, like: Tensor | None = None) -> Tensor:
 def padding(call: LayerCall, x: Tensor) -> Tensor:
     check_image(x)
     settings = call.spec.padding_param
-    if value := number(settings, "pad_value"):
+    value = read_float(settings, "pad_value")
+    if value != 0:
         raise TranslationError(f"pad_value is {value}, and as in SystemML only 0 is implemented. Remove it")
     return call.apply(ops.Pad(((settings.top_pad, settings.bottom_pad), (settings.left_pad, settings.right_pad))), x)

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from nnlib.common.arrays import Array
 from nnlib.storage.manifest import ImageTransform
 from translator.caffe.files import schema
-from translator.caffe.files.mean_file import Mean, finder
+from translator.caffe.files.mean_file import MeanImage, make_loader
 from translator.caffe.files.prototxt import CaffeLayer, CaffeNet
 from translator.caffe.files.schema import Message
 from translator.caffe.net.wiring import Blob
 from translator.common.floats import as_typed
 
-_SETTINGS = {
+SETTINGS_FIELDS = {
     "Input": "input_param",
     "Data": "data_param",
     "DummyData": "dummy_data_param",
@@ -22,88 +23,110 @@ _SETTINGS = {
     "MemoryData": "memory_data_param",
     "WindowData": "window_data_param",
 }
+"""Each input layer's type, and the field that holds its settings."""
+
 _WITHOUT_TRANSFORM = ("Input", "DummyData", "HDF5Data")
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredShape:
     batch: int
     sample: tuple[int, ...] | None
-    """None where only the database knows."""
+    """The shape after the batch axis; None where only the database knows it."""
 
 
 def is_input(layer: CaffeLayer) -> bool:
-    return layer.spec.type in _SETTINGS
+    return layer.spec.type in SETTINGS_FIELDS
 
 
 def has_transform(layer: CaffeLayer) -> bool:
     return is_input(layer) and layer.spec.type not in _WITHOUT_TRANSFORM
 
 
-def with_mean_files(net: CaffeNet, *solver: Path) -> CaffeNet:
-    """Let each data layer know its mean file, which is looked for from the net's file and the solver's."""
-    find = finder([net.path, *solver])
+def attach_mean_files(net: CaffeNet, *solver: Path) -> CaffeNet:
+    """Give each data layer a reader for its mean file, which is looked for from the net's file and the solver's."""
+    load = make_loader([net.path, *solver])
 
-    def attached(layer: CaffeLayer) -> CaffeLayer:
-        name = has_transform(layer) and transform_of(layer.spec).mean_file
-        return replace(layer, mean=functools.partial(find, name)) if name else layer
+    def attach(layer: CaffeLayer) -> CaffeLayer:
+        name = transform_of(layer.spec).mean_file if has_transform(layer) else ""
+        return replace(layer, read_mean=functools.partial(load, name)) if name else layer
 
-    return replace(net, layers=list(map(attached, net.layers)))
+    return replace(net, layers=list(map(attach, net.layers)))
+
+
+def _mean_of(layer: CaffeLayer) -> Array | None:
+    return layer.read_mean().image if layer.read_mean else None
 
 
 def transform_of(spec: Message) -> Message:
-    transform = schema.new("TransformationParameter")
-    for name, value in _old_transform(spec).items():
+    """Return a data layer's transform_param, completed by the settings in their legacy place."""
+    transform = schema.new_message("TransformationParameter")
+    for name, value in _legacy_transform_of(spec).items():
         setattr(transform, name, value)
     transform.MergeFrom(spec.transform_param)
     return transform
 
 
-def _old_transform(spec: Message) -> dict[str, object]:
-    """Older nets keep these settings with the data layer's own."""
-    stated = {field.name: value for field, value in getattr(spec, _SETTINGS[spec.type]).ListFields()}
+def _legacy_transform_of(spec: Message) -> dict[str, object]:
+    """Return the transform settings that stand among the data layer's own, where older nets keep them."""
+    stated = {field.name: value for field, value in getattr(spec, SETTINGS_FIELDS[spec.type]).ListFields()}
     return {name: stated[name] for name in ("scale", "mean_file", "crop_size", "mirror") if name in stated}
 
 
-def misplaced_transforms(layers: Sequence[CaffeLayer]) -> list[str]:
-    """Return a warning for each data layer with such settings in the current format, from which Caffe moves none."""
+def warn_of_misplaced_transforms(layers: Sequence[CaffeLayer]) -> list[str]:
+    """Return a warning for each current-format data layer with legacy transform settings, which Caffe ignores."""
     warnings = []
     for layer in layers:
         if layer.spec.type in ("Data", "ImageData") and not layer.is_upgraded:
-            names = [name for name in _old_transform(layer.spec) if not layer.spec.transform_param.HasField(name)]
+            names = [name for name in _legacy_transform_of(layer.spec) if not layer.spec.transform_param.HasField(name)]
             if names:
                 warnings.append(
-                    f"Layer {layer.name!r} has {' and '.join(names)} in {_SETTINGS[layer.spec.type]}. Caffe ignores "
-                    "that in a `layer`, but here it counts for image files. Delete it, or move it to transform_param"
+                    f"Layer {layer.name!r} has {' and '.join(names)} in {SETTINGS_FIELDS[layer.spec.type]}. "
+                    "Caffe ignores that in a `layer`, but here it counts for image files. "
+                    "Delete it, or move it to transform_param"
                 )
     return warnings
 
 
-def declared(blob: Blob) -> Declared:
-    spec = blob.writer.spec
-    settings = getattr(spec, _SETTINGS[spec.type])
+def declared_shape_of(blob: Blob) -> DeclaredShape:
+    """Return what the net says about the shape of an input layer's top."""
+    spec = blob.producer.spec
+    settings = getattr(spec, SETTINGS_FIELDS[spec.type])
     if spec.type in ("Input", "DummyData"):
-        shapes = [tuple(shape.dim) for shape in settings.shape]
-        if spec.type == "DummyData" and not shapes:
-            axes = [settings.num, settings.channels, settings.height, settings.width]
-            shapes = [tuple(axis[min(blob.index, len(axis) - 1)] if axis else 0 for axis in axes)]
-        shape = shapes[0] if len(shapes) == 1 else next(iter(shapes[blob.index :]), ())
+        shape = _stated_shape_of(blob, settings)
         if not shape:
-            return Declared(1, None)
-        return Declared(max(shape[0], 1), shape[1:] if min(shape[1:], default=1) > 0 else None)
+            return DeclaredShape(1, None)
+        is_known = all(size > 0 for size in shape[1:])
+        return DeclaredShape(max(shape[0], 1), shape[1:] if is_known else None)
     batch = settings.batch_size or 1
     if spec.type == "HDF5Data":
-        return Declared(batch, None)
-    return Declared(batch, () if blob.index else _image_shape(blob.writer, settings))
+        return DeclaredShape(batch, None)
+    is_label = blob.index > 0
+    return DeclaredShape(batch, () if is_label else _infer_image_shape(blob.producer, settings))
 
 
-def _image_shape(layer: CaffeLayer, settings: Message) -> tuple[int, ...] | None:
-    spec, transform = layer.spec, transform_of(layer.spec)
-    channels, size = 0, (transform.crop_size, transform.crop_size)
+def _stated_shape_of(blob: Blob, settings: Message) -> tuple[int, ...]:
+    """Return the shape of a top of Input or DummyData, or () if it has none. One shape serves all tops."""
+    if blob.producer.spec.type == "DummyData" and not settings.shape:
+        axes = [settings.num, settings.channels, settings.height, settings.width]
+        return tuple(sizes[min(blob.index, len(sizes) - 1)] if sizes else 0 for sizes in axes)
+    index = 0 if len(settings.shape) == 1 else blob.index
+    return tuple(settings.shape[index].dim) if index < len(settings.shape) else ()
+
+
+def _infer_image_shape(layer: CaffeLayer, settings: Message) -> tuple[int, ...] | None:
+    """Return a data layer's (channels, height, width), if its settings and its mean file determine them."""
+    spec = layer.spec
+    transform = transform_of(spec)
+    channels = 0  # 0 is unknown, here and in `size`
+    size = (transform.crop_size, transform.crop_size)
     if spec.type == "MemoryData":
-        channels, size = settings.channels, (settings.height, settings.width)
+        channels = settings.channels
+        size = (settings.height, settings.width)
     elif spec.type == "ImageData":
-        channels, size = 3 if settings.is_color else 1, size if all(size) else (settings.new_height, settings.new_width)
+        channels = 3 if settings.is_color else 1
+        if not all(size):
+            size = (settings.new_height, settings.new_width)
     elif transform.force_gray:
         channels = 1
     elif transform.force_color or spec.type == "WindowData":
@@ -111,31 +134,36 @@ def _image_shape(layer: CaffeLayer, settings: Message) -> tuple[int, ...] | None
     elif len(transform.mean_value) > 1:
         channels = len(transform.mean_value)
     # Caffe demands that the mean have the images' channels, and their size before any crop.
-    if layer.mean and (mean := layer.mean().image) is not None and channels in (0, len(mean)):
-        channels, size = len(mean), size if all(size) else mean.shape[1:]
+    mean = _mean_of(layer)
+    if mean is not None and channels in (0, len(mean)):
+        channels = len(mean)
+        if not all(size):
+            size = mean.shape[1:]
     return (channels, *size) if channels and all(size) else None
 
 
-def mean_image(layer: CaffeLayer, sample: Sequence[int]) -> Mean:
-    """Return a data layer's mean file, if Caffe could subtract it from the images that become `sample`."""
-    assert layer.mean
-    found, transform = layer.mean(), transform_of(layer.spec)
-    if found.image is None:
-        return found
+def load_mean_image(layer: CaffeLayer, sample: Sequence[int]) -> MeanImage:
+    """Return a data layer's mean image, if Caffe could subtract it from the images that become `sample`."""
+    assert layer.read_mean
+    mean = layer.read_mean()
+    if mean.image is None:
+        return mean
+    transform = transform_of(layer.spec)
     if transform.mean_value:
-        return Mean(None, "is given beside mean_value, which Caffe refuses")
-    shape, resized = found.image.shape, _resized(layer.spec)
+        return MeanImage(None, "is given beside mean_value, which Caffe refuses")
+    shape = mean.image.shape
+    resized = _resize_target_of(layer.spec)
     if transform.crop_size:
         fits = len(sample) == 3 and sample[0] == shape[0] and sample[1] <= shape[1] and sample[2] <= shape[2]
     else:
         fits = tuple(sample) == shape
     if not fits or resized not in (None, shape[1:]):
         images = f"images of {resized}" if fits else f"the input {tuple(sample)}"
-        return Mean(None, f"is {shape}, which does not fit {images}")
-    return found
+        return MeanImage(None, f"is {shape}, which does not fit {images}")
+    return mean
 
 
-def _resized(spec: Message) -> tuple[int, int] | None:
+def _resize_target_of(spec: Message) -> tuple[int, int] | None:
     size = spec.image_data_param.new_height, spec.image_data_param.new_width
     return size if all(size) else None
 
@@ -145,20 +173,24 @@ def size_before_crop(layer: CaffeLayer) -> tuple[int, ...] | None:
     spec = layer.spec
     if spec.type == "MemoryData":
         return spec.memory_data_param.height, spec.memory_data_param.width
-    if layer.mean and (mean := layer.mean().image) is not None:
-        return _resized(spec) or mean.shape[1:]
-    return _resized(spec)
+    mean = _mean_of(layer)
+    if mean is not None:
+        return _resize_target_of(spec) or mean.shape[1:]
+    return _resize_target_of(spec)
 
 
-def image_transform(blob: Blob) -> ImageTransform:
-    """Caffe decodes images with OpenCV, so colour comes as BGR even where no transform is stated."""
-    spec = blob.writer.spec
+def image_transform_of(blob: Blob) -> ImageTransform:
+    """Return how an image file becomes this input.
+
+    Caffe decodes images with OpenCV, so colour comes as BGR even where no transform is stated.
+    """
+    spec = blob.producer.spec
     if blob.index or spec.type in _WITHOUT_TRANSFORM:
         return ImageTransform(bgr=True)
     transform = transform_of(spec)
     return ImageTransform(
         bgr=True,
-        size=_resized(spec),
+        size=_resize_target_of(spec),
         center_crop=bool(transform.crop_size),
         mean=tuple(as_typed("mean_value", value) for value in transform.mean_value),
         mean_file=transform.mean_file or None,

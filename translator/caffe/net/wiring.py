@@ -1,4 +1,4 @@
-"""Which layers a net has in a given state, and which blob each name means where."""
+"""Filtering a net's layers by its state, and resolving each bottom to the layer that produces it."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -12,11 +12,13 @@ from translator.request import unknown_name
 
 @dataclass(frozen=True)
 class NetState:
+    """Caffe's NetState: what a layer's include and exclude rules are matched against."""
+
     phase: str
     stages: frozenset[str]
     level: int
 
-    def meets(self, rule: Message) -> bool:
+    def meets_rule(self, rule: Message) -> bool:
         return (
             (not rule.HasField("phase") or schema.enum_name(rule, "phase") == self.phase)
             and (not rule.HasField("min_level") or self.level >= rule.min_level)
@@ -25,43 +27,54 @@ class NetState:
             and self.stages.isdisjoint(rule.not_stage)
         )
 
-    def keeps(self, layer: CaffeLayer) -> bool:
+    def includes(self, layer: CaffeLayer) -> bool:
         if layer.spec.include and layer.spec.exclude:
             raise TranslationError(f"layer {layer.name!r} has both include and exclude rules. Keep one kind")
-        return layer.only_in in (None, self.phase) and (
-            any(map(self.meets, layer.spec.include))
-            if layer.spec.include
-            else not any(map(self.meets, layer.spec.exclude))
-        )
+        if layer.only_in_phase not in (None, self.phase):
+            return False
+        if layer.spec.include:
+            return any(map(self.meets_rule, layer.spec.include))
+        return not any(map(self.meets_rule, layer.spec.exclude))
 
 
 @dataclass(frozen=True)
 class Blob:
     """One version of a blob: an in-place layer makes a new one under the old name."""
 
-    writer: CaffeLayer
+    producer: CaffeLayer
     index: int
 
     @property
     def name(self) -> str:
-        return self.writer.spec.top[self.index]
+        return self.producer.spec.top[self.index]
+
+
+def tops_of(layer: CaffeLayer) -> list[Blob]:
+    return [Blob(layer, index) for index in range(len(layer.spec.top))]
 
 
 class Wiring:
+    """The layers of a net in one state, and the blobs that connect them.
+
+    `borrowed` are layers of the other phase, which are kept although the state excludes them.
+    """
+
     def __init__(self, layers: Sequence[CaffeLayer], state: NetState, borrowed: Collection[CaffeLayer] = ()) -> None:
         self.state = state
-        self.layers = [layer for layer in layers if state.keeps(layer) or layer in borrowed]
+        self.layers = [layer for layer in layers if state.includes(layer) or layer in borrowed]
+        self.latest: dict[str, Blob] = {}
+        """The last version of each blob, by name."""
+        self._layers_by_name = {layer.name: layer for layer in self.layers}
+        self._bottoms: dict[CaffeLayer, list[Blob | None]] = {}
         # SystemML also lets a bottom name a layer, for that layer's first top.
         first_tops: dict[str, Blob] = {}
-        self.latest: dict[str, Blob] = {}
-        self._by_name = {layer.name: layer for layer in self.layers}
-        self._bottoms: dict[CaffeLayer, list[Blob | None]] = {}
         for layer in self.layers:
             self._bottoms[layer] = [self.latest.get(name, first_tops.get(name)) for name in layer.spec.bottom]
-            first_tops |= {layer.name: Blob(layer, 0)} if layer.spec.top else {}
-            self.latest |= {name: Blob(layer, index) for index, name in enumerate(layer.spec.top)}
+            if layer.spec.top:
+                first_tops[layer.name] = Blob(layer, 0)
+            self.latest |= {top.name: top for top in tops_of(layer)}
 
-    def bottoms(self, layer: CaffeLayer) -> list[Blob]:
+    def bottoms_of(self, layer: CaffeLayer) -> list[Blob]:
         for name, blob in zip(layer.spec.bottom, self._bottoms[layer], strict=True):
             if blob is None:
                 raise TranslationError(
@@ -70,28 +83,30 @@ class Wiring:
                 )
         return list(filter(None, self._bottoms[layer]))
 
-    def has(self, name: str) -> bool:
-        return name in self.latest or name in self._by_name
+    def has_name(self, name: str) -> bool:
+        return name in self.latest or name in self._layers_by_name
 
-    def named(self, name: str) -> Blob:
-        """A blob's name wins over a layer's."""
-        if not self.has(name):
-            raise unknown_name("--outputs", name, list(self._by_name | self.latest))
+    def find_blob(self, name: str) -> Blob:
+        """Return the last blob of that name, or else the only top of the layer of that name."""
+        if not self.has_name(name):
+            raise unknown_name("--outputs", name, list(self._layers_by_name | self.latest))
         if name in self.latest:
             return self.latest[name]
-        if len(tops := self._by_name[name].spec.top) != 1:
-            raise TranslationError(f"--outputs names {name!r}, whose tops are {list(tops)}. Name a blob")
-        return Blob(self._by_name[name], 0)
+        layer = self._layers_by_name[name]
+        if len(layer.spec.top) != 1:
+            raise TranslationError(f"--outputs names {name!r}, whose tops are {list(layer.spec.top)}. Name a blob")
+        return Blob(layer, 0)
 
-    def unread(self) -> dict[str, Blob]:
-        """Caffe's outputs: the blobs that nobody reads, sorted by name. Unread inputs, such as labels, are left out."""
+    def find_outputs(self) -> dict[str, Blob]:
+        """Return Caffe's outputs: the blobs that no layer reads, sorted by name. Inputs and labels are left out."""
         read = {blob for blobs in self._bottoms.values() for blob in blobs}
-        blobs = {name: blob for name, blob in sorted(self.latest.items()) if blob not in read}
-        return {name: blob for name, blob in blobs.items() if blob.writer.spec.bottom}
+        unread = {name: blob for name, blob in sorted(self.latest.items()) if blob not in read}
+        return {name: blob for name, blob in unread.items() if blob.producer.spec.bottom}
 
-    def needed_for(self, outputs: Sequence[Blob]) -> set[Blob]:
+    def find_ancestors(self, outputs: Sequence[Blob]) -> set[Blob]:
+        """Return `outputs` and every blob that they depend on."""
         needed = set(outputs)
         for layer in reversed(self.layers):
-            if any(Blob(layer, index) in needed for index in range(len(layer.spec.top))):
-                needed.update(self.bottoms(layer))
+            if not needed.isdisjoint(tops_of(layer)):
+                needed.update(self.bottoms_of(layer))
         return needed

@@ -1,136 +1,175 @@
-"""What a net's loss layers judge, and how its layers want their parameters treated."""
+"""Reading a net's objective: its losses and metrics, and its parameters' lr_mult and decay_mult."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
 from typing import TypeVar
 
+from nnlib.graph.core import Graph
 from nnlib.training import terms
 from nnlib.training.choices import Criterion, Loss, Metric
 from nnlib.training.setup import Training
 from translator.caffe import loss_outputs
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
-from translator.caffe.graph import Graphs
-from translator.caffe.layers.losses import MEASURES
+from translator.caffe.graph import SubnetBuilder
+from translator.caffe.layers.losses import LOSS_OPS
+from translator.caffe.lowering.fields import read_floats
 from translator.caffe.lowering.parameters import Parameters
-from translator.caffe.net.inputs import declared, is_input
-from translator.caffe.net.wiring import Blob, Wiring
-from translator.caffe.subnet import Cut, unsupported
+from translator.caffe.net.inputs import declared_shape_of, is_input
+from translator.caffe.net.wiring import Blob, Wiring, tops_of
+from translator.caffe.subnet import Subnet, explain_unsupported
 from translator.common.errors import TranslationError, about
 from translator.common.floats import as_typed
 from translator.model import heads
 from translator.model.core import Model, Objective
 
-M = TypeVar("M", bound=Criterion)
+CriterionT = TypeVar("CriterionT", bound=Criterion)
 # SystemML gives a loss layer no bottom for its labels.
 _IMPLIED_TARGET = "label"
 
 
-def read(model: Model, test: Wiring, train: Wiring, graphs: Graphs) -> Objective:
-    """Raise TranslationError or ValueError if the losses cannot be honoured."""
-    outputs, inputs = list(model.graph.outputs), model.graph.inputs
-    trained, tested = (_Judges(wiring, outputs, inputs) for wiring in (train, test))
-    own, validation = trained.losses(), tested.losses()
+def read_objective(model: Model, test: Wiring, train: Wiring, builder: SubnetBuilder) -> Objective:
+    """Return the objective that the loss and Accuracy layers of both phases define.
+
+    Raises TranslationError or ValueError if it cannot be honoured.
+    """
+    outputs = list(model.graph.outputs)
+    inputs = model.graph.inputs
+    train_criteria = _PhaseCriteria(train, outputs, inputs)
+    test_criteria = _PhaseCriteria(test, outputs, inputs)
+    train_losses = train_criteria.read_losses()
+    test_losses = test_criteria.read_losses()
+    losses_differ = train_losses and test_losses and test_losses != train_losses
     setup = Training(
-        losses=own or validation,
-        validation_losses=validation if own and validation and validation != own else None,
-        metrics=tested.metrics() or trained.metrics() or None,
+        losses=train_losses or test_losses,
+        validation_losses=test_losses if losses_differ else None,
+        metrics=test_criteria.read_metrics() or train_criteria.read_metrics() or None,
     )
-    extra = list(dict.fromkeys([*trained.extra, *tested.extra]))
-    both = []
-    for wiring in test, train:
-        graph = graphs.build(Cut.at(wiring, [*outputs, *extra])).graph
-        if missing := [name for name in inputs if name not in graph.inputs]:
-            raise TranslationError(f"in {wiring.state.phase} they do not read the inputs {missing}")
-        both.append(replace(graph, inputs={name: graph.inputs[name] for name in inputs} | graph.inputs))
-    if list(both[0].inputs) != list(both[1].inputs):
-        raise TranslationError(f"in TEST they read {list(both[0].inputs)}, and in TRAIN {list(both[1].inputs)}")
-    objective = heads.objective(both[0], both[1], outputs, setup)
-    for measure in [*own, *validation, *(setup.metrics or terms.usual_metrics(setup.losses, objective.heads))]:
-        terms.wired([measure], objective.heads, "loss")  # as `fit` will, so that it can
+    extra_outputs = dict.fromkeys([*train_criteria.extra_outputs, *test_criteria.extra_outputs])
+    test_graph = _build_phase_graph(test, inputs, [*outputs, *extra_outputs], builder)
+    train_graph = _build_phase_graph(train, inputs, [*outputs, *extra_outputs], builder)
+    if list(test_graph.inputs) != list(train_graph.inputs):
+        raise TranslationError(f"in TEST they read {list(test_graph.inputs)}, and in TRAIN {list(train_graph.inputs)}")
+    objective = heads.objective(test_graph, train_graph, outputs, setup)
+    for criterion in [
+        *train_losses,
+        *test_losses,
+        *(setup.metrics or terms.usual_metrics(setup.losses, objective.heads)),
+    ]:
+        terms.wired([criterion], objective.heads, "loss")  # fails now, if it would in `fit`
     return objective
 
 
-class _Judges:
-    """Turns one phase's loss and accuracy layers into measures of named heads."""
+def _build_phase_graph(wiring: Wiring, inputs: Collection[str], outputs: list[str], builder: SubnetBuilder) -> Graph:
+    """Build a phase's graph of `outputs`, with the model's `inputs` before any others."""
+    graph = builder.build_graph(Subnet.from_output_names(wiring, outputs)).graph
+    missing = [name for name in inputs if name not in graph.inputs]
+    if missing:
+        raise TranslationError(f"in {wiring.state.phase} they do not read the inputs {missing}")
+    return replace(graph, inputs={name: graph.inputs[name] for name in inputs} | graph.inputs)
+
+
+class _PhaseCriteria:
+    """Turns one phase's loss and Accuracy layers into losses and metrics on named heads."""
 
     def __init__(self, wiring: Wiring, outputs: Sequence[str], inputs: Collection[str]) -> None:
-        self.wiring, self._inputs = wiring, inputs
-        self.extra: list[str] = []
-        self._outputs = {wiring.named(name): name for name in outputs}
+        self.extra_outputs: list[str] = []
+        """The blobs that the criteria read so far need, besides the model's outputs."""
+        self._wiring = wiring
+        self._inputs = inputs
+        self._outputs = {wiring.find_blob(name): name for name in outputs}
         self._output_names = set(self._outputs.values())
-        self._softmaxes = {
-            (*wiring.bottoms(blob.writer), blob.writer.spec.softmax_param.axis): name
-            for blob, name in reversed(self._outputs.items())
-            if blob.writer.spec.type == "Softmax" and all(blob.writer.spec.propagate_down)
-        }
-        self._own = [layer for layer in wiring.layers if wiring.state.keeps(layer)]
+        self._softmaxes: dict[tuple[Blob | int, ...], str] = {}
+        """The name of the first output that is a softmax, by its scores and its axis."""
+        for blob, name in reversed(self._outputs.items()):
+            spec = blob.producer.spec
+            if spec.type == "Softmax" and all(spec.propagate_down):
+                self._softmaxes[(*wiring.bottoms_of(blob.producer), spec.softmax_param.axis)] = name
+        self._layers = [layer for layer in wiring.layers if wiring.state.includes(layer)]
 
-    def metrics(self) -> list[Metric]:
-        layers = [layer for layer in self._own if layer.spec.type == "Accuracy"]
-        names = [next(iter(layer.spec.top), layer.name) if len(layers) > 1 else None for layer in layers]
-        return [self._measure(Metric, layer).changed(name=name) for layer, name in zip(layers, names, strict=True)]
+    def read_metrics(self) -> list[Metric]:
+        """Return a metric for each Accuracy. Where there are several, each is named after its top."""
+        layers = [layer for layer in self._layers if layer.spec.type == "Accuracy"]
+        metrics = []
+        for layer in layers:
+            name = next(iter(layer.spec.top), layer.name) if len(layers) > 1 else None
+            metrics.append(self._read_criterion(Metric, layer).changed(name=name))
+        return metrics
 
-    def losses(self) -> list[Loss]:
-        found = []
-        for layer in self._own:
-            weights = [as_typed("loss_weight", weight) for weight in layer.spec.loss_weight]
-            if loss_outputs.is_measure(layer) and layer.spec.type != "Accuracy":
-                found.append(self._measure(Loss, layer).changed(weight=next(iter(weights), 1)))
+    def read_losses(self) -> list[Loss]:
+        """Return a loss for each loss layer, and for each top of another layer that has a loss_weight."""
+        losses = []
+        for layer in self._layers:
+            weights = read_floats(layer.spec, "loss_weight")
+            if loss_outputs.is_loss(layer):
+                losses.append(self._read_criterion(Loss, layer).changed(weight=weights[0] if weights else 1))
             elif layer.spec.type != "Accuracy":
-                tops = [(Blob(layer, i), weight) for i, weight in enumerate(weights[: len(layer.spec.top)]) if weight]
-                found += [Loss("penalty", of=self._head(top), linear=1, weight=weight) for top, weight in tops]
-        return found
+                for top, weight in zip(tops_of(layer), weights, strict=False):
+                    if weight:
+                        losses.append(Loss("penalty", of=self._register_head(top), linear=1, weight=weight))
+        return losses
 
-    def _measure(self, kind: type[M], layer: CaffeLayer) -> M:
+    def _read_criterion(self, kind: type[CriterionT], layer: CaffeLayer) -> CriterionT:
         with about(f"layer {layer.name!r}"):
-            if reason := unsupported(layer):
+            if reason := explain_unsupported(layer):
                 raise TranslationError(reason)
-            op, bottoms = MEASURES[layer.spec.type](layer.spec), self.wiring.bottoms(layer)
-            judged, targets = bottoms[: len(op.operands) - 1], bottoms[len(op.operands) - 1 :]
-            if len(judged) < len(op.operands) - 1 or len(targets) > 1:
+            op = LOSS_OPS[layer.spec.type](layer.spec)
+            bottoms = self._wiring.bottoms_of(layer)
+            prediction_count = len(op.operands) - 1
+            predictions = bottoms[:prediction_count]
+            targets = bottoms[prediction_count:]
+            if len(predictions) < prediction_count or len(targets) > 1:
                 raise TranslationError(f"it takes {len(op.operands)} bottoms, not {list(layer.spec.bottom)}")
-            flows = zip(op.operands, bottoms, layer.spec.propagate_down, strict=False)
-            if any(not on and role not in op.fixed and not is_input(blob.writer) for role, blob, on in flows):
-                raise TranslationError("propagate_down: false on a loss is not implemented")
+            for role, blob, propagates in zip(op.operands, bottoms, layer.spec.propagate_down, strict=False):
+                if not propagates and role not in op.fixed and not is_input(blob.producer):
+                    raise TranslationError("propagate_down: false on a loss is not implemented")
             options = asdict(op)
-            if probabilities := self._probabilities(layer, judged[0]):
-                of, options = [probabilities], options | ({"from_logits": None} if kind is Loss else {})
+            probabilities = self._find_softmax_output(layer, predictions[0])
+            if probabilities:
+                head_names = [probabilities]
+                if kind is Loss:
+                    options["from_logits"] = None
             else:
-                of = list(map(self._head, judged))
-            target = self._target(targets[0]) if targets else _IMPLIED_TARGET
-            return kind(op.name, of=of[0] if len(of) == 1 else tuple(of), target=target, **options)
+                head_names = [self._register_head(blob) for blob in predictions]
+            of = head_names[0] if len(head_names) == 1 else tuple(head_names)
+            target = self._name_target(targets[0]) if targets else _IMPLIED_TARGET
+            return kind(op.name, of=of, target=target, **options)
 
-    def _probabilities(self, layer: CaffeLayer, scores: Blob) -> str | None:
+    def _find_softmax_output(self, layer: CaffeLayer, scores: Blob) -> str | None:
         """Return the output that is the softmax of `scores`, for a layer that can judge that in their place."""
         axes = {"SoftmaxWithLoss": layer.spec.softmax_param.axis, "Accuracy": layer.spec.accuracy_param.axis}
         return self._softmaxes.get((scores, axes[layer.spec.type])) if layer.spec.type in axes else None
 
-    def _head(self, blob: Blob) -> str:
+    def _register_head(self, blob: Blob) -> str:
+        """Return the output name of a blob that a criterion reads, and add it to `extra_outputs` if it has none."""
         if blob in self._outputs:
             return self._outputs[blob]
-        if self.wiring.latest[blob.name] != blob or blob.name in self._output_names:
+        if self._wiring.latest[blob.name] != blob or blob.name in self._output_names:
             raise TranslationError(f"a later layer overwrites {blob.name!r} in place, which is not implemented")
-        self.extra.append(blob.name)
+        self.extra_outputs.append(blob.name)
         return blob.name
 
-    def _target(self, blob: Blob) -> str:
-        return blob.name if is_input(blob.writer) and blob.name not in self._inputs else self._head(blob)
+    def _name_target(self, blob: Blob) -> str:
+        """Return the name of a criterion's target: an input that only the losses read, or else a head."""
+        if is_input(blob.producer) and blob.name not in self._inputs:
+            return blob.name
+        return self._register_head(blob)
 
 
-def with_layer_settings(objective: Objective, wiring: Wiring, parameters: Parameters) -> Objective:
+def add_layer_settings(objective: Objective, wiring: Wiring, parameters: Parameters) -> Objective:
     """Add each parameter's lr_mult and decay_mult, and for a net that was made to train, its batch size."""
     learned = [param for param in objective.training_graph.params if param.learned]
-    trained = set(wiring.layers)
-    rates, decays = (
-        {p.name: _multiplier(parameters.specs[p], trained, field) for p in learned}
-        for field in ("lr_mult", "decay_mult")
-    )
-    first = next(iter(objective.training_graph.inputs))
-    blobs = (Blob(x, i) for x in wiring.layers if is_input(x) for i, top in enumerate(x.spec.top) if top == first)
+    layers = set(wiring.layers)
+    rates = {param.name: _read_multiplier(parameters.specs[param], layers, "lr_mult") for param in learned}
+    decays = {param.name: _read_multiplier(parameters.specs[param], layers, "decay_mult") for param in learned}
+    batch_size = Training.batch_size
+    if objective.setup.losses:
+        first_input = next(iter(objective.training_graph.inputs))
+        input_blobs = (top for layer in wiring.layers if is_input(layer) for top in tops_of(layer))
+        batch_size = declared_shape_of(next(blob for blob in input_blobs if blob.name == first_input)).batch
     setup = replace(
         objective.setup,
-        batch_size=declared(next(blobs)).batch if objective.setup.losses else Training.batch_size,
+        batch_size=batch_size,
         frozen=[name for name, rate in rates.items() if not rate],
         rate_factors={name: rate for name, rate in rates.items() if rate not in (0, 1)},
         decay_factors={name: decay for name, decay in decays.items() if decay != 1},
@@ -138,7 +177,7 @@ def with_layer_settings(objective: Objective, wiring: Wiring, parameters: Parame
     return replace(objective, setup=setup)
 
 
-def _multiplier(specs: Sequence[tuple[CaffeLayer, Message]], trained: set[CaffeLayer], field: str) -> float:
-    """Of the TRAIN layers that share a parameter, the first to state it."""
-    stated = (getattr(spec, field) for layer, spec in specs if layer in trained and spec.HasField(field))
+def _read_multiplier(specs: Sequence[tuple[CaffeLayer, Message]], layers: set[CaffeLayer], field: str) -> float:
+    """Return a parameter's lr_mult or decay_mult, from the first of the `layers` that states it."""
+    stated = (getattr(spec, field) for layer, spec in specs if layer in layers and spec.HasField(field))
     return as_typed(field, next(stated, 1))

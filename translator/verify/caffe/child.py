@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 
-def in_caffe(caffe: Any, job: "dict[str, Any]", inputs: "dict[str, Any]") -> "list[list[Any]]":
+def run_in_caffe(caffe: Any, job: "dict[str, Any]", inputs: "dict[str, Any]") -> "list[list[Any]]":
     caffe.set_mode_cpu()
     net = caffe.Net(job["net"], caffe.TEST, weights=job["weights"])
     for name, x in inputs.items():
         net.blobs[name].data[...] = x
-    pending, tops = list(job["layers"]), []
+    pending = list(job["layers"])
+    tops = []
     for position, name in enumerate(net._layer_names):  # these include the Splits that Caffe adds
         net._forward(position, position)
         if pending and name == pending[0]["name"]:
@@ -28,7 +29,7 @@ def in_caffe(caffe: Any, job: "dict[str, Any]", inputs: "dict[str, Any]") -> "li
     return tops
 
 
-def in_opencv(cv2: Any, job: "dict[str, Any]", inputs: "dict[str, Any]") -> "list[list[Any]]":
+def run_in_opencv(cv2: Any, job: "dict[str, Any]", inputs: "dict[str, Any]") -> "list[list[Any]]":
     if not hasattr(cv2.dnn, "readNetFromCaffe"):
         raise ValueError("only OpenCV 4 reads Caffe's files")
     net = cv2.dnn.readNetFromCaffe(job["net"], job["weights"])
@@ -37,28 +38,31 @@ def in_opencv(cv2: Any, job: "dict[str, Any]", inputs: "dict[str, Any]") -> "lis
         net.enableWinograd(False)
     for name, x in inputs.items():
         net.setInput(x, name)
-    values = iter(net.forward([name for names in job["givers"] for name in names]))
-    return [
-        [in_ssd_order(next(values)) if layer["type"] == "DetectionOutput" else next(values) for _ in names]
-        for layer, names in zip(job["layers"], job["givers"])
-    ]
+    values = iter(net.forward([name for names in job["top_names"] for name in names]))
+    tops = []
+    for layer, names in zip(job["layers"], job["top_names"]):
+        own = [next(values) for _ in names]
+        tops.append([sort_like_ssd(top) for top in own] if layer["type"] == "DetectionOutput" else own)
+    return tops
 
 
-def in_ssd_order(detections: Any) -> Any:
-    """OpenCV fills up with rows of zeros, and orders a sample's rows by score alone, where SSD goes by class first."""
+def sort_like_ssd(detections: Any) -> Any:
+    """Drop OpenCV's rows of zeros, and sort each sample's rows by class as SSD does. OpenCV sorts by score alone."""
     rows = detections[0, 0][detections[0, 0, :, 2] > 0]
     return rows[np.lexsort((rows[:, 1], rows[:, 0]))][None, None]
 
 
-def attempt(job: "dict[str, Any]", place: Path) -> "dict[str, Any]":
+def run_job(job: "dict[str, Any]", folder: Path) -> "dict[str, Any]":
+    """Run the net, save each top in `folder`, and return the files' names or the failure."""
     try:
         module = importlib.import_module(job["module"])
     except Exception as error:
         return {"missing": str(error)}
     version = getattr(module, "__version__", "")
     inputs = {name: np.load(job["inputs"][i]) for i, name in enumerate(job["blobs"])}
+    run = run_in_caffe if job["module"] == "caffe" else run_in_opencv
     try:
-        tops = (in_caffe if job["module"] == "caffe" else in_opencv)(module, job, inputs)
+        tops = run(module, job, inputs)
     except Exception as error:
         return {"version": version, "failure": str(error)}
     files = [[f"{i}_{j}.npy" for j in range(len(own))] for i, own in enumerate(tops)]
@@ -66,11 +70,12 @@ def attempt(job: "dict[str, Any]", place: Path) -> "dict[str, Any]":
     for i, layer in enumerate(job["layers"]):
         results.setdefault(layer["name"], []).append(files[i])
         for j, top in enumerate(tops[i]):
-            np.save(str(place / files[i][j]), top)
+            np.save(str(folder / files[i][j]), top)
     outputs = [job["inputs"][top] if layer is None else files[layer][top] for layer, top in job["outputs"]]
     return {"version": version, "outputs": outputs, "results": results}
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    (folder / "found.json").write_text(json.dumps(attempt(json.loads((folder / "job.json").read_text()), folder)))
+    job_folder = Path(sys.argv[1])
+    outcome = run_job(json.loads((job_folder / "job.json").read_text()), job_folder)
+    (job_folder / "found.json").write_text(json.dumps(outcome))

@@ -1,16 +1,16 @@
-"""Where an oracle computes something else than the Caffe that a net was written for.
+"""The layers at which an oracle is known to compute something else than the Caffe that a net was written for.
 
-Each function returns the end of a sentence that starts with the oracle's name.
+Each function returns the end of a sentence that starts with the oracle's name, or None if no bug is known.
 """
 
 from translator.model.core import SourceLayer
 
 
-def of_caffe(layer: SourceLayer, version: tuple[int, ...]) -> str | None:
+def explain_caffe_bug(layer: SourceLayer, version: tuple[int, ...]) -> str | None:
     return "breaks ties in Accuracy differently from release to release" if layer.kind == "Accuracy" else None
 
 
-def of_opencv(layer: SourceLayer, version: tuple[int, ...]) -> str | None:
+def explain_opencv_bug(layer: SourceLayer, version: tuple[int, ...]) -> str | None:
     spec = layer.origin.spec
     match layer.kind:
         case "Deconvolution" if max(spec.convolution_param.dilation, default=1) > 1:
