@@ -167,13 +167,13 @@ class Net:
         if not checkpoint and (resume or checkpoint_every):
             raise ValueError("resume and checkpoint_every need checkpoint=, the path of its file")
         written = [Path(path) for path in (checkpoint, history_file) if path]
-        folder.check_spare(self._files.home, written)
+        folder.check_paths_unused(self._files.home, written)
         samples, validation = data.with_validation(plan, x, y, validation_data, validation_split)
         report = Report(verbose, Path(history_file) if history_file else None)
         kept = Checkpoint(Path(checkpoint), self._files.script or b"", self._params.as_stored) if checkpoint else None
         settings = epochs, bool(shuffle), int(seed), report, kept, checkpoint_every
         run = Run(plan, samples, validation, self._first_state(plan), *settings)
-        with locks.reserving(written):
+        with locks.reserve_files(written):
             if isinstance(resume, str | os.PathLike):
                 run.start(Path(resume))
             else:

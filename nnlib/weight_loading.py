@@ -33,7 +33,8 @@ def _other_kind(path: Path) -> str | None:
     kind = file_kinds.kind_of(path)
     if kind is None or kind is file_kinds.SAFETENSORS:
         return None
-    return f"{path} is {kind.instead_of('safetensors file')}. Only weights that nn2dml has written can be loaded"
+    mismatch = kind.explain_mismatch("safetensors file")
+    return f"{path} is {mismatch}. Only weights that nn2dml has written can be loaded"
 
 
 def _unreadable(path: Path, error: ValueError) -> str:

@@ -126,7 +126,7 @@ def translate(
             from translator.report import table
 
             return Translation(destination, table.text(graph), tuple(graph.warnings))
-        filled = stack.enter_context(folder.staged(destination))
+        filled = stack.enter_context(folder.stage_replacement(destination))
         rewrites, findings = fill(graph, filled, target, fuse), None
         if verify:
             from translator.verify.run import Verification

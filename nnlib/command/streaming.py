@@ -9,59 +9,68 @@ from typing import Protocol
 from nnlib.common.arrays import Array
 from nnlib.common.progress import Bar
 from nnlib.data.batching import batch_size
-from nnlib.data.input_files import Inputs
+from nnlib.data.input_files import InputFiles
 from nnlib.data.validation import checked_inputs
 from nnlib.net import Net
 from nnlib.storage.manifest import Manifest
 
-# The values of a piece: in the network's largest tensor, and for a JVM, which takes seconds to start, in the inputs.
-_PIECE, _JVM_PIECE = 2**25, 2**26
+_PIECE = 2**25
+"""How many values of a piece the network's largest tensor may hold."""
+_JVM_PIECE = 2**26
+"""How many input values a JVM gets at once. It takes seconds to start."""
 
 
-class Receiver(Protocol):
-    """Something that becomes of the results."""
+class ResultSink(Protocol):
+    """Prints or saves the outputs of a prediction as they arrive. Both methods return any text to print."""
 
     def add(self, rows: range, results: Mapping[str, Array]) -> str | None:
-        """Take the outputs of these samples. Return anything to print."""
+        """Take the outputs of these samples."""
 
     def finish(self) -> str | None: ...
 
 
-def run(net: Net, manifest: Manifest, inputs: Inputs, receivers: Sequence[Receiver], on_jvm: bool) -> Iterator[str]:
-    """Yield what is to be printed, while the progress bar is out of the way."""
-    bar, rows, total = Bar(), range(0), inputs.named_by.count
-    with contextlib.closing(bar):
-        for arrays in _pieces(inputs, manifest, on_jvm):
-            rows = range(rows.stop, rows.stop + len(arrays[inputs.sources.index(inputs.named_by)]))
+def predict_in_pieces(
+    net: Net, manifest: Manifest, inputs: InputFiles, sinks: Sequence[ResultSink], on_jvm: bool
+) -> Iterator[str]:
+    """Hand each piece's outputs to the sinks, and yield their texts while the progress bar is cleared."""
+    total = inputs.primary.count
+    primary_position = inputs.sources.index(inputs.primary)
+    rows = range(0)
+    with contextlib.closing(Bar()) as bar:
+        for arrays in _read_pieces(inputs, manifest, on_jvm):
+            rows = range(rows.stop, rows.stop + len(arrays[primary_position]))
             if on_jvm or len(rows) < total:
                 bar.show("Predicting", rows.start, total)
-            with _naming(inputs, rows.start):
+            with _name_files_in_errors(inputs, rows.start):
                 result = net.predict(*arrays)
             results = dict(zip(net.outputs, result if isinstance(result, tuple) else [result], strict=True))
-            for text in filter(None, (receiver.add(rows, results) for receiver in receivers)):
-                bar.close()
-                yield text
+            for sink in sinks:
+                if text := sink.add(rows, results):
+                    bar.close()
+                    yield text
             del arrays, result, results  # before the next piece is read
-    yield from filter(None, (receiver.finish() for receiver in receivers))
+    for sink in sinks:
+        if text := sink.finish():
+            yield text
 
 
-def _pieces(inputs: Inputs, manifest: Manifest, on_jvm: bool) -> Iterator[list[Array]]:
-    def size_for(arrays: list[Array], row: int) -> int:
-        with _naming(inputs, row):
+def _read_pieces(inputs: InputFiles, manifest: Manifest, on_jvm: bool) -> Iterator[list[Array]]:
+    def piece_size(arrays: list[Array], row: int) -> int:
+        with _name_files_in_errors(inputs, row):
             arrays = checked_inputs(manifest, arrays)
         if not on_jvm:
             return batch_size(manifest, arrays, _PIECE)
         values = sum(math.prod(array.shape[1:]) for array in arrays)
-        return max(1, _JVM_PIECE // values) if inputs.with_images else sys.maxsize
+        return max(1, _JVM_PIECE // values) if inputs.image_sources else sys.maxsize
 
-    return inputs.pieces(size_for) if manifest.independent_samples else iter([inputs.whole()])
+    return inputs.read_pieces(piece_size) if manifest.independent_samples else iter([inputs.read_all()])
 
 
 @contextlib.contextmanager
-def _naming(inputs: Inputs, row: int) -> Iterator[None]:
-    """A piece's samples have one shape, so a fault of shape shows in its first."""
+def _name_files_in_errors(inputs: InputFiles, row: int) -> Iterator[None]:
+    """Name the files of a piece's first sample. Its samples have one shape, so a wrong one shows in the first."""
     try:
         yield
     except ValueError as error:
-        files = dict.fromkeys(str(source.sample(row).file) for source in inputs.sources)
+        files = dict.fromkeys(str(source.locate_sample(row).file) for source in inputs.sources)
         raise ValueError(f"{' and '.join(files)}: {error}") from error

@@ -1,4 +1,4 @@
-"""The commands train and evaluate."""
+"""The commands `train` and `evaluate`, which run Net.fit and Net.evaluate on files."""
 
 import functools
 import json
@@ -8,10 +8,13 @@ from typing import Any
 
 import click
 
-from nnlib.command.options import FILE, check_not_read, engine_options, open_net, reporting_errors, tell
+from nnlib.command.messages import print_notes, report_errors
+from nnlib.command.options import FILE, check_not_inputs, engine_options, open_net
 from nnlib.common.arrays import Array
 from nnlib.common.errors import OtherRunError
-from nnlib.data.input_files import read_inputs, read_targets
+from nnlib.data import image_files
+from nnlib.data.input_files import InputFiles, read_targets
+from nnlib.data.preprocessing import ImageOptions
 from nnlib.net import Net
 from nnlib.storage import folder
 from nnlib.storage.folder import CHECKPOINT, HISTORY
@@ -24,52 +27,64 @@ _COUNT = click.IntRange(min=1)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
-class _Chosen(click.ParamType):  # type: ignore[type-arg]
-    """KIND,OPTION=VALUE,... in which a list is written as 100/200."""
+class _ChoiceType(click.ParamType):  # type: ignore[type-arg]
+    """Parses a loss, an optimizer or a schedule from KIND,OPTION=VALUE,... A list is written as 100/200."""
 
     name = "KIND[,OPTION=VALUE...]"
 
-    def __init__(self, kind: type[Choice]) -> None:
-        self._kind = kind
+    def __init__(self, choice_class: type[Choice]) -> None:
+        self._choice_class = choice_class
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Choice:
         kind, *entries = (entry.strip() for entry in value.split(","))
-        if malformed := [entry for entry in entries if "=" not in entry]:
-            self.fail(f"{malformed[0]!r} must be OPTION=VALUE", param, ctx)
-        pairs = ([part.strip() for part in entry.split("=", 1)] for entry in entries)
+        options = {}
+        for entry in entries:
+            if "=" not in entry:
+                self.fail(f"{entry!r} must be OPTION=VALUE", param, ctx)
+            name, text = (part.strip() for part in entry.split("=", 1))
+            options[name] = _parse_value(name, text)
         try:
-            return self._kind(kind, **{name: _value(name, text) for name, text in pairs})
+            return self._choice_class(kind, **options)
         except ValueError as error:
             self.fail(str(error), param, ctx)
 
 
-def _value(name: str, text: str) -> object:
+def _parse_value(name: str, text: str) -> object:
+    """Return an option's value as a number, a boolean or a list of them, or else as text."""
     if name in ("of", "target", "name", "reduction", "schedule"):
         return text
     try:
         values = [json.loads(f"0{part}" if part.startswith(".") else part) for part in text.lower().split("/")]
     except ValueError:
         return text
-    return values if values[1:] else values[0]
+    return values if len(values) > 1 else values[0]
 
 
-def _names(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
+def _split_names(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
     return [name.strip() for value in values for name in value.split(",")]
 
 
-def _losses(context: click.Context, option: click.Parameter, values: tuple[Loss, ...]) -> Loss | list[Loss] | None:
-    return list(values) if values[1:] else next(iter(values), None)
+def _collect_losses(
+    context: click.Context, option: click.Parameter, values: tuple[Loss, ...]
+) -> Loss | list[Loss] | None:
+    if not values:
+        return None
+    return list(values) if len(values) > 1 else values[0]
 
 
-def _shared(command: Callable[..., None]) -> Callable[..., None]:
+def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
     options = [
         click.argument("files", metavar="X... [Y...]", nargs=-1, required=True, type=FILE),
         click.option("--batch-size", type=_COUNT, help="The samples of one pass."),
         click.option(
-            "--loss", multiple=True, type=_Chosen(Loss), callback=_losses, help="For all outputs, or one each."
+            "--loss",
+            multiple=True,
+            type=_ChoiceType(Loss),
+            callback=_collect_losses,
+            help="For all outputs, or one each.",
         ),
         click.option(
-            "--ignore", multiple=True, callback=_names, metavar="NAME", help="An unsupported setting to drop."
+            "--ignore", multiple=True, callback=_split_names, metavar="NAME", help="An unsupported setting to drop."
         ),
         click.option(
             "--weights",
@@ -77,7 +92,7 @@ def _shared(command: Callable[..., None]) -> Callable[..., None]:
             help="Start from this translated folder, checkpoint or .safetensors file.",
         ),
         click.option(
-            "--skip-weights", multiple=True, callback=_names, metavar="A,B", help="Layers not to take from it."
+            "--skip-weights", multiple=True, callback=_split_names, metavar="A,B", help="Layers not to take from it."
         ),
     ]
     for option in reversed(options):
@@ -85,18 +100,22 @@ def _shared(command: Callable[..., None]) -> Callable[..., None]:
     return engine_options(command)
 
 
-def _samples(script: Path, files: Sequence[Path]) -> tuple[list[Array], list[Array] | None]:
-    """The first files are the inputs, one each, and the others the targets."""
-    inputs = Manifest.read(script.parent / folder.MANIFEST).inputs
-    count = min(len(inputs), len(files))
-    batch = read_inputs(files[:count], inputs, None)
-    targets = [read_targets(file, len(batch.arrays[0]), batch.notes) for file in files[count:]]
-    tell(batch.notes)
-    return batch.arrays, targets or None
+def _read_samples(script: Path, files: Sequence[Path]) -> tuple[list[Array], list[Array] | None]:
+    """Read the inputs from the first files, one each, and the targets from the others."""
+    specs = Manifest.read(script.parent / folder.MANIFEST).inputs
+    with image_files.ignore_pillow_warnings():
+        inputs = InputFiles(files[: len(specs)], specs, ImageOptions(), means={})
+        arrays = inputs.read_all()
+    targets = [read_targets(file, len(arrays[0]), inputs.notes) for file in files[len(specs) :]]
+    print_notes(inputs.notes)
+    return arrays, targets or None
 
 
-def _opened(script: Path, options: dict[str, Any]) -> Net:
-    net, weights, skip = open_net(script, options), options.pop("weights"), options.pop("skip_weights")
+def _open_with_weights(script: Path, options: dict[str, Any]) -> Net:
+    """Load the net with any --weights, and remove the options that this uses from `options`."""
+    net = open_net(script, options)
+    weights = options.pop("weights")
+    skip = options.pop("skip_weights")
     if skip and not weights:
         raise click.UsageError("--skip-weights needs --weights. To start a layer afresh, translate with --skip-weights")
     if weights:
@@ -104,24 +123,26 @@ def _opened(script: Path, options: dict[str, Any]) -> Net:
     return net
 
 
-def _kinds(*choices: type[Choice]) -> str:
+def _list_kinds(*choices: type[Choice]) -> str:
     return "\n\n".join(f"Kinds of {choice.__name__.lower()}: {', '.join(choice.kinds())}." for choice in choices)
 
 
-@click.command(short_help="Train on files of inputs and targets.", epilog=_kinds(Loss, Optimizer, Schedule))
-@_shared
+@click.command(short_help="Train on files of inputs and targets.", epilog=_list_kinds(Loss, Optimizer, Schedule))
+@_shared_options
 @click.option(
     "-o", "--output", type=_FOLDER, help="Write the trained model here. [default: replace this one's weights]"
 )
 @click.option("--force", is_flag=True, help="Replace the model that --output holds.")
 @click.option("--epochs", type=_COUNT, help="[default: the solver's max_iter steps, else 1]")
 @click.option("--iter-size", type=_COUNT, help="How many passes one step averages.")
-@click.option("--optimizer", type=_Chosen(Optimizer), help="As in adam, or sgd,momentum=0.9.")
+@click.option("--optimizer", type=_ChoiceType(Optimizer), help="As in adam, or sgd,momentum=0.9.")
 @click.option("--learning-rate", type=float)
-@click.option("--schedule", type=_Chosen(Schedule), help="As in cosine,steps=500, or constant.")
-@click.option("--freeze", multiple=True, callback=_names, metavar="A,B", help="Layers not to train; * is a wildcard.")
+@click.option("--schedule", type=_ChoiceType(Schedule), help="As in cosine,steps=500, or constant.")
 @click.option(
-    "--unfreeze", multiple=True, callback=_names, metavar="A,B", help="Layers to train that the source froze."
+    "--freeze", multiple=True, callback=_split_names, metavar="A,B", help="Layers not to train; * is a wildcard."
+)
+@click.option(
+    "--unfreeze", multiple=True, callback=_split_names, metavar="A,B", help="Layers to train that the source froze."
 )
 @click.option("--shuffle/--no-shuffle", default=True, show_default=True)
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="For the order and dropout.")
@@ -137,30 +158,39 @@ def train(script: Path, /, files: tuple[Path, ...], output: Path | None, force: 
 
     What no option says comes from TRAINING in this script. A .npy file may be larger than memory.
     """
-    validation, resume, destination = options.pop("validation"), options.pop("resume"), output or script.parent
-    # Without -o at first, or with an earlier version, a run kept its checkpoint beside the script.
-    usual = [destination / CHECKPOINT, script.parent / CHECKPOINT]
-    candidates = [options["checkpoint"]] if options["checkpoint"] else usual
-    checkpoint = options["checkpoint"] = candidates[0]
-    history = options["history_file"] = options["history_file"] or destination / HISTORY
+    validation = options.pop("validation")
+    resume = options.pop("resume")
+    destination = output or script.parent
+    if options["checkpoint"]:
+        candidates = [options["checkpoint"]]
+    else:
+        # Without -o at first, or with an earlier version, a run kept its checkpoint beside the script.
+        candidates = [destination / CHECKPOINT, script.parent / CHECKPOINT]
+    checkpoint = candidates[0]
+    history = options["history_file"] or destination / HISTORY
+    options.update(checkpoint=checkpoint, history_file=history)
+    data_files = [*files, *validation]
     weights = [options["weights"]] if options["weights"] else []
-    check_not_read([checkpoint], [*files, *validation, *([] if resume else weights)], "--checkpoint")
-    check_not_read([history], [*files, *validation, *weights], "--history")
-    with reporting_errors():
-        source = next((path for path in candidates if resume and path.exists()), None)
-        if resume and not source:
-            tell([f"There is no {checkpoint} to resume from, so this is a new run."])
-        _check_output(destination, script, force, source is not None, [checkpoint, history])
-        net = _opened(script, options)
-        held_out = _samples(script, validation) if validation else None
-        fit = functools.partial(net.fit, *_samples(script, files), validation_data=held_out, verbose=True, **options)
+    check_not_inputs([checkpoint], data_files if resume else data_files + weights, "--checkpoint")
+    check_not_inputs([history], data_files + weights, "--history")
+
+    with report_errors():
+        resume_from = next((path for path in candidates if path.exists()), None) if resume else None
+        missing = f"There is no {checkpoint} to resume from"
+        if resume and not resume_from:
+            print_notes([f"{missing}, so this is a new run."])
+        _check_output(destination, script, force, [checkpoint, history], resumes=resume_from is not None)
+        net = _open_with_weights(script, options)
+        validation_data = _read_samples(script, validation) if validation else None
+        x, y = _read_samples(script, files)
+        fit = functools.partial(net.fit, x, y, validation_data=validation_data, verbose=True, **options)
         try:
-            fit(resume=source or False)
+            fit(resume=resume_from or False)
         except OtherRunError:
-            if source == checkpoint:
+            if resume_from == checkpoint:
                 raise
-            _check_output(destination, script, force, False, [checkpoint, history])
-            tell([f"There is no {checkpoint} to resume from, and {source} is another run's, so this is a new run."])
+            _check_output(destination, script, force, [checkpoint, history], resumes=False)
+            print_notes([f"{missing}, and {resume_from} is another run's, so this is a new run."])
             fit()
         try:
             net.save(output)
@@ -169,8 +199,8 @@ def train(script: Path, /, files: tuple[Path, ...], output: Path | None, force: 
     click.echo(f"Wrote the trained model to {destination}, and its history to {history}")
 
 
-def _check_output(output: Path, script: Path, force: bool, resumes: bool, written: Sequence[Path]) -> None:
-    """Find out now, not after hours of training."""
+def _check_output(output: Path, script: Path, force: bool, written: Sequence[Path], resumes: bool) -> None:
+    """Check that the trained model can be saved in `output`, before hours of training."""
     if output.resolve() == script.parent.resolve():
         return
     folder.check_destination(output)
@@ -183,11 +213,12 @@ def _check_output(output: Path, script: Path, force: bool, resumes: bool, writte
         raise ValueError(f"{output} holds a model, perhaps with trained weights. Pass --force to replace it")
 
 
-@click.command(epilog=_kinds(Loss))
-@_shared
+@click.command(epilog=_list_kinds(Loss))
+@_shared_options
 @click.pass_obj
 def evaluate(script: Path, /, files: tuple[Path, ...], **options: Any) -> None:
     """Print the loss and any accuracy, on files as for train."""
-    with reporting_errors():
-        net = _opened(script, options)
-        click.echo(describe(net.evaluate(*_samples(script, files), **options)))
+    with report_errors():
+        net = _open_with_weights(script, options)
+        x, y = _read_samples(script, files)
+        click.echo(describe(net.evaluate(x, y, **options)))

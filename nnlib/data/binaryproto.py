@@ -15,7 +15,7 @@ from nnlib.common.arrays import Array
 MAX_BYTES = 64 * 2**20
 """Room for three channels of 2048 x 2048."""
 
-_OLD_AXES = ("num", "channels", "height", "width")
+_LEGACY_AXES = ("num", "channels", "height", "width")
 # Four sizes take fewer bytes, and a longer list could take eight times its bytes in memory.
 _MAX_SHAPE_BYTES = 64
 
@@ -23,7 +23,7 @@ _MAX_SHAPE_BYTES = 64
 def read(path: str | os.PathLike[str]) -> Array:
     """Return the image as float32 (channels, height, width), or raise ValueError with the file's name and the cause."""
     try:
-        return _image(_contents(Path(path)))
+        return _decode_image(_read_bytes(Path(path)))
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from error
     except DecodeError as error:
@@ -32,21 +32,23 @@ def read(path: str | os.PathLike[str]) -> Array:
         raise ValueError(f"{path} is no mean image: {error}") from error
 
 
-def _contents(path: Path) -> bytes:
+def _read_bytes(path: Path) -> bytes:
     size = path.stat().st_size
     if not path.is_file():  # a pipe or a device might never end
         raise ValueError("it is not a regular file")
-    if not 0 < size <= MAX_BYTES:
-        raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}" if size else "it is empty")
+    if not size:
+        raise ValueError("it is empty")
+    if size > MAX_BYTES:
+        raise ValueError(f"it has {size:,} bytes, and the limit is {MAX_BYTES:,}")
     return path.read_bytes()
 
 
-def _image(contents: bytes) -> Array:
-    blob = _parsed("Blob", contents)
-    if any(map(blob.HasField, _OLD_AXES)):
+def _decode_image(contents: bytes) -> Array:
+    blob = _parse_message("Blob", contents)
+    if any(map(blob.HasField, _LEGACY_AXES)):
         shape = (blob.num or 1, blob.channels, blob.height, blob.width)
     elif len(blob.shape) <= _MAX_SHAPE_BYTES:
-        shape = tuple(_parsed("Shape", blob.shape).dim)
+        shape = tuple(_parse_message("Shape", blob.shape).dim)
     else:
         raise ValueError("it has too many axes")
     if len(shape) < 3 or shape[:-3] not in ((), (1,)) or min(shape) < 1:
@@ -61,21 +63,22 @@ def _image(contents: bytes) -> Array:
     return image
 
 
-def _parsed(name: str, contents: bytes) -> Any:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(name)).FromString(contents)
+def _parse_message(name: str, contents: bytes) -> Any:
+    return message_factory.GetMessageClass(_build_descriptor_pool().FindMessageTypeByName(name)).FromString(contents)
 
 
 @functools.cache
-def _pool() -> descriptor_pool.DescriptorPool:
-    """The fields of Caffe's BlobProto and BlobShape, in a pool that cannot clash with an installed Caffe."""
+def _build_descriptor_pool() -> descriptor_pool.DescriptorPool:
+    """Declare Caffe's BlobProto and BlobShape, in a pool that cannot clash with an installed Caffe."""
     field = descriptor_pb2.FieldDescriptorProto
-    one, many = field.LABEL_OPTIONAL, field.LABEL_REPEATED
+    one = field.LABEL_OPTIONAL
+    many = field.LABEL_REPEATED
     file = descriptor_pb2.FileDescriptorProto(name="blob.proto")
     file.message_type.add(name="Shape", field=[field(name="dim", number=1, type=field.TYPE_INT64, label=many)])
     file.message_type.add(
         name="Blob",
         field=[
-            *(field(name=axis, number=n, type=field.TYPE_INT32, label=one) for n, axis in enumerate(_OLD_AXES, 1)),
+            *(field(name=axis, number=n, type=field.TYPE_INT32, label=one) for n, axis in enumerate(_LEGACY_AXES, 1)),
             field(name="data", number=5, type=field.TYPE_FLOAT, label=many),
             field(name="shape", number=7, type=field.TYPE_BYTES, label=one),
             field(name="double_data", number=8, type=field.TYPE_DOUBLE, label=many),

@@ -1,167 +1,141 @@
-"""Reading a table of numbers as spreadsheets, pandas and NumPy save it."""
+"""Reading a CSV file of numbers, as spreadsheets, pandas, R and NumPy save it."""
 
-import array
 import csv
-import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from itertools import chain, islice
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 
 from nnlib.common.arrays import Array
+from nnlib.common.dtypes import DType
 
-_INDEX_HEADINGS = ("", "Unnamed: 0")
+_Row = tuple[int, list[str]]  # a line's number, and its cells
 _MISSING = re.compile(r"n/?a|null|none|[-?]|#[A-Z/0]+[!?]|#n/a", re.IGNORECASE)
-_GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+# A cell with a point or a comma that cannot group thousands, as that in 1.500 can.
+_FRACTION = re.compile(r"(?!\s*-?[1-9]\d{0,2}[.,]\d{3}\s*$).*[.,]")
 
 
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-
-def read(file: Path, notes: list[str], count: int | None = None, dtype: str = "float32") -> Array:
+def read(file: Path, notes: list[str], count: int | None = None, dtype: DType = DType.FLOAT) -> Array:
     """Return a row for each sample. `count`, if their number is known, may show that 0,1,2 is no header."""
     # Only a header can hold more than ASCII, and its words do not matter.
     with file.open(encoding="utf-8-sig", errors="replace", newline="") as text:
-        separator = _separator(text)
-        text.seek(0)
-        rows = _rows(text, separator)
-        if not (start := list(itertools.islice(rows, 2))):
+        separator = _find_separator(text)
+        gaps: list[int] = []
+        rows = _split_rows(text, separator, gaps)
+        top = list(islice(rows, 2))
+        if not top:
             raise ValueError("it holds no rows")
-        first, table = start[0], _Table(dtype, decimal_commas=separator in ";\t")
-        is_named = not any(map(table.is_number, first.cells)) and not all(map(_MISSING.fullmatch, first.cells))
-        has_index = first.cells[0] in _INDEX_HEADINGS and (is_named or _is_numbered(first.cells[1:]))
-        has_header = len(start) > 1 and (is_named or has_index)
-        if has_header:
-            table.add_header(first, has_index, is_counted=separator != " ")  # there, a heading may hold spaces
-        for row in itertools.chain(start[has_header:], rows):
-            table.add(row)
-    values = table.values()
-    if len(values) > 1 and _is_numbered(first.cells) and _is_header(first, start[1], len(values), count):
-        values, has_header = values[1:], True
-    line = f"line {first.line} ({separator.join(first.cells):.30})"
+        line, first = top[0]
+        is_named = not any(map(_is_number, first)) and not all(map(_MISSING.fullmatch, first))
+        has_index = len(top) > 1 and first[0] in ("", "Unnamed: 0") and (is_named or _counts_from(0, first[1:]))
+        has_header = len(top) > 1 and (is_named or has_index)
+        body = top[1:] if has_header else top
+        reference = body[0] if separator == " " else top[0]  # among spaces, a heading may be several words
+        numbers = _parse_rows(chain(body, rows), reference, int(has_index), separator in ";\t", dtype)
+        values = np.fromiter(chain.from_iterable(numbers), dtype.storage)
+    if not values.size:
+        raise ValueError("it holds no numbers")
+    values = values.reshape(-1, len(reference[1]) - int(has_index))
+
+    # pandas heads unnamed columns with 0,1,2, and writes every float with a point.
+    is_above_floats = len(first) > 2 and all(re.search("[.,e]", cell) for cell in top[-1][1])
+    if len(values) > 1 and _counts_from(0, first) and count in (None, len(values) - 1):
+        if not is_above_floats:
+            raise ValueError(
+                f"line {line} is {','.join(first):.20}, which may be a sample or the header that pandas writes. "
+                "Delete a header, as header=False does; in a sample, write the 0 as 0.0"
+            )
+        values = values[1:]
+        has_header = True
+    took = f"In {file}, took line {line} ({separator.join(first):.30})"
     if has_header:
-        index = ", and the first column as an index" * has_index
-        notes.append(f"In {file}, took {line} as a header{index}.")
-    elif len(values) > 1 and _is_numbered(first.cells, start=1) and _stands_above_floats(first, start[1]):
-        notes.append(f"In {file}, took {line} as a sample, not a header.")
-    if table.gap:
-        notes.append(f"In {file}, skipped the empty rows, the first at line {table.gap}.")
+        notes.append(f"{took} as a header, and the first column as an index." if has_index else f"{took} as a header.")
+    elif is_above_floats and _counts_from(1, first):
+        notes.append(f"{took} as a sample, not a header.")
+    if gaps:
+        notes.append(f"In {file}, skipped the empty rows, the first at line {gaps[0]}.")
     return values
 
 
-def counts_rows(table: Array) -> bool:
-    """Whether its first column looks like an index."""
-    return table.shape[1] > 1 and any(np.array_equal(table[:, 0], np.arange(len(table)) + n) for n in (0, 1))
-
-
-def check_no_index(table: Array) -> Array:
-    """For a table whose width would not give an index away."""
-    if len(table) > 3 and counts_rows(table):
-        raise ValueError("its first column counts the rows. Remove it if it is an index; otherwise give a .npy")
-    return table
-
-
-def _is_numbered(cells: list[str], start: int = 0) -> bool:
-    return cells == [str(start + i) for i in range(len(cells))]
-
-
-def _stands_above_floats(first: _Row, second: _Row) -> bool:
-    return len(first.cells) > 2 and all(re.search("[.,e]", cell) for cell in second.cells)
-
-
-def _separator(text: IO[str]) -> str:
-    """A header's words may hold any of them, so the second row decides."""
-    lines = list(itertools.islice((line.strip() for line in text if line.strip(',;" \t\r\n')), 2))
-    if any("\0" in line for line in lines):
+def _find_separator(text: IO[str]) -> str:
+    """Take the separator from the second row, since a header's words may hold any of them."""
+    lines = list(islice((line.strip() for line in text if line.strip(',;" \t\r\n')), 2))
+    text.seek(0)
+    if "\0" in "".join(lines):
         raise ValueError("it is UTF-16, or is no text. Save it as CSV in UTF-8")
     return next((separator for separator in ";\t, " if lines and separator in lines[-1]), ",")
 
 
-def _rows(text: IO[str], separator: str) -> Iterator[_Row]:
+def _split_rows(text: IO[str], separator: str, gaps: list[int]) -> Iterator[_Row]:
+    """Yield the filled rows, less their empty last cells. `gaps` gets the first empty line above any of them."""
     reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    first_empty = 0
     try:
         for cells in reader:
             while cells and not cells[-1].strip():
                 cells.pop()
-            if cells:
-                yield _Row(reader.line_num, cells)
+            if not cells:
+                first_empty = first_empty or reader.line_num
+                continue
+            if first_empty:
+                gaps[:] = [first_empty]
+            yield reader.line_num, cells
     except csv.Error as error:
         raise ValueError(f"line {reader.line_num}: {error}") from error
 
 
-def _is_header(first: _Row, second: _Row, rows: int, count: int | None) -> bool:
-    """pandas heads unnamed columns with 0,1,2, and writes every float with a point."""
-    if count is not None and rows != count + 1:
-        return False
-    if _stands_above_floats(first, second):
-        return True
-    raise ValueError(
-        f"line {first.line} is {','.join(first.cells):.20}, which may be a sample or the header that pandas writes. "
-        "Delete a header, as header=False does; in a sample, write the 0 as 0.0"
-    )
-
-
-class _Table:
-    """The numbers so far, packed."""
-
-    def __init__(self, dtype: str, decimal_commas: bool) -> None:
-        self._decimal_commas = decimal_commas
-        self._values: array.array[float] = array.array(np.dtype(dtype).char)
-        self._first, self._width, self._last_line, self._skip = 0, 0, 0, 0
-        self._marks: dict[str, str] = {}
-        self._has_fractions = False
-        self.gap = 0
-        """The first empty line before a row."""
-
-    def is_number(self, cell: str) -> bool:
+def _parse_rows(rows: Iterable[_Row], reference: _Row, skip: int, commas: bool, dtype: DType) -> Iterator[list[float]]:
+    """Yield each row's numbers after its first `skip` cells. With `commas`, a comma too may mark the decimals."""
+    parse = _parse_integer if dtype is DType.INTEGER else float
+    marks: dict[str, str] = {}
+    has_fractions = False
+    for line, row in rows:
+        cells = row[skip:]
+        if commas:
+            for mark in ".,":
+                if mark not in marks and mark in "".join(cells):
+                    marks[mark] = next(f"{cell[:40]!r} in line {line}" for cell in cells if mark in cell)
+            has_fractions = has_fractions or any(map(_FRACTION.match, cells))
+            cells = [cell.replace(",", ".") for cell in cells]
+        numbers: list[float] = []
         try:
-            float(cell.replace(",", ".") if self._decimal_commas else cell)
-        except ValueError:
-            return False
-        return True
-
-    def add_header(self, row: _Row, has_index: bool, is_counted: bool) -> None:
-        self._last_line, self._skip = row.line, int(has_index)
-        if is_counted:
-            self._first, self._width = row.line, len(row.cells)
-
-    def add(self, row: _Row) -> None:
-        cells = row.cells[self._skip :]
-        try:
-            self._values.extend(map(float, self._with_points(row.line, cells) if self._decimal_commas else cells))
-        except ValueError:
-            column = next(i for i, cell in enumerate(cells) if not self.is_number(cell))
+            numbers.extend(map(parse, cells))
+        except (ValueError, ArithmeticError):
+            column = skip + len(numbers)
+            wanted = "a whole number within int64" if dtype is DType.INTEGER else "a number"
             raise ValueError(
-                f"line {row.line}, column {column + self._skip + 1}: {cells[column][:40]!r} is not a number. "
+                f"line {line}, column {column + 1}: {row[column][:40]!r} is not {wanted}. "
                 "Below one optional header, write only numbers, with commas between them and a point for decimals"
             ) from None
-        if not self._first:
-            self._first, self._width = row.line, len(row.cells)
-        if len(row.cells) != self._width:
-            raise ValueError(f"line {row.line} has {len(row.cells)} cells, but line {self._first} has {self._width}")
-        if row.line > self._last_line + 1:
-            self.gap = self.gap or self._last_line + 1
-        self._last_line = row.line
+        if len(row) != len(reference[1]):
+            raise ValueError(f"line {line} has {len(row)} cells, but line {reference[0]} has {len(reference[1])}")
+        yield numbers
+    if len(marks) > 1 or (marks and not has_fractions):
+        raise ValueError(
+            f"a mark in {' or '.join(marks.values())} may group thousands. "
+            "Write commas between values, a point for decimals, and nothing for thousands"
+        )
 
-    def _with_points(self, line: int, cells: list[str]) -> Iterator[str]:
-        """Where commas do not separate, either mark may be the decimal one, and the other then groups thousands."""
-        for cell in cells:
-            for mark in ".,":
-                if mark in cell:
-                    self._marks[mark] = self._marks.get(mark) or f"{cell[:40]!r} in line {line}"
-                    self._has_fractions = self._has_fractions or not _GROUPED.fullmatch(cell.strip())
-            yield cell.replace(",", ".")
 
-    def values(self) -> Array:
-        if len(self._marks) > 1 or (self._marks and not self._has_fractions):
-            raise ValueError(
-                f"a mark in {' or '.join(self._marks.values())} may group thousands. "
-                "Write commas between values, a point for decimals, and nothing for thousands"
-            )
-        if not self._values:
-            raise ValueError("it holds no numbers")
-        return np.frombuffer(self._values, self._values.typecode).reshape(-1, self._width - self._skip)
+def _parse_integer(cell: str) -> int:
+    """Parse 3, 3.0 or 3e0 without passing through a float, which would round."""
+    number = int(cell) if cell.isdecimal() else Decimal(cell)
+    if not -(2**63) <= number < 2**63 or number != int(number):
+        raise ValueError(cell)
+    return int(number)
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        float(cell.replace(",", "."))
+    except ValueError:
+        return False
+    return True
+
+
+def _counts_from(start: int, cells: list[str]) -> bool:
+    return cells == [str(start + i) for i in range(len(cells))]

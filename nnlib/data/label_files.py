@@ -1,4 +1,4 @@
-"""Reading the names of a model's classes."""
+"""Reading the names of a model's classes from a text, CSV or JSON file."""
 
 import csv
 import io
@@ -13,14 +13,17 @@ _NUMBER_LAST = re.compile(r"(?P<name>.*\S)\s*[\s,;:]\s*(?P<number>\d{1,9})")
 
 
 def read(path: Path) -> list[str]:
+    """Return the names in the order of their classes."""
     try:
         text = path.read_text("utf-8-sig")
-        if "\0" in text:
+        if "\0" in text:  # UTF-16 without its byte-order mark decodes as UTF-8
             raise UnicodeError
         if path.suffix.lower() == ".json":
-            labels = _from_json(json.loads(text))
+            labels = _parse_json(json.loads(text))
+        elif path.suffix.lower() == ".csv":
+            labels = _parse_lines(_join_cells(text))
         else:
-            labels = _from_lines(_unquoted(text) if path.suffix.lower() == ".csv" else text.split("\n"))
+            labels = _parse_lines(text.split("\n"))
     except UnicodeError as error:
         raise ValueError(f"{path} is not UTF-8: it may be UTF-16 or Latin-1. Save it as UTF-8") from error
     except (RecursionError, ValueError, csv.Error) as error:
@@ -30,8 +33,8 @@ def read(path: Path) -> list[str]:
     return [printable(" ".join(label.split())) for label in labels]
 
 
-def _from_json(content: object) -> list[str]:
-    """Besides a list: Keras's imagenet_class_index.json, {"0": [id, name]}, and its class_indices, {name: 0}."""
+def _parse_json(content: object) -> list[str]:
+    """Take a list, Keras's imagenet_class_index.json, {"0": [id, name]}, or its class_indices, {name: 0}."""
     if isinstance(content, dict):
         is_by_name = all(type(value) is int for value in content.values())
         names = {str(number): name for name, number in content.items()} if is_by_name else content
@@ -45,25 +48,27 @@ def _from_json(content: object) -> list[str]:
     raise ValueError("it must hold a list of names, or map each class's number to its name")
 
 
-def _unquoted(text: str) -> list[str]:
+def _join_cells(text: str) -> list[str]:
+    """Return each row of a CSV file as one line, without its quotes."""
     separator = ";" if ";" in text.lstrip().partition("\n")[0] else ","
-    return [
-        ", ".join(" ".join(cell.split()) for cell in row) for row in csv.reader(io.StringIO(text), delimiter=separator)
-    ]
+    rows = csv.reader(io.StringIO(text), delimiter=separator)
+    return [", ".join(" ".join(cell.split()) for cell in row) for row in rows]
 
 
-def _from_lines(lines: list[str]) -> list[str]:
-    """A line's place is its class. A number on every line must agree with that, and shows up a header."""
-    lines = [line for line in (line.strip().rstrip(",; ") for line in lines) if line]
+def _parse_lines(lines: list[str]) -> list[str]:
+    """Take a name from each filled line. Numbers on the lines must agree with their order, and reveal a header."""
+    stripped = (line.strip().rstrip(",; ") for line in lines)
+    lines = [line for line in stripped if line]
     for pattern in _NUMBER_FIRST, _NUMBER_LAST:
         matches = [pattern.fullmatch(line) for line in lines]
         rows = [match for match in matches if match]
-        numbers, places = [int(row["number"]) for row in rows], list(range(len(rows)))
         if len(rows) < 2 or not all(matches[1:]):
             continue
-        if numbers == places and pattern is _NUMBER_FIRST:  # a last number may be part of the name: "stage 0"
+        numbers = [int(row["number"]) for row in rows]
+        if numbers == list(range(len(rows))) and pattern is _NUMBER_FIRST:  # a last number may be a name's: "stage 0"
             return [row["name"] for row in rows]
-        if numbers != sorted(numbers) and [number - min(numbers) for number in sorted(numbers)] == places:
+        consecutive = list(range(min(numbers), min(numbers) + len(rows)))
+        if numbers != consecutive and sorted(numbers) == consecutive:
             raise ValueError(
                 f"its lines are numbered, but not in order: {', '.join(map(str, numbers[:6]))} and so on. Sort them "
                 "by class, or if the numbers belong to the names, give those as a list in a .json file"

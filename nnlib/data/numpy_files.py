@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 from nnlib.common.arrays import Array
 
 # What zipfile and NumPy's parser of headers let through. A RuntimeError is a password or an unknown compression.
-_DAMAGE = (
+_DAMAGE_ERRORS = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError),
     *(tokenize.TokenError, SyntaxError, TypeError, LookupError),
 )
@@ -26,16 +26,17 @@ def read(file: Path, name: str, or_the_only_one: bool) -> Array:
     try:
         with file.open("rb") as stream:
             if stream.peek(2).startswith(b"PK"):
-                return _member(zipfile.ZipFile(stream), name, or_the_only_one)
+                return _read_member(zipfile.ZipFile(stream), name, or_the_only_one)
             _check_header(stream, file.stat().st_size)
         return np.load(file, mmap_mode="r", allow_pickle=False)
-    except _DAMAGE as error:
+    except _DAMAGE_ERRORS as error:
         raise ValueError(f"it is damaged ({error})") from error
 
 
-def _member(archive: zipfile.ZipFile, name: str, or_the_only_one: bool) -> Array:
+def _read_member(archive: zipfile.ZipFile, name: str, or_the_only_one: bool) -> Array:
     members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
-    if name not in members and not (or_the_only_one and len(members) == 1):
+    takes_any_name = or_the_only_one and len(members) == 1
+    if name not in members and not takes_any_name:
         raise ValueError(f"it holds {list(members)[:20]}, and no array named {name!r}")
     member = members.get(name) or archive.infolist()[0]
     with archive.open(member) as stream:
@@ -45,7 +46,7 @@ def _member(archive: zipfile.ZipFile, name: str, or_the_only_one: bool) -> Array
 
 
 def _check_header(stream: IO[bytes], size: int) -> None:
-    """NumPy allocates whatever a header declares, and takes any other file for a pickle."""
+    """Check a .npy header first: NumPy allocates whatever one declares, and takes any other file for a pickle."""
     if stream.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
         raise ValueError("it is not what np.save or np.savez writes")
     stream.seek(0)
@@ -62,6 +63,7 @@ def _check_header(stream: IO[bytes], size: int) -> None:
 
 
 def write(file: Path, arrays: Mapping[str, Array]) -> None:
+    """Write a .npz file."""
     # np.savez takes the names as keywords, so it would mistake an array named "file" or "allow_pickle".
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():

@@ -26,16 +26,19 @@ CHECK = "check.safetensors"
 REPORT = "report.html"
 ENTRIES = (MANIFEST, SCRIPT, WEIGHTS, README, DML, MEANS, CHECK, REPORT)
 """All that nn2dml owns in a folder. Whatever else a user keeps there is never touched."""
-CHECKPOINT, HISTORY = "checkpoint.safetensors", "history.csv"
-"""What `train` writes there while it runs, perhaps before the model itself."""
+# What `train` writes there while it runs, perhaps before the model itself.
+CHECKPOINT = "checkpoint.safetensors"
+HISTORY = "history.csv"
 _TRAINING_FILES = {
     form.format(name) for name in (CHECKPOINT, HISTORY) for form in ("{}", "{}.previous", ".{}.partial", ".{}.lock")
 }
 
-_SCRATCH = ".nn2dml-"
-_WRITING = f"{_SCRATCH}writing.lock"
+_SCRATCH_PREFIX = ".nn2dml-"
+_WRITE_LOCK = f"{_SCRATCH_PREFIX}writing.lock"
 # In the scratch folder of a replacement: the incoming entries, the outgoing ones, and a mark once all those are out.
-_NEW, _OLD, _EMPTIED = "new", "old", "emptied"
+_NEW = "new"
+_OLD = "old"
+_EMPTIED = "emptied"
 
 
 def read_weights(path: Path) -> dict[str, Array]:
@@ -45,7 +48,7 @@ def read_weights(path: Path) -> dict[str, Array]:
         raise ValueError(f"{path} is damaged: {error}") from error
 
 
-def header_of(path: Path, key: str) -> str | None:
+def read_metadata(path: Path, key: str) -> str | None:
     """Return a text that a safetensors file holds beside its arrays."""
     try:
         with safe_open(path, "numpy") as file:
@@ -68,19 +71,25 @@ def write_weights(path: Path, params: Mapping[str, Array]) -> None:
         path.chmod(mode)
 
 
-def _replace(source: Path, target: Path) -> None:
-    """Even after a power cut, `target` is the old file or the new one."""
+def _replace_durably(source: Path, target: Path) -> None:
+    """Rename `source` so that, even after a power cut, `target` is the old file or the new one."""
     with source.open("rb+") as file:
         os.fsync(file.fileno())
     source.replace(target)
 
 
-def write_whole(path: Path, content: bytes, durable: bool = True) -> None:
-    """Under one temporary name, so that killed runs do not pile files up. Only if `durable`, wait for the disk."""
+def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
+    """Write a file through a temporary one. Only if `durable`, wait for the disk.
+
+    The temporary name is always the same, so that killed runs do not pile files up.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     partial.write_bytes(content)
-    (_replace if durable else Path.replace)(partial, path)
+    if durable:
+        _replace_durably(partial, path)
+    else:
+        partial.replace(path)
 
 
 def write_params(folder: Path, manifest: Manifest, params: Mapping[str, Array]) -> None:
@@ -91,18 +100,22 @@ def write_params(folder: Path, manifest: Manifest, params: Mapping[str, Array]) 
 
 
 def replace_params(folder: Path, manifest: Manifest, params: Mapping[str, Array]) -> None:
-    """At no moment is the safetensors file missing or partial. DML's copy may be missing, but is never stale."""
-    with scratch_in(folder) as new, contextlib.ExitStack() as lock, contextlib.ExitStack() as undo:
+    """Replace the parameters in a model's folder.
+
+    At no moment is the safetensors file missing or partial. DML's copy may be missing, but is never stale.
+    """
+    with scratch_folder(folder) as new, contextlib.ExitStack() as lock, contextlib.ExitStack() as undo:
         write_params(new, manifest, params)
-        lock.enter_context(locks.held(folder / _WRITING, wait=True))
-        for_dml = Path(DML, dml_files.WEIGHTS)
-        if (folder / for_dml).exists() and (new / for_dml).exists():
-            (folder / for_dml).rename(new / "stale")
-            undo.callback((new / "stale").rename, folder / for_dml)
-        _replace(new / WEIGHTS, folder / WEIGHTS)
+        lock.enter_context(locks.hold_lock(folder / _WRITE_LOCK, wait=True))
+        dml_weights = folder / DML / dml_files.WEIGHTS
+        new_dml_weights = new / DML / dml_files.WEIGHTS
+        if dml_weights.exists() and new_dml_weights.exists():
+            stale = dml_weights.rename(new / "stale")
+            undo.callback(stale.rename, dml_weights)
+        _replace_durably(new / WEIGHTS, folder / WEIGHTS)
         undo.pop_all()
-        if (folder / DML).is_dir() and (new / for_dml).exists():
-            (new / for_dml).rename(folder / for_dml)
+        if (folder / DML).is_dir() and new_dml_weights.exists():
+            new_dml_weights.rename(dml_weights)
 
 
 def read_all_but_params(folder: Path) -> dict[str, bytes]:
@@ -121,7 +134,7 @@ def is_model_folder(folder: Path) -> bool:
 
 
 def _is_temporary(name: str) -> bool:
-    return name.startswith(_SCRATCH) or name in _TRAINING_FILES
+    return name.startswith(_SCRATCH_PREFIX) or name in _TRAINING_FILES
 
 
 def check_destination(folder: Path) -> None:
@@ -138,66 +151,73 @@ def check_destination(folder: Path) -> None:
             raise FileExistsError(f"{folder} holds files that nn2dml did not write") from error
 
 
-def check_spare(folder: Path, paths: Sequence[Path]) -> None:
+def check_paths_unused(folder: Path, paths: Sequence[Path]) -> None:
     """Raise ValueError unless writing all of `paths` loses neither one of them nor a part of the model in `folder`."""
-    for position, path in enumerate(resolved := [path.resolve() for path in paths]):
+    resolved = [path.resolve() for path in paths]
+    for position, path in enumerate(resolved):
         if path in resolved[:position] or any(path.is_relative_to(folder / name) for name in ENTRIES):
             raise ValueError(f"{path} serves another purpose already. Choose another path")
 
 
-def _nearest(folder: Path) -> Path:
+def _nearest_existing(folder: Path) -> Path:
     return next(path for path in (folder, *folder.parents) if path.exists())
 
 
 @contextlib.contextmanager
-def scratch_in(folder: Path) -> Iterator[Path]:
+def scratch_folder(folder: Path) -> Iterator[Path]:
     """Yield an empty folder from which files can be renamed into `folder`, and remove it afterwards."""
     clear_leftovers(folder)
-    scratch = _nearest(folder) / f"{_SCRATCH}{uuid.uuid4().hex[:12]}"
-    with locks.held(scratch.with_suffix(".lock"), wait=True):  # which tells others that it is in use
+    scratch = _nearest_existing(folder) / f"{_SCRATCH_PREFIX}{uuid.uuid4().hex[:12]}"
+    with locks.hold_lock(scratch.with_suffix(".lock"), wait=True):  # which tells others that it is in use
         try:
             scratch.mkdir()
             yield scratch
         finally:
-            _discard(scratch)
+            _discard_scratch(scratch)
 
 
 def clear_leftovers(folder: Path) -> None:
     """Undo what a killed process left half done in `folder`, and remove its scratch folders there and beside it."""
     folder = folder.resolve()
-    for place in {_nearest(folder), _nearest(folder.parent)}:
-        for scratch in {entry.with_suffix("") for entry in place.glob(f"{_SCRATCH}*")}:
+    for place in {_nearest_existing(folder), _nearest_existing(folder.parent)}:
+        for scratch in {entry.with_suffix("") for entry in place.glob(f"{_SCRATCH_PREFIX}*")}:
             if place != folder and (scratch / _OLD).exists():
                 continue  # another model's, whose own next use restores it
             # One that is in use, or another user's, stays.
-            with contextlib.suppress(OSError), locks.held(scratch.with_suffix(".lock")) as is_abandoned:
+            with contextlib.suppress(OSError), locks.hold_lock(scratch.with_suffix(".lock")) as is_abandoned:
                 if is_abandoned:
-                    _discard(scratch)
+                    _discard_scratch(scratch)
 
 
-def _discard(scratch: Path) -> None:
-    """If it holds an unfinished replacement, put the old entries back first. This too may be killed and repeated."""
-    folder, new, old = scratch.parent, scratch / _NEW, scratch / _OLD
+def _discard_scratch(scratch: Path) -> None:
+    """Remove a scratch folder, after rolling back any unfinished replacement in it.
+
+    This too may be killed and repeated.
+    """
+    folder = scratch.parent
+    new = scratch / _NEW
+    old = scratch / _OLD
     if old.is_dir() and (new / MANIFEST).exists() and not (folder / MANIFEST).exists():
         is_emptied = (scratch / _EMPTIED).exists()
-        _move([name for name in ENTRIES if is_emptied or (old / name).exists()], folder, new)
+        replaced = [name for name in ENTRIES if is_emptied or (old / name).exists()]
+        _move_entries(replaced, folder, new)
         (scratch / _EMPTIED).unlink(missing_ok=True)
-        _move(ENTRIES[::-1], old, folder)
+        _move_entries(ENTRIES[::-1], old, folder)
     shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _move(names: Sequence[str], source: Path, target: Path) -> None:
+def _move_entries(names: Sequence[str], source: Path, target: Path) -> None:
     for name in names:
         if (source / name).exists():
             (source / name).rename(target / name)
 
 
 @contextlib.contextmanager
-def staged(folder: Path) -> Iterator[Path]:
+def stage_replacement(folder: Path) -> Iterator[Path]:
     """Yield a folder to fill. If all goes well, its content replaces that of `folder`."""
     folder = folder.resolve()
     check_destination(folder)
-    with scratch_in(folder) as scratch:
+    with scratch_folder(folder) as scratch:
         (scratch / _NEW).mkdir()
         yield scratch / _NEW
         if folder.exists():
@@ -208,12 +228,12 @@ def staged(folder: Path) -> Iterator[Path]:
 
 
 def _replace_entries(folder: Path, new: Path) -> None:
-    """The folder itself stays: it may be a mount point or a shell's working directory."""
-    with locks.held(folder / _WRITING, wait=True), scratch_in(folder) as scratch:
+    """Swap in the entries of `new`. The folder itself stays: it may be a mount point or a working directory."""
+    with locks.hold_lock(folder / _WRITE_LOCK, wait=True), scratch_folder(folder) as scratch:
         check_destination(folder)  # it may have appeared while `new` was being filled
         new.rename(scratch / _NEW)
         (scratch / _OLD).mkdir()
         # The manifest leaves first and arrives last, so that old and new files never load together.
-        _move(ENTRIES, folder, scratch / _OLD)
+        _move_entries(ENTRIES, folder, scratch / _OLD)
         (scratch / _EMPTIED).touch()
-        _move(ENTRIES[::-1], scratch / _NEW, folder)
+        _move_entries(ENTRIES[::-1], scratch / _NEW, folder)

@@ -1,4 +1,4 @@
-"""What a net keeps of its folder, so that it runs and saves whatever becomes of that."""
+"""A net's in-memory copy of its folder, with which it runs and saves even if that is moved, edited or deleted."""
 
 import warnings
 import zlib
@@ -11,7 +11,7 @@ from nnlib.common.arrays import Array
 from nnlib.storage import folder
 from nnlib.storage.manifest import Manifest
 
-_DESCRIPTIVE = (folder.README, folder.CHECK, folder.REPORT)
+_DESCRIPTIVE_ENTRIES = (folder.README, folder.CHECK, folder.REPORT)
 """The entries that say nothing of what the network computes."""
 
 
@@ -21,18 +21,18 @@ class LoadedFiles:
 
     script_path: Path
     script: bytes | None
-    """It may be a user's copy of model.py under another name."""
+    """The script's content. It may be a user's copy of model.py under another name."""
     contents: Mapping[str, bytes]
-    """By path within the folder."""
+    """Each file's content, by its path within the folder."""
     stamp: tuple[int, int]
-    """Of the manifest's file, which a translation replaces and an edit of a script leaves alone."""
-    _own_weights: set[int] = field(default_factory=set)
-    """Fingerprints of those loaded or saved. A copy or a synchronised drive changes the stamp, but not these."""
+    """The manifest's inode and modification time, which a translation changes and an edit of a script does not."""
+    _fingerprints: set[int] = field(default_factory=set)
+    """One for each set of weights loaded or saved. A copy or a synchronised drive changes the stamp, not these."""
 
     @classmethod
     def read(cls, script_path: Path) -> Self:
         home = script_path.parent
-        stamp = _stamp(home)
+        stamp = _read_stamp(home)
         script = script_path.read_bytes() if script_path.exists() else None
         return cls(script_path, script, folder.read_all_but_params(home), stamp)
 
@@ -46,62 +46,65 @@ class LoadedFiles:
     def read_params(self) -> dict[str, Array]:
         """Return the parameters that belong to these files."""
         params = folder.read_weights(self.home / folder.WEIGHTS)
-        if _stamp(self.home) != self.stamp:
+        if _read_stamp(self.home) != self.stamp:
             raise OSError(f"{self.home} was replaced while it was being loaded. Load it again")
-        self._own_weights.add(_fingerprint(params))
+        self._fingerprints.add(_fingerprint_of(params))
         return params
 
     def is_stored_in(self, target: Path) -> bool:
         """Whether that folder has just these files."""
-        return folder.read_all_but_params(target) == self._as_run()
+        return folder.read_all_but_params(target) == self._collect_contents()
 
     def save(self, manifest: Manifest, params: Mapping[str, Array], target: Path | None) -> None:
         """Make `target` hold this model. Without one, store it at home, unless another model is there now."""
         destination = target or self.home
         folder.clear_leftovers(destination)
         if destination == self.home and folder.is_model_folder(self.home):
-            is_same_model = self._is_still_at_home()
+            is_same_model = self._home_holds_this_model()
             if not is_same_model and target is None:
                 raise FileExistsError(f"{self.home} now holds another model. Save this one to a folder that you name")
-            has_all_else = is_same_model and (self.script is None or self.script_path.exists())
+            needs_only_params = is_same_model and (self.script is None or self.script_path.exists())
         else:
-            has_all_else = self.is_stored_in(destination)
+            needs_only_params = self.is_stored_in(destination)
         if destination == self.home:
-            self._own_weights.add(_fingerprint(params))
-        if has_all_else:
+            self._fingerprints.add(_fingerprint_of(params))
+        if needs_only_params:
             folder.replace_params(destination, manifest, params)
             return
-        with folder.staged(destination) as new:
-            for name, content in self._as_run().items():
+        with folder.stage_replacement(destination) as new:
+            for name, content in self._collect_contents().items():
                 (new / name).parent.mkdir(exist_ok=True)
                 (new / name).write_bytes(content)
             folder.write_params(new, manifest, params)
 
-    def _as_run(self) -> dict[str, bytes]:
+    def _collect_contents(self) -> dict[str, bytes]:
+        """Return the files to save, with the script that was loaded as model.py."""
         return dict(self.contents) if self.script is None else {**self.contents, folder.SCRIPT: self.script}
 
-    def _is_still_at_home(self) -> bool:
+    def _home_holds_this_model(self) -> bool:
         """Whether the folder holds this model, perhaps with edits, and no other translation."""
         present = folder.read_all_but_params(self.home)
         changed = [
             name
             for name, content in self.contents.items()
-            if name not in _DESCRIPTIVE and present.get(name, content) != content
+            if name not in _DESCRIPTIVE_ENTRIES and present.get(name, content) != content
         ]
-        if _stamp(self.home) != self.stamp:
-            return not changed and _fingerprint(folder.read_weights(self.home / folder.WEIGHTS)) in self._own_weights
+        if _read_stamp(self.home) != self.stamp:
+            if changed:
+                return False
+            return _fingerprint_of(folder.read_weights(self.home / folder.WEIGHTS)) in self._fingerprints
         if changed:
             message = f"{self.home / changed[0]} has changed since it was loaded. The weights are stored beside it"
             warnings.warn(message, stacklevel=4)
         return True
 
 
-def _fingerprint(params: Mapping[str, Array]) -> int:
-    """A sample of each array tells one model's weights from another's, and costs loading no time."""
+def _fingerprint_of(params: Mapping[str, Array]) -> int:
+    """Return a checksum of a sample of each array, which tells models apart and costs loading no time."""
     samples = (params[name].ravel()[:: max(1, params[name].size // 64)] for name in sorted(params))
     return zlib.crc32(b"".join(sample.astype("float32").tobytes() for sample in samples))
 
 
-def _stamp(home: Path) -> tuple[int, int]:
+def _read_stamp(home: Path) -> tuple[int, int]:
     status = (home / folder.MANIFEST).stat()
     return status.st_ino, status.st_mtime_ns

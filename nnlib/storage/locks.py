@@ -9,16 +9,16 @@ from typing import IO
 
 
 @contextlib.contextmanager
-def held(path: Path, wait: bool = False) -> Iterator[bool]:
+def hold_lock(path: Path, wait: bool = False) -> Iterator[bool]:
     """Hold the lock file `path`, and remove it afterwards. Unless `wait`, raise BlockingIOError if another holds it.
 
     Yield False where the file system has no locks, so that nothing is known of other holders.
     """
     while True:
         with path.open("ab") as file:
-            if not _lock(file, wait):
+            if not _try_flock(file, wait):
                 break
-            if _is_at(file, path):  # else the last holder removed it while this one waited
+            if _is_same_file(file, path):  # else the last holder removed it while this one waited
                 try:
                     yield True
                 finally:
@@ -29,19 +29,20 @@ def held(path: Path, wait: bool = False) -> Iterator[bool]:
 
 
 @contextlib.contextmanager
-def reserving(paths: Iterable[Path]) -> Iterator[None]:
-    """Keep other runs from writing these files."""
+def reserve_files(paths: Iterable[Path]) -> Iterator[None]:
+    """Lock these files, so that other runs cannot write them."""
     with contextlib.ExitStack() as stack:
         for path in paths:
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
-                stack.enter_context(held(path.with_name(f".{path.name}.lock")))
+                stack.enter_context(hold_lock(path.with_name(f".{path.name}.lock")))
             except BlockingIOError:
                 raise FileExistsError(f"another run is writing {path}. Wait for it, or choose another path") from None
         yield
 
 
-def _lock(file: IO[bytes], wait: bool) -> bool:
+def _try_flock(file: IO[bytes], wait: bool) -> bool:
+    """Lock a file. Return False where the system or the file system has no locks."""
     if sys.platform == "win32":
         return False
     import fcntl
@@ -55,7 +56,7 @@ def _lock(file: IO[bytes], wait: bool) -> bool:
     return True
 
 
-def _is_at(file: IO[bytes], path: Path) -> bool:
+def _is_same_file(file: IO[bytes], path: Path) -> bool:
     try:
         return os.path.samestat(os.fstat(file.fileno()), path.stat())
     except FileNotFoundError:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nnlib.common.escaping import printable
 from nnlib.common.progress import Bar
-from nnlib.storage.folder import write_whole
+from nnlib.storage.folder import write_atomically
 
 
 def describe(measures: Mapping[str, float]) -> str:
@@ -42,4 +42,4 @@ class Report:
             table = csv.DictWriter(text, ["epoch", *history[0]], lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
             table.writeheader()
             table.writerows({"epoch": epoch, **measures} for epoch, measures in enumerate(history, 1))
-            write_whole(self._file, text.getvalue().encode())
+            write_atomically(self._file, text.getvalue().encode())

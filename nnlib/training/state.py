@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from nnlib.common.arrays import Array, moved, on_host
 from nnlib.storage import json_records
-from nnlib.storage.folder import header_of, read_weights, write_whole
+from nnlib.storage.folder import read_metadata, read_weights, write_atomically
 from nnlib.training.optimizers import Slots
 
 FORMAT = 2
@@ -70,18 +70,20 @@ def save(path: Path, state: State, provenance: Provenance) -> None:
     progress = state.step, state.done, state.history, dict(state.sums), state.seen
     header = _Header(provenance.settings, *progress, provenance.starts, provenance.script)
     contiguous = {name: np.require(on_host(value), "float32", "C") for name, value in arrays.items()}
-    write_whole(path, safetensors.numpy.save(contiguous, {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}))
+    write_atomically(
+        path, safetensors.numpy.save(contiguous, {_HEADER: json.dumps({"format": FORMAT, **vars(header)})})
+    )
 
 
 def is_checkpoint(path: Path) -> bool:
     with json_records.reading(path, "is no safetensors file"):
-        return header_of(path, _HEADER) is not None
+        return read_metadata(path, _HEADER) is not None
 
 
 def load(path: Path) -> tuple[State, Provenance]:
     with json_records.reading(path, "is no checkpoint"):
         header: _Header = json_records.typed(
-            _Header, json_records.fields_of(header_of(path, _HEADER) or "{}", FORMAT), "it"
+            _Header, json_records.fields_of(read_metadata(path, _HEADER) or "{}", FORMAT), "it"
         )
         if not 0 <= header.done <= header.step or header.seen < 0:
             raise ValueError(f"it stands at step {header.done} of {header.step}, after {header.seen} samples")

@@ -75,7 +75,7 @@ def test_a_killed_replacement_leaves_the_old_model_or_the_new_one():
 def test_a_scratch_folder_stays_only_while_it_is_in_use():
     net_file(data("x", 1, 4), layer("TanH"))
     Path(".nn2dml-a1b2_c3d/new").mkdir(parents=True)  # as an earlier version left it, without a lock
-    with folder.scratch_in(Path("busy")) as scratch:
+    with folder.scratch_folder(Path("busy")) as scratch:
         translate("net.prototxt", "out")
         assert scratch.is_dir()
     assert sorted(path.name for path in Path().iterdir()) == ["net.prototxt", "out"]

@@ -7,6 +7,6 @@ from translator.emit.folder import fill
 
 
 def written(model, name="out", target="all"):
-    with folder.staged(Path(name)) as empty:
+    with folder.stage_replacement(Path(name)) as empty:
         fill(model, empty, target)
     return name

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nnlib.common.escaping import printable
-from nnlib.storage.file_kinds import Kind, kind_of
+from nnlib.storage.file_kinds import FileKind, kind_of
 
 
 class TranslationError(Exception):
@@ -21,14 +21,14 @@ def about(subject: object) -> Iterator[None]:
         raise TranslationError(f"{subject}: {error}") from error.__cause__
 
 
-def refuse_other_kinds(path: Path, wanted: str, *expected: Kind) -> None:
+def refuse_other_kinds(path: Path, wanted: str, *expected: FileKind) -> None:
     """Say what a file is, if it is of a known kind that its reader does not expect. `wanted` names what it reads."""
     if (kind := kind_of(path)) and kind not in expected:
-        raise TranslationError(f"this is {kind.instead_of(wanted)}")
+        raise TranslationError(f"this is {kind.explain_mismatch(wanted)}")
 
 
 @contextlib.contextmanager
-def naming_other_kinds(path: Path, wanted: str, *expected: Kind) -> Iterator[None]:
+def naming_other_kinds(path: Path, wanted: str, *expected: FileKind) -> Iterator[None]:
     """Let `refuse_other_kinds` overrule a refusal raised inside, which would take such a file for a damaged one."""
     try:
         yield

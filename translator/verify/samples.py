@@ -9,8 +9,8 @@ import numpy as np
 
 from nnlib.common.arrays import Array
 from nnlib.data import image_files
-from nnlib.data.input_files import Inputs
-from nnlib.data.preprocessing import Choices
+from nnlib.data.input_files import InputFiles
+from nnlib.data.preprocessing import ImageOptions
 from nnlib.data.validation import checked_inputs
 from nnlib.graph import ops
 from nnlib.graph.core import Graph, Param, Tensor
@@ -40,9 +40,9 @@ def given(files: Sequence[Path], model: Model, manifest: Manifest, predict: Pred
     """Return the first samples of the user's files. Images are prepared as `model.py predict` does by default."""
     count = _affordable(model.graph, _GIVEN)
     try:
-        with image_files.quietly():
-            found = Inputs(files, manifest.inputs, Choices(), model.mean_images)
-            arrays = next(found.pieces(lambda *_: count)) if manifest.independent_samples else found.whole()
+        with image_files.ignore_pillow_warnings():
+            found = InputFiles(files, manifest.inputs, ImageOptions(), model.mean_images)
+            arrays = next(found.read_pieces(lambda *_: count)) if manifest.independent_samples else found.read_all()
         inputs = [np.array(x, "float32") for x in checked_inputs(manifest, arrays)]
         if gaps := [name for name, x in zip(manifest.inputs, inputs, strict=True) if np.isnan(x).any()]:
             raise ValueError(f"the samples for {gaps[0]!r} hold NaN, which would hide any difference")

@@ -2,49 +2,58 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nnlib.command.results import printing
 from nnlib.common.arrays import Array
 from nnlib.data import numpy_files
-from nnlib.data.input_files import Inputs
+from nnlib.data.input_files import InputFiles
 
 
-class Archive:
-    """A single piece stays in memory; several go to files in `scratch`. Without a `destination`, they are printed."""
+class OutputCollector:
+    """Joins the pieces' outputs, and writes them to `destination`, or without one prints them.
 
-    def __init__(self, inputs: Inputs, scratch: Path, destination: Path | None) -> None:
-        self._source, self._scratch, self._destination = inputs.named_by, scratch, destination
-        self._whole: Mapping[str, Array] = {}
-        self._shapes: dict[str, tuple[int, ...]] = {}
+    A single piece stays in memory. Several are appended to a file for each output, in `scratch`.
+    """
+
+    def __init__(self, inputs: InputFiles, scratch: Path, destination: Path | None) -> None:
+        self._source = inputs.primary
+        self._scratch = scratch
+        self._destination = destination
+        self._only_piece: Mapping[str, Array] = {}
+        self._layouts: dict[str, tuple[tuple[int, ...], np.dtype[Any]]] = {}
+        """For each output's file, the shape and type of a sample."""
 
     def add(self, rows: range, results: Mapping[str, Array]) -> None:
         if len(rows) == self._source.count:
-            self._whole = results
+            self._only_piece = results
             return
         for position, (name, y) in enumerate(results.items()):
-            if self._shapes.setdefault(name, y.shape[1:]) != y.shape[1:]:
+            shape, dtype = self._layouts.setdefault(name, (y.shape[1:], y.dtype))
+            if y.shape[1:] != shape:
                 raise ValueError(
-                    f"output {name!r} is {y.shape[1:]} for {self._source.sample(rows.start)}, and {self._shapes[name]} "
+                    f"output {name!r} is {y.shape[1:]} for {self._source.locate_sample(rows.start)}, and {shape} "
                     "before. One array cannot hold both: run them one by one, or give images one size with --resize"
                 )
             with (self._scratch / str(position)).open("ab") as file:
-                file.write(np.ascontiguousarray(y, "float32").data)
+                file.write(np.ascontiguousarray(y, dtype).data)
 
     def finish(self) -> str:
-        arrays = dict(self._whole) or {
-            name: np.memmap(self._scratch / str(position), "float32", "r").reshape(-1, *shape)
-            for position, (name, shape) in enumerate(self._shapes.items())
-        }
+        arrays = dict(self._only_piece)
+        for position, (name, (shape, dtype)) in enumerate(self._layouts.items()):
+            arrays[name] = np.memmap(self._scratch / str(position), dtype, "r").reshape(-1, *shape)
         if not self._destination:
-            return printing.values(arrays)
+            return printing.format_arrays(arrays)
         if any(path.is_dir() for path in self._source.paths):  # the command line does not show their order
             key = "files"
             while key in arrays:
                 key += "_"
-            arrays[key] = np.array([str(self._source.sample(row)) for row in range(self._source.count)])
-        numpy_files.write(self._scratch / "whole", arrays)
+            arrays[key] = np.array([str(self._source.locate_sample(row)) for row in range(self._source.count)])
+        partial = self._scratch / "whole"
+        numpy_files.write(partial, arrays)
         self._destination.parent.mkdir(parents=True, exist_ok=True)
-        (self._scratch / "whole").replace(self._destination)
-        return f"Wrote {', '.join(f'{name!r} {y.shape}' for name, y in arrays.items())} to {self._destination}"
+        partial.replace(self._destination)
+        shapes = ", ".join(f"{name!r} {y.shape}" for name, y in arrays.items())
+        return f"Wrote {shapes} to {self._destination}"

@@ -1,116 +1,146 @@
-"""Printing a prediction."""
+"""Printing a prediction: its values, or each sample's top-k classes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from nnlib.command.options import tell
-from nnlib.command.results.semantics import Output, classes_of
+from nnlib.command.messages import print_notes
+from nnlib.command.results.semantics import OutputSemantics, classes_of
 from nnlib.common.arrays import Array
-from nnlib.data.input_files import Inputs
+from nnlib.common.dtypes import is_integer
+from nnlib.data.input_files import InputFiles
 
 
-def values(results: Mapping[str, Array]) -> str:
+def format_arrays(results: Mapping[str, Array]) -> str:
     with np.printoptions(precision=5, threshold=200, linewidth=120):
         return "\n".join(f"{name!r} {y.shape}\n{y}" for name, y in results.items())
 
 
-class NanWatch:
+def format_shapes(results: Mapping[str, Array]) -> str:
+    return ", ".join(f"{name!r} is {y.shape}" for name, y in results.items())
+
+
+class NanReporter:
     """Names the outputs that hold NaN, which a file or a shortened printout would hide."""
 
     def __init__(self) -> None:
-        self._names: dict[str, None] = {}
+        self._names: list[str] = []
 
     def add(self, rows: range, results: Mapping[str, Array]) -> None:
-        self._names |= dict.fromkeys(name for name, y in results.items() if np.isnan(y).any())
+        self._names += [name for name, y in results.items() if name not in self._names and np.isnan(y).any()]
 
     def finish(self) -> None:
-        tell(f"The output {name!r} holds NaN. Check the inputs for gaps, and for their scale." for name in self._names)
+        print_notes(
+            f"The output {name!r} holds NaN. Check the inputs for gaps, and for their scale." for name in self._names
+        )
 
 
-class Listing:
-    """Each sample's outputs, under its name."""
+class SamplePrinter:
+    """Prints each sample's outputs under its name."""
 
-    def __init__(self, inputs: Inputs) -> None:
-        self._source = inputs.named_by
+    def __init__(self, inputs: InputFiles) -> None:
+        self._source = inputs.primary
 
     def add(self, rows: range, results: Mapping[str, Array]) -> str:
-        return "\n".join(
-            f"{self._source.sample(row)}: {values({name: y[i] for name, y in results.items()})}"
-            for i, row in enumerate(rows)
-        )
+        lines = []
+        for i, row in enumerate(rows):
+            outputs = {name: y[i] for name, y in results.items()}
+            lines.append(f"{self._source.locate_sample(row)}: {format_arrays(outputs)}")
+        return "\n".join(lines)
 
     def finish(self) -> None:
         pass
 
 
-class Ranking:
-    """Each sample's best classes, in every output that fits the labels."""
+class TopKPrinter:
+    """Prints each sample's best classes, for every output that fits the labels."""
 
-    def __init__(self, inputs: Inputs, outputs: Sequence[Output], labels: Sequence[str], top: int) -> None:
-        self._source, self._outputs, self._labels, self._top = inputs.named_by, outputs, labels, top
-        self._logits: list[str] = []
+    def __init__(self, inputs: InputFiles, outputs: Sequence[OutputSemantics], labels: Sequence[str], top: int) -> None:
+        self._source = inputs.primary
+        self._outputs = outputs
+        self._labels = labels
+        self._top = top
+        self._assumed_logits: list[str] = []
 
     def add(self, rows: range, results: Mapping[str, Array]) -> str:
-        own = [(output, y) for output in self._outputs if (y := results[output.name]).shape[:1] == (len(rows),)]
+        per_sample = [output for output in self._outputs if results[output.name].shape[:1] == (len(rows),)]
         # A linear output may be a quantity, so it counts as a logit only where no other output fits the labels.
-        scores, shares = self._tables([(output, y) for output, y in own if output.score != "logit"])
+        scores, shares = self._score_outputs([output for output in per_sample if output.score != "logit"], results)
         if not scores and not shares:
-            scores, shares = self._tables(own)
-            self._logits = [*scores, *shares] if len(self._labels) == 2 else []
+            scores, shares = self._score_outputs(per_sample, results)
+            self._assumed_logits = [*scores, *shares] if len(self._labels) == 2 else []
         if not scores and not shares:
-            raise ValueError(self._mismatch(results))
+            raise ValueError(self._explain_mismatch(results))
         lines = []
         for i, row in enumerate(rows):
             for name, table in (shares | scores).items():
-                heading = str(self._source.sample(row)) + f" {name!r}" * (len(results) > 1)
+                heading = str(self._source.locate_sample(row))
+                if len(results) > 1:
+                    heading += f" {name!r}"
                 lines.append(heading if name in scores else f"{heading}, by share of the pixels")
-                lines += self._best(table[i], with_zeros=name in scores)
+                lines += self._format_top_k(table[i], with_zeros=name in scores)
         return "\n".join(lines)
 
     def finish(self) -> None:
-        tell(f"Took {name!r} as the logit of {self._labels[-1]!r}, and applied a sigmoid." for name in self._logits)
+        print_notes(
+            f"Took {name!r} as the logit of {self._labels[-1]!r}, and applied a sigmoid."
+            for name in self._assumed_logits
+        )
 
-    def _tables(self, results: Sequence[tuple[Output, Array]]) -> tuple[dict[str, Array], dict[str, Array]]:
+    def _score_outputs(
+        self, outputs: Sequence[OutputSemantics], results: Mapping[str, Array]
+    ) -> tuple[dict[str, Array], dict[str, Array]]:
         """Return the classes' scores, and their shares of the pixels, for the outputs that have them."""
-        scores = {output.name: table for output, y in results if (table := self._scores(output, y)) is not None}
-        shares = {output.name: table for output, y in results if (table := self._shares(output, y)) is not None}
+        scores = {}
+        shares = {}
+        for output in outputs:
+            if (table := self._class_scores_of(output, results[output.name])) is not None:
+                scores[output.name] = table
+            if (table := self._pixel_shares_of(output, results[output.name])) is not None:
+                shares[output.name] = table
         return scores, shares
 
-    def _best(self, scores: Array, with_zeros: bool) -> Iterator[str]:
+    def _format_top_k(self, scores: Array, with_zeros: bool) -> Iterator[str]:
         if np.isnan(scores).any():
             yield "  no class: the scores hold NaN"
             return
-        for i in np.argsort(-scores, kind="stable")[: self._top]:
+        # ~ reverses the order of integers, of which the least has no negative.
+        sort_keys, score_format = (~scores, "d") if is_integer(scores) else (-scores, ".4f")
+        for i in np.argsort(sort_keys, kind="stable")[: self._top]:
             if with_zeros or scores[i]:
-                yield f"  {scores[i]:.4f} {i:5} {self._labels[i]}"
+                yield f"  {scores[i]:{score_format}} {i:5} {self._labels[i]}"
 
-    def _is_one_of_two(self, output: Output, channels: int) -> bool:
-        """A single score is that of the second class."""
+    def _is_binary_score(self, output: OutputSemantics, channels: int) -> bool:
+        """Whether the output is a single score, that of the second of two classes."""
         return channels == 1 and len(self._labels) == 2 and output.score is not None
 
-    def _scores(self, output: Output, y: Array) -> Array | None:
+    def _class_scores_of(self, output: OutputSemantics, y: Array) -> Array | None:
+        """Return (samples, classes), or None unless each sample has one score for each label."""
         table = y.reshape(len(y), -1)
-        if self._is_one_of_two(output, table.shape[1]):
-            second = output.probability(table)
+        if self._is_binary_score(output, table.shape[1]):
+            second = output.to_probability(table)
             return np.hstack([1 - second, second])
-        return table if table.shape[1] == len(self._labels) == max(y.shape[1:], default=1) else None
+        longest_axis = max(y.shape[1:], default=1)
+        return table if table.shape[1] == longest_axis == len(self._labels) else None
 
-    def _shares(self, output: Output, y: Array) -> Array | None:
+    def _pixel_shares_of(self, output: OutputSemantics, y: Array) -> Array | None:
+        """Return (samples, classes), or None unless the output is a segmentation into the labels' classes."""
         if y.ndim != 4 or not output.is_image(y):
             return None
-        images, count = output.channels_last(y), len(self._labels)
-        if self._is_one_of_two(output, images.shape[-1]):
-            images = output.probability(images)
-        elif not images.shape[-1] == count > 1:
+        images = output.to_channels_last(y)
+        channels = images.shape[-1]
+        count = len(self._labels)
+        if self._is_binary_score(output, channels):
+            images = output.to_probability(images)
+        elif channels == 1 or channels != count:
             return None
         if np.isnan(images).any():
             raise ValueError(f"output {output.name!r} holds NaN, so its pixels have no class")
-        return np.stack([np.bincount(each.ravel(), minlength=count) / each.size for each in classes_of(images)])
+        return np.stack([np.bincount(mask.ravel(), minlength=count) / mask.size for mask in classes_of(images)])
 
-    def _mismatch(self, results: Mapping[str, Array]) -> str:
-        count, sizes = len(self._labels), {size for y in results.values() for size in y.shape[1:]}
-        found = ", ".join(f"{name!r} is {y.shape}" for name, y in results.items())
+    def _explain_mismatch(self, results: Mapping[str, Array]) -> str:
+        count = len(self._labels)
+        sizes = {size for y in results.values() for size in y.shape[1:]}
         advice = ""
         if count == 2 and any(y.size == len(y) for y in results.values() if y.ndim):
             advice = ". One score stands for two classes only after a sigmoid, or as a logit with a loss for classes"
@@ -118,4 +148,5 @@ class Ranking:
             advice = f". If the first, {self._labels[0]!r}, is a header or a class that the model lacks, remove it"
         elif count + 1 in sizes:
             advice = ". One is missing, perhaps a first one for the background; an empty line does not count"
-        return f"there are {count} labels, but no output has that many scores per sample: {found}{advice}"
+        shapes = format_shapes(results)
+        return f"there are {count} labels, but no output has that many scores per sample: {shapes}{advice}"
