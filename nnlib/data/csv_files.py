@@ -123,7 +123,9 @@ def _parse_rows(rows: Iterable[_Row], reference: _Row, skip: int, commas: bool, 
 
 def _parse_integer(cell: str) -> int:
     """Parse 3, 3.0 or 3e0 without passing through a float, which would round."""
-    number = int(cell) if cell.isdecimal() else Decimal(cell)
+    if len(cell) < 19 and cell.isdecimal():
+        return int(cell)
+    number = Decimal(cell)
     if not -(2**63) <= number < 2**63 or number != int(number):
         raise ValueError(cell)
     return int(number)

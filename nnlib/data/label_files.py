@@ -2,13 +2,15 @@
 
 import csv
 import io
+import itertools
 import json
 import re
 from pathlib import Path
 
 from nnlib.common.escaping import printable
 
-_NUMBER_FIRST = re.compile(r"(?P<number>\d{1,9})\s*[\s,;:]\s*(?P<name>\S.*)")
+_NUMBER_FIRST = re.compile(r"(?P<number>\d{1,9})(\.0(?=[,;]))?\s*[\s,;:]\s*(?P<name>\S.*)")
+_NUMBER_IN_LAST_CELL = re.compile(r"(?P<name>.*\S)\s*[,;]\s*(?P<number>\d{1,9})")
 _NUMBER_LAST = re.compile(r"(?P<name>.*\S)\s*[\s,;:]\s*(?P<number>\d{1,9})")
 
 
@@ -59,18 +61,23 @@ def _parse_lines(lines: list[str]) -> list[str]:
     """Take a name from each filled line. Numbers on the lines must agree with their order, and reveal a header."""
     stripped = (line.strip().rstrip(",; ") for line in lines)
     lines = [line for line in stripped if line]
-    for pattern in _NUMBER_FIRST, _NUMBER_LAST:
-        matches = [pattern.fullmatch(line) for line in lines]
-        rows = [match for match in matches if match]
-        if len(rows) < 2 or not all(matches[1:]):
-            continue
-        numbers = [int(row["number"]) for row in rows]
-        if numbers == list(range(len(rows))) and pattern is _NUMBER_FIRST:  # a last number may be a name's: "stage 0"
+    for pattern in _NUMBER_FIRST, _NUMBER_IN_LAST_CELL:  # after a mere space, it may be the name's: "stage 0"
+        rows = _match_last_lines(pattern, lines)
+        if len(rows) > 1 and [int(row["number"]) for row in rows] == list(range(len(rows))):
             return [row["name"] for row in rows]
-        consecutive = list(range(min(numbers), min(numbers) + len(rows)))
-        if numbers != consecutive and sorted(numbers) == consecutive:
-            raise ValueError(
-                f"its lines are numbered, but not in order: {', '.join(map(str, numbers[:6]))} and so on. Sort them "
-                "by class, or if the numbers belong to the names, give those as a list in a .json file"
-            )
+    for pattern in _NUMBER_FIRST, _NUMBER_LAST:
+        numbers = [int(row["number"]) for row in _match_last_lines(pattern, lines)]
+        if numbers and len(numbers) >= len(lines) - 1:
+            consecutive = list(range(min(numbers), min(numbers) + len(numbers)))
+            if numbers != consecutive and sorted(numbers) == consecutive:
+                raise ValueError(
+                    f"its lines are numbered, but not in order: {', '.join(map(str, numbers[:6]))} and so on. Sort "
+                    "them by class, or if the numbers belong to the names, give those as a list in a .json file"
+                )
     return lines
+
+
+def _match_last_lines(pattern: re.Pattern[str], lines: list[str]) -> list[re.Match[str]]:
+    """Match the lines from the first that fits. Return none if a later one does not fit."""
+    matches = list(itertools.dropwhile(lambda match: not match, map(pattern.fullmatch, lines)))
+    return [match for match in matches if match] if all(matches) else []
