@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tf_keras
-from translator.report.operations import multiply_adds, other_operations
 
 import nnlib
 from nnlib.graph import ops
@@ -75,17 +74,17 @@ def test_caffe_layers_may_share_some_of_their_blobs():
 )
 def test_on_ones_a_product_sums_to_its_multiply_adds(op, a, b):
     y = getattr(nnlib, op.name)(np.ones(a), np.ones(b), **vars(op))
-    assert multiply_adds(op, [a, b], y.shape) == y.sum()
+    assert op.multiply_adds([a, b], y.shape) == y.sum()
 
 
 def test_every_op_is_counted_or_only_moves_values():
     free = set()
     for row in ROWS + WITHOUT_DML:
-        (node,) = model_of(row)[0].graph.nodes
+        node = model_of(row)[0].graph.nodes[-1]
         *operands, result = ([size or 1 for size in x.shape] for x in (*node.present, node.results[0]))
-        if multiply_adds(row.op, operands, result) + other_operations(row.op, operands, result) == 0:
+        if row.op.multiply_adds(operands, result) + row.op.other_operations(operands, result) == 0:
             free.add(row.op.name)
-    moves = "concat crop crop_like embedding flatten fold_steps pad reshape split strided_slice tile"
+    moves = "check_range concat crop crop_like embedding flatten fold_steps pad reshape split strided_slice tile"
     idle = "alpha_dropout dropout gaussian_dropout gaussian_noise"
     assert free == {*moves.split(), "transpose", "unfold_steps", "unpool", "upsample", *idle.split()}
 
