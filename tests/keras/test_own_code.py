@@ -14,6 +14,7 @@ from tests.support.compare import assert_close, assert_names, normal, refusal, t
 from tests.support.keras_oracle import assert_matches, both, chain, edited, formats, keras, randomize, saved, tf_keras
 from tests.support.own_code import activation_plugin, in_script, own_activation
 from translator import plugin, translate
+from translator.keras.layers.activations import FUNCTIONS
 
 
 def warnings_of(path, **options):
@@ -183,3 +184,15 @@ def test_a_function_that_early_keras_3_marks_is_not_taken_for_the_built_in():
     config["config"]["layers"][1]["config"]["activation"] |= {"module": "builtins", "registered_name": "function"}
     Path("model.json").write_text(json.dumps(config))
     assert '@plugin("swish")' in refusal("model.json")
+
+
+@pytest.mark.parametrize("module", [keras.ops, tf.nn], ids=["keras.ops", "tf.nn"])
+def test_a_function_from_another_module_keeps_that_module_s_defaults(module):
+    """keras.ops.gelu is the tanh approximation, which differs from keras.activations.gelu by up to 5e-4."""
+    functions = [getattr(module, name) for name in FUNCTIONS if hasattr(module, name)]
+    inputs = keras.Input((14,))
+    model = keras.Model(inputs, [keras.layers.Activation(function)(inputs) for function in functions])
+    x = np.linspace(-3.3, 3.3, 28, dtype="float32").reshape(2, 14)
+    results = translated(saved(model, "model.keras")).predict(x)
+    for function, got, want in zip(functions, results, model(x), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-5, atol=1e-5, err_msg=function.__name__)

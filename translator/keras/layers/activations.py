@@ -1,6 +1,8 @@
 """Activation functions, by name and as layers."""
 
 import functools
+import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +26,13 @@ def _glu(call: Call, x: Tensor) -> Tensor:
 
 def _tanh_shrink(call: Call, x: Tensor) -> Tensor:
     return call.apply(ops.Subtract(), x, call.apply(ops.Tanh(), x))
+
+
+def tanh_gelu(call: Call, x: Tensor) -> Tensor:
+    """Build GELU's tanh approximation, using that (1 + tanh(u)) / 2 is sigmoid(2u)."""
+    factor = 2 * math.sqrt(2 / math.pi)
+    cubic = call.apply(ops.Add((factor, factor * 0.044715)), x, call.apply(ops.Power(3.0), x))
+    return call.apply(ops.Multiply(), x, call.apply(ops.Sigmoid(), cubic))
 
 
 _ALWAYS, _KERAS_3 = (0,), (3,)
@@ -66,6 +75,10 @@ FUNCTIONS: dict[str, tuple[Op | Build, tuple[int, ...]]] = {
 _LAYERS = "Activation", "ELU", "LeakyReLU", "ReLU", "Softmax", "ThresholdedReLU"
 _MASKED = 1e9
 _TENSORFLOW_NAMES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax"}
+# Two functions differ by the module that they come from: hard_sigmoid is less steep in Keras 3 than in the old back end
+# that it keeps, and gelu defaults to the tanh approximation in keras.ops alone.
+_KERAS_2_MODULES = re.compile(r"tf_keras|.*legacy\.backend$")
+_OPS_MODULES = re.compile(r"keras(\.src)?\.(ops|backend)\b")
 # People wrote these in several ways, so the name alone does not give the numbers.
 _AMBIGUOUS = ("gelu", "leaky_relu", "celu", "glu", "hard_shrink", "soft_shrink", "squareplus")
 
@@ -129,15 +142,12 @@ def _meaning(options: Options, key: str) -> Op | Build:
         if name in _AMBIGUOUS:
             return _undefined(options, entry, f"the {reason}, and has several forms")
         options.warnings.append(f"The {reason}; its usual form is used. {hint(stub_for(entry, 'x'))}")
-    if name == "hard_sigmoid" and era.version >= _KERAS_3 and not _is_from_keras_2(entry):
-        return ops.HardSigmoid(1 / 6)
-    return meaning
-
-
-def _is_from_keras_2(entry: Any) -> bool:
-    """Keras 3 keeps the old back end's functions, as tf.keras.backend."""
     module = str(entry.get("module")) if isinstance(entry, dict) else ""
-    return module.startswith("tf_keras") or module.endswith("legacy.backend")
+    if name == "hard_sigmoid" and era.version >= _KERAS_3 and not _KERAS_2_MODULES.match(module):
+        return ops.HardSigmoid(1 / 6)
+    if name == "gelu" and _OPS_MODULES.match(module):
+        return tanh_gelu
+    return meaning
 
 
 def _undefined(options: Options, entry: Any, reason: str) -> Build:
