@@ -134,3 +134,37 @@ def test_the_new_options_leave_a_loss_s_repr_alone_and_are_checked():
     assert repr(nnlib.Loss("mse", reduction="sum")) == "Loss('mean_squared_error', reduction='sum')"
     with pytest.raises(ValueError, match=r"mean_axes is \[3\]"):
         translated(saved(compiled(keras, "mse"))).evaluate(X, VALUES, loss=nnlib.Loss("mse", mean_axes=3))
+
+
+def test_metrics_of_one_name_are_numbered_and_keep_their_released_keys():
+    metrics = [keras.metrics.TopKCategoricalAccuracy(k, name="top") for k in (1, 2, 3)]
+    weighted = [keras.metrics.BinaryAccuracy(name="top", threshold=threshold) for threshold in (0.2, 0.8)]
+    model = compiled(keras, "mse", "softmax", metrics=metrics, weighted_metrics=weighted)
+    want = model.evaluate(X, ONE_HOT, verbose=0, return_dict=True)
+    assert set(want) == {"loss", "top", "top_1", "top_2", "weighted_top", "weighted_top_1"}
+    want |= {"top_": want["top_1"], "top__": want["top_2"]}
+    assert translated(saved(model, "model.keras")).evaluate(X, ONE_HOT) == pytest.approx(want, 1e-4)
+
+
+def test_a_metric_that_is_left_out_keeps_its_name():
+    model = compiled(keras, "bce", "sigmoid", metrics=[keras.metrics.AUC(name="m"), keras.metrics.BinaryAccuracy("m")])
+    want = model.evaluate(X, ONE_HOT, verbose=0, return_dict=True)
+    del want["m"]
+    assert translated(saved(model, "model.keras")).evaluate(X, ONE_HOT) == pytest.approx(want, 1e-4)
+
+
+@both
+@formats
+def test_acc_is_not_renamed_to_another_metric_s_name(k, path):
+    model = compiled(k, "bce", "sigmoid", metrics=["acc", k.metrics.BinaryAccuracy("accuracy")])
+    want = model.evaluate(X, ONE_HOT, verbose=0, return_dict=True)
+    assert translated(saved(model, path)).evaluate(X, ONE_HOT) == pytest.approx(want, 1e-4)
+
+
+@pytest.mark.parametrize("function", ["binary_accuracy", "top_k_categorical_accuracy"])
+def test_a_wrapper_named_acc_computes_its_saved_function(function):
+    metric = tf_keras.metrics.MeanMetricWrapper(getattr(tf_keras.metrics, function), name="acc")
+    model = compiled(tf_keras, "bce", layers=[tf_keras.layers.Dense(7, "sigmoid")], metrics=[metric])
+    y = np.eye(7, dtype="float32")[LABELS]
+    want = model.evaluate(X, y, verbose=0, return_dict=True)
+    assert translated(saved(model)).evaluate(X, y) == pytest.approx(want, 1e-4)

@@ -1,6 +1,8 @@
 """Keras's accuracies, and the metrics that plug-ins define. Any other gets a warning."""
 
+import contextlib
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +16,7 @@ from translator.keras.files.era import Era
 from translator.keras.lowering.definitions import settings_of, stub_for
 from translator.keras.training import DAMAGE, PluginError
 from translator.keras.training.context import TrainingContext
-from translator.keras.training.entries import config_of, folded, is_wrapper, namesake_warnings, options_of, unwrapped
+from translator.keras.training.entries import config_of, is_wrapper, namesake_warnings, options_of, unwrapped
 from translator.keras.training.losses import Judged
 from translator.plugins.stubs import hint
 
@@ -24,6 +26,13 @@ _KINDS = {
     "topkcategoricalaccuracy": "categorical_accuracy",
     "sparsecategoricalaccuracy": "accuracy",
     "sparsetopkcategoricalaccuracy": "accuracy",
+}
+# For each meaning of the word "accuracy", the functions that tf.keras may save for it. A model that is saved before it
+# has seen any targets is taken to have one-hot ones.
+_SAVED_PICKS = {
+    "binary_accuracy": ("binary_accuracy",),
+    "categorical_accuracy": ("categorical_accuracy",),
+    "accuracy": ("sparse_categorical_accuracy", "categorical_accuracy"),
 }
 _UNREADABLE = TranslationError, ValueError, *DAMAGE
 
@@ -62,25 +71,35 @@ def read(
     compiled: Mapping[str, Any], outputs: Sequence[str], judged: Mapping[str, Judged], context: TrainingContext
 ) -> Sequence[Metric] | None:
     """`judged` has those of the source's `outputs` that have a loss. Return None for the usual metrics."""
-    metrics: dict[str, Metric] = {}
+    requests = _asked(compiled, outputs, context.era) if judged else []
+    metrics: list[Metric] = []
     left_out = []
-    for asked in _asked(compiled, outputs, context.era) if judged else ():
-        name = "a damaged one"
+    uses: Counter[str] = Counter()
+    computed: Counter[str] = Counter()
+    for asked, name in zip(requests, _names(requests, judged, context.era), strict=True):
+        if asked.weighted and name in uses:  # without sample weights, only the name differs
+            name = re.sub(f"^({re.escape(asked.output)}_)?", r"\g<0>weighted_", name)
+        repeats = uses[name]
+        uses[name] += 1
+        numbered = f"{name}_{repeats}" if repeats else name
         try:
-            name = _name(asked, len(judged) > 1)
             metric = _metric(asked.entry, judged[asked.output], context)
         except PluginError:
             raise
         except _UNREADABLE:
             left_out.append(name)
             continue
-        if asked.weighted and name in metrics:  # without sample weights, only the name differs
-            name = re.sub(f"^({re.escape(asked.output)}_)?", r"\g<0>weighted_", name)
-        metrics.setdefault(name, metric.changed(name=name))
+        metrics.append(metric.changed(name=numbered))
+        # The first release told repeated names apart by underscores, and programs may read those keys.
+        if computed[name] and len(judged) == 1 and not asked.weighted:
+            metrics.append(metric.changed(name=name + "_" * computed[name]))
+        computed[name] += 1
     if left_out:
         context.warnings.append(not_computed(left_out))
+    if metrics:
+        return metrics
     # The usual accuracy must not pass for one that is left out.
-    return list(metrics.values()) or (() if any(name.endswith("accuracy") for name in left_out) else None)
+    return () if any(name.lower().endswith(("acc", "accuracy")) for name in left_out) else None
 
 
 def not_computed(names: Sequence[str]) -> str:
@@ -100,26 +119,46 @@ def _asked(compiled: Mapping[str, Any], outputs: Sequence[str], era: Era) -> lis
         return [_Asked("", {}, False)]
 
 
-def _name(asked: _Asked, has_prefix: bool) -> str:
-    """tf.keras's HDF5 has the names as they are reported, with the output's in front."""
-    name = str(settings_of(asked.entry).get("name") or without_package(name_of(asked.entry)))
-    if _is_left_to_keras(asked.entry):
-        name = "accuracy"
-    return f"{asked.output}_{name}" if has_prefix and not name.startswith(f"{asked.output}_") else name
+def _names(requests: Sequence[_Asked], judged: Mapping[str, Judged], era: Era) -> list[str]:
+    """Name each metric as Keras does, but for "acc", which becomes "accuracy" unless another metric has that name."""
+    has_prefix = len(judged) > 1
+    saved_names = [_saved_name(asked, has_prefix) for asked in requests]
+    names = list(saved_names)
+    for i, asked in enumerate(requests):
+        with contextlib.suppress(*_UNREADABLE):
+            usual = _with_prefix("accuracy", asked.output) if has_prefix else "accuracy"
+            if usual not in saved_names and _is_left_to_keras(asked.entry, judged[asked.output], era):
+                names[i] = usual
+    return names
 
 
-def _is_left_to_keras(entry: Any) -> bool:
-    """Whether it is the word "accuracy", which tf.keras wraps in a class when it saves."""
-    if is_wrapper(entry):
-        name, function = str(settings_of(entry).get("name")), str(unwrapped(entry))
-        is_the_word = re.search(r"(^|_)acc(uracy)?$", name.lower()) and not name.endswith(function)
-        return folded(function) in _KINDS and bool(is_the_word) and set(settings_of(entry)) <= {"name", "dtype", "fn"}
-    return isinstance(entry, str) and entry.lower() in ("acc", "accuracy")
+def _saved_name(asked: _Asked, has_prefix: bool) -> str:
+    try:
+        name = str(settings_of(asked.entry).get("name") or without_package(name_of(asked.entry)))
+    except _UNREADABLE:
+        return "a damaged one"
+    return _with_prefix(name, asked.output) if has_prefix else name
+
+
+def _with_prefix(name: str, output: str) -> str:
+    """tf.keras's HDF5 has the names as they are reported, with the output's already in front."""
+    return name if name.startswith(f"{output}_") else f"{output}_{name}"
+
+
+def _is_left_to_keras(entry: Any, judged: Judged, era: Era) -> bool:
+    """Whether it is the word "accuracy". tf.keras saves that as a wrapper around the function that it picked."""
+    if not is_wrapper(entry):
+        return isinstance(entry, str) and entry.lower() in ("acc", "accuracy")
+    name, function = str(settings_of(entry).get("name")), str(unwrapped(entry))
+    is_the_word = re.search(r"(^|_)acc(uracy)?$", name.lower()) and not name.endswith(function)
+    if not is_the_word or not set(settings_of(entry)) <= {"name", "dtype", "fn"}:
+        return False
+    return function in _SAVED_PICKS[_picked(judged, era)]
 
 
 def _metric(entry: Any, judged: Judged, context: TrainingContext) -> Metric:
     output, era = judged.output, context.era
-    is_word = _is_left_to_keras(entry)
+    is_word = _is_left_to_keras(entry, judged, era)
     if plugin := context.definitions.find("accuracy" if is_word else unwrapped(entry)):
         shape = judged.target_shape if plugin.target_shape is None else (None, *plugin.target_shape)
         return Metric("mean", of=context.heads.trace_metric(plugin, config_of(entry), output, shape))
