@@ -172,3 +172,37 @@ def test_a_mistake_in_a_loss_stops_the_translation():
     faulty = plugin("binary_crossentropy")(lambda layer, y_true, y_pred: layer.lg(y_pred))
     path = saved(compiled(keras, binary_crossentropy), "model.keras")
     assert_names(refusal(path, plugins=faulty), "'binary_crossentropy'", "line", "no op 'lg'")
+
+
+@both
+@formats
+def test_a_regulariser_function_with_a_built_in_s_name_is_custom_code(k, path):
+    l2 = in_script(lambda w: tf.reduce_sum(w**4), "l2")
+    (warning,) = warnings_of(compiled(k, layer=k.layers.Dense(3, kernel_regularizer=l2)), path)
+    assert_names(warning, "'l2' is custom code", '@plugin("l2") def l2(layer, x)')
+
+
+@both
+@pytest.mark.parametrize(("name", "has_stub"), [("L2", True), ("Huber", True), ("CosineDecay", False), ("SGD", False)])
+def test_a_namesake_with_other_options_is_refused_as_custom_code(k, name, has_stub):
+    def with_option(base):
+        return subclass(base, get_config=lambda self: base.get_config(self) | {"strength": 3})
+
+    options = {
+        "L2": lambda: {"layer": k.layers.Dense(3, kernel_regularizer=with_option(k.regularizers.L2)())},
+        "Huber": lambda: {"loss": with_option(k.losses.Huber)()},
+        "CosineDecay": lambda: {"optimizer": k.optimizers.SGD(with_option(k.optimizers.schedules.CosineDecay)(0.1, 5))},
+        "SGD": lambda: {"optimizer": with_option(k.optimizers.SGD)()},
+    }
+    (warning,) = warnings_of(compiled(k, **options[name]()))
+    assert_names(warning, "will be refused", f"{name!r} is custom code")
+    assert (f'@plugin("{name}")' in warning) == has_stub
+
+
+@both
+@pytest.mark.parametrize("name", ["acc", "masked_acc", "Accuracy"])
+def test_the_usual_accuracy_does_not_stand_in_for_an_own_one(k, name):
+    model = compiled(k, "bce", metrics=[in_script(lambda y, prediction: y * prediction, name)])
+    assert repr(name) in warnings_of(model)[0]
+    want = model.evaluate(SAMPLES, BITS, verbose=0, return_dict=True)
+    assert translated("model.keras").evaluate(SAMPLES, BITS) == pytest.approx({"loss": want["loss"]}, 1e-4)

@@ -1,6 +1,8 @@
 """The ways in which Keras stores a loss, a metric, an optimizer, a schedule or a regulariser."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from translator.common.errors import TranslationError
@@ -82,3 +84,20 @@ def namesake_warnings(entry: Any, what: str, way_out: str) -> list[str]:
 
 def not_implemented(entry: Any, way_out: str = "") -> TranslationError:
     return TranslationError(f"{name_of(unwrapped(entry))!r:.80} is not implemented{way_out and f'. {way_out}'}")
+
+
+def custom_code(entry: Any, way_out: str = "") -> TranslationError:
+    return TranslationError(
+        f"{name_of(unwrapped(entry))!r:.80} is custom code, which is never run{way_out and f'. {way_out}'}"
+    )
+
+
+@contextlib.contextmanager
+def blaming_custom_code(entry: Any, way_out: str = "") -> Iterator[None]:
+    """Reword a refusal of an entry's options if the entry is the user's own, and only has a built-in's name."""
+    try:
+        yield
+    except TranslationError as error:
+        if origin_of(unwrapped(entry)) is Origin.SCRIPT:
+            raise custom_code(entry, way_out) from error
+        raise

@@ -17,6 +17,7 @@ from translator.keras.lowering.definitions import stub_for
 from translator.keras.lowering.options import Options
 from translator.keras.training.context import TrainingContext
 from translator.keras.training.entries import (
+    blaming_custom_code,
     config_of,
     is_wrapper,
     namesake_warnings,
@@ -88,9 +89,10 @@ def read(entry: Any, output: str, head: Head, weight: float, route: Route, conte
     if not kind or (kind == "huber" and not isinstance(entry, dict) and context.era.version < (2, 3)):
         raise not_implemented(entry, way_out)
     is_class = options.lists("reduction") and not is_wrapper(entry)
-    if kind.endswith("crossentropy") and is_class and not options.has("from_logits"):
-        raise options.refusal("from_logits", "true or false")
-    loss = Loss(kind, of=output, weight=weight, **_settings(kind, options, head, route))
+    with blaming_custom_code(entry, way_out):
+        if kind.endswith("crossentropy") and is_class and not options.has("from_logits"):
+            raise options.refusal("from_logits", "true or false")
+        loss = Loss(kind, of=output, weight=weight, **_settings(kind, options, head, route))
     (term,) = wired([loss], {output: head}, "loss")  # which checks that it fits its output
     context.warnings += namesake_warnings(entry, "loss", way_out)
     return Judged(output, head, loss, target_shape(term)[0])

@@ -11,12 +11,13 @@ from translator.keras.files.era import Era
 from translator.keras.lowering.definitions import namesake_warning
 from translator.keras.lowering.options import Options
 from translator.keras.training import noting
-from translator.keras.training.entries import namesake_warnings, not_implemented, options_of
+from translator.keras.training.entries import blaming_custom_code, namesake_warnings, not_implemented, options_of
 
 # These change how a step is computed, or matter only beside an option that is refused.
 _NO_EFFECT = ("jit_compile", "is_legacy_optimizer", "loss_scale_factor", "ema_momentum", "ema_overwrite_frequency")
 _OTHER_OPTIMIZER = "To train by another rule, give optimizer= or --optimizer"
 _OTHER_SCHEDULE = "To train by another, give schedule= or --schedule"
+_SCHEDULES = ("piecewiseconstantdecay", "exponentialdecay", "inversetimedecay", "polynomialdecay", "cosinedecay")
 _ALWAYS_SAVED = {
     "sgd": ["momentum", "nesterov"],
     "adagrad": ["epsilon"],
@@ -51,7 +52,8 @@ def read(entry: Any, era: Era, unsupported: dict[str, str], warnings: list[str])
             settings["learning_rate"], settings["schedule"] = _schedule(rate, era)
             warnings += namesake_warnings(rate, "schedule", _OTHER_SCHEDULE)
     options.ignore(*_NO_EFFECT)
-    options.check_all_read()
+    with blaming_custom_code(entry):
+        options.check_all_read()
     if settings["weight_decay"] and (era.version < (2, 9) or options.has("decay")):  # Keras's own had none
         warnings.append(namesake_warning("optimizer", name_of(entry), _OTHER_OPTIMIZER))
     elif isinstance(entry, dict):  # Keras takes a bare name in any case
@@ -96,15 +98,19 @@ def _clipping(options: Options) -> dict[str, float | None]:
 def _schedule(entry: Any, era: Era) -> tuple[float, Schedule]:
     """Return a base rate, and the factor on it."""
     options = options_of(entry, era)
-    if options.kind == "piecewiseconstantdecay":
-        rates = options.array("values").tolist()
-        rate, starts = rates[0] or max(rates), [math.floor(last) + 1 for last in options.array("boundaries").tolist()]
-        schedule = Schedule("piecewise", starts=starts, factors=[_ratio(value, rate) for value in rates])
-    elif options.kind in ("exponentialdecay", "inversetimedecay", "polynomialdecay", "cosinedecay"):
-        rate, schedule = _decay(options, options.number("initial_learning_rate"), options.number("decay_steps"))
-    else:
+    if options.kind not in _SCHEDULES:
         raise not_implemented(entry)
-    options.check_all_read()
+    with blaming_custom_code(entry):
+        if options.kind == "piecewiseconstantdecay":
+            rates = options.array("values").tolist()
+            rate, starts = (
+                rates[0] or max(rates),
+                [math.floor(last) + 1 for last in options.array("boundaries").tolist()],
+            )
+            schedule = Schedule("piecewise", starts=starts, factors=[_ratio(value, rate) for value in rates])
+        else:
+            rate, schedule = _decay(options, options.number("initial_learning_rate"), options.number("decay_steps"))
+        options.check_all_read()
     return rate, schedule
 
 

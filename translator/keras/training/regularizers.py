@@ -9,12 +9,19 @@ from nnlib.graph.core import Param, Tensor
 from nnlib.training.choices import Loss
 from translator.common.errors import TranslationError
 from translator.keras.config.network import KerasLayer
-from translator.keras.config.origins import Origin, name_of, origin_of
+from translator.keras.config.origins import Origin, origin_of
 from translator.keras.layers.normalization import stores_deviation
 from translator.keras.lowering.definitions import stub_for
 from translator.keras.training import noting
 from translator.keras.training.context import TrainingContext
-from translator.keras.training.entries import config_of, namesake_warnings, not_implemented, options_of
+from translator.keras.training.entries import (
+    blaming_custom_code,
+    config_of,
+    custom_code,
+    namesake_warnings,
+    not_implemented,
+    options_of,
+)
 from translator.plugins import Plugin
 from translator.plugins.stubs import hint
 
@@ -120,17 +127,20 @@ class LayerSettings:
 
     def _regularize(self, lowered: Lowered, role: str, entry: Any, is_regularizer: bool) -> None:
         way_out = hint(stub_for(entry, "x")) if is_regularizer else ""
-        if is_regularizer and origin_of(entry) is Origin.FOREIGN:
-            raise TranslationError(f"{name_of(entry)!r:.80} is custom code, which is never run. {way_out}")
+        # Keras's own regularisers are all classes. Old files store a function as its bare name.
+        is_function = not isinstance(entry, dict) or entry.get("class_name") == "function"
+        if is_regularizer and (is_function or origin_of(entry) is Origin.FOREIGN):
+            raise custom_code(entry, way_out)
         options = options_of(entry, self._era)
         if options.kind not in _KINDS or not is_regularizer:
             raise not_implemented(entry, way_out)
         if self._era.version < (1, 1):
             raise TranslationError("those of Keras 1.0 changed from release to release, and are not implemented")
         own = [options.kind] if options.kind in self.factors else self.factors
-        factors = {key: factor for key in own if (factor := options.number(key))}
-        options.ignore(*self.factors)
-        options.check_all_read()
+        with blaming_custom_code(entry, way_out):
+            factors = {key: factor for key in own if (factor := options.number(key))}
+            options.ignore(*self.factors)
+            options.check_all_read()
         self._context.warnings += namesake_warnings(entry, "regulariser", way_out)
         if role != "activity":
             for key, factor in factors.items():
