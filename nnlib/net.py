@@ -20,8 +20,8 @@ from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.training import data
 from nnlib.training.checkpoints import Checkpoint
 from nnlib.training.choices import Optimizer, Schedule
+from nnlib.training.logger import Report
 from nnlib.training.plan import Plan
-from nnlib.training.report import Report
 from nnlib.training.run import Run
 from nnlib.training.setup import Losses, check_count, overridden
 from nnlib.training.state import State

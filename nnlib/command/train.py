@@ -18,7 +18,7 @@ from nnlib.storage.folder import CHECKPOINT, HISTORY
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
 from nnlib.training.choices import Choice, Loss, Optimizer, Schedule
-from nnlib.training.report import describe
+from nnlib.training.logger import describe
 
 _COUNT = click.IntRange(min=1)
 _FOLDER = click.Path(file_okay=False, path_type=Path)

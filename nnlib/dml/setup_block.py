@@ -19,10 +19,10 @@ from nnlib.dml import library
 from nnlib.dml.spelling import call_pieces, column, measure_arguments, scalar, wrapped
 from nnlib.storage.dml_files import argument
 from nnlib.training.choices import Choice, keywords
+from nnlib.training.criteria import Operand, Term
 from nnlib.training.data import target_shape
 from nnlib.training.optimizers import RULES
 from nnlib.training.plan import Plan, Treatment
-from nnlib.training.terms import Operand, Term
 
 START, END = "# ---- The training set-up ----", "# ---- End of the training set-up ----"
 _WIDTH = 118

@@ -12,8 +12,8 @@ from nnlib.common.arrays import Array, moved, namespace, on_host
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.data.validation import checked_inputs, numbers
 from nnlib.layers.loss_terms import class_indices, flat_like
+from nnlib.training.criteria import Term
 from nnlib.training.plan import Plan
-from nnlib.training.terms import Term
 
 _PIECE = 2**22
 _SIBLINGS = {"categorical_crossentropy": "class numbers", "sparse_categorical_crossentropy": "one-hot rows"}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from nnlib.common.params import check_holds
 from nnlib.storage.manifest import Manifest
 from nnlib.training.choices import Optimizer
+from nnlib.training.criteria import Term, for_each_output, usual_metrics, wired
 from nnlib.training.setup import Training, refusal
-from nnlib.training.terms import Term, for_each_output, usual_metrics, wired
 
 Submodels = Mapping[str, Sequence[str]]
 

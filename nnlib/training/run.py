@@ -12,9 +12,9 @@ from numpy.random import Generator
 from nnlib.common.arrays import Array
 from nnlib.training.checkpoints import Checkpoint
 from nnlib.training.data import Dataset
+from nnlib.training.logger import Report
 from nnlib.training.optimizers import RULES
 from nnlib.training.plan import Plan
-from nnlib.training.report import Report
 from nnlib.training.state import State
 
 _ORDER, _NOISE = 0, 1

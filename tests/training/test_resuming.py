@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import nnlib
-from nnlib.training.report import Report
+from nnlib.training.logger import Report
 from tests.support.command import command
 from tests.support.compare import assert_names, normal
 from tests.support.released import FOLDERS, RUNS, copied

@@ -12,7 +12,7 @@ from translator.keras.config.network import ALL_BELOW, KerasLayer, Network, Resu
 from translator.keras.config.nodes import found, own_keywords
 from translator.keras.config.origins import Origin, module_origin, without_package
 from translator.keras.files.weight_stores import Store
-from translator.keras.lowering.definitions import namesake_warning
+from translator.keras.lowering.function_plugins import namesake_warning
 from translator.keras.lowering.inline import Flat
 from translator.keras.lowering.table import Call
 from translator.keras.prepare import Prepared

@@ -10,7 +10,7 @@ from translator.keras.config.nodes import own_keywords
 from translator.keras.files.era import Era
 from translator.keras.layers import TABLE
 from translator.keras.layers.built_in import NotBuiltInError
-from translator.keras.lowering.definitions import Definitions
+from translator.keras.lowering.function_plugins import Definitions
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build
 from translator.plugins.stubs import Stub

@@ -19,13 +19,13 @@ from translator.keras.files.era import Era, era_of
 from translator.keras.files.weight_stores import Slots, Store
 from translator.keras.integers import keep_exact
 from translator.keras.layers import TABLE
-from translator.keras.lowering.definitions import Definitions
 from translator.keras.lowering.fresh_weights import skipped
+from translator.keras.lowering.function_plugins import Definitions
 from translator.keras.lowering.inline import Flat, inline
 from translator.keras.prepare import Prepared, prepare_all
 from translator.keras.training.context import TrainingContext
+from translator.keras.training.extra_heads import Heads
 from translator.keras.training.setup import doubts, objective
-from translator.keras.training.traced import Heads
 from translator.model.core import Model, Objective
 from translator.plugins.stubs import Stub, advice
 from translator.request import Request, unknown_name

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nnlib.graph import ops
 from nnlib.graph.core import Graph, Tensor
 from nnlib.graph.ops.spatial import GlobalPool, Spatial
-from nnlib.training.terms import for_each_output
+from nnlib.training.criteria import for_each_output
 from translator.model.core import Model
 
 _LINEAR = ops.BatchNorm | ops.Conv | ops.ConvTranspose | ops.Dense | ops.Dot | ops.Scale | ops.Shift

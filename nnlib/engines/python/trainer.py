@@ -12,11 +12,11 @@ import numpy as np
 from nnlib.common.arrays import Array
 from nnlib.engines.python.device import Device
 from nnlib.training import update
+from nnlib.training.criteria import Term, judge
 from nnlib.training.data import Dataset
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
 from nnlib.training.state import State
-from nnlib.training.terms import Term, judge
 
 Backward = Callable[..., dict[str, Array]]
 

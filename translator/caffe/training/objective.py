@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
 from typing import TypeVar
 
-from nnlib.training import terms
+from nnlib.training import criteria
 from nnlib.training.choices import Criterion, Loss, Metric
 from nnlib.training.setup import Training
 from translator.caffe import loss_outputs
@@ -46,8 +46,8 @@ def read(model: Model, test: Wiring, train: Wiring, graphs: Graphs) -> Objective
     if list(both[0].inputs) != list(both[1].inputs):
         raise TranslationError(f"in TEST they read {list(both[0].inputs)}, and in TRAIN {list(both[1].inputs)}")
     objective = heads.objective(both[0], both[1], outputs, setup)
-    for measure in [*own, *validation, *(setup.metrics or terms.usual_metrics(setup.losses, objective.heads))]:
-        terms.wired([measure], objective.heads, "loss")  # as `fit` will, so that it can
+    for measure in [*own, *validation, *(setup.metrics or criteria.usual_metrics(setup.losses, objective.heads))]:
+        criteria.wired([measure], objective.heads, "loss")  # as `fit` will, so that it can
     return objective
 
 

@@ -12,7 +12,7 @@ from nnlib.graph.core import Op, Tensor
 from nnlib.graph.shape_rules import axis_of
 from translator.common.errors import TranslationError
 from translator.keras.config.origins import Origin, name_of, origin_of
-from translator.keras.lowering.definitions import namesake_warning, settings_of, stub_for
+from translator.keras.lowering.function_plugins import namesake_warning, settings_of, stub_for
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import TABLE, Build, Call, identity, lowers, single
 from translator.plugins import Plugin, tracing

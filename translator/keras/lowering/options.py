@@ -9,7 +9,7 @@ from translator.common.floats import as_typed
 from translator.keras.config.network import Slot
 from translator.keras.config.nodes import array_of
 from translator.keras.files.era import Era
-from translator.keras.lowering.definitions import Definitions
+from translator.keras.lowering.function_plugins import Definitions
 from translator.plugins.stubs import Stub
 
 _HARMLESS = {

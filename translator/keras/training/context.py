@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from translator.keras.files.era import Era
-from translator.keras.lowering.definitions import Definitions
-from translator.keras.training.traced import Heads
+from translator.keras.lowering.function_plugins import Definitions
+from translator.keras.training.extra_heads import Heads
 
 
 @dataclass

@@ -9,7 +9,7 @@ from translator.common.errors import TranslationError
 from translator.keras.config.nodes import plain
 from translator.keras.config.origins import Origin, module_origin, name_of, origin_of
 from translator.keras.files.era import Era
-from translator.keras.lowering.definitions import namesake_warning, settings_of
+from translator.keras.lowering.function_plugins import namesake_warning, settings_of
 from translator.keras.lowering.options import Options
 
 _WRAPPERS = ("LossFunctionWrapper", "MeanMetricWrapper")

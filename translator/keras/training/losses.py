@@ -7,13 +7,13 @@ from typing import Any
 from nnlib.common.shapes import Shape
 from nnlib.storage.manifest import Head
 from nnlib.training.choices import Loss
+from nnlib.training.criteria import wired
 from nnlib.training.data import target_shape
-from nnlib.training.terms import wired
 from translator.common.errors import TranslationError
 from translator.keras.config.nodes import plain
 from translator.keras.config.origins import Origin, name_of, origin_of
 from translator.keras.files.era import Era
-from translator.keras.lowering.definitions import stub_for
+from translator.keras.lowering.function_plugins import stub_for
 from translator.keras.lowering.options import Options
 from translator.keras.training.context import TrainingContext
 from translator.keras.training.entries import (
@@ -25,8 +25,8 @@ from translator.keras.training.entries import (
     options_of,
     unwrapped,
 )
+from translator.keras.training.extra_heads import target_shape_of
 from translator.keras.training.logits import Route
-from translator.keras.training.traced import target_shape_of
 from translator.plugins.stubs import hint
 
 _KINDS = {

@@ -13,7 +13,7 @@ from translator.common.errors import TranslationError
 from translator.keras.config.nodes import plain
 from translator.keras.config.origins import name_of, without_package
 from translator.keras.files.era import Era
-from translator.keras.lowering.definitions import settings_of, stub_for
+from translator.keras.lowering.function_plugins import settings_of, stub_for
 from translator.keras.training import DAMAGE, PluginError
 from translator.keras.training.context import TrainingContext
 from translator.keras.training.entries import config_of, is_wrapper, namesake_warnings, options_of, unwrapped

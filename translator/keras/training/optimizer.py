@@ -8,7 +8,7 @@ from nnlib.training.optimizers import RULES
 from translator.common.errors import TranslationError
 from translator.keras.config.origins import name_of
 from translator.keras.files.era import Era
-from translator.keras.lowering.definitions import namesake_warning
+from translator.keras.lowering.function_plugins import namesake_warning
 from translator.keras.lowering.options import Options
 from translator.keras.training import noting
 from translator.keras.training.entries import blaming_custom_code, namesake_warnings, not_implemented, options_of

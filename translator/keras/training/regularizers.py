@@ -11,7 +11,7 @@ from translator.common.errors import TranslationError
 from translator.keras.config.network import KerasLayer
 from translator.keras.config.origins import Origin, origin_of
 from translator.keras.layers.normalization import stores_deviation
-from translator.keras.lowering.definitions import stub_for
+from translator.keras.lowering.function_plugins import stub_for
 from translator.keras.training import noting
 from translator.keras.training.context import TrainingContext
 from translator.keras.training.entries import (
