@@ -20,10 +20,10 @@ from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.training import data
 from nnlib.training.checkpoints import Checkpoint
 from nnlib.training.choices import Optimizer, Schedule
-from nnlib.training.logger import Report
+from nnlib.training.logger import ProgressLogger
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
-from nnlib.training.setup import Losses, check_count, overridden
+from nnlib.training.setup import Losses, apply_overrides, check_count
 from nnlib.training.state import State
 
 StrPath = str | os.PathLike[str]
@@ -62,7 +62,7 @@ class Net:
             "files": self._files,
             "engine": self._engine_choice,
             "params": (dict(self._params.snapshot()), self._params.as_stored),
-            "trained": (identity, trained.moved(np)),
+            "trained": (identity, trained.to_device(np)),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -169,7 +169,7 @@ class Net:
         written = [Path(path) for path in (checkpoint, history_file) if path]
         folder.check_spare(self._files.home, written)
         samples, validation = data.with_validation(plan, x, y, validation_data, validation_split)
-        report = Report(verbose, Path(history_file) if history_file else None)
+        report = ProgressLogger(verbose, Path(history_file) if history_file else None)
         kept = Checkpoint(Path(checkpoint), self._files.script or b"", self._params.as_stored) if checkpoint else None
         settings = epochs, bool(shuffle), int(seed), report, kept, checkpoint_every
         run = Run(plan, samples, validation, self._first_state(plan), *settings)
@@ -189,7 +189,7 @@ class Net:
             self._engine.train(run)
             is_finished = True
         finally:
-            run.report.close()
+            run.logger.close()
             self._trained = (run.plan.optimizer, run.plan.frozen), replace(run.state, params={})
             self._params.assign(run.state.params, as_stored=False)
             if checkpoint and not is_finished:
@@ -219,7 +219,7 @@ class Net:
     def _plan(self, freeze: Sequence[str] = (), unfreeze: Sequence[str] = (), **changes: Any) -> Plan:
         if not self._manifest.fitting:
             raise ValueError(f"this model has no training mode: {self._manifest.cannot_train}")
-        setup = overridden(self._engine.setup(), list(self.outputs), **changes)
+        setup = apply_overrides(self._engine.setup(), list(self.outputs), **changes)
         return Plan(setup, self._manifest, self._params, freeze, unfreeze)
 
     def load_weights(self, path: StrPath, *, skip: Sequence[str] = ()) -> None:
@@ -227,7 +227,7 @@ class Net:
 
         The layers in `skip` keep their values. Every other parameter must be there, in its shape, or none changes.
         """
-        stored = weight_loading.read(Path(path), self._manifest, self._params, skip)
+        stored = weight_loading.read_params(Path(path), self._manifest, self._params, skip)
         self._params.assign(stored, as_stored=self._params.as_stored or not skip)
         self._trained = None, State({})
 

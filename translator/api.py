@@ -11,7 +11,7 @@ from typing import Literal, Protocol
 
 from nnlib.common.errors import check_choice
 from nnlib.storage import folder
-from nnlib.training.setup import refusal
+from nnlib.training.setup import explain_unsupported
 from translator.common.errors import TranslationError, about
 from translator.emit.folder import describe, fill, write_text
 from translator.explain import explanation
@@ -191,5 +191,5 @@ def _read(request: Request, framework: str) -> Model:
         from translator.keras.reader import read
     model = read(request)
     unsupported = model.objective.setup.unsupported if model.objective else {}
-    model.warnings += [f"Training will be refused. {refusal(*entry)}" for entry in unsupported.items()]
+    model.warnings += [f"Training will be refused. {explain_unsupported(*entry)}" for entry in unsupported.items()]
     return model

@@ -18,7 +18,7 @@ from nnlib.storage.folder import CHECKPOINT, HISTORY
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
 from nnlib.training.choices import Choice, Loss, Optimizer, Schedule
-from nnlib.training.logger import describe
+from nnlib.training.logger import format_metrics
 
 _COUNT = click.IntRange(min=1)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -190,4 +190,4 @@ def evaluate(script: Path, /, files: tuple[Path, ...], **options: Any) -> None:
     """Print the loss and any accuracy, on files as for train."""
     with reporting_errors():
         net = _opened(script, options)
-        click.echo(describe(net.evaluate(*_samples(script, files), **options)))
+        click.echo(format_metrics(net.evaluate(*_samples(script, files), **options)))

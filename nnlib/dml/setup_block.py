@@ -2,11 +2,10 @@
 
 The rest of any train.dml that was ever written relies on this block for the variables `targets`, `averaging`, `slots`,
 `learning_rate`, `measure_count` and `splits_batches`, and the functions `judge`, `validate`, `describe`,
-`weight_penalty` and `update`.
+`weight_penalty` and `update`. A folder stores a digest of the block, so its text must stay the same to the byte.
 """
 
 import hashlib
-import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -18,13 +17,15 @@ from nnlib.common.shapes import Shape
 from nnlib.dml import library
 from nnlib.dml.spelling import call_pieces, column, measure_arguments, scalar, wrapped
 from nnlib.storage.dml_files import argument
+from nnlib.storage.manifest import Head
 from nnlib.training.choices import Choice, keywords
-from nnlib.training.criteria import Operand, Term
+from nnlib.training.criteria import BoundCriterion, Operand
 from nnlib.training.data import target_shape
 from nnlib.training.optimizers import RULES
-from nnlib.training.plan import Plan, Treatment
+from nnlib.training.plan import ParamSettings, Plan
 
-START, END = "# ---- The training set-up ----", "# ---- End of the training set-up ----"
+START = "# ---- The training set-up ----"
+END = "# ---- End of the training set-up ----"
 _WIDTH = 118
 
 
@@ -32,45 +33,67 @@ def digest(block: str) -> str:
     return hashlib.sha256(block.encode()).hexdigest()[:16]
 
 
-def given_targets(plan: Plan) -> dict[str, Term]:
-    """Return the targets that the block reads as Y, Y2 and so on, each with the first term that takes it."""
-    terms = [term for term in plan.losses + plan.validation_losses + plan.metrics if term.given]
-    first = {term.operands[-1].name: term for term in reversed(terms)}
-    return {name: first[name] for name in plan.targets if name in first}
+def external_targets(plan: Plan) -> dict[str, BoundCriterion]:
+    """Return the targets that the block reads as Y, Y2 and so on, each with the first criterion that takes it."""
+    first_users: dict[str, BoundCriterion] = {}
+    for bound in plan.losses + plan.validation_losses + plan.metrics:
+        if bound.external_target:
+            first_users.setdefault(bound.external_target.name, bound)
+    return {name: first_users[name] for name in plan.targets if name in first_users}
 
 
-def text(plan: Plan, refusal: str | None = None) -> str:
-    """With a `refusal`, the script stops, and its reason is a comment."""
+def render(plan: Plan, refusal: str | None = None) -> str:
+    """Return the block's text. With a `refusal`, it starts with that as a comment, and stops the script."""
     lines = [START]
     if refusal:
         lines += wrapped([*f"# {printable(refusal)}".split()], _WIDTH - 2)
         lines[2:] = [f"# {line.strip()}" for line in lines[2:]]
         lines += ['stop("The training set-up in this script is incomplete: see the comment above this line")', ""]
-    block = _Block(plan)
-    parts = [block.variables(), block.judge(True), block.judge(False), block.describe(), *block.updating()]
+    writer = _SetupWriter(plan)
+    parts = [
+        writer.write_variables(),
+        writer.write_loss_function(training=True),
+        writer.write_loss_function(training=False),
+        _write_describe(plan),
+        _write_param_table(plan),
+        _write_weight_penalty(plan),
+        _write_update(plan),
+    ]
     return "\n".join([*lines, "\n\n".join("\n".join(part) for part in parts), END])
 
 
-def _call(target: str, function: str, arguments: Mapping[str, Any]) -> list[str]:
-    """Strings are code."""
+def _write_call(target: str, function: str, arguments: Mapping[str, Any]) -> list[str]:
+    """Write a call of a library function. The `arguments` are DML code, and those that it lacks are left out."""
     items = [f"{name}={arguments[name]}" for name in library.functions()[function].parameters]
     return wrapped([f"{target} =", *call_pieces(function, items)], _WIDTH)
 
 
-def _options(choice: Choice) -> dict[str, Any]:
+def _options_with_defaults(choice: Choice) -> dict[str, Any]:
     return {name: choice.get(name) for name in keywords(choice.function)}
 
 
-def _spelled(options: Mapping[str, Any]) -> dict[str, str]:
+def _spell_options(options: Mapping[str, Any]) -> dict[str, str]:
     return {name: column(value) if isinstance(value, tuple) else scalar(value) for name, value in options.items()}
 
 
-def _arguments(term: Term, operands: Mapping[str, str], shape: Shape, backward: bool) -> dict[str, str]:
-    options = _options(term.measure) | term.options(backward)
-    return _spelled(measure_arguments({}, options, shape)) | measure_arguments(operands, {}, ())
+def _spell_arguments(
+    bound: BoundCriterion, operands: Mapping[str, str], shape: Shape, backward: bool
+) -> dict[str, str]:
+    options = _options_with_defaults(bound.criterion) | bound.options(backward)
+    return _spell_options(measure_arguments({}, options, shape)) | measure_arguments(operands, {}, ())
 
 
-def _function(comment: str, name: str, parameters: Sequence[str], results: Sequence[str], body: list[str]) -> list[str]:
+def _write_activation(target: str, head: Head, direction: str, arguments: Mapping[str, str]) -> list[str]:
+    """Write the "forward" or "backward" call of a head's softmax or sigmoid."""
+    along_axis = _spell_options(measure_arguments({}, {"axis": head.axis}, head.shape))
+    return _write_call(target, f"{head.activation}_{direction}", {**arguments, **along_axis})
+
+
+def _write_function(
+    comment: str, name: str, parameters: Sequence[str], results: Sequence[str], body: list[str]
+) -> list[str]:
+    """Write a function's definition. A parameter or result without a type is a matrix."""
+
     def typed(names: Sequence[str]) -> list[str]:
         return [name if " " in name else f"Matrix[Double] {name}" for name in names]
 
@@ -79,167 +102,202 @@ def _function(comment: str, name: str, parameters: Sequence[str], results: Seque
     return [f"# {comment}", first, *(f"  {line}" for line in others + body), "}"]
 
 
-class _Block:
+class _SetupWriter:
+    """Writes the parts that name the heads, H, H2 and so on, and the targets, which lie side by side in T."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._heads = {name: argument("H", i) for i, name in enumerate(plan.fitting.heads)}
-        self._targets = given_targets(plan)
-        self._widths = {
-            name: math.prod(filter(None, target_shape(term)[0][1:])) for name, term in self._targets.items()
-        }
-        self._starts = dict(zip(self._widths, itertools.accumulate(self._widths.values(), initial=0), strict=False))
+        self._targets = external_targets(plan)
+        self._columns: dict[str, range] = {}
+        start = 0
+        for name, bound in self._targets.items():
+            shape, _ = target_shape(bound)
+            width = math.prod(filter(None, shape[1:]))
+            self._columns[name] = range(start, start + width)
+            start += width
 
-    def variables(self) -> list[str]:
-        plan, lines = self._plan, []
-        names = [argument("Y", i) for i in range(len(self._targets))]
-        for y, (name, term) in zip(names, self._targets.items(), strict=True):
-            width, classes = self._widths[name], target_shape(term)[1]
-            lines += [f"{y} = read(${y}, format=format, fill=FALSE)  # the target {printable(name)}"]
-            lines += [f"if (nrow({y}) != nrow(X) | ncol({y}) != {width})"]
-            lines += [f'  stop("{y} must be " + nrow(X) + " by {width}, but is " + nrow({y}) + " by " + ncol({y}))']
-            if classes:
-                ignored = term.measure.get("ignore_label")
-                lines += [f"kept = checked_labels({y}, {classes}, {'NaN' if ignored is None else ignored})"]
-        joined = (
-            f"cbind({', '.join(names)})" if len(names) > 1 else next(iter(names), "matrix(0, rows=nrow(X), cols=1)")
-        )
+    def write_variables(self) -> list[str]:
+        plan = self._plan
+        lines = []
+        variables = [argument("Y", i) for i in range(len(self._targets))]
+        for variable, name in zip(variables, self._targets, strict=True):
+            lines += self._write_target(variable, name)
+        if len(variables) > 1:
+            targets = f"cbind({', '.join(variables)})"
+        else:
+            targets = variables[0] if variables else "matrix(0, rows=nrow(X), cols=1)"
         optimizer = plan.setup.optimizer
         lines += [
-            f"targets = {joined}",
-            f"measure_count = {1 + len(plan.reported(True))}",
+            f"targets = {targets}",
+            f"measure_count = {1 + len(plan.reported_criteria(training=True))}",
             f"learning_rate = ifdef($learning_rate, {float(optimizer.get('learning_rate')) if optimizer else 0.0!r})",
             f"slots = {RULES[optimizer.kind].slots if optimizer else 1}  # the rows of the optimizer's state",
             f"splits_batches = {scalar(plan.splits_batches)}  # whether a batch's gradient is the mean of its samples'",
             f"averaging = matrix(1, rows={max(len(plan.fitting.averaged), 1)}, cols=1)  # 0 freezes a batch norm",
         ]
-        layers = enumerate(plan.fitting.averaged, 1)
-        return lines + [f"averaging[{i}, 1] = 0  # {printable(x)}" for i, x in layers if x in plan.frozen_layers]
+        for row, layer in enumerate(plan.fitting.averaged, 1):
+            if layer in plan.frozen_layers:
+                lines.append(f"averaging[{row}, 1] = 0  # {printable(layer)}")
+        return lines
 
-    def _activation(self, operand: Operand) -> tuple[str, dict[str, str]] | None:
-        if not operand.head or not operand.head.activation:
-            return None
-        along = measure_arguments({}, {"axis": operand.head.axis}, operand.head.shape)
-        return operand.head.activation, _spelled(along)
+    def _write_target(self, y: str, name: str) -> list[str]:
+        """Write the lines that read a target into the variable `y`, and check it."""
+        width = len(self._columns[name])
+        lines = [
+            f"{y} = read(${y}, format=format, fill=FALSE)  # the target {printable(name)}",
+            f"if (nrow({y}) != nrow(X) | ncol({y}) != {width})",
+            f'  stop("{y} must be " + nrow(X) + " by {width}, but is " + nrow({y}) + " by " + ncol({y}))',
+        ]
+        _, classes = target_shape(self._targets[name])
+        if classes:
+            ignored = self._targets[name].criterion.get("ignore_label")
+            lines.append(f"kept = checked_labels({y}, {classes}, {'NaN' if ignored is None else ignored})")
+        return lines
 
-    def _division(self, operand: Operand, axes: Sequence[int]) -> str:
+    def write_loss_function(self, training: bool) -> list[str]:
+        """Write `judge` for training, or `validate`."""
+        plan = self._plan
+        heads = list(self._heads.values())
+        losses = plan.losses if training else plan.validation_losses
+        differentiated = heads if training else []
+        body = [f"d{head} = matrix(0, rows=nrow({head}), cols=ncol({head}))" for head in differentiated]
+        variables = {id(bound): f"value{i}" for i, bound in enumerate(losses + plan.metrics, 1)}
+        for bound in losses + plan.metrics:
+            body += self._write_criterion(bound, variables[id(bound)], training)
+        total = " + ".join(f"{scalar(loss.weight)} * {variables[id(loss)]}".removeprefix("1 * ") for loss in losses)
+        row = [total or "as.matrix(0)", *(variables[id(bound)] for bound in plan.reported_criteria(training))]
+        body += wrapped(["measures =", *(call_pieces("cbind", row) if row[1:] else row)], _WIDTH)
+        name = "judge" if training else "validate"
+        ending = ", and each head's gradient" if training else ", in validation"
+        comment = f"From the heads and the targets T, return the loss and the other measures in one row{ending}."
+        results = ["measures", *(f"d{head}" for head in differentiated)]
+        return _write_function(comment, name, [*heads, "T"], results, body)
+
+    def _write_criterion(self, bound: BoundCriterion, variable: str, backward: bool) -> list[str]:
+        """Write the lines that compute a criterion into `variable` and, with `backward`, add up its gradients."""
+        lines = [f"# {printable(bound.name)}"]
+        operands = {}
+        for name, operand in zip(bound.argument_names, bound.operands, strict=True):
+            if operand.head is None:
+                columns = self._columns[operand.name]
+                operands[name] = f"T[, {columns.start + 1}:{columns.stop}]"
+            elif operand.head.activation:
+                operands[name] = f"{name}_{operand.head.activation}"
+                lines += _write_activation(operands[name], operand.head, "forward", {"X": self._heads[operand.name]})
+            else:
+                operands[name] = self._heads[operand.name]
+        head = bound.operands[0].head
+        assert head
+        arguments = _spell_arguments(bound, operands, head.shape, backward=False)
+        lines += _write_call(variable, f"{bound.criterion.kind}_forward", arguments)
+        if division := self._spell_division(bound.operands[0], bound.mean_axes(backward=False)):
+            lines.append(f"{variable} = {variable}{division}")
+        if backward and bound.weight:
+            lines += self._write_gradients(bound, operands, head.shape)
+        return lines
+
+    def _write_gradients(self, loss: BoundCriterion, operands: Mapping[str, str], shape: Shape) -> list[str]:
+        division = self._spell_division(loss.operands[0], loss.mean_axes(backward=True))
+        arguments = _spell_arguments(loss, operands, shape, backward=True)
+        arguments["dout"] = f"as.matrix({scalar(loss.weight)}{division})"
+        function = f"{loss.criterion.kind}_backward"
+        gradients = ["share", "share2"][: len(library.functions()[function].results)]
+        target = f"[{', '.join(gradients)}]" if len(gradients) > 1 else gradients[0]
+        lines = _write_call(target, function, arguments)
+        for gradient, name, operand in zip(gradients, loss.argument_names, loss.operands, strict=False):
+            if not operand.head:
+                continue
+            if operand.head.activation:
+                lines += _write_activation(gradient, operand.head, "backward", {"dout": gradient, "Y": operands[name]})
+            dhead = f"d{self._heads[operand.name]}"
+            lines.append(f"{dhead} = {dhead} + {gradient}")
+        return lines
+
+    def _spell_division(self, operand: Operand, axes: Sequence[int]) -> str:
         """Spell a division by the sizes of `axes`."""
         assert operand.head
         sizes = [f"nrow({self._heads[operand.name]})", *operand.head.shape[1:]]
         return "".join(f" / {sizes[axis]}" for axis in axes)
 
-    def _term(self, term: Term, value: str, backward: bool) -> list[str]:
-        lines, operands, first = [f"# {printable(term.name)}"], {}, term.operands[0].head
-        assert first
-        for role, operand in zip(term.roles, term.operands, strict=True):
-            if operand.head is None:
-                start = self._starts[operand.name]
-                operands[role] = f"T[, {start + 1}:{start + self._widths[operand.name]}]"
-            elif activation := self._activation(operand):
-                operands[role] = f"{role}_{activation[0]}"
-                lines += _call(
-                    operands[role], f"{activation[0]}_forward", {"X": self._heads[operand.name]} | activation[1]
-                )
-            else:
-                operands[role] = self._heads[operand.name]
-        lines += _call(value, f"{term.measure.kind}_forward", _arguments(term, operands, first.shape, backward=False))
-        if division := self._division(term.operands[0], term.mean_axes(backward=False)):
-            lines += [f"{value} = {value}{division}"]
-        if backward and term.weight:
-            division = self._division(term.operands[0], term.mean_axes(backward=True))
-            arguments = _arguments(term, operands, first.shape, backward=True)
-            arguments["dout"] = f"as.matrix({scalar(term.weight)}{division})"
-            function = f"{term.measure.kind}_backward"
-            shares = ["share", "share2"][: len(library.functions()[function].results)]
-            lines += _call(f"[{', '.join(shares)}]" if shares[1:] else shares[0], function, arguments)
-            for share, role, operand in zip(shares, term.roles, term.operands, strict=False):
-                if activation := self._activation(operand):
-                    lines += _call(
-                        share, f"{activation[0]}_backward", {"dout": share, "Y": operands[role]} | activation[1]
-                    )
-                if operand.head:
-                    lines += [f"d{self._heads[operand.name]} = d{self._heads[operand.name]} + {share}"]
-        return lines
 
-    def judge(self, training: bool) -> list[str]:
-        plan, heads = self._plan, list(self._heads.values())
-        losses = plan.losses if training else plan.validation_losses
-        gradients = [f"d{head}" for head in heads] if training else []
-        body = [f"{d} = matrix(0, rows=nrow({d[1:]}), cols=ncol({d[1:]}))" for d in gradients]
-        values = {id(term): f"value{i}" for i, term in enumerate(losses + plan.metrics, 1)}
-        for term in losses + plan.metrics:
-            body += self._term(term, values[id(term)], training)
-        total = " + ".join(f"{scalar(term.weight)} * {values[id(term)]}".removeprefix("1 * ") for term in losses)
-        row = [total or "as.matrix(0)", *(values[id(term)] for term in plan.reported(training))]
-        body += wrapped(["measures =", *(call_pieces("cbind", row) if row[1:] else row)], _WIDTH)
-        name, more = ("judge", ", and each head's gradient") if training else ("validate", ", in validation")
-        comment = f"From the heads and the targets T, return the loss and the other measures in one row{more}."
-        return _function(comment, name, [*heads, "T"], ["measures", *gradients], body)
+def _write_describe(plan: Plan) -> list[str]:
+    body = ['text = " " + ifelse(training, "", "val_") + "loss=" + as.scalar(measures[1, 1])']
+    for training, condition, prefix in (True, "training", ""), (False, "!training", "val_"):
+        for i, bound in enumerate(plan.reported_criteria(training), 2):
+            label = prefix + re.sub(r"\W", "_", bound.name, flags=re.ASCII)
+            body.append(f'if ({condition}) text = text + " {label}=" + as.scalar(measures[1, {i}])')
+    return _write_function("Name the measures.", "describe", ["measures", "Boolean training"], ["String text"], body)
 
-    def describe(self) -> list[str]:
-        body = ['text = " " + ifelse(training, "", "val_") + "loss=" + as.scalar(measures[1, 1])']
-        for training in True, False:
-            for i, term in enumerate(self._plan.reported(training), 2):
-                label = ("" if training else "val_") + re.sub(r"\W", "_", term.name, flags=re.ASCII)
-                body += [
-                    f'if ({"" if training else "!"}training) text = text + " {label}=" + as.scalar(measures[1, {i}])'
-                ]
-        return _function("Name the measures.", "describe", ["measures", "Boolean training"], ["String text"], body)
 
-    def updating(self) -> list[list[str]]:
-        treatments = self._plan.treatments
-        table = [f'R = matrix(1, rows={len(treatments)}, cols=1) %*% matrix("1 1 0 0", rows=1, cols=4)']
-        for i, (name, treatment) in enumerate(treatments.items(), 1):
-            if treatment != Treatment():
-                row = " ".join(map(scalar, astuple(treatment)))
-                table += [f'R[{i}, ] = matrix("{row}", rows=1, cols=4)  # {printable(name)}']
-        l1, l2 = any(t.l1 for t in treatments.values()), any(t.l2 for t in treatments.values())
-        penalty = ["value = 0.0", *(["R = treatments()"] if l1 or l2 else [])]
-        penalty += ["value = value + sum(per_cell(R[, 3], sizes) * abs(W))"] * l1
-        penalty += ["value = value + sum(per_cell(R[, 4], sizes) * W ^ 2)"] * l2
-        comment = (
-            "For each learned parameter: the factor on its rate (0 freezes it), that on its decay, its L1, its L2."
-        )
-        parameters = ["W", "G", "S", "sizes", "Integer step", "Double learning_rate"]
-        return [
-            _function(comment, "treatments", [], ["R"], table),
-            _function(
-                "Return what the regularisers add to the loss.",
-                "weight_penalty",
-                ["W", "sizes"],
-                ["Double value"],
-                penalty,
-            ),
-            _function(
-                "Take a step, counted from 0, with the gradients G.",
-                "update",
-                parameters,
-                ["next_W", "next_S"],
-                self._update(l1, l2),
-            ),
-        ]
+def _write_param_table(plan: Plan) -> list[str]:
+    """Write `treatments`, which returns each parameter's ParamSettings as a row."""
+    body = [f'R = matrix(1, rows={len(plan.param_settings)}, cols=1) %*% matrix("1 1 0 0", rows=1, cols=4)']
+    for i, (name, settings) in enumerate(plan.param_settings.items(), 1):
+        if settings != ParamSettings():
+            row = " ".join(map(scalar, astuple(settings)))
+            body.append(f'R[{i}, ] = matrix("{row}", rows=1, cols=4)  # {printable(name)}')
+    comment = "For each learned parameter: the factor on its rate (0 freezes it), that on its decay, its L1, its L2."
+    return _write_function(comment, "treatments", [], ["R"], body)
 
-    def _update(self, l1: bool, l2: bool) -> list[str]:
-        setup, optimizer = self._plan.setup, self._plan.setup.optimizer
-        lines = ["R = treatments()", "factor = 1.0"]
-        if optimizer is None:
-            return [*lines, "next_W = W", "next_S = S"]
-        if schedule := optimizer.get("schedule"):
-            lines[1:] = _call("factor", f"{schedule.kind}_schedule", {"step": "step"} | _spelled(_options(schedule)))
-        lines += ["rate = per_cell(R[, 1] * learning_rate * factor, sizes)"]
-        lines += ["G = G + per_cell(R[, 3], sizes) * sign(W)"] * l1 + ["G = G + 2 * per_cell(R[, 4], sizes) * W"] * l2
-        lines += ["G = G * per_cell(R[, 1] != 0, sizes)"]
-        if limit := optimizer.get("clip_norm"):
-            lines += [f"G = clipped_each(G, sizes, {scalar(limit)})"]
-        if limit := optimizer.get("global_clip_norm"):
-            lines += [f"G = G * ({scalar(limit)} / max(sqrt(sum(G ^ 2)), {scalar(limit)}))"]
-        if limit := optimizer.get("clip_value"):
-            lines += [f"G = min(max(G, -{scalar(limit)}), {scalar(limit)})"]
-        if setup.decay:
-            lines += [
-                f"G = G + {scalar(setup.decay)} * per_cell(R[, 2], sizes) * {'sign(W)' if setup.decay_by_sign else 'W'}"
-            ]
-        arguments = {"G": "G", "S": "S", "rate": "rate", "step": "step + 1"} | _spelled(_options(optimizer))
-        lines += _call("[change, next_S]", f"{optimizer.kind}_update", arguments)
-        if shrinkage := optimizer.get("weight_decay"):
-            lines += [f"change = change + {scalar(shrinkage)} * rate * per_cell(R[, 2], sizes) * W"]
-        return [*lines, "next_W = W - change"]
+
+def _has_l1(plan: Plan) -> bool:
+    return any(settings.l1 for settings in plan.param_settings.values())
+
+
+def _has_l2(plan: Plan) -> bool:
+    return any(settings.l2 for settings in plan.param_settings.values())
+
+
+def _write_weight_penalty(plan: Plan) -> list[str]:
+    body = ["value = 0.0"]
+    if _has_l1(plan) or _has_l2(plan):
+        body.append("R = treatments()")
+    if _has_l1(plan):
+        body.append("value = value + sum(per_cell(R[, 3], sizes) * abs(W))")
+    if _has_l2(plan):
+        body.append("value = value + sum(per_cell(R[, 4], sizes) * W ^ 2)")
+    comment = "Return what the regularisers add to the loss."
+    return _write_function(comment, "weight_penalty", ["W", "sizes"], ["Double value"], body)
+
+
+def _write_update(plan: Plan) -> list[str]:
+    body = ["R = treatments()"]
+    if plan.setup.optimizer:
+        body += _write_optimizer_step(plan)
+    else:
+        body += ["factor = 1.0", "next_W = W", "next_S = S"]
+    comment = "Take a step, counted from 0, with the gradients G."
+    parameters = ["W", "G", "S", "sizes", "Integer step", "Double learning_rate"]
+    return _write_function(comment, "update", parameters, ["next_W", "next_S"], body)
+
+
+def _write_optimizer_step(plan: Plan) -> list[str]:
+    """Write what `nnlib.training.update.apply_gradients` does in Python."""
+    optimizer = plan.optimizer
+    if schedule := optimizer.get("schedule"):
+        arguments = {"step": "step"} | _spell_options(_options_with_defaults(schedule))
+        lines = _write_call("factor", f"{schedule.kind}_schedule", arguments)
+    else:
+        lines = ["factor = 1.0"]
+    lines.append("rate = per_cell(R[, 1] * learning_rate * factor, sizes)")
+    if _has_l1(plan):
+        lines.append("G = G + per_cell(R[, 3], sizes) * sign(W)")
+    if _has_l2(plan):
+        lines.append("G = G + 2 * per_cell(R[, 4], sizes) * W")
+    lines.append("G = G * per_cell(R[, 1] != 0, sizes)")
+    if limit := optimizer.get("clip_norm"):
+        lines.append(f"G = clipped_each(G, sizes, {scalar(limit)})")
+    if limit := optimizer.get("global_clip_norm"):
+        lines.append(f"G = G * ({scalar(limit)} / max(sqrt(sum(G ^ 2)), {scalar(limit)}))")
+    if limit := optimizer.get("clip_value"):
+        lines.append(f"G = min(max(G, -{scalar(limit)}), {scalar(limit)})")
+    if plan.setup.decay:
+        decayed = "sign(W)" if plan.setup.decay_by_sign else "W"
+        lines.append(f"G = G + {scalar(plan.setup.decay)} * per_cell(R[, 2], sizes) * {decayed}")
+    arguments = {"G": "G", "S": "S", "rate": "rate", "step": "step + 1"}
+    arguments |= _spell_options(_options_with_defaults(optimizer))
+    lines += _write_call("[change, next_S]", f"{optimizer.kind}_update", arguments)
+    if decoupled_decay := optimizer.get("weight_decay"):
+        lines.append(f"change = change + {scalar(decoupled_decay)} * rate * per_cell(R[, 2], sizes) * W")
+    return [*lines, "next_W = W - change"]

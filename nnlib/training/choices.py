@@ -1,4 +1,7 @@
-"""A loss, an optimizer or a schedule: a kind, which names a function, and that function's keyword options."""
+"""The public classes that choose a loss, a metric, an optimizer or a schedule.
+
+Each holds a kind, which names a function, and that function's keyword options.
+"""
 
 import inspect
 import math
@@ -12,46 +15,56 @@ from nnlib.training.optimizers import RULES
 from nnlib.training.schedules import SCHEDULES
 
 _POSITIVE = ("every", "steps", "top_k", "delta", "clip_norm", "global_clip_norm", "clip_value")
-_SHARES = ("rho", "momentum", "smoothing")
+_FRACTIONS = ("rho", "momentum", "smoothing")
 _SIGNED = ("axis", "ignore_label", "threshold", "weight", "gamma", "linear", "power", "middle", "each of mean_axes")
-_WHOLE = ("axis", "ignore_label", "top_k", "each of mean_axes")
+_INTEGERS = ("axis", "ignore_label", "top_k", "each of mean_axes")
 _REDUCTIONS = (*REDUCTIONS, "none")
 
 
 def keywords(function: Callable[..., Any]) -> dict[str, Any]:
     """Return the keyword-only parameters with their defaults."""
-    return {n: p.default for n, p in inspect.signature(function).parameters.items() if p.kind is p.KEYWORD_ONLY}
+    parameters = inspect.signature(function).parameters.values()
+    return {parameter.name: parameter.default for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY}
 
 
-def _checked(name: str, value: Any, default: Any) -> Any:
-    """Return `value` as plain data, which both Python and DML can spell."""
+def _validate_option(name: str, value: Any, default: Any) -> Any:
+    """Check an option's value, and return it as plain data, which both Python and DML can spell."""
+
+    def require(is_valid: bool, expected: str) -> None:
+        if not is_valid:
+            raise ValueError(f"{name} is {value!r}, but must be {expected}")
+
     if name in ("starts", "factors", "mean_axes"):
-        return tuple(_checked(f"each of {name}", n, 0) for n in (value if isinstance(value, Sequence) else [value]))
+        items = value if isinstance(value, Sequence) else [value]
+        return tuple(_validate_option(f"each of {name}", item, 0) for item in items)
     if name == "reduction":
-        valid, wanted = value in _REDUCTIONS, f"one of {list(_REDUCTIONS)}"
-    elif isinstance(default, bool):
-        valid, wanted = isinstance(value, bool), "True or False"
-    elif not isinstance(value, numbers.Real) or isinstance(value, bool) or not math.isfinite(value):
-        valid, wanted = False, "a finite number"
-    else:
-        value = int(value) if isinstance(value, numbers.Integral) else float(value)
-        valid, wanted = value >= 0 or name in _SIGNED, "at least 0"
-        if name in _POSITIVE:
-            valid, wanted = value > 0, "above 0"
-        elif name.startswith("beta_"):
-            valid, wanted = 0 <= value < 1, "at least 0 and below 1"
-        elif name in _SHARES:
-            valid, wanted = 0 <= value <= 1, "between 0 and 1"
-        if name in _WHOLE and not isinstance(value, int):
-            valid, wanted = False, "a whole number"
-    if not valid:
-        raise ValueError(f"{name} is {value!r}, but must be {wanted}")
+        require(value in _REDUCTIONS, f"one of {list(_REDUCTIONS)}")
+        return value
+    if isinstance(default, bool):
+        require(isinstance(value, bool), "True or False")
+        return value
+
+    require(isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value), "a finite number")
+    value = int(value) if isinstance(value, numbers.Integral) else float(value)
+    if name in _INTEGERS:
+        require(isinstance(value, int), "a whole number")
+    if name in _POSITIVE:
+        require(value > 0, "above 0")
+    elif name.startswith("beta_"):
+        require(0 <= value < 1, "at least 0 and below 1")
+    elif name in _FRACTIONS:
+        require(0 <= value <= 1, "between 0 and 1")
+    elif name not in _SIGNED:
+        require(value >= 0, "at least 0")
     return value
 
 
 class Choice:
+    """A kind with its options, which are checked against the signature of the kind's function."""
+
     _FUNCTIONS: ClassVar[Mapping[str, Callable[..., Any]]]
     _ALIASES: ClassVar[Mapping[str, tuple[str, dict[str, Any]]]] = {}
+    """Other names, each with the kind and the options that it stands for."""
     _COMMON: ClassVar[Mapping[str, Any]] = {}
     """The options of every kind, with their defaults."""
     _UNCHECKED: ClassVar[tuple[str, ...]] = ()
@@ -65,12 +78,13 @@ class Choice:
         self.options = {name: value for name, value in (implied | options).items() if value is not None}
         for name, value in self.options.items():
             if name in defaults:
-                self.options[name] = _checked(name, value, defaults[name])
+                self.options[name] = _validate_option(name, value, defaults[name])
             elif name not in self._UNCHECKED:
                 raise ValueError(
                     f"the {what} {kind!r} has no option {name!r}; it takes {[*defaults, *self._UNCHECKED]}"
                 )
-        if missing := [n for n, d in defaults.items() if d is inspect.Parameter.empty and n not in self.options]:
+        required = [name for name, default in defaults.items() if default is inspect.Parameter.empty]
+        if missing := [name for name in required if name not in self.options]:
             raise ValueError(f"the {what} {kind!r} needs the options {missing}")
 
     @classmethod
@@ -87,11 +101,15 @@ class Choice:
 
     @property
     def own_options(self) -> dict[str, Any]:
-        """Those that the kind's function takes."""
-        return {name: value for name, value in self.options.items() if name in keywords(self.function)}
+        """The options that are set and that the kind's function takes."""
+        accepted = keywords(self.function)
+        return {name: value for name, value in self.options.items() if name in accepted}
 
     def get(self, name: str) -> Any:
-        return self.options.get(name, {**keywords(self.function), **self._COMMON}.get(name))
+        """Return an option's value or its default, or None if this kind has no such option."""
+        if name in self.options:
+            return self.options[name]
+        return {**keywords(self.function), **self._COMMON}.get(name)
 
     def changed(self, **options: Any) -> Self:
         return type(self)(self.kind, **self.options | options)
@@ -139,13 +157,14 @@ class Optimizer(Choice):
     def rate_at(self, step: int) -> float:
         schedule = self.options.get("schedule")
         try:
-            return self.options["learning_rate"] * (schedule.function(step, **schedule.options) if schedule else 1)
+            factor = schedule.function(step, **schedule.options) if schedule else 1
+            return self.options["learning_rate"] * factor
         except ArithmeticError:  # the run then stops like any that diverges
             return math.inf
 
 
 class Criterion(Choice):
-    """A number computed from the tensor `of`, or two of them, and from `target`."""
+    """A loss or metric: a number computed from the tensor `of`, or a pair of them, and from `target`."""
 
     _UNCHECKED = ("of", "target", "name")
 

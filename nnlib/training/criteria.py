@@ -1,4 +1,4 @@
-"""A loss or metric, wired to the tensors that it reads."""
+"""Binds losses and metrics to the tensors that they read, and computes their values and gradients."""
 
 import inspect
 import math
@@ -12,8 +12,8 @@ from nnlib.layers.distributions import softmax, softmax_backward
 from nnlib.storage.manifest import Head
 from nnlib.training.choices import Criterion, Loss, Metric, keywords
 
-# The activation whose logits a measure can take in its place.
-_FUSES = {
+# For each kind of criterion, the activation that it can skip by reading the logits.
+_FUSIBLE_ACTIVATIONS = {
     "categorical_crossentropy": "softmax",
     "sparse_categorical_crossentropy": "softmax",
     "binary_crossentropy": "sigmoid",
@@ -21,7 +21,7 @@ _FUSES = {
     "overall_accuracy": "softmax",
     "categorical_accuracy": "softmax",
 }
-_ACCURACY = {
+_ACCURACY_OF_LOSS = {
     "categorical_crossentropy": "categorical_accuracy",
     "sparse_categorical_crossentropy": "accuracy",
     "binary_crossentropy": "binary_accuracy",
@@ -32,18 +32,21 @@ _ACCURACY = {
 
 @dataclass(frozen=True)
 class Operand:
+    """One argument of a criterion: a head of the network, or a target that the caller gives."""
+
     name: str
     head: Head | None = None
-    """None for a target that the caller gives. Its activation, if any, is still to be applied."""
+    """None for a target. The head's activation, if it has one, is still to be applied."""
 
-    def value(self, heads: Mapping[str, Array], targets: Mapping[str, Array]) -> Array:
+    def forward(self, heads: Mapping[str, Array], targets: Mapping[str, Array]) -> Array:
         if self.head is None:
             return targets[self.name]
         if self.head.activation == "softmax":
             return softmax(heads[self.name], axis=self.head.axis)
         return sigmoid(heads[self.name]) if self.head.activation else heads[self.name]
 
-    def to_head(self, gradient: Array, value: Array) -> Array:
+    def backward(self, gradient: Array, value: Array) -> Array:
+        """Return the head's gradient, from that of the `value` which `forward` gave."""
         assert self.head
         if self.head.activation == "softmax":
             return softmax_backward(gradient, value, axis=self.head.axis)
@@ -51,48 +54,62 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Term:
+class BoundCriterion:
+    """A loss or metric with its operands, and the name that it is reported under."""
+
     name: str
-    measure: Criterion
-    """With `axis` and `from_logits` settled."""
+    criterion: Criterion
+    """Its `axis` and `from_logits` are resolved."""
     operands: tuple[Operand, ...]
 
     @property
-    def roles(self) -> list[str]:
-        return _roles(self.measure)
+    def argument_names(self) -> list[str]:
+        return _argument_names(self.criterion)
 
     @property
     def weight(self) -> float:
-        return self.measure.get("weight") or 0
+        return self.criterion.get("weight") or 0
 
     @property
-    def given(self) -> Operand | None:
+    def external_target(self) -> Operand | None:
+        """The target that the caller gives, if the criterion takes one."""
         return None if self.operands[-1].head else self.operands[-1]
 
     def options(self, backward: bool) -> dict[str, Any]:
-        """Return the options that are set, for the measure's function or for its backward one."""
-        options = self.measure.own_options
+        """Return the options that are set, for the criterion's function or for its backward one."""
+        options = self.criterion.own_options
         if options.get("reduction") == "none":
             options["reduction"] = "sum" if backward else "full"
         return options
 
     def mean_axes(self, backward: bool) -> tuple[int, ...]:
-        """Return the axes by whose sizes that function's result is still to be divided."""
-        reduction = self.options(backward).get("reduction", self.measure.get("reduction"))
-        return () if reduction in ("mean", "full") else self.measure.get("mean_axes") or ()
+        """Return the axes by whose sizes the function's result is still to be divided."""
+        reduction = self.options(backward).get("reduction", self.criterion.get("reduction"))
+        if reduction in ("mean", "full"):
+            return ()
+        return self.criterion.get("mean_axes") or ()
 
 
-def _roles(measure: Criterion) -> list[str]:
-    return [name for name in inspect.signature(measure.function).parameters if name not in keywords(measure.function)]
+def _argument_names(criterion: Criterion) -> list[str]:
+    options = keywords(criterion.function)
+    return [name for name in inspect.signature(criterion.function).parameters if name not in options]
 
 
-def for_each_output(measures: Sequence[Criterion], outputs: Sequence[str]) -> list[Any]:
-    return [m.changed(of=name) for m in measures for name in ([m.get("of")] if m.get("of") else outputs)]
+def expand_over_outputs(criteria: Sequence[Criterion], outputs: Sequence[str]) -> list[Any]:
+    """Replace each criterion that has no `of` by one for each output."""
+    expanded: list[Criterion] = []
+    for criterion in criteria:
+        names = [criterion.get("of")] if criterion.get("of") else outputs
+        expanded += [criterion.changed(of=name) for name in names]
+    return expanded
 
 
-def usual_metrics(losses: Sequence[Loss], heads: Mapping[str, Head]) -> list[Metric]:
+def default_metrics(losses: Sequence[Loss], heads: Mapping[str, Head]) -> list[Metric]:
+    """Return the accuracy that goes with each classification loss."""
     metrics = []
-    for loss in (loss for loss in losses if loss.kind in _ACCURACY):
+    for loss in losses:
+        if loss.kind not in _ACCURACY_OF_LOSS:
+            continue
         options = {name: loss.get(name) for name in ("of", "target")}
         if loss.kind == "binary_crossentropy":
             options["threshold"] = 0 if loss.get("from_logits") and not loss.get("before_activation") else None
@@ -102,76 +119,86 @@ def usual_metrics(losses: Sequence[Loss], heads: Mapping[str, Head]) -> list[Met
             options["axis"] = 1
         else:  # its classes lie along several axes
             continue
-        metrics.append(Metric(_ACCURACY[loss.kind], **options))
+        metrics.append(Metric(_ACCURACY_OF_LOSS[loss.kind], **options))
     return metrics
 
 
-def wired(measures: Sequence[Criterion], heads: Mapping[str, Head], suffix: str) -> list[Term]:
-    terms: dict[str, Term] = {}
-    for measure in measures:
-        judged = [measure.get("of")] if isinstance(measure.get("of"), str) else list(measure.get("of"))
-        if unknown := [name for name in judged if name not in heads]:
+def bind_criteria(criteria: Sequence[Criterion], heads: Mapping[str, Head], suffix: str) -> list[BoundCriterion]:
+    """Find each criterion's operands, check that they fit, and give it a unique name, by default ending in `suffix`."""
+    bound: dict[str, BoundCriterion] = {}
+    for criterion in criteria:
+        of = criterion.get("of")
+        head_names = [of] if isinstance(of, str) else list(of)
+        if unknown := [name for name in head_names if name not in heads]:
             raise ValueError(f"a {suffix} is of {unknown[0]!r}, but the tensors that one can judge are {list(heads)}")
-        operands = [Operand(name, heads[name]) for name in judged]
-        measure, operands[0] = _settled(measure, operands[0])
-        if len(_roles(measure)) > 1:
-            target = measure.get("target")
-            operands.append(Operand(target, heads.get(target)) if target else Operand(judged[0]))
-        if len(operands) != len(_roles(measure)):
-            raise ValueError(f"{measure.kind} takes {_roles(measure)}, but `of` names {judged}")
-        name = measure.get("name") or (suffix if len(measures) == 1 else f"{judged[0]}_{suffix}")
-        while name in terms:
+        operands = [Operand(name, heads[name]) for name in head_names]
+        criterion, operands[0] = _resolve_options(criterion, operands[0])
+        arguments = _argument_names(criterion)
+        if len(arguments) > 1:
+            target = criterion.get("target")
+            operands.append(Operand(target, heads.get(target)) if target else Operand(head_names[0]))
+        if len(operands) != len(arguments):
+            raise ValueError(f"{criterion.kind} takes {arguments}, but `of` names {head_names}")
+        default_name = suffix if len(criteria) == 1 else f"{head_names[0]}_{suffix}"
+        name = criterion.get("name") or default_name
+        while name in bound:
             name += "_"
-        terms[name] = Term(name, measure, tuple(operands))
-    return list(terms.values())
+        bound[name] = BoundCriterion(name, criterion, tuple(operands))
+    return list(bound.values())
 
 
-def _settled(measure: Criterion, operand: Operand) -> tuple[Criterion, Operand]:
-    """Follow the output's softmax or sigmoid, and take its logits, wherever the options leave that open."""
+def _resolve_options(criterion: Criterion, operand: Operand) -> tuple[Criterion, Operand]:
+    """Take the axis of the head's softmax, and read its logits, wherever the options leave that open."""
     head = operand.head
     assert head
     rank = len(head.shape)
-    if "axis" in keywords(measure.function):
-        measure = measure.changed(axis=measure.options.get("axis", head.axis))
-        if not -rank < measure.get("axis") < rank or measure.get("axis") == 0:
-            raise ValueError(f"axis is {measure.get('axis')}, but {operand.name!r} has {rank - 1} after the batch")
-    if not all(-rank <= axis < rank for axis in measure.get("mean_axes") or ()):
-        raise ValueError(f"mean_axes is {list(measure.get('mean_axes'))}, but {operand.name!r} has {rank} axes")
-    if measure.get("before_activation"):
-        return measure, replace(operand, head=replace(head, activation=None))
-    along_it = head.activation != "softmax" or (measure.get("axis") or 0) % rank == head.axis % rank
-    if head.activation and _FUSES.get(measure.kind) == head.activation and along_it:
-        if isinstance(measure, Metric):
-            return measure, replace(operand, head=replace(head, activation=None))
-        if "from_logits" not in measure.options:
-            return measure.changed(from_logits=True), replace(operand, head=replace(head, activation=None))
-    return measure, operand
+    if "axis" in keywords(criterion.function):
+        criterion = criterion.changed(axis=criterion.options.get("axis", head.axis))
+        axis = criterion.get("axis")
+        if not -rank < axis < rank or axis == 0:
+            raise ValueError(f"axis is {axis}, but {operand.name!r} has {rank - 1} after the batch")
+    mean_axes = list(criterion.get("mean_axes") or ())
+    if not all(-rank <= axis < rank for axis in mean_axes):
+        raise ValueError(f"mean_axes is {mean_axes}, but {operand.name!r} has {rank} axes")
+
+    logits = replace(operand, head=replace(head, activation=None))
+    if criterion.get("before_activation"):
+        return criterion, logits
+    axes_agree = head.activation != "softmax" or (criterion.get("axis") or 0) % rank == head.axis % rank
+    if head.activation and _FUSIBLE_ACTIVATIONS.get(criterion.kind) == head.activation and axes_agree:
+        if isinstance(criterion, Metric):
+            return criterion, logits
+        if "from_logits" not in criterion.options:
+            return criterion.changed(from_logits=True), logits
+    return criterion, operand
 
 
-def _cells(x: Array, axes: Sequence[int]) -> int:
+def _size_along(x: Array, axes: Sequence[int]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
-def judge(
-    terms: Sequence[Term], heads: Mapping[str, Array], targets: Mapping[str, Array], backward: bool
+def compute_criteria(
+    criteria: Sequence[BoundCriterion], heads: Mapping[str, Array], targets: Mapping[str, Array], backward: bool
 ) -> tuple[dict[str, float], dict[str, Array]]:
-    """Return each term's value and, with `backward`, the gradient of their weighted sum for each head."""
+    """Return each criterion's value and, with `backward`, each head's gradient of the weighted sum of the losses."""
     values = {}
     dheads = {name: namespace(head).zeros_like(head) for name, head in heads.items()} if backward else {}
-    for term in terms:
-        arrays = [operand.value(heads, targets) for operand in term.operands]
+    for bound in criteria:
+        criterion = bound.criterion
+        arrays = [operand.forward(heads, targets) for operand in bound.operands]
         try:
-            value = float(term.measure.function(*arrays, **term.options(backward=False)))
+            value = float(criterion.function(*arrays, **bound.options(backward=False)))
         except ValueError as error:
-            raise ValueError(f"in the {term.measure.kind} of {term.operands[0].name!r}, {error}") from error
-        values[term.name] = value / _cells(arrays[0], term.mean_axes(backward=False))
-        if backward and isinstance(term.measure, Loss):
-            taken = keywords(term.measure.backward)
-            options = {name: option for name, option in term.options(backward=True).items() if name in taken}
-            dout = term.weight / _cells(arrays[0], term.mean_axes(backward=True))
-            result = term.measure.backward(dout, *arrays, **options)
-            gradients = result if isinstance(result, tuple) else [result]
-            for operand, array, gradient in zip(term.operands, arrays, gradients, strict=False):
-                if operand.head:
-                    dheads[operand.name] += operand.to_head(gradient, array)
+            raise ValueError(f"in the {criterion.kind} of {bound.operands[0].name!r}, {error}") from error
+        values[bound.name] = value / _size_along(arrays[0], bound.mean_axes(backward=False))
+        if not (backward and isinstance(criterion, Loss)):
+            continue
+        accepted = keywords(criterion.backward)
+        options = {name: option for name, option in bound.options(backward=True).items() if name in accepted}
+        dout = bound.weight / _size_along(arrays[0], bound.mean_axes(backward=True))
+        result = criterion.backward(dout, *arrays, **options)
+        gradients = result if isinstance(result, tuple) else [result]
+        for operand, array, gradient in zip(bound.operands, arrays, gradients, strict=False):
+            if operand.head:
+                dheads[operand.name] += operand.backward(gradient, array)
     return values, dheads

@@ -12,7 +12,7 @@ from nnlib.common.arrays import Array, moved, namespace, on_host
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.data.validation import checked_inputs, numbers
 from nnlib.layers.loss_terms import class_indices, flat_like
-from nnlib.training.criteria import Term
+from nnlib.training.criteria import BoundCriterion
 from nnlib.training.plan import Plan
 
 _PIECE = 2**22
@@ -93,8 +93,8 @@ def checked(plan: Plan, x: Any, y: Any) -> Dataset:
     for what, array in arrays.items():
         _check_cells(what, array, np.isfinite, "a finite number")
     for term in plan.losses + plan.validation_losses + plan.metrics:
-        if term.given:
-            _check_target(term, term.given.name, targets[term.given.name])
+        if term.external_target:
+            _check_target(term, term.external_target.name, targets[term.external_target.name])
     return Dataset(inputs, targets)
 
 
@@ -131,21 +131,21 @@ def _in_shape(name: str, target: Array, shape: Shape, advice: str) -> Array:
         raise ValueError(f"target {name!r} must have shape {show_shape(shape)}, not {target.shape}{advice}") from None
 
 
-def target_shape(term: Term) -> tuple[Shape, int | None]:
+def target_shape(term: BoundCriterion) -> tuple[Shape, int | None]:
     """Return the shape of a term's target, and for labels the number of classes, if it is known."""
     assert term.operands[0].head
-    shape, axis = term.operands[0].head.shape, term.measure.get("axis")
-    if term.roles[-1] == "target":
+    shape, axis = term.operands[0].head.shape, term.criterion.get("axis")
+    if term.argument_names[-1] == "target":
         return shape, None
-    if term.roles[-1] == "similar":
+    if term.argument_names[-1] == "similar":
         return (None,), 2
     if axis is None:
         return (None,), None if None in shape[1:] else math.prod(filter(None, shape[1:]))
     return (*shape[:axis], *shape[axis % len(shape) + 1 :]), shape[axis]
 
 
-def _check_target(term: Term, name: str, target: Array) -> None:
-    kind, ignored, (shape, classes) = term.measure.kind, term.measure.get("ignore_label"), target_shape(term)
+def _check_target(term: BoundCriterion, name: str, target: Array) -> None:
+    kind, ignored, (shape, classes) = term.criterion.kind, term.criterion.get("ignore_label"), target_shape(term)
     other = next(sibling for sibling in _SIBLINGS if sibling != kind)
     _in_shape(name, target, shape, f". For {_SIBLINGS[kind]}, the loss is {other!r}" if kind in _SIBLINGS else "")
     if term.mean_axes(backward=True) and shape[-1] == 1 and 1 < target.ndim == len(shape) - 1:

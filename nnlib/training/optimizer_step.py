@@ -1,4 +1,4 @@
-"""One parameter's step under any rule of `nnlib.training.optimizers`."""
+"""Updates one parameter under any rule of `nnlib.training.optimizers`. The CPU and GPU have fused kernels for this."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,38 +9,52 @@ from nnlib.training.optimizers import RULES, Slots
 
 
 class Decay(NamedTuple):
-    by_value: float = 0.0
-    by_sign: float = 0.0
-    shrinkage: float = 0.0
-    """The share of the parameter that is taken off apart from the rule. The others join the gradient."""
+    """The weight decay of one step. The kernels take the fields in this order."""
+
+    l2: float = 0.0
+    """The factor with which w joins the gradient."""
+    l1: float = 0.0
+    """The factor with which sign(w) joins the gradient."""
+    decoupled: float = 0.0
+    """The share of w that is subtracted apart from the update rule, as in AdamW."""
 
 
-def decayed(g: Array, w: Array, decay: Decay) -> Array:
-    g = g + decay.by_sign * namespace(w).sign(w) if decay.by_sign else g
-    return g + decay.by_value * w if decay.by_value else g
+def add_weight_decay(g: Array, w: Array, decay: Decay) -> Array:
+    if decay.l1:
+        g = g + decay.l1 * namespace(w).sign(w)
+    if decay.l2:
+        g = g + decay.l2 * w
+    return g
 
 
-def in_one_pass(kind: str, rate: float, step: int, options: Mapping[str, Any]) -> tuple[float, list[float], list[bool]]:
-    """Return for a tuned kernel the step's rate, the options in its order, and which slots the rule moves."""
-    o = {**(RULES[kind].function.__kwdefaults__ or {}), **options}
+def fused_kernel_arguments(
+    kind: str, rate: float, step: int, options: Mapping[str, Any]
+) -> tuple[float, list[float], list[bool]]:
+    """Return the step's learning rate, the options in the kernel's order, and whether the rule updates each slot."""
+    given = {**(RULES[kind].function.__kwdefaults__ or {}), **options}
     match kind:
         case "sgd":
-            return rate, [o["momentum"], o["nesterov"]], [bool(o["momentum"])]
+            return rate, [given["momentum"], given["nesterov"]], [bool(given["momentum"])]
         case "adagrad":
-            return rate, [o["initial_accumulator"], o["epsilon"], o["epsilon_inside"]], [True]
+            return rate, [given["initial_accumulator"], given["epsilon"], given["epsilon_inside"]], [True]
         case "rmsprop":
-            numbers = [o["rho"], 1 - o["rho"], o["momentum"], o["centered"], o["epsilon"], o["epsilon_inside"]]
-            return rate, numbers, [True, o["centered"], bool(o["momentum"])]
+            rho, momentum, centered = given["rho"], given["momentum"], given["centered"]
+            numbers = [rho, 1 - rho, momentum, centered, given["epsilon"], given["epsilon_inside"]]
+            return rate, numbers, [True, centered, bool(momentum)]
         case "adadelta":
-            return rate, [o["rho"], 1 - o["rho"], o["epsilon"]], [True, True]
-    numbers = [o["beta_1"], 1 - o["beta_1"], o["beta_2"], 1 - o["beta_2"], o["epsilon"], o["amsgrad"]]
-    return rate * ((1 - o["beta_2"] ** step) ** 0.5 / (1 - o["beta_1"] ** step)), numbers, [True, True, o["amsgrad"]]
+            return rate, [given["rho"], 1 - given["rho"], given["epsilon"]], [True, True]
+        case _:
+            beta_1, beta_2 = given["beta_1"], given["beta_2"]
+            bias_correction = (1 - beta_2**step) ** 0.5 / (1 - beta_1**step)
+            numbers = [beta_1, 1 - beta_1, beta_2, 1 - beta_2, given["epsilon"], given["amsgrad"]]
+            return rate * bias_correction, numbers, [True, True, given["amsgrad"]]
 
 
 @tunable
-def stepped(
+def update_param(
     w: Array, g: Array, slots: Slots, kind: str, rate: float, step: int, decay: Decay, options: Mapping[str, Any]
 ) -> tuple[Array, Slots]:
     """Return the new parameter and the rule's new state."""
-    change, slots = RULES[kind].function(decayed(g, w, decay), slots, rate, step, **options)
-    return namespace(w).asarray((w - w * decay.shrinkage if decay.shrinkage else w) - change), slots
+    change, slots = RULES[kind].function(add_weight_decay(g, w, decay), slots, rate, step, **options)
+    shrunk = w - w * decay.decoupled if decay.decoupled else w
+    return namespace(w).asarray(shrunk - change), slots

@@ -1,5 +1,8 @@
-"""Update rules. Each takes a gradient, its own state, the rate and the step counted from 1, and returns what to
-subtract from the parameter, and the new state. The state starts as zeros."""
+"""The optimizers' update rules.
+
+Each takes a gradient `g`, its state `slots`, the learning rate and the step counted from 1. It returns what to subtract
+from the parameter, and the new slots. The slots start as zeros.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,16 +13,17 @@ Slots = tuple[Array, ...]
 Update = tuple[Array, Slots]
 
 
-def _root(squares: Array, epsilon: float, epsilon_inside: bool) -> Array:
+def _sqrt_with_epsilon(squares: Array, epsilon: float, epsilon_inside: bool) -> Array:
     return (squares + epsilon) ** 0.5 if epsilon_inside else squares**0.5 + epsilon
 
 
 def sgd(g: Array, slots: Slots, rate: float, step: int, *, momentum: float = 0.0, nesterov: bool = False) -> Update:
-    """The rate is inside the velocity, which matters when it changes."""
+    """Gradient descent with momentum. The learning rate is inside the velocity, which matters under a schedule."""
     if not momentum:
         return rate * g, slots
     velocity = momentum * slots[0] + rate * g
-    return (momentum * velocity + rate * g if nesterov else velocity), (velocity,)
+    change = momentum * velocity + rate * g if nesterov else velocity
+    return change, (velocity,)
 
 
 def adagrad(
@@ -33,7 +37,7 @@ def adagrad(
     epsilon_inside: bool = True,
 ) -> Update:
     squares = slots[0] + g * g
-    return rate * g / _root(squares + initial_accumulator, epsilon, epsilon_inside), (squares,)
+    return rate * g / _sqrt_with_epsilon(squares + initial_accumulator, epsilon, epsilon_inside), (squares,)
 
 
 def rmsprop(
@@ -51,7 +55,7 @@ def rmsprop(
     squares, mean, velocity = slots
     squares = rho * squares + (1 - rho) * g * g
     mean = rho * mean + (1 - rho) * g if centered else mean
-    change = rate * g / _root(squares - mean * mean, epsilon, epsilon_inside) + momentum * velocity
+    change = rate * g / _sqrt_with_epsilon(squares - mean * mean, epsilon, epsilon_inside) + momentum * velocity
     return change, (squares, mean, change if momentum else velocity)
 
 
@@ -73,7 +77,8 @@ def adam(
     amsgrad: bool = False,
 ) -> Update:
     mean, squares, largest = slots
-    mean, squares = beta_1 * mean + (1 - beta_1) * g, beta_2 * squares + (1 - beta_2) * g * g
+    mean = beta_1 * mean + (1 - beta_1) * g
+    squares = beta_2 * squares + (1 - beta_2) * g * g
     largest = namespace(g).maximum(largest, squares) if amsgrad else largest
     rate *= (1 - beta_2**step) ** 0.5 / (1 - beta_1**step)
     return rate * mean / ((largest if amsgrad else squares) ** 0.5 + epsilon), (mean, squares, largest)

@@ -1,4 +1,4 @@
-"""A set-up, resolved against one model: what every engine trains by."""
+"""Resolves a training set-up against one model, into the plan that every engine trains by."""
 
 import fnmatch
 import warnings
@@ -7,19 +7,21 @@ from dataclasses import dataclass
 
 from nnlib.common.params import check_holds
 from nnlib.storage.manifest import Manifest
-from nnlib.training.choices import Optimizer
-from nnlib.training.criteria import Term, for_each_output, usual_metrics, wired
-from nnlib.training.setup import Training, refusal
+from nnlib.training.choices import Criterion, Optimizer
+from nnlib.training.criteria import BoundCriterion, bind_criteria, default_metrics, expand_over_outputs
+from nnlib.training.setup import Training, explain_unsupported
 
 Submodels = Mapping[str, Sequence[str]]
+"""The layers of each nested model."""
 
 
 @dataclass(frozen=True)
-class Treatment:
-    """Of one learned parameter. A frozen one has the rate 0."""
+class ParamSettings:
+    """How one learned parameter is trained: factors on the learning rate and the weight decay, and its regularisers."""
 
-    rate: float = 1
-    decay: float = 1
+    rate_factor: float = 1
+    """0 freezes the parameter."""
+    decay_factor: float = 1
     l1: float = 0
     l2: float = 0
 
@@ -28,47 +30,74 @@ def layer_of(param: str) -> str:
     return param.rpartition("/")[0]
 
 
-def matching(names: str | Iterable[str], params: Collection[str], submodels: Submodels) -> list[str]:
-    """Return the parameters that `names` mean. Each must mean some. A layer's name wins over a nested model's."""
-    found: list[str] = []
-    of_layer: dict[str, list[str]] = {}
+def match_params(names: str | Iterable[str], params: Collection[str], submodels: Submodels) -> list[str]:
+    """Return the parameters that `names` select, and refuse a name that selects none.
+
+    A name is tried as a parameter's, a layer's and a nested model's, and then as a pattern in the same order.
+    """
+    params_of_layer: dict[str, list[str]] = {}
     for param in params:
-        of_layer.setdefault(layer_of(param), []).append(param)
+        params_of_layer.setdefault(layer_of(param), []).append(param)
 
-    def inside(models: Iterable[str]) -> list[str]:
-        return [param for model in models for layer in submodels.get(model, ()) for param in of_layer.get(layer, ())]
+    def params_of_models(models: Iterable[str]) -> list[str]:
+        layers = [layer for model in models for layer in submodels.get(model, ())]
+        return [param for layer in layers for param in params_of_layer.get(layer, ())]
 
+    def match_one(name: str) -> list[str]:
+        if name in params:
+            return [name]
+        return (
+            params_of_layer.get(name)
+            or params_of_models([name])
+            or [p for p in params if fnmatch.fnmatchcase(p, name) or fnmatch.fnmatchcase(layer_of(p), name)]
+            or params_of_models(model for model in submodels if fnmatch.fnmatchcase(model, name))
+        )
+
+    selected: list[str] = []
     for name in [names] if isinstance(names, str) else names:
-        exact = [name] if name in params else of_layer.get(name) or inside([name])
-        near = exact or [p for p in params if any(fnmatch.fnmatchcase(text, name) for text in (p, layer_of(p)))]
-        near = near or inside(model for model in submodels if fnmatch.fnmatchcase(model, name))
-        if not near:
-            nested = f", and the nested models {_some_of(list(submodels))}" if submodels else ""
+        matches = match_one(name)
+        if not matches:
+            nested = f", and the nested models {_abbreviate(list(submodels))}" if submodels else ""
             raise ValueError(
                 f"no parameter, and no layer that has one, is named {name!r}. "
-                f"The layers are {_some_of(list(of_layer))}{nested}"
+                f"The layers are {_abbreviate(list(params_of_layer))}{nested}"
             )
-        found += near
-    return found
+        selected += matches
+    return selected
 
 
-def _some_of(names: list[str]) -> str:
-    return ", ".join(map(repr, names if len(names) <= 12 else [*names[:6], "...", *names[-6:]]))
+def _abbreviate(names: list[str]) -> str:
+    shown = names if len(names) <= 12 else [*names[:6], "...", *names[-6:]]
+    return ", ".join(map(repr, shown))
 
 
-def _by_param(factors: Mapping[str, float], params: Collection[str], submodels: Submodels) -> dict[str, float]:
-    meant = {name: [name] if name in params else matching(name, params, submodels) for name in factors}
-    return {param: float(factor) for name, factor in factors.items() for param in meant[name]}
+def _factors_by_param(factors: Mapping[str, float], params: Collection[str], submodels: Submodels) -> dict[str, float]:
+    by_param = {}
+    for name, factor in factors.items():
+        # Most names are parameters', for which match_params would index all the others in vain.
+        for param in [name] if name in params else match_params(name, params, submodels):
+            by_param[param] = float(factor)
+    return by_param
 
 
-def _target_of(term: Term, through_layers: Collection[str]) -> str | None:
-    """A penalty reads no target itself, but may name the one from which the network computes its terms."""
-    if term.measure.kind == "penalty" and term.measure.get("target") in through_layers:
-        return str(term.measure.get("target"))
-    return term.given.name if term.given else None
+def _target_of(loss: BoundCriterion, network_targets: Collection[str]) -> str | None:
+    """Return the name of the target that a loss depends on. A penalty may name one that the network reads for it."""
+    if loss.criterion.kind == "penalty" and loss.criterion.get("target") in network_targets:
+        return str(loss.criterion.get("target"))
+    return loss.external_target.name if loss.external_target else None
+
+
+def _mixes_samples(criterion: Criterion) -> bool:
+    """Whether the criterion of a batch is anything but the mean of its samples' own."""
+    reduction = criterion.get("reduction")
+    if criterion.get("ignore_label") is not None and reduction in ("mean", None):
+        return True
+    return reduction in ("sum", "none") or bool(criterion.get("zero_is_negative"))
 
 
 class Plan:
+    """The bound losses and metrics, the targets that they need, and how each parameter is trained."""
+
     def __init__(
         self,
         setup: Training,
@@ -78,58 +107,71 @@ class Plan:
         unfreeze: Sequence[str] = (),
     ) -> None:
         assert manifest.fitting
-        self.setup, self.manifest, self.fitting = setup, manifest, manifest.fitting
+        self.setup = setup
+        self.manifest = manifest
+        self.fitting = manifest.fitting
         check_holds(params, self.fitting.learned)
-        outputs, heads = list(manifest.outputs), self.fitting.heads
-        losses = for_each_output(setup.losses, outputs)
-        self.losses = self.validation_losses = wired(losses, heads, "loss")
+
+        outputs = list(manifest.outputs)
+        heads = self.fitting.heads
+        losses = expand_over_outputs(setup.losses, outputs)
+        self.losses = self.validation_losses = bind_criteria(losses, heads, "loss")
         if setup.validation_losses is not None:
-            self.validation_losses = wired(for_each_output(setup.validation_losses, outputs), heads, "loss")
-        given = (_target_of(term, self.fitting.targets) for term in self.losses + self.validation_losses)
-        self.targets = list(dict.fromkeys([*filter(None, given), *self.fitting.targets]))
-        metrics = usual_metrics(losses, heads) if setup.metrics is None else for_each_output(setup.metrics, outputs)
-        self.metrics = [t for t in wired(metrics, heads, "accuracy") if not t.given or t.given.name in self.targets]
+            self.validation_losses = bind_criteria(expand_over_outputs(setup.validation_losses, outputs), heads, "loss")
+        loss_targets = (_target_of(loss, self.fitting.targets) for loss in self.losses + self.validation_losses)
+        self.targets = list(dict.fromkeys([*filter(None, loss_targets), *self.fitting.targets]))
+        metrics = (
+            default_metrics(losses, heads) if setup.metrics is None else expand_over_outputs(setup.metrics, outputs)
+        )
+        self.metrics = [
+            metric
+            for metric in bind_criteria(metrics, heads, "accuracy")
+            if not metric.external_target or metric.external_target.name in self.targets
+        ]
 
         submodels = manifest.submodels
-        frozen_in_source = set(matching(setup.frozen, params, submodels))
-        self.frozen = frozen_in_source - set(matching(unfreeze, params, submodels))
-        self.frozen |= set(matching(freeze, params, submodels))
-        self.frozen_layers = set(map(layer_of, params)) - {layer_of(p) for p in params if p not in self.frozen}
-        self.treatments = self._treatments(params)
+        frozen_in_source = set(match_params(setup.frozen, params, submodels))
+        self.frozen = frozen_in_source - set(match_params(unfreeze, params, submodels))
+        self.frozen |= set(match_params(freeze, params, submodels))
+        trainable_layers = {layer_of(param) for param in params if param not in self.frozen}
+        self.frozen_layers = set(map(layer_of, params)) - trainable_layers
+        self.param_settings = self._resolve_param_settings(params)
         # The scripts fix the mode of a batch normalisation that the source has frozen.
-        unfrozen = {layer_of(name) for name in frozen_in_source - self.frozen if name in self.treatments}
+        unfrozen = {layer_of(name) for name in frozen_in_source - self.frozen if name in self.param_settings}
         self._unfrozen_norms = sorted(
             layer for layer in unfrozen - set(self.fitting.averaged) if f"{layer}/moving_mean" in params
         )
 
-    def _treatments(self, params: Collection[str]) -> dict[str, Treatment]:
-        setup, treatments = self.setup, {}
+    def _resolve_param_settings(self, params: Collection[str]) -> dict[str, ParamSettings]:
+        setup = self.setup
         tables = setup.rate_factors, setup.decay_factors, setup.l1, setup.l2
-        rates, decays, l1, l2 = (_by_param(table, params, self.manifest.submodels) for table in tables)
-        judged = self.fitting.feeding({each.name for term in self.losses for each in term.operands if each.head})
+        rates, decays, l1, l2 = (_factors_by_param(table, params, self.manifest.submodels) for table in tables)
+        loss_heads = {operand.name for loss in self.losses for operand in loss.operands if operand.head}
+        with_gradient = self.fitting.feeding(loss_heads)
+        settings = {}
         for name in self.fitting.learned:
             is_frozen = name in self.frozen
             penalties = (l1.get(name, 0), l2.get(name, 0)) if setup.penalize_frozen or not is_frozen else (0, 0)
-            # Keras leaves alone what gets no gradient; Caffe decays it all the same.
-            decays_too = setup.decay or any(penalties) or name in judged
-            treatments[name] = Treatment(
-                rates.get(name, 1) * (not is_frozen), decays.get(name, 1) * bool(decays_too), *penalties
-            )
-        return treatments
+            # Keras does not decay what gets no gradient, but Caffe does.
+            is_decayed = setup.decay or any(penalties) or name in with_gradient
+            rate_factor = 0 if is_frozen else rates.get(name, 1)
+            decay_factor = decays.get(name, 1) if is_decayed else 0
+            settings[name] = ParamSettings(rate_factor, decay_factor, *penalties)
+        return settings
 
     @property
     def optimizer(self) -> Optimizer:
         assert self.setup.optimizer
         return self.setup.optimizer
 
-    def reported(self, training: bool) -> list[Term]:
-        """Return what is reported beside the total loss."""
+    def reported_criteria(self, training: bool) -> list[BoundCriterion]:
+        """Return the losses and metrics that are reported beside the total loss."""
         losses = self.losses if training else self.validation_losses
-        return [term for term in [*losses, *self.metrics] if term.name != "loss"]
+        return [bound for bound in [*losses, *self.metrics] if bound.name != "loss"]
 
     def check_evaluates(self) -> None:
         self._check_supported(name for name in self.setup.unsupported if name.endswith(("loss", "regularizer")))
-        if all(term.measure.kind == "penalty" and not term.measure.get("linear") for term in self.losses):
+        if all(loss.criterion.kind == "penalty" and not loss.criterion.get("linear") for loss in self.losses):
             raise ValueError(
                 "there is no loss: the source has none, or --outputs cut it off. Give one with loss= or --loss"
             )
@@ -141,29 +183,30 @@ class Plan:
             raise ValueError(
                 "there is no optimizer: the source has none. Give one, as in optimizer='adam' or --optimizer adam"
             )
-        if not any(treatment.rate for treatment in self.treatments.values()):
+        if not any(settings.rate_factor for settings in self.param_settings.values()):
             raise ValueError("there is nothing to train: the model has no learned parameter that is not frozen")
         if self._unfrozen_norms:
             warnings.warn(
-                f"Unfreezing trains the scale and shift of {_some_of(self._unfrozen_norms)}, but the stored statistics "
-                "stay in use, as in a Keras layer that is called with training=False. For the batch's statistics, "
-                "save the source with those layers trainable",
+                f"Unfreezing trains the scale and shift of {_abbreviate(self._unfrozen_norms)}, but the stored "
+                "statistics stay in use, as in a Keras layer that is called with training=False. For the batch's "
+                "statistics, save the source with those layers trainable",
                 stacklevel=3,
             )
 
     def _check_supported(self, names: Iterable[str]) -> None:
-        """A frozen layer's constraints do not matter."""
-        standing = [
-            n for n in names if n.endswith("regularizer") or "/" not in n or layer_of(n) not in self.frozen_layers
-        ]
-        if standing:
-            raise ValueError("\n".join(refusal(name, self.setup.unsupported[name]) for name in standing))
+        """Refuse the unsupported settings `names`, but for a frozen layer's constraints, which have no effect."""
+        reasons = []
+        for name in names:
+            is_of_frozen_layer = "/" in name and layer_of(name) in self.frozen_layers
+            if name.endswith("regularizer") or not is_of_frozen_layer:
+                reasons.append(explain_unsupported(name, self.setup.unsupported[name]))
+        if reasons:
+            raise ValueError("\n".join(reasons))
 
     @property
     def splits_batches(self) -> bool:
         """Whether a batch's gradient is the mean of its samples' own."""
-        measures = [term.measure for term in self.losses + self.metrics]
-        uneven = any(m.get("ignore_label") is not None and m.get("reduction") in ("mean", None) for m in measures)
-        whole = any(m.get("reduction") in ("sum", "none") or m.get("zero_is_negative") for m in measures)
-        statistics = set(self.fitting.averaged) - self.frozen_layers
-        return self.fitting.independent_samples and not (uneven or whole or statistics)
+        if any(_mixes_samples(bound.criterion) for bound in self.losses + self.metrics):
+            return False
+        uses_batch_statistics = set(self.fitting.averaged) - self.frozen_layers
+        return self.fitting.independent_samples and not uses_batch_statistics

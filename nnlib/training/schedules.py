@@ -1,4 +1,4 @@
-"""Factors on the learning rate, by the step counted from 0."""
+"""Learning-rate schedules. Each returns a factor on the base rate, for a step counted from 0."""
 
 import bisect
 import math

@@ -1,4 +1,4 @@
-"""How a model is trained, as its script states it and as the arguments of `fit` change it."""
+"""The training set-up that a model's script states, and how the arguments of `fit` override it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,10 @@ _WAYS_OUT = {
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """A name in these fields is a parameter's or a layer's, and may hold the wildcards * and ?."""
+    """How a model is trained.
+
+    A name in these fields is a parameter's or a layer's, and may hold the wildcards * and ?.
+    """
 
     optimizer: Optimizer | None = None
     losses: Sequence[Loss] = ()
@@ -44,7 +47,7 @@ class Training:
     """The source's settings that cannot be honoured, each with the reason. `fit` refuses while one stands."""
 
 
-def overridden(
+def apply_overrides(
     setup: Training,
     outputs: Sequence[str],
     *,
@@ -55,26 +58,30 @@ def overridden(
     ignore: Sequence[str] = (),
     **fields: Any,
 ) -> Training:
-    """Apply those arguments that are not None."""
+    """Return the set-up with those arguments that are not None, and without the unsupported settings they replace."""
     fields = {name: value for name, value in fields.items() if value is not None}
     ignore = [ignore] if isinstance(ignore, str) else ignore
     if unknown := [name for name in ignore if name not in setup.unsupported]:
         raise ValueError(f"ignore names {unknown}, but the unsupported settings are {list(setup.unsupported)}")
-    settled = set(ignore)
+    resolved = set(ignore)
     if loss is not None:
         # A penalty with a target is an output's own loss, which the network computes.
         penalties = [entry for entry in setup.losses if entry.kind == "penalty" and not entry.get("target")]
-        fields |= {"losses": [*_per_output(loss, outputs), *penalties], "validation_losses": None, "metrics": None}
-        settled.add("loss")
+        fields |= {
+            "losses": [*_losses_per_output(loss, outputs), *penalties],
+            "validation_losses": None,
+            "metrics": None,
+        }
+        resolved.add("loss")
     chosen = setup.optimizer
     if optimizer is not None:
         chosen = Optimizer.of(optimizer)
-        settled |= {"optimizer", "schedule"}
+        resolved |= {"optimizer", "schedule"}
     for name, value in {"learning_rate": learning_rate, "schedule": schedule}.items():
         if chosen and value is not None:
             chosen = chosen.changed(**{name: value})
-            settled.add("schedule")
-    unsupported = {name: reason for name, reason in setup.unsupported.items() if name not in settled}
+            resolved.add("schedule")
+    unsupported = {name: reason for name, reason in setup.unsupported.items() if name not in resolved}
     setup = replace(setup, optimizer=chosen, unsupported=unsupported, **fields)
     for name in "batch_size", "iter_size":
         check_count(name, getattr(setup, name))
@@ -86,7 +93,7 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
         raise ValueError(f"{name} is {value!r}, but must be a whole number of at least {least}")
 
 
-def _per_output(loss: Losses, outputs: Sequence[str]) -> list[Loss]:
+def _losses_per_output(loss: Losses, outputs: Sequence[str]) -> list[Loss]:
     if isinstance(loss, Mapping):
         return [Loss.of(entry).changed(of=name) for name, entry in loss.items() if entry]
     if isinstance(loss, Loss | str):
@@ -101,6 +108,7 @@ def _per_output(loss: Losses, outputs: Sequence[str]) -> list[Loss]:
     return [entry.changed(of=entry.get("of") or name) for name, entry in zip(outputs, entries, strict=True) if entry]
 
 
-def refusal(name: str, reason: str) -> str:
-    """Say why a setting stands in the way, and what settles it."""
-    return f"{reason}. {_WAYS_OUT.get(name) or f'To train without it, pass ignore=[{name!r}] or --ignore'}"
+def explain_unsupported(name: str, reason: str) -> str:
+    """Return the reason why a setting is unsupported, with the way out."""
+    way_out = _WAYS_OUT.get(name, f"To train without it, pass ignore=[{name!r}] or --ignore")
+    return f"{reason}. {way_out}"

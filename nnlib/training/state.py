@@ -1,4 +1,4 @@
-"""Where a run stands, and its checkpoint file."""
+"""The state of a training run, and the format of the checkpoint file that stores it."""
 
 import json
 from collections.abc import Mapping
@@ -15,12 +15,17 @@ from nnlib.storage.folder import header_of, read_weights, write_whole
 from nnlib.training.optimizers import Slots
 
 FORMAT = 2
-_HEADER, _PARAMS, _SLOTS = "checkpoint", "params/", "optimizer/"
+_HEADER = "checkpoint"
+_PARAMS = "params/"
+_SLOTS = "optimizer/"
 
 
 @dataclass(frozen=True)
 class State:
-    """Nothing in it is ever changed in place. Random numbers derive from the seed and `step`, so it holds none."""
+    """The parameters, the optimizer's slots and the progress of a run.
+
+    Nothing in it is ever changed in place. It holds no generator: random numbers derive from the seed and `step`.
+    """
 
     params: Mapping[str, Array]
     slots: Mapping[str, Slots] = field(default_factory=dict)
@@ -31,10 +36,10 @@ class State:
     history: tuple[dict[str, float], ...] = ()
     sums: Mapping[str, float] = field(default_factory=dict)
     seen: int = 0
-    """The samples of this epoch so far, over which `sums` has added up each measure."""
+    """The samples of this epoch so far, over which `sums` has added up each loss and metric."""
 
-    def moved(self, xp: Any) -> "State":
-        """Return it with its arrays in that module."""
+    def to_device(self, xp: Any) -> "State":
+        """Return a copy whose arrays belong to the array module `xp`."""
         slots = {name: tuple(moved(slot, xp) for slot in slots) for name, slots in self.slots.items()}
         return replace(self, params={name: moved(value, xp) for name, value in self.params.items()}, slots=slots)
 
@@ -64,13 +69,23 @@ class _Header:
     script: str = ""
 
 
-def save(path: Path, state: State, provenance: Provenance) -> None:
+def save_checkpoint(path: Path, state: State, provenance: Provenance) -> None:
     arrays = {_PARAMS + name: value for name, value in state.params.items()}
-    arrays |= {f"{_SLOTS}{name}/{i}": slot for name, slots in state.slots.items() for i, slot in enumerate(slots)}
-    progress = state.step, state.done, state.history, dict(state.sums), state.seen
-    header = _Header(provenance.settings, *progress, provenance.starts, provenance.script)
+    for name, slots in state.slots.items():
+        arrays |= {f"{_SLOTS}{name}/{i}": slot for i, slot in enumerate(slots)}
+    header = _Header(
+        settings=provenance.settings,
+        step=state.step,
+        done=state.done,
+        history=state.history,
+        sums=dict(state.sums),
+        seen=state.seen,
+        starts=provenance.starts,
+        script=provenance.script,
+    )
     contiguous = {name: np.require(on_host(value), "float32", "C") for name, value in arrays.items()}
-    write_whole(path, safetensors.numpy.save(contiguous, {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}))
+    metadata = {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}
+    write_whole(path, safetensors.numpy.save(contiguous, metadata))
 
 
 def is_checkpoint(path: Path) -> bool:
@@ -78,11 +93,10 @@ def is_checkpoint(path: Path) -> bool:
         return header_of(path, _HEADER) is not None
 
 
-def load(path: Path) -> tuple[State, Provenance]:
+def load_checkpoint(path: Path) -> tuple[State, Provenance]:
     with json_records.reading(path, "is no checkpoint"):
-        header: _Header = json_records.typed(
-            _Header, json_records.fields_of(header_of(path, _HEADER) or "{}", FORMAT), "it"
-        )
+        fields = json_records.fields_of(header_of(path, _HEADER) or "{}", FORMAT)
+        header: _Header = json_records.typed(_Header, fields, "it")
         if not 0 <= header.done <= header.step or header.seen < 0:
             raise ValueError(f"it stands at step {header.done} of {header.step}, after {header.seen} samples")
     arrays = read_weights(path)

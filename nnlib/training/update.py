@@ -1,4 +1,4 @@
-"""From the gradients of one step to the next parameters."""
+"""Turns one step's gradients into the next parameters: regularisers, clipping, weight decay and the optimizer."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,58 +6,72 @@ from typing import Any
 
 from nnlib.common.arrays import Array, namespace
 from nnlib.training.choices import Optimizer
-from nnlib.training.optimizer_step import Decay, decayed, stepped
+from nnlib.training.optimizer_step import Decay, add_weight_decay, update_param
 from nnlib.training.optimizers import RULES
 from nnlib.training.plan import Plan
 from nnlib.training.state import State
 
 
-def _squares(x: Array) -> Array:
-    """Not yet a float, for which the host would wait on a GPU."""
+def _sum_of_squares(x: Array) -> Array:
+    """Return it as an array: for a float, the host would have to wait on a GPU."""
     return (x * x).sum(dtype="float64")
 
 
-def penalty(plan: Plan, params: Mapping[str, Array]) -> float:
-    """Return what the regularisers add to the loss."""
-    l1 = sum(t.l1 * abs(params[name]).sum(dtype="float64") for name, t in plan.treatments.items() if t.l1)
-    return float(l1 + sum(t.l2 * _squares(params[name]) for name, t in plan.treatments.items() if t.l2))
+def regularization_loss(plan: Plan, params: Mapping[str, Array]) -> float:
+    """Return what the L1 and L2 regularisers add to the loss."""
+    entries = plan.param_settings.items()
+    l1 = sum(settings.l1 * abs(params[name]).sum(dtype="float64") for name, settings in entries if settings.l1)
+    l2 = sum(settings.l2 * _sum_of_squares(params[name]) for name, settings in entries if settings.l2)
+    return float(l1 + l2)
 
 
-def _share_within(limit: float, squares: Any) -> Array:
-    return (limit / namespace(squares).maximum(squares**0.5, limit)).astype("float32")
+def _clip_factor(max_norm: float, squared_norm: Any) -> Array:
+    return (max_norm / namespace(squared_norm).maximum(squared_norm**0.5, max_norm)).astype("float32")
 
 
-def _clipped(gradients: dict[str, Array], optimizer: Optimizer) -> dict[str, Array]:
-    if limit := optimizer.get("clip_norm"):
-        gradients = {name: g * _share_within(limit, _squares(g)) for name, g in gradients.items()}
-    if gradients and (limit := optimizer.get("global_clip_norm")):
-        factor = _share_within(limit, sum(map(_squares, gradients.values())))
+def _clip_gradients(gradients: dict[str, Array], optimizer: Optimizer) -> dict[str, Array]:
+    if max_norm := optimizer.get("clip_norm"):
+        gradients = {name: g * _clip_factor(max_norm, _sum_of_squares(g)) for name, g in gradients.items()}
+    max_global_norm = optimizer.get("global_clip_norm")
+    if max_global_norm and gradients:
+        factor = _clip_factor(max_global_norm, sum(map(_sum_of_squares, gradients.values())))
         gradients = {name: g * factor for name, g in gradients.items()}
     if limit := optimizer.get("clip_value"):
         gradients = {name: namespace(g).clip(g, -limit, limit) for name, g in gradients.items()}
     return gradients
 
 
-def applied(plan: Plan, state: State, gradients: Mapping[str, Array]) -> State:
-    """Add the regularisers' gradients, clip, add Caffe's decay, and let the optimizer step."""
-    setup, optimizer = plan.setup, plan.optimizer
-    params, slots, rate = dict(state.params), dict(state.slots), optimizer.rate_at(state.step)
-    trained = {name: treatment for name, treatment in plan.treatments.items() if treatment.rate}
-    gradients = {n: gradients[n] if n in gradients else namespace(params[n]).zeros_like(params[n]) for n in trained}
-    regularizers = {name: Decay(2 * treatment.l2, treatment.l1) for name, treatment in trained.items()}
+def apply_gradients(plan: Plan, state: State, gradients: Mapping[str, Array]) -> State:
+    """Add the regularisers' gradients, clip, add Caffe's weight decay, and let the optimizer step."""
+    optimizer = plan.optimizer
+    params = dict(state.params)
+    slots = dict(state.slots)
+    trained = {name: settings for name, settings in plan.param_settings.items() if settings.rate_factor}
+    gradients = {
+        name: gradients[name] if name in gradients else namespace(params[name]).zeros_like(params[name])
+        for name in trained
+    }
+    # Unless they must be clipped first, the regularisers are left to the update, which adds them in the same pass.
+    regularizers = {name: Decay(l2=2 * settings.l2, l1=settings.l1) for name, settings in trained.items()}
     if any(map(optimizer.get, ("clip_norm", "global_clip_norm", "clip_value"))):
-        gradients = _clipped({n: decayed(g, params[n], regularizers[n]) for n, g in gradients.items()}, optimizer)
+        gradients = {name: add_weight_decay(g, params[name], regularizers[name]) for name, g in gradients.items()}
+        gradients = _clip_gradients(gradients, optimizer)
         regularizers = dict.fromkeys(trained, Decay())
-    options, shrinkage = optimizer.own_options, optimizer.get("weight_decay") or 0
-    for name, treatment in trained.items():
-        w, own_rate, added = params[name], rate * treatment.rate, setup.decay * treatment.decay
-        decay = Decay(
-            regularizers[name].by_value + (0 if setup.decay_by_sign else added),
-            regularizers[name].by_sign + (added if setup.decay_by_sign else 0),
-            shrinkage * treatment.decay * own_rate,
-        )
-        before = slots.get(name) or (namespace(w).zeros((), w.dtype),) * RULES[optimizer.kind].slots
-        params[name], slots[name] = stepped(
-            w, gradients[name], before, optimizer.kind, own_rate, state.step + 1, decay, options
+
+    base_rate = optimizer.rate_at(state.step)
+    options = optimizer.own_options
+    decoupled_decay = optimizer.get("weight_decay") or 0
+    for name, settings in trained.items():
+        w = params[name]
+        rate = base_rate * settings.rate_factor
+        l2, l1, _ = regularizers[name]
+        if plan.setup.decay_by_sign:
+            l1 += plan.setup.decay * settings.decay_factor
+        else:
+            l2 += plan.setup.decay * settings.decay_factor
+        decay = Decay(l2, l1, decoupled_decay * settings.decay_factor * rate)
+        old_slots = slots.get(name) or (namespace(w).zeros((), w.dtype),) * RULES[optimizer.kind].slots
+        params[name], slots[name] = update_param(
+            w, gradients[name], old_slots, optimizer.kind, rate, state.step + 1, decay, options
         )
     return replace(state, params=params, slots=slots)

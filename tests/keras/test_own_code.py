@@ -27,7 +27,7 @@ def assert_defines(monkeypatch, model, *plugins, path="model.keras", **options):
     assert [text for text in warnings_of(path, plugins=plugins) if "plug" in text] == []
 
 
-USERS = {
+LAYERS_WITH_ACTIVATIONS = {
     "dense": lambda L, f: L.Dense(2, f),
     "activation": lambda L, f: L.Activation(f),
     "convolution": lambda L, f: L.Conv1D(2, 2, activation=f),
@@ -38,11 +38,11 @@ USERS = {
 }
 
 
-@pytest.mark.parametrize("user", USERS)
+@pytest.mark.parametrize("user", LAYERS_WITH_ACTIVATIONS)
 def test_an_activation_with_a_built_in_s_name_is_warned_of_and_can_be_defined(user, monkeypatch):
     own = own_activation("softsign")
     with keras.utils.custom_object_scope({"softsign": own}):  # Bidirectional copies its layer through the config
-        layer = USERS[user](keras.layers, own)
+        layer = LAYERS_WITH_ACTIVATIONS[user](keras.layers, own)
     model = chain(keras, (3, 2), layer, keras.layers.Activation("softsign"))
     (warning,) = warnings_of(saved(model))
     assert_names(warning, "'softsign' is custom code", '@plugin("softsign") def softsign(layer, x)')
@@ -104,9 +104,10 @@ def test_a_name_stays_text_in_its_stub():
     ],
 )
 def test_an_unrolled_layer_keeps_masks_and_states(kind, options):
-    x, first = tf_keras.Input((4, 2)), tf_keras.Input((3,))
+    x = tf_keras.Input((4, 2))
+    first = tf_keras.Input((3,))
     layer = getattr(tf_keras.layers, kind)(3, own_activation("bent"), return_state=True, **options)
-    results = layer(tf_keras.layers.Masking()(x), initial_state=[first] * (1 + (kind == "LSTM")))
+    results = layer(tf_keras.layers.Masking()(x), initial_state=[first, first] if kind == "LSTM" else [first])
     model = randomize(tf_keras.Model([x, first], results))
     inputs = normal((2, 4, 2)) * np.float32([[0, 1, 0, 1], [1, 1, 1, 0]])[..., None], normal((2, 3))
     net = translated(saved(model), plugins=activation_plugin("bent"))
@@ -119,8 +120,8 @@ def test_unrolling_needs_the_number_of_steps():
     assert "--input-shape" in refusal(path, plugins=activation_plugin("bent"))
 
 
-def doubling(base):
-    """Return a subclass of the same name."""
+def make_doubling_subclass(base):
+    """Return a subclass of the same name, which doubles its input."""
 
     def call(self, inputs, *states, training=None):
         return base.call(self, 2 * inputs, *states)
@@ -130,7 +131,7 @@ def doubling(base):
 
 @both
 def test_a_layer_class_with_a_built_in_s_name_is_warned_of_and_can_be_defined(k, monkeypatch):
-    model = chain(k, (3,), doubling(k.layers.Dense)(3), k.layers.Dense(2))
+    model = chain(k, (3,), make_doubling_subclass(k.layers.Dense)(3), k.layers.Dense(2))
     (warning,) = warnings_of(saved(model, "model.keras"))
     assert_names(warning, "'Dense' is custom code", '@plugin("Dense")')
     assert warnings_of("model.keras", outputs=model.layers[0].name) == ()
@@ -146,10 +147,10 @@ def test_classes_inside_other_layers_are_warned_of(k, path):
     with k.utils.custom_object_scope({"LSTM": lstm}):
         bidirectional = L.Bidirectional(lstm(2), name="both")
     layers = [
-        L.TimeDistributed(doubling(L.Dense)(2)),
+        L.TimeDistributed(make_doubling_subclass(L.Dense)(2)),
         L.RNN(in_script(type("GRUCell", (L.GRUCell,), {}))(2), return_sequences=True, name="steps"),
         bidirectional,
-        L.Dense(2, doubling(L.ReLU)()),
+        L.Dense(2, make_doubling_subclass(L.ReLU)()),
     ]
     warnings = " ".join(warnings_of(saved(chain(k, (3, 2), *layers), path)))
     assert_names(warnings, "'Dense' is", "'GRUCell' is", '"steps"', "'LSTM' is", '"both"', "'ReLU' is")

@@ -156,11 +156,11 @@ def test_no_other_file_is_read(form, way, word):
 
 @pytest.mark.parametrize(("way", "word"), WAYS_OUT.items())
 def test_a_way_out_is_found_where_no_layer_looks(way, word):
-    with hdf5.opened(Path(written("model.h5", MODEL, {"d": [KERNEL]})["model"])) as root:
+    with hdf5.open_file(Path(written("model.h5", MODEL, {"d": [KERNEL]})["model"])) as root:
         root.check_self_contained()
     with h5py.File("model.h5", "r+") as file:
         way(file.create_group("optimizer_weights/adam"), "m")
-    with hdf5.opened(Path("model.h5")) as root, pytest.raises(TranslationError, match=word):
+    with hdf5.open_file(Path("model.h5")) as root, pytest.raises(TranslationError, match=word):
         root.check_self_contained()
 
 

@@ -243,7 +243,7 @@ def _(draw):
     return draw.tensor(), draw.rng
 
 
-@case(optimizer_step.stepped)
+@case(optimizer_step.update_param)
 def _(draw):
     kind, g = draw.one_of(list(RULES)), draw.tensor()
     defaults = RULES[kind].function.__kwdefaults__

@@ -12,7 +12,8 @@ from tests.support.compare import assert_close, assert_names, normal, refusal, t
 from tests.support.training import LABELS, classifier, dense, solver
 from translator import translate
 
-X, Y = normal((10, 4)), normal((10, 2), 1)
+X = normal((10, 4))
+Y = normal((10, 2), 1)
 POLICIES = {
     "'fixed'": lambda t: 1,
     "'step' gamma: 0.5 stepsize: 3": lambda t: 0.5 ** (t // 3),
@@ -53,8 +54,12 @@ def test_solver(kind, policy, norm):
     text += f" weight_decay: 0.05 regularization_type: 'L{norm}' rms_decay: 0.7 momentum2: 0.7"
     net = translated(solver(text + ("" if kind in ("AdaGrad", "RMSProp") else " momentum: 0.8")))
     w = np.column_stack([net.params["fc/kernel"], net.params["fc/bias"]]).astype(float)
-    rates, decays, inputs = np.array([1, 1, 1, 1, 2]), np.array([2, 2, 2, 2, 0]), np.column_stack([X, np.ones(10)])
-    h, v, losses = 0, 0, []
+    rates = np.array([1, 1, 1, 1, 2])
+    decays = np.array([2, 2, 2, 2, 0])
+    inputs = np.column_stack([X, np.ones(10)])
+    h = 0
+    v = 0
+    losses = []
     for t in range(10):
         errors = inputs @ w.T - Y
         losses.append(0.5 * (errors**2).sum() / (2 * 5) / 2)
@@ -76,7 +81,8 @@ def signs(labels):
     return np.eye(3, dtype="float32")[labels.astype(int)] * 2 - 1
 
 
-PIXELS, CLASSES = np.array([[0, 1], [2, 2], [1, 0], [0, 2]], "float32"), np.array([0, 2, 1, 2], "float32")
+PIXELS = np.array([[0, 1], [2, 2], [1, 0], [0, 2]], "float32")
+CLASSES = np.array([0, 2, 1, 2], "float32")
 BITS = (normal((4, 3), 2) > 0).astype("float32")
 IGNORING = "loss_param {{ ignore_label: 1 {} }}".format
 
@@ -103,7 +109,8 @@ IGNORING = "loss_param {{ ignore_label: 1 {} }}".format
 )
 def test_a_loss_layer_as_an_output(kind, settings, shape, target, oracle):
     parts = data("x", 4, *shape), data("y", *target.shape), layer(kind, settings, "x y", "loss")
-    net, x = translated(net_file(*parts), outputs=["loss"]), tf.Variable(abs(normal((4, *shape))) + 0.1)
+    net = translated(net_file(*parts), outputs=["loss"])
+    x = tf.Variable(abs(normal((4, *shape))) + 0.1)
     with tf.GradientTape() as tape:
         loss = tf.reduce_sum(oracle(x, target))
     assert_close(net.predict(x, target), loss)
@@ -121,7 +128,9 @@ def test_a_siamese_net():
     towers = [dense(f"f{side}", side, 2, "param { name: 'w' } param { name: 'b' }") for side in "ab"]
     loss = layer("ContrastiveLoss", "contrastive_loss_param { margin: 3 }", "fa fb same", "loss")
     net_file(data("pair", 10, 8), data("same", 10), layer("Slice", "", "pair", "a b"), *towers, loss)
-    net, pairs, same = translated(solver("base_lr: 0.1 lr_policy: 'fixed'")), normal((10, 8)), np.arange(10) % 2
+    net = translated(solver("base_lr: 0.1 lr_policy: 'fixed'"))
+    pairs = normal((10, 8))
+    same = np.arange(10) % 2
     w = tf.Variable(net.params["fa/kernel"])
     with tf.GradientTape() as tape:
         distance = tf.norm((pairs[:, :4] - pairs[:, 4:]) @ tf.transpose(w), axis=1)
@@ -153,13 +162,15 @@ def data_layer(rule):
 
 
 def test_each_phase_has_its_own_losses_and_layers():
-    in_training, in_test = "include { phase: TRAIN }", "include { phase: TEST }"
+    in_training = "include { phase: TRAIN }"
+    in_test = "include { phase: TEST }"
     parts = [data_layer("phase: TRAIN"), dense("fc", "x", 3), dense("side", "x", 3, in_training)]
     parts += [layer("SoftmaxWithLoss", f"{in_training} loss_weight: 0.3", "side label", "side_loss")]
     parts += [layer("SoftmaxWithLoss", "", "fc label", "loss"), layer("Sigmoid", in_test, "fc", "shown")]
     parts += [layer("Accuracy", f"{in_test} accuracy_param {{ top_k: {k} }}", "fc label", f"top{k}") for k in (1, 2)]
     net_file(*parts)
-    net, x = translated(solver()), X[..., None, None]
+    net = translated(solver())
+    x = X[..., None, None]
     assert (list(net.inputs), list(net.outputs)) == (["x"], ["fc_prob", "shown"])
     chances = net.predict(x)[0]
     rank = (chances > chances[range(10), LABELS][:, None]).sum(1)
@@ -167,7 +178,8 @@ def test_each_phase_has_its_own_losses_and_layers():
     assert net.evaluate(x, LABELS) == pytest.approx(
         {"loss": loss, "top1": (rank < 1).mean(), "top2": (rank < 2).mean()}
     )
-    before, first = net.params["side/kernel"], {k: v[0] for k, v in net.fit(x, LABELS, batch_size=10).items()}
+    before = net.params["side/kernel"]
+    first = {k: v[0] for k, v in net.fit(x, LABELS, batch_size=10).items()}
     assert first["fc_prob_loss"] == pytest.approx(loss)
     assert first["loss"] == pytest.approx(loss + 0.3 * first["side_loss"])
     assert not np.array_equal(before, net.params["side/kernel"])
@@ -179,7 +191,8 @@ def test_an_autoencoder_whose_test_data_needs_a_stage():
     net_file(*parts, layer("Sigmoid", "", "out", "image"), layer("EuclideanLoss", "loss_weight: 0", "image flat", "l2"))
     result = translate(solver("base_lr: 0.1 lr_policy: 'fixed' test_state { stage: 'a' } max_iter: 5"), "out")
     assert "the stages ['a']" in result.summary
-    net, x = nnlib.load(result), (X[..., None, None] > 0).astype("float32")
+    net = nnlib.load(result)
+    x = (X[..., None, None] > 0).astype("float32")
     with pytest.raises(ValueError, match="own targets"):
         net.fit(x, x)
     error = ((net.predict(x)[0] - x[..., 0, 0]) ** 2).sum() / 20
@@ -212,7 +225,8 @@ def test_the_spellings_of_systemml():
 def test_where_the_net_comes_from():
     want = translated(classifier(), solver=solver(net="absent.prototxt")).fit(X, LABELS)
     assert_names(refusal("solver.prototxt"), "absent.prototxt", "--solver")
-    text, rules = Path("net.prototxt").read_text(), "base_lr: 0.1 lr_policy: 'fixed' momentum: 0.9"
+    text = Path("net.prototxt").read_text()
+    rules = "base_lr: 0.1 lr_policy: 'fixed' momentum: 0.9"
     Path("project/models").mkdir(parents=True)
     Path("net.prototxt").rename("project/net.prototxt")
     for named in (
@@ -273,7 +287,8 @@ def test_multipliers_come_from_the_train_net():
 
 def test_max_iter_steps_wrap_around_the_data():
     classifier()
-    net, rows = translated(solver("base_lr: 0.1 lr_policy: 'fixed' max_iter: 6")), np.arange(6 * 4) % 10
+    net = translated(solver("base_lr: 0.1 lr_policy: 'fixed' max_iter: 6"))
+    rows = np.arange(6 * 4) % 10
     unrolled = nnlib.load("out")
     net.fit(X, LABELS, batch_size=4, shuffle=False)
     unrolled.fit(X[rows], LABELS[rows], epochs=1, batch_size=4, shuffle=False)

@@ -1,8 +1,9 @@
-"""The loop around the steps: data, overrides, checkpoints and faults."""
+"""`fit` and the train command: data checks, overrides, checkpoints and faults."""
 
 import csv
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -31,11 +32,11 @@ def net():
     return nnlib.load(translate(solver("type: 'Adam' base_lr: 0.05 momentum: 0.9 lr_policy: 'exp' gamma: 0.9"), "out"))
 
 
-def same(a, b):
+def are_equal(a, b):
     return all(np.array_equal(a[name], b[name]) for name in a) and a.keys() == b.keys()
 
 
-def spoiled(array, place, value):
+def with_value(array, place, value):
     array = np.array(array, float)
     array[place] = value
     return array
@@ -44,9 +45,9 @@ def spoiled(array, place, value):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"y": spoiled(LABELS, 9, 3)}, ["'label'", "is 3", "0 to 2"]),
-        ({"y": spoiled(LABELS, 9, -1)}, ["is -1"]),
-        ({"y": spoiled(LABELS, 9, 0.5)}, ["is 0.5", "whole"]),
+        ({"y": with_value(LABELS, 9, 3)}, ["'label'", "is 3", "0 to 2"]),
+        ({"y": with_value(LABELS, 9, -1)}, ["is -1"]),
+        ({"y": with_value(LABELS, 9, 0.5)}, ["is 0.5", "whole"]),
         ({"y": np.eye(3)[LABELS]}, ["(N,)", "(10, 3)", "one-hot", "'categorical_crossentropy'"]),
         ({"loss": "categorical_crossentropy"}, ["(N, 3)", "'sparse_categorical_crossentropy'"]),
         ({"loss": "mse", "y": LABELS[:, None]}, ["(N, 3)", "(10, 1)"]),
@@ -54,10 +55,10 @@ def spoiled(array, place, value):
         ({"y": LABELS[:9]}, ["'x' holds 10", "'label' holds 9"]),
         ({"y": None}, ["['label']"]),
         ({"y": ["cat"] * 10}, ["real numbers"]),
-        ({"x": spoiled(X, (9, 2), np.nan)}, ["input 'x' holds nan in sample 9"]),
-        ({"x": spoiled(X, (8, 2), 1e39)}, ["inf in sample 8"]),
-        ({"y": spoiled(LABELS, 7, np.nan)}, ["target 'label' holds nan in sample 7"]),
-        ({"validation_data": (X, spoiled(LABELS, 0, 5))}, ["validation", "is 5"]),
+        ({"x": with_value(X, (9, 2), np.nan)}, ["input 'x' holds nan in sample 9"]),
+        ({"x": with_value(X, (8, 2), 1e39)}, ["inf in sample 8"]),
+        ({"y": with_value(LABELS, 7, np.nan)}, ["target 'label' holds nan in sample 7"]),
+        ({"validation_data": (X, with_value(LABELS, 0, 5))}, ["validation", "is 5"]),
         ({"validation_split": 1.5}, ["validation_split"]),
         ({"batch_size": 0}, ["batch_size"]),
         ({"epochs": 1.5}, ["epochs"]),
@@ -78,7 +79,7 @@ def test_bad_input_is_named_before_the_first_step(net, arguments, words):
     with pytest.raises(ValueError, match=r"\w") as caught:
         net.fit(**{"x": X, "y": LABELS, "batch_size": 2, "shuffle": False} | arguments)
     assert_names(str(caught.value), *words)
-    assert same(before, net.params)
+    assert are_equal(before, net.params)
 
 
 def test_the_seed_fixes_order_and_dropout(net):
@@ -87,9 +88,10 @@ def test_the_seed_fixes_order_and_dropout(net):
 
 
 def test_calls_in_a_row_are_one_run_unless_the_optimizer_changes(net):
-    whole, other = nnlib.load("out"), nnlib.load("out")
+    whole = nnlib.load("out")
+    other = nnlib.load("out")
     assert whole.fit(X, LABELS, epochs=3)["loss"] == [net.fit(X, LABELS)["loss"][0] for _ in range(3)]
-    assert same(whole.params, net.params)
+    assert are_equal(whole.params, net.params)
     net.save("copy")
     other.load_weights("copy")
     assert net.fit(X, LABELS, optimizer="momentum") == other.fit(X, LABELS, optimizer="momentum")
@@ -130,11 +132,13 @@ def test_a_loss_that_is_not_finite_keeps_the_last_good_state():
     options = {"loss": "mse", "optimizer": "sgd", "learning_rate": 1e4}
     with pytest.raises(FloatingPointError, match=r"step \d+") as caught:
         net.fit(X, X, epochs=50, checkpoint="state", **options)
-    step, stored, stopped = int(str(caught.value).split("step ")[1].split(".")[0]), nnlib.load("out"), nnlib.load("out")
+    step = int(re.search(r"step (\d+)", str(caught.value))[1])
+    stored = nnlib.load("out")
+    stopped = nnlib.load("out")
     stored.load_weights("state")
     stopped.fit(X, X, epochs=step - 2, **options)
-    assert same(net.params, stored.params)
-    assert same(net.params, stopped.params)
+    assert are_equal(net.params, stored.params)
+    assert are_equal(net.params, stopped.params)
     assert np.isfinite(net.evaluate(X, X, loss="mse")["loss"])
 
 
@@ -142,7 +146,7 @@ def test_a_checkpoint_loads_whatever_its_name(net):
     net.fit(X, LABELS, checkpoint="best.h5")
     fresh = nnlib.load("out")
     fresh.load_weights("best.h5")
-    assert same(fresh.params, net.params)
+    assert are_equal(fresh.params, net.params)
 
 
 def test_load_weights_takes_all_or_nothing(net):
@@ -152,9 +156,9 @@ def test_load_weights_takes_all_or_nothing(net):
     before = dict(other.params)
     with pytest.raises(ValueError, match=r"'fc/\w+' has shape \(3,.*skip the layers \['fc'\]"):
         other.load_weights("out")
-    assert same(before, other.params)
+    assert are_equal(before, other.params)
     other.load_weights("out/weights.safetensors", skip=["fc"])
-    assert same(other.params, {n: (before if n.startswith("fc") else net.params)[n] for n in before})
+    assert are_equal(other.params, {n: (before if n.startswith("fc") else net.params)[n] for n in before})
 
 
 def test_a_checkpoint_is_taken_up_only_by_its_own_run(net):
@@ -176,10 +180,11 @@ MOVES = range(10)
 # In folder n, the run dies at the nth time that it is about to put a file in place, with that file half written.
 KILLED = f"""
 import os, pathlib, runpy, signal, nnlib.command.cli
-def dying(move):
+def kill_before(move):
     def wrapped(source, target):
         global left
-        if (left := left - 1) < 0:
+        left -= 1
+        if left < 0:
             if source.is_file():
                 os.truncate(source, source.stat().st_size // 2)
             os.kill(os.getpid(), signal.SIGKILL)
@@ -187,7 +192,7 @@ def dying(move):
     return wrapped
 for left in {MOVES}:
     if not os.fork():  # which spares each run the imports
-        pathlib.Path.replace, pathlib.Path.rename = dying(pathlib.Path.replace), dying(pathlib.Path.rename)
+        pathlib.Path.replace, pathlib.Path.rename = kill_before(pathlib.Path.replace), kill_before(pathlib.Path.rename)
         runpy.run_path(f"{{left}}/model.py", run_name="__main__")
     print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
@@ -202,9 +207,9 @@ def test_a_run_killed_in_the_middle_of_any_save_resumes_to_the_same_weights(net)
     killed = subprocess.run([sys.executable, "-c", KILLED, *TRAIN], capture_output=True)
     assert list(map(int, killed.stdout.split())) == [-signal.SIGKILL] * len(folders)
     for folder in folders:
-        assert same(nnlib.load(folder).params, net.params) or same(nnlib.load(folder).params, want), folder
+        assert are_equal(nnlib.load(folder).params, net.params) or are_equal(nnlib.load(folder).params, want), folder
         assert command(*TRAIN, "--resume", folder=folder).exit_code == 0, folder
-        assert same(nnlib.load(folder).params, want), folder
+        assert are_equal(nnlib.load(folder).params, want), folder
         for name in "history.csv", "dml/weights/fc_kernel":
             assert Path(folder, name).read_bytes() == Path("out", name).read_bytes(), folder
 
@@ -213,11 +218,11 @@ def test_the_command_line_does_what_fit_does(net):
     options = ["--optimizer", "sgd, momentum=.5,nesterov=True", "--schedule", "piecewise,starts=1/3,factors=1/0.5/0.1"]
     options += ["--learning-rate", "0.1", "--freeze", "h,norm", "--validation", "x.npy", "--validation", "y.csv"]
     result = command("train", "x.npy", "y.csv", "--epochs", "2", "-o", "tuned", "--history", "h.csv", *options)
-    assert same(nnlib.load("out").params, net.params)
+    assert are_equal(nnlib.load("out").params, net.params)
     schedule = nnlib.Schedule("piecewise", starts=[1, 3], factors=[1, 0.5, 0.1])
     optimizer = nnlib.Optimizer("nesterov", momentum=0.5, learning_rate=0.1, schedule=schedule)
     want = net.fit(X, LABELS, epochs=2, optimizer=optimizer, freeze=["h", "norm"], validation_data=(X, LABELS))
-    assert same(nnlib.load("tuned").params, net.params)
+    assert are_equal(nnlib.load("tuned").params, net.params)
     rows = list(csv.DictReader(Path("h.csv").read_text().splitlines()))
     assert {name: [float(row[name]) for row in rows] for name in rows[0]} == {"epoch": [1, 2]} | want
     assert f"Epoch 2/2  loss {want['loss'][1]:.4g}" in result.output
@@ -245,7 +250,7 @@ def test_the_command_refuses_and_loses_nothing(net, arguments, status, word):
     net.save("other")
     result = command("train", *arguments, "--epochs", "9")
     assert (result.exit_code, word in result.output) == (status, True), result.output
-    assert same(nnlib.load("out").params, net.params)
+    assert are_equal(nnlib.load("out").params, net.params)
 
 
 def test_the_command_says_what_a_newcomer_lacks(net):

@@ -34,7 +34,7 @@ GENERATIONS = {
 }
 
 
-def compiled(model, loss, optimizer=None, **options):
+def compile_model(model, loss, optimizer=None, **options):
     k = keras if isinstance(model, keras.Model) else tf_keras
     model.compile(optimizer or k.optimizers.SGD(0.05), loss, **{"run_eagerly": True} | options)
     return model
@@ -46,7 +46,7 @@ def compiled(model, loss, optimizer=None, **options):
 def test_optimizer(generation, kind, options):
     k, optimizers, _ = GENERATIONS[generation]
     optimizer = getattr(optimizers, kind)(learning_rate=0.03, **options)
-    assert_trains_alike(compiled(small_network(k), "categorical_crossentropy", optimizer), IMAGES, ONE_HOT)
+    assert_trains_alike(compile_model(small_network(k), "categorical_crossentropy", optimizer), IMAGES, ONE_HOT)
 
 
 @both
@@ -66,7 +66,7 @@ def test_optimizer(generation, kind, options):
 def test_schedule(k, kind, arguments, options):
     optimizer = k.optimizers.SGD(getattr(k.optimizers.schedules, kind)(*arguments, **options), momentum=0.5)
     path = "model.keras" if options else "model.h5"
-    assert_trains_alike(compiled(small_network(k), "categorical_crossentropy", optimizer), IMAGES, ONE_HOT, path)
+    assert_trains_alike(compile_model(small_network(k), "categorical_crossentropy", optimizer), IMAGES, ONE_HOT, path)
 
 
 @both
@@ -96,13 +96,13 @@ def test_schedule(k, kind, arguments, options):
 def test_loss(k, loss, activation, target):
     """A loss has no state, so a few steps show as much as ten."""
     loss = loss if isinstance(loss, str) else getattr(k.losses, loss[0])(**loss[1])
-    assert_trains_alike(compiled(small_network(k, activation), loss), IMAGES, target, epochs=3)
+    assert_trains_alike(compile_model(small_network(k, activation), loss), IMAGES, target, epochs=3)
 
 
 @both
 @formats
 def test_short_last_batch_validation_and_accuracy(k, path):
-    model = compiled(small_network(k), k.losses.sparse_categorical_crossentropy, "adam", metrics=["accuracy"])
+    model = compile_model(small_network(k), k.losses.sparse_categorical_crossentropy, "adam", metrics=["accuracy"])
     net, history = assert_trains_alike(model, IMAGES, LABELS, path, epochs=4, batch_size=3, validation_split=0.25)
     assert list(history) == ["loss", "accuracy", "val_loss", "val_accuracy"]
     assert net.evaluate(IMAGES, LABELS) == pytest.approx(
@@ -117,7 +117,7 @@ def test_short_last_batch_validation_and_accuracy(k, path):
 def test_a_loss_per_pixel(k, loss, units, activation):
     model = randomize(chain(k, IMAGES.shape[1:], k.layers.Conv2D(units, 3, padding="same", activation=activation)))
     masks = (IMAGES[..., 0] > 0).astype("float32")
-    assert_trains_alike(compiled(model, f"{loss}_crossentropy", metrics=["accuracy"]), IMAGES, masks)
+    assert_trains_alike(compile_model(model, f"{loss}_crossentropy", metrics=["accuracy"]), IMAGES, masks)
 
 
 @both
@@ -126,14 +126,15 @@ def test_a_loss_per_pixel(k, loss, units, activation):
 def test_saturated_scores(k, loss, between):
     """Straight after its activation, a cross-entropy uses the logits. Otherwise it clips."""
     layers = [k.layers.Dense(3, "sigmoid" if loss.startswith("binary") else "softmax"), k.layers.Rescaling(1.0)]
-    model = compiled(randomize(chain(k, (3,), *layers[: 1 + between])), loss, run_eagerly=False)
+    layers = layers if between else layers[:1]
+    model = compile_model(randomize(chain(k, (3,), *layers)), loss, run_eagerly=False)
     x = np.sign(VALUES) * 300
     assert translated(saved(model)).evaluate(x, ONE_HOT)["loss"] == pytest.approx(
         model.evaluate(x, ONE_HOT, verbose=0), 1e-4
     )
 
 
-IDLE_TAILS = {
+IDENTITY_TAILS = {
     "identity": lambda k, y: k.layers.Identity()(y),
     "linear": lambda k, y: k.layers.Activation("linear")(y),
     "identity, then linear": lambda k, y: k.layers.Activation("linear")(k.layers.Identity()(y)),
@@ -153,23 +154,26 @@ IDLE_TAILS = {
 }
 
 
-def saturated(k, tail, activation="softmax"):
+def saturated_model(k, tail, activation="softmax"):
     x = k.Input((3,))
     model = k.Model(x, tail(k, k.layers.Dense(3, activation, use_bias=False)(x)))
     model.set_weights([40 * (1 - np.eye(3))[[1, 2, 0]] - 20])
     loss = "categorical_crossentropy" if activation == "softmax" else "binary_crossentropy"
-    return compiled(model, loss, run_eagerly=False)
+    return compile_model(model, loss, run_eagerly=False)
 
 
 @both
 @pytest.mark.parametrize(
     ("tail", "activation"),
-    [("identity", "sigmoid"), *(pytest.param(tail, "softmax", marks=pytest.mark.slow) for tail in IDLE_TAILS)],
+    [("identity", "sigmoid"), *(pytest.param(tail, "softmax", marks=pytest.mark.slow) for tail in IDENTITY_TAILS)],
 )
 def test_saturated_scores_behind_a_layer_that_changes_nothing(k, tail, activation):
-    model, y = saturated(k, IDLE_TAILS[tail], activation), ONE_HOT[:, [2, 0, 1]]
-    net, options = translated(saved(model, "model.keras")), {"epochs": 2, "validation_data": (ONE_HOT, y)}
-    got, want = net.fit(ONE_HOT, y, **options), model.fit(ONE_HOT, y, verbose=0, **options).history
+    model = saturated_model(k, IDENTITY_TAILS[tail], activation)
+    y = ONE_HOT[:, [2, 0, 1]]
+    net = translated(saved(model, "model.keras"))
+    options = {"epochs": 2, "validation_data": (ONE_HOT, y)}
+    got = net.fit(ONE_HOT, y, **options)
+    want = model.fit(ONE_HOT, y, verbose=0, **options).history
     for name in "loss", "val_loss":
         assert got[name] == pytest.approx(want[name], 1e-4)
 
@@ -177,8 +181,9 @@ def test_saturated_scores_behind_a_layer_that_changes_nothing(k, tail, activatio
 @both
 @pytest.mark.parametrize("kind", ["Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise"])
 def test_saturated_scores_behind_noise_match_or_are_refused(k, kind):
-    model, y = saturated(k, lambda k, y: getattr(k.layers, kind)(0.5)(y)), ONE_HOT[:, [2, 0, 1]]
-    net, theirs = translated(saved(model, "model.keras")), model.evaluate(ONE_HOT, y, verbose=0)
+    model, y = saturated_model(k, lambda k, y: getattr(k.layers, kind)(0.5)(y)), ONE_HOT[:, [2, 0, 1]]
+    net = translated(saved(model, "model.keras"))
+    theirs = model.evaluate(ONE_HOT, y, verbose=0)
     if theirs < 17:  # clipped, as in training
         assert net.evaluate(ONE_HOT, y)["loss"] == pytest.approx(theirs, 1e-4)
     else:
@@ -189,16 +194,19 @@ def test_saturated_scores_behind_noise_match_or_are_refused(k, kind):
 @both
 @pytest.mark.parametrize("by_name", [False, True])
 def test_several_inputs_and_weighted_losses(k, by_name):
-    a, b = k.Input((3,), name="a"), k.Input((3,), name="b")
+    a = k.Input((3,), name="a")
+    b = k.Input((3,), name="b")
     shared = k.layers.Dense(4, "tanh", activity_regularizer=k.regularizers.L1(0.02))
     hidden = k.layers.ActivityRegularization(l2=0.03)(k.layers.Add()([shared(a), shared(b)]))
     outputs = [k.layers.Dense(3, "softmax", name="kind")(hidden), k.layers.Dense(1, name="size")(hidden)]
-    losses, weights = ["sparse_categorical_crossentropy", "mae"], [0.5, 2.0]
+    losses = ["sparse_categorical_crossentropy", "mae"]
+    weights = [0.5, 2.0]
     if by_name:
         losses, weights = (dict(zip(["kind", "size"], values, strict=True)) for values in (losses, weights))
-    model = compiled(randomize(k.Model([a, b], outputs)), losses, loss_weights=weights)
+    model = compile_model(randomize(k.Model([a, b], outputs)), losses, loss_weights=weights)
     net = translated(saved(model, "model.keras"))
-    x, y = [VALUES, ONE_HOT], [LABELS, VALUES[:, 0]]
+    x = [VALUES, ONE_HOT]
+    y = [LABELS, VALUES[:, 0]]
     want = model.fit(x, y, epochs=10, shuffle=False, verbose=0).history
     got = net.fit({"b": x[1], "a": x[0]}, y, epochs=10, shuffle=False)
     assert_close(np.array(got["loss"]), want["loss"])
@@ -211,17 +219,17 @@ def test_layers_that_the_file_freezes(k, frozen):
     model = small_network(k)
     for name in frozen:
         model.get_layer(name).trainable = False
-    assert_trains_alike(compiled(model, "categorical_crossentropy"), IMAGES, ONE_HOT)
+    assert_trains_alike(compile_model(model, "categorical_crossentropy"), IMAGES, ONE_HOT)
 
 
 @both
 def test_freeze_does_what_trainable_does(k):
-    model = compiled(small_network(k), "categorical_crossentropy")
+    model = compile_model(small_network(k), "categorical_crossentropy")
     net = translated(saved(model))
     got = net.fit(IMAGES, ONE_HOT, epochs=5, freeze=["con*", "norm"])
     for name in "conv", "norm":
         model.get_layer(name).trainable = False
-    want = compiled(model, "categorical_crossentropy").fit(IMAGES, ONE_HOT, epochs=5, verbose=0).history
+    want = compile_model(model, "categorical_crossentropy").fit(IMAGES, ONE_HOT, epochs=5, verbose=0).history
     assert_close(np.array(got["loss"]), want["loss"])
     assert_close(net.predict(IMAGES), model(IMAGES))
 
@@ -230,7 +238,9 @@ def test_freeze_does_what_trainable_does(k):
 @pytest.mark.parametrize("shape", [(3,), (4, 3), (2, 2, 2, 3)])
 def test_moving_statistics_in_each_rank(k, shape):
     model = randomize(chain(k, shape, k.layers.BatchNormalization(momentum=0.6)))
-    assert_trains_alike(compiled(model, "mse"), normal((10, *shape)), normal((10, *shape), 1), epochs=2, batch_size=2)
+    assert_trains_alike(
+        compile_model(model, "mse"), normal((10, *shape)), normal((10, *shape), 1), epochs=2, batch_size=2
+    )
 
 
 @both
@@ -242,7 +252,7 @@ def test_depthwise_and_separable_regularisers(k):
         k.layers.PReLU(alpha_regularizer=l2(0.05)),
         k.layers.BatchNormalization(gamma_regularizer=l2(0.4)),
     ]
-    model = compiled(randomize(chain(k, IMAGES.shape[1:], *layers)), "mse")
+    model = compile_model(randomize(chain(k, IMAGES.shape[1:], *layers)), "mse")
     assert_trains_alike(model, IMAGES, normal((10, 3, 2, 2)), "model.keras")
 
 
@@ -254,11 +264,11 @@ def test_flags_at_odds_with_their_models(k, inner):
     (base if inner else model).trainable = False
     base.layers[-1].trainable = True
     if inner:
-        assert_trains_alike(compiled(model, "mse"), VALUES, ONE_HOT, "model.keras")
+        assert_trains_alike(compile_model(model, "mse"), VALUES, ONE_HOT, "model.keras")
     else:
         assert not model.trainable_weights
         with pytest.raises(ValueError, match="nothing to train"):
-            translated(saved(compiled(model, "mse"), "model.keras")).fit(VALUES, ONE_HOT)
+            translated(saved(compile_model(model, "mse"), "model.keras")).fit(VALUES, ONE_HOT)
 
 
 @both
@@ -266,7 +276,7 @@ def test_weight_decay_spares_an_output_without_a_loss(k):
     x = k.Input((3,))
     hidden = k.layers.Dense(4)(x)
     model = randomize(k.Model(x, [k.layers.Dense(3, name=name)(hidden) for name in "ab"]))
-    net = translated(saved(compiled(model, ["mse", None], k.optimizers.AdamW(0.1, 0.3))))
+    net = translated(saved(compile_model(model, ["mse", None], k.optimizers.AdamW(0.1, 0.3))))
     net.fit(VALUES, ONE_HOT, epochs=3)
     model.fit(VALUES, [ONE_HOT, ONE_HOT], epochs=3, verbose=0)
     for name in "ab":
@@ -280,7 +290,7 @@ def test_particular_accuracies(k, path):
         k.metrics.BinaryAccuracy(threshold=0.1, name="accuracy"),
         k.metrics.TopKCategoricalAccuracy(2, name="acc"),
     ]
-    model = compiled(small_network(k, None), "mse", metrics=[*metrics, "binary_accuracy", "mae"])
+    model = compile_model(small_network(k, None), "mse", metrics=[*metrics, "binary_accuracy", "mae"])
     want = model.evaluate(IMAGES, ONE_HOT, verbose=0, return_dict=True)
     del want["mae"]
     assert translated(saved(model, path)).evaluate(IMAGES, ONE_HOT) == pytest.approx(want, 1e-4)
@@ -289,7 +299,7 @@ def test_particular_accuracies(k, path):
 def test_a_term_from_add_loss_is_refused():
     model = chain(tf_keras, (3,), tf_keras.layers.Dense(3))
     model.add_loss(tf_keras.backend.mean(model.output**2))
-    net = translated(saved(compiled(model, "mse")))
+    net = translated(saved(compile_model(model, "mse")))
     for method in net.fit, net.evaluate:
         with pytest.raises(ValueError, match="add_loss"):
             method(VALUES, ONE_HOT)
@@ -327,7 +337,7 @@ def own_loss(y, prediction):
 @formats
 def test_a_setting_that_cannot_be_honoured_warns_then_refuses(loss, optimizer, layer, word, override, path):
     optimizer = optimizer if isinstance(optimizer, str) else getattr(keras.optimizers, optimizer[0])(**optimizer[1])
-    model = compiled(chain(keras, (3,), keras.layers.Dense(3, name="d", **layer)), loss, optimizer)
+    model = compile_model(chain(keras, (3,), keras.layers.Dense(3, name="d", **layer)), loss, optimizer)
     (warning,) = translate(saved(model, path), "first").warnings
     net = translated(path)
     assert_close(net.predict(VALUES), model(VALUES))
@@ -346,7 +356,11 @@ def test_arguments_supply_what_the_file_lacks():
     with pytest.raises(ValueError, match="no optimizer"):
         net.fit(IMAGES, LABELS, loss="sparse_categorical_crossentropy")
     got = net.fit(IMAGES, LABELS, epochs=5, loss="sparse_categorical_crossentropy", optimizer="adamw")
-    want = compiled(model, "sparse_categorical_crossentropy", "adamw").fit(IMAGES, LABELS, epochs=5, verbose=0).history
+    want = (
+        compile_model(model, "sparse_categorical_crossentropy", "adamw")
+        .fit(IMAGES, LABELS, epochs=5, verbose=0)
+        .history
+    )
     assert_close(np.array(got["loss"]), want["loss"], 1e-5)
 
 

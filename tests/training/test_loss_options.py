@@ -40,7 +40,7 @@ REDUCTIONS = {
 }
 
 
-def compiled(k, loss, activation=None, layers=(), **options):
+def compile_model(k, loss, activation=None, layers=(), **options):
     model = randomize(chain(k, X.shape[1:], k.layers.Dense(3, activation), *layers))
     model.compile(k.optimizers.SGD(0.02), loss, run_eagerly=True, **options)
     return model
@@ -53,15 +53,16 @@ def warnings_of(path):
 @pytest.mark.parametrize(
     ("name", "case", "reduction"),
     [
-        pytest.param(name, case, reduction, marks=[pytest.mark.slow] * (row >= 3 or column >= 2))
+        pytest.param(name, case, reduction, marks=pytest.mark.slow if row >= 3 or column >= 2 else ())
         for name, reductions in REDUCTIONS.items()
         for row, case in enumerate(LOSSES)
         for column, reduction in enumerate(reductions)
     ],
 )
 def test_every_loss_under_every_reduction(name, case, reduction):
-    k, (kind, options, activation, y) = KERASES[name], LOSSES[case]
-    model = compiled(k, getattr(k.losses, kind)(reduction=reduction, **options), activation, metrics=["accuracy"])
+    k = KERASES[name]
+    (kind, options, activation, y) = LOSSES[case]
+    model = compile_model(k, getattr(k.losses, kind)(reduction=reduction, **options), activation, metrics=["accuracy"])
     # Over an epoch, tf.keras weights each batch's unreduced loss by the square of its size.
     batch_size = 4 if k is tf_keras and reduction == "none" else 5
     _, history = assert_trains_alike(model, X, y, "model.keras", epochs=2, batch_size=batch_size)
@@ -84,8 +85,9 @@ def test_each_output_reports_its_own_loss_and_metrics(k, path):
 @both
 def test_accuracy_looks_along_the_last_axis_whatever_the_softmax_does(k):
     metrics = ["accuracy", k.metrics.TopKCategoricalAccuracy(2)]
-    loss, layers = k.losses.CategoricalCrossentropy(axis=1), [k.layers.Softmax(1)]
-    model = compiled(k, loss, layers=layers, metrics=metrics, weighted_metrics=["accuracy"])
+    loss = k.losses.CategoricalCrossentropy(axis=1)
+    layers = [k.layers.Softmax(1)]
+    model = compile_model(k, loss, layers=layers, metrics=metrics, weighted_metrics=["accuracy"])
     want = model.evaluate(X, ALONG_STEPS, verbose=0, return_dict=True)
     assert translated(saved(model, "model.keras")).evaluate(X, ALONG_STEPS) == pytest.approx(want, 1e-4)
 
@@ -94,7 +96,7 @@ def test_accuracy_looks_along_the_last_axis_whatever_the_softmax_does(k):
 @formats
 def test_metrics_that_are_not_computed_are_named(k, path):
     metrics = ["accuracy", k.metrics.AUC(name="area"), "mae"]
-    model = compiled(k, "bce", "sigmoid", metrics=metrics, weighted_metrics=[k.metrics.Recall(name="found")])
+    model = compile_model(k, "bce", "sigmoid", metrics=metrics, weighted_metrics=[k.metrics.Recall(name="found")])
     (warning,) = warnings_of(saved(model, path))
     assert warning.endswith("do not compute these of the file's metrics: 'area', 'mae', 'found'")
 
@@ -117,8 +119,9 @@ def test_unreduced_losses_of_one_shape_add_up_and_others_are_refused():
 
 
 def test_a_target_whose_shape_changes_keras_s_sum_is_refused():
-    model = compiled(keras, keras.losses.MeanSquaredError(reduction="sum"), layers=[keras.layers.Dense(1)])
-    net, y = translated(saved(model)), VALUES[..., :1]
+    model = compile_model(keras, keras.losses.MeanSquaredError(reduction="sum"), layers=[keras.layers.Dense(1)])
+    net = translated(saved(model))
+    y = VALUES[..., :1]
     assert net.evaluate(X, y)["loss"] == pytest.approx(model.evaluate(X, y, verbose=0), 1e-4)
     assert net.evaluate(X, y)["loss"] == pytest.approx(5 * model.evaluate(X, y[..., 0], verbose=0), 1e-4)
     with pytest.raises(ValueError, match="must have all the axes"):
@@ -126,20 +129,20 @@ def test_a_target_whose_shape_changes_keras_s_sum_is_refused():
 
 
 def test_smoothing_along_an_axis_is_refused_where_keras_counted_the_last():
-    path = saved(compiled(tf_keras, tf_keras.losses.CategoricalCrossentropy(True, 0.2, axis=1)))
+    path = saved(compile_model(tf_keras, tf_keras.losses.CategoricalCrossentropy(True, 0.2, axis=1)))
     assert_names(warnings_of(written_by("2.12.0", path))[0], "label_smoothing", "last axis")
 
 
 def test_the_new_options_leave_a_loss_s_repr_alone_and_are_checked():
     assert repr(nnlib.Loss("mse", reduction="sum")) == "Loss('mean_squared_error', reduction='sum')"
     with pytest.raises(ValueError, match=r"mean_axes is \[3\]"):
-        translated(saved(compiled(keras, "mse"))).evaluate(X, VALUES, loss=nnlib.Loss("mse", mean_axes=3))
+        translated(saved(compile_model(keras, "mse"))).evaluate(X, VALUES, loss=nnlib.Loss("mse", mean_axes=3))
 
 
 def test_metrics_of_one_name_are_numbered_and_keep_their_released_keys():
     metrics = [keras.metrics.TopKCategoricalAccuracy(k, name="top") for k in (1, 2, 3)]
     weighted = [keras.metrics.BinaryAccuracy(name="top", threshold=threshold) for threshold in (0.2, 0.8)]
-    model = compiled(keras, "mse", "softmax", metrics=metrics, weighted_metrics=weighted)
+    model = compile_model(keras, "mse", "softmax", metrics=metrics, weighted_metrics=weighted)
     want = model.evaluate(X, ONE_HOT, verbose=0, return_dict=True)
     assert set(want) == {"loss", "top", "top_1", "top_2", "weighted_top", "weighted_top_1"}
     want |= {"top_": want["top_1"], "top__": want["top_2"]}
@@ -147,7 +150,9 @@ def test_metrics_of_one_name_are_numbered_and_keep_their_released_keys():
 
 
 def test_a_metric_that_is_left_out_keeps_its_name():
-    model = compiled(keras, "bce", "sigmoid", metrics=[keras.metrics.AUC(name="m"), keras.metrics.BinaryAccuracy("m")])
+    model = compile_model(
+        keras, "bce", "sigmoid", metrics=[keras.metrics.AUC(name="m"), keras.metrics.BinaryAccuracy("m")]
+    )
     want = model.evaluate(X, ONE_HOT, verbose=0, return_dict=True)
     del want["m"]
     assert translated(saved(model, "model.keras")).evaluate(X, ONE_HOT) == pytest.approx(want, 1e-4)
@@ -156,7 +161,7 @@ def test_a_metric_that_is_left_out_keeps_its_name():
 @both
 @formats
 def test_acc_is_not_renamed_to_another_metric_s_name(k, path):
-    model = compiled(k, "bce", "sigmoid", metrics=["acc", k.metrics.BinaryAccuracy("accuracy")])
+    model = compile_model(k, "bce", "sigmoid", metrics=["acc", k.metrics.BinaryAccuracy("accuracy")])
     want = model.evaluate(X, ONE_HOT, verbose=0, return_dict=True)
     assert translated(saved(model, path)).evaluate(X, ONE_HOT) == pytest.approx(want, 1e-4)
 
@@ -164,7 +169,7 @@ def test_acc_is_not_renamed_to_another_metric_s_name(k, path):
 @pytest.mark.parametrize("function", ["binary_accuracy", "top_k_categorical_accuracy"])
 def test_a_wrapper_named_acc_computes_its_saved_function(function):
     metric = tf_keras.metrics.MeanMetricWrapper(getattr(tf_keras.metrics, function), name="acc")
-    model = compiled(tf_keras, "bce", layers=[tf_keras.layers.Dense(7, "sigmoid")], metrics=[metric])
+    model = compile_model(tf_keras, "bce", layers=[tf_keras.layers.Dense(7, "sigmoid")], metrics=[metric])
     y = np.eye(7, dtype="float32")[LABELS]
     want = model.evaluate(X, y, verbose=0, return_dict=True)
     assert translated(saved(model)).evaluate(X, y) == pytest.approx(want, 1e-4)

@@ -42,7 +42,8 @@ def test_unfreezing_it_keeps_the_stored_statistics_and_says_so(k):
     model, base = transfer_model(k)
     base.trainable = False
     net = translated(saved(model, "model.keras"))
-    base.trainable, x = True, k.Input((3,))
+    base.trainable = True
+    x = k.Input((3,))
     in_inference = k.Model(x, model.layers[-1](base(x, training=False)))
     with pytest.warns(UserWarning, match="'norm', but the stored statistics"):
         assert_trains_as(net, in_inference, unfreeze=["densenet"])

@@ -21,7 +21,7 @@ from translator import plugin, translate
 LABELS = np.arange(8) % 3
 
 
-def compiled(k, loss="mse", optimizer=None, layer=None, **options):
+def compile_model(k, loss="mse", optimizer=None, layer=None, **options):
     model = randomize(chain(k, (4,), layer or k.layers.Dense(3, "sigmoid")))
     model.compile(optimizer or k.optimizers.SGD(0.1), loss, run_eagerly=True, **options)
     return model
@@ -62,21 +62,23 @@ NAMESAKES = {
 @both
 @pytest.mark.parametrize("name", NAMESAKES)
 def test_a_namesake_is_warned_of_and_still_trains(k, name):
-    (warning,) = warnings_of(compiled(k, **NAMESAKES[name](k)))
+    (warning,) = warnings_of(compile_model(k, **NAMESAKES[name](k)))
     assert_names(warning, repr(name), "custom code")
     assert np.isfinite(translated("model.keras").fit(SAMPLES, BITS)["loss"]).all()
 
 
 @both
 def test_hdf5_shows_a_spelling_that_is_not_keras_s(k):
-    (warning,) = warnings_of(compiled(k, subclass(k.losses.BinaryCrossentropy, "BinaryCrossEntropy")()), "model.h5")
+    (warning,) = warnings_of(
+        compile_model(k, subclass(k.losses.BinaryCrossentropy, "BinaryCrossEntropy")()), "model.h5"
+    )
     assert "'BinaryCrossEntropy' is custom code" in warning
 
 
 def test_an_optimizer_that_its_keras_did_not_have_is_the_user_s():
-    path = written_by("2.8.0", saved(compiled(tf_keras, optimizer=tf_keras.optimizers.AdamW())))
+    path = written_by("2.8.0", saved(compile_model(tf_keras, optimizer=tf_keras.optimizers.AdamW())))
     assert "AdamW' is custom code" in translate(path, "out", target="python").warnings[0]
-    assert warnings_of(compiled(tf_keras, optimizer="RMSProp")) == ()
+    assert warnings_of(compile_model(tf_keras, optimizer="RMSProp")) == ()
 
 
 @both
@@ -84,7 +86,8 @@ def test_an_optimizer_that_its_keras_did_not_have_is_the_user_s():
 def test_built_ins_get_no_warning(k, path):
     x = k.Input((4,))
     losses = ["bce", "MSE", "kl_divergence", k.losses.KLDivergence(), k.losses.Huber(), k.losses.SquaredHinge()]
-    losses += [k.losses.mean_absolute_error] * (k is keras)  # tf.keras saves that as it does the user's
+    if k is keras:  # tf.keras saves its own function as it does the user's
+        losses.append(k.losses.mean_absolute_error)
     model = k.Model(x, [k.layers.Dense(3, activity_regularizer="l1")(x) for _ in losses])
     metrics = [["acc", "top_k_categorical_accuracy", k.metrics.BinaryAccuracy()] for _ in losses]
     model.compile(k.optimizers.RMSprop(k.optimizers.schedules.InverseTimeDecay(0.1, 5, 0.5)), losses, metrics=metrics)
@@ -94,7 +97,7 @@ def test_built_ins_get_no_warning(k, path):
 @both
 @pytest.mark.parametrize("reduction", ["sum", "none"])
 def test_a_function_in_a_loss_object(k, reduction):
-    model = compiled(k, wrapper(k)(binary_crossentropy, reduction=reduction))
+    model = compile_model(k, wrapper(k)(binary_crossentropy, reduction=reduction))
     (warning,) = warnings_of(model)
     assert_names(warning, "will be refused", "custom code", "def binary_crossentropy(layer, y_true, y_pred)")
     assert_trains_alike(model, SAMPLES, BITS, "model.keras", epochs=2, plugins=weighted_crossentropy)
@@ -103,7 +106,7 @@ def test_a_function_in_a_loss_object(k, reduction):
 def test_keras_s_function_in_an_object_keeps_its_options():
     loss = wrapper(keras)(keras.losses.huber, reduction="sum", delta=0.2)
     metric = keras.metrics.MeanMetricWrapper(keras.metrics.binary_accuracy, name="right", threshold=0.3)
-    assert "right" in assert_trains_alike(compiled(keras, loss, metrics=[metric]), SAMPLES, BITS, epochs=2)[1]
+    assert "right" in assert_trains_alike(compile_model(keras, loss, metrics=[metric]), SAMPLES, BITS, epochs=2)[1]
 
 
 @both
@@ -163,14 +166,14 @@ def test_own_regularisers(k):
         plugin("l2")(lambda layer, w: 0.1 * layer.reduce(w, kind="sum", axis=0) ** 2),
         plugin("quiet")(lambda layer, y: 0.2 * y**4),
     ]
-    model = compiled(k, layer=k.layers.Dense(3, kernel_regularizer=in_script(l2), activity_regularizer=quiet))
+    model = compile_model(k, layer=k.layers.Dense(3, kernel_regularizer=in_script(l2), activity_regularizer=quiet))
     assert_names(" ".join(warnings_of(model)), "kernel_regularizer", '@plugin("quiet") def quiet(layer, x)')
     assert_trains_alike(model, SAMPLES, BITS, "model.keras", epochs=2, plugins=plugins)
 
 
 def test_a_mistake_in_a_loss_stops_the_translation():
     faulty = plugin("binary_crossentropy")(lambda layer, y_true, y_pred: layer.lg(y_pred))
-    path = saved(compiled(keras, binary_crossentropy), "model.keras")
+    path = saved(compile_model(keras, binary_crossentropy), "model.keras")
     assert_names(refusal(path, plugins=faulty), "'binary_crossentropy'", "line", "no op 'lg'")
 
 
@@ -178,7 +181,7 @@ def test_a_mistake_in_a_loss_stops_the_translation():
 @formats
 def test_a_regulariser_function_with_a_built_in_s_name_is_custom_code(k, path):
     l2 = in_script(lambda w: tf.reduce_sum(w**4), "l2")
-    (warning,) = warnings_of(compiled(k, layer=k.layers.Dense(3, kernel_regularizer=l2)), path)
+    (warning,) = warnings_of(compile_model(k, layer=k.layers.Dense(3, kernel_regularizer=l2)), path)
     assert_names(warning, "'l2' is custom code", '@plugin("l2") def l2(layer, x)')
 
 
@@ -194,7 +197,7 @@ def test_a_namesake_with_other_options_is_refused_as_custom_code(k, name, has_st
         "CosineDecay": lambda: {"optimizer": k.optimizers.SGD(with_option(k.optimizers.schedules.CosineDecay)(0.1, 5))},
         "SGD": lambda: {"optimizer": with_option(k.optimizers.SGD)()},
     }
-    (warning,) = warnings_of(compiled(k, **options[name]()))
+    (warning,) = warnings_of(compile_model(k, **options[name]()))
     assert_names(warning, "will be refused", f"{name!r} is custom code")
     assert (f'@plugin("{name}")' in warning) == has_stub
 
@@ -202,7 +205,7 @@ def test_a_namesake_with_other_options_is_refused_as_custom_code(k, name, has_st
 @both
 @pytest.mark.parametrize("name", ["acc", "masked_acc", "Accuracy"])
 def test_the_usual_accuracy_does_not_stand_in_for_an_own_one(k, name):
-    model = compiled(k, "bce", metrics=[in_script(lambda y, prediction: y * prediction, name)])
+    model = compile_model(k, "bce", metrics=[in_script(lambda y, prediction: y * prediction, name)])
     assert repr(name) in warnings_of(model)[0]
     want = model.evaluate(SAMPLES, BITS, verbose=0, return_dict=True)
     assert translated("model.keras").evaluate(SAMPLES, BITS) == pytest.approx({"loss": want["loss"]}, 1e-4)

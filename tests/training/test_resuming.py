@@ -1,4 +1,4 @@
-"""Whose checkpoint a run may take up, and runs side by side."""
+"""Which checkpoints a run may resume, and runs that go on at the same time."""
 
 import shutil
 import threading
@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import nnlib
-from nnlib.training.logger import Report
+from nnlib.training.logger import ProgressLogger
 from tests.support.command import command
 from tests.support.compare import assert_names, normal
 from tests.support.released import FOLDERS, RUNS, copied
@@ -38,14 +38,15 @@ def weights(folder):
     return {name: value.tolist() for name, value in nnlib.load(folder).params.items()}
 
 
-def unbroken(epochs, **options):
+def uninterrupted_weights(epochs, **options):
     """Return the weights of one run from a new translation."""
-    (net := nnlib.load(translate(solver(), "fresh", force=True))).fit(X, LABELS, epochs=epochs, **options)
+    net = nnlib.load(translate(solver(), "fresh", force=True))
+    net.fit(X, LABELS, epochs=epochs, **options)
     return {name: value.tolist() for name, value in net.params.items()}
 
 
 def translate_another():
-    """The same shapes, with other fillers."""
+    """Replace the folder by a model of the same shapes with other initial weights."""
     text = Path("net.prototxt").read_text()
     Path("net.prototxt").write_text(text.replace("xavier", "msra"))
     translate(solver(), "out", force=True)
@@ -61,7 +62,7 @@ def test_a_new_translation_does_not_resume_the_old_ones_run():
         nnlib.load("out").fit(X, LABELS, epochs=3, checkpoint="out/checkpoint.safetensors", resume=True)
     assert weights("out") == before
     train("--resume", "--weights", "out/checkpoint.safetensors", epochs=3)
-    assert weights("out") == unbroken(3)
+    assert weights("out") == uninterrupted_weights(3)
 
 
 def test_other_starting_weights_do_not_resume_it():
@@ -78,23 +79,25 @@ def test_a_run_resumes_from_every_place_where_its_weights_were_saved():
         assert "Warning" not in train("--resume", epochs=epochs)
     shutil.copy("after two/weights.safetensors", "out")  # as if killed just before saving, twice
     assert "Warning" not in train("--resume", epochs=5)
-    assert weights("out") == unbroken(5)
+    assert weights("out") == uninterrupted_weights(5)
 
 
 @pytest.mark.filterwarnings("error")
 def test_a_run_that_was_interrupted_and_saved_resumes(monkeypatch):
-    def interrupt(report, label, position, *rest):
+    def interrupt(logger, label, position, *rest):
         if label.startswith("Epoch 2"):
             raise KeyboardInterrupt
 
-    net, options = nnlib.load("out"), {"epochs": 3, "checkpoint": "state", "resume": True}
+    net = nnlib.load("out")
+    options = {"epochs": 3, "checkpoint": "state", "resume": True}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(Report, "step", interrupt)
+        patch.setattr(ProgressLogger, "log_step", interrupt)
         net.fit(X, LABELS, **options)
     net.save()
-    (net := nnlib.load("out")).fit(X, LABELS, **options)
+    net = nnlib.load("out")
+    net.fit(X, LABELS, **options)
     net.save()
-    assert weights("out") == unbroken(3)
+    assert weights("out") == uninterrupted_weights(3)
 
 
 def test_a_programs_own_random_start_resumes_with_a_warning():
@@ -122,18 +125,20 @@ def test_the_first_formats_checkpoint_resumes_into_another_folder_with_a_warning
     np.save("x.npy", x)
     np.save("y.npy", y)
     run = RUNS[FOLDERS[0].name]
-    said = train(
+    output = train(
         "--resume", "-o", "tuned", "--batch-size", str(run["batch_size"]), "--seed", str(run["seed"]), epochs=3
     )
-    assert_names(said, "Warning:", "does not record", "Epoch 2/3")
-    assert "Epoch 1/3" not in said
+    assert_names(output, "Warning:", "does not record", "Epoch 2/3")
+    assert "Epoch 1/3" not in output
     np.testing.assert_allclose(nnlib.load("tuned").predict(x), trained, atol=1e-5)
 
 
 def test_two_runs_into_different_folders_both_finish(monkeypatch):
-    both_running, epoch = threading.Barrier(2, timeout=30), Report.epoch
-    monkeypatch.setattr(Report, "epoch", lambda *arguments: (both_running.wait(), epoch(*arguments)))
-    before, rates = sorted(Path("out").iterdir()), ["0.1", "0.01"]
+    both_running = threading.Barrier(2, timeout=30)
+    epoch = ProgressLogger.log_epoch
+    monkeypatch.setattr(ProgressLogger, "log_epoch", lambda *arguments: (both_running.wait(), epoch(*arguments)))
+    before = sorted(Path("out").iterdir())
+    rates = ["0.1", "0.01"]
 
     def run(rate):
         arguments = ["train", "x.npy", "y.npy", "--epochs", "3", "--learning-rate", rate, "-o", rate]
@@ -141,12 +146,12 @@ def test_two_runs_into_different_folders_both_finish(monkeypatch):
 
     with warnings.catch_warnings(), ThreadPoolExecutor(2) as pool:
         list(pool.map(run, rates))
-    monkeypatch.setattr(Report, "epoch", epoch)
+    monkeypatch.setattr(ProgressLogger, "log_epoch", epoch)
     assert sorted(Path("out").iterdir()) == before
     assert Path("0.1/history.csv").read_text() != Path("0.01/history.csv").read_text()
     for rate in rates:
         assert "Epoch 3" not in train("--resume", "--learning-rate", rate, "-o", rate, epochs=4)
-        assert weights(rate) == unbroken(4, learning_rate=float(rate))
+        assert weights(rate) == uninterrupted_weights(4, learning_rate=float(rate))
 
 
 def test_a_run_that_left_only_its_checkpoint_resumes_or_starts_anew():
@@ -157,7 +162,7 @@ def test_a_run_that_left_only_its_checkpoint_resumes_or_starts_anew():
             shutil.copy(f"done/{file}", name)
         Path(name, ".checkpoint.safetensors.lock").touch()
         assert ("Epoch 1/3" in train("-o", name, *options, epochs=3)) == (name == "anew")
-        assert weights(name) == unbroken(3)
+        assert weights(name) == uninterrupted_weights(3)
         assert not list(Path(name).glob(".*"))
 
 
@@ -165,7 +170,7 @@ def test_the_sources_checkpoint_serves_another_folder_only_for_the_same_run():
     train()
     before = Path("out/checkpoint.safetensors").read_bytes()
     train("--resume", "-o", "longer", epochs=3)
-    assert weights("longer") == unbroken(3)
+    assert weights("longer") == uninterrupted_weights(3)
     assert "a new run" in train("--resume", "-o", "other", "--seed", "1")
     assert Path("out/checkpoint.safetensors").read_bytes() == before
 
@@ -176,14 +181,15 @@ def test_a_second_run_on_one_file_is_refused_and_the_first_finishes(shared, monk
         with pytest.raises(FileExistsError, match="another run is writing file"):
             nnlib.load("out").fit(X, LABELS, **{shared: "file"})
 
-    monkeypatch.setattr(Report, "epoch", start_another)
+    monkeypatch.setattr(ProgressLogger, "log_epoch", start_another)
     assert len(nnlib.load("out").fit(X, LABELS, epochs=2, **{shared: "file"})["loss"]) == 2
 
 
 def test_a_run_whose_folder_was_replaced_says_where_its_weights_are(monkeypatch):
-    monkeypatch.setattr(Report, "epoch", lambda *arguments: translate_another())
+    monkeypatch.setattr(ProgressLogger, "log_epoch", lambda *arguments: translate_another())
     assert_names(train(status=1), "another model", "checkpoint.safetensors")
-    monkeypatch.setattr(Report, "epoch", lambda *arguments: None)
-    (net := nnlib.load("out")).load_weights("out/checkpoint.safetensors")
+    monkeypatch.setattr(ProgressLogger, "log_epoch", lambda *arguments: None)
+    net = nnlib.load("out")
+    net.load_weights("out/checkpoint.safetensors")
     net.save("rescued")
-    assert weights("rescued") == unbroken(2)
+    assert weights("rescued") == uninterrupted_weights(2)

@@ -1,4 +1,4 @@
-"""The one exception that a translation raises."""
+"""The exception that a translation raises, and helpers that word the common refusals."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -22,14 +22,15 @@ def about(subject: object) -> Iterator[None]:
 
 
 def refuse_other_kinds(path: Path, wanted: str, *expected: Kind) -> None:
-    """Say what a file is, if it is of a known kind that its reader does not expect. `wanted` names what it reads."""
-    if (kind := kind_of(path)) and kind not in expected:
+    """Refuse a file of a known kind that is not `expected`, saying what it is. `wanted` names what the reader reads."""
+    kind = kind_of(path)
+    if kind and kind not in expected:
         raise TranslationError(f"this is {kind.instead_of(wanted)}")
 
 
 @contextlib.contextmanager
 def naming_other_kinds(path: Path, wanted: str, *expected: Kind) -> Iterator[None]:
-    """Let `refuse_other_kinds` overrule a refusal raised inside, which would take such a file for a damaged one."""
+    """Replace a refusal raised inside by that of `refuse_other_kinds`, if the file is of another kind."""
     try:
         yield
     except TranslationError:
@@ -63,6 +64,7 @@ def refuse_layers(problems: Sequence[tuple[str, str]], advice: str = "") -> None
     for layer, reason in problems:
         layers_by_reason.setdefault(reason, []).append(repr(layer))
     lines = [f"  {', '.join(layers)}: {printable(reason)}" for reason, layers in layers_by_reason.items()]
-    heading = f"{len(problems)} layer{'s' * (len(problems) > 1)} cannot be translated:"
+    noun = "layers" if len(problems) > 1 else "layer"
+    heading = f"{len(problems)} {noun} cannot be translated:"
     way_out = "Replace or remove them in the source, or use --outputs to cut the network before them."
     raise TranslationError("\n".join([heading, *lines, way_out, advice]).rstrip())

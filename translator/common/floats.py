@@ -1,4 +1,4 @@
-"""Numbers from model files."""
+"""Recovers the decimal numbers that a model's author wrote from the float32 values that its file stores."""
 
 import math
 
@@ -11,5 +11,7 @@ def as_typed(name: str, value: float) -> float:
     """Return the short decimal behind a stored float32: 0.3 for 0.30000001192092896."""
     if not math.isfinite(value):
         raise TranslationError(f"{name} is {value}, but must be finite")
-    single = np.float32(value) if abs(value) < 1e38 else None
-    return float(str(single)) if single is not None and float(single) == value else float(value)
+    fits_float32 = abs(value) < 1e38
+    if fits_float32 and float(np.float32(value)) == value:
+        return float(str(np.float32(value)))
+    return float(value)

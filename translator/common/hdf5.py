@@ -1,4 +1,4 @@
-"""The one way to read HDF5 files. It follows nothing that could lead outside the file."""
+"""Reads HDF5 files safely: no link, external storage or virtual dataset is followed, and damage becomes a refusal."""
 
 import contextlib
 import math
@@ -15,12 +15,12 @@ from translator.common import limits
 from translator.common.errors import TranslationError
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
-_MOST_NAMES = 10 * limits.LAYERS
+_MAX_NAMES = 10 * limits.LAYERS
 """One list can name all arrays of all layers."""
 
 
 @contextlib.contextmanager
-def _refusing_damage() -> Iterator[None]:
+def _refuse_damage() -> Iterator[None]:
     try:
         yield
     except (OSError, KeyError, OverflowError, RuntimeError, TypeError, ValueError) as error:
@@ -38,7 +38,7 @@ class StoredArray:
     """How many values HDF5 unpacks to read it: whole chunks, which can be far larger than the array."""
 
     def read(self) -> Array:
-        with _refusing_damage():
+        with _refuse_damage():
             if self._dataset.dtype.kind not in "fiu":
                 raise TranslationError(f"{self.name!r} holds {self._dataset.dtype}, not numbers. Save it as float32")
             if not self._is_all_stored():
@@ -46,27 +46,28 @@ class StoredArray:
             return np.asarray(self._dataset[()], "float32")
 
     def _is_all_stored(self) -> bool:
-        """HDF5 would give zeros for the rest."""
+        """Whether the file holds every value. HDF5 would give zeros for the rest."""
         if chunk := self._dataset.chunks:
             return bool(self._dataset.id.get_num_chunks() * math.prod(chunk) >= self.footprint)
         return not self.footprint or bool(self._dataset.id.get_storage_size())
 
 
-def _unread(dataset: h5py.Dataset) -> StoredArray:
+def _describe_dataset(dataset: h5py.Dataset) -> StoredArray:
     # Even to ask for the shape of a virtual dataset can open its sources.
     if dataset.is_virtual or dataset.external:
         raise TranslationError(f"{dataset.name!r} is stored in another file, which is never read. Save it whole")
     shape = dataset.shape or ()
-    spans = (size + -size % step for size, step in zip(shape, dataset.chunks or (1,) * len(shape), strict=True))
-    return StoredArray(_text(dataset.name), shape, dataset, math.prod(spans))
+    chunk = dataset.chunks or (1,) * len(shape)
+    rounded_up = (size + -size % step for size, step in zip(shape, chunk, strict=True))
+    return StoredArray(_decode(dataset.name), shape, dataset, math.prod(rounded_up))
 
 
 @dataclass(frozen=True)
 class Group:
     _group: h5py.Group
 
-    def _child(self, name: str) -> "Group | StoredArray | None":
-        with _refusing_damage():
+    def _open_child(self, name: str) -> "Group | StoredArray | None":
+        with _refuse_damage():
             links = self._group.id.links
             if not links.exists(name.encode()):
                 return None
@@ -77,30 +78,33 @@ class Group:
                 return Group(child)
             if not isinstance(child, h5py.Dataset):
                 raise TypeError(f"{name!r} is neither a group nor an array")
-            return _unread(child)
+            return _describe_dataset(child)
 
     def find(self, path: str) -> "Group | StoredArray | None":
         node: Group | StoredArray | None = self
         for name in filter(None, path.split("/")):
-            node = node._child(name) if isinstance(node, Group) else None
+            node = node._open_child(name) if isinstance(node, Group) else None
         return node
 
     def group(self, path: str) -> "Group | None":
-        return found if isinstance(found := self.find(path), Group) else None
+        node = self.find(path)
+        return node if isinstance(node, Group) else None
 
     def names(self) -> list[str]:
-        with _refusing_damage():
-            return [_text(name) for name in self._group]
+        with _refuse_damage():
+            return [_decode(name) for name in self._group]
 
     def walk(self) -> Iterator[tuple[str, "Group | StoredArray"]]:
         """Yield all that lies below, with its path."""
-        pending, seen = [("", self)], {self._group}
+        pending = [("", self)]
+        seen = {self._group}
         while pending:
             prefix, group = pending.pop()
             for name in group.names():
-                with _refusing_damage():
+                with _refuse_damage():
                     # HDF5 would take a name with a slash for a path, and follow any link on the way.
-                    if "/" in name or (child := group._child(name)) is None:
+                    child = None if "/" in name else group._open_child(name)
+                    if child is None:
                         raise KeyError(prefix + name)
                     if isinstance(child, Group):
                         if child._group in seen or prefix.count("/") >= limits.NESTING:
@@ -117,7 +121,7 @@ class Group:
         for _ in self.walk():
             pass
 
-    def _attribute(self, name: str) -> Any:
+    def _read_attribute(self, name: str) -> Any:
         attributes = self._group.attrs
         if not h5py.h5a.exists(self._group.id, name.encode()):
             return None
@@ -125,37 +129,39 @@ class Group:
         # HDF5 can crash in converting a string whose type is damaged.
         if stored.get_type().get_class() not in (h5py.h5t.STRING, h5py.h5t.INTEGER, h5py.h5t.FLOAT):
             raise TypeError(f"{name} holds neither text nor numbers")
-        if (size := stored.get_type().get_size() * math.prod(stored.shape or ())) > limits.TEXT_BYTES:
+        size = stored.get_type().get_size() * math.prod(stored.shape or ())
+        if size > limits.TEXT_BYTES:
             raise TranslationError(
                 f"the attribute {name} has {size:,} bytes, and the limit is {limits.TEXT_BYTES:,}. Save the model again"
             )
         return attributes[name]
 
     def text(self, attribute: str) -> str | None:
-        with _refusing_damage():
-            value = self._attribute(attribute)
-            return None if value is None else _text(value)
+        with _refuse_damage():
+            value = self._read_attribute(attribute)
+            return None if value is None else _decode(value)
 
     def texts(self, attribute: str) -> list[str] | None:
-        with _refusing_damage():
-            if (values := self._attribute(attribute)) is None:
+        with _refuse_damage():
+            values = self._read_attribute(attribute)
+            if values is None:
                 return None
             if np.ndim(values) != 1:
                 raise TypeError(f"{attribute} is no list")
-            if len(values) > _MOST_NAMES:
+            if len(values) > _MAX_NAMES:
                 raise TranslationError(
-                    f"{attribute} lists {len(values):,} names, and the limit is {_MOST_NAMES:,}. Save the model again"
+                    f"{attribute} lists {len(values):,} names, and the limit is {_MAX_NAMES:,}. Save the model again"
                 )
-            return [_text(value) for value in values]
+            return [_decode(value) for value in values]
 
 
-def _text(value: object) -> str:
+def _decode(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 @contextlib.contextmanager
-def opened(source: Path | IO[bytes]) -> Iterator[Group]:
-    with _refusing_damage():
+def open_file(source: Path | IO[bytes]) -> Iterator[Group]:
+    with _refuse_damage():
         file = h5py.File(source, "r")
     with file:
         yield Group(file)

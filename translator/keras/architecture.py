@@ -118,7 +118,7 @@ class _Parser:
         if kind == "Merge":
             return keras1.upgrade_merge(config)
         if self._era.version < (2,):
-            return keras1.upgrade(kind, config)
+            return keras1.upgrade_layer(kind, config)
         return bare.recognized(kind, config, self._era) or (_ALIASES.get(kind, kind), config)
 
     def _chain(self, model: dict[str, Any], network: Network) -> Result:

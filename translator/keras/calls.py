@@ -21,8 +21,8 @@ from translator.keras.lowering import masks
 from translator.keras.lowering.inline import Flat
 from translator.keras.lowering.table import Call, Static
 from translator.keras.prepare import Prepared
-from translator.keras.training.logits import copies
-from translator.keras.training.regularizers import Lowered
+from translator.keras.training.logits import copies_tensor
+from translator.keras.training.regularizers import LoweredLayer
 from translator.model.builder import Builder
 from translator.model.core import SourceLayer
 
@@ -56,7 +56,7 @@ class GraphLowering:
     fresh: set[KerasLayer]
     era: Era
     budget: Budget
-    layers: dict[KerasLayer, Lowered] = field(default_factory=dict)
+    layers: dict[KerasLayer, LoweredLayer] = field(default_factory=dict)
     calls: dict[Use, SourceLayer] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     untrainable: dict[str, str] = field(default_factory=dict)
@@ -69,7 +69,7 @@ class GraphLowering:
     _facts: dict[Any, Any] = field(default_factory=dict)
 
     def is_copy(self, result: Result) -> bool:
-        while result in self._unchanged and not copies(result.use.layer, self.era):
+        while result in self._unchanged and not copies_tensor(result.use.layer, self.era):
             result = self._unchanged[result]
         return result in self._unchanged
 
@@ -130,7 +130,7 @@ class GraphLowering:
             elif isinstance(value, Tensor) and not isinstance(value, Param) and value not in results[:index]:
                 value.name = f"{name}_{call.suffixes[index - 1]}" if 0 < index <= len(call.suffixes) else name
         self.masks |= {Result(use, index): mask for index, mask in enumerate(call.result_masks) if mask}
-        lowered = self.layers.setdefault(layer, Lowered(name, call.params, []))
+        lowered = self.layers.setdefault(layer, LoweredLayer(name, call.params, []))
         lowered.results.extend(value for value in results if isinstance(value, Tensor))
         self.calls[use] = SourceLayer(
             name,

@@ -11,7 +11,7 @@ from translator.common.quoting import python_string
 from translator.keras.config.network import ALL_BELOW, KerasLayer, Network, Result, Slot, Use
 from translator.keras.config.nodes import found, own_keywords
 from translator.keras.config.origins import Origin, module_origin, without_package
-from translator.keras.files.weight_stores import Store
+from translator.keras.files.weight_stores import WeightStore
 from translator.keras.lowering.function_plugins import namesake_warning
 from translator.keras.lowering.inline import Flat
 from translator.keras.lowering.table import Call
@@ -103,7 +103,7 @@ def _tells(key: str, value: object) -> bool:
     return not untelling and value not in (None, {}, [])
 
 
-def stubs(uses: Sequence[Use], flat: Flat, network: Network, store: Store) -> list[Stub]:
+def stubs(uses: Sequence[Use], flat: Flat, network: Network, store: WeightStore) -> list[Stub]:
     """Return one for each class, or for each layer whose class says nothing."""
     made: dict[str, Stub] = {}
     for use in uses:

@@ -10,7 +10,7 @@ from translator.keras.config.nodes import own_keywords
 from translator.keras.files.era import Era
 from translator.keras.layers import TABLE
 from translator.keras.layers.built_in import NotBuiltInError
-from translator.keras.lowering.function_plugins import Definitions
+from translator.keras.lowering.function_plugins import FunctionPlugins
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build
 from translator.plugins.stubs import Stub
@@ -37,7 +37,7 @@ class Problem:
 
 
 def prepare_all(
-    network: Network, era: Era, definitions: Definitions
+    network: Network, era: Era, definitions: FunctionPlugins
 ) -> tuple[dict[KerasLayer, Prepared], dict[KerasLayer, Problem]]:
     """Return the supported layers, and the reason why each of the others is not."""
     layers = [layer for layer in network.leaves() if layer.kind != INPUT]

@@ -16,16 +16,16 @@ from translator.keras.files import container
 from translator.keras.files.budget import Budget
 from translator.keras.files.container import KerasFile
 from translator.keras.files.era import Era, era_of
-from translator.keras.files.weight_stores import Slots, Store
+from translator.keras.files.weight_stores import Slots, WeightStore
 from translator.keras.integers import keep_exact
 from translator.keras.layers import TABLE
-from translator.keras.lowering.fresh_weights import skipped
-from translator.keras.lowering.function_plugins import Definitions
+from translator.keras.lowering.fresh_weights import prepare_skipped_layers
+from translator.keras.lowering.function_plugins import FunctionPlugins
 from translator.keras.lowering.inline import Flat, inline
 from translator.keras.prepare import Prepared, prepare_all
 from translator.keras.training.context import TrainingContext
-from translator.keras.training.extra_heads import Heads
-from translator.keras.training.setup import doubts, objective
+from translator.keras.training.extra_heads import ExtraHeads
+from translator.keras.training.setup import read_objective, training_warnings
 from translator.model.core import Model, Objective
 from translator.plugins.stubs import Stub, advice
 from translator.request import Request, unknown_name
@@ -39,9 +39,9 @@ def read(request: Request) -> Model:
         flat = inline(network, era)
         outputs = {name: _cut_at(flat, name) for name in request.outputs} or flat.outputs
         uses = in_running_order(outputs.values())
-        fresh = skipped(request.skip_weights, flat.names)
+        fresh = prepare_skipped_layers(request.skip_weights, flat.names)
         plugged = plugins.plugged_in(request.plugins, flat, uses)
-        definitions = Definitions(request.plugins, [file.config, file.compiled], plugins.layer_keys(plugged))
+        definitions = FunctionPlugins(request.plugins, [file.config, file.compiled], plugins.layer_keys(plugged))
         prepared = _prepared(network, flat, uses, plugged, definitions, weights.store, era)
         notes = [era.backend_guess] if era.backend_guess else []
         request, within_models = _skip_submodels(request, flat, prepared)
@@ -73,7 +73,7 @@ def read(request: Request) -> Model:
             *dict.fromkeys(exact.warnings),
             *_computed_in_double(flat, uses),
             *_unused(network, flat),
-            *doubts(trained, era),
+            *training_warnings(trained, era),
             *request.idle_plugins([*(key for key, _ in plugged.values()), *definitions.used]),
         ],
         objective=trained,
@@ -85,7 +85,7 @@ def read(request: Request) -> Model:
 
 def _opened(request: Request, stack: contextlib.ExitStack) -> tuple[KerasFile, KerasFile]:
     """Return the file with the architecture, and the one with the weights."""
-    file = stack.enter_context(container.opened(request.path))
+    file = stack.enter_context(container.open_keras_file(request.path))
     if file.config is None:
         raise TranslationError(
             "it holds weights but no architecture. Give the model's JSON (model.to_json()) and this file as "
@@ -96,7 +96,7 @@ def _opened(request: Request, stack: contextlib.ExitStack) -> tuple[KerasFile, K
     if not request.weights:
         return file, file
     with about(request.weights):
-        weights = stack.enter_context(container.opened(request.weights))
+        weights = stack.enter_context(container.open_keras_file(request.weights))
         if not weights.store:
             raise TranslationError("it holds no Keras weights. Give a file from model.save_weights('x.h5')")
     return file, weights
@@ -107,8 +107,8 @@ def _prepared(
     flat: Flat,
     uses: list[Use],
     plugged: plugins.Plugged,
-    definitions: Definitions,
-    store: Store,
+    definitions: FunctionPlugins,
+    store: WeightStore,
     era: Era,
 ) -> dict[KerasLayer, Prepared]:
     """Refuse in one message all the calls that cannot be lowered."""
@@ -142,7 +142,7 @@ def _skip_submodels(
 
 def _drop_skipped(
     request: Request,
-    store: Store,
+    store: WeightStore,
     flat: Flat,
     uses: list[Use],
     prepared: dict[KerasLayer, Prepared],
@@ -154,7 +154,7 @@ def _drop_skipped(
         raise TranslationError("it holds an architecture but no weights. Give them with --weights FILE")
 
 
-def _slots(network: Network, prepared: dict[KerasLayer, Prepared], fresh: set[KerasLayer], store: Store) -> Slots:
+def _slots(network: Network, prepared: dict[KerasLayer, Prepared], fresh: set[KerasLayer], store: WeightStore) -> Slots:
     """A store that goes by name has dropped the arrays of the top-level layers that start afresh."""
     top = {(layer.nested and layer.nested.wrapped) or layer for layer in network.layers}
     dropped = fresh & top if store.is_classic else set()
@@ -174,7 +174,7 @@ def _objective(
     lowering: GraphLowering,
     graph: Graph,
     outputs: dict[str, Result],
-    definitions: Definitions,
+    definitions: FunctionPlugins,
     cut: bool,
 ) -> Objective:
     kept = {result: name for name, result in outputs.items()}
@@ -185,8 +185,8 @@ def _objective(
         for name, result in outputs.items()
         if result in lowering.masks
     }
-    context = TrainingContext(lowering.era, definitions, Heads(graph), lowering.warnings)
-    return objective(compiled, network, lowering.layers, graph, ends, copied, untrainable, context)
+    context = TrainingContext(lowering.era, definitions, ExtraHeads(graph), lowering.warnings)
+    return read_objective(compiled, network, lowering.layers, graph, ends, copied, untrainable, context)
 
 
 def _unused(network: Network, flat: Flat) -> list[str]:

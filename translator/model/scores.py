@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nnlib.graph import ops
 from nnlib.graph.core import Graph, Tensor
 from nnlib.graph.ops.spatial import GlobalPool, Spatial
-from nnlib.training.criteria import for_each_output
+from nnlib.training.criteria import expand_over_outputs
 from translator.model.core import Model
 
 _LINEAR = ops.BatchNorm | ops.Conv | ops.ConvTranspose | ops.Dense | ops.Dot | ops.Scale | ops.Shift
@@ -42,6 +42,6 @@ def _ends(graph: Graph, output: Tensor) -> Iterator[str]:
 
 def _may_train_as_logit(model: Model, output: str) -> bool:
     """A loss such as the squared error shows that it is a quantity, or a probability that nothing bounds."""
-    losses = for_each_output(model.objective.setup.losses, list(model.graph.outputs)) if model.objective else []
+    losses = expand_over_outputs(model.objective.setup.losses, list(model.graph.outputs)) if model.objective else []
     judging = [loss for loss in losses if loss.get("of") == output and loss.kind != "penalty"]
     return all(loss.get("from_logits") or "hinge" in loss.kind for loss in judging)

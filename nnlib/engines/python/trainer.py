@@ -12,7 +12,7 @@ import numpy as np
 from nnlib.common.arrays import Array
 from nnlib.engines.python.device import Device
 from nnlib.training import update
-from nnlib.training.criteria import Term, judge
+from nnlib.training.criteria import BoundCriterion, compute_criteria
 from nnlib.training.data import Dataset
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
@@ -22,21 +22,21 @@ Backward = Callable[..., dict[str, Array]]
 
 
 def train(script: ModuleType, device: Device, run: Run) -> None:
-    last_good = run.state = run.state.moved(device.xp)
+    last_good = run.state = run.state.to_device(device.xp)
     backward = _backward(script, run.plan)
     while run.steps_left > 0:
         for batches in run.steps_of_epoch():
             with np.errstate(all="ignore"):  # overflow is reported below, once
                 state, measures = _step(script, backward, device, run, batches)
             if not math.isfinite(measures["loss"]):
-                run.diverged(last_good, run.state.done + 1)
+                run.raise_divergence(last_good, run.state.done + 1)
             last_good = run.state
             changed = [value for name, value in state.params.items() if value is not last_good.params[name]]
             if not device.are_finite(changed):
-                run.diverged(last_good, run.state.done + 1)
-            run.stepped(state, measures, sum(map(len, batches)))
+                run.raise_divergence(last_good, run.state.done + 1)
+            run.record_step(state, measures, sum(map(len, batches)))
         validation = evaluate(script, device, run.plan, run.state.params, run.validation) if run.validation else {}
-        run.keep([run.show_epoch(run.means(), validation)])
+        run.end_epochs([run.log_epoch(run.epoch_means(), validation)])
 
 
 def evaluate(
@@ -48,16 +48,16 @@ def evaluate(
         batch = data.batch(slice(start, start + size), device.xp)
         with np.errstate(all="ignore"):
             heads, _ = forward(params, *_arguments(plan, batch), training=False)
-            values, _ = judge(plan.validation_losses + plan.metrics, heads, batch.targets, backward=False)
+            values, _ = compute_criteria(plan.validation_losses + plan.metrics, heads, batch.targets, backward=False)
         _add(means, _with_total(values, plan.validation_losses), len(batch) / len(data))
-    return means | {"loss": means["loss"] + update.penalty(plan, params)}
+    return means | {"loss": means["loss"] + update.regularization_loss(plan, params)}
 
 
 def _backward(script: ModuleType, plan: Plan) -> Backward:
     """Tell the script which gradients are used, if it can stop early."""
     if "wanted" not in inspect.signature(script.fit_backward).parameters:
         return script.fit_backward
-    trained = {name for name, treatment in plan.treatments.items() if treatment.rate}
+    trained = {name for name, settings in plan.param_settings.items() if settings.rate_factor}
     return functools.partial(script.fit_backward, wanted=trained)
 
 
@@ -71,7 +71,7 @@ def _step(
         batch = run.data.batch(rows, device.xp)
         options = {"training": True, "rng": rng, "frozen": plan.frozen_layers}
         heads, tensors = script.fit_forward(params, *_arguments(plan, batch), **options)
-        values, dheads = judge(plan.losses + plan.metrics, heads, batch.targets, backward=True)
+        values, dheads = compute_criteria(plan.losses + plan.metrics, heads, batch.targets, backward=True)
         _add(means, _with_total(values, plan.losses), 1 / len(batches))
         for name, gradient in backward(params, tensors, dheads).items():
             gradients[name] = gradients[name] + gradient if name in gradients else gradient
@@ -81,15 +81,15 @@ def _step(
         del heads, tensors
     if len(batches) > 1:
         gradients = {name: gradient / len(batches) for name, gradient in gradients.items()}
-    means["loss"] += update.penalty(plan, params)
-    return update.applied(plan, replace(state, params=params), gradients), means
+    means["loss"] += update.regularization_loss(plan, params)
+    return update.apply_gradients(plan, replace(state, params=params), gradients), means
 
 
 def _arguments(plan: Plan, batch: Dataset) -> list[Array]:
     return [*batch.inputs, *(batch.targets[name] for name in plan.fitting.targets)]
 
 
-def _with_total(values: dict[str, float], losses: list[Term]) -> dict[str, float]:
+def _with_total(values: dict[str, float], losses: list[BoundCriterion]) -> dict[str, float]:
     total = sum(term.weight * values[term.name] for term in losses)
     return {"loss": total} | {name: value for name, value in values.items() if name != "loss"}
 

@@ -26,7 +26,7 @@ _TRAINED, _STATE = "trained", "optimizer.state"
 
 def _with_setup(script: str, path: Path, plan: Plan) -> str:
     """Return train.dml with the plan's set-up. Where that is the source's own, the script stays, edits and all."""
-    wanted = setup_block.text(plan)
+    wanted = setup_block.render(plan)
     if setup_block.digest(wanted) == plan.fitting.dml_setup:
         return script
     present = re.search(f"^{setup_block.START}$.*?^{setup_block.END}$", script, re.DOTALL | re.MULTILINE)
@@ -41,7 +41,7 @@ def _with_setup(script: str, path: Path, plan: Plan) -> str:
 def _measures(line: str, plan: Plan, training: bool) -> dict[str, float]:
     """Read by position: the script prints only a safe form of each name."""
     values = [float(value) for value in re.findall(r"=(\S+)", line)]
-    names = ["loss", *(term.name for term in plan.reported(training))]
+    names = ["loss", *(term.name for term in plan.reported_criteria(training))]
     return dict(zip(names, values[: len(names)] if training else values[-len(names) :], strict=True))
 
 
@@ -58,7 +58,7 @@ class Trainer:
 
     def train(self, run: Run) -> None:
         """With a checkpoint, a JVM runs one epoch. Without, it runs them all."""
-        if run.checkpoint_every or (run.position and run.steps_left > 0):
+        if run.checkpoint_every or (run.steps_into_epoch and run.steps_left > 0):
             raise ValueError("on SystemDS and Spark, checkpoints are written and taken up at the end of an epoch only")
         options = {"shuffle": str(run.shuffle).upper(), "seed": run.seed % 2**31, **self._parallelism()}
         options |= {"validation_rows": len(run.validation or ()), "wrap": str(run.wraps).upper()}
@@ -82,7 +82,7 @@ class Trainer:
 
         def ended_epoch(line: str) -> None:
             validation = _measures(line, self._plan, training=False) if run.validation else {}
-            entries.append(run.show_epoch(_measures(line, self._plan, training=True), validation, len(entries)))
+            entries.append(run.log_epoch(_measures(line, self._plan, training=True), validation, len(entries)))
 
         with Job(self._launcher.scratch) as job:
             try:
@@ -94,11 +94,11 @@ class Trainer:
                     raise
                 # Those weights are from within an epoch, where a run cannot be taken up: the checkpoint stays.
                 run.checkpoint = None
-                run.diverged(
+                run.raise_divergence(
                     replace(self._read(job, start), slots={}, step=0), int(failed[1]) - start.step + start.done
                 )
             run.state = replace(self._read(job, start), step=start.step + steps, done=start.done + steps)
-        run.keep(entries)
+        run.end_epochs(entries)
 
     def _read(self, job: Job, like: State) -> State:
         params = dml_files.read_weights(job.folder / _TRAINED, like.params, self._files)
@@ -123,7 +123,7 @@ class Trainer:
     def _run(
         self, job: Job, state: State, data: list[Dataset], options: dict[str, object], on_epoch: Callable[[str], None]
     ) -> None:
-        plan, targets = self._plan, setup_block.given_targets(self._plan)
+        plan, targets = self._plan, setup_block.external_targets(self._plan)
         arrays = [
             dml_files.numbered("X", [*part.inputs, *(part.targets[name] for name in plan.fitting.targets)])
             | dml_files.numbered("Y", [part.targets[name] for name in targets])

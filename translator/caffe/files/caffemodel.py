@@ -70,7 +70,7 @@ def opened(path: Path) -> Iterator[Weights]:
 
 def _read(path: Path, stack: contextlib.ExitStack) -> Weights:
     if first_bytes(path).startswith(hdf5.MAGIC):
-        return _from_hdf5(stack.enter_context(hdf5.opened(path)))
+        return _from_hdf5(stack.enter_context(hdf5.open_file(path)))
     paths.check_size(path, limits.CAFFEMODEL_BYTES)
     return _from_binary(path.read_bytes())
 

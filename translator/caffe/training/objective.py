@@ -46,8 +46,8 @@ def read(model: Model, test: Wiring, train: Wiring, graphs: Graphs) -> Objective
     if list(both[0].inputs) != list(both[1].inputs):
         raise TranslationError(f"in TEST they read {list(both[0].inputs)}, and in TRAIN {list(both[1].inputs)}")
     objective = heads.objective(both[0], both[1], outputs, setup)
-    for measure in [*own, *validation, *(setup.metrics or criteria.usual_metrics(setup.losses, objective.heads))]:
-        criteria.wired([measure], objective.heads, "loss")  # as `fit` will, so that it can
+    for measure in [*own, *validation, *(setup.metrics or criteria.default_metrics(setup.losses, objective.heads))]:
+        criteria.bind_criteria([measure], objective.heads, "loss")  # as `fit` will, so that it can
     return objective
 
 

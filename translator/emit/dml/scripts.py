@@ -138,9 +138,9 @@ class _ScriptWriter:
         parts = training.TrainingParts(objective, self._params, plan.fitting.averaged, self._reserved)
         try:
             plan.check_trains()
-            block = setup_block.text(plan)
+            block = setup_block.render(plan)
         except ValueError as error:
-            block = setup_block.text(
+            block = setup_block.render(
                 plan, f"Complete this set-up, or let fit or model.py train do so. They say: {error}"
             )
         values = vars(parts) | {"params": self._weights(self._model.params), "block": block, "setup": objective.setup}

@@ -1,4 +1,4 @@
-"""Keras 1's class and option names, put into today's."""
+"""Renames Keras 1's layer classes and options to those of Keras 2."""
 
 from typing import Any
 
@@ -37,7 +37,8 @@ _MERGES = {"sum": "Add", "mul": "Multiply", "ave": "Average", "max": "Maximum", 
 _LAYOUTS = {"th": "channels_first", "tf": "channels_last"}
 
 
-def upgrade(kind: str, old: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def upgrade_layer(kind: str, old: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Return a Keras 1 layer's class and config as Keras 2 would have saved them."""
     if any(key.endswith("_initializer") for key in old):
         raise TranslationError(
             f"its keras_version is missing or is 1, but layer {old.get('name')!r} is from a later Keras, and versions "
@@ -51,11 +52,11 @@ def upgrade(kind: str, old: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         ordering = config.pop("dim_ordering")
         config["data_format"] = _LAYOUTS.get(ordering, ordering)
     if kind.startswith("ZeroPadding"):
-        config["padding"] = _zero_padding(kind, config.get("padding"))
+        config["padding"] = _upgrade_zero_padding(kind, config.get("padding"))
     return _CLASSES.get(kind, kind), config
 
 
-def _zero_padding(kind: str, padding: Any) -> Any:
+def _upgrade_zero_padding(kind: str, padding: Any) -> Any:
     if isinstance(padding, dict):
         sides = ["left", "right"] if kind.endswith("1D") else ["top", "bottom", "left", "right"]
         padding = [padding.get(f"{side}_pad", 0) for side in sides]
@@ -63,8 +64,9 @@ def _zero_padding(kind: str, padding: Any) -> Any:
 
 
 def upgrade_merge(old: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Keras 2.0 and 2.1 still wrote this class."""
-    config, mode = {"name": old["name"]}, old.get("mode", "sum")
+    """Return the class and config that replace a Merge layer, which Keras 2.0 and 2.1 still wrote."""
+    config = {"name": old["name"]}
+    mode = old.get("mode", "sum")
     if old.get("mode_type", "raw") != "raw":
         return "Lambda", config
     if mode == "concat":

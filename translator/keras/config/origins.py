@@ -1,5 +1,6 @@
-"""What a file shows of where a function or class comes from. Its name alone can be Keras's and the user's alike."""
+"""Tells the user's functions and classes from Keras's own, as far as a file shows it. A name alone can be either."""
 
+import re
 from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Any
@@ -30,12 +31,19 @@ def name_of(entry: Any) -> str:
         return str(entry)
     if entry.get("class_name") == "__lambda__" or list(entry) == ["value"]:
         return LAMBDA
-    return str(entry["config"] if entry.get("class_name") == "function" else entry.get("class_name") or entry["name"])
+    if entry.get("class_name") == "function":
+        return str(entry["config"])
+    return str(entry.get("class_name") or entry["name"])
 
 
 def without_package(name: str) -> str:
     """Return the "swish" of "Custom>swish"."""
     return name if name == LAMBDA else name.rpartition(">")[2]
+
+
+def snake_case(class_name: str) -> str:
+    """Spell a class name as Keras does in snake case: Conv2DTranspose is conv2d_transpose, and PReLU p_re_lu."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", class_name).lower()
 
 
 def origin_of(entry: Any) -> Origin:
@@ -45,6 +53,7 @@ def origin_of(entry: Any) -> Origin:
 
 
 def module_origin(entry: dict[str, Any]) -> Origin:
+    """Return the origin that the saved module shows, whatever the name is."""
     if "module" not in entry:
         return Origin.UNSTATED
     if not entry["module"]:
@@ -54,17 +63,16 @@ def module_origin(entry: dict[str, Any]) -> Origin:
     return Origin.KERAS if str(entry["module"]).partition(".")[0] in _KERAS_PACKAGES else Origin.FOREIGN
 
 
-def marked_names(value: Any) -> Iterator[str]:
-    """Yield the names in a config that it sets apart from Keras's bare ones."""
+def custom_names(value: Any) -> Iterator[str]:
+    """Yield the names anywhere in a config that it marks as not Keras's own, by a package or a module."""
     if isinstance(value, str) and ">" in value:
         yield without_package(value)
-    if (
-        isinstance(value, dict)
-        and "class_name" in value
-        and module_origin(value) not in (Origin.KERAS, Origin.UNSTATED)
-    ):
-        yield str(value.get("config") if value["class_name"] == "function" else value["class_name"])
-    # HDF5 marks a function inside a wrapper, but not the same one outside.
-    items = [item for key, item in value.items() if key != "fn"] if isinstance(value, dict) else value
-    for item in items if isinstance(items, list) else ():
-        yield from marked_names(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from custom_names(item)
+    elif isinstance(value, dict):
+        if "class_name" in value and module_origin(value) not in (Origin.KERAS, Origin.UNSTATED):
+            yield str(value.get("config") if value["class_name"] == "function" else value["class_name"])
+        for key, item in value.items():
+            if key != "fn":  # HDF5 marks a function inside a wrapper, but not the same one outside
+                yield from custom_names(item)

@@ -1,4 +1,4 @@
-"""Which Keras wrote a file. The same config means different numbers in different ones."""
+"""Works out which Keras and back end wrote a file. The same config means different numbers in different ones."""
 
 import re
 from dataclasses import dataclass
@@ -12,21 +12,26 @@ _BEFORE_VERSIONS = "1.0.3"
 
 @dataclass(frozen=True)
 class Era:
+    """The Keras that wrote a file: its version, its lineage and its back end."""
+
     version: tuple[int, ...]
     tf_keras: bool
     backend: str
     label: str
+    """How messages name it."""
     keras1_kernels: bool
     """Whether the weights, which may be older than the config, have Keras 1's layouts."""
     backend_guess: str | None = None
+    """A warning, if the back end had to be guessed."""
 
     @property
     def standalone(self) -> bool:
+        """Whether it is the multi-backend Keras 1 or 2."""
         return self.version < (3,) and not self.tf_keras
 
     @property
     def theano(self) -> bool:
-        """Ask this wherever back ends differ, so that one whose behaviour is unknown gets refused there."""
+        """Whether the back end is Theano. This refuses an unknown one, so ask it wherever back ends differ."""
         if self.standalone and self.backend not in ("tensorflow", "theano"):
             raise TranslationError(
                 f"the back end is {self.backend!r}, whose padding and kernel order are not known. "
@@ -35,7 +40,7 @@ class Era:
         return self.standalone and self.backend == "theano"
 
 
-def _numbers(version: str) -> tuple[int, ...]:
+def _parse_version(version: str) -> tuple[int, ...]:
     match = re.match(r"(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", version)
     if not match or not 1 <= int(match[1]) <= 3:
         raise TranslationError(f"keras_version is {version!r}; only files of Keras 1, 2 and 3 can be read")
@@ -46,14 +51,17 @@ def era_of(model: KerasFile, weights: KerasFile, backend: str | None) -> Era:
     is_keras3 = model.config is not None and "module" in model.config
     recorded = model.version or (None if is_keras3 else weights.version)
     text = recorded or ("3.0" if is_keras3 else _BEFORE_VERSIONS)
-    version = _numbers(text)
+    version = _parse_version(text)
     tf_keras = text.endswith("-tf") or (2, 4) <= version < (3,)
-    keras1_kernels = weights.store.is_classic and _numbers(weights.version or _BEFORE_VERSIONS) < (2,)
+    keras1_kernels = weights.store.is_classic and _parse_version(weights.version or _BEFORE_VERSIONS) < (2,)
     label = f"{'tf.keras' if tf_keras else 'Keras'} {recorded or text[0]}"
-    backend, guess = backend or weights.backend or model.backend, None
-    if backend is None and version < (3,) and not tf_keras:
-        backend = "tensorflow" if weights.store.has_tensorflow_names else "theano"
-        guess = f"The file records no back end; its weight names suggest {backend}. If that is wrong, pass --backend"
+    backend = backend or weights.backend or model.backend
+    guess = None
     if version < (3,) and not tf_keras:
+        if backend is None:
+            backend = "tensorflow" if weights.store.has_tensorflow_names else "theano"
+            guess = (
+                f"The file records no back end; its weight names suggest {backend}. If that is wrong, pass --backend"
+            )
         label += f" on {backend}"
     return Era(version, tf_keras, backend or "tensorflow", label, keras1_kernels, guess)

@@ -1,8 +1,7 @@
-"""The two ways in which Keras lays out weights, and which arrays belong to which layer in each."""
+"""Finds each layer's arrays in a weights file, which has the classic HDF5 layout or that of a .keras archive."""
 
 import functools
 import itertools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
@@ -10,16 +9,17 @@ from translator.common import limits
 from translator.common.errors import TranslationError, about
 from translator.common.hdf5 import Group, StoredArray
 from translator.keras.config.network import ALL_BELOW, INPUT, KerasLayer, Network, Slot
+from translator.keras.config.origins import snake_case
 
 Slots = Mapping[KerasLayer, list[Slot]]
-"""The arrays of each supported layer."""
+"""The arrays that each supported layer expects."""
 Assignment = dict[KerasLayer, list[StoredArray]]
 
 _OTHER_MODEL = "Give the weights that were saved from this architecture"
 
 
-class Store:
-    """No weights at all."""
+class WeightStore:
+    """The weights of a file. This base class stands for none at all, and is false."""
 
     is_classic = False
 
@@ -28,13 +28,14 @@ class Store:
         return False
 
     def __bool__(self) -> bool:
-        return type(self) is not Store
+        return type(self) is not WeightStore
 
     def drop(self, names: Collection[str]) -> list[str]:
         """Forget the top-level layers of these names, where the file goes by name, and return those that it had."""
         return []
 
     def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
+        """Return each layer's stored arrays, in the order of its slots. Warnings go to `notes`."""
         return {}
 
     def arrays_of(self, network: Network, layer: KerasLayer) -> list[tuple[str, tuple[int, ...]]]:
@@ -42,16 +43,16 @@ class Store:
         return []
 
 
-def store_of(root: Group) -> Store:
-    """A store looks at its arrays only when asked, so that an architecture is refused without that wait."""
-    if _chunked(root, "layer_names") is not None:
+def open_weight_store(root: Group) -> WeightStore:
+    """Return the store for a file's layout. It lists its arrays lazily, so that a refusal need not wait for that."""
+    if _read_name_list(root, "layer_names") is not None:
         return ClassicStore(root)
     if root.text("nb_layers") is not None:
         raise TranslationError("these weights are from Keras 0, which names no layers. Load and save them with Keras 1")
-    return ArchiveStore(root) if "vars" in root.names() or root.group("layers") else Store()
+    return ArchiveStore(root) if "vars" in root.names() or root.group("layers") else WeightStore()
 
 
-def _chunked(group: Group, attribute: str) -> list[str] | None:
+def _read_name_list(group: Group, attribute: str) -> list[str] | None:
     """Read a list that Keras splits into <attribute>0, <attribute>1 and so on when it is long."""
     chunks = itertools.takewhile(bool, (group.texts(f"{attribute}{i}") for i in itertools.count()))
     names = [name for chunk in chunks for name in chunk or []] or group.texts(attribute)
@@ -60,8 +61,8 @@ def _chunked(group: Group, attribute: str) -> list[str] | None:
     return names
 
 
-class ClassicStore(Store):
-    """A group per top-level layer, in which a nested model's arrays are one flat list."""
+class ClassicStore(WeightStore):
+    """The layout of .h5 files: a group for each top-level layer, in which a nested model's arrays are one flat list."""
 
     is_classic = True
 
@@ -70,12 +71,12 @@ class ClassicStore(Store):
 
     @functools.cached_property
     def _arrays(self) -> dict[str, list[StoredArray]]:
-        return {layer: self._listed(layer) for layer in _chunked(self._root, "layer_names") or []}
+        return {layer: self._read_layer_arrays(layer) for layer in _read_name_list(self._root, "layer_names") or []}
 
-    def _listed(self, layer: str) -> list[StoredArray]:
+    def _read_layer_arrays(self, layer: str) -> list[StoredArray]:
         with about(f"layer {layer!r}"):
             group = self._root.group(layer)
-            arrays = [group.find(name) for name in _chunked(group, "weight_names") or []] if group else [None]
+            arrays = [group.find(name) for name in _read_name_list(group, "weight_names") or []] if group else [None]
             if not all(isinstance(array, StoredArray) for array in arrays):
                 raise TranslationError("the file lacks arrays that it lists. Copy or save it again")
         return [array for array in arrays if isinstance(array, StoredArray)]
@@ -89,8 +90,8 @@ class ClassicStore(Store):
 
     def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
         assignment: Assignment = {}
-        for layer, arrays in self._by_layer(network, slots, notes).items():
-            assignment |= _shared_out(layer, arrays, slots) if layer.nested else {layer: arrays}
+        for layer, arrays in self._match_top_level_layers(network, slots, notes).items():
+            assignment |= _split_nested_model(layer, arrays, slots) if layer.nested else {layer: arrays}
         return assignment
 
     def arrays_of(self, network: Network, layer: KerasLayer) -> list[tuple[str, tuple[int, ...]]]:
@@ -98,10 +99,10 @@ class ClassicStore(Store):
         own = self._arrays.get(layer.name) or [array for array in everything if f"/{layer.name}/" in array.name]
         return [(array.name.rpartition(f"/{layer.name}/")[2].removesuffix(":0"), array.shape) for array in own]
 
-    def _by_layer(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
+    def _match_top_level_layers(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
         stored = {name: arrays for name, arrays in self._arrays.items() if arrays}
         layers = {layer.name: layer for layer in network.layers}
-        weighted = [layer for layer in network.layers if _owners(layer, slots, True) + _owners(layer, slots, False)]
+        weighted = [layer for layer in network.layers if _full_weight_order(layer, slots)]
         if stored.keys() <= layers.keys() and all(layer.name in stored for layer in weighted):
             return {layers[name]: arrays for name, arrays in stored.items()}
         # Keras itself pairs by position, and published weight files rely on that.
@@ -117,55 +118,77 @@ class ClassicStore(Store):
         return dict(zip(weighted, stored.values(), strict=True))
 
 
-def _owners(layer: KerasLayer, slots: Slots, trainable: bool) -> list[tuple[KerasLayer, int]]:
+def _full_weight_order(layer: KerasLayer, slots: Slots) -> list[tuple[KerasLayer, int]]:
+    """List the (layer, position) of each array below `layer` in Keras's order, which has the trainable ones first."""
+    return _weight_order(layer, slots, trainable=True) + _weight_order(layer, slots, trainable=False)
+
+
+def _weight_order(layer: KerasLayer, slots: Slots, trainable: bool) -> list[tuple[KerasLayer, int]]:
     """List the (layer, position) of the trainable or the other arrays below `layer`, in Keras's order."""
     if not layer.nested:
-        return [(layer, s.position) for s in slots.get(layer, []) if (s.learned and layer.trainable) == trainable]
-    flags = [trainable] if layer.trainable else [] if trainable else [True, False]
-    return [owner for flag in flags for child in layer.nested.layers for owner in _owners(child, slots, flag)]
+        own = slots.get(layer, [])
+        return [(layer, slot.position) for slot in own if (slot.learned and layer.trainable) == trainable]
+    if trainable and not layer.trainable:
+        return []
+    flags = [trainable] if layer.trainable else [True, False]  # a frozen model lists all its arrays as not trainable
+    order = []
+    for flag in flags:
+        for child in layer.nested.layers:
+            order += _weight_order(child, slots, flag)
+    return order
 
 
-def _by_path(
-    model: KerasLayer, arrays: list[StoredArray], wanted: Mapping[KerasLayer, int], plugged: list[KerasLayer]
+def _split_by_path(
+    model: KerasLayer, arrays: list[StoredArray], counts: Mapping[KerasLayer, int], plugin_layers: list[KerasLayer]
 ) -> Assignment:
-    """Which of a custom layer's arrays train is not recorded, so only their names can place them."""
-    named = {layer: [array for array in arrays if f"/{layer.name}/" in array.name] for layer in wanted}
-    if len(unsure := [layer for layer in wanted if len(named[layer]) != wanted[layer]]) == 1 and unsure[0] in plugged:
-        others = {array.name for layer in wanted if layer is not unsure[0] for array in named[layer]}
-        named[unsure.pop()] = [array for array in arrays if array.name not in others]
-    if unsure or sorted(a.name for own in named.values() for a in own) != sorted(array.name for array in arrays):
+    """Split the arrays of a nested model that has custom layers.
+
+    Which of a custom layer's arrays train is not recorded, so only their names can place them.
+    """
+    assignment = {layer: [array for array in arrays if f"/{layer.name}/" in array.name] for layer in counts}
+    unmatched = [layer for layer in counts if len(assignment[layer]) != counts[layer]]
+    if len(unmatched) == 1 and unmatched[0] in plugin_layers:  # it takes what the others leave
+        last = unmatched.pop()
+        taken = {array.name for layer in counts if layer is not last for array in assignment[layer]}
+        assignment[last] = [array for array in arrays if array.name not in taken]
+    assigned_names = [array.name for own in assignment.values() for array in own]
+    if unmatched or sorted(assigned_names) != sorted(array.name for array in arrays):
         raise TranslationError(
-            f"layer {model.name!r}: the names of its arrays do not show which belong to {plugged[0].name!r}. "
+            f"layer {model.name!r}: the names of its arrays do not show which belong to {plugin_layers[0].name!r}. "
             "Check the plug-in's weights, or save the model as .keras"
         )
-    return named
-
-
-def _shared_out(model: KerasLayer, arrays: list[StoredArray], slots: Slots) -> Assignment:
-    owners = list(dict.fromkeys(_owners(model, slots, True) + _owners(model, slots, False)))
-    # The order depends on `trainable` flags that old files leave out, so names decide where they are unambiguous.
-    wanted = Counter(layer for layer, _ in owners)
-    if plugged := [layer for layer in wanted if slots[layer][0].path == ALL_BELOW]:
-        return _by_path(model, arrays, wanted, plugged)
-    by_name = defaultdict(list)
-    for array in arrays:
-        by_name[array.name.split("/")[-2]].append(array)
-    if len({layer.name for layer in wanted}) == len(wanted) and all(
-        len(by_name[k.name]) == n for k, n in wanted.items()
-    ):
-        return {layer: by_name[layer.name] for layer in wanted}
-    if len(owners) != len(arrays):
-        raise TranslationError(
-            f"layer {model.name!r}: it has {len(owners)} arrays, but {len(arrays)} are stored. {_OTHER_MODEL}"
-        )
-    assignment: Assignment = defaultdict(list)
-    for (layer, _), array in sorted(zip(owners, arrays, strict=True), key=lambda pair: pair[0][1]):
-        assignment[layer].append(array)
     return assignment
 
 
-class ArchiveStore(Store):
-    """layers/<class in snake case>[_n]/vars/<i>, where n only gives the order within a class."""
+def _split_nested_model(model: KerasLayer, arrays: list[StoredArray], slots: Slots) -> Assignment:
+    """Split a nested model's flat list of arrays among its layers."""
+    order = list(dict.fromkeys(_full_weight_order(model, slots)))
+    counts = Counter(layer for layer, _ in order)
+    if plugin_layers := [layer for layer in counts if slots[layer][0].path == ALL_BELOW]:
+        return _split_by_path(model, arrays, counts, plugin_layers)
+    # The order depends on `trainable` flags that old files leave out, so names decide where they are unambiguous.
+    by_name = defaultdict(list)
+    for array in arrays:
+        by_name[array.name.split("/")[-2]].append(array)
+    names_are_unique = len({layer.name for layer in counts}) == len(counts)
+    if names_are_unique and all(len(by_name[layer.name]) == count for layer, count in counts.items()):
+        return {layer: by_name[layer.name] for layer in counts}
+    if len(order) != len(arrays):
+        raise TranslationError(
+            f"layer {model.name!r}: it has {len(order)} arrays, but {len(arrays)} are stored. {_OTHER_MODEL}"
+        )
+    by_position: dict[KerasLayer, dict[int, StoredArray]] = defaultdict(dict)
+    for (layer, position), array in zip(order, arrays, strict=True):
+        by_position[layer][position] = array
+    return {layer: _in_order(own) for layer, own in by_position.items()}
+
+
+def _in_order(numbered: Mapping[int, StoredArray]) -> list[StoredArray]:
+    return [numbered[number] for number in sorted(numbered)]
+
+
+class ArchiveStore(WeightStore):
+    """The layout of .keras files: layers/<class in snake case>[_n]/vars/<i>, where n only orders those of one class."""
 
     _CONTAINERS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_operations")
 
@@ -194,67 +217,80 @@ class ArchiveStore(Store):
         return dict(children)
 
     def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
-        groups = {layer: self._groups(path, slots.get(layer)) for layer, path in self._paths(network, "", set())}
-        if not groups.keys() - slots.keys():
+        groups = {
+            layer: self._groups_of_layer(path, slots.get(layer))
+            for layer, path in self._locate_layers(network, "", set())
+        }
+        if groups.keys() <= slots.keys():  # an unsupported layer may own any array
             used = set().union(*groups.values())
-            if spare := [path for path in self._arrays if path.startswith(self._CONTAINERS) and path not in used]:
+            spare = [path for path in self._arrays if path.startswith(self._CONTAINERS) and path not in used]
+            if spare:
                 raise TranslationError(
                     f"the file has weights for {spare[:5]}, which the architecture lacks. {_OTHER_MODEL}"
                 )
         return {
-            layer: [array for path in paths for _, array in sorted(self._arrays.get(path, {}).items())]
+            layer: [array for path in paths for array in _in_order(self._arrays.get(path, {}))]
             for layer, paths in groups.items()
         }
 
     def arrays_of(self, network: Network, layer: KerasLayer) -> list[tuple[str, tuple[int, ...]]]:
-        path = dict(self._paths(network, "", set()))[layer]
+        path = dict(self._locate_layers(network, "", set()))[layer]
         return [
             (f"{group.removeprefix(path) or 'weight'}_{number}", array.shape)
-            for group in self._below(path)
+            for group in self._groups_below(path)
             for number, array in sorted(self._arrays[group].items())
         ]
 
-    def _below(self, path: str) -> list[str]:
-        inner = (group for name in self._children.get(path, ()) for group in self._below(f"{path}/{name}"))
+    def _groups_below(self, path: str) -> list[str]:
+        inner = (group for name in self._children.get(path, ()) for group in self._groups_below(f"{path}/{name}"))
         return sorted([path, *inner] if path in self._arrays else inner)
 
-    def _groups(self, path: str, slots: list[Slot] | None) -> list[str]:
-        """Return where a layer's arrays lie, in their order. Some versions put an underscore before an inner layer."""
-        inner = dict.fromkeys(slot.path for slot in slots or []) or {"": None}
-        if ALL_BELOW in inner:
-            return self._below(path)
-        spellings = [(f"{path}/{name}", f"{path}/_{name}") if name else (path,) for name in inner]
-        return [next((each for each in options if each in self._arrays), options[0]) for options in spellings]
+    def _groups_of_layer(self, path: str, slots: list[Slot] | None) -> list[str]:
+        """Return the groups that hold a layer's arrays, in their order."""
+        inner_paths = list(dict.fromkeys(slot.path for slot in slots or [])) or [""]
+        if ALL_BELOW in inner_paths:
+            return self._groups_below(path)
+        return [self._inner_group(path, inner) if inner else path for inner in inner_paths]
 
-    def _paths(self, network: Network, prefix: str, seen: set[KerasLayer]) -> Iterator[tuple[KerasLayer, str]]:
-        """A layer that two models share is stored only where it comes first."""
-        container = next((prefix + name for name in self._CONTAINERS if prefix + name in self._children), "")
+    def _inner_group(self, path: str, inner: str) -> str:
+        """Return the group of an inner layer, before whose name some versions put an underscore."""
+        plain = f"{path}/{inner}"
+        underscored = f"{path}/_{inner}"
+        return underscored if plain not in self._arrays and underscored in self._arrays else plain
+
+    def _names_by_class(self, container: str) -> dict[str, Iterator[str]]:
+        """Return the names in a container by their stem, in the order of their numbers: dense, dense_1, dense_2."""
         numbered = defaultdict(list)
-        for name in self._children.get(container, ()) if container else ():
+        for name in self._children.get(container, ()):
             stem, _, number = name.rpartition("_")
-            numbered[stem if _is_number(number) else name].append((int(number) if _is_number(number) else 0, name))
-        queues = {stem: iter(sorted(groups)) for stem, groups in numbered.items()}
+            if _is_number(number):
+                numbered[stem].append((int(number), name))
+            else:
+                numbered[name].append((0, name))
+        return {stem: iter([name for _, name in sorted(names)]) for stem, names in numbered.items()}
+
+    def _locate_layers(self, network: Network, prefix: str, seen: set[KerasLayer]) -> Iterator[tuple[KerasLayer, str]]:
+        """Yield each leaf layer with its group. A layer that two models share is stored only where it comes first."""
+        container = next((prefix + name for name in self._CONTAINERS if prefix + name in self._children), "")
+        unused_names = self._names_by_class(container) if container else {}
         for layer in network.layers:
             if layer in seen or layer.kind == INPUT:
                 continue
             seen.add(layer)
-            _, name = next(queues.get(_snake_case(layer.saved_class), iter(())), (0, "missing"))
-            yield from self._placed(layer, f"{container}/{name}", seen)
+            name = next(unused_names.get(snake_case(layer.saved_class), iter(())), "missing")
+            yield from self._locate_layer(layer, f"{container}/{name}", seen)
 
-    def _placed(self, layer: KerasLayer, path: str, seen: set[KerasLayer]) -> Iterator[tuple[KerasLayer, str]]:
+    def _locate_layer(self, layer: KerasLayer, path: str, seen: set[KerasLayer]) -> Iterator[tuple[KerasLayer, str]]:
         if not layer.nested:
             yield layer, path
-        elif not (inner := layer.nested.wrapped):
-            yield from self._paths(layer.nested, f"{path}/", seen)
+            return
+        inner = layer.nested.wrapped
+        if not inner:
+            yield from self._locate_layers(layer.nested, f"{path}/", seen)
         elif inner not in seen:
             seen.add(inner)
-            yield from self._placed(inner, f"{path}/layer", seen)
+            yield from self._locate_layer(inner, f"{path}/layer", seen)
 
 
 def _is_number(text: str) -> bool:
     return text.isdecimal() and len(text) < 10
-
-
-def _snake_case(class_name: str) -> str:
-    """Conv2DTranspose is conv2d_transpose, and PReLU p_re_lu."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", class_name).lower()

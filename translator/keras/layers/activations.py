@@ -1,4 +1,4 @@
-"""Activation functions, by name and as layers."""
+"""Lowers activations: the functions that a layer's options name, and the activation layers."""
 
 import functools
 import math
@@ -35,7 +35,8 @@ def tanh_gelu(call: Call, x: Tensor) -> Tensor:
     return call.apply(ops.Multiply(), x, call.apply(ops.Sigmoid(), cubic))
 
 
-_ALWAYS, _KERAS_3 = (0,), (3,)
+_ALWAYS = (0,)
+_KERAS_3 = (3,)
 FUNCTIONS: dict[str, tuple[Op | Build, tuple[int, ...]]] = {
     "linear": (identity, _ALWAYS),
     "relu": (ops.Relu(), _ALWAYS),
@@ -70,10 +71,10 @@ FUNCTIONS: dict[str, tuple[Op | Build, tuple[int, ...]]] = {
     "squareplus": (ops.Squareplus(), _KERAS_3),
     "sparsemax": (ops.Sparsemax(), _KERAS_3),
 }
-"""Each name's meaning, and the version before which it can only have been the user's own function."""
+"""Each name's op or builder, and the version before which it can only have been the user's own function."""
 
 _LAYERS = "Activation", "ELU", "LeakyReLU", "ReLU", "Softmax", "ThresholdedReLU"
-_MASKED = 1e9
+_MASK_PENALTY = 1e9
 _TENSORFLOW_NAMES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax"}
 # Two functions differ by the module that they come from: hard_sigmoid is less steep in Keras 3 than in the old back end
 # that it keeps, and gelu defaults to the tanh approximation in keras.ops alone.
@@ -84,7 +85,7 @@ _AMBIGUOUS = ("gelu", "leaky_relu", "celu", "glu", "hard_shrink", "soft_shrink",
 
 
 @dataclass(frozen=True)
-class Defined:
+class PluginActivation:
     """Builds an activation that a plug-in defines."""
 
     plugin: Plugin
@@ -97,61 +98,70 @@ class Defined:
 
 
 def activation_of(options: Options) -> Build:
-    """Prepare what a layer's `activation` option names: a function, or a layer without weights."""
-    meaning = _meaning(options, "activation")
-    return single(meaning) if isinstance(meaning, Op) else meaning
+    """Return the builder of what a layer's `activation` option names: a function, or a layer without weights."""
+    activation = _read_activation(options, "activation")
+    return single(activation) if isinstance(activation, Op) else activation
 
 
-def function_of(options: Options, key: str) -> Op | Defined | None:
+def function_of(options: Options, key: str) -> Op | PluginActivation | None:
     """Return the one op or the plug-in that an option names, or None for the identity."""
     if not options.has(key):
         raise options.refusal(key, "the name of a function")
-    meaning = _meaning(options, key)
-    if not isinstance(meaning, Op | Defined) and meaning is not identity:
+    activation = _read_activation(options, key)
+    if isinstance(activation, Op | PluginActivation):
+        return activation
+    if activation is not identity:
         raise options.refusal(key, "the name of a plain function")
-    return meaning if isinstance(meaning, Op | Defined) else None
+    return None
 
 
-def builtin_name(entry: Any) -> str:
+def _builtin_name(entry: Any) -> str:
     name = name_of(entry)
     return _TENSORFLOW_NAMES.get(name, name)
 
 
-def _meaning(options: Options, key: str) -> Op | Build:
-    entry, era = options.raw(key, "linear"), options.era
+def _read_activation(options: Options, key: str) -> Op | Build:
+    entry = options.raw(key, "linear")
     try:
-        name, origin = builtin_name(entry), origin_of(entry)
+        name = _builtin_name(entry)
+        origin = origin_of(entry)
     except KeyError:
         raise options.refusal(key, "a function or a layer") from None
-    if plugin := options.definitions.find(entry):
-        return Defined(plugin, settings_of(entry))
+    if plugin := options.function_plugins.find(entry):
+        return PluginActivation(plugin, settings_of(entry))
     is_object = isinstance(entry, dict) and entry.get("class_name") != "function"
     # An activation gets the module "builtins" only where its name is none of Keras's, as with TensorFlow's softmax_v2.
     is_foreign = origin in (Origin.FOREIGN, Origin.FUNCTION) and name == name_of(entry)
     if is_foreign or name not in (_LAYERS if is_object else FUNCTIONS):
         if is_object and not origin.is_own and name in TABLE:
             raise TranslationError(f"{name!r:.80} as an activation is not implemented")
-        return _undefined(options, entry, f"the activation {name!r:.80} is not built in, and its code is never run")
+        return _record_undefined(
+            options, entry, f"the activation {name!r:.80} is not built in, and its code is never run"
+        )
     if origin is Origin.SCRIPT:
         options.warnings.append(namesake_warning("activation", name, hint(stub_for(entry, "x"))))
-    if is_object:
-        return _layer_as_activation(entry, options)
-    meaning, since = FUNCTIONS[name]
+    return _layer_as_activation(entry, options) if is_object else _builtin_function(name, entry, options)
+
+
+def _builtin_function(name: str, entry: Any, options: Options) -> Op | Build:
+    """Return what a name in FUNCTIONS means in the file's version of Keras, and in the entry's module."""
+    era = options.era
+    activation, since = FUNCTIONS[name]
     if era.version < since:
         reason = f"activation {name!r} is not built into {era.label}"
         if name in _AMBIGUOUS:
-            return _undefined(options, entry, f"the {reason}, and has several forms")
+            return _record_undefined(options, entry, f"the {reason}, and has several forms")
         options.warnings.append(f"The {reason}; its usual form is used. {hint(stub_for(entry, 'x'))}")
     module = str(entry.get("module")) if isinstance(entry, dict) else ""
     if name == "hard_sigmoid" and era.version >= _KERAS_3 and not _KERAS_2_MODULES.match(module):
         return ops.HardSigmoid(1 / 6)
     if name == "gelu" and _OPS_MODULES.match(module):
         return tanh_gelu
-    return meaning
+    return activation
 
 
-def _undefined(options: Options, entry: Any, reason: str) -> Build:
-    """The layer is refused once all its options are read, so that the refusal has a stub for each function."""
+def _record_undefined(options: Options, entry: Any, reason: str) -> Build:
+    """Record that a function needs a plug-in. The layer is refused later, with a stub for each such function."""
     options.undefined.append((reason, stub_for(entry, "x")))
     return identity
 
@@ -170,13 +180,15 @@ lowers("Activation")(activation_of)
 
 @lowers("ReLU")
 def relu(options: Options) -> Build:
-    ceiling = options.number("max_value") if options.raw("max_value", None) not in (None, float("inf")) else None
+    has_ceiling = options.raw("max_value", None) not in (None, math.inf)
+    ceiling = options.number("max_value") if has_ceiling else None
     return single(ops.Relu(options.number("negative_slope", 0.0), options.number("threshold", 0.0), ceiling))
 
 
 @lowers("LeakyReLU")
 def leaky_relu(options: Options) -> Build:
-    return single(ops.Relu(slope=options.number("negative_slope" if options.has("negative_slope") else "alpha", 0.3)))
+    key = "negative_slope" if options.has("negative_slope") else "alpha"
+    return single(ops.Relu(slope=options.number(key, 0.3)))
 
 
 @lowers("ThresholdedReLU")
@@ -194,18 +206,20 @@ def softmax(options: Options) -> Build:
     if options.lists("axis") and not options.has("axis"):  # in Keras 3, that spans the whole batch
         raise options.refusal("axis", "one axis or more")
     axes = options.integers("axis", -1)
-    op, era = ops.Softmax(axes[0] if len(axes) == 1 else axes), options.era
-    replaces = options.flag("robust_masking", era.version >= (3, 16))
+    op = ops.Softmax(axes[0] if len(axes) == 1 else axes)
+    era = options.era
+    replaces_masked = options.flag("robust_masking", era.version >= (3, 16))
 
     def build(call: Call, x: Tensor) -> Tensor:
-        if not (mask := call.masks.get(x)) or era.standalone or era.version < (2, 4):
+        mask = call.masks.get(x)
+        if not mask or era.standalone or era.version < (2, 4):
             return call.apply(op, x)
         # Keras broadcasts this mask from the last axis.
-        if replaces:
+        if replaces_masked:
             mask = call.apply(ops.Compare(">", 0.5), mask)
-            x = call.apply(ops.Where(), mask, x, call.number(-_MASKED))
+            x = call.apply(ops.Where(), mask, x, call.number(-_MASK_PENALTY))
         else:
-            x = call.apply(ops.Add(), x, call.apply(ops.Rescale(_MASKED, -_MASKED), mask))
+            x = call.apply(ops.Add(), x, call.apply(ops.Rescale(_MASK_PENALTY, -_MASK_PENALTY), mask))
         y = call.apply(op, x)
         return call.apply(ops.Multiply(), y, mask) if era.version >= (3, 10) else y
 
@@ -214,15 +228,16 @@ def softmax(options: Options) -> Build:
 
 @lowers("PReLU")
 def prelu(options: Options) -> Build:
-    slope, shared = options.slot("slope"), options.integers("shared_axes", [])
+    slope = options.slot("slope")
+    shared_axes = options.integers("shared_axes", [])
 
     def build(call: Call, x: Tensor) -> Tensor:
         # Keras 1 does not record the shared axes, and a free size is whatever the slopes were made for.
         stored = dict(enumerate(call.stored_shape(slope) or (), start=1))
-        ones = {axis_of(x.shape, axis) for axis in shared} | {
-            a for a, n in stored.items() if n == 1 and options.era.version < (2,)
-        }
-        shape = tuple(1 if axis in ones else x.shape[axis] or stored.get(axis) for axis in range(1, x.rank))
+        shared = {axis_of(x.shape, axis) for axis in shared_axes}
+        if options.era.version < (2,):
+            shared |= {axis for axis, size in stored.items() if size == 1}
+        shape = tuple(1 if axis in shared else x.shape[axis] or stored.get(axis) for axis in range(1, x.rank))
         return call.apply(ops.Prelu(), x, call.param(slope, shape))
 
     return build

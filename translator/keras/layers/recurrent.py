@@ -12,7 +12,7 @@ from translator.common.errors import TranslationError
 from translator.keras.config.network import KerasLayer
 from translator.keras.config.nodes import leaves
 from translator.keras.files.era import Era
-from translator.keras.layers.activations import Defined, function_of
+from translator.keras.layers.activations import PluginActivation, function_of
 from translator.keras.layers.gates import Weights
 from translator.keras.layers.noise import apply_noise, rate_of
 from translator.keras.layers.unrolled import unroll
@@ -31,12 +31,12 @@ def _functions(options: Options, kind: type[Recurrent]) -> tuple[dict[str, Any],
         return {}, {}
     keys = {"activation": "activation"} | ({} if kind is ops.Rnn else {"gate": "recurrent_activation"})
     functions = {attribute: function_of(options, key) for attribute, key in keys.items()}
-    if any(isinstance(function, Defined) for function in functions.values()):
+    if any(isinstance(function, PluginActivation) for function in functions.values()):
         return {}, {name: single(f) if isinstance(f, Op) else f or identity for name, f in functions.items()}
     settings: dict[str, Any] = {}
     for attribute, key in keys.items():
         op = functions[attribute]
-        assert not isinstance(op, Defined)
+        assert not isinstance(op, PluginActivation)
         if isinstance(op, ops.HardSigmoid):
             if settings.setdefault("slope", op.slope) != op.slope:
                 raise options.refusal(key, "as steep as the activation")

@@ -1,4 +1,4 @@
-"""Layers that start afresh in place of their stored weights."""
+"""Initialises the layers whose stored weights --skip-weights leaves out."""
 
 import math
 import zlib
@@ -14,26 +14,27 @@ _CONSTANTS = {"concat_score_weight": 1, "gamma": 1, "moving_variance": 1, "scale
 _EMBEDDING_LIMIT = 0.05
 
 
-def skipped(wanted: Mapping[str, int | None], names: Mapping[KerasLayer, str]) -> set[KerasLayer]:
-    """Return the layers that `wanted` names, having given each its new width."""
-    layers = {name: layer for layer, name in names.items() if name in wanted}
+def prepare_skipped_layers(widths: Mapping[str, int | None], names: Mapping[KerasLayer, str]) -> set[KerasLayer]:
+    """Write the new width, where there is one, into the config of each layer that `widths` names, and return them."""
+    layers = {name: layer for layer, name in names.items() if name in widths}
     for name, layer in layers.items():
-        if wanted[name]:
+        if widths[name]:
             key = next((key for key in ("units", "filters") if key in layer.config), None)
             if key is None:
                 raise TranslationError(f"--skip-weights gives {name!r} a width, but {layer.saved_class} has none")
-            layer.config[key] = wanted[name]
+            layer.config[key] = widths[name]
     return set(layers.values())
 
 
-def initial(layer: str, role: str, shape: tuple[int, ...]) -> Array:
-    """Start as Keras's dense layers and embeddings do, in Keras's layout. The seed is the parameter's name."""
+def initialize_weight(layer: str, role: str, shape: tuple[int, ...]) -> Array:
+    """Return a weight as Keras's dense layers and embeddings start it, in Keras's layout. Its name is the seed."""
     if not role.endswith(("kernel", "embeddings")):
         return np.full(shape, _CONSTANTS.get(role, 0), "float32")
     limit = _EMBEDDING_LIMIT if role.endswith("embeddings") else _glorot_limit(shape)
-    return np.random.default_rng(zlib.crc32(f"{layer}/{role}".encode())).uniform(-limit, limit, shape).astype("float32")
+    rng = np.random.default_rng(zlib.crc32(f"{layer}/{role}".encode()))
+    return rng.uniform(-limit, limit, shape).astype("float32")
 
 
 def _glorot_limit(shape: tuple[int, ...]) -> float:
-    fans = sum(shape[-2:]) if shape[1:] else 2 * shape[0]
+    fans = sum(shape[-2:]) if len(shape) > 1 else 2 * shape[0]
     return math.sqrt(6 / (math.prod(shape[:-2]) * fans))

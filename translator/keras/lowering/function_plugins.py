@@ -1,33 +1,45 @@
-"""Which plug-in stands for a function that a file names: an activation, a loss, a metric or a regulariser."""
+"""Finds the plug-in for a function that a file names: an activation, a loss, a metric or a regulariser."""
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from translator.keras.config.origins import Origin, marked_names, name_of, origin_of, without_package
+from translator.keras.config.origins import Origin, custom_names, name_of, origin_of, without_package
 from translator.plugins import Plugin
 from translator.plugins.stubs import Stub
 
 
-class Definitions:
-    def __init__(self, plugins: Mapping[str, Plugin], configs: Sequence[Any], for_layers: Collection[str]) -> None:
-        """`configs` are the file's architecture and compile settings. The plug-ins `for_layers` name a layer."""
+class FunctionPlugins:
+    """The user's plug-ins, looked up by a saved function or object.
+
+    `configs` are the file's architecture and compile settings. `layer_keys` are the plug-ins that define a layer.
+    """
+
+    def __init__(self, plugins: Mapping[str, Plugin], configs: Sequence[Any], layer_keys: Collection[str]) -> None:
         self.used: set[str] = set()
-        self._plugins, self._configs, self._for_layers = plugins, list(configs), for_layers
+        self._plugins = plugins
+        self._configs = list(configs)
+        self._layer_keys = layer_keys
 
     @functools.cached_property
-    def _marked(self) -> set[str]:
-        return set(marked_names(self._configs))
+    def _custom_names(self) -> set[str]:
+        return set(custom_names(self._configs))
 
     def find(self, entry: Any) -> Plugin | None:
-        """A plug-in also replaces Keras's function of its name, unless the file shows that another is meant."""
-        name, origin = name_of(entry), origin_of(entry)
-        registered = str(entry.get("registered_name")) if isinstance(entry, dict) else ""
-        keys = [registered] if ">" in registered else []
-        key = next((key for key in (*keys, name, without_package(name)) if key in self._plugins), None)
+        """Return the entry's plug-in, and mark it as used.
+
+        A plug-in also replaces Keras's function of its name, unless the file shows that it is meant for another.
+        """
+        name = name_of(entry)
+        keys = [name, without_package(name)]
+        registered_name = str(entry.get("registered_name")) if isinstance(entry, dict) else ""
+        if ">" in registered_name:
+            keys.insert(0, registered_name)
+        key = next((key for key in keys if key in self._plugins), None)
         if key is None:
             return None
-        if origin in (Origin.KERAS, Origin.UNSTATED) and (key in self._for_layers or key in self._marked):
+        may_be_built_in = origin_of(entry) in (Origin.KERAS, Origin.UNSTATED)
+        if may_be_built_in and (key in self._layer_keys or key in self._custom_names):
             return None
         self.used.add(key)
         return self._plugins[key]
@@ -45,7 +57,7 @@ def stub_for(entry: Any, *arguments: str) -> Stub:
 
 
 def namesake_warning(what: str, name: str, way_out: str, is_certain: bool = True) -> str:
-    """For a function or class of the user's that has the name of one of Keras's, which is used in its place."""
+    """Return the warning that Keras's function or class is used in place of the user's own of the same name."""
     if is_certain:
         return (
             f"The {what} {name!r} is custom code that has the name of a built-in. Its code is not in the file, so "

@@ -1,4 +1,4 @@
-"""A layer's config, read with its types checked. What nobody reads is reported, so no option is ignored."""
+"""Reads a layer's config with its types checked, and refuses any option that nobody has read."""
 
 from collections.abc import Collection
 from typing import Any
@@ -9,7 +9,7 @@ from translator.common.floats import as_typed
 from translator.keras.config.network import Slot
 from translator.keras.config.nodes import array_of
 from translator.keras.files.era import Era
-from translator.keras.lowering.function_plugins import Definitions
+from translator.keras.lowering.function_plugins import FunctionPlugins
 from translator.plugins.stubs import Stub
 
 _HARMLESS = {
@@ -31,18 +31,24 @@ def _is_int(value: Any) -> bool:
     return isinstance(value, int) and not isinstance(value, bool)
 
 
+def _is_margin_pair(pair: list[Any]) -> bool:
+    return len(pair) == 2 and all(_is_int(size) and size >= 0 for size in pair)
+
+
 class Options:
+    """One config, with a record of the options that were read and of the weights and keywords that were declared."""
+
     def __init__(
         self,
         kind: str,
         config: dict[str, Any],
         era: Era,
         nearby_layout: str | None = None,
-        definitions: Definitions | None = None,
+        function_plugins: FunctionPlugins | None = None,
     ) -> None:
         self.kind = kind
         self.era = era
-        self.definitions = definitions or Definitions({}, (), ())
+        self.function_plugins = function_plugins or FunctionPlugins({}, (), ())
         self.undefined: list[tuple[str, Stub]] = []
         """For each function that needs a plug-in, the reason and the stub."""
         self.slots: list[Slot] = []
@@ -53,9 +59,10 @@ class Options:
         self._read: set[str] = set()
 
     def inner(self, kind: str, config: dict[str, Any]) -> "Options":
-        """Return the options of a layer in this one, which reports to this one."""
-        inner = Options(kind, config, self.era, definitions=self.definitions)
-        inner.warnings, inner.undefined = self.warnings, self.undefined
+        """Return the options of a layer inside this one. Its warnings and undefined functions join this one's."""
+        inner = Options(kind, config, self.era, function_plugins=self.function_plugins)
+        inner.warnings = self.warnings
+        inner.undefined = self.undefined
         return inner
 
     def slot(self, role: str, learned: bool = True, path: str = "") -> Slot:
@@ -68,14 +75,14 @@ class Options:
         self.keywords = {*(self.keywords or ()), *keywords}
 
     def takes_anything(self) -> None:
-        """The second stage then gets no inputs. It reads the Call's arguments, and refuses unknown ones."""
+        """Accept any arguments. The builder then gets no inputs, but reads the Call's, and refuses unknown ones."""
         self.keywords = None
 
     def has(self, key: str) -> bool:
         return self._config.get(key) is not None
 
     def lists(self, key: str) -> bool:
-        """Unlike `has`, this counts a null."""
+        """Whether the config has the key, even with a null, which `has` does not count."""
         return key in self._config
 
     def ignore(self, *keys: str) -> None:
@@ -85,6 +92,7 @@ class Options:
         return TranslationError(f"{key} is {self._config.get(key)!r:.80}, but must be {expected}")
 
     def raw(self, key: str, default: Any = _REQUIRED) -> Any:
+        """Return a value without checking its type. A null counts as missing."""
         self._read.add(key)
         if self.has(key):
             return self._config[key]
@@ -102,28 +110,33 @@ class Options:
         )
 
     def flag(self, key: str, default: bool) -> bool:
-        if (value := self.raw(key, default)) not in (True, False):
+        value = self.raw(key, default)
+        if value not in (True, False):
             raise self.refusal(key, "true or false")
         return bool(value)
 
     def number(self, key: str, default: float = _REQUIRED) -> float:
-        if not isinstance(value := self.raw(key, default), int | float):
+        value = self.raw(key, default)
+        if not isinstance(value, int | float):
             raise self.refusal(key, "a number")
         return as_typed(key, value)
 
     def array(self, key: str, default: float = _REQUIRED) -> Array:
-        if (array := array_of(self.raw(key, default))) is None:
+        array = array_of(self.raw(key, default))
+        if array is None:
             raise self.refusal(key, "a number or an array")
         return array
 
     def choice(self, key: str, choices: Collection[str], default: str) -> str:
-        if not isinstance(value := self.raw(key, default), str) or value.lower() not in choices:
+        value = self.raw(key, default)
+        if not isinstance(value, str) or value.lower() not in choices:
             raise self.refusal(key, f"one of {list(choices)}")
         return value.lower()
 
     def integers(self, key: str, default: Any = _REQUIRED) -> tuple[int, ...]:
         """Read a list of integers; a lone one is a list of one."""
-        values = value if isinstance(value := self.raw(key, default), list | tuple) else [value]
+        value = self.raw(key, default)
+        values = value if isinstance(value, list | tuple) else [value]
         if not all(map(_is_int, values)):
             raise self.refusal(key, "whole numbers")
         return tuple(values)
@@ -131,24 +144,27 @@ class Options:
     def sizes(self, key: str, rank: int, default: Any = _REQUIRED, least: int = 1) -> tuple[int, ...]:
         """Read one size for all axes, or one each."""
         values = self.integers(key, default)
-        if len(values) != (rank if isinstance(self.raw(key, default), list | tuple) else 1) or min(values) < least:
-            raise self.refusal(key, f"{rank} whole number{'s' * (rank > 1)} of at least {least}")
+        is_list = isinstance(self.raw(key, default), list | tuple)
+        if (is_list and len(values) != rank) or min(values) < least:
+            noun = "numbers" if rank > 1 else "number"
+            raise self.refusal(key, f"{rank} whole {noun} of at least {least}")
         return values * rank if len(values) == 1 else values
 
     def size(self, key: str, default: int = _REQUIRED) -> int:
         return self.sizes(key, 1, default)[0]
 
     def margins(self, key: str, rank: int) -> tuple[tuple[int, int], ...]:
+        """Read a padding or cropping as a (before, after) pair for each axis."""
         value = self.raw(key)
         by_axis = isinstance(value, list) and (rank > 1 or any(isinstance(item, list) for item in value))
         axes = value if by_axis else [value] * rank
         pairs = [axis if isinstance(axis, list) else [axis, axis] for axis in axes]
-        if len(pairs) != rank or not all(len(pair) == 2 and all(_is_int(n) and n >= 0 for n in pair) for pair in pairs):
+        if len(pairs) != rank or not all(map(_is_margin_pair, pairs)):
             raise self.refusal(key, f"a (before, after) pair for each of {rank} axes")
         return tuple((before, after) for before, after in pairs)
 
     def channels_last(self, rank: int) -> bool:
-        """Old files leave the layout out of some layers; it was one setting for the whole program."""
+        """Read the layout. Where an old file leaves it out, take a nearby layer's: it was one global setting."""
         default = "channels_last" if rank == 1 else self._nearby_layout
         if default is None and not self.has("data_format"):
             default = "channels_first" if self.era.version < (2,) and self.era.theano else "channels_last"

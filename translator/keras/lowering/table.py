@@ -21,7 +21,7 @@ from translator.common.hdf5 import StoredArray
 from translator.keras.config.network import Slot
 from translator.keras.config.nodes import array_of
 from translator.keras.files.budget import Budget
-from translator.keras.lowering.fresh_weights import initial
+from translator.keras.lowering.fresh_weights import initialize_weight
 from translator.keras.lowering.options import Options
 from translator.model.builder import Builder
 
@@ -112,7 +112,7 @@ class Call:
             if None in shape:
                 raise TranslationError(f"its {slot.role} would be {show_shape(shape)}. Give --input-shape")
             self.budget.spend(slot.role, sizes := tuple(filter(None, shape)), afresh=True)
-            return initial(self.name, slot.role, sizes)
+            return initialize_weight(self.name, slot.role, sizes)
         dataset = self.stored[slot.position]
         if dataset.shape != shape:
             raise TranslationError(

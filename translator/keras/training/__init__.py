@@ -1,12 +1,12 @@
-"""From a Keras file's compile settings and layer options to a training set-up."""
+"""Reads a Keras file's compile settings and layer options into a training set-up."""
 
 import contextlib
 from collections.abc import Iterator
 
 from translator.common.errors import TranslationError
 
-DAMAGE = ArithmeticError, AttributeError, LookupError, TypeError
-"""What settings of the wrong structure raise."""
+DAMAGE_ERRORS = ArithmeticError, AttributeError, LookupError, TypeError
+"""What reading settings of the wrong structure raises."""
 
 
 class PluginError(TranslationError):
@@ -14,13 +14,13 @@ class PluginError(TranslationError):
 
 
 @contextlib.contextmanager
-def noting(unsupported: dict[str, str], key: str, subject: str) -> Iterator[None]:
-    """A setting that cannot be honoured does not stop the translation: it is kept for `fit` to refuse."""
+def record_unsupported(unsupported: dict[str, str], key: str, subject: str) -> Iterator[None]:
+    """Catch the refusal of a setting and record it under `key`, so that `fit` refuses but the translation goes on."""
     try:
         yield
     except PluginError:
         raise
     except (TranslationError, ValueError) as error:
         unsupported[key] = f"{subject}: {error}"
-    except DAMAGE as error:
+    except DAMAGE_ERRORS as error:
         unsupported[key] = f"{subject}: its settings are damaged ({error!r})"

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from translator.keras.files.era import Era
-from translator.keras.lowering.function_plugins import Definitions
-from translator.keras.training.extra_heads import Heads
+from translator.keras.lowering.function_plugins import FunctionPlugins
+from translator.keras.training.extra_heads import ExtraHeads
 
 
 @dataclass
 class TrainingContext:
     era: Era
-    definitions: Definitions
-    heads: Heads
+    function_plugins: FunctionPlugins
+    heads: ExtraHeads
     warnings: list[str]

@@ -1,4 +1,7 @@
-"""Losses, metrics and regularisers that plug-ins define. Their ops join the training graph, and end in a head."""
+"""Extends the graph for training, by heads for activity regularisers and for what plug-ins define.
+
+The ops of a plug-in's loss, metric or regulariser are traced into the graph, and their result becomes a head.
+"""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -16,23 +19,24 @@ from translator.model.builder import Builder
 from translator.plugins import Plugin, tracing
 
 
-class Heads:
+class ExtraHeads:
     """Collects the tensors that losses and metrics read beside the model's outputs."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._builder = graph, Builder()
+        self._graph = graph
+        self._builder = Builder()
         # A head's name is also that of the layer whose constants it stores.
         self._names = UniqueNames(*graph.outputs, *(node.layer for node in graph.nodes))
         self._heads: dict[str, Tensor] = {}
         self._targets: dict[str, Tensor] = {}
 
-    def graph(self) -> Graph:
+    def build_graph(self) -> Graph:
         """Return the model's graph with the targets as further inputs, and the heads as further outputs."""
         model = self._graph
         return pruned(model.inputs | self._targets, model.outputs | self._heads, model.nodes + self._builder.nodes)
 
     def add(self, name: str, tensor: Tensor) -> str:
-        """Return the name that the head gets."""
+        """Add a tensor as a head, and return the unique name that it gets."""
         name = self._names.take(name)
         self._heads[name] = tensor
         return name
@@ -49,7 +53,7 @@ class Heads:
     def trace_regularizer(
         self, plugin: Plugin, config: Mapping[str, Any], name: str, x: Tensor, axes: tuple[int, ...] = ()
     ) -> str:
-        """`axes` transposes a kernel to Keras's layout."""
+        """Trace a penalty on `x`, and return its head's name. `axes` transposes a kernel to Keras's layout."""
         if axes:
             (x,) = self._builder.add(name, ops.Transpose(axes), x)
         head = self._trace(plugin, config, name, [x])
@@ -83,7 +87,9 @@ class Heads:
 
 
 def target_shape_of(plugin: Plugin, output: Shape) -> Shape:
-    """The file does not show it. Like Keras's own, a loss that is called sparse takes class numbers."""
+    """Return the shape of a plug-in loss's target, which the file does not show."""
     if plugin.target_shape is not None:
         return (None, *plugin.target_shape)
-    return output[:-1] if without_package(plugin.name).lower().startswith("sparse") and output[1:] else output
+    # Like Keras's own, a loss that is called sparse takes class numbers.
+    is_sparse = without_package(plugin.name).lower().startswith("sparse")
+    return output[:-1] if is_sparse and len(output) > 1 else output

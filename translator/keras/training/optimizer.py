@@ -1,4 +1,7 @@
-"""Keras's optimizers and schedules. Their rules differ between three generations."""
+"""Reads Keras's optimizers and learning-rate schedules.
+
+The update rules differ between three generations: standalone Keras, tf.keras's legacy optimizers, and the present ones.
+"""
 
 import math
 from typing import Any
@@ -10,8 +13,8 @@ from translator.keras.config.origins import name_of
 from translator.keras.files.era import Era
 from translator.keras.lowering.function_plugins import namesake_warning
 from translator.keras.lowering.options import Options
-from translator.keras.training import noting
-from translator.keras.training.entries import blaming_custom_code, namesake_warnings, not_implemented, options_of
+from translator.keras.training import record_unsupported
+from translator.keras.training.entries import blame_custom_code, namesake_warnings, not_implemented_error, options_of
 
 # These change how a step is computed, or matter only beside an option that is refused.
 _NO_EFFECT = ("jit_compile", "is_legacy_optimizer", "loss_scale_factor", "ema_momentum", "ema_overwrite_frequency")
@@ -27,32 +30,35 @@ _ALWAYS_SAVED = {
 }
 
 
-def read(entry: Any, era: Era, unsupported: dict[str, str], warnings: list[str]) -> Optimizer:
+def read_optimizer(entry: Any, era: Era, unsupported: dict[str, str], warnings: list[str]) -> Optimizer:
     options = options_of(entry, era)
     if options.kind == "lossscaleoptimizer":  # scaling changes nothing in float32
         warnings += namesake_warnings(entry, "optimizer", _OTHER_OPTIMIZER)
-        return read(options.raw("inner_optimizer"), era, unsupported, warnings)
+        return read_optimizer(options.raw("inner_optimizer"), era, unsupported, warnings)
     kind = "adam" if options.kind == "adamw" and not options.has("decay") else options.kind
     if kind not in RULES:
-        raise not_implemented(entry)
-    settings = _rule(kind, options) | _clipping(options)
+        raise not_implemented_error(entry)
+    settings = _read_rule_options(kind, options) | _read_clipping(options)
     settings["weight_decay"] = options.number("weight_decay", 0.004 if options.kind == "adamw" else 0) or None
-    key, decay = "lr" if options.has("lr") else "learning_rate", options.number("decay", 0)
-    # A bare name stands for the defaults.
-    for lost in (name for name in (key, *_ALWAYS_SAVED[kind]) if isinstance(entry, dict) and not options.has(name)):
-        options.warn_of_lost(lost)
+    rate_key = "lr" if options.has("lr") else "learning_rate"
+    decay = options.number("decay", 0)
+    if isinstance(entry, dict):  # a bare name stands for the defaults
+        for key in rate_key, *_ALWAYS_SAVED[kind]:
+            if not options.has(key):
+                options.warn_of_lost(key)
     warnings += options.warnings
-    if isinstance(rate := options.raw(key, RULES[kind].learning_rate), int | float):
-        settings["learning_rate"] = options.number(key, rate)
+    rate = options.raw(rate_key, RULES[kind].learning_rate)
+    if isinstance(rate, int | float):
+        settings["learning_rate"] = options.number(rate_key, rate)
         settings["schedule"] = Schedule("inverse", gamma=decay) if decay else None
     else:
-        with noting(unsupported, "schedule", "The learning rate"):
+        with record_unsupported(unsupported, "schedule", "The learning rate"):
             if decay:
                 raise TranslationError("a schedule together with decay is not implemented")
-            settings["learning_rate"], settings["schedule"] = _schedule(rate, era)
+            settings["learning_rate"], settings["schedule"] = _read_schedule(rate, era)
             warnings += namesake_warnings(rate, "schedule", _OTHER_SCHEDULE)
     options.ignore(*_NO_EFFECT)
-    with blaming_custom_code(entry):
+    with blame_custom_code(entry):
         options.check_all_read()
     if settings["weight_decay"] and (era.version < (2, 9) or options.has("decay")):  # Keras's own had none
         warnings.append(namesake_warning("optimizer", name_of(entry), _OTHER_OPTIMIZER))
@@ -61,7 +67,7 @@ def read(entry: Any, era: Era, unsupported: dict[str, str], warnings: list[str])
     return Optimizer(kind, **settings)
 
 
-def _rule(kind: str, options: Options) -> dict[str, Any]:
+def _read_rule_options(kind: str, options: Options) -> dict[str, Any]:
     def numbers(*names: str) -> dict[str, Any]:
         return {name: options.number(name) for name in names if options.has(name)}
 
@@ -69,69 +75,78 @@ def _rule(kind: str, options: Options) -> dict[str, Any]:
         return {name: options.flag(name, False) for name in names}
 
     # Before tf.keras 2.11, and in its legacy optimizers since.
-    old = options.era.standalone or options.has("decay")
+    is_legacy = options.era.standalone or options.has("decay")
     match kind:
         case "sgd":
             return numbers("momentum") | flags("nesterov")
         case "adagrad":
             start = options.number("initial_accumulator_value", 0 if options.era.standalone else 0.1)
-            return numbers("epsilon") | {"initial_accumulator": start, "epsilon_inside": not old}
+            return numbers("epsilon") | {"initial_accumulator": start, "epsilon_inside": not is_legacy}
         case "rmsprop":
             settings = numbers("rho", "momentum", "epsilon") | flags("centered")
-            return settings | {"epsilon_inside": not old or bool(settings.get("momentum"))}
+            return settings | {"epsilon_inside": not is_legacy or bool(settings.get("momentum"))}
         case "adadelta":
             return numbers("rho", "epsilon")
     return numbers("beta_1", "beta_2", "epsilon") | flags("amsgrad")
 
 
-def _clipping(options: Options) -> dict[str, float | None]:
-    norm, joint, value = (
-        max(options.number(key, 0), 0) or None for key in ("clipnorm", "global_clipnorm", "clipvalue")
-    )
-    if options.era.standalone:
+def _read_clipping(options: Options) -> dict[str, float | None]:
+    def read_limit(key: str) -> float | None:
+        limit = options.number(key, 0)
+        return limit if limit > 0 else None
+
+    norm = read_limit("clipnorm")
+    global_norm = read_limit("global_clipnorm")
+    value = read_limit("clipvalue")
+    if options.era.standalone:  # whose clipnorm is of all gradients together
         return {"global_clip_norm": norm, "clip_value": value}
-    if value and (norm or joint):
+    if value and (norm or global_norm):
         raise TranslationError("clipvalue together with a norm to clip to is not implemented")
-    return {"clip_norm": norm, "global_clip_norm": joint, "clip_value": value}
+    return {"clip_norm": norm, "global_clip_norm": global_norm, "clip_value": value}
 
 
-def _schedule(entry: Any, era: Era) -> tuple[float, Schedule]:
+def _read_schedule(entry: Any, era: Era) -> tuple[float, Schedule]:
     """Return a base rate, and the factor on it."""
     options = options_of(entry, era)
     if options.kind not in _SCHEDULES:
-        raise not_implemented(entry)
-    with blaming_custom_code(entry):
+        raise not_implemented_error(entry)
+    with blame_custom_code(entry):
         if options.kind == "piecewiseconstantdecay":
-            rates = options.array("values").tolist()
-            rate, starts = (
-                rates[0] or max(rates),
-                [math.floor(last) + 1 for last in options.array("boundaries").tolist()],
-            )
-            schedule = Schedule("piecewise", starts=starts, factors=[_ratio(value, rate) for value in rates])
+            rate, schedule = _read_piecewise_schedule(options)
         else:
-            rate, schedule = _decay(options, options.number("initial_learning_rate"), options.number("decay_steps"))
+            rate, schedule = _read_decay_schedule(options)
         options.check_all_read()
     return rate, schedule
 
 
 def _ratio(value: float, base: float) -> float:
+    """Divide, and round off the noise that would show in the scripts."""
     return float(f"{value / base:.12g}")
 
 
-def _decay(options: Options, rate: float, steps: float) -> tuple[float, Schedule]:
+def _read_piecewise_schedule(options: Options) -> tuple[float, Schedule]:
+    rates = options.array("values").tolist()
+    base_rate = rates[0] or max(rates)
+    # A boundary is the last step of its piece.
+    starts = [math.floor(boundary) + 1 for boundary in options.array("boundaries").tolist()]
+    return base_rate, Schedule("piecewise", starts=starts, factors=[_ratio(rate, base_rate) for rate in rates])
+
+
+def _read_decay_schedule(options: Options) -> tuple[float, Schedule]:
+    rate = options.number("initial_learning_rate")
+    steps = options.number("decay_steps")
     if options.kind == "polynomialdecay":
-        shape = {"power": options.number("power", 1), "cycle": options.flag("cycle", False)}
-        return rate, Schedule("polynomial", steps=steps, end=_ratio(options.number("end_learning_rate"), rate), **shape)
+        power = options.number("power", 1)
+        cycle = options.flag("cycle", False)
+        end = _ratio(options.number("end_learning_rate"), rate)
+        return rate, Schedule("polynomial", steps=steps, end=end, power=power, cycle=cycle)
     if options.kind == "cosinedecay":
-        warmup, schedule = (
-            options.number("warmup_steps", 0),
-            Schedule("cosine", steps=steps, end=options.number("alpha", 0)),
-        )
+        warmup_steps = options.number("warmup_steps", 0)
+        schedule = Schedule("cosine", steps=steps, end=options.number("alpha", 0))
         if not options.has("warmup_target"):
             return rate, schedule
-        target = options.number("warmup_target")
-        return target, schedule.changed(warmup_steps=warmup, warmup_start=_ratio(rate, target))
+        peak_rate = options.number("warmup_target")
+        return peak_rate, schedule.changed(warmup_steps=warmup_steps, warmup_start=_ratio(rate, peak_rate))
     kind = "exponential" if options.kind == "exponentialdecay" else "inverse"
-    return rate, Schedule(
-        kind, gamma=options.number("decay_rate"), every=steps, staircase=options.flag("staircase", False)
-    )
+    gamma = options.number("decay_rate")
+    return rate, Schedule(kind, gamma=gamma, every=steps, staircase=options.flag("staircase", False))

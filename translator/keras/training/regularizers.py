@@ -1,9 +1,9 @@
-"""What the layers themselves say of training: frozen parameters, regularisers and constraints."""
+"""Reads the layers' own training options: frozen parameters, regularisers and constraints."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from nnlib.graph.core import Param, Tensor
 from nnlib.training.choices import Loss
@@ -12,14 +12,14 @@ from translator.keras.config.network import KerasLayer
 from translator.keras.config.origins import Origin, origin_of
 from translator.keras.layers.normalization import stores_deviation
 from translator.keras.lowering.function_plugins import stub_for
-from translator.keras.training import noting
+from translator.keras.training import record_unsupported
 from translator.keras.training.context import TrainingContext
 from translator.keras.training.entries import (
-    blaming_custom_code,
+    blame_custom_code,
     config_of,
-    custom_code,
+    custom_code_error,
     namesake_warnings,
-    not_implemented,
+    not_implemented_error,
     options_of,
 )
 from translator.plugins import Plugin
@@ -28,7 +28,7 @@ from translator.plugins.stubs import hint
 _KINDS = ("l1", "l2", "l1l2", "l1l2regularizer", "weightregularizer", "activityregularizer")
 # The layers whose kernels are Keras's, but with the last two axes in front.
 _TRANSPOSED = re.compile(r"Dense|(Separable)?Conv\dD(Transpose)?|SimpleRNN|LSTM|GRU|Bidirectional")
-_ROLES = {
+_ROLE_OF_PREFIX = {
     "W": "kernel",
     "U": "recurrent_kernel",
     "recurrent": "recurrent_kernel",
@@ -40,20 +40,31 @@ _ROLES = {
 
 
 @dataclass(frozen=True)
-class Lowered:
-    """What became of a layer."""
+class LoweredLayer:
+    """A layer's name in the graph, its parameters by role, and the results of all its calls."""
 
     name: str
     params: Mapping[str, Param]
     results: list[Tensor]
 
 
-def _covered(kind: str, role: str, lowered: Lowered) -> list[str]:
-    """Return the roles of the parameters that Keras holds under one."""
+def _split_role(kind: str, role: str, lowered: LoweredLayer) -> list[str]:
+    """Return the roles of our parameters for what Keras holds as one weight."""
     if kind == "MultiHeadAttention":
         return [own for own in lowered.params if own.endswith(f"_{role}")]
-    others = [role.replace("bias", "recurrent_bias"), "embeddings" if role == "kernel" else role]
-    return [own for own in lowered.params if own in (role, *others)]
+    candidates = {role, role.replace("bias", "recurrent_bias")}
+    if role == "kernel":
+        candidates.add("embeddings")
+    return [own for own in lowered.params if own in candidates]
+
+
+def _role_of_option(kind: str, key: str) -> str:
+    """Return the role that an option such as kernel_regularizer is about."""
+    prefix = key.rpartition("_")[0]
+    role = _ROLE_OF_PREFIX.get(prefix, prefix)
+    if kind.startswith("Depthwise"):  # Keras reads only the depthwise_ options of its kernel
+        return {"depthwise_kernel": "kernel", "kernel": ""}.get(role, role)
+    return role
 
 
 class LayerSettings:
@@ -64,57 +75,69 @@ class LayerSettings:
         self.factors: dict[str, dict[str, float]] = {"l1": {}, "l2": {}}
         self.penalties: list[Loss] = []
         self.unsupported: dict[str, str] = {}
-        self._context, self._era = context, context.era
+        self._context = context
+        self._era = context.era
 
-    def add(self, layer: KerasLayer, lowered: Lowered, frozen: bool) -> None:
-        name, learned = lowered.name, [param.name for param in lowered.params.values() if param.learned]
-        frozen &= layer.kind != "Bidirectional" or self._era.version < (3,)  # there the inner flags decide
-        if frozen and learned:
+    def add(self, layer: KerasLayer, lowered: LoweredLayer, is_frozen: bool) -> None:
+        name = lowered.name
+        learned = [param.name for param in lowered.params.values() if param.learned]
+        if layer.kind == "Bidirectional" and self._era.version >= (3,):
+            is_frozen = False  # the inner layers' flags decide
+        if is_frozen and learned:
             self.frozen += [name] if len(learned) == len(lowered.params) else learned
         if layer.kind == "BatchNormalization" and stores_deviation(self._era):
             self.unsupported[f"{name}/moving_variance"] = (
                 f"Layer {name!r}: Keras 1.0 averages deviations, not variances"
             )
-        sides = [("", layer.config)]
-        if layer.kind == "Bidirectional":
-            inner = layer.config["layer"]
-            sides += [("forward_", inner.config), ("backward_", (layer.config.get("backward_layer") or inner).config)]
-            if not frozen:
-                cold = tuple(f"{name}/{side}" for side, config in sides[1:] if not config.get("trainable", True))
-                self.frozen += [param for param in learned if param.startswith(cold)]
-        for side, config in sides:
-            self._add_penalties(layer.kind, lowered, side, config, frozen)
+        self._read_options(layer.kind, lowered, "", layer.config, is_frozen)
+        if layer.kind != "Bidirectional":
+            return
+        forward = layer.config["layer"]
+        backward = layer.config.get("backward_layer") or forward
+        for direction, config in ("forward_", forward.config), ("backward_", backward.config):
+            if not is_frozen and not config.get("trainable", True):
+                self.frozen += [param for param in learned if param.startswith(f"{name}/{direction}")]
+            self._read_options(layer.kind, lowered, direction, config, is_frozen)
 
-    def _add_penalties(self, kind: str, lowered: Lowered, side: str, options: Mapping[str, Any], frozen: bool) -> None:
-        config = {key: value for key, value in options.items() if key.endswith(("_regularizer", "_constraint"))}
+    def _read_options(
+        self, kind: str, lowered: LoweredLayer, direction: str, config: Mapping[str, Any], is_frozen: bool
+    ) -> None:
+        """Read the regularisers and constraints in a config. Inside Bidirectional, `direction` prefixes the roles."""
+        entries = {key: value for key, value in config.items() if key.endswith(("_regularizer", "_constraint"))}
         if kind == "ActivityRegularization":
-            config["activity_regularizer"] = {"name": "L1L2"} | {key: options.get(key) for key in self.factors}
-        for key, entry in config.items():
-            role = key.rpartition("_")[0]
-            role = _ROLES.get(role, role)
-            if kind.startswith("Depthwise"):  # Keras reads only the depthwise_ options of its kernel
-                role = {"depthwise_kernel": "kernel", "kernel": ""}.get(role, role)
-            roles = [role] if role == "activity" else _covered(kind, side + role, lowered)
-            with noting(self.unsupported, f"{lowered.name}/{key}", f"The {key} of layer {lowered.name!r}"):
-                if entry and side and role == "activity":
+            entries["activity_regularizer"] = {"name": "L1L2"} | {key: config.get(key) for key in self.factors}
+        for key, entry in entries.items():
+            if not entry:
+                continue
+            role = _role_of_option(kind, key)
+            roles = [role] if role == "activity" else _split_role(kind, direction + role, lowered)
+            with record_unsupported(self.unsupported, f"{lowered.name}/{key}", f"The {key} of layer {lowered.name!r}"):
+                if direction and role == "activity":
                     raise TranslationError("one inside Bidirectional is not implemented")
-                is_regularizer = key.endswith("_regularizer")
-                if entry and is_regularizer and (plugin := self._context.definitions.find(entry)):
-                    if role == "activity":
-                        self._trace_activity(plugin, config_of(entry), lowered)
-                    elif roles and not (frozen and self._era.version >= (3,)):
-                        self._trace_weight(plugin, config_of(entry), kind, [lowered.params[each] for each in roles])
+                if key.endswith("_constraint"):
+                    if roles:
+                        self._refuse_constraint(entry)
                     continue
-                for each in roles if entry else ():
-                    self._regularize(lowered, each, entry, is_regularizer)
+                plugin = self._context.function_plugins.find(entry)
+                if not plugin:
+                    for each in roles:
+                        self._add_regularizer(lowered, each, entry)
+                elif role == "activity":
+                    self._trace_activity(plugin, config_of(entry), lowered)
+                elif roles and not (is_frozen and self._era.version >= (3,)):
+                    self._trace_weight(plugin, config_of(entry), kind, [lowered.params[each] for each in roles])
 
-    def _trace_activity(self, plugin: Plugin, config: Mapping[str, Any], lowered: Lowered) -> None:
+    def _refuse_constraint(self, entry: Any) -> NoReturn:
+        options_of(entry, self._era)  # which has better words for custom code and for damage
+        raise not_implemented_error(entry)
+
+    def _trace_activity(self, plugin: Plugin, config: Mapping[str, Any], lowered: LoweredLayer) -> None:
         for result in lowered.results:
             head = self._context.heads.trace_regularizer(plugin, config, f"{lowered.name}_activity", result)
             self.penalties.append(Loss("penalty", of=head, linear=1, reduction=self._activity_reduction))
 
     def _trace_weight(self, plugin: Plugin, config: Mapping[str, Any], kind: str, params: Sequence[Param]) -> None:
-        """The plug-in must see the weight as Keras's function did."""
+        """Trace a plug-in's penalty on a weight, which it sees in Keras's layout."""
         param, *others = params
         axes: tuple[int, ...] = ()
         if param.rank > 1 and kind not in ("Embedding", "PReLU"):
@@ -125,30 +148,31 @@ class LayerSettings:
         head = self._context.heads.trace_regularizer(plugin, config, f"{param.name}_penalty", param, axes)
         self.penalties.append(Loss("penalty", of=head, linear=1))
 
-    def _regularize(self, lowered: Lowered, role: str, entry: Any, is_regularizer: bool) -> None:
-        way_out = hint(stub_for(entry, "x")) if is_regularizer else ""
+    def _add_regularizer(self, lowered: LoweredLayer, role: str, entry: Any) -> None:
+        """Add one of Keras's L1 and L2 regularisers."""
+        way_out = hint(stub_for(entry, "x"))
         # Keras's own regularisers are all classes. Old files store a function as its bare name.
         is_function = not isinstance(entry, dict) or entry.get("class_name") == "function"
-        if is_regularizer and (is_function or origin_of(entry) is Origin.FOREIGN):
-            raise custom_code(entry, way_out)
+        if is_function or origin_of(entry) is Origin.FOREIGN:
+            raise custom_code_error(entry, way_out)
         options = options_of(entry, self._era)
-        if options.kind not in _KINDS or not is_regularizer:
-            raise not_implemented(entry, way_out)
+        if options.kind not in _KINDS:
+            raise not_implemented_error(entry, way_out)
         if self._era.version < (1, 1):
             raise TranslationError("those of Keras 1.0 changed from release to release, and are not implemented")
-        own = [options.kind] if options.kind in self.factors else self.factors
-        with blaming_custom_code(entry, way_out):
-            factors = {key: factor for key in own if (factor := options.number(key))}
+        keys = [options.kind] if options.kind in self.factors else self.factors
+        with blame_custom_code(entry, way_out):
+            factors = {key: options.number(key) for key in keys if options.number(key)}
             options.ignore(*self.factors)
             options.check_all_read()
         self._context.warnings += namesake_warnings(entry, "regulariser", way_out)
         if role != "activity":
             for key, factor in factors.items():
                 self.factors[key][lowered.params[role].name] = factor
-            return
-        for result in lowered.results if factors else ():
-            head = self._context.heads.add(f"{lowered.name}_activity", result)
-            self.penalties.append(Loss("penalty", of=head, reduction=self._activity_reduction, **factors))
+        elif factors:
+            for result in lowered.results:
+                head = self._context.heads.add(f"{lowered.name}_activity", result)
+                self.penalties.append(Loss("penalty", of=head, reduction=self._activity_reduction, **factors))
 
     @property
     def _activity_reduction(self) -> str:

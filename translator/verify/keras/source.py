@@ -34,7 +34,10 @@ _ENVIRONMENT = {
 class KerasSource:
     def __init__(self, model: Model, request: Request) -> None:
         self._model, self._request = model, request
-        with container.opened(request.path) as file, container.opened(request.weights or request.path) as weights:
+        with (
+            container.open_keras_file(request.path) as file,
+            container.open_keras_file(request.weights or request.path) as weights,
+        ):
             self._config: dict[str, Any] = file.config or {}
             self._era, self._classic = era_of(file, weights, request.backend), weights.store.is_classic
         inputs = {layer.name: layer.origin for layer in model.layers[: len(model.inputs)]}
@@ -110,7 +113,7 @@ def _repack(source: Path | zipfile.Path, copy: Path) -> None:
 
 def _check_self_contained(path: Path) -> None:
     try:
-        with hdf5.opened(path) as root:
+        with hdf5.open_file(path) as root:
             root.check_self_contained()
     except TranslationError as error:
         raise NoOracleError(f"Keras is not given this file, because {error}") from error

@@ -12,15 +12,15 @@ from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.tuned.copying import contiguous
 from nnlib.engines.cpu.tuned.pointwise import flat_split
 from nnlib.training import optimizer_step as reference
-from nnlib.training.optimizer_step import Decay, in_one_pass
+from nnlib.training.optimizer_step import Decay, fused_kernel_arguments
 from nnlib.training.optimizers import Slots
 
 
-@implements(reference.stepped, "cpu")
-def stepped(
+@implements(reference.update_param, "cpu")
+def update_param(
     w: Array, g: Array, slots: Slots, kind: str, rate: float, step: int, decay: Decay, options: Mapping[str, Any]
 ) -> Any:
-    rate, numbers, moved = in_one_pass(kind, rate, step, options)
+    rate, numbers, moved = fused_kernel_arguments(kind, rate, step, options)
     # A slot starts as a single zero, and the rule leaves it so if it has no use for it.
     old = [None if slot.ndim == 0 and not slot else slot for slot in slots]
     if any(a is not None and (a.shape, a.dtype) != (w.shape, w.dtype) for a in [g, *old]):

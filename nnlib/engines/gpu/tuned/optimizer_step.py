@@ -8,17 +8,17 @@ from nnlib.common.dispatch import implements
 from nnlib.engines.gpu.launch import launch
 from nnlib.engines.gpu.tuned.shapes import empty
 from nnlib.training import optimizer_step as reference
-from nnlib.training.optimizer_step import Decay, in_one_pass
+from nnlib.training.optimizer_step import Decay, fused_kernel_arguments
 from nnlib.training.optimizers import Slots
 
 
-@implements(reference.stepped, "gpu")
-def stepped(
+@implements(reference.update_param, "gpu")
+def update_param(
     w: Array, g: Array, slots: Slots, kind: str, rate: float, step: int, decay: Decay, options: Mapping[str, Any]
 ) -> Any:
     if g.shape != w.shape or any(slot.shape not in (w.shape, ()) or slot.dtype != w.dtype for slot in slots):
         return NotImplemented
-    xp, (rate, numbers, moved) = namespace(w), in_one_pass(kind, rate, step, options)
+    xp, (rate, numbers, moved) = namespace(w), fused_kernel_arguments(kind, rate, step, options)
     # A slot starts as a single zero.
     old = [
         None if not moves else slot if slot.shape == w.shape else xp.broadcast_to(slot, w.shape)
