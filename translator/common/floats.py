@@ -7,7 +7,7 @@ import numpy as np
 from translator.common.errors import TranslationError
 
 
-def as_typed(name: str, value: float) -> float:
+def shortest_decimal(name: str, value: float) -> float:
     """Return the short decimal behind a stored float32: 0.3 for 0.30000001192092896."""
     if not math.isfinite(value):
         raise TranslationError(f"{name} is {value}, but must be finite")

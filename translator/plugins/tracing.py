@@ -14,7 +14,7 @@ from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph import ops
 from nnlib.graph.core import ModalOp, Op, Tensor
 from translator.common.errors import TranslationError
-from translator.common.floats import as_typed
+from translator.common.floats import shortest_decimal
 from translator.model.builder import Builder
 from translator.plugins import Plugin, blamed
 
@@ -86,7 +86,7 @@ def _is_number(value: object) -> bool:
 def _compared(relation: str) -> Callable[["Value", Any], "Value"]:
     def compare(x: "Value", other: Any) -> "Value":
         x, value = (x, float(other)) if _is_number(other) else (x - other, 0.0)
-        return x.layer.compare(x, relation=relation, value=as_typed("a number", value))
+        return x.layer.compare(x, relation=relation, value=shortest_decimal("a number", value))
 
     return compare
 
@@ -110,7 +110,7 @@ class Value:
 
     def _scaled(self, scale: Any, shift: Any) -> "Value":
         return self.layer.rescale(
-            self, scale=as_typed("a number", float(scale)), shift=as_typed("a number", float(shift))
+            self, scale=shortest_decimal("a number", float(scale)), shift=shortest_decimal("a number", float(shift))
         )
 
     def __add__(self, other: Any) -> "Value":

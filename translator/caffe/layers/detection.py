@@ -10,13 +10,13 @@ from translator.caffe.files.schema import Message, enum_name
 from translator.caffe.lowering.table import LayerCall, lowers, number, positive
 from translator.common import limits
 from translator.common.errors import TranslationError
-from translator.common.floats import as_typed
+from translator.common.floats import shortest_decimal
 
 _SAME_RATIO = 1e-6
 
 
 def _positives(settings: Message, name: str) -> list[float]:
-    values = [as_typed(name, value) for value in getattr(settings, name)]
+    values = [shortest_decimal(name, value) for value in getattr(settings, name)]
     if min(values, default=1) <= 0:
         raise TranslationError(f"{name} is {values}. Make each positive")
     return values
@@ -63,7 +63,7 @@ def prior_box(call: LayerCall, features: Tensor, image: Tensor) -> Tensor:
         raise TranslationError(f"variance is {variances}. Give one value, or four")
     with np.errstate(over="ignore"):
         boxes = np.array(_box_sizes(settings), "float32")
-    widths, heights = (tuple(as_typed("a box's size", size) for size in sizes) for sizes in boxes.T.tolist())
+    widths, heights = (tuple(shortest_decimal("a box's size", size) for size in sizes) for sizes in boxes.T.tolist())
     extent = _pair(settings, "img_size", "img")
     op = ops.PriorBoxes(
         widths,

@@ -8,7 +8,7 @@ from nnlib.graph.shape_rules import unify
 from translator.caffe.files.schema import Message, enum_name
 from translator.caffe.lowering.table import LayerCall, axis_in, lowers, number
 from translator.common.errors import TranslationError
-from translator.common.floats import as_typed
+from translator.common.floats import shortest_decimal
 
 _PLAIN = {"AbsVal": ops.Absolute(), "BNLL": ops.Softplus(), "Sigmoid": ops.Sigmoid(), "TanH": ops.Tanh()}
 
@@ -99,7 +99,10 @@ def dropout(call: LayerCall, x: Tensor) -> Tensor:
 def eltwise(call: LayerCall, first: Tensor, second: Tensor, *rest: Tensor) -> Tensor:
     settings, bottoms = call.spec.eltwise_param, (first, second, *rest)
     unify(*map(call.sizes, bottoms))
-    operation, weights = enum_name(settings, "operation"), tuple(as_typed("coeff", value) for value in settings.coeff)
+    operation, weights = (
+        enum_name(settings, "operation"),
+        tuple(shortest_decimal("coeff", value) for value in settings.coeff),
+    )
     if weights and (len(weights) != len(bottoms) or operation == "PROD"):
         raise TranslationError(f"coeff is {list(weights)}. Give one for each bottom, and only with SUM")
     if operation == "SUM":

@@ -10,7 +10,7 @@ from nnlib.common.arrays import Array
 from translator.caffe.files import schema
 from translator.caffe.files.schema import Message
 from translator.common.errors import TranslationError
-from translator.common.floats import as_typed
+from translator.common.floats import shortest_decimal
 
 _TYPES = ("constant", "uniform", "gaussian", "xavier", "msra", "positive_unitball", "bilinear")
 
@@ -30,7 +30,7 @@ def filling(filler: Message, shape: tuple[int, ...], name: str) -> Callable[[], 
     if filler.type == "bilinear" and (len(shape) != 4 or shape[2] != shape[3]):
         raise TranslationError(f"the bilinear filler needs a square kernel, not {shape}. Choose another filler")
     for field in "value", "min", "max", "mean", "std":
-        as_typed(f"the filler's {field}", getattr(filler, field))
+        shortest_decimal(f"the filler's {field}", getattr(filler, field))
     return lambda: np.asarray(_fill(filler, shape, name))
 
 

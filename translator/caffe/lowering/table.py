@@ -13,7 +13,7 @@ from translator.caffe.files.schema import Message
 from translator.caffe.lowering.parameters import Parameters, Wanted
 from translator.caffe.net.crop_alignment import Alignment
 from translator.common.errors import TranslationError
-from translator.common.floats import as_typed
+from translator.common.floats import shortest_decimal
 from translator.model.builder import Builder
 
 Sizes: TypeAlias = tuple[int, ...]
@@ -89,7 +89,7 @@ def lowers(*kinds: str) -> Callable[[Lower], Lower]:
 
 
 def number(settings: Message, name: str) -> float:
-    return as_typed(name, getattr(settings, name))
+    return shortest_decimal(name, getattr(settings, name))
 
 
 def positive(settings: Message, name: str) -> int:

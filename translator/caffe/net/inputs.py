@@ -11,7 +11,7 @@ from translator.caffe.files.mean_file import Mean, finder
 from translator.caffe.files.prototxt import CaffeLayer, CaffeNet
 from translator.caffe.files.schema import Message
 from translator.caffe.net.wiring import Blob
-from translator.common.floats import as_typed
+from translator.common.floats import shortest_decimal
 
 _SETTINGS = {
     "Input": "input_param",
@@ -160,7 +160,7 @@ def image_transform(blob: Blob) -> ImageTransform:
         bgr=True,
         size=_resized(spec),
         center_crop=bool(transform.crop_size),
-        mean=tuple(as_typed("mean_value", value) for value in transform.mean_value),
+        mean=tuple(shortest_decimal("mean_value", value) for value in transform.mean_value),
         mean_file=transform.mean_file or None,
-        scale=as_typed("scale", transform.scale),
+        scale=shortest_decimal("scale", transform.scale),
     )

@@ -17,7 +17,7 @@ from translator.caffe.lowering.parameters import Parameters
 from translator.caffe.net.inputs import declared, is_input
 from translator.caffe.net.wiring import Blob, Wiring
 from translator.common.errors import TranslationError, about
-from translator.common.floats import as_typed
+from translator.common.floats import shortest_decimal
 from translator.model import heads
 from translator.model.core import Model, Objective
 
@@ -74,7 +74,7 @@ class _Judges:
     def losses(self) -> list[Loss]:
         found = []
         for layer in self._own:
-            weights = [as_typed("loss_weight", weight) for weight in layer.spec.loss_weight]
+            weights = [shortest_decimal("loss_weight", weight) for weight in layer.spec.loss_weight]
             if loss_outputs.is_measure(layer) and layer.spec.type != "Accuracy":
                 found.append(self._measure(Loss, layer).changed(weight=next(iter(weights), 1)))
             elif layer.spec.type != "Accuracy":
@@ -141,4 +141,4 @@ def with_layer_settings(objective: Objective, wiring: Wiring, parameters: Parame
 def _multiplier(specs: Sequence[tuple[CaffeLayer, Message]], trained: set[CaffeLayer], field: str) -> float:
     """Of the TRAIN layers that share a parameter, the first to state it."""
     stated = (getattr(spec, field) for layer, spec in specs if layer in trained and spec.HasField(field))
-    return as_typed(field, next(stated, 1))
+    return shortest_decimal(field, next(stated, 1))

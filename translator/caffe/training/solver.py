@@ -15,7 +15,7 @@ from translator.caffe.files.schema import Message, enum_name
 from translator.caffe.lowering.table import number, positive
 from translator.caffe.net.inputs import with_mean_files
 from translator.common.errors import TranslationError, about
-from translator.common.floats import as_typed
+from translator.common.floats import shortest_decimal
 
 _NET_SUFFIXES = (".prototxt", ".pbtxt", ".pt", ".proto")
 _INLINE_NETS = ("net_param", "train_net_param", "test_net_param")
@@ -141,7 +141,7 @@ def _schedule(spec: Message) -> Schedule | None:
             return Schedule("inverse", gamma=gamma, power=power)
         case "multistep":
             powers = itertools.accumulate([gamma] * len(spec.stepvalue), operator.mul, initial=1.0)
-            factors = [as_typed("a power of gamma", float(f"{power:.12g}")) for power in powers]
+            factors = [shortest_decimal("a power of gamma", float(f"{power:.12g}")) for power in powers]
             return Schedule("piecewise", starts=list(spec.stepvalue), factors=factors)
         case "poly":
             return Schedule("polynomial", steps=positive(spec, "max_iter"), power=power)

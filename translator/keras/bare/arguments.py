@@ -6,7 +6,7 @@ from typing import Any, TypeGuard
 from nnlib.graph.core import Op, Tensor
 from nnlib.graph.shape_rules import axis_of
 from translator.common.errors import TranslationError
-from translator.common.floats import as_typed
+from translator.common.floats import shortest_decimal
 from translator.keras.bare.sizes import Free, Size
 from translator.keras.config.nodes import found
 from translator.keras.lowering.table import Call
@@ -48,7 +48,7 @@ def applied(call: Call, op: Op, *arguments: Any) -> Tensor:
 def number(name: str, argument: Any) -> float:
     if not is_number(argument):
         raise refusal(name, argument, "a finite number")
-    return as_typed(name, argument)
+    return shortest_decimal(name, argument)
 
 
 def integer(name: str, argument: Any) -> int:

@@ -8,7 +8,7 @@ from nnlib.graph.core import Tensor
 from nnlib.graph.ops.normalization import Averaging
 from nnlib.graph.shape_rules import axis_of
 from translator.common.errors import TranslationError
-from translator.common.floats import as_typed
+from translator.common.floats import shortest_decimal
 from translator.keras.bare.dtypes import as_floats
 from translator.keras.files.era import Era
 from translator.keras.lowering.options import Options
@@ -64,7 +64,7 @@ def batch_normalization(options: Options) -> Build:
     frozen = not trainable and not era.standalone and not _of_tensorflow_1(options)
     averages = mode == 0 and not stores_deviation(era) and (trainable or era.version < (2, 1, 3))
     # Where the divisor is rebuilt as a variance, epsilon must be small enough to take out of it again.
-    own_epsilon = as_typed("epsilon", epsilon**2) if stores_deviation(era) else epsilon
+    own_epsilon = shortest_decimal("epsilon", epsilon**2) if stores_deviation(era) else epsilon
 
     def as_variance(stored: Array) -> Array:
         deviation = _early_deviation(era, stored, epsilon)
@@ -92,7 +92,9 @@ def rescaling(options: Options) -> Build:
 
     def build(call: Call, x: Tensor) -> Tensor:
         if scale.ndim == offset.ndim == 0:
-            y = call.apply(ops.Rescale(as_typed("scale", scale.item()), as_typed("offset", offset.item())), x)
+            y = call.apply(
+                ops.Rescale(shortest_decimal("scale", scale.item()), shortest_decimal("offset", offset.item())), x
+            )
         else:
             y = call.apply(ops.Multiply(), x, call.constant("scale", scale))
             y = call.apply(ops.Add(), y, call.constant("offset", offset)) if offset.any() else y

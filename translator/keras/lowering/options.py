@@ -5,7 +5,7 @@ from typing import Any
 
 from nnlib.common.arrays import Array
 from translator.common.errors import TranslationError
-from translator.common.floats import as_typed
+from translator.common.floats import shortest_decimal
 from translator.keras.config.network import Slot
 from translator.keras.config.nodes import array_of
 from translator.keras.files.era import Era
@@ -119,7 +119,7 @@ class Options:
         value = self.raw(key, default)
         if not isinstance(value, int | float):
             raise self.refusal(key, "a number")
-        return as_typed(key, value)
+        return shortest_decimal(key, value)
 
     def array(self, key: str, default: float = _REQUIRED) -> Array:
         array = array_of(self.raw(key, default))
