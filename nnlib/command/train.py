@@ -21,7 +21,7 @@ from nnlib.storage.folder import CHECKPOINT, HISTORY
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
 from nnlib.training.choices import Choice, Loss, Optimizer, Schedule
-from nnlib.training.report import describe
+from nnlib.training.logger import format_metrics
 
 _COUNT = click.IntRange(min=1)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -221,4 +221,4 @@ def evaluate(script: Path, /, files: tuple[Path, ...], **options: Any) -> None:
     with report_errors():
         net = _open_with_weights(script, options)
         x, y = _read_samples(script, files)
-        click.echo(describe(net.evaluate(x, y, **options)))
+        click.echo(format_metrics(net.evaluate(x, y, **options)))

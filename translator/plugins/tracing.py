@@ -16,7 +16,7 @@ from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph import ops
 from nnlib.graph.core import ModalOp, Op, Tensor
 from translator.common.errors import TranslationError
-from translator.common.floats import as_typed
+from translator.common.floats import as_attribute
 from translator.model.builder import Builder
 from translator.plugins import Plugin, blamed
 
@@ -78,12 +78,6 @@ def _as_numbers(operand: Any) -> Array:
     return array if array.dtype.kind in "bi" else np.array(operand, "float32")
 
 
-def _as_attribute(number: Any) -> float:
-    """An integer keeps every digit."""
-    is_large_integer = isinstance(number, int | np.integer) and 2**24 < abs(int(number)) < 2**63
-    return int(number) if is_large_integer else as_typed("a number", float(number))
-
-
 def _check_operands(op: Op, operands: Sequence[Any]) -> None:
     """A script that nnlib would turn down should not be written."""
     if function := getattr(nnlib, op.name, None):
@@ -98,7 +92,7 @@ def _is_number(value: object) -> bool:
 def _compared(relation: str) -> Callable[["Value", Any], "Value"]:
     def compare(x: "Value", other: Any) -> "Value":
         x, value = (x, other) if _is_number(other) else (x - other, 0)
-        return x.layer.compare(x, relation=relation, value=_as_attribute(value))
+        return x.layer.compare(x, relation=relation, value=as_attribute("a number", value))
 
     return compare
 
@@ -127,7 +121,7 @@ class Value:
         """As in NumPy, integers stay integers only with other integers."""
         are_integers = all(isinstance(number, int | np.integer) for number in (scale, shift))
         x = self if are_integers else self._as_floats()
-        return self.layer.rescale(x, scale=_as_attribute(scale), shift=_as_attribute(shift))
+        return self.layer.rescale(x, scale=as_attribute("a number", scale), shift=as_attribute("a number", shift))
 
     def __add__(self, other: Any) -> "Value":
         return self._scaled(1, other) if _is_number(other) else self.layer.add(self, other)

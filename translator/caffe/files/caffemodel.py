@@ -76,7 +76,7 @@ def open_weights(path: Path) -> Iterator[StoredWeights]:
 
 def _read_weights(path: Path, stack: contextlib.ExitStack) -> StoredWeights:
     if first_bytes(path).startswith(hdf5.MAGIC):
-        return _read_hdf5(stack.enter_context(hdf5.opened(path)))
+        return _read_hdf5(stack.enter_context(hdf5.open_file(path)))
     paths.check_size(path, limits.CAFFEMODEL_BYTES)
     return _read_binary(path.read_bytes())
 

@@ -17,7 +17,7 @@ from translator.caffe.lowering.fields import (
 from translator.caffe.lowering.table import LayerCall, lowers
 from translator.common import limits
 from translator.common.errors import TranslationError
-from translator.common.floats import as_typed
+from translator.common.floats import shortest_decimal
 
 _RATIO_TOLERANCE = 1e-6
 
@@ -76,8 +76,8 @@ def prior_box(call: LayerCall, features: Tensor, image: Tensor) -> Tensor:
         raise TranslationError(f"variance is {variances}. Give one value, or four")
     with np.errstate(over="ignore"):
         boxes = np.array(_compute_box_sizes(settings), "float32")
-    widths = tuple(as_typed("a box's size", size) for size in boxes[:, 0].tolist())
-    heights = tuple(as_typed("a box's size", size) for size in boxes[:, 1].tolist())
+    widths = tuple(shortest_decimal("a box's size", size) for size in boxes[:, 0].tolist())
+    heights = tuple(shortest_decimal("a box's size", size) for size in boxes[:, 1].tolist())
     image_size = _read_height_and_width(settings, "img_size", "img")
     op = ops.PriorBoxes(
         widths,

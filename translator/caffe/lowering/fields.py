@@ -4,17 +4,17 @@ from nnlib.graph.core import Tensor
 from nnlib.graph.shape_rules import axis_of
 from translator.caffe.files.schema import Message
 from translator.common.errors import TranslationError
-from translator.common.floats import as_typed
+from translator.common.floats import shortest_decimal
 
 
 def read_float(settings: Message, name: str) -> float:
     """Return a finite float field as the short decimal that the text has."""
-    return as_typed(name, getattr(settings, name))
+    return shortest_decimal(name, getattr(settings, name))
 
 
 def read_floats(settings: Message, name: str) -> tuple[float, ...]:
     """Return the values of a repeated float field, each as `read_float` would."""
-    return tuple(as_typed(name, value) for value in getattr(settings, name))
+    return tuple(shortest_decimal(name, value) for value in getattr(settings, name))
 
 
 def read_positive_int(settings: Message, name: str) -> int:

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from typing import TypeVar
 
 from nnlib.graph.core import Graph
-from nnlib.training import terms
+from nnlib.training import criteria
 from nnlib.training.choices import Criterion, Loss, Metric
 from nnlib.training.setup import Training
 from translator.caffe import loss_outputs
@@ -19,7 +19,7 @@ from translator.caffe.net.inputs import declared_shape_of, is_input
 from translator.caffe.net.wiring import Blob, Wiring, tops_of
 from translator.caffe.subnet import Subnet, explain_unsupported
 from translator.common.errors import TranslationError, about
-from translator.common.floats import as_typed
+from translator.common.floats import shortest_decimal
 from translator.model import heads
 from translator.model.core import Model, Objective
 
@@ -54,9 +54,9 @@ def read_objective(model: Model, test: Wiring, train: Wiring, builder: SubnetBui
     for criterion in [
         *train_losses,
         *test_losses,
-        *(setup.metrics or terms.usual_metrics(setup.losses, objective.heads)),
+        *(setup.metrics or criteria.default_metrics(setup.losses, objective.heads)),
     ]:
-        terms.wired([criterion], objective.heads, "loss")  # fails now, if it would in `fit`
+        criteria.bind_criteria([criterion], objective.heads, "loss")  # fails now, if it would in `fit`
     return objective
 
 
@@ -180,4 +180,4 @@ def add_layer_settings(objective: Objective, wiring: Wiring, parameters: Paramet
 def _read_multiplier(specs: Sequence[tuple[CaffeLayer, Message]], layers: set[CaffeLayer], field: str) -> float:
     """Return a parameter's lr_mult or decay_mult, from the first of the `layers` that states it."""
     stated = (getattr(spec, field) for layer, spec in specs if layer in layers and spec.HasField(field))
-    return as_typed(field, next(stated, 1))
+    return shortest_decimal(field, next(stated, 1))

@@ -8,7 +8,7 @@ from nnlib.graph import ops
 from nnlib.graph.core import Op, Tensor
 from nnlib.graph.shape_rules import axis_of
 from translator.common.errors import TranslationError
-from translator.common.floats import as_typed
+from translator.common.floats import as_attribute
 from translator.keras.bare.sizes import Free, Size
 from translator.keras.config.nodes import found
 from translator.keras.lowering.table import Call
@@ -56,9 +56,7 @@ def as_truth(call: Call, argument: Any) -> Tensor:
 def number(name: str, argument: Any) -> float:
     if not is_number(argument):
         raise refusal(name, argument, "a finite number")
-    if type(argument) is int and 2**24 < abs(argument) < 2**63:  # every digit may count
-        return argument
-    return as_typed(name, argument)
+    return as_attribute(name, argument)
 
 
 def integer(name: str, argument: Any) -> int:

@@ -1,0 +1,204 @@
+"""Binds losses and metrics to the tensors that they read, and computes their values and gradients."""
+
+import inspect
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nnlib.common.arrays import Array, namespace
+from nnlib.layers.activations import sigmoid, sigmoid_backward
+from nnlib.layers.distributions import softmax, softmax_backward
+from nnlib.storage.manifest import Head
+from nnlib.training.choices import Criterion, Loss, Metric, keywords
+
+# For each kind of criterion, the activation that it can skip by reading the logits.
+_FUSIBLE_ACTIVATIONS = {
+    "categorical_crossentropy": "softmax",
+    "sparse_categorical_crossentropy": "softmax",
+    "binary_crossentropy": "sigmoid",
+    "accuracy": "softmax",
+    "overall_accuracy": "softmax",
+    "categorical_accuracy": "softmax",
+}
+_ACCURACY_OF_LOSS = {
+    "categorical_crossentropy": "categorical_accuracy",
+    "sparse_categorical_crossentropy": "accuracy",
+    "binary_crossentropy": "binary_accuracy",
+    "negative_log_likelihood": "accuracy",
+    "class_hinge": "accuracy",
+}
+
+
+@dataclass(frozen=True)
+class Operand:
+    """One argument of a criterion: a head of the network, or a target that the caller gives."""
+
+    name: str
+    head: Head | None = None
+    """None for a target. The head's activation, if it has one, is still to be applied."""
+
+    def forward(self, heads: Mapping[str, Array], targets: Mapping[str, Array]) -> Array:
+        if self.head is None:
+            return targets[self.name]
+        if self.head.activation == "softmax":
+            return softmax(heads[self.name], axis=self.head.axis)
+        return sigmoid(heads[self.name]) if self.head.activation else heads[self.name]
+
+    def backward(self, gradient: Array, value: Array) -> Array:
+        """Return the head's gradient, from that of the `value` which `forward` gave."""
+        assert self.head
+        if self.head.activation == "softmax":
+            return softmax_backward(gradient, value, axis=self.head.axis)
+        return sigmoid_backward(gradient, value) if self.head.activation else gradient
+
+
+@dataclass(frozen=True)
+class BoundCriterion:
+    """A loss or metric with its operands, and the name that it is reported under."""
+
+    name: str
+    criterion: Criterion
+    """Its `axis` and `from_logits` are resolved."""
+    operands: tuple[Operand, ...]
+
+    @property
+    def argument_names(self) -> list[str]:
+        return _argument_names(self.criterion)
+
+    @property
+    def weight(self) -> float:
+        return self.criterion.get("weight") or 0
+
+    @property
+    def external_target(self) -> Operand | None:
+        """The target that the caller gives, if the criterion takes one."""
+        return None if self.operands[-1].head else self.operands[-1]
+
+    def options(self, backward: bool) -> dict[str, Any]:
+        """Return the options that are set, for the criterion's function or for its backward one."""
+        options = self.criterion.own_options
+        if options.get("reduction") == "none":
+            options["reduction"] = "sum" if backward else "full"
+        return options
+
+    def mean_axes(self, backward: bool) -> tuple[int, ...]:
+        """Return the axes by whose sizes the function's result is still to be divided."""
+        reduction = self.options(backward).get("reduction", self.criterion.get("reduction"))
+        if reduction in ("mean", "full"):
+            return ()
+        return self.criterion.get("mean_axes") or ()
+
+
+def _argument_names(criterion: Criterion) -> list[str]:
+    options = keywords(criterion.function)
+    return [name for name in inspect.signature(criterion.function).parameters if name not in options]
+
+
+def expand_over_outputs(criteria: Sequence[Criterion], outputs: Sequence[str]) -> list[Any]:
+    """Replace each criterion that has no `of` by one for each output."""
+    expanded: list[Criterion] = []
+    for criterion in criteria:
+        names = [criterion.get("of")] if criterion.get("of") else outputs
+        expanded += [criterion.changed(of=name) for name in names]
+    return expanded
+
+
+def default_metrics(losses: Sequence[Loss], heads: Mapping[str, Head]) -> list[Metric]:
+    """Return the accuracy that goes with each classification loss."""
+    metrics = []
+    for loss in losses:
+        if loss.kind not in _ACCURACY_OF_LOSS:
+            continue
+        options = {name: loss.get(name) for name in ("of", "target")}
+        if loss.kind == "binary_crossentropy":
+            options["threshold"] = 0 if loss.get("from_logits") and not loss.get("before_activation") else None
+        elif "axis" in keywords(loss.function):
+            options |= {name: loss.options.get(name) for name in ("axis", "ignore_label")}
+        elif set(heads[loss.get("of")].shape[2:]) <= {1}:
+            options["axis"] = 1
+        else:  # its classes lie along several axes
+            continue
+        metrics.append(Metric(_ACCURACY_OF_LOSS[loss.kind], **options))
+    return metrics
+
+
+def bind_criteria(criteria: Sequence[Criterion], heads: Mapping[str, Head], suffix: str) -> list[BoundCriterion]:
+    """Find each criterion's operands, check that they fit, and give it a unique name, by default ending in `suffix`."""
+    bound: dict[str, BoundCriterion] = {}
+    for criterion in criteria:
+        of = criterion.get("of")
+        head_names = [of] if isinstance(of, str) else list(of)
+        if unknown := [name for name in head_names if name not in heads]:
+            raise ValueError(f"a {suffix} is of {unknown[0]!r}, but the tensors that one can judge are {list(heads)}")
+        operands = [Operand(name, heads[name]) for name in head_names]
+        criterion, operands[0] = _resolve_options(criterion, operands[0])
+        arguments = _argument_names(criterion)
+        if len(arguments) > 1:
+            target = criterion.get("target")
+            operands.append(Operand(target, heads.get(target)) if target else Operand(head_names[0]))
+        if len(operands) != len(arguments):
+            raise ValueError(f"{criterion.kind} takes {arguments}, but `of` names {head_names}")
+        default_name = suffix if len(criteria) == 1 else f"{head_names[0]}_{suffix}"
+        name = criterion.get("name") or default_name
+        while name in bound:
+            name += "_"
+        bound[name] = BoundCriterion(name, criterion, tuple(operands))
+    return list(bound.values())
+
+
+def _resolve_options(criterion: Criterion, operand: Operand) -> tuple[Criterion, Operand]:
+    """Take the axis of the head's softmax, and read its logits, wherever the options leave that open."""
+    head = operand.head
+    assert head
+    rank = len(head.shape)
+    if "axis" in keywords(criterion.function):
+        criterion = criterion.changed(axis=criterion.options.get("axis", head.axis))
+        axis = criterion.get("axis")
+        if not -rank < axis < rank or axis == 0:
+            raise ValueError(f"axis is {axis}, but {operand.name!r} has {rank - 1} after the batch")
+    mean_axes = list(criterion.get("mean_axes") or ())
+    if not all(-rank <= axis < rank for axis in mean_axes):
+        raise ValueError(f"mean_axes is {mean_axes}, but {operand.name!r} has {rank} axes")
+
+    logits = replace(operand, head=replace(head, activation=None))
+    if criterion.get("before_activation"):
+        return criterion, logits
+    axes_agree = head.activation != "softmax" or (criterion.get("axis") or 0) % rank == head.axis % rank
+    if head.activation and _FUSIBLE_ACTIVATIONS.get(criterion.kind) == head.activation and axes_agree:
+        if isinstance(criterion, Metric):
+            return criterion, logits
+        if "from_logits" not in criterion.options:
+            return criterion.changed(from_logits=True), logits
+    return criterion, operand
+
+
+def _size_along(x: Array, axes: Sequence[int]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+def compute_criteria(
+    criteria: Sequence[BoundCriterion], heads: Mapping[str, Array], targets: Mapping[str, Array], backward: bool
+) -> tuple[dict[str, float], dict[str, Array]]:
+    """Return each criterion's value and, with `backward`, each head's gradient of the weighted sum of the losses."""
+    values = {}
+    dheads = {name: namespace(head).zeros_like(head) for name, head in heads.items()} if backward else {}
+    for bound in criteria:
+        criterion = bound.criterion
+        arrays = [operand.forward(heads, targets) for operand in bound.operands]
+        try:
+            value = float(criterion.function(*arrays, **bound.options(backward=False)))
+        except ValueError as error:
+            raise ValueError(f"in the {criterion.kind} of {bound.operands[0].name!r}, {error}") from error
+        values[bound.name] = value / _size_along(arrays[0], bound.mean_axes(backward=False))
+        if not (backward and isinstance(criterion, Loss)):
+            continue
+        accepted = keywords(criterion.backward)
+        options = {name: option for name, option in bound.options(backward=True).items() if name in accepted}
+        dout = bound.weight / _size_along(arrays[0], bound.mean_axes(backward=True))
+        result = criterion.backward(dout, *arrays, **options)
+        gradients = result if isinstance(result, tuple) else [result]
+        for operand, array, gradient in zip(bound.operands, arrays, gradients, strict=False):
+            if operand.head:
+                dheads[operand.name] += operand.backward(gradient, array)
+    return values, dheads

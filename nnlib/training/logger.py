@@ -1,0 +1,46 @@
+"""Logs a training run's progress to the terminal, and its history to a CSV file."""
+
+import csv
+import io
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from nnlib.common.escaping import printable
+from nnlib.common.progress import Bar
+from nnlib.storage.folder import write_atomically
+
+
+def format_metrics(metrics: Mapping[str, float]) -> str:
+    return "  ".join(f"{printable(name)} {value:.4g}" for name, value in metrics.items())
+
+
+class ProgressLogger:
+    """Prints to stderr a line for each epoch if `verbose`, and on a terminal a progress bar while the epoch runs."""
+
+    def __init__(self, verbose: bool | None, history_file: Path | None) -> None:
+        self._verbose = sys.stderr.isatty() if verbose is None else verbose
+        self._history_file = history_file
+        self._bar = Bar()
+
+    def log_step(self, label: str, position: int, steps: int, metrics: Mapping[str, float]) -> None:
+        if self._verbose:
+            self._bar.show(label, position, steps, format_metrics({"loss": metrics["loss"]}))
+
+    def close(self) -> None:
+        self._bar.close()
+        self._bar = Bar()
+
+    def log_epoch(self, label: str, metrics: Mapping[str, float]) -> None:
+        self.close()
+        if self._verbose:
+            print(f"{label}  {format_metrics(metrics)}", file=sys.stderr, flush=True)
+
+    def write_history(self, history: Sequence[Mapping[str, float]]) -> None:
+        if not (self._history_file and history):
+            return
+        text = io.StringIO()
+        writer = csv.DictWriter(text, ["epoch", *history[0]], lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+        writer.writeheader()
+        writer.writerows({"epoch": epoch, **metrics} for epoch, metrics in enumerate(history, 1))
+        write_atomically(self._history_file, text.getvalue().encode())
