@@ -42,7 +42,9 @@ class State:
     def to_device(self, xp: Any) -> "State":
         """Return a copy whose arrays belong to the array module `xp`."""
         slots = {name: tuple(moved(slot, xp) for slot in slots) for name, slots in self.slots.items()}
-        return replace(self, params={name: moved(value, xp) for name, value in self.params.items()}, slots=slots)
+        return replace(
+            self, params={name: moved(value, xp, storage_of(value)) for name, value in self.params.items()}, slots=slots
+        )
 
 
 @dataclass(frozen=True)

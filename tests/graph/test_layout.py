@@ -71,7 +71,12 @@ def between_convolutions(*layers):
     [
         (u_net, 2),
         (squeeze_and_excite, 1),
-        (lambda: keras.Model(x := keras.Input((5, 4)), L.MultiHeadAttention(2, 3)(x, x)), 4),
+        (
+            lambda: keras.Model(
+                x := keras.Input((5, 4)), L.MultiHeadAttention(2, 3)(x, x, return_attention_scores=True)[0]
+            ),
+            4,
+        ),
         (lambda: keras.Model(x := keras.Input((5, 4)), L.Dot(2)([x, L.Conv1D(4, 2)(x)])), 1),
         (lambda: chain(keras, (6, 5, 3), L.Conv2D(4, 2), L.Flatten(), L.Dense(2)), 2),
         (lambda: chain(keras, (6, 5, 1), L.Conv2D(4, 2), L.Conv2D(1, 2)), 0),

@@ -10,7 +10,7 @@ import pytest
 import nnlib
 from nnlib.graph import ops
 from nnlib.graph.rewrites import inference
-from tests.support.compare import as_list, assert_close
+from tests.support.compare import as_list, assert_close, normal
 from tests.support.finite_differences import assert_gradients
 from tests.support.op_table import ROWS, WITHOUT_DML, model_of
 from translator import TranslationError
@@ -27,12 +27,24 @@ def compiled(row):
     return model, script, {param.name: param.value for param in model.params}, inputs
 
 
-@rows
+@pytest.mark.parametrize("row", [row for row in ROWS if not row.takes_integers], ids=str)
 @pytest.mark.parametrize("training", [False, True])
 def test_gradients_match_finite_differences(row, training):
     model, script, params, inputs = compiled(row)
     grads = assert_gradients(script, params, inputs, training, whole=row.whole)
     assert set(grads) == {param.name for param in model.params if param.learned}
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if row.takes_integers], ids=str)
+def test_small_integers_give_what_float64_does(row):
+    _, script, params, inputs = compiled(row)
+    results = []
+    for arrays in inputs, [x.astype("float64") for x in inputs]:
+        outputs, tensors = script["forward"](params, *arrays)
+        dinputs, grads = script["backward"](params, tensors, *(normal(y.shape) for y in outputs))
+        results.append([*outputs, *(dx for dx in dinputs if dx is not None), *grads.values()])
+    for got, want in zip(*results, strict=True):
+        assert_close(got, want, 0 if got.dtype == "int64" else 1e-6)
 
 
 @rows

@@ -41,13 +41,18 @@ def test_int64_is_exact_to_its_limits_and_wraps_round_there(k, name):
     assert_exact(net, model, HUGE)
 
 
+def test_a_matrix_product_with_a_constant_is_exact():
+    model = model_of(tf_keras, lambda x: tf.matmul(x, np.array([[3, 1], [-5, 7]])))
+    assert_exact(translated(saved(model, "model.keras")), model, LARGE)
+
+
 def test_every_way_in_keeps_the_digits_and_refuses_a_fraction():
-    model = model_of(keras, lambda x: keras.layers.Embedding(10, 1)(x % 10))
+    model = model_of(keras, lambda x: keras.layers.Embedding(10, 1, name="embedding")(x % 10))
     model.compile("sgd", "mse")
     net, y = translated(saved(model, "model.keras")), np.ones((2, 2, 1))
     Path("x.csv").write_text("".join(f"{a},{b}\n" for a, b in HUGE))
     assert_close(predicted("x.csv"), model(HUGE))
-    assert np.flatnonzero(net.gradients([HUGE], [y])[1]["embedding/table"]).tolist() == sorted({*(HUGE % 10).flat})
+    assert np.flatnonzero(net.gradients([HUGE], [y])[1]["embedding/embeddings"]).tolist() == sorted({*(HUGE % 10).flat})
     assert_close(net.fit(HUGE, y, epochs=2)["loss"], model.fit(HUGE, y, epochs=2, verbose=0).history["loss"])
     for call in net.predict, lambda x: net.gradients([x], [y[:1]]), lambda x: net.fit(x, y[:1]):
         for x, shown in ([[3.5, 1]], "3.5"), ([[2.0**53, 1]], "9007199254740992"), ([[np.nan, 1]], "nan"):

@@ -26,12 +26,12 @@ def from_caffe():
 
 
 CASES = {
-    "attention": (lambda: from_keras((None, 4), attention), (300, 4), "matmul"),
+    "attention": (lambda: from_keras((None, 4), attention), (300, 4), "attention"),
     "dot product": (lambda: from_keras((None, 4), lambda x: layers.Dot(2)([x, x])), (400, 4), "dot"),
     "attention after a stride": (
         lambda: from_keras((None, 1), lambda x: attention(layers.Conv1D(2, 16, 16)(x))),
         (4000, 1),
-        "matmul",
+        "attention",
     ),
     "a wide convolution": (lambda: from_keras((None, None, 1), layers.Conv2D(96, 1)), (30, 50, 1), "conv"),
     "a larger image than declared": (from_caffe, (1, 40, 50), "conv"),
@@ -43,7 +43,8 @@ def test_batches_fill_the_budget_and_stay_within_it(source, sample, function, mo
     net, real, sizes = translated(source()), getattr(nnlib, function), []
 
     def watched(*operands, **options):
-        sizes.append((y := real(*operands, **options)).size)
+        y = real(*operands, **options)
+        sizes.append(y[1].probabilities.size if function == "attention" else y.size)
         return y
 
     monkeypatch.setattr(nnlib, function, watched)

@@ -53,7 +53,7 @@ def side_by_side(paths):
         for part in "inputs", "outputs":
             merged.setdefault(part, {}).update({f"{path}/{n}": t for n, t in getattr(model.graph, part).items()})
     graph = Graph(**merged, nodes=[node for model in models for node in model.graph.nodes])
-    inputs = {name: Input(x.shape) for name, x in graph.inputs.items()}
+    inputs = {name: Input(x.shape, dtype=x.dtype) for name, x in graph.inputs.items()}
     return written(Model("all", "several files", graph, graph, inputs, "theirs"), "all")
 
 
@@ -63,8 +63,8 @@ def differing(names, got, want, tolerance=2e-5):
     for name, a, b in zip(names, got, want, strict=True):
         if a is None and b is None:
             continue
-        assert (a.shape, a.dtype) == (b.shape, "float32"), name
-        errors[name] = abs(a - b).max() / max(abs(b).max(), 0.1)
+        assert (a.shape, a.dtype) == (b.shape, "int64" if b.dtype == "int64" else "float32"), name
+        errors[name] = abs(a - b).max() / (1 if b.dtype == "int64" else max(abs(b).max(), 0.1))
     return {name: error for name, error in errors.items() if not error <= tolerance}
 
 

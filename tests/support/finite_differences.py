@@ -20,7 +20,7 @@ def assert_gradients(script, params, inputs, training=False, directions=3, whole
     pairs = [*zip(inputs, dinputs, strict=True), *((params[name], gradient) for name, gradient in grads.items())]
     for position in reversed(np.flatnonzero(whole)):  # such an input cannot be nudged
         assert pairs.pop(position)[1] is None
-    assert all(y.dtype == "float64" for y in outputs)
+    assert all(y.dtype in ("float64", "int64") for y in outputs)
     for array, gradient in pairs:
         gradient = np.zeros_like(array) if gradient is None else np.array(gradient)
         assert (gradient.shape, gradient.dtype) == (array.shape, "float64")

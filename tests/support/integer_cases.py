@@ -39,9 +39,8 @@ EXACT = {
     "square": lambda k, x: (x % 2**26) ** 2 + 1,
     "merge layers": lambda k, x: k.layers.Maximum()([k.layers.Multiply()([x, x % 1000]) // 3, x]),
     "large constants": lambda k, x: (x - 20000001 + np.array([1, -(2**40) - 1])) % 1000000007,
-    "from a float": lambda k, x: cast(cast(x, "float32") * 4096.0, "int64") // 3 + x,
+    "from a float": lambda k, x: cast(cast(x % 5000, "float32") * 2.0**20, "int64") // 3 + x,
     "sum": lambda k, x: total(abs(x)),
     "position": lambda k, x: functions(x).argmax(x % 5 + 2**30, axis=1),
     "choice": lambda k, x: functions(x).where(x > 2**24 + 1, x, -x),
-    "matrix product": lambda k, x: functions(x).matmul(x, np.array([[3, 1], [-5, 7]])),
 }

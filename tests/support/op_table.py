@@ -58,7 +58,16 @@ class Row:
     def keeps_nan(self):
         """The others give what their sources do."""
         drops = ops.Accuracy | ops.Compare | ops.OneHot | ops.Embedding
-        return not isinstance(self.op, drops) and self.op != ops.Power(0.0) and not all(self.whole)
+        return (
+            not isinstance(self.op, drops)
+            and self.op != ops.Power(0.0)
+            and not all(self.whole)
+            and not self.gives_integers_of_floats
+        )
+
+    @property
+    def takes_integers(self):
+        return any(isinstance(spec, Integers) for spec in self.operands)
 
     @property
     def gives_integers_of_floats(self):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nnlib.graph import ops
-from nnlib.graph.core import Graph, Tensor
+from nnlib.graph.core import Graph, Scope, Tensor
 from translator.caffe import plugins
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.layers import TABLE
@@ -65,7 +65,8 @@ class SubnetBuilder:
         for layer in subnet.layers:
             call = LayerCall(layer, occurrences[layer], context)
             first_node = len(context.builder.nodes)
-            with about(f"layer {layer.name!r} ({layer.spec.type})"):
+            scope = Scope(layer.name, layer.spec.type)
+            with about(f"layer {layer.name!r} ({layer.spec.type})"), context.builder.within(scope):
                 bottoms = subnet.wiring.bottoms_of(layer)
                 tops = tuple(_lower_layer(call, [tensors[blob] for blob in bottoms]))
             nodes = tuple(context.builder.nodes[first_node:])

@@ -124,6 +124,8 @@ def op(_, row):
     model, inputs = model_of(row)
     written(model, target="python")
     worst = passes("out", inputs, training=not _has_own_noise(row))
+    if row.gives_integers_of_floats:  # which refuse NaN
+        return worst
     spoiled = [
         np.where((normal(x.shape) > 1) & (not whole), np.nan, x) for x, whole in zip(inputs, row.whole, strict=True)
     ]
