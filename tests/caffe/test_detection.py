@@ -1,8 +1,11 @@
-"""SSD's PriorBox and DetectionOutput against OpenCV 4."""
+"""SSD's PriorBox and DetectionOutput, and Fast R-CNN's ROIPooling, against OpenCV 4."""
+
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tests.support import regions
 from tests.support.caffe_oracle import data, layer, net_file, opencv, weights_file
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
 from translator import translate
@@ -112,3 +115,16 @@ def test_detections_have_no_gradient_no_dml_and_no_reader():
     with pytest.raises(ValueError, match=r"\(DetectionOutput\) has no gradient"):
         net.gradients(arrays, [net.predict(*arrays)])
     assert_names(refusal(net_file(detection_net(""), layer("Flatten", "", "y", "z"))), "'z'", "detections")
+
+
+@pytest.mark.parametrize(("height", "width", "scale"), [(7, 7, 0.0625), (6, 6, 0.0625), (1, 3, 1), (14, 5, 0.3)])
+def test_roi_pooling(height, width, scale):
+    x, rois = regions.FEATURES, regions.random_rois(300, scale)
+    got, want = predict_here_and_in_opencv(Path(regions.roi_net(height, width, scale, 300)).read_text(), x=x, rois=rois)
+    np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize(("roi", "words"), [([2, 0, 0, 1, 1], "image is 2"), ([0, 0, np.nan, 1, 1], "not finite")])
+def test_a_region_that_caffe_would_stop_at_is_refused(roi, words):
+    with pytest.raises(ValueError, match=words):
+        translated(regions.roi_net(2, 2, 1)).predict(regions.FEATURES, [roi])

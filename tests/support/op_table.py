@@ -131,6 +131,7 @@ ROWS = [
     row(ops.AvgPool(3, 2, 1, ceil=True, count_padding=True), IMAGE),
     row(ops.Unpool((4, 5)), (2, 3, 3), Indices((2, 3, 3), 20)),
     row(ops.Unpool((3,)), (4, 1), Indices((4, 1), 3)),
+    row(ops.RoiPool(2, 3, 2.5), IMAGE, Indices((5,), BATCH)),
     row(ops.GlobalMaxPool(keepdims=True), IMAGE),
     row(ops.GlobalMaxPool(share_ties=True, **LAST), VOLUME),
     row(ops.GlobalAvgPool(), LINE),

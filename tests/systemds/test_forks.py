@@ -1,6 +1,9 @@
 """HED's Crop and SegNet's unpooling gradient, on the real engine."""
 
+import numpy as np
+
 import nnlib
+from tests.support import regions
 from tests.support.caffe_oracle import net_file
 from tests.support.compare import assert_close, normal
 from tests.support.fork_nets import HED, SEGNET, segnet_gradient
@@ -14,3 +17,8 @@ def test_the_dml_follows_both_forks():
     (dx, dimage), _ = nnlib.load(folder, "systemds").gradients(inputs, douts)
     assert_close(dx, nnlib.load(folder).gradients(inputs, douts)[0][0], 2e-5)
     assert_close(dimage, segnet_gradient(inputs[1], douts[1]), 2e-5)
+
+
+def test_roi_pooling_rounds_its_bins_as_float32_does():
+    folder, inputs = translate(regions.roi_net(7, 3, 0.3), "out"), [regions.FEATURES, regions.random_rois(200, 0.3)]
+    np.testing.assert_array_equal(nnlib.load(folder, "systemds").predict(*inputs), nnlib.load(folder).predict(*inputs))

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from nnlib.common import geometry
 from nnlib.common.dtypes import DType
 from nnlib.common.geometry import Margins, Padding, PerAxis
-from nnlib.common.shapes import Shape
+from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph.attributes import DEFAULT
 from nnlib.graph.op import Family, Layout, Op
 from nnlib.graph.shape_rules import channels_of, count, resized, unify
+from nnlib.graph.tensors import Tensor
 
 
 class Spatial(Op, kw_only=True):
@@ -68,6 +69,26 @@ class Unpool(Op):
 
 class AvgPool(Pool):
     count_padding: bool = DEFAULT
+
+
+class RoiPool(Op):
+    operands = ("x", "rois")
+    fixed = ("rois",)
+    needs = ("x", "rois")
+    family = Family.POOLING
+
+    height: int
+    width: int
+    scale: float = DEFAULT
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        x, rois = shapes
+        if len(x) != 4 or count(rois[1:]) != 5:
+            raise ValueError(f"it takes images and rows of five numbers, not {show_shape(x)} and {show_shape(rois)}")
+        return [(rois[0], x[1], *geometry.positive("the size", (self.height, self.width), 2))]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return True
 
 
 class GlobalPool(Op):

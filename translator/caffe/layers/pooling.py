@@ -1,10 +1,10 @@
-"""Pooling and spatial pyramid pooling."""
+"""Pooling over windows, over a spatial pyramid and over regions of interest."""
 
 from nnlib.graph import ops
 from nnlib.graph.core import Op, Tensor
 from nnlib.graph.ops.spatial import Pool
 from translator.caffe.files.schema import Message, enum_name
-from translator.caffe.lowering.fields import read_per_axis, read_positive_int
+from translator.caffe.lowering.fields import read_float, read_per_axis, read_positive_int
 from translator.caffe.lowering.table import LayerCall, Sizes, check_image, lowers
 from translator.common.errors import TranslationError
 
@@ -73,3 +73,12 @@ def pyramid_pooling(call: LayerCall, x: Tensor) -> Tensor:
     if height == 1:
         return levels[0]
     return call.apply(ops.Concat(1), *(call.apply(ops.Flatten(), y) for y in levels))
+
+
+@lowers("ROIPooling")
+def roi_pooling(call: LayerCall, x: Tensor, rois: Tensor) -> Tensor:
+    """Lower Fast R-CNN's ROIPooling."""
+    settings = call.spec.roi_pooling_param
+    height = read_positive_int(settings, "pooled_h")
+    width = read_positive_int(settings, "pooled_w")
+    return call.apply(ops.RoiPool(height, width, read_float(settings, "spatial_scale")), x, rois)
