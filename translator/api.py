@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
-from nnlib.common.errors import check_choice
+from nnlib.common import check_choice
 from nnlib.storage import folder
-from nnlib.training.setup import explain_unsupported
+from nnlib.training import explain_unsupported
 from translator.common.errors import TranslationError, about
 from translator.emit.folder import describe, fill, write_text
 from translator.explain import explanation

@@ -8,8 +8,7 @@ from typing import Any
 
 import click
 
-from nnlib.common.escaping import printable
-from nnlib.common.tolerance import UNVERIFIED
+from nnlib.common import UNVERIFIED, printable
 from translator.api import BACKENDS, TARGETS, Translation, VerificationError, check_agree, translate
 from translator.common.errors import TranslationError
 

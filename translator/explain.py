@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from nnlib.common.escaping import printable
-from nnlib.graph.rewrites.rewriter import Event
+from nnlib.common import printable
+from nnlib.graph.rewrites import Event
 
 
 def explanation(events: Mapping[str, Sequence[Event]]) -> str:

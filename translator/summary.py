@@ -3,8 +3,7 @@
 import shlex
 from pathlib import Path
 
-from nnlib.common.escaping import printable
-from nnlib.common.shapes import show_shape
+from nnlib.common import printable, show_shape
 from nnlib.storage import folder
 from translator.model.core import Model
 from translator.verify.findings import Findings

@@ -67,7 +67,9 @@ def numbers_or_sparse(what: str, value: Any, spec: Input) -> Batch:
     return SparseBatch(compressed(what, value), shape)
 
 
-def checked_inputs(manifest: Manifest, values: Sequence[ArrayLike], sparse: bool = False) -> list[Any]:
+def checked_inputs(
+    manifest: Manifest, values: Sequence[ArrayLike], sparse: bool = False, shapes_only: bool = False
+) -> list[Any]:
     if len(values) != len(manifest.inputs):
         raise ValueError(f"the model takes one array for each of {list(manifest.inputs)}, but got {len(values)}")
     arrays = []
@@ -81,7 +83,7 @@ def checked_inputs(manifest: Manifest, values: Sequence[ArrayLike], sparse: bool
             raise ValueError(f"{expected}, not {array.shape}{_advice(array.shape, spec)}")
         if array.size == 0:
             raise ValueError(f"input {name!r} is empty: its shape is {array.shape}")
-        if spec.dtype is DType.INTEGER:
+        if spec.dtype is DType.INTEGER and not shapes_only:
             _check_integers(what, array.rows.data if isinstance(array, SparseBatch) else array)
         arrays.append(array)
     counts = {name: len(array) for name, array in zip(manifest.inputs, arrays, strict=True)}

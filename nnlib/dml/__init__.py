@@ -8,3 +8,7 @@ matches the arguments of a function's calls by position, after appending the def
 constant. So all calls in one script must leave out the same arguments, and what the library or the training set-up
 calls has no defaults.
 """
+
+# What the translator uses.
+from nnlib.dml.library import DmlFunction
+from nnlib.dml.spelling import call_pieces, dml_lines, measure_arguments, operand_name, scalar

@@ -15,7 +15,7 @@ from typing import Any
 from nnlib.common.escaping import printable
 from nnlib.common.shapes import Shape
 from nnlib.dml import library
-from nnlib.dml.spelling import call_pieces, column, measure_arguments, scalar, wrapped
+from nnlib.dml.spelling import call_pieces, column, dml_lines, measure_arguments, scalar
 from nnlib.storage.dml_files import argument
 from nnlib.storage.manifest import Head
 from nnlib.training.choices import Choice, keywords
@@ -46,7 +46,7 @@ def render(plan: Plan, refusal: str | None = None) -> str:
     """Return the block's text. With a `refusal`, it starts with that as a comment, and stops the script."""
     lines = [START]
     if refusal:
-        lines += wrapped([*f"# {printable(refusal)}".split()], _WIDTH - 2)
+        lines += dml_lines([*f"# {printable(refusal)}".split()], _WIDTH - 2)
         lines[2:] = [f"# {line.strip()}" for line in lines[2:]]
         lines += ['stop("The training set-up in this script is incomplete: see the comment above this line")', ""]
     writer = _SetupWriter(plan)
@@ -65,7 +65,7 @@ def render(plan: Plan, refusal: str | None = None) -> str:
 def _write_call(target: str, function: str, arguments: Mapping[str, Any]) -> list[str]:
     """Write a call of a library function. The `arguments` are DML code, and those that it lacks are left out."""
     items = [f"{name}={arguments[name]}" for name in library.functions()[function].parameters]
-    return wrapped([f"{target} =", *call_pieces(function, items)], _WIDTH)
+    return dml_lines([f"{target} =", *call_pieces(function, items)], _WIDTH)
 
 
 def _options_with_defaults(choice: Choice) -> dict[str, Any]:
@@ -98,7 +98,7 @@ def _write_function(
         return [name if " " in name else f"Matrix[Double] {name}" for name in names]
 
     heading = [*call_pieces(f"{name} = function", typed(parameters)), *call_pieces("return ", typed(results)), "{"]
-    first, *others = wrapped(heading, _WIDTH)
+    first, *others = dml_lines(heading, _WIDTH)
     return [f"# {comment}", first, *(f"  {line}" for line in others + body), "}"]
 
 
@@ -167,7 +167,7 @@ class _SetupWriter:
             body += self._write_criterion(bound, variables[id(bound)], training)
         total = " + ".join(f"{scalar(loss.weight)} * {variables[id(loss)]}".removeprefix("1 * ") for loss in losses)
         row = [total or "as.matrix(0)", *(variables[id(bound)] for bound in plan.reported_criteria(training))]
-        body += wrapped(["measures =", *(call_pieces("cbind", row) if row[1:] else row)], _WIDTH)
+        body += dml_lines(["measures =", *(call_pieces("cbind", row) if row[1:] else row)], _WIDTH)
         name = "judge" if training else "validate"
         ending = ", and each head's gradient" if training else ", in validation"
         comment = f"From the heads and the targets T, return the loss and the other measures in one row{ending}."

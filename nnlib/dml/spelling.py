@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
+from nnlib.common.line_filling import fill_lines
 from nnlib.common.shapes import Shape
 
 
@@ -24,15 +25,8 @@ def column(values: Sequence[float]) -> str:
     return f"matrix({cells}, rows={len(values)}, cols=1)"
 
 
-def wrapped(pieces: Sequence[str], width: int) -> list[str]:
-    """Break lines only between pieces."""
-    lines = [pieces[0]]
-    for piece in pieces[1:]:
-        if len(lines[-1]) + len(piece) < width:
-            lines[-1] += f" {piece}"
-        else:
-            lines.append(f"  {piece}")
-    return lines
+def dml_lines(pieces: Sequence[str], width: int) -> list[str]:
+    return fill_lines(pieces, width, indent="  ")
 
 
 def call_pieces(function: str, items: Sequence[str]) -> list[str]:

@@ -4,10 +4,8 @@ import functools
 from dataclasses import dataclass, field
 
 from nnlib.common.dtypes import DType
-from nnlib.graph.op import ModalOp, Op
+from nnlib.graph.op import Op
 from nnlib.graph.tensors import Param, Tensor
-
-__all__ = ["Graph", "ModalOp", "Node", "Op", "Param", "Scope", "Tensor"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,6 +58,8 @@ class Op(Attributes):
     any_type: ClassVar[tuple[str, ...]] = ()
     """The operands that are taken as they are, and have no say in the result's type."""
     several_results: ClassVar[bool] = False
+    only_in_predict: ClassVar[bool] = False
+    """Only a rewrite makes it, and it has no backward pass."""
 
     needs: ClassVar[tuple[str, ...]] = ("x",)
     """What the backward pass reads: operands, the result "y", and the cache."""

@@ -1,1 +1,5 @@
 """A model's stored files: its folder, manifest and weights."""
+
+# What the translator uses.
+from nnlib.storage.file_kinds import FileKind, kind_of
+from nnlib.storage.manifest import Fitting, Head, ImageTransform, Input, Manifest

@@ -8,8 +8,8 @@ import pytest
 
 import nnlib
 from nnlib.graph import ops
-from nnlib.graph.core import Tensor
 from nnlib.graph.rewrites.layout import channels_first
+from nnlib.graph.tensors import Tensor
 from nnlib.storage.manifest import Input
 from tests.support.compare import as_list, normal
 from tests.support.dml import differing, gradient_errors

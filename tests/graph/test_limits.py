@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph.tensors import Tensor
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_names, refusal
 from tests.support.folders import written

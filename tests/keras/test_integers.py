@@ -53,7 +53,7 @@ def test_every_way_in_keeps_the_digits_and_refuses_a_fraction():
     Path("x.csv").write_text("".join(f"{a},{b}\n" for a, b in HUGE))
     assert_close(predicted("x.csv"), model(HUGE))
     assert np.flatnonzero(net.gradients([HUGE], [y])[1]["embedding/embeddings"]).tolist() == sorted({*(HUGE % 10).flat})
-    assert_close(net.fit(HUGE, y, epochs=2)["loss"], model.fit(HUGE, y, epochs=2, verbose=0).history["loss"])
+    assert_close(np.array(net.fit(HUGE, y, epochs=2)["loss"]), model.fit(HUGE, y, epochs=2, verbose=0).history["loss"])
     for call in net.predict, lambda x: net.gradients([x], [y[:1]]), lambda x: net.fit(x, y[:1]):
         for x, shown in ([[3.5, 1]], "3.5"), ([[2.0**53, 1]], "9007199254740992"), ([[np.nan, 1]], "nan"):
             with pytest.raises(ValueError, match=f"input 'ids' holds {shown}"):

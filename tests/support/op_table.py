@@ -7,7 +7,8 @@ import numpy as np
 
 from nnlib.common.dtypes import DType
 from nnlib.graph import ops
-from nnlib.graph.core import Op, Tensor
+from nnlib.graph.op import Op
+from nnlib.graph.tensors import Tensor
 from nnlib.layers.conditions import RELATIONS, ROUNDINGS
 from nnlib.layers.reductions import KINDS
 from nnlib.storage.manifest import Input

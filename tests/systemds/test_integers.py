@@ -43,5 +43,5 @@ def test_training_keeps_the_digits_of_inputs_and_constants():
     net, x, y = on_systemds(model), np.concatenate([LARGE, LARGE * 999]), np.ones((2, 2, 1))
     history = net.fit(x, y, epochs=2, validation_data=(x.astype(float), y))
     want = model.fit(x, y, epochs=2, validation_data=(x, y), verbose=0).history
-    assert_close([history["loss"], history["val_loss"]], [want["loss"], want["val_loss"]])
+    assert_close(np.array([history["loss"], history["val_loss"]]), [want["loss"], want["val_loss"]])
     assert [2**40 + 1, 3] in [value.tolist() for value in net.params.values()]

@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nnlib.graph import ops
-from nnlib.graph.core import Graph, Scope, Tensor
+from nnlib.graph import Graph, Scope, Tensor, ops
 from translator.caffe import plugins
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.layers import TABLE

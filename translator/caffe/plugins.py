@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from google.protobuf import text_format
 
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor
 from translator.caffe.files import schema
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.lowering.parameters import Parameters, ParamRequest

@@ -4,9 +4,8 @@ import contextlib
 from dataclasses import replace
 from typing import cast
 
-from nnlib.graph import ops
-from nnlib.graph.core import Graph
-from nnlib.storage.manifest import Input
+from nnlib.graph import Graph, ops
+from nnlib.storage import Input
 from translator.caffe import loss_outputs, plugins
 from translator.caffe.diagnostics import augmentation, forks, in_place, limitations, notes
 from translator.caffe.files import caffemodel, prototxt, scanner

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from nnlib.graph.names import UniqueNames
+from nnlib.graph import UniqueNames
 from translator.caffe.files import schema, v0
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.layers import TABLE

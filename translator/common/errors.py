@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from nnlib.common.escaping import printable
-from nnlib.storage.file_kinds import FileKind, kind_of
+from nnlib.common import printable
+from nnlib.storage import FileKind, kind_of
 
 
 class TranslationError(Exception):

@@ -10,7 +10,7 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
-from nnlib.common.arrays import Array
+from nnlib.common import Array
 from translator.common import limits
 from translator.common.errors import TranslationError
 

@@ -1,6 +1,6 @@
 """How large a model may be. Each limit lies well above real models, and docs/limits.md lists them."""
 
-from nnlib.common.shapes import MAX_AXES
+from nnlib.common import MAX_AXES
 
 TEXT_BYTES = 32 * 2**20
 """Of a model's JSON."""

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from nnlib.graph.names import UniqueNames, shortened
+from nnlib.graph import UniqueNames, shortened
 
 PYTHON_RESERVED = frozenset([*keyword.kwlist, *dir(builtins), "l", "I", "O"])
 _MAX_LENGTH = 60

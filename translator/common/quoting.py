@@ -2,8 +2,8 @@
 
 import re
 
-from nnlib.common.escaping import printable
-from nnlib.graph.names import shortened
+from nnlib.common import printable
+from nnlib.graph import shortened
 
 _MARKUP = re.compile(
     r"""[\\`*\[\]<>&|~#$]

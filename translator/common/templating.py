@@ -2,7 +2,7 @@
 
 import jinja2
 
-from nnlib.common.escaping import printable
+from nnlib.common import printable
 from translator.common.quoting import markdown_code, markdown_text, python_string
 
 _ENVIRONMENT = jinja2.Environment(

@@ -3,11 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from nnlib.common.shapes import show_shape
-from nnlib.graph.rewrites import inference
-from nnlib.graph.rewrites.rewriter import Event
-from nnlib.storage import dml_files, folder
-from nnlib.storage.manifest import Manifest
+from nnlib.common import show_shape
+from nnlib.graph import rewrites
+from nnlib.graph.rewrites import Event
+from nnlib.storage import Manifest, dml_files, folder
 from translator.common.errors import TranslationError
 from translator.common.templating import render
 from translator.emit.dml.scripts import scripts
@@ -39,7 +38,7 @@ def fill(model: Model, empty: Path, target: str = "all", fuse: bool = True) -> d
     events: dict[str, list[Event]] = {}
     manifest, texts = replace(manifest_of(model), no_dml="it was translated with --target python"), {}
     if target != "python":
-        graph, found = inference.for_inference(model.graph, inference.DML if fuse else inference.UNFUSED)
+        graph, found = rewrites.for_inference(model.graph, rewrites.DML if fuse else rewrites.UNFUSED)
         try:
             dml = scripts(model, graph, manifest)
         except TranslationError as error:
@@ -53,7 +52,7 @@ def fill(model: Model, empty: Path, target: str = "all", fuse: bool = True) -> d
             texts = {f"{folder.DML}/{name}": text for name, text in dml.texts.items()}
             events[f"{folder.DML}/{dml_files.PREDICT}"] = found
     if target != "dml":
-        graph, found = inference.for_inference(model.graph, inference.PYTHON if fuse else inference.UNFUSED)
+        graph, found = rewrites.for_inference(model.graph, rewrites.PYTHON if fuse else rewrites.UNFUSED)
         texts[folder.SCRIPT], events = script.script(model, graph), {folder.SCRIPT: found} | events
     folder.write_params(empty, manifest, {param.name: param.value for param in model.params})
     if model.mean_images:

@@ -5,12 +5,10 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterator
 
-from nnlib.common.dtypes import DType
-from nnlib.graph import ops
-from nnlib.graph.core import Graph, Tensor
-from nnlib.graph.sizes import growth, largest_array
-from nnlib.storage.manifest import Fitting, Manifest
-from nnlib.training.plan import layer_of
+from nnlib.common import DType
+from nnlib.graph import Graph, Tensor, growth, largest_array, ops
+from nnlib.storage import Fitting, Manifest
+from nnlib.training import layer_of
 from translator.model.core import Model, Objective
 from translator.model.scores import single_scores
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nnlib.graph.core import Graph, Node, Param, Tensor
+from nnlib.graph import Graph, Node, Param, Tensor
 
 
 @dataclass(frozen=True)

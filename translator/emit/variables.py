@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from nnlib.graph.core import Graph, Tensor
+from nnlib.graph import Graph, Tensor
 from translator.emit.reverse import Walk
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.graph.core import Graph, Param, Tensor
+from nnlib.graph import Graph, Param, Tensor
 from translator.common.errors import TranslationError, about
 from translator.keras.config.network import INPUT, KerasLayer, Result, Use, in_running_order
 from translator.keras.config.nodes import exchanged, leaves, operands

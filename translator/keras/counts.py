@@ -1,6 +1,6 @@
 """Counting parameters as Keras does. A translation stores a few arrays that Keras lacks, and merges others."""
 
-from nnlib.graph.core import Param
+from nnlib.graph import Param
 from translator.keras.config.network import KerasLayer
 
 

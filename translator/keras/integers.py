@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.common.dtypes import DType
-from nnlib.common.shapes import Shape
-from nnlib.graph import ops
-from nnlib.graph.core import Node, Tensor
+from nnlib.common import DType, Shape
+from nnlib.graph import Node, Tensor, ops
 from nnlib.layers.casts import INTEGER_TYPES
 from translator.common.errors import TranslationError
 from translator.keras.lowering.table import Call

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor
 from translator.common.errors import TranslationError
 from translator.common.quoting import python_string
 from translator.keras.config.network import ALL_BELOW, KerasLayer, Network, Result, Slot, Use

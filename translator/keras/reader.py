@@ -4,9 +4,9 @@ import contextlib
 from dataclasses import replace
 from typing import Any
 
-from nnlib.common.shapes import Shape
-from nnlib.graph.core import Graph, Tensor
-from nnlib.storage.manifest import Input
+from nnlib.common import Shape
+from nnlib.graph import Graph, Tensor
+from nnlib.storage import Input
 from translator.common.errors import TranslationError, about, refuse_layers
 from translator.keras import plugins
 from translator.keras.architecture import input_shape, parse

@@ -6,13 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnlib.common.arrays import Array
-from nnlib.common.dtypes import DType
-from nnlib.common.shapes import Shape, show_shape
-from nnlib.graph import ops
-from nnlib.graph.builder import GraphBuilder
-from nnlib.graph.core import Graph, Op, Param, Tensor
-from nnlib.graph.names import UniqueNames
+from nnlib.common import Array, DType, Shape, show_shape
+from nnlib.graph import Graph, GraphBuilder, Op, Param, Tensor, UniqueNames, ops
 from translator.common import limits
 from translator.common.errors import TranslationError
 

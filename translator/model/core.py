@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nnlib.common.arrays import Array
-from nnlib.graph.core import Graph, Node, Param, Tensor
-from nnlib.storage.manifest import Head, Input
-from nnlib.training.setup import Training
+from nnlib.common import Array
+from nnlib.graph import Graph, Node, Param, Tensor
+from nnlib.storage import Head, Input
+from nnlib.training import Training
 
 
 @dataclass(frozen=True)

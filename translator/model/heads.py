@@ -2,11 +2,9 @@
 
 from collections.abc import Collection
 
-from nnlib.graph import ops
-from nnlib.graph.builder import pruned
-from nnlib.graph.core import Graph, Node
-from nnlib.storage.manifest import Head
-from nnlib.training.setup import Training
+from nnlib.graph import Graph, Node, ops, pruned
+from nnlib.storage import Head
+from nnlib.training import Training
 from translator.model.core import Objective
 
 

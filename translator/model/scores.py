@@ -2,24 +2,23 @@
 
 from collections.abc import Iterator
 
-from nnlib.graph import ops
-from nnlib.graph.core import Graph, Tensor
-from nnlib.graph.ops.spatial import GlobalPool, Spatial
-from nnlib.training.criteria import expand_over_outputs
+from nnlib.graph import Graph, Tensor, ops
+from nnlib.training import expand_over_outputs
 from translator.model.core import Model
 
 _LINEAR = ops.BatchNorm | ops.Conv | ops.ConvTranspose | ops.Dense | ops.Dot | ops.Scale | ops.Shift
-_KEEPING_MEANING = ops.CropLike | ops.Dropout | ops.Flatten | ops.Reshape | ops.Transpose | GlobalPool | Spatial
+_KEEPING_MEANING = ops.CropLike | ops.Dropout | ops.Flatten | ops.Reshape | ops.Transpose | ops.GlobalPool | ops.Spatial
 
 
 def single_scores(model: Model) -> dict[str, str]:
     """Return "logit" or "probability" for each output that may have one channel, and is known to be either."""
     meanings = {}
+    quantities = _trained_as_quantities(model)
     for name, y in model.graph.outputs.items():
         if y.rank > 1 and 1 not in (y.shape[1], y.shape[-1]):
             continue
         ends = set(_ends(model.graph, y))
-        if ends == {"probability"} or (ends == {"logit"} and _may_train_as_logit(model, name)):
+        if ends == {"probability"} or (ends == {"logit"} and name not in quantities):
             (meanings[name],) = ends
     return meanings
 
@@ -40,8 +39,11 @@ def _ends(graph: Graph, output: Tensor) -> Iterator[str]:
             yield "logit" if node and isinstance(node.op, _LINEAR) else "unknown"
 
 
-def _may_train_as_logit(model: Model, output: str) -> bool:
-    """A loss such as the squared error shows that it is a quantity, or a probability that nothing bounds."""
+def _trained_as_quantities(model: Model) -> set[str]:
+    """Return the outputs whose loss, such as the squared error, shows that they are no logits."""
     losses = expand_over_outputs(model.objective.setup.losses, list(model.graph.outputs)) if model.objective else []
-    judging = [loss for loss in losses if loss.get("of") == output and loss.kind != "penalty"]
-    return all(loss.get("from_logits") or "hinge" in loss.kind for loss in judging)
+    return {
+        loss.get("of")
+        for loss in losses
+        if loss.kind != "penalty" and not (loss.get("from_logits") or "hinge" in loss.kind)
+    }

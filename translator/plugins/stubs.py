@@ -4,7 +4,7 @@ import keyword
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nnlib.common.escaping import printable
+from nnlib.common import printable
 from translator.common.naming import PYTHON_RESERVED, Namer
 from translator.common.quoting import python_string
 

@@ -10,11 +10,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 import nnlib
-from nnlib.common.arrays import Array
-from nnlib.common.dtypes import DType
-from nnlib.common.shapes import Shape, show_shape
-from nnlib.graph import ops
-from nnlib.graph.core import ModalOp, Op, Tensor
+from nnlib.common import Array, DType, Shape, show_shape
+from nnlib.graph import ModalOp, Op, Tensor, ops
 from translator.common.errors import TranslationError
 from translator.common.floats import as_attribute
 from translator.model.builder import Builder

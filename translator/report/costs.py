@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from nnlib.common.shapes import Shape
-from nnlib.graph.core import Graph, Node, Param, Tensor
-from nnlib.graph.shape_rules import count
+from nnlib.common import Shape
+from nnlib.graph import Graph, Node, Param, Tensor, count
 from translator.model.core import Model, SourceLayer
 
 _BYTES = 4

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable
 
-from nnlib.graph import ops
-from nnlib.graph.op import Family
-from nnlib.graph.ops.spatial import Pool
+from nnlib.graph import Family, ops
 from translator.model.core import SourceLayer
 
 _SHORTER = {"Normalization": "Norm", "Convolution": "Conv", "Pooling": "Pool", "Padding": "Pad", "Average": "Avg"}
@@ -41,8 +39,8 @@ def by(sizes: Iterable[object]) -> str:
 
 def _window(layer: SourceLayer) -> str:
     for node in layer.nodes:
-        if isinstance(op := node.op, ops.Conv | ops.ConvTranspose | Pool):
-            window = op.window if isinstance(op, Pool) else node.present[1].shape[2:]
+        if isinstance(op := node.op, ops.Conv | ops.ConvTranspose | ops.Pool):
+            window = op.window if isinstance(op, ops.Pool) else node.present[1].shape[2:]
             sizes = [window] * (node.results[0].rank - 2) if isinstance(window, int) else window
             strides = [op.stride] if isinstance(op.stride, int) else op.stride
             stride = by(strides if len(set(strides)) > 1 else strides[:1])

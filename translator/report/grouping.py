@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from nnlib.graph.op import Family
+from nnlib.graph import Family
 from translator.model.core import SourceLayer
 from translator.report.families import family_of
 from translator.report.layout import ranks_of

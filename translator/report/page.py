@@ -1,6 +1,6 @@
 """The page that `--report` writes."""
 
-from nnlib.graph.op import Family
+from nnlib.graph import Family
 from translator.common.templating import render
 from translator.model.core import Model
 from translator.report import table

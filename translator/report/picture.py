@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len, set_cell_size
 
-from nnlib.common.escaping import printable
-from nnlib.graph.core import Tensor
+from nnlib.common import printable
+from nnlib.graph import Tensor
 from translator.model.core import Model, SourceLayer
 from translator.report import grouping
 from translator.report.families import by

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from nnlib.common.escaping import printable
-from nnlib.common.tolerance import Comparison
-from nnlib.graph.op import Family
+from nnlib.common import Comparison, printable
+from nnlib.graph import Family
 from translator.model.core import SourceLayer
 from translator.report import table
 from translator.report.costs import Costs, LayerCosts

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from nnlib.common.escaping import printable
+from nnlib.common import printable
 from translator.model.core import Model
 from translator.report.costs import Costs, LayerCosts, costs_of
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnlib.common.arrays import Array
-from nnlib.graph.core import Tensor
+from nnlib.common import Array
+from nnlib.graph import Tensor
 from translator.model.core import Model, SourceLayer
 from translator.verify.oracle import Recording
 

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from nnlib.common.escaping import printable
-from nnlib.common.tolerance import Comparison
+from nnlib.common import Comparison, printable
 from translator.model.core import SourceLayer
 
 LOOSEST = 0.1

@@ -8,9 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnlib.common.arrays import Array
-from nnlib.common.dispatch import Mode
-from nnlib.common.tolerance import TOLERANCE, Comparison, relative_error
+from nnlib.common import TOLERANCE, Array, Comparison, Mode, relative_error
 from translator.model.core import Model, SourceLayer
 from translator.verify.oracle import Recording
 from translator.verify.probe import Probe, ProbeRun

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nnlib.common.arrays import Array
+from nnlib.common import Array
 from translator.model.core import SourceLayer
 
 _MISSING = "cannot be imported"

@@ -12,12 +12,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from nnlib.common.arrays import Array
-from nnlib.common.dispatch import Mode, using
-from nnlib.common.dtypes import is_integer
-from nnlib.common.tolerance import relative_error
+from nnlib.common import Array, Mode, is_integer, relative_error, using
 from nnlib.engines.python.engine import run_script
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor
 from translator.emit.python.script import tensor_names
 from translator.model.core import Model, SourceLayer
 from translator.verify.oracle import Recording

@@ -7,13 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from nnlib.common.arrays import Array
-from nnlib.common.errors import EngineError
-from nnlib.common.params import digest
-from nnlib.common.tolerance import TOLERANCE, relative_error
+from nnlib.common import TOLERANCE, Array, EngineError, digest, relative_error
 from nnlib.net import Net, load
-from nnlib.storage import folder, recorded_outputs
-from nnlib.storage.manifest import Manifest
+from nnlib.storage import Manifest, folder, recorded_outputs
 from translator.emit.folder import fill
 from translator.model.core import Model
 from translator.request import Request

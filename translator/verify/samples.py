@@ -7,15 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from nnlib.common.arrays import Array, as_input
-from nnlib.common.dtypes import DType
+from nnlib.common import Array, DType, as_input
 from nnlib.data import image_files
 from nnlib.data.input_files import InputFiles
 from nnlib.data.preprocessing import ImageOptions
 from nnlib.data.validation import checked_inputs
-from nnlib.graph import ops
-from nnlib.graph.core import Graph, Param, Tensor
-from nnlib.storage.manifest import Manifest
+from nnlib.graph import Graph, Param, Tensor, ops
+from nnlib.storage import Manifest
 from translator.common.errors import TranslationError
 from translator.model.core import Model
 from translator.verify.evidence import tells_something

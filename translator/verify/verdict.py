@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nnlib.common.tolerance import Comparison
+from nnlib.common import Comparison
 from translator.model.core import SourceLayer
 from translator.verify.evidence import Evidence, is_saturated
 from translator.verify.findings import LOOSEST, Findings

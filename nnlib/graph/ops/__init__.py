@@ -8,6 +8,7 @@ from nnlib.graph.ops.attention import *
 from nnlib.graph.ops.casts import *
 from nnlib.graph.ops.conditions import *
 from nnlib.graph.ops.detection import *
+from nnlib.graph.ops.fused import *
 from nnlib.graph.ops.indices import *
 from nnlib.graph.ops.linear import *
 from nnlib.graph.ops.losses import *
@@ -21,4 +22,4 @@ from nnlib.graph.ops.spatial import *
 def by_name() -> dict[str, type[Op]]:
     """Return the ops that a reader can use and a script calls, by their layer function's name."""
     kinds = [value for value in globals().values() if isinstance(value, type) and issubclass(value, Op)]
-    return {kind.name: kind for kind in kinds if kind.name in layers.__all__}
+    return {kind.name: kind for kind in kinds if kind.name in layers.__all__ and not kind.only_in_predict}

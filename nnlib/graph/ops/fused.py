@@ -13,6 +13,7 @@ class Fold(Op, kw_only=True):
     """From a layer's kernel and bias, those that also do the work of the layer after it."""
 
     several_results = True
+    only_in_predict = True
 
     transposed: bool = DEFAULT
     groups: int = DEFAULT
@@ -35,6 +36,7 @@ class Fused(Op, kw_only=True):
     """A linear layer, then an optional residual sum, then an optional ReLU."""
 
     operands: ClassVar[tuple[str, ...]] = ("x", "kernel", "bias", "residual")
+    only_in_predict = True
 
     relu: bool = DEFAULT
     slope: float = DEFAULT
@@ -50,5 +52,7 @@ class FusedDense(Fused, Dense):
 
 
 class ReluMaxPool(Pool):
+    only_in_predict = True
+
     slope: float = DEFAULT
     ceiling: float | None = DEFAULT

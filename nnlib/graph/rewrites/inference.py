@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nnlib.graph import ops
-from nnlib.graph.core import Graph, ModalOp
+from nnlib.graph.core import Graph
+from nnlib.graph.op import ModalOp
 from nnlib.graph.rewrites.rewriter import Event, Rule, rewrite
 from nnlib.graph.rewrites.rules.folding import FoldBatchNormIntoLinear, FoldScaleIntoLinear
 from nnlib.graph.rewrites.rules.fusing import FuseRelu, FuseReluWithMaxPool, FuseResidual

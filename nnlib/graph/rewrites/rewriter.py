@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from nnlib.graph.builder import check_fits, check_node
-from nnlib.graph.core import Graph, Node, Op, Tensor
+from nnlib.graph.core import Graph, Node
 from nnlib.graph.names import UniqueNames
+from nnlib.graph.op import Op
+from nnlib.graph.tensors import Tensor
 
 Kinds = tuple[type[Op], ...]
 

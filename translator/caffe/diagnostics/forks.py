@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from nnlib.graph import ops
-from nnlib.graph.core import Param
+from nnlib.graph import Param, ops
 from translator.caffe.diagnostics.limitations import collect_nodes
 from translator.caffe.diagnostics.notes import quote_names
 from translator.caffe.files.prototxt import CaffeLayer

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nnlib.graph.core import Node
+from nnlib.graph import Node
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
 from translator.caffe.lowering.fields import has_any_field

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from nnlib.graph.core import Param
-from nnlib.storage.manifest import ImageTransform
+from nnlib.graph import Param
+from nnlib.storage import ImageTransform
 from translator.caffe.files import caffemodel
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.loss_outputs import is_loss_or_accuracy

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from nnlib.common.arrays import Array
+from nnlib.common import Array
 from nnlib.storage import file_kinds
 from translator.caffe.files import paths, schema
 from translator.caffe.files.schema import Message

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnlib.common.arrays import Array
+from nnlib.common import Array
 from nnlib.data import binaryproto
 from translator.caffe.files import paths
 

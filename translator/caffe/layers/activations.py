@@ -1,7 +1,6 @@
 """Activation layers, Softmax and Dropout."""
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor, ops
 from translator.caffe.lowering.fields import read_axis, read_float
 from translator.caffe.lowering.fillers import read_filler
 from translator.caffe.lowering.parameters import ParamRequest

@@ -2,9 +2,7 @@
 
 import math
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
-from nnlib.graph.shape_rules import unify
+from nnlib.graph import Tensor, ops, unify
 from translator.caffe.files.schema import Message, enum_name
 from translator.caffe.lowering.fields import (
     read_axis,

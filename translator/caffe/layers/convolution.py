@@ -1,8 +1,6 @@
 """Convolution, Deconvolution, and the forks' depthwise convolutions."""
 
-from nnlib.graph import ops
-from nnlib.graph.core import Op, Tensor
-from nnlib.graph.shape_rules import channels_of
+from nnlib.graph import Op, Tensor, channels_of, ops
 from translator.caffe.files.schema import Message
 from translator.caffe.lowering.fields import read_axis, read_per_axis, read_positive_int
 from translator.caffe.lowering.parameters import ParamRequest

@@ -5,8 +5,7 @@ import operator
 
 import numpy as np
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor, ops
 from translator.caffe.files.schema import Message, enum_name
 from translator.caffe.lowering.fields import (
     has_any_field,

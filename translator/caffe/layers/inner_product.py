@@ -2,8 +2,7 @@
 
 import math
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor, ops
 from translator.caffe.lowering.fields import (
     read_axis,
     read_positive_int,

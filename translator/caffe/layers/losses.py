@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from nnlib.graph import ops
-from nnlib.graph.core import Op, Tensor
+from nnlib.graph import Op, Tensor, ops
 from translator.caffe.files.schema import Message, enum_name
 from translator.caffe.lowering.fields import read_float, read_positive_int
 from translator.caffe.lowering.table import LayerCall, lowers

@@ -1,8 +1,6 @@
 """Normalization layers: BatchNorm, the forks' BN, LRN, MVN and SSD's Normalize."""
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
-from nnlib.graph.ops.normalization import Averaging
+from nnlib.graph import Tensor, ops
 from translator.caffe.files.schema import Message, enum_name
 from translator.caffe.lowering.fields import read_float
 from translator.caffe.lowering.fillers import constant_filler, read_filler
@@ -27,7 +25,7 @@ def batch_norm(call: LayerCall, x: Tensor) -> Tensor:
     )
     training = not settings.use_global_stats if settings.HasField("use_global_stats") else call.training
     epsilon = read_float(settings, "eps")
-    averaging = Averaging(read_float(settings, "moving_average_fraction"))
+    averaging = ops.Averaging(read_float(settings, "moving_average_fraction"))
     op = ops.BatchNorm(1, epsilon, averaging, training=training)
     return call.apply(op, x, mean, variance, None, None, count)
 
@@ -83,7 +81,7 @@ def _pspnet_bn(call: LayerCall, x: Tensor) -> Tensor:
         _request_per_channel(call, x, "moving_mean", constant_filler(0), learned=False),
         _request_per_channel(call, x, "moving_variance", constant_filler(1 if frozen else 0), learned=False),
     )
-    averaging = Averaging(read_float(settings, "momentum"))
+    averaging = ops.Averaging(read_float(settings, "momentum"))
     op = ops.BatchNorm(1, read_float(settings, "eps"), averaging, training=False if frozen else call.training)
     return call.apply(op, x, mean, variance, scale, bias)
 

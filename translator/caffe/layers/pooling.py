@@ -1,8 +1,6 @@
 """Pooling over windows, over a spatial pyramid and over regions of interest."""
 
-from nnlib.graph import ops
-from nnlib.graph.core import Op, Tensor
-from nnlib.graph.ops.spatial import Pool
+from nnlib.graph import Op, Tensor, ops
 from translator.caffe.files.schema import Message, enum_name
 from translator.caffe.lowering.fields import read_float, read_per_axis, read_positive_int
 from translator.caffe.lowering.table import LayerCall, Sizes, check_image, lowers
@@ -13,7 +11,7 @@ def _pads_whole_window(padding: Sizes, window: Sizes) -> bool:
     return any(pad > 0 and pad >= size for pad, size in zip(padding, window, strict=True))
 
 
-def _make_pool_op(is_max: bool, window: Sizes, stride: Sizes, padding: Sizes, ceil: bool) -> Pool:
+def _make_pool_op(is_max: bool, window: Sizes, stride: Sizes, padding: Sizes, ceil: bool) -> ops.Pool:
     if _pads_whole_window(padding, window):
         raise TranslationError(f"pad is {padding}, and the kernel {window}. Make the padding the smaller")
     ceil = ceil and stride != (1, 1)

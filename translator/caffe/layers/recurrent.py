@@ -7,8 +7,7 @@ and with expose_hidden the initial states.
 import math
 from collections.abc import Sequence
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor, ops
 from translator.caffe.lowering.fields import (
     read_positive_int,
 )

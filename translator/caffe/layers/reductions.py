@@ -1,7 +1,6 @@
 """Reduction and ArgMax."""
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor, ops
 from translator.caffe.files.schema import enum_name
 from translator.caffe.lowering.fields import read_axis, read_float, read_positive_int
 from translator.caffe.lowering.table import LayerCall, axes_from, lowers

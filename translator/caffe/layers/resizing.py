@@ -1,7 +1,6 @@
 """Forks' layers that change an image's size: Upsample, Interp and Padding."""
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor, ops
 from translator.caffe.files.schema import Message
 from translator.caffe.lowering.fields import has_any_field, read_float, read_positive_int
 from translator.caffe.lowering.table import LayerCall, Sizes, check_image, lowers

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
-from nnlib.graph.shape_rules import axis_of
+from nnlib.graph import Tensor, axis_of, ops
 from translator.caffe.lowering.fields import read_axis, read_positive_int
 from translator.caffe.lowering.table import LayerCall, check_image, lowers
 from translator.common.errors import TranslationError

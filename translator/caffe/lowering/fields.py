@@ -1,7 +1,6 @@
 """Reading and checking the fields of a layer's or a solver's settings."""
 
-from nnlib.graph.core import Tensor
-from nnlib.graph.shape_rules import axis_of
+from nnlib.graph import Tensor, axis_of
 from translator.caffe.files.schema import Message
 from translator.common.errors import TranslationError
 from translator.common.floats import shortest_decimal

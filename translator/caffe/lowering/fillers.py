@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nnlib.common.arrays import Array
+from nnlib.common import Array
 from translator.caffe.files import schema
 from translator.caffe.files.schema import Message
 from translator.common.errors import TranslationError

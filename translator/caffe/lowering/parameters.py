@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnlib.common.arrays import Array
-from nnlib.graph.core import Param
-from nnlib.graph.names import UniqueNames
+from nnlib.common import Array
+from nnlib.graph import Param, UniqueNames
 from translator.caffe.files import schema
 from translator.caffe.files.caffemodel import StoredBlob, StoredWeights, proto_blobs_of
 from translator.caffe.files.prototxt import CaffeLayer

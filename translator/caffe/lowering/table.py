@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias, cast
 
-from nnlib.graph import ops
-from nnlib.graph.core import Op, Param, Tensor
+from nnlib.graph import Op, Param, Tensor, ops
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
 from translator.caffe.lowering.parameters import Parameters, ParamRequest

@@ -9,10 +9,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import cast
 
-from nnlib.common.geometry import PerAxis, per_axis
-from nnlib.graph import ops
-from nnlib.graph.core import Node
-from nnlib.graph.ops.spatial import GlobalPool, Pool
+from nnlib.common import PerAxis, per_axis
+from nnlib.graph import Node, ops
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.net.wiring import Blob, Wiring, tops_of
 from translator.common.errors import TranslationError
@@ -114,7 +112,7 @@ class CropAlignment:
 
 
 def _moves_cells(node: Node) -> bool:
-    kinds = ops.Conv | ops.ConvTranspose | Pool | GlobalPool | ops.CropLike
+    kinds = ops.Conv | ops.ConvTranspose | ops.Pool | ops.GlobalPool | ops.CropLike
     return isinstance(node.op, kinds) and node.results[0].rank == 4
 
 
@@ -127,7 +125,7 @@ def _node_maps(node: Node) -> list[_CoordMap]:
         case ops.ConvTranspose():
             windows = _window_maps(shapes[1][2:], op.stride, cast(PerAxis, op.padding), op.dilation)
             return [axis.inverse() for axis in windows]
-        case Pool():
+        case ops.Pool():
             return _window_maps(op.window, op.stride, cast(PerAxis, op.padding))
         case ops.CropLike():
             offsets = [0] * op.axis + list(per_axis("offset", op.offset, 4 - op.axis))

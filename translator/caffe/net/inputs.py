@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nnlib.common.arrays import Array
-from nnlib.storage.manifest import ImageTransform
+from nnlib.common import Array
+from nnlib.storage import ImageTransform
 from translator.caffe.files import schema
 from translator.caffe.files.mean_file import MeanImage, make_loader
 from translator.caffe.files.prototxt import CaffeLayer, CaffeNet

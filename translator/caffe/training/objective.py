@@ -4,10 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
 from typing import TypeVar
 
-from nnlib.graph.core import Graph
-from nnlib.training import criteria
-from nnlib.training.choices import Criterion, Loss, Metric
-from nnlib.training.setup import Training
+from nnlib.graph import Graph
+from nnlib.training import Criterion, Loss, Metric, Training, bind_criteria, default_metrics
 from translator.caffe import loss_outputs
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
@@ -54,9 +52,9 @@ def read_objective(model: Model, test: Wiring, train: Wiring, builder: SubnetBui
     for criterion in [
         *train_losses,
         *test_losses,
-        *(setup.metrics or criteria.default_metrics(setup.losses, objective.heads)),
+        *(setup.metrics or default_metrics(setup.losses, objective.heads)),
     ]:
-        criteria.bind_criteria([criterion], objective.heads, "loss")  # fails now, if it would in `fit`
+        bind_criteria([criterion], objective.heads, "loss")  # fails now, if it would in `fit`
     return objective
 
 

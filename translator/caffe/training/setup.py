@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from nnlib.graph.core import Graph
-from nnlib.training.setup import Training
+from nnlib.graph import Graph
+from nnlib.training import Training
 from translator.caffe.graph import SubnetBuilder
 from translator.caffe.net.wiring import Wiring
 from translator.caffe.subnet import Subnet

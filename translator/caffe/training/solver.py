@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from nnlib.training.choices import Optimizer, Schedule
-from nnlib.training.setup import Training
+from nnlib.training import Optimizer, Schedule, Training
 from translator.caffe.files import paths, prototxt, scanner
 from translator.caffe.files.prototxt import CaffeNet
 from translator.caffe.files.scanner import SourceText

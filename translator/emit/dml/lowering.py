@@ -10,12 +10,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from nnlib.common.dtypes import DType
-from nnlib.common.shapes import Shape
-from nnlib.dml import library
-from nnlib.dml.spelling import operand_name
-from nnlib.graph.core import ModalOp, Node, Op, Tensor
-from nnlib.graph.names import shortened
+from nnlib.common import DType, Shape
+from nnlib.dml import library, operand_name
+from nnlib.graph import ModalOp, Node, Op, Tensor, shortened
 
 _MARGINS = ("before", "after")
 

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import cast
 
-from nnlib.common.shapes import show_shape
-from nnlib.dml.library import DmlFunction
-from nnlib.graph.core import Graph, Node, Tensor
-from nnlib.graph.ops.fused import Fold
+from nnlib.common import show_shape
+from nnlib.dml import DmlFunction
+from nnlib.graph import Graph, Node, Tensor, ops
 from translator.common.naming import Namer
 from translator.emit.dml.lowering import Formula, LibraryCall
 from translator.emit.dml.statements import DmlStatement, Stated, Variable, call
@@ -27,11 +26,11 @@ class Passes:
 
     def folding(self) -> list[str]:
         """These lines run once, before those of `predict`."""
-        folds = [node for node in self._graph.nodes if isinstance(node.op, Fold)]
+        folds = [node for node in self._graph.nodes if isinstance(node.op, ops.Fold)]
         return [line for node in folds for line in self._forward(node, self.names).lines()]
 
     def predict(self) -> list[str]:
-        nodes = [node for node in self._graph.nodes if not isinstance(node.op, Fold)]
+        nodes = [node for node in self._graph.nodes if not isinstance(node.op, ops.Fold)]
         names = self.names | dict.fromkeys(passing_values(replace(self._graph, nodes=nodes)), "x")
         return [line for node in nodes for line in self._forward(node, names).lines()]
 
@@ -68,7 +67,7 @@ class Passes:
     def _forward(self, node: Node, names: Mapping[Tensor, str]) -> DmlStatement:
         target, shape = names[node.results[0]], show_shape(node.results[0].shape)
         comment = (
-            shape if target == node.layer else node.layer if isinstance(node.op, Fold) else f"{node.layer} {shape}"
+            shape if target == node.layer else node.layer if isinstance(node.op, ops.Fold) else f"{node.layer} {shape}"
         )
         if isinstance(node, Formula):
             return DmlStatement(target, node.text.format(*(names[t] for t in node.present)).split(), comment)

@@ -3,14 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nnlib.common.shapes import show_shape
+from nnlib.common import show_shape
 from nnlib.dml import library, setup_block
-from nnlib.graph.core import Graph, Tensor
-from nnlib.graph.names import UniqueNames
-from nnlib.graph.ops.fused import Fold
-from nnlib.storage import dml_files
-from nnlib.storage.manifest import Manifest
-from nnlib.training.plan import Plan
+from nnlib.graph import Graph, Tensor, UniqueNames, ops
+from nnlib.storage import Manifest, dml_files
+from nnlib.training import Plan
 from translator.common.errors import TranslationError
 from translator.common.naming import Namer
 from translator.common.templating import render
@@ -95,10 +92,10 @@ class _ScriptWriter:
         graph, namer = lowered(inference), Namer(self._reserved)
         # A folded weight replaces the stored one, which nothing else reads.
         by_name = {param.name: name for param, name in self._params.items()}
-        folded = [tensor for node in graph.nodes if isinstance(node.op, Fold) for tensor in node.results]
+        folded = [tensor for node in graph.nodes if isinstance(node.op, ops.Fold) for tensor in node.results]
         by_name |= {name: namer.fresh(name) for name in dict.fromkeys(t.name for t in folded) if name not in by_name}
         passes = Passes(graph, namer, self._params | {t: by_name[t.name] for t in folded}, stated_in([graph]))
-        results = [node.results[0] for node in graph.nodes if not isinstance(node.op, Fold)]
+        results = [node.results[0] for node in graph.nodes if not isinstance(node.op, ops.Fold)]
         widths = [columns(tensor) for tensor in [*graph.inputs.values(), *results]]
         workspaces = (node.op.workspace(*(x.shape for x in node.present)) for node in inference.nodes)
         widths += [cells(shape[1:]) for shape in workspaces if shape]

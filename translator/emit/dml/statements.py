@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from nnlib.dml.library import DmlFunction
-from nnlib.dml.spelling import call_pieces, scalar, wrapped
-from nnlib.graph.core import Graph, Tensor
+from nnlib.dml import DmlFunction, call_pieces, dml_lines, scalar
+from nnlib.graph import Graph, Tensor
 from translator.common.quoting import comment
 from translator.emit.dml.lowering import Code, LibraryCall
 
@@ -21,7 +20,7 @@ class DmlStatement:
     comment: str = ""
 
     def lines(self) -> list[str]:
-        lines = wrapped([f"{self.target} =", *self.pieces], _WIDTH)
+        lines = dml_lines([f"{self.target} =", *self.pieces], _WIDTH)
         remark = comment(self.comment)
         if not self.comment:
             return lines

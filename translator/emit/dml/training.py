@@ -4,13 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from nnlib.dml import library
-from nnlib.dml.spelling import call_pieces
-from nnlib.graph import ops
-from nnlib.graph.core import Graph, Param, Tensor
-from nnlib.graph.rewrites.inference import UNFUSED, for_inference
+from nnlib.dml import call_pieces, library
+from nnlib.graph import Graph, Param, Tensor, ops
+from nnlib.graph.rewrites import UNFUSED, for_inference
 from nnlib.storage import dml_files
-from nnlib.training.plan import layer_of
+from nnlib.training import layer_of
 from translator.common.naming import Namer
 from translator.emit.dml.lowering import Code, LibraryCall, columns
 from translator.emit.dml.ops import lowered

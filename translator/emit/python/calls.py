@@ -9,11 +9,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import nnlib
-from nnlib.common.shapes import show_shape
-from nnlib.graph.core import Op, Tensor
+from nnlib.common import fill_lines, show_shape
+from nnlib.graph import Op, Tensor
 from translator.common.quoting import comment, python_string
 
 _WIDTH = 116  # inside a function, in a file of 120 columns
+_INDENT = "    "
 _PER_AXIS = {"window", "stride", "padding", "output_padding", "dilation", "factor", "cropping", "offset"}
 
 
@@ -77,13 +78,7 @@ def listing(opening: str, items: Sequence[str], closing: str) -> list[str]:
 
 
 def filled(items: Sequence[str]) -> list[str]:
-    lines: list[str] = []
-    for item in items:
-        if lines and len(lines[-1]) + len(item) + 2 <= _WIDTH:
-            lines[-1] += f" {item},"
-        else:
-            lines.append(f"    {item},")
-    return lines
+    return fill_lines((f"{item}," for item in items), _WIDTH, _INDENT, _INDENT)
 
 
 @functools.cache

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from nnlib.graph.core import Graph, Node, Tensor
-from nnlib.graph.ops.fused import Fold
+from nnlib.graph import Graph, Node, Tensor, ops
 from translator.common.quoting import python_string
 from translator.emit.python.calls import PythonFunction, PythonStatement, call, listing, shapes_of, stored
 from translator.emit.variables import passing_values, readers
@@ -17,8 +16,8 @@ def _returning(names: list[str]) -> list[str]:
 def rewritten(graph: Graph, known: Mapping[Tensor, str], running: str) -> tuple[PythonFunction | None, PythonFunction]:
     """Return `folded`, if there is anything to fold, and `predict`. `running` carries what only the next line reads."""
     params: dict[Tensor, str] = {param: stored(param) for param in graph.params}
-    folds = [node for node in graph.nodes if isinstance(node.op, Fold)]
-    graph = Graph(graph.inputs, graph.outputs, [node for node in graph.nodes if not isinstance(node.op, Fold)])
+    folds = [node for node in graph.nodes if isinstance(node.op, ops.Fold)]
+    graph = Graph(graph.inputs, graph.outputs, [node for node in graph.nodes if not isinstance(node.op, ops.Fold)])
     names = {**known, **params, **dict.fromkeys(passing_values(graph), running)}
     names |= {tensor: f"w[{python_string(tensor.name)}]" for node in folds for tensor in node.results}
 

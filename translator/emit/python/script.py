@@ -3,10 +3,9 @@
 import functools
 from collections.abc import Callable
 
-from nnlib.common.shapes import show_shape
-from nnlib.graph import ops
-from nnlib.graph.core import Graph, ModalOp, Node, Param, Tensor
-from nnlib.training.plan import layer_of
+from nnlib.common import show_shape
+from nnlib.graph import Graph, ModalOp, Node, Param, Tensor, ops
+from nnlib.training import layer_of
 from translator.common.naming import PYTHON_RESERVED, Namer
 from translator.common.quoting import python_string
 from translator.common.templating import render

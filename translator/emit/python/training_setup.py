@@ -1,10 +1,11 @@
 """Spelling a training set-up as Python."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 
-from nnlib.training.choices import Choice, keywords
-from nnlib.training.setup import Training
+from nnlib.common import fill_lines
+from nnlib.training import Choice, Training, keywords
 from translator.common.quoting import python_string
 
 _WIDTH = 120
@@ -45,6 +46,11 @@ def _whole(value: object) -> str:
     return python_string(value) if isinstance(value, str) else repr(value)
 
 
+def _shares_line(item_lines: list[str]) -> bool:
+    """A loss or metric gets a line of its own."""
+    return len(item_lines) == 1 and not item_lines[0].lstrip().startswith("nn.")
+
+
 def _lines(label: str, value: object, depth: int) -> list[str]:
     indent, parts = "    " * depth, _parts(value)
     whole = f"{indent}{label}{_whole(value)},"
@@ -56,10 +62,9 @@ def _lines(label: str, value: object, depth: int) -> list[str]:
     if not parts:
         return [whole]
     lines: list[str] = []
-    for item_lines in (_lines(*item, depth + 1) for item in parts[1]):
-        fits = lines and len(item_lines) == 1 and len(lines[-1]) + len(item_lines[0].strip()) < _WIDTH
-        if fits and not lines[-1].strip().startswith((")", "]", "}", "nn.")):
-            lines[-1] += f" {item_lines[0].strip()}"
-        else:
-            lines += item_lines
+    inner = indent + "    "
+    items = (_lines(*item, depth + 1) for item in parts[1])
+    for shares_lines, run in itertools.groupby(items, _shares_line):
+        run_lines = [line for item_lines in run for line in item_lines]
+        lines += fill_lines(map(str.strip, run_lines), _WIDTH, inner, inner) if shares_lines else run_lines
     return [f"{indent}{label}{parts[0]}", *lines, f"{indent}{parts[2]},"]

@@ -3,10 +3,8 @@
 import math
 from typing import Any, TypeGuard
 
-from nnlib.common.dtypes import DType
-from nnlib.graph import ops
-from nnlib.graph.core import Op, Tensor
-from nnlib.graph.shape_rules import axis_of
+from nnlib.common import DType
+from nnlib.graph import Op, Tensor, axis_of, ops
 from translator.common.errors import TranslationError
 from translator.common.floats import as_attribute
 from translator.keras.bare.sizes import Free, Size

@@ -5,9 +5,8 @@ import math
 import operator
 from typing import Any
 
-from nnlib.common.dtypes import DType
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.common import DType
+from nnlib.graph import Tensor, ops
 from translator.keras.bare.arguments import applied, are_constant, as_list, is_number, number, refusal, tensor
 from translator.keras.bare.casting import itself
 from translator.keras.bare.sizes import Free, folded

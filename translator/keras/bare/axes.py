@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor, ops
 from translator.keras.bare.arguments import (
     applied,
     are_constant,

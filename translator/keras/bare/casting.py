@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from nnlib.common.dtypes import DType
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.common import DType
+from nnlib.graph import Tensor, ops
 from translator.keras.bare.arguments import applied, are_constant, as_truth, axis_in, integer, number, refusal, tensor
 from translator.keras.bare.sizes import folded
 from translator.keras.bare.table import bare

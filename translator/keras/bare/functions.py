@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from nnlib.graph import ops
-from nnlib.graph.core import Op, Tensor
+from nnlib.graph import Op, Tensor, ops
 from translator.keras.bare.arguments import applied, are_constant, axes_in, number, refusal, tensor
 from translator.keras.bare.arithmetic import rescaled
 from translator.keras.bare.sizes import folded

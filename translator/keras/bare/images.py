@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from nnlib.common.dtypes import DType
-from nnlib.common.shapes import show_shape
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.common import DType, show_shape
+from nnlib.graph import Tensor, ops
 from translator.keras.bare.arguments import applied, as_list, integer, integers, refusal, sizes, tensor
 from translator.keras.bare.axes import expanded, squeezed
 from translator.keras.bare.filling import filled_like

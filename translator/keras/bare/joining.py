@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor, ops
 from translator.keras.bare.arguments import are_constant, as_list, axis_in, integer, integers, refusal, tensor
 from translator.keras.bare.axes import expanded, squeezed
 from translator.keras.bare.filling import broadcast_to

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.common.dtypes import DType
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.common import DType
+from nnlib.graph import Tensor, ops
 from translator.keras.bare.arguments import applied, as_truth, is_number, number, refusal, tensor
 from translator.keras.bare.arithmetic import binary
 from translator.keras.bare.axes import expanded

@@ -3,7 +3,7 @@
 import string
 from typing import Any
 
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor
 from translator.keras.bare.arguments import as_list, axis_in, integer, refusal, tensor
 from translator.keras.bare.axes import transpose
 from translator.keras.bare.reductions import total

@@ -4,9 +4,8 @@ import functools
 import math
 from typing import Any
 
-from nnlib.common.dtypes import DType
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.common import DType
+from nnlib.graph import Tensor, ops
 from translator.keras.bare.arguments import (
     applied,
     are_constant,

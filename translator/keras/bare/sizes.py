@@ -12,8 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnlib.graph import ops
-from nnlib.graph.core import Node, Tensor
+from nnlib.graph import Node, Tensor, ops
 from translator.common.errors import TranslationError
 from translator.keras.lowering.table import Analysis, Call
 

@@ -3,8 +3,7 @@
 import operator
 from typing import Any
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor, ops
 from translator.keras.bare.arguments import (
     are_constant,
     as_list,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeAlias, TypeVar
 
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor
 from translator.common.errors import TranslationError
 from translator.keras.bare.sizes import cells, check_few
 from translator.keras.config.nodes import exchanged, found

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnlib.common.arrays import Array
+from nnlib.common import Array
 from translator.common import limits
 
 _CONSTANT = "_CONSTANT_VALUE"

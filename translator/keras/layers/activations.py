@@ -7,9 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nnlib.graph import ops
-from nnlib.graph.core import Op, Tensor
-from nnlib.graph.shape_rules import axis_of
+from nnlib.graph import Op, Tensor, axis_of, ops
 from translator.common.errors import TranslationError
 from translator.keras.config.origins import Origin, name_of, origin_of
 from translator.keras.lowering.function_plugins import namesake_warning, settings_of, stub_for

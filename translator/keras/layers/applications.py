@@ -6,8 +6,7 @@ application's only if it has exactly its options, and the name or the neighbour 
 
 import re
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor, ops
 from translator.keras.layers.built_in import NotBuiltInError, check_built_in
 from translator.keras.layers.noise import apply_noise, rate_of
 from translator.keras.lowering.options import Options

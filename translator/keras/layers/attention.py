@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.common.shapes import show_shape
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.common import show_shape
+from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
 from translator.keras.config.nodes import operands
 from translator.keras.files.era import Era

@@ -3,8 +3,7 @@ weights that are an output, several attended axes, and scores that are no dot pr
 
 from enum import StrEnum
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor, ops
 from nnlib.layers.dot_attention import MASKED_SCORE
 from translator.common.errors import TranslationError
 from translator.keras.layers.noise import apply_noise

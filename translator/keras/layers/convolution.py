@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnlib.common.arrays import Array
-from nnlib.common.geometry import Padding
-from nnlib.graph import ops
-from nnlib.graph.core import Param, Tensor
+from nnlib.common import Array, Padding
+from nnlib.graph import Param, Tensor, ops
 from translator.keras.config.network import Slot
 from translator.keras.files.era import Era
 from translator.keras.layers.activations import activation_of

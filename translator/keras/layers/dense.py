@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
-from nnlib.graph.shape_rules import axis_of
+from nnlib.graph import Tensor, axis_of, ops
 from translator.keras.layers.activations import activation_of
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, lowers

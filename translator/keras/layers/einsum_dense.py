@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from nnlib.common.shapes import Shape, show_shape
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.common import Shape, show_shape
+from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
 from translator.keras.layers.activations import activation_of
 from translator.keras.layers.built_in import check_built_in

@@ -6,10 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from nnlib.common.arrays import Array
-from nnlib.graph import ops
-from nnlib.graph.core import Param
-from nnlib.graph.ops.recurrent import Recurrent
+from nnlib.common import Array
+from nnlib.graph import Param, ops
 from translator.keras.config.network import Slot
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Call
@@ -21,14 +19,16 @@ _KERAS_1_ORDER = {4: (0, 2, 1, 3), 3: (0, 1, 2), 1: (0,)}
 
 @dataclass(frozen=True)
 class Weights:
-    op: Recurrent
+    op: ops.Recurrent
     units: int
     prefix: str
     slots: Mapping[str, Sequence[Slot]]
     """For each role one array, or one per gate."""
 
     @classmethod
-    def declared(cls, options: Options, outer: Options, op: Recurrent, prefix: str, path: str, per_gate: bool) -> Self:
+    def declared(
+        cls, options: Options, outer: Options, op: ops.Recurrent, prefix: str, path: str, per_gate: bool
+    ) -> Self:
         roles = _ROLES if options.flag("use_bias", True) else _ROLES[:2]
         stored = [[outer.slot(prefix + role, path=path) for role in roles] for _ in range(op.gates if per_gate else 1)]
         ordered = [stored[gate] for gate in _KERAS_1_ORDER[op.gates]] if per_gate else stored

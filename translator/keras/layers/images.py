@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-from nnlib.common.arrays import spatial_axes
-from nnlib.common.dtypes import DType
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.common import DType, spatial_axes
+from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
 from translator.keras.layers.built_in import check_built_in, version_is_guessed
 from translator.keras.lowering.options import Options

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-from nnlib.common.shapes import show_shape
-from nnlib.graph import ops
-from nnlib.graph.core import Param, Tensor
-from nnlib.graph.shape_rules import axis_of
+from nnlib.common import show_shape
+from nnlib.graph import Param, Tensor, axis_of, ops
 from translator.common.errors import TranslationError
 from translator.keras.config.network import Slot
 from translator.keras.layers.built_in import check_built_in

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from nnlib.graph import ops
-from nnlib.graph.core import Op, Tensor
-from nnlib.graph.shape_rules import axis_of
+from nnlib.graph import Op, Tensor, axis_of, ops
 from translator.common.errors import TranslationError
 from translator.keras.bare.filling import filled_like
 from translator.keras.files.era import Era

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from nnlib.common.arrays import spatial_axes
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.common import spatial_axes
+from nnlib.graph import Tensor, ops
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, identity, in_ranks, lowers, rank_of, spatial
 

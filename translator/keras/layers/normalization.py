@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from nnlib.common.arrays import Array
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
-from nnlib.graph.ops.normalization import Averaging
-from nnlib.graph.shape_rules import axis_of
+from nnlib.common import Array
+from nnlib.graph import Tensor, axis_of, ops
 from translator.common.errors import TranslationError
 from translator.common.floats import shortest_decimal
 from translator.keras.files.era import Era
@@ -27,17 +24,17 @@ def stores_deviation(era: Era) -> bool:
     return _early_deviation(era, np.ones(1), 0) is not None
 
 
-def _averaging(era: Era, momentum: float, epsilon: float, rank: int, axis: int) -> Averaging:
+def _averaging(era: Era, momentum: float, epsilon: float, rank: int, axis: int) -> ops.Averaging:
     """TensorFlow's fused kernel corrects the variance, and standalone Keras from 2.1.4 on corrects it again."""
     if era.tf_keras:
         fused = rank in ((4, 5) if era.version >= (2, 4) else (4,)) and axis in (1, rank - 1)
-        return Averaging(momentum, (1,) if fused else ())
+        return ops.Averaging(momentum, (1,) if fused else ())
     if not era.standalone:
-        return Averaging(momentum)
+        return ops.Averaging(momentum)
     on_tensorflow = era.version >= (2, 1, 3) and era.backend == "tensorflow"
     corrections = [1.0] * (on_tensorflow and rank == 4 and axis in (1, 3)) + [1 + epsilon] * (era.version >= (2, 1, 4))
     offset = epsilon if era.backend == "theano" and era.version >= (1, 2) else 0.0
-    return Averaging(momentum, tuple(corrections), on_tensorflow and era.version < (2, 3), offset)
+    return ops.Averaging(momentum, tuple(corrections), on_tensorflow and era.version < (2, 3), offset)
 
 
 def _of_tensorflow_1(options: Options) -> bool:

@@ -1,8 +1,7 @@
 """Pooling and upsampling."""
 
-from nnlib.common.geometry import Padding
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.common import Padding
+from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
 from translator.keras.lowering import masks
 from translator.keras.lowering.options import Options

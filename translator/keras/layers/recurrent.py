@@ -4,9 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nnlib.graph import ops
-from nnlib.graph.core import Op, Tensor
-from nnlib.graph.ops.recurrent import Recurrent
+from nnlib.graph import Op, Tensor, ops
 from nnlib.layers.cells import ACTIVATIONS
 from translator.common.errors import TranslationError
 from translator.keras.config.network import KerasLayer
@@ -20,12 +18,12 @@ from translator.keras.lowering import masks
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, identity, known_size, lowers, single
 
-_OPS: dict[str, type[Recurrent]] = {"SimpleRNN": ops.Rnn, "LSTM": ops.Lstm, "GRU": ops.Gru}
+_OPS: dict[str, type[ops.Recurrent]] = {"SimpleRNN": ops.Rnn, "LSTM": ops.Lstm, "GRU": ops.Gru}
 _KINDS = (*_OPS, "CuDNNLSTM", "CuDNNGRU")
 _MERGES: dict[str, Op] = {"concat": ops.Concat(), "sum": ops.Add(), "mul": ops.Multiply(), "ave": ops.Add((0.5, 0.5))}
 
 
-def _functions(options: Options, kind: type[Recurrent]) -> tuple[dict[str, Any], dict[str, Build]]:
+def _functions(options: Options, kind: type[ops.Recurrent]) -> tuple[dict[str, Any], dict[str, Build]]:
     """Return the op's settings for its activation and gate. Where a plug-in defines either, return their builds."""
     if options.kind.startswith("CuDNN"):
         return {}, {}
@@ -48,7 +46,7 @@ def _functions(options: Options, kind: type[Recurrent]) -> tuple[dict[str, Any],
 
 @dataclass(frozen=True)
 class _Direction:
-    op: Recurrent
+    op: ops.Recurrent
     weights: Weights
     input_dropout: float
     returns_sequence: bool

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor, ops
 from translator.keras.lowering import masks
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, lowers, with_axes

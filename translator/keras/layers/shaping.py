@@ -1,7 +1,6 @@
 """Layers that move values without changing them."""
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor, ops
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, identity, in_ranks, lowers, rank_of, single
 

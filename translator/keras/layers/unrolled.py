@@ -4,9 +4,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nnlib.graph import ops
-from nnlib.graph.core import Op, Param, Tensor
-from nnlib.graph.ops.recurrent import Recurrent
+from nnlib.graph import Op, Param, Tensor, ops
 from translator.common.errors import TranslationError
 from translator.keras.lowering import masks
 from translator.keras.lowering.table import Build, Call, known_size, with_axes
@@ -19,7 +17,7 @@ class _Cell:
     """One step, with the formulas of nnlib.layers.cells."""
 
     call: Call
-    op: Recurrent
+    op: ops.Recurrent
     functions: Mapping[str, Build]
     weights: Sequence[Param | None]
     """The recurrent kernel, and for a GRU its bias."""
@@ -78,7 +76,7 @@ def _unstack(call: Call, x: Tensor, axis: int) -> list[Tensor]:
 
 def unroll(
     call: Call,
-    op: Recurrent,
+    op: ops.Recurrent,
     functions: Mapping[str, Build],
     x: Tensor,
     weights: Sequence[Param | None],

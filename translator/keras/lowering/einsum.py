@@ -4,11 +4,8 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from nnlib.common.dtypes import DType
-from nnlib.common.shapes import show_shape
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
-from nnlib.graph.shape_rules import unify
+from nnlib.common import DType, show_shape
+from nnlib.graph import Tensor, ops, unify
 from translator.common.errors import TranslationError
 from translator.keras.lowering.table import Call, with_axes
 

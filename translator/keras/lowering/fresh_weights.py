@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nnlib.common.arrays import Array
+from nnlib.common import Array
 from translator.common.errors import TranslationError
 from translator.keras.config.network import KerasLayer
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from nnlib.graph.core import Scope
-from nnlib.graph.names import UniqueNames
+from nnlib.graph import Scope, UniqueNames
 from translator.common.errors import TranslationError
 from translator.keras.config.network import INPUT, KerasLayer, Network, Result, Use, in_running_order
 from translator.keras.config.nodes import exchanged, found, operands

@@ -5,8 +5,7 @@ It has the tensor's axes but the last. A lowering reads its inputs' masks from t
 
 from collections.abc import Sequence
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor, ops
 from translator.keras.files.era import Era
 from translator.keras.lowering.table import Call, in_ranks, with_axes
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from nnlib.common.arrays import Array
+from nnlib.common import Array
 from translator.common.errors import TranslationError
 from translator.common.floats import shortest_decimal
 from translator.keras.config.network import Slot

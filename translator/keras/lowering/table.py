@@ -11,12 +11,8 @@ from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from nnlib.common.arrays import Array
-from nnlib.common.dtypes import DType
-from nnlib.common.shapes import Shape, show_shape
-from nnlib.graph import ops
-from nnlib.graph.core import Node, Op, Param, Tensor
-from nnlib.graph.shape_rules import axis_of
+from nnlib.common import Array, DType, Shape, show_shape
+from nnlib.graph import Node, Op, Param, Tensor, axis_of, ops
 from translator.common.errors import TranslationError
 from translator.common.hdf5 import StoredArray
 from translator.keras.config.network import Slot

@@ -7,11 +7,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nnlib.common.shapes import Shape, show_shape
-from nnlib.graph import ops
-from nnlib.graph.builder import pruned
-from nnlib.graph.core import Graph, Tensor
-from nnlib.graph.names import UniqueNames
+from nnlib.common import Shape, show_shape
+from nnlib.graph import Graph, Tensor, UniqueNames, ops, pruned
 from translator.common.errors import TranslationError
 from translator.keras.config.origins import without_package
 from translator.keras.training import PluginError

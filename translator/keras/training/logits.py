@@ -7,8 +7,7 @@ no value hands on that very tensor, or a copy.
 from collections.abc import Mapping
 from enum import Enum, auto
 
-from nnlib.graph import ops
-from nnlib.graph.core import Node, Tensor
+from nnlib.graph import Node, Tensor, ops
 from translator.keras.config.network import KerasLayer
 from translator.keras.files.era import Era
 from translator.keras.lowering.wrappers import COPY

@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nnlib.common.shapes import Shape
-from nnlib.storage.manifest import Head
-from nnlib.training.choices import Loss
-from nnlib.training.criteria import bind_criteria
-from nnlib.training.data import target_shape
+from nnlib.common import Shape
+from nnlib.storage import Head
+from nnlib.training import Loss, bind_criteria, target_shape
 from translator.common.errors import TranslationError
 from translator.keras.config.nodes import plain
 from translator.keras.config.origins import Origin, origin_of

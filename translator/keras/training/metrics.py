@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from nnlib.common.shapes import Shape
-from nnlib.training.choices import Metric
+from nnlib.common import Shape
+from nnlib.training import Metric
 from translator.common.errors import TranslationError
 from translator.keras.config.nodes import plain
 from translator.keras.config.origins import name_of, without_package

@@ -6,8 +6,7 @@ The update rules differ between three generations: standalone Keras, tf.keras's 
 import math
 from typing import Any
 
-from nnlib.training.choices import Optimizer, Schedule
-from nnlib.training.optimizers import RULES
+from nnlib.training import RULES, Optimizer, Schedule
 from translator.common.errors import TranslationError
 from translator.keras.config.origins import name_of
 from translator.keras.files.era import Era

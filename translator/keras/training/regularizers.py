@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from nnlib.graph.core import Param, Tensor
-from nnlib.training.choices import Loss
+from nnlib.graph import Param, Tensor
+from nnlib.training import Loss
 from translator.common.errors import TranslationError
 from translator.keras.config.network import KerasLayer
 from translator.keras.config.origins import Origin, origin_of

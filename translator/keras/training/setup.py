@@ -4,10 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from nnlib.graph import ops
-from nnlib.graph.core import Graph, Param
-from nnlib.training.choices import Loss
-from nnlib.training.setup import Training
+from nnlib.graph import Graph, Param, ops
+from nnlib.training import Loss, Training
 from translator.keras.config.network import KerasLayer, Network
 from translator.keras.files.era import Era
 from translator.keras.training import record_unsupported

@@ -8,8 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from nnlib.common.arrays import Array
-from nnlib.common.geometry import per_axis
+from nnlib.common import Array, per_axis
 from nnlib.graph import ops
 from translator.caffe.files import schema
 from translator.caffe.files.prototxt import CaffeLayer

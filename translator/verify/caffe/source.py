@@ -5,7 +5,7 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from nnlib.common.arrays import Array
+from nnlib.common import Array
 from translator.caffe.files import caffemodel
 from translator.caffe.files.schema import Message
 from translator.caffe.net.inputs import declared_shape_of

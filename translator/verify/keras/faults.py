@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from nnlib.graph import ops
-from nnlib.graph.core import Node, Param
-from nnlib.graph.ops.recurrent import Recurrent
+from nnlib.graph import Node, Param, ops
 from translator.keras.files.era import Era
 from translator.keras.layers.convolution import ignores_dilation
 from translator.model.core import SourceLayer
@@ -48,7 +46,7 @@ class Faults:
 
 
 def _runs_over_steps(layer: SourceLayer) -> bool:
-    return layer.kind == "TimeDistributed" or any(isinstance(node.op, Recurrent) for node in layer.nodes)
+    return layer.kind == "TimeDistributed" or any(isinstance(node.op, ops.Recurrent) for node in layer.nodes)
 
 
 def _has_hard_sigmoid(node: Node) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import h5py
 
-from nnlib.common.arrays import Array
+from nnlib.common import Array
 from translator.common import hdf5
 from translator.common.errors import TranslationError, first_bytes
 from translator.keras.architecture import input_shape, parse

@@ -11,9 +11,10 @@ from dataclasses import replace
 from typing import Any
 
 from nnlib.graph import ops
-from nnlib.graph.core import Node, Op, Param, Tensor
-from nnlib.graph.ops import fused
+from nnlib.graph.core import Node
+from nnlib.graph.op import Op
 from nnlib.graph.rewrites.rewriter import Kinds, Match, Rule
+from nnlib.graph.tensors import Param, Tensor
 
 
 def _channel_axis(node: Node) -> int:
@@ -23,7 +24,7 @@ def _channel_axis(node: Node) -> int:
 
 def _is_stored(weight: Tensor, match: Match) -> bool:
     maker = match.context.makers.get(weight)
-    return isinstance(weight, Param) or (maker is not None and isinstance(maker.op, fused.Fold))
+    return isinstance(weight, Param) or (maker is not None and isinstance(maker.op, ops.Fold))
 
 
 class _Fold(Rule):
@@ -72,7 +73,7 @@ class FoldBatchNormIntoLinear(_Fold):
     def folding(self, match: Match, layout: dict[str, Any]) -> tuple[Op, Sequence[Tensor | None]]:
         assert isinstance(match.second.op, ops.BatchNorm)
         operands = [tensor for _, tensor in match.second.named_operands()[1:]]
-        return fused.FoldBatchNorm(match.second.op.epsilon, **layout), operands
+        return ops.FoldBatchNorm(match.second.op.epsilon, **layout), operands
 
 
 class FoldScaleIntoLinear(_Fold):
@@ -88,4 +89,4 @@ class FoldScaleIntoLinear(_Fold):
 
     def folding(self, match: Match, layout: dict[str, Any]) -> tuple[Op, Sequence[Tensor | None]]:
         only_adds = isinstance(match.second.op, ops.Shift | ops.Add)
-        return fused.FoldScale(**layout), [None, *match.others] if only_adds else [*match.others, None][:2]
+        return ops.FoldScale(**layout), [None, *match.others] if only_adds else [*match.others, None][:2]

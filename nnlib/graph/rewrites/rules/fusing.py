@@ -4,15 +4,15 @@ from dataclasses import replace
 
 from nnlib.common.dtypes import DType
 from nnlib.graph import ops
-from nnlib.graph.core import Node, Op
-from nnlib.graph.ops import fused
+from nnlib.graph.core import Node
+from nnlib.graph.op import Op
 from nnlib.graph.rewrites.rewriter import Match, Rule
 
 
-def _fused(op: Op) -> fused.Fused:
-    if isinstance(op, fused.Fused):
+def _fused(op: Op) -> ops.Fused:
+    if isinstance(op, ops.Fused):
         return op
-    return (fused.FusedConv if isinstance(op, ops.Conv) else fused.FusedDense)(**vars(op))
+    return (ops.FusedConv if isinstance(op, ops.Conv) else ops.FusedDense)(**vars(op))
 
 
 class FuseResidual(Rule):
@@ -34,7 +34,7 @@ class FuseResidual(Rule):
 
 class FuseRelu(Rule):
     name = "fuse ReLU"
-    first, second = (ops.Conv, ops.Dense, fused.FusedConv, fused.FusedDense), (ops.Relu,)
+    first, second = (ops.Conv, ops.Dense, ops.FusedConv, ops.FusedDense), (ops.Relu,)
 
     def declines(self, match: Match) -> str | None:
         assert isinstance(match.second.op, ops.Relu)
@@ -71,5 +71,5 @@ class FuseReluWithMaxPool(Rule):
 
     def build(self, match: Match) -> list[Node]:
         relu, pool = self._parts(match)
-        op = fused.ReluMaxPool(**vars(pool), slope=relu.slope, ceiling=relu.ceiling)
+        op = ops.ReluMaxPool(**vars(pool), slope=relu.slope, ceiling=relu.ceiling)
         return [match.merged(op, *match.first.operands)]

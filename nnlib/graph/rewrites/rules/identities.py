@@ -3,9 +3,8 @@
 from nnlib.common import geometry
 from nnlib.common.dtypes import DType
 from nnlib.graph import ops
-from nnlib.graph.core import Tensor
-from nnlib.graph.ops.spatial import Pool
 from nnlib.graph.rewrites.rewriter import Kinds, Match, Rule
+from nnlib.graph.tensors import Tensor
 
 
 class DropTrainingOnly(Rule):
@@ -44,6 +43,6 @@ class DropIdentity(DropTrainingOnly):
                 return only(0, margins)
             case ops.Upsample(factor=factor):
                 return only(1, factor)
-            case Pool(window=window, stride=stride, padding=padding):
+            case ops.Pool(window=window, stride=stride, padding=padding):
                 return only(1, window) and only(1, stride) and (padding == "same" or only(0, padding))
         return match.first.op == ops.Rescale()

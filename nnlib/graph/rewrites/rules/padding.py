@@ -5,14 +5,12 @@ from dataclasses import replace
 from nnlib.common import geometry
 from nnlib.graph import ops
 from nnlib.graph.core import Node
-from nnlib.graph.ops.fused import Fused
-from nnlib.graph.ops.spatial import Pool
 from nnlib.graph.rewrites.rewriter import Match, Rule
 
 
 def _gives_nothing_negative(node: Node | None) -> bool:
     op = node.op if node else None
-    if (isinstance(op, ops.Relu) and op.threshold >= 0) or (isinstance(op, Fused) and op.relu):
+    if (isinstance(op, ops.Relu) and op.threshold >= 0) or (isinstance(op, ops.Fused) and op.relu):
         return not op.slope and (op.ceiling or 0) >= 0
     return False
 
@@ -21,10 +19,10 @@ class MergePadding(Rule):
     name = "merge padding"
     first, second = (ops.Pad,), (ops.Conv, ops.MaxPool, ops.AvgPool)
 
-    def _parts(self, match: Match) -> tuple[ops.Pad, ops.Conv | Pool, int]:
+    def _parts(self, match: Match) -> tuple[ops.Pad, ops.Conv | ops.Pool, int]:
         pad, op = match.first.op, match.second.op
         assert isinstance(pad, ops.Pad)
-        assert isinstance(op, ops.Conv | Pool)
+        assert isinstance(op, ops.Conv | ops.Pool)
         return pad, op, match.first.results[0].rank - 2
 
     def _margins(self, match: Match) -> tuple[tuple[int, int], ...]:
@@ -36,7 +34,7 @@ class MergePadding(Rule):
         pad, op, rank = self._parts(match)
         if pad.channels_last != op.channels_last:
             return "the two disagree on which axis holds the channels"
-        if op.padding == "same" or (isinstance(op, Pool) and op.ceil):
+        if op.padding == "same" or (isinstance(op, ops.Pool) and op.ceil):
             return "the window's own padding depends on the input's size"
         if isinstance(op, ops.AvgPool) and not op.count_padding:
             if any(map(any, geometry.margins("padding", op.padding, rank))):

@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping
 
-from nnlib.common.dtypes import EXACT_IN_DOUBLE, DType
-from nnlib.common.shapes import show_shape
-from nnlib.graph.builder import pruned
-from nnlib.graph.core import Graph, Param
-from nnlib.graph.rewrites.layout import channels_first
+from nnlib.common import EXACT_IN_DOUBLE, DType, show_shape
+from nnlib.graph import Graph, Param, pruned
+from nnlib.graph.rewrites import channels_first
 from translator.common.errors import TranslationError, about
 from translator.emit.dml.lowering import DmlLowering, has_dml_form
 from translator.emit.dml.ops import (  # noqa: F401

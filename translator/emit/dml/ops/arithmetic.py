@@ -3,10 +3,8 @@
 import functools
 from collections.abc import Sequence
 
-from nnlib.common.dtypes import DType
-from nnlib.common.shapes import Shape
-from nnlib.graph import ops
-from nnlib.graph.core import Param, Tensor
+from nnlib.common import DType, Shape
+from nnlib.graph import Param, Tensor, ops
 from translator.emit.dml.lowering import Cells, Code, DmlLowering, cells, lower
 
 

@@ -2,8 +2,7 @@
 
 import math
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.graph import Tensor, ops
 from translator.emit.dml.lowering import DmlLowering, lower, sizes
 from translator.emit.dml.ops.arithmetic import stretched
 

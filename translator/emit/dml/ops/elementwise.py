@@ -4,10 +4,9 @@ from dataclasses import asdict
 
 import numpy as np
 
-from nnlib.common.dtypes import DType
-from nnlib.dml.spelling import scalar
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
+from nnlib.common import DType
+from nnlib.dml import scalar
+from nnlib.graph import Tensor, ops
 from translator.emit.dml.lowering import Code, DmlLowering, cells, lower
 from translator.emit.dml.ops.arithmetic import stretched
 

@@ -1,18 +1,16 @@
 """The ops that the rewrites of `predict` make."""
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
-from nnlib.graph.ops import fused
+from nnlib.graph import Tensor, ops
 from translator.emit.dml.lowering import DmlLowering, lower
 
 
 @lower.register
-def _fold(op: fused.Fold, to: DmlLowering, kernel: Tensor, *operands: Tensor | None) -> list[Tensor]:
+def _fold(op: ops.Fold, to: DmlLowering, kernel: Tensor, *operands: Tensor | None) -> list[Tensor]:
     named = dict(zip([*op.operands[1:-1], "b"], operands, strict=True))
     return to.call_several(op.name, W=kernel, **named, epsilon=getattr(op, "epsilon", None))
 
 
 @lower.register
-def _relu_max_pool(op: fused.ReluMaxPool, to: DmlLowering, x: Tensor) -> Tensor | list[Tensor]:
+def _relu_max_pool(op: ops.ReluMaxPool, to: DmlLowering, x: Tensor) -> Tensor | list[Tensor]:
     pooled = lower(ops.MaxPool(op.window, op.stride, op.padding, op.ceil), to, x)
     return lower(ops.Relu(op.slope, ceiling=op.ceiling), to, pooled)

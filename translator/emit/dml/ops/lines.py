@@ -2,10 +2,8 @@
 
 from dataclasses import asdict
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
-from nnlib.graph.ops.normalization import AlongAxis
-from nnlib.training.plan import layer_of
+from nnlib.graph import Tensor, ops
+from nnlib.training import layer_of
 from translator.common.errors import TranslationError
 from translator.emit.dml.lowering import Code, DmlLowering, cells, lower
 from translator.emit.dml.ops.shaping import transposed
@@ -76,8 +74,8 @@ def _layer_norm(op: ops.LayerNorm, to: DmlLowering, x: Tensor, *_: Tensor | None
 
 
 @lower.register
-def _along_axes(op: AlongAxis | ops.Sparsemax, to: DmlLowering, x: Tensor) -> Tensor:
-    axes = sorted(op.axes(x.shape)) if isinstance(op, AlongAxis) else [x.rank - 1]
+def _along_axes(op: ops.AlongAxis | ops.Sparsemax, to: DmlLowering, x: Tensor) -> Tensor:
+    axes = sorted(op.axes(x.shape)) if isinstance(op, ops.AlongAxis) else [x.rank - 1]
     # Bring the axes together, behind the first of them.
     order = [*range(axes[0]), *axes, *(axis for axis in range(axes[0], x.rank) if axis not in axes)]
     x = transposed(to, x, order)

@@ -2,9 +2,7 @@
 
 from dataclasses import asdict
 
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
-from nnlib.graph.ops.recurrent import Recurrent
+from nnlib.graph import Tensor, ops
 from translator.emit.dml.lowering import Code, DmlLowering, cells, lower, sizes
 from translator.emit.dml.ops.shaping import region
 
@@ -12,7 +10,7 @@ _ARGUMENTS = {"x": "X", "kernel": "W", "bias": "b"}
 
 
 @lower.register
-def _recurrent(op: Recurrent, to: DmlLowering, *operands: Tensor | None) -> list[Tensor]:
+def _recurrent(op: ops.Recurrent, to: DmlLowering, *operands: Tensor | None) -> list[Tensor]:
     """A call has one result, so the last states follow the sequence as further steps."""
     named = {_ARGUMENTS.get(name, name): tensor for name, tensor in to.node.named_operands()}
     rows, middle, units = to.node.results[0].shape

@@ -3,11 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
-from nnlib.common import geometry
-from nnlib.common.shapes import Shape
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
-from nnlib.graph.shape_rules import replaced
+from nnlib.common import Shape, geometry
+from nnlib.graph import Tensor, ops, replaced
 from translator.common.errors import TranslationError
 from translator.emit.dml.lowering import Code, DmlLowering, cells, lower, sizes
 

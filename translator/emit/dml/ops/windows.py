@@ -7,12 +7,8 @@ the input is unfolded, which leaves the built-in a window of one column.
 import math
 from collections.abc import Sequence
 
-from nnlib.common import geometry
-from nnlib.common.geometry import Sweep
-from nnlib.graph import ops
-from nnlib.graph.core import Tensor
-from nnlib.graph.ops.spatial import Pool
-from nnlib.graph.shape_rules import replaced
+from nnlib.common import Sweep, geometry
+from nnlib.graph import Tensor, ops, replaced
 from nnlib.layers.resizing import line
 from translator.emit.dml.lowering import DmlLowering, cells, lower, sizes
 from translator.emit.dml.ops.shaping import padded, resampled
@@ -107,7 +103,7 @@ def _conv_transpose(
     return to.call("shift", X=y, b=bias, inner=cells(shape[2:])) if bias else y
 
 
-def _pooling_sweeps(op: Pool, x: Tensor) -> Sequence[Sweep]:
+def _pooling_sweeps(op: ops.Pool, x: Tensor) -> Sequence[Sweep]:
     return geometry.sweeps(sizes(x.shape[2:]), op.window, op.stride, op.padding, ceil=op.ceil)
 
 
