@@ -123,9 +123,9 @@ def translate(
         source = framework or ("caffe" if path.suffix.lower() in _CAFFE_SUFFIXES else "keras")
         graph = _read(request, source)
         if summary:
-            from translator.report import table
+            from translator.report import cost_table
 
-            return Translation(destination, table.text(graph), tuple(graph.warnings))
+            return Translation(destination, cost_table.text(graph), tuple(graph.warnings))
         filled = stack.enter_context(folder.stage_replacement(destination))
         rewrites, findings = fill(graph, filled, target, fuse), None
         if verify:

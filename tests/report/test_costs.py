@@ -13,7 +13,7 @@ from tests.support.keras_oracle import KERASES, both, chain, saved
 from tests.support.op_table import ROWS, WITHOUT_DML, model_of
 from translator.caffe import reader as caffe
 from translator.keras import reader as keras
-from translator.report import table
+from translator.report import cost_table
 from translator.report.costs import costs_of
 from translator.request import Request
 
@@ -53,7 +53,7 @@ def test_both_of_cudnns_biases_count():
 def test_caffe_layers_may_share_some_of_their_blobs():
     dense = 'inner_product_param { num_output: 3 } param { name: "w" }'
     costs = caffe_costs(data("x", 8, 3), layer("InnerProduct", dense), layer("InnerProduct", dense, "y", "z"))
-    assert [table.cells(row)[3] for row in costs.layers] == ["", "12", "3 + shared"]
+    assert [cost_table.cells(row)[3] for row in costs.layers] == ["", "12", "3 + shared"]
     assert (costs.parameters, costs.weights_memory, costs.multiply_adds) == (15, 60, 18)
 
 
@@ -121,7 +121,7 @@ def test_resnet_50_has_its_published_multiply_adds():
             text.append(layer("Eltwise", "", f"{y} {skip}", x := name))
     text.append(layer("Pooling", "pooling_param { pool: AVE global_pooling: true }", x, "mean"))
     text.append(layer("InnerProduct", "inner_product_param { num_output: 1000 }", "mean"))
-    assert table.amount(caffe_costs(*text).multiply_adds) == "3.86 G"
+    assert cost_table.amount(caffe_costs(*text).multiply_adds) == "3.86 G"
 
 
 def test_other_operations_and_memory_of_a_small_network():
@@ -146,15 +146,15 @@ def test_what_a_free_size_decides_is_unknown_until_it_is_given():
     costs = costs_of(free := read_keras(model))
     assert [row.multiply_adds for row in costs.layers if row.parameters] == [None, 15]
     assert (costs.multiply_adds, costs.other_operations, costs.peak_memory, costs.kept_memory) == (None,) * 4
-    assert "--input-shape clip=SIZE,4,2" in table.text(free)
+    assert "--input-shape clip=SIZE,4,2" in cost_table.text(free)
 
     given = read_keras(model, input_shapes={"clip": (10, 4, 2)})
     assert costs_of(given).multiply_adds == 10 * 24 + 15
-    assert "?" not in table.text(given)
+    assert "?" not in cost_table.text(given)
 
 
 def test_a_network_that_needs_several_samples_has_no_figures_for_one():
     net = net_file(data("x", 2, 3), layer("Slice", "slice_param { axis: 0 }", tops="a b"), layer("TanH", "", "a"))
     model = caffe.read(Request(Path(net)))
     assert costs_of(model).other_operations is None
-    assert "several samples" in table.text(model)
+    assert "several samples" in cost_table.text(model)

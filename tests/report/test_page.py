@@ -14,9 +14,9 @@ from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.names import AWKWARD_NAMES, net_named
 from translator.caffe.reader import read
 from translator.report.costs import costs_of
+from translator.report.diagram import picture
+from translator.report.layer_entries import rows_of
 from translator.report.page import html
-from translator.report.picture import picture
-from translator.report.rows import rows_of
 from translator.request import Request
 from translator.verify.findings import Findings
 

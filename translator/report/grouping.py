@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from nnlib.graph import Family
 from translator.model.core import SourceLayer
 from translator.report.families import family_of
-from translator.report.layout import ranks_of
+from translator.report.graph_layout import ranks_of
 
 _MINOR = (Family.NORMALIZATION, Family.ACTIVATION, Family.SHAPE, Family.OTHER)
 _LONGEST_CHAIN = 4

@@ -3,10 +3,10 @@
 from nnlib.graph import Family
 from translator.common.templating import render
 from translator.model.core import Model
-from translator.report import table
+from translator.report import cost_table
 from translator.report.costs import costs_of
-from translator.report.picture import picture
-from translator.report.rows import Row, rows_of, show_error
+from translator.report.diagram import picture
+from translator.report.layer_entries import Row, rows_of, show_error
 from translator.verify.findings import Findings
 
 
@@ -26,9 +26,9 @@ def html(model: Model, findings: Findings | None) -> str:
         excused=excused,
         parts=picture(model, rows),
         families=[family for family in Family if family in present],
-        headings=table.HEADINGS,
-        totals=table.totals(costs),
-        about_unknowns=table.about_unknowns(model, costs),
-        legend=table.LEGEND,
+        headings=cost_table.HEADINGS,
+        totals=cost_table.totals(costs),
+        about_unknowns=cost_table.about_unknowns(model, costs),
+        legend=cost_table.LEGEND,
         show_error=show_error,
     )

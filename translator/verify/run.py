@@ -14,11 +14,11 @@ from translator.emit.folder import fill
 from translator.model.core import Model
 from translator.request import Request
 from translator.verify import samples, verdict
-from translator.verify.evidence import Evidence, tells_something
+from translator.verify.comparator import Judge
+from translator.verify.degenerate_data import Evidence, tells_something
 from translator.verify.findings import LOOSEST, Findings
-from translator.verify.judge import Judge
+from translator.verify.instrumented import Probe
 from translator.verify.oracle import NoOracleError, OracleModel, Recording, first_recording
-from translator.verify.probe import Probe
 
 _STORED_SAMPLES = 2
 # Other engines round differently, but not this many times worse.

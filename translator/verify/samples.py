@@ -16,7 +16,7 @@ from nnlib.graph import Graph, Param, Tensor, ops
 from nnlib.storage import Manifest
 from translator.common.errors import TranslationError
 from translator.model.core import Model
-from translator.verify.evidence import tells_something
+from translator.verify.degenerate_data import tells_something
 from translator.verify.oracle import NoOracleError, OracleModel
 
 Predict = Callable[[Sequence[Array]], list[Array]]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nnlib.common import Comparison
 from translator.model.core import SourceLayer
-from translator.verify.evidence import Evidence, is_saturated
+from translator.verify.degenerate_data import Evidence, is_saturated
 from translator.verify.findings import LOOSEST, Findings
 
 

@@ -12,9 +12,9 @@ from translator.common.errors import TranslationError
 from translator.common.naming import Namer
 from translator.common.templating import render
 from translator.emit.dml import training
+from translator.emit.dml.forward_backward import SPARES, Passes
 from translator.emit.dml.lowering import LibraryCall, cells, columns
 from translator.emit.dml.ops import lowered
-from translator.emit.dml.passes import SPARES, Passes
 from translator.emit.dml.statements import Stated, stated_in
 from translator.model.core import Model, Objective
 

@@ -10,9 +10,9 @@ from nnlib.graph.rewrites import UNFUSED, for_inference
 from nnlib.storage import dml_files
 from nnlib.training import layer_of
 from translator.common.naming import Namer
+from translator.emit.dml.forward_backward import Passes
 from translator.emit.dml.lowering import Code, LibraryCall, columns
 from translator.emit.dml.ops import lowered
-from translator.emit.dml.passes import Passes
 from translator.emit.dml.statements import DmlStatement, Variable, call, stated_in
 from translator.model.core import Objective
 

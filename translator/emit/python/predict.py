@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from nnlib.graph import Graph, Node, Tensor, ops
 from translator.common.quoting import python_string
 from translator.emit.python.calls import PythonFunction, PythonStatement, call, listing, shapes_of, stored
-from translator.emit.variables import passing_values, readers
+from translator.emit.temporaries import passing_values, readers
 
 
 def _returning(names: list[str]) -> list[str]:

@@ -9,11 +9,11 @@ from nnlib.training import layer_of
 from translator.common.naming import PYTHON_RESERVED, Namer
 from translator.common.quoting import python_string
 from translator.common.templating import render
+from translator.emit.backward_plan import Share, Step, Walk, walk
 from translator.emit.python.calls import PythonFunction, PythonStatement, call, listing, shapes_of, stored
 from translator.emit.python.predict import rewritten
 from translator.emit.python.training_setup import setup_lines
-from translator.emit.reverse import Share, Step, Walk, walk
-from translator.emit.variables import passing_gradients
+from translator.emit.temporaries import passing_gradients
 from translator.model.core import Model
 from translator.model.heads import before_activations
 

@@ -18,8 +18,8 @@ from translator.keras.files.era import era_of
 from translator.keras.lowering.inline import inline
 from translator.model.core import Model, SourceLayer
 from translator.request import Request
-from translator.verify.keras.faults import Faults
 from translator.verify.keras.guard import check_activations_are_built_in, check_holds_no_code
+from translator.verify.keras.known_bugs import Faults
 from translator.verify.oracle import NoOracleError, Oracle
 
 _WEIGHTS = "model.weights.h5"

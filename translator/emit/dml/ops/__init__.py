@@ -7,13 +7,13 @@ from nnlib.graph import Graph, Param, pruned
 from nnlib.graph.rewrites import channels_first
 from translator.common.errors import TranslationError, about
 from translator.emit.dml.lowering import DmlLowering, has_dml_form
-from translator.emit.dml.ops import (  # noqa: F401
+from translator.emit.dml.ops import (
     arithmetic,
     attention,
     elementwise,
     fused,
-    lines,
     losses,
+    normalization,
     sequences,
     shaping,
     windows,

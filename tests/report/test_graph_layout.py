@@ -5,8 +5,8 @@ import random
 
 import pytest
 
+from translator.report.graph_layout import Block, lay_out
 from translator.report.grouping import parts
-from translator.report.layout import Block, lay_out
 
 
 def random_blocks(seed):

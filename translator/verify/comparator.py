@@ -10,8 +10,8 @@ import numpy as np
 
 from nnlib.common import TOLERANCE, Array, Comparison, Mode, relative_error
 from translator.model.core import Model, SourceLayer
+from translator.verify.instrumented import Probe, ProbeRun
 from translator.verify.oracle import Recording
-from translator.verify.probe import Probe, ProbeRun
 
 # A gradient has passed through all later layers, and no value of the framework's corrects it on its way.
 _GRADIENT_SPREAD = 10

@@ -9,10 +9,10 @@ from nnlib.common import show_shape
 from nnlib.dml import DmlFunction
 from nnlib.graph import Graph, Node, Tensor, ops
 from translator.common.naming import Namer
+from translator.emit.backward_plan import Step, walk
 from translator.emit.dml.lowering import Formula, LibraryCall
 from translator.emit.dml.statements import DmlStatement, Stated, Variable, call
-from translator.emit.reverse import Step, walk
-from translator.emit.variables import passing_gradients, passing_values
+from translator.emit.temporaries import passing_gradients, passing_values
 
 
 class Passes:

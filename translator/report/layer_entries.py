@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from nnlib.common import Comparison, printable
 from nnlib.graph import Family
 from translator.model.core import SourceLayer
-from translator.report import table
+from translator.report import cost_table
 from translator.report.costs import Costs, LayerCosts
 from translator.report.families import family_of, label_of
 from translator.verify.findings import Findings
@@ -42,7 +42,7 @@ def rows_of(costs: Costs, findings: Findings | None) -> dict[SourceLayer, Row]:
         own.layer: Row(
             number,
             own,
-            table.cells(own),
+            cost_table.cells(own),
             family_of(own.layer),
             printable(label_of(own.layer)),
             comparisons.get(own.layer),

@@ -12,8 +12,8 @@ from nnlib.graph import Tensor
 from translator.model.core import Model, SourceLayer
 from translator.report import grouping
 from translator.report.families import by
-from translator.report.layout import Block, Layout, Point, lay_out
-from translator.report.rows import Row
+from translator.report.graph_layout import Block, Layout, Point, lay_out
+from translator.report.layer_entries import Row
 
 _LETTER, _SMALL_LETTER, _PADDING = 6.7, 6.1, 5
 _LINE, _ERROR_LINE = 18, 12

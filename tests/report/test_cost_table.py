@@ -6,12 +6,12 @@ from rich.cells import cell_len
 from nnlib.common.escaping import printable
 from tests.support.names import AWKWARD_NAMES, net_named
 from translator.caffe.reader import read
-from translator.report import table
+from translator.report import cost_table
 from translator.request import Request
 
 
 def body(names):
-    lines = table.text(read(Request(Path(net_named(names))))).splitlines()
+    lines = cost_table.text(read(Request(Path(net_named(names))))).splitlines()
     first, last = (i for i, line in enumerate(lines) if set(line) == {"-"})
     return lines[first], lines[first + 1 : last]
 
@@ -44,4 +44,4 @@ def test_a_long_name_is_whole_and_widens_no_row():
     ],
 )
 def test_amounts_have_three_digits(number, unit, text):
-    assert table.amount(number, unit) == text
+    assert cost_table.amount(number, unit) == text

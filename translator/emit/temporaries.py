@@ -3,7 +3,7 @@
 from collections import Counter
 
 from nnlib.graph import Graph, Tensor
-from translator.emit.reverse import Walk
+from translator.emit.backward_plan import Walk
 
 
 def readers(graph: Graph) -> Counter[Tensor]:
