@@ -1,4 +1,4 @@
-"""`translate`: from a model to its folder."""
+"""The Python API: `translate` turns a model into a folder of scripts."""
 
 import contextlib
 import os
@@ -7,14 +7,14 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from nnlib.common import check_choice
 from nnlib.storage import folder
 from nnlib.training import explain_unsupported
 from translator.common.errors import TranslationError, about
-from translator.emit.folder import describe, fill, write_text
-from translator.explain import explanation
+from translator.emit.folder import write_model, write_readme, write_text
+from translator.explain import format_rewrites
 from translator.model.core import Model
 from translator.plugins import Plugin, loaded
 from translator.request import Request
@@ -86,33 +86,33 @@ def translate(
     .pt, .proto or .caffemodel means Caffe, and any other Keras. `plugins` are Python files, which are run, or functions
     marked with `plugin`. A verification that does not pass raises VerificationError.
     """
-    samples = [Path(file) for file in ([verify_input] if isinstance(verify_input, str | os.PathLike) else verify_input)]
+    sample_files = [verify_input] if isinstance(verify_input, str | os.PathLike) else verify_input
+    samples = [Path(file) for file in sample_files]
     verify = verify or bool(samples or verify_python)
     try:
         check_choice("framework", framework or "keras", ("keras", "caffe"))
         check_choice("target", target, TARGETS)
         check_choice("backend", backend or BACKENDS[0], BACKENDS)
-        check_agree(verify=verify, report=report, summary=summary, skip_weights=bool(skip_weights))
+        check_compatible_options(verify=verify, report=report, summary=summary, skip_weights=bool(skip_weights))
     except ValueError as error:
         raise TranslationError(str(error)) from error
     path = Path(model) if isinstance(model, str | os.PathLike) else Path(f"{Path(model.name).name}.keras")
     destination = Path(f"{path.stem}_dml" if output is None else output)
-    shapes = {} if input_shape is None else input_shape if isinstance(input_shape, Mapping) else {None: input_shape}
     sources = [plugins] if isinstance(plugins, str | os.PathLike | Plugin) else plugins
     request = Request(
         path,
-        None if weights is None else Path(weights),
-        dict(shapes.items()),
-        _listed(outputs),
-        backend,
-        _listed(stage),
-        level,
-        None if solver is None else Path(solver),
-        skip_weights if isinstance(skip_weights, Mapping) else dict.fromkeys(_listed(skip_weights)),
-        loaded(each if isinstance(each, Plugin) else Path(each) for each in sources),
+        weights=None if weights is None else Path(weights),
+        input_shapes=_shapes_by_input(input_shape),
+        outputs=_as_list(outputs),
+        backend=backend,
+        stages=_as_list(stage),
+        level=level,
+        solver=None if solver is None else Path(solver),
+        skip_weights=skip_weights if isinstance(skip_weights, Mapping) else dict.fromkeys(_as_list(skip_weights)),
+        plugins=loaded(each if isinstance(each, Plugin) else Path(each) for each in sources),
         align_crops=align_crops,
     )
-    with _refusing_failures(path, destination), contextlib.ExitStack() as stack:
+    with _convert_system_errors(path, destination), contextlib.ExitStack() as stack:
         if not summary:
             _check_destination(destination, force)
         stack.enter_context(about(path if isinstance(model, str | os.PathLike) else model.name))
@@ -121,33 +121,34 @@ def translate(
             model.save(str(request.path))
             framework = "keras"
         source = framework or ("caffe" if path.suffix.lower() in _CAFFE_SUFFIXES else "keras")
-        graph = _read(request, source)
+        translated = _read_model(request, source)
         if summary:
             from translator.report import cost_table
 
-            return Translation(destination, cost_table.text(graph), tuple(graph.warnings))
-        filled = stack.enter_context(folder.stage_replacement(destination))
-        rewrites, findings = fill(graph, filled, target, fuse), None
+            return Translation(destination, cost_table.format_table(translated), tuple(translated.warnings))
+        staging = stack.enter_context(folder.stage_replacement(destination))
+        rewrites = write_model(translated, staging, target, fuse)
+        findings = None
         if verify:
             from translator.verify.run import Verification
 
             python = os.fspath(verify_python or sys.executable)
-            findings = Verification(graph, request, source, samples, python).findings(filled)
-        describe(graph, filled, findings.verdict if findings else None)
+            findings = Verification(translated, request, source, samples, python).run(staging)
+        write_readme(translated, staging, findings.verdict if findings else None)
         if report:
             from translator.report import page
 
-            write_text(filled / folder.REPORT, page.html(graph, findings))
-    text = summarize(graph, destination, target, report, findings)
+            write_text(staging / folder.REPORT, page.render_page(translated, findings))
+    text = summarize(translated, destination, target, report, findings)
     translation = Translation(
-        destination, text, tuple(graph.warnings), explanation(rewrites), findings.text if findings else ""
+        destination, text, tuple(translated.warnings), format_rewrites(rewrites), findings.text if findings else ""
     )
     if findings and not findings.passed:
         raise VerificationError(findings.verdict, translation)
     return translation
 
 
-def check_agree(verify: bool, report: bool, summary: bool, skip_weights: bool) -> None:
+def check_compatible_options(verify: bool, report: bool, summary: bool, skip_weights: bool) -> None:
     """Raise ValueError for options that exclude each other."""
     if summary and (verify or report):
         raise ValueError("--summary writes nothing, so it goes with neither --verify nor --report")
@@ -156,7 +157,7 @@ def check_agree(verify: bool, report: bool, summary: bool, skip_weights: bool) -
 
 
 @contextlib.contextmanager
-def _refusing_failures(path: Path, destination: Path) -> Iterator[None]:
+def _convert_system_errors(path: Path, destination: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -165,7 +166,14 @@ def _refusing_failures(path: Path, destination: Path) -> Iterator[None]:
         raise TranslationError(f"{path}: its arrays do not fit in memory ({error}). Check its sizes") from error
 
 
-def _listed(names: Sequence[str]) -> Sequence[str]:
+def _shapes_by_input(given: Sequence[int] | Mapping[Any, Sequence[int]] | None) -> dict[str | None, Sequence[int]]:
+    """Return the shapes by their inputs' names. A bare shape is the first input's, whose key is None."""
+    if given is None:
+        return {}
+    return dict(given) if isinstance(given, Mapping) else {None: given}
+
+
+def _as_list(names: Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
 
 
@@ -177,8 +185,8 @@ def _check_destination(destination: Path, force: bool) -> None:
         )
 
 
-def _read(request: Request, framework: str) -> Model:
-    """Import only the reader that is needed: each brings a slow library."""
+def _read_model(request: Request, framework: str) -> Model:
+    """Run the framework's reader. Only that one is imported, since each brings a slow library."""
     if framework == "caffe":
         if request.backend:
             raise TranslationError("backend applies to Keras models only")

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from nnlib.common import UNVERIFIED, printable
-from translator.api import BACKENDS, TARGETS, Translation, VerificationError, check_agree, translate
+from translator.api import BACKENDS, TARGETS, Translation, VerificationError, check_compatible_options, translate
 from translator.common.errors import TranslationError
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -17,7 +17,7 @@ _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110, "a
 _STATUS = "Exit status: 0 done, 1 refused, 2 wrong usage, 3 written but not verified."
 
 
-def _input_shapes(
+def _parse_input_shapes(
     context: click.Context, option: click.Parameter, values: tuple[str, ...]
 ) -> dict[str | None, list[int]]:
     shapes: dict[str | None, list[int]] = {}
@@ -34,21 +34,27 @@ def _input_shapes(
     return shapes
 
 
-def _comma_list(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
+def _parse_comma_list(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
     names = [name.strip() for value in values for name in value.split(",")]
     if "" in names:
         raise click.BadParameter("a name is empty")
     return names
 
 
-def _widths(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, int | None]:
-    entries = [(entry, *entry.rpartition("=")) for entry in _comma_list(context, option, values)]
-    if malformed := [entry for entry, _, mark, width in entries if mark and not width.strip().isdecimal()]:
-        raise click.BadParameter(f"{malformed[0]!r} must be a layer's name, or that and a width, as in fc8=10")
-    return {name.strip() if mark else entry: int(width) if mark else None for entry, name, mark, width in entries}
+def _parse_widths(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, int | None]:
+    widths: dict[str, int | None] = {}
+    for entry in _parse_comma_list(context, option, values):
+        name, equals, width = entry.rpartition("=")
+        if not equals:
+            widths[entry] = None
+        elif width.strip().isdecimal():
+            widths[name.strip()] = int(width)
+        else:
+            raise click.BadParameter(f"{entry!r} must be a layer's name, or that and a width, as in fc8=10")
+    return widths
 
 
-def _common_options(command: Callable[..., None]) -> Callable[..., None]:
+def _add_common_options(command: Callable[..., None]) -> Callable[..., None]:
     options = [
         click.option(
             "-o", "--output", type=_PATH, metavar="DIR", help="The folder to write. [default: <file stem>_dml]"
@@ -74,21 +80,21 @@ def _common_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--input-shape",
             multiple=True,
-            callback=_input_shapes,
+            callback=_parse_input_shapes,
             metavar="[NAME=]D1,D2,...",
             help="An input's sizes without the batch, in the source's order; no name means the first. Repeatable.",
         ),
         click.option(
             "--outputs",
             multiple=True,
-            callback=_comma_list,
+            callback=_parse_comma_list,
             metavar="A,B",
             help="Cut the network at these layers or blobs, and return them in this order.",
         ),
         click.option(
             "--skip-weights",
             multiple=True,
-            callback=_widths,
+            callback=_parse_widths,
             metavar="LAYER[=WIDTH],...",
             help="Start these layers afresh, as for a new head; WIDTH is a new number of outputs.",
         ),
@@ -116,22 +122,22 @@ def _run(model: Path, explain: bool, **options: Any) -> None:
         raise click.UsageError(f"{extra[0]!r} is an extra argument. Give one model, and its weights as --weights FILE")
     verifies = bool(options["verify"] or options["verify_input"] or options["verify_python"])
     try:
-        check_agree(verifies, options["report"], options["summary"], bool(options["skip_weights"]))
+        check_compatible_options(verifies, options["report"], options["summary"], bool(options["skip_weights"]))
     except ValueError as error:
         raise click.UsageError(str(error)) from error
     try:
-        _show(translate(model, **options), explain)
+        _print_translation(translate(model, **options), explain)
     except VerificationError as error:
-        _show(error.translation, explain)
+        _print_translation(error.translation, explain)
         sys.exit(UNVERIFIED)
     except TranslationError as error:
         raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
 
 
-def _show(translation: Translation, explain: bool) -> None:
+def _print_translation(translation: Translation, explain: bool) -> None:
     for warning in translation.warnings:
         click.echo(f"Warning: {printable(warning)}", err=True)
-    parts = [translation.explanation * explain, translation.verification, translation.summary]
+    parts = [translation.explanation if explain else "", translation.verification, translation.summary]
     click.echo("\n\n".join(filter(None, parts)))
 
 
@@ -139,7 +145,7 @@ def _show(translation: Translation, explain: bool) -> None:
 @click.argument("model", type=_PATH)
 @click.option("--weights", type=_PATH, metavar="FILE", help="The weights: needed with JSON, else they replace MODEL's.")
 @click.option("--backend", type=click.Choice(BACKENDS), help="The back end that trained a file which does not say.")
-@_common_options
+@_add_common_options
 def keras2dml(model: Path, **options: Any) -> None:
     """Translate a Keras MODEL (.h5, .hdf5, .keras, or architecture JSON) into a folder of scripts that run."""
     _run(model, framework="keras", **options)
@@ -154,14 +160,16 @@ def keras2dml(model: Path, **options: Any) -> None:
     help="A .caffemodel or .caffemodel.h5. [default: the one beside NET with the same stem, else the net's fillers]",
 )
 @click.option("--solver", type=_PATH, metavar="FILE", help="The solver that says how NET trains.")
-@click.option("--stage", multiple=True, callback=_comma_list, metavar="NAME", help="A stage of the net. Repeatable.")
+@click.option(
+    "--stage", multiple=True, callback=_parse_comma_list, metavar="NAME", help="A stage of the net. Repeatable."
+)
 @click.option("--level", type=int, help="The level of the net.")
 @click.option(
     "--align-crops",
     is_flag=True,
     help="A Crop without crop_param finds its offset from the strides and paddings, as in HED and the first FCNs.",
 )
-@_common_options
+@_add_common_options
 def caffe2dml(net: Path, **options: Any) -> None:
     """Translate a Caffe NET (.prototxt), or a solver and the net that it names, into a folder of scripts that run."""
     _run(net, framework="caffe", **options)

@@ -1,4 +1,4 @@
-"""What the user asked of a reader."""
+"""The options that a reader is given."""
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -28,8 +28,9 @@ class Request:
     def __post_init__(self) -> None:
         if len(set(self.outputs)) < len(self.outputs):
             raise TranslationError(f"--outputs lists a name twice: {list(self.outputs)}")
-        if narrow := [name for name, width in self.skip_weights.items() if width is not None and width < 1]:
-            raise TranslationError(f"--skip-weights gives {narrow[0]!r} a width below 1")
+        for name, width in self.skip_weights.items():
+            if width is not None and width < 1:
+                raise TranslationError(f"--skip-weights gives {name!r} a width below 1")
         for shape in self.input_shapes.values():
             if min(shape, default=1) < 1:
                 raise TranslationError(f"--input-shape is {tuple(shape)}, but sizes must be at least 1")
@@ -46,17 +47,17 @@ class Request:
             shapes[name] = tuple(shape)
         return shapes
 
-    def idle_plugins(self, used: Iterable[str]) -> list[str]:
-        """Return a warning for each of the others."""
+    def unused_plugin_warnings(self, used: Iterable[str]) -> list[str]:
+        """Return a warning for each plug-in that is not among those `used`."""
         return [f"The plug-in {name!r} names no layer and no class here" for name in sorted(self.plugins.keys() - used)]
 
     def check_skipped(self, known: Sequence[str]) -> None:
-        """`known` lists the layers that have weights, in the network or in the weights file."""
+        """Refuse a name in --skip-weights that is not `known`: a layer with weights, in the network or in the file."""
         for name in self.skip_weights.keys() - set(known):
-            raise unknown_name("--skip-weights", name, known)
+            raise unknown_name_error("--skip-weights", name, known)
 
 
-def unknown_name(option: str, name: str, known: Sequence[str]) -> TranslationError:
+def unknown_name_error(option: str, name: str, known: Sequence[str]) -> TranslationError:
     close = difflib.get_close_matches(name, known)
     hint = f"The nearest names are {close}" if close else f"Its last names are {list(known[-5:])}"
     return TranslationError(f"{option} names {name!r}, which is not in the network. {hint}")

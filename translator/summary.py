@@ -11,17 +11,19 @@ from translator.verify.findings import Findings
 
 def summarize(model: Model, destination: Path, target: str, report: bool, findings: Findings | None) -> str:
     graph = model.graph
-    layers, values = len({node.layer for node in graph.nodes}), sum(param.value.size for param in model.params)
+    layers = len({node.layer for node in graph.nodes})
+    values = sum(param.value.size for param in model.params)
     rows = [("input", f"{name} {show_shape(tensor.shape)}") for name, tensor in graph.inputs.items()]
     rows += [("output", f"{name} {show_shape(tensor.shape)}") for name, tensor in graph.outputs.items()]
     rows += [("layers", f"{layers}, with {values:,} parameters"), ("weights", model.weights_origin)]
     rows += [("note", note) for note in model.notes]
-    rows += [("report", str(destination / folder.REPORT))] * report
+    if report:
+        rows.append(("report", str(destination / folder.REPORT)))
     files = "x.npy" if len(graph.inputs) == 1 else " ".join(f"x{i + 1}.npy" for i in range(len(graph.inputs)))
     script = f"python {shlex.quote(str(destination / folder.SCRIPT))}"
     command = f"{script} predict {files}"
     if findings and findings.passed and target != "dml":
-        rows += [("check", f"{script} check --engine ENGINE, on any machine")]
+        rows.append(("check", f"{script} check --engine ENGINE, on any machine"))
     if target == "dml":
         command = f"run it on SystemDS, as {destination / folder.README} shows"
     lines = [

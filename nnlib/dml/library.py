@@ -1,4 +1,4 @@
-"""The functions of nnlib/dml, by name."""
+"""Parsing the .dml files of this folder into functions, and finding those that a script needs."""
 
 import functools
 import re
@@ -38,7 +38,7 @@ def functions() -> dict[str, DmlFunction]:
 
 
 def used_by(lines: Iterable[str]) -> list[DmlFunction]:
-    """Return all that the code in `lines` calls, directly or not, in the library's order."""
+    """Return the functions that the code in `lines` calls, directly or not, in the library's order."""
     used: set[str] = set()
     unread = list(lines)
     while unread:

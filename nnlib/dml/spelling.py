@@ -1,4 +1,4 @@
-"""Spelling values and calls of the library, for the translator and for a set-up that `fit` has changed."""
+"""Formatting values and library calls as DML, for the translator and for a set-up that `fit` has changed."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,22 +14,27 @@ def operand_name(python_name: str) -> str:
 
 
 def scalar(value: object) -> str:
-    """A string must be the library's own word, never a name from a model."""
-    if isinstance(value, bool | str):
-        return f'"{value}"' if isinstance(value, str) else str(value).upper()
+    """Return a DML literal. A string is not escaped: it must be the library's own word, never a name from a model."""
+    if isinstance(value, str):
+        return f'"{value}"'
+    if isinstance(value, bool):
+        return str(value).upper()
     return {"nan": "NaN", "inf": "Inf", "-inf": "-Inf"}.get(repr(value), repr(value).removesuffix(".0"))
 
 
 def column(values: Sequence[float]) -> str:
+    """Return a DML expression for a column vector."""
     cells = f'"{" ".join(map(scalar, values))}"' if values else "0"
     return f"matrix({cells}, rows={len(values)}, cols=1)"
 
 
 def dml_lines(pieces: Sequence[str], width: int) -> list[str]:
+    """Wrap `pieces` into lines, and indent all but the first."""
     return fill_lines(pieces, width, indent="  ")
 
 
 def call_pieces(function: str, items: Sequence[str]) -> list[str]:
+    """Return a call as the pieces between which a line may break."""
     pieces = [*(f"{item}," for item in items[:-1]), f"{''.join(items[-1:])})"]
     return [f"{function}({pieces[0]}", *pieces[1:]]
 

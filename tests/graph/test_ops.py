@@ -14,8 +14,8 @@ from tests.support.compare import as_list, assert_close, normal
 from tests.support.finite_differences import assert_gradients
 from tests.support.op_table import ROWS, WITHOUT_DML, model_of
 from translator import TranslationError
-from translator.emit.dml.ops import lowered
-from translator.emit.python.script import script as script_text
+from translator.emit.dml.ops import lower_graph
+from translator.emit.python.script import generate_script
 
 rows = pytest.mark.parametrize("row", ROWS, ids=str)
 
@@ -23,7 +23,7 @@ rows = pytest.mark.parametrize("row", ROWS, ids=str)
 def compiled(row):
     model, inputs = model_of(row)
     script = {"__name__": "model"}
-    exec(script_text(model, inference.for_inference(model.graph, inference.PYTHON)[0]), script)
+    exec(generate_script(model, inference.for_inference(model.graph, inference.PYTHON)[0]), script)
     return model, script, {param.name: param.value for param in model.params}, inputs
 
 
@@ -98,7 +98,7 @@ def test_nan_is_never_lost(row):
 @pytest.mark.parametrize("row", WITHOUT_DML, ids=str)
 def test_an_op_without_dml_is_named(row):
     with pytest.raises(TranslationError, match=f"no DML form for 'r0_{row}'"):
-        lowered(model_of(row)[0].graph)
+        lower_graph(model_of(row)[0].graph)
 
 
 @pytest.mark.parametrize("row", WITHOUT_DML, ids=str)

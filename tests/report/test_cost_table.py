@@ -11,7 +11,7 @@ from translator.request import Request
 
 
 def body(names):
-    lines = cost_table.text(read(Request(Path(net_named(names))))).splitlines()
+    lines = cost_table.format_table(read(Request(Path(net_named(names))))).splitlines()
     first, last = (i for i, line in enumerate(lines) if set(line) == {"-"})
     return lines[first], lines[first + 1 : last]
 
@@ -44,4 +44,4 @@ def test_a_long_name_is_whole_and_widens_no_row():
     ],
 )
 def test_amounts_have_three_digits(number, unit, text):
-    assert cost_table.amount(number, unit) == text
+    assert cost_table.format_amount(number, unit) == text

@@ -14,7 +14,7 @@ from tests.support.op_table import ROWS, WITHOUT_DML, model_of
 from translator.caffe import reader as caffe
 from translator.keras import reader as keras
 from translator.report import cost_table
-from translator.report.costs import costs_of
+from translator.report.costs import compute_costs
 from translator.request import Request
 
 
@@ -23,7 +23,7 @@ def read_keras(model, **options):
 
 
 def caffe_costs(*layers):
-    return costs_of(caffe.read(Request(Path(net_file(*layers)))))
+    return compute_costs(caffe.read(Request(Path(net_file(*layers)))))
 
 
 @both
@@ -36,9 +36,9 @@ def test_parameters_are_those_that_keras_counts(k):
     masked = layers.Embedding(5, 4, mask_zero=True)(tokens)  # hiding scores takes constants
     model = k.Model([x, tokens], layers.MultiHeadAttention(2, 3)(y, masked))
     translation = read_keras(model)
-    costs = costs_of(translation)
+    costs = compute_costs(translation)
     assert costs.parameters == model.count_params() != sum(param.value.size for param in translation.params)
-    assert [(row.parameters, row.layer.kind) for row in costs.layers if row.shares] == [
+    assert [(row.parameters, row.layer.kind) for row in costs.layers if row.shares_params] == [
         (0, "Dense"),
         (0, "BatchNormalization"),
     ]
@@ -47,13 +47,13 @@ def test_parameters_are_those_that_keras_counts(k):
 def test_both_of_cudnns_biases_count():
     lstm = tf_keras.src.layers.CuDNNLSTM
     model = chain(tf_keras, (4, 3), lstm(2, return_sequences=True), tf_keras.layers.Bidirectional(lstm(2)))
-    assert costs_of(read_keras(model)).parameters == model.count_params()
+    assert compute_costs(read_keras(model)).parameters == model.count_params()
 
 
 def test_caffe_layers_may_share_some_of_their_blobs():
     dense = 'inner_product_param { num_output: 3 } param { name: "w" }'
     costs = caffe_costs(data("x", 8, 3), layer("InnerProduct", dense), layer("InnerProduct", dense, "y", "z"))
-    assert [cost_table.cells(row)[3] for row in costs.layers] == ["", "12", "3 + shared"]
+    assert [cost_table.format_cells(row)[3] for row in costs.layers] == ["", "12", "3 + shared"]
     assert (costs.parameters, costs.weights_memory, costs.multiply_adds) == (15, 60, 18)
 
 
@@ -100,7 +100,7 @@ def test_sequence_layers_have_their_closed_forms():
     }
     attention = k.layers.MultiHeadAttention(2, units)
     model = k.Model(x, [attention(x, x), *(own(x) for own in expected)])
-    rows = [row for row in costs_of(read_keras(model)).layers if row.multiply_adds]
+    rows = [row for row in compute_costs(read_keras(model)).layers if row.multiply_adds]
     assert [row.multiply_adds for row in rows] == [2 * units * steps * (4 * width + 2 * steps), *expected.values()]
     assert (rows[-1].shapes, rows[-1].memory) == ([("7N", "5")], 4 * steps * units)
 
@@ -121,7 +121,7 @@ def test_resnet_50_has_its_published_multiply_adds():
             text.append(layer("Eltwise", "", f"{y} {skip}", x := name))
     text.append(layer("Pooling", "pooling_param { pool: AVE global_pooling: true }", x, "mean"))
     text.append(layer("InnerProduct", "inner_product_param { num_output: 1000 }", "mean"))
-    assert cost_table.amount(caffe_costs(*text).multiply_adds) == "3.86 G"
+    assert cost_table.format_amount(caffe_costs(*text).multiply_adds) == "3.86 G"
 
 
 def test_other_operations_and_memory_of_a_small_network():
@@ -143,18 +143,18 @@ def test_what_a_free_size_decides_is_unknown_until_it_is_given():
     x = k.Input((None, 4, 2), name="clip")
     y = k.layers.TimeDistributed(k.layers.Conv1D(3, 4))(x)
     model = k.Model(x, k.layers.Dense(5)(k.layers.GlobalAveragePooling2D()(y)))
-    costs = costs_of(free := read_keras(model))
+    costs = compute_costs(free := read_keras(model))
     assert [row.multiply_adds for row in costs.layers if row.parameters] == [None, 15]
     assert (costs.multiply_adds, costs.other_operations, costs.peak_memory, costs.kept_memory) == (None,) * 4
-    assert "--input-shape clip=SIZE,4,2" in cost_table.text(free)
+    assert "--input-shape clip=SIZE,4,2" in cost_table.format_table(free)
 
     given = read_keras(model, input_shapes={"clip": (10, 4, 2)})
-    assert costs_of(given).multiply_adds == 10 * 24 + 15
-    assert "?" not in cost_table.text(given)
+    assert compute_costs(given).multiply_adds == 10 * 24 + 15
+    assert "?" not in cost_table.format_table(given)
 
 
 def test_a_network_that_needs_several_samples_has_no_figures_for_one():
     net = net_file(data("x", 2, 3), layer("Slice", "slice_param { axis: 0 }", tops="a b"), layer("TanH", "", "a"))
     model = caffe.read(Request(Path(net)))
-    assert costs_of(model).other_operations is None
-    assert "several samples" in cost_table.text(model)
+    assert compute_costs(model).other_operations is None
+    assert "several samples" in cost_table.format_table(model)

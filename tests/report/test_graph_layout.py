@@ -6,7 +6,7 @@ import random
 import pytest
 
 from translator.report.graph_layout import Block, lay_out
-from translator.report.grouping import parts
+from translator.report.grouping import split_into_parts
 
 
 def random_blocks(seed):
@@ -99,14 +99,14 @@ def test_the_trunk_is_straight_and_a_late_input_stands_above_its_reader():
 
 def test_parts_end_between_residual_blocks():
     reads = residual(30)
-    numbers = parts(reads)
+    numbers = split_into_parts(reads)
     cut = {source for i, sources in enumerate(reads) for source in sources if numbers[source] != numbers[i]}
     assert len(cut) == max(numbers) > 3
     assert all(source % 3 == 0 for source in cut)
 
 
 def test_a_u_net_stays_whole_unless_it_is_very_long():
-    assert set(parts(nested(15))) == {0}
-    assert set(parts([[], *([i] for i in range(25)), [0, 25]])) == {0}
-    numbers = parts(nested(2500))
+    assert set(split_into_parts(nested(15))) == {0}
+    assert set(split_into_parts([[], *([i] for i in range(25)), [0, 25]])) == {0}
+    numbers = split_into_parts(nested(2500))
     assert max(len(list(part)) for _, part in itertools.groupby(numbers)) <= 40

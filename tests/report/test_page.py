@@ -13,10 +13,10 @@ from nnlib.common.tolerance import Comparison
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.names import AWKWARD_NAMES, net_named
 from translator.caffe.reader import read
-from translator.report.costs import costs_of
-from translator.report.diagram import picture
-from translator.report.layer_entries import rows_of
-from translator.report.page import html
+from translator.report.costs import compute_costs
+from translator.report.diagram import build_diagram
+from translator.report.layer_entries import build_entries
+from translator.report.page import render_page
 from translator.request import Request
 from translator.verify.findings import Findings
 
@@ -37,7 +37,7 @@ class Page(HTMLParser):
     def __init__(self, model, findings=None):
         super().__init__()
         self.elements, self._open = [], []
-        self.feed(html(model, findings))
+        self.feed(render_page(model, findings))
         assert not self._open
         self.by_id = {e.attributes["id"]: e for e in self.elements if "id" in e.attributes}
 
@@ -74,7 +74,7 @@ def random_model(seed):
 
 
 def parts_of(model):
-    return picture(model, rows_of(costs_of(model), None))
+    return build_diagram(model, build_entries(compute_costs(model), None))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -100,10 +100,10 @@ def test_the_picture_has_the_networks_connections_and_no_others(seed):
         for source, reader in part.layout.edges:
             source, reader = part.boxes[source], part.boxes[reader]
             if reader.chips:
-                number = source.chips[-1].row.number if source.chips else int(source.link.removeprefix("layer"))
-                found.add((number, reader.chips[0].row.number))
+                number = source.chips[-1].entry.number if source.chips else int(source.link.removeprefix("layer"))
+                found.add((number, reader.chips[0].entry.number))
         for box in part.boxes:
-            found |= {(a.row.number, b.row.number) for a, b in zip(box.chips, box.chips[1:], strict=False)}
+            found |= {(a.entry.number, b.entry.number) for a, b in zip(box.chips, box.chips[1:], strict=False)}
     numbers = {own: number for number, own in enumerate(model.layers, 1)}
     assert found == {(numbers[source], numbers[own]) for own in model.layers for source in own.reads}
 
@@ -164,7 +164,7 @@ def test_all_that_a_file_names_stays_text():
     def page_with(names):
         model = read(Request(Path(net_named(names))))
         text = " ".join(names)
-        model.layers[-1] = replace(model.layers[-1], kind=names[1])
+        model.layers[-1] = replace(model.layers[-1], kind=names[1], label=names[1])
         model = replace(model, source=text, weights_origin=text, notes=[text], warnings=[text])
         wrong = {own: Comparison(own.name, 1, 0) for own in model.layers}
         listed = list(wrong.values())
@@ -180,7 +180,7 @@ def test_all_that_a_file_names_stays_text():
 
 
 def test_the_page_needs_nothing_else_and_repeats():
-    text = html(random_model(0), None)
-    assert text == html(random_model(0), None)
+    text = render_page(random_model(0), None)
+    assert text == render_page(random_model(0), None)
     assert "default-src 'none'" in text
     assert not any(word in text.replace("url(#", "") for word in ("<script", "<link", " src=", "url(", "@import", "//"))

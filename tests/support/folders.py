@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from nnlib.storage import folder
-from translator.emit.folder import fill
+from translator.emit.folder import write_model
 
 
 def written(model, name="out", target="all"):
     with folder.stage_replacement(Path(name)) as empty:
-        fill(model, empty, target)
+        write_model(model, empty, target)
     return name

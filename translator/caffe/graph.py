@@ -10,6 +10,7 @@ from nnlib.graph import Graph, Scope, Tensor, ops
 from translator.caffe import plugins
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.layers import TABLE
+from translator.caffe.lowering.labels import abbreviate_type
 from translator.caffe.lowering.parameters import Parameters, has_blobs
 from translator.caffe.lowering.table import LayerCall, NetContext, Sizes
 from translator.caffe.net.crop_alignment import CropAlignment
@@ -71,7 +72,10 @@ class SubnetBuilder:
             nodes = tuple(context.builder.nodes[first_node:])
             context.alignment.track_layer(layer, nodes)
             reads = tuple(dict.fromkeys(producers[blob] for blob in bottoms))
-            source_layer = SourceLayer(layer.name, layer.spec.type, layer, tops, reads, nodes, tuple(call.blobs))
+            label = abbreviate_type(layer.spec.type, nodes)
+            source_layer = SourceLayer(
+                layer.name, layer.spec.type, layer, tops, reads, nodes, tuple(call.blobs), label=label
+            )
             source_layers.append(source_layer)
             for blob, top in zip(tops_of(layer), tops, strict=True):
                 tensors[blob] = top

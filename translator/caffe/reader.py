@@ -55,7 +55,7 @@ def read(request: Request) -> Model:
         model = _build_model(net, solver, parameters, request)
         parameters.load_values()
     model.weights_file = path
-    model.warnings += request.idle_plugins(layer.plugin.name for layer in net.layers if layer.plugin)
+    model.warnings += request.unused_plugin_warnings(layer.plugin.name for layer in net.layers if layer.plugin)
     notes.describe_weights(model, parameters, request)
     model.warnings += forks.warn_of_unscaled_statistics(model)
     return model

@@ -1,4 +1,4 @@
-"""The one source of identifiers in generated code."""
+"""Naming the variables and functions of generated code."""
 
 import builtins
 import keyword
@@ -13,8 +13,10 @@ _MAX_LENGTH = 60
 
 
 class Namer:
-    """Issues identifiers that are ASCII, start with a letter, differ from each other and from every reserved word,
-    and otherwise stay close to the source's own names. The same calls give the same answers."""
+    """Issues unique identifiers that stay close to the source's own names.
+
+    They are ASCII, start with a letter, and differ from every reserved word. The same calls give the same answers.
+    """
 
     def __init__(self, reserved: Iterable[str]) -> None:
         self._reserved = frozenset(reserved)

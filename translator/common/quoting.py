@@ -1,4 +1,4 @@
-"""Keeping a model file's strings as text inside code, comments and Markdown."""
+"""Escaping a model file's strings for code, comments and Markdown."""
 
 import re
 
@@ -14,7 +14,7 @@ _MARKUP = re.compile(
 
 
 def comment(text: str) -> str:
-    """In Python and DML alike."""
+    """Return `text` as a comment of one line, for Python and DML alike."""
     return f"# {printable(shortened(text))}"
 
 

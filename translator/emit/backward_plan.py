@@ -1,4 +1,4 @@
-"""The reverse walk: which gradients the backward pass computes, in which order, and which it adds up."""
+"""Planning the backward pass: which gradients it computes, in which order, and which it accumulates."""
 
 from dataclasses import dataclass
 
@@ -6,72 +6,74 @@ from nnlib.graph import Graph, Node, Param, Tensor
 
 
 @dataclass(frozen=True)
-class Share:
-    """One contribution to a tensor's gradient. All but the first are added to what is there."""
+class Contribution:
+    """One term of a tensor's gradient. The first is assigned, and the later ones are added to it."""
 
     tensor: Tensor
-    first: bool
+    is_first: bool
 
 
 @dataclass(frozen=True)
-class Step:
+class BackwardStep:
     node: Node
     incoming: list[Tensor | None]
     """The node's results, with None for those that no gradient reaches."""
-    outgoing: list[Share | None]
-    """One entry per differentiable operand of the op, with None where it is absent or wants no gradient."""
+    outgoing: list[Contribution | None]
+    """One entry per differentiable operand of the op, with None where it is absent or needs no gradient."""
 
     @property
     def params(self) -> list[Param]:
-        return [share.tensor for share in self.outgoing if share and isinstance(share.tensor, Param)]
+        return [term.tensor for term in self.outgoing if term and isinstance(term.tensor, Param)]
 
 
 @dataclass(frozen=True)
-class Walk:
-    seeds: list[Share]
+class BackwardPlan:
+    seeds: list[Contribution]
     """Where each output's incoming gradient goes."""
-    steps: list[Step]
+    steps: list[BackwardStep]
     reached: set[Tensor]
+    """The tensors that get a gradient."""
 
     @property
-    def shares(self) -> list[Share]:
-        return [*self.seeds, *(share for step in self.steps for share in step.outgoing if share)]
+    def contributions(self) -> list[Contribution]:
+        return [*self.seeds, *(term for step in self.steps for term in step.outgoing if term)]
 
-    @property
-    def exits(self) -> set[Node]:
-        """After which steps a pass that needs only the last layers' gradients may ask whether it has them.
+    def find_early_exits(self) -> set[Node]:
+        """Return the nodes after which backward may stop, when earlier layers are frozen.
 
         They come after 1, 2, 4, 8 and so on of the steps with parameters. So a script has few, and a pass takes less
         than twice the steps that it needs. None comes where a shared parameter has only a part of its gradient.
         """
-        learning = [(step.node, step.params) for step in self.steps if step.params]
-        last_share = {param: count for count, (_, params) in enumerate(learning, 1) for param in params}
-        exits, due = set(), 1
-        for count, (node, params) in enumerate(learning[:-1], 1):
-            due = max(due, *(last_share[param] for param in params))
-            if count == due:
-                exits.add(node)
-                due *= 2
+        steps = [step for step in self.steps if step.params]
+        last_step_of = {param: number for number, step in enumerate(steps, 1) for param in step.params}
+        exits = set()
+        next_exit = 1
+        for number, step in enumerate(steps[:-1], 1):
+            next_exit = max(next_exit, *(last_step_of[param] for param in step.params))
+            if number == next_exit:
+                exits.add(step.node)
+                next_exit *= 2
         return exits
 
 
-def walk(graph: Graph) -> Walk:
-    wanted: set[Tensor | None] = {*graph.inputs.values(), *(param for param in graph.params if param.learned)}
+def plan_backward(graph: Graph) -> BackwardPlan:
+    """Walk the graph in reverse, from its outputs to its inputs and learned parameters."""
+    requires_grad: set[Tensor | None] = {*graph.inputs.values(), *(param for param in graph.params if param.learned)}
     for node in graph.nodes:
-        if node.passes_gradients and wanted.intersection(node.differentiable):
-            wanted.update(node.results)
+        if node.passes_gradients and requires_grad.intersection(node.differentiable):
+            requires_grad.update(node.results)
     reached: set[Tensor] = set()
 
-    def share(tensor: Tensor) -> Share:
-        first = tensor not in reached
+    def contribute_to(tensor: Tensor) -> Contribution:
+        is_first = tensor not in reached
         reached.add(tensor)
-        return Share(tensor, first)
+        return Contribution(tensor, is_first)
 
-    seeds = [share(tensor) for tensor in graph.outputs.values()]
+    seeds = [contribute_to(tensor) for tensor in graph.outputs.values()]
     steps = []
     for node in reversed(graph.nodes):
-        incoming = [result if result in reached and result in wanted else None for result in node.results]
+        incoming = [y if y in reached and y in requires_grad else None for y in node.results]
         if any(incoming):
-            outgoing = [share(t) if t and t in wanted else None for t in node.differentiable]
-            steps.append(Step(node, incoming, outgoing))
-    return Walk(seeds, steps, reached)
+            outgoing = [contribute_to(x) if x and x in requires_grad else None for x in node.differentiable]
+            steps.append(BackwardStep(node, incoming, outgoing))
+    return BackwardPlan(seeds, steps, reached)

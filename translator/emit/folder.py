@@ -9,38 +9,24 @@ from nnlib.graph.rewrites import Event
 from nnlib.storage import Manifest, dml_files, folder
 from translator.common.errors import TranslationError
 from translator.common.templating import render
-from translator.emit.dml.scripts import scripts
-from translator.emit.manifest import manifest_of
-from translator.emit.python import script
+from translator.emit.dml.scripts import generate_scripts
+from translator.emit.manifest import build_manifest
+from translator.emit.python.script import generate_script
 from translator.model.core import Model
 
 
-def _numbered(letter: str, how_many: int) -> list[str]:
-    return [f"{letter}{i + 1}" for i in range(how_many)] if how_many > 1 else [letter]
+def write_model(model: Model, directory: Path, target: str = "all", fuse: bool = True) -> dict[str, list[Event]]:
+    """Write the scripts, weights and manifest into an empty `directory`, and return each script's rewrites.
 
-
-def describe(model: Model, filled: Path, verdict: str | None = None) -> None:
-    """Add the README."""
-    manifest, has_python = Manifest.read(filled / folder.MANIFEST), (filled / folder.SCRIPT).exists()
-    arrays, results = _numbered("x", len(manifest.inputs)), _numbered("y", len(manifest.outputs))
-    values = {"arrays": arrays, "results": results, "has_python": has_python, "argument": dml_files.argument}
-    values |= {"verdict": verdict, "has_check": (filled / folder.CHECK).exists()}
-    text = render("README.md.j2", model=model, manifest=manifest, show_shape=show_shape, **values)
-    write_text(filled / folder.README, text)
-
-
-def write_text(path: Path, text: str) -> None:
-    path.write_text(text, encoding="utf-8", newline="\n")
-
-
-def fill(model: Model, empty: Path, target: str = "all", fuse: bool = True) -> dict[str, list[Event]]:
-    """Return the rewrites in each script. Where "all" lacks DML, add a note to the model that says why."""
+    If the target is "all" and the model has no DML form, a note that says why is added to the model.
+    """
     events: dict[str, list[Event]] = {}
-    manifest, texts = replace(manifest_of(model), no_dml="it was translated with --target python"), {}
+    texts: dict[str, str] = {}
+    manifest = replace(build_manifest(model), no_dml="it was translated with --target python")
     if target != "python":
-        graph, found = rewrites.for_inference(model.graph, rewrites.DML if fuse else rewrites.UNFUSED)
+        graph, dml_events = rewrites.for_inference(model.graph, rewrites.DML if fuse else rewrites.UNFUSED)
         try:
-            dml = scripts(model, graph, manifest)
+            dml = generate_scripts(model, graph, manifest)
         except TranslationError as error:
             if target == "dml":
                 raise
@@ -50,13 +36,41 @@ def fill(model: Model, empty: Path, target: str = "all", fuse: bool = True) -> d
             fitting = manifest.fitting and replace(manifest.fitting, dml_setup=dml.setup_digest)
             manifest = replace(manifest, dml_weights=dml.weight_files, no_dml=None, fitting=fitting)
             texts = {f"{folder.DML}/{name}": text for name, text in dml.texts.items()}
-            events[f"{folder.DML}/{dml_files.PREDICT}"] = found
+            events[f"{folder.DML}/{dml_files.PREDICT}"] = dml_events
     if target != "dml":
-        graph, found = rewrites.for_inference(model.graph, rewrites.PYTHON if fuse else rewrites.UNFUSED)
-        texts[folder.SCRIPT], events = script.script(model, graph), {folder.SCRIPT: found} | events
-    folder.write_params(empty, manifest, {param.name: param.value for param in model.params})
+        graph, python_events = rewrites.for_inference(model.graph, rewrites.PYTHON if fuse else rewrites.UNFUSED)
+        texts[folder.SCRIPT] = generate_script(model, graph)
+        events = {folder.SCRIPT: python_events} | events
+    folder.write_params(directory, manifest, {param.name: param.value for param in model.params})
     if model.mean_images:
-        folder.write_weights(empty / folder.MEANS, model.mean_images)
-    for name, text in (texts | {folder.MANIFEST: manifest.to_json()}).items():
-        write_text(empty / name, text)
+        folder.write_weights(directory / folder.MEANS, model.mean_images)
+    texts[folder.MANIFEST] = manifest.to_json()
+    for name, text in texts.items():
+        write_text(directory / name, text)
     return events
+
+
+def write_readme(model: Model, directory: Path, verdict: str | None = None) -> None:
+    """Add the README to a directory that `write_model` has written."""
+    manifest = Manifest.read(directory / folder.MANIFEST)
+    text = render(
+        "README.md.j2",
+        model=model,
+        manifest=manifest,
+        verdict=verdict,
+        arrays=_number_variables("x", len(manifest.inputs)),
+        results=_number_variables("y", len(manifest.outputs)),
+        has_python=(directory / folder.SCRIPT).exists(),
+        has_check=(directory / folder.CHECK).exists(),
+        argument=dml_files.argument,
+        show_shape=show_shape,
+    )
+    write_text(directory / folder.README, text)
+
+
+def write_text(path: Path, text: str) -> None:
+    path.write_text(text, encoding="utf-8", newline="\n")
+
+
+def _number_variables(letter: str, count: int) -> list[str]:
+    return [f"{letter}{i + 1}" for i in range(count)] if count > 1 else [letter]

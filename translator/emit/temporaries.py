@@ -1,17 +1,18 @@
-"""Which values need no name of their own, because only the next line reads them. One variable carries them all."""
+"""Finding temporaries: values that only the next statement reads, and that can therefore share one variable."""
 
 from collections import Counter
 
 from nnlib.graph import Graph, Tensor
-from translator.emit.backward_plan import Walk
+from translator.emit.backward_plan import BackwardPlan
 
 
-def readers(graph: Graph) -> Counter[Tensor]:
+def count_readers(graph: Graph) -> Counter[Tensor]:
+    """Count the nodes that read each tensor. Being an output counts as one more."""
     return Counter([*graph.outputs.values(), *(tensor for node in graph.nodes for tensor in set(node.present))])
 
 
-def passing_values(graph: Graph) -> list[Tensor]:
-    counts = readers(graph)
+def find_temporaries(graph: Graph) -> list[Tensor]:
+    counts = count_readers(graph)
     return [
         node.results[0]
         for node, following in zip(graph.nodes, graph.nodes[1:], strict=False)
@@ -19,11 +20,11 @@ def passing_values(graph: Graph) -> list[Tensor]:
     ]
 
 
-def passing_gradients(plan: Walk) -> list[Tensor]:
-    counts = Counter(share.tensor for share in plan.shares)
+def find_temporary_gradients(plan: BackwardPlan) -> list[Tensor]:
+    counts = Counter(term.tensor for term in plan.contributions)
     return [
-        share.tensor
+        term.tensor
         for step, following in zip(plan.steps, plan.steps[1:], strict=False)
-        for share in step.outgoing
-        if share and counts[share.tensor] == 1 and following.incoming == [share.tensor]
+        for term in step.outgoing
+        if term and counts[term.tensor] == 1 and following.incoming == [term.tensor]
     ]

@@ -20,6 +20,7 @@ from translator.keras.files.weight_stores import Assignment
 from translator.keras.integers import IntegerTypes
 from translator.keras.lowering import masks
 from translator.keras.lowering.inline import Flat
+from translator.keras.lowering.labels import abbreviate_class
 from translator.keras.lowering.table import Call, Static
 from translator.keras.prepare import Prepared
 from translator.keras.training.logits import copies_tensor
@@ -147,6 +148,7 @@ class GraphLowering:
             tuple(self._builder.nodes[first_node:]),
             tuple(call.params.values()),
             {param: stored_size(layer, param) for param in call.params.values()},
+            abbreviate_class(layer.saved_class, self._builder.nodes[first_node:]),
         )
 
     @functools.cached_property

@@ -28,7 +28,7 @@ from translator.keras.training.extra_heads import ExtraHeads
 from translator.keras.training.setup import read_objective, training_warnings
 from translator.model.core import Model, Objective
 from translator.plugins.stubs import Stub, advice
-from translator.request import Request, unknown_name
+from translator.request import Request, unknown_name_error
 
 
 def read(request: Request) -> Model:
@@ -70,7 +70,7 @@ def read(request: Request) -> Model:
             *_computed_in_double(flat, uses),
             *_unused(network, flat),
             *training_warnings(trained, era),
-            *request.idle_plugins([*(key for key, _ in plugged.values()), *definitions.used]),
+            *request.unused_plugin_warnings([*(key for key, _ in plugged.values()), *definitions.used]),
         ],
         objective=trained,
         layers=list(lowering.calls.values()),
@@ -211,7 +211,7 @@ def _cut_at(flat: Flat, name: str) -> Result:
     if name not in flat.results and index.isdecimal() and len(calls := flat.results.get(layer, [])) == 1:
         return Result(calls[0].use, calls[0].index + int(index))
     if name not in flat.results:
-        raise unknown_name("--outputs", name, list(flat.results))
+        raise unknown_name_error("--outputs", name, list(flat.results))
     if len(flat.results[name]) > 1:
         raise TranslationError(
             f"--outputs names {name!r}, which gives {len(flat.results[name])} tensors: it is called several times or "

@@ -13,7 +13,7 @@ from translator.common.errors import TranslationError
 
 
 class Builder(GraphBuilder):
-    """Refuses what does not fit with a TranslationError."""
+    """A GraphBuilder that also makes parameters, and raises TranslationError for wrong shapes and excessive sizes."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -32,7 +32,10 @@ class Builder(GraphBuilder):
         return self.param(layer, "constant", value, learned=False, dtype=dtype)
 
     def convert(self, layer: str, x: Tensor, dtype: DType) -> Tensor:
-        """Convert a constant here and now. The copy takes over its name, since most are then not needed."""
+        """Convert `x` to `dtype`.
+
+        A constant is converted at once. The copy takes over its name, since most originals are then not needed.
+        """
         if not isinstance(x, Param) or x.learned:
             return super().convert(layer, x, dtype)
         converted = replace(x, dtype=dtype, value=x.value.astype(dtype.storage))
@@ -43,7 +46,7 @@ class Builder(GraphBuilder):
         try:
             for operand in filter(None, operands):
                 _check_size("its input", operand.shape)
-            self._check_cuts(op)
+            self._count_cuts(op)
             results = super().add(layer, op, *operands)
             for result in results:
                 _check_size("its result", result.shape)
@@ -51,7 +54,7 @@ class Builder(GraphBuilder):
             raise TranslationError(f"{error}. Check the layer's settings and the input shape") from error
         return results
 
-    def _check_cuts(self, op: Op) -> None:
+    def _count_cuts(self, op: Op) -> None:
         if isinstance(op, ops.Split):  # the one op whose number of results a file can choose
             self._cuts += op.parts - 1
             if self._cuts > limits.LAYERS:
@@ -69,7 +72,7 @@ class Builder(GraphBuilder):
 
 
 def _check_size(subject: str, shape: Shape) -> None:
-    """A free size, such as the batch, counts as 1."""
+    """Raise ValueError for a tensor with too many axes or values. A free size, such as the batch, counts as 1."""
     if len(shape) > limits.AXES:
         raise ValueError(f"{subject} has {len(shape):,} axes, but the limit is {limits.AXES}")
     if math.prod(filter(None, shape)) > limits.TENSOR_VALUES:

@@ -40,6 +40,8 @@ class SourceLayer:
     params: tuple[Param, ...] = ()
     recounted: Mapping[Param, int] = field(default_factory=dict)
     """How many numbers the source stores for a parameter, which may be none, or those of several merged arrays."""
+    label: str = ""
+    """A short form of `kind` for the report's diagram, if the reader has one."""
 
 
 @dataclass

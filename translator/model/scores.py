@@ -1,4 +1,4 @@
-"""What an output means that has one score for two classes."""
+"""Telling whether a binary classifier's single score is a logit or a probability."""
 
 from collections.abc import Iterator
 
@@ -6,29 +6,31 @@ from nnlib.graph import Graph, Tensor, ops
 from nnlib.training import expand_over_outputs
 from translator.model.core import Model
 
-_LINEAR = ops.BatchNorm | ops.Conv | ops.ConvTranspose | ops.Dense | ops.Dot | ops.Scale | ops.Shift
-_KEEPING_MEANING = ops.CropLike | ops.Dropout | ops.Flatten | ops.Reshape | ops.Transpose | ops.GlobalPool | ops.Spatial
+_LINEAR = ops.Aligned | ops.BatchNorm | ops.Conv | ops.ConvTranspose | ops.Dense | ops.Dot
+_TRANSPARENT = ops.CropLike | ops.Dropout | ops.Flatten | ops.Reshape | ops.Transpose | ops.GlobalPool | ops.Spatial
 
 
-def single_scores(model: Model) -> dict[str, str]:
+def classify_single_scores(model: Model) -> dict[str, str]:
     """Return "logit" or "probability" for each output that may have one channel, and is known to be either."""
     meanings = {}
-    quantities = _trained_as_quantities(model)
+    regression_outputs = _find_regression_outputs(model)
     for name, y in model.graph.outputs.items():
         if y.rank > 1 and 1 not in (y.shape[1], y.shape[-1]):
             continue
-        ends = set(_ends(model.graph, y))
-        if ends == {"probability"} or (ends == {"logit"} and name not in quantities):
-            (meanings[name],) = ends
+        terms = set(_classify_terms(model.graph, y))
+        if terms == {"probability"} or (terms == {"logit"} and name not in regression_outputs):
+            (meanings[name],) = terms
     return meanings
 
 
-def _ends(graph: Graph, output: Tensor) -> Iterator[str]:
+def _classify_terms(graph: Graph, output: Tensor) -> Iterator[str]:
     """Yield what each term of the output is, looking through the layers that only move or pool values."""
-    pending, seen, is_sum = [output], {output}, False
+    pending = [output]
+    seen = {output}
+    is_sum = False
     while pending:
         node = graph.makers.get(pending.pop())
-        if node and isinstance(node.op, _KEEPING_MEANING | ops.Add):
+        if node and isinstance(node.op, _TRANSPARENT | ops.Add):
             is_sum |= isinstance(node.op, ops.Add)
             terms = set(node.present if isinstance(node.op, ops.Add) else node.present[:1]) - seen
             pending += terms
@@ -39,7 +41,7 @@ def _ends(graph: Graph, output: Tensor) -> Iterator[str]:
             yield "logit" if node and isinstance(node.op, _LINEAR) else "unknown"
 
 
-def _trained_as_quantities(model: Model) -> set[str]:
+def _find_regression_outputs(model: Model) -> set[str]:
     """Return the outputs whose loss, such as the squared error, shows that they are no logits."""
     losses = expand_over_outputs(model.objective.setup.losses, list(model.graph.outputs)) if model.objective else []
     return {

@@ -1,4 +1,4 @@
-"""All that the page says of each layer, in the table and in the picture."""
+"""What the report's page shows of each layer, in the table and in the diagram."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from translator.verify.findings import Findings
 
 
 @dataclass(frozen=True)
-class Row:
+class LayerEntry:
     number: int
     costs: LayerCosts
     cells: tuple[str, ...]
@@ -33,22 +33,25 @@ class Row:
     def state(self) -> str:
         if not self.comparison:
             return ""
-        return "agrees" if self.comparison.agrees else "excused" if self.excuse else "differs"
+        if self.comparison.agrees:
+            return "agrees"
+        return "excused" if self.excuse else "differs"
 
 
-def rows_of(costs: Costs, findings: Findings | None) -> dict[SourceLayer, Row]:
-    comparisons, excuses = (findings.layers, findings.excuses) if findings else ({}, {})
+def build_entries(costs: Costs, findings: Findings | None) -> dict[SourceLayer, LayerEntry]:
+    comparisons = findings.layers if findings else {}
+    excuses = findings.excuses if findings else {}
     return {
-        own.layer: Row(
+        layer_costs.layer: LayerEntry(
             number,
-            own,
-            cost_table.cells(own),
-            family_of(own.layer),
-            printable(label_of(own.layer)),
-            comparisons.get(own.layer),
-            printable(excuses.get(own.layer, "")),
+            layer_costs,
+            cost_table.format_cells(layer_costs),
+            family_of(layer_costs.layer),
+            printable(label_of(layer_costs.layer)),
+            comparisons.get(layer_costs.layer),
+            printable(excuses.get(layer_costs.layer, "")),
         )
-        for number, own in enumerate(costs.layers, 1)
+        for number, layer_costs in enumerate(costs.layers, 1)
     }
 
 

@@ -10,112 +10,126 @@ import numpy as np
 
 from nnlib.common import TOLERANCE, Array, Comparison, Mode, relative_error
 from translator.model.core import Model, SourceLayer
-from translator.verify.instrumented import Probe, ProbeRun
+from translator.verify.instrumented import InstrumentedRun, InstrumentedScript
 from translator.verify.oracle import Recording
 
 # A gradient has passed through all later layers, and no value of the framework's corrects it on its way.
-_GRADIENT_SPREAD = 10
+_GRADIENT_FACTOR = 10
 # Two float32 programs may differ by this many times what one of them differs from float64.
-_SPREAD = 20
+_ROUNDING_FACTOR = 20
 
 
 @dataclass
-class Judge:
+class Comparator:
     model: Model
     recording: Recording
-    probe: Probe
+    script: InstrumentedScript
     name_of: Callable[[SourceLayer], str]
     inputs: Sequence[Array]
     douts: Sequence[Array]
 
-    def layers(self) -> dict[SourceLayer, Comparison]:
-        errors, tolerance = self.probe.run(self.inputs).errors, self._tolerance
-        found = {x: Comparison(x.name, errors[x], tolerance) for x in self.model.layers if x in errors}
-        if doubtful := {layer for layer in found if not found[layer].agrees and not self.excuse(layer)}:
-            single, double = self._in_both_precisions(keeping=doubtful)
+    def compare_layers(self) -> dict[SourceLayer, Comparison]:
+        errors = self.script.run(self.inputs).errors
+        comparisons = {
+            layer: Comparison(layer.name, errors[layer], self._tolerance)
+            for layer in self.model.layers
+            if layer in errors
+        }
+        doubtful = {layer for layer in comparisons if not comparisons[layer].agrees and not self.find_excuse(layer)}
+        if doubtful:
+            single, double = self._run_in_both_precisions(keep_results=doubtful)
             for layer in doubtful:
-                found[layer] = _allowing(
-                    found[layer], map(relative_error, single.results[layer], double.results[layer])
-                )
-        return found
+                roundings = map(relative_error, single.results[layer], double.results[layer])
+                comparisons[layer] = _widen_tolerance(comparisons[layer], roundings)
+        return comparisons
 
-    def excuse(self, layer: SourceLayer) -> str | None:
+    def find_excuse(self, layer: SourceLayer) -> str | None:
         """Return why a difference at this layer need not be the translation's fault."""
         if any(node.op.is_always_random for node in layer.nodes):
             return "It draws random numbers even in inference"
         version = tuple(map(int, re.findall(r"\d+", self.recording.version)[:3]))
-        fault = self.recording.oracle.misreads(layer, version)
-        return fault and f"{self.recording.label} {fault}"
+        bug = self.recording.oracle.explain_bug(layer, version)
+        return bug and f"{self.recording.label} {bug}"
 
-    def outputs(self, predicted: Sequence[Array], expected: Sequence[Array]) -> list[Comparison]:
-        errors = map(relative_error, predicted, expected)
-        found = [Comparison(*entry, self._tolerance) for entry in zip(self.model.graph.outputs, errors, strict=True)]
-        if all(output.agrees for output in found):
-            return found
-        single, double = self._in_both_precisions(guided=False)
+    def compare_outputs(self, predicted: Sequence[Array], expected: Sequence[Array]) -> list[Comparison]:
+        errors = zip(self.model.graph.outputs, map(relative_error, predicted, expected), strict=True)
+        comparisons = [Comparison(name, error, self._tolerance) for name, error in errors]
+        if all(comparison.agrees for comparison in comparisons):
+            return comparisons
+        single, double = self._run_in_both_precisions(use_recording=False)
+        roundings = map(relative_error, single.outputs, double.outputs)
         return [
-            _allowing(c, [relative_error(a, b)]) for c, a, b in zip(found, single.outputs, double.outputs, strict=True)
+            _widen_tolerance(comparison, [rounding])
+            for comparison, rounding in zip(comparisons, roundings, strict=True)
         ]
 
-    def gradients(self) -> list[Comparison]:
-        """In the order of the backward pass."""
-        ours, tolerance = (
-            self._gradients_of(self.probe.run(self.inputs, self.douts)),
-            _GRADIENT_SPREAD * self._tolerance,
-        )
-        found = {layer: Comparison(layer.name, self._gradient_error(layer, ours[layer]), tolerance) for layer in ours}
-        if not all(gradient.agrees for gradient in found.values()):
-            single, double = map(self._gradients_of, self._in_both_precisions(douts=self.douts))
-            found = {x: _allowing(found[x], [relative_error(single[x], double[x])]) for x in found}
-        return list(reversed(found.values()))
+    def compare_gradients(self) -> list[Comparison]:
+        """Compare the gradients of the layers' weights and of the inputs, in the order of the backward pass."""
+        ours = self._collect_gradients(self.script.run(self.inputs, self.douts))
+        tolerance = _GRADIENT_FACTOR * self._tolerance
+        comparisons = {
+            layer: Comparison(layer.name, self._gradient_error(layer, ours[layer]), tolerance) for layer in ours
+        }
+        if not all(comparison.agrees for comparison in comparisons.values()):
+            single, double = map(self._collect_gradients, self._run_in_both_precisions(douts=self.douts))
+            for layer, comparison in comparisons.items():
+                comparisons[layer] = _widen_tolerance(comparison, [relative_error(single[layer], double[layer])])
+        return list(reversed(comparisons.values()))
 
     @property
     def _tolerance(self) -> float:
-        """The source may compute in half precision."""
-        return max(TOLERANCE, _SPREAD * self.recording.epsilon)
+        # The source may compute in half precision.
+        return max(TOLERANCE, _ROUNDING_FACTOR * self.recording.epsilon)
 
-    def _in_both_precisions(self, **options: object) -> list[ProbeRun]:
-        """Their difference is what rounding does. Both use plain kernels, so no fault of a tuned one hides in it."""
-        run = functools.partial(self.probe.run, self.inputs, mode=Mode.REFERENCE, **options)  # type: ignore[arg-type]
+    def _run_in_both_precisions(self, **options: object) -> list[InstrumentedRun]:
+        """Run in float32 and in float64, whose difference is what rounding does.
+
+        Both use the reference kernels, so that no fault of a tuned one hides in that difference.
+        """
+        run = functools.partial(self.script.run, self.inputs, mode=Mode.REFERENCE, **options)  # type: ignore[arg-type]
         return [run(precision=precision) for precision in ("float32", "float64")]
 
-    def _gradients_of(self, run: ProbeRun) -> dict[SourceLayer, Array]:
-        """Return that of each input, and of each layer's weights in one vector, where the framework has one too."""
+    def _collect_gradients(self, run: InstrumentedRun) -> dict[SourceLayer, Array]:
+        """Return the gradient of each input, and of each layer's weights as one vector, if the framework has it too."""
         pairs = zip(self.model.layers, run.dinputs, self.recording.dinputs, strict=False)
-        found = {layer: dx for layer, dx, theirs in pairs if dx is not None and theirs is not None}
+        gradients = {layer: dx for layer, dx, theirs in pairs if dx is not None and theirs is not None}
         for layer in {layer.name: layer for layer in self.model.layers}.values():
-            if (learned := [param for param in layer.params if param.learned]) and self.name_of(
-                layer
-            ) in self.recording.weights:
-                found[layer] = _joined(run.grads.get(param.name, np.zeros(param.value.shape)) for param in learned)
-        return found
+            learned = [param for param in layer.params if param.learned]
+            if learned and self.name_of(layer) in self.recording.weights:
+                gradients[layer] = _concatenate_flat(
+                    run.grads.get(param.name, np.zeros(param.value.shape)) for param in learned
+                )
+        return gradients
 
     def _gradient_error(self, layer: SourceLayer, ours: Array) -> float:
-        """The two sides lay out weights differently, so compare sorted values: those of the gradient, and those of its
-        product with the weights, which shows that each entry belongs to the right weight."""
+        """Return the relative error of an input's gradient, or of a layer's weights' gradient.
+
+        The two sides lay out weights differently, so compare sorted values: those of the gradient, and those of its
+        product with the weights, which shows that each entry belongs to the right weight.
+        """
         if not layer.params:
             theirs = self.recording.dinputs[self.model.layers.index(layer)]
             return relative_error(ours, np.asarray(theirs))
-        weights = _joined(param.value for param in layer.params if param.learned)
+        weights = _concatenate_flat(param.value for param in layer.params if param.learned)
         return min(
             max(
                 relative_error(np.sort(ours), np.sort(dw)),
-                relative_error(np.sort(ours * weights), np.sort(dw * w), _peak(dw) * _peak(w)),
+                relative_error(np.sort(ours * weights), np.sort(dw * w), _max_abs(dw) * _max_abs(w)),
             )
             for w, dw in self.recording.weights[self.name_of(layer)]
         )
 
 
-def _joined(arrays: Iterable[Array]) -> Array:
+def _concatenate_flat(arrays: Iterable[Array]) -> Array:
     return np.concatenate([np.ravel(array) for array in arrays])
 
 
-def _peak(x: Array) -> float:
+def _max_abs(x: Array) -> float:
     return float(np.abs(x).max(initial=0))
 
 
-def _allowing(comparison: Comparison, roundings: Iterable[float]) -> Comparison:
+def _widen_tolerance(comparison: Comparison, roundings: Iterable[float]) -> Comparison:
     """Widen the tolerance of a result that differs, as far as rounding alone can move it."""
     if comparison.agrees or math.isinf(comparison.error):
         return comparison
-    return replace(comparison, tolerance=max(comparison.tolerance, _SPREAD * max(roundings, default=0)))
+    return replace(comparison, tolerance=max(comparison.tolerance, _ROUNDING_FACTOR * max(roundings, default=0)))

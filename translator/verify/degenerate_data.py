@@ -1,4 +1,4 @@
-"""Whether agreeing on some data shows anything."""
+"""Detecting data on which a comparison shows nothing: zeros, saturated outputs, infinities and NaN."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,39 +13,39 @@ from translator.verify.oracle import Recording
 _ADVICE = "Give trained weights, or typical samples with --verify-input"
 
 
-def tells_something(y: Array) -> bool:
-    """A softmax or sigmoid that is saturated hides what came before it."""
+def is_informative(y: Array) -> bool:
+    """Whether `y` is finite and not all near 0 or 1. A saturated softmax or sigmoid hides what came before it."""
     return bool(np.isfinite(y).all() and np.minimum(abs(y), abs(y - 1)).max(initial=0) > 1e-3)
 
 
 def is_saturated(y: Array) -> bool:
-    """Errors are relative, so an output that is merely small does show them."""
-    return bool(np.isfinite(y).all() and not tells_something(y) and y.max(initial=0) > 0.5)
+    """Whether `y` holds nearly only 0 and 1. One that is merely small does not count, since errors are relative."""
+    return bool(np.isfinite(y).all() and not is_informative(y) and y.max(initial=0) > 0.5)
 
 
 @dataclass(frozen=True)
-class Evidence:
+class DegenerateDataCheck:
     model: Model
     recording: Recording
     name_of: Callable[[SourceLayer], str]
 
-    def lack(self) -> str | None:
+    def explain_uninformative_output(self) -> str | None:
         """Return why an output would agree with almost any program."""
-        silenced = self._silenced()
+        disconnected = self._find_disconnected()
         for (name, tensor), y in zip(self.model.graph.outputs.items(), self.recording.outputs, strict=True):
             if not y[np.isfinite(y)].any():
                 return (
                     f"the output {name!r} holds only zeros or values that are not finite, "
                     f"which shows nothing. {_ADVICE}"
                 )
-            if layer := silenced.get(tensor):
+            if layer := disconnected.get(tensor):
                 return f"no input reaches the output {name!r}, since {layer.name!r} gives only zeros. {_ADVICE}"
         return None
 
-    def overflow(self, last: SourceLayer) -> str:
+    def explain_overflow(self, last: SourceLayer) -> str:
         """Return a remark if the framework's values up to the layer `last` are not all finite."""
         for layer in self.model.layers[: self.model.layers.index(last) + 1]:
-            values = [y for index in range(len(layer.results)) for y in self._values(layer, index)]
+            values = [y for index in range(len(layer.results)) for y in self._recorded_values(layer, index)]
             if not all(np.isfinite(y).all() for y in values):
                 return (
                     f". On this data its own values reach infinity or NaN at {layer.name!r}, "
@@ -53,23 +53,29 @@ class Evidence:
                 )
         return ""
 
-    def _silenced(self) -> dict[Tensor, SourceLayer]:
+    def _find_disconnected(self) -> dict[Tensor, SourceLayer]:
         """For each tensor that results of zeros cut off from all inputs, return a layer that gives such a result."""
         zeros = {
             y: layer
             for layer in self.model.layers
             for index, y in enumerate(layer.results)
-            if (values := self._values(layer, index)) and not any(value.any() for value in values)
+            if self._is_all_zeros(layer, index)
         }
-        reached, silenced = set[Tensor](self.model.graph.inputs.values()), dict[Tensor, SourceLayer]()
+        reached: set[Tensor] = set(self.model.graph.inputs.values())
+        disconnected: dict[Tensor, SourceLayer] = {}
         for node in self.model.graph.nodes:
             if reached.isdisjoint(node.present):
-                if cause := next(filter(None, map(silenced.get, node.present)), None):
-                    silenced |= dict.fromkeys(node.results, cause)
+                causes = [disconnected[x] for x in node.present if x in disconnected]
+                if causes:
+                    disconnected |= dict.fromkeys(node.results, causes[0])
             else:
-                silenced |= {y: zeros[y] for y in node.results if y in zeros}
+                disconnected |= {y: zeros[y] for y in node.results if y in zeros}
                 reached.update(y for y in node.results if y not in zeros)
-        return silenced
+        return disconnected
 
-    def _values(self, layer: SourceLayer, index: int) -> list[Array]:
+    def _is_all_zeros(self, layer: SourceLayer, index: int) -> bool:
+        values = self._recorded_values(layer, index)
+        return bool(values) and not any(value.any() for value in values)
+
+    def _recorded_values(self, layer: SourceLayer, index: int) -> list[Array]:
         return self.recording.values(self.name_of(layer), index)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from nnlib.common import Comparison, printable
 from translator.model.core import SourceLayer
 
-LOOSEST = 0.1
+MAX_TOLERANCE = 0.1
 """Agreeing only within a wider tolerance than this shows nothing."""
 
 
@@ -27,23 +27,28 @@ class Findings:
 
     @property
     def shows_a_fault(self) -> bool:
-        """Whether something differs for which the framework is not to blame."""
-        own = [comparison for layer, comparison in self.layers.items() if layer not in self.excuses]
-        return not all(each.agrees for each in own + ([] if self.excuses else self.outputs + self.gradients))
+        """Whether something differs that no known bug of the framework explains."""
+        comparisons = [comparison for layer, comparison in self.layers.items() if layer not in self.excuses]
+        if not self.excuses:  # an excused layer also changes the outputs and gradients
+            comparisons += self.outputs + self.gradients
+        return not all(comparison.agrees for comparison in comparisons)
 
     @property
     def text(self) -> str:
         """What `--verify` prints."""
-        rows = [_row("layer", own, layer in self.excuses, layer.kind) for layer, own in self.layers.items()]
-        rows += [_row("output", output, bool(self.excuses)) for output in self.outputs]
-        rows += [_row("gradient", gradient) for gradient in self.gradients]
+        rows = [
+            _format_row("layer", comparison, layer in self.excuses, layer.kind)
+            for layer, comparison in self.layers.items()
+        ]
+        rows += [_format_row("output", output, bool(self.excuses)) for output in self.outputs]
+        rows += [_format_row("gradient", gradient) for gradient in self.gradients]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         table = ["  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows]
         return "\n".join(filter(None, [printable(self.method), *table, printable(self.verdict)]))
 
 
-def _row(what: str, comparison: Comparison, excused: bool = False, kind: str = "") -> list[str]:
-    remark = "swamped by rounding" if comparison.tolerance > LOOSEST else ""
+def _format_row(what: str, comparison: Comparison, excused: bool = False, kind: str = "") -> list[str]:
+    remark = "swamped by rounding" if comparison.tolerance > MAX_TOLERANCE else ""
     if not comparison.agrees:
         remark = "cannot be judged" if excused else "DIFFERS"
     return [what, printable(comparison.name), printable(kind), f"{comparison.error:.1e}", remark]

@@ -21,7 +21,7 @@ from translator.verify.oracle import Recording
 
 
 @dataclass
-class ProbeRun:
+class InstrumentedRun:
     errors: dict[SourceLayer, float] = field(default_factory=dict)
     results: dict[SourceLayer, list[Array]] = field(default_factory=lambda: defaultdict(list))
     """Our own, for the layers that were asked for."""
@@ -30,17 +30,21 @@ class ProbeRun:
     grads: dict[str, Array] = field(default_factory=dict)
 
 
-class Probe:
+class InstrumentedScript:
+    """A model.py whose `t` compares each result that is stored in it, and keeps the framework's value instead."""
+
     def __init__(self, script: Path, model: Model, recording: Recording, name_of: Callable[[SourceLayer], str]) -> None:
-        self._script, self._params = run_script(script), {param.name: param.value for param in model.params}
+        self._script = run_script(script)
+        self._params = {param.name: param.value for param in model.params}
         names = tensor_names(model.graph)
-        self._givers: dict[str, list[tuple[SourceLayer, list[Array]]]] = defaultdict(list)
-        self._kinks: dict[str, str] = {}
+        self._recorded: dict[str, list[tuple[SourceLayer, list[Array]]]] = defaultdict(list)
+        self._preactivations: dict[str, str] = {}
         for layer in model.layers[len(model.inputs) :]:
             for index, y in enumerate(layer.results):
-                if y in names and (theirs := recording.values(name_of(layer), index)):
-                    self._givers[names[y]].append((layer, theirs))
-            self._kinks |= _inner_kink(layer, names)
+                theirs = recording.values(name_of(layer), index)
+                if y in names and theirs:
+                    self._recorded[names[y]].append((layer, theirs))
+            self._preactivations |= _find_preactivation(layer, names)
 
     def run(
         self,
@@ -48,52 +52,65 @@ class Probe:
         douts: Sequence[Array] = (),
         precision: str = "float32",
         mode: Mode = Mode.TUNED,
-        keeping: Collection[SourceLayer] = (),
-        guided: bool = True,
-    ) -> ProbeRun:
-        """With `douts`, the backward pass runs too. Unless `guided`, each layer starts from our own values."""
-        run, givers, kinks = ProbeRun(), self._givers if guided else {}, self._kinks
+        keep_results: Collection[SourceLayer] = (),
+        use_recording: bool = True,
+    ) -> InstrumentedRun:
+        """Run `forward`, and with `douts` `backward` too. Without `use_recording`, layers start from our own values."""
+        run = InstrumentedRun()
+        recorded = self._recorded if use_recording else {}
+        preactivations = self._preactivations
 
-        class Listening(SimpleNamespace):
+        class InterceptingNamespace(SimpleNamespace):
             def __init__(self, **given: Array) -> None:
                 for name, x in given.items():
                     setattr(self, name, x)
 
             def __setattr__(self, name: str, ours: Array) -> None:
-                fitting = []
-                for layer, candidates in givers.get(name, ()):
-                    error, theirs = nearest(ours, candidates)
+                replacements = []
+                for layer, candidates in recorded.get(name, ()):
+                    error, theirs = _find_nearest(ours, candidates)
                     run.errors[layer] = max(error, run.errors.get(layer, 0))
-                    run.results[layer] += [ours] * (layer in keeping)
-                    fitting += [theirs] * (theirs.shape == ours.shape)
-                value = np.array(fitting[0], ours.dtype if is_integer(ours) else precision) if fitting else ours
-                if name in kinks:
-                    vars(self)[kinks[name]] = np.where((ours > 0) == (value > 0), vars(self)[kinks[name]], value)
+                    if layer in keep_results:
+                        run.results[layer].append(ours)
+                    if theirs.shape == ours.shape:
+                        replacements.append(theirs)
+                value = (
+                    np.array(replacements[0], ours.dtype if is_integer(ours) else precision) if replacements else ours
+                )
+                if name in preactivations:  # put it on the framework's side of the kink
+                    before = preactivations[name]
+                    vars(self)[before] = np.where((ours > 0) == (value > 0), vars(self)[before], value)
                 vars(self)[name] = value
 
-        vars(self._script)["SimpleNamespace"] = Listening
-        p = {name: _in_precision(value, precision) for name, value in self._params.items()}
+        vars(self._script)["SimpleNamespace"] = InterceptingNamespace
+        p = {name: _cast_floats(value, precision) for name, value in self._params.items()}
         with using(mode), np.errstate(all="ignore"):
             run.outputs, t = self._script.forward(
-                p, *(_in_precision(x, precision) for x in inputs), rng=np.random.default_rng(0)
+                p, *(_cast_floats(x, precision) for x in inputs), rng=np.random.default_rng(0)
             )
             if douts:
                 run.dinputs, run.grads = self._script.backward(p, t, *(dy.astype(precision) for dy in douts))
         return run
 
 
-def _in_precision(x: Array, precision: str) -> Array:
+def _cast_floats(x: Array, precision: str) -> Array:
     return x if is_integer(x) else x.astype(precision, copy=False)
 
 
-def _inner_kink(layer: SourceLayer, names: Mapping[Tensor, str]) -> dict[str, str]:
-    """A layer's own activation reads a value that the framework does not show. Name it, by the activation's result."""
-    if layer.nodes[1:] and (last := layer.nodes[-1]).op.kinked_at_zero and last.results[0] in names:
+def _find_preactivation(layer: SourceLayer, names: Mapping[Tensor, str]) -> dict[str, str]:
+    """Map the result of a layer's built-in activation to its input, by name, if the slope jumps at zero.
+
+    The framework does not show that input, so its sign has to be taken from the result.
+    """
+    if len(layer.nodes) < 2:
+        return {}
+    last = layer.nodes[-1]
+    if last.op.kinked_at_zero and last.results[0] in names:
         return {names[last.results[0]]: names[last.present[0]]}
     return {}
 
 
-def nearest(ours: Array, candidates: Sequence[Array]) -> tuple[float, Array]:
+def _find_nearest(ours: Array, candidates: Sequence[Array]) -> tuple[float, Array]:
     """Return the least error, and the candidate that has it. The calls of a shared layer may come in any order."""
     shaped = [theirs.reshape(ours.shape) if theirs.size == ours.size else theirs for theirs in candidates]
     return min(((relative_error(ours, theirs), theirs) for theirs in shaped), key=lambda pair: pair[0])

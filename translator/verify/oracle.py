@@ -1,4 +1,4 @@
-"""Running a framework in a child process, and what it leaves for us."""
+"""Running a framework in a child process, and loading what it recorded."""
 
 import json
 import os
@@ -29,7 +29,7 @@ class Oracle:
     script: Path
     """It gets a folder with job.json, and leaves found.json there. Both name arrays by their files."""
     job: Mapping[str, Any]
-    misreads: Callable[[SourceLayer, tuple[int, ...]], str | None]
+    explain_bug: Callable[[SourceLayer, tuple[int, ...]], str | None]
     """Says how this version of it is known to go wrong at a layer."""
     remark: str = ""
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -76,17 +76,18 @@ class Recording:
     def values(self, layer: str, index: int) -> list[Array]:
         """Return one of a layer's results, from each call that shows it."""
         calls = self.results.get(layer, ())
-        return [value for call in calls if index < len(call) and (value := call[index]) is not None]
+        values = [call[index] for call in calls if index < len(call)]
+        return [value for value in values if value is not None]
 
 
-def first_recording(oracles: Sequence[Oracle], python: str, scratch: Path, **arrays: Sequence[Array]) -> Recording:
-    """Every job is also given the `arrays`."""
+def record_first_working(oracles: Sequence[Oracle], python: str, scratch: Path, **arrays: Sequence[Array]) -> Recording:
+    """Return the recording of the first oracle that can run its job. Every job is also given the `arrays`."""
     if not shutil.which(python):
         raise NoOracleError(f"{python} is no program. Give --verify-python the interpreter, as in ENV/bin/python")
     failures = []
     for oracle in oracles:
         try:
-            return _recorded(oracle, python, Path(tempfile.mkdtemp(dir=scratch)), arrays)
+            return _record(oracle, python, Path(tempfile.mkdtemp(dir=scratch)), arrays)
         except NoOracleError as error:
             failures.append(f"{oracle.name} {error}".rstrip(". "))
     if all(_MISSING in failure for failure in failures):
@@ -96,46 +97,51 @@ def first_recording(oracles: Sequence[Oracle], python: str, scratch: Path, **arr
     raise NoOracleError(". ".join([*failures, advice]))
 
 
-def _recorded(oracle: Oracle, python: str, place: Path, arrays: Mapping[str, Sequence[Array]]) -> Recording:
-    files = {kind: [str(place / f"{kind}_{i}.npy") for i in range(len(arrays[kind]))] for kind in arrays}
+def _record(oracle: Oracle, python: str, job_folder: Path, arrays: Mapping[str, Sequence[Array]]) -> Recording:
+    files = {kind: [str(job_folder / f"{kind}_{i}.npy") for i in range(len(arrays[kind]))] for kind in arrays}
     for kind in arrays:
         for file, array in zip(files[kind], arrays[kind], strict=True):
             np.save(file, array)
-    (place / "job.json").write_text(json.dumps({**oracle.job, **files}))
+    (job_folder / "job.json").write_text(json.dumps({**oracle.job, **files}))
     # Python puts a script's folder first on its path, where our modules could hide the framework's.
-    command = [python, shutil.copy(oracle.script, place), str(place)]
+    command = [python, shutil.copy(oracle.script, job_folder), str(job_folder)]
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             command, env={**os.environ, **oracle.environment}, stdin=subprocess.DEVNULL, capture_output=True
         )
     except OSError as error:
         raise NoOracleError(f"cannot be started with {python}: {error.strerror}") from error
-    if not (place / "found.json").exists():
-        raise NoOracleError(f"stopped with status {done.returncode}: {_gist(done.stderr.decode(errors='replace'))}")
-    found = json.loads((place / "found.json").read_bytes())
-    if "missing" in found:
-        raise NoOracleError(f"{_MISSING} ({_shortened(found['missing'])})")
-    if "failure" in found:
-        raise NoOracleError(f"{found['version']} cannot run it ({_shortened(found['failure'])}). {oracle.obstacle}")
-    version, no_gradients = (_shortened(found.pop(key, "")) for key in ("version", "no_gradients"))
-    return Recording(oracle, version, no_gradients=no_gradients, **_mapped(found, place))
+    if not (job_folder / "found.json").exists():
+        raise NoOracleError(
+            f"stopped with status {process.returncode}: {_extract_cause(process.stderr.decode(errors='replace'))}"
+        )
+    outcome = json.loads((job_folder / "found.json").read_bytes())
+    if "missing" in outcome:
+        raise NoOracleError(f"{_MISSING} ({_shorten_message(outcome['missing'])})")
+    if "failure" in outcome:
+        raise NoOracleError(
+            f"{outcome['version']} cannot run it ({_shorten_message(outcome['failure'])}). {oracle.obstacle}"
+        )
+    version, no_gradients = (_shorten_message(outcome.pop(key, "")) for key in ("version", "no_gradients"))
+    return Recording(oracle, version, no_gradients=no_gradients, **_map_arrays(outcome, job_folder))
 
 
-def _gist(log: str) -> str:
-    """Caffe logs why it aborts, and then lists its stack."""
+def _extract_cause(log: str) -> str:
+    """Return why a process died. Caffe logs that, and then lists its stack."""
     cause = re.search(r"^(?:F\d{4} |\[libprotobuf ERROR ).*?\] (.*)", log, re.MULTILINE)
-    return _shortened(cause[1] if cause else log.strip().rpartition("\n")[2] or "it printed nothing")
+    return _shorten_message(cause[1] if cause else log.strip().rpartition("\n")[2] or "it printed nothing")
 
 
-def _shortened(text: str) -> str:
-    """Keras quotes a whole config in the middle of its messages."""
+def _shorten_message(text: str) -> str:
+    """Cut out the middle of a long message, where Keras quotes a whole config."""
     text = " ".join(text.split())
     return text if len(text) <= 300 else f"{text[:140]} ... {text[-155:]}"
 
 
-def _mapped(value: Any, place: Path) -> Any:
+def _map_arrays(value: Any, job_folder: Path) -> Any:
+    """Replace each file name in nested lists and dicts by its array, mapped into memory."""
     if isinstance(value, dict):
-        return {key: _mapped(item, place) for key, item in value.items()}
+        return {key: _map_arrays(item, job_folder) for key, item in value.items()}
     if isinstance(value, list):
-        return [_mapped(item, place) for item in value]
-    return np.load(place / value, mmap_mode="r", allow_pickle=False) if isinstance(value, str) else value
+        return [_map_arrays(item, job_folder) for item in value]
+    return np.load(job_folder / value, mmap_mode="r", allow_pickle=False) if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""`--verify`: from a folder that has just been filled to the findings, and to the data for `check`."""
+"""Running `--verify` on a folder that has just been written, and storing the data for `check`."""
 
 import tempfile
 from collections.abc import Sequence
@@ -10,19 +10,19 @@ import numpy as np
 from nnlib.common import TOLERANCE, Array, EngineError, digest, relative_error
 from nnlib.net import Net, load
 from nnlib.storage import Manifest, folder, recorded_outputs
-from translator.emit.folder import fill
+from translator.emit.folder import write_model
 from translator.model.core import Model
 from translator.request import Request
 from translator.verify import samples, verdict
-from translator.verify.comparator import Judge
-from translator.verify.degenerate_data import Evidence, tells_something
-from translator.verify.findings import LOOSEST, Findings
-from translator.verify.instrumented import Probe
-from translator.verify.oracle import NoOracleError, OracleModel, Recording, first_recording
+from translator.verify.comparator import Comparator
+from translator.verify.degenerate_data import DegenerateDataCheck, is_informative
+from translator.verify.findings import MAX_TOLERANCE, Findings
+from translator.verify.instrumented import InstrumentedScript
+from translator.verify.oracle import NoOracleError, OracleModel, Recording, record_first_working
 
 _STORED_SAMPLES = 2
 # Other engines round differently, but not this many times worse.
-_ENGINE_SPREAD = 10
+_ENGINE_FACTOR = 10
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,15 @@ class Verification:
     files: Sequence[Path]
     python: str
 
-    def findings(self, filled: Path) -> Findings:
-        """If they pass, the folder gets the data for `check`."""
+    def run(self, directory: Path) -> Findings:
+        """Compare the model in `directory` with its source. If they agree, add the data for `check`."""
         with tempfile.TemporaryDirectory(prefix="nn2dml-", ignore_cleanup_errors=True) as scratch:
             try:
-                return self._compared(filled, Path(scratch))
+                return self._compare(directory, Path(scratch))
             except (NoOracleError, EngineError, OSError) as reason:
-                return verdict.unverified(reason)
+                return verdict.report_nothing_compared(reason)
 
-    def _source(self) -> OracleModel:
+    def _open_source(self) -> OracleModel:
         if self.framework == "caffe":
             from translator.verify.caffe.source import CaffeSource
 
@@ -50,49 +50,54 @@ class Verification:
 
         return KerasSource(self.model, self.request)
 
-    def _compared(self, filled: Path, scratch: Path) -> Findings:
-        model, source, in_python = self.model, self._source(), filled
-        if not (filled / folder.SCRIPT).exists():  # only the Python shows each layer
-            (in_python := scratch / "python").mkdir()
-            fill(model, in_python, "python")
-        net, manifest = load(in_python), Manifest.read(filled / folder.MANIFEST)
+    def _compare(self, directory: Path, scratch: Path) -> Findings:
+        model = self.model
+        source = self._open_source()
+        python_directory = directory
+        if not (directory / folder.SCRIPT).exists():  # only the Python shows each layer
+            python_directory = scratch / "python"
+            python_directory.mkdir()
+            write_model(model, python_directory, "python")
+        net = load(python_directory)
+        manifest = Manifest.read(directory / folder.MANIFEST)
         if self.files:
-            inputs, predicted = samples.given(self.files, model, manifest, lambda x: _predicted(net, x))
+            inputs, predicted = samples.read_samples(self.files, model, manifest, lambda x: _predict(net, x))
         else:
-            inputs, predicted = samples.seeded(model.graph, source, lambda x: _predicted(net, x))
+            inputs, predicted = samples.draw_samples(model.graph, source, lambda x: _predict(net, x))
         oracles = source.oracles(inputs, scratch)
-        if in_python != filled:
-            predicted = _predicted(load(filled, "systemds"), inputs)
+        if python_directory != directory:
+            predicted = _predict(load(directory, "systemds"), inputs)
         rng = np.random.default_rng(1)
         douts = [rng.standard_normal(y.shape, "float32") for y in predicted]
-        recording = first_recording(oracles, self.python, scratch, inputs=inputs, ours=predicted, douts=douts)
-        expected = _expected(recording, predicted)
+        recording = record_first_working(oracles, self.python, scratch, inputs=inputs, ours=predicted, douts=douts)
+        expected = _reshape_expected(recording, predicted)
 
-        probe = Probe(in_python / folder.SCRIPT, model, recording, source.name_of)
-        judge = Judge(model, recording, probe, source.name_of, inputs, douts)
-        layers = judge.layers()
+        script = InstrumentedScript(python_directory / folder.SCRIPT, model, recording, source.name_of)
+        comparator = Comparator(model, recording, script, source.name_of, inputs, douts)
+        layers = comparator.compare_layers()
         differing = [layer for layer in layers if not layers[layer].agrees]
+        excuses = {layer: comparator.find_excuse(layer) for layer in differing}
         findings = Findings(
             passed=False,
             verdict="",
-            method=self._method(recording, inputs, "SystemDS" if in_python != filled else "the CPU"),
+            method=self._describe_method(recording, inputs, "SystemDS" if python_directory != directory else "the CPU"),
             layers=layers,
-            excuses={layer: excuse for layer in differing if (excuse := judge.excuse(layer))},
-            outputs=judge.outputs(predicted, expected),
-            gradients=judge.gradients() if recording.dinputs and not differing else [],
+            excuses={layer: excuse for layer, excuse in excuses.items() if excuse},
+            outputs=comparator.compare_outputs(predicted, expected),
+            gradients=comparator.compare_gradients() if recording.dinputs and not differing else [],
         )
-        findings = verdict.concluded(findings, Evidence(model, recording, source.name_of))
+        findings = verdict.add_verdict(findings, DegenerateDataCheck(model, recording, source.name_of))
         if findings.passed:
             if manifest.independent_samples:
-                rows = _most_telling(expected)
+                rows = _choose_stored_samples(expected)
                 inputs, expected, predicted = ([x[rows] for x in xs] for xs in (inputs, expected, predicted))
             errors = map(relative_error, predicted, expected)
-            tolerances = tuple(min(max(TOLERANCE, _ENGINE_SPREAD * error), LOOSEST) for error in errors)
+            tolerances = tuple(min(max(TOLERANCE, _ENGINE_FACTOR * error), MAX_TOLERANCE) for error in errors)
             header = recorded_outputs.OutputsHeader(recording.label, digest(net.params), tolerances)
-            recorded_outputs.write(filled / folder.CHECK, header, inputs, expected)
+            recorded_outputs.write(directory / folder.CHECK, header, inputs, expected)
         return findings
 
-    def _method(self, recording: Recording, inputs: Sequence[Array], engine: str) -> str:
+    def _describe_method(self, recording: Recording, inputs: Sequence[Array], engine: str) -> str:
         data = ", ".join(file.name for file in self.files) or "seeded data"
         shapes = ", ".join(str(x.shape) for x in inputs)
         return (
@@ -102,20 +107,20 @@ class Verification:
         ).rstrip()
 
 
-def _predicted(net: Net, inputs: Sequence[Array]) -> list[Array]:
+def _predict(net: Net, inputs: Sequence[Array]) -> list[Array]:
     with np.errstate(all="ignore"):
         result = net.predict(*inputs)
     return list(result) if isinstance(result, tuple) else [result]
 
 
-def _most_telling(outputs: Sequence[Array]) -> list[int]:
+def _choose_stored_samples(outputs: Sequence[Array]) -> list[int]:
     """Return the samples to store: the first of those with the fewest saturated outputs."""
-    rows = sorted(range(len(outputs[0])), key=lambda row: -sum(tells_something(y[row]) for y in outputs))
+    rows = sorted(range(len(outputs[0])), key=lambda row: -sum(is_informative(y[row]) for y in outputs))
     return rows[:_STORED_SAMPLES]
 
 
-def _expected(recording: Recording, predicted: Sequence[Array]) -> list[Array]:
-    """OpenCV adds and drops axes of size 1."""
+def _reshape_expected(recording: Recording, predicted: Sequence[Array]) -> list[Array]:
+    """Return the framework's outputs in our shapes, since OpenCV adds and drops axes of size 1."""
     if len(recording.outputs) != len(predicted):
         raise NoOracleError(f"{recording.label} gives {len(recording.outputs)} outputs, not {len(predicted)}")
     return [

@@ -7,7 +7,7 @@ from translator.caffe.files import schema
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
 from translator.common.errors import TranslationError
-from translator.request import unknown_name
+from translator.request import unknown_name_error
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Wiring:
     def find_blob(self, name: str) -> Blob:
         """Return the last blob of that name, or else the only top of the layer of that name."""
         if not self.has_name(name):
-            raise unknown_name("--outputs", name, list(self._layers_by_name | self.latest))
+            raise unknown_name_error("--outputs", name, list(self._layers_by_name | self.latest))
         if name in self.latest:
             return self.latest[name]
         layer = self._layers_by_name[name]

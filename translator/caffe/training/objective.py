@@ -48,7 +48,7 @@ def read_objective(model: Model, test: Wiring, train: Wiring, builder: SubnetBui
     train_graph = _build_phase_graph(train, inputs, [*outputs, *extra_outputs], builder)
     if list(test_graph.inputs) != list(train_graph.inputs):
         raise TranslationError(f"in TEST they read {list(test_graph.inputs)}, and in TRAIN {list(train_graph.inputs)}")
-    objective = heads.objective(test_graph, train_graph, outputs, setup)
+    objective = heads.build_objective(test_graph, train_graph, outputs, setup)
     for criterion in [
         *train_losses,
         *test_losses,

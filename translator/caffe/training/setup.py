@@ -58,4 +58,6 @@ def _choose_objective(
             return whole
     except (TranslationError, ValueError) as error:
         unsupported = {} if has_chosen_outputs else {"loss": f"The losses: {error}"}
-    return heads.objective(model.graph, model.training_graph, model.graph.outputs, Training(unsupported=unsupported))
+    return heads.build_objective(
+        model.graph, model.training_graph, model.graph.outputs, Training(unsupported=unsupported)
+    )

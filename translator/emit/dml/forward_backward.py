@@ -1,4 +1,4 @@
-"""The forward and backward statements of a lowered graph."""
+"""Formatting the forward and backward passes of a lowered graph as lines of DML."""
 
 import string
 from collections.abc import Mapping
@@ -9,54 +9,62 @@ from nnlib.common import show_shape
 from nnlib.dml import DmlFunction
 from nnlib.graph import Graph, Node, Tensor, ops
 from translator.common.naming import Namer
-from translator.emit.backward_plan import Step, walk
+from translator.emit.backward_plan import BackwardStep, plan_backward
 from translator.emit.dml.lowering import Formula, LibraryCall
-from translator.emit.dml.statements import DmlStatement, Stated, Variable, call
-from translator.emit.temporaries import passing_gradients, passing_values
+from translator.emit.dml.statements import DmlStatement, ExplicitArguments, Variable, format_call
+from translator.emit.temporaries import find_temporaries, find_temporary_gradients
+
+SPARE_VARIABLES = ("share", "share2", "share3", "share4")
+"""For the results of a backward call that are added to a gradient, or dropped."""
 
 
-class Passes:
-    def __init__(self, graph: Graph, namer: Namer, known: Mapping[Tensor, str], stated: Stated) -> None:
-        """`known` names the parameters, and any input that has a name already."""
-        self._graph, self._namer, self._stated = graph, namer, stated
-        self.names = dict(known)
+class DmlPassWriter:
+    def __init__(
+        self, graph: Graph, namer: Namer, known_names: Mapping[Tensor, str], explicit: ExplicitArguments
+    ) -> None:
+        """Name every tensor. `known_names` has the parameters, and any input that has a name already."""
+        self._graph = graph
+        self._namer = namer
+        self._explicit = explicit
+        self.names = dict(known_names)
         for tensor in [*graph.inputs.values(), *graph.makers]:
             self.names[tensor] = self.names.get(tensor) or namer.fresh(tensor.name)
         self.caches: dict[Node, dict[str, Variable]] = {}
 
-    def folding(self) -> list[str]:
-        """These lines run once, before those of `predict`."""
+    def format_folding(self) -> list[str]:
+        """Return the lines that fold weights. They run once, before those of `format_predict`."""
         folds = [node for node in self._graph.nodes if isinstance(node.op, ops.Fold)]
-        return [line for node in folds for line in self._forward(node, self.names).lines()]
+        return [line for node in folds for line in self._forward_statement(node, self.names).lines()]
 
-    def predict(self) -> list[str]:
+    def format_predict(self) -> list[str]:
+        """Return a forward pass in which the temporaries share one variable."""
         nodes = [node for node in self._graph.nodes if not isinstance(node.op, ops.Fold)]
-        names = self.names | dict.fromkeys(passing_values(replace(self._graph, nodes=nodes)), "x")
-        return [line for node in nodes for line in self._forward(node, names).lines()]
+        names = self.names | dict.fromkeys(find_temporaries(replace(self._graph, nodes=nodes)), "x")
+        return [line for node in nodes for line in self._forward_statement(node, names).lines()]
 
-    def forward(self) -> list[str]:
-        """Keep all that `backward` reads."""
+    def format_forward(self) -> list[str]:
+        """Return a forward pass that keeps all that the backward pass reads."""
         for node in self._graph.nodes:
             if isinstance(node, LibraryCall):
                 prefix = self.names[node.results[0]]
                 self.caches[node] = {n: Variable(self._namer.fresh(f"{prefix}_{n}")) for n in node.forward.results[1:]}
-        return [line for node in self._graph.nodes for line in self._forward(node, self.names).lines()]
+        return [line for node in self._graph.nodes for line in self._forward_statement(node, self.names).lines()]
 
-    def backward(self, douts: list[str], wanted: Mapping[Tensor, str]) -> list[str]:
-        """From a variable with each output's gradient, leave the gradients of `wanted` under the names given there."""
-        plan = walk(self._graph)
-        names = {seed.tensor: dout for seed, dout in zip(plan.seeds, douts, strict=True) if seed.first}
-        names = dict.fromkeys(passing_gradients(plan), "dx") | names | dict(wanted)
-        for share in plan.shares:
-            names[share.tensor] = names.get(share.tensor) or self._namer.fresh(f"d{self.names[share.tensor]}")
+    def format_backward(self, douts: list[str], wanted: Mapping[Tensor, str]) -> list[str]:
+        """Return a backward pass from `douts`, the outputs' gradients, to those of `wanted`, under the names there."""
+        plan = plan_backward(self._graph)
+        names = {seed.tensor: dout for seed, dout in zip(plan.seeds, douts, strict=True) if seed.is_first}
+        names = dict.fromkeys(find_temporary_gradients(plan), "dx") | names | dict(wanted)
+        for term in plan.contributions:
+            names[term.tensor] = names.get(term.tensor) or self._namer.fresh(f"d{self.names[term.tensor]}")
         statements = [
-            _contribution(names[seed.tensor], dout, seed.first)
+            _assign_or_add(names[seed.tensor], dout, seed.is_first)
             for seed, dout in zip(plan.seeds, douts, strict=True)
             if names[seed.tensor] != dout
         ]
         for step in plan.steps:
-            spell = self._call_backward if isinstance(step.node, LibraryCall) else self._formula_backward
-            statements += spell(step, names)
+            differentiate = self._call_backward if isinstance(step.node, LibraryCall) else self._formula_backward
+            statements += differentiate(step, names)
         for tensor in (tensor for tensor in wanted if tensor not in plan.reached):
             zeros = f"matrix(0, rows=nrow({self.names[tensor]}), cols=ncol({self.names[tensor]}))"
             statements.append(DmlStatement(names[tensor], [zeros]))
@@ -64,47 +72,56 @@ class Passes:
             line for statement in statements if statement.pieces != [statement.target] for line in statement.lines()
         ]
 
-    def _forward(self, node: Node, names: Mapping[Tensor, str]) -> DmlStatement:
-        target, shape = names[node.results[0]], show_shape(node.results[0].shape)
-        comment = (
-            shape if target == node.layer else node.layer if isinstance(node.op, ops.Fold) else f"{node.layer} {shape}"
-        )
+    def _forward_statement(self, node: Node, names: Mapping[Tensor, str]) -> DmlStatement:
+        target = names[node.results[0]]
+        shape = show_shape(node.results[0].shape)
+        if target == node.layer:
+            comment = shape
+        elif isinstance(node.op, ops.Fold):
+            comment = node.layer
+        else:
+            comment = f"{node.layer} {shape}"
         if isinstance(node, Formula):
             return DmlStatement(target, node.text.format(*(names[t] for t in node.present)).split(), comment)
         assert isinstance(node, LibraryCall)
         if len(node.forward.results) > 1:
             caches = [cache.name for cache in self.caches.get(node, {}).values()]
             target = f"[{', '.join([*(names[result] for result in node.results), *caches])}]"
-        return DmlStatement(target, call(node.forward, node.arguments, names, self._stated), comment)
+        return DmlStatement(target, format_call(node.forward, node.arguments, names, self._explicit), comment)
 
-    def _call_backward(self, step: Step, names: Mapping[Tensor, str]) -> list[DmlStatement]:
+    def _call_backward(self, step: BackwardStep, names: Mapping[Tensor, str]) -> list[DmlStatement]:
         node = cast(LibraryCall, step.node)
-        function, y = cast(DmlFunction, node.backward), node.results[0]
+        function = cast(DmlFunction, node.backward)
+        y = node.results[0]
         arguments = node.arguments | self.caches[node] | {"dout": Variable(names[y]), "Y": y}
         # SystemDS fails if a call that it inlines leaves out results. It inlines none that can lack an operand.
-        shares = step.outgoing[: max(i for i, operand in enumerate(node.differentiable) if operand) + 1]
-        targets = [names[s.tensor] if s and s.first else SPARES[i] for i, s in enumerate(shares)]
+        last_present = max(i for i, operand in enumerate(node.differentiable) if operand)
+        targets = []
+        sums = []
+        for i, term in enumerate(step.outgoing[: last_present + 1]):
+            targets.append(names[term.tensor] if term and term.is_first else SPARE_VARIABLES[i])
+            if term and not term.is_first:
+                sums.append(_assign_or_add(names[term.tensor], SPARE_VARIABLES[i], is_first=False))
         target = f"[{', '.join(targets)}]" if len(function.results) > 1 else targets[0]
-        sums = [_contribution(names[s.tensor], SPARES[i], False) for i, s in enumerate(shares) if s and not s.first]
-        return [DmlStatement(target, call(function, arguments, self.names, self._stated), node.layer), *sums]
+        return [DmlStatement(target, format_call(function, arguments, self.names, self._explicit), node.layer), *sums]
 
-    def _formula_backward(self, step: Step, names: Mapping[Tensor, str]) -> list[DmlStatement]:
+    def _formula_backward(self, step: BackwardStep, names: Mapping[Tensor, str]) -> list[DmlStatement]:
         node = cast(Formula, step.node)
-        operands, y = [self.names[tensor] for tensor in node.present], node.results[0]
+        operands = [self.names[tensor] for tensor in node.present]
+        y = node.results[0]
         # str.format would copy all of a wide sum's operands for each of them.
-        filled, named = string.Formatter().vformat, {"dout": names[y], "y": self.names[y]}
+        substitute = string.Formatter().vformat
+        named = {"dout": names[y], "y": self.names[y]}
         statements = [
-            _contribution(names[share.tensor], filled(text, operands, named), share.first)
-            for share, text in zip(step.outgoing, node.gradients, strict=True)
-            if share
+            _assign_or_add(names[term.tensor], substitute(text, operands, named), term.is_first)
+            for term, text in zip(step.outgoing, node.gradients, strict=True)
+            if term
         ]
         statements.sort(key=lambda statement: statement.target == names[y])  # the others still read it
         statements[0].comment = node.layer
         return statements
 
 
-SPARES = ("share", "share2", "share3", "share4")
-
-
-def _contribution(target: str, term: str, first: bool) -> DmlStatement:
-    return DmlStatement(target, (term if first else f"{target} + {term}".replace("+ -", "- ")).split())
+def _assign_or_add(target: str, term: str, is_first: bool) -> DmlStatement:
+    value = term if is_first else f"{target} + {term}".replace("+ -", "- ")
+    return DmlStatement(target, value.split())

@@ -1,4 +1,4 @@
-"""The steps of a DML script, and what the table in ops/ makes them with.
+"""Lowering nodes to the steps of a DML script: library calls and formulas. The files of ops/ hold each op's rule.
 
 A tensor is a matrix with a row for each entry of its first axis. So a reshape is only another view of the same matrix,
 until a step needs other rows.
@@ -13,12 +13,13 @@ from typing import Any, cast
 from nnlib.common import DType, Shape
 from nnlib.dml import library, operand_name
 from nnlib.graph import ModalOp, Node, Op, Tensor, shortened
+from translator.common.errors import TranslationError
 
 _MARGINS = ("before", "after")
 
 
 @dataclass(frozen=True)
-class Code:
+class Expression:
     """A DML expression, in which each {} stands for one of the tensors."""
 
     text: str
@@ -26,8 +27,8 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Cells:
-    """An argument of which a function reads only the cells in order, whatever the rows."""
+class AnyShape:
+    """An argument whose elements a function reads in row order, so that its matrix needs no reshaping."""
 
     tensor: Tensor
 
@@ -66,16 +67,22 @@ class Formula(Node):
         return list(self.operands[: len(self.gradients)])
 
 
-def sizes(shape: Shape) -> tuple[int, ...]:
+def fixed_sizes(shape: Shape) -> tuple[int, ...]:
+    """Tell the type checker that no size is free, which `lower_graph` has checked."""
     return cast(tuple[int, ...], shape)
 
 
-def cells(shape: Shape) -> int:
-    return math.prod(sizes(shape))
+def count_elements(shape: Shape) -> int:
+    return math.prod(fixed_sizes(shape))
 
 
-def columns(tensor: Tensor) -> int:
-    return cells(tensor.shape[1:])
+def columns_of(tensor: Tensor) -> int:
+    return count_elements(tensor.shape[1:])
+
+
+def check_not_batch_axis(axis: int, x: Tensor) -> None:
+    if axis % x.rank == 0:
+        raise TranslationError("its axis is the batch, which DML cannot express. Cut the network with --outputs")
 
 
 class DmlLowering:
@@ -86,91 +93,101 @@ class DmlLowering:
     def __init__(self, modes: Mapping[str, str]) -> None:
         self._modes = modes
         self.steps: list[Node] = []
-        self._matrices: dict[Tensor, Tensor] = {}
+        self._storage: dict[Tensor, Tensor] = {}
         self._streams = 0
         self.transposes: dict[tuple[Tensor, Shape], tuple[Tensor, Sequence[int]]] = {}
-        """For the holder and the shape of a transpose's result, its operand and its axes."""
+        """For the storage and the shape of a transpose's result, its operand and its axes."""
 
-    def holder(self, tensor: Tensor) -> Tensor:
-        """Return the tensor that some step gives, with the cells of `tensor`."""
-        return self._matrices.get(tensor, tensor)
+    def storage_of(self, tensor: Tensor) -> Tensor:
+        """Return the input, parameter or step result whose matrix holds the elements of `tensor`."""
+        return self._storage.get(tensor, tensor)
 
     def view(self, tensor: Tensor, shape: Shape) -> Tensor:
+        """Return `tensor` with another shape, at no cost."""
         result = Tensor(tensor.name, shape, tensor.batched, tensor.dtype)
-        self._matrices[result] = self.holder(tensor)
+        self._storage[result] = self.storage_of(tensor)
         return result
 
-    def matrix(self, tensor: Tensor) -> Tensor:
-        """As `holder`, but with the rows of `tensor` too."""
-        holder = self.holder(tensor)
-        if columns(holder) != columns(tensor):
-            holder = self._matrices[tensor] = self.call("reshape", tensor.shape, X=holder, columns=columns(tensor))
-        return holder
+    def as_matrix(self, tensor: Tensor) -> Tensor:
+        """As `storage_of`, but append a reshape if that matrix has other rows than `tensor`."""
+        storage = self.storage_of(tensor)
+        if columns_of(storage) != columns_of(tensor):
+            storage = self._storage[tensor] = self.call("reshape", tensor.shape, X=storage, columns=columns_of(tensor))
+        return storage
 
     def call(self, routine: str, result: Shape | None = None, /, **arguments: object) -> Tensor:
         """Append a call, whose result has the shape of the node's unless one is given. None leaves an argument out."""
-        return self._append(routine, (self._result(routine, result),), arguments)[0]
+        return self._append(routine, (self._new_result(routine, result),), arguments)[0]
 
     def call_several(self, routine: str, /, **arguments: object) -> list[Tensor]:
         """Append a call that gives all of the node's results."""
         return list(self._append(routine, self.node.results, arguments))
 
     def _append(self, routine: str, results: tuple[Tensor, ...], arguments: dict[str, object]) -> tuple[Tensor, ...]:
-        given = {name: self._resolved(name, value) for name, value in arguments.items() if value is not None}
+        given = {name: self._resolve_argument(name, value) for name, value in arguments.items() if value is not None}
         operands = [value for value in given.values() if isinstance(value, Tensor)]
-        operands += [tensor for value in given.values() if isinstance(value, Code) for tensor in value.tensors]
+        operands += [tensor for value in given.values() if isinstance(value, Expression) for tensor in value.tensors]
         self.steps.append(LibraryCall(self.node.op, tuple(operands), results, self.node.layer, routine, given))
         return results
 
     def formula(self, text: str, gradients: Sequence[str], *operands: Tensor) -> Tensor:
-        matrices, y = tuple(map(self.matrix, operands)), self._result(self.node.op.name, None)
+        """Append a `Formula`, whose result has the shape of the node's."""
+        matrices = tuple(map(self.as_matrix, operands))
+        y = self._new_result(self.node.op.name, None)
         self.steps.append(Formula(self.node.op, matrices, (y,), self.node.layer, text, gradients))
         return y
 
-    def mode(self, op: ModalOp, layer: str = "") -> object:
-        return Code(self._modes.get(layer, "training")) if op.training is None else op.training
+    def training_argument(self, op: ModalOp, layer: str = "") -> object:
+        """Return the mode that the source fixes for `op`, or else the script's expression for it."""
+        return Expression(self._modes.get(layer, "training")) if op.training is None else op.training
 
-    def randomness(self) -> Mapping[str, object]:
+    def new_random_stream(self) -> Mapping[str, object]:
+        """Return the arguments that give a call random numbers of its own."""
         self._streams += 1
-        return {"seed": Code("seed"), "stream": self._streams}
+        return {"seed": Expression("seed"), "stream": self._streams}
 
     def add(self, node: Node) -> None:
-        self.node, before = node, len(self.steps)
-        made = lower(node.op, self, *node.operands)
+        """Lower `node`, and name its last steps' results after its own."""
+        self.node = node
+        first_step = len(self.steps)
+        values = lower(node.op, self, *node.operands)
         if node.results[0].dtype is DType.INTEGER and node.op.can_overflow:
-            made = self.call("check_exact", X=made)
-        new = {step.results[0] for step in self.steps[before:]}
-        for result, value in zip(node.results, made if isinstance(made, list) else [made], strict=True):
-            holder = self._matrices[result] = self.holder(value)
-            if holder in new:
-                holder.name = result.name
-                holder.shape = result.shape if columns(holder) == columns(result) else holder.shape
+            values = self.call("check_exact", X=values)
+        if not isinstance(values, list):
+            values = [values]
+        new_results = {step.results[0] for step in self.steps[first_step:]}
+        for result, value in zip(node.results, values, strict=True):
+            storage = self._storage[result] = self.storage_of(value)
+            if storage in new_results:
+                storage.name = result.name
+                if columns_of(storage) == columns_of(result):
+                    storage.shape = result.shape
 
-    def _resolved(self, name: str, value: object) -> object:
-        if isinstance(value, Cells):
-            return self.holder(value.tensor)
-        if isinstance(value, Code):
-            return Code(value.text, tuple(map(self.matrix, value.tensors)))
+    def _resolve_argument(self, name: str, value: object) -> object:
+        if isinstance(value, AnyShape):
+            return self.storage_of(value.tensor)
+        if isinstance(value, Expression):
+            return Expression(value.text, tuple(map(self.as_matrix, value.tensors)))
         if isinstance(value, tuple) and len(value) == 1:
             # SystemDS cannot make a matrix of a list with one entry, so put an idle axis in front.
             return (0 if name in _MARGINS else 1, *value)
-        return self.matrix(value) if isinstance(value, Tensor) else value
+        return self.as_matrix(value) if isinstance(value, Tensor) else value
 
-    def _result(self, step: str, shape: Shape | None) -> Tensor:
+    def _new_result(self, step: str, shape: Shape | None) -> Tensor:
         final = self.node.results[0]
         name = f"{shortened(self.node.layer)}_{step}"
         return Tensor(name, final.shape if shape is None else shape, final.batched, final.dtype)
 
 
 @functools.singledispatch
-def lower(op: Op, to: DmlLowering, *operands: Any) -> Tensor | list[Tensor]:
-    """Append the steps for `op` to `to`, and return its results.
+def lower(op: Op, dml: DmlLowering, *operands: Any) -> Tensor | list[Tensor]:
+    """Append the steps for `op` to `dml`, and return its results.
 
-    The files of ops/ register the ops that need more than this: a call of the library function of the op's name. That
-    may take the operands (x as X), the attributes, and as `shape` the sizes of a sample of the first operand.
+    By default this calls the library function of the op's name. That may take the operands (x as X), the attributes,
+    and as `shape` the sizes of a sample of the first operand. The files of ops/ register the ops that need more.
     """
-    tensors = {operand_name(name): tensor for name, tensor in to.node.named_operands()}
-    return to.call(op.name, **tensors, **vars(op), shape=operands[0].shape[1:])
+    tensors = {operand_name(name): tensor for name, tensor in dml.node.named_operands()}
+    return dml.call(op.name, **tensors, **vars(op), shape=operands[0].shape[1:])
 
 
 def has_dml_form(op: Op) -> bool:

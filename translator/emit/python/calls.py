@@ -1,4 +1,4 @@
-"""Spelling a node as a call of nnlib, and a statement as lines."""
+"""Formatting Python: a node as a call of nnlib, and statements and functions as lines."""
 
 import dataclasses
 import functools
@@ -20,32 +20,34 @@ _PER_AXIS = {"window", "stride", "padding", "output_padding", "dilation", "facto
 
 @dataclass
 class PythonStatement:
-    """`targets = head(arguments)`, or without arguments `targets = head`."""
+    """`targets = callee(arguments)`. Without arguments, `callee` is any expression, and is not called."""
 
     targets: list[str]
-    head: str
+    callee: str
     arguments: list[str] = field(default_factory=list)
     comment: str = ""
     last_uses: list[str] = field(default_factory=list)
-    """The variables whose memory the later lines can have."""
-    then: Sequence[str] = ()
-    """Further lines."""
+    """The variables to delete afterwards, which frees their memory."""
+    following_lines: Sequence[str] = ()
 
     def lines(self) -> list[str]:
-        return [*self._assignment(), *(f"del {line.strip(' ,')}" for line in filled(self.last_uses)), *self.then]
+        deletions = [f"del {line.strip(' ,')}" for line in wrap_items(self.last_uses)]
+        return [*self._format_assignment(), *deletions, *self.following_lines]
 
-    def _assignment(self) -> list[str]:
-        start = f"{', '.join(self.targets)} = {self.head}"
-        whole = f"{start}({', '.join(self.arguments)})" if self.arguments else start
+    def _format_assignment(self) -> list[str]:
+        start = f"{', '.join(self.targets)} = {self.callee}"
+        one_line = f"{start}({', '.join(self.arguments)})" if self.arguments else start
         remark = f"  {comment(self.comment)}" if self.comment else ""
-        if len(whole + remark) <= _WIDTH:
-            return [whole + remark]
+        if len(one_line + remark) <= _WIDTH:
+            return [one_line + remark]
         if len(start + remark) < _WIDTH and self.arguments:
-            return [f"{start}({remark}", *filled(self.arguments), ")"]
-        opening = [start] if len(start) < _WIDTH else ["(", *filled(self.targets), f") = {self.head}"]
-        opening[-1] += "(" * bool(self.arguments)
-        above = textwrap.wrap(remark.lstrip(), _WIDTH, subsequent_indent="# ")
-        return above + opening + ([*filled(self.arguments), ")"] if self.arguments else [])
+            return [f"{start}({remark}", *wrap_items(self.arguments), ")"]
+        lines = textwrap.wrap(remark.lstrip(), _WIDTH, subsequent_indent="# ")
+        lines += [start] if len(start) < _WIDTH else ["(", *wrap_items(self.targets), f") = {self.callee}"]
+        if self.arguments:
+            lines[-1] += "("
+            lines += [*wrap_items(self.arguments), ")"]
+        return lines
 
 
 @dataclass
@@ -54,58 +56,62 @@ class PythonFunction:
     statements: list[PythonStatement]
     ending: list[str]
 
-    def heading(self, name: str, *options: str) -> str:
-        return "\n".join(listing(f"def {name}(", [*self.parameters, *options], "):"))
+    def signature(self, name: str, *options: str) -> str:
+        return "\n".join(format_bracketed(f"def {name}(", [*self.parameters, *options], "):"))
 
     @property
     def lines(self) -> list[str]:
         return [line for statement in self.statements for line in statement.lines()] + self.ending
 
 
-def shapes_of(tensors: Iterable[Tensor]) -> str:
+def format_shapes(tensors: Iterable[Tensor]) -> str:
     shapes = [show_shape(tensor.shape) for tensor in tensors]
     return f"{shapes[0]} each" if len(shapes) > 1 and len(set(shapes)) == 1 else ", ".join(shapes)
 
 
-def stored(param: Tensor) -> str:
+def format_param(param: Tensor) -> str:
     return f"p[{python_string(param.name)}]"
 
 
-def listing(opening: str, items: Sequence[str], closing: str) -> list[str]:
+def format_bracketed(opening: str, items: Sequence[str], closing: str) -> list[str]:
     """Return `items` between two brackets, on one line if they fit."""
     whole = f"{opening}{', '.join(items)}{closing}"
-    return [whole] if len(whole) <= _WIDTH else [opening, *filled(items), closing]
+    return [whole] if len(whole) <= _WIDTH else [opening, *wrap_items(items), closing]
 
 
-def filled(items: Sequence[str]) -> list[str]:
+def wrap_items(items: Sequence[str]) -> list[str]:
+    """Return `items` as indented lines, with a comma after each."""
     return fill_lines((f"{item}," for item in items), _WIDTH, _INDENT, _INDENT)
 
 
 @functools.cache
-def _parameters(function: str) -> Mapping[str, inspect.Parameter]:
+def _parameters_of(function: str) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(getattr(nnlib, function)).parameters
 
 
-def call(function: str, op: Op, operands: Sequence[tuple[str, str | None]], **given: str) -> tuple[str, list[str]]:
-    """Return the head and arguments of a call. Operands are (name, expression); `given` overrides attributes."""
-    arguments, skipped = [], False
+def format_call(
+    function: str, op: Op, operands: Sequence[tuple[str, str | None]], **given: str
+) -> tuple[str, list[str]]:
+    """Return the callee and arguments of a call. Operands are (name, expression); `given` overrides attributes."""
+    arguments = []
+    skipped = False  # operands after an absent one need their keywords
     for name, expression in operands:
         if expression is None:
             skipped = True
         else:
             arguments.append(f"{name}={expression}" if skipped else expression)
     attributes = {entry.name: getattr(op, entry.name) for entry in dataclasses.fields(op)}
-    for name, parameter in _parameters(function).items():
+    for name, parameter in _parameters_of(function).items():
         if name in given:
             arguments.append(f"{name}={given[name]}")
         elif parameter.kind is parameter.KEYWORD_ONLY and attributes.get(name) is not None:
-            value = _shortest(attributes[name]) if name in _PER_AXIS else attributes[name]
+            value = _collapse_per_axis(attributes[name]) if name in _PER_AXIS else attributes[name]
             if value != parameter.default:
-                arguments.append(f"{name}={_literal(value)}")
+                arguments.append(f"{name}={_format_literal(value)}")
     return f"nn.{function}", arguments
 
 
-def _shortest(value: object) -> object:
+def _collapse_per_axis(value: object) -> object:
     """Write ((1, 1), (1, 1)) and (1, 1) as 1."""
     if not isinstance(value, tuple):
         return value
@@ -115,11 +121,18 @@ def _shortest(value: object) -> object:
     return entries[0] if len(set(entries)) == 1 else entries
 
 
-def _literal(value: object) -> str:
+def _format_literal(value: object) -> str:
     if isinstance(value, tuple):
-        return f"({', '.join(map(_literal, value))}{',' * (len(value) == 1)})"
+        items = ", ".join(map(_format_literal, value))
+        return f"({items},)" if len(value) == 1 else f"({items})"
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
-    if isinstance(value, float) and 1e-9 < abs(value) < 1 and len(repr(value)) > 12 and value == 1 / round(1 / value):
-        return f"{'-' * (value < 0)}1 / {abs(round(1 / value))}"
+    if isinstance(value, float) and _is_long_reciprocal(value):
+        sign = "-" if value < 0 else ""
+        return f"{sign}1 / {abs(round(1 / value))}"
     return python_string(value) if isinstance(value, str) else repr(value)
+
+
+def _is_long_reciprocal(value: float) -> bool:
+    """Whether it is exactly one over an integer, and has many digits, as 1 / 255 does."""
+    return 1e-9 < abs(value) < 1 and len(repr(value)) > 12 and value == 1 / round(1 / value)

@@ -1,45 +1,58 @@
-"""The Python target's `predict`, and the function that folds its weights."""
+"""Building the Python target's `predict`, and `folded`, which precomputes its folded weights."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 from nnlib.graph import Graph, Node, Tensor, ops
 from translator.common.quoting import python_string
-from translator.emit.python.calls import PythonFunction, PythonStatement, call, listing, shapes_of, stored
-from translator.emit.temporaries import passing_values, readers
+from translator.emit.python.calls import (
+    PythonFunction,
+    PythonStatement,
+    format_bracketed,
+    format_call,
+    format_param,
+    format_shapes,
+)
+from translator.emit.temporaries import count_readers, find_temporaries
 
 
-def _returning(names: list[str]) -> list[str]:
-    return listing("return (", names, ")") if len(names) > 1 else [f"return {names[0]}"]
+def _format_return(names: list[str]) -> list[str]:
+    return format_bracketed("return (", names, ")") if len(names) > 1 else [f"return {names[0]}"]
 
 
-def rewritten(graph: Graph, known: Mapping[Tensor, str], running: str) -> tuple[PythonFunction | None, PythonFunction]:
-    """Return `folded`, if there is anything to fold, and `predict`. `running` carries what only the next line reads."""
-    params: dict[Tensor, str] = {param: stored(param) for param in graph.params}
+def build_predict(
+    graph: Graph, known_names: Mapping[Tensor, str], temporary: str
+) -> tuple[PythonFunction | None, PythonFunction]:
+    """Return `folded`, or None if nothing is folded, and `predict`. All temporaries get the name `temporary`."""
+    params: dict[Tensor, str] = {param: format_param(param) for param in graph.params}
     folds = [node for node in graph.nodes if isinstance(node.op, ops.Fold)]
     graph = Graph(graph.inputs, graph.outputs, [node for node in graph.nodes if not isinstance(node.op, ops.Fold)])
-    names = {**known, **params, **dict.fromkeys(passing_values(graph), running)}
+    names = {**known_names, **params, **dict.fromkeys(find_temporaries(graph), temporary)}
     names |= {tensor: f"w[{python_string(tensor.name)}]" for node in folds for tensor in node.results}
 
-    def spelled(node: Node) -> tuple[str, list[str]]:
+    def format_node(node: Node) -> tuple[str, list[str]]:
         operands = [(name, names[tensor] if tensor else None) for name, tensor in node.named_operands()]
-        return call(node.op.name, node.op, operands)
+        return format_call(node.op.name, node.op, operands)
 
-    folding = [
-        PythonStatement([names[tensor] for tensor in node.results], *spelled(node), node.layer) for node in folds
-    ]
-    statements, unread = [PythonStatement(["w"], "folded", ["p"])] * bool(folds), readers(graph)
-    kept = Counter(unread)
-    made = {tensor for tensor in graph.makers if names[tensor] != running}
+    statements = [PythonStatement(["w"], "folded", ["p"])] if folds else []
+    readers = count_readers(graph)
+    readers_left = readers.copy()
+    deletable = {tensor for tensor in graph.makers if names[tensor] != temporary}
     for node in graph.nodes:
-        targets = [names[tensor] if kept[tensor] else "_" for tensor in node.results] + ["_"] * bool(node.op.cache)
-        shapes = shapes_of(node.results)
-        statements.append(
-            PythonStatement(targets, *spelled(node), shapes if targets[0] == node.layer else f"{node.layer} {shapes}")
-        )
-        unread.subtract(set(node.present))
+        targets = [names[tensor] if readers[tensor] else "_" for tensor in node.results]
+        if node.op.cache:
+            targets.append("_")
+        shapes = format_shapes(node.results)
+        comment = shapes if targets[0] == node.layer else f"{node.layer} {shapes}"
+        statement = PythonStatement(targets, *format_node(node), comment)
+        readers_left.subtract(set(node.present))
         if node is not graph.nodes[-1]:
-            statements[-1].last_uses = [names[t] for t in dict.fromkeys(node.present) if t in made and not unread[t]]
+            operands = dict.fromkeys(node.present)
+            statement.last_uses = [names[x] for x in operands if x in deletable and not readers_left[x]]
+        statements.append(statement)
     parameters = ["p", *(names[tensor] for tensor in graph.inputs.values())]
-    predict = PythonFunction(parameters, statements, _returning([names[tensor] for tensor in graph.outputs.values()]))
-    return PythonFunction(["p"], folding, ["return w"]) if folds else None, predict
+    outputs = [names[tensor] for tensor in graph.outputs.values()]
+    predict = PythonFunction(parameters, statements, _format_return(outputs))
+    if not folds:
+        return None, predict
+    folding = [PythonStatement([names[y] for y in node.results], *format_node(node), node.layer) for node in folds]
+    return PythonFunction(["p"], folding, ["return w"]), predict

@@ -1,7 +1,6 @@
-"""The Python target: the bodies of predict, forward and backward."""
+"""Generating model.py: the bodies of predict, forward and backward, and the functions that `fit` calls."""
 
 import functools
-from collections.abc import Callable
 
 from nnlib.common import show_shape
 from nnlib.graph import Graph, ModalOp, Node, Param, Tensor, ops
@@ -9,13 +8,20 @@ from nnlib.training import layer_of
 from translator.common.naming import PYTHON_RESERVED, Namer
 from translator.common.quoting import python_string
 from translator.common.templating import render
-from translator.emit.backward_plan import Share, Step, Walk, walk
-from translator.emit.python.calls import PythonFunction, PythonStatement, call, listing, shapes_of, stored
-from translator.emit.python.predict import rewritten
-from translator.emit.python.training_setup import setup_lines
-from translator.emit.temporaries import passing_gradients
-from translator.model.core import Model
-from translator.model.heads import before_activations
+from translator.emit.backward_plan import BackwardPlan, BackwardStep, plan_backward
+from translator.emit.python.calls import (
+    PythonFunction,
+    PythonStatement,
+    format_bracketed,
+    format_call,
+    format_param,
+    format_shapes,
+)
+from translator.emit.python.predict import build_predict
+from translator.emit.python.training_setup import format_setup
+from translator.emit.temporaries import find_temporary_gradients
+from translator.model.core import Model, Objective
+from translator.model.heads import strip_final_activations
 
 _SCRIPT_NAMES = (
     "nn", "SimpleNamespace", "predict", "forward", "backward", "train_forward", "train_backward",
@@ -25,32 +31,48 @@ _SCRIPT_NAMES = (
 )  # fmt: skip
 
 
-def script(model: Model, inference: Graph) -> str:
-    """`inference` is the rewritten graph for `predict`."""
-    writers = {"": _PassWriter(model.graph)}
+def generate_script(model: Model, inference: Graph) -> str:
+    """Return the text of model.py. `inference` is the rewritten graph for `predict`."""
+    writers = {"": _PassWriter(model.graph)}  # by the prefix of their functions' names
     if model.training_graph is not model.graph:
         writers["train_"] = _PassWriter(model.training_graph)
-    values: dict[str, object] = {}
-    if objective := model.objective:
-        stripped = [name for name, head in objective.heads.items() if head.activation]
+    training = _build_training_functions(model.objective, writers) if model.objective else {}
+    passes = {prefix: (writer.build_forward(), writer.build_backward()) for prefix, writer in writers.items()}
+    folded, predict = writers[""].build_predict(inference)
+    return render(
+        "python/model.py.j2",
+        model=model,
+        show_shape=show_shape,
+        folded=folded,
+        predict=predict,
+        passes=passes,
+        **training,
+    )
 
-        def serving(graph: Graph, prefix: str, spare_prefix: str) -> tuple[str, _PassWriter]:
-            """Reuse the passes of `prefix` if they only add the final activations to `graph`."""
-            if not writers[prefix].gives_heads(graph, stripped):
-                writers[prefix := spare_prefix] = _PassWriter(graph)
-            return prefix, writers[prefix]
 
-        prefix, writer = serving(objective.training_graph, list(writers)[-1], "loss_")
-        values = {"setup": setup_lines(objective.setup), "update_statistics": writer.statistics()}
-        values |= {"fit_backward": writer.heads_backward(prefix)}
-        judged = {"fit_forward": writer.heads_forward(prefix)}
-        if objective.graph is not objective.training_graph:
-            prefix, writer = serving(objective.graph, "", "test_loss_")
-            judged["evaluate_forward"] = writer.heads_forward(prefix)
-        values["judged"] = judged
-    passes = {prefix: (writer.forward(), writer.backward()) for prefix, writer in writers.items()}
-    values["folded"], predict = writers[""].predict(inference)
-    return render("python/model.py.j2", model=model, show_shape=show_shape, predict=predict, passes=passes, **values)
+def _build_training_functions(objective: Objective, writers: "dict[str, _PassWriter]") -> dict[str, object]:
+    """Return the template's values for what `fit` calls. A graph that needs its own passes is added to `writers`."""
+    logit_heads = [name for name, head in objective.heads.items() if head.activation]
+
+    def choose_passes(graph: Graph, existing_prefix: str, new_prefix: str) -> str:
+        if writers[existing_prefix].try_reuse_for(graph, logit_heads):
+            return existing_prefix
+        writers[new_prefix] = _PassWriter(graph)
+        return new_prefix
+
+    prefix = choose_passes(objective.training_graph, list(writers)[-1], "loss_")
+    writer = writers[prefix]
+    head_functions = {"fit_forward": writer.build_heads_forward(prefix)}
+    values: dict[str, object] = {
+        "setup": format_setup(objective.setup),
+        "update_statistics": writer.build_update_statistics(),
+        "fit_backward": writer.build_heads_backward(prefix),
+        "head_functions": head_functions,
+    }
+    if objective.graph is not objective.training_graph:
+        prefix = choose_passes(objective.graph, "", "test_loss_")
+        head_functions["evaluate_forward"] = writers[prefix].build_heads_forward(prefix)
+    return values
 
 
 def tensor_names(graph: Graph) -> dict[Tensor, str]:
@@ -59,6 +81,8 @@ def tensor_names(graph: Graph) -> dict[Tensor, str]:
 
 
 class _PassWriter:
+    """Builds the functions that run one graph."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._namer = Namer([*PYTHON_RESERVED, *_SCRIPT_NAMES])
@@ -69,127 +93,172 @@ class _PassWriter:
             if node.op.cache
         }
         self._inputs = [self.names[tensor] for tensor in graph.inputs.values()]
-        self._heads, self._skippable, self._exits = graph.outputs, set[Node](), set[Node]()
+        self._heads = graph.outputs
+        self._final_activations: set[Node] = set()  # which backward skips when it starts from logits
+        self._early_exits: set[Node] = set()
 
     @functools.cached_property
-    def _plan(self) -> Walk:
-        return walk(self._graph)
+    def _plan(self) -> BackwardPlan:
+        return plan_backward(self._graph)
 
-    def gives_heads(self, graph: Graph, stripped: list[str]) -> bool:
-        """Whether `graph` is this one without the final activations of `stripped`. If so, it lends its passes."""
-        own = before_activations(self._graph, stripped)
-        skippable = set(self._graph.nodes) - set(own.nodes)
-        if list(own.outputs) != list(graph.outputs) or not own.same_as(graph) or len(skippable) != len(stripped):
+    def try_reuse_for(self, graph: Graph, logit_heads: list[str]) -> bool:
+        """Let these passes also compute `graph`, if that is this graph without the activations of `logit_heads`."""
+        stripped = strip_final_activations(self._graph, logit_heads)
+        activations = set(self._graph.nodes) - set(stripped.nodes)
+        is_same = list(stripped.outputs) == list(graph.outputs) and stripped.same_as(graph)
+        if not is_same or len(activations) != len(logit_heads):
             return False
-        self._heads, self._skippable = own.outputs, skippable
+        self._heads = stripped.outputs
+        self._final_activations = activations
         return True
 
-    def heads_forward(self, prefix: str) -> PythonFunction:
+    def build_heads_forward(self, prefix: str) -> PythonFunction:
         arguments = ["p", *self._inputs, "training=training", "rng=rng", "frozen=frozen"]
-        heads = [f"{python_string(name)}: {self._kept(tensor)}" for name, tensor in self._heads.items()]
+        heads = [f"{python_string(name)}: {self._format_saved(tensor)}" for name, tensor in self._heads.items()]
         statement = PythonStatement(["_", "t"], f"{prefix}forward", arguments)
-        return PythonFunction(["p", *self._inputs], [statement], listing("return {", heads, "}, t"))
+        return PythonFunction(["p", *self._inputs], [statement], format_bracketed("return {", heads, "}, t"))
 
-    def heads_backward(self, prefix: str) -> PythonFunction:
-        """Call it before `backward`, which then can stop early."""
-        self._exits = self._plan.exits
-        douts = [f"dheads[{python_string(name)}]" for name in self._heads]
-        arguments = ["p", "t", *douts, *["from_logits=True"] * bool(self._skippable)]
-        statement = PythonStatement(["_", "g"], f"{prefix}backward", arguments + ["wanted=wanted"] * bool(self._exits))
-        return PythonFunction(
-            ["p", "t", "dheads", *["*", "wanted=None"] * bool(self._exits)], [statement], ["return g"]
-        )
+    def build_heads_backward(self, prefix: str) -> PythonFunction:
+        """Build `fit_backward`. Call this before `build_backward`, which then adds the early exits."""
+        self._early_exits = self._plan.find_early_exits()
+        parameters = ["p", "t", "dheads"]
+        arguments = ["p", "t", *(f"dheads[{python_string(name)}]" for name in self._heads)]
+        if self._final_activations:
+            arguments.append("from_logits=True")
+        if self._early_exits:
+            parameters += ["*", "wanted=None"]
+            arguments.append("wanted=wanted")
+        return PythonFunction(parameters, [PythonStatement(["_", "g"], f"{prefix}backward", arguments)], ["return g"])
 
-    def statistics(self) -> PythonFunction | None:
+    def build_update_statistics(self) -> PythonFunction | None:
+        """Build the function that updates the batch normalisations' moving statistics, if there are any."""
         lines = []
         for node in self._graph.nodes:
-            if isinstance(node.op, ops.BatchNorm) and node.op.moves_statistics and (averaging := node.op.averaging):
-                moved = [python_string(t.name) for name, t in node.named_operands() if t and name in node.op.fixed]
-                arguments = ["p", *moved, f"t.{self._caches[node]}", f"momentum={averaging.momentum!r}"]
-                arguments += [f"offset={averaging.offset!r}"] * bool(averaging.offset)
-                arguments += [f"corrections={list(averaging.corrections)}"] * bool(averaging.corrections)
-                arguments += ["updates=updates"] * averaging.forgets_start
-                lines += listing(f"nn.update_{'sums' if moved[2:] else 'averages'}(", arguments, ")")
+            op = node.op
+            if not (isinstance(op, ops.BatchNorm) and op.moves_statistics and op.averaging):
+                continue
+            statistics = [python_string(x.name) for name, x in node.named_operands() if x and name in op.fixed]
+            arguments = ["p", *statistics, f"t.{self._caches[node]}", f"momentum={op.averaging.momentum!r}"]
+            if op.averaging.offset:
+                arguments.append(f"offset={op.averaging.offset!r}")
+            if op.averaging.corrections:
+                arguments.append(f"corrections={list(op.averaging.corrections)}")
+            if op.averaging.forgets_start:
+                arguments.append("updates=updates")
+            has_count = len(statistics) > 2
+            lines += format_bracketed("nn.update_sums(" if has_count else "nn.update_averages(", arguments, ")")
         return PythonFunction(["p", "t", "updates"], [], lines) if lines else None
 
-    def _operands(self, node: Node, spell: Callable[[Tensor], str]) -> list[tuple[str, str | None]]:
-        return [(name, self._expression(t, spell) if t else None) for name, t in node.named_operands()]
+    def _format_operands(self, node: Node) -> list[tuple[str, str | None]]:
+        return [(name, self._format_operand(x) if x else None) for name, x in node.named_operands()]
 
-    @staticmethod
-    def _expression(tensor: Tensor, spell: Callable[[Tensor], str]) -> str:
-        return stored(tensor) if isinstance(tensor, Param) else spell(tensor)
+    def _format_operand(self, tensor: Tensor) -> str:
+        return format_param(tensor) if isinstance(tensor, Param) else self._format_saved(tensor)
 
-    def _kept(self, tensor: Tensor) -> str:
+    def _format_saved(self, tensor: Tensor) -> str:
         return f"t.{self.names[tensor]}"
 
-    def predict(self, graph: Graph) -> tuple[PythonFunction | None, PythonFunction]:
-        running = "x" if "x" not in self.names.values() else self._namer.fresh("h")
-        return rewritten(graph, self.names, running)
+    def build_predict(self, graph: Graph) -> tuple[PythonFunction | None, PythonFunction]:
+        temporary = "x" if "x" not in self.names.values() else self._namer.fresh("h")
+        return build_predict(graph, self.names, temporary)
 
-    def forward(self) -> PythonFunction:
+    def build_forward(self) -> PythonFunction:
         statements = [PythonStatement(["t"], "SimpleNamespace", [f"{name}={name}" for name in self._inputs])]
-        for node in self._graph.nodes:
-            targets = [self._kept(tensor) for tensor in node.results]
-            if isinstance(node.op, ops.StopGradient):
-                comment = f"no gradient flows back from {node.layer}"
-                statements.append(
-                    PythonStatement(targets, self._expression(node.present[0], self._kept), comment=comment)
-                )
-                continue
-            targets += [f"t.{self._caches[node]}"] if node.op.cache else []
-            mode = {"training": "training"} if isinstance(node.op, ModalOp) and node.op.training is None else {}
-            if mode and isinstance(node.op, ops.BatchNorm):
-                mode = {"training": f"training and {python_string(layer_of(node.present[1].name))} not in frozen"}
-            spelled = call(node.op.name, node.op, self._operands(node, self._kept), rng="rng", **mode)
-            statements.append(PythonStatement(targets, *spelled, shapes_of(node.results)))
-        outputs = [self._kept(tensor) for tensor in self._graph.outputs.values()]
-        return PythonFunction(["p", *self._inputs], statements, listing("return [", outputs, "], t"))
+        statements += map(self._forward_statement, self._graph.nodes)
+        outputs = [self._format_saved(tensor) for tensor in self._graph.outputs.values()]
+        return PythonFunction(["p", *self._inputs], statements, format_bracketed("return [", outputs, "], t"))
 
-    def backward(self) -> PythonFunction:
+    def _forward_statement(self, node: Node) -> PythonStatement:
+        op = node.op
+        targets = [self._format_saved(tensor) for tensor in node.results]
+        if isinstance(op, ops.StopGradient):
+            comment = f"no gradient flows back from {node.layer}"
+            return PythonStatement(targets, self._format_operand(node.present[0]), comment=comment)
+        if op.cache:
+            targets.append(f"t.{self._caches[node]}")
+        keywords = {"rng": "rng"}
+        if isinstance(op, ModalOp) and op.training is None:
+            keywords["training"] = "training"
+            if isinstance(op, ops.BatchNorm):
+                keywords["training"] += f" and {python_string(layer_of(node.present[1].name))} not in frozen"
+        callee, arguments = format_call(op.name, op, self._format_operands(node), **keywords)
+        return PythonStatement(targets, callee, arguments, format_shapes(node.results))
+
+    def build_backward(self) -> PythonFunction:
         plan = self._plan
         namer = Namer([*PYTHON_RESERVED, *_SCRIPT_NAMES])
-        parameters = [namer.fresh(f"d{name}") for name in self._graph.outputs]
-        names = {seed.tensor: name for seed, name in reversed(list(zip(plan.seeds, parameters, strict=True)))}
-        names |= {t: namer.fresh(f"d{self.names[t]}") for t in self._graph.inputs.values() if t not in names}
-        running = namer.fresh("dh" if "dx" in names.values() else "dx")
-        names |= dict.fromkeys(passing_gradients(plan), running)
-        for tensor in (share.tensor for share in plan.shares):
-            if isinstance(tensor, Param):
-                names[tensor] = f"g[{python_string(tensor.name)}]"
-            elif tensor not in names:
-                names[tensor] = namer.fresh(f"d{self.names[tensor]}")
-        spare_count = max((sum(not s.first for s in step.outgoing if s) for step in plan.steps), default=0)
-        spares = [namer.fresh("share") for _ in range(spare_count)]
+        douts = [namer.fresh(f"d{name}") for name in self._graph.outputs]
+        names, temporary = self._name_gradients(namer, douts)
+        # A term that is added to a gradient first needs a variable of its own.
+        later_terms = (sum(not term.is_first for term in step.outgoing if term) for step in plan.steps)
+        spares = [namer.fresh("share") for _ in range(max(later_terms, default=0))]
+        never_deleted = {temporary, *douts}
 
-        passed = {running, *parameters}
-
-        def added(share: Share, term: str) -> PythonStatement:
-            # Not +=, because a backward function may hand the same array to several tensors.
-            return PythonStatement([names[share.tensor]], "nn.add", [names[share.tensor], term])
-
-        statements = [added(seed, name) for seed, name in zip(plan.seeds, parameters, strict=True) if not seed.first]
+        seeds = zip(plan.seeds, douts, strict=True)
+        statements = [_accumulate(names[seed.tensor], dout) for seed, dout in seeds if not seed.is_first]
         for step in plan.steps:
-            unused = iter(spares)
-            targets = ["_" if not s else names[s.tensor] if s.first else next(unused) for s in step.outgoing]
-            head, arguments = self._backward_call(step, names)
-            head = f"{arguments[0]} if from_logits else {head}" if step.node in self._skippable else head
-            statements.append(PythonStatement(targets, head, arguments, step.node.layer))
-            statements += [added(s, name) for s, name in zip(step.outgoing, targets, strict=True) if s and not s.first]
+            statements += self._backward_statements(step, names, spares)
             if step is not plan.steps[-1]:
-                statements[-1].last_uses = [names[t] for t in step.incoming if t and names[t] not in passed]
-            if step.node in self._exits:
-                statements[-1].then = ["if wanted and wanted <= g.keys():", "    return None, g"]
-        dinputs = [names[tensor] if tensor in plan.reached else "None" for tensor in self._graph.inputs.values()]
-        options = ["from_logits=False"] * bool(self._skippable) + ["wanted=None"] * bool(self._exits)
-        parameters += ["*", *options] if options else []
-        return PythonFunction(["p", "t", *parameters], statements, listing("return [", dinputs, "], g"))
+                statements[-1].last_uses = [names[y] for y in step.incoming if y and names[y] not in never_deleted]
+            if step.node in self._early_exits:
+                statements[-1].following_lines = ["if wanted and wanted <= g.keys():", "    return None, g"]
 
-    def _backward_call(self, step: Step, gradient_names: dict[Tensor, str]) -> tuple[str, list[str]]:
-        node, op = step.node, step.node.op
-        douts = ", ".join(gradient_names[tensor] if tensor else "None" for tensor in step.incoming)
-        available = [*self._operands(node, self._kept), ("y", self._kept(node.results[0]))]
-        available += [(op.cache, f"t.{self._caches[node]}")] if op.cache else []
+        options = []
+        if self._final_activations:
+            options.append("from_logits=False")
+        if self._early_exits:
+            options.append("wanted=None")
+        parameters = ["p", "t", *douts, "*", *options] if options else ["p", "t", *douts]
+        dinputs = [names[tensor] if tensor in plan.reached else "None" for tensor in self._graph.inputs.values()]
+        return PythonFunction(parameters, statements, format_bracketed("return [", dinputs, "], g"))
+
+    def _name_gradients(self, namer: Namer, douts: list[str]) -> tuple[dict[Tensor, str], str]:
+        """Return the variable for each tensor's gradient, and the one that the temporaries share."""
+        plan = self._plan
+        names = {seed.tensor: dout for seed, dout in zip(plan.seeds, douts, strict=True) if seed.is_first}
+        names |= {x: namer.fresh(f"d{self.names[x]}") for x in self._graph.inputs.values() if x not in names}
+        temporary = namer.fresh("dh" if "dx" in names.values() else "dx")
+        names |= dict.fromkeys(find_temporary_gradients(plan), temporary)
+        for term in plan.contributions:
+            if isinstance(term.tensor, Param):
+                names[term.tensor] = f"g[{python_string(term.tensor.name)}]"
+            elif term.tensor not in names:
+                names[term.tensor] = namer.fresh(f"d{self.names[term.tensor]}")
+        return names, temporary
+
+    def _backward_statements(
+        self, step: BackwardStep, names: dict[Tensor, str], spares: list[str]
+    ) -> list[PythonStatement]:
+        """Return the step's backward call, then a sum for each gradient that already has a term."""
+        targets = []
+        sums: list[PythonStatement] = []
+        for term in step.outgoing:
+            if term is None:
+                targets.append("_")
+            elif term.is_first:
+                targets.append(names[term.tensor])
+            else:
+                spare = spares[len(sums)]
+                targets.append(spare)
+                sums.append(_accumulate(names[term.tensor], spare))
+        callee, arguments = self._format_backward_call(step, names)
+        if step.node in self._final_activations:
+            callee = f"{arguments[0]} if from_logits else {callee}"
+        return [PythonStatement(targets, callee, arguments, step.node.layer), *sums]
+
+    def _format_backward_call(self, step: BackwardStep, names: dict[Tensor, str]) -> tuple[str, list[str]]:
+        node = step.node
+        op = node.op
+        available = [*self._format_operands(node), ("y", self._format_saved(node.results[0]))]
+        if op.cache:
+            available.append((op.cache, f"t.{self._caches[node]}"))
         needed = [(name, expression) for need in op.needs for name, expression in available if name == need]
+        douts = ", ".join(names[tensor] if tensor else "None" for tensor in step.incoming)
         # A list goes in item by item, so that a line can break inside it.
         items = (f"[{douts}]" if op.several_results else douts).split(", ")
-        return call(f"{op.backward_of or op.name}_backward", op, [*(("dout", item) for item in items), *needed])
+        return format_call(f"{op.backward_of or op.name}_backward", op, [*(("dout", item) for item in items), *needed])
+
+
+def _accumulate(gradient: str, term: str) -> PythonStatement:
+    # Not +=, because a backward function may hand the same array to several tensors.
+    return PythonStatement([gradient], "nn.add", [gradient, term])

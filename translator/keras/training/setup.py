@@ -85,7 +85,7 @@ def _report_added_terms(network: Network, unsupported: dict[str, str], warnings:
 def _objective_without_setup(graph: Graph, context: TrainingContext) -> Objective:
     """Return what training runs for the heads that have been added so far."""
     extended = context.heads.build_graph()
-    return heads.objective(extended, extended, graph.outputs, Training())
+    return heads.build_objective(extended, extended, graph.outputs, Training())
 
 
 def _read_losses(

@@ -14,20 +14,21 @@ from typing import Any
 
 import numpy as np
 
-_NUMBERS = itertools.count()
+_FILE_NUMBERS = itertools.count()
 _EPSILONS = {"float16": 2**-11, "bfloat16": 2**-8}
 
 
-def kept(place: Path, tensor: Any) -> "str | None":
+def save_array(folder: Path, tensor: Any) -> "str | None":
+    """Save a tensor in `folder`, and return its file's name. Strings are left out."""
     array = np.asarray(tensor)
-    name = f"{next(_NUMBERS)}.npy"
+    name = f"{next(_FILE_NUMBERS)}.npy"
     if array.dtype.kind in "OSU":
         return None
-    np.save(place / name, array.astype("int64" if array.dtype.kind in "iu" else "float32"))
+    np.save(folder / name, array.astype("int64" if array.dtype.kind in "iu" else "float32"))
     return name
 
 
-def loaded(keras: Any, job: "dict[str, Any]") -> Any:
+def load_model(keras: Any, job: "dict[str, Any]") -> Any:
     class GRU(keras.layers.GRU):  # type: ignore[misc]
         """A file from before `reset_after` means false, but tf_keras assumes true and fails."""
 
@@ -35,11 +36,11 @@ def loaded(keras: Any, job: "dict[str, Any]") -> Any:
         def from_config(cls, config: "dict[str, Any]") -> Any:
             return super().from_config({"reset_after": False, **config})
 
-    own = {"GRU": GRU} if job["standalone"] else {}
+    custom_objects = {"GRU": GRU} if job["standalone"] else {}
     if job["model"].endswith(".json"):
-        model = keras.models.model_from_json(Path(job["model"]).read_text(), own)
+        model = keras.models.model_from_json(Path(job["model"]).read_text(), custom_objects)
     else:
-        model = keras.models.load_model(job["model"], own, compile=False)
+        model = keras.models.load_model(job["model"], custom_objects, compile=False)
     if job["weights"]:
         model.load_weights(job["weights"])
     for layer in model._flatten_layers():
@@ -49,16 +50,17 @@ def loaded(keras: Any, job: "dict[str, Any]") -> Any:
     return model
 
 
-class Calls:
-    """Listens to every call of a layer or a bare op."""
+class CallRecorder:
+    """Patches Keras to record the results of every call of a layer or a bare op."""
 
     def __init__(self, keras: Any, tf: Any, names: "set[str]") -> None:
         self.results: dict[str, list[list[Any]]] = defaultdict(list)
         self.layers: dict[int, Any] = {}
         base = getattr(keras, "Operation", keras.layers.Layer)
-        original, wrappers = base.__call__, []
+        original = base.__call__
+        wrappers = []  # for each call in progress, whether it is TimeDistributed's
 
-        def listening(layer: Any, *arguments: Any, **keywords: Any) -> Any:
+        def record_call(layer: Any, *arguments: Any, **keywords: Any) -> Any:
             wrappers.append(isinstance(layer, keras.layers.TimeDistributed))
             result = original(layer, *arguments, **keywords)
             wrappers.pop()
@@ -69,16 +71,18 @@ class Calls:
                     self.results[layer.name].append(tf.nest.flatten(result))
             return result
 
-        base.__call__ = listening
+        base.__call__ = record_call
 
-    def nearest(self, name: str, index: int, ours: Any) -> Any:
-        """Layers in different nested models may have one name."""
-        tensors = [call[index] for call in self.results[name] if call[index:] and np.size(call[index]) == ours.size]
+    def find_nearest(self, name: str, index: int, ours: Any) -> Any:
+        """Return the recorded result that is nearest to `ours`. Layers in different nested models may have one name."""
+        tensors = [
+            call[index] for call in self.results[name] if index < len(call) and np.size(call[index]) == ours.size
+        ]
         return min(tensors, key=lambda y: np.abs(np.asarray(y, "float32").ravel() - ours.ravel()).max())
 
 
-def fed(tf: Any, model: Any, job: "dict[str, Any]") -> "list[Any]":
-    """An input that --outputs cut off gets ones."""
+def make_inputs(tf: Any, model: Any, job: "dict[str, Any]") -> "list[Any]":
+    """Return a tensor for each of the model's inputs. One that --outputs cut off gets ones."""
     given = [np.load(file) for file in job["inputs"]]
     tensors = []
     for position, spec in zip(job["positions"], model.inputs):
@@ -87,64 +91,73 @@ def fed(tf: Any, model: Any, job: "dict[str, Any]") -> "list[Any]":
     return tensors
 
 
-def joined(tf: Any, tensors: "list[Any]") -> Any:
+def concatenate_flat(tf: Any, tensors: "list[Any]") -> Any:
     return np.concatenate([np.ravel(tf.convert_to_tensor(tensor)) for tensor in tensors])
 
 
-def variables(tf: Any, layer: Any) -> "list[Any]":
+def variables_of(tf: Any, layer: Any) -> "list[Any]":
     return [w if isinstance(w, tf.Variable) else w.value for w in getattr(layer, "trainable_weights", ())]
 
 
-def recordings(keras: Any, tf: Any, job: "dict[str, Any]", place: Path) -> "Iterator[dict[str, Any]]":
+def run_passes(keras: Any, tf: Any, job: "dict[str, Any]", folder: Path) -> "Iterator[dict[str, Any]]":
     """Yield what is known after the forward pass, and after the backward one."""
-    model = loaded(keras, job)
-    inputs, calls = fed(tf, model, job), Calls(keras, tf, set(job["layers"]))
+    model = load_model(keras, job)
+    inputs = make_inputs(tf, model, job)
+    calls = CallRecorder(keras, tf, set(job["layers"]))
     floats = [x for x in inputs if x.dtype.is_floating]
     with tf.GradientTape() as tape:
-        tape.watch(floats + variables(tf, model))
-        result = model(tf.nest.pack_sequence_as(model.input, inputs) if inputs[1:] else inputs[0], training=False)
+        tape.watch(floats + variables_of(tf, model))
+        result = model(tf.nest.pack_sequence_as(model.input, inputs) if len(inputs) > 1 else inputs[0], training=False)
     outputs = tf.nest.flatten(result)
     if job["cuts"]:
-        outputs = [calls.nearest(name, i, np.load(file)) for (name, i), file in zip(job["cuts"], job["ours"])]
+        outputs = [calls.find_nearest(name, i, np.load(file)) for (name, i), file in zip(job["cuts"], job["ours"])]
     types = {y.dtype.name for y in tf.nest.flatten(list(calls.results.values())) if tf.is_tensor(y)}
     yield {
         "epsilon": max(_EPSILONS.get(name, 0) for name in {"float32", *types}),
-        "outputs": [kept(place, y) for y in outputs],
-        "results": {name: [[kept(place, y) for y in call] for call in own] for name, own in calls.results.items()},
+        "outputs": [save_array(folder, y) for y in outputs],
+        "results": {
+            name: [[save_array(folder, y) for y in call] for call in own] for name, own in calls.results.items()
+        },
         "no_gradients": "it crashed",
     }
 
-    learning = [x for x in calls.layers.values() if variables(tf, x) and not isinstance(x, keras.Model)]
+    trainable_layers = [x for x in calls.layers.values() if variables_of(tf, x) and not isinstance(x, keras.Model)]
     pairs = [(y, np.load(file)) for y, file in zip(outputs, job["douts"]) if y.dtype.is_floating]
     douts = [tf.cast(tf.reshape(dout, y.shape), y.dtype) for y, dout in pairs]
-    sources = [floats, [variables(tf, layer) for layer in learning]]
+    sources = [floats, [variables_of(tf, layer) for layer in trainable_layers]]
     dfloats, dweights = tape.gradient([y for y, _ in pairs], sources, douts, unconnected_gradients="zero")
-    dinputs = [kept(place, tf.convert_to_tensor(dfloats.pop(0))) if x.dtype.is_floating else None for x in inputs]
+    dinputs = [
+        save_array(folder, tf.convert_to_tensor(dfloats.pop(0))) if x.dtype.is_floating else None for x in inputs
+    ]
     weights = defaultdict(list)
-    for layer, own, gradients in zip(learning, sources[1], dweights):
-        weights[layer.name].append([kept(place, joined(tf, own)), kept(place, joined(tf, gradients))])
+    for layer, own, gradients in zip(trainable_layers, sources[1], dweights):
+        weights[layer.name].append(
+            [save_array(folder, concatenate_flat(tf, own)), save_array(folder, concatenate_flat(tf, gradients))]
+        )
     wanted = [dx for dx, position in zip(dinputs, job["positions"]) if position is not None]
     yield {"dinputs": wanted, "weights": weights, "no_gradients": ""}
 
 
-def main(place: Path) -> None:
-    job, found = json.loads((place / "job.json").read_text()), {}
+def main(folder: Path) -> None:
+    job = json.loads((folder / "job.json").read_text())
+    outcome = {}
 
-    def report(**news: Any) -> None:
-        found.update(news)
-        (place / "found.json").write_text(json.dumps(found))
+    def report(**update: Any) -> None:
+        outcome.update(update)
+        (folder / "found.json").write_text(json.dumps(outcome))
 
     try:
-        tf, keras = importlib.import_module("tensorflow"), importlib.import_module(job["module"])
+        tf = importlib.import_module("tensorflow")
+        keras = importlib.import_module(job["module"])
     except Exception as error:
         report(missing=str(error))
         return
-    found["version"] = keras.__version__
+    outcome["version"] = keras.__version__
     try:
-        for news in recordings(keras, tf, job, place):
-            report(**news)
+        for update in run_passes(keras, tf, job, folder):
+            report(**update)
     except Exception as error:
-        report(**{"no_gradients" if "outputs" in found else "failure": f"{type(error).__name__}: {error}"})
+        report(**{"no_gradients" if "outputs" in outcome else "failure": f"{type(error).__name__}: {error}"})
 
 
 if __name__ == "__main__":

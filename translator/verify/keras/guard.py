@@ -1,4 +1,4 @@
-"""Whether a config is safe to hand to Keras, which imports and calls what a file names."""
+"""Checking that a config is safe to hand to Keras, which imports and calls what a file names."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -33,9 +33,12 @@ _MODULES = re.compile(rf"(tf_)?keras(\.src)?(\.({_PACKAGES}|ops|regularizers)(\.
 
 
 def check_holds_no_code(config: dict[str, Any], era: Era) -> None:
-    """Look at all of it: translating skips what --outputs cuts off, initialisers, and what plug-ins stand for."""
-    for entry in _objects({key: value for key, value in config.items() if key != "compile_config"}):
-        if culprit := _code_in(entry, era):
+    """Raise NoOracleError if any part of the config holds or names code.
+
+    Translating is no proof: it skips what --outputs cuts off, initialisers, and what plug-ins stand for.
+    """
+    for entry in _walk_objects({key: value for key, value in config.items() if key != "compile_config"}):
+        if culprit := _find_code(entry, era):
             raise NoOracleError(
                 f"The file holds or names code ({culprit:.80}), so it is never given to Keras, which would run that. "
                 "If you trust it, compare the outputs yourself"
@@ -43,8 +46,11 @@ def check_holds_no_code(config: dict[str, Any], era: Era) -> None:
 
 
 def check_activations_are_built_in(config: dict[str, Any], era: Era, plugins: Collection[str]) -> None:
-    """For a bare name Keras would run its own function, and agreeing with that shows nothing about the user's."""
-    for entry in _objects(config):
+    """Raise NoOracleError for a custom activation that has the name of one of Keras's.
+
+    Keras would run its own function, and agreeing with that shows nothing about the user's.
+    """
+    for entry in _walk_objects(config):
         settings = entry["config"] if isinstance(entry.get("config"), dict) else {}
         for name in (str(settings.get(key)) for key in ("activation", "recurrent_activation")):
             if name in FUNCTIONS and (name in plugins or era.version < FUNCTIONS[name][1]):
@@ -55,21 +61,27 @@ def check_activations_are_built_in(config: dict[str, Any], era: Era, plugins: Co
                 )
 
 
-def _objects(value: Any) -> Iterator[dict[str, Any]]:
+def _walk_objects(value: Any) -> Iterator[dict[str, Any]]:
+    """Yield every serialised object in `value`, at any depth."""
     if isinstance(value, dict) and "class_name" in value:
         yield value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _objects(item)
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _walk_objects(item)
 
 
-def _code_in(entry: dict[str, Any], era: Era) -> str | None:
-    name, module, config = str(entry["class_name"]), entry.get("module"), entry.get("config")
+def _find_code(entry: dict[str, Any], era: Era) -> str | None:
+    """Return the name of the code that a serialised object refers to, or None if it is a harmless built-in."""
+    name = str(entry["class_name"])
+    module = entry.get("module")
+    config = entry.get("config")
     if name == "function":
-        name, known = str(config), str(config) in _ACTIVATIONS
+        name = str(config)
+        known = name in _ACTIVATIONS
         if module == "builtins" and name not in FUNCTIONS:  # early Keras 3 says this of TensorFlow's softmax
             module = None
     else:
-        known = name in _HARMLESS or _kind(name, config, era) in TABLE
+        known = name in _HARMLESS or _layer_kind_of(name, config, era) in TABLE
     if not known:
         return f"{name} {config['name']!r}" if isinstance(config, dict) and "name" in config else name
     if module_origin(entry) is Origin.SCRIPT:  # Keras would run its own of that name
@@ -80,9 +92,10 @@ def _code_in(entry: dict[str, Any], era: Era) -> str | None:
     return None if registered.rpartition(">")[2] in (name, entry["class_name"]) else registered
 
 
-def _kind(name: str, config: Any, era: Era) -> str | None:
-    """A bare op's config names a function of TensorFlow's."""
+def _layer_kind_of(name: str, config: Any, era: Era) -> str | None:
+    """Return the key of a class in TABLE. That of a bare op depends on the function that its config names."""
     try:
-        return (bare.recognized(name, config, era) or (name,))[0]
+        bare_op = bare.recognized(name, config, era)
+        return bare_op[0] if bare_op else name
     except (AttributeError, KeyError, TypeError, ValueError):
         return None

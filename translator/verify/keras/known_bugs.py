@@ -1,8 +1,8 @@
-"""Where today's Keras computes something else than the Keras that wrote a file."""
+"""The layers at which today's Keras is known to compute something else than the Keras that wrote a file."""
 
 from collections.abc import Sequence
 
-from nnlib.graph import Node, Param, ops
+from nnlib.graph import Family, Node, Param, ops
 from translator.keras.files.era import Era
 from translator.keras.layers.convolution import ignores_dilation
 from translator.model.core import SourceLayer
@@ -10,20 +10,21 @@ from translator.model.core import SourceLayer
 _CHANGED_IN_KERAS_3 = ("RandomCrop", "CenterCrop", "Resizing")
 
 
-class Faults:
+class KnownKerasBugs:
     def __init__(self, layers: Sequence[SourceLayer], era: Era) -> None:
         self._era = era
-        self._behind_steps: set[SourceLayer] = set()
+        self._after_sequence_layer: set[SourceLayer] = set()
         for layer in layers:
-            if any(_runs_over_steps(earlier) or earlier in self._behind_steps for earlier in layer.reads):
-                self._behind_steps.add(layer)
+            if any(_runs_over_steps(earlier) or earlier in self._after_sequence_layer for earlier in layer.reads):
+                self._after_sequence_layer.add(layer)
 
-    def __call__(self, layer: SourceLayer, loader: tuple[int, ...]) -> str | None:
-        """Return the end of a sentence that starts with the loader's name."""
-        era, kinds = self._era, {type(node.op) for node in layer.nodes}
-        other_rules = loader >= (3,) and loader[:2] != era.version[:2]
+    def explain(self, layer: SourceLayer, loader: tuple[int, ...]) -> str | None:
+        """Return the end of a sentence that starts with the loader's name, or None if no bug is known."""
+        era = self._era
+        convolves = any(node.op.family is Family.CONVOLUTION for node in layer.nodes)
+        is_other_keras_3 = loader >= (3,) and loader[:2] != era.version[:2]
         on_theano = era.standalone and era.backend == "theano"
-        if on_theano and kinds & {ops.Conv, ops.ConvTranspose} and "Depthwise" not in layer.kind:
+        if on_theano and convolves and "Depthwise" not in layer.kind:
             return "does not flip the kernels of a file from Theano"
         if on_theano and layer.origin.config.get("padding") == "same":
             return "pads 'same' as TensorFlow does, and this file is from Theano"
@@ -31,16 +32,16 @@ class Faults:
             return f"gives hard_sigmoid the slope 1/6, where {era.label} has 0.2"
         if ignores_dilation(layer.kind, era) and layer.origin.config.get("dilation_rate") not in (None, [1, 1]):
             return f"applies SeparableConv2D's dilation, which {era.label} saves but ignores"
-        if era.standalone and ops.UpsampleLinear in kinds:
+        if era.standalone and any(isinstance(node.op, ops.UpsampleLinear) for node in layer.nodes):
             return f"interpolates between half-pixel centres, which {era.label} does not"
         if _reads_mask(layer):
             if era.standalone and layer.kind == "Bidirectional":
                 return f"gives zeros at Bidirectional's masked steps, where {era.label} repeats the last output"
-            if loader >= (3, 16) and layer in self._behind_steps:
+            if loader >= (3, 16) and layer in self._after_sequence_layer:
                 return "loses the mask behind a recurrent layer or TimeDistributed, and so reads padding"
-            if other_rules:
+            if is_other_keras_3:
                 return f"has other rules for masks than {era.label}"
-        if layer.kind in _CHANGED_IN_KERAS_3 and other_rules:
+        if layer.kind in _CHANGED_IN_KERAS_3 and is_other_keras_3:
             return f"crops and resizes by other rules than {era.label}"
         return None
 
@@ -55,6 +56,6 @@ def _has_hard_sigmoid(node: Node) -> bool:
 
 
 def _reads_mask(layer: SourceLayer) -> bool:
-    """A mask is the one tensor that reaches a layer without being a result of those that it reads."""
+    """Whether it reads a mask: the one tensor that reaches a layer without being a result of those that it reads."""
     known = {y for earlier in layer.reads for y in earlier.results} | {y for node in layer.nodes for y in node.results}
     return any(x not in known and not isinstance(x, Param) for node in layer.nodes for x in node.present)

@@ -1,4 +1,4 @@
-"""Handing a Keras file to today's loaders."""
+"""Preparing the jobs with which Keras 3 or tf_keras verifies a translated model."""
 
 import json
 import shutil
@@ -19,7 +19,7 @@ from translator.keras.lowering.inline import inline
 from translator.model.core import Model, SourceLayer
 from translator.request import Request
 from translator.verify.keras.guard import check_activations_are_built_in, check_holds_no_code
-from translator.verify.keras.known_bugs import Faults
+from translator.verify.keras.known_bugs import KnownKerasBugs
 from translator.verify.oracle import NoOracleError, Oracle
 
 _WEIGHTS = "model.weights.h5"
@@ -32,24 +32,30 @@ _ENVIRONMENT = {
 
 
 class KerasSource:
+    """The `OracleModel` of a Keras file."""
+
     def __init__(self, model: Model, request: Request) -> None:
-        self._model, self._request = model, request
+        self._model = model
+        self._request = request
         with (
             container.open_keras_file(request.path) as file,
             container.open_keras_file(request.weights or request.path) as weights,
         ):
             self._config: dict[str, Any] = file.config or {}
-            self._era, self._classic = era_of(file, weights, request.backend), weights.store.is_classic
+            self._era = era_of(file, weights, request.backend)
+            self._is_classic = weights.store.is_classic
         inputs = {layer.name: layer.origin for layer in model.layers[: len(model.inputs)]}
-        self.first_axes = {name: size for name in inputs if (size := (input_shape(inputs[name]) or [None])[0])}
+        shapes = {name: input_shape(layer) for name, layer in inputs.items()}
+        self.first_axes = {name: shape[0] for name, shape in shapes.items() if shape and shape[0]}
         self.flags = [name for name, layer in inputs.items() if layer.config.get("dtype") == "bool"]
 
     def name_of(self, layer: SourceLayer) -> str:
-        """The last of the layers that TimeDistributed becomes gives the wrapper's result."""
+        """Return Keras's name for the layer. The last of those that TimeDistributed becomes has the wrapper's."""
         return layer.origin.config.get("wrapper", layer.origin.name)
 
     def oracles(self, inputs: Sequence[Array], scratch: Path) -> list[Oracle]:
-        era, model = self._era, self._model
+        era = self._era
+        model = self._model
         if era.version < (2,):
             raise NoOracleError(
                 f"The file is from {era.label}, and neither Keras 3 nor tf_keras reads Keras 1. Save an input and its "
@@ -58,15 +64,15 @@ class KerasSource:
         check_holds_no_code(self._config, era)
         layer_names = {name for layer in model.layers for name in (layer.name, layer.origin.name)}
         check_activations_are_built_in(self._config, era, self._request.plugins.keys() - layer_names)
-        kept = {name: position for position, name in enumerate(model.inputs)}
-        makers = {y: (self.name_of(layer), i) for layer in model.layers for i, y in enumerate(layer.results)}
+        input_positions = {name: position for position, name in enumerate(model.inputs)}
+        locations = {y: (self.name_of(layer), i) for layer in model.layers for i, y in enumerate(layer.results)}
         job = {
-            "model": self._staged(self._request.path, scratch / "model"),
-            "weights": self._request.weights and self._staged(self._request.weights, scratch / "weights"),
+            "model": self._copy_for_keras(self._request.path, scratch / "model"),
+            "weights": self._request.weights and self._copy_for_keras(self._request.weights, scratch / "weights"),
             "standalone": era.standalone,
-            "positions": [kept.get(name) for name in inline(parse(self._config, era), era).inputs],
+            "positions": [input_positions.get(name) for name in inline(parse(self._config, era), era).inputs],
             "layers": sorted({self.name_of(layer) for layer in model.layers}),
-            "cuts": [makers[y] for y in model.graph.outputs.values()] if self._request.outputs else None,
+            "cuts": [locations[y] for y in model.graph.outputs.values()] if self._request.outputs else None,
         }
         # The user's keras.json could change the default layout or precision.
         environment = _ENVIRONMENT | {"KERAS_HOME": str(scratch)}
@@ -74,21 +80,24 @@ class KerasSource:
         channels_first = any(getattr(node.op, "channels_last", True) is False for node in model.graph.nodes)
         environment["TF_ENABLE_ONEDNN_OPTS"] = str(int(channels_first and era.version < (3,)))
         loaders = {"Keras": "keras"} if era.version >= (3,) else {"tf_keras": "tf_keras", "Keras": "keras"}
-        script, faults = Path(__file__).with_name("child.py"), Faults(model.layers, era)
+        script = Path(__file__).with_name("child.py")
+        bugs = KnownKerasBugs(model.layers, era)
         has_bare_ops = any(layer.origin.kind.startswith("op ") for layer in model.layers)
-        obstacle = "Keras 3 fails on its own HDF5 files if they hold bare ops" * (has_bare_ops and self._classic)
+        obstacle = ""
+        if has_bare_ops and self._is_classic and era.version >= (3,):
+            obstacle = "Keras 3 fails on its own HDF5 files if they hold bare ops"
         return [
-            Oracle(name, script, job | {"module": module}, faults, "", environment, obstacle * (era.version >= (3,)))
+            Oracle(name, script, job | {"module": module}, bugs.explain, environment=environment, obstacle=obstacle)
             for name, module in loaders.items()
         ]
 
-    def _staged(self, path: Path, stem: Path) -> str:
+    def _copy_for_keras(self, path: Path, stem: Path) -> str:
         """Copy no more than translating read, under the suffix by which Keras tells the format."""
         if path.is_dir() or first_bytes(path).startswith(b"PK"):
             copy = stem.with_suffix(".keras")
             _repack(path if path.is_dir() else zipfile.Path(path), copy)
         elif first_bytes(path).startswith(hdf5.MAGIC):
-            copy = stem.with_suffix(".h5" if self._classic or stem.name == "model" else ".weights.h5")
+            copy = stem.with_suffix(".h5" if self._is_classic or stem.name == "model" else ".weights.h5")
             _check_self_contained(shutil.copyfile(path, copy))
         else:
             copy = stem.with_suffix(".json")
@@ -97,6 +106,7 @@ class KerasSource:
 
 
 def _repack(source: Path | zipfile.Path, copy: Path) -> None:
+    """Write a .keras archive with only the known members of `source`."""
     weights = copy.with_suffix(".member")
     with (source / _WEIGHTS).open("rb") as member, weights.open("wb") as file:
         shutil.copyfileobj(member, file)

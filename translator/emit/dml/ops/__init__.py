@@ -1,4 +1,4 @@
-"""From a graph to the steps of a DML script. Importing a file registers its family of ops."""
+"""Lowering a graph to the steps of a DML script. Importing a file registers its family of ops."""
 
 from collections.abc import Mapping
 
@@ -7,44 +7,47 @@ from nnlib.graph import Graph, Param, pruned
 from nnlib.graph.rewrites import channels_first
 from translator.common.errors import TranslationError, about
 from translator.emit.dml.lowering import DmlLowering, has_dml_form
-from translator.emit.dml.ops import (
+from translator.emit.dml.ops import (  # noqa: F401
     arithmetic,
     attention,
     elementwise,
     fused,
     losses,
     normalization,
+    products,
     sequences,
     shaping,
     windows,
 )
 
 
-def lowered(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:
-    """Return a graph of Call and Formula nodes, or raise TranslationError with what DML needs.
+def lower_graph(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:
+    """Return a graph of LibraryCall and Formula nodes, or raise TranslationError with what DML needs.
 
     `modes` gives for a batch normalisation the expression that stands in for `training`.
     """
-    _check_forms(graph)
-    _check_sizes(graph)
-    _check_constants(graph)
-    graph, to = channels_first(graph), DmlLowering(modes or {})
+    _check_ops_supported(graph)
+    _check_sizes_fixed(graph)
+    _check_integers_exact(graph)
+    graph = channels_first(graph)
+    dml = DmlLowering(modes or {})
     for node in graph.nodes:
         with about(f"layer {node.layer!r}"):
-            to.add(node)
-    outputs = {name: to.matrix(tensor) for name, tensor in graph.outputs.items()}
-    return pruned(graph.inputs, outputs, to.steps)
+            dml.add(node)
+    outputs = {name: dml.as_matrix(tensor) for name, tensor in graph.outputs.items()}
+    return pruned(graph.inputs, outputs, dml.steps)
 
 
-def _check_forms(graph: Graph) -> None:
+def _check_ops_supported(graph: Graph) -> None:
     lacking = [node for node in graph.nodes if not has_dml_form(node.op)]
     if lacking:
         names = ", ".join(f"{node.layer!r} ({node.op.name})" for node in lacking)
         raise TranslationError(f"there is no DML form for {names}. Cut the network with --outputs")
 
 
-def _check_sizes(graph: Graph) -> None:
-    if free := [f"{name!r} is {show_shape(x.shape)}" for name, x in graph.inputs.items() if None in x.shape[1:]]:
+def _check_sizes_fixed(graph: Graph) -> None:
+    free = [f"{name!r} is {show_shape(x.shape)}" for name, x in graph.inputs.items() if None in x.shape[1:]]
+    if free:
         raise TranslationError(f"DML needs fixed sizes, but the input {' and '.join(free)}. Give --input-shape")
     for node in graph.nodes:
         for result in node.results:
@@ -55,7 +58,7 @@ def _check_sizes(graph: Graph) -> None:
                 )
 
 
-def _check_constants(graph: Graph) -> None:
+def _check_integers_exact(graph: Graph) -> None:
     for node in graph.nodes:
         if any(operand.dtype is DType.INTEGER for operand in node.present):
             numbers = [value for value in vars(node.op).values() if isinstance(value, int)]

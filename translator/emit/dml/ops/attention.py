@@ -1,20 +1,21 @@
-"""Attention."""
+"""Attention, and causal masking."""
 
 import math
 
 from nnlib.graph import Tensor, ops
-from translator.emit.dml.lowering import DmlLowering, lower, sizes
-from translator.emit.dml.ops.arithmetic import stretched
+from translator.emit.dml.lowering import DmlLowering, check_not_batch_axis, fixed_sizes, lower
+from translator.emit.dml.ops.arithmetic import broadcast_to
 
 
 @lower.register
 def _attention(
-    op: ops.Attention, to: DmlLowering, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None
+    op: ops.Attention, dml: DmlLowering, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None
 ) -> Tensor:
-    _, queries, width = sizes(query.shape)
+    _, queries, width = fixed_sizes(query.shape)
     if mask:
-        mask = to.view(mask, (mask.shape[0], 1, *mask.shape[1:])) if mask.rank == 3 else mask
-        mask = stretched(to, mask, query, op.workspace(query.shape, key.shape))
+        if mask.rank == 3:  # the same for every head
+            mask = dml.view(mask, (mask.shape[0], 1, *mask.shape[1:]))
+        mask = broadcast_to(dml, mask, query, op.workspace(query.shape, key.shape))
     options: dict[str, object] = {
         "queries": queries,
         "keys": key.shape[1],
@@ -24,5 +25,11 @@ def _attention(
         "fully_masked": op.fully_masked,
     }
     if op.dropout:
-        options |= {"dropout": op.dropout, "training": to.mode(op), **to.randomness()}
-    return to.call("attention", query=query, key=key, value=value, mask=mask, **options)
+        options |= {"dropout": op.dropout, "training": dml.training_argument(op), **dml.new_random_stream()}
+    return dml.call("attention", query=query, key=key, value=value, mask=mask, **options)
+
+
+@lower.register
+def _causal(op: ops.Causal, dml: DmlLowering, x: Tensor) -> Tensor:
+    check_not_batch_axis(-2, x)
+    return dml.call("causal", X=x, queries=x.shape[-2], keys=x.shape[-1], fill=op.fill)

@@ -10,7 +10,7 @@ from translator.emit.dml.lowering import DmlLowering, lower
 
 
 @lower.register
-def _measure(op: ops.LossOp, to: DmlLowering, *operands: Tensor) -> Tensor:
+def _loss(op: ops.LossOp, dml: DmlLowering, *operands: Tensor) -> Tensor:
     named = dict(zip(op.operands, operands, strict=True))
     options = keywords(getattr(nnlib, op.name)) | asdict(op)
-    return to.call(op.name, **measure_arguments(named, options, operands[0].shape))
+    return dml.call(op.name, **measure_arguments(named, options, operands[0].shape))
