@@ -89,7 +89,7 @@ def test_rounding_is_told_from_a_fault(monkeypatch):
     shift = keras.layers.Rescaling(1, 3000)
     model = saved(randomize(chain(keras, (8,), shift, keras.layers.LayerNormalization(name="norm"))))
     assert "Verified: " in verified(model)
-    plant(monkeypatch, "standardize", lambda y: y * 1.2)
+    plant(monkeypatch, "layer_norm", lambda y: y * 1.2)
     assert "'norm'" in unverified(model)
 
 
