@@ -3,9 +3,9 @@
 import shlex
 from pathlib import Path
 
-from nnlib.common import printable, show_shape
+from nnlib.common import printable
 from nnlib.storage import folder
-from translator.model.core import Model
+from translator.model.core import Model, show_shape_and_type
 from translator.verify.findings import Findings
 
 
@@ -13,8 +13,13 @@ def summarize(model: Model, destination: Path, target: str, report: bool, findin
     graph = model.graph
     layers = len({node.layer for node in graph.nodes})
     values = sum(param.value.size for param in model.params)
-    rows = [("input", f"{name} {show_shape(tensor.shape)}") for name, tensor in graph.inputs.items()]
-    rows += [("output", f"{name} {show_shape(tensor.shape)}") for name, tensor in graph.outputs.items()]
+    rows = [
+        ("input", f"{name} {show_shape_and_type(tensor.shape, tensor.dtype)}") for name, tensor in graph.inputs.items()
+    ]
+    rows += [
+        ("output", f"{name} {show_shape_and_type(tensor.shape, tensor.dtype)}")
+        for name, tensor in graph.outputs.items()
+    ]
     rows += [("layers", f"{layers}, with {values:,} parameters"), ("weights", model.weights_origin)]
     rows += [("note", note) for note in model.notes]
     if report:

@@ -18,7 +18,7 @@ from translator import TranslationError, translate
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def defined(script):
+def functions_defined_in(script):
     return set(re.findall(r"^(\w+) = function", script, re.MULTILINE))
 
 
@@ -28,15 +28,17 @@ def test_a_script_holds_exactly_the_functions_that_it_calls(model, monkeypatch):
     for path in (translate(EXAMPLES / model).folder / "dml").glob("*.dml"):
         script = path.read_text()
         called = set(re.findall(r"(\w+)\(", re.sub("#.*", "", script)))
-        assert defined(script) <= called
-        assert called & library.functions().keys() <= defined(script)
+        assert functions_defined_in(script) <= called
+        assert called & library.functions().keys() <= functions_defined_in(script)
         assert max(map(len, script.splitlines())) <= 120
-        assert path.name != "predict.dml" or not [name for name in defined(script) if name.endswith("_backward")]
+        assert path.name != "predict.dml" or not [
+            name for name in functions_defined_in(script) if name.endswith("_backward")
+        ]
 
 
 def test_the_whole_library_is_read():
     sources = "\n".join(path.read_text() for path in (Path(nnlib.__file__).parent / "dml").glob("*.dml"))
-    assert defined(sources) == library.functions().keys()
+    assert functions_defined_in(sources) == library.functions().keys()
 
 
 def test_no_function_that_systemds_inlines_has_a_default():

@@ -15,7 +15,7 @@ X = normal((6, 3))
 SHARED = "param { name: 'tied' }"
 
 
-def stack(settings=()):
+def build_stack(settings=()):
     """The layers d1 to d9, with a batch norm after d7 and a skip round d3 and d4."""
     parts = [data("d0", 1, 3)]
     for i in range(1, 10):
@@ -24,7 +24,7 @@ def stack(settings=()):
     return net_file(*parts)
 
 
-def trained(folder, names):
+def train_only(folder, names):
     net = nnlib.load(folder)
     frozen = [name for name in net.params if name.partition("/")[0] not in [*names, "norm"]]
     net.fit(X, X, epochs=2, loss="mse", optimizer="adam", freeze=frozen)
@@ -45,17 +45,17 @@ def trained(folder, names):
     ],
 )
 def test_only_the_steps_needed_give_the_same_weights(settings, names, steps, monkeypatch):
-    start = dict(translated(stack(settings), "early").params)
-    translated(stack(settings), "whole")
+    start = dict(translated(build_stack(settings), "early").params)
+    translated(build_stack(settings), "whole")
     # As a script that cannot stop early has it.
     script = Path("whole/model.py")
     script.write_text(re.sub(r"(dheads), \*, wanted=None|, wanted=wanted", r"\1", script.read_text()))
     calls, backward = [], nnlib.dense_backward
     monkeypatch.setattr(nnlib, "dense_backward", lambda *a, **k: calls.append(1) or backward(*a, **k))
 
-    got = trained("early", names)
+    got = train_only("early", names)
     assert len(calls) == 2 * steps
-    want = trained("whole", names)
+    want = train_only("whole", names)
     assert len(calls) == 2 * (steps + 9)
     assert [name for name in want if not np.array_equal(got[name], want[name])] == []
     assert not np.array_equal(got[f"{names[-1]}/bias"], start[f"{names[-1]}/bias"])

@@ -118,7 +118,8 @@ def test_resnet_50_has_its_published_multiply_adds():
             name, width, stride = f"s{stage}b{block}", 64 << stage, 2 if stage and not block else 1
             y = conv(conv(conv(x, f"{name}a", width, 1, stride), f"{name}b", width, 3), f"{name}c", 4 * width, 1)
             skip = x if block else conv(x, f"{name}skip", 4 * width, 1, stride)
-            text.append(layer("Eltwise", "", f"{y} {skip}", x := name))
+            text.append(layer("Eltwise", "", f"{y} {skip}", name))
+            x = name
     text.append(layer("Pooling", "pooling_param { pool: AVE global_pooling: true }", x, "mean"))
     text.append(layer("InnerProduct", "inner_product_param { num_output: 1000 }", "mean"))
     assert cost_table.format_amount(caffe_costs(*text).multiply_adds) == "3.86 G"
@@ -138,12 +139,21 @@ def test_other_operations_and_memory_of_a_small_network():
     assert (costs.peak_memory, costs.kept_memory) == (64 + 64 + 640 + 64, 912)
 
 
+def test_an_integer_takes_eight_bytes():
+    k = KERASES["keras3"]
+    ids = k.Input((12,), dtype="int32")
+    model = read_keras(k.Model(ids, k.layers.Embedding(5, 3)(ids)))
+    assert [row.memory for row in compute_costs(model).layers] == [12 * 8, 12 * 3 * 4]
+    assert "8 bytes for an integer" in " ".join(cost_table.format_table(model).split())
+
+
 def test_what_a_free_size_decides_is_unknown_until_it_is_given():
     k = KERASES["tf_keras"]
     x = k.Input((None, 4, 2), name="clip")
     y = k.layers.TimeDistributed(k.layers.Conv1D(3, 4))(x)
     model = k.Model(x, k.layers.Dense(5)(k.layers.GlobalAveragePooling2D()(y)))
-    costs = compute_costs(free := read_keras(model))
+    free = read_keras(model)
+    costs = compute_costs(free)
     assert [row.multiply_adds for row in costs.layers if row.parameters] == [None, 15]
     assert (costs.multiply_adds, costs.other_operations, costs.peak_memory, costs.kept_memory) == (None,) * 4
     assert "--input-shape clip=SIZE,4,2" in cost_table.format_table(free)

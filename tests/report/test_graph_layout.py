@@ -35,7 +35,7 @@ def branching(count):
     return [[], *([9 * i + source for source in reads] for i in range(count) for reads in module)]
 
 
-def laid_out(reads):
+def lay_out_equal_blocks(reads):
     return lay_out([Block(100, 30, sources) for sources in reads])
 
 
@@ -44,7 +44,7 @@ def overlap(a, b):
     return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
 
 
-def stretches(layout):
+def segments_of(layout):
     return [(pair, a, b) for pair, points in layout.edges.items() for a, b in itertools.pairwise(points)]
 
 
@@ -66,7 +66,7 @@ def test_blocks_stay_apart_and_edges_clear_of_them():
             assert corners[reader][0] < end[0] < corners[reader][2]
             assert (start[1], end[1]) == (corners[source][3], corners[reader][1])
         # A curve lies within the rectangle between its ends.
-        for _, (x, y), (to_x, to_y) in stretches(layout):
+        for _, (x, y), (to_x, to_y) in segments_of(layout):
             assert y < to_y
             assert 0 < x < layout.width
             assert not any(overlap((min(x, to_x) - 3, y, max(x, to_x) + 3, to_y), box) for box in corners), seed
@@ -74,7 +74,7 @@ def test_blocks_stay_apart_and_edges_clear_of_them():
 
 def test_only_edges_of_one_source_run_along_each_other():
     for seed in range(150):
-        straight = sorted((a, b, pair[0]) for pair, a, b in stretches(lay_out(random_blocks(seed))) if a[0] == b[0])
+        straight = sorted((a, b, pair[0]) for pair, a, b in segments_of(lay_out(random_blocks(seed))) if a[0] == b[0])
         for (_, end, source), (start, _, other) in itertools.pairwise(straight):
             assert source == other or start[0] != end[0] or start[1] >= end[1], seed
 
@@ -85,14 +85,14 @@ def test_usual_networks_have_no_crossings(reads):
         (a, b), *_ = ((a, b) for a, b in itertools.pairwise(points) if a[1] <= y <= b[1])
         return a[0] + (b[0] - a[0]) * (y - a[1]) / (b[1] - a[1])
 
-    for one, other in itertools.combinations(laid_out(reads).edges.values(), 2):
+    for one, other in itertools.combinations(lay_out_equal_blocks(reads).edges.values(), 2):
         shared = [y for _, y in one + other if max(one[0][1], other[0][1]) <= y <= min(one[-1][1], other[-1][1])]
         distances = [x_at(one, y) - x_at(other, y) for y in shared]
         assert not min(distances, default=0) < 0 < max(distances, default=0)
 
 
 def test_the_trunk_is_straight_and_a_late_input_stands_above_its_reader():
-    *trunk, late, end = laid_out([*residual(4), [], [13, 12]]).places
+    *trunk, late, end = lay_out_equal_blocks([*residual(4), [], [13, 12]]).places
     assert {place.left for place in trunk} == {end.left}
     assert late.top == trunk[-1].top
 

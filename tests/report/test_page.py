@@ -36,14 +36,16 @@ class Element:
 class Page(HTMLParser):
     def __init__(self, model, findings=None):
         super().__init__()
-        self.elements, self._open = [], []
+        self.elements = []
+        self._open = []
         self.feed(render_page(model, findings))
         assert not self._open
         self.by_id = {e.attributes["id"]: e for e in self.elements if "id" in e.attributes}
 
     def handle_starttag(self, tag, attrs):
         self.elements.append(Element(tag, dict(attrs)))
-        self._open += self.elements[-1:] * (tag != "meta")
+        if tag != "meta":
+            self._open.append(self.elements[-1])
 
     def handle_endtag(self, tag):
         assert self._open.pop().tag == tag
@@ -65,10 +67,12 @@ def sequence(*kinds):
 
 
 def random_model(seed):
-    rng, text = random.Random(seed), []
+    rng = random.Random(seed)
+    text = []
     for i in range(1, 90):
         kind = rng.choice(["Convolution", "Pooling", "BatchNorm", "ReLU", "Dropout", "Eltwise"])
-        skip = f" l{rng.randrange(max(i - 3 ** (1 + seed), 0), i)}" * (kind == "Eltwise")
+        earlier = rng.randrange(max(i - 3 ** (1 + seed), 0), i)
+        skip = f" l{earlier}" if kind == "Eltwise" else ""
         text.append(layer(kind, SETTINGS.get(kind, ""), f"l{max(i - rng.choice([1] * 9 + [2]), 0)}{skip}", f"l{i}"))
     return model_of(*text)
 
@@ -79,7 +83,8 @@ def parts_of(model):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_each_layer_is_drawn_once_and_linked_with_its_row(seed):
-    page = Page(model := random_model(seed))
+    model = random_model(seed)
+    page = Page(model)
     assert len(page.by_id) == sum("id" in e.attributes for e in page.elements)
     links = [e.attributes["href"] for e in page.elements if "href" in e.attributes]
     assert {link.removeprefix("#") for link in links} <= set(page.by_id)
@@ -93,7 +98,8 @@ def test_each_layer_is_drawn_once_and_linked_with_its_row(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_picture_has_the_networks_connections_and_no_others(seed):
-    model, found = random_model(seed), set()
+    model = random_model(seed)
+    found = set()
     parts = parts_of(model)
     assert parts[1:]
     for part in parts:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-from nnlib.common import show_shape
 from nnlib.graph import rewrites
 from nnlib.graph.rewrites import Event
 from nnlib.storage import Manifest, dml_files, folder
@@ -12,7 +11,7 @@ from translator.common.templating import render
 from translator.emit.dml.scripts import generate_scripts
 from translator.emit.manifest import build_manifest
 from translator.emit.python.script import generate_script
-from translator.model.core import Model
+from translator.model.core import Model, show_shape_and_type
 
 
 def write_model(model: Model, directory: Path, target: str = "all", fuse: bool = True) -> dict[str, list[Event]]:
@@ -63,7 +62,7 @@ def write_readme(model: Model, directory: Path, verdict: str | None = None) -> N
         has_python=(directory / folder.SCRIPT).exists(),
         has_check=(directory / folder.CHECK).exists(),
         argument=dml_files.argument,
-        show_shape=show_shape,
+        show_shape_and_type=show_shape_and_type,
     )
     write_text(directory / folder.README, text)
 

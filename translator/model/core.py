@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nnlib.common import Array
+from nnlib.common import Array, DType, Shape, show_shape
 from nnlib.graph import Graph, Node, Param, Tensor
 from nnlib.storage import Head, Input
 from nnlib.training import Training
@@ -70,3 +70,8 @@ class Model:
     def params(self) -> list[Param]:
         parts: list[Model | Objective] = [self, self.objective] if self.objective else [self]
         return list(dict.fromkeys(p for part in parts for p in part.graph.params + part.training_graph.params))
+
+
+def show_shape_and_type(shape: Shape, dtype: DType) -> str:
+    """Describe an input or an output for people, as in "(N, 12), integer". The type float goes without saying."""
+    return show_shape(shape) if dtype is DType.FLOAT else f"{show_shape(shape)}, {dtype}"

@@ -2,7 +2,6 @@
 
 import functools
 
-from nnlib.common import show_shape
 from nnlib.graph import Graph, ModalOp, Node, Param, Tensor, ops
 from nnlib.training import layer_of
 from translator.common.naming import PYTHON_RESERVED, Namer
@@ -20,7 +19,7 @@ from translator.emit.python.calls import (
 from translator.emit.python.predict import build_predict
 from translator.emit.python.training_setup import format_setup
 from translator.emit.temporaries import find_temporary_gradients
-from translator.model.core import Model, Objective
+from translator.model.core import Model, Objective, show_shape_and_type
 from translator.model.heads import strip_final_activations
 
 _SCRIPT_NAMES = (
@@ -42,7 +41,7 @@ def generate_script(model: Model, inference: Graph) -> str:
     return render(
         "python/model.py.j2",
         model=model,
-        show_shape=show_shape,
+        show_shape_and_type=show_shape_and_type,
         folded=folded,
         predict=predict,
         passes=passes,
