@@ -13,10 +13,10 @@ from nnlib.common.tolerance import Comparison
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.names import AWKWARD_NAMES, net_named
 from translator.caffe.reader import read
-from translator.report.costs import costs_of
-from translator.report.page import html
-from translator.report.picture import picture
-from translator.report.rows import rows_of
+from translator.report.costs import compute_costs
+from translator.report.diagram import build_diagram
+from translator.report.layer_entries import build_entries
+from translator.report.page import render_page
 from translator.request import Request
 from translator.verify.findings import Findings
 
@@ -36,14 +36,16 @@ class Element:
 class Page(HTMLParser):
     def __init__(self, model, findings=None):
         super().__init__()
-        self.elements, self._open = [], []
-        self.feed(html(model, findings))
+        self.elements = []
+        self._open = []
+        self.feed(render_page(model, findings))
         assert not self._open
         self.by_id = {e.attributes["id"]: e for e in self.elements if "id" in e.attributes}
 
     def handle_starttag(self, tag, attrs):
         self.elements.append(Element(tag, dict(attrs)))
-        self._open += self.elements[-1:] * (tag != "meta")
+        if tag != "meta":
+            self._open.append(self.elements[-1])
 
     def handle_endtag(self, tag):
         assert self._open.pop().tag == tag
@@ -65,21 +67,24 @@ def sequence(*kinds):
 
 
 def random_model(seed):
-    rng, text = random.Random(seed), []
+    rng = random.Random(seed)
+    text = []
     for i in range(1, 90):
         kind = rng.choice(["Convolution", "Pooling", "BatchNorm", "ReLU", "Dropout", "Eltwise"])
-        skip = f" l{rng.randrange(max(i - 3 ** (1 + seed), 0), i)}" * (kind == "Eltwise")
+        earlier = rng.randrange(max(i - 3 ** (1 + seed), 0), i)
+        skip = f" l{earlier}" if kind == "Eltwise" else ""
         text.append(layer(kind, SETTINGS.get(kind, ""), f"l{max(i - rng.choice([1] * 9 + [2]), 0)}{skip}", f"l{i}"))
     return model_of(*text)
 
 
 def parts_of(model):
-    return picture(model, rows_of(costs_of(model), None))
+    return build_diagram(model, build_entries(compute_costs(model), None))
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_each_layer_is_drawn_once_and_linked_with_its_row(seed):
-    page = Page(model := random_model(seed))
+    model = random_model(seed)
+    page = Page(model)
     assert len(page.by_id) == sum("id" in e.attributes for e in page.elements)
     links = [e.attributes["href"] for e in page.elements if "href" in e.attributes]
     assert {link.removeprefix("#") for link in links} <= set(page.by_id)
@@ -93,17 +98,18 @@ def test_each_layer_is_drawn_once_and_linked_with_its_row(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_picture_has_the_networks_connections_and_no_others(seed):
-    model, found = random_model(seed), set()
+    model = random_model(seed)
+    found = set()
     parts = parts_of(model)
     assert parts[1:]
     for part in parts:
         for source, reader in part.layout.edges:
             source, reader = part.boxes[source], part.boxes[reader]
             if reader.chips:
-                number = source.chips[-1].row.number if source.chips else int(source.link.removeprefix("layer"))
-                found.add((number, reader.chips[0].row.number))
+                number = source.chips[-1].entry.number if source.chips else int(source.link.removeprefix("layer"))
+                found.add((number, reader.chips[0].entry.number))
         for box in part.boxes:
-            found |= {(a.row.number, b.row.number) for a, b in zip(box.chips, box.chips[1:], strict=False)}
+            found |= {(a.entry.number, b.entry.number) for a, b in zip(box.chips, box.chips[1:], strict=False)}
     numbers = {own: number for number, own in enumerate(model.layers, 1)}
     assert found == {(numbers[source], numbers[own]) for own in model.layers for source in own.reads}
 
@@ -164,7 +170,7 @@ def test_all_that_a_file_names_stays_text():
     def page_with(names):
         model = read(Request(Path(net_named(names))))
         text = " ".join(names)
-        model.layers[-1] = replace(model.layers[-1], kind=names[1])
+        model.layers[-1] = replace(model.layers[-1], kind=names[1], label=names[1])
         model = replace(model, source=text, weights_origin=text, notes=[text], warnings=[text])
         wrong = {own: Comparison(own.name, 1, 0) for own in model.layers}
         listed = list(wrong.values())
@@ -180,7 +186,7 @@ def test_all_that_a_file_names_stays_text():
 
 
 def test_the_page_needs_nothing_else_and_repeats():
-    text = html(random_model(0), None)
-    assert text == html(random_model(0), None)
+    text = render_page(random_model(0), None)
+    assert text == render_page(random_model(0), None)
     assert "default-src 'none'" in text
     assert not any(word in text.replace("url(#", "") for word in ("<script", "<link", " src=", "url(", "@import", "//"))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nnlib.common import Array
+from nnlib.common import Array, DType, Shape, show_shape
 from nnlib.graph import Graph, Node, Param, Tensor
 from nnlib.storage import Head, Input
 from nnlib.training import Training
@@ -40,6 +40,8 @@ class SourceLayer:
     params: tuple[Param, ...] = ()
     recounted: Mapping[Param, int] = field(default_factory=dict)
     """How many numbers the source stores for a parameter, which may be none, or those of several merged arrays."""
+    label: str = ""
+    """A short form of `kind` for the report's diagram, if the reader has one."""
 
 
 @dataclass
@@ -68,3 +70,8 @@ class Model:
     def params(self) -> list[Param]:
         parts: list[Model | Objective] = [self, self.objective] if self.objective else [self]
         return list(dict.fromkeys(p for part in parts for p in part.graph.params + part.training_graph.params))
+
+
+def show_shape_and_type(shape: Shape, dtype: DType) -> str:
+    """Describe an input or an output for people, as in "(N, 12), integer". The type float goes without saying."""
+    return show_shape(shape) if dtype is DType.FLOAT else f"{show_shape(shape)}, {dtype}"
