@@ -16,7 +16,7 @@ from translator.common.errors import TranslationError, about
 from translator.emit.folder import describe, fill, write_text
 from translator.explain import explanation
 from translator.model.core import Model
-from translator.plugins import Plugin, loaded
+from translator.plugins import Plugin, load_plugins
 from translator.request import Request
 from translator.summary import summarize
 
@@ -109,7 +109,7 @@ def translate(
         level,
         None if solver is None else Path(solver),
         skip_weights if isinstance(skip_weights, Mapping) else dict.fromkeys(_listed(skip_weights)),
-        loaded(each if isinstance(each, Plugin) else Path(each) for each in sources),
+        load_plugins(each if isinstance(each, Plugin) else Path(each) for each in sources),
         align_crops=align_crops,
     )
     with _refusing_failures(path, destination), contextlib.ExitStack() as stack:

@@ -85,7 +85,7 @@ def lower_plugin_layer(call: LayerCall, *bottoms: Tensor) -> list[Tensor]:
     ]
     for role, param in zip(plugin.weights, call.request_params(*requests), strict=True):
         handle.weights[role] = tracing.Value(handle, cast(Tensor, param))
-    return tracing.traced(plugin, handle, bottoms, {})
+    return tracing.trace_layer(plugin, handle, bottoms, {})
 
 
 def suggest_plugins(layers: Sequence[CaffeLayer], parameters: Parameters) -> str:

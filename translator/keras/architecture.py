@@ -9,8 +9,17 @@ from translator.common import limits
 from translator.common.errors import TranslationError
 from translator.keras import bare
 from translator.keras.config import keras1
-from translator.keras.config.network import INPUT, KerasLayer, Network, Result, Use, in_running_order
-from translator.keras.config.nodes import Reference, entries, exchanged, found, leaves, parse_node, plain, structure
+from translator.keras.config.network import INPUT, CallSite, KerasLayer, Network, Result, in_running_order
+from translator.keras.config.nodes import (
+    Reference,
+    find_leaves,
+    history_entries,
+    iter_leaves,
+    map_leaves,
+    parse_node,
+    parse_structure,
+    unwrap_objects,
+)
 from translator.keras.config.origins import Origin, module_origin
 from translator.keras.files.era import Era
 from translator.keras.lowering import wrappers
@@ -22,7 +31,7 @@ _ALIASES = dict.fromkeys(
 
 
 @contextlib.contextmanager
-def _refusing_damage(place: str) -> Iterator[None]:
+def _refuse_if_damaged(place: str) -> Iterator[None]:
     """The parser takes the config's structure for granted."""
     try:
         yield
@@ -31,7 +40,7 @@ def _refusing_damage(place: str) -> Iterator[None]:
         raise TranslationError(f"{place} is damaged ({cause}). Save the model again") from error
 
 
-def _check_calls(count: int) -> None:
+def _check_call_count(count: int) -> None:
     if count > limits.LAYERS:
         raise TranslationError(
             f"it calls {count:,} layers or more, those of nested models included, and the limit is {limits.LAYERS:,}. "
@@ -39,14 +48,14 @@ def _check_calls(count: int) -> None:
         )
 
 
-def _named_twice(layer: KerasLayer) -> TranslationError:
+def _duplicate_name_error(layer: KerasLayer) -> TranslationError:
     return TranslationError(f"two layers are named {layer.name!r}. Give each its own name")
 
 
 def parse(config: dict[str, Any], era: Era, plugins: Collection[str] = ()) -> Network:
     """`plugins` names the layers and classes that plug-ins define."""
-    with _refusing_damage("the architecture"):
-        network = _Parser(era, plugins).network(config)
+    with _refuse_if_damaged("the architecture"):
+        network = _Parser(era, plugins).parse_network(config)
     if network is None:
         raise TranslationError(
             f"the model's class is {config['class_name']!r}, whose layers are wired by code that the file does not "
@@ -63,128 +72,136 @@ class _Parser:
         self._shared: dict[int, KerasLayer] = {}
         self._listed_calls = 0
 
-    def network(self, entry: dict[str, Any]) -> Network | None:
+    def parse_network(self, entry: dict[str, Any]) -> Network | None:
         kind, config = entry["class_name"], entry.get("config", {})
         if module_origin(entry) is Origin.FOREIGN:
             return None
         if kind == "Sequential":
             network = Network([], [], [], sequential=True)
-            last = self._chain(entry, network)
-            network.outputs.append((last.use.layer.name, last))
-            return _measured(network, [use.layer for use in in_running_order([last]) if use.layer.kind != INPUT])
-        return self._graph(config) if kind in _GRAPH_MODELS and "input_layers" in config else None
+            last = self._parse_sequential(entry, network)
+            network.outputs.append((last.site.layer.name, last))
+            return _measure_network(
+                network, [site.layer for site in in_running_order([last]) if site.layer.kind != INPUT]
+            )
+        return self._parse_functional(config) if kind in _GRAPH_MODELS and "input_layers" in config else None
 
-    def _count(self, calls: int) -> None:
+    def _count_calls(self, calls: int) -> None:
         self._listed_calls += calls
-        _check_calls(self._listed_calls)
+        _check_call_count(self._listed_calls)
 
-    def _layer(self, entry: dict[str, Any]) -> KerasLayer:
+    def _parse_layer(self, entry: dict[str, Any]) -> KerasLayer:
         if (identity := entry.get("shared_object_id")) in self._shared:
             return self._shared[identity]
         saved = entry["config"] if isinstance(entry["config"], dict) else {}
         name = entry.get("name") or saved.get("name") or "sequential"
         if not isinstance(name, str) or not isinstance(entry["class_name"], str):
             raise TypeError(f"a layer's name or class is not text: {name!r}")
-        with _refusing_damage(f"layer {name!r}"):
+        with _refuse_if_damaged(f"layer {name!r}"):
             if not isinstance(entry["config"], dict) and entry["class_name"] != "Sequential":
                 raise TypeError(f"its config is {entry['config']!r:.80}")
-            kind, config = self._upgraded(entry["class_name"], {key: plain(value) for key, value in saved.items()})
+            kind, config = self._upgrade_config(
+                entry["class_name"], {key: unwrap_objects(value) for key, value in saved.items()}
+            )
             layer = KerasLayer(name, kind, entry["class_name"], config, origin=module_origin(entry))
             is_defined = name in self._plugins or layer.saved_class in self._plugins
             layer.custom = layer.origin is Origin.FOREIGN or (layer.origin is Origin.SCRIPT and is_defined)
             if not layer.custom:
-                layer.nested = self.network(entry)
+                layer.nested = self.parse_network(entry)
                 layer.namesakes = (layer.saved_class,) if layer.origin is Origin.SCRIPT else ()
-                self._unwrap(layer)
+                self._parse_inner_layers(layer)
         if identity is not None:
             self._shared[identity] = layer
         return layer
 
-    def _unwrap(self, layer: KerasLayer) -> None:
+    def _parse_inner_layers(self, layer: KerasLayer) -> None:
         """A custom class may have one of these names, and then lacks the inner layer."""
         keys = [key for key in ("cell", "layer", "backward_layer") if isinstance(layer.config.get(key), dict)]
         if layer.kind == "RNN" and "cell" in keys:
-            cell = self._layer(layer.config["cell"])
-            layer.kind, layer.config = wrappers.with_cell(layer.config, cell, self._era)
+            cell = self._parse_layer(layer.config["cell"])
+            layer.kind, layer.config = wrappers.merge_rnn_cell(layer.config, cell, self._era)
             layer.namesakes += cell.namesakes
         elif layer.kind == "TimeDistributed" and "layer" in keys:
-            inner = self._layer(layer.config.pop("layer"))
-            layer.nested = _measured(wrappers.over_steps(layer, inner), [inner])
+            inner = self._parse_layer(layer.config.pop("layer"))
+            layer.nested = _measure_network(wrappers.expand_time_distributed(layer, inner), [inner])
         elif layer.kind == "Bidirectional":
-            layer.config |= {key: self._layer(layer.config[key]) for key in keys}
+            layer.config |= {key: self._parse_layer(layer.config[key]) for key in keys}
             layer.namesakes += tuple(name for key in keys for name in layer.config[key].namesakes)
 
-    def _upgraded(self, kind: str, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    def _upgrade_config(self, kind: str, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         if kind == "Merge":
             return keras1.upgrade_merge(config)
         if self._era.version < (2,):
             return keras1.upgrade_layer(kind, config)
-        return bare.recognized(kind, config, self._era) or (_ALIASES.get(kind, kind), config)
+        return bare.recognize_op(kind, config, self._era) or (_ALIASES.get(kind, kind), config)
 
-    def _chain(self, model: dict[str, Any], network: Network) -> Result:
+    def _parse_sequential(self, model: dict[str, Any], network: Network) -> Result:
         """Add a Sequential's layers to `network`, and return its last result."""
         config = model["config"]
         listed = config if isinstance(config, list) else config["layers"]
-        self._count(len(listed))
-        first = self._layer(listed[0])
+        self._count_calls(len(listed))
+        first = self._parse_layer(listed[0])
         if first.kind == INPUT:
             arguments = []
         elif listed[0]["class_name"] == "Merge" and "layers" in listed[0]["config"]:
-            arguments = [self._chain(branch, network) for branch in listed[0]["config"]["layers"]]
+            arguments = [self._parse_sequential(branch, network) for branch in listed[0]["config"]["layers"]]
         else:
             source = KerasLayer(
-                f"{first.name}_input", INPUT, INPUT, {"batch_input_shape": _implied_shape(model, first)}
+                f"{first.name}_input", INPUT, INPUT, {"batch_input_shape": _implied_input_shape(model, first)}
             )
-            arguments = [Result(Use(source))]
+            arguments = [Result(CallSite(source))]
             network.inputs.append((source.name, arguments[0]))
-        result = Result(Use(first, list(arguments)))
+        result = Result(CallSite(first, list(arguments)))
         if first.kind == INPUT:
             network.inputs.append((first.name, result))
         layers: dict[str | int, tuple[KerasLayer, Any]] = {first.name: (first, listed[0]["config"])}
         for place, entry in enumerate(listed[1:]):
-            layer = self._layer(entry)
+            layer = self._parse_layer(entry)
             # A name repeats where one layer was added twice; nested models without names merely look alike.
             key = layer.name if "name" in entry["config"] else place
             known, settings = layers.setdefault(key, (layer, entry["config"]))
             if known is not layer and (known.kind, settings) != (layer.kind, entry["config"]):
-                raise _named_twice(layer)
-            result = Result(Use(known, [result]))
+                raise _duplicate_name_error(layer)
+            result = Result(CallSite(known, [result]))
         network.layers += [layer for layer, _ in layers.values()]
         return result
 
-    def _graph(self, config: dict[str, Any]) -> Network:
-        uses: dict[str, list[Use]] = {}
-        self._count(sum(len(entry.get("inbound_nodes", [])) or 1 for entry in config["layers"]))
-        layers = [self._layer(entry) for entry in config["layers"]]
+    def _parse_functional(self, config: dict[str, Any]) -> Network:
+        sites: dict[str, list[CallSite]] = {}
+        self._count_calls(sum(len(entry.get("inbound_nodes", [])) or 1 for entry in config["layers"]))
+        layers = [self._parse_layer(entry) for entry in config["layers"]]
         for layer, entry in zip(layers, config["layers"], strict=True):
-            if layer.name in uses:
-                raise _named_twice(layer)
-            uses[layer.name] = [Use(layer)] if layer.kind == INPUT else []
-            with _refusing_damage(f"a call of layer {layer.name!r}"):
+            if layer.name in sites:
+                raise _duplicate_name_error(layer)
+            sites[layer.name] = [CallSite(layer)] if layer.kind == INPUT else []
+            with _refuse_if_damaged(f"a call of layer {layer.name!r}"):
                 constants = entry["config"].get("constants", {}) if layer.saved_class == "TensorFlowOpLayer" else None
                 nodes = entry.get("inbound_nodes", [])
-                uses[layer.name] += [Use(layer, *parse_node(node, constants)) for node in nodes]
+                sites[layer.name] += [CallSite(layer, *parse_node(node, constants)) for node in nodes]
             if (
                 layer.nested
                 and layer.nested.wrapped
-                and any(found(Reference, u.positional)[1:] for u in uses[layer.name])
+                and any(find_leaves(Reference, u.positional)[1:] for u in sites[layer.name])
             ):
                 layer.kind, layer.nested = "TimeDistributed with several inputs", None
         graph_models = {layer.name for layer in layers if layer.saved_class in _GRAPH_MODELS}
-        inputs, outputs = (self._ends(config[key], graph_models) for key in ("input_layers", "output_layers"))
-        calls = [use for own in uses.values() for use in own]
-        resolve = _Resolver(
-            uses,
-            found(Reference, [*(ref for _, ref in inputs + outputs), *([u.positional, u.keywords] for u in calls)]),
+        inputs, outputs = (
+            self._parse_endpoints(config[key], graph_models) for key in ("input_layers", "output_layers")
         )
-        for use in calls:
-            use.positional, use.keywords = exchanged(Reference, resolve, [use.positional, use.keywords])
+        calls = [site for own in sites.values() for site in own]
+        resolve = _Resolver(
+            sites,
+            find_leaves(
+                Reference, [*(ref for _, ref in inputs + outputs), *([u.positional, u.keywords] for u in calls)]
+            ),
+        )
+        for site in calls:
+            site.positional, site.keywords = map_leaves(Reference, resolve, [site.positional, site.keywords])
         network = Network(layers, [(n, resolve(ref)) for n, ref in inputs], [(n, resolve(ref)) for n, ref in outputs])
-        return _measured(network, [layer for layer in layers for _ in range(len(uses[layer.name]) or 1)])
+        return _measure_network(network, [layer for layer in layers for _ in range(len(sites[layer.name]) or 1)])
 
-    def _ends(self, saved: Any, graph_models: set[str]) -> list[tuple[str, Reference]]:
+    def _parse_endpoints(self, saved: Any, graph_models: set[str]) -> list[tuple[str, Reference]]:
         ends = []
-        for _, (key, reference) in zip(entries(saved), leaves(structure(saved)), strict=True):
+        for _, (key, reference) in zip(history_entries(saved), iter_leaves(parse_structure(saved)), strict=True):
             if not isinstance(reference, Reference):
                 raise TypeError(f"{reference!r} names no layer")
             # Keras 3 counts a nested model's calls from 1 here, but from 0 in inbound_nodes.
@@ -194,22 +211,24 @@ class _Parser:
         return ends
 
 
-def _measured(network: Network, called: Sequence[KerasLayer]) -> Network:
+def _measure_network(network: Network, called: Sequence[KerasLayer]) -> Network:
     """Models that share models unfold to far more than the file lists, so count that without unfolding them."""
     network.calls = sum(layer.nested.calls if layer.nested else 1 for layer in called) or 1
     network.depth = 1 + max((layer.nested.depth for layer in called if layer.nested), default=0)
-    _check_calls(network.calls)
+    _check_call_count(network.calls)
     if network.depth > limits.NESTING:
         raise TranslationError(f"its models nest more than {limits.NESTING} deep, which is the limit. Flatten them")
     return network
 
 
-def _implied_shape(model: dict[str, Any], first: KerasLayer) -> Any:
+def _implied_input_shape(model: dict[str, Any], first: KerasLayer) -> Any:
     """Find the input shape of a Sequential that has no InputLayer."""
     if first.nested and not first.nested.wrapped:
-        return input_shape(first.nested.inputs[0][1].use.layer)
+        return input_shape(first.nested.inputs[0][1].site.layer)
     built = model["config"].get("build_input_shape") if isinstance(model["config"], dict) else None
-    return first.config.get("batch_input_shape") or plain(built or (model.get("build_config") or {}).get("input_shape"))
+    return first.config.get("batch_input_shape") or unwrap_objects(
+        built or (model.get("build_config") or {}).get("input_shape")
+    )
 
 
 def input_shape(layer: KerasLayer) -> Any:
@@ -220,21 +239,21 @@ class _Resolver:
     """Finds the call that a reference means. Eras number a layer's calls from 0, from 1 or with gaps, but always in
     order, and a saved call always has a reader."""
 
-    def __init__(self, uses: dict[str, list[Use]], references: list[Reference]) -> None:
+    def __init__(self, sites: dict[str, list[CallSite]], references: list[Reference]) -> None:
         numbers = defaultdict(set)
         for reference in references:
             numbers[reference.layer].add(reference.call)
-        self._uses = {
+        self._sites = {
             name: dict(zip(sorted(numbers[name]), calls, strict=True))
             if len(numbers[name]) == len(calls)
             else dict(enumerate(calls, start=1 if calls and calls[0].layer.nested and 0 not in numbers[name] else 0))
-            for name, calls in uses.items()
+            for name, calls in sites.items()
         }
 
     def __call__(self, reference: Reference) -> Result:
-        if reference.call not in self._uses.get(reference.layer, {}):
+        if reference.call not in self._sites.get(reference.layer, {}):
             raise TranslationError(
                 f"the architecture refers to call {reference.call} of a layer {reference.layer!r}, which it does not "
                 "hold. HDF5 garbles a layer that is shared between nested models: save the model as .keras"
             )
-        return Result(self._uses[reference.layer][reference.call], reference.tensor)
+        return Result(self._sites[reference.layer][reference.call], reference.tensor)

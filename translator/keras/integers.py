@@ -45,7 +45,7 @@ class IntegerTypes:
             )
         narrows = y in self._types and not np.can_cast(self._types[y], result_type)
         if result_type != "int64" and (overflows or narrows):
-            y = call.apply(ops.CheckRange(result_type), call.named("unchecked", y) if overflows else y)
+            y = call.apply(ops.CheckRange(result_type), call.name_part("unchecked", y) if overflows else y)
         elif self._types.get(y, result_type) != result_type:  # later layers may read it in either type
             y = call.apply(ops.ToInteger(), y)
         self._types[y] = result_type

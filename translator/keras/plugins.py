@@ -8,24 +8,24 @@ from typing import Any
 from nnlib.graph import Tensor
 from translator.common.errors import TranslationError
 from translator.common.quoting import python_string
-from translator.keras.config.network import ALL_BELOW, KerasLayer, Network, Result, Slot, Use
-from translator.keras.config.nodes import found, own_keywords
+from translator.keras.config.network import ALL_BELOW, CallSite, KerasLayer, Network, Result, Slot
+from translator.keras.config.nodes import find_leaves, own_keywords
 from translator.keras.config.origins import Origin, module_origin, without_package
 from translator.keras.files.weight_stores import WeightStore
 from translator.keras.lowering.function_plugins import namesake_warning
-from translator.keras.lowering.inline import Flat
+from translator.keras.lowering.inline import FlatNetwork
 from translator.keras.lowering.table import Call
-from translator.keras.prepare import Prepared
+from translator.keras.prepare import PreparedLayer
 from translator.plugins import Plugin, tracing
-from translator.plugins.stubs import MOST_STUBS, Stub
+from translator.plugins.stubs import MAX_STUBS, Stub
 
-Plugged = dict[KerasLayer, tuple[str, Prepared]]
+PluginLayers = dict[KerasLayer, tuple[str, PreparedLayer]]
 """The layers that have a plug-in, each with that one's name."""
 
-_UNTELLING = ("name", "trainable", "dtype", "batch_input_shape", "function", "function_type", "module")
+_OMITTED_FROM_STUBS = ("name", "trainable", "dtype", "batch_input_shape", "function", "function_type", "module")
 
 
-def _prepared(plugin: Plugin, layer: KerasLayer, keywords: set[str]) -> Prepared:
+def _prepare_plugin(plugin: Plugin, layer: KerasLayer, keywords: set[str]) -> PreparedLayer:
     slots = [Slot(i, role, role not in plugin.fixed, ALL_BELOW) for i, role in enumerate(plugin.weights)]
 
     def build(call: Call, *inputs: Tensor) -> list[Tensor]:
@@ -39,7 +39,7 @@ def _prepared(plugin: Plugin, layer: KerasLayer, keywords: set[str]) -> Prepared
         given = [call.masks.get(x) for x in inputs]
         handle.masks = [tracing.Value(handle, mask) if mask else None for mask in given]
         own = own_keywords(call.keywords)
-        results = tracing.traced(plugin, handle, inputs, {key: call.keywords[key] for key in own})
+        results = tracing.trace_layer(plugin, handle, inputs, {key: call.keywords[key] for key in own})
         # Any other Lambda drops a mask, and never sees it.
         may_keep = layer.kind != "Lambda" or layer.config.get("mask") or set(results) & set(inputs)
         if handle.result_mask is not None:
@@ -50,13 +50,13 @@ def _prepared(plugin: Plugin, layer: KerasLayer, keywords: set[str]) -> Prepared
             call.result_masks = given[:1]
         return results
 
-    return Prepared(build, slots, [], keywords)
+    return PreparedLayer(build, slots, [], keywords)
 
 
-def plugged_in(plugins: Mapping[str, Plugin], flat: Flat, uses: Sequence[Use]) -> Plugged:
-    plugged, keywords = {}, defaultdict[KerasLayer, set[str]](set)
-    for use in uses:
-        keywords[use.layer].update(use.keywords)
+def match_plugins(plugins: Mapping[str, Plugin], flat: FlatNetwork, sites: Sequence[CallSite]) -> PluginLayers:
+    plugin_layers, keywords = {}, defaultdict[KerasLayer, set[str]](set)
+    for site in sites:
+        keywords[site.layer].update(site.keywords)
     own_classes = {layer.saved_class for layer in flat.names if layer.origin.is_own}
     for layer, name in flat.names.items():
         keys = [name, layer.name]
@@ -64,16 +64,18 @@ def plugged_in(plugins: Mapping[str, Plugin], flat: Flat, uses: Sequence[Use]) -
         if layer.origin is not Origin.KERAS or layer.saved_class not in own_classes:
             keys += [layer.saved_class, without_package(layer.saved_class)]
         if key := next((key for key in keys if key in plugins), None):
-            plugged[layer] = key, _prepared(plugins[key], layer, keywords[layer])
-    return plugged
+            plugin_layers[layer] = key, _prepare_plugin(plugins[key], layer, keywords[layer])
+    return plugin_layers
 
 
-def layer_keys(plugged: Plugged) -> set[str]:
+def layer_keys(plugin_layers: PluginLayers) -> set[str]:
     """Return the plug-ins that are meant for a layer, and so not for a function that happens to have its name."""
-    return {key for layer, (key, _) in plugged.items() if layer.config.get("activation") != key}
+    return {key for layer, (key, _) in plugin_layers.items() if layer.config.get("activation") != key}
 
 
-def namesake_warnings(config: dict[str, Any], network: Network, flat: Flat, read: set[KerasLayer]) -> Iterator[str]:
+def namesake_warnings(
+    config: dict[str, Any], network: Network, flat: FlatNetwork, read: set[KerasLayer]
+) -> Iterator[str]:
     """Warn of the user's classes that are read as Keras's layers and models of the same names.
 
     `read` holds the layers that the outputs need and that no plug-in defines.
@@ -82,36 +84,38 @@ def namesake_warnings(config: dict[str, Any], network: Network, flat: Flat, read
         way_out = "If it overrides call or train_step, save its layers as a plain model"
         yield namesake_warning("model's class", str(config["class_name"]), way_out)
     users = defaultdict[str, list[str]](list)
-    for layer in _with_nested(network):
+    for layer in _walk_layers(network):
         if not read.isdisjoint(layer.nested.leaves() if layer.nested else [layer]):
             for name in dict.fromkeys(layer.namesakes):
                 is_its_own = layer.origin is Origin.SCRIPT and name == layer.saved_class
                 users[name].append(name if is_its_own else flat.names.get(layer, layer.name))
     for name, keys in users.items():
-        decorators = " and ".join(f"`@plugin({python_string(key)})`" for key in list(dict.fromkeys(keys))[:MOST_STUBS])
+        decorators = " and ".join(f"`@plugin({python_string(key)})`" for key in list(dict.fromkeys(keys))[:MAX_STUBS])
         yield namesake_warning("class", name, f"To define it, pass --plugin FILE with {decorators}")
 
 
-def _with_nested(network: Network) -> Iterator[KerasLayer]:
+def _walk_layers(network: Network) -> Iterator[KerasLayer]:
     for layer in network.layers:
         yield layer
         if layer.nested:
-            yield from _with_nested(layer.nested)
+            yield from _walk_layers(layer.nested)
 
 
-def _tells(key: str, value: object) -> bool:
-    untelling = key in _UNTELLING or key.endswith("_initializer") or key.startswith("output_shape")
+def _belongs_in_stub(key: str, value: object) -> bool:
+    untelling = key in _OMITTED_FROM_STUBS or key.endswith("_initializer") or key.startswith("output_shape")
     return not untelling and value not in (None, {}, [])
 
 
-def stubs(uses: Sequence[Use], flat: Flat, network: Network, store: WeightStore) -> list[Stub]:
+def make_stubs(sites: Sequence[CallSite], flat: FlatNetwork, network: Network, store: WeightStore) -> list[Stub]:
     """Return one for each class, or for each layer whose class says nothing."""
     made: dict[str, Stub] = {}
-    for use in uses:
-        layer = use.layer
+    for site in sites:
+        layer = site.layer
         name = flat.names[layer] if layer.kind == "Lambda" or layer.kind != layer.saved_class else layer.saved_class
         if name not in made:
-            arrays = store.arrays_of(network, layer) if len(made) < MOST_STUBS else []  # the others are only counted
-            config = {key: value for key, value in layer.config.items() if _tells(key, value)}
-            made[name] = Stub(name, len(found(Result, use.positional)), arrays, config, own_keywords(use.keywords))
+            arrays = store.arrays_of(network, layer) if len(made) < MAX_STUBS else []  # the others are only counted
+            config = {key: value for key, value in layer.config.items() if _belongs_in_stub(key, value)}
+            made[name] = Stub(
+                name, len(find_leaves(Result, site.positional)), arrays, config, own_keywords(site.keywords)
+            )
     return list(made.values())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from translator.common.errors import TranslationError
-from translator.keras.config.network import INPUT, KerasLayer, Network, Slot, Use
+from translator.keras.config.network import INPUT, CallSite, KerasLayer, Network, Slot
 from translator.keras.config.nodes import own_keywords
 from translator.keras.files.era import Era
 from translator.keras.layers import TABLE
@@ -19,14 +19,14 @@ _OTHER_FLOATS = ("float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloa
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedLayer:
     build: Build
     slots: list[Slot]
     warnings: list[str]
     keywords: set[str] | None
 
-    def unknown_keywords(self, use: Use) -> list[str]:
-        return [] if self.keywords is None else [key for key in own_keywords(use.keywords) if key not in self.keywords]
+    def unknown_keywords(self, site: CallSite) -> list[str]:
+        return [] if self.keywords is None else [key for key in own_keywords(site.keywords) if key not in self.keywords]
 
 
 @dataclass(frozen=True)
@@ -37,18 +37,18 @@ class Problem:
 
 
 def prepare_all(
-    network: Network, era: Era, definitions: FunctionPlugins
-) -> tuple[dict[KerasLayer, Prepared], dict[KerasLayer, Problem]]:
+    network: Network, era: Era, function_plugins: FunctionPlugins
+) -> tuple[dict[KerasLayer, PreparedLayer], dict[KerasLayer, Problem]]:
     """Return the supported layers, and the reason why each of the others is not."""
     layers = [layer for layer in network.leaves() if layer.kind != INPUT]
-    layout = next(filter(None, map(_layout, layers)), None)
+    layout = next(filter(None, map(_layout_of, layers)), None)
     prepared, problems = {}, {}
     for layer in layers:
-        layout = _layout(layer) or layout
-        if reason := _unknown(layer):
+        layout = _layout_of(layer) or layout
+        if reason := _why_unsupported(layer):
             problems[layer] = Problem(reason)
             continue
-        options = Options(layer.kind, layer.config, era, layout, definitions)
+        options = Options(layer.kind, layer.config, era, layout, function_plugins)
         try:
             prepared[layer] = _prepare(layer, options)
         except TranslationError as error:
@@ -58,11 +58,11 @@ def prepare_all(
     return prepared, problems
 
 
-def _layout(layer: KerasLayer) -> Any:
+def _layout_of(layer: KerasLayer) -> Any:
     return layer.config.get("data_format") if "2D" in layer.kind or "3D" in layer.kind else None
 
 
-def _unknown(layer: KerasLayer) -> str | None:
+def _why_unsupported(layer: KerasLayer) -> str | None:
     if layer.kind == "Lambda":
         return "Lambda holds Python code, which is never run"
     if layer.custom:
@@ -70,7 +70,7 @@ def _unknown(layer: KerasLayer) -> str | None:
     return None if layer.kind in TABLE else f"{layer.kind} is not supported"
 
 
-def _prepare(layer: KerasLayer, options: Options) -> Prepared:
+def _prepare(layer: KerasLayer, options: Options) -> PreparedLayer:
     build = TABLE[layer.kind](options)
     if options.undefined:
         raise TranslationError("; ".join(dict.fromkeys(reason for reason, _ in options.undefined)))
@@ -84,4 +84,4 @@ def _prepare(layer: KerasLayer, options: Options) -> Prepared:
         )
     elif policy not in (None, "float32", "infer", "_infer"):
         raise TranslationError(f"the dtype {policy!r:.80} is not implemented")
-    return Prepared(build, options.slots, options.warnings, options.keywords)
+    return PreparedLayer(build, options.slots, options.warnings, options.keywords)

@@ -11,7 +11,7 @@ from translator.common.errors import TranslationError, about, refuse_layers
 from translator.keras import plugins
 from translator.keras.architecture import input_shape, parse
 from translator.keras.calls import GraphLowering
-from translator.keras.config.network import INPUT, KerasLayer, Network, Result, Use, in_running_order
+from translator.keras.config.network import INPUT, CallSite, KerasLayer, Network, Result, in_running_order
 from translator.keras.files import container
 from translator.keras.files.budget import Budget
 from translator.keras.files.container import KerasFile
@@ -21,8 +21,8 @@ from translator.keras.integers import IntegerTypes
 from translator.keras.layers import TABLE
 from translator.keras.lowering.fresh_weights import prepare_skipped_layers
 from translator.keras.lowering.function_plugins import FunctionPlugins
-from translator.keras.lowering.inline import Flat, inline
-from translator.keras.prepare import Prepared, prepare_all
+from translator.keras.lowering.inline import FlatNetwork, inline_network
+from translator.keras.prepare import PreparedLayer, prepare_all
 from translator.keras.training.context import TrainingContext
 from translator.keras.training.extra_heads import ExtraHeads
 from translator.keras.training.setup import read_objective, training_warnings
@@ -33,26 +33,30 @@ from translator.request import Request, unknown_name
 
 def read(request: Request) -> Model:
     with contextlib.ExitStack() as stack:
-        file, weights = _opened(request, stack)
+        file, weights = _open_files(request, stack)
         era = era_of(file, weights, request.backend)
         network = parse(file.config or {}, era, request.plugins)
-        flat = inline(network, era)
-        outputs = {name: _cut_at(flat, name) for name in request.outputs} or flat.outputs
-        uses = in_running_order(outputs.values())
+        flat = inline_network(network, era)
+        outputs = {name: _find_output(flat, name) for name in request.outputs} or flat.outputs
+        sites = in_running_order(outputs.values())
         fresh = prepare_skipped_layers(request.skip_weights, flat.names)
-        plugged = plugins.plugged_in(request.plugins, flat, uses)
-        definitions = FunctionPlugins(request.plugins, [file.config, file.compiled], plugins.layer_keys(plugged))
-        prepared = _prepared(network, flat, uses, plugged, definitions, weights.store, era)
+        plugin_layers = plugins.match_plugins(request.plugins, flat, sites)
+        function_plugins = FunctionPlugins(
+            request.plugins, [file.config, file.compiled], plugins.layer_keys(plugin_layers)
+        )
+        prepared = _prepare_layers(network, flat, sites, plugin_layers, function_plugins, weights.store, era)
         notes = [era.backend_guess] if era.backend_guess else []
         request, within_models = _skip_submodels(request, flat, prepared)
         fresh |= within_models
-        _drop_skipped(request, weights.store, flat, uses, prepared, fresh)
+        _drop_skipped(request, weights.store, flat, sites, prepared, fresh)
         with about(request.weights) if request.weights else contextlib.nullcontext():
-            stored = weights.store.assign(network, _slots(network, prepared, fresh, weights.store), notes)
+            stored = weights.store.assign(network, _slots_to_assign(network, prepared, fresh, weights.store), notes)
             budget = Budget(file.size + weights.size * (weights is not file))
             lowering = GraphLowering(flat, prepared, stored, fresh, era, budget)
-            graph = lowering.graph(_inputs(flat, uses, request, lowering.integers), uses, outputs)
-    trained = _objective(file.compiled, network, lowering, graph, outputs, definitions, cut=bool(request.outputs))
+            graph = lowering.graph(_make_inputs(flat, sites, request, lowering.integers), sites, outputs)
+    objective = _read_training_setup(
+        file.compiled, network, lowering, graph, outputs, function_plugins, cut=bool(request.outputs)
+    )
     channels_last, labels = _takes_channels_last(network), graph.labels
     return Model(
         name=network.name or request.path.stem,
@@ -66,20 +70,22 @@ def read(request: Request) -> Model:
         notes=notes,
         warnings=[
             *dict.fromkeys(lowering.warnings),
-            *plugins.namesake_warnings(file.config or {}, network, flat, {use.layer for use in uses} - plugged.keys()),
-            *_computed_in_double(flat, uses),
-            *_unused(network, flat),
-            *training_warnings(trained, era),
-            *request.idle_plugins([*(key for key, _ in plugged.values()), *definitions.used]),
+            *plugins.namesake_warnings(
+                file.config or {}, network, flat, {site.layer for site in sites} - plugin_layers.keys()
+            ),
+            *_float64_warnings(flat, sites),
+            *_unused_layer_warnings(network, flat),
+            *training_warnings(objective, era),
+            *request.idle_plugins([*(key for key, _ in plugin_layers.values()), *function_plugins.used]),
         ],
-        objective=trained,
+        objective=objective,
         layers=list(lowering.calls.values()),
         weights_file=request.weights,
         submodels={name: [flat.names[layer] for layer in layers] for name, layers in flat.submodels.items()},
     )
 
 
-def _opened(request: Request, stack: contextlib.ExitStack) -> tuple[KerasFile, KerasFile]:
+def _open_files(request: Request, stack: contextlib.ExitStack) -> tuple[KerasFile, KerasFile]:
     """Return the file with the architecture, and the one with the weights."""
     file = stack.enter_context(container.open_keras_file(request.path))
     if file.config is None:
@@ -98,33 +104,33 @@ def _opened(request: Request, stack: contextlib.ExitStack) -> tuple[KerasFile, K
     return file, weights
 
 
-def _prepared(
+def _prepare_layers(
     network: Network,
-    flat: Flat,
-    uses: list[Use],
-    plugged: plugins.Plugged,
-    definitions: FunctionPlugins,
+    flat: FlatNetwork,
+    sites: list[CallSite],
+    plugin_layers: plugins.PluginLayers,
+    function_plugins: FunctionPlugins,
     store: WeightStore,
     era: Era,
-) -> dict[KerasLayer, Prepared]:
+) -> dict[KerasLayer, PreparedLayer]:
     """Refuse in one message all the calls that cannot be lowered."""
-    prepared, problems = prepare_all(network, era, definitions)
-    prepared |= {layer: entry for layer, (_, entry) in plugged.items()}
+    prepared, problems = prepare_all(network, era, function_plugins)
+    prepared |= {layer: entry for layer, (_, entry) in plugin_layers.items()}
     reasons, foreign, functions = {}, [], list[Stub]()
-    for use in (use for use in uses if use.layer.kind != INPUT):
-        layer = use.layer
+    for site in (site for site in sites if site.layer.kind != INPUT):
+        layer = site.layer
         if layer not in prepared:
             reasons[flat.names[layer]] = problems[layer].reason
             functions += problems[layer].stubs
-            foreign += [use] if layer.custom or layer.kind not in TABLE else []
-        elif extras := prepared[layer].unknown_keywords(use):
+            foreign += [site] if layer.custom or layer.kind not in TABLE else []
+        elif extras := prepared[layer].unknown_keywords(site):
             reasons[flat.names[layer]] = f"{layer.kind} called with {', '.join(extras)} is not implemented"
-    refuse_layers(list(reasons.items()), advice([*plugins.stubs(foreign, flat, network, store), *functions]))
+    refuse_layers(list(reasons.items()), advice([*plugins.make_stubs(foreign, flat, network, store), *functions]))
     return prepared
 
 
 def _skip_submodels(
-    request: Request, flat: Flat, prepared: dict[KerasLayer, Prepared]
+    request: Request, flat: FlatNetwork, prepared: dict[KerasLayer, PreparedLayer]
 ) -> tuple[Request, set[KerasLayer]]:
     """Return the request without the nested models that --skip-weights names, and their layers that have weights."""
     layers = set(flat.names.values())
@@ -139,18 +145,20 @@ def _skip_submodels(
 def _drop_skipped(
     request: Request,
     store: WeightStore,
-    flat: Flat,
-    uses: list[Use],
-    prepared: dict[KerasLayer, Prepared],
+    flat: FlatNetwork,
+    sites: list[CallSite],
+    prepared: dict[KerasLayer, PreparedLayer],
     fresh: set[KerasLayer],
 ) -> None:
     weighted = [layer for layer, entry in prepared.items() if entry.slots and layer in flat.names]
     request.check_skipped([*store.drop(request.skip_weights), *(flat.names[layer] for layer in weighted)])
-    if not store and {use.layer for use in uses} & set(weighted) - fresh:
+    if not store and {site.layer for site in sites} & set(weighted) - fresh:
         raise TranslationError("it holds an architecture but no weights. Give them with --weights FILE")
 
 
-def _slots(network: Network, prepared: dict[KerasLayer, Prepared], fresh: set[KerasLayer], store: WeightStore) -> Slots:
+def _slots_to_assign(
+    network: Network, prepared: dict[KerasLayer, PreparedLayer], fresh: set[KerasLayer], store: WeightStore
+) -> Slots:
     """A store that goes by name has dropped the arrays of the top-level layers that start afresh."""
     top = {(layer.nested and layer.nested.wrapped) or layer for layer in network.layers}
     dropped = fresh & top if store.is_classic else set()
@@ -164,13 +172,13 @@ def _weights_origin(request: Request, lowering: GraphLowering, graph: Graph) -> 
     return origin
 
 
-def _objective(
+def _read_training_setup(
     compiled: Any,
     network: Network,
     lowering: GraphLowering,
     graph: Graph,
     outputs: dict[str, Result],
-    definitions: FunctionPlugins,
+    function_plugins: FunctionPlugins,
     cut: bool,
 ) -> Objective:
     kept = {result: name for name, result in outputs.items()}
@@ -181,11 +189,11 @@ def _objective(
         for name, result in outputs.items()
         if result in lowering.masks
     }
-    context = TrainingContext(lowering.era, definitions, ExtraHeads(graph), lowering.warnings)
+    context = TrainingContext(lowering.era, function_plugins, ExtraHeads(graph), lowering.warnings)
     return read_objective(compiled, network, lowering.layers, graph, ends, copied, untrainable, context)
 
 
-def _unused(network: Network, flat: Flat) -> list[str]:
+def _unused_layer_warnings(network: Network, flat: FlatNetwork) -> list[str]:
     """Keras saves only the layers that lead to an output, or to an added loss or metric."""
     idle = [layer for layer in network.leaves() if layer.kind != INPUT and layer not in flat.names]
     if not idle or any(layer.kind in ("AddLoss", "AddMetric") for layer in idle):
@@ -193,23 +201,23 @@ def _unused(network: Network, flat: Flat) -> list[str]:
     return [f"No output depends on layer {idle[-1].name!r}. Unless it was cut off on purpose, the file is damaged"]
 
 
-def _computed_in_double(flat: Flat, uses: list[Use]) -> list[str]:
+def _float64_warnings(flat: FlatNetwork, sites: list[CallSite]) -> list[str]:
     """A layer casts its input to its own type, but a bare op keeps it."""
-    bare_ops = (use for use in uses if use.layer.kind.startswith("op ") and use.layer.kind != "op cast")
-    read = {argument.use for use in bare_ops for argument in use.arguments}
+    bare_ops = (site for site in sites if site.layer.kind.startswith("op ") and site.layer.kind != "op cast")
+    read = {argument.site for site in bare_ops for argument in site.arguments}
     return [
         f"The source computes on the input {name!r} in float64 and the translation in float32, so last digits differ"
-        for name, use in flat.inputs.items()
-        if use in read and use.layer.config.get("dtype") == "float64"
+        for name, site in flat.inputs.items()
+        if site in read and site.layer.config.get("dtype") == "float64"
     ]
 
 
-def _cut_at(flat: Flat, name: str) -> Result:
+def _find_output(flat: FlatNetwork, name: str) -> Result:
     if name in flat.outputs:
         return flat.outputs[name]
     layer, _, index = name.rpartition(":")
     if name not in flat.results and index.isdecimal() and len(calls := flat.results.get(layer, [])) == 1:
-        return Result(calls[0].use, calls[0].index + int(index))
+        return Result(calls[0].site, calls[0].index + int(index))
     if name not in flat.results:
         raise unknown_name("--outputs", name, list(flat.results))
     if len(flat.results[name]) > 1:
@@ -217,18 +225,20 @@ def _cut_at(flat: Flat, name: str) -> Result:
             f"--outputs names {name!r}, which gives {len(flat.results[name])} tensors: it is called several times or "
             "has several outputs. Name a layer that gives one"
         )
-    flat.alone.add(flat.results[name][0].use)
+    flat.single_result_sites.add(flat.results[name][0].site)
     return flat.results[name][0]
 
 
-def _inputs(flat: Flat, uses: list[Use], request: Request, types: IntegerTypes) -> dict[Use, Tensor]:
-    needed = set(uses)
-    kept = {name: use for name, use in flat.inputs.items() if use in needed or not request.outputs}
+def _make_inputs(
+    flat: FlatNetwork, sites: list[CallSite], request: Request, types: IntegerTypes
+) -> dict[CallSite, Tensor]:
+    needed = set(sites)
+    kept = {name: site for name, site in flat.inputs.items() if site in needed or not request.outputs}
     given = request.shapes_for(list(kept), flat.inputs)
     tensors = {}
-    for name, use in kept.items():
+    for name, site in kept.items():
         with about(f"input {name!r}"):
-            tensors[use] = types.input(name, _input_shape(use.layer, given.get(name)), use.layer.config.get("dtype"))
+            tensors[site] = types.input(name, _input_shape(site.layer, given.get(name)), site.layer.config.get("dtype"))
     return tensors
 
 

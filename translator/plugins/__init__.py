@@ -51,7 +51,7 @@ def _is_size(value: object) -> bool:
     return value is None or (isinstance(value, int) and value > 0)
 
 
-def blamed(error: Exception, file: str) -> TranslationError:
+def locate_error(error: Exception, file: str) -> TranslationError:
     """Report an error that arose in or below the user's file by its line there."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
     lines += [error.lineno] if isinstance(error, SyntaxError) and error.lineno else []
@@ -59,22 +59,22 @@ def blamed(error: Exception, file: str) -> TranslationError:
     return TranslationError(f"{Path(file).name}{f', line {lines[-1]}' if lines else ''}: {cause}")
 
 
-def _defined_in(path: Path) -> list[Plugin]:
+def _load_file(path: Path) -> list[Plugin]:
     with about(path):
         first_bytes(path)
     try:
         names = runpy.run_path(str(path))
     except Exception as error:
-        raise blamed(error, str(path)) from error
+        raise locate_error(error, str(path)) from error
     if not (found := [value for value in names.values() if isinstance(value, Plugin)]):
         raise TranslationError(f'{path} defines no plug-in. Mark a function with @plugin("its layer or class")')
     return found
 
 
-def loaded(sources: Iterable[Path | Plugin]) -> dict[str, Plugin]:
+def load_plugins(sources: Iterable[Path | Plugin]) -> dict[str, Plugin]:
     plugins: dict[str, Plugin] = {}
     for each in (
-        each for source in sources for each in ([source] if isinstance(source, Plugin) else _defined_in(source))
+        each for source in sources for each in ([source] if isinstance(source, Plugin) else _load_file(source))
     ):
         if plugins.setdefault(each.name, each) is not each:
             raise TranslationError(f"two plug-ins are for {each.name!r}. Keep one")

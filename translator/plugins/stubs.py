@@ -8,7 +8,7 @@ from nnlib.common import printable
 from translator.common.naming import PYTHON_RESERVED, Namer
 from translator.common.quoting import python_string
 
-MOST_STUBS = 3
+MAX_STUBS = 3
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def hint(stub: Stub) -> str:
 def advice(stubs: Sequence[Stub]) -> str:
     """Return the text for a refusal, or nothing if there are no stubs."""
     functions, distinct = _function_namer(), list({stub.name: stub for stub in stubs}.values())
-    lines = [line for stub in distinct[:MOST_STUBS] for line in ["", "", *stub.lines(functions)]]
-    lines += ["", f"# And so on, for {len(distinct) - MOST_STUBS} more."] * (len(distinct) > MOST_STUBS)
+    lines = [line for stub in distinct[:MAX_STUBS] for line in ["", "", *stub.lines(functions)]]
+    lines += ["", f"# And so on, for {len(distinct) - MAX_STUBS} more."] * (len(distinct) > MAX_STUBS)
     heading = ["Or say what they compute: complete this file, and pass it as --plugin FILE.", ""]
     return "\n".join([*heading, "from translator import plugin", *lines]) if stubs else ""

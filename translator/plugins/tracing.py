@@ -15,16 +15,16 @@ from nnlib.graph import ModalOp, Op, Tensor, ops
 from translator.common.errors import TranslationError
 from translator.common.floats import as_attribute
 from translator.model.builder import Builder
-from translator.plugins import Plugin, blamed
+from translator.plugins import Plugin, locate_error
 
 # A batch normalisation would need to be told how its statistics move.
 OPS = {name: kind for name, kind in ops.by_name().items() if kind is not ops.BatchNorm}
 OPS[ops.StopGradient.name] = ops.StopGradient
 
 
-def _frozen(value: Any) -> Any:
+def _as_op_option(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return tuple(map(_frozen, value))
+        return tuple(map(_as_op_option, value))
     if isinstance(value, Value):
         raise TranslationError("an option is a tensor, but must be a number. Operands come first, without names")
     return value.item() if isinstance(value, np.generic) else value
@@ -58,7 +58,7 @@ class PluginLayer:
         if unknown := [name for name in options if name not in known]:
             raise TranslationError(f"this op has no option {unknown[0]!r}; it has {known}")
         options = ({"training": self._training} if issubclass(kind, ModalOp) else {}) | options
-        op = kind(**{name: _frozen(value) for name, value in options.items()})
+        op = kind(**{name: _as_op_option(value) for name, value in options.items()})
         _check_operands(op, operands)
         results = self._add(op, *(None if x is None else self._tensor(x) for x in operands))
         values = [Value(self, tensor) for tensor in results]
@@ -86,7 +86,7 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float | np.number)
 
 
-def _compared(relation: str) -> Callable[["Value", Any], "Value"]:
+def _make_comparison(relation: str) -> Callable[["Value", Any], "Value"]:
     def compare(x: "Value", other: Any) -> "Value":
         x, value = (x, other) if _is_number(other) else (x - other, 0)
         return x.layer.compare(x, relation=relation, value=as_attribute("a number", value))
@@ -114,28 +114,28 @@ class Value:
     def _as_floats(self) -> "Value":
         return self.layer.to_float(self) if self.tensor.dtype is DType.INTEGER else self
 
-    def _scaled(self, scale: Any, shift: Any) -> "Value":
+    def _rescale(self, scale: Any, shift: Any) -> "Value":
         """As in NumPy, integers stay integers only with other integers."""
         are_integers = all(isinstance(number, int | np.integer) for number in (scale, shift))
         x = self if are_integers else self._as_floats()
         return self.layer.rescale(x, scale=as_attribute("a number", scale), shift=as_attribute("a number", shift))
 
     def __add__(self, other: Any) -> "Value":
-        return self._scaled(1, other) if _is_number(other) else self.layer.add(self, other)
+        return self._rescale(1, other) if _is_number(other) else self.layer.add(self, other)
 
     def __mul__(self, other: Any) -> "Value":
-        return self._scaled(other, 0) if _is_number(other) else self.layer.multiply(self, other)
+        return self._rescale(other, 0) if _is_number(other) else self.layer.multiply(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
     def __sub__(self, other: Any) -> "Value":
-        return self._scaled(1, -other) if _is_number(other) else self.layer.subtract(self, other)
+        return self._rescale(1, -other) if _is_number(other) else self.layer.subtract(self, other)
 
     def __rsub__(self, other: Any) -> "Value":
-        return self._scaled(-1, other) if _is_number(other) else self.layer.subtract(other, self)
+        return self._rescale(-1, other) if _is_number(other) else self.layer.subtract(other, self)
 
     def __truediv__(self, other: Any) -> "Value":
-        return self._scaled(1 / other, 0) if _is_number(other) else self.layer.divide(self, other)
+        return self._rescale(1 / other, 0) if _is_number(other) else self.layer.divide(self, other)
 
     def __rtruediv__(self, other: Any) -> "Value":
         return self.layer.divide(other, self)
@@ -150,7 +150,7 @@ class Value:
         return self.layer.power(self._as_floats(), exponent=exponent)
 
     def __neg__(self) -> "Value":
-        return self._scaled(-1, 0)
+        return self._rescale(-1, 0)
 
     def __abs__(self) -> "Value":
         return self.layer.absolute(self)
@@ -165,8 +165,8 @@ class Value:
             else self.layer.matmul(self, other)
         )
 
-    __lt__, __le__, __gt__, __ge__ = map(_compared, ("<", "<=", ">", ">="))
-    __eq__, __ne__ = map(_compared, ("==", "!="))  # type: ignore[assignment]
+    __lt__, __le__, __gt__, __ge__ = map(_make_comparison, ("<", "<=", ">", ">="))
+    __eq__, __ne__ = map(_make_comparison, ("==", "!="))  # type: ignore[assignment]
 
     def __getitem__(self, key: Any) -> "Value":
         x, parts, axis = self, key if isinstance(key, tuple) else (key,), 0
@@ -183,16 +183,18 @@ class Value:
                 x = x.layer.reshape(x, shape=(), start=axis, stop=axis + 1)
         return x
 
-    def _has_no_numbers(self, *_: object, **__: object) -> NoReturn:
+    def _refuse_evaluation(self, *_: object, **__: object) -> NoReturn:
         raise TranslationError("a tensor has no numbers yet. Use the layer's ops, and layer.where in place of an if")
 
-    __bool__ = __float__ = __iter__ = __array__ = _has_no_numbers
+    __bool__ = __float__ = __iter__ = __array__ = _refuse_evaluation
 
     def __repr__(self) -> str:
         return f"<tensor {show_shape(self.shape)}>"
 
 
-def traced(plugin: Plugin, layer: PluginLayer, inputs: Sequence[Tensor], keywords: Mapping[str, Any]) -> list[Tensor]:
+def trace_layer(
+    plugin: Plugin, layer: PluginLayer, inputs: Sequence[Tensor], keywords: Mapping[str, Any]
+) -> list[Tensor]:
     """Run the user's function, and return its results."""
     named = {key: Value(layer, value) if isinstance(value, Tensor) else value for key, value in keywords.items()}
     try:
@@ -207,15 +209,15 @@ def traced(plugin: Plugin, layer: PluginLayer, inputs: Sequence[Tensor], keyword
         if not isinstance(layer.result_mask, Value | None):
             raise TranslationError(f"result_mask is {layer.result_mask!r:.80}, but must be a tensor")
     except Exception as error:
-        raise blamed(error, inspect.getfile(plugin.function)) from error
+        raise locate_error(error, inspect.getfile(plugin.function)) from error
     return [y.tensor for y in results]
 
 
-def traced_function(plugin: Plugin, layer: PluginLayer, inputs: Sequence[Tensor]) -> Tensor:
+def trace_function(plugin: Plugin, layer: PluginLayer, inputs: Sequence[Tensor]) -> Tensor:
     """As `traced`, for a plug-in that stands for an activation, a loss or the like."""
     if plugin.weights:
         raise TranslationError(f"the plug-in {plugin.name!r} stands for a function, which cannot have weights")
-    result, *others = traced(plugin, layer, inputs, {})
+    result, *others = trace_layer(plugin, layer, inputs, {})
     if others:
         raise TranslationError(f"the plug-in {plugin.name!r} returns {1 + len(others)} tensors, but must return one")
     return result

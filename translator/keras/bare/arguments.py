@@ -7,13 +7,13 @@ from nnlib.common import DType
 from nnlib.graph import Op, Tensor, axis_of, ops
 from translator.common.errors import TranslationError
 from translator.common.floats import as_attribute
-from translator.keras.bare.sizes import Free, Size
-from translator.keras.config.nodes import found
+from translator.keras.bare.sizes import FreeSize, Size
+from translator.keras.config.nodes import find_leaves
 from translator.keras.lowering.table import Call
 
 
 def are_constant(*arguments: Any) -> bool:
-    return not found(Tensor, list(arguments))
+    return not find_leaves(Tensor, list(arguments))
 
 
 def is_number(argument: Any) -> TypeGuard[float]:
@@ -25,8 +25,8 @@ def as_list(argument: Any) -> list[Any]:
     return argument if isinstance(argument, list) else [argument]
 
 
-def refusal(name: str, argument: Any, expected: str = "fixed") -> TranslationError:
-    if found(Free, argument):
+def argument_error(name: str, argument: Any, expected: str = "fixed") -> TranslationError:
+    if find_leaves(FreeSize, argument):
         return TranslationError(
             f"{name} depends on a free size in a way that is not implemented. Unless that is the batch size, give it "
             "with --input-shape"
@@ -35,49 +35,53 @@ def refusal(name: str, argument: Any, expected: str = "fixed") -> TranslationErr
     return TranslationError(f"{name} is {shown}, but must be {expected}")
 
 
-def tensor(call: Call, argument: Any) -> Tensor:
-    if not isinstance(argument, Tensor) and (found(Free, argument) or not are_constant(argument)):
-        raise refusal("an operand", argument, "one tensor or one constant")
+def as_tensor(call: Call, argument: Any) -> Tensor:
+    if not isinstance(argument, Tensor) and (find_leaves(FreeSize, argument) or not are_constant(argument)):
+        raise argument_error("an operand", argument, "one tensor or one constant")
     return call.tensor(argument)
 
 
-def applied(call: Call, op: Op, *arguments: Any) -> Tensor:
-    return call.apply(op, *(tensor(call, argument) for argument in arguments))
+def apply_op(call: Call, op: Op, *arguments: Any) -> Tensor:
+    return call.apply(op, *(as_tensor(call, argument) for argument in arguments))
 
 
-def as_truth(call: Call, argument: Any) -> Tensor:
+def as_boolean(call: Call, argument: Any) -> Tensor:
     """Return true for all but zero."""
-    x = tensor(call, argument)
+    x = as_tensor(call, argument)
     return x if x.dtype is DType.BOOLEAN else call.apply(ops.Compare("!="), x)
 
 
-def number(name: str, argument: Any) -> float:
+def read_number(name: str, argument: Any) -> float:
     if not is_number(argument):
-        raise refusal(name, argument, "a finite number")
+        raise argument_error(name, argument, "a finite number")
     return as_attribute(name, argument)
 
 
-def integer(name: str, argument: Any) -> int:
+def read_integer(name: str, argument: Any) -> int:
     if type(argument) is not int:
-        raise refusal(name, argument, "a whole number")
+        raise argument_error(name, argument, "a whole number")
     return argument
 
 
-def integers(name: str, argument: Any) -> list[int]:
-    return [integer(name, item) for item in as_list(argument)]
+def read_integers(name: str, argument: Any) -> list[int]:
+    return [read_integer(name, item) for item in as_list(argument)]
 
 
-def sizes(name: str, argument: Any) -> list[Size]:
-    return [item if isinstance(item, Free) else integer(name, item) for item in as_list(argument)]
+def read_sizes(name: str, argument: Any) -> list[Size]:
+    return [item if isinstance(item, FreeSize) else read_integer(name, item) for item in as_list(argument)]
 
 
-def axis_in(rank: int, axis: Any) -> int:
+def read_axis(rank: int, axis: Any) -> int:
     """Return one axis, counted from the front."""
-    if not -rank <= integer("axis", axis) < rank:
-        raise refusal("axis", axis, f"one of {rank} axes")
+    if not -rank <= read_integer("axis", axis) < rank:
+        raise argument_error("axis", axis, f"one of {rank} axes")
     return int(axis % rank)
 
 
-def axes_in(x: Tensor, axes: Any) -> list[int]:
+def read_axes(x: Tensor, axes: Any) -> list[int]:
     """Return several axes in rising order. None means all."""
-    return list(range(x.rank)) if axes is None else sorted({axis_of(x.shape, axis) for axis in integers("axis", axes)})
+    return (
+        list(range(x.rank))
+        if axes is None
+        else sorted({axis_of(x.shape, axis) for axis in read_integers("axis", axes)})
+    )

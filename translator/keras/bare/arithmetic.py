@@ -7,57 +7,65 @@ from typing import Any
 
 from nnlib.common import DType
 from nnlib.graph import Tensor, ops
-from translator.keras.bare.arguments import applied, are_constant, as_list, is_number, number, refusal, tensor
-from translator.keras.bare.casting import itself
-from translator.keras.bare.sizes import Free, folded
+from translator.keras.bare.arguments import (
+    apply_op,
+    are_constant,
+    argument_error,
+    as_list,
+    as_tensor,
+    is_number,
+    read_number,
+)
+from translator.keras.bare.casting import pass_through
+from translator.keras.bare.sizes import FreeSize, fold_constants
 from translator.keras.bare.table import bare
-from translator.keras.config.nodes import found
+from translator.keras.config.nodes import find_leaves
 from translator.keras.lowering.table import Call
 
 binary = functools.partial(bare, x="x1", y="x2")
 
 
-def rescaled(call: Call, x: Any, scale: float = 1, shift: float = 0) -> Tensor:
-    x = tensor(call, x)
+def rescale(call: Call, x: Any, scale: float = 1, shift: float = 0) -> Tensor:
+    x = as_tensor(call, x)
     if x.dtype is DType.INTEGER and float in (type(scale), type(shift)):  # even if it is a whole number
         x = call.as_floats(x)
-    return applied(call, ops.Rescale(number("a constant", scale), number("a constant", shift)), x)
+    return apply_op(call, ops.Rescale(read_number("a constant", scale), read_number("a constant", shift)), x)
 
 
 @binary("add", "__operators__.add math.add", "Add AddV2", "Add")
 def add(call: Call, x: Any, y: Any) -> Any:
     if are_constant(x, y):
-        return folded(operator.add, x, y)
+        return fold_constants(operator.add, x, y)
     x, y = (y, x) if is_number(x) else (x, y)
-    return rescaled(call, x, shift=y) if is_number(y) else applied(call, ops.Add(), x, y)
+    return rescale(call, x, shift=y) if is_number(y) else apply_op(call, ops.Add(), x, y)
 
 
 @bare("add", "nn.bias_add", "BiasAdd")
 def bias_add(call: Call, x: Any, bias: Any, data_format: str = "NHWC") -> Any:
-    return applied(call, ops.Shift(1), x, bias) if data_format.startswith("NC") else add(call, x, bias)
+    return apply_op(call, ops.Shift(1), x, bias) if data_format.startswith("NC") else add(call, x, bias)
 
 
 @bare("add", "math.add_n", "AddN")
 def add_all(call: Call, *groups: Any) -> Any:
     first, *rest = (x for group in groups for x in (as_list(group) if len(groups) == 1 else [group]))
-    return applied(call, ops.Add(), first, *rest) if rest else itself(call, first)
+    return apply_op(call, ops.Add(), first, *rest) if rest else pass_through(call, first)
 
 
 @binary("subtract", "math.subtract", "Sub", "Subtract")
 def subtract(call: Call, x: Any, y: Any) -> Any:
     if are_constant(x, y):
-        return folded(operator.sub, x, y)
+        return fold_constants(operator.sub, x, y)
     if is_number(y):
         return add(call, x, -y)
-    return rescaled(call, y, -1, x) if is_number(x) else applied(call, ops.Subtract(), x, y)
+    return rescale(call, y, -1, x) if is_number(x) else apply_op(call, ops.Subtract(), x, y)
 
 
 @binary("multiply", "math.multiply", "Mul", "Multiply")
 def multiply(call: Call, x: Any, y: Any) -> Any:
     if are_constant(x, y):
-        return folded(operator.mul, x, y)
+        return fold_constants(operator.mul, x, y)
     x, y = (y, x) if is_number(x) else (x, y)
-    return rescaled(call, x, y) if is_number(y) else applied(call, ops.Multiply(), x, y)
+    return rescale(call, x, y) if is_number(y) else apply_op(call, ops.Multiply(), x, y)
 
 
 @bare("negative", "math.negative", "Neg", "Negative")
@@ -68,52 +76,52 @@ def negative(call: Call, x: Any) -> Any:
 @binary("divide", "math.truediv math.divide", "", "Divide TrueDivide")
 def divide(call: Call, x: Any, y: Any) -> Any:
     if are_constant(x, y):
-        return folded(operator.truediv, x, y)
-    x = tensor(call, x)
+        return fold_constants(operator.truediv, x, y)
+    x = as_tensor(call, x)
     # A product with the inverse can fall just short of a whole number, which shows once it is rounded down.
     if is_number(y) and y and x.dtype is not DType.INTEGER:
-        return rescaled(call, x, 1 / number("a constant", y))
-    return applied(call, ops.Divide(), x, y)
+        return rescale(call, x, 1 / read_number("a constant", y))
+    return apply_op(call, ops.Divide(), x, y)
 
 
 @bare("divide", "realdiv", "RealDiv")
 def divide_in_own_type(call: Call, x: Any, y: Any) -> Any:
     if any(isinstance(operand, Tensor) and operand.dtype is DType.INTEGER for operand in (x, y)):
-        raise refusal("the type", "an integer", "a float")
+        raise argument_error("the type", "an integer", "a float")
     return divide(call, x, y)
 
 
 @binary("divide_no_nan", "math.divide_no_nan", "DivNoNan", "DivideNoNan")
 def divide_no_nan(call: Call, x: Any, y: Any) -> Tensor:
-    y = tensor(call, y)
+    y = as_tensor(call, y)
     # Dividing by zero first would leave NaN in the gradient.
-    return applied(call, ops.Where(), y, divide(call, x, applied(call, ops.Where(), y, y, 1)), 0)
+    return apply_op(call, ops.Where(), y, divide(call, x, apply_op(call, ops.Where(), y, y, 1)), 0)
 
 
 @binary("floor_divide", "math.floordiv compat.v1.floor_div", "FloorDiv", "FloorDivide")
 def floor_divide(call: Call, x: Any, y: Any) -> Any:
     if are_constant(x, y):
-        return folded(operator.floordiv, x, y)
-    return applied(call, ops.FloorDivide(), x, y)
+        return fold_constants(operator.floordiv, x, y)
+    return apply_op(call, ops.FloorDivide(), x, y)
 
 
 @binary("mod", "math.floormod math.mod", "FloorMod", "Mod")
 def mod(call: Call, x: Any, y: Any) -> Any:
     if are_constant(x, y):
-        return folded(operator.mod, x, y)
-    return applied(call, ops.Mod(), x, y)
+        return fold_constants(operator.mod, x, y)
+    return apply_op(call, ops.Mod(), x, y)
 
 
 @binary("power", "math.pow", "Pow", "Power")
 def power(call: Call, x: Any, y: Any) -> Any:
     if is_number(x) and is_number(y) and x > 0:
-        return folded(operator.pow, x, y)
+        return fold_constants(operator.pow, x, y)
     if is_number(y):
-        base = tensor(call, x) if isinstance(y, int) else call.as_floats(tensor(call, x))
-        return call.apply(ops.Power(number("the exponent", y)), base)
-    if not is_number(x) or x <= 0 or tensor(call, y).dtype is DType.INTEGER:
-        raise refusal("the exponent", y, "one number, or floats over a base that is one positive number")
-    return call.apply(ops.Exp(), rescaled(call, y, math.log(x)))
+        base = as_tensor(call, x) if isinstance(y, int) else call.as_floats(as_tensor(call, x))
+        return call.apply(ops.Power(read_number("the exponent", y)), base)
+    if not is_number(x) or x <= 0 or as_tensor(call, y).dtype is DType.INTEGER:
+        raise argument_error("the exponent", y, "one number, or floats over a base that is one positive number")
+    return call.apply(ops.Exp(), rescale(call, y, math.log(x)))
 
 
 @bare("square", "math.square", "Square", "Square")
@@ -143,17 +151,25 @@ def squared_difference(call: Call, x: Any, y: Any) -> Any:
 
 @binary("maximum", "math.maximum", "Maximum", "Maximum")
 def maximum(call: Call, x: Any, y: Any) -> Any:
-    return folded(max, x, y) if are_constant(x, y) and not found(Free, [x, y]) else applied(call, ops.Maximum(), x, y)
+    return (
+        fold_constants(max, x, y)
+        if are_constant(x, y) and not find_leaves(FreeSize, [x, y])
+        else apply_op(call, ops.Maximum(), x, y)
+    )
 
 
 @binary("minimum", "math.minimum", "Minimum", "Minimum")
 def minimum(call: Call, x: Any, y: Any) -> Any:
-    return folded(min, x, y) if are_constant(x, y) and not found(Free, [x, y]) else applied(call, ops.Minimum(), x, y)
+    return (
+        fold_constants(min, x, y)
+        if are_constant(x, y) and not find_leaves(FreeSize, [x, y])
+        else apply_op(call, ops.Minimum(), x, y)
+    )
 
 
 @bare("clip", "clip_by_value", "ClipByValue", "Clip", low="clip_value_min x_min", high="clip_value_max x_max")
 def clip(call: Call, x: Any, low: Any = -math.inf, high: Any = math.inf) -> Any:
     if is_number(low) and is_number(high) and low <= high:
-        return applied(call, ops.Clip(number("a bound", low), number("a bound", high)), x)
+        return apply_op(call, ops.Clip(read_number("a bound", low), read_number("a bound", high)), x)
     x = x if high == math.inf else minimum(call, x, high)
     return x if low == -math.inf else maximum(call, x, low)

@@ -5,64 +5,70 @@ from typing import Any
 
 from nnlib.graph import Tensor, ops
 from translator.keras.bare.arguments import (
-    applied,
+    apply_op,
     are_constant,
+    argument_error,
     as_list,
-    axes_in,
-    axis_in,
-    integers,
-    refusal,
-    sizes,
-    tensor,
+    as_tensor,
+    read_axes,
+    read_axis,
+    read_integers,
+    read_sizes,
 )
-from translator.keras.bare.sizes import Free, Size, cells, listed, product, ratio, sizes_of
+from translator.keras.bare.sizes import FreeSize, Size, exact_ratio, product_of, sizes_of, to_lists, to_object_array
 from translator.keras.bare.table import bare
-from translator.keras.lowering.table import Call, with_axes
+from translator.keras.lowering.table import Call, insert_axes
 
 
 @bare("shape", "shape compat.v1.shape", "Shape")
 def shape_of(call: Call, x: Any) -> list[Size]:
-    return sizes_of(call, tensor(call, x))
+    return sizes_of(call, as_tensor(call, x))
 
 
 @bare("size", "size compat.v1.size", "Size", "Size")
 def size_of(call: Call, x: Any) -> Any:
-    return product(shape_of(call, x))
+    return product_of(shape_of(call, x))
 
 
 @bare("reshape", "reshape", "Reshape", "Reshape", shape="newshape")
 def reshape(call: Call, x: Any, shape: Any) -> Any:
     if are_constant(x):
-        return listed(cells(x).reshape(integers("shape", shape)))
-    old, new = shape_of(call, x), sizes("shape", shape)
+        return to_lists(to_object_array(x).reshape(read_integers("shape", shape)))
+    old, new = shape_of(call, x), read_sizes("shape", shape)
     if 0 in new or new.count(-1) > 1:
-        raise refusal("shape", shape, "free of zeros, with one -1 at most")
+        raise argument_error("shape", shape, "free of zeros, with one -1 at most")
     if -1 in new:
-        new[new.index(-1)] = ratio(product(old), product([size for size in new if size != -1])) or -1
-    if old and new and isinstance(old[0], Free) and product(old[1:]) == product(new[1:]) and -1 not in new[1:]:
+        new[new.index(-1)] = exact_ratio(product_of(old), product_of([size for size in new if size != -1])) or -1
+    if (
+        old
+        and new
+        and isinstance(old[0], FreeSize)
+        and product_of(old[1:]) == product_of(new[1:])
+        and -1 not in new[1:]
+    ):
         new[0] = old[0]  # whatever it says, the source runs only where this is so
-    return x if old == new else applied(call, _regrouping(old, new), x)
+    return x if old == new else apply_op(call, _reshape_op(old, new), x)
 
 
-def _regrouping(old: list[Size], new: list[Size]) -> ops.Reshape:
+def _reshape_op(old: list[Size], new: list[Size]) -> ops.Reshape:
     """Leave alone the axes up to the last free one that stays, from either end, since only one can be inferred."""
     common = range(min(len(old), len(new)))
-    start = max((i + 1 for i in common if isinstance(old[i], Free) and old[: i + 1] == new[: i + 1]), default=0)
-    kept = max((i + 1 for i in common[: len(common) - start] if _ends_alike(old, new, i + 1)), default=0)
+    start = max((i + 1 for i in common if isinstance(old[i], FreeSize) and old[: i + 1] == new[: i + 1]), default=0)
+    kept = max((i + 1 for i in common[: len(common) - start] if _has_common_free_suffix(old, new, i + 1)), default=0)
     before, after = old[start : len(old) - kept], new[start : len(new) - kept]
     shape = tuple(
         size if isinstance(size, int) else 0 if before[i : i + 1] == [size] else -1 for i, size in enumerate(after)
     )
     if shape.count(-1) > 1:
-        raise refusal("shape", new)
+        raise argument_error("shape", new)
     return ops.Reshape(shape, start, len(old) - kept if kept else None)
 
 
-def _ends_alike(old: list[Size], new: list[Size], count: int) -> bool:
-    return isinstance(old[-count], Free) and old[-count:] == new[-count:]
+def _has_common_free_suffix(old: list[Size], new: list[Size], count: int) -> bool:
+    return isinstance(old[-count], FreeSize) and old[-count:] == new[-count:]
 
 
-def expanded(call: Call, x: Tensor, axes: Iterable[int]) -> Tensor:
+def expand_axes(call: Call, x: Tensor, axes: Iterable[int]) -> Tensor:
     """Insert axes of size 1, which have these positions in the result."""
     axes, shape = sorted(axes), list(x.shape)
     for axis in axes:
@@ -70,15 +76,15 @@ def expanded(call: Call, x: Tensor, axes: Iterable[int]) -> Tensor:
     if axes[1:] and axes[0] and None not in shape[1:]:
         return call.apply(ops.Reshape(tuple(filter(None, shape[1:]))), x)
     for axis in axes:
-        x = with_axes(call, x, axis)
+        x = insert_axes(call, x, axis)
     return x
 
 
-def squeezed(call: Call, x: Tensor, axes: Iterable[int]) -> Tensor:
+def squeeze_axes(call: Call, x: Tensor, axes: Iterable[int]) -> Tensor:
     """Remove axes of size 1."""
     axes = sorted(axes, reverse=True)
     if any(x.shape[axis] not in (1, None) for axis in axes):
-        raise refusal("axis", axes[::-1], "of size 1")
+        raise argument_error("axis", axes[::-1], "of size 1")
     shape = [size for axis, size in enumerate(x.shape) if axis not in axes]
     if axes and axes[-1] and None not in shape[1:]:
         return call.apply(ops.Reshape(tuple(filter(None, shape[1:]))), x)
@@ -89,41 +95,41 @@ def squeezed(call: Call, x: Tensor, axes: Iterable[int]) -> Tensor:
 
 @bare("expand_dims", "expand_dims compat.v1.expand_dims", "ExpandDims", "ExpandDims", axis="dim")
 def expand_dims(call: Call, x: Any, axis: Any) -> Any:
-    if are_constant(x) and not cells(x).ndim:
+    if are_constant(x) and not to_object_array(x).ndim:
         return [x]
-    x, axes = tensor(call, x), as_list(axis)
-    return expanded(call, x, (axis_in(x.rank + len(axes), axis) for axis in axes))
+    x, axes = as_tensor(call, x), as_list(axis)
+    return expand_axes(call, x, (read_axis(x.rank + len(axes), axis) for axis in axes))
 
 
 @bare("squeeze", "squeeze compat.v1.squeeze", "Squeeze", "Squeeze", axis="squeeze_dims")
 def squeeze(call: Call, x: Any, axis: Any = None) -> Tensor:
-    x = tensor(call, x)
+    x = as_tensor(call, x)
     if axis not in (None, []):
-        return squeezed(call, x, axes_in(x, axis))
+        return squeeze_axes(call, x, read_axes(x, axis))
     if None in x.shape:
         call.warnings.append(f"{call.name!r} squeezes no free axis, though the source does when the batch or that is 1")
-    return squeezed(call, x, (axis for axis, size in enumerate(x.shape) if size == 1))
+    return squeeze_axes(call, x, (axis for axis, size in enumerate(x.shape) if size == 1))
 
 
 @bare("transpose", "transpose compat.v1.transpose", "Transpose", "Transpose", axes="perm")
 def transpose(call: Call, x: Any, axes: Any = None) -> Tensor:
-    x = tensor(call, x)
-    order = range(x.rank)[::-1] if axes is None else [axis_in(x.rank, axis) for axis in as_list(axes)]
+    x = as_tensor(call, x)
+    order = range(x.rank)[::-1] if axes is None else [read_axis(x.rank, axis) for axis in as_list(axes)]
     return call.apply(ops.Transpose(tuple(order)), x)
 
 
 @bare("transpose", "linalg.matrix_transpose", "", "Swapaxes")
 def swap_axes(call: Call, x: Any, axis1: Any = -2, axis2: Any = -1) -> Tensor:
-    x = tensor(call, x)
-    order, i, j = list(range(x.rank)), axis_in(x.rank, axis1), axis_in(x.rank, axis2)
+    x = as_tensor(call, x)
+    order, i, j = list(range(x.rank)), read_axis(x.rank, axis1), read_axis(x.rank, axis2)
     order[i], order[j] = j, i
     return transpose(call, x, order)
 
 
 @bare("transpose", "", "", "Moveaxis")
 def move_axes(call: Call, x: Any, source: Any, destination: Any) -> Tensor:
-    x = tensor(call, x)
-    sources, destinations = ([axis_in(x.rank, axis) for axis in as_list(axes)] for axes in (source, destination))
+    x = as_tensor(call, x)
+    sources, destinations = ([read_axis(x.rank, axis) for axis in as_list(axes)] for axes in (source, destination))
     order = [axis for axis in range(x.rank) if axis not in sources]
     for place, axis in sorted(zip(destinations, sources, strict=True)):
         order.insert(place, axis)

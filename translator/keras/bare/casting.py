@@ -4,8 +4,17 @@ from typing import Any
 
 from nnlib.common import DType
 from nnlib.graph import Tensor, ops
-from translator.keras.bare.arguments import applied, are_constant, as_truth, axis_in, integer, number, refusal, tensor
-from translator.keras.bare.sizes import folded
+from translator.keras.bare.arguments import (
+    apply_op,
+    are_constant,
+    argument_error,
+    as_boolean,
+    as_tensor,
+    read_axis,
+    read_integer,
+    read_number,
+)
+from translator.keras.bare.sizes import fold_constants
 from translator.keras.bare.table import bare
 from translator.keras.lowering.table import Call
 
@@ -13,7 +22,7 @@ _FLOATS = ("float32", "float16", "bfloat16", "float64")
 _INTEGERS = ("int32", "int64")
 
 
-def itself(call: Call, x: Any) -> Any:
+def pass_through(call: Call, x: Any) -> Any:
     """A mask hangs on the tensor, so it outlives only those ops that return that very object."""
     if isinstance(x, Tensor) and x in call.masks:
         call.result_masks = [call.masks[x]]
@@ -23,23 +32,23 @@ def itself(call: Call, x: Any) -> Any:
 @bare("cast", "cast", "Cast", "Cast", dtype="DstT")
 def cast(call: Call, x: Any, dtype: Any) -> Any:
     if dtype not in (*_FLOATS, *_INTEGERS, "bool"):
-        raise refusal("dtype", dtype, "a float, int32, int64 or bool")
+        raise argument_error("dtype", dtype, "a float, int32, int64 or bool")
     if dtype in _FLOATS[1:]:
         call.warnings.append(f"The source computes in {dtype} and the translation in float32, so last digits differ")
     if dtype == "bool":
-        return as_truth(call, x)
+        return as_boolean(call, x)
     if are_constant(x):
-        return folded(float if dtype in _FLOATS else int, x)
+        return fold_constants(float if dtype in _FLOATS else int, x)
     if dtype in _INTEGERS:
         call.integer_type = dtype
-        return call.as_integers(tensor(call, x))
-    y = call.as_floats(tensor(call, x))
-    return itself(call, y) if dtype == "float32" else y
+        return call.as_integers(as_tensor(call, x))
+    y = call.as_floats(as_tensor(call, x))
+    return pass_through(call, y) if dtype == "float32" else y
 
 
 @bare("cast", "convert_to_tensor", "", "ConvertToTensor")
-def converted(call: Call, x: Any, dtype: Any = None) -> Any:
-    return itself(call, x) if dtype is None else cast(call, x, dtype)
+def convert_to_tensor(call: Call, x: Any, dtype: Any = None) -> Any:
+    return pass_through(call, x) if dtype is None else cast(call, x, dtype)
 
 
 @bare("identity", "identity", "Identity", "Copy")
@@ -62,22 +71,24 @@ def ensure_shape(call: Call, x: Any, shape: Any = None) -> Any:
 
 @bare("stop_gradient", "stop_gradient", "StopGradient", "StopGradient")
 def stop_gradient(call: Call, x: Any) -> Any:
-    return x if are_constant(x) or tensor(call, x).dtype is DType.INTEGER else applied(call, ops.StopGradient(), x)
+    return x if are_constant(x) or as_tensor(call, x).dtype is DType.INTEGER else apply_op(call, ops.StopGradient(), x)
 
 
 @bare("one_hot", "one_hot", "OneHot", dtype="T")
 def one_hot(
     call: Call, x: Any, depth: Any, on_value: Any = None, off_value: Any = None, axis: Any = -1, dtype: Any = None
 ) -> Tensor:
-    y = applied(call, ops.OneHot(integer("depth", depth)), x)
+    y = apply_op(call, ops.OneHot(read_integer("depth", depth)), x)
     last = y.rank - 1
-    if (axis := axis_in(y.rank, axis)) != last:
+    if (axis := read_axis(y.rank, axis)) != last:
         y = call.apply(ops.Transpose((*range(axis), last, *range(axis, last))), y)
-    on = 1.0 if on_value is None else number("on_value", on_value)
-    off = 0.0 if off_value is None else number("off_value", off_value)
+    on = 1.0 if on_value is None else read_number("on_value", on_value)
+    off = 0.0 if off_value is None else read_number("off_value", off_value)
     if (on, off) != (1, 0):
-        y = applied(call, ops.Where(), y, on, off)
-    return tensor(call, converted(call, y, dtype or ("int32" if int in (type(on_value), type(off_value)) else None)))
+        y = apply_op(call, ops.Where(), y, on, off)
+    return as_tensor(
+        call, convert_to_tensor(call, y, dtype or ("int32" if int in (type(on_value), type(off_value)) else None))
+    )
 
 
 def _truncated(call: Call, x: Tensor) -> Tensor:
@@ -86,4 +97,4 @@ def _truncated(call: Call, x: Tensor) -> Tensor:
 
 @bare("one_hot", "", "", "OneHot")
 def one_hot_of_any_type(call: Call, x: Any, num_classes: Any, axis: Any = -1, dtype: Any = None) -> Tensor:
-    return one_hot(call, _truncated(call, tensor(call, x)), num_classes, axis=axis, dtype=dtype)
+    return one_hot(call, _truncated(call, as_tensor(call, x)), num_classes, axis=axis, dtype=dtype)

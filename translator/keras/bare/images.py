@@ -4,73 +4,83 @@ from typing import Any
 
 from nnlib.common import DType, show_shape
 from nnlib.graph import Tensor, ops
-from translator.keras.bare.arguments import applied, as_list, integer, integers, refusal, sizes, tensor
-from translator.keras.bare.axes import expanded, squeezed
-from translator.keras.bare.filling import filled_like
-from translator.keras.bare.sizes import ratio, sizes_of
+from translator.keras.bare.arguments import (
+    apply_op,
+    argument_error,
+    as_list,
+    as_tensor,
+    read_integer,
+    read_integers,
+    read_sizes,
+)
+from translator.keras.bare.axes import expand_axes, squeeze_axes
+from translator.keras.bare.filling import fill_like
+from translator.keras.bare.sizes import exact_ratio, sizes_of
 from translator.keras.bare.table import Lower, bare
-from translator.keras.lowering.table import Call, known_size, spatial
+from translator.keras.lowering.table import Call, check_spatial, known_size
 
 _Margins = list[tuple[int, int]]
-_NONE = (0, 0)
+_NO_MARGIN = (0, 0)
 
 
-def _with_zeros(call: Call, x: Tensor, margins: _Margins) -> Tensor:
-    if x.rank > 2 and margins[-1] == _NONE:
+def _pad_zeros(call: Call, x: Tensor, margins: _Margins) -> Tensor:
+    if x.rank > 2 and margins[-1] == _NO_MARGIN:
         return call.apply(ops.Pad(tuple(margins[1:-1]), channels_last=True), x)
-    if x.rank > 2 and margins[1] == _NONE:
+    if x.rank > 2 and margins[1] == _NO_MARGIN:
         return call.apply(ops.Pad(tuple(margins[2:])), x)
     # Pad leaves the channels alone, so it is given one more axis for them.
-    return squeezed(call, call.apply(ops.Pad(tuple(margins[1:])), expanded(call, x, [1])), [1])
+    return squeeze_axes(call, call.apply(ops.Pad(tuple(margins[1:])), expand_axes(call, x, [1])), [1])
 
 
-def _mirrored(call: Call, x: Tensor, margins: _Margins, skipped: int) -> Tensor:
+def _pad_mirror(call: Call, x: Tensor, margins: _Margins, skipped: int) -> Tensor:
     """The mirror image leaves out the `skipped` cells at the edge."""
     for axis, (before, after) in enumerate(margins):
         if (size := x.shape[axis]) and max(before, after) + skipped > size:
-            raise refusal("a margin", max(before, after), f"at most {size - skipped} on axis {axis}")
-        head = ops.StridedSlice(axis, before - 1 + skipped, 0 if skipped else None, -1)
-        tail = ops.StridedSlice(axis, -1 - skipped, -1 - skipped - after, -1)
-        parts = [call.apply(head, x) if before else None, x, call.apply(tail, x) if after else None]
+            raise argument_error("a margin", max(before, after), f"at most {size - skipped} on axis {axis}")
+        leading = ops.StridedSlice(axis, before - 1 + skipped, 0 if skipped else None, -1)
+        trailing = ops.StridedSlice(axis, -1 - skipped, -1 - skipped - after, -1)
+        parts = [call.apply(leading, x) if before else None, x, call.apply(trailing, x) if after else None]
         x = call.apply(ops.Concat(axis), *filter(None, parts)) if before or after else x
     return x
 
 
 @bare("pad", "pad compat.v1.pad", "Pad PadV2 MirrorPad")
 def pad(call: Call, x: Any, paddings: Any, constant_values: Any = 0, mode: str = "constant") -> Tensor:
-    x = tensor(call, x)
-    margins = [(before, after) for before, after in (integers("paddings", pair) for pair in as_list(paddings))]
-    if len(margins) != x.rank or margins[0] != _NONE or min(map(min, margins)) < 0:
-        raise refusal("paddings", paddings, f"a pair of margins for each axis of {show_shape(x.shape)}, the first 0")
+    x = as_tensor(call, x)
+    margins = [(before, after) for before, after in (read_integers("paddings", pair) for pair in as_list(paddings))]
+    if len(margins) != x.rank or margins[0] != _NO_MARGIN or min(map(min, margins)) < 0:
+        raise argument_error(
+            "paddings", paddings, f"a pair of margins for each axis of {show_shape(x.shape)}, the first 0"
+        )
     if mode.lower() not in ("constant", "reflect", "symmetric"):
-        raise refusal("mode", mode, "constant, reflect or symmetric")
-    if set(margins) == {_NONE}:
+        raise argument_error("mode", mode, "constant, reflect or symmetric")
+    if set(margins) == {_NO_MARGIN}:
         return x
     if mode.lower() != "constant":
-        return _mirrored(call, x, margins, skipped=int(mode.lower() == "reflect"))
-    y = _with_zeros(call, x, margins)
+        return _pad_mirror(call, x, margins, skipped=int(mode.lower() == "reflect"))
+    y = _pad_zeros(call, x, margins)
     if constant_values == 0:
         return y
-    return applied(call, ops.Where(), _with_zeros(call, filled_like(call, x, 1), margins), y, constant_values)
+    return apply_op(call, ops.Where(), _pad_zeros(call, fill_like(call, x, 1), margins), y, constant_values)
 
 
 @bare("pad", "", "", "Pad")
-def pad_alike(call: Call, x: Any, constant_values: Any = 0, *, pad_width: Any, mode: str = "constant") -> Tensor:
+def keras_pad(call: Call, x: Any, constant_values: Any = 0, *, pad_width: Any, mode: str = "constant") -> Tensor:
     """One margin or one pair would stand for all axes, and so pad the batch."""
     return pad(call, x, pad_width, constant_values, mode)
 
 
-def _resized(call: Call, x: Any, size: Any, method: Any, align: str, channels_last: bool = True) -> Tensor:
+def _resize(call: Call, x: Any, size: Any, method: Any, align: str, channels_last: bool = True) -> Tensor:
     if method not in ("bilinear", "nearest"):
-        raise refusal("the method", method, "bilinear or nearest")
-    x, new, nearest = spatial(tensor(call, x), 2), sizes("size", size), method == "nearest"
+        raise argument_error("the method", method, "bilinear or nearest")
+    x, new, nearest = check_spatial(as_tensor(call, x), 2), read_sizes("size", size), method == "nearest"
     x = x if nearest else call.as_floats(x)
     if all(isinstance(n, int) for n in new) or align == "corners":
-        return call.apply(ops.Resize(tuple(integers("size", new)), nearest, align, channels_last=channels_last), x)
+        return call.apply(ops.Resize(tuple(read_integers("size", new)), nearest, align, channels_last=channels_last), x)
     old = sizes_of(call, x)[1:3] if channels_last else sizes_of(call, x)[2:]
-    factors = tuple(ratio(after, before) for before, after in zip(old, new, strict=True))
+    factors = tuple(exact_ratio(after, before) for before, after in zip(old, new, strict=True))
     if not all(isinstance(factor, int) for factor in factors):
-        raise refusal("size", new)
+        raise argument_error("size", new)
     if nearest:
         return call.apply(ops.Upsample(factors, channels_last=channels_last), x)
     return call.apply(ops.UpsampleLinear(factors, align == "centers", channels_last=channels_last), x)
@@ -78,29 +88,29 @@ def _resized(call: Call, x: Any, size: Any, method: Any, align: str, channels_la
 
 @bare("resize", "image.resize")
 def resize(call: Call, x: Any, size: Any, method: Any = "bilinear") -> Tensor:
-    return _resized(call, x, size, method, "centers")
+    return _resize(call, x, size, method, "centers")
 
 
 @bare("resize", "compat.v1.image.resize compat.v1.image.resize_images")
 def resize_v1(call: Call, x: Any, size: Any, method: Any = 0, align_corners: bool = False) -> Tensor:
     method = {0: "bilinear", 1: "nearest"}.get(method, method)
-    return _resized(call, x, size, method, "corners" if align_corners else "origin")
+    return _resize(call, x, size, method, "corners" if align_corners else "origin")
 
 
-def _resize_by(method: str) -> Lower:
+def _make_resize(method: str) -> Lower:
     def lower(call: Call, x: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
         align = "corners" if align_corners else "centers" if half_pixel_centers else "origin"
-        return _resized(call, x, size, method, align)
+        return _resize(call, x, size, method, align)
 
     return lower
 
 
-bare("resize", "compat.v1.image.resize_bilinear", "ResizeBilinear")(_resize_by("bilinear"))
-bare("resize", "compat.v1.image.resize_nearest_neighbor", "ResizeNearestNeighbor")(_resize_by("nearest"))
+bare("resize", "compat.v1.image.resize_bilinear", "ResizeBilinear")(_make_resize("bilinear"))
+bare("resize", "compat.v1.image.resize_nearest_neighbor", "ResizeNearestNeighbor")(_make_resize("nearest"))
 
 
 @bare("resize", "", "", "Resize")
-def resize_in_layout(
+def keras_resize(
     call: Call,
     x: Any,
     size: Any,
@@ -110,16 +120,16 @@ def resize_in_layout(
     fill_value: Any = None,
 ) -> Tensor:
     """The filling is only for pad_to_aspect_ratio, which is refused."""
-    if interpolation != "nearest" and tensor(call, x).dtype is DType.INTEGER:
-        raise refusal("the type", "an integer", "a float: versions of Keras differ in rounding the result")
-    return _resized(call, x, size, interpolation, "centers", data_format != "channels_first")
+    if interpolation != "nearest" and as_tensor(call, x).dtype is DType.INTEGER:
+        raise argument_error("the type", "an integer", "a float: versions of Keras differ in rounding the result")
+    return _resize(call, x, size, interpolation, "centers", data_format != "channels_first")
 
 
 @bare("depth_to_space", "nn.depth_to_space compat.v1.nn.depth_to_space", "DepthToSpace")
 def depth_to_space(call: Call, x: Any, block_size: Any, data_format: Any = "NHWC") -> Tensor:
     if data_format != "NHWC":
-        raise refusal("data_format", data_format, "NHWC")
-    x, block = spatial(tensor(call, x), 2), integer("block_size", block_size)
+        raise argument_error("data_format", data_format, "NHWC")
+    x, block = check_spatial(as_tensor(call, x), 2), read_integer("block_size", block_size)
     x = call.apply(ops.Reshape((block, block, known_size(x, 3) // block**2), start=3), x)
     x = call.apply(ops.Transpose((0, 1, 3, 2, 4, 5)), x)
     return call.apply(ops.Flatten(2, 4), call.apply(ops.Flatten(1, 3), x))

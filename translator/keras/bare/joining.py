@@ -6,33 +6,41 @@ from typing import Any
 import numpy as np
 
 from nnlib.graph import Tensor, ops
-from translator.keras.bare.arguments import are_constant, as_list, axis_in, integer, integers, refusal, tensor
-from translator.keras.bare.axes import expanded, squeezed
+from translator.keras.bare.arguments import (
+    are_constant,
+    argument_error,
+    as_list,
+    as_tensor,
+    read_axis,
+    read_integer,
+    read_integers,
+)
+from translator.keras.bare.axes import expand_axes, squeeze_axes
 from translator.keras.bare.filling import broadcast_to
-from translator.keras.bare.sizes import cells, listed, sizes_of
+from translator.keras.bare.sizes import sizes_of, to_lists, to_object_array
 from translator.keras.bare.table import bare
 from translator.keras.lowering.table import Call, known_size
 
 
-def _for_each_sample(call: Call, x: Tensor, others: list[Tensor]) -> Tensor:
+def _broadcast_to_batch(call: Call, x: Tensor, others: list[Tensor]) -> Tensor:
     """A constant fixes the source's batch size. If that is 1, every sample gets a copy."""
     batched = next((other for other in others if other.batched and other.shape[:1] == (None,)), None)
     if x.batched or not batched:
         return x
     if x.shape[:1] != (1,):
-        raise refusal("a constant's shape", x.shape, "that of one sample, since the batch size is free")
+        raise argument_error("a constant's shape", x.shape, "that of one sample, since the batch size is free")
     return broadcast_to(call, x, [sizes_of(call, batched)[0], *x.shape[1:]])
 
 
 @bare("concat", "concat", "", "Concatenate")
 def concat(call: Call, values: Any, axis: Any) -> Any:
     if are_constant(values):
-        parts = [cells(part) for part in values]
+        parts = [to_object_array(part) for part in values]
         # TensorFlow saves a list of one tensor as that tensor.
-        return listed(np.concatenate(parts, integer("axis", axis))) if parts[0].ndim else values
-    xs = [tensor(call, value) for value in as_list(values)]
-    if axis_in(xs[0].rank, axis):
-        xs = [_for_each_sample(call, x, xs) for x in xs]
+        return to_lists(np.concatenate(parts, read_integer("axis", axis))) if parts[0].ndim else values
+    xs = [as_tensor(call, value) for value in as_list(values)]
+    if read_axis(xs[0].rank, axis):
+        xs = [_broadcast_to_batch(call, x, xs) for x in xs]
     return call.apply(ops.Concat(axis), *xs) if xs[1:] else xs[0]
 
 
@@ -44,10 +52,10 @@ def concat_node(call: Call, *inputs: Any) -> Any:
 @bare("stack", "stack", "", "Stack")
 def stack(call: Call, values: Any, axis: Any = 0) -> Any:
     if are_constant(values):
-        return listed(np.stack([cells(value) for value in as_list(values)], integer("axis", axis)))
-    xs = [tensor(call, value) for value in as_list(values)]
-    axis = axis_in(xs[0].rank + 1, axis)
-    return concat(call, [expanded(call, x, [axis]) for x in xs], axis)
+        return to_lists(np.stack([to_object_array(value) for value in as_list(values)], read_integer("axis", axis)))
+    xs = [as_tensor(call, value) for value in as_list(values)]
+    axis = read_axis(xs[0].rank + 1, axis)
+    return concat(call, [expand_axes(call, x, [axis]) for x in xs], axis)
 
 
 @bare("stack", "", "Pack")
@@ -57,11 +65,11 @@ def stack_node(call: Call, *inputs: Any, axis: Any = 0) -> Any:
 
 @bare("split", "", "", "Split", at="indices_or_sections")
 def split_at(call: Call, x: Any, at: Any, axis: Any = 0) -> tuple[Tensor, ...]:
-    x = tensor(call, x)
-    cuts = tuple(integers("the cuts", at)) if isinstance(at, list) else integer("the number of parts", at)
+    x = as_tensor(call, x)
+    cuts = tuple(read_integers("the cuts", at)) if isinstance(at, list) else read_integer("the number of parts", at)
     if isinstance(cuts, int) and cuts < 1:
-        raise refusal("the number of parts", cuts, "at least 1")
-    axis_in(x.rank, axis)
+        raise argument_error("the number of parts", cuts, "at least 1")
+    read_axis(x.rank, axis)
     return (x,) if cuts in (1, ()) else call.builder.add(call.name, ops.Split(cuts, axis), x)
 
 
@@ -69,9 +77,9 @@ def split_at(call: Call, x: Any, at: Any, axis: Any = 0) -> tuple[Tensor, ...]:
 def split(call: Call, x: Any, parts: Any, axis: Any = 0, num: Any = None) -> tuple[Tensor, ...]:
     """`num` repeats the number of parts."""
     if isinstance(parts, list):
-        lengths = integers("the sizes", parts)
+        lengths = read_integers("the sizes", parts)
         if -1 in lengths[:-1]:
-            lengths[lengths.index(-1)] = known_size(tensor(call, x), axis) - sum(lengths) - 1
+            lengths[lengths.index(-1)] = known_size(as_tensor(call, x), axis) - sum(lengths) - 1
         parts = list(itertools.accumulate(lengths[:-1]))
     return split_at(call, x, parts, axis)
 
@@ -84,7 +92,7 @@ def split_node(call: Call, axis: Any, x: Any, num_split: Any) -> tuple[Tensor, .
 @bare("unstack", "unstack", "Unpack", "Unstack")
 def unstack(call: Call, x: Any, num: Any = None, axis: Any = 0) -> tuple[Any, ...]:
     if are_constant(x):
-        return tuple(listed(np.moveaxis(cells(x), integer("axis", axis), 0)))
-    x = tensor(call, x)
-    axis = axis_in(x.rank, axis)
-    return tuple(squeezed(call, part, [axis]) for part in split_at(call, x, num or known_size(x, axis), axis))
+        return tuple(to_lists(np.moveaxis(to_object_array(x), read_integer("axis", axis), 0)))
+    x = as_tensor(call, x)
+    axis = read_axis(x.rank, axis)
+    return tuple(squeeze_axes(call, part, [axis]) for part in split_at(call, x, num or known_size(x, axis), axis))

@@ -18,14 +18,14 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "f": float,
     "s": lambda saved: base64.b64decode(saved).decode(errors="replace"),
     "type": _type_name,
-    "list": lambda saved: [_value({field: item}) for field, items in saved.items() for item in items],
+    "list": lambda saved: [_read_value({field: item}) for field, items in saved.items() for item in items],
 }
 
 
-def _value(saved: dict[str, Any]) -> Any:
+def _read_value(saved: dict[str, Any]) -> Any:
     return next((read(saved[field]) for field, read in _READERS.items() if field in saved), saved)
 
 
-def attributes(node_def: dict[str, Any]) -> dict[str, Any]:
+def read_attributes(node_def: dict[str, Any]) -> dict[str, Any]:
     """Those that start with an underscore are TensorFlow's own notes."""
-    return {key: _value(saved) for key, saved in node_def.get("attr", {}).items() if not key.startswith("_")}
+    return {key: _read_value(saved) for key, saved in node_def.get("attr", {}).items() if not key.startswith("_")}

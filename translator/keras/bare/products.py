@@ -4,11 +4,11 @@ import string
 from typing import Any
 
 from nnlib.graph import Tensor
-from translator.keras.bare.arguments import as_list, axis_in, integer, refusal, tensor
+from translator.keras.bare.arguments import argument_error, as_list, as_tensor, read_axis, read_integer
 from translator.keras.bare.axes import transpose
-from translator.keras.bare.reductions import total
+from translator.keras.bare.reductions import reduce_sum
 from translator.keras.bare.table import bare
-from translator.keras.lowering.einsum import contracted
+from translator.keras.lowering.einsum import build_einsum
 from translator.keras.lowering.table import Call
 
 
@@ -23,40 +23,42 @@ def matmul(
     adjoint_a: bool = False,
     adjoint_b: bool = False,
 ) -> Tensor:
-    a, b = tensor(call, a), tensor(call, b)
+    a, b = as_tensor(call, a), as_tensor(call, b)
     left = "k" if a.rank == 1 else "...ki" if transpose_a or adjoint_a else "...ik"
     right = "k" if b.rank == 1 else "...jk" if transpose_b or adjoint_b else "...kj"
-    return contracted(call, f"{left},{right}->...{'i' * (a.rank > 1)}{'j' * (b.rank > 1)}", a, b)
+    return build_einsum(call, f"{left},{right}->...{'i' * (a.rank > 1)}{'j' * (b.rank > 1)}", a, b)
 
 
 @bare("tensordot", "tensordot", "", "Tensordot")
 def tensordot(call: Call, a: Any, b: Any, axes: Any) -> Tensor:
-    a, b = tensor(call, a), tensor(call, b)
+    a, b = as_tensor(call, a), as_tensor(call, b)
     if not isinstance(axes, list):
-        axes = [list(range(-integer("axes", axes), 0)), list(range(axes))]
+        axes = [list(range(-read_integer("axes", axes), 0)), list(range(axes))]
     left, right = list(string.ascii_lowercase[: a.rank]), list(string.ascii_uppercase[: b.rank])
     for i, j in zip(*map(as_list, axes), strict=True):
-        right[axis_in(b.rank, j)] = left[axis_in(a.rank, i)]
+        right[read_axis(b.rank, j)] = left[read_axis(a.rank, i)]
     kept = [axis for axis in left + right if (axis in left) != (axis in right)]
-    return contracted(call, "{},{}->{}".format(*map("".join, (left, right, kept))), a, b)
+    return build_einsum(call, "{},{}->{}".format(*map("".join, (left, right, kept))), a, b)
 
 
 @bare("tensordot", "", "", "Dot")
 def dot(call: Call, a: Any, b: Any) -> Tensor:
-    b = tensor(call, b)
+    b = as_tensor(call, b)
     return tensordot(call, a, b, [-1, max(b.rank - 2, 0)])
 
 
 @bare("einsum", "", "Einsum", "Einsum", equation="subscripts")
 def einsum(call: Call, *operands: Any, equation: str) -> Tensor:
-    xs = [tensor(call, operand) for operand in operands]
+    xs = [as_tensor(call, operand) for operand in operands]
     if len(xs) != 1:
         if len(xs) != 2:
-            raise refusal("the number of operands", len(xs), "1 or 2")
-        return contracted(call, equation, *xs)
+            raise argument_error("the number of operands", len(xs), "1 or 2")
+        return build_einsum(call, equation, *xs)
     given, arrow, kept = equation.replace(" ", "").partition("->")
     if not (arrow and given.isalpha() and len(set(given)) == len(given) == xs[0].rank):
-        raise refusal("the equation", equation, "for one operand a letter for each axis, an arrow, and the result")
-    y = total(call, xs[0], [axis for axis, letter in enumerate(given) if letter not in kept])
+        raise argument_error(
+            "the equation", equation, "for one operand a letter for each axis, an arrow, and the result"
+        )
+    y = reduce_sum(call, xs[0], [axis for axis, letter in enumerate(given) if letter not in kept])
     order = [[letter for letter in given if letter in kept].index(letter) for letter in kept]
     return y if order == sorted(order) else transpose(call, y, order)

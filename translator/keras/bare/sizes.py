@@ -17,11 +17,11 @@ from translator.common.errors import TranslationError
 from translator.keras.lowering.table import Analysis, Call
 
 _TRIALS = range(8)
-_MOST_CELLS = 4096
+_MAX_FOLDED_VALUES = 4096
 
 
 @dataclass(frozen=True)
-class Free:
+class FreeSize:
     trials: tuple[Any, ...]
     source: tuple[Tensor, int] | None = field(default=None, compare=False)
     """A tensor and its axis that have this size."""
@@ -30,28 +30,28 @@ class Free:
         return "None"
 
 
-Size: TypeAlias = int | Free
+Size: TypeAlias = int | FreeSize
 
 
-def _unrelated(seed: str) -> Free:
+def _draw_free_size(seed: str) -> FreeSize:
     draw = random.Random(seed)
-    return Free(tuple(draw.randrange(2**10, 2**17) for _ in _TRIALS))
+    return FreeSize(tuple(draw.randrange(2**10, 2**17) for _ in _TRIALS))
 
 
-_BATCH = _unrelated("batch")
+_BATCH = _draw_free_size("batch")
 
 
 def _in_trial(value: Any, trial: int) -> Any:
-    return value.trials[trial] if isinstance(value, Free) else value
+    return value.trials[trial] if isinstance(value, FreeSize) else value
 
 
-def combined(function: Callable[..., Any], *numbers: Any) -> Any:
+def map_sizes(function: Callable[..., Any], *numbers: Any) -> Any:
     """Apply `function` to numbers of which some may be free. It must have no threshold, as `max` has."""
     trials = tuple(function(*(_in_trial(number, trial) for number in numbers)) for trial in _TRIALS)
-    return Free(trials) if len(set(trials)) > 1 else trials[0]
+    return FreeSize(trials) if len(set(trials)) > 1 else trials[0]
 
 
-def folded(function: Callable[..., Any], *constants: Any) -> Any:
+def fold_constants(function: Callable[..., Any], *constants: Any) -> Any:
     """Apply `function` to each cell of constants that broadcast, in float32 where they are not whole."""
 
     def in_float32(*numbers: Any) -> Any:
@@ -62,46 +62,46 @@ def folded(function: Callable[..., Any], *constants: Any) -> Any:
             return function(*numbers)
         return np.asarray(function(*map(np.float32, numbers))).item()
 
-    check_few(math.prod(np.broadcast_shapes(*(cells(constant).shape for constant in constants))))
-    each = np.frompyfunc(lambda *numbers: combined(in_float32, *numbers), len(constants), 1)
-    return listed(each(*map(cells, constants)))
+    check_foldable(math.prod(np.broadcast_shapes(*(to_object_array(constant).shape for constant in constants))))
+    each = np.frompyfunc(lambda *numbers: map_sizes(in_float32, *numbers), len(constants), 1)
+    return to_lists(each(*map(to_object_array, constants)))
 
 
-def check_few(count: int) -> None:
+def check_foldable(count: int) -> None:
     """Constants that are worked out in translating could otherwise double from op to op."""
-    if count > _MOST_CELLS:
+    if count > _MAX_FOLDED_VALUES:
         raise TranslationError(
-            f"it works on {count:,} sizes and constants, and the limit is {_MOST_CELLS:,}. Rebuild the model with the "
+            f"it works on {count:,} sizes and constants, and the limit is {_MAX_FOLDED_VALUES:,}. Rebuild the model with the "
             "result as one constant"
         )
 
 
-def cells(constant: Any) -> Any:
+def to_object_array(constant: Any) -> Any:
     return np.array(constant, object)
 
 
-def listed(array: Any) -> Any:
-    return cells(array).tolist()
+def to_lists(array: Any) -> Any:
+    return to_object_array(array).tolist()
 
 
-def product(sizes: Sequence[Size]) -> Any:
-    return combined(lambda *numbers: int(np.prod(cells(numbers))), *sizes)
+def product_of(sizes: Sequence[Size]) -> Any:
+    return map_sizes(lambda *numbers: int(np.prod(to_object_array(numbers))), *sizes)
 
 
-def ratio(whole: Size, part: Size) -> Any:
+def exact_ratio(whole: Size, part: Size) -> Any:
     """Return whole / part, or None unless that always divides."""
-    return combined(lambda a, b: a // b, whole, part) if combined(lambda a, b: a % b, whole, part) == 0 else None
+    return map_sizes(lambda a, b: a // b, whole, part) if map_sizes(lambda a, b: a % b, whole, part) == 0 else None
 
 
 def _sizes_of_source(x: Tensor) -> list[Size]:
-    return [size or (_unrelated(f"{x.name} {axis}") if axis else _BATCH) for axis, size in enumerate(x.shape)]
+    return [size or (_draw_free_size(f"{x.name} {axis}") if axis else _BATCH) for axis, size in enumerate(x.shape)]
 
 
 def _sizes_of_results(node: Node, sizes: Callable[[Tensor], list[Size]], position: int) -> list[list[Size]]:
-    found = _free_sizes(node, list(map(sizes, node.present)))
+    found = _infer_free_sizes(node, list(map(sizes, node.present)))
     return [
         [
-            size or found.get((index, axis)) or _unrelated(f"{position} {index} {axis}")
+            size or found.get((index, axis)) or _draw_free_size(f"{position} {index} {axis}")
             for axis, size in enumerate(result.shape)
         ]
         for index, result in enumerate(node.results)
@@ -113,13 +113,13 @@ _sizes = Analysis(_sizes_of_source, _sizes_of_results)
 
 def sizes_of(call: Call, x: Tensor) -> list[Size]:
     sizes = enumerate(_sizes(call, x))
-    return [Free(size.trials, (x, axis)) if isinstance(size, Free) else size for axis, size in sizes]
+    return [FreeSize(size.trials, (x, axis)) if isinstance(size, FreeSize) else size for axis, size in sizes]
 
 
-def _free_sizes(node: Node, operands: list[list[Size]]) -> dict[tuple[int, int], Free]:
+def _infer_free_sizes(node: Node, operands: list[list[Size]]) -> dict[tuple[int, int], FreeSize]:
     """Return those that follow from the operands', by result and axis."""
-    found: dict[tuple[int, int], Free] = {}
-    rows = [sizes[0] for sizes in operands if sizes and isinstance(sizes[0], Free)]
+    found: dict[tuple[int, int], FreeSize] = {}
+    rows = [sizes[0] for sizes in operands if sizes and isinstance(sizes[0], FreeSize)]
     if rows and not isinstance(node.op, ops.FoldSteps | ops.UnfoldSteps) and not node.op.mixes_samples(*node.present):
         found = {(index, 0): rows[0] for index in range(len(node.results))}
         if not any(None in result.shape[1:] for result in node.results):
@@ -130,5 +130,5 @@ def _free_sizes(node: Node, operands: list[list[Size]]) -> dict[tuple[int, int],
         return found
     for index, shapes in enumerate(zip(*trials, strict=True)):
         # A free size that is the same in all trials has met a limit, as in x[:, :10], and stays unknown.
-        found |= {(index, axis): Free(n) for axis, n in enumerate(zip(*shapes, strict=True)) if len(set(n)) > 1}
+        found |= {(index, axis): FreeSize(n) for axis, n in enumerate(zip(*shapes, strict=True)) if len(set(n)) > 1}
     return found

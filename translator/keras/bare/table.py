@@ -12,10 +12,10 @@ from typing import Any, TypeAlias, TypeVar
 
 from nnlib.graph import Tensor
 from translator.common.errors import TranslationError
-from translator.keras.bare.sizes import cells, check_few
-from translator.keras.config.nodes import exchanged, found
+from translator.keras.bare.sizes import check_foldable, to_object_array
+from translator.keras.config.nodes import find_leaves, map_leaves
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, Static, lowers
+from translator.keras.lowering.table import Build, Call, StaticValue, lowers
 
 Lower: TypeAlias = Callable[..., Any]
 AnyLower = TypeVar("AnyLower", bound=Lower)
@@ -38,7 +38,7 @@ class Dialect(Enum):
 
 
 @dataclass(frozen=True)
-class Meaning:
+class BareOp:
     op: str
     lower: Lower
     renamed: dict[str, str]
@@ -56,7 +56,7 @@ class Meaning:
         return taken
 
 
-MEANINGS: dict[tuple[Dialect, str], Meaning] = {}
+BARE_OPS: dict[tuple[Dialect, str], BareOp] = {}
 
 
 def bare(
@@ -65,9 +65,9 @@ def bare(
     """Register a lowering under its names in each dialect. `aliases` lists what files call each of its parameters."""
 
     def register(lower: AnyLower) -> AnyLower:
-        meaning = Meaning(op, lower, {alias: name for name, names in aliases.items() for alias in names.split()})
+        bare_op = BareOp(op, lower, {alias: name for name, names in aliases.items() for alias in names.split()})
         for dialect, names in zip(Dialect, (function, node, keras), strict=True):
-            MEANINGS.update({(dialect, name): meaning for name in names.split()})
+            BARE_OPS.update({(dialect, name): bare_op for name in names.split()})
         lowers(f"op {op}")(_prepare)
         return lower
 
@@ -75,7 +75,7 @@ def bare(
 
 
 @dataclass(frozen=True, eq=False)
-class Worked(Static):
+class Worked(StaticValue):
     """A constant on its way from one bare op to the next."""
 
     value: Any
@@ -85,17 +85,19 @@ class Worked(Static):
 
 
 def _prepare(options: Options) -> Build:
-    meaning = MEANINGS[options.raw("spelling")]
-    settings = meaning.keywords(options.raw("settings"))
+    bare_op = BARE_OPS[options.raw("spelling")]
+    settings = bare_op.keywords(options.raw("settings"))
     options.takes_anything()
 
-    def build(call: Call) -> list[Tensor | Static]:
-        check_few(sum(cells(worked.value).size for worked in found(Worked, [call.positional, call.keywords])))
-        positional, keywords = exchanged(Worked, lambda worked: worked.value, [call.positional, call.keywords])
+    def build(call: Call) -> list[Tensor | StaticValue]:
+        check_foldable(
+            sum(to_object_array(worked.value).size for worked in find_leaves(Worked, [call.positional, call.keywords]))
+        )
+        positional, keywords = map_leaves(Worked, lambda worked: worked.value, [call.positional, call.keywords])
         try:
-            result = meaning.lower(call, *positional, **settings | meaning.keywords(keywords))
+            result = bare_op.lower(call, *positional, **settings | bare_op.keywords(keywords))
         except (ArithmeticError, AttributeError, LookupError, TypeError) as error:
-            raise TranslationError(f"{meaning.op} with these arguments is not implemented ({error})") from error
+            raise TranslationError(f"{bare_op.op} with these arguments is not implemented ({error})") from error
         results = result if isinstance(result, tuple) else (result,)
         return [value if isinstance(value, Tensor) else Worked(value) for value in results]
 

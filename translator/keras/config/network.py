@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from translator.common.errors import TranslationError
-from translator.keras.config.nodes import found
+from translator.keras.config.nodes import find_leaves
 from translator.keras.config.origins import Origin
 
 INPUT = "InputLayer"
@@ -44,7 +44,7 @@ class Slot:
 
 
 @dataclass(eq=False)
-class Use:
+class CallSite:
     """One call of a layer."""
 
     layer: KerasLayer
@@ -54,12 +54,12 @@ class Use:
 
     @property
     def arguments(self) -> "list[Result]":
-        return found(Result, [self.positional, self.keywords])
+        return find_leaves(Result, [self.positional, self.keywords])
 
 
 @dataclass(frozen=True)
 class Result:
-    use: Use
+    site: CallSite
     index: int = 0
 
 
@@ -84,19 +84,19 @@ class Network:
             yield from layer.nested.leaves() if layer.nested else [layer]
 
 
-def in_running_order(results: Iterable[Result]) -> list[Use]:
+def in_running_order(results: Iterable[Result]) -> list[CallSite]:
     """Return the calls that `results` need, each after those it reads. Branches stay in one piece."""
-    done: dict[Use, None] = {}
-    open_uses: set[Use] = set()
-    stack = [(result.use, False) for result in reversed(list(results))]
+    done: dict[CallSite, None] = {}
+    open_sites: set[CallSite] = set()
+    stack = [(result.site, False) for result in reversed(list(results))]
     while stack:
-        use, ready = stack.pop()
+        site, ready = stack.pop()
         if ready:
-            done[use] = None
-        elif use not in done:
-            if use in open_uses:
-                raise TranslationError(f"layer {use.layer.name!r} depends on its own result. Save the model again")
-            open_uses.add(use)
-            stack.append((use, True))
-            stack += [(argument.use, False) for argument in reversed(use.arguments)]
+            done[site] = None
+        elif site not in done:
+            if site in open_sites:
+                raise TranslationError(f"layer {site.layer.name!r} depends on its own result. Save the model again")
+            open_sites.add(site)
+            stack.append((site, True))
+            stack += [(argument.site, False) for argument in reversed(site.arguments)]
     return list(done)

@@ -18,15 +18,15 @@ class Reference(NamedTuple):
     tensor: int
 
 
-def plain(value: Any) -> Any:
+def unwrap_objects(value: Any) -> Any:
     """Unwrap the objects in which Keras stores tuples, arrays and slices."""
     if isinstance(value, list):
-        return [plain(item) for item in value]
+        return [unwrap_objects(item) for item in value]
     if isinstance(value, dict):
         kind = value.get("class_name")
         if kind == "__tuple__":
             items = value.get("items", value.get("config"))
-            return [*plain(items["value"] if isinstance(items, dict) else items)]
+            return [*unwrap_objects(items["value"] if isinstance(items, dict) else items)]
         if kind in ("__tensor__", "__numpy__"):
             return value["config"]["value"]
         if kind == "TensorShape":
@@ -40,7 +40,7 @@ def plain(value: Any) -> Any:
     return value
 
 
-def _is_entry(value: Any) -> bool:
+def _is_history_entry(value: Any) -> bool:
     return isinstance(value, list) and len(value) in (3, 4) and isinstance(value[0], str) and isinstance(value[1], int)
 
 
@@ -57,79 +57,83 @@ def array_of(value: Any) -> Array | None:
     return array if array.size and array.ndim <= limits.AXES else None
 
 
-def structure(value: Any) -> Any:
+def parse_structure(value: Any) -> Any:
     """Return the lists and dicts of `value`, with a Reference for each tensor."""
-    value = plain(value)
+    value = unwrap_objects(value)
     if isinstance(value, dict) and value.get("class_name") == "__keras_tensor__":
-        (value,) = entries(value["config"]["keras_history"])
-    if _is_entry(value):
-        return structure(value[2]) if value[0] == _CONSTANT else Reference(value[0], value[1], operator.index(value[2]))
+        (value,) = history_entries(value["config"]["keras_history"])
+    if _is_history_entry(value):
+        return (
+            parse_structure(value[2])
+            if value[0] == _CONSTANT
+            else Reference(value[0], value[1], operator.index(value[2]))
+        )
     if isinstance(value, dict):
         if "keras_history" in value:
             raise TypeError("a tensor has lost its class")
-        return {key: structure(item) for key, item in value.items()}
-    return list(map(structure, value)) if isinstance(value, list) else value
+        return {key: parse_structure(item) for key, item in value.items()}
+    return list(map(parse_structure, value)) if isinstance(value, list) else value
 
 
-def leaves(value: Any, key: str | None = None) -> Iterator[tuple[str | None, Any]]:
+def iter_leaves(value: Any, key: str | None = None) -> Iterator[tuple[str | None, Any]]:
     """Yield the leaves of a structure in Keras's order, each with its dict key if it has one. An array is one leaf."""
     if isinstance(value, dict):
         for name in sorted(value):
-            yield from leaves(value[name], name)
+            yield from iter_leaves(value[name], name)
     elif isinstance(value, list) and not _is_numeric(value):
         for item in value:
-            yield from leaves(item, key)
+            yield from iter_leaves(item, key)
     else:
         yield key, value
 
 
-def found(kind: type[Any], value: Any) -> list[Any]:
-    return [leaf for _, leaf in leaves(value) if isinstance(leaf, kind)]
+def find_leaves(kind: type[Any], value: Any) -> list[Any]:
+    return [leaf for _, leaf in iter_leaves(value) if isinstance(leaf, kind)]
 
 
-def exchanged(kind: type[Any], change: Callable[[Any], Any], value: Any) -> Any:
+def map_leaves(kind: type[Any], change: Callable[[Any], Any], value: Any) -> Any:
     """Return the structure with `change` applied to each leaf of that kind."""
     if isinstance(value, dict):
-        return {key: exchanged(kind, change, item) for key, item in value.items()}
+        return {key: map_leaves(kind, change, item) for key, item in value.items()}
     if isinstance(value, list):
-        return [exchanged(kind, change, item) for item in value]
+        return [map_leaves(kind, change, item) for item in value]
     return change(value) if isinstance(value, kind) else value
 
 
-def operands(positional: list[Any]) -> list[Any]:
+def operands_of(positional: list[Any]) -> list[Any]:
     """Return the tensors and the arrays among a call's arguments."""
-    return [leaf for argument in positional if argument is not None for _, leaf in leaves(argument)]
+    return [leaf for argument in positional if argument is not None for _, leaf in iter_leaves(argument)]
 
 
 def own_keywords(keywords: dict[str, Any]) -> list[str]:
     """Return those that a call sets, without the ones that any layer takes."""
-    given = (key for key, value in keywords.items() if any(leaf is not None for _, leaf in leaves(value)))
+    given = (key for key, value in keywords.items() if any(leaf is not None for _, leaf in iter_leaves(value)))
     return [key for key in given if key not in ("training", "name", "mask")]
 
 
-def entries(value: Any) -> list[list[Any]]:
+def history_entries(value: Any) -> list[list[Any]]:
     """Return the [layer, call, tensor] lists of a structure that holds nothing else."""
-    if _is_entry(value := plain(value)):
+    if _is_history_entry(value := unwrap_objects(value)):
         return [value]
     if not value or not isinstance(value, dict | list):
         raise TypeError(f"{value!r:.80} names no layer")
     items = [value[key] for key in sorted(value)] if isinstance(value, dict) else value
-    return [entry for item in items for entry in entries(item)]
+    return [entry for item in items for entry in history_entries(item)]
 
 
 def parse_node(node: Any, constants: dict[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
     """Return a call's positional and keyword arguments. `constants` are those of a TensorFlowOpLayer, by position."""
     if isinstance(node, dict) and "args" in node:
-        positional, keywords = list(map(structure, node["args"])), structure({**node["kwargs"]})
+        positional, keywords = list(map(parse_structure, node["args"])), parse_structure({**node["kwargs"]})
     else:  # one argument, each of whose entries holds the keywords
-        entry = entries(node)[0]
-        positional, keywords = [structure(node)], structure({**entry[3]}) if len(entry) == 4 else {}
+        entry = history_entries(node)[0]
+        positional, keywords = [parse_structure(node)], parse_structure({**entry[3]}) if len(entry) == 4 else {}
     if "inputs" in keywords:
         positional.insert(0, keywords.pop("inputs"))
     if constants is not None:
-        positional = found(Reference, positional)
+        positional = find_leaves(Reference, positional)
         for position in sorted(constants, key=int):
-            positional.insert(int(position), plain(constants[position]))
-    if not found(Reference, [positional, keywords]):
+            positional.insert(int(position), unwrap_objects(constants[position]))
+    if not find_leaves(Reference, [positional, keywords]):
         raise TypeError("it reads no layer")
     return positional, keywords

@@ -12,7 +12,7 @@ from translator.common.errors import TranslationError
 from translator.keras.config.origins import Origin, name_of, origin_of
 from translator.keras.lowering.function_plugins import namesake_warning, settings_of, stub_for
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import TABLE, Build, Call, identity, lowers, single
+from translator.keras.lowering.table import TABLE, Build, Call, identity, lowers, single_op
 from translator.plugins import Plugin, tracing
 from translator.plugins.stubs import hint
 
@@ -92,13 +92,13 @@ class PluginActivation:
     def __call__(self, call: Call, x: Tensor) -> Tensor:
         add = functools.partial(call.builder.add, call.name)
         layer = tracing.PluginLayer(call.name, self.config, call.builder, call.training, add)
-        return tracing.traced_function(self.plugin, layer, [x])
+        return tracing.trace_function(self.plugin, layer, [x])
 
 
 def activation_of(options: Options) -> Build:
     """Return the builder of what a layer's `activation` option names: a function, or a layer without weights."""
     activation = _read_activation(options, "activation")
-    return single(activation) if isinstance(activation, Op) else activation
+    return single_op(activation) if isinstance(activation, Op) else activation
 
 
 def function_of(options: Options, key: str) -> Op | PluginActivation | None:
@@ -180,23 +180,23 @@ lowers("Activation")(activation_of)
 def relu(options: Options) -> Build:
     has_ceiling = options.raw("max_value", None) not in (None, math.inf)
     ceiling = options.number("max_value") if has_ceiling else None
-    return single(ops.Relu(options.number("negative_slope", 0.0), options.number("threshold", 0.0), ceiling))
+    return single_op(ops.Relu(options.number("negative_slope", 0.0), options.number("threshold", 0.0), ceiling))
 
 
 @lowers("LeakyReLU")
 def leaky_relu(options: Options) -> Build:
     key = "negative_slope" if options.has("negative_slope") else "alpha"
-    return single(ops.Relu(slope=options.number(key, 0.3)))
+    return single_op(ops.Relu(slope=options.number(key, 0.3)))
 
 
 @lowers("ThresholdedReLU")
 def thresholded_relu(options: Options) -> Build:
-    return single(ops.Relu(threshold=options.number("theta", 1.0)))
+    return single_op(ops.Relu(threshold=options.number("theta", 1.0)))
 
 
 @lowers("ELU")
 def elu(options: Options) -> Build:
-    return single(ops.Elu(options.number("alpha", 1.0)))
+    return single_op(ops.Elu(options.number("alpha", 1.0)))
 
 
 @lowers("Softmax")

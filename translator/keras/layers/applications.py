@@ -8,12 +8,12 @@ import re
 
 from nnlib.graph import Tensor, ops
 from translator.keras.layers.built_in import NotBuiltInError, check_built_in
-from translator.keras.layers.noise import apply_noise, rate_of
+from translator.keras.layers.noise import apply_noise, read_rate
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, lowers
 
 
-def _check_of_convnext(options: Options, ending: str, *keys: str) -> None:
+def _check_is_convnext(options: Options, ending: str, *keys: str) -> None:
     check_built_in(options, (2, 10), *keys)
     if not re.search(rf"_stage_\d+_block_\d+_{ending}$", str(options.raw("name", ""))):
         raise NotBuiltInError(options.era)
@@ -21,7 +21,7 @@ def _check_of_convnext(options: Options, ending: str, *keys: str) -> None:
 
 @lowers("LayerScale")
 def layer_scale(options: Options) -> Build:
-    _check_of_convnext(options, "layer_scale", "init_values", "projection_dim")
+    _check_is_convnext(options, "layer_scale", "init_values", "projection_dim")
     start, width, gamma = options.number("init_values"), options.size("projection_dim"), options.slot("gamma")
 
     def build(call: Call, x: Tensor) -> Tensor:
@@ -33,8 +33,8 @@ def layer_scale(options: Options) -> Build:
 
 @lowers("StochasticDepth")
 def stochastic_depth(options: Options) -> Build:
-    _check_of_convnext(options, "stochastic_depth", "drop_path_rate")
-    rate = rate_of(options, "drop_path_rate")
+    _check_is_convnext(options, "stochastic_depth", "drop_path_rate")
+    rate = read_rate(options, "drop_path_rate")
     return lambda call, x: apply_noise(call, ops.Dropout(rate, tuple(range(1, x.rank))), x)
 
 

@@ -10,15 +10,15 @@ import numpy as np
 from nnlib.common import show_shape
 from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
-from translator.keras.config.nodes import operands
+from translator.keras.config.nodes import operands_of
 from translator.keras.files.era import Era
-from translator.keras.layers.attention_weights import FullyMasked, attention_weights, dropped
+from translator.keras.layers.attention_weights import FullyMasked, apply_dropout, masked_softmax
 from translator.keras.layers.built_in import check_built_in, version_is_guessed
-from translator.keras.layers.noise import rate_of, warn_if_always_random
+from translator.keras.layers.noise import read_rate, warn_if_always_random
 from translator.keras.lowering import masks
-from translator.keras.lowering.einsum import contracted, without
+from translator.keras.lowering.einsum import axes_without, build_einsum
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, known_size, lowers, with_axes
+from translator.keras.lowering.table import Build, Call, insert_axes, known_size, lowers
 
 _FLAGS = ("return_attention_scores", "use_causal_mask")
 _MASKS = ("query_mask", "value_mask", "key_mask")
@@ -47,7 +47,7 @@ class MultiHead:
         check_built_in(options, (2, 4), "num_heads", "key_dim", "use_bias")
         options.takes_anything()
         options.ignore("query_shape", "key_shape", "value_shape", "flash_attention")
-        self._era, self._rate = options.era, rate_of(options, "dropout", 0.0)
+        self._era, self._rate = options.era, read_rate(options, "dropout", 0.0)
         self._heads, self._key_width = options.size("num_heads"), options.size("key_dim")
         self._value_width = options.size("value_dim", self._key_width)
         self._output_shape, self._axes = options.integers("output_shape", []), options.integers("attention_axes", [])
@@ -60,7 +60,7 @@ class MultiHead:
 
     def __call__(self, call: Call) -> list[Tensor]:
         given = _arguments(call, "query", "value", "key", *_MASKS, "attention_mask", "return_attention_scores")
-        (query,) = map(call.tensor, operands([given["query"]]))  # tf.keras saves a first argument in a list
+        (query,) = map(call.tensor, operands_of([given["query"]]))  # tf.keras saves a first argument in a list
         value = call.tensor(given["value"])
         key = value if given["key"] is None else call.tensor(given["key"])
         axes, causal = self._attended(query, value, key), bool(given["use_causal_mask"])
@@ -93,7 +93,7 @@ class MultiHead:
         projections = [self._to_heads(call, part, x) for part, x in zip(("query", "key", "value"), inputs, strict=True)]
         allowed = self._allowed(call, given, query, value, key)
         if allowed and allowed.batched and allowed.rank < 3:
-            allowed = with_axes(call, allowed, 0, 3 - allowed.rank)
+            allowed = insert_axes(call, allowed, 0, 3 - allowed.rank)
         warn_if_always_random(call, self._rate)
         op = ops.Attention(
             heads=self._heads,
@@ -102,7 +102,7 @@ class MultiHead:
             dropout=self._rate,
             training=call.training,
         )
-        return self._gate(call, call.named("heads", call.apply(op, *projections, allowed)), query)
+        return self._gate(call, call.name_part("heads", call.apply(op, *projections, allowed)), query)
 
     def _attend_in_steps(
         self,
@@ -118,17 +118,17 @@ class MultiHead:
         queries = string.ascii_lowercase[: query.rank + 1]
         keys = "".join(letter.upper() if axis in axes else letter for axis, letter in enumerate(queries))
         rows = "".join(queries[axis] for axis in axes)
-        pairs = without(queries[:-1], rows) + rows + rows.upper()
+        pairs = axes_without(queries[:-1], rows) + rows + rows.upper()
 
         scaled = call.apply(ops.Rescale(1 / math.sqrt(self._key_width)), self._in_heads(call, "query", query))
-        scores = contracted(call, f"{queries},{keys}->{pairs}", scaled, self._in_heads(call, "key", key))
+        scores = build_einsum(call, f"{queries},{keys}->{pairs}", scaled, self._in_heads(call, "key", key))
         allowed = self._allowed(call, given, query, value, key)
         if allowed and allowed.rank < scores.rank and (allowed.batched or allowed.rank > 2 * len(axes)):
-            allowed = with_axes(call, allowed, max(allowed.rank - 2 * len(axes), 0), scores.rank - allowed.rank)
+            allowed = insert_axes(call, allowed, max(allowed.rank - 2 * len(axes), 0), scores.rank - allowed.rank)
         causal = bool(given["use_causal_mask"])
-        weights = attention_weights(call, call.named("scores", scores), allowed, causal, fully_masked, len(axes))
-        kept = dropped(call, call.named("weights", weights), self._rate)
-        mixed = contracted(call, f"{pairs},{keys}->{queries}", kept, self._in_heads(call, "value", value))
+        weights = masked_softmax(call, call.name_part("scores", scores), allowed, causal, fully_masked, len(axes))
+        kept = apply_dropout(call, call.name_part("weights", weights), self._rate)
+        mixed = build_einsum(call, f"{pairs},{keys}->{queries}", kept, self._in_heads(call, "value", value))
         return self._gate(call, call.apply(ops.Flatten(mixed.rank - 2), mixed), query), weights
 
     def _gate(self, call: Call, mixed: Tensor, query: Tensor) -> Tensor:
@@ -155,13 +155,13 @@ class MultiHead:
     def _in_heads(self, call: Call, part: str, x: Tensor) -> Tensor:
         """Return them with an axis for the heads."""
         y = self._with_last_axes(call, self._to_heads(call, part, x), self._head_sizes(part))
-        return call.named(f"{part}_heads", y)
+        return call.name_part(f"{part}_heads", y)
 
     def _projected(self, call: Call, part: str, x: Tensor, old: tuple[int, ...], new: tuple[int, ...]) -> Tensor:
         """Apply a dense layer whose kernel is stored with the sizes `old` and `new`, each merged into one axis here."""
         kernel, *bias = self._slots[part]
         matrix = call.param(kernel, old + new, lambda stored: stored.reshape(math.prod(old), -1).T)
-        return call.named(
+        return call.name_part(
             part, call.apply(ops.Dense(), x, matrix, call.param(bias[0], new, np.ravel) if bias else None)
         )
 
@@ -182,7 +182,7 @@ class MultiHead:
         found = []
         if self._era.version >= (2, 10):
             found += [masks.beside(call, of_query)] if of_query else []
-            found += [with_axes(call, mask, 1) for mask in dict.fromkeys((of_value, of_key)) if mask]
+            found += [insert_axes(call, mask, 1) for mask in dict.fromkeys((of_value, of_key)) if mask]
         if found and query.rank > 3:
             raise TranslationError(f"its inputs have masks and {query.rank} axes, which is not implemented")
         if self._window:
@@ -207,7 +207,7 @@ class MultiHead:
 def attention(options: Options) -> Build:
     check_built_in(options, (2, 2), "use_scale")
     options.takes_anything()
-    era, rate, always_causal = options.era, rate_of(options, "dropout", 0.0), options.flag("causal", False)
+    era, rate, always_causal = options.era, read_rate(options, "dropout", 0.0), options.flag("causal", False)
     mode = options.choice("score_mode", ("dot", "concat"), "dot") if options.kind == "Attention" else "additive"
     scale = options.slot("scale") if options.flag("use_scale", False) else None
     score_weight = options.slot("concat_score_weight") if mode == "concat" else None
@@ -218,13 +218,13 @@ def attention(options: Options) -> Build:
             return call.apply(ops.Multiply(), x, factor) if factor else x
 
         if mode == "dot":
-            return times(contracted(call, "...qd,...kd->...qk", query, key), call.optional(scale, ()))
-        sums = call.apply(ops.Add(), with_axes(call, query, query.rank - 1), with_axes(call, key, key.rank - 2))
+            return times(build_einsum(call, "...qd,...kd->...qk", query, key), call.optional_param(scale, ()))
+        sums = call.apply(ops.Add(), insert_axes(call, query, query.rank - 1), insert_axes(call, key, key.rank - 2))
         if mode == "concat":
-            terms = call.apply(ops.Tanh(), times(sums, call.optional(scale, ())))
+            terms = call.apply(ops.Tanh(), times(sums, call.optional_param(scale, ())))
         else:
-            terms = times(call.apply(ops.Tanh(), sums), call.optional(scale, sums.shape[-1:]))
-        return times(call.apply(ops.Reduce(kind="sum"), terms), call.optional(score_weight, ()))
+            terms = times(call.apply(ops.Tanh(), sums), call.optional_param(scale, sums.shape[-1:]))
+        return times(call.apply(ops.Reduce(kind="sum"), terms), call.optional_param(score_weight, ()))
 
     def build(call: Call) -> list[Tensor]:
         given = _arguments(call, "inputs", "mask")
@@ -243,11 +243,11 @@ def attention(options: Options) -> Build:
         if of_value:
             _warn_if_guessed(call, era)
         keys = key[0] if key else value
-        allowed = with_axes(call, of_value, of_value.rank - 1) if of_value else None
+        allowed = insert_axes(call, of_value, of_value.rank - 1) if of_value else None
         causal = always_causal or bool(given["use_causal_mask"])
         are_sequences = all(x.batched and x.rank == 3 and x.shape[-1] for x in (query, keys, value))
         if mode == "dot" and are_sequences and not given["return_attention_scores"]:
-            factor = call.optional(scale, ())
+            factor = call.optional_param(scale, ())
             query = call.apply(ops.Multiply(), query, factor) if factor else query
             warn_if_always_random(call, rate)
             op = ops.Attention(
@@ -258,13 +258,13 @@ def attention(options: Options) -> Build:
                 training=call.training,
             )
             output = call.apply(op, query, keys, value, allowed)
-            return [masks.zeroed(call, output, of_query) if of_query else output]
-        scores = call.named("scores", scored(call, query, keys))
-        weights = dropped(
-            call, call.named("weights", attention_weights(call, scores, allowed, causal, fully_masked)), rate
+            return [masks.zero_masked_steps(call, output, of_query) if of_query else output]
+        scores = call.name_part("scores", scored(call, query, keys))
+        weights = apply_dropout(
+            call, call.name_part("weights", masked_softmax(call, scores, allowed, causal, fully_masked)), rate
         )
-        output = contracted(call, "...qk,...kd->...qd", weights, value)
-        output = masks.zeroed(call, output, of_query) if of_query else output
+        output = build_einsum(call, "...qk,...kd->...qd", weights, value)
+        output = masks.zero_masked_steps(call, output, of_query) if of_query else output
         call.suffixes = ["weights"]
         return [output, weights] if given["return_attention_scores"] else [output]
 

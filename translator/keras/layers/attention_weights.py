@@ -19,7 +19,7 @@ class FullyMasked(StrEnum):
     ZERO = "zero"
 
 
-def attention_weights(
+def masked_softmax(
     call: Call, scores: Tensor, allowed: Tensor | None, causal: bool, fully_masked: FullyMasked, key_axes: int = 1
 ) -> Tensor:
     """Take the softmax over the last `key_axes` axes, of the scores that are `allowed`."""
@@ -31,7 +31,7 @@ def attention_weights(
     ):  # there Keras gives a fully masked query weights that do not sum to 1
         raise TranslationError("a mask over several attention_axes is not implemented for this version of Keras")
     if causal:
-        allowed = call.apply(ops.Causal(), _for_each_pair(call, allowed, scores))
+        allowed = call.apply(ops.Causal(), _broadcast_to_pairs(call, allowed, scores))
     hidden = call.number(MASKED_SCORE)
     if fully_masked is FullyMasked.UNIFORM_WITH_GRADIENT:
         masked = call.apply(ops.Add(), scores, call.apply(ops.Where(), allowed, call.number(0), hidden))
@@ -41,7 +41,7 @@ def attention_weights(
     return call.apply(ops.Where(), allowed, weights, call.number(0)) if fully_masked is FullyMasked.ZERO else weights
 
 
-def _for_each_pair(call: Call, allowed: Tensor, scores: Tensor) -> Tensor:
+def _broadcast_to_pairs(call: Call, allowed: Tensor, scores: Tensor) -> Tensor:
     """Stretch a mask that covers only the queries, or only the keys, over both."""
     if allowed.batched and allowed.rank > 2 and 1 not in allowed.shape[-2:]:
         return allowed
@@ -49,5 +49,5 @@ def _for_each_pair(call: Call, allowed: Tensor, scores: Tensor) -> Tensor:
     return call.apply(ops.Multiply(), allowed, ones)
 
 
-def dropped(call: Call, weights: Tensor, rate: float) -> Tensor:
+def apply_dropout(call: Call, weights: Tensor, rate: float) -> Tensor:
     return apply_noise(call, ops.Dropout(rate), weights) if rate else weights

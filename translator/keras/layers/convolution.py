@@ -11,7 +11,7 @@ from translator.keras.config.network import Slot
 from translator.keras.files.era import Era
 from translator.keras.layers.activations import activation_of
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, in_ranks, known_size, lowers, rank_of, spatial
+from translator.keras.lowering.table import Build, Call, check_spatial, in_ranks, known_size, lowers, rank_of
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class _Geometry:
     keras1_kernels: bool
 
     @classmethod
-    def of(cls, options: Options, modes: tuple[str, ...]) -> "_Geometry":
+    def read(cls, options: Options, modes: tuple[str, ...]) -> "_Geometry":
         rank, era = rank_of(options), options.era
         window, stride = options.sizes("kernel_size", rank), options.sizes("strides", rank, 1)
         mode, dilation = options.choice("padding", modes, "valid"), (1,) * rank
@@ -51,7 +51,7 @@ class _Geometry:
         return ops.Conv(self.stride, self.padding, self.dilation, groups, self.channels_last)
 
     def channels(self, x: Tensor) -> int:
-        return known_size(spatial(x, len(self.window)), -1 if self.channels_last else 1)
+        return known_size(check_spatial(x, len(self.window)), -1 if self.channels_last else 1)
 
     def kernel(self, call: Call, slot: Slot, shape: tuple[int, ...], finish: Callable[[Array], Array]) -> Param:
         """Read a kernel that is (...window, a, b) in today's Keras, and pass it to `finish` as (b, a, ...window)."""
@@ -69,7 +69,7 @@ class _Geometry:
 
         return call.param(slot, stored, convert)
 
-    def flipped(self, kernel: Array) -> Array:
+    def flip_if_theano(self, kernel: Array) -> Array:
         """Theano convolves where every other back end correlates."""
         return np.flip(kernel, tuple(range(2, kernel.ndim))) if self.theano else kernel
 
@@ -77,7 +77,7 @@ class _Geometry:
 _MODES = ("valid", "same", "causal", "full")
 
 
-def _bias(options: Options) -> Slot | None:
+def _declare_bias(options: Options) -> Slot | None:
     return options.slot("bias") if options.flag("use_bias", True) else None
 
 
@@ -88,16 +88,16 @@ def _check_ungrouped(options: Options) -> None:
 
 @lowers(*in_ranks("Conv{}D"))
 def conv(options: Options) -> Build:
-    geometry, activate = _Geometry.of(options, _MODES), activation_of(options)
+    geometry, activate = _Geometry.read(options, _MODES), activation_of(options)
     filters, groups = options.size("filters"), options.size("groups", 1)
-    kernel, bias = options.slot("kernel"), _bias(options)
+    kernel, bias = options.slot("kernel"), _declare_bias(options)
     if filters % groups:
         raise options.refusal("groups", f"a divisor of the {filters} filters")
 
     def build(call: Call, x: Tensor) -> Tensor:
         shape = (*geometry.window, geometry.channels(x) // groups, filters)
-        weights = geometry.kernel(call, kernel, shape, geometry.flipped)
-        return activate(call, call.apply(geometry.conv(groups), x, weights, call.optional(bias, (filters,))))
+        weights = geometry.kernel(call, kernel, shape, geometry.flip_if_theano)
+        return activate(call, call.apply(geometry.conv(groups), x, weights, call.optional_param(bias, (filters,))))
 
     return build
 
@@ -110,14 +110,14 @@ def _depthwise_kernel(call: Call, slot: Slot, geometry: _Geometry, channels: int
 
 @lowers(*in_ranks("DepthwiseConv{}D", (1, 2)))
 def depthwise(options: Options) -> Build:
-    geometry, activate = _Geometry.of(options, ("valid", "same")), activation_of(options)
-    multiplier, kernel, bias = options.size("depth_multiplier", 1), options.slot("kernel"), _bias(options)
+    geometry, activate = _Geometry.read(options, ("valid", "same")), activation_of(options)
+    multiplier, kernel, bias = options.size("depth_multiplier", 1), options.slot("kernel"), _declare_bias(options)
     _check_ungrouped(options)
 
     def build(call: Call, x: Tensor) -> Tensor:
         channels = geometry.channels(x)
         weights = _depthwise_kernel(call, kernel, geometry, channels, multiplier)
-        biases = call.optional(bias, (channels * multiplier,))
+        biases = call.optional_param(bias, (channels * multiplier,))
         return activate(call, call.apply(geometry.conv(channels), x, weights, biases))
 
     return build
@@ -130,9 +130,13 @@ def ignores_dilation(kind: str, era: Era) -> bool:
 
 @lowers(*in_ranks("SeparableConv{}D", (1, 2)))
 def separable(options: Options) -> Build:
-    geometry, activate = _Geometry.of(options, ("valid", "same", "causal")), activation_of(options)
+    geometry, activate = _Geometry.read(options, ("valid", "same", "causal")), activation_of(options)
     filters, multiplier = options.size("filters"), options.size("depth_multiplier", 1)
-    spread, mix, bias = options.slot("depthwise_kernel"), options.slot("pointwise_kernel"), _bias(options)
+    depthwise_slot, pointwise_slot, bias = (
+        options.slot("depthwise_kernel"),
+        options.slot("pointwise_kernel"),
+        _declare_bias(options),
+    )
     _check_ungrouped(options)
     if ignores_dilation(options.kind, options.era):
         geometry = replace(geometry, dilation=(1,) * len(geometry.window))
@@ -143,15 +147,20 @@ def separable(options: Options) -> Build:
     def build(call: Call, x: Tensor) -> Tensor:
         channels = geometry.channels(x)
         op = replace(geometry.conv(channels), padding=padding)
-        x = call.named("depthwise", call.apply(op, x, _depthwise_kernel(call, spread, geometry, channels, multiplier)))
+        x = call.name_part(
+            "depthwise", call.apply(op, x, _depthwise_kernel(call, depthwise_slot, geometry, channels, multiplier))
+        )
         shape = (*(1 for _ in geometry.window), channels * multiplier, filters)
-        weights, biases = geometry.kernel(call, mix, shape, geometry.flipped), call.optional(bias, (filters,))
+        weights, biases = (
+            geometry.kernel(call, pointwise_slot, shape, geometry.flip_if_theano),
+            call.optional_param(bias, (filters,)),
+        )
         return activate(call, call.apply(ops.Conv(channels_last=geometry.channels_last), x, weights, biases))
 
     return build
 
 
-def _transposed(geometry: _Geometry, trims: list[int]) -> ops.ConvTranspose:
+def _transposed_op(geometry: _Geometry, trims: list[int]) -> ops.ConvTranspose:
     """`trims` is how many cells shorter than the full result the output is; a negative one extends it."""
     pads, extras = [], []
     for span, trim in zip(geometry.spans, trims, strict=True):
@@ -167,8 +176,8 @@ def _transposed(geometry: _Geometry, trims: list[int]) -> ops.ConvTranspose:
 
 @lowers(*in_ranks("Conv{}DTranspose"))
 def transposed(options: Options) -> Build:
-    geometry, activate = _Geometry.of(options, ("valid", "same")), activation_of(options)
-    filters, kernel, bias = options.size("filters"), options.slot("kernel"), _bias(options)
+    geometry, activate = _Geometry.read(options, ("valid", "same")), activation_of(options)
+    filters, kernel, bias = options.size("filters"), options.slot("kernel"), _declare_bias(options)
     rank, same = len(geometry.window), geometry.mode == "same"
     _check_ungrouped(options)
     if same and geometry.theano and any(size % 2 == 0 for size in geometry.window):
@@ -187,16 +196,16 @@ def transposed(options: Options) -> Build:
             raise options.refusal("output_shape", "a shape with two spatial sizes")
 
     def build(call: Call, x: Tensor) -> Tensor:
-        channels, op = geometry.channels(x), _transposed(geometry, trims)
+        channels, op = geometry.channels(x), _transposed_op(geometry, trims)
         if stated:
             sizes = [known_size(x, axis + 2 - geometry.channels_last) for axis in range(rank)]
             full = [(n - 1) * step + span for n, step, span in zip(sizes, geometry.stride, geometry.spans, strict=True)]
-            op = _transposed(geometry, [whole - size for whole, size in zip(full, stated, strict=True)])
+            op = _transposed_op(geometry, [whole - size for whole, size in zip(full, stated, strict=True)])
         if geometry.keras1_kernels:
             shape = (*geometry.window, channels, filters)
-            weights = geometry.kernel(call, kernel, shape, lambda array: geometry.flipped(array).swapaxes(0, 1))
+            weights = geometry.kernel(call, kernel, shape, lambda array: geometry.flip_if_theano(array).swapaxes(0, 1))
         else:
-            weights = geometry.kernel(call, kernel, (*geometry.window, filters, channels), geometry.flipped)
-        return activate(call, call.apply(op, x, weights, call.optional(bias, (filters,))))
+            weights = geometry.kernel(call, kernel, (*geometry.window, filters, channels), geometry.flip_if_theano)
+        return activate(call, call.apply(op, x, weights, call.optional_param(bias, (filters,))))
 
     return build

@@ -17,6 +17,6 @@ def dense(options: Options) -> Build:
         # After flattening an image of free size, only the kernel knows the width.
         width = x.shape[axis_of(x.shape, -1)] or next(iter(call.stored_shape(kernel) or ()), None)
         weights = call.param(kernel, (width, units), np.transpose)
-        return activate(call, call.apply(ops.Dense(), x, weights, call.optional(bias, (units,))))
+        return activate(call, call.apply(ops.Dense(), x, weights, call.optional_param(bias, (units,))))
 
     return build

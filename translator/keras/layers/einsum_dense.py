@@ -9,21 +9,28 @@ from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
 from translator.keras.layers.activations import activation_of
 from translator.keras.layers.built_in import check_built_in
-from translator.keras.lowering.einsum import Sizes, among, contracted, projected, spelled_out, without
+from translator.keras.lowering.einsum import (
+    Sizes,
+    axes_among,
+    axes_without,
+    build_einsum,
+    build_projection,
+    parse_equation,
+)
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, lowers
 
 
-def _sizes(x: Tensor, axes: str, result: str, output_shape: list[int | None]) -> Sizes:
+def _axis_sizes(x: Tensor, axes: str, result: str, output_shape: list[int | None]) -> Sizes:
     """`output_shape` leaves out the batch, and the axes that three dots stand for."""
-    named = "".join(filter(str.isalpha, result[1:]))
-    if len(named) != len(output_shape):
-        raise TranslationError(f"output_shape is {output_shape}, but its equation gives the axes {named!r}")
-    given = dict(zip(named, output_shape, strict=True))
+    named_axes = "".join(filter(str.isalpha, result[1:]))
+    if len(named_axes) != len(output_shape):
+        raise TranslationError(f"output_shape is {output_shape}, but its equation gives the axes {named_axes!r}")
+    given = dict(zip(named_axes, output_shape, strict=True))
     return given | {axis: size or given.get(axis) for axis, size in zip(axes, x.shape, strict=True)}
 
 
-def _shape(axes: str, sizes: Sizes) -> tuple[int, ...]:
+def _weight_shape(axes: str, sizes: Sizes) -> tuple[int, ...]:
     shape: Shape = tuple(sizes.get(axis) for axis in axes)
     if None in shape:
         raise TranslationError(f"its weights would be {show_shape(shape)}. Give --input-shape")
@@ -48,20 +55,22 @@ def einsum_dense(options: Options) -> Build:
     kernel_rank, activate = len(equation.partition(",")[2].partition("->")[0]), activation_of(options)
 
     def build(call: Call, x: Tensor) -> Tensor:
-        axes, own, result = spelled_out(equation, x.rank, kernel_rank)
-        sizes = _sizes(x, axes, result, output_shape)
-        new, inner = among(result, without(own, axes)), without(axes, result)
+        axes, kernel_axes, result = parse_equation(equation, x.rank, kernel_rank)
+        sizes = _axis_sizes(x, axes, result, output_shape)
+        new, inner = axes_among(result, axes_without(kernel_axes, axes)), axes_without(axes, result)
         spanned = result[min(map(result.index, bias_axes), default=len(result)) :]
-        bias_shape = _shape(spanned, sizes | dict.fromkeys(without(spanned, bias_axes), 1))
-        if not new or not inner or axes[0] in inner or sorted(own) != sorted(new + inner):
-            y = contracted(call, equation, x, call.param(kernel, _shape(own, sizes)))
+        bias_shape = _weight_shape(spanned, sizes | dict.fromkeys(axes_without(spanned, bias_axes), 1))
+        if not new or not inner or axes[0] in inner or sorted(kernel_axes) != sorted(new + inner):
+            y = build_einsum(call, equation, x, call.param(kernel, _weight_shape(kernel_axes, sizes)))
         else:  # an ordinary dense layer, once its kernel is a matrix
-            order, rows = [own.index(axis) for axis in new + inner], math.prod(_shape(new, sizes))
-            weights = call.param(kernel, _shape(own, sizes), lambda stored: stored.transpose(order).reshape(rows, -1))
+            order, rows = [kernel_axes.index(axis) for axis in new + inner], math.prod(_weight_shape(new, sizes))
+            weights = call.param(
+                kernel, _weight_shape(kernel_axes, sizes), lambda stored: stored.transpose(order).reshape(rows, -1)
+            )
             if bias and spanned == new and set(bias_axes) == set(new):
                 offsets = call.param(bias, bias_shape, np.ravel)
-                return activate(call, projected(call, x, axes, weights, new, result, sizes, offsets))
-            y = projected(call, x, axes, weights, new, result, sizes)
+                return activate(call, build_projection(call, x, axes, weights, new, result, sizes, offsets))
+            y = build_projection(call, x, axes, weights, new, result, sizes)
         return activate(call, call.apply(ops.Add(), y, call.param(bias, bias_shape)) if bias else y)
 
     return build

@@ -18,7 +18,7 @@ _KERAS_1_ORDER = {4: (0, 2, 1, 3), 3: (0, 1, 2), 1: (0,)}
 
 
 @dataclass(frozen=True)
-class Weights:
+class RecurrentWeights:
     op: ops.Recurrent
     units: int
     prefix: str
@@ -26,7 +26,7 @@ class Weights:
     """For each role one array, or one per gate."""
 
     @classmethod
-    def declared(
+    def declare(
         cls, options: Options, outer: Options, op: ops.Recurrent, prefix: str, path: str, per_gate: bool
     ) -> Self:
         roles = _ROLES if options.flag("use_bias", True) else _ROLES[:2]
@@ -37,27 +37,29 @@ class Weights:
     def params(self, call: Call, width: int) -> list[Param | None]:
         """Return the dense layer's kernel and bias, the recurrent kernel, and for a GRU the recurrent bias."""
         units, rows = self.units, self.op.gates * self.units
-        twofold = isinstance(self.op, ops.Gru) and self.op.reset_after
+        has_two_biases = isinstance(self.op, ops.Gru) and self.op.reset_after
         # cuDNN's layout shows in a bias of twice the length. Keras also loads that into its plain layers.
-        cudnn = "bias" in self.slots and call.stored_shape(self.slots["bias"][0]) == (2 * rows,)
-        cudnn &= twofold or isinstance(self.op, ops.Lstm)
+        is_cudnn = "bias" in self.slots and call.stored_shape(self.slots["bias"][0]) == (2 * rows,)
+        is_cudnn &= has_two_biases or isinstance(self.op, ops.Lstm)
 
         def kernel(role: str, columns: int) -> Param:
-            def converted(stored: Array) -> Array:
+            def from_cudnn(stored: Array) -> Array:
                 return np.vstack([part.reshape(units, columns) for part in np.hsplit(stored, self.op.gates)])
 
-            return self._param(call, role, role, (columns, rows), converted if cudnn else np.transpose)
+            return self._param(call, role, role, (columns, rows), from_cudnn if is_cudnn else np.transpose)
 
         biases: list[Param | None] = [None, None]
-        if "bias" in self.slots and twofold:
-            shape = (2 * rows,) if cudnn else (2, rows)
+        if "bias" in self.slots and has_two_biases:
+            shape = (2 * rows,) if is_cudnn else (2, rows)
             biases = [
                 self._param(call, role, "bias", shape, lambda both, half=half: both.reshape(2, rows)[half])  # type: ignore[misc]
                 for half, role in enumerate(("bias", "recurrent_bias"))
             ]
         elif "bias" in self.slots:
-            biases[0] = self._param(call, "bias", "bias", ((1 + cudnn) * rows,), lambda b: b.reshape(-1, rows).sum(0))
-        if cudnn and not twofold:
+            biases[0] = self._param(
+                call, "bias", "bias", ((1 + is_cudnn) * rows,), lambda b: b.reshape(-1, rows).sum(0)
+            )
+        if is_cudnn and not has_two_biases:
             reason = f"Layer {call.name!r} has cuDNN's two biases, which both take each step. Here their sum takes one"
             call.untrainable[f"{call.name}/{self.prefix}bias"] = reason
         own = [kernel("recurrent_kernel", units), *biases[1:] * isinstance(self.op, ops.Gru)]

@@ -7,7 +7,7 @@ from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
 from translator.keras.layers.built_in import check_built_in, version_is_guessed
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, identity, known_size, lowers, spatial
+from translator.keras.lowering.table import Build, Call, check_spatial, identity, known_size, lowers
 
 Sizes = tuple[int, ...]
 
@@ -34,7 +34,7 @@ _AUGMENTATIONS = {
 }  # fmt: skip
 """Each is the identity in inference. With the version that brought it, and an option that it always saves."""
 
-_STRENGTHS = (
+_TRAINING_OPTIONS = (
     "addition_factor", "all_ops", "alpha", "bounding_box_format", "brightness_factor", "chain_depth", "contrast_factor",
     "data_format", "factor", "fill_mode", "fill_value", "height_factor", "hue_factor", "interpolation", "kernel_size",
     "mode", "num_chains", "num_ops", "offset", "saturation_factor", "scale", "sigma", "threshold_factor", "value_range",
@@ -43,33 +43,33 @@ _STRENGTHS = (
 
 
 @dataclass(frozen=True)
-class _Frame:
+class _TargetSize:
     """The height and width that a layer gives its images."""
 
     size: Sizes
     channels_last: bool
 
     def size_of(self, x: Tensor) -> Sizes:
-        return tuple(known_size(spatial(x, 2), axis) for axis in spatial_axes(4, self.channels_last))
+        return tuple(known_size(check_spatial(x, 2), axis) for axis in spatial_axes(4, self.channels_last))
 
-    def in_proportion(self, x: Tensor) -> Sizes:
+    def aspect_sizes(self, x: Tensor) -> Sizes:
         """Return the height that suits the width of `x`, and the width that suits its height."""
         (height, width), (new_height, new_width) = self.size_of(x), self.size
         return max(width * new_height // new_width, 1), max(height * new_width // new_height, 1)
 
-    def centered(self, x: Tensor, size: Sizes) -> Sizes:
+    def center_offsets(self, x: Tensor, size: Sizes) -> Sizes:
         """Return where a window of that size starts."""
         return tuple(max(old - new, 0) // 2 for old, new in zip(self.size_of(x), size, strict=True))
 
-    def cropped(self, call: Call, x: Tensor, size: Sizes, starts: Sizes | None = None) -> Tensor:
+    def crop(self, call: Call, x: Tensor, size: Sizes, starts: Sizes | None = None) -> Tensor:
         """Keep as much of a window as `x` has. By default it is the central one."""
-        places = zip(self.size_of(x), starts or self.centered(x, size), size, strict=True)
+        places = zip(self.size_of(x), starts or self.center_offsets(x, size), size, strict=True)
         margins = tuple((start, max(old - start - new, 0)) for old, start, new in places)
         return call.apply(ops.Crop(margins, channels_last=self.channels_last), x) if any(map(any, margins)) else x
 
-    def padded(self, call: Call, x: Tensor, fill: float) -> Tensor:
+    def pad_to_aspect(self, call: Call, x: Tensor, fill: float) -> Tensor:
         """Keras adds the same to both sides, and so leaves out an odd cell."""
-        margins = [max(new - old, 0) // 2 for old, new in zip(self.size_of(x), self.in_proportion(x), strict=True)]
+        margins = [max(new - old, 0) // 2 for old, new in zip(self.size_of(x), self.aspect_sizes(x), strict=True)]
         if not any(margins):
             return x
         pad = ops.Pad(tuple((margin, margin) for margin in margins), channels_last=self.channels_last)
@@ -77,26 +77,26 @@ class _Frame:
             return call.apply(pad, x)
         return call.apply(ops.Rescale(shift=fill), call.apply(pad, call.apply(ops.Rescale(shift=-fill), x)))
 
-    def resized(self, call: Call, x: Tensor, nearest: bool = False) -> Tensor:
-        if tuple(spatial(x, 2).shape[axis] for axis in spatial_axes(4, self.channels_last)) == self.size:
+    def resize(self, call: Call, x: Tensor, nearest: bool = False) -> Tensor:
+        if tuple(check_spatial(x, 2).shape[axis] for axis in spatial_axes(4, self.channels_last)) == self.size:
             return x
         return call.apply(ops.Resize(self.size, nearest, channels_last=self.channels_last), x)
 
-    def filled(self, call: Call, x: Tensor, nearest: bool = False) -> Tensor:
+    def crop_and_resize(self, call: Call, x: Tensor, nearest: bool = False) -> Tensor:
         """Resize the largest central window that has the frame's proportions."""
-        return self.resized(call, self.cropped(call, x, self.in_proportion(x)), nearest)
+        return self.resize(call, self.crop(call, x, self.aspect_sizes(x)), nearest)
 
 
-def _frame(options: Options) -> _Frame:
+def _read_target_size(options: Options) -> _TargetSize:
     check_built_in(options, _SINCE, "height", "width")
     options.ignore("bounding_box_format")
     layout = options.choice("data_format", ("channels_last", "channels_first"), "channels_last")
-    return _Frame((options.size("height"), options.size("width")), layout == "channels_last")
+    return _TargetSize((options.size("height"), options.size("width")), layout == "channels_last")
 
 
 @lowers("Resizing")
 def resizing(options: Options) -> Build:
-    frame = _frame(options)
+    target = _read_target_size(options)
     nearest = options.choice("interpolation", ("bilinear", "nearest"), "bilinear") == "nearest"
     crops, pads = options.flag("crop_to_aspect_ratio", False), options.flag("pad_to_aspect_ratio", False)
     options.choice("fill_mode", ("constant",), "constant")
@@ -111,24 +111,24 @@ def resizing(options: Options) -> Build:
                 "float32 first"
             )
         if crops:
-            return frame.filled(call, x, nearest)
-        return frame.resized(call, frame.padded(call, x, fill) if pads else x, nearest)
+            return target.crop_and_resize(call, x, nearest)
+        return target.resize(call, target.pad_to_aspect(call, x, fill) if pads else x, nearest)
 
     return build
 
 
 @lowers("CenterCrop")
 def center_crop(options: Options) -> Build:
-    frame = _frame(options)
+    target = _read_target_size(options)
 
     def build(call: Call, x: Tensor) -> Tensor:
-        fits = all(old >= new for old, new in zip(frame.size_of(x), frame.size, strict=True))
-        return frame.cropped(call, x, frame.size) if fits else frame.filled(call, x)
+        fits = all(old >= new for old, new in zip(target.size_of(x), target.size, strict=True))
+        return target.crop(call, x, target.size) if fits else target.crop_and_resize(call, x)
 
     return build
 
 
-def _without_augmenting(options: Options, in_inference: Build) -> Build:
+def _inference_only(options: Options, in_inference: Build) -> Build:
     options.warnings.append(f"Training does not augment: {options.kind} always does what it does in prediction")
 
     def build(call: Call, x: Tensor) -> Tensor:
@@ -143,27 +143,28 @@ def _without_augmenting(options: Options, in_inference: Build) -> Build:
 @lowers(*_AUGMENTATIONS)
 def augmentation(options: Options) -> Build:
     check_built_in(options, *_AUGMENTATIONS[options.kind])
-    options.ignore(*_STRENGTHS)
-    return _without_augmenting(options, identity)
+    options.ignore(*_TRAINING_OPTIONS)
+    return _inference_only(options, identity)
 
 
 @lowers("RandomCrop")
 def random_crop(options: Options) -> Build:
     """What it does in inference has changed three times."""
-    frame, version = _frame(options), options.era.version
+    target, version = _read_target_size(options), options.era.version
     if version_is_guessed(options.era):
         raise TranslationError("it differs between versions of Keras 3, and the file names none. Save the whole model")
 
-    def resized_first(call: Call, x: Tensor) -> Tensor:
-        (height, width), (new_height, new_width) = frame.size_of(x), frame.size
+    def resize_then_crop(call: Call, x: Tensor) -> Tensor:
+        (height, width), (new_height, new_width) = target.size_of(x), target.size
         cover = max(height * new_width // width, new_height), max(width * new_height // height, new_width)
-        return frame.cropped(call, _Frame(cover, frame.channels_last).resized(call, x), frame.size)
+        return target.crop(call, _TargetSize(cover, target.channels_last).resize(call, x), target.size)
 
-    def off_center(call: Call, x: Tensor) -> Tensor:
-        return frame.resized(call, frame.cropped(call, x, frame.size, frame.centered(x, frame.in_proportion(x))))
+    def crop_off_center(call: Call, x: Tensor) -> Tensor:
+        return target.resize(call, target.crop(call, x, target.size, target.center_offsets(x, target.aspect_sizes(x))))
 
     if version >= (3, 8):
-        return _without_augmenting(options, identity)
-    return _without_augmenting(
-        options, off_center if version >= (3, 6) else frame.filled if version >= (2, 7) else resized_first
+        return _inference_only(options, identity)
+    return _inference_only(
+        options,
+        crop_off_center if version >= (3, 6) else target.crop_and_resize if version >= (2, 7) else resize_then_crop,
     )

@@ -11,62 +11,64 @@ from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, known_size, lowers
 
 
-def _axes(options: Options) -> tuple[int, ...]:
+def _read_axes(options: Options) -> tuple[int, ...]:
     if not (axes := options.integers("axis")):
         raise options.refusal("axis", "one axis or more")
     return axes
 
 
-def _spelled(x: Tensor, axes: Sequence[int]) -> int | tuple[int, ...]:
+def _axis_attribute(x: Tensor, axes: Sequence[int]) -> int | tuple[int, ...]:
     ordered = sorted(axis_of(x.shape, axis) for axis in axes)
     return tuple(ordered) if ordered[1:] else -1 if ordered[0] == x.rank - 1 else ordered[0]
 
 
-def _along_axes(call: Call, x: Tensor, axes: Sequence[int], slot: Slot | None) -> Param | None:
+def _read_affine_param(call: Call, x: Tensor, axes: Sequence[int], slot: Slot | None) -> Param | None:
     """Read gamma or beta. Keras reshapes them to lie along `axes`, in whichever order it stores those."""
     if not slot:
         return None
-    places = [axis_of(x.shape, axis) for axis in axes]
-    shape = tuple(known_size(x, axis) for axis in places)
-    spread = [known_size(x, axis) if axis in places else 1 for axis in range(min(places), max(places) + 1)]
-    return call.param(slot, shape, lambda stored: stored.reshape(spread))
+    positions = [axis_of(x.shape, axis) for axis in axes]
+    shape = tuple(known_size(x, axis) for axis in positions)
+    broadcast_shape = [
+        known_size(x, axis) if axis in positions else 1 for axis in range(min(positions), max(positions) + 1)
+    ]
+    return call.param(slot, shape, lambda stored: stored.reshape(broadcast_shape))
 
 
-def _scaled(call: Call, x: Tensor, axes: Sequence[int], gamma: Slot | None, beta: Slot | None) -> Tensor:
+def _apply_affine(call: Call, x: Tensor, axes: Sequence[int], gamma: Slot | None, beta: Slot | None) -> Tensor:
     if not gamma and not beta:
         return x
-    places = [axis_of(x.shape, axis) for axis in axes]
-    vectors = [_along_axes(call, x, axes, slot) for slot in (gamma, beta) if slot]
-    axis = -1 if places == [x.rank - 1] else min(places)
+    positions = [axis_of(x.shape, axis) for axis in axes]
+    vectors = [_read_affine_param(call, x, axes, slot) for slot in (gamma, beta) if slot]
+    axis = -1 if positions == [x.rank - 1] else min(positions)
     return call.apply(ops.Scale(axis) if gamma else ops.Shift(axis), x, *vectors)
 
 
-def _of_squares(call: Call, x: Tensor, axes: Sequence[int], kind: str) -> Tensor:
-    return call.apply(ops.Reduce(_spelled(x, axes), kind=kind, keepdims=True), call.apply(ops.Power(2.0), x))
+def _reduce_squares(call: Call, x: Tensor, axes: Sequence[int], kind: str) -> Tensor:
+    return call.apply(ops.Reduce(_axis_attribute(x, axes), kind=kind, keepdims=True), call.apply(ops.Power(2.0), x))
 
 
 def _inverse_rms(call: Call, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    return call.apply(ops.Power(-0.5, shift=epsilon), _of_squares(call, x, axes, "mean"))
+    return call.apply(ops.Power(-0.5, shift=epsilon), _reduce_squares(call, x, axes, "mean"))
 
 
 @lowers("LayerNormalization")
 def layer_normalization(options: Options) -> Build:
     check_built_in(options, (2, 2), "axis", "epsilon", "center", "scale")
-    axes, epsilon, uncentered = _axes(options), options.number("epsilon"), options.flag("rms_scaling", False)
+    axes, epsilon, uncentered = _read_axes(options), options.number("epsilon"), options.flag("rms_scaling", False)
     gamma = options.slot("gamma") if options.flag("scale", True) or uncentered else None
     beta = options.slot("beta") if options.flag("center", True) and not uncentered else None
 
     def build(call: Call, x: Tensor) -> Tensor:
-        places = sorted(axis_of(x.shape, axis) for axis in axes)
-        if not uncentered and places == list(range(places[0], places[0] + len(places))):
-            vectors = (_along_axes(call, x, axes, slot) for slot in (gamma, beta))
-            return call.apply(ops.LayerNorm(_spelled(x, axes), epsilon), x, *vectors)
+        positions = sorted(axis_of(x.shape, axis) for axis in axes)
+        if not uncentered and positions == list(range(positions[0], positions[0] + len(positions))):
+            vectors = (_read_affine_param(call, x, axes, slot) for slot in (gamma, beta))
+            return call.apply(ops.LayerNorm(_axis_attribute(x, axes), epsilon), x, *vectors)
         if uncentered:  # despite its name, rms_scaling divides by the deviation
-            mean = call.apply(ops.Reduce(_spelled(x, axes), kind="mean", keepdims=True), x)
+            mean = call.apply(ops.Reduce(_axis_attribute(x, axes), kind="mean", keepdims=True), x)
             y = call.apply(ops.Multiply(), x, _inverse_rms(call, call.apply(ops.Subtract(), x, mean), axes, epsilon))
         else:
-            y = call.apply(ops.Standardize(_spelled(x, axes), epsilon), x)
-        return _scaled(call, y, axes, gamma, beta)
+            y = call.apply(ops.Standardize(_axis_attribute(x, axes), epsilon), x)
+        return _apply_affine(call, y, axes, gamma, beta)
 
     return build
 
@@ -74,22 +76,22 @@ def layer_normalization(options: Options) -> Build:
 @lowers("GroupNormalization")
 def group_normalization(options: Options) -> Build:
     check_built_in(options, (2, 11), "groups", "axis", "epsilon", "center", "scale")
-    (wanted,), axes = options.sizes("groups", 1, least=-1), options.sizes("axis", 1, least=-32)
+    (saved_groups,), axes = options.sizes("groups", 1, least=-1), options.sizes("axis", 1, least=-32)
     epsilon, reads_masks = options.number("epsilon"), options.era.tf_keras
     gamma = options.slot("gamma") if options.flag("scale", True) else None
     beta = options.slot("beta") if options.flag("center", True) else None
 
     def build(call: Call, x: Tensor) -> Tensor:
         axis, channels = axis_of(x.shape, axes[0]), known_size(x, axes[0])
-        groups = channels if wanted == -1 else wanted
+        groups = channels if saved_groups == -1 else saved_groups
         if not groups or channels % groups:
             raise TranslationError(f"axis {axis} of {show_shape(x.shape)} does not divide into {groups} groups")
         if reads_masks and x in call.masks:
             raise TranslationError("its input has a mask, and statistics that skip masked cells are not implemented")
         grouped = call.apply(ops.Reshape((groups, channels // groups), axis, axis + 1), x)
-        within = _spelled(grouped, [other for other in range(1, grouped.rank) if other != axis])
+        within = _axis_attribute(grouped, [other for other in range(1, grouped.rank) if other != axis])
         y = call.apply(ops.Flatten(axis, axis + 2), call.apply(ops.Standardize(within, epsilon), grouped))
-        return _scaled(call, y, axes, gamma, beta)
+        return _apply_affine(call, y, axes, gamma, beta)
 
     return build
 
@@ -98,12 +100,12 @@ def group_normalization(options: Options) -> Build:
 def unit_normalization(options: Options) -> Build:
     check_built_in(options, (2, 9), "axis")
     # From Keras 3.6 on, 1e-12 bounds the norm and not its square.
-    axes, least_square = _axes(options), 1e-24 if options.era.version >= (3, 6) else 1e-12
+    axes, least_square = _read_axes(options), 1e-24 if options.era.version >= (3, 6) else 1e-12
 
     def build(call: Call, x: Tensor) -> Tensor:
         if len(axes) == 1:
-            return call.apply(ops.L2Normalize(_spelled(x, axes), least_square), x)
-        squares = call.apply(ops.Maximum(), _of_squares(call, x, axes, "sum"), call.number(least_square))
+            return call.apply(ops.L2Normalize(_axis_attribute(x, axes), least_square), x)
+        squares = call.apply(ops.Maximum(), _reduce_squares(call, x, axes, "sum"), call.number(least_square))
         return call.apply(ops.Multiply(), x, call.apply(ops.Power(-0.5), squares))
 
     return build
@@ -112,7 +114,7 @@ def unit_normalization(options: Options) -> Build:
 @lowers("RMSNormalization")
 def rms_normalization(options: Options) -> Build:
     check_built_in(options, (3,), "axis", "epsilon")
-    axes, epsilon, scale = _axes(options), options.number("epsilon"), options.slot("scale")
+    axes, epsilon, scale = _read_axes(options), options.number("epsilon"), options.slot("scale")
 
     def build(call: Call, x: Tensor) -> Tensor:
         # Keras lets the scale meet the last axes, whichever ones it normalises.

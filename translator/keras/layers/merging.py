@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from nnlib.graph import Op, Tensor, axis_of, ops
 from translator.common.errors import TranslationError
-from translator.keras.bare.filling import filled_like
+from translator.keras.bare.filling import fill_like
 from translator.keras.files.era import Era
 from translator.keras.lowering import masks
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, lowers, with_axes
+from translator.keras.lowering.table import Build, Call, insert_axes, lowers
 
 _OPS: dict[str, Op] = {
     "add": ops.Add(),
@@ -18,10 +18,10 @@ _OPS: dict[str, Op] = {
 }
 
 
-def _of_equal_rank(call: Call, xs: tuple[Tensor, ...]) -> list[Tensor]:
+def _align_ranks(call: Call, xs: tuple[Tensor, ...]) -> list[Tensor]:
     """Merge layers insert missing axes after the batch, where NumPy would put them before it."""
     rank = max(x.rank for x in xs)
-    return [with_axes(call, x, 1, rank - x.rank) if x.rank else x for x in xs]
+    return [insert_axes(call, x, 1, rank - x.rank) if x.rank else x for x in xs]
 
 
 def _keeps_real_steps(era: Era) -> bool:
@@ -37,17 +37,20 @@ def _merge_masks(call: Call, xs: Sequence[Tensor], era: Era) -> None:
         call.result_masks = [masks.any_of(call, given)]
 
 
-def _skipping_padding(call: Call, kind: str, xs: Sequence[Tensor]) -> Tensor:
+def _merge_real_steps(call: Call, kind: str, xs: Sequence[Tensor]) -> Tensor:
     """Multiply, or take an extreme, of only those inputs in which a step is real."""
-    shown = [masks.beside(call, call.masks[x]) if x in call.masks else None for x in xs]
+    input_masks = [masks.beside(call, call.masks[x]) if x in call.masks else None for x in xs]
     if kind == "Multiply":
         factors = [
-            call.apply(ops.Where(), m, x, call.number(1, like=x)) if m else x for x, m in zip(xs, shown, strict=True)
+            call.apply(ops.Where(), m, x, call.number(1, like=x)) if m else x
+            for x, m in zip(xs, input_masks, strict=True)
         ]
         y = call.apply(ops.Multiply(), *factors)
-        return masks.zeroed(call, y, call.result_masks[0]) if call.result_masks and call.result_masks[0] else y
-    y, seen = xs[0], shown[0]
-    for x, mask in zip(xs[1:], shown[1:], strict=True):
+        return (
+            masks.zero_masked_steps(call, y, call.result_masks[0]) if call.result_masks and call.result_masks[0] else y
+        )
+    y, seen = xs[0], input_masks[0]
+    for x, mask in zip(xs[1:], input_masks[1:], strict=True):
         x = call.apply(ops.Where(), mask, x, y) if mask else x
         y = call.apply(_OPS[kind.lower()], call.apply(ops.Where(), seen, y, x) if seen else y, x)
         seen = masks.any_of(call, [seen, mask]) if seen and mask else None
@@ -56,13 +59,13 @@ def _skipping_padding(call: Call, kind: str, xs: Sequence[Tensor]) -> Tensor:
 
 @lowers("Add", "Multiply", "Maximum", "Minimum", "Average")
 def elementwise(options: Options) -> Build:
-    skips = options.kind in ("Multiply", "Maximum", "Minimum") and _keeps_real_steps(options.era)
+    skips_padding = options.kind in ("Multiply", "Maximum", "Minimum") and _keeps_real_steps(options.era)
 
     def build(call: Call, first: Tensor, *rest: Tensor) -> Tensor:
         _merge_masks(call, (first, *rest), options.era)
-        xs = _of_equal_rank(call, (first, *rest))
-        if skips and call.masks.keys() & xs:
-            return _skipping_padding(call, options.kind, xs)
+        xs = _align_ranks(call, (first, *rest))
+        if skips_padding and call.masks.keys() & xs:
+            return _merge_real_steps(call, options.kind, xs)
         op = ops.Add((1 / len(xs),) * len(xs)) if options.kind == "Average" else _OPS[options.kind.lower()]
         return call.apply(op, *xs) if rest else first
 
@@ -73,13 +76,13 @@ def elementwise(options: Options) -> Build:
 def subtract(options: Options) -> Build:
     def build(call: Call, a: Tensor, b: Tensor) -> Tensor:
         _merge_masks(call, (a, b), options.era)
-        return call.apply(ops.Subtract(), *_of_equal_rank(call, (a, b)))
+        return call.apply(ops.Subtract(), *_align_ranks(call, (a, b)))
 
     return build
 
 
-def _all_real(call: Call, x: Tensor) -> Tensor:
-    return filled_like(call, call.apply(ops.Reduce(kind="max"), x), call.number(1))
+def _unmasked_mask(call: Call, x: Tensor) -> Tensor:
+    return fill_like(call, call.apply(ops.Reduce(kind="max"), x), call.number(1))
 
 
 @lowers("Concatenate")
@@ -91,7 +94,7 @@ def concatenate(options: Options) -> Build:
         if axis_of(first.shape, axis) == first.rank - 1:
             _merge_masks(call, xs, options.era)
         elif call.masks.keys() & xs:
-            parts = [call.masks.get(x) or _all_real(call, x) for x in xs]
+            parts = [call.masks.get(x) or _unmasked_mask(call, x) for x in xs]
             call.result_masks = [call.apply(ops.Concat(axis % first.rank), *parts)]
         return call.apply(ops.Concat(axis), *xs) if rest else first
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from nnlib.common import spatial_axes
 from nnlib.graph import Tensor, ops
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, identity, in_ranks, lowers, rank_of, spatial
+from translator.keras.lowering.table import Build, Call, check_spatial, identity, in_ranks, lowers, rank_of
 
 
 def warn_if_always_random(call: Call, rate: float = 1.0) -> None:
@@ -20,7 +20,7 @@ def apply_noise(call: Call, op: ops.Noise, x: Tensor) -> Tensor:
     return x if call.training is False else call.apply(replace(op, training=call.training), x)
 
 
-def rate_of(options: Options, key: str = "rate", *default: float) -> float:
+def read_rate(options: Options, key: str = "rate", *default: float) -> float:
     """Standalone Keras takes a rate outside (0, 1) as no dropout at all."""
     rate = options.number(key, *default)
     if not 0 <= rate < 1 and not options.era.standalone:
@@ -30,7 +30,7 @@ def rate_of(options: Options, key: str = "rate", *default: float) -> float:
 
 @lowers("Dropout", "AlphaDropout")
 def dropout(options: Options) -> Build:
-    rate, noise_shape = rate_of(options), options.raw("noise_shape", [])
+    rate, noise_shape = read_rate(options), options.raw("noise_shape", [])
     kind = ops.Dropout if options.kind == "Dropout" else ops.AlphaDropout
     if not isinstance(noise_shape, list) or not all(isinstance(size, int | None) for size in noise_shape):
         raise options.refusal("noise_shape", "a list of sizes")
@@ -46,15 +46,15 @@ def dropout(options: Options) -> Build:
 
 @lowers(*in_ranks("SpatialDropout{}D"))
 def spatial_dropout(options: Options) -> Build:
-    rank, rate = rank_of(options), rate_of(options)
+    rank, rate = rank_of(options), read_rate(options)
     options.ignore("noise_shape")
     op = ops.Dropout(rate, spatial_axes(rank + 2, options.channels_last(rank)))
-    return (lambda call, x: apply_noise(call, op, spatial(x, rank))) if rate else identity
+    return (lambda call, x: apply_noise(call, op, check_spatial(x, rank))) if rate else identity
 
 
 @lowers("GaussianDropout")
 def gaussian_dropout(options: Options) -> Build:
-    op = ops.GaussianDropout(rate_of(options))
+    op = ops.GaussianDropout(read_rate(options))
     return (lambda call, x: apply_noise(call, op, x)) if op.rate else identity
 
 

@@ -10,7 +10,7 @@ from translator.keras.files.era import Era
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, known_size, lowers
 
-_LEAST_DEVIATION = 1e-7
+_MIN_DEVIATION = 1e-7
 
 
 def _early_deviation(era: Era, stored: Array, epsilon: float) -> Array | None:
@@ -24,7 +24,7 @@ def stores_deviation(era: Era) -> bool:
     return _early_deviation(era, np.ones(1), 0) is not None
 
 
-def _averaging(era: Era, momentum: float, epsilon: float, rank: int, axis: int) -> ops.Averaging:
+def _moving_average_rule(era: Era, momentum: float, epsilon: float, rank: int, axis: int) -> ops.Averaging:
     """TensorFlow's fused kernel corrects the variance, and standalone Keras from 2.1.4 on corrects it again."""
     if era.tf_keras:
         fused = rank in ((4, 5) if era.version >= (2, 4) else (4,)) and axis in (1, rank - 1)
@@ -37,7 +37,7 @@ def _averaging(era: Era, momentum: float, epsilon: float, rank: int, axis: int) 
     return ops.Averaging(momentum, tuple(corrections), on_tensorflow and era.version < (2, 3), offset)
 
 
-def _of_tensorflow_1(options: Options) -> bool:
+def _is_from_tensorflow_1(options: Options) -> bool:
     """TensorFlow 1.15 and 2.0 record the same version of tf.keras, but only 1.x gives an initializer a dtype."""
     initializer = options.raw("moving_mean_initializer", None)
     config = initializer.get("config") if isinstance(initializer, dict) else None
@@ -57,7 +57,7 @@ def batch_normalization(options: Options) -> Build:
     mean, variance = options.slot("moving_mean", learned=False), options.slot("moving_variance", learned=False)
     trainable, momentum = options.flag("trainable", True), options.number("momentum", 0.99)
     # Before TensorFlow 2, a frozen layer still normalises by the batch's own statistics in training.
-    frozen = not trainable and not era.standalone and not _of_tensorflow_1(options)
+    frozen = not trainable and not era.standalone and not _is_from_tensorflow_1(options)
     averages = mode == 0 and not stores_deviation(era) and (trainable or era.version < (2, 1, 3))
     # Where the divisor is rebuilt as a variance, epsilon must be small enough to take out of it again.
     own_epsilon = shortest_decimal("epsilon", epsilon**2) if stores_deviation(era) else epsilon
@@ -74,10 +74,10 @@ def batch_normalization(options: Options) -> Build:
                 raise TranslationError("batch statistics under a mask are not implemented")
             reason = f"The batch statistics of layer {call.name!r} skip padding, which is not implemented"
             call.untrainable[f"{call.name}/mask"] = reason
-        averaging = _averaging(era, momentum, epsilon, x.rank, axis) if averages else None
+        averaging = _moving_average_rule(era, momentum, epsilon, x.rank, axis) if averages else None
         op = ops.BatchNorm(-1 if axis == x.rank - 1 else axis, own_epsilon, averaging, training=training)
         statistics = call.param(mean, shape), call.param(variance, shape, as_variance)
-        return call.apply(op, x, *statistics, call.optional(gamma, shape), call.optional(beta, shape))
+        return call.apply(op, x, *statistics, call.optional_param(gamma, shape), call.optional_param(beta, shape))
 
     return build
 
@@ -113,12 +113,14 @@ def normalization(options: Options) -> Build:
             )
         kept = sorted(axis_of(x.shape, axis) for axis in axes)
         shape = tuple(known_size(x, axis) for axis in kept)
-        spread = [known_size(x, axis) if axis in kept else 1 for axis in range(min(kept, default=x.rank), x.rank)]
+        broadcast_shape = [
+            known_size(x, axis) if axis in kept else 1 for axis in range(min(kept, default=x.rank), x.rank)
+        ]
         for role, _ in zip(("mean", "variance"), given, strict=False):
             call.budget.spend(role, shape)
         values = [np.broadcast_to(array, shape) for array in given] or [call.read(slot, shape) for slot in slots[:2]]
-        mean = call.constant("mean", values[0].reshape(spread))
-        deviation = call.constant("deviation", np.maximum(np.sqrt(values[1]), _LEAST_DEVIATION).reshape(spread))
+        mean = call.constant("mean", values[0].reshape(broadcast_shape))
+        deviation = call.constant("deviation", np.maximum(np.sqrt(values[1]), _MIN_DEVIATION).reshape(broadcast_shape))
         if invert:
             return call.apply(ops.Add(), call.apply(ops.Multiply(), x, deviation), mean)
         return call.apply(ops.Divide(), call.apply(ops.Subtract(), x, mean), deviation)

@@ -5,10 +5,10 @@ from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
 from translator.keras.lowering import masks
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, in_ranks, lowers, rank_of, single, with_axes
+from translator.keras.lowering.table import Build, Call, in_ranks, insert_axes, lowers, rank_of, single_op
 
 
-def _theano_same(window: int) -> tuple[int, int]:
+def _theano_same_padding(window: int) -> tuple[int, int]:
     before = window - 2 if window > 2 and window % 2 else window - 1
     return before, window - 1 - before
 
@@ -20,11 +20,13 @@ def pooling(options: Options) -> Build:
     stride = options.sizes("strides", rank, window)
     padding: Padding = 0
     if options.choice("padding", ("valid", "same"), "valid") == "same":
-        padding = tuple(map(_theano_same, window)) if era.theano else "same"
+        padding = tuple(map(_theano_same_padding, window)) if era.theano else "same"
     if options.kind.startswith("Max"):
-        return single(ops.MaxPool(window, stride, padding, channels_last=channels_last), rank)
+        return single_op(ops.MaxPool(window, stride, padding, channels_last=channels_last), rank)
     count_padding = bool(padding) and era.theano and (2, 0, 4) <= era.version <= (2, 1, 4) and rank < 3
-    return single(ops.AvgPool(window, stride, padding, count_padding=count_padding, channels_last=channels_last), rank)
+    return single_op(
+        ops.AvgPool(window, stride, padding, count_padding=count_padding, channels_last=channels_last), rank
+    )
 
 
 @lowers(*in_ranks("GlobalMaxPooling{}D"), *in_ranks("GlobalAveragePooling{}D"))
@@ -32,13 +34,13 @@ def global_pooling(options: Options) -> Build:
     rank = rank_of(options)
     keepdims, channels_last = options.flag("keepdims", False), options.channels_last(rank)
     if "Max" in options.kind:
-        return single(ops.GlobalMaxPool(keepdims, channels_last, share_ties=True), rank)
-    unmasked = single(ops.GlobalAvgPool(keepdims, channels_last), rank)
+        return single_op(ops.GlobalMaxPool(keepdims, channels_last, share_ties=True), rank)
+    unmasked = single_op(ops.GlobalAvgPool(keepdims, channels_last), rank)
 
     def build(call: Call, x: Tensor) -> Tensor:
         if rank > 1 or not (mask := call.masks.get(x)):
             return unmasked(call, x)
-        weights = masks.beside(call, mask) if channels_last else with_axes(call, mask, 1)
+        weights = masks.beside(call, mask) if channels_last else insert_axes(call, mask, 1)
         return call.apply(ops.Divide(), unmasked(call, call.apply(ops.Multiply(), x, weights)), unmasked(call, weights))
 
     return build
@@ -49,7 +51,7 @@ def upsampling(options: Options) -> Build:
     rank, era = rank_of(options), options.era
     factor, channels_last = options.sizes("size", rank, 2), options.channels_last(rank)
     if options.choice("interpolation", ("nearest", "bilinear"), "nearest") == "nearest":
-        return single(ops.Upsample(factor, channels_last=channels_last), rank)
+        return single_op(ops.Upsample(factor, channels_last=channels_last), rank)
     if era.theano:
         raise TranslationError("interpolation 'bilinear' on Theano is not implemented")
     if era.tf_keras and era.version < (2, 3):
@@ -57,4 +59,4 @@ def upsampling(options: Options) -> Build:
             "Bilinear upsampling uses half-pixel centres, as TensorFlow 1.15 and later do. "
             "Earlier ones record the same Keras version, and may not"
         )
-    return single(ops.UpsampleLinear(factor, half_pixel=not era.standalone, channels_last=channels_last), rank)
+    return single_op(ops.UpsampleLinear(factor, half_pixel=not era.standalone, channels_last=channels_last), rank)

@@ -8,29 +8,29 @@ from nnlib.graph import Op, Tensor, ops
 from nnlib.layers.cells import ACTIVATIONS
 from translator.common.errors import TranslationError
 from translator.keras.config.network import KerasLayer
-from translator.keras.config.nodes import leaves
+from translator.keras.config.nodes import iter_leaves
 from translator.keras.files.era import Era
 from translator.keras.layers.activations import PluginActivation, function_of
-from translator.keras.layers.gates import Weights
-from translator.keras.layers.noise import apply_noise, rate_of
+from translator.keras.layers.gates import RecurrentWeights
+from translator.keras.layers.noise import apply_noise, read_rate
 from translator.keras.layers.unrolled import unroll
 from translator.keras.lowering import masks
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, identity, known_size, lowers, single
+from translator.keras.lowering.table import Build, Call, identity, known_size, lowers, single_op
 
 _OPS: dict[str, type[ops.Recurrent]] = {"SimpleRNN": ops.Rnn, "LSTM": ops.Lstm, "GRU": ops.Gru}
 _KINDS = (*_OPS, "CuDNNLSTM", "CuDNNGRU")
 _MERGES: dict[str, Op] = {"concat": ops.Concat(), "sum": ops.Add(), "mul": ops.Multiply(), "ave": ops.Add((0.5, 0.5))}
 
 
-def _functions(options: Options, kind: type[ops.Recurrent]) -> tuple[dict[str, Any], dict[str, Build]]:
+def _read_activations(options: Options, kind: type[ops.Recurrent]) -> tuple[dict[str, Any], dict[str, Build]]:
     """Return the op's settings for its activation and gate. Where a plug-in defines either, return their builds."""
     if options.kind.startswith("CuDNN"):
         return {}, {}
     keys = {"activation": "activation"} | ({} if kind is ops.Rnn else {"gate": "recurrent_activation"})
     functions = {attribute: function_of(options, key) for attribute, key in keys.items()}
     if any(isinstance(function, PluginActivation) for function in functions.values()):
-        return {}, {name: single(f) if isinstance(f, Op) else f or identity for name, f in functions.items()}
+        return {}, {name: single_op(f) if isinstance(f, Op) else f or identity for name, f in functions.items()}
     settings: dict[str, Any] = {}
     for attribute, key in keys.items():
         op = functions[attribute]
@@ -47,7 +47,7 @@ def _functions(options: Options, kind: type[ops.Recurrent]) -> tuple[dict[str, A
 @dataclass(frozen=True)
 class _Direction:
     op: ops.Recurrent
-    weights: Weights
+    weights: RecurrentWeights
     input_dropout: float
     returns_sequence: bool
     returns_states: bool
@@ -57,34 +57,36 @@ class _Direction:
     functions: Mapping[str, Build]
     """The activation and the gate, where a plug-in defines either."""
 
-    def run(self, call: Call, x: Tensor, mask: Tensor | None, firsts: Sequence[Tensor]) -> list[Tensor]:
+    def run(self, call: Call, x: Tensor, mask: Tensor | None, initial_states: Sequence[Tensor]) -> list[Tensor]:
         """Return the output, with each step where its input is, and then the last states."""
         op = self.op
-        if x.rank != 3 or len(firsts) not in (0, op.states):
+        if x.rank != 3 or len(initial_states) not in (0, op.states):
             raise TranslationError(f"it takes a sequence of three axes, and {op.states} first states or none")
         if not self.shares_masks and call.training is not False:
             call.warnings.append("In training, a recurrent layer's dropout hides the same cells from all its gates")
         time = 0 if op.time_first else 1
-        kernel, bias, *own = self.weights.params(call, known_size(x, -1))
+        kernel, bias, *recurrent_weights = self.weights.params(call, known_size(x, -1))
         if self.input_dropout:
             x = apply_noise(call, ops.Dropout(self.input_dropout, (time,)), x)
         op = replace(op, training=call.training if op.dropout else False)
         x = call.apply(ops.Dense(), x, kernel, bias)
         if self.functions:
-            sequence, *lasts = unroll(call, op, self.functions, x, own, firsts, mask)
+            sequence, *final_states = unroll(call, op, self.functions, x, recurrent_weights, initial_states, mask)
         else:
-            sequence, *lasts = call.builder.add(call.name, op, x, *own, *(firsts or (None,) * op.states), mask)
-        for tensor, role in zip([sequence, *lasts], ("sequence", "h", "c"), strict=False):
+            sequence, *final_states = call.builder.add(
+                call.name, op, x, *recurrent_weights, *(initial_states or (None,) * op.states), mask
+            )
+        for tensor, role in zip([sequence, *final_states], ("sequence", "h", "c"), strict=False):
             tensor.name = f"{call.name}_{self.weights.prefix}{role}"
         if mask and self.zeroes_masked:
-            sequence = masks.zeroed(call, sequence, mask)
-        if self.returns_sequence or not (mask and (firsts or self.zeroes_masked)):
-            return [sequence if self.returns_sequence else lasts[0], *lasts]
+            sequence = masks.zero_masked_steps(call, sequence, mask)
+        if self.returns_sequence or not (mask and (initial_states or self.zeroes_masked)):
+            return [sequence if self.returns_sequence else final_states[0], *final_states]
         last = call.apply(ops.StridedSlice(time, *((0, 1) if op.backwards else (-1,))), sequence)
-        return [call.apply(ops.Flatten(0, 2) if op.time_first else ops.Flatten(), last), *lasts]
+        return [call.apply(ops.Flatten(0, 2) if op.time_first else ops.Flatten(), last), *final_states]
 
 
-def _direction(options: Options, outer: Options, prefix: str = "", path: str = "cell") -> _Direction:
+def _read_direction(options: Options, outer: Options, prefix: str = "", path: str = "cell") -> _Direction:
     """`outer` is the layer that stores the arrays."""
     if options.flag("stateful", False):
         raise TranslationError(
@@ -93,15 +95,15 @@ def _direction(options: Options, outer: Options, prefix: str = "", path: str = "
         )
     options.ignore("unroll", "unit_forget_bias", "forget_bias_init", "inner_init", "use_cudnn", "enable_caching_device")
     kind, era = _OPS[options.kind.removeprefix("CuDNN")], options.era
-    settings, functions = _functions(options, kind)
+    settings, functions = _read_activations(options, kind)
     if kind is ops.Gru:
         settings["reset_after"] = options.flag("reset_after", options.kind == "CuDNNGRU")
-    rates = [rate_of(options, key, 0.0) for key in ("dropout", "recurrent_dropout")]
+    rates = [read_rate(options, key, 0.0) for key in ("dropout", "recurrent_dropout")]
     backwards, time_first = options.flag("go_backwards", False), options.flag("time_major", False)
     op = kind(backwards=backwards, time_first=time_first, dropout=rates[1], **settings)
     style = options.raw("implementation", 2 if era.version >= (2,) else "cpu")
     fused = style in (2, "gpu")
-    weights = Weights.declared(options, outer, op, prefix, path, per_gate=era.keras1_kernels and not fused)
+    weights = RecurrentWeights.declare(options, outer, op, prefix, path, per_gate=era.keras1_kernels and not fused)
     shares_masks = kind is ops.Rnn or not any(rates) or (fused and (era.standalone or not rates[1]))
     sequence, states, zeroes = (
         options.flag(k, False) for k in ("return_sequences", "return_state", "zero_output_for_mask")
@@ -109,32 +111,32 @@ def _direction(options: Options, outer: Options, prefix: str = "", path: str = "
     return _Direction(op, weights, rates[0], sequence, states, zeroes, shares_masks, functions)
 
 
-def _first_states(call: Call, given: Sequence[Tensor]) -> Sequence[Tensor]:
-    states = given or [state for _, state in leaves(call.keywords.get("initial_state")) if state is not None]
+def _initial_states_of(call: Call, given: Sequence[Tensor]) -> Sequence[Tensor]:
+    states = given or [state for _, state in iter_leaves(call.keywords.get("initial_state")) if state is not None]
     if not all(isinstance(state, Tensor) and state.batched for state in states):
         raise TranslationError("a constant initial_state is not implemented. Make it an input of the model")
     return states
 
 
-def _in_running_order(
-    call: Call, direction: _Direction, x: Tensor, mask: Tensor | None, firsts: Sequence[Tensor]
+def _run_in_keras_order(
+    call: Call, direction: _Direction, x: Tensor, mask: Tensor | None, initial_states: Sequence[Tensor]
 ) -> list[Tensor]:
-    y, *lasts = direction.run(call, x, mask, firsts)
+    y, *final_states = direction.run(call, x, mask, initial_states)
     if direction.op.backwards and direction.returns_sequence:
         y = call.apply(ops.StridedSlice(0 if direction.op.time_first else 1, step=-1), y)
-    return [y, *lasts]
+    return [y, *final_states]
 
 
-def _hand_on_mask(call: Call, x: Tensor, options: Options, count: int = 1) -> None:
+def _propagate_mask(call: Call, x: Tensor, options: Options, count: int = 1) -> None:
     if mask := call.masks.get(x):
         call.result_masks = [mask] * count
         if options.era.version >= (3, 16):
             call.warnings.append(masks.LOST_IN_KERAS)
 
 
-def _mask(call: Call, x: Tensor, firsts: Sequence[Tensor], era: Era) -> Tensor | None:
+def _step_mask(call: Call, x: Tensor, initial_states: Sequence[Tensor], era: Era) -> Tensor | None:
     """Return the mask that the layer's steps obey."""
-    if x in call.masks and firsts:
+    if x in call.masks and initial_states:
         if era.standalone and era.version < (2, 3):
             raise TranslationError(f"{era.label} fills leading padding from the first state, which is not implemented")
         if era.version >= (3,) and not call.keywords.get("mask"):
@@ -145,20 +147,20 @@ def _mask(call: Call, x: Tensor, firsts: Sequence[Tensor], era: Era) -> Tensor |
 
 @lowers(*_KINDS)
 def recurrent(options: Options) -> Build:
-    direction = _direction(options, options, path="" if options.kind.startswith("CuDNN") else "cell")
+    direction = _read_direction(options, options, path="" if options.kind.startswith("CuDNN") else "cell")
     options.takes("initial_state")
 
     def build(call: Call, x: Tensor, *given: Tensor) -> list[Tensor]:
-        mask = _mask(call, x, firsts := _first_states(call, given), options.era)
-        results, call.suffixes = _in_running_order(call, direction, x, mask, firsts), ("h", "c")
+        mask = _step_mask(call, x, initial_states := _initial_states_of(call, given), options.era)
+        results, call.suffixes = _run_in_keras_order(call, direction, x, mask, initial_states), ("h", "c")
         if direction.returns_sequence:
-            _hand_on_mask(call, x, options)
+            _propagate_mask(call, x, options)
         return results if direction.returns_states else results[:1]
 
     return build
 
 
-def _inner(options: Options, key: str, change: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Options:
+def _inner_options(options: Options, key: str, change: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Options:
     if not isinstance(inner := options.raw(key), KerasLayer):
         raise options.refusal(key, "a layer")
     if inner.custom or inner.kind not in _KINDS:
@@ -168,39 +170,41 @@ def _inner(options: Options, key: str, change: Callable[[dict[str, Any]], dict[s
 
 @lowers("Bidirectional")
 def bidirectional(options: Options) -> Build:
-    inners = [_inner(options, "layer")]
+    inners = [_inner_options(options, "layer")]
     if options.has("backward_layer"):
-        inners.append(_inner(options, "backward_layer"))
+        inners.append(_inner_options(options, "backward_layer"))
     else:
         inners.append(
-            _inner(options, "layer", lambda config: config | {"go_backwards": not config.get("go_backwards")})
+            _inner_options(options, "layer", lambda config: config | {"go_backwards": not config.get("go_backwards")})
         )
-    ahead, back = (
-        _direction(inner, options, f"{side}_", f"{side}_layer/cell")
+    forward, backward = (
+        _read_direction(inner, options, f"{side}_", f"{side}_layer/cell")
         for inner, side in zip(inners, ("forward", "backward"), strict=True)
     )
     for inner in inners:
         inner.check_all_read()
-    zeroes = ahead.returns_sequence and not options.era.standalone
-    ahead, back = (replace(direction, zeroes_masked=zeroes) for direction in (ahead, back))
+    zeroes = forward.returns_sequence and not options.era.standalone
+    forward, backward = (replace(direction, zeroes_masked=zeroes) for direction in (forward, backward))
     if not options.lists("merge_mode"):
         raise TranslationError("the option merge_mode is missing")
     merge = _MERGES[options.choice("merge_mode", _MERGES, "")] if options.has("merge_mode") else None
     options.takes("initial_state")
 
     def build(call: Call, x: Tensor, *given: Tensor) -> list[Tensor]:
-        mask = _mask(call, x, firsts := _first_states(call, given), options.era)
-        first, *first_lasts = _in_running_order(call, ahead, x, mask, firsts[: len(firsts) // 2])
+        mask = _step_mask(call, x, initial_states := _initial_states_of(call, given), options.era)
+        y_forward, *forward_states = _run_in_keras_order(
+            call, forward, x, mask, initial_states[: len(initial_states) // 2]
+        )
         # Keras turns the second sequence round, whichever way it ran.
-        second, *second_lasts = back.run(call, x, mask, firsts[len(firsts) // 2 :])
-        if back.returns_sequence and not back.op.backwards:
-            second = call.apply(ops.StridedSlice(0 if back.op.time_first else 1, step=-1), second)
-        first.name, second.name = f"{call.name}_forward", f"{call.name}_backward"
-        results = [call.apply(merge, first, second)] if merge else [first, second]
-        states = [f"{side}_{state}" for side in ("forward", "backward") for state in "hc"[: len(first_lasts)]]
+        y_backward, *backward_states = backward.run(call, x, mask, initial_states[len(initial_states) // 2 :])
+        if backward.returns_sequence and not backward.op.backwards:
+            y_backward = call.apply(ops.StridedSlice(0 if backward.op.time_first else 1, step=-1), y_backward)
+        y_forward.name, y_backward.name = f"{call.name}_forward", f"{call.name}_backward"
+        results = [call.apply(merge, y_forward, y_backward)] if merge else [y_forward, y_backward]
+        states = [f"{side}_{state}" for side in ("forward", "backward") for state in "hc"[: len(forward_states)]]
         call.suffixes = ["backward"] * (not merge) + states
-        if ahead.returns_sequence:
-            _hand_on_mask(call, x, options, len(results))
-        return results + (first_lasts + second_lasts if ahead.returns_states else [])
+        if forward.returns_sequence:
+            _propagate_mask(call, x, options, len(results))
+        return results + (forward_states + backward_states if forward.returns_states else [])
 
     return build

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from nnlib.graph import Tensor, ops
 from translator.keras.lowering import masks
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, lowers, with_axes
+from translator.keras.lowering.table import Build, Call, insert_axes, lowers
 from translator.keras.lowering.wrappers import COPY, FOLD, UNFOLD
 
 
@@ -19,7 +19,7 @@ def embedding(options: Options) -> Build:
         if drops_rows:
             call.untrainable[f"{call.name}/dropout"] = f"The dropout of layer {call.name!r} is not implemented"
         if masks_zero:
-            call.result_masks = [call.named("mask", call.apply(ops.Compare("!="), indices))]
+            call.result_masks = [call.name_part("mask", call.apply(ops.Compare("!="), indices))]
         return call.apply(ops.Embedding(), indices, call.param(table, (rows, width)))
 
     return build
@@ -30,7 +30,7 @@ def masking(options: Options) -> Build:
     value = options.number("mask_value", 0.0)
 
     def build(call: Call, x: Tensor) -> Tensor:
-        mask = call.named("mask", call.apply(ops.Reduce(kind="max"), call.apply(ops.Compare("!=", value), x)))
+        mask = call.name_part("mask", call.apply(ops.Reduce(kind="max"), call.apply(ops.Compare("!=", value), x)))
         call.result_masks = [mask]
         return call.apply(ops.Multiply(), x, masks.beside(call, mask))
 
@@ -40,7 +40,7 @@ def masking(options: Options) -> Build:
 @lowers("RepeatVector")
 def repeat_vector(options: Options) -> Build:
     tile = ops.Tile(1, options.size("n"))
-    return lambda call, x: call.apply(tile, with_axes(call, x, 1))
+    return lambda call, x: call.apply(tile, insert_axes(call, x, 1))
 
 
 @lowers(FOLD)
@@ -53,11 +53,11 @@ def fold(options: Options) -> Build:
     return build
 
 
-def _ending(options: Options) -> Callable[[Call, Tensor | None], None]:
+def _prepare_finish(options: Options) -> Callable[[Call, Tensor | None], None]:
     """Prepare what both ends of TimeDistributed do: hand on a mask, and say what cannot be trained."""
     name, penalizes = options.raw("wrapper"), options.flag("penalizes", False)
 
-    def end(call: Call, mask: Tensor | None) -> None:
+    def finish(call: Call, mask: Tensor | None) -> None:
         call.result_masks = [mask]
         if mask and options.era.version >= (3, 16):
             call.warnings.append(masks.LOST_IN_KERAS)
@@ -65,15 +65,15 @@ def _ending(options: Options) -> Callable[[Call, Tensor | None], None]:
             reason = f"An activity_regularizer on or in the TimeDistributed {name!r} is not implemented"
             call.untrainable[f"{name}/activity_regularizer"] = reason
 
-    return end
+    return finish
 
 
 @lowers(COPY)
 def copy(options: Options) -> Build:
-    end = _ending(options)
+    finish = _prepare_finish(options)
 
     def build(call: Call, y: Tensor) -> Tensor:
-        end(call, call.masks.get(y))
+        finish(call, call.masks.get(y))
         return y
 
     return build
@@ -81,22 +81,22 @@ def copy(options: Options) -> Build:
 
 @lowers(UNFOLD)
 def unfold(options: Options) -> Build:
-    era, normalizes, end = options.era, options.flag("normalizes", False), _ending(options)
+    era, normalizes, finish = options.era, options.flag("normalizes", False), _prepare_finish(options)
     # The others hand on the mask of the wrapper's input, whatever the layer in it does.
-    asks_inside = era.tf_keras or (2, 2, 1) <= era.version < (3,)
+    uses_inner_mask = era.tf_keras or (2, 2, 1) <= era.version < (3,)
 
     def build(call: Call, y: Tensor, like: Tensor) -> Tensor:
         mask, inner = call.masks.get(like), call.masks.get(y)
         if normalizes and (mask or era.version >= (3,)):
             reason = f"Batch statistics for each step, or under a mask, are not implemented in layer {call.name!r}"
             call.untrainable[f"{call.name}/statistics"] = reason
-        if asks_inside and inner:
+        if uses_inner_mask and inner:
             mask = call.apply(ops.UnfoldSteps(), inner, like)
-        elif mask and mask.rank > 2 and asks_inside:
+        elif mask and mask.rank > 2 and uses_inner_mask:
             mask = call.apply(ops.Reduce(kind="max", axis=tuple(range(2, mask.rank))), mask)
         elif mask and mask.rank > 2 and mask.shape[2:] != y.shape[1:-1]:
             mask = None  # no later layer can have used it
-        end(call, mask)
+        finish(call, mask)
         return call.apply(ops.UnfoldSteps(), y, like)
 
     return build

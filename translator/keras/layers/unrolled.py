@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from nnlib.graph import Op, Param, Tensor, ops
 from translator.common.errors import TranslationError
 from translator.keras.lowering import masks
-from translator.keras.lowering.table import Build, Call, known_size, with_axes
+from translator.keras.lowering.table import Build, Call, insert_axes, known_size
 
-MOST_STEPS = 1000
+_MAX_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,8 @@ class _Cell:
 
 def _unstack(call: Call, x: Tensor, axis: int) -> list[Tensor]:
     count = known_size(x, axis)
-    if count > MOST_STEPS:
-        raise TranslationError(f"a plug-in's activation unrolls its {count:,} steps, and the limit is {MOST_STEPS:,}")
+    if count > _MAX_STEPS:
+        raise TranslationError(f"a plug-in's activation unrolls its {count:,} steps, and the limit is {_MAX_STEPS:,}")
     parts = call.builder.add(call.name, ops.Split(count, axis), x) if count > 1 else [x]
     drop_axis: Op = ops.Flatten() if axis else ops.Flatten(0, 2)
     return [call.apply(drop_axis, part) for part in parts]
@@ -80,7 +80,7 @@ def unroll(
     functions: Mapping[str, Build],
     x: Tensor,
     weights: Sequence[Param | None],
-    firsts: Sequence[Tensor],
+    initial_states: Sequence[Tensor],
     mask: Tensor | None,
 ) -> list[Tensor]:
     """Return what `op` would, but with `functions` as its activation and gate."""
@@ -93,7 +93,7 @@ def unroll(
     if op.dropout:
         keep = call.apply(ops.Dropout(op.dropout, training=op.training), call.apply(ops.Rescale(1, 1), zeros))
     cell = _Cell(call, op, functions, weights, keep)
-    states, y, outputs = list(firsts) or [zeros] * op.states, zeros, {}
+    states, y, outputs = list(initial_states) or [zeros] * op.states, zeros, {}
     for t in range(len(steps))[:: -1 if op.backwards else 1]:
         new_states = cell.step(steps[t], states)
         if step_masks:
@@ -102,6 +102,6 @@ def unroll(
             states = list(map(where_live, new_states, states))
         else:
             y, states = new_states[0], new_states
-        outputs[t] = with_axes(call, y, time)
+        outputs[t] = insert_axes(call, y, time)
     sequence = call.apply(ops.Concat(time), *map(outputs.get, sorted(outputs))) if steps[1:] else outputs[0]
     return [sequence, *states]

@@ -7,7 +7,7 @@ from itertools import groupby
 from nnlib.common import DType, show_shape
 from nnlib.graph import Tensor, ops, unify
 from translator.common.errors import TranslationError
-from translator.keras.lowering.table import Call, with_axes
+from translator.keras.lowering.table import Call, insert_axes
 
 _TERM = r"([a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*)"
 _ELIDED = "0123456789"
@@ -16,7 +16,7 @@ _ELIDED = "0123456789"
 Sizes = dict[str, int | None]
 
 
-def spelled_out(equation: str, a_rank: int, b_rank: int) -> tuple[str, str, str]:
+def parse_equation(equation: str, a_rank: int, b_rank: int) -> tuple[str, str, str]:
     """Return a character for each axis of the two operands and of the result."""
     match = re.fullmatch(f"{_TERM},{_TERM}(?:->{_TERM})?", equation.replace(" ", ""))
     if not match:
@@ -35,74 +35,78 @@ def spelled_out(equation: str, a_rank: int, b_rank: int) -> tuple[str, str, str]
     return a, b, result
 
 
-def contracted(call: Call, equation: str, a: Tensor, b: Tensor) -> Tensor:
+def build_einsum(call: Call, equation: str, a: Tensor, b: Tensor) -> Tensor:
     """Return einsum(equation, a, b). Either operand may be a constant."""
-    left, right, result = spelled_out(equation, a.rank, b.rank)
+    left, right, result = parse_equation(equation, a.rank, b.rank)
     if b.batched and not a.batched:
         a, b, left, right = b, a, right, left
-    a, left = _summed(call, a, left, right + result)
-    b, right = _summed(call, b, right, left + result)
+    a, left = _sum_out(call, a, left, right + result)
+    b, right = _sum_out(call, b, right, left + result)
     sizes: Sizes = dict(zip(left, a.shape, strict=True))
     both = {axis: (sizes[axis], size) for axis, size in zip(right, b.shape, strict=True) if axis in left}
     stretches = any(pair.count(1) == 1 for pair in both.values())
     sizes |= dict(zip(right, b.shape, strict=True))
     if not stretches:
         sizes |= {axis: unify((one,), (other,))[0] for axis, (one, other) in both.items()}
-    shared, inner = among(among(left, right), result), without(both, result)
+    shared, inner = axes_among(axes_among(left, right), result), axes_without(both, result)
     if inner and not stretches and left[0] not in inner:
         if b.batched and left[0] == right[0]:
-            return arranged(call, *_per_sample(call, a, left, b, right, shared, sizes), result)
+            return _transpose_to(call, *_batch_matmul(call, a, left, b, right, shared, sizes), result)
         if not b.batched and not shared and not a.dtype is b.dtype is DType.INTEGER:  # a dense layer has floats
-            kernel = _as_matrices(call, b, right, "", without(right, inner), among(left, inner))
-            return projected(call, a, left, kernel, without(right, inner), result, sizes)
+            kernel = _reshape_to_matrices(call, b, right, "", axes_without(right, inner), axes_among(left, inner))
+            return build_projection(call, a, left, kernel, axes_without(right, inner), result, sizes)
     # A matrix product would have to move the samples off the first axis, or to broadcast.
-    order = left + without(right, left)
-    product = call.apply(ops.Multiply(), _spread(call, a, left, order), _spread(call, b, right, order))
-    return arranged(call, *_summed(call, product, order, result), result)
+    order = left + axes_without(right, left)
+    product = call.apply(ops.Multiply(), _align_axes(call, a, left, order), _align_axes(call, b, right, order))
+    return _transpose_to(call, *_sum_out(call, product, order, result), result)
 
 
-def projected(
+def build_projection(
     call: Call, x: Tensor, axes: str, kernel: Tensor, new: str, result: str, sizes: Sizes, bias: Tensor | None = None
 ) -> Tensor:
     """Multiply by a matrix with a row for each cell of the `new` axes, and a column for each of those that vanish."""
-    kept, inner = among(axes, result), without(axes, result)
-    y = call.apply(ops.Dense(-len(inner)), arranged(call, x, axes, kept + inner), kernel, bias)
-    return arranged(call, _split(call, y, len(kept), new, sizes), kept + new, result)
+    kept, inner = axes_among(axes, result), axes_without(axes, result)
+    y = call.apply(ops.Dense(-len(inner)), _transpose_to(call, x, axes, kept + inner), kernel, bias)
+    return _transpose_to(call, _unmerge_axis(call, y, len(kept), new, sizes), kept + new, result)
 
 
-def among(axes: Iterable[str], others: str) -> str:
+def axes_among(axes: Iterable[str], others: str) -> str:
     return "".join(axis for axis in axes if axis in others)
 
 
-def without(axes: Iterable[str], others: str) -> str:
+def axes_without(axes: Iterable[str], others: str) -> str:
     return "".join(axis for axis in axes if axis not in others)
 
 
-def arranged(call: Call, x: Tensor, axes: str, order: str) -> Tensor:
+def _transpose_to(call: Call, x: Tensor, axes: str, order: str) -> Tensor:
     return x if axes == order else call.apply(ops.Transpose(tuple(map(axes.index, order))), x)
 
 
-def _per_sample(
+def _batch_matmul(
     call: Call, a: Tensor, left: str, b: Tensor, right: str, shared: str, sizes: Sizes
 ) -> tuple[Tensor, str]:
     """Multiply a matrix of `a` by one of `b` at each place on the `shared` axes. Return the product and its axes."""
-    rows, columns, inner = without(left, right), without(right, left), without(among(left, right), shared)
+    rows, columns, inner = (
+        axes_without(left, right),
+        axes_without(right, left),
+        axes_without(axes_among(left, right), shared),
+    )
     flipped = right[-1] in inner
-    a = _as_matrices(call, a, left, shared, rows, inner)
-    b = _as_matrices(call, b, right, shared, *((columns, inner) if flipped else (inner, columns)))
-    y = _split(call, call.apply(ops.Matmul(flipped), a, b), len(shared) + 1, columns, sizes)
-    return _split(call, y, len(shared), rows, sizes), shared + rows + columns
+    a = _reshape_to_matrices(call, a, left, shared, rows, inner)
+    b = _reshape_to_matrices(call, b, right, shared, *((columns, inner) if flipped else (inner, columns)))
+    y = _unmerge_axis(call, call.apply(ops.Matmul(flipped), a, b), len(shared) + 1, columns, sizes)
+    return _unmerge_axis(call, y, len(shared), rows, sizes), shared + rows + columns
 
 
-def _as_matrices(call: Call, x: Tensor, axes: str, outer: str, rows: str, columns: str) -> Tensor:
-    x = arranged(call, x, axes, outer + rows + columns)
+def _reshape_to_matrices(call: Call, x: Tensor, axes: str, outer: str, rows: str, columns: str) -> Tensor:
+    x = _transpose_to(call, x, axes, outer + rows + columns)
     for start, group in ((len(outer) + len(rows), columns), (len(outer), rows)):
         if len(group) != 1:
             x = call.apply(ops.Flatten(start, start + len(group)), x)
     return x
 
 
-def _split(call: Call, x: Tensor, axis: int, group: str, sizes: Sizes) -> Tensor:
+def _unmerge_axis(call: Call, x: Tensor, axis: int, group: str, sizes: Sizes) -> Tensor:
     """Undo the merging of `group` into one axis."""
     shape = tuple(sizes[name] for name in group)
     if shape.count(None) > 1:
@@ -110,19 +114,19 @@ def _split(call: Call, x: Tensor, axis: int, group: str, sizes: Sizes) -> Tensor
     return x if len(group) == 1 else call.apply(ops.Reshape(tuple(size or -1 for size in shape), axis, axis + 1), x)
 
 
-def _summed(call: Call, x: Tensor, axes: str, kept: str) -> tuple[Tensor, str]:
-    if summed := tuple(map(axes.index, without(axes, kept))):
+def _sum_out(call: Call, x: Tensor, axes: str, kept: str) -> tuple[Tensor, str]:
+    if summed := tuple(map(axes.index, axes_without(axes, kept))):
         x = call.apply(ops.Reduce(summed if summed[1:] else summed[0], kind="sum"), x)
-    return x, among(axes, kept)
+    return x, axes_among(axes, kept)
 
 
-def _spread(call: Call, x: Tensor, axes: str, order: str) -> Tensor:
+def _align_axes(call: Call, x: Tensor, axes: str, order: str) -> Tensor:
     """Return `x` with its axes in that order, and a size of 1 for those that it lacks."""
-    x, place = arranged(call, x, axes, among(order, axes)), 0
+    x, place = _transpose_to(call, x, axes, axes_among(order, axes)), 0
     for present, run in groupby(order, axes.__contains__):
         length = len(list(run))
         if not present and (place or x.batched):
-            x = with_axes(call, x, place, length)
+            x = insert_axes(call, x, place, length)
         elif not present:
             continue  # broadcasting adds a constant's leading axes
         place += length

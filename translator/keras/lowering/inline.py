@@ -7,34 +7,34 @@ from typing import Any
 
 from nnlib.graph import Scope, UniqueNames
 from translator.common.errors import TranslationError
-from translator.keras.config.network import INPUT, KerasLayer, Network, Result, Use, in_running_order
-from translator.keras.config.nodes import exchanged, found, operands
+from translator.keras.config.network import INPUT, CallSite, KerasLayer, Network, Result, in_running_order
+from translator.keras.config.nodes import find_leaves, map_leaves, operands_of
 from translator.keras.files.era import Era
 
 
 @dataclass
-class Flat:
-    inputs: dict[str, Use] = field(default_factory=dict)
+class FlatNetwork:
+    inputs: dict[str, CallSite] = field(default_factory=dict)
     outputs: dict[str, Result] = field(default_factory=dict)
     names: dict[KerasLayer, str] = field(default_factory=dict)
     """A layer's own name, or its path through the nested models where that name is not unique."""
     results: dict[str, list[Result]] = field(default_factory=dict)
     """What each layer's calls give, under every name by which a user may ask for it."""
-    alone: set[Use] = field(default_factory=set)
+    single_result_sites: set[CallSite] = field(default_factory=set)
     """The calls of which only one result is read, whatever their layer gives."""
-    scopes: dict[Use, tuple[Scope, ...]] = field(default_factory=dict)
+    scopes: dict[CallSite, tuple[Scope, ...]] = field(default_factory=dict)
     """For each call of a layer, those of the nested models around it, and its own."""
     submodels: dict[str, list[KerasLayer]] = field(default_factory=dict)
     """The layers in each nested model, by its path, and also by its own name if no other has that."""
 
 
-def inline(network: Network, era: Era) -> Flat:
+def inline_network(network: Network, era: Era) -> FlatNetwork:
     return _Inliner(network, era).flat
 
 
 class _Inliner:
     def __init__(self, network: Network, era: Era) -> None:
-        self.flat = Flat()
+        self.flat = FlatNetwork()
         # Keras 3 up to 3.15 overrides the `training` of each call with the model's, and saves a default there.
         self._honours_training = not (3,) <= era.version < (3, 16)
         self._saves_masks = era.version >= (3,)
@@ -42,12 +42,12 @@ class _Inliner:
         self._unique = UniqueNames()
         self._scopes: list[Scope] = []
         input_names, output_names = UniqueNames(), UniqueNames()
-        self.flat.inputs = {input_names.take(name): result.use for name, result in network.inputs}
+        self.flat.inputs = {input_names.take(name): result.site for name, result in network.inputs}
         results = self._call(network, [result for _, result in network.inputs], "", None)
         names = [name for name, _ in network.outputs]
         for name, result in zip(names + names[-1:] * (len(results) - len(names)), results, strict=True):
             self.flat.outputs[output_names.take(name)] = _tensor(result, name)
-        self.flat.results |= {name: [Result(use)] for name, use in self.flat.inputs.items()}
+        self.flat.results |= {name: [Result(site)] for name, site in self.flat.inputs.items()}
         nested = list(_nested_models(network, ""))
         counts = Counter(layer.name for layer in {layer for _, layer, _ in nested})
         for path, layer, inner in nested:
@@ -61,31 +61,31 @@ class _Inliner:
             raise TranslationError(
                 f"the model {path[:-1]!r} takes {len(network.inputs)} inputs, but gets {len(arguments)}"
             )
-        bound: dict[Use, list[Any]] = {
-            result.use: [argument] for (_, result), argument in zip(network.inputs, arguments, strict=True)
+        bound: dict[CallSite, list[Any]] = {
+            result.site: [argument] for (_, result), argument in zip(network.inputs, arguments, strict=True)
         }
 
         def value(result: Result) -> Any:
-            made = bound[result.use]
-            if result.use.layer.nested or result.use.layer.kind == INPUT:
+            made = bound[result.site]
+            if result.site.layer.nested or result.site.layer.kind == INPUT:
                 if not 0 <= result.index < len(made):
-                    raise TranslationError(f"layer {result.use.layer.name!r} has no output {result.index}")
+                    raise TranslationError(f"layer {result.site.layer.name!r} has no output {result.index}")
                 return made[result.index]
-            return Result(_tensor(made[0], result.use.layer.name).use, result.index)
+            return Result(_tensor(made[0], result.site.layer.name).site, result.index)
 
-        for use in in_running_order(result for _, result in network.outputs):
-            if use not in bound:
-                call = Use(use.layer, *exchanged(Result, value, [use.positional, use.keywords]))
-                bound[use] = self._use(call, path, training)
-                if network.sequential and not use.layer.nested:
-                    self.flat.alone.add(bound[use][0].use)
+        for site in in_running_order(result for _, result in network.outputs):
+            if site not in bound:
+                call = CallSite(site.layer, *map_leaves(Result, value, [site.positional, site.keywords]))
+                bound[site] = self._use(call, path, training)
+                if network.sequential and not site.layer.nested:
+                    self.flat.single_result_sites.add(bound[site][0].site)
         # A Sequential that ends in a model of several outputs returns them all.
         last = network.outputs[-1][1]
-        rest = bound[last.use][1:] if network.sequential else []
+        rest = bound[last.site][1:] if network.sequential else []
         return [value(result) for _, result in network.outputs] + rest
 
-    def _use(self, use: Use, path: str, training: bool | None) -> list[Any]:
-        layer, keywords = use.layer, dict(use.keywords)
+    def _use(self, site: CallSite, path: str, training: bool | None) -> list[Any]:
+        layer, keywords = site.layer, dict(site.keywords)
         if layer.kind == INPUT:
             raise TranslationError(f"the layers read {layer.name!r}, which is not among the model's inputs")
         fixed = keywords.pop("training", None)
@@ -93,14 +93,14 @@ class _Inliner:
         results: list[Any]
         if layer.nested:
             # Keras 3 saves there the masks that the inputs have anyway.
-            if found(Result, keywords) and not self._saves_masks:
+            if find_leaves(Result, keywords) and not self._saves_masks:
                 raise TranslationError(f"layer {layer.name!r}: a model called with a mask is not implemented")
             self._scopes.append(Scope(layer.name, layer.saved_class))
-            results = self._call(layer.nested, operands(use.positional), f"{path}{layer.name}/", training)
+            results = self._call(layer.nested, operands_of(site.positional), f"{path}{layer.name}/", training)
             self._scopes.pop()
         else:
-            results = [Result(Use(layer, use.positional, keywords | {"training": training}))]
-            self.flat.scopes[results[0].use] = (*self._scopes, Scope(layer.name, layer.saved_class))
+            results = [Result(CallSite(layer, site.positional, keywords | {"training": training}))]
+            self.flat.scopes[results[0].site] = (*self._scopes, Scope(layer.name, layer.saved_class))
             if layer not in self.flat.names:
                 self.flat.names[layer] = self._unique.take(
                     layer.name if self._name_counts[layer.name] == 1 else path + layer.name
@@ -108,7 +108,7 @@ class _Inliner:
         for name in {path + layer.name, self.flat.names.get(layer, path + layer.name)}:
             known = self.flat.results.setdefault(name, [])
             # A wrapper shares its name with the layer in it, which was called last.
-            while known and layer.nested and known[-1].use.layer is layer.nested.wrapped:
+            while known and layer.nested and known[-1].site.layer is layer.nested.wrapped:
                 known.pop()
             known += [_tensor(result, name) for result in results]
         return results

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 from nnlib.graph import Tensor, ops
 from translator.keras.files.era import Era
-from translator.keras.lowering.table import Call, in_ranks, with_axes
+from translator.keras.lowering.table import Call, in_ranks, insert_axes
 
-_HAND_ON = {
+_PROPAGATING = {
     "Activation", "ActivityRegularization", "AlphaDropout", "BatchNormalization", "Dense", "Dropout", "ELU",
     "GaussianDropout", "GaussianNoise", "GroupNormalization", "Layer", "LayerNormalization", "LeakyReLU", "PReLU",
     "ReLU", "Softmax", "ThresholdedReLU", "UnitNormalization", *in_ranks("SpatialDropout{}D"),
 }  # fmt: skip
-_HAND_ON_IN_KERAS_3 = {"Identity", "Normalization", "Rescaling"}
+_PROPAGATING_IN_KERAS_3 = {"Identity", "Normalization", "Rescaling"}
 
 LOST_IN_KERAS = (
     "Keras 3.16 loses a mask behind a recurrent layer or TimeDistributed. The translation keeps it, as other versions "
@@ -22,17 +22,17 @@ LOST_IN_KERAS = (
 )
 
 
-def hands_on(kind: str, era: Era) -> bool:
+def propagates_mask(kind: str, era: Era) -> bool:
     """Whether a layer gives its result the mask of its input. Any other drops it, unless its lowering sets one."""
-    return kind in _HAND_ON or (era.version >= (3,) and kind in _HAND_ON_IN_KERAS_3)
+    return kind in _PROPAGATING or (era.version >= (3,) and kind in _PROPAGATING_IN_KERAS_3)
 
 
 def beside(call: Call, mask: Tensor) -> Tensor:
     """Return the mask with a last axis of size 1."""
-    return with_axes(call, mask, mask.rank)
+    return insert_axes(call, mask, mask.rank)
 
 
-def zeroed(call: Call, x: Tensor, mask: Tensor) -> Tensor:
+def zero_masked_steps(call: Call, x: Tensor, mask: Tensor) -> Tensor:
     return call.apply(ops.Where(), beside(call, mask), x, call.number(0, like=x))
 
 

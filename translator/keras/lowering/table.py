@@ -23,7 +23,7 @@ from translator.keras.lowering.options import Options
 from translator.model.builder import Builder
 
 
-class Static:
+class StaticValue:
     """A value that is worked out in translating, such as a tensor's shape. Only bare ops give and take one."""
 
 
@@ -97,7 +97,7 @@ class Call:
     def as_integers(self, x: Tensor) -> Tensor:
         return x if x.dtype is DType.INTEGER else self.builder.convert(self.name, x, DType.INTEGER)
 
-    def named(self, part: str, x: Tensor) -> Tensor:
+    def name_part(self, part: str, x: Tensor) -> Tensor:
         """Name `x` as a part of this layer's work, for the scripts' readers."""
         x.name = f"{self.name}_{part}"
         return x
@@ -135,7 +135,7 @@ class Call:
             self.params[slot.role] = self.builder.param(self.name, slot.role, value, slot.learned)
         return self.params[slot.role]
 
-    def optional(self, slot: Slot | None, shape: Shape) -> Param | None:
+    def optional_param(self, slot: Slot | None, shape: Shape) -> Param | None:
         return self.param(slot, shape) if slot else None
 
     def constant(self, role: str, value: Array) -> Param:
@@ -168,11 +168,11 @@ def rank_of(options: Options) -> int:
     return next(int(character) for character in options.kind if character.isdigit())
 
 
-def single(op: Op, rank: int | None = None) -> Build:
+def single_op(op: Op, rank: int | None = None) -> Build:
     """Build one op on one input, which has `rank` spatial axes if that is given."""
 
     def build(call: Call, x: Tensor) -> Tensor:
-        return call.apply(op, x if rank is None else spatial(x, rank))
+        return call.apply(op, x if rank is None else check_spatial(x, rank))
 
     return build
 
@@ -181,12 +181,12 @@ def identity(call: Call, x: Tensor) -> Tensor:
     return x
 
 
-def with_axes(call: Call, x: Tensor, place: int, count: int = 1) -> Tensor:
+def insert_axes(call: Call, x: Tensor, place: int, count: int = 1) -> Tensor:
     """Insert axes of size 1 at `place`."""
     return call.apply(ops.Reshape((1,) * count, place, None if place == x.rank else place), x) if count else x
 
 
-def spatial(x: Tensor, rank: int) -> Tensor:
+def check_spatial(x: Tensor, rank: int) -> Tensor:
     if x.rank != rank + 2:
         raise TranslationError(
             f"it takes {rank + 2} axes, but its input is {show_shape(x.shape)}. Check the input shape"

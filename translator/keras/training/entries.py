@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from translator.common.errors import TranslationError
-from translator.keras.config.nodes import plain
+from translator.keras.config.nodes import unwrap_objects
 from translator.keras.config.origins import Origin, module_origin, name_of, origin_of, snake_case
 from translator.keras.files.era import Era
 from translator.keras.lowering.function_plugins import namesake_warning, settings_of
@@ -60,7 +60,7 @@ def config_of(entry: Any) -> dict[str, Any]:
     if entry.get("class_name") != "function" and not isinstance(entry.get("config", {}), dict):
         raise TypeError(f"its config is {entry['config']!r:.80}")
     config = settings_of(entry) if "config" in entry else entry
-    return {key: plain(value) for key, value in config.items()}
+    return {key: unwrap_objects(value) for key, value in config.items()}
 
 
 def options_of(entry: Any, era: Era) -> Options:

@@ -76,7 +76,7 @@ class ExtraHeads:
         name = self._names.take(name)
         layer = tracing.PluginLayer(name, config, self._builder, None, functools.partial(self._builder.add, name))
         try:
-            result = tracing.traced_function(plugin, layer, inputs)
+            result = tracing.trace_function(plugin, layer, inputs)
         except TranslationError as error:
             raise PluginError(f"the plug-in {plugin.name!r}: {error}") from error
         self._heads[name] = result

@@ -8,7 +8,7 @@ from nnlib.common import Shape
 from nnlib.storage import Head
 from nnlib.training import Loss, bind_criteria, target_shape
 from translator.common.errors import TranslationError
-from translator.keras.config.nodes import plain
+from translator.keras.config.nodes import unwrap_objects
 from translator.keras.config.origins import Origin, origin_of
 from translator.keras.files.era import Era
 from translator.keras.lowering.function_plugins import stub_for
@@ -49,7 +49,7 @@ _MEAN_REDUCTIONS = ("auto", "sum_over_batch_size", "mean", "mean_with_sample_wei
 
 def assign_to_outputs(value: Any, outputs: Sequence[str]) -> dict[str, Any]:
     """Return each output's value. Keras takes one value for all outputs, a list of them, or a dict by name."""
-    value = plain(value)
+    value = unwrap_objects(value)
     if isinstance(value, list):
         if len(value) != len(outputs):
             raise TranslationError(f"there are {len(value)} for the {len(outputs)} outputs")

@@ -10,7 +10,7 @@ from typing import Any
 from nnlib.common import Shape
 from nnlib.training import Metric
 from translator.common.errors import TranslationError
-from translator.keras.config.nodes import plain
+from translator.keras.config.nodes import unwrap_objects
 from translator.keras.config.origins import name_of, without_package
 from translator.keras.files.era import Era
 from translator.keras.lowering.function_plugins import settings_of, stub_for
@@ -100,7 +100,7 @@ def _is_container(value: Any) -> bool:
 
 
 def _flatten(value: Any) -> Iterator[Any]:
-    value = plain(value)
+    value = unwrap_objects(value)
     if _is_container(value):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _flatten(item)
@@ -110,11 +110,11 @@ def _flatten(value: Any) -> Iterator[Any]:
 
 def _assign_to_outputs(value: Any, outputs: Sequence[str], era: Era) -> dict[str, Any]:
     """Return each output's metrics. A flat list is for every output before Keras 3, and since has an item for each."""
-    value = plain(value)
+    value = unwrap_objects(value)
     if isinstance(value, dict) and _is_container(value) and set(value) <= set(outputs):
         return value
     is_one_each = isinstance(value, list) and len(value) == len(outputs)
-    if is_one_each and (era.version >= (3,) or any(_is_container(plain(item)) for item in value)):
+    if is_one_each and (era.version >= (3,) or any(_is_container(unwrap_objects(item)) for item in value)):
         return dict(zip(outputs, value, strict=True))
     return dict.fromkeys(outputs, value)
 

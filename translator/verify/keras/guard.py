@@ -83,6 +83,6 @@ def _code_in(entry: dict[str, Any], era: Era) -> str | None:
 def _kind(name: str, config: Any, era: Era) -> str | None:
     """A bare op's config names a function of TensorFlow's."""
     try:
-        return (bare.recognized(name, config, era) or (name,))[0]
+        return (bare.recognize_op(name, config, era) or (name,))[0]
     except (AttributeError, KeyError, TypeError, ValueError):
         return None

@@ -15,7 +15,7 @@ from translator.common.errors import TranslationError, first_bytes
 from translator.keras.architecture import input_shape, parse
 from translator.keras.files import container
 from translator.keras.files.era import era_of
-from translator.keras.lowering.inline import inline
+from translator.keras.lowering.inline import inline_network
 from translator.model.core import Model, SourceLayer
 from translator.request import Request
 from translator.verify.keras.faults import Faults
@@ -64,7 +64,7 @@ class KerasSource:
             "model": self._staged(self._request.path, scratch / "model"),
             "weights": self._request.weights and self._staged(self._request.weights, scratch / "weights"),
             "standalone": era.standalone,
-            "positions": [kept.get(name) for name in inline(parse(self._config, era), era).inputs],
+            "positions": [kept.get(name) for name in inline_network(parse(self._config, era), era).inputs],
             "layers": sorted({self.name_of(layer) for layer in model.layers}),
             "cuts": [makers[y] for y in model.graph.outputs.values()] if self._request.outputs else None,
         }
