@@ -1,4 +1,4 @@
-"""From a model's config to its normal form."""
+"""Parses a model's saved config into a Network."""
 
 import contextlib
 from collections import defaultdict
@@ -32,7 +32,7 @@ _ALIASES = dict.fromkeys(
 
 @contextlib.contextmanager
 def _refuse_if_damaged(place: str) -> Iterator[None]:
-    """The parser takes the config's structure for granted."""
+    """Turn the errors that a malformed config causes in the parser into a refusal."""
     try:
         yield
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
@@ -53,7 +53,7 @@ def _duplicate_name_error(layer: KerasLayer) -> TranslationError:
 
 
 def parse(config: dict[str, Any], era: Era, plugins: Collection[str] = ()) -> Network:
-    """`plugins` names the layers and classes that plug-ins define."""
+    """Parse a model's config. `plugins` names the layers and classes that plug-ins define."""
     with _refuse_if_damaged("the architecture"):
         network = _Parser(era, plugins).parse_network(config)
     if network is None:
@@ -62,18 +62,22 @@ def parse(config: dict[str, Any], era: Era, plugins: Collection[str] = ()) -> Ne
             "hold. Rebuild it as a Sequential or functional model and save that"
         )
     settings = config["config"] if isinstance(config["config"], dict) else {}
-    network.name, network.trainable = str(settings.get("name") or ""), bool(settings.get("trainable", True))
+    network.name = str(settings.get("name") or "")
+    network.trainable = bool(settings.get("trainable", True))
     return network
 
 
 class _Parser:
     def __init__(self, era: Era, plugins: Collection[str]) -> None:
-        self._era, self._plugins = era, plugins
+        self._era = era
+        self._plugins = plugins
         self._shared: dict[int, KerasLayer] = {}
         self._listed_calls = 0
 
     def parse_network(self, entry: dict[str, Any]) -> Network | None:
-        kind, config = entry["class_name"], entry.get("config", {})
+        """Parse a Sequential or functional model, or return None if the entry is neither."""
+        kind = entry["class_name"]
+        config = entry.get("config", {})
         if module_origin(entry) is Origin.FOREIGN:
             return None
         if kind == "Sequential":
@@ -90,8 +94,9 @@ class _Parser:
         _check_call_count(self._listed_calls)
 
     def _parse_layer(self, entry: dict[str, Any]) -> KerasLayer:
-        if (identity := entry.get("shared_object_id")) in self._shared:
-            return self._shared[identity]
+        shared_id = entry.get("shared_object_id")
+        if shared_id in self._shared:
+            return self._shared[shared_id]
         saved = entry["config"] if isinstance(entry["config"], dict) else {}
         name = entry.get("name") or saved.get("name") or "sequential"
         if not isinstance(name, str) or not isinstance(entry["class_name"], str):
@@ -109,12 +114,12 @@ class _Parser:
                 layer.nested = self.parse_network(entry)
                 layer.namesakes = (layer.saved_class,) if layer.origin is Origin.SCRIPT else ()
                 self._parse_inner_layers(layer)
-        if identity is not None:
-            self._shared[identity] = layer
+        if shared_id is not None:
+            self._shared[shared_id] = layer
         return layer
 
     def _parse_inner_layers(self, layer: KerasLayer) -> None:
-        """A custom class may have one of these names, and then lacks the inner layer."""
+        """Parse the cell or the layers that a wrapper holds. A custom class with a wrapper's name may hold none."""
         keys = [key for key in ("cell", "layer", "backward_layer") if isinstance(layer.config.get(key), dict)]
         if layer.kind == "RNN" and "cell" in keys:
             cell = self._parse_layer(layer.config["cell"])
@@ -128,6 +133,7 @@ class _Parser:
             layer.namesakes += tuple(name for key in keys for name in layer.config[key].namesakes)
 
     def _upgrade_config(self, kind: str, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+        """Return a layer's kind and options under their current names."""
         if kind == "Merge":
             return keras1.upgrade_merge(config)
         if self._era.version < (2,):
@@ -137,13 +143,13 @@ class _Parser:
     def _parse_sequential(self, model: dict[str, Any], network: Network) -> Result:
         """Add a Sequential's layers to `network`, and return its last result."""
         config = model["config"]
-        listed = config if isinstance(config, list) else config["layers"]
-        self._count_calls(len(listed))
-        first = self._parse_layer(listed[0])
+        entries = config if isinstance(config, list) else config["layers"]
+        self._count_calls(len(entries))
+        first = self._parse_layer(entries[0])
         if first.kind == INPUT:
             arguments = []
-        elif listed[0]["class_name"] == "Merge" and "layers" in listed[0]["config"]:
-            arguments = [self._parse_sequential(branch, network) for branch in listed[0]["config"]["layers"]]
+        elif entries[0]["class_name"] == "Merge" and "layers" in entries[0]["config"]:
+            arguments = [self._parse_sequential(branch, network) for branch in entries[0]["config"]["layers"]]
         else:
             source = KerasLayer(
                 f"{first.name}_input", INPUT, INPUT, {"batch_input_shape": _implied_input_shape(model, first)}
@@ -153,11 +159,11 @@ class _Parser:
         result = Result(CallSite(first, list(arguments)))
         if first.kind == INPUT:
             network.inputs.append((first.name, result))
-        layers: dict[str | int, tuple[KerasLayer, Any]] = {first.name: (first, listed[0]["config"])}
-        for place, entry in enumerate(listed[1:]):
+        layers: dict[str | int, tuple[KerasLayer, Any]] = {first.name: (first, entries[0]["config"])}
+        for position, entry in enumerate(entries[1:]):
             layer = self._parse_layer(entry)
             # A name repeats where one layer was added twice; nested models without names merely look alike.
-            key = layer.name if "name" in entry["config"] else place
+            key = layer.name if "name" in entry["config"] else position
             known, settings = layers.setdefault(key, (layer, entry["config"]))
             if known is not layer and (known.kind, settings) != (layer.kind, entry["config"]):
                 raise _duplicate_name_error(layer)
@@ -166,40 +172,33 @@ class _Parser:
         return result
 
     def _parse_functional(self, config: dict[str, Any]) -> Network:
-        sites: dict[str, list[CallSite]] = {}
         self._count_calls(sum(len(entry.get("inbound_nodes", [])) or 1 for entry in config["layers"]))
         layers = [self._parse_layer(entry) for entry in config["layers"]]
+        sites: dict[str, list[CallSite]] = {}
         for layer, entry in zip(layers, config["layers"], strict=True):
             if layer.name in sites:
                 raise _duplicate_name_error(layer)
-            sites[layer.name] = [CallSite(layer)] if layer.kind == INPUT else []
-            with _refuse_if_damaged(f"a call of layer {layer.name!r}"):
-                constants = entry["config"].get("constants", {}) if layer.saved_class == "TensorFlowOpLayer" else None
-                nodes = entry.get("inbound_nodes", [])
-                sites[layer.name] += [CallSite(layer, *parse_node(node, constants)) for node in nodes]
-            if (
-                layer.nested
-                and layer.nested.wrapped
-                and any(find_leaves(Reference, u.positional)[1:] for u in sites[layer.name])
-            ):
-                layer.kind, layer.nested = "TimeDistributed with several inputs", None
+            sites[layer.name] = _parse_call_sites(layer, entry)
+
         graph_models = {layer.name for layer in layers if layer.saved_class in _GRAPH_MODELS}
-        inputs, outputs = (
-            self._parse_endpoints(config[key], graph_models) for key in ("input_layers", "output_layers")
-        )
-        calls = [site for own in sites.values() for site in own]
-        resolve = _Resolver(
-            sites,
-            find_leaves(
-                Reference, [*(ref for _, ref in inputs + outputs), *([u.positional, u.keywords] for u in calls)]
-            ),
-        )
-        for site in calls:
+        inputs = self._parse_endpoints(config["input_layers"], graph_models)
+        outputs = self._parse_endpoints(config["output_layers"], graph_models)
+        all_sites = [site for layer_sites in sites.values() for site in layer_sites]
+        references = [reference for _, reference in inputs + outputs]
+        references += find_leaves(Reference, [[site.positional, site.keywords] for site in all_sites])
+        resolve = _Resolver(sites, references)
+        for site in all_sites:
             site.positional, site.keywords = map_leaves(Reference, resolve, [site.positional, site.keywords])
-        network = Network(layers, [(n, resolve(ref)) for n, ref in inputs], [(n, resolve(ref)) for n, ref in outputs])
+
+        network = Network(
+            layers,
+            inputs=[(name, resolve(reference)) for name, reference in inputs],
+            outputs=[(name, resolve(reference)) for name, reference in outputs],
+        )
         return _measure_network(network, [layer for layer in layers for _ in range(len(sites[layer.name]) or 1)])
 
     def _parse_endpoints(self, saved: Any, graph_models: set[str]) -> list[tuple[str, Reference]]:
+        """Parse a functional model's inputs or outputs into names and references."""
         ends = []
         for _, (key, reference) in zip(history_entries(saved), iter_leaves(parse_structure(saved)), strict=True):
             if not isinstance(reference, Reference):
@@ -211,8 +210,24 @@ class _Parser:
         return ends
 
 
+def _parse_call_sites(layer: KerasLayer, entry: dict[str, Any]) -> list[CallSite]:
+    """Parse a layer's calls in a functional model. Their arguments still hold References."""
+    sites = [CallSite(layer)] if layer.kind == INPUT else []
+    with _refuse_if_damaged(f"a call of layer {layer.name!r}"):
+        constants = entry["config"].get("constants", {}) if layer.saved_class == "TensorFlowOpLayer" else None
+        sites += [CallSite(layer, *parse_node(node, constants)) for node in entry.get("inbound_nodes", [])]
+    is_time_distributed = layer.nested and layer.nested.wrapped
+    if is_time_distributed and any(len(find_leaves(Reference, site.positional)) > 1 for site in sites):
+        layer.kind = "TimeDistributed with several inputs"
+        layer.nested = None
+    return sites
+
+
 def _measure_network(network: Network, called: Sequence[KerasLayer]) -> Network:
-    """Models that share models unfold to far more than the file lists, so count that without unfolding them."""
+    """Record a network's number of calls and its depth, and check both against the limits.
+
+    Models that share models inline to far more calls than the file lists, so this counts without inlining.
+    """
     network.calls = sum(layer.nested.calls if layer.nested else 1 for layer in called) or 1
     network.depth = 1 + max((layer.nested.depth for layer in called if layer.nested), default=0)
     _check_call_count(network.calls)
@@ -235,20 +250,26 @@ def input_shape(layer: KerasLayer) -> Any:
     return layer.config.get("batch_shape") or layer.config.get("batch_input_shape")
 
 
+def _number_sites(sites: list[CallSite], numbers: set[int]) -> dict[int, CallSite]:
+    """Key a layer's calls by the `numbers` that the file refers to them by."""
+    if len(numbers) == len(sites):
+        return dict(zip(sorted(numbers), sites, strict=True))
+    counts_from_one = sites and sites[0].layer.nested and 0 not in numbers
+    return dict(enumerate(sites, start=1 if counts_from_one else 0))
+
+
 class _Resolver:
-    """Finds the call that a reference means. Eras number a layer's calls from 0, from 1 or with gaps, but always in
-    order, and a saved call always has a reader."""
+    """Resolves a Reference to the Result that it points to.
+
+    Versions of Keras number a layer's calls from 0, from 1 or with gaps, but always in order, and every saved call has
+    a reader.
+    """
 
     def __init__(self, sites: dict[str, list[CallSite]], references: list[Reference]) -> None:
         numbers = defaultdict(set)
         for reference in references:
             numbers[reference.layer].add(reference.call)
-        self._sites = {
-            name: dict(zip(sorted(numbers[name]), calls, strict=True))
-            if len(numbers[name]) == len(calls)
-            else dict(enumerate(calls, start=1 if calls and calls[0].layer.nested and 0 not in numbers[name] else 0))
-            for name, calls in sites.items()
-        }
+        self._sites = {name: _number_sites(own, numbers[name]) for name, own in sites.items()}
 
     def __call__(self, reference: Reference) -> Result:
         if reference.call not in self._sites.get(reference.layer, {}):

@@ -1,4 +1,4 @@
-"""The second stage of lowering: the ops for each call of a layer, in running order."""
+"""The second stage of lowering: adds the ops for each call of a layer, in running order."""
 
 import functools
 import inspect
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.graph import Graph, Param, Tensor
+from nnlib.graph import Graph, Node, Param, Tensor
 from translator.common.errors import TranslationError, about
 from translator.keras.config.network import INPUT, CallSite, KerasLayer, Result, in_running_order
 from translator.keras.config.nodes import iter_leaves, map_leaves, operands_of
@@ -28,29 +28,50 @@ from translator.model.builder import Builder
 from translator.model.core import SourceLayer
 
 
-class _Order:
-    """Which calls read a result, and which must run before which."""
+class _CallOrder:
+    """Which calls read a result, and which calls depend on which."""
 
     def __init__(self, sites: list[CallSite]) -> None:
-        self._places = {site: place for place, site in enumerate(sites)}
-        self.readers: dict[Result, list[CallSite]] = defaultdict(list)
+        self._positions = {site: position for position, site in enumerate(sites)}
+        self._producers = {site: [argument.site for argument in site.arguments] for site in sites}
+        self._consumers: dict[CallSite, list[CallSite]] = defaultdict(list)
+        self._readers: dict[Result, list[CallSite]] = defaultdict(list)
         for site in sites:
             for argument in site.arguments:
-                self.readers[argument].append(site)
+                self._consumers[argument.site].append(site)
+                self._readers[argument].append(site)
 
-    def are_parallel(self, one: CallSite, other: CallSite) -> bool:
-        """Only the calls that run between the two can link them."""
-        first, last = sorted((one, other), key=self._places.__getitem__)
-        pending, seen = [last], {last}
-        while pending and first not in seen:
-            earlier = {x.site for x in pending.pop().arguments if self._places[x.site] >= self._places[first]} - seen
-            pending += earlier
-            seen |= earlier
-        return first not in seen
+    def find_parallel_reader(self, result: Result, site: CallSite) -> CallSite | None:
+        """Return a call that reads `result`, and is neither an ancestor nor a descendant of `site`."""
+        readers = self._readers[result]
+        # Only the calls that run between two readers can link them.
+        span = range(self._positions[readers[0]], self._positions[readers[-1]] + 1)
+        related = self._reach(site, self._producers, span) | self._reach(site, self._consumers, span)
+        return next((reader for reader in readers if reader not in related), None)
+
+    def _reach(self, start: CallSite, edges: dict[CallSite, list[CallSite]], span: range) -> set[CallSite]:
+        pending = [start]
+        seen = {start}
+        while pending:
+            neighbours = {site for site in edges[pending.pop()] if self._positions[site] in span} - seen
+            pending += neighbours
+            seen |= neighbours
+        return seen
+
+
+def _bind_inputs(call: Call) -> list[Tensor]:
+    """Return a call's positional tensors, and attach to them the masks in its `mask` keyword."""
+    inputs = [call.tensor(operand) for operand in operands_of(call.positional)]
+    for x, (_, mask) in zip(inputs, iter_leaves(call.keywords.get("mask")), strict=False):
+        if mask is not None:
+            call.masks[x] = call.tensor(mask)
+    return inputs
 
 
 @dataclass
 class GraphLowering:
+    """Builds the graph, and keeps what the training set-up and the reports need to know of each layer."""
+
     flat: FlatNetwork
     prepared: dict[KerasLayer, PreparedLayer]
     stored: Assignment
@@ -63,19 +84,20 @@ class GraphLowering:
     untrainable: dict[str, str] = field(default_factory=dict)
     masks: dict[Result, Tensor] = field(default_factory=dict)
     integers: IntegerTypes = field(default_factory=IntegerTypes)
-    _unchanged: dict[Result, Result] = field(default_factory=dict)
-    """For each call that became no op, what it hands on."""
+    _passed_through: dict[Result, Result] = field(default_factory=dict)
+    """The argument that each call without ops returns."""
     _values: dict[Result, Tensor | StaticValue] = field(default_factory=dict)
     _builder: Builder = field(default_factory=Builder)
     _params: dict[KerasLayer, dict[str, Param]] = field(default_factory=lambda: defaultdict(dict))
     _facts: dict[Any, Any] = field(default_factory=dict)
 
     def is_copy(self, result: Result) -> bool:
-        while result in self._unchanged and not copies_tensor(result.site.layer, self.era):
-            result = self._unchanged[result]
-        return result in self._unchanged
+        """Whether Keras returns a copy of a tensor here, although the graph holds the tensor itself."""
+        while result in self._passed_through and not copies_tensor(result.site.layer, self.era):
+            result = self._passed_through[result]
+        return result in self._passed_through
 
-    def graph(self, inputs: dict[CallSite, Tensor], sites: list[CallSite], outputs: dict[str, Result]) -> Graph:
+    def build_graph(self, inputs: dict[CallSite, Tensor], sites: list[CallSite], outputs: dict[str, Result]) -> Graph:
         read = dict.fromkeys(site.layer for site in sites if site.layer not in self.fresh)
         self.budget.spend_on_stored([array for layer in read for array in self.stored.get(layer, [])])
         self._values |= {Result(site): tensor for site, tensor in inputs.items()}
@@ -88,83 +110,112 @@ class GraphLowering:
                     np.errstate(all="ignore"),
                     self._builder.within(*self.flat.scopes[site]),
                 ):
-                    self._add(site)
+                    self._lower_call(site)
         tensors = {}
         for name, result in outputs.items():
-            if not isinstance(value := self._value(result), Tensor):
+            value = self._value_of(result)
+            if not isinstance(value, Tensor):
                 raise TranslationError(f"the output {name!r} is a size, not a tensor. Leave it out with --outputs")
             if isinstance(value, Param):
                 raise TranslationError(f"the output {name!r} is a constant. Leave it out with --outputs")
             tensors[name] = value
         return self._builder.finish({tensor.name: tensor for tensor in inputs.values()}, tensors)
 
-    def _value(self, result: Result) -> Tensor | StaticValue:
+    def _value_of(self, result: Result) -> Tensor | StaticValue:
         if result not in self._values:
             raise TranslationError(f"layer {result.site.layer.name!r} has no output {result.index}")
         return self._values[result]
 
-    def _add(self, site: CallSite) -> None:
-        layer, name, prepared = site.layer, self.flat.names[site.layer], self.prepared[site.layer]
+    def _lower_call(self, site: CallSite) -> None:
+        layer = site.layer
+        prepared = self.prepared[layer]
         first_node = len(self._builder.nodes)
-        stored, params = self.stored.get(layer, []), self._params[layer]
-        call = Call(name, self._builder, stored, params, self.warnings, self.untrainable, self.budget, self._facts)
-        call.positional, call.keywords = map_leaves(Result, self._value, [site.positional, site.keywords])
-        call.training, call.fresh = call.keywords.pop("training"), layer in self.fresh
+        call = self._make_call(site)
         sources = {self._values[result]: result for result in reversed(site.arguments)}
         call.masks = {x: self.masks[r] for x, r in sources.items() if r in self.masks and isinstance(x, Tensor)}
-        inputs = [] if prepared.keywords is None else list(map(call.tensor, operands_of(call.positional)))
-        if prepared.keywords is not None:
-            given = [mask for _, mask in iter_leaves(call.keywords.get("mask"))]
-            call.masks |= {x: call.tensor(mask) for x, mask in zip(inputs, given, strict=False) if mask is not None}
+        inputs = [] if prepared.keywords is None else _bind_inputs(call)
         if inputs and masks.propagates_mask(layer.kind, self.era):
             call.result_masks = [call.masks.get(inputs[0])]
-        results = self._lower(prepared, call, inputs)
-        if results[1:] and site in self.flat.single_result_sites:
+
+        results = self._run_builder(prepared, call, inputs)
+        if len(results) > 1 and site in self.flat.single_result_sites:
             raise TranslationError(
                 f"it gives {len(results)} tensors, and only one is read. In --outputs, name each, as in "
-                f"{name}:0,{name}:1. In place of a Sequential, build a functional model"
+                f"{call.name}:0,{call.name}:1. In place of a Sequential, build a functional model"
             )
         nodes = self._builder.nodes[first_node:]
         is_bare = layer.kind.startswith("op ")
         results = [self.integers.guard(call, sources, nodes, result, is_bare) for result in results]
-        for taken in [r for x, r in sources.items() if r in self.masks and x not in call.masks]:
-            self._take_off_mask(taken, site)
+
+        for x, source in sources.items():
+            if source in self.masks and x not in call.masks:
+                self._remove_mask(source, site)
+        self._store_results(site, call, results, sources)
+        self._record_layer(site, call, results, self._builder.nodes[first_node:])
+
+    def _make_call(self, site: CallSite) -> Call:
+        layer = site.layer
+        positional, keywords = map_leaves(Result, self._value_of, [site.positional, site.keywords])
+        training = keywords.pop("training")
+        return Call(
+            name=self.flat.names[layer],
+            builder=self._builder,
+            stored=self.stored.get(layer, []),
+            params=self._params[layer],
+            warnings=self.warnings,
+            untrainable=self.untrainable,
+            budget=self.budget,
+            facts=self._facts,
+            training=training,
+            fresh=layer in self.fresh,
+            positional=positional,
+            keywords=keywords,
+        )
+
+    def _store_results(self, site: CallSite, call: Call, results: list[Any], sources: dict[Any, Result]) -> None:
+        """Keep a call's results and their masks for later calls, and name the new tensors after the layer."""
         for index, value in enumerate(results):
             self._values[Result(site, index)] = value
             if value in sources:
-                self._unchanged[Result(site, index)] = sources[value]
+                self._passed_through[Result(site, index)] = sources[value]
             elif isinstance(value, Tensor) and not isinstance(value, Param) and value not in results[:index]:
-                value.name = f"{name}_{call.suffixes[index - 1]}" if 0 < index <= len(call.suffixes) else name
+                has_suffix = 0 < index <= len(call.suffixes)
+                value.name = f"{call.name}_{call.suffixes[index - 1]}" if has_suffix else call.name
         self.masks |= {Result(site, index): mask for index, mask in enumerate(call.result_masks) if mask}
-        lowered = self.layers.setdefault(layer, LoweredLayer(name, call.params, []))
+
+    def _record_layer(self, site: CallSite, call: Call, results: list[Any], nodes: list[Node]) -> None:
+        layer = site.layer
+        lowered = self.layers.setdefault(layer, LoweredLayer(call.name, call.params, []))
         lowered.results.extend(value for value in results if isinstance(value, Tensor))
         self.calls[site] = SourceLayer(
-            name,
+            call.name,
             layer.saved_class,
             layer,
             tuple(value if isinstance(value, Tensor) else None for value in results),
             tuple(dict.fromkeys(self.calls[result.site] for result in site.arguments)),
-            tuple(self._builder.nodes[first_node:]),
+            tuple(nodes),
             tuple(call.params.values()),
             {param: stored_size(layer, param) for param in call.params.values()},
         )
 
     @functools.cached_property
-    def _order(self) -> _Order:
-        """Keras runs every call, whatever the cut."""
-        return _Order(in_running_order(itertools.chain(self.flat.outputs.values(), *self.flat.results.values())))
+    def _order(self) -> _CallOrder:
+        """The order of all calls, since Keras runs them all, whatever --outputs keeps."""
+        return _CallOrder(in_running_order(itertools.chain(self.flat.outputs.values(), *self.flat.results.values())))
 
-    def _take_off_mask(self, result: Result, taker: CallSite) -> None:
-        """Later layers then find none there. On a parallel branch, that depends on which layer Keras runs first."""
+    def _remove_mask(self, result: Result, remover: CallSite) -> None:
+        """Remove a result's mask, so that later layers find none.
+
+        On a parallel branch the outcome depends on which layer Keras runs first, so that is refused.
+        """
         del self.masks[result]
-        for site in self._order.readers[result]:
-            if self._order.are_parallel(site, taker):
-                raise TranslationError(
-                    f"in {self.era.label} it takes the mask off a tensor that layer {self.flat.names[site.layer]!r} "
-                    "reads on a parallel branch, and the order in which Keras runs the two is not implemented"
-                )
+        if reader := self._order.find_parallel_reader(result, remover):
+            raise TranslationError(
+                f"in {self.era.label} it takes the mask off a tensor that layer {self.flat.names[reader.layer]!r} "
+                "reads on a parallel branch, and the order in which Keras runs the two is not implemented"
+            )
 
-    def _lower(self, prepared: PreparedLayer, call: Call, inputs: list[Tensor]) -> list[Any]:
+    def _run_builder(self, prepared: PreparedLayer, call: Call, inputs: list[Tensor]) -> list[Any]:
         if len(call.stored) != len(prepared.slots) and not call.fresh:
             raise TranslationError(
                 f"it needs the arrays {[slot.role for slot in prepared.slots]}, but {len(call.stored)} are stored for "

@@ -1,4 +1,7 @@
-"""Keras's integer types. Ours is int64, so arithmetic in a narrower one must not reach where that would wrap round."""
+"""Tracks Keras's integer types, and guards against overflow.
+
+The graph computes in int64, so arithmetic that Keras does in a narrower type must stay within that type's range.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,6 +15,7 @@ from translator.common.errors import TranslationError
 from translator.keras.lowering.table import Call
 
 _WIDE = ("int32", "int64")
+_OTHER_TYPES = {"bool": DType.BOOLEAN, "string": DType.STRING}
 
 
 class IntegerTypes:
@@ -20,23 +24,22 @@ class IntegerTypes:
     def __init__(self) -> None:
         self._types: dict[Tensor, str] = {}
 
-    def input(self, name: str, shape: Shape, saved_type: Any) -> Tensor:
+    def make_input(self, name: str, shape: Shape, saved_type: Any) -> Tensor:
         """Return a model's input, of the type that its config states."""
         if saved_type in (*INTEGER_TYPES, "int64"):
             tensor = Tensor(name, shape, dtype=DType.INTEGER)
             self._types[tensor] = saved_type
             return tensor
-        return Tensor(
-            name, shape, dtype={"bool": DType.BOOLEAN, "string": DType.STRING}.get(str(saved_type), DType.FLOAT)
-        )
+        return Tensor(name, shape, dtype=_OTHER_TYPES.get(str(saved_type), DType.FLOAT))
 
     def guard(self, call: Call, arguments: Iterable[Any], nodes: Sequence[Node], y: Any, is_bare: bool) -> Any:
-        """Return one result of a call, behind a check if its `nodes` can take it out of the source's range."""
+        """Record the type of a call's result, and return it, with a range check if `nodes` can overflow."""
         if not isinstance(y, Tensor) or y.dtype is not DType.INTEGER:
             return y
         given = [self._types[x] for x in arguments if x in self._types]
         widest = max(given, key=lambda name: np.iinfo(name).max, default=None)
-        if not (result_type := call.integer_type or widest):
+        result_type = call.integer_type or widest
+        if not result_type:
             return y
         overflows = any(node.op.can_overflow and node.results[0].dtype is DType.INTEGER for node in nodes)
         if overflows and is_bare and result_type not in _WIDE:

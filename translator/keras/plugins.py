@@ -1,6 +1,5 @@
-"""Letting the user's plug-ins stand for Keras layers."""
+"""Matches the user's plug-ins to Keras layers, and makes stubs for the layers that need one."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -20,7 +19,7 @@ from translator.plugins import Plugin, tracing
 from translator.plugins.stubs import MAX_STUBS, Stub
 
 PluginLayers = dict[KerasLayer, tuple[str, PreparedLayer]]
-"""The layers that have a plug-in, each with that one's name."""
+"""The layers that have a plug-in, each with the plug-in's name."""
 
 _OMITTED_FROM_STUBS = ("name", "trainable", "dtype", "batch_input_shape", "function", "function_type", "module")
 
@@ -32,29 +31,30 @@ def _prepare_plugin(plugin: Plugin, layer: KerasLayer, keywords: set[str]) -> Pr
         if call.fresh:
             raise TranslationError("a plug-in's layer cannot start afresh. Leave it out of --skip-weights")
         call.integer_type = "int64"  # nothing says that its function keeps a narrower type
-        add = functools.partial(call.builder.add, call.name)
-        handle = tracing.PluginLayer(call.name, layer.config, call.builder, call.training, add)
+        handle = tracing.PluginLayer(call.name, layer.config, call.builder, call.training)
         for slot in slots:
             handle.weights[slot.role] = tracing.Value(handle, call.param(slot, call.stored[slot.position].shape))
-        given = [call.masks.get(x) for x in inputs]
-        handle.masks = [tracing.Value(handle, mask) if mask else None for mask in given]
-        own = own_keywords(call.keywords)
-        results = tracing.trace_layer(plugin, handle, inputs, {key: call.keywords[key] for key in own})
+        input_masks = [call.masks.get(x) for x in inputs]
+        handle.masks = [tracing.Value(handle, mask) if mask else None for mask in input_masks]
+        passed = own_keywords(call.keywords)
+        results = tracing.trace_layer(plugin, handle, inputs, {key: call.keywords[key] for key in passed})
         # Any other Lambda drops a mask, and never sees it.
         may_keep = layer.kind != "Lambda" or layer.config.get("mask") or set(results) & set(inputs)
         if handle.result_mask is not None:
             call.result_masks = [handle.result_mask.tensor]
-        elif any(given) and may_keep and plugin.keeps_mask is None:
+        elif any(input_masks) and may_keep and plugin.keeps_mask is None:
             raise TranslationError("an input has a mask. Give the plug-in keeps_mask=True or keeps_mask=False")
         elif plugin.keeps_mask:
-            call.result_masks = given[:1]
+            call.result_masks = input_masks[:1]
         return results
 
     return PreparedLayer(build, slots, [], keywords)
 
 
 def match_plugins(plugins: Mapping[str, Plugin], flat: FlatNetwork, sites: Sequence[CallSite]) -> PluginLayers:
-    plugin_layers, keywords = {}, defaultdict[KerasLayer, set[str]](set)
+    """Find each layer's plug-in, by the layer's name or else by its class."""
+    plugin_layers = {}
+    keywords = defaultdict[KerasLayer, set[str]](set)
     for site in sites:
         keywords[site.layer].update(site.keywords)
     own_classes = {layer.saved_class for layer in flat.names if layer.origin.is_own}
@@ -87,8 +87,8 @@ def namesake_warnings(
     for layer in _walk_layers(network):
         if not read.isdisjoint(layer.nested.leaves() if layer.nested else [layer]):
             for name in dict.fromkeys(layer.namesakes):
-                is_its_own = layer.origin is Origin.SCRIPT and name == layer.saved_class
-                users[name].append(name if is_its_own else flat.names.get(layer, layer.name))
+                is_whole_layer = layer.origin is Origin.SCRIPT and name == layer.saved_class
+                users[name].append(name if is_whole_layer else flat.names.get(layer, layer.name))
     for name, keys in users.items():
         decorators = " and ".join(f"`@plugin({python_string(key)})`" for key in list(dict.fromkeys(keys))[:MAX_STUBS])
         yield namesake_warning("class", name, f"To define it, pass --plugin FILE with {decorators}")
@@ -102,20 +102,20 @@ def _walk_layers(network: Network) -> Iterator[KerasLayer]:
 
 
 def _belongs_in_stub(key: str, value: object) -> bool:
-    untelling = key in _OMITTED_FROM_STUBS or key.endswith("_initializer") or key.startswith("output_shape")
-    return not untelling and value not in (None, {}, [])
+    is_omitted = key in _OMITTED_FROM_STUBS or key.endswith("_initializer") or key.startswith("output_shape")
+    return not is_omitted and value not in (None, {}, [])
 
 
 def make_stubs(sites: Sequence[CallSite], flat: FlatNetwork, network: Network, store: WeightStore) -> list[Stub]:
-    """Return one for each class, or for each layer whose class says nothing."""
-    made: dict[str, Stub] = {}
+    """Return a stub for each class, or for each layer whose class does not tell what it computes, as with Lambda."""
+    stubs: dict[str, Stub] = {}
     for site in sites:
         layer = site.layer
         name = flat.names[layer] if layer.kind == "Lambda" or layer.kind != layer.saved_class else layer.saved_class
-        if name not in made:
-            arrays = store.arrays_of(network, layer) if len(made) < MAX_STUBS else []  # the others are only counted
+        if name not in stubs:
+            arrays = store.arrays_of(network, layer) if len(stubs) < MAX_STUBS else []  # the others are only counted
             config = {key: value for key, value in layer.config.items() if _belongs_in_stub(key, value)}
-            made[name] = Stub(
+            stubs[name] = Stub(
                 name, len(find_leaves(Result, site.positional)), arrays, config, own_keywords(site.keywords)
             )
-    return list(made.values())
+    return list(stubs.values())

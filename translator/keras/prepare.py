@@ -1,4 +1,4 @@
-"""The first stage of lowering, for all of a network's layers: which are supported, and what they store."""
+"""The first stage of lowering: reads each layer's options, to learn whether it is supported and what it stores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,10 +20,13 @@ _OTHER_FLOATS = ("float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloa
 
 @dataclass(frozen=True)
 class PreparedLayer:
+    """A supported layer: the function that builds its ops, and the arrays that it stores."""
+
     build: Build
     slots: list[Slot]
     warnings: list[str]
     keywords: set[str] | None
+    """The keywords that a call may pass. None means that `build` reads all the arguments itself."""
 
     def unknown_keywords(self, site: CallSite) -> list[str]:
         return [] if self.keywords is None else [key for key in own_keywords(site.keywords) if key not in self.keywords]
@@ -31,6 +34,8 @@ class PreparedLayer:
 
 @dataclass(frozen=True)
 class Problem:
+    """Why a layer is not supported."""
+
     reason: str
     stubs: Sequence[Stub] = ()
     """For the layer's activations that need a plug-in."""
@@ -42,7 +47,8 @@ def prepare_all(
     """Return the supported layers, and the reason why each of the others is not."""
     layers = [layer for layer in network.leaves() if layer.kind != INPUT]
     layout = next(filter(None, map(_layout_of, layers)), None)
-    prepared, problems = {}, {}
+    prepared = {}
+    problems = {}
     for layer in layers:
         layout = _layout_of(layer) or layout
         if reason := _why_unsupported(layer):

@@ -1,4 +1,4 @@
-"""From a Keras file to a Model."""
+"""Reads a Keras file into a Model: parses it, inlines nested models, assigns the weights and lowers the layers."""
 
 import contextlib
 from dataclasses import replace
@@ -51,13 +51,14 @@ def read(request: Request) -> Model:
         _drop_skipped(request, weights.store, flat, sites, prepared, fresh)
         with about(request.weights) if request.weights else contextlib.nullcontext():
             stored = weights.store.assign(network, _slots_to_assign(network, prepared, fresh, weights.store), notes)
-            budget = Budget(file.size + weights.size * (weights is not file))
+            budget = Budget(file.size if weights is file else file.size + weights.size)
             lowering = GraphLowering(flat, prepared, stored, fresh, era, budget)
-            graph = lowering.graph(_make_inputs(flat, sites, request, lowering.integers), sites, outputs)
+            graph = lowering.build_graph(_make_inputs(flat, sites, request, lowering.integers), sites, outputs)
     objective = _read_training_setup(
         file.compiled, network, lowering, graph, outputs, function_plugins, cut=bool(request.outputs)
     )
-    channels_last, labels = _takes_channels_last(network), graph.labels
+    channels_last = _takes_channels_last(network)
+    labels = graph.labels
     return Model(
         name=network.name or request.path.stem,
         source=f"{request.path.name} ({era.label})",
@@ -113,19 +114,24 @@ def _prepare_layers(
     store: WeightStore,
     era: Era,
 ) -> dict[KerasLayer, PreparedLayer]:
-    """Refuse in one message all the calls that cannot be lowered."""
+    """Prepare all layers, and refuse in one message all the calls that cannot be lowered."""
     prepared, problems = prepare_all(network, era, function_plugins)
     prepared |= {layer: entry for layer, (_, entry) in plugin_layers.items()}
-    reasons, foreign, functions = {}, [], list[Stub]()
+    reasons = {}
+    unknown_sites = []
+    function_stubs: list[Stub] = []
     for site in (site for site in sites if site.layer.kind != INPUT):
         layer = site.layer
         if layer not in prepared:
             reasons[flat.names[layer]] = problems[layer].reason
-            functions += problems[layer].stubs
-            foreign += [site] if layer.custom or layer.kind not in TABLE else []
+            function_stubs += problems[layer].stubs
+            if layer.custom or layer.kind not in TABLE:
+                unknown_sites.append(site)
         elif extras := prepared[layer].unknown_keywords(site):
             reasons[flat.names[layer]] = f"{layer.kind} called with {', '.join(extras)} is not implemented"
-    refuse_layers(list(reasons.items()), advice([*plugins.make_stubs(foreign, flat, network, store), *functions]))
+    refuse_layers(
+        list(reasons.items()), advice([*plugins.make_stubs(unknown_sites, flat, network, store), *function_stubs])
+    )
     return prepared
 
 
@@ -150,6 +156,7 @@ def _drop_skipped(
     prepared: dict[KerasLayer, PreparedLayer],
     fresh: set[KerasLayer],
 ) -> None:
+    """Drop the stored arrays that --skip-weights names, and check that the other layers can get theirs."""
     weighted = [layer for layer, entry in prepared.items() if entry.slots and layer in flat.names]
     request.check_skipped([*store.drop(request.skip_weights), *(flat.names[layer] for layer in weighted)])
     if not store and {site.layer for site in sites} & set(weighted) - fresh:
@@ -159,7 +166,10 @@ def _drop_skipped(
 def _slots_to_assign(
     network: Network, prepared: dict[KerasLayer, PreparedLayer], fresh: set[KerasLayer], store: WeightStore
 ) -> Slots:
-    """A store that goes by name has dropped the arrays of the top-level layers that start afresh."""
+    """Return the slots that the store must fill for each layer.
+
+    A store that goes by name has already dropped the arrays of the top-level layers that start afresh.
+    """
     top = {(layer.nested and layer.nested.wrapped) or layer for layer in network.layers}
     dropped = fresh & top if store.is_classic else set()
     return {layer: entry.slots for layer, entry in prepared.items()} | {layer: [] for layer in dropped}
@@ -167,8 +177,8 @@ def _slots_to_assign(
 
 def _weights_origin(request: Request, lowering: GraphLowering, graph: Graph) -> str:
     origin = f"as saved in {(request.weights or request.path).name}" if graph.params else "none needed"
-    if afresh := [lowered.name for layer, lowered in lowering.layers.items() if layer in lowering.fresh]:
-        origin += f", but {', '.join(map(repr, afresh))} NOT trained: random kernels and zero biases"
+    if fresh_names := [lowered.name for layer, lowered in lowering.layers.items() if layer in lowering.fresh]:
+        origin += f", but {', '.join(map(repr, fresh_names))} NOT trained: random kernels and zero biases"
     return origin
 
 
@@ -182,7 +192,7 @@ def _read_training_setup(
     cut: bool,
 ) -> Objective:
     kept = {result: name for name, result in outputs.items()}
-    ends = {name: kept.get(result) if cut else name for name, result in lowering.flat.outputs.items()}
+    output_names = {name: kept.get(result) if cut else name for name, result in lowering.flat.outputs.items()}
     copied = [name for name, result in outputs.items() if lowering.is_copy(result)]
     untrainable = lowering.untrainable | {
         f"{name}_masked_loss": f"The output {name!r} has a mask. A loss can skip padding only by its ignore_label"
@@ -190,19 +200,19 @@ def _read_training_setup(
         if result in lowering.masks
     }
     context = TrainingContext(lowering.era, function_plugins, ExtraHeads(graph), lowering.warnings)
-    return read_objective(compiled, network, lowering.layers, graph, ends, copied, untrainable, context)
+    return read_objective(compiled, network, lowering.layers, graph, output_names, copied, untrainable, context)
 
 
 def _unused_layer_warnings(network: Network, flat: FlatNetwork) -> list[str]:
-    """Keras saves only the layers that lead to an output, or to an added loss or metric."""
-    idle = [layer for layer in network.leaves() if layer.kind != INPUT and layer not in flat.names]
-    if not idle or any(layer.kind in ("AddLoss", "AddMetric") for layer in idle):
+    """Warn of a layer that no output needs. Keras saves only those that lead to an output, a loss or a metric."""
+    unused = [layer for layer in network.leaves() if layer.kind != INPUT and layer not in flat.names]
+    if not unused or any(layer.kind in ("AddLoss", "AddMetric") for layer in unused):
         return []
-    return [f"No output depends on layer {idle[-1].name!r}. Unless it was cut off on purpose, the file is damaged"]
+    return [f"No output depends on layer {unused[-1].name!r}. Unless it was cut off on purpose, the file is damaged"]
 
 
 def _float64_warnings(flat: FlatNetwork, sites: list[CallSite]) -> list[str]:
-    """A layer casts its input to its own type, but a bare op keeps it."""
+    """Warn of float64 inputs that a bare op reads. A layer casts its input to its own type, but an op keeps it."""
     bare_ops = (site for site in sites if site.layer.kind.startswith("op ") and site.layer.kind != "op cast")
     read = {argument.site for site in bare_ops for argument in site.arguments}
     return [
@@ -213,10 +223,12 @@ def _float64_warnings(flat: FlatNetwork, sites: list[CallSite]) -> list[str]:
 
 
 def _find_output(flat: FlatNetwork, name: str) -> Result:
+    """Return the result that a name in --outputs selects: an output, a layer, or `layer:index`."""
     if name in flat.outputs:
         return flat.outputs[name]
     layer, _, index = name.rpartition(":")
-    if name not in flat.results and index.isdecimal() and len(calls := flat.results.get(layer, [])) == 1:
+    calls = flat.results.get(layer, [])
+    if name not in flat.results and index.isdecimal() and len(calls) == 1:
         return Result(calls[0].site, calls[0].index + int(index))
     if name not in flat.results:
         raise unknown_name("--outputs", name, list(flat.results))
@@ -238,7 +250,9 @@ def _make_inputs(
     tensors = {}
     for name, site in kept.items():
         with about(f"input {name!r}"):
-            tensors[site] = types.input(name, _input_shape(site.layer, given.get(name)), site.layer.config.get("dtype"))
+            tensors[site] = types.make_input(
+                name, _input_shape(site.layer, given.get(name)), site.layer.config.get("dtype")
+            )
     return tensors
 
 

@@ -1,4 +1,4 @@
-"""The user's own definitions of layers, from existing ops."""
+"""Declares and loads plug-ins: the user's own definitions of layers and functions, in terms of existing ops."""
 
 import runpy
 import traceback
@@ -52,30 +52,34 @@ def _is_size(value: object) -> bool:
 
 
 def locate_error(error: Exception, file: str) -> TranslationError:
-    """Report an error that arose in or below the user's file by its line there."""
+    """Return a TranslationError that names the last line of the user's `file` that the error passed through."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-    lines += [error.lineno] if isinstance(error, SyntaxError) and error.lineno else []
+    if isinstance(error, SyntaxError) and error.lineno:
+        lines.append(error.lineno)
     cause = str(error) if isinstance(error, TranslationError) else f"{type(error).__name__}: {error}"
-    return TranslationError(f"{Path(file).name}{f', line {lines[-1]}' if lines else ''}: {cause}")
+    line = f", line {lines[-1]}" if lines else ""
+    return TranslationError(f"{Path(file).name}{line}: {cause}")
 
 
 def _load_file(path: Path) -> list[Plugin]:
+    """Run a Python file, and return the plug-ins that it defines."""
     with about(path):
         first_bytes(path)
     try:
         names = runpy.run_path(str(path))
     except Exception as error:
         raise locate_error(error, str(path)) from error
-    if not (found := [value for value in names.values() if isinstance(value, Plugin)]):
+    plugins = [value for value in names.values() if isinstance(value, Plugin)]
+    if not plugins:
         raise TranslationError(f'{path} defines no plug-in. Mark a function with @plugin("its layer or class")')
-    return found
+    return plugins
 
 
 def load_plugins(sources: Iterable[Path | Plugin]) -> dict[str, Plugin]:
+    """Collect plug-ins by name, from files and from objects."""
     plugins: dict[str, Plugin] = {}
-    for each in (
-        each for source in sources for each in ([source] if isinstance(source, Plugin) else _load_file(source))
-    ):
-        if plugins.setdefault(each.name, each) is not each:
-            raise TranslationError(f"two plug-ins are for {each.name!r}. Keep one")
+    for source in sources:
+        for each in [source] if isinstance(source, Plugin) else _load_file(source):
+            if plugins.setdefault(each.name, each) is not each:
+                raise TranslationError(f"two plug-ins are for {each.name!r}. Keep one")
     return plugins

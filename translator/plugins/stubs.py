@@ -1,4 +1,4 @@
-"""The start of a plug-in, which a refusal or a warning prints."""
+"""Formats the skeleton of a plug-in, which a refusal or a warning offers to the user."""
 
 import keyword
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,9 @@ class Stub:
         listed = f", weights=[{', '.join(map(python_string, weights))}]" if weights else ""
         inputs = self._input_names()
         named = [key for key in self.keywords if key.isidentifier() and key not in (*keyword.kwlist, "layer", *inputs)]
-        parameters = ["layer", *inputs, *named, *["**others"] * (len(named) < len(self.keywords))]
+        parameters = ["layer", *inputs, *named]
+        if len(named) < len(self.keywords):
+            parameters.append("**others")
         notes = [f"layer.weights[{python_string(name)}] is {shape}" for name, shape in weights.items()]
         notes += [f"layer.config[{python_string(key)}] is {value!r:.60}" for key, value in self.config.items()]
         return [
@@ -55,8 +57,14 @@ def hint(stub: Stub) -> str:
 
 def advice(stubs: Sequence[Stub]) -> str:
     """Return the text for a refusal, or nothing if there are no stubs."""
-    functions, distinct = _function_namer(), list({stub.name: stub for stub in stubs}.values())
-    lines = [line for stub in distinct[:MAX_STUBS] for line in ["", "", *stub.lines(functions)]]
-    lines += ["", f"# And so on, for {len(distinct) - MAX_STUBS} more."] * (len(distinct) > MAX_STUBS)
-    heading = ["Or say what they compute: complete this file, and pass it as --plugin FILE.", ""]
-    return "\n".join([*heading, "from translator import plugin", *lines]) if stubs else ""
+    if not stubs:
+        return ""
+    functions = _function_namer()
+    distinct = list({stub.name: stub for stub in stubs}.values())
+    lines = ["Or say what they compute: complete this file, and pass it as --plugin FILE.", ""]
+    lines.append("from translator import plugin")
+    for stub in distinct[:MAX_STUBS]:
+        lines += ["", "", *stub.lines(functions)]
+    if len(distinct) > MAX_STUBS:
+        lines += ["", f"# And so on, for {len(distinct) - MAX_STUBS} more."]
+    return "\n".join(lines)

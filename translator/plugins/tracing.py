@@ -1,4 +1,4 @@
-"""What a plug-in's function works with: each call and operator adds an op to the graph."""
+"""Traces a plug-in's function: each call of a layer function, and each operator, adds an op to the graph."""
 
 import dataclasses
 import functools
@@ -23,6 +23,7 @@ OPS[ops.StopGradient.name] = ops.StopGradient
 
 
 def _as_op_option(value: Any) -> Any:
+    """Convert an option to the hashable Python value that an op holds."""
     if isinstance(value, list | tuple):
         return tuple(map(_as_op_option, value))
     if isinstance(value, Value):
@@ -31,7 +32,7 @@ def _as_op_option(value: Any) -> Any:
 
 
 class PluginLayer:
-    """One call of the layer. Its methods are nnlib's layer functions, and return only the results."""
+    """The `layer` that a plug-in gets, for one call. Its methods are nnlib's layer functions, without their caches."""
 
     def __init__(
         self,
@@ -39,14 +40,17 @@ class PluginLayer:
         config: Mapping[str, Any],
         builder: Builder,
         training: bool | None,
-        add: Callable[..., tuple[Tensor, ...]],
+        add: Callable[..., tuple[Tensor, ...]] | None = None,
     ) -> None:
-        """`add` puts an op on operands into the graph, and returns its results."""
-        self.name, self.config = name, config
+        """`add` replaces the builder's own way of adding an op, for a reader that keeps records of each result."""
+        self.name = name
+        self.config = config
         self.weights: dict[str, Value] = {}
         self.masks: list[Value | None] = []
         self.result_mask: Value | None = None
-        self._builder, self._training, self._add = builder, training, add
+        self._builder = builder
+        self._training = training
+        self._add = add or functools.partial(builder.add, name)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in OPS:
@@ -57,7 +61,8 @@ class PluginLayer:
         known = [field.name for field in dataclasses.fields(kind)]
         if unknown := [name for name in options if name not in known]:
             raise TranslationError(f"this op has no option {unknown[0]!r}; it has {known}")
-        options = ({"training": self._training} if issubclass(kind, ModalOp) else {}) | options
+        if issubclass(kind, ModalOp):
+            options = {"training": self._training} | options
         op = kind(**{name: _as_op_option(value) for name, value in options.items()})
         _check_operands(op, operands)
         results = self._add(op, *(None if x is None else self._tensor(x) for x in operands))
@@ -76,7 +81,7 @@ def _as_numbers(operand: Any) -> Array:
 
 
 def _check_operands(op: Op, operands: Sequence[Any]) -> None:
-    """A script that nnlib would turn down should not be written."""
+    """Raise TypeError if nnlib's layer function does not take this many operands."""
     if function := getattr(nnlib, op.name, None):
         positional = [p for p in inspect.signature(function).parameters.values() if p.kind is not p.KEYWORD_ONLY]
         inspect.Signature(positional).bind(*operands)
@@ -88,23 +93,25 @@ def _is_number(value: object) -> bool:
 
 def _make_comparison(relation: str) -> Callable[["Value", Any], "Value"]:
     def compare(x: "Value", other: Any) -> "Value":
-        x, value = (x, other) if _is_number(other) else (x - other, 0)
-        return x.layer.compare(x, relation=relation, value=as_attribute("a number", value))
+        if not _is_number(other):
+            return compare(x - other, 0)
+        return x.layer.compare(x, relation=relation, value=as_attribute("a number", other))
 
     return compare
 
 
 class Value:
-    """Stands for an array. Operators broadcast as in NumPy."""
+    """A symbolic tensor. Operators broadcast as in NumPy."""
 
     __array_ufunc__ = None  # so that array * value comes here
 
     def __init__(self, layer: PluginLayer, tensor: Tensor) -> None:
-        self.layer, self.tensor = layer, tensor
+        self.layer = layer
+        self.tensor = tensor
 
     @property
     def shape(self) -> Shape:
-        """None is a free size."""
+        """The sizes of its axes, with None for a free size."""
         return self.tensor.shape
 
     @property
@@ -115,7 +122,7 @@ class Value:
         return self.layer.to_float(self) if self.tensor.dtype is DType.INTEGER else self
 
     def _rescale(self, scale: Any, shift: Any) -> "Value":
-        """As in NumPy, integers stay integers only with other integers."""
+        """Return `scale * self + shift`. As in NumPy, integers stay integers only with other integers."""
         are_integers = all(isinstance(number, int | np.integer) for number in (scale, shift))
         x = self if are_integers else self._as_floats()
         return self.layer.rescale(x, scale=as_attribute("a number", scale), shift=as_attribute("a number", shift))
@@ -159,25 +166,27 @@ class Value:
         other = Value(self.layer, self.layer._tensor(other))
         if len(other.shape) < 2:
             raise TranslationError("@ takes a matrix on its right. Give the vector a second axis, as in v[:, None]")
-        return (
-            self.layer.dense(self, other.T)
-            if len(other.shape) == 2 and not other.tensor.batched
-            else self.layer.matmul(self, other)
-        )
+        if len(other.shape) == 2 and not other.tensor.batched:
+            return self.layer.dense(self, other.T)
+        return self.layer.matmul(self, other)
 
     __lt__, __le__, __gt__, __ge__ = map(_make_comparison, ("<", "<=", ">", ">="))
     __eq__, __ne__ = map(_make_comparison, ("==", "!="))  # type: ignore[assignment]
 
     def __getitem__(self, key: Any) -> "Value":
-        x, parts, axis = self, key if isinstance(key, tuple) else (key,), 0
-        for place, part in enumerate(parts):
+        parts = key if isinstance(key, tuple) else (key,)
+        x = self
+        axis = 0
+        for position, part in enumerate(parts):
             if part is ...:
-                axis = len(x.shape) - sum(later is not None for later in parts[place + 1 :])
+                axis = len(x.shape) - sum(later is not None for later in parts[position + 1 :])
             elif part is None:
-                x, axis = x.layer.reshape(x, shape=(1,), start=axis, stop=axis), axis + 1
+                x = x.layer.reshape(x, shape=(1,), start=axis, stop=axis)
+                axis += 1
             elif isinstance(part, slice):
-                options = {"start": part.start, "stop": part.stop, "step": part.step or 1}
-                x, axis = x if part == slice(None) else x.layer.strided_slice(x, axis=axis, **options), axis + 1
+                if part != slice(None):
+                    x = x.layer.strided_slice(x, axis=axis, start=part.start, stop=part.stop, step=part.step or 1)
+                axis += 1
             else:
                 x = x.layer.strided_slice(x, axis=axis, start=operator.index(part), stop=part + 1 or None)
                 x = x.layer.reshape(x, shape=(), start=axis, stop=axis + 1)
@@ -214,7 +223,7 @@ def trace_layer(
 
 
 def trace_function(plugin: Plugin, layer: PluginLayer, inputs: Sequence[Tensor]) -> Tensor:
-    """As `traced`, for a plug-in that stands for an activation, a loss or the like."""
+    """Trace a plug-in that stands for an activation, a loss, a metric or a regulariser."""
     if plugin.weights:
         raise TranslationError(f"the plug-in {plugin.name!r} stands for a function, which cannot have weights")
     result, *others = trace_layer(plugin, layer, inputs, {})

@@ -1,4 +1,4 @@
-"""Functions that a model calls outside any layer, in their three spellings. A file per family fills the table."""
+"""Lowers bare ops: the functions that a model calls outside any layer. Each family's module registers its own."""
 
 from typing import Any
 
@@ -30,11 +30,17 @@ SPELLINGS: dict[str, tuple[str, ...]] = {
 def recognize_op(kind: str, config: dict[str, Any], era: Era) -> tuple[str, dict[str, Any]] | None:
     """Return the kind and the options of a bare op, or None for a layer."""
     if kind in ("TFOpLambda", "SlicingOpLambda"):
-        dialect, name, settings = Dialect.FUNCTION, config["function"], {}
+        dialect = Dialect.FUNCTION
+        name = config["function"]
+        settings = {}
     elif kind == "TensorFlowOpLayer":
-        dialect, name, settings = Dialect.NODE, config["node_def"]["op"], read_attributes(config["node_def"])
+        dialect = Dialect.NODE
+        name = config["node_def"]["op"]
+        settings = read_attributes(config["node_def"])
     elif era.version >= (3,) and _is_keras_op(kind, config):
-        dialect, name, settings = Dialect.KERAS, kind, config
+        dialect = Dialect.KERAS
+        name = kind
+        settings = config
     else:
         return None
     if (dialect, name) not in BARE_OPS:
@@ -43,5 +49,8 @@ def recognize_op(kind: str, config: dict[str, Any], era: Era) -> tuple[str, dict
 
 
 def _is_keras_op(kind: str, config: dict[str, Any]) -> bool:
-    """In HDF5 only the missing `trainable` tells the op Add from the layer. InputLayer lacks it, but has a dtype."""
+    """Whether an entry of Keras 3 is an op, and not a layer.
+
+    In HDF5 only the missing `trainable` tells the op Add from the layer. InputLayer lacks it too, but has a dtype.
+    """
     return "trainable" not in config and ("dtype" not in config or (Dialect.KERAS, kind) in BARE_OPS)

@@ -1,4 +1,4 @@
-"""Reading a bare op's arguments."""
+"""Validates a bare op's arguments, and converts them to tensors, numbers and axes."""
 
 import math
 from typing import Any, TypeGuard
@@ -26,6 +26,7 @@ def as_list(argument: Any) -> list[Any]:
 
 
 def argument_error(name: str, argument: Any, expected: str = "fixed") -> TranslationError:
+    """Return the error for an argument that is not what the op needs."""
     if find_leaves(FreeSize, argument):
         return TranslationError(
             f"{name} depends on a free size in a way that is not implemented. Unless that is the batch size, give it "
@@ -42,11 +43,12 @@ def as_tensor(call: Call, argument: Any) -> Tensor:
 
 
 def apply_op(call: Call, op: Op, *arguments: Any) -> Tensor:
+    """Add an op on arguments that are tensors or constants."""
     return call.apply(op, *(as_tensor(call, argument) for argument in arguments))
 
 
 def as_boolean(call: Call, argument: Any) -> Tensor:
-    """Return true for all but zero."""
+    """Return the argument as a boolean tensor, which is true wherever it is not zero."""
     x = as_tensor(call, argument)
     return x if x.dtype is DType.BOOLEAN else call.apply(ops.Compare("!="), x)
 

@@ -1,4 +1,4 @@
-"""Arithmetic on two operands, which broadcast. On sizes it is worked out here."""
+"""Arithmetic on two operands, which broadcast. Constants and sizes are folded."""
 
 import functools
 import math
@@ -26,6 +26,7 @@ binary = functools.partial(bare, x="x1", y="x2")
 
 
 def rescale(call: Call, x: Any, scale: float = 1, shift: float = 0) -> Tensor:
+    """Build `scale * x + shift`. Integers stay integers only if both numbers are written as integers."""
     x = as_tensor(call, x)
     if x.dtype is DType.INTEGER and float in (type(scale), type(shift)):  # even if it is a whole number
         x = call.as_floats(x)
@@ -36,7 +37,8 @@ def rescale(call: Call, x: Any, scale: float = 1, shift: float = 0) -> Tensor:
 def add(call: Call, x: Any, y: Any) -> Any:
     if are_constant(x, y):
         return fold_constants(operator.add, x, y)
-    x, y = (y, x) if is_number(x) else (x, y)
+    if is_number(x):
+        x, y = y, x
     return rescale(call, x, shift=y) if is_number(y) else apply_op(call, ops.Add(), x, y)
 
 
@@ -46,8 +48,9 @@ def bias_add(call: Call, x: Any, bias: Any, data_format: str = "NHWC") -> Any:
 
 
 @bare("add", "math.add_n", "AddN")
-def add_all(call: Call, *groups: Any) -> Any:
-    first, *rest = (x for group in groups for x in (as_list(group) if len(groups) == 1 else [group]))
+def add_all(call: Call, *arguments: Any) -> Any:
+    """A function gets its terms in one list, and a graph op one by one."""
+    first, *rest = as_list(arguments[0]) if len(arguments) == 1 else arguments
     return apply_op(call, ops.Add(), first, *rest) if rest else pass_through(call, first)
 
 
@@ -64,7 +67,8 @@ def subtract(call: Call, x: Any, y: Any) -> Any:
 def multiply(call: Call, x: Any, y: Any) -> Any:
     if are_constant(x, y):
         return fold_constants(operator.mul, x, y)
-    x, y = (y, x) if is_number(x) else (x, y)
+    if is_number(x):
+        x, y = y, x
     return rescale(call, x, y) if is_number(y) else apply_op(call, ops.Multiply(), x, y)
 
 
@@ -151,20 +155,16 @@ def squared_difference(call: Call, x: Any, y: Any) -> Any:
 
 @binary("maximum", "math.maximum", "Maximum", "Maximum")
 def maximum(call: Call, x: Any, y: Any) -> Any:
-    return (
-        fold_constants(max, x, y)
-        if are_constant(x, y) and not find_leaves(FreeSize, [x, y])
-        else apply_op(call, ops.Maximum(), x, y)
-    )
+    if are_constant(x, y) and not find_leaves(FreeSize, [x, y]):
+        return fold_constants(max, x, y)
+    return apply_op(call, ops.Maximum(), x, y)
 
 
 @binary("minimum", "math.minimum", "Minimum", "Minimum")
 def minimum(call: Call, x: Any, y: Any) -> Any:
-    return (
-        fold_constants(min, x, y)
-        if are_constant(x, y) and not find_leaves(FreeSize, [x, y])
-        else apply_op(call, ops.Minimum(), x, y)
-    )
+    if are_constant(x, y) and not find_leaves(FreeSize, [x, y]):
+        return fold_constants(min, x, y)
+    return apply_op(call, ops.Minimum(), x, y)
 
 
 @bare("clip", "clip_by_value", "ClipByValue", "Clip", low="clip_value_min x_min", high="clip_value_max x_max")

@@ -34,7 +34,8 @@ def size_of(call: Call, x: Any) -> Any:
 def reshape(call: Call, x: Any, shape: Any) -> Any:
     if are_constant(x):
         return to_lists(to_object_array(x).reshape(read_integers("shape", shape)))
-    old, new = shape_of(call, x), read_sizes("shape", shape)
+    old = shape_of(call, x)
+    new = read_sizes("shape", shape)
     if 0 in new or new.count(-1) > 1:
         raise argument_error("shape", shape, "free of zeros, with one -1 at most")
     if -1 in new:
@@ -51,17 +52,24 @@ def reshape(call: Call, x: Any, shape: Any) -> Any:
 
 
 def _reshape_op(old: list[Size], new: list[Size]) -> ops.Reshape:
-    """Leave alone the axes up to the last free one that stays, from either end, since only one can be inferred."""
+    """Return the Reshape from `old` to `new`.
+
+    Only one size can be inferred, so the op leaves alone a common prefix and a common suffix that hold free sizes.
+    """
     common = range(min(len(old), len(new)))
     start = max((i + 1 for i in common if isinstance(old[i], FreeSize) and old[: i + 1] == new[: i + 1]), default=0)
     kept = max((i + 1 for i in common[: len(common) - start] if _has_common_free_suffix(old, new, i + 1)), default=0)
-    before, after = old[start : len(old) - kept], new[start : len(new) - kept]
-    shape = tuple(
-        size if isinstance(size, int) else 0 if before[i : i + 1] == [size] else -1 for i, size in enumerate(after)
-    )
+    before = old[start : len(old) - kept]
+    after = new[start : len(new) - kept]
+    shape = []
+    for axis, size in enumerate(after):
+        if isinstance(size, int):
+            shape.append(size)
+        else:  # 0 copies the operand's size, and -1 infers it
+            shape.append(0 if before[axis : axis + 1] == [size] else -1)
     if shape.count(-1) > 1:
         raise argument_error("shape", new)
-    return ops.Reshape(shape, start, len(old) - kept if kept else None)
+    return ops.Reshape(tuple(shape), start, len(old) - kept if kept else None)
 
 
 def _has_common_free_suffix(old: list[Size], new: list[Size], count: int) -> bool:
@@ -70,10 +78,11 @@ def _has_common_free_suffix(old: list[Size], new: list[Size], count: int) -> boo
 
 def expand_axes(call: Call, x: Tensor, axes: Iterable[int]) -> Tensor:
     """Insert axes of size 1, which have these positions in the result."""
-    axes, shape = sorted(axes), list(x.shape)
+    axes = sorted(axes)
+    shape = list(x.shape)
     for axis in axes:
         shape.insert(axis, 1)
-    if axes[1:] and axes[0] and None not in shape[1:]:
+    if len(axes) > 1 and axes[0] and None not in shape[1:]:
         return call.apply(ops.Reshape(tuple(filter(None, shape[1:]))), x)
     for axis in axes:
         x = insert_axes(call, x, axis)
@@ -97,7 +106,8 @@ def squeeze_axes(call: Call, x: Tensor, axes: Iterable[int]) -> Tensor:
 def expand_dims(call: Call, x: Any, axis: Any) -> Any:
     if are_constant(x) and not to_object_array(x).ndim:
         return [x]
-    x, axes = as_tensor(call, x), as_list(axis)
+    x = as_tensor(call, x)
+    axes = as_list(axis)
     return expand_axes(call, x, (read_axis(x.rank + len(axes), axis) for axis in axes))
 
 
@@ -121,7 +131,8 @@ def transpose(call: Call, x: Any, axes: Any = None) -> Tensor:
 @bare("transpose", "linalg.matrix_transpose", "", "Swapaxes")
 def swap_axes(call: Call, x: Any, axis1: Any = -2, axis2: Any = -1) -> Tensor:
     x = as_tensor(call, x)
-    order, i, j = list(range(x.rank)), read_axis(x.rank, axis1), read_axis(x.rank, axis2)
+    order = list(range(x.rank))
+    i, j = read_axis(x.rank, axis1), read_axis(x.rank, axis2)
     order[i], order[j] = j, i
     return transpose(call, x, order)
 

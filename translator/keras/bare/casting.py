@@ -1,4 +1,4 @@
-"""Ops that change a type, or nothing."""
+"""Casts, identities and one-hot encoding."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ _INTEGERS = ("int32", "int64")
 
 
 def pass_through(call: Call, x: Any) -> Any:
-    """A mask hangs on the tensor, so it outlives only those ops that return that very object."""
+    """Return `x` with its mask. Keras keeps a mask on the tensor object, so only ops that return it keep the mask."""
     if isinstance(x, Tensor) and x in call.masks:
         call.result_masks = [call.masks[x]]
     return x
@@ -58,14 +58,14 @@ def identity(call: Call, x: Any) -> Any:
 
 @bare("identity", "", "IdentityN")
 def identities(call: Call, *xs: Any) -> tuple[Any, ...]:
-    """What tf.custom_gradient leaves in a graph, as in tf.nn.swish."""
+    """Lower the IdentityN that tf.custom_gradient leaves in a graph, as in tf.nn.swish."""
     call.warnings.append(f"{call.name!r} may have had a gradient of its own, which the file does not hold")
     return xs
 
 
 @bare("identity", "ensure_shape", "EnsureShape")
 def ensure_shape(call: Call, x: Any, shape: Any = None) -> Any:
-    """The shape is only a check."""
+    """Return `x`: the shape is only an assertion."""
     return x
 
 
@@ -80,21 +80,21 @@ def one_hot(
 ) -> Tensor:
     y = apply_op(call, ops.OneHot(read_integer("depth", depth)), x)
     last = y.rank - 1
-    if (axis := read_axis(y.rank, axis)) != last:
+    axis = read_axis(y.rank, axis)
+    if axis != last:
         y = call.apply(ops.Transpose((*range(axis), last, *range(axis, last))), y)
     on = 1.0 if on_value is None else read_number("on_value", on_value)
     off = 0.0 if off_value is None else read_number("off_value", off_value)
     if (on, off) != (1, 0):
         y = apply_op(call, ops.Where(), y, on, off)
-    return as_tensor(
-        call, convert_to_tensor(call, y, dtype or ("int32" if int in (type(on_value), type(off_value)) else None))
-    )
-
-
-def _truncated(call: Call, x: Tensor) -> Tensor:
-    return call.apply(ops.Rounded("inward"), x) if x.dtype is DType.FLOAT else x
+    if not dtype:
+        dtype = "int32" if int in (type(on_value), type(off_value)) else None
+    return as_tensor(call, convert_to_tensor(call, y, dtype))
 
 
 @bare("one_hot", "", "", "OneHot")
 def one_hot_of_any_type(call: Call, x: Any, num_classes: Any, axis: Any = -1, dtype: Any = None) -> Tensor:
-    return one_hot(call, _truncated(call, as_tensor(call, x)), num_classes, axis=axis, dtype=dtype)
+    x = as_tensor(call, x)
+    if x.dtype is DType.FLOAT:
+        x = call.apply(ops.Rounded("inward"), x)
+    return one_hot(call, x, num_classes, axis=axis, dtype=dtype)

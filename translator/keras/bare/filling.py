@@ -1,4 +1,4 @@
-"""Ops that fill a shape with copies."""
+"""Ops that broadcast, tile, fill or count: they make a tensor of a given shape."""
 
 from typing import Any
 
@@ -15,30 +15,35 @@ from translator.keras.lowering.table import Call
 
 
 def fill_like(call: Call, like: Tensor, value: Any) -> Tensor:
-    """Both branches are alike, so only the condition's shape counts. Times zero would keep a NaN."""
+    """Broadcast `value` to the shape of `like`.
+
+    It is a Where with two equal branches, because multiplying by zero would keep a NaN.
+    """
     value = as_tensor(call, value)
     return call.apply(ops.Where(), like, value, value)
 
 
 def _shape_carrier(call: Call, shape: list[Size], axis: int) -> Tensor:
-    """Return a tensor with the first size of `shape` and its free one at `axis`, and 1 for the others."""
+    """Return a tensor to broadcast against, with the batch size of `shape`, its free size at `axis`, and else 1."""
     size = shape[axis]
     if not isinstance(size, FreeSize) or not size.source:
         raise argument_error("a size", size)
-    x, own = size.source
-    if sizes_of(call, x)[0] != shape[0] or bool(own) != bool(axis):
+    x, source_axis = size.source
+    if sizes_of(call, x)[0] != shape[0] or bool(source_axis) != bool(axis):
         raise argument_error("a size", size)
     for other in range(1, x.rank):
-        if other != own and x.shape[other] != 1:
+        if other != source_axis and x.shape[other] != 1:
             x = call.apply(ops.StridedSlice(other, stop=1), x)
     return call.apply(ops.Reshape(tuple(-1 if i == axis else 1 for i in range(1, len(shape)))), x)
 
 
 def _prepend_axes(call: Call, x: Any, rank: int) -> Tensor:
-    """Put axes of size 1 in front."""
+    """Put axes of size 1 in front of `x`, until it has `rank` axes."""
     if isinstance(x, Tensor):
         return expand_axes(call, x, range(rank - x.rank))
-    return as_tensor(call, to_lists(to_object_array(x)[(None,) * (rank - to_object_array(x).ndim) + (...,)]))
+    array = to_object_array(x)
+    new_axes = (np.newaxis,) * (rank - array.ndim)
+    return as_tensor(call, to_lists(array[*new_axes, ...]))
 
 
 @bare("broadcast_to", "broadcast_to", "BroadcastTo", "BroadcastTo")
@@ -47,12 +52,12 @@ def broadcast_to(call: Call, x: Any, shape: Any) -> Tensor:
     old = sizes_of(call, y)
     # Keras 3 writes None for a free size, which can only be the operand's own.
     new = read_sizes("shape", [a if b is None and a != 1 else b for a, b in zip(old, as_list(shape), strict=True)])
-    for axis, (own, size) in reversed(list(enumerate(zip(old, new, strict=True)))):
-        if own == 1 and isinstance(size, FreeSize):
+    for axis, (old_size, size) in reversed(list(enumerate(zip(old, new, strict=True)))):
+        if old_size == 1 and isinstance(size, FreeSize):
             y = y if y.shape[axis] is None else fill_like(call, _shape_carrier(call, new, axis), y)
-        elif own == 1 and size != 1:
+        elif old_size == 1 and size != 1:
             y = call.apply(ops.Tile(axis, read_integer("shape", size)), y)
-        elif own != size and not (axis == 0 and isinstance(own, FreeSize)):
+        elif old_size != size and not (axis == 0 and isinstance(old_size, FreeSize)):
             raise argument_error("shape", shape, f"one to which {old} broadcasts")
     return y
 

@@ -100,21 +100,25 @@ def silu(call: Call, x: Any, beta: Any = 1) -> Tensor:
     return apply_op(call, ops.Multiply(), x, call.apply(ops.Sigmoid(), rescale(call, x, beta)))
 
 
+def tanh_gelu(call: Call, x: Tensor) -> Tensor:
+    """Build GELU's tanh approximation, using that (1 + tanh(u)) / 2 is sigmoid(2u)."""
+    factor = 2 * math.sqrt(2 / math.pi)
+    cubic = call.apply(ops.Add((factor, factor * 0.044715)), x, call.apply(ops.Power(3.0), x))
+    return call.apply(ops.Multiply(), x, call.apply(ops.Sigmoid(), cubic))
+
+
 @bare("gelu", "nn.gelu", "", "Gelu")
 def gelu(call: Call, x: Any, approximate: bool = False) -> Tensor:
-    if not approximate:
-        return apply_op(call, ops.Gelu(), x)
-    # (1 + tanh(u)) / 2 is sigmoid(2u).
-    factor = 2 * math.sqrt(2 / math.pi)
-    cubic = apply_op(call, ops.Add((factor, factor * 0.044715)), x, apply_op(call, ops.Power(3.0), x))
-    return apply_op(call, ops.Multiply(), x, call.apply(ops.Sigmoid(), cubic))
+    return tanh_gelu(call, as_tensor(call, x)) if approximate else apply_op(call, ops.Gelu(), x)
 
 
 def _make_softmax(op: type[ops.Softmax | ops.LogSoftmax], default_axis: int | None) -> Lower:
     def lower(call: Call, x: Any, axis: Any = default_axis) -> Tensor:
         x = as_tensor(call, x)
         axes = read_axes(x, axis)
-        return call.apply(op(-1 if axes == [x.rank - 1] else axes[0] if len(axes) == 1 else tuple(axes)), x)
+        if axes == [x.rank - 1]:
+            return call.apply(op(-1), x)
+        return call.apply(op(axes[0] if len(axes) == 1 else tuple(axes)), x)
 
     return lower
 

@@ -33,9 +33,10 @@ def _pad_zeros(call: Call, x: Tensor, margins: _Margins) -> Tensor:
 
 
 def _pad_mirror(call: Call, x: Tensor, margins: _Margins, skipped: int) -> Tensor:
-    """The mirror image leaves out the `skipped` cells at the edge."""
+    """Pad with a mirror image that leaves out the `skipped` cells at the edge: 1 to reflect, and 0 for symmetric."""
     for axis, (before, after) in enumerate(margins):
-        if (size := x.shape[axis]) and max(before, after) + skipped > size:
+        size = x.shape[axis]
+        if size and max(before, after) + skipped > size:
             raise argument_error("a margin", max(before, after), f"at most {size - skipped} on axis {axis}")
         leading = ops.StridedSlice(axis, before - 1 + skipped, 0 if skipped else None, -1)
         trailing = ops.StridedSlice(axis, -1 - skipped, -1 - skipped - after, -1)
@@ -66,14 +67,16 @@ def pad(call: Call, x: Any, paddings: Any, constant_values: Any = 0, mode: str =
 
 @bare("pad", "", "", "Pad")
 def keras_pad(call: Call, x: Any, constant_values: Any = 0, *, pad_width: Any, mode: str = "constant") -> Tensor:
-    """One margin or one pair would stand for all axes, and so pad the batch."""
+    """Lower keras.ops.pad. A single margin or pair would also pad the batch, and is refused."""
     return pad(call, x, pad_width, constant_values, mode)
 
 
 def _resize(call: Call, x: Any, size: Any, method: Any, align: str, channels_last: bool = True) -> Tensor:
     if method not in ("bilinear", "nearest"):
         raise argument_error("the method", method, "bilinear or nearest")
-    x, new, nearest = check_spatial(as_tensor(call, x), 2), read_sizes("size", size), method == "nearest"
+    x = check_spatial(as_tensor(call, x), 2)
+    new = read_sizes("size", size)
+    nearest = method == "nearest"
     x = x if nearest else call.as_floats(x)
     if all(isinstance(n, int) for n in new) or align == "corners":
         return call.apply(ops.Resize(tuple(read_integers("size", new)), nearest, align, channels_last=channels_last), x)
@@ -119,7 +122,7 @@ def keras_resize(
     fill_mode: Any = None,
     fill_value: Any = None,
 ) -> Tensor:
-    """The filling is only for pad_to_aspect_ratio, which is refused."""
+    """Lower keras.ops.image.resize. The fill options serve only pad_to_aspect_ratio, which is refused."""
     if interpolation != "nearest" and as_tensor(call, x).dtype is DType.INTEGER:
         raise argument_error("the type", "an integer", "a float: versions of Keras differ in rounding the result")
     return _resize(call, x, size, interpolation, "centers", data_format != "channels_first")
@@ -129,7 +132,8 @@ def keras_resize(
 def depth_to_space(call: Call, x: Any, block_size: Any, data_format: Any = "NHWC") -> Tensor:
     if data_format != "NHWC":
         raise argument_error("data_format", data_format, "NHWC")
-    x, block = check_spatial(as_tensor(call, x), 2), read_integer("block_size", block_size)
+    x = check_spatial(as_tensor(call, x), 2)
+    block = read_integer("block_size", block_size)
     x = call.apply(ops.Reshape((block, block, known_size(x, 3) // block**2), start=3), x)
     x = call.apply(ops.Transpose((0, 1, 3, 2, 4, 5)), x)
     return call.apply(ops.Flatten(2, 4), call.apply(ops.Flatten(1, 3), x))

@@ -23,7 +23,7 @@ from translator.keras.lowering.table import Call, known_size
 
 
 def _broadcast_to_batch(call: Call, x: Tensor, others: list[Tensor]) -> Tensor:
-    """A constant fixes the source's batch size. If that is 1, every sample gets a copy."""
+    """Give every sample a copy of a constant. The constant fixes the source's batch size, which must be 1."""
     batched = next((other for other in others if other.batched and other.shape[:1] == (None,)), None)
     if x.batched or not batched:
         return x
@@ -41,7 +41,7 @@ def concat(call: Call, values: Any, axis: Any) -> Any:
     xs = [as_tensor(call, value) for value in as_list(values)]
     if read_axis(xs[0].rank, axis):
         xs = [_broadcast_to_batch(call, x, xs) for x in xs]
-    return call.apply(ops.Concat(axis), *xs) if xs[1:] else xs[0]
+    return call.apply(ops.Concat(axis), *xs) if len(xs) > 1 else xs[0]
 
 
 @bare("concat", "", "ConcatV2")
@@ -70,12 +70,12 @@ def split_at(call: Call, x: Any, at: Any, axis: Any = 0) -> tuple[Tensor, ...]:
     if isinstance(cuts, int) and cuts < 1:
         raise argument_error("the number of parts", cuts, "at least 1")
     read_axis(x.rank, axis)
-    return (x,) if cuts in (1, ()) else call.builder.add(call.name, ops.Split(cuts, axis), x)
+    return (x,) if cuts in (1, ()) else call.apply_multi(ops.Split(cuts, axis), x)
 
 
 @bare("split", "split", "SplitV", parts="num_or_size_splits", num="num_split")
 def split(call: Call, x: Any, parts: Any, axis: Any = 0, num: Any = None) -> tuple[Tensor, ...]:
-    """`num` repeats the number of parts."""
+    """Lower tf.split into a number of parts, or into parts of given sizes. `num` only repeats their number."""
     if isinstance(parts, list):
         lengths = read_integers("the sizes", parts)
         if -1 in lengths[:-1]:

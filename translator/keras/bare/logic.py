@@ -14,6 +14,8 @@ from translator.keras.lowering.table import Call
 
 
 def _make_comparison(relation: str, mirrored: str) -> Lower:
+    """Return the lowering of `x relation y`. `mirrored` is the relation with its operands swapped."""
+
     def compare(call: Call, x: Any, y: Any) -> Tensor:
         if is_number(y):
             return apply_op(call, ops.Compare(relation, read_number("a constant", y)), x)
@@ -76,7 +78,7 @@ def where(call: Call, condition: Any, x: Any = None, y: Any = None) -> Tensor:
 
 @bare("where", "compat.v1.where", "Select")
 def where_by_rows(call: Call, condition: Any, x: Any = None, y: Any = None) -> Tensor:
-    """Here a vector of conditions meets the first axis, not the last."""
+    """Lower TensorFlow 1's `where`, in which a vector of conditions meets the first axis, not the last."""
     condition = as_tensor(call, condition)
     if condition.rank == 1 and x is not None:
         condition = expand_axes(call, condition, range(1, as_tensor(call, x).rank))

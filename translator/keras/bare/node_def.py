@@ -1,4 +1,4 @@
-"""The attributes of a TensorFlowOpLayer, which are a protocol buffer written as JSON."""
+"""Reads the attributes of a TensorFlowOpLayer's NodeDef, a protocol buffer that is written as JSON."""
 
 import base64
 from collections.abc import Callable
@@ -27,5 +27,5 @@ def _read_value(saved: dict[str, Any]) -> Any:
 
 
 def read_attributes(node_def: dict[str, Any]) -> dict[str, Any]:
-    """Those that start with an underscore are TensorFlow's own notes."""
+    """Return the attributes by name, without TensorFlow's internal ones, which start with an underscore."""
     return {key: _read_value(saved) for key, saved in node_def.get("attr", {}).items() if not key.startswith("_")}

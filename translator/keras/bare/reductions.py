@@ -1,4 +1,4 @@
-"""Ops that sum up whole lines."""
+"""Reductions over axes, and the norms that are built from them."""
 
 import functools
 import math
@@ -33,7 +33,8 @@ def _function_names(name: str) -> str:
 
 def _reduce(call: Call, kind: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
     x = as_tensor(call, x)
-    if not (axes := read_axes(x, axis)):
+    axes = read_axes(x, axis)
+    if not axes:
         return x
     return call.apply(ops.Reduce(axes[0] if len(axes) == 1 else tuple(axes), kind=kind, keepdims=bool(keepdims)), x)
 
@@ -82,9 +83,9 @@ def mean_in_own_type(call: Call, x: Any, axis: Any = None, keepdims: bool = Fals
 
 @_reduction("moments", "nn.moments compat.v1.nn.moments", "", "Moments")
 def moments(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> tuple[Tensor, Tensor]:
-    center = mean(call, x, axis, keepdims=True)
-    spread = mean(call, call.apply(ops.Power(2.0), apply_op(call, ops.Subtract(), x, center)), axis, keepdims)
-    return center if keepdims else squeeze_axes(call, center, read_axes(center, axis)), spread
+    means = mean(call, x, axis, keepdims=True)
+    variances = mean(call, call.apply(ops.Power(2.0), apply_op(call, ops.Subtract(), x, means)), axis, keepdims)
+    return means if keepdims else squeeze_axes(call, means, read_axes(means, axis)), variances
 
 
 @_reduction("variance", "math.reduce_variance", "", "Var")
@@ -144,8 +145,10 @@ def norm(call: Call, x: Any, axis: Any = None, keepdims: bool = False, order: An
 
 @bare("normalize", "math.l2_normalize compat.v1.linalg.l2_normalize", axis="dim")
 def l2_normalize(call: Call, x: Any, axis: Any = None, epsilon: Any = 1e-12) -> Any:
-    x, epsilon = as_tensor(call, x), read_number("epsilon", epsilon)
-    if len(axes := read_axes(x, axis)) == 1:
+    x = as_tensor(call, x)
+    epsilon = read_number("epsilon", epsilon)
+    axes = read_axes(x, axis)
+    if len(axes) == 1:
         return call.apply(ops.L2Normalize(axes[0], epsilon), x)
     squares = apply_op(call, ops.Maximum(), reduce_sum(call, power(call, x, 2), axes, keepdims=True), epsilon)
     return call.apply(ops.Multiply(), x, power(call, squares, -0.5))
@@ -153,7 +156,7 @@ def l2_normalize(call: Call, x: Any, axis: Any = None, epsilon: Any = 1e-12) -> 
 
 @bare("normalize", "", "", "Normalize")
 def normalize(call: Call, x: Any, axis: Any = None, order: Any = 2, epsilon: Any = 1e-7) -> Any:
-    """Keras bounds the norm by epsilon, where TensorFlow bounds its square."""
+    """Lower Keras's `normalize`, which bounds the norm by epsilon, where TensorFlow bounds its square."""
     if order == 2:
         return l2_normalize(call, x, axis, float(f"{read_number('epsilon', epsilon) ** 2:.15g}"))
     return divide(call, x, apply_op(call, ops.Maximum(), norm(call, x, axis, keepdims=True, order=order), epsilon))

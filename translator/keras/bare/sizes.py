@@ -1,4 +1,4 @@
-"""Sizes that only a run knows, and arithmetic on them.
+"""Symbolic sizes, and constant folding on them.
 
 A model that reshapes by tf.shape needs to know which free sizes are the same, or in what ratio. The ops' own shape
 rules tell: they are run on a few sets of unrelated trial sizes, and a free size is what it comes to in each.
@@ -22,6 +22,8 @@ _MAX_FOLDED_VALUES = 4096
 
 @dataclass(frozen=True)
 class FreeSize:
+    """A size that is known only at run time, represented by its value in each trial."""
+
     trials: tuple[Any, ...]
     source: tuple[Tensor, int] | None = field(default=None, compare=False)
     """A tensor and its axis that have this size."""
@@ -34,6 +36,7 @@ Size: TypeAlias = int | FreeSize
 
 
 def _draw_free_size(seed: str) -> FreeSize:
+    """Return a free size that is unrelated to all those of other seeds."""
     draw = random.Random(seed)
     return FreeSize(tuple(draw.randrange(2**10, 2**17) for _ in _TRIALS))
 
@@ -46,13 +49,13 @@ def _in_trial(value: Any, trial: int) -> Any:
 
 
 def map_sizes(function: Callable[..., Any], *numbers: Any) -> Any:
-    """Apply `function` to numbers of which some may be free. It must have no threshold, as `max` has."""
+    """Apply `function` to numbers of which some may be free sizes. It must have no threshold, as `max` has."""
     trials = tuple(function(*(_in_trial(number, trial) for number in numbers)) for trial in _TRIALS)
     return FreeSize(trials) if len(set(trials)) > 1 else trials[0]
 
 
 def fold_constants(function: Callable[..., Any], *constants: Any) -> Any:
-    """Apply `function` to each cell of constants that broadcast, in float32 where they are not whole."""
+    """Apply `function` element-wise to constants that broadcast: exactly on integers, and otherwise in float32."""
 
     def in_float32(*numbers: Any) -> Any:
         if all(isinstance(number, int) for number in numbers):
@@ -62,21 +65,23 @@ def fold_constants(function: Callable[..., Any], *constants: Any) -> Any:
             return function(*numbers)
         return np.asarray(function(*map(np.float32, numbers))).item()
 
-    check_foldable(math.prod(np.broadcast_shapes(*(to_object_array(constant).shape for constant in constants))))
-    each = np.frompyfunc(lambda *numbers: map_sizes(in_float32, *numbers), len(constants), 1)
-    return to_lists(each(*map(to_object_array, constants)))
+    arrays = [to_object_array(constant) for constant in constants]
+    check_foldable(math.prod(np.broadcast_shapes(*(array.shape for array in arrays))))
+    elementwise = np.frompyfunc(lambda *numbers: map_sizes(in_float32, *numbers), len(arrays), 1)
+    return to_lists(elementwise(*arrays))
 
 
 def check_foldable(count: int) -> None:
-    """Constants that are worked out in translating could otherwise double from op to op."""
+    """Limit the size of folded constants, which could otherwise double from op to op."""
     if count > _MAX_FOLDED_VALUES:
         raise TranslationError(
-            f"it works on {count:,} sizes and constants, and the limit is {_MAX_FOLDED_VALUES:,}. Rebuild the model with the "
-            "result as one constant"
+            f"it works on {count:,} sizes and constants, and the limit is {_MAX_FOLDED_VALUES:,}. Rebuild the model "
+            "with the result as one constant"
         )
 
 
 def to_object_array(constant: Any) -> Any:
+    """Convert nested lists, which may hold free sizes, to an array."""
     return np.array(constant, object)
 
 
@@ -98,10 +103,10 @@ def _sizes_of_source(x: Tensor) -> list[Size]:
 
 
 def _sizes_of_results(node: Node, sizes: Callable[[Tensor], list[Size]], position: int) -> list[list[Size]]:
-    found = _infer_free_sizes(node, list(map(sizes, node.present)))
+    inferred = _infer_free_sizes(node, list(map(sizes, node.present)))
     return [
         [
-            size or found.get((index, axis)) or _draw_free_size(f"{position} {index} {axis}")
+            size or inferred.get((index, axis)) or _draw_free_size(f"{position} {index} {axis}")
             for axis, size in enumerate(result.shape)
         ]
         for index, result in enumerate(node.results)
@@ -112,23 +117,28 @@ _sizes = Analysis(_sizes_of_source, _sizes_of_results)
 
 
 def sizes_of(call: Call, x: Tensor) -> list[Size]:
+    """Return the shape of `x`, with a FreeSize for each free axis."""
     sizes = enumerate(_sizes(call, x))
     return [FreeSize(size.trials, (x, axis)) if isinstance(size, FreeSize) else size for axis, size in sizes]
 
 
 def _infer_free_sizes(node: Node, operands: list[list[Size]]) -> dict[tuple[int, int], FreeSize]:
-    """Return those that follow from the operands', by result and axis."""
-    found: dict[tuple[int, int], FreeSize] = {}
-    rows = [sizes[0] for sizes in operands if sizes and isinstance(sizes[0], FreeSize)]
-    if rows and not isinstance(node.op, ops.FoldSteps | ops.UnfoldSteps) and not node.op.mixes_samples(*node.present):
-        found = {(index, 0): rows[0] for index in range(len(node.results))}
+    """Return the results' free sizes that follow from the operands' sizes, by result and axis."""
+    inferred: dict[tuple[int, int], FreeSize] = {}
+    batch_sizes = [sizes[0] for sizes in operands if sizes and isinstance(sizes[0], FreeSize)]
+    if (
+        batch_sizes
+        and not isinstance(node.op, ops.FoldSteps | ops.UnfoldSteps)
+        and not node.op.mixes_samples(*node.present)
+    ):
+        inferred = {(index, 0): batch_sizes[0] for index in range(len(node.results))}
         if not any(None in result.shape[1:] for result in node.results):
-            return found
+            return inferred
     try:
         trials = [node.op.infer(*(tuple(_in_trial(n, t) for n in sizes) for sizes in operands)) for t in _TRIALS]
     except ValueError:  # the op ties free sizes together
-        return found
+        return inferred
     for index, shapes in enumerate(zip(*trials, strict=True)):
         # A free size that is the same in all trials has met a limit, as in x[:, :10], and stays unknown.
-        found |= {(index, axis): FreeSize(n) for axis, n in enumerate(zip(*shapes, strict=True)) if len(set(n)) > 1}
-    return found
+        inferred |= {(index, axis): FreeSize(n) for axis, n in enumerate(zip(*shapes, strict=True)) if len(set(n)) > 1}
+    return inferred

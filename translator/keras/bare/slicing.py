@@ -1,4 +1,4 @@
-"""Ops that pick cells by position."""
+"""Indexing, slicing and gathering."""
 
 import operator
 from typing import Any
@@ -28,7 +28,7 @@ def _span(start: Any = None, stop: Any = None, step: Any = None) -> dict[str, An
 
 
 def _resolve_index(call: Call, x: Tensor, axis: int, position: Any) -> int | None:
-    """A position that is counted from the axis's own free size becomes negative, or None for the end itself."""
+    """Return an index as a number. One relative to the axis's own free size becomes negative, or None for the end."""
     if not isinstance(position, FreeSize):
         return None if position is None else read_integer("an index", position)
     offset = map_sizes(operator.sub, position, sizes_of(call, x)[axis])
@@ -42,13 +42,15 @@ def _slice_axis(call: Call, x: Tensor, axis: int, span: dict[str, Any]) -> Tenso
     step = 1 if span["step"] is None else read_integer("step", span["step"])
     if (start is None and span["start"] is not None and step > 0) or (stop is None and span["stop"] and step < 0):
         raise argument_error("a slice", list(span.values()))
-    op, size = ops.StridedSlice(axis, start, stop, step), x.shape[axis]
-    whole = op.cells(size) == range(size) if size else (start or 0, stop, step) == (0, None, 1)
-    return x if whole else call.apply(op, x)
+    op = ops.StridedSlice(axis, start, stop, step)
+    size = x.shape[axis]
+    is_whole_axis = op.cells(size) == range(size) if size else (start or 0, stop, step) == (0, None, 1)
+    return x if is_whole_axis else call.apply(op, x)
 
 
 def _slice_one(call: Call, x: Tensor, axis: int, index: Any) -> Tensor:
-    index, size = read_integer("an index", _resolve_index(call, x, axis, index)), x.shape[axis]
+    index = read_integer("an index", _resolve_index(call, x, axis, index))
+    size = x.shape[axis]
     if size and not -size <= index < size:
         raise argument_error("an index", index, f"within the {size} cells of axis {axis}")
     return _slice_axis(call, x, axis, _span(index, index + 1 or None))
@@ -66,18 +68,23 @@ def get_item(call: Call, x: Any, key: Any = None) -> Any:
     if are_constant(x):
         return to_lists(to_object_array(x)[tuple(map(_python_key, entries))])
     x = as_tensor(call, x)
-    skipped = x.rank - sum(entry not in (None, ...) for entry in entries)
-    if skipped < 0 or entries.count(...) > 1:
+    elided = x.rank - sum(entry not in (None, ...) for entry in entries)
+    if elided < 0 or entries.count(...) > 1:
         raise argument_error("the index", key, f"one for {x.rank} axes")
-    axis, dropped, added = 0, list[int](), list[int]()
+    axis = 0
+    dropped: list[int] = []
+    added: list[int] = []
     for entry in entries:
         if entry is None:
             added.append(axis - len(dropped) + len(added))
         elif entry is ...:
-            axis += skipped
+            axis += elided
+        elif isinstance(entry, dict):
+            x = _slice_axis(call, x, axis, entry)
+            axis += 1
         else:
-            x = (_slice_axis if isinstance(entry, dict) else _slice_one)(call, x, axis, entry)
-            dropped += [] if isinstance(entry, dict) else [axis]
+            x = _slice_one(call, x, axis, entry)
+            dropped.append(axis)
             axis += 1
     return expand_axes(call, squeeze_axes(call, x, dropped), added)
 
@@ -96,15 +103,20 @@ def strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
 ) -> Any:
-    """Each mask has a bit for each entry of the index."""
-    starts, key = read_sizes("begin", begin), list[Any]()
+    """Lower tf.strided_slice as an index. Each mask has a bit for each entry of the index."""
+    starts = read_sizes("begin", begin)
+    key: list[Any] = []
     steps = [1] * len(starts) if strides is None else read_integers("strides", strides)
-    for place, (start, stop, step) in enumerate(zip(starts, read_sizes("end", end), steps, strict=True)):
-        bit = 1 << place
-        span = _span(None if begin_mask & bit else start, None if end_mask & bit else stop, step)
-        key.append(
-            ... if ellipsis_mask & bit else None if new_axis_mask & bit else start if shrink_axis_mask & bit else span
-        )
+    for position, (start, stop, step) in enumerate(zip(starts, read_sizes("end", end), steps, strict=True)):
+        bit = 1 << position
+        if ellipsis_mask & bit:
+            key.append(...)
+        elif new_axis_mask & bit:
+            key.append(None)
+        elif shrink_axis_mask & bit:
+            key.append(start)
+        else:
+            key.append(_span(None if begin_mask & bit else start, None if end_mask & bit else stop, step))
     return get_item(call, x, key)
 
 
@@ -139,7 +151,9 @@ def take(call: Call, x: Any, indices: Any, axis: Any = None) -> Any:
     picked = {index: _slice_one(call, x, axis, index) for index in dict.fromkeys(read_integers("indices", indices))}
     if not isinstance(indices, list):
         return squeeze_axes(call, picked[indices], [axis])
-    return call.apply(ops.Concat(axis), *(picked[index] for index in indices)) if indices[1:] else picked[indices[0]]
+    return (
+        call.apply(ops.Concat(axis), *(picked[index] for index in indices)) if len(indices) > 1 else picked[indices[0]]
+    )
 
 
 @bare("take", "gather compat.v1.gather", "GatherV2")

@@ -1,7 +1,7 @@
 """The table of bare ops, and how a saved call reaches the function that lowers it.
 
 That function takes the Call and then the op's arguments, so its signature says which ones are read. An argument is a
-Tensor or a constant, in which a size may be `Free`. It returns one of these too, or a tuple of several.
+Tensor or a constant, in which a size may be a FreeSize. It returns one of these too, or a tuple of them.
 """
 
 import inspect
@@ -29,6 +29,8 @@ _WITHOUT_EFFECT = {
 
 
 class Dialect(Enum):
+    """The three ways in which files save a bare op."""
+
     FUNCTION = auto()
     """TFOpLambda and SlicingOpLambda name a function of TensorFlow. All its arguments but the first are keywords."""
     NODE = auto()
@@ -39,15 +41,18 @@ class Dialect(Enum):
 
 @dataclass(frozen=True)
 class BareOp:
+    """An op's short name, its lowering, and the parameter that each saved argument name stands for."""
+
     op: str
     lower: Lower
-    renamed: dict[str, str]
+    aliases: dict[str, str]
 
-    def keywords(self, saved: dict[str, Any]) -> dict[str, Any]:
-        """Return what `lower` takes of these arguments, and refuse any other that is switched on."""
-        known, taken = list(inspect.signature(self.lower).parameters)[1:], {}
+    def select_arguments(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """Return the saved arguments that `lower` takes, and refuse any other that would have an effect."""
+        known = list(inspect.signature(self.lower).parameters)[1:]
+        taken = {}
         for key, value in saved.items():
-            name = self.renamed.get(key, key)
+            name = self.aliases.get(key, key)
             if name in known and value is not None:
                 taken[name] = value
             elif value is not None and value is not False and key not in _WITHOUT_EFFECT:
@@ -74,31 +79,24 @@ def bare(
     return register
 
 
-@dataclass(frozen=True, eq=False)
-class Worked(StaticValue):
-    """A constant on its way from one bare op to the next."""
-
-    value: Any
-
-    def __repr__(self) -> str:
-        return f"the sizes {self.value}"
-
-
 def _prepare(options: Options) -> Build:
     bare_op = BARE_OPS[options.raw("spelling")]
-    settings = bare_op.keywords(options.raw("settings"))
+    settings = bare_op.select_arguments(options.raw("settings"))
     options.takes_anything()
 
     def build(call: Call) -> list[Tensor | StaticValue]:
         check_foldable(
-            sum(to_object_array(worked.value).size for worked in find_leaves(Worked, [call.positional, call.keywords]))
+            sum(
+                to_object_array(static.value).size
+                for static in find_leaves(StaticValue, [call.positional, call.keywords])
+            )
         )
-        positional, keywords = map_leaves(Worked, lambda worked: worked.value, [call.positional, call.keywords])
+        positional, keywords = map_leaves(StaticValue, lambda static: static.value, [call.positional, call.keywords])
         try:
-            result = bare_op.lower(call, *positional, **settings | bare_op.keywords(keywords))
+            result = bare_op.lower(call, *positional, **settings | bare_op.select_arguments(keywords))
         except (ArithmeticError, AttributeError, LookupError, TypeError) as error:
             raise TranslationError(f"{bare_op.op} with these arguments is not implemented ({error})") from error
         results = result if isinstance(result, tuple) else (result,)
-        return [value if isinstance(value, Tensor) else Worked(value) for value in results]
+        return [value if isinstance(value, Tensor) else StaticValue(value) for value in results]
 
     return build

@@ -1,4 +1,4 @@
-"""The normal form of a Keras model, whatever its era."""
+"""The normal form of a Keras model: its layers and their calls, the same for every version of Keras."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -45,7 +45,7 @@ class Slot:
 
 @dataclass(eq=False)
 class CallSite:
-    """One call of a layer."""
+    """One call of a layer, which Keras calls a node."""
 
     layer: KerasLayer
     positional: list[Any] = field(default_factory=list, repr=False)
@@ -59,12 +59,16 @@ class CallSite:
 
 @dataclass(frozen=True)
 class Result:
+    """One output of one call."""
+
     site: CallSite
     index: int = 0
 
 
 @dataclass
 class Network:
+    """A Sequential or functional model, at the top or nested in another."""
+
     layers: list[KerasLayer]
     """In the config's order, which is also that of the stored weights."""
     inputs: list[tuple[str, Result]]
@@ -73,10 +77,10 @@ class Network:
     name: str = ""
     trainable: bool = True
     wrapped: KerasLayer | None = None
-    """Where the network stands for a wrapper, the one layer in it that the file holds."""
+    """The inner layer, if this network is the expansion of a wrapper such as TimeDistributed."""
     calls: int = 1
     depth: int = 1
-    """Both with all nested models unfolded."""
+    """The number of calls and the depth of nesting, with all nested models inlined."""
 
     def leaves(self) -> Iterator[KerasLayer]:
         """Yield every layer that is not itself a model, depth first."""
@@ -85,7 +89,7 @@ class Network:
 
 
 def in_running_order(results: Iterable[Result]) -> list[CallSite]:
-    """Return the calls that `results` need, each after those it reads. Branches stay in one piece."""
+    """Sort the calls that `results` need topologically, depth first, so that each branch stays in one piece."""
     done: dict[CallSite, None] = {}
     open_sites: set[CallSite] = set()
     stack = [(result.site, False) for result in reversed(list(results))]

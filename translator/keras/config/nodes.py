@@ -1,4 +1,7 @@
-"""The spellings of a layer's calls: Keras 1 and 2 lists, TensorFlow op layers, and Keras 3 objects."""
+"""Parses the saved calls of a layer: Keras 1 and 2 lists, TensorFlow op layers, and Keras 3 objects.
+
+A call's arguments are a structure: nested lists and dicts whose leaves are tensors and constants.
+"""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -13,6 +16,8 @@ _CONSTANT = "_CONSTANT_VALUE"
 
 
 class Reference(NamedTuple):
+    """A saved pointer to one result of one call of a layer."""
+
     layer: str
     call: int
     tensor: int
@@ -41,6 +46,7 @@ def unwrap_objects(value: Any) -> Any:
 
 
 def _is_history_entry(value: Any) -> bool:
+    """Whether it is a saved [layer, call, tensor] list, which may end in the call's keywords."""
     return isinstance(value, list) and len(value) in (3, 4) and isinstance(value[0], str) and isinstance(value[1], int)
 
 
@@ -49,7 +55,10 @@ def _is_numeric(value: Any) -> bool:
 
 
 def array_of(value: Any) -> Array | None:
-    """Return None unless it is a number, or a full block of them. NumPy alone would also take text and null."""
+    """Convert a number or a rectangular list of numbers to an array, and return None for anything else.
+
+    NumPy alone would also take text and null.
+    """
     try:
         array = np.array(value, "float64") if _is_numeric(value) else np.empty(0)
     except ValueError:
@@ -58,7 +67,7 @@ def array_of(value: Any) -> Array | None:
 
 
 def parse_structure(value: Any) -> Any:
-    """Return the lists and dicts of `value`, with a Reference for each tensor."""
+    """Parse saved arguments into lists and dicts, with a Reference for each tensor."""
     value = unwrap_objects(value)
     if isinstance(value, dict) and value.get("class_name") == "__keras_tensor__":
         (value,) = history_entries(value["config"]["keras_history"])
@@ -88,11 +97,12 @@ def iter_leaves(value: Any, key: str | None = None) -> Iterator[tuple[str | None
 
 
 def find_leaves(kind: type[Any], value: Any) -> list[Any]:
+    """Return the leaves of a structure that are instances of `kind`."""
     return [leaf for _, leaf in iter_leaves(value) if isinstance(leaf, kind)]
 
 
 def map_leaves(kind: type[Any], change: Callable[[Any], Any], value: Any) -> Any:
-    """Return the structure with `change` applied to each leaf of that kind."""
+    """Return a copy of a structure, with `change` applied to each leaf that is an instance of `kind`."""
     if isinstance(value, dict):
         return {key: map_leaves(kind, change, item) for key, item in value.items()}
     if isinstance(value, list):
@@ -106,14 +116,15 @@ def operands_of(positional: list[Any]) -> list[Any]:
 
 
 def own_keywords(keywords: dict[str, Any]) -> list[str]:
-    """Return those that a call sets, without the ones that any layer takes."""
+    """Return the names of the keywords that a call sets, without those that every layer takes."""
     given = (key for key, value in keywords.items() if any(leaf is not None for _, leaf in iter_leaves(value)))
     return [key for key in given if key not in ("training", "name", "mask")]
 
 
 def history_entries(value: Any) -> list[list[Any]]:
     """Return the [layer, call, tensor] lists of a structure that holds nothing else."""
-    if _is_history_entry(value := unwrap_objects(value)):
+    value = unwrap_objects(value)
+    if _is_history_entry(value):
         return [value]
     if not value or not isinstance(value, dict | list):
         raise TypeError(f"{value!r:.80} names no layer")
@@ -124,10 +135,12 @@ def history_entries(value: Any) -> list[list[Any]]:
 def parse_node(node: Any, constants: dict[str, Any] | None) -> tuple[list[Any], dict[str, Any]]:
     """Return a call's positional and keyword arguments. `constants` are those of a TensorFlowOpLayer, by position."""
     if isinstance(node, dict) and "args" in node:
-        positional, keywords = list(map(parse_structure, node["args"])), parse_structure({**node["kwargs"]})
+        positional = [parse_structure(argument) for argument in node["args"]]
+        keywords = parse_structure({**node["kwargs"]})
     else:  # one argument, each of whose entries holds the keywords
         entry = history_entries(node)[0]
-        positional, keywords = [parse_structure(node)], parse_structure({**entry[3]}) if len(entry) == 4 else {}
+        positional = [parse_structure(node)]
+        keywords = parse_structure({**entry[3]}) if len(entry) == 4 else {}
     if "inputs" in keywords:
         positional.insert(0, keywords.pop("inputs"))
     if constants is not None:

@@ -1,6 +1,5 @@
 """Lowers activations: the functions that a layer's options name, and the activation layers."""
 
-import functools
 import math
 import re
 from collections.abc import Mapping
@@ -9,6 +8,7 @@ from typing import Any
 
 from nnlib.graph import Op, Tensor, axis_of, ops
 from translator.common.errors import TranslationError
+from translator.keras.bare.functions import tanh_gelu
 from translator.keras.config.origins import Origin, name_of, origin_of
 from translator.keras.lowering.function_plugins import namesake_warning, settings_of, stub_for
 from translator.keras.lowering.options import Options
@@ -18,19 +18,12 @@ from translator.plugins.stubs import hint
 
 
 def _glu(call: Call, x: Tensor) -> Tensor:
-    values, gates = call.builder.add(call.name, ops.Split(2), x)
+    values, gates = call.apply_multi(ops.Split(2), x)
     return call.apply(ops.Multiply(), values, call.apply(ops.Sigmoid(), gates))
 
 
 def _tanh_shrink(call: Call, x: Tensor) -> Tensor:
     return call.apply(ops.Subtract(), x, call.apply(ops.Tanh(), x))
-
-
-def tanh_gelu(call: Call, x: Tensor) -> Tensor:
-    """Build GELU's tanh approximation, using that (1 + tanh(u)) / 2 is sigmoid(2u)."""
-    factor = 2 * math.sqrt(2 / math.pi)
-    cubic = call.apply(ops.Add((factor, factor * 0.044715)), x, call.apply(ops.Power(3.0), x))
-    return call.apply(ops.Multiply(), x, call.apply(ops.Sigmoid(), cubic))
 
 
 _ALWAYS = (0,)
@@ -90,8 +83,7 @@ class PluginActivation:
     config: Mapping[str, Any]
 
     def __call__(self, call: Call, x: Tensor) -> Tensor:
-        add = functools.partial(call.builder.add, call.name)
-        layer = tracing.PluginLayer(call.name, self.config, call.builder, call.training, add)
+        layer = tracing.PluginLayer(call.name, self.config, call.builder, call.training)
         return tracing.trace_function(self.plugin, layer, [x])
 
 

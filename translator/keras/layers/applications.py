@@ -1,4 +1,4 @@
-"""The layers that keras.applications defines for itself.
+"""Lowers the layers that keras.applications defines for itself.
 
 Other code has classes of these names that do other things, and HDF5 records no module. So a layer counts as the
 application's only if it has exactly its options, and the name or the neighbour that the application gives it.
@@ -22,10 +22,12 @@ def _check_is_convnext(options: Options, ending: str, *keys: str) -> None:
 @lowers("LayerScale")
 def layer_scale(options: Options) -> Build:
     _check_is_convnext(options, "layer_scale", "init_values", "projection_dim")
-    start, width, gamma = options.number("init_values"), options.size("projection_dim"), options.slot("gamma")
+    initial_value = options.number("init_values")
+    width = options.size("projection_dim")
+    gamma = options.slot("gamma")
 
     def build(call: Call, x: Tensor) -> Tensor:
-        factor = call.param(gamma, (width,), lambda values: values * start if call.fresh else values)
+        factor = call.param(gamma, (width,), lambda values: values * initial_value if call.fresh else values)
         return call.apply(ops.Scale(-1), x, factor)
 
     return build

@@ -1,4 +1,4 @@
-"""Telling Keras's later layers from a user's classes of the same names, which most files do not mark."""
+"""Tells Keras's newer layers from a user's classes of the same names, which most files do not mark."""
 
 from translator.common.errors import TranslationError
 from translator.keras.files.era import Era

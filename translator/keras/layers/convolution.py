@@ -1,11 +1,11 @@
-"""Convolutions: plain, transposed, depthwise and separable."""
+"""Lowers the convolution layers: plain, transposed, depthwise and separable."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnlib.common import Array, Padding
+from nnlib.common import Array, Padding, spatial_axes
 from nnlib.graph import Param, Tensor, ops
 from translator.keras.config.network import Slot
 from translator.keras.files.era import Era
@@ -16,7 +16,7 @@ from translator.keras.lowering.table import Build, Call, check_spatial, in_ranks
 
 @dataclass(frozen=True)
 class _Geometry:
-    """What all convolution layers have in common."""
+    """The options that all convolution layers share: window, strides, dilation, padding and layout."""
 
     window: tuple[int, ...]
     stride: tuple[int, ...]
@@ -28,9 +28,12 @@ class _Geometry:
 
     @classmethod
     def read(cls, options: Options, modes: tuple[str, ...]) -> "_Geometry":
-        rank, era = rank_of(options), options.era
-        window, stride = options.sizes("kernel_size", rank), options.sizes("strides", rank, 1)
-        mode, dilation = options.choice("padding", modes, "valid"), (1,) * rank
+        rank = rank_of(options)
+        era = options.era
+        window = options.sizes("kernel_size", rank)
+        stride = options.sizes("strides", rank, 1)
+        mode = options.choice("padding", modes, "valid")
+        dilation = (1,) * rank
         if options.lists("dilation_rate") or options.kind != "Conv3DTranspose":  # tf.keras saves none for that
             dilation = options.sizes("dilation_rate", rank, 1)
         options.ignore("rank")
@@ -44,8 +47,9 @@ class _Geometry:
     def padding(self) -> Padding:
         if self.mode == "same":
             return tuple((span // 2, (span - 1) // 2) for span in self.spans) if self.theano else "same"
-        reach = {"valid": (0, 0), "causal": (1, 0), "full": (1, 1)}[self.mode]
-        return tuple((reach[0] * (span - 1), reach[1] * (span - 1)) for span in self.spans)
+        if self.mode == "valid":
+            return tuple((0, 0) for _ in self.spans)
+        return tuple((span - 1, span - 1 if self.mode == "full" else 0) for span in self.spans)
 
     def conv(self, groups: int) -> ops.Conv:
         return ops.Conv(self.stride, self.padding, self.dilation, groups, self.channels_last)
@@ -56,13 +60,16 @@ class _Geometry:
     def kernel(self, call: Call, slot: Slot, shape: tuple[int, ...], finish: Callable[[Array], Array]) -> Param:
         """Read a kernel that is (...window, a, b) in today's Keras, and pass it to `finish` as (b, a, ...window)."""
         *window, a, b = shape
-        stored, reversed_already = shape, False
+        stored = shape
+        reversed_already = False
         if self.keras1_kernels and len(window) == 1:
             stored = (*window, 1, a, b)
             if call.stored_shape(slot) not in (stored, None):  # before Keras 1.1
-                stored, reversed_already = (b, a, *window, 1), True
+                stored = (b, a, *window, 1)
+                reversed_already = True
         elif self.keras1_kernels and not self.channels_last:
-            stored, reversed_already = (b, a, *window), True
+            stored = (b, a, *window)
+            reversed_already = True
 
         def convert(array: Array) -> Array:
             return finish((array if reversed_already else np.moveaxis(array, (-1, -2), (0, 1))).reshape(b, a, *window))
@@ -70,7 +77,7 @@ class _Geometry:
         return call.param(slot, stored, convert)
 
     def flip_if_theano(self, kernel: Array) -> Array:
-        """Theano convolves where every other back end correlates."""
+        """Flip a kernel from Theano, which convolves where every other back end correlates."""
         return np.flip(kernel, tuple(range(2, kernel.ndim))) if self.theano else kernel
 
 
@@ -88,9 +95,12 @@ def _check_ungrouped(options: Options) -> None:
 
 @lowers(*in_ranks("Conv{}D"))
 def conv(options: Options) -> Build:
-    geometry, activate = _Geometry.read(options, _MODES), activation_of(options)
-    filters, groups = options.size("filters"), options.size("groups", 1)
-    kernel, bias = options.slot("kernel"), _declare_bias(options)
+    geometry = _Geometry.read(options, _MODES)
+    activate = activation_of(options)
+    filters = options.size("filters")
+    groups = options.size("groups", 1)
+    kernel = options.slot("kernel")
+    bias = _declare_bias(options)
     if filters % groups:
         raise options.refusal("groups", f"a divisor of the {filters} filters")
 
@@ -103,15 +113,18 @@ def conv(options: Options) -> Build:
 
 
 def _depthwise_kernel(call: Call, slot: Slot, geometry: _Geometry, channels: int, multiplier: int) -> Param:
-    """Not flipped: Keras undoes Theano's flip for these kernels itself."""
+    """Read a depthwise kernel. It needs no flip, since Keras undoes Theano's for these kernels itself."""
     shape = (*geometry.window, channels, multiplier)
     return geometry.kernel(call, slot, shape, lambda kernel: kernel.swapaxes(0, 1).reshape(-1, 1, *geometry.window))
 
 
 @lowers(*in_ranks("DepthwiseConv{}D", (1, 2)))
 def depthwise(options: Options) -> Build:
-    geometry, activate = _Geometry.read(options, ("valid", "same")), activation_of(options)
-    multiplier, kernel, bias = options.size("depth_multiplier", 1), options.slot("kernel"), _declare_bias(options)
+    geometry = _Geometry.read(options, ("valid", "same"))
+    activate = activation_of(options)
+    multiplier = options.size("depth_multiplier", 1)
+    kernel = options.slot("kernel")
+    bias = _declare_bias(options)
     _check_ungrouped(options)
 
     def build(call: Call, x: Tensor) -> Tensor:
@@ -130,13 +143,13 @@ def ignores_dilation(kind: str, era: Era) -> bool:
 
 @lowers(*in_ranks("SeparableConv{}D", (1, 2)))
 def separable(options: Options) -> Build:
-    geometry, activate = _Geometry.read(options, ("valid", "same", "causal")), activation_of(options)
-    filters, multiplier = options.size("filters"), options.size("depth_multiplier", 1)
-    depthwise_slot, pointwise_slot, bias = (
-        options.slot("depthwise_kernel"),
-        options.slot("pointwise_kernel"),
-        _declare_bias(options),
-    )
+    geometry = _Geometry.read(options, ("valid", "same", "causal"))
+    activate = activation_of(options)
+    filters = options.size("filters")
+    multiplier = options.size("depth_multiplier", 1)
+    depthwise_slot = options.slot("depthwise_kernel")
+    pointwise_slot = options.slot("pointwise_kernel")
+    bias = _declare_bias(options)
     _check_ungrouped(options)
     if ignores_dilation(options.kind, options.era):
         geometry = replace(geometry, dilation=(1,) * len(geometry.window))
@@ -151,34 +164,44 @@ def separable(options: Options) -> Build:
             "depthwise", call.apply(op, x, _depthwise_kernel(call, depthwise_slot, geometry, channels, multiplier))
         )
         shape = (*(1 for _ in geometry.window), channels * multiplier, filters)
-        weights, biases = (
-            geometry.kernel(call, pointwise_slot, shape, geometry.flip_if_theano),
-            call.optional_param(bias, (filters,)),
-        )
+        weights = geometry.kernel(call, pointwise_slot, shape, geometry.flip_if_theano)
+        biases = call.optional_param(bias, (filters,))
         return activate(call, call.apply(ops.Conv(channels_last=geometry.channels_last), x, weights, biases))
 
     return build
 
 
 def _transposed_op(geometry: _Geometry, trims: list[int]) -> ops.ConvTranspose:
-    """`trims` is how many cells shorter than the full result the output is; a negative one extends it."""
-    pads, extras = [], []
+    """Return the op whose output is `trims` cells shorter than the full result. A negative trim extends it."""
+    pads = []
+    extras = []
     for span, trim in zip(geometry.spans, trims, strict=True):
-        before = 0 if geometry.mode == "valid" else span // 2 if geometry.theano else max(trim, 0) // 2
+        if geometry.mode == "valid":
+            before = 0
+        elif geometry.theano:
+            before = span // 2
+        else:
+            before = max(trim, 0) // 2
         pads.append((before, max(trim - before, 0)))
         extras.append(max(before - trim, 0))
-    stride, dilation, channels_last = geometry.stride, geometry.dilation, geometry.channels_last
-    multiplies = trims == [span - step for span, step in zip(geometry.spans, stride, strict=True)]
-    if geometry.mode == "same" and multiplies and not geometry.theano:
+    stride = geometry.stride
+    dilation = geometry.dilation
+    channels_last = geometry.channels_last
+    scales_by_stride = trims == [span - step for span, step in zip(geometry.spans, stride, strict=True)]
+    if geometry.mode == "same" and scales_by_stride and not geometry.theano:
         return ops.ConvTranspose(stride, "same", 0, dilation, 1, channels_last)
     return ops.ConvTranspose(stride, tuple(pads), tuple(extras), dilation, 1, channels_last)
 
 
 @lowers(*in_ranks("Conv{}DTranspose"))
 def transposed(options: Options) -> Build:
-    geometry, activate = _Geometry.read(options, ("valid", "same")), activation_of(options)
-    filters, kernel, bias = options.size("filters"), options.slot("kernel"), _declare_bias(options)
-    rank, same = len(geometry.window), geometry.mode == "same"
+    geometry = _Geometry.read(options, ("valid", "same"))
+    activate = activation_of(options)
+    filters = options.size("filters")
+    kernel = options.slot("kernel")
+    bias = _declare_bias(options)
+    rank = len(geometry.window)
+    same = geometry.mode == "same"
     _check_ungrouped(options)
     if same and geometry.theano and any(size % 2 == 0 for size in geometry.window):
         raise options.refusal("kernel_size", "odd with 'same' padding on Theano")
@@ -187,20 +210,22 @@ def transposed(options: Options) -> Build:
     ]
     if options.has("output_padding"):
         extras = options.sizes("output_padding", rank, least=0)
-        trims = [span // 2 * 2 * same - extra for span, extra in zip(geometry.spans, extras, strict=True)]
+        trims = [(span // 2 * 2 if same else 0) - extra for span, extra in zip(geometry.spans, extras, strict=True)]
     # Keras 1 states the output's shape instead.
-    stated = options.raw("output_shape", None)
-    if stated is not None:
-        stated = [] if not isinstance(stated, list) else stated[-3:-1] if geometry.channels_last else stated[-2:]
-        if len(stated) != rank or not all(isinstance(size, int) for size in stated):
+    output_size = options.raw("output_shape", None)
+    if output_size is not None:
+        output_size = output_size if isinstance(output_size, list) else []
+        output_size = output_size[-3:-1] if geometry.channels_last else output_size[-2:]
+        if len(output_size) != rank or not all(isinstance(size, int) for size in output_size):
             raise options.refusal("output_shape", "a shape with two spatial sizes")
 
     def build(call: Call, x: Tensor) -> Tensor:
-        channels, op = geometry.channels(x), _transposed_op(geometry, trims)
-        if stated:
-            sizes = [known_size(x, axis + 2 - geometry.channels_last) for axis in range(rank)]
+        channels = geometry.channels(x)
+        op = _transposed_op(geometry, trims)
+        if output_size:
+            sizes = [known_size(x, axis) for axis in spatial_axes(rank + 2, geometry.channels_last)]
             full = [(n - 1) * step + span for n, step, span in zip(sizes, geometry.stride, geometry.spans, strict=True)]
-            op = _transposed_op(geometry, [whole - size for whole, size in zip(full, stated, strict=True)])
+            op = _transposed_op(geometry, [whole - size for whole, size in zip(full, output_size, strict=True)])
         if geometry.keras1_kernels:
             shape = (*geometry.window, channels, filters)
             weights = geometry.kernel(call, kernel, shape, lambda array: geometry.flip_if_theano(array).swapaxes(0, 1))

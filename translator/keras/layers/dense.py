@@ -1,4 +1,4 @@
-"""Dense layers."""
+"""Lowers the Dense layer."""
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from translator.keras.lowering.table import Build, Call, lowers
 
 @lowers("Dense")
 def dense(options: Options) -> Build:
-    units, activate = options.size("units"), activation_of(options)
-    kernel, bias = options.slot("kernel"), options.slot("bias") if options.flag("use_bias", True) else None
+    units = options.size("units")
+    activate = activation_of(options)
+    kernel = options.slot("kernel")
+    bias = options.slot("bias") if options.flag("use_bias", True) else None
 
     def build(call: Call, x: Tensor) -> Tensor:
         # After flattening an image of free size, only the kernel knows the width.

@@ -1,4 +1,4 @@
-"""A dense layer whose axes an equation names."""
+"""Lowers EinsumDense, a dense layer whose axes an equation names."""
 
 import math
 
@@ -22,7 +22,7 @@ from translator.keras.lowering.table import Build, Call, lowers
 
 
 def _axis_sizes(x: Tensor, axes: str, result: str, output_shape: list[int | None]) -> Sizes:
-    """`output_shape` leaves out the batch, and the axes that three dots stand for."""
+    """Return the size of each axis. `output_shape` leaves out the batch, and the axes that `...` stands for."""
     named_axes = "".join(filter(str.isalpha, result[1:]))
     if len(named_axes) != len(output_shape):
         raise TranslationError(f"output_shape is {output_shape}, but its equation gives the axes {named_axes!r}")
@@ -40,37 +40,44 @@ def _weight_shape(axes: str, sizes: Sizes) -> tuple[int, ...]:
 @lowers("EinsumDense")
 def einsum_dense(options: Options) -> Build:
     check_built_in(options, (2, 3), "equation", "output_shape")
-    equation, bias_axes, output_shape = (
-        options.raw("equation"),
-        options.raw("bias_axes", ""),
-        options.raw("output_shape"),
-    )
+    equation = options.raw("equation")
+    bias_axes = options.raw("bias_axes", "")
+    output_shape = options.raw("output_shape")
     if not isinstance(equation, str) or equation.count(",") != 1 or "->" not in equation:
         raise options.refusal("equation", "like 'abc,cd->abd'")
     if not isinstance(bias_axes, str) or not set(bias_axes) <= set(equation.partition("->")[2]):
         raise options.refusal("bias_axes", "letters of the equation's result")
     if not isinstance(output_shape, list) or not all(n is None or (isinstance(n, int) and n > 0) for n in output_shape):
         raise options.refusal("output_shape", "a list of sizes")
-    kernel, bias = options.slot("kernel"), options.slot("bias") if bias_axes else None
-    kernel_rank, activate = len(equation.partition(",")[2].partition("->")[0]), activation_of(options)
+    kernel = options.slot("kernel")
+    bias = options.slot("bias") if bias_axes else None
+    kernel_rank = len(equation.partition(",")[2].partition("->")[0])
+    activate = activation_of(options)
 
     def build(call: Call, x: Tensor) -> Tensor:
         axes, kernel_axes, result = parse_equation(equation, x.rank, kernel_rank)
         sizes = _axis_sizes(x, axes, result, output_shape)
-        new, inner = axes_among(result, axes_without(kernel_axes, axes)), axes_without(axes, result)
-        spanned = result[min(map(result.index, bias_axes), default=len(result)) :]
-        bias_shape = _weight_shape(spanned, sizes | dict.fromkeys(axes_without(spanned, bias_axes), 1))
-        if not new or not inner or axes[0] in inner or sorted(kernel_axes) != sorted(new + inner):
+        new_axes = axes_among(result, axes_without(kernel_axes, axes))
+        summed_axes = axes_without(axes, result)
+        bias_span = result[min(map(result.index, bias_axes), default=len(result)) :]
+        bias_shape = _weight_shape(bias_span, sizes | dict.fromkeys(axes_without(bias_span, bias_axes), 1))
+        if (
+            not new_axes
+            or not summed_axes
+            or axes[0] in summed_axes
+            or sorted(kernel_axes) != sorted(new_axes + summed_axes)
+        ):
             y = build_einsum(call, equation, x, call.param(kernel, _weight_shape(kernel_axes, sizes)))
         else:  # an ordinary dense layer, once its kernel is a matrix
-            order, rows = [kernel_axes.index(axis) for axis in new + inner], math.prod(_weight_shape(new, sizes))
+            order = [kernel_axes.index(axis) for axis in new_axes + summed_axes]
+            rows = math.prod(_weight_shape(new_axes, sizes))
             weights = call.param(
                 kernel, _weight_shape(kernel_axes, sizes), lambda stored: stored.transpose(order).reshape(rows, -1)
             )
-            if bias and spanned == new and set(bias_axes) == set(new):
+            if bias and bias_span == new_axes and set(bias_axes) == set(new_axes):
                 offsets = call.param(bias, bias_shape, np.ravel)
-                return activate(call, build_projection(call, x, axes, weights, new, result, sizes, offsets))
-            y = build_projection(call, x, axes, weights, new, result, sizes)
+                return activate(call, build_projection(call, x, axes, weights, new_axes, result, sizes, offsets))
+            y = build_projection(call, x, axes, weights, new_axes, result, sizes)
         return activate(call, call.apply(ops.Add(), y, call.param(bias, bias_shape)) if bias else y)
 
     return build

@@ -1,4 +1,4 @@
-"""A recurrent layer's stored arrays, in each era's layout."""
+"""Reads a recurrent layer's stored arrays, whose layout differs between versions of Keras and cuDNN."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,14 +29,20 @@ class RecurrentWeights:
     def declare(
         cls, options: Options, outer: Options, op: ops.Recurrent, prefix: str, path: str, per_gate: bool
     ) -> Self:
+        """Declare the arrays as slots of `outer`, the layer that stores them. `per_gate` gives each gate its own."""
         roles = _ROLES if options.flag("use_bias", True) else _ROLES[:2]
-        stored = [[outer.slot(prefix + role, path=path) for role in roles] for _ in range(op.gates if per_gate else 1)]
-        ordered = [stored[gate] for gate in _KERAS_1_ORDER[op.gates]] if per_gate else stored
-        return cls(op, options.size("units"), prefix, dict(zip(roles, zip(*ordered, strict=True), strict=True)))
+        if per_gate:
+            stored = [[outer.slot(prefix + role, path=path) for role in roles] for _ in range(op.gates)]
+            groups = [stored[gate] for gate in _KERAS_1_ORDER[op.gates]]
+        else:
+            groups = [[outer.slot(prefix + role, path=path) for role in roles]]
+        slots = {role: [group[index] for group in groups] for index, role in enumerate(roles)}
+        return cls(op, options.size("units"), prefix, slots)
 
     def params(self, call: Call, width: int) -> list[Param | None]:
         """Return the dense layer's kernel and bias, the recurrent kernel, and for a GRU the recurrent bias."""
-        units, rows = self.units, self.op.gates * self.units
+        units = self.units
+        rows = self.op.gates * self.units
         has_two_biases = isinstance(self.op, ops.Gru) and self.op.reset_after
         # cuDNN's layout shows in a bias of twice the length. Keras also loads that into its plain layers.
         is_cudnn = "bias" in self.slots and call.stored_shape(self.slots["bias"][0]) == (2 * rows,)
@@ -48,26 +54,25 @@ class RecurrentWeights:
 
             return self._param(call, role, role, (columns, rows), from_cudnn if is_cudnn else np.transpose)
 
-        biases: list[Param | None] = [None, None]
+        bias = recurrent_bias = None
         if "bias" in self.slots and has_two_biases:
             shape = (2 * rows,) if is_cudnn else (2, rows)
-            biases = [
-                self._param(call, role, "bias", shape, lambda both, half=half: both.reshape(2, rows)[half])  # type: ignore[misc]
-                for half, role in enumerate(("bias", "recurrent_bias"))
-            ]
+            bias = self._param(call, "bias", "bias", shape, lambda both: both.reshape(2, rows)[0])
+            recurrent_bias = self._param(call, "recurrent_bias", "bias", shape, lambda both: both.reshape(2, rows)[1])
         elif "bias" in self.slots:
-            biases[0] = self._param(
-                call, "bias", "bias", ((1 + is_cudnn) * rows,), lambda b: b.reshape(-1, rows).sum(0)
-            )
+            shape = (2 * rows,) if is_cudnn else (rows,)
+            bias = self._param(call, "bias", "bias", shape, lambda stored: stored.reshape(-1, rows).sum(0))
         if is_cudnn and not has_two_biases:
             reason = f"Layer {call.name!r} has cuDNN's two biases, which both take each step. Here their sum takes one"
             call.untrainable[f"{call.name}/{self.prefix}bias"] = reason
-        own = [kernel("recurrent_kernel", units), *biases[1:] * isinstance(self.op, ops.Gru)]
-        return [kernel("kernel", width), biases[0], *own]
+        recurrent_kernel = kernel("recurrent_kernel", units)
+        params = [kernel("kernel", width), bias, recurrent_kernel]
+        return [*params, recurrent_bias] if isinstance(self.op, ops.Gru) else params
 
     def _param(
         self, call: Call, role: str, source: str, shape: tuple[int, ...], convert: Callable[[Array], Array]
     ) -> Param:
+        """Return the parameter `role`, made of the arrays that are stored as `source`, joined over the gates."""
         slots = self.slots[source]
         part = (*shape[:-1], shape[-1] // len(slots))
         if self.prefix + role not in call.params or call.stored_shape(slots[0]) not in (part, None):

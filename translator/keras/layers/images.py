@@ -1,4 +1,4 @@
-"""Layers that bring images to one size, and those that augment them in training."""
+"""Lowers the image preprocessing layers: those that resize or crop, and those that augment in training."""
 
 from dataclasses import dataclass
 
@@ -54,21 +54,22 @@ class _TargetSize:
 
     def aspect_sizes(self, x: Tensor) -> Sizes:
         """Return the height that suits the width of `x`, and the width that suits its height."""
-        (height, width), (new_height, new_width) = self.size_of(x), self.size
+        (height, width) = self.size_of(x)
+        (new_height, new_width) = self.size
         return max(width * new_height // new_width, 1), max(height * new_width // new_height, 1)
 
     def center_offsets(self, x: Tensor, size: Sizes) -> Sizes:
-        """Return where a window of that size starts."""
+        """Return where a central window of that size starts."""
         return tuple(max(old - new, 0) // 2 for old, new in zip(self.size_of(x), size, strict=True))
 
     def crop(self, call: Call, x: Tensor, size: Sizes, starts: Sizes | None = None) -> Tensor:
-        """Keep as much of a window as `x` has. By default it is the central one."""
+        """Crop to a window, as far as it lies within `x`. By default it is the central one."""
         places = zip(self.size_of(x), starts or self.center_offsets(x, size), size, strict=True)
         margins = tuple((start, max(old - start - new, 0)) for old, start, new in places)
         return call.apply(ops.Crop(margins, channels_last=self.channels_last), x) if any(map(any, margins)) else x
 
     def pad_to_aspect(self, call: Call, x: Tensor, fill: float) -> Tensor:
-        """Keras adds the same to both sides, and so leaves out an odd cell."""
+        """Pad to the target's aspect ratio. Keras adds the same to both sides, and so leaves out an odd cell."""
         margins = [max(new - old, 0) // 2 for old, new in zip(self.size_of(x), self.aspect_sizes(x), strict=True)]
         if not any(margins):
             return x
@@ -83,7 +84,7 @@ class _TargetSize:
         return call.apply(ops.Resize(self.size, nearest, channels_last=self.channels_last), x)
 
     def crop_and_resize(self, call: Call, x: Tensor, nearest: bool = False) -> Tensor:
-        """Resize the largest central window that has the frame's proportions."""
+        """Resize the largest central window that has the target's aspect ratio."""
         return self.resize(call, self.crop(call, x, self.aspect_sizes(x)), nearest)
 
 
@@ -98,7 +99,8 @@ def _read_target_size(options: Options) -> _TargetSize:
 def resizing(options: Options) -> Build:
     target = _read_target_size(options)
     nearest = options.choice("interpolation", ("bilinear", "nearest"), "bilinear") == "nearest"
-    crops, pads = options.flag("crop_to_aspect_ratio", False), options.flag("pad_to_aspect_ratio", False)
+    crops = options.flag("crop_to_aspect_ratio", False)
+    pads = options.flag("pad_to_aspect_ratio", False)
     options.choice("fill_mode", ("constant",), "constant")
     fill = options.number("fill_value", 0.0)
     if nearest:
@@ -129,6 +131,7 @@ def center_crop(options: Options) -> Build:
 
 
 def _inference_only(options: Options, in_inference: Build) -> Build:
+    """Return a builder that always does what the layer does in inference, and warn of that."""
     options.warnings.append(f"Training does not augment: {options.kind} always does what it does in prediction")
 
     def build(call: Call, x: Tensor) -> Tensor:
@@ -149,13 +152,15 @@ def augmentation(options: Options) -> Build:
 
 @lowers("RandomCrop")
 def random_crop(options: Options) -> Build:
-    """What it does in inference has changed three times."""
-    target, version = _read_target_size(options), options.era.version
+    """Lower RandomCrop as it behaves in inference, which has changed three times."""
+    target = _read_target_size(options)
+    version = options.era.version
     if version_is_guessed(options.era):
         raise TranslationError("it differs between versions of Keras 3, and the file names none. Save the whole model")
 
     def resize_then_crop(call: Call, x: Tensor) -> Tensor:
-        (height, width), (new_height, new_width) = target.size_of(x), target.size
+        (height, width) = target.size_of(x)
+        (new_height, new_width) = target.size
         cover = max(height * new_width // width, new_height), max(width * new_height // height, new_width)
         return target.crop(call, _TargetSize(cover, target.channels_last).resize(call, x), target.size)
 
@@ -164,7 +169,6 @@ def random_crop(options: Options) -> Build:
 
     if version >= (3, 8):
         return _inference_only(options, identity)
-    return _inference_only(
-        options,
-        crop_off_center if version >= (3, 6) else target.crop_and_resize if version >= (2, 7) else resize_then_crop,
-    )
+    if version >= (3, 6):
+        return _inference_only(options, crop_off_center)
+    return _inference_only(options, target.crop_and_resize if version >= (2, 7) else resize_then_crop)

@@ -1,4 +1,4 @@
-"""Layers that normalise each sample by its own statistics."""
+"""Lowers the layers that normalise each sample by its own statistics."""
 
 from collections.abc import Sequence
 
@@ -12,14 +12,18 @@ from translator.keras.lowering.table import Build, Call, known_size, lowers
 
 
 def _read_axes(options: Options) -> tuple[int, ...]:
-    if not (axes := options.integers("axis")):
+    axes = options.integers("axis")
+    if not axes:
         raise options.refusal("axis", "one axis or more")
     return axes
 
 
 def _axis_attribute(x: Tensor, axes: Sequence[int]) -> int | tuple[int, ...]:
+    """Return axes as an op spells them: several as a tuple, and the last one alone as -1."""
     ordered = sorted(axis_of(x.shape, axis) for axis in axes)
-    return tuple(ordered) if ordered[1:] else -1 if ordered[0] == x.rank - 1 else ordered[0]
+    if len(ordered) > 1:
+        return tuple(ordered)
+    return -1 if ordered[0] == x.rank - 1 else ordered[0]
 
 
 def _read_affine_param(call: Call, x: Tensor, axes: Sequence[int], slot: Slot | None) -> Param | None:
@@ -54,7 +58,9 @@ def _inverse_rms(call: Call, x: Tensor, axes: Sequence[int], epsilon: float) -> 
 @lowers("LayerNormalization")
 def layer_normalization(options: Options) -> Build:
     check_built_in(options, (2, 2), "axis", "epsilon", "center", "scale")
-    axes, epsilon, uncentered = _read_axes(options), options.number("epsilon"), options.flag("rms_scaling", False)
+    axes = _read_axes(options)
+    epsilon = options.number("epsilon")
+    uncentered = options.flag("rms_scaling", False)
     gamma = options.slot("gamma") if options.flag("scale", True) or uncentered else None
     beta = options.slot("beta") if options.flag("center", True) and not uncentered else None
 
@@ -76,13 +82,16 @@ def layer_normalization(options: Options) -> Build:
 @lowers("GroupNormalization")
 def group_normalization(options: Options) -> Build:
     check_built_in(options, (2, 11), "groups", "axis", "epsilon", "center", "scale")
-    (saved_groups,), axes = options.sizes("groups", 1, least=-1), options.sizes("axis", 1, least=-32)
-    epsilon, reads_masks = options.number("epsilon"), options.era.tf_keras
+    (saved_groups,) = options.sizes("groups", 1, least=-1)
+    axes = options.sizes("axis", 1, least=-32)
+    epsilon = options.number("epsilon")
+    reads_masks = options.era.tf_keras
     gamma = options.slot("gamma") if options.flag("scale", True) else None
     beta = options.slot("beta") if options.flag("center", True) else None
 
     def build(call: Call, x: Tensor) -> Tensor:
-        axis, channels = axis_of(x.shape, axes[0]), known_size(x, axes[0])
+        axis = axis_of(x.shape, axes[0])
+        channels = known_size(x, axes[0])
         groups = channels if saved_groups == -1 else saved_groups
         if not groups or channels % groups:
             raise TranslationError(f"axis {axis} of {show_shape(x.shape)} does not divide into {groups} groups")
@@ -100,7 +109,8 @@ def group_normalization(options: Options) -> Build:
 def unit_normalization(options: Options) -> Build:
     check_built_in(options, (2, 9), "axis")
     # From Keras 3.6 on, 1e-12 bounds the norm and not its square.
-    axes, least_square = _read_axes(options), 1e-24 if options.era.version >= (3, 6) else 1e-12
+    axes = _read_axes(options)
+    least_square = 1e-24 if options.era.version >= (3, 6) else 1e-12
 
     def build(call: Call, x: Tensor) -> Tensor:
         if len(axes) == 1:
@@ -114,7 +124,9 @@ def unit_normalization(options: Options) -> Build:
 @lowers("RMSNormalization")
 def rms_normalization(options: Options) -> Build:
     check_built_in(options, (3,), "axis", "epsilon")
-    axes, epsilon, scale = _read_axes(options), options.number("epsilon"), options.slot("scale")
+    axes = _read_axes(options)
+    epsilon = options.number("epsilon")
+    scale = options.slot("scale")
 
     def build(call: Call, x: Tensor) -> Tensor:
         # Keras lets the scale meet the last axes, whichever ones it normalises.

@@ -1,4 +1,4 @@
-"""The merge layers."""
+"""Lowers the merge layers, and merges their inputs' masks."""
 
 from collections.abc import Sequence
 
@@ -19,41 +19,42 @@ _OPS: dict[str, Op] = {
 
 
 def _align_ranks(call: Call, xs: tuple[Tensor, ...]) -> list[Tensor]:
-    """Merge layers insert missing axes after the batch, where NumPy would put them before it."""
+    """Give all inputs the same rank. Keras inserts the missing axes after the batch, and NumPy before it."""
     rank = max(x.rank for x in xs)
     return [insert_axes(call, x, 1, rank - x.rank) if x.rank else x for x in xs]
 
 
 def _keeps_real_steps(era: Era) -> bool:
-    """From Keras 3.4 on, a merged step is real if it is in any input. Before, it must be in all."""
+    """Whether a merged step is real if it is so in any input, as from Keras 3.4 on. Before, it must be in all."""
     return era.version >= (3, 4)
 
 
 def _merge_masks(call: Call, xs: Sequence[Tensor], era: Era) -> None:
-    given = [call.masks[x] for x in xs if x in call.masks]
-    if given and not _keeps_real_steps(era):
-        call.result_masks = [masks.all_of(call, given)]
-    elif len(given) == len(xs):
-        call.result_masks = [masks.any_of(call, given)]
+    input_masks = [call.masks[x] for x in xs if x in call.masks]
+    if input_masks and not _keeps_real_steps(era):
+        call.result_masks = [masks.all_of(call, input_masks)]
+    elif len(input_masks) == len(xs):
+        call.result_masks = [masks.any_of(call, input_masks)]
 
 
 def _merge_real_steps(call: Call, kind: str, xs: Sequence[Tensor]) -> Tensor:
-    """Multiply, or take an extreme, of only those inputs in which a step is real."""
-    input_masks = [masks.beside(call, call.masks[x]) if x in call.masks else None for x in xs]
+    """Build Multiply, Maximum or Minimum over only those inputs in which a step is real."""
+    input_masks = [insert_axes(call, call.masks[x], -1) if x in call.masks else None for x in xs]
     if kind == "Multiply":
         factors = [
-            call.apply(ops.Where(), m, x, call.number(1, like=x)) if m else x
-            for x, m in zip(xs, input_masks, strict=True)
+            call.apply(ops.Where(), mask, x, call.number(1, like=x)) if mask else x
+            for x, mask in zip(xs, input_masks, strict=True)
         ]
         y = call.apply(ops.Multiply(), *factors)
         return (
             masks.zero_masked_steps(call, y, call.result_masks[0]) if call.result_masks and call.result_masks[0] else y
         )
-    y, seen = xs[0], input_masks[0]
+    y = xs[0]
+    real_so_far = input_masks[0]
     for x, mask in zip(xs[1:], input_masks[1:], strict=True):
         x = call.apply(ops.Where(), mask, x, y) if mask else x
-        y = call.apply(_OPS[kind.lower()], call.apply(ops.Where(), seen, y, x) if seen else y, x)
-        seen = masks.any_of(call, [seen, mask]) if seen and mask else None
+        y = call.apply(_OPS[kind.lower()], call.apply(ops.Where(), real_so_far, y, x) if real_so_far else y, x)
+        real_so_far = masks.any_of(call, [real_so_far, mask]) if real_so_far and mask else None
     return y
 
 
@@ -82,6 +83,7 @@ def subtract(options: Options) -> Build:
 
 
 def _unmasked_mask(call: Call, x: Tensor) -> Tensor:
+    """Return a mask for `x` in which every step is real. The reduction serves only to give it its shape."""
     return fill_like(call, call.apply(ops.Reduce(kind="max"), x), call.number(1))
 
 
@@ -103,7 +105,9 @@ def concatenate(options: Options) -> Build:
 
 @lowers("Dot")
 def dot(options: Options) -> Build:
-    axes, normalize, era = options.sizes("axes", 2, least=-32), options.flag("normalize", False), options.era
+    axes = options.sizes("axes", 2, least=-32)
+    normalize = options.flag("normalize", False)
+    era = options.era
 
     def build(call: Call, a: Tensor, b: Tensor) -> Tensor:
         i, j = axis_of(a.shape, axes[0]), axis_of(b.shape, axes[1])

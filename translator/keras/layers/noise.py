@@ -1,4 +1,4 @@
-"""Dropout and noise."""
+"""Lowers the dropout and noise layers."""
 
 from dataclasses import replace
 
@@ -16,12 +16,13 @@ def warn_if_always_random(call: Call, rate: float = 1.0) -> None:
 
 
 def apply_noise(call: Call, op: ops.Noise, x: Tensor) -> Tensor:
+    """Add a noise op in the call's mode, unless the call is fixed to inference."""
     warn_if_always_random(call)
     return x if call.training is False else call.apply(replace(op, training=call.training), x)
 
 
 def read_rate(options: Options, key: str = "rate", *default: float) -> float:
-    """Standalone Keras takes a rate outside (0, 1) as no dropout at all."""
+    """Read a dropout rate. Standalone Keras takes one outside (0, 1) as no dropout at all."""
     rate = options.number(key, *default)
     if not 0 <= rate < 1 and not options.era.standalone:
         raise options.refusal(key, "at least 0 and below 1")
@@ -30,7 +31,8 @@ def read_rate(options: Options, key: str = "rate", *default: float) -> float:
 
 @lowers("Dropout", "AlphaDropout")
 def dropout(options: Options) -> Build:
-    rate, noise_shape = read_rate(options), options.raw("noise_shape", [])
+    rate = read_rate(options)
+    noise_shape = options.raw("noise_shape", [])
     kind = ops.Dropout if options.kind == "Dropout" else ops.AlphaDropout
     if not isinstance(noise_shape, list) or not all(isinstance(size, int | None) for size in noise_shape):
         raise options.refusal("noise_shape", "a list of sizes")
@@ -46,7 +48,8 @@ def dropout(options: Options) -> Build:
 
 @lowers(*in_ranks("SpatialDropout{}D"))
 def spatial_dropout(options: Options) -> Build:
-    rank, rate = rank_of(options), read_rate(options)
+    rank = rank_of(options)
+    rate = read_rate(options)
     options.ignore("noise_shape")
     op = ops.Dropout(rate, spatial_axes(rank + 2, options.channels_last(rank)))
     return (lambda call, x: apply_noise(call, op, check_spatial(x, rank))) if rate else identity

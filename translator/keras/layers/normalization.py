@@ -1,4 +1,4 @@
-"""Batch normalisation, and the preprocessing layers that shift and scale."""
+"""Lowers BatchNormalization, and the preprocessing layers Rescaling and Normalization."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _MIN_DEVIATION = 1e-7
 
 
 def _early_deviation(era: Era, stored: Array, epsilon: float) -> Array | None:
-    """The first releases of Keras 1 divide by deviation + epsilon; return that divisor for them."""
+    """Return deviation + epsilon for the first releases of Keras 1, which divide by that, and else None."""
     if era.version < (1, 0, 6) or (era.version == (1, 0, 6) and era.theano):
         return stored.astype("float64") + epsilon
     return np.sqrt(stored, dtype="float64") + epsilon if era.version == (1, 0, 7) and era.theano else None
@@ -25,20 +25,30 @@ def stores_deviation(era: Era) -> bool:
 
 
 def _moving_average_rule(era: Era, momentum: float, epsilon: float, rank: int, axis: int) -> ops.Averaging:
-    """TensorFlow's fused kernel corrects the variance, and standalone Keras from 2.1.4 on corrects it again."""
+    """Return how training updates the moving statistics.
+
+    TensorFlow's fused kernel corrects the variance's bias, and standalone Keras from 2.1.4 on corrects it again.
+    """
     if era.tf_keras:
         fused = rank in ((4, 5) if era.version >= (2, 4) else (4,)) and axis in (1, rank - 1)
         return ops.Averaging(momentum, (1,) if fused else ())
     if not era.standalone:
         return ops.Averaging(momentum)
     on_tensorflow = era.version >= (2, 1, 3) and era.backend == "tensorflow"
-    corrections = [1.0] * (on_tensorflow and rank == 4 and axis in (1, 3)) + [1 + epsilon] * (era.version >= (2, 1, 4))
+    corrections = []
+    if on_tensorflow and rank == 4 and axis in (1, 3):
+        corrections.append(1.0)
+    if era.version >= (2, 1, 4):
+        corrections.append(1 + epsilon)
     offset = epsilon if era.backend == "theano" and era.version >= (1, 2) else 0.0
     return ops.Averaging(momentum, tuple(corrections), on_tensorflow and era.version < (2, 3), offset)
 
 
 def _is_from_tensorflow_1(options: Options) -> bool:
-    """TensorFlow 1.15 and 2.0 record the same version of tf.keras, but only 1.x gives an initializer a dtype."""
+    """Whether TensorFlow 1 wrote the file.
+
+    1.15 and 2.0 record the same version of tf.keras, but only 1.x gives an initializer a dtype.
+    """
     initializer = options.raw("moving_mean_initializer", None)
     config = initializer.get("config") if isinstance(initializer, dict) else None
     return options.era.tf_keras and options.era.version < (2, 3) and isinstance(config, dict) and "dtype" in config
@@ -46,16 +56,21 @@ def _is_from_tensorflow_1(options: Options) -> bool:
 
 @lowers("BatchNormalization")
 def batch_normalization(options: Options) -> Build:
-    era, axes, epsilon = options.era, options.integers("axis", -1), options.number("epsilon", 1e-3)
+    era = options.era
+    axes = options.integers("axis", -1)
+    epsilon = options.number("epsilon", 1e-3)
     if len(axes) != 1:
         raise options.refusal("axis", "a single axis")
-    if (mode := options.raw("mode", 0)) not in (0, 2):
+    mode = options.raw("mode", 0)
+    if mode not in (0, 2):
         raise options.refusal("mode", "0 or 2")
     options.ignore("synchronized", "fused", "renorm_clipping", "renorm_momentum")
     gamma = options.slot("gamma") if options.flag("scale", True) else None
     beta = options.slot("beta") if options.flag("center", True) else None
-    mean, variance = options.slot("moving_mean", learned=False), options.slot("moving_variance", learned=False)
-    trainable, momentum = options.flag("trainable", True), options.number("momentum", 0.99)
+    mean = options.slot("moving_mean", learned=False)
+    variance = options.slot("moving_variance", learned=False)
+    trainable = options.flag("trainable", True)
+    momentum = options.number("momentum", 0.99)
     # Before TensorFlow 2, a frozen layer still normalises by the batch's own statistics in training.
     frozen = not trainable and not era.standalone and not _is_from_tensorflow_1(options)
     averages = mode == 0 and not stores_deviation(era) and (trainable or era.version < (2, 1, 3))
@@ -67,8 +82,11 @@ def batch_normalization(options: Options) -> Build:
         return stored if deviation is None else deviation**2 - own_epsilon
 
     def build(call: Call, x: Tensor) -> Tensor:
-        shape, axis = (known_size(x, axes[0]),), axis_of(x.shape, axes[0])
-        training = True if mode == 2 else False if frozen else call.training
+        shape = (known_size(x, axes[0]),)
+        axis = axis_of(x.shape, axes[0])
+        training = False if frozen else call.training
+        if mode == 2:  # Keras 1's mode that always uses the batch's statistics
+            training = True
         if x in call.masks and training is not False and era.version >= (2, 12):
             if training:
                 raise TranslationError("batch statistics under a mask are not implemented")
@@ -84,7 +102,8 @@ def batch_normalization(options: Options) -> Build:
 
 @lowers("Rescaling")
 def rescaling(options: Options) -> Build:
-    scale, offset = options.array("scale"), options.array("offset", 0.0)
+    scale = options.array("scale")
+    offset = options.array("offset", 0.0)
 
     def build(call: Call, x: Tensor) -> Tensor:
         x = call.as_floats(x)
@@ -100,7 +119,8 @@ def rescaling(options: Options) -> Build:
 
 @lowers("Normalization")
 def normalization(options: Options) -> Build:
-    axes, invert = options.integers("axis", []), options.flag("invert", False)
+    axes = options.integers("axis", [])
+    invert = options.flag("invert", False)
     given = [options.array("mean"), options.array("variance")] if options.has("mean") else []
     slots = [] if given else [options.slot(role, learned=False) for role in ("mean", "variance", "count")]
     may_invert = (2, 10) <= options.era.version < (2, 13) and not options.lists("invert")
@@ -116,9 +136,12 @@ def normalization(options: Options) -> Build:
         broadcast_shape = [
             known_size(x, axis) if axis in kept else 1 for axis in range(min(kept, default=x.rank), x.rank)
         ]
-        for role, _ in zip(("mean", "variance"), given, strict=False):
-            call.budget.spend(role, shape)
-        values = [np.broadcast_to(array, shape) for array in given] or [call.read(slot, shape) for slot in slots[:2]]
+        if given:
+            call.budget.spend("mean", shape)
+            call.budget.spend("variance", shape)
+            values = [np.broadcast_to(array, shape) for array in given]
+        else:
+            values = [call.read(slot, shape) for slot in slots[:2]]
         mean = call.constant("mean", values[0].reshape(broadcast_shape))
         deviation = call.constant("deviation", np.maximum(np.sqrt(values[1]), _MIN_DEVIATION).reshape(broadcast_shape))
         if invert:

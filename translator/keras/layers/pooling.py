@@ -1,9 +1,8 @@
-"""Pooling and upsampling."""
+"""Lowers the pooling and upsampling layers."""
 
 from nnlib.common import Padding
 from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
-from translator.keras.lowering import masks
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, in_ranks, insert_axes, lowers, rank_of, single_op
 
@@ -15,8 +14,10 @@ def _theano_same_padding(window: int) -> tuple[int, int]:
 
 @lowers(*in_ranks("MaxPooling{}D"), *in_ranks("AveragePooling{}D"))
 def pooling(options: Options) -> Build:
-    rank, era = rank_of(options), options.era
-    window, channels_last = options.sizes("pool_size", rank, 2), options.channels_last(rank)
+    rank = rank_of(options)
+    era = options.era
+    window = options.sizes("pool_size", rank, 2)
+    channels_last = options.channels_last(rank)
     stride = options.sizes("strides", rank, window)
     padding: Padding = 0
     if options.choice("padding", ("valid", "same"), "valid") == "same":
@@ -32,7 +33,8 @@ def pooling(options: Options) -> Build:
 @lowers(*in_ranks("GlobalMaxPooling{}D"), *in_ranks("GlobalAveragePooling{}D"))
 def global_pooling(options: Options) -> Build:
     rank = rank_of(options)
-    keepdims, channels_last = options.flag("keepdims", False), options.channels_last(rank)
+    keepdims = options.flag("keepdims", False)
+    channels_last = options.channels_last(rank)
     if "Max" in options.kind:
         return single_op(ops.GlobalMaxPool(keepdims, channels_last, share_ties=True), rank)
     unmasked = single_op(ops.GlobalAvgPool(keepdims, channels_last), rank)
@@ -40,7 +42,7 @@ def global_pooling(options: Options) -> Build:
     def build(call: Call, x: Tensor) -> Tensor:
         if rank > 1 or not (mask := call.masks.get(x)):
             return unmasked(call, x)
-        weights = masks.beside(call, mask) if channels_last else insert_axes(call, mask, 1)
+        weights = insert_axes(call, mask, -1) if channels_last else insert_axes(call, mask, 1)
         return call.apply(ops.Divide(), unmasked(call, call.apply(ops.Multiply(), x, weights)), unmasked(call, weights))
 
     return build
@@ -48,8 +50,10 @@ def global_pooling(options: Options) -> Build:
 
 @lowers(*in_ranks("UpSampling{}D"))
 def upsampling(options: Options) -> Build:
-    rank, era = rank_of(options), options.era
-    factor, channels_last = options.sizes("size", rank, 2), options.channels_last(rank)
+    rank = rank_of(options)
+    era = options.era
+    factor = options.sizes("size", rank, 2)
+    channels_last = options.channels_last(rank)
     if options.choice("interpolation", ("nearest", "bilinear"), "nearest") == "nearest":
         return single_op(ops.Upsample(factor, channels_last=channels_last), rank)
     if era.theano:

@@ -1,4 +1,4 @@
-"""SimpleRNN, LSTM and GRU, alone and in both directions. Each is a dense layer on all steps, and a recurrent op."""
+"""Lowers SimpleRNN, LSTM, GRU and Bidirectional. Each direction is a dense layer on all steps, and a recurrent op."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,7 +27,9 @@ def _read_activations(options: Options, kind: type[ops.Recurrent]) -> tuple[dict
     """Return the op's settings for its activation and gate. Where a plug-in defines either, return their builds."""
     if options.kind.startswith("CuDNN"):
         return {}, {}
-    keys = {"activation": "activation"} | ({} if kind is ops.Rnn else {"gate": "recurrent_activation"})
+    keys = {"activation": "activation"}
+    if kind is not ops.Rnn:
+        keys["gate"] = "recurrent_activation"
     functions = {attribute: function_of(options, key) for attribute, key in keys.items()}
     if any(isinstance(function, PluginActivation) for function in functions.values()):
         return {}, {name: single_op(f) if isinstance(f, Op) else f or identity for name, f in functions.items()}
@@ -46,6 +48,8 @@ def _read_activations(options: Options, kind: type[ops.Recurrent]) -> tuple[dict
 
 @dataclass(frozen=True)
 class _Direction:
+    """A recurrent layer, or one of the two in a Bidirectional."""
+
     op: ops.Recurrent
     weights: RecurrentWeights
     input_dropout: float
@@ -58,16 +62,16 @@ class _Direction:
     """The activation and the gate, where a plug-in defines either."""
 
     def run(self, call: Call, x: Tensor, mask: Tensor | None, initial_states: Sequence[Tensor]) -> list[Tensor]:
-        """Return the output, with each step where its input is, and then the last states."""
+        """Return the output, with its steps in the input's order, and then the final states."""
         op = self.op
         if x.rank != 3 or len(initial_states) not in (0, op.states):
             raise TranslationError(f"it takes a sequence of three axes, and {op.states} first states or none")
         if not self.shares_masks and call.training is not False:
             call.warnings.append("In training, a recurrent layer's dropout hides the same cells from all its gates")
-        time = 0 if op.time_first else 1
+        time_axis = 0 if op.time_first else 1
         kernel, bias, *recurrent_weights = self.weights.params(call, known_size(x, -1))
         if self.input_dropout:
-            x = apply_noise(call, ops.Dropout(self.input_dropout, (time,)), x)
+            x = apply_noise(call, ops.Dropout(self.input_dropout, (time_axis,)), x)
         op = replace(op, training=call.training if op.dropout else False)
         x = call.apply(ops.Dense(), x, kernel, bias)
         if self.functions:
@@ -82,33 +86,43 @@ class _Direction:
             sequence = masks.zero_masked_steps(call, sequence, mask)
         if self.returns_sequence or not (mask and (initial_states or self.zeroes_masked)):
             return [sequence if self.returns_sequence else final_states[0], *final_states]
-        last = call.apply(ops.StridedSlice(time, *((0, 1) if op.backwards else (-1,))), sequence)
+        last_step = ops.StridedSlice(time_axis, 0, 1) if op.backwards else ops.StridedSlice(time_axis, -1)
+        last = call.apply(last_step, sequence)
         return [call.apply(ops.Flatten(0, 2) if op.time_first else ops.Flatten(), last), *final_states]
 
 
 def _read_direction(options: Options, outer: Options, prefix: str = "", path: str = "cell") -> _Direction:
-    """`outer` is the layer that stores the arrays."""
+    """Read a recurrent layer's options. `outer` is the layer that stores its arrays."""
     if options.flag("stateful", False):
         raise TranslationError(
             "it is stateful, which is not implemented. Rebuild it with initial_state and return_state, and pass the "
             "states from call to call"
         )
     options.ignore("unroll", "unit_forget_bias", "forget_bias_init", "inner_init", "use_cudnn", "enable_caching_device")
-    kind, era = _OPS[options.kind.removeprefix("CuDNN")], options.era
+    kind = _OPS[options.kind.removeprefix("CuDNN")]
+    era = options.era
     settings, functions = _read_activations(options, kind)
     if kind is ops.Gru:
         settings["reset_after"] = options.flag("reset_after", options.kind == "CuDNNGRU")
-    rates = [read_rate(options, key, 0.0) for key in ("dropout", "recurrent_dropout")]
-    backwards, time_first = options.flag("go_backwards", False), options.flag("time_major", False)
-    op = kind(backwards=backwards, time_first=time_first, dropout=rates[1], **settings)
-    style = options.raw("implementation", 2 if era.version >= (2,) else "cpu")
-    fused = style in (2, "gpu")
+    input_dropout = read_rate(options, "dropout", 0.0)
+    recurrent_dropout = read_rate(options, "recurrent_dropout", 0.0)
+    backwards = options.flag("go_backwards", False)
+    time_first = options.flag("time_major", False)
+    op = kind(backwards=backwards, time_first=time_first, dropout=recurrent_dropout, **settings)
+    implementation = options.raw("implementation", 2 if era.version >= (2,) else "cpu")
+    fused = implementation in (2, "gpu")
     weights = RecurrentWeights.declare(options, outer, op, prefix, path, per_gate=era.keras1_kernels and not fused)
-    shares_masks = kind is ops.Rnn or not any(rates) or (fused and (era.standalone or not rates[1]))
-    sequence, states, zeroes = (
-        options.flag(k, False) for k in ("return_sequences", "return_state", "zero_output_for_mask")
+    has_dropout = input_dropout or recurrent_dropout
+    return _Direction(
+        op,
+        weights,
+        input_dropout,
+        returns_sequence=options.flag("return_sequences", False),
+        returns_states=options.flag("return_state", False),
+        zeroes_masked=options.flag("zero_output_for_mask", False),
+        shares_masks=kind is ops.Rnn or not has_dropout or (fused and (era.standalone or not recurrent_dropout)),
+        functions=functions,
     )
-    return _Direction(op, weights, rates[0], sequence, states, zeroes, shares_masks, functions)
 
 
 def _initial_states_of(call: Call, given: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -121,6 +135,7 @@ def _initial_states_of(call: Call, given: Sequence[Tensor]) -> Sequence[Tensor]:
 def _run_in_keras_order(
     call: Call, direction: _Direction, x: Tensor, mask: Tensor | None, initial_states: Sequence[Tensor]
 ) -> list[Tensor]:
+    """Run a direction, and return its steps in the order in which they were computed, as Keras does."""
     y, *final_states = direction.run(call, x, mask, initial_states)
     if direction.op.backwards and direction.returns_sequence:
         y = call.apply(ops.StridedSlice(0 if direction.op.time_first else 1, step=-1), y)
@@ -151,8 +166,10 @@ def recurrent(options: Options) -> Build:
     options.takes("initial_state")
 
     def build(call: Call, x: Tensor, *given: Tensor) -> list[Tensor]:
-        mask = _step_mask(call, x, initial_states := _initial_states_of(call, given), options.era)
-        results, call.suffixes = _run_in_keras_order(call, direction, x, mask, initial_states), ("h", "c")
+        initial_states = _initial_states_of(call, given)
+        mask = _step_mask(call, x, initial_states, options.era)
+        results = _run_in_keras_order(call, direction, x, mask, initial_states)
+        call.suffixes = ("h", "c")
         if direction.returns_sequence:
             _propagate_mask(call, x, options)
         return results if direction.returns_states else results[:1]
@@ -191,7 +208,8 @@ def bidirectional(options: Options) -> Build:
     options.takes("initial_state")
 
     def build(call: Call, x: Tensor, *given: Tensor) -> list[Tensor]:
-        mask = _step_mask(call, x, initial_states := _initial_states_of(call, given), options.era)
+        initial_states = _initial_states_of(call, given)
+        mask = _step_mask(call, x, initial_states, options.era)
         y_forward, *forward_states = _run_in_keras_order(
             call, forward, x, mask, initial_states[: len(initial_states) // 2]
         )
@@ -199,10 +217,11 @@ def bidirectional(options: Options) -> Build:
         y_backward, *backward_states = backward.run(call, x, mask, initial_states[len(initial_states) // 2 :])
         if backward.returns_sequence and not backward.op.backwards:
             y_backward = call.apply(ops.StridedSlice(0 if backward.op.time_first else 1, step=-1), y_backward)
-        y_forward.name, y_backward.name = f"{call.name}_forward", f"{call.name}_backward"
+        y_forward.name = f"{call.name}_forward"
+        y_backward.name = f"{call.name}_backward"
         results = [call.apply(merge, y_forward, y_backward)] if merge else [y_forward, y_backward]
         states = [f"{side}_{state}" for side in ("forward", "backward") for state in "hc"[: len(forward_states)]]
-        call.suffixes = ["backward"] * (not merge) + states
+        call.suffixes = states if merge else ["backward", *states]
         if forward.returns_sequence:
             _propagate_mask(call, x, options, len(results))
         return results + (forward_states + backward_states if forward.returns_states else [])

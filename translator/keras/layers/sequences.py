@@ -1,4 +1,4 @@
-"""What comes before and around a recurrent layer: embeddings, masks, and repeating over the steps."""
+"""Lowers the layers that surround recurrent ones: Embedding, Masking, RepeatVector and TimeDistributed."""
 
 from collections.abc import Callable
 
@@ -11,8 +11,10 @@ from translator.keras.lowering.wrappers import COPY, FOLD, UNFOLD
 
 @lowers("Embedding")
 def embedding(options: Options) -> Build:
-    rows, width = options.size("input_dim"), options.size("units" if options.era.version < (2,) else "output_dim")
-    table, masks_zero = options.slot("embeddings"), options.flag("mask_zero", False)
+    rows = options.size("input_dim")
+    width = options.size("units" if options.era.version < (2,) else "output_dim")
+    table = options.slot("embeddings")
+    masks_zero = options.flag("mask_zero", False)
     drops_rows = options.number("dropout", 0.0)
 
     def build(call: Call, indices: Tensor) -> Tensor:
@@ -32,7 +34,7 @@ def masking(options: Options) -> Build:
     def build(call: Call, x: Tensor) -> Tensor:
         mask = call.name_part("mask", call.apply(ops.Reduce(kind="max"), call.apply(ops.Compare("!=", value), x)))
         call.result_masks = [mask]
-        return call.apply(ops.Multiply(), x, masks.beside(call, mask))
+        return call.apply(ops.Multiply(), x, insert_axes(call, mask, -1))
 
     return build
 
@@ -54,8 +56,9 @@ def fold(options: Options) -> Build:
 
 
 def _prepare_finish(options: Options) -> Callable[[Call, Tensor | None], None]:
-    """Prepare what both ends of TimeDistributed do: hand on a mask, and say what cannot be trained."""
-    name, penalizes = options.raw("wrapper"), options.flag("penalizes", False)
+    """Return the last step of either form of TimeDistributed: it sets the mask, and records what cannot train."""
+    name = options.raw("wrapper")
+    penalizes = options.flag("penalizes", False)
 
     def finish(call: Call, mask: Tensor | None) -> None:
         call.result_masks = [mask]
@@ -81,12 +84,15 @@ def copy(options: Options) -> Build:
 
 @lowers(UNFOLD)
 def unfold(options: Options) -> Build:
-    era, normalizes, finish = options.era, options.flag("normalizes", False), _prepare_finish(options)
+    era = options.era
+    normalizes = options.flag("normalizes", False)
+    finish = _prepare_finish(options)
     # The others hand on the mask of the wrapper's input, whatever the layer in it does.
     uses_inner_mask = era.tf_keras or (2, 2, 1) <= era.version < (3,)
 
     def build(call: Call, y: Tensor, like: Tensor) -> Tensor:
-        mask, inner = call.masks.get(like), call.masks.get(y)
+        mask = call.masks.get(like)
+        inner = call.masks.get(y)
         if normalizes and (mask or era.version >= (3,)):
             reason = f"Batch statistics for each step, or under a mask, are not implemented in layer {call.name!r}"
             call.untrainable[f"{call.name}/statistics"] = reason

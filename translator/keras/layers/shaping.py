@@ -1,4 +1,4 @@
-"""Layers that move values without changing them."""
+"""Lowers the layers that reshape, transpose, pad or crop, and those that return their input."""
 
 from nnlib.graph import Tensor, ops
 from translator.keras.lowering.options import Options

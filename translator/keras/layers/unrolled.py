@@ -1,4 +1,7 @@
-"""A recurrent layer as ops for each step. That is how a plug-in defines its activations, which no recurrent op has."""
+"""Unrolls a recurrent layer into ops for each step.
+
+That is needed where a plug-in defines its activations, since the recurrent ops have only built-in ones.
+"""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -6,7 +9,6 @@ from dataclasses import dataclass
 
 from nnlib.graph import Op, Param, Tensor, ops
 from translator.common.errors import TranslationError
-from translator.keras.lowering import masks
 from translator.keras.lowering.table import Build, Call, insert_axes, known_size
 
 _MAX_STEPS = 1000
@@ -56,7 +58,7 @@ class _Cell:
         return self.call.apply(ops.Dense(), h, *self.weights)
 
     def _split(self, x: Tensor) -> tuple[Tensor, ...]:
-        return self.call.builder.add(self.call.name, ops.Split(self.op.gates), x)
+        return self.call.apply_multi(ops.Split(self.op.gates), x)
 
     def _add(self, a: Tensor, b: Tensor) -> Tensor:
         return self.call.apply(ops.Add(), a, b)
@@ -69,7 +71,7 @@ def _unstack(call: Call, x: Tensor, axis: int) -> list[Tensor]:
     count = known_size(x, axis)
     if count > _MAX_STEPS:
         raise TranslationError(f"a plug-in's activation unrolls its {count:,} steps, and the limit is {_MAX_STEPS:,}")
-    parts = call.builder.add(call.name, ops.Split(count, axis), x) if count > 1 else [x]
+    parts = call.apply_multi(ops.Split(count, axis), x) if count > 1 else [x]
     drop_axis: Op = ops.Flatten() if axis else ops.Flatten(0, 2)
     return [call.apply(drop_axis, part) for part in parts]
 
@@ -84,24 +86,28 @@ def unroll(
     mask: Tensor | None,
 ) -> list[Tensor]:
     """Return what `op` would, but with `functions` as its activation and gate."""
-    time = 0 if op.time_first else 1
-    steps = _unstack(call, x, time)
-    step_masks = _unstack(call, masks.beside(call, mask), time) if mask else []
+    time_axis = 0 if op.time_first else 1
+    steps = _unstack(call, x, time_axis)
+    step_masks = _unstack(call, insert_axes(call, mask, -1), time_axis) if mask else []
     like_state = call.apply(ops.StridedSlice(1, 0, known_size(x, -1) // op.gates), steps[0])
     zeros = call.apply(ops.Rescale(0, 0), call.apply(ops.StopGradient(), like_state))
     keep = None
     if op.dropout:
         keep = call.apply(ops.Dropout(op.dropout, training=op.training), call.apply(ops.Rescale(1, 1), zeros))
     cell = _Cell(call, op, functions, weights, keep)
-    states, y, outputs = list(initial_states) or [zeros] * op.states, zeros, {}
-    for t in range(len(steps))[:: -1 if op.backwards else 1]:
+    states = list(initial_states) or [zeros] * op.states
+    y = zeros
+    outputs = {}
+    times = range(len(steps))
+    for t in reversed(times) if op.backwards else times:
         new_states = cell.step(steps[t], states)
         if step_masks:
             where_live = functools.partial(call.apply, ops.Where(), step_masks[t])
             y = where_live(new_states[0], y)
             states = list(map(where_live, new_states, states))
         else:
-            y, states = new_states[0], new_states
-        outputs[t] = insert_axes(call, y, time)
-    sequence = call.apply(ops.Concat(time), *map(outputs.get, sorted(outputs))) if steps[1:] else outputs[0]
+            y = new_states[0]
+            states = new_states
+        outputs[t] = insert_axes(call, y, time_axis)
+    sequence = call.apply(ops.Concat(time_axis), *map(outputs.get, sorted(outputs))) if len(steps) > 1 else outputs[0]
     return [sequence, *states]

@@ -1,4 +1,4 @@
-"""From nested networks to one flat list of calls, in running order."""
+"""Inlines nested models, which leaves one flat graph of layer calls."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,6 +14,8 @@ from translator.keras.files.era import Era
 
 @dataclass
 class FlatNetwork:
+    """A network whose nested models are inlined."""
+
     inputs: dict[str, CallSite] = field(default_factory=dict)
     outputs: dict[str, Result] = field(default_factory=dict)
     names: dict[KerasLayer, str] = field(default_factory=dict)
@@ -41,13 +43,18 @@ class _Inliner:
         self._name_counts = Counter(layer.name for layer in set(network.leaves()) if layer.kind != INPUT)
         self._unique = UniqueNames()
         self._scopes: list[Scope] = []
-        input_names, output_names = UniqueNames(), UniqueNames()
+        input_names = UniqueNames()
+        output_names = UniqueNames()
         self.flat.inputs = {input_names.take(name): result.site for name, result in network.inputs}
-        results = self._call(network, [result for _, result in network.inputs], "", None)
+        results = self._inline_model(network, [result for _, result in network.inputs], "", None)
         names = [name for name, _ in network.outputs]
-        for name, result in zip(names + names[-1:] * (len(results) - len(names)), results, strict=True):
-            self.flat.outputs[output_names.take(name)] = _tensor(result, name)
+        names += [names[-1]] * (len(results) - len(names))  # a Sequential names only its first result
+        for name, result in zip(names, results, strict=True):
+            self.flat.outputs[output_names.take(name)] = _require_result(result, name)
         self.flat.results |= {name: [Result(site)] for name, site in self.flat.inputs.items()}
+        self._list_submodels(network)
+
+    def _list_submodels(self, network: Network) -> None:
         nested = list(_nested_models(network, ""))
         counts = Counter(layer.name for layer in {layer for _, layer, _ in nested})
         for path, layer, inner in nested:
@@ -56,7 +63,8 @@ class _Inliner:
             if counts[layer.name] == 1:
                 self.flat.submodels[layer.name] = members
 
-    def _call(self, network: Network, arguments: list[Any], path: str, training: bool | None) -> list[Any]:
+    def _inline_model(self, network: Network, arguments: list[Any], path: str, training: bool | None) -> list[Any]:
+        """Inline one call of a model, and return its results. `path` is the prefix of its layers' names."""
         if len(arguments) != len(network.inputs):
             raise TranslationError(
                 f"the model {path[:-1]!r} takes {len(network.inputs)} inputs, but gets {len(arguments)}"
@@ -65,38 +73,41 @@ class _Inliner:
             result.site: [argument] for (_, result), argument in zip(network.inputs, arguments, strict=True)
         }
 
-        def value(result: Result) -> Any:
-            made = bound[result.site]
+        def resolve(result: Result) -> Any:
+            results = bound[result.site]
             if result.site.layer.nested or result.site.layer.kind == INPUT:
-                if not 0 <= result.index < len(made):
+                if not 0 <= result.index < len(results):
                     raise TranslationError(f"layer {result.site.layer.name!r} has no output {result.index}")
-                return made[result.index]
-            return Result(_tensor(made[0], result.site.layer.name).site, result.index)
+                return results[result.index]
+            return Result(_require_result(results[0], result.site.layer.name).site, result.index)
 
         for site in in_running_order(result for _, result in network.outputs):
             if site not in bound:
-                call = CallSite(site.layer, *map_leaves(Result, value, [site.positional, site.keywords]))
-                bound[site] = self._use(call, path, training)
+                call = CallSite(site.layer, *map_leaves(Result, resolve, [site.positional, site.keywords]))
+                bound[site] = self._inline_site(call, path, training)
                 if network.sequential and not site.layer.nested:
                     self.flat.single_result_sites.add(bound[site][0].site)
         # A Sequential that ends in a model of several outputs returns them all.
         last = network.outputs[-1][1]
         rest = bound[last.site][1:] if network.sequential else []
-        return [value(result) for _, result in network.outputs] + rest
+        return [resolve(result) for _, result in network.outputs] + rest
 
-    def _use(self, site: CallSite, path: str, training: bool | None) -> list[Any]:
-        layer, keywords = site.layer, dict(site.keywords)
+    def _inline_site(self, site: CallSite, path: str, training: bool | None) -> list[Any]:
+        """Inline one call of a layer or of a nested model, and return its results."""
+        layer = site.layer
+        keywords = dict(site.keywords)
         if layer.kind == INPUT:
             raise TranslationError(f"the layers read {layer.name!r}, which is not among the model's inputs")
         fixed = keywords.pop("training", None)
-        training = bool(fixed) if fixed is not None and self._honours_training else training
+        if fixed is not None and self._honours_training:
+            training = bool(fixed)
         results: list[Any]
         if layer.nested:
             # Keras 3 saves there the masks that the inputs have anyway.
             if find_leaves(Result, keywords) and not self._saves_masks:
                 raise TranslationError(f"layer {layer.name!r}: a model called with a mask is not implemented")
             self._scopes.append(Scope(layer.name, layer.saved_class))
-            results = self._call(layer.nested, operands_of(site.positional), f"{path}{layer.name}/", training)
+            results = self._inline_model(layer.nested, operands_of(site.positional), f"{path}{layer.name}/", training)
             self._scopes.pop()
         else:
             results = [Result(CallSite(layer, site.positional, keywords | {"training": training}))]
@@ -110,11 +121,12 @@ class _Inliner:
             # A wrapper shares its name with the layer in it, which was called last.
             while known and layer.nested and known[-1].site.layer is layer.nested.wrapped:
                 known.pop()
-            known += [_tensor(result, name) for result in results]
+            known += [_require_result(result, name) for result in results]
         return results
 
 
 def _nested_models(network: Network, path: str) -> Iterator[tuple[str, KerasLayer, Network]]:
+    """Yield the path, the layer and the network of each nested model, depth first."""
     for layer in network.layers:
         # A wrapper around one plain layer has that layer's name.
         if layer.nested and not (layer.nested.wrapped and not layer.nested.wrapped.nested):
@@ -122,7 +134,7 @@ def _nested_models(network: Network, path: str) -> Iterator[tuple[str, KerasLaye
             yield from _nested_models(layer.nested, f"{path}{layer.name}/")
 
 
-def _tensor(value: Any, name: str) -> Result:
+def _require_result(value: Any, name: str) -> Result:
     if not isinstance(value, Result):
         raise TranslationError(f"{name!r} is a constant that depends on no input. Remove it from the model")
     return value

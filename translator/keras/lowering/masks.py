@@ -1,6 +1,6 @@
-"""The mask that travels beside a tensor: 1 where a step is real, and 0 where it is padding.
+"""Keras's masks: 1 where a step is real, and 0 where it is padding.
 
-It has the tensor's axes but the last. A lowering reads its inputs' masks from the Call, and may set its results'.
+A mask has its tensor's axes but the last. A builder reads its inputs' masks from the Call, and may set its results'.
 """
 
 from collections.abc import Sequence
@@ -27,21 +27,17 @@ def propagates_mask(kind: str, era: Era) -> bool:
     return kind in _PROPAGATING or (era.version >= (3,) and kind in _PROPAGATING_IN_KERAS_3)
 
 
-def beside(call: Call, mask: Tensor) -> Tensor:
-    """Return the mask with a last axis of size 1."""
-    return insert_axes(call, mask, mask.rank)
-
-
 def zero_masked_steps(call: Call, x: Tensor, mask: Tensor) -> Tensor:
-    return call.apply(ops.Where(), beside(call, mask), x, call.number(0, like=x))
+    return call.apply(ops.Where(), insert_axes(call, mask, -1), x, call.number(0, like=x))
 
 
 def all_of(call: Call, masks: Sequence[Tensor]) -> Tensor:
-    """A product, since a mask that is passed to a layer may have any number but 0 for true."""
+    """Return the logical and of masks. It is a product, since a mask argument may have any number but 0 for true."""
     distinct = list(dict.fromkeys(masks))
-    return call.apply(ops.Multiply(), *distinct) if distinct[1:] else masks[0]
+    return call.apply(ops.Multiply(), *distinct) if len(distinct) > 1 else masks[0]
 
 
 def any_of(call: Call, masks: Sequence[Tensor]) -> Tensor:
+    """Return the logical or of masks."""
     distinct = list(dict.fromkeys(masks))
-    return call.apply(ops.Maximum(), *distinct) if distinct[1:] else masks[0]
+    return call.apply(ops.Maximum(), *distinct) if len(distinct) > 1 else masks[0]

@@ -23,8 +23,14 @@ from translator.keras.lowering.options import Options
 from translator.model.builder import Builder
 
 
+@dataclass(frozen=True, eq=False)
 class StaticValue:
-    """A value that is worked out in translating, such as a tensor's shape. Only bare ops give and take one."""
+    """A value that is known at translation time, such as a tensor's shape. Only bare ops give and take one."""
+
+    value: Any
+
+    def __repr__(self) -> str:
+        return f"the sizes {self.value}"
 
 
 Fact = TypeVar("Fact")
@@ -32,7 +38,7 @@ Fact = TypeVar("Fact")
 
 @dataclass(frozen=True)
 class Analysis(Generic[Fact]):
-    """Something that follows for each tensor from the ops that made it. Each node is looked at once."""
+    """A forward data-flow analysis, which derives a fact for each tensor. It is incremental: each node is seen once."""
 
     of_source: Callable[[Tensor], Fact]
     """For an input or a parameter."""
@@ -55,7 +61,7 @@ class Analysis(Generic[Fact]):
 
 @dataclass
 class Call:
-    """One call of one layer."""
+    """What a builder works with in one call of one layer: its arguments, its weights, and the graph so far."""
 
     name: str
     builder: Builder
@@ -75,7 +81,7 @@ class Call:
     keywords: dict[str, Any] = field(default_factory=dict)
     """Both hold lists and dicts of tensors and constants. A slice is a dict of start, stop and step."""
     masks: dict[Tensor, Tensor] = field(default_factory=dict)
-    """Of those tensors that have one."""
+    """The mask of each argument that has one."""
     result_masks: Sequence[Tensor | None] = ()
     suffixes: Sequence[str] = ()
     """For the names of the results after the first."""
@@ -83,10 +89,11 @@ class Call:
     """The source's type for integer results, such as "int32", where it is not that of the arguments."""
 
     def tensor(self, argument: Any) -> Tensor:
-        """Store an argument that is a constant."""
+        """Return an argument as a tensor. A constant is stored as a parameter."""
         if isinstance(argument, Tensor):
             return argument
-        if (array := argument if isinstance(argument, np.ndarray) else array_of(argument)) is None:
+        array = argument if isinstance(argument, np.ndarray) else array_of(argument)
+        if array is None:
             raise TranslationError(f"it takes a tensor, but gets {argument!r:.80}, which is not implemented")
         self.budget.spend("constant", array.shape)
         return self.builder.constant(self.name, np.asarray(argument))
@@ -109,7 +116,10 @@ class Call:
         return self.constant(f"constant_{value:g}", np.array(value, "float32"))
 
     def apply(self, op: Op, *operands: Tensor | None) -> Tensor:
-        return self.builder.add(self.name, op, *operands)[0]
+        return self.apply_multi(op, *operands)[0]
+
+    def apply_multi(self, op: Op, *operands: Tensor | None) -> tuple[Tensor, ...]:
+        return self.builder.add(self.name, op, *operands)
 
     def stored_shape(self, slot: Slot) -> tuple[int, ...] | None:
         return None if self.fresh else self.stored[slot.position].shape
@@ -119,7 +129,8 @@ class Call:
         if self.fresh:
             if None in shape:
                 raise TranslationError(f"its {slot.role} would be {show_shape(shape)}. Give --input-shape")
-            self.budget.spend(slot.role, sizes := tuple(filter(None, shape)), afresh=True)
+            sizes = tuple(filter(None, shape))
+            self.budget.spend(slot.role, sizes, afresh=True)
             return initialize_weight(self.name, slot.role, sizes)
         dataset = self.stored[slot.position]
         if dataset.shape != shape:
@@ -130,6 +141,7 @@ class Call:
         return dataset.read()
 
     def param(self, slot: Slot, shape: Shape, convert: Callable[[Array], Array] = lambda array: array) -> Param:
+        """Return a stored array as a parameter, after `convert`. All calls of a layer share it."""
         if slot.role not in self.params or self.stored_shape(slot) not in (shape, None):
             value = convert(self.read(slot, shape))
             self.params[slot.role] = self.builder.param(self.name, slot.role, value, slot.learned)
@@ -139,6 +151,7 @@ class Call:
         return self.param(slot, shape) if slot else None
 
     def constant(self, role: str, value: Array) -> Param:
+        """Return a float parameter that does not train. All calls of a layer share it."""
         if role not in self.params or self.params[role].shape != value.shape:
             self.params[role] = self.builder.param(self.name, role, value, learned=False)
         return self.params[role]
@@ -152,6 +165,8 @@ TABLE: dict[str, Prepare] = {}
 
 
 def lowers(*kinds: str) -> Callable[[Prepare], Prepare]:
+    """Register a function in TABLE as the lowering of these layer classes."""
+
     def register(prepare: Prepare) -> Prepare:
         TABLE.update(dict.fromkeys(kinds, prepare))
         return prepare
@@ -160,16 +175,17 @@ def lowers(*kinds: str) -> Callable[[Prepare], Prepare]:
 
 
 def in_ranks(pattern: str, ranks: Sequence[int] = (1, 2, 3)) -> list[str]:
+    """Fill in each rank: "Conv{}D" gives Conv1D, Conv2D and Conv3D."""
     return [pattern.format(rank) for rank in ranks]
 
 
 def rank_of(options: Options) -> int:
-    """Return the 2 of Conv2D."""
+    """Return the number of spatial axes in a layer's class name, such as the 2 of Conv2D."""
     return next(int(character) for character in options.kind if character.isdigit())
 
 
 def single_op(op: Op, rank: int | None = None) -> Build:
-    """Build one op on one input, which has `rank` spatial axes if that is given."""
+    """Return a builder of one op on one input, which must have `rank` spatial axes if that is given."""
 
     def build(call: Call, x: Tensor) -> Tensor:
         return call.apply(op, x if rank is None else check_spatial(x, rank))
@@ -181,12 +197,17 @@ def identity(call: Call, x: Tensor) -> Tensor:
     return x
 
 
-def insert_axes(call: Call, x: Tensor, place: int, count: int = 1) -> Tensor:
-    """Insert axes of size 1 at `place`."""
-    return call.apply(ops.Reshape((1,) * count, place, None if place == x.rank else place), x) if count else x
+def insert_axes(call: Call, x: Tensor, axis: int, count: int = 1) -> Tensor:
+    """Insert `count` axes of size 1 at `axis`. As in np.expand_dims, -1 puts them last."""
+    if not count:
+        return x
+    if axis < 0:
+        axis += x.rank + 1
+    return call.apply(ops.Reshape((1,) * count, axis, None if axis == x.rank else axis), x)
 
 
 def check_spatial(x: Tensor, rank: int) -> Tensor:
+    """Check that `x` has `rank` spatial axes, and return it."""
     if x.rank != rank + 2:
         raise TranslationError(
             f"it takes {rank + 2} axes, but its input is {show_shape(x.shape)}. Check the input shape"
@@ -195,6 +216,7 @@ def check_spatial(x: Tensor, rank: int) -> Tensor:
 
 
 def known_size(x: Tensor, axis: int) -> int:
+    """Return the size of an axis, and refuse a free one."""
     size = x.shape[axis_of(x.shape, axis)]
     if size is None:
         raise TranslationError(f"it needs the size of axis {axis} of {show_shape(x.shape)}. Give it with --input-shape")

@@ -1,4 +1,4 @@
-"""Layers that hold another, in the normal form."""
+"""Rewrites the wrappers RNN(cell) and TimeDistributed in terms of plain layers."""
 
 from dataclasses import replace
 from typing import Any
@@ -18,32 +18,36 @@ def merge_rnn_cell(config: dict[str, Any], cell: KerasLayer, era: Era) -> tuple[
     """Return the kind and the options of the layer that RNN(cell) amounts to."""
     if cell.custom or cell.kind not in _CELLS:
         return f"RNN with a {cell.saved_class}", config
-    own = {key: value for key, value in cell.config.items() if key not in _OWN_TO_A_LAYER}
+    cell_options = {key: value for key, value in cell.config.items() if key not in _OWN_TO_A_LAYER}
     # In Keras 3 a layer's flag only sets those of the layers in it.
-    own["trainable"] = cell.trainable and (era.version >= (3,) or config.get("trainable", True))
-    return _CELLS[cell.kind], {key: value for key, value in config.items() if key != "cell"} | own
+    cell_options["trainable"] = cell.trainable and (era.version >= (3,) or config.get("trainable", True))
+    return _CELLS[cell.kind], {key: value for key, value in config.items() if key != "cell"} | cell_options
 
 
 def expand_time_distributed(wrapper: KerasLayer, inner: KerasLayer) -> Network:
-    """Return TimeDistributed as a network, in which a plain layer has the wrapper's name."""
-    inner = inner if inner.nested else replace(inner, name=wrapper.name)
+    """Return TimeDistributed as a network: fold the steps into the batch, call `inner`, and unfold them.
+
+    An inner layer that is no model takes the wrapper's name.
+    """
+    if not inner.nested:
+        inner = replace(inner, name=wrapper.name)
     source = Result(CallSite(KerasLayer(f"{wrapper.name}_input", INPUT, INPUT, wrapper.config)))
     layers = list(inner.nested.leaves()) if inner.nested else [inner]
+    kinds = {layer.kind for layer in layers}
     penalties = [layer.config.pop("activity_regularizer", None) for layer in (wrapper, *layers)]
-    facts = {
-        "wrapper": wrapper.name,
-        "penalizes": any(penalties) or "ActivityRegularization" in (x.kind for x in layers),
-    }
+    config = {"wrapper": wrapper.name, "penalizes": any(penalties) or "ActivityRegularization" in kinds}
+
     if inner.kind in _ALONG_THE_LAST_AXIS and not inner.custom:
-        end = KerasLayer(f"{wrapper.name}_sequence", COPY, wrapper.saved_class, facts)
-        return Network(
-            [inner, end],
-            [("", source)],
-            [("", Result(CallSite(end, [Result(CallSite(inner, [source]))])))],
-            wrapped=inner,
-        )
+        end = KerasLayer(f"{wrapper.name}_sequence", COPY, wrapper.saved_class, config)
+        output = _result_of(end, _result_of(inner, source))
+        return Network([inner, end], [("", source)], [("", output)], wrapped=inner)
+
+    config["normalizes"] = "BatchNormalization" in kinds
     start = KerasLayer(f"{wrapper.name}_steps", FOLD, wrapper.saved_class, {})
-    facts["normalizes"] = any(layer.kind == "BatchNormalization" for layer in layers)
-    end = KerasLayer(f"{wrapper.name}_sequence", UNFOLD, wrapper.saved_class, facts)
-    result = Result(CallSite(inner, [Result(CallSite(start, [source]))]))
-    return Network([start, inner, end], [("", source)], [("", Result(CallSite(end, [result, source])))], wrapped=inner)
+    end = KerasLayer(f"{wrapper.name}_sequence", UNFOLD, wrapper.saved_class, config)
+    output = _result_of(end, _result_of(inner, _result_of(start, source)), source)
+    return Network([start, inner, end], [("", source)], [("", output)], wrapped=inner)
+
+
+def _result_of(layer: KerasLayer, *arguments: Result) -> Result:
+    return Result(CallSite(layer, list(arguments)))

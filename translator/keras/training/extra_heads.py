@@ -3,7 +3,6 @@
 The ops of a plug-in's loss, metric or regulariser are traced into the graph, and their result becomes a head.
 """
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -74,7 +73,7 @@ class ExtraHeads:
 
     def _trace(self, plugin: Plugin, config: Mapping[str, Any], name: str, inputs: Sequence[Tensor]) -> str:
         name = self._names.take(name)
-        layer = tracing.PluginLayer(name, config, self._builder, None, functools.partial(self._builder.add, name))
+        layer = tracing.PluginLayer(name, config, self._builder, None)
         try:
             result = tracing.trace_function(plugin, layer, inputs)
         except TranslationError as error:
