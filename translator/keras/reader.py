@@ -10,13 +10,13 @@ from nnlib.storage import Input
 from translator.common.errors import TranslationError, about, refuse_layers
 from translator.keras import plugins
 from translator.keras.architecture import input_shape, parse
-from translator.keras.calls import GraphLowering
 from translator.keras.config.network import INPUT, CallSite, KerasLayer, Network, Result, in_running_order
 from translator.keras.files import container
 from translator.keras.files.budget import Budget
 from translator.keras.files.container import KerasFile
 from translator.keras.files.era import Era, era_of
 from translator.keras.files.weight_stores import Slots, WeightStore
+from translator.keras.graph_lowering import GraphLowering
 from translator.keras.integers import IntegerTypes
 from translator.keras.layers import TABLE
 from translator.keras.lowering.fresh_weights import prepare_skipped_layers

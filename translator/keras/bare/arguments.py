@@ -7,7 +7,7 @@ from nnlib.common import DType
 from nnlib.graph import Op, Tensor, axis_of, ops
 from translator.common.errors import TranslationError
 from translator.common.floats import as_attribute
-from translator.keras.bare.sizes import FreeSize, Size
+from translator.keras.bare.free_sizes import FreeSize, Size
 from translator.keras.config.nodes import find_leaves
 from translator.keras.lowering.table import Call
 

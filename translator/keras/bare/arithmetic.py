@@ -17,7 +17,7 @@ from translator.keras.bare.arguments import (
     read_number,
 )
 from translator.keras.bare.casting import pass_through
-from translator.keras.bare.sizes import FreeSize, fold_constants
+from translator.keras.bare.free_sizes import FreeSize, fold_constants
 from translator.keras.bare.table import bare
 from translator.keras.config.nodes import find_leaves
 from translator.keras.lowering.table import Call

@@ -15,7 +15,15 @@ from translator.keras.bare.arguments import (
     read_integers,
     read_sizes,
 )
-from translator.keras.bare.sizes import FreeSize, Size, exact_ratio, product_of, sizes_of, to_lists, to_object_array
+from translator.keras.bare.free_sizes import (
+    FreeSize,
+    Size,
+    exact_ratio,
+    product_of,
+    sizes_of,
+    to_lists,
+    to_object_array,
+)
 from translator.keras.bare.table import bare
 from translator.keras.lowering.table import Call, insert_axes
 

@@ -14,7 +14,7 @@ from translator.keras.bare.arguments import (
     read_integer,
     read_number,
 )
-from translator.keras.bare.sizes import fold_constants
+from translator.keras.bare.free_sizes import fold_constants
 from translator.keras.bare.table import bare
 from translator.keras.lowering.table import Call
 

@@ -9,7 +9,7 @@ from nnlib.graph import Tensor, ops
 from translator.keras.bare.arguments import argument_error, as_list, as_tensor, read_axis, read_integer, read_sizes
 from translator.keras.bare.axes import expand_axes
 from translator.keras.bare.casting import convert_to_tensor
-from translator.keras.bare.sizes import FreeSize, Size, sizes_of, to_lists, to_object_array
+from translator.keras.bare.free_sizes import FreeSize, Size, sizes_of, to_lists, to_object_array
 from translator.keras.bare.table import Lower, bare
 from translator.keras.lowering.table import Call
 

@@ -6,7 +6,7 @@ from typing import Any
 from nnlib.graph import Op, Tensor, ops
 from translator.keras.bare.arguments import apply_op, are_constant, argument_error, as_tensor, read_axes, read_number
 from translator.keras.bare.arithmetic import rescale
-from translator.keras.bare.sizes import fold_constants
+from translator.keras.bare.free_sizes import fold_constants
 from translator.keras.bare.table import Lower, bare
 from translator.keras.lowering.table import Call
 

@@ -15,7 +15,7 @@ from translator.keras.bare.arguments import (
 )
 from translator.keras.bare.axes import expand_axes, squeeze_axes
 from translator.keras.bare.filling import fill_like
-from translator.keras.bare.sizes import exact_ratio, sizes_of
+from translator.keras.bare.free_sizes import exact_ratio, sizes_of
 from translator.keras.bare.table import Lower, bare
 from translator.keras.lowering.table import Call, check_spatial, known_size
 

@@ -17,7 +17,7 @@ from translator.keras.bare.arguments import (
 )
 from translator.keras.bare.axes import expand_axes, squeeze_axes
 from translator.keras.bare.filling import broadcast_to
-from translator.keras.bare.sizes import sizes_of, to_lists, to_object_array
+from translator.keras.bare.free_sizes import sizes_of, to_lists, to_object_array
 from translator.keras.bare.table import bare
 from translator.keras.lowering.table import Call, known_size
 

@@ -19,7 +19,7 @@ from translator.keras.bare.arguments import (
 )
 from translator.keras.bare.arithmetic import divide, power, rescale, sqrt
 from translator.keras.bare.axes import squeeze_axes
-from translator.keras.bare.sizes import product_of, to_object_array
+from translator.keras.bare.free_sizes import product_of, to_object_array
 from translator.keras.bare.table import Lower, bare
 from translator.keras.lowering.table import Call
 

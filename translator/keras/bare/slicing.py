@@ -16,7 +16,7 @@ from translator.keras.bare.arguments import (
     read_sizes,
 )
 from translator.keras.bare.axes import expand_axes, squeeze_axes
-from translator.keras.bare.sizes import FreeSize, check_foldable, map_sizes, sizes_of, to_lists, to_object_array
+from translator.keras.bare.free_sizes import FreeSize, check_foldable, map_sizes, sizes_of, to_lists, to_object_array
 from translator.keras.bare.table import bare
 from translator.keras.lowering.table import Call
 

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from nnlib.graph import Tensor
 from translator.common.errors import TranslationError
-from translator.keras.bare.sizes import check_foldable, to_object_array
+from translator.keras.bare.free_sizes import check_foldable, to_object_array
 from translator.keras.config.nodes import find_leaves, map_leaves
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, StaticValue, lowers

@@ -11,8 +11,8 @@ from translator.keras.config.network import KerasLayer
 from translator.keras.config.nodes import iter_leaves
 from translator.keras.files.era import Era
 from translator.keras.layers.activations import PluginActivation, function_of
-from translator.keras.layers.gates import RecurrentWeights
 from translator.keras.layers.noise import apply_noise, read_rate
+from translator.keras.layers.recurrent_weights import RecurrentWeights
 from translator.keras.layers.unrolled import unroll
 from translator.keras.lowering import masks
 from translator.keras.lowering.options import Options

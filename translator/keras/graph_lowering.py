@@ -13,7 +13,6 @@ from nnlib.graph import Graph, Node, Param, Tensor
 from translator.common.errors import TranslationError, about
 from translator.keras.config.network import INPUT, CallSite, KerasLayer, Result, in_running_order
 from translator.keras.config.nodes import iter_leaves, map_leaves, operands_of
-from translator.keras.counts import stored_size
 from translator.keras.files.budget import Budget
 from translator.keras.files.era import Era
 from translator.keras.files.weight_stores import Assignment
@@ -21,6 +20,7 @@ from translator.keras.integers import IntegerTypes
 from translator.keras.lowering import masks
 from translator.keras.lowering.inline import FlatNetwork
 from translator.keras.lowering.table import Call, StaticValue
+from translator.keras.parameter_counts import stored_size
 from translator.keras.prepare import PreparedLayer
 from translator.keras.training.logits import copies_tensor
 from translator.keras.training.regularizers import LoweredLayer
