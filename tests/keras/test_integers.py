@@ -11,7 +11,7 @@ from scipy import sparse
 import nnlib
 from tests.support.command import predicted
 from tests.support.compare import assert_close, assert_names, translated
-from tests.support.integer_cases import EXACT, LARGE, SMALL, cast, model_of
+from tests.support.integer_cases import EXACT, LARGE, SMALL, cast, functions, model_of
 from tests.support.keras_oracle import both, chain, keras, saved, tf_keras
 from translator import plugin, translate
 
@@ -89,6 +89,7 @@ WRAPPING = {
     "merge layer": (lambda k, x: k.layers.Multiply()([x, x, x]), "int32"),
     "narrowing cast": (lambda k, x: cast(x * 1000003, "int32"), "int64"),
     "from a float": (lambda k, x: cast(cast(x, "float32") * 1000003.0, "int32"), "int64"),
+    "choice of constants": (lambda k, x: functions(x).where(x > 5000, 70000, 1) * 70000, "int64"),
 }
 
 
@@ -161,3 +162,29 @@ def test_a_constant_that_a_double_cannot_hold_leaves_no_dml():
     result = translate(saved(model_of(tf_keras, lambda x: x + (2**53 + 1)), "model.keras"), "out")
     assert_names(result.summary, "No DML", "2^53")
     assert nnlib.load(result).predict([[0, 2]]).tolist() == [[2**53 + 1, 2**53 + 3]]
+
+
+ODD = 2**24 + 1
+TYPED_BY_THE_OP = {
+    "boolean times a number": (keras, lambda x: keras.ops.multiply(x > 0, ODD)),
+    "number minus a boolean": (keras, lambda x: keras.ops.subtract(ODD, x > 0)),
+    "boolean times a float": (keras, lambda x: keras.ops.multiply(x > 0, 2.0)),
+    "product of booleans": (keras, lambda x: keras.ops.prod(x > 0, axis=1)),
+    "floor": (keras, keras.ops.floor),
+    "ceil": (keras, keras.ops.ceil),
+    "one-hot values": (tf_keras, lambda x: tf.one_hot(x % 3, 3, on_value=ODD, off_value=-ODD)),
+    "choice of wide constants": (tf_keras, lambda x: tf.where(x > 0, 2**40 + 1, 2**41) * 3),
+}
+
+
+@pytest.mark.parametrize(("k", "function"), TYPED_BY_THE_OP.values(), ids=TYPED_BY_THE_OP)
+def test_an_op_gives_integers_exactly_where_keras_does(k, function):
+    assert_exact(translated(saved(model := model_of(k, function), "model.keras")), model, SMALL)
+
+
+@pytest.mark.parametrize("count", [lambda x: keras.ops.sum(x > 0, axis=1), lambda x: keras.ops.argmax(x, axis=1) + 1])
+def test_counts_and_positions_of_keras_3_are_int32(count):
+    net = translated(saved(model_of(keras, lambda x: count(x) * 2**30), "model.keras"))
+    assert net.predict([[1, 0]]).tolist() == [2**30]
+    with pytest.raises(ValueError, match=r"int32 arithmetic reaches .* overflow"):
+        net.predict([[1, 2]])

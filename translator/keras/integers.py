@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnlib.common import DType, Shape
-from nnlib.graph import Node, Tensor, ops
+from nnlib.graph import Node, Param, Tensor, ops
 from nnlib.layers.casts import INTEGER_TYPES
 from translator.common.errors import TranslationError
 from translator.keras.lowering.table import Call
@@ -38,7 +38,7 @@ class IntegerTypes:
             return y
         given = [self._types[x] for x in arguments if x in self._types]
         widest = max(given, key=lambda name: np.iinfo(name).max, default=None)
-        result_type = call.integer_type or widest
+        result_type = call.integer_type or widest or _default_type(y, nodes)
         if not result_type:
             return y
         overflows = any(node.op.can_overflow and node.results[0].dtype is DType.INTEGER for node in nodes)
@@ -53,3 +53,12 @@ class IntegerTypes:
             y = call.apply(ops.ToInteger(), y)
         self._types[y] = result_type
         return y
+
+
+def _default_type(y: Tensor, nodes: Sequence[Node]) -> str | None:
+    """Return the type of integers that come from booleans and constants alone: int32, unless a constant needs more."""
+    if isinstance(y, Param):
+        return None
+    operands = (x for node in nodes for x in node.present)
+    constants = [x.value for x in operands if isinstance(x, Param) and x.dtype is DType.INTEGER]
+    return "int32" if all(np.array_equal(value, value.astype("int32")) for value in constants) else "int64"

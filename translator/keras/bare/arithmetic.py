@@ -26,10 +26,12 @@ binary = functools.partial(bare, x="x1", y="x2")
 
 
 def rescale(call: Call, x: Any, scale: float = 1, shift: float = 0) -> Tensor:
-    """Build `scale * x + shift`. Integers stay integers only if both numbers are written as integers."""
+    """Build `scale * x + shift`. Integers and booleans give integers only if both numbers are written as such."""
     x = as_tensor(call, x)
     if x.dtype is DType.INTEGER and float in (type(scale), type(shift)):  # even if it is a whole number
         x = call.as_floats(x)
+    elif x.dtype is DType.BOOLEAN and type(scale) is type(shift) is int:
+        x = call.as_integers(x)
     return apply_op(call, ops.Rescale(read_number("a constant", scale), read_number("a constant", shift)), x)
 
 

@@ -83,12 +83,14 @@ def one_hot(
     axis = read_axis(y.rank, axis)
     if axis != last:
         y = call.apply(ops.Transpose((*range(axis), last, *range(axis, last))), y)
-    on = 1.0 if on_value is None else read_number("on_value", on_value)
-    off = 0.0 if off_value is None else read_number("off_value", off_value)
-    if (on, off) != (1, 0):
-        y = apply_op(call, ops.Where(), y, on, off)
     if not dtype:
         dtype = "int32" if int in (type(on_value), type(off_value)) else None
+    on = 1.0 if on_value is None else read_number("on_value", on_value)
+    off = 0.0 if off_value is None else read_number("off_value", off_value)
+    if dtype in _INTEGERS:  # float32 would round large ones
+        on, off = int(on_value or on), int(off_value or off)
+    if (on, off) != (1, 0):
+        y = apply_op(call, ops.Where(), y, on, off)
     return as_tensor(call, convert_to_tensor(call, y, dtype))
 
 

@@ -43,14 +43,16 @@ for _name, (_op, *_spellings) in _UNARY.items():
 
 @bare("floor", "math.floor", "Floor", "Floor")
 def floor(call: Call, x: Any) -> Any:
-    return (
-        fold_constants(lambda n: float(math.floor(n)), x) if are_constant(x) else apply_op(call, ops.Rounded("down"), x)
-    )
+    if are_constant(x):
+        return fold_constants(lambda n: float(math.floor(n)), x)
+    return call.apply(ops.Rounded("down"), call.as_floats(as_tensor(call, x)))
 
 
 @bare("ceil", "math.ceil", "Ceil", "Ceil")
 def ceil(call: Call, x: Any) -> Any:
-    return fold_constants(lambda n: float(math.ceil(n)), x) if are_constant(x) else apply_op(call, ops.Rounded("up"), x)
+    if are_constant(x):
+        return fold_constants(lambda n: float(math.ceil(n)), x)
+    return call.apply(ops.Rounded("up"), call.as_floats(as_tensor(call, x)))
 
 
 @bare("round", "math.round math.rint", "Round Rint", "Round")

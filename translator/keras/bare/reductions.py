@@ -66,7 +66,7 @@ def reduce_sum(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> 
 def prod(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     if are_constant(x) and to_object_array(x).ndim == 1 and axis in (None, 0, -1, [0]) and float not in map(type, x):
         return [product_of(x)] if keepdims else product_of(x)
-    return _reduce(call, "prod", x, axis, keepdims)
+    return _reduce(call, "prod", _booleans_as_integers(call, x), axis, keepdims)
 
 
 @_reduction("mean", "", "", "Mean")
@@ -106,9 +106,9 @@ def logsumexp(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> T
     return y if keepdims else squeeze_axes(call, y, read_axes(y, axis))
 
 
-def _make_arg_extremum(sign: int, default_axis: int | None) -> Lower:
+def _make_arg_extremum(sign: int, default_axis: int | None, default_type: str) -> Lower:
     def lower(
-        call: Call, x: Any, axis: Any = default_axis, keepdims: bool = False, output_type: Any = "int64"
+        call: Call, x: Any, axis: Any = default_axis, keepdims: bool = False, output_type: Any = default_type
     ) -> Tensor:
         if output_type not in ("int32", "int64"):
             raise argument_error("output_type", output_type, "int32 or int64")
@@ -122,10 +122,10 @@ def _make_arg_extremum(sign: int, default_axis: int | None) -> Lower:
 
 
 # No axis means the first one to TensorFlow. To Keras it means a position in the flattened batch, which is refused.
-bare("argmax", "math.argmax compat.v1.math.argmax", "ArgMax", axis="dimension")(_make_arg_extremum(1, 0))
-bare("argmin", "math.argmin compat.v1.math.argmin", "ArgMin", axis="dimension")(_make_arg_extremum(-1, 0))
-bare("argmax", "", "", "Argmax")(_make_arg_extremum(1, None))
-bare("argmin", "", "", "Argmin")(_make_arg_extremum(-1, None))
+bare("argmax", "math.argmax compat.v1.math.argmax", "ArgMax", axis="dimension")(_make_arg_extremum(1, 0, "int64"))
+bare("argmin", "math.argmin compat.v1.math.argmin", "ArgMin", axis="dimension")(_make_arg_extremum(-1, 0, "int64"))
+bare("argmax", "", "", "Argmax")(_make_arg_extremum(1, None, "int32"))
+bare("argmin", "", "", "Argmin")(_make_arg_extremum(-1, None, "int32"))
 
 
 @_reduction("norm", "norm compat.v1.norm math.reduce_euclidean_norm", "EuclideanNorm", "Norm", order="ord")
