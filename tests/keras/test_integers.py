@@ -188,3 +188,28 @@ def test_counts_and_positions_of_keras_3_are_int32(count):
     assert net.predict([[1, 0]]).tolist() == [2**30]
     with pytest.raises(ValueError, match=r"int32 arithmetic reaches .* overflow"):
         net.predict([[1, 2]])
+
+
+PIXELS = np.arange(2 * 4 * 4 * 3, dtype="uint8").reshape(2, 4, 4, 3)
+PREPROCESSING = {
+    "CenterCrop": (2, 2),
+    "RandomBrightness": (0.1,),
+    "RandomContrast": (0.1,),
+    "RandomCrop": (4, 4),
+    "RandomFlip": (),
+    "RandomRotation": (0.1,),
+    "Resizing": (2, 2, "nearest"),
+}
+
+
+def image_model(k, layer, dtype):
+    x = k.Input(PIXELS.shape[1:], dtype=dtype)
+    return k.Model(x, layer(x))
+
+
+@both
+@pytest.mark.parametrize("name", PREPROCESSING)
+def test_preprocessing_casts_pixels_to_floats_where_keras_does(k, name):
+    model = image_model(k, getattr(k.layers, name)(*PREPROCESSING[name]), "uint8")
+    net = nnlib.load(translate(saved(model, "model.keras"), "out", target="python"))
+    assert_exact(net, lambda x: model(x, training=False), PIXELS)

@@ -34,6 +34,13 @@ _AUGMENTATIONS = {
 }  # fmt: skip
 """Each is the identity in inference. With the version that brought it, and an option that it always saves."""
 
+_KEEP_INTEGERS = ("RandomHeight", "RandomWidth")
+_KEEP_INTEGERS_IN_KERAS_3 = (
+    "MixUp", "RandomBrightness", "RandomColorDegeneration", "RandomColorJitter", "RandomContrast", "RandomGrayscale",
+    "RandomHue", "RandomInvert", "RandomPosterization", "RandomSaturation",
+)  # fmt: skip
+"""The other augmentations cast their input to floats, even in inference."""
+
 _TRAINING_OPTIONS = (
     "addition_factor", "all_ops", "alpha", "bounding_box_format", "brightness_factor", "chain_depth", "contrast_factor",
     "data_format", "factor", "fill_mode", "fill_value", "height_factor", "hue_factor", "interpolation", "kernel_size",
@@ -112,6 +119,8 @@ def resizing(options: Options) -> Build:
                 f"Resizing of integers rounds its result in {options.era.label}, which is not implemented. Cast to "
                 "float32 first"
             )
+        if not nearest or options.era.version < (3,):
+            x = call.as_floats(x)
         if crops:
             return target.crop_and_resize(call, x, nearest)
         return target.resize(call, target.pad_to_aspect(call, x, fill) if pads else x, nearest)
@@ -124,20 +133,21 @@ def center_crop(options: Options) -> Build:
     target = _read_target_size(options)
 
     def build(call: Call, x: Tensor) -> Tensor:
+        x = call.as_floats(x)
         fits = all(old >= new for old, new in zip(target.size_of(x), target.size, strict=True))
         return target.crop(call, x, target.size) if fits else target.crop_and_resize(call, x)
 
     return build
 
 
-def _inference_only(options: Options, in_inference: Build) -> Build:
+def _inference_only(options: Options, in_inference: Build, keeps_integers: bool = False) -> Build:
     """Return a builder that always does what the layer does in inference, and warn of that."""
     options.warnings.append(f"Training does not augment: {options.kind} always does what it does in prediction")
 
     def build(call: Call, x: Tensor) -> Tensor:
         if call.training:
             raise TranslationError("it is called with training=True, and random augmentation is not implemented")
-        result: Tensor = in_inference(call, x)
+        result: Tensor = in_inference(call, x if keeps_integers else call.as_floats(x))
         return result
 
     return build
@@ -147,7 +157,8 @@ def _inference_only(options: Options, in_inference: Build) -> Build:
 def augmentation(options: Options) -> Build:
     check_built_in(options, *_AUGMENTATIONS[options.kind])
     options.ignore(*_TRAINING_OPTIONS)
-    return _inference_only(options, identity)
+    keep_integers = _KEEP_INTEGERS_IN_KERAS_3 if options.era.version >= (3,) else _KEEP_INTEGERS
+    return _inference_only(options, identity, options.kind in keep_integers)
 
 
 @lowers("RandomCrop")
@@ -168,7 +179,7 @@ def random_crop(options: Options) -> Build:
         return target.resize(call, target.crop(call, x, target.size, target.center_offsets(x, target.aspect_sizes(x))))
 
     if version >= (3, 8):
-        return _inference_only(options, identity)
+        return _inference_only(options, identity, keeps_integers=True)
     if version >= (3, 6):
         return _inference_only(options, crop_off_center)
     return _inference_only(options, target.crop_and_resize if version >= (2, 7) else resize_then_crop)
