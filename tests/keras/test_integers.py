@@ -13,7 +13,7 @@ from tests.support.command import predicted
 from tests.support.compare import assert_close, assert_names, translated
 from tests.support.integer_cases import EXACT, LARGE, SMALL, cast, functions, model_of
 from tests.support.keras_oracle import both, chain, keras, saved, tf_keras
-from translator import plugin, translate
+from translator import TranslationError, plugin, translate
 
 HUGE = np.array([[2**53 + 1, -(2**62) - 3], [-(2**62) - 5, 2**62 + 7]])
 
@@ -213,3 +213,21 @@ def test_preprocessing_casts_pixels_to_floats_where_keras_does(k, name):
     model = image_model(k, getattr(k.layers, name)(*PREPROCESSING[name]), "uint8")
     net = nnlib.load(translate(saved(model, "model.keras"), "out", target="python"))
     assert_exact(net, lambda x: model(x, training=False), PIXELS)
+
+
+ROUNDING = {
+    "GlobalAveragePooling2D": (tf_keras, {}),
+    "GroupNormalization": (keras, {"groups": 1}),
+    "LayerNormalization": (keras, {}),
+    "RMSNormalization": (keras, {}),
+    "UpSampling2D": (keras, {"interpolation": "bilinear"}),
+}
+
+
+@pytest.mark.parametrize("name", ROUNDING)
+def test_a_layer_that_rounds_its_result_to_integers_is_refused(name):
+    k, options = ROUNDING[name]
+    model = image_model(k, getattr(k.layers, name)(**options), "int32")
+    assert not np.any(np.asarray(model(PIXELS.astype("int32"))) % 1)
+    with pytest.raises(TranslationError, match="on integers it rounds"):
+        translate(saved(model, "model.keras"), "out")

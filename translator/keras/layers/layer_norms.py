@@ -8,7 +8,7 @@ from translator.common.errors import TranslationError
 from translator.keras.config.network import Slot
 from translator.keras.layers.built_in import check_built_in
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, known_size, lowers
+from translator.keras.lowering.table import Build, Call, known_size, lowers, refuse_integers
 
 
 def _read_axes(options: Options) -> tuple[int, ...]:
@@ -65,6 +65,8 @@ def layer_normalization(options: Options) -> Build:
     beta = options.slot("beta") if options.flag("center", True) and not uncentered else None
 
     def build(call: Call, x: Tensor) -> Tensor:
+        if options.era.version >= (3,):
+            refuse_integers(x, options.era)
         positions = sorted(axis_of(x.shape, axis) for axis in axes)
         if not uncentered and positions == list(range(positions[0], positions[0] + len(positions))):
             vectors = (_read_affine_param(call, x, axes, slot) for slot in (gamma, beta))
@@ -90,6 +92,8 @@ def group_normalization(options: Options) -> Build:
     beta = options.slot("beta") if options.flag("center", True) else None
 
     def build(call: Call, x: Tensor) -> Tensor:
+        if options.era.version >= (3,):
+            refuse_integers(x, options.era)
         axis = axis_of(x.shape, axes[0])
         channels = known_size(x, axes[0])
         groups = channels if saved_groups == -1 else saved_groups
@@ -129,6 +133,7 @@ def rms_normalization(options: Options) -> Build:
     scale = options.slot("scale")
 
     def build(call: Call, x: Tensor) -> Tensor:
+        refuse_integers(x, options.era)
         # Keras lets the scale meet the last axes, whichever ones it normalises.
         factor = call.param(scale, tuple(known_size(x, axis) for axis in axes))
         return call.apply(ops.Multiply(), x, _inverse_rms(call, x, axes, epsilon), factor)

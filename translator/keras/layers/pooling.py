@@ -4,7 +4,17 @@ from nnlib.common import Padding
 from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, in_ranks, insert_axes, lowers, rank_of, single_op
+from translator.keras.lowering.table import (
+    Build,
+    Call,
+    check_spatial,
+    in_ranks,
+    insert_axes,
+    lowers,
+    rank_of,
+    refuse_integers,
+    single_op,
+)
 
 
 def _theano_same_padding(window: int) -> tuple[int, int]:
@@ -40,7 +50,10 @@ def global_pooling(options: Options) -> Build:
     unmasked = single_op(ops.GlobalAvgPool(keepdims, channels_last), rank)
 
     def build(call: Call, x: Tensor) -> Tensor:
-        if rank > 1 or not (mask := call.masks.get(x)):
+        if options.era.version < (3,) and not options.era.theano:
+            refuse_integers(x, options.era)
+        mask = call.masks.get(x)
+        if rank > 1 or not mask:
             return unmasked(call, x)
         weights = insert_axes(call, mask, -1) if channels_last else insert_axes(call, mask, 1)
         return call.apply(ops.Divide(), unmasked(call, call.apply(ops.Multiply(), x, weights)), unmasked(call, weights))
@@ -63,4 +76,11 @@ def upsampling(options: Options) -> Build:
             "Bilinear upsampling uses half-pixel centres, as TensorFlow 1.15 and later do. "
             "Earlier ones record the same Keras version, and may not"
         )
-    return single_op(ops.UpsampleLinear(factor, half_pixel=not era.standalone, channels_last=channels_last), rank)
+    op = ops.UpsampleLinear(factor, half_pixel=not era.standalone, channels_last=channels_last)
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        if era.version >= (3, 6):
+            refuse_integers(x, era)
+        return call.apply(op, check_spatial(x, rank))
+
+    return build

@@ -18,6 +18,7 @@ from translator.common.hdf5 import StoredArray
 from translator.keras.config.network import Slot
 from translator.keras.config.nodes import array_of
 from translator.keras.files.budget import Budget
+from translator.keras.files.era import Era
 from translator.keras.lowering.fresh_weights import initialize_weight
 from translator.keras.lowering.options import Options
 from translator.model.builder import Builder
@@ -213,6 +214,14 @@ def check_spatial(x: Tensor, rank: int) -> Tensor:
             f"it takes {rank + 2} axes, but its input is {show_shape(x.shape)}. Check the input shape"
         )
     return x
+
+
+def refuse_integers(x: Tensor, era: Era) -> None:
+    """Refuse an integer input to a layer that computes fractions, which this Keras rounds back to integers."""
+    if x.dtype is DType.INTEGER:
+        raise TranslationError(
+            f"on integers it rounds its result in {era.label}, which is not implemented. Cast to float32 first"
+        )
 
 
 def known_size(x: Tensor, axis: int) -> int:
