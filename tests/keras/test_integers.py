@@ -231,3 +231,13 @@ def test_a_layer_that_rounds_its_result_to_integers_is_refused(name):
     assert not np.any(np.asarray(model(PIXELS.astype("int32"))) % 1)
     with pytest.raises(TranslationError, match="on integers it rounds"):
         translate(saved(model, "model.keras"), "out")
+
+
+@both
+@pytest.mark.parametrize("name", ["Dropout", "GaussianNoise"])
+def test_noise_passes_integers_unchanged_and_cannot_train_on_them(k, name):
+    model = model_of(k, lambda x: k.layers.Embedding(10, 1)(getattr(k.layers, name)(0.5, name="noisy")(x) % 10))
+    net = nnlib.load(translate(saved(model, "model.keras"), "out", target="python"))
+    assert_exact(net, model, LARGE)
+    with pytest.raises(ValueError, match="'noisy' on integers"):
+        net.fit(LARGE, np.ones((1, 2, 1)), loss="mse", optimizer="sgd")

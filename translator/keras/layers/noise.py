@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from nnlib.common import spatial_axes
+from nnlib.common import DType, spatial_axes
 from nnlib.graph import Tensor, ops
+from translator.keras.files.era import Era
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, check_spatial, identity, in_ranks, lowers, rank_of
 
@@ -19,6 +20,15 @@ def apply_noise(call: Call, op: ops.Noise, x: Tensor) -> Tensor:
     """Add a noise op in the call's mode, unless the call is fixed to inference."""
     warn_if_always_random(call)
     return x if call.training is False else call.apply(replace(op, training=call.training), x)
+
+
+def _build_noise(call: Call, op: ops.Noise, x: Tensor, era: Era) -> Tensor:
+    """Build a noise layer. Integers pass unchanged in inference, and TensorFlow raises an error on them in training."""
+    if x.dtype is not DType.INTEGER or call.training or era.standalone:
+        return apply_noise(call, op, x)
+    if call.training is None:
+        call.untrainable[f"{call.name}/noise"] = f"The noise of layer {call.name!r} on integers is not implemented"
+    return x
 
 
 def read_rate(options: Options, key: str = "rate", *default: float) -> float:
@@ -41,7 +51,8 @@ def dropout(options: Options) -> Build:
         if len(noise_shape) > x.rank:
             raise options.refusal("noise_shape", f"of {x.rank} axes at most")
         sizes = [1] * (x.rank - len(noise_shape)) + noise_shape if noise_shape else []
-        return apply_noise(call, kind(rate, tuple(axis for axis, size in enumerate(sizes) if size == 1)), x)
+        shared_axes = tuple(axis for axis, size in enumerate(sizes) if size == 1)
+        return _build_noise(call, kind(rate, shared_axes), x, options.era)
 
     return build if rate else identity
 
@@ -52,16 +63,16 @@ def spatial_dropout(options: Options) -> Build:
     rate = read_rate(options)
     options.ignore("noise_shape")
     op = ops.Dropout(rate, spatial_axes(rank + 2, options.channels_last(rank)))
-    return (lambda call, x: apply_noise(call, op, check_spatial(x, rank))) if rate else identity
+    return (lambda call, x: _build_noise(call, op, check_spatial(x, rank), options.era)) if rate else identity
 
 
 @lowers("GaussianDropout")
 def gaussian_dropout(options: Options) -> Build:
     op = ops.GaussianDropout(read_rate(options))
-    return (lambda call, x: apply_noise(call, op, x)) if op.rate else identity
+    return (lambda call, x: _build_noise(call, op, x, options.era)) if op.rate else identity
 
 
 @lowers("GaussianNoise")
 def gaussian_noise(options: Options) -> Build:
     op = ops.GaussianNoise(options.number("stddev"))
-    return lambda call, x: apply_noise(call, op, x)
+    return lambda call, x: _build_noise(call, op, x, options.era)
