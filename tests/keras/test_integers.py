@@ -11,9 +11,9 @@ from scipy import sparse
 import nnlib
 from tests.support.command import predicted
 from tests.support.compare import assert_close, assert_names, translated
-from tests.support.integer_cases import EXACT, LARGE, SMALL, cast, model_of
+from tests.support.integer_cases import EXACT, LARGE, SMALL, cast, functions, model_of
 from tests.support.keras_oracle import both, chain, keras, saved, tf_keras
-from translator import plugin, translate
+from translator import TranslationError, plugin, translate
 
 HUGE = np.array([[2**53 + 1, -(2**62) - 3], [-(2**62) - 5, 2**62 + 7]])
 
@@ -89,6 +89,7 @@ WRAPPING = {
     "merge layer": (lambda k, x: k.layers.Multiply()([x, x, x]), "int32"),
     "narrowing cast": (lambda k, x: cast(x * 1000003, "int32"), "int64"),
     "from a float": (lambda k, x: cast(cast(x, "float32") * 1000003.0, "int32"), "int64"),
+    "choice of constants": (lambda k, x: functions(x).where(x > 5000, 70000, 1) * 70000, "int64"),
 }
 
 
@@ -161,3 +162,82 @@ def test_a_constant_that_a_double_cannot_hold_leaves_no_dml():
     result = translate(saved(model_of(tf_keras, lambda x: x + (2**53 + 1)), "model.keras"), "out")
     assert_names(result.summary, "No DML", "2^53")
     assert nnlib.load(result).predict([[0, 2]]).tolist() == [[2**53 + 1, 2**53 + 3]]
+
+
+ODD = 2**24 + 1
+TYPED_BY_THE_OP = {
+    "boolean times a number": (keras, lambda x: keras.ops.multiply(x > 0, ODD)),
+    "number minus a boolean": (keras, lambda x: keras.ops.subtract(ODD, x > 0)),
+    "boolean times a float": (keras, lambda x: keras.ops.multiply(x > 0, 2.0)),
+    "product of booleans": (keras, lambda x: keras.ops.prod(x > 0, axis=1)),
+    "floor": (keras, keras.ops.floor),
+    "ceil": (keras, keras.ops.ceil),
+    "one-hot values": (tf_keras, lambda x: tf.one_hot(x % 3, 3, on_value=ODD, off_value=-ODD)),
+    "choice of wide constants": (tf_keras, lambda x: tf.where(x > 0, 2**40 + 1, 2**41) * 3),
+}
+
+
+@pytest.mark.parametrize(("k", "function"), TYPED_BY_THE_OP.values(), ids=TYPED_BY_THE_OP)
+def test_an_op_gives_integers_exactly_where_keras_does(k, function):
+    assert_exact(translated(saved(model := model_of(k, function), "model.keras")), model, SMALL)
+
+
+@pytest.mark.parametrize("count", [lambda x: keras.ops.sum(x > 0, axis=1), lambda x: keras.ops.argmax(x, axis=1) + 1])
+def test_counts_and_positions_of_keras_3_are_int32(count):
+    net = translated(saved(model_of(keras, lambda x: count(x) * 2**30), "model.keras"))
+    assert net.predict([[1, 0]]).tolist() == [2**30]
+    with pytest.raises(ValueError, match=r"int32 arithmetic reaches .* overflow"):
+        net.predict([[1, 2]])
+
+
+PIXELS = np.arange(2 * 4 * 4 * 3, dtype="uint8").reshape(2, 4, 4, 3)
+PREPROCESSING = {
+    "CenterCrop": (2, 2),
+    "RandomBrightness": (0.1,),
+    "RandomContrast": (0.1,),
+    "RandomCrop": (4, 4),
+    "RandomFlip": (),
+    "RandomRotation": (0.1,),
+    "Resizing": (2, 2, "nearest"),
+}
+
+
+def image_model(k, layer, dtype):
+    x = k.Input(PIXELS.shape[1:], dtype=dtype)
+    return k.Model(x, layer(x))
+
+
+@both
+@pytest.mark.parametrize("name", PREPROCESSING)
+def test_preprocessing_casts_pixels_to_floats_where_keras_does(k, name):
+    model = image_model(k, getattr(k.layers, name)(*PREPROCESSING[name]), "uint8")
+    net = nnlib.load(translate(saved(model, "model.keras"), "out", target="python"))
+    assert_exact(net, lambda x: model(x, training=False), PIXELS)
+
+
+ROUNDING = {
+    "GlobalAveragePooling2D": (tf_keras, {}),
+    "GroupNormalization": (keras, {"groups": 1}),
+    "LayerNormalization": (keras, {}),
+    "RMSNormalization": (keras, {}),
+    "UpSampling2D": (keras, {"interpolation": "bilinear"}),
+}
+
+
+@pytest.mark.parametrize("name", ROUNDING)
+def test_a_layer_that_rounds_its_result_to_integers_is_refused(name):
+    k, options = ROUNDING[name]
+    model = image_model(k, getattr(k.layers, name)(**options), "int32")
+    assert not np.any(np.asarray(model(PIXELS.astype("int32"))) % 1)
+    with pytest.raises(TranslationError, match="on integers it rounds"):
+        translate(saved(model, "model.keras"), "out")
+
+
+@both
+@pytest.mark.parametrize("name", ["Dropout", "GaussianNoise"])
+def test_noise_passes_integers_unchanged_and_cannot_train_on_them(k, name):
+    model = model_of(k, lambda x: k.layers.Embedding(10, 1)(getattr(k.layers, name)(0.5, name="noisy")(x) % 10))
+    net = nnlib.load(translate(saved(model, "model.keras"), "out", target="python"))
+    assert_exact(net, model, LARGE)
+    with pytest.raises(ValueError, match="'noisy' on integers"):
+        net.fit(LARGE, np.ones((1, 2, 1)), loss="mse", optimizer="sgd")

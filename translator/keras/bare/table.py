@@ -1,7 +1,7 @@
 """The table of bare ops, and how a saved call reaches the function that lowers it.
 
 That function takes the Call and then the op's arguments, so its signature says which ones are read. An argument is a
-Tensor or a constant, in which a size may be `Free`. It returns one of these too, or a tuple of several.
+Tensor or a constant, in which a size may be a FreeSize. It returns one of these too, or a tuple of them.
 """
 
 import inspect
@@ -12,10 +12,10 @@ from typing import Any, TypeAlias, TypeVar
 
 from nnlib.graph import Tensor
 from translator.common.errors import TranslationError
-from translator.keras.bare.sizes import cells, check_few
-from translator.keras.config.nodes import exchanged, found
+from translator.keras.bare.free_sizes import check_foldable, to_object_array
+from translator.keras.config.nodes import find_leaves, map_leaves
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, Static, lowers
+from translator.keras.lowering.table import Build, Call, StaticValue, lowers
 
 Lower: TypeAlias = Callable[..., Any]
 AnyLower = TypeVar("AnyLower", bound=Lower)
@@ -29,6 +29,8 @@ _WITHOUT_EFFECT = {
 
 
 class Dialect(Enum):
+    """The three ways in which files save a bare op."""
+
     FUNCTION = auto()
     """TFOpLambda and SlicingOpLambda name a function of TensorFlow. All its arguments but the first are keywords."""
     NODE = auto()
@@ -38,16 +40,19 @@ class Dialect(Enum):
 
 
 @dataclass(frozen=True)
-class Meaning:
+class BareOp:
+    """An op's short name, its lowering, and the parameter that each saved argument name stands for."""
+
     op: str
     lower: Lower
-    renamed: dict[str, str]
+    aliases: dict[str, str]
 
-    def keywords(self, saved: dict[str, Any]) -> dict[str, Any]:
-        """Return what `lower` takes of these arguments, and refuse any other that is switched on."""
-        known, taken = list(inspect.signature(self.lower).parameters)[1:], {}
+    def select_arguments(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """Return the saved arguments that `lower` takes, and refuse any other that would have an effect."""
+        known = list(inspect.signature(self.lower).parameters)[1:]
+        taken = {}
         for key, value in saved.items():
-            name = self.renamed.get(key, key)
+            name = self.aliases.get(key, key)
             if name in known and value is not None:
                 taken[name] = value
             elif value is not None and value is not False and key not in _WITHOUT_EFFECT:
@@ -56,7 +61,7 @@ class Meaning:
         return taken
 
 
-MEANINGS: dict[tuple[Dialect, str], Meaning] = {}
+BARE_OPS: dict[tuple[Dialect, str], BareOp] = {}
 
 
 def bare(
@@ -65,38 +70,33 @@ def bare(
     """Register a lowering under its names in each dialect. `aliases` lists what files call each of its parameters."""
 
     def register(lower: AnyLower) -> AnyLower:
-        meaning = Meaning(op, lower, {alias: name for name, names in aliases.items() for alias in names.split()})
+        bare_op = BareOp(op, lower, {alias: name for name, names in aliases.items() for alias in names.split()})
         for dialect, names in zip(Dialect, (function, node, keras), strict=True):
-            MEANINGS.update({(dialect, name): meaning for name in names.split()})
+            BARE_OPS.update({(dialect, name): bare_op for name in names.split()})
         lowers(f"op {op}")(_prepare)
         return lower
 
     return register
 
 
-@dataclass(frozen=True, eq=False)
-class Worked(Static):
-    """A constant on its way from one bare op to the next."""
-
-    value: Any
-
-    def __repr__(self) -> str:
-        return f"the sizes {self.value}"
-
-
 def _prepare(options: Options) -> Build:
-    meaning = MEANINGS[options.raw("spelling")]
-    settings = meaning.keywords(options.raw("settings"))
+    bare_op = BARE_OPS[options.raw("spelling")]
+    settings = bare_op.select_arguments(options.raw("settings"))
     options.takes_anything()
 
-    def build(call: Call) -> list[Tensor | Static]:
-        check_few(sum(cells(worked.value).size for worked in found(Worked, [call.positional, call.keywords])))
-        positional, keywords = exchanged(Worked, lambda worked: worked.value, [call.positional, call.keywords])
+    def build(call: Call) -> list[Tensor | StaticValue]:
+        check_foldable(
+            sum(
+                to_object_array(static.value).size
+                for static in find_leaves(StaticValue, [call.positional, call.keywords])
+            )
+        )
+        positional, keywords = map_leaves(StaticValue, lambda static: static.value, [call.positional, call.keywords])
         try:
-            result = meaning.lower(call, *positional, **settings | meaning.keywords(keywords))
+            result = bare_op.lower(call, *positional, **settings | bare_op.select_arguments(keywords))
         except (ArithmeticError, AttributeError, LookupError, TypeError) as error:
-            raise TranslationError(f"{meaning.op} with these arguments is not implemented ({error})") from error
+            raise TranslationError(f"{bare_op.op} with these arguments is not implemented ({error})") from error
         results = result if isinstance(result, tuple) else (result,)
-        return [value if isinstance(value, Tensor) else Worked(value) for value in results]
+        return [value if isinstance(value, Tensor) else StaticValue(value) for value in results]
 
     return build

@@ -1,11 +1,11 @@
-"""The normal form of a Keras model, whatever its era."""
+"""The normal form of a Keras model: its layers and their calls, the same for every version of Keras."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from translator.common.errors import TranslationError
-from translator.keras.config.nodes import found
+from translator.keras.config.nodes import find_leaves
 from translator.keras.config.origins import Origin
 
 INPUT = "InputLayer"
@@ -44,8 +44,8 @@ class Slot:
 
 
 @dataclass(eq=False)
-class Use:
-    """One call of a layer."""
+class CallSite:
+    """One call of a layer, which Keras calls a node."""
 
     layer: KerasLayer
     positional: list[Any] = field(default_factory=list, repr=False)
@@ -54,17 +54,21 @@ class Use:
 
     @property
     def arguments(self) -> "list[Result]":
-        return found(Result, [self.positional, self.keywords])
+        return find_leaves(Result, [self.positional, self.keywords])
 
 
 @dataclass(frozen=True)
 class Result:
-    use: Use
+    """One output of one call."""
+
+    site: CallSite
     index: int = 0
 
 
 @dataclass
 class Network:
+    """A Sequential or functional model, at the top or nested in another."""
+
     layers: list[KerasLayer]
     """In the config's order, which is also that of the stored weights."""
     inputs: list[tuple[str, Result]]
@@ -73,10 +77,10 @@ class Network:
     name: str = ""
     trainable: bool = True
     wrapped: KerasLayer | None = None
-    """Where the network stands for a wrapper, the one layer in it that the file holds."""
+    """The inner layer, if this network is the expansion of a wrapper such as TimeDistributed."""
     calls: int = 1
     depth: int = 1
-    """Both with all nested models unfolded."""
+    """The number of calls and the depth of nesting, with all nested models inlined."""
 
     def leaves(self) -> Iterator[KerasLayer]:
         """Yield every layer that is not itself a model, depth first."""
@@ -84,19 +88,19 @@ class Network:
             yield from layer.nested.leaves() if layer.nested else [layer]
 
 
-def in_running_order(results: Iterable[Result]) -> list[Use]:
-    """Return the calls that `results` need, each after those it reads. Branches stay in one piece."""
-    done: dict[Use, None] = {}
-    open_uses: set[Use] = set()
-    stack = [(result.use, False) for result in reversed(list(results))]
+def in_running_order(results: Iterable[Result]) -> list[CallSite]:
+    """Sort the calls that `results` need topologically, depth first, so that each branch stays in one piece."""
+    done: dict[CallSite, None] = {}
+    open_sites: set[CallSite] = set()
+    stack = [(result.site, False) for result in reversed(list(results))]
     while stack:
-        use, ready = stack.pop()
+        site, ready = stack.pop()
         if ready:
-            done[use] = None
-        elif use not in done:
-            if use in open_uses:
-                raise TranslationError(f"layer {use.layer.name!r} depends on its own result. Save the model again")
-            open_uses.add(use)
-            stack.append((use, True))
-            stack += [(argument.use, False) for argument in reversed(use.arguments)]
+            done[site] = None
+        elif site not in done:
+            if site in open_sites:
+                raise TranslationError(f"layer {site.layer.name!r} depends on its own result. Save the model again")
+            open_sites.add(site)
+            stack.append((site, True))
+            stack += [(argument.site, False) for argument in reversed(site.arguments)]
     return list(done)

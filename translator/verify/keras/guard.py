@@ -95,7 +95,7 @@ def _find_code(entry: dict[str, Any], era: Era) -> str | None:
 def _layer_kind_of(name: str, config: Any, era: Era) -> str | None:
     """Return the key of a class in TABLE. That of a bare op depends on the function that its config names."""
     try:
-        bare_op = bare.recognized(name, config, era)
+        bare_op = bare.recognize_op(name, config, era)
         return bare_op[0] if bare_op else name
     except (AttributeError, KeyError, TypeError, ValueError):
         return None
