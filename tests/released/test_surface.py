@@ -1,19 +1,26 @@
 """Whatever surface.txt records must stay callable in the same way, with the same defaults.
 
-To record what has been added:  python tests/released/test_surface.py
+It records the Python API, the commands' flags and what plug-ins work with, each as a name with a signature. A name that
+was extended has several lines, and all must hold. To append what is new:  python tests/released/test_surface.py
 """
 
 import dataclasses
 import inspect
 import math
+import operator
 from inspect import Parameter
 from pathlib import Path
 
+import click
 import pytest
 
 import nnlib
 import translator
+from nnlib.command.cli import commands
+from nnlib.graph import attributes
 from nnlib.training.choices import keywords
+from translator.cli import caffe2dml, keras2dml
+from translator.plugins import tracing
 
 RECORD = Path(__file__).with_name("surface.txt")
 HANDED_OUT = nnlib.Net, translator.Translation
@@ -31,6 +38,10 @@ def parameters_of(value):
     return list(inspect.signature(value).parameters.values())
 
 
+def keyword_parameters(defaults):
+    return [Parameter(name, Parameter.KEYWORD_ONLY, default=default) for name, default in defaults.items()]
+
+
 def members(kind):
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     for name in sorted({*fields, *(name for name in dir(kind) if not name.startswith("_"))}):
@@ -43,11 +54,10 @@ def kinds(choice):
     for name in sorted([*choice._FUNCTIONS, *choice._ALIASES]):
         kind, implied = choice._ALIASES.get(name, (name, {}))
         options = keywords(choice._FUNCTIONS[kind]) | choice._COMMON | dict.fromkeys(choice._UNCHECKED) | implied
-        yield name, spelled(Parameter(key, Parameter.KEYWORD_ONLY, default=value) for key, value in options.items())
+        yield name, spelled(keyword_parameters(options))
 
 
-def surface():
-    """Return each public name with its parameters, which are empty for what is not called."""
+def python_surface():
     found = {}
     for module in nnlib, nnlib.builtins, translator:
         for name in module.__all__:
@@ -60,6 +70,79 @@ def surface():
             if hasattr(value, "_FUNCTIONS"):
                 found |= {f"{path}:{kind}": text for kind, text in kinds(value)}
     return found
+
+
+def argument_parameters(argument):
+    """Return a command's argument as the positional parameters that take the same calls."""
+    if argument.nargs == -1:
+        first = [Parameter(f"first_of_{argument.name}", Parameter.POSITIONAL_ONLY)] if argument.required else []
+        return [*first, Parameter(argument.name, Parameter.VAR_POSITIONAL)]
+    default = Parameter.empty if argument.required else argument.to_info_dict()["default"]
+    return [Parameter(argument.name, Parameter.POSITIONAL_ONLY, default=default)]
+
+
+def flag_traits(option):
+    traits = {"values": 0 if option.is_flag else option.nargs, "default": option.to_info_dict()["default"]}
+    if not option.is_flag and not isinstance(option.type, click.Choice):
+        traits["free_form"] = True
+    if option.multiple:
+        traits["repeatable"] = True
+    return traits
+
+
+def command_surface(path, command, parent=None):
+    """Return an entry for the command with all that it requires, for each spelling of a flag, and for each choice."""
+    context = click.Context(command, parent, **command.context_settings)
+    arguments, required, found = [], {}, {}
+    for parameter in command.get_params(context):
+        if isinstance(parameter, click.Argument):
+            arguments += argument_parameters(parameter)
+            name = parameter.name.upper()
+        else:
+            name = max(parameter.opts, key=len)
+            found[f"{path} {name}"] = spelled(keyword_parameters(flag_traits(parameter)))
+            for relation, spellings in ("same_as", parameter.opts), ("opposite_of", parameter.secondary_opts):
+                text = spelled(keyword_parameters({relation: name}))
+                found |= {f"{path} {spelling}": text for spelling in spellings if spelling != name}
+            if parameter.required:
+                required[name.lstrip("-").replace("-", "_")] = Parameter.empty
+        found |= {f"{path} {name}={choice}": "" for choice in getattr(parameter.type, "choices", ())}
+    for name, subcommand in getattr(command, "commands", {}).items():
+        found |= command_surface(f"{path} {name}", subcommand, context)
+    return {path: spelled([*arguments, *keyword_parameters(required)])} | found
+
+
+def op_parameters(kind):
+    """Return what a plug-in passes to an op: its operands in order, and its options by name."""
+    if function := getattr(nnlib, kind.name, None):
+        operands = [p for p in parameters_of(function) if p.kind != Parameter.KEYWORD_ONLY]
+    else:
+        operands = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in kind.operands]
+    operands = [p if p.kind in STARRED else p.replace(kind=Parameter.POSITIONAL_ONLY) for p in operands]
+    _, defaults = attributes._signature(kind)
+    options = {name: Parameter.empty if value is dataclasses.MISSING else value for name, value in defaults.items()}
+    return [*operands, *keyword_parameters(options)]
+
+
+def is_operator(name):
+    return name in vars(operator) or name.replace("__r", "__", 1) in vars(operator)
+
+
+def plugin_surface():
+    handle = tracing.PluginLayer("", {}, None, None, None)
+    found = {f"plug-in layer.{name}": "" for name in dir(handle) if not name.startswith("_")}
+    found |= {f"plug-in layer.{name}": spelled(op_parameters(kind)) for name, kind in sorted(tracing.OPS.items())}
+    operators = [name for name, member in vars(tracing.Value).items() if callable(member) and is_operator(name)]
+    found |= {f"plug-in tensor.{name}": "" for name in sorted(operators)}
+    return found | {f"plug-in tensor.{name}": text for name, text in members(tracing.Value)}
+
+
+def surface():
+    """Return each public name with its parameters, which are empty for what is not called."""
+    found = python_surface()
+    for name, command in {"keras2dml": keras2dml, "caffe2dml": caffe2dml, "model.py": commands}.items():
+        found |= command_surface(name, command)
+    return found | plugin_surface()
 
 
 def breaks(old, new):
@@ -86,9 +169,13 @@ def still_takes(was, now):
     return is_named_alike and now.kind in (was.kind, Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def faults():
-    present, found = surface(), []
-    for line in RECORD.read_text().splitlines():
+def lines_of(entries):
+    return [name + parameters for name, parameters in entries.items()]
+
+
+def faults(recorded, present):
+    found = []
+    for line in recorded:
         name = line.partition("(")[0]
         if name not in present:
             found.append(f"{name} is gone")
@@ -98,7 +185,7 @@ def faults():
 
 
 def test_nothing_recorded_is_removed_or_changed():
-    assert faults() == []
+    assert faults(RECORD.read_text().splitlines(), surface()) == []
 
 
 @pytest.mark.parametrize(
@@ -125,7 +212,41 @@ def test_only_an_incompatible_change_counts(old, new, broken):
     assert breaks(old, new) == broken
 
 
-if __name__ == "__main__":
-    if RECORD.exists() and (lost := faults()):
+def tool(*spellings, more=(), **settings):
+    """Return the surface of a command with one argument and one flag, and any changes to them."""
+    settings = {"type": click.Choice(["a", "b"]), "default": "a"} | settings
+    parameters = [click.Argument(["model"]), click.Option(spellings or ["-t", "--target"], **settings), *more]
+    return command_surface("tool", click.Command("tool", params=parameters))
+
+
+@pytest.mark.parametrize(
+    ("changed", "is_compatible"),
+    [
+        (tool("-t", "-T", "--target"), True),
+        (tool(type=click.Choice(["a", "b", "c"])), True),
+        (tool(more=[click.Option(["--new"]), click.Argument(["weights"], required=False)]), True),
+        (tool("--target"), False),
+        (tool("-t", "--goal"), False),
+        (tool("--target", more=[click.Option(["-t", "--tasks"])]), False),
+        (tool(type=click.Choice(["a"])), False),
+        (tool(default="b"), False),
+        (tool(type=None, default=False, is_flag=True), False),
+        (tool(more=[click.Option(["--new"], required=True)]), False),
+        (tool(more=[click.Argument(["weights"])]), False),
+    ],
+)
+def test_only_an_incompatible_change_of_a_command_counts(changed, is_compatible):
+    assert (faults(lines_of(tool()), changed) == []) == is_compatible
+
+
+def extend_record():
+    recorded = RECORD.read_text().splitlines()
+    present = surface()
+    if lost := faults(recorded, present):
         raise SystemExit("\n".join([*lost, "Restore these, or if they were never released, delete their lines"]))
-    RECORD.write_text("".join(f"{name}{parameters}\n" for name, parameters in surface().items()))
+    with RECORD.open("a") as file:
+        file.writelines(f"{line}\n" for line in lines_of(present) if line not in recorded)
+
+
+if __name__ == "__main__":
+    extend_record()
