@@ -3,6 +3,15 @@ PYTHON ?= python3
 PLAIN := .venv-demo
 DEV := .venv
 
+# With UV=uv, that program makes the environments, in half of pip's time.
+ifdef UV
+CREATE = $(UV) venv --quiet --seed --allow-existing --python $(PYTHON) $*
+INSTALL = $(UV) pip install --python $*/bin/python
+else
+CREATE = $(PYTHON) -m venv $*
+INSTALL = $*/bin/pip install
+endif
+
 .PHONY: demo test test-all lint bench resnet finetune proto
 
 demo: $(PLAIN)/.installed
@@ -12,7 +21,7 @@ test: $(DEV)/.installed
 	$(DEV)/bin/pytest -n 2 --dist worksteal -m 'not slow'
 
 test-all: $(DEV)/.installed
-	$(DEV)/bin/pytest -n 2 --dist worksteal
+	$(DEV)/bin/pytest -n 2 --dist worksteal --own-jvms
 
 lint: $(DEV)/.installed
 	$(DEV)/bin/ruff check
@@ -35,6 +44,6 @@ proto: $(DEV)/.installed
 
 $(DEV)/.installed: EXTRAS := [dev]
 %/.installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv $*
-	$*/bin/pip install --quiet --constraint constraints.txt --editable '.$(EXTRAS)'
+	$(CREATE)
+	$(INSTALL) --quiet --constraint constraints.txt --editable '.$(EXTRAS)'
 	touch $@

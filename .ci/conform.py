@@ -1,0 +1,53 @@
+"""Check corpus cases with the corpus's own runner, all in this process.
+
+    python .ci/conform.py RUNNER [the runner's arguments]
+
+Left to itself, the runner starts two Pythons for each case, and their imports take most of its time.
+"""
+
+import contextlib
+import importlib.util
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+from types import SimpleNamespace
+
+from click.testing import CliRunner
+
+from translator import cli
+
+
+def run_command(command, cwd, **_):
+    """Stand in for `subprocess.run` of keras2dml or caffe2dml. An uncaught exception fails the case."""
+    program, *arguments = command
+    with contextlib.chdir(cwd):
+        result = CliRunner().invoke(getattr(cli, Path(program).name), arguments, catch_exceptions=False)
+    return subprocess.CompletedProcess(command, result.exit_code, result.stdout, result.stderr)
+
+
+def load_runner(path):
+    spec = importlib.util.spec_from_file_location("runner", path)
+    runner = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(runner)
+    return runner
+
+
+def main():
+    runner = load_runner(sys.argv.pop(1))
+
+    def find_fault(folder, engine, commands):
+        try:
+            runner.check(folder, engine, commands)
+        except Exception:
+            return traceback.format_exc()
+        return None
+
+    runner.subprocess = SimpleNamespace(run=run_command)
+    runner.fault = find_fault
+    sys.argv += ["--jobs", "1"]  # the threads would share the working folder
+    runner.main()
+
+
+if __name__ == "__main__":
+    main()
