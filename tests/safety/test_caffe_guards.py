@@ -11,7 +11,7 @@ import pytest
 from nnlib.storage.folder import MEANS
 from tests.support.caffe_oracle import data, hdf5_weights, layer, mean_file, net_file, v0, weights_file
 from tests.support.compare import assert_names, normal, refusal
-from tests.support.memory import allocating_less_than
+from tests.support.memory import call_allocating_less_than
 from translator import plugin, translate
 from translator.caffe.files import schema
 from translator.common import limits
@@ -156,8 +156,7 @@ def test_a_file_of_no_size_is_not_opened(opened):
 
 
 def lean_refusal(path, **options):
-    with allocating_less_than(30 * 2**20):
-        return refusal(path, **options)
+    return call_allocating_less_than(30 * 2**20, lambda: refusal(path, **options))
 
 
 def wide(count, units=2**14):

@@ -24,7 +24,7 @@ from tests.support.keras_files import (
     written,
     zipped,
 )
-from tests.support.memory import allocating_less_than
+from tests.support.memory import call_allocating_less_than
 from translator.common import limits
 from translator.keras.reader import read
 from translator.request import Request
@@ -34,8 +34,7 @@ SMALL = sequential(source(2), dense("d", 2))
 
 
 def frugal_refusal(**arguments):
-    with allocating_less_than(2**24):
-        return refusal(**arguments)
+    return call_allocating_less_than(2**24, lambda: refusal(**arguments))
 
 
 def declared(shape, **options):

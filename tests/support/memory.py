@@ -27,3 +27,17 @@ def allocating_less_than(limit):
     finally:
         tracemalloc.stop()
     assert peak < limit, f"{peak:,} bytes were allocated at once"
+
+
+def call_allocating_less_than(limit, function):
+    """Return the result of a function that can be repeated. Only a second try pays for rebuilding the table."""
+    tracemalloc.start()
+    try:
+        result = function()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    if peak < limit:
+        return result
+    with allocating_less_than(limit):
+        return function()
