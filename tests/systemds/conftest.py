@@ -7,10 +7,12 @@ import pytest
 import nnlib
 from nnlib import EngineError
 from nnlib.engines.systemds import install
+from nnlib.engines.systemds.job import Job
+from tests.support.shared_jvm import SharedJvm
 from translator import translate
 
-# These runs are too short to repay Java's optimising compiler.
-os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+# These runs are too short to repay Java's optimising compiler. Hadoop starts `chmod` for each file that it writes.
+os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -Djdk.lang.Process.launchMechanism=vfork")
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -31,3 +33,16 @@ def _share_classes(folder):
     os.environ["JAVA_TOOL_OPTIONS"] = f"{options} -Xlog:cds*=off -XX:ArchiveClassesAtExit={archive}"
     net.gradients([x := np.ones((1, 16, 16, 1))], [x])
     os.environ["JAVA_TOOL_OPTIONS"] = f"{options} -Xlog:cds*=off -XX:SharedArchiveFile={archive}"
+
+
+@pytest.fixture(scope="session")
+def shared_jvm(tmp_path_factory):
+    jvm = SharedJvm(tmp_path_factory.mktemp("jvm"))
+    yield jvm
+    jvm.close()
+
+
+@pytest.fixture(autouse=True)
+def _in_shared_jvm(request, shared_jvm, monkeypatch):
+    if not request.config.getoption("own_jvms") and not request.node.get_closest_marker("own_jvm"):
+        monkeypatch.setattr(Job, "run", lambda *arguments: shared_jvm.run(*arguments))

@@ -95,6 +95,7 @@ def test_a_product_of_two_transposes():
     assert_matches_cpu(translate(net_file(data("x", 2, 2, 3, 4), layer("Deconvolution", settings)), "out"))
 
 
+@pytest.mark.own_jvm
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [

@@ -17,6 +17,8 @@ from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, assert_names
 from translator import translate
 
+pytestmark = pytest.mark.own_jvm
+
 
 @pytest.fixture(autouse=True)
 def _model(_in_scratch_folder):

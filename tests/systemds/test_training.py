@@ -166,6 +166,7 @@ def test_plain_java_trains_and_its_weights_load_back():
     assert not Path("never").exists()
 
 
+@pytest.mark.own_jvm
 def test_an_edited_script_runs_unless_the_set_up_is_changed_twice():
     classifier()
     script = translate(solver(), "out").folder / "dml/train.dml"
