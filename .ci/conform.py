@@ -45,7 +45,8 @@ def main():
 
     runner.subprocess = SimpleNamespace(run=run_command)
     runner.fault = find_fault
-    sys.argv += ["--jobs", "1"]  # the threads would share the working folder
+    # No threads: they would share the working folder and the captured output.
+    runner.ThreadPoolExecutor = lambda jobs: contextlib.nullcontext(SimpleNamespace(map=map))
     runner.main()
 
 
