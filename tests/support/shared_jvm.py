@@ -7,14 +7,6 @@ from nnlib.engines.systemds.job import Job
 
 MAIN = "org.apache.sysds.api.DMLScript"
 SERVER = Path(__file__).with_name("SharedJvm.java")
-# This JVM lives long enough to repay the optimising compiler, but only for the hottest methods.
-OPTIMISE_HOT_METHODS = [
-    "-XX:TieredStopAtLevel=4",
-    "-XX:Tier4InvocationThreshold=200000",
-    "-XX:Tier4MinInvocationThreshold=50000",
-    "-XX:Tier4CompileThreshold=400000",
-    "-XX:Tier4BackEdgeThreshold=1000000",
-]
 _run_in_own_jvm = Job.run
 
 
@@ -47,7 +39,7 @@ class SharedJvm:
 
     def _start(self, java):
         command = [word for word in java if not word.startswith("-Dnn2dml.script=")]
-        command += [*OPTIMISE_HOT_METHODS, SERVER]
+        command.append(SERVER)
         return subprocess.Popen(
             command, cwd=self._folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8"
         )

@@ -1,4 +1,4 @@
-"""The op table on the real engine. All rows share one model, and so one JVM."""
+"""The op table on the real engine. Many rows share one model, and so one run."""
 
 import random
 
@@ -11,6 +11,9 @@ from tests.support.compare import normal, slow_after
 from tests.support.dml import PATTERNS, assert_matches_cpu, differing, gradient_errors
 from tests.support.folders import written
 from tests.support.op_table import IMAGE, ROWS, model_of, p, row
+
+PARTS = 4
+"""SystemDS takes a time to compile a script that is quadratic in its length."""
 
 
 def loaded(rows):
@@ -34,9 +37,10 @@ def assert_same(rows, pattern):
     assert gradient_errors(net, oracle, inputs, douts) == {}
 
 
+@pytest.mark.parametrize("part", range(PARTS))
 @pytest.mark.parametrize("pattern", slow_after(2, PATTERNS))
-def test_every_op_forward_and_backward(pattern):
-    assert_same(ROWS, pattern)
+def test_every_op_forward_and_backward(pattern, part):
+    assert_same(ROWS[len(ROWS) * part // PARTS : len(ROWS) * (part + 1) // PARTS], pattern)
 
 
 def random_window_row(rng):
