@@ -13,7 +13,7 @@ from nnlib import weight_loading
 from nnlib.common.arrays import Array
 from nnlib.common.params import Params
 from nnlib.common.shapes import Shape
-from nnlib.data.validation import checked_inputs, numbers
+from nnlib.data.validation import as_real_array, validate_inputs
 from nnlib.engines import selection
 from nnlib.storage import folder, locks, recorded_outputs
 from nnlib.storage.loaded_files import LoadedFiles
@@ -35,6 +35,8 @@ def load(path: StrPath, engine: str = "cpu", **options: Any) -> "Net":
 
     The engine "reference" is "cpu" in plain NumPy. "gpu" needs CuPy, and answers its arrays with its arrays.
     The engine "systemds" takes the options `memory`, `scratch` and `tasks`; "spark" also takes `master` and `conf`.
+    `tasks` is into how many parallel tasks a training step is split, and on Spark a prediction too: by default 1 on one
+    node and 16 on Spark.
     """
     if not (Path(path) / folder.MANIFEST).is_file():
         folder.clear_leftovers(Path(path))  # a killed replacement may have moved the model aside
@@ -48,27 +50,29 @@ class Net:
 
     def __init__(self, script: Path, engine: str = "cpu", **options: Any) -> None:
         files = LoadedFiles.read(script.parent.resolve() / script.name)
-        self._start(files, engine, options)
+        self._start_engine(files, engine, options)
         self._params = Params(files.read_params())
-        self._trained: tuple[object, State] = None, State({})
+        self._optimizer_state: tuple[object, State] = None, State({})
 
-    def _start(self, files: LoadedFiles, engine: str, options: dict[str, Any]) -> None:
-        self._files, self._manifest, self._engine_choice = files, files.manifest(), (engine, options)
+    def _start_engine(self, files: LoadedFiles, engine: str, options: dict[str, Any]) -> None:
+        self._files = files
+        self._manifest = files.manifest()
+        self._engine_choice = engine, options
         self._engine = selection.start(engine, files, self._manifest, **options)
 
     def __getstate__(self) -> dict[str, Any]:
-        identity, trained = self._trained
+        setup_key, trained = self._optimizer_state
         return {
             "files": self._files,
             "engine": self._engine_choice,
             "params": (dict(self._params.snapshot()), self._params.as_stored),
-            "trained": (identity, trained.to_device(np)),
+            "trained": (setup_key, trained.to_device(np)),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._start(state["files"], *state["engine"])
+        self._start_engine(state["files"], *state["engine"])
         self._params = Params(*state["params"])
-        self._trained = state["trained"]
+        self._optimizer_state = state["trained"]
 
     @property
     def inputs(self) -> dict[str, Shape]:
@@ -87,7 +91,7 @@ class Net:
 
     def predict(self, *inputs: ArrayLike) -> Any:
         """Return the output, or a tuple of several, for one array or SciPy sparse matrix per input."""
-        outputs = self._engine.predict(self._params.snapshot(), checked_inputs(self._manifest, inputs, sparse=True))
+        outputs = self._engine.predict(self._params.snapshot(), validate_inputs(self._manifest, inputs, sparse=True))
         return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
     def check(self) -> dict[str, float]:
@@ -95,10 +99,11 @@ class Net:
 
         Raise ValueError if one is too large, if nothing is stored, or if the parameters have changed since.
         """
-        params, stored = self._params.snapshot(), self._files.contents.get(folder.CHECK)
+        params = self._params.snapshot()
+        stored = self._files.contents.get(folder.CHECK)
         header, inputs, expected = recorded_outputs.read(stored, self._files.home / folder.CHECK, params)
-        outputs = self._engine.predict(params, checked_inputs(self._manifest, inputs))
-        return recorded_outputs.errors(header, dict(zip(self.outputs, outputs, strict=True)), expected)
+        outputs = self._engine.predict(params, validate_inputs(self._manifest, inputs))
+        return recorded_outputs.compare_outputs(header, dict(zip(self.outputs, outputs, strict=True)), expected)
 
     def gradients(
         self,
@@ -119,13 +124,15 @@ class Net:
             raise ValueError(f"gradients takes one dout for each of {list(self.outputs)}, but got {len(douts)}")
         if training and self._manifest.cannot_train:
             raise ValueError(f"this model has no training mode: {self._manifest.cannot_train}")
-        arrays = checked_inputs(self._manifest, inputs)
-        incoming = [numbers(f"the dout of {name!r}", dout) for name, dout in zip(self.outputs, douts, strict=True)]
+        arrays = validate_inputs(self._manifest, inputs)
+        incoming = [
+            as_real_array(f"the dout of {name!r}", dout) for name, dout in zip(self.outputs, douts, strict=True)
+        ]
         dinputs, grads = self._engine.gradients(self._params.snapshot(), arrays, incoming, training, seed)
         specs = self._manifest.inputs.values()
-        shaped = [dx.reshape(np.shape(x)) for dx, x in zip(dinputs, inputs, strict=True)]  # flat, if they came so
-        labelled = [None if spec.labels else dx for spec, dx in zip(specs, shaped, strict=True)]
-        return labelled, {name: grads[name] for name in self._params if name in grads}
+        reshaped = [dx.reshape(np.shape(x)) for dx, x in zip(dinputs, inputs, strict=True)]  # flat, if they came so
+        input_gradients = [None if spec.labels else dx for spec, dx in zip(specs, reshaped, strict=True)]
+        return input_gradients, {name: grads[name] for name in self._params if name in grads}
 
     def fit(
         self,
@@ -159,46 +166,63 @@ class Net:
         `resume` is True to carry on from `checkpoint` if that exists, or the path of another checkpoint.
         """
         changes = {"optimizer": optimizer, "learning_rate": learning_rate, "schedule": schedule, "iter_size": iter_size}
-        plan = self._plan(freeze, unfreeze, loss=loss, batch_size=batch_size, ignore=ignore, **changes)
+        plan = self._make_plan(freeze, unfreeze, loss=loss, batch_size=batch_size, ignore=ignore, **changes)
         plan.check_trains()
         for name, count in {"epochs": epochs, "checkpoint_every": checkpoint_every}.items():
             check_count(name, 1 if count is None else count)
         check_count("seed", seed, least=0)
         if not checkpoint and (resume or checkpoint_every):
             raise ValueError("resume and checkpoint_every need checkpoint=, the path of its file")
-        written = [Path(path) for path in (checkpoint, history_file) if path]
-        folder.check_paths_unused(self._files.home, written)
-        samples, validation = data.with_validation(plan, x, y, validation_data, validation_split)
-        report = ProgressLogger(verbose, Path(history_file) if history_file else None)
-        kept = Checkpoint(Path(checkpoint), self._files.script or b"", self._params.as_stored) if checkpoint else None
-        settings = epochs, bool(shuffle), int(seed), report, kept, checkpoint_every
-        run = Run(plan, samples, validation, self._first_state(plan), *settings)
-        with locks.reserve_files(written):
+        output_paths = [Path(path) for path in (checkpoint, history_file) if path]
+        folder.check_paths_unused(self._files.home, output_paths)
+        samples, validation = data.make_datasets(plan, x, y, validation_data, validation_split)
+        logger = ProgressLogger(verbose, Path(history_file) if history_file else None)
+        checkpoint_file = (
+            Checkpoint(Path(checkpoint), self._files.script or b"", self._params.as_stored) if checkpoint else None
+        )
+        state = self._initial_state(plan)
+        run = Run(
+            plan,
+            samples,
+            validation,
+            state,
+            epochs,
+            bool(shuffle),
+            int(seed),
+            logger,
+            checkpoint_file,
+            checkpoint_every,
+        )
+        with locks.reserve_files(output_paths):
             if isinstance(resume, str | os.PathLike):
                 run.start(Path(resume))
+            elif resume and checkpoint_file and checkpoint_file.path.exists():
+                run.start(checkpoint_file.path)
             else:
-                run.start(kept.path if resume and kept and kept.path.exists() else None)
+                run.start(None)
             self._train(run)
         return {name: [entry[name] for entry in run.state.history] for name in run.state.history[0]}
 
     def _train(self, run: Run) -> None:
-        """However the run ends, take its last whole state."""
-        checkpoint, is_finished = run.checkpoint, False
-        self._trained = None, State({})  # the run frees the old slots once it has new ones
+        """Run the training, and take over its last consistent state however it ends."""
+        checkpoint = run.checkpoint
+        is_finished = False
+        self._optimizer_state = None, State({})  # the run frees the old slots once it has new ones
         try:
             self._engine.train(run)
             is_finished = True
         finally:
             run.logger.close()
-            self._trained = (run.plan.optimizer, run.plan.frozen), replace(run.state, params={})
+            self._optimizer_state = (run.plan.optimizer, run.plan.frozen), replace(run.state, params={})
             self._params.assign(run.state.params, as_stored=False)
             if checkpoint and not is_finished:
                 checkpoint.note_interruption(self._params.snapshot())
 
-    def _first_state(self, plan: Plan) -> State:
-        identity, earlier = self._trained
+    def _initial_state(self, plan: Plan) -> State:
+        """Return a run's first state. It keeps the last run's slots if the optimizer and frozen layers are the same."""
+        setup_key, earlier = self._optimizer_state
         params = dict(self._params.snapshot())
-        if identity != (plan.optimizer, plan.frozen):
+        if setup_key != (plan.optimizer, plan.frozen):
             return State(params)
         return State(params, earlier.slots, earlier.step)
 
@@ -212,11 +236,11 @@ class Net:
         ignore: Sequence[str] = (),
     ) -> dict[str, float]:
         """Return the loss and any accuracy, in inference mode."""
-        plan = self._plan(loss=loss, batch_size=batch_size, ignore=ignore)
+        plan = self._make_plan(loss=loss, batch_size=batch_size, ignore=ignore)
         plan.check_evaluates()
-        return self._engine.evaluate(plan, self._params.snapshot(), data.checked(plan, x, y))
+        return self._engine.evaluate(plan, self._params.snapshot(), data.make_dataset(plan, x, y))
 
-    def _plan(self, freeze: Sequence[str] = (), unfreeze: Sequence[str] = (), **changes: Any) -> Plan:
+    def _make_plan(self, freeze: Sequence[str] = (), unfreeze: Sequence[str] = (), **changes: Any) -> Plan:
         if not self._manifest.fitting:
             raise ValueError(f"this model has no training mode: {self._manifest.cannot_train}")
         setup = apply_overrides(self._engine.setup(), list(self.outputs), **changes)
@@ -229,7 +253,7 @@ class Net:
         """
         stored = weight_loading.read_params(Path(path), self._manifest, self._params, skip)
         self._params.assign(stored, as_stored=self._params.as_stored or not skip)
-        self._trained = None, State({})
+        self._optimizer_state = None, State({})
 
     def save(self, path: StrPath | None = None) -> None:
         """Store the parameters in the model's own folder, or write a whole folder at `path`, as it was loaded."""

@@ -20,7 +20,7 @@ def _compiled_kernels():
     """With an empty cache, the notice of compiling would end up in the output of whichever test comes first."""
     from nnlib.engines.cpu import library
 
-    library._machine_code()
+    library._load_machine_code()
 
 
 @pytest.fixture(autouse=True)

@@ -92,7 +92,7 @@ def _time_all(cupy: Any, torch: Any, deadline: float) -> dict[str, str]:
 def main() -> None:
     start = time.monotonic()
     try:
-        cupy = install.working_cupy()
+        cupy = install.load_cupy()
     except EngineError as fault:
         sys.exit(f"Error: {fault}")
     _describe(cupy, torch := _peer())

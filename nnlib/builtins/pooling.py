@@ -13,7 +13,7 @@ from nnlib.common.geometry import Sweep
 from nnlib.layers.pooling import cell_counts
 from nnlib.reference import pooling
 from nnlib.reference.copying import contiguous
-from nnlib.reference.pointwise import UNCHANGED
+from nnlib.reference.pointwise import NO_RELU
 
 
 @dataclass
@@ -33,18 +33,18 @@ class _Pooling:
     def forward(self, x: Array) -> Array:
         x = axis_last(x, 1)
         if self.kind == "max":
-            return axis_back(pooling.maxima(x, self.sweeps, UNCHANGED), 1)
+            return axis_back(pooling.maxima(x, self.sweeps, NO_RELU), 1)
         return axis_back(pooling.sums(x, self.sweeps, self.counts), 1)
 
     def backward(self, dy: Array, x: Array | None = None) -> Array:
         if x is None:
             return axis_back(pooling.sums_backward(axis_last(dy, 1), self.sweeps, self.counts), 1)
         x = contiguous(axis_last(x, 1))
-        y = pooling.maxima(x, self.sweeps, UNCHANGED)
+        y = pooling.maxima(x, self.sweeps, NO_RELU)
         return axis_back(pooling.maxima_backward(axis_last(dy, 1), x, y, self.sweeps), 1)
 
 
-def _described(
+def _parse_pooling(
     input: Matrix,
     kind: str,
     input_shape: Sizes | None,
@@ -57,11 +57,14 @@ def _described(
     check_choice("rounding", rounding, ["valid", "full"])
     if input_shape is None and np.ndim(input) == 2:
         raise ValueError("input is a matrix, so input_shape must say what it stands for, as in [N, C, H, W]")
-    shape = matrices.whole_numbers("input_shape", np.shape(input) if input_shape is None else input_shape, [3, 4, 5])
+    shape = matrices.parse_sizes("input_shape", np.shape(input) if input_shape is None else input_shape, [3, 4, 5])
     rank = len(shape) - 2
-    window = shape[2:] if pool_size is None else matrices.whole_numbers("pool_size", pool_size, [rank])
-    stride, padding = [1] * rank if stride is None else stride, [0] * rank if padding is None else padding
-    sweeps = matrices.sweeps(shape[2:], window, stride, padding, rounding == "full")
+    window = shape[2:] if pool_size is None else matrices.parse_sizes("pool_size", pool_size, [rank])
+    if stride is None:
+        stride = [1] * rank
+    if padding is None:
+        padding = [0] * rank
+    sweeps = matrices.parse_sweeps(shape[2:], window, stride, padding, rounding == "full")
     if kind == "max" and any(sweep.before >= sweep.window for sweep in sweeps):
         raise ValueError(
             f"with the padding {list(padding)}, a window of {list(window)} has no cell to take a maximum of"
@@ -84,9 +87,9 @@ def pool(
     `input` is (N, C, ...spatial) or, like the result, a matrix that stands for `input_shape`. Without `pool_size` the
     window is the whole image. The result's size rounds down for "valid", and up for "full", as in Caffe.
     """
-    described = _described(input, kind, input_shape, pool_size, stride, padding, rounding)
-    y = matrices.by_rows(described.forward, *matrices.tensors(input=(input, described.shape)))
-    return y if np.ndim(input) == 2 else y.reshape(described.result_shape)
+    pool_op = _parse_pooling(input, kind, input_shape, pool_size, stride, padding, rounding)
+    y = matrices.map_rows(pool_op.forward, *matrices.as_tensors(input=(input, pool_op.shape)))
+    return y if np.ndim(input) == 2 else y.reshape(pool_op.result_shape)
 
 
 def pool_backward(
@@ -101,27 +104,29 @@ def pool_backward(
     rounding: str = "valid",
 ) -> Array:
     """Return the gradient of `input`, whose values only "max" reads. Of equal maxima, the first takes it."""
-    described = _described(input, kind, input_shape, pool_size, stride, padding, rounding)
-    x, dy = matrices.tensors(input=(input, described.shape), dout=(dout, described.result_shape))
-    if matrices.is_empty(dy):
-        return matrices.zeros(described.shape, dy).reshape(np.shape(input))
-    read = [dy, x] if kind == "max" else [dy]
-    return matrices.by_rows(described.backward, *read).reshape(np.shape(input))
+    pool_op = _parse_pooling(input, kind, input_shape, pool_size, stride, padding, rounding)
+    x, dy = matrices.as_tensors(input=(input, pool_op.shape), dout=(dout, pool_op.result_shape))
+    if matrices.is_all_zero(dy):
+        return matrices.zero_matrix(pool_op.shape, dy).reshape(np.shape(input))
+    operands = [dy, x] if kind == "max" else [dy]
+    return matrices.map_rows(pool_op.backward, *operands).reshape(np.shape(input))
 
 
 def max_pool(input: Matrix, **options: Any) -> Array:
-    """As `pool`, with its `input_shape`, `pool_size`, `stride` and `padding`."""
+    """Take each window's maximum. As `pool`, with its `input_shape`, `pool_size`, `stride` and `padding`."""
     return pool(input, "max", **options)
 
 
 def max_pool_backward(input: Matrix, dout: Matrix, **options: Any) -> Array:
+    """Return the gradient of `input` for `max_pool`."""
     return pool_backward(input, dout, "max", **options)
 
 
 def avg_pool(input: Matrix, **options: Any) -> Array:
-    """As `pool`, with its `input_shape`, `pool_size`, `stride` and `padding`."""
+    """Average each window. As `pool`, with its `input_shape`, `pool_size`, `stride` and `padding`."""
     return pool(input, "avg", **options)
 
 
 def avg_pool_backward(input: Matrix, dout: Matrix, **options: Any) -> Array:
+    """Return the gradient of `input` for `avg_pool`."""
     return pool_backward(input, dout, "avg", **options)

@@ -10,7 +10,7 @@ from nnlib.common.arrays import Array
 from nnlib.common.progress import Bar
 from nnlib.data.batching import batch_size
 from nnlib.data.input_files import InputFiles
-from nnlib.data.validation import checked_inputs
+from nnlib.data.validation import validate_inputs
 from nnlib.net import Net
 from nnlib.storage.manifest import Manifest
 
@@ -57,7 +57,7 @@ def predict_in_pieces(
 def _read_pieces(inputs: InputFiles, manifest: Manifest, on_jvm: bool) -> Iterator[list[Array]]:
     def piece_size(arrays: list[Array], row: int) -> int:
         with _name_files_in_errors(inputs, row):
-            arrays = checked_inputs(manifest, arrays, shapes_only=True)  # these are all that remain of a file
+            arrays = validate_inputs(manifest, arrays, shapes_only=True)  # these are all that remain of a file
         if not on_jvm:
             return batch_size(manifest, arrays, _PIECE)
         values = sum(math.prod(array.shape[1:]) for array in arrays)

@@ -12,11 +12,12 @@ from numpy.typing import DTypeLike, NDArray
 from nnlib.common.dtypes import FLOAT32, DType, is_integer, is_whole
 
 Array: TypeAlias = NDArray[Any]
-Shape: TypeAlias = tuple[int, ...]
+ArrayShape: TypeAlias = tuple[int, ...]
+"""An actual array's shape. In `nnlib.common.shapes.Shape`, sizes may be free."""
 
 
 def is_on_gpu(x: object) -> bool:
-    """Whoever has one of CuPy's arrays has imported it."""
+    """Whether `x` is a CuPy array. This never imports CuPy: whoever has such an array has done so."""
     return isinstance(x, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
@@ -31,17 +32,18 @@ def widest_namespace(arrays: Iterable[object]) -> Any:
 
 
 def on_host(x: Any) -> Any:
-    return x.get() if is_on_gpu(x) else x
+    """Return a NumPy copy of a CuPy array, and anything else as it is."""
+    return x if type(x) is ndarray or not is_on_gpu(x) else x.get()
 
 
-def moved(x: Any, xp: Any, dtype: DTypeLike = FLOAT32) -> Array:
+def move_to(x: Any, xp: Any, dtype: DTypeLike = FLOAT32) -> Array:
     """Return `x` as an array of that module and type, without copying one that already is."""
     return xp.asarray(on_host(x) if xp is np else x, dtype)
 
 
 def as_input(x: Array, xp: Any, dtype: DType) -> Array:
     """Return a caller's checked array as the scripts take an input of that type."""
-    return moved(x != 0 if dtype is DType.BOOLEAN else x, xp, dtype.storage)
+    return move_to(x != 0 if dtype is DType.BOOLEAN else x, xp, dtype.storage)
 
 
 def float_type(x: Array) -> np.dtype[Any]:
@@ -49,33 +51,35 @@ def float_type(x: Array) -> np.dtype[Any]:
     return FLOAT32 if is_integer(x) else x.dtype
 
 
-def in_type_of(x: Array, number: Any) -> Any:
+def scalar_like(x: Array, number: Any) -> Any:
     """Return a whole number as an int if `x` holds integers, so that NumPy keeps their type and every digit."""
     return int(number) if is_integer(x) and number is not None and is_whole(number) else number
 
 
-def fits(operand: Any, shape: Shape) -> bool:
+def matches_shape(operand: Any, shape: ArrayShape) -> bool:
     """Whether an optional operand is absent, or an array that needs no broadcasting."""
     return operand is None or ((isinstance(operand, ndarray) or is_on_gpu(operand)) and operand.shape == shape)
 
 
 @functools.cache
-def _orders(rank: int, axis: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """`moveaxis` takes longer than a small layer."""
+def _axis_permutations(rank: int, axis: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Return the permutation that moves `axis` last, and its inverse. `moveaxis` takes longer than a small layer."""
     axis = range(rank)[axis]
-    return (*range(axis), *range(axis + 1, rank), axis), (*range(axis), rank - 1, *range(axis, rank - 1))
+    to_last = (*range(axis), *range(axis + 1, rank), axis)
+    inverse = (*range(axis), rank - 1, *range(axis, rank - 1))
+    return to_last, inverse
 
 
 def axis_last(x: Array, axis: int) -> Array:
-    return x.transpose(_orders(x.ndim, axis)[0])
+    return x.transpose(_axis_permutations(x.ndim, axis)[0])
 
 
 def axis_back(x: Array, axis: int) -> Array:
     """Undo `axis_last`."""
-    return x.transpose(_orders(x.ndim, axis)[1])
+    return x.transpose(_axis_permutations(x.ndim, axis)[1])
 
 
-def is_held_channels_last(x: Array) -> bool:
+def is_channels_last_view(x: Array) -> bool:
     """Whether (N, C, ...spatial) is a view of memory in which the channels come last."""
     return not x.flags.c_contiguous and x.ndim > 2 and axis_last(x, 1).flags.c_contiguous
 
@@ -95,8 +99,8 @@ def spatial_axes(rank: int, channels_last: bool) -> tuple[int, ...]:
     return tuple(range(1, rank - 1) if channels_last else range(2, rank))
 
 
-def checked_indices(what: str, values: Array, count: int) -> Array:
-    """Return as integers indices that may be held as floats. `what` names one, as in "a label"."""
+def to_indices(what: str, values: Array, count: int) -> Array:
+    """Convert whole numbers from 0 to count - 1 to int64, or raise ValueError. `what` names one, as in "a label"."""
     wrong = ~((values >= 0) & (values < count) & (values == values // 1))
     if wrong.any():
         first = values[wrong][0].item()
@@ -105,7 +109,7 @@ def checked_indices(what: str, values: Array, count: int) -> Array:
     return values.astype("int64", copy=False)
 
 
-def aligned(operand: Array, x: Array, axis: int) -> Array:
+def align_axes(operand: Array, x: Array, axis: int) -> Array:
     """View `operand` so that its axes meet those of `x` from `axis` on."""
     trailing = x.ndim - axis % x.ndim - operand.ndim
     return operand.reshape(operand.shape + (1,) * trailing)
@@ -117,15 +121,15 @@ def sum_to(gradient: Array, shape: Sequence[int]) -> Array:
         return gradient
     padded = (1,) * (gradient.ndim - len(shape)) + tuple(shape)
     stretched = tuple(axis for axis, size in enumerate(padded) if size == 1)
-    return total(gradient, stretched).reshape(shape)
+    return sum_over(gradient, stretched).reshape(shape)
 
 
 def sum_to_aligned(gradient: Array, operand: Array, axis: int) -> Array:
-    """Undo `aligned`."""
-    return sum_to(gradient, aligned(operand, gradient, axis).shape).reshape(operand.shape)
+    """Undo `align_axes`."""
+    return sum_to(gradient, align_axes(operand, gradient, axis).shape).reshape(operand.shape)
 
 
-def total(x: Array, axes: tuple[int, ...]) -> Array:
+def sum_over(x: Array, axes: tuple[int, ...]) -> Array:
     """Sum over `axes` and keep them."""
     if is_integer(x):
         return x.sum(axis=axes, keepdims=True)
@@ -133,7 +137,7 @@ def total(x: Array, axes: tuple[int, ...]) -> Array:
     return x.sum(axis=axes, keepdims=True, dtype="float64").astype(x.dtype)
 
 
-def mean(x: Array, axes: tuple[int, ...]) -> Array:
+def mean_over(x: Array, axes: tuple[int, ...]) -> Array:
     """Average over `axes` and keep them."""
-    sums = total(x, axes)
+    sums = sum_over(x, axes)
     return sums / (x.size // sums.size)

@@ -1,4 +1,4 @@
-"""The one place where a hot kernel's reference version gives way to a tuned one."""
+"""Dispatching each hot kernel from its reference version to the tuned one for the arrays' device."""
 
 import contextlib
 import functools
@@ -29,6 +29,7 @@ mode = ContextVar("mode", default=Mode.TUNED)
 
 @contextlib.contextmanager
 def using(chosen: Mode) -> Iterator[None]:
+    """Set the dispatch mode for this thread, within the block."""
     token = mode.set(chosen)
     try:
         yield
@@ -57,15 +58,16 @@ def load_on_first_use(device: DeviceKind, load: Callable[[], object]) -> None:
 
 @functools.cache
 def tuned_version(kernel: Callable[..., Any], device: DeviceKind) -> Callable[..., Any] | None:
+    """Return the version of `kernel` that is registered for `device`, importing that device's kernels first."""
     with postponing_forks():
         _loaders[device]()
     return _tuned.get((kernel, device))
 
 
-def _suit_gpu(arguments: tuple[Any, ...]) -> bool:
-    kind, dtype = type(arguments[0]), arguments[0].dtype
-    arrays = (argument for argument in arguments if isinstance(argument, (kind, ndarray)))
-    return dtype.char in "fd" and all(type(a) is kind and a.dtype == dtype and a.size for a in arrays)
+def _can_run_on_gpu(arguments: tuple[Any, ...]) -> bool:
+    array_type, dtype = type(arguments[0]), arguments[0].dtype
+    arrays = (argument for argument in arguments if isinstance(argument, (array_type, ndarray)))
+    return dtype.char in "fd" and all(type(a) is array_type and a.dtype == dtype and a.size for a in arrays)
 
 
 def tunable(reference: Kernel) -> Kernel:
@@ -73,19 +75,19 @@ def tunable(reference: Kernel) -> Kernel:
 
     A tuned version returns NotImplemented for what it cannot do, such as shapes that broadcast or do not fit.
     """
-    plain = Mode.REFERENCE
+    reference_mode = Mode.REFERENCE
 
     @functools.wraps(reference)
     def dispatch(*arguments: Any) -> Any:
         tuned = None
-        if mode.get() is not plain:
+        if mode.get() is not reference_mode:
             if type(arguments[0]) is ndarray:
                 for a in arguments:  # inline, since this runs for every layer
                     if isinstance(a, ndarray) and (type(a) is not ndarray or a.dtype != FLOAT32 or not a.size):
                         break
                 else:
                     tuned = tuned_version(dispatch, "cpu")
-            elif is_on_gpu(arguments[0]) and _suit_gpu(arguments):
+            elif is_on_gpu(arguments[0]) and _can_run_on_gpu(arguments):
                 tuned = tuned_version(dispatch, "gpu")
         result = tuned(*arguments) if tuned else NotImplemented
         return reference(*arguments) if result is NotImplemented else result

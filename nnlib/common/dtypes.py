@@ -1,5 +1,6 @@
 """The types of tensors, and the arrays that hold them."""
 
+import functools
 from enum import StrEnum
 from typing import Any
 
@@ -16,7 +17,7 @@ class DType(StrEnum):
     BOOLEAN = "boolean"
     STRING = "string"
 
-    @property
+    @functools.cached_property  # read on every call of predict
     def storage(self) -> np.dtype[Any]:
         """The arrays' type. True and false are held as the floats 1 and 0, so that a mask can be multiplied."""
         return INT64 if self is DType.INTEGER else FLOAT32
@@ -27,7 +28,7 @@ def is_integer(array: Any) -> bool:
 
 
 def is_whole(number: float) -> bool:
-    """Whether int64 holds it."""
+    """Whether `number` is a whole number that int64 can hold."""
     return abs(number) < 2**63 and number == int(number)
 
 

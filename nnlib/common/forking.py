@@ -1,4 +1,4 @@
-"""Making a fork wait while another thread is where it would hang the parent or the child."""
+"""Delaying a fork while another thread runs code in which a fork would deadlock the parent or the child."""
 
 # Its own fork hook stops the pool that compiles the kernels. The newest hook runs first, and that must be ours.
 import concurrent.futures.thread  # noqa: F401
@@ -7,47 +7,47 @@ import os
 import threading
 from collections.abc import Iterator
 
-_changed = threading.Condition()
-_inside: list[int] = []
-_forking: set[int] = set()
+_condition = threading.Condition()
+_threads_inside: list[int] = []
+_forking_threads: set[int] = set()
 
 
 @contextlib.contextmanager
 def postponing_forks() -> Iterator[None]:
-    """Surround a late import, a call into LLVM or one into BLAS. Any number of threads may be inside at once.
+    """Make forks wait for the block: a late import, or a call into LLVM or BLAS. Many threads may be inside at once.
 
     A child would inherit the locks of the first two, and OpenBLAS waits for ever if a fork stops its threads at work.
     """
     thread = threading.get_ident()
-    with _changed:
-        while _forking and thread not in _inside:
-            _changed.wait()
-        _inside.append(thread)
+    with _condition:
+        while _forking_threads and thread not in _threads_inside:
+            _condition.wait()
+        _threads_inside.append(thread)
     try:
         yield
     finally:
-        with _changed:
-            _inside.remove(thread)
-            if _forking:
-                _changed.notify_all()
+        with _condition:
+            _threads_inside.remove(thread)
+            if _forking_threads:
+                _condition.notify_all()
 
 
 def _before_fork() -> None:
-    _changed.acquire()
-    _forking.add(threading.get_ident())
-    _changed.wait_for(lambda: _forking.issuperset(_inside))
+    _condition.acquire()
+    _forking_threads.add(threading.get_ident())
+    _condition.wait_for(lambda: _forking_threads.issuperset(_threads_inside))
 
 
-def _in_parent() -> None:
-    _forking.discard(threading.get_ident())
-    _changed.notify_all()
-    _changed.release()
+def _after_fork_in_parent() -> None:
+    _forking_threads.discard(threading.get_ident())
+    _condition.notify_all()
+    _condition.release()
 
 
-def _in_child() -> None:
-    _forking.clear()
-    _changed.release()
+def _after_fork_in_child() -> None:
+    _forking_threads.clear()
+    _condition.release()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

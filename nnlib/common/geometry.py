@@ -1,4 +1,4 @@
-"""Where windows fall on an axis, and what a reshape gives. The translator's shape rules use these too."""
+"""Output sizes and padding of sliding windows, reshapes and splits. The graph's shape rules use these too."""
 
 import functools
 import math
@@ -31,7 +31,8 @@ class Sweep(NamedTuple):
 
     @property
     def span(self) -> int:
-        return _span(self.window, self.dilation)
+        """The cells that one window covers, with its dilation."""
+        return _dilated_extent(self.window, self.dilation)
 
     @property
     def padded_size(self) -> int:
@@ -40,6 +41,7 @@ class Sweep(NamedTuple):
 
     @property
     def interior(self) -> slice:
+        """Where the input lies in the padded axis."""
         return slice(self.before, self.before + self.size)
 
     def tap(self, index: int) -> slice:
@@ -48,11 +50,12 @@ class Sweep(NamedTuple):
         return slice(start, start + (self.count - 1) * self.stride + 1, self.stride)
 
 
-def _span(window: int, dilation: int) -> int:
+def _dilated_extent(window: int, dilation: int) -> int:
     return dilation * (window - 1) + 1
 
 
 def per_axis(name: str, value: int | Sequence[Item], rank: int) -> Sequence[int | Item]:
+    """Return one value for each of `rank` spatial axes. `name` is the option's, for the error."""
     if not isinstance(value, Sequence):
         return (value,) * rank
     if len(value) != rank:
@@ -60,14 +63,15 @@ def per_axis(name: str, value: int | Sequence[Item], rank: int) -> Sequence[int 
     return value
 
 
-def positive(name: str, value: PerAxis, rank: int) -> tuple[int, ...]:
+def positive_per_axis(name: str, value: PerAxis, rank: int) -> tuple[int, ...]:
+    """Return one Python integer of at least 1 for each spatial axis."""
     values = tuple(map(operator.index, per_axis(name, value, rank)))  # NumPy's narrow integers would overflow
     if min(values, default=1) < 1:
         raise ValueError(f"{name} is {value}, but must be at least 1")
     return values
 
 
-def margins(name: str, value: Padding, rank: int) -> list[tuple[int, int]]:
+def margin_pairs(name: str, value: Padding, rank: int) -> list[tuple[int, int]]:
     """Spell out a (before, after) pair for each axis."""
     if isinstance(value, str):
         raise ValueError(f"{name} is {value!r}, but must be a number or one entry per axis")
@@ -78,7 +82,8 @@ def margins(name: str, value: Padding, rank: int) -> list[tuple[int, int]]:
     return pairs
 
 
-def _halves(cells: int) -> tuple[int, int]:
+def _split_padding(cells: int) -> tuple[int, int]:
+    """Split padding into (before, after). An odd cell goes to the end."""
     cells = max(cells, 0)
     return cells // 2, cells - cells // 2
 
@@ -86,39 +91,42 @@ def _halves(cells: int) -> tuple[int, int]:
 def sweeps(
     sizes: Sequence[int], window: PerAxis, stride: PerAxis, padding: Padding, dilation: PerAxis = 1, ceil: bool = False
 ) -> tuple[Sweep, ...]:
-    """Lay windows over an input. With `ceil`, the last one may hang over the padded input's end."""
+    """Return the sliding window's geometry along each axis. With `ceil`, the last window may overhang the padding."""
     try:
-        return _remembered_sweeps(sizes, window, stride, padding, dilation, ceil)
+        return _cached_sweeps(sizes, window, stride, padding, dilation, ceil)
     except TypeError:  # a list cannot be a key
-        return _sweeps(sizes, window, stride, padding, dilation, ceil)
+        return _compute_sweeps(sizes, window, stride, padding, dilation, ceil)
 
 
-def _sweeps(
+def _compute_sweeps(
     sizes: Sequence[int], window: PerAxis, stride: PerAxis, padding: Padding, dilation: PerAxis, ceil: bool
 ) -> tuple[Sweep, ...]:
     rank = len(sizes)
-    windows, strides = positive("window", window, rank), positive("stride", stride, rank)
-    dilations = positive("dilation", dilation, rank)
-    spans = list(map(_span, windows, dilations))
+    windows = positive_per_axis("window", window, rank)
+    strides = positive_per_axis("stride", stride, rank)
+    dilations = positive_per_axis("dilation", dilation, rank)
+    spans = list(map(_dilated_extent, windows, dilations))
     if padding == "same":
-        pads = [_halves((n - 1) // s * s + span - n) for n, s, span in zip(sizes, strides, spans, strict=True)]
+        pads = [_split_padding((n - 1) // s * s + span - n) for n, s, span in zip(sizes, strides, spans, strict=True)]
     else:
-        pads = margins("padding", padding, rank)
+        pads = margin_pairs("padding", padding, rank)
     result = []
-    for axis, (size, step, (before, after)) in enumerate(zip(sizes, strides, pads, strict=True)):
-        room = size + before + after - spans[axis]
-        count = (-(-room // step) if ceil else room // step) + 1
-        if ceil and (count - 1) * step >= size + before:
+    for axis, (size, axis_stride, (before, after)) in enumerate(zip(sizes, strides, pads, strict=True)):
+        slack = size + before + after - spans[axis]
+        count = (-(-slack // axis_stride) if ceil else slack // axis_stride) + 1
+        if ceil and (count - 1) * axis_stride >= size + before:
             if not any(map(any, pads)):
-                raise ValueError(f"with stride {step}, the last window lies wholly outside an axis of size {size}")
+                raise ValueError(
+                    f"with stride {axis_stride}, the last window lies wholly outside an axis of size {size}"
+                )
             count -= 1
         if count < 1:
             raise ValueError(f"a window that spans {spans[axis]} does not fit an axis of size {size}")
-        result.append(Sweep(size, windows[axis], step, dilations[axis], before, after, count))
+        result.append(Sweep(size, windows[axis], axis_stride, dilations[axis], before, after, count))
     return tuple(result)
 
 
-_remembered_sweeps: Callable[..., tuple[Sweep, ...]] = functools.lru_cache(1024, typed=True)(_sweeps)
+_cached_sweeps: Callable[..., tuple[Sweep, ...]] = functools.lru_cache(1024, typed=True)(_compute_sweeps)
 
 
 def transposed_sweeps(
@@ -126,25 +134,26 @@ def transposed_sweeps(
 ) -> tuple[Sweep, ...]:
     """Describe the convolution whose output has the sizes `counts`; `extra` cells extend its input."""
     rank = len(counts)
-    windows, strides = positive("window", window, rank), positive("stride", stride, rank)
-    dilations = positive("dilation", dilation, rank)
+    windows = positive_per_axis("window", window, rank)
+    strides = positive_per_axis("stride", stride, rank)
+    dilations = positive_per_axis("dilation", dilation, rank)
     extras = tuple(map(operator.index, per_axis("output_padding", extra, rank)))
     result = []
-    for axis, (count, step) in enumerate(zip(counts, strides, strict=True)):
-        span = _span(windows[axis], dilations[axis])
+    for axis, (count, axis_stride) in enumerate(zip(counts, strides, strict=True)):
+        span = _dilated_extent(windows[axis], dilations[axis])
         if padding == "same":
-            before, after = _halves(span - step)
-            size = count * step + extras[axis]
+            before, after = _split_padding(span - axis_stride)
+            size = count * axis_stride + extras[axis]
         else:
-            before, after = margins("padding", padding, rank)[axis]
-            size = (count - 1) * step + span - before - after + extras[axis]
+            before, after = margin_pairs("padding", padding, rank)[axis]
+            size = (count - 1) * axis_stride + span - before - after + extras[axis]
         if size < 1:
             raise ValueError(f"padding {padding} leaves nothing of an axis of size {count}")
-        result.append(Sweep(size, windows[axis], step, dilations[axis], before, after, count))
+        result.append(Sweep(size, windows[axis], axis_stride, dilations[axis], before, after, count))
     return tuple(result)
 
 
-def reshaped(old: Sequence[int], new: Sequence[int]) -> tuple[int, ...]:
+def resolve_shape(old: Sequence[int], new: Sequence[int]) -> tuple[int, ...]:
     """Resolve `new`, in which 0 copies the size of `old` at that position and -1 takes what is left."""
     if 0 in new[len(old) :] or list(new).count(-1) > 1 or min(new, default=0) < -1:
         raise ValueError(f"{tuple(new)} is not a valid shape for {len(old)} axes")

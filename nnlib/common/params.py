@@ -19,13 +19,13 @@ Derive = Callable[[Mapping[str, Array]], dict[str, Array | None]]
 _is_writeable = operator.attrgetter("flags.writeable")
 
 
-def _unknown(name: str, known: Iterable[str]) -> KeyError:
+def _unknown_param_error(name: str, known: Iterable[str]) -> KeyError:
     close = difflib.get_close_matches(str(name), known)
     return KeyError(f"there is no parameter {name!r}" + (f"; the nearest are {close}" if close else ""))
 
 
 class Snapshot(dict[str, Array]):
-    """One whole set of parameters, with what has been derived from it. A call runs on one from start to end."""
+    """The parameters at one moment, with the arrays derived from them. A call uses one snapshot from start to end."""
 
     def __init__(self, arrays: Mapping[str, Array], read_only: bool = False) -> None:
         super().__init__(arrays)
@@ -33,14 +33,16 @@ class Snapshot(dict[str, Array]):
         self._derived: dict[Derive, dict[str, Array | None]] = {}
 
     def __missing__(self, name: str) -> NoReturn:
-        raise _unknown(name, self)
+        raise _unknown_param_error(name, self)
 
-    def derived(self, derive: Derive) -> dict[str, Array | None]:
+    def get_derived(self, derive: Derive) -> dict[str, Array | None]:
         """Return `derive(self)`, computed once. Threads that race each compute it, since a fork could orphan a lock."""
         if derive not in self._derived:
             result = derive(self)
             if self._read_only:
-                result = {name: None if array is None else array_cache.declare(array) for name, array in result.items()}
+                for array in result.values():
+                    if array is not None:
+                        array_cache.freeze(array)
             self._derived.setdefault(derive, result)
         return self._derived[derive]
 
@@ -50,7 +52,7 @@ class Params(Mapping[str, Array]):
 
     def __init__(self, arrays: Mapping[str, Array], as_stored: bool = True) -> None:
         self._arrays = {
-            name: array_cache.declare(np.asarray(array, storage_of(array))) for name, array in arrays.items()
+            name: array_cache.freeze(np.asarray(array, storage_of(array))) for name, array in arrays.items()
         }
         self._snapshot: Snapshot | None = None
         self.as_stored = as_stored
@@ -58,7 +60,7 @@ class Params(Mapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._arrays:
-            raise _unknown(name, self._arrays)
+            raise _unknown_param_error(name, self._arrays)
         return self._arrays[name]
 
     def __setitem__(self, name: str, value: ArrayLike) -> None:
@@ -70,7 +72,7 @@ class Params(Mapping[str, Array]):
         for name, array in arrays.items():
             if array.shape != self[name].shape:
                 raise ValueError(f"parameter {name!r} has shape {self[name].shape}, not {array.shape}")
-            array_cache.declare(array)
+            array_cache.freeze(array)
         self._arrays = self._arrays | arrays  # an update in place would yield to other threads as old arrays are freed
         self._snapshot = None
         self.as_stored = as_stored
@@ -83,7 +85,8 @@ class Params(Mapping[str, Array]):
 
     def snapshot(self) -> Snapshot:
         """Return the arrays as they are now, whatever another thread assigns later."""
-        arrays, snapshot = self._arrays, self._snapshot
+        arrays = self._arrays
+        snapshot = self._snapshot
         if any(map(_is_writeable, arrays.values())):  # as in a deep copy, which may be edited in place
             self._snapshot = None
             return Snapshot(arrays)
@@ -92,7 +95,7 @@ class Params(Mapping[str, Array]):
         return snapshot
 
     def __copy__(self) -> Self:
-        """A shallow copy stands for the same net's parameters. `dict(params)` keeps their present values."""
+        """Return itself: a shallow copy stands for the same net. `dict(params)` keeps the present values."""
         return self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -111,7 +114,7 @@ class Params(Mapping[str, Array]):
         return f"Params({ {name: array.shape for name, array in self.items()} })"
 
 
-def check_holds(params: Collection[str], names: Iterable[str]) -> None:
+def check_has_params(params: Collection[str], names: Iterable[str]) -> None:
     if missing := [name for name in names if name not in params]:
         raise ValueError(
             f"the weights lack {missing[:6]}, which model.json names: they are damaged, or another model's"
@@ -120,19 +123,19 @@ def check_holds(params: Collection[str], names: Iterable[str]) -> None:
 
 def digest(params: Mapping[str, Array]) -> str:
     """Return a checksum of the values. Folders and checkpoints store it."""
-    summed = hashlib.sha256()
+    checksum = hashlib.sha256()
     for name in sorted(params):
-        summed.update(np.require(params[name], "<f4", "C").data)
-    return summed.hexdigest()
+        checksum.update(np.require(params[name], "<f4", "C").data)
+    return checksum.hexdigest()
 
 
 def until_changed(derive: Derive) -> Derive:
     """Run a function of a `Net`'s parameters again only after one is assigned. For another mapping, run it always."""
 
     @functools.wraps(derive)
-    def remembering(p: Mapping[str, Array]) -> dict[str, Array | None]:
+    def cached(p: Mapping[str, Array]) -> dict[str, Array | None]:
         if isinstance(p, Params):
             p = p.snapshot()
-        return p.derived(derive) if isinstance(p, Snapshot) else derive(p)
+        return p.get_derived(derive) if isinstance(p, Snapshot) else derive(p)
 
-    return remembering
+    return cached

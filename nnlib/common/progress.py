@@ -5,7 +5,7 @@ from typing import Any
 
 
 class Bar:
-    """It leaves nothing behind. Close it before printing; showing it again keeps its estimate of the time."""
+    """A transient progress bar. Close it before printing; showing it again keeps its estimate of the time."""
 
     def __init__(self) -> None:
         self._progress: Any = None
@@ -14,7 +14,7 @@ class Bar:
         if not sys.stderr.isatty():
             return
         if self._progress is None:
-            self._progress = _progress()
+            self._progress = _make_progress()
             self._progress.add_task(label, total=total, completed=done, detail=detail)
         self._progress.update(self._progress.task_ids[0], completed=done, detail=detail)
         self._progress.start()
@@ -24,7 +24,7 @@ class Bar:
             self._progress.stop()
 
 
-def _progress() -> Any:
+def _make_progress() -> Any:
     from rich import progress  # slow to import
     from rich.console import Console
 

@@ -12,12 +12,12 @@ from nnlib.common.dtypes import is_integer
 
 
 def is_sparse(value: object) -> bool:
-    """Whoever has one has imported SciPy, which is slow to import for the others."""
+    """Whether `value` is a SciPy sparse matrix. This never imports SciPy, which is slow to import."""
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
 
 
-def compressed(what: str, matrix: Any) -> Any:
-    """Return it in compressed rows, one for each entry of its first axis. The caller's own stays as it is."""
+def to_csr(what: str, matrix: Any) -> Any:
+    """Return a checked, canonical CSR copy of `matrix`, with one row for each entry of its first axis."""
     from scipy.sparse import csr_array
 
     if matrix.dtype.kind not in "biuf":
@@ -34,7 +34,7 @@ def compressed(what: str, matrix: Any) -> Any:
 
 @dataclass(frozen=True)
 class SparseBatch:
-    """Stands for an array of `shape`. A slice of it is dense."""
+    """A CSR matrix that stands for an array of `shape`, with a row for each sample. Indexing gives dense samples."""
 
     rows: Any
     shape: tuple[int, ...]
@@ -52,14 +52,16 @@ class SparseBatch:
         part = self.rows[samples]
         if self.xp is np:
             return part.toarray().reshape(-1, *self.shape[1:])
-        # Only the stored values cross to the device. No place is named twice.
-        xp, stored = self.xp, part.tocoo()
-        dtype = "int64" if is_integer(part) else "float64" if part.dtype == "float64" else "float32"
+        # Only the stored values cross to the device. A canonical matrix has no duplicate entries.
+        xp = self.xp
+        stored = part.tocoo()
+        float_dtype = "float64" if part.dtype == "float64" else "float32"
+        dtype = "int64" if is_integer(part) else float_dtype
         dense = xp.zeros(math.prod(part.shape), dtype)
         dense[xp.asarray(np.ravel_multi_index(stored.coords, part.shape))] = xp.asarray(stored.data, dtype)
         return dense.reshape(-1, *self.shape[1:])
 
-    def filled(self) -> Array:
+    def nonzero_samples(self) -> Array:
         """Return for each sample whether any of its values is not zero."""
         return self.rows.indptr[1:] > self.rows.indptr[:-1]
 
@@ -67,6 +69,6 @@ class SparseBatch:
 Batch = Array | SparseBatch
 
 
-def dense_in(xp: Any, x: Batch) -> Batch:
+def with_namespace(xp: Any, x: Batch) -> Batch:
     """Let a sparse batch give its slices as arrays of that module."""
     return replace(x, xp=xp) if isinstance(x, SparseBatch) else x

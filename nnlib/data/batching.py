@@ -24,7 +24,10 @@ def batch_size(manifest: Manifest, inputs: Sequence[Batch], budget: int) -> int:
 
 def _largest_tensor(manifest: Manifest, sample: tuple[int, ...], declared: Shape) -> float:
     """Estimate its values from the shape of one input's sample."""
-    values, largest = math.prod(sample), manifest.largest_tensor
+    values = math.prod(sample)
+    largest = manifest.largest_tensor
+    if sample == declared:
+        return max(values, largest)
     free = [size for size, fixed in zip(sample, declared, strict=True) if fixed is None]
     if not free:  # a Caffe net may be given larger images than it declares
         return max(values, largest * max(1, values / math.prod(filter(None, declared))))
@@ -34,30 +37,38 @@ def _largest_tensor(manifest: Manifest, sample: tuple[int, ...], declared: Shape
     return max(values, largest, *(factor * side**order for order, factor in enumerate(manifest.growth)))
 
 
-def spans(count: int, size: int) -> list[slice]:
+def batch_slices(count: int, size: int) -> list[slice]:
     """Cut `count` samples into nearly equal batches of at most `size`."""
     pieces = -(-count // size)
     return [slice(count * piece // pieces, count * (piece + 1) // pieces) for piece in range(pieces)]
 
 
-def in_batches(function: Callable[..., Sequence[Array]], inputs: Sequence[Batch], size: int) -> list[Array]:
-    """Return new arrays. The samples that sparse inputs leave empty are all alike, and so are computed once."""
-    count, results = len(inputs[0]), list[Array]()
+def map_batches(function: Callable[..., Sequence[Array]], inputs: Sequence[Batch], size: int) -> list[Array]:
+    """Apply `function` to `size` samples at a time, and return its results joined in new arrays.
 
-    def compute(samples: slice | Array, places: slice | Array) -> None:
+    The samples that are all zero in sparse inputs are computed only once, unless the function is random.
+    """
+    count = len(inputs[0])
+    results: list[Array] = []
+
+    def compute(samples: slice | Array, result_rows: slice | Array) -> None:
         outputs = function(*(x[samples] for x in inputs))
-        results[:] = results or [namespace(y).empty((count, *y.shape[1:]), y.dtype) for y in outputs]
+        if not results:
+            results.extend([namespace(y).empty((count, *y.shape[1:]), y.dtype) for y in outputs])
         for result, y in zip(results, outputs, strict=True):
-            result[places] = y
+            result[result_rows] = y
 
-    filled = [x.filled() for x in inputs if isinstance(x, SparseBatch)]
-    if len(filled) == len(inputs) and (empty := np.flatnonzero(~np.any(filled, axis=0))).size:
-        draws, others = noise.draws, np.flatnonzero(np.any(filled, axis=0))
-        compute(empty[:1], empty)
-        if noise.draws == draws:
-            for span in spans(len(others), size):
-                compute(others[span], others[span])
-            return results
-    for span in spans(count, size):
-        compute(span, span)
+    sparse = [x for x in inputs if isinstance(x, SparseBatch)]
+    if len(sparse) == len(inputs):
+        is_nonzero = np.any([x.nonzero_samples() for x in sparse], axis=0)
+        all_zero, others = np.flatnonzero(~is_nonzero), np.flatnonzero(is_nonzero)
+        if all_zero.size:
+            draws_before = noise.draws
+            compute(all_zero[:1], all_zero)
+            if noise.draws == draws_before:
+                for rows in batch_slices(len(others), size):
+                    compute(others[rows], others[rows])
+                return results
+    for rows in batch_slices(count, size):
+        compute(rows, rows)
     return results

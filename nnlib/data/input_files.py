@@ -21,7 +21,7 @@ from nnlib.data import csv_files, image_files, numpy_files
 from nnlib.data.preprocessing import ImageOptions, Preprocessing
 from nnlib.storage.manifest import Input
 
-_DECODING_THREADS = min(math.ceil(cpu_quota.available()), 8)
+_DECODING_THREADS = min(math.ceil(cpu_quota.available_cores()), 8)
 _MAX_ERRORS_SHOWN = 10
 
 

@@ -5,17 +5,17 @@ from types import ModuleType
 from nnlib.common import dispatch
 
 
-def _cpu_kernels() -> ModuleType:
+def _import_cpu_kernels() -> ModuleType:
     from nnlib.engines.cpu import tuned
 
     return tuned
 
 
-def _gpu_kernels() -> ModuleType:
+def _import_gpu_kernels() -> ModuleType:
     from nnlib.engines.gpu import tuned
 
     return tuned
 
 
-dispatch.load_on_first_use("cpu", _cpu_kernels)
-dispatch.load_on_first_use("gpu", _gpu_kernels)
+dispatch.load_on_first_use("cpu", _import_cpu_kernels)
+dispatch.load_on_first_use("gpu", _import_gpu_kernels)

@@ -45,6 +45,7 @@ class Engine(Protocol):
 
 
 def start(name: str, files: LoadedFiles, manifest: Manifest, **options: Any) -> Engine:
+    """Make the engine `name` for a model's files, after checking its options."""
     if name not in ENGINES:
         raise ValueError(f"there is no engine {name!r}; choose from {list(ENGINES)}")
     if unknown := [option for option in options if option not in ENGINES[name]]:

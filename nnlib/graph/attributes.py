@@ -14,7 +14,7 @@ DEFAULT: Any = object()
 
 @dataclass_transform(frozen_default=True)
 class Attributes:
-    """All subclasses share these methods. Generating them for each op would take 50 ms of every import."""
+    """The base of all ops. They share these methods, since generating them for each would slow the import by 50 ms."""
 
     name: ClassVar[str]
     """That of the layer function: the class's, in snake case."""
@@ -25,8 +25,8 @@ class Attributes:
         dataclasses.dataclass(cls, init=False, repr=False, eq=False, kw_only=kw_only)
 
     def __init__(self, *positional: Any, **named: Any) -> None:
-        kind: type = type(self)
-        by_position, defaults = _signature(kind)
+        op_class: type = type(self)
+        by_position, defaults = _attribute_defaults(op_class)
         values = defaults | dict(zip(by_position, positional, strict=False)) | named
         if len(positional) > len(by_position) or len(values) > len(defaults):
             raise TypeError(f"{self.name} has the attributes {list(defaults)}, but got {positional} and {named}")
@@ -52,12 +52,12 @@ class Attributes:
 
 
 @functools.cache
-def _signature(kind: Any) -> tuple[list[str], dict[str, Any]]:
+def _attribute_defaults(op_class: Any) -> tuple[list[str], dict[str, Any]]:
     """Return the attributes that can be given by position, and each attribute's default."""
     keywords: dict[str, Any] = {}
-    for name in f"{kind.name}_backward", kind.name:
+    for name in f"{op_class.name}_backward", op_class.name:
         if name in layers.__all__:
             keywords |= inspect.unwrap(getattr(layers, name)).__kwdefaults__ or {}
-    fields = dataclasses.fields(kind)
+    fields = dataclasses.fields(op_class)
     defaults = {field.name: keywords[field.name] if field.default is DEFAULT else field.default for field in fields}
     return [field.name for field in fields if not field.kw_only], defaults

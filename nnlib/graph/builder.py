@@ -30,23 +30,25 @@ class GraphBuilder:
             self._scopes = outer
 
     def add(self, layer: str, op: Op, *operands: Tensor | None) -> tuple[Tensor, ...]:
-        """Append a node for the source layer `layer`, or raise ValueError. Its results are named as its steps.
+        """Append a node for the source layer `layer`, or raise ValueError. Return the node's results.
 
         Operands are first converted to the type that the op computes in.
         """
         present = [operand for operand in operands if operand]
         shapes = op.infer(*(operand.shape for operand in present))
         dtype = operand_type(op, operands)
-        operands = tuple(
-            operand if operand is None or name in op.any_type else self._stored_as(dtype, operand, layer)
-            for (name, _), operand in zip(op.named(operands), operands, strict=False)
-        )
-        name, batched = f"{shortened(layer)}_{op.name}", any(operand.batched for operand in present)
+        converted = list(operands)
+        for position, (operand_name, operand) in enumerate(op.named(operands)):
+            if operand is not None and operand_name not in op.any_type:
+                converted[position] = self._convert_once(dtype, operand, layer)
+        name = f"{shortened(layer)}_{op.name}"
+        batched = any(operand.batched for operand in present)
         results = tuple(Tensor(name, shape, batched, op.result_type(dtype)) for shape in shapes)
-        self.nodes.append(Node(op, operands, results, layer, scopes=self._scopes))
+        self.nodes.append(Node(op, tuple(converted), results, layer, scopes=self._scopes))
         return results
 
-    def _stored_as(self, dtype: DType, x: Tensor, layer: str) -> Tensor:
+    def _convert_once(self, dtype: DType, x: Tensor, layer: str) -> Tensor:
+        """Return `x` stored as `dtype` is. All its readers share one conversion node."""
         if x.dtype.storage == dtype.storage:
             return x
         if (x, dtype) not in self._conversions:
@@ -86,7 +88,8 @@ def check_fits(tensor: Tensor, shape: Shape, dtype: DType) -> None:
 
 def pruned(inputs: dict[str, Tensor], outputs: dict[str, Tensor], nodes: list[Node]) -> Graph:
     """Return the graph of the nodes that `outputs` need."""
-    needed, kept = set(outputs.values()), []
+    needed = set(outputs.values())
+    kept = []
     for node in reversed(nodes):
         if needed.intersection(node.results):
             needed.update(node.present)

@@ -29,6 +29,7 @@ class Node:
 
     @property
     def present(self) -> list[Tensor]:
+        """The operands that are not left out."""
         return [operand for operand in self.operands if operand]
 
     @property
@@ -38,7 +39,7 @@ class Node:
 
     @property
     def passes_gradients(self) -> bool:
-        """Arithmetic on integers has none. Only moving them does, so that pixels given as integers have a gradient."""
+        """Whether gradients flow through it. Of the ops on integers, only those that copy them do, as for pixels."""
         return self.results[0].dtype is not DType.INTEGER or self.op.moves
 
     def named_operands(self) -> list[tuple[str, Tensor | None]]:
@@ -59,10 +60,12 @@ class Graph:
 
     @functools.cached_property
     def makers(self) -> dict[Tensor, Node]:
+        """The node that produces each tensor."""
         return {result: node for node in self.nodes for result in node.results}
 
     @functools.cached_property
     def independent_samples(self) -> bool:
+        """Whether each sample's outputs depend on that sample alone, so that a batch may be split."""
         batched = [node for node in self.nodes if node.results[0].batched]
         rows = self.rows_per_sample
         mixed = any(node.op.mixes_samples(*node.present) for node in batched)
@@ -73,8 +76,8 @@ class Graph:
         """For each node's result: 1, unless the steps of a sequence are folded into its first axis."""
         rows: dict[Tensor, int] = {}
         for node in self.nodes:
-            given = max((rows.get(tensor, 1) for tensor in node.present), default=1)
-            rows |= dict.fromkeys(node.results, node.op.rows_per_sample(given, *node.present))
+            operand_rows = max((rows.get(tensor, 1) for tensor in node.present), default=1)
+            rows |= dict.fromkeys(node.results, node.op.rows_per_sample(operand_rows, *node.present))
         return rows
 
     @functools.cached_property
@@ -93,6 +96,6 @@ class Graph:
 
     def _structure(self) -> list[object]:
         tensors = [*self.inputs.values(), *self.makers]
-        place: dict[Tensor | None, int] = {tensor: i for i, tensor in enumerate(tensors)}
-        steps = [(node.op, [place.get(t, t) for t in node.operands]) for node in self.nodes]
-        return [list(self.inputs), steps, [place[t] for t in self.outputs.values()]]
+        index_of: dict[Tensor | None, int] = {tensor: i for i, tensor in enumerate(tensors)}
+        nodes_by_index = [(node.op, [index_of.get(t, t) for t in node.operands]) for node in self.nodes]
+        return [list(self.inputs), nodes_by_index, [index_of[t] for t in self.outputs.values()]]

@@ -20,5 +20,5 @@ class UniqueNames:
 
 
 def shortened(name: str) -> str:
-    """Cut a very long name short, for wherever it is repeated for each step of a layer and identifies nothing."""
+    """Truncate a very long layer name, for the names that are derived from it."""
     return name if len(name) <= 500 else f"{name[:497]}..."

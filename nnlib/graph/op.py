@@ -131,7 +131,7 @@ class Op(Attributes):
         return 0
 
     def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
-        """Count one for each value that it gives, or that it pools or reduces, however dear its function is."""
+        """Count one for each value that it gives, or that it pools or reduces, whatever its function costs."""
         return 0 if self.moves else count(result)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from nnlib.common.shapes import Shape, show_shape
 
-ROOMY = 2**20
-"""Stands in for a free size."""
+FREE_SIZE_STAND_IN = 2**20
+"""Large enough that any window or slice fits."""
 
 
 def axis_of(shape: Shape, axis: int) -> int:
@@ -17,11 +17,13 @@ def axis_of(shape: Shape, axis: int) -> int:
 
 
 def count(shape: Iterable[int | None]) -> int | None:
+    """Return the number of values, or None if a size is free."""
     sizes = list(shape)
     return None if None in sizes else math.prod(size for size in sizes if size is not None)
 
 
 def replaced(shape: Shape, axis: int, size: int | None) -> Shape:
+    """Return `shape` with `size` on `axis`."""
     axis = axis_of(shape, axis)
     return (*shape[:axis], size, *shape[axis + 1 :])
 
@@ -36,7 +38,8 @@ def unify(*shapes: Shape) -> Shape:
 
 def broadcast(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
-    columns = [set(sizes) - {1} for sizes in zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)]
+    same_rank = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    columns = [set(sizes) - {1} for sizes in zip(*same_rank, strict=True)]
     if any(len(sizes - {None}) > 1 for sizes in columns):
         raise ValueError(f"the shapes {' and '.join(map(show_shape, shapes))} do not broadcast")
     return tuple(next(iter(sizes - {None}), None) if sizes else 1 for sizes in columns)
@@ -57,14 +60,14 @@ def channels_of(x: Shape, channels_last: bool) -> int | None:
     return x[-1] if channels_last else x[1]
 
 
-def resized(
+def infer_spatial_shape(
     x: Shape, channels_last: bool, rule: Callable[[list[int]], Sequence[int]], channels: int | None = 0
 ) -> Shape:
     """Apply `rule` to the spatial sizes, keeping the free ones free. `channels` of 0 keeps those of `x`."""
     own_channels = channels_of(x, channels_last)
     channels = own_channels if channels == 0 else channels
     old = x[1:-1] if channels_last else x[2:]
-    sizes = rule([ROOMY if size is None else size for size in old])
+    sizes = rule([FREE_SIZE_STAND_IN if size is None else size for size in old])
     new = [None if before is None else after for before, after in zip(old, sizes, strict=True)]
     if any(size is not None and size < 1 for size in new):
         raise ValueError(f"nothing is left of the input {show_shape(x)}")

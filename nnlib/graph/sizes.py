@@ -9,31 +9,33 @@ from nnlib.graph.shape_rules import count
 from nnlib.graph.tensors import Tensor
 
 # Long, so that margins count for little, and divisible, so that strides and reshapes fit.
-_LENGTH = 2**10 * 3**2 * 5 * 7
+_PROBE_LENGTH = 2**10 * 3**2 * 5 * 7
 
 
 def largest_array(graph: Graph) -> int:
     """Return the values of the largest result or workspace whose size is known."""
-    sizes = [count((rows, *shape[1:])) for rows, shape in _arrays(graph, {})]
+    sizes = [count((rows, *shape[1:])) for rows, shape in _computed_arrays(graph, {})]
     return max(filter(None, sizes), default=1)
 
 
 def growth(graph: Graph) -> tuple[float, ...]:
-    """Return for each k from 0 on the c such that no array of order k exceeds c * n^k values, at free sizes of n.
+    """Estimate how the arrays grow with the free sizes.
+
+    Return for each k from 0 on the c such that no array of order k exceeds c * n^k values, at free sizes of n.
 
     Attention's scores are of order 2 in a sequence's length, as a convolution's result is in an image's side.
     """
     if not any(None in x.shape[1:] for x in graph.inputs.values()):
         return ()
     factors: dict[int, float] = {}
-    for short, long in zip(_sizes_at(graph, _LENGTH), _sizes_at(graph, 2 * _LENGTH), strict=True):
+    for short, long in zip(_sizes_at(graph, _PROBE_LENGTH), _sizes_at(graph, 2 * _PROBE_LENGTH), strict=True):
         if long >= short > 0:
             order = round(math.log2(long / short))
-            factors[order] = max(factors.get(order, 0), long / (2 * _LENGTH) ** order)
+            factors[order] = max(factors.get(order, 0), long / (2 * _PROBE_LENGTH) ** order)
     return tuple(float(f"{factors.get(order, 0):.3g}") for order in range(max(factors) + 1))
 
 
-def _arrays(graph: Graph, shapes: Mapping[Tensor, Shape]) -> Iterator[tuple[int, Shape]]:
+def _computed_arrays(graph: Graph, shapes: Mapping[Tensor, Shape]) -> Iterator[tuple[int, Shape]]:
     """Yield a sample's rows in each computed array, and its shape. `shapes` overrides those of the tensors."""
     for node in graph.nodes:
         if node.results[0].batched:
@@ -62,4 +64,6 @@ def _sizes_at(graph: Graph, length: int) -> list[int]:
         except ValueError:  # this length does not suit the layer
             results = [result.shape for result in node.results]
         shapes |= {result: fix_sizes(result, shape) for result, shape in zip(node.results, results, strict=True)}
-    return [math.prod(filter(None, shape)) for shape in inputs + [shape for _, shape in _arrays(graph, shapes)]]
+    return [
+        math.prod(filter(None, shape)) for shape in inputs + [shape for _, shape in _computed_arrays(graph, shapes)]
+    ]

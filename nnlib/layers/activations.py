@@ -4,7 +4,7 @@ import importlib
 import math
 from typing import Any
 
-from nnlib.common.arrays import Array, aligned, in_type_of, is_on_gpu, namespace, sum_to_aligned
+from nnlib.common.arrays import Array, align_axes, is_on_gpu, namespace, scalar_like, sum_to_aligned
 from nnlib.common.dtypes import is_integer
 from nnlib.reference import pointwise
 
@@ -26,26 +26,29 @@ def _where(condition: Array, yes: Array | float, no: Array | float) -> Array:
     return namespace(condition).where(condition, yes, no)
 
 
-def rectifier(slope: float, ceiling: float | None) -> pointwise.Rectifier:
-    return pointwise.Rectifier(0, math.inf if ceiling is None else ceiling, slope)
+def relu_params(slope: float, ceiling: float | None) -> pointwise.ReluParams:
+    if not slope and ceiling is None:
+        return pointwise.PLAIN_RELU
+    return pointwise.ReluParams(0, math.inf if ceiling is None else ceiling, slope)
 
 
 def relu(x: Array, *, slope: float = 0.0, threshold: float = 0.0, ceiling: float | None = None) -> Array:
     """Return x above `threshold`, at most `ceiling`, and slope * (x - threshold) elsewhere."""
     if not threshold and not is_integer(x):
-        return pointwise.rectified(x, None, rectifier(slope, ceiling))
+        return pointwise.add_relu(x, None, relu_params(slope, ceiling))
     xp = namespace(x)
-    y = x * (x > in_type_of(x, threshold))
+    y = x * (x > scalar_like(x, threshold))
     if ceiling is not None:
-        y = xp.clip(y, 0, in_type_of(x, ceiling))
+        y = xp.clip(y, 0, scalar_like(x, ceiling))
     return y + slope * xp.minimum(x - threshold, 0) if slope else y
 
 
 def relu_backward(
     dout: Array, x: Array, *, slope: float = 0.0, threshold: float = 0.0, ceiling: float | None = None
 ) -> Array:
+    """Return dx, the gradient of `relu`."""
     if not threshold:
-        return pointwise.rectified_backward(dout, x, ceiling, slope)
+        return pointwise.relu_backward(dout, x, ceiling, slope)
     above = x > threshold
     passes = above if ceiling is None else above & (x > 0) & (x < ceiling)
     dx = _where(passes, dout, 0)
@@ -54,13 +57,13 @@ def relu_backward(
 
 def prelu(x: Array, slope: Array) -> Array:
     """Return x where positive and slope * x elsewhere. The axes of `slope` meet those of `x` from axis 1 on."""
-    return _where(x > 0, x, x * aligned(slope, x, 1))
+    return _where(x > 0, x, x * align_axes(slope, x, 1))
 
 
 def prelu_backward(dout: Array, x: Array, slope: Array) -> tuple[Array, Array]:
-    """Return (dx, dslope)."""
+    """Return the gradients of `prelu`: (dx, dslope)."""
     dslope = sum_to_aligned(dout * namespace(x).minimum(x, 0), slope, 1)
-    return _where(x > 0, dout, dout * aligned(slope, x, 1)), dslope
+    return _where(x > 0, dout, dout * align_axes(slope, x, 1)), dslope
 
 
 def elu(x: Array, *, alpha: float = 1.0) -> Array:
@@ -70,6 +73,7 @@ def elu(x: Array, *, alpha: float = 1.0) -> Array:
 
 
 def elu_backward(dout: Array, x: Array, *, alpha: float = 1.0) -> Array:
+    """Return dx, the gradient of `elu`."""
     xp = namespace(x)
     return _where(x > 0, dout, dout * alpha * xp.exp(xp.minimum(x, 0)))
 
@@ -80,16 +84,18 @@ def selu(x: Array) -> Array:
 
 
 def selu_backward(dout: Array, x: Array) -> Array:
+    """Return dx, the gradient of `selu`."""
     return _where(x == 0, SELU_SCALE * dout, SELU_SCALE * elu_backward(dout, x, alpha=SELU_ALPHA))
 
 
 def sigmoid(x: Array) -> Array:
     """Return 1 / (1 + exp(-x))."""
-    small = namespace(x).exp(-abs(x))  # never overflows
-    return _where(x < 0, small, 1) / (1 + small)
+    exponential = namespace(x).exp(-abs(x))  # never overflows
+    return _where(x < 0, exponential, 1) / (1 + exponential)
 
 
 def sigmoid_backward(dout: Array, y: Array) -> Array:
+    """Return dx, the gradient of `sigmoid`, from its result `y`."""
     return dout * y * (1 - y)
 
 
@@ -99,6 +105,7 @@ def hard_sigmoid(x: Array, *, slope: float) -> Array:
 
 
 def hard_sigmoid_backward(dout: Array, y: Array, *, slope: float) -> Array:
+    """Return dx, the gradient of `hard_sigmoid`, from its result `y`."""
     return _where((y > 0) & (y < 1), slope * dout, 0)
 
 
@@ -108,6 +115,7 @@ def log_sigmoid(x: Array) -> Array:
 
 
 def log_sigmoid_backward(dout: Array, x: Array) -> Array:
+    """Return dx, the gradient of `log_sigmoid`."""
     return dout * sigmoid(-x)
 
 
@@ -117,17 +125,20 @@ def tanh(x: Array) -> Array:
 
 
 def tanh_backward(dout: Array, y: Array) -> Array:
+    """Return dx, the gradient of `tanh`, from its result `y`."""
     return dout * (1 - y * y)
 
 
 def clip(x: Array, *, low: float, high: float) -> Array:
     """Hold x between `low` and `high`."""
     if is_integer(x):
-        low, high = in_type_of(x, max(low, 1 - 2**63)), in_type_of(x, min(high, 2**63 - 1))
+        low = scalar_like(x, max(low, 1 - 2**63))
+        high = scalar_like(x, min(high, 2**63 - 1))
     return namespace(x).clip(x, low, high)
 
 
 def clip_backward(dout: Array, x: Array, *, low: float, high: float) -> Array:
+    """Return dx, the gradient of `clip`."""
     return _where((x >= low) & (x <= high), dout, 0)
 
 
@@ -137,6 +148,7 @@ def silu(x: Array) -> Array:
 
 
 def silu_backward(dout: Array, x: Array) -> Array:
+    """Return dx, the gradient of `silu`."""
     gate = sigmoid(x)
     return dout * gate * (1 + x * (1 - gate))
 
@@ -147,25 +159,27 @@ def hard_silu(x: Array) -> Array:
 
 
 def hard_silu_backward(dout: Array, x: Array) -> Array:
+    """Return dx, the gradient of `hard_silu`."""
     return dout * _where(abs(x) < 3, x / 3 + 0.5, x > 0)
 
 
-def _special(x: Array) -> Any:
-    """Slow to import, and few models need it."""
+def _special_functions(x: Array) -> Any:
+    """Import SciPy's or CuPy's special functions. They are slow to import, and few models need them."""
     return importlib.import_module("cupyx.scipy.special" if is_on_gpu(x) else "scipy.special")
 
 
-def _normal_distribution(x: Array) -> Array:
-    return 0.5 * _special(x).erfc(-x / math.sqrt(2))
+def _normal_cdf(x: Array) -> Array:
+    return 0.5 * _special_functions(x).erfc(-x / math.sqrt(2))
 
 
 def gelu(x: Array) -> Array:
     """Return x times the standard normal distribution function of x: the exact form."""
-    return x * _normal_distribution(x)
+    return x * _normal_cdf(x)
 
 
 def gelu_backward(dout: Array, x: Array) -> Array:
-    return dout * (_normal_distribution(x) + x * namespace(x).exp(-0.5 * x * x) / math.sqrt(2 * math.pi))
+    """Return dx, the gradient of `gelu`."""
+    return dout * (_normal_cdf(x) + x * namespace(x).exp(-0.5 * x * x) / math.sqrt(2 * math.pi))
 
 
 def mish(x: Array) -> Array:
@@ -174,6 +188,7 @@ def mish(x: Array) -> Array:
 
 
 def mish_backward(dout: Array, x: Array) -> Array:
+    """Return dx, the gradient of `mish`."""
     gate = tanh(softplus(x))
     return dout * (gate + x * (1 - gate * gate) * sigmoid(x))
 
@@ -185,6 +200,7 @@ def softplus(x: Array) -> Array:
 
 
 def softplus_backward(dout: Array, x: Array) -> Array:
+    """Return dx, the gradient of `softplus`."""
     return dout * sigmoid(x)
 
 
@@ -194,6 +210,7 @@ def sparse_plus(x: Array) -> Array:
 
 
 def sparse_plus_backward(dout: Array, x: Array) -> Array:
+    """Return dx, the gradient of `sparse_plus`."""
     return dout * hard_sigmoid(x, slope=0.5)
 
 
@@ -203,6 +220,7 @@ def squareplus(x: Array) -> Array:
 
 
 def squareplus_backward(dout: Array, x: Array) -> Array:
+    """Return dx, the gradient of `squareplus`."""
     return dout * (1 + x / namespace(x).sqrt(x * x + 4)) / 2
 
 
@@ -212,6 +230,7 @@ def softsign(x: Array) -> Array:
 
 
 def softsign_backward(dout: Array, x: Array) -> Array:
+    """Return dx, the gradient of `softsign`."""
     return dout / (1 + abs(x)) ** 2
 
 
@@ -221,6 +240,7 @@ def shrink(x: Array, *, threshold: float, soft: bool = False) -> Array:
 
 
 def shrink_backward(dout: Array, x: Array, *, threshold: float) -> Array:
+    """Return dx, the gradient of `shrink`."""
     return _where(abs(x) > threshold, dout, 0)
 
 
@@ -230,6 +250,7 @@ def exp(x: Array) -> Array:
 
 
 def exp_backward(dout: Array, y: Array) -> Array:
+    """Return dx, the gradient of `exp`, from its result `y`."""
     return dout * y
 
 
@@ -239,25 +260,30 @@ def absolute(x: Array) -> Array:
 
 
 def absolute_backward(dout: Array, x: Array) -> Array:
+    """Return dx, the gradient of `absolute`."""
     return dout * namespace(x).sign(x)
 
 
 def rescale(x: Array, *, scale: float = 1.0, shift: float = 0.0) -> Array:
     """Return scale * x + shift."""
-    return in_type_of(x, scale) * x + in_type_of(x, shift)
+    if is_integer(x):
+        scale, shift = scalar_like(x, scale), scalar_like(x, shift)
+    return scale * x + shift
 
 
 def rescale_backward(dout: Array, *, scale: float = 1.0) -> Array:
+    """Return dx, the gradient of `rescale`."""
     return scale * dout
 
 
 def power(x: Array, *, exponent: float, scale: float = 1.0, shift: float = 0.0) -> Array:
     """Return (scale * x + shift) ** exponent."""
     base = rescale(x, scale=scale, shift=shift)
-    return base ** (in_type_of(base, exponent) if exponent >= 0 else exponent)
+    return base ** (scalar_like(base, exponent) if exponent >= 0 else exponent)
 
 
 def power_backward(dout: Array, x: Array, *, exponent: float, scale: float = 1.0, shift: float = 0.0) -> Array:
+    """Return dx, the gradient of `power`."""
     if exponent * scale == 0:
         return namespace(dout).zeros_like(dout)
     return dout * (exponent * scale) * (scale * x + shift) ** (exponent - 1)
@@ -269,6 +295,7 @@ def log(x: Array) -> Array:
 
 
 def log_backward(dout: Array, x: Array) -> Array:
+    """Return dx, the gradient of `log`."""
     return dout / x
 
 
@@ -278,6 +305,7 @@ def sin(x: Array) -> Array:
 
 
 def sin_backward(dout: Array, x: Array) -> Array:
+    """Return dx, the gradient of `sin`."""
     return dout * cos(x)
 
 
@@ -287,13 +315,15 @@ def cos(x: Array) -> Array:
 
 
 def cos_backward(dout: Array, x: Array) -> Array:
+    """Return dx, the gradient of `cos`."""
     return -dout * sin(x)
 
 
 def erf(x: Array) -> Array:
     """Return the error function."""
-    return _special(x).erf(x)
+    return _special_functions(x).erf(x)
 
 
 def erf_backward(dout: Array, x: Array) -> Array:
+    """Return dx, the gradient of `erf`."""
     return dout * namespace(x).exp(-x * x) * (2 / math.sqrt(math.pi))

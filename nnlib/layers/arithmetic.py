@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from nnlib.common.arrays import Array, aligned, axis_back, axis_last, namespace, sum_to, sum_to_aligned
+from nnlib.common.arrays import Array, align_axes, axis_back, axis_last, is_on_gpu, namespace, sum_to, sum_to_aligned
 from nnlib.common.dtypes import is_integer
 from nnlib.reference import channels, pointwise
 
@@ -15,18 +15,18 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _weighted(xs: Sequence[Array], weights: Sequence[float] | None) -> Sequence[Array]:
+def _apply_weights(xs: Sequence[Array], weights: Sequence[float] | None) -> Sequence[Array]:
     return xs if weights is None else [weight * x for weight, x in zip(weights, xs, strict=True)]
 
 
 def add(*xs: Array, weights: Sequence[float] | None = None) -> Array:
-    """Return the sum, each term times its entry in `weights`."""
-    return functools.reduce(lambda a, b: pointwise.rectified(a, b, pointwise.UNCHANGED), _weighted(xs, weights))
+    """Add the arrays, each term times its entry in `weights`."""
+    return functools.reduce(lambda a, b: pointwise.add_relu(a, b, pointwise.NO_RELU), _apply_weights(xs, weights))
 
 
 def add_backward(dout: Array, *xs: Array, weights: Sequence[float] | None = None) -> Sequence[Array]:
-    """Return a gradient per term. Only the shapes of `xs` are read."""
-    return _weighted([sum_to(dout, x.shape) for x in xs], weights)
+    """Return the gradient of `add` for each term. Only the shapes of `xs` are read."""
+    return _apply_weights([sum_to(dout, x.shape) for x in xs], weights)
 
 
 def subtract(a: Array, b: Array) -> Array:
@@ -35,17 +35,17 @@ def subtract(a: Array, b: Array) -> Array:
 
 
 def subtract_backward(dout: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    """Return (da, db). Only the shapes of `a` and `b` are read."""
+    """Return the gradients of `subtract`: (da, db). Only the shapes of `a` and `b` are read."""
     return sum_to(dout, a.shape), -sum_to(dout, b.shape)
 
 
 def multiply(*xs: Array) -> Array:
-    """Return the product."""
+    """Multiply the arrays element by element."""
     return functools.reduce(operator.mul, xs)
 
 
 def multiply_backward(dout: Array, *xs: Array) -> Sequence[Array]:
-    """Return a gradient per factor."""
+    """Return the gradient of `multiply` for each factor."""
     return [sum_to(multiply(dout, *xs[:i], *xs[i + 1 :]), x.shape) for i, x in enumerate(xs)]
 
 
@@ -55,7 +55,7 @@ def divide(a: Array, b: Array) -> Array:
 
 
 def divide_backward(dout: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    """Return (da, db)."""
+    """Return the gradients of `divide`: (da, db)."""
     da = dout / b
     return sum_to(da, a.shape), -sum_to(da * a / b, b.shape)
 
@@ -74,15 +74,21 @@ def floor_divide(a: Array, b: Array) -> Array:
 def mod(a: Array, b: Array) -> Array:
     """Return the remainder of a / b, with the sign of b. It is exact however large `a` is."""
     _check_divisor(a, b)
-    return a % b
+    if not is_on_gpu(a) or (is_integer(a) and is_integer(b)):
+        return a % b
+    # For floats, CuPy's % is a - floor(a / b) * b, which loses the digits of a large quotient. Its fmod is exact.
+    xp = namespace(a)
+    remainder = xp.fmod(a, b)
+    has_wrong_sign = (remainder != 0) & ((remainder < 0) != (b < 0))
+    return xp.where(has_wrong_sign, remainder + b, remainder)
 
 
 def mod_backward(dout: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    """Return (da, db)."""
+    """Return the gradients of `mod`: (da, db)."""
     return sum_to(dout, a.shape), -sum_to(dout * namespace(a).floor(a / b), b.shape)
 
 
-def _to_first_winner(dout: Array, y: Array, xs: Sequence[Array]) -> Sequence[Array]:
+def _extremum_backward(dout: Array, y: Array, xs: Sequence[Array]) -> Sequence[Array]:
     xp = namespace(dout)
     gradients = []
     for x in xs:
@@ -93,55 +99,55 @@ def _to_first_winner(dout: Array, y: Array, xs: Sequence[Array]) -> Sequence[Arr
 
 
 def maximum(*xs: Array) -> Array:
-    """Return the largest at each position."""
+    """Return the element-wise maximum of the arrays."""
     return functools.reduce(namespace(xs[0]).maximum, xs)
 
 
 def maximum_backward(dout: Array, y: Array, *xs: Array) -> Sequence[Array]:
-    """Return a gradient per array; in a tie the first takes it."""
-    return _to_first_winner(dout, y, xs)
+    """Return the gradient of `maximum` for each array; in a tie the first takes it."""
+    return _extremum_backward(dout, y, xs)
 
 
 def minimum(*xs: Array) -> Array:
-    """Return the smallest at each position."""
+    """Return the element-wise minimum of the arrays."""
     return functools.reduce(namespace(xs[0]).minimum, xs)
 
 
 def minimum_backward(dout: Array, y: Array, *xs: Array) -> Sequence[Array]:
-    """Return a gradient per array; in a tie the first takes it."""
-    return _to_first_winner(dout, y, xs)
+    """Return the gradient of `minimum` for each array; in a tie the first takes it."""
+    return _extremum_backward(dout, y, xs)
 
 
-def _lie_along(x: Array, axis: int, *operands: Array | None) -> bool:
+def _are_vectors_along(x: Array, axis: int, *operands: Array | None) -> bool:
     """Whether each operand is a vector as long as that axis."""
     return axis < x.ndim and all(operand is None or operand.shape == (x.shape[axis],) for operand in operands)
 
 
 def scale(x: Array, factor: Array, bias: Array | None = None, *, axis: int = 1) -> Array:
     """Return x * factor + bias, whose axes meet those of `x` from `axis` on."""
-    if _lie_along(x, axis, factor, bias):
+    if _are_vectors_along(x, axis, factor, bias):
         return axis_back(channels.affine(axis_last(x, axis), None, factor, bias), axis)
-    y = x * aligned(factor, x, axis)
+    y = x * align_axes(factor, x, axis)
     return y if bias is None else shift(y, bias, axis=axis)
 
 
 def scale_backward(
     dout: Array, x: Array, factor: Array, bias: Array | None = None, *, axis: int = 1
 ) -> tuple[Array, Array, Array | None]:
-    """Return (dx, dfactor, dbias)."""
-    if _lie_along(x, axis, factor, bias) and dout.shape == x.shape:
+    """Return the gradients of `scale`: (dx, dfactor, dbias)."""
+    if _are_vectors_along(x, axis, factor, bias) and dout.shape == x.shape:
         zeros = namespace(x).zeros_like(factor)
         sums, dfactor = channels.sums_and_products(axis_last(dout, axis), axis_last(x, axis), zeros)
         return scale(dout, factor, axis=axis), dfactor, None if bias is None else sums
     dbias = None if bias is None else sum_to_aligned(dout, bias, axis)
-    return dout * aligned(factor, x, axis), sum_to_aligned(dout * x, factor, axis), dbias
+    return dout * align_axes(factor, x, axis), sum_to_aligned(dout * x, factor, axis), dbias
 
 
 def shift(x: Array, bias: Array, *, axis: int = 1) -> Array:
     """Return x + bias, whose axes meet those of `x` from `axis` on."""
-    return x + aligned(bias, x, axis)
+    return x + align_axes(bias, x, axis)
 
 
 def shift_backward(dout: Array, bias: Array, *, axis: int = 1) -> tuple[Array, Array]:
-    """Return (dx, dbias)."""
+    """Return the gradients of `shift`: (dx, dbias)."""
     return dout, sum_to_aligned(dout, bias, axis)

@@ -16,14 +16,16 @@ def to_float(x: Array) -> Array:
 
 
 def to_float_backward(dout: Array) -> Array:
-    """Return dx."""
+    """Return dx, the gradient of `to_float`."""
     return dout
 
 
 def to_integer(x: Array) -> Array:
     """Convert to integers, rounding towards zero. Raise ValueError for NaN, and for what int64 cannot hold."""
-    if x.dtype.kind == "f" and (wrong := ~(abs(x) < 2.0**63)).any():
-        raise ValueError(f"the model converts {float(x[wrong][0]):.7g} to an integer, which int64 cannot hold")
+    if x.dtype.kind == "f":
+        wrong = ~(abs(x) < 2.0**63)  # true of NaN too
+        if wrong.any():
+            raise ValueError(f"the model converts {float(x[wrong][0]):.7g} to an integer, which int64 cannot hold")
     return x.astype("int64", copy=False)
 
 

@@ -1,46 +1,49 @@
 """One step of each recurrent layer, and its gradient.
 
-A cell takes the step's input x, which is (N, gates * H), and the states, each (N, H). `keep` is the dropout factor
-of the state where it meets the kernel.
+A cell takes the step's input x, which is (N, gates * H), and the states, each (N, H). `dropout_mask` multiplies
+the state where it meets the kernel.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from nnlib.common.arrays import Array, namespace, total
-from nnlib.layers import activations as a
+from nnlib.common.arrays import Array, namespace, sum_over
+from nnlib.layers import activations
 
 States = tuple[Array, ...]
 
 
 class Activation(NamedTuple):
-    of: Callable[[Array], Array]
+    forward: Callable[[Array], Array]
     backward: Callable[[Array, Array], Array]
-    """From dout and the result."""
+    """Returns dx from dout and the result."""
 
 
-def _exponential_backward(dout: Array, y: Array, scale: float = 1.0, alpha: float = 1.0) -> Array:
+def _elu_backward(dout: Array, y: Array, scale: float = 1.0, alpha: float = 1.0) -> Array:
     return dout * namespace(y).where(y >= 0, scale, y + scale * alpha)
 
 
 ACTIVATIONS = {
-    "tanh": Activation(a.tanh, a.tanh_backward),
-    "sigmoid": Activation(a.sigmoid, a.sigmoid_backward),
-    "relu": Activation(a.relu, a.relu_backward),
+    "tanh": Activation(activations.tanh, activations.tanh_backward),
+    "sigmoid": Activation(activations.sigmoid, activations.sigmoid_backward),
+    "relu": Activation(activations.relu, activations.relu_backward),
     "linear": Activation(lambda x: x, lambda dout, y: dout),
-    "elu": Activation(a.elu, _exponential_backward),
-    "selu": Activation(a.selu, lambda dout, y: _exponential_backward(dout, y, a.SELU_SCALE, a.SELU_ALPHA)),
-    "softsign": Activation(a.softsign, lambda dout, y: dout * (1 - abs(y)) ** 2),
-    "softplus": Activation(a.softplus, lambda dout, y: -dout * namespace(y).expm1(-y)),
+    "elu": Activation(activations.elu, _elu_backward),
+    "selu": Activation(
+        activations.selu, lambda dout, y: _elu_backward(dout, y, activations.SELU_SCALE, activations.SELU_ALPHA)
+    ),
+    "softsign": Activation(activations.softsign, lambda dout, y: dout * (1 - abs(y)) ** 2),
+    "softplus": Activation(activations.softplus, lambda dout, y: -dout * namespace(y).expm1(-y)),
 }
 """Beside "hard_sigmoid", which has a slope."""
 
 
-def activation(name: str, slope: float) -> Activation:
+def get_activation(name: str, slope: float) -> Activation:
     if name == "hard_sigmoid":
         return Activation(
-            lambda x: a.hard_sigmoid(x, slope=slope), lambda dout, y: a.hard_sigmoid_backward(dout, y, slope=slope)
+            lambda x: activations.hard_sigmoid(x, slope=slope),
+            lambda dout, y: activations.hard_sigmoid_backward(dout, y, slope=slope),
         )
     if name not in ACTIVATIONS:
         raise ValueError(f"there is no recurrent activation {name!r}; choose from {[*ACTIVATIONS, 'hard_sigmoid']}")
@@ -49,104 +52,121 @@ def activation(name: str, slope: float) -> Activation:
 
 class Cell(Protocol):
     def forward(self, x: Array, states: States) -> tuple[States, States]:
-        """Return the new states, and a record for `backward`."""
+        """Return the new states, and a cache for `backward`."""
 
-    def backward(self, dstates: States, record: States) -> tuple[Array, States, States]:
-        """Return dx, the old states' gradients, and this step's terms for `gradients`."""
+    def backward(self, dstates: States, cache: States) -> tuple[Array, States, States]:
+        """Return dx, the old states' gradients, and this step's terms for `weight_gradients`."""
 
-    def gradients(self, *terms: Array) -> tuple[Array | None, ...]:
-        """From each term with the steps' rows joined, return the gradients of the weights."""
+    def weight_gradients(self, *terms: Array) -> tuple[Array | None, ...]:
+        """Return the weights' gradients from the terms of `backward`, each concatenated over the steps."""
 
 
-def _parts(x: Array, count: int) -> list[Array]:
+def _split_gates(x: Array, count: int) -> list[Array]:
     width = x.shape[1] // count
     return [x[:, i * width : (i + 1) * width] for i in range(count)]
 
 
-def _joined(*parts: Array) -> Array:
+def _join_gates(*parts: Array) -> Array:
     return namespace(parts[0]).concatenate(parts, axis=1)
 
 
 @dataclass
 class SimpleCell:
     kernel: Array
-    keep: Array | None
+    dropout_mask: Array | None
     act: Activation
 
-    def _dropped(self, h: Array) -> Array:
-        return h if self.keep is None else h * self.keep
+    def _apply_dropout(self, h: Array) -> Array:
+        return h if self.dropout_mask is None else h * self.dropout_mask
 
     def forward(self, x: Array, states: States) -> tuple[States, States]:
-        seen = self._dropped(states[0])
-        h = self.act.of(x + seen @ self.kernel.T)
-        return (h,), (seen, h)
+        h_dropped = self._apply_dropout(states[0])
+        h = self.act.forward(x + h_dropped @ self.kernel.T)
+        return (h,), (h_dropped, h)
 
-    def backward(self, dstates: States, record: States) -> tuple[Array, States, States]:
-        seen, h = record
+    def backward(self, dstates: States, cache: States) -> tuple[Array, States, States]:
+        h_dropped, h = cache
         dx = self.act.backward(dstates[0], h)
-        return dx, (self._dropped(dx @ self.kernel),), (dx, seen)
+        return dx, (self._apply_dropout(dx @ self.kernel),), (dx, h_dropped)
 
-    def gradients(self, *terms: Array) -> tuple[Array | None, ...]:
-        dsums, seen = terms
-        return (dsums.T @ seen,)
+    def weight_gradients(self, *terms: Array) -> tuple[Array | None, ...]:
+        dx, h_dropped = terms
+        return (dx.T @ h_dropped,)
 
 
 @dataclass
 class LstmCell(SimpleCell):
+    """The gates are i (input), f (forget), g (candidate) and o (output), in that order."""
+
     gate: Activation
 
     def forward(self, x: Array, states: States) -> tuple[States, States]:
-        seen, old = self._dropped(states[0]), states[1]
-        sums = _parts(x + seen @ self.kernel.T, 4)
-        admit, retain, new, emit = (
-            f.of(z) for f, z in zip((self.gate, self.gate, self.act, self.gate), sums, strict=True)
-        )
-        c = retain * old + admit * new
-        shown = self.act.of(c)
-        return (emit * shown, c), (seen, old, admit, retain, new, emit, shown)
+        h_prev, c_prev = states
+        h_dropped = self._apply_dropout(h_prev)
+        sums = _split_gates(x + h_dropped @ self.kernel.T, 4)
+        i = self.gate.forward(sums[0])
+        f = self.gate.forward(sums[1])
+        g = self.act.forward(sums[2])
+        o = self.gate.forward(sums[3])
+        c = f * c_prev + i * g
+        c_activated = self.act.forward(c)
+        return (o * c_activated, c), (h_dropped, c_prev, i, f, g, o, c_activated)
 
-    def backward(self, dstates: States, record: States) -> tuple[Array, States, States]:
-        (dh, dc), (seen, old, admit, retain, new, emit, shown) = dstates, record
-        dc = dc + self.act.backward(dh * emit, shown)
-        dx = _joined(
-            self.gate.backward(dc * new, admit),
-            self.gate.backward(dc * old, retain),
-            self.act.backward(dc * admit, new),
-            self.gate.backward(dh * shown, emit),
+    def backward(self, dstates: States, cache: States) -> tuple[Array, States, States]:
+        dh, dc = dstates
+        h_dropped, c_prev, i, f, g, o, c_activated = cache
+        dc = dc + self.act.backward(dh * o, c_activated)
+        dx = _join_gates(
+            self.gate.backward(dc * g, i),
+            self.gate.backward(dc * c_prev, f),
+            self.act.backward(dc * i, g),
+            self.gate.backward(dh * c_activated, o),
         )
-        return dx, (self._dropped(dx @ self.kernel), dc * retain), (dx, seen)
+        return dx, (self._apply_dropout(dx @ self.kernel), dc * f), (dx, h_dropped)
 
 
 @dataclass
 class GruCell(SimpleCell):
+    """The gates are z (update), r (reset) and g (candidate), in that order."""
+
     gate: Activation
     bias: Array | None
     reset_after: bool
 
-    def _product(self, state: Array, rows: slice) -> Array:
+    def _project(self, state: Array, rows: slice) -> Array:
         product = state @ self.kernel[rows].T
         return product if self.bias is None else product + self.bias[rows]
 
     def forward(self, x: Array, states: States) -> tuple[States, States]:
-        (old,), gates, last = states, slice(2 * states[0].shape[1]), slice(2 * states[0].shape[1], None)
-        seen = self._dropped(old)
-        update, reset = _parts(self.gate.of(x[:, gates] + self._product(seen, gates)), 2)
-        source = seen if self.reset_after else reset * seen
-        memory = self._product(source, last)
-        new = self.act.of(x[:, last] + (reset * memory if self.reset_after else memory))
-        return (update * old + (1 - update) * new,), (old, seen, update, reset, source, memory, new)
+        (h_prev,) = states
+        split = 2 * h_prev.shape[1]
+        gate_rows, g_rows = slice(split), slice(split, None)
+        h_dropped = self._apply_dropout(h_prev)
+        z, r = _split_gates(self.gate.forward(x[:, gate_rows] + self._project(h_dropped, gate_rows)), 2)
+        g_input = h_dropped if self.reset_after else r * h_dropped
+        g_product = self._project(g_input, g_rows)
+        g = self.act.forward(x[:, g_rows] + (r * g_product if self.reset_after else g_product))
+        return (z * h_prev + (1 - z) * g,), (h_prev, h_dropped, z, r, g_input, g_product, g)
 
-    def backward(self, dstates: States, record: States) -> tuple[Array, States, States]:
-        (dh,), (old, seen, update, reset, source, memory, new) = dstates, record
-        dnew, split = self.act.backward(dh * (1 - update), new), 2 * dh.shape[1]
-        dmemory = dnew * reset if self.reset_after else dnew
-        dsource = dmemory @ self.kernel[split:]
-        dreset, dseen = (dnew * memory, dsource) if self.reset_after else (dsource * seen, dsource * reset)
-        dgates = _joined(self.gate.backward(dh * (old - new), update), self.gate.backward(dreset, reset))
-        dold = dh * update + self._dropped(dseen + dgates @ self.kernel[:split])
-        return _joined(dgates, dnew), (dold,), (dgates, seen, dmemory, source)
+    def backward(self, dstates: States, cache: States) -> tuple[Array, States, States]:
+        (dh,) = dstates
+        h_prev, h_dropped, z, r, g_input, g_product, g = cache
+        split = 2 * dh.shape[1]
+        dg = self.act.backward(dh * (1 - z), g)
+        dg_product = dg * r if self.reset_after else dg
+        dg_input = dg_product @ self.kernel[split:]
+        if self.reset_after:
+            dr = dg * g_product
+            dh_dropped = dg_input
+        else:
+            dr = dg_input * h_dropped
+            dh_dropped = dg_input * r
+        dgates = _join_gates(self.gate.backward(dh * (h_prev - g), z), self.gate.backward(dr, r))
+        dh_prev = dh * z + self._apply_dropout(dh_dropped + dgates @ self.kernel[:split])
+        return _join_gates(dgates, dg), (dh_prev,), (dgates, h_dropped, dg_product, g_input)
 
-    def gradients(self, *terms: Array) -> tuple[Array | None, ...]:
-        xp, (dgates, seen, dmemory, source) = namespace(self.kernel), terms
-        dbias = None if self.bias is None else total(_joined(dgates, dmemory), (0,))[0]
-        return xp.concatenate([dgates.T @ seen, dmemory.T @ source]), dbias
+    def weight_gradients(self, *terms: Array) -> tuple[Array | None, ...]:
+        xp = namespace(self.kernel)
+        dgates, h_dropped, dg_product, g_input = terms
+        dbias = None if self.bias is None else sum_over(_join_gates(dgates, dg_product), (0,))[0]
+        return xp.concatenate([dgates.T @ h_dropped, dg_product.T @ g_input]), dbias

@@ -2,21 +2,27 @@
 
 import operator
 
-from nnlib.common.arrays import Array, float_type, in_type_of, namespace, sum_to
+from nnlib.common.arrays import Array, float_type, namespace, scalar_like, sum_to
 from nnlib.common.dtypes import is_integer
 from nnlib.common.errors import check_choice
 
 __all__ = ["causal", "causal_backward", "compare", "rounded", "where", "where_backward"]
 
-RELATIONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt}
-RELATIONS |= {">=": operator.ge}
+RELATIONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 ROUNDINGS = {"down": "floor", "up": "ceil", "inward": "trunc", "even": "rint", "sign": "sign"}
 
 
 def compare(x: Array, *, relation: str, value: float = 0.0) -> Array:
-    """Return where x stands in the `relation`, such as ">=", to `value`."""
+    """Return 1 where x stands in the `relation`, such as ">=", to `value`, and 0 elsewhere."""
     check_choice("relation", relation, RELATIONS)
-    return RELATIONS[relation](x, in_type_of(x, value)).astype(float_type(x))
+    return RELATIONS[relation](x, scalar_like(x, value)).astype(float_type(x))
 
 
 def rounded(x: Array, *, way: str) -> Array:
@@ -34,17 +40,19 @@ def where(condition: Array, a: Array, b: Array) -> Array:
 
 
 def where_backward(dout: Array, condition: Array, a: Array, b: Array) -> tuple[Array, Array]:
-    """Return (da, db). Only the shapes of `a` and `b` are read."""
-    xp, holds = namespace(dout), condition != 0
+    """Return the gradients of `where`: (da, db). Only the shapes of `a` and `b` are read."""
+    xp = namespace(dout)
+    holds = condition != 0
     return sum_to(xp.where(holds, dout, 0), a.shape), sum_to(xp.where(holds, 0, dout), b.shape)
 
 
 def causal(x: Array, *, fill: float = 0.0) -> Array:
     """Put `fill` above the diagonal of the last two axes, where a query would see a later key."""
-    xp, (queries, keys) = namespace(x), x.shape[-2:]
+    xp = namespace(x)
+    queries, keys = x.shape[-2:]
     return xp.where(xp.arange(queries)[:, None] >= xp.arange(keys), x, fill)
 
 
 def causal_backward(dout: Array) -> Array:
-    """Return dx."""
+    """Return dx, the gradient of `causal`."""
     return causal(dout)

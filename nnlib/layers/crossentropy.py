@@ -9,7 +9,7 @@ import math
 from nnlib.common.arrays import Array, namespace
 from nnlib.layers.activations import sigmoid, softplus
 from nnlib.layers.distributions import log_softmax, softmax
-from nnlib.layers.loss_terms import divisor, flat_like, one_hot, reduced
+from nnlib.layers.loss_terms import label_mask, reduce_terms, reduction_divisor, reshape_target
 
 __all__ = [
     "binary_crossentropy", "binary_crossentropy_backward", "negative_log_likelihood",
@@ -18,19 +18,19 @@ __all__ = [
 
 LOW = 1e-7
 HIGH = 1 - 2**-23  # 1 - 1e-7, as float32 holds it
-_LEAST_LIKELIHOOD = 1e-20
+_MIN_LIKELIHOOD = 1e-20
 
 
-def _clipped(x: Array) -> Array:
+def _clip_probabilities(x: Array) -> Array:
     return namespace(x).clip(x, LOW, HIGH)
 
 
-def _unclipped(x: Array) -> Array:
+def _is_unclipped(x: Array) -> Array:
     return (x >= LOW) & (x <= HIGH)
 
 
-def _smoothed(target: Array, x: Array, smoothing: float, classes: int) -> Array:
-    return flat_like(target, x.shape) * (1 - smoothing) + smoothing / classes
+def _smooth_labels(target: Array, x: Array, smoothing: float, classes: int) -> Array:
+    return reshape_target(target, x.shape) * (1 - smoothing) + smoothing / classes
 
 
 def categorical_crossentropy(
@@ -42,10 +42,14 @@ def categorical_crossentropy(
     smoothing: float = 0.0,
     reduction: str = "mean",
 ) -> Array:
-    """`target` holds a distribution along `axis` at each position."""
-    target = _smoothed(target, x, smoothing, x.shape[axis])
-    logs = log_softmax(x, axis=axis) if from_logits else namespace(x).log(_clipped(x / x.sum(axis, keepdims=True)))
-    return reduced(-(target * logs).sum(axis, keepdims=True), reduction)
+    """Return the cross-entropy with `target`, which holds a distribution along `axis` at each position."""
+    target = _smooth_labels(target, x, smoothing, x.shape[axis])
+    log_probabilities = (
+        log_softmax(x, axis=axis)
+        if from_logits
+        else namespace(x).log(_clip_probabilities(x / x.sum(axis, keepdims=True)))
+    )
+    return reduce_terms(-(target * log_probabilities).sum(axis, keepdims=True), reduction)
 
 
 def categorical_crossentropy_backward(
@@ -58,14 +62,16 @@ def categorical_crossentropy_backward(
     smoothing: float = 0.0,
     reduction: str = "mean",
 ) -> Array:
-    target, total = _smoothed(target, x, smoothing, x.shape[axis]), x.sum(axis, keepdims=True)
-    share = dout / divisor(reduction, total)
+    """Return dx, the gradient of `categorical_crossentropy`."""
+    target = _smooth_labels(target, x, smoothing, x.shape[axis])
+    total = x.sum(axis, keepdims=True)
+    factor = dout / reduction_divisor(reduction, total)
     if from_logits:
         # As TensorFlow has it, which is the exact gradient where the target sums to 1.
-        return share * (softmax(x, axis=axis) - target)
-    chances = x / total
-    dchances = -target * _unclipped(chances) / _clipped(chances)
-    return share * (dchances - (dchances * chances).sum(axis, keepdims=True)) / total
+        return factor * (softmax(x, axis=axis) - target)
+    probabilities = x / total
+    dprobabilities = -target * _is_unclipped(probabilities) / _clip_probabilities(probabilities)
+    return factor * (dprobabilities - (dprobabilities * probabilities).sum(axis, keepdims=True)) / total
 
 
 def sparse_categorical_crossentropy(
@@ -78,10 +84,16 @@ def sparse_categorical_crossentropy(
     ceiling: float = math.inf,
     reduction: str = "mean",
 ) -> Array:
-    """`labels` holds a class from 0 at each position. No term counts for more than `ceiling`; its gradient does."""
-    xp, (chosen, kept) = namespace(x), one_hot(labels, x, axis, ignore_label)
-    logs = log_softmax(x if from_logits else xp.log(_clipped(x)), axis=axis)
-    return reduced(xp.minimum(-xp.where(chosen, logs, 0).sum(axis, keepdims=True), ceiling), reduction, kept)
+    """Return the cross-entropy with `labels`, which holds a class from 0 at each position.
+
+    Each term is capped at `ceiling`, which the gradient ignores.
+    """
+    xp = namespace(x)
+    is_label, kept = label_mask(labels, x, axis, ignore_label)
+    log_probabilities = log_softmax(x if from_logits else xp.log(_clip_probabilities(x)), axis=axis)
+    return reduce_terms(
+        xp.minimum(-xp.where(is_label, log_probabilities, 0).sum(axis, keepdims=True), ceiling), reduction, kept
+    )
 
 
 def sparse_categorical_crossentropy_backward(
@@ -94,16 +106,17 @@ def sparse_categorical_crossentropy_backward(
     ignore_label: int | None = None,
     reduction: str = "mean",
 ) -> Array:
-    chosen, kept = one_hot(labels, x, axis, ignore_label)
-    logits = x if from_logits else namespace(x).log(_clipped(x))
-    dlogits = (softmax(logits, axis=axis) - chosen) * kept * (dout / divisor(reduction, kept, kept))
-    return dlogits if from_logits else dlogits * _unclipped(x) / _clipped(x)
+    """Return dx, the gradient of `sparse_categorical_crossentropy`."""
+    is_label, kept = label_mask(labels, x, axis, ignore_label)
+    logits = x if from_logits else namespace(x).log(_clip_probabilities(x))
+    dlogits = (softmax(logits, axis=axis) - is_label) * kept * (dout / reduction_divisor(reduction, kept, kept))
+    return dlogits if from_logits else dlogits * _is_unclipped(x) / _clip_probabilities(x)
 
 
 def _binary_target(target: Array, x: Array, smoothing: float, ignore_label: int | None) -> tuple[Array, Array]:
-    target = flat_like(target, x.shape)
+    target = reshape_target(target, x.shape)
     kept = namespace(x).ones(x.shape, "bool") if ignore_label is None else namespace(x).trunc(target) != ignore_label
-    return _smoothed(target, x, smoothing, 2), kept
+    return _smooth_labels(target, x, smoothing, 2), kept
 
 
 def binary_crossentropy(
@@ -116,12 +129,15 @@ def binary_crossentropy(
     epsilon: float = 0.0,
     reduction: str = "mean",
 ) -> Array:
-    """Each cell is a yes or no of its own. `epsilon` is added to a probability before its logarithm is taken."""
-    xp, (target, kept) = namespace(x), _binary_target(target, x, smoothing, ignore_label)
+    """Return the binary cross-entropy of each cell with its target. `epsilon` is added before each logarithm."""
+    xp = namespace(x)
+    target, kept = _binary_target(target, x, smoothing, ignore_label)
     if from_logits:
-        return reduced(target * softplus(-x) + (1 - target) * softplus(x), reduction, kept)
-    yes = _clipped(x)
-    return reduced(-target * xp.log(yes + epsilon) - (1 - target) * xp.log(1 + epsilon - yes), reduction, kept)
+        return reduce_terms(target * softplus(-x) + (1 - target) * softplus(x), reduction, kept)
+    probabilities = _clip_probabilities(x)
+    return reduce_terms(
+        -target * xp.log(probabilities + epsilon) - (1 - target) * xp.log(1 + epsilon - probabilities), reduction, kept
+    )
 
 
 def binary_crossentropy_backward(
@@ -135,33 +151,42 @@ def binary_crossentropy_backward(
     epsilon: float = 0.0,
     reduction: str = "mean",
 ) -> Array:
+    """Return dx, the gradient of `binary_crossentropy`."""
     target, kept = _binary_target(target, x, smoothing, ignore_label)
-    share = dout / divisor(reduction, x, kept)
+    factor = dout / reduction_divisor(reduction, x, kept)
     if from_logits:
-        return (sigmoid(x) - target) * kept * share
-    yes = _clipped(x)
-    return ((1 - target) / (1 + epsilon - yes) - target / (yes + epsilon)) * (kept & _unclipped(x)) * share
+        return (sigmoid(x) - target) * kept * factor
+    probabilities = _clip_probabilities(x)
+    return (
+        ((1 - target) / (1 + epsilon - probabilities) - target / (probabilities + epsilon))
+        * (kept & _is_unclipped(x))
+        * factor
+    )
 
 
 def kl_divergence(x: Array, target: Array, *, axis: int = -1, reduction: str = "mean") -> Array:
     """Return sum(target * log(target / x)) along `axis`, with both held between 1e-7 and 1."""
     xp = namespace(x)
-    target = xp.clip(flat_like(target, x.shape), LOW, 1)
-    return reduced((target * xp.log(target / xp.clip(x, LOW, 1))).sum(axis, keepdims=True), reduction)
+    target = xp.clip(reshape_target(target, x.shape), LOW, 1)
+    return reduce_terms((target * xp.log(target / xp.clip(x, LOW, 1))).sum(axis, keepdims=True), reduction)
 
 
 def kl_divergence_backward(dout: Array, x: Array, target: Array, *, axis: int = -1, reduction: str = "mean") -> Array:
-    xp, share = namespace(x), dout / divisor(reduction, x.sum(axis, keepdims=True))
-    return -xp.clip(flat_like(target, x.shape), LOW, 1) / xp.clip(x, LOW, 1) * ((x >= LOW) & (x <= 1)) * share
+    """Return dx, the gradient of `kl_divergence`."""
+    xp = namespace(x)
+    factor = dout / reduction_divisor(reduction, x.sum(axis, keepdims=True))
+    return -xp.clip(reshape_target(target, x.shape), LOW, 1) / xp.clip(x, LOW, 1) * ((x >= LOW) & (x <= 1)) * factor
 
 
 def negative_log_likelihood(x: Array, labels: Array) -> Array:
     """Return the mean of -log(max(probability of the label, 1e-20)). Each sample of x is one distribution."""
-    xp, chances = namespace(x), x.reshape(len(x), -1)
-    likelihoods = (chances * one_hot(labels, chances, 1)[0]).sum(1)
-    return reduced(-xp.log(xp.maximum(likelihoods, _LEAST_LIKELIHOOD)), "batch")
+    xp = namespace(x)
+    probabilities = x.reshape(len(x), -1)
+    likelihoods = (probabilities * label_mask(labels, probabilities, 1)[0]).sum(1)
+    return reduce_terms(-xp.log(xp.maximum(likelihoods, _MIN_LIKELIHOOD)), "batch")
 
 
 def negative_log_likelihood_backward(dout: Array, x: Array, labels: Array) -> Array:
-    chosen = one_hot(labels, x.reshape(len(x), -1), 1)[0].reshape(x.shape)
-    return chosen / namespace(x).maximum(x, _LEAST_LIKELIHOOD) * (-dout / len(x))
+    """Return dx, the gradient of `negative_log_likelihood`."""
+    is_label = label_mask(labels, x.reshape(len(x), -1), 1)[0].reshape(x.shape)
+    return is_label / namespace(x).maximum(x, _MIN_LIKELIHOOD) * (-dout / len(x))

@@ -1,4 +1,4 @@
-"""The end of a single-shot detector. A box is (left, top, right, bottom), in shares of the image's width and height.
+"""The output layers of a single-shot detector (SSD). A box is (left, top, right, bottom), as shares of the image.
 
 Both functions work on the host, because they are small and choosing boxes is serial, and answer on the arrays' device.
 """
@@ -29,48 +29,54 @@ def prior_boxes(
     image_size: Sequence[int] | None = None,
     clip: bool = False,
 ) -> Array:
-    """Return (1, 2, 4 P): a box of each width and height around each cell of `features`, then four `variances` each.
+    """Make SSD's prior boxes (1, 2, 4 P): one of each width and height around each cell of `features`, and `variances`.
 
     Only the (N, C, H, W) shapes of the arrays are read. Cell i has its centre at (i + offset) * step pixels. `step` and
     `image_size` are (vertical, horizontal); without them the cells cover `image`. `clip` keeps boxes inside the image.
     """
-    extent, cells = np.array(image_size or image.shape[2:]), features.shape[2:]
+    extent = np.array(image_size or image.shape[2:])
+    cells = features.shape[2:]
     centers = (np.indices(cells).reshape(2, -1).T + offset) * (step or extent / cells)
-    centers, halves = centers[:, None, ::-1], np.transpose([widths, heights]) / 2
-    boxes = np.concatenate([centers - halves, centers + halves], axis=-1) / np.tile(extent[::-1], 2)
-    both = [boxes.clip(0, 1) if clip else boxes, np.broadcast_to(variances, boxes.shape)]
-    return namespace(features).asarray(np.reshape(both, (1, 2, -1)), features.dtype)
+    centers = centers[:, None, ::-1]
+    half_sizes = np.transpose([widths, heights]) / 2
+    boxes = np.concatenate([centers - half_sizes, centers + half_sizes], axis=-1) / np.tile(extent[::-1], 2)
+    boxes_and_variances = [boxes.clip(0, 1) if clip else boxes, np.broadcast_to(variances, boxes.shape)]
+    return namespace(features).asarray(np.reshape(boxes_and_variances, (1, 2, -1)), features.dtype)
 
 
-def _decoded(shifts: Array, priors: Array, coding: str) -> Array:
+def _decode_boxes(shifts: Array, priors: Array, coding: str) -> Array:
     sizes = priors[..., 2:] - priors[..., :2]
     if coding != "center_size":
         return priors + (shifts if coding == "corner" else shifts * np.tile(sizes, 2))
     centers = (priors[..., :2] + priors[..., 2:]) / 2 + shifts[..., :2] * sizes
-    halves = np.exp(shifts[..., 2:]) * sizes / 2
-    return np.concatenate([centers - halves, centers + halves], axis=-1)
+    half_sizes = np.exp(shifts[..., 2:]) * sizes / 2
+    return np.concatenate([centers - half_sizes, centers + half_sizes], axis=-1)
 
 
 def _areas(starts: Array, ends: Array) -> Array:
     return np.maximum(ends - starts, 0).prod(axis=-1)
 
 
-def _survivors(boxes: Array, overlap: float, decay: float) -> list[int]:
+def _non_maximum_suppression(boxes: Array, overlap: float, decay: float) -> list[int]:
     """Go through `boxes` in order, and keep each that overlaps no kept one by more than `overlap`."""
     starts, ends = boxes[:, :2], boxes[:, 2:]
-    areas, worst, kept, begin = _areas(starts, ends), np.zeros(len(boxes), boxes.dtype), [], 0
-    while (free := np.flatnonzero(worst[begin:] <= overlap)).size:
-        best = begin + int(free[0])
+    areas = _areas(starts, ends)
+    max_iou = np.zeros(len(boxes), boxes.dtype)
+    kept = []
+    begin = 0
+    while (remaining := np.flatnonzero(max_iou[begin:] <= overlap)).size:
+        best = begin + int(remaining[0])
         kept.append(best)
         begin = best + 1
-        shared = _areas(np.maximum(starts[begin:], starts[best]), np.minimum(ends[begin:], ends[best]))
-        union = np.where(shared > 0, areas[begin:] + areas[best] - shared, 1)
-        worst[begin:] = np.fmax(worst[begin:], shared / union)
-        overlap *= decay if overlap > 0.5 else 1
+        intersection = _areas(np.maximum(starts[begin:], starts[best]), np.minimum(ends[begin:], ends[best]))
+        union = np.where(intersection > 0, areas[begin:] + areas[best] - intersection, 1)
+        max_iou[begin:] = np.fmax(max_iou[begin:], intersection / union)
+        if overlap > 0.5:
+            overlap *= decay
     return kept
 
 
-def _best(scores: Array, count: int | None) -> Array:
+def _top_indices(scores: Array, count: int | None) -> Array:
     return np.argsort(-scores, kind="stable")[:count]
 
 
@@ -90,7 +96,9 @@ def detect(
     decay: float = 1.0,
     keep: int | None = None,
 ) -> Array:
-    """Return (1, 1, D, 7): a row (sample, class, score, *box) per detection, by sample, class and falling score.
+    """Decode boxes and apply non-maximum suppression.
+
+    The result is (1, 1, D, 7): a row (sample, class, score, *box) per detection, by sample, class and falling score.
 
     scores: (N, P * classes). shifts: (N, P * 4), or without `shared_boxes` (N, P * classes * 4); `coding` says how they
     move the `priors`. In each class but the `background`, the best `candidates` above `threshold` compete: one that
@@ -98,30 +106,34 @@ def detect(
     by `decay`. Each sample then keeps its best `keep`. If none has a detection, each gets the row (sample, -1, ... -1).
     """
     check_choice("coding", coding, CODINGS)
-    (anchors, variances), samples = on_host(priors)[0].reshape(2, -1, 1, 4), len(scores)
-    wanted = [(samples, len(anchors) * width) for width in (4 if shared_boxes else 4 * classes, classes)]
-    if [(len(array), math.prod(array.shape[1:])) for array in (shifts, scores)] != wanted:
+    anchors, variances = on_host(priors)[0].reshape(2, -1, 1, 4)
+    samples = len(scores)
+    expected = [(samples, len(anchors) * width) for width in (4 if shared_boxes else 4 * classes, classes)]
+    if [(len(array), math.prod(array.shape[1:])) for array in (shifts, scores)] != expected:
         raise ValueError(f"{len(anchors)} priors do not fit shifts of {shifts.shape} and scores of {scores.shape}")
-    moves = on_host(shifts).reshape(samples, len(anchors), -1, 4)
-    boxes = _decoded(moves * variances if use_variances else moves, anchors, coding)
-    found = []
-    for sample, table in enumerate(on_host(scores).reshape(samples, -1, classes)):
+    offsets = on_host(shifts).reshape(samples, len(anchors), -1, 4)
+    boxes = _decode_boxes(offsets * variances if use_variances else offsets, anchors, coding)
+    detections = []
+    for sample, sample_scores in enumerate(on_host(scores).reshape(samples, -1, classes)):
         rows = [np.empty((0, 7))]
-        for label in (label for label in range(classes) if label != background):
-            own_scores, own_boxes = table[:, label], boxes[sample, :, 0 if shared_boxes else label]
-            chosen = np.flatnonzero(own_scores > (-math.inf if threshold is None else threshold))
-            chosen = chosen[_best(own_scores[chosen], candidates)]
-            chosen = chosen[_survivors(own_boxes[chosen], overlap, decay)]
-            names = np.broadcast_to([sample, label], (len(chosen), 2))
-            rows.append(np.column_stack([names, own_scores[chosen], own_boxes[chosen]]))
-        joined = np.concatenate(rows)
-        found.append(joined[np.sort(_best(joined[:, 2], keep))])
-    result = np.concatenate(found)
+        for label in range(classes):
+            if label == background:
+                continue
+            class_scores = sample_scores[:, label]
+            class_boxes = boxes[sample, :, 0 if shared_boxes else label]
+            chosen = np.flatnonzero(class_scores > (-math.inf if threshold is None else threshold))
+            chosen = chosen[_top_indices(class_scores[chosen], candidates)]
+            chosen = chosen[_non_maximum_suppression(class_boxes[chosen], overlap, decay)]
+            sample_and_label = np.broadcast_to([sample, label], (len(chosen), 2))
+            rows.append(np.column_stack([sample_and_label, class_scores[chosen], class_boxes[chosen]]))
+        sample_rows = np.concatenate(rows)
+        detections.append(sample_rows[np.sort(_top_indices(sample_rows[:, 2], keep))])
+    result = np.concatenate(detections)
     if not len(result):
         result = np.column_stack([np.arange(samples), np.full((samples, 6), -1)])
     return namespace(scores).asarray(result[None, None], scores.dtype)
 
 
 def detect_backward(dout: Array) -> NoReturn:
-    """Raise ValueError: zeros would pass for a gradient."""
+    """Raise ValueError, since `detect` has no gradient and zeros would pass for one."""
     raise ValueError("detect (DetectionOutput) has no gradient. Translate with --outputs set to the blobs that feed it")

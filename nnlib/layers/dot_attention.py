@@ -40,11 +40,13 @@ def _score_scale(query: Array, heads: int, scale: float | None) -> float:
 
 
 def _allowed_pairs(scores: Array, mask: Array | None, causal: bool) -> Array | None:
-    allowed = None if mask is None else (mask[:, None] if mask.ndim == 3 else mask) != 0
+    allowed = None
+    if mask is not None:
+        allowed = (mask[:, None] if mask.ndim == 3 else mask) != 0
     if not causal:
         return allowed
-    earlier = conditions.causal(namespace(scores).ones(scores.shape[-2:], scores.dtype)) != 0
-    return earlier if allowed is None else allowed & earlier
+    causal_mask = conditions.causal(namespace(scores).ones(scores.shape[-2:], scores.dtype)) != 0
+    return causal_mask if allowed is None else allowed & causal_mask
 
 
 def attention(
@@ -97,11 +99,11 @@ def attention_backward(
     scale: float | None = None,
     fully_masked: str = "uniform",
 ) -> tuple[Array, Array, Array]:
-    """Return (dquery, dkey, dvalue)."""
+    """Return the gradients of `attention`: (dquery, dkey, dvalue)."""
     probabilities, allowed, dropout_mask = weights
-    kept = probabilities if dropout_mask is None else probabilities * dropout_mask
-    dkept, dvalue = matmul_backward(_split_heads(dout, heads), kept, _split_heads(value, heads))
-    dscores = softmax_backward(noise.dropout_backward(dkept, dropout_mask), probabilities)
+    dropped = probabilities if dropout_mask is None else probabilities * dropout_mask
+    ddropped, dvalue = matmul_backward(_split_heads(dout, heads), dropped, _split_heads(value, heads))
+    dscores = softmax_backward(noise.dropout_backward(ddropped, dropout_mask), probabilities)
     if allowed is not None and fully_masked == "uniform":
         dscores = namespace(dscores).where(allowed, dscores, 0)
     dquery, dkey = matmul_backward(dscores, _split_heads(query, heads), _split_heads(key, heads), transpose_b=True)

@@ -1,13 +1,13 @@
 """What `predict` calls in place of several layers. Gradients are taken through the layers themselves."""
 
 from nnlib.common import geometry
-from nnlib.common.arrays import Array, aligned, from_channels_last, namespace, to_channels_last
+from nnlib.common.arrays import Array, align_axes, from_channels_last, namespace, to_channels_last
 from nnlib.common.geometry import Padding, PerAxis
-from nnlib.layers.activations import rectifier
-from nnlib.layers.linear import conv_layout, dense_then
+from nnlib.layers.activations import relu_params
+from nnlib.layers.linear import conv_geometry, dense_with_epilogue
 from nnlib.layers.normalization import stored_statistics
 from nnlib.reference import convolution, pointwise, pooling
-from nnlib.reference.pointwise import UNCHANGED
+from nnlib.reference.pointwise import NO_RELU
 
 __all__ = ["fold_batch_norm", "fold_scale", "fused_conv", "fused_dense", "relu_max_pool"]
 
@@ -27,9 +27,11 @@ def fold_scale(
     """
     if factor is not None:
         by_output = factor.reshape(groups, -1).repeat(len(kernel) // groups, axis=0) if transposed else factor
-        kernel = kernel * aligned(by_output, kernel, 0)
+        kernel = kernel * align_axes(by_output, kernel, 0)
         bias = None if bias is None else bias * factor
-    return kernel, shift if bias is None else bias if shift is None else bias + shift
+    if bias is None:
+        return kernel, shift
+    return kernel, bias if shift is None else bias + shift
 
 
 def fold_batch_norm(
@@ -45,7 +47,7 @@ def fold_batch_norm(
     transposed: bool = False,
     groups: int = 1,
 ) -> tuple[Array, Array | None]:
-    """As `fold_scale`, for `batch_norm` in inference."""
+    """Return the kernel and bias of a layer that also applies `batch_norm` in inference. See `fold_scale`."""
     mean, variance = stored_statistics(moving_mean, moving_variance, count)
     gain = (1 if gamma is None else gamma) / namespace(kernel).sqrt(variance + epsilon)
     return fold_scale(kernel, gain, beta, -mean if bias is None else bias - mean, transposed=transposed, groups=groups)
@@ -67,10 +69,11 @@ def fused_conv(
     channels_last: bool = False,
 ) -> Array:
     """Apply `conv`, add `residual`, which has as many axes, and with `relu` apply that with `slope` and `ceiling`."""
-    x, last = to_channels_last(x, channels_last), rectifier(slope, ceiling) if relu else UNCHANGED
+    x = to_channels_last(x, channels_last)
+    activation = relu_params(slope, ceiling) if relu else NO_RELU
     residual = None if residual is None else to_channels_last(residual, channels_last)
-    sweeps, groups = conv_layout(x.shape, kernel.shape, stride, padding, dilation, groups)
-    return from_channels_last(convolution.forward(x, kernel, bias, sweeps, groups, residual, last), channels_last)
+    sweeps, groups = conv_geometry(x.shape, kernel.shape, stride, padding, dilation, groups)
+    return from_channels_last(convolution.forward(x, kernel, bias, sweeps, groups, residual, activation), channels_last)
 
 
 def fused_dense(
@@ -84,11 +87,11 @@ def fused_dense(
     slope: float = 0.0,
     ceiling: float | None = None,
 ) -> Array:
-    """As `fused_conv`, for `dense`."""
-    last = rectifier(slope, ceiling) if relu else UNCHANGED
+    """Apply `dense`, add `residual`, and with `relu` apply that with `slope` and `ceiling`."""
+    activation = relu_params(slope, ceiling) if relu else NO_RELU
     if residual is not None and residual.shape != (*x.shape[:axis], len(kernel)):
-        return pointwise.rectified(dense_then(x, kernel, bias, axis, None, UNCHANGED), residual, last)
-    return dense_then(x, kernel, bias, axis, residual, last)
+        return pointwise.add_relu(dense_with_epilogue(x, kernel, bias, axis, None, NO_RELU), residual, activation)
+    return dense_with_epilogue(x, kernel, bias, axis, residual, activation)
 
 
 def relu_max_pool(
@@ -105,4 +108,4 @@ def relu_max_pool(
     """Apply `max_pool` and then `relu`. Unless `slope` is negative, the other order gives the same."""
     x = to_channels_last(x, channels_last)
     sweeps = geometry.sweeps(x.shape[1:-1], window, stride, padding, ceil=ceil)
-    return from_channels_last(pooling.maxima(x, sweeps, rectifier(slope, ceiling)), channels_last)
+    return from_channels_last(pooling.maxima(x, sweeps, relu_params(slope, ceiling)), channels_last)

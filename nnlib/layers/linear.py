@@ -4,11 +4,11 @@ import math
 import operator
 
 from nnlib.common import geometry
-from nnlib.common.arrays import Array, Shape, from_channels_last, sum_to, to_channels_last
+from nnlib.common.arrays import Array, ArrayShape, from_channels_last, sum_to, to_channels_last
 from nnlib.common.forking import postponing_forks
 from nnlib.common.geometry import Padding, PerAxis, Sweep
 from nnlib.reference import channels, convolution
-from nnlib.reference.pointwise import UNCHANGED, Rectifier
+from nnlib.reference.pointwise import NO_RELU, ReluParams
 
 __all__ = [
     "conv", "conv_backward", "conv_transpose", "conv_transpose_backward", "dense", "dense_backward", "dot",
@@ -16,41 +16,42 @@ __all__ = [
 ]  # fmt: skip
 
 Gradients = tuple[Array, Array, Array | None]
-Layout = tuple[tuple[Sweep, ...], int]
+ConvGeometry = tuple[tuple[Sweep, ...], int]
 """A convolution's windows and its count of groups, in Python's integers: NumPy's narrow ones would overflow."""
 
 
-def _dbias(dy: Array, bias: Array | None) -> Array | None:
+def _bias_gradient(dy: Array, bias: Array | None) -> Array | None:
     if bias is None:
         return None
     return channels.sums(dy) if bias.shape == dy.shape[-1:] else sum_to(dy, bias.shape)
 
 
-def _misfit(found: int, wanted: int, unit: str) -> ValueError:
+def _mismatch_error(found: int, wanted: int, unit: str) -> ValueError:
     return ValueError(f"the kernel takes {wanted} {unit}, but its input has {found}")
 
 
 def dense(x: Array, kernel: Array, bias: Array | None = None, *, axis: int = -1) -> Array:
-    """Map the axes from `axis` on, C values in all, to K values. kernel: (K, C); bias: (K,)."""
-    return dense_then(x, kernel, bias, axis, None, UNCHANGED)
+    """Return x @ kernel.T + bias, where the axes from `axis` on hold the C features. kernel: (K, C); bias: (K,)."""
+    return dense_with_epilogue(x, kernel, bias, axis, None, NO_RELU)
 
 
-def dense_then(
-    x: Array, kernel: Array, bias: Array | None, axis: int, addend: Array | None, rectifier: Rectifier
+def dense_with_epilogue(
+    x: Array, kernel: Array, bias: Array | None, axis: int, addend: Array | None, activation: ReluParams
 ) -> Array:
-    """`addend` has the result's shape."""
-    if (width := math.prod(x.shape[axis:])) != kernel.shape[1]:
-        raise _misfit(width, kernel.shape[1], "values")
+    """Apply `dense`, add `addend`, which has the result's shape, and apply `activation`."""
+    width = math.prod(x.shape[axis:])
+    if width != kernel.shape[1]:
+        raise _mismatch_error(width, kernel.shape[1], "values")
     addend = None if addend is None else addend.reshape(-1, len(kernel))
-    y = convolution.forward(x.reshape(-1, width), kernel, bias, (), 1, addend, rectifier)
+    y = convolution.forward(x.reshape(-1, width), kernel, bias, (), 1, addend, activation)
     return y.reshape(*x.shape[:axis], len(kernel))
 
 
 def dense_backward(dout: Array, x: Array, kernel: Array, bias: Array | None = None) -> Gradients:
-    """Return (dx, dkernel, dbias)."""
+    """Return the gradients of `dense`: (dx, dkernel, dbias)."""
     dy = dout.reshape(-1, len(kernel))
     dx = convolution.backward_data(dy, kernel, None, (), 1).reshape(x.shape)
-    return dx, convolution.backward_kernel(dy, x.reshape(len(dy), -1), (), 1), _dbias(dy, bias)
+    return dx, convolution.backward_kernel(dy, x.reshape(len(dy), -1), (), 1), _bias_gradient(dy, bias)
 
 
 def conv(
@@ -66,14 +67,16 @@ def conv(
 ) -> Array:
     """Cross-correlate C channels into K. kernel: (K, C/groups, ...window); bias: (K,)."""
     x = to_channels_last(x, channels_last)
-    sweeps, groups = conv_layout(x.shape, kernel.shape, stride, padding, dilation, groups)
-    return from_channels_last(convolution.forward(x, kernel, bias, sweeps, groups, None, UNCHANGED), channels_last)
+    sweeps, groups = conv_geometry(x.shape, kernel.shape, stride, padding, dilation, groups)
+    return from_channels_last(convolution.forward(x, kernel, bias, sweeps, groups, None, NO_RELU), channels_last)
 
 
-def conv_layout(x: Shape, kernel: Shape, stride: PerAxis, padding: Padding, dilation: PerAxis, groups: int) -> Layout:
+def conv_geometry(
+    x: ArrayShape, kernel: ArrayShape, stride: PerAxis, padding: Padding, dilation: PerAxis, groups: int
+) -> ConvGeometry:
     groups = operator.index(groups)
     if x[-1] != kernel[1] * groups:
-        raise _misfit(x[-1], kernel[1] * groups, "channels")
+        raise _mismatch_error(x[-1], kernel[1] * groups, "channels")
     return geometry.sweeps(x[1:-1], kernel[2:], stride, padding, dilation), groups
 
 
@@ -89,11 +92,15 @@ def conv_backward(
     groups: int = 1,
     channels_last: bool = False,
 ) -> Gradients:
-    """Return (dx, dkernel, dbias)."""
+    """Return the gradients of `conv`: (dx, dkernel, dbias)."""
     dy, x = to_channels_last(dout, channels_last), to_channels_last(x, channels_last)
-    sweeps, groups = conv_layout(x.shape, kernel.shape, stride, padding, dilation, groups)
+    sweeps, groups = conv_geometry(x.shape, kernel.shape, stride, padding, dilation, groups)
     dx = convolution.backward_data(dy, kernel, None, sweeps, groups)
-    return from_channels_last(dx, channels_last), convolution.backward_kernel(dy, x, sweeps, groups), _dbias(dy, bias)
+    return (
+        from_channels_last(dx, channels_last),
+        convolution.backward_kernel(dy, x, sweeps, groups),
+        _bias_gradient(dy, bias),
+    )
 
 
 def conv_transpose(
@@ -113,15 +120,15 @@ def conv_transpose(
     `padding` trims the result ("same": to size * stride), and `output_padding` extends its end.
     """
     x = to_channels_last(x, channels_last)
-    sweeps, groups = _transposed_layout(x.shape, kernel.shape, stride, padding, dilation, output_padding, groups)
+    sweeps, groups = _transposed_geometry(x.shape, kernel.shape, stride, padding, dilation, output_padding, groups)
     return from_channels_last(convolution.backward_data(x, kernel, bias, sweeps, groups), channels_last)
 
 
-def _transposed_layout(
-    x: Shape, kernel: Shape, stride: PerAxis, padding: Padding, dilation: PerAxis, extra: PerAxis, groups: int
-) -> Layout:
+def _transposed_geometry(
+    x: ArrayShape, kernel: ArrayShape, stride: PerAxis, padding: Padding, dilation: PerAxis, extra: PerAxis, groups: int
+) -> ConvGeometry:
     if x[-1] != kernel[0]:
-        raise _misfit(x[-1], kernel[0], "channels")
+        raise _mismatch_error(x[-1], kernel[0], "channels")
     return geometry.transposed_sweeps(x[1:-1], kernel[2:], stride, padding, dilation, extra), operator.index(groups)
 
 
@@ -138,17 +145,21 @@ def conv_transpose_backward(
     groups: int = 1,
     channels_last: bool = False,
 ) -> Gradients:
-    """Return (dx, dkernel, dbias)."""
+    """Return the gradients of `conv_transpose`: (dx, dkernel, dbias)."""
     dy, x = to_channels_last(dout, channels_last), to_channels_last(x, channels_last)
-    sweeps, groups = _transposed_layout(x.shape, kernel.shape, stride, padding, dilation, output_padding, groups)
-    dx = convolution.forward(dy, kernel, None, sweeps, groups, None, UNCHANGED)
-    return from_channels_last(dx, channels_last), convolution.backward_kernel(x, dy, sweeps, groups), _dbias(dy, bias)
+    sweeps, groups = _transposed_geometry(x.shape, kernel.shape, stride, padding, dilation, output_padding, groups)
+    dx = convolution.forward(dy, kernel, None, sweeps, groups, None, NO_RELU)
+    return (
+        from_channels_last(dx, channels_last),
+        convolution.backward_kernel(x, dy, sweeps, groups),
+        _bias_gradient(dy, bias),
+    )
 
 
 def _as_matrices(x: Array, axis: int) -> tuple[Array, tuple[int, ...]]:
     """Return (N, the other axes as one, `axis`), and the sizes of those other axes."""
-    moved = x.transpose(*(i for i in range(x.ndim) if i != axis), axis)
-    return moved.reshape(len(x), -1, x.shape[axis]), moved.shape[1:-1]
+    transposed = x.transpose(*(i for i in range(x.ndim) if i != axis), axis)
+    return transposed.reshape(len(x), -1, x.shape[axis]), transposed.shape[1:-1]
 
 
 def _from_matrices(matrices: Array, others: tuple[int, ...], axis: int) -> Array:
@@ -160,14 +171,16 @@ def _from_matrices(matrices: Array, others: tuple[int, ...], axis: int) -> Array
 @postponing_forks()
 def dot(a: Array, b: Array, *, axes: tuple[int, int] = (1, 1)) -> Array:
     """Contract one axis of each sample of `a` with one of `b`: (N, ...rest of a, ...rest of b), or (N, 1)."""
-    (left, left_rest), (right, right_rest) = _as_matrices(a, axes[0]), _as_matrices(b, axes[1])
+    left, left_rest = _as_matrices(a, axes[0])
+    right, right_rest = _as_matrices(b, axes[1])
     return (left @ right.swapaxes(1, 2)).reshape(len(a), *(left_rest + right_rest or (1,)))
 
 
 @postponing_forks()
 def dot_backward(dout: Array, a: Array, b: Array, *, axes: tuple[int, int] = (1, 1)) -> tuple[Array, Array]:
-    """Return (da, db)."""
-    (left, left_rest), (right, right_rest) = _as_matrices(a, axes[0]), _as_matrices(b, axes[1])
+    """Return the gradients of `dot`: (da, db)."""
+    left, left_rest = _as_matrices(a, axes[0])
+    right, right_rest = _as_matrices(b, axes[1])
     dy = dout.reshape(len(a), left.shape[1], right.shape[1])
     return _from_matrices(dy @ right, left_rest, axes[0]), _from_matrices(dy.swapaxes(1, 2) @ left, right_rest, axes[1])
 
@@ -180,6 +193,6 @@ def matmul(a: Array, b: Array, *, transpose_b: bool = False) -> Array:
 
 @postponing_forks()
 def matmul_backward(dout: Array, a: Array, b: Array, *, transpose_b: bool = False) -> tuple[Array, Array]:
-    """Return (da, db)."""
+    """Return the gradients of `matmul`: (da, db)."""
     db = dout.swapaxes(-1, -2) @ a if transpose_b else a.swapaxes(-1, -2) @ dout
     return sum_to(matmul(dout, b, transpose_b=not transpose_b), a.shape), sum_to(db, b.shape)

@@ -2,53 +2,55 @@
 
 import math
 
-from nnlib.common.arrays import Array, checked_indices, namespace
+from nnlib.common.arrays import Array, namespace, to_indices
 from nnlib.common.errors import check_choice
 
 REDUCTIONS = ("mean", "full", "batch", "sum")
 """A sum of terms is divided by the count of those not ignored, by the count of all, by the batch size, or by 1."""
 
 
-def divisor(reduction: str, x: Array, kept: Array | None = None) -> float:
-    """`x` has a cell for each term, and `kept` says which are not ignored."""
+def reduction_divisor(reduction: str, x: Array, kept: Array | None = None) -> float:
+    """Return what a loss's sum is divided by. `x` has a cell for each term, and `kept` says which are not ignored."""
     check_choice("reduction", reduction, REDUCTIONS)
     if reduction == "mean" and kept is not None:
         return max(int(kept.sum()), 1)
     return {"batch": len(x), "sum": 1}.get(reduction, x.size)
 
 
-def reduced(terms: Array, reduction: str, kept: Array | None = None) -> Array:
+def reduce_terms(terms: Array, reduction: str, kept: Array | None = None) -> Array:
+    """Sum the terms that are `kept`, in float64, and divide as `reduction` says."""
     total = (terms if kept is None else terms * kept).sum(dtype="float64")
-    return namespace(terms).asarray(total / divisor(reduction, terms, kept), terms.dtype)
+    return namespace(terms).asarray(total / reduction_divisor(reduction, terms, kept), terms.dtype)
 
 
-def _without_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
+def _drop_unit_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (*shape[:1], *(size for size in shape[1:] if size != 1))
 
 
-def shaped(target: Array, shape: tuple[int, ...]) -> Array:
+def _reshape_unit_axes(target: Array, shape: tuple[int, ...]) -> Array:
     """Return `target` in `shape`, from which it may differ by axes of size 1. Nothing is ever broadcast."""
-    if _without_ones(target.shape) != _without_ones(shape):
+    if _drop_unit_axes(target.shape) != _drop_unit_axes(shape):
         raise ValueError(f"the target has shape {target.shape}, but must have {shape}")
     return target.reshape(shape)
 
 
-def flat_like(target: Array, shape: tuple[int, ...]) -> Array:
-    """As `shaped`, but also for a target whose samples are flattened, or whose counterpart's are."""
-    is_flat = min(len(_without_ones(target.shape)), len(_without_ones(shape))) <= 2
-    fits = target.shape[:1] == shape[:1] and target.size == math.prod(shape)
-    return target.reshape(shape) if is_flat and fits else shaped(target, shape)
+def reshape_target(target: Array, shape: tuple[int, ...]) -> Array:
+    """Return `target` in `shape`. They may differ by axes of size 1, or one of them may have its samples flattened."""
+    is_flat = min(len(_drop_unit_axes(target.shape)), len(_drop_unit_axes(shape))) <= 2
+    same_size = target.shape[:1] == shape[:1] and target.size == math.prod(shape)
+    return target.reshape(shape) if is_flat and same_size else _reshape_unit_axes(target, shape)
 
 
 def class_indices(labels: Array, classes: int, ignore_label: int | None = None) -> tuple[Array, Array]:
     """Return the labels as integers, with 0 for those ignored, and which are not ignored."""
     kept = labels != ignore_label if ignore_label is not None else namespace(labels).ones(labels.shape, "bool")
-    return checked_indices("a label", labels * kept, classes), kept
+    return to_indices("a label", labels * kept, classes), kept
 
 
-def one_hot(labels: Array, x: Array, axis: int, ignore_label: int | None = None) -> tuple[Array, Array]:
+def label_mask(labels: Array, x: Array, axis: int, ignore_label: int | None = None) -> tuple[Array, Array]:
     """Return which cells of `x` the labels name along `axis`, and which labels are not ignored. Both keep `axis`."""
-    xp, axis = namespace(x), axis % x.ndim
-    positions = flat_like(labels, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+    xp = namespace(x)
+    axis %= x.ndim
+    positions = reshape_target(labels, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
     indices, kept = class_indices(positions, x.shape[axis], ignore_label)
     return xp.arange(x.shape[axis]).reshape(-1, *(1,) * (x.ndim - axis - 1)) == indices, kept

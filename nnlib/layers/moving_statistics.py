@@ -26,12 +26,14 @@ def update_averages(
     """
     if not stats.from_batch:
         return
-    share = (1 - momentum) / (1 - momentum**updates if updates and momentum < 1 else 1)
-    spread = stats.variance + offset
-    for correction in corrections if stats.cells > 1 else ():
-        spread = spread * (stats.cells / (stats.cells - correction))
-    p[mean] = p[mean] + (stats.mean - p[mean]) * share
-    p[variance] = p[variance] + (spread - p[variance]) * share
+    bias_correction = 1 - momentum**updates if updates and momentum < 1 else 1
+    weight = (1 - momentum) / bias_correction
+    batch_variance = stats.variance + offset
+    if stats.cells > 1:
+        for correction in corrections:
+            batch_variance = batch_variance * (stats.cells / (stats.cells - correction))
+    p[mean] = p[mean] + (stats.mean - p[mean]) * weight
+    p[variance] = p[variance] + (batch_variance - p[variance]) * weight
 
 
 def update_sums(

@@ -23,20 +23,20 @@ draws = 0
 """Rises with every draw, which tells an engine whether a script is random."""
 
 
-def _generator(rng: Generator | None) -> Generator:
+def _get_generator(rng: Generator | None) -> Generator:
     global draws
     draws += 1
     return np.random.default_rng(rng)
 
 
-def _kept(x: Array, rate: float, shared_axes: Sequence[int], rng: Generator | None) -> Array:
+def _draw_keep_mask(x: Array, rate: float, shared_axes: Sequence[int], rng: Generator | None) -> Array:
     shared = normalize_axis_tuple(tuple(shared_axes), x.ndim, "shared_axes")
     shape = [1 if axis in shared else size for axis, size in enumerate(x.shape)]
-    return (uniform(x, shape, _generator(rng)) >= rate).astype(x.dtype)
+    return (uniform(x, shape, _get_generator(rng)) >= rate).astype(x.dtype)
 
 
-def _normal(x: Array, rng: Generator | None) -> Array:
-    return normal(x, _generator(rng)).astype(x.dtype, copy=False)
+def _draw_normal(x: Array, rng: Generator | None) -> Array:
+    return normal(x, _get_generator(rng)).astype(x.dtype, copy=False)
 
 
 def dropout(
@@ -45,7 +45,7 @@ def dropout(
     """Zero a share `rate` of the cells, and divide the others by 1 - rate."""
     if not training:
         return x, None
-    mask = _kept(x, rate, shared_axes, rng) / (1 - rate)
+    mask = _draw_keep_mask(x, rate, shared_axes, rng) / (1 - rate)
     return x * mask, mask
 
 
@@ -57,7 +57,7 @@ def alpha_dropout(
         return x, None
     limit = -SELU_ALPHA * SELU_SCALE
     gain = 1 / math.sqrt((1 - rate) * (1 + rate * limit**2))
-    kept = _kept(x, rate, shared_axes, rng)
+    kept = _draw_keep_mask(x, rate, shared_axes, rng)
     return gain * (x * kept + limit * (1 - kept - rate)), gain * kept
 
 
@@ -65,15 +65,15 @@ def gaussian_dropout(x: Array, *, rate: float, training: bool = False, rng: Gene
     """Multiply by normal noise of mean 1 and variance rate / (1 - rate)."""
     if not training:
         return x, None
-    mask = 1 + math.sqrt(rate / (1 - rate)) * _normal(x, rng)
+    mask = 1 + math.sqrt(rate / (1 - rate)) * _draw_normal(x, rng)
     return x * mask, mask
 
 
 def gaussian_noise(x: Array, *, deviation: float, training: bool = False, rng: Generator | None = None) -> Noisy:
     """Add normal noise of mean 0."""
-    return (x + deviation * _normal(x, rng) if training else x), None
+    return (x + deviation * _draw_normal(x, rng) if training else x), None
 
 
 def dropout_backward(dout: Array, mask: Array | None) -> Array:
-    """Return dx for any layer of this file."""
+    """Return dx, the gradient of any of the dropout and noise layers, from the mask that it returned."""
     return dout if mask is None else dout * mask

@@ -1,10 +1,10 @@
-"""Layers that divide by a measure of their input's size."""
+"""Normalisation layers: batch, layer, local response and L2."""
 
 from typing import NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from nnlib.common.arrays import Array, axis_back, axis_last, mean, namespace, sum_to_aligned, total
+from nnlib.common.arrays import Array, axis_back, axis_last, mean_over, namespace, sum_over, sum_to_aligned
 from nnlib.layers.arithmetic import scale, scale_backward, shift
 from nnlib.layers.distributions import Axes
 from nnlib.reference import channels, local_response
@@ -27,14 +27,15 @@ class Statistics(NamedTuple):
 
 
 def stored_statistics(moving_mean: Array, moving_variance: Array, count: Array | None) -> tuple[Array, Array]:
+    """Return the moving mean and variance. With `count` they are stored as sums, and are divided by it."""
     if count is None:
         return moving_mean, moving_variance
-    share = (count != 0) / namespace(count).where(count != 0, count, 1)
-    return moving_mean * share, moving_variance * share
+    factor = (count != 0) / namespace(count).where(count != 0, count, 1)
+    return moving_mean * factor, moving_variance * factor
 
 
-def _vector(values: Array) -> Array:
-    """Take (C, 1, 1) too."""
+def _as_vector(values: Array) -> Array:
+    """Flatten an array of one value for each channel, such as (C,) or (C, 1, 1)."""
     if values.ndim > 1 and values.size != len(values):
         raise ValueError(f"batch normalisation takes one value for each channel, not an array of shape {values.shape}")
     return values.reshape(-1)
@@ -59,10 +60,11 @@ def batch_norm(
     """
     x = axis_last(x, axis)
     mean, variance = channels.moments(x) if training else stored_statistics(moving_mean, moving_variance, count)
-    xp, mean, variance = namespace(x), _vector(mean), _vector(variance)
+    xp = namespace(x)
+    mean, variance = _as_vector(mean), _as_vector(variance)
     inverse_deviation = 1 / xp.sqrt(variance + epsilon)
-    gain = inverse_deviation if gamma is None else inverse_deviation * _vector(gamma)
-    y = channels.affine(x, mean, gain, None if beta is None else _vector(beta))
+    gain = inverse_deviation if gamma is None else inverse_deviation * _as_vector(gamma)
+    y = channels.affine(x, mean, gain, None if beta is None else _as_vector(beta))
     y = y.astype(xp.result_type(x, mean), copy=False)
     return axis_back(y, axis), Statistics(mean, variance, inverse_deviation, training, x.size // mean.size)
 
@@ -70,14 +72,14 @@ def batch_norm(
 def batch_norm_backward(
     dout: Array, x: Array, stats: Statistics, gamma: Array | None = None, beta: Array | None = None, *, axis: int = -1
 ) -> tuple[Array, Array | None, Array | None]:
-    """Return (dx, dgamma, dbeta)."""
+    """Return the gradients of `batch_norm`: (dx, dgamma, dbeta)."""
     dy, x = axis_last(dout, axis), axis_last(x, axis)
     dbeta, products = channels.sums_and_products(dy, x, stats.mean)
     dgamma = products * stats.inverse_deviation
-    gain = stats.inverse_deviation if gamma is None else stats.inverse_deviation * _vector(gamma)
+    gain = stats.inverse_deviation if gamma is None else stats.inverse_deviation * _as_vector(gamma)
     if stats.from_batch:
-        share = gain / -stats.cells
-        dx = channels.affine(x, stats.mean, share * dgamma * stats.inverse_deviation, share * dbeta, dy, gain)
+        factor = gain / -stats.cells
+        dx = channels.affine(x, stats.mean, factor * dgamma * stats.inverse_deviation, factor * dbeta, dy, gain)
     else:
         dx = channels.affine(dy, None, gain, None)
     return axis_back(dx, axis), None if gamma is None else dgamma, None if beta is None else dbeta
@@ -90,7 +92,7 @@ def lrn(
 
     m is the mean of x ** 2 over `size` (odd) neighbouring channels, or `size` cells along each spatial axis.
     """
-    return axis_back(local_response.normalized(axis_last(x, 1), size, alpha, beta, k, within_channel), 1)
+    return axis_back(local_response.normalize(axis_last(x, 1), size, alpha, beta, k, within_channel), 1)
 
 
 def lrn_backward(
@@ -103,48 +105,48 @@ def lrn_backward(
     k: float = 1.0,
     within_channel: bool = False,
 ) -> Array:
-    """Return dx."""
+    """Return dx, the gradient of `lrn`."""
     x = axis_last(x, 1)
     base = k + alpha * local_response.neighbourhood_mean(x * x, size, within_channel)
     direct = axis_last(dout, 1) * base**-beta
-    spread = local_response.neighbourhood_mean(direct * x / base, size, within_channel)
-    return axis_back(direct - 2 * alpha * beta * x * spread, 1)
+    dneighbours = local_response.neighbourhood_mean(direct * x / base, size, within_channel)
+    return axis_back(direct - 2 * alpha * beta * x * dneighbours, 1)
 
 
 def l2_normalize(x: Array, *, axis: int = -1, epsilon: float = 1e-12) -> Array:
     """Return x / sqrt(max(sum of squares along `axis`, epsilon))."""
     xp = namespace(x)
-    return x / xp.sqrt(xp.maximum(total(x * x, (axis,)), epsilon))
+    return x / xp.sqrt(xp.maximum(sum_over(x * x, (axis,)), epsilon))
 
 
 def l2_normalize_backward(dout: Array, x: Array, *, axis: int = -1, epsilon: float = 1e-12) -> Array:
-    """Return dx."""
+    """Return dx, the gradient of `l2_normalize`."""
     xp = namespace(x)
-    squares = total(x * x, (axis,))
+    squares = sum_over(x * x, (axis,))
     bounded = xp.maximum(squares, epsilon)
-    return (dout - x * (squares >= epsilon) * total(dout * x, (axis,)) / bounded) / xp.sqrt(bounded)
+    return (dout - x * (squares >= epsilon) * sum_over(dout * x, (axis,)) / bounded) / xp.sqrt(bounded)
 
 
-def _spread(x: Array, axis: Axes, epsilon: float) -> tuple[Array, Array, tuple[int, ...]]:
+def _center(x: Array, axis: Axes, epsilon: float) -> tuple[Array, Array, tuple[int, ...]]:
     """Return x less its mean, 1 / its deviation, and the axes."""
     axes = normalize_axis_tuple(axis, x.ndim)
-    centered = x - mean(x, axes)
-    return centered, 1 / namespace(x).sqrt(mean(centered * centered, axes) + epsilon), axes
+    centered = x - mean_over(x, axes)
+    return centered, 1 / namespace(x).sqrt(mean_over(centered * centered, axes) + epsilon), axes
 
 
 def standardize(x: Array, *, axis: Axes = -1, epsilon: float = 0.001) -> Array:
     """Return (x - mean) / sqrt(variance + epsilon), by the mean and uncorrected variance along `axis`."""
-    centered, inverse_deviation, _ = _spread(x, axis, epsilon)
+    centered, inverse_deviation, _ = _center(x, axis, epsilon)
     return centered * inverse_deviation
 
 
 def _standardize_backward(dout: Array, y: Array, inverse_deviation: Array, axes: tuple[int, ...]) -> Array:
-    return (dout - mean(dout, axes) - y * mean(dout * y, axes)) * inverse_deviation
+    return (dout - mean_over(dout, axes) - y * mean_over(dout * y, axes)) * inverse_deviation
 
 
 def standardize_backward(dout: Array, x: Array, *, axis: Axes = -1, epsilon: float = 0.001) -> Array:
-    """Return dx."""
-    centered, inverse_deviation, axes = _spread(x, axis, epsilon)
+    """Return dx, the gradient of `standardize`."""
+    centered, inverse_deviation, axes = _center(x, axis, epsilon)
     return _standardize_backward(dout, centered * inverse_deviation, inverse_deviation, axes)
 
 
@@ -152,7 +154,8 @@ def layer_norm(
     x: Array, gamma: Array | None = None, beta: Array | None = None, *, axis: Axes = -1, epsilon: float = 0.001
 ) -> Array:
     """Return gamma * standardize(x) + beta. `axis` is one axis or a run of them; gamma and beta have their sizes."""
-    y, first = standardize(x, axis=axis, epsilon=epsilon), min(normalize_axis_tuple(axis, x.ndim))
+    y = standardize(x, axis=axis, epsilon=epsilon)
+    first = min(normalize_axis_tuple(axis, x.ndim))
     if gamma is not None:
         return scale(y, gamma, beta, axis=first)
     return y if beta is None else shift(y, beta, axis=first)
@@ -167,11 +170,14 @@ def layer_norm_backward(
     axis: Axes = -1,
     epsilon: float = 0.001,
 ) -> tuple[Array, Array | None, Array | None]:
-    """Return (dx, dgamma, dbeta)."""
-    centered, inverse_deviation, axes = _spread(x, axis, epsilon)
-    y, first = centered * inverse_deviation, min(axes)
+    """Return the gradients of `layer_norm`: (dx, dgamma, dbeta)."""
+    centered, inverse_deviation, axes = _center(x, axis, epsilon)
+    y = centered * inverse_deviation
+    first = min(axes)
     if gamma is None:
-        dy, dgamma, dbeta = dout, None, None if beta is None else sum_to_aligned(dout, beta, first)
+        dy = dout
+        dgamma = None
+        dbeta = None if beta is None else sum_to_aligned(dout, beta, first)
     else:
         dy, dgamma, dbeta = scale_backward(dout, y, gamma, beta, axis=first)
     return _standardize_backward(dy, y, inverse_deviation, axes), dgamma, dbeta

@@ -8,16 +8,16 @@ import numpy as np
 from nnlib.common import geometry
 from nnlib.common.arrays import (
     Array,
-    checked_indices,
     from_channels_last,
     namespace,
     on_host,
     spatial_axes,
     to_channels_last,
+    to_indices,
 )
 from nnlib.common.geometry import Padding, PerAxis, Sweep
 from nnlib.reference import channels, pooling
-from nnlib.reference.pointwise import UNCHANGED
+from nnlib.reference.pointwise import NO_RELU
 
 __all__ = [
     "avg_pool", "avg_pool_backward", "global_avg_pool", "global_avg_pool_backward", "global_max_pool",
@@ -37,7 +37,7 @@ def max_pool(
     """Take each window's maximum; padding never wins. With `ceil` the output size rounds up."""
     x = to_channels_last(x, channels_last)
     sweeps = geometry.sweeps(x.shape[1:-1], window, stride, padding, ceil=ceil)
-    return from_channels_last(pooling.maxima(x, sweeps, UNCHANGED), channels_last)
+    return from_channels_last(pooling.maxima(x, sweeps, NO_RELU), channels_last)
 
 
 def max_pool_backward(
@@ -51,7 +51,7 @@ def max_pool_backward(
     ceil: bool = False,
     channels_last: bool = False,
 ) -> Array:
-    """Return dx. Of equal maxima, the first in row-major order takes the gradient."""
+    """Return dx, the gradient of `max_pool`. Of equal maxima, the first in row-major order takes the gradient."""
     dout, x, y = (to_channels_last(array, channels_last) for array in (dout, x, y))
     sweeps = geometry.sweeps(x.shape[1:-1], window, stride, padding, ceil=ceil)
     return from_channels_last(pooling.maxima_backward(dout, x, y, sweeps), channels_last)
@@ -59,6 +59,8 @@ def max_pool_backward(
 
 @functools.lru_cache(1024)
 def cell_counts(sweeps: tuple[Sweep, ...], count_padding: bool) -> pooling.Counts:
+    """Return for each axis and window how many cells an average divides by."""
+
     def counts(sweep: Sweep) -> tuple[int, ...]:
         low, high = (-sweep.before, sweep.size + sweep.after) if count_padding else (0, sweep.size)
         starts = range(-sweep.before, sweep.count * sweep.stride - sweep.before, sweep.stride)
@@ -94,7 +96,7 @@ def avg_pool_backward(
     count_padding: bool = False,
     channels_last: bool = False,
 ) -> Array:
-    """Return dx. Only the shape of `x` is read."""
+    """Return dx, the gradient of `avg_pool`. Only the shape of `x` is read."""
     dy, x = to_channels_last(dout, channels_last), to_channels_last(x, channels_last)
     sweeps = geometry.sweeps(x.shape[1:-1], window, stride, padding, ceil=ceil)
     return from_channels_last(pooling.sums_backward(dy, sweeps, cell_counts(sweeps, count_padding)), channels_last)
@@ -106,7 +108,10 @@ def global_max_pool(x: Array, *, keepdims: bool = False, channels_last: bool = F
 
 
 def global_max_pool_backward(dout: Array, x: Array, *, share_ties: bool = False, channels_last: bool = False) -> Array:
-    """Return dx. Equal maxima split the gradient with `share_ties`; otherwise the first takes it."""
+    """Return dx, the gradient of `global_max_pool`.
+
+    Equal maxima split the gradient with `share_ties`; otherwise the first takes it.
+    """
     x = to_channels_last(x, channels_last)
     cells = x.reshape(len(x), -1, x.shape[-1])
     wins = cells == cells.max(axis=1, keepdims=True)
@@ -122,7 +127,7 @@ def global_avg_pool(x: Array, *, keepdims: bool = False, channels_last: bool = F
 
 
 def global_avg_pool_backward(dout: Array, x: Array, *, channels_last: bool = False) -> Array:
-    """Return dx. Only the shape of `x` is read."""
+    """Return dx, the gradient of `global_avg_pool`. Only the shape of `x` is read."""
     axes = spatial_axes(x.ndim, channels_last)
     dy = dout.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
     return namespace(x).broadcast_to(dy / (x.size // dy.size), x.shape)
@@ -136,12 +141,12 @@ def _roi_bins(first: Array, last: Array, bins: int, size: int) -> list[slice]:
     return list(map(slice, starts.tolist(), stops.tolist()))
 
 
-def _regions(
+def _roi_regions(
     x: Array, rois: Array, height: int, width: int, scale: float
 ) -> Iterator[tuple[int, list[slice], list[slice]]]:
     """Yield for each region its image's index, and its bins along the rows and along the columns."""
     rows = on_host(rois).astype("float32").reshape(len(rois), 5)
-    images = checked_indices("a region's image", np.trunc(rows[:, 0]), len(x))
+    images = to_indices("a region's image", np.trunc(rows[:, 0]), len(x))
     scaled = (rows[:, 1:] * np.float32(scale)).astype("float64")
     if not np.isfinite(scaled).all():
         raise ValueError("a region's corner is not finite")
@@ -159,23 +164,26 @@ def roi_pool(x: Array, rois: Array, *, height: int, width: int, scale: float = 1
     xp = namespace(x)
     images = xp.ascontiguousarray(to_channels_last(x, False))
     y = xp.zeros((len(rois), height, width, x.shape[1]), x.dtype)
-    for region, (image, row_bins, column_bins) in enumerate(_regions(x, rois, height, width, scale)):
+    for region, (image, row_bins, column_bins) in enumerate(_roi_regions(x, rois, height, width, scale)):
         for i, rows in enumerate(row_bins):
             for j, columns in enumerate(column_bins):
-                if (cells := images[image, rows, columns]).size:
+                cells = images[image, rows, columns]
+                if cells.size:
                     y[region, i, j] = cells.max(axis=(0, 1))
     return from_channels_last(y, False)
 
 
 def roi_pool_backward(dout: Array, x: Array, rois: Array, *, height: int, width: int, scale: float = 1.0) -> Array:
-    """Return dx. Of equal maxima in a bin, the first takes the gradient."""
+    """Return dx, the gradient of `roi_pool`. Of equal maxima in a bin, the first takes the gradient."""
     xp = namespace(x)
     images = xp.ascontiguousarray(to_channels_last(x, False))
-    dimages, channel = xp.zeros_like(images), xp.arange(x.shape[1])
-    for region, (image, row_bins, column_bins) in enumerate(_regions(x, rois, height, width, scale)):
+    dimages = xp.zeros_like(images)
+    channel = xp.arange(x.shape[1])
+    for region, (image, row_bins, column_bins) in enumerate(_roi_regions(x, rois, height, width, scale)):
         for i, rows in enumerate(row_bins):
             for j, columns in enumerate(column_bins):
-                if (cells := images[image, rows, columns]).size:
+                cells = images[image, rows, columns]
+                if cells.size:
                     winner = cells.reshape(-1, len(channel)).argmax(axis=0)
                     row, column = winner // cells.shape[1], winner % cells.shape[1]
                     dimages[image, rows, columns][row, column, channel] += dout[region, :, i, j]

@@ -26,41 +26,41 @@ __all__ = ["gru", "gru_backward", "lstm", "lstm_backward", "rnn", "rnn_backward"
 
 @dataclass
 class Steps:
-    """Its arrays have time first."""
+    """A recurrent layer's inputs, with time first, and what each step has cached for the backward pass."""
 
     x: Array
-    firsts: Sequence[Array | None]
-    live: Array | None
+    initial_states: Sequence[Array | None]
+    is_unmasked: Array | None
     carry: Array | None
     order: range
     time_first: bool
     units: int
-    records: list[States] = field(default_factory=list)
+    caches: list[States] = field(default_factory=list)
     cell: Cell = field(init=False)
 
-    def keep(self, rate: float, training: bool, rng: Generator | None) -> Array | None:
+    def draw_dropout_mask(self, rate: float, training: bool, rng: Generator | None) -> Array | None:
         return noise.dropout(self.zeros() + 1, rate=rate, training=training, rng=rng)[1] if rate else None
 
     def zeros(self) -> Array:
         return namespace(self.x).zeros((self.x.shape[1], self.units), self.x.dtype)
 
-    def turned(self, sequence: Array) -> Array:
+    def swap_time_axis(self, sequence: Array) -> Array:
         """Go between the caller's order of axes and time first."""
         return sequence if self.time_first else sequence.swapaxes(0, 1)
 
-    def blanked(self, sequence: Array) -> Array:
-        """Zero what comes before each sample's first step."""
-        if self.live is None or self.firsts[0] is None:
+    def zero_leading_masked(self, sequence: Array) -> Array:
+        """Zero what comes before each sample's first unmasked step."""
+        if self.is_unmasked is None or self.initial_states[0] is None:
             return sequence
-        started = self.live[:: self.order.step].cumsum(axis=0)[:: self.order.step] > 0
+        started = self.is_unmasked[:: self.order.step].cumsum(axis=0)[:: self.order.step] > 0
         return namespace(sequence).where(started, sequence, 0)
 
 
-def _steps(
+def _prepare_steps(
     x: Array,
     kernel: Array,
     gates: int,
-    firsts: Sequence[Array | None],
+    initial_states: Sequence[Array | None],
     flags: Sequence[Array | None],
     backwards: bool,
     time_first: bool,
@@ -68,51 +68,66 @@ def _steps(
     units = kernel.shape[-1]
     if x.ndim != 3 or not x.shape[2] == len(kernel) == gates * units:
         raise ValueError(f"with {gates} gates, a kernel of {kernel.shape} does not fit an input of {x.shape}")
-    samples = x.shape[time_first]
-    for state in firsts:
+    samples = x.shape[1 if time_first else 0]
+    for state in initial_states:
         if state is not None and state.shape not in ((samples, units), (1, samples, units)):
             raise ValueError(f"a first state has shape {state.shape}, but must have {(samples, units)}")
     for flag in flags:
         if flag is not None and flag.shape != x.shape[:2]:
             raise ValueError(f"a mask or carry has shape {flag.shape}, but the input has the steps {x.shape[:2]}")
-    x, mask, carry = (a if a is None or time_first else a.swapaxes(0, 1) for a in (x, *flags))  # type: ignore[assignment]
-    live, carry = None if mask is None else mask[..., None] != 0, None if carry is None else carry[..., None]
-    return Steps(x, firsts, live, carry, range(len(x))[:: -1 if backwards else 1], time_first, units)
+    mask, carry = flags
+    if not time_first:
+        x = x.swapaxes(0, 1)
+        mask = None if mask is None else mask.swapaxes(0, 1)
+        carry = None if carry is None else carry.swapaxes(0, 1)
+    is_unmasked = None if mask is None else mask[..., None] != 0
+    carry = None if carry is None else carry[..., None]
+    order = range(len(x))[::-1] if backwards else range(len(x))
+    return Steps(x, initial_states, is_unmasked, carry, order, time_first, units)
 
 
 @postponing_forks()
-def _run(steps: Steps, cell: Cell) -> tuple[Array, States]:
-    xp, steps.cell = namespace(steps.x), cell
-    states = tuple(steps.zeros() if first is None else first.reshape(-1, steps.units) for first in steps.firsts)
+def _forward_through_time(steps: Steps, cell: Cell) -> tuple[Array, States]:
+    xp = namespace(steps.x)
+    steps.cell = cell
+    states = tuple(
+        steps.zeros() if initial is None else initial.reshape(-1, steps.units) for initial in steps.initial_states
+    )
     y = xp.empty((*steps.x.shape[:2], steps.units), steps.x.dtype)
     for t in steps.order:
-        old = states if steps.carry is None else tuple(state * steps.carry[t] for state in states)
-        states, record = cell.forward(steps.x[t], old)
-        if steps.live is not None:
-            states = tuple(xp.where(steps.live[t], new, kept) for new, kept in zip(states, old, strict=True))
-        steps.records.append(record)
+        previous = states if steps.carry is None else tuple(state * steps.carry[t] for state in states)
+        states, cache = cell.forward(steps.x[t], previous)
+        if steps.is_unmasked is not None:
+            states = tuple(
+                xp.where(steps.is_unmasked[t], new, kept) for new, kept in zip(states, previous, strict=True)
+            )
+        steps.caches.append(cache)
         y[t] = states[0]
-    return steps.turned(steps.blanked(y)), states
+    return steps.swap_time_axis(steps.zero_leading_masked(y)), states
 
 
 @postponing_forks()
-def _run_back(douts: Sequence[Array | None], steps: Steps) -> tuple[Array | None, ...]:
-    xp, (dy, *dlasts), terms = namespace(steps.x), douts, []
-    dy = None if dy is None else steps.blanked(steps.turned(dy))
-    dx, dstates = xp.empty(steps.x.shape, steps.x.dtype), tuple(steps.zeros() if d is None else d for d in dlasts)
-    for t, record in zip(reversed(steps.order), reversed(steps.records), strict=True):
+def _backward_through_time(douts: Sequence[Array | None], steps: Steps) -> tuple[Array | None, ...]:
+    xp = namespace(steps.x)
+    dy, *dfinal_states = douts
+    terms = []
+    dy = None if dy is None else steps.zero_leading_masked(steps.swap_time_axis(dy))
+    dx = xp.empty(steps.x.shape, steps.x.dtype)
+    dstates = tuple(steps.zeros() if d is None else d for d in dfinal_states)
+    for t, cache in zip(reversed(steps.order), reversed(steps.caches), strict=True):
         dnew = dstates if dy is None else (dstates[0] + dy[t], *dstates[1:])
-        taken = dnew if steps.live is None else tuple(xp.where(steps.live[t], d, 0) for d in dnew)
-        dx[t], dstates, term = steps.cell.backward(taken, record)
-        if steps.live is not None:
-            dstates = tuple(xp.where(steps.live[t], d, passed) for d, passed in zip(dstates, dnew, strict=True))
+        taken = dnew if steps.is_unmasked is None else tuple(xp.where(steps.is_unmasked[t], d, 0) for d in dnew)
+        dx[t], dstates, term = steps.cell.backward(taken, cache)
+        if steps.is_unmasked is not None:
+            dstates = tuple(xp.where(steps.is_unmasked[t], d, passed) for d, passed in zip(dstates, dnew, strict=True))
         dstates = dstates if steps.carry is None else tuple(d * steps.carry[t] for d in dstates)
         terms.append(term)
-    dweights = steps.cell.gradients(*map(xp.concatenate, zip(*terms, strict=True)))
-    dfirsts = (
-        None if first is None else d.reshape(first.shape) for first, d in zip(steps.firsts, dstates, strict=True)
+    dweights = steps.cell.weight_gradients(*map(xp.concatenate, zip(*terms, strict=True)))
+    dinitial_states = (
+        None if initial is None else d.reshape(initial.shape)
+        for initial, d in zip(steps.initial_states, dstates, strict=True)
     )
-    return steps.turned(dx), *dweights, *dfirsts
+    return steps.swap_time_axis(dx), *dweights, *dinitial_states
 
 
 def rnn(
@@ -130,17 +145,18 @@ def rnn(
     training: bool = False,
     rng: Generator | None = None,
 ) -> tuple[Array, Array, Steps]:
-    """Step by h = activation(x + kernel h)."""
-    steps = _steps(x, kernel, 1, [h], [mask, carry], backwards, time_first)
-    y, (h,) = _run(
-        steps, cells.SimpleCell(kernel, steps.keep(dropout, training, rng), cells.activation(activation, slope))
+    """Run a simple RNN over the steps: h = activation(x + kernel h_prev)."""
+    steps = _prepare_steps(x, kernel, 1, [h], [mask, carry], backwards, time_first)
+    dropout_mask = steps.draw_dropout_mask(dropout, training, rng)
+    y, (h,) = _forward_through_time(
+        steps, cells.SimpleCell(kernel, dropout_mask, cells.get_activation(activation, slope))
     )
     return y, h, steps
 
 
 def rnn_backward(douts: Sequence[Array | None], steps: Steps) -> tuple[Array | None, ...]:
-    """Return (dx, dkernel, dh) from a gradient per result, None for an unused one."""
-    return _run_back(douts, steps)
+    """Return the gradients of `rnn`: (dx, dkernel, dh), from a gradient per result, None for an unused one."""
+    return _backward_through_time(douts, steps)
 
 
 def lstm(
@@ -160,19 +176,22 @@ def lstm(
     training: bool = False,
     rng: Generator | None = None,
 ) -> tuple[Array, Array, Array, Steps]:
-    """Cut x + kernel h into i, f, g and o. Step by c = gate(f) c + gate(i) activation(g).
+    """Run an LSTM over the steps.
 
-    Then h = gate(o) activation(c).
+    x + kernel h_prev is split into i, f, g and o. Then c = gate(f) c_prev + gate(i) activation(g), and
+    h = gate(o) activation(c).
     """
-    steps = _steps(x, kernel, 4, [h, c], [mask, carry], backwards, time_first)
-    functions = cells.activation(activation, slope), cells.activation(gate, slope)
-    y, (h, c) = _run(steps, cells.LstmCell(kernel, steps.keep(dropout, training, rng), *functions))
+    steps = _prepare_steps(x, kernel, 4, [h, c], [mask, carry], backwards, time_first)
+    functions = cells.get_activation(activation, slope), cells.get_activation(gate, slope)
+    y, (h, c) = _forward_through_time(
+        steps, cells.LstmCell(kernel, steps.draw_dropout_mask(dropout, training, rng), *functions)
+    )
     return y, h, c, steps
 
 
 def lstm_backward(douts: Sequence[Array | None], steps: Steps) -> tuple[Array | None, ...]:
-    """Return (dx, dkernel, dh, dc) from a gradient per result, None for an unused one."""
-    return _run_back(douts, steps)
+    """Return the gradients of `lstm`: (dx, dkernel, dh, dc), from a gradient per result, None for an unused one."""
+    return _backward_through_time(douts, steps)
 
 
 def gru(
@@ -193,16 +212,19 @@ def gru(
     training: bool = False,
     rng: Generator | None = None,
 ) -> tuple[Array, Array, Steps]:
-    """Cut x + kernel h + bias into z, r and g. Step by h = gate(z) h + (1 - gate(z)) activation(g).
+    """Run a GRU over the steps.
 
-    For g, gate(r) multiplies h before the kernel, or with `reset_after` the product and the bias.
+    x + kernel h_prev + bias is split into z, r and g. Then h = gate(z) h_prev + (1 - gate(z)) activation(g).
+    For g, gate(r) multiplies h_prev before the kernel, or with `reset_after` the product and the bias.
     """
-    steps = _steps(x, kernel, 3, [h], [mask, carry], backwards, time_first)
-    functions = cells.activation(activation, slope), cells.activation(gate, slope)
-    y, (h,) = _run(steps, cells.GruCell(kernel, steps.keep(dropout, training, rng), *functions, bias, reset_after))
+    steps = _prepare_steps(x, kernel, 3, [h], [mask, carry], backwards, time_first)
+    functions = cells.get_activation(activation, slope), cells.get_activation(gate, slope)
+    y, (h,) = _forward_through_time(
+        steps, cells.GruCell(kernel, steps.draw_dropout_mask(dropout, training, rng), *functions, bias, reset_after)
+    )
     return y, h, steps
 
 
 def gru_backward(douts: Sequence[Array | None], steps: Steps) -> tuple[Array | None, ...]:
-    """Return (dx, dkernel, dbias, dh) from a gradient per result, None for an unused one."""
-    return _run_back(douts, steps)
+    """Return the gradients of `gru`: (dx, dkernel, dbias, dh), from a gradient per result, None for an unused one."""
+    return _backward_through_time(douts, steps)

@@ -11,7 +11,7 @@ from nnlib.common.geometry import PerAxis
 __all__ = ["resize", "resize_backward"]
 
 
-def line(old: int, new: int, align: str) -> tuple[float, float]:
+def sampling_grid(old: int, new: int, align: str) -> tuple[float, float]:
     """Return where the first output cell lies in the input, and how far apart the others do."""
     check_choice("align", align, ("centers", "corners", "origin"))
     step = (old - 1) / max(new - 1, 1) if align == "corners" else old / new
@@ -19,17 +19,20 @@ def line(old: int, new: int, align: str) -> tuple[float, float]:
 
 
 def nearest_cells(old: int, new: int, align: str) -> Array:
-    """In float32, as TensorFlow does: its rounding decides a cell that lies just between two."""
-    cells, step = np.arange(new, dtype="float32"), np.float32(line(old, new, align)[1])
-    places = (cells + 0.5) * step if align == "centers" else cells * step + (0.5 if align == "corners" else 0)
-    return np.minimum(places.astype("int64"), old - 1)
+    """Return each output cell's nearest input cell. As in TensorFlow, float32's rounding decides a near tie."""
+    cells = np.arange(new, dtype="float32")
+    step = np.float32(sampling_grid(old, new, align)[1])
+    if align == "centers":
+        return np.minimum(((cells + 0.5) * step).astype("int64"), old - 1)
+    coordinates = cells * step + (0.5 if align == "corners" else 0)
+    return np.minimum(coordinates.astype("int64"), old - 1)
 
 
-def _mixes(old: int, new: int, nearest: bool, align: str) -> tuple[Array, Array, Array]:
+def _interpolation_points(old: int, new: int, nearest: bool, align: str) -> tuple[Array, Array, Array]:
     """Return for each output cell the two that it lies between, and the second one's share."""
-    start, step = line(old, new, align)
-    places = nearest_cells(old, new, align) if nearest else np.clip(start + step * np.arange(new), 0, old - 1)
-    return np.floor(places).astype("int64"), np.ceil(places).astype("int64"), places % 1
+    start, step = sampling_grid(old, new, align)
+    coordinates = nearest_cells(old, new, align) if nearest else np.clip(start + step * np.arange(new), 0, old - 1)
+    return np.floor(coordinates).astype("int64"), np.ceil(coordinates).astype("int64"), coordinates % 1
 
 
 def resize(
@@ -41,10 +44,13 @@ def resize(
     "corners", and with "origin" the centre of the first.
     """
     xp = namespace(x)
-    for axis, new in zip(spatial_axes(x.ndim, channels_last), geometry.positive("size", size, x.ndim - 2), strict=True):
-        below, above, share = _mixes(x.shape[axis], new, nearest, align)
+    for axis, new in zip(
+        spatial_axes(x.ndim, channels_last), geometry.positive_per_axis("size", size, x.ndim - 2), strict=True
+    ):
+        below, above, fraction = _interpolation_points(x.shape[axis], new, nearest, align)
         rows = x.swapaxes(0, axis)
-        low, weights = rows[xp.asarray(below)], xp.asarray(share, x.dtype).reshape(-1, *(1,) * (x.ndim - 1))
+        low = rows[xp.asarray(below)]
+        weights = xp.asarray(fraction, x.dtype).reshape(-1, *(1,) * (x.ndim - 1))
         x = (low if nearest else low + (rows[xp.asarray(above)] - low) * weights).swapaxes(0, axis)
     return x
 
@@ -53,13 +59,14 @@ def resize(
 def resize_backward(
     dout: Array, x: Array, *, nearest: bool = False, align: str = "centers", channels_last: bool = False
 ) -> Array:
-    """Return dx. Only the shape of `x` is read."""
+    """Return dx, the gradient of `resize`. Only the shape of `x` is read."""
     for axis in spatial_axes(x.ndim, channels_last):
         old, new = x.shape[axis], dout.shape[axis]
-        (below, above, share), weights = _mixes(old, new, nearest, align), np.zeros((new, old))
-        weights[range(new), below] = 1 - share
-        weights[range(new), above] += share
+        below, above, fraction = _interpolation_points(old, new, nearest, align)
+        weights = np.zeros((new, old))
+        weights[range(new), below] = 1 - fraction
+        weights[range(new), above] += fraction
         lines = dout.swapaxes(axis, -1)
-        spread = lines.reshape(-1, new) @ namespace(dout).asarray(weights, dout.dtype)
-        dout = spread.reshape(*lines.shape[:-1], old).swapaxes(axis, -1)
+        dlines = lines.reshape(-1, new) @ namespace(dout).asarray(weights, dout.dtype)
+        dout = dlines.reshape(*lines.shape[:-1], old).swapaxes(axis, -1)
     return dout

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from nnlib.common import geometry
-from nnlib.common.arrays import Array, float_type, from_channels_last, namespace, to_channels_last, total
+from nnlib.common.arrays import Array, float_type, from_channels_last, namespace, sum_over, to_channels_last
 from nnlib.common.geometry import Margins, PerAxis
 from nnlib.reference import copying
 
@@ -18,7 +18,7 @@ __all__ = [
 def reshape(x: Array, *, shape: Sequence[int], start: int = 1, stop: int | None = None) -> Array:
     """Replace the axes start:stop (by default all but the batch) by `shape`; 0 copies a size, -1 is inferred."""
     stop = x.ndim if stop is None else stop
-    return x.reshape(x.shape[:start] + geometry.reshaped(x.shape[start:stop], shape) + x.shape[stop:])
+    return x.reshape(x.shape[:start] + geometry.resolve_shape(x.shape[start:stop], shape) + x.shape[stop:])
 
 
 def flatten(x: Array, *, start: int = 1, stop: int | None = None) -> Array:
@@ -27,7 +27,7 @@ def flatten(x: Array, *, start: int = 1, stop: int | None = None) -> Array:
 
 
 def reshape_backward(dout: Array, x: Array) -> Array:
-    """Return dx for `reshape` or `flatten`. Only the shape of `x` is read."""
+    """Return dx, the gradient of `reshape` or `flatten`. Only the shape of `x` is read."""
     return dout.reshape(x.shape)
 
 
@@ -37,24 +37,24 @@ def transpose(x: Array, *, axes: Sequence[int]) -> Array:
 
 
 def transpose_backward(dout: Array, *, axes: Sequence[int]) -> Array:
-    """Return dx."""
+    """Return dx, the gradient of `transpose`."""
     return dout.transpose([axes.index(axis) for axis in range(len(axes))])
 
 
 def pad(x: Array, *, padding: Margins, channels_last: bool = False) -> Array:
     """Surround the spatial axes with zeros."""
-    margins = tuple(geometry.margins("padding", padding, x.ndim - 2))
-    return from_channels_last(copying.padded(to_channels_last(x, channels_last), margins), channels_last)
+    margins = tuple(geometry.margin_pairs("padding", padding, x.ndim - 2))
+    return from_channels_last(copying.zero_pad(to_channels_last(x, channels_last), margins), channels_last)
 
 
 def pad_backward(dout: Array, *, padding: Margins, channels_last: bool = False) -> Array:
-    """Return dx."""
+    """Return dx, the gradient of `pad`."""
     return crop(dout, cropping=padding, channels_last=channels_last)
 
 
 def crop(x: Array, *, cropping: Margins, channels_last: bool = False) -> Array:
     """Cut cells off both ends of the spatial axes."""
-    spatial = geometry.margins("cropping", cropping, x.ndim - 2)
+    spatial = geometry.margin_pairs("cropping", cropping, x.ndim - 2)
     margins = [(0, 0), *spatial, (0, 0)] if channels_last else [(0, 0), (0, 0), *spatial]
     kept = [slice(before, size - after) for size, (before, after) in zip(x.shape, margins, strict=True)]
     if any(part.start >= part.stop for part in kept):
@@ -63,11 +63,11 @@ def crop(x: Array, *, cropping: Margins, channels_last: bool = False) -> Array:
 
 
 def crop_backward(dout: Array, *, cropping: Margins, channels_last: bool = False) -> Array:
-    """Return dx."""
+    """Return dx, the gradient of `crop`."""
     return pad(dout, padding=cropping, channels_last=channels_last)
 
 
-def _region(x: Array, like: Array, axis: int, offset: PerAxis) -> tuple[slice, ...]:
+def _crop_index(x: Array, like: Array, axis: int, offset: PerAxis) -> tuple[slice, ...]:
     axis = range(x.ndim)[axis]
     offsets = geometry.per_axis("offset", offset, x.ndim - axis)
     kept = [slice(start, start + size) for start, size in zip(offsets, like.shape[axis:], strict=True)]
@@ -78,13 +78,13 @@ def _region(x: Array, like: Array, axis: int, offset: PerAxis) -> tuple[slice, .
 
 def crop_like(x: Array, like: Array, *, axis: int = 2, offset: PerAxis = 0) -> Array:
     """Cut `x` to the sizes of `like` on every axis from `axis` on, starting at `offset`."""
-    return x[_region(x, like, axis, offset)]
+    return x[_crop_index(x, like, axis, offset)]
 
 
 def crop_like_backward(dout: Array, x: Array, *, axis: int = 2, offset: PerAxis = 0) -> Array:
-    """Return dx. Only the shape of `x` is read."""
+    """Return dx, the gradient of `crop_like`. Only the shape of `x` is read."""
     dx = namespace(x).zeros_like(x, dout.dtype)
-    dx[_region(x, dout, axis, offset)] = dout
+    dx[_crop_index(x, dout, axis, offset)] = dout
     return dx
 
 
@@ -94,7 +94,7 @@ def concat(*xs: Array, axis: int = -1) -> Array:
 
 
 def concat_backward(dout: Array, *xs: Array, axis: int = -1) -> Sequence[Array]:
-    """Return a gradient per part. Only the shapes of `xs` are read."""
+    """Return the gradient of `concat` for each part. Only the shapes of `xs` are read."""
     return split(dout, at=list(itertools.accumulate(x.shape[axis] for x in xs[:-1])), axis=axis)
 
 
@@ -104,13 +104,17 @@ def split(x: Array, *, at: int | Sequence[int], axis: int = -1) -> Sequence[Arra
 
 
 def split_backward(douts: Sequence[Array | None], x: Array, *, at: int | Sequence[int], axis: int = -1) -> Array:
-    """Return dx from a gradient per part, None for an unused one. Only the shape of `x` is read."""
+    """Return dx, the gradient of `split`, from a gradient per part, None for an unused one.
+
+    Only the shape of `x` is read.
+    """
     parts = zip(douts, split(x, at=at, axis=axis), strict=True)
-    xp, dtype = namespace(x), float_type(x)
+    xp = namespace(x)
+    dtype = float_type(x)
     return concat(*(xp.zeros_like(part, dtype) if dout is None else dout for dout, part in parts), axis=axis)
 
 
-def _cells(x: Array, axis: int, start: int | None, stop: int | None, step: int) -> tuple[slice, ...]:
+def _slice_index(x: Array, axis: int, start: int | None, stop: int | None, step: int) -> tuple[slice, ...]:
     if not range(x.shape[axis])[start:stop:step]:
         raise ValueError(f"nothing is left of axis {axis} of {x.shape} from {start} to {stop}")
     return (slice(None),) * (axis % x.ndim) + (slice(start, stop, step),)
@@ -118,15 +122,15 @@ def _cells(x: Array, axis: int, start: int | None, stop: int | None, step: int) 
 
 def strided_slice(x: Array, *, axis: int, start: int | None = None, stop: int | None = None, step: int = 1) -> Array:
     """Keep [start:stop:step] of `axis`."""
-    return x[_cells(x, axis, start, stop, step)]
+    return x[_slice_index(x, axis, start, stop, step)]
 
 
 def strided_slice_backward(
     dout: Array, x: Array, *, axis: int, start: int | None = None, stop: int | None = None, step: int = 1
 ) -> Array:
-    """Return dx. Only the shape of `x` is read."""
+    """Return dx, the gradient of `strided_slice`. Only the shape of `x` is read."""
     dx = namespace(x).zeros_like(x, dout.dtype)
-    dx[_cells(x, axis, start, stop, step)] = dout
+    dx[_slice_index(x, axis, start, stop, step)] = dout
     return dx
 
 
@@ -136,9 +140,9 @@ def tile(x: Array, *, axis: int, times: int) -> Array:
 
 
 def tile_backward(dout: Array, *, axis: int, times: int) -> Array:
-    """Return dx."""
+    """Return dx, the gradient of `tile`."""
     axis %= dout.ndim
-    return total(dout.reshape(*dout.shape[:axis], times, -1, *dout.shape[axis + 1 :]), (axis,)).squeeze(axis)
+    return sum_over(dout.reshape(*dout.shape[:axis], times, -1, *dout.shape[axis + 1 :]), (axis,)).squeeze(axis)
 
 
 def fold_steps(x: Array) -> Array:

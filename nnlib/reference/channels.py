@@ -1,35 +1,36 @@
-"""Sums over all but the last axis, and arithmetic with a vector along it: what batch normalisation is made of."""
+"""Per-channel sums and affine maps on channels-last arrays: the steps of batch normalisation."""
 
-from nnlib.common.arrays import Array, mean, total
+from nnlib.common.arrays import Array, mean_over, sum_over
 from nnlib.common.dispatch import tunable
 
 
-def _rows(x: Array) -> tuple[int, ...]:
+def _leading_axes(x: Array) -> tuple[int, ...]:
     return tuple(range(x.ndim - 1))
 
 
 @tunable
 def sums(x: Array) -> Array:
-    return total(x, _rows(x)).ravel()
+    """Sum over all axes but the last: (C,)."""
+    return sum_over(x, _leading_axes(x)).ravel()
 
 
 @tunable
 def sample_means(x: Array) -> Array:
-    """Return (N, C)."""
-    return mean(x, _rows(x)[1:]).reshape(len(x), -1)
+    """Average each sample over its spatial axes: (N, C)."""
+    return mean_over(x, _leading_axes(x)[1:]).reshape(len(x), -1)
 
 
 @tunable
 def moments(x: Array) -> tuple[Array, Array]:
     """Return the mean and the uncorrected variance."""
-    center = mean(x, _rows(x))
-    return center.ravel(), mean((x - center) ** 2, _rows(x)).ravel()
+    center = mean_over(x, _leading_axes(x))
+    return center.ravel(), mean_over((x - center) ** 2, _leading_axes(x)).ravel()
 
 
 @tunable
 def sums_and_products(dy: Array, x: Array, center: Array) -> tuple[Array, Array]:
     """Return the sums of dy and of dy * (x - center)."""
-    return total(dy, _rows(dy)).ravel(), total(dy * (x - center), _rows(dy)).ravel()
+    return sum_over(dy, _leading_axes(dy)).ravel(), sum_over(dy * (x - center), _leading_axes(dy)).ravel()
 
 
 @tunable

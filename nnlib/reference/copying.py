@@ -1,4 +1,4 @@
-"""Moving values without changing them."""
+"""Copying kernels: making an array contiguous, and padding it."""
 
 from nnlib.common.arrays import Array, namespace
 from nnlib.common.dispatch import tunable
@@ -6,11 +6,11 @@ from nnlib.common.dispatch import tunable
 
 @tunable
 def contiguous(x: Array) -> Array:
-    """Return `x` itself if it is in row-major order already."""
+    """Return `x` in row-major order, without a copy if it is in that order already."""
     return namespace(x).ascontiguousarray(x)
 
 
 @tunable
-def padded(x: Array, margins: tuple[tuple[int, int], ...]) -> Array:
+def zero_pad(x: Array, margins: tuple[tuple[int, int], ...]) -> Array:
     """Surround the spatial axes of (N, ...spatial, C) with zeros. Empty `margins` are none."""
     return namespace(x).pad(x, [(0, 0), *margins, (0, 0)]) if margins else x

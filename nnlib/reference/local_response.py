@@ -17,5 +17,5 @@ def neighbourhood_mean(x: Array, size: int, within_channel: bool) -> Array:
 
 
 @tunable
-def normalized(x: Array, size: int, alpha: float, beta: float, k: float, within_channel: bool) -> Array:
+def normalize(x: Array, size: int, alpha: float, beta: float, k: float, within_channel: bool) -> Array:
     return x * (k + alpha * neighbourhood_mean(x * x, size, within_channel)) ** -beta

@@ -1,4 +1,4 @@
-"""The ReLU family and sums of arrays, value by value."""
+"""Element-wise kernels: a sum of two arrays, followed by an activation of the ReLU family."""
 
 import math
 from typing import NamedTuple
@@ -7,33 +7,38 @@ from nnlib.common.arrays import Array, namespace
 from nnlib.common.dispatch import tunable
 
 
-class Rectifier(NamedTuple):
-    """Stands for clip(y, low, high) + slope * min(y, 0): the last step of many kernels."""
+class ReluParams(NamedTuple):
+    """An activation of the ReLU family, clip(y, low, high) + slope * min(y, 0), which many kernels apply last."""
 
     low: float = -math.inf
     high: float = math.inf
     slope: float = 0.0
 
 
-UNCHANGED = Rectifier()
+NO_RELU = ReluParams()
+PLAIN_RELU = ReluParams(low=0)
 
 
-def finished(y: Array, addend: Array | None, rectifier: Rectifier) -> Array:
+def apply_epilogue(y: Array, addend: Array | None, activation: ReluParams) -> Array:
+    """Add `addend` to a kernel's result, and apply `activation`."""
     y = y if addend is None else y + addend
-    if rectifier == UNCHANGED:
+    if activation == NO_RELU:
         return y
     xp = namespace(y)
-    clipped = xp.clip(y, rectifier.low, None if rectifier.high == math.inf else rectifier.high)
-    return clipped + rectifier.slope * xp.minimum(y, 0) if rectifier.slope else clipped
+    clipped = xp.clip(y, activation.low, None if activation.high == math.inf else activation.high)
+    return clipped + activation.slope * xp.minimum(y, 0) if activation.slope else clipped
 
 
 @tunable
-def rectified(x: Array, addend: Array | None, rectifier: Rectifier) -> Array:
-    return finished(x, addend, rectifier)
+def add_relu(x: Array, addend: Array | None, activation: ReluParams) -> Array:
+    """Return activation(x + addend)."""
+    return apply_epilogue(x, addend, activation)
 
 
 @tunable
-def rectified_backward(dy: Array, x: Array, ceiling: float | None, slope: float) -> Array:
-    """For a rectifier whose `low` is 0."""
+def relu_backward(dy: Array, x: Array, ceiling: float | None, slope: float) -> Array:
+    """Return dx for an activation whose `low` is 0."""
     xp = namespace(x)
-    return xp.where(x > 0, dy if ceiling is None else xp.where(x < ceiling, dy, 0), slope * dy if slope else 0)
+    dpositive = dy if ceiling is None else xp.where(x < ceiling, dy, 0)
+    dnegative = slope * dy if slope else 0
+    return xp.where(x > 0, dpositive, dnegative)

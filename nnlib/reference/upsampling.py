@@ -14,8 +14,8 @@ def neighbour_weights(like: Array, times: int, half_pixel: bool) -> list[Array]:
     return [xp.maximum(-offsets, 0), 1 - abs(offsets), xp.maximum(offsets, 0)]
 
 
-def _weighed(weights: Array, x: Array) -> Array:
-    """A NaN or an infinity stays out of the cells in which it has no share."""
+def _apply_weights(weights: Array, x: Array) -> Array:
+    """Return weights * x, but 0 where the weight is 0, so that a NaN or an infinity does not spread there."""
     return weights * namespace(x).where(weights > 0, x, 0)
 
 
@@ -23,9 +23,9 @@ def _weighed(weights: Array, x: Array) -> Array:
 def linear(x: Array, factors: Sequence[int], half_pixel: bool) -> Array:
     for axis, times in enumerate(factors, start=1):
         rows = x.swapaxes(0, axis)[:, None]
-        edged = namespace(x).concatenate([rows[:1], rows, rows[-1:]])
+        edge_padded = namespace(x).concatenate([rows[:1], rows, rows[-1:]])
         previous, own, following = neighbour_weights(x, times, half_pixel)
-        mixed = _weighed(previous, edged[:-2]) + own * rows + _weighed(following, edged[2:])
+        mixed = _apply_weights(previous, edge_padded[:-2]) + own * rows + _apply_weights(following, edge_padded[2:])
         x = mixed.reshape(-1, *mixed.shape[2:]).swapaxes(0, axis)
     return x
 
@@ -35,7 +35,9 @@ def linear_backward(dy: Array, factors: Sequence[int], half_pixel: bool) -> Arra
     for axis, times in enumerate(factors, start=1):
         rows = dy.swapaxes(0, axis)
         mixed = rows.reshape(-1, times, *rows.shape[1:])
-        previous, own, following = (_weighed(w, mixed).sum(axis=1) for w in neighbour_weights(dy, times, half_pixel))
+        previous, own, following = (
+            _apply_weights(w, mixed).sum(axis=1) for w in neighbour_weights(dy, times, half_pixel)
+        )
         own[:-1] += previous[1:]
         own[0] += previous[0]
         own[1:] += following[:-1]

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from nnlib.common.arrays import Array
 from nnlib.common.dtypes import DType, storage_of
-from nnlib.common.params import check_holds
+from nnlib.common.params import check_has_params
 from nnlib.common.sparse import Batch, SparseBatch
 from nnlib.storage import binary_blocks
 
@@ -20,11 +20,12 @@ Item = TypeVar("Item")
 
 
 def argument(letters: str, position: int) -> str:
-    """X, X2, X3 and so on."""
+    """Name a script's argument by its position: X, X2, X3 and so on."""
     return f"{letters}{position + 1}" if position else letters
 
 
 def numbered(letters: str, arrays: Iterable[Item]) -> dict[str, Item]:
+    """Map the arguments' names X, X2, X3 and so on to the items."""
     return {argument(letters, position): array for position, array in enumerate(arrays)}
 
 
@@ -35,16 +36,16 @@ def as_matrix(tensor: Array) -> Array:
 
 def read_weights(folder: Path, like: Mapping[str, Array], names: Mapping[str, str]) -> dict[str, Array]:
     """Return those parameters that `folder` holds, in the shapes of `like` where they fit."""
-    found = {}
+    params = {}
     for name, file in names.items():
         if name in like and (folder / file).exists():
             matrix = binary_blocks.read(folder / file, storage_of(like[name]))
-            found[name] = matrix.reshape(like[name].shape) if matrix.shape == as_matrix(like[name]).shape else matrix
-    return found
+            params[name] = matrix.reshape(like[name].shape) if matrix.shape == as_matrix(like[name]).shape else matrix
+    return params
 
 
 def write_weights(folder: Path, params: Mapping[str, Array], names: Mapping[str, str]) -> None:
-    check_holds(params, names)
+    check_has_params(params, names)
     folder.mkdir(parents=True)
     for name, file in names.items():
         binary_blocks.write(folder / file, as_matrix(params[name]), storage_of(params[name]))

@@ -1,4 +1,4 @@
-"""Reading the JSON that nn2dml writes, in which nothing is taken on trust."""
+"""Reading the JSON that nn2dml writes into dataclasses, with every field's type checked."""
 
 import contextlib
 import dataclasses
@@ -23,8 +23,8 @@ def reading(path: Path, otherwise: str) -> Iterator[None]:
         raise ValueError(f"{path} is damaged, or {otherwise} ({error})") from error
 
 
-def fields_of(text: str | bytes, newest: int) -> dict[str, Any]:
-    """Return all but the format. That is checked first, since a newer one may have changed anything else."""
+def parse_fields(text: str | bytes, newest: int) -> dict[str, Any]:
+    """Parse JSON, and return all fields but "format". That is checked first: a newer one may have changed the rest."""
     fields = json.loads(text)
     version = fields.pop("format", None) if isinstance(fields, dict) else None
     if type(version) is not int or version < 1:
@@ -34,20 +34,20 @@ def fields_of(text: str | bytes, newest: int) -> dict[str, Any]:
     return fields
 
 
-def typed(kind: Any, value: Any, name: str) -> Any:
+def convert(kind: Any, value: Any, name: str) -> Any:
     """Return a JSON value as the type `kind`: a dataclass, dict, tuple, optional, enum or plain type."""
-    origin, parts = get_origin(kind), get_args(kind)
+    origin, type_arguments = get_origin(kind), get_args(kind)
     if origin is UnionType:
-        return None if value is None and NoneType in parts else typed(parts[0], value, name)
+        return None if value is None and NoneType in type_arguments else convert(type_arguments[0], value, name)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
         kinds = get_type_hints(kind)
         if unknown := value.keys() - kinds.keys():
             raise ValueError(f"{name} has the unknown field {min(unknown)!r}")
-        return kind(**{key: typed(kinds[key], entry, repr(key)) for key, entry in value.items()})
+        return kind(**{key: convert(kinds[key], entry, repr(key)) for key, entry in value.items()})
     if origin is dict and isinstance(value, dict):
-        return {key: typed(parts[1], entry, repr(key)) for key, entry in value.items()}
-    if origin is tuple and isinstance(value, list) and (parts[-1] is ... or len(value) == len(parts)):
-        return tuple(typed(parts[0], entry, f"an entry of {name}") for entry in value)
+        return {key: convert(type_arguments[1], entry, repr(key)) for key, entry in value.items()}
+    if origin is tuple and isinstance(value, list) and (type_arguments[-1] is ... or len(value) == len(type_arguments)):
+        return tuple(convert(type_arguments[0], entry, f"an entry of {name}") for entry in value)
     if isinstance(kind, EnumType) and value in list(kind):
         return kind(value)
     if type(value) is kind or (kind is float and type(value) is int):

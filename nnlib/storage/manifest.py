@@ -72,12 +72,14 @@ class Fitting:
 
     def feeding(self, heads: Collection[str]) -> set[str]:
         """Return the learned parameters on which any of `heads` depends."""
-        before = list(itertools.accumulate((name in heads for name in self.heads), initial=0))
-        idle = {name for name, fed in self.branches.items() if not any(head in heads for head in fed)}
+        chosen_before = list(itertools.accumulate((name in heads for name in self.heads), initial=0))
+        unused = {name for name, fed in self.branches.items() if not any(head in heads for head in fed)}
         for name, runs in self.feeds.items():
-            if all(before[start] == before[stop] for start, stop in zip(runs[::2], runs[1::2], strict=True)):
-                idle.add(name)
-        return set(self.learned) - idle
+            if all(
+                chosen_before[start] == chosen_before[stop] for start, stop in zip(runs[::2], runs[1::2], strict=True)
+            ):
+                unused.add(name)
+        return set(self.learned) - unused
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ class Manifest:
     @classmethod
     def parse(cls, content: bytes, path: Path) -> Self:
         with json_records.reading(path, "was not written by nn2dml"):
-            manifest = json_records.typed(cls, json_records.fields_of(content, FORMAT), "it")
+            manifest = json_records.convert(cls, json_records.parse_fields(content, FORMAT), "it")
             manifest._check()
             return manifest
 

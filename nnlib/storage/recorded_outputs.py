@@ -1,4 +1,4 @@
-"""The input and the source's outputs that a verification leaves in a folder, and holding an engine to them."""
+"""The input and the source's outputs that --verify stores in a folder, and comparing an engine's outputs with them."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -41,24 +41,27 @@ def read(
         raise ValueError(f"there is no {path}, so nothing to compare with. Translate with --verify")
     with json_records.reading(path, "is not from --verify"):
         arrays, metadata = _parse(content)
-        header: OutputsHeader = json_records.typed(
-            OutputsHeader, json_records.fields_of(metadata.get(_HEADER, "{}"), FORMAT), "it"
+        header: OutputsHeader = json_records.convert(
+            OutputsHeader, json_records.parse_fields(metadata.get(_HEADER, "{}"), FORMAT), "it"
         )
     if digest(params) != header.weights:
         raise ValueError(
             "the weights have been trained, changed or damaged since they were verified, so the source's outputs no "
             "longer apply. Check the folder as it was translated"
         )
-    inputs, outputs = (
-        [arrays[key] for i in range(len(arrays)) if (key := f"{kind}/{i}") in arrays] for kind in ("input", "output")
-    )
+    inputs, outputs = _numbered_arrays(arrays, "input"), _numbered_arrays(arrays, "output")
     if not outputs or len(outputs) != len(header.tolerances):
         raise ValueError(f"{path} is damaged: it holds {len(outputs)} of {len(header.tolerances)} outputs")
     return header, inputs, outputs
 
 
+def _numbered_arrays(arrays: Mapping[str, Array], kind: str) -> list[Array]:
+    keys = [f"{kind}/{i}" for i in range(len(arrays))]
+    return [arrays[key] for key in keys if key in arrays]
+
+
 def _parse(content: bytes) -> tuple[dict[str, Array], dict[str, str]]:
-    """safetensors gives the metadata only of a file. It is in the JSON that follows the JSON's length."""
+    """Return the arrays and the metadata. safetensors gives that only of a file, so it is read from the header here."""
     try:
         arrays = safetensors.numpy.load(content)
     except (safetensors.SafetensorError, KeyError) as error:  # the latter for a type that NumPy lacks
@@ -67,12 +70,13 @@ def _parse(content: bytes) -> tuple[dict[str, Array], dict[str, str]]:
     return arrays, json.loads(content[8 : 8 + length]).get("__metadata__") or {}
 
 
-def errors(header: OutputsHeader, got: Mapping[str, Array], expected: Sequence[Array]) -> dict[str, float]:
-    found = {name: relative_error(got[name], y) for name, y in zip(got, expected, strict=True)}
-    for (name, error), tolerance in zip(found.items(), header.tolerances, strict=True):
+def compare_outputs(header: OutputsHeader, got: Mapping[str, Array], expected: Sequence[Array]) -> dict[str, float]:
+    """Return each output's relative error, or raise ValueError for one above its tolerance."""
+    relative_errors = {name: relative_error(got[name], y) for name, y in zip(got, expected, strict=True)}
+    for (name, error), tolerance in zip(relative_errors.items(), header.tolerances, strict=True):
         if not error <= tolerance:
             raise ValueError(
                 f"the output {name!r} differs from that of {header.oracle} by {error:.1e} of its largest value, "
                 f"where {tolerance:.0e} is allowed. Unless a script was edited, do not rely on this engine here"
             )
-    return found
+    return relative_errors

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.common.arrays import Array, as_input, moved, namespace, on_host
+from nnlib.common.arrays import Array, as_input, move_to, namespace, on_host
 from nnlib.common.dtypes import DType
 from nnlib.common.shapes import Shape, show_shape
-from nnlib.data.validation import checked_inputs, numbers
-from nnlib.layers.loss_terms import class_indices, flat_like
+from nnlib.data.validation import as_real_array, validate_inputs
+from nnlib.layers.loss_terms import class_indices, reshape_target
 from nnlib.training.criteria import BoundCriterion
 from nnlib.training.plan import Plan
 
 _PIECE = 2**22
-_SIBLINGS = {"categorical_crossentropy": "class numbers", "sparse_categorical_crossentropy": "one-hot rows"}
+_TARGET_FORMS = {"categorical_crossentropy": "class numbers", "sparse_categorical_crossentropy": "one-hot rows"}
 
 
 @dataclass(frozen=True)
@@ -36,34 +36,35 @@ class Dataset:
     def batch(self, rows: Array | slice, xp: Any = np) -> "Dataset":
         """Return these samples as a script takes them."""
         inputs = [as_input(x[rows], xp, dtype) for x, dtype in zip(self.inputs, self.input_types, strict=True)]
-        return Dataset(inputs, {name: moved(y[rows], xp) for name, y in self.targets.items()}, self.input_types)
+        return Dataset(inputs, {name: move_to(y[rows], xp) for name, y in self.targets.items()}, self.input_types)
 
     def split(self, share: float) -> tuple["Dataset", "Dataset"]:
-        """As Keras does, hold out the last samples."""
-        kept = math.floor(len(self) * (1 - share)) if 0 < share < 1 else 0
-        if not 0 < kept < len(self):
+        """Hold out the last `share` of the samples, as Keras does."""
+        training_count = math.floor(len(self) * (1 - share)) if 0 < share < 1 else 0
+        if not 0 < training_count < len(self):
             raise ValueError(
                 f"validation_split is {share}, but must leave some of the {len(self)} samples on each side"
             )
-        return self._select(slice(kept)), self._select(slice(kept, None))
+        return self._select(slice(training_count)), self._select(slice(training_count, None))
 
     def checksum(self) -> int:
         total = 0
         for array in *self.inputs, *self.targets.values():
-            for _, piece in _pieces(array):
-                total = zlib.crc32(piece.data, total)
+            for _, chunk in _float32_chunks(array):
+                total = zlib.crc32(chunk.data, total)
         return total
 
 
-def _pieces(array: Array) -> Iterator[tuple[int, Array]]:
+def _float32_chunks(array: Array) -> Iterator[tuple[int, Array]]:
     rows = max(1, _PIECE // max(array[0].size, 1))
     for start in range(0, len(array), rows):
         with np.errstate(over="ignore"):
-            piece = np.ascontiguousarray(on_host(array[start : start + rows]), "float32")
-        yield start, piece
+            chunk = np.ascontiguousarray(on_host(array[start : start + rows]), "float32")
+        yield start, chunk
 
 
-def _listed(what: str, value: Any, names: Sequence[str]) -> list[Any]:
+def _as_list(what: str, value: Any, names: Sequence[str]) -> list[Any]:
+    """Return one value for each of `names`, from a dict, a list or a single array."""
     if isinstance(value, Mapping):
         if set(value) != set(names):
             raise ValueError(f"{what} has the keys {list(value)}, but must have {list(names)}")
@@ -81,12 +82,13 @@ def _listed(what: str, value: Any, names: Sequence[str]) -> list[Any]:
     return values
 
 
-def checked(plan: Plan, x: Any, y: Any) -> Dataset:
-    inputs = checked_inputs(plan.manifest, _listed("x", x, list(plan.manifest.inputs)))
+def make_dataset(plan: Plan, x: Any, y: Any) -> Dataset:
+    """Validate a caller's inputs and targets against the plan, and return them as a dataset."""
+    inputs = validate_inputs(plan.manifest, _as_list("x", x, list(plan.manifest.inputs)))
     if y is None and plan.targets:
         raise ValueError(f"no targets were given. After the inputs, give one for each of {list(plan.targets)}")
-    values = zip(plan.targets, _listed("y", y, plan.targets), strict=True)
-    given = {name: numbers(f"target {name!r}", value) for name, value in values}
+    values = zip(plan.targets, _as_list("y", y, plan.targets), strict=True)
+    given = {name: as_real_array(f"target {name!r}", value) for name, value in values}
     targets = {name: namespace(target).atleast_1d(target) for name, target in given.items()}
     arrays = {f"input {name!r}": array for name, array in zip(plan.manifest.inputs, inputs, strict=True)}
     arrays |= {f"target {name!r}": array for name, array in targets.items()}
@@ -94,19 +96,20 @@ def checked(plan: Plan, x: Any, y: Any) -> Dataset:
         counts = ", ".join(f"{what} holds {len(array)}" for what, array in arrays.items())
         raise ValueError(f"all arrays must hold equally many samples, but {counts}")
     for name, shape in plan.fitting.targets.items():
-        targets[name] = _in_shape(name, targets[name], shape, "")
+        targets[name] = _reshape_target(name, targets[name], shape, "")
     for what, array in arrays.items():
-        _check_cells(what, array, np.isfinite, "a finite number")
+        _check_values(what, array, np.isfinite, "a finite number")
     for term in plan.losses + plan.validation_losses + plan.metrics:
         if term.external_target:
             _check_target(term, term.external_target.name, targets[term.external_target.name])
     return Dataset(inputs, targets, [spec.dtype for spec in plan.manifest.inputs.values()])
 
 
-def with_validation(
+def make_datasets(
     plan: Plan, x: Any, y: Any, validation_data: Sequence[Any] | None, validation_split: float
 ) -> tuple[Dataset, Dataset | None]:
-    samples = checked(plan, x, y)
+    """Return the training set, and the validation set if there is one."""
+    samples = make_dataset(plan, x, y)
     if validation_data is None:
         return samples.split(validation_split) if validation_split else (samples, None)
     if validation_split:
@@ -114,24 +117,25 @@ def with_validation(
     if not isinstance(validation_data, tuple | list) or len(validation_data) not in (1, 2):
         raise ValueError("validation_data must be (x, y), or (x,) for a network that makes its own targets")
     try:
-        return samples, checked(plan, validation_data[0], validation_data[1] if len(validation_data) > 1 else None)
+        return samples, make_dataset(plan, validation_data[0], validation_data[1] if len(validation_data) > 1 else None)
     except ValueError as error:
         raise ValueError(f"in the validation data, {error}") from None
 
 
-def _check_cells(what: str, array: Array, is_valid: Callable[[Array], Array], wanted: str) -> None:
-    for start, piece in _pieces(array):
-        if not (valid := is_valid(piece)).all():
+def _check_values(what: str, array: Array, is_valid: Callable[[Array], Array], wanted: str) -> None:
+    for start, chunk in _float32_chunks(array):
+        valid = is_valid(chunk)
+        if not valid.all():
             place = tuple(np.argwhere(~valid)[0])
-            raise ValueError(f"{what} holds {piece[place]:g} in sample {start + place[0]}, but must hold {wanted}")
+            raise ValueError(f"{what} holds {chunk[place]:g} in sample {start + place[0]}, but must hold {wanted}")
 
 
-def _in_shape(name: str, target: Array, shape: Shape, advice: str) -> Array:
-    """Free sizes are left to the loss itself, which meets them before the first update."""
+def _reshape_target(name: str, target: Array, shape: Shape, advice: str) -> Array:
+    """Return `target` in `shape`. Free sizes are left to the loss itself, which meets them before the first update."""
     if None in shape[1:]:
         return target[..., None] if shape[-1] == 1 and target.ndim == len(shape) - 1 else target
     try:
-        return flat_like(target, (len(target), *filter(None, shape[1:])))
+        return reshape_target(target, (len(target), *filter(None, shape[1:])))
     except ValueError:
         raise ValueError(f"target {name!r} must have shape {show_shape(shape)}, not {target.shape}{advice}") from None
 
@@ -139,7 +143,8 @@ def _in_shape(name: str, target: Array, shape: Shape, advice: str) -> Array:
 def target_shape(term: BoundCriterion) -> tuple[Shape, int | None]:
     """Return the shape of a term's target, and for labels the number of classes, if it is known."""
     assert term.operands[0].head
-    shape, axis = term.operands[0].head.shape, term.criterion.get("axis")
+    shape = term.operands[0].head.shape
+    axis = term.criterion.get("axis")
     if term.argument_names[-1] == "target":
         return shape, None
     if term.argument_names[-1] == "similar":
@@ -150,21 +155,27 @@ def target_shape(term: BoundCriterion) -> tuple[Shape, int | None]:
 
 
 def _check_target(term: BoundCriterion, name: str, target: Array) -> None:
-    kind, ignored, (shape, classes) = term.criterion.kind, term.criterion.get("ignore_label"), target_shape(term)
-    other = next(sibling for sibling in _SIBLINGS if sibling != kind)
-    _in_shape(name, target, shape, f". For {_SIBLINGS[kind]}, the loss is {other!r}" if kind in _SIBLINGS else "")
+    kind = term.criterion.kind
+    ignored = term.criterion.get("ignore_label")
+    shape, classes = target_shape(term)
+    other = next(sibling for sibling in _TARGET_FORMS if sibling != kind)
+    _reshape_target(
+        name, target, shape, f". For {_TARGET_FORMS[kind]}, the loss is {other!r}" if kind in _TARGET_FORMS else ""
+    )
     if term.mean_axes(backward=True) and shape[-1] == 1 and 1 < target.ndim == len(shape) - 1:
         raise ValueError(
             f"target {name!r} must have all the axes of {show_shape(shape)}, not the shape {target.shape}. "
             "With this reduction, Keras averages along another axis if one is left out"
         )
     if classes:
-        for _, piece in _pieces(target):
+        for _, chunk in _float32_chunks(target):
             try:
-                class_indices(piece, classes, ignored)
+                class_indices(chunk, classes, ignored)
             except ValueError as error:
                 raise ValueError(f"in target {name!r}, {error}") from None
     elif kind == "binary_crossentropy":
-        _check_cells(f"target {name!r}", target, lambda y: ((y >= 0) & (y <= 1)) | (y == ignored), "values from 0 to 1")
+        _check_values(
+            f"target {name!r}", target, lambda y: ((y >= 0) & (y <= 1)) | (y == ignored), "values from 0 to 1"
+        )
     elif kind == "categorical_crossentropy":
-        _check_cells(f"target {name!r}", target, lambda y: y >= 0, "no negative value")
+        _check_values(f"target {name!r}", target, lambda y: y >= 0, "no negative value")

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from nnlib.common.params import check_holds
+from nnlib.common.params import check_has_params
 from nnlib.storage.manifest import Manifest
 from nnlib.training.choices import Criterion, Optimizer
 from nnlib.training.criteria import BoundCriterion, bind_criteria, default_metrics, expand_over_outputs
@@ -110,7 +110,7 @@ class Plan:
         self.setup = setup
         self.manifest = manifest
         self.fitting = manifest.fitting
-        check_holds(params, self.fitting.learned)
+        check_has_params(params, self.fitting.learned)
 
         outputs = list(manifest.outputs)
         heads = self.fitting.heads

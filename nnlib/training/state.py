@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from nnlib.common.arrays import Array, moved, on_host
+from nnlib.common.arrays import Array, move_to, on_host
 from nnlib.common.dtypes import storage_of
 from nnlib.storage import json_records
 from nnlib.storage.folder import read_metadata, read_weights, write_atomically
@@ -41,9 +41,11 @@ class State:
 
     def to_device(self, xp: Any) -> "State":
         """Return a copy whose arrays belong to the array module `xp`."""
-        slots = {name: tuple(moved(slot, xp) for slot in slots) for name, slots in self.slots.items()}
+        slots = {name: tuple(move_to(slot, xp) for slot in slots) for name, slots in self.slots.items()}
         return replace(
-            self, params={name: moved(value, xp, storage_of(value)) for name, value in self.params.items()}, slots=slots
+            self,
+            params={name: move_to(value, xp, storage_of(value)) for name, value in self.params.items()},
+            slots=slots,
         )
 
 
@@ -98,8 +100,8 @@ def is_checkpoint(path: Path) -> bool:
 
 def load_checkpoint(path: Path) -> tuple[State, Provenance]:
     with json_records.reading(path, "is no checkpoint"):
-        fields = json_records.fields_of(read_metadata(path, _HEADER) or "{}", FORMAT)
-        header: _Header = json_records.typed(_Header, fields, "it")
+        fields = json_records.parse_fields(read_metadata(path, _HEADER) or "{}", FORMAT)
+        header: _Header = json_records.convert(_Header, fields, "it")
         if not 0 <= header.done <= header.step or header.seen < 0:
             raise ValueError(f"it stands at step {header.done} of {header.step}, after {header.seen} samples")
     arrays = read_weights(path)

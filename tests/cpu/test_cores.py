@@ -37,4 +37,4 @@ def test_the_quota_bounds_the_threads(memberships, files, threads, spins, monkey
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64))
     monkeypatch.setattr(library, "thread_count", library.thread_count.__wrapped__)
     monkeypatch.delenv("NN2DML_THREADS", raising=False)
-    assert (library.thread_count(), library._spins() == library._LONG_SPIN) == (threads, spins)
+    assert (library.thread_count(), library._spin_count() == library._LONG_SPIN) == (threads, spins)

@@ -10,17 +10,17 @@ from nnlib.common import array_cache, geometry
 from nnlib.common.dispatch import Mode, tunable, tuned_version, using
 from nnlib.engines.cpu.tuned import winograd
 from nnlib.reference import channels, convolution, sampling
-from nnlib.reference.pointwise import UNCHANGED, finished
+from nnlib.reference.pointwise import NO_RELU, apply_epilogue
 from tests.support.compare import assert_close, normal
-from tests.support.kernel_cases import CASES, RECTIFIERS, Draw, counts_of
+from tests.support.kernel_cases import CASES, RELU_PARAMS, Draw, counts_of
 
 SEEDS = 60
 TUNED = [kernel for kernel in CASES if kernel.__module__ != sampling.__name__]
 
 
-def precise(value):
+def to_float64(value):
     if type(value) is tuple:
-        return tuple(map(precise, value))
+        return tuple(map(to_float64, value))
     return value.astype("float64") if hasattr(value, "astype") else value
 
 
@@ -49,9 +49,9 @@ def test_every_tunable_kernel_has_a_case():
 def test_tuned_equals_reference(kernel, poison):
     tuned = tuned_version(kernel, "cpu")
     cases = [CASES[kernel](Draw(seed, poison)) for seed in range(SEEDS if poison is None else SEEDS // 2)]
-    results = [tuned(*arguments) for arguments in cases]  # in a row, since the helper threads spin after each
+    results = [tuned(*arguments) for arguments in cases]  # in a row, since the worker threads spin after each
     for seed, (arguments, got) in enumerate(zip(cases, results, strict=True)):
-        assert_same(got, kernel.__wrapped__(*map(precise, arguments)), seed)
+        assert_same(got, kernel.__wrapped__(*map(to_float64, arguments)), seed)
 
 
 @pytest.mark.parametrize("poison", [None, np.nan, -np.inf])
@@ -61,26 +61,26 @@ def test_winograd_equals_reference(poison):
         draw = Draw(seed, poison)
         inputs, filters = draw.up_to(80, 32), draw.up_to(140, 32)
         x = draw.data(draw.up_to(3), draw.up_to(30, 15), draw.up_to(30, 15), inputs)
-        kernel = array_cache.declare(draw.weights(filters, inputs, 3, 3) / 20)
+        kernel = array_cache.freeze(draw.weights(filters, inputs, 3, 3) / 20)
         sweeps = geometry.sweeps(x.shape[1:3], 3, 1, draw.one_of([0, 1, ((2, 0), (1, 3))]))
         addend, bias = draw.maybe(draw.weights(len(x), *counts_of(sweeps), filters)), draw.maybe(draw.weights(filters))
-        arguments = x, kernel, bias, sweeps, 1, addend, draw.one_of(RECTIFIERS[:-1])
+        arguments = x, kernel, bias, sweeps, 1, addend, draw.one_of(RELU_PARAMS[:-1])
         with using(Mode.PREDICTING):
             got = convolution.forward(*arguments)
-        assert ((winograd.transformed, ()) in array_cache.notes(kernel)) == (poison is None)
-        sums = convolution.forward(*map(precise, arguments[:-1]), UNCHANGED)
-        assert_same(got, finished(sums, None, arguments[-1]), seed, scale=sums[np.isfinite(sums)].max())
+        assert ((winograd.transform_kernel, ()) in array_cache.cache_of(kernel)) == (poison is None)
+        sums = convolution.forward(*map(to_float64, arguments[:-1]), NO_RELU)
+        assert_same(got, apply_epilogue(sums, None, arguments[-1]), seed, scale=sums[np.isfinite(sums)].max())
 
 
 @pytest.mark.parametrize("outlier", [100, -9999, 1e9, 9.97e36])
 @pytest.mark.parametrize("rows", [slice(12, 13), slice(12, None)])
 def test_an_outlier_stays_in_its_windows(outlier, rows):
-    x, kernel = normal((1, 32, 32, 32)), array_cache.declare(normal((32, 32, 3, 3), 1) / 100)
+    x, kernel = normal((1, 32, 32, 32)), array_cache.freeze(normal((32, 32, 3, 3), 1) / 100)
     x[0, rows, 6:, 3] = outlier
-    arguments = x, kernel, None, geometry.sweeps((32, 32), 3, 1, 1), 1, None, UNCHANGED
+    arguments = x, kernel, None, geometry.sweeps((32, 32), 3, 1, 1), 1, None, NO_RELU
     with using(Mode.PREDICTING):
         got = convolution.forward(*arguments)
-    assert_close(got[:, :11], convolution.forward(*map(precise, arguments))[:, :11])
+    assert_close(got[:, :11], convolution.forward(*map(to_float64, arguments))[:, :11])
 
 
 def test_the_variance_survives_a_large_mean():

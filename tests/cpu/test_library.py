@@ -30,7 +30,7 @@ def python(*arguments, **environment):
 
 def kernel_tests(vectors, **environment):
     """Return what the run said on stderr."""
-    if vectors not in target.supported():
+    if vectors not in target.supported_targets():
         pytest.skip(f"this machine cannot run {vectors}")
     arguments = "-m", "pytest", "-s", "-p", "no:cacheprovider", ROOT / "tests/cpu/test_kernels.py"
     done = python(*arguments, NN2DML_VECTORS=vectors, **environment)
@@ -56,10 +56,10 @@ def test_the_generic_build_on_one_thread_needs_no_writable_folder():
 def test_a_damaged_cache_is_built_again(damage, monkeypatch):
     builds = [b"second build", b"first build"]
     monkeypatch.setenv("NN2DML_CACHE", "cache")
-    monkeypatch.setattr(library, "_compiled", builds.pop)
-    assert [library._machine_code() for _ in range(2)] == [b"first build"] * 2
+    monkeypatch.setattr(library, "_compile_kernels", builds.pop)
+    assert [library._load_machine_code() for _ in range(2)] == [b"first build"] * 2
     library.cache_file().write_bytes(damage(library.cache_file().read_bytes()))
-    assert [library._machine_code() for _ in range(2)] == [b"second build"] * 2
+    assert [library._load_machine_code() for _ in range(2)] == [b"second build"] * 2
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_memory_is_used_again_only_after_its_last_view():
 
 def test_idle_memory_is_kept_in_proportion_to_the_most_in_use(monkeypatch):
     def idle():
-        return sum(len(block) for shelf in memory._idle.values() for block in shelf) / 2**30
+        return sum(len(block) for free_list in memory._idle.values() for block in free_list) / 2**30
 
     monkeypatch.setattr(memory, "_IDLE_LIMIT", 0)
     gc.collect()  # a net that is deleted releases the memory too

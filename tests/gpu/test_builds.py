@@ -32,7 +32,7 @@ def test_every_kernel_compiles_without_a_warning_or_a_spill(build, architecture)
 
 def test_the_advice_on_extras_draws_its_line_where_nvrtc_does():
     assert nvrtc.getVersion()[0] == 13
-    assert divmod(min(nvrtc.getSupportedArchs()), 10) == install._LEAST_FOR_CUDA_13
+    assert divmod(min(nvrtc.getSupportedArchs()), 10) == install._MIN_FOR_CUDA_13
 
 
 def test_without_a_device_the_benchmark_says_so_in_a_line():

@@ -17,13 +17,13 @@ from nnlib.engines.gpu import device, launch
 from nnlib.reference import sampling
 from tests.support.compare import assert_close, assert_names, normal
 from tests.support.gpu import comparisons, host_kernels
-from tests.support.gpu.comparisons import IMAGES, LABELS, SPARSE, both, residual_net, uploaded
+from tests.support.gpu.comparisons import IMAGES, LABELS, SPARSE, load_on_both_engines, residual_net, upload
 from tests.support.kernel_cases import CASES, Draw
 
 pytestmark = pytest.mark.usefixtures("cupy")
 
 
-def crossing(cupy, work):
+def transfers_during(cupy, work):
     """Return the copies of more than one value."""
     cupy.transfers.clear()
     work()
@@ -57,18 +57,18 @@ def test_the_stand_in_rejects_what_cupy_does(misuse, cupy):
 def test_only_the_data_crosses_in_predict(cupy):
     net = nnlib.load(residual_net(), "gpu")
     net.predict(IMAGES)
-    assert crossing(cupy, lambda: net.predict(IMAGES)) == [("up", IMAGES.size), ("down", 30)]
-    x = uploaded(IMAGES)
-    assert crossing(cupy, lambda: net.predict(x)) == []
+    assert transfers_during(cupy, lambda: net.predict(IMAGES)) == [("up", IMAGES.size), ("down", 30)]
+    x = upload(IMAGES)
+    assert transfers_during(cupy, lambda: net.predict(x)) == []
     rows = csr_array(IMAGES.reshape(10, -1) * (IMAGES.reshape(10, -1) > 1))
-    assert crossing(cupy, lambda: net.predict(rows)) == [("up", rows.nnz)] * 2 + [("down", 30)]
+    assert transfers_during(cupy, lambda: net.predict(rows)) == [("up", rows.nnz)] * 2 + [("down", 30)]
 
 
 def test_only_the_data_crosses_in_a_step(cupy):
     """The net has dropout, and Adam has state. The parameters go there and back once in a call."""
     net = nnlib.load(residual_net(), "gpu")
     once, twice = (
-        crossing(cupy, lambda n=n: net.fit(IMAGES, LABELS, epochs=n, batch_size=10, optimizer="adam", **SPARSE))
+        transfers_during(cupy, lambda n=n: net.fit(IMAGES, LABELS, epochs=n, batch_size=10, optimizer="adam", **SPARSE))
         for n in (1, 2)
     )
     parameters = [value.size for value in net.params.values() if value.size > 1]
@@ -77,11 +77,11 @@ def test_only_the_data_crosses_in_a_step(cupy):
 
 
 def test_a_changed_parameter_reaches_the_device_and_the_folded_weights(cupy):
-    net, oracle = both(residual_net())
+    net, oracle = load_on_both_engines(residual_net())
     net.predict(IMAGES)
     oracle.params["scale/scale"] = normal(8)
-    net.params["scale/scale"] = uploaded(normal(8))
-    assert crossing(cupy, lambda: net.predict(IMAGES)) == [("up", 8), ("up", IMAGES.size), ("down", 30)]
+    net.params["scale/scale"] = upload(normal(8))
+    assert transfers_during(cupy, lambda: net.predict(IMAGES)) == [("up", 8), ("up", IMAGES.size), ("down", 30)]
     assert_close(net.predict(IMAGES), oracle.predict(IMAGES))
     for each in net, oracle:
         each.params["scale/bias"].setflags(write=True)
@@ -90,35 +90,35 @@ def test_a_changed_parameter_reaches_the_device_and_the_folded_weights(cupy):
 
 
 def test_a_parameter_assigned_during_an_upload_is_not_missed(cupy, monkeypatch):
-    (net, oracle), upload = both(residual_net()), cupy.array
+    (net, oracle), real_array = load_on_both_engines(residual_net()), cupy.array
 
     def as_another_thread(value, *arguments):
         if value is net.params["scale/bias"]:
             net.params["scale/bias"] = oracle.params["scale/bias"] = normal(8)
-        return upload(value, *arguments)
+        return real_array(value, *arguments)
 
     monkeypatch.setattr(cupy, "array", as_another_thread)
     net.predict(IMAGES)
-    monkeypatch.setattr(cupy, "array", upload)
+    monkeypatch.setattr(cupy, "array", real_array)
     assert_close(net.predict(IMAGES), oracle.predict(IMAGES))
 
 
 @pytest.mark.parametrize("value", [0, 3e38, np.inf, -np.inf, np.nan])
 def test_one_value_that_is_not_finite_is_found(value):
     arrays = [np.full(300, 3e38, "float32"), np.float32([[1, value]]), np.float32(2)]
-    assert device.Gpu().are_finite(uploaded(arrays)) == np.isfinite(value)
+    assert device.Gpu().are_finite(upload(arrays)) == np.isfinite(value)
 
 
 def test_a_list_of_arrays_on_the_device_is_named():
     with pytest.raises(ValueError, match=r"cupy\.stack"):
-        nnlib.load(residual_net(), "gpu").predict(list(uploaded(IMAGES)))
+        nnlib.load(residual_net(), "gpu").predict(list(upload(IMAGES)))
 
 
-@pytest.mark.parametrize("place", [np.array, uploaded])
+@pytest.mark.parametrize("place", [np.array, upload])
 def test_predict_splits_a_batch(place, cupy, monkeypatch):
     monkeypatch.setattr(device, "_MOST_BUDGET", 4 * 8 * 8 * 8)
     monkeypatch.setattr(cupy, "largest_allocation", 4 * 4 * 64 * 36)
-    net, oracle = both(residual_net())
+    net, oracle = load_on_both_engines(residual_net())
     assert comparisons.error(net.predict(place(IMAGES)), oracle.predict(IMAGES), 1e-5) <= 1
 
 
@@ -153,7 +153,7 @@ def test_a_run_that_diverges_keeps_finite_parameters():
 )
 def test_bad_data_on_the_device_is_named(x, y, words):
     with pytest.raises(ValueError, match=words[0]) as caught:
-        nnlib.load(residual_net(), "gpu").fit(uploaded(x), uploaded(y), optimizer="sgd", **SPARSE)
+        nnlib.load(residual_net(), "gpu").fit(upload(x), upload(y), optimizer="sgd", **SPARSE)
     assert_names(str(caught.value), *words)
 
 
@@ -167,7 +167,7 @@ def test_bad_data_on_the_device_is_named(x, y, words):
     ],
 )
 def test_too_little_memory_names_the_batch_size(work, words, cupy, monkeypatch):
-    net, oracle = both(residual_net())
+    net, oracle = load_on_both_engines(residual_net())
     monkeypatch.setattr(cupy, "largest_allocation", 3 * 4 * 64 * 36)
     with pytest.raises(nnlib.EngineError, match="ran out of") as caught:
         work(net)
@@ -248,7 +248,7 @@ def test_the_advised_extra_can_compile_for_the_gpu(capability, cuda, error, said
 
 def test_unpooling_can_give_every_cell_its_gradient():
     dout, positions = normal((1, 1, 4)), np.array([[[2, 0, 2]]], "float32")
-    dx = nnlib.unpool_backward(uploaded(dout), uploaded(positions), to_all=True)
+    dx = nnlib.unpool_backward(upload(dout), upload(positions), to_all=True)
     assert np.array_equal(dx.get(), dout[..., [2, 0, 2]])
 
 
@@ -261,7 +261,7 @@ def test_uniform_leaves_the_generator_as_numpy_does(cupy):
 
 def test_a_view_that_is_not_aligned_is_read_lane_by_lane():
     x = normal(17)
-    assert np.array_equal(nnlib.relu(uploaded(x)[1:]).get(), np.maximum(x[1:], 0))
+    assert np.array_equal(nnlib.relu(upload(x)[1:]).get(), np.maximum(x[1:], 0))
 
 
 def test_division_by_multiplying_is_exact():
@@ -278,7 +278,7 @@ def test_what_no_kernel_takes_runs_as_array_code_on_the_device(kernel):
     host_kernels.launched.clear()
     with using(Mode.REFERENCE):
         for seed in range(4):
-            got, want = kernel(*uploaded(CASES[kernel](Draw(seed)))), kernel(*CASES[kernel](Draw(seed)))
+            got, want = kernel(*upload(CASES[kernel](Draw(seed)))), kernel(*CASES[kernel](Draw(seed)))
             assert comparisons.error(got, want, 1e-5, 1) <= 1
     assert not host_kernels.launched
 
@@ -302,7 +302,7 @@ X, KERNEL = normal((2, 4, 5, 5)), normal((4, 4, 3, 3))
 )
 def test_shapes_that_do_not_fit_never_reach_a_kernel(call):
     with pytest.raises(ValueError, match=r"shape|broadcast|mismatch"):
-        call(uploaded)
+        call(upload)
 
 
 def test_a_pickled_net_runs_and_a_forked_child_is_refused(monkeypatch):

@@ -17,6 +17,7 @@ LARGE, COLUMN = normal((1, 64, 41, 70)), abs(BIAS)[:, None, None]
         (lambda: nn.conv(X, KERNEL, 0.5), lambda: nn.conv(X, KERNEL) + 0.5),
         (lambda: nn.conv_transpose(X, KERNEL, BIAS.tolist()), lambda: nn.conv_transpose(X, KERNEL, BIAS)),
         (lambda: nn.relu(X, slope=np.array(0.5, "float32")), lambda: np.maximum(X, X / 2)),
+        (lambda: nn.top_k(np.array([-(2**63), 5, 1]), k=2, integers=True), lambda: np.array([1, 2])),
         (lambda: nn.relu(np.array([-1, 2**60 + 1])), lambda: np.array([0, 2**60 + 1])),
         (lambda: nn.scale(BIAS, np.array(2, "float32")), lambda: 2 * BIAS),
         (lambda: nn.batch_norm(X, COLUMN, COLUMN, axis=1, epsilon=0)[0], lambda: (X - COLUMN) / COLUMN**0.5),

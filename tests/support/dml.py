@@ -29,8 +29,8 @@ PATTERNS = {
 
 def java(script, *arguments, **named):
     """Run a script as the manual says to, and return what it prints."""
-    jars = install.package("systemds", "systemds")
-    command = [install.java(), "--add-modules=jdk.incubator.vector", "-cp", f"{jars}/SystemDS.jar:{jars}/lib/*"]
+    jars = install.find_package("systemds", "systemds")
+    command = [install.find_java(), "--add-modules=jdk.incubator.vector", "-cp", f"{jars}/SystemDS.jar:{jars}/lib/*"]
     command += ["org.apache.sysds.api.DMLScript", "-f", script, "-exec", "singlenode", *arguments]
     command += ["-nvargs", *(f"{name}={value}" for name, value in named.items())] if named else []
     return subprocess.run(command, capture_output=True, text=True).stdout

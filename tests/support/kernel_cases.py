@@ -18,13 +18,13 @@ from nnlib.reference import (
     sparse,
     upsampling,
 )
-from nnlib.reference.pointwise import UNCHANGED, Rectifier
+from nnlib.reference.pointwise import NO_RELU, ReluParams
 from nnlib.training import optimizer_step
 from nnlib.training.optimizers import RULES
 
 # Around the widths of every target's registers and tiles.
 WIDTHS = [1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 65, 130]
-RECTIFIERS = [UNCHANGED, UNCHANGED, Rectifier(0), Rectifier(0, 0.7), Rectifier(0, math.inf, 0.2), Rectifier(0, 1, -2)]
+RELU_PARAMS = [NO_RELU, NO_RELU, ReluParams(0), ReluParams(0, 0.7), ReluParams(0, math.inf, 0.2), ReluParams(0, 1, -2)]
 CASES = {}
 
 
@@ -90,7 +90,7 @@ class Draw:
                 inputs = self.up_to(2500)  # more than one block of a sum
         samples = self.up_to(3 if sweeps else 700)
         kernel = self.weights(groups * filters, inputs, *(sweep.window for sweep in sweeps))
-        kernel /= math.sqrt(kernel[0].size)  # sums near 1, where the rectifiers clip
+        kernel /= math.sqrt(kernel[0].size)  # sums near 1, where the activations clip
         x = self.data(samples, *sizes_of(sweeps), groups * inputs)
         return x, kernel, self.data(samples, *counts_of(sweeps), groups * filters), sweeps, groups
 
@@ -122,7 +122,15 @@ def case(kernel):
 @case(convolution.forward)
 def _(draw):
     x, kernel, addend, sweeps, groups = draw.convolution()
-    return x, kernel, draw.maybe(draw.weights(len(kernel))), sweeps, groups, draw.maybe(addend), draw.one_of(RECTIFIERS)
+    return (
+        x,
+        kernel,
+        draw.maybe(draw.weights(len(kernel))),
+        sweeps,
+        groups,
+        draw.maybe(addend),
+        draw.one_of(RELU_PARAMS),
+    )
 
 
 @case(convolution.backward_data)
@@ -141,14 +149,14 @@ def _(draw):
 @case(pooling.maxima)
 def _(draw):
     x, _, sweeps, _ = draw.pooling()
-    return x, sweeps, draw.one_of(RECTIFIERS)
+    return x, sweeps, draw.one_of(RELU_PARAMS)
 
 
 @case(pooling.maxima_backward)
 def _(draw):
     x, dy, sweeps, _ = draw.pooling()
     x = draw.one_of([x, x.round()])  # ties
-    return dy, x, pooling.maxima.__wrapped__(x, sweeps, UNCHANGED), sweeps
+    return dy, x, pooling.maxima.__wrapped__(x, sweeps, NO_RELU), sweeps
 
 
 @case(pooling.sums)
@@ -175,13 +183,13 @@ def _(draw):
     return draw.data(len(x), *np.multiply(x.shape[1:-1], factors), x.shape[-1]), factors, half_pixel
 
 
-@case(pointwise.rectified)
+@case(pointwise.add_relu)
 def _(draw):
     x = draw.tensor()
-    return x, draw.maybe(draw.data(*x.shape)), draw.one_of(RECTIFIERS)
+    return x, draw.maybe(draw.data(*x.shape)), draw.one_of(RELU_PARAMS)
 
 
-@case(pointwise.rectified_backward)
+@case(pointwise.relu_backward)
 def _(draw):
     x = draw.tensor().round()  # on the kinks
     return draw.data(*x.shape), x, draw.maybe(1.0), draw.one_of([0.0, 0.2])
@@ -209,12 +217,12 @@ def _(draw):
     return x, draw.maybe(center), gain, draw.maybe(shift), *draw.one_of([(), (draw.data(*x.shape), other_gain)])
 
 
-@case(local_response.normalized)
+@case(local_response.normalize)
 def _(draw):
     return draw.tensor(), draw.one_of([1, 3, 5, 9]), draw.one_of([1e-4, 2.0]), 0.75, draw.one_of([1.0, 2.0]), False
 
 
-@case(copying.padded)
+@case(copying.zero_pad)
 def _(draw):
     x = draw.tensor()
     return x, tuple((draw.up_to(3, 0), draw.up_to(3, 0)) for _ in x.shape[2:])

@@ -17,8 +17,8 @@ os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
 def _real_engine(tmp_path_factory):
     """Every test of this folder runs on SystemDS itself."""
     try:
-        install.package("systemds", "systemds")
-        install.java()
+        install.find_package("systemds", "systemds")
+        install.find_java()
     except EngineError as error:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(str(error))
     _share_classes(tmp_path_factory.mktemp("java"))

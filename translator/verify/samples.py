@@ -11,7 +11,7 @@ from nnlib.common import Array, DType, as_input
 from nnlib.data import image_files
 from nnlib.data.input_files import InputFiles
 from nnlib.data.preprocessing import ImageOptions
-from nnlib.data.validation import checked_inputs
+from nnlib.data.validation import validate_inputs
 from nnlib.graph import Graph, Param, Tensor, ops
 from nnlib.storage import Manifest
 from translator.common.errors import TranslationError
@@ -42,7 +42,7 @@ def given(files: Sequence[Path], model: Model, manifest: Manifest, predict: Pred
         with image_files.ignore_pillow_warnings():
             found = InputFiles(files, manifest.inputs, ImageOptions(), model.mean_images)
             arrays = next(found.read_pieces(lambda *_: count)) if manifest.independent_samples else found.read_all()
-        pairs = zip(checked_inputs(manifest, arrays), manifest.inputs.values(), strict=True)
+        pairs = zip(validate_inputs(manifest, arrays), manifest.inputs.values(), strict=True)
         inputs = [np.array(as_input(x, np, spec.dtype)) for x, spec in pairs]
         if gaps := [name for name, x in zip(manifest.inputs, inputs, strict=True) if np.isnan(x).any()]:
             raise ValueError(f"the samples for {gaps[0]!r} hold NaN, which would hide any difference")

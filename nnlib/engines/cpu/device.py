@@ -1,4 +1,4 @@
-"""The CPU, as a place to run a script."""
+"""The CPU as a `Device` of the Python engine."""
 
 import weakref
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from nnlib.common.params import Snapshot
 from nnlib.engines.cpu import memory
 
 # Small tensors stay in the cache, and large ones share the reading of weights.
-_LEAST_BUDGET, _MOST_BUDGET = 2**23, 2**24
+_MIN_BUDGET, _MOST_BUDGET = 2**23, 2**24
 _WEIGHTS_PER_VALUE = 4
 
 
@@ -21,18 +21,19 @@ class Cpu:
     xp: Any = np
 
     def __init__(self, tuned: bool) -> None:
-        self._tuned, self._weights = tuned, 0
+        self._tuned = tuned
+        self._param_count = 0
         weakref.finalize(self, memory.release).atexit = False
 
     def running(self, mode: Mode, samples: int, remedy: str) -> AbstractContextManager[None]:
         return using(mode if self._tuned else Mode.REFERENCE)
 
-    def holding(self, params: Snapshot) -> Snapshot:
+    def place_params(self, params: Snapshot) -> Snapshot:
         return params
 
     def budget(self, params: Snapshot) -> int:
-        self._weights = self._weights or sum(value.size for value in params.values())
-        return min(max(self._weights // _WEIGHTS_PER_VALUE, _LEAST_BUDGET), _MOST_BUDGET)
+        self._param_count = self._param_count or sum(value.size for value in params.values())
+        return min(max(self._param_count // _WEIGHTS_PER_VALUE, _MIN_BUDGET), _MOST_BUDGET)
 
     def are_finite(self, arrays: Sequence[Array]) -> bool:
         return all(np.isfinite(array).all() for array in arrays)

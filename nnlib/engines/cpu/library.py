@@ -1,4 +1,4 @@
-"""The compiled kernels: building them once, loading them, and running one on the helper threads."""
+"""The compiled kernels: building them once, loading them, and running one on the worker threads."""
 
 import contextlib
 import ctypes
@@ -39,25 +39,27 @@ def thread_count() -> int:
         if not text.strip().isdecimal() or int(text) < 1:
             raise EngineError(f"NN2DML_THREADS is {text!r}, but must be a whole number from 1 on")
         return int(text)
-    return math.ceil(cpu_quota.available())
+    return math.ceil(cpu_quota.available_cores())
 
 
-def _spins() -> int:
-    """Where there is less than a core for each thread, a spinning one takes the time that the others need."""
-    return _LONG_SPIN if thread_count() <= cpu_quota.available() else _SHORT_SPIN
+def _spin_count() -> int:
+    """Return how long an idle worker spins. With less than a core each, a spinning one takes the others' time."""
+    return _LONG_SPIN if thread_count() <= cpu_quota.available_cores() else _SHORT_SPIN
 
 
 def cache_file() -> Path:
-    """The name changes with all that the build depends on, so a stale one is never found."""
+    """Return the path of the compiled kernels. Its name is a hash of all that the build depends on."""
     digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.get_process_triple()}".encode())
     for source in [_HERE / "limits.py", _HERE / "target.py", *sorted(_HERE.glob("kernels/*.py"))]:
         digest.update(source.read_bytes())
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "nn2dml")  # noqa: PTH111
-    return Path(os.environ.get("NN2DML_CACHE") or usual, f"kernels-{target.current().name}-{digest.hexdigest()[:16]}")
+    default_folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "nn2dml")  # noqa: PTH111
+    return Path(
+        os.environ.get("NN2DML_CACHE") or default_folder, f"kernels-{target.current().name}-{digest.hexdigest()[:16]}"
+    )
 
 
-def _compiled_half(half: str) -> bytes:
-    """Numba runs in a process of its own, which spares this one its memory and the user's own Numba settings."""
+def _compile_half(half: str) -> bytes:
+    """Compile half of the kernels in a subprocess, which spares this one Numba's memory and the user's settings."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment |= {"NUMBA_OPT": "0", "NN2DML_VECTORS": target.current().name}
     environment["PYTHONPATH"] = os.pathsep.join(map(str, [_HERE.parents[2], *sys.path]))
@@ -71,20 +73,21 @@ def _compiled_half(half: str) -> bytes:
         return Path(command[-1]).read_bytes()
 
 
-def _compiled() -> bytes:
-    """Return a marshalled list of object files."""
+def _compile_kernels() -> bytes:
+    """Compile both halves in parallel, and return a marshalled list of the object files."""
     with ThreadPoolExecutor() as pool:
-        return marshal.dumps(list(pool.map(_compiled_half, "01")))
+        return marshal.dumps(list(pool.map(_compile_half, "01")))
 
 
-def _machine_code() -> bytes:
+def _load_machine_code() -> bytes:
+    """Return the compiled kernels from the cache, or compile and store them."""
     path = cache_file()
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[_DIGEST_SIZE:]).digest() == stored[:_DIGEST_SIZE]:
             return stored[_DIGEST_SIZE:]
     print(f"nn2dml is compiling its CPU kernels, once, into {path.parent} ...", file=sys.stderr, flush=True)
-    code = _compiled()
+    code = _compile_kernels()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(hashlib.sha256(code).digest() + code)  # the digest shows a file that is not yet whole
@@ -93,34 +96,41 @@ def _machine_code() -> bytes:
     return code
 
 
-def _immortal(*things: object) -> None:
-    """The helpers run on while the interpreter shuts down."""
+def _keep_alive(*things: object) -> None:
+    """Leak a reference to each object, since the workers run on while the interpreter shuts down."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(things))
 
 
 class _Library:
+    """The loaded kernels, and the thread pool that runs them."""
+
     def __init__(self) -> None:
-        code, machine, threads = _machine_code(), target.current().machine(), thread_count()
+        code = _load_machine_code()
+        machine = target.current().machine()
+        threads = thread_count()
         for name in _PYTHON_SYMBOLS:
             llvm.add_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), machine)
         for half in marshal.loads(code):
             engine.add_object_file(llvm.ObjectFileRef.from_data(half))
         engine.finalize_object()
-        self._engine, self.entry = engine, functools.cache(self._address)
+        self._engine = engine
+        self.entry = functools.cache(self._address)
         word = ctypes.c_int64
         self.launch = ctypes.PYFUNCTYPE(None, word, word, word, ctypes.py_object)(self.entry("launch"))
 
-        space = np.zeros(limits.SEATS + threads * limits.SEAT_SIZE + 8, "int64")
-        pool = space[-space.ctypes.data % 64 // 8 :]
-        pool[limits.NONE], pool[limits.THREADS], self.pool = id(None), threads, pool.ctypes.data
-        pool[limits.SPINS] = _spins()
-        _immortal(engine, pool)
+        space = np.zeros(limits.SLOTS + threads * limits.SLOT_SIZE + 8, "int64")
+        pool = space[-space.ctypes.data % 64 // 8 :]  # aligned to a cache line
+        self.pool = pool.ctypes.data
+        pool[limits.NONE] = id(None)
+        pool[limits.THREADS] = threads
+        pool[limits.SPINS] = _spin_count()
+        _keep_alive(engine, pool)
         new_lock = ctypes.PYFUNCTYPE(word)(("PyThread_allocate_lock", ctypes.pythonapi))
         acquire = ctypes.PYFUNCTYPE(ctypes.c_int, word, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
         serve = ctypes.CFUNCTYPE(None, word, word)(self.entry("serve"))
         for worker in range(threads):
-            pool[limits.SEATS + worker * limits.SEAT_SIZE + limits.LOCK] = lock = new_lock()
+            pool[limits.SLOTS + worker * limits.SLOT_SIZE + limits.LOCK] = lock = new_lock()
             acquire(lock, 0)
             if worker:
                 threading.Thread(target=serve, args=(self.pool, worker), name="nn2dml", daemon=True).start()
@@ -134,17 +144,17 @@ _library: _Library | None = None
 _loading = threading.Lock()
 
 
-def _forget() -> None:
-    """A forked child has no helpers."""
+def _forget_library() -> None:
+    """Make a forked child load the library again, since it has no worker threads."""
     global _library
     _library = None
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget)
+    os.register_at_fork(after_in_child=_forget_library)
 
 
-def _loaded() -> _Library:
+def _load_library() -> _Library:
     global _library
     with postponing_forks(), _loading:
         _library = _library or _Library()
@@ -153,5 +163,5 @@ def _loaded() -> _Library:
 
 def run(kernel: str, tasks: int, *arguments: object) -> None:
     """Run `tasks` tasks of a kernel. Its arrays must be contiguous, and float32 or int64 as it declares."""
-    library = _library or _loaded()
+    library = _library or _load_library()
     library.launch(library.pool, library.entry(kernel), tasks, arguments)

@@ -1,9 +1,9 @@
 """Sizes that the kernels and their callers must agree on."""
 
-WIDEST = 32
+MAX_VECTOR_WIDTH = 32
 """A multiple of the values in a kernel's vector, on every target."""
 
-LINE = 16
+CACHE_LINE = 16
 """The values in a cache line."""
 
 MAX_TASK_ROWS = 512
@@ -15,9 +15,9 @@ MAX_RESPONSE_WIDTH = 2048
 WINOGRAD_POINTS = 0.625, 1.5
 """With their negatives, zero and infinity. These round about half as badly as the usual 1 and 2."""
 
-# The words that threads share, eight to a cache line: the pool's, then a seat's for each thread.
+# The words that threads share, eight to a cache line: the pool's, then a slot for each thread.
 BUSY, JOBS, NONE, THREADS, SPINS = 0, 1, 2, 3, 4
 OPEN, ENTRY, ARGUMENTS = 8, 9, 10
 INSIDE = 16
-SEATS, SEAT_SIZE = 32, 16
+SLOTS, SLOT_SIZE = 32, 16
 NEXT, STOP, ASLEEP, LOCK = 0, 1, 8, 9

@@ -1,4 +1,4 @@
-"""Arrays for the kernels' results, on memory that is used again as soon as the last view of it is gone.
+"""A memory pool for the kernels' results. A block is reused as soon as the last view of it is gone.
 
 Fresh memory costs a page fault every few kilobytes, which takes longer than most layers' arithmetic.
 """
@@ -13,9 +13,8 @@ import weakref
 import numpy as np
 from numpy import ndarray
 
-from nnlib.common.arrays import Array, Shape
-
-FLOAT32 = np.dtype("float32")
+from nnlib.common.arrays import Array, ArrayShape
+from nnlib.common.dtypes import FLOAT32
 
 _SMALL = 2**12
 _HUGE_PAGE = 2**21
@@ -23,13 +22,13 @@ _IDLE_LIMIT = 2**28
 """Or half as much again as was ever in use at once: the next training step wants all of that back."""
 
 _idle: collections.defaultdict[int, list[mmap.mmap]] = collections.defaultdict(list)
-_Loans = dict[int, tuple[object, mmap.mmap, list[mmap.mmap]]]
-_lent: _Loans = {}
-_mapped = _most_lent = 0
+_BlocksInUse = dict[int, tuple[object, mmap.mmap, list[mmap.mmap]]]
+_in_use: _BlocksInUse = {}
+_mapped = _peak_in_use = 0
 
 
 @functools.lru_cache(1024)
-def _block_size(shape: Shape) -> int:
+def _block_size(shape: ArrayShape) -> int:
     """Round up by at most a 32nd, so that like arrays share blocks. Return 0 for one that NumPy allocates as fast."""
     size = 4 * math.prod(shape)
     if size < _SMALL:
@@ -38,32 +37,34 @@ def _block_size(shape: Shape) -> int:
     return -(-size // grain) * grain
 
 
-def empty(shape: Shape) -> Array:
+def empty(shape: ArrayShape) -> Array:
     """Return an uninitialised float32 array."""
-    if not (size := _block_size(shape)):
+    size = _block_size(shape)
+    if not size:
         return np.empty(shape, FLOAT32)
-    shelf = _idle[size]
+    free_list = _idle[size]
     try:
-        block = shelf.pop()
+        block = free_list.pop()
     except IndexError:
-        block = _fresh(size)
+        block = _map_block(size)
     # Every view of this array has it as its base, so it outlives them all.
     array = ndarray(shape, FLOAT32, block)
-    watch = weakref.ref(array, _give_back)
-    _lent[id(watch)] = watch, block, shelf
+    finalizer = weakref.ref(array, _recycle_block)
+    _in_use[id(finalizer)] = finalizer, block, free_list
     return array
 
 
-def _give_back(watch: weakref.ref[Array], lent: _Loans = _lent) -> None:
-    _, block, shelf = lent.pop(id(watch))  # the global is gone at shutdown
-    shelf.append(block)
+def _recycle_block(finalizer: weakref.ref[Array], in_use: _BlocksInUse = _in_use) -> None:
+    _, block, free_list = in_use.pop(id(finalizer))  # the global is gone at shutdown
+    free_list.append(block)
 
 
-def _fresh(size: int) -> mmap.mmap:
-    global _mapped, _most_lent
-    idle = sum(size * len(shelf) for size, shelf in _idle.copy().items())
-    _most_lent = max(_most_lent, _mapped - idle + size)
-    if idle > max(_IDLE_LIMIT, 1.5 * _most_lent):
+def _map_block(size: int) -> mmap.mmap:
+    """Map a new block, after releasing the idle ones if they are too many."""
+    global _mapped, _peak_in_use
+    idle = sum(size * len(free_list) for size, free_list in _idle.copy().items())
+    _peak_in_use = max(_peak_in_use, _mapped - idle + size)
+    if idle > max(_IDLE_LIMIT, 1.5 * _peak_in_use):
         release()
     try:
         block = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
@@ -78,7 +79,8 @@ def _fresh(size: int) -> mmap.mmap:
 
 def release() -> None:
     """Hand the idle memory back to the system."""
-    global _mapped, _most_lent
-    for shelf in _idle.copy().values():
-        shelf.clear()
-    _mapped, _most_lent = sum(len(block) for _, block, _ in _lent.copy().values()), 0
+    global _mapped, _peak_in_use
+    for free_list in _idle.copy().values():
+        free_list.clear()
+    _mapped = sum(len(block) for _, block, _ in _in_use.copy().values())
+    _peak_in_use = 0

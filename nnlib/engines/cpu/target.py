@@ -43,7 +43,7 @@ TARGETS = [
 ]
 
 
-def supported() -> dict[str, Target]:
+def supported_targets() -> dict[str, Target]:
     """Return those that this machine can run, the fastest first."""
     present = llvm.get_host_cpu_features() if platform.machine().lower() in ("x86_64", "amd64") else {}
     return {target.name: target for target in TARGETS if all(map(present.get, target.features))}
@@ -52,7 +52,7 @@ def supported() -> dict[str, Target]:
 @functools.cache
 def current() -> Target:
     with postponing_forks():
-        choices = supported()
+        choices = supported_targets()
     name = os.environ.get("NN2DML_VECTORS") or next(iter(choices))
     if name not in choices:
         raise EngineError(f"NN2DML_VECTORS is {name!r}, but this machine can run {list(choices)}")

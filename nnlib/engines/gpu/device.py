@@ -1,4 +1,4 @@
-"""A GPU, as a place to run a script."""
+"""A GPU as a `Device` of the Python engine."""
 
 import contextlib
 import os
@@ -25,23 +25,30 @@ class _DeviceCopy(Snapshot):
 
     def __init__(self, arrays: Mapping[str, Array], sources: Mapping[str, Array]) -> None:
         super().__init__(arrays)
-        # Its owner may write to an array whose declaration was taken back, and then declare it again.
+        # Its owner may write to an array that is not frozen, and then freeze it again.
         self._sources = {name: weakref.ref(array) for name, array in sources.items() if not array.flags.writeable}
 
-    def lacks(self, sources: Mapping[str, Array]) -> set[str]:
-        """Return the names of those that it is no copy of."""
+    def stale_names(self, sources: Mapping[str, Array]) -> set[str]:
+        """Return the names of the `sources` of which it holds no up-to-date copy."""
         known = self._sources
-        return {name for name, a in sources.items() if name not in known or known[name]() is not a or a.flags.writeable}
+        return {
+            name
+            for name, array in sources.items()
+            if name not in known or known[name]() is not array or array.flags.writeable
+        }
 
 
 class Gpu:
     """The device that is current in CuPy when this is made."""
 
     def __init__(self) -> None:
-        self.xp: Any = install.working_cupy()
+        self.xp: Any = install.load_cupy()
         device = self.xp.cuda.Device()
-        self._number, self._bytes = device.id, device.mem_info[1]
-        self._lock, self._process = threading.Lock(), os.getpid()
+        self._number = device.id
+        self._bytes = device.mem_info[1]
+        self._lock = threading.Lock()
+        self._process = os.getpid()
+        self._placed: weakref.ref[Snapshot] | None = None
         self._copy = _DeviceCopy({}, {})
 
     @contextlib.contextmanager
@@ -62,11 +69,15 @@ class Gpu:
             finally:
                 self.xp.cuda.get_current_stream().synchronize()
 
-    def holding(self, params: Snapshot) -> Mapping[str, Array]:
-        if changed := self._copy.lacks(params):
+    def place_params(self, params: Snapshot) -> Mapping[str, Array]:
+        if self._placed and self._placed() is params:  # `Params` makes a new snapshot after any change
+            return self._copy
+        self._placed = None  # in case the upload fails
+        if changed := self._copy.stale_names(params):
             kept = {name: array for name, array in self._copy.items() if name not in changed}
             self._copy = _DeviceCopy({}, {})  # free the old arrays first
             self._copy = _DeviceCopy(kept | {name: self.xp.asarray(params[name]) for name in changed}, params)
+        self._placed = weakref.ref(params)
         return self._copy
 
     def budget(self, params: Snapshot) -> int:

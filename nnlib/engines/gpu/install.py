@@ -5,9 +5,9 @@ from typing import Any
 
 from nnlib.common.errors import EngineError
 
-_LEAST_CUPY = 14
+_MIN_CUPY = 14
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100
-_LEAST_FOR_CUDA_13 = 7, 5
+_MIN_FOR_CUDA_13 = 7, 5
 """The compute capability below which CUDA 13 compiles nothing, though a driver for CUDA 13 still runs such a GPU."""
 _GET_CUPY = (
     "In nn2dml's clone, run pip install '.[cuda13]', or '.[cuda12]' if nvidia-smi shows CUDA 12 or a GPU's compute "
@@ -18,8 +18,9 @@ _GET_CUDA_12 = "Run pip uninstall cupy-cuda13x, and then in nn2dml's clone pip i
 _OR_CPU = "or use engine='cpu'"
 
 
-def working_cupy() -> Any:
-    cupy = _imported()
+def load_cupy() -> Any:
+    """Import CuPy and check that it can compute on the current device, or raise EngineError with advice."""
+    cupy = _import_cupy()
     _check_device(cupy.cuda.runtime)
     try:
         # CuPy loads its compiler and cuBLAS on first use. Each load asks again, as it may meet another device, or a
@@ -35,7 +36,7 @@ def working_cupy() -> Any:
 
 def _advice(cupy: Any, error: Exception) -> str:
     capability = _compute_capability(cupy)
-    is_old = capability is not None and capability < _LEAST_FOR_CUDA_13
+    is_old = capability is not None and capability < _MIN_FOR_CUDA_13
     if capability and is_old and not _is_for_cuda_12(cupy):
         return f"Its compute capability is {capability[0]}.{capability[1]}, and CUDA 13 needs 7.5. {_GET_CUDA_12}"
     if isinstance(error, MemoryError) or "alloc" in str(error).lower():
@@ -46,7 +47,7 @@ def _advice(cupy: Any, error: Exception) -> str:
 
 
 def _compute_capability(cupy: Any) -> tuple[int, int] | None:
-    """Of several GPUs, that of the current one, which is the one that failed."""
+    """Return the compute capability of the current GPU, which is the one that failed, or None."""
     with contextlib.suppress(Exception):  # what is broken may not answer
         return divmod(int(cupy.cuda.Device().compute_capability), 10)
     return None
@@ -58,15 +59,15 @@ def _is_for_cuda_12(cupy: Any) -> bool:
     return False
 
 
-def _imported() -> Any:
+def _import_cupy() -> Any:
     try:
         import cupy
     except ImportError as error:
         is_absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         cause = "is not installed" if is_absent else f"does not load: {_one_line(error.__cause__ or error)}"
         raise EngineError(f"the GPU engine needs CuPy, which {cause}. {_GET_CUPY}") from error
-    if int(cupy.__version__.partition(".")[0]) < _LEAST_CUPY:
-        raise EngineError(f"the GPU engine needs CuPy {_LEAST_CUPY} or later, not {cupy.__version__}. {_GET_CUPY}")
+    if int(cupy.__version__.partition(".")[0]) < _MIN_CUPY:
+        raise EngineError(f"the GPU engine needs CuPy {_MIN_CUPY} or later, not {cupy.__version__}. {_GET_CUPY}")
     return cupy
 
 

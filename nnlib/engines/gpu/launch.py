@@ -15,7 +15,7 @@ from nnlib.common.arrays import namespace
 
 OPTIONS = ("--std=c++17",)
 _BLOCK = 256
-_NARROW = 2**29
+_INT32_LIMIT = 2**29
 """Below it, a sum of four indices fits an int."""
 _SIZE = np.dtype([("value", "int64"), ("multiplier", "uint32"), ("shift", "uint32")])
 _ELEMENTS = {"Lanes<int>": "int32", "Lanes<double>": "float64"}
@@ -29,7 +29,9 @@ class Build(NamedTuple):
 
     @property
     def source(self) -> str:
-        return f"using Real = {self.real};\nusing Index = {self.integer};\n#define LANES {self.lanes}\n{_text()}"
+        return (
+            f"using Real = {self.real};\nusing Index = {self.integer};\n#define LANES {self.lanes}\n{_kernel_sources()}"
+        )
 
 
 PACKED, SINGLE = Build("float", "int", 4), Build("float", "int", 1)
@@ -44,7 +46,7 @@ class _Parameter(NamedTuple):
 
 
 @functools.cache
-def _text() -> str:
+def _kernel_sources() -> str:
     files = sorted((resources.files(__package__) / "kernels").iterdir(), key=lambda file: file.name)
     ordered = [file for suffix in (".cuh", ".cu") for file in files if file.name.endswith(suffix)]
     return "".join(f'#line 1 "{file.name}"\n{file.read_text("utf-8")}' for file in ordered)
@@ -58,22 +60,22 @@ def kernels() -> dict[str, list[_Parameter]]:
         *qualifiers, kind, _ = declaration.split()
         return _Parameter(kind.rstrip("*"), kind.endswith("*"), "const" in qualifiers)
 
-    declared = re.findall(r"^KERNEL (\w+)\(([^)]*)\)", _text(), re.MULTILINE)
+    declared = re.findall(r"^KERNEL (\w+)\(([^)]*)\)", _kernel_sources(), re.MULTILINE)
     return {name: list(map(parameter, parameters.split(",")[2:])) for name, parameters in declared}
 
 
 @functools.cache
-def _module(xp: Any, build: Build) -> Any:
+def _compile_module(xp: Any, build: Build) -> Any:
     return xp.RawModule(code=build.source, options=OPTIONS)
 
 
 @functools.cache
-def _function(xp: Any, build: Build, name: str) -> Callable[..., None]:
-    return _module(xp, build).get_function(name)
+def _get_kernel(xp: Any, build: Build, name: str) -> Callable[..., None]:
+    return _compile_module(xp, build).get_function(name)
 
 
-def _by_value(fields: Any, dtype: Any) -> Any:
-    """CuPy passes a host array of one element as a struct."""
+def _as_struct(fields: Any, dtype: Any) -> Any:
+    """Return `fields` as a host array of one element, which CuPy passes by value as a struct."""
     array = np.array(fields, dtype, ndmin=1)
     return array.view(f"V{array.nbytes}")
 
@@ -83,10 +85,10 @@ def _sizes(*numbers: int) -> tuple[Any, int]:
     """Return a struct of Sizes, and the largest."""
     fields = []
     for number in map(int, numbers):
-        divisor = min(max(number, 1), _NARROW)
+        divisor = min(max(number, 1), _INT32_LIMIT)
         shift = 31 + (divisor - 1).bit_length()
         fields.append((number, -(-(1 << shift) // divisor), shift))
-    return _by_value(fields, _SIZE), max(numbers)
+    return _as_struct(fields, _SIZE), max(numbers)
 
 
 def launch(name: str, values: int, width: int, *arguments: Any) -> None:
@@ -98,21 +100,31 @@ def launch(name: str, values: int, width: int, *arguments: Any) -> None:
     like = next(
         a for parameter, a in pairs if parameter.type in ("Pack", "Real") and parameter.is_array and a is not None
     )
-    xp, dtype = namespace(like), like.dtype
-    largest, packs_fit, passed = values, width % PACKED.lanes == 0, []
+    xp = namespace(like)
+    dtype = like.dtype
+    largest = values
+    can_pack = width % PACKED.lanes == 0
+    passed = []
     for parameter, argument in pairs:
         if parameter.is_array and argument is not None:
             if not argument.flags.c_contiguous:
                 assert parameter.is_read
                 argument = xp.ascontiguousarray(argument)
             assert argument.dtype == _ELEMENTS.get(parameter.type, dtype)
-            largest, packs_fit = max(largest, argument.size), packs_fit and argument.data.ptr % 16 == 0
+            largest = max(largest, argument.size)
+            can_pack = can_pack and argument.data.ptr % 16 == 0
         elif parameter.type in ("Size", "Windows", "Stretches"):
-            argument, most = _sizes(argument) if parameter.type == "Size" else _sizes(*argument)
-            largest = max(largest, most)
+            argument, largest_size = _sizes(argument) if parameter.type == "Size" else _sizes(*argument)
+            largest = max(largest, largest_size)
         elif not parameter.is_array:
-            argument = _by_value(argument, "uint64" if parameter.type == "Generator" else dtype)
+            argument = _as_struct(argument, "uint64" if parameter.type == "Generator" else dtype)
         passed.append(argument)
-    build = PRECISE if dtype == "float64" else LARGE if largest >= _NARROW else PACKED if packs_fit else SINGLE
+    if dtype == "float64":
+        build = PRECISE
+    elif largest >= _INT32_LIMIT:
+        build = LARGE
+    else:
+        build = PACKED if can_pack else SINGLE
     threads, packs = values // build.lanes, width // build.lanes
-    _function(xp, build, name)((-(-threads // _BLOCK),), (_BLOCK,), (_sizes(threads)[0], _sizes(packs)[0], *passed))
+    blocks = -(-threads // _BLOCK)
+    _get_kernel(xp, build, name)((blocks,), (_BLOCK,), (_sizes(threads)[0], _sizes(packs)[0], *passed))

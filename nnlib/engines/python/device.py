@@ -1,4 +1,4 @@
-"""What differs between the places where a script runs."""
+"""What differs between the devices on which a Python script runs."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -14,9 +14,9 @@ class Device(Protocol):
     """The module of its arrays."""
 
     def running(self, mode: Mode, samples: int, remedy: str) -> AbstractContextManager[None]:
-        """Surround the work on batches of `samples`. `remedy` tells the user how to make them smaller."""
+        """Return the context for work on batches of `samples`. `remedy` tells the user how to make them smaller."""
 
-    def holding(self, params: Snapshot) -> Mapping[str, Array]:
+    def place_params(self, params: Snapshot) -> Mapping[str, Array]:
         """Return the parameters as its own arrays."""
 
     def budget(self, params: Snapshot) -> int:

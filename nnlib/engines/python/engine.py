@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.common.arrays import Array, as_input, moved, namespace, widest_namespace
+from nnlib.common.arrays import Array, as_input, move_to, namespace, widest_namespace
 from nnlib.common.dispatch import Mode
 from nnlib.common.dtypes import storage_of
 from nnlib.common.errors import EngineError
 from nnlib.common.params import Snapshot
 from nnlib.common.shapes import show_shape
-from nnlib.common.sparse import Batch, dense_in
-from nnlib.data.batching import batch_size, in_batches, spans
-from nnlib.data.validation import checked_dout
+from nnlib.common.sparse import Batch, with_namespace
+from nnlib.data.batching import batch_size, map_batches
+from nnlib.data.validation import validate_dout
 from nnlib.engines.python import trainer
 from nnlib.engines.python.device import Device
 from nnlib.storage.loaded_files import LoadedFiles
@@ -27,7 +27,7 @@ from nnlib.training.plan import Plan
 from nnlib.training.run import Run
 from nnlib.training.setup import Training
 
-_FEWER, _SMALLER = "Pass fewer at a time", "Lower the batch size"
+_PASS_FEWER, _LOWER_BATCH_SIZE = "Pass fewer at a time", "Lower the batch size"
 
 
 def run_script(path: Path, source: bytes | None = None) -> ModuleType:
@@ -40,7 +40,7 @@ def run_script(path: Path, source: bytes | None = None) -> ModuleType:
 
 
 class ScriptEngine:
-    """Results are CuPy arrays if an argument is one."""
+    """Runs `model.py` on a device. Results are CuPy arrays if an argument is one."""
 
     def __init__(self, files: LoadedFiles, manifest: Manifest, device: Device) -> None:
         if files.script is None:
@@ -48,37 +48,45 @@ class ScriptEngine:
                 f"there is no {files.script_path}. Translate with --target all, or load with engine='systemds'"
             )
         self._script = run_script(files.script_path, files.script)
-        self._manifest, self._device = manifest, device
+        self._manifest = manifest
+        self._device = device
 
     def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]:
-        def outputs(*batch: Array) -> list[Array]:
+        def predict_batch(*batch: Array) -> list[Array]:
             result = self._script.predict(p, *self._as_inputs(batch))
-            return [moved(y, home, storage_of(y)) for y in (result if isinstance(result, tuple) else [result])]
+            return [move_to(y, caller_xp, storage_of(y)) for y in (result if isinstance(result, tuple) else [result])]
 
-        home, inputs = widest_namespace(inputs), [dense_in(self._device.xp, x) for x in inputs]
-        splits, count = self._manifest.independent_samples, len(inputs[0])
-        size = batch_size(self._manifest, inputs, self._device.budget(params)) if splits else count
-        with self._running(inputs, -(-count // len(spans(count, size))), _FEWER, Mode.PREDICTING):
-            p = self._device.holding(params)
-            if splits:
-                return in_batches(outputs, inputs, size)
-            return [_own(y, home) for y in outputs(*(x[:] for x in inputs))]
+        caller_xp = widest_namespace(inputs)
+        inputs = [with_namespace(self._device.xp, x) for x in inputs]
+        can_split = self._manifest.independent_samples
+        count = len(inputs[0])
+        size = batch_size(self._manifest, inputs, self._device.budget(params)) if can_split else count
+        batches = -(-count // size)
+        with self._running(inputs, -(-count // batches), _PASS_FEWER, Mode.PREDICTING):
+            p = self._device.place_params(params)
+            if can_split:
+                return map_batches(predict_batch, inputs, size)
+            return [_copy_for_caller(y, caller_xp) for y in predict_batch(*(x[:] for x in inputs))]
 
     def gradients(
         self, params: Snapshot, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
     ) -> tuple[list[Array], dict[str, Array]]:
-        home, count = widest_namespace([*inputs, *douts]), len(inputs[0])
+        caller_xp = widest_namespace([*inputs, *douts])
+        count = len(inputs[0])
         prefix = "train_" if training and hasattr(self._script, "train_forward") else ""
         forward, backward = (getattr(self._script, prefix + name) for name in ("forward", "backward"))
-        with self._running(inputs, count, _FEWER):
-            p = self._device.holding(params)
+        with self._running(inputs, count, _PASS_FEWER):
+            p = self._device.place_params(params)
             outputs, tensors = forward(p, *self._as_inputs(inputs), training=training, rng=np.random.default_rng(seed))
-        douts = list(map(checked_dout, self._manifest.outputs, douts, (y.shape for y in outputs)))
-        with self._running(inputs, count, _FEWER):
-            dinputs, grads = backward(p, tensors, *(moved(dout, self._device.xp) for dout in douts))
+        douts = list(map(validate_dout, self._manifest.outputs, douts, (y.shape for y in outputs)))
+        with self._running(inputs, count, _PASS_FEWER):
+            dinputs, grads = backward(p, tensors, *(move_to(dout, self._device.xp) for dout in douts))
             pairs = zip(inputs, dinputs, strict=True)
-            dinputs = [home.zeros(x.shape, "float32") if dx is None else _own(dx, home) for x, dx in pairs]
-            return dinputs, {name: _own(gradient, home) for name, gradient in grads.items()}
+            dinputs = [
+                caller_xp.zeros(x.shape, "float32") if dx is None else _copy_for_caller(dx, caller_xp)
+                for x, dx in pairs
+            ]
+            return dinputs, {name: _copy_for_caller(gradient, caller_xp) for name, gradient in grads.items()}
 
     def setup(self) -> Training:
         return self._script.TRAINING
@@ -90,7 +98,7 @@ class ScriptEngine:
 
     def evaluate(self, plan: Plan, params: Snapshot, data: Dataset) -> dict[str, float]:
         with self._running(data.inputs, min(plan.setup.batch_size, len(data))):
-            return trainer.evaluate(self._script, self._device, plan, self._device.holding(params), data)
+            return trainer.evaluate(self._script, self._device, plan, self._device.place_params(params), data)
 
     def _as_inputs(self, arrays: Sequence[Array]) -> list[Array]:
         specs = self._manifest.inputs.values()
@@ -98,9 +106,9 @@ class ScriptEngine:
 
     @contextlib.contextmanager
     def _running(
-        self, inputs: Sequence[Batch], samples: int, remedy: str = _SMALLER, mode: Mode = Mode.TUNED
+        self, inputs: Sequence[Batch], samples: int, remedy: str = _LOWER_BATCH_SIZE, mode: Mode = Mode.TUNED
     ) -> Iterator[None]:
-        """Only running the layers shows whether the weights fit, and sizes other than the declared ones."""
+        """Run on the device, and explain errors that come from weights or input sizes that do not fit the layers."""
         try:
             with self._device.running(mode, samples, remedy):
                 yield
@@ -112,13 +120,18 @@ class ScriptEngine:
             raise
         except (LookupError, TypeError, ZeroDivisionError) as error:
             frames = traceback.extract_tb(error.__traceback__)
-            if not (lines := [frame.lineno for frame in frames if frame.filename == self._script.__file__]):
+            lines = [frame.lineno for frame in frames if frame.filename == self._script.__file__]
+            if not lines:
                 raise
             raise EngineError(
                 f"{self._script.__file__}, line {lines[-1]}: {error!r}. Do the script and its weights belong together?"
             ) from error
 
 
-def _own(array: Array, home: Any) -> Array:
-    """Layers pass views along; a caller gets arrays that share no memory."""
-    return home.array(array, order="C") if namespace(array) is home else moved(array, home, storage_of(array))
+def _copy_for_caller(array: Array, caller_xp: Any) -> Array:
+    """Return a copy on the caller's device. Layers pass views along, and a caller's arrays must share no memory."""
+    return (
+        caller_xp.array(array, order="C")
+        if namespace(array) is caller_xp
+        else move_to(array, caller_xp, storage_of(array))
+    )

@@ -24,11 +24,11 @@ Backward = Callable[..., dict[str, Array]]
 
 def train(script: ModuleType, device: Device, run: Run) -> None:
     last_good = run.state = run.state.to_device(device.xp)
-    backward = _backward(script, run.plan)
+    backward = _bind_backward(script, run.plan)
     while run.steps_left > 0:
         for batches in run.steps_of_epoch():
             with np.errstate(all="ignore"):  # overflow is reported below, once
-                state, measures = _step(script, backward, device, run, batches)
+                state, measures = _train_step(script, backward, device, run, batches)
             if not math.isfinite(measures["loss"]):
                 run.raise_divergence(last_good, run.state.done + 1)
             last_good = run.state
@@ -43,20 +43,21 @@ def train(script: ModuleType, device: Device, run: Run) -> None:
 def evaluate(
     script: ModuleType, device: Device, plan: Plan, params: Mapping[str, Array], data: Dataset
 ) -> dict[str, float]:
-    forward, size = getattr(script, "evaluate_forward", script.fit_forward), plan.setup.batch_size
+    forward = getattr(script, "evaluate_forward", script.fit_forward)
+    size = plan.setup.batch_size
     means: dict[str, float] = {}
     for start in range(0, len(data), size):
         batch = data.batch(slice(start, start + size), device.xp)
         with np.errstate(all="ignore"):
-            heads, _ = forward(params, *_arguments(plan, batch), training=False)
+            heads, _ = forward(params, *_forward_arguments(plan, batch), training=False)
             values, _ = compute_criteria(
                 plan.validation_losses + plan.metrics, _as_floats(heads), batch.targets, backward=False
             )
-        _add(means, _with_total(values, plan.validation_losses), len(batch) / len(data))
+        _accumulate(means, _with_total_loss(values, plan.validation_losses), len(batch) / len(data))
     return means | {"loss": means["loss"] + update.regularization_loss(plan, params)}
 
 
-def _backward(script: ModuleType, plan: Plan) -> Backward:
+def _bind_backward(script: ModuleType, plan: Plan) -> Backward:
     """Tell the script which gradients are used, if it can stop early."""
     if "wanted" not in inspect.signature(script.fit_backward).parameters:
         return script.fit_backward
@@ -64,18 +65,22 @@ def _backward(script: ModuleType, plan: Plan) -> Backward:
     return functools.partial(script.fit_backward, wanted=trained)
 
 
-def _step(
+def _train_step(
     script: ModuleType, backward: Backward, device: Device, run: Run, batches: list[Array]
 ) -> tuple[State, dict[str, float]]:
-    plan, state, rng = run.plan, run.state, run.rng()
-    params, means = dict(state.params), dict[str, float]()
+    """Take one optimizer step on the mean gradient of `batches`. Return the new state, and the losses and metrics."""
+    plan = run.plan
+    state = run.state
+    rng = run.rng()
+    params = dict(state.params)
+    means: dict[str, float] = {}
     gradients: dict[str, Array] = {}
     for number, rows in enumerate(batches, 1):
         batch = run.data.batch(rows, device.xp)
         options = {"training": True, "rng": rng, "frozen": plan.frozen_layers}
-        heads, tensors = script.fit_forward(params, *_arguments(plan, batch), **options)
+        heads, tensors = script.fit_forward(params, *_forward_arguments(plan, batch), **options)
         values, dheads = compute_criteria(plan.losses + plan.metrics, _as_floats(heads), batch.targets, backward=True)
-        _add(means, _with_total(values, plan.losses), 1 / len(batches))
+        _accumulate(means, _with_total_loss(values, plan.losses), 1 / len(batches))
         for name, gradient in backward(params, tensors, dheads).items():
             gradients[name] = gradients[name] + gradient if name in gradients else gradient
         if hasattr(script, "update_statistics"):
@@ -92,15 +97,15 @@ def _as_floats(heads: Mapping[str, Array]) -> dict[str, Array]:
     return {name: to_float(head) for name, head in heads.items()}
 
 
-def _arguments(plan: Plan, batch: Dataset) -> list[Array]:
+def _forward_arguments(plan: Plan, batch: Dataset) -> list[Array]:
     return [*batch.inputs, *(batch.targets[name] for name in plan.fitting.targets)]
 
 
-def _with_total(values: dict[str, float], losses: list[BoundCriterion]) -> dict[str, float]:
+def _with_total_loss(values: dict[str, float], losses: list[BoundCriterion]) -> dict[str, float]:
     total = sum(term.weight * values[term.name] for term in losses)
     return {"loss": total} | {name: value for name, value in values.items() if name != "loss"}
 
 
-def _add(means: dict[str, float], values: Mapping[str, float], share: float) -> None:
+def _accumulate(means: dict[str, float], values: Mapping[str, float], share: float) -> None:
     for name, value in values.items():
         means[name] = means.get(name, 0) + value * share

@@ -12,7 +12,7 @@ from nnlib.common.errors import EngineError
 from nnlib.common.params import Snapshot
 from nnlib.common.shapes import show_shape
 from nnlib.common.sparse import Batch, SparseBatch
-from nnlib.data.validation import checked_dout
+from nnlib.data.validation import validate_dout
 from nnlib.engines.python.engine import run_script
 from nnlib.engines.systemds.job import Job
 from nnlib.engines.systemds.launchers import SingleNode, Spark
@@ -27,19 +27,21 @@ from nnlib.training.setup import Training
 
 
 class DmlEngine:
-    """Each call starts a JVM. The parameters cross anew, so the result never depends on what dml/weights holds."""
+    """Runs the DML scripts. Each call starts a JVM and writes the parameters anew, whatever dml/weights holds."""
 
-    def __init__(self, loaded: LoadedFiles, manifest: Manifest, launcher: SingleNode) -> None:
+    def __init__(self, files: LoadedFiles, manifest: Manifest, launcher: SingleNode) -> None:
         if manifest.dml_weights is None:
-            raise EngineError(f"{loaded.home} has no DML: {manifest.no_dml}")
-        self._loaded, self._manifest, self._launcher = loaded, manifest, launcher
+            raise EngineError(f"{files.home} has no DML: {manifest.no_dml}")
+        self._files = files
+        self._manifest = manifest
+        self._launcher = launcher
         self._weight_files = manifest.dml_weights
 
     def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]:
         tasks = self._launcher.tasks if isinstance(self._launcher, Spark) and self._manifest.independent_samples else 0
         results = [dml_files.argument("Y", i) for i in range(len(self._manifest.outputs))]
         with Job(self._launcher.scratch) as job:
-            self._run(job, dml_files.PREDICT, params, self._named_inputs(inputs), results, tasks=tasks)
+            self._run(job, dml_files.PREDICT, params, self._check_and_name_inputs(inputs), results, tasks=tasks)
             return [
                 self._read_output(job.folder / y, name) for y, name in zip(results, self._manifest.outputs, strict=True)
             ]
@@ -52,14 +54,14 @@ class DmlEngine:
     def gradients(
         self, params: Snapshot, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
     ) -> tuple[list[Array], dict[str, Array]]:
-        given = self._named_inputs(inputs)
+        matrices = self._check_and_name_inputs(inputs)
         for i, (name, shape) in enumerate(self._manifest.outputs.items()):
             rows = len(inputs[0]) if self._manifest.independent_samples else None
-            given[dml_files.argument("dY", i)] = checked_dout(name, douts[i], (rows, *shape[1:]) if shape else ())
+            matrices[dml_files.argument("dY", i)] = validate_dout(name, douts[i], (rows, *shape[1:]) if shape else ())
         results = [dml_files.argument("dX", i) for i in range(len(inputs))]
         mode = {"training": str(bool(training)).upper(), "seed": np.random.default_rng(seed).integers(2**31)}
         with Job(self._launcher.scratch) as job:
-            self._run(job, dml_files.GRADIENTS, params, given, [*results, "gradients"], **mode)
+            self._run(job, dml_files.GRADIENTS, params, matrices, [*results, "gradients"], **mode)
             dinputs = [
                 binary_blocks.read(job.folder / dx).reshape(x.shape) for dx, x in zip(results, inputs, strict=True)
             ]
@@ -69,29 +71,30 @@ class DmlEngine:
             }
 
     def setup(self) -> Training:
-        if self._loaded.script is None:
-            raise EngineError(f"the set-up for training is in {self._loaded.script_path}: translate with --target all")
-        return run_script(self._loaded.script_path, self._loaded.script).TRAINING
+        if self._files.script is None:
+            raise EngineError(f"the set-up for training is in {self._files.script_path}: translate with --target all")
+        return run_script(self._files.script_path, self._files.script).TRAINING
 
     def train(self, run: Run) -> None:
         for data in filter(None, [run.data, run.validation]):
-            self._named_inputs(data.inputs)
-        self._trainer(run.plan).train(run)
+            self._check_and_name_inputs(data.inputs)
+        self._make_trainer(run.plan).train(run)
 
     def evaluate(self, plan: Plan, params: Snapshot, data: Dataset) -> dict[str, float]:
-        self._named_inputs(data.inputs)
-        return self._trainer(plan).evaluate(params, data)
+        self._check_and_name_inputs(data.inputs)
+        return self._make_trainer(plan).evaluate(params, data)
 
-    def _trainer(self, plan: Plan) -> Trainer:
-        text = self._source(dml_files.TRAIN).decode().replace("\r\n", "\n")
-        return Trainer(text, self._loaded.home / folder.DML / dml_files.TRAIN, plan, self._launcher)
+    def _make_trainer(self, plan: Plan) -> Trainer:
+        text = self._script_source(dml_files.TRAIN).decode().replace("\r\n", "\n")
+        return Trainer(text, self._files.home / folder.DML / dml_files.TRAIN, plan, self._launcher)
 
-    def _source(self, script: str) -> bytes:
-        if (source := self._loaded.contents.get(f"{folder.DML}/{script}")) is None:
-            raise EngineError(f"there is no {self._loaded.home / folder.DML / script}; the folder's README may say why")
+    def _script_source(self, script: str) -> bytes:
+        source = self._files.contents.get(f"{folder.DML}/{script}")
+        if source is None:
+            raise EngineError(f"there is no {self._files.home / folder.DML / script}; the folder's README may say why")
         return source
 
-    def _named_inputs(self, inputs: Sequence[Batch]) -> dict[str, Batch]:
+    def _check_and_name_inputs(self, inputs: Sequence[Batch]) -> dict[str, Batch]:
         for (name, spec), x in zip(self._manifest.inputs.items(), inputs, strict=True):
             if x.shape[1:] != spec.shape[1:]:
                 raise ValueError(
@@ -108,13 +111,20 @@ class DmlEngine:
         return dml_files.numbered("X", inputs)
 
     def _run(
-        self, job: Job, script: str, params: Snapshot, given: Mapping[str, Batch], results: list[str], **options: object
+        self,
+        job: Job,
+        script: str,
+        params: Snapshot,
+        matrices: Mapping[str, Batch],
+        results: list[str],
+        **options: object,
     ) -> None:
         dml_files.write_weights(job.folder / dml_files.WEIGHTS, params, self._weight_files)
         types = dml_files.numbered("X", (spec.dtype for spec in self._manifest.inputs.values()))
-        for name, array in given.items():
+        for name, array in matrices.items():
             dml_files.write_input(job.folder / name, array, types.get(name, DType.FLOAT))
-        places = {name: self._launcher.location(job, name) for name in (dml_files.WEIGHTS, *given, *results)}
-        arguments = places | options | {"format": "binary"}
-        path, distributed = self._loaded.home / folder.DML / script, bool(options.get("tasks"))
-        self._launcher.run(job, path, arguments, distributed, self._source(script))
+        locations = {name: self._launcher.location(job, name) for name in (dml_files.WEIGHTS, *matrices, *results)}
+        arguments = locations | options | {"format": "binary"}
+        path = self._files.home / folder.DML / script
+        distributed = bool(options.get("tasks"))
+        self._launcher.run(job, path, arguments, distributed, self._script_source(script))

@@ -13,16 +13,16 @@ from nnlib.common.errors import EngineError
 _GET_JAVA = "Install a Java 17 runtime, such as openjdk-17-jre-headless, and put it on PATH or in JAVA_HOME"
 
 
-def java() -> str:
+def find_java() -> str:
     home = os.environ.get("JAVA_HOME")
     program = shutil.which("java", path=Path(home, "bin") if home else None)
     if not program:
         raise EngineError(f"SystemDS needs Java, and there is none {f'in {home}' if home else 'on PATH'}. {_GET_JAVA}")
-    return _checked(str(Path(program).absolute()))
+    return _check_java(str(Path(program).absolute()))
 
 
 @functools.cache  # asking starts a JVM
-def _checked(program: str) -> str:
+def _check_java(program: str) -> str:
     # Java 8 does not know this option, and prints no modules.
     modules = subprocess.run([program, "--list-modules"], capture_output=True, text=True, errors="replace").stdout
     version = re.search(r"^java\.base@(\d+)", modules, re.MULTILINE)
@@ -34,7 +34,7 @@ def _checked(program: str) -> str:
     return program
 
 
-def package(name: str, extra: str) -> Path:
+def find_package(name: str, extra: str) -> Path:
     """Return a package's folder. Only its jars are used, so it is not imported."""
     spec = importlib.util.find_spec(name)
     if not spec or not spec.origin:

@@ -13,10 +13,12 @@ from typing import Self
 from nnlib.common.errors import EngineError
 
 _ERROR_HEADING = "An Error Occurred"
-_CHATTER = re.compile(r"\s*$|\s+(at |\.\.\.)|\S+ \S+ (INFO|WARN) |ANTLR |WARNING: Using incubator")
+_LOG_NOISE = re.compile(r"\s*$|\s+(at |\.\.\.)|\S+ \S+ (INFO|WARN) |ANTLR |WARNING: Using incubator")
 
 
 class Job:
+    """A scratch folder and the JVM that runs in it. A watchdog process removes both, however this process ends."""
+
     def __init__(self, parent: str | os.PathLike[str] | None = None) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="nn2dml-", dir=parent)).resolve()
         self.on_line: Callable[[str], None] = lambda line: None
@@ -70,11 +72,11 @@ class Job:
         output, log = (re.sub(r"\x1b\[\d+m", "", path.read_text("utf-8", "replace")) for path in (printed, logged))
         # The status is 0 after most errors.
         if status or _ERROR_HEADING in output or "done" not in output.splitlines():
-            raise EngineError(f"SystemDS failed: {_cause(output, log, status)}")
+            raise EngineError(f"SystemDS failed: {_extract_error(output, log, status)}")
         return output
 
 
-def _cause(output: str, log: str, status: int) -> str:
+def _extract_error(output: str, log: str, status: int) -> str:
     if _ERROR_HEADING in output:
         # The last line is the cause. The others trace the calls, of which the innermost tells where it arose.
         *trace, cause = output.partition(_ERROR_HEADING)[2].strip(" :\n").splitlines()
@@ -82,6 +84,6 @@ def _cause(output: str, log: str, status: int) -> str:
         parsing = re.findall(r"ERROR api.DMLScript: (.*)", output + log)
         return "\n".join([cause.strip() + (f" (near line {places[-1]} of the script)" if places else ""), *parsing])
     lines = [
-        line for line in (output.partition("SystemDS Statistics")[0] + log).splitlines() if not _CHATTER.match(line)
+        line for line in (output.partition("SystemDS Statistics")[0] + log).splitlines() if not _LOG_NOISE.match(line)
     ]
     return "\n".join([f"it ended with status {status} before the script printed 'done'", *lines[-12:]])

@@ -25,7 +25,7 @@ from nnlib.training.state import State
 _TRAINED, _STATE = "trained", "optimizer.state"
 
 
-def _with_setup(script: str, path: Path, plan: Plan) -> str:
+def _replace_setup(script: str, path: Path, plan: Plan) -> str:
     """Return train.dml with the plan's set-up. Where that is the source's own, the script stays, edits and all."""
     wanted = setup_block.render(plan)
     if setup_block.digest(wanted) == plan.fitting.dml_setup:
@@ -39,8 +39,8 @@ def _with_setup(script: str, path: Path, plan: Plan) -> str:
     return "\n\n".join([script.replace(present[0], wanted), *missing]) + "\n"
 
 
-def _measures(line: str, plan: Plan, training: bool) -> dict[str, float]:
-    """Read by position: the script prints only a safe form of each name."""
+def _parse_measures(line: str, plan: Plan, training: bool) -> dict[str, float]:
+    """Parse an epoch's losses and metrics by position, since the script prints only a safe form of each name."""
     values = [float(value) for value in re.findall(r"=(\S+)", line)]
     names = ["loss", *(term.name for term in plan.reported_criteria(training))]
     return dict(zip(names, values[: len(names)] if training else values[-len(names) :], strict=True))
@@ -48,14 +48,17 @@ def _measures(line: str, plan: Plan, training: bool) -> dict[str, float]:
 
 class Trainer:
     def __init__(self, script: str, path: Path, plan: Plan, launcher: SingleNode) -> None:
-        self._plan, self._launcher, self._text = plan, launcher, _with_setup(script, path, plan)
-        self._path, self._files = path, plan.manifest.dml_weights or {}
+        self._plan = plan
+        self._launcher = launcher
+        self._text = _replace_setup(script, path, plan)
+        self._path = path
+        self._files = plan.manifest.dml_weights or {}
 
     def evaluate(self, params: Mapping[str, Array], data: Dataset) -> dict[str, float]:
         lines: list[str] = []
         with Job(self._launcher.scratch) as job:
             self._run(job, State(params), [data], {"validation_rows": len(data)}, lines.append)
-        return _measures(lines[0], self._plan, training=False)
+        return _parse_measures(lines[0], self._plan, training=False)
 
     def train(self, run: Run) -> None:
         """With a checkpoint, a JVM runs one epoch. Without, it runs them all."""
@@ -64,44 +67,48 @@ class Trainer:
         options = {"shuffle": str(run.shuffle).upper(), "seed": run.seed % 2**31, **self._parallelism()}
         options |= {"validation_rows": len(run.validation or ()), "wrap": str(run.wraps).upper()}
         while run.steps_left > 0:
-            self._train(run, min(run.steps_left, run.steps_per_epoch) if run.checkpoint else run.steps_left, options)
+            self._train_in_one_job(
+                run, min(run.steps_left, run.steps_per_epoch) if run.checkpoint else run.steps_left, options
+            )
 
     def _parallelism(self) -> dict[str, object]:
-        passes, tasks, on_spark = self._plan.setup.iter_size, self._launcher.tasks, isinstance(self._launcher, Spark)
+        passes = self._plan.setup.iter_size
+        tasks = self._launcher.tasks
+        on_spark = isinstance(self._launcher, Spark)
         shards = math.ceil(tasks / passes) if self._plan.splits_batches else 1
         if tasks > 1 and shards * passes == 1:
             reason = "this network or its loss reads a whole batch, so only an iter_size above 1 runs in parallel"
             warnings.warn(reason, stacklevel=5)
-        return (
-            {"parallel": "spark" if on_spark else "local", "shards": shards}
-            if tasks > 1 and shards * passes > 1
-            else {}
-        )
+        if tasks > 1 and shards * passes > 1:
+            return {"parallel": "spark" if on_spark else "local", "shards": shards}
+        return {}
 
-    def _train(self, run: Run, steps: int, options: dict[str, object]) -> None:
-        start, entries = run.state, list[dict[str, float]]()
+    def _train_in_one_job(self, run: Run, steps: int, options: dict[str, object]) -> None:
+        start = run.state
+        entries: list[dict[str, float]] = []
 
-        def ended_epoch(line: str) -> None:
-            validation = _measures(line, self._plan, training=False) if run.validation else {}
-            entries.append(run.log_epoch(_measures(line, self._plan, training=True), validation, len(entries)))
+        def log_epoch(line: str) -> None:
+            validation = _parse_measures(line, self._plan, training=False) if run.validation else {}
+            entries.append(run.log_epoch(_parse_measures(line, self._plan, training=True), validation, len(entries)))
 
         with Job(self._launcher.scratch) as job:
             try:
                 self._run(
-                    job, start, list(filter(None, [run.data, run.validation])), options | {"steps": steps}, ended_epoch
+                    job, start, list(filter(None, [run.data, run.validation])), options | {"steps": steps}, log_epoch
                 )
             except EngineError as error:
-                if not (failed := re.search(r"is not finite in step (\d+)", str(error))):
+                failed = re.search(r"is not finite in step (\d+)", str(error))
+                if not failed:
                     raise
                 # Those weights are from within an epoch, where a run cannot be taken up: the checkpoint stays.
                 run.checkpoint = None
                 run.raise_divergence(
-                    replace(self._read(job, start), slots={}, step=0), int(failed[1]) - start.step + start.done
+                    replace(self._read_state(job, start), slots={}, step=0), int(failed[1]) - start.step + start.done
                 )
-            run.state = replace(self._read(job, start), step=start.step + steps, done=start.done + steps)
+            run.state = replace(self._read_state(job, start), step=start.step + steps, done=start.done + steps)
         run.end_epochs(entries)
 
-    def _read(self, job: Job, like: State) -> State:
+    def _read_state(self, job: Job, like: State) -> State:
         params = dml_files.read_weights(job.folder / _TRAINED, like.params, self._files)
         names = self._plan.fitting.learned
         pieces = np.split(
@@ -112,19 +119,17 @@ class Trainer:
 
     def _write_state(self, path: Path, state: State) -> None:
         rows = range(RULES[self._plan.optimizer.kind].slots)
-        pieces = [
-            [
-                np.broadcast_to(state.slots[name][i] if name in state.slots else 0, state.params[name].shape).ravel()
-                for i in rows
-            ]
-            for name in self._plan.fitting.learned
-        ]
+        pieces = []
+        for name in self._plan.fitting.learned:
+            slots = [state.slots[name][i] if name in state.slots else 0 for i in rows]
+            pieces.append([np.broadcast_to(slot, state.params[name].shape).ravel() for slot in slots])
         binary_blocks.write(path, np.concatenate(pieces, axis=1))
 
     def _run(
         self, job: Job, state: State, data: list[Dataset], options: dict[str, object], on_epoch: Callable[[str], None]
     ) -> None:
-        plan, targets = self._plan, setup_block.external_targets(self._plan)
+        plan = self._plan
+        targets = setup_block.external_targets(self._plan)
         arrays = [
             dml_files.numbered("X", [*part.inputs, *(part.targets[name] for name in plan.fitting.targets)])
             | dml_files.numbered("Y", [part.targets[name] for name in targets])

@@ -11,9 +11,11 @@ from nnlib.graph.shape_rules import broadcast, check_aligned, count
 from nnlib.graph.tensors import Tensor
 
 
-def _is_off_the_batch(operand: Tensor, meets_batch: bool) -> bool:
-    """Samples stay apart if only samples, or an axis of size 1, lie along the batch axis."""
-    return not meets_batch if operand.batched else meets_batch and operand.shape[:1] not in ((), (1,))
+def _breaks_batch_axis(operand: Tensor, meets_batch: bool) -> bool:
+    """Whether broadcasting `operand` mixes samples. Only samples, or a size of 1, may lie along the batch axis."""
+    if operand.batched:
+        return not meets_batch
+    return meets_batch and operand.shape[:1] not in ((), (1,))
 
 
 class Broadcasting(Op):
@@ -27,7 +29,7 @@ class Broadcasting(Op):
 
     def mixes_samples(self, *operands: Tensor) -> bool:
         rank = max(operand.rank for operand in operands)
-        return any(_is_off_the_batch(operand, operand.rank == rank) for operand in operands)
+        return any(_breaks_batch_axis(operand, operand.rank == rank) for operand in operands)
 
     def keeps(self, dtype: DType) -> bool:
         return dtype is DType.INTEGER
@@ -113,7 +115,7 @@ class Aligned(Op):
         return [shapes[0]]
 
     def mixes_samples(self, *operands: Tensor) -> bool:
-        return any(_is_off_the_batch(operand, self.axis % operands[0].rank == 0) for operand in operands[1:])
+        return any(_breaks_batch_axis(operand, self.axis % operands[0].rank == 0) for operand in operands[1:])
 
 
 class Scale(Aligned):

@@ -46,7 +46,7 @@ class Attention(ModalOp, kw_only=True):
         return bool(self.dropout and self.training)
 
     def workspace(self, *shapes: Shape) -> Shape:
-        """The scores."""
+        """Return the scores' shape."""
         query, key = shapes[:2]
         return (query[0], self.heads, query[1], key[1])
 

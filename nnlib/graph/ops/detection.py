@@ -1,4 +1,4 @@
-"""The end of a single-shot detector. Neither op has a DML form."""
+"""The output layers of a single-shot detector (SSD). Neither op has a DML form."""
 
 from collections.abc import Sequence
 
@@ -52,7 +52,8 @@ class Detect(Op):
         if len(priors) < 3 or priors[1] != 2 or (count(priors[2:]) or 0) % 4:
             raise ValueError(f"the priors {show_shape(priors)} must have the shape (1, 2, 4 * boxes)")
         boxes = (count(priors[2:]) or 0) // 4
-        for given, width in (shifts, 4 if self.shared_boxes else 4 * self.classes), (scores, self.classes):
+        shifts_per_box = 4 if self.shared_boxes else 4 * self.classes
+        for given, width in (shifts, shifts_per_box), (scores, self.classes):
             if boxes and count(given[1:]) not in (None, boxes * width):
                 raise ValueError(f"{show_shape(given)} must hold {width} values for each of {boxes} priors")
         return [(1, 1, None, 7)]

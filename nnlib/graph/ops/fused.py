@@ -10,7 +10,7 @@ from nnlib.graph.ops.spatial import Pool
 
 
 class Fold(Op, kw_only=True):
-    """From a layer's kernel and bias, those that also do the work of the layer after it."""
+    """Computes the kernel and bias of a layer that also does the work of the layer after it."""
 
     several_results = True
     only_in_predict = True

@@ -9,7 +9,7 @@ from nnlib.graph.op import Family, Op
 from nnlib.graph.shape_rules import axis_of, count, replaced
 from nnlib.graph.tensors import Tensor
 
-_MOST_DEPTH = 2**24
+_MAX_DEPTH = 2**24
 
 
 class Embedding(Op):
@@ -29,8 +29,8 @@ class OneHot(Op):
     depth: int
 
     def infer(self, *shapes: Shape) -> list[Shape]:
-        if not 0 < self.depth <= _MOST_DEPTH:
-            raise ValueError(f"its depth is {self.depth}, but must be from 1 to {_MOST_DEPTH}")
+        if not 0 < self.depth <= _MAX_DEPTH:
+            raise ValueError(f"its depth is {self.depth}, but must be from 1 to {_MAX_DEPTH}")
         return [(*shapes[0], self.depth)]
 
 

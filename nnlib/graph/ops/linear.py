@@ -9,7 +9,7 @@ from nnlib.common.geometry import Padding, PerAxis
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph.attributes import DEFAULT
 from nnlib.graph.op import Family, Layout, Op
-from nnlib.graph.shape_rules import axis_of, channels_of, count, resized, unify
+from nnlib.graph.shape_rules import axis_of, channels_of, count, infer_spatial_shape, unify
 from nnlib.graph.tensors import Tensor
 
 _OPERANDS: tuple[str, ...] = ("x", "kernel", "bias")
@@ -62,10 +62,10 @@ class Conv(Product):
         filters, width, *window = cast(tuple[int, ...], shapes[1])
         _check_width(shapes[0], channels_of(shapes[0], self.channels_last), width * self.groups)
 
-        def rule(sizes: list[int]) -> list[int]:
+        def output_sizes(sizes: list[int]) -> list[int]:
             return [sweep.count for sweep in geometry.sweeps(sizes, window, self.stride, self.padding, self.dilation)]
 
-        return [resized(shapes[0], self.channels_last, rule, filters)]
+        return [infer_spatial_shape(shapes[0], self.channels_last, output_sizes, filters)]
 
     def multiply_adds(self, operands: Sequence[Shape], result: Shape) -> int | None:
         return count((*result, *operands[1][1:]))
@@ -87,11 +87,11 @@ class ConvTranspose(Product):
         filters, width, *window = cast(tuple[int, ...], shapes[1])
         _check_width(shapes[0], channels_of(shapes[0], self.channels_last), filters)
 
-        def rule(sizes: list[int]) -> list[int]:
+        def output_sizes(sizes: list[int]) -> list[int]:
             options = self.stride, self.padding, self.dilation, self.output_padding
             return [sweep.size for sweep in geometry.transposed_sweeps(sizes, window, *options)]
 
-        return [resized(shapes[0], self.channels_last, rule, width * self.groups)]
+        return [infer_spatial_shape(shapes[0], self.channels_last, output_sizes, width * self.groups)]
 
     def multiply_adds(self, operands: Sequence[Shape], result: Shape) -> int | None:
         return count((*operands[0], *operands[1][1:]))  # each cell of the input is spread over one window
@@ -104,11 +104,13 @@ class Dot(Product):
     axes: tuple[int, int] = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
-        (a, b), (i, j) = shapes, self.axes
+        a, b = shapes
+        i, j = self.axes
         if min(i, j) < 1:
             raise ValueError(f"axes is {self.axes}, which includes the batch")
         unify((a[axis_of(a, i)],), (b[axis_of(b, j)],))
-        return [(a[0], *(a[1:i] + a[i + 1 :] + b[1:j] + b[j + 1 :] or (1,)))]
+        other_axes = a[1:i] + a[i + 1 :] + b[1:j] + b[j + 1 :]
+        return [(a[0], *(other_axes or (1,)))]
 
     def keeps(self, dtype: DType) -> bool:
         return dtype is DType.INTEGER
@@ -131,8 +133,9 @@ class Matmul(Product):
         a, b = shapes
         if len(a) < 3:
             raise ValueError(f"{show_shape(a)} holds no matrix for each sample")
-        inner, columns = b[-2:][:: -1 if self.transpose_b else 1]
-        return [(*unify((*a[:-2], a[-1]), (*b[:-2], inner))[:-1], a[-2], columns)]
+        inner, columns = reversed(b[-2:]) if self.transpose_b else b[-2:]
+        *leading, _ = unify((*a[:-2], a[-1]), (*b[:-2], inner))
+        return [(*leading, a[-2], columns)]
 
     def keeps(self, dtype: DType) -> bool:
         return dtype is DType.INTEGER

@@ -10,16 +10,17 @@ from nnlib.graph.shape_rules import axis_of, count
 from nnlib.graph.tensors import Tensor
 
 
-def _check_cells(target: Shape, wanted: Shape) -> None:
-    if None not in (found := count(target[1:]), needed := count(wanted[1:])) and found != needed:
+def _check_target_size(target: Shape, wanted: Shape) -> None:
+    found, needed = count(target[1:]), count(wanted[1:])
+    if None not in (found, needed) and found != needed:
         raise ValueError(f"its target is {show_shape(target)}, but must have the cells of {show_shape(wanted)}")
 
 
 class LossOp(Op):
-    """By default, of two operands of one size."""
+    """A loss or metric. Unless a subclass says otherwise, it compares two operands of one size."""
 
     def infer(self, *shapes: Shape) -> list[Shape]:
-        _check_cells(shapes[1], shapes[0])
+        _check_target_size(shapes[1], shapes[0])
         return [()]
 
     def mixes_samples(self, *operands: Tensor) -> bool:
@@ -30,24 +31,29 @@ class LossOp(Op):
 
 
 class SampleLabelled(LossOp):
+    """A loss with one label for each sample."""
+
     operands = needs = ("x", "labels")
     fixed: ClassVar[tuple[str, ...]] = ("labels",)
     labels = ("labels",)
 
     def infer(self, *shapes: Shape) -> list[Shape]:
-        _check_cells(shapes[1], (None,))
+        _check_target_size(shapes[1], (None,))
         return [()]
 
 
 class PositionLabelled(SampleLabelled):
+    """A loss with a label at each position, and the classes along `axis`."""
+
     axis: int = DEFAULT
     ignore_label: int | None = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
-        x, axis = shapes[0], axis_of(shapes[0], self.axis)
+        x = shapes[0]
+        axis = axis_of(x, self.axis)
         if axis == 0:
             raise ValueError("its axis is the batch, which is not implemented")
-        _check_cells(shapes[1], x[:axis] + x[axis + 1 :])
+        _check_target_size(shapes[1], x[:axis] + x[axis + 1 :])
         return [()]
 
 
@@ -91,5 +97,5 @@ class ContrastiveLoss(LossOp):
     legacy: bool = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
-        _check_cells(shapes[2], (None,))
+        _check_target_size(shapes[2], (None,))
         return super().infer(*shapes)

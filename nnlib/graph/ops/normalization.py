@@ -1,4 +1,4 @@
-"""Ops that divide by a measure of their input's size."""
+"""Normalisations, and the other ops that work along an axis: reductions and softmax."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -74,7 +74,8 @@ class AlongAxis(Op):
         return [axis_of(x, axis) for axis in (self.axis if isinstance(self.axis, tuple) else [self.axis])]
 
     def infer(self, *shapes: Shape) -> list[Shape]:
-        if len(set(axes := self.axes(shapes[0]))) < len(axes):
+        axes = self.axes(shapes[0])
+        if len(set(axes)) < len(axes):
             raise ValueError(f"axis is {self.axis}, which names an axis twice")
         return [shapes[0]]
 
@@ -107,7 +108,8 @@ class LayerNorm(AlongAxis):
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         x, *vectors = shapes
-        (y,), axes = super().infer(x), self.axes(x)
+        (y,) = super().infer(x)
+        axes = self.axes(x)
         if axes != list(range(axes[0], axes[0] + len(axes))):
             raise ValueError(f"axis is {self.axis}, but must name neighbouring axes in rising order")
         for vector in vectors:

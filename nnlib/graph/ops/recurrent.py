@@ -39,7 +39,9 @@ class Recurrent(ModalOp, kw_only=True):
         x, (rows, units) = shapes[:2]
         if len(x) != 3 or x[2] != rows or rows != self.gates * (units or 0):
             raise ValueError(f"it takes (samples, steps, {rows}), not {show_shape(x)}")
-        return [(*x[:2], units), *[(x[self.time_first], units)] * self.states]
+        samples = x[1] if self.time_first else x[0]
+        final_states = [(samples, units) for _ in range(self.states)]
+        return [(*x[:2], units), *final_states]
 
     def mixes_samples(self, *operands: Tensor) -> bool:
         return self.time_first

@@ -10,7 +10,7 @@ from nnlib.common.geometry import PerAxis
 from nnlib.common.shapes import MAX_AXES, Shape, show_shape
 from nnlib.graph.attributes import DEFAULT
 from nnlib.graph.op import Family, Op, Order, permuted_axis
-from nnlib.graph.shape_rules import ROOMY, axis_of, count, replaced, unify
+from nnlib.graph.shape_rules import FREE_SIZE_STAND_IN, axis_of, count, replaced, unify
 from nnlib.graph.tensors import Tensor
 
 _USUAL_STEPS = 16
@@ -38,15 +38,17 @@ class Reshape(Move):
 
     def _resolve(self, old: Shape) -> Shape:
         copied = [axis for axis, size in enumerate(self.shape[: len(old)]) if size == 0]
-        spreads_free_size = None in (size for axis, size in enumerate(old) if axis not in copied)
-        if spreads_free_size and -1 not in self.shape:
+        absorbs_free_size = None in (size for axis, size in enumerate(old) if axis not in copied)
+        if absorbs_free_size and -1 not in self.shape:
             return tuple(old[axis] if axis in copied else size for axis, size in enumerate(self.shape))
         stand_in = math.prod(size for size in self.shape if size > 0)  # for a free size: one that surely divides
-        sizes = geometry.reshaped([size or stand_in for size in old], self.shape)
-        return tuple(
-            old[axis] if axis in copied else None if spreads_free_size and self.shape[axis] == -1 else size
-            for axis, size in enumerate(sizes)
-        )
+        sizes = geometry.resolve_shape([size or stand_in for size in old], self.shape)
+        result: list[int | None] = list(sizes)
+        for axis in copied:
+            result[axis] = old[axis]
+        if absorbs_free_size:
+            result[self.shape.index(-1)] = None
+        return tuple(result)
 
     def mixes_samples(self, *operands: Tensor) -> bool:
         return self.start == 0
@@ -113,7 +115,8 @@ class Concat(Move):
         except ValueError:
             raise ValueError(f"{' and '.join(map(show_shape, shapes))} cannot be joined on axis {self.axis}") from None
         sizes = [shape[self.axis] for shape in shapes]
-        return [replaced(common, self.axis, count(sizes) and sum(cast(list[int], sizes)))]
+        joined_size = count(sizes) and sum(cast(list[int], sizes))  # None if a part's size is free
+        return [replaced(common, self.axis, joined_size)]
 
     def mixes_samples(self, *operands: Tensor) -> bool:
         return self.axis % operands[0].rank == 0
@@ -171,7 +174,7 @@ class StridedSlice(Move):
     def infer(self, *shapes: Shape) -> list[Shape]:
         (x,) = shapes
         size = x[axis_of(x, self.axis)]
-        kept = len(self.cells(size or ROOMY))
+        kept = len(self.cells(size or FREE_SIZE_STAND_IN))
         if not kept:
             raise ValueError(f"nothing is left of axis {self.axis} of {show_shape(x)} from {self.start} to {self.stop}")
         # Only one cell is sure to be that many of a free size.

@@ -8,7 +8,7 @@ from nnlib.common.geometry import Margins, Padding, PerAxis
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph.attributes import DEFAULT
 from nnlib.graph.op import Family, Layout, Op
-from nnlib.graph.shape_rules import channels_of, count, resized, unify
+from nnlib.graph.shape_rules import channels_of, count, infer_spatial_shape, unify
 from nnlib.graph.tensors import Tensor
 
 
@@ -22,7 +22,7 @@ class Spatial(Op, kw_only=True):
         raise NotImplementedError
 
     def infer(self, *shapes: Shape) -> list[Shape]:
-        return [resized(shapes[0], self.channels_last, self.resize)]
+        return [infer_spatial_shape(shapes[0], self.channels_last, self.resize)]
 
 
 class Pool(Spatial):
@@ -61,7 +61,7 @@ class Unpool(Op):
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         x = unify(*shapes)
-        return [(x[0], channels_of(x, channels_last=False), *geometry.positive("size", self.size, len(x) - 2))]
+        return [(x[0], channels_of(x, channels_last=False), *geometry.positive_per_axis("size", self.size, len(x) - 2))]
 
     def keeps(self, dtype: DType) -> bool:
         return False
@@ -85,7 +85,7 @@ class RoiPool(Op):
         x, rois = shapes
         if len(x) != 4 or count(rois[1:]) != 5:
             raise ValueError(f"it takes images and rows of five numbers, not {show_shape(x)} and {show_shape(rois)}")
-        return [(rois[0], x[1], *geometry.positive("the size", (self.height, self.width), 2))]
+        return [(rois[0], x[1], *geometry.positive_per_axis("the size", (self.height, self.width), 2))]
 
     def mixes_samples(self, *operands: Tensor) -> bool:
         return True
@@ -100,7 +100,8 @@ class GlobalPool(Op):
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         (x,) = shapes
-        channels, ones = channels_of(x, self.channels_last), (1,) * (len(x) - 2) * self.keepdims
+        channels = channels_of(x, self.channels_last)
+        ones = (1,) * (len(x) - 2) if self.keepdims else ()
         return [(x[0], *ones, channels) if self.channels_last else (x[0], channels, *ones)]
 
     def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
@@ -124,7 +125,10 @@ class Upsample(Spatial):
     factor: PerAxis
 
     def resize(self, sizes: list[int]) -> list[int]:
-        return [n * times for n, times in zip(sizes, geometry.positive("factor", self.factor, len(sizes)), strict=True)]
+        return [
+            n * times
+            for n, times in zip(sizes, geometry.positive_per_axis("factor", self.factor, len(sizes)), strict=True)
+        ]
 
 
 class UpsampleLinear(Upsample):
@@ -141,7 +145,9 @@ class Pad(Spatial):
     padding: Margins
 
     def resize(self, sizes: list[int]) -> list[int]:
-        return [n + sum(m) for n, m in zip(sizes, geometry.margins("padding", self.padding, len(sizes)), strict=True)]
+        return [
+            n + sum(m) for n, m in zip(sizes, geometry.margin_pairs("padding", self.padding, len(sizes)), strict=True)
+        ]
 
 
 class Crop(Spatial):
@@ -152,7 +158,9 @@ class Crop(Spatial):
     cropping: Margins
 
     def resize(self, sizes: list[int]) -> list[int]:
-        return [n - sum(m) for n, m in zip(sizes, geometry.margins("cropping", self.cropping, len(sizes)), strict=True)]
+        return [
+            n - sum(m) for n, m in zip(sizes, geometry.margin_pairs("cropping", self.cropping, len(sizes)), strict=True)
+        ]
 
 
 class Resize(Spatial):
@@ -162,7 +170,8 @@ class Resize(Spatial):
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         (x,) = shapes
-        channels, size = channels_of(x, self.channels_last), geometry.positive("size", self.size, len(x) - 2)
+        channels = channels_of(x, self.channels_last)
+        size = geometry.positive_per_axis("size", self.size, len(x) - 2)
         return [(x[0], *size, channels) if self.channels_last else (x[0], channels, *size)]
 
     def keeps(self, dtype: DType) -> bool:

@@ -15,7 +15,7 @@ from nnlib.graph.rewrites.rules.padding import MergePadding
 UNFUSED = (DropTrainingOnly(),)
 _COMMON = (*UNFUSED, DropIdentity(), MergePadding(), FuseReluWithMaxPool())
 PYTHON = (*_COMMON, FoldBatchNormIntoLinear(), FoldScaleIntoLinear(), FuseResidual(), FuseRelu())
-# A DML kernel has a row per output only where it is not transposed. SystemDS has no call that adds or rectifies too.
+# A DML kernel has a row per output only where it is not transposed. SystemDS cannot fuse a residual sum or a ReLU.
 DML = (*_COMMON, FoldBatchNormIntoLinear((ops.Conv, ops.Dense)), FoldScaleIntoLinear((ops.Conv, ops.Dense)))
 
 

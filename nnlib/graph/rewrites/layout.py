@@ -53,20 +53,26 @@ class _LayoutPass:
 
     def add(self, node: Node) -> None:
         op: Any = node.op
-        x, layer = node.present[0], node.layer
+        x = node.present[0]
+        layer = node.layer
         if isinstance(op, ops.Transpose) and op.axes[0] == 0:
-            self._versions[node.results[0]] = {tuple(map(op.axes.index, o)): t for o, t in self._versions[x].items()}
+            # No node is needed: the same arrays hold the result, in other orders.
+            versions = self._versions[x].items()
+            self._versions[node.results[0]] = {tuple(map(op.axes.index, order)): value for order, value in versions}
         elif op.layout is Layout.SPATIAL and op.channels_last:
             order = (0, x.rank - 1, *range(1, x.rank - 1))
             images = self.in_order(x, order, layer)
             others = [t and self.in_source_order(t, layer) for t in node.operands[1:]]
             self._emit(node, replace(op, channels_last=False), [images, *others], order)
-        elif (held := self._order_at_hand(node)) and (permuted := self._permute(node, held)):
-            self._emit(node, *permuted, held)
         else:
-            self._emit(node, op, [t and self.in_source_order(t, layer) for t in node.operands], None)
+            held_order = self._available_order(node)
+            permuted = self._permute(node, held_order) if held_order else None
+            if permuted:
+                self._emit(node, *permuted, held_order)
+            else:
+                self._emit(node, op, [t and self.in_source_order(t, layer) for t in node.operands], None)
 
-    def _order_at_hand(self, node: Node) -> Order | None:
+    def _available_order(self, node: Node) -> Order | None:
         """Return the first order other than the source's in which an operand is held, if all have the same rank."""
         orders = [next(iter(self._versions[tensor])) for tensor in node.present if tensor.batched]
         if len(set(map(len, orders))) > 1:
@@ -74,8 +80,10 @@ class _LayoutPass:
         return next((order for order in orders if order != tuple(sorted(order))), None)
 
     def _permute(self, node: Node, order: Order) -> _Permuted | None:
+        """Return the op and operands that compute the node in `order`, or None if its layout does not allow that."""
         op: Any = node.op
-        layer, (x, *others) = node.layer, node.present
+        layer = node.layer
+        x, *others = node.present
         if op.layout is Layout.BROADCAST:
             if node.results[0].rank != len(order):
                 return None
@@ -106,10 +114,10 @@ class _LayoutPass:
     def _emit(self, node: Node, op: Op, operands: Sequence[Tensor | None], order: Order | None) -> None:
         try:
             for result, value in zip(node.results, self.builder.add(node.layer, op, *operands), strict=True):
-                held = order if order and len(order) == result.rank else _source_order(result)
-                check_fits(value, tuple(result.shape[axis] for axis in held), result.dtype)
+                held_order = order if order and len(order) == result.rank else _source_order(result)
+                check_fits(value, tuple(result.shape[axis] for axis in held_order), result.dtype)
                 value.name = result.name
-                self._versions[result] = {held: value}
+                self._versions[result] = {held_order: value}
         except ValueError as error:
             raise RewriteError(f"the change of layout of {node.layer} is faulty: {error}") from error
 
@@ -129,7 +137,7 @@ class _LayoutPass:
         return result
 
     def _reshape(self, value: Tensor, shape: Shape, layer: str) -> Tensor:
-        start = int(value.shape[:1] == shape[:1])
+        start = 1 if value.shape[:1] == shape[:1] else 0
         (result,) = self.builder.add(layer, ops.Reshape(tuple(size or -1 for size in shape[start:]), start), value)
         result.name = value.name
         return result

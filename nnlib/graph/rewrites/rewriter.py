@@ -26,9 +26,11 @@ class RewriteState:
     """The graph as rewritten so far."""
 
     def __init__(self, graph: Graph) -> None:
-        self.makers: dict[Tensor, Node] = {}
+        self.producers: dict[Tensor, Node] = {}
         self.weight_names = UniqueNames(*(param.name for param in graph.params))
-        self.readers = Counter([*graph.outputs.values(), *(tensor for node in graph.nodes for tensor in node.present)])
+        self.use_counts = Counter(
+            [*graph.outputs.values(), *(tensor for node in graph.nodes for tensor in node.present)]
+        )
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,11 @@ class Match:
 
     @property
     def layers(self) -> str:
-        """Their names, without the middle of a very long run."""
+        """The source layers' names, without the middle of a very long run."""
         names = list(dict.fromkeys([*self.first.layer.split(" + "), *self.second.layer.split(" + ")]))
         return " + ".join(names if len(names) <= 8 else [*names[:4], "...", *names[-3:]])
 
-    def merged(self, op: Op, *operands: Tensor | None) -> Node:
+    def merge_nodes(self, op: Op, *operands: Tensor | None) -> Node:
         """Return a node in place of both, in the scopes that they share."""
         shared = itertools.takewhile(self.second.scopes.__contains__, self.first.scopes)
         return Node(op, operands, self.second.results, self.layers, scopes=tuple(shared))
@@ -87,17 +89,17 @@ def rewrite(graph: Graph, rules: Sequence[Rule]) -> tuple[Graph, list[Event]]:
     rewriter = _Rewriter(graph, rules)
     for node in graph.nodes:
         rewriter.add(node)
-    outputs = {name: rewriter.equal.get(tensor, tensor) for name, tensor in graph.outputs.items()}
-    return Graph(graph.inputs, outputs, list(rewriter.places)), rewriter.events
+    outputs = {name: rewriter.replacements.get(tensor, tensor) for name, tensor in graph.outputs.items()}
+    return Graph(graph.inputs, outputs, list(rewriter.positions)), rewriter.events
 
 
-def _check_built(rule: Rule, match: Match, built: list[Node] | Tensor) -> None:
+def _check_replacement(rule: Rule, match: Match, replacement: list[Node] | Tensor) -> None:
     """Raise RewriteError unless the replacement has the shapes and types that the rest of the graph relies on."""
     try:
-        if isinstance(built, Tensor):
-            check_fits(match.second.results[0], built.shape, built.dtype)
+        if isinstance(replacement, Tensor):
+            check_fits(match.second.results[0], replacement.shape, replacement.dtype)
         else:
-            for node in built:
+            for node in replacement:
                 check_node(node)
     except ValueError as error:
         raise RewriteError(f"the rewrite {rule.name!r} of {match.layers} is faulty: {error}") from error
@@ -105,41 +107,46 @@ def _check_built(rule: Rule, match: Match, built: list[Node] | Tensor) -> None:
 
 class _Rewriter:
     def __init__(self, graph: Graph, rules: Sequence[Rule]) -> None:
-        self._rules, self._context, self._added = rules, RewriteState(graph), 0
-        self.places: dict[Node, int] = {}
-        self.equal: dict[Tensor, Tensor] = {}
+        self._rules = rules
+        self._context = RewriteState(graph)
+        self._node_count = 0
+        self.positions: dict[Node, int] = {}
+        self.replacements: dict[Tensor, Tensor] = {}
         self.events: list[Event] = []
 
     def add(self, node: Node) -> None:
-        readers = self._context.readers
-        node = replace(node, operands=tuple(tensor and self.equal.get(tensor, tensor) for tensor in node.operands))
-        while found := self._applicable(node):
+        use_counts = self._context.use_counts
+        node = replace(
+            node, operands=tuple(tensor and self.replacements.get(tensor, tensor) for tensor in node.operands)
+        )
+        while found := self._find_rewrite(node):
             rule, match = found
-            built = rule.build(match)
-            _check_built(rule, match, built)
-            readers.subtract(tensor for old in {match.first, match.second} for tensor in old.present)
-            self.places.pop(match.first, None)
-            if isinstance(built, Tensor):
-                self.equal[node.results[0]] = built
-                readers[built] += readers[node.results[0]]
+            replacement = rule.build(match)
+            _check_replacement(rule, match, replacement)
+            use_counts.subtract(tensor for old in {match.first, match.second} for tensor in old.present)
+            self.positions.pop(match.first, None)
+            if isinstance(replacement, Tensor):
+                self.replacements[node.results[0]] = replacement
+                use_counts[replacement] += use_counts[node.results[0]]
                 return
-            readers.update(tensor for new in built for tensor in new.present)
-            *before, node = built
+            use_counts.update(tensor for new in replacement for tensor in new.present)
+            *before, node = replacement
             for new in before:
-                self._keep(new)
-        self._keep(node)
+                self._append_node(new)
+        self._append_node(node)
 
-    def _keep(self, node: Node) -> None:
-        self.places[node] = self._added = self._added + 1
-        self._context.makers |= dict.fromkeys(node.results, node)
+    def _append_node(self, node: Node) -> None:
+        self._node_count += 1
+        self.positions[node] = self._node_count
+        self._context.producers |= dict.fromkeys(node.results, node)
 
-    def _applicable(self, node: Node) -> tuple[Rule, Match] | None:
-        """Refusals count only if no rule applies: another may do the same work."""
+    def _find_rewrite(self, node: Node) -> tuple[Rule, Match] | None:
+        """Return the first rule that applies at `node`, with its match. Refusals are recorded only if none does."""
         refusals = []
         for rule in self._rules:
             for match in filter(rule.matches, self._candidates(rule, node)):
                 reason = rule.declines(match)
-                if rule.first and self._context.readers[match.first.results[0]] > 1:
+                if rule.first and self._context.use_counts[match.first.results[0]] > 1:
                     reason = f"the result of {match.first.layer} has another reader"
                 if not reason:
                     self.events.append(Event(rule.name, match.layers))
@@ -149,12 +156,12 @@ class _Rewriter:
         return None
 
     def _candidates(self, rule: Rule, node: Node) -> Iterator[Match]:
-        """The latest maker comes first, which keeps the source's order of layers."""
+        """Yield the rule's possible matches at `node`. The latest producer comes first, to keep the order of layers."""
         if type(node.op) not in rule.second:
             return
         if not rule.first:
             yield Match(node, node, self._context)
-        makers = {self._context.makers[tensor] for tensor in node.present if tensor in self._context.makers}
-        for maker in sorted(makers, key=self.places.__getitem__, reverse=True):
-            if type(maker.op) in rule.first:
-                yield Match(maker, node, self._context)
+        producers = {self._context.producers[tensor] for tensor in node.present if tensor in self._context.producers}
+        for producer in sorted(producers, key=self.positions.__getitem__, reverse=True):
+            if type(producer.op) in rule.first:
+                yield Match(producer, node, self._context)

@@ -16,13 +16,17 @@ import nnlib
 from nnlib import Optimizer, builtins
 from nnlib.common.arrays import is_on_gpu, on_host
 from nnlib.common.dispatch import tuned_version
-from nnlib.graph import ops
+from nnlib.common.dtypes import DType
+from nnlib.graph import Tensor, ops
 from nnlib.reference import sampling
+from nnlib.storage.manifest import Input
 from tests.support import loss_cases
 from tests.support.folders import written
 from tests.support.kernel_cases import CASES, Draw
 from tests.support.op_table import ROWS, model_of
 from translator import translate
+from translator.model.builder import Builder
+from translator.model.core import Model
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 KERNELS = [kernel for kernel in CASES if tuned_version(kernel, "gpu")]
@@ -46,22 +50,22 @@ def cupy():
     return cupy
 
 
-def mapped(change, value):
+def map_arrays(change, value):
     if isinstance(value, dict):
-        return {name: mapped(change, part) for name, part in value.items()}
+        return {name: map_arrays(change, part) for name, part in value.items()}
     if type(value) in (tuple, list):
-        return type(value)(mapped(change, part) for part in value)
+        return type(value)(map_arrays(change, part) for part in value)
     return change(value) if isinstance(value, np.ndarray | np.generic) or is_on_gpu(value) else value
 
 
-def uploaded(value, dtype=None):
+def upload(value, dtype=None):
     """Keep the order of the axes in memory."""
 
-    def upload(x):
+    def upload_array(x):
         order = np.argsort(np.negative(x.strides), kind="stable")
         return cupy().asarray(np.array(x.transpose(order), dtype, order="C")).transpose(np.argsort(order).tolist())
 
-    return mapped(upload, value)
+    return map_arrays(upload_array, value)
 
 
 def error(got, want, tolerance, floor=1e-6, what="the result"):
@@ -87,7 +91,7 @@ def normal(shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype("float32")
 
 
-def both(folder):
+def load_on_both_engines(folder):
     return nnlib.load(folder, "gpu"), nnlib.load(folder, "reference")
 
 
@@ -98,8 +102,8 @@ def kernel_alone(kernel, dtype):
     for seed in range(30):
         poison = [None, None, None, np.nan, np.inf][seed % 5]
         given, same = (CASES[kernel](Draw(seed, poison)) for _ in range(2))
-        got = tuned_version(kernel, "gpu")(*uploaded(given, dtype))
-        want = kernel.__wrapped__(*mapped(operator.methodcaller("astype", "float64"), same))
+        got = tuned_version(kernel, "gpu")(*upload(given, dtype))
+        want = kernel.__wrapped__(*map_arrays(operator.methodcaller("astype", "float64"), same))
         errors.append(error(got, want, 1e-5 if dtype == "float32" else 1e-12, 1, f"seed {seed}"))
     return max(errors)
 
@@ -108,9 +112,9 @@ def _has_own_noise(row):
     return isinstance(row.op, ops.GaussianDropout | ops.GaussianNoise)
 
 
-def passes(folder, inputs, training=True, tolerance=2e-5, floor=0.1):
+def compare_passes(folder, inputs, training=True, tolerance=2e-5, floor=0.1):
     """Compare predictions and gradients."""
-    (net, oracle), errors = both(folder), []
+    (net, oracle), errors = load_on_both_engines(folder), []
     errors.append(error(net.predict(*inputs), want := oracle.predict(*inputs), tolerance, floor))
     douts = [normal(y.shape, 9) for y in (want if isinstance(want, tuple) else [want])]
     for mode in {False, training}:
@@ -123,14 +127,14 @@ def passes(folder, inputs, training=True, tolerance=2e-5, floor=0.1):
 def op(_, row):
     model, inputs = model_of(row)
     written(model, target="python")
-    worst = passes("out", inputs, training=not _has_own_noise(row))
+    worst = compare_passes("out", inputs, training=not _has_own_noise(row))
     if row.gives_integers_of_floats:  # which refuse NaN
         return worst
-    spoiled = [
+    with_nans = [
         np.where((normal(x.shape) > 1) & (not whole), np.nan, x) for x, whole in zip(inputs, row.whole, strict=True)
     ]
     with np.errstate(all="ignore"):
-        return max(worst, error(*(net.predict(*spoiled) for net in both("out")), 2e-5, 0.1))
+        return max(worst, error(*(net.predict(*with_nans) for net in load_on_both_engines("out")), 2e-5, 0.1))
 
 
 @check("The pooling grid", itertools.product(["max", "avg", "sum"], [1, 2, 3], [0, 1, 2]))
@@ -143,8 +147,8 @@ def pooling(kind, stride, padding):
         y = builtins.pool(x.astype(float), kind, **options)
         dy = normal(y.shape, 1) * (rng.random(y.shape) < 0.5)
         dx = builtins.pool_backward(x.astype(float), dy, kind, **options)
-        results = [(builtins.pool(uploaded(x), kind, **options), y)]
-        for first, second in (uploaded, uploaded), (csr_array, uploaded), (uploaded, csr_array):
+        results = [(builtins.pool(upload(x), kind, **options), y)]
+        for first, second in (upload, upload), (csr_array, upload), (upload, csr_array):
             results.append((builtins.pool_backward(first(x), second(dy), kind, **options), dx))
         assert all(is_on_gpu(got) and got.dtype == "float32" for got, _ in results)
         errors += [error(got, want, 1e-6) for got, want in results]
@@ -163,18 +167,18 @@ def other_builtins(density):
         (builtins.bias_add, x, bias, {}),
         (builtins.bias_multiply, x, bias, {}),
     ]:
-        for first, second in (uploaded, uploaded), (csr_array, uploaded), (uploaded, csr_array), (np.array, uploaded):
+        for first, second in (upload, upload), (csr_array, upload), (upload, csr_array), (np.array, upload):
             got = function(first(a), second(b), **options)
             assert is_on_gpu(got)
             errors.append(error(got, function(a.astype(float), b, **options), 1e-5))
     return max(
-        *errors, error(builtins.channel_sums(uploaded(x), 3, 8, 8), x.reshape(5, 3, 64).sum((0, 2))[:, None], 1e-5)
+        *errors, error(builtins.channel_sums(upload(x), 3, 8, 8), x.reshape(5, 3, 64).sum((0, 2))[:, None], 1e-5)
     )
 
 
-def training(folder, x, y, calls=1, **options):
+def compare_training(folder, x, y, calls=1, **options):
     """Compare every measure's curve, and how far each parameter has moved."""
-    (net, oracle), errors = both(folder), []
+    (net, oracle), errors = load_on_both_engines(folder), []
     start = dict(net.params)
     for _ in range(calls):
         errors.append(
@@ -191,9 +195,10 @@ def example(file):
     (shape,) = nnlib.load(folder, "reference").inputs.values()
     x = normal((5, *shape[1:])) * (normal((5, *shape[1:]), 1) > 0)
     x[[0, 3]] = 0
-    net, oracle = both(folder)
+    net, oracle = load_on_both_engines(folder)
     return max(
-        passes(folder, [x], tolerance=1e-4), error(net.predict(csr_array(x.reshape(5, -1))), oracle.predict(x), 1e-4)
+        compare_passes(folder, [x], tolerance=1e-4),
+        error(net.predict(csr_array(x.reshape(5, -1))), oracle.predict(x), 1e-4),
     )
 
 
@@ -202,29 +207,29 @@ def _layer(name, kind, bottoms, settings="", top=None):
     return f'layer {{ name: "{name}" type: "{kind}" {wiring} top: "{top or name}" {settings} }}\n'
 
 
-def _weighted(name, kind, bottom, settings):
+def _layer_with_weights(name, kind, bottom, settings):
     field = "inner_product_param" if kind == "InnerProduct" else "convolution_param"
     return _layer(name, kind, bottom, f"{field} {{ {settings} weight_filler {{ type: 'xavier' }} }}")
 
 
-def _translated(*layers):
+def _translate_layers(*layers):
     Path("net.prototxt").write_text("".join(layers))
     return translate("net.prototxt", "out", target="python")
 
 
 def residual_net():
     """Something of everything that trains: (N, 4, 8, 8) to three classes."""
-    return _translated(
+    return _translate_layers(
         _layer("x", "Input", "", "input_param { shape { dim: 1 dim: 4 dim: 8 dim: 8 } }"),
-        _weighted("conv", "Convolution", "x", "num_output: 8 kernel_size: 3 pad: 1 bias_term: false"),
+        _layer_with_weights("conv", "Convolution", "x", "num_output: 8 kernel_size: 3 pad: 1 bias_term: false"),
         _layer("norm", "BatchNorm", "conv"),
         _layer("scale", "Scale", "norm", "scale_param { bias_term: true }"),
         _layer("relu", "ReLU", "scale"),
         _layer("pool", "Pooling", "relu", "pooling_param { pool: MAX kernel_size: 3 stride: 2 }"),
-        _weighted("depthwise", "Convolution", "pool", "num_output: 8 group: 8 kernel_size: 3 pad: 1"),
+        _layer_with_weights("depthwise", "Convolution", "pool", "num_output: 8 group: 8 kernel_size: 3 pad: 1"),
         _layer("sum", "Eltwise", "depthwise pool"),
         _layer("drop", "Dropout", "sum"),
-        _weighted("scores", "InnerProduct", "drop", "num_output: 3"),
+        _layer_with_weights("scores", "InnerProduct", "drop", "num_output: 3"),
         _layer("chances", "Softmax", "scores"),
     )
 
@@ -244,20 +249,20 @@ OPTIMIZERS = [
 @check("Whole models", [(number,) for number in range(len(OPTIMIZERS))])
 def optimizer(number):
     options = {"optimizer": OPTIMIZERS[number], "iter_size": 1 + number % 2, "validation_split": 0.2}
-    return training(residual_net(), IMAGES, LABELS, calls=2, **SPARSE, **options)
+    return compare_training(residual_net(), IMAGES, LABELS, calls=2, **SPARSE, **options)
 
 
 @check("Whole models")
 def solver():
     folder = translate(EXAMPLES / "digits_solver.prototxt", "out", target="python")
-    return training(folder, normal((10, 1, 16, 16)), LABELS, optimizer=Optimizer("adam", epsilon=0.01))
+    return compare_training(folder, normal((10, 1, 16, 16)), LABELS, optimizer=Optimizer("adam", epsilon=0.01))
 
 
 @check("Whole models")
 def every_loss():
     Path("net.prototxt").write_text(loss_cases.NET)
     folder = translate("net.prototxt", "out", target="python")
-    return training(folder, normal((10, 4)), loss_cases.TARGETS, loss=loss_cases.LOSSES, optimizer="momentum")
+    return compare_training(folder, normal((10, 4)), loss_cases.TARGETS, loss=loss_cases.LOSSES, optimizer="momentum")
 
 
 @check("Whole models")
@@ -272,7 +277,7 @@ def arrays_on_the_device():
         return history, [net.predict(x), *dinputs, *grads.values()]
 
     (history, got), (same_history, want) = (
-        results(*uploaded([IMAGES, dy, LABELS]), "a"),
+        results(*upload([IMAGES, dy, LABELS]), "a"),
         results(IMAGES, dy, LABELS, "b"),
     )
     assert history == same_history
@@ -280,6 +285,57 @@ def arrays_on_the_device():
         assert (is_on_gpu(a), type(b), a.dtype, b.dtype) == (True, np.ndarray, "float32", "float32")
         assert np.array_equal(a.get(), b)
     return 0
+
+
+def _integer_net():
+    """Arithmetic, pooling and sorting on an int64 image (N, 4, 4, 4), with an int64 parameter."""
+    builder = Builder()
+    x = Tensor("x", (None, 4, 4, 4), dtype=DType.INTEGER)
+    offset = builder.constant("offset", np.array([2**53 + 1]))
+    divisor = builder.constant("divisor", np.array([-7]))
+    layers = {
+        "add": (ops.Add(), offset),
+        "maximum": (ops.Maximum(), offset),
+        "quotient": (ops.FloorDivide(), divisor),
+        "remainder": (ops.Mod(), divisor),
+        "rescale": (ops.Rescale(-1.0, 3.0),),
+        "relu": (ops.Relu(),),
+        "clip": (ops.Clip(-np.inf, 2.0**60),),
+        "sum": (ops.Reduce(kind="sum"),),
+        "pool": (ops.MaxPool(3, padding=1),),
+        "upsample": (ops.Upsample(2),),
+        "pad": (ops.Pad(1),),
+        "best": (ops.TopK(integers=True),),
+        "order": (ops.TopK(3, integers=True),),
+    }
+    outputs = {name: builder.add(name, op, x, *others)[0] for name, (op, *others) in layers.items()}
+    graph = builder.finish({"x": x}, outputs)
+    model = Model("integers", "a test", graph, graph, {"x": Input(x.shape, dtype=x.dtype)}, "random")
+    return written(model, target="python")
+
+
+@check("Whole models")
+def integers_past_53_bits():
+    """The magnitudes are so close that float64 would round many of them to one number."""
+    rng = np.random.default_rng(0)
+    x = rng.choice([-1, 1], (3, 4, 4, 4)) * (2**60 + rng.integers(-50, 50, (3, 4, 4, 4)))
+    net, oracle = load_on_both_engines(_integer_net())
+    want = dict(zip(oracle.outputs, oracle.predict(x), strict=True))
+    assert want["add"].ravel().tolist() == [value + 2**53 + 1 for value in x.ravel().tolist()]
+    assert want["quotient"].ravel().tolist() == [value // -7 for value in x.ravel().tolist()]
+    for given in x, upload(x):
+        for name, got in zip(net.outputs, net.predict(given), strict=True):
+            assert (got.dtype, is_on_gpu(got)) == ("int64", is_on_gpu(given)), name
+            assert np.array_equal(on_host(got), want[name]), name
+    return 0
+
+
+@check("Whole models")
+def remainder_of_large_floats():
+    a = np.float32([1e10, -1e10, 2**31, 3e38, -6, 5.5])[:, None]
+    b = np.float32([7, -7, 0.3, 3, 0])
+    with np.errstate(invalid="ignore"):
+        return error(nnlib.mod(*upload([a, b])), a % b, 1e-6)
 
 
 @check("Whole models")
@@ -312,5 +368,5 @@ def past_31_bits(name):
     """Compare the last sample of more than 2**31 values. This holds up to HUGE_BYTES on the device."""
     last, weights = normal((1, 8, 8, 4)), normal((4, 1, 3, 3), 1)
     x = cupy().zeros((2**23 + 2, 8, 8, 4), "float32")
-    x[-1:] = uploaded(last)
-    return error(HUGE[name](x, uploaded(weights))[-1:], HUGE[name](last.astype(float), weights.astype(float)), 1e-5)
+    x[-1:] = upload(last)
+    return error(HUGE[name](x, upload(weights))[-1:], HUGE[name](last.astype(float), weights.astype(float)), 1e-5)

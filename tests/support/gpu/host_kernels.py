@@ -52,7 +52,7 @@ launched = set()
 
 
 @functools.cache
-def _library(code, options):
+def _compile_library(code, options):
     exports = "".join(f"EXPORT({name})\n" for name in re.findall(r"^KERNEL (\w+)", code, re.MULTILINE))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernels.so")
@@ -61,7 +61,7 @@ def _library(code, options):
         return ctypes.CDLL(str(path))
 
 
-def _packed(argument):
+def _pack_argument(argument):
     """Return its bytes as an array, and its size as the launcher counts. CuPy would take a Python number unchecked."""
     if argument is None:
         return np.zeros(1, "uintp"), 0
@@ -75,7 +75,7 @@ def _packed(argument):
 
 class RawModule:
     def __init__(self, *, code, options=()):
-        self._library = _library(code, options)
+        self._library = _compile_library(code, options)
 
     def get_function(self, name):
         run = getattr(self._library, f"run_{name}")
@@ -84,7 +84,7 @@ class RawModule:
         def kernel(grid, block, arguments):
             (blocks,), (threads,) = grid, block
             assert (0 < blocks < 2**31, 0 < threads <= 1024, type(arguments)) == (True, True, tuple)
-            values, sizes = zip(*map(_packed, arguments), strict=True)
+            values, sizes = zip(*map(_pack_argument, arguments), strict=True)
             sizes, addresses = np.array(sizes, "long"), np.array([value.ctypes.data for value in values], "uintp")
             first = max(blocks - (last_blocks or blocks), 0)
             launched.add(name)

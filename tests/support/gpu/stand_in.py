@@ -36,30 +36,30 @@ _UNARY = {"neg": "negative", "abs": "absolute", "invert": "invert"}
 _signature = functools.cache(inspect.signature)
 
 
-def _unwrapped(value):
+def _unwrap(value):
     if isinstance(value, np.ndarray):
         raise TypeError("Unsupported type <class 'numpy.ndarray'>")
     if isinstance(value, list | tuple):
-        return [*map(_unwrapped, value)] if isinstance(value, list) else tuple(map(_unwrapped, value))
+        return [*map(_unwrap, value)] if isinstance(value, list) else tuple(map(_unwrap, value))
     return value._values if isinstance(value, ndarray) else value
 
 
-def _wrapped(value):
+def _wrap(value):
     if isinstance(value, list | tuple):
-        return type(value)(map(_wrapped, value))
+        return type(value)(map(_wrap, value))
     return ndarray(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _called(function, arguments, keywords):
+def _call_numpy(function, arguments, keywords):
     with np.errstate(all="ignore"):
-        return _wrapped(function(*_unwrapped(arguments), **{k: _unwrapped(v) for k, v in keywords.items()}))
+        return _wrap(function(*_unwrap(arguments), **{k: _unwrap(v) for k, v in keywords.items()}))
 
 
 def _ufunc(function):
     def call(*operands, out=None, dtype=None):
         if odd := [x for x in operands if not isinstance(x, ndarray | np.generic | int | float)]:
             raise TypeError(f"Unsupported type {type(odd[0])}")
-        return _called(function, operands, {"out": out, "dtype": dtype, "order": "C"})
+        return _call_numpy(function, operands, {"out": out, "dtype": dtype, "order": "C"})
 
     return call
 
@@ -68,14 +68,21 @@ def _function(name, theirs, ours):
     def call(*arguments, **keywords):
         _signature(theirs).bind(*arguments, **keywords)
         if name in _PLAIN_RESULTS:
-            return ours(*_unwrapped(arguments), **keywords)
+            return ours(*_unwrap(arguments), **keywords)
         first = arguments[0][0] if name in ("concatenate", "stack") else arguments[0]
         if name not in ("arange", "full", "ones") and not isinstance(first, ndarray):
             raise TypeError(f"{name} takes one of CuPy's arrays, not {type(first)}")
-        result = _called(ours, arguments, keywords)
+        result = _call_numpy(ours, arguments, keywords)
         return ndarray(np.asarray(result._values, order="C")) if name in ("clip", "concatenate", "where") else result
 
     return call
+
+
+def _remainder(a, b, **options):
+    """CuPy's formula, which for floats is not exact."""
+    if np.result_type(a, b).kind != "f":
+        return np.remainder(a, b, **options)
+    return np.subtract(a, np.floor(a / b) * b, **options)
 
 
 @functools.cache
@@ -83,6 +90,8 @@ def __getattr__(name):
     theirs, ours = getattr(real, name), getattr(np, name)
     if not callable(ours):
         return ours
+    if name == "remainder":
+        ours = _remainder
     return _ufunc(ours) if isinstance(theirs, real.ufunc) else _function(name, theirs, ours)
 
 
@@ -105,13 +114,13 @@ class ndarray:
             flags = {kind: values.flags[kind.upper()] for kind in ("c_contiguous", "f_contiguous")}
             return SimpleNamespace(**{"flags": flags, "data": {"ptr": values.ctypes.data}, "device": {"id": 0}}[name])
         if not callable(ours := getattr(values, name)):
-            return _wrapped(ours)
+            return _wrap(ours)
 
         def method(*arguments, **keywords):
             known = re.findall(r"(\w+)[=,)]", theirs.__doc__.partition("\n")[0])
             if unknown := set(keywords) - set(known):
                 raise TypeError(f"CuPy's {name} takes no {unknown}")
-            return _called(ours, arguments, keywords)
+            return _call_numpy(ours, arguments, keywords)
 
         return method
 
@@ -129,15 +138,15 @@ class ndarray:
         return getattr(sys.modules[__name__], function.__name__)(*arguments, **keywords)
 
     def __getitem__(self, key):
-        return _wrapped(self._values[_index(key)])
+        return _wrap(self._values[_index(key)])
 
     def __setitem__(self, key, value):
         if isinstance(value, list | tuple):
             raise TypeError(f"Unsupported type {type(value)}")
-        self._values[_index(key)] = _unwrapped(value)
+        self._values[_index(key)] = _unwrap(value)
 
     def __matmul__(self, other):
-        return ndarray(np.asarray(_called(np.matmul, (self, other), {})._values, order="C"))
+        return ndarray(np.asarray(_call_numpy(np.matmul, (self, other), {})._values, order="C"))
 
     def __len__(self):
         return len(self._values)
@@ -157,7 +166,7 @@ class ndarray:
 
 def _index(key):
     """An index may be a host array."""
-    return tuple(p if isinstance(p, np.ndarray) else _unwrapped(p) for p in (key if type(key) is tuple else (key,)))
+    return tuple(p if isinstance(p, np.ndarray) else _unwrap(p) for p in (key if type(key) is tuple else (key,)))
 
 
 def _define_operators():

@@ -17,8 +17,9 @@ from nnlib.engines.cpu.kernels.vectors import TARGET
 _SLOW_TO_COMPILE = {"depthwise_3x3", "launch", "product", "winograd"}
 
 
-def linked(half: int) -> llvm.ModuleRef:
-    module = llvm.parse_assembly(str(microkernel.variants()))
+def link_kernels(half: int) -> llvm.ModuleRef:
+    """Compile one half of the kernels to LLVM, and link them into one module with the microkernels."""
+    module = llvm.parse_assembly(str(microkernel.build_tile_variants()))
     for function in module.functions:  # Numba wants to find them, though it never runs what it compiles here
         llvm.add_symbol(function.name, 1)
     for name, (source, signature) in ENTRIES.items():
@@ -39,8 +40,9 @@ def main() -> None:
     gc.disable()  # collecting takes a fifth of the time, to save 70 MB
     for found in pkgutil.iter_modules(kernels.__path__):
         if found.name != "__main__":
-            importlib.import_module(f"{kernels.__name__}.{found.name}")  # which enters its kernels
-    module, machine = linked(int(sys.argv[1])), TARGET.machine()
+            importlib.import_module(f"{kernels.__name__}.{found.name}")  # which registers its kernels
+    module = link_kernels(int(sys.argv[1]))
+    machine = TARGET.machine()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
     passes = llvm.create_pass_builder(machine, options)

@@ -3,11 +3,11 @@
 from llvmlite import ir
 from numba import types
 
-from nnlib.engines.cpu.kernels.language import FLOATS, I32, I64, INT, INTS, Floats, Ints, helper, kernel, primitive
-from nnlib.engines.cpu.kernels.vectors import LANES, WIDTH, load, read, splat, store, write
+from nnlib.engines.cpu.kernels.language import FLOATS, I32, I64, INT, INTS, Floats, Ints, inline, kernel, primitive
+from nnlib.engines.cpu.kernels.vectors import LANES, WIDTH, emit_load, emit_store, load, splat, store
 
 
-@helper
+@inline
 def clear(out: Floats, count: int) -> None:
     for i in range(0, count, WIDTH):
         store(out + i, splat(0), count - i)
@@ -35,14 +35,14 @@ def _transpose_block(builder: ir.IRBuilder, *arguments: ir.Value) -> None:
     for i in range(LANES):
         count = builder.select(builder.icmp_signed(">", rows, I64(i)), columns, I64(0))
         row = builder.select(builder.icmp_signed(">", rows, I64(i)), builder.mul(stride, I64(i)), I64(0))
-        lines.append(read(builder, builder.gep(x, [row]), count))
+        lines.append(emit_load(builder, builder.gep(x, [row]), count))
     half = LANES // 2
     zipped = [ir.VectorType(I32, LANES)([s + i // 2 + i % 2 * LANES for i in range(LANES)]) for s in (0, half)]
     for _ in range(LANES.bit_length() - 1):
         lines = [builder.shuffle_vector(lines[i], lines[i + half], order) for i in range(half) for order in zipped]
     for i, line in enumerate(lines):
         with builder.if_then(builder.icmp_signed(">", columns, I64(i)), likely=True):
-            write(builder, builder.gep(out, [builder.load(builder.gep(places, [I64(i)]))]), line, kept)
+            emit_store(builder, builder.gep(out, [builder.load(builder.gep(places, [I64(i)]))]), line, kept)
 
 
 @kernel

@@ -20,7 +20,7 @@ Doubles: TypeAlias = Annotated[Any, DOUBLES]
 Function: TypeAlias = Callable[..., Any]
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
-AN_INT, A_FLOAT, AN_ARRAY = 1, 2, 3
+INT_ARGUMENT, FLOAT_ARGUMENT, ARRAY_ARGUMENT = 1, 2, 3
 MAX_ARGUMENTS = 31
 
 ENTRIES: dict[str, tuple[Function, Any]] = {}
@@ -29,19 +29,20 @@ ENTRIES: dict[str, tuple[Function, Any]] = {}
 _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
 
 
-def helper(function: Function) -> Function:
+def inline(function: Function) -> Function:
+    """Compile a function for kernels to call, always inlined."""
     return numba.njit(**_OPTIONS)(function)
 
 
-def primitive(*signatures: Any, spelled: tuple[Function, ...] = ()) -> Callable[[Function], Function]:
-    """Make a function that emits LLVM, from a builder and the arguments, callable in kernels, or `spelled` so."""
+def primitive(*signatures: Any, operators: tuple[Function, ...] = ()) -> Callable[[Function], Function]:
+    """Make a function that emits LLVM, from a builder and the arguments, callable in kernels or through `operators`."""
 
     def define(emit: Function) -> Function:
         def lower(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
             result = emit(builder, *arguments)
             return context.get_dummy_value() if signature.return_type == types.void else result
 
-        for key in spelled or [emit]:
+        for key in operators or [emit]:
             template = type(emit.__name__, (ConcreteTemplate,), {"key": key, "cases": list(signatures)})
             infer_global(key, types.Function(template))
             for signature in signatures:
@@ -56,19 +57,19 @@ def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
-@primitive(FLOATS(FLOATS, INT), INTS(INTS, INT), DOUBLES(DOUBLES, INT), spelled=(operator.add, operator.iadd))
+@primitive(FLOATS(FLOATS, INT), INTS(INTS, INT), DOUBLES(DOUBLES, INT), operators=(operator.add, operator.iadd))
 def advance(builder: ir.IRBuilder, pointer: ir.Value, count: ir.Value) -> ir.Value:
     return builder.gep(pointer, [count])
 
 
 @primitive(types.UniTuple(INT, 2)(INT, INT))
-def divide(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
-    """As `divmod`, for positive numbers. That can raise, and so can `range` with a step of 0; a kernel must not."""
+def unsigned_divmod(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    """Return `divmod` of positive numbers. A kernel must not raise, as `divmod` can, or `range` with a step of 0."""
     return cgutils.pack_array(builder, [builder.udiv(a, b), builder.urem(a, b)])
 
 
 @primitive(types.boolean(FLOATS))
-def given(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
+def is_not_null(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
     """Whether the caller passed an array, and not None."""
     return cgutils.is_not_null(builder, pointer)
 
@@ -80,16 +81,16 @@ def prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
 
 
 @primitive(FLOATS())
-def absent(builder: ir.IRBuilder) -> ir.Value:
+def null_pointer(builder: ir.IRBuilder) -> ir.Value:
     return ir.FloatType().as_pointer()(None)
 
 
-@helper
-def optional(pointer: Floats, offset: int) -> Floats:
-    return pointer + offset if given(pointer) else pointer
+@inline
+def offset_unless_null(pointer: Floats, offset: int) -> Floats:
+    return pointer + offset if is_not_null(pointer) else pointer
 
 
-def on_stack(kind: Any, count: int) -> Function:
+def stack_allocator(kind: Any, count: int) -> Function:
     """Return a primitive that gives a pointer to `count` values, which last until the kernel returns."""
 
     @primitive(types.CPointer(kind)())
@@ -101,7 +102,7 @@ def on_stack(kind: Any, count: int) -> Function:
     return allocate
 
 
-def exported(signature: Any) -> Callable[[Function], None]:
+def export(signature: Any) -> Callable[[Function], None]:
     return lambda function: ENTRIES.update({function.__name__: (function, signature)})
 
 
@@ -111,23 +112,30 @@ def kernel(function: Function, name: str = "") -> None:
     Asked for task -1, the entry returns the kinds of its arguments as the digits of a number in base 4.
     """
     annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()][2:]
-    wanted = [INT if a is int else FLOAT if a is float else a.__metadata__[0] for a in annotations]
-    kinds = sum({INT: AN_INT, FLOAT: A_FLOAT}.get(kind, AN_ARRAY) << 2 * i for i, kind in enumerate(wanted))
-    assert len(wanted) <= MAX_ARGUMENTS
-    body, together = helper(function), types.Tuple(wanted)
+    scalar_types = {int: INT, float: FLOAT}
+    argument_types = [scalar_types.get(annotation) or annotation.__metadata__[0] for annotation in annotations]
+    kinds = sum(
+        {INT: INT_ARGUMENT, FLOAT: FLOAT_ARGUMENT}.get(kind, ARRAY_ARGUMENT) << 2 * i
+        for i, kind in enumerate(argument_types)
+    )
+    assert len(argument_types) <= MAX_ARGUMENTS
+    body = inline(function)
+    tuple_type = types.Tuple(argument_types)
 
     @intrinsic
-    def unpacked(_: Any, block: Any) -> Any:
+    def unpack_arguments(_: Any, block: Any) -> Any:
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
-            slots = (builder.gep(arguments[0], [I64(i)]) for i in range(len(wanted)))
-            pointers = (context.get_value_type(kind).as_pointer() for kind in wanted)
-            return context.make_tuple(builder, together, list(map(builder.load, map(builder.bitcast, slots, pointers))))
+            slots = (builder.gep(arguments[0], [I64(i)]) for i in range(len(argument_types)))
+            pointers = (context.get_value_type(kind).as_pointer() for kind in argument_types)
+            return context.make_tuple(
+                builder, tuple_type, list(map(builder.load, map(builder.bitcast, slots, pointers)))
+            )
 
-        return together(block), emit
+        return tuple_type(block), emit
 
     def entry(arguments: Ints, task: int, worker: int) -> int:
         if task >= 0:
-            body(task, worker, *unpacked(arguments))
+            body(task, worker, *unpack_arguments(arguments))
         return kinds
 
     ENTRIES[name or function.__name__] = entry, INT(INTS, INT, INT)

@@ -1,11 +1,11 @@
 """Local response normalisation across channels, with the exponent that nearly all nets use."""
 
 from nnlib.engines.cpu.kernels.copying import clear
-from nnlib.engines.cpu.kernels.language import FLOAT, Floats, kernel, on_stack
-from nnlib.engines.cpu.kernels.vectors import WIDTH, load, multiply_add, root, splat, store
+from nnlib.engines.cpu.kernels.language import FLOAT, Floats, kernel, stack_allocator
+from nnlib.engines.cpu.kernels.vectors import WIDTH, load, multiply_add, splat, sqrt, store
 from nnlib.engines.cpu.limits import MAX_RESPONSE_WIDTH
 
-_squares = on_stack(FLOAT, MAX_RESPONSE_WIDTH + WIDTH)
+_squares = stack_allocator(FLOAT, MAX_RESPONSE_WIDTH + WIDTH)
 
 
 @kernel
@@ -24,5 +24,5 @@ def response_normalized(
             cell, total = row * channels + c, splat(0)
             for i in range(size):
                 total += load(squares + (c + i), WIDTH)
-            half_power = root(multiply_add(splat(share), total, splat(k)))
-            store(y + cell, load(x + cell, channels - c) / (half_power * root(half_power)), channels - c)
+            half_power = sqrt(multiply_add(splat(share), total, splat(k)))
+            store(y + cell, load(x + cell, channels - c) / (half_power * sqrt(half_power)), channels - c)

@@ -1,72 +1,86 @@
 """The rules of `nnlib.training.optimizers`, each in one pass over a parameter, its gradient and its state.
 
-A rule takes the gradient, three slots, the rate and its options in `o`, and returns the change and the new slots.
+A rule takes the gradient, three slots, the rate and its options in `options`, and returns the change and the new slots.
 """
 
 from typing import TypeAlias
 
-from nnlib.engines.cpu.kernels.language import Floats, Function, given, helper, kernel
-from nnlib.engines.cpu.kernels.vectors import WIDTH, Vector, if_less, larger, load, root, splat, store
+from nnlib.engines.cpu.kernels.language import Floats, Function, inline, is_not_null, kernel
+from nnlib.engines.cpu.kernels.vectors import WIDTH, Vector, if_less, load, maximum, splat, sqrt, store
 
 Update: TypeAlias = tuple[Vector, Vector, Vector, Vector]
 
 
-@helper
-def _root(squares: Vector, epsilon: float, inside: float) -> Vector:
-    return root(squares + splat(epsilon)) if inside else root(squares) + splat(epsilon)
+@inline
+def _sqrt_with_epsilon(squares: Vector, epsilon: float, inside: float) -> Vector:
+    return sqrt(squares + splat(epsilon)) if inside else sqrt(squares) + splat(epsilon)
 
 
-@helper
-def _sgd(g: Vector, velocity: Vector, second: Vector, third: Vector, rate: Vector, o: Floats) -> Update:
-    momentum, nesterov = splat(o[0]), o[1]
+@inline
+def _sgd(g: Vector, velocity: Vector, second: Vector, third: Vector, rate: Vector, options: Floats) -> Update:
+    momentum, nesterov = splat(options[0]), options[1]
     velocity = momentum * velocity + rate * g
     return momentum * velocity + rate * g if nesterov else velocity, velocity, second, third
 
 
-@helper
-def _adagrad(g: Vector, squares: Vector, second: Vector, third: Vector, rate: Vector, o: Floats) -> Update:
-    initial, epsilon, inside = splat(o[0]), o[1], o[2]
+@inline
+def _adagrad(g: Vector, squares: Vector, second: Vector, third: Vector, rate: Vector, options: Floats) -> Update:
+    initial, epsilon, inside = splat(options[0]), options[1], options[2]
     squares += g * g
-    return rate * g / _root(squares + initial, epsilon, inside), squares, second, third
+    return rate * g / _sqrt_with_epsilon(squares + initial, epsilon, inside), squares, second, third
 
 
-@helper
-def _rmsprop(g: Vector, squares: Vector, mean: Vector, velocity: Vector, rate: Vector, o: Floats) -> Update:
-    rho, rest, momentum, centered, epsilon, inside = splat(o[0]), splat(o[1]), splat(o[2]), o[3], o[4], o[5]
+@inline
+def _rmsprop(g: Vector, squares: Vector, mean: Vector, velocity: Vector, rate: Vector, options: Floats) -> Update:
+    rho, rest, momentum, centered, epsilon, inside = (
+        splat(options[0]),
+        splat(options[1]),
+        splat(options[2]),
+        options[3],
+        options[4],
+        options[5],
+    )
     squares = rho * squares + rest * g * g
     mean = rho * mean + rest * g if centered else mean
-    change = rate * g / _root(squares - mean * mean, epsilon, inside) + momentum * velocity
+    change = rate * g / _sqrt_with_epsilon(squares - mean * mean, epsilon, inside) + momentum * velocity
     return change, squares, mean, change
 
 
-@helper
-def _adadelta(g: Vector, squares: Vector, changes: Vector, third: Vector, rate: Vector, o: Floats) -> Update:
-    rho, rest, epsilon = splat(o[0]), splat(o[1]), splat(o[2])
+@inline
+def _adadelta(g: Vector, squares: Vector, changes: Vector, third: Vector, rate: Vector, options: Floats) -> Update:
+    rho, rest, epsilon = splat(options[0]), splat(options[1]), splat(options[2])
     squares = rho * squares + rest * g * g
-    change = g * root((changes + epsilon) / (squares + epsilon))
+    change = g * sqrt((changes + epsilon) / (squares + epsilon))
     return rate * change, squares, rho * changes + rest * change * change, third
 
 
-@helper
-def _adam(g: Vector, mean: Vector, squares: Vector, largest: Vector, rate: Vector, o: Floats) -> Update:
-    beta_1, rest_1, beta_2, rest_2, epsilon, amsgrad = splat(o[0]), splat(o[1]), splat(o[2]), splat(o[3]), o[4], o[5]
+@inline
+def _adam(g: Vector, mean: Vector, squares: Vector, largest: Vector, rate: Vector, options: Floats) -> Update:
+    beta_1, rest_1, beta_2, rest_2, epsilon, amsgrad = (
+        splat(options[0]),
+        splat(options[1]),
+        splat(options[2]),
+        splat(options[3]),
+        options[4],
+        options[5],
+    )
     mean, squares = beta_1 * mean + rest_1 * g, beta_2 * squares + rest_2 * g * g
-    largest = larger(largest, squares) if amsgrad else squares
-    return rate * mean / (root(largest) + splat(epsilon)), mean, squares, largest
+    largest = maximum(largest, squares) if amsgrad else squares
+    return rate * mean / (sqrt(largest) + splat(epsilon)), mean, squares, largest
 
 
-@helper
-def _slot(slot: Floats, i: int, left: int) -> Vector:
-    return load(slot + i, left) if given(slot) else splat(0)
+@inline
+def _load_slot(slot: Floats, i: int, remaining: int) -> Vector:
+    return load(slot + i, remaining) if is_not_null(slot) else splat(0)
 
 
-@helper
-def _keep(slot: Floats, i: int, value: Vector, left: int) -> None:
-    if given(slot):
-        store(slot + i, value, left)
+@inline
+def _store_slot(slot: Floats, i: int, value: Vector, remaining: int) -> None:
+    if is_not_null(slot):
+        store(slot + i, value, remaining)
 
 
-def _stepping(name: str, rule: Function) -> None:
+def _define_step_kernel(name: str, rule: Function) -> None:
     def step(
         task: int, worker: int, w: Floats, g: Floats, first: Floats, second: Floats, third: Floats,
         new_w: Floats, new_first: Floats, new_second: Floats, new_third: Floats,
@@ -74,23 +88,23 @@ def _stepping(name: str, rule: Function) -> None:
     ) -> None:  # fmt: skip
         zero = splat(0)
         for i in range(task * per_task, min(size, (task + 1) * per_task), WIDTH):
-            left = size - i
-            value, gradient = load(w + i, left), load(g + i, left)
+            remaining = size - i
+            value, gradient = load(w + i, remaining), load(g + i, remaining)
             if by_sign:
                 gradient += if_less(zero, value, splat(by_sign), if_less(value, zero, splat(-by_sign), value))
             if by_value:
                 gradient += splat(by_value) * value
             if shrinkage:
                 value -= value * splat(shrinkage)
-            old = _slot(first, i, left), _slot(second, i, left), _slot(third, i, left)
+            old = _load_slot(first, i, remaining), _load_slot(second, i, remaining), _load_slot(third, i, remaining)
             change, one, two, three = rule(gradient, old[0], old[1], old[2], splat(rate), options)
-            store(new_w + i, value - change, left)
-            _keep(new_first, i, one, left)
-            _keep(new_second, i, two, left)
-            _keep(new_third, i, three, left)
+            store(new_w + i, value - change, remaining)
+            _store_slot(new_first, i, one, remaining)
+            _store_slot(new_second, i, two, remaining)
+            _store_slot(new_third, i, three, remaining)
 
     kernel(step, name)
 
 
 for _rule in _sgd, _adagrad, _rmsprop, _adadelta, _adam:
-    _stepping(_rule.__name__.lstrip("_"), _rule)
+    _define_step_kernel(_rule.__name__.lstrip("_"), _rule)

@@ -1,26 +1,36 @@
 """Kernels on each value alone, and on (rows, channels) with a number per channel."""
 
-from nnlib.engines.cpu.kernels.language import Doubles, Floats, divide, given, kernel
-from nnlib.engines.cpu.kernels.vectors import WIDTH, add_to, if_less, load, multiply_add, rectify, splat, store, widened
+from nnlib.engines.cpu.kernels.language import Doubles, Floats, is_not_null, kernel, unsigned_divmod
+from nnlib.engines.cpu.kernels.vectors import (
+    WIDTH,
+    add_to,
+    apply_relu,
+    if_less,
+    load,
+    multiply_add,
+    splat,
+    store,
+    to_float64,
+)
 
 
 @kernel
-def rectified(
+def add_relu(
     task: int, worker: int, x: Floats, addend: Floats, y: Floats, low: float, high: float, slope: float,
     size: int, per_task: int,
 ) -> None:  # fmt: skip
     for i in range(task * per_task, min(size, (task + 1) * per_task), WIDTH):
         value = load(x + i, size - i)
-        if given(addend):
+        if is_not_null(addend):
             value += load(addend + i, size - i)
-        store(y + i, rectify(value, low, high, slope), size - i)
+        store(y + i, apply_relu(value, low, high, slope), size - i)
 
 
 @kernel
-def rectified_backward(
+def relu_backward(
     task: int, worker: int, dy: Floats, x: Floats, dx: Floats, ceiling: float, slope: float, size: int, per_task: int
 ) -> None:
-    """A `ceiling` of NaN is none."""
+    """Compute dx for the ReLU family. A `ceiling` of NaN means that there is none."""
     zero = splat(0)
     for i in range(task * per_task, min(size, (task + 1) * per_task), WIDTH):
         value, gradient = load(x + i, size - i), load(dy + i, size - i)
@@ -36,33 +46,33 @@ def channel_affine(
     """y = (x - center) * gain + shift + other * other_gain."""
     for row in range(task * per_task, min(rows, (task + 1) * per_task)):
         for c in range(0, channels, WIDTH):
-            cell, left = row * channels + c, channels - c
-            value = load(x + cell, left)
-            if given(center):
-                value -= load(center + c, left)
-            value *= load(gain + c, left)
-            if given(shift):
-                value += load(shift + c, left)
-            if given(other):
-                value = multiply_add(load(other + cell, left), load(other_gain + c, left), value)
-            store(y + cell, value, left)
+            cell, remaining = row * channels + c, channels - c
+            value = load(x + cell, remaining)
+            if is_not_null(center):
+                value -= load(center + c, remaining)
+            value *= load(gain + c, remaining)
+            if is_not_null(shift):
+                value += load(shift + c, remaining)
+            if is_not_null(other):
+                value = multiply_add(load(other + cell, remaining), load(other_gain + c, remaining), value)
+            store(y + cell, value, remaining)
 
 
 @kernel
 def channel_sums(
-    task: int, worker: int, x: Floats, other: Floats, partial: Doubles, room: int,
+    task: int, worker: int, x: Floats, other: Floats, partial: Doubles, padded_channels: int,
     rows: int, channels: int, blocks: int, per_task: int,
 ) -> None:  # fmt: skip
     """Add x, and x * other, over one of the `blocks` of a sample's rows to partial[task], which is (2, room)."""
-    sample, block = divide(task, blocks)
-    stop, sums = sample * rows + min(rows, (block + 1) * per_task), partial + 2 * task * room
+    sample, block = unsigned_divmod(task, blocks)
+    stop, sums = sample * rows + min(rows, (block + 1) * per_task), partial + 2 * task * padded_channels
     for first in range(sample * rows + block * per_task, stop, 8):
         for c in range(0, channels, WIDTH):
-            total = product = widened(splat(0))
+            total = product = to_float64(splat(0))
             for row in range(first, min(first + 8, stop)):
-                value = widened(load(x + (row * channels + c), channels - c))
+                value = to_float64(load(x + (row * channels + c), channels - c))
                 total += value
-                if given(other):
-                    product = multiply_add(value, widened(load(other + (row * channels + c), channels - c)), product)
+                if is_not_null(other):
+                    product = multiply_add(value, to_float64(load(other + (row * channels + c), channels - c)), product)
             add_to(sums + c, total)
-            add_to(sums + (room + c), product)
+            add_to(sums + (padded_channels + c), product)

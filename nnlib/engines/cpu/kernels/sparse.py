@@ -1,7 +1,7 @@
 """Convolution, and its kernel's gradient, that visit only the stored cells of images in compressed rows."""
 
 from nnlib.engines.cpu.kernels.copying import clear
-from nnlib.engines.cpu.kernels.language import Floats, Ints, divide, kernel
+from nnlib.engines.cpu.kernels.language import Floats, Ints, kernel, unsigned_divmod
 from nnlib.engines.cpu.kernels.vectors import WIDTH, load, multiply_add, splat, store
 
 
@@ -22,8 +22,8 @@ def sparse_convolution(
     else:
         clear(image, image_size)
     for entry in range(ends[task], ends[task + 1]):
-        channel, position = divide(cells[entry], lines * columns)
-        line, column = divide(position, columns)
+        channel, position = unsigned_divmod(cells[entry], lines * columns)
+        line, column = unsigned_divmod(position, columns)
         value = splat(values[entry])
         for i in range(starts[line], starts[line + 1]):
             for j in range(starts[lines + column], starts[lines + column + 1]):
@@ -31,5 +31,9 @@ def sparse_convolution(
                 tap = weights + (channel * window_size + taps[2 * i + 1] + taps[2 * j + 1])
                 source, target = (pixel, tap) if to_weights else (tap, pixel)
                 for k in range(0, filters, WIDTH):
-                    left = filters - k
-                    store(target + k, multiply_add(value, load(source + k, left), load(target + k, left)), left)
+                    remaining = filters - k
+                    store(
+                        target + k,
+                        multiply_add(value, load(source + k, remaining), load(target + k, remaining)),
+                        remaining,
+                    )

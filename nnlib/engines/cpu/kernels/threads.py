@@ -1,8 +1,8 @@
-"""Sharing a job's tasks among threads.
+"""A work-stealing thread pool for the tasks of a job.
 
-A layer may take 20 microseconds, less than it takes to wake a thread. So helpers spin for a moment between jobs, and
+A layer may take 20 microseconds, less than it takes to wake a thread. So workers spin for a moment between jobs, and
 only then sleep. Each thread starts on its own stretch of the tasks, which keeps a layer's result in the cache that
-reads it next, and then takes what the others have left. The caller never waits for a helper that has not begun.
+reads it next, and then takes what the others have left. The caller never waits for a worker that has not begun.
 """
 
 import platform
@@ -11,19 +11,19 @@ from llvmlite import ir
 from numba import types
 
 from nnlib.engines.cpu.kernels.language import (
-    A_FLOAT,
-    AN_INT,
     FLOAT,
+    FLOAT_ARGUMENT,
     I64,
     INT,
+    INT_ARGUMENT,
     INTS,
     MAX_ARGUMENTS,
     Ints,
     call_llvm,
-    exported,
-    helper,
-    on_stack,
+    export,
+    inline,
     primitive,
+    stack_allocator,
 )
 from nnlib.engines.cpu.limits import (
     ARGUMENTS,
@@ -36,8 +36,8 @@ from nnlib.engines.cpu.limits import (
     NEXT,
     NONE,
     OPEN,
-    SEAT_SIZE,
-    SEATS,
+    SLOT_SIZE,
+    SLOTS,
     SPINS,
     STOP,
     THREADS,
@@ -45,26 +45,26 @@ from nnlib.engines.cpu.limits import (
 
 _NAP_MICROSECONDS = 50
 
-_item = types.ExternalFunction("PyTuple_GetItem", INT(INT, INT))
+_tuple_item = types.ExternalFunction("PyTuple_GetItem", INT(INT, INT))
 _as_int = types.ExternalFunction("PyLong_AsLongLong", INT(INT))
 _as_float = types.ExternalFunction("PyFloat_AsDouble", types.float64(INT))
 _get_buffer = types.ExternalFunction("PyObject_GetBuffer", types.int32(INT, INTS, types.int32))
 _release_buffer = types.ExternalFunction("PyBuffer_Release", types.void(INTS))
-_failed = types.ExternalFunction("PyErr_Occurred", INT())
+_error_occurred = types.ExternalFunction("PyErr_Occurred", INT())
 _release_gil = types.ExternalFunction("PyEval_SaveThread", INT())
 _take_gil = types.ExternalFunction("PyEval_RestoreThread", types.void(INT))
 _acquire = types.ExternalFunction("PyThread_acquire_lock_timed", types.int32(INT, INT, types.int32))
 _release = types.ExternalFunction("PyThread_release_lock", types.void(INT))
-_argument_block, _buffer = on_stack(INT, MAX_ARGUMENTS), on_stack(INT, 16)
+_argument_block, _buffer = stack_allocator(INT, MAX_ARGUMENTS), stack_allocator(INT, 16)
 
 
 @primitive(INT(INTS))
-def _peek(builder: ir.IRBuilder, word: ir.Value) -> ir.Value:
+def _atomic_load(builder: ir.IRBuilder, word: ir.Value) -> ir.Value:
     return builder.load_atomic(word, "seq_cst", 8)
 
 
 @primitive(INT(INTS, INT))
-def _swap(builder: ir.IRBuilder, word: ir.Value, value: ir.Value) -> ir.Value:
+def _atomic_swap(builder: ir.IRBuilder, word: ir.Value, value: ir.Value) -> ir.Value:
     return builder.atomic_rmw("xchg", word, value, "seq_cst")
 
 
@@ -94,90 +94,91 @@ def _put_float(builder: ir.IRBuilder, word: ir.Value, value: ir.Value) -> None:
     builder.store(value, builder.bitcast(word, value.type.as_pointer()))
 
 
-@helper
-def _seat(pool: Ints, worker: int) -> Ints:
-    return pool + (SEATS + worker * SEAT_SIZE)
+@inline
+def _slot_of(pool: Ints, worker: int) -> Ints:
+    return pool + (SLOTS + worker * SLOT_SIZE)
 
 
-@helper
-def _work(pool: Ints, worker: int, threads: int) -> None:
+@inline
+def _run_tasks(pool: Ints, worker: int, threads: int) -> None:
+    """Run the tasks of this worker's slot, and then steal from the other slots."""
     for turn in range(threads):
-        seat = _seat(pool, (worker + turn) % threads)
-        while _peek(seat + NEXT) < seat[STOP]:
-            task = _fetch_add(seat + NEXT, 1)
-            if task < seat[STOP]:
+        slot = _slot_of(pool, (worker + turn) % threads)
+        while _atomic_load(slot + NEXT) < slot[STOP]:
+            task = _fetch_add(slot + NEXT, 1)
+            if task < slot[STOP]:
                 _call(pool[ENTRY], pool[ARGUMENTS], task, worker)
 
 
-@exported(types.void(INTS, INT))
+@export(types.void(INTS, INT))
 def serve(pool: Ints, worker: int) -> None:
-    """A helper's whole life."""
-    seat, threads, finished, idle = _seat(pool, worker), pool[THREADS], 0, 0
+    """Run a worker thread: take tasks while a job is open, spin for a moment, then sleep."""
+    slot, threads, finished, idle = _slot_of(pool, worker), pool[THREADS], 0, 0
     spins = pool[SPINS]
     while True:
-        job = _peek(pool + OPEN)
+        job = _atomic_load(pool + OPEN)
         if job != 0 and job != finished:
             _fetch_add(pool + INSIDE, 1)
-            if _peek(pool + OPEN) == job:
-                _work(pool, worker, threads)
+            if _atomic_load(pool + OPEN) == job:
+                _run_tasks(pool, worker, threads)
             _fetch_add(pool + INSIDE, -1)
             finished, idle = job, 0
         elif idle < spins:
             _pause()
             idle += 1
         else:
-            _swap(seat + ASLEEP, 1)
-            _acquire(seat[LOCK], -1, 0)
+            _atomic_swap(slot + ASLEEP, 1)
+            _acquire(slot[LOCK], -1, 0)
             idle = 0
 
 
-@helper
-def _share(pool: Ints, entry: int, arguments: int, tasks: int) -> None:
+@inline
+def _run_in_parallel(pool: Ints, entry: int, arguments: int, tasks: int) -> None:
     threads = pool[THREADS]
     pool[ENTRY], pool[ARGUMENTS] = entry, arguments
     for worker in range(threads):
-        seat = _seat(pool, worker)
-        seat[NEXT] = (tasks * worker + threads - 1) // threads
-        seat[STOP] = (tasks * (worker + 1) + threads - 1) // threads
+        slot = _slot_of(pool, worker)
+        slot[NEXT] = (tasks * worker + threads - 1) // threads
+        slot[STOP] = (tasks * (worker + 1) + threads - 1) // threads
     pool[JOBS] += 1
-    _swap(pool + OPEN, pool[JOBS])
+    _atomic_swap(pool + OPEN, pool[JOBS])
     for worker in range(1, min(threads, tasks)):
-        seat = _seat(pool, worker)
-        if _peek(seat + ASLEEP) and _swap(seat + ASLEEP, 0):
-            _release(seat[LOCK])
-    _work(pool, 0, threads)
-    _swap(pool + OPEN, 0)
+        slot = _slot_of(pool, worker)
+        if _atomic_load(slot + ASLEEP) and _atomic_swap(slot + ASLEEP, 0):
+            _release(slot[LOCK])
+    _run_tasks(pool, 0, threads)
+    _atomic_swap(pool + OPEN, 0)
     waited = 0
-    while _peek(pool + INSIDE):
+    while _atomic_load(pool + INSIDE):
         _pause()
         waited += 1
-        if waited > pool[SPINS]:  # the helper may need this very core; nobody releases this lock
-            _acquire(_seat(pool, 0)[LOCK], _NAP_MICROSECONDS, 0)
+        if waited > pool[SPINS]:  # the worker may need this very core; nobody releases this lock
+            _acquire(_slot_of(pool, 0)[LOCK], _NAP_MICROSECONDS, 0)
 
 
-@exported(types.void(INTS, INT, INT, INT))
+@export(types.void(INTS, INT, INT, INT))
 def launch(pool: Ints, entry: int, tasks: int, arguments: int) -> None:
     """Run a kernel on a Python tuple of numbers, contiguous arrays and None. Anything else leaves an exception set."""
     block, buffer, kinds, i = _argument_block(), _buffer(), _call(entry, 0, -1, 0), 0
     while kinds:
-        item = _item(arguments, i)
+        item = _tuple_item(arguments, i)
         if item == 0 or item == pool[NONE]:
             block[i] = 0
-        elif kinds & 3 == AN_INT:
+        elif kinds & 3 == INT_ARGUMENT:
             block[i] = _as_int(item)
-        elif kinds & 3 == A_FLOAT:
+        elif kinds & 3 == FLOAT_ARGUMENT:
             _put_float(block + i, _as_float(item))
         elif _get_buffer(item, buffer, 0) == 0:
             block[i] = buffer[0]
             _release_buffer(buffer)
-        if _failed():
+        if _error_occurred():
             return
         kinds, i = kinds >> 2, i + 1
     state = _release_gil()
-    if tasks > 1 and _swap(pool + BUSY, 1) == 0:
-        _share(pool, entry, _address(block), tasks)
-        _swap(pool + BUSY, 0)
-    else:  # another of the user's threads has the helpers
+    if tasks > 1 and _atomic_swap(pool + BUSY, 1) == 0:
+        _run_in_parallel(pool, entry, _address(block), tasks)
+        _atomic_swap(pool + BUSY, 0)
+    else:  # another of the user's threads has the pool
         for task in range(tasks):
             _call(entry, _address(block), task, 0)
     _take_gil(state)

@@ -15,7 +15,7 @@ LANES, WIDTH = TARGET.lanes, TARGET.width
 
 Vector: TypeAlias = Any
 REGISTER, _PAIR = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.FloatType(), WIDTH)
-_PRECISE = ir.VectorType(ir.DoubleType(), WIDTH)
+_DOUBLES_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -23,15 +23,17 @@ class _VectorType(types.Type):  # type: ignore[misc]
 
 
 VECTOR, SUMS = _VectorType("vector"), _VectorType("vector of float64")
-register_model(_VectorType)(lambda owner, kind: models.PrimitiveModel(owner, kind, _PRECISE if kind == SUMS else _PAIR))
+register_model(_VectorType)(
+    lambda owner, kind: models.PrimitiveModel(owner, kind, _DOUBLES_VECTOR if kind == SUMS else _PAIR)
+)
 
 
-def spread(builder: ir.IRBuilder, value: ir.Value, count: int) -> ir.Value:
+def emit_splat(builder: ir.IRBuilder, value: ir.Value, count: int) -> ir.Value:
     blank = ir.VectorType(value.type, count)(ir.Undefined)
     return builder.shuffle_vector(builder.insert_element(blank, value, I32(0)), blank, ir.VectorType(I32, count)(None))
 
 
-def _first_lanes(builder: ir.IRBuilder, count: ir.Value, lanes: int) -> ir.Value:
+def _lane_mask(builder: ir.IRBuilder, count: ir.Value, lanes: int) -> ir.Value:
     count = call_llvm(
         builder, "llvm.smax.i64", I64, call_llvm(builder, "llvm.smin.i64", I64, count, I64(lanes)), I64(0)
     )
@@ -39,18 +41,18 @@ def _first_lanes(builder: ir.IRBuilder, count: ir.Value, lanes: int) -> ir.Value
         bits = builder.trunc(builder.sub(builder.shl(I64(1), count), I64(1)), ir.IntType(lanes))
         return builder.bitcast(bits, ir.VectorType(ir.IntType(1), lanes))
     numbers = ir.VectorType(I32, lanes)(list(range(lanes)))
-    return builder.icmp_signed("<", numbers, spread(builder, builder.trunc(count, I32), lanes))
+    return builder.icmp_signed("<", numbers, emit_splat(builder, builder.trunc(count, I32), lanes))
 
 
 def _whole_or_masked(builder: ir.IRBuilder, count: ir.Value, kind: ir.VectorType, whole: Any, masked: Any) -> ir.Value:
-    """Only AVX-512 masks an access for free."""
+    """Emit a plain access if all lanes are used, and a masked one otherwise. AVX-512 always masks, which is free."""
     if TARGET.name == "avx512":
-        return masked(_first_lanes(builder, count, kind.count))
+        return masked(_lane_mask(builder, count, kind.count))
     with builder.if_else(builder.icmp_signed(">=", count, I64(kind.count)), likely=True) as (full, partial):
         with full:
             first = whole(), builder.block
         with partial:
-            second = masked(_first_lanes(builder, count, kind.count)), builder.block
+            second = masked(_lane_mask(builder, count, kind.count)), builder.block
     if first[0].type != kind:
         return None
     result = builder.phi(kind)
@@ -59,7 +61,9 @@ def _whole_or_masked(builder: ir.IRBuilder, count: ir.Value, kind: ir.VectorType
     return result
 
 
-def read(builder: ir.IRBuilder, pointer: ir.Value, count: ir.Value | None = None, kind: Any = REGISTER) -> ir.Value:
+def emit_load(
+    builder: ir.IRBuilder, pointer: ir.Value, count: ir.Value | None = None, kind: Any = REGISTER
+) -> ir.Value:
     """Load the first `count` lanes, and zero the others."""
     pointer, name = builder.bitcast(pointer, kind.as_pointer()), f"llvm.masked.load.v{kind.count}f32.p0"
 
@@ -72,7 +76,7 @@ def read(builder: ir.IRBuilder, pointer: ir.Value, count: ir.Value | None = None
     return whole() if count is None else _whole_or_masked(builder, count, kind, whole, masked)
 
 
-def write(builder: ir.IRBuilder, pointer: ir.Value, value: ir.Value, count: ir.Value | None = None) -> None:
+def emit_store(builder: ir.IRBuilder, pointer: ir.Value, value: ir.Value, count: ir.Value | None = None) -> None:
     pointer, name = builder.bitcast(pointer, value.type.as_pointer()), f"llvm.masked.store.v{value.type.count}f32.p0"
 
     def whole() -> ir.Value:
@@ -90,26 +94,26 @@ def write(builder: ir.IRBuilder, pointer: ir.Value, value: ir.Value, count: ir.V
 @primitive(VECTOR(FLOATS, INT))
 def load(builder: ir.IRBuilder, pointer: ir.Value, count: ir.Value) -> ir.Value:
     """Load `count` values, or WIDTH if that is fewer."""
-    return read(builder, pointer, count, _PAIR)
+    return emit_load(builder, pointer, count, _PAIR)
 
 
 @primitive(types.void(FLOATS, VECTOR, INT))
 def store(builder: ir.IRBuilder, pointer: ir.Value, value: ir.Value, count: ir.Value) -> None:
-    write(builder, pointer, value, count)
+    emit_store(builder, pointer, value, count)
 
 
 @primitive(VECTOR(FLOAT))
 def splat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-    return spread(builder, value, WIDTH)
+    return emit_splat(builder, value, WIDTH)
 
 
-for _name, _spelled in {
+for _name, _operators in {
     "fadd": (operator.add, operator.iadd),
     "fsub": (operator.sub, operator.isub),
     "fmul": (operator.mul, operator.imul),
     "fdiv": (operator.truediv, operator.itruediv),
 }.items():
-    primitive(VECTOR(VECTOR, VECTOR), SUMS(SUMS, SUMS), spelled=_spelled)(getattr(ir.IRBuilder, _name))
+    primitive(VECTOR(VECTOR, VECTOR), SUMS(SUMS, SUMS), operators=_operators)(getattr(ir.IRBuilder, _name))
 
 
 @primitive(VECTOR(VECTOR, VECTOR, VECTOR), SUMS(SUMS, SUMS, SUMS))
@@ -118,25 +122,25 @@ def multiply_add(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -
 
 
 @primitive(SUMS(VECTOR))
-def widened(builder: ir.IRBuilder, a: ir.Value) -> ir.Value:
-    return builder.fpext(a, _PRECISE)
+def to_float64(builder: ir.IRBuilder, a: ir.Value) -> ir.Value:
+    return builder.fpext(a, _DOUBLES_VECTOR)
 
 
 @primitive(types.void(DOUBLES, SUMS))
 def add_to(builder: ir.IRBuilder, pointer: ir.Value, sums: ir.Value) -> None:
-    """All WIDTH values."""
-    pointer = builder.bitcast(pointer, _PRECISE.as_pointer())
+    """Add all WIDTH sums to the values at `pointer`."""
+    pointer = builder.bitcast(pointer, _DOUBLES_VECTOR.as_pointer())
     builder.store(builder.fadd(builder.load(pointer, align=8), sums), pointer, align=8)
 
 
 @primitive(VECTOR(VECTOR))
-def root(builder: ir.IRBuilder, a: ir.Value) -> ir.Value:
+def sqrt(builder: ir.IRBuilder, a: ir.Value) -> ir.Value:
     return call_llvm(builder, f"llvm.sqrt.v{WIDTH}f32", a.type, a)
 
 
 @primitive(VECTOR(VECTOR, VECTOR, VECTOR, VECTOR))
 def if_less(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, yes: ir.Value, no: ir.Value) -> ir.Value:
-    """A comparison with NaN gives `no`."""
+    """Select `yes` where a < b, and `no` elsewhere and for NaN."""
     return builder.select(builder.fcmp_ordered("<", a, b), yes, no)
 
 
@@ -146,8 +150,8 @@ def if_equal(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, yes: ir.Value, no:
 
 
 @primitive(VECTOR(VECTOR, VECTOR))
-def larger(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
-    """NaN if either is."""
+def maximum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    """Return the larger of each pair, or NaN if either is."""
     return if_equal(builder, b, b, if_less(builder, a, b, b, a), b)
 
 
@@ -159,24 +163,26 @@ def lane_sum(builder: ir.IRBuilder, a: ir.Value) -> ir.Value:
     return builder.extract_element(a, I32(0))
 
 
-def clamped(builder: ir.IRBuilder, y: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
-    """Keeps NaN."""
-    low, high = spread(builder, low, y.type.count), spread(builder, high, y.type.count)
+def emit_clamp(builder: ir.IRBuilder, y: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
+    """Clamp `y` between `low` and `high`, keeping NaN."""
+    low, high = emit_splat(builder, low, y.type.count), emit_splat(builder, high, y.type.count)
     y = if_less(builder, y, low, low, y)
     return if_less(builder, high, y, high, y)
 
 
-def leaked(builder: ir.IRBuilder, y: ir.Value, low: ir.Value, high: ir.Value, slope: ir.Value) -> ir.Value:
+def emit_leaky_relu(builder: ir.IRBuilder, y: ir.Value, low: ir.Value, high: ir.Value, slope: ir.Value) -> ir.Value:
     below = if_less(builder, y, y.type(None), y, y.type(None))
-    return builder.fadd(clamped(builder, y, low, high), builder.fmul(spread(builder, slope, y.type.count), below))
+    return builder.fadd(
+        emit_clamp(builder, y, low, high), builder.fmul(emit_splat(builder, slope, y.type.count), below)
+    )
 
 
 @primitive(VECTOR(VECTOR, FLOAT, FLOAT, FLOAT))
-def rectify(builder: ir.IRBuilder, y: ir.Value, low: ir.Value, high: ir.Value, slope: ir.Value) -> ir.Value:
-    """As `nnlib.reference.pointwise.rectified`."""
-    plain, start = clamped(builder, y, low, high), builder.block
+def apply_relu(builder: ir.IRBuilder, y: ir.Value, low: ir.Value, high: ir.Value, slope: ir.Value) -> ir.Value:
+    """Apply the activation that `nnlib.reference.pointwise.ReluParams` describes."""
+    plain, start = emit_clamp(builder, y, low, high), builder.block
     with builder.if_then(builder.fcmp_unordered("!=", slope, slope.type(0)), likely=False):
-        leaky, end = leaked(builder, y, low, high, slope), builder.block
+        leaky, end = emit_leaky_relu(builder, y, low, high, slope), builder.block
     result = builder.phi(y.type)
     result.add_incoming(plain, start)
     result.add_incoming(leaky, end)

@@ -1,6 +1,6 @@
 """Kernels that keep channels apart: pooling, upsampling and depthwise convolution, with their gradients.
 
-All gather. An image is lines of pixels. For each line of the result, and each column, a table lists what it reads:
+Each result gathers its inputs. For each line of the result, and each column, a table lists what it reads:
 `starts[i]` is where the list of i begins in `taps`, whose entries are an offset in a sample and one in the weights.
 The lines' lists come first. Padding is in no list, so it is never read.
 
@@ -11,22 +11,41 @@ differ by a shift, and then those shifts. It may repeat a column.
 import math
 
 from nnlib.engines.cpu.kernels.copying import clear
-from nnlib.engines.cpu.kernels.language import Floats, Function, Ints, divide, given, helper, kernel, prefetch
-from nnlib.engines.cpu.kernels.vectors import WIDTH, Vector, if_equal, larger, load, multiply_add, rectify, splat, store
-from nnlib.engines.cpu.limits import LINE
+from nnlib.engines.cpu.kernels.language import (
+    Floats,
+    Function,
+    Ints,
+    inline,
+    is_not_null,
+    kernel,
+    prefetch,
+    unsigned_divmod,
+)
+from nnlib.engines.cpu.kernels.vectors import (
+    WIDTH,
+    Vector,
+    apply_relu,
+    if_equal,
+    load,
+    maximum,
+    multiply_add,
+    splat,
+    store,
+)
+from nnlib.engines.cpu.limits import CACHE_LINE
 
 
-def _gathering(name: str, start: float, weight_of: Function, combine: Function, finish: Function) -> None:
+def _define_gather_kernel(name: str, start: float, weight_of: Function, combine: Function, finish: Function) -> None:
     def gather(
         task: int, worker: int, x: Floats, y: Floats, weights: Floats, bias: Floats,
         low: float, high: float, slope: float,
         starts: Ints, taps: Ints, lines: int, columns: int, channels: int, sample_size: int,
-        quads: Ints, per_line: int, line_size: int, fetches: int, items: int, per_task: int,
+        quads: Ints, per_line: int, line_size: int, prefetch_count: int, items: int, per_task: int,
     ) -> None:  # fmt: skip
         item, stop = task * per_task, min(items, (task + 1) * per_task)
         while item < stop:
-            row, first = divide(item, per_line)
-            sample, line = divide(row, lines)
+            row, first = unsigned_divmod(item, per_line)
+            sample, line = unsigned_divmod(row, lines)
             image, out = x + sample * sample_size, y + row * columns * channels
             last = min(per_line, first + stop - item)
             ahead = image + taps[2 * max(starts[line + 1] - 1, 0)] + line_size  # the first line that is still unread
@@ -34,65 +53,65 @@ def _gathering(name: str, start: float, weight_of: Function, combine: Function, 
                 q = quads + 8 * index
                 column_start, column_stop, b, c, d = starts[lines + q[0]], starts[lines + q[0] + 1], q[5], q[6], q[7]
                 for k in range(0, channels, WIDTH):
-                    left, i = channels - k, starts[line]
-                    for _ in range(fetches):
+                    remaining, i = channels - k, starts[line]
+                    for _ in range(prefetch_count):
                         prefetch(ahead)
-                        ahead += LINE
-                    one = two = three = four = splat(start)
+                        ahead += CACHE_LINE
+                    sum0 = sum1 = sum2 = sum3 = splat(start)
                     while i < starts[line + 1]:
                         source, j = image + (taps[2 * i] + k), column_start
                         while j < column_stop:
-                            seen = source + taps[2 * j]
-                            w = weight_of(weights, taps[2 * i + 1], taps[2 * j + 1], k, left)
-                            one = combine(load(seen, left), w, one)
-                            two = combine(load(seen + b, left), w, two)
-                            three = combine(load(seen + c, left), w, three)
-                            four = combine(load(seen + d, left), w, four)
+                            cell_input = source + taps[2 * j]
+                            w = weight_of(weights, taps[2 * i + 1], taps[2 * j + 1], k, remaining)
+                            sum0 = combine(load(cell_input, remaining), w, sum0)
+                            sum1 = combine(load(cell_input + b, remaining), w, sum1)
+                            sum2 = combine(load(cell_input + c, remaining), w, sum2)
+                            sum3 = combine(load(cell_input + d, remaining), w, sum3)
                             j += 1
                         i += 1
                     for n in range(4):
-                        total = finish(one, weights, line * columns + q[n], bias, k, left)
-                        store(out + (q[n] * channels + k), rectify(total, low, high, slope), left)
-                        one, two, three = two, three, four
+                        total = finish(sum0, weights, line * columns + q[n], bias, k, remaining)
+                        store(out + (q[n] * channels + k), apply_relu(total, low, high, slope), remaining)
+                        sum0, sum1, sum2 = sum1, sum2, sum3
             item += last - first
 
     kernel(gather, name)
 
 
-@helper
-def _unweighted(weights: Floats, i: int, j: int, k: int, left: int) -> Vector:
+@inline
+def _unit_weight(weights: Floats, i: int, j: int, k: int, remaining: int) -> Vector:
     return splat(1)
 
 
-@helper
-def _by_axis(weights: Floats, i: int, j: int, k: int, left: int) -> Vector:
+@inline
+def _separable_weight(weights: Floats, i: int, j: int, k: int, remaining: int) -> Vector:
     return splat(weights[i] * weights[j])
 
 
-@helper
-def _by_channel(weights: Floats, i: int, j: int, k: int, left: int) -> Vector:
-    return load(weights + (i + j + k), left)
+@inline
+def _channel_weight(weights: Floats, i: int, j: int, k: int, remaining: int) -> Vector:
+    return load(weights + (i + j + k), remaining)
 
 
-@helper
-def _larger(seen: Vector, weight: Vector, total: Vector) -> Vector:
-    return larger(total, seen)
+@inline
+def _combine_max(cell_input: Vector, weight: Vector, total: Vector) -> Vector:
+    return maximum(total, cell_input)
 
 
-@helper
-def _divided(total: Vector, divisors: Floats, position: int, bias: Floats, c: int, left: int) -> Vector:
-    return total / splat(divisors[position]) if given(divisors) else total
+@inline
+def _finish_average(total: Vector, divisors: Floats, position: int, bias: Floats, c: int, remaining: int) -> Vector:
+    return total / splat(divisors[position]) if is_not_null(divisors) else total
 
 
-@helper
-def _biased(total: Vector, weights: Floats, position: int, bias: Floats, c: int, left: int) -> Vector:
-    return total + load(bias + c, left) if given(bias) else total
+@inline
+def _finish_with_bias(total: Vector, weights: Floats, position: int, bias: Floats, c: int, remaining: int) -> Vector:
+    return total + load(bias + c, remaining) if is_not_null(bias) else total
 
 
-_gathering("window_maxima", -math.inf, _unweighted, _larger, _biased)
-_gathering("window_sums", 0.0, _unweighted, multiply_add, _divided)
-_gathering("window_blend", 0.0, _by_axis, multiply_add, _biased)
-_gathering("depthwise", 0.0, _by_channel, multiply_add, _biased)
+_define_gather_kernel("window_maxima", -math.inf, _unit_weight, _combine_max, _finish_with_bias)
+_define_gather_kernel("window_sums", 0.0, _unit_weight, multiply_add, _finish_average)
+_define_gather_kernel("window_blend", 0.0, _separable_weight, multiply_add, _finish_with_bias)
+_define_gather_kernel("depthwise", 0.0, _channel_weight, multiply_add, _finish_with_bias)
 
 
 @kernel
@@ -104,16 +123,20 @@ def depthwise_backward_kernel(
     sums = partial + task * kernel_size
     clear(sums, kernel_size)
     for pixel in range(task * per_task, min(pixels, (task + 1) * per_task)):
-        sample, position = divide(pixel, lines * columns)
-        line, column = divide(position, columns)
+        sample, position = unsigned_divmod(pixel, lines * columns)
+        line, column = unsigned_divmod(position, columns)
         for i in range(starts[line], starts[line + 1]):
             for j in range(starts[lines + column], starts[lines + column + 1]):
-                seen = x + (sample * sample_size + taps[2 * i] + taps[2 * j])
+                cell_input = x + (sample * sample_size + taps[2 * i] + taps[2 * j])
                 total = sums + (taps[2 * i + 1] + taps[2 * j + 1])
                 for c in range(0, channels, WIDTH):
-                    left = channels - c
-                    share = load(dy + (pixel * channels + c), left)
-                    store(total + c, multiply_add(load(seen + c, left), share, load(total + c, left)), left)
+                    remaining = channels - c
+                    share = load(dy + (pixel * channels + c), remaining)
+                    store(
+                        total + c,
+                        multiply_add(load(cell_input + c, remaining), share, load(total + c, remaining)),
+                        remaining,
+                    )
 
 
 @kernel
@@ -121,8 +144,8 @@ def maxima_backward(
     task: int, worker: int, dy: Floats, x: Floats, y: Floats, dx: Floats, parts: int, part_size: int,
     starts: Ints, taps: Ints, lines: int, columns: int, channels: int, sample_size: int,
 ) -> None:  # fmt: skip
-    """This one scatters, so a task has some channels of a whole sample to itself."""
-    sample, part = divide(task, parts)
+    """Scatter dy to each window's first maximum. To avoid races, a task owns some channels of a whole sample."""
+    sample, part = unsigned_divmod(task, parts)
     first, last = part * part_size, min(channels, (part + 1) * part_size)
     x, dx, pixel = x + sample * sample_size, dx + sample * sample_size, sample * lines * columns
     for cell in range(sample_size // channels):
@@ -130,12 +153,19 @@ def maxima_backward(
     for line in range(lines):
         for column in range(columns):
             for c in range(first, last, WIDTH):
-                left = last - c
-                best, unclaimed = load(y + (pixel * channels + c), left), load(dy + (pixel * channels + c), left)
+                remaining = last - c
+                best, unclaimed = (
+                    load(y + (pixel * channels + c), remaining),
+                    load(dy + (pixel * channels + c), remaining),
+                )
                 for i in range(starts[line], starts[line + 1]):
                     for j in range(starts[lines + column], starts[lines + column + 1]):
                         cell = taps[2 * i] + taps[2 * j] + c
-                        seen = load(x + cell, left)
-                        store(dx + cell, load(dx + cell, left) + if_equal(seen, best, unclaimed, splat(0)), left)
-                        unclaimed = if_equal(seen, best, splat(0), unclaimed)
+                        cell_input = load(x + cell, remaining)
+                        store(
+                            dx + cell,
+                            load(dx + cell, remaining) + if_equal(cell_input, best, unclaimed, splat(0)),
+                            remaining,
+                        )
+                        unclaimed = if_equal(cell_input, best, splat(0), unclaimed)
             pixel += 1

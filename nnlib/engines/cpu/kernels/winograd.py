@@ -8,23 +8,23 @@ from nnlib.engines.cpu.kernels.language import (
     INT,
     Floats,
     Ints,
-    absent,
-    divide,
-    given,
-    helper,
+    inline,
+    is_not_null,
     kernel,
-    on_stack,
-    optional,
+    null_pointer,
+    offset_unless_null,
+    stack_allocator,
+    unsigned_divmod,
 )
-from nnlib.engines.cpu.kernels.vectors import WIDTH, Vector, lane_sum, load, multiply_add, rectify, splat, store
+from nnlib.engines.cpu.kernels.vectors import WIDTH, Vector, apply_relu, lane_sum, load, multiply_add, splat, store
 from nnlib.engines.cpu.limits import WINOGRAD_POINTS
 
 _A, _B = WINOGRAD_POINTS
-_run, _half_done = on_stack(INT, 2), on_stack(FLOAT, 36 * WIDTH)
+_run, _tile_buffer = stack_allocator(INT, 2), stack_allocator(FLOAT, 36 * WIDTH)
 
 
-@helper
-def _spread_six(
+@inline
+def _input_transform_1d(
     d0: Vector, d1: Vector, d2: Vector, d3: Vector, d4: Vector, d5: Vector, out: Floats, step: int, count: int
 ) -> None:
     both, either = splat(_A**2 * _B**2), splat(-(_A**2) - _B**2)
@@ -38,8 +38,8 @@ def _spread_six(
     store(out + 5 * step, multiply_add(both, d1, multiply_add(either, d3, d5)), count)
 
 
-@helper
-def _join_six(m: Floats, step: int, count: int, out: Floats, out_step: int) -> None:
+@inline
+def _output_transform_1d(m: Floats, step: int, count: int, out: Floats, out_step: int) -> None:
     m1, m2 = load(m + step, count), load(m + 2 * step, count)
     m3, m4 = load(m + 3 * step, count), load(m + 4 * step, count)
     even_a, odd_a, even_b, odd_b = m1 + m2, m1 - m2, m3 + m4, m3 - m4
@@ -50,56 +50,56 @@ def _join_six(m: Floats, step: int, count: int, out: Floats, out_step: int) -> N
     store(out + 3 * out_step, multiply_add(splat(_A**3), odd_a, last), WIDTH)
 
 
-@helper
-def _pixel(line: Floats, column: int, columns: int, channels: int, count: int) -> Vector:
+@inline
+def _pixel_at(line: Floats, column: int, columns: int, channels: int, count: int) -> Vector:
     return load(line + column * channels, count) if 0 <= column < columns else splat(0)
 
 
-@helper
-def _spread_tile(
+@inline
+def _input_transform(
     image: Floats, top: int, left: int, lines: int, columns: int, channels: int, out: Floats, plane: int
 ) -> None:
-    half = _half_done()
+    half = _tile_buffer()
     for c in range(0, channels, WIDTH):
         count = channels - c
         for i in range(6):
             line, width = image + ((top + i) * columns * channels + c), columns * (0 <= top + i < lines)
-            _spread_six(
-                _pixel(line, left, width, channels, count), _pixel(line, left + 1, width, channels, count),
-                _pixel(line, left + 2, width, channels, count), _pixel(line, left + 3, width, channels, count),
-                _pixel(line, left + 4, width, channels, count), _pixel(line, left + 5, width, channels, count),
+            _input_transform_1d(
+                _pixel_at(line, left, width, channels, count), _pixel_at(line, left + 1, width, channels, count),
+                _pixel_at(line, left + 2, width, channels, count), _pixel_at(line, left + 3, width, channels, count),
+                _pixel_at(line, left + 4, width, channels, count), _pixel_at(line, left + 5, width, channels, count),
                 half + i * WIDTH, 6 * WIDTH, WIDTH,
             )  # fmt: skip
         for j in range(6):
             d = half + 6 * j * WIDTH
-            _spread_six(
+            _input_transform_1d(
                 load(d, WIDTH), load(d + WIDTH, WIDTH), load(d + 2 * WIDTH, WIDTH), load(d + 3 * WIDTH, WIDTH),
                 load(d + 4 * WIDTH, WIDTH), load(d + 5 * WIDTH, WIDTH), out + (j * plane + c), 6 * plane, count,
             )  # fmt: skip
 
 
-@helper
-def _join_tile(
+@inline
+def _output_transform(
     sums: Floats, plane: int, count: int, y: Floats, lines: int, columns: int, line_size: int, filters: int,
     bias: Floats, addend: Floats, low: float, high: float, slope: float,
 ) -> None:  # fmt: skip
-    half, done = _half_done(), _half_done()
+    half, done = _tile_buffer(), _tile_buffer()
     for c in range(0, count, WIDTH):
         left = count - c
-        offset = load(bias + c, left) if given(bias) else splat(0)
+        offset = load(bias + c, left) if is_not_null(bias) else splat(0)
         for j in range(6):
-            _join_six(sums + (j * plane + c), 6 * plane, left, half + j * WIDTH, 6 * WIDTH)
+            _output_transform_1d(sums + (j * plane + c), 6 * plane, left, half + j * WIDTH, 6 * WIDTH)
         for i in range(lines):
-            _join_six(half + 6 * i * WIDTH, WIDTH, WIDTH, done, WIDTH)
+            _output_transform_1d(half + 6 * i * WIDTH, WIDTH, WIDTH, done, WIDTH)
             for j in range(columns):
                 value, cell = load(done + j * WIDTH, WIDTH) + offset, i * line_size + j * filters + c
-                if given(addend):
+                if is_not_null(addend):
                     value += load(addend + cell, left)
-                store(y + cell, rectify(value, low, high, slope), left)
+                store(y + cell, apply_relu(value, low, high, slope), left)
 
 
 @kernel
-def squares_range(task: int, worker: int, x: Floats, found: Floats, pixels: int, channels: int, per_task: int) -> None:
+def squares_range(task: int, worker: int, x: Floats, ranges: Floats, pixels: int, channels: int, per_task: int) -> None:
     """Set found[task] to the least and the largest sum of a pixel's squares. Zero is left out; NaN is infinity."""
     least, largest = math.inf, 0.0
     for pixel in range(task * per_task, min(pixels, (task + 1) * per_task)):
@@ -112,7 +112,7 @@ def squares_range(task: int, worker: int, x: Floats, found: Floats, pixels: int,
             least = size
         if not size <= largest:
             largest = size if size == size else math.inf
-    found[2 * task], found[2 * task + 1] = least, largest
+    ranges[2 * task], ranges[2 * task + 1] = least, largest
 
 
 @kernel
@@ -122,32 +122,38 @@ def winograd(
     scratch: Floats, tasks: Ints, in_lines: int, in_columns: int, channels: int, top: int, left: int,
     lines: int, columns: int, filters: int, height: int, width: int, in_plane: int, out_plane: int,
 ) -> None:  # fmt: skip
-    """A task is a first tile, a count of them, and a first and last filter. `panels` is (panels, 36, C, width)."""
+    """Transform some input tiles, multiply them with the filters, and transform the sums back.
+
+    A task is a first tile, a count of them, and a first and last filter. `panels` is (panels, 36, C, width).
+    """
     first, count = tasks[4 * task], tasks[4 * task + 1]
     down, across = (lines + 3) // 4, (columns + 3) // 4
-    spread = scratch + worker * 36 * (in_plane + out_plane)
-    sums, in_rows, out_rows, run = spread + 36 * in_plane, row_table(), row_table(), _run()
+    transformed = scratch + worker * 36 * (in_plane + out_plane)
+    sums, in_rows, out_rows, run = transformed + 36 * in_plane, row_table(), row_table(), _run()
     run[0], run[1] = 0, channels
     for t in range(count):
-        sample, place = divide(first + t, down * across)
-        i, j = divide(place, across)
+        sample, place = unsigned_divmod(first + t, down * across)
+        i, j = unsigned_divmod(place, across)
         image = x + sample * in_lines * in_columns * channels
-        _spread_tile(image, 4 * i - top, 4 * j - left, in_lines, in_columns, channels, spread + t * channels, in_plane)
+        _input_transform(
+            image, 4 * i - top, 4 * j - left, in_lines, in_columns, channels, transformed + t * channels, in_plane
+        )
         in_rows[t], out_rows[t] = t * channels, t * width
     for k in range(tasks[4 * task + 2], tasks[4 * task + 3], max(width, 1)):
-        some = min(width, filters - k)
+        filter_count = min(width, filters - k)
         for point in range(36):
             panel = panels + (36 * k + point * width) * channels
             multiply_panel(
-                count, height, some, spread + point * in_plane, in_rows, run, 1, 1,
+                count, height, filter_count, transformed + point * in_plane, in_rows, run, 1, 1,
                 panel, width, channels, panel + channels * width,
-                sums + point * out_plane, out_rows, absent(), absent(), -math.inf, math.inf, 0.0,
+                sums + point * out_plane, out_rows, null_pointer(), null_pointer(), -math.inf, math.inf, 0.0,
             )  # fmt: skip
         for t in range(count):
-            sample, place = divide(first + t, down * across)
-            i, j = divide(place, across)
+            sample, place = unsigned_divmod(first + t, down * across)
+            i, j = unsigned_divmod(place, across)
             cell = ((sample * lines + 4 * i) * columns + 4 * j) * filters + k
-            _join_tile(
-                sums + t * width, out_plane, some, y + cell, min(4, lines - 4 * i), min(4, columns - 4 * j),
-                columns * filters, filters, optional(bias, k), optional(addend, cell), low, high, slope,
+            _output_transform(
+                sums + t * width, out_plane, filter_count, y + cell, min(4, lines - 4 * i), min(4, columns - 4 * j),
+                columns * filters, filters, offset_unless_null(bias, k), offset_unless_null(addend, cell),
+                low, high, slope,
             )  # fmt: skip

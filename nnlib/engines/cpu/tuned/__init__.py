@@ -1,6 +1,6 @@
 """The CPU's versions of the reference kernels. They check shapes, plan tasks and run the kernels.
 
-A plan depends on shapes alone and is remembered. No sum's order depends on the threads, so results repeat exactly.
+A plan depends on shapes alone and is cached. No sum's order depends on the threads, so results repeat exactly.
 """
 
 # Importing them registers their kernels.

@@ -4,26 +4,27 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.common.arrays import Array, fits
+from nnlib.common.arrays import Array, matches_shape
 from nnlib.common.dispatch import implements
 from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
-from nnlib.engines.cpu.limits import WIDEST
-from nnlib.engines.cpu.tuned.copying import contiguous, optional
-from nnlib.engines.cpu.tuned.tasks import parts, split
+from nnlib.engines.cpu.limits import MAX_VECTOR_WIDTH
+from nnlib.engines.cpu.tuned.copying import contiguous, contiguous_or_none
+from nnlib.engines.cpu.tuned.tasks import ceil_div, split_into_tasks
 from nnlib.reference import channels as reference
 
-_LEAST_ROWS, _BLOCK_VALUES, _MOST_BLOCKS = 64, 2**15, 32
+_MIN_ROWS, _BLOCK_VALUES, _MAX_BLOCKS = 64, 2**15, 32
 
 
 def _sums(x: Array, samples: int, other: Array | None = None) -> Array:
     """Return each sample's sums of x and of x * other: (samples, 2, channels)."""
     channels = x.shape[-1]
-    rows, room = x.size // (samples * channels), parts(channels, WIDEST) * WIDEST
-    per_task = max(_LEAST_ROWS, _BLOCK_VALUES // channels, parts(rows, _MOST_BLOCKS))
-    blocks = parts(rows, per_task)
-    partial = np.zeros((samples, blocks, 2, room))
-    run("channel_sums", samples * blocks, x, other, partial, room, rows, channels, blocks, per_task)
+    rows = x.size // (samples * channels)
+    padded_channels = ceil_div(channels, MAX_VECTOR_WIDTH) * MAX_VECTOR_WIDTH
+    per_task = max(_MIN_ROWS, _BLOCK_VALUES // channels, ceil_div(rows, _MAX_BLOCKS))
+    blocks = ceil_div(rows, per_task)
+    partial = np.zeros((samples, blocks, 2, padded_channels))
+    run("channel_sums", samples * blocks, x, other, partial, padded_channels, rows, channels, blocks, per_task)
     return partial.sum(axis=1)[..., :channels]
 
 
@@ -45,7 +46,7 @@ def moments(x: Array) -> tuple[Array, Array]:
 
 
 def _are_vectors(x: Array, *vectors: Array | None) -> bool:
-    return all(fits(vector, x.shape[-1:]) for vector in vectors)
+    return all(matches_shape(vector, x.shape[-1:]) for vector in vectors)
 
 
 @implements(reference.sums_and_products, "cpu")
@@ -65,10 +66,11 @@ def affine(
     other: Array | None = None,
     other_gain: Array | None = None,
 ) -> Any:
-    if not _are_vectors(x, center, gain, shift, other_gain) or not fits(other, x.shape):
+    if not _are_vectors(x, center, gain, shift, other_gain) or not matches_shape(other, x.shape):
         return NotImplemented
-    y, channels = memory.empty(x.shape), x.shape[-1]
-    tasks, per_task = split(x.size // channels, channels)
-    arrays = map(optional, (x, center, gain, shift, other, other_gain))
+    y = memory.empty(x.shape)
+    channels = x.shape[-1]
+    tasks, per_task = split_into_tasks(x.size // channels, channels)
+    arrays = map(contiguous_or_none, (x, center, gain, shift, other, other_gain))
     run("channel_affine", tasks, *arrays, y, x.size // channels, channels, per_task)
     return y

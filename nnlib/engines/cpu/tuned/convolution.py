@@ -9,53 +9,54 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnlib.common import array_cache
-from nnlib.common.arrays import Array, Shape, fits
+from nnlib.common.arrays import Array, ArrayShape, matches_shape
 from nnlib.common.dispatch import Mode, implements, mode
 from nnlib.common.geometry import Sweep
 from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.tuned import depthwise, gemm, winograd
-from nnlib.engines.cpu.tuned.copying import contiguous, optional, padded, transposed
+from nnlib.engines.cpu.tuned.copying import contiguous, contiguous_or_none, transpose_matrices, zero_pad
 from nnlib.engines.cpu.tuned.gemm import Axis
-from nnlib.engines.cpu.tuned.tasks import offsets, parts, remembered, strides_of
-from nnlib.engines.cpu.tuned.windows import Sweeps, counts, sizes
+from nnlib.engines.cpu.tuned.tasks import cache_plan, ceil_div, grid_offsets, strides_of
+from nnlib.engines.cpu.tuned.windows import Sweeps, input_sizes, output_sizes
 from nnlib.reference import convolution as reference
-from nnlib.reference.pointwise import UNCHANGED, Rectifier
+from nnlib.reference.pointwise import NO_RELU, ReluParams
 
-Margins = tuple[tuple[int, int], ...]
+MarginPairs = tuple[tuple[int, int], ...]
 
 # The kernel's gradient reads a cache line of the input for each step, so fewer steps fit in a block.
 _GRADIENT_DEPTH = 256
 _GRADIENT_SHARES, _GRADIENT_VALUES = 16, 2**19
 
 
-def prepared(kernel: Array, prepare: Callable[..., Array], *options: object) -> Array:
+def prepare_once(kernel: Array, prepare: Callable[..., Array], *options: object) -> Array:
     """Return `prepare(kernel, *options)`, which for a model's own parameter runs only once."""
-    notes = array_cache.notes(kernel)
-    if notes is None:
+    cache = array_cache.cache_of(kernel)
+    if cache is None:
         return prepare(contiguous(kernel), *options)
-    if (result := notes.get((prepare, options))) is None:
-        result = notes[prepare, options] = prepare(contiguous(kernel), *options)
+    result = cache.get((prepare, options))
+    if result is None:
+        result = cache[prepare, options] = prepare(contiguous(kernel), *options)
     return result
 
 
-def _fit(x: Shape, kernel: Shape, y: Shape, sweeps: Sweeps, groups: int) -> bool:
+def _shapes_agree(x: ArrayShape, kernel: ArrayShape, y: ArrayShape, sweeps: Sweeps, groups: int) -> bool:
     windows = tuple(sweep.window for sweep in sweeps)
     return (
         len(sweeps) <= 3
         and kernel[0] % groups == 0
-        and x == (y[0], *sizes(sweeps), kernel[1] * groups)
-        and y == (x[0], *counts(sweeps), kernel[0])
+        and x == (y[0], *input_sizes(sweeps), kernel[1] * groups)
+        and y == (x[0], *output_sizes(sweeps), kernel[0])
         and kernel[2:] == windows
     )
 
 
-def _padded_strides(shape: Shape, margins: Margins) -> list[int]:
+def _padded_strides(shape: ArrayShape, margins: MarginPairs) -> list[int]:
     widened = [size + sum(pair) for size, pair in zip(shape[1:-1], margins, strict=True)]
     return strides_of([shape[0], *widened, shape[-1]])
 
 
-def _input_layout(shape: Shape, sweeps: Sweeps) -> tuple[Margins, list[int], list[int]]:
+def _input_layout(shape: ArrayShape, sweeps: Sweeps) -> tuple[MarginPairs, list[int], list[int]]:
     """Return the margins, the strides between samples and positions, and those between the window's cells."""
     margins = tuple((s.before, s.padded_size - s.before - s.size) for s in sweeps)
     strides = _padded_strides(shape, margins)
@@ -64,48 +65,64 @@ def _input_layout(shape: Shape, sweeps: Sweeps) -> tuple[Margins, list[int], lis
 
 
 @dataclass(frozen=True, slots=True)
-class _Forward:
-    shape: Shape
-    bias_shape: Shape
-    by_channel: depthwise.DepthwisePlan | None = None
+class _ForwardPlan:
+    shape: ArrayShape
+    bias_shape: ArrayShape
+    depthwise_plan: depthwise.DepthwisePlan | None = None
     suits_winograd: bool = False
-    margins: Margins = ()
+    margins: MarginPairs = ()
     """Empty if all are 0."""
     tasks: int = 0
     arguments: tuple[object, ...] = ()
 
 
-@remembered
-def _forward_plan(x: Shape, kernel: Shape, sweeps: Sweeps, groups: int) -> _Forward | None:
-    shape = (x[0], *counts(sweeps), kernel[0])
-    if not _fit(x, kernel, shape, sweeps, groups):
+@cache_plan
+def _forward_plan(x: ArrayShape, kernel: ArrayShape, sweeps: Sweeps, groups: int) -> _ForwardPlan | None:
+    shape = (x[0], *output_sizes(sweeps), kernel[0])
+    if not _shapes_agree(x, kernel, shape, sweeps, groups):
         return None
     if kernel[1] == 1 < groups:
-        return _Forward(shape, shape[-1:], depthwise.forward_plan(x[0], sweeps, kernel[0]))
+        return _ForwardPlan(shape, shape[-1:], depthwise.forward_plan(x[0], sweeps, kernel[0]))
     margins, positions, cells = _input_layout(x, sweeps)
     axes = list(map(Axis, shape[:-1], positions, strides_of(shape)))
-    plan = gemm.plan(axes, offsets(kernel[2:], cells), kernel[1], kernel[0] // groups, groups, kernel[1])
-    suits_winograd = groups == 1 and winograd.pays(x, kernel, sweeps)
-    return _Forward(shape, shape[-1:], None, suits_winograd, margins if any(map(any, margins)) else (), *plan)
+    plan = gemm.plan(axes, grid_offsets(kernel[2:], cells), kernel[1], kernel[0] // groups, groups, kernel[1])
+    suits_winograd = groups == 1 and winograd.is_worthwhile(x, kernel, sweeps)
+    return _ForwardPlan(shape, shape[-1:], None, suits_winograd, margins if any(map(any, margins)) else (), *plan)
 
 
 @implements(reference.forward, "cpu")
 def forward(
-    x: Array, kernel: Array, bias: Array | None, sweeps: Sweeps, groups: int, addend: Array | None, rectifier: Rectifier
+    x: Array,
+    kernel: Array,
+    bias: Array | None,
+    sweeps: Sweeps,
+    groups: int,
+    addend: Array | None,
+    activation: ReluParams,
 ) -> Any:
     plan = _forward_plan(x.shape, kernel.shape, sweeps, groups)
-    if plan is None or not fits(bias, plan.bias_shape) or not (addend is None or fits(addend, plan.shape)):
+    if (
+        plan is None
+        or not matches_shape(bias, plan.bias_shape)
+        or not (addend is None or matches_shape(addend, plan.shape))
+    ):
         return NotImplemented
-    x, bias, addend = contiguous(x), optional(bias), addend if addend is None else contiguous(addend)
-    if plan.by_channel:
-        return depthwise.forward(x, prepared(kernel, depthwise.by_tap), bias, plan.by_channel, addend, rectifier)
+    x = contiguous(x)
+    bias = contiguous_or_none(bias)
+    addend = addend if addend is None else contiguous(addend)
+    if plan.depthwise_plan:
+        return depthwise.forward(
+            x, prepare_once(kernel, depthwise.pack_by_tap), bias, plan.depthwise_plan, addend, activation
+        )
     y = memory.empty(plan.shape)
     may_round = plan.suits_winograd and mode.get() is Mode.PREDICTING
-    if may_round and array_cache.notes(kernel) is not None and winograd.is_accurate_on(x):
-        winograd.convolve(x, prepared(kernel, winograd.transformed), y, bias, addend, rectifier, sweeps)
+    if may_round and array_cache.cache_of(kernel) is not None and winograd.is_accurate_on(x):
+        winograd.convolve(x, prepare_once(kernel, winograd.transform_kernel), y, bias, addend, activation, sweeps)
         return y
-    x, panels = padded(x, plan.margins) if plan.margins else x, prepared(kernel, gemm.packed_by_filter, groups)
-    run("product", plan.tasks, x, panels, y, bias, addend, *rectifier, *plan.arguments)
+    if plan.margins:
+        x = zero_pad(x, plan.margins)
+    panels = prepare_once(kernel, gemm.pack_by_filter, groups)
+    run("product", plan.tasks, x, panels, y, bias, addend, *activation, *plan.arguments)
     return y
 
 
@@ -122,72 +139,84 @@ def _phases(sweep: Sweep) -> Iterator[_Phase]:
     for first in range(min(sweep.stride, sweep.size)):
         reach = [(tap, first + sweep.before - tap * sweep.dilation) for tap in reversed(range(sweep.window))]
         taps = [(tap, distance // sweep.stride) for tap, distance in reach if distance % sweep.stride == 0]
-        yield _Phase(first, parts(sweep.size - first, sweep.stride), taps)
+        yield _Phase(first, ceil_div(sweep.size - first, sweep.stride), taps)
 
 
-def _overreach(sweep: Sweep, phases: list[_Phase]) -> tuple[int, int]:
+def _dy_padding(sweep: Sweep, phases: list[_Phase]) -> tuple[int, int]:
+    """Return the zeros that dy needs before and after, so that every tap of every phase reads inside it."""
     spans = [(position, position + phase.cells) for phase in phases for _, position in phase.taps]
     return max([0, *(-start for start, _ in spans)]), max([0, *(stop - sweep.count for _, stop in spans)])
 
 
-@remembered
+def _offset(indices: list[int], strides: list[int]) -> int:
+    return sum(index * stride for index, stride in zip(indices, strides, strict=False))
+
+
+@cache_plan
 def _backward_plan(
-    x: Shape, kernel: Shape, dy: Shape, sweeps: Sweeps, groups: int
-) -> tuple[Margins, tuple[int, ...], list[tuple[int, tuple[object, ...]]]]:
+    x: ArrayShape, kernel: ArrayShape, dy: ArrayShape, sweeps: Sweeps, groups: int
+) -> tuple[MarginPairs, tuple[int, ...], list[tuple[int, tuple[object, ...]]]]:
     """Return the margins of dy, the order of the taps in a panel, and a product for each combination of phases."""
-    phases, filters, windows = [list(_phases(sweep)) for sweep in sweeps], kernel[0] // groups, kernel[2:]
-    overreach = tuple(map(_overreach, sweeps, phases))
-    in_strides, out_strides = _padded_strides(dy, overreach), strides_of(x)
+    phases = [list(_phases(sweep)) for sweep in sweeps]
+    filters = kernel[0] // groups
+    windows = kernel[2:]
+    dy_padding = tuple(map(_dy_padding, sweeps, phases))
+    in_strides, out_strides = _padded_strides(dy, dy_padding), strides_of(x)
     steps = [1, *(sweep.stride for sweep in sweeps)]
     order: list[int] = []
     plans = []
     for combination in itertools.product(*phases):
         taps = list(itertools.product(*(phase.taps for phase in combination)))
-        starts = [
-            sum((at + m[0]) * s for (_, at), m, s in zip(t, overreach, in_strides[1:], strict=False)) for t in taps
-        ]
+        starts = []
+        for tap_by_axis in taps:
+            positions = [at + before for (_, at), (before, _) in zip(tap_by_axis, dy_padding, strict=True)]
+            starts.append(_offset(positions, in_strides[1:]))
+            order.append(_offset([tap for tap, _ in tap_by_axis], strides_of(windows)))
         cells = [x[0], *(phase.cells for phase in combination)]
+        axes = [Axis(n, a, step * b) for n, a, step, b in zip(cells, in_strides, steps, out_strides, strict=False)]
+        out_start = _offset([phase.first for phase in combination], out_strides[1:])
+        depths = (len(order) - len(taps)) * filters, math.prod(windows) * filters
+        run_starts = np.array(starts, "int64")
         plans.append(
-            gemm.plan(
-                [Axis(n, a, step * b) for n, a, step, b in zip(cells, in_strides, steps, out_strides, strict=False)],
-                *(np.array(starts, "int64"), filters, kernel[1], groups, filters),
-                out_start=sum(phase.first * s for phase, s in zip(combination, out_strides[1:], strict=False)),
-                depths=(len(order) * filters, math.prod(windows) * filters),
-            )
+            gemm.plan(axes, run_starts, filters, kernel[1], groups, filters, out_start=out_start, depths=depths)
         )
-        order += [sum(tap * s for (tap, _), s in zip(t, strides_of(windows), strict=False)) for t in taps]
-    return overreach, (*order, *sorted(set(range(math.prod(windows))) - set(order))), plans
+    unused_taps = sorted(set(range(math.prod(windows))) - set(order))
+    return dy_padding, (*order, *unused_taps), plans
 
 
 @implements(reference.backward_data, "cpu")
 def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sweeps, groups: int) -> Any:
-    shape = (len(dy), *sizes(sweeps), kernel.shape[1] * groups)
-    if not _fit(shape, kernel.shape, dy.shape, sweeps, groups) or not fits(bias, shape[-1:]):
+    shape = (len(dy), *input_sizes(sweeps), kernel.shape[1] * groups)
+    if not _shapes_agree(shape, kernel.shape, dy.shape, sweeps, groups) or not matches_shape(bias, shape[-1:]):
         return NotImplemented
     if kernel.shape[1] == 1 < groups:
-        return depthwise.backward_data(dy, prepared(kernel, depthwise.by_tap), optional(bias), sweeps, groups)
+        return depthwise.backward_data(
+            dy, prepare_once(kernel, depthwise.pack_by_tap), contiguous_or_none(bias), sweeps, groups
+        )
     margins, order, plans = _backward_plan(shape, kernel.shape, dy.shape, sweeps, groups)
-    dy, dx = padded(dy, margins), memory.empty(shape)
-    panels = prepared(kernel, gemm.packed_by_channel, groups, order)
+    dy = zero_pad(dy, margins)
+    dx = memory.empty(shape)
+    panels = prepare_once(kernel, gemm.pack_by_channel, groups, order)
     for tasks, arguments in plans:
-        run("product", tasks, dy, panels, dx, optional(bias), None, *UNCHANGED, *arguments)
+        run("product", tasks, dy, panels, dx, contiguous_or_none(bias), None, *NO_RELU, *arguments)
     return dx
 
 
-@remembered
+@cache_plan
 def _gradient_plan(
-    x: Shape, kernel: Shape, sweeps: Sweeps, groups: int
-) -> tuple[Margins, int, int, tuple[object, ...]]:
-    """The result is (shares, C/G, ...window, K). A small one is summed in shares, each of some pixels."""
+    x: ArrayShape, kernel: ArrayShape, sweeps: Sweeps, groups: int
+) -> tuple[MarginPairs, int, int, tuple[object, ...]]:
+    """Plan dkernel as (shares, C/G, ...window, K). A small one is summed in shares of the pixels (split-K)."""
     margins, positions, cells = _input_layout(x, sweeps)
-    pixels, out_strides = [x[0], *counts(sweeps)], strides_of([*kernel[1:], kernel[0]])
+    pixels = [x[0], *output_sizes(sweeps)]
+    out_strides = strides_of([*kernel[1:], kernel[0]])
     axes = list(map(Axis, [*kernel[2:], kernel[1]], [*cells, 1], [*out_strides[1:-1], out_strides[0]]))
     blocks = math.prod(pixels) // _GRADIENT_DEPTH
     shares = max(1, min(_GRADIENT_SHARES, _GRADIENT_VALUES // math.prod(kernel), blocks))
     plan = gemm.plan(
-        *(axes, offsets(pixels[:-1], positions[:-1]), pixels[-1], kernel[0] // groups, groups, kernel[1]),
+        *(axes, grid_offsets(pixels[:-1], positions[:-1]), pixels[-1], kernel[0] // groups, groups, kernel[1]),
         step=positions[-1],
-        most_depth=_GRADIENT_DEPTH,
+        max_depth=_GRADIENT_DEPTH,
         shares=shares,
     )
     return margins, shares, *plan
@@ -197,12 +226,12 @@ def _gradient_plan(
 def backward_kernel(dy: Array, x: Array, sweeps: Sweeps, groups: int) -> Any:
     filters = dy.shape[-1]
     shape = (filters, x.shape[-1] // groups, *(sweep.window for sweep in sweeps))
-    if not _fit(x.shape, shape, dy.shape, sweeps, groups):
+    if not _shapes_agree(x.shape, shape, dy.shape, sweeps, groups):
         return NotImplemented
     if shape[1] == 1 < groups:
         return depthwise.backward_kernel(dy, x, sweeps).reshape(shape)
     margins, shares, tasks, arguments = _gradient_plan(x.shape, shape, sweeps, groups)
-    panels = gemm.packed(contiguous(dy), groups, dy.size // filters, filters, filters // groups)
+    panels = gemm.pack_panels(contiguous(dy), groups, dy.size // filters, filters, filters // groups)
     sums = memory.empty((shares, math.prod(shape[1:]), filters))
-    run("product", tasks, padded(x, margins), panels, sums, None, None, *UNCHANGED, *arguments)
-    return transposed(sums.sum(axis=0, keepdims=True) if shares > 1 else sums).reshape(shape)
+    run("product", tasks, zero_pad(x, margins), panels, sums, None, None, *NO_RELU, *arguments)
+    return transpose_matrices(sums.sum(axis=0, keepdims=True) if shares > 1 else sums).reshape(shape)

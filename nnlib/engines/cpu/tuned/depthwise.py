@@ -5,38 +5,38 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnlib.common.arrays import Array, Shape
+from nnlib.common.arrays import Array, ArrayShape
 from nnlib.engines.cpu import memory, target
 from nnlib.engines.cpu.library import run
-from nnlib.engines.cpu.tuned.copying import contiguous, transposed
-from nnlib.engines.cpu.tuned.pointwise import rectified
-from nnlib.engines.cpu.tuned.tasks import parts, remembered, split
-from nnlib.engines.cpu.tuned.windows import Gathering, Sweeps, gather, gathering, window_links
-from nnlib.reference.pointwise import UNCHANGED, Rectifier
+from nnlib.engines.cpu.tuned.copying import contiguous, transpose_matrices
+from nnlib.engines.cpu.tuned.pointwise import add_relu
+from nnlib.engines.cpu.tuned.tasks import cache_plan, ceil_div, split_into_tasks
+from nnlib.engines.cpu.tuned.windows import GatherPlan, Sweeps, gather, plan_gather, window_links
+from nnlib.reference.pointwise import NO_RELU, ReluParams
 
 _PIXELS_PER_SUM = 128
 
 
 class DepthwisePlan(NamedTuple):
     kernel: str
-    shape: Shape
+    shape: ArrayShape
     tasks: int
     arguments: tuple[object, ...]
 
 
-def by_tap(kernel: Array) -> Array:
-    """Return (taps, filters)."""
-    return transposed(kernel.reshape(1, len(kernel), -1))[0]
+def pack_by_tap(kernel: Array) -> Array:
+    """Lay out a kernel as (taps, filters)."""
+    return transpose_matrices(kernel.reshape(1, len(kernel), -1))[0]
 
 
-@remembered
-def _plan(samples: int, sweeps: Sweeps, filters: int, backward: bool) -> Gathering:
-    return gathering(
+@cache_plan
+def _plan(samples: int, sweeps: Sweeps, filters: int, backward: bool) -> GatherPlan:
+    return plan_gather(
         samples, [axis.reversed() if backward else axis for axis in window_links(sweeps, filters)], filters
     )
 
 
-def _per_filter(x: Array, filters: int) -> Array:
+def _repeat_per_filter(x: Array, filters: int) -> Array:
     return x if x.shape[-1] == filters else x.repeat(filters // x.shape[-1], axis=-1)
 
 
@@ -44,22 +44,26 @@ def forward_plan(samples: int, sweeps: Sweeps, filters: int) -> DepthwisePlan:
     if [(sweep.window, sweep.dilation, sweep.stride) for sweep in sweeps] not in ([(3, 1, 1)] * 2, [(3, 1, 2)] * 2):
         plan = _plan(samples, sweeps, filters, False)
         return DepthwisePlan("depthwise", plan.shape, plan.tasks, plan.arguments)
-    (down, across), width = sweeps, target.current().width
-    blocks, zeros = parts(filters, width), np.zeros(across.size * filters, "float32")
-    tasks, per_task = split(items := samples * down.count * blocks, 2 * across.count * width)
+    down, across = sweeps
+    width = target.current().width
+    blocks = ceil_div(filters, width)
+    zeros = np.zeros(across.size * filters, "float32")
+    items = samples * down.count * blocks
+    tasks, per_task = split_into_tasks(items, 2 * across.count * width)
     sizes = down.size, zeros.size, filters, down.count, across.count, down.stride, down.before, across.before
     shape = samples, down.count, across.count, filters
     return DepthwisePlan("depthwise_3x3", shape, tasks, (zeros, *sizes, blocks, items, per_task))
 
 
 def forward(
-    x: Array, weights: Array, bias: Array | None, plan: DepthwisePlan, addend: Array | None, rectifier: Rectifier
+    x: Array, weights: Array, bias: Array | None, plan: DepthwisePlan, addend: Array | None, activation: ReluParams
 ) -> Array:
-    """The arrays are contiguous."""
+    """Convolve, add `addend`, and apply `activation`. The arrays must be contiguous."""
     kernel, shape, tasks, arguments = plan
-    y, first = memory.empty(shape), rectifier if addend is None else UNCHANGED
-    run(kernel, tasks, _per_filter(x, shape[-1]), y, weights, bias, *first, *arguments)
-    return y if addend is None else rectified(y, addend, rectifier)
+    y = memory.empty(shape)
+    fused_activation = activation if addend is None else NO_RELU
+    run(kernel, tasks, _repeat_per_filter(x, shape[-1]), y, weights, bias, *fused_activation, *arguments)
+    return y if addend is None else add_relu(y, addend, activation)
 
 
 def backward_data(dy: Array, weights: Array, bias: Array | None, sweeps: Sweeps, groups: int) -> Array:
@@ -72,9 +76,11 @@ def backward_data(dy: Array, weights: Array, bias: Array | None, sweeps: Sweeps,
 
 def backward_kernel(dy: Array, x: Array, sweeps: Sweeps) -> Array:
     """Return (filters, taps)."""
-    filters, taps = dy.shape[-1], math.prod(sweep.window for sweep in sweeps)
-    plan, per_task = _plan(len(x), sweeps, filters, False), _PIXELS_PER_SUM * parts(taps, 4)
-    partial = memory.empty((parts(plan.pixels, per_task), taps, filters))
-    arrays = contiguous(dy), contiguous(_per_filter(x, filters)), partial
+    filters = dy.shape[-1]
+    taps = math.prod(sweep.window for sweep in sweeps)
+    plan = _plan(len(x), sweeps, filters, False)
+    per_task = _PIXELS_PER_SUM * ceil_div(taps, 4)
+    partial = memory.empty((ceil_div(plan.pixels, per_task), taps, filters))
+    arrays = contiguous(dy), contiguous(_repeat_per_filter(x, filters)), partial
     run("depthwise_backward_kernel", len(partial), *arrays, taps * filters, *plan.tables, plan.pixels, per_task)
     return partial.sum(axis=0, dtype="float64").T.astype("float32", order="C")

@@ -8,15 +8,16 @@ from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.limits import MAX_RESPONSE_WIDTH
 from nnlib.engines.cpu.tuned.copying import contiguous
-from nnlib.engines.cpu.tuned.tasks import split
+from nnlib.engines.cpu.tuned.tasks import split_into_tasks
 from nnlib.reference import local_response as reference
 
 
-@implements(reference.normalized, "cpu")
-def normalized(x: Array, size: int, alpha: float, beta: float, k: float, within_channel: bool) -> Any:
+@implements(reference.normalize, "cpu")
+def normalize(x: Array, size: int, alpha: float, beta: float, k: float, within_channel: bool) -> Any:
     rows, channels = x.size // x.shape[-1], x.shape[-1]
     if within_channel or beta != 0.75 or size not in range(1, MAX_RESPONSE_WIDTH - channels, 2):
         return NotImplemented
-    y, (tasks, per_task) = memory.empty(x.shape), split(rows, channels)
+    y = memory.empty(x.shape)
+    tasks, per_task = split_into_tasks(rows, channels)
     run("response_normalized", tasks, contiguous(x), y, size, alpha / size, k, rows, channels, per_task)
     return y

@@ -20,13 +20,15 @@ from nnlib.training.optimizers import Slots
 def update_param(
     w: Array, g: Array, slots: Slots, kind: str, rate: float, step: int, decay: Decay, options: Mapping[str, Any]
 ) -> Any:
-    rate, numbers, moved = fused_kernel_arguments(kind, rate, step, options)
+    rate, numbers, is_updated = fused_kernel_arguments(kind, rate, step, options)
     # A slot starts as a single zero, and the rule leaves it so if it has no use for it.
     old = [None if slot.ndim == 0 and not slot else slot for slot in slots]
     if any(a is not None and (a.shape, a.dtype) != (w.shape, w.dtype) for a in [g, *old]):
         return NotImplemented
-    new_w, new = memory.empty(w.shape), [memory.empty(w.shape) if moves else None for moves in moved]
-    inputs, unused = [None if a is None else contiguous(a) for a in [w, g, *old]], [None] * (3 - len(old))
+    new_w = memory.empty(w.shape)
+    new = [memory.empty(w.shape) if updates else None for updates in is_updated]
+    inputs = [None if a is None else contiguous(a) for a in [w, g, *old]]
+    unused = [None] * (3 - len(old))
     tasks, *sizes = flat_split(w.size)
     run(kind, tasks, *inputs, *unused, new_w, *new, *unused, rate, *decay, np.array(numbers, "float32"), *sizes)
     return new_w, tuple(before if after is None else after for before, after in zip(slots, new, strict=True))

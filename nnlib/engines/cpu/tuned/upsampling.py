@@ -6,9 +6,9 @@ import numpy as np
 
 from nnlib.common.arrays import Array
 from nnlib.common.dispatch import implements
-from nnlib.engines.cpu.tuned.pooling import suits
-from nnlib.engines.cpu.tuned.tasks import remembered
-from nnlib.engines.cpu.tuned.windows import Gathering, Links, gather, gathering
+from nnlib.engines.cpu.tuned.pooling import can_gather
+from nnlib.engines.cpu.tuned.tasks import cache_plan
+from nnlib.engines.cpu.tuned.windows import GatherPlan, Links, gather, plan_gather
 from nnlib.reference import upsampling as reference
 from nnlib.reference.upsampling import neighbour_weights
 
@@ -16,19 +16,22 @@ from nnlib.reference.upsampling import neighbour_weights
 def _links(size: int, times: int, half_pixel: bool) -> Links:
     targets, neighbours = np.divmod(np.arange(3 * size * times), 3)
     weights = np.array(neighbour_weights(np.zeros(1), times, half_pixel))[neighbours, targets % times]
-    sources, shared = np.clip(targets // times + neighbours - 1, 0, size - 1), weights > 0
-    return Links(size * times, size, targets[shared], sources[shared], weights[shared])
+    sources = np.clip(targets // times + neighbours - 1, 0, size - 1)
+    has_weight = weights > 0
+    return Links(size * times, size, targets[has_weight], sources[has_weight], weights[has_weight])
 
 
-@remembered
-def _plan(small: tuple[int, ...], factors: tuple[int, ...], half_pixel: bool, backward: bool) -> Gathering:
-    axes = [_links(size, times, half_pixel) for size, times in zip(small[1:-1], factors, strict=True)]
-    return gathering(small[0], [axis.reversed() if backward else axis for axis in axes], small[-1], weighted=True)
+@cache_plan
+def _plan(input_shape: tuple[int, ...], factors: tuple[int, ...], half_pixel: bool, backward: bool) -> GatherPlan:
+    axes = [_links(size, times, half_pixel) for size, times in zip(input_shape[1:-1], factors, strict=True)]
+    return plan_gather(
+        input_shape[0], [axis.reversed() if backward else axis for axis in axes], input_shape[-1], weighted=True
+    )
 
 
 @implements(reference.linear, "cpu")
 def linear(x: Array, factors: tuple[int, ...], half_pixel: bool) -> Any:
-    if not suits(x, x.shape[1:-1]):
+    if not can_gather(x, x.shape[1:-1]):
         return NotImplemented
     plan = _plan(x.shape, factors, half_pixel, False)
     return gather("window_blend", x, plan, plan.weights)
@@ -37,7 +40,7 @@ def linear(x: Array, factors: tuple[int, ...], half_pixel: bool) -> Any:
 @implements(reference.linear_backward, "cpu")
 def linear_backward(dy: Array, factors: tuple[int, ...], half_pixel: bool) -> Any:
     sizes = [size // times for size, times in zip(dy.shape[1:-1], factors, strict=True)]
-    if not suits(dy, tuple(size * times for size, times in zip(sizes, factors, strict=True))):
+    if not can_gather(dy, tuple(size * times for size, times in zip(sizes, factors, strict=True))):
         return NotImplemented
     plan = _plan((len(dy), *sizes, dy.shape[-1]), factors, half_pixel, True)
     return gather("window_blend", dy, plan, plan.weights)

@@ -8,12 +8,12 @@ KERNEL sum_terms(Size threads, Size packs, const Pack* a, const Pack* a_center, 
                  Lanes<double>* partial, Size rows, Size chunks) {
     Index i = thread_index(), sample = i;
     if (i >= threads) return;
-    Index pack = peel(sample, packs), chunk = peel(sample, chunks);
-    Pack from_a = at_or(a_center, pack, 0), from_b = at_or(b_center, pack, 0);
-    Lanes<double> sum = filled(0.0);
+    Index pack = pop_digit(sample, packs), chunk = pop_digit(sample, chunks);
+    Pack from_a = load_or(a_center, pack, 0), from_b = load_or(b_center, pack, 0);
+    Lanes<double> sum = splat(0.0);
     for (Index row = chunk; row < rows; row += chunks) {
         Index place = (sample * rows + row) * packs + pack;
-        Pack first = a[place], second = at_or(b, place, 1);
+        Pack first = a[place], second = load_or(b, place, 1);
         EACH(k) sum[k] += (first[k] - from_a[k]) * (second[k] - from_b[k]);
     }
     partial[i] = sum;
@@ -24,8 +24,8 @@ KERNEL sum_partials(Size threads, Size packs, const Lanes<double>* partial, Lane
                     Size rows, Size chunks, Size divisor) {
     Index i = thread_index(), sample = i;
     if (i >= threads) return;
-    Index pack = peel(sample, packs), chunk = peel(sample, chunks);
-    Lanes<double> sum = filled(0.0);
+    Index pack = pop_digit(sample, packs), chunk = pop_digit(sample, chunks);
+    Lanes<double> sum = splat(0.0);
     for (Index row = chunk; row < rows; row += chunks) {
         Lanes<double> term = partial[(sample * rows + row) * packs + pack];
         EACH(k) sum[k] += term[k];
@@ -40,7 +40,7 @@ KERNEL affine(Size threads, Size packs, const Pack* x, const Pack* center, const
     Index i = thread_index();
     if (i >= threads) return;
     Index pack = modulo(i, packs);
-    Pack value = x[i], from = at_or(center, pack, 0), factor = gain[pack];
+    Pack value = x[i], from = load_or(center, pack, 0), factor = gain[pack];
     EACH(k) value[k] = (value[k] - from[k]) * factor[k];
     value = plus(value, shift, pack);
     if (other) {

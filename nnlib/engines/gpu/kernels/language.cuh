@@ -21,13 +21,13 @@ struct alignas(LANES > 1 ? 16 : sizeof(Value)) Lanes {
 using Pack = Lanes<Real>;
 
 template <class Value>
-__device__ inline Lanes<Value> filled(Value value) {
+__device__ inline Lanes<Value> splat(Value value) {
     Lanes<Value> result;
     EACH(k) result[k] = value;
     return result;
 }
 
-__device__ inline Pack at_or(const Pack* array, Index i, Real absent) { return array ? array[i] : filled(absent); }
+__device__ inline Pack load_or(const Pack* array, Index i, Real absent) { return array ? array[i] : splat(absent); }
 
 // A whole number from 0. A GPU has no division instruction, so it comes with what replaces one for 31 bits.
 struct Size {
@@ -42,28 +42,28 @@ __device__ inline Index quotient(Index n, const Size& divisor) {
     return (Index)((unsigned long long)(unsigned)n * divisor.multiplier >> divisor.shift);
 }
 
-// Take the last digit off n.
-__device__ inline Index peel(Index& n, const Size& base) {
+// Return n % base, and divide n by base: one step of turning a flat index into coordinates.
+__device__ inline Index pop_digit(Index& n, const Size& base) {
     Index rest = quotient(n, base), digit = n - rest * base;
     n = rest;
     return digit;
 }
 
-__device__ inline Index modulo(Index n, const Size& base) { return peel(n, base); }
-__device__ inline Index least(Index a, Index b) { return a < b ? a : b; }
-__device__ inline Index most(Index a, Index b) { return a > b ? a : b; }
+__device__ inline Index modulo(Index n, const Size& base) { return pop_digit(n, base); }
+__device__ inline Index min_index(Index a, Index b) { return a < b ? a : b; }
+__device__ inline Index max_index(Index a, Index b) { return a > b ? a : b; }
 __device__ inline Index thread_index() { return (Index)blockIdx.x * (Index)blockDim.x + (Index)threadIdx.x; }
 
-struct Rectifier {
+struct ReluParams {
     Real low, high, slope;
 };
 
 // By comparisons, because fmax and fmin would drop a NaN.
-__device__ inline Pack rectified(Pack y, const Rectifier& rectifier) {
+__device__ inline Pack apply_relu(Pack y, const ReluParams& relu) {
     EACH(k) {
-        Real raised = y[k] < rectifier.low ? rectifier.low : y[k];
-        Real clipped = raised > rectifier.high ? rectifier.high : raised;
-        y[k] = rectifier.slope != 0 && y[k] < 0 ? clipped + rectifier.slope * y[k] : clipped;
+        Real raised = y[k] < relu.low ? relu.low : y[k];
+        Real clipped = raised > relu.high ? relu.high : raised;
+        y[k] = relu.slope != 0 && y[k] < 0 ? clipped + relu.slope * y[k] : clipped;
     }
     return y;
 }

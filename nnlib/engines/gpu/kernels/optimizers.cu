@@ -18,7 +18,7 @@ __device__ inline void take_step(Index i, const Pack* w, const Pack* g, Pack* ne
     new_w[i] = value;
 }
 
-__device__ inline Real root(Real squares, Real epsilon, Real inside) {
+__device__ inline Real sqrt_with_epsilon(Real squares, Real epsilon, Real inside) {
     return inside != 0 ? sqrt(squares + epsilon) : sqrt(squares) + epsilon;
 }
 
@@ -26,7 +26,7 @@ KERNEL sgd(Size threads, Size packs, const Pack* w, const Pack* g, Pack* new_w, 
            Pack* new_velocity, Real momentum, Real nesterov) {
     Index i = thread_index();
     if (i >= threads) return;
-    Pack velocity = at_or(old_velocity, i, 0);
+    Pack velocity = load_or(old_velocity, i, 0);
     take_step(i, w, g, new_w, step, [&](int k, Real gradient) {
         velocity[k] = momentum * velocity[k] + step.rate * gradient;
         return nesterov != 0 && momentum != 0 ? momentum * velocity[k] + step.rate * gradient : velocity[k];
@@ -41,7 +41,7 @@ KERNEL adagrad(Size threads, Size packs, const Pack* w, const Pack* g, Pack* new
     Pack squares = old_squares[i];
     take_step(i, w, g, new_w, step, [&](int k, Real gradient) {
         squares[k] += gradient * gradient;
-        return step.rate * gradient / root(squares[k] + initial, epsilon, inside);
+        return step.rate * gradient / sqrt_with_epsilon(squares[k] + initial, epsilon, inside);
     });
     new_squares[i] = squares;
 }
@@ -51,11 +51,11 @@ KERNEL rmsprop(Size threads, Size packs, const Pack* w, const Pack* g, Pack* new
                Real rho, Real rho_rest, Real momentum, Real centered, Real epsilon, Real inside) {
     Index i = thread_index();
     if (i >= threads) return;
-    Pack squares = old_squares[i], mean = at_or(old_mean, i, 0), velocity = at_or(old_velocity, i, 0);
+    Pack squares = old_squares[i], mean = load_or(old_mean, i, 0), velocity = load_or(old_velocity, i, 0);
     take_step(i, w, g, new_w, step, [&](int k, Real gradient) {
         squares[k] = rho * squares[k] + rho_rest * gradient * gradient;
         if (centered != 0) mean[k] = rho * mean[k] + rho_rest * gradient;
-        Real spread = root(squares[k] - mean[k] * mean[k], epsilon, inside);
+        Real spread = sqrt_with_epsilon(squares[k] - mean[k] * mean[k], epsilon, inside);
         velocity[k] = step.rate * gradient / spread + momentum * velocity[k];
         return velocity[k];
     });
@@ -86,12 +86,12 @@ KERNEL adam(Size threads, Size packs, const Pack* w, const Pack* g, Pack* new_w,
             Real beta_1, Real beta_1_rest, Real beta_2, Real beta_2_rest, Real epsilon, Real amsgrad) {
     Index i = thread_index();
     if (i >= threads) return;
-    Pack mean = old_mean[i], squares = old_squares[i], largest = at_or(old_largest, i, 0);
+    Pack mean = old_mean[i], squares = old_squares[i], largest = load_or(old_largest, i, 0);
     take_step(i, w, g, new_w, step, [&](int k, Real gradient) {
         mean[k] = beta_1 * mean[k] + beta_1_rest * gradient;
         squares[k] = beta_2 * squares[k] + beta_2_rest * gradient * gradient;
         largest[k] = amsgrad != 0 && largest[k] > squares[k] ? largest[k] : squares[k];
-        return step.rate * mean[k] / root(largest[k], epsilon, 0);
+        return step.rate * mean[k] / sqrt_with_epsilon(largest[k], epsilon, 0);
     });
     new_mean[i] = mean;
     new_squares[i] = squares;

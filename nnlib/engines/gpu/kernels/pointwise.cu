@@ -1,15 +1,15 @@
-// The step that ends a layer, and the ReLU family's gradient.
+// A layer's epilogue (bias, addend and activation), and the ReLU family's gradient.
 
 // y may be x.
-KERNEL finish(Size threads, Size packs, const Pack* x, const Pack* bias, const Pack* addend, Pack* y,
-              Rectifier rectifier) {
+KERNEL epilogue(Size threads, Size packs, const Pack* x, const Pack* bias, const Pack* addend, Pack* y,
+                ReluParams relu) {
     Index i = thread_index();
     if (i >= threads) return;
-    y[i] = rectified(plus(plus(x[i], bias, modulo(i, packs)), addend, i), rectifier);
+    y[i] = apply_relu(plus(plus(x[i], bias, modulo(i, packs)), addend, i), relu);
 }
 
 // A ceiling of NaN is none.
-KERNEL rectify_backward(Size threads, Size packs, const Pack* dy, const Pack* x, Pack* dx, Real ceiling, Real slope) {
+KERNEL relu_backward(Size threads, Size packs, const Pack* dy, const Pack* x, Pack* dx, Real ceiling, Real slope) {
     Index i = thread_index();
     if (i >= threads) return;
     Pack gradient = dy[i], input = x[i];

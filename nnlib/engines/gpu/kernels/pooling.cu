@@ -1,27 +1,27 @@
 // Window maxima and sums, with their gradients. Nearest upsampling is the gradient of a sum.
 
-KERNEL window_maxima(Size threads, Size packs, const Pack* x, Pack* y, Windows w, Real lowest, Rectifier rectifier) {
+KERNEL window_maxima(Size threads, Size packs, const Pack* x, Pack* y, Windows w, Real lowest, ReluParams relu) {
     Index i = thread_index(), position = i;
     if (i >= threads) return;
-    Index pack = peel(position, packs);
-    Pack best = filled(lowest);
+    Index pack = pop_digit(position, packs);
+    Pack best = splat(lowest);
     for_cells(position, w, [&](Index pixel, Index) {
-        Pack seen = x[pixel * packs + pack];
-        EACH(k) best[k] = seen[k] > best[k] || seen[k] != seen[k] ? seen[k] : best[k];
+        Pack input_value = x[pixel * packs + pack];
+        EACH(k) best[k] = input_value[k] > best[k] || input_value[k] != input_value[k] ? input_value[k] : best[k];
     });
-    y[i] = rectified(best, rectifier);
+    y[i] = apply_relu(best, relu);
 }
 
 // For each maximum, the first tap that holds it. A NaN has none.
 KERNEL window_winners(Size threads, Size packs, const Pack* x, const Pack* y, Lanes<int>* winners, Windows w) {
     Index i = thread_index(), position = i;
     if (i >= threads) return;
-    Index pack = peel(position, packs);
+    Index pack = pop_digit(position, packs);
     Pack best = y[i];
-    Lanes<int> winner = filled(-1);
+    Lanes<int> winner = splat(-1);
     for_cells(position, w, [&](Index pixel, Index tap) {
-        Pack seen = x[pixel * packs + pack];
-        EACH(k) winner[k] = winner[k] < 0 && seen[k] == best[k] ? (int)tap : winner[k];
+        Pack input_value = x[pixel * packs + pack];
+        EACH(k) winner[k] = winner[k] < 0 && input_value[k] == best[k] ? (int)tap : winner[k];
     });
     winners[i] = winner;
 }
@@ -30,8 +30,8 @@ KERNEL window_maxima_backward(Size threads, Size packs, const Pack* dy, const La
                               Windows w) {
     Index i = thread_index(), pixel = i;
     if (i >= threads) return;
-    Index pack = peel(pixel, packs);
-    Pack sum = filled<Real>(0);
+    Index pack = pop_digit(pixel, packs);
+    Pack sum = splat<Real>(0);
     for_windows(pixel, w, [&](Index position, Index tap) {
         Pack gradient = dy[position * packs + pack];
         Lanes<int> winner = winners[position * packs + pack];
@@ -44,8 +44,8 @@ KERNEL window_maxima_backward(Size threads, Size packs, const Pack* dy, const La
 KERNEL window_sums(Size threads, Size packs, const Pack* x, const Real* divisors, Pack* y, Windows w, Size positions) {
     Index i = thread_index(), position = i;
     if (i >= threads) return;
-    Index pack = peel(position, packs);
-    Pack sum = filled<Real>(0);
+    Index pack = pop_digit(position, packs);
+    Pack sum = splat<Real>(0);
     for_cells(position, w, [&](Index pixel, Index) { sum = plus(sum, x, pixel * packs + pack); });
     if (divisors) EACH(k) sum[k] /= divisors[modulo(position, positions)];
     y[i] = sum;
@@ -56,8 +56,8 @@ KERNEL window_sums_backward(Size threads, Size packs, const Pack* dy, const Real
                             Size positions) {
     Index i = thread_index(), pixel = i;
     if (i >= threads) return;
-    Index pack = peel(pixel, packs);
-    Pack sum = filled<Real>(0);
+    Index pack = pop_digit(pixel, packs);
+    Pack sum = splat<Real>(0);
     for_windows(pixel, w, [&](Index position, Index) {
         Pack gradient = dy[position * packs + pack];
         Real share = shares ? shares[modulo(position, positions)] : 1;

@@ -3,35 +3,37 @@
 // Its 128-bit state steps by state * MULTIPLIER + increment. Any number of steps is one such map too, so each thread
 // jumps to its first draw, and from there over those of all other threads.
 
-struct Wide {
+struct Uint128 {
     unsigned long long low, high;
 };
 
 struct Generator {
-    Wide state, increment;
+    Uint128 state, increment;
 };
 
 struct Jump {
-    Wide times, plus;
+    Uint128 times, plus;
 };
 
-__device__ inline Wide multiply_add(Wide a, Wide b, Wide c) {
+__device__ inline Uint128 multiply_add(Uint128 a, Uint128 b, Uint128 c) {
     unsigned long long low = a.low * b.low + c.low;
     return {low, __umul64hi(a.low, b.low) + a.low * b.high + a.high * b.low + c.high + (low < c.low)};
 }
 
-__device__ inline Wide applied(const Jump& jump, Wide state) { return multiply_add(state, jump.times, jump.plus); }
-
-__device__ inline Jump chained(const Jump& first, const Jump& second) {
-    return {multiply_add(first.times, second.times, {0, 0}), applied(second, first.plus)};
+__device__ inline Uint128 apply_jump(const Jump& jump, Uint128 state) {
+    return multiply_add(state, jump.times, jump.plus);
 }
 
-__device__ inline Jump jump_over(Index steps, Wide increment) {
-    const Wide MULTIPLIER = {0x4385DF649FCCF645ull, 0x2360ED051FC65DA4ull};
+__device__ inline Jump compose_jumps(const Jump& first, const Jump& second) {
+    return {multiply_add(first.times, second.times, {0, 0}), apply_jump(second, first.plus)};
+}
+
+__device__ inline Jump jump_over(Index steps, Uint128 increment) {
+    const Uint128 MULTIPLIER = {0x4385DF649FCCF645ull, 0x2360ED051FC65DA4ull};
     Jump total = {{1, 0}, {0, 0}}, power = {MULTIPLIER, increment};
     for (; steps; steps >>= 1) {
-        if (steps & 1) total = chained(total, power);
-        power = chained(power, power);
+        if (steps & 1) total = compose_jumps(total, power);
+        power = compose_jumps(power, power);
     }
     return total;
 }
@@ -40,9 +42,9 @@ __device__ inline Jump jump_over(Index steps, Wide increment) {
 KERNEL uniform(Size threads, Size packs, Real* y, Generator generator, Size steps) {
     Index i = thread_index();
     if (i >= threads) return;
-    Wide state = applied(jump_over(i + 1, generator.increment), generator.state);
+    Uint128 state = apply_jump(jump_over(i + 1, generator.increment), generator.state);
     Jump onward = jump_over(threads, generator.increment);
-    for (; i < steps; i += threads, state = applied(onward, state)) {
+    for (; i < steps; i += threads, state = apply_jump(onward, state)) {
         unsigned long long mixed = state.high ^ state.low, turn = state.high >> 58;
         unsigned long long bits = mixed >> turn | mixed << (-turn & 63);
         y[2 * i] = (Real)((unsigned)bits >> 8) / 16777216;

@@ -6,17 +6,17 @@ KERNEL im2col(Size threads, Size packs, const Pack* x, Pack* columns, Windows w,
               Size first) {
     Index i = thread_index(), group = i;
     if (i >= threads) return;
-    Index pack = peel(group, packs), tap = peel(group, taps), row = peel(group, rows);
+    Index pack = pop_digit(group, packs), tap = pop_digit(group, taps), row = pop_digit(group, rows);
     Index pixel = pixel_at(first + row, tap, w);
-    columns[i] = pixel < 0 ? filled<Real>(0) : x[(pixel * groups + group) * packs + pack];
+    columns[i] = pixel < 0 ? splat<Real>(0) : x[(pixel * groups + group) * packs + pack];
 }
 
 KERNEL col2im(Size threads, Size packs, const Pack* columns, const Pack* bias, Pack* dx, Windows w, Size groups,
               Size rows, Size taps) {
     Index i = thread_index(), pixel = i;
     if (i >= threads) return;
-    Index pack = peel(pixel, packs), group = peel(pixel, groups);
-    Pack sum = filled<Real>(0);
+    Index pack = pop_digit(pixel, packs), group = pop_digit(pixel, groups);
+    Pack sum = splat<Real>(0);
     for_windows(pixel, w, [&](Index position, Index tap) {
         sum = plus(sum, columns, ((group * rows + position) * taps + tap) * packs + pack);
     });

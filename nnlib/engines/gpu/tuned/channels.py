@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nnlib.common.arrays import Array, fits, namespace
+from nnlib.common.arrays import Array, matches_shape, namespace
 from nnlib.common.dispatch import implements
 from nnlib.engines.gpu.launch import launch
 from nnlib.engines.gpu.tuned.shapes import empty
@@ -13,15 +13,15 @@ _ROWS_PER_THREAD = 128
 Centered = tuple[Array | None, Array | None]
 
 
-def chunks_of(rows: int) -> int:
+def count_chunks(rows: int) -> int:
     return -(-rows // _ROWS_PER_THREAD)
 
 
-def added_up(partial: Array, like: Array, divisor: int = 1) -> Array:
+def reduce_partials(partial: Array, like: Array, divisor: int = 1) -> Array:
     """Sum (samples, rows, channels) in float64 into (samples, channels) in the precision of `like`."""
     samples, rows, channels = partial.shape
     result = empty(like, (samples, channels))
-    while (chunks := chunks_of(rows)) > 1:
+    while (chunks := count_chunks(rows)) > 1:
         shorter = empty(partial, (samples, chunks, channels))
         launch("sum_partials", shorter.size, channels, partial, shorter, result, rows, chunks, 1)
         partial, rows = shorter, chunks
@@ -35,9 +35,9 @@ def _sums(
     """Return each sample's sum or mean of (x - center) * (factor - its center): (samples, channels)."""
     channels = x.shape[-1]
     rows = x.size // (samples * channels)
-    partial = empty(x, (samples, chunks_of(rows), channels), "float64")
-    launch("sum_terms", partial.size, channels, x, center, *factor, partial, rows, chunks_of(rows))
-    return added_up(partial, x, rows if mean else 1)
+    partial = empty(x, (samples, count_chunks(rows), channels), "float64")
+    launch("sum_terms", partial.size, channels, x, center, *factor, partial, rows, count_chunks(rows))
+    return reduce_partials(partial, x, rows if mean else 1)
 
 
 @implements(reference.sums, "gpu")
@@ -59,7 +59,7 @@ def moments(x: Array) -> tuple[Array, Array]:
 
 @implements(reference.sums_and_products, "gpu")
 def sums_and_products(dy: Array, x: Array, center: Array) -> Any:
-    if dy.shape != x.shape or not fits(center, x.shape[-1:]):
+    if dy.shape != x.shape or not matches_shape(center, x.shape[-1:]):
         return NotImplemented
     dy = namespace(dy).ascontiguousarray(dy)
     return _sums(dy)[0], _sums(dy, None, (x, center))[0]
@@ -74,7 +74,10 @@ def affine(
     other: Array | None = None,
     other_gain: Array | None = None,
 ) -> Any:
-    if not all(fits(vector, x.shape[-1:]) for vector in (center, gain, shift, other_gain)) or not fits(other, x.shape):
+    if not all(
+        matches_shape(vector, x.shape[-1:]) for vector in (center, gain, shift, other_gain)
+    ) or not matches_shape(other, x.shape):
         return NotImplemented
-    launch("affine", x.size, x.shape[-1], x, center, gain, shift, other, other_gain, y := empty(x, x.shape))
+    y = empty(x, x.shape)
+    launch("affine", x.size, x.shape[-1], x, center, gain, shift, other, other_gain, y)
     return y

@@ -18,12 +18,12 @@ def update_param(
 ) -> Any:
     if g.shape != w.shape or any(slot.shape not in (w.shape, ()) or slot.dtype != w.dtype for slot in slots):
         return NotImplemented
-    xp, (rate, numbers, moved) = namespace(w), fused_kernel_arguments(kind, rate, step, options)
+    xp = namespace(w)
+    rate, numbers, is_updated = fused_kernel_arguments(kind, rate, step, options)
     # A slot starts as a single zero.
-    old = [
-        None if not moves else slot if slot.shape == w.shape else xp.broadcast_to(slot, w.shape)
-        for slot, moves in zip(slots, moved, strict=True)
-    ]
-    new_w, new = empty(w, w.shape), [empty(w, w.shape) if moves else None for moves in moved]
+    full_slots = (slot if slot.shape == w.shape else xp.broadcast_to(slot, w.shape) for slot in slots)
+    old = [slot if updates else None for slot, updates in zip(full_slots, is_updated, strict=True)]
+    new_w = empty(w, w.shape)
+    new = [empty(w, w.shape) if updates else None for updates in is_updated]
     launch(kind, w.size, w.size, w, g, new_w, (rate, *decay), *old, *new, *numbers)
     return new_w, tuple(before if after is None else after for before, after in zip(slots, new, strict=True))

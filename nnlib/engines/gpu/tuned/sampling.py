@@ -17,10 +17,11 @@ _THREADS = 2**16
 
 @implements(reference.uniform, "gpu")
 def uniform(like: Array, shape: Sequence[int], rng: Generator) -> Any:
-    """These are the very numbers of the reference, and leave `rng` as it does."""
+    """Draw the very numbers that the reference draws, and leave `rng` in the same state."""
     if type(rng.bit_generator) is not PCG64:
         return NotImplemented
-    y, status = empty(like, (math.prod(shape),), "float32"), rng.bit_generator.state
+    y = empty(like, (math.prod(shape),), "float32")
+    status = rng.bit_generator.state
     # A step gives two numbers. The host draws one that is left over from the last step, or that leaves one over.
     if start := status["has_uint32"]:
         y[0] = rng.random(dtype="float32")
@@ -36,8 +37,9 @@ def uniform(like: Array, shape: Sequence[int], rng: Generator) -> Any:
 
 @implements(reference.normal, "gpu")
 def normal(like: Array, rng: Generator) -> Any:
-    """By Box and Muller's method, so these are other numbers than NumPy's, which rejects some draws as it goes."""
-    xp, pairs = namespace(like), uniform(like, (2, *like.shape), rng)
+    """Draw by the Box-Muller method. These are other numbers than NumPy's, which rejects some draws as it goes."""
+    xp = namespace(like)
+    pairs = uniform(like, (2, *like.shape), rng)
     if pairs is NotImplemented:
         return NotImplemented
     return xp.sqrt(-2 * xp.log1p(-pairs[0])) * xp.cos(2 * math.pi * pairs[1])

@@ -1,4 +1,4 @@
-"""What the twins share: checking shapes, describing windows, and making room for a result."""
+"""What the tuned kernels share: checking shapes, describing windows, and making room for a result."""
 
 import functools
 import itertools
@@ -17,30 +17,32 @@ def empty(like: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
 
 
 class Windows:
-    """`windows` makes one."""
+    """Sliding windows as the kernels take them. `struct` holds the fields of the CUDA struct of this name."""
 
     def __init__(self, sweeps: tuple[Sweep, ...]) -> None:
-        self.sizes, self.counts = tuple(s.size for s in sweeps), tuple(s.count for s in sweeps)
+        self.sizes = tuple(s.size for s in sweeps)
+        self.counts = tuple(s.count for s in sweeps)
         self.extents = tuple(s.window for s in sweeps)
-        self.positions, self.taps = math.prod(self.counts), math.prod(self.extents)
+        self.positions = math.prod(self.counts)
+        self.taps = math.prod(self.extents)
         self.struct = tuple(itertools.chain(*[_POINT] * (AXES - len(sweeps)), *sweeps))
-        self.are_pixels = all((s.window, s.stride, s.before, s.count) == (1, 1, 0, s.size) for s in sweeps)
+        self.is_pointwise = all((s.window, s.stride, s.before, s.count) == (1, 1, 0, s.size) for s in sweeps)
 
-    def take(self, x: Array) -> bool:
-        return self._suit(x, self.sizes)
+    def fit_input(self, x: Array) -> bool:
+        return self._fit(x, self.sizes)
 
-    def give(self, y: Array) -> bool:
-        return self._suit(y, self.counts)
+    def fit_output(self, y: Array) -> bool:
+        return self._fit(y, self.counts)
 
-    def _suit(self, array: Array, spatial: tuple[int, ...]) -> bool:
+    def _fit(self, array: Array, spatial: tuple[int, ...]) -> bool:
         # A tap's number is stored as an int.
         return 2 <= array.ndim <= AXES + 2 and array.shape[1:-1] == spatial and self.taps < 2**31
 
 
 @functools.lru_cache(1024)
-def _windows(sweeps: tuple[Sweep, ...]) -> Windows:
+def _cached_windows(sweeps: tuple[Sweep, ...]) -> Windows:
     return Windows(sweeps)
 
 
-def windows(sweeps: Sequence[Sweep]) -> Windows:
-    return _windows(tuple(sweeps))
+def describe_windows(sweeps: Sequence[Sweep]) -> Windows:
+    return _cached_windows(tuple(sweeps))

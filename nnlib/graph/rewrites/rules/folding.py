@@ -23,20 +23,21 @@ def _channel_axis(node: Node) -> int:
 
 
 def _is_stored(weight: Tensor, match: Match) -> bool:
-    maker = match.context.makers.get(weight)
-    return isinstance(weight, Param) or (maker is not None and isinstance(maker.op, ops.Fold))
+    producer = match.context.producers.get(weight)
+    return isinstance(weight, Param) or (producer is not None and isinstance(producer.op, ops.Fold))
 
 
 class _Fold(Rule):
     def __init__(self, into: Kinds = (ops.Conv, ops.ConvTranspose, ops.Dense)) -> None:
         self.first = into
 
-    def folding(self, match: Match, layout: dict[str, Any]) -> tuple[Op, Sequence[Tensor | None]]:
+    def fold_op(self, match: Match, layout: dict[str, Any]) -> tuple[Op, Sequence[Tensor | None]]:
         """Return the op that folds, and its operands between the kernel and the bias."""
         raise NotImplementedError
 
     def declines(self, match: Match) -> str | None:
-        (y,), axis = match.first.results, _channel_axis(match.first)
+        (y,) = match.first.results
+        axis = _channel_axis(match.first)
         if not match.others or not all(isinstance(operand, Param) for operand in match.others):
             return "its other operand is computed, not stored"
         if not all(_is_stored(weight, match) for weight in match.first.present[1:]):
@@ -44,19 +45,21 @@ class _Fold(Rule):
         along = getattr(match.second.op, "axis", -1) % y.rank
         if along != axis or any(operand.shape != y.shape[axis:][:1] for operand in match.others):
             return "it does not have one number for each channel"
-        if shared := [t.name for t in match.first.present[1:] + match.others if match.context.readers[t] > 1]:
-            return f"the weight {shared[0]} is shared"
+        for weight in match.first.present[1:] + match.others:
+            if match.context.use_counts[weight] > 1:
+                return f"the weight {weight.name} is shared"
         return None
 
     def build(self, match: Match) -> list[Node]:
-        op, (x, kernel, bias) = match.first.op, (tensor for _, tensor in match.first.named_operands())
+        op = match.first.op
+        x, kernel, bias = (tensor for _, tensor in match.first.named_operands())
         assert kernel
         layout = {"transposed": True, "groups": op.groups} if isinstance(op, ops.ConvTranspose) else {}
-        fold, operands = self.folding(match, layout)
+        fold, operands = self.fold_op(match, layout)
         bias_name = bias.name if bias else match.context.weight_names.take(f"{kernel.name.removesuffix('kernel')}bias")
         results = Tensor(kernel.name, kernel.shape, False), Tensor(bias_name, match.others[0].shape, False)
         folding = replace(match.second, op=fold, operands=(kernel, *operands, bias), results=results)
-        return [folding, match.merged(op, x, *results)]
+        return [folding, match.merge_nodes(op, x, *results)]
 
 
 class FoldBatchNormIntoLinear(_Fold):
@@ -70,7 +73,7 @@ class FoldBatchNormIntoLinear(_Fold):
         stored = [tensor for name, tensor in match.second.named_operands()[1:] if tensor and name != "count"]
         return super().declines(Match(match.first, Node(match.second.op, tuple(stored), (), ""), match.context))
 
-    def folding(self, match: Match, layout: dict[str, Any]) -> tuple[Op, Sequence[Tensor | None]]:
+    def fold_op(self, match: Match, layout: dict[str, Any]) -> tuple[Op, Sequence[Tensor | None]]:
         assert isinstance(match.second.op, ops.BatchNorm)
         operands = [tensor for _, tensor in match.second.named_operands()[1:]]
         return ops.FoldBatchNorm(match.second.op.epsilon, **layout), operands
@@ -87,6 +90,8 @@ class FoldScaleIntoLinear(_Fold):
         is_plain_pair = len(match.second.operands) == 2 and not getattr(op, "weights", None)
         return is_plain_pair and [tensor.batched for tensor in match.others] == [False]
 
-    def folding(self, match: Match, layout: dict[str, Any]) -> tuple[Op, Sequence[Tensor | None]]:
-        only_adds = isinstance(match.second.op, ops.Shift | ops.Add)
-        return ops.FoldScale(**layout), [None, *match.others] if only_adds else [*match.others, None][:2]
+    def fold_op(self, match: Match, layout: dict[str, Any]) -> tuple[Op, Sequence[Tensor | None]]:
+        if isinstance(match.second.op, ops.Shift | ops.Add):
+            return ops.FoldScale(**layout), [None, *match.others]
+        factor, *shift = match.others
+        return ops.FoldScale(**layout), [factor, shift[0] if shift else None]

@@ -1,4 +1,4 @@
-"""Doing a layer's work while the result of the one before it is still in registers."""
+"""Operator fusion: a residual sum or a ReLU is applied while the layer's result is still in registers."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from nnlib.graph.op import Op
 from nnlib.graph.rewrites.rewriter import Match, Rule
 
 
-def _fused(op: Op) -> ops.Fused:
+def _as_fused(op: Op) -> ops.Fused:
     if isinstance(op, ops.Fused):
         return op
     return (ops.FusedConv if isinstance(op, ops.Conv) else ops.FusedDense)(**vars(op))
@@ -17,7 +17,8 @@ def _fused(op: Op) -> ops.Fused:
 
 class FuseResidual(Rule):
     name = "fuse a residual sum"
-    first, second = (ops.Conv, ops.Dense), (ops.Add,)
+    first = (ops.Conv, ops.Dense)
+    second = (ops.Add,)
 
     def matches(self, match: Match) -> bool:
         return len(match.second.operands) > 2 or all(tensor.batched for tensor in match.others)
@@ -29,28 +30,29 @@ class FuseResidual(Rule):
 
     def build(self, match: Match) -> list[Node]:
         operands = (tensor for _, tensor in match.first.named_operands())
-        return [match.merged(_fused(match.first.op), *operands, *match.others)]
+        return [match.merge_nodes(_as_fused(match.first.op), *operands, *match.others)]
 
 
 class FuseRelu(Rule):
     name = "fuse ReLU"
-    first, second = (ops.Conv, ops.Dense, ops.FusedConv, ops.FusedDense), (ops.Relu,)
+    first = (ops.Conv, ops.Dense, ops.FusedConv, ops.FusedDense)
+    second = (ops.Relu,)
 
     def declines(self, match: Match) -> str | None:
         assert isinstance(match.second.op, ops.Relu)
-        if _fused(match.first.op).relu:
+        if _as_fused(match.first.op).relu:
             return "the layer ends in a ReLU already"
         return "it has a threshold" if match.second.op.threshold else None
 
     def build(self, match: Match) -> list[Node]:
         relu = match.second.op
         assert isinstance(relu, ops.Relu)
-        op = replace(_fused(match.first.op), relu=True, slope=relu.slope, ceiling=relu.ceiling)
-        return [match.merged(op, *match.first.operands)]
+        op = replace(_as_fused(match.first.op), relu=True, slope=relu.slope, ceiling=relu.ceiling)
+        return [match.merge_nodes(op, *match.first.operands)]
 
 
 class FuseReluWithMaxPool(Rule):
-    """A function that never falls commutes with a maximum, and then has fewer values to work on."""
+    """Pool first and apply the ReLU to the fewer values: a non-decreasing function commutes with a maximum."""
 
     name = "fuse ReLU with max pooling"
     first = second = ops.Relu, ops.MaxPool
@@ -72,4 +74,4 @@ class FuseReluWithMaxPool(Rule):
     def build(self, match: Match) -> list[Node]:
         relu, pool = self._parts(match)
         op = ops.ReluMaxPool(**vars(pool), slope=relu.slope, ceiling=relu.ceiling)
-        return [match.merged(op, *match.first.operands)]
+        return [match.merge_nodes(op, *match.first.operands)]

@@ -1,4 +1,4 @@
-"""Nodes that change nothing. Only attributes and ranks can show that: a script may be run at other sizes."""
+"""Dropping nodes that change nothing. Only attributes and ranks can show that: a script may be run at other sizes."""
 
 from nnlib.common import geometry
 from nnlib.common.dtypes import DType
@@ -27,8 +27,10 @@ class DropIdentity(DropTrainingOnly):
     def matches(self, match: Match) -> bool:
         rank = match.first.present[0].rank
 
-        def only(value: int, setting: geometry.Padding) -> bool:
-            return not isinstance(setting, str) and set(geometry.margins("", setting, rank - 2)) == {(value, value)}
+        def is_everywhere(value: int, setting: geometry.Padding) -> bool:
+            return not isinstance(setting, str) and set(geometry.margin_pairs("", setting, rank - 2)) == {
+                (value, value)
+            }
 
         match match.first.op:
             case ops.Transpose(axes=axes):
@@ -40,9 +42,13 @@ class DropIdentity(DropTrainingOnly):
             case ops.Concat():
                 return len(match.first.present) == 1
             case ops.Pad(padding=margins) | ops.Crop(cropping=margins):
-                return only(0, margins)
+                return is_everywhere(0, margins)
             case ops.Upsample(factor=factor):
-                return only(1, factor)
+                return is_everywhere(1, factor)
             case ops.Pool(window=window, stride=stride, padding=padding):
-                return only(1, window) and only(1, stride) and (padding == "same" or only(0, padding))
+                return (
+                    is_everywhere(1, window)
+                    and is_everywhere(1, stride)
+                    and (padding == "same" or is_everywhere(0, padding))
+                )
         return match.first.op == ops.Rescale()

@@ -48,12 +48,14 @@ def padded(to: DmlLowering, x: Tensor, margins: Sequence[tuple[int, int]], fill:
 
 @lower.register
 def _pad(op: ops.Pad, to: DmlLowering, x: Tensor) -> Tensor:
-    return padded(to, x, geometry.margins("padding", op.padding, x.rank - 2))
+    return padded(to, x, geometry.margin_pairs("padding", op.padding, x.rank - 2))
 
 
 @lower.register
 def _crop(op: ops.Crop, to: DmlLowering, x: Tensor) -> Tensor:
-    return padded(to, x, [(-before, -after) for before, after in geometry.margins("cropping", op.cropping, x.rank - 2)])
+    return padded(
+        to, x, [(-before, -after) for before, after in geometry.margin_pairs("cropping", op.cropping, x.rank - 2)]
+    )
 
 
 def region(to: DmlLowering, x: Tensor, starts: Sequence[int], shape: Shape) -> Tensor:

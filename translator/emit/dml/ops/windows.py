@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from nnlib.common import Sweep, geometry
 from nnlib.graph import Tensor, ops, replaced
-from nnlib.layers.resizing import line
+from nnlib.layers.resizing import sampling_grid
 from translator.emit.dml.lowering import DmlLowering, cells, lower, sizes
 from translator.emit.dml.ops.shaping import padded, resampled
 
@@ -160,7 +160,7 @@ def _global_avg_pool(op: ops.GlobalAvgPool, to: DmlLowering, x: Tensor) -> Tenso
 @lower.register
 def _upsample(op: ops.Upsample, to: DmlLowering, x: Tensor) -> Tensor:
     method = ("half_pixel" if op.half_pixel else "linear") if isinstance(op, ops.UpsampleLinear) else "nearest"
-    factor = tuple(geometry.positive("factor", op.factor, x.rank - 2))
+    factor = tuple(geometry.positive_per_axis("factor", op.factor, x.rank - 2))
     return to.call("upsample", X=x, size=x.shape[2:], factor=factor, method=method)
 
 
@@ -168,7 +168,7 @@ def _upsample(op: ops.Upsample, to: DmlLowering, x: Tensor) -> Tensor:
 def _resize(op: ops.Resize, to: DmlLowering, x: Tensor) -> Tensor:
     olds, news = sizes(x.shape[2:]), sizes(to.node.results[0].shape[2:])
     for axis, (old, new) in enumerate(zip(olds, news, strict=True), start=2):
-        start, step = line(old, new, op.align)
+        start, step = sampling_grid(old, new, op.align)
         if op.nearest:
             shape, inner = replaced(x.shape, axis, new), cells(x.shape[axis + 1 :])
             x = to.call("nearest", shape, X=x, size=old, inner=inner, step=step, count=new, align=op.align)
