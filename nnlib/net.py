@@ -180,19 +180,8 @@ class Net:
         checkpoint_file = (
             Checkpoint(Path(checkpoint), self._files.script or b"", self._params.as_stored) if checkpoint else None
         )
-        state = self._initial_state(plan)
-        run = Run(
-            plan,
-            samples,
-            validation,
-            state,
-            epochs,
-            bool(shuffle),
-            int(seed),
-            logger,
-            checkpoint_file,
-            checkpoint_every,
-        )
+        settings = epochs, bool(shuffle), int(seed), logger, checkpoint_file, checkpoint_every
+        run = Run(plan, samples, validation, self._initial_state(plan), *settings)
         with locks.reserve_files(output_paths):
             if isinstance(resume, str | os.PathLike):
                 run.start(Path(resume))

@@ -1,7 +1,5 @@
 """Delaying a fork while another thread runs code in which a fork would deadlock the parent or the child."""
 
-# Its own fork hook stops the pool that compiles the kernels. The newest hook runs first, and that must be ours.
-import concurrent.futures.thread  # noqa: F401
 import contextlib
 import os
 import threading

@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Sequence
-from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -49,9 +48,10 @@ def _convert_frame(what: str, frame: Any) -> Array:
 def _convert_objects(what: str, array: Array) -> Array:
     """Return an array of objects as floats, with NaN for a missing value. Text is no number, whatever it spells."""
     missing = getattr(sys.modules.get("pandas"), "NA", None)
+    decimal = getattr(sys.modules.get("decimal"), "Decimal", Real)  # not imported here, to keep start-up short
     cells = [math.nan if cell is None or cell is missing else cell for cell in array.flat]
     for kind in dict.fromkeys(map(type, cells)):
-        if not issubclass(kind, Real | Decimal | np.bool_):
+        if not issubclass(kind, (Real, decimal, np.bool_)):
             advice = ". Pass np.stack(x)" if issubclass(kind, np.ndarray | list) else ""
             raise ValueError(f"{what} must be an array of real numbers, not of {kind.__name__}{advice}")
     return np.array(cells, "float64").reshape(array.shape)

@@ -44,11 +44,10 @@ def categorical_crossentropy(
 ) -> Array:
     """Return the cross-entropy with `target`, which holds a distribution along `axis` at each position."""
     target = _smooth_labels(target, x, smoothing, x.shape[axis])
-    log_probabilities = (
-        log_softmax(x, axis=axis)
-        if from_logits
-        else namespace(x).log(_clip_probabilities(x / x.sum(axis, keepdims=True)))
-    )
+    if from_logits:
+        log_probabilities = log_softmax(x, axis=axis)
+    else:
+        log_probabilities = namespace(x).log(_clip_probabilities(x / x.sum(axis, keepdims=True)))
     return reduce_terms(-(target * log_probabilities).sum(axis, keepdims=True), reduction)
 
 
@@ -91,9 +90,8 @@ def sparse_categorical_crossentropy(
     xp = namespace(x)
     is_label, kept = label_mask(labels, x, axis, ignore_label)
     log_probabilities = log_softmax(x if from_logits else xp.log(_clip_probabilities(x)), axis=axis)
-    return reduce_terms(
-        xp.minimum(-xp.where(is_label, log_probabilities, 0).sum(axis, keepdims=True), ceiling), reduction, kept
-    )
+    terms = -xp.where(is_label, log_probabilities, 0).sum(axis, keepdims=True)
+    return reduce_terms(xp.minimum(terms, ceiling), reduction, kept)
 
 
 def sparse_categorical_crossentropy_backward(
@@ -135,9 +133,8 @@ def binary_crossentropy(
     if from_logits:
         return reduce_terms(target * softplus(-x) + (1 - target) * softplus(x), reduction, kept)
     probabilities = _clip_probabilities(x)
-    return reduce_terms(
-        -target * xp.log(probabilities + epsilon) - (1 - target) * xp.log(1 + epsilon - probabilities), reduction, kept
-    )
+    terms = -target * xp.log(probabilities + epsilon) - (1 - target) * xp.log(1 + epsilon - probabilities)
+    return reduce_terms(terms, reduction, kept)
 
 
 def binary_crossentropy_backward(
@@ -157,11 +154,8 @@ def binary_crossentropy_backward(
     if from_logits:
         return (sigmoid(x) - target) * kept * factor
     probabilities = _clip_probabilities(x)
-    return (
-        ((1 - target) / (1 + epsilon - probabilities) - target / (probabilities + epsilon))
-        * (kept & _is_unclipped(x))
-        * factor
-    )
+    dterms = (1 - target) / (1 + epsilon - probabilities) - target / (probabilities + epsilon)
+    return dterms * (kept & _is_unclipped(x)) * factor
 
 
 def kl_divergence(x: Array, target: Array, *, axis: int = -1, reduction: str = "mean") -> Array:

@@ -148,9 +148,8 @@ def rnn(
     """Run a simple RNN over the steps: h = activation(x + kernel h_prev)."""
     steps = _prepare_steps(x, kernel, 1, [h], [mask, carry], backwards, time_first)
     dropout_mask = steps.draw_dropout_mask(dropout, training, rng)
-    y, (h,) = _forward_through_time(
-        steps, cells.SimpleCell(kernel, dropout_mask, cells.get_activation(activation, slope))
-    )
+    cell = cells.SimpleCell(kernel, dropout_mask, cells.get_activation(activation, slope))
+    y, (h,) = _forward_through_time(steps, cell)
     return y, h, steps
 
 
@@ -183,9 +182,8 @@ def lstm(
     """
     steps = _prepare_steps(x, kernel, 4, [h, c], [mask, carry], backwards, time_first)
     functions = cells.get_activation(activation, slope), cells.get_activation(gate, slope)
-    y, (h, c) = _forward_through_time(
-        steps, cells.LstmCell(kernel, steps.draw_dropout_mask(dropout, training, rng), *functions)
-    )
+    cell = cells.LstmCell(kernel, steps.draw_dropout_mask(dropout, training, rng), *functions)
+    y, (h, c) = _forward_through_time(steps, cell)
     return y, h, c, steps
 
 
@@ -219,9 +217,8 @@ def gru(
     """
     steps = _prepare_steps(x, kernel, 3, [h], [mask, carry], backwards, time_first)
     functions = cells.get_activation(activation, slope), cells.get_activation(gate, slope)
-    y, (h,) = _forward_through_time(
-        steps, cells.GruCell(kernel, steps.draw_dropout_mask(dropout, training, rng), *functions, bias, reset_after)
-    )
+    cell = cells.GruCell(kernel, steps.draw_dropout_mask(dropout, training, rng), *functions, bias, reset_after)
+    y, (h,) = _forward_through_time(steps, cell)
     return y, h, steps
 
 

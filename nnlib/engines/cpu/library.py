@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import llvmlite
@@ -58,25 +57,28 @@ def cache_file() -> Path:
     )
 
 
-def _compile_half(half: str) -> bytes:
+def _start_compiler(half: int, output: Path, log: Path) -> subprocess.Popen[bytes]:
     """Compile half of the kernels in a subprocess, which spares this one Numba's memory and the user's settings."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment |= {"NUMBA_OPT": "0", "NN2DML_VECTORS": target.current().name}
     environment["PYTHONPATH"] = os.pathsep.join(map(str, [_HERE.parents[2], *sys.path]))
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-P", "-m", "nnlib.engines.cpu.kernels", half, f"{scratch}/kernels.o"]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")
-        if done.returncode:
-            raise EngineError(
-                f"the CPU kernels did not compile; the engine 'reference' needs none.\n{done.stderr[-2000:]}"
-            )
-        return Path(command[-1]).read_bytes()
+    command = [sys.executable, "-P", "-m", "nnlib.engines.cpu.kernels", str(half), str(output)]
+    with log.open("wb") as stderr:
+        return subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=stderr)
 
 
 def _compile_kernels() -> bytes:
     """Compile both halves in parallel, and return a marshalled list of the object files."""
-    with ThreadPoolExecutor() as pool:
-        return marshal.dumps(list(pool.map(_compile_half, "01")))
+    # Not through concurrent.futures: its fork hook would take a lock that this needs while a fork waits for it.
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as running:
+        outputs = [Path(scratch, f"{half}.o") for half in (0, 1)]
+        logs = [output.with_suffix(".log") for output in outputs]
+        compilers = [running.enter_context(_start_compiler(half, outputs[half], logs[half])) for half in (0, 1)]
+        for compiler, log in zip(compilers, logs, strict=True):
+            if compiler.wait():
+                said = log.read_text(errors="replace")[-2000:]
+                raise EngineError(f"the CPU kernels did not compile; the engine 'reference' needs none.\n{said}")
+        return marshal.dumps([output.read_bytes() for output in outputs])
 
 
 def _load_machine_code() -> bytes:
