@@ -12,7 +12,7 @@ CREATE = $(PYTHON) -m venv $*
 INSTALL = $*/bin/pip install
 endif
 
-.PHONY: demo test test-all lint bench resnet finetune proto
+.PHONY: demo test test-all lint bench resnet finetune proto generated
 
 demo: $(PLAIN)/.installed
 	$(PLAIN)/bin/python -m examples.demo
@@ -41,6 +41,11 @@ finetune: $(DEV)/.installed
 
 proto: $(DEV)/.installed
 	$(DEV)/bin/python -m grpc_tools.protoc -Iproto --descriptor_set_out=proto/caffe.desc caffe.proto
+
+generated: proto
+	$(DEV)/bin/python -m translator.layer_table > docs/layers.md
+	$(DEV)/bin/python -m translator.function_reference > docs/functions.md
+	$(DEV)/bin/python tests/released/test_surface.py
 
 $(DEV)/.installed: EXTRAS := [dev]
 %/.installed: pyproject.toml constraints.txt

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from numpy.random import Generator
-
-from nnlib.common.arrays import Array, namespace
+from nnlib.common.arrays import Array, Generator, namespace
 from nnlib.common.dispatch import tunable
 
 

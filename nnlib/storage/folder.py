@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -168,7 +167,7 @@ def _nearest_existing(folder: Path) -> Path:
 def scratch_folder(folder: Path) -> Iterator[Path]:
     """Yield an empty folder from which files can be renamed into `folder`, and remove it afterwards."""
     clear_leftovers(folder)
-    scratch = _nearest_existing(folder) / f"{_SCRATCH_PREFIX}{uuid.uuid4().hex[:12]}"
+    scratch = _nearest_existing(folder) / f"{_SCRATCH_PREFIX}{os.urandom(6).hex()}"
     with locks.hold_lock(scratch.with_suffix(".lock"), wait=True):  # which tells others that it is in use
         try:
             scratch.mkdir()

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
-from numpy.random import Generator
 
-from nnlib.common.arrays import Array
+from nnlib.common.arrays import Array, Generator
 from nnlib.training.checkpoints import Checkpoint
 from nnlib.training.data import Dataset
 from nnlib.training.logger import ProgressLogger

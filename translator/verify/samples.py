@@ -11,7 +11,7 @@ from nnlib.common import Array, DType, as_input
 from nnlib.data import image_files
 from nnlib.data.input_files import InputFiles
 from nnlib.data.preprocessing import ImageOptions
-from nnlib.data.validation import checked_inputs
+from nnlib.data.validation import validate_inputs
 from nnlib.graph import Graph, Param, Tensor, ops
 from nnlib.storage import Manifest
 from translator.common.errors import TranslationError
@@ -43,7 +43,7 @@ def read_samples(files: Sequence[Path], model: Model, manifest: Manifest, predic
         with image_files.ignore_pillow_warnings():
             reader = InputFiles(files, manifest.inputs, ImageOptions(), model.mean_images)
             arrays = next(reader.read_pieces(lambda *_: count)) if manifest.independent_samples else reader.read_all()
-        pairs = zip(checked_inputs(manifest, arrays), manifest.inputs.values(), strict=True)
+        pairs = zip(validate_inputs(manifest, arrays), manifest.inputs.values(), strict=True)
         inputs = [np.array(as_input(x, np, spec.dtype)) for x, spec in pairs]
         for name, x in zip(manifest.inputs, inputs, strict=True):
             if np.isnan(x).any():

@@ -51,13 +51,13 @@ def emit_padding(dml: DmlLowering, x: Tensor, margins: Sequence[tuple[int, int]]
 
 @lower.register
 def _pad(op: ops.Pad, dml: DmlLowering, x: Tensor) -> Tensor:
-    return emit_padding(dml, x, geometry.margins("padding", op.padding, x.rank - 2))
+    return emit_padding(dml, x, geometry.margin_pairs("padding", op.padding, x.rank - 2))
 
 
 @lower.register
 def _crop(op: ops.Crop, dml: DmlLowering, x: Tensor) -> Tensor:
     return emit_padding(
-        dml, x, [(-before, -after) for before, after in geometry.margins("cropping", op.cropping, x.rank - 2)]
+        dml, x, [(-before, -after) for before, after in geometry.margin_pairs("cropping", op.cropping, x.rank - 2)]
     )
 
 

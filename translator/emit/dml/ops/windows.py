@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from nnlib.common import Sweep, geometry
 from nnlib.graph import Tensor, ops, replaced
-from nnlib.layers.resizing import line
+from nnlib.layers.resizing import sampling_grid
 from translator.emit.dml.lowering import DmlLowering, count_elements, fixed_sizes, lower
 from translator.emit.dml.ops.shaping import emit_padding, emit_resampling
 
@@ -173,7 +173,7 @@ def _upsample(op: ops.Upsample, dml: DmlLowering, x: Tensor) -> Tensor:
     method = "nearest"
     if isinstance(op, ops.UpsampleLinear):
         method = "half_pixel" if op.half_pixel else "linear"
-    factor = tuple(geometry.positive("factor", op.factor, x.rank - 2))
+    factor = tuple(geometry.positive_per_axis("factor", op.factor, x.rank - 2))
     return dml.call("upsample", X=x, size=x.shape[2:], factor=factor, method=method)
 
 
@@ -181,7 +181,7 @@ def _upsample(op: ops.Upsample, dml: DmlLowering, x: Tensor) -> Tensor:
 def _resize(op: ops.Resize, dml: DmlLowering, x: Tensor) -> Tensor:
     old_sizes, new_sizes = fixed_sizes(x.shape[2:]), fixed_sizes(dml.node.results[0].shape[2:])
     for axis, (old, new) in enumerate(zip(old_sizes, new_sizes, strict=True), start=2):
-        start, step = line(old, new, op.align)
+        start, step = sampling_grid(old, new, op.align)
         if op.nearest:
             shape = replaced(x.shape, axis, new)
             inner = count_elements(x.shape[axis + 1 :])
