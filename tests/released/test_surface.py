@@ -119,7 +119,7 @@ def op_parameters(kind):
     else:
         operands = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in kind.operands]
     operands = [p if p.kind in STARRED else p.replace(kind=Parameter.POSITIONAL_ONLY) for p in operands]
-    _, defaults = attributes._signature(kind)
+    _, defaults = attributes._attribute_defaults(kind)
     options = {name: Parameter.empty if value is dataclasses.MISSING else value for name, value in defaults.items()}
     return [*operands, *keyword_parameters(options)]
 
@@ -129,7 +129,7 @@ def is_operator(name):
 
 
 def plugin_surface():
-    handle = tracing.PluginLayer("", {}, None, None, None)
+    handle = tracing.PluginLayer("", {}, builder=None, training=None, add=print)
     found = {f"plug-in layer.{name}": "" for name in dir(handle) if not name.startswith("_")}
     found |= {f"plug-in layer.{name}": spelled(op_parameters(kind)) for name, kind in sorted(tracing.OPS.items())}
     operators = [name for name, member in vars(tracing.Value).items() if callable(member) and is_operator(name)]
