@@ -41,6 +41,7 @@ finetune: $(DEV)/.installed
 
 proto: $(DEV)/.installed
 	$(DEV)/bin/python -m grpc_tools.protoc -Iproto --descriptor_set_out=proto/caffe.desc caffe.proto
+	$(DEV)/bin/python -m grpc_tools.protoc -Iproto --descriptor_set_out=proto/tensorflow.desc tensorflow.proto
 
 generated: proto
 	$(DEV)/bin/python -m translator.layer_table > docs/layers.md
