@@ -17,8 +17,10 @@ from translator.keras.bare import (  # noqa: F401
     slicing,
 )
 from translator.keras.bare.node_def import read_attributes
-from translator.keras.bare.table import BARE_OPS, Dialect
+from translator.keras.bare.table import BARE_OPS, BareOp, Dialect, apply_bare_op
 from translator.keras.files.era import Era
+
+__all__ = ["BARE_OPS", "SPELLINGS", "BareOp", "Dialect", "apply_bare_op", "recognize_op"]
 
 SPELLINGS: dict[str, tuple[str, ...]] = {
     op: tuple(dict.fromkeys(name for (_, name), bare_op in BARE_OPS.items() if bare_op.op == op))

@@ -5,7 +5,7 @@ Tensor or a constant, in which a size may be a FreeSize. It returns one of these
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, TypeAlias, TypeVar
@@ -79,6 +79,18 @@ def bare(
     return register
 
 
+def apply_bare_op(call: Call, bare_op: BareOp, positional: Sequence[Any], keywords: dict[str, Any]) -> tuple[Any, ...]:
+    """Lower one call of a bare op, whose `keywords` have the names that the file gives them.
+
+    Arguments and results are tensors, or numbers and FreeSizes in nested lists.
+    """
+    try:
+        result = bare_op.lower(call, *positional, **bare_op.select_arguments(keywords))
+    except (ArithmeticError, AttributeError, LookupError, TypeError) as error:
+        raise TranslationError(f"{bare_op.op} with these arguments is not implemented ({error})") from error
+    return result if isinstance(result, tuple) else (result,)
+
+
 def _prepare(options: Options) -> Build:
     bare_op = BARE_OPS[options.raw("spelling")]
     settings = bare_op.select_arguments(options.raw("settings"))
@@ -92,11 +104,7 @@ def _prepare(options: Options) -> Build:
             )
         )
         positional, keywords = map_leaves(StaticValue, lambda static: static.value, [call.positional, call.keywords])
-        try:
-            result = bare_op.lower(call, *positional, **settings | bare_op.select_arguments(keywords))
-        except (ArithmeticError, AttributeError, LookupError, TypeError) as error:
-            raise TranslationError(f"{bare_op.op} with these arguments is not implemented ({error})") from error
-        results = result if isinstance(result, tuple) else (result,)
+        results = apply_bare_op(call, bare_op, positional, settings | bare_op.select_arguments(keywords))
         return [value if isinstance(value, Tensor) else StaticValue(value) for value in results]
 
     return build
