@@ -13,6 +13,7 @@ import numpy as np
 from nnlib.common import Array
 from translator.common import limits
 from translator.common.errors import TranslationError
+from translator.common.stored_arrays import StoredArray
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 _MAX_NAMES = 10 * limits.LAYERS
@@ -27,29 +28,20 @@ def _refuse_damage() -> Iterator[None]:
         raise TranslationError(f"the HDF5 data is truncated or damaged ({error}). Copy or download it again") from error
 
 
-@dataclass(frozen=True)
-class StoredArray:
-    """An array that has not been read yet, so that its shape can be checked first."""
+def _read_dataset(name: str, dataset: h5py.Dataset, footprint: int) -> Array:
+    with _refuse_damage():
+        if dataset.dtype.kind not in "fiu":
+            raise TranslationError(f"{name!r} holds {dataset.dtype}, not numbers. Save it as float32")
+        if not _is_all_stored(dataset, footprint):
+            raise TranslationError(f"{name!r} has a shape but no values, or only some. Save the model again")
+        return np.asarray(dataset[()])
 
-    name: str
-    shape: tuple[int, ...]
-    _dataset: h5py.Dataset
-    footprint: int
-    """How many values HDF5 unpacks to read it: whole chunks, which can be far larger than the array."""
 
-    def read(self) -> Array:
-        with _refuse_damage():
-            if self._dataset.dtype.kind not in "fiu":
-                raise TranslationError(f"{self.name!r} holds {self._dataset.dtype}, not numbers. Save it as float32")
-            if not self._is_all_stored():
-                raise TranslationError(f"{self.name!r} has a shape but no values, or only some. Save the model again")
-            return np.asarray(self._dataset[()], "float32")
-
-    def _is_all_stored(self) -> bool:
-        """Whether the file holds every value. HDF5 would give zeros for the rest."""
-        if chunk := self._dataset.chunks:
-            return bool(self._dataset.id.get_num_chunks() * math.prod(chunk) >= self.footprint)
-        return not self.footprint or bool(self._dataset.id.get_storage_size())
+def _is_all_stored(dataset: h5py.Dataset, footprint: int) -> bool:
+    """Whether the file holds every value. HDF5 would give zeros for the rest."""
+    if chunk := dataset.chunks:
+        return bool(dataset.id.get_num_chunks() * math.prod(chunk) >= footprint)
+    return not footprint or bool(dataset.id.get_storage_size())
 
 
 def _describe_dataset(dataset: h5py.Dataset) -> StoredArray:
@@ -58,8 +50,9 @@ def _describe_dataset(dataset: h5py.Dataset) -> StoredArray:
         raise TranslationError(f"{dataset.name!r} is stored in another file, which is never read. Save it whole")
     shape = dataset.shape or ()
     chunk = dataset.chunks or (1,) * len(shape)
-    rounded_up = (size + -size % step for size, step in zip(shape, chunk, strict=True))
-    return StoredArray(_decode(dataset.name), shape, dataset, math.prod(rounded_up))
+    footprint = math.prod(size + -size % step for size, step in zip(shape, chunk, strict=True))
+    name = _decode(dataset.name)
+    return StoredArray(name, shape, dataset.dtype.name, footprint, lambda: _read_dataset(name, dataset, footprint))
 
 
 @dataclass(frozen=True)

@@ -23,3 +23,9 @@ TENSOR_VALUES = 2**34
 """In one sample of one tensor."""
 PARAMETER_VALUES = 2**31
 """In all parameters together."""
+STORED_ARRAYS = 200_000
+"""Listed in a checkpoint or a manifest of weights, with those of the optimizer."""
+ARRAY_NAME_BYTES = 4096
+"""In a checkpoint's name for one of them."""
+SAVED_OBJECTS = 500_000
+"""Python objects that a checkpoint describes. A layer takes about ten."""

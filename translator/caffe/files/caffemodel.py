@@ -17,6 +17,7 @@ from translator.caffe.files import paths, schema
 from translator.caffe.files.schema import Message
 from translator.common import hdf5, limits
 from translator.common.errors import TranslationError, first_bytes, naming_other_kinds, refuse_other_kinds
+from translator.common.stored_arrays import StoredArray
 
 # Caffe saves the Split layers too that it inserts.
 _MAX_STORED_LAYERS = 2 * limits.LAYERS
@@ -47,7 +48,7 @@ class ProtoBlob:
         return np.array(values, "float32")
 
 
-StoredBlob: TypeAlias = ProtoBlob | hdf5.StoredArray
+StoredBlob: TypeAlias = ProtoBlob | StoredArray
 StoredWeights: TypeAlias = dict[str, Sequence[StoredBlob | None]]
 """Each layer's blobs, by its name. None is a shared blob, which HDF5 stores only with its first layer."""
 
@@ -114,10 +115,10 @@ def _read_hdf5(root: hdf5.Group) -> StoredWeights:
             "this HDF5 file has no group 'data', so it holds no Caffe weights. Give a .caffemodel.h5, "
             "or for a Keras file use keras2dml"
         )
-    by_layer: dict[str, dict[int, hdf5.StoredArray]] = {}
+    by_layer: dict[str, dict[int, StoredArray]] = {}
     for path, node in data.walk():
         layer, _, position = path.rpartition("/")
-        if isinstance(node, hdf5.StoredArray) and position.isdecimal() and len(position) < 10:
+        if isinstance(node, StoredArray) and position.isdecimal() and len(position) < 10:
             _check_blob_count(int(position) + 1)
             by_layer.setdefault(layer, {})[int(position)] = node
     return {layer: [blobs.get(i) for i in range(max(blobs) + 1)] for layer, blobs in by_layer.items()}

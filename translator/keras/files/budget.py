@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from translator.common import limits
 from translator.common.errors import TranslationError
-from translator.common.hdf5 import StoredArray
+from translator.common.stored_arrays import StoredArray
 
 _MAX_EXPANSION = 32
 """Trained weights hardly compress."""

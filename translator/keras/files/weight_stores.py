@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator, Mapping
 
 from translator.common import limits
 from translator.common.errors import TranslationError, about
-from translator.common.hdf5 import Group, StoredArray
+from translator.common.hdf5 import Group
+from translator.common.stored_arrays import StoredArray
 from translator.keras.config.network import ALL_BELOW, INPUT, KerasLayer, Network, Slot
 from translator.keras.config.origins import snake_case
 

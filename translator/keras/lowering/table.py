@@ -14,7 +14,7 @@ import numpy as np
 from nnlib.common import Array, DType, Shape, show_shape
 from nnlib.graph import Node, Op, Param, Tensor, axis_of, ops
 from translator.common.errors import TranslationError
-from translator.common.hdf5 import StoredArray
+from translator.common.stored_arrays import StoredArray
 from translator.keras.config.network import Slot
 from translator.keras.config.nodes import array_of
 from translator.keras.files.budget import Budget
