@@ -16,7 +16,7 @@ Slots = Mapping[KerasLayer, list[Slot]]
 """The arrays that each supported layer expects."""
 Assignment = dict[KerasLayer, list[StoredArray]]
 
-_OTHER_MODEL = "Give the weights that were saved from this architecture"
+OTHER_MODEL = "Give the weights that were saved from this architecture"
 
 
 class WeightStore:
@@ -111,7 +111,7 @@ class ClassicStore(WeightStore):
             missing = [layer.name for layer in weighted if layer.name not in stored]
             raise TranslationError(
                 f"{len(weighted)} layers have weights, but the file has them for {len(stored)}: it lacks {missing[:5]} "
-                f"and adds {[name for name in stored if name not in layers][:5]}. {_OTHER_MODEL}"
+                f"and adds {[name for name in stored if name not in layers][:5]}. {OTHER_MODEL}"
             )
         notes.append(
             "The weights have other layer names than the architecture, so they are paired in order, as Keras does"
@@ -176,7 +176,7 @@ def _split_nested_model(model: KerasLayer, arrays: list[StoredArray], slots: Slo
         return {layer: by_name[layer.name] for layer in counts}
     if len(order) != len(arrays):
         raise TranslationError(
-            f"layer {model.name!r}: it has {len(order)} arrays, but {len(arrays)} are stored. {_OTHER_MODEL}"
+            f"layer {model.name!r}: it has {len(order)} arrays, but {len(arrays)} are stored. {OTHER_MODEL}"
         )
     by_position: dict[KerasLayer, dict[int, StoredArray]] = defaultdict(dict)
     for (layer, position), array in zip(order, arrays, strict=True):
@@ -227,7 +227,7 @@ class ArchiveStore(WeightStore):
             spare = [path for path in self._arrays if path.startswith(self._CONTAINERS) and path not in used]
             if spare:
                 raise TranslationError(
-                    f"the file has weights for {spare[:5]}, which the architecture lacks. {_OTHER_MODEL}"
+                    f"the file has weights for {spare[:5]}, which the architecture lacks. {OTHER_MODEL}"
                 )
         return {
             layer: [array for path in paths for array in _in_order(self._arrays.get(path, {}))]
