@@ -79,6 +79,7 @@ def translate(
     report: bool = False,
     summary: bool = False,
     align_crops: bool = False,
+    verify_output: Sequence[StrPath] | StrPath = (),
 ) -> Translation:
     """Translate a model file or a live Keras model into the folder `output`, or raise TranslationError.
 
@@ -86,14 +87,15 @@ def translate(
     .pt, .proto or .caffemodel means Caffe, and any other Keras. `plugins` are Python files, which are run, or functions
     marked with `plugin`. A verification that does not pass raises VerificationError.
     """
-    sample_files = [verify_input] if isinstance(verify_input, str | os.PathLike) else verify_input
-    samples = [Path(file) for file in sample_files]
+    samples = _as_paths(verify_input)
+    recorded = _as_paths(verify_output)
     verify = verify or bool(samples or verify_python)
     try:
         check_choice("framework", framework or "keras", ("keras", "caffe"))
         check_choice("target", target, TARGETS)
         check_choice("backend", backend or BACKENDS[0], BACKENDS)
         check_compatible_options(verify=verify, report=report, summary=summary, skip_weights=bool(skip_weights))
+        check_recorded_options(bool(recorded), bool(samples), bool(verify_python))
     except ValueError as error:
         raise TranslationError(str(error)) from error
     path = Path(model) if isinstance(model, str | os.PathLike) else Path(f"{Path(model.name).name}.keras")
@@ -129,7 +131,11 @@ def translate(
         staging = stack.enter_context(folder.stage_replacement(destination))
         rewrites = write_model(translated, staging, target, fuse)
         findings = None
-        if verify:
+        if recorded:
+            from translator.verify.recorded.run import RecordedVerification
+
+            findings = RecordedVerification(translated, samples, recorded).run(staging)
+        elif verify:
             from translator.verify.run import Verification
 
             python = os.fspath(verify_python or sys.executable)
@@ -156,6 +162,14 @@ def check_compatible_options(verify: bool, report: bool, summary: bool, skip_wei
         raise ValueError("--skip-weights makes a model that differs from its source. Run --verify without it first")
 
 
+def check_recorded_options(verify_output: bool, verify_input: bool, verify_python: bool) -> None:
+    """Raise ValueError unless --verify-output has the options that it needs, and no other oracle."""
+    if verify_output and not verify_input:
+        raise ValueError("--verify-output needs --verify-input, with the samples on which the results were recorded")
+    if verify_output and verify_python:
+        raise ValueError("--verify-output takes the framework's place, so it does not go with --verify-python")
+
+
 @contextlib.contextmanager
 def _convert_system_errors(path: Path, destination: Path) -> Iterator[None]:
     try:
@@ -171,6 +185,10 @@ def _shapes_by_input(given: Sequence[int] | Mapping[Any, Sequence[int]] | None) 
     if given is None:
         return {}
     return dict(given) if isinstance(given, Mapping) else {None: given}
+
+
+def _as_paths(files: Sequence[StrPath] | StrPath) -> list[Path]:
+    return [Path(files)] if isinstance(files, str | os.PathLike) else [Path(file) for file in files]
 
 
 def _as_list(names: Sequence[str]) -> Sequence[str]:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from nnlib.common import UNVERIFIED, printable
-from translator.api import BACKENDS, TARGETS, Translation, VerificationError, check_compatible_options, translate
+from translator.api import BACKENDS, TARGETS, Translation, VerificationError, check_compatible_options, check_recorded_options, translate
 from translator.common.errors import TranslationError
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -73,6 +73,14 @@ def _add_common_options(command: Callable[..., None]) -> Callable[..., None]:
             metavar="FILE",
             help="Verify on your .npy, .npz, .csv or images, not on seeded data. Once for each input, or one .npz.",
         ),
+        click.option(
+            "--verify-output",
+            multiple=True,
+            type=_PATH,
+            metavar="FILE",
+            help="Compare with the source's results for --verify-input, as .npy, .npz or .csv, and need no framework. "
+            "Once for each output, or one .npz.",
+        ),
         click.option("--verify-python", metavar="PYTHON", help="Verify with the framework that another Python has."),
         click.option("--summary", is_flag=True, help="Print the layers with their sizes and costs, and write nothing."),
         click.option("--report", is_flag=True, help="Add report.html, with a picture of the model, to the folder."),
@@ -123,6 +131,7 @@ def _run(model: Path, explain: bool, **options: Any) -> None:
     verifies = bool(options["verify"] or options["verify_input"] or options["verify_python"])
     try:
         check_compatible_options(verifies, options["report"], options["summary"], bool(options["skip_weights"]))
+        check_recorded_options(*(bool(options[f"verify_{part}"]) for part in ("output", "input", "python")))
     except ValueError as error:
         raise click.UsageError(str(error)) from error
     try:

@@ -33,6 +33,15 @@ def read(file: Path, name: str, or_the_only_one: bool) -> Array:
         raise ValueError(f"it is damaged ({error})") from error
 
 
+def member_names(file: Path) -> list[str]:
+    """Return the names of the arrays in a .npz file."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return [name.removesuffix(".npy") for name in archive.namelist()]
+    except _DAMAGE_ERRORS as error:
+        raise ValueError(f"it is damaged, or not what np.savez writes ({error})") from error
+
+
 def _read_member(archive: zipfile.ZipFile, name: str, or_the_only_one: bool) -> Array:
     members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
     takes_any_name = or_the_only_one and len(members) == 1

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnlib.common import TOLERANCE, Array, Comparison, Mode, relative_error
+from nnlib.common import TOLERANCE, Array, Comparison, DType, Mode, relative_error
+from nnlib.graph import Graph, Tensor
 from translator.model.core import Model, SourceLayer
 from translator.verify.instrumented import InstrumentedRun, InstrumentedScript
 from translator.verify.oracle import Recording
@@ -17,6 +18,7 @@ from translator.verify.oracle import Recording
 _GRADIENT_FACTOR = 10
 # Two float32 programs may differ by this many times what one of them differs from float64.
 _ROUNDING_FACTOR = 20
+ALWAYS_RANDOM = "It draws random numbers even in inference"
 
 
 @dataclass
@@ -31,7 +33,7 @@ class Comparator:
     def compare_layers(self) -> dict[SourceLayer, Comparison]:
         errors = self.script.run(self.inputs).errors
         comparisons = {
-            layer: Comparison(layer.name, errors[layer], self._tolerance)
+            layer: Comparison(layer.name, errors[layer], self._tolerance_for(layer.results))
             for layer in self.model.layers
             if layer in errors
         }
@@ -40,26 +42,26 @@ class Comparator:
             single, double = self._run_in_both_precisions(keep_results=doubtful)
             for layer in doubtful:
                 roundings = map(relative_error, single.results[layer], double.results[layer])
-                comparisons[layer] = _widen_tolerance(comparisons[layer], roundings)
+                comparisons[layer] = widen_tolerance(comparisons[layer], roundings)
         return comparisons
 
     def find_excuse(self, layer: SourceLayer) -> str | None:
         """Return why a difference at this layer need not be the translation's fault."""
         if any(node.op.is_always_random for node in layer.nodes):
-            return "It draws random numbers even in inference"
+            return ALWAYS_RANDOM
         version = tuple(map(int, re.findall(r"\d+", self.recording.version)[:3]))
         bug = self.recording.oracle.explain_bug(layer, version)
         return bug and f"{self.recording.label} {bug}"
 
     def compare_outputs(self, predicted: Sequence[Array], expected: Sequence[Array]) -> list[Comparison]:
-        errors = zip(self.model.graph.outputs, map(relative_error, predicted, expected), strict=True)
-        comparisons = [Comparison(name, error, self._tolerance) for name, error in errors]
+        errors = zip(self.model.graph.outputs.items(), map(relative_error, predicted, expected), strict=True)
+        comparisons = [Comparison(name, error, self._tolerance_for([y])) for (name, y), error in errors]
         if all(comparison.agrees for comparison in comparisons):
             return comparisons
         single, double = self._run_in_both_precisions(use_recording=False)
         roundings = map(relative_error, single.outputs, double.outputs)
         return [
-            _widen_tolerance(comparison, [rounding])
+            widen_tolerance(comparison, [rounding])
             for comparison, rounding in zip(comparisons, roundings, strict=True)
         ]
 
@@ -73,13 +75,20 @@ class Comparator:
         if not all(comparison.agrees for comparison in comparisons.values()):
             single, double = map(self._collect_gradients, self._run_in_both_precisions(douts=self.douts))
             for layer, comparison in comparisons.items():
-                comparisons[layer] = _widen_tolerance(comparison, [relative_error(single[layer], double[layer])])
+                comparisons[layer] = widen_tolerance(comparison, [relative_error(single[layer], double[layer])])
         return list(reversed(comparisons.values()))
 
     @property
     def _tolerance(self) -> float:
         # The source may compute in half precision.
         return max(TOLERANCE, _ROUNDING_FACTOR * self.recording.epsilon)
+
+    def _tolerance_for(self, results: Iterable[Tensor | None]) -> float:
+        return 0.0 if self._exact.issuperset(results) else self._tolerance
+
+    @functools.cached_property
+    def _exact(self) -> set[Tensor]:
+        return exact_integers(self.model.graph)
 
     def _run_in_both_precisions(self, **options: object) -> list[InstrumentedRun]:
         """Run in float32 and in float64, whose difference is what rounding does.
@@ -120,6 +129,15 @@ class Comparator:
         )
 
 
+def exact_integers(graph: Graph) -> set[Tensor]:
+    """Return the integer tensors that no float has led to. They must agree to the last digit."""
+    exact = {x for x in (*graph.inputs.values(), *graph.params) if x.dtype is not DType.FLOAT}
+    for node in graph.nodes:
+        if exact.issuperset(node.present):
+            exact.update(y for y in node.results if y.dtype is not DType.FLOAT)
+    return {x for x in exact if x.dtype is DType.INTEGER}
+
+
 def _concatenate_flat(arrays: Iterable[Array]) -> Array:
     return np.concatenate([np.ravel(array) for array in arrays])
 
@@ -128,7 +146,7 @@ def _max_abs(x: Array) -> float:
     return float(np.abs(x).max(initial=0))
 
 
-def _widen_tolerance(comparison: Comparison, roundings: Iterable[float]) -> Comparison:
+def widen_tolerance(comparison: Comparison, roundings: Iterable[float]) -> Comparison:
     """Widen the tolerance of a result that differs, as far as rounding alone can move it."""
     if comparison.agrees or math.isinf(comparison.error):
         return comparison

@@ -93,6 +93,17 @@ class InstrumentedScript:
         return run
 
 
+def measure_rounding(script: Path, model: Model, inputs: Sequence[Array]) -> list[float]:
+    """Return how far each output of a model.py lies in float32 from where it lies in float64."""
+    forward = run_script(script).forward
+    outputs = []
+    for precision in "float32", "float64":
+        p = {param.name: _cast_floats(param.value, precision) for param in model.params}
+        with using(Mode.REFERENCE), np.errstate(all="ignore"):
+            outputs.append(forward(p, *(_cast_floats(x, precision) for x in inputs), rng=np.random.default_rng(0))[0])
+    return list(map(relative_error, *outputs))
+
+
 def _cast_floats(x: Array, precision: str) -> Array:
     return x if is_integer(x) else x.astype(precision, copy=False)
 

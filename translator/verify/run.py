@@ -1,5 +1,6 @@
 """Running `--verify` on a folder that has just been written, and storing the data for `check`."""
 
+import functools
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from translator.emit.folder import write_model
 from translator.model.core import Model
 from translator.request import Request
 from translator.verify import samples, verdict
-from translator.verify.comparator import Comparator
+from translator.verify.comparator import Comparator, exact_integers
 from translator.verify.degenerate_data import DegenerateDataCheck, is_informative
 from translator.verify.findings import MAX_TOLERANCE, Findings
 from translator.verify.instrumented import InstrumentedScript
@@ -23,7 +24,6 @@ from translator.verify.oracle import NoOracleError, OracleModel, Recording, reco
 _STORED_SAMPLES = 2
 # Other engines round differently, but not this many times worse.
 _ENGINE_FACTOR = 10
-
 
 @dataclass(frozen=True)
 class Verification:
@@ -60,13 +60,14 @@ class Verification:
             write_model(model, python_directory, "python")
         net = load(python_directory)
         manifest = Manifest.read(directory / folder.MANIFEST)
+        predict = functools.partial(samples.predict_all, net)
         if self.files:
-            inputs, predicted = samples.read_samples(self.files, model, manifest, lambda x: _predict(net, x))
+            inputs, predicted = samples.read_samples(self.files, model, manifest, predict, [])
         else:
-            inputs, predicted = samples.draw_samples(model.graph, source, lambda x: _predict(net, x))
+            inputs, predicted = samples.draw_samples(model.graph, source, predict)
         oracles = source.oracles(inputs, scratch)
         if python_directory != directory:
-            predicted = _predict(load(directory, "systemds"), inputs)
+            predicted = samples.predict_all(load(directory, "systemds"), inputs)
         rng = np.random.default_rng(1)
         douts = [rng.standard_normal(y.shape, "float32") for y in predicted]
         recording = record_first_working(oracles, self.python, scratch, inputs=inputs, ours=predicted, douts=douts)
@@ -88,13 +89,7 @@ class Verification:
         )
         findings = verdict.add_verdict(findings, DegenerateDataCheck(model, recording, source.name_of))
         if findings.passed:
-            if manifest.independent_samples:
-                rows = _choose_stored_samples(expected)
-                inputs, expected, predicted = ([x[rows] for x in xs] for xs in (inputs, expected, predicted))
-            errors = map(relative_error, predicted, expected)
-            tolerances = tuple(min(max(TOLERANCE, _ENGINE_FACTOR * error), MAX_TOLERANCE) for error in errors)
-            header = recorded_outputs.OutputsHeader(recording.label, digest(net.params), tolerances)
-            recorded_outputs.write(directory / folder.CHECK, header, inputs, expected)
+            store_check_data(directory, recording.label, model, net, inputs, expected, predicted)
         return findings
 
     def _describe_method(self, recording: Recording, inputs: Sequence[Array], engine: str) -> str:
@@ -107,14 +102,30 @@ class Verification:
         ).rstrip()
 
 
-def _predict(net: Net, inputs: Sequence[Array]) -> list[Array]:
-    with np.errstate(all="ignore"):
-        result = net.predict(*inputs)
-    return list(result) if isinstance(result, tuple) else [result]
+def store_check_data(
+    directory: Path,
+    oracle: str,
+    model: Model,
+    net: Net,
+    inputs: Sequence[Array],
+    expected: Sequence[Array],
+    predicted: Sequence[Array],
+) -> None:
+    """Store what `oracle` gave for the inputs, with tolerances that follow from how far our outputs lie from it."""
+    if model.graph.independent_samples:
+        rows = _choose_stored_samples(expected)
+        inputs, expected, predicted = ([x[rows] for x in xs] for xs in (inputs, expected, predicted))
+    exact = exact_integers(model.graph)
+    tolerances = tuple(
+        0.0 if y in exact else min(max(TOLERANCE, _ENGINE_FACTOR * error), MAX_TOLERANCE)
+        for y, error in zip(model.graph.outputs.values(), map(relative_error, predicted, expected), strict=True)
+    )
+    header = recorded_outputs.OutputsHeader(oracle, digest(net.params), tolerances)
+    recorded_outputs.write(directory / folder.CHECK, header, inputs, expected)
 
 
 def _choose_stored_samples(outputs: Sequence[Array]) -> list[int]:
-    """Return the samples to store: the first of those with the fewest saturated outputs."""
+    """Return the first of the samples with the fewest saturated outputs."""
     rows = sorted(range(len(outputs[0])), key=lambda row: -sum(is_informative(y[row]) for y in outputs))
     return rows[:_STORED_SAMPLES]
 

@@ -13,6 +13,7 @@ from nnlib.data.input_files import InputFiles
 from nnlib.data.preprocessing import ImageOptions
 from nnlib.data.validation import validate_inputs
 from nnlib.graph import Graph, Param, Tensor, ops
+from nnlib.net import Net
 from nnlib.storage import Manifest
 from translator.common.errors import TranslationError
 from translator.model.core import Model
@@ -36,13 +37,27 @@ _DISTRIBUTIONS: tuple[Callable[[np.random.Generator, Sequence[int]], Array], ...
 )
 
 
-def read_samples(files: Sequence[Path], model: Model, manifest: Manifest, predict: Predict) -> Samples:
-    """Return the first samples of the user's files. Images are prepared as `model.py predict` does by default."""
+def predict_all(net: Net, inputs: Sequence[Array]) -> list[Array]:
+    """Return a list of the outputs, even of a single one."""
+    with np.errstate(all="ignore"):
+        result = net.predict(*inputs)
+    return list(result) if isinstance(result, tuple) else [result]
+
+
+def read_samples(
+    files: Sequence[Path], model: Model, manifest: Manifest, predict: Predict, notes: list[str], everything: bool = False
+) -> Samples:
+    """Return the first samples of the user's files, or `everything`. What was assumed of the files goes to `notes`.
+
+    Images are prepared as `model.py predict` does by default.
+    """
     count = _limit_sample_count(model.graph, _READ_SAMPLES)
     try:
         with image_files.ignore_pillow_warnings():
             reader = InputFiles(files, manifest.inputs, ImageOptions(), model.mean_images)
-            arrays = next(reader.read_pieces(lambda *_: count)) if manifest.independent_samples else reader.read_all()
+            is_whole = everything or not manifest.independent_samples
+            arrays = reader.read_all() if is_whole else next(reader.read_pieces(lambda *_: count))
+        notes += [note.partition(" To change that")[0] for note in reader.notes]  # by options that only predict has
         pairs = zip(validate_inputs(manifest, arrays), manifest.inputs.values(), strict=True)
         inputs = [np.array(as_input(x, np, spec.dtype)) for x, spec in pairs]
         for name, x in zip(manifest.inputs, inputs, strict=True):
@@ -51,6 +66,11 @@ def read_samples(files: Sequence[Path], model: Model, manifest: Manifest, predic
         return inputs, predict(inputs)
     except (OSError, ValueError) as error:
         raise TranslationError(f"--verify-input: {error}") from error
+
+
+def first_samples(graph: Graph, inputs: Sequence[Array]) -> Sequence[Array]:
+    """Return no more samples than leave room for every layer's results."""
+    return [x[: _limit_sample_count(graph, _READ_SAMPLES)] for x in inputs] if graph.independent_samples else inputs
 
 
 def _limit_sample_count(graph: Graph, wanted: int) -> int:

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 from nnlib.common import Comparison
 from translator.model.core import SourceLayer
+from translator.verify.comparator import ALWAYS_RANDOM
 from translator.verify.degenerate_data import DegenerateDataCheck, is_saturated
 from translator.verify.findings import MAX_TOLERANCE, Findings
+from translator.verify.oracle import RECORD_ELSEWHERE
 
 
 def report_nothing_compared(reason: object) -> Findings:
@@ -37,29 +39,32 @@ def add_verdict(findings: Findings, data_check: DegenerateDataCheck) -> Findings
         sentences.append(f"On this data, rounding swamps {_pluralize(swamped, 'other gradient')}.")
     for name, y in zip(model.graph.outputs, recording.outputs, strict=True):
         if is_saturated(y):
-            sentences.append(
-                f"On this data {name!r} holds nearly only 0 and 1, so that output and `check` show only gross faults."
-            )
+            sentences.append(describe_saturation(name))
     if recording.no_gradients:
         sentences.append(f"It gave no gradients ({recording.no_gradients}).")
     return replace(findings, passed=True, verdict=" ".join(sentences))
+
+
+def describe_saturation(output: str) -> str:
+    return f"On this data {output!r} holds nearly only 0 and 1, so that output and `check` show only gross faults."
 
 
 def _pluralize(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
-def _describe_difference(comparison: Comparison) -> str:
+def describe_difference(comparison: Comparison) -> str:
     if comparison.error == float("inf"):
         return "in its shape, or in where it is zero, infinite or NaN"
-    return f"by {comparison.error:.1e} of its largest value, where {comparison.tolerance:.0e} is allowed"
+    allowed = f"{comparison.tolerance:.0e} is allowed" if comparison.tolerance else "integers must be equal"
+    return f"by {comparison.error:.1e} of its largest value, where {allowed}"
 
 
 def _describe_failure(findings: Findings, oracle: str, data_check: DegenerateDataCheck) -> str | None:
     """Return the most telling reason why the findings do not pass, or None if they do."""
     for layer, comparison in findings.layers.items():
         if not comparison.agrees and layer not in findings.excuses:
-            difference = _describe_difference(comparison)
+            difference = describe_difference(comparison)
             if comparison.error == float("inf"):
                 difference += data_check.explain_overflow(layer)
             return f"the first layer that differs from {oracle} is {layer.name!r} ({layer.kind}), {difference}"
@@ -67,7 +72,7 @@ def _describe_failure(findings: Findings, oracle: str, data_check: DegenerateDat
         return _describe_excuses(findings.excuses, len(findings.layers) - len(findings.excuses))
     for output in findings.outputs:
         if not output.agrees:
-            difference = _describe_difference(output)
+            difference = describe_difference(output)
             return f"each layer agrees with {oracle}, but the output {output.name!r} of predict differs {difference}"
     for comparison in [*findings.layers.values(), *findings.outputs]:
         if comparison.tolerance > MAX_TOLERANCE:
@@ -78,7 +83,7 @@ def _describe_failure(findings: Findings, oracle: str, data_check: DegenerateDat
         if not gradient.agrees:
             return (
                 f"the outputs agree with {oracle}, but going backward, the first gradient that differs is that of "
-                f"{gradient.name!r}, {_describe_difference(gradient)}"
+                f"{gradient.name!r}, {describe_difference(gradient)}"
             )
     return None
 
@@ -91,7 +96,8 @@ def _describe_excuses(excuses: dict[SourceLayer, str], agreeing: int) -> str:
     for excuse, layers in names.items():
         more = f" and {len(layers) - 3} more" if len(layers) > 3 else ""
         reasons.append(f"{excuse}: {', '.join(layers[:3])}{more}")
+    way_out = "" if ALWAYS_RANDOM in names else f". {RECORD_ELSEWHERE}"
     return (
         f"{_pluralize(len(excuses), 'layer')} cannot be judged, and so neither can the outputs; the other {agreeing} "
-        f"agree. {'. '.join(reasons)}. The translation follows the file as it was written"
+        f"agree. {'. '.join(reasons)}. The translation follows the file as it was written{way_out}"
     )

@@ -13,7 +13,7 @@ from translator.common import hdf5
 from translator.common.errors import first_bytes
 from translator.model.core import Model, SourceLayer
 from translator.verify.caffe import deploy, known_bugs
-from translator.verify.oracle import NoOracleError, Oracle
+from translator.verify.oracle import RECORD_ELSEWHERE, NoOracleError, Oracle
 
 
 class CaffeSource:
@@ -34,7 +34,7 @@ class CaffeSource:
         if plugged:
             raise NoOracleError(
                 f"Layer {plugged[0].name!r} ({plugged[0].kind}) needs code, which is never given to Caffe to run. "
-                "Verify the layers before it with --outputs"
+                f"Verify the layers before it with --outputs. {RECORD_ELSEWHERE}"
             )
         remarks = []
         file = self._model.weights_file

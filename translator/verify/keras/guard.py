@@ -9,7 +9,7 @@ from translator.keras.config.origins import Origin, module_origin
 from translator.keras.files.era import Era
 from translator.keras.layers import TABLE
 from translator.keras.layers.activations import FUNCTIONS
-from translator.verify.oracle import NoOracleError
+from translator.verify.oracle import RECORD_ELSEWHERE, NoOracleError
 
 _HARMLESS = {
     # What holds layers, and other names for them
@@ -41,7 +41,7 @@ def check_holds_no_code(config: dict[str, Any], era: Era) -> None:
         if culprit := _find_code(entry, era):
             raise NoOracleError(
                 f"The file holds or names code ({culprit:.80}), so it is never given to Keras, which would run that. "
-                "If you trust it, compare the outputs yourself"
+                f"{RECORD_ELSEWHERE}"
             )
 
 
@@ -57,7 +57,7 @@ def check_activations_are_built_in(config: dict[str, Any], era: Era, plugins: Co
                 sign = "a plug-in defines it" if name in plugins else f"{era.label} has none of that name"
                 raise NoOracleError(
                     f"The activation {name!r} is custom code, since {sign}, but Keras would run its own {name!r}. "
-                    "Compare the outputs yourself"
+                    f"{RECORD_ELSEWHERE}"
                 )
 
 

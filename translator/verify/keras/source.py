@@ -20,7 +20,7 @@ from translator.model.core import Model, SourceLayer
 from translator.request import Request
 from translator.verify.keras.guard import check_activations_are_built_in, check_holds_no_code
 from translator.verify.keras.known_bugs import KnownKerasBugs
-from translator.verify.oracle import NoOracleError, Oracle
+from translator.verify.oracle import RECORD_ELSEWHERE, NoOracleError, Oracle
 
 _WEIGHTS = "model.weights.h5"
 _ENVIRONMENT = {
@@ -58,8 +58,7 @@ class KerasSource:
         model = self._model
         if era.version < (2,):
             raise NoOracleError(
-                f"The file is from {era.label}, and neither Keras 3 nor tf_keras reads Keras 1. Save an input and its "
-                "prediction where the model still runs, and compare those with model.py predict"
+                f"The file is from {era.label}, and neither Keras 3 nor tf_keras reads Keras 1. {RECORD_ELSEWHERE}"
             )
         check_holds_no_code(self._config, era)
         layer_names = {name for layer in model.layers for name in (layer.name, layer.origin.name)}

@@ -1,0 +1,1 @@
+"""`--verify-output`, whose oracle is a file of results that the user recorded elsewhere."""
