@@ -128,3 +128,22 @@ def test_roi_pooling(height, width, scale):
 def test_a_region_that_caffe_would_stop_at_is_refused(roi, words):
     with pytest.raises(ValueError, match=words):
         translated(regions.roi_net(2, 2, 1)).predict(regions.FEATURES, [roi])
+
+
+def test_fit_does_not_part_regions_from_their_images():
+    net = net_file(
+        Path(regions.roi_net(1, 1, 1)).read_text(),
+        layer("InnerProduct", "inner_product_param { num_output: 2 }", "y", "z"),
+    )
+    arguments = [regions.FEATURES, np.float32([[0, 0, 0, 5, 5], [1, 2, 2, 9, 9]])], normal((2, 2))
+    settings = {"loss": "mse", "optimizer": "sgd", "shuffle": False}
+    with pytest.raises(ValueError, match="name their images"):
+        translated(net).fit(*arguments, **settings)
+    translated(net).fit(*arguments, ignore=["y/regions"], **settings)
+
+
+def test_a_python_data_layer_gets_advice_and_no_stub():
+    loader = layer("Python", "python_param { module: 'roi_data_layer' layer: 'RoIDataLayer' }", "", "x rois")
+    message = refusal(net_file(loader, layer("ROIPooling", "roi_pooling_param { pooled_h: 1 pooled_w: 1 }", "x rois")))
+    assert "an Input layer can give ['x', 'rois']" in message
+    assert "@plugin" not in message

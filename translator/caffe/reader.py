@@ -129,7 +129,7 @@ def _select_prediction_subnet(wiring: Wiring, parameters: Parameters, request: R
         subnet = Subnet(wiring, loss_outputs.find_predictions(wiring))
     if not subnet.outputs:
         raise TranslationError("it has no output in the TEST phase. Check --stage, or name one with --outputs")
-    pluggable = [layer for layer in subnet.unsupported if not is_input(layer)]
+    pluggable = [layer for layer in subnet.unsupported if layer.spec.bottom and not is_input(layer)]
     subnet.check_translatable(plugins.suggest_plugins(pluggable, parameters))
     return subnet
 

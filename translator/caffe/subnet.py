@@ -51,6 +51,8 @@ def explain_unsupported(layer: CaffeLayer) -> str | None:
     spec = layer.spec
     if layer.plugin:
         return None
+    if spec.type == "Python" and not spec.bottom:
+        return f"Python holds code, which is never run. It loads data, so an Input layer can give {list(spec.top)}"
     if spec.type == "Python":
         return "Python holds code, which is never run"
     if spec.type not in TABLE and spec.type != v0.PADDING and not is_input(layer):

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nnlib.graph import Graph
+from nnlib.graph import Graph, ops
 from nnlib.training import Training
 from translator.caffe.graph import SubnetBuilder
 from translator.caffe.net.wiring import Wiring
@@ -28,7 +28,20 @@ def add_training(
         return
     goal = _choose_objective(model, test, train, builder, has_chosen_outputs)
     goal = objective.add_layer_settings(goal, train, builder.parameters)
+    goal = replace(goal, setup=replace(goal.setup, unsupported={**goal.setup.unsupported, **_refuse_regions(goal)}))
     model.objective = replace(goal, setup=solver.configure_training(goal.setup)) if solver else goal
+
+
+def _refuse_regions(goal: Objective) -> dict[str, str]:
+    """Return a reason not to train for each ROIPooling, whose regions `fit` would part from their images."""
+    return {
+        f"{node.layer}/regions": (
+            f"The regions of layer {node.layer!r} name their images by their places in a batch, which shuffling and "
+            "batching change. Keeping those together is not implemented"
+        )
+        for node in goal.training_graph.nodes
+        if isinstance(node.op, ops.RoiPool)
+    }
 
 
 def _build_training_graph(graph: Graph, train: Wiring, builder: SubnetBuilder) -> Graph:
