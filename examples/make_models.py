@@ -6,6 +6,7 @@ python -m examples.make_models
 from pathlib import Path
 
 import keras
+import numpy as np
 from keras import layers
 
 from examples.caffe_files import write_caffemodel
@@ -42,6 +43,7 @@ def main() -> None:
     model.compile(keras.optimizers.Adam(0.003), "binary_crossentropy")
     model.fit(noisy[..., None], clean[..., None], epochs=10, verbose=2)
     model.save(HERE / "denoiser.h5", include_optimizer=False)
+    np.save(HERE / "denoised.npy", model.predict(np.load(HERE / "noisy.npy"), verbose=0))
 
     model = classifier()
     model.compile(keras.optimizers.Adam(0.003), "sparse_categorical_crossentropy", metrics=["accuracy"])

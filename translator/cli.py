@@ -9,7 +9,15 @@ from typing import Any
 import click
 
 from nnlib.common import UNVERIFIED, printable
-from translator.api import BACKENDS, TARGETS, Translation, VerificationError, check_compatible_options, check_recorded_options, translate
+from translator.api import (
+    BACKENDS,
+    TARGETS,
+    Translation,
+    VerificationError,
+    check_compatible_options,
+    check_recorded_options,
+    translate,
+)
 from translator.common.errors import TranslationError
 
 _PATH = click.Path(path_type=Path, readable=False)

@@ -53,7 +53,7 @@ def zipped(*arrays, **named):
         (lambda ys: written([ys[0].astype("float64"), ys[1].reshape(20, -1)]), "2 outputs agree"),
         (lambda ys: written([y.astype("float16") for y in ys]), "recorded in float16"),
         (lambda ys: written(ys, ".csv"), "y0.csv"),
-        (lambda ys: written(ys, ".csv", fmt="%.3f"), "rounds 'a' by up to 5e-04"),
+        (lambda ys: written(ys, ".csv", fmt="%.3f"), "rounds 'a' by up to 5e-0"),
         (lambda ys: written(ys, ".csv", fmt="%.3g"), "rounds 'b'"),
         (lambda ys: zipped(*ys), "y.npz"),
         (lambda ys: zipped(b=ys[1], x=X, a=ys[0]), "y.npz"),

@@ -61,8 +61,7 @@ class Comparator:
         single, double = self._run_in_both_precisions(use_recording=False)
         roundings = map(relative_error, single.outputs, double.outputs)
         return [
-            widen_tolerance(comparison, [rounding])
-            for comparison, rounding in zip(comparisons, roundings, strict=True)
+            widen_tolerance(comparison, [rounding]) for comparison, rounding in zip(comparisons, roundings, strict=True)
         ]
 
     def compare_gradients(self) -> list[Comparison]:

@@ -97,7 +97,7 @@ def record_first_working(oracles: Sequence[Oracle], python: str, scratch: Path, 
         advice = "Install nn2dml with its extra [verify], or name a Python that has the framework with --verify-python"
     else:
         advice = "Name a Python with another version of it with --verify-python, or cut the model with --outputs"
-    raise NoOracleError(". ".join([*failures, advice, "Results that you record elsewhere serve too, as --verify-output"]))
+    raise NoOracleError(". ".join([*failures, advice, "Or give recorded results as --verify-output"]))
 
 
 def _record(oracle: Oracle, python: str, job_folder: Path, arrays: Mapping[str, Sequence[Array]]) -> Recording:

@@ -25,6 +25,7 @@ _STORED_SAMPLES = 2
 # Other engines round differently, but not this many times worse.
 _ENGINE_FACTOR = 10
 
+
 @dataclass(frozen=True)
 class Verification:
     model: Model

@@ -45,7 +45,12 @@ def predict_all(net: Net, inputs: Sequence[Array]) -> list[Array]:
 
 
 def read_samples(
-    files: Sequence[Path], model: Model, manifest: Manifest, predict: Predict, notes: list[str], everything: bool = False
+    files: Sequence[Path],
+    model: Model,
+    manifest: Manifest,
+    predict: Predict,
+    notes: list[str],
+    everything: bool = False,
 ) -> Samples:
     """Return the first samples of the user's files, or `everything`. What was assumed of the files goes to `notes`.
 

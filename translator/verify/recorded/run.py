@@ -16,12 +16,12 @@ from nnlib.storage import Manifest, folder
 from translator.emit.folder import write_model
 from translator.model.core import Model, SourceLayer
 from translator.verify import samples, verdict
-from translator.verify.run import store_check_data
 from translator.verify.comparator import ALWAYS_RANDOM, exact_integers, widen_tolerance
 from translator.verify.degenerate_data import is_saturated
 from translator.verify.findings import MAX_TOLERANCE, Findings
 from translator.verify.instrumented import measure_rounding
 from translator.verify.recorded.files import read_outputs, rounding_bounds
+from translator.verify.run import store_check_data
 
 # Values that a file has rounded by more than this share of the largest show too little.
 _MAX_ROUNDING = 0.01
@@ -94,7 +94,9 @@ class RecordedVerification:
         names = list(self.model.graph.outputs)
         expected = read_outputs(self.output_files, dict(zip(names, predicted, strict=True)), notes)
         exact = exact_integers(self.model.graph)
-        outputs = list(map(_Output, names, predicted, expected, (y in exact for y in self.model.graph.outputs.values())))
+        outputs = list(
+            map(_Output, names, predicted, expected, (y in exact for y in self.model.graph.outputs.values()))
+        )
         comparisons = self._allow_for_float32([output.compare() for output in outputs], inputs)
 
         data = ", ".join(file.name for file in self.input_files)
