@@ -18,7 +18,7 @@ from nnlib.engines import selection
 from nnlib.storage import folder, locks, recorded_outputs
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.training import data
-from nnlib.training.checkpoints import Checkpoint
+from nnlib.training.checkpoints import CheckpointFile
 from nnlib.training.choices import Optimizer, Schedule
 from nnlib.training.logger import ProgressLogger
 from nnlib.training.plan import Plan
@@ -178,7 +178,7 @@ class Net:
         samples, validation = data.make_datasets(plan, x, y, validation_data, validation_split)
         logger = ProgressLogger(verbose, Path(history_file) if history_file else None)
         checkpoint_file = (
-            Checkpoint(Path(checkpoint), self._files.script or b"", self._params.as_stored) if checkpoint else None
+            CheckpointFile(Path(checkpoint), self._files.script or b"", self._params.as_stored) if checkpoint else None
         )
         settings = epochs, bool(shuffle), int(seed), logger, checkpoint_file, checkpoint_every
         run = Run(plan, samples, validation, self._initial_state(plan), *settings)

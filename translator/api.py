@@ -99,7 +99,7 @@ def translate(
     except ValueError as error:
         raise TranslationError(str(error)) from error
     path = Path(model) if isinstance(model, str | os.PathLike) else Path(f"{Path(model.name).name}.keras")
-    destination = Path(f"{path.stem}_dml" if output is None else output)
+    destination = Path(f"{Path(os.path.abspath(path)).stem}_dml" if output is None else output)  # noqa: PTH100
     sources = [plugins] if isinstance(plugins, str | os.PathLike | Plugin) else plugins
     request = Request(
         path,

@@ -160,11 +160,20 @@ def _print_translation(translation: Translation, explain: bool) -> None:
 
 @click.command(context_settings=_SETTINGS, epilog=_STATUS)
 @click.argument("model", type=_PATH)
-@click.option("--weights", type=_PATH, metavar="FILE", help="The weights: needed with JSON, else they replace MODEL's.")
+@click.option(
+    "--weights",
+    type=_PATH,
+    metavar="FILE",
+    help="HDF5 weights, x.weights.json, or a TensorFlow checkpoint's prefix or folder. "
+    "Needed with JSON or YAML; else they replace MODEL's.",
+)
 @click.option("--backend", type=click.Choice(BACKENDS), help="The back end that trained a file which does not say.")
 @_add_common_options
 def keras2dml(model: Path, **options: Any) -> None:
-    """Translate a Keras MODEL (.h5, .hdf5, .keras, or architecture JSON) into a folder of scripts that run."""
+    """Translate a Keras MODEL into a folder of scripts that run.
+
+    MODEL is an .h5 or .keras file, a TensorFlow.js model.json or its folder, or an architecture in JSON or YAML.
+    """
     _run(model, framework="keras", **options)
 
 

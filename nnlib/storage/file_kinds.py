@@ -39,7 +39,13 @@ HDF5 = FileKind(
 )
 KERAS_ARCHIVE = FileKind("a Keras archive", "Translate it with keras2dml", rb"PK\x03\x04.{26}(metadata|config)\.json")
 ZIP = FileKind("a zip archive", "Unpack it, and give the model's own file", rb"PK\x03\x04")
-JSON = FileKind("JSON", "If it is a Keras architecture, translate it with keras2dml", rb'\s*\{\s*"')
+JSON = FileKind("JSON", "If it is a Keras or TensorFlow.js model, translate it with keras2dml", rb'\s*\{\s*"')
+YAML = FileKind(
+    "YAML",
+    JSON.advice,
+    rb"(?=[^\0-\x08]*\Z)(.*[\r\n])?(!!python/unicode )?['\"]?class_name['\"]? *:",
+    r"\.ya?ml",
+)
 PROTOTXT = FileKind(
     "the text of a Caffe net or solver",
     "Give it to caffe2dml as NET",
@@ -52,9 +58,9 @@ CAFFEMODEL = FileKind(
     rb"[\n\x12\xa2].*\x12(\x0bConvolution|\x0cInnerProduct)",
     r"\.caffemodel",
 )
-_CHECKPOINT = FileKind(
+CHECKPOINT = FileKind(
     "a TensorFlow checkpoint",
-    _SAVE_FROM_KERAS,
+    "It holds only weights: give the model's JSON (model.to_json()) or file to keras2dml, and this as --weights",
     rb"model_checkpoint_path:",
     r"\.(ckpt(-\d+)?|index|meta|data-\d{5}-of-\d{5})",
 )
@@ -79,7 +85,7 @@ _KINDS = (  # the first that fits, so the special before the general
         rb"\x08\x01\x10[\x01\x03]\x18.{1,2}\x20.{1,2}\x2a",
         r"\.binaryproto",
     ),
-    _CHECKPOINT,
+    CHECKPOINT,
     _SAVED_MODEL,
     FileKind(
         "a TensorFlow graph (a frozen .pb or .pbtxt)",
@@ -88,6 +94,11 @@ _KINDS = (  # the first that fits, so the special before the general
         r"\.pb",
     ),
     FileKind("a TensorFlow Lite model", _USE_THE_SOURCE, rb".\0\0\0TFL3"),
+    FileKind(
+        "a shard of a TensorFlow.js model's weights",
+        "Give the model.json beside it to keras2dml",
+        suffix=r"(group\d+-shard\d+of\d+(\.bin)?|weights\.bin)",
+    ),
     FileKind("an ONNX model", _USE_THE_SOURCE, suffix=r"\.onnx"),
     FileKind("a PyTorch file", _USE_THE_SOURCE, rb"PK\x03\x04.{26}[^\0]*?/data\.pkl|\x80\x02\x8a\nl\xfc\x9cF"),
     FileKind(
@@ -109,6 +120,7 @@ _KINDS = (  # the first that fits, so the special before the general
     KERAS_ARCHIVE,
     ZIP,
     JSON,
+    YAML,
     CAFFEMODEL,
     PROTOTXT,
 )
@@ -122,7 +134,7 @@ def kind_of(path: Path) -> FileKind | None:
         if (path / "saved_model.pb").is_file():
             return _SAVED_MODEL
         is_checkpoint = Path(f"{path}.index").is_file() or any(path.glob("*.data-?????-of-?????"))
-        return _CHECKPOINT if is_checkpoint else None
+        return CHECKPOINT if is_checkpoint else None
     except OSError:
         return None
 

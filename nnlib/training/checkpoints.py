@@ -13,7 +13,7 @@ from nnlib.common.params import digest
 from nnlib.training.state import Provenance, State, load_checkpoint, save_checkpoint
 
 
-class Checkpoint:
+class CheckpointFile:
     """The checkpoint file of one run.
 
     `weights_as_stored` says that the run starts from weights that were read from files, and not changed since.

@@ -9,7 +9,7 @@ from typing import NoReturn
 import numpy as np
 
 from nnlib.common.arrays import Array, Generator
-from nnlib.training.checkpoints import Checkpoint
+from nnlib.training.checkpoints import CheckpointFile
 from nnlib.training.data import Dataset
 from nnlib.training.logger import ProgressLogger
 from nnlib.training.optimizers import RULES
@@ -35,7 +35,7 @@ class Run:
     shuffle: bool
     seed: int
     logger: ProgressLogger
-    checkpoint: Checkpoint | None
+    checkpoint: CheckpointFile | None
     checkpoint_every: int | None
 
     @property

@@ -107,10 +107,10 @@ def test_each_is_called_what_it_is(name, words, folder, net):
     messages = [
         refusal(path, framework="keras"),
         refusal(path, framework="caffe"),
-        refusal(folder / "model.h5", weights=path),
         refusal(folder / "net.prototxt", weights=path),
         refusal(folder / "net.prototxt", solver=path),
     ]
+    messages += [] if "checkpoint" in words else [refusal(folder / "model.h5", weights=path)]
     messages += [] if "safetensors" in words else [load_failure(net, path)]
     for message in messages:
         assert_names(message, name, words)

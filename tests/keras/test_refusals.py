@@ -30,7 +30,7 @@ def model(k=tf_keras):
         (b"version https://git-lfs.github.com/spec/v1\n", ["git lfs pull"]),
         (b'name: "net"\nlayer { name: "a" }', ["caffe2dml"]),
         (b'{"class_name": "Sequential",\n "config": [}', ["line 2"]),
-        (b'{"modelTopology": {}}', ["TensorFlow.js"]),
+        (b'{"modelTopology": {}}', ["no layers model"]),
         (b'{"layers": []}', ["to_json"]),
         (b'{"class_name": "Sequential", "config": []}', ["damaged"]),
         (b'{"class_name": "MyModel", "config": {}, "keras_version": "2.9.0"}', ["'MyModel'", "functional"]),

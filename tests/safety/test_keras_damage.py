@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from tests.support.compare import assert_names, refusal, slow_after
+from tests.support.json_damage import damaged_json
 from tests.support.keras_files import bare, functional, layer, members_of, sequential, source, written, zipped
 from tests.support.keras_oracle import KERASES, saved
 from translator import TranslationError, translate
@@ -19,10 +20,6 @@ from translator import TranslationError, translate
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 KERAS_TESTS = Path(__file__).parents[1] / "keras"
-ODD_VALUES = [
-    None, True, 0, -1, 2, 2**31, 2**62, 0.5, 1e300, float("nan"), "", "x", [], [None], [1], [-1, 3], ["x"], [[1, 2]],
-    [[1], [1, 2]], {}, {"a": 1}, {"class_name": "x", "config": {}}, {"class_name": 1, "module": 2, "config": 3},
-]  # fmt: skip
 ODD_ATTRIBUTES = [
     7,
     0.5,
@@ -36,26 +33,6 @@ ODD_ATTRIBUTES = [
     np.zeros((), "i4,i4"),
     h5py.Empty("f4"),
 ]
-
-
-def places(value):
-    """Yield each (list or dict, index or key) in a JSON value, but for the many in initializers."""
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        yield value, key
-        if not str(key).endswith("initializer"):
-            yield from places(value[key])
-
-
-def damaged_json(text, rng):
-    document = json.loads(text)
-    everywhere = list(places(document))
-    (holder, key), (other, other_key) = rng.choices(everywhere, k=2)
-    if rng.random() < 0.25:
-        del holder[key]
-    else:
-        misplaced = json.loads(json.dumps(other[other_key]))
-        holder[key] = rng.choice([*ODD_VALUES, *[[holder[key]], [holder[key]] * 2, misplaced] * 3])
-    return json.dumps(document)
 
 
 def damage_attribute(attributes, key, rng):

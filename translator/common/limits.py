@@ -26,6 +26,12 @@ PARAMETER_VALUES = 2**31
 STORED_ARRAYS = 200_000
 """Listed in a checkpoint or a manifest of weights, with those of the optimizer."""
 ARRAY_NAME_BYTES = 4096
-"""In a checkpoint's name for one of them."""
+"""In the name of one of them."""
+SCOPES = 12
+"""The leading parts of such a name, between slashes, that are searched for a layer's name."""
+HDF5_SHARDS = 500
+"""Of Keras 3's sharded weights. All are open at once."""
+YAML_VALUES = 500_000
+"""Keys and values in YAML, with its aliases written out. A layer takes about 60."""
 SAVED_OBJECTS = 500_000
 """Python objects that a checkpoint describes. A layer takes about ten."""

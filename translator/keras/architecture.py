@@ -25,6 +25,7 @@ from translator.keras.files.era import Era
 from translator.keras.lowering import wrappers
 
 _GRAPH_MODELS = ("Model", "Functional", "Container", "Network")
+_GRAPH_KEYS = {"layers", "input_layers", "output_layers"}
 _ALIASES = dict.fromkeys(
     ("BatchNormalizationV1", "BatchNormalizationV2", "SyncBatchNormalization"), "BatchNormalization"
 )
@@ -52,10 +53,29 @@ def _duplicate_name_error(layer: KerasLayer) -> TranslationError:
     return TranslationError(f"two layers are named {layer.name!r}. Give each its own name")
 
 
+def is_own_functional(model: dict[str, Any]) -> bool:
+    """Whether a user's class was called as Model(inputs, outputs) is, and saved nothing but that graph."""
+    config = model.get("config")
+    if not isinstance(config, dict) or not _GRAPH_KEYS <= config.keys() <= _GRAPH_KEYS | {"name", "trainable", "dtype"}:
+        return False
+    return model.get("class_name") not in _GRAPH_MODELS or module_origin(model) is Origin.FOREIGN
+
+
+def own_class_warnings(model: dict[str, Any]) -> list[str]:
+    if not is_own_functional(model):
+        return []
+    return [
+        f"The model's class {model.get('class_name')!r:.80} is custom code, and the file holds only its graph of "
+        "layers. If the class overrides call, the results differ. If it overrides train_step, as most do, they are "
+        "the same, but training here takes Keras's usual step"
+    ]
+
+
 def parse(config: dict[str, Any], era: Era, plugins: Collection[str] = ()) -> Network:
     """Parse a model's config. `plugins` names the layers and classes that plug-ins define."""
     with _refuse_if_damaged("the architecture"):
-        network = _Parser(era, plugins).parse_network(config)
+        entry = {"class_name": "Functional", "config": config["config"]} if is_own_functional(config) else config
+        network = _Parser(era, plugins).parse_network(entry)
     if network is None:
         raise TranslationError(
             f"the model's class is {config['class_name']!r}, whose layers are wired by code that the file does not "

@@ -7,6 +7,7 @@ from typing import Any
 from nnlib.graph import Tensor
 from translator.common.errors import TranslationError
 from translator.common.quoting import python_string
+from translator.keras.architecture import is_own_functional
 from translator.keras.config.network import ALL_BELOW, CallSite, KerasLayer, Network, Result, Slot
 from translator.keras.config.nodes import find_leaves, own_keywords
 from translator.keras.config.origins import Origin, module_origin, without_package
@@ -80,7 +81,7 @@ def namesake_warnings(
 
     `read` holds the layers that the outputs need and that no plug-in defines.
     """
-    if module_origin(config) is Origin.SCRIPT:
+    if module_origin(config) is Origin.SCRIPT and not is_own_functional(config):
         way_out = "If it overrides call or train_step, save its layers as a plain model"
         yield namesake_warning("model's class", str(config["class_name"]), way_out)
     users = defaultdict[str, list[str]](list)

@@ -9,7 +9,7 @@ from nnlib.graph import Graph, Tensor
 from nnlib.storage import Input
 from translator.common.errors import TranslationError, about, refuse_layers
 from translator.keras import plugins
-from translator.keras.architecture import input_shape, parse
+from translator.keras.architecture import input_shape, own_class_warnings, parse
 from translator.keras.config.network import INPUT, CallSite, KerasLayer, Network, Result, in_running_order
 from translator.keras.files import container
 from translator.keras.files.budget import Budget
@@ -74,6 +74,7 @@ def read(request: Request) -> Model:
             *plugins.namesake_warnings(
                 file.config or {}, network, flat, {site.layer for site in sites} - plugin_layers.keys()
             ),
+            *own_class_warnings(file.config or {}),
             *_float64_warnings(flat, sites),
             *_unused_layer_warnings(network, flat),
             *training_warnings(objective, era),
@@ -99,7 +100,7 @@ def _open_files(request: Request, stack: contextlib.ExitStack) -> tuple[KerasFil
     if not request.weights:
         return file, file
     with about(request.weights):
-        weights = stack.enter_context(container.open_keras_file(request.weights))
+        weights = stack.enter_context(container.open_weights_file(request.weights))
         if not weights.store:
             raise TranslationError("it holds no Keras weights. Give a file from model.save_weights('x.h5')")
     return file, weights

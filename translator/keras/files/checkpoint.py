@@ -42,12 +42,13 @@ class CheckpointObject:
 class Checkpoint:
     """The index of a checkpoint. No file stays open, and an array's checksum is checked when it is read.
 
-    Its files must lie inside `folder`, which by default is the one of `prefix`.
+    Its files must lie inside `folder`, which by default is the one of `prefix`. Where the two are the same, the files'
+    names are only their suffixes.
     """
 
     def __init__(self, prefix: Path, folder: Path | None = None) -> None:
         self._folder = folder or prefix.parent
-        relative_prefix = prefix.relative_to(self._folder)
+        relative_prefix = "" if prefix == self._folder else prefix.relative_to(self._folder)
         self._index_name = f"{relative_prefix}.index"
         index = file_inside(self._folder, self._index_name)
         with about(self._index_name):

@@ -17,8 +17,6 @@ _NO_WEIGHTS = {
     "metrics", "optimizer", "seed_generator", "states", "_metrics", "_random_generator", "_rng", "_seed_generators",
     "_state_var", "_states",
 }  # fmt: skip
-_KERAS_3_LAYER_LISTS = ("_operations", "_layers")
-"""Only a functional model has the first, which is in the order of its config."""
 
 
 class CheckpointStore(WeightStore):
@@ -28,7 +26,6 @@ class CheckpointStore(WeightStore):
     """
 
     def __init__(self, checkpoint: Checkpoint, objects: Mapping[KerasLayer, int] | None = None) -> None:
-        self.checkpoint = checkpoint
         self._nodes = checkpoint.objects
         self._objects = objects
         if not self._nodes:
@@ -92,12 +89,12 @@ class CheckpointStore(WeightStore):
     def _locate_layers(self, network: Network, slots: Slots, notes: list[str]) -> Mapping[KerasLayer, int]:
         if self._objects is not None:
             return self._objects
-        return dict(self._pair_layers(network, self.find_model(network, slots, notes)[1], slots))
+        return dict(self._pair_layers(network, self._find_model(network, slots, notes), slots))
 
-    def find_model(self, network: Network, slots: Slots, notes: list[str]) -> tuple[str, int]:
-        """Return the model's name in tf.train.Checkpoint(name=model), or "" if it is the root, and its number."""
+    def _find_model(self, network: Network, slots: Slots, notes: list[str]) -> int:
+        """Return the model's object: the root, or after tf.train.Checkpoint(model=model) one of its children."""
         if self._layers_of(0):
-            return "", 0
+            return 0
         models = {name: node for name, node in self._nodes[0].children.items() if self._layers_of(node)}
         if not models:
             raise TranslationError(
@@ -106,7 +103,7 @@ class CheckpointStore(WeightStore):
                 "translate a SavedModel by itself"
             )
         if len(models) == 1:
-            return next(iter(models.items()))
+            return next(iter(models.values()))
         count = sum(_has_slots(layer, slots) for layer in network.layers)
         fitting = [name for name, node in models.items() if len(self._weighted_layers_of(node)) == count]
         if len(fitting) != 1:
@@ -118,17 +115,16 @@ class CheckpointStore(WeightStore):
                 "model.save_weights"
             )
         notes.append(f"The checkpoint holds the models {list(models)[:6]}. The weights are those of {fitting[0]!r}")
-        return fitting[0], models[fitting[0]]
+        return models[fitting[0]]
 
     def _layers_of(self, model: int) -> list[int]:
         """Return all layers of a model in order, or nothing if this object is no Sequential or functional model."""
         children = self._nodes[model].children
         if "layer-0" in children:
             return _numbered(children, "layer-")
-        for name in _KERAS_3_LAYER_LISTS:
-            if name in children and ("_operations" in children or "_functional" in children):
-                return _numbered(self._nodes[children[name]].children, "")
-        return []
+        # In Keras 3, a Sequential holds a functional model, which holds a list.
+        operations = self._nodes[children.get("_functional", model)].children.get("_operations")
+        return [] if operations is None else _numbered(self._nodes[operations].children, "")
 
     def _weighted_layers_of(self, model: int) -> list[int]:
         return [node for node in dict.fromkeys(self._layers_of(model)) if self._has_variables(node)]

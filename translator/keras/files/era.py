@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from translator.common.errors import TranslationError
 from translator.keras.files.container import KerasFile
+from translator.keras.files.tfjs_config import VERSION_PREFIX
 
 # Keras records its version from 1.0.4 on, except in Keras 3's JSON.
 _BEFORE_VERSIONS = "1.0.3"
+_PORTED_TO_JAVASCRIPT = (2, 2, 4)
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Era:
     """Whether the weights, which may be older than the config, have Keras 1's layouts."""
     backend_guess: str | None = None
     """A warning, if the back end had to be guessed."""
+    javascript: bool = False
+    """Whether TensorFlow.js wrote the file. The version is then that of the Keras which it follows."""
 
     @property
     def standalone(self) -> bool:
@@ -50,6 +54,9 @@ def _parse_version(version: str) -> tuple[int, ...]:
 def era_of(model: KerasFile, weights: KerasFile, backend: str | None) -> Era:
     is_keras3 = model.config is not None and "module" in model.config
     recorded = model.version or (None if is_keras3 else weights.version)
+    if recorded and recorded.startswith(VERSION_PREFIX):
+        label = f"TensorFlow.js {recorded.removeprefix(VERSION_PREFIX):.20}"
+        return Era(_PORTED_TO_JAVASCRIPT, False, "tensorflow", label, keras1_kernels=False, javascript=True)
     text = recorded or ("3.0" if is_keras3 else _BEFORE_VERSIONS)
     version = _parse_version(text)
     tf_keras = text.endswith("-tf") or (2, 4) <= version < (3,)

@@ -37,7 +37,7 @@ def _check_depth(what: str, value: Any) -> None:
         contents = (container.values() if type(container) is dict else container for container in level)
         level = [item for items in contents for item in items if type(item) is dict or type(item) is list]
     if level:
-        raise _too_deep_error(what)
+        raise too_deep_error(what)
 
 
 def _parse(what: str, data: Any) -> Any:
@@ -58,10 +58,10 @@ def _parse(what: str, data: Any) -> Any:
         place = f"line {error.lineno}, column {error.colno} of {what}"
         raise TranslationError(f"{place}: {error.msg}. Correct it") from error
     except RecursionError:
-        raise _too_deep_error(what) from None
+        raise too_deep_error(what) from None
     except ValueError as error:
         raise TranslationError(f"{what} cannot be read ({error}). Save it again, as UTF-8") from error
 
 
-def _too_deep_error(what: str) -> TranslationError:
+def too_deep_error(what: str) -> TranslationError:
     return TranslationError(f"{what} nests more than {limits.NESTING} levels deep, which is the limit. {_NO_MODEL}")

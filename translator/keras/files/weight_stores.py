@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from translator.common import limits
 from translator.common.errors import TranslationError, about
@@ -50,7 +50,7 @@ def open_weight_store(root: Group) -> WeightStore:
         return ClassicStore(root)
     if root.text("nb_layers") is not None:
         raise TranslationError("these weights are from Keras 0, which names no layers. Load and save them with Keras 1")
-    return ArchiveStore(root) if "vars" in root.names() or root.group("layers") else WeightStore()
+    return ArchiveStore(root.walk) if "vars" in root.names() or root.group("layers") else WeightStore()
 
 
 def _read_name_list(group: Group, attribute: str) -> list[str] | None:
@@ -193,13 +193,13 @@ class ArchiveStore(WeightStore):
 
     _CONTAINERS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_operations")
 
-    def __init__(self, root: Group) -> None:
-        self._root = root
+    def __init__(self, walk: Callable[[], Iterable[tuple[str, Group | StoredArray]]]) -> None:
+        self._walk = walk
 
     @functools.cached_property
     def _nodes(self) -> list[tuple[list[str], Group | StoredArray]]:
         # Some versions wrote Windows paths.
-        return [(path.replace("\\", "/").split("/", limits.NESTING), node) for path, node in self._root.walk()]
+        return [(path.replace("\\", "/").split("/", limits.NESTING), node) for path, node in self._walk()]
 
     @functools.cached_property
     def _arrays(self) -> dict[str, dict[int, StoredArray]]:

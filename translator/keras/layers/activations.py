@@ -73,6 +73,7 @@ _KERAS_2_MODULES = re.compile(r"tf_keras|.*legacy\.backend$")
 _OPS_MODULES = re.compile(r"keras(\.src)?\.(ops|backend)\b")
 # People wrote these in several ways, so the name alone does not give the numbers.
 _AMBIGUOUS = ("gelu", "leaky_relu", "celu", "glu", "hard_shrink", "soft_shrink", "squareplus")
+_ALSO_IN_JAVASCRIPT = ("gelu", "log_softmax", "mish", "swish")
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,8 @@ def _read_activation(options: Options, key: str) -> Op | Build:
         raise options.refusal(key, "a function or a layer") from None
     if plugin := options.function_plugins.find(entry):
         return PluginActivation(plugin, settings_of(entry))
+    if options.era.javascript and name == "gelu_new":
+        return tanh_gelu
     is_object = isinstance(entry, dict) and entry.get("class_name") != "function"
     # An activation gets the module "builtins" only where its name is none of Keras's, as with TensorFlow's softmax_v2.
     is_foreign = origin in (Origin.FOREIGN, Origin.FUNCTION) and name == name_of(entry)
@@ -137,7 +140,7 @@ def _builtin_function(name: str, entry: Any, options: Options) -> Op | Build:
     """Return what a name in FUNCTIONS means in the file's version of Keras, and in the entry's module."""
     era = options.era
     activation, since = FUNCTIONS[name]
-    if era.version < since:
+    if era.version < since and not (era.javascript and name in _ALSO_IN_JAVASCRIPT):
         reason = f"activation {name!r} is not built into {era.label}"
         if name in _AMBIGUOUS:
             return _record_undefined(options, entry, f"the {reason}, and has several forms")

@@ -4,6 +4,8 @@ from translator.common.errors import TranslationError
 from translator.keras.files.era import Era
 from translator.keras.lowering.options import Options
 
+_ALSO_IN_JAVASCRIPT = ("LayerNormalization",)
+
 
 class NotBuiltInError(TranslationError):
     def __init__(self, era: Era) -> None:
@@ -12,7 +14,9 @@ class NotBuiltInError(TranslationError):
 
 def check_built_in(options: Options, since: tuple[int, ...], *keys: str) -> None:
     """Check that the Keras which wrote the file had the class, and that the options it always saves are there."""
-    if options.era.standalone or options.era.version < since or not all(map(options.has, keys)):
+    era = options.era
+    has_class = options.kind in _ALSO_IN_JAVASCRIPT if era.javascript else not era.standalone and era.version >= since
+    if not has_class or not all(map(options.has, keys)):
         raise NotBuiltInError(options.era)
 
 

@@ -114,7 +114,7 @@ def dot(options: Options) -> Build:
         if era.version < (2, 3) and max(a.rank, b.rank) > 3:
             raise TranslationError(f"{era.label} gives it another meaning beyond three axes, which is not implemented")
         if normalize:
-            epsilon = 1e-14 if era.version >= (3,) else 1e-7 if era.theano else 1e-12
+            epsilon = 1e-14 if era.version >= (3,) else 1e-7 if era.theano or era.javascript else 1e-12
             a, b = call.apply(ops.L2Normalize(i, epsilon), a), call.apply(ops.L2Normalize(j, epsilon), b)
         return call.apply(ops.Dot((i, j)), a, b)
 

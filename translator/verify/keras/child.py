@@ -4,6 +4,7 @@ This is a script for a child process, whose Python may lack nn2dml. translator/v
 """
 
 import importlib
+import io
 import itertools
 import json
 import sys
@@ -28,6 +29,73 @@ def save_array(folder: Path, tensor: Any) -> "str | None":
     return name
 
 
+def restore_checkpoint(model: Any, prefix: str) -> None:
+    """Restore a model that is the checkpoint's root, or else the first of the root's children that fits it."""
+    train = importlib.import_module("tensorflow").train
+    children = sorted({key.partition("/")[0] for key, _ in train.list_variables(prefix)}, key=model.name.__ne__)
+    for child in ["root", *children]:
+        try:
+            checkpoint = train.Checkpoint(**{child: model})
+            checkpoint.read(prefix).expect_partial().assert_existing_objects_matched()
+        except (AssertionError, ValueError):
+            continue
+        finalize_states(model)
+        return
+    raise ValueError("TensorFlow finds no object in the checkpoint that has all the model's variables")
+
+
+def finalize_states(model: Any) -> None:
+    """Let Normalization derive its constants from its variables, as load_weights does."""
+    for layer in model._flatten_layers():
+        if hasattr(layer, "finalize_state"):
+            layer.finalize_state()
+
+
+def decode_tfjs_weights(groups: "list[Any]") -> "dict[str, Any]":
+    arrays = {}
+    for group in groups:
+        data = io.BytesIO(b"".join(Path(path).read_bytes() for path in group["paths"]))
+        for entry in group["weights"]:
+            stored = entry.get("quantization") or entry
+            dtype = np.dtype(stored["dtype"])
+            values = np.frombuffer(data.read(int(np.prod(entry["shape"])) * dtype.itemsize), dtype)
+            if dtype.kind == "u":
+                values = values.astype("float64") * stored["scale"] + stored["min"]
+            if entry.get("group") != "optimizer":
+                arrays[entry["name"]] = values.astype(entry["dtype"]).reshape(entry["shape"])
+    return arrays
+
+
+def leaves_of(keras: Any, layer: Any) -> "Iterator[tuple[str, Any]]":
+    """Yield the layers that are no models, with their names. One in TimeDistributed has the wrapper's."""
+    if isinstance(layer, keras.Model):
+        for inner in layer.layers:
+            yield from leaves_of(keras, inner)
+    elif isinstance(layer, keras.layers.TimeDistributed) and isinstance(layer.layer, keras.Model):
+        yield from leaves_of(keras, layer.layer)
+    else:
+        yield layer.name, layer
+
+
+def load_tfjs_weights(keras: Any, model: Any, tfjs: "dict[str, Any]") -> None:
+    arrays = decode_tfjs_weights(tfjs["groups"])
+    if "archive" in tfjs:  # the names are the paths of a .keras archive
+        with importlib.import_module("h5py").File(tfjs["archive"], "w") as file:
+            file.update(arrays)
+        model.load_weights(tfjs["archive"])
+        return
+    layers = defaultdict(list)
+    for name, layer in leaves_of(keras, model):
+        layers[name].append(layer)
+    for name, array_names in tfjs["layers"]:
+        layer = layers[name].pop(0)
+        roles = [weight.name.split(":")[0].split("/")[-1] for weight in layer.weights]
+        by_role = {array_name.split("/")[-1]: array_name for array_name in array_names}
+        ordered = [by_role[role] for role in roles] if sorted(by_role) == sorted(roles) else array_names
+        layer.set_weights([arrays[array_name] for array_name in ordered])
+    finalize_states(model)
+
+
 def load_model(keras: Any, job: "dict[str, Any]") -> Any:
     class GRU(keras.layers.GRU):  # type: ignore[misc]
         """A file from before `reset_after` means false, but tf_keras assumes true and fails."""
@@ -37,12 +105,21 @@ def load_model(keras: Any, job: "dict[str, Any]") -> Any:
             return super().from_config({"reset_after": False, **config})
 
     custom_objects = {"GRU": GRU} if job["standalone"] else {}
-    if job["model"].endswith(".json"):
+    if job["model"].endswith(".json") and "tfjs" in job and job["module"] == "keras":
+        # Like HDF5, the converter leaves out the modules, which Keras 3 otherwise needs.
+        legacy = importlib.import_module("keras.src.legacy.saving.saving_utils")
+        classes = {name: value for name, value in vars(keras.layers).items() if isinstance(value, type)}
+        model = legacy.model_from_config(json.loads(Path(job["model"]).read_text()), {**classes, **custom_objects})
+    elif job["model"].endswith(".json"):
         model = keras.models.model_from_json(Path(job["model"]).read_text(), custom_objects)
     else:
         model = keras.models.load_model(job["model"], custom_objects, compile=False)
     if job["weights"]:
         model.load_weights(job["weights"])
+    elif "checkpoint" in job:
+        restore_checkpoint(model, job["checkpoint"])
+    elif "tfjs" in job:
+        load_tfjs_weights(keras, model, job["tfjs"])
     for layer in model._flatten_layers():
         layer.trainable = True  # to get the gradients of frozen layers too
         if hasattr(layer, "_run_through_graph") or getattr(layer, "_is_graph_network", False):

@@ -34,6 +34,8 @@ class KnownKerasBugs:
             return f"applies SeparableConv2D's dilation, which {era.label} saves but ignores"
         if era.standalone and any(isinstance(node.op, ops.UpsampleLinear) for node in layer.nodes):
             return f"interpolates between half-pixel centres, which {era.label} does not"
+        if era.javascript and layer.kind == "Dot" and layer.origin.config.get("normalize"):
+            return f"normalises tiny vectors by another epsilon than {era.label}"
         if _reads_mask(layer):
             if era.standalone and layer.kind == "Bidirectional":
                 return f"gives zeros at Bidirectional's masked steps, where {era.label} repeats the last output"

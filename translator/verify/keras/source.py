@@ -4,25 +4,25 @@ import json
 import shutil
 import zipfile
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import h5py
-
 from nnlib.common import Array
 from translator.common import hdf5
-from translator.common.errors import TranslationError, first_bytes
+from translator.common.errors import first_bytes
 from translator.keras.architecture import input_shape, parse
 from translator.keras.files import container
+from translator.keras.files.checkpoint_store import CheckpointStore
 from translator.keras.files.era import era_of
 from translator.keras.lowering.inline import inline_network
 from translator.model.core import Model, SourceLayer
 from translator.request import Request
+from translator.verify.keras import copies
 from translator.verify.keras.guard import check_activations_are_built_in, check_holds_no_code
 from translator.verify.keras.known_bugs import KnownKerasBugs
 from translator.verify.oracle import RECORD_ELSEWHERE, NoOracleError, Oracle
 
-_WEIGHTS = "model.weights.h5"
 _ENVIRONMENT = {
     "KERAS_BACKEND": "tensorflow",
     "CUDA_VISIBLE_DEVICES": "",  # a GPU would round products to 10 bits
@@ -39,11 +39,12 @@ class KerasSource:
         self._request = request
         with (
             container.open_keras_file(request.path) as file,
-            container.open_keras_file(request.weights or request.path) as weights,
+            container.open_weights_file(request.weights) if request.weights else nullcontext(file) as weights,
         ):
             self._config: dict[str, Any] = file.config or {}
             self._era = era_of(file, weights, request.backend)
             self._is_classic = weights.store.is_classic
+            self._weights = weights
         inputs = {layer.name: layer.origin for layer in model.layers[: len(model.inputs)]}
         shapes = {name: input_shape(layer) for name, layer in inputs.items()}
         self.first_axes = {name: shape[0] for name, shape in shapes.items() if shape and shape[0]}
@@ -67,7 +68,7 @@ class KerasSource:
         locations = {y: (self.name_of(layer), i) for layer in model.layers for i, y in enumerate(layer.results)}
         job = {
             "model": self._copy_for_keras(self._request.path, scratch / "model"),
-            "weights": self._request.weights and self._copy_for_keras(self._request.weights, scratch / "weights"),
+            **self._copy_weights(scratch),
             "standalone": era.standalone,
             "positions": [input_positions.get(name) for name in inline_network(parse(self._config, era), era).inputs],
             "layers": sorted({self.name_of(layer) for layer in model.layers}),
@@ -90,39 +91,30 @@ class KerasSource:
             for name, module in loaders.items()
         ]
 
+    def _copy_weights(self, scratch: Path) -> dict[str, Any]:
+        """Copy the weights, unless they are in the model's own file, and return the job's entries for them."""
+        weights = self._weights
+        if weights.manifest:
+            network = parse(self._config, self._era)
+            tfjs = copies.copy_tfjs_weights(weights.manifest, weights.store, network, scratch)
+            return {"weights": None, "tfjs": tfjs}
+        if isinstance(weights.store, CheckpointStore):
+            return {"weights": None, "checkpoint": copies.copy_checkpoint(weights.parts, scratch)}
+        if weights.parts:
+            return {"weights": copies.merge_shards(weights.parts, scratch)}
+        return {"weights": self._request.weights and self._copy_for_keras(self._request.weights, scratch / "weights")}
+
     def _copy_for_keras(self, path: Path, stem: Path) -> str:
         """Copy no more than translating read, under the suffix by which Keras tells the format."""
+        if path.is_dir() and not (path / "config.json").exists():  # of TensorFlow.js
+            path /= "model.json"
         if path.is_dir() or first_bytes(path).startswith(b"PK"):
             copy = stem.with_suffix(".keras")
-            _repack(path if path.is_dir() else zipfile.Path(path), copy)
+            copies.repack(path if path.is_dir() else zipfile.Path(path), copy)
         elif first_bytes(path).startswith(hdf5.MAGIC):
             copy = stem.with_suffix(".h5" if self._is_classic or stem.name == "model" else ".weights.h5")
-            _check_self_contained(shutil.copyfile(path, copy))
+            copies.check_self_contained(shutil.copyfile(path, copy))
         else:
             copy = stem.with_suffix(".json")
             copy.write_text(json.dumps(self._config | {"compile_config": None}))
         return str(copy)
-
-
-def _repack(source: Path | zipfile.Path, copy: Path) -> None:
-    """Write a .keras archive with only the known members of `source`."""
-    weights = copy.with_suffix(".member")
-    with (source / _WEIGHTS).open("rb") as member, weights.open("wb") as file:
-        shutil.copyfileobj(member, file)
-    _check_self_contained(weights)
-    with h5py.File(weights, "r+") as file:  # tf_keras reads the group names that it wrote on Windows only there
-        for name in sorted(name for name in file if "\\" in name):
-            file.move(name, name.replace("\\", "/"))
-    with zipfile.ZipFile(copy, "w") as archive:
-        archive.write(weights, _WEIGHTS)
-        for name in "config.json", "metadata.json":
-            archive.writestr(name, (source / name).read_bytes())
-    weights.unlink()
-
-
-def _check_self_contained(path: Path) -> None:
-    try:
-        with hdf5.open_file(path) as root:
-            root.check_self_contained()
-    except TranslationError as error:
-        raise NoOracleError(f"Keras is not given this file, because {error}") from error

@@ -1,0 +1,82 @@
+"""Copying a model's weights for Keras, which gets no more than translating read."""
+
+import shutil
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from translator.common import hdf5
+from translator.common.errors import TranslationError
+from translator.keras.config.network import Network
+from translator.keras.files.tfjs_weights import NamedStore, WeightsManifest
+from translator.keras.files.weight_stores import WeightStore
+from translator.verify.oracle import NoOracleError
+
+_WEIGHTS = "model.weights.h5"
+
+
+def repack(source: Path | zipfile.Path, copy: Path) -> None:
+    """Write a .keras archive with only the known members of `source`."""
+    weights = copy.with_suffix(".member")
+    with (source / _WEIGHTS).open("rb") as member, weights.open("wb") as file:
+        shutil.copyfileobj(member, file)
+    check_self_contained(weights)
+    with h5py.File(weights, "r+") as file:  # tf_keras reads the group names that it wrote on Windows only there
+        for name in sorted(name for name in file if "\\" in name):
+            file.move(name, name.replace("\\", "/"))
+    with zipfile.ZipFile(copy, "w") as archive:
+        archive.write(weights, _WEIGHTS)
+        for name in "config.json", "metadata.json":
+            archive.writestr(name, (source / name).read_bytes())
+    weights.unlink()
+
+
+def check_self_contained(path: Path) -> None:
+    try:
+        with hdf5.open_file(path) as root:
+            root.check_self_contained()
+    except TranslationError as error:
+        raise NoOracleError(f"Keras is not given this file, because {error}") from error
+
+
+def copy_checkpoint(files: Sequence[Path], scratch: Path) -> str:
+    """Copy a checkpoint's index and shards, and return the copy's prefix."""
+    prefix = scratch / "checkpoint"
+    for file in files:
+        shutil.copyfile(file, f"{prefix}.{file.name.rpartition('.')[2]}")
+    return str(prefix)
+
+
+def merge_shards(shards: Sequence[Path], scratch: Path) -> str:
+    """Join Keras 3's sharded weights into one file, which every version of it can load."""
+    merged = scratch / "merged.weights.h5"
+    with h5py.File(merged, "w") as target:
+
+        def copy_node(name: str, node: h5py.Group | h5py.Dataset) -> None:
+            if isinstance(node, h5py.Group):
+                target.require_group(name)
+            elif name not in target:
+                target.copy(node, name)
+
+        for shard in shards:
+            check_self_contained(shard)
+            with h5py.File(shard, "r") as source:
+                source.visititems(copy_node)
+    return str(merged)
+
+
+def copy_tfjs_weights(manifest: WeightsManifest, store: WeightStore, network: Network, scratch: Path) -> dict[str, Any]:
+    """Copy the shards, and return what the child needs to decode them itself and to give each layer its arrays."""
+    copies = {
+        name: str(shutil.copyfile(path, scratch / f"shard{number}"))
+        for number, (name, path) in enumerate(manifest.files.items())
+    }
+    groups = [group | {"paths": [copies[name] for name in group["paths"]]} for group in manifest.groups]
+    if not isinstance(store, NamedStore):
+        return {"groups": groups, "archive": str(scratch / "tfjs.weights.h5")}
+    arrays = store.group_by_layer(network)[0]
+    layers = [[layer.name, [array.name for array in arrays[layer]]] for layer in network.leaves() if layer in arrays]
+    return {"groups": groups, "layers": layers}
