@@ -42,7 +42,7 @@ class GraphBuilder:
             if operand is not None and operand_name not in op.any_type:
                 converted[position] = self._convert_once(dtype, operand, layer)
         name = f"{shortened(layer)}_{op.name}"
-        batched = any(operand.batched for operand in present)
+        batched = op.is_batched(*present)
         results = tuple(Tensor(name, shape, batched, op.result_type(dtype)) for shape in shapes)
         self.nodes.append(Node(op, tuple(converted), results, layer, scopes=self._scopes))
         return results

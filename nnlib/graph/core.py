@@ -69,7 +69,7 @@ class Graph:
         batched = [node for node in self.nodes if node.results[0].batched]
         rows = self.rows_per_sample
         mixed = any(node.op.mixes_samples(*node.present) for node in batched)
-        return not mixed and all(rows.get(tensor, 1) == 1 for tensor in self.outputs.values())
+        return not mixed and all(tensor.batched and rows.get(tensor, 1) == 1 for tensor in self.outputs.values())
 
     @functools.cached_property
     def rows_per_sample(self) -> dict[Tensor, int]:
@@ -77,7 +77,9 @@ class Graph:
         rows: dict[Tensor, int] = {}
         for node in self.nodes:
             operand_rows = max((rows.get(tensor, 1) for tensor in node.present), default=1)
-            rows |= dict.fromkeys(node.results, node.op.rows_per_sample(operand_rows, *node.present))
+            is_batched = node.results[0].batched
+            result_rows = node.op.rows_per_sample(operand_rows, *node.present) if is_batched else 1
+            rows |= dict.fromkeys(node.results, result_rows)
         return rows
 
     @functools.cached_property

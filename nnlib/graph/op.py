@@ -110,6 +110,10 @@ class Op(Attributes):
         """Whether it draws random numbers even in inference."""
         return False
 
+    def is_batched(self, *operands: Tensor) -> bool:
+        """Whether the results depend on the samples. The size of any axis but their first does not."""
+        return any(operand.batched for operand in operands)
+
     def mixes_samples(self, *operands: Tensor) -> bool:
         """Whether one sample's result can depend on the other samples, or on their number."""
         return False

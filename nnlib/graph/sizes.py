@@ -53,7 +53,7 @@ def _sizes_at(graph: Graph, length: int) -> list[int]:
     """Return the values of each input and computed array, for one sample whose free sizes are all `length`."""
 
     def fix_sizes(tensor: Tensor, shape: Shape) -> Shape:
-        rows = graph.rows_per_sample.get(tensor, 1)
+        rows = graph.rows_per_sample.get(tensor, 1) if tensor.batched else length
         return tuple((length if axis else rows) if size is None else size for axis, size in enumerate(shape))
 
     shapes = {x: fix_sizes(x, x.shape) for x in graph.inputs.values()}

@@ -13,7 +13,7 @@ class Tensor:
     """What the source calls it. Not unique, and not yet an identifier."""
     shape: Shape
     batched: bool = True
-    """Whether it depends on an input, and so has the samples on its first axis."""
+    """Whether it depends on the samples, and so has them on its first axis."""
     dtype: DType = DType.FLOAT
 
     @property

@@ -20,11 +20,14 @@ from nnlib.layers.metrics import *
 from nnlib.layers.moving_statistics import *
 from nnlib.layers.noise import *
 from nnlib.layers.normalization import *
+from nnlib.layers.patches import *
 from nnlib.layers.pooling import *
 from nnlib.layers.recurrent import *
 from nnlib.layers.reductions import *
 from nnlib.layers.resizing import *
+from nnlib.layers.run_time_sizes import *
 from nnlib.layers.shaping import *
+from nnlib.layers.trigonometry import *
 from nnlib.layers.unpooling import *
 from nnlib.layers.upsampling import *
 

@@ -10,8 +10,8 @@ from nnlib.reference import channels, pointwise
 
 __all__ = [
     "add", "add_backward", "divide", "divide_backward", "floor_divide", "maximum", "maximum_backward", "minimum",
-    "minimum_backward", "mod", "mod_backward", "multiply", "multiply_backward", "scale", "scale_backward", "shift",
-    "shift_backward", "subtract", "subtract_backward",
+    "minimum_backward", "mod", "mod_backward", "multiply", "multiply_backward", "raise_to", "raise_to_backward",
+    "scale", "scale_backward", "shift", "shift_backward", "subtract", "subtract_backward",
 ]  # fmt: skip
 
 
@@ -58,6 +58,18 @@ def divide_backward(dout: Array, a: Array, b: Array) -> tuple[Array, Array]:
     """Return the gradients of `divide`: (da, db)."""
     da = dout / b
     return sum_to(da, a.shape), -sum_to(da * a / b, b.shape)
+
+
+def raise_to(a: Array, b: Array) -> Array:
+    """Return a ** b."""
+    return a**b
+
+
+def raise_to_backward(dout: Array, a: Array, b: Array) -> tuple[Array, Array]:
+    """Return the gradients of `raise_to`: (da, db). Where `a` is not positive, db is 0."""
+    xp = namespace(a)
+    logarithm = xp.log(xp.where(a > 0, a, 1))
+    return sum_to(dout * b * a ** (b - 1), a.shape), sum_to(dout * a**b * logarithm, b.shape)
 
 
 def _check_divisor(a: Array, b: Array) -> None:

@@ -1,9 +1,11 @@
 """Layers that take or give positions. Those count from 0, and are integers or floats that hold whole numbers."""
 
+import math
+
 from nnlib.common.arrays import Array, axis_back, axis_last, float_type, namespace, to_indices
 from nnlib.common.dtypes import is_integer
 
-__all__ = ["embedding", "embedding_backward", "one_hot", "top_k"]
+__all__ = ["embedding", "embedding_backward", "gather", "gather_backward", "one_hot", "top_k"]
 
 
 def embedding(indices: Array, table: Array) -> Array:
@@ -30,6 +32,38 @@ def embedding_backward(dout: Array, indices: Array, table: Array) -> Array:
     dtable = xp.zeros(table.shape, dout.dtype)
     dtable[rows[starts]] = sums[starts]
     return dtable
+
+
+def _as_lookup(x: Array, indices: Array, axis: int, batch_axes: int) -> tuple[Array, Array]:
+    """Return the rows, as (groups, count), and `x` as (groups, size, outer, inner), which flattens to their table."""
+    axis = range(x.ndim)[axis]
+    if x.shape[:batch_axes] != indices.shape[:batch_axes]:
+        raise ValueError(f"the first {batch_axes} axes of {x.shape} and of the indices {indices.shape} differ")
+    if not indices.size:
+        raise ValueError(f"nothing is taken from axis {axis} of {x.shape}")
+    groups = math.prod(x.shape[:batch_axes])
+    size = x.shape[axis]
+    rows = to_indices("an index", indices, size).reshape(groups, -1) + size * namespace(x).arange(groups)[:, None]
+    return rows, x.reshape(groups, math.prod(x.shape[batch_axes:axis]), size, -1).swapaxes(1, 2)
+
+
+def gather(x: Array, indices: Array, *, axis: int = 0, batch_axes: int = 0) -> Array:
+    """Take the cells at `indices` along `axis`, which gives way to the axes of `indices`.
+
+    The two share their first `batch_axes` axes, along which each part of `x` has indices of its own.
+    """
+    rows, table = _as_lookup(x, indices, axis, batch_axes)
+    taken = table.reshape(-1, *table.shape[2:])[rows].swapaxes(1, 2)
+    return taken.reshape(x.shape[:axis] + indices.shape[batch_axes:] + x.shape[axis:][1:])
+
+
+def gather_backward(dout: Array, x: Array, indices: Array, *, axis: int = 0, batch_axes: int = 0) -> Array:
+    """Return dx, the gradient of `gather`. Only the shape of `x` is read."""
+    rows, table = _as_lookup(x, indices, axis, batch_axes)
+    groups, size, outer, inner = table.shape
+    dtaken = dout.reshape(groups, outer, -1, inner).swapaxes(1, 2)
+    dtable = embedding_backward(dtaken, rows, table.reshape(groups * size, -1))
+    return dtable.reshape(table.shape).swapaxes(1, 2).reshape(x.shape)
 
 
 def one_hot(indices: Array, *, depth: int) -> Array:

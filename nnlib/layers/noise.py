@@ -14,7 +14,7 @@ from nnlib.common.arrays import Array, Generator
 from nnlib.layers.activations import SELU_ALPHA, SELU_SCALE
 from nnlib.reference.sampling import normal, uniform
 
-__all__ = ["alpha_dropout", "dropout", "dropout_backward", "gaussian_dropout", "gaussian_noise"]
+__all__ = ["alpha_dropout", "dropout", "dropout_backward", "gaussian_dropout", "gaussian_noise", "uniform_noise"]
 
 Noisy = tuple[Array, Array | None]
 
@@ -71,6 +71,11 @@ def gaussian_dropout(x: Array, *, rate: float, training: bool = False, rng: Gene
 def gaussian_noise(x: Array, *, deviation: float, training: bool = False, rng: Generator | None = None) -> Noisy:
     """Add normal noise of mean 0."""
     return (x + deviation * _draw_normal(x, rng) if training else x), None
+
+
+def uniform_noise(x: Array, *, width: float, training: bool = False, rng: Generator | None = None) -> Noisy:
+    """Add noise that is uniform from 0 to `width`."""
+    return (x + width * uniform(x, x.shape, _get_generator(rng)) if training else x), None
 
 
 def dropout_backward(dout: Array, mask: Array | None) -> Array:

@@ -1,14 +1,14 @@
-"""Layers that turn all cells along some axes into one. With `keepdims` those axes stay, with size 1."""
+"""Running sums, and layers that turn all cells along some axes into one. With `keepdims` those stay, with size 1."""
 
 import math
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from nnlib.common.arrays import Array, mean_over, namespace, sum_over
+from nnlib.common.arrays import Array, axis_back, axis_last, mean_over, namespace, sum_over
 from nnlib.common.errors import check_choice
 from nnlib.layers.distributions import Axes
 
-__all__ = ["reduce", "reduce_backward"]
+__all__ = ["cumsum", "cumsum_backward", "reduce", "reduce_backward"]
 
 KINDS = ("sum", "mean", "max", "min", "prod")
 
@@ -41,3 +41,18 @@ def reduce_backward(dout: Array, x: Array, y: Array, *, kind: str, axis: Axes = 
         return dy * xp.where(sum_over(zeros, axes) > zeros, 0, factors.prod(axes, keepdims=True) / factors)
     wins = (x == y).astype(x.dtype)
     return wins * (dy / xp.maximum(sum_over(wins, axes), 1))
+
+
+def cumsum(x: Array, *, axis: int = -1, exclusive: bool = False, reverse: bool = False) -> Array:
+    """Add up the cells along `axis` so far, from the end with `reverse`. With `exclusive`, a cell's own is left out."""
+    xp = namespace(x)
+    step = -1 if reverse else 1
+    lines = axis_last(x, axis)[..., ::step]
+    if exclusive:
+        lines = xp.concatenate([xp.zeros_like(lines[..., :1]), lines[..., :-1]], axis=-1)
+    return axis_back(lines.cumsum(axis=-1)[..., ::step], axis)
+
+
+def cumsum_backward(dout: Array, *, axis: int = -1, exclusive: bool = False, reverse: bool = False) -> Array:
+    """Return dx, the gradient of `cumsum`."""
+    return cumsum(dout, axis=axis, exclusive=exclusive, reverse=not reverse)

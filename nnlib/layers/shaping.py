@@ -95,7 +95,7 @@ def concat(*xs: Array, axis: int = -1) -> Array:
 
 def concat_backward(dout: Array, *xs: Array, axis: int = -1) -> Sequence[Array]:
     """Return the gradient of `concat` for each part. Only the shapes of `xs` are read."""
-    return split(dout, at=list(itertools.accumulate(x.shape[axis] for x in xs[:-1])), axis=axis)
+    return namespace(dout).split(dout, list(itertools.accumulate(x.shape[axis] for x in xs[:-1])), axis=axis)
 
 
 def split(x: Array, *, at: int | Sequence[int], axis: int = -1) -> Sequence[Array]:

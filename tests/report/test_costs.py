@@ -85,7 +85,8 @@ def test_every_op_is_counted_or_only_moves_values():
         if row.op.multiply_adds(operands, result) + row.op.other_operations(operands, result) == 0:
             free.add(row.op.name)
     moves = "check_range concat crop crop_like embedding flatten fold_steps pad reshape split strided_slice tile"
-    idle = "alpha_dropout dropout gaussian_dropout gaussian_noise"
+    idle = "alpha_dropout dropout gaussian_dropout gaussian_noise uniform_noise"
+    moves += " broadcast_like extract_patches gather unflatten_like"
     assert free == {*moves.split(), "transpose", "unfold_steps", "unpool", "upsample", *idle.split()}
 
 

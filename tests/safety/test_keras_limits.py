@@ -126,7 +126,6 @@ def doubling(function, **keywords):
         ((10**5, 1), [attention(sliding_window=2)], ["'own'", "window", "limit"]),
         ((2**30,), [bare("unstack", "own", "x", axis=1)], ["'own'", "parts"]),
         ((None,), [bare("split", "own", "x", num_or_size_splits=2**40, axis=1)], ["'own'", "parts"]),
-        ((2,), [bare("gather", "own", "x", indices=[0] * 30000, axis=1)], ["'own'", "30,000", "indices"]),
         ((2,), doubling("concat", axis=0), ["sizes and constants"]),
         ((2,), doubling("math.multiply"), ["64 bits"]),
     ],

@@ -45,6 +45,7 @@ class Row:
     positive: bool = False
     classes: int = 0
     """If not 0, the last operand holds labels of so many."""
+    largest: float = 4
 
     def __str__(self):
         return self.op.name
@@ -58,7 +59,7 @@ class Row:
     @property
     def keeps_nan(self):
         """The others give what their sources do."""
-        drops = ops.Accuracy | ops.Compare | ops.OneHot | ops.Embedding
+        drops = ops.Accuracy | ops.Compare | ops.OneHot | ops.Embedding | ops.AxisSize | ops.BroadcastLike
         return (
             not isinstance(self.op, drops)
             and self.op != ops.Power(0.0)
@@ -72,11 +73,12 @@ class Row:
 
     @property
     def gives_integers_of_floats(self):
-        return self.op.result_type(DType.FLOAT) is DType.INTEGER and not any(self.whole)
+        reads_floats = not any(self.whole) and not isinstance(self.op, ops.AxisSize)
+        return self.op.result_type(DType.FLOAT) is DType.INTEGER and reads_floats
 
 
-def row(op, *operands, positive=False, classes=0):
-    return Row(op, operands, positive, classes)
+def row(op, *operands, positive=False, classes=0, largest=4):
+    return Row(op, operands, positive, classes, largest)
 
 
 def p(*shape):
@@ -198,6 +200,7 @@ ROWS = [
             ops.AlphaDropout(0.3),
             ops.GaussianDropout(0.3),
             ops.GaussianNoise(0.5),
+            ops.UniformNoise(0.5),
         )
     ],
     row(ops.Power(-0.5, 2.0, 0.1), LINE, positive=True),
@@ -232,6 +235,10 @@ ROWS = [
     row(ops.Split((1, 4)), IMAGE),
     row(ops.Split((1,), 0), LINE),
     *[row(op, LINE) for op in (ops.Sin(), ops.Cos(), ops.Erf())],
+    *[row(op, LINE) for op in (ops.Atan(), ops.Sinh(), ops.Cosh())],
+    *[row(op, LINE, positive=True, largest=0.9) for op in (ops.Tan(), ops.Asin(), ops.Acos())],
+    row(ops.Atan2(), p(7), LINE),
+    row(ops.RaiseTo(), LINE, p(7), positive=True),
     row(ops.Log(), LINE, positive=True),
     *[row(ops.Compare(relation, 1.0), LINE) for relation in RELATIONS],
     row(ops.Compare("<", math.inf), LINE),
@@ -299,6 +306,21 @@ ROWS = [
     row(ops.Resize((23,), nearest=True, align="corners"), (1, 14)),
     row(ops.Resize((46,), nearest=True, align="origin"), (1, 14)),
     row(ops.Embedding(), Indices((9,), 4), p(6, 3)),
+    row(ops.Gather(), p(6, 2, 3), Indices((2, 4), 5)),
+    row(ops.Gather(2, 1), IMAGE, Indices((2, 4), 5)),
+    row(ops.Gather(-1, 2), LINE, Indices((4,), 7)),
+    row(ops.AxisSize(0), LINE),
+    row(ops.AxisSize(-1), LINE),
+    row(ops.Arange(), Integers((), 9)),
+    row(ops.BroadcastLike(), p(1, 2, 3), LINE),
+    row(ops.BroadcastLike(2, 1), (2, 1, 3), LINE),
+    row(ops.UnflattenLike(-1, 1), IMAGE, (3, 1)),
+    row(ops.ExtractPatches(2, 2), IMAGE),
+    row(ops.ExtractPatches((3, 2), (2, 1), "same", (1, 2)), IMAGE),
+    row(ops.ExtractPatches(3), LINE),
+    row(ops.Cumsum(), LINE),
+    row(ops.Cumsum(2, exclusive=True, reverse=True), IMAGE),
+    row(ops.Cumsum(0), LINE),
     row(ops.OneHot(3), Indices((2, 3), 5)),
     row(ops.TopK(), LINE),
     row(ops.TopK(3, 2, last_wins=True), IMAGE),
@@ -353,7 +375,7 @@ def model_of(*rows):
                 elif isinstance(spec, Indices):
                     values.append(rng.integers(spec.count, size=(BATCH, *shape)).astype(float))
                 else:
-                    values.append(rng.uniform(0.5 if row.positive else -4, 4, (BATCH, *shape)))
+                    values.append(rng.uniform(0.5 if row.positive else -4, row.largest, (BATCH, *shape)))
         if row.classes:
             values[-1] = rng.integers(row.classes, size=values[-1].shape).astype(float)
         outputs |= {f"{layer}_y{i}": y for i, y in enumerate(builder.add(layer, row.op, *operands))}

@@ -9,10 +9,11 @@ import pytest
 from scipy import sparse
 
 import nnlib
+from tests.support.bare_cases import in_keras, in_tensorflow, model_of, with_the_length
 from tests.support.caffe_oracle import data, layer, net_file, random_blobs, weights_file
 from tests.support.compare import assert_close, normal
 from tests.support.dml import assert_matches_cpu, differing, java, side_by_side
-from tests.support.keras_oracle import keras, randomize, saved
+from tests.support.keras_oracle import keras, randomize, saved, tf_keras
 from tests.support.names import AWKWARD_NAMES, net_named
 from tests.support.random_networks import random_caffe_net, random_keras_model
 from tests.support.rule_cases import DECLINING, FIRING
@@ -37,6 +38,17 @@ def test_convolution_over_steps_into_attention():
     seen = layers.MultiHeadAttention(2, 3)(steps, steps, use_causal_mask=True)
     model = randomize(keras.Model(x, [seen, keras.ops.max(steps[:, ::-2], axis=1)]))
     assert_matches_cpu(translate(saved(model, "model.keras"), "out"))
+
+
+@pytest.mark.slow
+def test_sizes_as_numbers_and_shapes():
+    assert_matches_cpu(translate(saved(model_of(tf_keras, with_the_length)), "out"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("k", "rows"), [(tf_keras, in_tensorflow), (keras, in_keras)], ids=["tf", "keras"])
+def test_bare_ops_on_positions(k, rows):
+    assert_matches_cpu(translate(saved(model_of(k, lambda x, y: rows(x, y)["positions"]), "model.keras"), "out"))
 
 
 def test_random_caffe_networks():

@@ -233,6 +233,11 @@ class _Parser:
 def _parse_call_sites(layer: KerasLayer, entry: dict[str, Any]) -> list[CallSite]:
     """Parse a layer's calls in a functional model. Their arguments still hold References."""
     sites = [CallSite(layer)] if layer.kind == INPUT else []
+    if layer.saved_class == "TFOpLambda" and layer.kind == "op einsum":
+        raise TranslationError(
+            f"layer {layer.name!r} is tf.einsum outside any layer, whose operands tf.keras leaves out of the file. "
+            "Call it inside a Lambda, and save the model again"
+        )
     with _refuse_if_damaged(f"a call of layer {layer.name!r}"):
         constants = entry["config"].get("constants", {}) if layer.saved_class == "TensorFlowOpLayer" else None
         sites += [CallSite(layer, *parse_node(node, constants)) for node in entry.get("inbound_nodes", [])]

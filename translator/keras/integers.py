@@ -41,6 +41,11 @@ class IntegerTypes:
         result_type = call.integer_type or widest or _default_type(y, nodes)
         if not result_type:
             return y
+        if (
+            nodes and isinstance(nodes[-1].op, ops.CheckRange) and y in nodes[-1].results
+        ):  # a cast checks its own result
+            self._types[y] = result_type
+            return y
         overflows = any(node.op.can_overflow and node.results[0].dtype is DType.INTEGER for node in nodes)
         if overflows and is_bare and result_type not in _WIDE:
             raise TranslationError(

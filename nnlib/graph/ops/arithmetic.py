@@ -73,11 +73,20 @@ class Subtract(Broadcasting):
         return True
 
 
-class Divide(Broadcasting):
+class OnFloats(Broadcasting):
     operands = needs = ("a", "b")
 
     def keeps(self, dtype: DType) -> bool:
         return False
+
+
+class Divide(OnFloats): ...
+
+
+class RaiseTo(OnFloats): ...
+
+
+class Atan2(OnFloats): ...
 
 
 class Mod(Broadcasting):

@@ -6,7 +6,7 @@ from nnlib.common.dtypes import DType
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph.attributes import DEFAULT
 from nnlib.graph.op import Family, Op
-from nnlib.graph.shape_rules import axis_of, count, replaced
+from nnlib.graph.shape_rules import axis_of, count, replaced, unify
 from nnlib.graph.tensors import Tensor
 
 _MAX_DEPTH = 2**24
@@ -21,6 +21,31 @@ class Embedding(Op):
     def infer(self, *shapes: Shape) -> list[Shape]:
         indices, (_, width) = shapes
         return [(*indices, width)]
+
+
+class Gather(Op):
+    operands = needs = ("x", "indices")
+    fixed = labels = any_type = ("indices",)
+    family = Family.SHAPE
+    moves = True
+
+    axis: int = DEFAULT
+    batch_axes: int = DEFAULT
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        x, indices = shapes
+        axis = axis_of(x, self.axis)
+        if not 0 <= self.batch_axes <= min(axis, len(indices)):
+            raise ValueError(f"batch_axes is {self.batch_axes}, but must be from 0 to {min(axis, len(indices))}")
+        shared = unify(x[: self.batch_axes], indices[: self.batch_axes])
+        return [shared + x[self.batch_axes : axis] + indices[self.batch_axes :] + x[axis + 1 :]]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        x, indices = operands
+        if self.batch_axes:
+            return x.batched != indices.batched
+        indices_come_first = self.axis % x.rank == 0
+        return x.batched if indices_come_first else indices.batched
 
 
 class OneHot(Op):

@@ -49,3 +49,7 @@ class GaussianDropout(Noise):
 
 class GaussianNoise(Noise):
     deviation: float
+
+
+class UniformNoise(Noise):
+    width: float

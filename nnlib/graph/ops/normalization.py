@@ -152,6 +152,21 @@ class Reduce(AlongAxis, kw_only=True):
         return count(operands[0])
 
 
+class Cumsum(AlongAxis):
+    needs = ()
+
+    axis: int = DEFAULT
+    exclusive: bool = DEFAULT
+    reverse: bool = DEFAULT
+
+    def keeps(self, dtype: DType) -> bool:
+        return dtype is DType.INTEGER
+
+    @property
+    def can_overflow(self) -> bool:
+        return True
+
+
 class Softmax(AlongAxis):
     family = Family.ACTIVATION
     needs = ("y",)

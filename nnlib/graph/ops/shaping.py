@@ -6,11 +6,19 @@ from dataclasses import replace
 from typing import Self, cast
 
 from nnlib.common import geometry
-from nnlib.common.geometry import PerAxis
+from nnlib.common.geometry import Padding, PerAxis
 from nnlib.common.shapes import MAX_AXES, Shape, show_shape
 from nnlib.graph.attributes import DEFAULT
 from nnlib.graph.op import Family, Op, Order, permuted_axis
-from nnlib.graph.shape_rules import FREE_SIZE_STAND_IN, axis_of, count, replaced, unify
+from nnlib.graph.shape_rules import (
+    FREE_SIZE_STAND_IN,
+    axis_of,
+    channels_of,
+    count,
+    infer_spatial_shape,
+    replaced,
+    unify,
+)
 from nnlib.graph.tensors import Tensor
 
 _USUAL_STEPS = 16
@@ -205,6 +213,23 @@ class Tile(Move):
 
     def permuted(self, order: Order) -> Self | None:
         return replace(self, axis=permuted_axis(self.axis, order))
+
+
+class ExtractPatches(Move):
+    window: PerAxis
+    stride: PerAxis = DEFAULT
+    padding: Padding = DEFAULT
+    dilation: PerAxis = DEFAULT
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        (x,) = shapes
+        channels = count((channels_of(x, channels_last=True), *geometry.per_axis("window", self.window, len(x) - 2)))
+
+        def output_sizes(sizes: list[int]) -> list[int]:
+            sweeps = geometry.sweeps(sizes, self.window, self.stride, self.padding, self.dilation)
+            return [sweep.count for sweep in sweeps]
+
+        return [infer_spatial_shape(x, True, output_sizes, channels)]
 
 
 class FoldSteps(Move):

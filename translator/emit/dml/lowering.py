@@ -80,6 +80,11 @@ def columns_of(tensor: Tensor) -> int:
     return count_elements(tensor.shape[1:])
 
 
+def size_argument(x: Tensor, axis: int) -> int | Expression:
+    """Return the size of an axis. Only the first can be free, and that is the number of rows."""
+    return x.shape[axis] or Expression("nrow({})", (x,))
+
+
 def check_not_batch_axis(axis: int, x: Tensor) -> None:
     if axis % x.rank == 0:
         raise TranslationError("its axis is the batch, which DML cannot express. Cut the network with --outputs")

@@ -9,11 +9,16 @@ from translator.keras.bare import (  # noqa: F401
     casting,
     filling,
     functions,
+    gathering,
     images,
     joining,
     logic,
+    masking,
+    padding,
     products,
     reductions,
+    reshaping,
+    sampling,
     slicing,
 )
 from translator.keras.bare.node_def import read_attributes

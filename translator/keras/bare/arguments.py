@@ -5,20 +5,28 @@ from typing import Any, TypeGuard
 
 from nnlib.common import DType
 from nnlib.graph import Op, Tensor, axis_of, ops
+from translator.common import limits
 from translator.common.errors import TranslationError
 from translator.common.floats import as_attribute
-from translator.keras.bare.free_sizes import FreeSize, Size
+from translator.keras.bare.folding import are_constant
+from translator.keras.bare.free_sizes import FreeSize, Size, assign_size, find_axis, to_object_array
 from translator.keras.config.nodes import find_leaves
-from translator.keras.lowering.table import Call
-
-
-def are_constant(*arguments: Any) -> bool:
-    return not find_leaves(Tensor, list(arguments))
+from translator.keras.lowering.table import Call, insert_axes
 
 
 def is_number(argument: Any) -> TypeGuard[float]:
     """Whether it is a finite number, which an op can hold as an attribute."""
     return isinstance(argument, int | float) and math.isfinite(argument)
+
+
+def holds_integers(argument: Any) -> bool:
+    if isinstance(argument, Tensor):
+        return argument.dtype is DType.INTEGER
+    return all(type(n.trials[0] if isinstance(n, FreeSize) else n) is int for n in to_object_array(argument).flat)
+
+
+def rank_of(argument: Any) -> int:
+    return argument.rank if isinstance(argument, Tensor) else int(to_object_array(argument).ndim)
 
 
 def as_list(argument: Any) -> list[Any]:
@@ -37,9 +45,40 @@ def argument_error(name: str, argument: Any, expected: str = "fixed") -> Transla
 
 
 def as_tensor(call: Call, argument: Any) -> Tensor:
-    if not isinstance(argument, Tensor) and (find_leaves(FreeSize, argument) or not are_constant(argument)):
+    """Return an argument as a tensor. Free sizes in it are then computed at run time."""
+    if isinstance(argument, FreeSize):
+        return _compute_size(call, argument, {})
+    if isinstance(argument, Tensor) or not (find_leaves(FreeSize, argument) or find_leaves(Tensor, argument)):
+        return call.tensor(argument)
+    if not isinstance(argument, list) or len(argument) > limits.AXES:
         raise argument_error("an operand", argument, "one tensor or one constant")
-    return call.tensor(argument)
+    rows = [insert_axes(call, as_tensor(call, item), 0) for item in argument]
+    return call.apply(ops.Concat(0), *rows) if len(rows) > 1 else rows[0]
+
+
+def _compute_size(call: Call, size: FreeSize, computed: dict[int, Tensor]) -> Tensor:
+    """Return a free size as a tensor of no axes. `computed` has the parts of its formula so far, by identity."""
+    if id(size) in computed:
+        return computed[id(size)]
+    if found := find_axis(call, size):
+        like, axis = found
+        computed[id(size)] = call.apply(ops.AxisSize(axis), like)
+    elif size.formula:
+        operands = [_compute_size(call, n, computed) if isinstance(n, FreeSize) else n for n in size.formula.operands]
+        computed[id(size)] = size.formula.lower(call, *operands)
+    else:
+        raise argument_error("an operand", size)
+    return computed[id(size)]
+
+
+def count_up_to(call: Call, size: FreeSize) -> Tensor:
+    """Return the integers from 0 to `size` - 1."""
+    return assign_size(call, call.apply(ops.Arange(), as_tensor(call, size)), 0, size)
+
+
+def as_axis(call: Call, size: FreeSize) -> tuple[Tensor, int]:
+    """Return a tensor and its axis that have this size, and make one if there is none."""
+    return find_axis(call, size) or (count_up_to(call, size), 0)
 
 
 def apply_op(call: Call, op: Op, *arguments: Any) -> Tensor:
@@ -80,10 +119,9 @@ def read_axis(rank: int, axis: Any) -> int:
     return int(axis % rank)
 
 
-def read_axes(x: Tensor, axes: Any) -> list[int]:
-    """Return several axes in rising order. None means all."""
-    return (
-        list(range(x.rank))
-        if axes is None
-        else sorted({axis_of(x.shape, axis) for axis in read_integers("axis", axes)})
-    )
+def read_axes(x: Any, axes: Any) -> list[int]:
+    """Return several axes of a tensor or a constant in rising order. None means all."""
+    shape = x.shape if isinstance(x, Tensor) else to_object_array(x).shape
+    if axes is None:
+        return list(range(len(shape)))
+    return sorted({axis_of(shape, axis) for axis in read_integers("axis", axes)})

@@ -5,11 +5,12 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
+
 from nnlib.common import DType
 from nnlib.graph import Tensor, ops
 from translator.keras.bare.arguments import (
     apply_op,
-    are_constant,
     argument_error,
     as_list,
     as_tensor,
@@ -17,12 +18,20 @@ from translator.keras.bare.arguments import (
     read_number,
 )
 from translator.keras.bare.casting import pass_through
-from translator.keras.bare.free_sizes import FreeSize, fold_constants
+from translator.keras.bare.folding import always, are_constant, folds, is_order_known
+from translator.keras.bare.free_sizes import FreeSize, exact_ratio
 from translator.keras.bare.table import bare
-from translator.keras.config.nodes import find_leaves
 from translator.keras.lowering.table import Call
 
 binary = functools.partial(bare, x="x1", y="x2")
+_is_winner_known = functools.partial(is_order_known, largest_bound=1)
+
+
+def _has_no_threshold(dividend: Any, divisor: Any) -> bool:
+    """Whether the trials show what a division with remainder gives. They would take 100 // length for 0."""
+    if isinstance(divisor, FreeSize):
+        return exact_ratio(dividend, divisor) is not None
+    return bool(abs(divisor) < max(map(abs, dividend.trials)))
 
 
 def rescale(call: Call, x: Any, scale: float = 1, shift: float = 0) -> Tensor:
@@ -36,9 +45,8 @@ def rescale(call: Call, x: Any, scale: float = 1, shift: float = 0) -> Tensor:
 
 
 @binary("add", "__operators__.add math.add", "Add AddV2", "Add")
+@folds(operator.add, always)
 def add(call: Call, x: Any, y: Any) -> Any:
-    if are_constant(x, y):
-        return fold_constants(operator.add, x, y)
     if is_number(x):
         x, y = y, x
     return rescale(call, x, shift=y) if is_number(y) else apply_op(call, ops.Add(), x, y)
@@ -53,22 +61,22 @@ def bias_add(call: Call, x: Any, bias: Any, data_format: str = "NHWC") -> Any:
 def add_all(call: Call, *arguments: Any) -> Any:
     """A function gets its terms in one list, and a graph op one by one."""
     first, *rest = as_list(arguments[0]) if len(arguments) == 1 else arguments
+    if are_constant(first, rest):
+        return functools.reduce(functools.partial(add, call), rest, first)
     return apply_op(call, ops.Add(), first, *rest) if rest else pass_through(call, first)
 
 
 @binary("subtract", "math.subtract", "Sub", "Subtract")
+@folds(operator.sub, always)
 def subtract(call: Call, x: Any, y: Any) -> Any:
-    if are_constant(x, y):
-        return fold_constants(operator.sub, x, y)
     if is_number(y):
         return add(call, x, -y)
     return rescale(call, y, -1, x) if is_number(x) else apply_op(call, ops.Subtract(), x, y)
 
 
 @binary("multiply", "math.multiply", "Mul", "Multiply")
+@folds(operator.mul, always)
 def multiply(call: Call, x: Any, y: Any) -> Any:
-    if are_constant(x, y):
-        return fold_constants(operator.mul, x, y)
     if is_number(x):
         x, y = y, x
     return rescale(call, x, y) if is_number(y) else apply_op(call, ops.Multiply(), x, y)
@@ -80,12 +88,11 @@ def negative(call: Call, x: Any) -> Any:
 
 
 @binary("divide", "math.truediv math.divide", "", "Divide TrueDivide")
+@folds(operator.truediv, always)
 def divide(call: Call, x: Any, y: Any) -> Any:
-    if are_constant(x, y):
-        return fold_constants(operator.truediv, x, y)
     x = as_tensor(call, x)
     # A product with the inverse can fall just short of a whole number, which shows once it is rounded down.
-    if is_number(y) and y and x.dtype is not DType.INTEGER:
+    if is_number(y) and y and x.dtype is not DType.INTEGER and x.batched and x.rank:
         return rescale(call, x, 1 / read_number("a constant", y))
     return apply_op(call, ops.Divide(), x, y)
 
@@ -104,30 +111,46 @@ def divide_no_nan(call: Call, x: Any, y: Any) -> Tensor:
     return apply_op(call, ops.Where(), y, divide(call, x, apply_op(call, ops.Where(), y, y, 1)), 0)
 
 
+@bare("multiply_no_nan", "math.multiply_no_nan", "MulNoNan")
+def multiply_no_nan(call: Call, x: Any, y: Any) -> Any:
+    """Lower a product that is 0 wherever `y` is. A finite `x` stays in it, for the gradient of `y`."""
+    x, y = as_tensor(call, x), as_tensor(call, y)
+    finite = apply_op(call, ops.Where(), is_finite(call, x), x, 0)
+    return multiply(call, call.apply(ops.Where(), y, x, finite), y)
+
+
+@bare("is_finite", "math.is_finite", "IsFinite", "Isfinite")
+def is_finite(call: Call, x: Any) -> Tensor:
+    return call.apply(ops.Compare("<=", float(np.finfo("float32").max)), apply_op(call, ops.Absolute(), x))
+
+
 @binary("floor_divide", "math.floordiv compat.v1.floor_div", "FloorDiv", "FloorDivide")
+@folds(operator.floordiv, _has_no_threshold)
 def floor_divide(call: Call, x: Any, y: Any) -> Any:
-    if are_constant(x, y):
-        return fold_constants(operator.floordiv, x, y)
     return apply_op(call, ops.FloorDivide(), x, y)
 
 
 @binary("mod", "math.floormod math.mod", "FloorMod", "Mod")
+@folds(operator.mod, _has_no_threshold)
 def mod(call: Call, x: Any, y: Any) -> Any:
-    if are_constant(x, y):
-        return fold_constants(operator.mod, x, y)
     return apply_op(call, ops.Mod(), x, y)
 
 
+def _power_of_numbers(x: Any, y: Any) -> Any:
+    """Raise as the source does, where Python would give a complex number or divide by zero."""
+    return x**y if isinstance(y, int) and y >= 0 else np.float32(x) ** np.float32(y)
+
+
 @binary("power", "math.pow", "Pow", "Power")
+@folds(_power_of_numbers, lambda base, exponent: not isinstance(exponent, FreeSize))
 def power(call: Call, x: Any, y: Any) -> Any:
-    if is_number(x) and is_number(y) and x > 0:
-        return fold_constants(operator.pow, x, y)
     if is_number(y):
         base = as_tensor(call, x) if isinstance(y, int) else call.as_floats(as_tensor(call, x))
         return call.apply(ops.Power(read_number("the exponent", y)), base)
-    if not is_number(x) or x <= 0 or as_tensor(call, y).dtype is DType.INTEGER:
-        raise argument_error("the exponent", y, "one number, or floats over a base that is one positive number")
-    return call.apply(ops.Exp(), rescale(call, y, math.log(x)))
+    base, exponent = as_tensor(call, x), as_tensor(call, y)
+    if DType.FLOAT not in (base.dtype, exponent.dtype):
+        raise argument_error("the exponent", y, "one number, since both operands are integers")
+    return call.apply(ops.RaiseTo(), base, exponent)
 
 
 @bare("square", "math.square", "Square", "Square")
@@ -145,7 +168,7 @@ def rsqrt(call: Call, x: Any) -> Any:
     return power(call, x, -0.5)
 
 
-@bare("reciprocal", "math.reciprocal", "Reciprocal", "Reciprocal")
+@bare("reciprocal", "math.reciprocal", "Reciprocal Inv", "Reciprocal")
 def reciprocal(call: Call, x: Any) -> Any:
     return power(call, x, -1.0)
 
@@ -156,22 +179,20 @@ def squared_difference(call: Call, x: Any, y: Any) -> Any:
 
 
 @binary("maximum", "math.maximum", "Maximum", "Maximum")
+@folds(max, _is_winner_known)
 def maximum(call: Call, x: Any, y: Any) -> Any:
-    if are_constant(x, y) and not find_leaves(FreeSize, [x, y]):
-        return fold_constants(max, x, y)
     return apply_op(call, ops.Maximum(), x, y)
 
 
 @binary("minimum", "math.minimum", "Minimum", "Minimum")
+@folds(min, _is_winner_known)
 def minimum(call: Call, x: Any, y: Any) -> Any:
-    if are_constant(x, y) and not find_leaves(FreeSize, [x, y]):
-        return fold_constants(min, x, y)
     return apply_op(call, ops.Minimum(), x, y)
 
 
 @bare("clip", "clip_by_value", "ClipByValue", "Clip", low="clip_value_min x_min", high="clip_value_max x_max")
 def clip(call: Call, x: Any, low: Any = -math.inf, high: Any = math.inf) -> Any:
-    if is_number(low) and is_number(high) and low <= high:
+    if is_number(low) and is_number(high) and low <= high and not are_constant(x):
         return apply_op(call, ops.Clip(read_number("a bound", low), read_number("a bound", high)), x)
     x = x if high == math.inf else minimum(call, x, high)
     return x if low == -math.inf else maximum(call, x, low)

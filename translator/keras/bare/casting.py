@@ -6,7 +6,6 @@ from nnlib.common import DType
 from nnlib.graph import Tensor, ops
 from translator.keras.bare.arguments import (
     apply_op,
-    are_constant,
     argument_error,
     as_boolean,
     as_tensor,
@@ -14,12 +13,13 @@ from translator.keras.bare.arguments import (
     read_integer,
     read_number,
 )
-from translator.keras.bare.free_sizes import fold_constants
+from translator.keras.bare.folding import always, are_constant, folds, is_order_known, survives_rounding
 from translator.keras.bare.table import bare
 from translator.keras.lowering.table import Call
 
 _FLOATS = ("float32", "float16", "bfloat16", "float64")
 _INTEGERS = ("int32", "int64")
+_NARROW_INTEGERS = ("int8", "int16", "uint8", "uint16", "uint32")
 
 
 def pass_through(call: Call, x: Any) -> Any:
@@ -29,21 +29,35 @@ def pass_through(call: Call, x: Any) -> Any:
     return x
 
 
+@folds(float, always)
+def to_floats(call: Call, x: Any) -> Any:
+    return call.as_floats(as_tensor(call, x))
+
+
+@folds(int, survives_rounding)
+def to_integers(call: Call, x: Any) -> Any:
+    return call.as_integers(as_tensor(call, x))
+
+
+@folds(bool, lambda size: is_order_known(size, 0))
+def to_booleans(call: Call, x: Any) -> Any:
+    return as_boolean(call, x)
+
+
 @bare("cast", "cast", "Cast", "Cast", dtype="DstT")
 def cast(call: Call, x: Any, dtype: Any) -> Any:
-    if dtype not in (*_FLOATS, *_INTEGERS, "bool"):
-        raise argument_error("dtype", dtype, "a float, int32, int64 or bool")
+    if dtype not in (*_FLOATS, *_INTEGERS, *_NARROW_INTEGERS, "bool"):
+        raise argument_error("dtype", dtype, "a float, an integer or bool")
     if dtype in _FLOATS[1:]:
         call.warnings.append(f"The source computes in {dtype} and the translation in float32, so last digits differ")
     if dtype == "bool":
-        return as_boolean(call, x)
-    if are_constant(x):
-        return fold_constants(float if dtype in _FLOATS else int, x)
-    if dtype in _INTEGERS:
-        call.integer_type = dtype
-        return call.as_integers(as_tensor(call, x))
-    y = call.as_floats(as_tensor(call, x))
-    return pass_through(call, y) if dtype == "float32" else y
+        return to_booleans(call, x)
+    if dtype in _FLOATS:
+        y = to_floats(call, x)
+        return pass_through(call, y) if dtype == "float32" else y
+    call.integer_type = dtype
+    y = to_integers(call, x)
+    return y if dtype in _INTEGERS else apply_op(call, ops.CheckRange(dtype), y)
 
 
 @bare("cast", "convert_to_tensor", "", "ConvertToTensor")
@@ -51,8 +65,14 @@ def convert_to_tensor(call: Call, x: Any, dtype: Any = None) -> Any:
     return pass_through(call, x) if dtype is None else cast(call, x, dtype)
 
 
-@bare("identity", "identity", "Identity", "Copy")
+@bare("identity", "identity guarantee_const", "Identity Snapshot GuaranteeConst", "Copy")
 def identity(call: Call, x: Any) -> Any:
+    return x
+
+
+@bare("identity", "debugging.check_numerics", "CheckNumerics CheckNumericsV2 PreventGradient")
+def drop_check(call: Call, x: Any, message: Any = None) -> Any:
+    """Return `x`. These ops only make the source fail: at NaN and infinity, or when it is asked for a gradient."""
     return x
 
 

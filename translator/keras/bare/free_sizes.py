@@ -1,23 +1,29 @@
-"""Symbolic sizes, and constant folding on them.
+"""Symbolic sizes.
 
 A model that reshapes by tf.shape needs to know which free sizes are the same, or in what ratio. The ops' own shape
 rules tell: they are run on a few sets of unrelated trial sizes, and a free size is what it comes to in each.
 """
 
-import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from nnlib.graph import Node, Tensor, ops
-from translator.common.errors import TranslationError
 from translator.keras.lowering.table import Analysis, Call
 
-_TRIALS = range(8)
-_MAX_FOLDED_VALUES = 4096
+_TRIALS = range(24)
+"""So many that a size's parity is not the same in all by chance."""
+
+
+class SizeFormula(NamedTuple):
+    """How to compute a free size at run time: `lower` takes a Call and the operands, as numbers and tensors."""
+
+    lower: Callable[..., Tensor]
+    operands: tuple[Any, ...]
+    depth: int
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,7 @@ class FreeSize:
     trials: tuple[Any, ...]
     source: tuple[Tensor, int] | None = field(default=None, compare=False)
     """A tensor and its axis that have this size."""
+    formula: SizeFormula | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         return "None"
@@ -50,34 +57,10 @@ def _in_trial(value: Any, trial: int) -> Any:
 
 def map_sizes(function: Callable[..., Any], *numbers: Any) -> Any:
     """Apply `function` to numbers of which some may be free sizes. It must have no threshold, as `max` has."""
+    if not any(isinstance(number, FreeSize) for number in numbers):
+        return function(*numbers)
     trials = tuple(function(*(_in_trial(number, trial) for number in numbers)) for trial in _TRIALS)
     return FreeSize(trials) if len(set(trials)) > 1 else trials[0]
-
-
-def fold_constants(function: Callable[..., Any], *constants: Any) -> Any:
-    """Apply `function` element-wise to constants that broadcast: exactly on integers, and otherwise in float32."""
-
-    def in_float32(*numbers: Any) -> Any:
-        if all(isinstance(number, int) for number in numbers):
-            # A float overflows at once, where a power of integers would grow for ever.
-            if abs(function(*map(float, numbers))) > 2**63:
-                raise OverflowError("the result has more than 64 bits")
-            return function(*numbers)
-        return np.asarray(function(*map(np.float32, numbers))).item()
-
-    arrays = [to_object_array(constant) for constant in constants]
-    check_foldable(math.prod(np.broadcast_shapes(*(array.shape for array in arrays))))
-    elementwise = np.frompyfunc(lambda *numbers: map_sizes(in_float32, *numbers), len(arrays), 1)
-    return to_lists(elementwise(*arrays))
-
-
-def check_foldable(count: int) -> None:
-    """Limit the size of folded constants, which could otherwise double from op to op."""
-    if count > _MAX_FOLDED_VALUES:
-        raise TranslationError(
-            f"it works on {count:,} sizes and constants, and the limit is {_MAX_FOLDED_VALUES:,}. Rebuild the model "
-            "with the result as one constant"
-        )
 
 
 def to_object_array(constant: Any) -> Any:
@@ -122,12 +105,30 @@ def sizes_of(call: Call, x: Tensor) -> list[Size]:
     return [FreeSize(size.trials, (x, axis)) if isinstance(size, FreeSize) else size for axis, size in sizes]
 
 
+def assign_size(call: Call, x: Tensor, axis: int, size: Size) -> Tensor:
+    """Record the size of a new tensor's free axis, which its op's shape rule cannot tell."""
+    _sizes(call, x)[axis] = size
+    return x
+
+
+def find_axis(call: Call, size: FreeSize) -> tuple[Tensor, int] | None:
+    """Return a tensor and its axis that have this size."""
+    if size.source or not isinstance(size.trials[0], int):
+        return size.source
+    _, known = call.facts.get(_sizes, (0, {}))
+    return next(((x, sizes.index(size)) for x, sizes in known.items() if size in sizes), None)
+
+
 def _infer_free_sizes(node: Node, operands: list[list[Size]]) -> dict[tuple[int, int], FreeSize]:
     """Return the results' free sizes that follow from the operands' sizes, by result and axis."""
     inferred: dict[tuple[int, int], FreeSize] = {}
-    batch_sizes = [sizes[0] for sizes in operands if sizes and isinstance(sizes[0], FreeSize)]
+    if not any(None in result.shape for result in node.results):
+        return inferred
+    batched = [sizes for x, sizes in zip(node.present, operands, strict=True) if x.batched]
+    batch_sizes = [sizes[0] for sizes in batched if sizes and isinstance(sizes[0], FreeSize)]
     if (
         batch_sizes
+        and node.results[0].batched
         and not isinstance(node.op, ops.FoldSteps | ops.UnfoldSteps)
         and not node.op.mixes_samples(*node.present)
     ):
@@ -139,6 +140,7 @@ def _infer_free_sizes(node: Node, operands: list[list[Size]]) -> dict[tuple[int,
     except ValueError:  # the op ties free sizes together
         return inferred
     for index, shapes in enumerate(zip(*trials, strict=True)):
+        columns = enumerate(zip(*shapes, strict=True))
         # A free size that is the same in all trials has met a limit, as in x[:, :10], and stays unknown.
-        inferred |= {(index, axis): FreeSize(n) for axis, n in enumerate(zip(*shapes, strict=True)) if len(set(n)) > 1}
+        inferred |= {(index, axis): FreeSize(n) for axis, n in columns if len(set(n)) > 1 and None not in n}
     return inferred

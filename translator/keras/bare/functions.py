@@ -1,35 +1,47 @@
 """Element-wise functions and activations."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from nnlib.graph import Op, Tensor, ops
-from translator.keras.bare.arguments import apply_op, are_constant, argument_error, as_tensor, read_axes, read_number
-from translator.keras.bare.arithmetic import rescale
-from translator.keras.bare.free_sizes import fold_constants
-from translator.keras.bare.table import Lower, bare
+from translator.keras.bare.arguments import apply_op, argument_error, as_tensor, read_axes, read_number
+from translator.keras.bare.arithmetic import multiply, rescale
+from translator.keras.bare.folding import Lower, always, folds, survives_rounding
+from translator.keras.bare.table import bare
 from translator.keras.lowering.table import Call
 
 _UNARY: dict[str, tuple[Op, str, str, str]] = {
-    "abs": (ops.Absolute(), "math.abs", "Abs", "Abs Absolute"),
-    "cos": (ops.Cos(), "math.cos", "Cos", "Cos"),
     "erf": (ops.Erf(), "math.erf", "Erf", "Erf"),
-    "exp": (ops.Exp(), "math.exp", "Exp", "Exp"),
     "hard_sigmoid": (ops.HardSigmoid(1 / 6), "", "", "HardSigmoid"),
     "hard_silu": (ops.HardSilu(), "", "", "HardSilu"),
     "hard_tanh": (ops.Clip(-1.0, 1.0), "", "", "HardTanh"),
-    "log": (ops.Log(), "math.log", "Log", "Log"),
     "log_sigmoid": (ops.LogSigmoid(), "math.log_sigmoid", "", "LogSigmoid"),
     "mish": (ops.Mish(), "", "", "Mish"),
     "relu6": (ops.Relu(ceiling=6.0), "nn.relu6", "Relu6", "Relu6"),
     "selu": (ops.Selu(), "nn.selu", "Selu", "Selu"),
     "sigmoid": (ops.Sigmoid(), "math.sigmoid", "Sigmoid", "Sigmoid"),
-    "sign": (ops.Rounded("sign"), "math.sign", "Sign", "Sign"),
-    "sin": (ops.Sin(), "math.sin", "Sin", "Sin"),
     "softplus": (ops.Softplus(), "math.softplus nn.softplus", "Softplus", "Softplus"),
     "softsign": (ops.Softsign(), "nn.softsign math.softsign", "Softsign", "Softsign"),
-    "tanh": (ops.Tanh(), "math.tanh", "Tanh", "Tanh"),
     "trunc": (ops.Rounded("inward"), "", "", "Trunc"),
+}
+
+# These also fold, by the function before the op.
+_MATHEMATICAL: dict[str, tuple[Callable[[Any], Any], Op, str, str, str]] = {
+    "abs": (abs, ops.Absolute(), "math.abs", "Abs", "Abs Absolute"),
+    "acos": (np.arccos, ops.Acos(), "math.acos", "Acos", "Arccos"),
+    "asin": (np.arcsin, ops.Asin(), "math.asin", "Asin", "Arcsin"),
+    "atan": (np.arctan, ops.Atan(), "math.atan", "Atan", "Arctan"),
+    "cos": (np.cos, ops.Cos(), "math.cos", "Cos", "Cos"),
+    "cosh": (np.cosh, ops.Cosh(), "math.cosh", "Cosh", "Cosh"),
+    "exp": (np.exp, ops.Exp(), "math.exp", "Exp", "Exp"),
+    "sign": (np.sign, ops.Rounded("sign"), "math.sign", "Sign", "Sign"),
+    "sin": (np.sin, ops.Sin(), "math.sin", "Sin", "Sin"),
+    "sinh": (np.sinh, ops.Sinh(), "math.sinh", "Sinh", "Sinh"),
+    "tan": (np.tan, ops.Tan(), "math.tan", "Tan", "Tan"),
+    "tanh": (np.tanh, ops.Tanh(), "math.tanh", "Tanh", "Tanh"),
 }
 
 
@@ -39,27 +51,60 @@ def _make_unary(op: Op) -> Lower:
 
 for _name, (_op, *_spellings) in _UNARY.items():
     bare(_name, *_spellings)(_make_unary(_op))
+for _name, (_function, _op, *_spellings) in _MATHEMATICAL.items():
+    bare(_name, *_spellings)(folds(_function)(_make_unary(_op)))
+
+
+@bare("log", "math.log", "Log", "Log")
+@folds(np.log, always)
+def log(call: Call, x: Any) -> Any:
+    return apply_op(call, ops.Log(), x)
+
+
+@bare("log", "", "", "Log2")
+def log2(call: Call, x: Any) -> Any:
+    return multiply(call, log(call, x), 1 / math.log(2))
+
+
+@bare("log", "", "", "Log10")
+def log10(call: Call, x: Any) -> Any:
+    return multiply(call, log(call, x), 1 / math.log(10))
+
+
+@bare("xlogy", "math.xlogy", "Xlogy")
+def xlogy(call: Call, x: Any, y: Any) -> Any:
+    """Lower x * log(y), which is 0 wherever `x` is."""
+    x = as_tensor(call, x)
+    return multiply(call, x, log(call, apply_op(call, ops.Where(), x, y, 1)))
+
+
+@bare("atan2", "math.atan2", "Atan2", "Arctan2", y="x1", x="x2")
+def atan2(call: Call, y: Any, x: Any) -> Tensor:
+    return apply_op(call, ops.Atan2(), y, x)
 
 
 @bare("floor", "math.floor", "Floor", "Floor")
+@folds(lambda n: float(np.floor(n)), survives_rounding)
 def floor(call: Call, x: Any) -> Any:
-    if are_constant(x):
-        return fold_constants(lambda n: float(math.floor(n)), x)
     return call.apply(ops.Rounded("down"), call.as_floats(as_tensor(call, x)))
 
 
 @bare("ceil", "math.ceil", "Ceil", "Ceil")
+@folds(lambda n: float(np.ceil(n)), survives_rounding)
 def ceil(call: Call, x: Any) -> Any:
-    if are_constant(x):
-        return fold_constants(lambda n: float(math.ceil(n)), x)
     return call.apply(ops.Rounded("up"), call.as_floats(as_tensor(call, x)))
 
 
+@folds(np.round, survives_rounding)
+def _round(call: Call, x: Any) -> Any:
+    return apply_op(call, ops.Rounded("even"), x)
+
+
 @bare("round", "math.round math.rint", "Round Rint", "Round")
-def round_to_even(call: Call, x: Any, decimals: Any = 0) -> Tensor:
+def round_to_even(call: Call, x: Any, decimals: Any = 0) -> Any:
     if decimals != 0:
         raise argument_error("decimals", decimals, "0")
-    return apply_op(call, ops.Rounded("even"), x)
+    return _round(call, x)
 
 
 @bare("log1p", "math.log1p", "Log1p", "Log1p")

@@ -1,74 +1,22 @@
-"""Padding and resizing."""
+"""Resizing, patches and local response normalisation."""
 
 from typing import Any
 
-from nnlib.common import DType, show_shape
+from nnlib.common import DType
 from nnlib.graph import Tensor, ops
 from translator.keras.bare.arguments import (
-    apply_op,
     argument_error,
-    as_list,
     as_tensor,
     read_integer,
     read_integers,
+    read_number,
     read_sizes,
 )
-from translator.keras.bare.axes import expand_axes, squeeze_axes
-from translator.keras.bare.filling import fill_like
+from translator.keras.bare.axes import move_axes
+from translator.keras.bare.folding import Lower
 from translator.keras.bare.free_sizes import exact_ratio, sizes_of
-from translator.keras.bare.table import Lower, bare
+from translator.keras.bare.table import bare
 from translator.keras.lowering.table import Call, check_spatial, known_size
-
-_Margins = list[tuple[int, int]]
-_NO_MARGIN = (0, 0)
-
-
-def _pad_zeros(call: Call, x: Tensor, margins: _Margins) -> Tensor:
-    if x.rank > 2 and margins[-1] == _NO_MARGIN:
-        return call.apply(ops.Pad(tuple(margins[1:-1]), channels_last=True), x)
-    if x.rank > 2 and margins[1] == _NO_MARGIN:
-        return call.apply(ops.Pad(tuple(margins[2:])), x)
-    # Pad leaves the channels alone, so it is given one more axis for them.
-    return squeeze_axes(call, call.apply(ops.Pad(tuple(margins[1:])), expand_axes(call, x, [1])), [1])
-
-
-def _pad_mirror(call: Call, x: Tensor, margins: _Margins, skipped: int) -> Tensor:
-    """Pad with a mirror image that leaves out the `skipped` cells at the edge: 1 to reflect, and 0 for symmetric."""
-    for axis, (before, after) in enumerate(margins):
-        size = x.shape[axis]
-        if size and max(before, after) + skipped > size:
-            raise argument_error("a margin", max(before, after), f"at most {size - skipped} on axis {axis}")
-        leading = ops.StridedSlice(axis, before - 1 + skipped, 0 if skipped else None, -1)
-        trailing = ops.StridedSlice(axis, -1 - skipped, -1 - skipped - after, -1)
-        parts = [call.apply(leading, x) if before else None, x, call.apply(trailing, x) if after else None]
-        x = call.apply(ops.Concat(axis), *filter(None, parts)) if before or after else x
-    return x
-
-
-@bare("pad", "pad compat.v1.pad", "Pad PadV2 MirrorPad")
-def pad(call: Call, x: Any, paddings: Any, constant_values: Any = 0, mode: str = "constant") -> Tensor:
-    x = as_tensor(call, x)
-    margins = [(before, after) for before, after in (read_integers("paddings", pair) for pair in as_list(paddings))]
-    if len(margins) != x.rank or margins[0] != _NO_MARGIN or min(map(min, margins)) < 0:
-        raise argument_error(
-            "paddings", paddings, f"a pair of margins for each axis of {show_shape(x.shape)}, the first 0"
-        )
-    if mode.lower() not in ("constant", "reflect", "symmetric"):
-        raise argument_error("mode", mode, "constant, reflect or symmetric")
-    if set(margins) == {_NO_MARGIN}:
-        return x
-    if mode.lower() != "constant":
-        return _pad_mirror(call, x, margins, skipped=int(mode.lower() == "reflect"))
-    y = _pad_zeros(call, x, margins)
-    if constant_values == 0:
-        return y
-    return apply_op(call, ops.Where(), _pad_zeros(call, fill_like(call, x, 1), margins), y, constant_values)
-
-
-@bare("pad", "", "", "Pad")
-def keras_pad(call: Call, x: Any, constant_values: Any = 0, *, pad_width: Any, mode: str = "constant") -> Tensor:
-    """Lower keras.ops.pad. A single margin or pair would also pad the batch, and is refused."""
-    return pad(call, x, pad_width, constant_values, mode)
 
 
 def _resize(call: Call, x: Any, size: Any, method: Any, align: str, channels_last: bool = True) -> Tensor:
@@ -137,3 +85,60 @@ def depth_to_space(call: Call, x: Any, block_size: Any, data_format: Any = "NHWC
     x = call.apply(ops.Reshape((block, block, known_size(x, 3) // block**2), start=3), x)
     x = call.apply(ops.Transpose((0, 1, 3, 2, 4, 5)), x)
     return call.apply(ops.Flatten(2, 4), call.apply(ops.Flatten(1, 3), x))
+
+
+@bare("space_to_depth", "nn.space_to_depth compat.v1.space_to_depth compat.v1.nn.space_to_depth", "SpaceToDepth")
+def space_to_depth(call: Call, x: Any, block_size: Any, data_format: Any = "NHWC") -> Tensor:
+    if data_format != "NHWC":
+        raise argument_error("data_format", data_format, "NHWC")
+    block = read_integer("block_size", block_size)
+    return call.apply(ops.ExtractPatches(block, block), check_spatial(as_tensor(call, x), 2))
+
+
+def _extract_patches(call: Call, x: Any, window: Any, stride: Any, dilation: Any, padding: Any) -> Tensor:
+    """Build patches of an image. Each setting is one number, a pair, or four numbers with a 1 at each end."""
+    if padding.lower() not in ("valid", "same"):
+        raise argument_error("padding", padding, "valid or same")
+
+    def read_pair(name: str, setting: Any) -> int | tuple[int, ...]:
+        numbers = read_integers(name, setting)
+        if len(numbers) == 4 and numbers[0] == numbers[3] == 1:
+            return tuple(numbers[1:3])
+        return numbers[0] if len(numbers) == 1 else tuple(numbers)
+
+    op = ops.ExtractPatches(
+        read_pair("the size", window),
+        read_pair("strides", stride),
+        "same" if padding.lower() == "same" else 0,
+        read_pair("the dilation", dilation),
+    )
+    return call.apply(op, check_spatial(as_tensor(call, x), 2))
+
+
+@bare("extract_patches", "image.extract_patches compat.v1.extract_image_patches", "ExtractImagePatches", sizes="ksizes")
+def extract_patches(call: Call, x: Any, sizes: Any, strides: Any, rates: Any, padding: Any) -> Tensor:
+    return _extract_patches(call, x, sizes, strides, rates, padding)
+
+
+@bare("extract_patches", "", "", "ExtractPatches")
+def keras_extract_patches(
+    call: Call,
+    x: Any,
+    size: Any,
+    strides: Any = None,
+    dilation_rate: Any = 1,
+    padding: Any = "valid",
+    data_format: Any = "channels_last",
+) -> Tensor:
+    if data_format != "channels_last":
+        raise argument_error("data_format", data_format, "channels_last")
+    return _extract_patches(call, x, size, strides or size, dilation_rate, padding)
+
+
+@bare("lrn", "nn.local_response_normalization nn.lrn", "LRN")
+def lrn(call: Call, x: Any, depth_radius: Any = 5, bias: Any = 1, alpha: Any = 1, beta: Any = 0.5) -> Any:
+    """Lower TensorFlow's normalisation across the last axis. It sums the squares, where the op takes their mean."""
+    size = 2 * read_integer("depth_radius", depth_radius) + 1
+    op = ops.Lrn(size, read_number("alpha", alpha) * size, read_number("beta", beta), read_number("bias", bias))
+    channels_first = move_axes(call, check_spatial(as_tensor(call, x), 2), -1, 1)
+    return move_axes(call, call.apply(op, channels_first), 1, -1)

@@ -12,7 +12,15 @@ from translator.keras.lowering.einsum import build_einsum
 from translator.keras.lowering.table import Call
 
 
-@bare("matmul", "linalg.matmul", "MatMul BatchMatMul BatchMatMulV2", "Matmul", adjoint_a="adj_x", adjoint_b="adj_y")
+@bare(
+    "matmul",
+    "linalg.matmul",
+    "MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3",
+    "Matmul",
+    adjoint_a="adj_x",
+    adjoint_b="adj_y",
+    output_type="Tout",
+)
 def matmul(
     call: Call,
     a: Any,
@@ -22,8 +30,11 @@ def matmul(
     transpose_b: bool = False,
     adjoint_a: bool = False,
     adjoint_b: bool = False,
+    output_type: Any = "float32",
 ) -> Tensor:
     a, b = as_tensor(call, a), as_tensor(call, b)
+    if output_type != "float32":
+        raise argument_error("output_type", output_type, "float32")
     left = "...ki" if transpose_a or adjoint_a else "...ik"
     right = "...jk" if transpose_b or adjoint_b else "...kj"
     if a.rank == 1:
@@ -55,10 +66,10 @@ def dot(call: Call, a: Any, b: Any) -> Tensor:
 
 
 @bare("einsum", "", "Einsum", "Einsum", equation="subscripts")
-def einsum(call: Call, *operands: Any, equation: str) -> Tensor:
+def einsum(call: Call, *operands: Any, equation: str) -> Any:
     xs = [as_tensor(call, operand) for operand in operands]
-    if len(xs) not in (1, 2):
-        raise argument_error("the number of operands", len(xs), "1 or 2")
+    if len(xs) > 2:
+        return _contract_in_pairs(call, equation, xs)
     if len(xs) == 2:
         return build_einsum(call, equation, *xs)
     given, arrow, kept = equation.replace(" ", "").partition("->")
@@ -70,3 +81,28 @@ def einsum(call: Call, *operands: Any, equation: str) -> Tensor:
     remaining = [letter for letter in given if letter in kept]
     order = [remaining.index(letter) for letter in kept]
     return y if order == sorted(order) else transpose(call, y, order)
+
+
+@bare("einsum", "einsum")
+def einsum_function(call: Call, equation: str, *operands: Any) -> Any:
+    return einsum(call, *operands, equation=equation)
+
+
+def _contract_in_pairs(call: Call, equation: str, xs: list[Tensor]) -> Tensor:
+    """Multiply from left to right, and keep of each product the axes that a later operand or the result has."""
+    given, arrow, result = equation.replace(" ", "").partition("->")
+    terms = given.split(",")
+    if not arrow or len(terms) != len(xs):
+        raise argument_error(
+            "the equation", equation, f"a term for each of {len(xs)} operands, an arrow, and the result"
+        )
+    y, axes = xs[0], terms[0]
+    for position in range(1, len(xs) - 1):
+        both = axes + terms[position]
+        later = "".join(terms[position + 1 :]) + result
+        kept = "..." * ("..." in both) + "".join(
+            axis for axis in dict.fromkeys(both) if axis.isalpha() and axis in later
+        )
+        y = build_einsum(call, f"{axes},{terms[position]}->{kept}", y, xs[position])
+        axes = kept
+    return build_einsum(call, f"{axes},{terms[-1]}->{result}", y, xs[-1])

@@ -4,79 +4,110 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
+
 from nnlib.common import DType
 from nnlib.graph import Tensor, ops
 from translator.keras.bare.arguments import (
     apply_op,
-    are_constant,
     argument_error,
-    as_boolean,
     as_tensor,
+    holds_integers,
     is_number,
+    rank_of,
     read_axes,
     read_axis,
     read_number,
 )
-from translator.keras.bare.arithmetic import divide, power, rescale, sqrt
-from translator.keras.bare.axes import squeeze_axes
-from translator.keras.bare.free_sizes import product_of, to_object_array
-from translator.keras.bare.table import Lower, bare
+from translator.keras.bare.arithmetic import add, divide, maximum, minimum, multiply, power, rescale, sqrt
+from translator.keras.bare.axes import expand_dims, squeeze_axes
+from translator.keras.bare.casting import convert_to_tensor, to_booleans
+from translator.keras.bare.folding import Lower, are_constant, is_small
+from translator.keras.bare.free_sizes import to_lists, to_object_array
+from translator.keras.bare.table import bare
 from translator.keras.lowering.table import Call
 
 _reduction = functools.partial(bare, axis="axes reduction_indices", keepdims="keep_dims")
 _EUCLIDEAN = ("euclidean", "fro")
+_COMBINATIONS: dict[str, Lower] = {"sum": add, "prod": multiply, "max": maximum, "min": minimum}
 
 
 def _function_names(name: str) -> str:
     return f"math.reduce_{name} compat.v1.math.reduce_{name}"
 
 
-def _reduce(call: Call, kind: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
-    x = as_tensor(call, x)
+def _reduce(call: Call, kind: str, x: Any, axis: Any, keepdims: bool, identity: Any = None) -> Any:
+    """Build a reduction. One of constants starts from `identity`, if it has one, so that they may be none."""
     axes = read_axes(x, axis)
     if not axes:
         return x
-    return call.apply(ops.Reduce(axes[0] if len(axes) == 1 else tuple(axes), kind=kind, keepdims=bool(keepdims)), x)
+    if kind in _COMBINATIONS and are_constant(x) and is_small(to_object_array(x).shape):
+        y = _reduce_constants(call, _COMBINATIONS[kind], to_object_array(x), axes, identity)
+        return expand_dims(call, y, axes) if keepdims else y
+    return apply_op(call, ops.Reduce(axes[0] if len(axes) == 1 else tuple(axes), kind=kind, keepdims=bool(keepdims)), x)
 
 
-def _make_extremum(kind: str, on_booleans: bool = False) -> Lower:
-    def lower(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-        return _reduce(call, kind, as_boolean(call, x) if on_booleans else x, axis, keepdims)
+def _reduce_constants(call: Call, combine: Lower, array: Any, axes: list[int], identity: Any) -> Any:
+    array = np.moveaxis(array, axes, range(len(axes)))
+    terms = to_lists(array.reshape(math.prod(array.shape[: len(axes)]), *array.shape[len(axes) :]))
+    return functools.reduce(functools.partial(combine, call), terms if identity is None else [identity, *terms])
 
-    return lower
+
+def _make_extremum(kind: str) -> Lower:
+    return lambda call, x, axis=None, keepdims=False: _reduce(call, kind, x, axis, keepdims)
+
+
+def _make_logical(kind: str, identity: bool) -> Lower:
+    return lambda call, x, axis=None, keepdims=False: _reduce(
+        call, kind, to_booleans(call, x), axis, keepdims, identity
+    )
 
 
 _reduction("max", _function_names("max"), "Max", "Max Amax")(_make_extremum("max"))
 _reduction("min", _function_names("min"), "Min", "Min Amin")(_make_extremum("min"))
-_reduction("any", _function_names("any"), "Any", "Any")(_make_extremum("max", on_booleans=True))
-_reduction("all", _function_names("all"), "All", "All")(_make_extremum("min", on_booleans=True))
+_reduction("any", _function_names("any"), "Any", "Any")(_make_logical("max", identity=False))
+_reduction("all", _function_names("all"), "All", "All")(_make_logical("min", identity=True))
 
 
-def _booleans_as_integers(call: Call, x: Any) -> Tensor:
-    x = as_tensor(call, x)
-    return call.as_integers(x) if x.dtype is DType.BOOLEAN else x
+def _booleans_as_integers(call: Call, x: Any) -> Any:
+    return call.as_integers(x) if isinstance(x, Tensor) and x.dtype is DType.BOOLEAN else x
 
 
 @_reduction("sum", _function_names("sum"), "Sum", "Sum")
-def reduce_sum(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-    return _reduce(call, "sum", _booleans_as_integers(call, x), axis, keepdims)
+def reduce_sum(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    return _reduce(call, "sum", _booleans_as_integers(call, x), axis, keepdims, identity=0)
 
 
 @_reduction("prod", _function_names("prod"), "Prod", "Prod")
 def prod(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-    if are_constant(x) and to_object_array(x).ndim == 1 and axis in (None, 0, -1, [0]) and float not in map(type, x):
-        return [product_of(x)] if keepdims else product_of(x)
-    return _reduce(call, "prod", _booleans_as_integers(call, x), axis, keepdims)
+    return _reduce(call, "prod", _booleans_as_integers(call, x), axis, keepdims, identity=1)
+
+
+@bare("cumsum", "math.cumsum", "Cumsum")
+def cumsum(call: Call, x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    x = _booleans_as_integers(call, as_tensor(call, x))
+    return call.apply(ops.Cumsum(read_axis(rank_of(x), axis), bool(exclusive), bool(reverse)), x)
+
+
+@bare("cumsum", "", "", "Cumsum")
+def keras_cumsum(call: Call, x: Any, axis: Any = None, dtype: Any = None) -> Tensor:
+    """Lower keras.ops.cumsum, to which no axis means the flattened batch. That is refused."""
+    return cumsum(call, x if dtype is None else convert_to_tensor(call, x, dtype), axis)
+
+
+@bare("l2_loss", "nn.l2_loss", "L2Loss")
+def l2_loss(call: Call, x: Any) -> Any:
+    return multiply(call, reduce_sum(call, power(call, x, 2)), 0.5)
 
 
 @_reduction("mean", "", "", "Mean")
-def mean(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+def mean(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     return _reduce(call, "mean", call.as_floats(as_tensor(call, x)), axis, keepdims)
 
 
 @_reduction("mean", _function_names("mean"), "Mean")
-def mean_in_own_type(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-    if as_tensor(call, x).dtype is DType.INTEGER or (are_constant(x) and type(to_object_array(x).flat[0]) is int):
+def mean_in_own_type(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    if holds_integers(x):
         raise argument_error("the type", "an integer", "a float: TensorFlow truncates the mean of integers")
     return mean(call, x, axis, keepdims)
 
@@ -100,6 +131,7 @@ def std(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
 
 @_reduction("logsumexp", _function_names("logsumexp"), "", "Logsumexp")
 def logsumexp(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    x = as_tensor(call, x)
     largest = call.apply(ops.StopGradient(), _reduce(call, "max", x, axis, keepdims=True))
     terms = call.apply(ops.Exp(), apply_op(call, ops.Subtract(), x, largest))
     y = call.apply(ops.Add(), call.apply(ops.Log(), reduce_sum(call, terms, axis, keepdims=True)), largest)

@@ -1,30 +1,45 @@
-"""Indexing, slicing and gathering."""
+"""Indexing and slicing."""
 
 import operator
 from typing import Any
 
+import numpy as np
+
 from nnlib.graph import Tensor, ops
 from translator.keras.bare.arguments import (
-    are_constant,
+    apply_op,
     argument_error,
     as_list,
     as_tensor,
+    rank_of,
     read_axes,
     read_axis,
     read_integer,
     read_integers,
     read_sizes,
 )
+from translator.keras.bare.arithmetic import add
 from translator.keras.bare.axes import expand_axes, squeeze_axes
-from translator.keras.bare.free_sizes import FreeSize, check_foldable, map_sizes, sizes_of, to_lists, to_object_array
+from translator.keras.bare.filling import arange
+from translator.keras.bare.folding import are_constant
+from translator.keras.bare.free_sizes import FreeSize, map_sizes, sizes_of, to_lists, to_object_array
 from translator.keras.bare.table import bare
+from translator.keras.config.nodes import find_leaves
 from translator.keras.lowering.table import Call
 
 _BOUNDS = ("start", "stop", "step")
 
 
-def _span(start: Any = None, stop: Any = None, step: Any = None) -> dict[str, Any]:
+def make_span(start: Any = None, stop: Any = None, step: Any = None) -> dict[str, Any]:
     return dict(zip(_BOUNDS, (start, stop, step), strict=True))
+
+
+def _is_computed(call: Call, x: Tensor, axis: int, position: Any) -> bool:
+    """Whether an index depends on a free size, other than by lying a fixed way before the end of its axis."""
+    if not isinstance(position, FreeSize):
+        return False
+    offset = map_sizes(operator.sub, position, sizes_of(call, x)[axis])
+    return isinstance(offset, FreeSize)
 
 
 def _resolve_index(call: Call, x: Tensor, axis: int, position: Any) -> int | None:
@@ -32,12 +47,33 @@ def _resolve_index(call: Call, x: Tensor, axis: int, position: Any) -> int | Non
     if not isinstance(position, FreeSize):
         return None if position is None else read_integer("an index", position)
     offset = map_sizes(operator.sub, position, sizes_of(call, x)[axis])
-    if isinstance(offset, FreeSize) or offset > 0:
+    if offset > 0:
         raise argument_error("an index", position)
     return int(offset) or None
 
 
-def _slice_axis(call: Call, x: Tensor, axis: int, span: dict[str, Any]) -> Tensor:
+def _from_front(call: Call, x: Tensor, axis: int, position: Any) -> Any:
+    """Count a negative index from the front."""
+    trials = position.trials if isinstance(position, FreeSize) else [read_integer("an index", position)]
+    # The sign of a difference of two free sizes is not known.
+    if min(trials) < 0 <= max(trials):
+        raise argument_error("an index", position)
+    return add(call, position, sizes_of(call, x)[axis]) if trials[0] < 0 else position
+
+
+def _slice_by_free_size(call: Call, x: Tensor, axis: int, span: dict[str, Any]) -> Tensor:
+    """Lower a slice such as table[:length] as a gather. So a bound past the end is an error, and is not clipped."""
+    step = 1 if span["step"] is None else read_integer("step", span["step"])
+    if step < 1:
+        raise argument_error("a slice", list(span.values()))
+    start = _from_front(call, x, axis, span["start"] or 0)
+    stop = sizes_of(call, x)[axis] if span["stop"] is None else _from_front(call, x, axis, span["stop"])
+    return apply_op(call, ops.Gather(axis), x, arange(call, start, stop, step))
+
+
+def slice_axis(call: Call, x: Tensor, axis: int, span: dict[str, Any]) -> Tensor:
+    if any(_is_computed(call, x, axis, span[bound]) for bound in _BOUNDS[:2]):
+        return _slice_by_free_size(call, x, axis, span)
     start, stop = (_resolve_index(call, x, axis, span[bound]) for bound in _BOUNDS[:2])
     step = 1 if span["step"] is None else read_integer("step", span["step"])
     if (start is None and span["start"] is not None and step > 0) or (stop is None and span["stop"] and step < 0):
@@ -49,11 +85,13 @@ def _slice_axis(call: Call, x: Tensor, axis: int, span: dict[str, Any]) -> Tenso
 
 
 def _slice_one(call: Call, x: Tensor, axis: int, index: Any) -> Tensor:
+    if _is_computed(call, x, axis, index):
+        return apply_op(call, ops.Gather(axis), x, [_from_front(call, x, axis, index)])
     index = read_integer("an index", _resolve_index(call, x, axis, index))
     size = x.shape[axis]
     if size and not -size <= index < size:
         raise argument_error("an index", index, f"within the {size} cells of axis {axis}")
-    return _slice_axis(call, x, axis, _span(index, index + 1 or None))
+    return slice_axis(call, x, axis, make_span(index, index + 1 or None))
 
 
 def _python_key(entry: Any) -> Any:
@@ -65,7 +103,7 @@ def _python_key(entry: Any) -> Any:
 @bare("slice", "__operators__.getitem", "", "GetItem", key="slice_spec")
 def get_item(call: Call, x: Any, key: Any = None) -> Any:
     entries = as_list(key)
-    if are_constant(x):
+    if are_constant(x) and not find_leaves(FreeSize, entries):
         return to_lists(to_object_array(x)[tuple(map(_python_key, entries))])
     x = as_tensor(call, x)
     elided = x.rank - sum(entry not in (None, ...) for entry in entries)
@@ -80,7 +118,7 @@ def get_item(call: Call, x: Any, key: Any = None) -> Any:
         elif entry is ...:
             axis += elided
         elif isinstance(entry, dict):
-            x = _slice_axis(call, x, axis, entry)
+            x = slice_axis(call, x, axis, entry)
             axis += 1
         else:
             x = _slice_one(call, x, axis, entry)
@@ -116,7 +154,7 @@ def strided_slice(
         elif shrink_axis_mask & bit:
             key.append(start)
         else:
-            key.append(_span(None if begin_mask & bit else start, None if end_mask & bit else stop, step))
+            key.append(make_span(None if begin_mask & bit else start, None if end_mask & bit else stop, step))
     return get_item(call, x, key)
 
 
@@ -126,38 +164,28 @@ def slice_by_size(call: Call, x: Any, begin: Any, size: Any) -> Any:
     if any(isinstance(start, int) and start < 0 for start in starts):
         raise argument_error("begin", begin, "counted from the front")
     pairs = zip(starts, read_sizes("size", size), strict=True)
-    return get_item(
-        call, x, [_span(start, None if n == -1 else map_sizes(operator.add, start, n)) for start, n in pairs]
-    )
+    return get_item(call, x, [make_span(start, None if n == -1 else add(call, start, n)) for start, n in pairs])
 
 
 @bare("flip", "reverse", "ReverseV2", "Flip")
 def flip(call: Call, x: Any, axis: Any = None) -> Any:
-    x = as_tensor(call, x)
     axes = read_axes(x, axis)
-    return get_item(call, x, [_span(step=-1 if i in axes else 1) for i in range(x.rank)])
+    return get_item(call, x, [make_span(step=-1 if i in axes else 1) for i in range(rank_of(x))])
 
 
-@bare("take", "", "", "Take")
-def take(call: Call, x: Any, indices: Any, axis: Any = None) -> Any:
-    call.budget.spend_on_indices(len(as_list(indices)))
-    if are_constant(x, indices):
-        check_foldable(to_object_array(x).size * len(as_list(indices)))
-        return to_lists(
-            to_object_array(x).take(read_integers("indices", indices) if isinstance(indices, list) else indices, axis)
-        )
-    x = as_tensor(call, x)
-    axis = read_axis(x.rank, axis)
-    picked = {index: _slice_one(call, x, axis, index) for index in dict.fromkeys(read_integers("indices", indices))}
-    if not isinstance(indices, list):
-        return squeeze_axes(call, picked[indices], [axis])
-    return (
-        call.apply(ops.Concat(axis), *(picked[index] for index in indices)) if len(indices) > 1 else picked[indices[0]]
-    )
-
-
-@bare("take", "gather compat.v1.gather", "GatherV2")
-def gather(call: Call, x: Any, indices: Any, axis: Any = 0, batch_dims: Any = 0) -> Any:
-    if batch_dims != 0:
-        raise argument_error("batch_dims", batch_dims, "0")
-    return take(call, x, indices, axis)
+@bare("roll", "roll", "Roll", "Roll")
+def roll(call: Call, x: Any, shift: Any, axis: Any = None) -> Any:
+    axes = read_integers("axis", axis)
+    shifts = read_integers("shift", shift)
+    if len(shifts) == 1:
+        shifts *= len(axes)
+    if are_constant(x):
+        return to_lists(np.roll(to_object_array(x), shifts, axes))
+    y = as_tensor(call, x)
+    for along, distance in zip(axes, shifts, strict=True):
+        size = y.shape[read_axis(y.rank, along)]
+        cut = -distance % size if size else -distance
+        if cut:
+            parts = [call.apply(op, y) for op in (ops.StridedSlice(along, cut), ops.StridedSlice(along, stop=cut))]
+            y = call.apply(ops.Concat(along), *parts)
+    return y

@@ -8,23 +8,24 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from nnlib.graph import Tensor
 from translator.common.errors import TranslationError
-from translator.keras.bare.free_sizes import check_foldable, to_object_array
+from translator.keras.bare.folding import Lower, check_foldable
+from translator.keras.bare.free_sizes import to_object_array
 from translator.keras.config.nodes import find_leaves, map_leaves
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, StaticValue, lowers
 
-Lower: TypeAlias = Callable[..., Any]
 AnyLower = TypeVar("AnyLower", bound=Lower)
 
 # Types that follow from the operands, hints for speed, and what only matters for complex numbers or several devices.
 _WITHOUT_EFFECT = {
     "name", "N", "T", "TI", "Index", "SrcT", "Taxis", "Tdim", "Tidx", "Tindices", "Tlen", "Tmultiples", "Tpaddings",
-    "Tparams", "Tperm", "Tshape", "index_type", "out_type", "a_is_sparse", "b_is_sparse", "conjugate", "grad_a",
-    "grad_b", "grad_x", "grad_y", "incompatible_shape_error", "optimize", "synchronized", "validate_indices",
+    "Tparams", "Tperm", "Tshape", "Tshift", "Tindex", "Tk", "Ta", "Tb", "index_type", "out_type", "a_is_sparse",
+    "b_is_sparse", "conjugate", "grad_a", "grad_b", "grad_x", "grad_y", "incompatible_shape_error", "optimize",
+    "synchronized", "validate_indices",
 }  # fmt: skip
 
 
@@ -55,10 +56,14 @@ class BareOp:
             name = self.aliases.get(key, key)
             if name in known and value is not None:
                 taken[name] = value
-            elif value is not None and value is not False and key not in _WITHOUT_EFFECT:
+            elif _is_set(value) and key not in _WITHOUT_EFFECT:
                 shown = "" if isinstance(value, Tensor) else f" = {value!r:.80}"
                 raise TranslationError(f"the argument {key}{shown} of {self.op} is not implemented")
         return taken
+
+
+def _is_set(value: Any) -> bool:
+    return bool(value) if isinstance(value, bool | str) else value is not None
 
 
 BARE_OPS: dict[tuple[Dialect, str], BareOp] = {}

@@ -26,7 +26,6 @@ class Budget:
     file_bytes: int
     _file_values: int = 0
     _fresh_values: int = 0
-    _indices: int = 0
 
     def spend_on_stored(self, arrays: Sequence[StoredArray]) -> None:
         """Count the file's arrays, all at once, so that none is read before a refusal."""
@@ -45,15 +44,6 @@ class Budget:
         else:
             self._file_values += math.prod(shape)
         self._check(f"its {role} of shape {tuple(shape)}")
-
-    def spend_on_indices(self, count: int) -> None:
-        """Count the fixed indices of a gather, each of which becomes an op."""
-        self._indices += count
-        if self._indices > limits.LAYERS:
-            raise TranslationError(
-                f"with its {count:,}, the model gathers more than {limits.LAYERS:,} fixed indices, which is the "
-                "limit. Use --outputs to cut the network before it"
-            )
 
     def _check(self, culprit: str) -> None:
         total = self._file_values + self._fresh_values

@@ -93,6 +93,7 @@ class Call:
         """Return an argument as a tensor. A constant is stored as a parameter."""
         if isinstance(argument, Tensor):
             return argument
+        argument = argument.value if isinstance(argument, StaticValue) else argument
         array = argument if isinstance(argument, np.ndarray) else array_of(argument)
         if array is None:
             raise TranslationError(f"it takes a tensor, but gets {argument!r:.80}, which is not implemented")

@@ -91,6 +91,12 @@ def _divide(op: ops.Divide, dml: DmlLowering, *xs: Tensor) -> Tensor:
 
 
 @lower.register
+def _function_of_two(op: ops.RaiseTo | ops.Atan2, dml: DmlLowering, *xs: Tensor) -> Tensor:
+    a, b = _broadcast_all(dml, xs)
+    return dml.call(op.name, A=a, B=b)
+
+
+@lower.register
 def _mod(op: ops.Mod, dml: DmlLowering, *xs: Tensor) -> Tensor:
     a, b = _broadcast_all(dml, xs)
     return dml.call("mod", A=a, B=_guard_divisor(dml, b))

@@ -31,5 +31,6 @@ def _attention(
 
 @lower.register
 def _causal(op: ops.Causal, dml: DmlLowering, x: Tensor) -> Tensor:
-    check_not_batch_axis(-2, x)
+    if x.shape[-2] is None:
+        check_not_batch_axis(-2, x)
     return dml.call("causal", X=x, queries=x.shape[-2], keys=x.shape[-1], fill=op.fill)

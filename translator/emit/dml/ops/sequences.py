@@ -3,7 +3,15 @@
 from dataclasses import asdict
 
 from nnlib.graph import Tensor, ops
-from translator.emit.dml.lowering import DmlLowering, Expression, count_elements, fixed_sizes, lower
+from translator.emit.dml.lowering import (
+    DmlLowering,
+    Expression,
+    columns_of,
+    count_elements,
+    fixed_sizes,
+    lower,
+    size_argument,
+)
 from translator.emit.dml.ops.shaping import emit_slice
 
 _ARGUMENTS = {"x": "X", "kernel": "W", "bias": "b"}
@@ -35,9 +43,29 @@ def _embedding(op: ops.Embedding, dml: DmlLowering, indices: Tensor, table: Tens
 
 
 @lower.register
+def _gather(op: ops.Gather, dml: DmlLowering, x: Tensor, indices: Tensor) -> Tensor:
+    axis = op.axis % x.rank
+    own_axes = indices.shape[op.batch_axes :]
+    return dml.call(
+        "gather",
+        X=x,
+        indices=indices,
+        size=size_argument(x, axis),
+        inner=count_elements(x.shape[axis + 1 :]),
+        count=Expression("length({})", (indices,)) if None in own_axes else count_elements(own_axes),
+        columns=columns_of(dml.node.results[0]),
+    )
+
+
+@lower.register
+def _axis_size(op: ops.AxisSize, dml: DmlLowering, like: Tensor) -> Tensor:
+    return dml.formula(f"as.matrix({like.shape[op.axis] or 'nrow({0})'})", [], like)
+
+
+@lower.register
 def _top_k(op: ops.TopK, dml: DmlLowering, x: Tensor) -> Tensor:
     axis = op.axis % x.rank
-    size = x.shape[axis] or Expression("nrow({})", (x,))
+    size = size_argument(x, axis)
     inner = count_elements(x.shape[axis + 1 :])
     columns = count_elements(dml.node.results[0].shape[1:])
     y = dml.call("top_k", X=x, size=size, inner=inner, k=op.k, last_wins=op.last_wins, columns=columns)

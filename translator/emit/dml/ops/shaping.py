@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from nnlib.common import Shape, geometry
 from nnlib.graph import Tensor, ops, replaced
 from translator.common.errors import TranslationError
-from translator.emit.dml.lowering import DmlLowering, Expression, count_elements, fixed_sizes, lower
+from translator.emit.dml.lowering import DmlLowering, Expression, count_elements, fixed_sizes, lower, size_argument
 
 
 @lower.register
 def _reshape(
-    op: ops.Reshape | ops.Flatten | ops.FoldSteps | ops.UnfoldSteps, dml: DmlLowering, x: Tensor, *_: Tensor
+    op: ops.Reshape | ops.Flatten | ops.FoldSteps | ops.UnfoldSteps | ops.UnflattenLike,
+    dml: DmlLowering,
+    x: Tensor,
+    *_: Tensor,
 ) -> Tensor:
     return x
 
@@ -114,6 +117,9 @@ def emit_resampling(dml: DmlLowering, x: Tensor, axis: int, count: int, start: f
 @lower.register
 def _strided_slice(op: ops.StridedSlice, dml: DmlLowering, x: Tensor) -> Tensor:
     axis = op.axis % x.rank
+    if not axis and x.shape[0]:  # a parameter, then, which becomes one row
+        x = dml.view(x, (1, *x.shape))
+        axis = 1
     if not axis:
         raise TranslationError("it slices the batch, which DML cannot express. Cut the network with --outputs")
     kept = op.cells(fixed_sizes(x.shape)[axis])
@@ -131,3 +137,22 @@ def _tile(op: ops.Tile, dml: DmlLowering, x: Tensor) -> Tensor:
         return dml.call("broadcast", X=x, rows=rows, columns=count_elements(x.shape[1:]), inner=1)
     block = count_elements(x.shape[axis:])
     return dml.call("repeat", X=x, shape=(1, block), to=(op.times, block))
+
+
+@lower.register
+def _broadcast_like(op: ops.BroadcastLike, dml: DmlLowering, x: Tensor, like: Tensor) -> Tensor:
+    if op.axis % x.rank:
+        return _tile(ops.Tile(op.axis, fixed_sizes(like.shape)[op.like_axis]), dml, x)
+    rows = size_argument(like, op.like_axis)
+    return dml.call("broadcast", X=x, rows=rows, columns=count_elements(x.shape[1:]), inner=1)
+
+
+@lower.register
+def _extract_patches(op: ops.ExtractPatches, dml: DmlLowering, x: Tensor) -> Tensor:
+    sweeps = geometry.sweeps(fixed_sizes(x.shape[1:-1]), op.window, op.stride, op.padding, op.dilation)
+    x = emit_padding(dml, x, [*((sweep.before, sweep.after) for sweep in sweeps), (0, 0)])
+    *steps, _ = (count_elements(x.shape[axis + 1 :]) for axis in range(1, x.rank))
+    between_windows = [step * sweep.stride for step, sweep in zip(steps, sweeps, strict=True)]
+    within_window = [step * sweep.dilation for step, sweep in zip(steps, sweeps, strict=True)]
+    shape = (*(sweep.count for sweep in sweeps), *(sweep.window for sweep in sweeps), x.shape[-1])
+    return dml.call("strided_copy", X=x, shape=shape, steps=(*between_windows, *within_window, 1))
