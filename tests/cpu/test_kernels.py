@@ -83,6 +83,25 @@ def test_an_outlier_stays_in_its_windows(outlier, rows):
     assert_close(got[:, :11], convolution.forward(*map(to_float64, arguments))[:, :11])
 
 
+@pytest.mark.parametrize("poison", [None, np.inf])
+@np.errstate(invalid="ignore")
+def test_one_long_filter_equals_reference(poison):
+    for seed in range(SEEDS // 4):
+        draw = Draw(seed, poison)
+        window, width = draw.up_to(300, 64), draw.up_to(3)
+        x, kernel = draw.data(2, draw.up_to(900, 300), width), draw.weights(1, width, window) / 10
+        sweeps = geometry.sweeps(x.shape[1:2], window, draw.up_to(4), draw.one_of([0, "same", ((40, 3),)]))
+        addend = draw.maybe(draw.weights(2, *counts_of(sweeps), 1))
+        arguments = x, kernel, draw.maybe(draw.weights(1)), sweeps, 1, addend, draw.one_of(RELU_PARAMS)
+        assert_same(convolution.forward(*arguments), convolution.forward(*map(to_float64, arguments)), seed)
+
+
+def test_a_low_pass_filter_rounds_little():
+    taps = np.sinc(np.arange(-127.5, 128) / 2) * np.hamming(256) / 2
+    arguments = normal((1, 4000, 1)), np.float32([[taps]]), None, geometry.sweeps((4000,), 256, 2, 0), 1, None, NO_RELU
+    assert_close(convolution.forward(*arguments), convolution.forward(*map(to_float64, arguments)), 3e-7)
+
+
 def test_the_variance_survives_a_large_mean():
     x = 1000 + normal((4000, 5)) / 10
     np.testing.assert_allclose(channels.moments(x)[1], x.var(0, dtype="float64"), 1e-5)

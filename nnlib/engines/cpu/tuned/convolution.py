@@ -20,13 +20,14 @@ from nnlib.engines.cpu.tuned.gemm import Axis
 from nnlib.engines.cpu.tuned.tasks import cache_plan, ceil_div, grid_offsets, strides_of
 from nnlib.engines.cpu.tuned.windows import Sweeps, input_sizes, output_sizes
 from nnlib.reference import convolution as reference
-from nnlib.reference.pointwise import NO_RELU, ReluParams
+from nnlib.reference.pointwise import NO_RELU, ReluParams, apply_epilogue
 
 MarginPairs = tuple[tuple[int, int], ...]
 
 # The kernel's gradient reads a cache line of the input for each step, so fewer steps fit in a block.
 _GRADIENT_DEPTH = 256
 _GRADIENT_SHARES, _GRADIENT_VALUES = 16, 2**19
+_SECTIONS = 16
 
 
 def prepare_once(kernel: Array, prepare: Callable[..., Array], *options: object) -> Array:
@@ -107,6 +108,9 @@ def forward(
         or not (addend is None or matches_shape(addend, plan.shape))
     ):
         return NotImplemented
+    if _is_long_filter(kernel, sweeps) and np.isfinite(x).all():  # the last section ends in zeros
+        y = _filter_in_sections(x, kernel, *sweeps)
+        return apply_epilogue(y if bias is None else y + bias, addend, activation)
     x = contiguous(x)
     bias = contiguous_or_none(bias)
     addend = addend if addend is None else contiguous(addend)
@@ -124,6 +128,29 @@ def forward(
     panels = prepare_once(kernel, gemm.pack_by_filter, groups)
     run("product", plan.tasks, x, panels, y, bias, addend, *activation, *plan.arguments)
     return y
+
+
+def _is_long_filter(kernel: Array, sweeps: Sweeps) -> bool:
+    is_one_filter = len(kernel) == len(sweeps) == 1
+    return is_one_filter and sweeps[0].dilation == 1 and sweeps[0].window >= _SECTIONS * max(sweeps[0].stride, 4)
+
+
+def _filter_in_sections(x: Array, kernel: Array, sweep: Sweep) -> Array:
+    """Run one long filter as a short one for each of its sections, and add up their delayed results.
+
+    That fills a vector's lanes. It also rounds less than one running sum, which shows in a cascade of low-pass filters.
+    """
+    delay = ceil_div(sweep.window, _SECTIONS * sweep.stride)
+    length = delay * sweep.stride
+    added = _SECTIONS * length - sweep.window
+    sections = np.pad(kernel[0], ((0, 0), (0, added))).reshape(-1, _SECTIONS, length).swapaxes(0, 1)
+    positions = sweep.count + (_SECTIONS - 1) * delay
+    section_sweep = sweep._replace(window=length, after=sweep.after + added, count=positions)
+    parts = forward(x, sections, None, (section_sweep,), 1, None, NO_RELU)
+    y = np.zeros((len(x), sweep.count), "float64")
+    for section in range(_SECTIONS):
+        y += parts[:, section * delay : section * delay + sweep.count, section]
+    return y[..., None].astype("float32")
 
 
 class _Phase(NamedTuple):
