@@ -80,6 +80,7 @@ def translate(
     summary: bool = False,
     align_crops: bool = False,
     verify_output: Sequence[StrPath] | StrPath = (),
+    signature: str | None = None,
 ) -> Translation:
     """Translate a model file or a live Keras model into the folder `output`, or raise TranslationError.
 
@@ -113,6 +114,7 @@ def translate(
         skip_weights=skip_weights if isinstance(skip_weights, Mapping) else dict.fromkeys(_as_list(skip_weights)),
         plugins=load_plugins(each if isinstance(each, Plugin) else Path(each) for each in sources),
         align_crops=align_crops,
+        signature=signature,
     )
     with _convert_system_errors(path, destination), contextlib.ExitStack() as stack:
         if not summary:
@@ -206,15 +208,22 @@ def _check_destination(destination: Path, force: bool) -> None:
 def _read_model(request: Request, framework: str) -> Model:
     """Run the framework's reader. Only that one is imported, since each brings a slow library."""
     if framework == "caffe":
-        if request.backend:
-            raise TranslationError("backend applies to Keras models only")
+        if request.backend or request.signature:
+            raise TranslationError("backend and signature apply to Keras models only")
         from translator.caffe.reader import read
     else:
         if request.stages or request.level is not None or request.solver:
             raise TranslationError("stage, level and solver apply to Caffe nets only")
         if request.align_crops:
             raise TranslationError("align_crops applies to Caffe nets only")
-        from translator.keras.reader import read
+        from translator.keras.saved_model import find_folder
+
+        if find_folder(request.path):
+            from translator.keras.saved_model.reader import read
+        elif request.signature:
+            raise TranslationError("--signature names a function of a SavedModel, and this is none")
+        else:
+            from translator.keras.reader import read
     model = read(request)
     unsupported = model.objective.setup.unsupported if model.objective else {}
     model.warnings += [f"Training will be refused. {explain_unsupported(*entry)}" for entry in unsupported.items()]

@@ -167,6 +167,11 @@ def _print_translation(translation: Translation, explain: bool) -> None:
     help="HDF5 weights, x.weights.json, or a TensorFlow checkpoint's prefix or folder. "
     "Needed with JSON or YAML; else they replace MODEL's.",
 )
+@click.option(
+    "--signature",
+    metavar="NAME",
+    help="Which function of a SavedModel. [default: the Keras model if there is one, else serving_default]",
+)
 @click.option("--backend", type=click.Choice(BACKENDS), help="The back end that trained a file which does not say.")
 @_add_common_options
 def keras2dml(model: Path, **options: Any) -> None:

@@ -24,6 +24,7 @@ class Request:
     """The layers that start afresh, each with its new width if it gets one."""
     plugins: Mapping[str, Plugin] = field(default_factory=dict)
     align_crops: bool = False
+    signature: str | None = None
 
     def __post_init__(self) -> None:
         if len(set(self.outputs)) < len(self.outputs):

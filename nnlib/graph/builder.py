@@ -16,18 +16,18 @@ from nnlib.graph.tensors import Tensor
 class GraphBuilder:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
-        self._scopes: tuple[Scope, ...] = ()
+        self.scopes: tuple[Scope, ...] = ()
         self._conversions: dict[tuple[Tensor, DType], Tensor] = {}
 
     @contextlib.contextmanager
     def within(self, *scopes: Scope) -> Iterator[None]:
         """Put the nodes that are added meanwhile into `scopes`."""
-        outer = self._scopes
-        self._scopes += scopes
+        outer = self.scopes
+        self.scopes += scopes
         try:
             yield
         finally:
-            self._scopes = outer
+            self.scopes = outer
 
     def add(self, layer: str, op: Op, *operands: Tensor | None) -> tuple[Tensor, ...]:
         """Append a node for the source layer `layer`, or raise ValueError. Return the node's results.
@@ -44,7 +44,7 @@ class GraphBuilder:
         name = f"{shortened(layer)}_{op.name}"
         batched = op.is_batched(*present)
         results = tuple(Tensor(name, shape, batched, op.result_type(dtype)) for shape in shapes)
-        self.nodes.append(Node(op, tuple(converted), results, layer, scopes=self._scopes))
+        self.nodes.append(Node(op, tuple(converted), results, layer, scopes=self.scopes))
         return results
 
     def _convert_once(self, dtype: DType, x: Tensor, layer: str) -> Tensor:

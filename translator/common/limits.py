@@ -18,6 +18,12 @@ NESTING = 100
 """Levels of blocks in a prototxt, of lists and objects in JSON, and of groups in HDF5."""
 LAYERS = 20_000
 """Calls of layers, once nested models are unfolded."""
+GRAPH_BYTES = 2**28
+"""Of a saved_model.pb."""
+TRACED_OPS = 500_000
+"""In the functions of a SavedModel that are read, once calls are inlined and loops unrolled."""
+LOOP_STEPS = 1000
+"""Of a loop that is no recurrent layer, and so is unrolled."""
 AXES = MAX_AXES
 TENSOR_VALUES = 2**34
 """In one sample of one tensor."""

@@ -1,8 +1,11 @@
 """Reads a Keras file into a Model: parses it, inlines nested models, assigns the weights and lowers the layers."""
 
 import contextlib
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 from nnlib.common import Shape
 from nnlib.graph import Graph, Tensor
@@ -15,14 +18,14 @@ from translator.keras.files import container
 from translator.keras.files.budget import Budget
 from translator.keras.files.container import KerasFile
 from translator.keras.files.era import Era, era_of
-from translator.keras.files.weight_stores import Slots, WeightStore
+from translator.keras.files.weight_stores import Assignment, Slots, WeightStore
 from translator.keras.graph_lowering import GraphLowering
 from translator.keras.integers import IntegerTypes
 from translator.keras.layers import TABLE
 from translator.keras.lowering.fresh_weights import prepare_skipped_layers
 from translator.keras.lowering.function_plugins import FunctionPlugins
 from translator.keras.lowering.inline import FlatNetwork, inline_network
-from translator.keras.prepare import PreparedLayer, prepare_all
+from translator.keras.prepare import PreparedLayer, Problem, prepare_all
 from translator.keras.training.context import TrainingContext
 from translator.keras.training.extra_heads import ExtraHeads
 from translator.keras.training.setup import read_objective, training_warnings
@@ -31,29 +34,44 @@ from translator.plugins.stubs import Stub, advice
 from translator.request import Request, unknown_name_error
 
 
+class Traces(Protocol):
+    """What a SavedModel adds: a way to lower the layers whose configs do not say what they compute."""
+
+    def link(self, network: Network) -> None: ...
+
+    def prepare(self, layer: KerasLayer, sites: Sequence[CallSite]) -> PreparedLayer | Problem | None: ...
+
+    def finish(self, graph: Graph, stored: Assignment) -> Graph: ...
+
+
 def read(request: Request) -> Model:
     with contextlib.ExitStack() as stack:
         file, weights = _open_files(request, stack)
-        era = era_of(file, weights, request.backend)
-        network = parse(file.config or {}, era, request.plugins)
-        flat = inline_network(network, era)
-        outputs = {name: _find_output(flat, name) for name in request.outputs} or flat.outputs
-        sites = in_running_order(outputs.values())
-        fresh = prepare_skipped_layers(request.skip_weights, flat.names)
-        plugin_layers = plugins.match_plugins(request.plugins, flat, sites)
-        function_plugins = FunctionPlugins(
-            request.plugins, [file.config, file.compiled], plugins.layer_keys(plugin_layers)
-        )
-        prepared = _prepare_layers(network, flat, sites, plugin_layers, function_plugins, weights.store, era)
-        notes = [era.backend_guess] if era.backend_guess else []
-        request, within_models = _skip_submodels(request, flat, prepared)
-        fresh |= within_models
-        _drop_skipped(request, weights.store, flat, sites, prepared, fresh)
-        with about(request.weights) if request.weights else contextlib.nullcontext():
-            stored = weights.store.assign(network, _slots_to_assign(network, prepared, fresh, weights.store), notes)
-            budget = Budget(file.size if weights is file else file.size + weights.size)
-            lowering = GraphLowering(flat, prepared, stored, fresh, era, budget)
-            graph = lowering.build_graph(_make_inputs(flat, sites, request, lowering.integers), sites, outputs)
+        return read_model(request, file, weights, era_of(file, weights, request.backend))
+
+
+def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, traces: Traces | None = None) -> Model:
+    network = parse(file.config or {}, era, request.plugins)
+    if traces:
+        traces.link(network)
+    flat = inline_network(network, era)
+    outputs = {name: _find_output(flat, name) for name in request.outputs} or flat.outputs
+    sites = in_running_order(outputs.values())
+    fresh = prepare_skipped_layers(request.skip_weights, flat.names)
+    plugin_layers = plugins.match_plugins(request.plugins, flat, sites)
+    function_plugins = FunctionPlugins(request.plugins, [file.config, file.compiled], plugins.layer_keys(plugin_layers))
+    prepared = _prepare_layers(network, flat, sites, plugin_layers, function_plugins, weights.store, era, traces)
+    notes = [era.backend_guess] if era.backend_guess else []
+    request, within_models = _skip_submodels(request, flat, prepared)
+    fresh |= within_models
+    _drop_skipped(request, weights.store, flat, sites, prepared, fresh)
+    with about(request.weights) if request.weights else contextlib.nullcontext():
+        stored = weights.store.assign(network, _slots_to_assign(network, prepared, fresh, weights.store), notes)
+        budget = Budget(file.size if weights is file else file.size + weights.size)
+        lowering = GraphLowering(flat, prepared, stored, fresh, era, budget)
+        graph = lowering.build_graph(_make_inputs(flat, sites, request, lowering.integers), sites, outputs)
+    if traces:
+        graph = traces.finish(graph, stored)
     objective = _read_training_setup(
         file.compiled, network, lowering, graph, outputs, function_plugins, cut=bool(request.outputs)
     )
@@ -97,13 +115,15 @@ def _open_files(request: Request, stack: contextlib.ExitStack) -> tuple[KerasFil
             if file.store
             else "this HDF5 file holds no Keras model. For Caffe weights, use caffe2dml NET --weights FILE"
         )
-    if not request.weights:
-        return file, file
-    with about(request.weights):
-        weights = stack.enter_context(container.open_weights_file(request.weights))
+    return file, open_weights(request.weights, stack) if request.weights else file
+
+
+def open_weights(path: Path, stack: contextlib.ExitStack) -> KerasFile:
+    with about(path):
+        weights = stack.enter_context(container.open_weights_file(path))
         if not weights.store:
             raise TranslationError("it holds no Keras weights. Give a file from model.save_weights('x.h5')")
-    return file, weights
+    return weights
 
 
 def _prepare_layers(
@@ -114,10 +134,13 @@ def _prepare_layers(
     function_plugins: FunctionPlugins,
     store: WeightStore,
     era: Era,
+    traces: Traces | None,
 ) -> dict[KerasLayer, PreparedLayer]:
     """Prepare all layers, and refuse in one message all the calls that cannot be lowered."""
     prepared, problems = prepare_all(network, era, function_plugins)
     prepared |= {layer: entry for layer, (_, entry) in plugin_layers.items()}
+    if traces:
+        _prepare_from_traces(traces, sites, prepared, problems)
     reasons = {}
     unknown_sites = []
     function_stubs: list[Stub] = []
@@ -134,6 +157,24 @@ def _prepare_layers(
         list(reasons.items()), advice([*plugins.make_stubs(unknown_sites, flat, network, store), *function_stubs])
     )
     return prepared
+
+
+def _prepare_from_traces(
+    traces: Traces,
+    sites: list[CallSite],
+    prepared: dict[KerasLayer, PreparedLayer],
+    problems: dict[KerasLayer, Problem],
+) -> None:
+    unprepared = defaultdict(list)
+    for site in sites:
+        if site.layer.kind != INPUT and site.layer not in prepared:
+            unprepared[site.layer].append(site)
+    for layer, own_sites in unprepared.items():
+        found = traces.prepare(layer, own_sites)
+        if isinstance(found, PreparedLayer):
+            prepared[layer] = found
+        elif found:
+            problems[layer] = found if layer.custom or layer.kind not in TABLE else problems[layer]
 
 
 def _skip_submodels(

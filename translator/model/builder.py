@@ -1,13 +1,15 @@
 """Assembling a graph from a model file, within the limits on its size."""
 
+import contextlib
 import math
 import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from nnlib.common import Array, DType, Shape, show_shape
-from nnlib.graph import Graph, GraphBuilder, Op, Param, Tensor, UniqueNames, ops
+from nnlib.graph import Graph, GraphBuilder, Node, Op, Param, Tensor, UniqueNames, ops
 from translator.common import limits
 from translator.common.errors import TranslationError
 
@@ -19,6 +21,16 @@ class Builder(GraphBuilder):
         super().__init__()
         self._param_names = UniqueNames()
         self._cuts = 0
+        self._simplify: Callable[[Node], Sequence[Tensor]] | None = None
+
+    @contextlib.contextmanager
+    def simplifying(self, simplify: Callable[[Node], Sequence[Tensor]]) -> Iterator[None]:
+        """Show each node that is added meanwhile to `simplify`, and let what that returns stand for its results."""
+        self._simplify = simplify
+        try:
+            yield
+        finally:
+            self._simplify = None
 
     def param(self, layer: str, role: str, value: Array, learned: bool = True, dtype: DType = DType.FLOAT) -> Param:
         name = self._param_names.take(f"{layer}/{role}")
@@ -52,7 +64,7 @@ class Builder(GraphBuilder):
                 _check_size("its result", result.shape)
         except ValueError as error:
             raise TranslationError(f"{error}. Check the layer's settings and the input shape") from error
-        return results
+        return tuple(self._simplify(self.nodes[-1])) if self._simplify else results
 
     def _count_cuts(self, op: Op) -> None:
         if isinstance(op, ops.Split):  # the one op whose number of results a file can choose

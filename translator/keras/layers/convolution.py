@@ -15,7 +15,7 @@ from translator.keras.lowering.table import Build, Call, check_spatial, in_ranks
 
 
 @dataclass(frozen=True)
-class _Geometry:
+class Geometry:
     """The options that all convolution layers share: window, strides, dilation, padding and layout."""
 
     window: tuple[int, ...]
@@ -23,11 +23,11 @@ class _Geometry:
     dilation: tuple[int, ...]
     mode: str
     channels_last: bool
-    theano: bool
-    keras1_kernels: bool
+    theano: bool = False
+    keras1_kernels: bool = False
 
     @classmethod
-    def read(cls, options: Options, modes: tuple[str, ...]) -> "_Geometry":
+    def read(cls, options: Options, modes: tuple[str, ...]) -> "Geometry":
         rank = rank_of(options)
         era = options.era
         window = options.sizes("kernel_size", rank)
@@ -95,7 +95,7 @@ def _check_ungrouped(options: Options) -> None:
 
 @lowers(*in_ranks("Conv{}D"))
 def conv(options: Options) -> Build:
-    geometry = _Geometry.read(options, _MODES)
+    geometry = Geometry.read(options, _MODES)
     activate = activation_of(options)
     filters = options.size("filters")
     groups = options.size("groups", 1)
@@ -112,7 +112,7 @@ def conv(options: Options) -> Build:
     return build
 
 
-def _depthwise_kernel(call: Call, slot: Slot, geometry: _Geometry, channels: int, multiplier: int) -> Param:
+def _depthwise_kernel(call: Call, slot: Slot, geometry: Geometry, channels: int, multiplier: int) -> Param:
     """Read a depthwise kernel. It needs no flip, since Keras undoes Theano's for these kernels itself."""
     shape = (*geometry.window, channels, multiplier)
     return geometry.kernel(call, slot, shape, lambda kernel: kernel.swapaxes(0, 1).reshape(-1, 1, *geometry.window))
@@ -120,7 +120,7 @@ def _depthwise_kernel(call: Call, slot: Slot, geometry: _Geometry, channels: int
 
 @lowers(*in_ranks("DepthwiseConv{}D", (1, 2)))
 def depthwise(options: Options) -> Build:
-    geometry = _Geometry.read(options, ("valid", "same"))
+    geometry = Geometry.read(options, ("valid", "same"))
     activate = activation_of(options)
     multiplier = options.size("depth_multiplier", 1)
     kernel = options.slot("kernel")
@@ -143,7 +143,7 @@ def ignores_dilation(kind: str, era: Era) -> bool:
 
 @lowers(*in_ranks("SeparableConv{}D", (1, 2)))
 def separable(options: Options) -> Build:
-    geometry = _Geometry.read(options, ("valid", "same", "causal"))
+    geometry = Geometry.read(options, ("valid", "same", "causal"))
     activate = activation_of(options)
     filters = options.size("filters")
     multiplier = options.size("depth_multiplier", 1)
@@ -171,7 +171,7 @@ def separable(options: Options) -> Build:
     return build
 
 
-def _transposed_op(geometry: _Geometry, trims: list[int]) -> ops.ConvTranspose:
+def transposed_op(geometry: Geometry, trims: list[int]) -> ops.ConvTranspose:
     """Return the op whose output is `trims` cells shorter than the full result. A negative trim extends it."""
     pads = []
     extras = []
@@ -195,7 +195,7 @@ def _transposed_op(geometry: _Geometry, trims: list[int]) -> ops.ConvTranspose:
 
 @lowers(*in_ranks("Conv{}DTranspose"))
 def transposed(options: Options) -> Build:
-    geometry = _Geometry.read(options, ("valid", "same"))
+    geometry = Geometry.read(options, ("valid", "same"))
     activate = activation_of(options)
     filters = options.size("filters")
     kernel = options.slot("kernel")
@@ -221,11 +221,11 @@ def transposed(options: Options) -> Build:
 
     def build(call: Call, x: Tensor) -> Tensor:
         channels = geometry.channels(x)
-        op = _transposed_op(geometry, trims)
+        op = transposed_op(geometry, trims)
         if output_size:
             sizes = [known_size(x, axis) for axis in spatial_axes(rank + 2, geometry.channels_last)]
             full = [(n - 1) * step + span for n, step, span in zip(sizes, geometry.stride, geometry.spans, strict=True)]
-            op = _transposed_op(geometry, [whole - size for whole, size in zip(full, output_size, strict=True)])
+            op = transposed_op(geometry, [whole - size for whole, size in zip(full, output_size, strict=True)])
         if geometry.keras1_kernels:
             shape = (*geometry.window, channels, filters)
             weights = geometry.kernel(call, kernel, shape, lambda array: geometry.flip_if_theano(array).swapaxes(0, 1))

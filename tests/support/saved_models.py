@@ -1,0 +1,84 @@
+"""Saving models as SavedModels, and comparing their translations with TensorFlow."""
+
+import contextlib
+import io
+import warnings
+
+import numpy as np
+import tensorflow as tf
+
+from tests.support.compare import as_list, assert_close, normal
+
+
+def call(model, inputs, **options):
+    return model(list(inputs) if len(inputs) > 1 else inputs[0], **options)
+
+
+def randomized(model, inputs):
+    """Build the model, and replace the initial zeros and ones, which hide mistakes."""
+    call(model, list(map(tf.constant, inputs)))
+    rng = np.random.default_rng(0)
+    for weight in model.weights:
+        values = rng.uniform(0.5, 2, weight.shape) if "variance" in weight.name else rng.normal(0, 0.4, weight.shape)
+        weight.assign(values.astype("float32"))
+    return model
+
+
+@contextlib.contextmanager
+def _quietly():
+    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        yield
+
+
+def saved_with_metadata(model, path="saved", **options):
+    with _quietly():
+        model.save(path, save_format="tf", **options)
+    return path
+
+
+def exported(model, inputs, path="saved"):
+    """Save the inference graph alone, as `export` does. The batch size is free, and so is any that the model frees."""
+    shapes = [x.shape for x in getattr(model, "inputs", None) or inputs]
+    specs = [tf.TensorSpec((None, *shape[1:]), inputs[i].dtype, f"x{i}") for i, shape in enumerate(shapes)]
+    with _quietly():
+        if hasattr(model, "save_spec"):
+            model.export(path)
+        else:
+            model.export(path, input_signature=[specs if len(specs) > 1 else specs[0]])
+    return path
+
+
+def assert_same_function(net, function, inputs, weights, training=False):
+    """Compare outputs and gradients with those of `function`, whose results are in the order of the net's."""
+    tensors = list(map(tf.constant, inputs))
+    variables = [weight if isinstance(weight, tf.Variable) else weight.value for weight in weights]
+    floats = [x for x in tensors if x.dtype.is_floating]
+    with tf.GradientTape() as tape:
+        tape.watch(floats + variables)
+        outputs = tf.nest.flatten(function(*tensors))
+    douts = [normal(y.shape, 100 + i) for i, y in enumerate(outputs)]
+    want_dinputs, want_grads = tape.gradient(outputs, [floats, variables], list(map(tf.constant, douts)), "zero")
+    if not training:
+        for got, want in zip(as_list(net.predict(*inputs)), outputs, strict=True):
+            assert_close(got, want)
+    dinputs, grads = net.gradients(inputs, douts, training=training)
+    dfloats = [dx for dx, x in zip(dinputs, tensors, strict=True) if x.dtype.is_floating]
+    for got, want in zip(dfloats, want_dinputs, strict=True):
+        assert_close(got, tf.convert_to_tensor(want), what="an input gradient")
+
+    # Random weights are all different, so sorting by their values pairs them in any layout.
+    ours = _sorted_by_weight([(net.params[name], gradient) for name, gradient in grads.items()])
+    theirs = _sorted_by_weight(zip(variables, map(tf.convert_to_tensor, want_grads), strict=True))
+    assert_close(ours[0], theirs[0], 0, "a weight")
+    assert_close(ours[1], theirs[1], what="a weight's gradient")
+
+
+def _sorted_by_weight(pairs):
+    columns = np.hstack([np.zeros((2, 1)), *(np.stack([np.ravel(w), np.ravel(dw)]) for w, dw in pairs)])
+    return columns[:, np.lexsort(columns[::-1])]
+
+
+def learned_weights(model):
+    """Those of frozen layers too, whose gradients the scripts also give."""
+    return [weight for weight in model.weights if "moving_" not in weight.name and "seed" not in weight.name]

@@ -1,0 +1,145 @@
+"""Chooses the function that stands for a whole SavedModel, and presents it as a model of one layer."""
+
+import posixpath
+from dataclasses import dataclass
+from typing import Any
+
+from translator.common.errors import TranslationError
+from translator.keras.config.network import INPUT
+from translator.keras.config.nodes import history_entries
+from translator.keras.saved_model.file import ROOT, SavedModel
+from translator.keras.saved_model.functions import Modes, concrete_functions, pair_modes, traces_of_call
+from translator.keras.saved_model.metadata import OBJECT, TRACED
+from translator.keras.traces.trace import Output, Trace
+from translator.request import unknown_name_error
+
+DEFAULT_SIGNATURE = "serving_default"
+
+_MAKE_MASKS = ("NotEqual", "Equal", "Any", "All", "LogicalAnd", "LogicalOr", "LogicalNot", "Greater", "Less")
+_KEEP_MASKS = ("Cast", "ExpandDims", "Reshape", "Squeeze", "StridedSlice")
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    label: str
+    modes: Modes
+    inputs: list[str]
+    outputs: list[str]
+
+
+def find_entry_point(saved: SavedModel, signature: str | None) -> EntryPoint:
+    """Return the function of that name. By default it is the Keras model's `call`, or else the default signature."""
+    if signature is None and (entry := _call_of_model(saved)):
+        return entry
+    signatures = saved.children(saved.find(ROOT, "signatures"))
+    methods = {name: each for name, each in saved.children(ROOT).items() if saved.objects[each].HasField("function")}
+    choices = {name: each for name, each in (methods | signatures).items() if not name.startswith("call_and_return")}
+    choices.pop("_default_save_signature", None)
+    if signature is None:
+        defaults = [name for name in (DEFAULT_SIGNATURE, "__call__") if name in choices]
+        only = [next(iter(names)) for names in (signatures, choices) if len(names) == 1]
+        signature = next(iter(defaults + only), None)
+    if signature not in choices:
+        problem = f"it has no signature {signature or DEFAULT_SIGNATURE!r}"
+        way_out = f"Pass --signature with one of {list(choices)[:20]}" if choices else "Save it with a signature"
+        raise TranslationError(f"{problem}. {way_out}")
+    pairs = pair_modes(concrete_functions(saved, choices[signature]))
+    if not pairs:
+        raise TranslationError(f"its function {signature!r} was never called, so it has no trace. Call it, and save")
+    if len(pairs) > 1:
+        saved.warnings.append(f"{signature!r} has traces for {len(pairs)} sets of arguments, and the first is read")
+    return _entry_point(signature, pairs[0])
+
+
+def _entry_point(label: str, modes: Modes) -> EntryPoint:
+    function = modes.inference
+    inputs = [name for name, _ in function.inputs]
+    outputs = [key or f"output_{position + 1}" for position, key in enumerate(function.outputs)]
+    return EntryPoint(label, modes, inputs, outputs)
+
+
+def _call_of_model(saved: SavedModel) -> EntryPoint | None:
+    """Return a Keras model's `call` on the inputs that it was saved for, under the names that Keras gives them."""
+    pairs = traces_of_call(saved, ROOT)
+    served = concrete_functions(saved, saved.find(ROOT, "_default_save_signature"))
+    if served:
+        specs = [spec for _, spec in served[0].inputs]
+        pairs = [pair for pair in pairs if [spec for _, spec in pair.inference.inputs] == specs]
+    if not pairs:
+        return None
+    entry = _entry_point("call", pairs[0])
+    inputs = [name for name, _ in served[0].inputs] if served else entry.inputs
+    outputs = _output_layers(saved)
+    if len(outputs) != len(entry.outputs) or any(pairs[0].inference.outputs):
+        outputs = entry.outputs
+    return EntryPoint(entry.label, entry.modes, inputs, outputs)
+
+
+def _output_layers(saved: SavedModel) -> list[str]:
+    try:
+        config = saved.metadata(ROOT)["model_config"]["config"]
+        if "output_layers" in config:
+            return [name for name, *_ in history_entries(config["output_layers"])]
+        return [str(config["layers"][-1]["config"]["name"])]
+    except (LookupError, TypeError):
+        return []
+
+
+def config_of_one_layer(name: str, inputs: dict[str, dict[str, Any]], outputs: list[str]) -> dict[str, Any]:
+    """Return the config of a functional model whose only layer is the root object. `inputs` are their configs."""
+    layers = [{"class_name": INPUT, "name": key, "config": config} for key, config in inputs.items()]
+    references = [[key, 0, 0] for key in inputs]
+    traced = {"class_name": "Function", "module": TRACED, "name": name, "config": {OBJECT: ROOT}}
+    return {
+        "class_name": "Functional",
+        "config": {
+            "name": name,
+            "layers": [*layers, traced | {"inbound_nodes": [references]}],
+            "input_layers": references,
+            "output_layers": [{key: [name, 0, position]} for position, key in enumerate(outputs)],
+        },
+    }
+
+
+def name_layers(trace: Trace) -> dict[str, str]:
+    """Name each scope by its last part, or by its path below the model where several share that part."""
+    scopes = {node.layer for node in trace.all_nodes() if node.layer}
+    root = posixpath.commonpath([scope.lstrip("/") for scope in scopes]).partition("/")[0] if scopes else ""
+    by_last_part: dict[str, list[str]] = {}
+    for scope in scopes:
+        by_last_part.setdefault(posixpath.basename(scope), []).append(scope)
+    return {
+        scope: part if len(alike) == 1 else scope.removeprefix(f"{root}/")
+        for part, alike in by_last_part.items()
+        for scope in alike
+    }
+
+
+def _is_mask(x: Output) -> bool:
+    return x.below(*_KEEP_MASKS).node.op in _MAKE_MASKS
+
+
+def passes_masks(trace: Trace) -> bool:
+    """Whether a mask goes from one layer to another. The traces of single layers do not show that."""
+    return any(x.node.layer != node.layer and _is_mask(x) for node in trace.nodes for x in node.inputs)
+
+
+def find_layer_result(trace: Trace, name: str, known: list[str]) -> Output:
+    """Return what a layer or a nested model hands on, for --outputs. `known` are the names of the model's outputs."""
+    names = name_layers(trace)
+    scopes = {f"/{scope}/" for scope, given in names.items() if given == name} or {f"/{name}/"}
+
+    def is_inside(layer: str) -> bool:
+        return any(scope in f"/{layer}/" for scope in scopes)
+
+    computed = trace.computed_from_arguments()
+    crossing = [y for y in trace.outputs if is_inside(y.node.layer)]
+    for node in trace.nodes:
+        if not is_inside(node.layer):
+            crossing += [x for x in node.inputs if is_inside(x.node.layer) and x.node in computed]
+    results = [y for y in dict.fromkeys(crossing) if not _is_mask(y)]
+    if not results:
+        raise unknown_name_error("--outputs", name, [*names.values(), *known])
+    if len(results) > 1:
+        raise TranslationError(f"--outputs names {name!r}, which hands on {len(results)} tensors. Name another layer")
+    return results[0]

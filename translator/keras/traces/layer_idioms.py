@@ -1,0 +1,237 @@
+"""The idioms that make up a layer: biases, the layer norm's scale, activations, global pooling and attention."""
+
+import math
+from dataclasses import replace
+
+from nnlib.common import DType
+from nnlib.graph import Node, Param, Tensor, axis_of, ops
+from translator.common.errors import TranslationError
+from translator.keras.lowering.table import Call
+from translator.keras.traces.idioms import RESHAPES, Lookback, idiom, operand_pairs
+
+_PRODUCTS = (ops.Dense, ops.Conv, ops.ConvTranspose)
+_MASKING_SCORE = -1e9
+_SWAP_HEADS = ops.Transpose((0, 2, 1, 3))
+
+
+def _is_close(a: float, b: float) -> bool:
+    return math.isclose(a, b, rel_tol=1e-6)
+
+
+def _spans_only(operand: Tensor, x: Tensor, start: int, stop: int) -> bool:
+    """Whether a constant `operand` broadcasts against `x` with one value for each cell of the axes start to stop."""
+    padded = (1,) * (x.rank - operand.rank) + operand.shape
+    return not operand.batched and padded == (1,) * start + x.shape[start:stop] + (1,) * (x.rank - stop)
+
+
+def _reshaped(call: Call, operand: Tensor, sizes: tuple[int | None, ...]) -> Tensor:
+    return call.apply(ops.Reshape(tuple(filter(None, sizes)), 0), operand)
+
+
+@idiom(ops.Add)
+def add_bias(call: Call, node: Node, graph: Lookback) -> Tensor | None:
+    for y, bias in operand_pairs(node):
+        # An EinsumDense splits its units into several axes.
+        split = graph.maker(y, ops.Reshape)
+        product = graph.maker(split.present[0] if split else y, *_PRODUCTS)
+        if not product or len(product.present) > 2:
+            continue
+        (units,) = product.results
+        start = units.rank - 1 if getattr(product.op, "channels_last", True) else 1
+        if split and not (isinstance(split.op, ops.Reshape) and split.op.start == start == units.rank - 1):
+            continue
+        if _spans_only(bias, y, start, y.rank if split else start + 1):
+            y = call.apply(product.op, *product.present, _reshaped(call, bias, units.shape[start : start + 1]))
+            return call.apply(split.op, y) if split else y
+    return None
+
+
+@idiom(ops.Shift)
+def add_bias_to_first_channels(call: Call, node: Node, graph: Lookback) -> Tensor | None:
+    y, bias = node.present
+    conv = graph.maker(y, ops.Conv, ops.ConvTranspose)
+    if not conv or len(conv.present) > 2 or getattr(conv.op, "channels_last", True) or node.op != ops.Shift(1):
+        return None
+    return call.apply(conv.op, *conv.present, bias) if not bias.batched and bias.shape == y.shape[1:2] else None
+
+
+@idiom(ops.Dense)
+def read_merged_axes(call: Call, node: Node, graph: Lookback) -> Tensor | None:
+    """A dense layer on axes that were split only for it, as after attention."""
+    assert isinstance(node.op, ops.Dense)
+    x, *weights = node.present
+    split = graph.maker(x, ops.Reshape)
+    if split and isinstance(split.op, ops.Reshape):
+        (merged,) = split.present
+        if split.op.start == axis_of(x.shape, node.op.axis) == merged.rank - 1:
+            return call.apply(ops.Dense(), merged, *weights)
+    return None
+
+
+@idiom(ops.Multiply, ops.Add)
+def scale_and_shift_layer_norm(call: Call, node: Node, graph: Lookback) -> Tensor | None:
+    is_shift = isinstance(node.op, ops.Add)
+    for y, vector in operand_pairs(node):
+        norm = graph.maker(y, ops.Standardize, *([ops.LayerNorm] if is_shift else []))
+        if not norm or not isinstance(norm.op, ops.Standardize | ops.LayerNorm) or any(norm.operands[2:]):
+            continue
+        axes = norm.op.axes(y.shape)
+        start, stop = axes[0], axes[0] + len(axes)
+        if start and axes == list(range(start, stop)) and _spans_only(vector, y, start, stop):
+            x, gamma = (*norm.operands, None)[:2]
+            vector = _reshaped(call, vector, y.shape[start:stop])
+            op = ops.LayerNorm(norm.op.axis, norm.op.epsilon)
+            return call.apply(op, x, gamma, vector) if is_shift else call.apply(op, x, vector)
+    return None
+
+
+@idiom(ops.Multiply)
+def gated_activation(call: Call, node: Node, graph: Lookback) -> Tensor | None:
+    """SiLU is x * sigmoid(x), and GELU is x / 2 * (1 + erf(x / sqrt(2)))."""
+    for factor, gate in operand_pairs(node):
+        x = graph.affine(factor)
+        curve = graph.affine(gate)
+        function = graph.maker(curve.x, ops.Sigmoid, ops.Erf)
+        if not function or x.shift or x.x.dtype is not DType.FLOAT:
+            continue
+        argument = graph.affine(function.present[0])
+        if argument.x is not x.x or argument.shift:
+            continue
+        if isinstance(function.op, ops.Sigmoid):
+            if (argument.scale, x.scale * curve.scale, curve.shift) == (1, 1, 0):
+                return call.apply(ops.Silu(), x.x)
+        elif (
+            _is_close(abs(argument.scale), math.sqrt(0.5))
+            and x.scale * curve.scale * math.copysign(1, argument.scale) == x.scale * curve.shift == 0.5
+        ):
+            return call.apply(ops.Gelu(), x.x)
+    return None
+
+
+@idiom(ops.Divide)
+def written_out_softmax(call: Call, node: Node, graph: Lookback) -> Tensor | None:
+    """exp(x - max(x)) / sum(exp(x - max(x))), as older versions of Keras write it on more than two axes."""
+    terms, total = node.present
+    exponential = graph.maker(terms, ops.Exp)
+    summation = graph.maker(total, ops.Reduce)
+    difference = exponential and graph.maker(exponential.present[0], ops.Subtract)
+    if not (summation and difference and isinstance(summation.op, ops.Reduce) and summation.present == [terms]):
+        return None
+    x, largest = difference.present
+    maximum = graph.maker(largest, ops.Reduce)
+    axis = summation.op.axis
+    expected = [ops.Reduce(axis, kind=kind, keepdims=True) for kind in ("sum", "max")]
+    if not maximum or maximum.present != [x] or [summation.op, maximum.op] != expected:
+        return None
+    return call.apply(ops.Softmax(-1 if axis == x.rank - 1 else axis), x)
+
+
+@idiom(ops.Reduce)
+def global_pooling(call: Call, node: Node, graph: Lookback) -> Tensor | None:
+    assert isinstance(node.op, ops.Reduce)
+    (x,) = node.present
+    if not x.batched or x.rank < 3 or x.dtype is not DType.FLOAT or node.op.axes(x.shape) != [*range(1, x.rank - 1)]:
+        return None
+    if node.op.kind == "mean":
+        return call.apply(ops.GlobalAvgPool(node.op.keepdims, channels_last=True), x)
+    if node.op.kind == "max":
+        return call.apply(ops.GlobalMaxPool(node.op.keepdims, channels_last=True, share_ties=True), x)
+    return None
+
+
+def _unmask(call: Call, scores: Tensor, graph: Lookback) -> tuple[Tensor, Tensor | None, str]:
+    """Return the scores before a mask, where that allows them, and what a query gets that may see nothing."""
+    if choice := graph.maker(scores, ops.Where):
+        allowed, unmasked, masked = choice.present
+        if isinstance(masked, Param) and graph.is_constant(masked) and masked.value.max() <= _MASKING_SCORE:
+            return unmasked, allowed, "uniform"
+    for unmasked, penalty in operand_pairs(graph.maker(scores, ops.Add)):
+        flags, scale, shift = graph.affine(penalty)
+        flags = graph.below(flags, ops.ToFloat)
+        if flags.dtype is DType.BOOLEAN and shift == -scale <= _MASKING_SCORE:
+            return unmasked, flags, "uniform_with_gradient"
+        if flags.dtype is DType.BOOLEAN and not shift and scale <= _MASKING_SCORE:
+            return unmasked, call.apply(ops.Compare("=="), flags), "uniform_with_gradient"
+    return scores, None, "uniform"
+
+
+@idiom(ops.Matmul)
+def attention(call: Call, node: Node, graph: Lookback) -> Tensor | None:
+    """softmax(scale * query @ key.T) @ value, on (N, heads, steps, width) or without the heads."""
+    assert isinstance(node.op, ops.Matmul)
+    weights, value = node.present
+    if node.op.transpose_b or weights.rank not in (3, 4):
+        return None
+    op = ops.Attention(training=False)
+    if (noise := graph.maker(weights, ops.Dropout)) and type(noise.op) is ops.Dropout and not noise.op.shared_axes:
+        op = replace(op, dropout=noise.op.rate, training=noise.op.training)
+        (weights,) = noise.present
+    zeroing = None
+    for probabilities, flags in operand_pairs(graph.maker(weights, ops.Multiply)):
+        if graph.maker(probabilities, ops.Softmax):
+            weights, zeroing = probabilities, graph.below(flags, ops.ToFloat)
+    softmax = graph.maker(weights, ops.Softmax)
+    if not softmax or softmax.op != ops.Softmax(-1):
+        return None
+    masked_scores, mask, fully_masked = _unmask(call, softmax.present[0], graph)
+    scores, scale, shift = graph.affine(masked_scores)
+    product = graph.maker(scores, ops.Matmul)
+    if not product or shift or (zeroing and (zeroing is not mask or zeroing.dtype is not DType.BOOLEAN)):
+        return None
+    query, key = product.present
+    if not graph.affine(query).shift:
+        query, query_scale, _ = graph.affine(query)
+        scale *= query_scale
+    if product.op != ops.Matmul(True):
+        key = call.apply(ops.Transpose((*range(key.rank - 2), key.rank - 1, key.rank - 2)), key)
+    op = replace(op, scale=scale, fully_masked="zero" if zeroing else fully_masked)
+    return _add_attention(call, op, [query, key, value], mask, weights)
+
+
+def _add_attention(
+    call: Call, op: ops.Attention, operands: list[Tensor], mask: Tensor | None, weights: Tensor
+) -> Tensor | None:
+    query, _, value = operands
+    has_heads = weights.rank == 4
+    heads = weights.shape[1] if has_heads else 1
+    leading = (None, heads) if has_heads else (None,)
+    fits = all(x.batched and x.dtype is DType.FLOAT and x.shape[:-2] == leading and x.shape[-1] for x in operands)
+    if not (fits and heads and query.shape[-1] and value.shape[-1]) or (mask and mask.rank != weights.rank):
+        return None
+    is_usual_scale = _is_close(op.scale or 0, query.shape[-1] ** -0.5)
+    op = replace(op, heads=heads, scale=None if is_usual_scale else op.scale)
+    if has_heads:
+        operands = [call.apply(ops.Flatten(2, 4), call.apply(_SWAP_HEADS, x)) for x in operands]
+    try:
+        y = call.apply(op, *operands, mask)
+    except TranslationError:  # the mask has more cells than the scores
+        return None
+    return call.apply(_SWAP_HEADS, call.apply(ops.Reshape((heads, value.shape[-1]), 2, 3), y)) if has_heads else y
+
+
+@idiom(*RESHAPES)
+def repeat_pixels(call: Call, node: Node, graph: Lookback) -> Tensor | None:
+    """Keras 3 upsamples by repeating one axis after the other: it adds an axis, tiles that, and merges the two."""
+    (y,) = node.results
+    tile = graph.maker(node.present[0], ops.Tile)
+    expansion = tile and graph.maker(tile.present[0], ops.Reshape)
+    if not (tile and expansion and isinstance(tile.op, ops.Tile)):
+        return None
+    (x,) = expansion.present
+    axis = tile.op.axis - 1
+    if not x.batched or not 0 < axis < x.rank - 1 or x.shape[0] or None in x.shape[1:]:
+        return None
+    before, size, after = x.shape[:axis], x.shape[axis] or 0, x.shape[axis + 1 :]
+    if tile.present[0].shape != (*before, size, 1, *after) or y.shape != (*before, size * tile.op.times, *after):
+        return None
+    factors = [tile.op.times if other == axis else 1 for other in range(1, x.rank - 1)]
+    earlier = graph.maker(x, ops.Upsample)
+    if (
+        earlier
+        and type(earlier.op) is ops.Upsample
+        and earlier.op.channels_last
+        and isinstance(earlier.op.factor, tuple)
+    ):
+        factors = [a * b for a, b in zip(factors, earlier.op.factor, strict=True)]
+        (x,) = earlier.present
+    return call.apply(ops.Upsample(tuple(factors), channels_last=True), x)
