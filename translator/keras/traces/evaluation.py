@@ -16,7 +16,7 @@ from translator.common import limits
 from translator.common.errors import TranslationError
 from translator.keras.bare import apply_bare_op
 from translator.keras.bare.arguments import as_tensor
-from translator.keras.bare.free_sizes import check_foldable
+from translator.keras.bare.folding import check_foldable
 from translator.keras.lowering.table import Call
 
 # Importing them fills the tables.
