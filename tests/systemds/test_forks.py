@@ -19,6 +19,14 @@ def test_the_dml_follows_both_forks():
     assert_close(dimage, segnet_gradient(inputs[1], douts[1]), 2e-5)
 
 
+def test_a_sparse_gradient_of_overlapping_regions():
+    """Behind a ReLU, few cells get a gradient, and SystemDS holds it in sparse form."""
+    folder, inputs = translate(regions.roi_net(3, 3, 0.3), "out"), [regions.FEATURES, regions.random_rois(40, 0.3)]
+    douts = [np.maximum(normal((40, 3, 3, 3)), 0)]
+    got, want = (nnlib.load(folder, engine).gradients(inputs, douts)[0][0] for engine in ("systemds", "cpu"))
+    assert_close(got, want, 2e-5)
+
+
 def test_roi_pooling_rounds_its_bins_as_float32_does():
     folder, inputs = translate(regions.roi_net(7, 3, 0.3), "out"), [regions.FEATURES, regions.random_rois(200, 0.3)]
     np.testing.assert_array_equal(nnlib.load(folder, "systemds").predict(*inputs), nnlib.load(folder).predict(*inputs))
