@@ -90,7 +90,9 @@ class Library:
 
         for definition in _sort_definitions(definitions):
             node = made[definition.name] = self._read_node(definition, scope)
-            node.layer = posixpath.join(scope, _layer_scope(definition.name, definitions)).rstrip("/")
+            own_scope = _layer_scope(definition.name, definitions)
+            # The names in a loop's body repeat the scopes of the loop.
+            node.layer = scope if f"/{scope}".endswith(f"/{own_scope}") else f"{scope}/{own_scope}".strip("/")
             node.inputs = [resolve(reference) for reference in definition.input if not reference.startswith("^")]
             if node.op in PASSING:
                 inlined[definition.name] = node.inputs

@@ -88,7 +88,7 @@ def recurrent_layer(call: Call, node: TraceNode, frame: Frame) -> tuple[Any, ...
     if not all(isinstance(each, TensorList) and each.stacked and each.stacked.rank == 3 for each in sequences):
         return None
     steps = sequences[0].length
-    if {frame.value(limit) for limit in loop.limits} - {-1} != {steps}:
+    if {limit.number or frame.value(limit) for limit in loop.limits} - {-1} != {steps}:
         return None
     lengths = {position: frame.value(node.inputs[position]).length for position in (*loop.all_steps, *loop.last_step)}
     if any(length != (steps if position in loop.all_steps else 1) for position, length in lengths.items()):
