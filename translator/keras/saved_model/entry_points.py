@@ -1,6 +1,6 @@
 """Chooses the function that stands for a whole SavedModel, and presents it as a model of one layer."""
 
-import posixpath
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,20 +101,6 @@ def config_of_one_layer(name: str, inputs: dict[str, dict[str, Any]], outputs: l
     }
 
 
-def name_layers(trace: Trace) -> dict[str, str]:
-    """Name each scope by its last part, or by its path below the model where several share that part."""
-    scopes = {node.layer for node in trace.all_nodes() if node.layer}
-    root = posixpath.commonpath([scope.lstrip("/") for scope in scopes]).partition("/")[0] if scopes else ""
-    by_last_part: dict[str, list[str]] = {}
-    for scope in scopes:
-        by_last_part.setdefault(posixpath.basename(scope), []).append(scope)
-    return {
-        scope: part if len(alike) == 1 else scope.removeprefix(f"{root}/")
-        for part, alike in by_last_part.items()
-        for scope in alike
-    }
-
-
 def _is_mask(x: Output) -> bool:
     return x.below(*_KEEP_MASKS).node.op in _MAKE_MASKS
 
@@ -124,9 +110,11 @@ def passes_masks(trace: Trace) -> bool:
     return any(x.node.layer != node.layer and _is_mask(x) for node in trace.nodes for x in node.inputs)
 
 
-def find_layer_result(trace: Trace, name: str, known: list[str]) -> Output:
-    """Return what a layer or a nested model hands on, for --outputs. `known` are the names of the model's outputs."""
-    names = name_layers(trace)
+def find_layer_result(trace: Trace, name: str, names: Mapping[str, str], known: list[str]) -> Output:
+    """Return what a layer or a nested model hands on, for --outputs.
+
+    `names` are those of the scopes, and `known` those of the model's outputs.
+    """
     scopes = {f"/{scope}/" for scope, given in names.items() if given == name} or {f"/{name}/"}
 
     def is_inside(layer: str) -> bool:

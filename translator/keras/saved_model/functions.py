@@ -8,7 +8,8 @@ from translator.keras.config.nodes import iter_leaves
 from translator.keras.saved_model.file import SavedModel
 from translator.keras.saved_model.structures import CompositeSpec, TensorSpec, decode_structure
 from translator.keras.traces.augmentation import skip_augmentations
-from translator.keras.traces.patterns import replace_patterns
+from translator.keras.traces.noise import replace_noise
+from translator.keras.traces.normalization import replace_normalizations
 from translator.keras.traces.trace import Trace
 from translator.keras.traces.windows import remove_detours
 
@@ -106,7 +107,8 @@ def read_trace(saved: SavedModel, function: ConcreteFunction) -> Trace:
         raise TranslationError(f"{function.name!r:.80} gives no tensor, or does not fit its signature")
     del trace.outputs[len(function.outputs) :]
     try:
-        replace_patterns(trace)
+        replace_noise(trace)
+        replace_normalizations(trace)
         remove_detours(trace)
         trace.augmentations = skip_augmentations(trace)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

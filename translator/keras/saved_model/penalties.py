@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from translator.common.errors import TranslationError
-from translator.keras.traces.patterns import ADDS, scalar_of, split_scalar
+from translator.keras.traces.scalars import ADDS, scalar_of, split_scalar
 from translator.keras.traces.trace import VARIABLE, Output
 from translator.keras.traces.variables import Variable
 

@@ -21,6 +21,7 @@ from translator.keras.saved_model.entry_points import EntryPoint
 from translator.keras.saved_model.file import ROOT, SavedModel
 from translator.keras.saved_model.functions import read_trace, traces_of_call
 from translator.keras.saved_model.metadata import model_config, take_objects
+from translator.keras.saved_model.naming import name_scopes
 from translator.keras.saved_model.source_layers import complete_traced_layers, split_into_layers
 from translator.keras.saved_model.traced_layers import NoTraceError, TracedCall, TracedLayers
 from translator.keras.saved_model.training import extend_setup
@@ -123,8 +124,8 @@ class _LayerByLayer(_Reading):
             return None
         if not self._traced and self._has_masks():
             raise NoTraceError("the model has masks, which the traces of single layers do not show")
-        self._traced[layer] = self._objects[layer]
-        return self._layers.prepare(layer, self._objects[layer], sites)
+        self._traced[layer] = self._objects.pop(layer)  # so that the store leaves its variables alone
+        return self._layers.prepare(layer, self._traced[layer], sites)
 
     def _has_masks(self) -> bool:
         if _makes_masks(self._saved):
@@ -140,7 +141,7 @@ class _WholeTrace(_Reading):
         super().__init__(request, saved)
         self._entry: EntryPoint = entry_points.find_entry_point(saved, request.signature)
         self._traced_call = TracedCall.read(saved, self._entry.modes)
-        self._names = entry_points.name_layers(self._traced_call.trace)
+        self._names = name_scopes(self._traced_call.trace)
         self._problems: Sequence[tuple[str, str]] = ()
 
     def read(self) -> Model:
@@ -175,7 +176,9 @@ class _WholeTrace(_Reading):
     def _cut(self, outputs: Sequence[str]) -> None:
         trace = self._traced_call.trace
         known = dict(zip(self._entry.outputs, trace.outputs, strict=True))
-        trace.outputs = [known.get(name) or entry_points.find_layer_result(trace, name, [*known]) for name in outputs]
+        trace.outputs = [
+            known.get(name) or entry_points.find_layer_result(trace, name, self._names, [*known]) for name in outputs
+        ]
 
     def _complete(self, model: Model) -> None:
         split_into_layers(model, self._variables.sources)
@@ -188,7 +191,7 @@ class _WholeTrace(_Reading):
                     model.inputs[key] = replace(model.inputs[key], channels_last=False)
 
     def prepare(self, layer: KerasLayer, sites: Sequence[CallSite]) -> PreparedLayer:
-        self._traced[layer] = ROOT
+        self._traced[layer] = self._objects.pop(layer)
 
         def build(call: Call, *inputs: Tensor) -> list[Tensor]:
             try:

@@ -1,5 +1,7 @@
 """Lowers the layers that have no usable config from their traces: custom classes, Lambdas and subclassed models."""
 
+import functools
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +15,7 @@ from translator.keras.lowering.table import Call
 from translator.keras.prepare import PreparedLayer, Problem
 from translator.keras.saved_model.file import SavedModel
 from translator.keras.saved_model.functions import ConcreteFunction, Modes, read_trace, traces_of_call
+from translator.keras.saved_model.naming import name_scopes
 from translator.keras.saved_model.structures import TensorSpec
 from translator.keras.traces.evaluation import Evaluation, unknown_ops
 from translator.keras.traces.modes import Numbering, changed_variables, join_modes
@@ -140,10 +143,19 @@ class TracedLayers:
 
         def build(call: Call) -> list[Tensor]:
             traced, inputs = self._choose(call, traces)
-            names = {node.layer: f"{call.name}/{node.layer}" for node in traced.trace.all_nodes() if node.layer}
+            names = name_scopes(traced.trace, call.name, self._unique_names_in(number))
             return traced.lower(call, inputs, self._variables, names)
 
         return PreparedLayer(build, [], [], None)
+
+    @functools.cached_property
+    def _name_counts(self) -> Counter[str]:
+        return Counter(str(self._saved.metadata(number).get("name")) for number in range(len(self._saved.objects)))
+
+    def _unique_names_in(self, layer: int) -> set[str]:
+        """Return the names of the layers in a layer that no other layer of the model has."""
+        names = (str(self._saved.metadata(number).get("name")) for number in self._saved.descendants(layer))
+        return {name for name in names if self._name_counts[name] == 1}
 
     def _choose(self, call: Call, traces: list[Modes]) -> tuple[TracedCall, list[Tensor]]:
         """Return the trace for these arguments. One for exactly their shapes comes before one for free sizes."""

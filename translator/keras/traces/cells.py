@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from nnlib.graph import ops
 from translator.keras.traces.algebra import Applied, NotACellError, Polynomial, Product, Weight, apply, atom, number
 from translator.keras.traces.layers import is_filled_with
-from translator.keras.traces.patterns import ADDS
+from translator.keras.traces.scalars import ADDS
 from translator.keras.traces.trace import ARGUMENT, VARIABLE, Output, Trace, TraceNode
 
 _FUNCTIONS = ("Tanh", "Sigmoid", "Relu", "Elu", "Selu", "Softsign", "Softplus")

@@ -86,6 +86,10 @@ def swap_first_axes(call: Call, x: Tensor) -> Tensor:
     return call.apply(ops.Transpose((1, 0, *range(2, x.rank))), x) if x.rank > 1 else x
 
 
+def swap_last_axes(call: Call, x: Tensor) -> Tensor:
+    return call.apply(ops.Transpose((*range(x.rank - 2), x.rank - 1, x.rank - 2)), x)
+
+
 @idiom(Op)
 def fold_constants(call: Call, node: Node, graph: Lookback) -> Tensor | None:
     op = node.op
@@ -127,10 +131,13 @@ def merge_transposes(call: Call, node: Node, graph: Lookback) -> Tensor | None:
     if (inner := graph.maker(x, ops.Transpose)) and isinstance(inner.op, ops.Transpose):
         return call.apply(ops.Transpose(tuple(inner.op.axes[axis] for axis in axes)), inner.present[0])
     product = graph.maker(x, ops.Matmul)
-    if product and product.op == ops.Matmul(True) and axes == (*range(x.rank - 2), x.rank - 1, x.rank - 2):
-        a, b = product.present
-        return call.apply(product.op, b, a) if a.batched and b.batched and a.rank == b.rank else None
-    return None
+    if not product or axes != (*range(x.rank - 2), x.rank - 1, x.rank - 2):
+        return None
+    a, b = product.present
+    is_transposed = product.op == ops.Matmul(True)
+    if not (a.batched and b.batched and a.rank == b.rank and (is_transposed or graph.maker(b, ops.Transpose))):
+        return None
+    return call.apply(ops.Matmul(True), b if is_transposed else swap_last_axes(call, b), a)
 
 
 @idiom(*RESHAPES)

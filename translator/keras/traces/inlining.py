@@ -11,7 +11,7 @@ from translator.common import limits
 from translator.common.errors import TranslationError
 from translator.common.protos import Message
 from translator.keras.traces.constants import decode_attribute
-from translator.keras.traces.patterns import FUSED_BATCH_NORMS
+from translator.keras.traces.normalization import FUSED_BATCH_NORMS
 from translator.keras.traces.trace import ARGUMENT, Output, Trace, TraceNode, inner_traces
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")

@@ -1,27 +1,27 @@
-"""The idioms that make up a layer: biases, the layer norm's scale, activations, global pooling and attention."""
+"""The idioms that make up a layer: biases, the layer norm's scale, activations, pooling and upsampling."""
 
 import math
-from dataclasses import replace
 
 from nnlib.common import DType
-from nnlib.graph import Node, Param, Tensor, axis_of, ops
-from translator.common.errors import TranslationError
+from nnlib.graph import Node, Tensor, axis_of, count, ops
 from translator.keras.lowering.table import Call
 from translator.keras.traces.idioms import RESHAPES, Lookback, idiom, operand_pairs
 
 _PRODUCTS = (ops.Dense, ops.Conv, ops.ConvTranspose)
-_MASKING_SCORE = -1e9
-_SWAP_HEADS = ops.Transpose((0, 2, 1, 3))
-
-
-def _is_close(a: float, b: float) -> bool:
-    return math.isclose(a, b, rel_tol=1e-6)
 
 
 def _spans_only(operand: Tensor, x: Tensor, start: int, stop: int) -> bool:
     """Whether a constant `operand` broadcasts against `x` with one value for each cell of the axes start to stop."""
     padded = (1,) * (x.rank - operand.rank) + operand.shape
     return not operand.batched and padded == (1,) * start + x.shape[start:stop] + (1,) * (x.rank - stop)
+
+
+def _splits_last_axis(reshape: Node, axis: int) -> bool:
+    """Whether a reshape does nothing but split its operand's last axis, which is `axis`."""
+    (x,) = reshape.present
+    (y,) = reshape.results
+    keeps_others = x.shape[:-1] == y.shape[:axis] and x.shape[1:].count(None) < 2 and not reshape.op.mixes_samples(x)
+    return keeps_others and x.shape[-1] is not None and x.shape[-1] == count(y.shape[axis:])
 
 
 def _reshaped(call: Call, operand: Tensor, sizes: tuple[int | None, ...]) -> Tensor:
@@ -38,7 +38,7 @@ def add_bias(call: Call, node: Node, graph: Lookback) -> Tensor | None:
             continue
         (units,) = product.results
         start = units.rank - 1 if getattr(product.op, "channels_last", True) else 1
-        if split and not (isinstance(split.op, ops.Reshape) and split.op.start == start == units.rank - 1):
+        if split and not (start == units.rank - 1 and _splits_last_axis(split, start)):
             continue
         if _spans_only(bias, y, start, y.rank if split else start + 1):
             y = call.apply(product.op, *product.present, _reshaped(call, bias, units.shape[start : start + 1]))
@@ -61,10 +61,8 @@ def read_merged_axes(call: Call, node: Node, graph: Lookback) -> Tensor | None:
     assert isinstance(node.op, ops.Dense)
     x, *weights = node.present
     split = graph.maker(x, ops.Reshape)
-    if split and isinstance(split.op, ops.Reshape):
-        (merged,) = split.present
-        if split.op.start == axis_of(x.shape, node.op.axis) == merged.rank - 1:
-            return call.apply(ops.Dense(), merged, *weights)
+    if split and _splits_last_axis(split, axis_of(x.shape, node.op.axis)):
+        return call.apply(ops.Dense(), *split.present, *weights)
     return None
 
 
@@ -101,7 +99,7 @@ def gated_activation(call: Call, node: Node, graph: Lookback) -> Tensor | None:
             if (argument.scale, x.scale * curve.scale, curve.shift) == (1, 1, 0):
                 return call.apply(ops.Silu(), x.x)
         elif (
-            _is_close(abs(argument.scale), math.sqrt(0.5))
+            math.isclose(abs(argument.scale), math.sqrt(0.5), rel_tol=1e-6)
             and x.scale * curve.scale * math.copysign(1, argument.scale) == x.scale * curve.shift == 0.5
         ):
             return call.apply(ops.Gelu(), x.x)
@@ -126,6 +124,20 @@ def written_out_softmax(call: Call, node: Node, graph: Lookback) -> Tensor | Non
     return call.apply(ops.Softmax(-1 if axis == x.rank - 1 else axis), x)
 
 
+@idiom(ops.Embedding)
+def drop_negative_indices(call: Call, node: Node, graph: Lookback) -> Tensor | None:
+    """Keras 3 counts a negative index from the end. Here it is an error, as it is for an Embedding's config."""
+    indices, table = node.present
+    if not (choice := graph.maker(indices, ops.Where)):
+        return None
+    is_negative, wrapped, x = choice.present
+    comparison = graph.maker(is_negative, ops.Compare)
+    if not comparison or (comparison.op, comparison.present) != (ops.Compare("<"), [x]):
+        return None
+    is_wrapped = graph.affine(graph.below(wrapped, ops.CheckRange)) == (x, 1, table.shape[0])
+    return call.apply(node.op, x, table) if is_wrapped else None
+
+
 @idiom(ops.Reduce)
 def global_pooling(call: Call, node: Node, graph: Lookback) -> Tensor | None:
     assert isinstance(node.op, ops.Reduce)
@@ -137,76 +149,6 @@ def global_pooling(call: Call, node: Node, graph: Lookback) -> Tensor | None:
     if node.op.kind == "max":
         return call.apply(ops.GlobalMaxPool(node.op.keepdims, channels_last=True, share_ties=True), x)
     return None
-
-
-def _unmask(call: Call, scores: Tensor, graph: Lookback) -> tuple[Tensor, Tensor | None, str]:
-    """Return the scores before a mask, where that allows them, and what a query gets that may see nothing."""
-    if choice := graph.maker(scores, ops.Where):
-        allowed, unmasked, masked = choice.present
-        if isinstance(masked, Param) and graph.is_constant(masked) and masked.value.max() <= _MASKING_SCORE:
-            return unmasked, allowed, "uniform"
-    for unmasked, penalty in operand_pairs(graph.maker(scores, ops.Add)):
-        flags, scale, shift = graph.affine(penalty)
-        flags = graph.below(flags, ops.ToFloat)
-        if flags.dtype is DType.BOOLEAN and shift == -scale <= _MASKING_SCORE:
-            return unmasked, flags, "uniform_with_gradient"
-        if flags.dtype is DType.BOOLEAN and not shift and scale <= _MASKING_SCORE:
-            return unmasked, call.apply(ops.Compare("=="), flags), "uniform_with_gradient"
-    return scores, None, "uniform"
-
-
-@idiom(ops.Matmul)
-def attention(call: Call, node: Node, graph: Lookback) -> Tensor | None:
-    """softmax(scale * query @ key.T) @ value, on (N, heads, steps, width) or without the heads."""
-    assert isinstance(node.op, ops.Matmul)
-    weights, value = node.present
-    if node.op.transpose_b or weights.rank not in (3, 4):
-        return None
-    op = ops.Attention(training=False)
-    if (noise := graph.maker(weights, ops.Dropout)) and type(noise.op) is ops.Dropout and not noise.op.shared_axes:
-        op = replace(op, dropout=noise.op.rate, training=noise.op.training)
-        (weights,) = noise.present
-    zeroing = None
-    for probabilities, flags in operand_pairs(graph.maker(weights, ops.Multiply)):
-        if graph.maker(probabilities, ops.Softmax):
-            weights, zeroing = probabilities, graph.below(flags, ops.ToFloat)
-    softmax = graph.maker(weights, ops.Softmax)
-    if not softmax or softmax.op != ops.Softmax(-1):
-        return None
-    masked_scores, mask, fully_masked = _unmask(call, softmax.present[0], graph)
-    scores, scale, shift = graph.affine(masked_scores)
-    product = graph.maker(scores, ops.Matmul)
-    if not product or shift or (zeroing and (zeroing is not mask or zeroing.dtype is not DType.BOOLEAN)):
-        return None
-    query, key = product.present
-    if not graph.affine(query).shift:
-        query, query_scale, _ = graph.affine(query)
-        scale *= query_scale
-    if product.op != ops.Matmul(True):
-        key = call.apply(ops.Transpose((*range(key.rank - 2), key.rank - 1, key.rank - 2)), key)
-    op = replace(op, scale=scale, fully_masked="zero" if zeroing else fully_masked)
-    return _add_attention(call, op, [query, key, value], mask, weights)
-
-
-def _add_attention(
-    call: Call, op: ops.Attention, operands: list[Tensor], mask: Tensor | None, weights: Tensor
-) -> Tensor | None:
-    query, _, value = operands
-    has_heads = weights.rank == 4
-    heads = weights.shape[1] if has_heads else 1
-    leading = (None, heads) if has_heads else (None,)
-    fits = all(x.batched and x.dtype is DType.FLOAT and x.shape[:-2] == leading and x.shape[-1] for x in operands)
-    if not (fits and heads and query.shape[-1] and value.shape[-1]) or (mask and mask.rank != weights.rank):
-        return None
-    is_usual_scale = _is_close(op.scale or 0, query.shape[-1] ** -0.5)
-    op = replace(op, heads=heads, scale=None if is_usual_scale else op.scale)
-    if has_heads:
-        operands = [call.apply(ops.Flatten(2, 4), call.apply(_SWAP_HEADS, x)) for x in operands]
-    try:
-        y = call.apply(op, *operands, mask)
-    except TranslationError:  # the mask has more cells than the scores
-        return None
-    return call.apply(_SWAP_HEADS, call.apply(ops.Reshape((heads, value.shape[-1]), 2, 3), y)) if has_heads else y
 
 
 @idiom(*RESHAPES)

@@ -9,7 +9,9 @@ from translator.keras.bare.axes import expand_axes
 from translator.keras.bare.free_sizes import product_of, sizes_of
 from translator.keras.bare.products import matmul
 from translator.keras.lowering.table import Call
-from translator.keras.traces.patterns import BATCH_NORM, DROPOUT, FUSED_BATCH_NORMS, STANDARDIZE, scalar_of
+from translator.keras.traces.noise import DROPOUT
+from translator.keras.traces.normalization import BATCH_NORM, FUSED_BATCH_NORMS, STANDARDIZE
+from translator.keras.traces.scalars import scalar_of
 from translator.keras.traces.table import Frame, shortcut, trace_op
 from translator.keras.traces.trace import Output, TraceNode
 

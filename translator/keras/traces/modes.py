@@ -4,7 +4,8 @@ from collections.abc import Hashable
 from typing import Any
 
 from translator.keras.traces.constants import Constant
-from translator.keras.traces.patterns import BATCH_NORM, DROPOUT
+from translator.keras.traces.noise import DROPOUT
+from translator.keras.traces.normalization import BATCH_NORM
 from translator.keras.traces.trace import VARIABLE, Output, Trace, TraceNode
 
 _ONLY_OF_TRAINING = ("training", "averaging", "batch_axes", "seed", "seed2")

@@ -62,9 +62,11 @@ class Variables:
         graph = replace(graph, nodes=self._absorb_layouts(graph))
         nodes = [node for node in graph.nodes if node in self._nodes]
         self._name_params(graph, nodes)
-        last_results = {(node.layer, node.scopes): node.results[0] for node in nodes}
-        for (layer, _), y in last_results.items():
-            y.name = layer
+        for node in {(node.layer, node.scopes): node for node in nodes}.values():
+            node.results[0].name = node.layer
+        for node in (node for node in nodes if isinstance(node.op, ops.Recurrent)):
+            for y, role in zip(node.results, ("sequence", "h", "c"), strict=False):
+                y.name = f"{node.layer}_{role}"
         return graph
 
     def _absorb_layouts(self, graph: Graph) -> list[Node]:

@@ -1,110 +1,32 @@
-"""Replaces the patterns of ops that TensorFlow and Keras write for dropout and normalisation by one op each.
-
-These are the layers whose training trace differs from their inference trace. The new ops say so in `training`.
-"""
+"""Replaces the patterns of ops that TensorFlow and Keras write for batch and layer normalisation by one op each."""
 
 import math
-import operator
-import posixpath
-import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from nnlib.graph import ops
+from translator.keras.traces.scalars import ADDS, split_scalar
 from translator.keras.traces.trace import VARIABLE, Output, Trace, TraceNode, both_orders
 
-DROPOUT = "Dropout"
 BATCH_NORM = "BatchNorm"
 STANDARDIZE = "Standardize"
 FUSED_BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-ADDS = ("Add", "AddV2")
 
-_ARITHMETIC: dict[str, Callable[..., float]] = {
-    **dict.fromkeys(ADDS, operator.add),
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "RealDiv": lambda a, b: a / b if b else math.nan,
-}
-_UNSEEDED = {
-    **dict.fromkeys(("StatelessRandomUniform", "StatelessRandomUniformV2"), "RandomUniform"),
-    **dict.fromkeys(("StatelessRandomNormal", "StatelessRandomNormalV2"), "RandomStandardNormal"),
-}
 _REGROUPING = ("Reshape", "Squeeze", "ExpandDims")
 
 
-def replace_patterns(trace: Trace) -> None:
-    """Replace the patterns in place, and remove from `trace.writes` the updates that the new ops make themselves."""
+def replace_normalizations(trace: Trace) -> None:
+    """Replace them in place, and remove from `trace.writes` the updates that a batch norm now makes itself."""
     averages = {average.statistic: average for write in trace.writes if (average := _read_moving_average(write))}
-    for node in trace.nodes:
-        if node.op in _UNSEEDED:  # its other inputs come from the state of Keras's generator
-            node.replace_by(_UNSEEDED[node.op], node.inputs[:1], dtype=node.attribute("dtype"))
-        elif node.op in FUSED_BATCH_NORMS and len(node.inputs) == 5:
+    for node in reversed(trace.nodes):  # so that a formula is seen whole, before its parts
+        if node.op in FUSED_BATCH_NORMS and len(node.inputs) == 5:
             _replace_fused_batch_norm(node, averages)
-        elif node.op in ADDS:
-            _replace_normalization(node, averages)
-        elif node.op in ("Mul", "SelectV2"):
-            _replace_dropout(node)
+        elif node.op in (*ADDS, "Mul", "RealDiv"):
+            for formula in _read_formulas(Output(node)):
+                if _replace_formula(node, formula, averages):
+                    break
     updated = {x.node for node in trace.nodes if node.attribute("averaging") for x in node.inputs[1:3]}
     trace.writes = [write for write in trace.writes if write.inputs[0].node not in updated]
-
-
-def scalar_of(x: Output, depth: int = 4) -> float | None:
-    """Return a constant number, which may be written as a little arithmetic."""
-    node = x.node
-    if node.op == "Cast" and str(node.attribute("DstT")).startswith("float") and node.inputs and depth:
-        return scalar_of(node.inputs[0], depth - 1)
-    if node.op in _ARITHMETIC and len(node.inputs) == 2 and depth:
-        a, b = (scalar_of(operand, depth - 1) for operand in node.inputs)
-        return None if a is None or b is None else _ARITHMETIC[node.op](a, b)
-    return x.number
-
-
-def split_scalar(x: Output, *kinds: str) -> tuple[Output, float] | None:
-    """Return the tensor and the constant number of a commutative op."""
-    for tensor, other in both_orders(x.made_by(*kinds)):
-        if (number := scalar_of(other)) is not None:
-            return tensor, number
-    return None
-
-
-def _other_factor(product: Output, factor: Output) -> Output | None:
-    return next((a for a, b in both_orders(product.made_by("Mul")) if b == factor), None)
-
-
-# Dropout
-
-
-def _uniform_noise_shape(x: Output) -> Output | None:
-    """Return the shape of random numbers from 0 to 1."""
-    for kinds, neutral in ((ADDS, 0), (("Mul",), 1)):
-        if (parts := split_scalar(x, *kinds)) and parts[1] == neutral:
-            x = parts[0]
-    return next(iter(x.made_by("RandomUniform")), None)
-
-
-def _replace_dropout(node: TraceNode) -> None:
-    if node.op == "Mul":
-        readings = [(scaled, mask.below("Cast")) for scaled, mask in both_orders(node.inputs)]
-    elif len(node.inputs) == 3 and scalar_of(node.inputs[2]) == 0:
-        readings = [(node.inputs[1], node.inputs[0])]
-    else:
-        return
-    for scaled, is_kept in readings:
-        if len(comparison := is_kept.made_by("GreaterEqual")) != 2:
-            continue
-        noise_shape = _uniform_noise_shape(comparison[0])
-        rate = scalar_of(comparison[1])
-        parts = split_scalar(scaled, "Mul")
-        if len(quotient := scaled.made_by("RealDiv")) == 2 and (divisor := scalar_of(quotient[1])):
-            parts = quotient[0], 1 / divisor
-        if noise_shape and rate and parts and math.isclose(parts[1] * (1 - rate), 1, rel_tol=1e-5):
-            node.replace_by(DROPOUT, [parts[0], noise_shape], rate=rate, training=True)
-            if re.fullmatch(r"(stateless_)?dropout(_\d+)?", posixpath.basename(node.layer)):
-                node.layer = posixpath.dirname(node.layer)
-            return
-
-
-# Normalisation
 
 
 class _MovingAverage(NamedTuple):
@@ -149,7 +71,7 @@ def _replace_fused_batch_norm(node: TraceNode, averages: dict[Output, _MovingAve
 
 
 class _Formula(NamedTuple):
-    """The operands of tf.nn.batch_normalization, which Keras 3 and LayerNormalization spell the same way."""
+    """The operands of `(x - mean) / sqrt(variance + epsilon) * gamma + beta`."""
 
     x: Output
     mean: Output
@@ -157,6 +79,23 @@ class _Formula(NamedTuple):
     epsilon: float
     gamma: Output | None
     beta: Output | None
+
+
+def _other_factor(product: Output, factor: Output) -> Output | None:
+    return next((a for a, b in both_orders(product.made_by("Mul")) if b == factor), None)
+
+
+def _read_spread(x: Output, root: str) -> tuple[Output, float] | None:
+    """Return the variance and epsilon under a root."""
+    return next((split_scalar(operand, *ADDS) for operand in x.made_by(root)), None)
+
+
+def _read_products(y: Output) -> Iterator[tuple[Output, Output, tuple[Output, float], Output | None]]:
+    """Read `x * gain`, where gain is `rsqrt(variance + epsilon) * gamma`. Yield x, gain, the spread and gamma."""
+    for x, gain in both_orders(y.made_by("Mul")):
+        for inverse, gamma in [(gain, None), *both_orders(gain.made_by("Mul"))]:
+            if spread := _read_spread(inverse, "Rsqrt"):
+                yield x, gain, spread, gamma
 
 
 def _read_shift(shift: Output, gain: Output) -> tuple[Output, Output | None] | None:
@@ -169,27 +108,45 @@ def _read_shift(shift: Output, gain: Output) -> tuple[Output, Output | None] | N
     return None
 
 
-def _read_formula(node: TraceNode) -> _Formula | None:
-    """Read `x * gain + (beta - mean * gain)`, where gain is `rsqrt(variance + epsilon) * gamma`."""
-    for scaled, shift in both_orders(node.inputs):
-        for x, gain in both_orders(scaled.made_by("Mul")):
-            for inverse, gamma in [(gain, None), *both_orders(gain.made_by("Mul"))]:
-                spread = inverse.made_by("Rsqrt") and split_scalar(inverse.node.inputs[0], *ADDS)
-                if spread and (parts := _read_shift(shift, gain)):
-                    return _Formula(x, parts[0], *spread, gamma, parts[1])
-    return None
+def _read_formulas(y: Output) -> Iterator[_Formula]:
+    """Yield each way in which `y` reads as a normalisation. The mean is subtracted before the product, or after it."""
+    for scaled, shift in [*both_orders(y.made_by(*ADDS)), (y, None)]:
+        for x, gain, spread, gamma in _read_products(scaled):
+            if shift and (parts := _read_shift(shift, gain)):
+                yield _Formula(x, parts[0], *spread, gamma, parts[1])
+            if len(centered := x.made_by("Sub")) == 2:
+                yield _Formula(centered[0], centered[1], *spread, gamma, shift)
+    if len(quotient := y.made_by("RealDiv")) == 2 and (deviation := _read_spread(quotient[1], "Sqrt")):
+        centered = quotient[0].made_by("Sub")
+        if len(centered) == 2:
+            yield _Formula(centered[0], centered[1], *deviation, None, None)
+
+
+def _averaged(mean: Output, axes: Any) -> Output | None:
+    """Return the tensor of which this is the mean over these axes, with the axes kept."""
+    inputs = mean.made_by("Mean")
+    return inputs[0] if len(inputs) == 2 and mean.node.attribute("keep_dims") and inputs[1].constant == axes else None
 
 
 def _axes_of_moments(x: Output, mean: Output, variance: Output) -> Output | None:
-    """Return the axes over which `mean` and `variance` are those of `x`, with the axes kept."""
-    means = mean.made_by("Mean")
-    variances = variance.made_by("Mean")
-    if len(means) != 2 or len(variances) != 2 or not all(y.node.attribute("keep_dims") for y in (mean, variance)):
+    """Return the axes over which `mean` and `variance` are those of `x`."""
+    axes = mean.node.inputs[-1] if mean.made_by("Mean") else None
+    if not axes or axes.constant is None or _averaged(mean, axes.constant) != x:
         return None
-    squares = variances[0]
+
+    def is_centered(pair: list[Output]) -> bool:
+        return len(pair) == 2 and pair[0] == x and pair[1].below("StopGradient") == mean
+
+    # Newer versions take out the square of the deviations' mean, which is only rounding, and clip at zero.
+    if (clipped := split_scalar(variance, "Maximum")) and clipped[1] == 0 and clipped[0].made_by("Sub"):
+        variance, correction = clipped[0].node.inputs
+        deviations = correction.made_by("Square") and _averaged(correction.node.inputs[0], axes.constant)
+        if not deviations or not is_centered(deviations.made_by("Sub")):
+            return None
+    if not (squares := _averaged(variance, axes.constant)):
+        return None
     pair = squares.node.inputs[0].made_by("Sub") if squares.made_by("Square") else squares.made_by("SquaredDifference")
-    is_centered = len(pair) == 2 and pair[0] == means[0] == x and pair[1].below("StopGradient") == mean
-    return means[1] if is_centered and means[1].constant == variances[1].constant is not None else None
+    return axes if is_centered(pair) else None
 
 
 def _channel_axis(vectors: list[Output]) -> int | None:
@@ -201,13 +158,10 @@ def _channel_axis(vectors: list[Output]) -> int | None:
     return axes[0] if len(axes) == 1 else None
 
 
-def _replace_normalization(node: TraceNode, averages: dict[Output, _MovingAverage]) -> None:
-    formula = _read_formula(node)
-    if not formula:
-        return
+def _replace_formula(node: TraceNode, formula: _Formula, averages: dict[Output, _MovingAverage]) -> bool:
     if axes := _axes_of_moments(*formula[:3]):
         _replace_layer_norm(node, formula, axes)
-        return
+        return True
     learned = [vector for vector in (formula.gamma, formula.beta) if vector]
     axis = _channel_axis([formula.mean, formula.variance, *learned])
     learned = [vector.below("Reshape") for vector in learned]
@@ -217,11 +171,14 @@ def _replace_normalization(node: TraceNode, averages: dict[Output, _MovingAverag
     mean, variance = (averages.get(statistic.below("Squeeze")) for statistic in statistics)
     if mean and variance and mean.momentum == variance.momentum:
         if not (axes := _axes_of_moments(formula.x, mean.statistic, variance.statistic)):
-            return
+            return False
         statistics = [mean.variable, variance.variable]
         settings |= {"training": True, "averaging": _averaging(mean, ()), "batch_axes": axes.constant}
-    if axis is not None and all(_is_vector(vector) for vector in (*statistics, *learned)):
-        node.replace_by(BATCH_NORM, [formula.x, *statistics, *learned], **settings)
+    is_learning = any(x.node.op == VARIABLE and x.node.attributes["variable"].trainable for x in statistics)
+    if axis is None or is_learning or not all(_is_vector(vector) for vector in (*statistics, *learned)):
+        return False
+    node.replace_by(BATCH_NORM, [formula.x, *statistics, *learned], **settings)
+    return True
 
 
 def _is_vector(x: Output) -> bool:

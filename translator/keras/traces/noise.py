@@ -1,0 +1,53 @@
+"""Replaces the patterns of ops that TensorFlow and Keras write for dropout by one op, and drops the seeds of draws."""
+
+import math
+import posixpath
+import re
+
+from translator.keras.traces.scalars import ADDS, scalar_of, split_scalar
+from translator.keras.traces.trace import Output, Trace, TraceNode, both_orders
+
+DROPOUT = "Dropout"
+
+_UNSEEDED = {
+    **dict.fromkeys(("StatelessRandomUniform", "StatelessRandomUniformV2"), "RandomUniform"),
+    **dict.fromkeys(("StatelessRandomNormal", "StatelessRandomNormalV2"), "RandomStandardNormal"),
+}
+
+
+def replace_noise(trace: Trace) -> None:
+    for node in trace.nodes:
+        if node.op in _UNSEEDED:  # its other inputs come from the state of Keras's generator
+            node.replace_by(_UNSEEDED[node.op], node.inputs[:1], dtype=node.attribute("dtype"))
+        elif node.op in ("Mul", "SelectV2"):
+            _replace_dropout(node)
+
+
+def _uniform_noise_shape(x: Output) -> Output | None:
+    """Return the shape of random numbers from 0 to 1."""
+    for kinds, neutral in ((ADDS, 0), (("Mul",), 1)):
+        if (parts := split_scalar(x, *kinds)) and parts[1] == neutral:
+            x = parts[0]
+    return next(iter(x.made_by("RandomUniform")), None)
+
+
+def _replace_dropout(node: TraceNode) -> None:
+    if node.op == "Mul":
+        readings = [(scaled, mask.below("Cast")) for scaled, mask in both_orders(node.inputs)]
+    elif len(node.inputs) == 3 and scalar_of(node.inputs[2]) == 0:
+        readings = [(node.inputs[1], node.inputs[0])]
+    else:
+        return
+    for scaled, is_kept in readings:
+        if len(comparison := is_kept.made_by("GreaterEqual")) != 2:
+            continue
+        noise_shape = _uniform_noise_shape(comparison[0])
+        rate = scalar_of(comparison[1])
+        parts = split_scalar(scaled, "Mul")
+        if len(quotient := scaled.made_by("RealDiv")) == 2 and (divisor := scalar_of(quotient[1])):
+            parts = quotient[0], 1 / divisor
+        if noise_shape and rate and parts and math.isclose(parts[1] * (1 - rate), 1, rel_tol=1e-5):
+            node.replace_by(DROPOUT, [parts[0], noise_shape], rate=rate, training=True)
+            if re.fullmatch(r"(stateless_)?dropout(_\d+)?", posixpath.basename(node.layer)):
+                node.layer = posixpath.dirname(node.layer)
+            return
