@@ -180,7 +180,8 @@ def test_unsupported_ops_and_settings_come_up_together():
         (lambda x, y: tf.gather(x, [0, 6], axis=2), ["an index is 6", "6 cells"]),
         (lambda x, y: tf.einsum("bij,bkj->bik", x, y), ["tf.einsum", "operands", "Lambda"]),
         (lambda x, y: tf.image.resize(x[:, :, :, None], (2, 2), antialias=True), ["antialias"]),
-        (lambda x, y: tf.image.resize(x[:, :, :, None], (2, 2), "bicubic"), ["bicubic"]),
+        (lambda x, y: tf.image.resize(x[:, :, :, None], (2, 2), "lanczos3"), ["lanczos3"]),
+        (lambda x, y: tf.abs(tf.transpose(tf.signal.stft(x, 4, 2), [0, 1, 3, 2])), ["complex numbers"]),
     ],
 )
 def test_what_cannot_be_matched_is_refused(rows, words):

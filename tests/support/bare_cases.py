@@ -116,6 +116,19 @@ def in_tensorflow(x, y):
             *(tf.nn.space_to_depth(image, 2), tf.nn.lrn(image, 1, 2.0, 0.3, 0.7)),
             tf.image.extract_patches(image, [1, 2, 3, 1], [1, 2, 1, 1], [1, 1, 2, 1], "SAME"),
         ],
+        "resampling": [
+            *(tf.image.resize(image, (7, 4), "bicubic"), v1.image.resize_bicubic(image, (3, 11))),
+            v1.image.resize_bicubic(image, (7, 4), align_corners=True),
+            tf.stop_gradient(tf.image.resize(image, (7, 4), "area")),
+        ],
+        "spectra": [
+            *(
+                tf.signal.frame(x[:, 0], 3, 2),
+                tf.signal.frame(x, 3, 4, pad_end=True),
+                tf.math.real(tf.signal.stft(x, 6, 1)),
+            ),
+            *(tf.abs(tf.signal.stft(x, 3, 1)), tf.math.imag(tf.signal.stft(x, 4, 2, 8, pad_end=True))),
+        ],
         "sizes": [
             *(tf.reshape(x, [batch, steps * 2, width // 2]), tf.reshape(x, [tf.shape(y)[0], -1]), x[:, : steps - 1]),
             tf.reshape(x, tf.concat([tf.shape(x)[:2], [2, 3]], 0)),
@@ -182,6 +195,7 @@ def in_keras(x, y):
             *(ops.pad(x, MARGINS, "symmetric"), ops.image.resize(image, (7, 4))),
             ops.image.resize(image, (7, 4), "nearest", data_format="channels_first"),
             ops.image.extract_patches(image, (2, 3)),
+            *(ops.image.resize(image, (7, 4), "bicubic"), ops.extract_sequences(x, 3, 2), *ops.rfft(x, 8)),
         ],
     }
 

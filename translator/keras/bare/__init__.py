@@ -20,6 +20,7 @@ from translator.keras.bare import (  # noqa: F401
     reshaping,
     sampling,
     slicing,
+    spectra,
 )
 from translator.keras.bare.node_def import read_attributes
 from translator.keras.bare.table import BARE_OPS, BareOp, Dialect, apply_bare_op

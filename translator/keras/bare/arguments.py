@@ -4,7 +4,7 @@ import math
 from typing import Any, TypeGuard
 
 from nnlib.common import DType
-from nnlib.graph import Op, Tensor, axis_of, ops
+from nnlib.graph import Op, Param, Tensor, axis_of, ops
 from translator.common import limits
 from translator.common.errors import TranslationError
 from translator.common.floats import as_attribute
@@ -19,6 +19,15 @@ def is_number(argument: Any) -> TypeGuard[float]:
     return isinstance(argument, int | float) and math.isfinite(argument)
 
 
+def is_complex(argument: Any) -> bool:
+    return isinstance(argument, dict) and argument.keys() == {"real", "imaginary"}
+
+
+def _check_real(argument: Any) -> None:
+    if is_complex(argument):
+        raise TranslationError("on complex numbers, only abs, real and imag are implemented")
+
+
 def holds_integers(argument: Any) -> bool:
     if isinstance(argument, Tensor):
         return argument.dtype is DType.INTEGER
@@ -26,6 +35,7 @@ def holds_integers(argument: Any) -> bool:
 
 
 def rank_of(argument: Any) -> int:
+    _check_real(argument)
     return argument.rank if isinstance(argument, Tensor) else int(to_object_array(argument).ndim)
 
 
@@ -35,7 +45,8 @@ def as_list(argument: Any) -> list[Any]:
 
 def argument_error(name: str, argument: Any, expected: str = "fixed") -> TranslationError:
     """Return the error for an argument that is not what the op needs."""
-    if find_leaves(FreeSize, argument):
+    computed = [x for x in find_leaves(Tensor, argument) if not isinstance(x, Param)]
+    if find_leaves(FreeSize, argument) or any(x.dtype is DType.INTEGER and not x.batched for x in computed):
         return TranslationError(
             f"{name} depends on a free size in a way that is not implemented. Unless that is the batch size, give it "
             "with --input-shape"
@@ -46,6 +57,7 @@ def argument_error(name: str, argument: Any, expected: str = "fixed") -> Transla
 
 def as_tensor(call: Call, argument: Any) -> Tensor:
     """Return an argument as a tensor. Free sizes in it are then computed at run time."""
+    _check_real(argument)
     if isinstance(argument, FreeSize):
         return _compute_size(call, argument, {})
     if isinstance(argument, Tensor) or not (find_leaves(FreeSize, argument) or find_leaves(Tensor, argument)):
@@ -121,6 +133,7 @@ def read_axis(rank: int, axis: Any) -> int:
 
 def read_axes(x: Any, axes: Any) -> list[int]:
     """Return several axes of a tensor or a constant in rising order. None means all."""
+    _check_real(x)
     shape = x.shape if isinstance(x, Tensor) else to_object_array(x).shape
     if axes is None:
         return list(range(len(shape)))

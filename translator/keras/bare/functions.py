@@ -30,7 +30,6 @@ _UNARY: dict[str, tuple[Op, str, str, str]] = {
 
 # These also fold, by the function before the op.
 _MATHEMATICAL: dict[str, tuple[Callable[[Any], Any], Op, str, str, str]] = {
-    "abs": (abs, ops.Absolute(), "math.abs", "Abs", "Abs Absolute"),
     "acos": (np.arccos, ops.Acos(), "math.acos", "Acos", "Arccos"),
     "asin": (np.arcsin, ops.Asin(), "math.asin", "Asin", "Arcsin"),
     "atan": (np.arctan, ops.Atan(), "math.atan", "Atan", "Arctan"),

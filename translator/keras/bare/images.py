@@ -15,17 +15,23 @@ from translator.keras.bare.arguments import (
 from translator.keras.bare.axes import move_axes
 from translator.keras.bare.folding import Lower
 from translator.keras.bare.free_sizes import exact_ratio, sizes_of
+from translator.keras.bare.resampling import MATRIX_METHODS, resize_by_matrices
 from translator.keras.bare.table import bare
 from translator.keras.lowering.table import Call, check_spatial, known_size
 
 
 def _resize(call: Call, x: Any, size: Any, method: Any, align: str, channels_last: bool = True) -> Tensor:
-    if method not in ("bilinear", "nearest"):
-        raise argument_error("the method", method, "bilinear or nearest")
+    if method not in ("bilinear", "nearest", *MATRIX_METHODS):
+        raise argument_error("the method", method, "bilinear, nearest, bicubic or area")
     x = check_spatial(as_tensor(call, x), 2)
     new = read_sizes("size", size)
     nearest = method == "nearest"
     x = x if nearest else call.as_floats(x)
+    if method in MATRIX_METHODS:
+        sizes = read_integers("size", new)
+        if min(sizes) < 1:
+            raise argument_error("size", sizes, "at least 1")
+        return resize_by_matrices(call, x, sizes, method, align, channels_last)
     if all(isinstance(n, int) for n in new) or align == "corners":
         return call.apply(ops.Resize(tuple(read_integers("size", new)), nearest, align, channels_last=channels_last), x)
     old = sizes_of(call, x)[1:3] if channels_last else sizes_of(call, x)[2:]
@@ -44,7 +50,7 @@ def resize(call: Call, x: Any, size: Any, method: Any = "bilinear") -> Tensor:
 
 @bare("resize", "compat.v1.image.resize compat.v1.image.resize_images")
 def resize_v1(call: Call, x: Any, size: Any, method: Any = 0, align_corners: bool = False) -> Tensor:
-    method = {0: "bilinear", 1: "nearest"}.get(method, method)
+    method = {0: "bilinear", 1: "nearest", 2: "bicubic", 3: "area"}.get(method, method)
     return _resize(call, x, size, method, "corners" if align_corners else "origin")
 
 
@@ -58,6 +64,8 @@ def _make_resize(method: str) -> Lower:
 
 bare("resize", "compat.v1.image.resize_bilinear", "ResizeBilinear")(_make_resize("bilinear"))
 bare("resize", "compat.v1.image.resize_nearest_neighbor", "ResizeNearestNeighbor")(_make_resize("nearest"))
+bare("resize", "compat.v1.image.resize_bicubic", "ResizeBicubic")(_make_resize("bicubic"))
+bare("resize", "compat.v1.image.resize_area", "ResizeArea")(_make_resize("area"))
 
 
 @bare("resize", "", "", "Resize")
