@@ -232,6 +232,52 @@ def with_the_length(x, y):
     ]
 
 
+def with_variables(own, x, y):
+    """What the tutorials' custom layers do."""
+    batch, steps = tf.shape(x)[0], tf.shape(x)[1]
+    ids = tf.argmax(y, -1)
+    return [
+        tf.gather(own.table, ids) + tf.gather(own.table, tf.range(steps)),
+        *(x + own.table[None, :steps], x * own.table[2], x[:, :2] * own.table[::5], x * tf.gather(own.table, 1)),
+        *(tf.concat([tf.tile(own.token, [batch, 1, 1]), x], 1), tf.repeat(own.token, batch, 0)),
+        *(tf.tensordot(x, own.table, [[2], [1]]), tf.einsum("bid,ed,ef->bif", x, own.table, own.table)),
+        tf.reduce_mean((x * x + 0.1) ** own.exponent, 1) ** (1 / own.exponent),
+        tf.matmul(x, tf.pad(own.table[:4], [[1, 1], [0, 2]])),
+        x * tf.sequence_mask(ids[:, 0], steps, "float32")[..., None],
+        tf.matmul(x, y, transpose_b=True) - 9 * (1 - tf.linalg.band_part(tf.ones((steps, steps)), -1, 0)),
+        x * tf.linspace(0.0, 1.0, 6) + tf.cast(tf.meshgrid(tf.range(6), tf.range(steps))[1], "float32"),
+    ]
+
+
+def in_windows(own, x, y):
+    """A Swin block's attention within shifted windows, which are folded into the batch."""
+    image = tf.roll(x[..., None] * y[:, :1, :1, None] * MATRIX[0], [-1, -1], [1, 2])
+    windows = tf.reshape(tf.transpose(tf.reshape(image, (-1, 2, 2, 3, 2, 3)), (0, 1, 3, 2, 4, 5)), (-1, 4, 3))
+    bias = tf.gather(own.table[:, 0], np.arange(16).reshape(4, 4) % 9)
+    scores = tf.reshape(tf.matmul(windows, windows, transpose_b=True) + bias, (-1, 6, 4, 4)) + normal((1, 6, 4, 4))
+    attended = tf.nn.softmax(tf.reshape(scores, (-1, 4, 4))) @ windows
+    merged = tf.transpose(tf.reshape(attended, (-1, 2, 3, 2, 2, 3)), (0, 1, 3, 2, 4, 5))
+    return tf.reshape(merged, (-1, 4, 6, 3))
+
+
+class Rows(tf.Module):
+    """Rows that also take this module, for its variables, as the signature of a SavedModel."""
+
+    def __init__(self, rows):
+        self.rows = rows
+        self.table = tf.Variable(TABLE, name="table")
+        self.token = tf.Variable(normal((1, 1, 6), 3), name="token")
+        self.exponent = tf.Variable(2.5, name="exponent")
+
+    def __call__(self, x, y):
+        return {f"y{i:03}": row for i, row in enumerate(tf.nest.flatten(self.rows(self, x, y)))}
+
+    def save(self, shape=SHAPE):
+        specs = [tf.TensorSpec((None, *shape), name=name) for name in "xy"]
+        tf.saved_model.save(self, "model", tf.function(self.__call__, autograph=False).get_concrete_function(*specs))
+        return "model"
+
+
 def model_of(k, rows, shape=SHAPE):
     x, y = k.Input(shape), k.Input(shape)
     return k.Model([x, y], tf.nest.flatten(rows(x, y)))

@@ -9,7 +9,15 @@ import pytest
 from scipy import sparse
 
 import nnlib
-from tests.support.bare_cases import in_keras, in_tensorflow, model_of, with_the_length
+from tests.support.bare_cases import (
+    Rows,
+    in_keras,
+    in_tensorflow,
+    in_windows,
+    model_of,
+    with_the_length,
+    with_variables,
+)
 from tests.support.caffe_oracle import data, layer, net_file, random_blobs, weights_file
 from tests.support.compare import assert_close, normal
 from tests.support.dml import assert_matches_cpu, differing, java, side_by_side
@@ -49,6 +57,12 @@ def test_sizes_as_numbers_and_shapes():
 @pytest.mark.parametrize(("k", "rows"), [(tf_keras, in_tensorflow), (keras, in_keras)], ids=["tf", "keras"])
 def test_bare_ops_on_positions(k, rows):
     assert_matches_cpu(translate(saved(model_of(k, lambda x, y: rows(x, y)["positions"]), "model.keras"), "out"))
+
+
+@pytest.mark.slow
+def test_graph_ops_on_variables():
+    module = Rows(lambda *arguments: [with_variables(*arguments), in_windows(*arguments)])
+    assert_matches_cpu(translate(module.save(), "out"))
 
 
 def test_random_caffe_networks():

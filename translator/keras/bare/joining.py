@@ -40,7 +40,8 @@ def _is_empty(value: Any) -> bool:
 @bare("concat", "concat", "", "Concatenate")
 def concat(call: Call, values: Any, axis: Any) -> Any:
     if are_constant(values):
-        parts = [to_object_array(part) for part in values]
+        # An empty list does not show its other axes.
+        parts = [to_object_array(part) for part in values if not _is_empty(part)] or [to_object_array([])]
         check_foldable(sum(part.size for part in parts))
         # TensorFlow saves a list of one tensor as that tensor.
         return to_lists(np.concatenate(parts, read_integer("axis", axis))) if parts[0].ndim else values

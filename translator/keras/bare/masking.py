@@ -80,6 +80,13 @@ def _check_main_diagonal(k: Any) -> None:
         raise argument_error("k", k, "0")
 
 
+def _side_of(call: Call, x: Any) -> Any:
+    rows, columns = shape_of(call, x)[-2:]
+    if rows != columns:
+        raise argument_error("the matrix's size", [rows, columns], "square")
+    return rows
+
+
 @bare("diag", "linalg.diag", "MatrixDiag MatrixDiagV2 MatrixDiagV3")
 def diag(
     call: Call, x: Any, k: Any = 0, num_rows: Any = -1, num_cols: Any = -1, padding_value: Any = 0, align: Any = None
@@ -96,10 +103,13 @@ def diag(
 def diag_part(call: Call, x: Any, k: Any = 0, padding_value: Any = 0, align: Any = None) -> Any:
     """Return the main diagonal, which needs no padding."""
     _check_main_diagonal(k)
-    rows, columns = shape_of(call, x)[-2:]
-    if rows != columns:
-        raise argument_error("the matrix's size", [rows, columns], "square")
-    return reduce_sum(call, _keep_band(call, x, 0, 0), -1)
+    return reduce_sum(call, _zero_unless(call, eye(call, _side_of(call, x), dtype="bool"), as_tensor(call, x)), -1)
+
+
+@bare("diag", "linalg.set_diag", "MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3")
+def set_diag(call: Call, x: Any, diagonal: Any, k: Any = 0, align: Any = None) -> Any:
+    _check_main_diagonal(k)
+    return where(call, eye(call, _side_of(call, x), dtype="bool"), expand_dims(call, diagonal, -1), x)
 
 
 @bare("sequence_mask", "sequence_mask")

@@ -1,5 +1,6 @@
 """Reshapes, in which sizes may be free and the batch may merge with other axes."""
 
+from dataclasses import replace
 from typing import Any
 
 from nnlib.graph import Tensor, ops
@@ -22,7 +23,7 @@ from translator.keras.lowering.table import Call
 def reshape(call: Call, x: Any, shape: Any) -> Any:
     if are_constant(x):
         return to_lists(to_object_array(x).reshape(read_integers("shape", shape)))
-    x = as_tensor(call, x)
+    x = _move_copies_first(call, as_tensor(call, x))
     old = sizes_of(call, x)
     new = read_sizes("shape", shape)
     if 0 in new or new.count(-1) > 1:
@@ -40,6 +41,16 @@ def reshape(call: Call, x: Any, shape: Any) -> Any:
     keeps_samples_first = x.batched and old and new and isinstance(new[0], FreeSize) and -1 not in new
     unfolded = _unfold_batch(call, x, new[0]) if keeps_samples_first else None
     return _regroup(call, _fold_batch(call, unfolded, new) if unfolded else x, new)
+
+
+def _move_copies_first(call: Call, x: Tensor) -> Tensor:
+    """Put the batch first in what tf.repeat makes of a class token, (1, batch, ...). The cells keep their order."""
+    if not (x.batched and x.shape[:2] == (1, None)):
+        return x
+    maker = next((node for node in reversed(call.builder.nodes) if x in node.results), None)
+    if not (maker and isinstance(maker.op, ops.BroadcastLike) and maker.op.axis == 1):
+        return x
+    return call.apply(replace(maker.op, axis=0), *maker.operands)
 
 
 def _unfold_batch(call: Call, x: Tensor, rows: Size) -> Tensor | None:

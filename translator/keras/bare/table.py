@@ -23,7 +23,7 @@ AnyLower = TypeVar("AnyLower", bound=Lower)
 # Types that follow from the operands, hints for speed, and what only matters for complex numbers or several devices.
 _WITHOUT_EFFECT = {
     "name", "N", "T", "TI", "Index", "SrcT", "Taxis", "Tdim", "Tidx", "Tindices", "Tlen", "Tmultiples", "Tpaddings",
-    "Tparams", "Tperm", "Tshape", "Tshift", "Tindex", "Tk", "Ta", "Tb", "Treal", "Tcomplex", "index_type",
+    "Tparams", "Tperm", "Tshape", "Tshift", "Tindex", "Tk", "Tlabels", "Ta", "Tb", "Treal", "Tcomplex", "index_type",
     "out_type", "a_is_sparse", "b_is_sparse", "conjugate", "grad_a", "grad_b", "grad_x", "grad_y",
     "incompatible_shape_error", "optimize", "synchronized", "validate_indices",
 }  # fmt: skip
