@@ -35,7 +35,7 @@ def assert_same(rows, shape=SHAPE):
 def as_graph_ops_only(x, y):
     image = x[:, :, :, None] * MATRIX[0]
     return [
-        *(tf.stop_gradient(v1.image.resize_area(image, (3, 9), align_corners=True)), tf.abs(tf.signal.rfft(x, [4]))),
+        *(tf.stop_gradient(v1.image.resize_area(image, (3, 9), align_corners=True)), tf.abs(tf.signal.rfft(x, [8]))),
         *(tf.raw_ops.Inv(x=x * x + 1), tf.debugging.check_numerics(x, "x")),
         tf.raw_ops.BatchMatMulV3(x=x, y=y, Tout="float32", adj_y=True),
         tf.nn.softmax_cross_entropy_with_logits(tf.nn.softmax(y), x),
