@@ -19,7 +19,7 @@ def assorted_model(k, seed=0):
     x = k.Input((4, 3))
     y = inner(layers.Dropout(0.5)(layers.Normalization(name="norm")(x)))
     y = layers.Bidirectional(layers.GRU(3, return_sequences=True), name="both")(y)
-    y = layers.MultiHeadAttention(2, 3, name="attention")(y, y)
+    y = layers.MultiHeadAttention(2, 3, name="attention")(y, y * 2)
     y = layers.TimeDistributed(layers.Dense(6), name="steps")(y)
     y = layers.BatchNormalization(name="frozen", trainable=False)(y)
     y = layers.SimpleRNN(3, name="rnn")(y)
@@ -37,7 +37,7 @@ def architecture_of(model, path="model.json"):
 
 def assert_predicts_as(model, path, tolerance=1e-4, **options):
     inputs = inputs_for(model)
-    for got, want in zip(as_list(translated(path, **options).predict(*inputs)), as_list(model(*inputs)), strict=True):
+    for got, want in zip(as_list(translated(path, **options).predict(*inputs)), as_list(model(*inputs, training=False)), strict=True):
         assert_close(got, want, tolerance)
 
 

@@ -1,6 +1,7 @@
 """Finds each layer's arrays in a TensorFlow checkpoint, by walking its graph of objects."""
 
-import itertools
+import functools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from translator.common.errors import TranslationError
@@ -83,8 +84,20 @@ class CheckpointStore(WeightStore):
                         inner.append((f"{prefix[-200:]}{name}/", child))
             pending += sorted(inner, reverse=True)
 
-    def _has_variables(self, node: int) -> bool:
-        return next(self._variables_below(node), None) is not None
+    @functools.cached_property
+    def _owners(self) -> set[int]:
+        """The objects that have a variable anywhere below them."""
+        parents = defaultdict(list)
+        for node in range(len(self._nodes)):
+            for child in self._children(node).values():
+                parents[child].append(node)
+        owners: set[int] = set()
+        pending = [node for node, saved in enumerate(self._nodes) if saved.array]
+        while pending:
+            new_owners = set(parents[pending.pop()]) - owners
+            owners |= new_owners
+            pending += new_owners
+        return owners
 
     def _locate_layers(self, network: Network, slots: Slots, notes: list[str]) -> Mapping[KerasLayer, int]:
         if self._objects is not None:
@@ -127,7 +140,7 @@ class CheckpointStore(WeightStore):
         return [] if operations is None else _numbered(self._nodes[operations].children, "")
 
     def _weighted_layers_of(self, model: int) -> list[int]:
-        return [node for node in dict.fromkeys(self._layers_of(model)) if self._has_variables(node)]
+        return [node for node in dict.fromkeys(self._layers_of(model)) if node in self._owners]
 
     def _pair_layers(self, network: Network, model: int, slots: Slots) -> Iterator[tuple[KerasLayer, int]]:
         """Yield the leaf layers of a network with their objects."""
@@ -160,8 +173,9 @@ class CheckpointStore(WeightStore):
 
 
 def _numbered(children: Mapping[str, int], prefix: str) -> list[int]:
-    names = (f"{prefix}{number}" for number in itertools.count())
-    return [children[name] for name in itertools.takewhile(children.__contains__, names)]
+    """Return the children that are named by a number, in its order. Keras 3's bare ops leave gaps."""
+    names = [name for name in children if name.startswith(prefix) and name.removeprefix(prefix).isdecimal()]
+    return [children[name] for name in sorted(names, key=lambda name: (len(name), name))]
 
 
 def _has_slots(layer: KerasLayer, slots: Slots) -> bool:

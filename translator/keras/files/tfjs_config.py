@@ -9,8 +9,6 @@ from translator.keras.config.origins import snake_case
 VERSION_PREFIX = "tfjs-layers "
 
 _IGNORE_DILATION = ("DepthwiseConv2D", "Conv2DTranspose", "Conv3DTranspose")
-# These classes inherit options that they never use.
-_UNUSED_OPTIONS = {"DepthwiseConv2D": ("filters",)}
 _MASK_AS_IN_KERAS = (
     "Activation", "BatchNormalization", "Bidirectional", "Dense", "Dropout", "Flatten", "GRU", "InputLayer", "LSTM",
     "SimpleRNN", "SpatialDropout1D",
@@ -38,8 +36,10 @@ def adapt_architecture(model: dict[str, Any]) -> None:
     for kind, config in entries:
         if kind in _IGNORE_DILATION:
             config["dilation_rate"] = [1] * (3 if "3D" in kind else 2)
-        for key in _UNUSED_OPTIONS.get(kind, ()):
-            config.pop(key, None)
+        for key in [key for key in config if key.endswith("_initializer")]:
+            del config[key]  # early versions saved them with nulls, which Keras rejects in --verify
+        if kind == "Reshape" and isinstance(config.get("target_shape"), list):
+            config["target_shape"] = [-1 if size is None else size for size in config["target_shape"]]
     _check_masks(model, [(kind, config) for kind, config in entries[1:] if "name" in config])
 
 

@@ -51,8 +51,9 @@ const MODELS = {
       L.timeDistributed({ layer: L.dense({ units: 2 }) }),
     ];
     const flat = layers.map((layer) => L.flatten().apply(layer.apply(x)));
+    const pairs = chain(x, L.reshape({ targetShape: [null, 2] }), L.globalMaxPooling1d());
     const cosine = L.dot({ axes: 1, normalize: true }).apply([flat[0], flat[2]]);
-    return tf.model({ inputs: x, outputs: L.concatenate().apply([...flat, cosine]) });
+    return tf.model({ inputs: x, outputs: L.concatenate().apply([...flat, cosine, pairs]) });
   },
   masked_sequences() {
     const model = stack(
