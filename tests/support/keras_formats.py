@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import yaml
 
-from tests.support.compare import as_list, assert_close, translated
+from tests.support.compare import assert_close, translated
 from tests.support.keras_oracle import chain, inputs_for, randomize, saved
 
 
@@ -35,10 +35,9 @@ def architecture_of(model, path="model.json"):
     return path
 
 
-def assert_predicts_as(model, path, tolerance=1e-4, **options):
+def assert_predicts_as(model, path, **options):
     inputs = inputs_for(model)
-    for got, want in zip(as_list(translated(path, **options).predict(*inputs)), as_list(model(*inputs, training=False)), strict=True):
-        assert_close(got, want, tolerance)
+    assert_close(translated(path, **options).predict(*inputs), model(*inputs, training=False))
 
 
 def as_yaml(model, path="model.yaml"):
