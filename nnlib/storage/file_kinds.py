@@ -66,7 +66,7 @@ CHECKPOINT = FileKind(
 )
 _SAVED_MODEL = FileKind(
     "a TensorFlow SavedModel",
-    "Where it was made, load it and call model.save('model.h5'), then give that file to keras2dml",
+    "Give its whole folder to keras2dml",
     suffix=r"(saved_model|keras_metadata)\.pb(txt)?",
 )
 _KINDS = (  # the first that fits, so the special before the general

@@ -67,7 +67,7 @@ def test_architecture_only():
 def test_saved_model_folder():
     Path("exported").mkdir()
     Path("exported/saved_model.pb").write_bytes(b"\x08\x01")
-    assert_names(refusal("exported"), "exported", "SavedModel", ".h5")
+    assert_names(refusal("exported"), "exported", "SavedModel", "truncated")
 
 
 def test_zip_that_is_no_model():
