@@ -82,8 +82,9 @@ def test_the_stub_is_a_file_to_complete(k, path):
         k.Model(x, k.layers.Lambda(lambda x: -x, name='a"\nb'[: 1 + 3 * (k is keras)])(Block()(x, other=x)))
     )
     stub = refusal(saved(model, path)).partition("--plugin FILE.\n")[2]
-    assert_names(stub, "layer, x, other", "is (3, 3)", "is (3,)")
-    bodies = iter(["kernel, bias = layer.weights.values()\n    return (x @ kernel + bias) * other", "return -x"])
+    assert_names(stub, "layer, x, other", "x is (N, 3)", "(3, 3), (3,)")
+    stub = re.sub(r"\w+(?==layer.builtin)", "inner", stub).replace("activation=...", "activation=None")
+    bodies = iter(["return own.inner(x) * other", "return -x"])
     Path("layers.py").write_text(re.sub(r"return \.\.\.", lambda _: next(bodies), stub))
     assert_close(translated(path, plugins="layers.py").predict(data := normal((2, 3))), model(data))
     Path("layers.py").write_text(stub)

@@ -20,6 +20,7 @@ from nnlib.command.cli import commands
 from nnlib.graph import attributes
 from nnlib.training.choices import keywords
 from translator.cli import caffe2dml, keras2dml
+from translator.keras.plugins.sublayers import KerasPluginLayer
 from translator.plugins import tracing
 
 RECORD = Path(__file__).with_name("surface.txt")
@@ -132,6 +133,7 @@ def plugin_surface():
     handle = tracing.PluginLayer("", {}, builder=None, training=None, add=print)
     found = {f"plug-in layer.{name}": "" for name in dir(handle) if not name.startswith("_")}
     found |= {f"plug-in layer.{name}": spelled(op_parameters(kind)) for name, kind in sorted(tracing.OPS.items())}
+    found |= {f"plug-in layer.{name}": text for name, text in members(KerasPluginLayer)}
     operators = [name for name, member in vars(tracing.Value).items() if callable(member) and is_operator(name)]
     found |= {f"plug-in tensor.{name}": "" for name in sorted(operators)}
     return found | {f"plug-in tensor.{name}": text for name, text in members(tracing.Value)}

@@ -18,6 +18,7 @@ from translator.keras.config.nodes import (
     map_leaves,
     parse_node,
     parse_structure,
+    saved_input_shapes,
     unwrap_objects,
 )
 from translator.keras.config.origins import Origin, module_origin
@@ -128,6 +129,7 @@ class _Parser:
                 entry["class_name"], {key: unwrap_objects(value) for key, value in saved.items()}
             )
             layer = KerasLayer(name, kind, entry["class_name"], config, origin=module_origin(entry))
+            layer.input_shapes = saved_input_shapes(entry)
             is_defined = name in self._plugins or layer.saved_class in self._plugins
             layer.custom = layer.origin is Origin.FOREIGN or (layer.origin is Origin.SCRIPT and is_defined)
             if not layer.custom:

@@ -60,7 +60,7 @@ class _CallOrder:
         return seen
 
 
-def _bind_inputs(call: Call) -> list[Tensor]:
+def bind_inputs(call: Call) -> list[Tensor]:
     """Return a call's positional tensors, and attach to them the masks in its `mask` keyword."""
     inputs = [call.tensor(operand) for operand in operands_of(call.positional)]
     for x, (_, mask) in zip(inputs, iter_leaves(call.keywords.get("mask")), strict=False):
@@ -134,7 +134,7 @@ class GraphLowering:
         call = self._make_call(site)
         sources = {self._values[result]: result for result in reversed(site.arguments)}
         call.masks = {x: self.masks[r] for x, r in sources.items() if r in self.masks and isinstance(x, Tensor)}
-        inputs = [] if prepared.keywords is None else _bind_inputs(call)
+        inputs = [] if prepared.keywords is None else bind_inputs(call)
         if inputs and masks.propagates_mask(layer.kind, self.era):
             call.result_masks = [call.masks.get(inputs[0])]
 
@@ -218,7 +218,7 @@ class GraphLowering:
             )
 
     def _run_builder(self, prepared: PreparedLayer, call: Call, inputs: list[Tensor]) -> list[Any]:
-        if len(call.stored) != len(prepared.slots) and not call.fresh:
+        if len(call.stored) != len(prepared.slots) and not (call.fresh or prepared.binds_arrays):
             raise TranslationError(
                 f"it needs the arrays {[slot.role for slot in prepared.slots]}, but {len(call.stored)} are stored for "
                 "it. Give the weights that were saved from this architecture"

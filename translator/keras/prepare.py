@@ -27,6 +27,8 @@ class PreparedLayer:
     warnings: list[str]
     keywords: set[str] | None
     """The keywords that a call may pass. None means that `build` reads all the arguments itself."""
+    binds_arrays: bool = False
+    """Whether `build` itself matches the stored arrays, of which there may be more than slots."""
 
     def unknown_keywords(self, site: CallSite) -> list[str]:
         return [] if self.keywords is None else [key for key in own_keywords(site.keywords) if key not in self.keywords]
@@ -56,7 +58,7 @@ def prepare_all(
             continue
         options = Options(layer.kind, layer.config, era, layout, function_plugins)
         try:
-            prepared[layer] = _prepare(layer, options)
+            prepared[layer] = prepare_layer(layer, options)
         except TranslationError as error:
             # So that the refusal offers a plug-in.
             layer.custom |= isinstance(error, NotBuiltInError) or bool(layer.namesakes)
@@ -76,7 +78,7 @@ def _why_unsupported(layer: KerasLayer) -> str | None:
     return None if layer.kind in TABLE else f"{layer.kind} is not supported"
 
 
-def _prepare(layer: KerasLayer, options: Options) -> PreparedLayer:
+def prepare_layer(layer: KerasLayer, options: Options) -> PreparedLayer:
     build = TABLE[layer.kind](options)
     if options.undefined:
         raise TranslationError("; ".join(dict.fromkeys(reason for reason, _ in options.undefined)))

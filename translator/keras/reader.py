@@ -1,6 +1,7 @@
 """Reads a Keras file into a Model: parses it, inlines nested models, assigns the weights and lowers the layers."""
 
 import contextlib
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,6 +26,7 @@ from translator.keras.layers import TABLE
 from translator.keras.lowering.fresh_weights import prepare_skipped_layers
 from translator.keras.lowering.function_plugins import FunctionPlugins
 from translator.keras.lowering.inline import FlatNetwork, inline_network
+from translator.keras.plugins.stubs import StubMaker
 from translator.keras.prepare import PreparedLayer, Problem, prepare_all
 from translator.keras.training.context import TrainingContext
 from translator.keras.training.extra_heads import ExtraHeads
@@ -58,16 +60,17 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
     outputs = {name: _find_output(flat, name) for name in request.outputs} or flat.outputs
     sites = in_running_order(outputs.values())
     fresh = prepare_skipped_layers(request.skip_weights, flat.names)
-    plugin_layers = plugins.match_plugins(request.plugins, flat, sites)
+    plugin_layers = plugins.match_plugins(request.plugins, flat, sites, weights.store, era)
     function_plugins = FunctionPlugins(request.plugins, [file.config, file.compiled], plugins.layer_keys(plugin_layers))
-    prepared = _prepare_layers(network, flat, sites, plugin_layers, function_plugins, weights.store, era, traces)
+    budget = Budget(file.size if weights is file else file.size + weights.size)
+    stubs = StubMaker(network, flat, weights.store, era, budget, functools.partial(_make_inputs, flat, sites, request))
+    prepared = _prepare_layers(network, flat, sites, plugin_layers, function_plugins, stubs, era, traces)
     notes = [era.backend_guess] if era.backend_guess else []
     request, within_models = _skip_submodels(request, flat, prepared)
     fresh |= within_models
     _drop_skipped(request, weights.store, flat, sites, prepared, fresh)
     with about(request.weights) if request.weights else contextlib.nullcontext():
         stored = weights.store.assign(network, _slots_to_assign(network, prepared, fresh, weights.store), notes)
-        budget = Budget(file.size if weights is file else file.size + weights.size)
         lowering = GraphLowering(flat, prepared, stored, fresh, era, budget)
         graph = lowering.build_graph(_make_inputs(flat, sites, request, lowering.integers), sites, outputs)
     if traces:
@@ -132,7 +135,7 @@ def _prepare_layers(
     sites: list[CallSite],
     plugin_layers: plugins.PluginLayers,
     function_plugins: FunctionPlugins,
-    store: WeightStore,
+    stubs: StubMaker,
     era: Era,
     traces: Traces | None,
 ) -> dict[KerasLayer, PreparedLayer]:
@@ -153,9 +156,7 @@ def _prepare_layers(
                 unknown_sites.append(site)
         elif extras := prepared[layer].unknown_keywords(site):
             reasons[flat.names[layer]] = f"{layer.kind} called with {', '.join(extras)} is not implemented"
-    refuse_layers(
-        list(reasons.items()), advice([*plugins.make_stubs(unknown_sites, flat, network, store), *function_stubs])
-    )
+    refuse_layers(list(reasons.items()), advice([*stubs.make(unknown_sites, prepared), *function_stubs]))
     return prepared
 
 

@@ -38,6 +38,9 @@ class Builder(GraphBuilder):
             raise TranslationError(f"the weight's name {name!r} is not valid Unicode. Rename the layer in the source")
         return Param(name, value.shape, dtype=dtype, value=np.require(value, dtype.storage, "C"), learned=learned)
 
+    def rename_param(self, param: Param, layer: str, role: str) -> None:
+        param.name = self._param_names.take(f"{layer}/{role}")
+
     def constant(self, layer: str, value: Array) -> Param:
         """Store a constant in the type that its numbers are written in."""
         dtype = {"b": DType.BOOLEAN, "i": DType.INTEGER}.get(value.dtype.kind, DType.FLOAT)

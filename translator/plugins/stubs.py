@@ -1,14 +1,15 @@
 """Formats the skeleton of a plug-in, which a refusal or a warning offers to the user."""
 
 import keyword
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nnlib.common import printable
+from nnlib.common import Shape, printable, show_shape
 from translator.common.naming import PYTHON_RESERVED, Namer
 from translator.common.quoting import python_string
 
-MAX_STUBS = 3
+MAX_STUBS = 50
 
 
 @dataclass(frozen=True)
@@ -20,22 +21,31 @@ class Stub:
     """What the file calls each stored array, and its shape."""
     config: Mapping[str, object]
     keywords: Sequence[str] = ()
+    input_shapes: Sequence[Shape | None] = ()
+    """None is one that is not known."""
+    body: Sequence[str] = ()
+    """The lines before its `return`."""
 
     def lines(self, functions: Namer) -> list[str]:
         namer = Namer(())
-        weights = {namer.fresh(name): shape for name, shape in self.weights}
+        weights = {_name_weight(name, namer): shape for name, shape in self.weights}
         listed = f", weights=[{', '.join(map(python_string, weights))}]" if weights else ""
         inputs = self._input_names()
         named = [key for key in self.keywords if key.isidentifier() and key not in (*keyword.kwlist, "layer", *inputs)]
         parameters = ["layer", *inputs, *named]
         if len(named) < len(self.keywords):
             parameters.append("**others")
-        notes = [f"layer.weights[{python_string(name)}] is {shape}" for name, shape in weights.items()]
+        notes = [
+            f"{name} is {show_shape(shape)}" if shape else f"{name} has no known shape until earlier layers translate"
+            for name, shape in zip(inputs, self.input_shapes, strict=False)
+        ]
+        notes += [f"layer.weights[{python_string(name)}] is {shape}" for name, shape in weights.items()]
         notes += [f"layer.config[{python_string(key)}] is {value!r:.60}" for key, value in self.config.items()]
         return [
             f"@plugin({python_string(self.name)}{listed})",
-            f"def {functions.fresh(self.name.lower())}({', '.join(parameters)}):",
+            f"def {functions.fresh(_snake_case(self.name))}({', '.join(parameters)}):",
             *(f"    # {printable(note)}" for note in notes),
+            *(f"    {line}" for line in self.body),
             "    return ...",
         ]
 
@@ -43,6 +53,15 @@ class Stub:
         if not isinstance(self.inputs, int):
             return self.inputs
         return ["x"] if self.inputs == 1 else [f"x{i + 1}" for i in range(self.inputs)]
+
+
+def _name_weight(path: str, namer: Namer) -> str:
+    """Keep a plain path as it is, since the weight binds by it."""
+    return path if re.fullmatch(r"[\w/.-]{1,200}", path, re.ASCII) else namer.fresh(path)
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 def _function_namer() -> Namer:

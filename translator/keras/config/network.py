@@ -1,16 +1,15 @@
 """The normal form of a Keras model: its layers and their calls, the same for every version of Keras."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from nnlib.common import Shape
 from translator.common.errors import TranslationError
 from translator.keras.config.nodes import find_leaves
 from translator.keras.config.origins import Origin
 
 INPUT = "InputLayer"
-ALL_BELOW = "*"
-"""As a slot's path: the layer's own arrays, and then those of all layers in it."""
 
 
 @dataclass(eq=False)
@@ -26,6 +25,10 @@ class KerasLayer:
     origin: Origin = Origin.UNSTATED
     namesakes: tuple[str, ...] = ()
     """The user's classes, of this layer or in it, that are read as Keras's classes of the same names."""
+    is_opaque: bool = False
+    """Its config does not tell which arrays it has, so it takes all that are stored for it and its sub-layers."""
+    input_shapes: Sequence[Shape] = ()
+    """Those of its first call, if the file records them."""
 
     @property
     def trainable(self) -> bool:

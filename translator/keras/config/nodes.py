@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnlib.common import Array
+from nnlib.common import Array, Shape
 from translator.common import limits
 
 _CONSTANT = "_CONSTANT_VALUE"
@@ -119,6 +119,21 @@ def own_keywords(keywords: dict[str, Any]) -> list[str]:
     """Return the names of the keywords that a call sets, without those that every layer takes."""
     given = (key for key, value in keywords.items() if any(leaf is not None for _, leaf in iter_leaves(value)))
     return [key for key in given if key not in ("training", "name", "mask")]
+
+
+def saved_input_shapes(entry: dict[str, Any]) -> list[Shape]:
+    """Return the shapes of a layer's inputs, where its first call or its build config records them in the usual way."""
+    try:
+        if isinstance(node := (entry.get("inbound_nodes") or [None])[0], dict):
+            arguments = [each if isinstance(each, list) else [each] for each in unwrap_objects(node["args"])]
+            shapes = [x["config"]["shape"] for argument in arguments for x in argument]
+        else:
+            saved = unwrap_objects(entry["build_config"]["input_shape"])
+            shapes = saved if isinstance(saved[0], list) else [saved]
+        is_plain = all(len(shape) <= limits.AXES and {type(n) for n in shape} <= {int, type(None)} for shape in shapes)
+        return [(None, *shape[1:]) for shape in shapes] if is_plain else []
+    except (LookupError, TypeError):
+        return []
 
 
 def history_entries(value: Any) -> list[list[Any]]:

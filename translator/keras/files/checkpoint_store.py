@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from translator.common.errors import TranslationError
 from translator.common.stored_arrays import StoredArray
-from translator.keras.config.network import ALL_BELOW, INPUT, KerasLayer, Network, Slot
+from translator.keras.config.network import INPUT, KerasLayer, Network, Slot
 from translator.keras.files.checkpoint import Checkpoint
 from translator.keras.files.weight_stores import OTHER_MODEL, Assignment, Slots, WeightStore
 
@@ -26,9 +26,12 @@ class CheckpointStore(WeightStore):
     `objects` gives the number of each leaf layer's object. Without it, layers are paired in order, as TensorFlow does.
     """
 
+    names_attributes = True
+
     def __init__(self, checkpoint: Checkpoint, objects: Mapping[KerasLayer, int] | None = None) -> None:
         self._nodes = checkpoint.objects
         self._objects = objects
+        self._paths_within: dict[StoredArray, str] = {}
         if not self._nodes:
             raise TranslationError(
                 "this checkpoint goes by the names of variables, as those of TensorFlow 1's tf.train.Saver do, and "
@@ -38,19 +41,21 @@ class CheckpointStore(WeightStore):
 
     def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
         objects = self._locate_layers(network, slots, notes)
-        return {layer: self._arrays_for(node, slots[layer]) for layer, node in objects.items() if layer in slots}
+        assignment = {}
+        for layer, node in objects.items():
+            if layer.is_opaque:
+                paths = {array: path for path, array in self._variables_below(node)}
+                self._paths_within |= paths
+                assignment[layer] = list(paths)
+            elif layer in slots:
+                assignment[layer] = self._arrays_for(node, slots[layer])
+        return assignment
 
-    def arrays_of(self, network: Network, layer: KerasLayer) -> list[tuple[str, tuple[int, ...]]]:
-        try:
-            node = self._locate_layers(network, {}, []).get(layer)
-        except TranslationError:  # the unknown class is the refusal to report
-            return []
-        return [] if node is None else [(path, array.shape) for path, array in self._variables_below(node)]
+    def path_within(self, layer: KerasLayer, array: StoredArray) -> str:
+        return self._paths_within.get(array, array.name)
 
     def _arrays_for(self, node: int, slots: list[Slot]) -> list[StoredArray]:
         paths = list(dict.fromkeys(slot.path for slot in slots)) or [""]
-        if ALL_BELOW in paths:
-            return [array for _, array in self._variables_below(node)]
         return [array for path in paths for array in self._own_variables(self._follow(node, path))]
 
     def _follow(self, node: int, path: str) -> int:
@@ -161,7 +166,7 @@ class CheckpointStore(WeightStore):
             return list(zip(weighted, stored, strict=True))
         # An unsupported layer may have weights too, so all layers are paired. Either side may lack the first input.
         nodes = list(dict.fromkeys(self._layers_of(model)))
-        has_unsupported = any(layer not in slots for layer in network.leaves() if layer.kind != INPUT)
+        has_unsupported = any(each.is_opaque or each not in slots for each in network.leaves() if each.kind != INPUT)
         if has_unsupported and abs(len(nodes) - len(network.layers)) <= network.sequential:
             pairs = list(zip(reversed(network.layers), reversed(nodes), strict=False))
             if set(stored) <= {node for layer, node in pairs if layer.kind != INPUT}:

@@ -146,10 +146,6 @@ class NamedStore(WeightStore):
             )
         return {layer: _in_slot_order(arrays, slots.get(layer, [])) for layer, arrays in assignment.items()}
 
-    def arrays_of(self, network: Network, layer: KerasLayer) -> list[tuple[str, tuple[int, ...]]]:
-        arrays = self.group_by_layer(network)[0].get(layer, [])
-        return [(array.name.rpartition(f"{layer.name}/")[2], array.shape) for array in arrays]
-
     def group_by_layer(self, network: Network) -> tuple[Assignment, list[StoredArray]]:
         """Return each layer's arrays in the file's order, and the arrays that belong to no layer."""
         layers = _layers_by_scope(network)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
@@ -9,7 +10,7 @@ from translator.common import limits
 from translator.common.errors import TranslationError, about
 from translator.common.hdf5 import Group
 from translator.common.stored_arrays import StoredArray
-from translator.keras.config.network import ALL_BELOW, INPUT, KerasLayer, Network, Slot
+from translator.keras.config.network import INPUT, KerasLayer, Network, Slot
 from translator.keras.config.origins import snake_case
 
 Slots = Mapping[KerasLayer, list[Slot]]
@@ -23,6 +24,8 @@ class WeightStore:
     """The weights of a file. This base class stands for none at all, and is false."""
 
     is_classic = False
+    names_attributes = False
+    """Whether it names a sub-layer by its attribute, and not by its layer name."""
 
     @property
     def has_tensorflow_names(self) -> bool:
@@ -39,9 +42,15 @@ class WeightStore:
         """Return each layer's stored arrays, in the order of its slots. Warnings go to `notes`."""
         return {}
 
-    def arrays_of(self, network: Network, layer: KerasLayer) -> list[tuple[str, tuple[int, ...]]]:
-        """Name, with their shapes, the arrays that seem to belong to a layer of an unknown class."""
-        return []
+    def path_within(self, layer: KerasLayer, array: StoredArray) -> str:
+        """Return the path from an opaque layer to an array that was assigned to it, such as "dense/kernel"."""
+        name = f"/{array.name}".removesuffix(":0")
+        _, scope, inner = name.rpartition(f"/{layer.name}/")
+        if not scope:  # tf.keras leaves the outer layers out of the names in a Sequential sub-layer
+            inner = name.removeprefix("//model_weights/").lstrip("/")
+            return inner.partition("/")[2] if self.is_classic else inner
+        # TensorFlow 1 numbers a scope that its graph already has.
+        return re.sub(rf"^{re.escape(layer.name)}_\d+/", "", inner)
 
 
 def open_weight_store(root: Group) -> WeightStore:
@@ -95,11 +104,6 @@ class ClassicStore(WeightStore):
             assignment |= _split_nested_model(layer, arrays, slots) if layer.nested else {layer: arrays}
         return assignment
 
-    def arrays_of(self, network: Network, layer: KerasLayer) -> list[tuple[str, tuple[int, ...]]]:
-        everything = (array for arrays in self._arrays.values() for array in arrays)
-        own = self._arrays.get(layer.name) or [array for array in everything if f"/{layer.name}/" in array.name]
-        return [(array.name.rpartition(f"/{layer.name}/")[2].removesuffix(":0"), array.shape) for array in own]
-
     def _match_top_level_layers(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
         stored = {name: arrays for name, arrays in self._arrays.items() if arrays}
         layers = {layer.name: layer for layer in network.layers}
@@ -140,33 +144,46 @@ def _weight_order(layer: KerasLayer, slots: Slots, trainable: bool) -> list[tupl
 
 
 def _split_by_path(
-    model: KerasLayer, arrays: list[StoredArray], counts: Mapping[KerasLayer, int], plugin_layers: list[KerasLayer]
+    model: KerasLayer, arrays: list[StoredArray], counts: Mapping[KerasLayer, int], opaque: list[KerasLayer]
 ) -> Assignment:
     """Split the arrays of a nested model that has custom layers.
 
     Which of a custom layer's arrays train is not recorded, so only their names can place them.
     """
-    assignment = {layer: [array for array in arrays if f"/{layer.name}/" in array.name] for layer in counts}
-    unmatched = [layer for layer in counts if len(assignment[layer]) != counts[layer]]
-    if len(unmatched) == 1 and unmatched[0] in plugin_layers:  # it takes what the others leave
-        last = unmatched.pop()
-        taken = {array.name for layer in counts if layer is not last for array in assignment[layer]}
-        assignment[last] = [array for array in arrays if array.name not in taken]
-    assigned_names = [array.name for own in assignment.values() for array in own]
-    if unmatched or sorted(assigned_names) != sorted(array.name for array in arrays):
+    layers = list(dict.fromkeys([*counts, *opaque]))
+    owners = [_outermost_named(array.name, layers) for array in arrays]
+    # A Sequential sub-layer's arrays may lack the custom layer's name, but lie among its other arrays.
+    named = [(position, owner) for position, owner in enumerate(owners) if owner]
+    for (start, first), (stop, second) in itertools.pairwise(named):
+        if first is second and first.is_opaque:
+            owners[start:stop] = [first] * (stop - start)
+    short = [layer for layer in opaque if owners.count(layer) < counts.get(layer, 0)] or opaque
+    assignment: Assignment = {layer: [] for layer in layers}
+    for array, owner in zip(arrays, owners, strict=True):
+        if owner or len(short) == 1:  # the only one that lacks any takes what the others leave
+            assignment[owner or short[0]].append(array)
+    is_complete = all(len(assignment[layer]) == count for layer, count in counts.items() if layer not in opaque)
+    if not is_complete or sum(map(len, assignment.values())) != len(arrays):
         raise TranslationError(
-            f"layer {model.name!r}: the names of its arrays do not show which belong to {plugin_layers[0].name!r}. "
+            f"layer {model.name!r}: the names of its arrays do not show which belong to {opaque[0].name!r}. "
             "Check the plug-in's weights, or save the model as .keras"
         )
     return assignment
+
+
+def _outermost_named(path: str, layers: list[KerasLayer]) -> KerasLayer | None:
+    """Return the layer whose name comes first in an array's path. A later one may be a sub-layer's."""
+    named = [layer for layer in layers if f"/{layer.name}/" in path]
+    return min(named, key=lambda layer: path.index(f"/{layer.name}/"), default=None)
 
 
 def _split_nested_model(model: KerasLayer, arrays: list[StoredArray], slots: Slots) -> Assignment:
     """Split a nested model's flat list of arrays among its layers."""
     order = list(dict.fromkeys(_full_weight_order(model, slots)))
     counts = Counter(layer for layer, _ in order)
-    if plugin_layers := [layer for layer in counts if slots[layer][0].path == ALL_BELOW]:
-        return _split_by_path(model, arrays, counts, plugin_layers)
+    opaque = [layer for layer in dict.fromkeys(model.nested.leaves() if model.nested else ()) if layer.is_opaque]
+    if opaque and (len(order) != len(arrays) or not counts.keys().isdisjoint(opaque)):
+        return _split_by_path(model, arrays, counts, opaque)
     # The order depends on `trainable` flags that old files leave out, so names decide where they are unambiguous.
     by_name = defaultdict(list)
     for array in arrays:
@@ -191,10 +208,12 @@ def _in_order(numbered: Mapping[int, StoredArray]) -> list[StoredArray]:
 class ArchiveStore(WeightStore):
     """The layout of .keras files: layers/<class in snake case>[_n]/vars/<i>, where n only orders those of one class."""
 
+    names_attributes = True
     _CONTAINERS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_operations")
 
     def __init__(self, walk: Callable[[], Iterable[tuple[str, Group | StoredArray]]]) -> None:
         self._walk = walk
+        self._paths_within: dict[StoredArray, str] = {}
 
     @functools.cached_property
     def _nodes(self) -> list[tuple[list[str], Group | StoredArray]]:
@@ -218,10 +237,14 @@ class ArchiveStore(WeightStore):
         return dict(children)
 
     def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
-        groups = {
-            layer: self._groups_of_layer(path, slots.get(layer))
-            for layer, path in self._locate_layers(network, "", set())
-        }
+        groups = {}
+        for layer, path in self._locate_layers(network, "", set()):
+            groups[layer] = (
+                self._groups_below(path) if layer.is_opaque else self._groups_of_layer(path, slots.get(layer))
+            )
+            for group in groups[layer]:
+                for number, array in self._arrays.get(group, {}).items():
+                    self._paths_within[array] = f"{group}/{number}".removeprefix(f"{path}/")
         if groups.keys() <= slots.keys():  # an unsupported layer may own any array
             used = set().union(*groups.values())
             spare = [path for path in self._arrays if path.startswith(self._CONTAINERS) and path not in used]
@@ -234,13 +257,8 @@ class ArchiveStore(WeightStore):
             for layer, paths in groups.items()
         }
 
-    def arrays_of(self, network: Network, layer: KerasLayer) -> list[tuple[str, tuple[int, ...]]]:
-        path = dict(self._locate_layers(network, "", set()))[layer]
-        return [
-            (f"{group.removeprefix(path) or 'weight'}_{number}", array.shape)
-            for group in self._groups_below(path)
-            for number, array in sorted(self._arrays[group].items())
-        ]
+    def path_within(self, layer: KerasLayer, array: StoredArray) -> str:
+        return self._paths_within[array]
 
     def _groups_below(self, path: str) -> list[str]:
         inner = (group for name in self._children.get(path, ()) for group in self._groups_below(f"{path}/{name}"))
@@ -249,8 +267,6 @@ class ArchiveStore(WeightStore):
     def _groups_of_layer(self, path: str, slots: list[Slot] | None) -> list[str]:
         """Return the groups that hold a layer's arrays, in their order."""
         inner_paths = list(dict.fromkeys(slot.path for slot in slots or [])) or [""]
-        if ALL_BELOW in inner_paths:
-            return self._groups_below(path)
         return [self._inner_group(path, inner) if inner else path for inner in inner_paths]
 
     def _inner_group(self, path: str, inner: str) -> str:
