@@ -17,6 +17,7 @@ def test_a_fork_s_layer_with_its_own_fields_and_blobs():
     kernel = normal((2, 3))
     weights = weights_file({"y": [kernel]})
     stub = refusal(net, weights=weights).partition("--plugin FILE.\n")[2]
+    assert "is (N, " in stub
     assert_names(stub, '@plugin("Gate", weights=["blob_0"])', "layer, x1, x2", "(2, 3)", "'gain': -1.5")
     body = """settings = layer.config["gate_param"]
     assert settings.pop("ways") == ["UP", "DOWN"]

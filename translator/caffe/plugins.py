@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from google.protobuf import text_format
 
+from nnlib.common import Shape
 from nnlib.graph import Tensor
 from translator.caffe.files import schema
 from translator.caffe.files.prototxt import CaffeLayer
@@ -88,12 +89,13 @@ def lower_plugin_layer(call: LayerCall, *bottoms: Tensor) -> list[Tensor]:
     return tracing.trace_layer(plugin, handle, bottoms, {})
 
 
-def suggest_plugins(layers: Sequence[CaffeLayer], parameters: Parameters) -> str:
-    """Return the start of a plug-in for layers that cannot be translated."""
-    return advice([_make_stub(layer, parameters) for layer in layers])
+def suggest_plugins(layers: Mapping[CaffeLayer, Sequence[Shape | None]], parameters: Parameters) -> str:
+    """Return the start of a plug-in for layers that cannot be translated. Each comes with its bottoms' shapes."""
+    return advice([_make_stub(layer, shapes, parameters) for layer, shapes in layers.items()])
 
 
-def _make_stub(layer: CaffeLayer, parameters: Parameters) -> Stub:
+def _make_stub(layer: CaffeLayer, input_shapes: Sequence[Shape | None], parameters: Parameters) -> Stub:
     shapes: list[Sizes] = [blob.shape for blob in parameters.stored_blobs_of(layer) if blob]
     weights = [(f"blob_{position}", shape) for position, shape in enumerate(shapes)]
-    return Stub(_class_of(layer) or layer.name, len(layer.spec.bottom), weights, parse_settings(layer))
+    name = _class_of(layer) or layer.name
+    return Stub(name, len(layer.spec.bottom), weights, parse_settings(layer), input_shapes=input_shapes)

@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import replace
 from typing import cast
 
+from nnlib.common import Shape
 from nnlib.graph import Graph, ops
 from nnlib.storage import Input
 from translator.caffe import loss_outputs, plugins
@@ -21,7 +22,7 @@ from translator.caffe.net.inputs import (
     load_mean_image,
     warn_of_misplaced_transforms,
 )
-from translator.caffe.net.wiring import Wiring
+from translator.caffe.net.wiring import Blob, Wiring
 from translator.caffe.subnet import Subnet
 from translator.caffe.training import setup
 from translator.caffe.training.phases import Phases
@@ -130,8 +131,28 @@ def _select_prediction_subnet(wiring: Wiring, parameters: Parameters, request: R
     if not subnet.outputs:
         raise TranslationError("it has no output in the TEST phase. Check --stage, or name one with --outputs")
     pluggable = [layer for layer in subnet.unsupported if layer.spec.bottom and not is_input(layer)]
-    subnet.check_translatable(plugins.suggest_plugins(pluggable, parameters))
+    shapes = _infer_known_shapes(subnet, parameters, request) if pluggable else {}
+    bottoms = {layer: [shapes.get(blob) for blob in wiring.bottoms_of(layer)] for layer in pluggable}
+    subnet.check_translatable(plugins.suggest_plugins(bottoms, parameters))
     return subnet
+
+
+def _infer_known_shapes(subnet: Subnet, parameters: Parameters, request: Request) -> dict[Blob, Shape]:
+    """Return the shapes of what the unsupported layers read, as far as no other such layer comes before."""
+    wiring = subnet.wiring
+    blocked = set(subnet.unsupported)
+    for layer in subnet.layers:
+        if any(blob.producer in blocked for blob in wiring.bottoms_of(layer)):
+            blocked.add(layer)
+    blobs = [blob for layer in subnet.unsupported for blob in wiring.bottoms_of(layer) if blob.producer not in blocked]
+    if not blobs:
+        return {}
+    try:
+        builder = SubnetBuilder(parameters, request.shapes_for(list(subnet.inputs), ()))
+        graph = builder.build_graph(Subnet(wiring, {str(i): blob for i, blob in enumerate(blobs)})).graph
+    except TranslationError:  # the unsupported layer is the refusal to report
+        return {}
+    return {blob: x.shape for blob, x in zip(blobs, graph.outputs.values(), strict=True)}
 
 
 def _describe_inputs(graph: Graph, subnet: Subnet) -> dict[str, Input]:

@@ -79,7 +79,10 @@ def advice(stubs: Sequence[Stub]) -> str:
     if not stubs:
         return ""
     functions = _function_namer()
-    distinct = list({stub.name: stub for stub in stubs}.values())
+    by_name: dict[str, Stub] = {}
+    for stub in stubs:
+        by_name.setdefault(stub.name, stub)
+    distinct = list(by_name.values())
     lines = ["Or say what they compute: complete this file, and pass it as --plugin FILE.", ""]
     lines.append("from translator import plugin")
     for stub in distinct[:MAX_STUBS]:
