@@ -2,25 +2,32 @@
 
 import contextlib
 import io
+import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
-from tests.support.compare import as_list, assert_close, normal
+from tests.support.compare import as_list, assert_close, normal, translated
 
 
 def call(model, inputs, **options):
     return model(list(inputs) if len(inputs) > 1 else inputs[0], **options)
 
 
-def randomized(model, inputs):
-    """Build the model, and replace the initial zeros and ones, which hide mistakes."""
-    call(model, list(map(tf.constant, inputs)))
+def randomize_weights(weights):
+    """Replace the initial zeros and ones, which hide mistakes."""
     rng = np.random.default_rng(0)
-    for weight in model.weights:
+    for weight in weights:
         values = rng.uniform(0.5, 2, weight.shape) if "variance" in weight.name else rng.normal(0, 0.4, weight.shape)
         weight.assign(values.astype("float32"))
+    return weights
+
+
+def randomized(model, inputs):
+    call(model, list(map(tf.constant, inputs)))
+    randomize_weights(model.weights)
     return model
 
 
@@ -82,3 +89,30 @@ def _sorted_by_weight(pairs):
 def learned_weights(model):
     """Those of frozen layers too, whose gradients the scripts also give."""
     return [weight for weight in model.weights if "moving_" not in weight.name and "seed" not in weight.name]
+
+
+def assert_trace_matches(function, inputs, owner=None, free=(), **options):
+    """Save `function` as a bare graph, and compare its translation. `owner` has its weights; `free` lists free axes."""
+    tensors = list(map(tf.constant, inputs))
+    function(*tensors)
+    weights = randomize_weights(owner.weights) if owner else []
+    module = tf.Module()
+    module.held = [
+        weight if isinstance(weight, tf.Variable) else weight.value for weight in getattr(owner, "variables", ())
+    ]
+    specs = [
+        tf.TensorSpec([None if axis in (0, *free) else size for axis, size in enumerate(x.shape)], x.dtype, f"x{i}")
+        for i, x in enumerate(inputs)
+    ]
+    module.serve = tf.function(lambda *xs: function(*xs), input_signature=specs, autograph=False)
+    with _quietly():
+        tf.saved_model.save(module, "saved")
+    net = translated("saved", **options)
+    assert_same_function(net, function, inputs, [weight for weight in weights if "moving_" not in weight.name])
+    return net
+
+
+def calls_in(folder="out"):
+    """Return the names of the layer functions that `forward` calls."""
+    forward = Path(folder, "model.py").read_text().partition("def forward")[2].partition("\ndef ")[0]
+    return re.findall(r"\bnn\.(\w+)\(", forward)

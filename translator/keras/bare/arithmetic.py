@@ -31,7 +31,7 @@ def _has_no_threshold(dividend: Any, divisor: Any) -> bool:
     """Whether the trials show what a division with remainder gives. They would take 100 // length for 0."""
     if isinstance(divisor, FreeSize):
         return exact_ratio(dividend, divisor) is not None
-    return bool(abs(divisor) < max(map(abs, dividend.trials)))
+    return bool(abs(divisor) <= max(map(abs, dividend.trials)))
 
 
 def rescale(call: Call, x: Any, scale: float = 1, shift: float = 0) -> Tensor:

@@ -5,8 +5,7 @@ the last axis moves into the weights' columns, so it does not matter whether the
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple, TypeAlias
 
 from translator.keras.traces.trace import Output
@@ -43,27 +42,32 @@ Monomial: TypeAlias = frozenset[tuple[Hashable, int]]
 """Atoms, each with its power."""
 
 
-@dataclass(frozen=True)
 class Polynomial:
-    terms: frozenset[tuple[Monomial, float]]
+    """Two are equal if their coefficients agree as far as float32 holds them."""
 
-    @staticmethod
-    def of_terms(terms: Iterable[tuple[Monomial, float]]) -> "Polynomial":
+    def __init__(self, terms: Iterable[tuple[Monomial, float]]) -> None:
         sums = defaultdict[Monomial, float](float)
         for monomial, coefficient in terms:
             sums[monomial] += coefficient
         if len(sums) > _MAX_TERMS:
             raise NotACellError
-        return Polynomial(frozenset((key, float(f"{value:.{_DIGITS}g}")) for key, value in sums.items() if value))
+        self.terms = [(monomial, coefficient) for monomial, coefficient in sums.items() if coefficient]
+        self._key = frozenset((monomial, f"{coefficient:.{_DIGITS}g}") for monomial, coefficient in self.terms)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Polynomial) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
 
     def __add__(self, other: "Polynomial") -> "Polynomial":
-        return Polynomial.of_terms([*self.terms, *other.terms])
+        return Polynomial([*self.terms, *other.terms])
 
     def __sub__(self, other: "Polynomial") -> "Polynomial":
         return self + other * number(-1)
 
     def __mul__(self, other: "Polynomial") -> "Polynomial":
-        return Polynomial.of_terms(
+        return Polynomial(
             (frozenset((Counter(dict(a)) + Counter(dict(b))).items()), p * q)
             for a, p in self.terms
             for b, q in other.terms
@@ -82,13 +86,15 @@ class Polynomial:
     def _own_atoms(self) -> list[Hashable]:
         return [each for monomial, _ in self.terms for each, _ in monomial]
 
-    def atoms(self) -> Iterator[Hashable]:
-        """Yield the atoms at any depth."""
-        for each in self._own_atoms():
-            yield each
-            inner = (each.x,) if isinstance(each, Product) else each.arguments if isinstance(each, Applied) else ()
-            for polynomial in inner:
-                yield from polynomial.atoms()
+    def atoms(self) -> set[Hashable]:
+        """Return the atoms at any depth."""
+        found: set[Hashable] = set()
+        pending = [self]
+        while pending:
+            for each in set(pending.pop()._own_atoms()) - found:
+                found.add(each)
+                pending += [each.x] if isinstance(each, Product) else getattr(each, "arguments", ())
+        return found
 
     @property
     def width(self) -> int:
@@ -111,7 +117,7 @@ class Polynomial:
         def narrow_weight(weight: Weight) -> Weight:
             return weight._replace(start=weight.start + kept.start, stop=weight.start + kept.stop)
 
-        return Polynomial.of_terms(
+        return Polynomial(
             (frozenset((narrow(each), power) for each, power in monomial), coefficient)
             for monomial, coefficient in self.terms
         )
@@ -122,11 +128,11 @@ class Polynomial:
 
 
 def number(value: float) -> Polynomial:
-    return Polynomial.of_terms([(frozenset(), value)])
+    return Polynomial([(frozenset(), value)])
 
 
 def atom(value: Hashable) -> Polynomial:
-    return Polynomial(frozenset([(frozenset([(value, 1)]), 1.0)]))
+    return Polynomial([(frozenset([(value, 1)]), 1.0)])
 
 
 def apply(function: str, *arguments: Polynomial) -> Polynomial:

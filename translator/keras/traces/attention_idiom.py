@@ -9,7 +9,7 @@ from nnlib.common import Array, DType
 from nnlib.graph import Node, Param, Tensor, ops
 from translator.common.errors import TranslationError
 from translator.keras.lowering.table import Call
-from translator.keras.traces.idioms import Lookback, idiom, operand_pairs, swap_last_axes
+from translator.keras.traces.idioms import RESHAPES, Lookback, idiom, operand_pairs, swap_last_axes
 
 _MASKING_SCORE = -1e9
 _SWAP_HEADS = ops.Transpose((0, 2, 1, 3))
@@ -17,6 +17,15 @@ _SWAP_HEADS = ops.Transpose((0, 2, 1, 3))
 
 def _constant_values(x: Tensor, graph: Lookback) -> Array | None:
     return x.value if isinstance(x, Param) and graph.is_constant(x) else None
+
+
+@idiom(*RESHAPES)
+def reshape_before_converting(call: Call, node: Node, graph: Lookback) -> Tensor | None:
+    """Keep a mask boolean for as long as possible, since only such a one is known to hold nothing but 0 and 1."""
+    conversion = graph.maker(node.present[0], ops.ToFloat)
+    if not conversion or conversion.present[0].dtype is not DType.BOOLEAN:
+        return None
+    return call.as_floats(call.apply(node.op, *conversion.present))
 
 
 def _read_mask(call: Call, scores: Tensor, graph: Lookback) -> tuple[Tensor, Tensor | None, str]:

@@ -4,6 +4,7 @@ import math
 
 from nnlib.common import DType
 from nnlib.graph import Node, Tensor, axis_of, count, ops
+from translator.keras.bare.free_sizes import product_of, sizes_of
 from translator.keras.lowering.table import Call
 from translator.keras.traces.idioms import RESHAPES, Lookback, idiom, operand_pairs
 
@@ -161,10 +162,12 @@ def repeat_pixels(call: Call, node: Node, graph: Lookback) -> Tensor | None:
         return None
     (x,) = expansion.present
     axis = tile.op.axis - 1
-    if not x.batched or not 0 < axis < x.rank - 1 or x.shape[0] or None in x.shape[1:]:
+    if not x.batched or not 0 < axis < x.rank - 1:
         return None
-    before, size, after = x.shape[:axis], x.shape[axis] or 0, x.shape[axis + 1 :]
-    if tile.present[0].shape != (*before, size, 1, *after) or y.shape != (*before, size * tile.op.times, *after):
+    sizes = sizes_of(call, x)
+    before, size, after = sizes[:axis], sizes[axis], sizes[axis + 1 :]
+    repeated = [*before, product_of([size, tile.op.times]), *after]
+    if sizes_of(call, tile.present[0]) != [*before, size, 1, *after] or sizes_of(call, y) != repeated:
         return None
     factors = [tile.op.times if other == axis else 1 for other in range(1, x.rank - 1)]
     earlier = graph.maker(x, ops.Upsample)
