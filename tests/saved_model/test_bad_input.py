@@ -154,7 +154,7 @@ def test_a_function_that_calls_itself_is_refused(folder):
 def damage(message, draw):
     """Change one value somewhere in a message, or remove it."""
     field, value = draw.choice(message.ListFields())
-    if hasattr(value, "values"):
+    if hasattr(value, "keys"):
         key = draw.choice(sorted(value))
         is_leaf = not hasattr(value[key], "ListFields") or not value[key].ListFields() or draw.random() < 0.2
         return value.pop(key) if is_leaf else damage(value[key], draw)

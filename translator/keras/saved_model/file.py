@@ -17,7 +17,7 @@ from translator.keras.saved_model import GRAPH_FILE, METADATA_FILE, TEXT_GRAPH_F
 from translator.keras.traces.constants import decode_attribute
 from translator.keras.traces.inlining import Library
 from translator.keras.traces.trace import CONSTANT, RESOURCE, VARIABLE, TraceNode
-from translator.keras.traces.variables import Variable
+from translator.keras.traces.variables import SavedVariable
 
 ROOT = 0
 
@@ -142,7 +142,7 @@ class SavedModel:
     def _make_capture(self, number: int) -> TraceNode:
         saved = self.objects[number]
         if saved.HasField("variable") and (array := self.checkpoint.objects[number].array):
-            variable = Variable(saved.variable.name or array.name, array, saved.variable.trainable)
+            variable = SavedVariable(saved.variable.name or array.name, array, saved.variable.trainable)
             return TraceNode(VARIABLE, attributes={"variable": variable})
         if saved.HasField("constant") and (node := self._constants.get(saved.constant.operation)):
             return TraceNode(CONSTANT, attributes={"value": decode_attribute(node.attr["value"])})

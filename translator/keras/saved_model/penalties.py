@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from translator.common.errors import TranslationError
 from translator.keras.traces.scalars import ADDS, scalar_of, split_scalar
 from translator.keras.traces.trace import VARIABLE, Output
-from translator.keras.traces.variables import Variable
+from translator.keras.traces.variables import SavedVariable
 
 _KINDS = {"Abs": "l1", "Square": "l2"}
 _MAX_DEPTH = 8
 
 
-def read_penalties(loss: Output, factor: float = 1.0, depth: int = 0) -> Iterator[tuple[str, Variable, float]]:
+def read_penalties(loss: Output, factor: float = 1.0, depth: int = 0) -> Iterator[tuple[str, SavedVariable, float]]:
     """Yield the terms of a sum of L1 and L2 penalties, each as its kind, its variable and its factor."""
     if depth > _MAX_DEPTH:
         raise TranslationError("it is no L1 or L2 penalty")
@@ -31,7 +31,7 @@ def read_penalties(loss: Output, factor: float = 1.0, depth: int = 0) -> Iterato
         raise TranslationError("it is no L1 or L2 penalty")
 
 
-def _variable_of(x: Output) -> Variable:
+def _variable_of(x: Output) -> SavedVariable:
     if x.node.op != VARIABLE:
         raise TranslationError("it is no L1 or L2 penalty")
     return x.node.attributes["variable"]

@@ -17,6 +17,7 @@ from translator.keras.files.weight_stores import Assignment
 from translator.keras.lowering.table import Call
 from translator.keras.prepare import PreparedLayer, Problem
 from translator.keras.saved_model import entry_points
+from translator.keras.saved_model.activations import has_own_activation
 from translator.keras.saved_model.entry_points import EntryPoint
 from translator.keras.saved_model.file import ROOT, SavedModel
 from translator.keras.saved_model.functions import read_trace, traces_of_call
@@ -118,6 +119,11 @@ class _LayerByLayer(_Reading):
             model.notes.append(f"These layers are read from their traces: {kinds}")
         complete_traced_layers(model, self._traced, self._variables.sources)
         return model
+
+    def link(self, network: Network) -> None:
+        super().link(network)
+        for layer, number in self._objects.items():
+            layer.custom |= has_own_activation(self._saved, layer, number)
 
     def prepare(self, layer: KerasLayer, sites: Sequence[CallSite]) -> PreparedLayer | Problem | None:
         if layer not in self._objects or not traces_of_call(self._saved, ROOT):  # as with save_traces=False

@@ -12,21 +12,22 @@ from translator.common.stored_arrays import StoredArray
 from translator.keras.saved_model.file import ROOT, SavedModel
 from translator.keras.saved_model.functions import concrete_functions, read_trace
 from translator.keras.saved_model.penalties import read_penalties
-from translator.keras.traces.variables import Variable
+from translator.keras.traces.variables import SavedVariable
 
 
 def extend_setup(
     setup: Training,
     saved: SavedModel,
     traced_objects: Collection[int],
-    params: dict[Param, Variable],
+    params: dict[Param, SavedVariable],
     read_by_configs: list[StoredArray],
 ) -> Training:
     """`params` are those of the traces, and `read_by_configs` the arrays that the other layers have."""
     learned = {param: variable for param, variable in params.items() if param.learned}
     unsupported = dict(setup.unsupported)
     factors = {"l1": dict(setup.l1), "l2": dict(setup.l2)}
-    lists = (saved.find(number, "regularization_losses") for number in traced_objects)
+    members = sorted({each for root in traced_objects for each in saved.descendants(root)})
+    lists = (saved.find(number, "regularization_losses") for number in members)  # each reaches only one level down
     for number in dict.fromkeys(each for losses in lists for each in saved.children(losses).values()):
         try:
             for kind, variable, factor in _penalties_of(saved, number):
@@ -34,7 +35,7 @@ def extend_setup(
                     factors[kind][name] = factors[kind].get(name, 0) + shortest_decimal("a factor", factor)
         except TranslationError as error:
             unsupported["regularizer"] = f"The regulariser of a traced layer's weight is not implemented: {error}"
-    unsupported |= _constraints(saved, traced_objects)
+    unsupported |= _constraints(saved, members)
     uses = Counter([*read_by_configs, *{variable.array for variable in learned.values()}])
     if tied := [array.name for array, count in uses.items() if count > 1]:
         unsupported["tied_weights"] = f"Two layers share the variable {tied[0]!r}, and each would train a copy of it"
@@ -42,14 +43,14 @@ def extend_setup(
     return replace(setup, frozen=[*setup.frozen, *frozen], unsupported=unsupported, l1=factors["l1"], l2=factors["l2"])
 
 
-def _penalties_of(saved: SavedModel, number: int) -> Iterator[tuple[str, Variable, float]]:
+def _penalties_of(saved: SavedModel, number: int) -> Iterator[tuple[str, SavedVariable, float]]:
     for function in concrete_functions(saved, number)[:1]:
         yield from read_penalties(read_trace(saved, function).outputs[0])
 
 
-def _constraints(saved: SavedModel, traced_objects: Collection[int]) -> dict[str, str]:
+def _constraints(saved: SavedModel, members: list[int]) -> dict[str, str]:
     reasons = {}
-    for number in sorted({each for root in traced_objects for each in saved.descendants(root)}):
+    for number in members:
         name = saved.metadata(number).get("name")
         config = saved.metadata(number).get("config")
         for key, value in config.items() if isinstance(config, dict) else ():
@@ -58,7 +59,7 @@ def _constraints(saved: SavedModel, traced_objects: Collection[int]) -> dict[str
     return reasons
 
 
-def _find_frozen(saved: SavedModel, learned: dict[Param, Variable]) -> list[str]:
+def _find_frozen(saved: SavedModel, learned: dict[Param, SavedVariable]) -> list[str]:
     """Return the parameters that the model does not list as trainable. A plain tf.Module has no such list."""
     listing = saved.find(ROOT, "trainable_variables")
     if listing is None:

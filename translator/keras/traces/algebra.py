@@ -28,7 +28,7 @@ class Weight(NamedTuple):
     row: int | None = None
 
 
-class Product(NamedTuple):
+class MatrixProduct(NamedTuple):
     x: "Polynomial"
     kernel: Weight
 
@@ -77,7 +77,7 @@ class Polynomial:
         weight = kernel.as_atom()
         if not isinstance(weight, Weight) or weight.rank != 2:
             raise NotACellError
-        return atom(Product(self, weight))
+        return atom(MatrixProduct(self, weight))
 
     def as_atom(self) -> Hashable:
         """Return the atom that it consists of, or None."""
@@ -93,12 +93,12 @@ class Polynomial:
         while pending:
             for each in set(pending.pop()._own_atoms()) - found:
                 found.add(each)
-                pending += [each.x] if isinstance(each, Product) else getattr(each, "arguments", ())
+                pending += [each.x] if isinstance(each, MatrixProduct) else getattr(each, "arguments", ())
         return found
 
     @property
     def width(self) -> int:
-        weights = [each.kernel if isinstance(each, Product) else each for each in self._own_atoms()]
+        weights = [each.kernel if isinstance(each, MatrixProduct) else each for each in self._own_atoms()]
         widths = {weight.stop - weight.start if isinstance(weight, Weight) else None for weight in weights}
         if len(widths) != 1 or not (width := widths.pop()):
             raise NotACellError
@@ -109,8 +109,8 @@ class Polynomial:
         kept = range(self.width)[start:stop]
 
         def narrow(each: Hashable) -> Hashable:
-            if isinstance(each, Product):
-                return Product(each.x, narrow_weight(each.kernel))
+            if isinstance(each, MatrixProduct):
+                return MatrixProduct(each.x, narrow_weight(each.kernel))
             assert isinstance(each, Weight)
             return narrow_weight(each)
 

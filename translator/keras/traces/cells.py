@@ -9,7 +9,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from nnlib.graph import ops
-from translator.keras.traces.algebra import Applied, NotACellError, Polynomial, Product, Weight, apply, atom, number
+from translator.keras.traces.algebra import (
+    Applied,
+    MatrixProduct,
+    NotACellError,
+    Polynomial,
+    Weight,
+    apply,
+    atom,
+    number,
+)
 from translator.keras.traces.layers import is_filled_with
 from translator.keras.traces.scalars import ADDS
 from translator.keras.traces.trace import ARGUMENT, VARIABLE, Output, Trace, TraceNode
@@ -226,7 +235,7 @@ def _whole(variable: Output, row: int | None = None) -> Polynomial:
 def _match_cell(updates: dict[int, Polynomial]) -> tuple[RecurrentLoop, Polynomial]:
     """Find the cell whose step gives some of these updates, without their masks. Return it with the new state h."""
     atoms = {each for update in updates.values() for each in update.atoms()}
-    products = [each for each in atoms if isinstance(each, Product)]
+    products = [each for each in atoms if isinstance(each, MatrixProduct)]
     x, kernel = _only({(p.x.as_atom(), p.kernel.variable) for p in products if isinstance(p.x.as_atom(), _Item)})
     recurrent_kernel = _only({product.kernel.variable for product in products} - {kernel})
     biases = {each for each in atoms if isinstance(each, Weight)}

@@ -59,7 +59,10 @@ def set_list_item(call: Call, tensors: TensorList, index: Any, item: Any) -> Ten
 def stack_list(call: Call, tensors: TensorList, element_shape: Any, num_elements: Any = None) -> Any:
     if tensors.stacked:
         return tensors.stacked
-    return stack(call, [tensors.items[index] for index in range(read_integer("its length", tensors.length))])
+    items = [tensors.items[index] for index in range(read_integer("its length", tensors.length))]
+    if all(isinstance(item, Tensor) and item.batched for item in items):
+        return swap_first_axes(call, stack(call, items, 1))  # which the layer's own transpose then undoes
+    return stack(call, items)
 
 
 def _read_condition(value: Any, what: str) -> bool:

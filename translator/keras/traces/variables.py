@@ -15,7 +15,7 @@ from translator.keras.lowering.table import Call
 
 
 @dataclass(frozen=True, eq=False)
-class Variable:
+class SavedVariable:
     name: str
     array: StoredArray
     trainable: bool
@@ -31,11 +31,11 @@ class Variables:
     """Each variable is one parameter, however many functions read it."""
 
     def __init__(self) -> None:
-        self._params: dict[Variable, Param] = {}
-        self.sources: dict[Tensor, Variable] = {}
+        self._params: dict[SavedVariable, Param] = {}
+        self.sources: dict[Tensor, SavedVariable] = {}
         self._nodes: set[Node] = set()
 
-    def param(self, call: Call, variable: Variable) -> Param:
+    def param(self, call: Call, variable: SavedVariable) -> Param:
         if variable not in self._params:
             array = variable.array
             call.budget.spend_on_stored([array])
