@@ -67,6 +67,10 @@ def test_a_plug_in_for_a_layer_leaves_the_function_of_that_name_alone(monkeypatc
     assert_defines(monkeypatch, chain(tf_keras, (3,), *layers), plugin("tanh")(lambda layer, x: 2 * x))
 
 
+_sigmoid = tf.sigmoid
+"""A global, which a file does not hold."""
+
+
 @both
 @pytest.mark.parametrize("kind", ["other name", "registered", "lambda", "layer"])
 def test_the_stub_of_an_activation_is_a_file_to_complete(k, kind):
@@ -74,7 +78,7 @@ def test_the_stub_of_an_activation_is_a_file_to_complete(k, kind):
         def call(self, x):
             return x * tf.sigmoid(1.5 * x)
 
-    function = {"other name": own_activation("bent"), "lambda": lambda x: x * tf.sigmoid(1.5 * x), "layer": Gate()}
+    function = {"other name": own_activation("bent"), "lambda": lambda x: x * _sigmoid(1.5 * x), "layer": Gate()}
     with k.utils.custom_object_scope({}):
         registered = k.utils.register_keras_serializable()(own_activation("swish"))
         model = randomize(chain(k, (3,), k.layers.Dense(3, function.get(kind, registered)), k.layers.Dense(2, "swish")))

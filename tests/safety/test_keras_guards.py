@@ -38,7 +38,7 @@ def test_a_lambda_s_bytecode_is_not_even_unmarshalled(form, monkeypatch):
     model = written(form, sequential(source(2), layer("Lambda", "own", function=function, function_type="lambda")))
     unmarshalled, loads = [], marshal.loads
     monkeypatch.setattr(marshal, "loads", lambda data: unmarshalled.append(bytes(data)) or loads(data))
-    assert_names(refusal(**model), "'own'", "never run")
+    assert_names(refusal(**model), "'own'", "cannot be read")
     assert code not in unmarshalled
     assert_not_run(types.FunctionType(loads(code), {}))
 

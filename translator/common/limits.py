@@ -41,3 +41,13 @@ YAML_VALUES = 500_000
 """Keys and values in YAML, with its aliases written out. A layer takes about 60."""
 SAVED_OBJECTS = 500_000
 """Python objects that a checkpoint describes. A layer takes about ten."""
+BYTECODE_BYTES = 2**16
+"""Of one Lambda's function."""
+EVALUATION_STEPS = 1_000_000
+"""To decode and evaluate all the Lambdas of a model."""
+STATIC_ITEMS = 2**16
+"""In a list that a Lambda makes."""
+STATIC_VALUES = 2**22
+"""In a NumPy array that a Lambda makes."""
+FUNCTION_DEPTH = 20
+"""Of the calls of a Lambda's inner functions."""

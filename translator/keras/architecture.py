@@ -173,9 +173,10 @@ class _Parser:
         elif entries[0]["class_name"] == "Merge" and "layers" in entries[0]["config"]:
             arguments = [self._parse_sequential(branch, network) for branch in entries[0]["config"]["layers"]]
         else:
-            source = KerasLayer(
-                f"{first.name}_input", INPUT, INPUT, {"batch_input_shape": _implied_input_shape(model, first)}
-            )
+            implied = {"batch_input_shape": _implied_input_shape(model, first)}
+            if first.kind == "Lambda":  # which computes in its input's type
+                implied["dtype"] = first.config.get("input_dtype") or first.config.get("dtype")
+            source = KerasLayer(f"{first.name}_input", INPUT, INPUT, implied)
             arguments = [Result(CallSite(source))]
             network.inputs.append((source.name, arguments[0]))
         result = Result(CallSite(first, list(arguments)))

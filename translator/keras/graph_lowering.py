@@ -171,6 +171,7 @@ class GraphLowering:
             fresh=layer in self.fresh,
             positional=positional,
             keywords=keywords,
+            integer_types=self.integers.types,
         )
 
     def _store_results(self, site: CallSite, call: Call, results: list[Any], sources: dict[Any, Result]) -> None:

@@ -21,14 +21,14 @@ _OTHER_TYPES = {"bool": DType.BOOLEAN, "string": DType.STRING}
 class IntegerTypes:
     """The source's type of each integer tensor that passes between layers. A constant has none."""
 
-    def __init__(self) -> None:
-        self._types: dict[Tensor, str] = {}
+    def __init__(self, known: dict[Tensor, str] | None = None) -> None:
+        self.types = {} if known is None else known
 
     def make_input(self, name: str, shape: Shape, saved_type: Any) -> Tensor:
         """Return a model's input, of the type that its config states."""
         if saved_type in (*INTEGER_TYPES, "int64"):
             tensor = Tensor(name, shape, dtype=DType.INTEGER)
-            self._types[tensor] = saved_type
+            self.types[tensor] = saved_type
             return tensor
         return Tensor(name, shape, dtype=_OTHER_TYPES.get(str(saved_type), DType.FLOAT))
 
@@ -36,7 +36,7 @@ class IntegerTypes:
         """Record the type of a call's result, and return it, with a range check if `nodes` can overflow."""
         if not isinstance(y, Tensor) or y.dtype is not DType.INTEGER:
             return y
-        given = [self._types[x] for x in arguments if x in self._types]
+        given = [self.types[x] for x in arguments if x in self.types]
         widest = max(given, key=lambda name: np.iinfo(name).max, default=None)
         result_type = call.integer_type or widest or _default_type(y, nodes)
         if not result_type:
@@ -44,19 +44,19 @@ class IntegerTypes:
         if (
             nodes and isinstance(nodes[-1].op, ops.CheckRange) and y in nodes[-1].results
         ):  # a cast checks its own result
-            self._types[y] = result_type
+            self.types[y] = result_type
             return y
         overflows = any(node.op.can_overflow and node.results[0].dtype is DType.INTEGER for node in nodes)
         if overflows and is_bare and result_type not in _WIDE:
             raise TranslationError(
                 f"it computes in {result_type}, whose overflow is not implemented. Cast to float32 first"
             )
-        narrows = y in self._types and not np.can_cast(self._types[y], result_type)
+        narrows = y in self.types and not np.can_cast(self.types[y], result_type)
         if result_type != "int64" and (overflows or narrows):
             y = call.apply(ops.CheckRange(result_type), call.name_part("unchecked", y) if overflows else y)
-        elif self._types.get(y, result_type) != result_type:  # later layers may read it in either type
+        elif self.types.get(y, result_type) != result_type:  # later layers may read it in either type
             y = call.apply(ops.ToInteger(), y)
-        self._types[y] = result_type
+        self.types[y] = result_type
         return y
 
 

@@ -7,7 +7,9 @@ from typing import Any
 from translator.common.errors import TranslationError
 from translator.keras.config.network import INPUT, CallSite, KerasLayer, Network, Slot
 from translator.keras.config.nodes import own_keywords
+from translator.keras.files.budget import StepBudget
 from translator.keras.files.era import Era
+from translator.keras.lambdas import prepare_lambda
 from translator.keras.layers import TABLE
 from translator.keras.layers.built_in import NotBuiltInError
 from translator.keras.lowering.function_plugins import FunctionPlugins
@@ -16,6 +18,8 @@ from translator.keras.lowering.table import Build
 from translator.plugins.stubs import Stub
 
 _OTHER_FLOATS = ("float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16")
+_NEVER_CAST = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16")
+"""As a layer's type, these only describe its input."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class PreparedLayer:
     """The keywords that a call may pass. None means that `build` reads all the arguments itself."""
     binds_arrays: bool = False
     """Whether `build` itself matches the stored arrays, of which there may be more than slots."""
+    notes: Sequence[str] = ()
+    source_lines: Sequence[str] = ()
 
     def unknown_keywords(self, site: CallSite) -> list[str]:
         return [] if self.keywords is None else [key for key in own_keywords(site.keywords) if key not in self.keywords]
@@ -51,12 +57,13 @@ def prepare_all(
     layout = next(filter(None, map(_layout_of, layers)), None)
     prepared = {}
     problems = {}
+    steps = StepBudget()
     for layer in layers:
         layout = _layout_of(layer) or layout
         if reason := _why_unsupported(layer):
             problems[layer] = Problem(reason)
             continue
-        options = Options(layer.kind, layer.config, era, layout, function_plugins)
+        options = Options(layer.kind, layer.config, era, layout, function_plugins, steps)
         try:
             prepared[layer] = prepare_layer(layer, options)
         except TranslationError as error:
@@ -71,15 +78,14 @@ def _layout_of(layer: KerasLayer) -> Any:
 
 
 def _why_unsupported(layer: KerasLayer) -> str | None:
-    if layer.kind == "Lambda":
-        return "Lambda holds Python code, which is never run"
     if layer.custom:
         return f"{layer.saved_class} is a custom class, whose code is not in the file"
-    return None if layer.kind in TABLE else f"{layer.kind} is not supported"
+    return None if layer.kind in TABLE or layer.kind == "Lambda" else f"{layer.kind} is not supported"
 
 
 def prepare_layer(layer: KerasLayer, options: Options) -> PreparedLayer:
-    build = TABLE[layer.kind](options)
+    # Lambda stays out of TABLE, whose classes --verify hands to Keras.
+    build = prepare_lambda(options) if layer.kind == "Lambda" else TABLE[layer.kind](options)
     if options.undefined:
         raise TranslationError("; ".join(dict.fromkeys(reason for reason, _ in options.undefined)))
     options.check_all_read()
@@ -90,6 +96,8 @@ def prepare_layer(layer: KerasLayer, options: Options) -> PreparedLayer:
         options.warnings.append(
             f"The source computes in {policy} and the translation in float32, so last digits differ"
         )
-    elif policy not in (None, "float32", "infer", "_infer"):
+    elif policy not in (None, "float32", "infer", "_infer") and not (layer.kind == "Lambda" and policy in _NEVER_CAST):
         raise TranslationError(f"the dtype {policy!r:.80} is not implemented")
-    return PreparedLayer(build, options.slots, options.warnings, options.keywords)
+    return PreparedLayer(
+        build, options.slots, options.warnings, options.keywords, notes=options.notes, source_lines=options.source_lines
+    )

@@ -22,6 +22,7 @@ from translator.keras.files.era import Era, era_of
 from translator.keras.files.weight_stores import Assignment, Slots, WeightStore
 from translator.keras.graph_lowering import GraphLowering
 from translator.keras.integers import IntegerTypes
+from translator.keras.lambdas import unwrap_replicas
 from translator.keras.layers import TABLE
 from translator.keras.lowering.fresh_weights import prepare_skipped_layers
 from translator.keras.lowering.function_plugins import FunctionPlugins
@@ -54,6 +55,8 @@ def read(request: Request) -> Model:
 
 def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, traces: Traces | None = None) -> Model:
     network = parse(file.config or {}, era, request.plugins)
+    notes = [era.backend_guess] if era.backend_guess else []
+    notes += unwrap_replicas(network, request.plugins)
     if traces:
         traces.link(network)
     flat = inline_network(network, era)
@@ -65,7 +68,8 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
     budget = Budget(file.size if weights is file else file.size + weights.size)
     stubs = StubMaker(network, flat, weights.store, era, budget, functools.partial(_make_inputs, flat, sites, request))
     prepared = _prepare_layers(network, flat, sites, plugin_layers, function_plugins, stubs, era, traces)
-    notes = [era.backend_guess] if era.backend_guess else []
+    used = {site.layer: prepared[site.layer] for site in sites if site.layer in prepared}
+    notes += dict.fromkeys(note for entry in used.values() for note in entry.notes)
     request, within_models = _skip_submodels(request, flat, prepared)
     fresh |= within_models
     _drop_skipped(request, weights.store, flat, sites, prepared, fresh)
@@ -105,6 +109,7 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
         layers=list(lowering.calls.values()),
         weights_file=request.weights,
         submodels={name: [flat.names[layer] for layer in layers] for name, layers in flat.submodels.items()},
+        source_code={flat.names[layer]: entry.source_lines for layer, entry in used.items() if entry.source_lines},
     )
 
 
@@ -141,9 +146,9 @@ def _prepare_layers(
 ) -> dict[KerasLayer, PreparedLayer]:
     """Prepare all layers, and refuse in one message all the calls that cannot be lowered."""
     prepared, problems = prepare_all(network, era, function_plugins)
-    prepared |= {layer: entry for layer, (_, entry) in plugin_layers.items()}
     if traces:
-        _prepare_from_traces(traces, sites, prepared, problems)
+        _prepare_from_traces(traces, [site for site in sites if site.layer not in plugin_layers], prepared, problems)
+    prepared |= {layer: entry for layer, (_, entry) in plugin_layers.items()}
     reasons = {}
     unknown_sites = []
     function_stubs: list[Stub] = []
@@ -168,7 +173,8 @@ def _prepare_from_traces(
 ) -> None:
     unprepared = defaultdict(list)
     for site in sites:
-        if site.layer.kind != INPUT and site.layer not in prepared:
+        # A Lambda's trace knows the globals, which its bytecode can only assume.
+        if site.layer.kind != INPUT and (site.layer not in prepared or site.layer.kind == "Lambda"):
             unprepared[site.layer].append(site)
     for layer, own_sites in unprepared.items():
         found = traces.prepare(layer, own_sites)

@@ -1,6 +1,6 @@
 """A model as its reader hands it on: the graphs, the source's layers, and what to tell the user."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,8 @@ class Model:
     """By input, what its source subtracts from an image file: (channels, height, width), before any crop."""
     submodels: dict[str, list[str]] = field(default_factory=dict)
     """For each nested model, the names of the layers in it."""
+    source_code: dict[str, Sequence[str]] = field(default_factory=dict)
+    """By layer, the lines of its own code, as that of a Lambda. They may hold any character."""
 
     @property
     def params(self) -> list[Param]:

@@ -12,6 +12,7 @@ from translator.common.naming import Namer
 from translator.emit.backward_plan import BackwardStep, plan_backward
 from translator.emit.dml.lowering import Formula, LibraryCall
 from translator.emit.dml.statements import DmlStatement, ExplicitArguments, Variable, format_call
+from translator.emit.source_comments import SourceCode, comments_by_node
 from translator.emit.temporaries import find_temporaries, find_temporary_gradients
 
 SPARE_VARIABLES = ("share", "share2", "share3", "share4")
@@ -36,19 +37,25 @@ class DmlPassWriter:
         folds = [node for node in self._graph.nodes if isinstance(node.op, ops.Fold)]
         return [line for node in folds for line in self._forward_statement(node, self.names).lines()]
 
-    def format_predict(self) -> list[str]:
+    def format_predict(self, code: SourceCode) -> list[str]:
         """Return a forward pass in which the temporaries share one variable."""
         nodes = [node for node in self._graph.nodes if not isinstance(node.op, ops.Fold)]
         names = self.names | dict.fromkeys(find_temporaries(replace(self._graph, nodes=nodes)), "x")
-        return [line for node in nodes for line in self._forward_statement(node, names).lines()]
+        return self._format_nodes(nodes, names, code)
 
-    def format_forward(self) -> list[str]:
+    def format_forward(self, code: SourceCode) -> list[str]:
         """Return a forward pass that keeps all that the backward pass reads."""
         for node in self._graph.nodes:
             if isinstance(node, LibraryCall):
                 prefix = self.names[node.results[0]]
                 self.caches[node] = {n: Variable(self._namer.fresh(f"{prefix}_{n}")) for n in node.forward.results[1:]}
-        return [line for node in self._graph.nodes for line in self._forward_statement(node, self.names).lines()]
+        return self._format_nodes(self._graph.nodes, self.names, code)
+
+    def _format_nodes(self, nodes: list[Node], names: Mapping[Tensor, str], code: SourceCode) -> list[str]:
+        comments = comments_by_node(nodes, code)
+        return [
+            line for node in nodes for line in [*comments.get(node, ()), *self._forward_statement(node, names).lines()]
+        ]
 
     def format_backward(self, douts: list[str], wanted: Mapping[Tensor, str]) -> list[str]:
         """Return a backward pass from `douts`, the outputs' gradients, to those of `wanted`, under the names there."""

@@ -128,7 +128,7 @@ class _ScriptWriter:
         widths += [count_elements(shape[1:]) for shape in workspaces if shape]
         largest = max(widths) * max(inference.rows_per_sample.values(), default=1)
         folding = passes.format_folding()
-        lines = passes.format_predict()
+        lines = passes.format_predict(self._model.source_code)
         return self._render(
             "predict",
             folding + lines,
@@ -162,7 +162,9 @@ class _ScriptWriter:
 
     def generate_train(self, objective: Objective, plan: Plan) -> tuple[str, str]:
         """Return the script, and the digest of its set-up."""
-        parts = training.TrainingParts(objective, self._params, plan.fitting.averaged, self._reserved)
+        parts = training.TrainingParts(
+            objective, self._params, plan.fitting.averaged, self._reserved, self._model.source_code
+        )
         try:
             plan.check_trains()
             block = setup_block.render(plan)
@@ -185,7 +187,7 @@ class _ScriptWriter:
     ) -> _GradientBody:
         inputs = {x: port.argument for x, port in zip(graph.inputs.values(), self._inputs, strict=True)}
         passes = DmlPassWriter(graph, namer, self._params | inputs, explicit)
-        forward = passes.format_forward()
+        forward = passes.format_forward(self._model.source_code)
         wanted = {x: f"d{name}" for x, name in inputs.items()} | learned
         backward = passes.format_backward([f"d{port.argument}" for port in self._outputs], wanted)
         return _GradientBody(forward, [passes.names[tensor] for tensor in graph.outputs.values()], backward)

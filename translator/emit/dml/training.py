@@ -14,6 +14,7 @@ from translator.emit.dml.forward_backward import DmlPassWriter
 from translator.emit.dml.lowering import Expression, LibraryCall, columns_of
 from translator.emit.dml.ops import lower_graph
 from translator.emit.dml.statements import DmlStatement, Variable, find_explicit_arguments, format_call
+from translator.emit.source_comments import SourceCode
 from translator.model.core import Objective
 
 RESERVED_NAMES = ("W", "M", "T", "next_M", "batch", "sizes", "result", "measures", "averaging", "updates")
@@ -63,8 +64,14 @@ class TrainingParts:
     """The values that train.dml.j2 lays out, as public attributes."""
 
     def __init__(
-        self, objective: Objective, params: Mapping[Tensor, str], averaged: Sequence[str], reserved: list[str]
+        self,
+        objective: Objective,
+        params: Mapping[Tensor, str],
+        averaged: Sequence[str],
+        reserved: list[str],
+        code: SourceCode,
     ) -> None:
+        self._code = code
         self._params = params
         self._reserved = reserved
         self._averaging_flags = {layer: f"as.scalar(averaging[{i}, 1]) == 1" for i, layer in enumerate(averaged, 1)}
@@ -99,14 +106,16 @@ class TrainingParts:
     def _format_validation_pass(self, graph: Graph) -> list[str]:
         passes = self._make_writer(graph, Namer(self._reserved))
         heads = [passes.names[head] for head in graph.outputs.values()]
-        return passes.format_predict() + DmlStatement("measures", call_pieces("validate", [*heads, "T"])).lines()
+        return (
+            passes.format_predict(self._code) + DmlStatement("measures", call_pieces("validate", [*heads, "T"])).lines()
+        )
 
     def _format_train_pass(self, graph: Graph) -> list[str]:
         namer = Namer(self._reserved)
         passes = self._make_writer(graph, namer)
         douts = [f"d{dml_files.argument('H', i)}" for i in range(len(graph.outputs))]
         gradients = {param: namer.fresh(f"d{self._params[param]}") for param in self._learned}
-        lines = passes.format_forward()
+        lines = passes.format_forward(self._code)
         heads = [passes.names[head] for head in graph.outputs.values()]
         lines += ["", *DmlStatement(f"[measures, {', '.join(douts)}]", call_pieces("judge", [*heads, "T"])).lines(), ""]
         lines += passes.format_backward(douts, gradients)

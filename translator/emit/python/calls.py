@@ -29,10 +29,11 @@ class PythonStatement:
     last_uses: list[str] = field(default_factory=list)
     """The variables to delete afterwards, which frees their memory."""
     following_lines: Sequence[str] = ()
+    leading_lines: Sequence[str] = ()
 
     def lines(self) -> list[str]:
         deletions = [f"del {line.strip(' ,')}" for line in wrap_items(self.last_uses)]
-        return [*self._format_assignment(), *deletions, *self.following_lines]
+        return [*self.leading_lines, *self._format_assignment(), *deletions, *self.following_lines]
 
     def _format_assignment(self) -> list[str]:
         start = f"{', '.join(self.targets)} = {self.callee}"

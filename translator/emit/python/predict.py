@@ -12,6 +12,7 @@ from translator.emit.python.calls import (
     format_param,
     format_shapes,
 )
+from translator.emit.source_comments import SourceCode, comments_by_node
 from translator.emit.temporaries import count_readers, find_temporaries
 
 
@@ -20,7 +21,7 @@ def _format_return(names: list[str]) -> list[str]:
 
 
 def build_predict(
-    graph: Graph, known_names: Mapping[Tensor, str], temporary: str
+    graph: Graph, known_names: Mapping[Tensor, str], temporary: str, code: SourceCode
 ) -> tuple[PythonFunction | None, PythonFunction]:
     """Return `folded`, or None if nothing is folded, and `predict`. All temporaries get the name `temporary`."""
     params: dict[Tensor, str] = {param: format_param(param) for param in graph.params}
@@ -37,13 +38,14 @@ def build_predict(
     readers = count_readers(graph)
     readers_left = readers.copy()
     deletable = {tensor for tensor in graph.makers if names[tensor] != temporary}
+    comments = comments_by_node(graph.nodes, code)
     for node in graph.nodes:
         targets = [names[tensor] if readers[tensor] else "_" for tensor in node.results]
         if node.op.cache:
             targets.append("_")
         shapes = format_shapes(node.results)
         comment = shapes if targets[0] == node.layer else f"{node.layer} {shapes}"
-        statement = PythonStatement(targets, *format_node(node), comment)
+        statement = PythonStatement(targets, *format_node(node), comment, leading_lines=comments.get(node, ()))
         readers_left.subtract(set(node.present))
         if node is not graph.nodes[-1]:
             operands = dict.fromkeys(node.present)

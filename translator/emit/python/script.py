@@ -18,6 +18,7 @@ from translator.emit.python.calls import (
 )
 from translator.emit.python.predict import build_predict
 from translator.emit.python.training_setup import format_setup
+from translator.emit.source_comments import SourceCode, comments_by_node
 from translator.emit.temporaries import find_temporary_gradients
 from translator.model.core import Model, Objective, show_shape_and_type
 from translator.model.heads import strip_final_activations
@@ -36,8 +37,10 @@ def generate_script(model: Model, inference: Graph) -> str:
     if model.training_graph is not model.graph:
         writers["train_"] = _PassWriter(model.training_graph)
     training = _build_training_functions(model.objective, writers) if model.objective else {}
-    passes = {prefix: (writer.build_forward(), writer.build_backward()) for prefix, writer in writers.items()}
-    folded, predict = writers[""].build_predict(inference)
+    passes = {
+        prefix: (writer.build_forward(model.source_code), writer.build_backward()) for prefix, writer in writers.items()
+    }
+    folded, predict = writers[""].build_predict(inference, model.source_code)
     return render(
         "python/model.py.j2",
         model=model,
@@ -157,13 +160,16 @@ class _PassWriter:
     def _format_saved(self, tensor: Tensor) -> str:
         return f"t.{self.names[tensor]}"
 
-    def build_predict(self, graph: Graph) -> tuple[PythonFunction | None, PythonFunction]:
+    def build_predict(self, graph: Graph, code: SourceCode) -> tuple[PythonFunction | None, PythonFunction]:
         temporary = "x" if "x" not in self.names.values() else self._namer.fresh("h")
-        return build_predict(graph, self.names, temporary)
+        return build_predict(graph, self.names, temporary, code)
 
-    def build_forward(self) -> PythonFunction:
+    def build_forward(self, code: SourceCode) -> PythonFunction:
         statements = [PythonStatement(["t"], "SimpleNamespace", [f"{name}={name}" for name in self._inputs])]
-        statements += map(self._forward_statement, self._graph.nodes)
+        comments = comments_by_node(self._graph.nodes, code)
+        for node in self._graph.nodes:
+            statements.append(self._forward_statement(node))
+            statements[-1].leading_lines = comments.get(node, ())
         outputs = [self._format_saved(tensor) for tensor in self._graph.outputs.values()]
         return PythonFunction(["p", *self._inputs], statements, format_bracketed("return [", outputs, "], t"))
 

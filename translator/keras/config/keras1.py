@@ -68,7 +68,14 @@ def upgrade_merge(old: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     config = {"name": old["name"]}
     mode = old.get("mode", "sum")
     if old.get("mode_type", "raw") != "raw":
-        return "Lambda", config
+        saved = {
+            "function": "mode",
+            "function_type": "mode_type",
+            "mask": "output_mask",
+            "mask_type": "output_mask_type",
+        }
+        config |= {key: old.get(old_key) for key, old_key in saved.items()}
+        return "Lambda", config | {"arguments": old.get("arguments"), "is_merge": True}
     if mode == "concat":
         config["axis"] = old.get("concat_axis", -1)
     if mode == "dot":

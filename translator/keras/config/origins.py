@@ -25,11 +25,16 @@ class Origin(Enum):
         return self in (Origin.SCRIPT, Origin.FOREIGN)
 
 
+def is_saved_lambda(entry: Any) -> bool:
+    """Whether it is a function with its code. In HDF5 it may have lost its class."""
+    return isinstance(entry, dict) and (entry.get("class_name") == "__lambda__" or list(entry) == ["value"])
+
+
 def name_of(entry: Any) -> str:
     """Return the name of a saved function or class."""
     if not isinstance(entry, dict):
         return str(entry)
-    if entry.get("class_name") == "__lambda__" or list(entry) == ["value"]:
+    if is_saved_lambda(entry):
         return LAMBDA
     if entry.get("class_name") == "function":
         return str(entry["config"])

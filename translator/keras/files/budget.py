@@ -58,3 +58,17 @@ class Budget:
                 f"with {culprit}, a file of {self.file_bytes:,} bytes would swell to {size:,}, and the limit is "
                 f"{allowed_bytes(self.file_bytes):,}. Check the sizes, or save the model again without compression"
             )
+
+
+@dataclass
+class StepBudget:
+    """Counts the work on a model's Lambdas, since a few bytes of code can loop for ever."""
+
+    _steps: int = 0
+
+    def spend(self, steps: int = 1) -> None:
+        self._steps += steps
+        if self._steps > limits.EVALUATION_STEPS:
+            raise TranslationError(
+                f"the model's Lambdas take more than {limits.EVALUATION_STEPS:,} steps to read, which is the limit"
+            )

@@ -9,7 +9,8 @@ from typing import Any
 from nnlib.graph import Op, Tensor, axis_of, ops
 from translator.common.errors import TranslationError
 from translator.keras.bare.functions import tanh_gelu
-from translator.keras.config.origins import Origin, name_of, origin_of
+from translator.keras.config.origins import LAMBDA, Origin, is_saved_lambda, name_of, origin_of
+from translator.keras.lambdas import prepare_activation
 from translator.keras.lowering.function_plugins import namesake_warning, settings_of, stub_for
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import TABLE, Build, Call, identity, lowers, single_op
@@ -90,8 +91,19 @@ class PluginActivation:
 
 def activation_of(options: Options) -> Build:
     """Return the builder of what a layer's `activation` option names: a function, or a layer without weights."""
-    activation = _read_activation(options, "activation")
+    activation = _read_lambda(options) or _read_activation(options, "activation")
     return single_op(activation) if isinstance(activation, Op) else activation
+
+
+def _read_lambda(options: Options) -> Build | None:
+    """Return the builder of an activation that is saved with its code, unless a plug-in defines it."""
+    entry = options.raw("activation") if options.has("activation") else None
+    if not is_saved_lambda(entry) or options.function_plugins.find(entry):
+        return None
+    try:
+        return prepare_activation(options, entry)
+    except TranslationError as error:
+        return _record_undefined(options, entry, f"the activation {LAMBDA}: {error}")
 
 
 def function_of(options: Options, key: str) -> Op | PluginActivation | None:

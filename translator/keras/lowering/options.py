@@ -8,6 +8,7 @@ from translator.common.errors import TranslationError
 from translator.common.floats import shortest_decimal
 from translator.keras.config.network import Slot
 from translator.keras.config.nodes import array_of
+from translator.keras.files.budget import StepBudget
 from translator.keras.files.era import Era
 from translator.keras.lowering.function_plugins import FunctionPlugins
 from translator.plugins.stubs import Stub
@@ -45,6 +46,7 @@ class Options:
         era: Era,
         nearby_layout: str | None = None,
         function_plugins: FunctionPlugins | None = None,
+        steps: StepBudget | None = None,
     ) -> None:
         self.kind = kind
         self.era = era
@@ -53,6 +55,10 @@ class Options:
         """For each function that needs a plug-in, the reason and the stub."""
         self.slots: list[Slot] = []
         self.warnings: list[str] = []
+        self.notes: list[str] = []
+        self.source_lines: list[str] = []
+        """The layer's own code, for the scripts' comments."""
+        self.steps = steps or StepBudget()
         self.keywords: set[str] | None = set()
         self._config = config
         self._nearby_layout = nearby_layout
@@ -60,9 +66,10 @@ class Options:
 
     def inner(self, kind: str, config: dict[str, Any]) -> "Options":
         """Return the options of a layer inside this one. Its warnings and undefined functions join this one's."""
-        inner = Options(kind, config, self.era, function_plugins=self.function_plugins)
+        inner = Options(kind, config, self.era, function_plugins=self.function_plugins, steps=self.steps)
         inner.warnings = self.warnings
         inner.undefined = self.undefined
+        inner.notes = self.notes
         return inner
 
     def slot(self, role: str, learned: bool = True, path: str = "") -> Slot:

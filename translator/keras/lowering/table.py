@@ -88,6 +88,8 @@ class Call:
     """For the names of the results after the first."""
     integer_type: str | None = None
     """The source's type for integer results, such as "int32", where it is not that of the arguments."""
+    integer_types: dict[Tensor, str] = field(default_factory=dict)
+    """The source's type of each integer tensor so far."""
 
     def tensor(self, argument: Any) -> Tensor:
         """Return an argument as a tensor. A constant is stored as a parameter."""

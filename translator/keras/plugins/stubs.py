@@ -30,7 +30,9 @@ from translator.keras.plugins.holders import (
 from translator.keras.prepare import PreparedLayer
 from translator.plugins.stubs import MAX_STUBS, Stub
 
-_OMITTED_SETTINGS = ("name", "trainable", "dtype", "batch_input_shape", "function", "function_type", "module")
+_OMITTED_SETTINGS = (
+    "name", "trainable", "dtype", "batch_input_shape", "function", "function_type", "module", "mask_type", "is_merge",
+)  # fmt: skip
 # The usual options that leave no trace in a layer's arrays, by a part of its class's name.
 _UNSTORED_OPTIONS = {
     "Conv": ("strides", "padding", "activation"),

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from translator.keras import bare
-from translator.keras.config.origins import Origin, module_origin
+from translator.keras.config.origins import Origin, is_saved_lambda, module_origin
 from translator.keras.files.era import Era
 from translator.keras.layers import TABLE
 from translator.keras.layers.activations import FUNCTIONS
@@ -82,6 +82,8 @@ def _find_code(entry: dict[str, Any], era: Era) -> str | None:
             module = None
     else:
         known = name in _HARMLESS or _layer_kind_of(name, config, era) in TABLE
+    if isinstance(config, dict) and any(map(is_saved_lambda, config.values())):
+        known = False
     if not known:
         return f"{name} {config['name']!r}" if isinstance(config, dict) and "name" in config else name
     if module_origin(entry) is Origin.SCRIPT:  # Keras would run its own of that name

@@ -1,0 +1,1 @@
+"""Reads a marshalled Python function as data, whichever Python wrote it."""
