@@ -6,7 +6,7 @@ import tensorflow as tf
 import tf_keras as k
 
 import nnlib
-from tests.support.compare import assert_close, assert_names, normal, refusal, translated
+from tests.support.compare import assert_close, assert_names, normal, refusal, slow_after, translated
 from tests.support.keras_oracle import chain, saved
 from tests.support.saved_models import (
     assert_same_function,
@@ -45,7 +45,26 @@ def with_a_block():
     return chain(k, (6, 5, 2), block, frozen, layers.Flatten(), layers.Dense(3, "softmax"))
 
 
-@pytest.mark.parametrize("make", [with_a_block, pytest.param(own.Classifier, marks=slow)])
+class Penalized(layers.Layer):
+    """It adds two terms to the loss, and one of them has a weight that the outputs do not depend on."""
+
+    def __init__(self, term=tf.exp, **kwargs):
+        super().__init__(**kwargs)
+        self.term = term
+        self.spread = layers.Dense(2)
+        self.mean = layers.Dense(4, activity_regularizer=k.regularizers.L2(0.1))
+
+    def call(self, x):
+        self.add_loss(0.3 * tf.reduce_mean(self.term(self.spread(x))))
+        return self.mean(x)
+
+
+def with_added_losses():
+    penalized = Penalized(activity_regularizer=k.regularizers.L1(0.05))
+    return chain(k, (6, 5, 2), layers.GlobalAveragePooling2D(), penalized, layers.Dense(3, "softmax"))
+
+
+@pytest.mark.parametrize("make", slow_after(1, [with_a_block, own.Classifier, with_added_losses]))
 def test_training_follows_keras(make):
     """Batch statistics, their moving averages, regularisers and frozen layers all show in the losses."""
     x, y = normal((4, 6, 5, 2)), np.int64([0, 1, 2, 1])
@@ -96,14 +115,9 @@ def test_what_else_training_does_is_warned_of():
 
 
 @slow
-def test_a_term_that_a_layer_adds_to_the_loss_stops_training():
-    class Penalized(layers.Layer):
-        def call(self, x):
-            self.add_loss(tf.reduce_mean(x))
-            return tf.tanh(x)
-
-    model = chain(k, (4,), layers.Dense(2), Penalized())
-    assert_names(*translate(saved_with_metadata(model)).warnings, "Training will be refused", "add_loss")
+def test_an_added_loss_that_cannot_be_read_stops_only_training():
+    model = chain(k, (4,), Penalized(tf.math.lgamma))
+    assert_names(*translate(saved_with_metadata(model)).warnings, "Training will be refused", "add_loss", "Lgamma")
 
 
 class MaskingEmbedding(layers.Layer):
@@ -134,8 +148,9 @@ class PassingMasks(layers.Layer):
     "make", [lambda: [MaskingEmbedding()], lambda: [layers.Embedding(5, 3, mask_zero=True), PassingMasks()]]
 )
 def test_a_mask_of_a_custom_layer_reaches_the_built_in_ones(make):
-    model = chain(k, (4,), *make(), layers.LSTM(2, return_sequences=True), layers.GlobalAveragePooling1D())
-    assert_saved_matches(model, [np.float32([[1, 2, 0, 0], [0, 3, 0, 4]])[:, :]][:1])
+    reading = layers.LSTM(2, return_sequences=True), layers.GlobalAveragePooling1D()
+    model = k.Sequential([k.Input((4,), dtype="int32"), *make(), *reading])
+    assert_saved_matches(model, [np.int32([[1, 2, 0, 0], [0, 3, 0, 4]])])
 
 
 @slow

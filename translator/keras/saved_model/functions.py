@@ -23,7 +23,6 @@ class ConcreteFunction:
     """By name, in the order in which the trace takes their tensors. `training` is left out."""
     training: bool
     results: Any
-    loss_count: int
     captures: list[int]
 
     @property
@@ -67,18 +66,16 @@ def concrete_functions(saved: SavedModel, number: int | None, with_losses: bool 
 def _read_concrete_function(saved: SavedModel, name: str, parameters: list[str], with_losses: bool) -> ConcreteFunction:
     message = saved.meta_graph.object_graph_def.concrete_functions[name]
     results = decode_structure(message.output_signature)
-    losses = []
     try:
         positional, keywords = decode_structure(message.canonicalized_input_signature)
         names = [*parameters, *(f"args_{position}" for position in range(len(parameters), len(positional)))]
         arguments = dict(zip(names, positional, strict=False)) | dict(sorted(keywords.items()))
         if with_losses:
-            results, losses = results
-        loss_count = len(losses)
+            results, _ = results
     except (AttributeError, TypeError, ValueError):
         raise TranslationError(f"the signature of {name!r:.80} is damaged. Copy or save the model again") from None
     is_training = not isinstance(arguments.get("training"), TensorSpec) and bool(arguments.pop("training", False))
-    return ConcreteFunction(name, parameters, arguments, is_training, results, loss_count, list(message.bound_inputs))
+    return ConcreteFunction(name, parameters, arguments, is_training, results, list(message.bound_inputs))
 
 
 def pair_modes(functions: list[ConcreteFunction]) -> list[Modes]:
@@ -99,13 +96,12 @@ def traces_of_call(saved: SavedModel, number: int) -> list[Modes]:
 
 
 def read_trace(saved: SavedModel, function: ConcreteFunction) -> Trace:
-    """Return a function's trace without its losses, and with layers in place of the patterns that spell them."""
+    """Return a function's trace, with layers in place of the patterns that spell them."""
     if any(isinstance(leaf, CompositeSpec) for _, leaf in iter_leaves([function.arguments, function.results])):
         raise TranslationError("it takes or gives a ragged or sparse tensor, which is not implemented")
     trace = saved.library.trace(function.name, list(map(saved.capture, function.captures)))
     if len(trace.arguments) != len(function.inputs) or not 0 < len(function.outputs) <= len(trace.outputs):
         raise TranslationError(f"{function.name!r:.80} gives no tensor, or does not fit its signature")
-    del trace.outputs[len(function.outputs) :]
     try:
         replace_noise(trace)
         replace_normalizations(trace)
@@ -113,4 +109,6 @@ def read_trace(saved: SavedModel, function: ConcreteFunction) -> Trace:
         trace.augmentations = skip_augmentations(trace)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise TranslationError(f"an op of {function.name!r:.80} is damaged ({error}). Save the model again") from error
+    trace.losses = trace.outputs[len(function.outputs) :]
+    del trace.outputs[len(function.outputs) :]
     return trace

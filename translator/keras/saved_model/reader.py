@@ -18,6 +18,7 @@ from translator.keras.lowering.table import Call
 from translator.keras.prepare import PreparedLayer, Problem
 from translator.keras.saved_model import entry_points
 from translator.keras.saved_model.activations import has_own_activation
+from translator.keras.saved_model.added_losses import AddedLosses
 from translator.keras.saved_model.entry_points import EntryPoint
 from translator.keras.saved_model.file import ROOT, SavedModel
 from translator.keras.saved_model.functions import read_trace, traces_of_call
@@ -64,6 +65,7 @@ class _Reading:
         self._request = request
         self._saved = saved
         self._variables = Variables()
+        self._losses = AddedLosses()
         self._objects: dict[KerasLayer, int] = {}
         self._traced: dict[KerasLayer, int] = {}
         self._read_by_configs: list[StoredArray] = []
@@ -81,7 +83,9 @@ class _Reading:
                 "runs, load those weights and save it again"
             )
         self._read_by_configs = [array for arrays in stored.values() for array in arrays]
-        return self._variables.finish(graph)
+        if self._request.outputs:  # a model that is cut has none of the source's losses
+            return self._variables.finish(graph)
+        return self._losses.detach(self._variables.finish(self._losses.attach(graph)))
 
     def _read_config(self, request: Request, config: dict[str, Any], compiled: Any) -> Model:
         saved = self._saved
@@ -93,6 +97,7 @@ class _Reading:
             model = reader.read_model(request, file, weights, self._describe(era_of(file, weights, None)), self)
         model.warnings[:0] = saved.warnings
         if model.objective and self._traced:
+            model.objective = self._losses.extend(model.objective)
             params = {x: self._variables.sources[x] for x in model.params if x in self._variables.sources}
             setup = extend_setup(model.objective.setup, saved, self._traced.values(), params, self._read_by_configs)
             model.objective = replace(model.objective, setup=setup)
@@ -109,7 +114,7 @@ class _LayerByLayer(_Reading):
 
     def __init__(self, request: Request, saved: SavedModel) -> None:
         super().__init__(request, saved)
-        self._layers = TracedLayers(saved, self._variables)
+        self._layers = TracedLayers(saved, self._variables, self._losses)
 
     def read(self, config: dict[str, Any]) -> Model:
         model = self._read_config(self._request, config, self._saved.metadata(ROOT).get("training_config"))
@@ -182,6 +187,7 @@ class _WholeTrace(_Reading):
     def _cut(self, outputs: Sequence[str]) -> None:
         trace = self._traced_call.trace
         known = dict(zip(self._entry.outputs, trace.outputs, strict=True))
+        trace.losses = []
         trace.outputs = [
             known.get(name) or entry_points.find_layer_result(trace, name, self._names, [*known]) for name in outputs
         ]
@@ -201,7 +207,7 @@ class _WholeTrace(_Reading):
 
         def build(call: Call, *inputs: Tensor) -> list[Tensor]:
             try:
-                results = self._traced_call.lower(call, inputs, self._variables, self._names)
+                results = self._traced_call.lower(call, inputs, self._variables, self._names, self._losses)
             except TraceError as error:
                 self._problems = error.problems
                 raise

@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nnlib.common import show_shape
@@ -13,11 +13,12 @@ from translator.keras.config.network import CallSite, KerasLayer, Result
 from translator.keras.config.nodes import iter_leaves
 from translator.keras.lowering.table import Call
 from translator.keras.prepare import PreparedLayer, Problem
+from translator.keras.saved_model.added_losses import AddedLosses
 from translator.keras.saved_model.file import SavedModel
 from translator.keras.saved_model.functions import ConcreteFunction, Modes, read_trace, traces_of_call
 from translator.keras.saved_model.naming import name_scopes
 from translator.keras.saved_model.structures import TensorSpec
-from translator.keras.traces.evaluation import Evaluation, unknown_ops
+from translator.keras.traces.evaluation import Evaluation, TraceError, unknown_ops
 from translator.keras.traces.modes import Numbering, changed_variables, join_modes
 from translator.keras.traces.trace import Trace
 from translator.keras.traces.variables import Variables
@@ -74,7 +75,7 @@ class TracedCall:
         return problems + [(layer, reason) for layer in stateful]
 
     def lower(
-        self, call: Call, inputs: Sequence[Tensor], variables: Variables, names: Mapping[str, str]
+        self, call: Call, inputs: Sequence[Tensor], variables: Variables, names: Mapping[str, str], losses: AddedLosses
     ) -> list[Tensor]:
         if call.fresh:
             raise TranslationError("a layer that is read from its trace cannot start afresh")
@@ -85,13 +86,17 @@ class TracedCall:
                     f"but gets {show_shape(x.shape)}. Leave those sizes as they were saved"
                 )
         call.warnings += self.warnings
-        if self.function.loss_count:
-            call.untrainable["add_loss"] = (
-                f"The term that {call.name!r} adds to the loss, by add_loss or an activity regulariser, is not "
-                "implemented"
-            )
         call.integer_type = "int64"  # each op has guarded its own type
-        return Evaluation(call, variables, names).lower(self.trace, inputs)
+        trace = self.trace
+        if trace.losses:
+            with_losses = replace(trace, outputs=[*trace.outputs, *trace.losses])
+            try:
+                results = Evaluation(call, variables, names).lower(with_losses, inputs)
+                losses.add(call, results[len(trace.outputs) :])
+                return results[: len(trace.outputs)]
+            except TraceError as error:
+                call.untrainable["add_loss"] = f"A term that {call.name!r} adds to the loss cannot be read ({error})"
+        return Evaluation(call, variables, names).lower(trace, inputs)
 
 
 def bind_tensors(function: ConcreteFunction, positional: list[Any], keywords: dict[str, Any]) -> list[Any] | None:
@@ -119,7 +124,8 @@ def bind_tensors(function: ConcreteFunction, positional: list[Any], keywords: di
 
 
 class TracedLayers:
-    def __init__(self, saved: SavedModel, variables: Variables) -> None:
+    def __init__(self, saved: SavedModel, variables: Variables, losses: AddedLosses) -> None:
+        self._losses = losses
         self._saved = saved
         self._variables = variables
         self._calls: dict[tuple[str, bool | None], TracedCall] = {}
@@ -144,7 +150,7 @@ class TracedLayers:
         def build(call: Call) -> list[Tensor]:
             traced, inputs = self._choose(call, traces)
             names = name_scopes(traced.trace, call.name, self._unique_names_in(number))
-            return traced.lower(call, inputs, self._variables, names)
+            return traced.lower(call, inputs, self._variables, names, self._losses)
 
         return PreparedLayer(build, [], [], None)
 

@@ -72,6 +72,8 @@ class Output(NamedTuple):
 class Trace:
     arguments: list[TraceNode]
     outputs: list[Output]
+    losses: list[Output] = field(default_factory=list)
+    """What it passes to Keras's `add_loss`."""
     writes: list[TraceNode] = field(default_factory=list)
     """The ops that change a variable, which is their first input."""
     augmentations: list[str] = field(default_factory=list)
