@@ -2,6 +2,7 @@
 
 python -m benchmarks.translation            ResNet-50 beside tf2onnx. Run `make resnet` first, and install tf2onnx
 python -m benchmarks.translation --lengths  how the time grows from 1,250 to 5,000 layers
+python -m benchmarks.translation --saved    ResNet-50 as a SavedModel, beside the same model as .h5
 """
 
 import argparse
@@ -27,6 +28,12 @@ model = keras.models.load_model(sys.argv[1], compile=False)
 signature = [tf.TensorSpec(model.inputs[0].shape)]
 tf2onnx.convert.from_function(tf.function(model), signature, output_path=sys.argv[2])
 """
+SAVE_RESNET = """
+import sys, tf_keras
+model = tf_keras.applications.ResNet50(weights=None)
+model.save(sys.argv[1])
+model.save(sys.argv[2])
+"""
 
 
 def measure(command: Sequence[str | Path]) -> tuple[float, float]:
@@ -47,12 +54,28 @@ def resnet() -> None:
             "keras2dml": [beside("keras2dml"), MODELS / "resnet50.h5", "-o", f"{scratch}/keras", "--force"],
             "caffe2dml": [beside("caffe2dml"), MODELS / "resnet50.prototxt", "-o", f"{scratch}/caffe", "--force"],
         }
-        rounds = [{name: measure(command) for name, command in commands.items()} for _ in range(ROUNDS)]
+        compare(commands, "tf2onnx")
+
+
+def saved_model() -> None:
+    keras2dml = Path(sys.executable).with_name("keras2dml")
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        measure([sys.executable, "-c", SAVE_RESNET, "model.h5", "saved"])
+        commands: dict[str, list[str | Path]] = {
+            ".h5": [keras2dml, "model.h5", "--force"],
+            "configs": [keras2dml, "saved", "--force"],
+            "signature": [keras2dml, "saved", "--force", "--signature", "serving_default"],
+        }
+        compare(commands, ".h5")
+
+
+def compare(commands: dict[str, list[str | Path]], baseline: str) -> None:
+    rounds = [{name: measure(command) for name, command in commands.items()} for _ in range(ROUNDS)]
     seconds = {name: statistics.median(results[name][0] for results in rounds) for name in commands}
-    print(f"{'':12}{'seconds':>8}{'peak MB':>9}{'tf2onnx time / own':>20}")
+    print(f"{'':12}{'seconds':>8}{'peak MB':>9}{f'{baseline} time / own':>20}")
     for name in commands:
         peak = max(results[name][1] for results in rounds)
-        print(f"{name:12}{seconds[name]:8.2f}{peak:9.0f}{seconds['tf2onnx'] / seconds[name]:20.1f}")
+        print(f"{name:12}{seconds[name]:8.2f}{peak:9.0f}{seconds[baseline] / seconds[name]:20.2f}")
 
 
 def processor_seconds(shape: str, source: str, layers: int) -> float:
@@ -74,5 +97,6 @@ def lengths() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("--lengths", action="store_true")
-    (lengths if parser.parse_args().lengths else resnet)()
+    parser.add_argument("--lengths", dest="run", action="store_const", const=lengths, default=resnet)
+    parser.add_argument("--saved", dest="run", action="store_const", const=saved_model)
+    parser.parse_args().run()

@@ -177,7 +177,8 @@ def _print_translation(translation: Translation, explain: bool) -> None:
 def keras2dml(model: Path, **options: Any) -> None:
     """Translate a Keras MODEL into a folder of scripts that run.
 
-    MODEL is an .h5 or .keras file, a TensorFlow.js model.json or its folder, or an architecture in JSON or YAML.
+    MODEL is an .h5 or .keras file, a SavedModel folder, a TensorFlow.js model.json or its folder, or an architecture in
+    JSON or YAML.
     """
     _run(model, framework="keras", **options)
 

@@ -251,8 +251,9 @@ def test_bilinear_filler():
     assert_close(translated(net_file(data("x", 1, 1, 2, 2), text)).params["y/kernel"][0, 0], np.outer(tent, tent), 0)
 
 
-def test_the_descriptor_is_compiled_from_the_schema():
+@pytest.mark.parametrize("schema", ["caffe", "tensorflow"])
+def test_the_descriptor_is_compiled_from_the_schema(schema):
     proto = Path(__file__).parents[2] / "proto"
-    command = [sys.executable, "-m", "grpc_tools.protoc", f"-I{proto}", "--descriptor_set_out=fresh", "caffe.proto"]
+    command = [sys.executable, "-m", "grpc_tools.protoc", f"-I{proto}", "--descriptor_set_out=fresh", f"{schema}.proto"]
     subprocess.run(command, check=True)
-    assert Path("fresh").read_bytes() == (proto / "caffe.desc").read_bytes(), "run `make proto`"
+    assert Path("fresh").read_bytes() == (proto / f"{schema}.desc").read_bytes(), "run `make proto`"
