@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 
-from tests.support.compare import normal, slow_after
+from tests.support.compare import assert_close, normal, slow_after, translated
 from tests.support.keras_oracle import both
-from tests.support.saved_models import assert_trace_matches, calls_in
+from tests.support.saved_models import assert_trace_matches, calls_in, randomized
 
 LINE, IMAGE, VOLUME = (2, 9, 4), (2, 9, 8, 4), (2, 5, 6, 4, 3)
 LAYERS = {
@@ -173,3 +174,33 @@ def test_a_branch_on_a_known_size_is_taken():
         return tf.cond(tf.shape(x)[1] > 3, lambda: tf.tanh(x), lambda: tf.math.lgamma(x))
 
     assert_trace_matches(function, [normal(LINE)], free=(1,), input_shape=LINE[1:])
+
+
+@both
+@pytest.mark.slow
+@pytest.mark.parametrize("batch", [1, 4])
+def test_a_model_that_was_exported_for_one_batch_size_takes_any(k, batch):
+    layers = k.layers
+    x = k.Input((4, 6, 2), batch_size=batch)
+    y = layers.Reshape((8, 12))(layers.Conv2DTranspose(1, 3, 2, "same")(x))
+    y = layers.LayerNormalization()(layers.Dense(5)(y))
+    y = layers.LSTM(3, return_sequences=True)(layers.MultiHeadAttention(2, 2)(y, y))
+    model = k.Model(x, layers.Dense(2)(layers.Flatten()(y)))
+    samples = normal((3 * batch, 4, 6, 2))
+    randomized(model, [samples[:batch]])
+    module = tf.Module()
+    module.held = [getattr(weight, "_value", weight) for weight in model.weights]
+    module.serve = tf.function(lambda x: model(x), input_signature=[tf.TensorSpec(x.shape)])
+    tf.saved_model.save(module, "saved")
+    assert_close(translated("saved").predict(samples), np.vstack([model(part) for part in np.split(samples, 3)]))
+
+
+@pytest.mark.slow
+def test_layers_inside_a_branch():
+    inner = tf_keras.Sequential([tf_keras.layers.Conv2D(2, 3, dilation_rate=2), tf_keras.layers.BatchNormalization()])
+    inner.build((None, *IMAGE[1:]))
+
+    def function(x):
+        return tf.cond(tf.shape(x)[1] > 3, lambda: inner(x), lambda: x[..., :2])
+
+    assert_trace_matches(function, [normal(IMAGE)], inner, free=(1,), input_shape=IMAGE[1:])

@@ -30,10 +30,24 @@ def assert_saved_matches(model, inputs, training=False, **options):
     return net
 
 
-def test_built_in_layers_give_the_script_of_the_same_model_in_hdf5():
-    model, inputs = TUTORIALS["transfer_learning"](k, own)
+def with_all_kinds_of_weights(k, own):
+    x = k.Input((5, 4))
+    words = k.Input((5,), dtype="int32")
+    shared = layers.Dense(4, "swish")
+    steps = layers.TimeDistributed(k.Sequential([layers.Dense(4, "gelu"), layers.PReLU()]))
+    y = shared(layers.Normalization()(x)) + shared(layers.Embedding(7, 4, trainable=False)(words))
+    y = layers.LayerNormalization()(layers.MultiHeadAttention(2, 2)(y, steps(y)))
+    y = layers.Bidirectional(layers.RNN(layers.LSTMCell(2), return_sequences=True))(layers.SeparableConv1D(3, 2)(y))
+    y = layers.EinsumDense("abc,cd->abd", (None, 3), "softmax", "d")(layers.GRU(2, return_sequences=True)(y))
+    return k.Model([x, words], y), [normal((2, 5, 4)), np.ones((2, 5), "int32")]
+
+
+@pytest.mark.parametrize("has_traces", slow_after(1, [False, True]))
+@pytest.mark.parametrize("make", slow_after(1, [TUTORIALS["transfer_learning"], with_all_kinds_of_weights]))
+def test_built_in_layers_give_the_script_of_the_same_model_in_hdf5(make, has_traces):
+    model, inputs = make(k, own)
     randomized(model, inputs).compile(k.optimizers.Adam(0.02), k.losses.SparseCategoricalCrossentropy(True), "accuracy")
-    folders = translate(saved_with_metadata(model, save_traces=False), "a"), translate(saved(model), "b")
+    folders = translate(saved_with_metadata(model, save_traces=has_traces), "a"), translate(saved(model), "b")
     scripts = [(each.folder / "model.py").read_text().partition("\nimport")[2] for each in folders]
     assert scripts[0] == scripts[1]
     assert len({(each.folder / "weights.safetensors").read_bytes() for each in folders}) == 1

@@ -21,7 +21,8 @@ def randomize_weights(weights):
     rng = np.random.default_rng(0)
     for weight in weights:
         values = rng.uniform(0.5, 2, weight.shape) if "variance" in weight.name else rng.normal(0, 0.4, weight.shape)
-        weight.assign(values.astype("float32"))
+        if "count" not in weight.name:
+            weight.assign(values.astype("float32"))
     return weights
 
 

@@ -197,6 +197,9 @@ class _WholeTrace(_Reading):
         model.notes.append(f"The model is read from the trace of its function {self._entry.label!r}")
         if self._entry.label != "call" and not self._entry.modes.training:
             model.notes.append("It holds no trace of training, so `fit` has no dropout and moves no statistics")
+        batch_sizes = {spec.shape[0] for _, spec in self._entry.modes.inference.inputs if spec.shape} - {None}
+        if batch_sizes and not model.graph.independent_samples:
+            model.warnings.append(f"It was traced for a batch of {batch_sizes.pop()}, and is right only on such a one")
         for node in model.graph.nodes:
             if isinstance(node.op, ops.Conv) and not node.op.channels_last:
                 for key in (key for key, x in model.graph.inputs.items() if x is node.operands[0]):

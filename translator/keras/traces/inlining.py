@@ -160,7 +160,8 @@ def _layer_scope(name: str, definitions: Mapping[str, Message]) -> str:
 
 def _writes_of(node: TraceNode) -> list[TraceNode]:
     """Return the changes of variables that a node makes, in terms of its own inputs."""
-    if node.inputs and (node.op in WRITES or node.op.startswith(("ResourceScatter", "ResourceStridedSlice"))):
+    is_update = node.op.startswith("Resource") and not node.op.startswith("ResourceGather")
+    if node.inputs and (node.op in WRITES or is_update):
         return [node]
     # The condition of an If is no argument of its branches.
     passed = node.inputs[1:] if node.op.endswith("If") else node.inputs

@@ -6,7 +6,7 @@ from nnlib.graph import Tensor, axis_of, ops
 from translator.common.errors import TranslationError
 from translator.keras.bare.arguments import as_list, as_tensor, read_axes, read_number, read_sizes
 from translator.keras.bare.axes import expand_axes
-from translator.keras.bare.free_sizes import product_of, sizes_of
+from translator.keras.bare.free_sizes import FreeSize, Size, product_of, sizes_of
 from translator.keras.bare.products import matmul
 from translator.keras.lowering.table import Call
 from translator.keras.traces.noise import DROPOUT
@@ -62,20 +62,22 @@ def standardize(call: Call, x: Any, axes: Any, epsilon: float) -> Tensor:
 
 
 @trace_op(*FUSED_BATCH_NORMS)
-def normalize_by_batch(
+def fused_batch_norm(
     call: Call,
     x: Any,
     gamma: Any,
     beta: Any,
-    *unused_statistics: Any,
+    *statistics: Any,
     epsilon: float,
     data_format: str = "NHWC",
     is_training: bool = True,
     exponential_avg_factor: float = 1.0,
 ) -> Tensor:
-    """Lower the form that uses the batch's statistics and keeps none. The others are patterns."""
+    """Lower one that is no pattern: it is in a loop or a branch, or uses the batch's statistics and keeps none."""
     x = as_tensor(call, x)
     channel_axis = x.rank - 1 if data_format.endswith("C") else 1
+    if not is_training:
+        return batch_norm(call, x, *statistics, gamma, beta, axis=channel_axis, epsilon=epsilon, training=False)
     y = standardize(call, x, [axis for axis in range(x.rank) if axis != channel_axis], epsilon)
     trailing = range(1, x.rank - channel_axis)
     gamma, beta = (expand_axes(call, as_tensor(call, vector), trailing) for vector in (gamma, beta))
@@ -93,6 +95,12 @@ def is_filled_with(x: Output, number: float) -> bool:
     return value is not None and value.is_filled_with(number)
 
 
+def _sizes_as_traced(call: Call, x: Any, batch: Size) -> list[Size]:
+    """Return the shape of `x`. Where a trace has fixed the batch size, or infers it, that is `batch`."""
+    sizes = sizes_of(call, as_tensor(call, x))
+    return [batch, *sizes[1:]] if isinstance(batch, int) and isinstance(sizes[0], FreeSize) else sizes
+
+
 @shortcut("Reshape")
 def fused_layer_norm(call: Call, node: TraceNode, frame: Frame) -> Tensor | None:
     """tf.keras normalises the last axes as the channels of a batch of one, in the shape (1, others, last, 1)."""
@@ -100,13 +108,15 @@ def fused_layer_norm(call: Call, node: TraceNode, frame: Frame) -> Tensor | None
     if norm.op not in FUSED_BATCH_NORMS or norm.attribute("data_format") != "NCHW" or node.inputs[0].position:
         return None
     folded, gamma, beta = norm.inputs[:3]
-    if not (folded.made_by("Reshape") and is_filled_with(gamma, 1) and is_filled_with(beta, 0)):
+    is_plain = norm.attribute("is_training", True) and is_filled_with(gamma, 1) and is_filled_with(beta, 0)
+    if not (is_plain and folded.made_by("Reshape")):
         return None
     x, shape = map(frame.value, folded.node.inputs)
-    sizes = sizes_of(call, as_tensor(call, x))
+    restored = as_list(frame.value(node.inputs[1]))
+    sizes = _sizes_as_traced(call, x, restored[0])
     for start in reversed(range(1, len(sizes))):
         expected = [1, product_of(sizes[:start]), product_of(sizes[start:]), 1]
-        if shape == expected and frame.value(node.inputs[1]) == sizes:
+        if shape == expected and restored == sizes:
             return standardize(call, x, list(range(start, len(sizes))), norm.attribute("epsilon"))
     return None
 
@@ -119,10 +129,8 @@ def dense_on_rows(call: Call, node: TraceNode, frame: Frame) -> Tensor | None:
         return None
     x, folded_shape = map(frame.value, product.inputs[0].node.inputs)
     kernel = as_tensor(call, frame.value(product.inputs[1]))
-    *leading, width = sizes_of(call, as_tensor(call, x))
     *new_leading, _ = as_list(frame.value(node.inputs[1]))
-    if new_leading[:1] == [-1]:
-        new_leading[0] = leading[0]
-    if kernel.batched or as_list(folded_shape)[1:] != [width] or new_leading != leading:
+    *leading, width = _sizes_as_traced(call, x, new_leading[0]) if new_leading else [None]
+    if kernel.batched or not leading or as_list(folded_shape)[1:] != [width] or new_leading != leading:
         return None
     return matmul(call, x, kernel, transpose_b=bool(product.attribute("transpose_b")))

@@ -19,7 +19,7 @@ _PER_AXIS = ("strides", "dilations", "ksize")
 
 
 def remove_detours(trace: Trace) -> None:
-    for node in trace.nodes:
+    for node in list(trace.all_nodes()):
         if node.op == "Squeeze" and node.inputs:
             _replace_one_axis(node, node.inputs[0].node)
         elif node.op == "BatchToSpaceND" and len(node.inputs) == 3:
