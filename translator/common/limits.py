@@ -47,7 +47,7 @@ EVALUATION_STEPS = 1_000_000
 """To decode and evaluate all the Lambdas of a model."""
 STATIC_ITEMS = 2**16
 """In a list that a Lambda makes."""
-STATIC_VALUES = 2**22
+STATIC_VALUES = 2**20
 """In a NumPy array that a Lambda makes."""
 FUNCTION_DEPTH = 20
 """Of the calls of a Lambda's inner functions."""

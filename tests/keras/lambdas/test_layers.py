@@ -11,6 +11,9 @@ from tests.support.keras_files import dense, functional, layer, sequential, sour
 from tests.support.keras_oracle import assert_matches, both, chain, formats, keras, randomize, saved, tf, tf_keras
 from tests.support.lambda_files import code_of, dump, fan_out, lambda_layer, one_lambda
 from translator import plugin, translate
+from translator.keras.files.era import Era
+from translator.verify.keras.guard import check_holds_no_code
+from translator.verify.oracle import NoOracleError
 
 X = normal((2, 4, 6))
 
@@ -44,9 +47,12 @@ def test_a_library_s_own_function_in_tf_keras():
     functions = {
         tf_keras.applications.vgg16.preprocess_input: {},
         tf_keras.applications.mobilenet_v2.preprocess_input: {},
+        tf.nn.relu: {},
+        tf.nn.lrn: {"depth_radius": 1},
     }
     outputs = [tf_keras.layers.Lambda(f, arguments=arguments)(x) for f, arguments in functions.items()]
     assert_matches(tf_keras.Model(x, outputs))
+    assert "only a decorator" in refusal(saved(tf_keras.Model(x, tf_keras.layers.Lambda(tf.tanh)(x))))
 
 
 def test_a_lambda_as_an_activation():
@@ -127,6 +133,21 @@ def test_the_code_stays_text():
     lines = [line.strip() for line in Path("out/model.py").read_text().splitlines() if "open(" in line]
     assert {(line[:4], line.count("#")) for line in lines} == {("# | ", 1)}
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        lambda_layer("own", dump("lambda x: x")),
+        layer("Activation", "own", activation={"value": dump("lambda x: x")}),
+        layer("Activation", "own", activation={"class_name": "__lambda__", "config": {"value": dump("lambda x: x")}}),
+    ],
+)
+def test_what_is_translated_is_still_kept_from_keras(entry):
+    config = sequential(source(2), entry)
+    translated(**written("model.h5", config))
+    with pytest.raises(NoOracleError, match="holds or names code"):
+        check_holds_no_code(config, Era((2, 15, 0), True, "tensorflow", "tf.keras", False))
 
 
 def test_a_plug_in_wins():

@@ -103,6 +103,7 @@ TENSORFLOW = [
     *calls("tf", "argmax argmin cumsum expand_dims sort argsort", "x, 2"),
     *calls("tf.image", "rgb_to_grayscale rgb_to_yuv per_image_standardization flip_left_right flip_up_down", "x"),
     "tf.argmax(x)",
+    "tf.scalar_mul(0.5, x)",
     "tf.math.reduce_std(input_tensor=x, axis=[1, 2])",
     f"tf.math.squared_difference({A}, y={B})",
     "tf.add_n([x, x * x])",
@@ -161,6 +162,8 @@ TENSORFLOW_1 = [
     "tf.compat.v1.to_float(tf.compat.v1.div(tf.compat.v1.to_int32(x * 4), 3))",
     "tf.compat.v1.space_to_depth(x, block_size=2)",
     *calls("tf.compat.v1.image", "resize resize_images resize_bilinear resize_nearest_neighbor", "x, (7, 9)"),
+    "tf.compat.v1.image.resize_bicubic(x, (3, 4))",
+    "tf.stop_gradient(tf.compat.v1.image.resize_area(x, (3, 4)))",
     "tf.compat.v1.image.resize_images(x, [7, 9], 0, True)",
     "tf.compat.v1.image.resize_bilinear(x, size=(3, 4), align_corners=True)",
 ]

@@ -14,7 +14,7 @@ from tests.support.compare import assert_close, assert_names, normal, refusal, s
 from tests.support.keras_files import written
 from tests.support.lambda_files import code_of, dump, fan_out, one_lambda, recorded
 from tests.support.lambda_oracle import assert_computes
-from translator import translate
+from translator import TranslationError, translate
 from translator.keras.files.budget import StepBudget
 from translator.keras.lambdas.bytecode.readings import read_function
 from translator.keras.lambdas.bytecode.source_text import source_lines
@@ -106,6 +106,21 @@ def test_what_windows_damaged_is_restored(text, filename):
     values = {}
     exec(text.replace("lambda x:", "def f(x): return"), values)
     assert_close(translated(**saved_on_windows(text, filename)).predict(X), values["f"](X), tolerance=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("python", PYTHONS)
+def test_no_sample_from_windows_is_misread(python):
+    refused = []
+    for name in SAMPLES:
+        code = bytes_of(python, name).replace(b"/samples.py", b"C:/train.py")
+        try:
+            restored = read_function(code.replace(b"\\", b"/"), StepBudget()).program
+            assert restored == read_function(code, StepBudget()).program, name
+        except TranslationError:
+            refused.append(name)
+    # To Python 3.14, every load of a global is the byte 92.
+    assert len(refused) <= 1 or python == "3.14", refused
 
 
 @pytest.mark.parametrize(("number", "rival"), [("92", "47"), ("112.0", "15.5")])

@@ -63,6 +63,7 @@ def _read(options: Options, entry: Any, kind: Any = None, module: Any = None) ->
     if isinstance(saved, LibraryName):
         return _Function(saved, [saved.path], options)
     lines = source_lines(saved.program)
+    options.steps.spend(sum(map(len, lines)))
     if problems := names.unknown_names(saved.program):
         raise TranslationError(f"`{one_line(lines)}`: {'; '.join(problems[:_MAX_PROBLEMS])}")
     for name in names.assumed_globals(saved.program):
@@ -120,9 +121,10 @@ def prepare_lambda(options: Options) -> Build:
         if extras := own_keywords(call.keywords):
             raise TranslationError(f"a Lambda that is called with {', '.join(extras)} is not implemented")
         inputs = _wrap_inputs(call, options)
-        stub = Stub(call.name, len(_flatten(inputs)), [], {"arguments": arguments} if arguments else {})
+        shapes = [x.shape if isinstance(x, Tensor) else None for x in _flatten(call.positional)]
+        stub = Stub(call.name, len(shapes), [], {"arguments": arguments} if arguments else {}, input_shapes=shapes)
 
-        def run(evaluator: Evaluator, callee: Any) -> list[Any]:
+        def run(evaluator: Evaluator, callee: Any) -> tuple[list[Any], list[Tensor | None]]:
             keywords = {name: load_value(evaluator, value) for name, value in arguments.items()}
             if function.takes("mask"):
                 keywords["mask"] = _masks_of(inputs)
@@ -130,8 +132,7 @@ def prepare_lambda(options: Options) -> Build:
                 keywords["training"] = function.reads("training") and evaluator.is_training()
             returned = call_value(evaluator, callee, [_copy_lists(inputs)], keywords)
             results = _flatten_results(evaluator, returned)
-            call.result_masks = _kept_masks(evaluator, results)
-            return _unwrap_results(evaluator, results)
+            return _unwrap_results(evaluator, results), _kept_masks(evaluator, results)
 
         def run_mask(evaluator: Evaluator, callee: Any) -> list[Tensor | None]:
             masks = _masks_of(inputs)
@@ -140,11 +141,12 @@ def prepare_lambda(options: Options) -> Build:
             results = _flatten_results(evaluator, evaluator.invoke(callee, *([masks] if is_merge else [inputs, masks])))
             return [None if mask is None else as_boolean(call, evaluator.to_plain(mask)) for mask in results]
 
-        results = function.evaluate(call, stub, run)
-        kept, integer_type = call.result_masks, call.integer_type
-        if mask_function and not all(kept):
-            kept = mask_function.evaluate(call, stub, run_mask)
-        call.result_masks, call.integer_type = kept, integer_type
+        results, masks = function.evaluate(call, stub, run)
+        if mask_function and not all(masks):
+            masks = mask_function.evaluate(call, stub, run_mask)
+        call.result_masks = masks
+        types = {call.integer_types[y] for y in results if y in call.integer_types}
+        call.integer_type = "int64" if len(types) > 1 else next(iter(types), None)
         _warn_of_late_binding(call, function, "\n".join(options.source_lines), inputs)
         return results
 
@@ -221,8 +223,6 @@ def _unwrap_results(evaluator: Evaluator, results: list[Any]) -> list[Tensor | S
         plain = evaluator.to_plain(result)
         is_size = not isinstance(plain, Tensor) and (find_leaves(FreeSize, plain) or "int" in evaluator.dtype_of(plain))
         unwrapped.append(StaticValue(plain) if is_size else as_tensor(call, plain))
-    types = {call.integer_types[x] for x in unwrapped if isinstance(x, Tensor) and x in call.integer_types}
-    call.integer_type = "int64" if len(types) > 1 else next(iter(types), None)
     return unwrapped
 
 
@@ -231,9 +231,11 @@ _LAMBDAS_READING = Analysis[dict[str, str]](lambda x: {}, lambda node, fact, pos
 
 
 def _warn_of_late_binding(call: Call, function: _Function, text: str, x: Any) -> None:
-    """Warn of Lambdas that a loop made. Standalone Keras ran each at once, but saved its variables' last values."""
+    """Warn of Lambdas that a loop made. Keras on TensorFlow 1 ran each at once, but saved the loop's last values."""
     has_closure = isinstance(function.saved, SavedFunction) and function.saved.closure
-    if has_closure and function.options.era.standalone and isinstance(x, TensorValue) and isinstance(x.value, Tensor):
+    era = function.options.era
+    ran_at_once = era.standalone or era.version <= (2, 2, 4)
+    if has_closure and ran_at_once and isinstance(x, TensorValue) and isinstance(x.value, Tensor):
         twin = _LAMBDAS_READING(call, x.value).setdefault(text, call.name)
         if twin != call.name:
             call.warnings.append(

@@ -10,7 +10,8 @@ from translator.common.errors import TranslationError
 from translator.keras.config.nodes import unwrap_objects
 from translator.keras.files.budget import StepBudget
 from translator.keras.lambdas.bytecode.instructions import Program
-from translator.keras.lambdas.bytecode.readings import read_function
+from translator.keras.lambdas.bytecode.marshalled import CodeObject
+from translator.keras.lambdas.bytecode.readings import read_code_object, read_function
 from translator.keras.lambdas.evaluation import library
 from translator.keras.lambdas.evaluation.arrays import to_array
 from translator.keras.lambdas.evaluation.context import Evaluator
@@ -35,7 +36,7 @@ _LIBRARY_MODULES = {
     ],
 }
 """The modules in which the libraries define their functions, and those under which we know them."""
-_INSTALLED = re.compile(r".*-packages/(.*)\.py")
+_INSTALLED = re.compile(r".*-packages/([\w/]*)\.py")
 _DECORATORS = re.compile(r".*/tensorflow(_core)?/python/util/(deprecation|dispatch|traceback_utils)\.py")
 _DECORATED = ("fn", "func", "target", "dispatch_target")
 
@@ -63,10 +64,13 @@ def read_saved_function(entry: Any, kind: Any, module: Any, steps: StepBudget) -
         return _find_named(entry.get("config"), entry.get("module"))
     if isinstance(entry, str) and kind != "lambda":
         return _find_named(entry, module)
-    code, defaults, closure = _split_dump(entry)
-    reading = read_function(_to_bytes(code), steps)
-    function = SavedFunction(reading.program, defaults, closure, reading.rival)
-    return _find_library_function(function, module) or function
+    text, defaults, closure = _split_dump(entry)
+    data = _to_bytes(text)
+    code = read_code_object(data, steps)
+    if code and (found := _find_library_function(code, closure, module)):
+        return found
+    reading = read_function(data, steps)
+    return SavedFunction(reading.program, defaults, closure, reading.rival)
 
 
 def _split_dump(entry: Any) -> tuple[str, list[Any], list[Any]]:
@@ -108,15 +112,19 @@ def _look_up_in(module: str, name: str) -> LibraryName | None:
     return None
 
 
-def _find_library_function(function: SavedFunction, module: Any) -> LibraryName | None:
+def _find_library_function(code: CodeObject, closure: list[Any], module: Any) -> LibraryName | None:
     """Recognise `Lambda(K.abs)`, for which Keras stores the library's own code, or that of a decorator around it."""
-    program = function.program
-    filename = program.filename.replace("\\", "/")
+    filename = code.filename.replace("\\", "/")
     if _DECORATORS.fullmatch(filename):
-        names = (value for name, value in zip(program.frees, function.closure, strict=False) if name in _DECORATED)
-        return _find_named(next(names, program.name), module)
+        names = (value for name, value in zip(code.frees, closure, strict=False) if name in _DECORATED)
+        if found := _look_up_in(str(module), str(next(names, None))):
+            return found
+        raise TranslationError(
+            f"its function is one of {module!r:.80}, of which the file holds only a decorator. Call it from a lambda, "
+            "and save the model again"
+        )
     installed = _INSTALLED.fullmatch(filename)
-    return _look_up_in(installed[1].replace("/", "."), program.name) if installed else None
+    return _look_up_in(installed[1].replace("/", "."), code.name) if installed else None
 
 
 def load_value(evaluator: Evaluator, saved: Any) -> Any:

@@ -3,6 +3,7 @@
 Each version decodes them. Nearly all find them invalid, and those that do not must agree.
 """
 
+import contextlib
 import re
 from collections import deque
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from translator.common.errors import TranslationError
 from translator.keras.files.budget import StepBudget
 from translator.keras.lambdas.bytecode.decoding import PartlyReadError, decode
 from translator.keras.lambdas.bytecode.instructions import Program
-from translator.keras.lambdas.bytecode.marshalled import BACKSLASH, SLASH, BytecodeError, Unmarshaller
+from translator.keras.lambdas.bytecode.marshalled import BACKSLASH, SLASH, BytecodeError, CodeObject, Unmarshaller
 from translator.keras.lambdas.bytecode.opcodes import OPCODES, Version
 from translator.keras.lambdas.bytecode.source_text import one_line, source_lines
 
@@ -36,10 +37,24 @@ class Reading:
     """What they mean instead if they come from Windows, which nothing shows."""
 
 
-def read_function(data: bytes, steps: StepBudget) -> Reading:
-    """Return what a marshalled code object means, or refuse it."""
+def _check_size(data: bytes) -> None:
     if len(data) > limits.BYTECODE_BYTES:
         raise TranslationError(f"its function has {len(data):,} bytes, and the limit is {limits.BYTECODE_BYTES:,}")
+
+
+def read_code_object(data: bytes, steps: StepBudget) -> CodeObject | None:
+    """Return the names and the other fields of a function, without decoding its instructions."""
+    _check_size(data)
+    steps.spend(1 + len(data) // _BYTES_PER_STEP)
+    for layout in _LAYOUTS:
+        with contextlib.suppress(BytecodeError):
+            return Unmarshaller(data, layout).read_code()
+    return None
+
+
+def read_function(data: bytes, steps: StepBudget) -> Reading:
+    """Return what a marshalled code object means, or refuse it."""
+    _check_size(data)
     plain = _Search(data, steps)
     for layout in _LAYOUTS:
         plain.try_layout(layout)

@@ -13,6 +13,7 @@ from translator.keras.lambdas.evaluation.context import Evaluator
 from translator.keras.lambdas.evaluation.values import LibraryName, describe
 
 NUMPY_TYPES = ("bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16")
+_STEPS_PER_ARRAY = 4
 _PYTHON_TYPES = {"float": "float64", "int": "int64", "double": "float64"}
 
 
@@ -23,6 +24,7 @@ def reserve(evaluator: Evaluator, shape: Sequence[Any]) -> None:
     count = math.prod(max(size, 1) for size in shape)
     if count > limits.STATIC_VALUES:
         raise TranslationError(f"makes an array of {count:,} values, and the limit is {limits.STATIC_VALUES:,}")
+    evaluator.spend(_STEPS_PER_ARRAY)
     evaluator.spend_on_values(count)
 
 

@@ -21,7 +21,7 @@ from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import TABLE, Call
 
 _STEPS_PER_NODE = 50
-_VALUES_PER_STEP = 256
+_VALUES_PER_STEP = 32
 _MAX_FOLDED_VALUES = 1024
 _TYPE_NAMES = {"builtins.float": "float32", "builtins.int": "int64", "builtins.bool": "bool"}
 

@@ -1,5 +1,6 @@
 """The fixed table of the modules, functions and constants that a Lambda may name. Nothing is ever imported."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -77,6 +78,7 @@ def find_function(path: str) -> LibraryName | None:
     return next((LibraryName(known) for known in (path, _shared_path(path)) if known in FUNCTIONS), None)
 
 
+@functools.lru_cache(maxsize=1024)
 def look_up(path: str, taken_from: str = "") -> Any:
     """Return the constant or the LibraryName at a dotted path, or refuse it."""
     known = path

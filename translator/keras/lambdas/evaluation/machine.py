@@ -28,7 +28,7 @@ from translator.keras.lambdas.evaluation.values import (
 
 PYTHON_ERRORS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 """What our functions raise for values that they were not written for."""
-_STEPS_PER_CALL = 4
+_STEPS_PER_CALL = 10
 
 
 def call_value(evaluator: Evaluator, callee: Any, positional: list[Any], keywords: dict[str, Any]) -> Any:

@@ -27,7 +27,7 @@ def reserve_items(evaluator: Evaluator, count: int) -> None:
     """Count a list of this length, which is about to be made."""
     if count > limits.STATIC_ITEMS:
         raise TranslationError(f"makes a list of {count:,} items, and the limit is {limits.STATIC_ITEMS:,}")
-    evaluator.spend(1 + max(count, 0) // 8)
+    evaluator.spend(1 + max(count, 0) // 4)
 
 
 def iterate(evaluator: Evaluator, value: Any) -> Iterator[Any]:

@@ -19,7 +19,8 @@ define_constants(
 _resize_1 = to_function("compat.v1.image.resize", "images / size method align_corners preserve_aspect_ratio")
 _resize_2 = to_function("image.resize", "images / size method preserve_aspect_ratio antialias")
 defines("tf.image.resize_images")(_resize_1)
-for _name in ("image.resize_bilinear", "image.resize_nearest_neighbor"):
+defines("tf.image.resize_area")(to_function("compat.v1.image.resize_area", "images / size align_corners name"))
+for _name in ("image.resize_bicubic", "image.resize_bilinear", "image.resize_nearest_neighbor"):
     defines(f"tf.{_name}")(to_function(f"compat.v1.{_name}", "images / size align_corners name half_pixel_centers"))
 
 

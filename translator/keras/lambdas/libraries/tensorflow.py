@@ -146,6 +146,7 @@ for _spelling, _signature in ({f"math.{name}": signature for name, signature in 
 for _module in ("tf", "tf.dtypes"):
     define_constants(_module, **{name: name for name in _TYPES}, half="float16", double="float64")
 define_constants("tf", newaxis=None)
+defines("tf.scalar_mul", "tf.math.scalar_mul")(to_function("math.multiply", "scalar x / name"))
 
 
 def by_version(*names: str) -> Callable[[Callable[..., Any]], None]:
