@@ -1,10 +1,11 @@
 """The Python API: `translate` turns a model into a folder of scripts."""
 
 import contextlib
+import functools
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -81,22 +82,26 @@ def translate(
     align_crops: bool = False,
     verify_output: Sequence[StrPath] | StrPath = (),
     signature: str | None = None,
+    custom_objects: StrPath | Mapping[str, Any] | None = None,
 ) -> Translation:
     """Translate a model file or a live Keras model into the folder `output`, or raise TranslationError.
 
     The options are those of keras2dml and caffe2dml. Without `framework`, a name that ends in .prototxt, .pbtxt, .txt,
     .pt, .proto or .caffemodel means Caffe, and any other Keras. `plugins` are Python files, which are run, or functions
-    marked with `plugin`. A verification that does not pass raises VerificationError.
+    marked with `plugin`. `custom_objects` is a Python file, which a child process runs, or a dict as Keras takes it. A
+    verification that does not pass raises VerificationError.
     """
     samples = _as_paths(verify_input)
     recorded = _as_paths(verify_output)
-    verify = verify or bool(samples or verify_python)
+    python = os.fspath(verify_python or sys.executable)
+    python_is_oracle = bool(verify_python) and custom_objects is None
+    verify = verify or bool(samples) or python_is_oracle
     try:
         check_choice("framework", framework or "keras", ("keras", "caffe"))
         check_choice("target", target, TARGETS)
         check_choice("backend", backend or BACKENDS[0], BACKENDS)
         check_compatible_options(verify=verify, report=report, summary=summary, skip_weights=bool(skip_weights))
-        check_recorded_options(bool(recorded), bool(samples), bool(verify_python))
+        check_recorded_options(bool(recorded), bool(samples), python_is_oracle)
     except ValueError as error:
         raise TranslationError(str(error)) from error
     path = Path(model) if isinstance(model, str | os.PathLike) else Path(f"{Path(model.name).name}.keras")
@@ -115,17 +120,18 @@ def translate(
         plugins=load_plugins(each if isinstance(each, Plugin) else Path(each) for each in sources),
         align_crops=align_crops,
         signature=signature,
+        custom_objects=Path(custom_objects) if isinstance(custom_objects, str | os.PathLike) else custom_objects,
     )
     with _convert_system_errors(path, destination), contextlib.ExitStack() as stack:
         if not summary:
             _check_destination(destination, force)
         stack.enter_context(about(path if isinstance(model, str | os.PathLike) else model.name))
-        if not isinstance(model, str | os.PathLike):
-            request = replace(request, path=stack.enter_context(tempfile.TemporaryDirectory()) / path)
-            model.save(str(request.path))
+        live = None if isinstance(model, str | os.PathLike) else model
+        if live is not None:
+            request = replace(request, path=_make_scratch(stack) / path)
             framework = "keras"
         source = framework or ("caffe" if path.suffix.lower() in _CAFFE_SUFFIXES else "keras")
-        translated = _read_model(request, source)
+        translated = _read_model(request, source, live, python, stack)
         if summary:
             from translator.report import cost_table
 
@@ -140,7 +146,6 @@ def translate(
         elif verify:
             from translator.verify.run import Verification
 
-            python = os.fspath(verify_python or sys.executable)
             findings = Verification(translated, request, source, samples, python).run(staging)
         write_readme(translated, staging, findings.verdict if findings else None)
         if report:
@@ -205,11 +210,20 @@ def _check_destination(destination: Path, force: bool) -> None:
         )
 
 
-def _read_model(request: Request, framework: str) -> Model:
+def _make_scratch(stack: contextlib.ExitStack) -> Path:
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nn2dml-")))
+
+
+def _read_model(
+    request: Request, framework: str, live: LiveKerasModel | None, python: str, stack: contextlib.ExitStack
+) -> Model:
     """Run the framework's reader. Only that one is imported, since each brings a slow library."""
+    read: Callable[[Request], Model]
     if framework == "caffe":
         if request.backend or request.signature:
             raise TranslationError("backend and signature apply to Keras models only")
+        if request.custom_objects is not None:
+            raise TranslationError("custom_objects applies to Keras models only")
         from translator.caffe.reader import read
     else:
         if request.stages or request.level is not None or request.solver:
@@ -219,9 +233,19 @@ def _read_model(request: Request, framework: str) -> Model:
         from translator.keras.saved_model import find_folder
 
         if find_folder(request.path):
+            if request.custom_objects is not None:
+                raise TranslationError("a SavedModel holds the traces of its custom code. Leave out --custom-objects")
             from translator.keras.saved_model.reader import read
         elif request.signature:
             raise TranslationError("--signature names a function of a SavedModel, and this is none")
+        elif live is not None:
+            from translator.keras.custom_objects.reader import read_live
+
+            read = functools.partial(read_live, live=live, scratch=request.path.parent)
+        elif request.custom_objects is not None:
+            from translator.keras.custom_objects.reader import read_file
+
+            read = functools.partial(read_file, python=python, scratch=_make_scratch(stack))
         else:
             from translator.keras.reader import read
     model = read(request)

@@ -136,10 +136,11 @@ def _add_common_options(command: Callable[..., None]) -> Callable[..., None]:
 def _run(model: Path, explain: bool, **options: Any) -> None:
     if extra := click.get_current_context().args:
         raise click.UsageError(f"{extra[0]!r} is an extra argument. Give one model, and its weights as --weights FILE")
-    verifies = bool(options["verify"] or options["verify_input"] or options["verify_python"])
+    python_is_oracle = bool(options["verify_python"] and not options.get("custom_objects"))
+    verifies = bool(options["verify"] or options["verify_input"] or python_is_oracle)
     try:
         check_compatible_options(verifies, options["report"], options["summary"], bool(options["skip_weights"]))
-        check_recorded_options(*(bool(options[f"verify_{part}"]) for part in ("output", "input", "python")))
+        check_recorded_options(bool(options["verify_output"]), bool(options["verify_input"]), python_is_oracle)
     except ValueError as error:
         raise click.UsageError(str(error)) from error
     try:
@@ -171,6 +172,13 @@ def _print_translation(translation: Translation, explain: bool) -> None:
     "--signature",
     metavar="NAME",
     help="Which function of a SavedModel. [default: the Keras model if there is one, else serving_default]",
+)
+@click.option(
+    "--custom-objects",
+    type=_PATH,
+    metavar="FILE",
+    help="Your own Keras classes and functions, unchanged. FILE is run, by this Python or that of --verify-python, "
+    "which needs TensorFlow.",
 )
 @click.option("--backend", type=click.Choice(BACKENDS), help="The back end that trained a file which does not say.")
 @_add_common_options

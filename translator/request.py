@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from translator.common.errors import TranslationError
 from translator.plugins import Plugin
@@ -25,6 +26,8 @@ class Request:
     plugins: Mapping[str, Plugin] = field(default_factory=dict)
     align_crops: bool = False
     signature: str | None = None
+    custom_objects: Path | Mapping[str, Any] | None = None
+    """The user's Python file, or the objects themselves."""
 
     def __post_init__(self) -> None:
         if len(set(self.outputs)) < len(self.outputs):

@@ -39,6 +39,12 @@ def _quietly():
         yield
 
 
+def saved_as(model, path):
+    with _quietly():
+        model.save(path)
+    return path
+
+
 def saved_with_metadata(model, path="saved", **options):
     with _quietly():
         model.save(path, save_format="tf", **options)

@@ -56,7 +56,7 @@ def first_bytes(path: Path) -> bytes:
     return start
 
 
-def refuse_layers(problems: Sequence[tuple[str, str]], advice: str = "") -> None:
+def refuse_layers(problems: Sequence[tuple[str, str]], advice: str = "", first_way_out: str = "") -> None:
     """Refuse, if there are any, all (layer, reason) pairs in one message."""
     if not problems:
         return
@@ -66,5 +66,6 @@ def refuse_layers(problems: Sequence[tuple[str, str]], advice: str = "") -> None
     lines = [f"  {', '.join(layers)}: {printable(reason)}" for reason, layers in layers_by_reason.items()]
     noun = "layers" if len(problems) > 1 else "layer"
     heading = f"{len(problems)} {noun} cannot be translated:"
-    way_out = "Replace or remove them in the source, or use --outputs to cut the network before them."
+    start = f"{first_way_out}\nOr replace" if first_way_out else "Replace"
+    way_out = f"{start} or remove them in the source, or use --outputs to cut the network before them."
     raise TranslationError("\n".join([heading, *lines, way_out, advice]).rstrip())

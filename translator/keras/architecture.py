@@ -80,7 +80,8 @@ def parse(config: dict[str, Any], era: Era, plugins: Collection[str] = ()) -> Ne
     if network is None:
         raise TranslationError(
             f"the model's class is {config['class_name']!r}, whose layers are wired by code that the file does not "
-            "hold. Rebuild it as a Sequential or functional model and save that"
+            "hold. Pass the Python file that defines it as --custom-objects FILE. Or rebuild it as a Sequential or "
+            "functional model, and save that"
         )
     settings = config["config"] if isinstance(config["config"], dict) else {}
     network.name = str(settings.get("name") or "")

@@ -36,6 +36,8 @@ from translator.model.core import Model, Objective
 from translator.plugins.stubs import Stub, advice
 from translator.request import Request, unknown_name_error
 
+_OWN_CODE = "If you have the Python file that defines them, pass it with --custom-objects."
+
 
 class Traces(Protocol):
     """What a SavedModel adds: a way to lower the layers whose configs do not say what they compute."""
@@ -49,7 +51,7 @@ class Traces(Protocol):
 
 def read(request: Request) -> Model:
     with contextlib.ExitStack() as stack:
-        file, weights = _open_files(request, stack)
+        file, weights = open_files(request, stack)
         return read_model(request, file, weights, era_of(file, weights, request.backend))
 
 
@@ -113,7 +115,7 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
     )
 
 
-def _open_files(request: Request, stack: contextlib.ExitStack) -> tuple[KerasFile, KerasFile]:
+def open_files(request: Request, stack: contextlib.ExitStack) -> tuple[KerasFile, KerasFile]:
     """Return the file with the architecture, and the one with the weights."""
     file = stack.enter_context(container.open_keras_file(request.path))
     if file.config is None:
@@ -161,7 +163,12 @@ def _prepare_layers(
                 unknown_sites.append(site)
         elif extras := prepared[layer].unknown_keywords(site):
             reasons[flat.names[layer]] = f"{layer.kind} called with {', '.join(extras)} is not implemented"
-    refuse_layers(list(reasons.items()), advice([*stubs.make(unknown_sites, prepared), *function_stubs]))
+    has_own_code = function_stubs or any(site.layer.kind != "Lambda" for site in unknown_sites)
+    refuse_layers(
+        list(reasons.items()),
+        advice([*stubs.make(unknown_sites, prepared), *function_stubs]),
+        _OWN_CODE if has_own_code and era.loads_today and not traces else "",
+    )
     return prepared
 
 

@@ -67,6 +67,8 @@ class Model:
     """For each nested model, the names of the layers in it."""
     source_code: dict[str, Sequence[str]] = field(default_factory=dict)
     """By layer, the lines of its own code, as that of a Lambda. They may hold any character."""
+    origin: Any = None
+    """The reader's own record of the source, if verifying needs one."""
 
     @property
     def params(self) -> list[Param]:

@@ -38,6 +38,8 @@ class Oracle:
     environment: Mapping[str, str] = field(default_factory=dict)
     obstacle: str = ""
     """What is known to keep it from running this file."""
+    timeout: float | None = None
+    """In seconds, for a file that could hold an endless loop."""
 
 
 class OracleModel(Protocol):
@@ -110,8 +112,14 @@ def _record(oracle: Oracle, python: str, job_folder: Path, arrays: Mapping[str, 
     command = [python, shutil.copy(oracle.script, job_folder), str(job_folder)]
     try:
         process = subprocess.run(
-            command, env={**os.environ, **oracle.environment}, stdin=subprocess.DEVNULL, capture_output=True
+            command,
+            env={**os.environ, **oracle.environment},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=oracle.timeout,
         )
+    except subprocess.TimeoutExpired as error:
+        raise NoOracleError(f"has not finished after {error.timeout:.0f} seconds") from error
     except OSError as error:
         raise NoOracleError(f"cannot be started with {python}: {error.strerror}") from error
     if not (job_folder / "found.json").exists():

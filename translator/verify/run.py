@@ -47,6 +47,10 @@ class Verification:
             from translator.verify.caffe.source import CaffeSource
 
             return CaffeSource(self.model)
+        if self.model.origin:
+            from translator.verify.saved_model.source import SavedModelSource
+
+            return SavedModelSource(self.model, self.request)
         from translator.verify.keras.source import KerasSource
 
         return KerasSource(self.model, self.request)

@@ -34,6 +34,11 @@ class Era:
         return self.version < (3,) and not self.tf_keras
 
     @property
+    def loads_today(self) -> bool:
+        """Whether tf_keras or Keras 3 reads its files as they were meant."""
+        return self.version >= (2,) and not self.javascript and (not self.standalone or self.backend == "tensorflow")
+
+    @property
     def theano(self) -> bool:
         """Whether the back end is Theano. This refuses an unknown one, so ask it wherever back ends differ."""
         if self.standalone and self.backend not in ("tensorflow", "theano"):

@@ -89,7 +89,7 @@ def config_of_one_layer(name: str, inputs: dict[str, dict[str, Any]], outputs: l
     """Return the config of a functional model whose only layer is the root object. `inputs` are their configs."""
     layers = [{"class_name": INPUT, "name": key, "config": config} for key, config in inputs.items()]
     references = [[key, 0, 0] for key in inputs]
-    traced = {"class_name": "Function", "module": TRACED, "name": name, "config": {OBJECT: ROOT}}
+    traced = {"class_name": "Function", "module": TRACED, "name": name, "config": {OBJECT: ROOT, "trainable": True}}
     return {
         "class_name": "Functional",
         "config": {

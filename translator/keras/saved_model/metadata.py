@@ -12,6 +12,8 @@ OBJECT = "saved_object"
 """In a layer's config, the number of its object."""
 TRACED = "traced"
 """As a layer's module, it keeps the parser from looking into a class that may have a `call` of its own."""
+UNTRACED = "untraced"
+"""In a layer's metadata, it says that the traces hold only a stand-in for its bytecode."""
 
 _MODELS = ("Sequential", "Functional", "Model")
 
@@ -56,9 +58,9 @@ def _link_entry(saved: SavedModel, entry: dict[str, Any], number: int) -> None:
         for position, layer in enumerate(layers):
             name = layer.get("name") or layer["config"].get("name")
             _link_entry(saved, layer, objects[name] if name in objects else in_order[position])
-    elif entry["class_name"] == "TimeDistributed" and (inner := saved.find(number, "layer")) is not None:
+    elif entry["class_name"] == "TimeDistributed" and "layer" in config and (inner := saved.find(number, "layer")):
         _link_entry(saved, config["layer"], inner)
-    else:
+    elif not (entry["class_name"] == "Lambda" and metadata.get(UNTRACED)):
         config[OBJECT] = number
         if entry["class_name"] == "Lambda" or "layers" in config:
             entry["module"] = TRACED

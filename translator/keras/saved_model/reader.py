@@ -7,7 +7,6 @@ from typing import Any
 
 from nnlib.graph import Graph, Tensor, UniqueNames, ops
 from translator.common.errors import TranslationError, refuse_layers
-from translator.common.stored_arrays import StoredArray
 from translator.keras import reader
 from translator.keras.config.network import CallSite, KerasLayer, Network
 from translator.keras.files.checkpoint_store import CheckpointStore
@@ -24,6 +23,7 @@ from translator.keras.saved_model.file import ROOT, SavedModel
 from translator.keras.saved_model.functions import read_trace, traces_of_call
 from translator.keras.saved_model.metadata import model_config, take_objects
 from translator.keras.saved_model.naming import name_scopes
+from translator.keras.saved_model.origin import SavedOrigin
 from translator.keras.saved_model.source_layers import complete_traced_layers, split_into_layers
 from translator.keras.saved_model.traced_layers import NoTraceError, TracedCall, TracedLayers
 from translator.keras.saved_model.training import extend_setup
@@ -68,7 +68,7 @@ class _Reading:
         self._losses = AddedLosses()
         self._objects: dict[KerasLayer, int] = {}
         self._traced: dict[KerasLayer, int] = {}
-        self._read_by_configs: list[StoredArray] = []
+        self._stored: Assignment = {}
 
     def link(self, network: Network) -> None:
         self._objects |= take_objects(network)
@@ -82,7 +82,7 @@ class _Reading:
                 "--weights cannot reach the variables of layers that are read from their traces. Where the model "
                 "runs, load those weights and save it again"
             )
-        self._read_by_configs = [array for arrays in stored.values() for array in arrays]
+        self._stored = stored
         if self._request.outputs:  # a model that is cut has none of the source's losses
             return self._variables.finish(graph)
         return self._losses.detach(self._variables.finish(self._losses.attach(graph)))
@@ -96,10 +96,12 @@ class _Reading:
             weights = reader.open_weights(request.weights, stack) if request.weights else file
             model = reader.read_model(request, file, weights, self._describe(era_of(file, weights, None)), self)
         model.warnings[:0] = saved.warnings
+        model.origin = SavedOrigin(saved, self._stored, self._variables.sources)
         if model.objective and self._traced:
             model.objective = self._losses.extend(model.objective)
             params = {x: self._variables.sources[x] for x in model.params if x in self._variables.sources}
-            setup = extend_setup(model.objective.setup, saved, self._traced.values(), params, self._read_by_configs)
+            read_by_configs = [array for arrays in self._stored.values() for array in arrays]
+            setup = extend_setup(model.objective.setup, saved, self._traced.values(), params, read_by_configs)
             model.objective = replace(model.objective, setup=setup)
         return model
 

@@ -1,35 +1,12 @@
 """Checking that a config is safe to hand to Keras, which imports and calls what a file names."""
 
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
-from translator.keras import bare
-from translator.keras.config.origins import Origin, is_saved_lambda, module_origin
 from translator.keras.files.era import Era
-from translator.keras.layers import TABLE
+from translator.keras.handover.code import find_code, walk_objects
 from translator.keras.layers.activations import FUNCTIONS
 from translator.verify.oracle import RECORD_ELSEWHERE, NoOracleError
-
-_HARMLESS = {
-    # What holds layers, and other names for them
-    "BatchNormalizationV1", "BatchNormalizationV2", "Container", "Functional", "GRUCell", "InputLayer", "LSTMCell",
-    "Model", "Network", "RNN", "Sequential", "SimpleRNNCell", "SyncBatchNormalization", "TimeDistributed",
-    # Initialisers
-    "Constant", "GlorotNormal", "GlorotUniform", "HeNormal", "HeUniform", "Identity", "IdentityInitializer",
-    "LecunNormal", "LecunUniform", "Ones", "Orthogonal", "OrthogonalInitializer", "RandomNormal", "RandomUniform",
-    "TruncatedNormal", "VarianceScaling", "Zeros",
-    # Regularisers and constraints
-    "L1", "L1L2", "L2", "MaxNorm", "MinMaxNorm", "NonNeg", "OrthogonalRegularizer", "RadialConstraint", "UnitNorm",
-    # Values
-    "DTypePolicy", "FloatDTypePolicy", "Policy", "TensorShape", "__ellipsis__", "__keras_tensor__", "__numpy__",
-    "__slice__", "__tensor__", "__tuple__",
-}  # fmt: skip
-_ACTIVATIONS = {*FUNCTIONS, "softmax_v2", "log_softmax_v2"}
-_PACKAGES = (
-    "activations|applications|constraints|dtype_policies|engine|initializers|layers|legacy|mixed_precision|models"
-)
-_MODULES = re.compile(rf"(tf_)?keras(\.src)?(\.({_PACKAGES}|ops|regularizers)(\.\w+)*)?")
 
 
 def check_holds_no_code(config: dict[str, Any], era: Era) -> None:
@@ -37,8 +14,8 @@ def check_holds_no_code(config: dict[str, Any], era: Era) -> None:
 
     Translating is no proof: it skips what --outputs cuts off, initialisers, and what plug-ins stand for.
     """
-    for entry in _walk_objects({key: value for key, value in config.items() if key != "compile_config"}):
-        if culprit := _find_code(entry, era):
+    for entry in walk_objects({key: value for key, value in config.items() if key != "compile_config"}):
+        if culprit := find_code(entry, era):
             raise NoOracleError(
                 f"The file holds or names code ({culprit:.80}), so it is never given to Keras, which would run that. "
                 f"{RECORD_ELSEWHERE}"
@@ -50,7 +27,7 @@ def check_activations_are_built_in(config: dict[str, Any], era: Era, plugins: Co
 
     Keras would run its own function, and agreeing with that shows nothing about the user's.
     """
-    for entry in _walk_objects(config):
+    for entry in walk_objects(config):
         settings = entry["config"] if isinstance(entry.get("config"), dict) else {}
         for name in (str(settings.get(key)) for key in ("activation", "recurrent_activation")):
             if name in FUNCTIONS and (name in plugins or era.version < FUNCTIONS[name][1]):
@@ -59,45 +36,3 @@ def check_activations_are_built_in(config: dict[str, Any], era: Era, plugins: Co
                     f"The activation {name!r} is custom code, since {sign}, but Keras would run its own {name!r}. "
                     f"{RECORD_ELSEWHERE}"
                 )
-
-
-def _walk_objects(value: Any) -> Iterator[dict[str, Any]]:
-    """Yield every serialised object in `value`, at any depth."""
-    if isinstance(value, dict) and "class_name" in value:
-        yield value
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _walk_objects(item)
-
-
-def _find_code(entry: dict[str, Any], era: Era) -> str | None:
-    """Return the name of the code that a serialised object refers to, or None if it is a harmless built-in."""
-    name = str(entry["class_name"])
-    module = entry.get("module")
-    config = entry.get("config")
-    if name == "function":
-        name = str(config)
-        known = name in _ACTIVATIONS
-        if module == "builtins" and name not in FUNCTIONS:  # early Keras 3 says this of TensorFlow's softmax
-            module = None
-    else:
-        known = name in _HARMLESS or _layer_kind_of(name, config, era) in TABLE
-    if isinstance(config, dict) and any(map(is_saved_lambda, config.values())):
-        known = False
-    if not known:
-        return f"{name} {config['name']!r}" if isinstance(config, dict) and "name" in config else name
-    if module_origin(entry) is Origin.SCRIPT:  # Keras would run its own of that name
-        return f"a custom {name}"
-    if module is not None and not _MODULES.fullmatch(str(module)):
-        return f"{module}.{name}"
-    registered = str(entry.get("registered_name") or name)
-    return None if registered.rpartition(">")[2] in (name, entry["class_name"]) else registered
-
-
-def _layer_kind_of(name: str, config: Any, era: Era) -> str | None:
-    """Return the key of a class in TABLE. That of a bare op depends on the function that its config names."""
-    try:
-        bare_op = bare.recognize_op(name, config, era)
-        return bare_op[0] if bare_op else name
-    except (AttributeError, KeyError, TypeError, ValueError):
-        return None

@@ -1,24 +1,20 @@
 """Preparing the jobs with which Keras 3 or tf_keras verifies a translated model."""
 
-import json
-import shutil
-import zipfile
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from nnlib.common import Array
-from translator.common import hdf5
-from translator.common.errors import first_bytes
+from translator.common.errors import TranslationError
 from translator.keras.architecture import input_shape, parse
 from translator.keras.files import container
 from translator.keras.files.checkpoint_store import CheckpointStore
 from translator.keras.files.era import era_of
+from translator.keras.handover import copies
 from translator.keras.lowering.inline import inline_network
 from translator.model.core import Model, SourceLayer
 from translator.request import Request
-from translator.verify.keras import copies
 from translator.verify.keras.guard import check_activations_are_built_in, check_holds_no_code
 from translator.verify.keras.known_bugs import KnownKerasBugs
 from translator.verify.oracle import RECORD_ELSEWHERE, NoOracleError, Oracle
@@ -67,8 +63,7 @@ class KerasSource:
         input_positions = {name: position for position, name in enumerate(model.inputs)}
         locations = {y: (self.name_of(layer), i) for layer in model.layers for i, y in enumerate(layer.results)}
         job = {
-            "model": self._copy_for_keras(self._request.path, scratch / "model"),
-            **self._copy_weights(scratch),
+            **self._copy_files(scratch),
             "standalone": era.standalone,
             "positions": [input_positions.get(name) for name in inline_network(parse(self._config, era), era).inputs],
             "layers": sorted({self.name_of(layer) for layer in model.layers}),
@@ -91,6 +86,13 @@ class KerasSource:
             for name, module in loaders.items()
         ]
 
+    def _copy_files(self, scratch: Path) -> dict[str, Any]:
+        try:
+            model = copies.copy_model(self._request.path, self._config, scratch)
+            return {"model": model, **self._copy_weights(scratch)}
+        except TranslationError as error:
+            raise NoOracleError(error) from error
+
     def _copy_weights(self, scratch: Path) -> dict[str, Any]:
         """Copy the weights, unless they are in the model's own file, and return the job's entries for them."""
         weights = self._weights
@@ -98,23 +100,7 @@ class KerasSource:
             network = parse(self._config, self._era)
             tfjs = copies.copy_tfjs_weights(weights.manifest, weights.store, network, scratch)
             return {"weights": None, "tfjs": tfjs}
-        if isinstance(weights.store, CheckpointStore):
-            return {"weights": None, "checkpoint": copies.copy_checkpoint(weights.parts, scratch)}
-        if weights.parts:
-            return {"weights": copies.merge_shards(weights.parts, scratch)}
-        return {"weights": self._request.weights and self._copy_for_keras(self._request.weights, scratch / "weights")}
-
-    def _copy_for_keras(self, path: Path, stem: Path) -> str:
-        """Copy no more than translating read, under the suffix by which Keras tells the format."""
-        if path.is_dir() and not (path / "config.json").exists():  # of TensorFlow.js
-            path /= "model.json"
-        if path.is_dir() or first_bytes(path).startswith(b"PK"):
-            copy = stem.with_suffix(".keras")
-            copies.repack(path if path.is_dir() else zipfile.Path(path), copy)
-        elif first_bytes(path).startswith(hdf5.MAGIC):
-            copy = stem.with_suffix(".h5" if self._is_classic or stem.name == "model" else ".weights.h5")
-            copies.check_self_contained(shutil.copyfile(path, copy))
-        else:
-            copy = stem.with_suffix(".json")
-            copy.write_text(json.dumps(self._config | {"compile_config": None}))
-        return str(copy)
+        copy = self._request.weights and copies.copy_weights(weights, self._request.weights, scratch)
+        return (
+            {"weights": None, "checkpoint": copy} if isinstance(weights.store, CheckpointStore) else {"weights": copy}
+        )

@@ -1,0 +1,1 @@
+"""Verifying a SavedModel, or the traces of custom code, against TensorFlow."""
