@@ -24,3 +24,9 @@ def test_a_normalization_that_may_be_inverted_is_warned_of(version, warns):
     assert len(warnings) == warns
     for warning in warnings:
         assert_names(warning, "'scaled'", "invert=True")
+
+
+def test_a_size_that_was_saved_as_a_whole_float():
+    model = chain(tf_keras, (6, 6, 2), tf_keras.layers.AveragePooling2D(3))
+    path = edited(saved(model), lambda config: config["layers"][1]["config"].update(pool_size=[3.0, 3.0]))
+    assert_close(translated(path).predict(x := normal((2, 6, 6, 2))), model(x))

@@ -144,6 +144,11 @@ class Options:
         """Read a list of integers; a lone one is a list of one."""
         value = self.raw(key, default)
         values = value if isinstance(value, list | tuple) else [value]
+        # A size that was computed with `/` is saved as 23.0, which TensorFlow takes.
+        values = [
+            int(each) if isinstance(each, float) and each.is_integer() and abs(each) < 2**31 else each
+            for each in values
+        ]
         if not all(map(_is_int, values)):
             raise self.refusal(key, "whole numbers")
         return tuple(values)
