@@ -44,6 +44,7 @@ TITLES = {
     "nnlib.layers.moving_statistics": "Normalization",
     "nnlib.layers.noise": "Dropout and noise",
     "nnlib.layers.patches": "Reshaping, splitting and joining",
+    "nnlib.layers.philox": "Dropout and noise",
     "nnlib.layers.recurrent": "Recurrent layers",
     "nnlib.layers.resizing": "Upsampling and resizing",
     "nnlib.layers.run_time_sizes": "Sizes at run time",

@@ -21,6 +21,7 @@ from nnlib.layers.moving_statistics import *
 from nnlib.layers.noise import *
 from nnlib.layers.normalization import *
 from nnlib.layers.patches import *
+from nnlib.layers.philox import *
 from nnlib.layers.pooling import *
 from nnlib.layers.recurrent import *
 from nnlib.layers.reductions import *
@@ -30,5 +31,6 @@ from nnlib.layers.shaping import *
 from nnlib.layers.trigonometry import *
 from nnlib.layers.unpooling import *
 from nnlib.layers.upsampling import *
+from nnlib.layers.warping import *
 
 __all__ = sorted(name for name, value in globals().items() if callable(value))

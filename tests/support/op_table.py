@@ -61,7 +61,7 @@ class Row:
         """The others give what their sources do."""
         drops = ops.Accuracy | ops.Compare | ops.OneHot | ops.Embedding | ops.AxisSize | ops.BroadcastLike
         return (
-            not isinstance(self.op, drops)
+            not isinstance(self.op, drops | ops.StatelessUniform)
             and self.op != ops.Power(0.0)
             and not all(self.whole)
             and not self.gives_integers_of_floats
@@ -305,6 +305,11 @@ ROWS = [
     row(ops.Resize((2, 37), nearest=True), IMAGE),
     row(ops.Resize((23,), nearest=True, align="corners"), (1, 14)),
     row(ops.Resize((46,), nearest=True, align="origin"), (1, 14)),
+    row(ops.WarpPerspective(fill_value=1.5), IMAGE, fixed(1, 8)),
+    row(ops.WarpPerspective((3, 8), fill_mode="reflect", **LAST), IMAGE, Indices((8,), 12)),
+    row(ops.WarpPerspective(fill_mode="wrap", **LAST), (3, 2, 2), fixed(1, 8)),
+    row(ops.WarpPerspective((7, 2), nearest=True, fill_mode="nearest"), IMAGE, fixed(1, 8)),
+    row(ops.StatelessUniform((2**31 - 1, -5), 7), LINE),
     row(ops.Embedding(), Indices((9,), 4), p(6, 3)),
     row(ops.Gather(), p(6, 2, 3), Indices((2, 4), 5)),
     row(ops.Gather(2, 1), IMAGE, Indices((2, 4), 5)),

@@ -106,7 +106,9 @@ def transfer_learning(k, own):
     base = k.Model(x, y, name="base")
     base.trainable = False
     x = k.Input((12, 12, 3))
-    y = base(layers.Rescaling(1 / 127.5, -1)(layers.RandomFlip("horizontal")(x)), training=False)
+    # Keras 3 would export the flip switched on.
+    y = layers.RandomFlip("horizontal")(x, **({"training": False} if k.__name__ == "keras" else {}))
+    y = base(layers.Rescaling(1 / 127.5, -1)(y), training=False)
     y = layers.Dense(3, name="head")(layers.Dropout(0.2)(layers.GlobalAveragePooling2D()(y)))
     return k.Model(x, y), [normal((3, 12, 12, 3)) * 100]
 

@@ -1,4 +1,4 @@
-"""Ops that are random in training and the identity otherwise."""
+"""Ops that are random in training and the identity otherwise, and draws that follow from a seed."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Self
 
 from nnlib.common.shapes import Shape
 from nnlib.graph.attributes import DEFAULT
-from nnlib.graph.op import ModalOp, Order, permuted_axis
+from nnlib.graph.op import ModalOp, Op, Order, permuted_axis
 from nnlib.graph.shape_rules import count
 
 
@@ -53,3 +53,24 @@ class GaussianNoise(Noise):
 
 class UniformNoise(Noise):
     width: float
+
+
+class StatelessUniform(Op):
+    """A sample's draws follow from its place in the batch. One may still be split, and each piece then starts anew."""
+
+    operands = fixed = any_type = ("like",)
+
+    seeds: tuple[int, int]
+    count: int = DEFAULT
+
+    def check_attributes(self) -> None:
+        if len(self.seeds) != 2 or not all(-(2**31) <= seed < 2**31 for seed in self.seeds) or self.count < 1:
+            raise ValueError(f"it takes two seeds of 32 bits and a positive count, not {self.seeds} and {self.count}")
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        if not shapes[0]:
+            raise ValueError("it takes samples, not a scalar")
+        return [(shapes[0][0], self.count)]
+
+    def permuted(self, order: Order) -> Self | None:
+        return None if order[0] else self

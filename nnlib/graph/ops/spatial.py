@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from nnlib.common import geometry
 from nnlib.common.dtypes import DType
+from nnlib.common.errors import check_choice
 from nnlib.common.geometry import Margins, Padding, PerAxis
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph.attributes import DEFAULT
 from nnlib.graph.op import Family, Layout, Op
 from nnlib.graph.shape_rules import channels_of, count, infer_spatial_shape, unify
 from nnlib.graph.tensors import Tensor
+from nnlib.layers.warping import FILL_MODES
 
 
 class Spatial(Op, kw_only=True):
@@ -176,3 +178,31 @@ class Resize(Spatial):
 
     def keeps(self, dtype: DType) -> bool:
         return self.nearest
+
+
+class WarpPerspective(Spatial):
+    operands = needs = ("x", "transforms")
+    fixed = ("transforms",)
+
+    size: tuple[int, ...] | None = DEFAULT
+    nearest: bool = DEFAULT
+    fill_mode: str = DEFAULT
+    fill_value: float = DEFAULT
+
+    def check_attributes(self) -> None:
+        check_choice("fill_mode", self.fill_mode, FILL_MODES)
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        x, transforms = shapes
+        if len(x) != 4 or transforms[1:] != (8,) or (x[0] and transforms[0] not in (None, 1, x[0])):
+            raise ValueError(
+                f"it takes images and 8 numbers for each or all, not {show_shape(x)} and {show_shape(transforms)}"
+            )
+        if self.size is None:
+            return [x]
+        size = geometry.positive_per_axis("size", self.size, 2)
+        return [(x[0], *size, x[3]) if self.channels_last else (*x[:2], *size)]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        x, transforms = operands
+        return not x.batched or not (transforms.batched or transforms.shape[0] == 1)

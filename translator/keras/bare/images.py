@@ -1,4 +1,4 @@
-"""Resizing, patches and local response normalisation."""
+"""Resizing, warping, patches and local response normalisation."""
 
 from typing import Any
 
@@ -82,6 +82,33 @@ def keras_resize(
     if interpolation != "nearest" and as_tensor(call, x).dtype is DType.INTEGER:
         raise argument_error("the type", "an integer", "a float: versions of Keras differ in rounding the result")
     return _resize(call, x, size, interpolation, "centers", data_format != "channels_first")
+
+
+@bare("projective_transform", "", "ImageProjectiveTransformV2 ImageProjectiveTransformV3")
+def projective_transform(
+    call: Call,
+    x: Any,
+    transforms: Any,
+    size: Any,
+    fill_value: Any = 0.0,
+    interpolation: Any = None,
+    fill_mode: Any = "CONSTANT",
+    dtype: Any = None,
+) -> Tensor:
+    x = check_spatial(as_tensor(call, x), 2)
+    if x.dtype is not DType.FLOAT:
+        raise argument_error("the type", dtype, "a float")
+    if interpolation not in ("BILINEAR", "NEAREST"):
+        raise argument_error("interpolation", interpolation, "BILINEAR or NEAREST")
+    keeps_size = read_sizes("the size", size) == sizes_of(call, x)[1:3]
+    op = ops.WarpPerspective(
+        None if keeps_size else tuple(read_integers("the size", size)),
+        interpolation == "NEAREST",
+        fill_mode.lower(),
+        read_number("fill_value", fill_value),
+        channels_last=True,
+    )
+    return call.apply(op, x, as_tensor(call, transforms))
 
 
 @bare("depth_to_space", "nn.depth_to_space compat.v1.nn.depth_to_space", "DepthToSpace")

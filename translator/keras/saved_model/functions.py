@@ -7,7 +7,7 @@ from translator.common.errors import TranslationError
 from translator.keras.config.nodes import iter_leaves
 from translator.keras.saved_model.file import SavedModel
 from translator.keras.saved_model.structures import CompositeSpec, TensorSpec, decode_structure
-from translator.keras.traces.augmentation import skip_augmentations
+from translator.keras.traces.augmentation import seed_augmentations, skip_augmentations
 from translator.keras.traces.noise import replace_noise
 from translator.keras.traces.normalization import replace_normalizations
 from translator.keras.traces.trace import Trace
@@ -103,6 +103,8 @@ def read_trace(saved: SavedModel, function: ConcreteFunction) -> Trace:
     if len(trace.arguments) != len(function.inputs) or not 0 < len(function.outputs) <= len(trace.outputs):
         raise TranslationError(f"{function.name!r:.80} gives no tensor, or does not fit its signature")
     try:
+        if not function.training:
+            seed_augmentations(trace)
         replace_noise(trace)
         replace_normalizations(trace)
         remove_detours(trace)

@@ -18,6 +18,7 @@ from translator.keras.saved_model.file import SavedModel
 from translator.keras.saved_model.functions import ConcreteFunction, Modes, read_trace, traces_of_call
 from translator.keras.saved_model.naming import name_scopes
 from translator.keras.saved_model.structures import TensorSpec
+from translator.keras.traces.augmentation import left_out_warning
 from translator.keras.traces.evaluation import Evaluation, TraceError, unknown_ops
 from translator.keras.traces.modes import Numbering, changed_variables, join_modes
 from translator.keras.traces.trace import Trace
@@ -40,11 +41,7 @@ class TracedCall:
     def read(cls, saved: SavedModel, modes: Modes, training: bool | None = None) -> "TracedCall":
         """Read one trace for both modes, or that of the mode which the call fixes."""
         trace = read_trace(saved, modes.training if training and modes.training else modes.inference)
-        warnings = [
-            f"The source's predictions are random, because {scope!r} was saved while it augments. The translation "
-            "leaves that layer out, as Keras does in predicting"
-            for scope in trace.augmentations
-        ]
+        warnings = list(map(left_out_warning, trace.augmentations))
         if training is not None or not modes.training or changed_variables(trace):
             return cls(modes.inference, trace, warnings)
         training_trace = read_trace(saved, modes.training)

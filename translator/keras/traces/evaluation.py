@@ -78,7 +78,7 @@ class Evaluation:
         with builder.simplifying(lambda node: self._lookback.simplify(self._current, node)):
             results = [as_tensor(self._call, value) for value in self.run(trace, list(arguments))]
         needed = pruned({}, {str(index): y for index, y in enumerate(results)}, builder.nodes[first_node:])
-        self._call.warnings += [text for y in needed.makers for text in self._warnings.get(y, ())]
+        self._call.warnings += [text for y in (*arguments, *needed.makers) for text in self._warnings.get(y, ())]
         self._variables.adopt(needed.nodes)
         return results
 
@@ -168,6 +168,9 @@ class _Frame:
         if not 0 <= output.position < len(results):
             raise TranslationError(f"the result {output.position} of {output.node.op} is not implemented")
         return results[output.position]
+
+    def has_failed(self, output: Output) -> bool:
+        return isinstance(self.values[output.node], _Failure)
 
     def problems_behind(self, outputs: Sequence[Output]) -> list[tuple[str, str]]:
         """Return the first causes of the outputs' failures, in running order."""

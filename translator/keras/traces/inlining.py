@@ -94,14 +94,16 @@ class Library:
             # The names in a loop's body repeat the scopes of the loop.
             node.layer = scope if f"/{scope}".endswith(f"/{own_scope}") else f"{scope}/{own_scope}".strip("/")
             node.inputs = [resolve(reference) for reference in definition.input if not reference.startswith("^")]
-            if node.op in PASSING:
+            if node.op == "ReadVariableOp" and node.inputs and node.inputs[0] in trace.assigned_integers:
+                inlined[definition.name] = [trace.assigned_integers[node.inputs[0]]]
+            elif node.op in PASSING:
                 inlined[definition.name] = node.inputs
             elif node.op in CALLS:
                 inlined[definition.name] = self._inline(node.attribute("f"), node.inputs, trace, node.layer, depth + 1)
             else:
                 for key in _INNER_FUNCTIONS.get(node.op, ()):
                     node.attributes[key] = self.trace(node.attribute(key), scope=node.layer, depth=depth + 1)
-                trace.writes += _writes_of(node)
+                _note_writes(trace, node)
         return [resolve(function.ret.get(result.name, "")) for result in function.signature.output_arg]
 
     def _check_limits(self, nodes: int, depth: int) -> None:
@@ -136,8 +138,9 @@ class Library:
 
 
 def _sort_definitions(definitions: Mapping[str, Message]) -> list[Message]:
+    # Control inputs, as in "^name", order the reads and writes of a variable.
     producers = {
-        name: [reference.partition(":")[0] for reference in definition.input if ":" in reference]
+        name: [each.removeprefix("^").partition(":")[0] for each in definition.input if ":" in each or each[:1] == "^"]
         for name, definition in definitions.items()
     }
     try:
@@ -156,6 +159,14 @@ def _layer_scope(name: str, definitions: Mapping[str, Message]) -> str:
             break
         scope = inner
     return scope
+
+
+def _note_writes(trace: Trace, node: TraceNode) -> None:
+    for write in _writes_of(node):
+        trace.writes.append(write)
+        trace.assigned_integers.pop(write.inputs[0], None)
+    if node.op == "AssignVariableOp" and len(node.inputs) == 2 and "int" in str(node.attribute("dtype")):
+        trace.assigned_integers[node.inputs[0]] = node.inputs[1]
 
 
 def _writes_of(node: TraceNode) -> list[TraceNode]:

@@ -17,6 +17,9 @@ class Frame(Protocol):
     def value(self, output: Output) -> Any:
         """Return what an earlier node gave."""
 
+    def has_failed(self, output: Output) -> bool:
+        """Whether an earlier node could not be lowered."""
+
     def run(self, trace: Trace, arguments: list[Any]) -> list[Any]:
         """Lower a loop's body or a branch."""
 

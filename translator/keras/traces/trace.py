@@ -76,6 +76,8 @@ class Trace:
     """What it passes to Keras's `add_loss`."""
     writes: list[TraceNode] = field(default_factory=list)
     """The ops that change a variable, which is their first input."""
+    assigned_integers: dict[Output, Output] = field(default_factory=dict)
+    """What was last assigned to each variable of integers, such as a seed. Later reads get that."""
     augmentations: list[str] = field(default_factory=list)
     """The scopes of the random augmentations that were taken out."""
 

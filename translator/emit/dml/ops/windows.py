@@ -189,3 +189,9 @@ def _resize(op: ops.Resize, dml: DmlLowering, x: Tensor) -> Tensor:
         else:
             x = emit_resampling(dml, x, axis, new, start, step)
     return x
+
+
+@lower.register
+def _warp_perspective(op: ops.WarpPerspective, dml: DmlLowering, x: Tensor, transforms: Tensor) -> Tensor:
+    options = vars(op) | {"size": dml.node.results[0].shape[2:]}
+    return dml.call(op.name, X=x, transforms=transforms, shape=x.shape[1:], **options)
