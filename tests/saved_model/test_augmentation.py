@@ -8,6 +8,7 @@ import tf_keras
 
 import nnlib
 from tests.support.compare import assert_close, assert_names, normal
+from tests.support.verifying import verified
 from translator import translate
 
 SHAPE = (8, 9, 3)
@@ -97,6 +98,15 @@ def test_each_piece_of_a_large_batch_gets_the_first_draws(monkeypatch):
     monkeypatch.setattr("nnlib.engines.python.engine.batch_size", lambda *_: 3)
     got = translation()[0].predict(np.concatenate([IMAGES[:3], IMAGES[:3]]))
     assert_close(got, np.concatenate([want[:3], want[:3]]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "words"), [("flip", "gradient"), ("zoom", "only approximates")])
+def test_verify_compares_with_the_first_call(kind, words):
+    first_call(SEEDED["contrast"](), SEEDED[kind]())
+    verdict = verified("saved")
+    assert_names(verdict, "Verified", words)
+    assert ("no gradients" in verdict) == (kind == "zoom")
 
 
 @rows(LEFT_OUT, quick=1)

@@ -132,7 +132,11 @@ def run_passes(tf: Any, job: "dict[str, Any]", folder: Path) -> "Iterator[dict[s
     size = specs[0].shape[0] if specs[0].shape.rank else None
     inputs = make_inputs(tf, specs, job)
 
+    states = [(variable, variable.numpy()) for variable in variables.values() if variable.dtype.is_integer]
+
     def run() -> "list[Any]":
+        for variable, saved in states:  # a call advances the seeds, and the translation draws as the first one does
+            variable.assign(saved)
         results = call_in_batches(tf, lambda xs: function(**dict(zip(names, xs))), inputs, size)
         return [results[position] for position in job["outputs"]]
 
@@ -149,9 +153,9 @@ def run_passes(tf: Any, job: "dict[str, Any]", folder: Path) -> "Iterator[dict[s
         "epsilon": max(_EPSILONS.get(name, 0) for name in types),
         "outputs": [save_array(folder, y) for y in outputs],
         "results": save_layers(folder, layers),
-        "no_gradients": "the model is cut" if cuts else "it crashed",
+        "no_gradients": job["no_gradients"] or "it crashed",
     }
-    if not cuts:
+    if not job["no_gradients"]:
         yield record_gradients(tf, run, inputs, variables, job, folder)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nnlib.common import Array, DType
+from nnlib.graph import ops
 from translator.common.errors import TranslationError
 from translator.common.stored_arrays import StoredArray
 from translator.keras.handover.copies import copy_checkpoint
@@ -81,6 +82,7 @@ class SavedModelSource:
             "positions": self._positions,
             "outputs": _find_positions(list(model.graph.outputs), self._entry.outputs),
             "cuts": [places.get(y) for y in model.graph.outputs.values()] if self._request.outputs else None,
+            "no_gradients": self._explain_no_gradients(),
             "layers": {self.name_of(layer): self._describe(layer) for layer in last_runs.values()},
             "weights": {self.name_of(layer): self._learned_variables(layer) for layer in model.layers},
         }
@@ -89,6 +91,12 @@ class SavedModelSource:
         environment = _ENVIRONMENT | {"TF_ENABLE_ONEDNN_OPTS": str(int(channels_first))}
         script = Path(__file__).with_name("child.py")
         return [Oracle("TensorFlow", script, job, lambda *_: None, environment=environment, timeout=_TIMEOUT)]
+
+    def _explain_no_gradients(self) -> str:
+        if self._request.outputs:
+            return "the model is cut"
+        warps = (node.layer for node in self._model.graph.nodes if isinstance(node.op, ops.WarpPerspective))
+        return next((f"it only approximates that of the warp in {layer!r}" for layer in warps), "")
 
     def _describe(self, layer: SourceLayer) -> dict[str, Any]:
         """Return how the child finds a layer's results: by the scope that hands them on, and by their shapes."""
