@@ -1,5 +1,7 @@
 """SavedModels with Keras's metadata: configs where they suffice, traces elsewhere, and what training makes of both."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -123,6 +125,40 @@ def test_a_mode_that_the_code_fixes_holds_in_inference_too():
 
 
 @slow
+@pytest.mark.parametrize(
+    ("make", "calls"),
+    [
+        (lambda: layers.LSTM(2, dropout=0.25), ["dropout", "dense", "lstm"]),
+        (lambda: layers.SimpleRNN(2, dropout=0.25), ["dropout", "dense", "rnn"]),
+        (lambda: layers.GRU(2, dropout=0.25, recurrent_dropout=0.5), ["dropout", "dense", "gru"]),
+        (lambda: layers.LSTM(2, dropout=0.25, recurrent_dropout=0.5), ["dropout", "dense", "lstm"]),
+    ],
+)
+def test_dropout_of_a_traced_recurrent_layer_is_followed(make, calls):
+    inner = make()
+    model = chain(k, (None, 200), Noisy(inner))
+    x = normal((8, 3, 200)) / 20
+    net = assert_saved_matches(model, [x])
+    assert calls_in() == [*calls, "rescale"]
+    (dx,), _ = net.gradients([x], [np.ones((8, 2), "float32")], training=True)
+    assert (dx[:, -1] == 0).mean() == pytest.approx(0.25, abs=0.05)
+    assert ("dropout=0.5" in Path("out/model.py").read_text()) == bool(inner.recurrent_dropout)
+
+
+@slow
+def test_dropout_that_no_cell_has_leaves_a_free_length_working():
+    class Forgetful(layers.SimpleRNNCell):
+        def call(self, x, states, training=None):
+            h, _ = super().call(x, states)
+            h = tf.nn.dropout(h, 0.5) if training else h
+            return h, [h]
+
+    model = chain(k, (None, 3), Noisy(layers.RNN(Forgetful(2))))
+    assert_saved_matches(model, [normal((2, 4, 3))])
+    assert_names(*translate("saved", "again").warnings, "trains as it predicts")
+
+
+@slow
 def test_what_else_training_does_is_warned_of():
     model = chain(k, (4,), Noisy(layers.GaussianNoise(1.0, name="jitter")))
     assert_names(*translate(saved_with_metadata(model)).warnings, "jitter", "trains as it predicts")
@@ -194,6 +230,29 @@ def test_own_functions_and_namesakes_are_read_from_their_traces():
         k, (3, 4), layers.Dense(3, tf.sin), Attention(), steps, layers.Dense(2, swish), layers.Dense(2, "gelu")
     )
     assert_saved_matches(model, [normal((2, 3, 4))])
+
+
+@slow
+def test_a_namesake_with_the_config_of_a_built_in_layer_is_read_from_its_trace():
+    class Dense(layers.Dense):
+        def call(self, inputs):
+            return self.activation(inputs @ (self.kernel * 0.5) + self.bias)
+
+    class Conv1D(layers.Conv1D):
+        def convolution_op(self, inputs, kernel):
+            return super().convolution_op(inputs, kernel - tf.reduce_mean(kernel))
+
+    class LayerNormalization(layers.LayerNormalization):
+        def call(self, x):
+            return super().call(x) + x
+
+    class Add(layers.Layer):
+        def call(self, inputs):
+            return inputs[0] + 0.1 * inputs[1]
+
+    x = k.Input((3, 4))
+    y = Add()([x, LayerNormalization()(Conv1D(4, 1)(x))])
+    assert_saved_matches(k.Model(x, Dense(2, "tanh")(layers.Flatten()(y))), [normal((2, 3, 4))])
 
 
 @slow

@@ -16,7 +16,7 @@ from translator.keras.files.weight_stores import Assignment
 from translator.keras.lowering.table import Call
 from translator.keras.prepare import PreparedLayer, Problem
 from translator.keras.saved_model import entry_points
-from translator.keras.saved_model.activations import has_own_activation
+from translator.keras.saved_model.namesakes import is_namesake
 from translator.keras.saved_model.added_losses import AddedLosses
 from translator.keras.saved_model.entry_points import EntryPoint
 from translator.keras.saved_model.file import ROOT, SavedModel
@@ -130,7 +130,7 @@ class _LayerByLayer(_Reading):
     def link(self, network: Network) -> None:
         super().link(network)
         for layer, number in self._objects.items():
-            layer.custom |= has_own_activation(self._saved, layer, number)
+            layer.custom |= is_namesake(self._saved, layer, number)
 
     def prepare(self, layer: KerasLayer, sites: Sequence[CallSite]) -> PreparedLayer | Problem | None:
         if layer not in self._objects or not traces_of_call(self._saved, ROOT):  # as with save_traces=False

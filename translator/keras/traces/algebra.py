@@ -6,6 +6,7 @@ the last axis moves into the weights' columns, so it does not matter whether the
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from translator.keras.traces.trace import Output
@@ -36,6 +37,11 @@ class MatrixProduct(NamedTuple):
 class Applied(NamedTuple):
     function: str
     arguments: "tuple[Polynomial, ...]"
+
+
+@dataclass(frozen=True)
+class DropoutMask:
+    rate: float
 
 
 Monomial: TypeAlias = frozenset[tuple[Hashable, int]]
@@ -82,6 +88,14 @@ class Polynomial:
     def as_atom(self) -> Hashable:
         """Return the atom that it consists of, or None."""
         return next((each for each in self._own_atoms() if self == atom(each)), None)
+
+    def split_dropout(self) -> "tuple[Polynomial, float]":
+        """Return a product without its dropout mask, and the mask's rate, which is 0 if there is none."""
+        masks = [each for each in self._own_atoms() if isinstance(each, DropoutMask)]
+        if len(self.terms) != 1 or len(masks) != 1:
+            return self, 0.0
+        ((monomial, coefficient),) = self.terms
+        return Polynomial([(monomial - {(masks[0], 1)}, coefficient)]), masks[0].rate
 
     def _own_atoms(self) -> list[Hashable]:
         return [each for monomial, _ in self.terms for each, _ in monomial]

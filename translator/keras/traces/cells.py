@@ -4,13 +4,16 @@ The loop's step is brought into a normal form, and must equal that of a cell. So
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from nnlib.graph import ops
+from translator.common.floats import shortest_decimal
 from translator.keras.traces.algebra import (
     Applied,
+    DropoutMask,
     MatrixProduct,
     NotACellError,
     Polynomial,
@@ -20,6 +23,7 @@ from translator.keras.traces.algebra import (
     number,
 )
 from translator.keras.traces.layers import is_filled_with
+from translator.keras.traces.noise import DROPOUT
 from translator.keras.traces.scalars import ADDS
 from translator.keras.traces.trace import ARGUMENT, VARIABLE, Output, Trace, TraceNode
 
@@ -55,6 +59,7 @@ class RecurrentLoop:
     states: Sequence[int]
     mask: int | None = None
     zeroes_masked: bool = False
+    input_dropout: float = 0.0
     limits: list[Output] = field(default_factory=list)
     """The loop runs while its counters are below all of these."""
     counters: list[int] = field(default_factory=list)
@@ -75,6 +80,8 @@ class _Step:
         pairs = list(enumerate(zip(self.body.outputs, self.body.arguments, strict=True)))
         self.changing = [position for position, (after, before) in pairs if after.node is not before]
         self.counters = [position for position, (after, before) in pairs if self._counts(position, after, before)]
+        self.dropout_rates = defaultdict[Output, set[float]](set)
+        """For each kernel, those of the values that it multiplies."""
         self._forms: dict[Output, Polynomial] = {}
 
     def _counts(self, position: int, after: Output, before: TraceNode) -> bool:
@@ -110,7 +117,18 @@ class _Step:
             position = self.position_of(inputs[0])
             if position is not None and position not in self.changing:
                 return atom(_Item(position))
+        is_only_for_training = node.op == DROPOUT and node.attribute("training") is None
+        if is_only_for_training and not is_outer:
+            return form(inputs[0]) * atom(DropoutMask(node.attribute("rate")))
+        if node.op == "MatMul" and not node.attribute("transpose_a") and not node.attribute("transpose_b"):
+            return self._multiply(form(inputs[0]), form(inputs[1]))
         return _form_of_op(x, form)
+
+    def _multiply(self, x: Polynomial, kernel: Polynomial) -> Polynomial:
+        x, rate = x.split_dropout()
+        if isinstance(weight := kernel.as_atom(), Weight):
+            self.dropout_rates[weight.variable].add(rate)
+        return x @ kernel
 
 
 def _form_of_op(x: Output, form: Callable[[Output], Polynomial]) -> Polynomial:
@@ -125,8 +143,6 @@ def _form_of_op(x: Output, form: Callable[[Output], Polynomial]) -> Polynomial:
             return form(inputs[0]) * form(inputs[1])
         case "RealDiv" if divisor := inputs[1].number:
             return form(inputs[0]) * number(1 / divisor)
-        case "MatMul" if not node.attribute("transpose_a") and not node.attribute("transpose_b"):
-            return form(inputs[0]) @ form(inputs[1])
         case op if op in _FUNCTIONS:
             return apply(op.lower(), form(inputs[0]))
         case "Relu6":
@@ -294,6 +310,9 @@ def _read_loop(step: _Step) -> RecurrentLoop:
         raise NotACellError
     loop, h = _match_cell({position: new for position, (_, new, _) in sorted(updates.items())})
     loop.mask, *_ = updates[loop.states[0]]
+    loop.input_dropout, recurrent_dropout = (_only(step.dropout_rates[kernel]) for kernel in loop.kernels)
+    if recurrent_dropout:
+        loop.op = replace(loop.op, dropout=shortest_decimal("the rate", recurrent_dropout), training=None)
     loop.limits = _read_limits(step)
     loop.counters = step.counters
     for position in loop.states:

@@ -13,7 +13,7 @@ from translator.keras.traces.noise import DROPOUT
 from translator.keras.traces.normalization import BATCH_NORM, FUSED_BATCH_NORMS, STANDARDIZE
 from translator.keras.traces.scalars import scalar_of
 from translator.keras.traces.table import Frame, shortcut, trace_op
-from translator.keras.traces.trace import Output, TraceNode
+from translator.keras.traces.trace import Output, TraceNode, both_orders
 
 
 @trace_op(DROPOUT)
@@ -93,6 +93,22 @@ def is_filled_with(x: Output, number: float) -> bool:
         return scalar_of(arguments[1]) == number
     value = x.node.attribute("value")
     return value is not None and value.is_filled_with(number)
+
+
+def _is_ones_like(ones: Output, x: Output) -> bool:
+    shape = ones.made_by("Fill")
+    return is_filled_with(ones, 1) and [x] in (ones.made_by("OnesLike"), shape and shape[0].made_by("Shape"))
+
+
+@shortcut("Mul")
+def dropout_by_mask(call: Call, node: TraceNode, frame: Frame) -> Any:
+    """Keras's recurrent layers multiply their input by ones, which have passed dropout in training."""
+    for x, mask in both_orders(node.inputs):
+        if _is_ones_like(mask, x):
+            return frame.value(x)
+        if (arguments := mask.made_by(DROPOUT)) and _is_ones_like(arguments[0], x):
+            return dropout(call, frame.value(x), frame.value(arguments[1]), **mask.node.attributes)
+    return None
 
 
 def _sizes_as_traced(call: Call, x: Any, batch: Size) -> list[Size]:

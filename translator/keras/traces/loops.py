@@ -6,7 +6,7 @@ from typing import Any
 from nnlib.graph import Tensor, ops
 from translator.common import limits
 from translator.common.errors import TranslationError
-from translator.keras.bare.arguments import as_tensor, read_integer
+from translator.keras.bare.arguments import as_tensor, read_integer, read_number
 from translator.keras.bare.free_sizes import Size, sizes_of
 from translator.keras.bare.joining import stack
 from translator.keras.bare.slicing import get_item
@@ -147,6 +147,13 @@ def _add_recurrent_op(
         bias, recurrent_bias = (call.apply(ops.Flatten(0), row) for row in call.apply_multi(ops.Split(2, 0), bias))
     weights = [recurrent_kernel, recurrent_bias] if isinstance(loop.op, ops.Gru) else [recurrent_kernel]
     step_mask = call.apply(ops.Reshape((), 2, 3), mask[0]) if mask else None
+    if loop.op.dropout or (loop.input_dropout and loop.op.gates > 1):
+        call.warnings.append(
+            "In training, a recurrent layer's dropout hides the same cells from all its gates, and its "
+            "recurrent_dropout the same in all steps"
+        )
+    if loop.input_dropout:
+        x = call.apply(ops.Dropout(read_number("the rate", loop.input_dropout)), x)
     x = call.apply(ops.Dense(), x, kernel, bias)
     sequence, *final_states = call.apply_multi(loop.op, x, *weights, *initial_states, step_mask)
     if step_mask and loop.zeroes_masked:

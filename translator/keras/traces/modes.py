@@ -3,7 +3,9 @@
 from collections.abc import Hashable
 from typing import Any
 
+from translator.keras.traces.cells import recognize_loop
 from translator.keras.traces.constants import Constant
+from translator.keras.traces.loops import LOOPS
 from translator.keras.traces.noise import DROPOUT
 from translator.keras.traces.normalization import BATCH_NORM
 from translator.keras.traces.trace import VARIABLE, Output, Trace, TraceNode
@@ -67,8 +69,16 @@ def join_modes(inference: Trace, training: Trace) -> TraceNode | None:
     for node in nodes:
         if place_of(node) not in always_training:
             node.attributes["training"] = None
-    return None
+
+    # Dropout that no cell has would have the loop unrolled, which a free length does not allow.
+    cells = {numbering.of_output(Output(node)) for node in _loops(inference) if recognize_loop(node)}
+    loops = (node for node in _loops(training) if numbering.of_output(Output(node)) in cells)
+    return next((node for node in loops if not recognize_loop(node)), None)
+
+
+def _loops(trace: Trace) -> list[TraceNode]:
+    return [node for node in trace.all_nodes() if node.op in LOOPS]
 
 
 def _training_nodes(trace: Trace) -> list[TraceNode]:
-    return [node for node in trace.nodes if node.op in (DROPOUT, BATCH_NORM) and node.attribute("training")]
+    return [node for node in trace.all_nodes() if node.op in (DROPOUT, BATCH_NORM) and node.attribute("training")]

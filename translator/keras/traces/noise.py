@@ -16,7 +16,7 @@ _UNSEEDED = {
 
 
 def replace_noise(trace: Trace) -> None:
-    for node in trace.nodes:
+    for node in trace.all_nodes():
         if node.op in _UNSEEDED:  # its other inputs come from the state of Keras's generator
             node.replace_by(_UNSEEDED[node.op], node.inputs[:1], dtype=node.attribute("dtype"))
         elif node.op in ("Mul", "SelectV2"):

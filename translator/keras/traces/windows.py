@@ -14,7 +14,7 @@ from translator.keras.traces.table import trace_op
 from translator.keras.traces.trace import Trace, TraceNode
 
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
-_POOLINGS = ("MaxPool", "AvgPool")
+_ON_TWO_AXES = ("Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool")
 _PER_AXIS = ("strides", "dilations", "ksize")
 
 
@@ -29,7 +29,7 @@ def remove_detours(trace: Trace) -> None:
 def _replace_one_axis(squeeze: TraceNode, inner: TraceNode) -> None:
     """Replace a window op between ExpandDims and Squeeze by the same op on one spatial axis."""
     expansions = [x.made_by("ExpandDims") for x in inner.inputs]
-    if inner.op not in (*_CONVOLUTIONS, *_POOLINGS) or {len(inputs) for inputs in expansions} != {2}:
+    if inner.op not in _ON_TWO_AXES or {len(inputs) for inputs in expansions} != {2}:
         return
     added, *added_to_kernel = (inputs[1].constant for inputs in expansions)
     settings = inner.defaults | inner.attributes
