@@ -195,6 +195,17 @@ def test_a_model_that_was_exported_for_one_batch_size_takes_any(k, batch):
     assert_close(translated("saved").predict(samples), np.vstack([model(part) for part in np.split(samples, 3)]))
 
 
+@both
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["one_hot", "multi_hot", "count"])
+def test_numbers_are_put_into_buckets_and_encoded(k, mode):
+    buckets = k.layers.Discretization([-0.5, 0.1, 0.7])
+    encoding = k.layers.CategoryEncoding(4, output_mode=mode)
+    x = normal((6, 1 if mode == "one_hot" else 5))
+    x[:3, 0] = 0.1, 0.7, -0.5
+    assert_trace_matches(lambda x: encoding(buckets(x)) * x[:, :1], [x])
+
+
 @pytest.mark.slow
 def test_layers_inside_a_branch():
     inner = tf_keras.Sequential([tf_keras.layers.Conv2D(2, 3, dilation_rate=2), tf_keras.layers.BatchNormalization()])

@@ -159,6 +159,18 @@ def test_dropout_that_no_cell_has_leaves_a_free_length_working():
 
 
 @slow
+def test_dropout_and_loops_are_recognised_in_mixed_precision():
+    inner = k.Sequential([layers.Dropout(0.1, dtype="mixed_float16"), layers.LSTM(2, dtype="mixed_float16")])
+    model = chain(k, (None, 3), Noisy(inner))
+    x = normal((2, 4, 3))
+    translation = translate(saved_with_metadata(model), "out", target="python")
+    (warning,) = translation.warnings
+    assert_names(warning, "float16")
+    assert calls_in() == ["dropout", "dense", "lstm", "rescale"]
+    assert_close(nnlib.load(translation).predict(x), model(x), tolerance=5e-3)  # float16 has three digits
+
+
+@slow
 def test_what_else_training_does_is_warned_of():
     model = chain(k, (4,), Noisy(layers.GaussianNoise(1.0, name="jitter")))
     assert_names(*translate(saved_with_metadata(model)).warnings, "jitter", "trains as it predicts")

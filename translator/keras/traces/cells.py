@@ -137,6 +137,8 @@ def _form_of_op(x: Output, form: Callable[[Output], Polynomial]) -> Polynomial:
     match node.op:
         case "Add" | "AddV2" | "BiasAdd":
             return form(inputs[0]) + form(inputs[1])
+        case "Cast" if {node.attribute("SrcT"), node.attribute("DstT")} == {"float32", "float16"}:  # mixed precision
+            return form(inputs[0])
         case "Sub":
             return form(inputs[0]) - form(inputs[1])
         case "Mul":

@@ -20,10 +20,10 @@ from translator.keras.bare.folding import check_foldable
 from translator.keras.lowering.table import Call
 
 # Importing them fills the tables.
-from translator.keras.traces import attention_idiom, layer_idioms, layers, loops, windows  # noqa: F401
+from translator.keras.traces import attention_idiom, encodings, layer_idioms, layers, loops, windows  # noqa: F401
 from translator.keras.traces.constants import Constant
 from translator.keras.traces.idioms import Lookback
-from translator.keras.traces.loops import CONDITIONALS, LOOPS
+from translator.keras.traces.loops import LOOPS
 from translator.keras.traces.table import SHORTCUTS, find_op, keywords_for
 from translator.keras.traces.trace import ARGUMENT, CONSTANT, RESOURCE, VARIABLE, Output, Trace, TraceNode, inner_traces
 from translator.keras.traces.variables import Variables
@@ -54,7 +54,7 @@ def unknown_ops(trace: Trace) -> Iterator[TraceNode]:
     for node in trace.nodes:
         if node.op in LOOPS:
             yield from (each for inner in inner_traces(node) for each in unknown_ops(inner))
-        elif node.op not in (ARGUMENT, CONSTANT, VARIABLE, RESOURCE, *CONDITIONALS) and not find_op(node.op):
+        elif node.op not in (ARGUMENT, CONSTANT, VARIABLE, RESOURCE, *SHORTCUTS) and not find_op(node.op):
             yield node
 
 

@@ -13,6 +13,7 @@ _UNSEEDED = {
     **dict.fromkeys(("StatelessRandomUniform", "StatelessRandomUniformV2"), "RandomUniform"),
     **dict.fromkeys(("StatelessRandomNormal", "StatelessRandomNormalV2"), "RandomStandardNormal"),
 }
+_ROUNDING = {"float16": 4e-3}
 
 
 def replace_noise(trace: Trace) -> None:
@@ -38,6 +39,7 @@ def _replace_dropout(node: TraceNode) -> None:
         readings = [(node.inputs[1], node.inputs[0])]
     else:
         return
+    tolerance = _ROUNDING.get(str(node.attribute("T")), 1e-5)
     for scaled, is_kept in readings:
         if len(comparison := is_kept.made_by("GreaterEqual")) != 2:
             continue
@@ -46,7 +48,7 @@ def _replace_dropout(node: TraceNode) -> None:
         parts = split_scalar(scaled, "Mul")
         if len(quotient := scaled.made_by("RealDiv")) == 2 and (divisor := scalar_of(quotient[1])):
             parts = quotient[0], 1 / divisor
-        if noise_shape and rate and parts and math.isclose(parts[1] * (1 - rate), 1, rel_tol=1e-5):
+        if noise_shape and rate and parts and math.isclose(parts[1] * (1 - rate), 1, rel_tol=tolerance):
             node.replace_by(DROPOUT, [parts[0], noise_shape], rate=rate, training=True)
             if re.fullmatch(r"(stateless_)?dropout(_\d+)?", posixpath.basename(node.layer)):
                 node.layer = posixpath.dirname(node.layer)
