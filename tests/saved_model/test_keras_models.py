@@ -80,7 +80,29 @@ def with_added_losses():
     return chain(k, (6, 5, 2), layers.GlobalAveragePooling2D(), penalized, layers.Dense(3, "softmax"))
 
 
-@pytest.mark.parametrize("make", slow_after(1, [with_a_block, own.Classifier, with_added_losses]))
+class Restored(layers.Layer):
+    """Wraps a SavedModel as hub.KerasLayer does."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.function = tf.saved_model.load(path)
+        self._trainable_weights += self.function.trainable_variables
+        (penalty,) = self.function.regularization_losses
+        self.add_loss(lambda: penalty())
+
+    def call(self, x, training=None):
+        return self.function(x, training=bool(training))
+
+
+def with_a_restored_model():
+    inner = chain(k, (2,), layers.Dense(4, kernel_regularizer="l2"), layers.BatchNormalization())
+    restored = Restored(saved_with_metadata(inner, "inner"))
+    return chain(k, (6, 5, 2), layers.GlobalAveragePooling2D(), restored, layers.Dense(3, "softmax"))
+
+
+@pytest.mark.parametrize(
+    "make", slow_after(1, [with_a_block, own.Classifier, with_added_losses, with_a_restored_model])
+)
 def test_training_follows_keras(make):
     """Batch statistics, their moving averages, regularisers and frozen layers all show in the losses."""
     x, y = normal((4, 6, 5, 2)), np.int64([0, 1, 2, 1])

@@ -45,7 +45,10 @@ def find_entry_point(saved: SavedModel, signature: str | None) -> EntryPoint:
         raise TranslationError(f"{problem}. {way_out}")
     pairs = pair_modes(concrete_functions(saved, choices[signature]))
     if not pairs:
-        raise TranslationError(f"its function {signature!r} was never called, so it has no trace. Call it, and save")
+        raise TranslationError(
+            f"its function {signature!r} was never called, or only with training=True, so it has no trace of "
+            "prediction. Call it, and save"
+        )
     if len(pairs) > 1:
         saved.warnings.append(f"{signature!r} has traces for {len(pairs)} sets of arguments, and the first is read")
     return _entry_point(signature, pairs[0])

@@ -16,12 +16,12 @@ from translator.keras.files.weight_stores import Assignment
 from translator.keras.lowering.table import Call
 from translator.keras.prepare import PreparedLayer, Problem
 from translator.keras.saved_model import entry_points
-from translator.keras.saved_model.namesakes import is_namesake
 from translator.keras.saved_model.added_losses import AddedLosses
 from translator.keras.saved_model.entry_points import EntryPoint
 from translator.keras.saved_model.file import ROOT, SavedModel
 from translator.keras.saved_model.functions import read_trace, traces_of_call
 from translator.keras.saved_model.metadata import model_config, take_objects
+from translator.keras.saved_model.namesakes import is_namesake
 from translator.keras.saved_model.naming import name_scopes
 from translator.keras.saved_model.origin import SavedOrigin
 from translator.keras.saved_model.source_layers import complete_traced_layers, split_into_layers

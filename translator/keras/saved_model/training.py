@@ -27,7 +27,9 @@ def extend_setup(
     unsupported = dict(setup.unsupported)
     factors = {"l1": dict(setup.l1), "l2": dict(setup.l2)}
     members = sorted({each for root in traced_objects for each in saved.descendants(root)})
-    lists = (saved.find(number, "regularization_losses") for number in members)  # each reaches only one level down
+    # A restored SavedModel inside a layer, as in hub.KerasLayer, has lists too. Only that layer's own counts.
+    layers = [number for number in members if saved.metadata(number)] or members
+    lists = (saved.find(number, "regularization_losses") for number in layers)  # each reaches only one level down
     for number in dict.fromkeys(each for losses in lists for each in saved.children(losses).values()):
         try:
             for kind, variable, factor in _penalties_of(saved, number):
