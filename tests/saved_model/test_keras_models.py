@@ -168,6 +168,18 @@ def test_dropout_of_a_traced_recurrent_layer_is_followed(make, calls):
 
 
 @slow
+def test_a_dropout_mask_that_is_used_twice_is_drawn_once():
+    class Twice(layers.Layer):
+        def call(self, x, training=None):
+            mask = tf.nn.dropout(tf.ones_like(x), 0.5) if training else tf.ones_like(x)
+            return x * mask + tf.nn.relu(x) * mask
+
+    x = np.ones((4, 50), "float32")
+    (dx,), _ = translated(saved_with_metadata(chain(k, (50,), Twice()))).gradients([x], [x], training=True)
+    assert_close(np.unique(dx), [0, 4])
+
+
+@slow
 def test_dropout_that_no_cell_has_leaves_a_free_length_working():
     class Forgetful(layers.SimpleRNNCell):
         def call(self, x, states, training=None):

@@ -9,7 +9,7 @@ from translator.keras.bare.axes import expand_axes
 from translator.keras.bare.free_sizes import FreeSize, Size, product_of, sizes_of
 from translator.keras.bare.products import matmul
 from translator.keras.lowering.table import Call
-from translator.keras.traces.noise import DROPOUT
+from translator.keras.traces.noise import DROPOUT, is_ones_like
 from translator.keras.traces.normalization import BATCH_NORM, FUSED_BATCH_NORMS, STANDARDIZE
 from translator.keras.traces.scalars import scalar_of
 from translator.keras.traces.table import Frame, shortcut, trace_op
@@ -95,19 +95,11 @@ def is_filled_with(x: Output, number: float) -> bool:
     return value is not None and value.is_filled_with(number)
 
 
-def _is_ones_like(ones: Output, x: Output) -> bool:
-    shape = ones.made_by("Fill")
-    return is_filled_with(ones, 1) and [x] in (ones.made_by("OnesLike"), shape and shape[0].made_by("Shape"))
-
-
 @shortcut("Mul")
-def dropout_by_mask(call: Call, node: TraceNode, frame: Frame) -> Any:
-    """Keras's recurrent layers multiply their input by ones, which have passed dropout in training."""
-    for x, mask in both_orders(node.inputs):
-        if _is_ones_like(mask, x):
+def skip_ones(call: Call, node: TraceNode, frame: Frame) -> Any:
+    for x, ones in both_orders(node.inputs):
+        if any(is_ones_like(ones, like) for like in (x, *x.made_by(DROPOUT)[:1])):
             return frame.value(x)
-        if (arguments := mask.made_by(DROPOUT)) and _is_ones_like(arguments[0], x):
-            return dropout(call, frame.value(x), frame.value(arguments[1]), **mask.node.attributes)
     return None
 
 

@@ -3,6 +3,7 @@
 import math
 import posixpath
 import re
+from collections import Counter
 
 from translator.keras.traces.scalars import ADDS, scalar_of, split_scalar
 from translator.keras.traces.trace import Output, Trace, TraceNode, both_orders
@@ -22,6 +23,25 @@ def replace_noise(trace: Trace) -> None:
             node.replace_by(_UNSEEDED[node.op], node.inputs[:1], dtype=node.attribute("dtype"))
         elif node.op in ("Mul", "SelectV2"):
             _replace_dropout(node)
+    _move_dropout_off_ones(trace)
+
+
+def is_ones_like(ones: Output, x: Output) -> bool:
+    if len(arguments := ones.made_by("Fill")) == 2:
+        return arguments[0].made_by("Shape") == [x] and scalar_of(arguments[1]) == 1
+    return ones.made_by("OnesLike") == [x]
+
+
+def _move_dropout_off_ones(trace: Trace) -> None:
+    """Turn `x * dropout(ones)`, as recurrent layers write it, into `dropout(x) * ones`, unless the mask is shared."""
+    nodes = list(trace.all_nodes())
+    readers = Counter([*trace.outputs, *(x for node in nodes for x in node.inputs)])
+    for node in nodes:
+        for x, mask in both_orders(Output(node).made_by("Mul")):
+            if mask.made_by(DROPOUT) and readers[mask] == 1 and is_ones_like(mask.node.inputs[0], x):
+                node.inputs = [mask if each == x else mask.node.inputs[0] for each in node.inputs]
+                mask.node.inputs[0] = x
+                break
 
 
 def _uniform_noise_shape(x: Output) -> Output | None:
