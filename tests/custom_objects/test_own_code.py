@@ -156,6 +156,14 @@ def test_an_activation_that_is_bytecode_is_read_by_our_reader():
     assert_same(translated_by("keras", model, {"Scale": scale}), model)
 
 
+def test_attention_beside_a_custom_layer():
+    scale = scale_class(tf_keras)
+    x = normal((3, 5, 4))
+    inputs = tf_keras.Input((5, 4))
+    model = randomized(tf_keras.Model(inputs, tf_keras.layers.MultiHeadAttention(2, 2)(scale()(inputs), inputs)), [x])
+    assert_same(translated_by("h5", model, {"Scale": scale}), model, x)
+
+
 def helper(x):
     return tf.tanh(x) * 3
 

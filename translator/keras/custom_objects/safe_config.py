@@ -140,9 +140,9 @@ def _refuse_bytecode(value: Any, layer: Any = None) -> None:
 
 
 def _is_dump(holder: dict[str, Any]) -> bool:
-    """Whether it is a function's code, defaults and closure."""
+    """Whether it is a function's code, defaults and closure, and not the tensor that attention gets as `value`."""
     parts = holder["value"].get("items") if isinstance(holder["value"], dict) else holder["value"]
-    return isinstance(parts, list) and len(parts) == 3 and isinstance(parts[0], str) and not isinstance(parts[1], str)
+    return isinstance(parts, list) and len(parts) == 3 and isinstance(parts[0], str) and not isinstance(parts[1], str | int)
 
 
 def _strings_in(value: Any) -> Iterator[str]:

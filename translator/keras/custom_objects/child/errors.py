@@ -22,19 +22,22 @@ class OtherKerasError(ExportError):
 
 def describe(error: BaseException) -> str:
     """Return an error as one short line, with the last place in the user's code that it passed."""
-    text = " ".join(re.sub(r"\x1b\[\d*m", "", str(error)).split())
-    text = text.rpartition("Exception encountered: ")[2]  # Keras wraps it once for each layer around
+    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    text = re.sub(r"\x1b\[\d*m", "", str(error))
+    # AutoGraph puts the stack into the message, and Keras adds to it for each layer around.
+    places += re.findall(r'File "(.*?)", line (\d+)', text)
+    text = re.split(r"Exception encountered: |Exception encountered when calling .*\n", text)[-1]
+    text = re.split(r"\n\s*(?:Call a|A)rguments received by", text)[0]
+    text = " ".join(re.sub(r'in user code:|File ".*\n.*\n', "", text).split())
     if len(text) > 500:  # Keras quotes whole configs
         text = f"{text[:180]} ... {text[-315:]}"
-    return f"{type(error).__name__}: {text}{_locate(error)}".rstrip(". ")
+    own = [f" ({Path(file).name}, line {line})" for file, line in places if _is_users(file)]
+    kind = type(error).__name__
+    return f"{kind}: {text.removeprefix(f'{kind}: ').rstrip('.')}{own[-1] if own else ''}"
 
 
-def _locate(error: BaseException) -> str:
-    ours = str(Path(__file__).parent), sysconfig.get_path("stdlib")
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        if not _NOT_THE_USERS.search(frame.filename) and not frame.filename.startswith(ours):
-            return f" ({Path(frame.filename).name}, line {frame.lineno})"
-    return ""
+def _is_users(file: str) -> bool:
+    return not _NOT_THE_USERS.search(file) and not file.startswith((str(Path(__file__).parent), sysconfig.get_path("stdlib")))
 
 
 @contextlib.contextmanager
