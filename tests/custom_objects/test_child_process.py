@@ -12,6 +12,7 @@ from click.testing import CliRunner
 import nnlib
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
 from tests.support.saved_models import randomized, saved_as
+from translator import translate
 from translator.cli import keras2dml
 
 SCRIPT = """
@@ -53,6 +54,14 @@ class Gate(keras.layers.Layer):
     def call(self, x):
         return x * keras.activations.sigmoid(x * self.scale)
 """
+PORTED = """
+from keras import Layer, ops
+
+
+class Half(Layer):
+    def call(self, x):
+        return ops.divide(x, 2)
+"""
 X = normal((3, 4))
 
 
@@ -87,6 +96,19 @@ def test_a_project_is_used_as_it_is(k, imports, path, monkeypatch):
     net = nnlib.load("model_dml")
     assert_close(net.predict(X), model(X))
     assert "head/kernel" in net.params
+
+
+@pytest.mark.slow
+def test_code_that_was_ported_to_keras_3_gets_a_warning():
+    class Half(tf_keras.layers.Layer):
+        def call(self, x):
+            return x / 2
+
+    model = tf_keras.Sequential([tf_keras.Input((4,)), Half(), tf_keras.layers.Dense(2)])
+    Path("ported.py").write_text(PORTED)
+    translation = translate(saved_as(model, "model.h5"), custom_objects="ported.py")
+    assert_names("".join(translation.warnings), "from tf.keras", "traced with Keras 3")
+    assert_close(nnlib.load(translation).predict(X), model(X))
 
 
 def plain_file(k=keras):

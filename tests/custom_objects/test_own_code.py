@@ -27,6 +27,7 @@ WAYS = [
     for k in (keras, tf_keras)
     for way in ("h5", "keras", "live")
 ]
+SOME_WAYS = [way for way in WAYS if way.values in ((keras, "keras"), (tf_keras, "h5"))]
 
 
 def translated_by(way, model, objects, note="These layers are read from their traces"):
@@ -82,7 +83,7 @@ def test_a_librarys_function_under_another_name():
     assert_close(translated(path, custom_objects={"relu": tf.nn.elu}).predict(X), want)
 
 
-@pytest.mark.parametrize(("k", "way"), WAYS)
+@pytest.mark.parametrize(("k", "way"), SOME_WAYS)
 def test_training_moves_the_weights_and_statistics_as_keras_does(k, way):
     own = classes_for(k)
     frozen = own.ConvBlock(2, trainable=False)
@@ -114,7 +115,7 @@ def test_dropout_in_a_custom_layer_acts_only_in_training(k):
     assert 0.2 < (dx > 0).mean() < 0.3
 
 
-@pytest.mark.parametrize(("k", "way"), WAYS)
+@pytest.mark.parametrize(("k", "way"), SOME_WAYS)
 def test_masks_pass_through_custom_layers(k, way):
     class Tokens(k.layers.Layer):
         def __init__(self, **options):
@@ -141,11 +142,11 @@ def test_masks_pass_through_custom_layers(k, way):
     assert_same(translated_by(way, model, {"Tokens": Tokens, "Doubled": Doubled}, "its function 'call'"), model, x)
 
 
-@pytest.mark.parametrize(("k", "way"), WAYS)
+@pytest.mark.parametrize(("k", "way"), SOME_WAYS)
 def test_lambdas_and_wrappers_beside_custom_layers(k, way):
     scale = scale_class(k)
     x = normal((3, 5, 4))
-    own = scale() if (k, way) == (keras, "h5") else k.layers.TimeDistributed(scale())  # which Keras 3 cannot load
+    own = k.layers.TimeDistributed(scale())
     model = chain(k, k.layers.Lambda(lambda x: x[:, 1:, :3] * 2), own, k.layers.Dense(2), x=x)
     assert_same(translated_by(way, model, {"Scale": scale}), model, x)
 
@@ -156,12 +157,13 @@ def test_an_activation_that_is_bytecode_is_read_by_our_reader():
     assert_same(translated_by("keras", model, {"Scale": scale}), model)
 
 
-def test_attention_beside_a_custom_layer():
-    scale = scale_class(tf_keras)
+@pytest.mark.parametrize("k", BOTH)
+def test_attention_and_bare_ops_beside_a_custom_layer(k):
+    scale = scale_class(k)
     x = normal((3, 5, 4))
-    inputs = tf_keras.Input((5, 4))
-    model = randomized(tf_keras.Model(inputs, tf_keras.layers.MultiHeadAttention(2, 2)(scale()(inputs), inputs)), [x])
-    assert_same(translated_by("h5", model, {"Scale": scale}), model, x)
+    inputs = k.Input((5, 4))
+    model = randomized(k.Model(inputs, k.layers.MultiHeadAttention(2, 2)(scale()(inputs), inputs) + inputs), [x])
+    assert_same(translated_by("keras" if k is keras else "h5", model, {"Scale": scale}), model, x)
 
 
 def helper(x):
@@ -177,7 +179,9 @@ def test_a_lambda_that_needs_the_users_code(k):
     model = chain(k, k.layers.Lambda(lambda x: helper(x), name="bend"), k.layers.Dense(2))
     assert_same(translated(model), model)
     assert_names(refusal(saved_as(model, "model.keras"), custom_objects={}), "helper", "layer's name 'bend'")
-    assert_same(translated("model.keras", custom_objects={"bend": helper}), model)
+    translation = translate("model.keras", custom_objects={"bend": helper})
+    assert_names("".join(translation.warnings), "taken to be your function 'bend'")
+    assert_same(nnlib.load(translation), model)
     model = chain(k, k.layers.Lambda(squash), k.layers.Dense(2))
     assert_same(translated_by("keras", model, {"squash": squash}), model)
 

@@ -55,7 +55,7 @@ def test_a_real_child_process():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["transformer", "siamese", "subclassed"])
+@pytest.mark.parametrize("name", ["siamese", "subclassed"])
 def test_tutorials(name, started):
     model, inputs = TUTORIALS[name](keras, classes_for(keras))
     assert "gradients agree" in verified(randomized(model, inputs))

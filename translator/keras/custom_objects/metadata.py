@@ -6,7 +6,7 @@ from typing import Any
 
 from translator.keras.config.network import INPUT
 from translator.keras.files.container import KerasFile
-from translator.keras.saved_model.metadata import TRACED, UNTRACED
+from translator.keras.saved_model.metadata import TRACED, UNLINKED
 
 Metadata = dict[str, dict[str, Any]]
 """By each object's path from the root."""
@@ -17,7 +17,7 @@ _OF_TRAINING = ("loss", "metrics", "weighted_metrics", "_regularizer", "_constra
 
 def complete_metadata(found: Metadata, file: KerasFile, version: str, defined: Collection[str]) -> Metadata:
     """`defined` are the names in the user's code."""
-    metadata = {path: entry | {UNTRACED: entry["is_stand_in"]} for path, entry in found.items()}
+    metadata = {path: entry | {UNLINKED: not entry["is_layer"]} for path, entry in found.items()}
     config = copy.deepcopy(file.config or {})
     root = metadata[""]
     root |= {"keras_version": version, "training_config": _mark_own_settings(file.compiled, defined)}

@@ -50,7 +50,8 @@ def _run_child(job: dict[str, Any], python: str, scratch: Path, answer: Answer) 
     # The user's keras.json could change the default layout or precision.
     environment = os.environ | _ENVIRONMENT | {"KERAS_HOME": str(scratch)}
     environment["TF_USE_LEGACY_KERAS"] = str(int(job["module"] == "tf_keras"))
-    start = f"import runpy, sys; sys.path[0] = sys.argv[1]; runpy.run_module({_PACKAGE!r}, run_name='__main__')"
+    # The scratch folder takes the place of the working one, where a download could have left modules.
+    start = f"import sys; sys.path[0] = sys.argv[1]; from {_PACKAGE}.main import main; main(sys.argv[1])"
     log = scratch / "log.txt"
     with log.open("wb") as errors:
         try:

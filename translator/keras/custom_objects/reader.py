@@ -61,6 +61,7 @@ def read_file(request: Request, python: str, scratch: Path) -> Model:
         model.weights_file = request.weights
         model.weights_origin = model.weights_origin.replace(request.path.name, request.weights.name, 1)
     model.notes += _namesake_notes(safe, exported["defined"])
+    _report_lambdas(model, safe, exported["defined"])
     _report_other_version(model, era, exported)
     return model
 
@@ -110,7 +111,10 @@ def _read_export(request: Request, file: KerasFile, exported: dict[str, Any], sc
 def _check_stand_ins(found: dict[str, dict[str, Any]]) -> None:
     """Refuse a Lambda that Keras could not run, where a trace around it is needed."""
     traced = [path for path, layer in found.items() if not layer["is_wired"] and (layer["is_own_code"] or not path)]
-    is_masked = any(found[path]["is_masked"] for path in traced)
+    # A stand-in drops a mask that the Lambda might hand on.
+    is_masked = traced and any(
+        layer["is_masked"] and (path in traced or layer["is_stand_in"]) for path, layer in found.items()
+    )
     for path, layer in found.items():
         if layer["is_stand_in"] and (is_masked or any(path.startswith(f"{outer}/") for outer in traced)):
             raise TranslationError(
@@ -132,6 +136,19 @@ def _namesake_notes(safe: SafeConfig, defined: Collection[str]) -> list[str]:
         f"{name!r} is taken to be yours wherever the file names it, and not Keras's own"
         for name in sorted(names.intersection(defined, safe.mentioned))
     ]
+
+
+def _report_lambdas(model: Model, safe: SafeConfig, defined: Collection[str]) -> None:
+    """Say which Lambdas run a function of the user's. One that only has the layer's name may have it by chance."""
+    for settings in safe.lambda_configs:
+        layer = settings["name"]
+        function = next((name for name in settings["functions"] if name in defined), None)
+        if function:
+            is_by_layer = function == settings["functions"][-1] and settings["functions"].count(function) == 1
+            remarks = model.warnings if is_by_layer else model.notes
+            remarks.append(
+                f"The Lambda {layer!r} is taken to be your function {function!r}, and its bytecode is not read"
+            )
 
 
 def _report_other_version(model: Model, era: Era, exported: dict[str, Any]) -> None:

@@ -32,6 +32,8 @@ class SafeConfig:
     """The other names that mean the user's object if there is one."""
     lambdas: list[dict[str, Any]] = field(default_factory=list)
     """The original entries, by the numbers that their stand-ins have."""
+    lambda_configs: list[dict[str, Any]] = field(default_factory=list)
+    """What Keras gets in their place."""
 
 
 def make_safe(original: dict[str, Any], era: Era) -> SafeConfig:
@@ -108,7 +110,12 @@ def _replace_lambda(entry: dict[str, Any], safe: SafeConfig) -> None:
     settings = original.get("config")
     if not isinstance(settings, dict):
         raise TranslationError("a Lambda's config is damaged. Save the model again")
-    names = [settings.get("name"), _function_name(settings)]
+    if settings.get("mask"):
+        raise TranslationError(
+            f"the Lambda {settings.get('name')!r:.80} has a mask function, which Keras is never given, so custom "
+            "layers would be traced without its mask. Pass the live model to translator.translate"
+        )
+    names = [_function_name(settings), settings.get("name")]
     entry["class_name"] = _SAVED_LAMBDA
     if entry.keys() & {"module", "registered_name"}:
         entry.update(module=None, registered_name=_SAVED_LAMBDA)
@@ -116,12 +123,13 @@ def _replace_lambda(entry: dict[str, Any], safe: SafeConfig) -> None:
         "layer": {key: settings[key] for key in _KEPT_OF_A_LAMBDA if key in settings},
         "name": settings.get("name"),
         "number": len(safe.lambdas),
-        "functions": [name for name in names if isinstance(name, str) and not settings.get("mask")],
+        "functions": [name for name in names if isinstance(name, str)],
         "arguments": copy.deepcopy(settings.get("arguments") or {}),
     }
     if "batch_input_shape" in settings:  # Sequential looks for it there
         entry["config"]["batch_input_shape"] = settings["batch_input_shape"]
     safe.lambdas.append(original)
+    safe.lambda_configs.append(entry["config"])
 
 
 def _refuse_bytecode(value: Any, layer: Any = None) -> None:
@@ -142,7 +150,12 @@ def _refuse_bytecode(value: Any, layer: Any = None) -> None:
 def _is_dump(holder: dict[str, Any]) -> bool:
     """Whether it is a function's code, defaults and closure, and not the tensor that attention gets as `value`."""
     parts = holder["value"].get("items") if isinstance(holder["value"], dict) else holder["value"]
-    return isinstance(parts, list) and len(parts) == 3 and isinstance(parts[0], str) and not isinstance(parts[1], str | int)
+    return (
+        isinstance(parts, list)
+        and len(parts) == 3
+        and isinstance(parts[0], str)
+        and not isinstance(parts[1], str | int)
+    )
 
 
 def _strings_in(value: Any) -> Iterator[str]:

@@ -12,8 +12,8 @@ OBJECT = "saved_object"
 """In a layer's config, the number of its object."""
 TRACED = "traced"
 """As a layer's module, it keeps the parser from looking into a class that may have a `call` of its own."""
-UNTRACED = "untraced"
-"""In a layer's metadata, it says that the traces hold only a stand-in for its bytecode."""
+UNLINKED = "unlinked"
+"""In the metadata of a bare op or of a Lambda's stand-in, it says that only the config is to be read."""
 
 _MODELS = ("Sequential", "Functional", "Model")
 
@@ -60,7 +60,7 @@ def _link_entry(saved: SavedModel, entry: dict[str, Any], number: int) -> None:
             _link_entry(saved, layer, objects[name] if name in objects else in_order[position])
     elif entry["class_name"] == "TimeDistributed" and "layer" in config and (inner := saved.find(number, "layer")):
         _link_entry(saved, config["layer"], inner)
-    elif not (entry["class_name"] == "Lambda" and metadata.get(UNTRACED)):
+    elif not metadata.get(UNLINKED):
         config[OBJECT] = number
         if entry["class_name"] == "Lambda" or "layers" in config:
             entry["module"] = TRACED

@@ -227,7 +227,9 @@ class _WholeTrace(_Reading):
 
 
 def _makes_masks(saved: SavedModel) -> bool:
-    """Whether the model has one of Keras's layers that start a mask."""
+    """Whether the model has one of Keras's layers that start a mask, or our own exporter saw one at its ends."""
+    if saved.metadata(ROOT).get("is_masked"):
+        return True
     for number in range(len(saved.objects)):
         metadata = saved.metadata(number)
         config = metadata.get("config")

@@ -13,7 +13,6 @@ from translator.common.errors import TranslationError
 from translator.common.stored_arrays import StoredArray
 from translator.keras.handover.copies import copy_checkpoint
 from translator.keras.saved_model.entry_points import find_entry_point
-from translator.keras.saved_model.metadata import UNTRACED
 from translator.keras.saved_model.origin import SavedOrigin
 from translator.model.core import Model, SourceLayer
 from translator.request import Request
@@ -40,7 +39,7 @@ class SavedModelSource:
         if request.weights and request.custom_objects is None:
             raise NoOracleError(f"TensorFlow would run it on its own variables, not on --weights. {RECORD_ELSEWHERE}")
         for number in range(len(saved.objects)):
-            if saved.metadata(number).get(UNTRACED):
+            if saved.metadata(number).get("is_stand_in"):
                 raise NoOracleError(
                     f"Keras is never given the bytecode of {saved.metadata(number)['name']!r}. {RECORD_ELSEWHERE}. "
                     "Or, for a Lambda layer, define its function under that name in the file of --custom-objects"

@@ -64,6 +64,7 @@ class _Mirror:
             "name": layer.name,
             "class_name": type(layer).__name__,
             "config": {"weight_constraint": is_constrained},
+            "is_layer": isinstance(layer, keras.layers.Layer) and not hasattr(layer, "is_stand_in"),
             "is_wired": layers.is_wired(keras, layer),
             "is_own_code": layers.is_own_code(keras, layer),
             "is_stand_in": layers.is_stand_in(layer),

@@ -8,7 +8,6 @@ from __future__ import annotations
 import importlib
 import json
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,8 @@ from .errors import ExportError, OtherKerasError
 from .user_code import import_tf_keras, run_file
 
 
-def main(folder: Path) -> None:
-    job = json.loads((folder / "job.json").read_text())
+def main(folder: str) -> None:
+    job = json.loads(Path(folder, "job.json").read_text())
     # The user's code may print and read, so it gets other streams.
     answers = os.fdopen(os.dup(0))
     messages = os.fdopen(os.dup(1), "w")
@@ -41,7 +40,3 @@ def main(folder: Path) -> None:
         send(exported=jobs.export_file(keras, job, run_file(Path(job["file"]), keras), ask))
     except ExportError as error:
         send(failure=str(error), try_other=isinstance(error, OtherKerasError))
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
