@@ -224,6 +224,12 @@ def test_an_architecture_of_a_subclassed_model_needs_its_input_shape(k):
     assert_names(refusal(Net()), "Call it once")
 
 
+def test_other_sizes_of_a_live_model():
+    model = chain(tf_keras, scale_class(tf_keras)(), x=IMAGES)
+    assert translated(model, input_shape=[3, 3, 2]).predict(IMAGES[:, :3, :3]).shape == (4, 3, 3, 2)
+    assert model.input_spec[0].shape == (None, 6, 5, 2)
+
+
 def test_all_missing_names_are_listed_at_once():
     own = classes_for(tf_keras)
     layers = own.ConvBlock(2), scale_class(tf_keras)(), tf_keras.layers.Dense(2, own_activation("bend"))

@@ -110,13 +110,8 @@ def load_model(keras: Any, job: dict[str, Any], objects: dict[str, Any]) -> Any:
     way_out = "Give the code that the model was saved with, and if need be its Python as --verify-python"
     with explaining(f"{label_of(keras)} cannot load it with {job['code']}", way_out, OtherKerasError):
         if job["model"].endswith(".json"):
-            model = keras.models.model_from_json(Path(job["model"]).read_text(), objects)
-        else:
-            model = keras.models.load_model(job["model"], objects, compile=False)
-    for layer in model._flatten_layers():
-        if isinstance(layer, keras.Model) and getattr(layer, "inputs", None):
-            layer.input_spec = None  # --input-shape may change the sizes
-    return model
+            return keras.models.model_from_json(Path(job["model"]).read_text(), objects)
+        return keras.models.load_model(job["model"], objects, compile=False)
 
 
 def load_weights(keras: Any, model: Any, path: str) -> None:

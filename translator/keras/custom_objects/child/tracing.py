@@ -12,7 +12,7 @@ from unittest import mock
 
 import tensorflow as tf
 
-from .layers import all_layers, has_mask
+from .layers import all_layers, has_mask, is_wired
 
 _NOT_GIVEN = "<not given>"
 
@@ -50,6 +50,8 @@ class Tracer:
         with contextlib.ExitStack() as stack:
             for layer in all_layers(self._model):
                 stack.enter_context(mock.patch.dict(vars(layer)))  # which puts back its attributes
+                if is_wired(self._keras, layer):
+                    layer.input_spec = None  # --input-shape may change the sizes
             stack.enter_context(mock.patch.multiple(base, __call__=record_call, add_loss=add_loss))
             stack.enter_context(mock.patch.multiple(base, add_metric=_do_nothing, _clear_losses=_do_nothing))
             yield
