@@ -11,7 +11,7 @@ import tensorflow as tf
 import tf_keras
 
 import nnlib
-from tests.support.compare import assert_close, assert_names, normal, refusal, translated
+from tests.support.compare import as_list, assert_close, assert_names, normal, refusal, translated
 from tests.support.keras_files import members_of, zipped
 from tests.support.own_code import in_script, own_activation
 from tests.support.saved_models import assert_same_function, learned_weights, randomized, saved_as
@@ -228,6 +228,15 @@ def test_other_sizes_of_a_live_model():
     model = chain(tf_keras, scale_class(tf_keras)(), x=IMAGES)
     assert translated(model, input_shape=[3, 3, 2]).predict(IMAGES[:, :3, :3]).shape == (4, 3, 3, 2)
     assert model.input_spec[0].shape == (None, 6, 5, 2)
+
+
+def test_a_frozen_nested_model_of_an_old_file_gets_its_weights_by_name():
+    with zipfile.ZipFile(Path(__file__).parents[1] / "keras/old_files/2.2.4-tensorflow.zip") as archive:
+        archive.extractall()
+    net = translated("nested/model.json", weights="nested/weights.h5", custom_objects={})
+    outputs = as_list(net.predict(*np.load("nested/inputs.npz").values()))
+    for got, want in zip(outputs, np.load("nested/outputs.npz").values(), strict=True):
+        assert_close(got, want)
 
 
 def test_all_missing_names_are_listed_at_once():

@@ -28,6 +28,10 @@ def export_file(
         loading.load_weights(keras, model, job["weights"])
     elif job["model"].endswith(".json") and model.weights:
         raise ExportError("it holds an architecture but no weights. Give them with --weights FILE")
+    stored = job["weights"] or job["model"]
+    if job["standalone"] and stored.endswith(".h5"):
+        with explaining(f"{label_of(keras)} cannot load the weights of a nested model", "Save the model again"):
+            loading.reload_nested_by_name(keras, model, stored)
     return {**_export(keras, model, choices, job), "defined": sorted(map(str, offered))}
 
 

@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import h5py
 import tensorflow as tf
 
 from .errors import ExportError, OtherKerasError, explaining
+from .layers import is_wired, leaves_of
 from .user_code import is_keras_3, is_own, label_of
 
 
@@ -122,3 +124,22 @@ def load_weights(keras: Any, model: Any, path: str) -> None:
             tf.train.Checkpoint(model).read(path).expect_partial().assert_existing_objects_matched()
         else:
             model.load_weights(path).expect_partial().assert_existing_objects_matched()
+
+
+def reload_nested_by_name(keras: Any, model: Any, path: str) -> None:
+    """Give the layers of nested models the arrays that have their names, where those are unambiguous.
+
+    Keras goes by position. But the order depends on `trainable` flags, which old files leave out.
+    """
+    with h5py.File(path, "r") as file:
+        groups = file.get("model_weights", file)
+        for nested in (layer for layer in model.layers if is_wired(keras, layer) and layer.name in groups):
+            group = groups[nested.name]
+            stored = [tf.compat.as_str(name) for name in group.attrs.get("weight_names", ())]
+            leaves = [leaf for leaf in dict.fromkeys(leaves_of(keras, nested)) if leaf.weights]
+            names = [[name for name in stored if leaf.name in name.split("/")[:-1]] for leaf in leaves]
+            counts = [len(leaf.weights) for leaf in leaves]
+            if list(map(len, names)) == counts and sorted(name for own in names for name in own) == sorted(stored):
+                for leaf, own in zip(leaves, names):
+                    for weight, name in zip([*leaf.trainable_weights, *leaf.non_trainable_weights], own):
+                        weight.assign(group[name][()])
