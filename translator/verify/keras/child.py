@@ -96,6 +96,15 @@ def load_tfjs_weights(keras: Any, model: Any, tfjs: "dict[str, Any]") -> None:
     finalize_states(model)
 
 
+def restore_op_module(entry: "dict[str, Any]") -> "dict[str, Any]":
+    """Give a bare op its module again. Without one, Keras 3 takes the op Multiply for the layer, or finds nothing."""
+    if "inbound_nodes" in entry and "trainable" not in entry["config"]:
+        for module in (f"keras.src.ops.{name}" for name in ("numpy", "nn", "math", "core", "image", "linalg")):
+            if hasattr(sys.modules.get(module), entry["class_name"]):
+                return {**entry, "module": module, "registered_name": None}
+    return entry
+
+
 def load_model(keras: Any, job: "dict[str, Any]") -> Any:
     class GRU(keras.layers.GRU):  # type: ignore[misc]
         """A file from before `reset_after` means false, but tf_keras assumes true and fails."""
@@ -109,7 +118,8 @@ def load_model(keras: Any, job: "dict[str, Any]") -> Any:
         # Like HDF5, the converter leaves out the modules, which Keras 3 otherwise needs.
         legacy = importlib.import_module("keras.src.legacy.saving.saving_utils")
         classes = {name: value for name, value in vars(keras.layers).items() if isinstance(value, type)}
-        model = legacy.model_from_config(json.loads(Path(job["model"]).read_text()), {**classes, **custom_objects})
+        config = json.loads(Path(job["model"]).read_text(), object_hook=restore_op_module)
+        model = legacy.model_from_config(config, {**classes, **custom_objects})
     elif job["model"].endswith(".json"):
         model = keras.models.model_from_json(Path(job["model"]).read_text(), custom_objects)
     else:
