@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from nnlib import weight_loading
 from nnlib.common.arrays import Array
+from nnlib.common.dtypes import DType
 from nnlib.common.params import Params
 from nnlib.common.shapes import Shape
 from nnlib.data.validation import as_real_array, validate_inputs
@@ -115,7 +116,7 @@ class Net:
     ) -> tuple[list[Array | None], dict[str, Array]]:
         """Return the gradients of sum(output * dout): a list for the inputs, and a dict for the learned parameters.
 
-        Labels get None. With `training`, batch normalisation uses the batch's statistics and dropout draws from `seed`.
+        Labels and text get None. With `training`, batch normalisation uses the batch's statistics and dropout draws from `seed`.
         The parameters do not change.
         """
         if not isinstance(inputs, list | tuple) or not isinstance(douts, list | tuple):
@@ -131,7 +132,9 @@ class Net:
         dinputs, grads = self._engine.gradients(self._params.snapshot(), arrays, incoming, training, seed)
         specs = self._manifest.inputs.values()
         reshaped = [dx.reshape(np.shape(x)) for dx, x in zip(dinputs, inputs, strict=True)]  # flat, if they came so
-        input_gradients = [None if spec.labels else dx for spec, dx in zip(specs, reshaped, strict=True)]
+        input_gradients = [
+            None if spec.labels or spec.dtype is DType.STRING else dx for spec, dx in zip(specs, reshaped, strict=True)
+        ]
         return input_gradients, {name: grads[name] for name in self._params if name in grads}
 
     def fit(

@@ -47,6 +47,8 @@ def move_to(x: Any, xp: Any, dtype: DTypeLike = FLOAT32) -> Array:
 
 def as_input(x: Array, xp: Any, dtype: DType) -> Array:
     """Return a caller's checked array as the scripts take an input of that type."""
+    if dtype is DType.STRING:
+        return x
     return move_to(x != 0 if dtype is DType.BOOLEAN else x, xp, dtype.storage)
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 FLOAT32, INT64 = np.dtype("float32"), np.dtype("int64")
+STRINGS = np.dtype(object)
+"""Text is held as Python strings, in a NumPy array that stays on the host."""
 EXACT_IN_DOUBLE = 2**53
 """Below this, float64 tells every whole number from its neighbours."""
 
@@ -20,11 +22,15 @@ class DType(StrEnum):
     @functools.cached_property  # read on every call of predict
     def storage(self) -> np.dtype[Any]:
         """The arrays' type. True and false are held as the floats 1 and 0, so that a mask can be multiplied."""
-        return INT64 if self is DType.INTEGER else FLOAT32
+        return {DType.INTEGER: INT64, DType.STRING: STRINGS}.get(self, FLOAT32)
 
 
 def is_integer(array: Any) -> bool:
     return array.dtype.kind in "iu"
+
+
+def is_text(array: Any) -> bool:
+    return array.dtype == STRINGS
 
 
 def is_whole(number: float) -> bool:

@@ -13,6 +13,7 @@ from nnlib.common.arrays import Array, is_on_gpu, on_host
 from nnlib.common.dtypes import EXACT_IN_DOUBLE, DType
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.common.sparse import Batch, SparseBatch, is_sparse, to_csr
+from nnlib.data.strings import as_strings
 from nnlib.storage.manifest import Input, Manifest
 
 _PIECE = 2**22
@@ -79,7 +80,11 @@ def validate_inputs(
     arrays = []
     for (name, spec), value in zip(manifest.inputs.items(), values, strict=True):
         what = f"input {name!r}"
-        array = as_batch(what, value, spec) if sparse else as_real_array(what, value)
+        array: Batch
+        if spec.dtype is DType.STRING:
+            array = as_strings(what, value)
+        else:
+            array = as_batch(what, value, spec) if sparse else as_real_array(what, value)
         if not isinstance(array, SparseBatch):
             array = _unflatten_samples(array, spec)
         if not _shape_fits(array.shape, spec):
@@ -147,6 +152,8 @@ def _shape_advice(shape: tuple[int, ...], spec: Input) -> str:
             return ": its channels come last, and the model wants them first. Pass np.moveaxis(x, -1, 1)"
         if spec.channels_last and _shape_fits((shape[0], *shape[2:], shape[1]), spec):
             return ": its channels come first, and the model wants them last. Pass np.moveaxis(x, 1, -1)"
+    if spec.dtype is DType.STRING and not shape:
+        return ": pass a list of strings, even for one sample"
     if _shape_fits((1, *shape), spec):
         return ": the batch axis is missing. Pass x[None]"
     if shape and _shape_fits((*shape, 1) if spec.channels_last else (shape[0], 1, *shape[1:]), spec):

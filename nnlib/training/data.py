@@ -1,5 +1,6 @@
 """Samples and their targets, checked a piece at a time so that they may be larger than memory."""
 
+import json
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nnlib.common.arrays import Array, as_input, move_to, namespace, on_host
-from nnlib.common.dtypes import DType
+from nnlib.common.dtypes import DType, is_text
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.data.validation import as_real_array, validate_inputs
 from nnlib.layers.loss_terms import class_indices, reshape_target
@@ -50,6 +51,9 @@ class Dataset:
     def checksum(self) -> int:
         total = 0
         for array in *self.inputs, *self.targets.values():
+            if is_text(array):
+                total = zlib.crc32(json.dumps(array.tolist()).encode(), total)
+                continue
             for _, chunk in _float32_chunks(array):
                 total = zlib.crc32(chunk.data, total)
         return total
@@ -98,7 +102,8 @@ def make_dataset(plan: Plan, x: Any, y: Any) -> Dataset:
     for name, shape in plan.fitting.targets.items():
         targets[name] = _reshape_target(name, targets[name], shape, "")
     for what, array in arrays.items():
-        _check_values(what, array, np.isfinite, "a finite number")
+        if not is_text(array):
+            _check_values(what, array, np.isfinite, "a finite number")
     for term in plan.losses + plan.validation_losses + plan.metrics:
         if term.external_target:
             _check_target(term, term.external_target.name, targets[term.external_target.name])

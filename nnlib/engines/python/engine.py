@@ -11,7 +11,7 @@ import numpy as np
 
 from nnlib.common.arrays import Array, as_input, move_to, namespace, widest_namespace
 from nnlib.common.dispatch import Mode
-from nnlib.common.dtypes import storage_of
+from nnlib.common.dtypes import is_text, storage_of
 from nnlib.common.errors import EngineError
 from nnlib.common.params import Snapshot
 from nnlib.common.shapes import show_shape
@@ -54,7 +54,7 @@ class ScriptEngine:
     def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]:
         def predict_batch(*batch: Array) -> list[Array]:
             result = self._script.predict(p, *self._as_inputs(batch))
-            return [move_to(y, caller_xp, storage_of(y)) for y in (result if isinstance(result, tuple) else [result])]
+            return [_move_to_caller(y, caller_xp) for y in (result if isinstance(result, tuple) else [result])]
 
         caller_xp = widest_namespace(inputs)
         inputs = [with_namespace(self._device.xp, x) for x in inputs]
@@ -128,8 +128,14 @@ class ScriptEngine:
             ) from error
 
 
+def _move_to_caller(array: Array, caller_xp: Any) -> Array:
+    return array if is_text(array) else move_to(array, caller_xp, storage_of(array))
+
+
 def _copy_for_caller(array: Array, caller_xp: Any) -> Array:
     """Return a copy on the caller's device. Layers pass views along, and a caller's arrays must share no memory."""
+    if is_text(array):
+        return array.copy()
     return (
         caller_xp.array(array, order="C")
         if namespace(array) is caller_xp
