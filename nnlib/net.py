@@ -116,8 +116,8 @@ class Net:
     ) -> tuple[list[Array | None], dict[str, Array]]:
         """Return the gradients of sum(output * dout): a list for the inputs, and a dict for the learned parameters.
 
-        Labels and text get None. With `training`, batch normalisation uses the batch's statistics and dropout draws from `seed`.
-        The parameters do not change.
+        Labels and text get None. With `training`, batch normalisation uses the batch's statistics and dropout draws
+        from `seed`. The parameters do not change.
         """
         if not isinstance(inputs, list | tuple) or not isinstance(douts, list | tuple):
             raise TypeError("gradients takes two lists, as in gradients([x], [dy])")
