@@ -31,7 +31,7 @@ DENSE = layer("InnerProduct", "inner_product_param { num_output: 3 }")
         (V0_INPUT + v0("relu", "kernelsize: 3"), ["'y'", "kernelsize"]),
         (V0_INPUT + v0("padding", "mode: 1", top="p") + v0("pool", "kernelsize: 2", "p"), ["'p'", "mode on line 2"]),
         (V0_INPUT + v0("padding", "pad: 1", top="p") + v0("relu", bottom="p"), ["'y'", "padding layer 'p'"]),
-        (V0_INPUT + 'layers { bottom: "x" top: "y" name: "fork" type: WARP }', ["line 2", "'fork'", "WARP"]),
+        (V0_INPUT + 'layers { bottom: "x" top: "y" name: "fork" type: WARP }', ["'fork'", "V1 WARP"]),
         ('input: "x" input_dim: 1 input_dim: 3\n' + DENSE, ["four input_dim"]),
         (layer("Data", "", "", "x label") + DENSE, ["'x'", "--input-shape"]),
         (IMAGE + layer("ReLU", bottoms="absent"), ["'y'", "'absent'"]),

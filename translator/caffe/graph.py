@@ -50,6 +50,7 @@ class SubnetBuilder:
         return self._cache[key]
 
     def _lower_subnet(self, subnet: Subnet) -> SubnetGraph:
+        _check_shapes_known({name: blob for name, blob in subnet.inputs.items() if name not in self._sample_shapes})
         first_input = next(iter(subnet.inputs.values()))
         context = NetContext(self.parameters, declared_shape_of(first_input).batch, CropAlignment(subnet.wiring))
         tensors: dict[Blob, Tensor] = {}
@@ -103,15 +104,25 @@ def _count_occurrences(wiring: Wiring) -> dict[CaffeLayer, int]:
     return numbers
 
 
+def _check_shapes_known(inputs: Mapping[str, Blob]) -> None:
+    """Ask at once for all the shapes that the net does not state."""
+    unknown = {name: blob.producer for name, blob in inputs.items() if declared_shape_of(blob).sample is None}
+    if not unknown:
+        return
+    causes = [
+        f"layer {layer.name!r} ({layer.spec.type}) does not state the shape of {name!r}"
+        for name, layer in unknown.items()
+    ]
+    options = " ".join(f"--input-shape {name}=3,224,224" for name in unknown)
+    subject = "it" if len(unknown) == 1 else "each"
+    raise TranslationError(f"{', and '.join(causes)}. Give {subject} without the batch, as in {options}")
+
+
 def _create_input(name: str, blob: Blob, given: Sizes | None, context: NetContext) -> Tensor:
     """Return an input's tensor. The sample shape `given` wins over the one that the net states."""
     stated = declared_shape_of(blob)
     sample = stated.sample if given is None else given
-    if sample is None:
-        raise TranslationError(
-            f"layer {blob.producer.name!r} ({blob.producer.spec.type}) does not state the shape of {name!r}. "
-            f"Give it without the batch, as in --input-shape {name}=3,224,224"
-        )
+    assert sample is not None
     if blob.producer.spec.type == "Input" and stated.sample is not None and len(sample) != len(stated.sample):
         raise TranslationError(f"--input-shape is {sample}, but {name!r} has {stated.sample} after its batch axis")
     tensor = Tensor(name, (None, *sample))

@@ -1,18 +1,50 @@
 """Choosing the outputs of a net with loss layers: the predictions that feed them."""
 
+import re
+from collections.abc import Callable
+
 from translator.caffe.files import schema
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
+from translator.caffe.layers import TABLE
 from translator.caffe.lowering.parameters import has_learnable_blobs
-from translator.caffe.net.wiring import Blob, Wiring
+from translator.caffe.net.inputs import is_data_layer
+from translator.caffe.net.wiring import Blob, Wiring, tops_of
+from translator.caffe.subnet import explain_unsupported
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_EVALUATION_WORDS = {"accuracy", "acc", "eval", "evaluate", "evaluation", "evaluator", "metric", "metrics", "confusion"}
 
 
-def is_loss_or_accuracy(layer: CaffeLayer) -> bool:
-    return (layer.spec.type.endswith("Loss") or layer.spec.type == "Accuracy") and bool(layer.spec.bottom)
+def _is_unknown(layer: CaffeLayer) -> bool:
+    """Whether the layer's type is a fork's or Python, and nothing defines it."""
+    is_known = layer.spec.type in TABLE or layer.spec.type == "Silence"
+    return not is_known and explain_unsupported(layer) is not None
+
+
+def _split_words(name: str) -> set[str]:
+    return {word.lower() for word in _WORD.findall(name)}
+
+
+def _words_of(layer: CaffeLayer) -> set[str]:
+    """Return the words in a layer's type. A Python layer has those of its class and of its own name."""
+    return _split_words(f"{layer.class_name} {layer.name}" if layer.spec.type == "Python" else layer.spec.type)
 
 
 def is_loss(layer: CaffeLayer) -> bool:
-    return is_loss_or_accuracy(layer) and layer.spec.type != "Accuracy"
+    if not layer.spec.bottom:
+        return False
+    if layer.spec.type.endswith("Loss"):
+        return True
+    return _is_unknown(layer) and (any(layer.spec.loss_weight) or "loss" in _words_of(layer))
+
+
+def is_loss_or_accuracy(layer: CaffeLayer) -> bool:
+    """Whether the layer judges predictions. An unknown one without tops can only report or store them."""
+    if is_loss(layer):
+        return True
+    evaluates = _is_unknown(layer) and (not layer.spec.top or not _EVALUATION_WORDS.isdisjoint(_words_of(layer)))
+    return bool(layer.spec.bottom) and (evaluates or layer.spec.type == "Accuracy")
 
 
 def prepare_for_prediction(layers: list[CaffeLayer]) -> list[CaffeLayer]:
@@ -72,9 +104,65 @@ def find_predictions(wiring: Wiring) -> dict[str, Blob]:
     criteria = list(filter(is_loss, wiring.layers))
     if not criteria and not outputs:
         criteria = list(filter(is_loss_or_accuracy, wiring.layers))
+    learned = _find_learned_blobs(wiring)
     for layer in criteria:
-        if layer.spec.type == "SoftmaxWithLoss":  # its probabilities are unread, and so among the outputs
-            continue
-        count = 2 if layer.spec.type == "ContrastiveLoss" else 1
-        outputs |= {blob.name: blob for blob in wiring.bottoms_of(layer)[:count]}
+        outputs |= {blob.name: blob for blob in _predictions_of(layer, wiring, learned)}
+
+    supervised = _find_supervised_layers(wiring)
+    beyond = _find_descendants(wiring, supervised.__contains__)
+    outputs = {name: blob for name, blob in outputs.items() if blob not in beyond}
+    features = learned - beyond
+    for layer in supervised:
+        outputs |= {blob.name: blob for blob in wiring.written_bottoms_of(layer) if blob in features}
     return dict(sorted(outputs.items()))
+
+
+def _predictions_of(layer: CaffeLayer, wiring: Wiring, learned: set[Blob]) -> list[Blob]:
+    if layer.spec.type == "SoftmaxWithLoss":  # its probabilities are unread, and so among the outputs
+        return []
+    if layer.spec.type in TABLE:
+        return wiring.bottoms_of(layer)[: 2 if layer.spec.type == "ContrastiveLoss" else 1]
+    bottoms = [blob for blob in wiring.written_bottoms_of(layer) if not is_loss_or_accuracy(blob.producer)]
+    return [blob for blob in bottoms if blob in learned] or bottoms[:1]
+
+
+def _find_descendants(wiring: Wiring, is_source: Callable[[CaffeLayer], bool]) -> set[Blob]:
+    """Return the tops of the layers for which `is_source` holds, and every blob that depends on them."""
+    blobs: set[Blob] = set()
+    for layer in wiring.layers:
+        if is_source(layer) or not blobs.isdisjoint(wiring.written_bottoms_of(layer)):
+            blobs.update(tops_of(layer))
+    return blobs
+
+
+def _find_learned_blobs(wiring: Wiring) -> set[Blob]:
+    return _find_descendants(wiring, has_learnable_blobs)
+
+
+def _find_supervised_layers(wiring: Wiring) -> list[CaffeLayer]:
+    """Return the unknown layers that combine features with labels for a loss, as triplet mining and margins do.
+
+    They cannot run without the labels, so they count as part of the loss.
+    """
+    learned = _find_learned_blobs(wiring)
+    judged = {blob for layer in filter(is_loss, wiring.layers) for blob in wiring.written_bottoms_of(layer)}
+    layers = []
+    for layer in reversed(wiring.layers):
+        if judged.isdisjoint(tops_of(layer)):
+            continue
+        bottoms = wiring.written_bottoms_of(layer)
+        judged.update(bottoms)
+        if _is_unknown(layer) and any(map(_is_label, bottoms)) and not learned.isdisjoint(bottoms):
+            layers.append(layer)
+    return layers[::-1]
+
+
+def _is_label(blob: Blob) -> bool:
+    """A data layer's later tops may also be further inputs, such as depth, so the name has to agree."""
+    return is_data_layer(blob.producer) and not _split_words(blob.name).isdisjoint({"label", "labels", "gt"})
+
+
+def find_unknown_losses(wiring: Wiring) -> list[CaffeLayer]:
+    """Return the layers that cannot be translated, and that the predictions stand for."""
+    supervised = _find_supervised_layers(wiring)
+    return [layer for layer in wiring.layers if layer in supervised or (_is_unknown(layer) and is_loss(layer))]

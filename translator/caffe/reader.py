@@ -12,10 +12,13 @@ from translator.caffe.diagnostics import augmentation, forks, in_place, limitati
 from translator.caffe.files import caffemodel, prototxt, scanner
 from translator.caffe.files.prototxt import CaffeLayer, CaffeNet
 from translator.caffe.graph import SubnetBuilder
+from translator.caffe.layers import TABLE
 from translator.caffe.lowering.parameters import Parameters
 from translator.caffe.lowering.table import Sizes
 from translator.caffe.net.crop_alignment import lacks_offset
+from translator.caffe.net.fork_inputs import mark_fork_inputs
 from translator.caffe.net.inputs import (
+    SETTINGS_FIELDS,
     attach_mean_files,
     image_transform_of,
     is_input,
@@ -45,6 +48,7 @@ _NUM_OUTPUT_FIELDS = {
 def read(request: Request) -> Model:
     net, solver = _read_net_and_solver(request)
     net = replace(net, layers=plugins.attach_plugins(net.layers, request.plugins))
+    net = replace(net, layers=mark_fork_inputs(net.layers, {*TABLE, *SETTINGS_FIELDS}))
     if request.align_crops:
         net = replace(net, layers=[replace(layer, auto_aligns=lacks_offset(layer)) for layer in net.layers])
     path = request.weights or caffemodel.find_weights_beside(net.path) or (solver.find_weights() if solver else None)
@@ -116,6 +120,9 @@ def _build_model(net: CaffeNet, solver: Solver | None, parameters: Parameters, r
     model.warnings += limitations.warn_of_reset_states(subnet.layers)
     model.warnings += augmentation.warn_of_augmentation(net.layers, phases)
     model.warnings += warn_of_misplaced_transforms(net.layers)
+    model.warnings += forks.warn_of_unread_settings(subnet.inputs)
+    if not request.outputs:
+        model.warnings += forks.warn_of_fork_losses(subnet.wiring)
     forks.describe_crops(model, builder.aligned_offsets, net.layers)
     limitations.pin_input_sizes(model, net.layers)
     notes.describe_state(model, net.layers, phases.test, request)

@@ -6,7 +6,7 @@ from nnlib.graph import UniqueNames
 from translator.caffe.files import schema, v0
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.layers import TABLE
-from translator.caffe.net.inputs import is_input
+from translator.caffe.net.inputs import is_data_layer, is_input
 from translator.caffe.net.wiring import Blob, Wiring, tops_of
 from translator.common.errors import TranslationError, refuse_layers
 
@@ -49,10 +49,8 @@ class Subnet:
 def explain_unsupported(layer: CaffeLayer) -> str | None:
     """Return why a layer cannot be translated, or None if it can."""
     spec = layer.spec
-    if layer.plugin:
+    if layer.plugin or is_data_layer(layer):  # a data layer's settings do not change what the net computes
         return None
-    if spec.type == "Python" and not spec.bottom:
-        return f"Python holds code, which is never run. It loads data, so an Input layer can give {list(spec.top)}"
     if spec.type == "Python":
         return "Python holds code, which is never run"
     if spec.type not in TABLE and spec.type != v0.PADDING and not is_input(layer):

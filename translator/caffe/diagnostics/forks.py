@@ -6,10 +6,40 @@ from nnlib.graph import Param, ops
 from translator.caffe.diagnostics.limitations import collect_nodes
 from translator.caffe.diagnostics.notes import quote_names
 from translator.caffe.files.prototxt import CaffeLayer
+from translator.caffe.loss_outputs import find_unknown_losses
+from translator.caffe.net.inputs import is_data_layer
+from translator.caffe.net.wiring import Blob, Wiring
 from translator.model.core import Model
 
 Offsets = Mapping[CaffeLayer, tuple[int, ...]]
 """The offsets that HED's fork computes for the Crop layers that state none."""
+
+
+def warn_of_unread_settings(inputs: Mapping[str, Blob]) -> list[str]:
+    """Return a warning for each data layer that may prepare its data in ways that are not known."""
+    warnings = []
+    for layer in filter(is_data_layer, dict.fromkeys(blob.producer for blob in inputs.values())):
+        if layer.is_fork_input:
+            cause = "is not known and has no bottoms, so its tops are inputs"
+        elif layer.unknown_field:
+            cause = f"has the field {layer.unknown_field}, which is ignored"
+        else:
+            continue
+        warnings.append(
+            f"Layer {layer.name!r} ({layer.spec.type}) {cause}. Prepare arrays as that layer does: image files get "
+            "only BVLC's fields of transform_param"
+        )
+    return warnings
+
+
+def warn_of_fork_losses(wiring: Wiring) -> list[str]:
+    layers = dict.fromkeys(f"{layer.name!r} ({layer.spec.type})" for layer in find_unknown_losses(wiring))
+    if not layers:
+        return []
+    return [
+        f"The loss needs {', '.join(layers)}, which cannot be translated. The outputs end before that, "
+        "and `fit` needs another loss"
+    ]
 
 
 def describe_crops(model: Model, offsets: Offsets, layers: Sequence[CaffeLayer]) -> None:

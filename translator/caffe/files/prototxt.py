@@ -34,12 +34,19 @@ class CaffeLayer:
     """Reads a data layer's mean file. It is lazy, so that only those of the inputs in use are opened."""
     auto_aligns: bool = False
     """It is a Crop that computes its own offset, as in the fork behind HED."""
+    is_fork_input: bool = False
+    """It is a data layer of a fork's, or one written in Python."""
     is_upgraded: bool = False
     """The text has it in the V0 or V1 format."""
 
     @property
     def name(self) -> str:
         return self.spec.name or next(iter(self.spec.top), self.spec.type)
+
+    @property
+    def class_name(self) -> str:
+        """The type, or for a Python layer the name of its class."""
+        return self.spec.python_param.layer if self.spec.type == "Python" else self.spec.type
 
     @property
     def own_phase(self) -> str | None:
@@ -74,10 +81,11 @@ def parse_net(text: SourceText, path: Path) -> CaffeNet:
     for piece in text.split_blocks():
         if not piece.content.strip():
             continue
-        part, unknown_field = parse_message(piece, "NetParameter")
+        content, fork_type = v1.hide_fork_type(piece.content) if piece.field == "layers" else (piece.content, None)
+        part, unknown_field = parse_message(replace(piece, content=content), "NetParameter")
         generations |= {field for field in ("layer", "layers") if getattr(part, field)}
         new_layers = [CaffeLayer(spec, unknown_field) for spec in part.layer]
-        new_layers += [_upgrade_layer(old, unknown_field) for old in part.layers]
+        new_layers += [_upgrade_layer(old, unknown_field, fork_type) for old in part.layers]
         layers += [replace(layer, text=piece.content) for layer in new_layers]
         part.ClearField("layer")
         part.ClearField("layers")
@@ -93,12 +101,13 @@ def parse_net(text: SourceText, path: Path) -> CaffeNet:
     return CaffeNet(path, net, _make_input_layers(net) + layers)
 
 
-def _upgrade_layer(old: Message, unknown_field: str | None) -> CaffeLayer:
+def _upgrade_layer(old: Message, unknown_field: str | None, fork_type: str | None) -> CaffeLayer:
     if old.HasField("layer"):
         spec, stray_field = v0.upgrade_layer(old)
         unknown_field = unknown_field or stray_field
     else:
         spec = v1.upgrade_layer(old)
+        spec.type = fork_type or spec.type
     # Only the fork behind HED has a Crop in these generations.
     return CaffeLayer(spec, unknown_field, auto_aligns=spec.type == "Crop", is_upgraded=True)
 

@@ -1,8 +1,10 @@
 """Upgrading V1 layers (`layers`, with an enum type) to the current format."""
 
+import re
 from collections.abc import Iterable
 
 from translator.caffe.files import schema
+from translator.caffe.files.scanner import STRING
 from translator.caffe.files.schema import Message
 
 _TYPES = {
@@ -20,6 +22,19 @@ _TYPES = {
 """The types that are not simply the enum's name in camel case."""
 
 _PARAM_LISTS = {"param": "name", "blob_share_mode": "share_mode", "blobs_lr": "lr_mult", "weight_decay": "decay_mult"}
+_STRING_OR_TYPE = re.compile(rf"{STRING}|\btype\s*+:\s*+([A-Z]\w*+)")
+
+
+def hide_fork_type(text: str) -> tuple[str, str | None]:
+    """Return a layer's text with NONE for a type that the enum lacks, and a name for that type.
+
+    The name is none of the current format's, whose layers may compute something else.
+    """
+    known = schema.new_message("V1LayerParameter").DESCRIPTOR.enum_values_by_name
+    match = next((match for match in _STRING_OR_TYPE.finditer(text) if match[1]), None)
+    if not match or match[1] in known:
+        return text, None
+    return text[: match.start(1)] + "NONE" + text[match.end(1) :], f"V1 {match[1]:.200}"
 
 
 def set_param_specs(layer: Message, old_field: str, values: Iterable[object]) -> None:

@@ -11,6 +11,7 @@ from translator.caffe.files import schema
 from translator.caffe.files.mean_file import MeanImage, make_loader
 from translator.caffe.files.prototxt import CaffeLayer, CaffeNet
 from translator.caffe.files.schema import Message
+from translator.caffe.net import fork_inputs
 from translator.caffe.net.wiring import Blob
 from translator.common.floats import shortest_decimal
 
@@ -36,7 +37,11 @@ class DeclaredShape:
 
 
 def is_input(layer: CaffeLayer) -> bool:
-    return layer.spec.type in SETTINGS_FIELDS
+    return layer.spec.type in SETTINGS_FIELDS or layer.is_fork_input
+
+
+def is_data_layer(layer: CaffeLayer) -> bool:
+    return is_input(layer) and layer.spec.type not in ("Input", "DummyData")
 
 
 def has_transform(layer: CaffeLayer) -> bool:
@@ -48,7 +53,9 @@ def attach_mean_files(net: CaffeNet, *solver: Path) -> CaffeNet:
     load = make_loader([net.path, *solver])
 
     def attach(layer: CaffeLayer) -> CaffeLayer:
-        name = transform_of(layer.spec).mean_file if has_transform(layer) else ""
+        # The forks' data layers are not marked yet.
+        may_transform = not layer.spec.bottom and layer.spec.type not in _WITHOUT_TRANSFORM
+        name = transform_of(layer.spec).mean_file if may_transform else ""
         return replace(layer, read_mean=functools.partial(load, name)) if name else layer
 
     return replace(net, layers=list(map(attach, net.layers)))
@@ -69,6 +76,8 @@ def transform_of(spec: Message) -> Message:
 
 def _legacy_transform_of(spec: Message) -> dict[str, object]:
     """Return the transform settings that stand among the data layer's own, where older nets keep them."""
+    if spec.type not in SETTINGS_FIELDS:
+        return {}
     stated = {field.name: value for field, value in getattr(spec, SETTINGS_FIELDS[spec.type]).ListFields()}
     return {name: stated[name] for name in ("scale", "mean_file", "crop_size", "mirror") if name in stated}
 
@@ -91,6 +100,9 @@ def warn_of_misplaced_transforms(layers: Sequence[CaffeLayer]) -> list[str]:
 def declared_shape_of(blob: Blob) -> DeclaredShape:
     """Return what the net says about the shape of an input layer's top."""
     spec = blob.producer.spec
+    if blob.producer.is_fork_input:
+        sample = None if blob.index else fork_inputs.infer_image_shape(blob.producer)
+        return DeclaredShape(fork_inputs.find_batch_size(blob.producer), sample)
     settings = getattr(spec, SETTINGS_FIELDS[spec.type])
     if spec.type in ("Input", "DummyData"):
         shape = _stated_shape_of(blob, settings)
@@ -101,8 +113,9 @@ def declared_shape_of(blob: Blob) -> DeclaredShape:
     batch = settings.batch_size or 1
     if spec.type == "HDF5Data":
         return DeclaredShape(batch, None)
-    is_label = blob.index > 0
-    return DeclaredShape(batch, () if is_label else _infer_image_shape(blob.producer, settings))
+    if blob.index:  # a label is one number, unless a fork's setting makes it several
+        return DeclaredShape(batch, None if blob.producer.unknown_field else ())
+    return DeclaredShape(batch, _infer_image_shape(blob.producer, settings))
 
 
 def _stated_shape_of(blob: Blob, settings: Message) -> tuple[int, ...]:

@@ -81,6 +81,10 @@ class Wiring:
                     f"layer {layer.name!r} reads {name!r}, which no earlier layer writes in the {self.state.phase} "
                     "phase. Declare it as an input, or check the name, --stage and --level"
                 )
+        return self.written_bottoms_of(layer)
+
+    def written_bottoms_of(self, layer: CaffeLayer) -> list[Blob]:
+        """Return the bottoms that an earlier layer writes, for a layer that may never run."""
         return list(filter(None, self._bottoms[layer]))
 
     def has_name(self, name: str) -> bool:

@@ -111,6 +111,8 @@ class _PhaseCriteria:
         with about(f"layer {layer.name!r}"):
             if reason := explain_unsupported(layer):
                 raise TranslationError(reason)
+            if layer.spec.type not in LOSS_OPS:
+                raise TranslationError("training with a plug-in as a loss is not implemented")
             op = LOSS_OPS[layer.spec.type](layer.spec)
             bottoms = self._wiring.bottoms_of(layer)
             prediction_count = len(op.operands) - 1
