@@ -5,6 +5,7 @@ Otherwise it holds probabilities, which are kept 1e-7 away from 0 and 1.
 """
 
 import math
+from collections.abc import Sequence
 
 from nnlib.common.arrays import Array, namespace
 from nnlib.layers.activations import sigmoid, softplus
@@ -14,6 +15,7 @@ from nnlib.layers.loss_terms import label_mask, reduce_terms, reduction_divisor,
 __all__ = [
     "binary_crossentropy", "binary_crossentropy_backward", "negative_log_likelihood",
     "negative_log_likelihood_backward", "sparse_categorical_crossentropy", "sparse_categorical_crossentropy_backward",
+    "weighted_crossentropy", "weighted_crossentropy_backward",
 ]  # fmt: skip
 
 LOW = 1e-7
@@ -109,6 +111,55 @@ def sparse_categorical_crossentropy_backward(
     logits = x if from_logits else namespace(x).log(_clip_probabilities(x))
     dlogits = (softmax(logits, axis=axis) - is_label) * kept * (dout / reduction_divisor(reduction, kept, kept))
     return dlogits if from_logits else dlogits * _is_unclipped(x) / _clip_probabilities(x)
+
+
+def _label_weights(is_label: Array, x: Array, class_weights: Sequence[float], axis: int) -> Array:
+    """Return the weight of each position's label, keeping `axis`."""
+    if len(class_weights) != x.shape[axis]:
+        raise ValueError(f"there are {len(class_weights)} class weights for {x.shape[axis]} classes")
+    weights = namespace(x).asarray(class_weights, x.dtype).reshape(-1, *(1,) * (x.ndim - axis % x.ndim - 1))
+    return (is_label * weights).sum(axis, keepdims=True)
+
+
+def weighted_crossentropy(
+    x: Array,
+    labels: Array,
+    *,
+    class_weights: Sequence[float] = (),
+    axis: int = -1,
+    from_logits: bool = False,
+    ignore_label: int | None = None,
+    ceiling: float = math.inf,
+    reduction: str = "mean",
+) -> Array:
+    """Return `sparse_categorical_crossentropy`, with each term multiplied by the weight of its label's class.
+
+    The mean divides by the number of labels, not by the sum of their weights.
+    """
+    xp = namespace(x)
+    is_label, kept = label_mask(labels, x, axis, ignore_label)
+    log_probabilities = log_softmax(x if from_logits else xp.log(_clip_probabilities(x)), axis=axis)
+    terms = -xp.where(is_label, log_probabilities, 0).sum(axis, keepdims=True)
+    return reduce_terms(xp.minimum(terms, ceiling) * _label_weights(is_label, x, class_weights, axis), reduction, kept)
+
+
+def weighted_crossentropy_backward(
+    dout: Array,
+    x: Array,
+    labels: Array,
+    *,
+    class_weights: Sequence[float] = (),
+    axis: int = -1,
+    from_logits: bool = False,
+    ignore_label: int | None = None,
+    reduction: str = "mean",
+) -> Array:
+    """Return dx, the gradient of `weighted_crossentropy`."""
+    is_label, _ = label_mask(labels, x, axis, ignore_label)
+    dx = sparse_categorical_crossentropy_backward(
+        dout, x, labels, axis=axis, from_logits=from_logits, ignore_label=ignore_label, reduction=reduction
+    )
+    return dx * _label_weights(is_label, x, class_weights, axis)
 
 
 def _binary_target(target: Array, x: Array, smoothing: float, ignore_label: int | None) -> tuple[Array, Array]:

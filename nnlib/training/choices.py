@@ -34,7 +34,7 @@ def _validate_option(name: str, value: Any, default: Any) -> Any:
         if not is_valid:
             raise ValueError(f"{name} is {value!r}, but must be {expected}")
 
-    if name in ("starts", "factors", "mean_axes"):
+    if name in ("starts", "factors", "mean_axes", "class_weights"):
         items = value if isinstance(value, Sequence) else [value]
         return tuple(_validate_option(f"each of {name}", item, 0) for item in items)
     if name == "reduction":

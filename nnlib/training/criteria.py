@@ -16,6 +16,7 @@ from nnlib.training.choices import Criterion, Loss, Metric, keywords
 _FUSIBLE_ACTIVATIONS = {
     "categorical_crossentropy": "softmax",
     "sparse_categorical_crossentropy": "softmax",
+    "weighted_crossentropy": "softmax",
     "binary_crossentropy": "sigmoid",
     "accuracy": "softmax",
     "overall_accuracy": "softmax",
@@ -24,6 +25,7 @@ _FUSIBLE_ACTIVATIONS = {
 _ACCURACY_OF_LOSS = {
     "categorical_crossentropy": "categorical_accuracy",
     "sparse_categorical_crossentropy": "accuracy",
+    "weighted_crossentropy": "accuracy",
     "binary_crossentropy": "binary_accuracy",
     "negative_log_likelihood": "accuracy",
     "class_hinge": "accuracy",

@@ -145,5 +145,5 @@ def test_fit_does_not_part_regions_from_their_images():
 def test_a_python_data_layer_gets_advice_and_no_stub():
     loader = layer("Python", "python_param { module: 'roi_data_layer' layer: 'RoIDataLayer' }", "", "x rois")
     message = refusal(net_file(loader, layer("ROIPooling", "roi_pooling_param { pooled_h: 1 pooled_w: 1 }", "x rois")))
-    assert "an Input layer can give ['x', 'rois']" in message
+    assert "--input-shape rois=" in message
     assert "@plugin" not in message

@@ -89,3 +89,37 @@ def test_a_transform_in_its_old_place_is_named_where_caffe_ignores_it(opening, w
     text = f"{opening} name: 'images' top: 'x' data_param {{ scale: 0.5 }} }}"
     warnings = translate(net_file(text), target="python", input_shape=(1, 2, 2), outputs="x").warnings
     assert any("'images' has scale in data_param" in warning for warning in warnings) == warns
+
+
+def test_bayesian_segnet_drops_in_predict():
+    net = translated(net_file(data("x", 1, 400), layer("Dropout", "dropout_param { sample_weights_test: true }")))
+    x = np.ones((2, 400), "float32")
+    y = net.predict(x)
+    assert set(y.ravel()) == {0, 2}
+    assert 0.8 < y.mean() < 1.2
+    assert (y != net.predict(x)).any()
+
+
+def weighted_net(settings):
+    loss = layer("SoftmaxWithLoss", f"loss_param {{ ignore_label: 3 {settings} }}", "y label", "loss")
+    return net_file(data("x", 2, 3, 4, 5), data("label", 2, 1, 4, 5), layer("Bias"), loss)
+
+
+@pytest.mark.parametrize(("flag", "weights"), [("true", [0.5, 2, 3]), ("false", [1, 1, 1])])
+def test_segnets_class_weights(flag, weights):
+    x = normal((2, 3, 4, 5))
+    labels = np.random.default_rng(0).integers(0, 4, (2, 1, 4, 5))
+    probabilities = np.exp(x) / np.exp(x).sum(1, keepdims=True)
+    is_label = labels == np.arange(3).reshape(3, 1, 1)
+    shares = np.array([*weights, 0])[labels] / (labels != 3).sum()
+    net = translated(weighted_net(f"weight_by_label_freqs: {flag} class_weighting: [0.5, 2, 3]"))
+    assert net.evaluate(x, labels)["loss"] == pytest.approx(-(shares * is_label * np.log(probabilities)).sum(), 1e-5)
+    net.fit(x, labels, optimizer="sgd", learning_rate=1)
+    assert_close(net.params["y/bias"], -(shares * (probabilities - is_label)).sum((0, 2, 3)))
+
+
+@pytest.mark.parametrize(("settings", "words"), [("", "no class_weighting"), ("class_weighting: 1", "1 class weights")])
+def test_class_weights_that_do_not_fit_stop_only_training(settings, words):
+    net = translated(weighted_net(f"weight_by_label_freqs: true {settings}"))
+    with pytest.raises(ValueError, match=words):
+        net.fit(normal((2, 3, 4, 5)), np.zeros((2, 1, 4, 5)), optimizer="sgd")

@@ -23,6 +23,7 @@ _CASES = [
     ("Split", Loss("class_hinge"), LABELS),
     ("Sigmoid", Loss("negative_log_likelihood"), LABELS),
     ("Split", Loss("euclidean_loss"), values),
+    ("Softmax", Loss("weighted_crossentropy", class_weights=[0.5, 2, 3], ignore_label=1), soft.argmax(1)),
 ]
 _BRANCH = """
 layer { name: "d#" type: "InnerProduct" bottom: "x" top: "d#"

@@ -340,6 +340,7 @@ ROWS = [
     ),
     row(ops.Gru(activation="relu", dropout=0.3), (5, 6), p(6, 2), None, (2,), flags(5)),
     row(ops.Gru(reset_after=True, activation="linear", backwards=True), (5, 6), p(6, 2), p(6)),
+    row(ops.WeightedCrossentropy(1, 2, True, class_weights=(0.5, 2.0, 1.0, 3.0)), IMAGE, (1, 5, 6), classes=4),
     row(ops.SparseCategoricalCrossentropy(1, 2, from_logits=True), IMAGE, (1, 5, 6), classes=4),
     row(ops.SparseCategoricalCrossentropy(from_logits=True, ceiling=87.0, reduction="batch"), LINE, (4,), classes=7),
     row(ops.BinaryCrossentropy(True, 0, "mean"), LINE, (28,), classes=2),

@@ -4,8 +4,9 @@ import numpy as np
 
 import nnlib
 from tests.support import regions
-from tests.support.caffe_oracle import net_file
+from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, normal
+from tests.support.dml import assert_matches_cpu
 from tests.support.fork_nets import HED, SEGNET, segnet_gradient
 from translator import translate
 
@@ -30,3 +31,9 @@ def test_a_sparse_gradient_of_overlapping_regions():
 def test_roi_pooling_rounds_its_bins_as_float32_does():
     folder, inputs = translate(regions.roi_net(7, 3, 0.3), "out"), [regions.FEATURES, regions.random_rois(200, 0.3)]
     np.testing.assert_array_equal(nnlib.load(folder, "systemds").predict(*inputs), nnlib.load(folder).predict(*inputs))
+
+
+def test_a_volume_pooled_and_normalised_as_in_the_forks():
+    pooling = layer("Pooling", "pooling_param { kernel_size: [1, 2, 3] stride: 2 }", "x", "pooled")
+    norm = layer("BatchNorm", "batch_norm_param { scale_filler { value: 2 } }", "pooled")
+    assert_matches_cpu(translate(net_file(data("x", 1, 2, 3, 5, 6), pooling, norm), "out"), training=True)

@@ -109,10 +109,10 @@ def _check_shapes_known(inputs: Mapping[str, Blob]) -> None:
     unknown = {name: blob.producer for name, blob in inputs.items() if declared_shape_of(blob).sample is None}
     if not unknown:
         return
-    causes = [
-        f"layer {layer.name!r} ({layer.spec.type}) does not state the shape of {name!r}"
-        for name, layer in unknown.items()
-    ]
+    causes = []
+    for layer in dict.fromkeys(unknown.values()):
+        names = " or ".join(repr(name) for name in unknown if unknown[name] is layer)
+        causes.append(f"layer {layer.name!r} ({layer.spec.type}) does not state the shape of {names}")
     options = " ".join(f"--input-shape {name}=3,224,224" for name in unknown)
     subject = "it" if len(unknown) == 1 else "each"
     raise TranslationError(f"{', and '.join(causes)}. Give {subject} without the batch, as in {options}")

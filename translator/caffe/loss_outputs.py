@@ -13,7 +13,18 @@ from translator.caffe.net.wiring import Blob, Wiring, tops_of
 from translator.caffe.subnet import explain_unsupported
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_EVALUATION_WORDS = {"accuracy", "acc", "eval", "evaluate", "evaluation", "evaluator", "metric", "metrics", "confusion"}
+_EVALUATION_WORDS = {
+    "accuracy",
+    "acc",
+    "ap",
+    "eval",
+    "evaluate",
+    "evaluation",
+    "evaluator",
+    "metric",
+    "metrics",
+    "confusion",
+}
 
 
 def _is_unknown(layer: CaffeLayer) -> bool:
@@ -108,7 +119,7 @@ def find_predictions(wiring: Wiring) -> dict[str, Blob]:
     for layer in criteria:
         outputs |= {blob.name: blob for blob in _predictions_of(layer, wiring, learned)}
 
-    supervised = _find_supervised_layers(wiring)
+    supervised = find_supervised_layers(wiring)
     beyond = _find_descendants(wiring, supervised.__contains__)
     outputs = {name: blob for name, blob in outputs.items() if blob not in beyond}
     features = learned - beyond
@@ -139,7 +150,7 @@ def _find_learned_blobs(wiring: Wiring) -> set[Blob]:
     return _find_descendants(wiring, has_learnable_blobs)
 
 
-def _find_supervised_layers(wiring: Wiring) -> list[CaffeLayer]:
+def find_supervised_layers(wiring: Wiring) -> list[CaffeLayer]:
     """Return the unknown layers that combine features with labels for a loss, as triplet mining and margins do.
 
     They cannot run without the labels, so they count as part of the loss.
@@ -160,9 +171,3 @@ def _find_supervised_layers(wiring: Wiring) -> list[CaffeLayer]:
 def _is_label(blob: Blob) -> bool:
     """A data layer's later tops may also be further inputs, such as depth, so the name has to agree."""
     return is_data_layer(blob.producer) and not _split_words(blob.name).isdisjoint({"label", "labels", "gt"})
-
-
-def find_unknown_losses(wiring: Wiring) -> list[CaffeLayer]:
-    """Return the layers that cannot be translated, and that the predictions stand for."""
-    supervised = _find_supervised_layers(wiring)
-    return [layer for layer in wiring.layers if layer in supervised or (_is_unknown(layer) and is_loss(layer))]

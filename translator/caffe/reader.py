@@ -122,7 +122,8 @@ def _build_model(net: CaffeNet, solver: Solver | None, parameters: Parameters, r
     model.warnings += warn_of_misplaced_transforms(net.layers)
     model.warnings += forks.warn_of_unread_settings(subnet.inputs)
     if not request.outputs:
-        model.warnings += forks.warn_of_fork_losses(subnet.wiring)
+        model.warnings += forks.warn_of_supervised_layers(subnet.wiring)
+    forks.describe_precision(model, net)
     forks.describe_crops(model, builder.aligned_offsets, net.layers)
     limitations.pin_input_sizes(model, net.layers)
     notes.describe_state(model, net.layers, phases.test, request)

@@ -63,6 +63,16 @@ class SparseCategoricalCrossentropy(PositionLabelled):
     reduction: str = DEFAULT
 
 
+class WeightedCrossentropy(SparseCategoricalCrossentropy):
+    class_weights: tuple[float, ...] = DEFAULT
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        classes = shapes[0][axis_of(shapes[0], self.axis)]
+        if classes not in (None, len(self.class_weights)):
+            raise ValueError(f"it has {len(self.class_weights)} class weights for {classes} classes")
+        return super().infer(*shapes)
+
+
 class Accuracy(PositionLabelled):
     fixed = ("x", "labels")
 

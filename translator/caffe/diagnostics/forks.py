@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from nnlib.graph import Param, ops
 from translator.caffe.diagnostics.limitations import collect_nodes
 from translator.caffe.diagnostics.notes import quote_names
-from translator.caffe.files.prototxt import CaffeLayer
-from translator.caffe.loss_outputs import find_unknown_losses
+from translator.caffe.files import schema
+from translator.caffe.files.prototxt import CaffeLayer, CaffeNet
+from translator.caffe.loss_outputs import find_supervised_layers
 from translator.caffe.net.inputs import is_data_layer
 from translator.caffe.net.wiring import Blob, Wiring
 from translator.model.core import Model
@@ -32,14 +33,20 @@ def warn_of_unread_settings(inputs: Mapping[str, Blob]) -> list[str]:
     return warnings
 
 
-def warn_of_fork_losses(wiring: Wiring) -> list[str]:
-    layers = dict.fromkeys(f"{layer.name!r} ({layer.spec.type})" for layer in find_unknown_losses(wiring))
-    if not layers:
-        return []
+def warn_of_supervised_layers(wiring: Wiring) -> list[str]:
     return [
-        f"The loss needs {', '.join(layers)}, which cannot be translated. The outputs end before that, "
-        "and `fit` needs another loss"
+        f"Layer {layer.name!r} ({layer.spec.type}) cannot be translated. It reads labels and leads to a loss, so it "
+        "is taken as part of that, and the outputs end before it"
+        for layer in find_supervised_layers(wiring)
     ]
+
+
+def describe_precision(model: Model, net: CaffeNet) -> None:
+    """Add a note if NVIDIA's fork would predict in another precision."""
+    stated = {schema.enum_name(net.spec, f"default_forward_{part}") for part in ("type", "math")}
+    stated |= {schema.enum_name(layer.spec, f"forward_{part}") for layer in net.layers for part in ("type", "math")}
+    if others := sorted(stated - {"FLOAT"}):
+        model.notes.append(f"The net asks for {' and '.join(others)}, but is computed in float32")
 
 
 def describe_crops(model: Model, offsets: Offsets, layers: Sequence[CaffeLayer]) -> None:

@@ -23,6 +23,7 @@ from translator.common.stored_arrays import StoredArray
 _MAX_STORED_LAYERS = 2 * limits.LAYERS
 _SUFFIXES = ".caffemodel", ".caffemodel.h5"
 _EXPECTED_KINDS = ".caffemodel", file_kinds.CAFFEMODEL, file_kinds.HDF5
+_RAW_TYPES = {"FLOAT16": np.dtype("<f2"), "FLOAT": np.dtype("<f4"), "DOUBLE": np.dtype("<f8")}
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,23 @@ class ProtoBlob:
         return tuple(self._blob.shape.dim)
 
     def read(self) -> Array:
-        values = self._blob.double_data or self._blob.data
+        values = self._blob.double_data or self._blob.data or self._read_raw_data()
         if len(values) != math.prod(self.shape):
             raise TranslationError(f"a blob of shape {self.shape} holds {len(values)} float values. Save it with Caffe")
         return np.array(values, "float32")
+
+    def _read_raw_data(self) -> Array:
+        """Return the values as NVIDIA's fork and OpenCV store them."""
+        data = self._blob.raw_data
+        kind = schema.enum_name(self._blob, "raw_data_type") if self._blob.HasField("raw_data_type") else "no type"
+        if not data:
+            return np.empty(0)
+        if kind not in _RAW_TYPES or len(data) % _RAW_TYPES[kind].itemsize:
+            raise TranslationError(
+                f"a blob's raw_data is {len(data)} bytes of {kind}, but must be whole values of one of "
+                f"{list(_RAW_TYPES)}. Save it again"
+            )
+        return np.frombuffer(data, _RAW_TYPES[kind])
 
 
 StoredBlob: TypeAlias = ProtoBlob | StoredArray

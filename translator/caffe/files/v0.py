@@ -91,6 +91,6 @@ def fold_padding(specs: list[Message]) -> None:
                         "one blob and a conv or pool layer. Check the wiring"
                     )
                 settings = spec.pooling_param if spec.type == "Pooling" else spec.convolution_param
-                _set_field(settings, "pad", padding.pooling_param.pad)
+                _set_field(settings, "pad", next(iter(padding.pooling_param.pad), 0))
                 spec.bottom[position] = padding.bottom[0]
         producers |= dict.fromkeys(spec.top, spec)

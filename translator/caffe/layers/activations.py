@@ -73,4 +73,5 @@ def dropout(call: LayerCall, x: Tensor) -> Tensor:
     rate = read_float(call.spec.dropout_param, "dropout_ratio")
     if not 0 <= rate < 1:
         raise TranslationError(f"dropout_ratio is {rate}. Set it to at least 0 and below 1")
-    return x if call.training is False else call.apply(ops.Dropout(rate, training=call.training), x)
+    training = True if call.spec.dropout_param.sample_weights_test else call.training  # Bayesian SegNet
+    return x if training is False else call.apply(ops.Dropout(rate, training=training), x)

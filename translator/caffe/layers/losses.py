@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from nnlib.graph import Op, Tensor, ops
 from translator.caffe.files.schema import Message, enum_name
-from translator.caffe.lowering.fields import read_float, read_positive_int
+from translator.caffe.lowering.fields import read_float, read_floats, read_positive_int
 from translator.caffe.lowering.table import LayerCall, lowers
 from translator.common.errors import TranslationError
 
@@ -30,7 +30,13 @@ def _softmax_with_loss(spec: Message) -> Op:
     reduction = _read_reduction(spec.loss_param, "mean")
     if reduction == "batch" and axis != 1:
         raise TranslationError(f"the normalization BATCH_SIZE with the axis {axis} is not implemented")
-    return ops.SparseCategoricalCrossentropy(axis, _read_ignore_label(spec.loss_param), True, _MAX_LOSS, reduction)
+    ignore_label = _read_ignore_label(spec.loss_param)
+    if not spec.loss_param.weight_by_label_freqs:  # without which SegNet ignores class_weighting
+        return ops.SparseCategoricalCrossentropy(axis, ignore_label, True, _MAX_LOSS, reduction)
+    class_weights = read_floats(spec.loss_param, "class_weighting")
+    if not class_weights:
+        raise TranslationError("it sets weight_by_label_freqs, but no class_weighting. Give one for each class")
+    return ops.WeightedCrossentropy(axis, ignore_label, True, _MAX_LOSS, reduction, class_weights=class_weights)
 
 
 LOSS_OPS: dict[str, Callable[[Message], Op]] = {

@@ -1,15 +1,19 @@
 """Normalization layers: BatchNorm, the forks' BN, LRN, MVN and SSD's Normalize."""
 
+import math
+from dataclasses import replace
+
 from nnlib.graph import Tensor, ops
 from translator.caffe.files.schema import Message, enum_name
 from translator.caffe.lowering.fields import read_float
 from translator.caffe.lowering.fillers import constant_filler, read_filler
-from translator.caffe.lowering.parameters import ParamRequest
+from translator.caffe.lowering.parameters import ParamRequest, has_own_scale
 from translator.caffe.lowering.table import LayerCall, axes_from, check_image, lowers
 from translator.common.errors import TranslationError
 
 _SEGNET_FIELDS = ("scale_filler", "shift_filler", "bn_mode")
 _SEGNET_EPSILON = 1e-9
+_NVIDIA_MIN_EPSILON = 1e-5
 # Keeps the slope of MVN's root finite on a constant channel. It is near the smallest float32, so it changes no result.
 _MIN_VARIANCE = 1e-37
 
@@ -17,6 +21,8 @@ _MIN_VARIANCE = 1e-37
 @lowers("BatchNorm")
 def batch_norm(call: LayerCall, x: Tensor) -> Tensor:
     settings = call.spec.batch_norm_param
+    if has_own_scale(call.spec) or _has_digits_order(call):
+        return _nvidia_batch_norm(call, x)
     channels = call.sizes(x)[1:2]
     mean, variance, count = call.request_params(
         ParamRequest("moving_mean", channels, constant_filler(0), learned=False),
@@ -28,6 +34,43 @@ def batch_norm(call: LayerCall, x: Tensor) -> Tensor:
     averaging = ops.Averaging(read_float(settings, "moving_average_fraction"))
     op = ops.BatchNorm(1, epsilon, averaging, training=training)
     return call.apply(op, x, mean, variance, None, None, count)
+
+
+def _has_digits_order(call: LayerCall) -> bool:
+    """Whether the stored blobs are those of NVIDIA's 0.15 and before, where the one that is a counter comes last."""
+    sizes = [math.prod(blob.shape) for blob in call.context.parameters.stored_blobs_of(call.layer) if blob]
+    if len(sizes) != 5 or sizes[4] != 1:
+        return False
+    if sizes[2] == 1:
+        # With one channel all blobs have one value, but the old versions give those of the channels four axes.
+        first = call.context.parameters.stored_blobs_of(call.layer)[0]
+        return first is not None and len(first.shape) == 4
+    return True
+
+
+def _nvidia_batch_norm(call: LayerCall, x: Tensor) -> Tensor:
+    """Lower the BatchNorm of NVIDIA's fork that scales and shifts. It stores plain averages, and an unused counter."""
+    if x.rank < 2:
+        raise ValueError(f"its bottom {call.sizes(x)} has no channels")
+    settings = call.spec.batch_norm_param
+    statistics = [
+        _request_per_channel(call, x, "moving_mean", constant_filler(0), learned=False),
+        _request_per_channel(call, x, "moving_variance", constant_filler(0), learned=False),
+        ParamRequest("count", (1,), constant_filler(1), learned=False),
+    ]
+    learned = [
+        _request_per_channel(call, x, "scale", read_filler(settings, "scale_filler", default=1)),
+        _request_per_channel(call, x, "bias", settings.bias_filler),
+    ]
+    if _has_digits_order(call):
+        scale, bias, mean, variance, _ = call.request_params(*learned, *statistics)
+        call.blobs[:] = call.blobs[2:] + call.blobs[:2]  # the order in which --verify's oracle reads them
+    else:
+        learned = [replace(request, has_multipliers=False) for request in learned]
+        mean, variance, _, scale, bias = call.request_params(*statistics, *learned)
+    epsilon = max(read_float(settings, "eps"), _NVIDIA_MIN_EPSILON)
+    averaging = ops.Averaging(read_float(settings, "moving_average_fraction"), forgets_start=True, offset=epsilon)
+    return call.apply(ops.BatchNorm(1, epsilon, averaging, training=call.training), x, mean, variance, scale, bias)
 
 
 @lowers("BN")

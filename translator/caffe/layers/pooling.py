@@ -14,7 +14,7 @@ def _pads_whole_window(padding: Sizes, window: Sizes) -> bool:
 def _make_pool_op(is_max: bool, window: Sizes, stride: Sizes, padding: Sizes, ceil: bool) -> ops.Pool:
     if _pads_whole_window(padding, window):
         raise TranslationError(f"pad is {padding}, and the kernel {window}. Make the padding the smaller")
-    ceil = ceil and stride != (1, 1)
+    ceil = ceil and set(stride) != {1}
     if is_max:
         return ops.MaxPool(window, stride, padding, ceil)
     return ops.AvgPool(window, stride, padding, ceil, count_padding=any(padding))
@@ -31,21 +31,25 @@ def rounds_up(pooling: Message) -> bool:
 @lowers("Pooling")
 def pooling(call: LayerCall, x: Tensor) -> list[Tensor]:
     """Lower Pooling. MAX may have a second top, the mask: the index of each maximum within its channel."""
-    check_image(x)
+    rank = x.rank - 2
+    if rank not in (2, 3):
+        raise TranslationError(f"its bottom has {x.rank} axes, and it takes four or five. Check the input shape")
     settings = call.spec.pooling_param
     is_max = enum_name(settings, "pool") == "MAX"
     has_mask = is_max and len(call.spec.top) > 1
-    stride = read_per_axis(settings, "stride", 2, default=1)
-    padding = read_per_axis(settings, "pad", 2, default=0)
+    if has_mask and rank == 3:
+        raise TranslationError("the mask of a pooling in three dimensions is not implemented. Remove the second top")
+    stride = read_per_axis(settings, "stride", rank, default=1)
+    padding = read_per_axis(settings, "pad", rank, default=0)
     if settings.global_pooling:
-        if any(padding) or stride != (1, 1) or any(read_per_axis(settings, "kernel_size", 2, default=0)):
+        if any(padding) or set(stride) != {1} or any(read_per_axis(settings, "kernel_size", rank, default=0)):
             raise TranslationError("global_pooling excludes kernel_size, stride and pad. Remove them")
         y = call.apply(_make_global_pool_op(is_max), x)
         if not has_mask:
             return [y]
         flat_channels = call.apply(ops.Reshape((-1, 1), 2), x)
         return [y, call.apply(ops.TopK(axis=2), flat_channels)]
-    window = read_per_axis(settings, "kernel_size", 2, default=None)
+    window = read_per_axis(settings, "kernel_size", rank, default=None)
     op = _make_pool_op(is_max, window, stride, padding, rounds_up(settings))
     y = call.apply(op, x)
     if not has_mask:

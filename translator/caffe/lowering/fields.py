@@ -41,13 +41,7 @@ def read_per_axis(settings: Message, name: str, rank: int, default: int | None) 
 
     The field `name` holds one value or one per axis. The alternative is its _h and _w forms.
     """
-    value = getattr(settings, name)
-    if not isinstance(value, int):  # Convolution's fields are repeated, and Pooling's are scalars
-        values = list(value)
-    elif settings.HasField(name):
-        values = [value]
-    else:
-        values = []
+    values = list(getattr(settings, name))
     stem = name.removesuffix("_size")
     pair = [] if name == "dilation" else [f"{stem}_h", f"{stem}_w"]
     if has_any_field(settings, *pair):

@@ -38,10 +38,19 @@ class ParamRequest:
     """The layer sets its lr_mult to 0, whatever the text says."""
     stored_as: tuple[int, ...] | None = None
     """Another shape that its blob may have."""
+    has_multipliers: bool = True
+    """False if the layer sets its lr_mult and decay_mult to 1, whatever the text says."""
+
+
+def has_own_scale(spec: Message) -> bool:
+    """Whether the layer is a BatchNorm of NVIDIA's fork that also scales and shifts. A filler for either implies it."""
+    settings = spec.batch_norm_param
+    is_stated = settings.scale_bias or settings.HasField("scale_filler") or settings.HasField("bias_filler")
+    return spec.type == "BatchNorm" and is_stated
 
 
 def has_learnable_blobs(layer: CaffeLayer) -> bool:
-    return layer.spec.type in _LEARNABLE_TYPES
+    return layer.spec.type in _LEARNABLE_TYPES or has_own_scale(layer.spec)
 
 
 def has_blobs(layer: CaffeLayer) -> bool:
@@ -127,7 +136,8 @@ class Parameters:
             _check_shared_shape(param, request, is_permissive)
             params.append(param)
             specs = [_make_frozen_spec()] if request.frozen else layer.spec.param[position : position + 1]
-            self.specs[param] += [(layer, spec) for spec in specs]
+            if request.has_multipliers:
+                self.specs[param] += [(layer, spec) for spec in specs]
         return params
 
     def _check_blob_count(

@@ -27,6 +27,10 @@ def mark_fork_inputs(layers: Sequence[CaffeLayer], known_types: Collection[str])
         has_blobs = spec.type == "Parameter" or spec.param or spec.blobs
         return is_unknown and not (spec.bottom or layer.plugin or has_blobs)
 
+    for layer in layers:
+        # It makes the images and targets from two databases' records, and so is the last part of a data layer.
+        if layer.spec.type == "DetectNetTransformation" and not layer.plugin:
+            layer.spec.ClearField("bottom")
     return [replace(layer, is_fork_input=True) if loads_data(layer) else layer for layer in layers]
 
 

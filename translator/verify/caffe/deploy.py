@@ -19,6 +19,7 @@ from translator.caffe.net.inputs import declared_shape_of
 from translator.model.core import SourceLayer
 
 _TRAINING_FIELDS = ("include", "exclude", "blobs", "loss_weight", "propagate_down")
+_PRECISION_FIELDS = ("forward_type", "backward_type", "forward_math", "backward_math", "cudnn_math_override")
 
 
 def make_net(inputs: Sequence[SourceLayer], layers: Sequence[SourceLayer], arrays: Sequence[Array]) -> Message:
@@ -33,12 +34,19 @@ def make_net(inputs: Sequence[SourceLayer], layers: Sequence[SourceLayer], array
     for layer in layers:
         spec = net.layer.add()
         spec.CopyFrom(layer.origin.spec)
-        for field in _TRAINING_FIELDS:
+        for field in _TRAINING_FIELDS + _PRECISION_FIELDS:
             spec.ClearField(field)
         spec.name = layer.name
         spec.bottom[:] = [name if name in written else first_tops[name] for name in spec.bottom]  # SystemML's shorthand
+        if spec.HasField("dropout_param"):
+            spec.dropout_param.ClearField("sample_weights_test")
         _make_settings_explicit(spec)
-        if spec.type == "Reshape":
+        if is_nvidia_batch_norm(layer):  # in the one form that OpenCV reads
+            epsilon = cast(ops.BatchNorm, layer.nodes[-1].op).epsilon
+            spec.batch_norm_param.Clear()
+            spec.batch_norm_param.scale_bias = True
+            spec.batch_norm_param.eps = epsilon
+        elif spec.type == "Reshape":
             _rescale_batch(spec.reshape_param, declared_shape_of(inputs[0].origin).batch, len(arrays[0]))
         elif layer.origin.auto_aligns:
             spec.crop_param.offset[:] = per_axis("offset", cast(ops.CropLike, layer.nodes[-1].op).offset, 2)
@@ -125,9 +133,16 @@ def _convert_to_deconvolution(spec: Message, kernel: Array) -> None:
     settings.bias_term = False
 
 
+def is_nvidia_batch_norm(layer: SourceLayer) -> bool:
+    return layer.kind == "BatchNorm" and len(layer.params) == 5
+
+
 def blobs_of(layer: SourceLayer) -> list[Array]:
     kernel = make_upsampling_kernel(layer)
-    return [param.value for param in layer.params] if kernel is None else [kernel]
+    blobs = [param.value for param in layer.params] if kernel is None else [kernel]
+    if is_nvidia_batch_norm(layer):
+        blobs[2] = np.ones(1, "float32")  # the fork ignores this factor, and OpenCV divides by it
+    return blobs
 
 
 def make_weights(layers: Sequence[SourceLayer]) -> Message:

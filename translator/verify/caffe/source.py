@@ -79,9 +79,10 @@ class CaffeSource:
     def _holds_all_weights(self, file: Path) -> bool:
         """Whether the oracles can take every layer's blobs from the user's file.
 
-        OpenCV reads no HDF5, and Caffe would draw other random numbers for a layer that the file lacks.
+        OpenCV reads no HDF5, and Caffe would draw other random numbers for a layer that the file lacks. Of the forms
+        in which NVIDIA's fork stores a BatchNorm, OpenCV reads only the latest.
         """
-        if first_bytes(file).startswith(hdf5.MAGIC):
+        if first_bytes(file).startswith(hdf5.MAGIC) or any(map(deploy.is_nvidia_batch_norm, self._layers)):
             return False
         with caffemodel.open_weights(file) as stored:
             return all(len(stored.get(layer.name, ())) == len(deploy.blobs_of(layer)) for layer in self._layers)
