@@ -46,6 +46,7 @@ TITLES = {
     "nnlib.layers.patches": "Reshaping, splitting and joining",
     "nnlib.layers.philox": "Dropout and noise",
     "nnlib.layers.recurrent": "Recurrent layers",
+    "nnlib.layers.regions": "Object detection",
     "nnlib.layers.resizing": "Upsampling and resizing",
     "nnlib.layers.run_time_sizes": "Sizes at run time",
     "nnlib.layers.shaping": "Reshaping, splitting and joining",

@@ -28,6 +28,7 @@ TITLES = {
     "translator.caffe.layers.activations": "Activations and dropout",
     "translator.caffe.layers.inner_product": "Inner product and embedding",
     "translator.caffe.layers.losses": "Losses and accuracy",
+    "translator.caffe.layers.regions": "Detection",
     "translator.caffe.layers.resizing": "Resizing and padding",
     "translator.caffe.layers.shape": "Reshaping, splitting and joining",
     "translator.keras.layers.applications": "Layers of keras.applications",

@@ -170,7 +170,7 @@ def predict(
         means = folder.read_weights(means_file) if means_file.exists() else {}
         inputs = InputFiles(paths, manifest.inputs, image_options, means)
         print_notes(inputs.notes)
-        if len(inputs.primary.files) > 1 and not manifest.independent_samples:
+        if len(inputs.primary.files) > 1 and not manifest.can_split_batch:
             print_notes(["All samples run as one batch: in this model, a result can depend on the other samples."])
 
         sinks: list[streaming.ResultSink] = []
@@ -178,14 +178,14 @@ def predict(
             sinks.append(printing.TopKPrinter(inputs, outputs, labels, top))
         if destination and kind == ".npz":
             scratch = cleanup.enter_context(folder.scratch_folder(destination.parent))
-            sinks.append(OutputCollector(inputs, scratch, destination))
+            sinks.append(OutputCollector(inputs, scratch, destination, manifest.detections))
         elif destination:
             sinks.append(PngWriter(inputs, outputs, destination, kind == ".png", pixels, len(labels)))
         elif not labels and inputs.image_sources and manifest.independent_samples:
             sinks.append(printing.SamplePrinter(inputs))
         elif not labels:
             scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-            sinks.append(OutputCollector(inputs, scratch, None))
+            sinks.append(OutputCollector(inputs, scratch, None, manifest.detections))
         sinks.append(printing.NanReporter())
         for text in streaming.predict_in_pieces(net, manifest, inputs, sinks, on_jvm):
             click.echo(text)

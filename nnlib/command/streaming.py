@@ -63,7 +63,7 @@ def _read_pieces(inputs: InputFiles, manifest: Manifest, on_jvm: bool) -> Iterat
         values = sum(math.prod(array.shape[1:]) for array in arrays)
         return max(1, _JVM_PIECE // values) if inputs.image_sources else sys.maxsize
 
-    return inputs.read_pieces(piece_size) if manifest.independent_samples else iter([inputs.read_all()])
+    return inputs.read_pieces(piece_size) if manifest.can_split_batch else iter([inputs.read_all()])
 
 
 @contextlib.contextmanager

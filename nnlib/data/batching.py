@@ -8,6 +8,7 @@ import numpy as np
 from nnlib.common.arrays import Array, namespace
 from nnlib.common.shapes import Shape
 from nnlib.common.sparse import Batch, SparseBatch
+from nnlib.data.detections import join_detections
 from nnlib.layers import noise
 from nnlib.storage.manifest import Manifest
 
@@ -72,3 +73,18 @@ def map_batches(function: Callable[..., Sequence[Array]], inputs: Sequence[Batch
     for rows in batch_slices(count, size):
         compute(rows, rows)
     return results
+
+
+def map_detector(
+    function: Callable[..., Sequence[Array]], inputs: Sequence[Batch], size: int, manifest: Manifest
+) -> list[Array]:
+    """As `map_batches`, for a model with outputs that list detections."""
+    batches = batch_slices(len(inputs[0]), size)
+    results = [function(*(x[rows] for x in inputs)) for rows in batches]
+    joined = []
+    for name, parts in zip(manifest.outputs, zip(*results, strict=True), strict=True):
+        if name in manifest.detections:
+            joined.append(join_detections([(rows.start, y) for rows, y in zip(batches, parts, strict=True)]))
+        else:
+            joined.append(namespace(parts[0]).concatenate(parts))
+    return joined

@@ -95,7 +95,7 @@ def validate_inputs(
         if spec.dtype is DType.INTEGER and not shapes_only:
             _check_integers(what, array.rows.data if isinstance(array, SparseBatch) else array)
         arrays.append(array)
-    if len(arrays) > 1 and manifest.independent_samples and len(set(map(len, arrays))) > 1:
+    if len(arrays) > 1 and manifest.can_split_batch and len(set(map(len, arrays))) > 1:
         counts = {name: len(array) for name, array in zip(manifest.inputs, arrays, strict=True)}
         raise ValueError(f"the inputs must hold equally many samples, but hold {counts}")
     return arrays

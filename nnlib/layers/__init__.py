@@ -25,6 +25,7 @@ from nnlib.layers.philox import *
 from nnlib.layers.pooling import *
 from nnlib.layers.recurrent import *
 from nnlib.layers.reductions import *
+from nnlib.layers.regions import *
 from nnlib.layers.resizing import *
 from nnlib.layers.run_time_sizes import *
 from nnlib.layers.shaping import *

@@ -107,6 +107,12 @@ class Manifest:
     """For each nested model, the layers in it that have parameters."""
     output_types: dict[str, DType] = field(default_factory=dict)
     """Of the outputs that are not floats."""
+    detections: tuple[str, ...] = ()
+    """The outputs that list all samples' detections, if the samples are independent but for their numbering."""
+
+    @property
+    def can_split_batch(self) -> bool:
+        return self.independent_samples or bool(self.detections)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"

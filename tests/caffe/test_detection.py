@@ -1,12 +1,17 @@
 """SSD's PriorBox and DetectionOutput, and Fast R-CNN's ROIPooling, against OpenCV 4."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import nnlib
+from nnlib.command import streaming
+from nnlib.engines.python import engine
 from tests.support import regions
 from tests.support.caffe_oracle import data, layer, net_file, opencv, weights_file
+from tests.support.command import printed
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
 from translator import translate
 
@@ -66,6 +71,7 @@ def make_inputs(per_box=4):
         ("true", 0, 200, "nms_threshold: 0.45", "code_type: CENTER_SIZE confidence_threshold: 0.3"),
         ("true", 2, 10, "nms_threshold: 0.2 top_k: 12", "code_type: CORNER"),
         ("true", 3, 200, "nms_threshold: 0.3", "code_type: CENTER_SIZE"),
+        ("true", 0, 200, "nms_threshold: 0.45", "code_type: CENTER_SIZE confidence_threshold: 0.3 clip: true"),
         ("false", 0, 200, "nms_threshold: 0.3", "code_type: CENTER_SIZE confidence_threshold: 0.5"),
     ],
 )
@@ -105,6 +111,55 @@ def test_eta_lowers_the_overlap_allowed_until_it_is_below_a_half(eta, kept):
 def test_without_detections_each_sample_gets_a_row_of_minus_ones():
     got = translated(net_file(detection_net("confidence_threshold: 2"))).predict(*make_inputs().values())
     assert got.tolist() == [[[[0, *[-1] * 6], [1, *[-1] * 6]]]]
+
+
+def test_all_of_save_output_param_is_read_and_nothing_is_saved():
+    resize = "resize_param { prob: 1 resize_mode: WARP height: 3 width: 3 interp_mode: LINEAR height_scale: 3 }"
+    saving = f"save_output_param {{ output_directory: 'saved' output_format: 'VOC' num_test_image: 2 {resize} }}"
+    got, want = (translated(net_file(detection_net(text)), name) for text, name in [(saving, "a"), ("", "b")])
+    np.testing.assert_array_equal(got.predict(*make_inputs().values()), want.predict(*make_inputs().values()))
+    assert not Path("saved").exists()
+
+
+def test_refinedet_moves_and_filters_its_priors_first():
+    sizes = {"shifts": 8, "scores": 4, "arm_scores": 4, "arm_shifts": 8}
+    text = "".join(data(name, 1, size) for name, size in sizes.items()) + data("priors", 1, 2, 8)
+    thresholds = "confidence_threshold: 0.1 objectness_score: 0.2"
+    settings = f"detection_output_param {{ num_classes: 2 code_type: CENTER_SIZE {thresholds} }}"
+    net = translated(net_file(text, layer("DetectionOutput", settings, "shifts scores priors arm_scores arm_shifts")))
+    priors = [[[0.1, 0.1, 0.3, 0.3, 0.6, 0.6, 0.9, 0.9], [0.5] * 8]]
+    doubling = [[0, 0, 2 * np.log(2), 0] * 2]
+    got = net.predict([[1, 1, 0, 0] * 2], [[0.3, 0.7, 0.1, 0.9]], [[0.7, 0.3, 0.9, 0.1]], doubling, priors)
+    assert_close(got, [[[[0, 1, 0.7, 0.2, 0.2, 0.6, 0.4]]]])
+
+
+@pytest.mark.parametrize("empty", [[], [0, 3], [0, 1, 2, 3]], ids=str)
+def test_a_split_batch_gives_the_detections_of_the_whole(empty, monkeypatch):
+    path = net_file(detection_net("confidence_threshold: 0.9"), layer("TanH", "", "shifts", "z"))
+    net = translated(path)
+    arrays = [np.concatenate([x, x[::-1]]) for x in make_inputs().values()]
+    arrays[-1][empty] = 0
+    want = net.predict(*arrays)
+
+    batches = []
+    detect = nnlib.detect
+    monkeypatch.setattr(
+        nnlib, "detect", lambda x, *rest, **options: batches.append(len(x)) or detect(x, *rest, **options)
+    )
+    monkeypatch.setattr(engine, "batch_size", lambda *_: 1)
+    monkeypatch.setattr(streaming, "batch_size", lambda *_: 2)
+    np.testing.assert_equal(net.predict(*arrays), want)
+    assert batches == [1] * 4
+
+    np.savez("x.npz", **dict(zip(net.inputs, arrays, strict=True)))
+    printed("x.npz", "-o", "y.npz")
+    np.testing.assert_equal(dict(np.load("y.npz")), dict(zip(net.outputs, want, strict=True)))
+
+    manifest = json.loads(Path("out/model.json").read_text())
+    del manifest["detections"]  # as in the folders of earlier releases
+    Path("out/model.json").write_text(json.dumps(manifest))
+    np.testing.assert_equal(nnlib.load("out").predict(*arrays), want)
+    assert batches[-1] == 4
 
 
 def test_detections_have_no_gradient_no_dml_and_no_reader():

@@ -47,7 +47,7 @@ DENSE = layer("InnerProduct", "inner_product_param { num_output: 3 }")
         (IMAGE + layer("Convolution", "convolution_param { num_output: 3 kernel_size: 1 axis: 2 }"), ["axis is 2"]),
         (IMAGE + layer("Pooling", "pooling_param { kernel_size: 1 stride: 2 }"), ["wholly outside"]),
         (IMAGE + layer("Pooling", "pooling_param { kernel_size: 2 pad: 2 }"), ["pad is (2, 2)"]),
-        (IMAGE + layer("Upsample", "upsample_param { scale: 2 }"), ["'y'", "scale without a mask"]),
+        (IMAGE + layer("Upsample", "upsample_param { scale_h: 2 }"), ["'y'", "scale_h without a mask"]),
         (IMAGE + layer("Upsample", "upsample_param { size_h: 2 }", "x x"), ["size_h with a mask"]),
         (IMAGE + layer("Upsample", "upsample_param { scale: 3 pad_out_h: true }", "x x"), ["pad_out_h"]),
         (IMAGE + layer("Interp", "interp_param { zoom_factor: 2 height: 3 width: 3 }"), ["just one of"]),

@@ -111,7 +111,8 @@ def test_an_op_that_works_on_the_host_answers_on_the_arrays_device(row, monkeypa
     want = script["predict"](params, *inputs)
     monkeypatch.setitem(sys.modules, "cupy", stand_in)
     got = script["predict"]({n: stand_in.asarray(p) for n, p in params.items()}, *map(stand_in.asarray, inputs))
-    assert np.array_equal(got.get(), want)
+    for ours, same in zip(as_list(got), as_list(want), strict=True):
+        assert np.array_equal(ours.get(), same)
 
 
 @pytest.mark.parametrize(

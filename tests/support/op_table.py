@@ -135,6 +135,9 @@ ROWS = [
     row(ops.Unpool((4, 5)), (2, 3, 3), Indices((2, 3, 3), 20)),
     row(ops.Unpool((3,)), (4, 1), Indices((4, 1), 3)),
     row(ops.RoiPool(2, 3, 2.5), IMAGE, Indices((5,), BATCH)),
+    row(ops.RoiAlign(2, 3, 2.5), IMAGE, Indices((5,), BATCH)),
+    row(ops.RoiAlign(3, 1, 1.5, samples=2), IMAGE, Indices((5,), BATCH)),
+    row(ops.PsRoiPool(2, 1.5), (8, 4, 5), Indices((5,), BATCH)),
     row(ops.GlobalMaxPool(keepdims=True), IMAGE),
     row(ops.GlobalMaxPool(share_ties=True, **LAST), VOLUME),
     row(ops.GlobalAvgPool(), LINE),
@@ -355,6 +358,7 @@ ROWS = [
 WITHOUT_DML = [
     row(ops.PriorBoxes((2.0, 4.0), (2.0, 1.0), (0.1, 0.1, 0.2, 0.2), clip=True), (2, 3, 2), IMAGE),
     row(ops.Detect(3, coding="center_size", candidates=4, keep=5), (24,), (18,), fixed(1, 2, 24)),
+    row(ops.ProposeRegions((2.0,), (3.0,), 1, 0.5, 0.0, 9, 0.7, 4), (2, 3, 2), (4, 3, 2), Integers((3,), 9)),
 ]
 """These have no gradient either."""
 

@@ -18,3 +18,7 @@ def random_rois(count, scale):
     corners = rng.integers(-8, 130, (count, 2)) / 2
     boxes = np.hstack([corners, corners + rng.integers(-4, 130, (count, 2)) / 2]) / scale
     return np.hstack([rng.integers(2, size=(count, 1)), boxes]).astype("float32")
+
+
+def region_layer(kind, settings, features=FEATURES, count=1):
+    return data("x", *features.shape) + data("rois", count, 5) + layer(kind, settings, "x rois")

@@ -1,6 +1,7 @@
 """HED's Crop and SegNet's unpooling gradient, on the real engine."""
 
 import numpy as np
+import pytest
 
 import nnlib
 from tests.support import regions
@@ -37,3 +38,20 @@ def test_a_volume_pooled_and_normalised_as_in_the_forks():
     pooling = layer("Pooling", "pooling_param { kernel_size: [1, 2, 3] stride: 2 }", "x", "pooled")
     norm = layer("BatchNorm", "batch_norm_param { scale_filler { value: 2 } }", "pooled")
     assert_matches_cpu(translate(net_file(data("x", 1, 2, 3, 5, 6), pooling, norm), "out"), training=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("PSROIPooling", "psroi_pooling_param { spatial_scale: 0.3 output_dim: 2 group_size: 3 }"),
+        ("ROIAlign", "roi_align_param { spatial_scale: 0.3 pooled_h: 3 pooled_w: 2 }"),
+    ],
+)
+def test_averages_over_regions_that_leave_their_image(kind, settings):
+    inputs = [normal((2, 18, 38, 43)), regions.random_rois(25, 0.3)]
+    folder = translate(net_file(regions.region_layer(kind, settings, inputs[0])), "out")
+    nets = [nnlib.load(folder, engine) for engine in ("systemds", "cpu")]
+    got, want = (net.predict(*inputs) for net in nets)
+    assert_close(got, want, 2e-5)
+    assert_close(*(net.gradients(inputs, [np.maximum(want, 0)])[0][0] for net in nets), 2e-5)

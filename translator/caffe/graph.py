@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from nnlib.graph import Graph, Scope, Tensor, ops
 from translator.caffe import plugins
+from translator.caffe.files.proposal_layer import kind_of
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.layers import TABLE
 from translator.caffe.lowering.labels import abbreviate_type
@@ -133,7 +134,7 @@ def _create_input(name: str, blob: Blob, given: Sizes | None, context: NetContex
 def _lower_layer(call: LayerCall, bottoms: list[Tensor]) -> Sequence[Tensor]:
     """Run a layer's lowering, check the numbers of its bottoms and tops, and return the tops."""
     spec = call.spec
-    lower = plugins.lower_plugin_layer if call.layer.plugin else TABLE[spec.type]
+    lower = plugins.lower_plugin_layer if call.layer.plugin else TABLE[kind_of(spec)]
     if spec.propagate_down and len(spec.propagate_down) != len(bottoms):
         raise TranslationError(f"it has {len(spec.propagate_down)} propagate_down values. Give one for each bottom")
     if any(None in call.sizes(bottom) for bottom in bottoms):

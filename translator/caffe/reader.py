@@ -8,7 +8,7 @@ from nnlib.common import Shape
 from nnlib.graph import Graph, ops
 from nnlib.storage import Input
 from translator.caffe import loss_outputs, plugins
-from translator.caffe.diagnostics import augmentation, forks, in_place, limitations, notes
+from translator.caffe.diagnostics import augmentation, detectors, forks, in_place, limitations, notes
 from translator.caffe.files import caffemodel, prototxt, scanner
 from translator.caffe.files.prototxt import CaffeLayer, CaffeNet
 from translator.caffe.graph import SubnetBuilder
@@ -125,6 +125,7 @@ def _build_model(net: CaffeNet, solver: Solver | None, parameters: Parameters, r
         model.warnings += forks.warn_of_supervised_layers(subnet.wiring)
     forks.describe_precision(model, net)
     forks.describe_crops(model, builder.aligned_offsets, net.layers)
+    detectors.describe_assumptions(model, subnet.layers)
     limitations.pin_input_sizes(model, net.layers)
     notes.describe_state(model, net.layers, phases.test, request)
     _add_mean_images(model, subnet, parameters)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from nnlib.graph import UniqueNames
 from translator.caffe.files import schema, v0
+from translator.caffe.files.proposal_layer import kind_of
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.layers import TABLE
 from translator.caffe.net.inputs import is_data_layer, is_input
@@ -51,9 +52,9 @@ def explain_unsupported(layer: CaffeLayer) -> str | None:
     spec = layer.spec
     if layer.plugin or is_data_layer(layer):  # a data layer's settings do not change what the net computes
         return None
-    if spec.type == "Python":
+    if kind_of(spec) == "Python":
         return "Python holds code, which is never run"
-    if spec.type not in TABLE and spec.type != v0.PADDING and not is_input(layer):
+    if kind_of(spec) not in TABLE and spec.type != v0.PADDING and not is_input(layer):
         return f"{spec.type or 'a layer without a type'} is not supported"
     if layer.unknown_field:
         return f"{spec.type}: the field {layer.unknown_field} is not implemented"

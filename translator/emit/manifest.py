@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from nnlib.common import DType
-from nnlib.graph import Graph, Tensor, growth, largest_array, ops
+from nnlib.graph import Graph, Tensor, growth, largest_array, ops, pruned
 from nnlib.storage import Fitting, Manifest
 from nnlib.training import layer_of
 from translator.model.core import Model, Objective
@@ -30,10 +30,23 @@ def build_manifest(model: Model) -> Manifest:
         cannot_train=model.cannot_train,
         fitting=_build_fitting(model, model.objective) if model.objective else None,
         growth=growth(graph),
+        detections=_find_joinable_detections(graph),
         single_scores=classify_single_scores(model),
         output_types={name: y.dtype for name, y in graph.outputs.items() if y.dtype is not DType.FLOAT},
         submodels={name: layers for name, layers in submodels.items() if layers},
     )
+
+
+def _find_joinable_detections(graph: Graph) -> tuple[str, ...]:
+    """Return the outputs that hold detections, if the batch can be split up to them and for all other outputs."""
+    nodes = [node for node in graph.nodes if isinstance(node.op, ops.Detect)]
+    detections = {node.results[0] for node in nodes}
+    if not nodes or any(node.present[2].batched for node in nodes):  # the first sample's priors would serve all
+        return ()
+    per_sample = [x for node in nodes for name, x in node.named_operands() if x and name != "priors"]
+    per_sample += [y for y in graph.outputs.values() if y not in detections]
+    before = pruned(graph.inputs, {str(i): y for i, y in enumerate(per_sample)}, graph.nodes)
+    return tuple(name for name, y in graph.outputs.items() if y in detections) if before.independent_samples else ()
 
 
 def _build_fitting(model: Model, objective: Objective) -> Fitting:

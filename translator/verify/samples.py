@@ -126,7 +126,30 @@ def _draw_inputs(graph: Graph, source: OracleModel, shapes: Sequence[tuple[int, 
                 quarter = shape[1] // 4
                 inputs[-1][0, shape[1] - quarter :] = paddings[x]
                 inputs[-1][1:2, :quarter] = paddings[x]
-        yield inputs
+        yield _draw_boxes(graph, inputs, rng)
+
+
+def _draw_boxes(graph: Graph, inputs: Sequence[Array], rng: np.random.Generator) -> list[Array]:
+    """Return the inputs, with plausible values in those that hold regions or an image's size."""
+    arrays = dict(zip(graph.inputs.values(), inputs, strict=True))
+    image = max(inputs, key=lambda x: (x.ndim, x[0].size))
+    for node in graph.nodes:
+        if not isinstance(node.op, ops.RegionOp | ops.ProposeRegions):
+            continue
+        source = node.present[-1]
+        while source in graph.makers and graph.makers[source].op.moves:
+            source = graph.makers[source].present[0]
+        if source not in arrays or image.ndim != 4:
+            continue
+        rows = arrays[source].reshape(len(arrays[source]), -1)
+        if isinstance(node.op, ops.ProposeRegions):
+            rows[:] = 0  # a scale of 0 keeps small proposals, as OpenCV always does
+            rows[:, :2] = image.shape[2:]
+        elif rows.shape[1] == 5:
+            corners = np.sort(rng.uniform(size=(len(rows), 2, 2)), axis=1) * image.shape[:1:-1]
+            rows[:, 0] = rng.integers(len(image), size=len(rows))
+            rows[:, 1:] = corners.reshape(-1, 4)
+    return list(arrays.values())
 
 
 def _find_index_bounds(graph: Graph) -> dict[Tensor, int]:

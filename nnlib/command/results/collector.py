@@ -1,6 +1,6 @@
 """Joining the outputs of all pieces of a prediction, to print them or to save them as .npz."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +9,23 @@ import numpy as np
 from nnlib.command.results import printing
 from nnlib.common.arrays import Array
 from nnlib.data import numpy_files
+from nnlib.data.detections import join_detections
 from nnlib.data.input_files import InputFiles
 
 
 class OutputCollector:
     """Joins the pieces' outputs, and writes them to `destination`, or without one prints them.
 
-    A single piece stays in memory. Several are appended to a file for each output, in `scratch`.
+    A single piece stays in memory. Several are appended to a file for each output, in `scratch`. The outputs named
+    in `detections` are small and stay in memory.
     """
 
-    def __init__(self, inputs: InputFiles, scratch: Path, destination: Path | None) -> None:
+    def __init__(self, inputs: InputFiles, scratch: Path, destination: Path | None, detections: Sequence[str]) -> None:
         self._source = inputs.primary
         self._scratch = scratch
         self._destination = destination
         self._only_piece: Mapping[str, Array] = {}
+        self._detections: dict[str, list[tuple[int, Array]]] = {name: [] for name in detections}
         self._layouts: dict[str, tuple[tuple[int, ...], np.dtype[Any]]] = {}
         """For each output's file, the shape and type of a sample."""
 
@@ -30,7 +33,10 @@ class OutputCollector:
         if len(rows) == self._source.count:
             self._only_piece = results
             return
-        for position, (name, y) in enumerate(results.items()):
+        for name, parts in self._detections.items():
+            parts.append((rows.start, results[name]))
+        per_sample = {name: y for name, y in results.items() if name not in self._detections}
+        for position, (name, y) in enumerate(per_sample.items()):
             shape, dtype = self._layouts.setdefault(name, (y.shape[1:], y.dtype))
             if y.shape[1:] != shape:
                 raise ValueError(
@@ -42,6 +48,7 @@ class OutputCollector:
 
     def finish(self) -> str:
         arrays = dict(self._only_piece)
+        arrays |= {name: join_detections(parts) for name, parts in self._detections.items() if parts}
         for position, (name, (shape, dtype)) in enumerate(self._layouts.items()):
             arrays[name] = np.memmap(self._scratch / str(position), dtype, "r").reshape(-1, *shape)
         if not self._destination:

@@ -16,7 +16,7 @@ from nnlib.common.errors import EngineError
 from nnlib.common.params import Snapshot
 from nnlib.common.shapes import show_shape
 from nnlib.common.sparse import Batch, with_namespace
-from nnlib.data.batching import batch_size, map_batches
+from nnlib.data.batching import batch_size, map_batches, map_detector
 from nnlib.data.validation import validate_dout
 from nnlib.engines.python import trainer
 from nnlib.engines.python.device import Device
@@ -58,12 +58,14 @@ class ScriptEngine:
 
         caller_xp = widest_namespace(inputs)
         inputs = [with_namespace(self._device.xp, x) for x in inputs]
-        can_split = self._manifest.independent_samples
+        can_split = self._manifest.can_split_batch
         count = len(inputs[0])
         size = batch_size(self._manifest, inputs, self._device.budget(params)) if can_split else count
         batches = -(-count // size)
         with self._running(inputs, -(-count // batches), _PASS_FEWER, Mode.PREDICTING):
             p = self._device.place_params(params)
+            if self._manifest.detections:
+                return map_detector(predict_batch, inputs, size, self._manifest)
             if can_split:
                 return map_batches(predict_batch, inputs, size)
             return [_copy_for_caller(y, caller_xp) for y in predict_batch(*(x[:] for x in inputs))]

@@ -15,6 +15,7 @@ from nnlib.graph.ops.losses import *
 from nnlib.graph.ops.noise import *
 from nnlib.graph.ops.normalization import *
 from nnlib.graph.ops.recurrent import *
+from nnlib.graph.ops.regions import *
 from nnlib.graph.ops.run_time_sizes import *
 from nnlib.graph.ops.shaping import *
 from nnlib.graph.ops.spatial import *

@@ -1,4 +1,4 @@
-"""The output layers of a single-shot detector (SSD). Neither op has a DML form."""
+"""Making and choosing boxes. These ops have no DML form."""
 
 from collections.abc import Sequence
 
@@ -25,15 +25,15 @@ class PriorBoxes(Op):
             raise ValueError(f"{' and '.join(map(show_shape, shapes))} must have four axes each")
         return [(1, 2, count((*shapes[0][2:], len(self.widths), 4)))]
 
-    def mixes_samples(self, *operands: Tensor) -> bool:
-        return True
+    def is_batched(self, *operands: Tensor) -> bool:
+        return False
 
 
 class Detect(Op):
     """Its backward function refuses to run."""
 
-    operands = ("shifts", "scores", "priors")
-    fixed = ("priors",)
+    operands = ("shifts", "scores", "priors", "prior_scores", "prior_shifts")
+    fixed = ("priors", "prior_scores", "prior_shifts")
     needs = ()
 
     classes: int
@@ -46,14 +46,16 @@ class Detect(Op):
     overlap: float = DEFAULT
     decay: float = DEFAULT
     keep: int | None = DEFAULT
+    clip: bool = DEFAULT
+    objectness: float = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
-        shifts, scores, priors = shapes
+        shifts, scores, priors, *first_stage = shapes
         if len(priors) < 3 or priors[1] != 2 or (count(priors[2:]) or 0) % 4:
             raise ValueError(f"the priors {show_shape(priors)} must have the shape (1, 2, 4 * boxes)")
         boxes = (count(priors[2:]) or 0) // 4
         shifts_per_box = 4 if self.shared_boxes else 4 * self.classes
-        for given, width in (shifts, shifts_per_box), (scores, self.classes):
+        for given, width in (shifts, shifts_per_box), (scores, self.classes), *zip(first_stage, (2, 4), strict=False):
             if boxes and count(given[1:]) not in (None, boxes * width):
                 raise ValueError(f"{show_shape(given)} must hold {width} values for each of {boxes} priors")
         return [(1, 1, None, 7)]
@@ -63,3 +65,36 @@ class Detect(Op):
 
     def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
         return count(operands[1])
+
+
+class ProposeRegions(Op):
+    operands = fixed = ("scores", "shifts", "image_info")
+    several_results = True
+
+    widths: tuple[float, ...]
+    heights: tuple[float, ...]
+    stride: int
+    offset: float
+    min_size: float
+    candidates: int
+    overlap: float
+    keep: int
+    keep_small: bool = DEFAULT
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        scores, shifts, image_info = shapes
+        anchors = len(self.widths)
+        if len(scores) != 4 or scores[1] != 2 * anchors or shifts[1:] != (4 * anchors, *scores[2:]):
+            raise ValueError(
+                f"{anchors} anchors need scores of {2 * anchors} channels and shifts of {4 * anchors} for the same "
+                f"cells, not {show_shape(scores)} and {show_shape(shifts)}"
+            )
+        if (count(image_info[1:]) or 0) < 3:
+            raise ValueError(f"{show_shape(image_info)} must hold each image's height, width and scale")
+        return [(None, 5), (None, 1)]
+
+    def mixes_samples(self, *operands: Tensor) -> bool:
+        return True
+
+    def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count(operands[0])

@@ -73,26 +73,6 @@ class AvgPool(Pool):
     count_padding: bool = DEFAULT
 
 
-class RoiPool(Op):
-    operands = ("x", "rois")
-    fixed = ("rois",)
-    needs = ("x", "rois")
-    family = Family.POOLING
-
-    height: int
-    width: int
-    scale: float = DEFAULT
-
-    def infer(self, *shapes: Shape) -> list[Shape]:
-        x, rois = shapes
-        if len(x) != 4 or count(rois[1:]) != 5:
-            raise ValueError(f"it takes images and rows of five numbers, not {show_shape(x)} and {show_shape(rois)}")
-        return [(rois[0], x[1], *geometry.positive_per_axis("the size", (self.height, self.width), 2))]
-
-    def mixes_samples(self, *operands: Tensor) -> bool:
-        return True
-
-
 class GlobalPool(Op):
     family = Family.POOLING
     layout = Layout.SPATIAL

@@ -11,15 +11,16 @@ from translator.caffe.layers import (
     pooling,
     recurrent,
     reductions,
+    regions,
     resizing,
     shape,
 )
 from translator.caffe.lowering.table import TABLE
 
-UNCHECKED: frozenset[str] = frozenset({"Axpy", "BN", "Clip", "Padding", "Swish", "Upsample"})
+UNCHECKED: frozenset[str] = frozenset({"Axpy", "BN", "Clip", "Padding", "ROIAlign", "RoIAlign", "Swish", "Upsample"})
 """The types that neither OpenCV nor results recorded from Caffe have checked, only their definitions."""
 
 __all__ = [
     "TABLE", "UNCHECKED", "activations", "arithmetic", "convolution", "detection", "inner_product", "losses",
-    "normalization", "pooling", "recurrent", "reductions", "resizing", "shape",
+    "normalization", "pooling", "recurrent", "reductions", "regions", "resizing", "shape",
 ]  # fmt: skip

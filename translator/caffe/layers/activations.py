@@ -6,6 +6,7 @@ from translator.caffe.lowering.fillers import read_filler
 from translator.caffe.lowering.parameters import ParamRequest
 from translator.caffe.lowering.table import LayerCall, lowers
 from translator.common.errors import TranslationError
+from translator.common.floats import shortest_decimal
 
 _WITHOUT_SETTINGS = {"AbsVal": ops.Absolute(), "BNLL": ops.Softplus(), "Sigmoid": ops.Sigmoid(), "TanH": ops.Tanh()}
 
@@ -74,4 +75,6 @@ def dropout(call: LayerCall, x: Tensor) -> Tensor:
     if not 0 <= rate < 1:
         raise TranslationError(f"dropout_ratio is {rate}. Set it to at least 0 and below 1")
     training = True if call.spec.dropout_param.sample_weights_test else call.training  # Bayesian SegNet
-    return x if training is False else call.apply(ops.Dropout(rate, training=training), x)
+    y = x if training is False else call.apply(ops.Dropout(rate, training=training), x)
+    # Without scale_train, training only masks and inference scales. Both are 1 - rate times the usual result.
+    return y if call.spec.dropout_param.scale_train else call.rescale(y, shortest_decimal("dropout_ratio", 1 - rate))

@@ -91,7 +91,15 @@ def prior_box(call: LayerCall, features: Tensor, image: Tensor) -> Tensor:
 
 
 @lowers("DetectionOutput")
-def detection_output(call: LayerCall, locations: Tensor, scores: Tensor, priors: Tensor) -> Tensor:
+def detection_output(
+    call: LayerCall,
+    locations: Tensor,
+    scores: Tensor,
+    priors: Tensor,
+    arm_scores: Tensor | None = None,
+    arm_locations: Tensor | None = None,
+) -> Tensor:
+    """Lower SSD's DetectionOutput. RefineDet's has two more bottoms, from its anchor refinement module."""
     settings = call.spec.detection_output_param
     nms = settings.nms_param
     overlap = read_float(nms, "nms_threshold")
@@ -111,5 +119,7 @@ def detection_output(call: LayerCall, locations: Tensor, scores: Tensor, priors:
         overlap=overlap,
         decay=decay,
         keep=settings.keep_top_k if settings.keep_top_k >= 0 else None,
+        clip=settings.clip,
+        objectness=read_float(settings, "objectness_score"),
     )
-    return call.apply(op, locations, scores, priors)
+    return call.apply(op, locations, scores, priors, arm_scores, arm_locations)

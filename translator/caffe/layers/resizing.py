@@ -1,4 +1,4 @@
-"""Forks' layers that change an image's size: Upsample, Interp and Padding."""
+"""Forks' layers that change an image's size: Upsample, Reorg, Interp and Padding."""
 
 from nnlib.graph import Tensor, ops
 from translator.caffe.files.schema import Message
@@ -11,10 +11,12 @@ _REPEAT_FIELDS = ("size_h", "size_w")
 
 @lowers("Upsample")
 def upsample(call: LayerCall, x: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Lower SystemML's Upsample, which repeats cells, or SegNet's, which unpools by a mask."""
+    """Lower SystemML's or Darknet's Upsample, which repeat cells, or SegNet's, which unpools by a mask."""
     check_image(x)
     settings = call.spec.upsample_param
     fields = [field.name for field, _ in settings.ListFields()]
+    if fields == ["scale"] and not mask:
+        return call.apply(ops.Upsample((_read_scale(settings),) * 2), x)
     if mask:
         strays = [name for name in fields if name in _REPEAT_FIELDS]
     else:
@@ -22,11 +24,18 @@ def upsample(call: LayerCall, x: Tensor, mask: Tensor | None = None) -> Tensor:
     if strays:
         raise TranslationError(
             f"{strays[0]} {'with' if mask else 'without'} a mask is not implemented. "
-            "Give size_h and size_w to repeat cells, or a pooling mask as the second bottom to unpool"
+            "Give only scale, or size_h and size_w, to repeat cells, or a pooling mask as the second bottom to unpool"
         )
     if mask:
         return call.apply(ops.Unpool(_read_unpooled_size(settings, call.sizes(x)[2:]), to_all=True), x, mask)
     return call.apply(ops.Upsample(tuple(read_positive_int(settings, name) for name in _REPEAT_FIELDS)), x)
+
+
+def _read_scale(settings: Message) -> int:
+    scale = read_float(settings, "scale")
+    if scale < 1 or scale % 1:
+        raise TranslationError(f"scale is {scale:g}. Set it to a whole number of at least 1")
+    return int(scale)
 
 
 def _read_unpooled_size(settings: Message, sizes: Sizes) -> Sizes:
@@ -35,11 +44,33 @@ def _read_unpooled_size(settings: Message, sizes: Sizes) -> Sizes:
     per_axis = has_any_field(settings, "scale_h", "scale_w")
     if per_axis and settings.HasField("scale"):
         raise TranslationError("it sets both scale and scale_h or scale_w. Keep one form")
-    scales = [read_positive_int(settings, f"scale_{axis}" if per_axis else "scale") for axis in "hw"]
+    scales = [read_positive_int(settings, f"scale_{axis}") if per_axis else _read_scale(settings) for axis in "hw"]
     trims = settings.pad_out_h, settings.pad_out_w
     if any(trim and scale != 2 for trim, scale in zip(trims, scales, strict=True)):
         raise TranslationError("pad_out_h and pad_out_w need a scale of 2. Give upsample_h and upsample_w instead")
     return tuple(size * scale - trim for size, scale, trim in zip(sizes, scales, trims, strict=True))
+
+
+@lowers("Reorg")
+def reorg(call: LayerCall, x: Tensor) -> Tensor:
+    """Lower YOLOv2's Reorg. Darknet reads the bottom's memory as a wider image, so this is not space-to-depth."""
+    check_image(x)
+    settings = call.spec.reorg_param
+    stride = read_positive_int(settings, "stride")
+    _, channels, height, width = call.sizes(x)
+    depth, remainder = divmod(channels, stride**2)
+    if remainder or (not settings.reverse and (height % stride or width % stride)):
+        raise TranslationError(
+            f"stride is {stride}, but its bottom is {(channels, height, width)}. The stride's square must divide the "
+            "channels, and without reverse the stride the height and width"
+        )
+    if settings.reverse:
+        blocks = call.apply(ops.Reshape((stride, stride, depth, height, width)), x)
+        moved = call.apply(ops.Transpose((0, 3, 4, 1, 5, 2)), blocks)
+        return call.apply(ops.Reshape((depth, height * stride, width * stride)), moved)
+    blocks = call.apply(ops.Reshape((depth, height, stride, width, stride)), x)
+    moved = call.apply(ops.Transpose((0, 3, 5, 1, 2, 4)), blocks)
+    return call.apply(ops.Reshape((channels * stride**2, height // stride, width // stride)), moved)
 
 
 @lowers("Interp")

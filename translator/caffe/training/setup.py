@@ -33,14 +33,14 @@ def add_training(
 
 
 def _refuse_regions(goal: Objective) -> dict[str, str]:
-    """Return a reason not to train for each ROIPooling, whose regions `fit` would part from their images."""
+    """Return a reason not to train for each layer with regions, which `fit` would part from their images."""
     return {
         f"{node.layer}/regions": (
             f"The regions of layer {node.layer!r} name their images by their places in a batch, which shuffling and "
             "batching change. Keeping those together is not implemented"
         )
         for node in goal.training_graph.nodes
-        if isinstance(node.op, ops.RoiPool)
+        if isinstance(node.op, ops.RegionOp)
     }
 
 

@@ -40,8 +40,13 @@ def run_in_opencv(cv2: Any, job: "dict[str, Any]", inputs: "dict[str, Any]") -> 
         net.setInput(x, name)
     values = iter(net.forward([name for names in job["top_names"] for name in names]))
     tops = []
+    padded_regions = regions = 0
     for layer, names in zip(job["layers"], job["top_names"]):
         own = [next(values) for _ in names]
+        if layer["type"] in ("Proposal", "Python"):  # OpenCV fills up with regions of zeros, which later layers pool
+            padded_regions = len(own[0])
+            regions = len(np.trim_zeros(own[0].any(axis=1), "b"))
+        own = [top[:regions] if len(top) == padded_regions else top for top in own]
         tops.append([sort_like_ssd(top) for top in own] if layer["type"] == "DetectionOutput" else own)
     return tops
 

@@ -11,6 +11,7 @@ import numpy as np
 from nnlib.common import Array, per_axis
 from nnlib.graph import ops
 from translator.caffe.files import schema
+from translator.caffe.files.proposal_layer import read_python_proposal
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
 from translator.caffe.layers.pooling import rounds_up
@@ -41,6 +42,7 @@ def make_net(inputs: Sequence[SourceLayer], layers: Sequence[SourceLayer], array
         if spec.HasField("dropout_param"):
             spec.dropout_param.ClearField("sample_weights_test")
         _make_settings_explicit(spec)
+        _remove_side_effects(spec)
         if is_nvidia_batch_norm(layer):  # in the one form that OpenCV reads
             epsilon = cast(ops.BatchNorm, layer.nodes[-1].op).epsilon
             spec.batch_norm_param.Clear()
@@ -65,6 +67,17 @@ def _make_settings_explicit(spec: Message) -> None:
         if settings.HasField(old):
             settings.axis = getattr(settings, old)
             settings.ClearField(old)
+
+
+def _remove_side_effects(spec: Message) -> None:
+    """Keep an oracle from writing detections to files, and from importing the Python ProposalLayer."""
+    if spec.type == "DetectionOutput":
+        for field in "save_output_param", "visualize", "save_file":
+            spec.detection_output_param.ClearField(field)
+    elif spec.type == "Python":
+        spec.proposal_param.CopyFrom(read_python_proposal(spec))
+        spec.type = "Proposal"
+        spec.ClearField("python_param")
 
 
 def adapt_for_opencv(plain: Message) -> tuple[Message, list[list[str]]]:
@@ -115,12 +128,14 @@ def _rescale_batch(reshape: Message, stated: int, batch: int) -> None:
 
 
 def make_upsampling_kernel(layer: SourceLayer) -> Array | None:
-    """Return the kernel of the Deconvolution that stands for SystemML's Upsample, which no oracle has; else None."""
+    """Return the kernel of the Deconvolution that stands for a repeating Upsample, which no oracle has; else None."""
     if layer.kind != "Upsample" or not isinstance(layer.nodes[-1].op, ops.Upsample):
         return None
     settings = layer.origin.spec.upsample_param
     channels = layer.nodes[-1].present[0].shape[1] or 0
-    return np.ones((channels, 1, settings.size_h, settings.size_w), "float32")
+    return np.ones(
+        (channels, 1, settings.size_h or int(settings.scale), settings.size_w or int(settings.scale)), "float32"
+    )
 
 
 def _convert_to_deconvolution(spec: Message, kernel: Array) -> None:

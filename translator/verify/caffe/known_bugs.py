@@ -23,6 +23,12 @@ def explain_opencv_bug(layer: SourceLayer, version: tuple[int, ...]) -> str | No
             return "ignores Log's base, scale and shift"
         case "Scale" if len(spec.bottom) > 1 and spec.scale_param.bias_term:
             return "misreads a Scale that has both a second bottom and a bias"
+        case "Proposal" | "Python":
+            return "ignores the least size of a proposal, which a scale of 0 in im_info turns off here too"
+        case "DetectionOutput" if len(spec.bottom) > 3:
+            return "lacks RefineDet's first stage"
+        case "Reorg" if spec.reorg_param.stride != 2 or spec.reorg_param.reverse:
+            return "ignores reorg_param"
         case "MVN":
             return "normalises by another formula than Caffe's MVN"
         case "Axpy":

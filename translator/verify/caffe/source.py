@@ -44,9 +44,11 @@ class CaffeSource:
             if self._model.params:
                 remarks.append("It got the weights from nn2dml, not from a .caffemodel.")
         if any(deploy.make_upsampling_kernel(layer) is not None for layer in self._layers):
-            remarks.append("It ran SystemML's Upsample as a Deconvolution of ones.")
+            remarks.append("It ran Upsample as a Deconvolution of ones.")
         if any(layer.origin.auto_aligns for layer in self._layers):
             remarks.append("It cannot align a Crop, and got those offsets from nn2dml, unchecked.")
+        if any(layer.kind == "Python" for layer in self._layers):
+            remarks.append("It ran the Python ProposalLayer as its own Proposal, with nn2dml's assumed settings.")
         remark = " ".join(remarks)
         job = {
             "weights": str(file),

@@ -1,0 +1,125 @@
+"""Averaging features over regions of interest.
+
+x: (N, C, H, W). rois: (R, 5), each the index of an image and the corners left, top, right, bottom. The bins are placed
+in float32, whose rounding decides where one ends.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from nnlib.common.arrays import Array, from_channels_last, namespace, on_host, to_channels_last, to_indices
+
+__all__ = ["ps_roi_pool", "ps_roi_pool_backward", "roi_align", "roi_align_backward"]
+
+_MAX_SAMPLES = 4096
+"""Along one side of a bin."""
+
+
+def _read_rois(rois: Array, images: int) -> tuple[list[int], Array]:
+    """Return each region's image, and the corners (R, 4) in float32."""
+    rows = on_host(rois).astype("float32").reshape(len(rois), 5)
+    if not np.isfinite(rows[:, 1:]).all():
+        raise ValueError("a region's corner is not finite")
+    return to_indices("a region's image", np.trunc(rows[:, 0]), images).tolist(), rows[:, 1:]
+
+
+def _cut_into_bins(start: Array, stop: Array, bins: int, size: int) -> list[slice]:
+    step = np.maximum(stop - start, np.float32(0.1)) / np.float32(bins)
+    edges = np.clip(np.arange(bins + 1, dtype="float32") * step + start, 0, size)
+    return list(map(slice, np.floor(edges[:-1]).astype(int).tolist(), np.ceil(edges[1:]).astype(int).tolist()))
+
+
+def _position_sensitive_bins(
+    x: Array, rois: Array, bins: int, scale: float
+) -> Iterator[tuple[tuple[int, int, int], tuple[int, int, int, slice, slice], int]]:
+    """Yield for each bin with cells: (region, i, j), its index into (N, bins, bins, H, W), and its number of cells."""
+    images, corners = _read_rois(rois, len(x))
+    pixels = np.trunc(corners.astype("float64") + np.copysign(0.5, corners))
+    pixels[:, 2:] += 1
+    for region, (left, top, right, bottom) in enumerate(pixels.astype("float32") * np.float32(scale)):
+        row_bins = _cut_into_bins(top, bottom, bins, x.shape[2])
+        column_bins = _cut_into_bins(left, right, bins, x.shape[3])
+        for (i, rows), (j, columns) in itertools.product(enumerate(row_bins), enumerate(column_bins)):
+            if area := (rows.stop - rows.start) * (columns.stop - columns.start):
+                yield (region, i, j), (images[region], i, j, rows, columns), area
+
+
+def ps_roi_pool(x: Array, rois: Array, *, bins: int, scale: float = 1.0) -> Array:
+    """Position-sensitive average pooling, as in R-FCN: (R, C / bins^2, bins, bins). An empty bin gives 0.
+
+    Bin (i, j) of channel c averages the channel (c * bins + i) * bins + j of `x`. The corners are rounded to whole
+    pixels, which the region includes, and then multiplied by `scale`.
+    """
+    xp = namespace(x)
+    maps = xp.ascontiguousarray(x.reshape(len(x), -1, bins, bins, *x.shape[2:]).transpose(0, 2, 3, 4, 5, 1))
+    y = xp.zeros((len(rois), bins, bins, maps.shape[-1]), x.dtype)
+    for place, cells, area in _position_sensitive_bins(x, rois, bins, scale):
+        y[place] = maps[cells].sum(axis=(0, 1)) / area
+    return from_channels_last(y, False)
+
+
+def ps_roi_pool_backward(dout: Array, x: Array, rois: Array, *, bins: int, scale: float = 1.0) -> Array:
+    """Return dx, the gradient of `ps_roi_pool`. Only the shape of `x` is read."""
+    dy = to_channels_last(dout, False)
+    dmaps = namespace(x).zeros((len(x), bins, bins, *x.shape[2:], dout.shape[1]), dout.dtype)
+    for place, cells, area in _position_sensitive_bins(x, rois, bins, scale):
+        dmaps[cells] += dy[place] / area
+    return dmaps.transpose(0, 5, 1, 2, 3, 4).reshape(x.shape)
+
+
+def _sampling_weights(start: Array, stop: Array, bins: int, samples: int | None, size: int) -> tuple[slice, Array]:
+    """Return the cells of an axis that a region reads, and each bin's weights for them: (bins, cells)."""
+    step = np.maximum(stop - start, np.float32(1)) / np.float32(bins)
+    count = samples or np.ceil(step)
+    if count > _MAX_SAMPLES:
+        raise ValueError(f"a region's bin takes {count:.0f} samples a side, but the limit is {_MAX_SAMPLES}")
+    points = float(start) + (np.arange(bins * int(count)) + 0.5) * float(step) / int(count)
+    is_inside = (points >= -1) & (points <= size)
+    points = points.clip(0, size - 1)
+    cells = np.arange(int(points[0]), int(np.ceil(points[-1])) + 1)
+    weights = np.maximum(1 - np.abs(points[:, None] - cells), 0) * is_inside[:, None]
+    return slice(int(cells[0]), int(cells[-1]) + 1), weights.reshape(bins, -1, len(cells)).mean(axis=1)
+
+
+def _aligned_regions(
+    x: Array, rois: Array, height: int, width: int, scale: float, samples: int | None
+) -> Iterator[tuple[tuple[int, slice, slice], Array, Array]]:
+    """Yield for each region its index into (N, H, W), and its weights along the rows and along the columns."""
+    xp = namespace(x)
+    images, corners = _read_rois(rois, len(x))
+    for image, (left, top, right, bottom) in zip(images, corners * np.float32(scale), strict=True):
+        rows, row_weights = _sampling_weights(top, bottom, height, samples, x.shape[2])
+        columns, column_weights = _sampling_weights(left, right, width, samples, x.shape[3])
+        yield (image, rows, columns), xp.asarray(row_weights, x.dtype), xp.asarray(column_weights, x.dtype)
+
+
+def roi_align(
+    x: Array, rois: Array, *, height: int, width: int, scale: float = 1.0, samples: int | None = None
+) -> Array:
+    """Average bilinear samples in each bin of each region, as Mask R-CNN's RoIAlign does: (R, C, height, width).
+
+    The corners are multiplied by `scale`, and neither rounded nor shifted by half a cell. A region is at least one cell
+    wide and high. A bin has `samples` points a side, or by default one for each cell that it spans. A point more than
+    one cell outside `x` counts as 0.
+    """
+    xp = namespace(x)
+    images = xp.ascontiguousarray(to_channels_last(x, False))
+    y = xp.zeros((len(rois), height, width, x.shape[1]), x.dtype)
+    for region, (cells, rows, columns) in enumerate(_aligned_regions(x, rois, height, width, scale, samples)):
+        patch = images[cells]
+        y[region] = columns @ (rows @ patch.reshape(len(patch), -1)).reshape(height, -1, x.shape[1])
+    return from_channels_last(y, False)
+
+
+def roi_align_backward(
+    dout: Array, x: Array, rois: Array, *, height: int, width: int, scale: float = 1.0, samples: int | None = None
+) -> Array:
+    """Return dx, the gradient of `roi_align`. Only the shape of `x` is read, and the regions get no gradient."""
+    dy = to_channels_last(dout, False)
+    dimages = namespace(x).zeros((len(x), *x.shape[2:], x.shape[1]), dout.dtype)
+    for region, (cells, rows, columns) in enumerate(_aligned_regions(x, rois, height, width, scale, samples)):
+        dpatch = rows.T @ (columns.T @ dy[region]).reshape(height, -1)
+        dimages[cells] += dpatch.reshape(len(dpatch), -1, x.shape[1])
+    return from_channels_last(dimages, False)
