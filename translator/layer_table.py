@@ -35,6 +35,7 @@ TITLES = {
     "translator.keras.layers.einsum_dense": "Dense",
     "translator.keras.layers.images": "Image preprocessing and augmentation",
     "translator.keras.layers.layer_norms": "Normalization",
+    "translator.keras.layers.locally_connected": "Convolution",
     "translator.keras.layers.multi_head_attention": "Attention",
     "translator.keras.layers.noise": "Dropout and noise",
     "translator.keras.layers.pooling": "Pooling and upsampling",

@@ -8,6 +8,7 @@ from nnlib.layers.activations import *
 from nnlib.layers.arithmetic import *
 from nnlib.layers.casts import *
 from nnlib.layers.conditions import *
+from nnlib.layers.conv_recurrent import *
 from nnlib.layers.crossentropy import *
 from nnlib.layers.detection import *
 from nnlib.layers.distances import *

@@ -79,15 +79,21 @@ class SimpleCell:
     def _apply_dropout(self, h: Array) -> Array:
         return h if self.dropout_mask is None else h * self.dropout_mask
 
+    def _product(self, h: Array) -> Array:
+        return h @ self.kernel.T
+
+    def _product_backward(self, dout: Array) -> Array:
+        return dout @ self.kernel
+
     def forward(self, x: Array, states: States) -> tuple[States, States]:
         h_dropped = self._apply_dropout(states[0])
-        h = self.act.forward(x + h_dropped @ self.kernel.T)
+        h = self.act.forward(x + self._product(h_dropped))
         return (h,), (h_dropped, h)
 
     def backward(self, dstates: States, cache: States) -> tuple[Array, States, States]:
         h_dropped, h = cache
         dx = self.act.backward(dstates[0], h)
-        return dx, (self._apply_dropout(dx @ self.kernel),), (dx, h_dropped)
+        return dx, (self._apply_dropout(self._product_backward(dx)),), (dx, h_dropped)
 
     def weight_gradients(self, *terms: Array) -> tuple[Array | None, ...]:
         dx, h_dropped = terms
@@ -103,7 +109,7 @@ class LstmCell(SimpleCell):
     def forward(self, x: Array, states: States) -> tuple[States, States]:
         h_prev, c_prev = states
         h_dropped = self._apply_dropout(h_prev)
-        sums = _split_gates(x + h_dropped @ self.kernel.T, 4)
+        sums = _split_gates(x + self._product(h_dropped), 4)
         i = self.gate.forward(sums[0])
         f = self.gate.forward(sums[1])
         g = self.act.forward(sums[2])
@@ -122,7 +128,7 @@ class LstmCell(SimpleCell):
             self.act.backward(dc * i, g),
             self.gate.backward(dh * c_activated, o),
         )
-        return dx, (self._apply_dropout(dx @ self.kernel), dc * f), (dx, h_dropped)
+        return dx, (self._apply_dropout(self._product_backward(dx)), dc * f), (dx, h_dropped)
 
 
 @dataclass

@@ -54,7 +54,7 @@ class Steps:
         return namespace(sequence).where(started, sequence, 0)
 
 
-def _prepare_steps(
+def prepare_steps(
     x: Array,
     kernel: Array,
     gates: int,
@@ -63,7 +63,7 @@ def _prepare_steps(
     backwards: bool,
     time_first: bool,
 ) -> Steps:
-    units = kernel.shape[-1]
+    units = kernel.shape[1]
     if x.ndim != 3 or not x.shape[2] == len(kernel) == gates * units:
         raise ValueError(f"with {gates} gates, a kernel of {kernel.shape} does not fit an input of {x.shape}")
     samples = x.shape[1 if time_first else 0]
@@ -85,7 +85,7 @@ def _prepare_steps(
 
 
 @postponing_forks()
-def _forward_through_time(steps: Steps, cell: Cell) -> tuple[Array, States]:
+def forward_through_time(steps: Steps, cell: Cell) -> tuple[Array, States]:
     xp = namespace(steps.x)
     steps.cell = cell
     states = tuple(
@@ -105,7 +105,7 @@ def _forward_through_time(steps: Steps, cell: Cell) -> tuple[Array, States]:
 
 
 @postponing_forks()
-def _backward_through_time(douts: Sequence[Array | None], steps: Steps) -> tuple[Array | None, ...]:
+def backward_through_time(douts: Sequence[Array | None], steps: Steps) -> tuple[Array | None, ...]:
     xp = namespace(steps.x)
     dy, *dfinal_states = douts
     terms = []
@@ -116,8 +116,8 @@ def _backward_through_time(douts: Sequence[Array | None], steps: Steps) -> tuple
         dnew = dstates if dy is None else (dstates[0] + dy[t], *dstates[1:])
         taken = dnew if steps.is_unmasked is None else tuple(xp.where(steps.is_unmasked[t], d, 0) for d in dnew)
         dx[t], dstates, term = steps.cell.backward(taken, cache)
-        if steps.is_unmasked is not None:
-            dstates = tuple(xp.where(steps.is_unmasked[t], d, passed) for d, passed in zip(dstates, dnew, strict=True))
+        if steps.is_unmasked is not None:  # a sum, since a convolutional cell also reads its masked neighbours
+            dstates = tuple(d + xp.where(steps.is_unmasked[t], 0, kept) for d, kept in zip(dstates, dnew, strict=True))
         dstates = dstates if steps.carry is None else tuple(d * steps.carry[t] for d in dstates)
         terms.append(term)
     dweights = steps.cell.weight_gradients(*map(xp.concatenate, zip(*terms, strict=True)))
@@ -144,16 +144,16 @@ def rnn(
     rng: Generator | None = None,
 ) -> tuple[Array, Array, Steps]:
     """Run a simple RNN over the steps: h = activation(x + kernel h_prev)."""
-    steps = _prepare_steps(x, kernel, 1, [h], [mask, carry], backwards, time_first)
+    steps = prepare_steps(x, kernel, 1, [h], [mask, carry], backwards, time_first)
     dropout_mask = steps.draw_dropout_mask(dropout, training, rng)
     cell = cells.SimpleCell(kernel, dropout_mask, cells.get_activation(activation, slope))
-    y, (h,) = _forward_through_time(steps, cell)
+    y, (h,) = forward_through_time(steps, cell)
     return y, h, steps
 
 
 def rnn_backward(douts: Sequence[Array | None], steps: Steps) -> tuple[Array | None, ...]:
     """Return the gradients of `rnn`: (dx, dkernel, dh), from a gradient per result, None for an unused one."""
-    return _backward_through_time(douts, steps)
+    return backward_through_time(douts, steps)
 
 
 def lstm(
@@ -178,16 +178,16 @@ def lstm(
     x + kernel h_prev is split into i, f, g and o. Then c = gate(f) c_prev + gate(i) activation(g), and
     h = gate(o) activation(c).
     """
-    steps = _prepare_steps(x, kernel, 4, [h, c], [mask, carry], backwards, time_first)
+    steps = prepare_steps(x, kernel, 4, [h, c], [mask, carry], backwards, time_first)
     functions = cells.get_activation(activation, slope), cells.get_activation(gate, slope)
     cell = cells.LstmCell(kernel, steps.draw_dropout_mask(dropout, training, rng), *functions)
-    y, (h, c) = _forward_through_time(steps, cell)
+    y, (h, c) = forward_through_time(steps, cell)
     return y, h, c, steps
 
 
 def lstm_backward(douts: Sequence[Array | None], steps: Steps) -> tuple[Array | None, ...]:
     """Return the gradients of `lstm`: (dx, dkernel, dh, dc), from a gradient per result, None for an unused one."""
-    return _backward_through_time(douts, steps)
+    return backward_through_time(douts, steps)
 
 
 def gru(
@@ -213,13 +213,13 @@ def gru(
     x + kernel h_prev + bias is split into z, r and g. Then h = gate(z) h_prev + (1 - gate(z)) activation(g).
     For g, gate(r) multiplies h_prev before the kernel, or with `reset_after` the product and the bias.
     """
-    steps = _prepare_steps(x, kernel, 3, [h], [mask, carry], backwards, time_first)
+    steps = prepare_steps(x, kernel, 3, [h], [mask, carry], backwards, time_first)
     functions = cells.get_activation(activation, slope), cells.get_activation(gate, slope)
     cell = cells.GruCell(kernel, steps.draw_dropout_mask(dropout, training, rng), *functions, bias, reset_after)
-    y, (h,) = _forward_through_time(steps, cell)
+    y, (h,) = forward_through_time(steps, cell)
     return y, h, steps
 
 
 def gru_backward(douts: Sequence[Array | None], steps: Steps) -> tuple[Array | None, ...]:
     """Return the gradients of `gru`: (dx, dkernel, dbias, dh), from a gradient per result, None for an unused one."""
-    return _backward_through_time(douts, steps)
+    return backward_through_time(douts, steps)

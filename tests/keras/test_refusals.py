@@ -128,7 +128,7 @@ def test_a_custom_class_with_a_built_in_name():
 @pytest.mark.parametrize(
     ("layer", "options", "words"),
     [
-        (1, {"lora_rank": 4}, ["'conv'", "lora_rank = 4"]),
+        (1, {"sparsity": 4}, ["'conv'", "sparsity = 4"]),
         (1, {"padding": "reflect"}, ["'conv'", "'reflect'"]),
         (1, {"strides": [0, 1]}, ["strides", "[0, 1]"]),
         (1, {"filters": "4"}, ["filters", "'4'"]),

@@ -12,6 +12,7 @@ from translator.keras.files.era import Era
 from translator.keras.lambdas import prepare_lambda
 from translator.keras.layers import TABLE
 from translator.keras.layers.built_in import NotBuiltInError
+from translator.keras.lowering import lora
 from translator.keras.lowering.function_plugins import FunctionPlugins
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build
@@ -86,6 +87,9 @@ def _why_unsupported(layer: KerasLayer) -> str | None:
 def prepare_layer(layer: KerasLayer, options: Options) -> PreparedLayer:
     # Lambda stays out of TABLE, whose classes --verify hands to Keras.
     build = prepare_lambda(options) if layer.kind == "Lambda" else TABLE[layer.kind](options)
+    has_adapters = layer.kind in lora.KINDS and options.has("lora_rank")
+    if has_adapters:
+        build = lora.merge_adapters(options, build)
     if options.undefined:
         raise TranslationError("; ".join(dict.fromkeys(reason for reason, _ in options.undefined)))
     options.check_all_read()
@@ -99,5 +103,5 @@ def prepare_layer(layer: KerasLayer, options: Options) -> PreparedLayer:
     elif policy not in (None, "float32", "infer", "_infer") and not (layer.kind == "Lambda" and policy in _NEVER_CAST):
         raise TranslationError(f"the dtype {policy!r:.80} is not implemented")
     return PreparedLayer(
-        build, options.slots, options.warnings, options.keywords, notes=options.notes, source_lines=options.source_lines
+        build, options.slots, options.warnings, options.keywords, has_adapters, options.notes, options.source_lines
     )

@@ -12,14 +12,12 @@ from nnlib.graph.tensors import Tensor
 from nnlib.layers.cells import ACTIVATIONS
 
 
-class Recurrent(ModalOp, kw_only=True):
+class Stepwise(ModalOp, kw_only=True):
     """The results are the sequence, then the last states."""
 
     family = Family.SEQUENCE
     gates: ClassVar[int]
     states: ClassVar[int] = 1
-    fixed = ("mask", "carry")
-    labels = ("mask", "carry")
     any_type = ("mask",)
     needs = ("steps",)
     cache = "steps"
@@ -28,12 +26,30 @@ class Recurrent(ModalOp, kw_only=True):
     activation: str = DEFAULT
     slope: float = DEFAULT
     backwards: bool = DEFAULT
-    time_first: bool = DEFAULT
     dropout: float = DEFAULT
 
     def check_attributes(self) -> None:
         for name in "activation", "gate":
             check_choice(name, getattr(self, name, "sigmoid"), [*ACTIVATIONS, "hard_sigmoid"])
+
+    @property
+    def is_always_random(self) -> bool:
+        return bool(self.dropout and self.training)
+
+    def multiply_adds(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count((*operands[0][:-1], *operands[1]))
+
+    def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
+        return count(operands[0])
+
+
+class Recurrent(Stepwise, kw_only=True):
+    """Its states are vectors."""
+
+    fixed = ("mask", "carry")
+    labels = ("mask", "carry")
+
+    time_first: bool = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         x, (rows, units) = shapes[:2]
@@ -45,16 +61,6 @@ class Recurrent(ModalOp, kw_only=True):
 
     def mixes_samples(self, *operands: Tensor) -> bool:
         return self.time_first
-
-    @property
-    def is_always_random(self) -> bool:
-        return bool(self.dropout and self.training)
-
-    def multiply_adds(self, operands: Sequence[Shape], result: Shape) -> int | None:
-        return count((*operands[0][:2], *operands[1]))
-
-    def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
-        return count(operands[0])
 
 
 class Rnn(Recurrent):
@@ -76,3 +82,22 @@ class Gru(Recurrent, kw_only=True):
 
     gate: str = DEFAULT
     reset_after: bool = DEFAULT
+
+
+class ConvLstm(Stepwise, kw_only=True):
+    """Its states are images, with their channels last."""
+
+    gates = 4
+    states = 2
+    operands = ("x", "kernel", "h", "c", "mask")
+    fixed = labels = ("mask",)
+    time_first: ClassVar[bool] = False
+
+    gate: str = DEFAULT
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        x, (rows, filters, *window) = shapes[:2]
+        if len(x) != len(window) + 3 or x[-1] != rows or rows != self.gates * (filters or 0):
+            raise ValueError(f"it takes (samples, steps, {len(window)} spatial axes, {rows}), not {show_shape(x)}")
+        state = (x[0], *x[2:-1], filters)
+        return [(*x[:-1], filters), state, state]

@@ -78,6 +78,8 @@ def upgrade_merge(old: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         return "Lambda", config | {"arguments": old.get("arguments"), "is_merge": True}
     if mode == "concat":
         config["axis"] = old.get("concat_axis", -1)
+    if mode == "cos":
+        return "Merge", config | {"dot_axes": old.get("dot_axes", -1)}
     if mode == "dot":
         config |= {"axes": old.get("dot_axes", -1), "normalize": False}
     return _MERGES.get(mode, f"Merge with mode {str(mode)[:20]!r}"), config

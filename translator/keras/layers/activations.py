@@ -65,7 +65,10 @@ FUNCTIONS: dict[str, tuple[Op | Build, tuple[int, ...]]] = {
 }
 """Each name's op or builder, and the version before which it can only have been the user's own function."""
 
-_LAYERS = "Activation", "ELU", "LeakyReLU", "ReLU", "Softmax", "ThresholdedReLU"
+_LAYERS = (
+    "Activation", "ELU", "Identity", "LayerNormalization", "LeakyReLU", "PReLU", "ReLU", "Softmax", "ThresholdedReLU",
+    "UnitNormalization",
+)  # fmt: skip
 _MASK_PENALTY = 1e9
 _TENSORFLOW_NAMES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax"}
 # Two functions differ by the module that they come from: hard_sigmoid is less steep in Keras 3 than in the old back end
@@ -90,7 +93,10 @@ class PluginActivation:
 
 
 def activation_of(options: Options) -> Build:
-    """Return the builder of what a layer's `activation` option names: a function, or a layer without weights."""
+    """Return the builder of what a layer's `activation` option names: a function or a layer.
+
+    Call it after declaring the outer layer's arrays, since those of an activation are stored behind them.
+    """
     activation = _read_lambda(options) or _read_activation(options, "activation")
     return single_op(activation) if isinstance(activation, Op) else activation
 
@@ -139,7 +145,7 @@ def _read_activation(options: Options, key: str) -> Op | Build:
     is_foreign = origin in (Origin.FOREIGN, Origin.FUNCTION) and name == name_of(entry)
     if is_foreign or name not in (_LAYERS if is_object else FUNCTIONS):
         if is_object and not origin.is_own and name in TABLE:
-            raise TranslationError(f"{name!r:.80} as an activation is not implemented")
+            raise TranslationError(f"{name!r:.80} as an activation is not implemented. Make it a layer of its own")
         return _record_undefined(
             options, entry, f"the activation {name!r:.80} is not built in, and its code is never run"
         )
@@ -174,7 +180,7 @@ def _record_undefined(options: Options, entry: Any, reason: str) -> Build:
 def _layer_as_activation(entry: dict[str, Any], outer: Options) -> Build:
     if not isinstance(entry.get("config"), dict):
         raise TranslationError(f"the activation {entry['class_name']!r} has lost its config. Save the model again")
-    options = outer.inner(entry["class_name"], entry["config"])
+    options = outer.sublayer("activation", entry["class_name"], entry["config"])
     build = TABLE[options.kind](options)
     options.check_all_read()
     return build

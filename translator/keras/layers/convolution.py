@@ -84,7 +84,7 @@ class Geometry:
 _MODES = ("valid", "same", "causal", "full")
 
 
-def _declare_bias(options: Options) -> Slot | None:
+def declare_bias(options: Options) -> Slot | None:
     return options.slot("bias") if options.flag("use_bias", True) else None
 
 
@@ -96,11 +96,11 @@ def _check_ungrouped(options: Options) -> None:
 @lowers(*in_ranks("Conv{}D"))
 def conv(options: Options) -> Build:
     geometry = Geometry.read(options, _MODES)
-    activate = activation_of(options)
     filters = options.size("filters")
     groups = options.size("groups", 1)
     kernel = options.slot("kernel")
-    bias = _declare_bias(options)
+    bias = declare_bias(options)
+    activate = activation_of(options)
     if filters % groups:
         raise options.refusal("groups", f"a divisor of the {filters} filters")
 
@@ -121,10 +121,10 @@ def _depthwise_kernel(call: Call, slot: Slot, geometry: Geometry, channels: int,
 @lowers(*in_ranks("DepthwiseConv{}D", (1, 2)))
 def depthwise(options: Options) -> Build:
     geometry = Geometry.read(options, ("valid", "same"))
-    activate = activation_of(options)
     multiplier = options.size("depth_multiplier", 1)
     kernel = options.slot("kernel")
-    bias = _declare_bias(options)
+    bias = declare_bias(options)
+    activate = activation_of(options)
     _check_ungrouped(options)
 
     def build(call: Call, x: Tensor) -> Tensor:
@@ -144,12 +144,12 @@ def ignores_dilation(kind: str, era: Era) -> bool:
 @lowers(*in_ranks("SeparableConv{}D", (1, 2)))
 def separable(options: Options) -> Build:
     geometry = Geometry.read(options, ("valid", "same", "causal"))
-    activate = activation_of(options)
     filters = options.size("filters")
     multiplier = options.size("depth_multiplier", 1)
     depthwise_slot = options.slot("depthwise_kernel")
     pointwise_slot = options.slot("pointwise_kernel")
-    bias = _declare_bias(options)
+    bias = declare_bias(options)
+    activate = activation_of(options)
     _check_ungrouped(options)
     if ignores_dilation(options.kind, options.era):
         geometry = replace(geometry, dilation=(1,) * len(geometry.window))
@@ -196,10 +196,10 @@ def transposed_op(geometry: Geometry, trims: list[int]) -> ops.ConvTranspose:
 @lowers(*in_ranks("Conv{}DTranspose"))
 def transposed(options: Options) -> Build:
     geometry = Geometry.read(options, ("valid", "same"))
-    activate = activation_of(options)
     filters = options.size("filters")
     kernel = options.slot("kernel")
-    bias = _declare_bias(options)
+    bias = declare_bias(options)
+    activate = activation_of(options)
     rank = len(geometry.window)
     same = geometry.mode == "same"
     _check_ungrouped(options)

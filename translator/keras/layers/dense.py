@@ -11,9 +11,9 @@ from translator.keras.lowering.table import Build, Call, lowers
 @lowers("Dense")
 def dense(options: Options) -> Build:
     units = options.size("units")
-    activate = activation_of(options)
     kernel = options.slot("kernel")
     bias = options.slot("bias") if options.flag("use_bias", True) else None
+    activate = activation_of(options)
 
     def build(call: Call, x: Tensor) -> Tensor:
         # After flattening an image of free size, only the kernel knows the width.

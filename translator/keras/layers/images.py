@@ -114,16 +114,20 @@ def resizing(options: Options) -> Build:
         options.ignore("antialias")
 
     def build(call: Call, x: Tensor) -> Tensor:
-        if not nearest and options.era.version >= (3, 6) and x.dtype is DType.INTEGER:
-            raise TranslationError(
-                f"Resizing of integers rounds its result in {options.era.label}, which is not implemented. Cast to "
-                "float32 first"
-            )
+        rounds = not nearest and options.era.version >= (3, 6) and x.dtype is DType.INTEGER
         if not nearest or options.era.version < (3,):
             x = call.as_floats(x)
         if crops:
-            return target.crop_and_resize(call, x, nearest)
-        return target.resize(call, target.pad_to_aspect(call, x, fill) if pads else x, nearest)
+            y = target.crop_and_resize(call, x, nearest)
+        else:
+            y = target.resize(call, target.pad_to_aspect(call, x, fill) if pads else x, nearest)
+        if not rounds:
+            return y
+        call.warnings.append(
+            f"Layer {call.name!r} rounds its result to integers, as {options.era.label} does. A value that lies "
+            "halfway between two of them can round the other way here"
+        )
+        return call.as_integers(call.apply(ops.Rounded("even"), call.name_part("unrounded", y)))
 
     return build
 

@@ -1,5 +1,6 @@
 """Lowers the merge layers, and merges their inputs' masks."""
 
+import math
 from collections.abc import Sequence
 
 from nnlib.graph import Op, Tensor, axis_of, ops
@@ -10,6 +11,7 @@ from translator.keras.lowering import masks
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, insert_axes, lowers
 
+_LEAST_NORM = 1e-7
 _OPS: dict[str, Op] = {
     "add": ops.Add(),
     "multiply": ops.Multiply(),
@@ -117,5 +119,22 @@ def dot(options: Options) -> Build:
             epsilon = 1e-14 if era.version >= (3,) else 1e-7 if era.theano or era.javascript else 1e-12
             a, b = call.apply(ops.L2Normalize(i, epsilon), a), call.apply(ops.L2Normalize(j, epsilon), b)
         return call.apply(ops.Dot((i, j)), a, b)
+
+    return build
+
+
+@lowers("Merge")
+def cosine(options: Options) -> Build:
+    """Lower the old Merge's mode `cos`. The other modes have become layers of their own."""
+    axes = options.sizes("dot_axes", 2, least=-32)
+
+    def build(call: Call, a: Tensor, b: Tensor) -> Tensor:
+        if not a.rank == b.rank <= 3:
+            raise TranslationError("the mode 'cos' is implemented for two inputs that both have two axes, or three")
+        product = ops.Dot((axis_of(a.shape, axes[0]), axis_of(b.shape, axes[1])))
+        squares = call.apply(ops.Multiply(), call.apply(product, a, a), call.apply(product, b, b))
+        floored = call.apply(ops.Clip(_LEAST_NORM**2, math.inf), squares)
+        norms = call.name_part("norms", call.apply(ops.RaiseTo(), floored, call.number(0.5)))
+        return insert_axes(call, call.apply(ops.Divide(), call.apply(product, a, b), norms), 1)
 
     return build

@@ -1,4 +1,7 @@
-"""Lowers MultiHeadAttention: dense projections to the heads, attention in each, and a dense projection back."""
+"""Lowers MultiHeadAttention and GroupQueryAttention.
+
+Both are dense projections to the heads, attention in each, and a dense projection back.
+"""
 
 import math
 import string
@@ -28,6 +31,7 @@ from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Call, insert_axes, known_size, lowers
 
 _MASK_ARGUMENTS = ("query_mask", "value_mask", "key_mask")
+_GROUPED = ("GroupedQueryAttention", "GroupQueryAttention")
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,12 @@ class _Projections:
     """The layer's inner dense layers: "query", "key", "value", "output" and perhaps "gate"."""
 
     def __init__(self, options: Options) -> None:
-        self.heads = options.size("num_heads")
-        self.key_width = options.size("key_dim")
+        is_grouped = options.kind in _GROUPED
+        self.heads = options.size("num_query_heads" if is_grouped else "num_heads")
+        self.key_width = options.size("head_dim" if is_grouped else "key_dim")
+        self._key_heads = options.size("num_key_value_heads") if is_grouped else self.heads
+        if self.heads % self._key_heads:
+            raise options.refusal("num_key_value_heads", f"a divisor of the {self.heads} query heads")
         self._value_width = options.size("value_dim", self.key_width)
         self._output_shape = options.integers("output_shape", [])
         roles = ("kernel", "bias") if options.flag("use_bias", True) else ("kernel",)
@@ -80,7 +88,14 @@ class _Projections:
 
     def project(self, call: Call, part: str, x: Tensor) -> Tensor:
         """Project an input to the heads, whose features lie side by side on the last axis."""
-        return self._dense(call, part, x, (known_size(x, -1),), self._head_shape(part))
+        heads, width = self._head_shape(part)
+        own_heads = self._key_heads if part in ("key", "value") else heads
+        y = self._dense(call, part, x, (known_size(x, -1),), (own_heads, width))
+        if own_heads == heads:
+            return y
+        # Each head serves a group of adjacent query heads.
+        repeated = call.apply(ops.Tile(y.rank, heads // own_heads), _unflatten_last_axis(call, y, (own_heads, width)))
+        return call.name_part(f"{part}_repeated", call.apply(ops.Flatten(y.rank - 1), repeated))
 
     def project_and_split(self, call: Call, part: str, x: Tensor) -> Tensor:
         """Project an input to the heads, and give those an axis of their own."""
@@ -105,10 +120,14 @@ class _Projections:
         return call.name_part(part, call.apply(ops.Dense(), x, kernel, bias))
 
 
-@lowers("MultiHeadAttention")
+@lowers("MultiHeadAttention", *_GROUPED)
 class MultiHeadAttention:
     def __init__(self, options: Options) -> None:
-        check_built_in(options, (2, 4), "num_heads", "key_dim", "use_bias")
+        if options.kind in _GROUPED:
+            check_built_in(options, (3,), "head_dim", "num_query_heads", "num_key_value_heads", "use_bias")
+        else:
+            check_built_in(options, (2, 4), "num_heads", "key_dim", "use_bias")
+        self._takes_masks_off = options.era.version >= (3, 8) and options.kind not in _GROUPED
         options.takes_anything()
         options.ignore("query_shape", "key_shape", "value_shape", "flash_attention")
         self._era = options.era
@@ -139,7 +158,7 @@ class MultiHeadAttention:
 
         if self._era.version >= (2, 10):
             call.result_masks = [call.masks.get(inputs.query)]
-        if self._era.version >= (3, 8):  # it removes its inputs' masks, so later layers find none there
+        if self._takes_masks_off:  # so later layers find none there
             call.masks = {x: mask for x, mask in call.masks.items() if x not in tensors}
         call.suffixes = ["weights"]
         return [output, *further_results]
@@ -214,7 +233,7 @@ class MultiHeadAttention:
         )
         if self._era.version < (2, 10):
             return []
-        if self._era.version >= (3, 8):  # it ignores the argument
+        if self._takes_masks_off:  # it ignores the argument
             query_mask = call.masks.get(inputs.query)
         if arguments["key"] is None and arguments["key_mask"] is None:
             key_mask = None

@@ -63,6 +63,7 @@ class Options:
         self._config = config
         self._nearby_layout = nearby_layout
         self._read: set[str] = set()
+        self._attribute = ""
 
     def inner(self, kind: str, config: dict[str, Any]) -> "Options":
         """Return the options of a layer inside this one. Its warnings and undefined functions join this one's."""
@@ -72,8 +73,18 @@ class Options:
         inner.notes = self.notes
         return inner
 
+    def sublayer(self, attribute: str, kind: str, config: dict[str, Any]) -> "Options":
+        """Return the options of the layer in an attribute of this one. Its arrays join this one's."""
+        inner = self.inner(kind, config)
+        inner.slots = self.slots
+        inner._attribute = attribute
+        return inner
+
     def slot(self, role: str, learned: bool = True, path: str = "") -> Slot:
         """Declare the layer's next stored array."""
+        if self._attribute:
+            role = f"{self._attribute}_{role}"
+            path = f"{self._attribute}/{path}".rstrip("/")
         self.slots.append(Slot(len(self.slots), role, learned, path))
         return self.slots[-1]
 

@@ -1,7 +1,7 @@
 """Reads the layers' own training options: frozen parameters, regularisers and constraints."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -50,7 +50,7 @@ class LoweredLayer:
 
 def _split_role(kind: str, role: str, lowered: LoweredLayer) -> list[str]:
     """Return the roles of our parameters for what Keras holds as one weight."""
-    if kind == "MultiHeadAttention":
+    if kind in ("MultiHeadAttention", "GroupedQueryAttention", "GroupQueryAttention"):
         return [own for own in lowered.params if own.endswith(f"_{role}")]
     candidates = {role, role.replace("bias", "recurrent_bias")}
     if role == "kernel":
@@ -65,6 +65,21 @@ def _role_of_option(kind: str, key: str) -> str:
     if kind.startswith("Depthwise"):  # Keras reads only the depthwise_ options of its kernel
         return {"depthwise_kernel": "kernel", "kernel": ""}.get(role, role)
     return role
+
+
+def _inner_configs(kind: str, config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Yield the config of each layer inside a layer, with the prefix of its parameters' roles."""
+    activation = config.get("activation")
+    if isinstance(activation, dict) and isinstance(activation.get("config"), dict):
+        yield f"{prefix}activation_", activation["config"]
+    if kind == "Bidirectional":
+        forward = config["layer"]
+        for direction, inner in ("forward_", forward), ("backward_", config.get("backward_layer") or forward):
+            yield direction, inner.config
+            yield from _inner_configs(inner.kind, inner.config, direction)
+    if kind == "StackedRNNCells":
+        for number, cell in enumerate(config["cells"]):
+            yield f"{prefix}cell_{number}_", cell.config
 
 
 class LayerSettings:
@@ -90,11 +105,9 @@ class LayerSettings:
                 f"Layer {name!r}: Keras 1.0 averages deviations, not variances"
             )
         self._read_options(layer.kind, lowered, "", layer.config, is_frozen)
-        if layer.kind != "Bidirectional":
-            return
-        forward = layer.config["layer"]
-        backward = layer.config.get("backward_layer") or forward
-        for direction, config in ("forward_", forward.config), ("backward_", backward.config):
+        if layer.config.get("lora_rank") and not is_frozen:
+            self.frozen += [lowered.params[role].name for role in _split_role(layer.kind, "kernel", lowered)]
+        for direction, config in _inner_configs(layer.kind, layer.config):
             if not is_frozen and not config.get("trainable", True):
                 self.frozen += [param for param in learned if param.startswith(f"{name}/{direction}")]
             self._read_options(layer.kind, lowered, direction, config, is_frozen)
@@ -102,7 +115,7 @@ class LayerSettings:
     def _read_options(
         self, kind: str, lowered: LoweredLayer, direction: str, config: Mapping[str, Any], is_frozen: bool
     ) -> None:
-        """Read the regularisers and constraints in a config. Inside Bidirectional, `direction` prefixes the roles."""
+        """Read the regularisers and constraints in a config. For an inner layer, `direction` prefixes the roles."""
         entries = {key: value for key, value in config.items() if key.endswith(("_regularizer", "_constraint"))}
         if kind == "ActivityRegularization":
             entries["activity_regularizer"] = {"name": "L1L2"} | {key: config.get(key) for key in self.factors}
@@ -113,7 +126,7 @@ class LayerSettings:
             roles = [role] if role == "activity" else _split_role(kind, direction + role, lowered)
             with record_unsupported(self.unsupported, f"{lowered.name}/{key}", f"The {key} of layer {lowered.name!r}"):
                 if direction and role == "activity":
-                    raise TranslationError("one inside Bidirectional is not implemented")
+                    raise TranslationError("one inside Bidirectional, a cell or an activation is not implemented")
                 if key.endswith("_constraint"):
                     if roles:
                         self._refuse_constraint(entry)

@@ -17,24 +17,41 @@ from translator.emit.dml.ops.shaping import emit_slice
 _ARGUMENTS = {"x": "X", "kernel": "W", "bias": "b"}
 
 
+def _step_arguments(op: ops.Stepwise, dml: DmlLowering) -> dict[str, object]:
+    arguments: dict[str, object] = {_ARGUMENTS.get(name, name): tensor for name, tensor in dml.node.named_operands()}
+    arguments |= {name: value for name, value in asdict(op).items() if name not in ("time_first", "training")}
+    if op.dropout:
+        arguments |= {"training": dml.training_argument(op), **dml.new_random_stream()}
+    return arguments
+
+
+def _split_off_states(op: ops.Stepwise, dml: DmlLowering, y: Tensor) -> list[Tensor]:
+    """Return the sequence and each final state, which follow it as further time steps."""
+    steps, width = fixed_sizes(y.shape[1:])
+    steps -= op.states
+    states = (emit_slice(dml, y, [steps + i, 0], (1, width)) for i in range(op.states))
+    return [emit_slice(dml, y, [0, 0], (steps, width)), *states]
+
+
 @lower.register
 def _recurrent(op: ops.Recurrent, dml: DmlLowering, *operands: Tensor | None) -> list[Tensor]:
     """Emit one call, and slice its result: the final states follow the sequence as further time steps."""
-    named = {_ARGUMENTS.get(name, name): tensor for name, tensor in dml.node.named_operands()}
     rows, middle, units = dml.node.results[0].shape
-    options = {name: value for name, value in asdict(op).items() if name not in ("time_first", "training")}
-    if op.dropout:
-        options |= {"training": dml.training_argument(op), **dml.new_random_stream()}
+    arguments = _step_arguments(op, dml)
     if op.time_first:
-        y = dml.call(op.name, (None, middle, units), **named, **options, streams=middle)
+        y = dml.call(op.name, (None, middle, units), **arguments, streams=middle)
         ends = [Expression(f"nrow({{}}) - {left}".removesuffix(" - 0"), (y,)) for left in range(op.states, -1, -1)]
         return [dml.call("slice_rows", y.shape, X=y, start=a, end=b) for a, b in zip([0, *ends], ends, strict=False)]
     (steps,) = fixed_sizes((middle,))
-    y = dml.call(op.name, (rows, steps + op.states, units), **named, **options)
-    return [
-        emit_slice(dml, y, [0, 0], (steps, units)),
-        *(emit_slice(dml, y, [steps + i, 0], (1, units)) for i in range(op.states)),
-    ]
+    return _split_off_states(op, dml, dml.call(op.name, (rows, steps + op.states, units), **arguments))
+
+
+@lower.register
+def _conv_lstm(op: ops.ConvLstm, dml: DmlLowering, x: Tensor, kernel: Tensor, *others: Tensor | None) -> list[Tensor]:
+    steps, *state = fixed_sizes(dml.node.results[0].shape[1:])
+    shape = (x.shape[0], steps + op.states, count_elements(tuple(state)))
+    y = dml.call(op.name, shape, **_step_arguments(op, dml), size=x.shape[2:-1], window=kernel.shape[2:])
+    return _split_off_states(op, dml, y)
 
 
 @lower.register
