@@ -14,6 +14,7 @@ from nnlib.common.arrays import Array
 from nnlib.common.dtypes import DType
 from nnlib.common.params import Params
 from nnlib.common.shapes import Shape
+from nnlib.data import by_name
 from nnlib.data.validation import as_real_array, validate_inputs
 from nnlib.engines import selection
 from nnlib.storage import folder, locks, recorded_outputs
@@ -90,10 +91,20 @@ class Net:
         """The parameters, named <source layer>/<role>."""
         return self._params
 
-    def predict(self, *inputs: ArrayLike) -> Any:
-        """Return the output, or a tuple of several, for one array or SciPy sparse matrix per input."""
-        outputs = self._engine.predict(self._params.snapshot(), validate_inputs(self._manifest, inputs, sparse=True))
-        return tuple(outputs) if len(outputs) > 1 else outputs[0]
+    def predict(self, *inputs: ArrayLike | Mapping[str, Any]) -> Any:
+        """Return the output, or a tuple of several, for one array or SciPy sparse matrix per input.
+
+        The inputs may also come by name, as one dict or a DataFrame's columns. Several outputs then come as a dict.
+        """
+        named = by_name.select_inputs(self._manifest, inputs[0]) if len(inputs) == 1 else None
+        arrays = validate_inputs(self._manifest, named or inputs, sparse=True)
+        if not named:
+            by_name.warn_of_input_order(self._manifest, "Pass them as a dict by name")
+            by_name.warn_of_output_order(self._manifest, "The outputs", "Pass the inputs as a dict, to get a dict")
+        outputs = self._engine.predict(self._params.snapshot(), arrays)
+        if len(outputs) == 1:
+            return outputs[0]
+        return dict(zip(self.outputs, outputs, strict=True)) if named else tuple(outputs)
 
     def check(self) -> dict[str, float]:
         """Return each output's error on the input that --verify stored, relative to the source's largest value there.
@@ -108,19 +119,27 @@ class Net:
 
     def gradients(
         self,
-        inputs: Sequence[ArrayLike],
-        douts: Sequence[ArrayLike],
+        inputs: Sequence[ArrayLike] | Mapping[str, Any],
+        douts: Sequence[ArrayLike] | Mapping[str, ArrayLike],
         *,
         training: bool = False,
         seed: int | None = None,
-    ) -> tuple[list[Array | None], dict[str, Array]]:
+    ) -> tuple[Any, dict[str, Array]]:
         """Return the gradients of sum(output * dout): a list for the inputs, and a dict for the learned parameters.
 
         Labels and text get None. With `training`, batch normalisation uses the batch's statistics and dropout draws
-        from `seed`. The parameters do not change.
+        from `seed`. The parameters do not change. Inputs that come by name get their gradients in a dict.
         """
+        named = by_name.select_inputs(self._manifest, inputs)
+        if isinstance(douts, Mapping):
+            douts = by_name.select_keys("douts", douts, list(self.outputs), self._manifest.output_keys, strict=True)
+        else:
+            by_name.warn_of_output_order(self._manifest, "The douts", "Pass them as a dict by name")
+        if not named:
+            by_name.warn_of_input_order(self._manifest, "Pass them as a dict by name")
+        inputs = named or inputs
         if not isinstance(inputs, list | tuple) or not isinstance(douts, list | tuple):
-            raise TypeError("gradients takes two lists, as in gradients([x], [dy])")
+            raise TypeError("gradients takes two lists or dicts, as in gradients([x], [dy])")
         if len(douts) != len(self.outputs):
             raise ValueError(f"gradients takes one dout for each of {list(self.outputs)}, but got {len(douts)}")
         if training and self._manifest.cannot_train:
@@ -135,7 +154,8 @@ class Net:
         input_gradients = [
             None if spec.labels or spec.dtype is DType.STRING else dx for spec, dx in zip(specs, reshaped, strict=True)
         ]
-        return input_gradients, {name: grads[name] for name in self._params if name in grads}
+        param_gradients = {name: grads[name] for name in self._params if name in grads}
+        return dict(zip(self.inputs, input_gradients, strict=True)) if named else input_gradients, param_gradients
 
     def fit(
         self,
@@ -164,8 +184,9 @@ class Net:
     ) -> dict[str, list[float]]:
         """Train as the script's TRAINING says, but for the arguments given, and return each measure's value per epoch.
 
-        Several inputs or targets come as a list or a dict. A later call with the same optimizer and frozen layers
-        carries on with its state. A loss that is not finite raises FloatingPointError. Nothing is stored until `save`.
+        Several inputs or targets come as a list, a dict or a DataFrame. Nothing is stored until `save`.
+        A later call with the same optimizer and frozen layers carries on with its state.
+        A loss that is not finite raises FloatingPointError.
         `resume` is True to carry on from `checkpoint` if that exists, or the path of another checkpoint.
         """
         changes = {"optimizer": optimizer, "learning_rate": learning_rate, "schedule": schedule, "iter_size": iter_size}

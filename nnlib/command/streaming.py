@@ -42,8 +42,8 @@ def predict_in_pieces(
             if on_jvm or len(rows) < total:
                 bar.show("Predicting", rows.start, total)
             with _name_files_in_errors(inputs, rows.start):
-                result = net.predict(*arrays)
-            results = dict(zip(net.outputs, result if isinstance(result, tuple) else [result], strict=True))
+                result = net.predict(dict(zip(net.inputs, arrays, strict=True)))
+            results = result if isinstance(result, dict) else dict.fromkeys(net.outputs, result)
             for sink in sinks:
                 if text := sink.add(rows, results):
                     bar.close()

@@ -72,7 +72,7 @@ def as_batch(what: str, value: Any, spec: Input) -> Batch:
 
 
 def validate_inputs(
-    manifest: Manifest, values: Sequence[ArrayLike], sparse: bool = False, shapes_only: bool = False
+    manifest: Manifest, values: Sequence[Any], sparse: bool = False, shapes_only: bool = False
 ) -> list[Any]:
     """Return `values` as arrays that fit the model's inputs, or raise ValueError. Their types are not yet converted."""
     if len(values) != len(manifest.inputs):
@@ -89,7 +89,9 @@ def validate_inputs(
             array = _unflatten_samples(array, spec)
         if not _shape_fits(array.shape, spec):
             expected = f"input {name!r} must have shape {show_shape(spec.shape)}"
-            raise ValueError(f"{expected}, not {array.shape}{_shape_advice(array.shape, spec)}")
+            raise ValueError(
+                f"{expected}, not {array.shape}{_shape_advice(array.shape, spec)}{_order_advice(manifest)}"
+            )
         if array.size == 0:
             raise ValueError(f"input {name!r} is empty: its shape is {array.shape}")
         if spec.dtype is DType.INTEGER and not shapes_only:
@@ -146,14 +148,20 @@ def _is_declared_shape_swapped(shape: tuple[int, ...], spec: Input) -> bool:
     return shape[1:] == spec.shape[2:] + spec.shape[1:2]
 
 
+def _order_advice(manifest: Manifest) -> str:
+    if not manifest.input_keys.is_reordered:
+        return ""
+    return f". Unless they are given by name, the inputs go in the order {list(manifest.inputs)}"
+
+
 def _shape_advice(shape: tuple[int, ...], spec: Input) -> str:
     if len(shape) > 2:
         if not spec.channels_last and _shape_fits((shape[0], shape[-1], *shape[1:-1]), spec):
             return ": its channels come last, and the model wants them first. Pass np.moveaxis(x, -1, 1)"
         if spec.channels_last and _shape_fits((shape[0], *shape[2:], shape[1]), spec):
             return ": its channels come first, and the model wants them last. Pass np.moveaxis(x, 1, -1)"
-    if spec.dtype is DType.STRING and not shape:
-        return ": pass a list of strings, even for one sample"
+    if not shape and not _shape_fits((1,), spec):
+        return ": pass a list, even for one sample"
     if _shape_fits((1, *shape), spec):
         return ": the batch axis is missing. Pass x[None]"
     if shape and _shape_fits((*shape, 1) if spec.channels_last else (shape[0], 1, *shape[1:]), spec):

@@ -2,4 +2,4 @@
 
 # What the translator uses.
 from nnlib.storage.file_kinds import FileKind, kind_of
-from nnlib.storage.manifest import Fitting, Head, ImageTransform, Input, Manifest
+from nnlib.storage.manifest import Fitting, Head, ImageTransform, Input, Keys, Manifest

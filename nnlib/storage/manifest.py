@@ -43,6 +43,21 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Keys:
+    """What else the source says of the names and the order of its inputs, or of its outputs."""
+
+    aliases: dict[str, str] = field(default_factory=dict)
+    """Other names for them, such as a layer's where the key differs, each with the name in the manifest."""
+    is_reordered: bool = False
+    """The manifest has them by sorted key, which is not, or may not be, the order in which they were declared."""
+    declared: tuple[str, ...] = ()
+    """That order, if the source's file records it."""
+
+    def spellings(self, name: str) -> list[str]:
+        return [name, *(alias for alias, meant in self.aliases.items() if meant == name)]
+
+
+@dataclass(frozen=True)
 class Head:
     """A tensor that a loss can judge. For an output that ends in an `activation`, the script gives its logits."""
 
@@ -107,6 +122,8 @@ class Manifest:
     """For each nested model, the layers in it that have parameters."""
     output_types: dict[str, DType] = field(default_factory=dict)
     """Of the outputs that are not floats."""
+    input_keys: Keys = field(default_factory=Keys)
+    output_keys: Keys = field(default_factory=Keys)
     detections: tuple[str, ...] = ()
     """The outputs that list all samples' detections, if the samples are independent but for their numbering."""
 
@@ -132,5 +149,8 @@ class Manifest:
         inputs = [spec.shape for spec in self.inputs.values()]
         if not (inputs and all(inputs) and self.outputs):
             raise ValueError("it lacks an input or an output")
+        for keys, names in (self.input_keys, list(self.inputs)), (self.output_keys, list(self.outputs)):
+            if keys.declared and sorted(keys.declared) != sorted(names):
+                raise ValueError(f"{list(keys.declared)} is no order of {names}")
         if any(size is not None and size < 1 for shape in inputs for size in shape):
             raise ValueError(f"its inputs cannot have the shapes {inputs}")

@@ -12,8 +12,10 @@ import numpy as np
 from nnlib.common.arrays import Array, as_input, move_to, namespace, on_host
 from nnlib.common.dtypes import DType, is_text
 from nnlib.common.shapes import Shape, show_shape
+from nnlib.data import by_name
 from nnlib.data.validation import as_real_array, validate_inputs
 from nnlib.layers.loss_terms import class_indices, reshape_target
+from nnlib.storage.manifest import Manifest
 from nnlib.training.criteria import BoundCriterion
 from nnlib.training.plan import Plan
 
@@ -68,11 +70,7 @@ def _float32_chunks(array: Array) -> Iterator[tuple[int, Array]]:
 
 
 def _as_list(what: str, value: Any, names: Sequence[str]) -> list[Any]:
-    """Return one value for each of `names`, from a dict, a list or a single array."""
-    if isinstance(value, Mapping):
-        if set(value) != set(names):
-            raise ValueError(f"{what} has the keys {list(value)}, but must have {list(names)}")
-        return [value[name] for name in names]
+    """Return one value for each of `names`, from a list or a single array."""
     if value is None:
         values = []
     elif isinstance(value, list | tuple) and (len(names) != 1 or (len(value) == 1 and hasattr(value[0], "shape"))):
@@ -86,12 +84,34 @@ def _as_list(what: str, value: Any, names: Sequence[str]) -> list[Any]:
     return values
 
 
+def _match_inputs(manifest: Manifest, x: Any) -> list[Any]:
+    values = by_name.select_inputs(manifest, x)
+    if values is None:
+        values = _as_list("x", x, list(manifest.inputs))
+        by_name.warn_of_input_order(manifest, "Pass x as a dict by name")
+    return values
+
+
+def _match_targets(plan: Plan, y: Any) -> list[Any]:
+    keys = plan.manifest.output_keys
+    if isinstance(y, Mapping):
+        return by_name.select_keys("y", y, plan.targets, keys, strict=True)
+    shapes = {name: plan.manifest.outputs.get(name, (None, None)) for name in plan.targets}
+    if by_name.is_frame(y) and by_name.goes_by_columns(y, shapes):
+        return by_name.select_columns("y", y, shapes, keys)
+    values = _as_list("y", y, plan.targets)
+    # Labels have one shape, however many classes their outputs have.
+    given = {name: np.shape(value) for name, value in zip(shapes, values, strict=True)} if keys.is_reordered else {}
+    by_name.warn_of_order("The targets", given, keys, "Pass y as a dict by name")
+    return values
+
+
 def make_dataset(plan: Plan, x: Any, y: Any) -> Dataset:
     """Validate a caller's inputs and targets against the plan, and return them as a dataset."""
-    inputs = validate_inputs(plan.manifest, _as_list("x", x, list(plan.manifest.inputs)))
+    inputs = validate_inputs(plan.manifest, _match_inputs(plan.manifest, x))
     if y is None and plan.targets:
         raise ValueError(f"no targets were given. After the inputs, give one for each of {list(plan.targets)}")
-    values = zip(plan.targets, _as_list("y", y, plan.targets), strict=True)
+    values = zip(plan.targets, _match_targets(plan, y), strict=True)
     given = {name: as_real_array(f"target {name!r}", value) for name, value in values}
     targets = {name: namespace(target).atleast_1d(target) for name, target in given.items()}
     arrays = {f"input {name!r}": array for name, array in zip(plan.manifest.inputs, inputs, strict=True)}

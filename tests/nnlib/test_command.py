@@ -39,7 +39,12 @@ def batches(monkeypatch):
     """The size of each call of predict, with pieces of eight values."""
     sizes, predict = [], nnlib.Net.predict
     monkeypatch.setattr(streaming, "_PIECE", 8)
-    monkeypatch.setattr(nnlib.Net, "predict", lambda net, *x: sizes.append(len(x[0])) or predict(net, *x))
+
+    def counting(net, inputs):
+        sizes.append(len(next(iter(inputs.values())) if isinstance(inputs, dict) else inputs))
+        return predict(net, inputs)
+
+    monkeypatch.setattr(nnlib.Net, "predict", counting)
     return sizes
 
 

@@ -194,7 +194,7 @@ def test_a_jvm_gets_large_pieces(monkeypatch):
     caffe_net((3, 4, 6))
     sizes, start, predict = [], selection.start, nnlib.Net.predict
     monkeypatch.setattr(selection, "start", lambda name, *rest: start("cpu", *rest))
-    monkeypatch.setattr(nnlib.Net, "predict", lambda net, x: sizes.append(len(x)) or predict(net, x))
+    monkeypatch.setattr(nnlib.Net, "predict", lambda net, x: sizes.append(len(x["x"])) or predict(net, x))
     monkeypatch.setattr(streaming, "_PIECE", 1)
     monkeypatch.setattr(streaming, "_JVM_PIECE", 4 * 72)
     np.save("x.npy", planes(np.stack([photo(f"in/{i}.png") for i in range(6)])))

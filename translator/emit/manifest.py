@@ -31,6 +31,8 @@ def build_manifest(model: Model) -> Manifest:
         fitting=_build_fitting(model, model.objective) if model.objective else None,
         growth=growth(graph),
         detections=_find_joinable_detections(graph),
+        input_keys=model.input_keys,
+        output_keys=model.output_keys,
         single_scores=classify_single_scores(model),
         output_types={name: y.dtype for name, y in graph.outputs.items() if y.dtype is not DType.FLOAT},
         submodels={name: layers for name, layers in submodels.items() if layers},

@@ -14,6 +14,7 @@ from nnlib.storage import Input
 from translator.common.errors import TranslationError, about, refuse_layers
 from translator.keras import plugins
 from translator.keras.architecture import input_shape, own_class_warnings, parse
+from translator.keras.config.keys import read_keys
 from translator.keras.config.network import INPUT, CallSite, KerasLayer, Network, Result, in_running_order
 from translator.keras.files import container
 from translator.keras.files.budget import Budget
@@ -94,6 +95,10 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
         inputs={
             name: Input(x.shape, channels_last, labels=x in labels, dtype=x.dtype) for name, x in graph.inputs.items()
         },
+        input_keys=read_keys(file.config or {}, "input_layers", list(flat.inputs), list(graph.inputs)),
+        output_keys=read_keys(
+            file.config or {}, "output_layers", list(flat.outputs), [] if request.outputs else list(outputs)
+        ),
         weights_origin=_weights_origin(request, lowering, graph),
         notes=notes,
         warnings=[

@@ -7,7 +7,7 @@ from typing import Any
 
 from nnlib.common import Array, DType, Shape, show_shape
 from nnlib.graph import Graph, Node, Param, Tensor
-from nnlib.storage import Head, Input
+from nnlib.storage import Head, Input, Keys
 from nnlib.training import Training
 
 
@@ -67,6 +67,8 @@ class Model:
     """For each nested model, the names of the layers in it."""
     source_code: dict[str, Sequence[str]] = field(default_factory=dict)
     """By layer, the lines of its own code, as that of a Lambda. They may hold any character."""
+    input_keys: Keys = field(default_factory=Keys)
+    output_keys: Keys = field(default_factory=Keys)
     origin: Any = None
     """The reader's own record of the source, if verifying needs one."""
 

@@ -40,8 +40,8 @@ _DISTRIBUTIONS: tuple[Callable[[np.random.Generator, Sequence[int]], Array], ...
 def predict_all(net: Net, inputs: Sequence[Array]) -> list[Array]:
     """Return a list of the outputs, even of a single one."""
     with np.errstate(all="ignore"):
-        result = net.predict(*inputs)
-    return list(result) if isinstance(result, tuple) else [result]
+        result = net.predict(dict(zip(net.inputs, inputs, strict=True)))
+    return list(result.values()) if isinstance(result, dict) else [result]
 
 
 def read_samples(

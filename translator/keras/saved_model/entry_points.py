@@ -4,12 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from nnlib.storage import Keys
 from translator.common.errors import TranslationError
+from translator.keras.config.keys import make_keys
 from translator.keras.config.network import INPUT
-from translator.keras.config.nodes import history_entries
+from translator.keras.config.nodes import find_leaves, history_entries, iter_leaves
 from translator.keras.saved_model.file import ROOT, SavedModel
-from translator.keras.saved_model.functions import Modes, concrete_functions, pair_modes, traces_of_call
+from translator.keras.saved_model.functions import (
+    ConcreteFunction,
+    Modes,
+    concrete_functions,
+    pair_modes,
+    traces_of_call,
+)
 from translator.keras.saved_model.metadata import OBJECT, TRACED
+from translator.keras.saved_model.structures import TensorSpec
 from translator.keras.traces.trace import Output, Trace
 from translator.request import unknown_name_error
 
@@ -76,6 +85,37 @@ def _call_of_model(saved: SavedModel) -> EntryPoint | None:
     if len(outputs) != len(entry.outputs) or any(pairs[0].inference.outputs):
         outputs = entry.outputs
     return EntryPoint(entry.label, entry.modes, inputs, outputs)
+
+
+def find_input_keys(saved: SavedModel, entry: EntryPoint, names: list[str], kept: list[str]) -> Keys:
+    """Return the other names of the entry point's inputs, and their declared order.
+
+    A signature takes flat tensors by sorted name. The function that it wraps, such as `serve`, still has the user's
+    dict or list of them. A list tells the declared order, but a dict is saved without one.
+    """
+    own = entry.modes.inference
+    is_signature = entry.label in saved.children(saved.find(ROOT, "signatures"))
+    if not is_signature:
+        aliases = [(spec.name, name) for name, (_, spec) in zip(names, own.inputs, strict=True) if spec.name]
+        return make_keys(names, kept, aliases, None if _takes_dict(own) else names)
+    for number in saved.children(ROOT).values():
+        for function in concrete_functions(saved, number):
+            tensor_names = [spec.name for spec in find_leaves(TensorSpec, list(function.arguments.values()))]
+            if sorted(tensor_names) == sorted(names):
+                aliases = [(key, spec.name) for key, spec in function.inputs]
+                is_lost = _takes_dict(function) or _may_be_flattened_dict(tensor_names)
+                return make_keys(names, kept, aliases, None if is_lost else tensor_names)
+    return make_keys(names, kept, [], None)
+
+
+def _may_be_flattened_dict(names: list[str]) -> bool:
+    """tf.keras exports a dict as a list, by sorted key. Names that only differ in a number are Keras's own."""
+    return names == sorted(names) and len({name.rstrip("_0123456789") for name in names}) > 1
+
+
+def _takes_dict(function: ConcreteFunction) -> bool:
+    leaves = iter_leaves(list(function.arguments.values()))
+    return any(key is not None and isinstance(leaf, TensorSpec) for key, leaf in leaves)
 
 
 def _output_layers(saved: SavedModel) -> list[str]:

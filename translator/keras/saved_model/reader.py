@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from nnlib.graph import Graph, Tensor, UniqueNames, ops
+from nnlib.storage import Keys
 from translator.common.errors import TranslationError, refuse_layers
 from translator.keras import reader
 from translator.keras.config.network import CallSite, KerasLayer, Network
@@ -183,6 +184,8 @@ class _WholeTrace(_Reading):
         except TranslationError:
             refuse_layers(self._problems)  # by their own names, and not as parts of the one layer
             raise
+        model.input_keys = entry_points.find_input_keys(self._saved, entry, list(inputs), list(model.inputs))
+        model.output_keys = Keys()  # those of the config name its only layer
         self._complete(model)
         return model
 
