@@ -6,11 +6,12 @@ from nnlib.common.errors import EngineError
 from nnlib.common.params import until_changed
 from nnlib.layers import *
 from nnlib.net import Net, load
+from nnlib.storage.vocabularies import Vocabularies
 from nnlib.training.choices import Loss, Metric, Optimizer, Schedule
 from nnlib.training.setup import Training
 
 __all__ = [
-    "EngineError", "Loss", "Metric", "Net", "Optimizer", "Schedule", "Training", "builtins", "load", "main",
-    "until_changed",
+    "EngineError", "Loss", "Metric", "Net", "Optimizer", "Schedule", "Training", "Vocabularies", "builtins", "load",
+    "main", "until_changed",
 ]  # fmt: skip
 __all__ += layers.__all__

@@ -39,6 +39,7 @@ TITLES = {
     "translator.keras.layers.multi_head_attention": "Attention",
     "translator.keras.layers.noise": "Dropout and noise",
     "translator.keras.layers.pooling": "Pooling and upsampling",
+    "translator.keras.layers.preprocessing": "Text and categories",
     "translator.keras.layers.sequences": "Embedding, masking and repeating",
     "translator.keras.layers.shaping": "Reshaping and identity",
 }

@@ -11,3 +11,4 @@ from nnlib.common.line_filling import fill_lines
 from nnlib.common.params import digest
 from nnlib.common.shapes import MAX_AXES, Shape, show_shape
 from nnlib.common.tolerance import TOLERANCE, UNVERIFIED, Comparison, relative_error
+from nnlib.common.vocabulary import SKIPPED, Vocabulary

@@ -66,9 +66,12 @@ class GraphBuilder:
 def operand_type(op: Op, operands: Sequence[Tensor | None]) -> DType:
     """Return the type in which `op` computes on these operands."""
     named = [(name, operand.dtype) for name, operand in op.named(operands) if operand]
-    if any(dtype is DType.STRING for _, dtype in named):
+    given = {dtype for name, dtype in named if name not in op.any_type}
+    if op.takes_text and given == {DType.STRING}:
+        return DType.STRING
+    if not op.on_host and any(dtype is DType.STRING for _, dtype in named):
         raise ValueError(f"its input is text, which {op.name} cannot take")
-    return op.operand_type({dtype for name, dtype in named if name not in op.any_type})
+    return op.operand_type(given)
 
 
 def check_node(node: Node) -> None:

@@ -40,7 +40,8 @@ class Node:
     @property
     def passes_gradients(self) -> bool:
         """Whether gradients flow through it. Of the ops on integers, only those that copy them do, as for pixels."""
-        return self.results[0].dtype is not DType.INTEGER or self.op.moves
+        dtype = self.results[0].dtype
+        return self.op.moves if dtype is DType.INTEGER else dtype is not DType.STRING
 
     def named_operands(self) -> list[tuple[str, Tensor | None]]:
         return self.op.named(self.operands)

@@ -58,6 +58,8 @@ class Op(Attributes):
     any_type: ClassVar[tuple[str, ...]] = ()
     """The operands that are taken as they are, and have no say in the result's type."""
     several_results: ClassVar[bool] = False
+    on_host: ClassVar[bool] = False
+    """It runs on the host on every engine, and DML starts behind it."""
     only_in_predict: ClassVar[bool] = False
     """Only a rewrite makes it, and it has no backward pass."""
 
@@ -74,6 +76,8 @@ class Op(Attributes):
     layout: ClassVar[Layout] = Layout.PERMUTED
     moves: ClassVar[bool] = False
     """It only copies values, so it costs no arithmetic and keeps any type."""
+    takes_text: ClassVar[bool] = False
+    """It moves strings as well."""
 
     def named(self, operands: Sequence[Tensor | None]) -> list[tuple[str, Tensor | None]]:
         """Pair each operand's name with its tensor, or with None if that is left out."""

@@ -7,6 +7,7 @@ the forward call, and returns a gradient for each array that `f` is differentiab
 from nnlib.layers.activations import *
 from nnlib.layers.arithmetic import *
 from nnlib.layers.casts import *
+from nnlib.layers.categories import *
 from nnlib.layers.conditions import *
 from nnlib.layers.conv_recurrent import *
 from nnlib.layers.crossentropy import *
@@ -30,6 +31,7 @@ from nnlib.layers.regions import *
 from nnlib.layers.resizing import *
 from nnlib.layers.run_time_sizes import *
 from nnlib.layers.shaping import *
+from nnlib.layers.text import *
 from nnlib.layers.trigonometry import *
 from nnlib.layers.unpooling import *
 from nnlib.layers.upsampling import *

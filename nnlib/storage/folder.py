@@ -22,9 +22,10 @@ WEIGHTS = "weights.safetensors"
 README = "README.md"
 DML = "dml"
 MEANS = "mean_images.safetensors"
+VOCABULARIES = "vocabularies.json"
 CHECK = "check.safetensors"
 REPORT = "report.html"
-ENTRIES = (MANIFEST, SCRIPT, WEIGHTS, README, DML, MEANS, CHECK, REPORT)
+ENTRIES = (MANIFEST, SCRIPT, WEIGHTS, README, DML, MEANS, VOCABULARIES, CHECK, REPORT)
 """All that nn2dml owns in a folder. Whatever else a user keeps there is never touched."""
 # What `train` writes there while it runs, perhaps before the model itself.
 CHECKPOINT = "checkpoint.safetensors"

@@ -111,6 +111,8 @@ class Manifest:
     """Each parameter's file in dml/weights, or None if there is no DML."""
     no_dml: str | None = None
     """Why there is none."""
+    dml_inputs: dict[str, Input] | None = None
+    """What `preprocess` in the script gives, if DML starts behind that."""
     fitting: Fitting | None = None
     largest_step: int = 0
     """Format 1 has this in place of `growth`: the largest tensor's values per step of a sequence."""

@@ -130,11 +130,12 @@ def backward_name(op):
 
 
 def test_the_table_has_every_op_and_every_layer_function_belongs_to_one():
-    assert {row.op.name for row in ROWS + WITHOUT_DML} == set(ops.by_name())
+    on_host = {name for name, op in ops.by_name().items() if op.on_host}  # tests/preprocessing has these
+    assert {row.op.name for row in ROWS + WITHOUT_DML} == set(ops.by_name()) - on_host
     called = {name for row in ROWS + WITHOUT_DML for name in (row.op.name, backward_name(row.op))}
     others = {"builtins", "load", "main", "until_changed", "update_averages", "update_sums"}
     rewritten = {"fold_batch_norm", "fold_scale", "fused_conv", "fused_dense", "relu_max_pool"}
-    functions = {name for name in nnlib.__all__ if name.islower()} - others - rewritten
+    functions = {name for name in nnlib.__all__ if name.islower()} - others - rewritten - on_host
     assert called == functions
 
 

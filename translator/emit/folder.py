@@ -5,13 +5,14 @@ from pathlib import Path
 
 from nnlib.graph import rewrites
 from nnlib.graph.rewrites import Event
-from nnlib.storage import Manifest, dml_files, folder
+from nnlib.storage import Manifest, dml_files, folder, vocabularies_to_json
 from translator.common.errors import TranslationError
 from translator.common.templating import render
 from translator.emit.dml.scripts import generate_scripts
 from translator.emit.manifest import build_manifest
 from translator.emit.python.script import generate_script
 from translator.model.core import Model, show_shape_and_type
+from translator.model.host import find_vocabularies, split_off_preprocessing
 
 
 def write_model(model: Model, directory: Path, target: str = "all", fuse: bool = True) -> dict[str, list[Event]]:
@@ -22,10 +23,12 @@ def write_model(model: Model, directory: Path, target: str = "all", fuse: bool =
     events: dict[str, list[Event]] = {}
     texts: dict[str, str] = {}
     manifest = replace(build_manifest(model), no_dml="it was translated with --target python")
+    preprocessing = None
     if target != "python":
-        graph, dml_events = rewrites.for_inference(model.graph, rewrites.DML if fuse else rewrites.UNFUSED)
         try:
-            dml = generate_scripts(model, graph, manifest)
+            host_graph, network = split_off_preprocessing(model)
+            graph, dml_events = rewrites.for_inference(network.graph, rewrites.DML if fuse else rewrites.UNFUSED)
+            dml = generate_scripts(network, graph, manifest)
         except TranslationError as error:
             if target == "dml":
                 raise
@@ -34,15 +37,20 @@ def write_model(model: Model, directory: Path, target: str = "all", fuse: bool =
         else:
             fitting = manifest.fitting and replace(manifest.fitting, dml_setup=dml.setup_digest)
             manifest = replace(manifest, dml_weights=dml.weight_files, no_dml=None, fitting=fitting)
+            if preprocessing := host_graph:
+                manifest = replace(manifest, dml_inputs=network.inputs)
+                model.notes.append(f"DML starts behind the preprocessing, at {', '.join(map(repr, network.inputs))}")
             texts = {f"{folder.DML}/{name}": text for name, text in dml.texts.items()}
             events[f"{folder.DML}/{dml_files.PREDICT}"] = dml_events
-    if target != "dml":
+    if target != "dml" or preprocessing:
         graph, python_events = rewrites.for_inference(model.graph, rewrites.PYTHON if fuse else rewrites.UNFUSED)
-        texts[folder.SCRIPT] = generate_script(model, graph)
+        texts[folder.SCRIPT] = generate_script(model, graph, preprocessing)
         events = {folder.SCRIPT: python_events} | events
     folder.write_params(directory, manifest, {param.name: param.value for param in model.params})
     if model.mean_images:
         folder.write_weights(directory / folder.MEANS, model.mean_images)
+    if vocabularies := find_vocabularies(model):
+        texts[folder.VOCABULARIES] = vocabularies_to_json(vocabularies)
     texts[folder.MANIFEST] = manifest.to_json()
     for name, text in texts.items():
         write_text(directory / name, text)

@@ -96,12 +96,19 @@ def prepare_layer(layer: KerasLayer, options: Options) -> PreparedLayer:
     policy = layer.config.get("dtype")
     if isinstance(policy, dict) and isinstance(policy.get("config"), dict):
         policy = policy["config"].get("name") or policy["config"]
+    takes_policy = options.takes_any_dtype or (layer.kind == "Lambda" and policy in _NEVER_CAST)
     if policy in _OTHER_FLOATS:
         options.warnings.append(
             f"The source computes in {policy} and the translation in float32, so last digits differ"
         )
-    elif policy not in (None, "float32", "infer", "_infer") and not (layer.kind == "Lambda" and policy in _NEVER_CAST):
+    elif policy not in (None, "float32", "infer", "_infer") and not takes_policy:
         raise TranslationError(f"the dtype {policy!r:.80} is not implemented")
     return PreparedLayer(
-        build, options.slots, options.warnings, options.keywords, has_adapters, options.notes, options.source_lines
+        build,
+        options.slots,
+        options.warnings,
+        options.keywords,
+        options.binds_arrays or has_adapters,
+        notes=options.notes,
+        source_lines=options.source_lines,
     )

@@ -78,6 +78,7 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
     _drop_skipped(request, weights.store, flat, sites, prepared, fresh)
     with about(request.weights) if request.weights else contextlib.nullcontext():
         stored = weights.store.assign(network, _slots_to_assign(network, prepared, fresh, weights.store), notes)
+        stored |= _find_vocabularies(network, file.store, weights.store)
         lowering = GraphLowering(flat, prepared, stored, fresh, era, budget)
         graph = lowering.build_graph(_make_inputs(flat, sites, request, lowering.integers), sites, outputs)
     if traces:
@@ -234,6 +235,14 @@ def _slots_to_assign(
     top = {(layer.nested and layer.nested.wrapped) or layer for layer in network.layers}
     dropped = fresh & top if store.is_classic else set()
     return {layer: entry.slots for layer, entry in prepared.items()} | {layer: [] for layer in dropped}
+
+
+def _find_vocabularies(network: Network, own: WeightStore, given: WeightStore) -> Assignment:
+    """Return what the model's file stores for its lookup layers, unless the file with the weights has it too."""
+    found = own.find_vocabularies(network)
+    for layer, arrays in given.find_vocabularies(network).items():
+        found[layer] = list({array.name: array for array in [*found.get(layer, []), *arrays]}.values())
+    return found
 
 
 def _weights_origin(request: Request, lowering: GraphLowering, graph: Graph) -> str:

@@ -20,6 +20,7 @@ class Builder(GraphBuilder):
     def __init__(self) -> None:
         super().__init__()
         self._param_names = UniqueNames()
+        self.vocabulary_names = UniqueNames()
         self._cuts = 0
         self._simplify: Callable[[Node], Sequence[Tensor]] | None = None
 

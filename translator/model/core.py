@@ -69,6 +69,8 @@ class Model:
     """By layer, the lines of its own code, as that of a Lambda. They may hold any character."""
     input_keys: Keys = field(default_factory=Keys)
     output_keys: Keys = field(default_factory=Keys)
+    is_behind_preprocessing: bool = False
+    """It is the part of a model that DML runs, and its inputs are what `preprocess` in the Python script gives."""
     origin: Any = None
     """The reader's own record of the source, if verifying needs one."""
 

@@ -13,6 +13,7 @@ from nnlib.common.arrays import Array, as_input, move_to, namespace, widest_name
 from nnlib.common.dispatch import Mode
 from nnlib.common.dtypes import is_text, storage_of
 from nnlib.common.errors import EngineError
+from nnlib.common.host import sending_to
 from nnlib.common.params import Snapshot
 from nnlib.common.shapes import show_shape
 from nnlib.common.sparse import Batch, with_namespace
@@ -20,8 +21,10 @@ from nnlib.data.batching import batch_size, map_batches, map_detector
 from nnlib.data.validation import validate_dout
 from nnlib.engines.python import trainer
 from nnlib.engines.python.device import Device
+from nnlib.storage import folder
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
+from nnlib.storage.vocabularies import Vocabularies
 from nnlib.training.data import Dataset
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
@@ -39,15 +42,23 @@ def run_script(path: Path, source: bytes | None = None) -> ModuleType:
     return module
 
 
+def load_script(files: LoadedFiles) -> ModuleType:
+    """Run a net's own copy of its script, with its own copy of the vocabularies."""
+    if files.script is None:
+        raise EngineError(
+            f"there is no {files.script_path}. Translate with --target all, or load with engine='systemds'"
+        )
+    script = run_script(files.script_path, files.script)
+    if folder.VOCABULARIES in files.contents:
+        vars(script)["VOCABULARIES"] = Vocabularies(files.script_path, files.contents[folder.VOCABULARIES])
+    return script
+
+
 class ScriptEngine:
     """Runs `model.py` on a device. Results are CuPy arrays if an argument is one."""
 
     def __init__(self, files: LoadedFiles, manifest: Manifest, device: Device) -> None:
-        if files.script is None:
-            raise EngineError(
-                f"there is no {files.script_path}. Translate with --target all, or load with engine='systemds'"
-            )
-        self._script = run_script(files.script_path, files.script)
+        self._script = load_script(files)
         self._manifest = manifest
         self._device = device
 
@@ -112,7 +123,7 @@ class ScriptEngine:
     ) -> Iterator[None]:
         """Run on the device, and explain errors that come from weights or input sizes that do not fit the layers."""
         try:
-            with self._device.running(mode, samples, remedy):
+            with self._device.running(mode, samples, remedy), sending_to(self._device.xp):
                 yield
         except ValueError as error:
             for (name, spec), x in zip(self._manifest.inputs.items(), inputs, strict=True):

@@ -16,6 +16,7 @@ from nnlib.data.validation import validate_dout
 from nnlib.engines.python.engine import run_script
 from nnlib.engines.systemds.job import Job
 from nnlib.engines.systemds.launchers import SingleNode, Spark
+from nnlib.engines.systemds.preprocessing import HostPreprocessing
 from nnlib.engines.systemds.trainer import Trainer
 from nnlib.storage import binary_blocks, dml_files, folder
 from nnlib.storage.loaded_files import LoadedFiles
@@ -36,8 +37,10 @@ class DmlEngine:
         self._manifest = manifest
         self._launcher = launcher
         self._weight_files = manifest.dml_weights
+        self._host = HostPreprocessing(files, manifest)
 
     def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]:
+        inputs = self._host.run(params, inputs)
         tasks = self._launcher.tasks if isinstance(self._launcher, Spark) and self._manifest.independent_samples else 0
         results = [dml_files.argument("Y", i) for i in range(len(self._manifest.outputs))]
         with Job(self._launcher.scratch) as job:
@@ -54,19 +57,20 @@ class DmlEngine:
     def gradients(
         self, params: Snapshot, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
     ) -> tuple[list[Array], dict[str, Array]]:
-        matrices = self._check_and_name_inputs(inputs)
+        dml_inputs = self._host.run(params, inputs)
+        matrices = self._check_and_name_inputs(dml_inputs)
         for i, (name, shape) in enumerate(self._manifest.outputs.items()):
             rows = len(inputs[0]) if self._manifest.independent_samples else None
             matrices[dml_files.argument("dY", i)] = validate_dout(name, douts[i], (rows, *shape[1:]) if shape else ())
-        results = [dml_files.argument("dX", i) for i in range(len(inputs))]
+        results = [dml_files.argument("dX", i) for i in range(len(dml_inputs))]
         mode = {"training": str(bool(training)).upper(), "seed": np.random.default_rng(seed).integers(2**31)}
         with Job(self._launcher.scratch) as job:
             self._run(job, dml_files.GRADIENTS, params, matrices, [*results, "gradients"], **mode)
             dinputs = [
-                binary_blocks.read(job.folder / dx).reshape(x.shape) for dx, x in zip(results, inputs, strict=True)
+                binary_blocks.read(job.folder / dx).reshape(x.shape) for dx, x in zip(results, dml_inputs, strict=True)
             ]
             paths = {name: job.folder / "gradients" / file for name, file in self._weight_files.items()}
-            return dinputs, {
+            return self._host.match_gradients(inputs, dinputs), {
                 n: binary_blocks.read(path).reshape(params[n].shape) for n, path in paths.items() if path.exists()
             }
 
@@ -76,17 +80,19 @@ class DmlEngine:
         return run_script(self._files.script_path, self._files.script).TRAINING
 
     def train(self, run: Run) -> None:
-        for data in filter(None, [run.data, run.validation]):
-            self._check_and_name_inputs(data.inputs)
         self._make_trainer(run.plan).train(run)
 
     def evaluate(self, plan: Plan, params: Snapshot, data: Dataset) -> dict[str, float]:
-        self._check_and_name_inputs(data.inputs)
         return self._make_trainer(plan).evaluate(params, data)
 
     def _make_trainer(self, plan: Plan) -> Trainer:
         text = self._script_source(dml_files.TRAIN).decode().replace("\r\n", "\n")
-        return Trainer(text, self._files.home / folder.DML / dml_files.TRAIN, plan, self._launcher)
+        return Trainer(text, self._files.home / folder.DML / dml_files.TRAIN, plan, self._launcher, self._prepare)
+
+    def _prepare(self, params: Mapping[str, Array], data: Dataset) -> Dataset:
+        prepared = self._host.run_on_dataset(params, data)
+        self._check_and_name_inputs(prepared.inputs)
+        return prepared
 
     def _script_source(self, script: str) -> bytes:
         source = self._files.contents.get(f"{folder.DML}/{script}")
@@ -95,7 +101,7 @@ class DmlEngine:
         return source
 
     def _check_and_name_inputs(self, inputs: Sequence[Batch]) -> dict[str, Batch]:
-        for (name, spec), x in zip(self._manifest.inputs.items(), inputs, strict=True):
+        for (name, spec), x in zip(self._host.specs.items(), inputs, strict=True):
             if x.shape[1:] != spec.shape[1:]:
                 raise ValueError(
                     f"in DML, input {name!r} must have the declared shape {show_shape(spec.shape)}, not {x.shape}. "
@@ -120,7 +126,7 @@ class DmlEngine:
         **options: object,
     ) -> None:
         dml_files.write_weights(job.folder / dml_files.WEIGHTS, params, self._weight_files)
-        types = dml_files.numbered("X", (spec.dtype for spec in self._manifest.inputs.values()))
+        types = dml_files.numbered("X", (spec.dtype for spec in self._host.specs.values()))
         for name, array in matrices.items():
             dml_files.write_input(job.folder / name, array, types.get(name, DType.FLOAT))
         locations = {name: self._launcher.location(job, name) for name in (dml_files.WEIGHTS, *matrices, *results)}

@@ -47,7 +47,16 @@ def _parse_measures(line: str, plan: Plan, training: bool) -> dict[str, float]:
 
 
 class Trainer:
-    def __init__(self, script: str, path: Path, plan: Plan, launcher: SingleNode) -> None:
+    def __init__(
+        self,
+        script: str,
+        path: Path,
+        plan: Plan,
+        launcher: SingleNode,
+        prepare: Callable[[Mapping[str, Array], Dataset], Dataset],
+    ) -> None:
+        """`prepare` checks a dataset, and returns it as the script takes it."""
+        self._prepare = prepare
         self._plan = plan
         self._launcher = launcher
         self._text = _replace_setup(script, path, plan)
@@ -129,6 +138,7 @@ class Trainer:
         self, job: Job, state: State, data: list[Dataset], options: dict[str, object], on_epoch: Callable[[str], None]
     ) -> None:
         plan = self._plan
+        data = [self._prepare(state.params, part) for part in data]
         targets = setup_block.external_targets(self._plan)
         arrays = [
             dml_files.numbered("X", [*part.inputs, *(part.targets[name] for name in plan.fitting.targets)])

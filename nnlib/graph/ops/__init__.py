@@ -14,6 +14,7 @@ from nnlib.graph.ops.linear import *
 from nnlib.graph.ops.losses import *
 from nnlib.graph.ops.noise import *
 from nnlib.graph.ops.normalization import *
+from nnlib.graph.ops.preprocessing import *
 from nnlib.graph.ops.recurrent import *
 from nnlib.graph.ops.regions import *
 from nnlib.graph.ops.run_time_sizes import *

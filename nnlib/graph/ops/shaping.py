@@ -30,7 +30,13 @@ class Move(Op):
     moves = True
 
 
-class Reshape(Move):
+class TextMove(Move):
+    """Its function asks no more of an array than NumPy can do with strings."""
+
+    takes_text = True
+
+
+class Reshape(TextMove):
     shape: tuple[int, ...]
     start: int = DEFAULT
     stop: int | None = DEFAULT
@@ -62,7 +68,7 @@ class Reshape(Move):
         return self.start == 0
 
 
-class Flatten(Move):
+class Flatten(TextMove):
     backward_of = "reshape"
 
     start: int = DEFAULT
@@ -75,7 +81,7 @@ class Flatten(Move):
         return self.start == 0
 
 
-class Transpose(Move):
+class Transpose(TextMove):
     needs = ()
 
     axes: tuple[int, ...]
@@ -111,7 +117,7 @@ class CropLike(Move):
         return self.axis == 0
 
 
-class Concat(Move):
+class Concat(TextMove):
     family = Family.MERGE
     operands = needs = ("*xs",)
 
@@ -133,7 +139,7 @@ class Concat(Move):
         return replace(self, axis=permuted_axis(self.axis, order))
 
 
-class Split(Move):
+class Split(TextMove):
     several_results = True
 
     at: int | tuple[int, ...]
@@ -170,7 +176,7 @@ class StopGradient(Move):
         return self
 
 
-class StridedSlice(Move):
+class StridedSlice(TextMove):
     axis: int
     start: int | None = DEFAULT
     stop: int | None = DEFAULT
@@ -232,7 +238,7 @@ class ExtractPatches(Move):
         return [infer_spatial_shape(x, True, output_sizes, channels)]
 
 
-class FoldSteps(Move):
+class FoldSteps(TextMove):
     backward_of = "reshape"
 
     def infer(self, *shapes: Shape) -> list[Shape]:

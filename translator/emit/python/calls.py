@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import nnlib
-from nnlib.common import fill_lines, show_shape
+from nnlib.common import Vocabulary, fill_lines, show_shape
 from nnlib.graph import Op, Tensor
 from translator.common.quoting import comment, python_string
 
@@ -108,7 +108,9 @@ def format_call(
         elif parameter.kind is parameter.KEYWORD_ONLY and attributes.get(name) is not None:
             value = _collapse_per_axis(attributes[name]) if name in _PER_AXIS else attributes[name]
             if value != parameter.default:
-                arguments.append(f"{name}={_format_literal(value)}")
+                argument = f"{name}={_format_literal(value)}"
+                # A long list of numbers goes in item by item, so that a line can break inside it.
+                arguments += argument.split(", ") if name == "boundaries" else [argument]
     return f"nn.{function}", arguments
 
 
@@ -123,6 +125,8 @@ def _collapse_per_axis(value: object) -> object:
 
 
 def _format_literal(value: object) -> str:
+    if isinstance(value, Vocabulary):
+        return f"VOCABULARIES[{python_string(value.name)}]"
     if isinstance(value, tuple):
         items = ", ".join(map(_format_literal, value))
         return f"({items},)" if len(value) == 1 else f"({items})"

@@ -22,17 +22,18 @@ from translator.emit.source_comments import SourceCode, comments_by_node
 from translator.emit.temporaries import find_temporary_gradients
 from translator.model.core import Model, Objective, show_shape_and_type
 from translator.model.heads import strip_final_activations
+from translator.model.host import find_vocabularies
 
 _SCRIPT_NAMES = (
     "nn", "SimpleNamespace", "predict", "forward", "backward", "train_forward", "train_backward",
     "loss_forward", "loss_backward", "test_loss_forward", "fit_forward", "fit_backward", "evaluate_forward",
     "update_statistics", "TRAINING", "p", "t", "g", "training", "rng", "frozen", "from_logits", "folded", "w",
-    "wanted",
+    "wanted", "preprocess", "VOCABULARIES",
 )  # fmt: skip
 
 
-def generate_script(model: Model, inference: Graph) -> str:
-    """Return the text of model.py. `inference` is the rewritten graph for `predict`."""
+def generate_script(model: Model, inference: Graph, preprocessing: Graph | None = None) -> str:
+    """Return the text of model.py. `inference` is the graph for `predict`, and `preprocessing` gives DML's inputs."""
     writers = {"": _PassWriter(model.graph)}  # by the prefix of their functions' names
     if model.training_graph is not model.graph:
         writers["train_"] = _PassWriter(model.training_graph)
@@ -47,6 +48,8 @@ def generate_script(model: Model, inference: Graph) -> str:
         show_shape_and_type=show_shape_and_type,
         folded=folded,
         predict=predict,
+        preprocess=preprocessing and writers[""].build_predict(preprocessing, model.source_code)[1],
+        has_vocabularies=bool(find_vocabularies(model)),
         passes=passes,
         **training,
     )

@@ -18,6 +18,7 @@ from translator.common.errors import TranslationError, about, first_bytes, namin
 from translator.keras.files import json_text, tfjs_config, tfjs_weights
 from translator.keras.files.budget import allowed_bytes
 from translator.keras.files.folders import file_inside
+from translator.keras.files.vocabularies import list_assets
 from translator.keras.files.weight_stores import ArchiveStore, WeightStore, open_weight_store
 
 _RESAVE = "Where it was made, load it and call model.save('model.h5'), then translate that file"
@@ -218,11 +219,16 @@ def _check_members(present: Sequence[str]) -> None:
             raise TranslationError(f"it holds {present[:6]} and no {name}, so it is no whole Keras model. {_RESAVE}")
 
 
-def _assemble_archive(config: dict[str, Any], metadata: dict[str, Any], weights: hdf5.Group, size: int) -> KerasFile:
+def _assemble_archive(
+    config: dict[str, Any], metadata: dict[str, Any], weights: hdf5.Group, size: int, path: Path
+) -> KerasFile:
     version = _optional_text(metadata, "keras_version")
     if not version:
         raise TranslationError(f"{_METADATA} has no keras_version, and versions differ in their numbers. Save it again")
-    return KerasFile(config, open_weight_store(weights), version, None, config.get("compile_config"), size)
+    store = open_weight_store(weights)
+    if isinstance(store, ArchiveStore):
+        store.assets = list_assets(path)
+    return KerasFile(config, store, version, None, config.get("compile_config"), size)
 
 
 def _read_folder(path: Path, stack: contextlib.ExitStack) -> KerasFile:
@@ -237,7 +243,7 @@ def _read_folder(path: Path, stack: contextlib.ExitStack) -> KerasFile:
             first_bytes(path / name)  # which refuses an empty or unreadable file
     config, metadata = (_read_json_file(path / name, name) for name in (_CONFIG, _METADATA))
     size = sum((path / name).stat().st_size for name in _MEMBERS)
-    return _assemble_archive(config, metadata, stack.enter_context(hdf5.open_file(path / _WEIGHTS)), size)
+    return _assemble_archive(config, metadata, stack.enter_context(hdf5.open_file(path / _WEIGHTS)), size, path)
 
 
 def _read_zip(path: Path, stack: contextlib.ExitStack) -> KerasFile:
@@ -255,7 +261,7 @@ def _read_zip(path: Path, stack: contextlib.ExitStack) -> KerasFile:
             weights = _read_member(archive, _WEIGHTS)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         raise TranslationError(f"the archive is truncated or damaged ({error}). Copy or download it again") from error
-    return _assemble_archive(config, metadata, stack.enter_context(hdf5.open_file(weights)), size)
+    return _assemble_archive(config, metadata, stack.enter_context(hdf5.open_file(weights)), size, path)
 
 
 def _read_json_member(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from translator.common import limits
 from translator.common.errors import TranslationError, about
@@ -12,6 +13,7 @@ from translator.common.hdf5 import Group
 from translator.common.stored_arrays import StoredArray
 from translator.keras.config.network import INPUT, KerasLayer, Network, Slot
 from translator.keras.config.origins import snake_case
+from translator.keras.files.vocabularies import IDF_WEIGHTS, LOOKUP_LAYERS
 
 Slots = Mapping[KerasLayer, list[Slot]]
 """The arrays that each supported layer expects."""
@@ -40,6 +42,10 @@ class WeightStore:
 
     def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
         """Return each layer's stored arrays, in the order of its slots. Warnings go to `notes`."""
+        return {}
+
+    def find_vocabularies(self, network: Network) -> Assignment:
+        """Return what is stored for each lookup layer, under the names that `vocabularies` lists."""
         return {}
 
     def path_within(self, layer: KerasLayer, array: StoredArray) -> str:
@@ -213,6 +219,8 @@ class ArchiveStore(WeightStore):
 
     def __init__(self, walk: Callable[[], Iterable[tuple[str, Group | StoredArray]]]) -> None:
         self._walk = walk
+        self.assets: Mapping[str, StoredArray] = {}
+        """The vocabulary files beside the weights, by their layer's group."""
         self._paths_within: dict[StoredArray, str] = {}
 
     @functools.cached_property
@@ -259,6 +267,20 @@ class ArchiveStore(WeightStore):
 
     def path_within(self, layer: KerasLayer, array: StoredArray) -> str:
         return self._paths_within[array]
+
+    def find_vocabularies(self, network: Network) -> Assignment:
+        if not any(layer.kind in LOOKUP_LAYERS for layer in network.leaves()):
+            return {}
+        idf_weights = {
+            "/".join(parts[:-2]): replace(node, name=IDF_WEIGHTS)
+            for parts, node in self._nodes
+            if isinstance(node, StoredArray) and parts[-2:] == ["vars", IDF_WEIGHTS]
+        }
+        return {
+            layer: [arrays[path] for arrays in (self.assets, idf_weights) if path in arrays]
+            for layer, path in self._locate_layers(network, "", set())
+            if layer.kind in LOOKUP_LAYERS
+        }
 
     def _groups_below(self, path: str) -> list[str]:
         inner = (group for name in self._children.get(path, ()) for group in self._groups_below(f"{path}/{name}"))

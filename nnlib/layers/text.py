@@ -1,0 +1,68 @@
+"""Layers that turn text into indices. Text is a NumPy array of Python strings, and these run on the host."""
+
+import itertools
+import re
+import string
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnlib.common.arrays import Array
+from nnlib.common.errors import check_choice
+from nnlib.common.host import to_device
+from nnlib.common.vocabulary import SKIPPED, Vocabulary, as_keys
+
+__all__ = ["replace_text", "standardize_text", "token_indices"]
+
+SPLITS = ("whitespace", "character")
+_LOWER_CASE = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
+
+
+def standardize_text(x: Array, *, lower: bool = False, strip_punctuation: bool = False) -> Array:
+    """Put A to Z in lower case, and delete ASCII's punctuation. All other characters stay."""
+    table = _LOWER_CASE if lower else None
+    deleted = string.punctuation.encode() if strip_punctuation else b""
+    return np.array([text.translate(table, deleted).decode() for text in as_keys(x.flat)], object).reshape(x.shape)
+
+
+def replace_text(x: Array, *, pattern: str, replacement: str = "") -> Array:
+    """Replace every match of a regular expression, in the syntax of `re` with its flag ASCII."""
+    expression = re.compile(pattern, re.ASCII)
+    return np.array([expression.sub(replacement, text) for text in x.flat], object).reshape(x.shape)
+
+
+def token_indices(
+    x: Array,
+    *,
+    vocabulary: Vocabulary,
+    split: str = "whitespace",
+    ngrams: Sequence[int] = (1,),
+    length: int | None = None,
+    ragged: bool = False,
+) -> Array:
+    """Split each text at ASCII's whitespace or into characters, and return its tokens' indices on a new last axis.
+
+    Each width in `ngrams` gives in turn all runs of so many tokens, joined by spaces. Rows are cut or padded to
+    `length`, which by default is that of the longest. The padding is 0, or if `ragged` -1, which is never counted.
+    """
+    check_choice("split", split, SPLITS)
+    rows = [text.split() for text in as_keys(x.flat)] if split == "whitespace" else list(map(as_keys, x.flat))
+    if tuple(ngrams) != (1,):
+        rows = [_join_ngrams(row, ngrams) for row in rows]
+    if length is not None:
+        rows = [row[:length] for row in rows]
+    counts = np.fromiter(map(len, rows), "int64", len(rows))
+    width = length or max(int(counts.max()), int(ragged))
+    if not width:
+        raise ValueError("none of the texts holds a token, so the model has no step to work on")
+    indices = np.full((len(rows), width), SKIPPED if ragged else 0, "int64")
+    indices[np.arange(width) < counts[:, None]] = vocabulary.find_indices(list(itertools.chain.from_iterable(rows)))
+    return to_device(indices.reshape(*x.shape, width))
+
+
+def _join_ngrams(tokens: list[bytes], widths: Sequence[int]) -> list[bytes]:
+    ngrams: list[bytes] = []
+    for width in widths:
+        if width <= len(tokens):
+            ngrams += map(b" ".join, zip(*(tokens[start:] for start in range(width)), strict=False))
+    return ngrams

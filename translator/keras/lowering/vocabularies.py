@@ -1,0 +1,153 @@
+"""Builds the vocabulary of a lookup layer from its options and from what the file stores for it."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnlib.common import SKIPPED, Array, Vocabulary
+from translator.common.errors import TranslationError
+from translator.keras.files.vocabularies import IDF_WEIGHTS, LISTING, TOKENS, decode_token
+from translator.keras.lowering.options import Options
+from translator.keras.lowering.table import Call
+
+_RESAVE = "Where the layer has its vocabulary, save the whole model with model.save('model.keras')"
+
+
+def read_token(options: Options, key: str, kind: type) -> Any:
+    token = options.raw(key, None)
+    if token is not None and not _is_token(token, kind):
+        raise options.refusal(key, "a string" if kind is str else "a whole number")
+    return token
+
+
+def _is_token(token: Any, kind: type) -> bool:
+    return type(token) is kind and (isinstance(token, str) or -(2**63) <= token < 2**63)
+
+
+def read_salt(options: Options) -> tuple[int, ...] | None:
+    if options.raw("salt", None) is None:
+        return None
+    return options.sizes("salt", 2, least=-(2**63))
+
+
+@dataclass
+class LookupSettings:
+    """What Keras's IndexLookup is told. The indices are the mask's, then the buckets', then the tokens'."""
+
+    options: Options
+    kind: type
+    mode: str
+    mask_token: Any
+    oov_token: Any
+    oov_buckets: int = 1
+    hashes_integers: bool = False
+    salt: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        options = self.options
+        options.binds_arrays = True
+        options.ignore("has_input_vocabulary", "vocabulary_dtype", "vocabulary", "idf_weights")
+        options.choice("encoding", ("utf-8", "utf8", "ascii"), "utf-8")
+        self._size = options.raw("vocabulary_size", None)
+        options.ignore("max_tokens")
+        self._padded_size = options.size("max_tokens") if options.flag("pad_to_max_tokens", False) else None
+        self._oov_index = int(self.mask_token is not None and self.mode == "int")
+        self._first_index = self._oov_index + self.oov_buckets
+        self._vocabulary: Vocabulary | None = None
+
+    def vocabulary(self, call: Call) -> Vocabulary:
+        """All calls of the layer share it."""
+        if self._vocabulary is None:
+            tokens = self._read_tokens(call)
+            try:
+                self._vocabulary = Vocabulary(
+                    name=call.builder.vocabulary_names.take(call.name),
+                    first_index=self._first_index,
+                    oov_index=self._oov_index,
+                    oov_buckets=self.oov_buckets,
+                    hashes_integers=self.hashes_integers,
+                    salt=self.salt,
+                    oov_token=self.oov_token,
+                    mask_token=self.mask_token,
+                    mask_index=0 if self.mode == "int" else SKIPPED,
+                    tokens=tokens,
+                )
+            except ValueError as error:
+                raise TranslationError(f"{error}. Correct it, and save the model again") from error
+        return self._vocabulary
+
+    def depth(self, call: Call) -> int:
+        """Return the width of an encoding."""
+        return self._padded_size or self._first_index + len(self.vocabulary(call).tokens)
+
+    def idf_weights(self, call: Call) -> Array:
+        """Return one for each index. A config may leave out those of the buckets, which then get the mean."""
+        depth = self.depth(call)
+        if stored := next((array for array in call.stored if array.name == IDF_WEIGHTS), None):
+            weights = stored.read() if stored.shape == (depth,) else None
+        elif self.options.has("idf_weights"):
+            weights = self.options.array("idf_weights").ravel()
+            if len(weights) == len(self.vocabulary(call).tokens):
+                weights = np.pad(weights, (self._first_index, 0), constant_values=weights.mean())
+            if self._padded_size and len(weights) < depth:
+                call.budget.spend(IDF_WEIGHTS, (depth,))
+                weights = np.pad(weights, (0, depth - len(weights)))
+        else:
+            raise TranslationError(f"its idf_weights are missing. {_RESAVE}")
+        if weights is None or len(weights) != depth:
+            raise TranslationError(f"its idf_weights do not fit its {depth:,} tokens. {_RESAVE}")
+        return weights.astype("float32")
+
+    def _read_tokens(self, call: Call) -> list[Any]:
+        stored = {array.name: array for array in call.stored}
+        if TOKENS in stored:
+            tokens = stored[TOKENS].read_exact().tolist()
+        else:
+            tokens = self._parse(stored[LISTING].read_exact().item()) if LISTING in stored else self._listed_tokens()
+            special = [self.mask_token] * self._oov_index + [self.oov_token] * min(self.oov_buckets, len(tokens))
+            if tokens[: self._first_index] == special:
+                tokens = tokens[self._first_index :]
+        if not tokens:
+            raise TranslationError(f"its vocabulary is missing: the layer was saved before `adapt`. {_RESAVE}")
+        if wrong := [token for token in tokens if not _is_token(token, self.kind)]:
+            raise TranslationError(f"its vocabulary holds {wrong[0]!r:.80}, which is no {self.kind.__name__}")
+        if self._size not in (None, 0, self._first_index + len(tokens)) and len(set(tokens)) == len(tokens):
+            raise TranslationError(
+                f"its vocabulary has {self._first_index + len(tokens):,} entries, but its config says "
+                f"{self._size!r:.20}. The file is damaged, or a token holds a line end: export it as a SavedModel"
+            )
+        return tokens
+
+    def _listed_tokens(self) -> list[Any]:
+        listed = self.options.raw("vocabulary", None)
+        if isinstance(listed, str):
+            raise TranslationError(
+                f"its vocabulary is missing: it names the file {listed!r:.200}, which is no part of the model and is "
+                "never read. Give the layer the tokens as a list, or export the model as a SavedModel"
+            )
+        if not isinstance(listed, list):
+            raise TranslationError(f"its vocabulary is missing: this file does not hold what `adapt` found. {_RESAVE}")
+        return list(map(_unwrap_bytes, listed))
+
+    def _parse(self, listing: bytes) -> list[Any]:
+        """Parse the lines that Keras writes in text mode, with no escapes."""
+        lines = listing.split(b"\n")
+        if len(lines) > 1 and all(line.endswith(b"\r") for line in lines[:-1]):  # from Windows
+            lines = listing.split(b"\r\n")
+        tokens = list(map(decode_token, lines))
+        if self._size == len(tokens) - 1:  # a line end, as a token of its own, makes two empty lines
+            pairs = enumerate(itertools.pairwise(tokens))
+            if empty := [position for position, pair in pairs if pair == ("", "")]:
+                tokens[empty[-1] : empty[-1] + 2] = ["\n"]
+        if self.kind is str:
+            return tokens
+        return [int(token) if token.removeprefix("-").isdecimal() else token for token in tokens]
+
+
+def _unwrap_bytes(token: Any) -> Any:
+    match token:
+        case {"class_name": "__bytes__", "config": {"value": str(text)}}:
+            return text
+    return token

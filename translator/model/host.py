@@ -1,0 +1,68 @@
+"""Splits a model into the preprocessing that runs on the host, and the network behind it that DML runs."""
+
+from dataclasses import replace
+
+from nnlib.common import DType, Vocabulary
+from nnlib.graph import Graph, Node, UniqueNames, pruned
+from nnlib.storage import Input
+from translator.common.errors import TranslationError
+from translator.model.core import Model
+
+
+def _graphs_of(model: Model) -> list[Graph]:
+    objective = [model.objective.graph, model.objective.training_graph] if model.objective else []
+    return [model.graph, model.training_graph, *objective]
+
+
+def _runs_on_host(node: Node) -> bool:
+    return node.op.on_host or node.results[0].dtype is DType.STRING
+
+
+def find_vocabularies(model: Model) -> list[Vocabulary]:
+    attributes = (value for graph in _graphs_of(model) for node in graph.nodes for value in vars(node.op).values())
+    return list(dict.fromkeys(value for value in attributes if isinstance(value, Vocabulary)))
+
+
+def split_off_preprocessing(model: Model) -> tuple[Graph | None, Model]:
+    """Return the graph that computes the network's inputs from the model's, if any is needed, and that network."""
+    graph = model.graph
+    host_nodes = [node for node in graph.nodes if _runs_on_host(node)]
+    if not host_nodes and all(x.dtype is not DType.STRING for x in graph.inputs.values()):
+        return None, model
+    if texts := [name for name, y in graph.outputs.items() if y.dtype is DType.STRING]:
+        raise TranslationError(f"the output {texts[0]!r} is text, which DML cannot give. Cut it off with --outputs")
+    device_nodes = {
+        each: pruned({}, each.outputs, [node for node in each.nodes if not _runs_on_host(node)]).nodes
+        for each in _graphs_of(model)
+    }
+    read = {x for nodes in device_nodes.values() for node in nodes for x in node.present}
+    read.update(y for each in device_nodes for y in each.outputs.values())
+    computed = [y for node in host_nodes for y in node.results if y in read]
+    names = UniqueNames(*(name for each in device_nodes for name in each.inputs))
+    inputs = {name: x for name, x in graph.inputs.items() if x in read} | {names.take(y.name): y for y in computed}
+    preprocessing = pruned(graph.inputs, inputs, graph.nodes)
+    if learned := [param.name for param in preprocessing.params if param.learned]:
+        raise TranslationError(
+            f"a preprocessing layer depends on {learned[0]!r}, but DML can only start behind all of those. Cut the "
+            "network with --outputs"
+        )
+    cut = {
+        each: Graph(
+            inputs | {name: x for name, x in each.inputs.items() if name not in graph.inputs}, each.outputs, nodes
+        )
+        for each, nodes in device_nodes.items()
+    }
+    objective = model.objective and replace(
+        model.objective, graph=cut[model.objective.graph], training_graph=cut[model.objective.training_graph]
+    )
+    specs = {name: model.inputs.get(name) or Input(x.shape, dtype=x.dtype) for name, x in inputs.items()}
+    for name, x in inputs.items():
+        if None in x.shape[1:] and name not in model.inputs:
+            raise TranslationError(
+                f"DML needs fixed sizes, but {name!r} has a free one. Give a TextVectorization an "
+                "output_sequence_length, or an input its --input-shape"
+            )
+    network = replace(
+        model, graph=cut[graph], training_graph=cut[model.training_graph], objective=objective, inputs=specs
+    )
+    return preprocessing, replace(network, is_behind_preprocessing=True)
