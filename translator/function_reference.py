@@ -32,6 +32,7 @@ forward functions as methods of its `layer`. `python -m translator.function_refe
 
 TITLES = {
     "nnlib.layers.casts": "Type conversion",
+    "nnlib.layers.categories": "Text and categories",
     "nnlib.layers.conditions": "Comparison, selection and rounding",
     "nnlib.layers.crossentropy": "Losses",
     "nnlib.layers.detection": "Object detection",
@@ -50,6 +51,7 @@ TITLES = {
     "nnlib.layers.resizing": "Upsampling and resizing",
     "nnlib.layers.run_time_sizes": "Sizes at run time",
     "nnlib.layers.shaping": "Reshaping, splitting and joining",
+    "nnlib.layers.text": "Text and categories",
     "nnlib.layers.unpooling": "Pooling",
     "nnlib.layers.upsampling": "Upsampling and resizing",
 }

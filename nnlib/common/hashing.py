@@ -43,7 +43,8 @@ class _Keys:
     length: Array
 
     def word(self, offset: int | Array) -> Array:
-        return self.words[self.start + offset]
+        positions: Array = self.start + offset
+        return self.words[positions]
 
     def last_word(self, before_end: int) -> Array:
         return self.word(self.length - before_end)

@@ -6,9 +6,9 @@ import numpy as np
 
 from nnlib.common.arrays import Array, on_host, to_indices
 from nnlib.common.dtypes import is_text
+from nnlib.common.hashing import concatenate_fingerprints, hash_keys
 from nnlib.common.host import to_device
 from nnlib.common.vocabulary import Vocabulary, as_keys
-from nnlib.common.hashing import concatenate_fingerprints, hash_keys
 
 __all__ = ["bucketize", "count_indices", "hash_buckets", "hash_cross", "inverse_lookup", "lookup"]
 

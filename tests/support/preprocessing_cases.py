@@ -84,6 +84,6 @@ CASES = {
     "hashing integers": layer("Hashing", INTEGERS, num_bins=11, mask_value=0, salt=5),
     "hashing one_hot": layer("Hashing", STRINGS[:, :1], num_bins=7, output_mode="one_hot"),
     "hashing count": layer("Hashing", INTEGERS, num_bins=4, output_mode="count"),
-    "crossing one_hot": layer("HashedCrossing", *STRINGS.T, num_bins=9, output_mode="one_hot"),
+    "crossing one_hot": layer("HashedCrossing", *STRINGS.T[:2, :, None], num_bins=9, output_mode="one_hot"),
     "crossing integers": layer("HashedCrossing", SMALL[:, :1], SMALL[:, 1:2] - 2, num_bins=20),
 }

@@ -8,7 +8,10 @@ import tensorflow as tf
 
 from tests.support.compare import as_list, assert_close
 
-WORDS = "the The film FILM was wasn't good, bad! ÉTÉ été İß ΣΑΣ 日本語 😀 a-b x_y =1+1 [UNK] 42 ’tis <br /> ...".split()
+WORDS = [
+    "the", "The", "film", "FILM", "was", "wasn't", "good,", "bad!", "ÉTÉ", "été", "İß", "ΣΑΣ", "日本語", "😀", "a-b",
+    "x_y", "=1+1", "[UNK]", "42", "\u2019tis", "<br", "/>", "...",
+]  # fmt: skip
 # Python counts all of these as whitespace, and TensorFlow only the first six.
 SPACES = " \t\n\r\v\f\x1c\x1f\x85\xa0\u2003\u2028\u3000"
 

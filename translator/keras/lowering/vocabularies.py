@@ -23,7 +23,7 @@ def read_token(options: Options, key: str, kind: type) -> Any:
 
 
 def _is_token(token: Any, kind: type) -> bool:
-    return type(token) is kind and (isinstance(token, str) or -(2**63) <= token < 2**63)
+    return isinstance(token, str) if kind is str else type(token) is int and -(2**63) <= token < 2**63
 
 
 def read_salt(options: Options) -> tuple[int, ...] | None:
