@@ -1,5 +1,7 @@
 """A translated model, loaded from its folder."""
 
+import copy
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,6 +17,7 @@ from nnlib.common.dtypes import DType
 from nnlib.common.params import Params
 from nnlib.common.shapes import Shape
 from nnlib.data import by_name
+from nnlib.data.carried_states import CarriedStates, States
 from nnlib.data.validation import as_real_array, validate_inputs
 from nnlib.engines import selection
 from nnlib.storage import folder, locks, recorded_outputs
@@ -54,6 +57,7 @@ class Net:
         files = LoadedFiles.read(script.parent.resolve() / script.name)
         self._start_engine(files, engine, options)
         self._params = Params(files.read_params())
+        self._states = CarriedStates(self._manifest)
         self._optimizer_state: tuple[object, State] = None, State({})
 
     def _start_engine(self, files: LoadedFiles, engine: str, options: dict[str, Any]) -> None:
@@ -68,12 +72,14 @@ class Net:
             "files": self._files,
             "engine": self._engine_choice,
             "params": (dict(self._params.snapshot()), self._params.as_stored),
+            "states": copy.copy(self._states),
             "trained": (setup_key, trained.to_device(np)),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._start_engine(state["files"], *state["engine"])
         self._params = Params(*state["params"])
+        self._states = state.get("states") or CarriedStates(self._manifest)
         self._optimizer_state = state["trained"]
 
     @property
@@ -95,16 +101,23 @@ class Net:
         """Return the output, or a tuple of several, for one array or SciPy sparse matrix per input.
 
         The inputs may also come by name, as one dict or a DataFrame's columns. Several outputs then come as a dict.
+        A stateful model takes whole batches, runs them in order, and carries its states on to the next call.
         """
         named = by_name.select_inputs(self._manifest, inputs[0]) if len(inputs) == 1 else None
         arrays = validate_inputs(self._manifest, named or inputs, sparse=True)
         if not named:
             by_name.warn_of_input_order(self._manifest, "Pass them as a dict by name")
             by_name.warn_of_output_order(self._manifest, "The outputs", "Pass the inputs as a dict, to get a dict")
-        outputs = self._engine.predict(self._params.snapshot(), arrays)
+        outputs = self._states.predict(functools.partial(self._engine.predict, self._params.snapshot()), arrays)
         if len(outputs) == 1:
             return outputs[0]
         return dict(zip(self.outputs, outputs, strict=True)) if named else tuple(outputs)
+
+    def reset_states(self, batch_size: int | None = None) -> None:
+        """Set a stateful model's states to zeros. With `batch_size`, its batches have that many rows from now on."""
+        if batch_size is not None:
+            check_count("batch_size", batch_size)
+        self._states.reset(batch_size)
 
     def check(self) -> dict[str, float]:
         """Return each output's error on the input that --verify stored, relative to the source's largest value there.
@@ -114,7 +127,11 @@ class Net:
         params = self._params.snapshot()
         stored = self._files.contents.get(folder.CHECK)
         header, inputs, expected = recorded_outputs.read(stored, self._files.home / folder.CHECK, params)
-        outputs = self._engine.predict(params, validate_inputs(self._manifest, inputs))
+        states = CarriedStates(self._manifest)
+        for _ in range(header.calls):
+            outputs = states.predict(
+                functools.partial(self._engine.predict, params), validate_inputs(self._manifest, inputs)
+            )
         return recorded_outputs.compare_outputs(header, dict(zip(self.outputs, outputs, strict=True)), expected)
 
     def gradients(
@@ -128,7 +145,7 @@ class Net:
         """Return the gradients of sum(output * dout): a list for the inputs, and a dict for the learned parameters.
 
         Labels and text get None. With `training`, batch normalisation uses the batch's statistics and dropout draws
-        from `seed`. The parameters do not change. Inputs that come by name get their gradients in a dict.
+        from `seed`. The parameters and states do not change. Inputs that come by name get their gradients in a dict.
         """
         named = by_name.select_inputs(self._manifest, inputs)
         if isinstance(douts, Mapping):
@@ -148,7 +165,10 @@ class Net:
         incoming = [
             as_real_array(f"the dout of {name!r}", dout) for name, dout in zip(self.outputs, douts, strict=True)
         ]
-        dinputs, grads = self._engine.gradients(self._params.snapshot(), arrays, incoming, training, seed)
+        states = self._states.read(len(arrays[0]))
+        incoming += map(np.zeros_like, states)
+        dinputs, grads = self._engine.gradients(self._params.snapshot(), [*arrays, *states], incoming, training, seed)
+        del dinputs[len(arrays) :]
         specs = self._manifest.inputs.values()
         reshaped = [dx.reshape(np.shape(x)) for dx, x in zip(dinputs, inputs, strict=True)]  # flat, if they came so
         input_gradients = [
@@ -188,6 +208,7 @@ class Net:
         A later call with the same optimizer and frozen layers carries on with its state.
         A loss that is not finite raises FloatingPointError.
         `resume` is True to carry on from `checkpoint` if that exists, or the path of another checkpoint.
+        A stateful model takes its batches in order, whatever `shuffle` says, and carries its states through them.
         """
         changes = {"optimizer": optimizer, "learning_rate": learning_rate, "schedule": schedule, "iter_size": iter_size}
         plan = self._make_plan(freeze, unfreeze, loss=loss, batch_size=batch_size, ignore=ignore, **changes)
@@ -204,9 +225,11 @@ class Net:
         checkpoint_file = (
             CheckpointFile(Path(checkpoint), self._files.script or b"", self._params.as_stored) if checkpoint else None
         )
-        settings = epochs, bool(shuffle), int(seed), logger, checkpoint_file, checkpoint_every
-        run = Run(plan, samples, validation, self._initial_state(plan), *settings)
-        with locks.reserve_files(output_paths):
+        shuffle = bool(shuffle) and not self._manifest.states
+        settings = epochs, shuffle, int(seed), logger, checkpoint_file, checkpoint_every
+        with locks.reserve_files(output_paths), self._states.lock:
+            carried = self._states_for(plan, {"the training data": samples, "the validation data": validation})
+            run = Run(plan, samples, validation, replace(self._initial_state(plan), carried=carried), *settings)
             if isinstance(resume, str | os.PathLike):
                 run.start(Path(resume))
             elif resume and checkpoint_file and checkpoint_file.path.exists():
@@ -228,8 +251,17 @@ class Net:
             run.logger.close()
             self._optimizer_state = (run.plan.optimizer, run.plan.frozen), replace(run.state, params={})
             self._params.assign(run.state.params, as_stored=False)
+            self._states.write(run.state.carried)
             if checkpoint and not is_finished:
                 checkpoint.note_interruption(self._params.snapshot())
+
+    def _states_for(self, plan: Plan, datasets: Mapping[str, data.Dataset | None]) -> States:
+        """Return the carried states, or raise ValueError unless they fit each batch of the datasets."""
+        size = plan.setup.batch_size
+        states = self._states.read(size)
+        for what, dataset in datasets.items():
+            self._states.check_whole_batches(what, len(dataset or ()), size)
+        return states
 
     def _initial_state(self, plan: Plan) -> State:
         """Return a run's first state. It keeps the last run's slots if the optimizer and frozen layers are the same."""
@@ -251,11 +283,18 @@ class Net:
         """Return the loss and any accuracy, in inference mode."""
         plan = self._make_plan(loss=loss, batch_size=batch_size, ignore=ignore)
         plan.check_evaluates()
-        return self._engine.evaluate(plan, self._params.snapshot(), data.make_dataset(plan, x, y))
+        samples = data.make_dataset(plan, x, y)
+        with self._states.lock:
+            states = self._states_for(plan, {"the data": samples})
+            measures, states = self._engine.evaluate(plan, self._params.snapshot(), samples, states)
+            self._states.write(states)
+        return measures
 
     def _make_plan(self, freeze: Sequence[str] = (), unfreeze: Sequence[str] = (), **changes: Any) -> Plan:
         if not self._manifest.fitting:
             raise ValueError(f"this model has no training mode: {self._manifest.cannot_train}")
+        if changes.get("batch_size") is None and self._states.streams != self._manifest.streams:
+            changes["batch_size"] = self._states.streams
         setup = apply_overrides(self._engine.setup(), list(self.outputs), **changes)
         return Plan(setup, self._manifest, self._params, freeze, unfreeze)
 

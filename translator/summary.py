@@ -10,7 +10,7 @@ from translator.verify.findings import Findings
 
 
 def summarize(model: Model, destination: Path, target: str, report: bool, findings: Findings | None) -> str:
-    graph = model.graph
+    graph = model.graph.hide_states()
     layers = len({node.layer for node in graph.nodes})
     values = sum(param.value.size for param in model.params)
     rows = [
@@ -20,6 +20,7 @@ def summarize(model: Model, destination: Path, target: str, report: bool, findin
         ("output", f"{name} {show_shape_and_type(tensor.shape, tensor.dtype)}")
         for name, tensor in graph.outputs.items()
     ]
+    rows += [("state", f"{name} {show_shape_and_type(x.shape, x.dtype)}") for name, x in model.graph.states.items()]
     rows += [("layers", f"{layers}, with {values:,} parameters"), ("weights", model.weights_origin)]
     rows += [("note", note) for note in model.notes]
     if report:

@@ -34,11 +34,19 @@ def engine_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def streams_option(command: Callable[..., None]) -> Callable[..., None]:
+    meaning = "Start a stateful model from zeros, with this many rows in a batch. [default: the source's]"
+    return click.option("--streams", type=click.IntRange(min=1), help=meaning)(command)
+
+
 def open_net(script: Path, options: dict[str, Any]) -> Net:
-    """Load the net on the chosen engine, and remove the engine's options from `options`."""
+    """Load the net on the chosen engine, and remove the engine's options and --streams from `options`."""
     engine = options.pop("engine")
     settings = {name: options.pop(name) for name in set().union(*ENGINES.values())}
-    return Net(script, engine, **{name: value for name, value in settings.items() if value is not None})
+    net = Net(script, engine, **{name: value for name, value in settings.items() if value is not None})
+    if streams := options.pop("streams", None):
+        net.reset_states(streams)
+    return net
 
 
 def check_not_inputs(outputs: Iterable[Path], inputs: Iterable[Path], option: str) -> None:

@@ -12,7 +12,7 @@ import click
 
 from nnlib.command import streaming
 from nnlib.command.messages import print_notes, report_errors
-from nnlib.command.options import FILE, check_not_inputs, engine_options, open_net
+from nnlib.command.options import FILE, check_not_inputs, engine_options, open_net, streams_option
 from nnlib.command.results import printing
 from nnlib.command.results.collector import OutputCollector
 from nnlib.command.results.png_writer import PngWriter
@@ -129,6 +129,7 @@ def _output_kind_of(output: str | None) -> str | None:
     "its greatest number, or show each pixel's class. [default: classes after a softmax or for many channels, unit "
     "after a sigmoid, input if the channels match, else stretch]",
 )
+@streams_option
 @engine_options
 @click.pass_obj
 def predict(

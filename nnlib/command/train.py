@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from nnlib.command.messages import print_notes, report_errors
-from nnlib.command.options import FILE, check_not_inputs, engine_options, open_net
+from nnlib.command.options import FILE, check_not_inputs, engine_options, open_net, streams_option
 from nnlib.common.arrays import Array
 from nnlib.common.errors import OtherRunError
 from nnlib.data import image_files
@@ -97,7 +97,7 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
     ]
     for option in reversed(options):
         command = option(command)
-    return engine_options(command)
+    return engine_options(streams_option(command))
 
 
 def _read_samples(script: Path, files: Sequence[Path]) -> tuple[list[Array], list[Array] | None]:

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from nnlib.common.arrays import Array
 from nnlib.common.params import Snapshot
 from nnlib.common.sparse import Batch
+from nnlib.data.carried_states import States
 from nnlib.engines.cpu.device import Cpu
 from nnlib.engines.gpu.device import Gpu
 from nnlib.engines.python.engine import ScriptEngine
@@ -28,7 +29,10 @@ ON_JVM = ("systemds", "spark")
 
 
 class Engine(Protocol):
-    """The inputs have been checked against the manifest. Results are the caller's own, in float32 or int64."""
+    """The inputs have been checked against the manifest. Results are the caller's own, in float32 or int64.
+
+    A stateful model's states follow the inputs and the outputs. `predict` may get several batches for them.
+    """
 
     def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]: ...
 
@@ -41,7 +45,8 @@ class Engine(Protocol):
     def train(self, run: Run) -> None:
         """Do the run's remaining steps. However that ends, its state is whole."""
 
-    def evaluate(self, plan: Plan, params: Snapshot, data: Dataset) -> dict[str, float]: ...
+    def evaluate(self, plan: Plan, params: Snapshot, data: Dataset, states: States) -> tuple[dict[str, float], States]:
+        """Return the measures, and the states after the last batch."""
 
 
 def start(name: str, files: LoadedFiles, manifest: Manifest, **options: Any) -> Engine:
@@ -50,6 +55,7 @@ def start(name: str, files: LoadedFiles, manifest: Manifest, **options: Any) -> 
         raise ValueError(f"there is no engine {name!r}; choose from {list(ENGINES)}")
     if unknown := [option for option in options if option not in ENGINES[name]]:
         raise ValueError(f"the engine {name!r} has no option {unknown[0]!r}; it takes {list(ENGINES[name])}")
+    manifest = manifest.expose_states()
     if name not in ON_JVM:
         return ScriptEngine(files, manifest, Gpu() if name == "gpu" else Cpu(tuned=name == "cpu"))
     from nnlib.engines.systemds import engine, launchers

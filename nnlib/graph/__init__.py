@@ -7,4 +7,4 @@ from nnlib.graph.names import UniqueNames, shortened
 from nnlib.graph.op import Family, ModalOp, Op
 from nnlib.graph.shape_rules import axis_of, channels_of, count, replaced, unify
 from nnlib.graph.sizes import growth, largest_array
-from nnlib.graph.tensors import Param, Tensor
+from nnlib.graph.tensors import Param, StateInput, Tensor

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from nnlib.common.dtypes import DType
 from nnlib.graph.op import Op
-from nnlib.graph.tensors import Param, Tensor
+from nnlib.graph.tensors import Param, StateInput, Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +58,19 @@ class Graph:
     @functools.cached_property
     def params(self) -> list[Param]:
         return list(dict.fromkeys(t for node in self.nodes for t in node.operands if isinstance(t, Param)))
+
+    @functools.cached_property
+    def states(self) -> dict[str, StateInput]:
+        """The inputs that are carried from call to call."""
+        return {name: x for name, x in self.inputs.items() if isinstance(x, StateInput)}
+
+    def hide_states(self) -> "Graph":
+        """Return a view with only the inputs and outputs that the source has. It keeps all nodes, and cannot be run."""
+        if not self.states:
+            return self
+        carried = {state.output for state in self.states.values()}
+        inputs = {name: x for name, x in self.inputs.items() if name not in self.states}
+        return Graph(inputs, {name: y for name, y in self.outputs.items() if name not in carried}, self.nodes)
 
     @functools.cached_property
     def makers(self) -> dict[Tensor, Node]:

@@ -22,6 +22,16 @@ class Tensor:
 
 
 @dataclass(eq=False, kw_only=True)
+class StateInput(Tensor):
+    """An input that takes what one of the graph's outputs was in the call before."""
+
+    layer: str
+    output: str = ""
+    saved: Array | None = None
+    """Its value in the first call, if the source restores one."""
+
+
+@dataclass(eq=False, kw_only=True)
 class Param(Tensor):
     """A stored array, named <source layer>/<role>. Ops take it like any other operand."""
 

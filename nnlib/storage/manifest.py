@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -55,6 +55,16 @@ class Keys:
 
     def spellings(self, name: str) -> list[str]:
         return [name, *(alias for alias, meant in self.aliases.items() if meant == name)]
+
+
+@dataclass(frozen=True)
+class CarriedState:
+    """A further input of the scripts, which takes what their further `output` was for the batch before."""
+
+    shape: Shape
+    output: str
+    saved: tuple[float, ...] = ()
+    """Its first value, flattened, if the source restores one. Otherwise it starts from zeros."""
 
 
 @dataclass(frozen=True)
@@ -128,10 +138,27 @@ class Manifest:
     output_keys: Keys = field(default_factory=Keys)
     detections: tuple[str, ...] = ()
     """The outputs that list all samples' detections, if the samples are independent but for their numbering."""
+    states: dict[str, CarriedState] = field(default_factory=dict)
+    """They follow `inputs` and `outputs` in the scripts."""
+    streams: int | None = None
+    """The batch size of a stateful model, if its source fixes that."""
+
+    @property
+    def has_state_per_sample(self) -> bool:
+        """Whether a batch's rows are streams. Where time is the first axis, the states have a fixed shape instead."""
+        return any(state.shape[0] is None for state in self.states.values())
+
+    def expose_states(self) -> Self:
+        """Return the manifest with all the inputs and outputs of the scripts."""
+        return replace(
+            self,
+            inputs=self.inputs | {name: Input(state.shape) for name, state in self.states.items()},
+            outputs=self.outputs | {state.output: state.shape for state in self.states.values()},
+        )
 
     @property
     def can_split_batch(self) -> bool:
-        return self.independent_samples or bool(self.detections)
+        return (self.independent_samples or bool(self.detections)) and not self.states
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"
@@ -156,3 +183,6 @@ class Manifest:
                 raise ValueError(f"{list(keys.declared)} is no order of {names}")
         if any(size is not None and size < 1 for shape in inputs for size in shape):
             raise ValueError(f"its inputs cannot have the shapes {inputs}")
+        states = [state.shape for state in self.states.values()]
+        if not all(len(shape) > 1 and all(shape[1:]) for shape in states) or (self.streams or 1) < 1:
+            raise ValueError(f"its states cannot have the shapes {states} and {self.streams} streams")

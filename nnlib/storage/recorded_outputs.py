@@ -25,6 +25,8 @@ class OutputsHeader:
     weights: str
     """The `digest` of the parameters with which it gave them."""
     tolerances: tuple[float, ...]
+    calls: int = 1
+    """How often a stateful model was given the inputs. The outputs are those of the last time."""
 
 
 def write(path: Path, header: OutputsHeader, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
@@ -49,6 +51,8 @@ def read(
             "the weights have been trained, changed or damaged since they were verified, so the source's outputs no "
             "longer apply. Check the folder as it was translated"
         )
+    if header.calls not in (1, 2):
+        raise ValueError(f"{path} is damaged: it is of {header.calls} calls")
     inputs, outputs = _numbered_arrays(arrays, "input"), _numbered_arrays(arrays, "output")
     if not outputs or len(outputs) != len(header.tolerances):
         raise ValueError(f"{path} is damaged: it holds {len(outputs)} of {len(header.tolerances)} outputs")

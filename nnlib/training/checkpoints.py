@@ -35,6 +35,8 @@ class CheckpointFile:
         if _param_shapes(state) != _param_shapes(start):
             raise OtherRunError(f"{source} is the checkpoint of another model")
         _check_settings(source, earlier.settings, settings)
+        if [x.shape for x in state.carried] != [x.shape for x in start.carried]:
+            raise OtherRunError(f"{source} is the checkpoint of a model that carries other states")
         if any(len(param_slots) != slots for param_slots in state.slots.values()):
             raise ValueError(f"{source} is damaged: it lacks a part of the optimizer's state")
         # The weights that a run ended with may have been saved, and are then where the next resumption finds it.

@@ -19,6 +19,7 @@ FORMAT = 2
 _HEADER = "checkpoint"
 _PARAMS = "params/"
 _SLOTS = "optimizer/"
+_CARRIED = "carried/"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class State:
     sums: Mapping[str, float] = field(default_factory=dict)
     seen: int = 0
     """The samples of this epoch so far, over which `sums` has added up each loss and metric."""
+    carried: tuple[Array, ...] = ()
+    """A stateful model's states, for the next batch."""
 
     def to_device(self, xp: Any) -> "State":
         """Return a copy whose arrays belong to the array module `xp`."""
@@ -46,6 +49,7 @@ class State:
             self,
             params={name: move_to(value, xp, storage_of(value)) for name, value in self.params.items()},
             slots=slots,
+            carried=tuple(move_to(state, xp) for state in self.carried),
         )
 
 
@@ -78,6 +82,7 @@ def save_checkpoint(path: Path, state: State, provenance: Provenance) -> None:
     arrays = {_PARAMS + name: value for name, value in state.params.items()}
     for name, slots in state.slots.items():
         arrays |= {f"{_SLOTS}{name}/{i}": slot for i, slot in enumerate(slots)}
+    arrays |= {f"{_CARRIED}{i}": value for i, value in enumerate(state.carried)}
     header = _Header(
         settings=provenance.settings,
         step=state.step,
@@ -112,5 +117,6 @@ def load_checkpoint(path: Path) -> tuple[State, Provenance]:
         if name not in params or arrays[key].shape not in ((), params[name].shape):
             raise ValueError(f"{path} is damaged: {key!r} fits no parameter")
         slots[name] = (*slots.get(name, ()), arrays[key])
-    state = State(params, slots, header.step, header.done, header.history, header.sums, header.seen)
+    carried = tuple(arrays[key] for i in range(len(arrays)) if (key := f"{_CARRIED}{i}") in arrays)
+    state = State(params, slots, header.step, header.done, header.history, header.sums, header.seen, carried)
     return state, Provenance(header.settings, header.starts, header.script)

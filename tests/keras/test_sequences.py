@@ -290,8 +290,6 @@ def test_training_on_a_masked_output_is_refused():
 @pytest.mark.parametrize(
     ("layer", "words"),
     [
-        (lambda layers: layers.LSTM(2, stateful=True), ["stateful", "initial_state"]),
-        (lambda layers: layers.Bidirectional(layers.GRU(2, stateful=True)), ["stateful"]),
         (lambda layers: layers.LSTM(2, "gelu"), ["activation", "gelu", "softsign"]),
         (lambda layers: layers.RNN([layers.LSTMCell(2), layers.LSTMCell(2)]), ["StackedRNNCells"]),
     ],

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from nnlib.common import DType
-from nnlib.graph import Graph, Tensor, growth, largest_array, ops, pruned
-from nnlib.storage import Fitting, Manifest
+from nnlib.graph import Graph, StateInput, Tensor, growth, largest_array, ops, pruned
+from nnlib.storage import CarriedState, Fitting, Manifest
 from nnlib.training import layer_of
 from translator.model.core import Model, Objective
 from translator.model.scores import classify_single_scores
@@ -24,7 +24,7 @@ def build_manifest(model: Model) -> Manifest:
         name=model.name,
         source=model.source,
         inputs=model.inputs,
-        outputs={name: tensor.shape for name, tensor in graph.outputs.items()},
+        outputs={name: tensor.shape for name, tensor in graph.hide_states().outputs.items()},
         independent_samples=graph.independent_samples,
         largest_tensor=largest_array(graph),
         cannot_train=model.cannot_train,
@@ -35,6 +35,8 @@ def build_manifest(model: Model) -> Manifest:
         output_keys=model.output_keys,
         single_scores=classify_single_scores(model),
         output_types={name: y.dtype for name, y in graph.outputs.items() if y.dtype is not DType.FLOAT},
+        states={name: _describe_state(x) for name, x in graph.states.items()},
+        streams=model.streams,
         submodels={name: layers for name, layers in submodels.items() if layers},
     )
 
@@ -51,6 +53,10 @@ def _find_joinable_detections(graph: Graph) -> tuple[str, ...]:
     return tuple(name for name, y in graph.outputs.items() if y in detections) if before.independent_samples else ()
 
 
+def _describe_state(state: StateInput) -> CarriedState:
+    return CarriedState(state.shape, state.output, () if state.saved is None else tuple(state.saved.ravel().tolist()))
+
+
 def _build_fitting(model: Model, objective: Objective) -> Fitting:
     graph = objective.training_graph
     batch_norms = [node for node in graph.nodes if isinstance(node.op, ops.BatchNorm) and node.op.training is not False]
@@ -59,7 +65,7 @@ def _build_fitting(model: Model, objective: Objective) -> Fitting:
     feeds = {param.name: head_masks[param] for param in learned if head_masks[param].bit_count() < len(graph.outputs)}
     return Fitting(
         heads=objective.heads,
-        targets={name: tensor.shape for name, tensor in graph.inputs.items() if name not in model.inputs},
+        targets={name: tensor.shape for name, tensor in graph.inputs.items() if name not in model.graph.inputs},
         learned=tuple(param.name for param in learned),
         averaged=tuple(dict.fromkeys(layer_of(node.present[1].name) for node in batch_norms)),
         independent_samples=graph.independent_samples,

@@ -42,6 +42,9 @@ class _CallOrder:
                 self._consumers[argument.site].append(site)
                 self._readers[argument].append(site)
 
+    def count_calls(self, layer: KerasLayer) -> int:
+        return sum(site.layer is layer for site in self._positions)
+
     def find_parallel_reader(self, result: Result, site: CallSite) -> CallSite | None:
         """Return a call that reads `result`, and is neither an ancestor nor a descendant of `site`."""
         readers = self._readers[result]
@@ -120,7 +123,23 @@ class GraphLowering:
             if isinstance(value, Param):
                 raise TranslationError(f"the output {name!r} is a constant. Leave it out with --outputs")
             tensors[name] = value
-        return self._builder.finish({tensor.name: tensor for tensor in inputs.values()}, tensors)
+        graph = self._builder.finish({tensor.name: tensor for tensor in inputs.values()}, tensors)
+        for state in graph.states.values():
+            self._check_stateful_layer(state.layer, graph.rows_per_sample[graph.outputs[state.output]])
+        return graph
+
+    def _check_stateful_layer(self, name: str, rows_per_sample: int) -> None:
+        calls = self._order.count_calls(next(layer for layer in self.layers if self.flat.names[layer] == name))
+        if calls > 1:
+            raise TranslationError(
+                f"layer {name!r} is stateful and is called {calls} times. Which state each call then reads depends on "
+                "the Keras and on its order of calls, and is not implemented. Give each call a layer of its own"
+            )
+        if rows_per_sample != 1:
+            raise TranslationError(
+                f"layer {name!r} is stateful, and has several sequences for each sample, as in TimeDistributed. That "
+                "is not implemented. Rebuild it with initial_state and return_state"
+            )
 
     def _value_of(self, result: Result) -> Tensor | StaticValue:
         if result not in self._values:

@@ -86,6 +86,9 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
     objective = _read_training_setup(
         file.compiled, network, lowering, graph, outputs, function_plugins, cut=bool(request.outputs)
     )
+    streams = _find_streams(network, flat, graph)
+    if streams:
+        objective = replace(objective, setup=replace(objective.setup, batch_size=streams))
     channels_last = _takes_channels_last(network)
     labels = graph.labels
     return Model(
@@ -94,7 +97,8 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
         graph=graph,
         training_graph=graph,
         inputs={
-            name: Input(x.shape, channels_last, labels=x in labels, dtype=x.dtype) for name, x in graph.inputs.items()
+            name: Input(x.shape, channels_last, labels=x in labels, dtype=x.dtype)
+            for name, x in graph.hide_states().inputs.items()
         },
         input_keys=read_keys(file.config or {}, "input_layers", list(flat.inputs), list(graph.inputs)),
         output_keys=read_keys(
@@ -114,6 +118,7 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
             *request.unused_plugin_warnings([*(key for key, _ in plugin_layers.values()), *function_plugins.used]),
         ],
         objective=objective,
+        streams=streams,
         layers=list(lowering.calls.values()),
         weights_file=request.weights,
         submodels={name: [flat.names[layer] for layer in layers] for name, layers in flat.submodels.items()},
@@ -341,6 +346,16 @@ def _input_shape(layer: KerasLayer, given: tuple[int, ...] | None) -> Shape:
             f"--input-shape is {given}, but it has {len(saved) - 1} axes after the batch: {saved[1:]}"
         )
     return (None, *(saved[1:] if given is None else given))
+
+
+def _find_streams(network: Network, flat: FlatNetwork, graph: Graph) -> int | None:
+    """Return the batch size that a stateful model was built for. Only a nested model may state it."""
+    if all(state.shape[0] for state in graph.states.values()):
+        return None
+    layers = [*(site.layer for site in flat.inputs.values()), *network.leaves()]
+    shapes = (input_shape(layer) for layer in layers if layer.kind == INPUT)
+    sizes = (shape[0] for shape in shapes if isinstance(shape, list) and shape)
+    return next((size for size in sizes if type(size) is int and size > 0), None)
 
 
 def _takes_channels_last(network: Network) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from nnlib.common import Array, DType, Shape, show_shape
-from nnlib.graph import Graph, GraphBuilder, Node, Op, Param, Tensor, UniqueNames, ops
+from nnlib.graph import Graph, GraphBuilder, Node, Op, Param, StateInput, Tensor, UniqueNames, ops
 from translator.common import limits
 from translator.common.errors import TranslationError
 
@@ -22,6 +22,8 @@ class Builder(GraphBuilder):
         self._param_names = UniqueNames()
         self.vocabulary_names = UniqueNames()
         self._cuts = 0
+        self.states: dict[StateInput, Tensor] = {}
+        """What each state is in the next call."""
         self._simplify: Callable[[Node], Sequence[Tensor]] | None = None
 
     @contextlib.contextmanager
@@ -46,6 +48,14 @@ class Builder(GraphBuilder):
         """Store a constant in the type that its numbers are written in."""
         dtype = {"b": DType.BOOLEAN, "i": DType.INTEGER}.get(value.dtype.kind, DType.FLOAT)
         return self.param(layer, "constant", value, learned=False, dtype=dtype)
+
+    def read_state(self, layer: str, role: str, shape: Shape) -> StateInput:
+        """Return a further input, for a state that `write_state` hands from call to call."""
+        return StateInput(f"{layer}_{role}_prev", shape, layer=layer)
+
+    def write_state(self, state: StateInput, value: Tensor) -> None:
+        (self.states[state],) = self.add(state.layer, ops.StopGradient(), value)
+        self.states[state].name = f"{state.name.removesuffix('_prev')}_next"
 
     def convert(self, layer: str, x: Tensor, dtype: DType) -> Tensor:
         """Convert `x` to `dtype`.
@@ -79,6 +89,12 @@ class Builder(GraphBuilder):
                 )
 
     def finish(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> Graph:
+        """Return the graph, with any states after the inputs and after the outputs."""
+        names = UniqueNames(*inputs, *outputs)
+        for state, value in self.states.items():
+            state.output = names.take(value.name)
+            inputs = inputs | {names.take(state.name): state}
+            outputs = outputs | {state.output: value}
         try:
             for name, tensor in inputs.items():
                 _check_size(f"the input {name!r}", tensor.shape)

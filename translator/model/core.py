@@ -1,7 +1,7 @@
 """A model as its reader hands it on: the graphs, the source's layers, and what to tell the user."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -71,8 +71,14 @@ class Model:
     output_keys: Keys = field(default_factory=Keys)
     is_behind_preprocessing: bool = False
     """It is the part of a model that DML runs, and its inputs are what `preprocess` in the Python script gives."""
+    streams: int | None = None
+    """The batch size of a stateful model, if its source fixes that."""
     origin: Any = None
     """The reader's own record of the source, if verifying needs one."""
+
+    def hide_states(self) -> "Model":
+        """Return a view whose graph has only the inputs and outputs that the source has."""
+        return replace(self, graph=self.graph.hide_states())
 
     @property
     def params(self) -> list[Param]:

@@ -14,7 +14,7 @@ def classify_single_scores(model: Model) -> dict[str, str]:
     """Return "logit" or "probability" for each output that may have one channel, and is known to be either."""
     meanings = {}
     regression_outputs = _find_regression_outputs(model)
-    for name, y in model.graph.outputs.items():
+    for name, y in model.graph.hide_states().outputs.items():
         if y.rank > 1 and 1 not in (y.shape[1], y.shape[-1]):
             continue
         terms = set(_classify_terms(model.graph, y))

@@ -14,7 +14,7 @@ import numpy as np
 
 from nnlib.common import Array, Mode, is_integer, relative_error, using
 from nnlib.engines.python.engine import run_script
-from nnlib.graph import Tensor
+from nnlib.graph import Graph, Tensor
 from translator.emit.python.script import tensor_names
 from translator.model.core import Model, SourceLayer
 from translator.verify.oracle import Recording
@@ -36,6 +36,8 @@ class InstrumentedScript:
     def __init__(self, script: Path, model: Model, recording: Recording, name_of: Callable[[SourceLayer], str]) -> None:
         self._script = run_script(script)
         self._params = {param.name: param.value for param in model.params}
+        self._graph = model.graph
+        self._states: list[Array] = []
         names = tensor_names(model.graph)
         self._recorded: dict[str, list[tuple[SourceLayer, list[Array]]]] = defaultdict(list)
         self._preactivations: dict[str, str] = {}
@@ -45,6 +47,13 @@ class InstrumentedScript:
                 if y in names and theirs:
                     self._recorded[names[y]].append((layer, theirs))
             self._preactivations |= _find_preactivation(layer, names)
+
+    def advance_states(self, inputs: Sequence[Array]) -> None:
+        """Let later runs start from the states that these inputs lead to."""
+        outputs, _ = self._script.forward(
+            self._params, *inputs, *_first_states(self._graph, inputs), rng=np.random.default_rng(0)
+        )
+        self._states = outputs[-len(self._graph.states) :]
 
     def run(
         self,
@@ -84,11 +93,14 @@ class InstrumentedScript:
 
         vars(self._script)["SimpleNamespace"] = InterceptingNamespace
         p = {name: _cast_floats(value, precision) for name, value in self._params.items()}
+        states = self._states or _first_states(self._graph, inputs)
         with using(mode), np.errstate(all="ignore"):
-            run.outputs, t = self._script.forward(
-                p, *(_cast_floats(x, precision) for x in inputs), rng=np.random.default_rng(0)
+            outputs, t = self._script.forward(
+                p, *(_cast_floats(x, precision) for x in [*inputs, *states]), rng=np.random.default_rng(0)
             )
+            run.outputs = outputs[: len(outputs) - len(states)]
             if douts:
+                douts = [*douts, *map(np.zeros_like, states)]
                 run.dinputs, run.grads = self._script.backward(p, t, *(dy.astype(precision) for dy in douts))
         return run
 
@@ -96,12 +108,21 @@ class InstrumentedScript:
 def measure_rounding(script: Path, model: Model, inputs: Sequence[Array]) -> list[float]:
     """Return how far each output of a model.py lies in float32 from where it lies in float64."""
     forward = run_script(script).forward
+    inputs = [x[: model.streams] for x in inputs]
+    inputs = [*inputs, *_first_states(model.graph, inputs)]
     outputs = []
     for precision in "float32", "float64":
         p = {param.name: _cast_floats(param.value, precision) for param in model.params}
         with using(Mode.REFERENCE), np.errstate(all="ignore"):
             outputs.append(forward(p, *(_cast_floats(x, precision) for x in inputs), rng=np.random.default_rng(0))[0])
-    return list(map(relative_error, *outputs))
+    return list(map(relative_error, *outputs))[: len(model.graph.hide_states().outputs)]
+
+
+def _first_states(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+    return [
+        np.zeros([size or len(inputs[0]) for size in state.shape], "float32") if state.saved is None else state.saved
+        for state in graph.states.values()
+    ]
 
 
 def _cast_floats(x: Array, precision: str) -> Array:

@@ -3,7 +3,7 @@
 import functools
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -42,43 +42,47 @@ class Verification:
             except (NoOracleError, EngineError, OSError) as reason:
                 return verdict.report_nothing_compared(reason)
 
-    def _open_source(self) -> OracleModel:
+    def _open_source(self, model: Model) -> OracleModel:
         if self.framework == "caffe":
             from translator.verify.caffe.source import CaffeSource
 
-            return CaffeSource(self.model)
-        if self.model.origin:
+            return CaffeSource(model)
+        if model.origin:
             from translator.verify.saved_model.source import SavedModelSource
 
-            return SavedModelSource(self.model, self.request)
+            return SavedModelSource(model, self.request)
         from translator.verify.keras.source import KerasSource
 
-        return KerasSource(self.model, self.request)
+        return KerasSource(model, self.request)
 
     def _compare(self, directory: Path, scratch: Path) -> Findings:
-        model = self.model
-        source = self._open_source()
+        model = self.model.hide_states()
+        source = self._open_source(model)
+        # Only a second call shows that states are carried. Caffe's oracle carries none.
+        calls = 2 if self.model.graph.states and self.framework == "keras" else 1
         python_directory = directory
         if not (directory / folder.SCRIPT).exists():  # only the Python shows each layer
             python_directory = scratch / "python"
             python_directory.mkdir()
-            write_model(model, python_directory, "python")
+            write_model(self.model, python_directory, "python")
         net = load(python_directory)
         manifest = Manifest.read(directory / folder.MANIFEST)
-        predict = functools.partial(samples.predict_all, net)
+        predict = functools.partial(samples.predict_all, net, calls=calls)
         if self.files:
             inputs, predicted = samples.read_samples(self.files, model, manifest, predict, [])
         else:
-            inputs, predicted = samples.draw_samples(model.graph, source, predict)
-        oracles = source.oracles(inputs, scratch)
+            inputs, predicted = samples.draw_samples(model, source, predict)
+        oracles = [replace(oracle, job={**oracle.job, "calls": calls}) for oracle in source.oracles(inputs, scratch)]
         if python_directory != directory:
-            predicted = samples.predict_all(load(directory, "systemds"), inputs)
+            predicted = samples.predict_all(load(directory, "systemds"), inputs, calls)
         rng = np.random.default_rng(1)
         douts = [rng.standard_normal(y.shape, "float32") for y in predicted]
         recording = record_first_working(oracles, self.python, scratch, inputs=inputs, ours=predicted, douts=douts)
         expected = _reshape_expected(recording, predicted)
 
-        script = InstrumentedScript(python_directory / folder.SCRIPT, model, recording, source.name_of)
+        script = InstrumentedScript(python_directory / folder.SCRIPT, self.model, recording, source.name_of)
+        for _ in range(calls - 1):
+            script.advance_states(inputs)
         comparator = Comparator(model, recording, script, source.name_of, inputs, douts)
         layers = comparator.compare_layers()
         differing = [layer for layer in layers if not layers[layer].agrees]
@@ -94,7 +98,7 @@ class Verification:
         )
         findings = verdict.add_verdict(findings, DegenerateDataCheck(model, recording, source.name_of))
         if findings.passed:
-            store_check_data(directory, recording.label, model, net, inputs, expected, predicted)
+            store_check_data(directory, recording.label, self.model, net, inputs, expected, predicted, calls)
         return findings
 
     def _describe_method(self, recording: Recording, inputs: Sequence[Array], engine: str) -> str:
@@ -115,17 +119,20 @@ def store_check_data(
     inputs: Sequence[Array],
     expected: Sequence[Array],
     predicted: Sequence[Array],
+    calls: int = 1,
 ) -> None:
     """Store what `oracle` gave for the inputs, with tolerances that follow from how far our outputs lie from it."""
-    if model.graph.independent_samples:
+    if model.graph.independent_samples and not model.graph.states:
         rows = _choose_stored_samples(expected)
         inputs, expected, predicted = ([x[rows] for x in xs] for xs in (inputs, expected, predicted))
     exact = exact_integers(model.graph)
     tolerances = tuple(
         0.0 if y in exact else min(max(TOLERANCE, _ENGINE_FACTOR * error), MAX_TOLERANCE)
-        for y, error in zip(model.graph.outputs.values(), map(relative_error, predicted, expected), strict=True)
+        for y, error in zip(
+            model.graph.hide_states().outputs.values(), map(relative_error, predicted, expected), strict=True
+        )
     )
-    header = recorded_outputs.OutputsHeader(oracle, digest(net.params), tolerances)
+    header = recorded_outputs.OutputsHeader(oracle, digest(net.params), tolerances, calls)
     recorded_outputs.write(directory / folder.CHECK, header, inputs, expected)
 
 

@@ -1,5 +1,6 @@
 """Choosing the samples that both sides run on: the user's files, or seeded random data."""
 
+import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -37,10 +38,12 @@ _DISTRIBUTIONS: tuple[Callable[[np.random.Generator, Sequence[int]], Array], ...
 )
 
 
-def predict_all(net: Net, inputs: Sequence[Array]) -> list[Array]:
-    """Return a list of the outputs, even of a single one."""
+def predict_all(net: Net, inputs: Sequence[Array], calls: int = 1) -> list[Array]:
+    """Return a list of the outputs of the last call, even of a single one. The states of `net` stay as they are."""
+    net = copy.copy(net)
     with np.errstate(all="ignore"):
-        result = net.predict(dict(zip(net.inputs, inputs, strict=True)))
+        for _ in range(calls):
+            result = net.predict(dict(zip(net.inputs, inputs, strict=True)))
     return list(result.values()) if isinstance(result, dict) else [result]
 
 
@@ -56,7 +59,7 @@ def read_samples(
 
     Images are prepared as `model.py predict` does by default.
     """
-    count = _limit_sample_count(model.graph, _READ_SAMPLES)
+    count = model.streams or _limit_sample_count(model.graph, _READ_SAMPLES)
     try:
         with image_files.ignore_pillow_warnings():
             reader = InputFiles(files, manifest.inputs, ImageOptions(), model.mean_images)
@@ -75,7 +78,8 @@ def read_samples(
 
 def first_samples(graph: Graph, inputs: Sequence[Array]) -> Sequence[Array]:
     """Return no more samples than leave room for every layer's results."""
-    return [x[: _limit_sample_count(graph, _READ_SAMPLES)] for x in inputs] if graph.independent_samples else inputs
+    can_split = graph.independent_samples and not graph.states
+    return [x[: _limit_sample_count(graph, _READ_SAMPLES)] for x in inputs] if can_split else inputs
 
 
 def _limit_sample_count(graph: Graph, wanted: int) -> int:
@@ -83,11 +87,12 @@ def _limit_sample_count(graph: Graph, wanted: int) -> int:
     return max(1, min(wanted, _MAX_VALUES // max(values, 1)))
 
 
-def draw_samples(graph: Graph, source: OracleModel, predict: Predict) -> Samples:
+def draw_samples(model: Model, source: OracleModel, predict: Predict) -> Samples:
     """Return the first random inputs whose outputs are informative, or else the first that run."""
     uninformative = []
     failure = None
-    count = _limit_sample_count(graph, _DRAWN_SAMPLES)
+    graph = model.graph.hide_states()
+    count = model.streams or _limit_sample_count(graph, _DRAWN_SAMPLES)
     declared = {} if graph.independent_samples else source.first_axes
     free_sizes = _FREE_SIZES if any(None in x.shape[1:] for x in graph.inputs.values()) else _FREE_SIZES[:1]
     for free_size in free_sizes:

@@ -1,6 +1,7 @@
 """Running a model's Python script on a device."""
 
 import contextlib
+import functools
 import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from nnlib.common.params import Snapshot
 from nnlib.common.shapes import show_shape
 from nnlib.common.sparse import Batch, with_namespace
 from nnlib.data.batching import batch_size, map_batches, map_detector
+from nnlib.data.carried_states import States, run_in_order
 from nnlib.data.validation import validate_dout
 from nnlib.engines.python import trainer
 from nnlib.engines.python.device import Device
@@ -63,6 +65,10 @@ class ScriptEngine:
         self._device = device
 
     def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]:
+        first_state = len(inputs) - len(self._manifest.states)
+        if self._manifest.has_state_per_sample and len(inputs[0]) > len(inputs[-1]):
+            return run_in_order(functools.partial(self.predict, params), inputs[:first_state], inputs[first_state:])
+
         def predict_batch(*batch: Array) -> list[Array]:
             result = self._script.predict(p, *self._as_inputs(batch))
             return [_move_to_caller(y, caller_xp) for y in (result if isinstance(result, tuple) else [result])]
@@ -109,9 +115,9 @@ class ScriptEngine:
         with self._running(run.data.inputs, size if run.wraps else min(size, len(run.data))):
             trainer.train(self._script, self._device, run)
 
-    def evaluate(self, plan: Plan, params: Snapshot, data: Dataset) -> dict[str, float]:
+    def evaluate(self, plan: Plan, params: Snapshot, data: Dataset, states: States) -> tuple[dict[str, float], States]:
         with self._running(data.inputs, min(plan.setup.batch_size, len(data))):
-            return trainer.evaluate(self._script, self._device, plan, self._device.place_params(params), data)
+            return trainer.evaluate(self._script, self._device, plan, self._device.place_params(params), data, states)
 
     def _as_inputs(self, arrays: Sequence[Array]) -> list[Array]:
         specs = self._manifest.inputs.values()
@@ -126,7 +132,7 @@ class ScriptEngine:
             with self._device.running(mode, samples, remedy), sending_to(self._device.xp):
                 yield
         except ValueError as error:
-            for (name, spec), x in zip(self._manifest.inputs.items(), inputs, strict=True):
+            for (name, spec), x in zip(self._manifest.inputs.items(), inputs, strict=False):
                 if x.shape[1:] != spec.shape[1:]:
                     expected = f"input {name!r} is declared as {show_shape(spec.shape)}"
                     raise ValueError(f"{expected}, and the layers do not fit {x.shape}: {error}") from error

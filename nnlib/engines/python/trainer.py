@@ -9,7 +9,8 @@ from types import ModuleType
 
 import numpy as np
 
-from nnlib.common.arrays import Array
+from nnlib.common.arrays import Array, move_to
+from nnlib.data.carried_states import States
 from nnlib.engines.python.device import Device
 from nnlib.layers.casts import to_float
 from nnlib.training import update
@@ -36,25 +37,32 @@ def train(script: ModuleType, device: Device, run: Run) -> None:
             if not device.are_finite(changed):
                 run.raise_divergence(last_good, run.state.done + 1)
             run.record_step(state, measures, sum(map(len, batches)))
-        validation = evaluate(script, device, run.plan, run.state.params, run.validation) if run.validation else {}
+        validation: dict[str, float] = {}
+        if run.validation:
+            validation, carried = evaluate(
+                script, device, run.plan, run.state.params, run.validation, run.state.carried
+            )
+            run.state = replace(run.state, carried=carried)
         run.end_epochs([run.log_epoch(run.epoch_means(), validation)])
 
 
 def evaluate(
-    script: ModuleType, device: Device, plan: Plan, params: Mapping[str, Array], data: Dataset
-) -> dict[str, float]:
+    script: ModuleType, device: Device, plan: Plan, params: Mapping[str, Array], data: Dataset, carried: States
+) -> tuple[dict[str, float], States]:
+    carried = tuple(move_to(state, device.xp) for state in carried)
     forward = getattr(script, "evaluate_forward", script.fit_forward)
     size = plan.setup.batch_size
     means: dict[str, float] = {}
     for start in range(0, len(data), size):
         batch = data.batch(slice(start, start + size), device.xp)
         with np.errstate(all="ignore"):
-            heads, _ = forward(params, *_forward_arguments(plan, batch), training=False)
+            heads, _ = forward(params, *_forward_arguments(plan, batch, carried), training=False)
+            carried = _next_states(plan, heads)
             values, _ = compute_criteria(
                 plan.validation_losses + plan.metrics, _as_floats(heads), batch.targets, backward=False
             )
         _accumulate(means, _with_total_loss(values, plan.validation_losses), len(batch) / len(data))
-    return means | {"loss": means["loss"] + update.regularization_loss(plan, params)}
+    return means | {"loss": means["loss"] + update.regularization_loss(plan, params)}, carried
 
 
 def _bind_backward(script: ModuleType, plan: Plan) -> Backward:
@@ -73,12 +81,14 @@ def _train_step(
     state = run.state
     rng = run.rng()
     params = dict(state.params)
+    carried = state.carried
     means: dict[str, float] = {}
     gradients: dict[str, Array] = {}
     for number, rows in enumerate(batches, 1):
         batch = run.data.batch(rows, device.xp)
         options = {"training": True, "rng": rng, "frozen": plan.frozen_layers}
-        heads, tensors = script.fit_forward(params, *_forward_arguments(plan, batch), **options)
+        heads, tensors = script.fit_forward(params, *_forward_arguments(plan, batch, carried), **options)
+        carried = _next_states(plan, heads)
         values, dheads = compute_criteria(plan.losses + plan.metrics, _as_floats(heads), batch.targets, backward=True)
         _accumulate(means, _with_total_loss(values, plan.losses), 1 / len(batches))
         for name, gradient in backward(params, tensors, dheads).items():
@@ -90,15 +100,19 @@ def _train_step(
     if len(batches) > 1:
         gradients = {name: gradient / len(batches) for name, gradient in gradients.items()}
     means["loss"] += update.regularization_loss(plan, params)
-    return update.apply_gradients(plan, replace(state, params=params), gradients), means
+    return update.apply_gradients(plan, replace(state, params=params, carried=carried), gradients), means
 
 
 def _as_floats(heads: Mapping[str, Array]) -> dict[str, Array]:
     return {name: to_float(head) for name, head in heads.items()}
 
 
-def _forward_arguments(plan: Plan, batch: Dataset) -> list[Array]:
-    return [*batch.inputs, *(batch.targets[name] for name in plan.fitting.targets)]
+def _forward_arguments(plan: Plan, batch: Dataset, carried: States) -> list[Array]:
+    return [*batch.inputs, *carried, *(batch.targets[name] for name in plan.fitting.targets)]
+
+
+def _next_states(plan: Plan, heads: Mapping[str, Array]) -> States:
+    return tuple(heads[state.output].copy() for state in plan.manifest.states.values())
 
 
 def _with_total_loss(values: dict[str, float], losses: list[BoundCriterion]) -> dict[str, float]:

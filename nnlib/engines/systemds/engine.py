@@ -12,6 +12,7 @@ from nnlib.common.errors import EngineError
 from nnlib.common.params import Snapshot
 from nnlib.common.shapes import show_shape
 from nnlib.common.sparse import Batch, SparseBatch
+from nnlib.data.carried_states import States
 from nnlib.data.validation import validate_dout
 from nnlib.engines.python.engine import run_script
 from nnlib.engines.systemds.job import Job
@@ -41,7 +42,8 @@ class DmlEngine:
 
     def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]:
         inputs = self._host.run(params, inputs)
-        tasks = self._launcher.tasks if isinstance(self._launcher, Spark) and self._manifest.independent_samples else 0
+        can_split = self._manifest.independent_samples and not self._manifest.states
+        tasks = self._launcher.tasks if isinstance(self._launcher, Spark) and can_split else 0
         results = [dml_files.argument("Y", i) for i in range(len(self._manifest.outputs))]
         with Job(self._launcher.scratch) as job:
             self._run(job, dml_files.PREDICT, params, self._check_and_name_inputs(inputs), results, tasks=tasks)
@@ -82,8 +84,8 @@ class DmlEngine:
     def train(self, run: Run) -> None:
         self._make_trainer(run.plan).train(run)
 
-    def evaluate(self, plan: Plan, params: Snapshot, data: Dataset) -> dict[str, float]:
-        return self._make_trainer(plan).evaluate(params, data)
+    def evaluate(self, plan: Plan, params: Snapshot, data: Dataset, states: States) -> tuple[dict[str, float], States]:
+        return self._make_trainer(plan).evaluate(params, data, states)
 
     def _make_trainer(self, plan: Plan) -> Trainer:
         text = self._script_source(dml_files.TRAIN).decode().replace("\r\n", "\n")

@@ -12,6 +12,7 @@ import numpy as np
 from nnlib.common.arrays import Array, as_input
 from nnlib.common.dtypes import DType
 from nnlib.common.errors import EngineError
+from nnlib.data.carried_states import States
 from nnlib.dml import library, setup_block
 from nnlib.engines.systemds.job import Job
 from nnlib.engines.systemds.launchers import SingleNode, Spark
@@ -23,6 +24,7 @@ from nnlib.training.run import Run
 from nnlib.training.state import State
 
 _TRAINED, _STATE = "trained", "optimizer.state"
+_CARRIED = "carried.state"
 
 
 def _replace_setup(script: str, path: Path, plan: Plan) -> str:
@@ -46,6 +48,15 @@ def _parse_measures(line: str, plan: Plan, training: bool) -> dict[str, float]:
     return dict(zip(names, values[: len(names)] if training else values[-len(names) :], strict=True))
 
 
+def _read_carried(job: Job, like: States) -> States:
+    """Read a stateful model's states, which train.dml keeps side by side in one matrix."""
+    if not like:
+        return ()
+    ends = np.cumsum([state[0].size for state in like])
+    pieces = np.split(binary_blocks.read(job.folder / _TRAINED / _CARRIED), ends[:-1], axis=1)
+    return tuple(piece.reshape(state.shape) for piece, state in zip(pieces, like, strict=True))
+
+
 class Trainer:
     def __init__(
         self,
@@ -63,11 +74,11 @@ class Trainer:
         self._path = path
         self._files = plan.manifest.dml_weights or {}
 
-    def evaluate(self, params: Mapping[str, Array], data: Dataset) -> dict[str, float]:
+    def evaluate(self, params: Mapping[str, Array], data: Dataset, states: States) -> tuple[dict[str, float], States]:
         lines: list[str] = []
         with Job(self._launcher.scratch) as job:
-            self._run(job, State(params), [data], {"validation_rows": len(data)}, lines.append)
-        return _parse_measures(lines[0], self._plan, training=False)
+            self._run(job, State(params, carried=states), [data], {"validation_rows": len(data)}, lines.append)
+            return _parse_measures(lines[0], self._plan, training=False), _read_carried(job, states)
 
     def train(self, run: Run) -> None:
         """With a checkpoint, a JVM runs one epoch. Without, it runs them all."""
@@ -84,6 +95,8 @@ class Trainer:
         passes = self._plan.setup.iter_size
         tasks = self._launcher.tasks
         on_spark = isinstance(self._launcher, Spark)
+        if self._plan.manifest.states:  # each batch waits for the states of the one before
+            return {}
         shards = math.ceil(tasks / passes) if self._plan.splits_batches else 1
         if tasks > 1 and shards * passes == 1:
             reason = "this network or its loss reads a whole batch, so only an iter_size above 1 runs in parallel"
@@ -114,7 +127,8 @@ class Trainer:
                 run.raise_divergence(
                     replace(self._read_state(job, start), slots={}, step=0), int(failed[1]) - start.step + start.done
                 )
-            run.state = replace(self._read_state(job, start), step=start.step + steps, done=start.done + steps)
+            trained = replace(self._read_state(job, start), carried=_read_carried(job, start.carried))
+            run.state = replace(trained, step=start.step + steps, done=start.done + steps)
         run.end_epochs(entries)
 
     def _read_state(self, job: Job, like: State) -> State:
@@ -157,6 +171,9 @@ class Trainer:
         if state.slots:
             self._write_state(job.folder / "state", state)
             names.append("state")
+        if state.carried:
+            binary_blocks.write(job.folder / "carried", np.hstack([dml_files.as_matrix(x) for x in state.carried]))
+            names.append("carried")
         arguments = {name: self._launcher.location(job, name) for name in names} | options | {"format": "binary"}
         arguments |= {"batch_size": plan.setup.batch_size, "iter_size": plan.setup.iter_size, "first_step": state.step}
         job.on_line = lambda line: on_epoch(line) if line.startswith("epoch ") else None

@@ -140,6 +140,8 @@ class _ScriptWriter:
             job_size=max(1, _JOB_BUDGET // sum(port.columns for port in self._inputs + self._outputs)),
             random=any(isinstance(node, LibraryCall) and "seed" in node.arguments for node in graph.nodes),
             lines=lines,
+            independent=self._model.graph.independent_samples and not inference.states,
+            streamed=0 if all(x.shape[0] for x in inference.states.values()) else len(inference.states),
         )
 
     def generate_gradients(self) -> str:
@@ -177,7 +179,7 @@ class _ScriptWriter:
             "block": block,
             "setup": objective.setup,
         }
-        values["inputs"] = _make_ports("X", objective.graph.inputs)
+        values["inputs"] = _make_ports("X", objective.graph.hide_states().inputs)
         # The template's own lines call the library too.
         without_library = self._render("train", [], **values)
         return self._render("train", [without_library], **values), setup_block.digest(block)
@@ -197,6 +199,5 @@ class _ScriptWriter:
 
     def _render(self, script: str, code: list[str], **values: object) -> str:
         values = {"inputs": self._inputs, "outputs": self._outputs, "functions": library.used_by(code)} | values
-        return render(
-            f"dml/{script}.dml.j2", model=self._model, independent=self._model.graph.independent_samples, **values
-        )
+        values.setdefault("independent", self._model.graph.independent_samples)
+        return render(f"dml/{script}.dml.j2", model=self._model, **values)

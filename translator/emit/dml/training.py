@@ -17,7 +17,20 @@ from translator.emit.dml.statements import DmlStatement, Variable, find_explicit
 from translator.emit.source_comments import SourceCode
 from translator.model.core import Objective
 
-RESERVED_NAMES = ("W", "M", "T", "next_M", "batch", "sizes", "result", "measures", "averaging", "updates")
+RESERVED_NAMES = (
+    "W",
+    "M",
+    "T",
+    "next_M",
+    "batch",
+    "sizes",
+    "result",
+    "measures",
+    "averaging",
+    "updates",
+    "carried",
+    "next_carried",
+)
 """What the passes use beside the model's own names and the heads."""
 _STATISTICS = {"center": "moving_mean", "variance": "moving_variance", "count": "count"}
 """The parameters of the library's update functions, each with the operand of batch_norm that it takes."""
@@ -75,12 +88,15 @@ class TrainingParts:
         self._params = params
         self._reserved = reserved
         self._averaging_flags = {layer: f"as.scalar(averaging[{i}, 1]) == 1" for i, layer in enumerate(averaged, 1)}
-        self._inputs = [dml_files.argument("X", i) for i in range(len(objective.graph.inputs))]
+        inputs = objective.graph.hide_states().inputs
+        self._states = objective.graph.states
+        self._inputs = {name: dml_files.argument("X", i) for i, name in enumerate([*inputs, *self._states])}
         self._learned = [param for param in params if cast(Param, param).learned]
         self.learned = self._pack_params(self._learned)
         self.stored = self._pack_params(param for param in params if not cast(Param, param).learned)
-        widths = map(columns_of, objective.graph.inputs.values())
-        self.samples = _pack_columns((name, 1, width) for name, width in zip(self._inputs, widths, strict=True))
+        self.samples = self._pack_inputs(inputs)
+        self.states = self._pack_inputs(self._states)
+        self.state_rows = next((state.shape[0] for state in self._states.values()), None)
         self.packing = _format_cbind("W", _format_flattened(self.learned)) + _format_cbind(
             "M", _format_flattened(self.stored)
         )
@@ -99,23 +115,29 @@ class TrainingParts:
     def _pack_params(self, params: Iterable[Tensor]) -> list[ColumnRange]:
         return _pack_columns((self._params[param], _rows_of(param), columns_of(param)) for param in params)
 
+    def _pack_inputs(self, inputs: Mapping[str, Tensor]) -> list[ColumnRange]:
+        return _pack_columns((self._inputs[name], 1, columns_of(x)) for name, x in inputs.items())
+
+    def _format_next_states(self, graph: Graph, passes: DmlPassWriter) -> list[str]:
+        names = [passes.names[graph.outputs[state.output]] for state in self._states.values()]
+        return _format_cbind("next_carried", names) if names else []
+
     def _make_writer(self, graph: Graph, namer: Namer) -> DmlPassWriter:
-        inputs = dict(zip(graph.inputs.values(), self._inputs, strict=True))
+        inputs = {x: self._inputs[name] for name, x in graph.inputs.items()}
         return DmlPassWriter(graph, namer, {**self._params, **inputs}, self._explicit)
 
     def _format_validation_pass(self, graph: Graph) -> list[str]:
         passes = self._make_writer(graph, Namer(self._reserved))
         heads = [passes.names[head] for head in graph.outputs.values()]
-        return (
-            passes.format_predict(self._code) + DmlStatement("measures", call_pieces("validate", [*heads, "T"])).lines()
-        )
+        lines = passes.format_predict(self._code) + self._format_next_states(graph, passes)
+        return lines + DmlStatement("measures", call_pieces("validate", [*heads, "T"])).lines()
 
     def _format_train_pass(self, graph: Graph) -> list[str]:
         namer = Namer(self._reserved)
         passes = self._make_writer(graph, namer)
         douts = [f"d{dml_files.argument('H', i)}" for i in range(len(graph.outputs))]
         gradients = {param: namer.fresh(f"d{self._params[param]}") for param in self._learned}
-        lines = passes.format_forward(self._code)
+        lines = passes.format_forward(self._code) + self._format_next_states(graph, passes)
         heads = [passes.names[head] for head in graph.outputs.values()]
         lines += ["", *DmlStatement(f"[measures, {', '.join(douts)}]", call_pieces("judge", [*heads, "T"])).lines(), ""]
         lines += passes.format_backward(douts, gradients)

@@ -16,6 +16,7 @@ from translator.keras.layers.recurrent_weights import RecurrentWeights
 from translator.keras.layers.unrolled import unroll
 from translator.keras.lowering import masks
 from translator.keras.lowering.options import Options
+from translator.keras.lowering.states import first_states, keep_states
 from translator.keras.lowering.table import Build, Call, identity, known_size, lowers, single_op
 
 _OPS: dict[str, type[ops.Recurrent]] = {"SimpleRNN": ops.Rnn, "LSTM": ops.Lstm, "GRU": ops.Gru}
@@ -60,6 +61,8 @@ class _Direction:
     """Whether Keras, as we do, drops the same cells for all gates."""
     functions: Mapping[str, Build]
     """The activation and the gate, where a plug-in defines either."""
+    stateful: bool
+    era: Era
 
     def run(self, call: Call, x: Tensor, mask: Tensor | None, initial_states: Sequence[Tensor]) -> list[Tensor]:
         """Return the output, with its steps in the input's order, and then the final states."""
@@ -70,6 +73,10 @@ class _Direction:
             call.warnings.append("In training, a recurrent layer's dropout hides the same cells from all its gates")
         time_axis = 0 if op.time_first else 1
         kernel, bias, *recurrent_weights = self.weights.params(call, known_size(x, -1))
+        if self.stateful:
+            shape = (known_size(x, 1) if op.time_first else None, self.weights.units)
+            shapes = {f"{self.weights.prefix}{role}": shape for role in "hc"[: op.states]}
+            initial_states = first_states(call, self.era, shapes, initial_states, mask)
         if self.input_dropout:
             x = apply_noise(call, ops.Dropout(self.input_dropout, (time_axis,)), x)
         op = replace(op, training=call.training if op.dropout else False)
@@ -80,6 +87,7 @@ class _Direction:
             sequence, *final_states = call.builder.add(
                 call.name, op, x, *recurrent_weights, *(initial_states or (None,) * op.states), mask
             )
+        keep_states(call, initial_states, final_states)
         for tensor, role in zip([sequence, *final_states], ("sequence", "h", "c"), strict=False):
             tensor.name = f"{call.name}_{self.weights.prefix}{role}"
         if mask and self.zeroes_masked:
@@ -93,11 +101,6 @@ class _Direction:
 
 def _read_direction(options: Options, outer: Options, prefix: str = "", path: str = "cell") -> _Direction:
     """Read a recurrent layer's options. `outer` is the layer that stores its arrays."""
-    if options.flag("stateful", False):
-        raise TranslationError(
-            "it is stateful, which is not implemented. Rebuild it with initial_state and return_state, and pass the "
-            "states from call to call"
-        )
     options.ignore("unroll", "unit_forget_bias", "forget_bias_init", "inner_init", "use_cudnn", "enable_caching_device")
     kind = _OPS[options.kind.removeprefix("CuDNN")]
     era = options.era
@@ -122,6 +125,8 @@ def _read_direction(options: Options, outer: Options, prefix: str = "", path: st
         zeroes_masked=options.flag("zero_output_for_mask", False),
         shares_masks=kind is ops.Rnn or not has_dropout or (fused and (era.standalone or not recurrent_dropout)),
         functions=functions,
+        stateful=options.flag("stateful", False),
+        era=era,
     )
 
 

@@ -26,6 +26,7 @@ from translator.keras.saved_model.namesakes import is_namesake
 from translator.keras.saved_model.naming import name_scopes
 from translator.keras.saved_model.origin import SavedOrigin
 from translator.keras.saved_model.source_layers import complete_traced_layers, split_into_layers
+from translator.keras.saved_model.states import restore_states
 from translator.keras.saved_model.traced_layers import NoTraceError, TracedCall, TracedLayers
 from translator.keras.saved_model.training import extend_setup
 from translator.keras.traces.evaluation import TraceError
@@ -97,6 +98,7 @@ class _Reading:
             weights = reader.open_weights(request.weights, stack) if request.weights else file
             model = reader.read_model(request, file, weights, self._describe(era_of(file, weights, None)), self)
         model.warnings[:0] = saved.warnings
+        restore_states(model, saved.checkpoint, self._objects)
         model.origin = SavedOrigin(saved, self._stored, self._variables.sources)
         if model.objective and self._traced:
             model.objective = self._losses.extend(model.objective)

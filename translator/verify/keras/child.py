@@ -190,11 +190,14 @@ def run_passes(keras: Any, tf: Any, job: "dict[str, Any]", folder: Path) -> "Ite
     """Yield what is known after the forward pass, and after the backward one."""
     model = load_model(keras, job)
     inputs = make_inputs(tf, model, job)
+    arguments = tf.nest.pack_sequence_as(model.input, inputs) if len(inputs) > 1 else inputs[0]
+    for _ in range(job["calls"] - 1):
+        model(arguments, training=False)
     calls = CallRecorder(keras, tf, set(job["layers"]))
     floats = [x for x in inputs if x.dtype.is_floating]
     with tf.GradientTape() as tape:
         tape.watch(floats + variables_of(tf, model))
-        result = model(tf.nest.pack_sequence_as(model.input, inputs) if len(inputs) > 1 else inputs[0], training=False)
+        result = model(arguments, training=False)
     outputs = tf.nest.flatten(result)
     if job["cuts"]:
         outputs = [calls.find_nearest(name, i, np.load(file)) for (name, i), file in zip(job["cuts"], job["ours"])]

@@ -91,12 +91,11 @@ class RecordedVerification:
         inputs, predicted = samples.read_samples(
             self.input_files, self.model, manifest, functools.partial(samples.predict_all, net), notes, everything=True
         )
-        names = list(self.model.graph.outputs)
+        tensors = self.model.graph.hide_states().outputs
+        names = list(tensors)
         expected = read_outputs(self.output_files, dict(zip(names, predicted, strict=True)), notes)
         exact = exact_integers(self.model.graph)
-        outputs = list(
-            map(_Output, names, predicted, expected, (y in exact for y in self.model.graph.outputs.values()))
-        )
+        outputs = list(map(_Output, names, predicted, expected, (y in exact for y in tensors.values())))
         comparisons = self._allow_for_float32([output.compare() for output in outputs], inputs)
 
         data = ", ".join(file.name for file in self.input_files)

@@ -132,10 +132,14 @@ def run_passes(tf: Any, job: "dict[str, Any]", folder: Path) -> "Iterator[dict[s
     size = specs[0].shape[0] if specs[0].shape.rank else None
     inputs = make_inputs(tf, specs, job)
 
+    # A call advances the seeds, and the translation draws as the first one does.
     states = [(variable, variable.numpy()) for variable in variables.values() if variable.dtype.is_integer]
+    for _ in range(job["calls"] - 1):
+        function(**dict(zip(names, inputs)))
+        states += [(variable, variable.numpy()) for variable in variables.values() if variable.dtype.is_floating]
 
     def run() -> "list[Any]":
-        for variable, saved in states:  # a call advances the seeds, and the translation draws as the first one does
+        for variable, saved in states:
             variable.assign(saved)
         results = call_in_batches(tf, lambda xs: function(**dict(zip(names, xs))), inputs, size)
         return [results[position] for position in job["outputs"]]
