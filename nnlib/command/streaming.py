@@ -63,7 +63,8 @@ def _read_pieces(inputs: InputFiles, manifest: Manifest, on_jvm: bool) -> Iterat
         values = sum(math.prod(array.shape[1:]) for array in arrays)
         return max(1, _JVM_PIECE // values) if inputs.image_sources else sys.maxsize
 
-    return inputs.read_pieces(piece_size) if manifest.can_split_batch else iter([inputs.read_all()])
+    can_split = manifest.can_split_batch and not manifest.states
+    return inputs.read_pieces(piece_size) if can_split else iter([inputs.read_all()])
 
 
 @contextlib.contextmanager

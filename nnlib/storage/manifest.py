@@ -158,7 +158,7 @@ class Manifest:
 
     @property
     def can_split_batch(self) -> bool:
-        return (self.independent_samples or bool(self.detections)) and not self.states
+        return self.independent_samples or bool(self.detections)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"

@@ -104,7 +104,7 @@ def _find_output_layers(model: Model) -> dict[str, SourceLayer]:
             layers_by_result.setdefault(tensor, []).append(layer)
     return {
         name: min(layers_by_result[tensor], key=lambda layer: (layer.name != name, layer in read))
-        for name, tensor in model.graph.outputs.items()
+        for name, tensor in model.graph.hide_states().outputs.items()
     }
 
 
