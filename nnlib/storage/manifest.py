@@ -150,9 +150,11 @@ class Manifest:
 
     def expose_states(self) -> Self:
         """Return the manifest with all the inputs and outputs of the scripts."""
+        states = {name: Input(state.shape) for name, state in self.states.items()}
         return replace(
             self,
-            inputs=self.inputs | {name: Input(state.shape) for name, state in self.states.items()},
+            inputs=self.inputs | states,
+            dml_inputs=self.dml_inputs and self.dml_inputs | states,
             outputs=self.outputs | {state.output: state.shape for state in self.states.values()},
         )
 

@@ -39,17 +39,16 @@ def split_off_preprocessing(model: Model) -> tuple[Graph | None, Model]:
     read.update(y for each in device_nodes for y in each.outputs.values())
     computed = [y for node in host_nodes for y in node.results if y in read]
     names = UniqueNames(*(name for each in device_nodes for name in each.inputs))
-    inputs = {name: x for name, x in graph.inputs.items() if x in read} | {names.take(y.name): y for y in computed}
-    preprocessing = pruned(graph.inputs, inputs, graph.nodes)
+    given = graph.hide_states().inputs
+    inputs = {name: x for name, x in given.items() if x in read} | {names.take(y.name): y for y in computed}
+    preprocessing = pruned(given, inputs, graph.nodes)
     if learned := [param.name for param in preprocessing.params if param.learned]:
         raise TranslationError(
             f"a preprocessing layer depends on {learned[0]!r}, but DML can only start behind all of those. Cut the "
             "network with --outputs"
         )
     cut = {
-        each: Graph(
-            inputs | {name: x for name, x in each.inputs.items() if name not in graph.inputs}, each.outputs, nodes
-        )
+        each: Graph(inputs | {name: x for name, x in each.inputs.items() if name not in given}, each.outputs, nodes)
         for each, nodes in device_nodes.items()
     }
     objective = model.objective and replace(

@@ -103,7 +103,7 @@ class DmlEngine:
         return source
 
     def _check_and_name_inputs(self, inputs: Sequence[Batch]) -> dict[str, Batch]:
-        for (name, spec), x in zip(self._host.specs.items(), inputs, strict=True):
+        for (name, spec), x in zip(self._host.specs.items(), inputs, strict=False):
             if x.shape[1:] != spec.shape[1:]:
                 raise ValueError(
                     f"in DML, input {name!r} must have the declared shape {show_shape(spec.shape)}, not {x.shape}. "

@@ -24,13 +24,14 @@ class HostPreprocessing:
     def run(self, params: Mapping[str, Array], inputs: Sequence[Batch]) -> Sequence[Batch]:
         if self._script is None:
             return inputs
-        pairs = zip(inputs, self._manifest.inputs.values(), strict=True)
+        first_state = len(self._manifest.inputs) - len(self._manifest.states)
+        pairs = zip(inputs[:first_state], self._manifest.inputs.values(), strict=False)
         result = self._script.preprocess(params, *(as_input(x[:], np, spec.dtype) for x, spec in pairs))
-        return result if isinstance(result, tuple) else [result]
+        return [*(result if isinstance(result, tuple) else [result]), *inputs[first_state:]]
 
     def run_on_dataset(self, params: Mapping[str, Array], data: Dataset) -> Dataset:
         inputs = [x[:] for x in self.run(params, data.inputs)]
-        return Dataset(inputs, data.targets, [spec.dtype for spec in self.specs.values()])
+        return Dataset(inputs, data.targets, [spec.dtype for spec in self.specs.values()][: len(inputs)])
 
     def match_gradients(self, inputs: Sequence[Array], dinputs: Sequence[Array]) -> list[Array]:
         """Return a gradient for each of the model's inputs. Only one that DML takes as it is has any."""
