@@ -31,6 +31,7 @@ TITLES = {
     "translator.caffe.layers.regions": "Detection",
     "translator.caffe.layers.resizing": "Resizing and padding",
     "translator.caffe.layers.shape": "Reshaping, splitting and joining",
+    "translator.caffe.layers.volumes": "Video and volumes",
     "translator.keras.layers.applications": "Layers of keras.applications",
     "translator.keras.layers.einsum_dense": "Dense",
     "translator.keras.layers.images": "Image preprocessing and augmentation",

@@ -4,7 +4,17 @@ import numpy as np
 import pytest
 
 import nnlib
-from tests.support.caffe_oracle import data, hdf5_weights, layer, mean_file, net_file, v0, weights_file
+from tests.support.caffe_oracle import (
+    data,
+    hdf5_weights,
+    layer,
+    mean_file,
+    net_file,
+    opencv,
+    random_blobs,
+    v0,
+    weights_file,
+)
 from tests.support.compare import assert_close, assert_names, normal, translated
 from tests.support.fork_nets import SEGNET, segnet_gradient
 from translator import translate
@@ -123,3 +133,23 @@ def test_class_weights_that_do_not_fit_stop_only_training(settings, words):
     net = translated(weighted_net(f"weight_by_label_freqs: true {settings}"))
     with pytest.raises(ValueError, match=words):
         net.fit(normal((2, 3, 4, 5)), np.zeros((2, 1, 4, 5)), optimizer="sgd")
+
+
+def test_settings_that_only_tune_change_nothing():
+    conv = layer("Convolution", "convolution_param { num_output: 2 kernel_size: 2 }")
+    weights = weights_file(random_blobs(net_file(data("x", 1, 3, 4, 5), conv)))
+    x = normal((2, 3, 4, 5))
+    (want,) = opencv("net.prototxt", weights, {"x": x}, ["y"])
+    head = "engine: 'MKL2017' eltwise_mem_sharing: true mem_param { optimize_train: true }\n"
+    tuned = conv.replace("convolution_param {", "engine: 'MKLDNN' convolution_param { engine: MKL2017")
+    assert_close(translated(net_file(head, data("x", 1, 3, 4, 5), tuned), weights=weights).predict(x), want)
+
+
+def test_the_first_deeplabs_hole_is_a_dilation():
+    settings = "convolution_param { num_output: 2 kernel_size: 3 pad: 1 %s: 2 }"
+    current = net_file(data("x", 1, 3, 7, 8), layer("Convolution", settings % "dilation"), path="current.prototxt")
+    weights = weights_file(random_blobs(current))
+    old = f"layers {{ name: 'y' type: CONVOLUTION bottom: 'x' top: 'y' strict_dim: false {settings % 'hole'} }}"
+    x = normal((2, 3, 7, 8))
+    net = translated(net_file("input: 'x' input_dim: [1, 3, 7, 8]\n", old), weights=weights)
+    assert_close(net.predict(x), opencv(current, weights, {"x": x}, ["y"])[0])

@@ -125,6 +125,8 @@ MARGIN = (
         (dense("b") + layer("MultiBoxLoss", "", "a b label", "l"), ["a", "b"], "'l'"),
         (MINING, ["a"], "'near'"),
         (MARGIN, ["a"], "'m'"),
+        (layer("Flatten", "", "label", "flat") + MARGIN.replace("label", "flat"), ["a"], "'m'"),
+        (layer("SoftmaxWithLoss", "loss_param { normalization: PRE_FIXED }", "a label", "l"), ["a_prob"], "PRE_FIXED"),
     ],
 )
 def test_a_forks_loss_stands_for_what_feeds_it(ending, outputs, named):
@@ -163,3 +165,26 @@ def test_a_forks_evaluation_does_not_stop_training(evaluation):
 )
 def test_other_unknown_layers_are_not_cut_off(ending):
     assert_names(refusal(net_file(source("Data"), dense("a"), ending), input_shape=(4,)), "'b'", "not supported")
+
+
+def test_an_unknown_layer_that_leads_to_no_loss_is_an_evaluation():
+    clustering = layer("Python", f"{python('ClusterDetections')} {TEST}", "a", "boxes")
+    path = net_file(source("Data"), dense("a"), layer("EuclideanLoss", "", "a label", "loss"), clustering)
+    result = translate(path, input_shape=(4,), target="python")
+    assert_names(" ".join(result.warnings), "'boxes'", "leads to no loss")
+    net = nnlib.load(result)
+    assert list(net.outputs) == ["a"]
+    net.fit(normal((2, 4)), normal((2, 3)), optimizer="sgd")
+    assert net.params["a/kernel"].any()
+
+
+def test_a_forks_enum_value_is_a_fault_of_its_layer_alone():
+    loader = source("Data", "data_param { backend: ROCKSDB }")
+    pooling = layer("Pooling", "pooling_param { engine: MKLDNN\npool: MEDIAN kernel_size: 2 }", "y", "z")
+    path = net_file(loader, CONV, pooling)
+    assert_names(refusal(path, input_shape=(3, 4, 5)), "'z'", "pool with the value MEDIAN on line")
+    assert translated(path, input_shape=(3, 4, 5), outputs="y").outputs == {"y": (None, 2, 4, 5)}
+
+
+def test_a_mistyped_phase_is_no_forks_value():
+    assert_names(refusal(net_file(source("Data", "include { phase: TARIN }"), CONV)), "TARIN", "Correct the text")

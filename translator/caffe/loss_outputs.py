@@ -14,17 +14,9 @@ from translator.caffe.subnet import explain_unsupported
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _EVALUATION_WORDS = {
-    "accuracy",
-    "acc",
-    "ap",
-    "eval",
-    "evaluate",
-    "evaluation",
-    "evaluator",
-    "metric",
-    "metrics",
-    "confusion",
-}
+    "accuracy", "acc", "ap", "eval", "evaluate", "evaluation", "evaluator", "metric", "metrics", "confusion",
+}  # fmt: skip
+_LABEL_WORDS = {"label", "labels", "gt", "truth", "groundtruth", "target", "targets"}
 
 
 def _is_unknown(layer: CaffeLayer) -> bool:
@@ -119,11 +111,11 @@ def find_predictions(wiring: Wiring) -> dict[str, Blob]:
     for layer in criteria:
         outputs |= {blob.name: blob for blob in _predictions_of(layer, wiring, learned)}
 
-    supervised = find_supervised_layers(wiring)
-    beyond = _find_descendants(wiring, supervised.__contains__)
+    cut = find_cut_layers(wiring)
+    beyond = _find_descendants(wiring, cut.__contains__)
     outputs = {name: blob for name, blob in outputs.items() if blob not in beyond}
-    features = learned - beyond
-    for layer in supervised:
+    features = {blob for blob in learned - beyond if not is_loss_or_accuracy(blob.producer)}
+    for layer in cut:
         outputs |= {blob.name: blob for blob in wiring.written_bottoms_of(layer) if blob in features}
     return dict(sorted(outputs.items()))
 
@@ -150,24 +142,43 @@ def _find_learned_blobs(wiring: Wiring) -> set[Blob]:
     return _find_descendants(wiring, has_learnable_blobs)
 
 
-def find_supervised_layers(wiring: Wiring) -> list[CaffeLayer]:
-    """Return the unknown layers that combine features with labels for a loss, as triplet mining and margins do.
+def find_cut_layers(wiring: Wiring) -> dict[CaffeLayer, str]:
+    """Return the unknown layers before which a training net's outputs end, each with the reason.
 
-    They cannot run without the labels, so they count as part of the loss.
+    One that combines features with labels for a loss, as triplet mining and margins do, counts as part of the loss.
+    One that leads to no loss only reports, as DetectNet's clustering does.
     """
+    losses = list(filter(is_loss, wiring.layers))
+    if not losses:
+        return {}
     learned = _find_learned_blobs(wiring)
-    judged = {blob for layer in filter(is_loss, wiring.layers) for blob in wiring.written_bottoms_of(layer)}
-    layers = []
+    labels = _find_labels(wiring, learned)
+    judged = {blob for layer in losses for blob in wiring.written_bottoms_of(layer)}
+    reasons = {}
     for layer in reversed(wiring.layers):
-        if judged.isdisjoint(tops_of(layer)):
-            continue
         bottoms = wiring.written_bottoms_of(layer)
-        judged.update(bottoms)
-        if _is_unknown(layer) and any(map(_is_label, bottoms)) and not learned.isdisjoint(bottoms):
-            layers.append(layer)
-    return layers[::-1]
+        leads_to_loss = not judged.isdisjoint(tops_of(layer))
+        if leads_to_loss:
+            judged.update(bottoms)
+        if not _is_unknown(layer) or is_loss_or_accuracy(layer):
+            continue
+        if not leads_to_loss:
+            reasons[layer] = "It leads to no loss, so it is taken as an evaluation"
+        elif not labels.isdisjoint(bottoms) and not learned.isdisjoint(bottoms):
+            reasons[layer] = "It reads labels and leads to a loss, so it is taken as part of that"
+    return dict(reversed(reasons.items()))
 
 
-def _is_label(blob: Blob) -> bool:
-    """A data layer's later tops may also be further inputs, such as depth, so the name has to agree."""
-    return is_data_layer(blob.producer) and not _split_words(blob.name).isdisjoint({"label", "labels", "gt"})
+def _find_labels(wiring: Wiring, learned: set[Blob]) -> set[Blob]:
+    """Return the labels, and what is made of them without weights.
+
+    A data layer's later tops may also be further inputs, such as depth, so the name has to agree.
+    """
+    labels: set[Blob] = set()
+    for layer in wiring.layers:
+        bottoms = wiring.written_bottoms_of(layer)
+        if is_data_layer(layer):
+            labels.update(top for top in tops_of(layer) if not _LABEL_WORDS.isdisjoint(_split_words(top.name)))
+        elif bottoms and labels.issuperset(bottoms):
+            labels.update(set(tops_of(layer)) - learned)
+    return labels

@@ -38,6 +38,9 @@ _NUM_OUTPUT_FIELDS = {
     "InnerProduct": "inner_product_param",
     "Convolution": "convolution_param",
     "Deconvolution": "convolution_param",
+    "NdConvolution": "convolution_param",
+    "Convolution3D": "convolution3d_param",
+    "Deconvolution3D": "convolution3d_param",
     "Embed": "embed_param",
     "LSTM": "recurrent_param",
     "RNN": "recurrent_param",
@@ -122,7 +125,8 @@ def _build_model(net: CaffeNet, solver: Solver | None, parameters: Parameters, r
     model.warnings += warn_of_misplaced_transforms(net.layers)
     model.warnings += forks.warn_of_unread_settings(subnet.inputs)
     if not request.outputs:
-        model.warnings += forks.warn_of_supervised_layers(subnet.wiring)
+        model.warnings += forks.warn_of_cut_layers(subnet.wiring)
+    model.warnings += forks.warn_of_nd_rounding(model, subnet.layers)
     forks.describe_precision(model, net)
     forks.describe_crops(model, builder.aligned_offsets, net.layers)
     detectors.describe_assumptions(model, subnet.layers)

@@ -7,7 +7,7 @@ from translator.caffe.diagnostics.limitations import collect_nodes
 from translator.caffe.diagnostics.notes import quote_names
 from translator.caffe.files import schema
 from translator.caffe.files.prototxt import CaffeLayer, CaffeNet
-from translator.caffe.loss_outputs import find_supervised_layers
+from translator.caffe.loss_outputs import find_cut_layers
 from translator.caffe.net.inputs import is_data_layer
 from translator.caffe.net.wiring import Blob, Wiring
 from translator.model.core import Model
@@ -33,12 +33,21 @@ def warn_of_unread_settings(inputs: Mapping[str, Blob]) -> list[str]:
     return warnings
 
 
-def warn_of_supervised_layers(wiring: Wiring) -> list[str]:
+def warn_of_cut_layers(wiring: Wiring) -> list[str]:
     return [
-        f"Layer {layer.name!r} ({layer.spec.type}) cannot be translated. It reads labels and leads to a loss, so it "
-        "is taken as part of that, and the outputs end before it"
-        for layer in find_supervised_layers(wiring)
+        f"Layer {layer.name!r} ({layer.spec.type}) cannot be translated. {reason}, and the outputs end before it"
+        for layer, reason in find_cut_layers(wiring).items()
     ]
+
+
+def warn_of_nd_rounding(model: Model, layers: Sequence[CaffeLayer]) -> list[str]:
+    """Return a warning if the size of an NdPooling's top depends on its rounding, on which the forks disagree."""
+    names = {layer.name for layer in layers if layer.spec.type == "NdPooling"}
+    pools = [node for node in model.graph.nodes if node.layer in names and isinstance(node.op, ops.Pool)]
+    rounding = [node.layer for node in pools if getattr(node.op, "ceil", False)]
+    if not rounding:
+        return []
+    return [f"NdPooling rounds sizes up in {quote_names(rounding)}, as video-caffe does. Other forks round down"]
 
 
 def describe_precision(model: Model, net: CaffeNet) -> None:

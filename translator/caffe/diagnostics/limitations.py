@@ -38,7 +38,7 @@ def _depends_on_input_size(spec: Message) -> bool:
             return len(spec.bottom) > 1 or has_any_field(spec.interp_param, "zoom_factor", "shrink_factor")
         case "Upsample":
             return len(spec.bottom) > 1
-        case "Reorg":
+        case "Reorg" | "NdPooling":
             return True
         case "ArgMax":
             return spec.argmax_param.out_max_val and spec.argmax_param.top_k > 1

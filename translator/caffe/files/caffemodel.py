@@ -1,6 +1,7 @@
 """Reading blobs by layer name from a .caffemodel or .caffemodel.h5."""
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -23,7 +24,7 @@ from translator.common.stored_arrays import StoredArray
 _MAX_STORED_LAYERS = 2 * limits.LAYERS
 _SUFFIXES = ".caffemodel", ".caffemodel.h5"
 _EXPECTED_KINDS = ".caffemodel", file_kinds.CAFFEMODEL, file_kinds.HDF5
-_RAW_TYPES = {"FLOAT16": np.dtype("<f2"), "FLOAT": np.dtype("<f4"), "DOUBLE": np.dtype("<f8")}
+_RAW_TYPES: dict[str, np.dtype] = {"FLOAT16": np.dtype("<f2"), "FLOAT": np.dtype("<f4"), "DOUBLE": np.dtype("<f8")}
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,19 @@ class ProtoBlob:
 
     _blob: Message
 
+    @functools.cached_property
+    def _c3d_shape(self) -> tuple[int, ...] | None:
+        """The five sizes of a blob of C3D 1.0, which has its width in the place of `data` and its values in `diff`."""
+        if self._blob.data or not self._blob.diff:
+            return None
+        sizes = schema.new_message("C3DBlobProto")
+        sizes.ParseFromString(self._blob.SerializeToString())
+        return (sizes.num, sizes.channels, sizes.length, sizes.height, sizes.width) if sizes.width else None
+
     @property
     def shape(self) -> tuple[int, ...]:
+        if self._c3d_shape:
+            return self._c3d_shape
         legacy_fields = ("num", "channels", "height", "width")
         if any(map(self._blob.HasField, legacy_fields)):
             return tuple(getattr(self._blob, field) for field in legacy_fields)
@@ -43,7 +55,8 @@ class ProtoBlob:
         return tuple(self._blob.shape.dim)
 
     def read(self) -> Array:
-        values = self._blob.double_data or self._blob.data or self._read_raw_data()
+        blob = self._blob
+        values = blob.diff if self._c3d_shape else blob.double_data or blob.data or self._read_raw_data()
         if len(values) != math.prod(self.shape):
             raise TranslationError(f"a blob of shape {self.shape} holds {len(values)} float values. Save it with Caffe")
         return np.array(values, "float32")

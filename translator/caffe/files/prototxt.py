@@ -15,6 +15,9 @@ from translator.common.errors import TranslationError
 from translator.plugins import Plugin
 
 _UNKNOWN_FIELD = re.compile(r'has no field named "(.*?)"')
+_UNKNOWN_VALUE = re.compile(r'Enum type "caffe\.\w+\.(\w+)" has no value named (\w+)')
+"""Only of an enum within a message, so that a mistyped Phase stays an error."""
+_MAX_UNKNOWN_VALUES = 8
 _LAYER_NAME = re.compile(r"""layers?\b[^{<]*[{<](?:\s*layer\s*[{<])?[^{<]*?\bname\s*:\s*["'](.{0,200}?)["']""")
 
 
@@ -81,8 +84,8 @@ def parse_net(text: SourceText, path: Path) -> CaffeNet:
     for piece in text.split_blocks():
         if not piece.content.strip():
             continue
-        content, fork_type = v1.hide_fork_type(piece.content) if piece.field == "layers" else (piece.content, None)
-        part, unknown_field = parse_message(replace(piece, content=content), "NetParameter")
+        content, fork_type = v1.respell_forks(piece.content) if piece.field == "layers" else (piece.content, None)
+        part, unknown_field = _parse_block(replace(piece, content=content))
         generations |= {field for field in ("layer", "layers") if getattr(part, field)}
         new_layers = [CaffeLayer(spec, unknown_field) for spec in part.layer]
         new_layers += [_upgrade_layer(old, unknown_field, fork_type) for old in part.layers]
@@ -99,6 +102,27 @@ def parse_net(text: SourceText, path: Path) -> CaffeNet:
     # A padding layer stays only to be refused for its unknown field.
     layers = [layer for layer in layers if layer.spec.type != v0.PADDING or layer.unknown_field]
     return CaffeNet(path, net, _make_input_layers(net) + layers)
+
+
+def _parse_block(piece: SourceText, attempts: int = _MAX_UNKNOWN_VALUES) -> tuple[Message, str | None]:
+    """Parse a part of a net. In a layer, a fork's value of an enum counts as a field that the schema lacks."""
+    try:
+        return parse_message(piece, "NetParameter")
+    except TranslationError as error:
+        unknown = _UNKNOWN_VALUE.search(str(error))
+        if not (unknown and attempts and piece.field in ("layer", "layers")):
+            raise
+        enum, value = unknown.groups()
+        settings = re.finditer(rf"{STRING}|\b(\w++)\s*+:\s*+{value}\b[,;]?", piece.content)
+        setting = next((match for match in settings if match[1]), None)
+        if not setting or enum == "LayerType":
+            raise
+    rest = piece.content[: setting.start()] + "\n" * setting[0].count("\n") + piece.content[setting.end() :]
+    part, unknown_field = _parse_block(replace(piece, content=rest), attempts - 1)
+    if enum == "Engine":  # which only chooses a kernel
+        return part, unknown_field
+    line = piece.line + piece.content.count("\n", 0, setting.start())
+    return part, f"{setting[1]:.200} with the value {value:.200} on line {line}"
 
 
 def _upgrade_layer(old: Message, unknown_field: str | None, fork_type: str | None) -> CaffeLayer:
@@ -128,11 +152,12 @@ def _check_names(inputs: Sequence[str], layers: Sequence[CaffeLayer], piece: Sou
 
 def _make_input_layers(net: Message) -> list[CaffeLayer]:
     """Turn `input` with `input_shape` or `input_dim` into Input layers."""
+    rank = 5 if len(net.input_dim) == 5 * len(net.input) else 4  # C3D 1.0 gives five
     if net.input_shape:
         shapes = [list(shape.dim) for shape in net.input_shape]
     else:
-        shapes = [net.input_dim[i : i + 4] for i in range(0, len(net.input_dim), 4)]
-    if (shapes and len(shapes) != len(net.input)) or len(net.input_dim) % 4:
+        shapes = [net.input_dim[i : i + rank] for i in range(0, len(net.input_dim), rank)]
+    if (shapes and len(shapes) != len(net.input)) or len(net.input_dim) % rank:
         raise TranslationError(
             f"the inputs {list(net.input)} have the shapes {shapes}. Give each one input_shape, or four input_dim"
         )

@@ -1,10 +1,12 @@
 """Convolution, Deconvolution, and the forks' depthwise convolutions."""
 
-from nnlib.graph import Op, Tensor, channels_of, ops
+from collections.abc import Sequence
+
+from nnlib.graph import Tensor, channels_of, ops
 from translator.caffe.files.schema import Message
 from translator.caffe.lowering.fields import read_axis, read_per_axis, read_positive_int
 from translator.caffe.lowering.parameters import ParamRequest
-from translator.caffe.lowering.table import LayerCall, lowers
+from translator.caffe.lowering.table import LayerCall, Sizes, lowers
 from translator.common.errors import TranslationError
 
 _DEPTHWISE = ("ConvolutionDepthwise", "DepthwiseConvolution")
@@ -29,20 +31,36 @@ def convolution(call: LayerCall, first: Tensor, *rest: Tensor) -> list[Tensor]:
         raise TranslationError(f"axis is {settings.axis}, and only 1 is implemented. Reshape its bottom first")
     channels = channels_of(call.sizes(first), channels_last=False) or 0
     filters, groups = _read_filters_and_groups(call.spec, channels)
-    if channels % groups or filters % groups:
-        raise TranslationError(f"group is {groups}, which must divide the {channels} channels and {filters} outputs")
     window = read_per_axis(settings, "kernel_size", rank, default=None)
     stride = read_per_axis(settings, "stride", rank, default=1)
     padding = read_per_axis(settings, "pad", rank, default=0)
     dilation = read_per_axis(settings, "dilation", rank, default=1)
-    op: Op
+    op: ops.Conv | ops.ConvTranspose
     if call.spec.type == "Deconvolution":
         op = ops.ConvTranspose(stride, padding, 0, dilation, groups)
-        shape = (channels, filters // groups, *window)
     else:
         op = ops.Conv(stride, padding, dilation, groups)
+    return apply_convolution(call, op, settings, filters, window, [first, *rest])
+
+
+def apply_convolution(
+    call: LayerCall,
+    op: ops.Conv | ops.ConvTranspose,
+    settings: Message,
+    filters: int,
+    window: Sizes,
+    bottoms: Sequence[Tensor],
+) -> list[Tensor]:
+    """Request the kernel and the bias that `settings` describe, and apply them to each bottom."""
+    channels = call.sizes(bottoms[0])[1]
+    groups = op.groups
+    if channels % groups or filters % groups:
+        raise TranslationError(f"group is {groups}, which must divide the {channels} channels and {filters} outputs")
+    if isinstance(op, ops.ConvTranspose):
+        shape = (channels, filters // groups, *window)
+    else:
         shape = (filters, channels // groups, *window)
-    op.infer(call.sizes(first), shape)  # before a kernel of a senseless size is filled
+    op.infer(call.sizes(bottoms[0]), shape)  # before a kernel of a senseless size is filled
     bias = ParamRequest("bias", (filters,), settings.bias_filler) if settings.bias_term else None
     params = call.request_params(ParamRequest("kernel", shape, settings.weight_filler), bias)
-    return [call.apply(op, x, *params) for x in (first, *rest)]
+    return [call.apply(op, x, *params) for x in bottoms]

@@ -11,7 +11,7 @@ def _pads_whole_window(padding: Sizes, window: Sizes) -> bool:
     return any(pad > 0 and pad >= size for pad, size in zip(padding, window, strict=True))
 
 
-def _make_pool_op(is_max: bool, window: Sizes, stride: Sizes, padding: Sizes, ceil: bool) -> ops.Pool:
+def make_pool_op(is_max: bool, window: Sizes, stride: Sizes, padding: Sizes, ceil: bool) -> ops.Pool:
     if _pads_whole_window(padding, window):
         raise TranslationError(f"pad is {padding}, and the kernel {window}. Make the padding the smaller")
     ceil = ceil and set(stride) != {1}
@@ -50,7 +50,7 @@ def pooling(call: LayerCall, x: Tensor) -> list[Tensor]:
         flat_channels = call.apply(ops.Reshape((-1, 1), 2), x)
         return [y, call.apply(ops.TopK(axis=2), flat_channels)]
     window = read_per_axis(settings, "kernel_size", rank, default=None)
-    op = _make_pool_op(is_max, window, stride, padding, rounds_up(settings))
+    op = make_pool_op(is_max, window, stride, padding, rounds_up(settings))
     y = call.apply(op, x)
     if not has_mask:
         return [y]
@@ -71,7 +71,7 @@ def pyramid_pooling(call: LayerCall, x: Tensor) -> Tensor:
         padding = tuple((cells * bins - size + 1) // 2 for cells, size in zip(window, sizes, strict=True))
         if _pads_whole_window(padding, window):
             raise TranslationError(f"Caffe cannot cut {sizes} cells into {bins} bins a side. Lower pyramid_height")
-        levels.append(call.apply(_make_pool_op(is_max, window, window, padding, ceil=True), x))
+        levels.append(call.apply(make_pool_op(is_max, window, window, padding, ceil=True), x))
     if height == 1:
         return levels[0]
     return call.apply(ops.Concat(1), *(call.apply(ops.Flatten(), y) for y in levels))

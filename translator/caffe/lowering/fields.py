@@ -44,6 +44,8 @@ def read_per_axis(settings: Message, name: str, rank: int, default: int | None) 
     values = list(getattr(settings, name))
     stem = name.removesuffix("_size")
     pair = [] if name == "dilation" else [f"{stem}_h", f"{stem}_w"]
+    if pair and settings.HasField(f"{stem}_shape"):
+        raise TranslationError(f"{stem}_shape belongs to NdConvolution and NdPooling. Give {name} in its place")
     if has_any_field(settings, *pair):
         if values or rank != 2:
             raise TranslationError(

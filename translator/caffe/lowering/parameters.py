@@ -20,6 +20,7 @@ from translator.common.errors import TranslationError, about
 
 _LEARNABLE_TYPES = (
     *("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "Deconvolution", "InnerProduct"),
+    *("Convolution3D", "Deconvolution3D", "NdConvolution"),
     *("Scale", "Bias", "PReLU", "BN", "Normalize", "Embed", "LSTM", "RNN"),
 )
 _MISMATCH_ADVICE = "Give the weights that were trained with this net, or have the layer filled with --skip-weights"
