@@ -123,6 +123,7 @@ MARGIN = (
         (layer("Python", python("Dice") + " loss_weight: 1", "label a", "l"), ["a"], "'l'"),
         (layer("Python", python("DiceLossLayer"), "a label", "l"), ["a"], "'l'"),
         (dense("b") + layer("MultiBoxLoss", "", "a b label", "l"), ["a", "b"], "'l'"),
+        (layer("HardLoss", "", "a label", "l") + layer("Power", "", "l", "scaled"), ["a"], "'l'"),
         (MINING, ["a"], "'near'"),
         (MARGIN, ["a"], "'m'"),
         (layer("Flatten", "", "label", "flat") + MARGIN.replace("label", "flat"), ["a"], "'m'"),
@@ -160,6 +161,7 @@ def test_a_forks_evaluation_does_not_stop_training(evaluation):
         layer("GeometricMean", "", "a", "b"),
         layer("Gloss", "", "a", "b"),
         layer("Warp", "", "a label", "b"),
+        layer("Flip", TEST, "a", "b") + dense("c", "b"),
         layer("Warp", "", "a x", "b") + layer("EuclideanLoss", "", "b label", "loss"),
     ],
 )
@@ -167,9 +169,10 @@ def test_other_unknown_layers_are_not_cut_off(ending):
     assert_names(refusal(net_file(source("Data"), dense("a"), ending), input_shape=(4,)), "'b'", "not supported")
 
 
-def test_an_unknown_layer_that_leads_to_no_loss_is_an_evaluation():
-    clustering = layer("Python", f"{python('ClusterDetections')} {TEST}", "a", "boxes")
-    path = net_file(source("Data"), dense("a"), layer("EuclideanLoss", "", "a label", "loss"), clustering)
+@pytest.mark.parametrize(("own_rule", "loss_rule"), [("", ""), (TEST, TRAIN)])
+def test_an_unknown_layer_that_leads_to_no_loss_is_an_evaluation(own_rule, loss_rule):
+    clustering = layer("Python", f"{python('ClusterDetections')} {own_rule}", "a", "boxes")
+    path = net_file(source("Data"), dense("a"), layer("EuclideanLoss", loss_rule, "a label", "loss"), clustering)
     result = translate(path, input_shape=(4,), target="python")
     assert_names(" ".join(result.warnings), "'boxes'", "leads to no loss")
     net = nnlib.load(result)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 from translator.caffe.files import schema
 from translator.caffe.files.prototxt import CaffeLayer
@@ -112,7 +113,7 @@ def find_predictions(wiring: Wiring) -> dict[str, Blob]:
         outputs |= {blob.name: blob for blob in _predictions_of(layer, wiring, learned)}
 
     cut = find_cut_layers(wiring)
-    beyond = _find_descendants(wiring, cut.__contains__)
+    beyond = _find_descendants(wiring, lambda layer: layer in cut or (is_loss(layer) and _is_unknown(layer)))
     outputs = {name: blob for name, blob in outputs.items() if blob not in beyond}
     features = {blob for blob in learned - beyond if not is_loss_or_accuracy(blob.producer)}
     for layer in cut:
@@ -146,27 +147,34 @@ def find_cut_layers(wiring: Wiring) -> dict[CaffeLayer, str]:
     """Return the unknown layers before which a training net's outputs end, each with the reason.
 
     One that combines features with labels for a loss, as triplet mining and margins do, counts as part of the loss.
-    One that leads to no loss only reports, as DetectNet's clustering does.
+    One that leads to neither a loss nor weights only reports, as DetectNet's clustering does.
     """
-    losses = list(filter(is_loss, wiring.layers))
-    if not losses:
-        return {}
+    has_loss = any(map(is_loss, wiring.layers))
     learned = _find_learned_blobs(wiring)
     labels = _find_labels(wiring, learned)
-    judged = {blob for layer in losses for blob in wiring.written_bottoms_of(layer)}
+    before_losses = _find_ancestors(wiring, is_loss)
+    before_weights = _find_ancestors(wiring, has_learnable_blobs)
+    training = replace(wiring.state, phase="TRAIN")
     reasons = {}
-    for layer in reversed(wiring.layers):
-        bottoms = wiring.written_bottoms_of(layer)
-        leads_to_loss = not judged.isdisjoint(tops_of(layer))
-        if leads_to_loss:
-            judged.update(bottoms)
+    for layer in wiring.layers:
         if not _is_unknown(layer) or is_loss_or_accuracy(layer):
             continue
-        if not leads_to_loss:
+        bottoms = wiring.written_bottoms_of(layer)
+        if not before_losses.isdisjoint(tops_of(layer)):
+            if not labels.isdisjoint(bottoms) and not learned.isdisjoint(bottoms):
+                reasons[layer] = "It reads labels and leads to a loss, so it is taken as part of that"
+        elif before_weights.isdisjoint(tops_of(layer)) and (has_loss or not training.includes(layer)):
             reasons[layer] = "It leads to no loss, so it is taken as an evaluation"
-        elif not labels.isdisjoint(bottoms) and not learned.isdisjoint(bottoms):
-            reasons[layer] = "It reads labels and leads to a loss, so it is taken as part of that"
-    return dict(reversed(reasons.items()))
+    return reasons
+
+
+def _find_ancestors(wiring: Wiring, is_sink: Callable[[CaffeLayer], bool]) -> set[Blob]:
+    """Return the blobs on which the layers depend for which `is_sink` holds."""
+    blobs: set[Blob] = set()
+    for layer in reversed(wiring.layers):
+        if is_sink(layer) or not blobs.isdisjoint(tops_of(layer)):
+            blobs.update(wiring.written_bottoms_of(layer))
+    return blobs
 
 
 def _find_labels(wiring: Wiring, learned: set[Blob]) -> set[Blob]:
