@@ -17,7 +17,14 @@ States = tuple[Array, ...]
 class Activation(NamedTuple):
     forward: Callable[[Array], Array]
     backward: Callable[[Array, Array], Array]
-    """Returns dx from dout and the result."""
+    """Returns dx from dout and the cache of `apply`."""
+    caches_input: bool = False
+    """The derivative does not follow from the result."""
+
+    def apply(self, x: Array) -> tuple[Array, Array]:
+        """Return the result, and a cache for `backward`."""
+        y = self.forward(x)
+        return y, x if self.caches_input else y
 
 
 def _elu_backward(dout: Array, y: Array, scale: float = 1.0, alpha: float = 1.0) -> Array:
@@ -35,8 +42,13 @@ ACTIVATIONS = {
     ),
     "softsign": Activation(activations.softsign, lambda dout, y: dout * (1 - abs(y)) ** 2),
     "softplus": Activation(activations.softplus, lambda dout, y: -dout * namespace(y).expm1(-y)),
+    "exp": Activation(activations.exp, activations.exp_backward),
+    "gelu": Activation(activations.gelu, activations.gelu_backward, caches_input=True),
+    "silu": Activation(activations.silu, activations.silu_backward, caches_input=True),
+    "mish": Activation(activations.mish, activations.mish_backward, caches_input=True),
 }
-"""Beside "hard_sigmoid", which has a slope."""
+"""Those without a slope."""
+ACTIVATION_NAMES = (*ACTIVATIONS, "hard_sigmoid", "leaky_relu")
 
 
 def get_activation(name: str, slope: float) -> Activation:
@@ -45,8 +57,14 @@ def get_activation(name: str, slope: float) -> Activation:
             lambda x: activations.hard_sigmoid(x, slope=slope),
             lambda dout, y: activations.hard_sigmoid_backward(dout, y, slope=slope),
         )
+    if name == "leaky_relu":
+        return Activation(
+            lambda x: activations.relu(x, slope=slope),
+            lambda dout, x: activations.relu_backward(dout, x, slope=slope),
+            caches_input=True,
+        )
     if name not in ACTIVATIONS:
-        raise ValueError(f"there is no recurrent activation {name!r}; choose from {[*ACTIVATIONS, 'hard_sigmoid']}")
+        raise ValueError(f"there is no recurrent activation {name!r}; choose from {list(ACTIVATION_NAMES)}")
     return ACTIVATIONS[name]
 
 
@@ -87,12 +105,12 @@ class SimpleCell:
 
     def forward(self, x: Array, states: States) -> tuple[States, States]:
         h_dropped = self._apply_dropout(states[0])
-        h = self.act.forward(x + self._product(h_dropped))
-        return (h,), (h_dropped, h)
+        h, h_cache = self.act.apply(x + self._product(h_dropped))
+        return (h,), (h_dropped, h_cache)
 
     def backward(self, dstates: States, cache: States) -> tuple[Array, States, States]:
-        h_dropped, h = cache
-        dx = self.act.backward(dstates[0], h)
+        h_dropped, h_cache = cache
+        dx = self.act.backward(dstates[0], h_cache)
         return dx, (self._apply_dropout(self._product_backward(dx)),), (dx, h_dropped)
 
     def weight_gradients(self, *terms: Array) -> tuple[Array | None, ...]:
@@ -110,23 +128,24 @@ class LstmCell(SimpleCell):
         h_prev, c_prev = states
         h_dropped = self._apply_dropout(h_prev)
         sums = _split_gates(x + self._product(h_dropped), 4)
-        i = self.gate.forward(sums[0])
-        f = self.gate.forward(sums[1])
-        g = self.act.forward(sums[2])
-        o = self.gate.forward(sums[3])
+        i, i_cache = self.gate.apply(sums[0])
+        f, f_cache = self.gate.apply(sums[1])
+        g, g_cache = self.act.apply(sums[2])
+        o, o_cache = self.gate.apply(sums[3])
         c = f * c_prev + i * g
-        c_activated = self.act.forward(c)
-        return (o * c_activated, c), (h_dropped, c_prev, i, f, g, o, c_activated)
+        c_activated, c_cache = self.act.apply(c)
+        cache = h_dropped, c_prev, i, f, g, o, c_activated, i_cache, f_cache, g_cache, o_cache, c_cache
+        return (o * c_activated, c), cache
 
     def backward(self, dstates: States, cache: States) -> tuple[Array, States, States]:
         dh, dc = dstates
-        h_dropped, c_prev, i, f, g, o, c_activated = cache
-        dc = dc + self.act.backward(dh * o, c_activated)
+        h_dropped, c_prev, i, f, g, o, c_activated, i_cache, f_cache, g_cache, o_cache, c_cache = cache
+        dc = dc + self.act.backward(dh * o, c_cache)
         dx = _join_gates(
-            self.gate.backward(dc * g, i),
-            self.gate.backward(dc * c_prev, f),
-            self.act.backward(dc * i, g),
-            self.gate.backward(dh * c_activated, o),
+            self.gate.backward(dc * g, i_cache),
+            self.gate.backward(dc * c_prev, f_cache),
+            self.act.backward(dc * i, g_cache),
+            self.gate.backward(dh * c_activated, o_cache),
         )
         return dx, (self._apply_dropout(self._product_backward(dx)), dc * f), (dx, h_dropped)
 
@@ -148,17 +167,18 @@ class GruCell(SimpleCell):
         split = 2 * h_prev.shape[1]
         gate_rows, g_rows = slice(split), slice(split, None)
         h_dropped = self._apply_dropout(h_prev)
-        z, r = _split_gates(self.gate.forward(x[:, gate_rows] + self._project(h_dropped, gate_rows)), 2)
+        gates, gates_cache = self.gate.apply(x[:, gate_rows] + self._project(h_dropped, gate_rows))
+        z, r = _split_gates(gates, 2)
         g_input = h_dropped if self.reset_after else r * h_dropped
         g_product = self._project(g_input, g_rows)
-        g = self.act.forward(x[:, g_rows] + (r * g_product if self.reset_after else g_product))
-        return (z * h_prev + (1 - z) * g,), (h_prev, h_dropped, z, r, g_input, g_product, g)
+        g, g_cache = self.act.apply(x[:, g_rows] + (r * g_product if self.reset_after else g_product))
+        return (z * h_prev + (1 - z) * g,), (h_prev, h_dropped, z, r, g_input, g_product, g, gates_cache, g_cache)
 
     def backward(self, dstates: States, cache: States) -> tuple[Array, States, States]:
         (dh,) = dstates
-        h_prev, h_dropped, z, r, g_input, g_product, g = cache
+        h_prev, h_dropped, z, r, g_input, g_product, g, gates_cache, g_cache = cache
         split = 2 * dh.shape[1]
-        dg = self.act.backward(dh * (1 - z), g)
+        dg = self.act.backward(dh * (1 - z), g_cache)
         dg_product = dg * r if self.reset_after else dg
         dg_input = dg_product @ self.kernel[split:]
         if self.reset_after:
@@ -167,7 +187,7 @@ class GruCell(SimpleCell):
         else:
             dr = dg_input * h_dropped
             dh_dropped = dg_input * r
-        dgates = _join_gates(self.gate.backward(dh * (h_prev - g), z), self.gate.backward(dr, r))
+        dgates = self.gate.backward(_join_gates(dh * (h_prev - g), dr), gates_cache)
         dh_prev = dh * z + self._apply_dropout(dh_dropped + dgates @ self.kernel[:split])
         return _join_gates(dgates, dg), (dh_prev,), (dgates, h_dropped, dg_product, g_input)
 

@@ -7,7 +7,7 @@ state h after every step, the last states, and `steps` for its backward function
 - `mask` and `carry` have a number for each step of each sample. Where `mask` is 0, the states stay as they are; before
   the first other step, the output is 0. `carry` multiplies the states before a step, so 0 starts a new sequence.
 - With `backwards` the last step is taken first. Each result still stands at the place of its input.
-- `activation` and `gate` name functions of `nnlib.layers.cells`, and `slope` is that of "hard_sigmoid".
+- `activation` and `gate` name functions of `nnlib.layers.cells`, and `slope` is that of "hard_sigmoid" or "leaky_relu".
 - In training, a share `dropout` of the state is hidden from the kernel: the same cells at every step.
 """
 

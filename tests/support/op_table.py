@@ -341,6 +341,9 @@ ROWS = [
     row(
         ops.Lstm(activation="selu", time_first=True, backwards=True), (4, 8), p(8, 2), None, p(1, 4, 2), None, flags(4)
     ),
+    row(ops.Lstm(activation="gelu", gate="silu"), (3, 8), p(8, 2), None, None, flags(3)),
+    row(ops.Gru(activation="leaky_relu", gate="mish", slope=0.1), (2, 6), p(6, 2), None, (2,)),
+    row(ops.Rnn(activation="exp"), (1, 2), p(2, 2), (2,)),
     row(ops.ConvLstm(), (3, 4, 8), p(8, 2, 3)),
     row(ops.ConvLstm(backwards=True, dropout=0.3), (3, 2, 3, 4), p(4, 1, 3, 2), (2, 3, 1), (2, 3, 1), flags(3)),
     row(ops.ConvLstm(gate="hard_sigmoid"), (2, 2, 1, 3, 8), p(8, 2, 2, 1, 3), None, None, flags(2, 2, 1, 3)),

@@ -9,7 +9,7 @@ from nnlib.graph.attributes import DEFAULT
 from nnlib.graph.op import Family, ModalOp
 from nnlib.graph.shape_rules import count
 from nnlib.graph.tensors import Tensor
-from nnlib.layers.cells import ACTIVATIONS
+from nnlib.layers.cells import ACTIVATION_NAMES
 
 
 class Stepwise(ModalOp, kw_only=True):
@@ -30,7 +30,7 @@ class Stepwise(ModalOp, kw_only=True):
 
     def check_attributes(self) -> None:
         for name in "activation", "gate":
-            check_choice(name, getattr(self, name, "sigmoid"), [*ACTIVATIONS, "hard_sigmoid"])
+            check_choice(name, getattr(self, name, "sigmoid"), ACTIVATION_NAMES)
 
     @property
     def is_always_random(self) -> bool:
