@@ -285,15 +285,3 @@ def test_training_on_a_masked_output_is_refused():
     for call in net.fit, net.evaluate:
         with pytest.raises(ValueError, match="'tags' has a mask"):
             call(PADDED, PADDED, loss="mse")
-
-
-@pytest.mark.parametrize(
-    ("layer", "words"),
-    [
-        (lambda layers: layers.LSTM(2, "gelu"), ["activation", "gelu", "softsign"]),
-        (lambda layers: layers.RNN([layers.LSTMCell(2), layers.LSTMCell(2)]), ["StackedRNNCells"]),
-    ],
-)
-def test_refusals(layer, words):
-    x = keras.Input(batch_shape=(2, 5, 3))
-    assert_names(refusal(saved(keras.Model(x, layer(keras.layers)(x)))), *words)

@@ -148,6 +148,9 @@ class _Parser:
             cell = self._parse_layer(layer.config["cell"])
             layer.kind, layer.config = wrappers.merge_rnn_cell(layer.config, cell, self._era)
             layer.namesakes += cell.namesakes
+        elif layer.kind == wrappers.STACK:
+            layer.config["cells"] = [self._parse_layer(cell) for cell in layer.config["cells"]]
+            layer.namesakes += tuple(name for cell in layer.config["cells"] for name in cell.namesakes)
         elif layer.kind == "TimeDistributed" and "layer" in keys:
             inner = self._parse_layer(layer.config.pop("layer"))
             layer.nested = _measure_network(wrappers.expand_time_distributed(layer, inner), [inner])

@@ -44,6 +44,10 @@ class Slot:
     learned: bool
     path: str = ""
     """Where a zip keeps it, below the layer's own group."""
+    checkpoint_path: str | None = None
+    """Where a checkpoint keeps it, if not at `path`."""
+    frozen: bool = False
+    """It belongs to an inner layer that is not trainable."""
 
 
 @dataclass(eq=False)

@@ -55,7 +55,7 @@ class CheckpointStore(WeightStore):
         return self._paths_within.get(array, array.name)
 
     def _arrays_for(self, node: int, slots: list[Slot]) -> list[StoredArray]:
-        paths = list(dict.fromkeys(slot.path for slot in slots)) or [""]
+        paths = list(dict.fromkeys(slot.checkpoint_path or slot.path for slot in slots)) or [""]
         return [array for path in paths for array in self._own_variables(self._follow(node, path))]
 
     def _follow(self, node: int, path: str) -> int:

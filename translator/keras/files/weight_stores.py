@@ -107,7 +107,10 @@ class ClassicStore(WeightStore):
     def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
         assignment: Assignment = {}
         for layer, arrays in self._match_top_level_layers(network, slots, notes).items():
-            assignment |= _split_nested_model(layer, arrays, slots) if layer.nested else {layer: arrays}
+            if layer.nested:
+                assignment |= _split_nested_model(layer, arrays, slots)
+            else:
+                assignment[layer] = _in_slot_order(layer, arrays, slots)
         return assignment
 
     def _match_top_level_layers(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
@@ -138,7 +141,8 @@ def _weight_order(layer: KerasLayer, slots: Slots, trainable: bool) -> list[tupl
     """List the (layer, position) of the trainable or the other arrays below `layer`, in Keras's order."""
     if not layer.nested:
         own = slots.get(layer, [])
-        return [(layer, slot.position) for slot in own if (slot.learned and layer.trainable) == trainable]
+        trains = [slot.learned and not slot.frozen and layer.trainable for slot in own]
+        return [(layer, position) for position, flag in enumerate(trains) if flag == trainable]
     if trainable and not layer.trainable:
         return []
     flags = [trainable] if layer.trainable else [True, False]  # a frozen model lists all its arrays as not trainable
@@ -147,6 +151,15 @@ def _weight_order(layer: KerasLayer, slots: Slots, trainable: bool) -> list[tupl
         for child in layer.nested.layers:
             order += _weight_order(child, slots, flag)
     return order
+
+
+def _in_slot_order(layer: KerasLayer, arrays: list[StoredArray], slots: Slots) -> list[StoredArray]:
+    """Undo what freezing one of a layer's inner layers, such as a cell, does to the order of its arrays."""
+    own = slots.get(layer, [])
+    if len(own) != len(arrays) or not any(slot.frozen for slot in own):
+        return arrays
+    positions = [position for _, position in _full_weight_order(layer, slots)]
+    return _in_order(dict(zip(positions, arrays, strict=True)))
 
 
 def _split_by_path(

@@ -92,18 +92,18 @@ class PluginActivation:
         return tracing.trace_function(self.plugin, layer, [x])
 
 
-def activation_of(options: Options) -> Build:
+def activation_of(options: Options, key: str = "activation") -> Build:
     """Return the builder of what a layer's `activation` option names: a function or a layer.
 
     Call it after declaring the outer layer's arrays, since those of an activation are stored behind them.
     """
-    activation = _read_lambda(options) or _read_activation(options, "activation")
+    activation = _read_lambda(options, key) or _read_activation(options, key)
     return single_op(activation) if isinstance(activation, Op) else activation
 
 
-def _read_lambda(options: Options) -> Build | None:
+def _read_lambda(options: Options, key: str) -> Build | None:
     """Return the builder of an activation that is saved with its code, unless a plug-in defines it."""
-    entry = options.raw("activation") if options.has("activation") else None
+    entry = options.raw(key) if options.has(key) else None
     if not is_saved_lambda(entry) or options.function_plugins.find(entry):
         return None
     try:
@@ -112,16 +112,15 @@ def _read_lambda(options: Options) -> Build | None:
         return _record_undefined(options, entry, f"the activation {LAMBDA}: {error}")
 
 
-def function_of(options: Options, key: str) -> Op | PluginActivation | None:
-    """Return the one op or the plug-in that an option names, or None for the identity."""
+def function_of(options: Options, key: str) -> Build:
+    """Return the builder of a cell's activation, which must be given and have no weights."""
     if not options.has(key):
         raise options.refusal(key, "the name of a function")
-    activation = _read_activation(options, key)
-    if isinstance(activation, Op | PluginActivation):
-        return activation
-    if activation is not identity:
-        raise options.refusal(key, "the name of a plain function")
-    return None
+    slots_before = len(options.slots)
+    function = activation_of(options, key)
+    if len(options.slots) > slots_before:
+        raise options.refusal(key, "a function, or a layer without weights")
+    return function
 
 
 def _builtin_name(entry: Any) -> str:

@@ -1,133 +1,99 @@
-"""Lowers SimpleRNN, LSTM, GRU and Bidirectional. Each direction is a dense layer on all steps, and a recurrent op."""
+"""Lowers the recurrent layers and Bidirectional: which cells run in which direction, under which mask."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from nnlib.graph import Op, Tensor, ops
-from nnlib.layers.cells import ACTIVATIONS
 from translator.common.errors import TranslationError
 from translator.keras.config.network import KerasLayer
 from translator.keras.config.nodes import iter_leaves
+from translator.keras.config.origins import snake_case
 from translator.keras.files.era import Era
-from translator.keras.layers.activations import PluginActivation, function_of
-from translator.keras.layers.noise import apply_noise, read_rate
-from translator.keras.layers.recurrent_weights import RecurrentWeights
-from translator.keras.layers.unrolled import unroll
+from translator.keras.layers.recurrent_cells import OPS, Cell, Loop, read_cell
+from translator.keras.layers.recurrent_weights import Place
+from translator.keras.layers.unrolled import drop_time_axis
 from translator.keras.lowering import masks
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.states import first_states, keep_states
-from translator.keras.lowering.table import Build, Call, identity, known_size, lowers, single_op
+from translator.keras.lowering.table import Build, Call, lowers
+from translator.keras.lowering.wrappers import CELLS, STACK
 
-_OPS: dict[str, type[ops.Recurrent]] = {"SimpleRNN": ops.Rnn, "LSTM": ops.Lstm, "GRU": ops.Gru}
-_KINDS = (*_OPS, "CuDNNLSTM", "CuDNNGRU")
+_KINDS = (*OPS, STACK)
 _MERGES: dict[str, Op] = {"concat": ops.Concat(), "sum": ops.Add(), "mul": ops.Multiply(), "ave": ops.Add((0.5, 0.5))}
-
-
-def _read_activations(options: Options, kind: type[ops.Recurrent]) -> tuple[dict[str, Any], dict[str, Build]]:
-    """Return the op's settings for its activation and gate. Where a plug-in defines either, return their builds."""
-    if options.kind.startswith("CuDNN"):
-        return {}, {}
-    keys = {"activation": "activation"}
-    if kind is not ops.Rnn:
-        keys["gate"] = "recurrent_activation"
-    functions = {attribute: function_of(options, key) for attribute, key in keys.items()}
-    if any(isinstance(function, PluginActivation) for function in functions.values()):
-        return {}, {name: single_op(f) if isinstance(f, Op) else f or identity for name, f in functions.items()}
-    settings: dict[str, Any] = {}
-    for attribute, key in keys.items():
-        op = functions[attribute]
-        assert not isinstance(op, PluginActivation)
-        if isinstance(op, ops.HardSigmoid):
-            if settings.setdefault("slope", op.slope) != op.slope:
-                raise options.refusal(key, "as steep as the activation")
-        elif op and (op.name not in ACTIVATIONS or op != type(op)()):
-            raise options.refusal(key, f"one of {[*ACTIVATIONS, 'hard_sigmoid']}")
-        settings[attribute] = op.name if op else "linear"
-    return settings, {}
 
 
 @dataclass(frozen=True)
 class _Direction:
     """A recurrent layer, or one of the two in a Bidirectional."""
 
-    op: ops.Recurrent
-    weights: RecurrentWeights
-    input_dropout: float
+    cells: Sequence[Cell]
+    """Each reads the sequence of the one before it."""
+    loop: Loop
     returns_sequence: bool
     returns_states: bool
     zeroes_masked: bool
-    shares_masks: bool
-    """Whether Keras, as we do, drops the same cells for all gates."""
-    functions: Mapping[str, Build]
-    """The activation and the gate, where a plug-in defines either."""
-    stateful: bool
-    era: Era
+    lists_last_cell_first: bool
+    """In the states that it takes and returns."""
+
+    @property
+    def state_roles(self) -> list[str]:
+        cells = self.cells[::-1] if self.lists_last_cell_first else self.cells
+        return [role for cell in cells for role in cell.state_roles]
 
     def run(self, call: Call, x: Tensor, mask: Tensor | None, initial_states: Sequence[Tensor]) -> list[Tensor]:
         """Return the output, with its steps in the input's order, and then the final states."""
-        op = self.op
-        if x.rank != 3 or len(initial_states) not in (0, op.states):
-            raise TranslationError(f"it takes a sequence of three axes, and {op.states} first states or none")
-        if not self.shares_masks and call.training is not False:
-            call.warnings.append("In training, a recurrent layer's dropout hides the same cells from all its gates")
-        time_axis = 0 if op.time_first else 1
-        kernel, bias, *recurrent_weights = self.weights.params(call, known_size(x, -1))
-        if self.stateful:
-            shape = (known_size(x, 1) if op.time_first else None, self.weights.units)
-            shapes = {f"{self.weights.prefix}{role}": shape for role in "hc"[: op.states]}
-            initial_states = first_states(call, self.era, shapes, initial_states, mask)
-        if self.input_dropout:
-            x = apply_noise(call, ops.Dropout(self.input_dropout, (time_axis,)), x)
-        op = replace(op, training=call.training if op.dropout else False)
-        x = call.apply(ops.Dense(), x, kernel, bias)
-        if self.functions:
-            sequence, *final_states = unroll(call, op, self.functions, x, recurrent_weights, initial_states, mask)
-        else:
-            sequence, *final_states = call.builder.add(
-                call.name, op, x, *recurrent_weights, *(initial_states or (None,) * op.states), mask
-            )
-        keep_states(call, initial_states, final_states)
-        for tensor, role in zip([sequence, *final_states], ("sequence", "h", "c"), strict=False):
-            tensor.name = f"{call.name}_{self.weights.prefix}{role}"
+        if len(initial_states) not in (0, len(self.state_roles)):
+            raise TranslationError(f"it takes {len(self.state_roles)} first states or none, not {len(initial_states)}")
+        given = dict(zip(self.state_roles, initial_states, strict=False))
+        final: dict[str, Tensor] = {}
+        for cell in self.cells:
+            x, *states = cell.run(call, x, mask, [given[role] for role in cell.state_roles if given])
+            final |= zip(cell.state_roles, states, strict=True)
+        final_states = [final[role] for role in self.state_roles]
         if mask and self.zeroes_masked:
-            sequence = masks.zero_masked_steps(call, sequence, mask)
-        if self.returns_sequence or not (mask and (initial_states or self.zeroes_masked)):
-            return [sequence if self.returns_sequence else final_states[0], *final_states]
-        last_step = ops.StridedSlice(time_axis, 0, 1) if op.backwards else ops.StridedSlice(time_axis, -1)
-        last = call.apply(last_step, sequence)
-        return [call.apply(ops.Flatten(0, 2) if op.time_first else ops.Flatten(), last), *final_states]
+            x = masks.zero_masked_steps(call, x, mask)
+        if self.returns_sequence or not (mask and (initial_states or self.loop.stateful or self.zeroes_masked)):
+            return [x if self.returns_sequence else states[0], *final_states]
+        axis = self.loop.time_axis
+        last_step = ops.StridedSlice(axis, 0, 1) if self.loop.backwards else ops.StridedSlice(axis, -1)
+        return [drop_time_axis(call, call.apply(last_step, x), axis), *final_states]
+
+    def reverse(self, call: Call, sequence: Tensor) -> Tensor:
+        return call.apply(ops.StridedSlice(self.loop.time_axis, step=-1), sequence)
 
 
-def _read_direction(options: Options, outer: Options, prefix: str = "", path: str = "cell") -> _Direction:
-    """Read a recurrent layer's options. `outer` is the layer that stores its arrays."""
-    options.ignore("unroll", "unit_forget_bias", "forget_bias_init", "inner_init", "use_cudnn", "enable_caching_device")
-    kind = _OPS[options.kind.removeprefix("CuDNN")]
-    era = options.era
-    settings, functions = _read_activations(options, kind)
-    if kind is ops.Gru:
-        settings["reset_after"] = options.flag("reset_after", options.kind == "CuDNNGRU")
-    input_dropout = read_rate(options, "dropout", 0.0)
-    recurrent_dropout = read_rate(options, "recurrent_dropout", 0.0)
-    backwards = options.flag("go_backwards", False)
-    time_first = options.flag("time_major", False)
-    op = kind(backwards=backwards, time_first=time_first, dropout=recurrent_dropout, **settings)
-    implementation = options.raw("implementation", 2 if era.version >= (2,) else "cpu")
-    fused = implementation in (2, "gpu")
-    weights = RecurrentWeights.declare(options, outer, op, prefix, path, per_gate=era.keras1_kernels and not fused)
-    has_dropout = input_dropout or recurrent_dropout
+def _read_stack(options: Options, place: Place, loop: Loop) -> list[Cell]:
+    layers = options.raw("cells")
+    if not isinstance(layers, list) or not layers or not all(isinstance(layer, KerasLayer) for layer in layers):
+        raise options.refusal("cells", "a list of cells, inside an RNN")
+    cells = []
+    seen = Counter[str]()
+    for number, layer in enumerate(layers):
+        inner = options.inner(CELLS[layer.kind], layer.config)
+        name = snake_case(layer.kind) + (f"_{seen[layer.kind]}" if seen[layer.kind] else "")
+        seen[layer.kind] += 1
+        cells.append(read_cell(inner, place.in_stack(number, name), loop))
+        inner.check_all_read()
+    return cells
+
+
+def _read_direction(options: Options, place: Place) -> _Direction:
+    options.ignore("unroll", "use_cudnn")
+    loop = Loop(options.flag("go_backwards", False), options.flag("time_major", False), options.flag("stateful", False))
     return _Direction(
-        op,
-        weights,
-        input_dropout,
+        _read_stack(options, place, loop) if options.kind == STACK else [read_cell(options, place, loop)],
+        loop,
         returns_sequence=options.flag("return_sequences", False),
         returns_states=options.flag("return_state", False),
-        zeroes_masked=options.flag("zero_output_for_mask", False),
-        shares_masks=kind is ops.Rnn or not has_dropout or (fused and (era.standalone or not recurrent_dropout)),
-        functions=functions,
-        stateful=options.flag("stateful", False),
-        era=era,
+        zeroes_masked=options.flag("zero_output_for_mask", False) and _can_zero_masked(options),
+        lists_last_cell_first=options.era.version < (2, 2, 3),
     )
+
+
+def _can_zero_masked(options: Options) -> bool:
+    """tf.keras's ConvLSTM saves zero_output_for_mask, but does not apply it."""
+    return options.era.version >= (3,) or not options.kind.startswith("ConvLSTM")
 
 
 def _initial_states_of(call: Call, given: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -142,8 +108,8 @@ def _run_in_keras_order(
 ) -> list[Tensor]:
     """Run a direction, and return its steps in the order in which they were computed, as Keras does."""
     y, *final_states = direction.run(call, x, mask, initial_states)
-    if direction.op.backwards and direction.returns_sequence:
-        y = call.apply(ops.StridedSlice(0 if direction.op.time_first else 1, step=-1), y)
+    if direction.loop.backwards and direction.returns_sequence:
+        y = direction.reverse(call, y)
     return [y, *final_states]
 
 
@@ -167,14 +133,14 @@ def _step_mask(call: Call, x: Tensor, initial_states: Sequence[Tensor], era: Era
 
 @lowers(*_KINDS)
 def recurrent(options: Options) -> Build:
-    direction = _read_direction(options, options, path="" if options.kind.startswith("CuDNN") else "cell")
+    direction = _read_direction(options, Place(options, "", "" if options.kind.startswith("CuDNN") else "cell"))
     options.takes("initial_state")
 
     def build(call: Call, x: Tensor, *given: Tensor) -> list[Tensor]:
         initial_states = _initial_states_of(call, given)
         mask = _step_mask(call, x, initial_states, options.era)
         results = _run_in_keras_order(call, direction, x, mask, initial_states)
-        call.suffixes = ("h", "c")
+        call.suffixes = direction.state_roles
         if direction.returns_sequence:
             _propagate_mask(call, x, options)
         return results if direction.returns_states else results[:1]
@@ -186,7 +152,7 @@ def _inner_options(options: Options, key: str, change: Callable[[dict[str, Any]]
     if not isinstance(inner := options.raw(key), KerasLayer):
         raise options.refusal(key, "a layer")
     if inner.custom or inner.kind not in _KINDS:
-        raise TranslationError(f"it wraps a {inner.saved_class}, but only Keras's {', '.join(_OPS)} are implemented")
+        raise TranslationError(f"it wraps a {inner.saved_class}, but only Keras's recurrent layers are implemented")
     return options.inner(inner.kind, change(inner.config))
 
 
@@ -200,13 +166,14 @@ def bidirectional(options: Options) -> Build:
             _inner_options(options, "layer", lambda config: config | {"go_backwards": not config.get("go_backwards")})
         )
     forward, backward = (
-        _read_direction(inner, options, f"{side}_", f"{side}_layer/cell")
+        _read_direction(inner, Place(options, f"{side}_", f"{side}_layer/cell"))
         for inner, side in zip(inners, ("forward", "backward"), strict=True)
     )
     for inner in inners:
         inner.check_all_read()
     zeroes = forward.returns_sequence and not options.era.standalone
-    forward, backward = (replace(direction, zeroes_masked=zeroes) for direction in (forward, backward))
+    forward = replace(forward, zeroes_masked=zeroes and _can_zero_masked(inners[0]))
+    backward = replace(backward, zeroes_masked=zeroes and _can_zero_masked(inners[1]))
     if not options.lists("merge_mode"):
         raise TranslationError("the option merge_mode is missing")
     merge = _MERGES[options.choice("merge_mode", _MERGES, "")] if options.has("merge_mode") else None
@@ -220,12 +187,12 @@ def bidirectional(options: Options) -> Build:
         )
         # Keras turns the second sequence round, whichever way it ran.
         y_backward, *backward_states = backward.run(call, x, mask, initial_states[len(initial_states) // 2 :])
-        if backward.returns_sequence and not backward.op.backwards:
-            y_backward = call.apply(ops.StridedSlice(0 if backward.op.time_first else 1, step=-1), y_backward)
+        if backward.returns_sequence and not backward.loop.backwards:
+            y_backward = backward.reverse(call, y_backward)
         y_forward.name = f"{call.name}_forward"
         y_backward.name = f"{call.name}_backward"
         results = [call.apply(merge, y_forward, y_backward)] if merge else [y_forward, y_backward]
-        states = [f"{side}_{state}" for side in ("forward", "backward") for state in "hc"[: len(forward_states)]]
+        states = forward.state_roles + backward.state_roles
         call.suffixes = states if merge else ["backward", *states]
         if forward.returns_sequence:
             _propagate_mask(call, x, options, len(results))

@@ -1,16 +1,16 @@
 """Reads a recurrent layer's stored arrays, whose layout differs between versions of Keras and cuDNN."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nnlib.common import Array
-from nnlib.graph import Param, ops
+from nnlib.graph import Param, Tensor, ops
 from translator.keras.config.network import Slot
+from translator.keras.layers.convolution import Geometry
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Call
+from translator.keras.lowering.table import Call, known_size
 
 _ROLES = ("kernel", "recurrent_kernel", "bias")
 # Keras 1 stores an LSTM's candidate before its forget gate.
@@ -18,28 +18,53 @@ _KERAS_1_ORDER = {4: (0, 2, 1, 3), 3: (0, 1, 2), 1: (0,)}
 
 
 @dataclass(frozen=True)
+class Place:
+    """Where a cell's arrays are stored."""
+
+    owner: Options
+    """The outermost layer, whose slots they are."""
+    prefix: str
+    """That of their roles."""
+    path: str
+    checkpoint_path: str | None = None
+
+    def in_stack(self, number: int, name: str) -> "Place":
+        """Return the place of one of stacked cells. A zip has it by `name`, and a checkpoint by its number."""
+        return Place(
+            self.owner, f"{self.prefix}cell_{number}_", f"{self.path}/cells/{name}", f"{self.path}/cells/{number}"
+        )
+
+
+def declare_slots(options: Options, place: Place, parts: int) -> dict[str, list[Slot]]:
+    """Declare a cell's arrays, each of which is stored whole or in one part for each gate. Return them by role."""
+    roles = _ROLES if options.flag("use_bias", True) else _ROLES[:2]
+    frozen = not options.flag("trainable", True)
+
+    def declare(role: str) -> Slot:
+        return place.owner.slot(place.prefix + role, True, place.path, place.checkpoint_path, frozen)
+
+    stored = [{role: declare(role) for role in roles} for _ in range(parts)]
+    return {role: [stored[part][role] for part in _KERAS_1_ORDER[parts]] for role in roles}
+
+
+@dataclass(frozen=True)
 class RecurrentWeights:
-    op: ops.Recurrent
+    op: ops.Stepwise
     units: int
     prefix: str
     slots: Mapping[str, Sequence[Slot]]
     """For each role one array, or one per gate."""
 
-    @classmethod
-    def declare(
-        cls, options: Options, outer: Options, op: ops.Recurrent, prefix: str, path: str, per_gate: bool
-    ) -> Self:
-        """Declare the arrays as slots of `outer`, the layer that stores them. `per_gate` gives each gate its own."""
-        roles = _ROLES if options.flag("use_bias", True) else _ROLES[:2]
-        if per_gate:
-            stored = [[outer.slot(prefix + role, path=path) for role in roles] for _ in range(op.gates)]
-            groups = [stored[gate] for gate in _KERAS_1_ORDER[op.gates]]
-        else:
-            groups = [[outer.slot(prefix + role, path=path) for role in roles]]
-        slots = {role: [group[index] for group in groups] for index, role in enumerate(roles)}
-        return cls(op, options.size("units"), prefix, slots)
+    @property
+    def input_rank(self) -> int:
+        return 3
 
-    def params(self, call: Call, width: int) -> list[Param | None]:
+    def project(self, call: Call, x: Tensor) -> tuple[Tensor, list[Param | None]]:
+        """Apply the input's kernel and bias to all steps. Return the result, and the weights of the recurrent op."""
+        kernel, bias, *recurrent_weights = self._params(call, known_size(x, -1))
+        return call.apply(ops.Dense(), x, kernel, bias), recurrent_weights
+
+    def _params(self, call: Call, width: int) -> list[Param | None]:
         """Return the dense layer's kernel and bias, the recurrent kernel, and for a GRU the recurrent bias."""
         units = self.units
         rows = self.op.gates * self.units
@@ -70,12 +95,50 @@ class RecurrentWeights:
         return [*params, recurrent_bias] if isinstance(self.op, ops.Gru) else params
 
     def _param(
-        self, call: Call, role: str, source: str, shape: tuple[int, ...], convert: Callable[[Array], Array]
+        self,
+        call: Call,
+        role: str,
+        source: str,
+        shape: tuple[int, ...],
+        convert: Callable[[Array], Array],
+        axis: int = -1,
     ) -> Param:
-        """Return the parameter `role`, made of the arrays that are stored as `source`, joined over the gates."""
+        """Return the parameter `role`, made of the arrays that are stored as `source`. The gates lie along `axis`."""
         slots = self.slots[source]
-        part = (*shape[:-1], shape[-1] // len(slots))
+        sizes = list(shape)
+        sizes[axis] //= len(slots)
+        part = tuple(sizes)
         if self.prefix + role not in call.params or call.stored_shape(slots[0]) not in (part, None):
-            value = convert(np.concatenate([call.read(slot, part) for slot in slots], axis=-1))
+            value = convert(np.concatenate([call.read(slot, part) for slot in slots], axis))
             call.params[self.prefix + role] = call.builder.param(call.name, self.prefix + role, value)
         return call.params[self.prefix + role]
+
+
+@dataclass(frozen=True)
+class ConvLstmWeights(RecurrentWeights):
+    """Its `units` are filters, and its input has the channels last."""
+
+    geometry: Geometry
+
+    @property
+    def input_rank(self) -> int:
+        return len(self.geometry.window) + 3
+
+    def project(self, call: Call, x: Tensor) -> tuple[Tensor, list[Param | None]]:
+        kernel = self._kernel(call, "kernel", known_size(x, -1))
+        recurrent_kernel = self._kernel(call, "recurrent_kernel", self.units)
+        bias = self._param(call, "bias", "bias", (4 * self.units,), np.asarray) if "bias" in self.slots else None
+        steps = call.name_part(f"{self.prefix}steps", call.apply(ops.FoldSteps(), x))
+        y = call.apply(replace(self.geometry, channels_last=True).conv(groups=1), steps, kernel, bias)
+        return call.name_part(f"{self.prefix}gates", call.apply(ops.UnfoldSteps(), y, x)), [recurrent_kernel]
+
+    def _kernel(self, call: Call, role: str, channels: int) -> Param:
+        geometry = self.geometry
+        rows = 4 * self.units
+        if geometry.keras1_kernels and not geometry.channels_last:
+            return self._param(call, role, role, (rows, channels, *geometry.window), geometry.flip_if_theano, axis=0)
+
+        def convert(stored: Array) -> Array:
+            return geometry.flip_if_theano(np.moveaxis(stored, (-1, -2), (0, 1)))
+
+        return self._param(call, role, role, (*geometry.window, channels, rows), convert)

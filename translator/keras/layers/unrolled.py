@@ -1,13 +1,13 @@
 """Unrolls a recurrent layer into ops for each step.
 
-That is needed where a plug-in defines its activations, since the recurrent ops have only built-in ones.
+That is needed for an activation that the recurrent ops lack, such as softmax or a plug-in's.
 """
 
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nnlib.graph import Op, Param, Tensor, ops
+from nnlib.graph import Param, Tensor, ops
 from translator.common.errors import TranslationError
 from translator.keras.lowering.table import Build, Call, insert_axes, known_size
 
@@ -19,7 +19,7 @@ class _Cell:
     """One step, with the formulas of nnlib.layers.cells."""
 
     call: Call
-    op: ops.Recurrent
+    op: ops.Stepwise
     functions: Mapping[str, Build]
     weights: Sequence[Param | None]
     """The recurrent kernel, and for a GRU its bias."""
@@ -55,7 +55,8 @@ class _Cell:
         return y
 
     def _product(self, h: Tensor) -> Tensor:
-        return self.call.apply(ops.Dense(), h, *self.weights)
+        op = ops.Conv(padding="same", channels_last=True) if isinstance(self.op, ops.ConvLstm) else ops.Dense()
+        return self.call.apply(op, h, *self.weights)
 
     def _split(self, x: Tensor) -> tuple[Tensor, ...]:
         return self.call.apply_multi(ops.Split(self.op.gates), x)
@@ -67,18 +68,25 @@ class _Cell:
         return self.call.apply(ops.Multiply(), a, b)
 
 
+def drop_time_axis(call: Call, step: Tensor, axis: int) -> Tensor:
+    """Return the only step of a sequence."""
+    is_vector = axis == 1 and step.rank == 3
+    return call.apply(ops.Flatten() if is_vector else ops.Flatten(axis, axis + 2), step)
+
+
 def _unstack(call: Call, x: Tensor, axis: int) -> list[Tensor]:
-    count = known_size(x, axis)
+    count = x.shape[axis]
+    if count is None:
+        raise TranslationError("its activation needs the steps unrolled. Give their number with --input-shape")
     if count > _MAX_STEPS:
-        raise TranslationError(f"a plug-in's activation unrolls its {count:,} steps, and the limit is {_MAX_STEPS:,}")
+        raise TranslationError(f"its activation unrolls its {count:,} steps, and the limit is {_MAX_STEPS:,}")
     parts = call.apply_multi(ops.Split(count, axis), x) if count > 1 else [x]
-    drop_axis: Op = ops.Flatten() if axis else ops.Flatten(0, 2)
-    return [call.apply(drop_axis, part) for part in parts]
+    return [drop_time_axis(call, part, axis) for part in parts]
 
 
 def unroll(
     call: Call,
-    op: ops.Recurrent,
+    op: ops.Stepwise,
     functions: Mapping[str, Build],
     x: Tensor,
     weights: Sequence[Param | None],
@@ -88,8 +96,8 @@ def unroll(
     """Return what `op` would, but with `functions` as its activation and gate."""
     time_axis = 0 if op.time_first else 1
     steps = _unstack(call, x, time_axis)
-    step_masks = _unstack(call, insert_axes(call, mask, -1), time_axis) if mask else []
-    like_state = call.apply(ops.StridedSlice(1, 0, known_size(x, -1) // op.gates), steps[0])
+    step_masks = _unstack(call, insert_axes(call, mask, -1, x.rank - mask.rank), time_axis) if mask else []
+    like_state = call.apply(ops.StridedSlice(x.rank - 2, 0, known_size(x, -1) // op.gates), steps[0])
     zeros = call.apply(ops.Rescale(0, 0), call.apply(ops.StopGradient(), like_state))
     keep = None
     if op.dropout:

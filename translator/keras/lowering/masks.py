@@ -28,7 +28,7 @@ def propagates_mask(kind: str, era: Era) -> bool:
 
 
 def zero_masked_steps(call: Call, x: Tensor, mask: Tensor) -> Tensor:
-    return call.apply(ops.Where(), insert_axes(call, mask, -1), x, call.number(0, like=x))
+    return call.apply(ops.Where(), insert_axes(call, mask, -1, x.rank - mask.rank), x, call.number(0, like=x))
 
 
 def all_of(call: Call, masks: Sequence[Tensor]) -> Tensor:

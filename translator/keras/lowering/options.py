@@ -84,12 +84,15 @@ class Options:
         inner._attribute = attribute
         return inner
 
-    def slot(self, role: str, learned: bool = True, path: str = "") -> Slot:
+    def slot(
+        self, role: str, learned: bool = True, path: str = "", checkpoint_path: str | None = None, frozen: bool = False
+    ) -> Slot:
         """Declare the layer's next stored array."""
         if self._attribute:
             role = f"{self._attribute}_{role}"
             path = f"{self._attribute}/{path}".rstrip("/")
-        self.slots.append(Slot(len(self.slots), role, learned, path))
+            frozen = not self.flag("trainable", True)
+        self.slots.append(Slot(len(self.slots), role, learned, path, checkpoint_path, frozen))
         return self.slots[-1]
 
     def takes(self, *keywords: str) -> None:

@@ -188,13 +188,19 @@ def rank_of(options: Options) -> int:
     return next(int(character) for character in options.kind if character.isdigit())
 
 
+@dataclass(frozen=True)
+class SingleOp:
+    """A builder of one op on one input, which must have `rank` spatial axes if that is given."""
+
+    op: Op
+    rank: int | None = None
+
+    def __call__(self, call: Call, x: Tensor) -> Tensor:
+        return call.apply(self.op, x if self.rank is None else check_spatial(x, self.rank))
+
+
 def single_op(op: Op, rank: int | None = None) -> Build:
-    """Return a builder of one op on one input, which must have `rank` spatial axes if that is given."""
-
-    def build(call: Call, x: Tensor) -> Tensor:
-        return call.apply(op, x if rank is None else check_spatial(x, rank))
-
-    return build
+    return SingleOp(op, rank)
 
 
 def identity(call: Call, x: Tensor) -> Tensor:

@@ -8,7 +8,8 @@ from translator.keras.files.era import Era
 
 KINDS = "RNN", "TimeDistributed"
 FOLD, UNFOLD, COPY = "TimeDistributed's start", "TimeDistributed's end", "TimeDistributed's copy"
-_CELLS = {"SimpleRNNCell": "SimpleRNN", "LSTMCell": "LSTM", "GRUCell": "GRU"}
+STACK = "StackedRNNCells"
+CELLS = {"SimpleRNNCell": "SimpleRNN", "LSTMCell": "LSTM", "GRUCell": "GRU"}
 _OWN_TO_A_LAYER = ("name", "trainable", "dtype")
 # These treat the steps as they do the samples anyway.
 _ALONG_THE_LAST_AXIS = ("Dense", "Activation")
@@ -16,12 +17,18 @@ _ALONG_THE_LAST_AXIS = ("Dense", "Activation")
 
 def merge_rnn_cell(config: dict[str, Any], cell: KerasLayer, era: Era) -> tuple[str, dict[str, Any]]:
     """Return the kind and the options of the layer that RNN(cell) amounts to."""
-    if cell.custom or cell.kind not in _CELLS:
-        return f"RNN with a {cell.saved_class}", config
+    is_stack = cell.kind == STACK and not cell.custom
+    for each in cell.config["cells"] if is_stack else [cell]:
+        if each.custom or each.kind not in CELLS:
+            return f"RNN with a {each.saved_class}", config
     cell_options = {key: value for key, value in cell.config.items() if key not in _OWN_TO_A_LAYER}
     # In Keras 3 a layer's flag only sets those of the layers in it.
-    cell_options["trainable"] = cell.trainable and (era.version >= (3,) or config.get("trainable", True))
-    return _CELLS[cell.kind], {key: value for key, value in config.items() if key != "cell"} | cell_options
+    if era.version >= (3,):
+        cell_options["trainable"] = is_stack or cell.trainable
+    else:
+        cell_options["trainable"] = cell.trainable and config.get("trainable", True)
+    kind = STACK if is_stack else CELLS[cell.kind]
+    return kind, {key: value for key, value in config.items() if key != "cell"} | cell_options
 
 
 def expand_time_distributed(wrapper: KerasLayer, inner: KerasLayer) -> Network:

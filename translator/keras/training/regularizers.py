@@ -12,6 +12,7 @@ from translator.keras.config.network import KerasLayer
 from translator.keras.config.origins import Origin, origin_of
 from translator.keras.layers.normalization import stores_deviation
 from translator.keras.lowering.function_plugins import stub_for
+from translator.keras.lowering.wrappers import STACK
 from translator.keras.training import record_unsupported
 from translator.keras.training.context import TrainingContext
 from translator.keras.training.entries import (
@@ -27,7 +28,9 @@ from translator.plugins.stubs import hint
 
 _KINDS = ("l1", "l2", "l1l2", "l1l2regularizer", "weightregularizer", "activityregularizer")
 # The layers whose kernels are Keras's, but with the last two axes in front.
-_TRANSPOSED = re.compile(r"Dense|(Separable)?Conv\dD(Transpose)?|SimpleRNN|LSTM|GRU|Bidirectional")
+_TRANSPOSED = re.compile(
+    r"Dense|(Separable)?Conv\dD(Transpose)?|ConvLSTM\dD|SimpleRNN|LSTM|GRU|Bidirectional|StackedRNNCells"
+)
 _ROLE_OF_PREFIX = {
     "W": "kernel",
     "U": "recurrent_kernel",
@@ -77,7 +80,7 @@ def _inner_configs(kind: str, config: Mapping[str, Any], prefix: str = "") -> It
         for direction, inner in ("forward_", forward), ("backward_", config.get("backward_layer") or forward):
             yield direction, inner.config
             yield from _inner_configs(inner.kind, inner.config, direction)
-    if kind == "StackedRNNCells":
+    if kind == STACK:
         for number, cell in enumerate(config["cells"]):
             yield f"{prefix}cell_{number}_", cell.config
 

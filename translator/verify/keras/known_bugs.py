@@ -49,7 +49,7 @@ class KnownKerasBugs:
 
 
 def _runs_over_steps(layer: SourceLayer) -> bool:
-    return layer.kind == "TimeDistributed" or any(isinstance(node.op, ops.Recurrent) for node in layer.nodes)
+    return layer.kind == "TimeDistributed" or any(isinstance(node.op, ops.Stepwise) for node in layer.nodes)
 
 
 def _has_hard_sigmoid(node: Node) -> bool:

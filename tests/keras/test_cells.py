@@ -1,0 +1,199 @@
+"""ConvLSTM, stacked cells and the activations in a cell, against Keras 3 and tf_keras."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.support.compare import as_list, assert_close, assert_names, normal, refusal, translated
+from tests.support.keras_oracle import assert_matches, both, chain, inputs_for, keras, randomize, saved, tf_keras
+from tests.support.saved_models import exported, saved_with_metadata
+from tests.support.training import assert_trains_alike
+from translator.keras.layers.activations import FUNCTIONS
+
+pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
+LIVE = np.float32([[0, 1, 1], [1, 0, 1], [1, 1, 0], [0, 0, 0]])
+CLIPS = normal((4, 3, 3, 4, 2))
+each_format_once = pytest.mark.parametrize(
+    ("k", "path"),
+    [
+        pytest.param(keras, "model.keras", id="keras3-zip"),
+        pytest.param(tf_keras, "model.h5", id="tf_keras-hdf5"),
+        pytest.param(keras, "model.h5", id="keras3-hdf5", marks=pytest.mark.slow),
+        pytest.param(tf_keras, "model.keras", id="tf_keras-zip", marks=pytest.mark.slow),
+    ],
+)
+
+
+def fan_out(k, inputs, results):
+    return k.Model(inputs, tf.nest.flatten(results))
+
+
+def convolutional(k):
+    layers, line, clip, scan = k.layers, k.Input((None, 6, 2)), k.Input((2, 5, 4, 2)), k.Input((2, 3, 2, 3, 1))
+    y, h, c = layers.ConvLSTM2D(2, (3, 2), padding="same", return_sequences=True, return_state=True)(clip)
+    results = [
+        layers.ConvLSTM1D(2, 3, dilation_rate=2, go_backwards=True, return_sequences=True)(line),
+        layers.ConvLSTM2D(2, 1, activation="relu", recurrent_activation="sigmoid")(y, initial_state=[h, c]),
+        layers.Bidirectional(layers.ConvLSTM2D(1, 2, strides=(2, 1), use_bias=False, return_sequences=True))(clip),
+        layers.ConvLSTM3D(2, (2, 1, 3), padding="same", dropout=0.2, recurrent_dropout=0.2)(scan),
+    ]
+    return fan_out(k, [line, clip, scan], results)
+
+
+@each_format_once
+def test_conv_lstm(k, path):
+    assert assert_matches(convolutional(k), path)._manifest.independent_samples
+
+
+def test_conv_lstm_with_channels_first():
+    layers, x = keras.layers, keras.Input((2, 2, 4, 3))
+    options = {"padding": "same", "data_format": "channels_first", "return_sequences": True}
+    y, h, c = layers.ConvLSTM2D(2, (2, 3), return_state=True, **options)(x)
+    again = layers.ConvLSTM2D(2, 2, activation="softmax", **options)(y, initial_state=[h, c])
+    assert_matches(keras.Model(x, [h, again, layers.Bidirectional(layers.ConvLSTM2D(1, 1, **options))(x)]))
+
+
+def test_conv_lstm_on_images_of_any_size():
+    assert_matches(chain(tf_keras, (None, None, None, 2), tf_keras.layers.ConvLSTM2D(2, 3, strides=2)))
+
+
+@both
+def test_conv_lstm_under_masks(k):
+    layers, x, live = k.layers, k.Input(CLIPS.shape[1:]), k.Input((3,))
+    by_position = layers.Masking()(x)
+    results = [
+        layers.ConvLSTM2D(2, 3, padding="same", return_sequences=True, return_state=True)(by_position),
+        layers.ConvLSTM2D(1, 2, go_backwards=True)(x, mask=live),
+        layers.Bidirectional(layers.ConvLSTM2D(1, 2, return_sequences=True))(x, mask=live),
+    ]
+    holed = CLIPS * (normal(CLIPS.shape[:-1], 1) > 0)[..., None]
+    assert_matches(fan_out(k, [x, live], results), inputs=[holed, LIVE], whole=[1])
+
+
+def test_conv_lstm_drops_the_same_cells_at_every_step():
+    model = chain(keras, (4, 5, 3), keras.layers.ConvLSTM1D(2, 1, dropout=0.5, return_sequences=True))
+    x = normal((20, 4, 5, 3))
+    (dx,), _ = translated(saved(model)).gradients([x], [np.ones((20, 4, 5, 2))], training=True, seed=0)
+    dropped = dx == 0
+    assert (dropped == dropped[:, :1]).all()
+    assert dropped.mean() == pytest.approx(0.5, abs=0.1)
+
+
+def stacked(k):
+    layers, x = k.layers, k.Input((3, 2))
+    masked = layers.Masking()(x)
+
+    def cells():
+        return [layers.LSTMCell(2), layers.GRUCell(3, use_bias=False), layers.LSTMCell(2, "relu")]
+
+    y, *states = layers.RNN(cells(), return_sequences=True, return_state=True, go_backwards=True)(masked)
+    same_size = [layers.SimpleRNNCell(2), layers.SimpleRNNCell(2)]
+    results = [
+        layers.RNN(cells())(x, initial_state=states),
+        layers.Bidirectional(layers.RNN(same_size, return_sequences=True))(masked),
+    ]
+    return fan_out(k, x, [y, states, results])
+
+
+@each_format_once
+def test_stacked_cells(k, path):
+    assert_matches(stacked(k), path, inputs=[normal((4, 3, 2)) * LIVE[..., None]])
+
+
+@both
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_frozen_and_regularised_cells_train_as_in_keras(k, is_nested):
+    """HDF5 lists a frozen cell's arrays last."""
+    layers = k.layers
+    cells = [layers.SimpleRNNCell(2, trainable=False), layers.SimpleRNNCell(2, recurrent_regularizer="l2")]
+    body = [layers.ConvLSTM1D(2, 3, recurrent_regularizer="l1", return_sequences=True), layers.Reshape((2, 2))]
+    body += [layers.RNN(cells), layers.Dense(2)]
+    model = randomize(chain(k, (2, 3, 1), *([chain(k, (2, 3, 1), *body)] if is_nested else body)))
+    model.compile(k.optimizers.SGD(0.1), "mse", run_eagerly=True)
+    assert_trains_alike(model, normal((4, 2, 3, 1)), normal((4, 2)), epochs=2)
+
+
+@both
+def test_stateful_conv_lstm_and_stack(k):
+    layers, x = k.layers, k.Input(batch_shape=(2, 3, 3, 4, 2))
+    layout = "channels_first" if k is keras else "channels_last"
+    y = layers.ConvLSTM2D(2, 2, data_format=layout, stateful=True, return_sequences=True)(x)
+    stack = layers.RNN([layers.LSTMCell(2), layers.GRUCell(3)], stateful=True)
+    model = randomize(k.Model(x, stack(layers.Reshape((3, -1))(y))))
+    net = translated(saved(model))
+    for batch in CLIPS[:2], CLIPS[2:]:
+        assert_close(net.predict(batch), model(batch))
+
+
+def test_the_usual_activations_need_no_length():
+    layers, x = keras.layers, keras.Input((None, 2))
+    kinds = [
+        layers.LSTM(2, "gelu", "swish"),
+        layers.GRU(2, "leaky_relu", "mish"),
+        layers.LSTM(2, "tanh", "exponential"),
+    ]
+    kinds.append(layers.SimpleRNN(2, layers.LeakyReLU(0.1)))
+    assert_matches(fan_out(keras, x, [layer(x) for layer in kinds]), inputs=[normal((2, 3, 2)) / 4])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["softmax", "relu6"],
+        pytest.param([name for name in FUNCTIONS if name not in ("exp", "glu")], marks=pytest.mark.slow, id="all"),
+    ],
+)
+def test_any_activation_in_a_cell(names):
+    layers, x = keras.layers, keras.Input((2, 2))
+    results = [layers.LSTM(3, name, return_sequences=True)(x) for name in names]
+    results += [layers.GRU(3, recurrent_activation=name)(x) for name in names]
+    results.append(layers.LSTM(2, layers.LeakyReLU(0.1), "hard_sigmoid")(x))
+    assert_matches(fan_out(keras, x, results), inputs=[normal((2, 2, 2)) / 2])
+
+
+class OwnCell(tf_keras.layers.SimpleRNNCell):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers", "words"),
+    [
+        ((None, 2), lambda L: [L.LSTM(2, "softmax")], ["unrolled", "--input-shape"]),
+        ((3, 2), lambda L: [L.SimpleRNN(2, L.PReLU())], ["activation", "without weights"]),
+        ((3, 2), lambda L: [L.RNN([L.GRUCell(2), OwnCell(2)])], ["RNN with a OwnCell"]),
+        ((3, 1, 4), lambda L: [L.Masking(), L.ConvLSTM1D(1, 1, data_format="channels_first")], ["its mask must"]),
+    ],
+)
+def test_refusals(shape, layers, words):
+    assert_names(refusal(saved(chain(tf_keras, shape, *layers(tf_keras.layers)))), *words)
+
+
+def assert_predicts_alike(model, path, inputs, **options):
+    for got, want in zip(as_list(translated(path, **options).predict(*inputs)), model(inputs), strict=True):
+        assert_close(got, want)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [convolutional, stacked])
+def test_saved_models_with_configs(make):
+    model = randomize(make(tf_keras))
+    assert_predicts_alike(model, saved_with_metadata(model, save_traces=False), inputs_for(model))
+
+
+@pytest.mark.slow
+@both
+def test_stacked_cells_in_a_checkpoint(k):
+    model = randomize(stacked(k))
+    checkpoint = tf.train.Checkpoint(model).write("checkpoint/weights")
+    assert_predicts_alike(model, saved(stacked(k)), inputs_for(model), weights=checkpoint)
+
+
+@pytest.mark.slow
+def test_an_export_is_unrolled():
+    layers, x = keras.layers, keras.Input((2, 3, 3, 1))
+    y = layers.ConvLSTM2D(2, 3, padding="same", return_sequences=True)(x)
+    model = randomize(
+        keras.Model([x], [y, layers.RNN([layers.LSTMCell(2), layers.GRUCell(2)])(layers.Reshape((2, 18))(y))])
+    )
+    inputs = inputs_for(model)
+    assert_predicts_alike(model, exported(model, inputs), inputs)
