@@ -313,3 +313,10 @@ class Net:
 
     def __repr__(self) -> str:
         return f"<Net {self._manifest.name!r}: {self.inputs} -> {self.outputs}>"
+
+
+def target_shapes(net: Net, **changes: Any) -> dict[str, Shape]:
+    """Return the targets that `net.evaluate` takes with these arguments. The command line looks for their columns."""
+    plan = net._make_plan(**changes)
+    plan.check_evaluates()
+    return data.target_shapes(plan)

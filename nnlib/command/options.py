@@ -6,8 +6,10 @@ from typing import Any
 
 import click
 
+from nnlib.data.table_columns import ColumnOptions, parse_choices
 from nnlib.engines.selection import ENGINES
 from nnlib.net import Net
+from nnlib.storage.manifest import Manifest
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -37,6 +39,30 @@ def engine_options(command: Callable[..., None]) -> Callable[..., None]:
 def streams_option(command: Callable[..., None]) -> Callable[..., None]:
     meaning = "Start a stateful model from zeros, with this many rows in a batch. [default: the source's]"
     return click.option("--streams", type=click.IntRange(min=1), help=meaning)(command)
+
+
+def column_options(command: Callable[..., None]) -> Callable[..., None]:
+    column = click.option(
+        "--column",
+        "columns",
+        multiple=True,
+        metavar="[INPUT=]A,B",
+        help="The CSV columns of an input. [default: those named after it]",
+    )
+    fill = click.option(
+        "--fill",
+        "fills",
+        multiple=True,
+        metavar="[COLUMN=]VALUE",
+        help="What stands for a missing value in this CSV column, or in all columns of numbers.",
+    )
+    return column(fill(command))
+
+
+def pop_column_options(manifest: Manifest, options: dict[str, Any]) -> ColumnOptions:
+    keys = manifest.input_keys
+    chosen = parse_choices("--column", options.pop("columns"), manifest.inputs, keys)
+    return ColumnOptions(keys, chosen, options.pop("fills"))
 
 
 def open_net(script: Path, options: dict[str, Any]) -> Net:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import tempfile
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,25 @@ import click
 
 from nnlib.command import streaming
 from nnlib.command.messages import print_notes, report_errors
-from nnlib.command.options import FILE, check_not_inputs, engine_options, open_net, streams_option
+from nnlib.command.options import (
+    FILE,
+    check_not_inputs,
+    column_options,
+    engine_options,
+    open_net,
+    pop_column_options,
+    streams_option,
+)
 from nnlib.command.results import printing
 from nnlib.command.results.collector import OutputCollector
+from nnlib.command.results.csv_writer import CsvWriter
 from nnlib.command.results.png_writer import PngWriter
 from nnlib.command.results.rendering import PIXEL_RULES
 from nnlib.command.results.semantics import infer_semantics
-from nnlib.data import image_files, label_files
+from nnlib.data import array_files, image_files, label_files
 from nnlib.data.input_files import InputFiles
 from nnlib.data.preprocessing import NORMALIZATIONS, RESIZE_METHODS, ImageOptions, ResizeOption
+from nnlib.data.table_columns import is_table
 from nnlib.engines.selection import ON_JVM
 from nnlib.storage import folder
 from nnlib.storage.manifest import Manifest
@@ -69,33 +80,37 @@ def _parse_resize(context: click.Context, option: click.Parameter, text: str | N
 
 
 def _output_kind_of(output: str | None) -> str | None:
-    """Return ".npz", ".png" or "folder"."""
+    """Return ".npz", ".csv", ".png" or "folder"."""
     if output is None:
         return None
     path = Path(output)
     looks_like_folder = path.is_dir() or output.endswith(("/", os.sep)) or not path.suffix
     if output and looks_like_folder and not path.is_file():
         return "folder"
-    if path.suffix.lower() not in (".npz", ".png"):
-        raise click.BadParameter(f"{output!r} must end in .npz or .png, or be a folder, as in out/", param_hint="-o")
+    if path.suffix.lower() not in (".npz", ".csv", ".png"):
+        raise click.BadParameter(
+            f"{output!r} must end in .npz, .csv or .png, or be a folder, as in out/", param_hint="-o"
+        )
     return path.suffix.lower()
 
 
-@click.command(short_help="Predict from arrays, CSV files or images.")
+@click.command(short_help="Predict from arrays, CSV files, text or images.")
 @click.argument("paths", metavar="INPUT...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option(
     "-o",
     "--output",
     metavar="PATH",
-    help="FILE.npz takes all outputs, by name. FOLDER takes the image-shaped ones as PNG files named after the inputs, "
-    "and FILE.png a single one.",
+    help="FILE.npz takes all outputs, by name, and FILE.csv as a row for each sample. FOLDER takes the image-shaped "
+    "ones as PNG files named after the inputs, and FILE.png a single one.",
 )
+@click.option("--keep", multiple=True, metavar="A,B", help="Columns of the input to copy into FILE.csv, such as an id.")
+@column_options
 @click.option(
     "--labels",
     "labels_file",
     type=FILE,
-    help="Print each sample's best classes. A name per line, as in synset_words.txt, or .json, as in "
-    "imagenet_class_index.json. A single sigmoid or logit takes two names.",
+    help="Print each sample's best classes, or add the best to FILE.csv. A name per line, as in synset_words.txt, or "
+    ".json, as in imagenet_class_index.json. A single sigmoid or logit takes two names.",
 )
 @click.option("--top", type=click.IntRange(min=1), default=5, show_default=True, help="How many classes to print.")
 @click.option(
@@ -137,18 +152,21 @@ def predict(
     /,
     paths: tuple[Path, ...],
     output: str | None,
+    keep: tuple[str, ...],
     labels_file: Path | None,
     top: int,
     pixels: str | None,
     **options: Any,
 ) -> None:
-    """Predict from .npy, .npz, .csv or image files, or folders of images.
+    """Predict from .npy, .npz, .csv, text or image files, or folders of images.
 
-    A model with one input takes any number of them. One with several takes one for each, in order, or one .npz with an
-    array named after each. A CSV row is one sample, flattened. Without -o or --labels, the outputs are printed.
+    A model with one input takes any number of them. One with several takes one for each, in order, or a .npz or .csv
+    with an array or a column named after each. A CSV row is one sample, as is a line of text. Without -o or --labels,
+    the outputs are printed.
 
     \b
     python model.py predict x.npy -o y.npz
+    python model.py predict table.csv --keep id -o scores.csv
     python model.py predict photos/ --preprocess caffe --labels classes.txt
     python model.py predict noisy/ --preprocess unit -o cleaned/
     """
@@ -156,6 +174,8 @@ def predict(
     destination = Path(output) if output else None
     if pixels and kind not in (".png", "folder"):
         raise click.UsageError("--pixels needs -o FOLDER or -o FILE.png")
+    if keep and (kind != ".csv" or not all(map(is_table, paths))):
+        raise click.UsageError("--keep needs CSV files as the input, and -o FILE.csv")
     image_options = ImageOptions(*map(options.pop, ("preprocess", "mean", "scale", "resize")))
     on_jvm = options["engine"] in ON_JVM
     if destination and kind != "folder":
@@ -165,19 +185,31 @@ def predict(
     with report_errors(), image_files.ignore_pillow_warnings(), contextlib.ExitStack() as cleanup:
         net = open_net(script, options)
         manifest = Manifest.read(script.parent / folder.MANIFEST)
+        if kind == ".csv" and manifest.detections:
+            raise ValueError(
+                f"output {manifest.detections[0]!r} lists detections, and not a row per sample. Write a .npz"
+            )
         outputs = infer_semantics(manifest)
         labels = label_files.read(labels_file) if labels_file else []
         means_file = script.parent / folder.MEANS
         means = folder.read_weights(means_file) if means_file.exists() else {}
-        inputs = InputFiles(paths, manifest.inputs, image_options, means)
+        kept = array_files.read_text_columns(paths, keep, "--keep") if keep else {}
+        columns = replace(pop_column_options(manifest, options), reserved=list(kept))
+        inputs = InputFiles(paths, manifest.inputs, image_options, means, columns)
+        if any(len(column) != inputs.primary.count for column in kept.values()):
+            raise ValueError("--keep needs each CSV file to hold all of the inputs")
         print_notes(inputs.notes)
         if len(inputs.primary.files) > 1 and not manifest.can_split_batch:
             print_notes(["All samples run as one batch: in this model, a result can depend on the other samples."])
 
         sinks: list[streaming.ResultSink] = []
-        if labels:
-            sinks.append(printing.TopKPrinter(inputs, outputs, labels, top))
-        if destination and kind == ".npz":
+        ranker = printing.TopKPrinter(inputs, outputs, labels, top) if labels else None
+        if ranker and kind != ".csv":
+            sinks.append(ranker)
+        if destination and kind == ".csv":
+            scratch = cleanup.enter_context(folder.scratch_folder(destination.parent))
+            sinks.append(CsvWriter(inputs, scratch, destination, kept, ranker))
+        elif destination and kind == ".npz":
             scratch = cleanup.enter_context(folder.scratch_folder(destination.parent))
             sinks.append(OutputCollector(inputs, scratch, destination, manifest.detections))
         elif destination:

@@ -9,13 +9,20 @@ from typing import Any
 import click
 
 from nnlib.command.messages import print_notes, report_errors
-from nnlib.command.options import FILE, check_not_inputs, engine_options, open_net, streams_option
-from nnlib.common.arrays import Array
+from nnlib.command.options import (
+    FILE,
+    check_not_inputs,
+    column_options,
+    engine_options,
+    open_net,
+    pop_column_options,
+    streams_option,
+)
 from nnlib.common.errors import OtherRunError
-from nnlib.data import image_files
-from nnlib.data.input_files import InputFiles, read_targets
-from nnlib.data.preprocessing import ImageOptions
-from nnlib.net import Net
+from nnlib.data import image_files, label_files
+from nnlib.data.sample_files import SampleReader
+from nnlib.data.table_columns import parse_choices
+from nnlib.net import Net, target_shapes
 from nnlib.storage import folder
 from nnlib.storage.folder import CHECKPOINT, HISTORY
 from nnlib.storage.loaded_files import LoadedFiles
@@ -75,6 +82,14 @@ def _collect_losses(
 def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
     options = [
         click.argument("files", metavar="X... [Y...]", nargs=-1, required=True, type=FILE),
+        click.option(
+            "--target",
+            "targets",
+            multiple=True,
+            metavar="[NAME=]A,B",
+            help="The CSV columns of a target. [default: those named after it]",
+        ),
+        click.option("--labels", "labels_file", type=FILE, help="The classes in order, if the targets name them."),
         click.option("--batch-size", type=_COUNT, help="The samples of one pass."),
         click.option(
             "--loss",
@@ -97,18 +112,25 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
     ]
     for option in reversed(options):
         command = option(command)
-    return engine_options(streams_option(command))
+    return engine_options(streams_option(column_options(command)))
 
 
-def _read_samples(script: Path, files: Sequence[Path]) -> tuple[list[Array], list[Array] | None]:
-    """Read the inputs from the first files, one each, and the targets from the others."""
-    specs = Manifest.read(script.parent / folder.MANIFEST).inputs
+def _make_reader(net: Net, script: Path, options: dict[str, Any]) -> SampleReader:
+    """Return the reader of the command's files, and remove the options that it uses from `options`."""
+    manifest = Manifest.read(script.parent / folder.MANIFEST)
+    targets = target_shapes(net, loss=options["loss"], ignore=options["ignore"])
+    chosen = parse_choices("--target", options.pop("targets"), targets, manifest.output_keys)
+    labels_file = options.pop("labels_file")
+    labels = label_files.read(labels_file) if labels_file else []
+    return SampleReader(manifest, targets, pop_column_options(manifest, options), chosen, labels)
+
+
+def _read_samples(reader: SampleReader, files: Sequence[Path]) -> tuple[Any, Any]:
+    notes: list[str] = []
     with image_files.ignore_pillow_warnings():
-        inputs = InputFiles(files[: len(specs)], specs, ImageOptions(), means={})
-        arrays = inputs.read_all()
-    targets = [read_targets(file, len(arrays[0]), inputs.notes) for file in files[len(specs) :]]
-    print_notes(inputs.notes)
-    return arrays, targets or None
+        samples = reader.read(files, notes)
+    print_notes(notes)
+    return samples
 
 
 def _open_with_weights(script: Path, options: dict[str, Any]) -> Net:
@@ -146,7 +168,7 @@ def _list_kinds(*choices: type[Choice]) -> str:
 )
 @click.option("--shuffle/--no-shuffle", default=True, show_default=True)
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="For the order and dropout.")
-@click.option("--validation", multiple=True, type=FILE, help="Once for each input and target, in their order.")
+@click.option("--validation", multiple=True, type=FILE, help="Once for each file, as for training.")
 @click.option("--validation-split", type=float, default=0.0, help="Or hold out this last share of the samples.")
 @click.option("--checkpoint", type=FILE, help=f"[default: {CHECKPOINT} in the folder that is written]")
 @click.option("--checkpoint-every", type=_COUNT, metavar="STEPS", help="Besides at the end of each epoch.")
@@ -154,9 +176,14 @@ def _list_kinds(*choices: type[Choice]) -> str:
 @click.option("--history", "history_file", type=FILE, help=f"[default: {HISTORY} in the folder that is written]")
 @click.pass_obj
 def train(script: Path, /, files: tuple[Path, ...], output: Path | None, force: bool, **options: Any) -> None:
-    """Train on a .npy, .npz or .csv file for each input, then one for each target.
+    """Train on a .npy, .npz, .csv or text file for each input, then one for each target.
 
-    What no option says comes from TRAINING in this script. A .npy file may be larger than memory.
+    Or give one CSV file with a named column for each of them. What no option says comes from TRAINING in this script.
+    A .npy file may be larger than memory.
+
+    \b
+    python model.py train x.npy y.npy --epochs 5
+    python model.py train table.csv --target price
     """
     validation = options.pop("validation")
     resume = options.pop("resume")
@@ -169,7 +196,7 @@ def train(script: Path, /, files: tuple[Path, ...], output: Path | None, force: 
     checkpoint = candidates[0]
     history = options["history_file"] or destination / HISTORY
     options.update(checkpoint=checkpoint, history_file=history)
-    data_files = [*files, *validation]
+    data_files = [*files, *validation, *filter(None, [options["labels_file"]])]
     weights = [options["weights"]] if options["weights"] else []
     check_not_inputs([checkpoint], data_files if resume else data_files + weights, "--checkpoint")
     check_not_inputs([history], data_files + weights, "--history")
@@ -181,8 +208,9 @@ def train(script: Path, /, files: tuple[Path, ...], output: Path | None, force: 
             print_notes([f"{missing}, so this is a new run."])
         _check_output(destination, script, force, [checkpoint, history], resumes=resume_from is not None)
         net = _open_with_weights(script, options)
-        validation_data = _read_samples(script, validation) if validation else None
-        x, y = _read_samples(script, files)
+        reader = _make_reader(net, script, options)
+        validation_data = _read_samples(reader, validation) if validation else None
+        x, y = _read_samples(reader, files)
         fit = functools.partial(net.fit, x, y, validation_data=validation_data, verbose=True, **options)
         try:
             fit(resume=resume_from or False)
@@ -220,5 +248,5 @@ def evaluate(script: Path, /, files: tuple[Path, ...], **options: Any) -> None:
     """Print the loss and any accuracy, on files as for train."""
     with report_errors():
         net = _open_with_weights(script, options)
-        x, y = _read_samples(script, files)
+        x, y = _read_samples(_make_reader(net, script, options), files)
         click.echo(format_metrics(net.evaluate(x, y, **options)))

@@ -6,7 +6,7 @@ import math
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ def sample_size(shape: Shape) -> int | None:
     return None if None in shape[1:] else math.prod(filter(None, shape[1:]))
 
 
-def find_columns(name: str, shape: Shape, keys: Keys, columns: Collection[Any]) -> list[str]:
+def find_columns(name: str, shape: Shape, keys: Keys, columns: Container[Any]) -> list[str]:
     """Return the column that is named after a tensor, or its columns NAME_0, NAME_1 and so on, or none."""
     for spelling in keys.spellings(name):
         if spelling in columns:
@@ -47,10 +47,10 @@ def describe_missing(kind: str, missing: Sequence[str], unused: Iterable[Any], p
     for name in missing[:_MAX_NAMES_SHOWN]:
         for match in difflib.get_close_matches(name.lower(), candidates, n=1):
             guesses.append(f" Is {candidates[match]!r} meant to be {name!r}?")
-    return f"no {kind} {_list_names(missing)}.{''.join(guesses)} It has {_list_names(present) or 'none'}"
+    return f"no {kind} {list_names(missing)}.{''.join(guesses)} It has {list_names(present) or 'none'}"
 
 
-def _list_names(names: Iterable[Any]) -> str:
+def list_names(names: Iterable[Any]) -> str:
     shown = [f"{name!r:.60}" for name in names]
     if len(shown) > _MAX_NAMES_SHOWN:
         shown[_MAX_NAMES_SHOWN:] = [f"and {len(shown) - _MAX_NAMES_SHOWN:,} more"]
@@ -66,26 +66,33 @@ def select_inputs(manifest: Manifest, value: Any) -> list[Any] | None:
         return None
     if len(shapes) == 1:
         ((name, spec),) = manifest.inputs.items()
-        if _is_one_array(value, name, spec, manifest.input_keys):
+        columns = find_columns(name, spec.shape, manifest.input_keys, set(value.columns))
+        if _is_one_array(value, columns, spec):
+            if len(columns) > 1 and columns != list(value.columns):
+                warnings.warn(
+                    f"Input {name!r} takes all of the frame's columns in their order, whatever they are called. "
+                    f"To choose, pass frame[[{columns[0]!r}, {columns[1]!r}, ...]]",
+                    stacklevel=_depth_in_nnlib(),
+                )
             return None
     return select_columns("the frame of inputs", value, shapes, manifest.input_keys)
 
 
-def _is_one_array(frame: Any, name: str, spec: Input, keys: Keys) -> bool:
+def _is_one_array(frame: Any, columns: list[str], spec: Input) -> bool:
     """Whether a model's only input takes all of a frame's columns in order, whatever they are called."""
-    columns = find_columns(name, spec.shape, keys, set(frame.columns))
     fits = sample_size(spec.shape) in (None, len(frame.columns))
     if spec.dtype is DType.STRING:
         return fits and not columns
     return not columns or (fits and not _holds_arrays(frame[columns[0]]))
 
 
-def goes_by_columns(frame: Any, targets: Mapping[str, Shape]) -> bool:
-    """Whether targets are picked from a frame. A single one takes it whole, unless it is one column among others."""
+def goes_by_columns(frame: Any, targets: Mapping[str, Shape], keys: Keys) -> bool:
+    """Whether targets are picked from a frame. A single one takes it whole, unless its columns are among others."""
     if len(targets) != 1:
         return bool(targets)
     ((name, shape),) = targets.items()
-    return name in frame.columns and sample_size(shape) not in (None, len(frame.columns))
+    columns = find_columns(name, shape, keys, set(frame.columns))
+    return bool(columns) and (sample_size(shape) not in (None, len(frame.columns)) or _holds_arrays(frame[columns[0]]))
 
 
 def select_keys(
@@ -148,16 +155,22 @@ def _stack_cells(name: str, column: Any) -> Any:
     return list(column)
 
 
-def warn_of_order(what: str, shapes: Mapping[str, Shape], keys: Keys, advice: str) -> None:
-    """Warn if arrays in the order that the source declared could be mistaken for each other, with no error."""
+def describe_order(shapes: Mapping[str, Shape], keys: Keys) -> str | None:
+    """Describe both orders, if arrays in the declared one could be mistaken for each other with no error."""
     if not keys.is_reordered:
-        return
+        return None
     declared = [name for name in keys.declared if name in shapes]
     moved = [name for name, other in zip(shapes, declared, strict=False) if name != other] if declared else list(shapes)
     sizes = [sample_size(shapes[name]) for name in moved]
     if len(sizes) > 1 and (None in sizes or len(set(sizes)) < len(sizes)):
         source = f"the source declares them as {declared}" if declared else "the source may declare another"
-        warnings.warn(f"{what} go in the order {list(shapes)}, but {source}. {advice}", stacklevel=_depth_in_nnlib())
+        return f"go in the order {list(shapes)}, but {source}"
+    return None
+
+
+def warn_of_order(what: str, shapes: Mapping[str, Shape], keys: Keys, advice: str) -> None:
+    if order := describe_order(shapes, keys):
+        warnings.warn(f"{what} {order}. {advice}", stacklevel=_depth_in_nnlib())
 
 
 def warn_of_input_order(manifest: Manifest, advice: str) -> None:

@@ -14,7 +14,8 @@ from nnlib.common.arrays import Array
 from nnlib.common.dtypes import DType
 
 _Row = tuple[int, list[str]]  # a line's number, and its cells
-_MISSING = re.compile(r"n/?a|null|none|[-?]|#[A-Z/0]+[!?]|#n/a", re.IGNORECASE)
+INDEX_HEADINGS = ("", "Unnamed: 0")
+MISSING = re.compile(r"n/?a|null|none|[-?]|#[A-Z/0]+[!?]|#n/a", re.IGNORECASE)
 # A cell with a point or a comma that cannot group thousands, as that in 1.500 can.
 _FRACTION = re.compile(r"(?!\s*-?[1-9]\d{0,2}[.,]\d{3}\s*$).*[.,]")
 
@@ -30,8 +31,8 @@ def read(file: Path, notes: list[str], count: int | None = None, dtype: DType = 
         if not top:
             raise ValueError("it holds no rows")
         line, first = top[0]
-        is_named = not any(map(_is_number, first)) and not all(map(_MISSING.fullmatch, first))
-        has_index = len(top) > 1 and first[0] in ("", "Unnamed: 0") and (is_named or _counts_from(0, first[1:]))
+        is_named = not any(map(is_number, first)) and not all(map(MISSING.fullmatch, first))
+        has_index = len(top) > 1 and first[0] in INDEX_HEADINGS and (is_named or _counts_from(0, first[1:]))
         has_header = len(top) > 1 and (is_named or has_index)
         body = top[1:] if has_header else top
         reference = body[0] if separator == " " else top[0]  # among spaces, a heading may be several words
@@ -90,7 +91,7 @@ def _split_rows(text: IO[str], separator: str, gaps: list[int]) -> Iterator[_Row
 
 def _parse_rows(rows: Iterable[_Row], reference: _Row, skip: int, commas: bool, dtype: DType) -> Iterator[list[float]]:
     """Yield each row's numbers after its first `skip` cells. With `commas`, a comma too may mark the decimals."""
-    parse = _parse_integer if dtype is DType.INTEGER else float
+    parse = parse_integer if dtype is DType.INTEGER else float
     marks: dict[str, str] = {}
     has_fractions = False
     for line, row in rows:
@@ -121,7 +122,7 @@ def _parse_rows(rows: Iterable[_Row], reference: _Row, skip: int, commas: bool, 
         )
 
 
-def _parse_integer(cell: str) -> int:
+def parse_integer(cell: str) -> int:
     """Parse 3, 3.0 or 3e0 without passing through a float, which would round."""
     if len(cell) < 19 and cell.isdecimal():
         return int(cell)
@@ -131,7 +132,7 @@ def _parse_integer(cell: str) -> int:
     return int(number)
 
 
-def _is_number(cell: str) -> bool:
+def is_number(cell: str) -> bool:
     try:
         float(cell.replace(",", "."))
     except ValueError:

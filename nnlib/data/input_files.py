@@ -1,8 +1,7 @@
-"""Reading the files on a command line as a model's inputs and targets, whole or a piece at a time."""
+"""Reading the files on a command line as a model's inputs, whole or a piece at a time."""
 
 import bisect
 import collections
-import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,10 +15,11 @@ from nnlib.common import cpu_quota
 from nnlib.common.arrays import Array
 from nnlib.common.dtypes import INT64, DType
 from nnlib.common.escaping import printable
-from nnlib.common.shapes import show_shape
-from nnlib.data import csv_files, image_files, numpy_files
+from nnlib.data import array_files, by_name, image_files
+from nnlib.data.array_files import name_file_in_errors
 from nnlib.data.preprocessing import ImageOptions, Preprocessing
-from nnlib.storage.manifest import Input
+from nnlib.data.table_columns import ColumnOptions, is_table
+from nnlib.storage.manifest import Input, Keys
 
 _DECODING_THREADS = min(math.ceil(cpu_quota.available_cores()), 8)
 _MAX_ERRORS_SHOWN = 10
@@ -37,29 +37,22 @@ class SampleLocation(NamedTuple):
 class InputSource:
     """The files of one input. Arrays are opened at once; images are decoded when their turn comes."""
 
-    def __init__(self, name: str, spec: Input, paths: Sequence[Path], notes: list[str], shares_npz: bool) -> None:
-        """With `shares_npz`, a .npz serves other inputs too, so its array must have this input's name."""
+    def __init__(
+        self, name: str, spec: Input, paths: Sequence[Path], notes: list[str], arrays: Mapping[Path, Array]
+    ) -> None:
+        """`arrays` holds the samples of those `paths` that are neither images nor folders."""
         self.name = name
         self.spec = spec
         self.paths = paths
         self.files: list[Path] = []
         for path in paths:
             self.files += image_files.find_images(path, notes) if path.is_dir() else [path]
-        self.images = [file for file in self.files if _is_image(file)]
+        self.images = [file for file in self.files if file not in arrays]
         self.preprocessing: Preprocessing | None = None
-        self._arrays = {file: self._open_array(file, notes, shares_npz) for file in self.files if not _is_image(file)}
+        self._arrays = arrays
         counts = [len(self._arrays[file]) if file in self._arrays else 1 for file in self.files]
         self._first_rows = list(itertools.accumulate(counts[:-1], initial=0))
         self.count = sum(counts)
-
-    def _open_array(self, file: Path, notes: list[str], shares_npz: bool) -> Array:
-        with _name_file_in_errors(file):
-            if file.suffix.lower() == ".csv":
-                return _unflatten_rows(csv_files.read(file, notes, dtype=self.spec.dtype), self.name, self.spec)
-            array = numpy_files.read(file, self.name, or_the_only_one=not shares_npz)
-            if array.ndim == 0:
-                raise ValueError(f"it holds a single number, but input {self.name!r} is {show_shape(self.spec.shape)}")
-            return array
 
     def prepare_images(self, options: ImageOptions, stored_mean: Array | None) -> str:
         """Check the images and choose their preprocessing. Return a note of what will be done to them."""
@@ -85,7 +78,7 @@ class InputSource:
         if file in self._arrays:
             return self._arrays[file]
         assert self.preprocessing
-        with _name_file_in_errors(file):
+        with name_file_in_errors(file):
             return self.preprocessing.apply(image_files.read(file))
 
     def read_files(self) -> Iterator[Array]:
@@ -120,22 +113,25 @@ class InputFiles:
     """The files of all of a model's inputs. `notes` say what was skipped, assumed and done."""
 
     def __init__(
-        self, paths: Sequence[Path], inputs: Mapping[str, Input], options: ImageOptions, means: Mapping[str, Array]
+        self,
+        paths: Sequence[Path],
+        inputs: Mapping[str, Input],
+        options: ImageOptions,
+        means: Mapping[str, Array],
+        columns: ColumnOptions | None = None,
     ) -> None:
         """`means` holds the source's mean images, by input."""
-        if len(inputs) == 1:
-            groups = [paths]
-        elif len(paths) == len(inputs):
-            groups = [[path] for path in paths]
-        elif len(paths) == 1 and paths[0].suffix.lower() == ".npz":
-            groups = [paths] * len(inputs)
-        else:
-            raise ValueError(f"give a file or folder for each of the inputs {list(inputs)}, or one .npz with them all")
+        columns = columns or ColumnOptions()
+        if (columns.chosen or columns.fills) and not any(map(is_table, paths)):
+            raise ValueError(f"--{'column' if columns.chosen else 'fill'} applies to CSV files only")
         self.notes: list[str] = []
-        self.sources = [
-            InputSource(name, spec, group, self.notes, shares_npz=len(paths) < len(inputs))
-            for (name, spec), group in zip(inputs.items(), groups, strict=True)
-        ]
+        self.sources: list[InputSource] = []
+        if _are_shared(paths, inputs, columns):
+            self._add_sources(paths, inputs, columns)
+        else:
+            for path, (name, spec) in zip(paths, inputs.items(), strict=True):
+                self._add_sources([path], {name: spec}, columns)
+            self._note_order(paths, inputs, columns.keys)
         self.image_sources = [source for source in self.sources if source.images]
         given = [name for name, value in vars(options).items() if value]
         if given and not self.image_sources:
@@ -145,6 +141,24 @@ class InputFiles:
         self.primary = (self.image_sources or self.sources)[0]
         """The source after whose files the samples are named."""
         self._note_mismatched_names()
+
+    def _add_sources(self, paths: Sequence[Path], inputs: Mapping[str, Input], columns: ColumnOptions) -> None:
+        read = {path: array_files.read(path, inputs, columns, self.notes) for path in paths}
+        for name, spec in inputs.items():
+            arrays = {path: by_input[name] for path, by_input in read.items() if by_input}
+            self.sources.append(InputSource(name, spec, paths, self.notes, arrays))
+
+    def _note_order(self, paths: Sequence[Path], inputs: Mapping[str, Input], keys: Keys) -> None:
+        """Warn if the files, one for each input, may be in another order than the inputs."""
+        owners = {spelling: name for name in inputs for spelling in keys.spellings(name)}
+        named = [owners.get(path.stem) for path in paths]
+        if named == list(inputs):
+            return
+        order = by_name.describe_order({name: spec.shape for name, spec in inputs.items()}, keys)
+        if not order and set(named) == set(inputs):
+            order = f"go in the order {list(inputs)}, whatever they are called"
+        if order:
+            self.notes.append(f"Warning: The files {order}. Give one .npz or .csv that names the inputs")
 
     def _note_mismatched_names(self) -> None:
         """Note the first pair of images with different names, since a missing file shifts all the later pairs."""
@@ -201,30 +215,15 @@ class InputFiles:
             remaining -= count
 
 
-def read_targets(file: Path, count: int, notes: list[str]) -> Array:
-    """Read the targets of `count` samples."""
-    if _is_image(file):
-        raise ValueError(f"{file}: targets come as .npy, .npz or .csv, after one file for each input")
-    with _name_file_in_errors(file):
-        if file.suffix.lower() != ".csv":
-            return numpy_files.read(file, "y", or_the_only_one=True)
-        rows = csv_files.read(file, notes, count)
-        _check_no_index(rows)
-        return rows
-
-
-def _is_image(file: Path) -> bool:
-    return file.suffix.lower() not in (".npy", ".npz", ".csv")
-
-
-@contextlib.contextmanager
-def _name_file_in_errors(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ValueError(f"cannot read {file}: {error.strerror or error}") from error
-    except (ValueError, MemoryError) as error:
-        raise ValueError(f"{file}: {str(error) or 'it does not fit in memory'}") from error
+def _are_shared(paths: Sequence[Path], inputs: Mapping[str, Input], options: ColumnOptions) -> bool:
+    """Whether every file serves all the inputs, and not one each."""
+    if len(inputs) == 1:
+        return True
+    if len(paths) == len(inputs):
+        return all(array_files.names_all_inputs(path, inputs, options) for path in paths)
+    if all(map(is_table, paths)) or (len(paths) == 1 and paths[0].suffix.lower() == ".npz"):
+        return True
+    raise ValueError(f"give a file or folder for each of the inputs {list(inputs)}, or one .npz or .csv with them all")
 
 
 def _read_image_headers(files: Sequence[Path]) -> list[image_files.ImageHeader]:
@@ -233,7 +232,7 @@ def _read_image_headers(files: Sequence[Path]) -> list[image_files.ImageHeader]:
     errors = []
     for file in files:
         try:
-            with _name_file_in_errors(file):
+            with name_file_in_errors(file):
                 headers.append(image_files.read_header(file))
         except ValueError as error:
             errors.append(str(error))
@@ -253,33 +252,3 @@ def _cast_to_int64(array: Array, name: str) -> Array:
     if changed.any():
         raise ValueError(f"input {name!r} holds {array[changed][0]}, but must hold whole numbers within int64")
     return integers
-
-
-def _unflatten_rows(rows: Array, name: str, spec: Input) -> Array:
-    """Give the rows of a CSV file the input's shape, of which one size may be free."""
-    sizes = [-1 if size is None else size for size in spec.shape[1:]]
-    if sizes.count(-1) > 1:
-        raise ValueError(f"input {name!r} is {show_shape(spec.shape)}, and a row does not tell its sizes: use .npy")
-    width = abs(math.prod(sizes))
-    has_free_size = -1 in sizes
-    fits = rows.shape[1] % width == 0 if has_free_size else rows.shape[1] == width
-    if not fits:
-        wanted = f"a multiple of {width}" if has_free_size else width
-        advice = ". If the first column is an index, remove it" if _has_index_column(rows) else ""
-        raise ValueError(
-            f"a row has {rows.shape[1]} values; input {name!r} {show_shape(spec.shape)} needs {wanted}{advice}"
-        )
-    if has_free_size and width == 1:
-        _check_no_index(rows)
-    return rows.reshape(len(rows), *sizes)
-
-
-def _has_index_column(rows: Array) -> bool:
-    """Whether the first of several columns counts the rows, from 0 or from 1."""
-    return rows.shape[1] > 1 and any(np.array_equal(rows[:, 0], np.arange(len(rows)) + start) for start in (0, 1))
-
-
-def _check_no_index(rows: Array) -> None:
-    """Refuse a likely index column, in a table whose width would not give it away."""
-    if len(rows) > 3 and _has_index_column(rows):
-        raise ValueError("its first column counts the rows. Remove it if it is an index; otherwise give a .npy")

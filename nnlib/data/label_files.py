@@ -5,9 +5,11 @@ import io
 import itertools
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from nnlib.common.escaping import printable
+from nnlib.data.by_name import list_names
 
 _NUMBER_FIRST = re.compile(r"(?P<number>\d{1,9})(\.0(?=[,;]))?\s*[\s,;:]\s*(?P<name>\S.*)")
 _NUMBER_IN_LAST_CELL = re.compile(r"(?P<name>.*\S)\s*[,;]\s*(?P<number>\d{1,9})")
@@ -32,7 +34,27 @@ def read(path: Path) -> list[str]:
         raise ValueError(f"{path}: {error}") from error
     if not labels:
         raise ValueError(f"{path} holds no labels")
-    return [printable(" ".join(label.split())) for label in labels]
+    return list(map(_tidy, labels))
+
+
+def _tidy(label: str) -> str:
+    return printable(" ".join(label.split()))
+
+
+class ClassNumbers:
+    """Looks up the classes of a label file by name."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._numbers = {label: number for number, label in enumerate(labels)}
+        if len(self._numbers) < len(labels):
+            repeated = next(label for number, label in enumerate(labels) if self._numbers[label] != number)
+            raise ValueError(f"--labels names two classes {repeated!r}")
+
+    def find(self, name: str) -> int:
+        number = self._numbers.get(_tidy(name))
+        if number is None:
+            raise ValueError(f"is none of the classes of --labels, which are {list_names(self._numbers)}")
+        return number
 
 
 def _parse_json(content: object) -> list[str]:

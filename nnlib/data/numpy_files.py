@@ -5,7 +5,7 @@ import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -21,13 +21,13 @@ _DAMAGE_ERRORS = (
 )
 
 
-def read(file: Path, name: str, or_the_only_one: bool) -> Array:
-    """Map a .npy file into memory, or read the array `name` of a .npz file."""
+def read(file: Path, name: str, or_the_only_one: bool, aliases: Sequence[str] = (), is_text: bool = False) -> Array:
+    """Map a .npy file into memory, or read the array of a .npz file that has `name` or one of its `aliases`."""
     try:
         with file.open("rb") as stream:
             if stream.peek(2).startswith(b"PK"):
-                return _read_member(zipfile.ZipFile(stream), name, or_the_only_one)
-            _check_header(stream, file.stat().st_size)
+                return _read_member(zipfile.ZipFile(stream), [name, *aliases], or_the_only_one, is_text)
+            _check_header(stream, file.stat().st_size, is_text)
         return np.load(file, mmap_mode="r", allow_pickle=False)
     except _DAMAGE_ERRORS as error:
         raise ValueError(f"it is damaged ({error})") from error
@@ -42,19 +42,20 @@ def member_names(file: Path) -> list[str]:
         raise ValueError(f"it is damaged, or not what np.savez writes ({error})") from error
 
 
-def _read_member(archive: zipfile.ZipFile, name: str, or_the_only_one: bool) -> Array:
+def _read_member(archive: zipfile.ZipFile, names: Sequence[str], or_the_only_one: bool, is_text: bool) -> Array:
     members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+    name = next(filter(members.__contains__, names), names[0])
     takes_any_name = or_the_only_one and len(members) == 1
     if name not in members and not takes_any_name:
         raise ValueError(f"it holds {list(members)[:20]}, and no array named {name!r}")
     member = members.get(name) or archive.infolist()[0]
     with archive.open(member) as stream:
-        _check_header(stream, member.file_size)
+        _check_header(stream, member.file_size, is_text)
         stream.seek(0)
         return npy.read_array(stream, allow_pickle=False)
 
 
-def _check_header(stream: IO[bytes], size: int) -> None:
+def _check_header(stream: IO[bytes], size: int, is_text: bool) -> None:
     """Check a .npy header first: NumPy allocates whatever one declares, and takes any other file for a pickle."""
     if stream.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
         raise ValueError("it is not what np.save or np.savez writes")
@@ -62,9 +63,10 @@ def _check_header(stream: IO[bytes], size: int) -> None:
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(stream)
     if dtype.hasobject:
-        raise ValueError("it holds pickled objects, which are never read: that could run code. Save plain numbers")
-    if dtype.kind not in "biuf":
-        raise ValueError(f"it holds {dtype}, not real numbers")
+        advice = "Save x.astype(str)" if is_text else "Save plain numbers"
+        raise ValueError(f"it holds pickled objects, which are never read: that could run code. {advice}")
+    if dtype.kind not in ("SU" if is_text else "biuf") or not dtype.itemsize:
+        raise ValueError(f"it holds {dtype}, not {'text' if is_text else 'real numbers'}")
     if min(shape, default=1) < 1:
         raise ValueError(f"it is empty: its shape is {shape}")
     if math.prod(shape) * dtype.itemsize > size - stream.tell():
@@ -77,4 +79,4 @@ def write(file: Path, arrays: Mapping[str, Array]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+                np.save(member, array.astype(str) if array.dtype.hasobject else array, allow_pickle=False)

@@ -160,7 +160,7 @@ def _shape_advice(shape: tuple[int, ...], spec: Input) -> str:
             return ": its channels come last, and the model wants them first. Pass np.moveaxis(x, -1, 1)"
         if spec.channels_last and _shape_fits((shape[0], *shape[2:], shape[1]), spec):
             return ": its channels come first, and the model wants them last. Pass np.moveaxis(x, 1, -1)"
-    if not shape and not _shape_fits((1,), spec):
+    if not shape and (spec.dtype is DType.STRING or not _shape_fits((1,), spec)):
         return ": pass a list, even for one sample"
     if _shape_fits((1, *shape), spec):
         return ": the batch axis is missing. Pass x[None]"

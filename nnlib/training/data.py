@@ -96,13 +96,11 @@ def _match_targets(plan: Plan, y: Any) -> list[Any]:
     keys = plan.manifest.output_keys
     if isinstance(y, Mapping):
         return by_name.select_keys("y", y, plan.targets, keys, strict=True)
-    shapes = {name: plan.manifest.outputs.get(name, (None, None)) for name in plan.targets}
-    if by_name.is_frame(y) and by_name.goes_by_columns(y, shapes):
+    shapes = target_shapes(plan)
+    if by_name.is_frame(y) and by_name.goes_by_columns(y, shapes, keys):
         return by_name.select_columns("y", y, shapes, keys)
     values = _as_list("y", y, plan.targets)
-    # Labels have one shape, however many classes their outputs have.
-    given = {name: np.shape(value) for name, value in zip(shapes, values, strict=True)} if keys.is_reordered else {}
-    by_name.warn_of_order("The targets", given, keys, "Pass y as a dict by name")
+    by_name.warn_of_order("The targets", shapes, keys, "Pass them by name, in a dict or a table")
     return values
 
 
@@ -177,6 +175,13 @@ def target_shape(term: BoundCriterion) -> tuple[Shape, int | None]:
     if axis is None:
         return (None,), None if None in shape[1:] else math.prod(filter(None, shape[1:]))
     return (*shape[:axis], *shape[axis % len(shape) + 1 :]), shape[axis]
+
+
+def target_shapes(plan: Plan) -> dict[str, Shape]:
+    """Return the shape of each target that the plan needs, in their order."""
+    terms = plan.validation_losses + plan.losses
+    shapes = {term.external_target.name: target_shape(term)[0] for term in terms if term.external_target}
+    return {name: plan.fitting.targets.get(name) or shapes[name] for name in plan.targets}
 
 
 def _check_target(term: BoundCriterion, name: str, target: Array) -> None:

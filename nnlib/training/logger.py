@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nnlib.common.escaping import printable
+from nnlib.common.escaping import disarm_formula, printable
 from nnlib.common.progress import Bar
 from nnlib.storage.folder import write_atomically
 
@@ -41,6 +41,6 @@ class ProgressLogger:
             return
         text = io.StringIO()
         writer = csv.DictWriter(text, ["epoch", *history[0]], lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-        writer.writeheader()
+        writer.writerow({name: disarm_formula(name) for name in writer.fieldnames})
         writer.writerows({"epoch": epoch, **metrics} for epoch, metrics in enumerate(history, 1))
         write_atomically(self._history_file, text.getvalue().encode())

@@ -185,7 +185,7 @@ def test_bad_files(identity):
     assert_names(failure("notes.txt"), "not an image")
     assert_names(failure("flat.npy", "--preprocess", "tf"), "image files only")
     assert_names(failure("two.npz", "-o", "two.npz", status=2), "would be lost")
-    assert_names(failure("two.npz", "-o", "y.csv", status=2), ".npz")
+    assert_names(failure("two.npz", "-o", "y.xls", status=2), ".npz")
 
 
 class Trap:

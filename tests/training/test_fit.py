@@ -275,4 +275,4 @@ def test_names_stay_text():
     history = net.fit([[1.0]], [[[0.0]]] * len(net.outputs), loss="mse", optimizer="sgd", history_file="h.csv")
     assert_close(np.array(history["loss"]), [4 * len(net.outputs)])
     with Path("h.csv").open(newline="") as file:
-        assert next(csv.reader(file)) == ["epoch", *history]
+        assert next(csv.reader(file)) == ["epoch", *(f"'{name}" if name[0] == "-" else name for name in history)]

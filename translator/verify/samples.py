@@ -12,6 +12,7 @@ from nnlib.common import Array, DType, as_input
 from nnlib.data import image_files
 from nnlib.data.input_files import InputFiles
 from nnlib.data.preprocessing import ImageOptions
+from nnlib.data.table_columns import ColumnOptions
 from nnlib.data.validation import validate_inputs
 from nnlib.graph import Graph, Param, Tensor, ops
 from nnlib.net import Net
@@ -62,7 +63,9 @@ def read_samples(
     count = model.streams or _limit_sample_count(model.graph, _READ_SAMPLES)
     try:
         with image_files.ignore_pillow_warnings():
-            reader = InputFiles(files, manifest.inputs, ImageOptions(), model.mean_images)
+            reader = InputFiles(
+                files, manifest.inputs, ImageOptions(), model.mean_images, ColumnOptions(manifest.input_keys)
+            )
             is_whole = everything or not manifest.independent_samples
             arrays = reader.read_all() if is_whole else next(reader.read_pieces(lambda *_: count))
         notes += [note.partition(" To change that")[0] for note in reader.notes]  # by options that only predict has

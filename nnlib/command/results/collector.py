@@ -8,6 +8,7 @@ import numpy as np
 
 from nnlib.command.results import printing
 from nnlib.common.arrays import Array
+from nnlib.common.dtypes import is_text
 from nnlib.data import numpy_files
 from nnlib.data.detections import join_detections
 from nnlib.data.input_files import InputFiles
@@ -17,15 +18,18 @@ class OutputCollector:
     """Joins the pieces' outputs, and writes them to `destination`, or without one prints them.
 
     A single piece stays in memory. Several are appended to a file for each output, in `scratch`. The outputs named
-    in `detections` are small and stay in memory.
+    in `detections` are small and stay in memory, as does text.
     """
 
-    def __init__(self, inputs: InputFiles, scratch: Path, destination: Path | None, detections: Sequence[str]) -> None:
+    def __init__(
+        self, inputs: InputFiles, scratch: Path, destination: Path | None, detections: Sequence[str] = ()
+    ) -> None:
         self._source = inputs.primary
         self._scratch = scratch
         self._destination = destination
         self._only_piece: Mapping[str, Array] = {}
         self._detections: dict[str, list[tuple[int, Array]]] = {name: [] for name in detections}
+        self._texts: dict[str, list[Array]] = {}
         self._layouts: dict[str, tuple[tuple[int, ...], np.dtype[Any]]] = {}
         """For each output's file, the shape and type of a sample."""
 
@@ -43,6 +47,9 @@ class OutputCollector:
                     f"output {name!r} is {y.shape[1:]} for {self._source.locate_sample(rows.start)}, and {shape} "
                     "before. One array cannot hold both: run them one by one, or give images one size with --resize"
                 )
+            if is_text(y):
+                self._texts.setdefault(name, []).append(y)
+                continue
             with (self._scratch / str(position)).open("ab") as file:
                 file.write(np.ascontiguousarray(y, dtype).data)
 
@@ -50,7 +57,10 @@ class OutputCollector:
         arrays = dict(self._only_piece)
         arrays |= {name: join_detections(parts) for name, parts in self._detections.items() if parts}
         for position, (name, (shape, dtype)) in enumerate(self._layouts.items()):
-            arrays[name] = np.memmap(self._scratch / str(position), dtype, "r").reshape(-1, *shape)
+            if name in self._texts:
+                arrays[name] = np.concatenate(self._texts[name])
+            else:
+                arrays[name] = np.memmap(self._scratch / str(position), dtype, "r").reshape(-1, *shape)
         if not self._destination:
             return printing.format_arrays(arrays)
         if any(path.is_dir() for path in self._source.paths):  # the command line does not show their order

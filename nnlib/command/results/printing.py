@@ -7,7 +7,7 @@ import numpy as np
 from nnlib.command.messages import print_notes
 from nnlib.command.results.semantics import OutputSemantics, classes_of
 from nnlib.common.arrays import Array
-from nnlib.common.dtypes import is_integer
+from nnlib.common.dtypes import is_integer, is_text
 from nnlib.data.input_files import InputFiles
 
 
@@ -27,7 +27,8 @@ class NanReporter:
         self._names: list[str] = []
 
     def add(self, rows: range, results: Mapping[str, Array]) -> None:
-        self._names += [name for name, y in results.items() if name not in self._names and np.isnan(y).any()]
+        unreported = {name: y for name, y in results.items() if name not in self._names and not is_text(y)}
+        self._names += [name for name, y in unreported.items() if np.isnan(y).any()]
 
     def finish(self) -> None:
         print_notes(
@@ -62,8 +63,9 @@ class TopKPrinter:
         self._top = top
         self._assumed_logits: list[str] = []
 
-    def add(self, rows: range, results: Mapping[str, Array]) -> str:
-        per_sample = [output for output in self._outputs if results[output.name].shape[:1] == (len(rows),)]
+    def _score_results(self, rows: range, results: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
+        numeric = [output for output in self._outputs if not is_text(results[output.name])]
+        per_sample = [output for output in numeric if results[output.name].shape[:1] == (len(rows),)]
         # A linear output may be a quantity, so it counts as a logit only where no other output fits the labels.
         scores, shares = self._score_outputs([output for output in per_sample if output.score != "logit"], results)
         if not scores and not shares:
@@ -71,6 +73,19 @@ class TopKPrinter:
             self._assumed_logits = [*scores, *shares] if len(self._labels) == 2 else []
         if not scores and not shares:
             raise ValueError(self._explain_mismatch(results))
+        return scores, shares
+
+    def best_labels(self, rows: range, results: Mapping[str, Array]) -> dict[str, Array]:
+        """Return, in place of printing, each sample's best class by output. It is empty where the scores hold NaN."""
+        scores, shares = self._score_results(rows, results)
+        labels = np.array(self._labels, object)
+        return {
+            name: np.where(np.isnan(table).any(axis=1), "", labels[table.argmax(axis=1)])
+            for name, table in (shares | scores).items()
+        }
+
+    def add(self, rows: range, results: Mapping[str, Array]) -> str:
+        scores, shares = self._score_results(rows, results)
         lines = []
         for i, row in enumerate(rows):
             for name, table in (shares | scores).items():

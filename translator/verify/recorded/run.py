@@ -165,7 +165,7 @@ class RecordedVerification:
         if output.file_rounding:
             return f"{difference}. The file has too few digits to show more. Save all of them, as np.save does"
         suffixes = {file.suffix.lower() for file in self.input_files}
-        if suffixes - {".npy", ".npz", ".csv"}:
+        if suffixes - {".npy", ".npz", ".csv", ".tsv", ".txt"}:
             return f"{difference}. If the source got the images prepared in another way, give its input as a .npy"
         if output.error > _LOW_PRECISION or is_integer(output.ours):
             return f"{difference}. To find the layer, record an earlier one, and cut the network there with --outputs"
