@@ -83,6 +83,7 @@ def translate(
     verify_output: Sequence[StrPath] | StrPath = (),
     signature: str | None = None,
     custom_objects: StrPath | Mapping[str, Any] | None = None,
+    stateful: bool = False,
 ) -> Translation:
     """Translate a model file or a live Keras model into the folder `output`, or raise TranslationError.
 
@@ -119,6 +120,7 @@ def translate(
         skip_weights=skip_weights if isinstance(skip_weights, Mapping) else dict.fromkeys(_as_list(skip_weights)),
         plugins=load_plugins(each if isinstance(each, Plugin) else Path(each) for each in sources),
         align_crops=align_crops,
+        stateful=stateful,
         signature=signature,
         custom_objects=Path(custom_objects) if isinstance(custom_objects, str | os.PathLike) else custom_objects,
     )
@@ -230,6 +232,8 @@ def _read_model(
             raise TranslationError("stage, level and solver apply to Caffe nets only")
         if request.align_crops:
             raise TranslationError("align_crops applies to Caffe nets only")
+        if request.stateful:
+            raise TranslationError("stateful applies to Caffe nets only. A Keras layer says itself whether it is")
         from translator.keras.saved_model import find_folder
 
         if find_folder(request.path):

@@ -209,6 +209,7 @@ def keras2dml(model: Path, **options: Any) -> None:
     is_flag=True,
     help="A Crop without crop_param finds its offset from the strides and paddings, as in HED and the first FCNs.",
 )
+@click.option("--stateful", is_flag=True, help="LSTM and RNN layers carry their states from call to call, as in Caffe.")
 @_add_common_options
 def caffe2dml(net: Path, **options: Any) -> None:
     """Translate a Caffe NET (.prototxt), or a solver and the net that it names, into a folder of scripts that run."""

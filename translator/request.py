@@ -25,6 +25,7 @@ class Request:
     """The layers that start afresh, each with its new width if it gets one."""
     plugins: Mapping[str, Plugin] = field(default_factory=dict)
     align_crops: bool = False
+    stateful: bool = False
     signature: str | None = None
     custom_objects: Path | Mapping[str, Any] | None = None
     """The user's Python file, or the objects themselves."""

@@ -18,7 +18,7 @@ Predict = Callable[[Sequence[Batch]], list[Array]]
 
 
 class CarriedStates:
-    """One Net's states. They are replaced, and never changed in place."""
+    """One Net's states. They stay on the host, and are replaced, never changed in place."""
 
     def __init__(self, manifest: Manifest) -> None:
         self._shapes = [state.shape for state in manifest.states.values()]
@@ -33,7 +33,7 @@ class CarriedStates:
         """The rows of a batch. If the source does not say, the first batch does."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_locks": {}, "_values": tuple(map(on_host, self._values))}
+        return vars(self) | {"_locks": {}}
 
     @property
     def lock(self) -> contextlib.AbstractContextManager[object]:
@@ -48,7 +48,7 @@ class CarriedStates:
             self.streams = streams or self.streams
 
     def write(self, values: Sequence[Array]) -> None:
-        self._values = tuple(values)
+        self._values = tuple(map(on_host, values))
         if self._has_row_per_sample:
             self.streams = len(values[0])
 

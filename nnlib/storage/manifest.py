@@ -142,6 +142,8 @@ class Manifest:
     """They follow `inputs` and `outputs` in the scripts."""
     streams: int | None = None
     """The batch size of a stateful model, if its source fixes that."""
+    validates_apart: bool = False
+    """In `fit`, validation starts from states of zeros, and leaves those of training alone."""
 
     @property
     def has_state_per_sample(self) -> bool:

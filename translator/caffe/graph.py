@@ -36,8 +36,9 @@ class SubnetBuilder:
     The first subnet to have an input fixes that input's shape for all.
     """
 
-    def __init__(self, parameters: Parameters, given_shapes: Mapping[str, Sizes]) -> None:
+    def __init__(self, parameters: Parameters, given_shapes: Mapping[str, Sizes], stateful: bool = False) -> None:
         self.parameters = parameters
+        self._stateful = stateful
         self.aligned_offsets: dict[CaffeLayer, tuple[int, ...]] = {}
         """The offsets that `CropAlignment` has computed in any of the graphs."""
         self._sample_shapes = dict(given_shapes)
@@ -53,7 +54,8 @@ class SubnetBuilder:
     def _lower_subnet(self, subnet: Subnet) -> SubnetGraph:
         _check_shapes_known({name: blob for name, blob in subnet.inputs.items() if name not in self._sample_shapes})
         first_input = next(iter(subnet.inputs.values()))
-        context = NetContext(self.parameters, declared_shape_of(first_input).batch, CropAlignment(subnet.wiring))
+        batch = declared_shape_of(first_input).batch
+        context = NetContext(self.parameters, batch, CropAlignment(subnet.wiring), self._stateful)
         tensors: dict[Blob, Tensor] = {}
         producers: dict[Blob, SourceLayer] = {}
         for name, blob in subnet.inputs.items():

@@ -108,19 +108,20 @@ def _build_model(net: CaffeNet, solver: Solver | None, parameters: Parameters, r
     layers = net.layers if request.outputs else loss_outputs.prepare_for_prediction(net.layers)
     subnet = _select_prediction_subnet(phases.wire_for_prediction(layers), parameters, request)
     blob_names = {top for layer in net.layers for top in layer.spec.top}
-    builder = SubnetBuilder(parameters, request.shapes_for(list(subnet.inputs), blob_names))
+    builder = SubnetBuilder(parameters, request.shapes_for(list(subnet.inputs), blob_names), request.stateful)
     built = builder.build_graph(subnet)
     name = net.spec.name or net.path.stem
     source = f"{net.path.name} (Caffe)"
-    inputs = _describe_inputs(built.graph, subnet)
+    inputs = _describe_inputs(built.graph.hide_states(), subnet)
     model = Model(name, source, built.graph, built.graph, inputs, weights_origin="", layers=built.layers)
+    model.validates_apart = bool(built.graph.states)
 
     test = phases.wire_for_training(layers, "TEST")
     train = phases.wire_for_training(layers, "TRAIN")
     setup.add_training(model, test, train, builder, solver, has_chosen_outputs=bool(request.outputs))
 
     model.warnings += in_place.warn_of_overwrites(subnet)
-    model.warnings += limitations.warn_of_reset_states(subnet.layers)
+    model.warnings += limitations.warn_of_states(subnet.layers, request.stateful)
     model.warnings += augmentation.warn_of_augmentation(net.layers, phases)
     model.warnings += warn_of_misplaced_transforms(net.layers)
     model.warnings += forks.warn_of_unread_settings(subnet.inputs)

@@ -37,6 +37,7 @@ def build_manifest(model: Model) -> Manifest:
         output_types={name: y.dtype for name, y in graph.outputs.items() if y.dtype is not DType.FLOAT},
         states={name: _describe_state(x) for name, x in graph.states.items()},
         streams=model.streams,
+        validates_apart=model.validates_apart,
         submodels={name: layers for name, layers in submodels.items() if layers},
     )
 

@@ -50,12 +50,15 @@ class Builder(GraphBuilder):
         return self.param(layer, "constant", value, learned=False, dtype=dtype)
 
     def read_state(self, layer: str, role: str, shape: Shape) -> StateInput:
-        """Return a further input, for a state that `write_state` hands from call to call."""
+        """Return a further input, for a state that `write_states` hands from call to call."""
         return StateInput(f"{layer}_{role}_prev", shape, layer=layer)
 
-    def write_state(self, state: StateInput, value: Tensor) -> None:
-        (self.states[state],) = self.add(state.layer, ops.StopGradient(), value)
-        self.states[state].name = f"{state.name.removesuffix('_prev')}_next"
+    def write_states(self, first: Sequence[Tensor | None], last: Sequence[Tensor]) -> None:
+        """Hand each of the states `last` to the model's next call, if its `first` is from `read_state`."""
+        for state, value in zip(first, last, strict=False):
+            if isinstance(state, StateInput):
+                (self.states[state],) = self.add(state.layer, ops.StopGradient(), value)
+                self.states[state].name = f"{state.name.removesuffix('_prev')}_next"
 
     def convert(self, layer: str, x: Tensor, dtype: DType) -> Tensor:
         """Convert `x` to `dtype`.

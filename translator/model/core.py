@@ -73,6 +73,8 @@ class Model:
     """It is the part of a model that DML runs, and its inputs are what `preprocess` in the Python script gives."""
     streams: int | None = None
     """The batch size of a stateful model, if its source fixes that."""
+    validates_apart: bool = False
+    """Validation starts from states of zeros and leaves those of training alone, since Caffe has a net for each."""
     origin: Any = None
     """The reader's own record of the source, if verifying needs one."""
 

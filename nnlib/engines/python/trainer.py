@@ -37,13 +37,19 @@ def train(script: ModuleType, device: Device, run: Run) -> None:
             if not device.are_finite(changed):
                 run.raise_divergence(last_good, run.state.done + 1)
             run.record_step(state, measures, sum(map(len, batches)))
-        validation: dict[str, float] = {}
-        if run.validation:
-            validation, carried = evaluate(
-                script, device, run.plan, run.state.params, run.validation, run.state.carried
-            )
-            run.state = replace(run.state, carried=carried)
+        validation = _validate(script, device, run)
         run.end_epochs([run.log_epoch(run.epoch_means(), validation)])
+
+
+def _validate(script: ModuleType, device: Device, run: Run) -> dict[str, float]:
+    if not run.validation:
+        return {}
+    is_apart = run.plan.manifest.validates_apart
+    carried = tuple(map(device.xp.zeros_like, run.state.carried)) if is_apart else run.state.carried
+    measures, carried = evaluate(script, device, run.plan, run.state.params, run.validation, carried)
+    if not is_apart:
+        run.state = replace(run.state, carried=carried)
+    return measures
 
 
 def evaluate(

@@ -45,11 +45,14 @@ def _depends_on_input_size(spec: Message) -> bool:
     return False
 
 
-def warn_of_reset_states(layers: Sequence[CaffeLayer]) -> list[str]:
-    """Return a warning for each recurrent layer whose state Caffe keeps between calls."""
+def warn_of_states(layers: Sequence[CaffeLayer], stateful: bool) -> list[str]:
+    """Warn of each recurrent layer whose state only Caffe keeps between calls, or of a --stateful that finds none."""
+    recurrent = [layer for layer in layers if layer.spec.type in ("LSTM", "RNN")]
+    carrying = [layer for layer in recurrent if not layer.spec.recurrent_param.expose_hidden]
+    if stateful:
+        return [] if carrying else ["--stateful changes nothing: there is no LSTM or RNN without expose_hidden"]
     return [
         f"Layer {layer.name!r} starts each call from a state of zeros, while Caffe carries on from the call before. "
-        "The numbers agree if the first step's flags are 0; to carry a state over, set expose_hidden"
-        for layer in layers
-        if layer.spec.type in ("LSTM", "RNN") and not layer.spec.recurrent_param.expose_hidden
+        "The numbers agree if the first step's flags are 0; to carry the state over, translate with --stateful"
+        for layer in carrying
     ]

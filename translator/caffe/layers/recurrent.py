@@ -40,6 +40,9 @@ def _split_optional_bottoms(
     for state in initial_states:
         if call.sizes(state) != state_shape:
             raise ValueError(f"a first state is {call.sizes(state)}, but must be {state_shape}")
+    if call.context.stateful and not exposed:
+        shape = (sizes[1], settings.num_output)
+        return static, [call.context.builder.read_state(call.layer.name, role, shape) for role in "hc"[:states]]
     return static, initial_states or [None] * states
 
 
@@ -66,8 +69,11 @@ def _project_inputs(
     return projected, other_params
 
 
-def _expose_states(call: LayerCall, final_states: Sequence[Tensor]) -> list[Tensor]:
-    """Return the tops for the final states, which exist only with expose_hidden."""
+def _hand_on_states(
+    call: LayerCall, initial_states: Sequence[Tensor | None], final_states: Sequence[Tensor]
+) -> list[Tensor]:
+    """Carry the final states to the next call, or return their tops, which exist only with expose_hidden."""
+    call.context.builder.write_states(initial_states, final_states)
     settings = call.spec.recurrent_param
     if not settings.expose_hidden:
         return []
@@ -88,7 +94,7 @@ def lstm(call: LayerCall, x: Tensor, flags: Tensor, *rest: Tensor) -> list[Tenso
 
     operands = reorder_gates(projected, -1), reorder_gates(kernel, 0), *initial_states, None, flags
     y, *final_states = call.apply_multi(ops.Lstm(time_first=True), *operands)
-    return [y, *_expose_states(call, final_states)]
+    return [y, *_hand_on_states(call, initial_states, final_states)]
 
 
 @lowers("RNN")
@@ -101,4 +107,4 @@ def rnn(call: LayerCall, x: Tensor, flags: Tensor, *rest: Tensor) -> list[Tensor
     projected, (kernel, *readout) = _project_inputs(call, x, static, 1, output_kernel, output_bias)
     states, final_state = call.apply_multi(ops.Rnn(time_first=True), projected, kernel, *initial_states, None, flags)
     y = call.apply(ops.Tanh(), call.apply(ops.Dense(), states, *readout))
-    return [y, *_expose_states(call, [final_state])]
+    return [y, *_hand_on_states(call, initial_states, [final_state])]

@@ -23,6 +23,8 @@ class NetContext:
     batch: int
     """The batch size that the net declares."""
     alignment: CropAlignment
+    stateful: bool = False
+    """Whether recurrent layers carry their states from call to call."""
     builder: Builder = field(default_factory=Builder)
     declared_shapes: dict[Tensor, Sizes] = field(default_factory=dict)
     """Each tensor's shape at the declared batch, with which Caffe sizes parameters and checks layers. In the graph,

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
 from typing import TypeVar
 
+from nnlib.common import show_shape
 from nnlib.graph import Graph
 from nnlib.training import Criterion, Loss, Metric, Training, bind_criteria, default_metrics
 from translator.caffe import loss_outputs
@@ -31,7 +32,7 @@ def read_objective(model: Model, test: Wiring, train: Wiring, builder: SubnetBui
 
     Raises TranslationError or ValueError if it cannot be honoured.
     """
-    outputs = list(model.graph.outputs)
+    outputs = list(model.graph.hide_states().outputs)
     inputs = model.graph.inputs
     train_criteria = _PhaseCriteria(train, outputs, inputs)
     test_criteria = _PhaseCriteria(test, outputs, inputs)
@@ -44,8 +45,8 @@ def read_objective(model: Model, test: Wiring, train: Wiring, builder: SubnetBui
         metrics=test_criteria.read_metrics() or train_criteria.read_metrics() or None,
     )
     extra_outputs = dict.fromkeys([*train_criteria.extra_outputs, *test_criteria.extra_outputs])
-    test_graph = _build_phase_graph(test, inputs, [*outputs, *extra_outputs], builder)
-    train_graph = _build_phase_graph(train, inputs, [*outputs, *extra_outputs], builder)
+    test_graph = _build_phase_graph(test, model.graph, [*outputs, *extra_outputs], builder)
+    train_graph = _build_phase_graph(train, model.graph, [*outputs, *extra_outputs], builder)
     if list(test_graph.inputs) != list(train_graph.inputs):
         raise TranslationError(f"in TEST they read {list(test_graph.inputs)}, and in TRAIN {list(train_graph.inputs)}")
     objective = heads.build_objective(test_graph, train_graph, outputs, setup)
@@ -58,13 +59,25 @@ def read_objective(model: Model, test: Wiring, train: Wiring, builder: SubnetBui
     return objective
 
 
-def _build_phase_graph(wiring: Wiring, inputs: Collection[str], outputs: list[str], builder: SubnetBuilder) -> Graph:
-    """Build a phase's graph of `outputs`, with the model's `inputs` before any others."""
+def _build_phase_graph(wiring: Wiring, prediction: Graph, outputs: list[str], builder: SubnetBuilder) -> Graph:
+    """Build a phase's graph of `outputs`, with the inputs of `prediction` before any others."""
     graph = builder.build_graph(Subnet.from_output_names(wiring, outputs)).graph
+    check_same_states(prediction, graph)
+    inputs = prediction.inputs
     missing = [name for name in inputs if name not in graph.inputs]
     if missing:
         raise TranslationError(f"in {wiring.state.phase} they do not read the inputs {missing}")
     return replace(graph, inputs={name: graph.inputs[name] for name in inputs} | graph.inputs)
+
+
+def check_same_states(prediction: Graph, graph: Graph) -> None:
+    """Refuse a graph for training that carries other states than `prediction`, since a Net holds one set."""
+    own, other = (
+        ", ".join(f"{name} {show_shape(x.shape)}" for name, x in each.states.items()) or "none"
+        for each in (prediction, graph)
+    )
+    if own != other:
+        raise TranslationError(f"the states are {other}, but those of prediction {own}. Translate without --stateful")
 
 
 class _PhaseCriteria:

@@ -46,14 +46,16 @@ def _refuse_regions(goal: Objective) -> dict[str, str]:
 
 def _build_training_graph(graph: Graph, train: Wiring, builder: SubnetBuilder) -> Graph:
     """Build the TRAIN net between the inputs and outputs of the TEST net."""
-    missing = [name for name in graph.outputs if not train.has_name(name)]
+    source = graph.hide_states()
+    missing = [name for name in source.outputs if not train.has_name(name)]
     if missing:
         raise TranslationError(f"no layer gives {missing}. Use --outputs to cut the net where both phases have a blob")
-    subnet = Subnet.from_output_names(train, graph.outputs)
+    subnet = Subnet.from_output_names(train, source.outputs)
     subnet.check_translatable()
-    if list(subnet.inputs) != list(graph.inputs):
-        raise TranslationError(f"the inputs are {list(subnet.inputs)}, not {list(graph.inputs)}. Name them alike")
+    if list(subnet.inputs) != list(source.inputs):
+        raise TranslationError(f"the inputs are {list(subnet.inputs)}, not {list(source.inputs)}. Name them alike")
     training_graph = builder.build_graph(subnet).graph
+    objective.check_same_states(graph, training_graph)
     return graph if training_graph.same_as(graph) else training_graph
 
 

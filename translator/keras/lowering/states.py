@@ -33,6 +33,4 @@ def first_states(
 
 def keep_states(call: Call, first: Sequence[Tensor], last: Sequence[Tensor]) -> None:
     """Hand the states `last` to the model's next call, if `first` came from the one before."""
-    for state, value in zip(first, last, strict=False):
-        if isinstance(state, StateInput):
-            call.builder.write_state(state, value)
+    call.builder.write_states(first, last)
