@@ -42,8 +42,12 @@ class _CallOrder:
                 self._consumers[argument.site].append(site)
                 self._readers[argument].append(site)
 
-    def count_calls(self, layer: KerasLayer) -> int:
-        return sum(site.layer is layer for site in self._positions)
+    def calls_of(self, layer: KerasLayer) -> list[CallSite]:
+        return [site for site in self._positions if site.layer is layer]
+
+    def feeds(self, earlier: CallSite, later: CallSite) -> bool:
+        span = range(self._positions[earlier], self._positions[later])
+        return earlier in self._reach(later, self._producers, span)
 
     def find_parallel_reader(self, result: Result, site: CallSite) -> CallSite | None:
         """Return a call that reads `result`, and is neither an ancestor nor a descendant of `site`."""
@@ -125,21 +129,33 @@ class GraphLowering:
             tensors[name] = value
         graph = self._builder.finish({tensor.name: tensor for tensor in inputs.values()}, tensors)
         for state in graph.states.values():
-            self._check_stateful_layer(state.layer, graph.rows_per_sample[graph.outputs[state.output]])
+            if graph.rows_per_sample[graph.outputs[state.output]] != 1:
+                raise TranslationError(
+                    f"layer {state.layer!r} is stateful, and has several sequences for each sample, as in "
+                    "TimeDistributed. That is not implemented. Rebuild it with initial_state and return_state"
+                )
+        stateful = {state.layer for state in graph.states.values()}
+        for layer in (layer for layer in self.layers if self.flat.names[layer] in stateful):
+            self._check_shared_state(layer)
         return graph
 
-    def _check_stateful_layer(self, name: str, rows_per_sample: int) -> None:
-        calls = self._order.count_calls(next(layer for layer in self.layers if self.flat.names[layer] == name))
-        if calls > 1:
-            raise TranslationError(
-                f"layer {name!r} is stateful and is called {calls} times. Which state each call then reads depends on "
-                "the Keras and on its order of calls, and is not implemented. Give each call a layer of its own"
-            )
-        if rows_per_sample != 1:
-            raise TranslationError(
-                f"layer {name!r} is stateful, and has several sequences for each sample, as in TimeDistributed. That "
-                "is not implemented. Rebuild it with initial_state and return_state"
-            )
+    def _check_shared_state(self, layer: KerasLayer) -> None:
+        """Refuse a stateful layer with several calls, unless each is sure to read the state of the one before."""
+        sites = self._order.calls_of(layer)
+        if len(sites) == 1:
+            return
+        if not self.era.runs_in_order:
+            reason = f"in {self.era.label} it is left to chance which of them the next batch continues"
+        elif not all(itertools.starmap(self._order.feeds, itertools.pairwise(sites))):
+            reason = "the order in which Keras runs calls on parallel branches is not implemented"
+        elif not all(site in self.calls for site in sites):
+            reason = "--outputs leaves out one that changes the state"
+        else:
+            return
+        raise TranslationError(
+            f"layer {self.flat.names[layer]!r} is stateful and is called {len(sites)} times, but {reason}. Give each "
+            "call a layer of its own"
+        )
 
     def _value_of(self, result: Result) -> Tensor | StaticValue:
         if result not in self._values:

@@ -352,6 +352,8 @@ def _find_streams(network: Network, flat: FlatNetwork, graph: Graph) -> int | No
     """Return the batch size that a stateful model was built for. Only a nested model may state it."""
     if all(state.shape[0] for state in graph.states.values()):
         return None
+    if saved := [state.saved for state in graph.states.values() if state.saved is not None]:
+        return len(saved[0])
     layers = [*(site.layer for site in flat.inputs.values()), *network.leaves()]
     shapes = (input_shape(layer) for layer in layers if layer.kind == INPUT)
     sizes = (shape[0] for shape in shapes if isinstance(shape, list) and shape)

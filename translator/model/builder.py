@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -91,10 +91,22 @@ class Builder(GraphBuilder):
                     f"it splits its input into {op.parts:,} parts, but a model may make {limits.LAYERS:,} cuts in all"
                 )
 
+    def _find_read_states(self, outputs: Iterable[Tensor]) -> dict[StateInput, Tensor]:
+        """Return the states that the outputs depend on, in this call or in a later one."""
+        makers = {y: node for node in self.nodes for y in node.results} if self.states else {}
+        pending = list(outputs)
+        needed = set(pending)
+        while pending:
+            x = pending.pop()
+            earlier = {self.states[x]} if isinstance(x, StateInput) else {*(makers[x].present if x in makers else ())}
+            pending += earlier - needed
+            needed |= earlier
+        return {state: value for state, value in self.states.items() if state in needed}
+
     def finish(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> Graph:
         """Return the graph, with any states after the inputs and after the outputs."""
         names = UniqueNames(*inputs, *outputs)
-        for state, value in self.states.items():
+        for state, value in self._find_read_states(outputs.values()).items():
             state.output = names.take(value.name)
             inputs = inputs | {names.take(state.name): state}
             outputs = outputs | {state.output: value}

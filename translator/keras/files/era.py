@@ -34,6 +34,11 @@ class Era:
         return self.version < (3,) and not self.tf_keras
 
     @property
+    def runs_in_order(self) -> bool:
+        """Whether a change of a variable is sure to reach the next op that reads it. TensorFlow 1 has no such rule."""
+        return not self.standalone and self.version >= (2, 3)
+
+    @property
     def loads_today(self) -> bool:
         """Whether tf_keras or Keras 3 reads its files as they were meant."""
         return self.version >= (2,) and not self.javascript and (not self.standalone or self.backend == "tensorflow")

@@ -10,6 +10,7 @@ from translator.keras.saved_model.structures import CompositeSpec, TensorSpec, d
 from translator.keras.traces.augmentation import seed_augmentations, skip_augmentations
 from translator.keras.traces.noise import replace_noise
 from translator.keras.traces.normalization import replace_normalizations
+from translator.keras.traces.states import find_states
 from translator.keras.traces.trace import Trace
 from translator.keras.traces.windows import remove_detours
 
@@ -113,4 +114,5 @@ def read_trace(saved: SavedModel, function: ConcreteFunction) -> Trace:
         raise TranslationError(f"an op of {function.name!r:.80} is damaged ({error}). Save the model again") from error
     trace.losses = trace.outputs[len(function.outputs) :]
     del trace.outputs[len(function.outputs) :]
+    find_states(trace)
     return trace

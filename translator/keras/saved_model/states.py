@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from nnlib.common import Array
-from nnlib.graph import StateInput
 from translator.common.errors import TranslationError
 from translator.common.stored_arrays import StoredArray
 from translator.keras.config.network import KerasLayer
@@ -17,9 +15,9 @@ _WAYS_TO_STATES = ("forward_layer", "backward_layer", "keras_api", "states", "_s
 
 def restore_states(model: Model, checkpoint: Checkpoint, objects: Mapping[KerasLayer, int]) -> None:
     """Let the model start from the saved states, unless those are all zeros."""
-    values: dict[StateInput, Array] = {}
+    values = {state: state.saved for state in model.graph.states.values() if state.saved is not None}  # from traces
     for layer in model.layers:
-        states = [state for state in model.graph.states.values() if state.layer == layer.name]
+        states = [state for state in model.graph.states.values() if state.layer == layer.name and state not in values]
         if not states or layer.origin not in objects:
             continue
         arrays = list(_find_states(checkpoint, objects[layer.origin]))
@@ -28,7 +26,11 @@ def restore_states(model: Model, checkpoint: Checkpoint, objects: Mapping[KerasL
             values |= {state: array.read() for state, array in zip(states, arrays, strict=True)}
         elif arrays:
             model.warnings.append(f"The saved states of {layer.name!r} do not fit its input, so it starts from zeros")
+    if len({len(value) for state, value in values.items() if not state.shape[0]}) > 1:
+        raise TranslationError("its saved states differ in their numbers of rows, which is not implemented")
     if not any(value.any() for value in values.values()):
+        for state in values:
+            state.saved = None
         return
     if not all(np.isfinite(value).all() for value in values.values()):
         raise TranslationError("its saved states are not finite. Call reset_states(), and save the model again")

@@ -19,9 +19,9 @@ from translator.keras.saved_model.functions import ConcreteFunction, Modes, read
 from translator.keras.saved_model.naming import name_scopes
 from translator.keras.saved_model.structures import TensorSpec
 from translator.keras.traces.augmentation import left_out_warning
-from translator.keras.traces.evaluation import Evaluation, TraceError, unknown_ops
+from translator.keras.traces.evaluation import CHANGES_VARIABLE, Evaluation, TraceError, unknown_ops
 from translator.keras.traces.modes import Numbering, changed_variables, join_modes
-from translator.keras.traces.trace import Trace
+from translator.keras.traces.trace import VARIABLE, Trace
 from translator.keras.traces.variables import Variables
 
 
@@ -68,8 +68,7 @@ class TracedCall:
             for layer, ops in unknown.items()
         ]
         stateful = dict.fromkeys(name_of(write.layer) for write in changed_variables(self.trace))
-        reason = "it changes a variable that its next call reads, as a stateful RNN does, which is not implemented"
-        return problems + [(layer, reason) for layer in stateful]
+        return problems + [(layer, CHANGES_VARIABLE) for layer in stateful]
 
     def lower(
         self, call: Call, inputs: Sequence[Tensor], variables: Variables, names: Mapping[str, str], losses: AddedLosses
@@ -146,6 +145,10 @@ class TracedLayers:
 
         def build(call: Call) -> list[Tensor]:
             traced, inputs = self._choose(call, traces)
+            variables = {node.attributes["variable"] for node in traced.trace.nodes if node.op == VARIABLE}
+            states = {node.attributes["variable"] for node in traced.trace.states}
+            if variables & self._variables.carried or states & {*self._variables.sources.values()}:
+                raise NoTraceError("several calls share a state")
             names = name_scopes(traced.trace, call.name, self._unique_names_in(number))
             return traced.lower(call, inputs, self._variables, names, self._losses)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nnlib.common import DType
-from nnlib.graph import Node, Scope, Tensor, ops, pruned
+from nnlib.graph import Node, Scope, StateInput, Tensor, ops, pruned
 from nnlib.layers.casts import INTEGER_TYPES
 from translator.common import limits
 from translator.common.errors import TranslationError
@@ -28,6 +28,10 @@ from translator.keras.traces.table import SHORTCUTS, find_op, keywords_for
 from translator.keras.traces.trace import ARGUMENT, CONSTANT, RESOURCE, VARIABLE, Output, Trace, TraceNode, inner_traces
 from translator.keras.traces.variables import Variables
 
+CHANGES_VARIABLE = (
+    "it changes a variable that its next call reads. That is implemented only for a state with a row for each sample, "
+    "which `assign` replaces"
+)
 _OTHER_FLOATS = ("float16", "bfloat16", "float64")
 
 
@@ -68,6 +72,7 @@ class Evaluation:
         self._lookback = Lookback(variables.is_constant)
         self._scopes: dict[str, Scope] = {}
         self._warnings: dict[Tensor, list[str]] = {}
+        self._states: dict[TraceNode, StateInput] = {}
         self._current = call
         self._steps = 0
         self._depth = len(call.builder.scopes)
@@ -75,12 +80,33 @@ class Evaluation:
     def lower(self, trace: Trace, arguments: Sequence[Tensor]) -> list[Tensor]:
         builder = self._call.builder
         first_node = len(builder.nodes)
+        self._states = self._read_states(trace)
+        with_states = replace(trace, outputs=[*trace.outputs, *trace.states.values()])
         with builder.simplifying(lambda node: self._lookback.simplify(self._current, node)):
-            results = [as_tensor(self._call, value) for value in self.run(trace, list(arguments))]
+            results = [as_tensor(self._call, value) for value in self.run(with_states, list(arguments))]
         needed = pruned({}, {str(index): y for index, y in enumerate(results)}, builder.nodes[first_node:])
         self._call.warnings += [text for y in (*arguments, *needed.makers) for text in self._warnings.get(y, ())]
         self._variables.adopt(needed.nodes)
-        return results
+        self._write_states(results[len(trace.outputs) :])
+        return results[: len(trace.outputs)]
+
+    def _read_states(self, trace: Trace) -> dict[TraceNode, StateInput]:
+        """Return an input for each of the trace's states. It is named after the layer that writes it."""
+        states = {}
+        for node, value in trace.states.items():
+            variable = node.attributes["variable"]
+            self._call.budget.spend_on_stored([variable.array])
+            layer = self._names.get(value.node.layer, self._call.name)
+            states[node] = self._call.builder.read_state(layer, "state", (None, *variable.array.shape[1:]))
+            states[node].saved = variable.array.read()
+        return states
+
+    def _write_states(self, values: Sequence[Tensor]) -> None:
+        for state, value in zip(self._states.values(), values, strict=True):
+            if value.shape != state.shape:
+                raise TraceError([(state.layer, CHANGES_VARIABLE)])
+        self._call.builder.write_states(list(self._states.values()), values)
+        self._variables.carried.update(node.attributes["variable"] for node in self._states)
 
     def run(self, trace: Trace, arguments: list[Any]) -> list[Any]:
         if len(arguments) != len(trace.arguments):
@@ -136,6 +162,8 @@ class Evaluation:
             self._current = outer
 
     def _lower_node(self, call: Call, node: TraceNode, frame: "_Frame") -> tuple[Any, ...]:
+        if node in self._states:
+            return (self._states[node],)
         if node.op == VARIABLE:
             return (self._variables.param(call, node.attributes["variable"]),)
         if node.op == CONSTANT:

@@ -12,11 +12,13 @@ from translator.common.errors import TranslationError
 from translator.common.protos import Message
 from translator.keras.traces.constants import decode_attribute
 from translator.keras.traces.normalization import FUSED_BATCH_NORMS
+from translator.keras.traces.states import may_be_state
 from translator.keras.traces.trace import ARGUMENT, Output, Trace, TraceNode, inner_traces
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 PASSING = ("Identity", "ReadVariableOp")
 WRITES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
+_RESOURCE_TYPE = 20
 _INNER_FUNCTIONS = {
     **dict.fromkeys(("While", "StatelessWhile"), ("cond", "body")),
     **dict.fromkeys(("If", "StatelessIf"), ("then_branch", "else_branch")),
@@ -74,6 +76,7 @@ class Library:
             raise _damage(f"{name} takes {len(parameters)} arguments, but gets {len(inputs)}")
         self._check_limits(len(function.node_def) + len(inputs) + 1, depth)
         arguments = dict(zip(parameters, inputs, strict=True))
+        handles = {each.name for each in function.signature.input_arg if each.type == _RESOURCE_TYPE}
         definitions = {definition.name: definition for definition in function.node_def}
         made: dict[str, TraceNode] = {}
         inlined: dict[str, list[Output]] = {}
@@ -94,13 +97,17 @@ class Library:
             # The names in a loop's body repeat the scopes of the loop.
             node.layer = scope if f"/{scope}".endswith(f"/{own_scope}") else f"{scope}/{own_scope}".strip("/")
             node.inputs = [resolve(reference) for reference in definition.input if not reference.startswith("^")]
-            if node.op == "ReadVariableOp" and node.inputs and node.inputs[0] in trace.assigned_integers:
-                inlined[definition.name] = [trace.assigned_integers[node.inputs[0]]]
+            if node.op == "ReadVariableOp" and node.inputs and node.inputs[0] in trace.assigned:
+                inlined[definition.name] = [trace.assigned[node.inputs[0]]]
             elif node.op in PASSING:
                 inlined[definition.name] = node.inputs
             elif node.op in CALLS:
                 inlined[definition.name] = self._inline(node.attribute("f"), node.inputs, trace, node.layer, depth + 1)
             else:
+                if node.op not in WRITES:  # a loop reads a variable itself, and so gets what was assigned last
+                    for position, reference in enumerate(definition.input):
+                        if reference in handles and may_be_state(arguments[reference]):
+                            node.inputs[position] = trace.assigned.get(arguments[reference], arguments[reference])
                 for key in _INNER_FUNCTIONS.get(node.op, ()):
                     node.attributes[key] = self.trace(node.attribute(key), scope=node.layer, depth=depth + 1)
                 _note_writes(trace, node)
@@ -164,9 +171,10 @@ def _layer_scope(name: str, definitions: Mapping[str, Message]) -> str:
 def _note_writes(trace: Trace, node: TraceNode) -> None:
     for write in _writes_of(node):
         trace.writes.append(write)
-        trace.assigned_integers.pop(write.inputs[0], None)
-    if node.op == "AssignVariableOp" and len(node.inputs) == 2 and "int" in str(node.attribute("dtype")):
-        trace.assigned_integers[node.inputs[0]] = node.inputs[1]
+        trace.assigned.pop(write.inputs[0], None)
+    is_assignment = node.op == "AssignVariableOp" and len(node.inputs) == 2
+    if is_assignment and ("int" in str(node.attribute("dtype")) or may_be_state(node.inputs[0])):
+        trace.assigned[node.inputs[0]] = node.inputs[1]
 
 
 def _writes_of(node: TraceNode) -> list[TraceNode]:

@@ -23,7 +23,7 @@ class Numbering:
     def of_trace(self, trace: Trace) -> tuple[tuple[int, int], ...]:
         for node in trace.nodes:
             self._of_node[node] = self._numbers.setdefault(self._key(node), len(self._numbers))
-        return tuple(map(self.of_output, trace.outputs))
+        return tuple(map(self.of_output, [*trace.outputs, *map(Output, trace.states), *trace.states.values()]))
 
     def of_output(self, output: Output) -> tuple[int, int]:
         node, position = output.below(DROPOUT)

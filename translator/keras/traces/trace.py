@@ -76,14 +76,16 @@ class Trace:
     """What it passes to Keras's `add_loss`."""
     writes: list[TraceNode] = field(default_factory=list)
     """The ops that change a variable, which is their first input."""
-    assigned_integers: dict[Output, Output] = field(default_factory=dict)
-    """What was last assigned to each variable of integers, such as a seed. Later reads get that."""
+    assigned: dict[Output, Output] = field(default_factory=dict)
+    """What was last assigned to each variable that may be a seed or a state. Later reads get that."""
+    states: dict[TraceNode, Output] = field(default_factory=dict)
+    """The variables that carry a state, each with its value for the next call."""
     augmentations: list[str] = field(default_factory=list)
     """The scopes of the random augmentations that were taken out."""
 
     @property
     def nodes(self) -> list[TraceNode]:
-        return in_running_order(self.outputs)
+        return in_running_order([*self.outputs, *self.states.values()])
 
     def computed_from_arguments(self) -> set[TraceNode]:
         """Return the nodes that depend on the arguments' values, and not only on their shapes."""

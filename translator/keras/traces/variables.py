@@ -33,6 +33,8 @@ class Variables:
     def __init__(self) -> None:
         self._params: dict[SavedVariable, Param] = {}
         self.sources: dict[Tensor, SavedVariable] = {}
+        self.carried: set[SavedVariable] = set()
+        """Those that are states, and no parameters."""
         self._nodes: set[Node] = set()
 
     def param(self, call: Call, variable: SavedVariable) -> Param:
