@@ -42,7 +42,10 @@ class CarriedStates:
 
     def reset(self, streams: int | None = None) -> None:
         if streams and not self._has_row_per_sample:
-            raise ValueError("only a stateful model whose samples are its streams can be given another number of them")
+            raise ValueError(
+                "only a stateful model whose samples are its streams can be given another number of them. Where time "
+                "is the first axis, translate again with --input-shape"
+            )
         with self.lock:
             self._values = ()
             self.streams = streams or self.streams
@@ -58,7 +61,13 @@ class CarriedStates:
             return predict(inputs)
         with self.lock:
             size = self.check_whole_batches("the input", len(inputs[0]))
-            results = predict([*inputs, *self.read(size)])
+            states = self.read(size)
+            try:
+                results = predict([*inputs, *states])
+            except ValueError as error:
+                if self._has_row_per_sample:
+                    raise
+                raise ValueError(f"{error}. This stateful model carries {len(states[0])} streams") from error
             self.write(results[-len(self._shapes) :])
         return results[: -len(self._shapes)]
 

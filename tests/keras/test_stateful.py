@@ -14,7 +14,7 @@ from nnlib.engines.python.engine import run_script
 from tests.support.command import command, failure, predicted
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
 from tests.support.keras_oracle import both, keras, randomize, saved, tf_keras, written_by
-from tests.support.stateful import SOFT, X, Y, in_batches, regressor
+from tests.support.stateful import LETTERS, SOFT, X, Y, behind_a_lookup, in_batches, regressor, with_first_state
 from tests.support.training import assert_trains_alike
 from translator import translate
 
@@ -184,25 +184,38 @@ def test_time_first():
         assert_close(net.predict(steps), model(steps))
 
 
-def with_first_state(k):
+def shared(k):
+    """Each call continues the one before."""
     x = k.Input(batch_shape=(2, 3, 2))
-    return k.Model(x, k.layers.SimpleRNN(2, stateful=True)(x, initial_state=k.layers.GlobalMaxPooling1D()(x)))
-
-
-def test_in_keras_3_a_first_state_replaces_the_carried_one():
-    model = with_first_state(keras)
-    assert_close(translated(saved(model, "model.keras")).predict(X), in_batches(model, X)[0])
-
-
-def test_in_tf_keras_a_first_state_is_refused():
-    assert_names(refusal(saved(with_first_state(tf_keras))), "stateful", "initial_state")
+    layer = k.layers.GRU(2, SOFT, stateful=True, return_sequences=True, name="twice")
+    model = randomize(k.Model(x, k.layers.Dense(1)(k.layers.Flatten()(layer(k.layers.Dense(2, name="mid")(layer(x)))))))
+    model.compile(k.optimizers.SGD(0.1), "mse", run_eagerly=True)
+    return model
 
 
 @both
-def test_a_shared_layer_is_refused(k):
-    x = k.Input(batch_shape=(2, 3, 2))
-    layer = k.layers.SimpleRNN(2, stateful=True, return_sequences=True, name="twice")
-    assert_names(refusal(saved(k.Model(x, layer(layer(x))))), "'twice'", "stateful", "2 times")
+@pytest.mark.parametrize("build", [with_first_state, shared])
+def test_first_states_and_shared_layers(k, build):
+    model = build(k)
+    assert_close(translated(saved(model, "model.keras")).predict(X), in_batches(model, X)[0])
+
+
+@slow
+@both
+@pytest.mark.parametrize("build", [with_first_state, shared])
+def test_first_states_and_shared_layers_train(k, build):
+    assert_trains_alike(build(k), X, Y, "model.keras", epochs=2, batch_size=2)
+
+
+def test_what_depends_on_an_unknown_order_or_version_is_refused():
+    x = tf_keras.Input(batch_shape=(2, 3, 2))
+    layer = tf_keras.layers.SimpleRNN(2, stateful=True, name="twice")
+    parallel = tf_keras.Model(x, [layer(x), layer(tf_keras.layers.Dense(2)(x))])
+    assert_names(refusal(saved(parallel)), "'twice'", "2 times", "parallel")
+    path = saved(shared(tf_keras))
+    assert_names(refusal(path, outputs=["mid"]), "'twice'", "--outputs")
+    assert_names(refusal(written_by("2.2.4", path)), "'twice'", "Keras 2.2.4")
+    assert_names(refusal(written_by("2.2.4-tf", saved(with_first_state(tf_keras)))), "initial_state", "TensorFlow 2.1")
 
 
 def test_padding_in_old_keras_is_refused():
@@ -228,3 +241,15 @@ def test_verify(k, path):
     translation = translate(saved(model, path), "out", verify=True)
     assert "gradients agree" in translation.verification
     nnlib.load(translation).check()
+
+
+def test_an_output_that_is_a_state_is_the_callers_own():
+    model = randomize(keras.Sequential([keras.Input(batch_shape=(2, 3, 2)), keras.layers.SimpleRNN(2, stateful=True)]))
+    net = translated(saved(model, "model.keras"))
+    net.predict(X[:2]).fill(9)
+    assert_close(net.predict(X[2:]), in_batches(model, X)[0][2:])
+
+
+def test_behind_a_lookup():
+    model = behind_a_lookup(keras)
+    assert_close(translated(saved(model, "model.keras")).predict(LETTERS), in_batches(model, tf.constant(LETTERS))[0])

@@ -1,23 +1,44 @@
-"""A stateful model on SystemDS, against the CPU engine."""
+"""Stateful models on SystemDS, against the CPU engine."""
 
 import numpy as np
+import pytest
 
 import nnlib
+from tests.support.caffe_sequences import FLAGS, STEPS, TARGETS, caffe_regressor
 from tests.support.compare import assert_close
-from tests.support.keras_oracle import keras, saved
-from tests.support.stateful import X, Y, regressor
+from tests.support.keras_oracle import keras, saved, tf_keras
+from tests.support.stateful import LETTERS, X, Y, behind_a_lookup, regressor, with_first_state
 from translator import translate
 
 
-def test_states_are_carried_through_every_script():
-    translate(saved(regressor(keras), "model.keras"), "out")
+def assert_engines_agree(inputs, targets, size):
+    first = [x[:size] for x in inputs]
     results = []
     for engine in "systemds", "cpu":
         net = nnlib.load("out", engine)
-        y = net.predict(X)
-        (dx,), _ = net.gradients([X[:2]], [Y[:2]])
-        history = net.fit(X, Y, epochs=2, iter_size=2, validation_data=(X[:4], Y[:4]))
-        measures = [*history["loss"], *history["val_loss"], net.evaluate(X, Y)["loss"]]
-        results.append([y, dx, np.array(measures), net.predict(X[:2])])
+        y = net.predict(*inputs)
+        _, gradients = net.gradients(first, [targets[:size]])
+        history = net.fit(inputs, targets, epochs=2, iter_size=2, validation_data=(first, targets[:size]))
+        measures = [*history["loss"], *history["val_loss"], net.evaluate(inputs, targets)["loss"]]
+        results.append([y, *gradients.values(), np.array(measures), net.predict(*first)])
     for got, want in zip(*results, strict=True):
         assert_close(got, want)
+
+
+def test_states_are_carried_through_every_script():
+    """Its layers differ in kind and size, which once made SystemDS give one the size of the other."""
+    translate(saved(regressor(keras), "model.keras"), "out")
+    assert_engines_agree([X], Y, 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("k", "build", "x"), [(tf_keras, with_first_state, X), (keras, behind_a_lookup, LETTERS)])
+def test_first_states_and_preprocessing(k, build, x):
+    translate(saved(build(k), "model.keras"), "out")
+    assert_engines_agree([x], Y, 2)
+
+
+@pytest.mark.slow
+def test_caffe():
+    translate(caffe_regressor(), "out", stateful=True)
+    assert_engines_agree([STEPS, FLAGS], TARGETS, 3)

@@ -45,6 +45,8 @@ class _Direction:
         """Return the output, with its steps in the input's order, and then the final states."""
         if len(initial_states) not in (0, len(self.state_roles)):
             raise TranslationError(f"it takes {len(self.state_roles)} first states or none, not {len(initial_states)}")
+        if initial_states and self.loop.stateful and self.loop.prefers_carried and len(self.cells) > 1:
+            raise TranslationError("a stateful stack of cells with an initial_state is not implemented. Use layers")
         given = dict(zip(self.state_roles, initial_states, strict=False))
         final: dict[str, Tensor] = {}
         for cell in self.cells:
@@ -81,6 +83,8 @@ def _read_stack(options: Options, place: Place, loop: Loop) -> list[Cell]:
 def _read_direction(options: Options, place: Place) -> _Direction:
     options.ignore("unroll", "use_cudnn")
     loop = Loop(options.flag("go_backwards", False), options.flag("time_major", False), options.flag("stateful", False))
+    if options.era.tf_keras and not options.kind.startswith("CuDNN"):
+        loop = replace(loop, prefers_carried=True)
     return _Direction(
         _read_stack(options, place, loop) if options.kind == STACK else [read_cell(options, place, loop)],
         loop,

@@ -15,7 +15,7 @@ from translator.keras.layers.noise import apply_noise, read_rate
 from translator.keras.layers.recurrent_weights import ConvLstmWeights, Place, RecurrentWeights, declare_slots
 from translator.keras.layers.unrolled import unroll
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.states import first_states, keep_states
+from translator.keras.lowering.states import carried_states, first_states
 from translator.keras.lowering.table import Build, Call, SingleOp, identity, in_ranks, known_size
 
 OPS: dict[str, type[ops.Stepwise]] = {
@@ -43,6 +43,8 @@ class Loop:
     backwards: bool
     time_first: bool
     stateful: bool
+    prefers_carried: bool = False
+    """Whether a carried state that is not all zeros wins over `initial_state`, as in tf.keras."""
 
     @property
     def time_axis(self) -> int:
@@ -75,11 +77,13 @@ class Cell:
         if self.input_dropout:
             x = apply_noise(call, ops.Dropout(self.input_dropout, (self.loop.time_axis,)), x)
         x, weights = self.weights.project(call, _move_channels_last(call, x, 2) if self.channels_first else x)
+        carried = []
         if self.loop.stateful:
-            shapes = dict.fromkeys(self.state_roles, self._state_shape(x))
-            initial_states = first_states(call, self.era, shapes, initial_states, mask)
+            carried = carried_states(call, dict.fromkeys(self.state_roles, self._state_shape(x)))
+            if self.loop.prefers_carried or not initial_states:
+                initial_states = first_states(call, self.era, carried, initial_states, mask)
         sequence, *final_states = self._run_steps(call, x, weights, mask, initial_states)
-        keep_states(call, initial_states, final_states)
+        call.builder.write_states(carried, final_states)
         for tensor, role in zip([sequence, *final_states], ("sequence", "h", "c"), strict=False):
             call.name_part(self.weights.prefix + role, tensor)
         return [sequence, *final_states]

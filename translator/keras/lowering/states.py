@@ -3,34 +3,43 @@
 from collections.abc import Mapping, Sequence
 
 from nnlib.common import Shape, show_shape
-from nnlib.graph import StateInput, Tensor
+from nnlib.graph import StateInput, Tensor, ops
 from translator.common.errors import TranslationError
 from translator.keras.files.era import Era
 from translator.keras.lowering.table import Call
 
 
-def first_states(
-    call: Call, era: Era, shapes: Mapping[str, Shape], given: Sequence[Tensor], mask: Tensor | None
-) -> Sequence[Tensor]:
-    """Return the states that a stateful layer starts from. Pass them to `keep_states` with those that it ends in.
+def carried_states(call: Call, shapes: Mapping[str, Shape]) -> list[StateInput]:
+    """Return a stateful layer's inputs, which all its calls share. Pass them to the builder's `write_states`.
 
-    `shapes` has each state's shape by its role, such as "h", with None for the batch. `given` is `initial_state`.
+    `shapes` has each state's shape by its role, such as "h", with None for the batch.
     """
-    if given and era.tf_keras:
-        raise TranslationError(
-            f"it is stateful and has an initial_state, which {era.label} may read only while the carried state is all "
-            "zeros. That is not implemented. Rebuild it with return_state in place of stateful"
-        )
-    if given:  # the carried state is written, but never read
-        return given
-    if mask and era.standalone and era.version < (2, 3):
-        raise TranslationError(f"{era.label} fills leading padding from the carried state, which is not implemented")
     for shape in shapes.values():
         if None in shape[1:]:
             raise TranslationError(f"it is stateful, and its state would be {show_shape(shape)}. Give --input-shape")
-    return [call.builder.read_state(call.name, role, shape) for role, shape in shapes.items()]
+    known = {state.name: state for state in call.builder.states if state.layer == call.name}
+    states = [call.builder.read_state(call.name, role, shape) for role, shape in shapes.items()]
+    return [known.get(state.name, state) for state in states]
 
 
-def keep_states(call: Call, first: Sequence[Tensor], last: Sequence[Tensor]) -> None:
-    """Hand the states `last` to the model's next call, if `first` came from the one before."""
-    call.builder.write_states(first, last)
+def first_states(
+    call: Call, era: Era, carried: Sequence[StateInput], given: Sequence[Tensor], mask: Tensor | None
+) -> Sequence[Tensor]:
+    """Return the states that this call of a stateful layer starts from. `given` is its `initial_state`."""
+    if mask and era.standalone and era.version < (2, 3):
+        raise TranslationError(f"{era.label} fills leading padding from the carried state, which is not implemented")
+    current = [call.builder.states.get(state, state) for state in carried]
+    return _given_while_zero(call, era, current, given) if given else current
+
+
+def _given_while_zero(call: Call, era: Era, current: Sequence[Tensor], given: Sequence[Tensor]) -> list[Tensor]:
+    """Follow tf.keras, which reads `initial_state` only while the carried states of the whole batch are zeros."""
+    if era.version < (2, 3):
+        raise TranslationError(
+            "it is stateful and has an initial_state. Which of the two it starts from changed in TensorFlow 2.1, "
+            f"which {era.label} does not tell apart from 2.0. Save it again with a later one"
+        )
+    magnitudes = [call.apply(ops.Absolute(), state) for state in current]
+    largest = call.apply(ops.Maximum(), *magnitudes) if len(magnitudes) > 1 else magnitudes[0]
+    has_begun = call.apply(ops.Reduce(tuple(range(largest.rank)), kind="max", keepdims=True), largest)
+    return [call.apply(ops.Where(), has_begun, *pair) for pair in zip(current, given, strict=True)]
