@@ -11,6 +11,7 @@ from typing import Any
 from translator.caffe import layers as caffe
 from translator.keras import layers as keras
 from translator.keras.bare import SPELLINGS
+from translator.keras.layers import unread
 from translator.keras.layers.activations import FUNCTIONS
 from translator.keras.lowering import wrappers
 
@@ -42,6 +43,7 @@ TITLES = {
     "translator.keras.layers.pooling": "Pooling and upsampling",
     "translator.keras.layers.preprocessing": "Text and categories",
     "translator.keras.layers.sequences": "Embedding, masking and repeating",
+    "translator.keras.layers.spectral_norm": "Normalization",
     "translator.keras.layers.shaping": "Reshaping and identity",
 }
 """The modules whose family is not titled by their file name. Modules with one title share a row."""
@@ -71,13 +73,22 @@ def format_page() -> str:
         kind: lower for kind, lower in keras.TABLE.items() if kind not in internal and not kind.startswith("op ")
     }
     keras_families = _group_by_family(classes)
-    keras_families |= {"Wrappers": list(wrappers.KINDS), "Activation functions": sorted(FUNCTIONS)}
+    keras_families |= {
+        "Wrappers": ["Pipeline", *wrappers.KINDS],
+        "Others": ["InputLayer", "Lambda", "SyncBatchNormalization"],
+        "Activation functions": sorted(FUNCTIONS),
+    }
+    unread_by_reason = defaultdict(list)
+    for kind, reason in sorted(unread.REASONS.items()):
+        unread_by_reason[reason].append(kind)
     spellings = [(op, [f"`{name}`" for name in names]) for op, names in sorted(SPELLINGS.items())]
     parts = [
         "# Layers",
         textwrap.fill(_INTRODUCTION, 120),
         "## Keras",
         _format_table(("Family", "Classes"), keras_families.items()),
+        "These classes of `keras.layers` and `tf_keras.layers` are not read:",
+        _format_table(("Reason", "Classes"), unread_by_reason.items()),
         "## Caffe",
         textwrap.fill(_UNCHECKED, 120),
         _format_table(("Family", "Types"), _group_by_family(caffe.TABLE, caffe.UNCHECKED).items()),

@@ -102,7 +102,7 @@ class _Parser:
         config = entry.get("config", {})
         if module_origin(entry) is Origin.FOREIGN:
             return None
-        if kind == "Sequential":
+        if kind == "Sequential" or (kind == "Pipeline" and self._era.version >= (3,) and "layers" in config):
             network = Network([], [], [], sequential=True)
             last = self._parse_sequential(entry, network)
             network.outputs.append((last.site.layer.name, last))
@@ -154,7 +154,7 @@ class _Parser:
         elif layer.kind == "TimeDistributed" and "layer" in keys:
             inner = self._parse_layer(layer.config.pop("layer"))
             layer.nested = _measure_network(wrappers.expand_time_distributed(layer, inner), [inner])
-        elif layer.kind == "Bidirectional":
+        elif layer.kind in ("Bidirectional", "SpectralNormalization"):
             layer.config |= {key: self._parse_layer(layer.config[key]) for key in keys}
             layer.namesakes += tuple(name for key in keys for name in layer.config[key].namesakes)
 

@@ -10,7 +10,7 @@ from translator.keras.config.nodes import own_keywords
 from translator.keras.files.budget import StepBudget
 from translator.keras.files.era import Era
 from translator.keras.lambdas import prepare_lambda
-from translator.keras.layers import TABLE
+from translator.keras.layers import TABLE, unread
 from translator.keras.layers.built_in import NotBuiltInError
 from translator.keras.lowering import lora
 from translator.keras.lowering.function_plugins import FunctionPlugins
@@ -81,14 +81,15 @@ def _layout_of(layer: KerasLayer) -> Any:
 def _why_unsupported(layer: KerasLayer) -> str | None:
     if layer.custom:
         return f"{layer.saved_class} is a custom class, whose code is not in the file"
+    if layer.kind in unread.REASONS:
+        return f"{layer.kind} is not supported. {unread.REASONS[layer.kind]}"
     return None if layer.kind in TABLE or layer.kind == "Lambda" else f"{layer.kind} is not supported"
 
 
 def prepare_layer(layer: KerasLayer, options: Options) -> PreparedLayer:
     # Lambda stays out of TABLE, whose classes --verify hands to Keras.
     build = prepare_lambda(options) if layer.kind == "Lambda" else TABLE[layer.kind](options)
-    has_adapters = layer.kind in lora.KINDS and options.has("lora_rank")
-    if has_adapters:
+    if layer.kind in lora.KINDS and options.has("lora_rank"):
         build = lora.merge_adapters(options, build)
     if options.undefined:
         raise TranslationError("; ".join(dict.fromkeys(reason for reason, _ in options.undefined)))
@@ -108,7 +109,7 @@ def prepare_layer(layer: KerasLayer, options: Options) -> PreparedLayer:
         options.slots,
         options.warnings,
         options.keywords,
-        options.binds_arrays or has_adapters,
+        options.binds_arrays or options.binds_arrays,
         notes=options.notes,
         source_lines=options.source_lines,
     )

@@ -129,14 +129,40 @@ def recurrent():
     yield "recurrent", Model(tokens, outputs)
 
 
+def rare():
+    """ConvLSTM and locally connected layers in both layouts, stacked cells, and Merge's cosine."""
+    window = (3, 3) if THEANO else (3, 2)
+    for layout, order, shape in ("channels_first", "th", (2, 4, 5)), ("channels_last", "tf", (4, 5, 2)):
+        if sys.argv[1:] == ["tf"] and order == "th":
+            continue
+        if VERSION < (2,):
+            conv_lstm = L.ConvLSTM2D(2, *window, border_mode="same", dim_ordering=order, return_sequences=True)
+            local = L.LocallyConnected2D(3, 2, 3, subsample=(2, 1), dim_ordering=order)
+        else:
+            conv_lstm = L.ConvLSTM2D(2, window, data_format=layout, go_backwards=True, return_sequences=True)
+            local = L.LocallyConnected2D(3, (2, 3), strides=(2, 1), data_format=layout)
+        yield "conv_lstm_" + order, fan_out((3, *shape), [conv_lstm])
+        yield "locally_connected_" + order, fan_out(shape, [local])
+    a, b = L.Input((4, 3)), L.Input((4, 3))
+    outputs = [L.LocallyConnected1D(2, 2)(a), L.LocallyConnected1D(3, 3)(b)]
+    if VERSION < (2, 1):
+        outputs.append(L.merge([L.Flatten()(a), L.Flatten()(b)], mode="cos", dot_axes=1))
+        outputs.append(L.merge([a, b], mode="cos", dot_axes=2))
+    elif not THEANO:  # where the cells' arrays have the same names, and cannot be saved
+        _, *states = L.RNN([L.LSTMCell(2), L.GRUCell(3)], return_state=True)(a)
+        outputs += [*states, L.RNN([L.LSTMCell(2), L.GRUCell(3)])(b, initial_state=states)]
+    yield "rare_sequences", Model([a, b], outputs)
+
+
 def record(archive, name, model, scratch):
     rng = np.random.RandomState(0)
     # Positive throughout, so that any array can be a variance.
     model.set_weights([rng.uniform(0.1, 1, array.shape).astype("float32") for array in model.get_weights()])
     shapes = model.input_shape if isinstance(model.input_shape, list) else [model.input_shape]
     inputs = [rng.normal(size=(2, *shape[1:])).astype("float32") for shape in shapes]
-    if name == "recurrent":
+    if name.startswith(("recurrent", "conv_lstm", "rare")):
         model.set_weights([rng.uniform(-1, 1, array.shape).astype("float32") for array in model.get_weights()])
+    if name == "recurrent":
         inputs = [np.array([[0, 0, 1, 3, 0, 2], [2, 3, 0, 1, 0, 0]])]
     outputs = model.predict(inputs if len(inputs) > 1 else inputs[0])
     model.save_weights(str(scratch / "weights.h5"), overwrite=True)
@@ -151,7 +177,7 @@ def main():
     models = keras_1_0 if VERSION < (1, 1) else keras_1_2 if VERSION < (2,) else keras_2
     path = Path(__file__).with_name(f"{keras.__version__}-{'theano' if THEANO else 'tensorflow'}.zip")
     with zipfile.ZipFile(str(path), "w", zipfile.ZIP_DEFLATED) as archive, tempfile.TemporaryDirectory() as scratch:
-        for name, model in itertools.chain(models(), recurrent() if VERSION >= (1, 2) else ()):
+        for name, model in itertools.chain(models(), *((recurrent(), rare()) if VERSION >= (1, 2) else ())):
             record(archive, name, model, Path(scratch))
 
 

@@ -13,7 +13,7 @@ from translator.keras.layers.activations import FUNCTIONS
 _HARMLESS = {
     # What holds layers, and other names for them
     "BatchNormalizationV1", "BatchNormalizationV2", "Container", "Functional", "GRUCell", "InputLayer", "LSTMCell",
-    "Model", "Network", "RNN", "Sequential", "SimpleRNNCell", "SyncBatchNormalization", "TimeDistributed",
+    "Model", "Network", "Pipeline", "RNN", "Sequential", "SimpleRNNCell", "SyncBatchNormalization", "TimeDistributed",
     # Initialisers
     "Constant", "GlorotNormal", "GlorotUniform", "HeNormal", "HeUniform", "Identity", "IdentityInitializer",
     "LecunNormal", "LecunUniform", "Ones", "Orthogonal", "OrthogonalInitializer", "RandomNormal", "RandomUniform",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from nnlib.common import DType, spatial_axes
 from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
+from translator.keras.bare.arithmetic import divide_no_nan
 from translator.keras.layers.built_in import check_built_in, version_is_guessed
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, check_spatial, identity, known_size, lowers
@@ -20,6 +21,7 @@ _AUGMENTATIONS = {
     "RandomBrightness": ((2, 9), "factor"),
     "RandomShear": ((3,), "x_factor"),
     "RandomColorJitter": ((3,), "value_range"),
+    "Equalization": ((3,), "bins"),
     "MixUp": ((3,), "alpha"),
     "Mosaic": ((3,), "offset"),
     "Solarization": ((3,), "threshold_factor"),
@@ -36,8 +38,8 @@ _AUGMENTATIONS = {
 
 _KEEP_INTEGERS = ("RandomHeight", "RandomWidth")
 _KEEP_INTEGERS_IN_KERAS_3 = (
-    "MixUp", "RandomBrightness", "RandomColorDegeneration", "RandomColorJitter", "RandomContrast", "RandomGrayscale",
-    "RandomHue", "RandomInvert", "RandomPosterization", "RandomSaturation",
+    "Equalization", "MixUp", "RandomBrightness", "RandomColorDegeneration", "RandomColorJitter", "RandomContrast",
+    "RandomGrayscale", "RandomHue", "RandomInvert", "RandomPosterization", "RandomSaturation",
 )  # fmt: skip
 """The other augmentations cast their input to floats, even in inference."""
 
@@ -45,7 +47,7 @@ _TRAINING_OPTIONS = (
     "addition_factor", "all_ops", "alpha", "bounding_box_format", "brightness_factor", "chain_depth", "contrast_factor",
     "data_format", "factor", "fill_mode", "fill_value", "height_factor", "hue_factor", "interpolation", "kernel_size",
     "mode", "num_chains", "num_ops", "offset", "saturation_factor", "scale", "sigma", "threshold_factor", "value_range",
-    "width_factor", "x_factor", "y_factor",
+    "width_factor", "x_factor", "y_factor", "bins",
 )  # fmt: skip
 
 
@@ -140,6 +142,25 @@ def center_crop(options: Options) -> Build:
         x = call.as_floats(x)
         fits = all(old >= new for old, new in zip(target.size_of(x), target.size, strict=True))
         return target.crop(call, x, target.size) if fits else target.crop_and_resize(call, x)
+
+    return build
+
+
+@lowers("AutoContrast")
+def auto_contrast(options: Options) -> Build:
+    check_built_in(options, (3,), "value_range")
+    options.ignore("data_format", "bounding_box_format")  # Keras takes axes 1 and 2 in either layout
+    value_range = options.array("value_range")
+    if value_range.shape != (2,):
+        raise options.refusal("value_range", "two numbers")
+    low, high = map(float, value_range)
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        x = call.as_floats(check_spatial(x, 2))
+        least, most = (call.apply(ops.Reduce(kind=kind, axis=(1, 2), keepdims=True), x) for kind in ("min", "max"))
+        spread = call.name_part("spread", call.apply(ops.Subtract(), most, least))
+        shares = divide_no_nan(call, call.apply(ops.Subtract(), x, least), spread)
+        return call.apply(ops.Where(), spread, call.apply(ops.Rescale(high - low, low), shares), x)
 
     return build
 

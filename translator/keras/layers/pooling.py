@@ -1,8 +1,11 @@
 """Lowers the pooling and upsampling layers."""
 
-from nnlib.common import Padding
+import numpy as np
+
+from nnlib.common import Padding, spatial_axes
 from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
+from translator.keras.layers.built_in import check_built_in
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import (
     Build,
@@ -10,6 +13,7 @@ from translator.keras.lowering.table import (
     check_spatial,
     in_ranks,
     insert_axes,
+    known_size,
     lowers,
     rank_of,
     refuse_integers,
@@ -82,5 +86,42 @@ def upsampling(options: Options) -> Build:
         if era.version >= (3, 6):
             refuse_integers(x, era)
         return call.apply(op, check_spatial(x, rank))
+
+    return build
+
+
+def _pool_adaptively(call: Call, x: Tensor, kind: type[ops.Pool], axis: int, count: int, channels_last: bool) -> Tensor:
+    """Pool one axis to `count` cells. The windows have one or two widths, and overlap unless `count` divides it."""
+    size = known_size(x, axis)
+
+    def pool(width: int, stride: int) -> Tensor:
+        def on_axis(value: int) -> tuple[int, ...]:
+            return tuple(value if each == axis else 1 for each in spatial_axes(x.rank, channels_last))
+
+        return call.apply(kind(on_axis(width), on_axis(stride), channels_last=channels_last), x)
+
+    if size % count == 0:
+        return pool(size // count, size // count)
+    call.budget.spend("windows", (count,))
+    starts = np.arange(count) * size // count
+    widths = -(-np.arange(1, count + 1) * size // count) - starts
+    narrow = int(widths.min())
+    is_wide = widths > narrow
+    windows = call.apply(ops.Concat(axis), pool(narrow, 1), pool(narrow + 1, 1)) if is_wide.any() else pool(narrow, 1)
+    return call.apply(ops.Gather(axis), windows, call.tensor(starts + is_wide * (size - narrow + 1)))
+
+
+@lowers(*in_ranks("AdaptiveMaxPooling{}D"), *in_ranks("AdaptiveAveragePooling{}D"))
+def adaptive_pooling(options: Options) -> Build:
+    check_built_in(options, (3,), "output_size", "data_format")
+    rank = rank_of(options)
+    counts = options.sizes("output_size", rank)
+    channels_last = options.channels_last(rank)
+    kind = ops.MaxPool if "Max" in options.kind else ops.AvgPool
+
+    def build(call: Call, x: Tensor) -> Tensor:
+        for axis, count in zip(spatial_axes(check_spatial(x, rank).rank, channels_last), counts, strict=True):
+            x = _pool_adaptively(call, x, kind, axis, count, channels_last)
+        return x
 
     return build

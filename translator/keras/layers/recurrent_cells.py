@@ -10,6 +10,7 @@ from nnlib.layers.cells import ACTIVATIONS
 from translator.common.errors import TranslationError
 from translator.keras.files.era import Era
 from translator.keras.layers.activations import function_of
+from translator.keras.layers.built_in import check_built_in
 from translator.keras.layers.convolution import Geometry
 from translator.keras.layers.noise import apply_noise, read_rate
 from translator.keras.layers.recurrent_weights import ConvLstmWeights, Place, RecurrentWeights, declare_slots
@@ -149,6 +150,8 @@ def _on_channels_first(function: Build) -> Build:
 
 
 def _read_geometry(options: Options) -> Geometry:
+    if options.kind != "ConvLSTM2D":
+        check_built_in(options, (2, 6), "filters")
     geometry = Geometry.read(options, ("valid", "same"))
     if geometry.theano and any(size % 2 == 0 for size in geometry.window):
         raise options.refusal("kernel_size", "odd on Theano")

@@ -1,8 +1,12 @@
 """Lowers the layers that surround recurrent ones: Embedding, Masking, RepeatVector and TimeDistributed."""
 
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from nnlib.graph import Tensor, ops
+from translator.keras.layers.built_in import check_built_in
 from translator.keras.lowering import masks
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, insert_axes, lowers
@@ -23,6 +27,32 @@ def embedding(options: Options) -> Build:
         if masks_zero:
             call.result_masks = [call.name_part("mask", call.apply(ops.Compare("!="), indices))]
         return call.apply(ops.Embedding(), indices, call.param(table, (rows, width)))
+
+    return build
+
+
+@lowers("ReversibleEmbedding")
+def reversible_embedding(options: Options) -> Build:
+    """Lower an embedding that, called with reverse=True, scores a vector against each of its rows."""
+    check_built_in(options, (3,), "tie_weights")
+    look_up = embedding(options)
+    rows, width = options.size("input_dim"), options.size("output_dim")
+    (table,) = options.slots
+    own_kernel = None if options.flag("tie_weights", True) else options.slot("reverse_embeddings")
+    options.choice("reverse_dtype", ("float32",), "float32")
+    cap = options.number("logit_soft_cap") if options.has("logit_soft_cap") else None
+    if cap == 0:
+        raise options.refusal("logit_soft_cap", "other than 0")
+    options.takes("reverse")
+
+    def build(call: Call, x: Tensor) -> Any:
+        if not call.keywords.get("reverse"):
+            return look_up(call, x)
+        kernel = call.param(own_kernel, (width, rows), np.transpose) if own_kernel else call.param(table, (rows, width))
+        logits = call.apply(ops.Dense(), x, kernel)
+        if cap is None:
+            return logits
+        return call.apply(ops.Rescale(cap), call.apply(ops.Tanh(), call.apply(ops.Rescale(1 / cap), logits)))
 
     return build
 

@@ -28,6 +28,7 @@ def merge_adapters(options: Options, build: Build) -> Build:
     options.slots[0] = replace(options.slots[0], learned=False)  # which moves it to the end of an HDF5 file's list
     options.slot("lora_a")
     options.slot("lora_b")
+    options.binds_arrays = True
 
     def build_merged(call: Call, x: Tensor) -> Any:
         if not call.fresh and len(call.stored) != len(roles):

@@ -14,7 +14,7 @@ _PROPAGATING = {
     "GaussianDropout", "GaussianNoise", "GroupNormalization", "Layer", "LayerNormalization", "LeakyReLU", "PReLU",
     "ReLU", "Softmax", "ThresholdedReLU", "UnitNormalization", *in_ranks("SpatialDropout{}D"),
 }  # fmt: skip
-_PROPAGATING_IN_KERAS_3 = {"Identity", "Normalization", "Rescaling"}
+_PROPAGATING_IN_KERAS_3 = {"Identity", "Normalization", "Rescaling", "TernaryDense"}
 
 LOST_IN_KERAS = (
     "Keras 3.16 loses a mask behind a recurrent layer or TimeDistributed. The translation keeps it, as other versions "

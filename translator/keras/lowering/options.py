@@ -54,6 +54,8 @@ class Options:
         self.undefined: list[tuple[str, Stub]] = []
         """For each function that needs a plug-in, the reason and the stub."""
         self.slots: list[Slot] = []
+        self.binds_arrays = False
+        """Whether the builder itself matches the stored arrays with the slots."""
         self.warnings: list[str] = []
         self.notes: list[str] = []
         self.source_lines: list[str] = []

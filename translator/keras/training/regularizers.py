@@ -80,6 +80,8 @@ def _inner_configs(kind: str, config: Mapping[str, Any], prefix: str = "") -> It
         for direction, inner in ("forward_", forward), ("backward_", config.get("backward_layer") or forward):
             yield direction, inner.config
             yield from _inner_configs(inner.kind, inner.config, direction)
+    if kind == "SpectralNormalization":
+        yield prefix, config["layer"].config
     if kind == STACK:
         for number, cell in enumerate(config["cells"]):
             yield f"{prefix}cell_{number}_", cell.config
