@@ -10,5 +10,5 @@ from nnlib.common.geometry import Padding, PerAxis, Sweep, per_axis
 from nnlib.common.line_filling import fill_lines
 from nnlib.common.params import digest
 from nnlib.common.shapes import MAX_AXES, Shape, show_shape
-from nnlib.common.tolerance import TOLERANCE, UNVERIFIED, Comparison, relative_error
+from nnlib.common.tolerance import TOLERANCE, UNVERIFIED, Comparison, relative_error, swap_neighbors_like
 from nnlib.common.vocabulary import SKIPPED, Vocabulary

@@ -34,3 +34,19 @@ def relative_error(got: Array, expected: Array, least_scale: float = 0.0) -> flo
     if difference == 0:
         return 0.0
     return difference / scale if scale and math.isfinite(difference) else math.inf
+
+
+def swap_neighbors_like(expected: Array, got: Array, axis: int | None) -> Array:
+    """Return `expected` with neighbours along `axis` swapped where `got` has them the other way round.
+
+    A detector ranks its rows by score, and rounding decides between two that nearly tie.
+    """
+    if axis is None or got.shape != expected.shape:
+        return expected
+    result = expected.copy()
+    rows = np.moveaxis(result, axis, 0)
+    ours = np.moveaxis(got, axis, 0)
+    for i in range(len(rows) - 1):
+        if relative_error(ours[i], rows[i + 1]) <= TOLERANCE < relative_error(ours[i], rows[i]):
+            rows[[i, i + 1]] = rows[[i + 1, i]]
+    return result

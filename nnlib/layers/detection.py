@@ -184,11 +184,10 @@ def propose_regions(
     """
     count = len(widths)
     samples, _, *cells = scores.shape
-    if (scores.shape[1], shifts.shape, len(image_info)) != (2 * count, (samples, 4 * count, *cells), samples):
-        raise ValueError(
-            f"{count} anchors do not fit scores of {scores.shape}, shifts of {shifts.shape} and image sizes of "
-            f"{image_info.shape}"
-        )
+    if (scores.shape[1], shifts.shape) != (2 * count, (samples, 4 * count, *cells)):
+        raise ValueError(f"{count} anchors do not fit scores of {scores.shape} and shifts of {shifts.shape}")
+    if len(image_info) != samples:
+        raise ValueError(f"im_info is {image_info.shape} for {samples} images. Give it a row for each")
     all_scores = on_host(scores)[:, count:].transpose(0, 2, 3, 1).reshape(samples, -1)
     all_shifts = on_host(shifts).transpose(0, 2, 3, 1).reshape(samples, -1, 4)
     if np.isnan(all_scores).any() or np.isnan(all_shifts).any():
@@ -199,7 +198,7 @@ def propose_regions(
     tables = []
     for sample, info in enumerate(on_host(image_info).reshape(samples, -1)):
         image_size, scale = info[1::-1], info[2:4][::-1]
-        if not (image_size >= 1).all():
+        if not ((image_size >= 1).all() and (scale >= 0).all()):
             raise ValueError(f"im_info is {info.tolist()}, but must be the image's height, width and scale")
         with np.errstate(over="ignore"):
             boxes = _decode_boxes(all_shifts[sample], anchors, "center_size").clip(0, np.tile(image_size - 1, 2))

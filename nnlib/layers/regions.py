@@ -4,7 +4,6 @@ x: (N, C, H, W). rois: (R, 5), each the index of an image and the corners left, 
 in float32, whose rounding decides where one ends.
 """
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,33 +16,34 @@ _MAX_SAMPLES = 4096
 """Along one side of a bin."""
 
 
-def _read_rois(rois: Array, images: int) -> tuple[list[int], Array]:
+def _read_rois(rois: Array, images: int) -> tuple[Array, Array]:
     """Return each region's image, and the corners (R, 4) in float32."""
     rows = on_host(rois).astype("float32").reshape(len(rois), 5)
     if not np.isfinite(rows[:, 1:]).all():
         raise ValueError("a region's corner is not finite")
-    return to_indices("a region's image", np.trunc(rows[:, 0]), images).tolist(), rows[:, 1:]
+    return to_indices("a region's image", np.trunc(rows[:, 0]), images), rows[:, 1:]
 
 
-def _cut_into_bins(start: Array, stop: Array, bins: int, size: int) -> list[slice]:
-    step = np.maximum(stop - start, np.float32(0.1)) / np.float32(bins)
-    edges = np.clip(np.arange(bins + 1, dtype="float32") * step + start, 0, size)
-    return list(map(slice, np.floor(edges[:-1]).astype(int).tolist(), np.ceil(edges[1:]).astype(int).tolist()))
+def _cut_into_bins(starts: Array, stops: Array, bins: int, size: int) -> tuple[Array, Array]:
+    """Return each bin's first cell and its number of cells along an axis, both (R, bins)."""
+    steps = np.maximum(stops - starts, np.float32(0.1)) / np.float32(bins)
+    edges = np.clip(np.arange(bins + 1, dtype="float32") * steps[:, None] + starts[:, None], 0, size)
+    first = np.floor(edges[:, :-1]).astype(int)
+    return first, np.ceil(edges[:, 1:]).astype(int) - first
 
 
-def _position_sensitive_bins(
-    x: Array, rois: Array, bins: int, scale: float
-) -> Iterator[tuple[tuple[int, int, int], tuple[int, int, int, slice, slice], int]]:
-    """Yield for each bin with cells: (region, i, j), its index into (N, bins, bins, H, W), and its number of cells."""
+def _position_sensitive_bins(x: Array, rois: Array, bins: int, scale: float) -> tuple[Array, Array, Array]:
+    """Return the first cell, height and width of the R * bins^2 bins. Cells are counted over (N, bins, bins, H, W)."""
     images, corners = _read_rois(rois, len(x))
     pixels = np.trunc(corners.astype("float64") + np.copysign(0.5, corners))
     pixels[:, 2:] += 1
-    for region, (left, top, right, bottom) in enumerate(pixels.astype("float32") * np.float32(scale)):
-        row_bins = _cut_into_bins(top, bottom, bins, x.shape[2])
-        column_bins = _cut_into_bins(left, right, bins, x.shape[3])
-        for (i, rows), (j, columns) in itertools.product(enumerate(row_bins), enumerate(column_bins)):
-            if area := (rows.stop - rows.start) * (columns.stop - columns.start):
-                yield (region, i, j), (images[region], i, j, rows, columns), area
+    left, top, right, bottom = (pixels.astype("float32") * np.float32(scale)).T
+    rows, heights = _cut_into_bins(top, bottom, bins, x.shape[2])
+    columns, widths = _cut_into_bins(left, right, bins, x.shape[3])
+    planes = images[:, None, None] * bins**2 + np.arange(bins**2).reshape(bins, bins)
+    first = (planes * x.shape[2] + rows[:, :, None]) * x.shape[3] + columns[:, None, :]
+    heights, widths = np.broadcast_arrays(heights[:, :, None], widths[:, None, :])
+    return first.ravel(), heights.ravel(), widths.ravel()
 
 
 def ps_roi_pool(x: Array, rois: Array, *, bins: int, scale: float = 1.0) -> Array:
@@ -53,20 +53,30 @@ def ps_roi_pool(x: Array, rois: Array, *, bins: int, scale: float = 1.0) -> Arra
     pixels, which the region includes, and then multiplied by `scale`.
     """
     xp = namespace(x)
-    maps = xp.ascontiguousarray(x.reshape(len(x), -1, bins, bins, *x.shape[2:]).transpose(0, 2, 3, 4, 5, 1))
-    y = xp.zeros((len(rois), bins, bins, maps.shape[-1]), x.dtype)
-    for place, cells, area in _position_sensitive_bins(x, rois, bins, scale):
-        y[place] = maps[cells].sum(axis=(0, 1)) / area
-    return from_channels_last(y, False)
+    channels = x.shape[1] // bins**2
+    cells = xp.ascontiguousarray(x.reshape(len(x), channels, -1).transpose(0, 2, 1)).reshape(-1, channels)
+    first, heights, widths = _position_sensitive_bins(x, rois, bins, scale)
+    sums = xp.zeros((len(first), channels), x.dtype)
+    # Bins are many and small, so each step adds one cell to all the bins that are large enough to have it.
+    for row, column in np.ndindex(heights.max(initial=0), widths.max(initial=0)):
+        large = np.flatnonzero((heights > row) & (widths > column))
+        sums[xp.asarray(large)] += cells[xp.asarray(first[large] + row * x.shape[3] + column)]
+    y = sums / xp.asarray(np.maximum(heights * widths, 1)[:, None], x.dtype)
+    return from_channels_last(y.reshape(len(rois), bins, bins, channels), False)
 
 
 def ps_roi_pool_backward(dout: Array, x: Array, rois: Array, *, bins: int, scale: float = 1.0) -> Array:
     """Return dx, the gradient of `ps_roi_pool`. Only the shape of `x` is read."""
-    dy = to_channels_last(dout, False)
-    dmaps = namespace(x).zeros((len(x), bins, bins, *x.shape[2:], dout.shape[1]), dout.dtype)
-    for place, cells, area in _position_sensitive_bins(x, rois, bins, scale):
-        dmaps[cells] += dy[place] / area
-    return dmaps.transpose(0, 5, 1, 2, 3, 4).reshape(x.shape)
+    channels = dout.shape[1]
+    dbins = to_channels_last(dout, False).reshape(-1, channels)
+    drows = namespace(x).zeros((len(x) * bins**2 * x.shape[2], x.shape[3], channels), dout.dtype)
+    first, heights, widths = _position_sensitive_bins(x, rois, bins, scale)
+    for index in np.flatnonzero(heights * widths).tolist():
+        row, column = divmod(int(first[index]), x.shape[3])
+        height = int(heights[index])
+        width = int(widths[index])
+        drows[row : row + height, column : column + width] += dbins[index] / (height * width)
+    return drows.reshape(len(x), -1, channels).transpose(0, 2, 1).reshape(x.shape)
 
 
 def _sampling_weights(start: Array, stop: Array, bins: int, samples: int | None, size: int) -> tuple[slice, Array]:
@@ -89,7 +99,7 @@ def _aligned_regions(
     """Yield for each region its index into (N, H, W), and its weights along the rows and along the columns."""
     xp = namespace(x)
     images, corners = _read_rois(rois, len(x))
-    for image, (left, top, right, bottom) in zip(images, corners * np.float32(scale), strict=True):
+    for image, (left, top, right, bottom) in zip(images.tolist(), corners * np.float32(scale), strict=True):
         rows, row_weights = _sampling_weights(top, bottom, height, samples, x.shape[2])
         columns, column_weights = _sampling_weights(left, right, width, samples, x.shape[3])
         yield (image, rows, columns), xp.asarray(row_weights, x.dtype), xp.asarray(column_weights, x.dtype)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,7 @@ import safetensors.numpy
 from nnlib.common.arrays import Array
 from nnlib.common.dtypes import storage_of
 from nnlib.common.params import digest
-from nnlib.common.tolerance import relative_error
+from nnlib.common.tolerance import relative_error, swap_neighbors_like
 from nnlib.storage import json_records
 
 FORMAT = 1
@@ -27,6 +27,8 @@ class OutputsHeader:
     tolerances: tuple[float, ...]
     calls: int = 1
     """How often a stateful model was given the inputs. The outputs are those of the last time."""
+    ranked_axes: dict[str, int] = field(default_factory=dict)
+    """For a detector's outputs, the axis along which they are sorted by score."""
 
 
 def write(path: Path, header: OutputsHeader, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
@@ -76,7 +78,10 @@ def _parse(content: bytes) -> tuple[dict[str, Array], dict[str, str]]:
 
 def compare_outputs(header: OutputsHeader, got: Mapping[str, Array], expected: Sequence[Array]) -> dict[str, float]:
     """Return each output's relative error, or raise ValueError for one above its tolerance."""
-    relative_errors = {name: relative_error(got[name], y) for name, y in zip(got, expected, strict=True)}
+    relative_errors = {
+        name: relative_error(got[name], swap_neighbors_like(y, got[name], header.ranked_axes.get(name)))
+        for name, y in zip(got, expected, strict=True)
+    }
     for (name, error), tolerance in zip(relative_errors.items(), header.tolerances, strict=True):
         if not error <= tolerance:
             raise ValueError(

@@ -13,6 +13,7 @@ from tests.support import regions
 from tests.support.caffe_oracle import data, layer, net_file, opencv, weights_file
 from tests.support.command import printed
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
+from tests.support.verifying import unverified, verified
 from translator import translate
 
 FOUR = "variance: 0.1 variance: 0.15 variance: 0.2 variance: 0.25"
@@ -113,6 +114,15 @@ def test_without_detections_each_sample_gets_a_row_of_minus_ones():
     assert got.tolist() == [[[[0, *[-1] * 6], [1, *[-1] * 6]]]]
 
 
+def test_a_net_that_leaves_its_defaults_unsaid_verifies():
+    text = detection_net("confidence_threshold: 0.5").replace("clip: false", "")
+    assert "Verified" in verified(net_file(text))
+
+
+def test_verifying_says_when_nothing_is_detected():
+    assert "holds no detection" in unverified(net_file(detection_net("confidence_threshold: 99")))
+
+
 def test_all_of_save_output_param_is_read_and_nothing_is_saved():
     resize = "resize_param { prob: 1 resize_mode: WARP height: 3 width: 3 interp_mode: LINEAR height_scale: 3 }"
     saving = f"save_output_param {{ output_directory: 'saved' output_format: 'VOC' num_test_image: 2 {resize} }}"
@@ -200,5 +210,5 @@ def test_fit_does_not_part_regions_from_their_images():
 def test_a_python_data_layer_gets_advice_and_no_stub():
     loader = layer("Python", "python_param { module: 'roi_data_layer' layer: 'RoIDataLayer' }", "", "x rois")
     message = refusal(net_file(loader, layer("ROIPooling", "roi_pooling_param { pooled_h: 1 pooled_w: 1 }", "x rois")))
-    assert "--input-shape rois=" in message
+    assert "--input-shape x=" in message
     assert "@plugin" not in message

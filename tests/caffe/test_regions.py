@@ -7,7 +7,7 @@ import nnlib
 from tests.support import detectors, regions
 from tests.support.caffe_oracle import assert_matches, data, layer, net_file, opencv, weights_file
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
-from tests.support.verifying import verified
+from tests.support.verifying import plant, unverified, verified
 from translator import translate
 
 RPN = data("scores", 1, 12, 4, 5) + data("shifts", 1, 24, 4, 5) + data("im_info", 1, 3)
@@ -34,14 +34,11 @@ def test_position_sensitive_pooling(bins, scale):
     assert_close(translated(path).predict(*inputs.values()), opencv(path, weights_file({"n": []}), inputs, ["y"])[0])
 
 
-@pytest.mark.parametrize(
-    ("kind", "block", "ratio"),
-    [("ROIAlign", "roi_align", 2), ("RoIAlign", "roi_align", -1), ("ROIAlign", "roi_pooling", 0)],
-)
-def test_roi_align(kind, block, ratio):
+@pytest.mark.parametrize(("kind", "ratio"), [("ROIAlign", 2), ("RoIAlign", -1), ("ROIAlign", 0)])
+def test_roi_align(kind, ratio):
     x, rois = regions.FEATURES[:, :2], regions.random_rois(12, 0.25)
     stated = f"sampling_ratio: {ratio}" if ratio else ""
-    settings = f"{block}_param {{ pooled_h: 3 pooled_w: 4 spatial_scale: 0.25 {stated} }}"
+    settings = f"roi_align_param {{ pooled_h: 3 pooled_w: 4 spatial_scale: 0.25 {stated} }}"
     folder = translate(net_file(regions.region_layer(kind, settings, x)), "out")
     assert_close(nnlib.load(folder).predict(x, rois), detectors.roi_align(x, rois, 3, 4, 0.25, ratio))
     assert any("Detectron" in warning for warning in folder.warnings) == (not stated)
@@ -84,6 +81,7 @@ def test_the_summary_states_the_assumed_config():
         (RPN + proposal("ratio: 1"), "scale []"),
         (regions.region_layer("PSROIPooling", PS_ROI % (1, 3)), "18 channels"),
         (regions.region_layer("ROIAlign", "roi_pooling_param { pad_ratio: 0 }"), "pad_ratio"),
+        (regions.region_layer("ROIAlign", "roi_pooling_param { pooled_h: 2 pooled_w: 2 }"), "Cascade R-CNN"),
         (data("x", 1, 4, 3, 4) + layer("Reorg", "reorg_param { stride: 2 }"), "(4, 3, 4)"),
         (data("x", 1, 4, 3, 4) + layer("Upsample", "upsample_param { scale: 1.5 }"), "whole number"),
     ],
@@ -93,10 +91,18 @@ def test_refusals(text, words):
     assert words in refusal(net_file(text))
 
 
-@pytest.mark.parametrize(("info", "words"), [([0, 0, 0], "height, width and scale"), ([60, 75, 99], "no proposed")])
+@pytest.mark.parametrize(
+    ("info", "words"),
+    [
+        ([[0, 0, 0]], "height, width and scale"),
+        ([[60, 75, -1]], "height, width and scale"),
+        ([[60, 75, 99]], "no proposed"),
+        ([[60, 75, 1]] * 2, "a row for each"),
+    ],
+)
 def test_a_wrong_im_info_is_named(info, words):
     with pytest.raises(ValueError, match=words):
-        translated(net_file(RPN, python_proposal())).predict(SCORES[:1], SHIFTS[:1], [info])
+        translated(net_file(RPN, python_proposal())).predict(SCORES[:1], SHIFTS[:1], info)
 
 
 def two_stage_net(proposing):
@@ -116,6 +122,32 @@ def two_stage_net(proposing):
 @pytest.mark.parametrize("make", [proposal, python_proposal])
 def test_a_two_stage_net_verifies(make):
     assert "Verified" in verified(two_stage_net(make()))
+
+
+def test_neighbours_that_change_places_pass_verify_and_check(monkeypatch):
+    path = two_stage_net(proposal())
+    verified(path)
+    x = [normal((1, 1, 64, 80)), np.float32([[64, 80, 1]])]
+    y = nnlib.load("out").predict(*x)
+    np.savez("x.npz", image=x[0], im_info=x[1])
+    np.save("near.npy", y[[0, 2, 1, *range(3, len(y))]])
+    np.save("far.npy", y[::-1])
+    assert "differs" in unverified(path, verify_input="x.npz", verify_output="far.npy")
+    assert "Verified" in verified(path, verify_input="x.npz", verify_output="near.npy")
+
+    plant(monkeypatch, "propose_regions", lambda ys: [y[[1, 0, *range(2, len(y))]] for y in ys])
+    assert nnlib.load("out").check()["y"] < 1e-6
+    plant(monkeypatch, "propose_regions", lambda ys: [y[::-1] for y in ys])
+    with pytest.raises(ValueError, match="differs"):
+        nnlib.load("out").check()
+
+
+def test_the_shapes_of_im_info_and_of_regions_need_not_be_given():
+    loader = layer("Python", "python_param { module: 'loader' layer: 'Loader' }", "", "x im_info boxes")
+    pooling = layer("PSROIPooling", PS_ROI % (1, 2), "x boxes")
+    path = net_file(loader, data("scores", 1, 12, 4, 5), data("shifts", 1, 24, 4, 5), proposal(), pooling)
+    summary = " ".join(translate(path, "out", input_shape={"x": (8, 4, 5)}).summary.split())
+    assert_names(summary, "im_info (N, 3)", "boxes (N, 5)")
 
 
 def test_gradients_pass_through_the_features_but_not_the_proposals():
@@ -148,5 +180,6 @@ def test_reorg(stride, reverse, shape):
     np.testing.assert_array_equal(got, detectors.reorg(x, stride, reverse).reshape(2, *shape))
 
 
-def test_reorg_against_opencv():
-    assert_matches(data("x", 2, 8, 4, 6), layer("Reorg", "reorg_param { stride: 2 }"))
+@pytest.mark.parametrize("settings", ["reorg_param { stride: 2 }", ""])
+def test_reorg_against_opencv(settings):
+    assert_matches(data("x", 2, 8, 4, 6), layer("Reorg", settings))

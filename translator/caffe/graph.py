@@ -11,6 +11,7 @@ from translator.caffe import plugins
 from translator.caffe.files.proposal_layer import kind_of
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.layers import TABLE
+from translator.caffe.layers.regions import implied_bottom_shapes
 from translator.caffe.lowering.labels import abbreviate_type
 from translator.caffe.lowering.parameters import Parameters, has_blobs
 from translator.caffe.lowering.table import LayerCall, NetContext, Sizes
@@ -52,6 +53,7 @@ class SubnetBuilder:
         return self._cache[key]
 
     def _lower_subnet(self, subnet: Subnet) -> SubnetGraph:
+        self._sample_shapes = _find_implied_shapes(subnet) | self._sample_shapes
         _check_shapes_known({name: blob for name, blob in subnet.inputs.items() if name not in self._sample_shapes})
         first_input = next(iter(subnet.inputs.values()))
         batch = declared_shape_of(first_input).batch
@@ -105,6 +107,18 @@ def _count_occurrences(wiring: Wiring) -> dict[CaffeLayer, int]:
             seen[key] += 1
         numbers[layer] = seen[key]
     return numbers
+
+
+def _find_implied_shapes(subnet: Subnet) -> dict[str, Sizes]:
+    """Return the shapes of the inputs that the net does not state, but that follow from a layer that reads them."""
+    implied = {
+        blob: shape
+        for layer in subnet.layers
+        for position, blob in enumerate(subnet.wiring.bottoms_of(layer))
+        if (shape := implied_bottom_shapes(layer.spec).get(position))
+    }
+    unstated = {name: blob for name, blob in subnet.inputs.items() if declared_shape_of(blob).sample is None}
+    return {name: implied[blob] for name, blob in unstated.items() if blob in implied}
 
 
 def _check_shapes_known(inputs: Mapping[str, Blob]) -> None:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnlib.common import TOLERANCE, Array, Comparison, DType, Mode, relative_error
-from nnlib.graph import Graph, Tensor
+from nnlib.common import TOLERANCE, Array, Comparison, DType, Mode, relative_error, swap_neighbors_like
+from nnlib.graph import Graph, Tensor, ops
 from translator.model.core import Model, SourceLayer
 from translator.verify.instrumented import InstrumentedRun, InstrumentedScript
 from translator.verify.oracle import Recording
@@ -135,6 +135,24 @@ def exact_integers(graph: Graph) -> set[Tensor]:
         if exact.issuperset(node.present):
             exact.update(y for y in node.results if y.dtype is not DType.FLOAT)
     return {x for x in exact if x.dtype is DType.INTEGER}
+
+
+def find_ranked_axes(graph: Graph) -> dict[str, int]:
+    """Return, for each output that lists detections or has a row for each proposed region, the axis of those."""
+    axes: dict[Tensor, int] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Detect):
+            axes[node.results[0]] = 2
+        elif isinstance(node.op, ops.ProposeRegions) or any(axes.get(x) == 0 for x in node.present):
+            axes |= {y: 0 for y in node.results if y.batched}
+    return {name: axes[y] for name, y in graph.outputs.items() if y in axes}
+
+
+def settle_near_ties(graph: Graph, expected: Sequence[Array], predicted: Sequence[Array]) -> list[Array]:
+    """Return the expected outputs, with a detector's rows in our order where two neighbours have changed places."""
+    axes = find_ranked_axes(graph)
+    outputs = zip(graph.hide_states().outputs, expected, predicted, strict=True)
+    return [swap_neighbors_like(theirs, ours, axes.get(name)) for name, theirs, ours in outputs]
 
 
 def _concatenate_flat(arrays: Iterable[Array]) -> Array:

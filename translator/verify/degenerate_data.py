@@ -1,12 +1,12 @@
 """Detecting data on which a comparison shows nothing: zeros, saturated outputs, infinities and NaN."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from nnlib.common import Array
-from nnlib.graph import Tensor
+from nnlib.graph import Graph, Tensor, ops
 from translator.model.core import Model, SourceLayer
 from translator.verify.oracle import Recording
 
@@ -23,6 +23,13 @@ def is_saturated(y: Array) -> bool:
     return bool(np.isfinite(y).all() and not is_informative(y) and y.max(initial=0) > 0.5)
 
 
+def find_empty_detections(graph: Graph, outputs: Sequence[Array]) -> list[str]:
+    """Return the outputs that list detections and have none, but only rows of the class -1."""
+    detections = {node.results[0] for node in graph.nodes if isinstance(node.op, ops.Detect)}
+    pairs = zip(graph.outputs.items(), outputs, strict=True)
+    return [name for (name, tensor), y in pairs if tensor in detections and (y[..., 1] < 0).all()]
+
+
 @dataclass(frozen=True)
 class DegenerateDataCheck:
     model: Model
@@ -31,6 +38,8 @@ class DegenerateDataCheck:
 
     def explain_uninformative_output(self) -> str | None:
         """Return why an output would agree with almost any program."""
+        if empty := find_empty_detections(self.model.graph, self.recording.outputs):
+            return f"the output {empty[0]!r} holds no detection on this data, which shows nothing. {_ADVICE}"
         disconnected = self._find_disconnected()
         for (name, tensor), y in zip(self.model.graph.outputs.items(), self.recording.outputs, strict=True):
             if not y[np.isfinite(y)].any():

@@ -15,7 +15,7 @@ from translator.emit.folder import write_model
 from translator.model.core import Model
 from translator.request import Request
 from translator.verify import samples, verdict
-from translator.verify.comparator import Comparator, exact_integers
+from translator.verify.comparator import Comparator, exact_integers, find_ranked_axes, settle_near_ties
 from translator.verify.degenerate_data import DegenerateDataCheck, is_informative
 from translator.verify.findings import MAX_TOLERANCE, Findings
 from translator.verify.instrumented import InstrumentedScript
@@ -78,7 +78,7 @@ class Verification:
         rng = np.random.default_rng(1)
         douts = [rng.standard_normal(y.shape, "float32") for y in predicted]
         recording = record_first_working(oracles, self.python, scratch, inputs=inputs, ours=predicted, douts=douts)
-        expected = _reshape_expected(recording, predicted)
+        expected = settle_near_ties(self.model.graph, _reshape_expected(recording, predicted), predicted)
 
         script = InstrumentedScript(python_directory / folder.SCRIPT, self.model, recording, source.name_of)
         for _ in range(calls - 1):
@@ -132,7 +132,9 @@ def store_check_data(
             model.graph.hide_states().outputs.values(), map(relative_error, predicted, expected), strict=True
         )
     )
-    header = recorded_outputs.OutputsHeader(oracle, digest(net.params), tolerances, calls)
+    header = recorded_outputs.OutputsHeader(
+        oracle, digest(net.params), tolerances, calls, find_ranked_axes(model.graph)
+    )
     recorded_outputs.write(directory / folder.CHECK, header, inputs, expected)
 
 

@@ -19,7 +19,7 @@ from nnlib.net import Net
 from nnlib.storage import Manifest
 from translator.common.errors import TranslationError
 from translator.model.core import Model
-from translator.verify.degenerate_data import is_informative
+from translator.verify.degenerate_data import find_empty_detections, is_informative
 from translator.verify.oracle import NoOracleError, OracleModel
 
 Predict = Callable[[Sequence[Array]], list[Array]]
@@ -66,7 +66,7 @@ def read_samples(
             reader = InputFiles(
                 files, manifest.inputs, ImageOptions(), model.mean_images, ColumnOptions(manifest.input_keys)
             )
-            is_whole = everything or not manifest.independent_samples
+            is_whole = everything or not manifest.can_split_batch
             arrays = reader.read_all() if is_whole else next(reader.read_pieces(lambda *_: count))
         notes += [note.partition(" To change that")[0] for note in reader.notes]  # by options that only predict has
         pairs = zip(validate_inputs(manifest, arrays), manifest.inputs.values(), strict=True)
@@ -108,7 +108,7 @@ def draw_samples(model: Model, source: OracleModel, predict: Predict) -> Samples
             except ValueError as error:
                 failure = error
                 continue
-            if all(map(is_informative, outputs)):
+            if all(map(is_informative, outputs)) and not find_empty_detections(graph, outputs):
                 return inputs, outputs
             uninformative.append((inputs, outputs))
         if uninformative:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from nnlib.graph import Tensor, ops
-from translator.caffe.files.proposal_layer import PYTHON_PROPOSAL, read_python_proposal
+from translator.caffe.files.proposal_layer import PYTHON_PROPOSAL, kind_of, read_python_proposal
 from translator.caffe.files.schema import Message
 from translator.caffe.lowering.fields import read_float, read_floats, read_positive_int
 from translator.caffe.lowering.table import LayerCall, check_image, lowers
@@ -13,6 +13,13 @@ from translator.common.errors import TranslationError
 from translator.common.floats import shortest_decimal
 
 ROI_ALIGN = ("ROIAlign", "RoIAlign")
+
+
+def implied_bottom_shapes(spec: Message) -> dict[int, tuple[int, ...]]:
+    """Return by position the sample shapes that a layer takes, whatever the net: those of im_info and of regions."""
+    if kind_of(spec) in ("Proposal", PYTHON_PROPOSAL):
+        return {2: (3,)}
+    return {1: (5,)} if spec.type in ("ROIPooling", "PSROIPooling", *ROI_ALIGN) else {}
 
 
 @lowers("PSROIPooling")
@@ -34,14 +41,16 @@ def ps_roi_pooling(call: LayerCall, x: Tensor, rois: Tensor) -> Tensor:
 
 @lowers(*ROI_ALIGN)
 def roi_align(call: LayerCall, x: Tensor, rois: Tensor) -> Tensor:
-    """Lower ROIAlign as Detectron defines it. Some forks keep its settings in ROIPooling's block."""
-    spec = call.spec
-    if spec.HasField("roi_align_param") and spec.HasField("roi_pooling_param"):
-        raise TranslationError("it sets both roi_align_param and roi_pooling_param. Keep one")
-    settings = spec.roi_align_param if spec.HasField("roi_align_param") else spec.roi_pooling_param
+    """Lower ROIAlign as Detectron defines it."""
+    if call.spec.HasField("roi_pooling_param"):
+        raise TranslationError(
+            "it has roi_pooling_param. The forks that write ROIAlign so, such as Cascade R-CNN, each sample in a way "
+            "of their own. Give a plug-in for yours; or if it is Detectron's, write roi_align_param with sampling_ratio"
+        )
+    settings = call.spec.roi_align_param
     height = read_positive_int(settings, "pooled_h")
     width = read_positive_int(settings, "pooled_w")
-    samples = max(spec.roi_align_param.sampling_ratio, 0) or None
+    samples = max(settings.sampling_ratio, 0) or None
     return call.apply(ops.RoiAlign(height, width, read_float(settings, "spatial_scale"), samples), x, rois)
 
 

@@ -40,6 +40,7 @@ def run_in_opencv(cv2: Any, job: "dict[str, Any]", inputs: "dict[str, Any]") -> 
         net.setInput(x, name)
     values = iter(net.forward([name for names in job["top_names"] for name in names]))
     tops = []
+    samples = len(next(iter(inputs.values())))
     padded_regions = regions = 0
     for layer, names in zip(job["layers"], job["top_names"]):
         own = [next(values) for _ in names]
@@ -47,13 +48,16 @@ def run_in_opencv(cv2: Any, job: "dict[str, Any]", inputs: "dict[str, Any]") -> 
             padded_regions = len(own[0])
             regions = len(np.trim_zeros(own[0].any(axis=1), "b"))
         own = [top[:regions] if len(top) == padded_regions else top for top in own]
-        tops.append([sort_like_ssd(top) for top in own] if layer["type"] == "DetectionOutput" else own)
+        tops.append([sort_like_ssd(top, samples) for top in own] if layer["type"] == "DetectionOutput" else own)
     return tops
 
 
-def sort_like_ssd(detections: Any) -> Any:
+def sort_like_ssd(detections: Any, samples: int) -> Any:
     """Drop OpenCV's rows of zeros, and sort each sample's rows by class as SSD does. OpenCV sorts by score alone."""
     rows = detections[0, 0][detections[0, 0, :, 2] > 0]
+    if not len(rows):  # SSD then marks each sample with a row of -1
+        rows = np.full((samples, 7), -1, detections.dtype)
+        rows[:, 0] = np.arange(samples)
     return rows[np.lexsort((rows[:, 1], rows[:, 0]))][None, None]
 
 

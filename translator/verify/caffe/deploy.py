@@ -3,6 +3,7 @@
 The user's own text may open databases, hold Python layers, or be one that only SystemML reads.
 """
 
+import math
 from collections.abc import Sequence
 from typing import cast
 
@@ -48,6 +49,8 @@ def make_net(inputs: Sequence[SourceLayer], layers: Sequence[SourceLayer], array
             spec.batch_norm_param.Clear()
             spec.batch_norm_param.scale_bias = True
             spec.batch_norm_param.eps = epsilon
+        elif spec.type == "DetectionOutput" and spec.detection_output_param.keep_top_k < 0:  # OpenCV needs a limit
+            spec.detection_output_param.keep_top_k = math.prod(size or 1 for size in layer.nodes[-1].present[1].shape)
         elif spec.type == "Reshape":
             _rescale_batch(spec.reshape_param, declared_shape_of(inputs[0].origin).batch, len(arrays[0]))
         elif layer.origin.auto_aligns:
@@ -60,9 +63,18 @@ def make_net(inputs: Sequence[SourceLayer], layers: Sequence[SourceLayer], array
 
 
 def _make_settings_explicit(spec: Message) -> None:
-    """State LRN's alpha, for which OpenCV has another default, and `axis`, whose old names it ignores."""
-    if spec.type == "LRN":
-        spec.lrn_param.alpha = spec.lrn_param.alpha
+    """State the defaults that OpenCV lacks or has otherwise, and `axis`, whose old names it ignores."""
+    defaults = {
+        "LRN": [(spec.lrn_param, ["alpha"])],
+        "PriorBox": [(spec.prior_box_param, ["flip", "clip"])],
+        "DetectionOutput": [
+            (spec.detection_output_param, ["share_location", "background_label_id", "code_type"]),
+            (spec.detection_output_param.nms_param, ["nms_threshold"]),
+        ],
+    }
+    for settings, names in defaults.get(spec.type, []):
+        for name in names:
+            setattr(settings, name, getattr(settings, name))
     for settings, old in (spec.slice_param, "slice_dim"), (spec.concat_param, "concat_dim"):
         if settings.HasField(old):
             settings.axis = getattr(settings, old)

@@ -24,7 +24,7 @@ def explain_opencv_bug(layer: SourceLayer, version: tuple[int, ...]) -> str | No
         case "Scale" if len(spec.bottom) > 1 and spec.scale_param.bias_term:
             return "misreads a Scale that has both a second bottom and a bias"
         case "Proposal" | "Python":
-            return "ignores the least size of a proposal, which a scale of 0 in im_info turns off here too"
+            return "orders proposals of equal scores in its own way, and keeps those below the least size"
         case "DetectionOutput" if len(spec.bottom) > 3:
             return "lacks RefineDet's first stage"
         case "Reorg" if spec.reorg_param.stride != 2 or spec.reorg_param.reverse:

@@ -16,7 +16,7 @@ from nnlib.storage import Manifest, folder
 from translator.emit.folder import write_model
 from translator.model.core import Model, SourceLayer
 from translator.verify import samples, verdict
-from translator.verify.comparator import ALWAYS_RANDOM, exact_integers, widen_tolerance
+from translator.verify.comparator import ALWAYS_RANDOM, exact_integers, settle_near_ties, widen_tolerance
 from translator.verify.degenerate_data import is_saturated
 from translator.verify.findings import MAX_TOLERANCE, Findings
 from translator.verify.instrumented import measure_rounding
@@ -94,6 +94,7 @@ class RecordedVerification:
         tensors = self.model.graph.hide_states().outputs
         names = list(tensors)
         expected = read_outputs(self.output_files, dict(zip(names, predicted, strict=True)), notes)
+        expected = settle_near_ties(self.model.graph, expected, predicted)
         exact = exact_integers(self.model.graph)
         outputs = list(map(_Output, names, predicted, expected, (y in exact for y in tensors.values())))
         comparisons = self._allow_for_float32([output.compare() for output in outputs], inputs)
