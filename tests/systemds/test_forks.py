@@ -41,17 +41,22 @@ def test_a_volume_pooled_and_normalised_as_in_the_forks():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("kind", "settings"),
-    [
-        ("PSROIPooling", "psroi_pooling_param { spatial_scale: 0.3 output_dim: 2 group_size: 3 }"),
-        ("ROIAlign", "roi_align_param { spatial_scale: 0.3 pooled_h: 3 pooled_w: 2 }"),
-    ],
-)
-def test_averages_over_regions_that_leave_their_image(kind, settings):
-    inputs = [normal((2, 18, 38, 43)), regions.random_rois(25, 0.3)]
-    folder = translate(net_file(regions.region_layer(kind, settings, inputs[0])), "out")
+def test_averages_over_regions_that_leave_their_image():
+    """Two layers of each kind share their DML functions, and must not get each other's numbers."""
+    inputs = [normal((2, 36, 20, 23)), regions.random_rois(12, 0.6)]
+    layers = [
+        ("PSROIPooling", "psroi_pooling_param { spatial_scale: 0.3 output_dim: 4 group_size: 3 }", "x"),
+        ("PSROIPooling", "psroi_pooling_param { spatial_scale: 0.15 output_dim: 9 group_size: 2 }", "half"),
+        ("ROIAlign", "roi_align_param { spatial_scale: 0.3 pooled_h: 3 pooled_w: 2 }", "x"),
+        ("ROIAlign", "roi_align_param { spatial_scale: 0.15 pooled_h: 2 pooled_w: 4 sampling_ratio: 2 }", "half"),
+    ]
+    text = data("x", *inputs[0].shape) + data("rois", 1, 5)
+    text += layer("Pooling", "pooling_param { pool: AVE kernel_size: 2 stride: 2 }", "x", "half")
+    text += "".join(layer(kind, settings, f"{x} rois", f"y{i}") for i, (kind, settings, x) in enumerate(layers))
+    folder = translate(net_file(text), "out")
     nets = [nnlib.load(folder, engine) for engine in ("systemds", "cpu")]
     got, want = (net.predict(*inputs) for net in nets)
-    assert_close(got, want, 2e-5)
-    assert_close(*(net.gradients(inputs, [np.maximum(want, 0)])[0][0] for net in nets), 2e-5)
+    for ours, same in zip(got, want, strict=True):
+        assert_close(ours, same, 2e-5)
+    douts = [np.maximum(y, 0) for y in want]
+    assert_close(*(net.gradients(inputs, douts)[0][0] for net in nets), 2e-5)
