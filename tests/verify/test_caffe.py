@@ -125,3 +125,16 @@ def test_a_python_layer_never_reaches_an_oracle(started):
     assert_names(unverified(path, plugins="mine.py"), "'z'", "never given")
     assert started == []
     assert "Verified: 1 layer" in verified(path, outputs=["y"])
+
+
+def test_a_training_net_of_the_forks_verifies():
+    conv = "forward_type: FLOAT16 engine: 'MKLDNN' convolution_param { num_output: 2 kernel_size: 1 engine: MKLDNN }"
+    path = net_file(
+        layer("DenseImageData", "dense_image_data_param { new_height: 4 new_width: 5 }", "", "x label"),
+        layer("Convolution", conv),
+        layer("BatchNorm", "batch_norm_param { scale_bias: true }", "y", "z"),
+        layer("DiceLoss", "", "z label", "loss"),
+    )
+    ones = np.ones(2, "float32")
+    weights = weights_file({"y": random_blobs(path)["y"], "z": [ones, 2 * ones, [0], 3 * ones, ones]})
+    assert "OpenCV" in verified(path, weights=weights)

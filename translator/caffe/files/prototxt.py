@@ -119,7 +119,7 @@ def _parse_block(piece: SourceText, attempts: int = _MAX_UNKNOWN_VALUES) -> tupl
             raise
     rest = piece.content[: setting.start()] + "\n" * setting[0].count("\n") + piece.content[setting.end() :]
     part, unknown_field = _parse_block(replace(piece, content=rest), attempts - 1)
-    if enum == "Engine":  # which only chooses a kernel
+    if setting[1] == "engine":  # which only chooses a kernel
         return part, unknown_field
     line = piece.line + piece.content.count("\n", 0, setting.start())
     return part, f"{setting[1]:.200} with the value {value:.200} on line {line}"

@@ -21,7 +21,10 @@ from translator.caffe.net.inputs import declared_shape_of
 from translator.model.core import SourceLayer
 
 _TRAINING_FIELDS = ("include", "exclude", "blobs", "loss_weight", "propagate_down")
-_PRECISION_FIELDS = ("forward_type", "backward_type", "forward_math", "backward_math", "cudnn_math_override")
+_TUNING_FIELDS = (
+    *("forward_type", "backward_type", "forward_math", "backward_math", "engine"),
+    *("cudnn_math_override", "conv_algos_override", "cudnn_convolution_algo_seeker"),
+)
 
 
 def make_net(inputs: Sequence[SourceLayer], layers: Sequence[SourceLayer], arrays: Sequence[Array]) -> Message:
@@ -36,12 +39,13 @@ def make_net(inputs: Sequence[SourceLayer], layers: Sequence[SourceLayer], array
     for layer in layers:
         spec = net.layer.add()
         spec.CopyFrom(layer.origin.spec)
-        for field in _TRAINING_FIELDS + _PRECISION_FIELDS:
+        for field in _TRAINING_FIELDS:
             spec.ClearField(field)
         spec.name = layer.name
         spec.bottom[:] = [name if name in written else first_tops[name] for name in spec.bottom]  # SystemML's shorthand
         if spec.HasField("dropout_param"):
             spec.dropout_param.ClearField("sample_weights_test")
+        _remove_tuning(spec)
         _make_settings_explicit(spec)
         _remove_side_effects(spec)
         if is_nvidia_batch_norm(layer):  # in the one form that OpenCV reads
@@ -60,6 +64,15 @@ def make_net(inputs: Sequence[SourceLayer], layers: Sequence[SourceLayer], array
         written.update(spec.top)
         first_tops[layer.name] = spec.top[0]
     return net
+
+
+def _remove_tuning(settings: Message) -> None:
+    """Remove the choices of precision and kernel, of which an oracle may know none."""
+    for field, value in settings.ListFields():
+        if field.name in _TUNING_FIELDS:
+            settings.ClearField(field.name)
+        elif field.name.endswith("_param"):
+            _remove_tuning(value)
 
 
 def _make_settings_explicit(spec: Message) -> None:
