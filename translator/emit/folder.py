@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from nnlib.common import DType
 from nnlib.graph import rewrites
 from nnlib.graph.rewrites import Event
 from nnlib.storage import Manifest, dml_files, folder, vocabularies_to_json
@@ -66,6 +67,9 @@ def write_readme(model: Model, directory: Path, verdict: str | None = None) -> N
         manifest=manifest,
         verdict=verdict,
         arrays=_number_variables("x", len(manifest.inputs)),
+        dml_arrays=_number_variables("x", len(manifest.dml_inputs or manifest.inputs)),
+        is_reordered=manifest.input_keys.is_reordered or manifest.output_keys.is_reordered,
+        takes_table=_takes_table(manifest),
         results=_number_variables("y", len(manifest.outputs)),
         has_python=(directory / folder.SCRIPT).exists(),
         has_check=(directory / folder.CHECK).exists(),
@@ -73,6 +77,13 @@ def write_readme(model: Model, directory: Path, verdict: str | None = None) -> N
         show_shape_and_type=show_shape_and_type,
     )
     write_text(directory / folder.README, text)
+
+
+def _takes_table(manifest: Manifest) -> bool:
+    """Whether the model's samples would usually come as a CSV file with a column for each input."""
+    specs = manifest.inputs.values()
+    is_tabular = len(specs) > 1 or any(spec.dtype is DType.STRING for spec in specs)
+    return is_tabular and all(set(spec.shape[1:]) <= {1} for spec in specs)
 
 
 def write_text(path: Path, text: str) -> None:

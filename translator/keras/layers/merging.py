@@ -89,7 +89,7 @@ def _unmasked_mask(call: Call, x: Tensor) -> Tensor:
     return fill_like(call, call.apply(ops.Reduce(kind="max"), x), call.number(1))
 
 
-@lowers("Concatenate")
+@lowers("Concatenate", "TFDConcat")  # the second joins the features of a FeatureSpace
 def concatenate(options: Options) -> Build:
     (axis,) = options.sizes("axis", 1, -1, least=-32)
 

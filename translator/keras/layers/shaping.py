@@ -5,7 +5,7 @@ from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, identity, in_ranks, lowers, rank_of, single_op
 
 
-@lowers("Identity", "Layer", "ActivityRegularization")
+@lowers("Identity", "Layer", "ActivityRegularization", "TFDIdentity")
 def pass_through(options: Options) -> Build:
     options.ignore("l1", "l2")
     return identity
