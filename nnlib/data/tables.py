@@ -20,7 +20,9 @@ from nnlib.data.label_files import ClassNumbers
 
 SUFFIXES = (".csv", ".tsv")
 _SEPARATORS = ",;\t"
-_CELLS_PER_CHUNK = 2**16
+_CELLS_PER_CHUNK = 2**18
+_ROWS_PER_CHUNK = 256
+"""More would stay alive through collections of garbage, which then cost more than the parsing."""
 _LONGEST_CELL = 2**31 - 1
 _BOOLEANS = {"false": 0, "true": 1}
 _GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
@@ -101,7 +103,8 @@ class Table:
         chunks: list[list[Array]] = []
         with text_files.open_utf8(self.file, newline="") as text:
             rows = self._read_rows(text, notes)
-            while chunk := list(itertools.islice(rows, 1 + _CELLS_PER_CHUNK // len(self.header))):
+            size = min(_ROWS_PER_CHUNK, 1 + _CELLS_PER_CHUNK // len(self.header))
+            while chunk := list(itertools.islice(rows, size)):
                 lines, cells = zip(*chunk, strict=True)
                 columns = list(zip(*cells, strict=True))
                 chunks.append([parser.parse(selection, columns, lines) for selection in selections])
@@ -196,6 +199,8 @@ class _ColumnParser:
         if ("spaces", position) not in self.notes and tuple(map(str.strip, cells)) != cells:
             line = next(line for line, cell in zip(lines, cells, strict=True) if cell != cell.strip())
             self.notes["spaces", position] = f"kept the spaces around the text of {name!r}, the first at line {line}"
+        for oddity, i in text_files.find_oddities(cells).items():
+            self.notes.setdefault((oddity, position), f"kept the {oddity} in {name!r}, the first at line {lines[i]}")
         return texts
 
     def _parse_numbers(self, selection: Selection, position: int, cells: Sequence[str], lines: Sequence[int]) -> Array:

@@ -1,7 +1,8 @@
 """Reading UTF-8 text, and a file with a sample on each line."""
 
 import contextlib
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -9,6 +10,11 @@ import numpy as np
 
 from nnlib.common.arrays import Array
 from nnlib.common.dtypes import STRINGS
+
+_ODDITIES: dict[str, Callable[[str], bool]] = {
+    "no-break spaces": lambda text: "\xa0" in text,
+    "accents that are separate characters": lambda text: not unicodedata.is_normalized("NFC", text),
+}
 
 
 @contextlib.contextmanager
@@ -36,4 +42,13 @@ def read_lines(file: Path, notes: list[str]) -> Array:
         raise ValueError("it holds no text")
     if empty := next((number for number, line in enumerate(lines, 1) if not line.strip()), None):
         notes.append(f"In {file}, each empty line is a sample, the first at line {empty}.")
+    for oddity, i in find_oddities(lines).items():
+        notes.append(f"In {file}, kept the {oddity}, the first at line {i + 1}.")
     return np.array(lines, STRINGS)
+
+
+def find_oddities(texts: Sequence[str]) -> dict[str, int]:
+    """Return what makes text look like an entry of a vocabulary without being it, with the first text that has it."""
+    joined = "\n".join(texts)
+    found = (oddity for oddity, has_it in _ODDITIES.items() if not joined.isascii() and has_it(joined))
+    return {oddity: next(i for i, text in enumerate(texts) if _ODDITIES[oddity](text)) for oddity in found}

@@ -1,6 +1,7 @@
 """model.py on CSV files with named columns, and its CSV output"""
 
 import csv
+import re
 from pathlib import Path
 
 import numpy as np
@@ -133,6 +134,13 @@ def test_text_stays_as_it_is_written(file, content):
     assert read(written(content, file), types=TEXT)[0] == {"text": ['"a", b', "", "=1\u2028 "]}
 
 
+@pytest.mark.parametrize("file", ["x.txt", "x.csv"])
+def test_text_that_only_looks_like_other_text_is_kept_and_noted(file):
+    values, notes = read(written("text\nKo\u0308ln\nBad\xa0Ems", file), types=TEXT)
+    assert values["text"][-2:] == ["Ko\u0308ln", "Bad\xa0Ems"]
+    assert re.search("no-break spaces.* line 3.\n.*accents.* line 2", notes)
+
+
 def test_other_files_of_text():
     np.save("x.npy", [["a"], ["é"]])
     assert read("x.npy", written("text\n" + "b" * 2**18), types=TEXT)[0] == {"text": ["a", "é", "b" * 2**18]}
@@ -188,7 +196,7 @@ def test_csv_output_has_every_digit_in_any_number_of_pieces(monkeypatch):
     x = normal((5, 2, 2)) * np.float32([1e-20, 1e20])
     np.save("x.npy", x)
     monkeypatch.setattr(streaming, "_PIECE", 8)
-    assert "5 by 4" in printed("x.npy", "-o", "new/y.csv")
+    assert "'y_3' for 5 samples" in printed("x.npy", "-o", "new/y.csv")
     frame = pd.read_csv("new/y.csv")
     assert list(frame) == ["y_0", "y_1", "y_2", "y_3"]
     assert np.array_equal(frame.to_numpy("float32"), x.reshape(5, 4))

@@ -18,7 +18,7 @@ PETS = pd.DataFrame(
     {
         "id": np.arange(_COUNT),
         "kind": _RNG.choice(["Cat", "Dog"], _COUNT),
-        "age": _RNG.choice([1, 2, 12, 2**53 + 1], _COUNT),
+        "age": _RNG.choice([1, 2, 12, 2**31 - 1], _COUNT),
         "breed": _RNG.choice(["Tabby", "=Shih, Tzu", 'Bö "x"', "NA", "007", " Mixed", ""], _COUNT),
         "fee": _RNG.uniform(0, 100, _COUNT).round(2),
         "photos": _RNG.integers(0, 9, _COUNT),

@@ -10,6 +10,7 @@ from nnlib.command.results.printing import TopKPrinter
 from nnlib.common.arrays import Array
 from nnlib.common.dtypes import is_text
 from nnlib.common.escaping import disarm_formula
+from nnlib.data.by_name import list_names
 from nnlib.data.input_files import InputFiles
 
 _CELLS_PER_WRITE = 2**16
@@ -68,7 +69,8 @@ class CsvWriter:
             self._ranker.finish()
         self._destination.parent.mkdir(parents=True, exist_ok=True)
         self._partial.replace(self._destination)
-        return f"Wrote the table of {self._source.count:,} by {len(self._header):,} to {self._destination}"
+        count = self._source.count
+        return f"Wrote {list_names(self._header)} for {count:,} sample{'s' if count > 1 else ''} to {self._destination}"
 
 
 def _name_columns(widths: Iterable[tuple[str, int]]) -> list[str]:
