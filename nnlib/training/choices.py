@@ -3,10 +3,12 @@
 Each holds a kind, which names a function, and that function's keyword options.
 """
 
+import functools
 import inspect
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 from nnlib.layers import crossentropy, distances, metrics
@@ -21,10 +23,11 @@ _INTEGERS = ("axis", "ignore_label", "top_k", "each of mean_axes")
 _REDUCTIONS = (*REDUCTIONS, "none")
 
 
-def keywords(function: Callable[..., Any]) -> dict[str, Any]:
+@functools.lru_cache  # each step of training asks many times
+def keywords(function: Callable[..., Any]) -> MappingProxyType[str, Any]:
     """Return the keyword-only parameters with their defaults."""
     parameters = inspect.signature(function).parameters.values()
-    return {parameter.name: parameter.default for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY}
+    return MappingProxyType({each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY})
 
 
 def _validate_option(name: str, value: Any, default: Any) -> Any:
