@@ -9,6 +9,7 @@ import pytest
 import tf_keras
 
 import nnlib
+from tests.support.command import command
 from translator import translate
 
 COLUMNS = {"zeta": [1.0, 2.0, 3.0, 4.0], "alpha": [0.5, -1.0, 2.0, 0.0], "mid": [7.0, 5.0, -3.0, 1.0]}
@@ -141,3 +142,20 @@ def test_training_and_gradients_go_by_name(source):
         net.evaluate(list(X.values()), list(Y.values()), loss="mse")
     assert [str(each.message).split()[1] for each in caught] == ["inputs", "targets"]
     assert net.fit(frame, frame, loss="mse", optimizer="sgd")["loss"] == pytest.approx([expected], rel=1e-5)
+
+
+def test_the_commands_go_by_name_and_warn_of_files_in_order(source):
+    model, folder = source
+    pd.DataFrame(COLUMNS | {"y_layer": 1, "other": 0}).to_csv("table.csv")
+    np.savez("all.npz", **{f"{key}_layer": x for key, x in X.items()})
+    for i, (key, x) in enumerate(X.items()):
+        np.save(key, x)
+        np.save(str(i), x)
+    for files in ["table.csv"], ["all.npz"], ["alpha.npy", "mid.npy", "zeta.npy"]:
+        assert "Warning" not in command("predict", *files, "-o", "y.csv", folder=folder).output
+        assert_same({name: y.to_numpy()[:, None] for name, y in pd.read_csv("y.csv").items()}, model(X))
+    assert "['zeta', 'alpha', 'mid']" in command("predict", "0.npy", "1.npy", "2.npy", folder=folder).stderr
+    loss = nnlib.load(folder).evaluate(X, Y, loss="mse")["loss"]
+    for files in ["table.csv"], ["all.npz", "table.csv"]:
+        result = command("evaluate", *files, "--target", "b=other", "--loss", "mse", folder=folder)
+        assert result.output.startswith(f"loss {loss:.4g}")
