@@ -29,12 +29,11 @@ def read(path: Path, inputs: Mapping[str, Input], options: ColumnOptions, notes:
         if path.suffix.lower() in (".npy", ".npz"):
             return {name: _read_numpy(path, name, inputs, options) for name in inputs}
         if is_table(path):
-            matrices = _read_table(path, inputs, options, notes)
-        elif takes_text:
-            matrices = dict.fromkeys(inputs, text_files.read_lines(path, notes)[:, None])
-        else:
-            return None
-        return {name: _unflatten_rows(rows, name, inputs[name]) for name, rows in matrices.items()}
+            return _read_table(path, inputs, options, notes)
+        if takes_text:
+            lines = text_files.read_lines(path, notes)[:, None]
+            return {name: _unflatten_rows(lines, name, spec) for name, spec in inputs.items()}
+        return None
 
 
 def names_all_inputs(file: Path, inputs: Mapping[str, Input], options: ColumnOptions) -> bool:
@@ -70,9 +69,14 @@ def _read_numpy(file: Path, name: str, inputs: Mapping[str, Input], options: Col
 def _read_table(file: Path, inputs: Mapping[str, Input], options: ColumnOptions, notes: list[str]) -> dict[str, Array]:
     columns = InputColumns(Table(file, inputs), inputs, options)
     if not columns.is_one_array:
-        return columns.read(notes)
+        return {name: _unflatten_rows(rows, name, inputs[name]) for name, rows in columns.read(notes).items()}
     columns.note_ignored_names(notes)
-    return {name: csv_files.read(file, notes, dtype=spec.dtype) for name, spec in inputs.items()}
+    ((name, spec),) = inputs.items()
+    try:
+        return {name: _unflatten_rows(csv_files.read(file, notes, dtype=spec.dtype), name, spec)}
+    except ValueError:
+        columns.check_for_other_columns()
+        raise
 
 
 @contextlib.contextmanager

@@ -99,6 +99,13 @@ class InputColumns:
                 "are called. To choose, list them with --column"
             )
 
+    def check_for_other_columns(self) -> None:
+        """Raise ValueError if a file that failed as one array names more columns than its input takes."""
+        ((name, spec),) = self._inputs.items()
+        size = by_name.sample_size(spec.shape)
+        if size and size < len(self._table.data_positions) and not any(map(csv_files.is_number, self._table.header)):
+            self._locate_remainder(name, spec, notes=[])
+
     def read(self, notes: list[str]) -> dict[str, Array]:
         """Return a matrix for each input."""
         positions = self._locate_inputs(notes)

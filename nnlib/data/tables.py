@@ -19,7 +19,7 @@ from nnlib.data import csv_files, text_files
 from nnlib.data.label_files import ClassNumbers
 
 SUFFIXES = (".csv", ".tsv")
-_SEPARATORS = ",;\t"
+_SEPARATORS = "\t;,"
 _CELLS_PER_CHUNK = 2**18
 _ROWS_PER_CHUNK = 256
 """More would stay alive through collections of garbage, which then cost more than the parsing."""
@@ -50,7 +50,7 @@ class Table:
         # A file that turns out to be one array of numbers may have a header in any encoding.
         with file.open(encoding="utf-8-sig", errors="replace", newline="") as text:
             tops = {separator: _peek_rows(text, separator) for separator in _SEPARATORS}
-        self._separator = max(tops, key=lambda separator: _rate_split(tops[separator]))
+        self._separator = _choose_separator(tops, usual="\t" if file.suffix.lower() == ".tsv" else ",")
         self.header = next(iter(tops[self._separator]), [])
         while self.header and not self.header[-1].strip():
             self.header.pop()
@@ -159,10 +159,11 @@ def _peek_rows(text: IO[str], separator: str, is_padded: bool = False) -> list[l
     )
 
 
-def _rate_split(rows: list[list[str]]) -> tuple[bool, int]:
-    """Rate a separator: best one that splits both rows alike, since names and text may hold any of them."""
-    widths = [len(row) for row in rows] or [0]
-    return widths[0] == widths[-1] > 1, widths[0]
+def _choose_separator(tops: Mapping[str, list[list[str]]], usual: str) -> str:
+    """Return the first separator that splits both rows alike, since names and text may hold any of them."""
+    widths = {separator: [len(row) for row in rows] or [0] for separator, rows in tops.items()}
+    alike = (separator for separator, counts in widths.items() if counts[0] == counts[-1] > 1)
+    return next(alike, max(widths, key=lambda separator: (widths[separator][0], separator == usual)))
 
 
 def _fold(name: str) -> str:

@@ -52,6 +52,7 @@ def rows_of(path):
         f"\n Town ,AGE ,height\rKöln, {AGE} ,1.5\r  \rNA,-3,2\r",
         f'town, age, height\n"Köln", {AGE}, 1.5\n NA, -3, 2',
         f"town;age;height;a, b, c, d, e\nKöln;{AGE};1,5;x\nNA;-3,0;2,000;y",
+        f"town;age;height;weight, kg;size, cm\nKöln;{AGE};1,5;2,5;3\nNA;-3;2;0;0",
         f"town\tage\theight\nKöln\t{AGE}\t1.5\nNA\t-3\t2.000",
         f",town,age,height,\n0,Köln,{AGE},1.5,\n1,NA,-3,2,",
         f"town,Town,age,height\nKöln,x,{AGE},1.5,\nNA,y,-3,2,",
@@ -127,6 +128,7 @@ TEXT = {"text": DType.STRING}
         ("x.txt", '\ufeff"a", b\r\n\r\n=1\u2028 \r\n\r\n \r\n'),
         ("reviews", '"a", b\n\n=1\u2028 '),
         ("x.csv", 'review\n"""a"", b"\n""\n\n=1\u2028 \n'),
+        ("x.tsv", 'text\n"""a"", b"\n""\n=1\u2028 \n'),
         ("x.tsv", 'id\ttext\n1\t"""a"", b"\n2\t\n3\t=1\u2028 \n'),
     ],
 )
@@ -188,6 +190,7 @@ def test_one_input_takes_the_columns_that_have_no_other_use():
     assert_names(printed(written("x_1,x_0\n1,2")), "[[1. 2.]]", "in the file's order")
     with pytest.warns(UserWarning, match="whatever they are called"):
         assert net.predict(pd.read_csv("x.csv")).tolist() == [[1, 2]]
+    assert_names(failure(written("id,x_0,x_2\nk,1,2")), "no column 'x'", "the 3 columns", "--column")
     assert_names(failure(written("1,2\n3,"), "--fill", "0"), "must name the columns")
 
 
