@@ -12,14 +12,16 @@ from nnlib.common.errors import check_choice
 from nnlib.common.host import to_device
 from nnlib.common.vocabulary import SKIPPED, Vocabulary, as_keys
 
-__all__ = ["replace_text", "standardize_text", "token_indices"]
+__all__ = ["join_text", "replace_text", "standardize_text", "token_indices"]
 
-SPLITS = ("whitespace", "character")
+SPLITS = ("whitespace", "character", "separator")
 _LOWER_CASE = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 
 
-def standardize_text(x: Array, *, lower: bool = False, strip_punctuation: bool = False) -> Array:
-    """Put A to Z in lower case, and delete ASCII's punctuation. All other characters stay."""
+def standardize_text(x: Array, *, lower: bool = False, strip_punctuation: bool = False, unicode: bool = False) -> Array:
+    """Put A to Z in lower case, or with `unicode` all letters, and delete ASCII's punctuation."""
+    if lower and unicode:
+        x = np.array([text.lower() for text in x.flat], object).reshape(x.shape)
     table = _LOWER_CASE if lower else None
     deleted = string.punctuation.encode() if strip_punctuation else b""
     return np.array([text.translate(table, deleted).decode() for text in as_keys(x.flat)], object).reshape(x.shape)
@@ -31,22 +33,36 @@ def replace_text(x: Array, *, pattern: str, replacement: str = "") -> Array:
     return np.array([expression.sub(replacement, text) for text in x.flat], object).reshape(x.shape)
 
 
+def join_text(*xs: Array, around: Sequence[str]) -> Array:
+    """Join the strings at each place of the arrays, with those of `around` before, between and after them."""
+    joined = np.array(around[0], object)
+    for x, following in zip(xs, around[1:], strict=True):
+        joined = joined + x + np.array(following, object)
+    return joined
+
+
 def token_indices(
     x: Array,
     *,
     vocabulary: Vocabulary,
     split: str = "whitespace",
+    separator: str = ",",
     ngrams: Sequence[int] = (1,),
     length: int | None = None,
     ragged: bool = False,
 ) -> Array:
-    """Split each text at ASCII's whitespace or into characters, and return its tokens' indices on a new last axis.
+    """Split each text, and return its tokens' indices on a new last axis.
 
+    `split` is "whitespace" for runs of ASCII's, "character", or "separator", which keeps empty tokens.
     Each width in `ngrams` gives in turn all runs of so many tokens, joined by spaces. Rows are cut or padded to
     `length`, which by default is that of the longest. The padding is 0, or if `ragged` -1, which is never counted.
     """
     check_choice("split", split, SPLITS)
-    rows = [text.split() for text in as_keys(x.flat)] if split == "whitespace" else list(map(as_keys, x.flat))
+    if split == "character":
+        rows = list(map(as_keys, x.flat))
+    else:
+        delimiter = separator.encode() if split == "separator" else None
+        rows = [text.split(delimiter) for text in as_keys(x.flat)]
     if tuple(ngrams) != (1,):
         rows = [_join_ngrams(row, ngrams) for row in rows]
     if length is not None:

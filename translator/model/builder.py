@@ -3,13 +3,13 @@
 import contextlib
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from nnlib.common import Array, DType, Shape, show_shape
 from nnlib.graph import Graph, GraphBuilder, Node, Op, Param, StateInput, Tensor, UniqueNames, ops
+from nnlib.common import Array, DType, Shape, Vocabulary, show_shape
 from translator.common import limits
 from translator.common.errors import TranslationError
 
@@ -21,6 +21,8 @@ class Builder(GraphBuilder):
         super().__init__()
         self._param_names = UniqueNames()
         self.vocabulary_names = UniqueNames()
+        self.vocabularies: dict[Hashable, Vocabulary] = {}
+        """By what they were made from, so that all calls of a layer share one."""
         self._cuts = 0
         self.states: dict[StateInput, Tensor] = {}
         """What each state is in the next call."""

@@ -21,25 +21,37 @@ class HostOp(Op):
         return DType.INTEGER
 
 
-class StandardizeText(HostOp):
-    lower: bool = DEFAULT
-    strip_punctuation: bool = DEFAULT
-
+class TextOp(HostOp):
     def result_type(self, operand_type: DType) -> DType:
         return DType.STRING
 
 
-class ReplaceText(HostOp):
+class StandardizeText(TextOp):
+    lower: bool = DEFAULT
+    strip_punctuation: bool = DEFAULT
+    unicode: bool = DEFAULT
+
+
+class ReplaceText(TextOp):
     pattern: str
     replacement: str = DEFAULT
 
-    def result_type(self, operand_type: DType) -> DType:
-        return DType.STRING
+
+class JoinText(TextOp):
+    operands = fixed = any_type = ("*xs",)
+
+    around: Sequence[str]
+
+    def infer(self, *shapes: Shape) -> list[Shape]:
+        if len(self.around) != len(shapes) + 1 or not shapes:
+            raise ValueError(f"it joins {len(shapes)} texts with {len(self.around)} strings around them")
+        return [unify(*shapes)]
 
 
 class TokenIndices(HostOp):
     vocabulary: Vocabulary
     split: str = DEFAULT
+    separator: str = DEFAULT
     ngrams: Sequence[int] = DEFAULT
     length: int | None = DEFAULT
     ragged: bool = DEFAULT

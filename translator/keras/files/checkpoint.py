@@ -37,6 +37,8 @@ class CheckpointObject:
     """The numbers of the objects that are its attributes or items, in the file's order."""
     array: StoredArray | None
     """Its value, if it is a variable."""
+    table: tuple[StoredArray, StoredArray] | None = None
+    """Its keys and values, if it is a lookup table that can change."""
 
 
 class Checkpoint:
@@ -107,6 +109,10 @@ class Checkpoint:
                 if not (array := self.array(attribute.checkpoint_key)):
                     raise damage_error(f"the index lacks the variable {attribute.checkpoint_key!r:.200}")
                 return CheckpointObject(children, array)
+            if attribute.name in ("table", "table-keys"):
+                stem = attribute.checkpoint_key.removesuffix("-keys")
+                keys, values = self.array(f"{stem}-keys"), self.array(f"{stem}-values")
+                return CheckpointObject(children, None, keys and values and (keys, values))
         return CheckpointObject(children, None)
 
     def _read_array(self, name: str, shape: tuple[int, ...], entry: Message) -> Array:

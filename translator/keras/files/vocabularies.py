@@ -17,8 +17,8 @@ LOOKUP_LAYERS = ("IntegerLookup", "StringLookup", "TextVectorization")
 # The names of the arrays that such a layer may be given.
 LISTING = "vocabulary.txt"
 """A file's bytes, with a token on each line."""
-TOKENS = "tokens"
-"""The tokens of a table in order, without the mask and out-of-vocabulary ones."""
+TABLE = "table"
+"""A dict from the keys of a SavedModel's table to its values."""
 IDF_WEIGHTS = "idf_weights"
 
 

@@ -124,7 +124,9 @@ def text_vectorization(options: Options) -> Build:
             raise TranslationError(f"it splits one text a sample, but its input is {show_shape(text.shape)}")
         if length is None and not is_encoded:
             call.warnings.append(PADS_TO_LONGEST.format(call.name))
-        tokenize = ops.TokenIndices(vocabulary, split, ngrams, None if is_encoded else length, ragged=is_encoded)
+        tokenize = ops.TokenIndices(
+            vocabulary, split, ngrams=ngrams, length=None if is_encoded else length, ragged=is_encoded
+        )
         return _encode_tokens(call, settings, call.apply(tokenize, _squeeze_last(call, text)))
 
     return build

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnlib.common import SKIPPED, Array, Vocabulary
 from translator.common.errors import TranslationError
-from translator.keras.files.vocabularies import IDF_WEIGHTS, LISTING, TOKENS, decode_token
+from translator.keras.files.vocabularies import IDF_WEIGHTS, LISTING, TABLE, decode_token
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Call
 
@@ -32,7 +32,14 @@ def read_salt(options: Options) -> tuple[int, ...] | None:
     return options.sizes("salt", 2, least=-(2**63))
 
 
-@dataclass
+def make_vocabulary(call: Call, **fields: Any) -> Vocabulary:
+    try:
+        return Vocabulary(name=call.builder.vocabulary_names.take(call.name), **fields)
+    except ValueError as error:
+        raise TranslationError(f"{error}. Correct it, and save the model again") from error
+
+
+@dataclass(eq=False)
 class LookupSettings:
     """What Keras's IndexLookup is told. The indices are the mask's, then the buckets', then the tokens'."""
 
@@ -55,28 +62,23 @@ class LookupSettings:
         self._padded_size = options.size("max_tokens") if options.flag("pad_to_max_tokens", False) else None
         self._oov_index = int(self.mask_token is not None and self.mode == "int")
         self._first_index = self._oov_index + self.oov_buckets
-        self._vocabulary: Vocabulary | None = None
 
     def vocabulary(self, call: Call) -> Vocabulary:
         """All calls of the layer share it."""
-        if self._vocabulary is None:
-            tokens = self._read_tokens(call)
-            try:
-                self._vocabulary = Vocabulary(
-                    name=call.builder.vocabulary_names.take(call.name),
-                    first_index=self._first_index,
-                    oov_index=self._oov_index,
-                    oov_buckets=self.oov_buckets,
-                    hashes_integers=self.hashes_integers,
-                    salt=self.salt,
-                    oov_token=self.oov_token,
-                    mask_token=self.mask_token,
-                    mask_index=0 if self.mode == "int" else SKIPPED,
-                    tokens=tokens,
-                )
-            except ValueError as error:
-                raise TranslationError(f"{error}. Correct it, and save the model again") from error
-        return self._vocabulary
+        if self not in call.builder.vocabularies:
+            call.builder.vocabularies[self] = make_vocabulary(
+                call,
+                first_index=self._first_index,
+                oov_index=self._oov_index,
+                oov_buckets=self.oov_buckets,
+                hashes_integers=self.hashes_integers,
+                salt=self.salt,
+                oov_token=self.oov_token,
+                mask_token=self.mask_token,
+                mask_index=0 if self.mode == "int" else SKIPPED,
+                tokens=self._read_tokens(call),
+            )
+        return call.builder.vocabularies[self]
 
     def depth(self, call: Call) -> int:
         """Return the width of an encoding."""
@@ -102,8 +104,8 @@ class LookupSettings:
 
     def _read_tokens(self, call: Call) -> list[Any]:
         stored = {array.name: array for array in call.stored}
-        if TOKENS in stored:
-            tokens = stored[TOKENS].read_exact().tolist()
+        if TABLE in stored:
+            tokens = self._tokens_in(stored[TABLE].read_exact().item())
         else:
             tokens = self._parse(stored[LISTING].read_exact().item()) if LISTING in stored else self._listed_tokens()
             special = [self.mask_token] * self._oov_index + [self.oov_token] * min(self.oov_buckets, len(tokens))
@@ -119,6 +121,13 @@ class LookupSettings:
                 f"{self._size!r:.20}. The file is damaged, or a token holds a line end: export it as a SavedModel"
             )
         return tokens
+
+    def _tokens_in(self, table: dict[Any, Any]) -> list[Any]:
+        by_index = table if self.options.flag("invert", False) else {index: token for token, index in table.items()}
+        indices = range(self._first_index, self._first_index + len(table))
+        if by_index.keys() != set(indices):
+            raise TranslationError(f"its table does not count its tokens from {self._first_index}, as its config says")
+        return [by_index[index] for index in indices]
 
     def _listed_tokens(self) -> list[Any]:
         listed = self.options.raw("vocabulary", None)

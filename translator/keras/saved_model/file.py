@@ -146,7 +146,7 @@ class SavedModel:
             return TraceNode(VARIABLE, attributes={"variable": variable})
         if saved.HasField("constant") and (node := self._constants.get(saved.constant.operation)):
             return TraceNode(CONSTANT, attributes={"value": decode_attribute(node.attr["value"])})
-        return TraceNode(RESOURCE)
+        return TraceNode(RESOURCE, attributes={"object": number})
 
     @functools.cached_property
     def _constants(self) -> dict[str, Message]:

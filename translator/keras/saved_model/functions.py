@@ -1,13 +1,16 @@
 """The functions of a SavedModel's objects. TensorFlow keeps a trace for each set of arguments that it has seen."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 from translator.common.errors import TranslationError
 from translator.keras.config.nodes import iter_leaves
 from translator.keras.saved_model.file import SavedModel
+from translator.keras.saved_model.lookup_tables import read_table
 from translator.keras.saved_model.structures import CompositeSpec, TensorSpec, decode_structure
 from translator.keras.traces.augmentation import seed_augmentations, skip_augmentations
+from translator.keras.traces.lookup_patterns import replace_lookups
 from translator.keras.traces.noise import replace_noise
 from translator.keras.traces.normalization import replace_normalizations
 from translator.keras.traces.states import find_states
@@ -106,6 +109,7 @@ def read_trace(saved: SavedModel, function: ConcreteFunction) -> Trace:
     try:
         if not function.training:
             seed_augmentations(trace)
+        replace_lookups(trace, functools.partial(read_table, saved))
         replace_noise(trace)
         replace_normalizations(trace)
         remove_detours(trace)

@@ -10,7 +10,6 @@ from nnlib.storage import Keys
 from translator.common.errors import TranslationError, refuse_layers
 from translator.keras import reader
 from translator.keras.config.network import CallSite, KerasLayer, Network
-from translator.keras.files.checkpoint_store import CheckpointStore
 from translator.keras.files.container import KerasFile
 from translator.keras.files.era import Era, era_of
 from translator.keras.files.weight_stores import Assignment
@@ -21,6 +20,7 @@ from translator.keras.saved_model.added_losses import AddedLosses
 from translator.keras.saved_model.entry_points import EntryPoint
 from translator.keras.saved_model.file import ROOT, SavedModel
 from translator.keras.saved_model.functions import read_trace, traces_of_call
+from translator.keras.saved_model.lookup_tables import SavedStore
 from translator.keras.saved_model.metadata import model_config, take_objects
 from translator.keras.saved_model.namesakes import is_namesake
 from translator.keras.saved_model.naming import name_scopes
@@ -92,7 +92,7 @@ class _Reading:
     def _read_config(self, request: Request, config: dict[str, Any], compiled: Any) -> Model:
         saved = self._saved
         version = saved.metadata(ROOT).get("keras_version")
-        store = CheckpointStore(saved.checkpoint, self._objects)
+        store = SavedStore(saved, self._objects)
         file = KerasFile(config, store, str(version or _FIRST_VERSION), "tensorflow", compiled, saved.size)
         with contextlib.ExitStack() as stack:
             weights = reader.open_weights(request.weights, stack) if request.weights else file

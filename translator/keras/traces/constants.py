@@ -50,6 +50,12 @@ class Constant:
     def as_lists(self) -> Any:
         return self.read().tolist()
 
+    def strings(self) -> list[bytes]:
+        """Return the values of a constant of strings, flat. The last one of the list repeats."""
+        listed = list(self._tensor.string_val) or [b""]
+        size = math.prod(self.shape)
+        return listed[:size] + listed[-1:] * (size - len(listed))
+
     def read(self) -> Array:
         if self.dtype not in _VALUE_LISTS:
             raise TranslationError(f"constants of type {self.dtype} are not implemented")

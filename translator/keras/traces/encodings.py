@@ -6,15 +6,22 @@ import numpy as np
 
 from nnlib.graph import ops
 from translator.common.errors import TranslationError
-from translator.keras.bare.arguments import as_tensor
+from translator.keras.bare.arguments import as_tensor, read_integer
 from translator.keras.bare.axes import expand_dims
 from translator.keras.bare.casting import cast, one_hot
 from translator.keras.bare.reductions import reduce_sum
 from translator.keras.bare.table import BARE_OPS, Dialect
-from translator.keras.lowering.table import Call
+from translator.keras.lowering.table import Analysis, Call
 from translator.keras.traces.scalars import split_scalar
 from translator.keras.traces.table import Frame, shortcut, trace_op
 from translator.keras.traces.trace import Output, TraceNode
+
+_IS_FROM_HOST = Analysis(
+    lambda source: False,
+    lambda node, fact, position: (
+        [node.op.on_host or (node.op.moves and any(map(fact, node.present)))] * len(node.results)
+    ),
+)
 
 
 @trace_op("Bucketize")
@@ -33,12 +40,16 @@ def count_in_rows(call: Call, node: TraceNode, frame: Frame) -> Any:
     indices = as_tensor(call, frame.value(x))
     if indices.rank != 2 or weights.constant != []:
         raise TranslationError("only the rows of a matrix can be counted, and without weights")
-    bins = one_hot(call, indices, _equal_bounds(size) or frame.value(size))
-    counts = call.apply(ops.Reduce(1, kind="max" if node.attribute("binary_output") else "sum"), bins)
+    depth = read_integer("size", equal_bounds(size) or frame.value(size))
+    is_binary = bool(node.attribute("binary_output"))
+    if _IS_FROM_HOST(call, indices):  # a vocabulary is too deep for a one-hot array
+        counts = call.apply(ops.CountIndices(depth, is_binary), indices)
+    else:
+        counts = call.apply(ops.Reduce(1, kind="max" if is_binary else "sum"), one_hot(call, indices, depth))
     return cast(call, counts, node.attribute("T"))
 
 
-def _equal_bounds(size: Output) -> float | None:
+def equal_bounds(size: Output) -> float | None:
     """Return the number of bins if minlength equals maxlength, so that the largest index does not matter."""
     upper = split_scalar(size, "Minimum")
     lower = upper and split_scalar(upper[0], "Maximum")

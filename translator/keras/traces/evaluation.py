@@ -20,7 +20,7 @@ from translator.keras.bare.folding import check_foldable
 from translator.keras.lowering.table import Call
 
 # Importing them fills the tables.
-from translator.keras.traces import attention_idiom, encodings, layer_idioms, layers, loops, windows  # noqa: F401
+from translator.keras.traces import attention_idiom, encodings, layer_idioms, layers, lookups, loops, windows  # noqa: F401
 from translator.keras.traces.constants import Constant
 from translator.keras.traces.idioms import Lookback
 from translator.keras.traces.loops import LOOPS

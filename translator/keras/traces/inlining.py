@@ -19,16 +19,25 @@ CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 PASSING = ("Identity", "ReadVariableOp")
 WRITES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
 _RESOURCE_TYPE = 20
+_EFFECTS = re.compile(r"Assert$|InitializeTable|LookupTable(Import|Insert|Remove)")
 _INNER_FUNCTIONS = {
     **dict.fromkeys(("While", "StatelessWhile"), ("cond", "body")),
     **dict.fromkeys(("If", "StatelessIf"), ("then_branch", "else_branch")),
 }
 # TensorFlow 2.0 does not list the ops of functions. These are the supported ones that have several named results.
 _BATCH_NORM_RESULTS = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3")
-_RESULTS = {"TopKV2": ("values", "indices"), **dict.fromkeys(FUSED_BATCH_NORMS, _BATCH_NORM_RESULTS)}
+_RESULTS = {
+    "SparseCross": ("output_indices", "output_values", "output_shape"),
+    "StringNGrams": ("ngrams", "ngrams_splits"),
+    "StringSplitV2": ("indices", "values", "shape"),
+    "TopKV2": ("values", "indices"),
+    "UnicodeDecode": ("row_splits", "char_values"),
+    **dict.fromkeys(FUSED_BATCH_NORMS, _BATCH_NORM_RESULTS),
+}
 # Most of TensorFlow's functions give their last op the name of their scope. These do not.
 _FUNCTION_SCOPES = re.compile(
-    r"(batchnorm|cond|einsum|Gelu|moments|None_Lookup|norm|Repeat|resize|TensorArray\w+|while)(_\d+)?"
+    r"(batchnorm|cond|einsum|Gelu|moments|\w+_Lookup|norm|Ragged\w+|Repeat|resize|TensorArray\w+|while"
+    r"|bincount|String(NGrams|Split)|UnicodeSplit)(_\d+)?"
 )
 
 
@@ -111,6 +120,7 @@ class Library:
                 for key in _INNER_FUNCTIONS.get(node.op, ()):
                     node.attributes[key] = self.trace(node.attribute(key), scope=node.layer, depth=depth + 1)
                 _note_writes(trace, node)
+                _note_effects(trace, node)
         return [resolve(function.ret.get(result.name, "")) for result in function.signature.output_arg]
 
     def _check_limits(self, nodes: int, depth: int) -> None:
@@ -175,6 +185,12 @@ def _note_writes(trace: Trace, node: TraceNode) -> None:
     is_assignment = node.op == "AssignVariableOp" and len(node.inputs) == 2
     if is_assignment and ("int" in str(node.attribute("dtype")) or may_be_state(node.inputs[0])):
         trace.assigned[node.inputs[0]] = node.inputs[1]
+
+
+def _note_effects(trace: Trace, node: TraceNode) -> None:
+    if _EFFECTS.match(node.op):
+        trace.effects.append(node)
+    trace.effects += [effect for inner in inner_traces(node) for effect in inner.effects]
 
 
 def _writes_of(node: TraceNode) -> list[TraceNode]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from translator.keras.files.vocabularies import decode_token
 from translator.keras.traces.constants import Constant
 
 ARGUMENT = "Argument"
@@ -63,6 +64,13 @@ class Output(NamedTuple):
         return value.as_lists() if isinstance(value, Constant) and value.is_small else None
 
     @property
+    def text(self) -> str | None:
+        """Its value, if it is one constant string."""
+        value = self.node.attributes.get("value") if self.node.op == CONSTANT else None
+        is_text = isinstance(value, Constant) and (value.dtype, value.shape) == ("string", ())
+        return decode_token(value.strings()[0]) if value and is_text else None
+
+    @property
     def number(self) -> float | None:
         value = self.constant
         return value if isinstance(value, int | float) else None
@@ -80,6 +88,8 @@ class Trace:
     """What was last assigned to each variable that may be a seed or a state. Later reads get that."""
     states: dict[TraceNode, Output] = field(default_factory=dict)
     """The variables that carry a state, each with its value for the next call."""
+    effects: list[TraceNode] = field(default_factory=list)
+    """The assertions, and the ops that change a lookup table."""
     augmentations: list[str] = field(default_factory=list)
     """The scopes of the random augmentations that were taken out."""
 
