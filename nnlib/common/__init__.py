@@ -3,7 +3,7 @@
 # What the translator uses.
 from nnlib.common.arrays import Array, as_input, spatial_axes
 from nnlib.common.dispatch import Mode, using
-from nnlib.common.dtypes import EXACT_IN_DOUBLE, DType, is_integer
+from nnlib.common.dtypes import EXACT_IN_DOUBLE, DType, is_integer, is_text
 from nnlib.common.errors import EngineError, check_choice
 from nnlib.common.escaping import printable
 from nnlib.common.geometry import Padding, PerAxis, Sweep, per_axis

@@ -121,6 +121,8 @@ class Manifest:
     """Each parameter's file in dml/weights, or None if there is no DML."""
     no_dml: str | None = None
     """Why there is none."""
+    padded_together: int | None = None
+    """If texts are padded to the longest of a batch, how many samples `predict` puts in one."""
     dml_inputs: dict[str, Input] | None = None
     """What `preprocess` in the script gives, if DML starts behind that."""
     fitting: Fitting | None = None

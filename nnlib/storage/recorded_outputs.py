@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 
 from nnlib.common.arrays import Array
-from nnlib.common.dtypes import storage_of
+from nnlib.common.dtypes import is_text, storage_of
 from nnlib.common.params import digest
 from nnlib.common.tolerance import relative_error, swap_neighbors_like
 from nnlib.storage import json_records
@@ -33,8 +33,17 @@ class OutputsHeader:
 
 def write(path: Path, header: OutputsHeader, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
     groups = {"input": inputs, "output": outputs}
-    arrays = {f"{kind}/{i}": np.require(x, storage_of(x), "C") for kind in groups for i, x in enumerate(groups[kind])}
+    arrays = {f"{kind}/{i}": _encode(x) for kind in groups for i, x in enumerate(groups[kind])}
     path.write_bytes(safetensors.numpy.save(arrays, {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}))
+
+
+def _encode(x: Array) -> Array:
+    """Return text as the bytes of its JSON, since safetensors has no strings. No other array is stored as bytes."""
+    return np.frombuffer(json.dumps(x.tolist()).encode(), "uint8") if is_text(x) else np.require(x, storage_of(x), "C")
+
+
+def _decode(x: Array) -> Array:
+    return np.array(json.loads(x.tobytes()), object) if x.dtype == "uint8" else x
 
 
 def read(
@@ -44,7 +53,8 @@ def read(
     if content is None:
         raise ValueError(f"there is no {path}, so nothing to compare with. Translate with --verify")
     with json_records.reading(path, "is not from --verify"):
-        arrays, metadata = _parse(content)
+        stored, metadata = _parse(content)
+        arrays = {key: _decode(x) for key, x in stored.items()}
         header: OutputsHeader = json_records.convert(
             OutputsHeader, json_records.parse_fields(metadata.get(_HEADER, "{}"), FORMAT), "it"
         )

@@ -24,6 +24,11 @@ def write_model(model: Model, directory: Path, target: str = "all", fuse: bool =
     events: dict[str, list[Event]] = {}
     texts: dict[str, str] = {}
     manifest = replace(build_manifest(model), no_dml="it was translated with --target python")
+    if manifest.padded_together:
+        model.notes.append(
+            f"As in Keras's predict, each {manifest.padded_together} texts are padded to their longest. Unless the "
+            "padding is masked, a text's result depends on the others"
+        )
     preprocessing = None
     if target != "python":
         try:

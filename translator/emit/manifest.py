@@ -10,6 +10,7 @@ from nnlib.graph import Graph, StateInput, Tensor, growth, largest_array, ops, p
 from nnlib.storage import CarriedState, Fitting, Manifest
 from nnlib.training import layer_of
 from translator.model.core import Model, Objective
+from translator.model.host import count_padded_together
 from translator.model.scores import classify_single_scores
 
 
@@ -26,6 +27,7 @@ def build_manifest(model: Model) -> Manifest:
         inputs=model.inputs,
         outputs={name: tensor.shape for name, tensor in graph.hide_states().outputs.items()},
         independent_samples=graph.independent_samples,
+        padded_together=count_padded_together(model.graph),
         largest_tensor=largest_array(graph),
         cannot_train=model.cannot_train,
         fitting=_build_fitting(model, model.objective) if model.objective else None,

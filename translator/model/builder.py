@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnlib.graph import Graph, GraphBuilder, Node, Op, Param, StateInput, Tensor, UniqueNames, ops
 from nnlib.common import Array, DType, Shape, Vocabulary, show_shape
+from nnlib.graph import Graph, GraphBuilder, Node, Op, Param, StateInput, Tensor, UniqueNames, ops
 from translator.common import limits
 from translator.common.errors import TranslationError
 

@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 from nnlib.common import DType, Vocabulary
-from nnlib.graph import Graph, Node, UniqueNames, pruned
+from nnlib.graph import Graph, Node, UniqueNames, ops, pruned
 from nnlib.storage import Input
 from translator.common.errors import TranslationError
 from translator.model.core import Model
+
+_KERAS_BATCH = 32
 
 
 def _graphs_of(model: Model) -> list[Graph]:
@@ -21,6 +23,15 @@ def _runs_on_host(node: Node) -> bool:
 def find_vocabularies(model: Model) -> list[Vocabulary]:
     attributes = (value for graph in _graphs_of(model) for node in graph.nodes for value in vars(node.op).values())
     return list(dict.fromkeys(value for value in attributes if isinstance(value, Vocabulary)))
+
+
+def count_padded_together(graph: Graph) -> int | None:
+    """Return the batch size of Keras's `predict`, if texts are padded to their longest and results can be joined."""
+    pads = any(isinstance(node.op, ops.TokenIndices) and node.op.mixes_samples() for node in graph.nodes)
+    can_join = not graph.states and all(
+        y.batched and y.rank and None not in y.shape[1:] for y in graph.outputs.values()
+    )
+    return _KERAS_BATCH if pads and can_join and not graph.states else None
 
 
 def split_off_preprocessing(model: Model) -> tuple[Graph | None, Model]:

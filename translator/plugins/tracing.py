@@ -18,7 +18,7 @@ from translator.model.builder import Builder
 from translator.plugins import Plugin, locate_error
 
 # A batch normalisation would need to be told how its statistics move.
-OPS = {name: kind for name, kind in ops.by_name().items() if kind is not ops.BatchNorm}
+OPS = {name: kind for name, kind in ops.by_name().items() if kind is not ops.BatchNorm and not kind.on_host}
 OPS[ops.StopGradient.name] = ops.StopGradient
 
 

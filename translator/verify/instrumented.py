@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from nnlib.common import Array, Mode, is_integer, relative_error, using
+from nnlib.common import Array, Mode, is_integer, is_text, relative_error, using
 from nnlib.engines.python.engine import run_script
 from nnlib.graph import Graph, Tensor
 from translator.emit.python.script import tensor_names
@@ -126,7 +126,7 @@ def _first_states(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
 
 
 def _cast_floats(x: Array, precision: str) -> Array:
-    return x if is_integer(x) else x.astype(precision, copy=False)
+    return x if is_integer(x) or is_text(x) else x.astype(precision, copy=False)
 
 
 def _find_preactivation(layer: SourceLayer, names: Mapping[Tensor, str]) -> dict[str, str]:

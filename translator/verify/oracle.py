@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from nnlib.common import Array
+from nnlib.common import Array, is_text
 from translator.model.core import SourceLayer
 
 _MISSING = "cannot be imported"
@@ -106,7 +106,7 @@ def _record(oracle: Oracle, python: str, job_folder: Path, arrays: Mapping[str, 
     files = {kind: [str(job_folder / f"{kind}_{i}.npy") for i in range(len(arrays[kind]))] for kind in arrays}
     for kind in arrays:
         for file, array in zip(files[kind], arrays[kind], strict=True):
-            np.save(file, array)
+            np.save(file, array.astype(str) if is_text(array) else array)
     (job_folder / "job.json").write_text(json.dumps({**oracle.job, **files}))
     # Python puts a script's folder first on its path, where our modules could hide the framework's.
     command = [python, shutil.copy(oracle.script, job_folder), str(job_folder)]

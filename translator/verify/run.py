@@ -57,6 +57,7 @@ class Verification:
 
     def _compare(self, directory: Path, scratch: Path) -> Findings:
         model = self.model.hide_states()
+        samples.check_outputs_are_numbers(model)
         source = self._open_source(model)
         # Only a second call shows that states are carried. Caffe's oracle carries none.
         calls = 2 if self.model.graph.states and self.framework == "keras" else 1

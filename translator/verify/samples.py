@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nnlib.common import Array, DType, as_input
+from nnlib.common import Array, DType, as_input, is_text
 from nnlib.data import image_files
 from nnlib.data.input_files import InputFiles
 from nnlib.data.preprocessing import ImageOptions
@@ -21,6 +21,7 @@ from translator.common.errors import TranslationError
 from translator.model.core import Model
 from translator.verify.degenerate_data import find_empty_detections, is_informative
 from translator.verify.oracle import NoOracleError, OracleModel
+from translator.verify.tokens import draw_tokens
 
 Predict = Callable[[Sequence[Array]], list[Array]]
 Samples = tuple[list[Array], list[Array]]
@@ -48,6 +49,11 @@ def predict_all(net: Net, inputs: Sequence[Array], calls: int = 1) -> list[Array
     return list(result.values()) if isinstance(result, dict) else [result]
 
 
+def check_outputs_are_numbers(model: Model) -> None:
+    if texts := [name for name, y in model.graph.outputs.items() if y.dtype is DType.STRING]:
+        raise NoOracleError(f"The output {texts[0]!r} is text, which is not compared. Cut it off with --outputs")
+
+
 def read_samples(
     files: Sequence[Path],
     model: Model,
@@ -68,11 +74,13 @@ def read_samples(
             )
             is_whole = everything or not manifest.can_split_batch
             arrays = reader.read_all() if is_whole else next(reader.read_pieces(lambda *_: count))
+        if not everything:  # the framework gets them as one batch
+            arrays = [x[: manifest.padded_together] for x in arrays]
         notes += [note.partition(" To change that")[0] for note in reader.notes]  # by options that only predict has
         pairs = zip(validate_inputs(manifest, arrays), manifest.inputs.values(), strict=True)
         inputs = [np.array(as_input(x, np, spec.dtype)) for x, spec in pairs]
         for name, x in zip(manifest.inputs, inputs, strict=True):
-            if np.isnan(x).any():
+            if not is_text(x) and np.isnan(x).any():
                 raise ValueError(f"the samples for {name!r} hold NaN, which would hide any difference")
         return inputs, predict(inputs)
     except (OSError, ValueError) as error:
@@ -126,8 +134,12 @@ def _draw_inputs(graph: Graph, source: OracleModel, shapes: Sequence[tuple[int, 
     }
     for draw in _DISTRIBUTIONS:
         rng = np.random.default_rng(0)
+        tokens = draw_tokens(graph, rng, dict(zip(graph.inputs.values(), shapes, strict=True)))
         inputs = []
         for x, shape in zip(graph.inputs.values(), shapes, strict=True):
+            if x in tokens:
+                inputs.append(tokens[x])
+                continue
             values = rng.integers(bounds[x], size=shape) if x in bounds else draw(rng, shape)
             inputs.append(values.astype(x.dtype.storage))
             if x in paddings and x.rank > 1:  # so that masks have work to do, at both ends
@@ -167,9 +179,9 @@ def _find_index_bounds(graph: Graph) -> dict[Tensor, int]:
         operand_bounds = []
         if isinstance(node.op, ops.Embedding):
             operand_bounds = [(node.present[0], node.present[1].shape[0])]
-        elif isinstance(node.op, ops.OneHot):
+        elif isinstance(node.op, ops.OneHot | ops.CountIndices):
             operand_bounds = [(node.present[0], node.op.depth)]
-        elif not isinstance(node.op, ops.Compare | ops.TopK | ops.MaxPoolPositions):
+        elif not isinstance(node.op, ops.HostOp | ops.Compare | ops.TopK | ops.MaxPoolPositions):
             operand_bounds = [(x, 2) for name, x in node.named_operands() if x and name in node.op.labels]
             if not any(isinstance(x, Param) and x.learned for x in node.present):
                 operand_bounds += itertools.product(node.present, [bounds[y] for y in node.results if y in bounds])

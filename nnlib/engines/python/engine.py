@@ -69,6 +69,11 @@ class ScriptEngine:
         if self._manifest.has_state_per_sample and len(inputs[0]) > len(inputs[-1]):
             return run_in_order(functools.partial(self.predict, params), inputs[:first_state], inputs[first_state:])
 
+        if (size := self._manifest.padded_together) and len(inputs[0]) > size:
+            starts = range(0, len(inputs[0]), size)
+            results = [self.predict(params, [x[start : start + size] for x in inputs]) for start in starts]
+            return [namespace(parts[0]).concatenate(parts) for parts in zip(*results, strict=True)]
+
         def predict_batch(*batch: Array) -> list[Array]:
             result = self._script.predict(p, *self._as_inputs(batch))
             return [_move_to_caller(y, caller_xp) for y in (result if isinstance(result, tuple) else [result])]

@@ -14,6 +14,10 @@ def type_name(number: int) -> str:
     return _NAMES.get(number, f"type {number}")
 
 
+def type_number(name: str) -> int:
+    return next((number for number, known in _NAMES.items() if known == name), 0)
+
+
 def shape_of(message: Message) -> Shape | None:
     """Return a TensorShape with None for each free size, or None if even the rank is unknown."""
     return None if message.unknown_rank else tuple(None if dim.size < 0 else dim.size for dim in message.dim)

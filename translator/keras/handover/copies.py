@@ -14,6 +14,7 @@ from translator.common.errors import TranslationError, first_bytes
 from translator.keras.config.network import Network
 from translator.keras.files.container import KerasFile
 from translator.keras.files.tfjs_weights import NamedStore, WeightsManifest
+from translator.keras.files.vocabularies import LISTING, list_assets
 from translator.keras.files.weight_stores import WeightStore
 
 _WEIGHTS = "model.weights.h5"
@@ -66,6 +67,9 @@ def _repack(path: Path, copy: Path, config: dict[str, Any]) -> str:
         archive.write(weights, _WEIGHTS)
         archive.writestr("config.json", json.dumps(config))
         archive.writestr("metadata.json", (source / "metadata.json").read_bytes())
+        for group, vocabulary in list_assets(path).items():
+            if all(map(str.isidentifier, group.split("/"))):  # Keras unpacks it by this name
+                archive.writestr(f"assets/{group}/{LISTING}", vocabulary.read_exact().item())
     weights.unlink()
     return str(copy)
 

@@ -1,5 +1,9 @@
 """Lowers the layers that turn text, categories and numbers into indices, and those into encodings."""
 
+import math
+
+import numpy as np
+
 from nnlib.common import DType, show_shape
 from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
@@ -11,15 +15,12 @@ from translator.keras.lowering.vocabularies import LookupSettings, read_salt, re
 
 _MODES = ("int", "one_hot", "multi_hot", "count")
 _OLD_MODES = {"binary": "multi_hot", "tf-idf": "tf_idf"}
+_PLACEHOLDER_SALT = (0xDECAFCAFFE, 0xDECAFCAFFE)
 _STANDARDIZATIONS = {
     "lower_and_strip_punctuation": ops.StandardizeText(lower=True, strip_punctuation=True),
     "lower": ops.StandardizeText(lower=True),
     "strip_punctuation": ops.StandardizeText(strip_punctuation=True),
 }
-PADS_TO_LONGEST = (
-    "Layer {!r} pads to the longest text of a call, as model(x) does in Keras, and not to that of each 32 as its "
-    "predict does. Unless later layers mask the padding, a text's result depends on the others"
-)
 
 
 def _read_mode(options: Options, *further: str, default: str = "int") -> str:
@@ -85,7 +86,7 @@ def _encode_tokens(call: Call, settings: LookupSettings, indices: Tensor) -> Ten
     y = _encode(call, options, indices, settings.mode, settings.depth(call))
     if settings.mode == "tf_idf":
         return call.apply(ops.Multiply(), y, call.constant("idf_weights", settings.idf_weights(call)))
-    return call.as_integers(y) if options.era.version >= (3,) else y
+    return y if (2, 4) <= options.era.version < (3,) else call.as_integers(y)
 
 
 def _read_text_choice(options: Options, key: str, choices: list[str]) -> str | None:
@@ -122,8 +123,6 @@ def text_vectorization(options: Options) -> Build:
             return _encode_tokens(call, settings, indices if length is None else _fit_length(call, indices, length))
         if text.rank > 1 and text.shape[-1] != 1:
             raise TranslationError(f"it splits one text a sample, but its input is {show_shape(text.shape)}")
-        if length is None and not is_encoded:
-            call.warnings.append(PADS_TO_LONGEST.format(call.name))
         tokenize = ops.TokenIndices(
             vocabulary, split, ngrams=ngrams, length=None if is_encoded else length, ragged=is_encoded
         )
@@ -157,12 +156,13 @@ def _fit_length(call: Call, indices: Tensor, length: int) -> Tensor:
 @lowers("StringLookup", "IntegerLookup")
 def lookup(options: Options) -> Build:
     kind = str if options.kind == "StringLookup" else int
+    noun = "value" if options.lists("oov_value") else "token"  # in an IntegerLookup before TensorFlow 2.5
     settings = LookupSettings(
         options,
         kind,
         _read_mode(options, "tf_idf"),
-        mask_token=read_token(options, "mask_token", kind),
-        oov_token=read_token(options, "oov_token", kind),
+        mask_token=read_token(options, f"mask_{noun}", kind),
+        oov_token=read_token(options, f"oov_{noun}", kind),
         oov_buckets=options.sizes("num_oov_indices", 1, least=0)[0],
         hashes_integers=options.choice("oov_method", ("floormod", "farmhash"), "floormod") == "farmhash",
         salt=read_salt(options),
@@ -181,13 +181,23 @@ def lookup(options: Options) -> Build:
 
 @lowers("CategoryEncoding")
 def category_encoding(options: Options) -> Build:
-    mode = _read_mode(options, default="multi_hot")
-    depth = options.size("num_tokens")
+    mode = _read_mode(options, *(["tf_idf"] if options.lists("max_tokens") else []), default="multi_hot")
+    # Before TensorFlow 2.5 it had max_tokens, and stored what `adapt` found: their number, and weights.
+    key = "max_tokens" if options.lists("max_tokens") else "num_tokens"
+    stored_depth = options.slot("num_elements", learned=False) if key == "max_tokens" and not options.has(key) else None
+    stated_depth = 0 if stored_depth else options.size(key)
+    idf_weights = options.slot("idf_weights", learned=False) if mode == "tf_idf" else None
     if mode == "count":
         options.takes("count_weights")
 
     def build(call: Call, x: Tensor) -> Tensor:
+        depth = int(call.read(stored_depth, ())) if stored_depth else stated_depth
         indices = call.as_integers(_as_numbers(x))
+        if indices.rank == 1 and options.era.version < (2, 6):
+            indices = insert_axes(call, indices, -1)
+        if idf_weights:
+            counts = _encode(call, options, indices, mode, depth)
+            return call.apply(ops.Multiply(), counts, call.param(idf_weights, (depth,)))
         if (weights := call.keywords.get("count_weights")) is None:
             y = _encode(call, options, indices, mode, depth, strict=options.era.version < (3,))
             return _in_layer_type(call, options, y)
@@ -205,12 +215,7 @@ def discretization(options: Options) -> Build:
     mode = _read_mode(options)
     options.binds_arrays = True  # its summary serves only `adapt`
     options.ignore("num_bins", "epsilon")
-    if not options.raw("bin_boundaries", None):
-        raise TranslationError(
-            "its bin_boundaries are missing: the config does not hold what `adapt` found. Give the layer "
-            "bin_boundaries, or export the model as a SavedModel"
-        )
-    boundaries = [shortest_decimal("bin_boundaries", x) for x in options.array("bin_boundaries").ravel().tolist()]
+    boundaries = _read_boundaries(options)
 
     def build(call: Call, x: Tensor) -> Tensor:
         call.integer_type = "int32" if options.era.version >= (3,) else "int64"
@@ -220,13 +225,34 @@ def discretization(options: Options) -> Build:
     return build
 
 
+def _read_boundaries(options: Options) -> list[float]:
+    key = "bins" if options.lists("bins") else "bin_boundaries"
+    if not isinstance(options.raw(key, None), list | dict):
+        raise TranslationError(
+            "its bin_boundaries are missing: the config does not hold what `adapt` found. Give the layer "
+            "bin_boundaries, or export the model as a SavedModel"
+        )
+    boundaries = options.array(key).astype("float32").ravel()
+    # In TensorFlow 2.4, which lists a last bound of infinity, and in 2.5, a value on a boundary is in the lower bucket.
+    is_of_2_4 = key == "bins" and boundaries[-1:].tolist() == [np.inf]
+    if is_of_2_4 or options.era.version[:2] == (2, 5):
+        boundaries = np.nextafter(boundaries[:-1] if is_of_2_4 else boundaries, np.float32(np.inf))
+    return [x if math.isinf(x) else shortest_decimal(key, x) for x in boundaries.tolist()]
+
+
 @lowers("Hashing")
 def hashing(options: Options) -> Build:
     mode = _read_mode(options)
     bins = options.size("num_bins")
     salt = read_salt(options)
-    mask = read_token(options, "mask_value", str if isinstance(options.raw("mask_value", None), str) else int)
-    options.warnings.clear()  # that of a lost mask_value, whose null is the usual one here
+    is_text = options.has("mask_value") and isinstance(options.raw("mask_value"), str)
+    mask = read_token(options, "mask_value", str if is_text else int)
+    if salt == _PLACEHOLDER_SALT and options.era.version < (2, 6):
+        salt = None
+        options.warnings.append(
+            f"{options.era.label} saves a Hashing without a salt as if it had one. The translation hashes as the model "
+            "did before it was saved, and not as Keras does after loading it"
+        )
 
     def build(call: Call, x: Tensor) -> Tensor:
         if mask is not None and x.dtype is not (DType.STRING if isinstance(mask, str) else DType.INTEGER):

@@ -12,11 +12,15 @@ from translator.keras.files.vocabularies import IDF_WEIGHTS, LISTING, TABLE, dec
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Call
 
+NEVER_COUNTED = 2**63 - 1
+"""Keras's index for a mask token in an encoding."""
+
 _RESAVE = "Where the layer has its vocabulary, save the whole model with model.save('model.keras')"
 
 
 def read_token(options: Options, key: str, kind: type) -> Any:
-    token = options.raw(key, None)
+    options.ignore(key)
+    token = options.raw(key) if options.has(key) else None
     if token is not None and not _is_token(token, kind):
         raise options.refusal(key, "a string" if kind is str else "a whole number")
     return token
@@ -58,14 +62,16 @@ class LookupSettings:
         options.ignore("has_input_vocabulary", "vocabulary_dtype", "vocabulary", "idf_weights")
         options.choice("encoding", ("utf-8", "utf8", "ascii"), "utf-8")
         self._size = options.raw("vocabulary_size", None)
-        options.ignore("max_tokens")
-        self._padded_size = options.size("max_tokens") if options.flag("pad_to_max_tokens", False) else None
+        options.ignore("max_tokens", "max_values")
+        is_padded = options.flag("pad_to_max_tokens", False) and options.has("max_tokens")
+        self._padded_size = options.size("max_tokens") if is_padded else None
         self._oov_index = int(self.mask_token is not None and self.mode == "int")
         self._first_index = self._oov_index + self.oov_buckets
 
     def vocabulary(self, call: Call) -> Vocabulary:
         """All calls of the layer share it."""
         if self not in call.builder.vocabularies:
+            tokens = self._read_tokens(call)
             call.builder.vocabularies[self] = make_vocabulary(
                 call,
                 first_index=self._first_index,
@@ -76,7 +82,7 @@ class LookupSettings:
                 oov_token=self.oov_token,
                 mask_token=self.mask_token,
                 mask_index=0 if self.mode == "int" else SKIPPED,
-                tokens=self._read_tokens(call),
+                tokens=tokens,
             )
         return call.builder.vocabularies[self]
 
@@ -123,8 +129,15 @@ class LookupSettings:
         return tokens
 
     def _tokens_in(self, table: dict[Any, Any]) -> list[Any]:
-        by_index = table if self.options.flag("invert", False) else {index: token for token, index in table.items()}
-        indices = range(self._first_index, self._first_index + len(table))
+        """Up to TensorFlow 2.5, a table also holds the special tokens, and nothing else makes a token the mask."""
+        is_inverse = self.options.flag("invert", False)
+        pairs = {(value, key) if is_inverse else (key, value) for key, value in table.items()}
+        masks = {(self.mask_token, 0 if self.mode == "int" else NEVER_COUNTED)}
+        if self.options.era.version < (2, 6) and pairs.isdisjoint(masks):
+            self.mask_token = None
+        pairs -= masks | ({(self.oov_token, self._oov_index)} if self.oov_buckets == 1 else set())
+        by_index = {index: token for token, index in pairs}
+        indices = range(self._first_index, self._first_index + len(pairs))
         if by_index.keys() != set(indices):
             raise TranslationError(f"its table does not count its tokens from {self._first_index}, as its config says")
         return [by_index[index] for index in indices]

@@ -20,6 +20,7 @@ from translator.keras.saved_model.file import SavedModel
 from translator.keras.traces.trace import CONSTANT, Output, Trace, TraceNode
 
 _KINDS = ("HashTableV2", "MutableHashTableV2")
+_INNER_LAYERS = ("", "_lookup_layer", "_index_lookup_layer", "_vectorize_layer")
 _WHOLE_LINE, _LINE_NUMBER = -2, -1
 
 
@@ -124,13 +125,18 @@ class SavedStore(CheckpointStore):
 
     def _arrays_of(self, layer: int) -> list[StoredArray]:
         saved = self._saved
-        owner = saved.find(layer, "_lookup_layer") or layer
         arrays = []
-        if table := saved.find(owner, "lookup_table"):
+        if table := self._find_part(layer, "lookup_table", "_table"):
             arrays.append(StoredArray(TABLE, (), "object", 1, functools.partial(self._load_table, table)))
-        if (variable := saved.find(owner, IDF_WEIGHTS)) and (weights := saved.checkpoint.objects[variable].array):
-            arrays.append(replace(weights, name=IDF_WEIGHTS))
+        variable = self._find_part(layer, IDF_WEIGHTS, "tf_idf_weights")
+        if variable and saved.objects[variable].HasField("variable"):
+            weights = saved.checkpoint.objects[variable].array
+            arrays += [replace(weights, name=IDF_WEIGHTS)] if weights else []
         return arrays
+
+    def _find_part(self, layer: int, *names: str) -> int | None:
+        found = (self._saved.find(layer, inner, name) for inner in _INNER_LAYERS for name in names)
+        return next(filter(None, found), None)
 
     def _load_table(self, table: int) -> Array:
         return np.array(read_table(self._saved, table), object)

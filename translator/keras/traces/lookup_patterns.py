@@ -9,6 +9,7 @@ from typing import Any
 
 from nnlib.layers.categories import CROSS_SEED
 from translator.keras.traces.encodings import equal_bounds
+from translator.keras.traces.loops import CONDITIONALS
 from translator.keras.traces.scalars import ADDS, split_scalar
 from translator.keras.traces.strings import HASHES, hashed_keys, salt_of
 from translator.keras.traces.trace import RESOURCE, Output, Trace, TraceNode, both_orders
@@ -48,6 +49,8 @@ def replace_lookups(trace: Trace, read_table: Callable[[int], dict[Any, Any]]) -
             _absorb_buckets(node)
         elif node.op == "RaggedTensorToTensor":
             _replace_padding(node)
+        elif node.op in CONDITIONALS:
+            _absorb_length(node)
         elif node.op == "RaggedBincount":
             _replace_counting(node)
         elif node.op == "SparseToDense":
@@ -199,6 +202,21 @@ def _replace_padding(node: TraceNode) -> None:
     if has_own_rows:  # a first size can only be that of a batch that was fixed for the trace
         length = None if sizes[1] < 0 else sizes[1]
         node.replace_by(TOKEN_INDICES, [tokens.text], lookup=lookup, options=tokens.options | {"length": length})
+
+
+def _absorb_length(node: TraceNode) -> None:
+    """Up to TensorFlow 2.5: pad(indices) if their length is less than the wanted one, else indices[:, :wanted]."""
+    indices = next((x for x in node.inputs if x.node.op == TOKEN_INDICES), None)
+    comparison = node.inputs[0].made_by("Less")
+    if not indices or not comparison or indices.node.attribute("options")["length"] is not None:
+        return
+    size, wanted = comparison
+    padded, cut = (node.attribute(branch).outputs for branch in ("then_branch", "else_branch"))
+    is_own_size = size.below("StridedSlice", "Shape") == indices and size.node.inputs[1].constant == [1]
+    bounds = [x.constant for x in cut[0].made_by("StridedSlice")[1:]]
+    if is_own_size and len(cut) == 1 and padded[0].made_by("Pad") and bounds == [[0, 0], [0, wanted.number], [1, 1]]:
+        options = indices.node.attribute("options") | {"length": wanted.number}
+        node.replace_by(TOKEN_INDICES, indices.node.inputs, lookup=indices.node.attribute("lookup"), options=options)
 
 
 def _replace_counting(node: TraceNode) -> None:

@@ -10,24 +10,19 @@ from translator.common.errors import TranslationError
 from translator.keras.bare.arguments import as_tensor
 from translator.keras.bare.casting import cast
 from translator.keras.lowering.table import Call
-from translator.keras.lowering.vocabularies import make_vocabulary
+from translator.keras.lowering.vocabularies import NEVER_COUNTED, make_vocabulary
 from translator.keras.traces.lookup_patterns import CROSS, LOOKUP, TOKEN_COUNTS, TOKEN_INDICES, TracedLookup
 from translator.keras.traces.table import trace_op
-
-_NEVER_COUNTED = 2**63 - 1
-"""Keras's index for a mask token in an encoding."""
 
 
 def _read_entries(lookup: TracedLookup) -> dict[Any, Any]:
     entries = lookup.read_table(lookup.table)
     if not entries:
         raise TranslationError("its vocabulary is missing: the table is empty. Call `adapt`, and save the model again")
-    if lookup.mask:
-        key, value = lookup.mask
-        entries = entries | {key: SKIPPED if value == _NEVER_COUNTED else value}
-    if lookup.oov_buckets != 1 and lookup.default in entries.values() and not lookup.mask:
+    if lookup.oov_buckets != 1 and lookup.default in entries.values():
         raise TranslationError("a table that holds its own default value is not implemented")
-    return entries
+    entries |= dict([lookup.mask] if lookup.mask else [])
+    return {key: SKIPPED if value == NEVER_COUNTED else value for key, value in entries.items()}
 
 
 def _in_order(indices: dict[Any, Any]) -> dict[str, Any] | None:
@@ -66,9 +61,9 @@ def look_up(call: Call, x: Any, lookup: TracedLookup) -> Tensor:
     entries = _read_entries(lookup)
     inverse = {value: key for key, value in entries.items()}
     is_plain = lookup.oov_buckets == 1 and lookup.oov_index is None
-    if is_plain and len(inverse) == len(entries) and not isinstance(lookup.default, float):
-        if fields := _in_order(inverse):
-            return call.apply(ops.InverseLookup(make_vocabulary(call, oov_token=lookup.default, **fields)), keys)
+    is_invertible = is_plain and len(inverse) == len(entries) and not isinstance(lookup.default, float)
+    if is_invertible and (fields := _in_order(inverse)):
+        return call.apply(ops.InverseLookup(make_vocabulary(call, oov_token=lookup.default, **fields)), keys)
     if not is_plain or isinstance(lookup.default, str):
         raise TranslationError("a table whose values are no indices is only implemented for numbers, with one default")
     positions = call.apply(ops.Lookup(make_vocabulary(call, first_index=1, oov_index=0, tokens=list(entries))), keys)

@@ -139,10 +139,10 @@ class _Parser:
             return chr(int(code[1] or code[2], 16))
         if control := self._take(r"\\([afnrtv])"):
             return _CONTROLS[control[1]]
-        if literal := self._take(r"\\([\x00-/:-@\[-`{-\x7f])|([^\\])"):
-            return literal[1] or literal[2]
-        escape = self._take(r"\\[pP]\{.{0,20}?\}|\\.?")
-        self.refuse(escape[0] if escape else "an unmatched bracket")
+        if not (literal := self._take(r"\\([\x00-/:-@\[-`{-\x7f])|([^\\])")):
+            escape = self._take(r"\\[pP]\{.{0,20}?\}|\\.?")
+            self.refuse(escape[0] if escape else "an unmatched bracket")
+        return literal[1] or literal[2]
 
 
 def _spell(character: str, special: str) -> str:

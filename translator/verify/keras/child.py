@@ -21,7 +21,8 @@ _EPSILONS = {"float16": 2**-11, "bfloat16": 2**-8}
 
 def save_array(folder: Path, tensor: Any) -> "str | None":
     """Save a tensor in `folder`, and return its file's name. Strings are left out."""
-    array = np.asarray(tensor)
+    is_sparse = hasattr(tensor, "dense_shape")
+    array = np.asarray(importlib.import_module("tensorflow").sparse.to_dense(tensor) if is_sparse else tensor)
     name = f"{next(_FILE_NUMBERS)}.npy"
     if array.dtype.kind in "OSU":
         return None
@@ -173,7 +174,9 @@ def make_inputs(tf: Any, model: Any, job: "dict[str, Any]") -> "list[Any]":
     given = [np.load(file) for file in job["inputs"]]
     tensors = []
     for position, spec in zip(job["positions"], model.inputs):
-        x = np.ones([len(given[0]), *(n or 32 for n in spec.shape[1:])]) if position is None else given[position]
+        filler = "a" if spec.dtype == "string" else 1
+        shape = [len(given[0]), *(n or 32 for n in spec.shape[1:])]
+        x = np.full(shape, filler) if position is None else given[position]
         tensors.append(tf.cast(tf.constant(x), spec.dtype))
     return tensors
 

@@ -22,6 +22,7 @@ from translator.verify.oracle import RECORD_ELSEWHERE, NoOracleError, Oracle
 _ENVIRONMENT = {
     "KERAS_BACKEND": "tensorflow",
     "CUDA_VISIBLE_DEVICES": "",  # a GPU would round products to 10 bits
+    "PYTHONUTF8": "1",  # Keras reads a vocabulary in the default encoding
     "TF_USE_LEGACY_KERAS": "0",
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }

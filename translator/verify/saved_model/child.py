@@ -33,6 +33,10 @@ def load_function(tf: Any, job: "dict[str, Any]") -> "tuple[Any, dict[str, Any]]
     variables = {number: getattr(root, f"variable_{number}") for number in job["variables"]}
     for number, key in job["variables"].items():
         variables[number].assign(checkpoint.get_tensor(f"{key}/.ATTRIBUTES/VARIABLE_VALUE"))
+    for number, table in job["tables"].items():
+        keys, values = map(tf.constant, table["columns"], table["types"])
+        handle = getattr(root, f"variable_{number}").resource_handle
+        tf.raw_ops.LookupTableImportV2(table_handle=handle, keys=keys, values=values)
     return root.function, variables
 
 
@@ -41,7 +45,8 @@ def make_inputs(tf: Any, specs: "list[Any]", job: "dict[str, Any]") -> "list[Any
     given = {position: np.load(file) for position, file in zip(job["positions"], job["inputs"])}
     count = len(next(iter(given.values())))
     arrays = [
-        given[i] if i in given else np.ones([count, *(n or 32 for n in x.shape[1:])]) for i, x in enumerate(specs)
+        given[i] if i in given else np.full([count, *(n or 32 for n in x.shape[1:])], "a" if x.dtype == "string" else 1)
+        for i, x in enumerate(specs)
     ]
     return [tf.cast(tf.constant(x), spec.dtype) for x, spec in zip(arrays, specs)]
 

@@ -1,15 +1,18 @@
 """Writing the SavedModel that TensorFlow gets: one checked function, with the variables and constants that it reads.
 
-It is built anew, so it has no assets, no functions that save or restore, and none of Keras's metadata.
+It is built anew, so it has no assets, no functions that save or restore, and none of Keras's metadata. Its lookup
+tables are empty, for the child to fill.
 """
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from translator.common.protos import Message, message_class
+from translator.keras.files.tensor_types import type_number
 from translator.keras.saved_model import GRAPH_FILE
 from translator.keras.saved_model.file import SavedModel
 from translator.keras.saved_model.functions import ConcreteFunction
+from translator.keras.saved_model.lookup_tables import table_types
 from translator.keras.traces.trace import CONSTANT
 from translator.verify.oracle import RECORD_ELSEWHERE, NoOracleError
 from translator.verify.saved_model.guard import checked_functions
@@ -32,6 +35,9 @@ def write_clean_copy(saved: SavedModel, function: ConcreteFunction, folder: Path
     for number, new_number in numbers.items():
         _copy_capture(saved, number, objects.nodes.add(), meta_graph.graph_def)
         root.children.add(node_id=new_number, local_name=f"variable_{number}")
+    for number, new_number in numbers.items():
+        if saved.objects[number].HasField("resource"):
+            _add_table_maker(meta_graph, new_number, table_types(saved, number))
     root.children.add(node_id=len(objects.nodes), local_name="function")
     names = [f"input_{position}" for position in range(len(function.inputs))]
     entry = objects.nodes.add().bare_concrete_function
@@ -68,10 +74,29 @@ def _copy_capture(saved: SavedModel, number: int, copy: Message, graph: Message)
         constant.attr["value"].CopyFrom(node.attr["value"])
         constant.DiscardUnknownFields()
         copy.constant.operation = constant.name
+    elif original.HasField("resource"):
+        copy.resource.SetInParent()
     else:
-        raise NoOracleError(
-            f"Its graph reads a table or an asset, so it is never given to TensorFlow. {RECORD_ELSEWHERE}"
-        )
+        raise NoOracleError(f"Its graph reads an asset, so it is never given to TensorFlow. {RECORD_ELSEWHERE}")
+
+
+def _add_table_maker(meta_graph: Message, table: int, types: tuple[str, str]) -> None:
+    """Give a table's object the function by which TensorFlow makes it."""
+    name = f"make_table_{table}"
+    function = meta_graph.graph_def.library.function.add()
+    function.signature.name = name
+    function.signature.output_arg.add(name="handle", type=type_number("resource"))
+    node = function.node_def.add(name="table", op="HashTableV2")
+    node.attr["shared_name"].s = name.encode()
+    node.attr["key_dtype"].type, node.attr["value_dtype"].type = map(type_number, types)
+    function.ret["handle"] = "table:table_handle:0"
+    objects = meta_graph.object_graph_def
+    objects.nodes[table].children.add(node_id=len(objects.nodes), local_name="_create_resource")
+    objects.nodes.add().bare_concrete_function.concrete_function_name = name
+    concrete = objects.concrete_functions[name]
+    concrete.canonicalized_input_signature.tuple_value.values.add().tuple_value.SetInParent()
+    concrete.canonicalized_input_signature.tuple_value.values.add().dict_value.SetInParent()
+    concrete.output_signature.tensor_spec_value.dtype = type_number("resource")
 
 
 def _state_flat_signature(

@@ -18,6 +18,8 @@ _HARMLESS = {
     "StatelessRandomNormal", "StatelessRandomNormalV2", "StatelessRandomUniform", "StatelessRandomUniformV2",
     "TensorListFromTensor", "TensorListGetItem", "TensorListLength", "TensorListPopBack", "TensorListPushBack",
     "TensorListReserve", "TensorListSetItem", "TensorListStack", "EmptyTensorList", "TensorListElementShape",
+    "AsString", "Bincount", "LookupTableFindV2", "RaggedBincount", "RaggedTensorToTensor", "SparseCross",
+    "SparseToDense", "StringFormat", "StringNGrams", "StringSplitV2", "UnicodeDecode", "UnicodeEncode", "Where",
 }  # fmt: skip
 
 

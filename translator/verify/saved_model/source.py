@@ -13,6 +13,7 @@ from translator.common.errors import TranslationError
 from translator.common.stored_arrays import StoredArray
 from translator.keras.handover.copies import copy_checkpoint
 from translator.keras.saved_model.entry_points import find_entry_point
+from translator.keras.saved_model.lookup_tables import read_table, table_types
 from translator.keras.saved_model.origin import SavedOrigin
 from translator.model.core import Model, SourceLayer
 from translator.request import Request
@@ -66,7 +67,11 @@ class SavedModelSource:
         model = self._model
         saved = self._origin.saved
         function = self._entry.modes.inference
-        write_clean_copy(saved, function, scratch / "model")
+        try:
+            write_clean_copy(saved, function, scratch / "model")
+            tables = {n: self._describe_table(n) for n in function.captures if saved.objects[n].HasField("resource")}
+        except TranslationError as error:
+            raise NoOracleError(f"It is not given to TensorFlow: {error}. {RECORD_ELSEWHERE}") from error
         arrays = {
             number: saved.checkpoint.objects[number].array
             for number in function.captures
@@ -78,6 +83,7 @@ class SavedModelSource:
             "model": str(scratch / "model"),
             "checkpoint": copy_checkpoint(saved.checkpoint.files, scratch),
             "variables": {str(number): array.name for number, array in arrays.items() if array},
+            "tables": tables,
             "positions": self._positions,
             "outputs": _find_positions(list(model.graph.outputs), self._entry.outputs),
             "cuts": [places.get(y) for y in model.graph.outputs.values()] if self._request.outputs else None,
@@ -90,6 +96,10 @@ class SavedModelSource:
         environment = _ENVIRONMENT | {"TF_ENABLE_ONEDNN_OPTS": str(int(channels_first))}
         script = Path(__file__).with_name("child.py")
         return [Oracle("TensorFlow", script, job, lambda *_: None, environment=environment, timeout=_TIMEOUT)]
+
+    def _describe_table(self, number: int) -> dict[str, Any]:
+        entries = read_table(self._origin.saved, number)
+        return {"columns": [list(entries), list(entries.values())], "types": table_types(self._origin.saved, number)}
 
     def _explain_no_gradients(self) -> str:
         if self._request.outputs:
