@@ -21,7 +21,8 @@ _LOWER_CASE = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowe
 def standardize_text(x: Array, *, lower: bool = False, strip_punctuation: bool = False, unicode: bool = False) -> Array:
     """Put A to Z in lower case, or with `unicode` all letters, and delete ASCII's punctuation."""
     if lower and unicode:
-        x = np.array([text.lower() for text in x.flat], object).reshape(x.shape)
+        # TensorFlow hands ICU a C string, which ends at a NUL.
+        x = np.array([text.partition("\0")[0].lower() for text in x.flat], object).reshape(x.shape)
     table = _LOWER_CASE if lower else None
     deleted = string.punctuation.encode() if strip_punctuation else b""
     return np.array([text.translate(table, deleted).decode() for text in as_keys(x.flat)], object).reshape(x.shape)

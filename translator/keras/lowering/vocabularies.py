@@ -155,10 +155,10 @@ class LookupSettings:
 
     def _parse(self, listing: bytes) -> list[Any]:
         """Parse the lines that Keras writes in text mode, with no escapes."""
-        lines = listing.split(b"\n")
-        if len(lines) > 1 and all(line.endswith(b"\r") for line in lines[:-1]):  # from Windows
-            lines = listing.split(b"\r\n")
-        tokens = list(map(decode_token, lines))
+        is_from_windows = listing.count(b"\r\n") == listing.count(b"\n")
+        tokens = list(map(decode_token, listing.split(b"\r\n" if is_from_windows else b"\n")))
+        if tokens[-1] == "" and tokens[-2:] != ["", ""] and self._size != len(tokens):  # an editor's last line end
+            tokens.pop()
         if self._size == len(tokens) - 1:  # a line end, as a token of its own, makes two empty lines
             pairs = enumerate(itertools.pairwise(tokens))
             if empty := [position for position, pair in pairs if pair == ("", "")]:

@@ -180,7 +180,7 @@ def _fail(findings: Findings, reason: str) -> Findings:
 
 def _explain_uninformative(inputs: Sequence[Array], outputs: Sequence[_Output], has_samples: bool) -> str | None:
     """Return why almost any program would agree on this data."""
-    if not any(x.any() for x in inputs):
+    if not any(np.count_nonzero(x) for x in inputs):
         return "the samples hold only zeros, which hides the first weights"
     for output in outputs:
         if not output.theirs[np.isfinite(output.theirs)].any():
