@@ -4,6 +4,8 @@ import importlib
 import math
 from typing import Any
 
+import numpy as np
+
 from nnlib.common.arrays import Array, align_axes, is_on_gpu, namespace, scalar_like, sum_to_aligned
 from nnlib.common.dtypes import is_integer
 from nnlib.reference import pointwise
@@ -90,8 +92,8 @@ def selu_backward(dout: Array, x: Array) -> Array:
 
 def sigmoid(x: Array) -> Array:
     """Return 1 / (1 + exp(-x))."""
-    exponential = namespace(x).exp(-abs(x))  # never overflows
-    return _where(x < 0, exponential, 1) / (1 + exponential)
+    with np.errstate(over="ignore"):  # infinity gives 0, which is right
+        return 1 / (1 + namespace(x).exp(-x))
 
 
 def sigmoid_backward(dout: Array, y: Array) -> Array:

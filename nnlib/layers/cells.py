@@ -4,7 +4,7 @@ A cell takes the step's input x, which is (N, gates * H), and the states, each (
 the state where it meets the kernel.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -127,7 +127,10 @@ class LstmCell(SimpleCell):
     def forward(self, x: Array, states: States) -> tuple[States, States]:
         h_prev, c_prev = states
         h_dropped = self._apply_dropout(h_prev)
-        sums = _split_gates(x + self._product(h_dropped), 4)
+        return self._activate(_split_gates(x + self._product(h_dropped), 4), h_dropped, c_prev)
+
+    def _activate(self, sums: Sequence[Array], h_dropped: Array, c_prev: Array) -> tuple[States, States]:
+        """Finish `forward` from each gate's sums."""
         i, i_cache = self.gate.apply(sums[0])
         f, f_cache = self.gate.apply(sums[1])
         g, g_cache = self.act.apply(sums[2])

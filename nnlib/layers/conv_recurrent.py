@@ -5,13 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nnlib.common import geometry
-from nnlib.common.arrays import Array, ArrayShape, Generator, namespace
+from nnlib.common.arrays import Array, ArrayShape, Generator, is_on_gpu, namespace
 from nnlib.layers import cells
+from nnlib.layers.cells import States
 from nnlib.layers.recurrent import Steps, backward_through_time, forward_through_time, prepare_steps
 from nnlib.reference import convolution
 from nnlib.reference.pointwise import NO_RELU
 
 __all__ = ["conv_lstm", "conv_lstm_backward"]
+
+_BLOCK = 2**16
+"""The sums that the CPU activates at a time."""
+
+
+def _by_gate(sums: Array) -> list[Array]:
+    """Split (rows, 4 * H) into contiguous arrays. With few filters, arithmetic on a view is slow."""
+    rows, width = sums.shape
+    by_gate = namespace(sums).ascontiguousarray(sums.reshape(rows, 4, width // 4).swapaxes(0, 1))
+    return [by_gate[gate] for gate in range(4)]
 
 
 @dataclass
@@ -26,9 +37,24 @@ class _ConvLstmCell(cells.LstmCell):
     def _as_images(self, rows: Array) -> Array:
         return rows.reshape(-1, *self.size, rows.shape[1])
 
-    def _product(self, h: Array) -> Array:
-        y = convolution.forward(self._as_images(h), self.kernel, None, self._sweeps, 1, None, NO_RELU)
-        return y.reshape(len(h), len(self.kernel))
+    def forward(self, x: Array, states: States) -> tuple[States, States]:
+        """Cache only the sums, so that the gates of a few rows at a time stay in the processor's cache."""
+        h_prev, c_prev = states
+        xp = namespace(x)
+        h_dropped = self._apply_dropout(h_prev)
+        images = self._as_images(h_dropped)
+        sums = convolution.forward(images, self.kernel, None, self._sweeps, 1, self._as_images(x), NO_RELU)
+        sums = sums.reshape(x.shape)
+        h, c = xp.empty(c_prev.shape, x.dtype), xp.empty(c_prev.shape, x.dtype)
+        block = max(len(x) if is_on_gpu(x) else _BLOCK // x.shape[1], 1)
+        for start in range(0, len(x), block):
+            rows = slice(start, start + block)
+            (h[rows], c[rows]), _ = self._activate(_by_gate(sums[rows]), h_dropped, c_prev[rows])
+        return (h, c), (sums, h_dropped, c_prev)
+
+    def backward(self, dstates: States, cache: States) -> tuple[Array, States, States]:
+        sums, h_dropped, c_prev = cache
+        return super().backward(dstates, self._activate(_by_gate(sums), h_dropped, c_prev)[1])
 
     def _product_backward(self, dout: Array) -> Array:
         dh = convolution.backward_data(self._as_images(dout), self.kernel, None, self._sweeps, 1)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tests.support.compare import as_list, assert_close, assert_names, normal, refusal, translated
 from tests.support.keras_oracle import assert_matches, both, chain, formats, keras, randomize, saved, tf_keras
+from tests.support.rare_models import auto_contrast, mel_spectrograms, pooled, stft_spectrograms, ternary
 from tests.support.saved_models import saved_with_metadata
 from translator.keras.layers import TABLE, unread
 
@@ -40,19 +41,6 @@ def assert_predicts_alike(model, path, x):
     for got, want in zip(as_list(net.predict(x)), as_list(model.predict_on_batch(x)), strict=True):
         assert_close(got, want)
     return net
-
-
-def pooled():
-    layers, line, image, volume = keras.layers, keras.Input((7, 2)), keras.Input((6, 5, 3)), keras.Input((5, 4, 3, 2))
-    results = [
-        layers.AdaptiveAveragePooling1D(5)(line),
-        layers.AdaptiveMaxPooling1D(3)(line),
-        layers.AdaptiveAveragePooling2D((3, 3))(image),
-        layers.AdaptiveMaxPooling2D((3, 2), data_format="channels_first")(image),
-        layers.AdaptiveAveragePooling3D((2, 2, 2))(volume),
-        layers.AdaptiveMaxPooling3D((3, 2, 2))(volume),
-    ]
-    return keras.Model([line, image, volume], results)
 
 
 def test_adaptive_pooling():
@@ -95,7 +83,7 @@ def test_pipeline(path):
 
 
 def test_auto_contrast():
-    model = chain(keras, (3, 4, 2), keras.layers.AutoContrast((-1, 2)))
+    model = auto_contrast()
     assert_matches(model)
     one_flat_channel = normal((2, 3, 4, 2)) * np.float32([1, 0]) + 0.5
     assert_predicts_alike(model, saved(model), one_flat_channel)
@@ -111,10 +99,6 @@ def test_reversible_embedding(path):
     assert_matches(keras.Model(tokens, results), path, inputs=[np.float32([[1, 4, 0], [0, 2, 2]])])
 
 
-def ternary():
-    return chain(keras, (4,), keras.layers.TernaryDense(3, activation="tanh"), keras.layers.TernaryDense(2, 0.3))
-
-
 @formats
 def test_ternary_dense(path):
     assert_matches(ternary(), path)
@@ -127,29 +111,8 @@ def test_random_fourier_features(path, trainable):
     assert_matches(chain(tf_keras, (3,), layer, tf_keras.layers.Dense(2)), path)
 
 
-def mel_spectrograms(length):
-    x = keras.Input((length,))
-    sizes = {"fft_length": 32, "sequence_stride": 8, "num_mel_bins": 5}
-    layers = [
-        keras.layers.MelSpectrogram(top_db=12.0, ref_power=3.0, **sizes),
-        keras.layers.MelSpectrogram(sequence_length=21, window="hamming", mag_exp=1.0, power_to_db=False, **sizes),
-        keras.layers.MelSpectrogram(sequence_length=20, window=None, min_freq=0.0, max_freq=6000, **sizes),
-    ]
-    return keras.Model(x, [layer(x) for layer in layers])
-
-
 def test_mel_spectrogram():
     assert_matches(mel_spectrograms(None), "model.keras", inputs=[normal((2, 50))])
-
-
-def stft_spectrograms():
-    x = keras.Input((12, 10))
-    results = []
-    for number, mode in enumerate(["log", "magnitude", "psd", "real", "imag", "angle", "stft"]):
-        layout = "channels_first" if number % 2 else "channels_last"
-        options = {"padding": "same" if number % 3 else "valid", "expand_dims": number % 4 > 1, "data_format": layout}
-        results.append(keras.layers.STFTSpectrogram(mode, 6, **options)(x))
-    return keras.Model(x, results)
 
 
 def test_stft_spectrogram():

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tests.support.compare import as_list, assert_close, assert_names, normal, refusal, translated
 from tests.support.keras_oracle import assert_matches, both, chain, inputs_for, keras, randomize, saved, tf_keras
+from tests.support.rare_models import convolutional, convolutional_with_channels_first, fan_out, stacked
 from tests.support.saved_models import exported, saved_with_metadata
 from tests.support.training import assert_trains_alike
 from translator.keras.layers.activations import FUNCTIONS
@@ -24,33 +25,13 @@ each_format_once = pytest.mark.parametrize(
 )
 
 
-def fan_out(k, inputs, results):
-    return k.Model(inputs, tf.nest.flatten(results))
-
-
-def convolutional(k):
-    layers, line, clip, scan = k.layers, k.Input((None, 6, 2)), k.Input((2, 5, 4, 2)), k.Input((2, 3, 2, 3, 1))
-    y, h, c = layers.ConvLSTM2D(2, (3, 2), padding="same", return_sequences=True, return_state=True)(clip)
-    results = [
-        layers.ConvLSTM1D(2, 3, dilation_rate=2, go_backwards=True, return_sequences=True)(line),
-        layers.ConvLSTM2D(2, 1, activation="relu", recurrent_activation="sigmoid")(y, initial_state=[h, c]),
-        layers.Bidirectional(layers.ConvLSTM2D(1, 2, strides=(2, 1), use_bias=False, return_sequences=True))(clip),
-        layers.ConvLSTM3D(2, (2, 1, 3), padding="same", dropout=0.2, recurrent_dropout=0.2)(scan),
-    ]
-    return fan_out(k, [line, clip, scan], results)
-
-
 @each_format_once
 def test_conv_lstm(k, path):
     assert assert_matches(convolutional(k), path)._manifest.independent_samples
 
 
 def test_conv_lstm_with_channels_first():
-    layers, x = keras.layers, keras.Input((2, 2, 4, 3))
-    options = {"padding": "same", "data_format": "channels_first", "return_sequences": True}
-    y, h, c = layers.ConvLSTM2D(2, (2, 3), return_state=True, **options)(x)
-    again = layers.ConvLSTM2D(2, 2, activation="softmax", **options)(y, initial_state=[h, c])
-    assert_matches(keras.Model(x, [h, again, layers.Bidirectional(layers.ConvLSTM2D(1, 1, **options))(x)]))
+    assert_matches(convolutional_with_channels_first())
 
 
 def test_conv_lstm_on_images_of_any_size():
@@ -77,22 +58,6 @@ def test_conv_lstm_drops_the_same_cells_at_every_step():
     dropped = dx == 0
     assert (dropped == dropped[:, :1]).all()
     assert dropped.mean() == pytest.approx(0.5, abs=0.1)
-
-
-def stacked(k):
-    layers, x = k.layers, k.Input((3, 2))
-    masked = layers.Masking()(x)
-
-    def cells():
-        return [layers.LSTMCell(2), layers.GRUCell(3, use_bias=False), layers.LSTMCell(2, "relu")]
-
-    y, *states = layers.RNN(cells(), return_sequences=True, return_state=True, go_backwards=True)(masked)
-    same_size = [layers.SimpleRNNCell(2), layers.SimpleRNNCell(2)]
-    results = [
-        layers.RNN(cells())(x, initial_state=states),
-        layers.Bidirectional(layers.RNN(same_size, return_sequences=True))(masked),
-    ]
-    return fan_out(k, x, [y, states, results])
 
 
 @each_format_once

@@ -15,6 +15,7 @@ from tests.support.keras_oracle import (
     saved,
     tf_keras,
 )
+from tests.support.rare_models import grouped_attention, locally_connected, with_layers_as_activations
 from tests.support.saved_models import exported, saved_with_metadata
 
 pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
@@ -28,19 +29,6 @@ def assert_predicts_alike(model, path, inputs):
     return net
 
 
-def with_layers_as_activations(k):
-    layers = k.layers
-    model = chain(
-        k,
-        (4, 3),
-        layers.Conv1D(3, 2, activation=layers.PReLU(shared_axes=1, alpha_regularizer="l2")),
-        layers.Dense(3, layers.LayerNormalization(), use_bias=False),
-        chain(k, (3, 3), layers.Dense(2, layers.PReLU()), layers.Dense(2)),
-    )
-    model(normal((1, 4, 3)))  # Keras 3 builds an activation only now
-    return model
-
-
 @formats
 @pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras3", "tf_keras"])
 def test_a_layer_as_an_activation(k, path):
@@ -52,37 +40,9 @@ def test_batch_normalization_as_an_activation_is_refused():
     assert_names(refusal(saved(model)), "'BatchNormalization' as an activation", "layer of its own")
 
 
-def locally_connected(implementation):
-    layers, line, image = tf_keras.layers, tf_keras.Input((5, 4)), tf_keras.Input((3, 4, 3))
-    options = {"implementation": implementation, "padding": "valid" if implementation == 1 else "same"}
-    results = []
-    for layout in "channels_last", "channels_first":
-        results.append(layers.LocallyConnected1D(2, 2, 2, data_format=layout, activation="tanh", **options)(line))
-        results.append(layers.LocallyConnected2D(2, (3, 2), (2, 1), data_format=layout, **options)(image))
-    results.append(layers.LocallyConnected2D(3, 2, use_bias=False, implementation=implementation)(image))
-    return tf_keras.Model([line, image], results)
-
-
 @pytest.mark.parametrize(("implementation", "path"), [(1, "model.h5"), (2, "model.keras"), (3, "model.h5")])
 def test_locally_connected(implementation, path):
     assert_matches(locally_connected(implementation), path)
-
-
-def grouped_attention():
-    layers, x, other = keras.layers, keras.Input((4, 3)), keras.Input((4, 3))
-    masked = layers.Masking()(x)
-
-    def attention(*sizes, **options):
-        return layers.GroupQueryAttention(*sizes, use_bias=False, **options)
-
-    results = [
-        attention(2, 4, 2)(other, x, use_causal_mask=True),
-        *attention(3, 2, 1, use_gate=True)(masked, other, masked, return_attention_scores=True),
-        layers.GlobalAveragePooling1D()(attention(2, 2, 2, sliding_window=2)(other, masked)),
-        attention(2, 6, 3, dropout=0.1)(masked, masked),
-        attention(2, 4, 2)(masked, masked),
-    ]
-    return keras.Model([x, other], results)
 
 
 @formats

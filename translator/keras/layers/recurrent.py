@@ -20,6 +20,8 @@ from translator.keras.lowering.table import Build, Call, lowers
 from translator.keras.lowering.wrappers import CELLS, STACK
 
 _KINDS = (*OPS, STACK)
+_NATURAL_STATE_ORDER = (2, 2, 3)
+"""From this version on, the states of the first of stacked cells come first."""
 _MERGES: dict[str, Op] = {"concat": ops.Concat(), "sum": ops.Add(), "mul": ops.Multiply(), "ave": ops.Add((0.5, 0.5))}
 
 
@@ -69,6 +71,11 @@ def _read_stack(options: Options, place: Place, loop: Loop) -> list[Cell]:
     layers = options.raw("cells")
     if not isinstance(layers, list) or not layers or not all(isinstance(layer, KerasLayer) for layer in layers):
         raise options.refusal("cells", "a list of cells, inside an RNN")
+    if options.era.tf_keras and options.era.version < _NATURAL_STATE_ORDER:
+        options.warnings.append(
+            "Stacked cells take and return the last cell's states first. Not every TensorFlow that records "
+            f"{options.era.label} may do so, which matters for initial_state and return_state"
+        )
     cells = []
     seen = Counter[str]()
     for number, layer in enumerate(layers):
@@ -91,7 +98,7 @@ def _read_direction(options: Options, place: Place) -> _Direction:
         returns_sequence=options.flag("return_sequences", False),
         returns_states=options.flag("return_state", False),
         zeroes_masked=options.flag("zero_output_for_mask", False) and _can_zero_masked(options),
-        lists_last_cell_first=options.era.version < (2, 2, 3),
+        lists_last_cell_first=options.era.version < _NATURAL_STATE_ORDER,
     )
 
 
