@@ -72,6 +72,14 @@ def test_every_format_knows_keys_and_layer_names(k, path):
     assert_same(dict(zip(net.outputs, in_order, strict=True)), model(X))
 
 
+@pytest.mark.parametrize(("k", "path"), [(keras, "exported"), pytest.param(tf_keras, "saved", marks=pytest.mark.slow)])
+def test_names_that_a_signature_respells_still_work(k, path):
+    inputs = {name: k.Input((1,), name=name) for name in ("Zeta", "capital-gain", "2nd")}
+    model = k.Model(inputs, k.layers.Concatenate()(list(inputs.values())))
+    frame = pd.DataFrame({"2nd": [3], "Zeta": [1], "capital-gain": [2]})
+    assert loaded(model, path).predict(frame).tolist() == [[1, 2, 3]]
+
+
 def test_an_export_keeps_the_order_of_a_list():
     net = loaded(dict_model(keras, as_list=True), "exported")
     with pytest.warns(UserWarning, match=r"declares them as \['zeta_layer', 'alpha_layer', 'mid_layer'\]"):

@@ -1,5 +1,6 @@
 """Chooses the function that stands for a whole SavedModel, and presents it as a model of one layer."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -98,14 +99,22 @@ def find_input_keys(saved: SavedModel, entry: EntryPoint, names: list[str], kept
     if not is_signature:
         aliases = [(spec.name, name) for name, (_, spec) in zip(names, own.inputs, strict=True) if spec.name]
         return make_keys(names, kept, aliases, None if _takes_dict(own) else names)
+    name_of = {_fold_name(name): name for name in names}
     for number in saved.children(ROOT).values():
         for function in concrete_functions(saved, number):
             tensor_names = [spec.name for spec in find_leaves(TensorSpec, list(function.arguments.values()))]
-            if sorted(tensor_names) == sorted(names):
-                aliases = [(key, spec.name) for key, spec in function.inputs]
-                is_lost = _takes_dict(function) or _may_be_flattened_dict(tensor_names)
-                return make_keys(names, kept, aliases, None if is_lost else tensor_names)
+            own_names = {name: name if name in names else name_of.get(_fold_name(name), "") for name in tensor_names}
+            if len(tensor_names) != len(names) or set(own_names.values()) != set(names):
+                continue
+            aliases = [(key, own_names[spec.name]) for key, spec in function.inputs] + list(own_names.items())
+            is_lost = _takes_dict(function) or _may_be_flattened_dict(tensor_names)
+            return make_keys(names, kept, aliases, None if is_lost else list(own_names.values()))
     return make_keys(names, kept, [], None)
+
+
+def _fold_name(name: str) -> str:
+    """Return what stays of a name in a signature, whose arguments are identifiers in lower case."""
+    return re.sub(r"\W", "_", name.lower()).removeprefix("arg_")
 
 
 def _may_be_flattened_dict(names: list[str]) -> bool:
