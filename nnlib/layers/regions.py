@@ -1,7 +1,7 @@
 """Averaging features over regions of interest.
 
 x: (N, C, H, W). rois: (R, 5), each the index of an image and the corners left, top, right, bottom. The bins are placed
-in float32, whose rounding decides where one ends.
+in float32, whose rounding decides where one ends and whether a sample lies inside.
 """
 
 from collections.abc import Iterator
@@ -85,7 +85,8 @@ def _sampling_weights(start: Array, stop: Array, bins: int, samples: int | None,
     count = samples or np.ceil(step)
     if count > _MAX_SAMPLES:
         raise ValueError(f"a region's bin takes {count:.0f} samples a side, but the limit is {_MAX_SAMPLES}")
-    points = float(start) + (np.arange(bins * int(count)) + 0.5) * float(step) / int(count)
+    offsets = (np.arange(count, dtype="float32") + np.float32(0.5)) * step / np.float32(count)
+    points = ((start + np.arange(bins, dtype="float32") * step)[:, None] + offsets).ravel().astype("float64")
     is_inside = (points >= -1) & (points <= size)
     points = points.clip(0, size - 1)
     cells = np.arange(int(points[0]), int(np.ceil(points[-1])) + 1)
