@@ -29,6 +29,7 @@ from nnlib.command.results.png_writer import PngWriter
 from nnlib.command.results.rendering import PIXEL_RULES
 from nnlib.command.results.semantics import infer_semantics
 from nnlib.data import array_files, image_files, label_files
+from nnlib.data.detections import find_joiners
 from nnlib.data.input_files import InputFiles
 from nnlib.data.preprocessing import NORMALIZATIONS, RESIZE_METHODS, ImageOptions, ResizeOption
 from nnlib.data.table_columns import is_table
@@ -185,9 +186,9 @@ def predict(
     with report_errors(), image_files.ignore_pillow_warnings(), contextlib.ExitStack() as cleanup:
         net = open_net(script, options)
         manifest = Manifest.read(script.parent / folder.MANIFEST)
-        if kind == ".csv" and manifest.detections:
+        if kind == ".csv" and manifest.whole_batch_outputs:
             raise ValueError(
-                f"output {manifest.detections[0]!r} lists detections, and not a row per sample. Write a .npz"
+                f"output {manifest.whole_batch_outputs[0]!r} lists boxes, and not a row per sample. Write a .npz"
             )
         outputs = infer_semantics(manifest)
         labels = label_files.read(labels_file) if labels_file else []
@@ -211,14 +212,14 @@ def predict(
             sinks.append(CsvWriter(inputs, scratch, destination, kept, ranker))
         elif destination and kind == ".npz":
             scratch = cleanup.enter_context(folder.scratch_folder(destination.parent))
-            sinks.append(OutputCollector(inputs, scratch, destination, manifest.detections))
+            sinks.append(OutputCollector(inputs, scratch, destination, find_joiners(manifest)))
         elif destination:
             sinks.append(PngWriter(inputs, outputs, destination, kind == ".png", pixels, len(labels)))
         elif not labels and inputs.image_sources and manifest.independent_samples:
             sinks.append(printing.SamplePrinter(inputs))
         elif not labels:
             scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-            sinks.append(OutputCollector(inputs, scratch, None, manifest.detections))
+            sinks.append(OutputCollector(inputs, scratch, None, find_joiners(manifest)))
         sinks.append(printing.NanReporter())
         for text in streaming.predict_in_pieces(net, manifest, inputs, sinks, on_jvm):
             click.echo(text)

@@ -8,7 +8,7 @@ import numpy as np
 from nnlib.common.arrays import Array, namespace
 from nnlib.common.shapes import Shape
 from nnlib.common.sparse import Batch, SparseBatch
-from nnlib.data.detections import join_detections
+from nnlib.data.detections import find_joiners
 from nnlib.layers import noise
 from nnlib.storage.manifest import Manifest
 
@@ -78,13 +78,14 @@ def map_batches(function: Callable[..., Sequence[Array]], inputs: Sequence[Batch
 def map_detector(
     function: Callable[..., Sequence[Array]], inputs: Sequence[Batch], size: int, manifest: Manifest
 ) -> list[Array]:
-    """As `map_batches`, for a model with outputs that list detections."""
+    """As `map_batches`, for a model with outputs that list detections or priors."""
     batches = batch_slices(len(inputs[0]), size)
     results = [function(*(x[rows] for x in inputs)) for rows in batches]
+    joiners = find_joiners(manifest)
     joined = []
     for name, parts in zip(manifest.outputs, zip(*results, strict=True), strict=True):
-        if name in manifest.detections:
-            joined.append(join_detections([(rows.start, y) for rows, y in zip(batches, parts, strict=True)]))
+        if name in joiners:
+            joined.append(joiners[name]([(rows.start, y) for rows, y in zip(batches, parts, strict=True)]))
         else:
             joined.append(namespace(parts[0]).concatenate(parts))
     return joined

@@ -140,6 +140,8 @@ class Manifest:
     output_keys: Keys = field(default_factory=Keys)
     detections: tuple[str, ...] = ()
     """The outputs that list all samples' detections, if the samples are independent but for their numbering."""
+    priors: tuple[str, ...] = ()
+    """The outputs that hold prior boxes, which all samples share, if the samples are otherwise independent."""
     states: dict[str, CarriedState] = field(default_factory=dict)
     """They follow `inputs` and `outputs` in the scripts."""
     streams: int | None = None
@@ -163,8 +165,13 @@ class Manifest:
         )
 
     @property
+    def whole_batch_outputs(self) -> tuple[str, ...]:
+        """The outputs that have no row for each sample, but can be joined from those of several batches."""
+        return self.detections + self.priors
+
+    @property
     def can_split_batch(self) -> bool:
-        return self.independent_samples or bool(self.detections)
+        return self.independent_samples or bool(self.whole_batch_outputs)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n"

@@ -172,6 +172,23 @@ def test_a_split_batch_gives_the_detections_of_the_whole(empty, monkeypatch):
     assert batches[-1] == 4
 
 
+def test_the_priors_of_a_training_net_do_not_keep_its_batch_together(monkeypatch):
+    net = translated(net_file(detection_net("")), outputs=["shifts", "priors"])
+    arrays = {name: x for name, x in make_inputs().items() if name in net.inputs}
+    want = net.predict(*arrays.values())
+    calls = []
+    prior_boxes = nnlib.prior_boxes
+    monkeypatch.setattr(nnlib, "prior_boxes", lambda *xs, **options: calls.append(1) or prior_boxes(*xs, **options))
+    monkeypatch.setattr(engine, "batch_size", lambda *_: 1)
+    monkeypatch.setattr(streaming, "batch_size", lambda *_: 1)
+    np.testing.assert_equal(net.predict(*arrays.values()), want)
+    assert len(calls) == 2
+
+    np.savez("x.npz", **arrays)
+    printed("x.npz", "-o", "y.npz")
+    np.testing.assert_equal(dict(np.load("y.npz")), dict(zip(net.outputs, want, strict=True)))
+
+
 def test_detections_have_no_gradient_no_dml_and_no_reader():
     path = net_file(detection_net(""))
     arrays = list(make_inputs().values())

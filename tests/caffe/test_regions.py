@@ -44,6 +44,13 @@ def test_roi_align(kind, ratio):
     assert any("Detectron" in warning for warning in folder.warnings) == (not stated)
 
 
+def test_float32_decides_whether_a_sample_on_the_edge_counts():
+    x, rois = normal((1, 1, 38, 63)), np.float32([[0, 680, 368, 1480, 752]])
+    assert_close(
+        nnlib.roi_align(x, rois, height=7, width=6, scale=0.0625), detectors.roi_align(x, rois, 7, 6, 0.0625, 0)
+    )
+
+
 @pytest.mark.parametrize(
     "settings", ["", "pre_nms_topn: 40 nms_thresh: 0.3", "post_nms_topn: 7 base_size: 9 feat_stride: 12"]
 )

@@ -21,13 +21,14 @@ def _interpolate(plane, y, x):
 def roi_align(features, rois, height, width, scale, ratio):
     y = np.zeros((len(rois), features.shape[1], height, width))
     for r, c, i, j in np.ndindex(y.shape):
-        left, top, right, bottom = (rois[r, 1:] * np.float32(scale)).tolist()
+        left, top, right, bottom = rois[r, 1:] * np.float32(scale)  # these stay float32, as in Detectron
         bin_height = max(bottom - top, 1) / height
         bin_width = max(right - left, 1) / width
         down, across = (ratio if ratio > 0 else math.ceil(side) for side in (bin_height, bin_width))
         for a, b in np.ndindex(down, across):
-            point = top + (i + (a + 0.5) / down) * bin_height, left + (j + (b + 0.5) / across) * bin_width
-            y[r, c, i, j] += _interpolate(features[int(rois[r, 0]), c], *point) / (down * across)
+            row = top + i * bin_height + (a + 0.5) * bin_height / down
+            column = left + j * bin_width + (b + 0.5) * bin_width / across
+            y[r, c, i, j] += _interpolate(features[int(rois[r, 0]), c], row, column) / (down * across)
     return y
 
 

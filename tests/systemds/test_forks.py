@@ -60,3 +60,12 @@ def test_averages_over_regions_that_leave_their_image():
         assert_close(ours, same, 2e-5)
     douts = [np.maximum(y, 0) for y in want]
     assert_close(*(net.gradients(inputs, douts)[0][0] for net in nets), 2e-5)
+
+
+@pytest.mark.slow
+def test_darknets_layers_and_dropout_that_scales_in_inference():
+    text = data("x", 2, 8, 4, 6) + layer("Reorg", "", "x", "stacked")
+    text += layer("Upsample", "upsample_param { scale: 3 }", "stacked", "wide")
+    text += layer("Reorg", "reorg_param { reverse: true }", "wide", "spread")
+    text += layer("Dropout", "dropout_param { dropout_ratio: 0.3 scale_train: false }", "spread")
+    assert_matches_cpu(translate(net_file(text), "out"))

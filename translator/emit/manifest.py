@@ -21,6 +21,7 @@ def build_manifest(model: Model) -> Manifest:
         name: tuple(layer for layer in layers if layer in layers_with_params)
         for name, layers in model.submodels.items()
     }
+    detections, priors = _find_joinable_outputs(graph)
     return Manifest(
         name=model.name,
         source=model.source,
@@ -32,7 +33,8 @@ def build_manifest(model: Model) -> Manifest:
         cannot_train=model.cannot_train,
         fitting=_build_fitting(model, model.objective) if model.objective else None,
         growth=growth(graph),
-        detections=_find_joinable_detections(graph),
+        detections=detections,
+        priors=priors,
         input_keys=model.input_keys,
         output_keys=model.output_keys,
         single_scores=classify_single_scores(model),
@@ -44,16 +46,22 @@ def build_manifest(model: Model) -> Manifest:
     )
 
 
-def _find_joinable_detections(graph: Graph) -> tuple[str, ...]:
-    """Return the outputs that hold detections, if the batch can be split up to them and for all other outputs."""
-    nodes = [node for node in graph.nodes if isinstance(node.op, ops.Detect)]
+def _find_joinable_outputs(graph: Graph) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the outputs that hold detections and those that hold priors, if only they keep the batch together."""
+    priors: set[Tensor] = set()
+    for node in graph.nodes:
+        if isinstance(node.op, ops.PriorBoxes) or (node.present and priors.issuperset(node.present)):
+            priors.update(node.results)
+    nodes = [node for node in graph.nodes if isinstance(node.op, ops.Detect) and node.present[2] in priors]
     detections = {node.results[0] for node in nodes}
-    if not nodes or any(node.present[2].batched for node in nodes):  # the first sample's priors would serve all
-        return ()
     per_sample = [x for node in nodes for name, x in node.named_operands() if x and name != "priors"]
-    per_sample += [y for y in graph.outputs.values() if y not in detections]
+    per_sample += [y for y in graph.outputs.values() if y not in detections and y not in priors]
     before = pruned(graph.inputs, {str(i): y for i, y in enumerate(per_sample)}, graph.nodes)
-    return tuple(name for name, y in graph.outputs.items() if y in detections) if before.independent_samples else ()
+    outputs = graph.outputs if before.independent_samples else {}
+    return (
+        tuple(name for name, y in outputs.items() if y in detections),
+        tuple(name for name, y in outputs.items() if y in priors),
+    )
 
 
 def _describe_state(state: StateInput) -> CarriedState:

@@ -1,6 +1,6 @@
 """Joining the outputs of all pieces of a prediction, to print them or to save them as .npz."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,25 +10,26 @@ from nnlib.command.results import printing
 from nnlib.common.arrays import Array
 from nnlib.common.dtypes import is_text
 from nnlib.data import numpy_files
-from nnlib.data.detections import join_detections
+from nnlib.data.detections import Joiner
 from nnlib.data.input_files import InputFiles
 
 
 class OutputCollector:
     """Joins the pieces' outputs, and writes them to `destination`, or without one prints them.
 
-    A single piece stays in memory. Several are appended to a file for each output, in `scratch`. The outputs named
-    in `detections` are small and stay in memory, as does text.
+    A single piece stays in memory. Several are appended to a file for each output, in `scratch`. The outputs that
+    have `joiners`, a detector's, stay in memory, as does text.
     """
 
     def __init__(
-        self, inputs: InputFiles, scratch: Path, destination: Path | None, detections: Sequence[str] = ()
+        self, inputs: InputFiles, scratch: Path, destination: Path | None, joiners: Mapping[str, Joiner] | None = None
     ) -> None:
         self._source = inputs.primary
         self._scratch = scratch
         self._destination = destination
         self._only_piece: Mapping[str, Array] = {}
-        self._detections: dict[str, list[tuple[int, Array]]] = {name: [] for name in detections}
+        self._joiners = joiners or {}
+        self._parts: dict[str, list[tuple[int, Array]]] = {name: [] for name in self._joiners}
         self._texts: dict[str, list[Array]] = {}
         self._layouts: dict[str, tuple[tuple[int, ...], np.dtype[Any]]] = {}
         """For each output's file, the shape and type of a sample."""
@@ -37,9 +38,9 @@ class OutputCollector:
         if len(rows) == self._source.count:
             self._only_piece = results
             return
-        for name, parts in self._detections.items():
+        for name, parts in self._parts.items():
             parts.append((rows.start, results[name]))
-        per_sample = {name: y for name, y in results.items() if name not in self._detections}
+        per_sample = {name: y for name, y in results.items() if name not in self._parts}
         for position, (name, y) in enumerate(per_sample.items()):
             shape, dtype = self._layouts.setdefault(name, (y.shape[1:], y.dtype))
             if y.shape[1:] != shape:
@@ -55,7 +56,7 @@ class OutputCollector:
 
     def finish(self) -> str:
         arrays = dict(self._only_piece)
-        arrays |= {name: join_detections(parts) for name, parts in self._detections.items() if parts}
+        arrays |= {name: self._joiners[name](parts) for name, parts in self._parts.items() if parts}
         for position, (name, (shape, dtype)) in enumerate(self._layouts.items()):
             if name in self._texts:
                 arrays[name] = np.concatenate(self._texts[name])

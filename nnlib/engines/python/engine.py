@@ -86,7 +86,7 @@ class ScriptEngine:
         batches = -(-count // size)
         with self._running(inputs, -(-count // batches), _PASS_FEWER, Mode.PREDICTING):
             p = self._device.place_params(params)
-            if self._manifest.detections:
+            if self._manifest.whole_batch_outputs:
                 return map_detector(predict_batch, inputs, size, self._manifest)
             if can_split:
                 return map_batches(predict_batch, inputs, size)
