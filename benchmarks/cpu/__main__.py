@@ -20,7 +20,7 @@ from benchmarks.cpu.worker import Worker
 from benchmarks.cpu.workloads import STEPS
 from benchmarks.layers import LAYERS
 
-ROUNDS = {"predict": 9, "train": 5, "layer": 7, "sparse": 7}
+ROUNDS = {"predict": 9, "stream": 9, "train": 5, "layer": 7, "sparse": 7}
 STARTS = 3
 OURS = "nn2dml"
 
@@ -48,6 +48,8 @@ def rows() -> Iterator[Row]:
         yield Row(f"Caffe's ResNet-50 predict, batch {count}", "predict", ("Caffe", count), {"OpenCV": None})
     for title, model in models.items():
         yield Row(f"{title} training step, batch 8", "train", (model,), {"Keras": 1.0}, 5e-2)
+    for title, model in ("Character LSTM", "Characters"), ("Time-series GRU", "Series"):
+        yield Row(f"{title}, 100 stateful calls of one step", "stream", (model,), {"Keras": 1.0})
     yield Row("New process to first ResNet-50 answer", "predict", ("ResNet50", 1), {"Keras": 3.0}, from_start=True)
     for layer in LAYERS:
         for backward in False, True:

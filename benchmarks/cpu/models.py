@@ -67,8 +67,19 @@ def write_caffe_resnet(model: keras.Model) -> None:
     write_caffemodel(MODELS / "Caffe.caffemodel", blobs)
 
 
+def write_stateful_models() -> None:
+    layers = keras.layers
+    characters = [keras.Input(batch_shape=(1, None), dtype="int64"), layers.Embedding(65, 256)]
+    characters += [layers.LSTM(1024, stateful=True, return_sequences=True), layers.Dense(65)]
+    series = [keras.Input(batch_shape=(1, 1, 8)), layers.GRU(64, stateful=True), layers.Dense(1)]
+    for name, stack in {"Characters": characters, "Series": series}.items():
+        keras.Sequential(stack).save(MODELS / f"{name}.keras")
+        translator.translate(MODELS / f"{name}.keras", MODELS / name, target="python", force=True)
+
+
 def main() -> None:
     MODELS.mkdir(parents=True, exist_ok=True)
+    write_stateful_models()
     for name in "ResNet50", "MobileNetV2":
         if not (MODELS / f"{name}.onnx").exists():
             model = with_statistics(name)

@@ -68,6 +68,27 @@ def predict_opencv(model: str, count: int) -> Call:
     return call
 
 
+def _stream(model: str) -> Any:
+    """Return the inputs of 100 calls, each one step of one stream."""
+    return np.arange(100).reshape(100, 1, 1) % 65 if model == "Characters" else noise(100, 1, 1, 8)
+
+
+def stream_nn2dml(model: str) -> Call:
+    import nnlib
+
+    net, steps = nnlib.load(MODELS / model), _stream(model)
+    return lambda: np.concatenate([net.predict(x) for x in steps])
+
+
+def stream_keras(model: str) -> Call:
+    import keras
+    import tensorflow as tf
+
+    function = tf.function(keras.models.load_model(MODELS / f"{model}.keras"))
+    steps = list(map(tf.constant, _stream(model)))
+    return lambda: np.concatenate([function(x).numpy() for x in steps])
+
+
 def train_nn2dml(model: str) -> Call:
     """The call gives the loss's fall at each step on one batch, which depends on every gradient."""
     import nnlib

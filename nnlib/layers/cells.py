@@ -8,8 +8,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from nnlib.common.arrays import Array, namespace, sum_over
+from nnlib.common import array_cache
+from nnlib.common.arrays import Array, is_on_gpu, namespace, sum_over
+from nnlib.common.dispatch import Mode, mode
 from nnlib.layers import activations
+from nnlib.layers.linear import dense
+
+_ALL_ROWS = slice(None)
+_LARGE_PRODUCT = 2**16
+"""In multiply-adds. Below it BLAS keeps to one thread, and costs less to call."""
 
 States = tuple[Array, ...]
 
@@ -88,6 +95,24 @@ def _join_gates(*parts: Array) -> Array:
     return namespace(parts[0]).concatenate(parts, axis=1)
 
 
+def _multiply(h: Array, kernel: Array, rows: slice = _ALL_ROWS) -> Array:
+    """Return h @ kernel[rows].T.
+
+    In `predict` on the CPU, a large product with a stored kernel runs as a dense layer, which packs the kernel only
+    once. BLAS would pack it at each step, and its threads would compete with those of the layers around it.
+    """
+    is_worthwhile = len(h) * kernel.size >= _LARGE_PRODUCT and mode.get() is Mode.PREDICTING and not is_on_gpu(kernel)
+    cache = array_cache.cache_of(kernel) if is_worthwhile else None
+    if cache is None:
+        return h @ kernel[rows].T
+    if rows is not _ALL_ROWS:
+        key = "rows", rows.start, rows.stop
+        if key not in cache:
+            cache[key] = array_cache.freeze(kernel[rows].copy())  # a view would keep the kernel alive
+        kernel = cache[key]
+    return dense(h, kernel)
+
+
 @dataclass
 class SimpleCell:
     kernel: Array
@@ -98,7 +123,7 @@ class SimpleCell:
         return h if self.dropout_mask is None else h * self.dropout_mask
 
     def _product(self, h: Array) -> Array:
-        return h @ self.kernel.T
+        return _multiply(h, self.kernel)
 
     def _product_backward(self, dout: Array) -> Array:
         return dout @ self.kernel
@@ -162,7 +187,7 @@ class GruCell(SimpleCell):
     reset_after: bool
 
     def _project(self, state: Array, rows: slice) -> Array:
-        product = state @ self.kernel[rows].T
+        product = _multiply(state, self.kernel, rows)
         return product if self.bias is None else product + self.bias[rows]
 
     def forward(self, x: Array, states: States) -> tuple[States, States]:

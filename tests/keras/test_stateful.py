@@ -127,7 +127,7 @@ def test_a_batch_that_does_not_fit_is_refused_and_leaves_the_states(source, call
 
 
 def test_gradients_start_from_the_states_and_leave_them(source):
-    model = keras.models.load_model(source[0])
+    model = keras.models.load_model(source[0], compile=False)
     net = translated(source[0])
     model(X[:2])
     net.predict(X[:2])
@@ -253,3 +253,14 @@ def test_an_output_that_is_a_state_is_the_callers_own():
 def test_behind_a_lookup():
     model = behind_a_lookup(keras)
     assert_close(translated(saved(model, "model.keras")).predict(LETTERS), in_batches(model, tf.constant(LETTERS))[0])
+
+
+@pytest.mark.parametrize("kind", ["GRU", pytest.param("LSTM", marks=slow)])
+def test_large_layers_whose_kernels_are_packed_once(kind):
+    layer = getattr(keras.layers, kind)(128, stateful=True, name="rnn")
+    model = keras.Sequential([keras.Input(batch_shape=(2, 3, 2)), layer])
+    net = translated(saved(model, "model.keras"))
+    assert_close(net.predict(X), in_batches(model, X)[0])
+    layer.cell.recurrent_kernel.assign(-layer.cell.recurrent_kernel)
+    net.params["rnn/recurrent_kernel"] = -net.params["rnn/recurrent_kernel"]
+    assert_close(net.predict(X), in_batches(model, X)[0])

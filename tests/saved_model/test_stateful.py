@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import nnlib
 from tests.support.compare import assert_close, assert_names, refusal, translated
-from tests.support.keras_oracle import keras, tf_keras
+from tests.support.keras_oracle import both, keras, tf_keras
 from tests.support.saved_models import calls_in, exported, randomized, saved_with_metadata
 from tests.support.stateful import X, in_batches, regressor
 from translator import translate
@@ -41,8 +41,11 @@ def test_a_variable_is_carried_from_its_saved_value(step):
     assert_close(translated("saved").predict(X), in_batches(function, X)[0])
 
 
-def test_a_variable_that_all_samples_share_is_refused():
-    saved_module(lambda state, x: (x * state, state.assign(tf.reduce_mean(x, 0, keepdims=True)))[0], rows=1)
+@pytest.mark.parametrize(
+    ("rows", "update"), [(1, lambda state, x: tf.reduce_mean(x, 0, keepdims=True)), (2, lambda state, x: state / 2)]
+)
+def test_a_variable_that_all_samples_share_is_refused(rows, update):
+    saved_module(lambda state, x: (x * state, state.assign(update(state, x)))[0], rows)
     assert_names(refusal("saved"), "changes a variable", "a row for each sample")
 
 
@@ -66,20 +69,36 @@ def test_an_exported_model_verifies():
     assert list(nnlib.load(translation).check())
 
 
-class Block(tf_keras.layers.Layer):
-    def __init__(self):
-        super().__init__()
-        self.rnn = tf_keras.layers.SimpleRNN(2, stateful=True, return_sequences=True)
+def make_block(k):
+    class Block(k.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.rnn = k.layers.SimpleRNN(2, stateful=True, return_sequences=True)
 
-    def call(self, x):
-        return x + self.rnn(x)
+        def build(self, shape):
+            self.rnn.build(shape)
+
+        def call(self, x):
+            return x + self.rnn(x)
+
+    return Block()
+
+
+@slow
+@both
+def test_a_live_model_is_translated_from_zeros_and_keeps_its_states(k):
+    x = k.Input(batch_shape=(2, 3, 2))
+    model = k.Model(x, k.layers.SimpleRNN(2, stateful=True)(make_block(k)(x)))
+    first = model(X[:2])
+    net = translated(model)
+    assert_close(net.predict(X), np.concatenate([first, in_batches(model, X[2:])[0]]))
 
 
 @slow
 @pytest.mark.parametrize("calls", [1, 2])
 def test_a_custom_layer(calls):
     y = x = tf_keras.Input(batch_shape=(2, 3, 2))
-    block = Block()
+    block = make_block(tf_keras)
     for _ in range(calls):
         y = block(y)
     model = randomized(tf_keras.Model(x, y), [X[:2]])

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from unittest import mock
 
+import tensorflow as tf
+
 from . import layers, loading
 from .errors import ExportError, explaining
 from .export import export_model
@@ -38,7 +40,23 @@ def export_file(
 def export_live(keras: Any, model: Any, job: dict[str, Any]) -> dict[str, Any]:
     if not model.built:
         raise ExportError("it has no weights yet. Call it once, or load its weights")
-    return _export(keras, model, input_choices(keras, model, job), job)
+    with _states_reset(model):
+        return _export(keras, model, input_choices(keras, model, job), job)
+
+
+@contextlib.contextmanager
+def _states_reset(model: Any) -> Iterator[None]:
+    """Let stateful layers be traced with zeros, as when they are loaded from a file, and then give theirs back."""
+    stateful = [layer for layer in model._flatten_layers() if getattr(layer, "stateful", False)]
+    states = tf.nest.flatten([getattr(layer, "states", None) for layer in stateful])
+    values = [(state, state.numpy()) for state in states if hasattr(state, "assign")]
+    try:
+        for state, value in values:
+            state.assign(tf.zeros_like(value))
+        yield
+    finally:
+        for state, value in values:
+            state.assign(value)
 
 
 def _export(keras: Any, model: Any, choices: list[Any], job: dict[str, Any]) -> dict[str, Any]:
