@@ -49,7 +49,7 @@ def build_model(keras: Any, name: str, sentences: Any) -> Any:
             "lstm": [layers.LSTM(WIDTH)],
         }
         body = [layers.Embedding(VOCABULARY, WIDTH), *encoders[name]]
-    vectorization.adapt(sentences, batch_size=SENTENCES)
+    vectorization.adapt(sentences[:1000] if name == "tf_idf" else sentences, batch_size=1000)  # which is slow for idf
     return keras.Sequential([keras.Input((1,), dtype="string"), vectorization, *body, layers.Dense(1, "sigmoid")])
 
 

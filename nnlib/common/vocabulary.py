@@ -60,11 +60,13 @@ class Vocabulary:
             table[as_keys([self.mask_token])[0]] = self.mask_index
         return table
 
-    def find_indices(self, keys: Sequence[Any]) -> Array:
+    def find_indices(self, keys: Iterable[Any]) -> Array:
         """Return the index of each of `as_keys(tokens)`."""
-        default = self.oov_index if self.oov_buckets == 1 else _ABSENT
-        indices = np.fromiter(map(self._table.get, keys, itertools.repeat(default)), "int64", len(keys))
-        if self.oov_buckets != 1 and (absent := np.flatnonzero(indices == _ABSENT).tolist()):
+        if self.oov_buckets == 1:
+            return np.fromiter(map(self._table.get, keys, itertools.repeat(self.oov_index)), "int64")
+        keys = list(keys)
+        indices = np.fromiter(map(self._table.get, keys, itertools.repeat(_ABSENT)), "int64")
+        if absent := np.flatnonzero(indices == _ABSENT).tolist():
             indices[absent] = self.oov_index + self._choose_buckets([keys[position] for position in absent])
         return indices
 

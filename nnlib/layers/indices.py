@@ -10,7 +10,7 @@ __all__ = ["embedding", "embedding_backward", "gather", "gather_backward", "one_
 
 def embedding(indices: Array, table: Array) -> Array:
     """Look up the row of `table` for each index, on a new last axis."""
-    return table[to_indices("an index", indices, len(table))]
+    return table.take(to_indices("an index", indices, len(table)), axis=0)
 
 
 def embedding_backward(dout: Array, indices: Array, table: Array) -> Array:

@@ -59,27 +59,32 @@ def token_indices(
     `length`, which by default is that of the longest. The padding is 0, or if `ragged` -1, which is never counted.
     """
     check_choice("split", split, SPLITS)
-    if split == "character":
-        rows = list(map(as_keys, x.flat))
-    else:
-        delimiter = separator.encode() if split == "separator" else None
-        rows = [text.split(delimiter) for text in as_keys(x.flat)]
-    if tuple(ngrams) != (1,):
-        rows = [_join_ngrams(row, ngrams) for row in rows]
-    if length is not None:
-        rows = [row[:length] for row in rows]
-    counts = np.fromiter(map(len, rows), "int64", len(rows))
+    delimiter = separator.encode() if split == "separator" else None
+    has_ngrams = tuple(ngrams) != (1,)
+    lengths = []
+
+    def tokenize(text: bytes) -> list[bytes]:
+        tokens = as_keys(text.decode()) if split == "character" else text.split(delimiter)
+        tokens = (_join_ngrams(tokens, ngrams) if has_ngrams else tokens)[:length]
+        lengths.append(len(tokens))
+        return tokens
+
+    # A text at a time, so that its tokens are looked up and freed while they are in the cache.
+    found = vocabulary.find_indices(itertools.chain.from_iterable(map(tokenize, as_keys(x.flat))))
+    counts = np.array(lengths)
     width = length or max(int(counts.max()), int(ragged))
     if not width:
         raise ValueError("none of the texts holds a token, so the model has no step to work on")
-    indices = np.full((len(rows), width), SKIPPED if ragged else 0, "int64")
-    indices[np.arange(width) < counts[:, None]] = vocabulary.find_indices(list(itertools.chain.from_iterable(rows)))
+    indices = np.full((x.size, width), SKIPPED if ragged else 0, "int64")
+    indices[np.arange(width) < counts[:, None]] = found
     return to_device(indices.reshape(*x.shape, width))
 
 
 def _join_ngrams(tokens: list[bytes], widths: Sequence[int]) -> list[bytes]:
     ngrams: list[bytes] = []
     for width in widths:
-        if width <= len(tokens):
-            ngrams += map(b" ".join, zip(*(tokens[start:] for start in range(width)), strict=False))
+        if width == 1:
+            ngrams += tokens
+        elif width <= len(tokens):
+            ngrams += map(b" ".join, zip(*[tokens[start:] for start in range(width)], strict=False))
     return ngrams

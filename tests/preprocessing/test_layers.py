@@ -6,14 +6,14 @@ import pytest
 import tensorflow as tf
 
 from nnlib.common.hashing import hash_keys
-from tests.support.compare import translated
+from tests.support.compare import slow_after, translated
 from tests.support.keras_oracle import both, saved
 from tests.support.preprocessing_cases import CASES
 from tests.support.texts import assert_predicts_as, model_of
 
 
 @both
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", slow_after(12, CASES))
 def test_a_layer_in_an_archive_matches_keras(k, case):
     make, inputs = CASES[case]
     model = model_of(k, make(k.layers), *inputs)

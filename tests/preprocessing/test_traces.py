@@ -31,14 +31,14 @@ def table_of(keys, values, default):
     return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), default)
 
 
-@pytest.mark.parametrize("case", slow_after(6, CASES))
+@pytest.mark.parametrize("case", slow_after(4, CASES))
 def test_an_exported_layer_matches_keras(case):
     make, inputs = CASES[case]
     model = model_of(keras, make(keras.layers), *inputs)
     assert_predicts_as(translated(exported(model, list(map(tf.constant, inputs)))), model, *inputs)
 
 
-@pytest.mark.parametrize("case", slow_after(3, CASES))
+@pytest.mark.parametrize("case", slow_after(2, CASES))
 def test_a_saved_layer_matches_tf_keras_by_its_config_and_by_its_trace(case):
     make, inputs = CASES[case]
     model = model_of(tf_keras, make(tf_keras.layers), *inputs)

@@ -30,7 +30,7 @@ def as_saved_model(k, model, inputs):
 
 
 @both
-@pytest.mark.parametrize("name", slow_after(2, TUTORIALS))
+@pytest.mark.parametrize("name", slow_after(1, TUTORIALS))
 def test_an_archive_predicts_and_trains_as_in_keras(k, name):
     model, inputs = TUTORIALS[name](k)
     model.compile(k.optimizers.SGD(0.1), "binary_crossentropy", run_eagerly=True)
@@ -54,6 +54,26 @@ def test_a_saved_model_predicts_as_in_keras(k, name):
 def test_a_saved_model_brings_its_own_standardization(k):
     model, inputs = averaged_embeddings(k, clean_review)
     assert_predicts_as(translated(as_saved_model(k, model, inputs)), model, *inputs)
+
+
+@pytest.mark.parametrize("k", slow_after(1, [keras, tf_keras]))
+def test_an_archive_gets_its_own_standardization_from_custom_objects(k):
+    model, inputs = averaged_embeddings(k, clean_review)
+    net = translated(saved(model, "model.keras"), custom_objects={"clean_review": clean_review})
+    assert_predicts_as(net, model, *inputs)
+
+
+@pytest.mark.slow
+@both
+@pytest.mark.parametrize("name", ["tf_idf", "pet_adoption"])
+def test_a_live_model_with_a_layer_of_its_own_keeps_its_vocabularies(k, name):
+    class Doubled(k.layers.Layer):
+        def call(self, x):
+            return 2 * x
+
+    inner, inputs = TUTORIALS[name](k)
+    model = k.Model(inner.inputs, Doubled()(inner.outputs[0]))
+    assert_predicts_as(translated(model), model, *inputs)
 
 
 def test_texts_of_free_length_are_padded_in_the_batches_of_predict():
@@ -94,5 +114,4 @@ def test_verify_and_check(k, name, is_archive):
     path = saved(model, "model.keras") if is_archive else as_saved_model(k, model, inputs)
     result = translate(path, "out", target="python", verify=True, report=True)
     assert_names(result.verification, "Verified", "gradient")
-    print(result.verification)
     assert "gives the source's outputs" in printed("check")

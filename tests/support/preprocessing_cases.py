@@ -11,6 +11,7 @@ STRINGS = np.array([*TOWNS * 2, "", "[UNK]", "paris", "N/A", *WORDS[:16]], objec
 INTEGERS = np.array([0, -1, 7, 12, 2**40, -5, 7, 36, 1138, -(2**63), 2**63 - 1, 3, 12, 12, 8]).reshape(-1, 3)
 SMALL = np.array([[0, 1, 1], [4, 2, 0], [3, 3, 3], [4, 0, 2]])
 FLOATS = np.array([-np.inf, -1.5, 0, -0.0, 0.1, 0.09999999, 1, 2.5, 3, np.inf, 0.5, 7], "float32").reshape(-1, 3)
+TENTHS = np.arange(70, dtype="float32")[:, None] / 10
 IDS = [12, 36, 1138, 7, 2**40]
 IDF = [0.5, 1.0, 2.0, 0.25, 3.0]
 
@@ -77,6 +78,7 @@ CASES = {
     "categories one_hot": layer("CategoryEncoding", SMALL[:, :1], num_tokens=5, output_mode="one_hot"),
     "categories one_hot without an axis": layer("CategoryEncoding", SMALL[:, 0], num_tokens=5, output_mode="one_hot"),
     "buckets": layer("Discretization", FLOATS, bin_boundaries=[0.0, 0.1, 1.0, 3.0]),
+    "buckets adapted": learned("Discretization", np.tile(TENTHS[:, 0], 10), TENTHS, num_bins=7),
     "buckets of integers": layer("Discretization", SMALL, bin_boundaries=[0.5, 2.0, 3.5]),
     "buckets one_hot": layer("Discretization", FLOATS[:, :1], bin_boundaries=[0.0, 1.0], output_mode="one_hot"),
     "buckets count": layer("Discretization", FLOATS, bin_boundaries=[0.0, 1.0], output_mode="count"),

@@ -287,9 +287,10 @@ def _unused_layer_warnings(network: Network, flat: FlatNetwork) -> list[str]:
 
 
 def _float64_warnings(flat: FlatNetwork, sites: list[CallSite]) -> list[str]:
-    """Warn of float64 inputs that a bare op reads. A layer casts its input to its own type, but an op keeps it."""
+    """Warn of float64 inputs that a bare op or a Discretization reads. Other layers cast to their own type."""
     bare_ops = (site for site in sites if site.layer.kind.startswith("op ") and site.layer.kind != "op cast")
-    read = {argument.site for site in bare_ops for argument in site.arguments}
+    discretizations = (site for site in sites if site.layer.kind == "Discretization")
+    read = {argument.site for site in (*bare_ops, *discretizations) for argument in site.arguments}
     return [
         f"The source computes on the input {name!r} in float64 and the translation in float32, so last digits differ"
         for name, site in flat.inputs.items()

@@ -152,7 +152,7 @@ def _draw_inputs(graph: Graph, source: OracleModel, shapes: Sequence[tuple[int, 
 def _draw_boxes(graph: Graph, inputs: Sequence[Array], rng: np.random.Generator) -> list[Array]:
     """Return the inputs, with plausible values in those that hold regions or an image's size."""
     arrays = dict(zip(graph.inputs.values(), inputs, strict=True))
-    image = max(inputs, key=lambda x: (x.ndim, x[0].size))
+    image = max(inputs, key=lambda x: (x.ndim, np.size(x[0])))
     for node in graph.nodes:
         if not isinstance(node.op, ops.RegionOp | ops.ProposeRegions):
             continue

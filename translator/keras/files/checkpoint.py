@@ -112,7 +112,7 @@ class Checkpoint:
             if attribute.name in ("table", "table-keys"):
                 stem = attribute.checkpoint_key.removesuffix("-keys")
                 keys, values = self.array(f"{stem}-keys"), self.array(f"{stem}-values")
-                return CheckpointObject(children, None, keys and values and (keys, values))
+                return CheckpointObject(children, None, (keys, values) if keys and values else None)
         return CheckpointObject(children, None)
 
     def _read_array(self, name: str, shape: tuple[int, ...], entry: Message) -> Array:

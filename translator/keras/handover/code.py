@@ -21,8 +21,8 @@ _HARMLESS = {
     # Regularisers and constraints
     "L1", "L1L2", "L2", "MaxNorm", "MinMaxNorm", "NonNeg", "OrthogonalRegularizer", "RadialConstraint", "UnitNorm",
     # Values
-    "DTypePolicy", "FloatDTypePolicy", "Policy", "TensorShape", "__ellipsis__", "__keras_tensor__", "__numpy__",
-    "__slice__", "__tensor__", "__tuple__",
+    "DTypePolicy", "FloatDTypePolicy", "Policy", "TensorShape", "__bytes__", "__ellipsis__", "__keras_tensor__",
+    "__numpy__", "__slice__", "__tensor__", "__tuple__",
 }  # fmt: skip
 _ACTIVATIONS = {*FUNCTIONS, "softmax_v2", "log_softmax_v2"}
 _PACKAGES = (

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nnlib.common import DType, show_shape
+from nnlib.common import Array, DType, show_shape
 from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
 from translator.common.floats import shortest_decimal
@@ -92,9 +92,10 @@ def _encode_tokens(call: Call, settings: LookupSettings, indices: Tensor) -> Ten
 def _read_text_choice(options: Options, key: str, choices: list[str]) -> str | None:
     value = options.raw(key, None)
     if value is not None and value not in choices:
+        name = value.get("config") if isinstance(value, dict) else value
         raise TranslationError(
-            f"{key} is {value!r:.120}, a function whose code is not in the file. Export the model as a SavedModel, "
-            f"which holds its trace, or use one of {choices}"
+            f"{key} is the function {name!r:.80}, whose code is not in the file. Give that with --custom-objects, or "
+            "export the model as a SavedModel, which holds its trace"
         )
     return value
 
@@ -213,11 +214,13 @@ def category_encoding(options: Options) -> Build:
 @lowers("Discretization")
 def discretization(options: Options) -> Build:
     mode = _read_mode(options)
-    options.binds_arrays = True  # its summary serves only `adapt`
+    options.binds_arrays = True  # it has a summary only if it was adapted
     options.ignore("num_bins", "epsilon")
-    boundaries = _read_boundaries(options)
+    listed = _read_boundaries(options)
 
     def build(call: Call, x: Tensor) -> Tensor:
+        found = _find_quantiles(call, options) if listed is None else listed
+        boundaries = [bound if math.isinf(bound) else shortest_decimal("a boundary", bound) for bound in found.tolist()]
         call.integer_type = "int32" if options.era.version >= (3,) else "int64"
         indices = call.apply(ops.Bucketize(tuple(boundaries)), _as_numbers(x))
         return _in_layer_type(call, options, _encode(call, options, indices, mode, len(boundaries) + 1))
@@ -225,19 +228,32 @@ def discretization(options: Options) -> Build:
     return build
 
 
-def _read_boundaries(options: Options) -> list[float]:
+def _find_quantiles(call: Call, options: Options) -> Array:
+    """Return the boundaries that `adapt` found, from its summary: a row of sorted values above their weights."""
+    summaries = [array for array in call.stored if len(array.shape) == 2 and array.shape[0] == 2 and array.shape[1]]
+    if not summaries or options.era.version < (2, 6):
+        raise TranslationError(
+            "its bin_boundaries are missing: the file does not hold what `adapt` found. Give the layer bin_boundaries, "
+            "or export the model as a SavedModel"
+        )
+    values, weights = summaries[0].read()
+    share = 1 / options.size("num_bins")
+    if len(values) * share < 1:
+        return values[:-1]
+    totals = weights.cumsum()
+    return np.interp(share + np.arange(0, 1, share), totals / totals[-1], values).astype("float32")[:-1]
+
+
+def _read_boundaries(options: Options) -> Array | None:
     key = "bins" if options.lists("bins") else "bin_boundaries"
     if not isinstance(options.raw(key, None), list | dict):
-        raise TranslationError(
-            "its bin_boundaries are missing: the config does not hold what `adapt` found. Give the layer "
-            "bin_boundaries, or export the model as a SavedModel"
-        )
+        return None
     boundaries = options.array(key).astype("float32").ravel()
     # In TensorFlow 2.4, which lists a last bound of infinity, and in 2.5, a value on a boundary is in the lower bucket.
     is_of_2_4 = key == "bins" and boundaries[-1:].tolist() == [np.inf]
     if is_of_2_4 or options.era.version[:2] == (2, 5):
         boundaries = np.nextafter(boundaries[:-1] if is_of_2_4 else boundaries, np.float32(np.inf))
-    return [x if math.isinf(x) else shortest_decimal(key, x) for x in boundaries.tolist()]
+    return boundaries
 
 
 @lowers("Hashing")

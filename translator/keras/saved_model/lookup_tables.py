@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from nnlib.common import Array
-from translator.common import limits
 from translator.common.errors import TranslationError
 from translator.common.stored_arrays import StoredArray
 from translator.keras.config.network import KerasLayer, Network
@@ -62,17 +61,18 @@ def _read_columns(saved: SavedModel, table: int) -> list[list[Any]]:
         case []:
             return [[], []]
         case [TraceNode("LookupTableImportV2" | "InitializeTableV2", inputs=[_, keys, values])]:
-            return [_read_constant(keys), _read_constant(values)]
+            return [_read_constant(keys, saved.size), _read_constant(values, saved.size)]
         case [TraceNode("InitializeTableFromTextFileV2") as node]:
             return _read_text_file(saved, node, types)
     raise TranslationError("its table is filled in a way that is not implemented. Give the layer a list of tokens")
 
 
-def _read_constant(x: Output) -> list[Any]:
+def _read_constant(x: Output, file_size: int) -> list[Any]:
+    """A few bytes can state any number of equal values, but a table has no more keys than its file has bytes."""
     is_widened = x.node.op == "Cast" and (x.node.attribute("SrcT"), x.node.attribute("DstT")) == ("int32", "int64")
     node = x.node.inputs[0].node if is_widened else x.node
     constant = node.attribute("value")
-    if node.op != CONSTANT or len(constant.shape) != 1 or constant.shape[0] > limits.TEXT_BYTES:
+    if node.op != CONSTANT or len(constant.shape) != 1 or constant.shape[0] > file_size:
         raise TranslationError("its table is filled from something else than a list, which is not implemented")
     return constant.strings() if constant.dtype == "string" else constant.as_lists()
 

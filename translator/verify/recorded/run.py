@@ -196,7 +196,7 @@ def _repeats_a_row(x: Array) -> bool:
 
 def _list_caveats(inputs: dict[str, Array], outputs: Sequence[_Output]) -> Iterator[str]:
     for name, x in inputs.items():
-        if x[0].size > 1 and _repeats_a_row(x.ravel()):
+        if np.size(x[0]) > 1 and _repeats_a_row(x.ravel()):
             yield f"The input {name!r} holds one value throughout, so a mix-up of its cells would not show."
     for output in outputs:
         if 0 < output.file_rounding <= _MAX_ROUNDING:

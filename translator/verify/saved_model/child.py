@@ -132,7 +132,7 @@ def run_passes(tf: Any, job: "dict[str, Any]", folder: Path) -> "Iterator[dict[s
     """Yield what is known after the forward pass, after the layers' one, and after the backward one."""
     function, variables = load_function(tf, job)
     named_specs = function.structured_input_signature[1]
-    names = [f"input_{position}" for position in range(len(named_specs))]
+    names = [f"input_{position:05}" for position in range(len(named_specs))]
     specs = [named_specs[name] for name in names]
     size = specs[0].shape[0] if specs[0].shape.rank else None
     inputs = make_inputs(tf, specs, job)

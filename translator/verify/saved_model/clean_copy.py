@@ -39,7 +39,8 @@ def write_clean_copy(saved: SavedModel, function: ConcreteFunction, folder: Path
         if saved.objects[number].HasField("resource"):
             _add_table_maker(meta_graph, new_number, table_types(saved, number))
     root.children.add(node_id=len(objects.nodes), local_name="function")
-    names = [f"input_{position}" for position in range(len(function.inputs))]
+    # TensorFlow sorts the names as text.
+    names = [f"input_{position:05}" for position in range(len(function.inputs))]
     entry = objects.nodes.add().bare_concrete_function
     entry.concrete_function_name = function.name
     entry.argument_keywords.extend(names)

@@ -39,6 +39,8 @@ class _Mirror:
         self.metadata[path] = self._describe(layer)
         for position, variable in enumerate(layers.own_variables(keras, layer)):
             setattr(saved, f"variable-{position}", layers.tensorflow_variable(variable))
+        for name, state in layers.lookup_state(layer).items():
+            setattr(saved, name, state)
         members = {f"layer-{i}": member for i, member in enumerate(layers.members_of(layer))} if is_model else {}
         for name, inner in (members or layers.inner_layers(keras, layer)).items():
             setattr(saved, name, self.add(inner, f"{path}/{name}", is_lowered and not is_leaf))
@@ -93,7 +95,7 @@ def export_model(keras: Any, model: Any, input_choices: list[Any], job: dict[str
         root.trainable_variables = [layers.tensorflow_variable(variable) for variable in model.trainable_weights]
         # Those of random generators and of metrics, and any that the user's code keeps outside the model.
         root.captured = list({id(v): v for function in tracer.functions for v in function.variables}.values())
-        with explaining("TensorFlow cannot save the traces", "A layer may hold a table, or a tensor of another graph"):
+        with explaining("TensorFlow cannot save the traces", "A layer may read a global table, or a foreign tensor"):
             options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
             tf.saved_model.save(root, job["export"], signatures={}, options=options)
     return mirror.metadata

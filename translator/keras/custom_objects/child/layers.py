@@ -11,6 +11,8 @@ import tensorflow as tf
 from .user_code import is_keras_3, is_own
 
 _ACTIVATIONS = ("activation", "recurrent_activation")
+_TEXT_FUNCTIONS = ("_standardize", "_split")
+"""Those of a TextVectorization, whose built-in choices are strings."""
 
 
 def is_wired(keras: Any, layer: Any) -> bool:
@@ -63,6 +65,8 @@ def is_own_code(keras: Any, layer: Any) -> bool:
             return True
         if any(map(is_own, _activations_of(each))):
             return True
+        if any(callable(vars(each).get(key)) for key in _TEXT_FUNCTIONS):
+            return True
     return False
 
 
@@ -74,6 +78,16 @@ def own_variables(keras: Any, layer: Any) -> list[Any]:
     """Return a layer's variables without those of the layers in it, in the order of a .keras archive."""
     noun = "variables" if is_keras_3(keras) else "weights"
     return [*getattr(layer, f"_trainable_{noun}", ()), *getattr(layer, f"_non_trainable_{noun}", ())]
+
+
+def lookup_state(layer: Any) -> dict[str, Any]:
+    """Return a layer's lookup tables and the weights of their tokens, by attribute."""
+    return {
+        key: value
+        for key, value in vars(layer).items()
+        if isinstance(value, tf.saved_model.experimental.TrackableResource)
+        or (key == "idf_weights" and isinstance(value, tf.Variable))
+    }
 
 
 def inner_layers(keras: Any, layer: Any) -> dict[str, Any]:
