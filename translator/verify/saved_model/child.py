@@ -99,7 +99,10 @@ def record_layers(tf: Any, function: Any, inputs: "list[Any]", size: Any, job: "
     handed_on = find_handed_on(flat.graph)
     wanted = list({y.name: y for layer in job["layers"].values() for y in handed_on[layer["scope"]]}.values())
     fetch = flat.prune(flat.inputs, wanted)
-    values = dict(zip([y.name for y in wanted], call_in_batches(tf, lambda xs: fetch(*xs), inputs, size)))
+    # The variables have become constants, and the lookup tables further arguments.
+    handles = {id(variable.handle) for variable in function.variables}
+    tables = [x for x in function.captured_inputs if x.dtype == tf.resource and id(x) not in handles]
+    values = dict(zip([y.name for y in wanted], call_in_batches(tf, lambda xs: fetch(*xs, *tables), inputs, size)))
     return {
         name: [
             [values[y.name] for y in handed_on[layer["scope"]] if fits(values[y.name].shape, shape)]

@@ -77,7 +77,8 @@ def tensorflow_variable(variable: Any) -> Any:
 def own_variables(keras: Any, layer: Any) -> list[Any]:
     """Return a layer's variables without those of the layers in it, in the order of a .keras archive."""
     noun = "variables" if is_keras_3(keras) else "weights"
-    return [*getattr(layer, f"_trainable_{noun}", ()), *getattr(layer, f"_non_trainable_{noun}", ())]
+    listed = [*getattr(layer, f"_trainable_{noun}", ()), *getattr(layer, f"_non_trainable_{noun}", ())]
+    return [each for each in listed if type(each).__name__ != "VocabWeightHandler"]  # tf.keras's stand-in for a table
 
 
 def lookup_state(layer: Any) -> dict[str, Any]:
