@@ -39,17 +39,21 @@ def draw_sentences() -> list[str]:
 def build_model(keras: Any, name: str, sentences: Any) -> Any:
     layers = keras.layers
     if name == "tf_idf":
-        vectorization = layers.TextVectorization(VOCABULARY // 4, ngrams=2, output_mode="tf_idf")
+        ngrams = layers.TextVectorization(VOCABULARY // 4, ngrams=2)
+        ngrams.adapt(sentences, batch_size=SENTENCES)  # adapting the weights too would take minutes
+        tokens = ngrams.get_vocabulary(include_special_tokens=False)
+        weights = np.log(np.arange(len(tokens)) + 2)
+        vectorization = layers.TextVectorization(ngrams=2, output_mode="tf_idf", vocabulary=tokens, idf_weights=weights)
         body = [layers.Dense(16, "relu")]
     else:
         vectorization = layers.TextVectorization(VOCABULARY, output_sequence_length=LENGTH)
+        vectorization.adapt(sentences, batch_size=SENTENCES)
         encoders = {
             "average": [layers.GlobalAveragePooling1D()],
             "convolution": [layers.Conv1D(WIDTH, 5, activation="relu"), layers.GlobalMaxPooling1D()],
             "lstm": [layers.LSTM(WIDTH)],
         }
         body = [layers.Embedding(VOCABULARY, WIDTH), *encoders[name]]
-    vectorization.adapt(sentences[:1000] if name == "tf_idf" else sentences, batch_size=1000)  # which is slow for idf
     return keras.Sequential([keras.Input((1,), dtype="string"), vectorization, *body, layers.Dense(1, "sigmoid")])
 
 

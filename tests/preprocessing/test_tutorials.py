@@ -11,7 +11,7 @@ import tensorflow as tf
 import tf_keras
 
 import nnlib
-from tests.support.command import printed
+from tests.support.command import command
 from tests.support.compare import assert_close, assert_names, slow_after, translated
 from tests.support.keras_oracle import both, saved
 from tests.support.saved_models import exported, saved_with_metadata
@@ -114,4 +114,4 @@ def test_verify_and_check(k, name, is_archive):
     path = saved(model, "model.keras") if is_archive else as_saved_model(k, model, inputs)
     result = translate(path, "out", target="python", verify=True, report=True)
     assert_names(result.verification, "Verified", "gradient")
-    assert "gives the source's outputs" in printed("check")
+    assert "gives the source's outputs" in command("check").output
