@@ -218,6 +218,18 @@ def test_what_depends_on_an_unknown_order_or_version_is_refused():
     assert_names(refusal(written_by("2.2.4-tf", saved(with_first_state(tf_keras)))), "initial_state", "TensorFlow 2.1")
 
 
+def test_a_bidirectional_layer_of_late_standalone_keras_carries_nothing():
+    """As Keras 2.2.4 and 2.3.1 predict. Keras 2.0.8 carries the states."""
+    inner = tf_keras.layers.SimpleRNN(2, stateful=True)
+    model = randomize(tf_keras.Sequential([tf_keras.layers.Bidirectional(inner, batch_input_shape=(2, 3, 2))]))
+    path = saved(model)
+    first, second = np.split(in_batches(model, np.tile(X[:2], (2, 1, 1)))[0], 2)
+    for version, want, warnings in ("2.0.8", second, 0), ("2.2.4", first, 2), ("2.2.4-tf", second, 1):
+        translation = translate(written_by(version, path), "out", force=True, target="python")
+        assert sum("carrie" in warning for warning in translation.warnings) == warnings
+        assert_close(nnlib.load(translation).predict(np.tile(X[:2], (2, 1, 1)))[2:], want)
+
+
 def test_padding_in_old_keras_is_refused():
     layers = [tf_keras.layers.Masking(batch_input_shape=(2, 3, 2)), tf_keras.layers.SimpleRNN(2, stateful=True)]
     assert_names(refusal(written_by("2.2.4", saved(tf_keras.Sequential(layers)))), "padding", "carried state")

@@ -16,6 +16,7 @@ from translator.keras.layers.recurrent_weights import Place
 from translator.keras.layers.unrolled import drop_time_axis
 from translator.keras.lowering import masks
 from translator.keras.lowering.options import Options
+from translator.keras.lowering.states import bidirectional_forgets, report_old_bidirectional
 from translator.keras.lowering.table import Build, Call, lowers
 from translator.keras.lowering.wrappers import CELLS, STACK
 
@@ -62,6 +63,10 @@ class _Direction:
         axis = self.loop.time_axis
         last_step = ops.StridedSlice(axis, 0, 1) if self.loop.backwards else ops.StridedSlice(axis, -1)
         return [drop_time_axis(call, call.apply(last_step, x), axis), *final_states]
+
+    def without_states(self) -> "_Direction":
+        loop = replace(self.loop, stateful=False)
+        return replace(self, loop=loop, cells=[replace(cell, loop=loop) for cell in self.cells])
 
     def reverse(self, call: Call, sequence: Tensor) -> Tensor:
         return call.apply(ops.StridedSlice(self.loop.time_axis, step=-1), sequence)
@@ -182,6 +187,9 @@ def bidirectional(options: Options) -> Build:
     )
     for inner in inners:
         inner.check_all_read()
+    is_stateful = forward.loop.stateful
+    if is_stateful and bidirectional_forgets(options.era):
+        forward, backward = forward.without_states(), backward.without_states()
     zeroes = forward.returns_sequence and not options.era.standalone
     forward = replace(forward, zeroes_masked=zeroes and _can_zero_masked(inners[0]))
     backward = replace(backward, zeroes_masked=zeroes and _can_zero_masked(inners[1]))
@@ -193,6 +201,8 @@ def bidirectional(options: Options) -> Build:
     def build(call: Call, x: Tensor, *given: Tensor) -> list[Tensor]:
         initial_states = _initial_states_of(call, given)
         mask = _step_mask(call, x, initial_states, options.era)
+        if is_stateful:
+            report_old_bidirectional(call, options.era)
         y_forward, *forward_states = _run_in_keras_order(
             call, forward, x, mask, initial_states[: len(initial_states) // 2]
         )

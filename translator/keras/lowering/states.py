@@ -43,3 +43,25 @@ def _given_while_zero(call: Call, era: Era, current: Sequence[Tensor], given: Se
     largest = call.apply(ops.Maximum(), *magnitudes) if len(magnitudes) > 1 else magnitudes[0]
     has_begun = call.apply(ops.Reduce(tuple(range(largest.rank)), kind="max", keepdims=True), largest)
     return [call.apply(ops.Where(), has_begun, *pair) for pair in zip(current, given, strict=True)]
+
+
+def bidirectional_forgets(era: Era) -> bool:
+    """Whether Bidirectional loses its `stateful` flag, so that only training steps store its states."""
+    return era.standalone and era.version >= (2, 1, 4) and not era.javascript
+
+
+def report_old_bidirectional(call: Call, era: Era) -> None:
+    """Tell the user where a stateful Bidirectional carries no states in the source, or may not."""
+    if bidirectional_forgets(era):
+        call.warnings.append(
+            f"Layer {call.name!r} is stateful, but a Bidirectional of {era.label} carries no states in predict, so "
+            "the translation carries none. To have them carried, save the model again with tf_keras"
+        )
+        call.untrainable[f"{call.name}/stateful"] = (
+            f"In {era.label}, layer {call.name!r} carries its states in training steps alone, which is not implemented"
+        )
+    elif era.tf_keras and not era.runs_in_order:
+        call.warnings.append(
+            f"Layer {call.name!r} carries its states, as in TensorFlow 2. If {era.label} was that of TensorFlow 1, its "
+            "Bidirectional carried none in predict"
+        )
