@@ -139,10 +139,10 @@ def assert_predicts_alike(model, path, inputs, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("make", [convolutional, stacked])
-def test_saved_models_with_configs(make):
+@pytest.mark.parametrize(("make", "traces"), [(convolutional, False), (stacked, False), (stacked, True)])
+def test_saved_models_with_configs(make, traces):
     model = randomize(make(tf_keras))
-    assert_predicts_alike(model, saved_with_metadata(model, save_traces=False), inputs_for(model))
+    assert_predicts_alike(model, saved_with_metadata(model, save_traces=traces), inputs_for(model))
 
 
 @pytest.mark.slow

@@ -132,11 +132,12 @@ def test_refusals(k):
     assert_names(refusal(saved(chain(k, (None, None, 3), k.layers.CenterCrop(3, 3)))), "CenterCrop", "--input-shape")
 
 
-def test_resizing_that_rounds_is_refused():
+def test_resizing_rounds_only_integers():
     x, resize = keras.Input(IMAGE, dtype="uint8"), keras.layers.Resizing(3, 4, name="shrink")
-    assert_names(refusal(saved(keras.Model(x, resize(keras.layers.Cropping2D(1)(x))))), "shrink", "rounds")
-    model, pixels = keras.Model(x, resize(keras.layers.Rescaling(0.5)(x))), np.arange(280).reshape(1, *IMAGE) % 251
-    assert_close(translated(saved(model)).predict(pixels), model(pixels))
+    pixels = np.arange(280).reshape(1, *IMAGE) % 251
+    for before in keras.layers.Cropping2D(1), keras.layers.Rescaling(0.5):
+        model = keras.Model(x, resize(before(x)))
+        assert_close(translated(saved(model)).predict(pixels), model(pixels))
 
 
 def application_block(k, prefix="convnext_tiny_stage_0_block_1", branch="block35_1_conv"):

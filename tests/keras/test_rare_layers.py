@@ -95,11 +95,19 @@ def test_the_old_merge_as_a_cosine(shape, axis):
     assert_close(translated(path).predict(a, b), model([a, b]).numpy()[:, None])
 
 
-@pytest.mark.parametrize("options", [{}, {"crop_to_aspect_ratio": True}])
-def test_resizing_rounds_integers(options):
-    x = keras.Input((6, 10, 3), dtype="uint8")
-    model = keras.Model(x, keras.layers.Resizing(4, 4, **options)(x))
-    images = np.random.default_rng(0).integers(0, 256, (2, 6, 10, 3), "uint8")
+@pytest.mark.parametrize(
+    ("shape", "size", "options"),
+    [
+        ((6, 10), (4, 4), {"crop_to_aspect_ratio": True}),
+        ((36, 18), (30, 35), {}),
+        ((7, 9), (15, 15), {"pad_to_aspect_ratio": True}),
+        ((None, None), (4, 2), {}),
+    ],
+)
+def test_resizing_rounds_integers(shape, size, options):
+    x = keras.Input((*shape, 3), dtype="uint8")
+    model = keras.Model(x, keras.layers.Resizing(*size, **options)(x))
+    images = np.random.default_rng(0).integers(0, 256, (2, *(n or 8 for n in shape), 3), "uint8")
     np.testing.assert_array_equal(translated(saved(model, "model.keras")).predict(images), model(images))
 
 

@@ -109,11 +109,11 @@ def test_all_unsupported_layers_come_in_one_message_and_no_code_runs(k, path):
         Mine(name="mine"),
         k.layers.UpSampling2D(interpolation="bicubic", name="cubic"),
         k.layers.Activation(marking, name="own"),
-        chain(k, (10, 12, 3), k.layers.ConvLSTM1D(2, 1, name="inner")),
+        chain(k, (10, 12, 3), k.layers.Resizing(2, 2, "lanczos3", name="inner")),
     ]
     saved(chain(k, (5, 6, 3), *layers), path)
     Path("ran").unlink()
-    words = "'code': Lambda", "'mine': Mine", "'cubic'", "'bicubic'", "'own'", "marking", "'inner': ConvLSTM1D"
+    words = "'code': Lambda", "'mine': Mine", "'cubic'", "'bicubic'", "'own'", "marking", "'inner': Resizing"
     assert_names(refusal(path), path, *words, "--outputs")
     assert not Path("ran").exists()
 

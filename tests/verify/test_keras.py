@@ -80,6 +80,18 @@ def test_a_live_model_with_steps_and_masks():
     assert not words[1, :4].any()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("k", "layers"),
+    [
+        (keras, lambda L: [L.SpectralNormalization(L.Dense(2)), L.Dense(3, lora_rank=1), L.RNN([L.GRUCell(2)])]),
+        (tf_keras, lambda L: [L.LocallyConnected1D(2, 2, implementation=2), L.RNN([L.LSTMCell(2), L.GRUCell(2)])]),
+    ],
+)
+def test_layers_whose_weights_keras_holds_in_another_form(k, layers):
+    assert "Verified: " in verified(saved(randomize(chain(k, (4, 3), *layers(k.layers))), "model.keras"))
+
+
 def test_half_precision_has_its_own_tolerance():
     assert "Verified: " in verified(small(keras, keras.layers.Dense(3, "tanh", dtype="mixed_float16")))
 

@@ -234,6 +234,7 @@ class GraphLowering:
             tuple(call.params.values()),
             {param: stored_size(layer, param) for param in call.params.values()},
             abbreviate_class(layer.saved_class, nodes),
+            call.recasts_weights,
         )
 
     @functools.cached_property

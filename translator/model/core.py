@@ -42,6 +42,8 @@ class SourceLayer:
     """How many numbers the source stores for a parameter, which may be none, or those of several merged arrays."""
     label: str = ""
     """A short form of `kind` for the report's diagram, if the reader has one."""
+    recasts_weights: bool = False
+    """Its parameters hold other numbers than the source's weights, so their gradients cannot be compared."""
 
 
 @dataclass

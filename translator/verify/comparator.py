@@ -103,7 +103,7 @@ class Comparator:
         gradients = {layer: dx for layer, dx, theirs in pairs if dx is not None and theirs is not None}
         for layer in {layer.name: layer for layer in self.model.layers}.values():
             learned = [param for param in layer.params if param.learned]
-            if learned and self.name_of(layer) in self.recording.weights:
+            if learned and not layer.recasts_weights and self.name_of(layer) in self.recording.weights:
                 gradients[layer] = _concatenate_flat(
                     run.grads.get(param.name, np.zeros(param.value.shape)) for param in learned
                 )

@@ -91,7 +91,6 @@ class ConvLstm(Stepwise, kw_only=True):
     states = 2
     operands = ("x", "kernel", "h", "c", "mask")
     fixed = labels = ("mask",)
-    time_first: ClassVar[bool] = False
 
     gate: str = DEFAULT
 

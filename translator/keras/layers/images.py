@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from nnlib.common import DType, spatial_axes
 from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
@@ -92,6 +94,25 @@ class _TargetSize:
             return x
         return call.apply(ops.Resize(self.size, nearest, channels_last=self.channels_last), x)
 
+    def resize_and_round(self, call: Call, x: Tensor) -> Tensor:
+        """Resize to integers. Many results lie near a half, so at fixed sizes each step is TensorFlow's own."""
+        axes = spatial_axes(4, self.channels_last)
+        if any(check_spatial(x, 2).shape[axis] is None for axis in axes):
+            x = self.resize(call, x)
+        for axis, new in reversed(list(zip(axes, self.size, strict=True))):
+            old = known_size(x, axis)
+            if old == new:
+                continue
+            call.budget.spend("resizing table", (3, new))
+            places = (np.arange(new, dtype="float32") + 0.5) * (np.float32(old) / np.float32(new)) - 0.5
+            low, high = (
+                call.apply(ops.Gather(axis), x, call.tensor(cells.clip(0, old - 1).astype("int64")))
+                for cells in (np.floor(places), np.ceil(places))
+            )
+            shares = call.tensor((places - np.floor(places)).reshape(-1, *(1,) * (3 - axis)))
+            x = call.apply(ops.Add(), low, call.apply(ops.Multiply(), call.apply(ops.Subtract(), high, low), shares))
+        return call.as_integers(call.apply(ops.Rounded("even"), x))
+
     def crop_and_resize(self, call: Call, x: Tensor, nearest: bool = False) -> Tensor:
         """Resize the largest central window that has the target's aspect ratio."""
         return self.resize(call, self.crop(call, x, self.aspect_sizes(x)), nearest)
@@ -120,16 +141,16 @@ def resizing(options: Options) -> Build:
         if not nearest or options.era.version < (3,):
             x = call.as_floats(x)
         if crops:
-            y = target.crop_and_resize(call, x, nearest)
-        else:
-            y = target.resize(call, target.pad_to_aspect(call, x, fill) if pads else x, nearest)
+            x = target.crop(call, x, target.aspect_sizes(x))
+        elif pads:
+            x = target.pad_to_aspect(call, x, fill)
         if not rounds:
-            return y
+            return target.resize(call, x, nearest)
         call.warnings.append(
-            f"Layer {call.name!r} rounds its result to integers, as {options.era.label} does. A value that lies "
-            "halfway between two of them can round the other way here"
+            f"Layer {call.name!r} rounds its result to integers, as {options.era.label} does. In DML, or at a free "
+            "size, a value that lies halfway between two of them can round the other way"
         )
-        return call.as_integers(call.apply(ops.Rounded("even"), call.name_part("unrounded", y)))
+        return target.resize_and_round(call, x)
 
     return build
 

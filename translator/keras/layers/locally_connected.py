@@ -119,6 +119,7 @@ def locally_connected(options: Options) -> Build:
             raise TranslationError(f"its window {geometry.window} is larger than its input {links.size}")
         if implementation != _PER_WINDOW:
             call.budget.spend("kernel", links.kernel_shape)
+            call.recasts_weights = True
         if penalizes_unused:
             call.untrainable[f"{call.name}/kernel_regularizer"] = (
                 f"Layer {call.name!r} also penalises the stored weights that connect nothing, which are left out here"

@@ -94,7 +94,7 @@ def unroll(
     mask: Tensor | None,
 ) -> list[Tensor]:
     """Return what `op` would, but with `functions` as its activation and gate."""
-    time_axis = 0 if op.time_first else 1
+    time_axis = 0 if isinstance(op, ops.Recurrent) and op.time_first else 1
     steps = _unstack(call, x, time_axis)
     step_masks = _unstack(call, insert_axes(call, mask, -1, x.rank - mask.rank), time_axis) if mask else []
     like_state = call.apply(ops.StridedSlice(x.rank - 2, 0, known_size(x, -1) // op.gates), steps[0])

@@ -33,6 +33,7 @@ def merge_adapters(options: Options, build: Build) -> Build:
     def build_merged(call: Call, x: Tensor) -> Any:
         if not call.fresh and len(call.stored) != len(roles):
             call.stored = _merged_arrays(call.stored, roles, rank, scale)
+        call.recasts_weights = True
         call.untrainable[f"{call.name}/lora"] = (
             f"The LoRA adapters of layer {call.name!r} are merged into its {roles[0]}, and cannot train by themselves"
         )

@@ -86,6 +86,8 @@ class Call:
     result_masks: Sequence[Tensor | None] = ()
     suffixes: Sequence[str] = ()
     """For the names of the results after the first."""
+    recasts_weights: bool = False
+    """The parameters are more than a rearrangement of the stored arrays."""
     integer_type: str | None = None
     """The source's type for integer results, such as "int32", where it is not that of the arguments."""
     integer_types: dict[Tensor, str] = field(default_factory=dict)
