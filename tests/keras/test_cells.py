@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support.compare import as_list, assert_close, assert_names, normal, refusal, translated
+from tests.support.compare import as_list, assert_close, assert_names, normal, refusal, slow_after, translated
 from tests.support.keras_oracle import assert_matches, both, chain, inputs_for, keras, randomize, saved, tf_keras
 from tests.support.rare_models import convolutional, convolutional_with_channels_first, fan_out, stacked
 from tests.support.saved_models import exported, saved_with_metadata
@@ -34,6 +34,7 @@ def test_conv_lstm_with_channels_first():
     assert_matches(convolutional_with_channels_first())
 
 
+@pytest.mark.slow
 def test_conv_lstm_on_images_of_any_size():
     assert_matches(chain(tf_keras, (None, None, None, 2), tf_keras.layers.ConvLSTM2D(2, 3, strides=2)))
 
@@ -66,7 +67,7 @@ def test_stacked_cells(k, path):
 
 
 @both
-@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("is_nested", slow_after(1, [False, True]))
 def test_frozen_and_regularised_cells_train_as_in_keras(k, is_nested):
     """HDF5 lists a frozen cell's arrays last."""
     layers = k.layers
@@ -78,6 +79,7 @@ def test_frozen_and_regularised_cells_train_as_in_keras(k, is_nested):
     assert_trains_alike(model, normal((4, 2, 3, 1)), normal((4, 2)), epochs=2)
 
 
+@pytest.mark.slow
 @both
 def test_stateful_conv_lstm_and_stack(k):
     layers, x = k.layers, k.Input(batch_shape=(2, 3, 3, 4, 2))
@@ -146,11 +148,11 @@ def test_saved_models_with_configs(make, traces):
 
 
 @pytest.mark.slow
-@both
-def test_stacked_cells_in_a_checkpoint(k):
-    model = randomize(stacked(k))
+def test_stacked_cells_in_a_checkpoint():
+    """Keras 3 leaves their weights out of one."""
+    model = randomize(stacked(tf_keras))
     checkpoint = tf.train.Checkpoint(model).write("checkpoint/weights")
-    assert_predicts_alike(model, saved(stacked(k)), inputs_for(model), weights=checkpoint)
+    assert_predicts_alike(model, saved(stacked(tf_keras)), inputs_for(model), weights=checkpoint)
 
 
 @pytest.mark.slow
