@@ -3,8 +3,10 @@
 import copy
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +16,13 @@ from nnlib.data.input_files import InputFiles
 from nnlib.data.preprocessing import ImageOptions
 from nnlib.data.table_columns import ColumnOptions
 from nnlib.data.validation import validate_inputs
-from nnlib.graph import Graph, Param, Tensor, ops
+from nnlib.graph import Graph, Op, Param, Tensor, ops
 from nnlib.net import Net
 from nnlib.storage import Manifest
 from translator.common.errors import TranslationError
 from translator.model.core import Model
 from translator.verify.degenerate_data import find_empty_detections, is_informative
 from translator.verify.oracle import NoOracleError, OracleModel
-from translator.verify.tokens import draw_tokens
 
 Predict = Callable[[Sequence[Array]], list[Array]]
 Samples = tuple[list[Array], list[Array]]
@@ -33,6 +34,9 @@ _READ_SAMPLES = 16
 _MAX_VALUES = 2**26
 # An odd size shows how 'same' pads; the others suit networks that halve theirs many times.
 _FREE_SIZES = (17, 32, 64, 256)
+_STRANGERS = ("Zq-9", "ÉTÉ", "it's", "<br />", "x_1!", "日本", "\t", "")
+_UNKNOWN_SHARE = 0.25
+_WORDS = (3, 16)
 _DISTRIBUTIONS: tuple[Callable[[np.random.Generator, Sequence[int]], Array], ...] = (
     lambda rng, shape: rng.standard_normal(shape),
     lambda rng, shape: rng.uniform(0.01, 1, shape),
@@ -134,7 +138,7 @@ def _draw_inputs(graph: Graph, source: OracleModel, shapes: Sequence[tuple[int, 
     }
     for draw in _DISTRIBUTIONS:
         rng = np.random.default_rng(0)
-        tokens = draw_tokens(graph, rng, dict(zip(graph.inputs.values(), shapes, strict=True)))
+        tokens = _draw_tokens(graph, rng, dict(zip(graph.inputs.values(), shapes, strict=True)))
         inputs = []
         for x, shape in zip(graph.inputs.values(), shapes, strict=True):
             if x in tokens:
@@ -147,6 +151,51 @@ def _draw_inputs(graph: Graph, source: OracleModel, shapes: Sequence[tuple[int, 
                 inputs[-1][0, shape[1] - quarter :] = paddings[x]
                 inputs[-1][1:2, :quarter] = paddings[x]
         yield _draw_boxes(graph, inputs, rng)
+
+
+def _draw_tokens(graph: Graph, rng: np.random.Generator, shapes: dict[Tensor, tuple[int, ...]]) -> dict[Tensor, Array]:
+    """For each input that is text or is looked up, draw the model's own tokens among some that it does not know."""
+    readers = _find_lookups(graph)
+    arrays = {}
+    for x, shape in shapes.items():
+        if x.dtype is DType.STRING or readers[x]:
+            values = [_draw_value(readers[x], x.dtype is DType.STRING, rng) for _ in np.ndindex(shape)]
+            arrays[x] = np.array(values, x.dtype.storage).reshape(shape)
+    return arrays
+
+
+def _find_lookups(graph: Graph) -> dict[Tensor, list[Any]]:
+    """Return for each tensor the ops that look its values up, perhaps after those were moved or cleaned."""
+    readers: dict[Tensor, list[Op]] = defaultdict(list)
+    for node in reversed(graph.nodes):
+        is_passed_on = node.op.moves or isinstance(node.op, ops.TextOp | ops.ToInteger)
+        found = [op for y in node.results for op in readers[y]] if is_passed_on else []
+        for x in node.present:
+            is_lookup = isinstance(node.op, ops.Lookup | ops.TokenIndices)
+            readers[x] = list(dict.fromkeys([*readers[x], *([node.op] if is_lookup else found)]))
+    return readers
+
+
+def _draw_value(readers: list[Any], is_text: bool, rng: np.random.Generator) -> Any:
+    if not readers:
+        return f"{_pick(_STRANGERS, rng)}{rng.integers(1000)}"
+    reader = _pick(readers, rng)
+    may_be_unknown = all(each.vocabulary.oov_buckets for each in readers)
+
+    def draw_token() -> Any:
+        if may_be_unknown and rng.random() < _UNKNOWN_SHARE:
+            return _pick(_STRANGERS, rng) if is_text else int(rng.integers(1000))
+        return _pick(reader.vocabulary.tokens, rng)
+
+    if isinstance(reader, ops.Lookup):
+        return draw_token()
+    separator = {"whitespace": " ", "character": "", "separator": reader.separator}[reader.split]
+    text = separator.join(draw_token() for _ in range(rng.integers(*_WORDS)))
+    return f"{text.capitalize()}." if may_be_unknown else text
+
+
+def _pick(choices: Any, rng: np.random.Generator) -> Any:
+    return choices[rng.integers(len(choices))]
 
 
 def _draw_boxes(graph: Graph, inputs: Sequence[Array], rng: np.random.Generator) -> list[Array]:

@@ -30,7 +30,7 @@ class _Part:
     """It repeats such choices, so a failure behind it can take exponential time."""
 
 
-class _Parser:
+class _PatternParser:
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
         self._position = 0
@@ -153,7 +153,7 @@ def _spell(character: str, special: str) -> str:
 
 def convert_replacement(pattern: str, rewrite: str) -> tuple[str, str]:
     """Return the arguments of `re.sub`, under the flag ASCII, that do what TensorFlow's regex_replace does."""
-    parser = _Parser(pattern)
+    parser = _PatternParser(pattern)
     if len(pattern) > _MAX_LENGTH or "\ufffd" in pattern + rewrite:
         parser.refuse(f"bytes that are not UTF-8, or more than {_MAX_LENGTH:,} characters")
     whole = parser.parse()
