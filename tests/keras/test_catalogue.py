@@ -65,6 +65,7 @@ def spectrally_normalized(k):
     return randomize(model)
 
 
+@pytest.mark.slow
 @both
 @formats
 def test_spectral_normalization_predicts_and_refuses_to_train(k, path, legacy_keras):
@@ -104,6 +105,7 @@ def test_ternary_dense(path):
     assert_matches(ternary(), path)
 
 
+@pytest.mark.slow
 @formats
 @pytest.mark.parametrize("trainable", [False, True])
 def test_random_fourier_features(path, trainable):
@@ -115,6 +117,7 @@ def test_mel_spectrogram():
     assert_matches(mel_spectrograms(None), "model.keras", inputs=[normal((2, 50))])
 
 
+@pytest.mark.slow
 def test_stft_spectrogram():
     assert_matches(stft_spectrograms(), "model.keras")
 

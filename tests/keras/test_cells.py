@@ -30,6 +30,7 @@ def test_conv_lstm(k, path):
     assert assert_matches(convolutional(k), path)._manifest.independent_samples
 
 
+@pytest.mark.slow
 def test_conv_lstm_with_channels_first():
     assert_matches(convolutional_with_channels_first())
 
@@ -39,7 +40,7 @@ def test_conv_lstm_on_images_of_any_size():
     assert_matches(chain(tf_keras, (None, None, None, 2), tf_keras.layers.ConvLSTM2D(2, 3, strides=2)))
 
 
-@both
+@pytest.mark.parametrize("k", slow_after(1, [keras, tf_keras]), ids=["keras3", "tf_keras"])
 def test_conv_lstm_under_masks(k):
     layers, x, live = k.layers, k.Input(CLIPS.shape[1:]), k.Input((3,))
     by_position = layers.Masking()(x)
@@ -66,8 +67,9 @@ def test_stacked_cells(k, path):
     assert_matches(stacked(k), path, inputs=[normal((4, 3, 2)) * LIVE[..., None]])
 
 
+@pytest.mark.slow
 @both
-@pytest.mark.parametrize("is_nested", slow_after(1, [False, True]))
+@pytest.mark.parametrize("is_nested", [False, True])
 def test_frozen_and_regularised_cells_train_as_in_keras(k, is_nested):
     """HDF5 lists a frozen cell's arrays last."""
     layers = k.layers

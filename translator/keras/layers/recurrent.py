@@ -11,7 +11,7 @@ from translator.keras.config.network import KerasLayer
 from translator.keras.config.nodes import iter_leaves
 from translator.keras.config.origins import snake_case
 from translator.keras.files.era import Era
-from translator.keras.layers.recurrent_cells import OPS, Cell, Loop, read_cell
+from translator.keras.layers.recurrent_cells import OPS, LayerCell, Loop, read_cell
 from translator.keras.layers.recurrent_weights import Place
 from translator.keras.layers.unrolled import drop_time_axis
 from translator.keras.lowering import masks
@@ -30,7 +30,7 @@ _MERGES: dict[str, Op] = {"concat": ops.Concat(), "sum": ops.Add(), "mul": ops.M
 class _Direction:
     """A recurrent layer, or one of the two in a Bidirectional."""
 
-    cells: Sequence[Cell]
+    cells: Sequence[LayerCell]
     """Each reads the sequence of the one before it."""
     loop: Loop
     returns_sequence: bool
@@ -72,7 +72,7 @@ class _Direction:
         return call.apply(ops.StridedSlice(self.loop.time_axis, step=-1), sequence)
 
 
-def _read_stack(options: Options, place: Place, loop: Loop) -> list[Cell]:
+def _read_stack(options: Options, place: Place, loop: Loop) -> list[LayerCell]:
     layers = options.raw("cells")
     if not isinstance(layers, list) or not layers or not all(isinstance(layer, KerasLayer) for layer in layers):
         raise options.refusal("cells", "a list of cells, inside an RNN")

@@ -53,7 +53,7 @@ class Loop:
 
 
 @dataclass(frozen=True)
-class Cell:
+class LayerCell:
     op: ops.Stepwise
     weights: RecurrentWeights
     loop: Loop
@@ -158,7 +158,7 @@ def _read_geometry(options: Options) -> Geometry:
     return geometry
 
 
-def read_cell(options: Options, place: Place, loop: Loop) -> Cell:
+def read_cell(options: Options, place: Place, loop: Loop) -> LayerCell:
     options.ignore("unit_forget_bias", "forget_bias_init", "inner_init", "enable_caching_device")
     kind = OPS[options.kind]
     era = options.era
@@ -178,9 +178,9 @@ def read_cell(options: Options, place: Place, loop: Loop) -> Cell:
     shares_masks = kind is ops.Rnn or not has_dropout or (fused and (era.standalone or not op.dropout))
     if kind is not ops.ConvLstm:
         weights = RecurrentWeights(op, options.size("units"), place.prefix, slots)
-        return Cell(op, weights, loop, era, input_dropout, shares_masks, functions)
+        return LayerCell(op, weights, loop, era, input_dropout, shares_masks, functions)
     geometry = _read_geometry(options)
     if not geometry.channels_last:
         functions = {attribute: _on_channels_first(function) for attribute, function in functions.items()}
     weights = ConvLstmWeights(op, options.size("filters"), place.prefix, slots, geometry)
-    return Cell(op, weights, loop, era, input_dropout, shares_masks, functions, not geometry.channels_last)
+    return LayerCell(op, weights, loop, era, input_dropout, shares_masks, functions, not geometry.channels_last)
