@@ -42,6 +42,8 @@ def _value(field, names, rng):
         return rng.choice(field.enum_type.values).number
     if field.type == field.TYPE_STRING:
         return rng.choice(TYPES if field.name == "type" and rng.random() < 0.7 else rng.choice([WORDS, names or WORDS]))
+    if field.type == field.TYPE_BYTES:
+        return rng.randbytes(rng.choice([0, 1, 4, 6, 16]))
     if field.type == field.TYPE_BOOL:
         return rng.random() < 0.5
     if field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
