@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from nnlib.common.arrays import Array, Generator, namespace
+from nnlib.common.dispatch import Mode, mode
 from nnlib.common.forking import postponing_forks
 from nnlib.layers import cells, noise
 from nnlib.layers.cells import Cell, States
@@ -84,28 +85,36 @@ def prepare_steps(
     return Steps(x, initial_states, is_unmasked, carry, order, time_first, units)
 
 
-@postponing_forks()
 def forward_through_time(steps: Steps, cell: Cell) -> tuple[Array, States]:
-    xp = namespace(steps.x)
     steps.cell = cell
+    # Without the caches, each step reuses the memory of the one before.
+    return _run_steps(steps, keep_caches=mode.get() is not Mode.PREDICTING)
+
+
+@postponing_forks()
+def _run_steps(steps: Steps, *, keep_caches: bool) -> tuple[Array, States]:
+    xp = namespace(steps.x)
     states = tuple(
         steps.zeros() if initial is None else initial.reshape(-1, steps.units) for initial in steps.initial_states
     )
     y = xp.empty((*steps.x.shape[:2], steps.units), steps.x.dtype)
     for t in steps.order:
         previous = states if steps.carry is None else tuple(state * steps.carry[t] for state in states)
-        states, cache = cell.forward(steps.x[t], previous)
+        states, cache = steps.cell.forward(steps.x[t], previous)
         if steps.is_unmasked is not None:
             states = tuple(
                 xp.where(steps.is_unmasked[t], new, kept) for new, kept in zip(states, previous, strict=True)
             )
-        steps.caches.append(cache)
+        if keep_caches:
+            steps.caches.append(cache)
         y[t] = states[0]
     return steps.swap_time_axis(steps.zero_leading_masked(y)), states
 
 
 @postponing_forks()
 def backward_through_time(douts: Sequence[Array | None], steps: Steps) -> tuple[Array | None, ...]:
+    if not steps.caches:  # an edited `predict` takes a gradient after all
+        _run_steps(steps, keep_caches=True)
     xp = namespace(steps.x)
     dy, *dfinal_states = douts
     terms = []
