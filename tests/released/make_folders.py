@@ -37,6 +37,21 @@ def from_keras(folder):
     np.savez(folder.with_suffix(".npz"), x=x, y=LABELS, trained=model.predict(x, verbose=0))
 
 
+def from_text(folder):
+    """It stores a vocabulary, and its checkpoint holds a carried state."""
+    layers = keras.layers
+    words = layers.TextVectorization(vocabulary=["red", "green", "bleu", "grün"], output_sequence_length=3)
+    steps = words, layers.Embedding(6, 2), layers.GRU(2, stateful=True), layers.Dense(3, "softmax")
+    model = randomize(keras.Sequential([keras.Input(batch_shape=(4, 1), dtype="string"), *steps]))
+    model.compile(keras.optimizers.SGD(0.5), "sparse_categorical_crossentropy")
+    x = np.array([[f"{first}, {second}"] for first in ("Red", "grün", "pink") for second in words.get_vocabulary()[2:]])
+    kept(saved(model, "words.keras"), folder, x)
+    texts = keras.ops.convert_to_tensor(x.tolist(), "string")
+    model.fit(texts, LABELS, **RUNS["text"], verbose=0)
+    model.layers[2].reset_states()
+    np.savez(folder.with_suffix(".npz"), x=x, y=LABELS, trained=model.predict(texts, 4, verbose=0))
+
+
 def from_caffe(folder):
     """It shuffles and drops out, so only our own unbroken run can say where the training ends."""
     mean_file(normal((1, 4, 4)) * 20 + 120, "mean.binaryproto")
@@ -59,4 +74,5 @@ if __name__ == "__main__":
     (place := HERE / f"format_{FORMAT}").mkdir()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         from_keras(place / "keras")
+        from_text(place / "text")
         from_caffe(place / "caffe")

@@ -17,7 +17,7 @@ from tests.support.released import FOLDERS, RUNS, copied, every_released
 
 def test_every_format_has_its_folders():
     expected = {(f"format_{number}", name) for number in range(1, FORMAT + 1) for name in RUNS}
-    assert {folder.parts[-2:] for folder in FOLDERS} == expected
+    assert {folder.parts[-2:] for folder in FOLDERS} == expected - {("format_1", "text")}
 
 
 @every_released
@@ -45,11 +45,16 @@ def test_its_checkpoint_resumes(released, engine):
 def test_its_checkpoint_and_its_dml_give_weights(released):
     x, y, _ = copied(released)
     net = nnlib.load("out")
-    before = net.evaluate(x, y)["loss"]
+
+    def loss():
+        net.reset_states()
+        return net.evaluate(x, y)["loss"]
+
+    before = loss()
     net.load_weights("out/checkpoint.safetensors")
-    assert net.evaluate(x, y)["loss"] != before
+    assert loss() != before
     net.load_weights("out/dml/weights")
-    assert net.evaluate(x, y)["loss"] == before
+    assert loss() == before
 
 
 @pytest.mark.parametrize("released", [folder for folder in FOLDERS if folder.name == "caffe"])

@@ -7,7 +7,11 @@ import numpy as np
 import pytest
 
 FOLDERS = sorted(path.parent for path in (Path(__file__).parents[1] / "released").glob("format_*/*/model.json"))
-RUNS = {"keras": {"epochs": 3, "batch_size": 4, "shuffle": False}, "caffe": {"epochs": 3, "batch_size": 4, "seed": 5}}
+RUNS = {
+    "keras": {"epochs": 3, "batch_size": 4, "shuffle": False},
+    "caffe": {"epochs": 3, "batch_size": 4, "seed": 5},
+    "text": {"epochs": 3, "batch_size": 4, "shuffle": False},
+}
 """How each was being trained when its checkpoint was written."""
 
 every_released = pytest.mark.parametrize("released", FOLDERS, ids=lambda path: f"{path.parent.name}-{path.name}")

@@ -45,7 +45,7 @@ def write_model(model: Model, directory: Path, target: str = "all", fuse: bool =
             manifest = replace(manifest, dml_weights=dml.weight_files, no_dml=None, fitting=fitting)
             if preprocessing := host_graph:
                 manifest = replace(manifest, dml_inputs=network.inputs)
-                model.notes.append("DML starts behind the preprocessing layers, which `preprocess` in model.py runs")
+                model.notes.append("DML starts behind the preprocessing layers, which preprocess() in model.py runs")
             texts = {f"{folder.DML}/{name}": text for name, text in dml.texts.items()}
             events[f"{folder.DML}/{dml_files.PREDICT}"] = dml_events
     if target != "dml" or preprocessing:
