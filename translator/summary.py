@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nnlib.common import printable
 from nnlib.storage import folder
+from translator.emit.folder import takes_table
 from translator.model.core import Model, show_shape_and_type
 from translator.verify.findings import Findings
 
@@ -26,6 +27,8 @@ def summarize(model: Model, destination: Path, target: str, report: bool, findin
     if report:
         rows.append(("report", str(destination / folder.REPORT)))
     files = "x.npy" if len(graph.inputs) == 1 else " ".join(f"x{i + 1}.npy" for i in range(len(graph.inputs)))
+    if takes_table([model.inputs[name] for name in graph.inputs]):
+        files = "table.csv"
     script = f"python {shlex.quote(str(destination / folder.SCRIPT))}"
     command = f"{script} predict {files}"
     if findings and findings.passed and target != "dml":

@@ -115,3 +115,8 @@ def test_verify_and_check(k, name, is_archive):
     result = translate(path, "out", target="python", verify=True, report=True)
     assert_names(result.verification, "Verified", "gradient")
     assert "gives the source's outputs" in command("check").output
+
+
+def test_the_next_step_for_a_model_of_columns_is_a_table():
+    model, _ = TUTORIALS["pet_adoption"](keras)
+    assert translate(saved(model, "model.keras"), "out", target="python").summary.endswith("predict table.csv")

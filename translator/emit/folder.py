@@ -1,12 +1,13 @@
 """Writing a model's folder."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from nnlib.common import DType
 from nnlib.graph import rewrites
 from nnlib.graph.rewrites import Event
-from nnlib.storage import Manifest, dml_files, folder, vocabularies_to_json
+from nnlib.storage import Input, Manifest, dml_files, folder, vocabularies_to_json
 from translator.common.errors import TranslationError
 from translator.common.templating import render
 from translator.emit.dml.scripts import generate_scripts
@@ -74,7 +75,7 @@ def write_readme(model: Model, directory: Path, verdict: str | None = None) -> N
         arrays=_number_variables("x", len(manifest.inputs)),
         dml_arrays=_number_variables("x", len(manifest.dml_inputs or manifest.inputs)),
         is_reordered=manifest.input_keys.is_reordered or manifest.output_keys.is_reordered,
-        takes_table=_takes_table(manifest),
+        takes_table=takes_table(manifest.inputs.values()),
         results=_number_variables("y", len(manifest.outputs)),
         has_python=(directory / folder.SCRIPT).exists(),
         has_check=(directory / folder.CHECK).exists(),
@@ -84,9 +85,8 @@ def write_readme(model: Model, directory: Path, verdict: str | None = None) -> N
     write_text(directory / folder.README, text)
 
 
-def _takes_table(manifest: Manifest) -> bool:
+def takes_table(specs: Collection[Input]) -> bool:
     """Whether the model's samples would usually come as a CSV file with a column for each input."""
-    specs = manifest.inputs.values()
     is_tabular = len(specs) > 1 or any(spec.dtype is DType.STRING for spec in specs)
     return is_tabular and all(set(spec.shape[1:]) <= {1} for spec in specs)
 
