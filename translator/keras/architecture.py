@@ -77,6 +77,11 @@ def parse(config: dict[str, Any], era: Era, plugins: Collection[str] = ()) -> Ne
     with _refuse_if_damaged("the architecture"):
         entry = {"class_name": "Functional", "config": config["config"]} if is_own_functional(config) else config
         network = _Parser(era, plugins).parse_network(entry)
+    if network is None and config["class_name"] == "FeatureSpace":
+        raise TranslationError(
+            "it is a FeatureSpace by itself, which holds no graph of its layers. Save "
+            "keras.Model(space.get_inputs(), space.get_encoded_features()), or the model that you built on those"
+        )
     if network is None:
         raise TranslationError(
             f"the model's class is {config['class_name']!r}, whose layers are wired by code that the file does not "
@@ -177,9 +182,7 @@ class _Parser:
         elif entries[0]["class_name"] == "Merge" and "layers" in entries[0]["config"]:
             arguments = [self._parse_sequential(branch, network) for branch in entries[0]["config"]["layers"]]
         else:
-            implied = {"batch_input_shape": _implied_input_shape(model, first)}
-            if first.kind == "Lambda":  # which computes in its input's type
-                implied["dtype"] = first.config.get("input_dtype") or first.config.get("dtype")
+            implied = {"batch_input_shape": _implied_input_shape(model, first), "dtype": _implied_input_type(first)}
             source = KerasLayer(f"{first.name}_input", INPUT, INPUT, implied)
             arguments = [Result(CallSite(source))]
             network.inputs.append((source.name, arguments[0]))
@@ -273,9 +276,23 @@ def _implied_input_shape(model: dict[str, Any], first: KerasLayer) -> Any:
     if first.nested and not first.nested.wrapped:
         return input_shape(first.nested.inputs[0][1].site.layer)
     built = model["config"].get("build_input_shape") if isinstance(model["config"], dict) else None
-    return first.config.get("batch_input_shape") or unwrap_objects(
+    saved = first.config.get("batch_input_shape") or unwrap_objects(
         built or (model.get("build_config") or {}).get("input_shape")
     )
+    splits_text = first.kind == "TextVectorization" and first.config.get("split")
+    return [None] if splits_text and not saved else saved
+
+
+def _implied_input_type(first: KerasLayer) -> Any:
+    """Find the input type of a Sequential that has no InputLayer. None stands for floats."""
+    if first.nested and not first.nested.wrapped:
+        takes_text = first.nested.inputs[0][1].site.layer.config.get("dtype") == "string"
+        return "string" if takes_text else None
+    if first.kind == "Lambda":  # which computes in its input's type
+        return first.config.get("input_dtype") or first.config.get("dtype")
+    if first.kind in ("TextVectorization", "StringLookup") and not first.config.get("invert"):
+        return "string"
+    return "int64" if first.kind in ("StringLookup", "IntegerLookup", "Hashing") else None
 
 
 def input_shape(layer: KerasLayer) -> Any:

@@ -172,4 +172,6 @@ def _unwrap_bytes(token: Any) -> Any:
     match token:
         case {"class_name": "__bytes__", "config": {"value": str(text)}}:
             return text
+        case {"class_name": "__bytes__", "value": str(text)}:  # in HDF5 and in a SavedModel's metadata
+            return text
     return token

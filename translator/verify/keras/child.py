@@ -133,6 +133,8 @@ def load_model(keras: Any, job: "dict[str, Any]") -> Any:
         load_tfjs_weights(keras, model, job["tfjs"])
     for layer in model._flatten_layers():
         layer.trainable = True  # to get the gradients of frozen layers too
+        if type(layer).__name__ == "Discretization" and getattr(layer, "bin_boundaries", None) == []:
+            layer.finalize_state()  # tf.keras leaves that out when it loads a .keras file, and then has one bin
         if hasattr(layer, "_run_through_graph") or getattr(layer, "_is_graph_network", False):
             layer.input_spec = None  # --input-shape may have changed the sizes
     return model

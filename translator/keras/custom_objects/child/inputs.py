@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
+from unittest import mock
 
 import tensorflow as tf
 
 from .errors import ExportError
-from .layers import is_wired
+from .layers import all_layers, is_wired
+
+_KEY_TYPES = {
+    "TextVectorization": "string",
+    "StringLookup": "string",
+    "IntegerLookup": "int64",
+    "Hashing": "int64",
+    "HashedCrossing": "int64",
+}
+_KEEPS_VALUES = ("Cast", "ExpandDims", "Identity", "Reshape", "Squeeze")
 
 
 def input_choices(keras: Any, model: Any, job: dict[str, Any]) -> list[Any]:
@@ -27,6 +38,8 @@ def input_choices(keras: Any, model: Any, job: dict[str, Any]) -> list[Any]:
         shape = given.get(leaf.name) or (given.get(None) if position == 0 else None)
         if shape and len(shape) == len(leaf.shape):  # the reader refuses any other
             leaf.shape = shape
+    while _find_key_types(model, saved):
+        pass
     guesses = ("float32", "int32") if any(leaf.dtype is None for leaf in leaves) else ("float32",)
     return [tf.nest.pack_sequence_as(saved, [leaf.spec(guess) for leaf in leaves]) for guess in guesses]
 
@@ -39,6 +52,51 @@ class _Input:
 
     def spec(self, guess: str) -> Any:
         return tf.TensorSpec(self.shape, self.dtype or guess, self.name)
+
+
+def _find_key_types(model: Any, saved: Any) -> bool:
+    """Type the untyped inputs that a lookup or a hash reads, up to the first error. Return whether any was found.
+
+    Floats would not fail there: Keras casts them, which has no kernel for text, and they lack the digits of an id.
+    """
+    leaves = tf.nest.flatten(saved)
+    readers = [layer for layer in all_layers(model) if type(layer).__name__ in _KEY_TYPES]
+    if not readers or all(leaf.dtype for leaf in leaves):
+        return False
+    untyped: dict[Any, _Input] = {}
+    found: list[tuple[_Input, str]] = []
+
+    def watching(layer: Any) -> Any:
+        call = layer.call
+        dtype = "int64" if getattr(layer, "invert", False) else _KEY_TYPES[type(layer).__name__]
+
+        def watch(inputs: Any) -> Any:
+            sources = map(_source_of, filter(tf.is_tensor, tf.nest.flatten(inputs)))
+            found.extend((untyped[source], dtype) for source in sources if source in untyped)
+            return call(inputs)
+
+        return mock.patch.dict(vars(layer), call=watch)
+
+    def run(inputs: Any) -> None:
+        untyped.update({x.op: leaf for x, leaf in zip(tf.nest.flatten(inputs), leaves) if not leaf.dtype})
+        model(inputs)
+
+    specs = tf.nest.pack_sequence_as(saved, [leaf.spec("float32") for leaf in leaves])
+    with contextlib.ExitStack() as stack, contextlib.suppress(Exception):  # the real trace reports any that remains
+        for layer in readers:
+            stack.enter_context(watching(layer))
+        tf.function(run, autograph=False).get_concrete_function(specs)
+    for leaf, dtype in found:
+        leaf.dtype = leaf.dtype or dtype
+    return bool(found)
+
+
+def _source_of(x: Any) -> Any:
+    """Return the op that computes a tensor's values, whatever their shape and type."""
+    op = getattr(x, "op", None)
+    while op is not None and op.type in _KEEPS_VALUES:
+        op = op.inputs[0].op
+    return op
 
 
 def _saved_inputs(keras: Any, model: Any, built_shape: Any) -> Any:

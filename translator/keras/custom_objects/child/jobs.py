@@ -22,12 +22,14 @@ def export_file(
     offered = {**registered_objects(keras), **defined}
     objects = loading.resolve_names(keras, job, {**offered, **loading.make_stand_ins(keras, offered, ask)})
     model = loading.load_model(keras, job, objects)
+    loading.restore_boundaries(model)
     choices = input_choices(keras, model, job)
     if job["weights"]:
         if not layers.is_wired(keras, model) or not model.built:
             with explaining(f"{label_of(keras)} cannot build the model", "Check --input-shape"):
                 build_by_calling(model, choices[0])
         loading.load_weights(keras, model, job["weights"])
+        loading.restore_boundaries(model)
     elif job["model"].endswith(".json") and model.weights:
         raise ExportError("it holds an architecture but no weights. Give them with --weights FILE")
     stored = job["weights"] or job["model"]

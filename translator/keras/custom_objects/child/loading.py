@@ -126,6 +126,15 @@ def load_weights(keras: Any, model: Any, path: str) -> None:
             model.load_weights(path).expect_partial().assert_existing_objects_matched()
 
 
+def restore_boundaries(model: Any) -> None:
+    """From a .keras file, a Discretization gets back the summary that `adapt` made, but may not work out its bins."""
+    for layer in model._flatten_layers():
+        if type(layer).__name__ == "Discretization" and not getattr(layer, "bin_boundaries", None):
+            summary = getattr(layer, "summary", None)
+            if summary is not None and tf.size(summary):
+                layer.finalize_state()
+
+
 def reload_nested_by_name(keras: Any, model: Any, path: str) -> None:
     """Give the layers of nested models the arrays that have their names, where those are unambiguous.
 
