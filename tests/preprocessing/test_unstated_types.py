@@ -64,6 +64,13 @@ def test_verify_gives_tf_keras_the_bins_that_it_loses():
     assert translate(saved(model, "model.keras"), "out", verify=True).verification.count("Verified") == 1
 
 
+@pytest.mark.slow
+@both
+def test_verify_builds_a_sequential_that_only_stores_a_vectorizer(k):
+    model = k.Sequential([adapted(k.layers.TextVectorization(output_sequence_length=4), TEXTS[:, 0])])
+    assert translate(saved(model, "model.keras"), "out", verify=True).verification.count("Verified") == 1
+
+
 @both
 def test_a_vocabulary_of_bytes_is_read_from_hdf5(k):
     texts = column(["é", "a", "b"])

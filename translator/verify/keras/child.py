@@ -174,6 +174,9 @@ class CallRecorder:
 def make_inputs(tf: Any, model: Any, job: "dict[str, Any]") -> "list[Any]":
     """Return a tensor for each of the model's inputs. One that --outputs cut off gets ones."""
     given = [np.load(file) for file in job["inputs"]]
+    if not getattr(model, "inputs", None):  # a Sequential that was never called, as one that only stores a vectorizer
+        model(tf.constant(given[0]))  # builds it, with symbolic calls that must not be recorded
+        return [tf.constant(given[0])]
     tensors = []
     for position, spec in zip(job["positions"], model.inputs):
         filler = "a" if spec.dtype == "string" else 1
