@@ -11,4 +11,4 @@ calls has no defaults.
 
 # What the translator uses.
 from nnlib.dml.library import DmlFunction
-from nnlib.dml.spelling import call_pieces, dml_lines, measure_arguments, operand_name, scalar
+from nnlib.dml.spelling import call_pieces, column, dml_lines, measure_arguments, operand_name, scalar
