@@ -13,6 +13,7 @@ from nnlib.common.arrays import Array, is_on_gpu, namespace, sum_over
 from nnlib.common.dispatch import Mode, mode
 from nnlib.layers import activations
 from nnlib.layers.linear import dense
+from nnlib.reference.recurrent import lstm_gates
 
 _ALL_ROWS = slice(None)
 _LARGE_PRODUCT = 2**16
@@ -79,6 +80,9 @@ class Cell(Protocol):
     def forward(self, x: Array, states: States) -> tuple[States, States]:
         """Return the new states, and a cache for `backward`."""
 
+    def advance(self, x: Array, states: States) -> States:
+        """Return only the new states."""
+
     def backward(self, dstates: States, cache: States) -> tuple[Array, States, States]:
         """Return dx, the old states' gradients, and this step's terms for `weight_gradients`."""
 
@@ -133,6 +137,9 @@ class SimpleCell:
         h, h_cache = self.act.apply(x + self._product(h_dropped))
         return (h,), (h_dropped, h_cache)
 
+    def advance(self, x: Array, states: States) -> States:
+        return self.forward(x, states)[0]
+
     def backward(self, dstates: States, cache: States) -> tuple[Array, States, States]:
         h_dropped, h_cache = cache
         dx = self.act.backward(dstates[0], h_cache)
@@ -153,6 +160,12 @@ class LstmCell(SimpleCell):
         h_prev, c_prev = states
         h_dropped = self._apply_dropout(h_prev)
         return self._activate(_split_gates(x + self._product(h_dropped), 4), h_dropped, c_prev)
+
+    def advance(self, x: Array, states: States) -> States:
+        if self.act is not ACTIVATIONS["tanh"] or self.gate is not ACTIVATIONS["sigmoid"]:
+            return super().advance(x, states)
+        h_prev, c_prev = states
+        return lstm_gates(x, self._product(self._apply_dropout(h_prev)), c_prev)
 
     def _activate(self, sums: Sequence[Array], h_dropped: Array, c_prev: Array) -> tuple[States, States]:
         """Finish `forward` from each gate's sums."""

@@ -52,6 +52,10 @@ class _ConvLstmCell(cells.LstmCell):
             (h[rows], c[rows]), _ = self._activate(_by_gate(sums[rows]), h_dropped, c_prev[rows])
         return (h, c), (sums, h_dropped, c_prev)
 
+    def _product(self, h: Array) -> Array:
+        product = convolution.forward(self._as_images(h), self.kernel, None, self._sweeps, 1, None, NO_RELU)
+        return product.reshape(len(h), -1)
+
     def backward(self, dstates: States, cache: States) -> tuple[Array, States, States]:
         sums, h_dropped, c_prev = cache
         return super().backward(dstates, self._activate(_by_gate(sums), h_dropped, c_prev)[1])

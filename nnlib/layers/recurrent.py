@@ -100,13 +100,15 @@ def _run_steps(steps: Steps, *, keep_caches: bool) -> tuple[Array, States]:
     y = xp.empty((*steps.x.shape[:2], steps.units), steps.x.dtype)
     for t in steps.order:
         previous = states if steps.carry is None else tuple(state * steps.carry[t] for state in states)
-        states, cache = steps.cell.forward(steps.x[t], previous)
+        if keep_caches:
+            states, cache = steps.cell.forward(steps.x[t], previous)
+            steps.caches.append(cache)
+        else:
+            states = steps.cell.advance(steps.x[t], previous)
         if steps.is_unmasked is not None:
             states = tuple(
                 xp.where(steps.is_unmasked[t], new, kept) for new, kept in zip(states, previous, strict=True)
             )
-        if keep_caches:
-            steps.caches.append(cache)
         y[t] = states[0]
     return steps.swap_time_axis(steps.zero_leading_masked(y)), states
 

@@ -5,11 +5,12 @@ import sys
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from nnlib.common import array_cache, geometry
 from nnlib.common.dispatch import Mode, tunable, tuned_version, using
 from nnlib.engines.cpu.tuned import winograd
-from nnlib.reference import channels, convolution, sampling
+from nnlib.reference import channels, convolution, recurrent, sampling
 from nnlib.reference.pointwise import NO_RELU, apply_epilogue
 from tests.support.compare import assert_close, normal
 from tests.support.kernel_cases import CASES, RELU_PARAMS, Draw, counts_of
@@ -100,6 +101,19 @@ def test_a_low_pass_filter_rounds_little():
     taps = np.sinc(np.arange(-127.5, 128) / 2) * np.hamming(256) / 2
     arguments = normal((1, 4000, 1)), np.float32([[taps]]), None, geometry.sweeps((4000,), 256, 2, 0), 1, None, NO_RELU
     assert_close(convolution.forward(*arguments), convolution.forward(*map(to_float64, arguments)), 3e-7)
+
+
+def test_the_gates_are_exact_to_a_few_digits_at_every_magnitude():
+    x = np.geomspace(1e-30, 1e30, 200_000, dtype="float32")
+    x = np.concatenate([x, -x, np.linspace(-90, 90, 200_000, dtype="float32"), np.float32([0, np.inf, -np.inf])])
+    wide, high = x.astype("float64"), np.full_like(x, 100)
+
+    def new_cell(input_gate, candidate):
+        sums = np.stack([input_gate, high, candidate, high], 1)
+        return recurrent.lstm_gates(sums, np.zeros_like(sums), np.zeros((len(x), 1), "float32"))[1][:, 0]
+
+    np.testing.assert_allclose(new_cell(high, x), np.tanh(wide), 3e-7)
+    np.testing.assert_allclose(new_cell(x, high), expit(wide), 3e-7, np.finfo("float32").tiny)
 
 
 def test_the_variance_survives_a_large_mean():

@@ -14,6 +14,7 @@ from nnlib.reference import (
     local_response,
     pointwise,
     pooling,
+    recurrent,
     sampling,
     sparse,
     upsampling,
@@ -193,6 +194,12 @@ def _(draw):
 def _(draw):
     x = draw.tensor().round()  # on the kinks
     return draw.data(*x.shape), x, draw.maybe(1.0), draw.one_of([0.0, 0.2])
+
+
+@case(recurrent.lstm_gates)
+def _(draw):
+    rows, units = draw.up_to(300), draw.one_of(WIDTHS)
+    return draw.data(rows, 4 * units), draw.weights(rows, 4 * units), draw.data(rows, units)
 
 
 for summary in channels.sums, channels.moments, copying.contiguous:

@@ -138,6 +138,15 @@ def sqrt(builder: ir.IRBuilder, a: ir.Value) -> ir.Value:
     return call_llvm(builder, f"llvm.sqrt.v{WIDTH}f32", a.type, a)
 
 
+@primitive(VECTOR(VECTOR))
+def power_of_two(builder: ir.IRBuilder, exponent: ir.Value) -> ir.Value:
+    """Return 2 ** exponent, for whole numbers from -126 to 127. 128 gives infinity, and NaN some number."""
+    integers = ir.VectorType(I32, WIDTH)
+    # Adding 2 ** 23 leaves the biased exponent in the lowest bits.
+    biased = builder.bitcast(builder.fadd(exponent, _PAIR([2.0**23 + 127] * WIDTH)), integers)
+    return builder.bitcast(builder.shl(biased, integers([23] * WIDTH)), _PAIR)
+
+
 @primitive(VECTOR(VECTOR, VECTOR, VECTOR, VECTOR))
 def if_less(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, yes: ir.Value, no: ir.Value) -> ir.Value:
     """Select `yes` where a < b, and `no` elsewhere and for NaN."""

@@ -12,6 +12,7 @@ from nnlib.engines.cpu.tuned import (  # noqa: F401
     optimizer_step,
     pointwise,
     pooling,
+    recurrent,
     sparse,
     upsampling,
 )
