@@ -109,7 +109,7 @@ def prepare_layer(layer: KerasLayer, options: Options) -> PreparedLayer:
         options.slots,
         options.warnings,
         options.keywords,
-        options.binds_arrays or options.binds_arrays,
+        options.binds_arrays,
         notes=options.notes,
         source_lines=options.source_lines,
     )

@@ -28,9 +28,7 @@ def find_vocabularies(model: Model) -> list[Vocabulary]:
 def count_padded_together(graph: Graph) -> int | None:
     """Return the batch size of Keras's `predict`, if texts are padded to their longest and results can be joined."""
     pads = any(isinstance(node.op, ops.TokenIndices) and node.op.mixes_samples() for node in graph.nodes)
-    can_join = not graph.states and all(
-        y.batched and y.rank and None not in y.shape[1:] for y in graph.outputs.values()
-    )
+    can_join = all(y.batched and y.rank and None not in y.shape[1:] for y in graph.outputs.values())
     return _KERAS_BATCH if pads and can_join and not graph.states else None
 
 

@@ -198,6 +198,10 @@ class _ScriptWriter:
         return {self._params[param]: self.weight_files[param.name] for param in params}
 
     def _render(self, script: str, code: list[str], **values: object) -> str:
-        values = {"inputs": self._inputs, "outputs": self._outputs, "functions": library.used_by(code)} | values
-        values.setdefault("independent", self._model.graph.independent_samples)
-        return render(f"dml/{script}.dml.j2", model=self._model, **values)
+        defaults = {
+            "inputs": self._inputs,
+            "outputs": self._outputs,
+            "functions": library.used_by(code),
+            "independent": self._model.graph.independent_samples,
+        }
+        return render(f"dml/{script}.dml.j2", model=self._model, **(defaults | values))

@@ -62,8 +62,6 @@ class Options:
         """The layer's own code, for the scripts' comments."""
         self.steps = steps or StepBudget()
         self.keywords: set[str] | None = set()
-        self.binds_arrays = False
-        """The builder picks its stored arrays by name, and declares no slots."""
         self.takes_any_dtype = False
         """The layer's dtype may be that of its text or its indices."""
         self._config = config
