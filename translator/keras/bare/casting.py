@@ -15,7 +15,7 @@ from translator.keras.bare.arguments import (
 )
 from translator.keras.bare.folding import always, are_constant, folds, is_order_known, survives_rounding
 from translator.keras.bare.table import bare
-from translator.keras.lowering.table import Call
+from translator.keras.lowering.table import Call, move_axis
 
 _FLOATS = ("float32", "float16", "bfloat16", "float64")
 _INTEGERS = ("int32", "int64")
@@ -99,10 +99,9 @@ def one_hot(
     call: Call, x: Any, depth: Any, on_value: Any = None, off_value: Any = None, axis: Any = -1, dtype: Any = None
 ) -> Tensor:
     y = apply_op(call, ops.OneHot(read_integer("depth", depth)), x)
-    last = y.rank - 1
     axis = read_axis(y.rank, axis)
-    if axis != last:
-        y = call.apply(ops.Transpose((*range(axis), last, *range(axis, last))), y)
+    if axis != y.rank - 1:
+        y = move_axis(call, y, -1, axis)
     if not dtype:
         dtype = "int32" if int in (type(on_value), type(off_value)) else None
     on = 1.0 if on_value is None else read_number("on_value", on_value)

@@ -7,6 +7,7 @@ from translator.common.errors import TranslationError
 from translator.keras.bare import arithmetic, reductions
 from translator.keras.layers.activations import activation_of
 from translator.keras.layers.built_in import check_built_in
+from translator.keras.layers.convolution import declare_bias
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, known_size, lowers
 
@@ -15,7 +16,7 @@ from translator.keras.lowering.table import Build, Call, known_size, lowers
 def dense(options: Options) -> Build:
     units = options.size("units")
     kernel = options.slot("kernel")
-    bias = options.slot("bias") if options.flag("use_bias", True) else None
+    bias = declare_bias(options)
     activate = activation_of(options)
 
     def build(call: Call, x: Tensor) -> Tensor:
@@ -34,7 +35,7 @@ def ternary_dense(options: Options) -> Build:
     units = options.size("units")
     threshold = options.number("threshold") if options.has("threshold") else None
     kernel = options.slot("kernel")
-    bias = options.slot("bias") if options.flag("use_bias", True) else None
+    bias = declare_bias(options)
     activate = activation_of(options)
 
     def build(call: Call, x: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from translator.common.errors import TranslationError
 from translator.keras.layers.activations import activation_of
 from translator.keras.layers.convolution import Geometry, declare_bias
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, check_spatial, in_ranks, known_size, lowers, rank_of
+from translator.keras.lowering.table import Build, Call, check_spatial, in_ranks, known_size, lowers, move_axis, rank_of
 
 Sizes = tuple[int, ...]
 
@@ -112,7 +112,7 @@ def locally_connected(options: Options) -> Build:
 
     def build(call: Call, x: Tensor) -> Tensor:
         if not geometry.channels_last:
-            x = call.apply(ops.Transpose((0, *range(2, rank + 2), 1)), check_spatial(x, rank))
+            x = move_axis(call, check_spatial(x, rank), 1, -1)
         *size, channels = (known_size(check_spatial(x, rank), axis) for axis in range(1, rank + 2))
         links = _Connections(geometry, tuple(size), channels, filters)
         if min(links.output_size) < 1:
@@ -136,7 +136,7 @@ def locally_connected(options: Options) -> Build:
         y = call.apply(ops.Conv(groups=positions, channels_last=True), side_by_side, weights)
         y = call.apply(ops.Reshape((*links.output_size, filters), 1), y)
         if not geometry.channels_last:
-            y = call.apply(ops.Transpose((0, rank + 1, *range(1, rank + 1))), y)
+            y = move_axis(call, y, -1, 1)
         if bias:  # for channels first, Keras reshapes it and does not transpose it
             shape = links.with_channels(links.output_size, filters)
             biases = call.param(bias, (*links.output_size, filters), lambda stored: stored.reshape(shape))

@@ -17,7 +17,7 @@ from translator.keras.layers.recurrent_weights import ConvLstmWeights, Place, Re
 from translator.keras.layers.unrolled import unroll
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.states import carried_states, first_states
-from translator.keras.lowering.table import Build, Call, SingleOp, identity, in_ranks, known_size
+from translator.keras.lowering.table import Build, Call, SingleOp, identity, in_ranks, known_size, move_axis
 
 OPS: dict[str, type[ops.Stepwise]] = {
     "SimpleRNN": ops.Rnn,
@@ -27,14 +27,6 @@ OPS: dict[str, type[ops.Stepwise]] = {
     "CuDNNGRU": ops.Gru,
     **dict.fromkeys(in_ranks("ConvLSTM{}D"), ops.ConvLstm),
 }
-
-
-def _move_channels_last(call: Call, x: Tensor, axis: int) -> Tensor:
-    return call.apply(ops.Transpose((*range(axis), *range(axis + 1, x.rank), axis)), x)
-
-
-def _move_channels_back(call: Call, x: Tensor, axis: int) -> Tensor:
-    return call.apply(ops.Transpose((*range(axis), x.rank - 1, *range(axis, x.rank - 1))), x)
 
 
 @dataclass(frozen=True)
@@ -77,7 +69,7 @@ class LayerCell:
             call.warnings.append("In training, a recurrent layer's dropout hides the same cells from all its gates")
         if self.input_dropout:
             x = apply_noise(call, ops.Dropout(self.input_dropout, (self.loop.time_axis,)), x)
-        x, weights = self.weights.project(call, _move_channels_last(call, x, 2) if self.channels_first else x)
+        x, weights = self.weights.project(call, move_axis(call, x, 2, -1) if self.channels_first else x)
         carried = []
         if self.loop.stateful:
             carried = carried_states(call, dict.fromkeys(self.state_roles, self._state_shape(x)))
@@ -105,14 +97,14 @@ class LayerCell:
                 "last. Pass one of two axes as `mask`"
             )
         if self.channels_first:
-            states = [_move_channels_last(call, state, 1) for state in states]
+            states = [move_axis(call, state, 1, -1) for state in states]
         op = replace(self.op, training=call.training if self.op.dropout else False)
         if self.functions:
             sequence, *states = unroll(call, op, self.functions, x, weights, states, mask)
         else:
             sequence, *states = call.apply_multi(op, x, *weights, *(states or (None,) * op.states), mask)
         if self.channels_first:
-            return [_move_channels_back(call, sequence, 2), *(_move_channels_back(call, state, 1) for state in states)]
+            return [move_axis(call, sequence, -1, 2), *(move_axis(call, state, -1, 1) for state in states)]
         return [sequence, *states]
 
 
@@ -146,7 +138,7 @@ def _read_activations(options: Options) -> tuple[dict[str, Any], dict[str, Build
 
 def _on_channels_first(function: Build) -> Build:
     """Let a function such as softmax see a step's axes in Keras's order."""
-    return lambda call, x: _move_channels_last(call, function(call, _move_channels_back(call, x, 1)), 1)
+    return lambda call, x: move_axis(call, function(call, move_axis(call, x, -1, 1)), 1, -1)
 
 
 def _read_geometry(options: Options) -> Geometry:

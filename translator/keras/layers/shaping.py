@@ -2,7 +2,7 @@
 
 from nnlib.graph import Tensor, ops
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, identity, in_ranks, lowers, rank_of, single_op
+from translator.keras.lowering.table import Build, Call, identity, in_ranks, lowers, move_axis, rank_of, single_op
 
 
 @lowers("Identity", "Layer", "ActivityRegularization", "TFDIdentity")
@@ -17,7 +17,7 @@ def flatten(options: Options) -> Build:
 
     def build(call: Call, x: Tensor) -> Tensor:
         if not channels_last and x.rank > 2:
-            x = call.apply(ops.Transpose((0, *range(2, x.rank), 1)), x)
+            x = move_axis(call, x, 1, -1)
         return call.apply(ops.Flatten(), x)
 
     return build

@@ -209,6 +209,13 @@ def identity(call: Call, x: Tensor) -> Tensor:
     return x
 
 
+def move_axis(call: Call, x: Tensor, source: int, destination: int) -> Tensor:
+    """Transpose as np.moveaxis does."""
+    axes = list(range(x.rank))
+    axes.insert(destination % x.rank, axes.pop(source))
+    return call.apply(ops.Transpose(tuple(axes)), x)
+
+
 def insert_axes(call: Call, x: Tensor, axis: int, count: int = 1) -> Tensor:
     """Insert `count` axes of size 1 at `axis`. As in np.expand_dims, -1 puts them last."""
     if not count:
