@@ -42,9 +42,7 @@ class _ConvLstmCell(cells.LstmCell):
         h_prev, c_prev = states
         xp = namespace(x)
         h_dropped = self._apply_dropout(h_prev)
-        images = self._as_images(h_dropped)
-        sums = convolution.forward(images, self.kernel, None, self._sweeps, 1, self._as_images(x), NO_RELU)
-        sums = sums.reshape(x.shape)
+        sums = self._product(h_dropped, addend=self._as_images(x))
         h, c = xp.empty(c_prev.shape, x.dtype), xp.empty(c_prev.shape, x.dtype)
         block = max(len(x) if is_on_gpu(x) else _BLOCK // x.shape[1], 1)
         for start in range(0, len(x), block):
@@ -52,9 +50,9 @@ class _ConvLstmCell(cells.LstmCell):
             (h[rows], c[rows]), _ = self._activate(_by_gate(sums[rows]), h_dropped, c_prev[rows])
         return (h, c), (sums, h_dropped, c_prev)
 
-    def _product(self, h: Array) -> Array:
-        product = convolution.forward(self._as_images(h), self.kernel, None, self._sweeps, 1, None, NO_RELU)
-        return product.reshape(len(h), -1)
+    def _product(self, h: Array, addend: Array | None = None) -> Array:
+        product = convolution.forward(self._as_images(h), self.kernel, None, self._sweeps, 1, addend, NO_RELU)
+        return product.reshape(len(h), len(self.kernel))
 
     def backward(self, dstates: States, cache: States) -> tuple[Array, States, States]:
         sums, h_dropped, c_prev = cache

@@ -75,6 +75,13 @@ def categorical_crossentropy_backward(
     return factor * (dprobabilities - (dprobabilities * probabilities).sum(axis, keepdims=True)) / total
 
 
+def _label_terms(is_label: Array, x: Array, axis: int, from_logits: bool, ceiling: float) -> Array:
+    """Return each position's cross-entropy, keeping `axis`."""
+    xp = namespace(x)
+    log_probabilities = log_softmax(x if from_logits else xp.log(_clip_probabilities(x)), axis=axis)
+    return xp.minimum(-xp.where(is_label, log_probabilities, 0).sum(axis, keepdims=True), ceiling)
+
+
 def sparse_categorical_crossentropy(
     x: Array,
     labels: Array,
@@ -89,11 +96,9 @@ def sparse_categorical_crossentropy(
 
     Each term is capped at `ceiling`, which the gradient ignores.
     """
-    xp = namespace(x)
     is_label, kept = label_mask(labels, x, axis, ignore_label)
-    log_probabilities = log_softmax(x if from_logits else xp.log(_clip_probabilities(x)), axis=axis)
-    terms = -xp.where(is_label, log_probabilities, 0).sum(axis, keepdims=True)
-    return reduce_terms(xp.minimum(terms, ceiling), reduction, kept)
+    terms = _label_terms(is_label, x, axis, from_logits, ceiling)
+    return reduce_terms(terms, reduction, kept)
 
 
 def sparse_categorical_crossentropy_backward(
@@ -136,11 +141,9 @@ def weighted_crossentropy(
 
     The mean divides by the number of labels, not by the sum of their weights.
     """
-    xp = namespace(x)
     is_label, kept = label_mask(labels, x, axis, ignore_label)
-    log_probabilities = log_softmax(x if from_logits else xp.log(_clip_probabilities(x)), axis=axis)
-    terms = -xp.where(is_label, log_probabilities, 0).sum(axis, keepdims=True)
-    return reduce_terms(xp.minimum(terms, ceiling) * _label_weights(is_label, x, class_weights, axis), reduction, kept)
+    terms = _label_terms(is_label, x, axis, from_logits, ceiling)
+    return reduce_terms(terms * _label_weights(is_label, x, class_weights, axis), reduction, kept)
 
 
 def weighted_crossentropy_backward(

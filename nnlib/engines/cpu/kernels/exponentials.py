@@ -3,7 +3,7 @@
 import math
 
 from nnlib.engines.cpu.kernels.language import inline
-from nnlib.engines.cpu.kernels.vectors import Vector, if_less, multiply_add, power_of_two, splat
+from nnlib.engines.cpu.kernels.vectors import Vector, clamp, multiply_add, power_of_two, splat
 
 # The first part has so few digits that its product with an exponent is exact.
 _LOG_2_HIGH = 0.693359375
@@ -11,12 +11,6 @@ _LOG_2_LOW = math.log(2) - _LOG_2_HIGH
 _LOG2_E = 1 / math.log(2)
 _ROUNDER = 1.5 * 2**23
 """A float32 of this size has no digits behind the point."""
-
-
-@inline
-def _clamp(x: Vector, low: float, high: float) -> Vector:
-    x = if_less(x, splat(low), splat(low), x)
-    return if_less(splat(high), x, splat(high), x)
 
 
 @inline
@@ -34,12 +28,12 @@ def _split_exp(x: Vector) -> tuple[Vector, Vector]:
 
 @inline
 def sigmoid(x: Vector) -> Vector:
-    power, excess = _split_exp(_clamp(splat(0) - x, -20, 89))  # at 89 the power is infinite, and the result 0
+    power, excess = _split_exp(clamp(splat(0) - x, -20, 89))  # at 89 the power is infinite, and the result 0
     return splat(1) / multiply_add(power, splat(1) + excess, splat(1))
 
 
 @inline
 def tanh(x: Vector) -> Vector:
-    power, excess = _split_exp(_clamp(x + x, -20, 20))
+    power, excess = _split_exp(clamp(x + x, -20, 20))
     expm1 = multiply_add(power, excess, power - splat(1))  # which keeps the digits of a small x
     return expm1 / (expm1 + splat(2))

@@ -179,6 +179,11 @@ def emit_clamp(builder: ir.IRBuilder, y: ir.Value, low: ir.Value, high: ir.Value
     return if_less(builder, high, y, high, y)
 
 
+@primitive(VECTOR(VECTOR, FLOAT, FLOAT))
+def clamp(builder: ir.IRBuilder, y: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
+    return emit_clamp(builder, y, low, high)
+
+
 def emit_leaky_relu(builder: ir.IRBuilder, y: ir.Value, low: ir.Value, high: ir.Value, slope: ir.Value) -> ir.Value:
     below = if_less(builder, y, y.type(None), y, y.type(None))
     return builder.fadd(
