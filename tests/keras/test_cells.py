@@ -4,8 +4,19 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support.compare import as_list, assert_close, assert_names, normal, refusal, slow_after, translated
-from tests.support.keras_oracle import assert_matches, both, chain, inputs_for, keras, randomize, saved, tf_keras
+from tests.support.compare import assert_close, assert_names, normal, refusal, slow_after, translated
+from tests.support.keras_oracle import (
+    assert_matches,
+    assert_predicts_alike,
+    both,
+    chain,
+    each_format_once,
+    inputs_for,
+    keras,
+    randomize,
+    saved,
+    tf_keras,
+)
 from tests.support.rare_models import convolutional, convolutional_with_channels_first, fan_out, stacked
 from tests.support.saved_models import exported, saved_with_metadata
 from tests.support.training import assert_trains_alike
@@ -14,15 +25,6 @@ from translator.keras.layers.activations import FUNCTIONS
 pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
 LIVE = np.float32([[0, 1, 1], [1, 0, 1], [1, 1, 0], [0, 0, 0]])
 CLIPS = normal((4, 3, 3, 4, 2))
-each_format_once = pytest.mark.parametrize(
-    ("k", "path"),
-    [
-        pytest.param(keras, "model.keras", id="keras3-zip"),
-        pytest.param(tf_keras, "model.h5", id="tf_keras-hdf5"),
-        pytest.param(keras, "model.h5", id="keras3-hdf5", marks=pytest.mark.slow),
-        pytest.param(tf_keras, "model.keras", id="tf_keras-zip", marks=pytest.mark.slow),
-    ],
-)
 
 
 @each_format_once
@@ -135,11 +137,6 @@ class OwnCell(tf_keras.layers.SimpleRNNCell):
 )
 def test_refusals(shape, layers, words):
     assert_names(refusal(saved(chain(tf_keras, shape, *layers(tf_keras.layers)))), *words)
-
-
-def assert_predicts_alike(model, path, inputs, **options):
-    for got, want in zip(as_list(translated(path, **options).predict(*inputs)), model(inputs), strict=True):
-        assert_close(got, want)
 
 
 @pytest.mark.slow

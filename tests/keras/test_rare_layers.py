@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.support.compare import as_list, assert_close, assert_names, normal, refusal, translated
+from tests.support.compare import assert_close, assert_names, normal, refusal, translated
 from tests.support.keras_oracle import (
     assert_matches,
+    assert_predicts_alike,
     chain,
     edited,
     formats,
@@ -20,13 +21,6 @@ from tests.support.saved_models import exported, saved_with_metadata
 
 pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
 PADDED = normal((3, 4, 3)) * np.float32([[0, 1, 1, 1], [1, 1, 0, 0], [0, 0, 0, 0]])[..., None]
-
-
-def assert_predicts_alike(model, path, inputs):
-    net = translated(path)
-    for got, want in zip(as_list(net.predict(*inputs)), as_list(model(inputs)), strict=True):
-        assert_close(got, want)
-    return net
 
 
 @formats

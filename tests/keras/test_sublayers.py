@@ -11,20 +11,21 @@ import tensorflow as tf
 import nnlib
 from tests.support import keras_oracle
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
-from tests.support.keras_oracle import assert_matches, both, chain, formats, keras, randomize, saved, tf_keras
+from tests.support.keras_oracle import (
+    assert_matches,
+    both,
+    chain,
+    each_format_once,
+    formats,
+    keras,
+    randomize,
+    saved,
+    tf_keras,
+)
 from translator import plugin, translate
 
 MANUAL = Path(__file__).parents[2] / "docs/plugins.md"
 TOKENS = np.float32([[3, 1, 2, 0, 0], [4, 4, 1, 2, 0]])
-every_way = pytest.mark.parametrize(
-    ("k", "path"),
-    [
-        pytest.param(tf_keras, "model.h5", id="tf_keras-h5"),
-        pytest.param(keras, "model.keras", id="keras3-keras"),
-        pytest.param(tf_keras, "model.keras", id="tf_keras-keras", marks=pytest.mark.slow),
-        pytest.param(keras, "model.h5", id="keras3-h5", marks=pytest.mark.slow),
-    ],
-)
 
 
 def custom(k, make, call, name="Own", **options):
@@ -83,14 +84,14 @@ def manual_s_plugins():
     return "layers.py"
 
 
-@every_way
+@each_format_once
 def test_the_manual_s_transformer(k, path, use):
     use(manual_s_plugins())
     model = chain(k, (5,), embedding(k), chain(k, (5, 4), block(k), k.layers.Dense(4), block(k)))
     assert_matches(model, path, inputs=[TOKENS])
 
 
-@every_way
+@each_format_once
 def test_the_transformer_s_stubs_need_only_their_options_and_calls(k, path):
     model = randomize(chain(k, (5,), embedding(k), block(k)))
     stub = refusal(saved(model, path)).partition("--plugin FILE.\n")[2]
@@ -155,7 +156,7 @@ def call_on(kind, sublayer, x):
     return sublayer([x, x]) if kind.endswith("Attention") else sublayer(x)
 
 
-@every_way
+@each_format_once
 @pytest.mark.parametrize("rows", [BUILT_INS[:4], pytest.param(BUILT_INS[4:], marks=pytest.mark.slow)], ids=len)
 def test_built_ins_have_keras_s_defaults_and_their_arrays_sizes(k, path, rows):
     def pair(name, kind, options, sizes):
@@ -176,7 +177,7 @@ def test_built_ins_have_keras_s_defaults_and_their_arrays_sizes(k, path, rows):
         assert_close(got, want, what=row[0])
 
 
-@every_way
+@each_format_once
 def test_variables_lists_other_classes_and_frozen_layers_in_training(k, path, use):
     L = k.layers
 

@@ -15,6 +15,15 @@ from tests.support.compare import as_list, assert_close, normal, translated
 KERASES = {"keras3": keras, "tf_keras": tf_keras}
 both = pytest.mark.parametrize("k", KERASES.values(), ids=KERASES)
 formats = pytest.mark.parametrize("path", ["model.h5", "model.keras"])
+each_format_once = pytest.mark.parametrize(
+    ("k", "path"),
+    [
+        pytest.param(keras, "model.keras", id="keras3-zip"),
+        pytest.param(tf_keras, "model.h5", id="tf_keras-hdf5"),
+        pytest.param(keras, "model.h5", id="keras3-hdf5", marks=pytest.mark.slow),
+        pytest.param(tf_keras, "model.keras", id="tf_keras-zip", marks=pytest.mark.slow),
+    ],
+)
 
 
 def chain(k, shape, *layers):
@@ -101,4 +110,11 @@ def assert_matches(model, path="model.h5", training=False, inputs=None, whole=()
     floor = 0.1 * max((np.abs(converted[name]).max() for name in trained), default=0) if training else 1e-6
     for name in trained:
         assert_close(grads[name], converted[name], what=name, floor=floor)
+    return net
+
+
+def assert_predicts_alike(model, path, inputs, **options):
+    net = translated(path, **options)
+    for got, want in zip(as_list(net.predict(*inputs)), as_list(model(inputs)), strict=True):
+        assert_close(got, want)
     return net
