@@ -3,7 +3,9 @@
 from nnlib import builtins, layers
 from nnlib.command import main
 from nnlib.common.errors import EngineError
+from nnlib.common.named_tensors import Tensors
 from nnlib.common.params import until_changed
+from nnlib.engines.python.prediction import predict
 from nnlib.layers import *
 from nnlib.net import Net, load
 from nnlib.storage.vocabularies import Vocabularies
@@ -11,7 +13,7 @@ from nnlib.training.choices import Loss, Metric, Optimizer, Schedule
 from nnlib.training.setup import Training
 
 __all__ = [
-    "EngineError", "Loss", "Metric", "Net", "Optimizer", "Schedule", "Training", "Vocabularies", "builtins", "load",
-    "main", "until_changed",
+    "EngineError", "Loss", "Metric", "Net", "Optimizer", "Schedule", "Tensors", "Training", "Vocabularies", "builtins",
+    "load", "main", "predict", "until_changed",
 ]  # fmt: skip
 __all__ += layers.__all__

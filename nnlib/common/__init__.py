@@ -8,6 +8,7 @@ from nnlib.common.errors import EngineError, check_choice
 from nnlib.common.escaping import printable
 from nnlib.common.geometry import Padding, PerAxis, Sweep, per_axis
 from nnlib.common.line_filling import fill_lines
+from nnlib.common.named_tensors import Tensors, attribute_name
 from nnlib.common.params import digest
 from nnlib.common.shapes import MAX_AXES, Shape, show_shape
 from nnlib.common.tolerance import TOLERANCE, UNVERIFIED, Comparison, relative_error, swap_neighbors_like

@@ -14,7 +14,7 @@ from nnlib.common import array_cache
 from nnlib.common.arrays import Array, on_host
 from nnlib.common.dtypes import is_integer, storage_of
 
-Derive = Callable[[Mapping[str, Array]], dict[str, Array | None]]
+Derive = Callable[[Mapping[str, Array]], dict[Any, Array | None]]
 
 _is_writeable = operator.attrgetter("flags.writeable")
 
@@ -30,12 +30,12 @@ class Snapshot(dict[str, Array]):
     def __init__(self, arrays: Mapping[str, Array], read_only: bool = False) -> None:
         super().__init__(arrays)
         self._read_only = read_only
-        self._derived: dict[Derive, dict[str, Array | None]] = {}
+        self._derived: dict[Derive, dict[Any, Array | None]] = {}
 
     def __missing__(self, name: str) -> NoReturn:
         raise _unknown_param_error(name, self)
 
-    def get_derived(self, derive: Derive) -> dict[str, Array | None]:
+    def get_derived(self, derive: Derive) -> dict[Any, Array | None]:
         """Return `derive(self)`, computed once. Threads that race each compute it, since a fork could orphan a lock."""
         if derive not in self._derived:
             result = derive(self)
@@ -133,7 +133,7 @@ def until_changed(derive: Derive) -> Derive:
     """Run a function of a `Net`'s parameters again only after one is assigned. For another mapping, run it always."""
 
     @functools.wraps(derive)
-    def cached(p: Mapping[str, Array]) -> dict[str, Array | None]:
+    def cached(p: Mapping[str, Array]) -> dict[Any, Array | None]:
         if isinstance(p, Params):
             p = p.snapshot()
         return p.get_derived(derive) if isinstance(p, Snapshot) else derive(p)

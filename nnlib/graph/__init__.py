@@ -1,6 +1,7 @@
 """The layer graph: what readers make and emitters read. It knows neither a source nor a target."""
 
 # What the translator uses.
+from nnlib.graph.attributes import keyword_defaults
 from nnlib.graph.builder import GraphBuilder, pruned
 from nnlib.graph.core import Graph, Node, Scope
 from nnlib.graph.names import UniqueNames, shortened

@@ -11,6 +11,8 @@ from nnlib import layers
 DEFAULT: Any = object()
 """As an attribute's default: that of the keyword of this name in the layer function, or in its backward one."""
 
+_PER_AXIS = {"window", "stride", "padding", "output_padding", "dilation", "factor", "cropping", "offset"}
+
 
 @dataclass_transform(frozen_default=True)
 class Attributes:
@@ -38,6 +40,22 @@ class Attributes:
     def check_attributes(self) -> None:
         """Raise ValueError for a value that is wrong whatever the operands are."""
 
+    def keywords(self, function: str) -> dict[str, Any]:
+        """Return the attributes that a call of this layer function must state, in their shortest form."""
+        defaults = keyword_defaults(function)
+        values = {name: self.shortest_form(name) for name in defaults if vars(self).get(name) is not None}
+        return {name: value for name, value in values.items() if value != defaults[name]}
+
+    def shortest_form(self, name: str) -> Any:
+        """Return an attribute, with ((1, 1), (1, 1)) and (1, 1) as 1 where it has an entry for each axis."""
+        value = vars(self)[name]
+        if name not in _PER_AXIS or not isinstance(value, tuple):
+            return value
+        entries = tuple(entry[0] if isinstance(entry, tuple) and entry[0] == entry[1] else entry for entry in value)
+        if any(isinstance(entry, tuple) for entry in entries):
+            return value
+        return entries[0] if len(set(entries)) == 1 else entries
+
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise dataclasses.FrozenInstanceError(f"cannot assign to {name!r}: use dataclasses.replace")
 
@@ -52,12 +70,21 @@ class Attributes:
 
 
 @functools.cache
+def keyword_defaults(function: str) -> dict[str, Any]:
+    """Return each keyword-only parameter of a layer function with its default, or with MISSING."""
+    layer = inspect.unwrap(getattr(layers, function))
+    code = layer.__code__
+    names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    return dict.fromkeys(names, dataclasses.MISSING) | (layer.__kwdefaults__ or {})
+
+
+@functools.cache
 def _attribute_defaults(op_class: Any) -> tuple[list[str], dict[str, Any]]:
     """Return the attributes that can be given by position, and each attribute's default."""
     keywords: dict[str, Any] = {}
     for name in f"{op_class.name}_backward", op_class.name:
         if name in layers.__all__:
-            keywords |= inspect.unwrap(getattr(layers, name)).__kwdefaults__ or {}
+            keywords |= keyword_defaults(name)
     fields = dataclasses.fields(op_class)
     defaults = {field.name: keywords[field.name] if field.default is DEFAULT else field.default for field in fields}
     return [field.name for field in fields if not field.kw_only], defaults

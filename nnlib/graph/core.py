@@ -15,6 +15,8 @@ class Scope:
     name: str
     kind: str
     """The source's name for its class."""
+    title: str = ""
+    """For a nested model or a custom layer, which the scripts make a function: what its author calls it."""
 
 
 @dataclass(eq=False)

@@ -10,6 +10,9 @@ class UniqueNames:
         self._taken = set(reserved)
         self._suffixes: Counter[str] = Counter()
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._taken
+
     def take(self, wanted: str) -> str:
         name = wanted
         while name in self._taken:

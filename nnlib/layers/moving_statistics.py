@@ -5,7 +5,29 @@ from collections.abc import MutableMapping, Sequence
 from nnlib.common.arrays import Array
 from nnlib.layers.normalization import Statistics
 
-__all__ = ["update_averages", "update_sums"]
+__all__ = ["update_averages", "update_statistics", "update_sums"]
+
+
+def update_statistics(p: MutableMapping[str, Array], t: object, updates: int) -> None:
+    """After training pass number `updates`, move the statistics of each `batch_norm` that has a `momentum`.
+
+    `t` is what `forward` returned for these very parameters.
+    """
+    names = {id(array): name for name, array in p.items()}
+    for stats in vars(t).values():
+        if not (isinstance(stats, Statistics) and stats.averaging):
+            continue
+        stored, momentum, corrections, offset, forgets_start = stats.averaging
+        if any(array is not None and id(array) not in names for array in stored):
+            raise ValueError("a batch_norm has a momentum, but its moving statistics are not arrays of `p`")
+        mean, variance, *count = (names[id(array)] for array in stored if array is not None)
+        if count:
+            update_sums(p, mean, variance, count[0], stats, momentum=momentum)
+        else:
+            counted = updates if forgets_start else None
+            update_averages(
+                p, mean, variance, stats, momentum=momentum, offset=offset, corrections=corrections, updates=counted
+            )
 
 
 def update_averages(

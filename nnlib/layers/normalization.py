@@ -1,5 +1,6 @@
 """Normalisation layers: batch, layer, local response and L2."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -15,6 +16,17 @@ __all__ = [
 ]  # fmt: skip
 
 
+class Averaging(NamedTuple):
+    """Which stored statistics training moves, and how."""
+
+    stored: tuple[Array, Array, Array | None]
+    """The moving mean, the moving variance and the count."""
+    momentum: float
+    corrections: Sequence[float]
+    offset: float
+    forgets_start: bool
+
+
 class Statistics(NamedTuple):
     """What a batch normalisation used, per channel."""
 
@@ -24,6 +36,7 @@ class Statistics(NamedTuple):
     from_batch: bool
     cells: int
     """The values in each channel."""
+    averaging: Averaging | None = None
 
 
 def stored_statistics(moving_mean: Array, moving_variance: Array, count: Array | None) -> tuple[Array, Array]:
@@ -51,12 +64,18 @@ def batch_norm(
     *,
     axis: int = -1,
     epsilon: float = 0.001,
+    momentum: float | None = None,
+    corrections: Sequence[float] = (),
+    offset: float = 0.0,
+    forgets_start: bool = False,
     training: bool = False,
 ) -> tuple[Array, Statistics]:
     """Return gamma * (x - mean) / sqrt(variance + epsilon) + beta, and the statistics used. Vectors: (C,).
 
     With `training` those are the batch's own mean and uncorrected variance. With `count`, of shape (1,), the moving
     statistics are sums over that many batches, and stand for zero if it is zero.
+
+    `momentum` and the options after it say how `update_statistics` then moves the stored ones; see `update_averages`.
     """
     x = axis_last(x, axis)
     mean, variance = channels.moments(x) if training else stored_statistics(moving_mean, moving_variance, count)
@@ -66,7 +85,10 @@ def batch_norm(
     gain = inverse_deviation if gamma is None else inverse_deviation * _as_vector(gamma)
     y = channels.affine(x, mean, gain, None if beta is None else _as_vector(beta))
     y = y.astype(xp.result_type(x, mean), copy=False)
-    return axis_back(y, axis), Statistics(mean, variance, inverse_deviation, training, x.size // mean.size)
+    averaging = None
+    if training and momentum is not None:
+        averaging = Averaging((moving_mean, moving_variance, count), momentum, corrections, offset, forgets_start)
+    return axis_back(y, axis), Statistics(mean, variance, inverse_deviation, training, x.size // mean.size, averaging)
 
 
 def batch_norm_backward(

@@ -102,8 +102,13 @@ def avg_pool_backward(
     return from_channels_last(pooling.sums_backward(dy, sweeps, cell_counts(sweeps, count_padding)), channels_last)
 
 
-def global_max_pool(x: Array, *, keepdims: bool = False, channels_last: bool = False) -> Array:
-    """Take each channel's maximum: (N, C), or with `keepdims` spatial axes of size 1."""
+def global_max_pool(
+    x: Array, *, keepdims: bool = False, share_ties: bool = False, channels_last: bool = False
+) -> Array:
+    """Take each channel's maximum: (N, C), or with `keepdims` spatial axes of size 1.
+
+    `share_ties` bears only on the gradient.
+    """
     return x.max(axis=spatial_axes(x.ndim, channels_last), keepdims=keepdims)
 
 

@@ -10,9 +10,14 @@ from nnlib.reference import copying
 
 __all__ = [
     "concat", "concat_backward", "crop", "crop_backward", "crop_like", "crop_like_backward", "flatten", "fold_steps",
-    "pad", "pad_backward", "reshape", "reshape_backward", "split", "split_backward", "strided_slice",
+    "pad", "pad_backward", "reshape", "reshape_backward", "split", "split_backward", "stop_gradient", "strided_slice",
     "strided_slice_backward", "tile", "tile_backward", "transpose", "transpose_backward", "unfold_steps",
 ]  # fmt: skip
+
+
+def stop_gradient(x: Array) -> Array:
+    """Return `x`. The backward pass takes the result for a constant."""
+    return x
 
 
 def reshape(x: Array, *, shape: Sequence[int], start: int = 1, stop: int | None = None) -> Array:

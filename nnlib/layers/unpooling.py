@@ -61,10 +61,11 @@ def _last_writers(positions: Array, cells: int) -> tuple[Array, Array]:
     return order[is_last], targets[is_last]
 
 
-def unpool(x: Array, positions: Array, *, size: PerAxis) -> Array:
+def unpool(x: Array, positions: Array, *, size: PerAxis, to_all: bool = False) -> Array:
     """Put each cell of x: (N, C, ...spatial) at its position among zeros of `size`.
 
     Of several cells with one position, the last stays. A position that is NaN makes its whole channel NaN.
+    `to_all` bears only on the gradient.
     """
     if x.shape != positions.shape:
         raise ValueError(f"the values have shape {x.shape}, but their positions {positions.shape}")

@@ -2,5 +2,5 @@
 
 # What the translator uses.
 from nnlib.storage.file_kinds import FileKind, kind_of
-from nnlib.storage.manifest import CarriedState, Fitting, Head, ImageTransform, Input, Keys, Manifest
+from nnlib.storage.manifest import CarriedState, Fitting, Generated, Head, ImageTransform, Input, Keys, Manifest
 from nnlib.storage.vocabularies import to_json as vocabularies_to_json

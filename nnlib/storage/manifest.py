@@ -94,6 +94,8 @@ class Fitting:
     """A digest of the set-up that train.dml was written with, if there is that script."""
     feeds: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """For each parameter that not every head depends on, the start and the stop of each run of `heads` that do."""
+    logits: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each pass of model.py, where `t` has the heads' logits. A script of format 1 has `fit_forward` instead."""
 
     def feeding(self, heads: Collection[str]) -> set[str]:
         """Return the learned parameters on which any of `heads` depends."""
@@ -105,6 +107,28 @@ class Fitting:
             ):
                 unused.add(name)
         return set(self.learned) - unused
+
+
+@dataclass(frozen=True)
+class Generated:
+    """The scripts as the translator or `nn2dml sync` left them, by which an engine tells what an edit has outdated."""
+
+    files: dict[str, str]
+    """A digest of each script's text, by its path in the folder."""
+    functions: dict[str, str]
+    """Likewise for the functions of model.py that derive from its passes, such as `backward`."""
+    forward: str
+    """A digest of what the passes compute."""
+    backward: str
+    """A digest of as much of that as the backward passes depend on."""
+    differences: tuple[str, ...] = ()
+    """The results that one pass computes otherwise than another."""
+    constants: tuple[str, ...] = ()
+    """The parameters that are not learned."""
+    is_synced: bool = False
+    """model.py may hold a user's text, although its digest is right."""
+    target: str = "all"
+    fuse: bool = True
 
 
 @dataclass(frozen=True)
@@ -148,6 +172,7 @@ class Manifest:
     """The batch size of a stateful model, if its source fixes that."""
     validates_apart: bool = False
     """In `fit`, validation starts from states of zeros, and leaves those of training alone."""
+    generated: Generated | None = None
 
     @property
     def has_state_per_sample(self) -> bool:

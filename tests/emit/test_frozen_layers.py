@@ -1,12 +1,10 @@
 """`fit` stops the backward pass once it has the gradients of all that it trains."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import nnlib
+from nnlib.engines.python import passes
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import normal, translated
 from tests.support.training import dense
@@ -46,16 +44,13 @@ def train_only(folder, names):
 )
 def test_only_the_steps_needed_give_the_same_weights(settings, names, steps, monkeypatch):
     start = dict(translated(build_stack(settings), "early").params)
-    translated(build_stack(settings), "whole")
-    # As a script that cannot stop early has it.
-    script = Path("whole/model.py")
-    script.write_text(re.sub(r"(dheads), \*, wanted=None|, wanted=wanted", r"\1", script.read_text()))
     calls, backward = [], nnlib.dense_backward
     monkeypatch.setattr(nnlib, "dense_backward", lambda *a, **k: calls.append(1) or backward(*a, **k))
 
     got = train_only("early", names)
     assert len(calls) == 2 * steps
-    want = train_only("whole", names)
+    monkeypatch.setattr(passes, "takes", lambda function, keyword: False)  # as for a script that cannot stop early
+    want = train_only("early", names)
     assert len(calls) == 2 * (steps + 9)
     assert [name for name in want if not np.array_equal(got[name], want[name])] == []
     assert not np.array_equal(got[f"{names[-1]}/bias"], start[f"{names[-1]}/bias"])

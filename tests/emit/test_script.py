@@ -1,5 +1,6 @@
 """The generated script as a piece of code."""
 
+import inspect
 import os
 import runpy
 import subprocess
@@ -9,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import nnlib
 from tests.support.caffe_oracle import data, layer, net_file
-from tests.support.compare import normal, translated
+from tests.support.compare import assert_close, normal, translated
 from tests.support.finite_differences import assert_gradients
 from tests.support.names import AWKWARD_NAMES, net_named
 from translator.common.naming import Namer
@@ -40,7 +42,8 @@ def test_one_call_per_layer_with_defaults_left_out():
     conv = layer("Convolution", "convolution_param { num_output: 4 kernel_size: 3 stride: 1 pad: 1 }", "data", "conv1")
     translated(net_file(data("data", 1, 3, 5, 6), conv, layer("Softmax", "", "conv1", "prob")))
     script = Path("out/model.py").read_text()
-    assert 'x = nn.conv(data, p["conv1/kernel"], p["conv1/bias"], padding=1)  # conv1 (N, 4, 5, 6)\n' in script
+    assert 't.conv1 = nn.conv(t.data, p["conv1/kernel"], p["conv1/bias"], padding=1)  # (N, 4, 5, 6)\n' in script
+    assert script.count("nn.conv(") == 1
     assert "t.prob = nn.softmax(t.conv1, axis=1)  # (N, 4, 5, 6)\n" in script
     assert "dx = dprob if from_logits else nn.softmax_backward(dprob, t.prob, axis=1)  # prob\n" in script
 
@@ -50,10 +53,14 @@ def test_awkward_names_leave_it_clean():
     assert_clean("out/model.py")
 
 
-def test_only_a_network_with_batch_norm_updates_statistics():
-    for kind, updates in ("Scale", False), ("BatchNorm", True):
-        translated(net_file(data("x", 1, 3), layer(kind)))
-        assert ("update_statistics" in Path("out/model.py").read_text()) == updates
+def test_moving_statistics_are_stated_with_their_layer():
+    net = translated(net_file(data("x", 1, 3), layer("BatchNorm", "batch_norm_param { moving_average_fraction: 0.5 }")))
+    script, p, x = runpy.run_path("out/model.py"), dict(net.params), normal((4, 3))
+    assert "momentum=0.5" in inspect.getsource(script["forward"])
+    mean, variance, count = (name for role in ("mean", "variance", "count") for name in p if name.endswith(role))
+    p |= {mean: np.ones(3), variance: np.ones(3), count: np.ones(1)}
+    nnlib.update_statistics(p, script["forward"](p, x, training=True)[1], 1)
+    assert_close(np.r_[p[mean], p[variance], p[count]], 0.5 + np.r_[x.mean(0), x.var(0, ddof=1), 1])
 
 
 def test_the_namer():

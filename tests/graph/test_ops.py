@@ -9,12 +9,12 @@ import pytest
 
 import nnlib
 from nnlib.graph import ops
-from nnlib.graph.rewrites import inference
 from tests.support.compare import as_list, assert_close, normal
 from tests.support.finite_differences import assert_gradients
 from tests.support.op_table import ROWS, WITHOUT_DML, model_of
 from translator import TranslationError
 from translator.emit.dml.ops import lower_graph
+from translator.emit.passes import add_blocks, plan_passes
 from translator.emit.python.script import generate_script
 
 rows = pytest.mark.parametrize("row", ROWS, ids=str)
@@ -23,7 +23,8 @@ rows = pytest.mark.parametrize("row", ROWS, ids=str)
 def compiled(row):
     model, inputs = model_of(row)
     script = {"__name__": "model"}
-    exec(generate_script(model, inference.for_inference(model.graph, inference.PYTHON)[0]), script)
+    with_blocks = add_blocks(model)
+    exec(generate_script(with_blocks, plan_passes(model, with_blocks))[0], script)
     return model, script, {param.name: param.value for param in model.params}, inputs
 
 
@@ -130,12 +131,22 @@ def backward_name(op):
 
 
 def test_the_table_has_every_op_and_every_layer_function_belongs_to_one():
-    on_host = {name for name, op in ops.by_name().items() if op.on_host}  # tests/preprocessing has these
-    assert {row.op.name for row in ROWS + WITHOUT_DML} == set(ops.by_name()) - on_host
+    elsewhere = {name for name, op in ops.by_name().items() if op.on_host}  # tests/preprocessing has these
+    elsewhere.add("stop_gradient")  # whose gradient is not its derivative
+    assert {row.op.name for row in ROWS + WITHOUT_DML} == set(ops.by_name()) - elsewhere
     called = {name for row in ROWS + WITHOUT_DML for name in (row.op.name, backward_name(row.op))}
-    others = {"builtins", "load", "main", "until_changed", "update_averages", "update_sums"}
+    others = {
+        "builtins",
+        "load",
+        "main",
+        "predict",
+        "until_changed",
+        "update_averages",
+        "update_statistics",
+        "update_sums",
+    }
     rewritten = {"fold_batch_norm", "fold_scale", "fused_conv", "fused_dense", "relu_max_pool"}
-    functions = {name for name in nnlib.__all__ if name.islower()} - others - rewritten - on_host
+    functions = {name for name in nnlib.__all__ if name.islower()} - others - rewritten - elsewhere
     assert called == functions
 
 
@@ -143,7 +154,7 @@ def test_the_table_has_every_op_and_every_layer_function_belongs_to_one():
 def test_no_attribute_is_dropped_on_the_way_to_nnlib(row):
     forward = inspect.signature(getattr(nnlib, row.op.name)).parameters
     backward = inspect.signature(getattr(nnlib, backward_name(row.op))).parameters
-    assert {field.name for field in dataclasses.fields(row.op)} <= {*forward, *backward, "averaging"}
+    assert {field.name for field in dataclasses.fields(row.op)} <= set(forward)
     assert [name.lstrip("*") for name in row.op.operands] == list(forward)[: len(row.op.operands)]
     assert (
         backward_name(row.op) == row.op.name

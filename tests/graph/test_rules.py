@@ -1,6 +1,7 @@
 """The rewrites of predict: when they fire, when they decline, and that the source's numbers stay."""
 
 import copy
+import functools
 import runpy
 from pathlib import Path
 
@@ -128,7 +129,7 @@ def test_the_script_reads_a_plain_dict_afresh():
     assert_close(predict(params, x), before + 1, 1e-6)
 
 
-def test_explain_and_no_fuse():
+def test_explain_and_no_fuse(monkeypatch):
     path = saved(randomize(layers(conv(name="c"), norm(name="n"), relu(threshold=1.0, name="r"))()))
     said = CliRunner().invoke(keras2dml, [path, "-o", "fused", "--explain"], catch_exceptions=False).stdout
     lines = [" ".join(line.split()) for line in said.splitlines()]
@@ -136,7 +137,12 @@ def test_explain_and_no_fuse():
     assert "declined fuse ReLU c + n + r: it has a threshold" in lines
     said = CliRunner().invoke(keras2dml, [path, "-o", "plain", "--no-fuse"], catch_exceptions=False).stdout
     assert "fired" not in said
-    for script in "model.py", "dml/predict.dml":
-        assert ["fold_batch_norm" in Path(folder, script).read_text() for folder in ("fused", "plain")] == [True, False]
-    x = normal((2, 6, 7, 4))
-    assert_close(nnlib.load("fused").predict(x), nnlib.load("plain").predict(x), 1e-5)
+    dml = [Path(folder, "dml/predict.dml").read_text() for folder in ("fused", "plain")]
+    assert ["fold_batch_norm" in text for text in dml] == [True, False]
+    x, calls, batch_norm = normal((2, 6, 7, 4)), [], nnlib.batch_norm
+    spy = functools.wraps(batch_norm)(lambda *a, **k: calls.append(1) or batch_norm(*a, **k))
+    monkeypatch.setattr(nnlib.layers, "batch_norm", spy)
+    fused = nnlib.load("fused").predict(x)
+    assert not calls
+    assert_close(fused, nnlib.load("plain").predict(x), 1e-5)
+    assert len(calls) == 1

@@ -71,7 +71,7 @@ class SubnetBuilder:
         for layer in subnet.layers:
             call = LayerCall(layer, occurrences[layer], context)
             first_node = len(context.builder.nodes)
-            scope = Scope(layer.name, layer.spec.type)
+            scope = Scope(layer.name, layer.spec.type, title=layer.plugin.name if layer.plugin else "")
             with about(f"layer {layer.name!r} ({layer.spec.type})"), context.builder.within(scope):
                 bottoms = subnet.wiring.bottoms_of(layer)
                 tops = tuple(_lower_layer(call, [tensors[blob] for blob in bottoms]))

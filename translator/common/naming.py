@@ -22,6 +22,14 @@ class Namer:
         self._reserved = frozenset(reserved)
         self._unique = UniqueNames(*self._reserved)
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._unique
+
+    def reserve(self, names: Iterable[str]) -> None:
+        """Keep clear of these identifiers too."""
+        for name in names:
+            self._unique.take(name)
+
     def fresh(self, wanted: str) -> str:
         unaccented = unicodedata.normalize("NFKD", shortened(wanted)).encode("ascii", "ignore").decode()
         name = "_".join(re.findall(r"[A-Za-z0-9]+", unaccented))[:_MAX_LENGTH]

@@ -1,8 +1,23 @@
 """Planning the backward pass: which gradients it computes, in which order, and which it accumulates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
 from nnlib.graph import Graph, Node, Param, Tensor
+
+
+class Computes(Protocol):
+    """A node, or a call of a block."""
+
+    @property
+    def present(self) -> Sequence[Tensor]: ...
+
+    @property
+    def results(self) -> Sequence[Tensor]: ...
+
+
+StepT = TypeVar("StepT", bound=Computes, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -14,23 +29,21 @@ class Contribution:
 
 
 @dataclass(frozen=True)
-class BackwardStep:
-    node: Node
+class BackwardStep(Generic[StepT]):
+    node: StepT
     incoming: list[Tensor | None]
     """The node's results, with None for those that no gradient reaches."""
     outgoing: list[Contribution | None]
     """One entry per differentiable operand of the op, with None where it is absent or needs no gradient."""
-
-    @property
-    def params(self) -> list[Param]:
-        return [term.tensor for term in self.outgoing if term and isinstance(term.tensor, Param)]
+    params: Sequence[Param] = ()
+    """Those whose gradients it adds to."""
 
 
 @dataclass(frozen=True)
-class BackwardPlan:
+class BackwardPlan(Generic[StepT]):
     seeds: list[Contribution]
     """Where each output's incoming gradient goes."""
-    steps: list[BackwardStep]
+    steps: list[BackwardStep[StepT]]
     reached: set[Tensor]
     """The tensors that get a gradient."""
 
@@ -38,7 +51,7 @@ class BackwardPlan:
     def contributions(self) -> list[Contribution]:
         return [*self.seeds, *(term for step in self.steps for term in step.outgoing if term)]
 
-    def find_early_exits(self) -> set[Node]:
+    def find_early_exits(self) -> set[StepT]:
         """Return the nodes after which backward may stop, when earlier layers are frozen.
 
         They come after 1, 2, 4, 8 and so on of the steps with parameters. So a script has few, and a pass takes less
@@ -56,7 +69,7 @@ class BackwardPlan:
         return exits
 
 
-def plan_backward(graph: Graph) -> BackwardPlan:
+def plan_backward(graph: Graph) -> BackwardPlan[Node]:
     """Walk the graph in reverse, from its outputs to its inputs and learned parameters."""
     requires_grad: set[Tensor | None] = {*graph.inputs.values(), *(param for param in graph.params if param.learned)}
     for node in graph.nodes:
@@ -75,5 +88,6 @@ def plan_backward(graph: Graph) -> BackwardPlan:
         incoming = [y if y in reached and y in requires_grad else None for y in node.results]
         if any(incoming):
             outgoing = [contribute_to(x) if x and x in requires_grad else None for x in node.differentiable]
-            steps.append(BackwardStep(node, incoming, outgoing))
+            params = [term.tensor for term in outgoing if term and isinstance(term.tensor, Param)]
+            steps.append(BackwardStep(node, incoming, outgoing, params))
     return BackwardPlan(seeds, steps, reached)

@@ -1,67 +1,109 @@
 """Writing a model's folder."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from nnlib.common import DType
-from nnlib.graph import rewrites
+from nnlib.graph import Graph, rewrites
 from nnlib.graph.rewrites import Event
-from nnlib.storage import Input, Manifest, dml_files, folder, vocabularies_to_json
+from nnlib.graph.tracing import Trace, digest_backward, digest_forward, find_differences
+from nnlib.storage import Generated, Input, Manifest, dml_files, edits, folder, vocabularies_to_json
 from translator.common.errors import TranslationError
 from translator.common.templating import render
 from translator.emit.dml.scripts import generate_scripts
-from translator.emit.manifest import build_manifest
-from translator.emit.python.script import generate_script
+from translator.emit.manifest import build_manifest, locate_logits
+from translator.emit.passes import add_blocks, plan_passes
+from translator.emit.python.script import Derived, generate_script
 from translator.model.core import Model, show_shape_and_type
 from translator.model.host import find_vocabularies, split_off_preprocessing
 
+Rewrites = dict[str, list[Event]]
+"""By the path of the script whose `predict` they serve."""
 
-def write_model(model: Model, directory: Path, target: str = "all", fuse: bool = True) -> dict[str, list[Event]]:
+
+def write_model(source: Model, directory: Path, target: str = "all", fuse: bool = True) -> Rewrites:
     """Write the scripts, weights and manifest into an empty `directory`, and return each script's rewrites.
 
     If the target is "all" and the model has no DML form, a note that says why is added to the model.
     """
-    events: dict[str, list[Event]] = {}
-    texts: dict[str, str] = {}
-    manifest = replace(build_manifest(model), no_dml="it was translated with --target python")
-    if manifest.padded_together:
-        model.notes.append(
-            f"As in Keras's predict, each {manifest.padded_together} texts are padded to their longest. Unless the "
-            "padding is masked, a text's result depends on the others"
-        )
-    preprocessing = None
-    if target != "python":
-        try:
-            host_graph, network = split_off_preprocessing(model)
-            graph, dml_events = rewrites.for_inference(network.graph, rewrites.DML if fuse else rewrites.UNFUSED)
-            dml = generate_scripts(network, graph, manifest)
-        except TranslationError as error:
-            if target == "dml":
-                raise
-            manifest = replace(manifest, no_dml=str(error))
-            model.notes.append(f"No DML is written: {error}")
-        else:
-            fitting = manifest.fitting and replace(manifest.fitting, dml_setup=dml.setup_digest)
-            manifest = replace(manifest, dml_weights=dml.weight_files, no_dml=None, fitting=fitting)
-            if preprocessing := host_graph:
-                manifest = replace(manifest, dml_inputs=network.inputs)
-                model.notes.append("DML starts behind the preprocessing layers, which preprocess() in model.py runs")
-            texts = {f"{folder.DML}/{name}": text for name, text in dml.texts.items()}
-            events[f"{folder.DML}/{dml_files.PREDICT}"] = dml_events
-    if target != "dml" or preprocessing:
-        graph, python_events = rewrites.for_inference(model.graph, rewrites.PYTHON if fuse else rewrites.UNFUSED)
-        texts[folder.SCRIPT] = generate_script(model, graph, preprocessing)
-        events = {folder.SCRIPT: python_events} | events
-    folder.write_params(directory, manifest, {param.name: param.value for param in model.params})
+    model = add_blocks(source)
+    contents = Contents(model, target, fuse)
+    if target != "dml" or contents.preprocessing:
+        passes = plan_passes(source, model)
+        contents.add_script(*generate_script(model, passes, contents.preprocessing, fuse), passes)
     if model.mean_images:
         folder.write_weights(directory / folder.MEANS, model.mean_images)
     if vocabularies := find_vocabularies(model):
-        texts[folder.VOCABULARIES] = vocabularies_to_json(vocabularies)
-    texts[folder.MANIFEST] = manifest.to_json()
-    for name, text in texts.items():
-        write_text(directory / name, text)
-    return events
+        write_text(directory / folder.VOCABULARIES, vocabularies_to_json(vocabularies))
+    contents.write(directory)
+    return contents.rewrites
+
+
+class Contents:
+    """A model's manifest and scripts. It starts with the DML, since model.py must know where that begins."""
+
+    def __init__(self, model: Model, target: str, fuse: bool) -> None:
+        self._model = model
+        self._target = target
+        self._fuse = fuse
+        self.manifest = replace(build_manifest(model), no_dml="it was translated with --target python")
+        self.texts: dict[str, str] = {}
+        self.rewrites: Rewrites = {}
+        self.preprocessing: Graph | None = None
+        if self.manifest.padded_together:
+            model.notes.append(
+                f"As in Keras's predict, each {self.manifest.padded_together} texts are padded to their longest. "
+                "Unless the padding is masked, a text's result depends on the others"
+            )
+        try:
+            if target != "python":
+                self._add_dml()
+        except TranslationError as error:
+            if target == "dml":
+                raise
+            self.manifest = replace(self.manifest, no_dml=str(error))
+            model.notes.append(f"No DML is written: {error}")
+
+    def _add_dml(self) -> None:
+        preprocessing, network = split_off_preprocessing(self._model)
+        graph, events = rewrites.for_inference(network.graph, rewrites.DML if self._fuse else rewrites.UNFUSED)
+        dml = generate_scripts(network, graph, self.manifest)
+        fitting = self.manifest.fitting and replace(self.manifest.fitting, dml_setup=dml.setup_digest)
+        self.manifest = replace(self.manifest, dml_weights=dml.weight_files, no_dml=None, fitting=fitting)
+        if preprocessing:
+            self.preprocessing = preprocessing
+            self.manifest = replace(self.manifest, dml_inputs=network.inputs)
+            self._model.notes.append("DML starts behind the preprocessing layers, which preprocess() in model.py runs")
+        self.texts |= {f"{folder.DML}/{name}": text for name, text in dml.texts.items()}
+        self.rewrites[f"{folder.DML}/{dml_files.PREDICT}"] = events
+
+    def add_script(self, text: str, derived: Derived, passes: Mapping[str, Trace], is_synced: bool = False) -> None:
+        """Add model.py, and to the manifest what the engines must know of it."""
+        model = self._model
+        self.texts[folder.SCRIPT] = text
+        _, events = rewrites.for_inference(model.graph, rewrites.PYTHON if self._fuse else rewrites.UNFUSED)
+        self.rewrites = {folder.SCRIPT: events} | self.rewrites
+        generated = Generated(
+            files={name: edits.digest_text(text.encode()) for name, text in self.texts.items()},
+            functions={function.name: edits.digest_text(function.text.encode()) for _, function in derived},
+            forward=digest_forward(passes.values()),
+            backward=digest_backward(passes.values()),
+            differences=tuple(find_differences(passes.values())),
+            constants=tuple(param.name for param in model.params if not param.learned),
+            is_synced=is_synced,
+            target=self._target,
+            fuse=self._fuse,
+        )
+        fitting = self.manifest.fitting
+        fitting = fitting and replace(fitting, logits=locate_logits(passes, fitting.heads))
+        self.manifest = replace(self.manifest, fitting=fitting, generated=generated)
+
+    def write(self, directory: Path) -> None:
+        """Write the parameters, the manifest and the scripts."""
+        folder.write_params(directory, self.manifest, {param.name: param.value for param in self._model.params})
+        for name, text in (self.texts | {folder.MANIFEST: self.manifest.to_json()}).items():
+            write_text(directory / name, text)
 
 
 def write_readme(model: Model, directory: Path, verdict: str | None = None) -> None:

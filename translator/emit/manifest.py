@@ -3,13 +3,17 @@
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from nnlib.common import DType
+from nnlib.common import DType, attribute_name
 from nnlib.graph import Graph, StateInput, Tensor, growth, largest_array, ops, pruned
-from nnlib.storage import CarriedState, Fitting, Manifest
+from nnlib.graph.tracing import Trace
+from nnlib.storage import CarriedState, Fitting, Head, Manifest
 from nnlib.training import layer_of
+from translator.common.errors import TranslationError
+from translator.emit.passes import list_logit_heads
 from translator.model.core import Model, Objective
+from translator.model.heads import strip_final_activations
 from translator.model.host import count_padded_together
 from translator.model.scores import classify_single_scores
 
@@ -83,6 +87,22 @@ def _build_fitting(model: Model, objective: Objective) -> Fitting:
         # A run starts or stops where a bit differs from the one before it.
         feeds={name: tuple(_set_bit_positions(bits ^ (bits << 1))) for name, bits in feeds.items()},
     )
+
+
+def locate_logits(passes: Mapping[str, Trace], heads: Mapping[str, Head]) -> dict[str, dict[str, str]]:
+    """Return for each pass that gives all the heads the names in `t` of their logits."""
+    places: dict[str, dict[str, str]] = {}
+    for name, each in passes.items():
+        if list(each.graph.outputs) != list(heads):
+            continue
+        logits = strip_final_activations(each.graph, list_logit_heads(heads)).outputs
+        places[name] = {}
+        for head in list_logit_heads(heads):
+            if logits[head] not in each.keys:
+                line = each.lines[each.graph.makers[each.graph.outputs[head]]]
+                raise TranslationError(f"line {line}: training needs this activation's input. Keep that in `t`")
+            places[name][head] = attribute_name(each.keys[logits[head]])
+    return places
 
 
 def _find_dependent_heads(graph: Graph) -> dict[Tensor, int]:

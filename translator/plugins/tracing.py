@@ -19,7 +19,6 @@ from translator.plugins import Plugin, locate_error
 
 # A batch normalisation would need to be told how its statistics move.
 OPS = {name: kind for name, kind in ops.by_name().items() if kind is not ops.BatchNorm and not kind.on_host}
-OPS[ops.StopGradient.name] = ops.StopGradient
 
 
 def _as_op_option(value: Any) -> Any:

@@ -8,14 +8,14 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 
-from nnlib.common import Array, Mode, is_integer, is_text, relative_error, using
+from nnlib.common import Array, Mode, Tensors, attribute_name, is_integer, is_text, relative_error, using
 from nnlib.engines.python.engine import run_script
-from nnlib.graph import Graph, Tensor
-from translator.emit.python.script import tensor_names
+from nnlib.graph import Graph
+from nnlib.graph.tracing import Key, rebind
+from translator.emit.passes import name_results
 from translator.model.core import Model, SourceLayer
 from translator.verify.oracle import Recording
 
@@ -38,7 +38,7 @@ class InstrumentedScript:
         self._params = {param.name: param.value for param in model.params}
         self._graph = model.graph
         self._states: list[Array] = []
-        names = tensor_names(model.graph)
+        names = {value: attribute_name(key) for value, key in name_results(model.graph).items()}
         self._recorded: dict[str, list[tuple[SourceLayer, list[Array]]]] = defaultdict(list)
         self._preactivations: dict[str, str] = {}
         for layer in model.layers[len(model.inputs) :]:
@@ -69,11 +69,7 @@ class InstrumentedScript:
         recorded = self._recorded if use_recording else {}
         preactivations = self._preactivations
 
-        class InterceptingNamespace(SimpleNamespace):
-            def __init__(self, **given: Array) -> None:
-                for name, x in given.items():
-                    setattr(self, name, x)
-
+        class InterceptingTensors(Tensors):
             def __setattr__(self, name: str, ours: Array) -> None:
                 replacements = []
                 for layer, candidates in recorded.get(name, ()):
@@ -91,11 +87,11 @@ class InstrumentedScript:
                     vars(self)[before] = np.where((ours > 0) == (value > 0), vars(self)[before], value)
                 vars(self)[name] = value
 
-        vars(self._script)["SimpleNamespace"] = InterceptingNamespace
+        forward = rebind(self._script.forward, {"Tensors": InterceptingTensors})
         p = {name: _cast_floats(value, precision) for name, value in self._params.items()}
         states = self._states or _first_states(self._graph, inputs)
         with using(mode), np.errstate(all="ignore"):
-            outputs, t = self._script.forward(
+            outputs, t = forward(
                 p, *(_cast_floats(x, precision) for x in [*inputs, *states]), rng=np.random.default_rng(0)
             )
             run.outputs = outputs[: len(outputs) - len(states)]
@@ -129,7 +125,7 @@ def _cast_floats(x: Array, precision: str) -> Array:
     return x if is_integer(x) or is_text(x) else x.astype(precision, copy=False)
 
 
-def _find_preactivation(layer: SourceLayer, names: Mapping[Tensor, str]) -> dict[str, str]:
+def _find_preactivation(layer: SourceLayer, names: Mapping[Key, str]) -> dict[str, str]:
     """Map the result of a layer's built-in activation to its input, by name, if the slope jumps at zero.
 
     The framework does not show that input, so its sign has to be taken from the result.

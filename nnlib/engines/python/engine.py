@@ -23,6 +23,7 @@ from nnlib.data.carried_states import States, run_in_order
 from nnlib.data.validation import validate_dout
 from nnlib.engines.python import trainer
 from nnlib.engines.python.device import Device
+from nnlib.engines.python.passes import bind_passes
 from nnlib.storage import folder
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
@@ -118,11 +119,12 @@ class ScriptEngine:
     def train(self, run: Run) -> None:
         size = run.plan.setup.batch_size
         with self._running(run.data.inputs, size if run.wraps else min(size, len(run.data))):
-            trainer.train(self._script, self._device, run)
+            trainer.train(bind_passes(self._script, run.plan), self._device, run)
 
     def evaluate(self, plan: Plan, params: Snapshot, data: Dataset, states: States) -> tuple[dict[str, float], States]:
         with self._running(data.inputs, min(plan.setup.batch_size, len(data))):
-            return trainer.evaluate(self._script, self._device, plan, self._device.place_params(params), data, states)
+            p = self._device.place_params(params)
+            return trainer.evaluate(bind_passes(self._script, plan), self._device, plan, p, data, states)
 
     def _as_inputs(self, arrays: Sequence[Array]) -> list[Array]:
         specs = self._manifest.inputs.values()

@@ -1,17 +1,15 @@
 """Training steps and evaluation through a model's Python script."""
 
-import functools
-import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from types import ModuleType
 
 import numpy as np
 
 from nnlib.common.arrays import Array, move_to
 from nnlib.data.carried_states import States
 from nnlib.engines.python.device import Device
+from nnlib.engines.python.passes import TrainingPasses
 from nnlib.layers.casts import to_float
 from nnlib.training import update
 from nnlib.training.criteria import BoundCriterion, compute_criteria
@@ -20,16 +18,13 @@ from nnlib.training.plan import Plan
 from nnlib.training.run import Run
 from nnlib.training.state import State
 
-Backward = Callable[..., dict[str, Array]]
 
-
-def train(script: ModuleType, device: Device, run: Run) -> None:
+def train(passes: TrainingPasses, device: Device, run: Run) -> None:
     last_good = run.state = run.state.to_device(device.xp)
-    backward = _bind_backward(script, run.plan)
     while run.steps_left > 0:
         for batches in run.steps_of_epoch():
             with np.errstate(all="ignore"):  # overflow is reported below, once
-                state, measures = _train_step(script, backward, device, run, batches)
+                state, measures = _train_step(passes, device, run, batches)
             if not math.isfinite(measures["loss"]):
                 run.raise_divergence(last_good, run.state.done + 1)
             last_good = run.state
@@ -37,32 +32,31 @@ def train(script: ModuleType, device: Device, run: Run) -> None:
             if not device.are_finite(changed):
                 run.raise_divergence(last_good, run.state.done + 1)
             run.record_step(state, measures, sum(map(len, batches)))
-        validation = _validate(script, device, run)
+        validation = _validate(passes, device, run)
         run.end_epochs([run.log_epoch(run.epoch_means(), validation)])
 
 
-def _validate(script: ModuleType, device: Device, run: Run) -> dict[str, float]:
+def _validate(passes: TrainingPasses, device: Device, run: Run) -> dict[str, float]:
     if not run.validation:
         return {}
     is_apart = run.plan.manifest.validates_apart
     carried = tuple(map(device.xp.zeros_like, run.state.carried)) if is_apart else run.state.carried
-    measures, carried = evaluate(script, device, run.plan, run.state.params, run.validation, carried)
+    measures, carried = evaluate(passes, device, run.plan, run.state.params, run.validation, carried)
     if not is_apart:
         run.state = replace(run.state, carried=carried)
     return measures
 
 
 def evaluate(
-    script: ModuleType, device: Device, plan: Plan, params: Mapping[str, Array], data: Dataset, carried: States
+    passes: TrainingPasses, device: Device, plan: Plan, params: Mapping[str, Array], data: Dataset, carried: States
 ) -> tuple[dict[str, float], States]:
     carried = tuple(move_to(state, device.xp) for state in carried)
-    forward = getattr(script, "evaluate_forward", script.fit_forward)
     size = plan.setup.batch_size
     means: dict[str, float] = {}
     for start in range(0, len(data), size):
         batch = data.batch(slice(start, start + size), device.xp)
         with np.errstate(all="ignore"):
-            heads, _ = forward(params, *_forward_arguments(plan, batch, carried), training=False)
+            heads = passes.evaluate(params, forward_arguments(plan, batch, carried))
             carried = _next_states(plan, heads)
             values, _ = compute_criteria(
                 plan.validation_losses + plan.metrics, _as_floats(heads), batch.targets, backward=False
@@ -71,16 +65,8 @@ def evaluate(
     return means | {"loss": means["loss"] + update.regularization_loss(plan, params)}, carried
 
 
-def _bind_backward(script: ModuleType, plan: Plan) -> Backward:
-    """Tell the script which gradients are used, if it can stop early."""
-    if "wanted" not in inspect.signature(script.fit_backward).parameters:
-        return script.fit_backward
-    trained = {name for name, settings in plan.param_settings.items() if settings.rate_factor}
-    return functools.partial(script.fit_backward, wanted=trained)
-
-
 def _train_step(
-    script: ModuleType, backward: Backward, device: Device, run: Run, batches: list[Array]
+    passes: TrainingPasses, device: Device, run: Run, batches: list[Array]
 ) -> tuple[State, dict[str, float]]:
     """Take one optimizer step on the mean gradient of `batches`. Return the new state, and the losses and metrics."""
     plan = run.plan
@@ -92,15 +78,13 @@ def _train_step(
     gradients: dict[str, Array] = {}
     for number, rows in enumerate(batches, 1):
         batch = run.data.batch(rows, device.xp)
-        options = {"training": True, "rng": rng, "frozen": plan.frozen_layers}
-        heads, tensors = script.fit_forward(params, *_forward_arguments(plan, batch, carried), **options)
+        heads, tensors = passes.forward(params, forward_arguments(plan, batch, carried), rng)
         carried = _next_states(plan, heads)
         values, dheads = compute_criteria(plan.losses + plan.metrics, _as_floats(heads), batch.targets, backward=True)
         _accumulate(means, _with_total_loss(values, plan.losses), 1 / len(batches))
-        for name, gradient in backward(params, tensors, dheads).items():
+        for name, gradient in passes.backward(params, tensors, dheads).items():
             gradients[name] = gradients[name] + gradient if name in gradients else gradient
-        if hasattr(script, "update_statistics"):
-            script.update_statistics(params, tensors, state.step * plan.setup.iter_size + number)
+        passes.update_statistics(params, tensors, state.step * plan.setup.iter_size + number)
         params |= {name: state.params[name] for name in plan.frozen}
         del heads, tensors
     if len(batches) > 1:
@@ -113,7 +97,7 @@ def _as_floats(heads: Mapping[str, Array]) -> dict[str, Array]:
     return {name: to_float(head) for name, head in heads.items()}
 
 
-def _forward_arguments(plan: Plan, batch: Dataset, carried: States) -> list[Array]:
+def forward_arguments(plan: Plan, batch: Dataset, carried: States) -> list[Array]:
     return [*batch.inputs, *carried, *(batch.targets[name] for name in plan.fitting.targets)]
 
 

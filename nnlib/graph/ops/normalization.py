@@ -1,8 +1,8 @@
 """Normalisations, and the other ops that work along an axis: reductions and softmax."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
+from typing import Self, TypedDict
 
 from nnlib.common.dtypes import DType
 from nnlib.common.errors import check_choice
@@ -14,14 +14,13 @@ from nnlib.graph.tensors import Tensor
 from nnlib.layers.reductions import KINDS
 
 
-@dataclass(frozen=True)
-class Averaging:
-    """How training moves the stored statistics; see nnlib.update_averages."""
+class Averaging(TypedDict, total=False):
+    """The attributes of BatchNorm that say how training moves the stored statistics."""
 
     momentum: float
-    corrections: tuple[float, ...] = ()
-    forgets_start: bool = False
-    offset: float = 0.0
+    corrections: tuple[float, ...]
+    offset: float
+    forgets_start: bool
 
 
 class BatchNorm(ModalOp):
@@ -33,7 +32,10 @@ class BatchNorm(ModalOp):
 
     axis: int = DEFAULT
     epsilon: float = DEFAULT
-    averaging: Averaging | None = None
+    momentum: float | None = DEFAULT
+    corrections: tuple[float, ...] = DEFAULT
+    offset: float = DEFAULT
+    forgets_start: bool = DEFAULT
 
     def infer(self, *shapes: Shape) -> list[Shape]:
         check_aligned(shapes[0], shapes[1], self.axis)
@@ -44,7 +46,7 @@ class BatchNorm(ModalOp):
 
     @property
     def moves_statistics(self) -> bool:
-        return self.averaging is not None and self.training is not False
+        return self.momentum is not None and self.training is not False
 
     def permuted(self, order: Order) -> Self | None:
         return replace(self, axis=permuted_axis(self.axis, order))

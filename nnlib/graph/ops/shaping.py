@@ -168,7 +168,7 @@ class Split(TextMove):
 
 
 class StopGradient(Move):
-    """The identity, through which no gradient flows. It needs no call in any target."""
+    """The identity, through which no gradient flows."""
 
     fixed = ("x",)
 

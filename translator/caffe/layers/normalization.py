@@ -31,8 +31,7 @@ def batch_norm(call: LayerCall, x: Tensor) -> Tensor:
     )
     training = not settings.use_global_stats if settings.HasField("use_global_stats") else call.training
     epsilon = read_float(settings, "eps")
-    averaging = ops.Averaging(read_float(settings, "moving_average_fraction"))
-    op = ops.BatchNorm(1, epsilon, averaging, training=training)
+    op = ops.BatchNorm(1, epsilon, read_float(settings, "moving_average_fraction"), training=training)
     return call.apply(op, x, mean, variance, None, None, count)
 
 
@@ -69,8 +68,9 @@ def _nvidia_batch_norm(call: LayerCall, x: Tensor) -> Tensor:
         learned = [replace(request, has_multipliers=False) for request in learned]
         mean, variance, _, scale, bias = call.request_params(*statistics, *learned)
     epsilon = max(read_float(settings, "eps"), _NVIDIA_MIN_EPSILON)
-    averaging = ops.Averaging(read_float(settings, "moving_average_fraction"), forgets_start=True, offset=epsilon)
-    return call.apply(ops.BatchNorm(1, epsilon, averaging, training=call.training), x, mean, variance, scale, bias)
+    momentum = read_float(settings, "moving_average_fraction")
+    op = ops.BatchNorm(1, epsilon, momentum, offset=epsilon, forgets_start=True, training=call.training)
+    return call.apply(op, x, mean, variance, scale, bias)
 
 
 @lowers("BN")
@@ -124,8 +124,8 @@ def _pspnet_bn(call: LayerCall, x: Tensor) -> Tensor:
         _request_per_channel(call, x, "moving_mean", constant_filler(0), learned=False),
         _request_per_channel(call, x, "moving_variance", constant_filler(1 if frozen else 0), learned=False),
     )
-    averaging = ops.Averaging(read_float(settings, "momentum"))
-    op = ops.BatchNorm(1, read_float(settings, "eps"), averaging, training=False if frozen else call.training)
+    momentum = read_float(settings, "momentum")
+    op = ops.BatchNorm(1, read_float(settings, "eps"), momentum, training=False if frozen else call.training)
     return call.apply(op, x, mean, variance, scale, bias)
 
 

@@ -2,7 +2,6 @@
 
 import string
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import cast
 
 from nnlib.common import show_shape
@@ -40,7 +39,7 @@ class DmlPassWriter:
     def format_predict(self, code: SourceCode) -> list[str]:
         """Return a forward pass in which the temporaries share one variable."""
         nodes = [node for node in self._graph.nodes if not isinstance(node.op, ops.Fold)]
-        names = self.names | dict.fromkeys(find_temporaries(replace(self._graph, nodes=nodes)), "x")
+        names = self.names | dict.fromkeys(find_temporaries(nodes, self._graph.outputs.values()), "x")
         return self._format_nodes(nodes, names, code)
 
     def format_forward(self, code: SourceCode) -> list[str]:
@@ -96,7 +95,7 @@ class DmlPassWriter:
             target = f"[{', '.join([*(names[result] for result in node.results), *caches])}]"
         return DmlStatement(target, format_call(node.forward, node.arguments, names, self._explicit), comment)
 
-    def _call_backward(self, step: BackwardStep, names: Mapping[Tensor, str]) -> list[DmlStatement]:
+    def _call_backward(self, step: BackwardStep[Node], names: Mapping[Tensor, str]) -> list[DmlStatement]:
         node = cast(LibraryCall, step.node)
         function = cast(DmlFunction, node.backward)
         y = node.results[0]
@@ -112,7 +111,7 @@ class DmlPassWriter:
         target = f"[{', '.join(targets)}]" if len(function.results) > 1 else targets[0]
         return [DmlStatement(target, format_call(function, arguments, self.names, self._explicit), node.layer), *sums]
 
-    def _formula_backward(self, step: BackwardStep, names: Mapping[Tensor, str]) -> list[DmlStatement]:
+    def _formula_backward(self, step: BackwardStep[Node], names: Mapping[Tensor, str]) -> list[DmlStatement]:
         node = cast(Formula, step.node)
         operands = [self.names[tensor] for tensor in node.present]
         y = node.results[0]

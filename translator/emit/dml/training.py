@@ -151,8 +151,7 @@ class TrainingParts:
 
     def _track_statistics(self, node: LibraryCall, passes: DmlPassWriter) -> str:
         """Add the lines that update a batch norm's moving statistics, and return the expression for the batch's."""
-        averaging = cast(ops.BatchNorm, node.op).averaging
-        assert averaging
+        averaging = cast(ops.BatchNorm, node.op)
         stored = {role: node.arguments.get(name) for role, name in _STATISTICS.items() if node.arguments.get(name)}
         mean = cast(Tensor, stored["center"])
         first = self.measures_start

@@ -31,9 +31,9 @@ def _moving_average_rule(era: Era, momentum: float, epsilon: float, rank: int, a
     """
     if era.tf_keras:
         fused = rank in ((4, 5) if era.version >= (2, 4) else (4,)) and axis in (1, rank - 1)
-        return ops.Averaging(momentum, (1,) if fused else ())
+        return ops.Averaging(momentum=momentum, corrections=(1,) if fused else ())
     if not era.standalone:
-        return ops.Averaging(momentum)
+        return ops.Averaging(momentum=momentum)
     on_tensorflow = era.version >= (2, 1, 3) and era.backend == "tensorflow"
     corrections = []
     if on_tensorflow and rank == 4 and axis in (1, 3):
@@ -41,7 +41,8 @@ def _moving_average_rule(era: Era, momentum: float, epsilon: float, rank: int, a
     if era.version >= (2, 1, 4):
         corrections.append(1 + epsilon)
     offset = epsilon if era.backend == "theano" and era.version >= (1, 2) else 0.0
-    return ops.Averaging(momentum, tuple(corrections), on_tensorflow and era.version < (2, 3), offset)
+    forgets_start = on_tensorflow and era.version < (2, 3)
+    return ops.Averaging(momentum=momentum, corrections=tuple(corrections), offset=offset, forgets_start=forgets_start)
 
 
 def _is_from_tensorflow_1(options: Options) -> bool:
@@ -92,8 +93,8 @@ def batch_normalization(options: Options) -> Build:
                 raise TranslationError("batch statistics under a mask are not implemented")
             reason = f"The batch statistics of layer {call.name!r} skip padding, which is not implemented"
             call.untrainable[f"{call.name}/mask"] = reason
-        averaging = _moving_average_rule(era, momentum, epsilon, x.rank, axis) if averages else None
-        op = ops.BatchNorm(-1 if axis == x.rank - 1 else axis, own_epsilon, averaging, training=training)
+        averaging = _moving_average_rule(era, momentum, epsilon, x.rank, axis) if averages else {}
+        op = ops.BatchNorm(-1 if axis == x.rank - 1 else axis, own_epsilon, **averaging, training=training)
         statistics = call.param(mean, shape), call.param(variance, shape, as_variance)
         return call.apply(op, x, *statistics, call.optional_param(gamma, shape), call.optional_param(beta, shape))
 

@@ -106,12 +106,13 @@ class _Inliner:
             # Keras 3 saves there the masks that the inputs have anyway.
             if find_leaves(Result, keywords) and not self._saves_masks:
                 raise TranslationError(f"layer {layer.name!r}: a model called with a mask is not implemented")
-            self._scopes.append(Scope(layer.name, layer.saved_class))
+            self._scopes.append(Scope(layer.name, layer.saved_class, title=layer.name))
             results = self._inline_model(layer.nested, operands_of(site.positional), f"{path}{layer.name}/", training)
             self._scopes.pop()
         else:
             results = [Result(CallSite(layer, site.positional, keywords | {"training": training}))]
-            self.flat.scopes[results[0].site] = (*self._scopes, Scope(layer.name, layer.saved_class))
+            scope = Scope(layer.name, layer.saved_class, title=layer.saved_class if layer.custom else "")
+            self.flat.scopes[results[0].site] = (*self._scopes, scope)
             if layer not in self.flat.names:
                 self.flat.names[layer] = self._unique.take(
                     layer.name if self._name_counts[layer.name] == 1 else path + layer.name

@@ -48,7 +48,7 @@ def batch_norm(
     if not has_gamma:
         operands.insert(2, None)
     op = ops.BatchNorm(
-        -1 if axis == x.rank - 1 else axis, read_number("epsilon", epsilon), averaging, training=training
+        -1 if axis == x.rank - 1 else axis, read_number("epsilon", epsilon), **(averaging or {}), training=training
     )
     return call.apply(op, x, *operands)
 

@@ -55,7 +55,9 @@ def _read_moving_average(write: TraceNode) -> _MovingAverage | None:
 
 
 def _averaging(mean: _MovingAverage, corrections: tuple[float, ...]) -> ops.Averaging:
-    return ops.Averaging(round(mean.momentum, 7), corrections)  # which drops the rounding of float32
+    return ops.Averaging(
+        momentum=round(mean.momentum, 7), corrections=corrections
+    )  # which drops the rounding of float32
 
 
 def _replace_fused_batch_norm(node: TraceNode, averages: dict[Output, _MovingAverage]) -> None:

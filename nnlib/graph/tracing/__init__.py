@@ -1,0 +1,7 @@
+"""Recovering the layer graph from a script, by running its `forward` on stand-ins."""
+
+# What the translator uses.
+from nnlib.graph.tracing.digests import digest_backward, digest_forward, find_differences
+from nnlib.graph.tracing.modes import trace_both_modes
+from nnlib.graph.tracing.rebinding import rebind
+from nnlib.graph.tracing.tracer import PASSES, Key, Trace, UntraceableError, make_param
