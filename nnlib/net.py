@@ -229,6 +229,7 @@ class Net:
         settings = epochs, shuffle, int(seed), logger, checkpoint_file, checkpoint_every
         with locks.reserve_files(output_paths), self._states.lock:
             carried = self._states_for(plan, {"the training data": samples, "the validation data": validation})
+            plan = self._engine.revise_plan(plan, self._params.snapshot(), samples, carried)
             run = Run(plan, samples, validation, replace(self._initial_state(plan), carried=carried), *settings)
             if isinstance(resume, str | os.PathLike):
                 run.start(Path(resume))
@@ -286,6 +287,7 @@ class Net:
         samples = data.make_dataset(plan, x, y)
         with self._states.lock:
             states = self._states_for(plan, {"the data": samples})
+            plan = self._engine.revise_plan(plan, self._params.snapshot(), samples, states)
             measures, states = self._engine.evaluate(plan, self._params.snapshot(), samples, states)
             self._states.write(states)
         return measures

@@ -1,4 +1,4 @@
-"""The Python API: `translate` turns a model into a folder of scripts."""
+"""The Python API: `translate` turns a model into a folder of scripts, and `sync` follows edits of those."""
 
 import contextlib
 import functools
@@ -14,12 +14,13 @@ from nnlib.common import check_choice
 from nnlib.storage import folder
 from nnlib.training import explain_unsupported
 from translator.common.errors import TranslationError, about
+from translator.edits import backups
 from translator.emit.folder import write_model, write_readme, write_text
 from translator.explain import format_rewrites
 from translator.model.core import Model
 from translator.plugins import Plugin, load_plugins
 from translator.request import Request
-from translator.summary import summarize
+from translator.summary import format_rows, summarize
 
 StrPath = str | os.PathLike[str]
 TARGETS = ("python", "dml", "all")
@@ -35,7 +36,7 @@ class LiveKerasModel(Protocol):
 
 @dataclass(frozen=True)
 class Translation:
-    """What `translate` wrote, and what the commands print about it. It can stand for its folder's path."""
+    """What `translate` or `sync` wrote, and what the commands print about it. It can stand for its folder's path."""
 
     folder: Path
     summary: str
@@ -154,13 +155,38 @@ def translate(
             from translator.report import page
 
             write_text(staging / folder.REPORT, page.render_page(translated, findings))
-    text = summarize(translated, destination, target, report, findings)
+        copies = backups.back_up(destination, backups.list_own_scripts(destination, staging))
+    text = summarize(translated, destination, target, report, findings, copies)
     translation = Translation(
         destination, text, tuple(translated.warnings), format_rewrites(rewrites), findings.text if findings else ""
     )
     if findings and not findings.passed:
         raise VerificationError(findings.verdict, translation)
     return translation
+
+
+def sync(path: StrPath, *, fresh: Sequence[str] | Mapping[str, int | Sequence[int] | None] = ()) -> Translation:
+    """Write a folder's `backward`, DML and manifest anew from the `forward` in its model.py, or raise TranslationError.
+
+    The script is run. A parameter that it reads and the folder lacks starts afresh, as do the layers in `fresh`. As a
+    dict, that gives a layer its width and then its window, or a parameter its shape.
+    """
+    from translator.edits.syncing import sync_folder
+
+    home = Path(path)
+    home = home.parent if home.name == folder.SCRIPT and home.is_file() else home
+    given = fresh if isinstance(fresh, Mapping) else dict.fromkeys(_as_list(fresh))
+    sizes = {name: [value] if isinstance(value, int) else value or () for name, value in given.items()}
+    if wrong := [name for name, each in sizes.items() if not all(size > 0 for size in each)]:
+        raise TranslationError(f"the sizes for {wrong[0]!r} must be positive")
+    try:
+        outcome = sync_folder(home, sizes)
+    except OSError as error:
+        raise TranslationError(f"cannot sync {home}: {error}") from error
+    except ValueError as error:  # a damaged file, which it names
+        raise TranslationError(str(error)) from error
+    summary = format_rows(f"Synced {home} with its forward", outcome.rows)
+    return Translation(home, summary, (), format_rewrites(outcome.rewrites))
 
 
 def check_compatible_options(verify: bool, report: bool, summary: bool, skip_weights: bool) -> None:

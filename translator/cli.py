@@ -1,4 +1,4 @@
-"""The commands keras2dml and caffe2dml."""
+"""The commands keras2dml, caffe2dml and nn2dml."""
 
 import re
 import sys
@@ -16,6 +16,7 @@ from translator.api import (
     VerificationError,
     check_compatible_options,
     check_recorded_options,
+    sync,
     translate,
 )
 from translator.common.errors import TranslationError
@@ -23,6 +24,15 @@ from translator.common.errors import TranslationError
 _PATH = click.Path(path_type=Path, readable=False)
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110, "allow_extra_args": True}
 _STATUS = "Exit status: 0 done, 1 refused, 2 wrong usage, 3 written but not verified."
+_EXPLAIN = click.option(
+    "--explain", is_flag=True, help="List the rewrites of predict that fired, and those that declined."
+)
+
+
+def _parse_sizes(text: str) -> list[int]:
+    """Return the sizes, or none unless all are positive."""
+    sizes = [int(size) if size.strip().isdecimal() else 0 for size in re.split("[,x]", text.strip(" ()[],"))]
+    return sizes if all(sizes) else []
 
 
 def _parse_input_shapes(
@@ -31,15 +41,24 @@ def _parse_input_shapes(
     shapes: dict[str | None, list[int]] = {}
     for value in values:
         name, _, text = value.rpartition("=")
-        sizes = re.split("[,x]", text.strip(" ()[],"))
-        if not all(size.strip().isdecimal() and int(size) > 0 for size in sizes):
+        if not (sizes := _parse_sizes(text)):
             raise click.BadParameter(
                 f"{value!r} must be positive sizes without the batch, as in 3,224,224 or data=1,28,28"
             )
         if (name or None) in shapes:
             raise click.BadParameter(f"given twice for {repr(name) if name else 'the first input'}")
-        shapes[name or None] = [int(size) for size in sizes]
+        shapes[name or None] = sizes
     return shapes
+
+
+def _parse_fresh(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, list[int]]:
+    fresh: dict[str, list[int]] = {}
+    for value in values:
+        name, equals, text = value.rpartition("=")
+        if equals and not _parse_sizes(text):
+            raise click.BadParameter(f"{value!r} must be a name, or that and positive sizes, as in extra=32,3,3")
+        fresh[name.strip() if equals else value] = _parse_sizes(text) if equals else []
+    return fresh
 
 
 def _parse_comma_list(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
@@ -67,7 +86,11 @@ def _add_common_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "-o", "--output", type=_PATH, metavar="DIR", help="The folder to write. [default: <file stem>_dml]"
         ),
-        click.option("--force", is_flag=True, help="Replace the model, weights included, in a folder this tool wrote."),
+        click.option(
+            "--force",
+            is_flag=True,
+            help="Replace the model, weights included, in a folder this tool wrote. Edited scripts go to backup/.",
+        ),
         click.option(
             "--verify",
             is_flag=True,
@@ -122,9 +145,7 @@ def _add_common_options(command: Callable[..., None]) -> Callable[..., None]:
             metavar="FILE",
             help="Your own Python, which is run, and says what a Lambda or custom layer computes. Repeatable.",
         ),
-        click.option(
-            "--explain", is_flag=True, help="List the rewrites of predict that fired, and those that declined."
-        ),
+        _EXPLAIN,
         click.option("--no-fuse", "fuse", flag_value=False, default=True, help="Keep predict at one call per layer."),
         click.version_option(package_name="nn2dml"),
     ]
@@ -149,7 +170,11 @@ def _run(model: Path, explain: bool, **options: Any) -> None:
         _print_translation(error.translation, explain)
         sys.exit(UNVERIFIED)
     except TranslationError as error:
-        raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
+        raise _as_refusal(error) from error
+
+
+def _as_refusal(error: TranslationError) -> click.ClickException:
+    return click.ClickException("\n".join(map(printable, str(error).split("\n"))))
 
 
 def _print_translation(translation: Translation, explain: bool) -> None:
@@ -214,3 +239,30 @@ def keras2dml(model: Path, **options: Any) -> None:
 def caffe2dml(net: Path, **options: Any) -> None:
     """Translate a Caffe NET (.prototxt), or a solver and the net that it names, into a folder of scripts that run."""
     _run(net, framework="caffe", **options)
+
+
+@click.group(context_settings=_SETTINGS)
+@click.version_option(package_name="nn2dml")
+def nn2dml() -> None:
+    """Work on a folder that keras2dml or caffe2dml wrote."""
+
+
+@nn2dml.command("sync", epilog="Exit status: 0 done, 1 refused, 2 wrong usage.")
+@click.argument("folder", type=_PATH)
+@click.option(
+    "--fresh",
+    multiple=True,
+    callback=_parse_fresh,
+    metavar="LAYER[=WIDTH[,WINDOW...]]",
+    help="Start this layer afresh, or give a new one its sizes. For a parameter's name, give its shape. Repeatable.",
+)
+@_EXPLAIN
+def sync_command(folder: Path, fresh: dict[str, list[int]], explain: bool) -> None:
+    """Write FOLDER's backward, DML and manifest anew from the forward in its model.py, which is run.
+
+    All your other text stays. New parameters start afresh, and edits that are overwritten are copied to FOLDER/backup.
+    """
+    try:
+        _print_translation(sync(folder, fresh=fresh), explain)
+    except TranslationError as error:
+        raise _as_refusal(error) from error

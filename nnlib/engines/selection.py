@@ -42,6 +42,9 @@ class Engine(Protocol):
 
     def setup(self) -> Training: ...
 
+    def revise_plan(self, plan: Plan, params: Snapshot, data: Dataset, states: States) -> Plan:
+        """Return the plan for the script as a user has edited it, which it tries on the first of `data`."""
+
     def train(self, run: Run) -> None:
         """Do the run's remaining steps. However that ends, its state is whole."""
 
@@ -58,7 +61,8 @@ def start(name: str, files: LoadedFiles, manifest: Manifest, **options: Any) -> 
     manifest = manifest.expose_states()
     if name not in ON_JVM:
         return ScriptEngine(files, manifest, Gpu() if name == "gpu" else Cpu(tuned=name == "cpu"))
-    from nnlib.engines.systemds import engine, launchers
+    from nnlib.engines.systemds import edited, engine, launchers
 
     launcher = launchers.Spark if name == "spark" else launchers.SingleNode
-    return engine.DmlEngine(files, manifest, launcher(**options))
+    engine_class = edited.EditedDmlEngine if files.has_edits(manifest) else engine.DmlEngine
+    return engine_class(files, manifest, launcher(**options))

@@ -6,6 +6,9 @@ from collections.abc import Mapping
 
 from nnlib.storage.manifest import Generated
 
+TRUST = "TRUST_EDITS"
+"""The name of a constant in model.py that turns off the checks of edits, as for a gradient that is no derivative."""
+
 
 def digest_text(content: bytes) -> str:
     """Return a digest that stays the same where only the line endings change, as in a checkout on Windows."""
@@ -14,6 +17,10 @@ def digest_text(content: bytes) -> str:
 
 def is_edited(generated: Generated, path: str, content: bytes) -> bool:
     return digest_text(content) != generated.files.get(path)
+
+
+def list_edited_files(generated: Generated, contents: Mapping[str, bytes]) -> list[str]:
+    return [path for path in generated.files if path in contents and is_edited(generated, path, contents[path])]
 
 
 def locate_functions(script: bytes) -> dict[str, range]:

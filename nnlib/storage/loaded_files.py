@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from nnlib.common.arrays import Array
-from nnlib.storage import folder
+from nnlib.storage import edits, folder
 from nnlib.storage.manifest import Manifest
 
 _DESCRIPTIVE_ENTRIES = (folder.README, folder.CHECK, folder.REPORT)
@@ -42,6 +42,12 @@ class LoadedFiles:
 
     def manifest(self) -> Manifest:
         return Manifest.parse(self.contents[folder.MANIFEST], self.home / folder.MANIFEST)
+
+    def has_edits(self, manifest: Manifest) -> bool:
+        """Whether a script differs from what nn2dml wrote. A folder of format 1, or without Python, cannot tell."""
+        if manifest.generated is None or self.script is None:
+            return False
+        return bool(edits.list_edited_files(manifest.generated, self._collect_contents()))
 
     def read_params(self) -> dict[str, Array]:
         """Return the parameters that belong to these files."""

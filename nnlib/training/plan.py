@@ -3,10 +3,10 @@
 import fnmatch
 import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnlib.common.params import check_has_params
-from nnlib.storage.manifest import Manifest
+from nnlib.storage.manifest import Fitting, Manifest
 from nnlib.training.choices import Criterion, Optimizer
 from nnlib.training.criteria import BoundCriterion, bind_criteria, default_metrics, expand_over_outputs
 from nnlib.training.setup import Training, explain_unsupported
@@ -110,6 +110,7 @@ class Plan:
         self.setup = setup
         self.manifest = manifest
         self.fitting = manifest.fitting
+        self._selection = list(params), freeze, unfreeze
         check_has_params(params, self.fitting.learned)
 
         outputs = list(manifest.outputs)
@@ -141,6 +142,11 @@ class Plan:
         self._unfrozen_norms = sorted(
             layer for layer in unfrozen - set(self.fitting.averaged) if f"{layer}/moving_mean" in params
         )
+
+    def with_fitting(self, fitting: Fitting) -> "Plan":
+        """Return the same set-up, resolved against other heads or parameters."""
+        params, freeze, unfreeze = self._selection
+        return Plan(self.setup, replace(self.manifest, fitting=fitting), dict.fromkeys(params), freeze, unfreeze)
 
     def _resolve_param_settings(self, params: Collection[str]) -> dict[str, ParamSettings]:
         setup = self.setup

@@ -19,7 +19,7 @@ import translator
 from nnlib.command.cli import commands
 from nnlib.graph import attributes
 from nnlib.training.choices import keywords
-from translator.cli import caffe2dml, keras2dml
+from translator.cli import caffe2dml, keras2dml, nn2dml
 from translator.keras.plugins.sublayers import KerasPluginLayer
 from translator.plugins import tracing
 
@@ -142,7 +142,12 @@ def plugin_surface():
 def surface():
     """Return each public name with its parameters, which are empty for what is not called."""
     found = python_surface()
-    for name, command in {"keras2dml": keras2dml, "caffe2dml": caffe2dml, "model.py": commands}.items():
+    for name, command in {
+        "keras2dml": keras2dml,
+        "caffe2dml": caffe2dml,
+        "nn2dml": nn2dml,
+        "model.py": commands,
+    }.items():
         found |= command_surface(name, command)
     return found | plugin_surface()
 

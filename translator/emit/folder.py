@@ -17,6 +17,7 @@ from translator.emit.passes import add_blocks, plan_passes
 from translator.emit.python.script import Derived, generate_script
 from translator.model.core import Model, show_shape_and_type
 from translator.model.host import find_vocabularies, split_off_preprocessing
+from translator.model.phases import merge_phases
 
 Rewrites = dict[str, list[Event]]
 """By the path of the script whose `predict` they serve."""
@@ -27,6 +28,7 @@ def write_model(source: Model, directory: Path, target: str = "all", fuse: bool 
 
     If the target is "all" and the model has no DML form, a note that says why is added to the model.
     """
+    source = merge_phases(source)
     model = add_blocks(source)
     contents = Contents(model, target, fuse)
     if target != "dml" or contents.preprocessing:

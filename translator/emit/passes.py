@@ -119,11 +119,9 @@ def _extend(base: Graph, graph: Graph) -> Graph | None:
     for node in graph.nodes:
         operands = tuple(x and same.get(x, x) for x in node.operands)
         twins = [twin for twin in candidates[node.op.name, operands] if twin.op == node.op]
-        # Two dropouts of one tensor are not the same.
-        if twin := next((twin for twin in twins if twin.layer == node.layer or not node.op.cache), None):
+        if twin := next((twin for twin in twins if twin.layer == node.layer), twins[0] if twins else None):
             same |= zip(node.results, twin.results, strict=True)
-            if node.op.cache:
-                candidates[node.op.name, operands].remove(twin)
+            candidates[node.op.name, operands].remove(twin)  # two dropouts of one tensor are not the same
         else:
             further.append(replace(node, operands=operands))
     inputs, outputs = ({name: same.get(x, x) for name, x in ports.items()} for ports in (graph.inputs, graph.outputs))

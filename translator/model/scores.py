@@ -47,5 +47,7 @@ def _find_regression_outputs(model: Model) -> set[str]:
     return {
         loss.get("of")
         for loss in losses
-        if loss.kind != "penalty" and not (loss.get("from_logits") or "hinge" in loss.kind)
+        if isinstance(loss.get("of"), str)
+        and loss.kind != "penalty"
+        and not (loss.get("from_logits") or "hinge" in loss.kind)
     }

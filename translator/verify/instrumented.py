@@ -17,6 +17,7 @@ from nnlib.graph import Graph
 from nnlib.graph.tracing import Key, rebind
 from translator.emit.passes import name_results
 from translator.model.core import Model, SourceLayer
+from translator.model.phases import merge_phases
 from translator.verify.oracle import Recording
 
 
@@ -38,7 +39,7 @@ class InstrumentedScript:
         self._params = {param.name: param.value for param in model.params}
         self._graph = model.graph
         self._states: list[Array] = []
-        names = {value: attribute_name(key) for value, key in name_results(model.graph).items()}
+        names = {value: attribute_name(key) for value, key in name_results(merge_phases(model).graph).items()}
         self._recorded: dict[str, list[tuple[SourceLayer, list[Array]]]] = defaultdict(list)
         self._preactivations: dict[str, str] = {}
         for layer in model.layers[len(model.inputs) :]:

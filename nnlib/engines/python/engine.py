@@ -3,17 +3,19 @@
 import contextlib
 import functools
 import traceback
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnlib.common.arrays import Array, as_input, move_to, namespace, widest_namespace
+from nnlib.common.arrays import Array, as_input, move_to, namespace, on_host, widest_namespace
 from nnlib.common.dispatch import Mode
 from nnlib.common.dtypes import is_text, storage_of
 from nnlib.common.errors import EngineError
+from nnlib.common.forking import postponing_forks
 from nnlib.common.host import sending_to
 from nnlib.common.params import Snapshot
 from nnlib.common.shapes import show_shape
@@ -24,7 +26,7 @@ from nnlib.data.validation import validate_dout
 from nnlib.engines.python import trainer
 from nnlib.engines.python.device import Device
 from nnlib.engines.python.passes import bind_passes
-from nnlib.storage import folder
+from nnlib.storage import edits, folder
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
 from nnlib.storage.vocabularies import Vocabularies
@@ -33,7 +35,12 @@ from nnlib.training.plan import Plan
 from nnlib.training.run import Run
 from nnlib.training.setup import Training
 
+if TYPE_CHECKING:
+    from nnlib.engines.python.review import Review
+
 _PASS_FEWER, _LOWER_BATCH_SIZE = "Pass fewer at a time", "Lower the batch size"
+_PROBED_SAMPLES = 4
+"""On how many an edited script is tried."""
 
 
 def run_script(path: Path, source: bytes | None = None) -> ModuleType:
@@ -62,8 +69,22 @@ class ScriptEngine:
 
     def __init__(self, files: LoadedFiles, manifest: Manifest, device: Device) -> None:
         self._script = load_script(files)
+        self._files = files
         self._manifest = manifest
         self._device = device
+        self.trusts_edits = bool(getattr(self._script, edits.TRUST, False))
+        generated = manifest.generated
+        self._is_edited = generated is not None and edits.is_edited(generated, folder.SCRIPT, files.script or b"")
+        self._review: Review | None = None
+        self._mixes_samples: bool | None = None if self._is_edited and manifest.independent_samples else False
+
+    def review(self, params: Mapping[str, Array]) -> "Review | None":
+        """Return the review of a script that a user has edited."""
+        if self._is_edited and self._review is None:
+            with postponing_forks():  # it needs the graph, which is slow to import
+                from nnlib.engines.python import review
+            self._review = review.Review(self._script, self._files, self._manifest, params)
+        return self._review
 
     def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]:
         first_state = len(inputs) - len(self._manifest.states)
@@ -81,8 +102,10 @@ class ScriptEngine:
 
         caller_xp = widest_namespace(inputs)
         inputs = [with_namespace(self._device.xp, x) for x in inputs]
-        can_split = self._manifest.can_split_batch
         count = len(inputs[0])
+        if self._mixes_samples is None and count > 1:
+            self._find_mixing(params, [x[:_PROBED_SAMPLES] for x in inputs])
+        can_split = self._manifest.can_split_batch and self._mixes_samples is False
         size = batch_size(self._manifest, inputs, self._device.budget(params)) if can_split else count
         batches = -(-count // size)
         with self._running(inputs, -(-count // batches), _PASS_FEWER, Mode.PREDICTING):
@@ -93,6 +116,20 @@ class ScriptEngine:
                 return map_batches(predict_batch, inputs, size)
             return [_copy_for_caller(y, caller_xp) for y in predict_batch(*(x[:] for x in inputs))]
 
+    def _find_mixing(self, params: Snapshot, inputs: Sequence[Array]) -> None:
+        """Find out whether an edit lets a sample's outputs depend on the others, so that a batch must stay whole."""
+        review = self.review(params)
+        assert review
+        with self._running(inputs, len(inputs[0]), _PASS_FEWER):
+            forward = functools.partial(self._script.forward, self._device.place_params(params))
+            self._mixes_samples = review.mixes_samples(lambda *batch: forward(*batch)[0], self._as_inputs(inputs))
+        if self._mixes_samples:
+            warnings.warn(
+                f"As edited, {self._script.__file__} is random or mixes the samples of a batch. `predict` keeps a "
+                "batch whole, but for the command line and SystemDS, set independent_samples to false in model.json",
+                stacklevel=5,
+            )
+
     def gradients(
         self, params: Snapshot, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None
     ) -> tuple[list[Array], dict[str, Array]]:
@@ -100,6 +137,14 @@ class ScriptEngine:
         count = len(inputs[0])
         prefix = "train_" if training and hasattr(self._script, "train_forward") else ""
         forward, backward = (getattr(self._script, prefix + name) for name in ("forward", "backward"))
+        if not self.trusts_edits and (review := self.review(params)):
+            rows = slice(_PROBED_SAMPLES if self._manifest.independent_samples else None)
+            specs = self._manifest.inputs.values()
+            samples = [as_input(x[rows], np, spec.dtype) for x, spec in zip(inputs, specs, strict=True)]
+            with self._explaining_errors(inputs):
+                if prefix:
+                    review.check_restatements()
+                review.check_gradients(prefix, params, samples, training)
         with self._running(inputs, count, _PASS_FEWER):
             p = self._device.place_params(params)
             outputs, tensors = forward(p, *self._as_inputs(inputs), training=training, rng=np.random.default_rng(seed))
@@ -116,8 +161,20 @@ class ScriptEngine:
     def setup(self) -> Training:
         return self._script.TRAINING
 
+    def revise_plan(self, plan: Plan, params: Snapshot, data: Dataset, states: States) -> Plan:
+        if not (review := self.review(params)):
+            return plan
+        with self._explaining_errors(data.inputs):
+            fitting = review.revise_fitting(plan, params, _probe_arguments(plan, data, states))
+        return plan if fitting is plan.fitting else plan.with_fitting(fitting)
+
     def train(self, run: Run) -> None:
         size = run.plan.setup.batch_size
+        if not self.trusts_edits and (review := self.review(run.state.params)):
+            with self._explaining_errors(run.data.inputs):
+                review.check_training(
+                    run.plan, run.state.params, _probe_arguments(run.plan, run.data, run.state.carried)
+                )
         with self._running(run.data.inputs, size if run.wraps else min(size, len(run.data))):
             trainer.train(bind_passes(self._script, run.plan), self._device, run)
 
@@ -134,10 +191,14 @@ class ScriptEngine:
     def _running(
         self, inputs: Sequence[Batch], samples: int, remedy: str = _LOWER_BATCH_SIZE, mode: Mode = Mode.TUNED
     ) -> Iterator[None]:
-        """Run on the device, and explain errors that come from weights or input sizes that do not fit the layers."""
+        with self._explaining_errors(inputs), self._device.running(mode, samples, remedy), sending_to(self._device.xp):
+            yield
+
+    @contextlib.contextmanager
+    def _explaining_errors(self, inputs: Sequence[Batch]) -> Iterator[None]:
+        """Explain errors that come from weights or input sizes that do not fit the layers."""
         try:
-            with self._device.running(mode, samples, remedy), sending_to(self._device.xp):
-                yield
+            yield
         except ValueError as error:
             for (name, spec), x in zip(self._manifest.inputs.items(), inputs, strict=False):
                 if x.shape[1:] != spec.shape[1:]:
@@ -149,9 +210,17 @@ class ScriptEngine:
             lines = [frame.lineno for frame in frames if frame.filename == self._script.__file__]
             if not lines:
                 raise
-            raise EngineError(
-                f"{self._script.__file__}, line {lines[-1]}: {error!r}. Do the script and its weights belong together?"
-            ) from error
+            advice = "Do the script and its weights belong together?"
+            if self._is_edited and isinstance(error, KeyError):
+                advice += f" `nn2dml sync {self._files.home}` makes the parameters of a new layer"
+            raise EngineError(f"{self._script.__file__}, line {lines[-1]}: {error!r}. {advice}") from error
+
+
+def _probe_arguments(plan: Plan, data: Dataset, states: States) -> list[Array]:
+    """Return a training pass's arguments for a few samples, or for a batch where that cannot be split."""
+    size = plan.setup.batch_size
+    batch = data.batch(slice(min(size, _PROBED_SAMPLES) if plan.fitting.independent_samples and not states else size))
+    return trainer.forward_arguments(plan, batch, tuple(map(on_host, states)))
 
 
 def _move_to_caller(array: Array, caller_xp: Any) -> Array:

@@ -81,6 +81,9 @@ class DmlEngine:
             raise EngineError(f"the set-up for training is in {self._files.script_path}: translate with --target all")
         return run_script(self._files.script_path, self._files.script).TRAINING
 
+    def revise_plan(self, plan: Plan, params: Snapshot, data: Dataset, states: States) -> Plan:
+        return plan
+
     def train(self, run: Run) -> None:
         self._make_trainer(run.plan).train(run)
 

@@ -151,7 +151,7 @@ class _Tracer:
             self.refuse(f"it has a {type(value).__name__} where a layer's result or a parameter belongs")
         return tensor
 
-    def call_layer(self, kind: type[Op], *operands: object, **keywords: Any) -> Any:
+    def call_layer(self, kind: type[Op], /, *operands: object, **keywords: Any) -> Any:
         if keywords.pop("rng", None) is not None:
             self.refuse("it gives a layer a generator of its own")
         if not kind.operands[0].startswith("*"):

@@ -81,7 +81,11 @@ class Speller:
         self._names = Names(words, namer, numbers)
 
     def _list_callees(self) -> Iterator[tuple[Call, Signature]]:
-        return ((step, self._callees[step.block]) for step in self.steps if isinstance(step, Call))
+        return (
+            (step, self._callees[step.block])
+            for step in self.steps
+            if isinstance(step, Call) and step.block in self._callees
+        )
 
     def _list_names(self) -> Iterator[tuple[Column, str]]:
         layers = defaultdict(list)
@@ -90,12 +94,11 @@ class Speller:
         words = {layer: find_main_node(nodes).op.name for layer, nodes in layers.items()}
         for step, column in self.steps.items():
             word = words[step.layer] if isinstance(step, Node) else "name"
-            if isinstance(step, Call):
-                callee = self._callees[step.block]
-                yield from ((callee.values_of(each, column), each.name.rstrip("_0123456789")) for each in callee.names)
-            else:
+            if isinstance(step, Node):
                 params = [self._param_names(x) for x in step.present if isinstance(x, Param)]
                 yield from ((names, word) for each in params for names in (tuple(map(layer_of, each)), each))
+            elif callee := self._callees.get(step.block):
+                yield from ((callee.values_of(each, column), each.name.rstrip("_0123456789")) for each in callee.names)
             yield from ((self._keys_of(value), word) for value in self.list_saved(step))
 
     def _param_names(self, param: Tensor) -> Column:

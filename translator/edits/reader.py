@@ -1,0 +1,88 @@
+"""Reading a folder's edited model.py into a model, as the other readers do a framework's file."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import ModuleType
+
+import numpy as np
+
+from nnlib.common import attribute_name
+from nnlib.engines.python.passes import TRAINING_PASSES, VALIDATION_PASSES, choose_function
+from nnlib.engines.python.traced_script import trace_passes
+from nnlib.graph import UniqueNames
+from nnlib.graph.tracing import MisfitError, Trace, UntraceableError, find_differences
+from nnlib.storage import Keys, Manifest
+from nnlib.training import Training
+from translator.common.errors import TranslationError
+from translator.edits.fresh_params import ScriptParams
+from translator.model.core import Model
+from translator.model.heads import build_objective
+
+
+def read_script(script: ModuleType, manifest: Manifest, params: ScriptParams) -> tuple[Model, dict[str, Trace]]:
+    """Return the model that the script states, and its passes. All that they do not say is as in `manifest`."""
+    passes = _trace(script, manifest, params)
+    graph = passes["forward"].graph
+    for name, state in graph.states.items():
+        state.saved = np.array(manifest.states[name].saved) if manifest.states[name].saved else None
+    outputs = list(graph.hide_states().outputs)
+    model = Model(
+        manifest.name,
+        manifest.source,
+        graph,
+        passes.get("train_forward", passes["forward"]).graph,
+        {name: replace(spec, labels=graph.inputs[name] in graph.labels) for name, spec in manifest.inputs.items()},
+        weights_origin="",
+        cannot_train=manifest.cannot_train,
+        submodels={name: list(layers) for name, layers in manifest.submodels.items()},
+        input_keys=manifest.input_keys,
+        output_keys=manifest.output_keys if outputs == list(manifest.outputs) else Keys(),
+        streams=manifest.streams,
+        validates_apart=manifest.validates_apart,
+    )
+    if manifest.fitting:
+        if not isinstance(setup := getattr(script, "TRAINING", None), Training):
+            raise TranslationError("it lacks its set-up. Add the line TRAINING = nn.Training()")
+        tested, trained = (passes[choose_function(script, each)].graph for each in (VALIDATION_PASSES, TRAINING_PASSES))
+        if list(tested.outputs) != list(trained.outputs) or not graph.outputs.keys() <= trained.outputs.keys():
+            raise TranslationError(f"{' and '.join(passes)} do not give the same outputs. Make the edit in each")
+        model.objective = build_objective(tested, trained, outputs, setup)
+    return model, passes
+
+
+def _trace(script: ModuleType, manifest: Manifest, params: ScriptParams) -> dict[str, Trace]:
+    assert manifest.generated
+    try:
+        passes = trace_passes(script, manifest, params.find, params.refit)
+    except MisfitError as error:
+        raise TranslationError(f"{error}. To start a layer afresh in another size, give --fresh LAYER") from error
+    except UntraceableError as error:
+        raise TranslationError(
+            f"{error}. Gradients and DML can be written only for calls of nnlib's layers, and for + - * / and **. Use "
+            "those, or edit `backward` by hand"
+        ) from error
+    if "forward" not in passes:
+        raise TranslationError("it has no function `forward`")
+    if new := [name for name in find_differences(passes.values()) if name not in manifest.generated.differences]:
+        raise TranslationError(
+            f"{' and '.join(passes)} state some layers twice, and now differ at t.{new[0]}. Make the edit in each"
+        )
+    states = [state.output for state in manifest.states.values()]
+    heads = list(manifest.fitting.heads) if manifest.fitting else []
+    return {
+        name: _name_outputs(each, heads if "loss" in name else [*manifest.outputs, *states], states)
+        for name, each in passes.items()
+    }
+
+
+def _name_outputs(traced: Trace, known: Sequence[str], states: Sequence[str]) -> Trace:
+    """Give the outputs their `known` names. If their number has changed, they go by their names in `t`."""
+    outputs = list(traced.graph.outputs.values())
+    names: Sequence[str] = known
+    if len(outputs) != len(known):
+        by_attribute: Mapping[str, str] = {attribute_name(name): name for name in known}
+        unique = UniqueNames()
+        names = [unique.take(by_attribute.get(attribute_name(y.name), y.name)) for y in outputs]
+        if len(names) <= len(states) or not set(states) <= set(names):
+            raise TranslationError(f"it must return at least one output, and then its states {list(states)}")
+    return replace(traced, graph=replace(traced.graph, outputs=dict(zip(names, outputs, strict=True))))
