@@ -8,7 +8,7 @@ from typing import Any
 
 @functools.lru_cache(maxsize=2**16)
 def attribute_name(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
+    return name if name.isidentifier() else re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
 
 
 class Tensors(SimpleNamespace):

@@ -12,20 +12,12 @@ import pytest
 
 import nnlib
 from tests.support.caffe_oracle import data, layer, net_file
-from tests.support.compare import assert_close, normal, translated
+from tests.support.compare import assert_clean, assert_close, normal, translated
 from tests.support.finite_differences import assert_gradients
 from tests.support.names import AWKWARD_NAMES, net_named
 from translator.common.naming import Namer
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-def assert_clean(path):
-    for arguments in ["check"], ["check", "--select", "E,F,W,I,B", "--line-length", "120"], ["format", "--check"]:
-        done = subprocess.run(
-            [sys.executable, "-m", "ruff", *arguments, "--isolated", path], capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stdout
 
 
 @pytest.mark.parametrize("model", ["denoiser.h5", "classifier.prototxt"])

@@ -9,6 +9,8 @@ import pytest
 
 import nnlib
 from nnlib.graph import ops
+from nnlib.graph.tracing import trace_both_modes
+from nnlib.graph.tracing.rebinding import find_plain_globals
 from tests.support.compare import as_list, assert_close, normal
 from tests.support.finite_differences import assert_gradients
 from tests.support.op_table import ROWS, WITHOUT_DML, model_of
@@ -123,6 +125,17 @@ def test_an_op_that_works_on_the_host_answers_on_the_arrays_device(row, monkeypa
 def test_attributes_that_a_script_would_misread_are_refused(op, words):
     with pytest.raises(ValueError, match=words):
         op.infer((None, 4))
+
+
+@pytest.mark.parametrize("row", ROWS + WITHOUT_DML, ids=str)
+def test_tracing_its_call_gives_the_op_back(row):
+    model, script, _, _ = compiled(row)
+    assert find_plain_globals(script["forward"])
+    known = {param.name: param for param in model.params}
+    traced = trace_both_modes(script["forward"], model.graph.inputs, known.__getitem__).graph
+    for got, want in zip(traced.nodes, model.graph.nodes, strict=True):
+        assert (got.op.name, got.op.keywords(got.op.name)) == (want.op.name, want.op.keywords(want.op.name))
+        assert [(y.shape, y.dtype) for y in got.results] == [(y.shape, y.dtype) for y in want.results]
 
 
 def backward_name(op):

@@ -1,5 +1,7 @@
 """Comparing arrays, and running the product as a user does."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,14 @@ def assert_close(got, want, tolerance=1e-4, what="the result", floor=1e-6):
 
 def assert_names(message, *words):
     assert [word for word in words if word not in message] == [], message
+
+
+def assert_clean(path):
+    for arguments in ["check"], ["check", "--select", "E,F,W,I,B", "--line-length", "120"], ["format", "--check"]:
+        done = subprocess.run(
+            [sys.executable, "-m", "ruff", *arguments, "--isolated", path], capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout
 
 
 def slow_after(count, cases):

@@ -58,7 +58,7 @@ def name_results(graph: Graph, known: Mapping[Key, str] | None = None) -> dict[K
         if value not in keys:
             name = namer.fresh(wanted)
             # The source's own spelling lets a block derive it and its parameters' names from one argument.
-            keys[value] = wanted if attribute_name(wanted) == name and not wanted.isidentifier() else name
+            keys[value] = wanted if attribute_name(wanted) == name else name
 
     for tensor in [*graph.inputs.values(), *graph.makers]:
         add_key(tensor, tensor.name)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import sys
 import traceback
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from types import FrameType, FunctionType
 from typing import Any, NoReturn, TypeAlias
 
+from nnlib import layers
 from nnlib.common.arrays import Array
 from nnlib.common.dtypes import DType, is_integer, is_text
 from nnlib.common.named_tensors import Tensors, attribute_name
@@ -67,8 +69,8 @@ def trace(
     A node's scopes are the calls of the script's functions that it lies in. Its layer is named after its key in `t`.
     """
     tracer = _Tracer(forward.__code__.co_filename, find_param, refit)
-    layers = {name: functools.partial(tracer.call_layer, kind) for name, kind in ops.by_name().items()}
-    traced = rebind(forward, layers | {"Tensors": tracer.make_tensors}, tracer.scope_calls)
+    recorders = {name: functools.partial(tracer.call_layer, kind) for name, kind in ops.by_name().items()}
+    traced = rebind(forward, recorders | {"Tensors": tracer.make_tensors}, tracer.scope_calls)
     stand_ins = [StandIn(tracer, x) for x in inputs.values()]
     try:
         outputs, t = traced(_Params(tracer), *stand_ins, training=training, rng=None, frozen=frozen)
@@ -79,6 +81,13 @@ def trace(
         raise tracer.failure
     graph = tracer.builder.finish(dict(inputs), tensors)
     return Trace(graph, tracer.name_after(t, graph), tracer.lines)
+
+
+@functools.cache
+def _list_required(kind: type[Op]) -> Sequence[str]:
+    """Return the operands for which the op's layer function has no default."""
+    optional = inspect.unwrap(getattr(layers, kind.name)).__defaults__ or ()
+    return kind.operands[: len(kind.operands) - len(optional)]
 
 
 class _Params:
@@ -133,8 +142,7 @@ class _Tracer:
 
         class NotingTensors(Tensors):
             def __setitem__(self, name: str, value: Any) -> None:
-                if not name.isidentifier():
-                    spellings[attribute_name(name)] = name
+                spellings[attribute_name(name)] = name
                 super().__setitem__(name, value)
 
         return NotingTensors(**inputs)
@@ -156,6 +164,8 @@ class _Tracer:
             self.refuse("it gives a layer a generator of its own")
         if not kind.operands[0].startswith("*"):
             operands += tuple(keywords.pop(name, None) for name in kind.operands[len(operands) :])
+            if missing := [name for name, x in zip(_list_required(kind), operands, strict=False) if x is None]:
+                self.refuse(f"{kind.name} lacks its {missing[0]}", MisfitError)
             while operands and operands[-1] is None:
                 operands = operands[:-1]
         if "training" in kind.__dataclass_fields__:

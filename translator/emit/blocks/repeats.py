@@ -115,8 +115,9 @@ def _grow_repeats(places: Sequence[_Place]) -> Iterator[_Repeat]:
         for ends, lines in growing:
             whole = [end for end in ends if _is_whole(places, end + 1 - length, end)]
             if len(whole) > 1:
-                steps = [place.step for place in places[whole[0] + 1 - length : whole[0] + 1]]
-                if not _is_stack_of_blocks(steps):
+                first_run = places[whole[0] + 1 - length : whole[0] + 1]
+                steps = [place.step for place in first_run]
+                if len({place.kind for place in first_run}) > 1 and not _is_stack_of_blocks(steps):
                     yield _Repeat(length, whole, lines, _weigh(steps), _has_branches(steps))
 
 
@@ -179,10 +180,8 @@ def count_sources(step: Step) -> int:
 
 
 def _is_stack_of_blocks(steps: Sequence[Step]) -> bool:
-    """Whether it only calls one block, or reaches one with branches twice. Some number of those explains nothing."""
+    """Whether it reaches a block with branches twice. A function for some number of those explains nothing."""
     calls = [step for step in steps if isinstance(step, Call)]
-    if len(calls) == len(steps) and len({call.block for call in calls}) == 1:
-        return True
     with_branches = [block for call in calls for block in set(_list_blocks_with_branches(call))]
     return len(with_branches) > len(set(with_branches)) and not _has_branches(steps)
 

@@ -134,7 +134,7 @@ class Speller:
     def spell_saved(self, value: Key) -> str:
         """Return the place in `t` of a tensor, or of a node's cache."""
         keys = self._keys_of(value)
-        attribute = keys[0] if keys[0].isidentifier() else attribute_name(keys[0])
+        attribute = attribute_name(keys[0])
         if len(set(keys)) == 1 and attribute.isidentifier() and not keyword.iskeyword(attribute):
             return f"t.{attribute}"
         return f"t[{self._spell_name(keys)}]"
@@ -154,7 +154,7 @@ class Speller:
         if not self.is_saved(x):
             return x.name
         template = self._names.template(self._keys_of(x))
-        shared = attribute_name(template.suffix or template.prefix)
+        shared = attribute_name(template.suffix or template.prefix).strip("_")
         return shared if shared[:1].isalpha() else f"branch_{shared}".rstrip("_")
 
     def use_mode(self, name: str) -> str:
