@@ -1,6 +1,5 @@
 """`predict` runs what `forward` says: traced and fused where it can, and otherwise as written."""
 
-import functools
 import tracemalloc
 from pathlib import Path
 
@@ -16,8 +15,7 @@ from tests.support.editing import ACTIVATION, X, edit, in_numpy, small_folder, w
 
 def is_fused(monkeypatch, net):
     calls, fused_dense = [], nnlib.fused_dense
-    spy = functools.wraps(fused_dense)(lambda *a, **k: calls.append(1) or fused_dense(*a, **k))
-    monkeypatch.setattr(nnlib.layers, "fused_dense", spy)
+    monkeypatch.setattr(nnlib, "fused_dense", lambda *a, **k: calls.append(1) or fused_dense(*a, **k))
     net.predict(X)
     return bool(calls)
 

@@ -1,7 +1,6 @@
 """The rewrites of predict: when they fire, when they decline, and that the source's numbers stay."""
 
 import copy
-import functools
 import runpy
 from pathlib import Path
 
@@ -140,8 +139,7 @@ def test_explain_and_no_fuse(monkeypatch):
     dml = [Path(folder, "dml/predict.dml").read_text() for folder in ("fused", "plain")]
     assert ["fold_batch_norm" in text for text in dml] == [True, False]
     x, calls, batch_norm = normal((2, 6, 7, 4)), [], nnlib.batch_norm
-    spy = functools.wraps(batch_norm)(lambda *a, **k: calls.append(1) or batch_norm(*a, **k))
-    monkeypatch.setattr(nnlib.layers, "batch_norm", spy)
+    monkeypatch.setattr(nnlib, "batch_norm", lambda *a, **k: calls.append(1) or batch_norm(*a, **k))
     fused = nnlib.load("fused").predict(x)
     assert not calls
     assert_close(fused, nnlib.load("plain").predict(x), 1e-5)

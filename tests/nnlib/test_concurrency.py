@@ -85,7 +85,14 @@ os.wait()
 
 
 @pytest.mark.parametrize(
-    "place", [("model.py", "folded"), (str(Path("cpu/tuned")), "<module>"), ("llvmlite/binding/ffi.py", "__enter__")]
+    "place",
+    [
+        ("programs.py", "_fold_weights"),
+        ("tracer.py", "apply"),
+        ("ops/shaping.py", "<module>"),
+        (str(Path("cpu/tuned")), "<module>"),
+        ("llvmlite/binding/ffi.py", "__enter__"),
+    ],
 )
 def test_a_child_forked_while_another_thread_predicts(place):
     net = deep_net()

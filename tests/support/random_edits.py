@@ -11,7 +11,7 @@ from translator import sync, translate
 
 SHAPE = 3, 5, 4
 ACTIVATIONS = ["tanh", "sigmoid", "softplus", "elu", "silu", "softsign", "sin"]
-_ASSIGNMENT = re.compile(r'^    (t\.\w+|t\[f?"[^"]*"\]|t\[\w+\]) = nn\.(\w+)\(([^#]*)\)(  #.*)?$')
+_ASSIGNMENT = re.compile(r'^    (t\.\w+|t\[f?"[^"]*"\]|t\[\w+\]) = nn\.(\w+)\(([^#()]*)\)(  #.*)?$')
 
 
 def _random_unit(rng, x, name):

@@ -122,4 +122,4 @@ def assert_trace_matches(function, inputs, owner=None, free=(), **options):
 def calls_in(folder="out"):
     """Return the names of the layer functions that `forward` calls."""
     forward = Path(folder, "model.py").read_text().partition("def forward")[2].partition("\ndef ")[0]
-    return re.findall(r"\bnn\.(\w+)\(", forward)
+    return re.findall(r"\bnn\.([a-z]\w*)\(", forward)

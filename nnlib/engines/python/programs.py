@@ -1,23 +1,24 @@
 """A traced and rewritten `forward` as a list of calls, which is kept for as long as the script stays the same."""
 
-import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from nnlib import layers
 from nnlib.common.arrays import Array
 from nnlib.common.params import until_changed
 from nnlib.graph import Graph, Node, Tensor, ops, rewrites
-from nnlib.graph.tracing.rebinding import find_plain_globals
+from nnlib.graph.tracing.rebinding import find_plain_globals, is_nnlib
 from nnlib.graph.tracing.tracer import MisfitError, UntraceableError, dtype_of, make_param, trace
 
 Values = dict[Tensor | None, Any]
 
 
 class _Step(NamedTuple):
-    function: Callable[..., Any]
+    function: str
+    keywords: dict[str, Any]
     operands: Sequence[Tensor | None]
     results: Sequence[Tensor]
     returns_several: bool
@@ -25,7 +26,9 @@ class _Step(NamedTuple):
 
 
 class Program:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, library: ModuleType) -> None:
+        """The layer functions are looked up in `library` on each call, as a script does."""
+        self._functions = vars(library)
         self._inputs = list(graph.inputs.values())
         self._outputs = list(graph.outputs.values())
         self._params = [*graph.params, *(y for y in self._outputs if y not in graph.makers and y not in self._inputs)]
@@ -39,13 +42,23 @@ class Program:
 
     def run(self, p: Mapping[str, Array], inputs: Sequence[Array]) -> list[Array]:
         values: Values = self._weights(p) | dict(zip(self._inputs, inputs, strict=True))
-        _run_steps(self._steps, values)
+        self._run_steps(self._steps, values)
         return [values[y] for y in self._outputs]
 
     def _fold_weights(self, p: Mapping[str, Array]) -> Values:
         values: Values = {None: None} | {param: p[param.name] for param in self._params}
-        _run_steps(self._folding, values)
+        self._run_steps(self._folding, values)
         return values
+
+    def _run_steps(self, steps: Sequence[_Step], values: Values) -> None:
+        functions, read = self._functions, values.__getitem__
+        for name, keywords, operands, results, returns_several, last_uses in steps:
+            if returns_several:
+                values.update(zip(results, functions[name](*map(read, operands), **keywords), strict=False))
+            else:
+                values[results[0]] = functions[name](*map(read, operands), **keywords)
+            for tensor in last_uses:
+                del values[tensor]
 
 
 def _list_steps(nodes: Sequence[Node], kept: Sequence[Tensor]) -> list[_Step]:
@@ -55,20 +68,9 @@ def _list_steps(nodes: Sequence[Node], kept: Sequence[Tensor]) -> list[_Step]:
         op = node.op
         last_uses = {*node.present, *node.results} - still_needed
         still_needed |= last_uses
-        function = functools.partial(getattr(layers, op.name), **op.keywords(op.name))
-        steps.append(_Step(function, node.operands, node.results, bool(op.cache or op.several_results), [*last_uses]))
+        returns_several = bool(op.cache or op.several_results)
+        steps.append(_Step(op.name, op.keywords(op.name), node.operands, node.results, returns_several, [*last_uses]))
     return steps[::-1]
-
-
-def _run_steps(steps: Sequence[_Step], values: Values) -> None:
-    read = values.__getitem__
-    for function, operands, results, returns_several, last_uses in steps:
-        if returns_several:
-            values.update(zip(results, function(*map(read, operands)), strict=False))
-        else:
-            values[results[0]] = function(*map(read, operands))
-        for tensor in last_uses:
-            del values[tensor]
 
 
 @dataclass
@@ -104,6 +106,7 @@ def find_program(
         except UntraceableError:
             programs.by_inputs[key] = None
         else:
+            library = next(filter(is_nnlib, forward.__globals__.values()), layers)
             rules = rewrites.PYTHON if fuse else rewrites.UNFUSED
-            programs.by_inputs[key] = Program(rewrites.for_inference(graph, rules)[0])
+            programs.by_inputs[key] = Program(rewrites.for_inference(graph, rules)[0], library)
     return programs.by_inputs[key]

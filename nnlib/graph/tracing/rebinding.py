@@ -29,7 +29,7 @@ def rebind(
     namespace: dict[str, Any] = {}
 
     def substitute(value: Any) -> Any:
-        if _is_nnlib(value):
+        if is_nnlib(value):
             return SimpleNamespace(**{**vars(value), **replacements})
         if isinstance(value, FunctionType) and value.__globals__ is original:
             defaults = tuple(map(substitute_layer, value.__defaults__ or ()))
@@ -82,7 +82,7 @@ def _walk_code(code: CodeType) -> Iterator[CodeType]:
             yield from _walk_code(constant)
 
 
-def _is_nnlib(value: object) -> bool:
+def is_nnlib(value: object) -> bool:
     return isinstance(value, ModuleType) and value.__name__ == "nnlib"
 
 
@@ -93,5 +93,5 @@ def _is_layer(value: object) -> bool:
 def _is_fixed(value: object) -> bool:
     if isinstance(value, tuple):
         return all(map(_is_fixed, value))
-    is_library = value is math or value is SimpleNamespace or _is_nnlib(value) or _is_layer(value)
+    is_library = value is math or value is SimpleNamespace or is_nnlib(value) or _is_layer(value)
     return is_library or isinstance(value, int | float | str | None) or type(value).__name__ == "Vocabularies"
