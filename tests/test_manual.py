@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+import nnlib
 from tests.support.compare import slow_after
+from tests.support.editing import edit
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
@@ -18,9 +20,9 @@ def blocks(page, language):
     return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def run_commands(page):
+def run_commands(commands):
     """What they would install is here already."""
-    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
+    lines = [line for block in commands for line in block.splitlines()]
     script = "\n".join(line for line in lines if "pip install" not in line and not line.startswith("make "))
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = os.environ | {"PATH": path, "SPARK_LOCAL_IP": "127.0.0.1"}
@@ -30,17 +32,30 @@ def run_commands(page):
     return done.stdout
 
 
-RUNNING = [page for page in PAGES if blocks(page, "(?:sh|python)") and page != "docs/gpu.md"]
+EDITING = "docs/editing.md"
+RUNNING = [page for page in PAGES if blocks(page, "(?:sh|python)") and page not in ("docs/gpu.md", EDITING)]
 
 
 @pytest.mark.parametrize("page", slow_after(1, RUNNING))
 def test_a_page_runs(page):
     Path("examples").symlink_to(ROOT / "examples")
-    assert re.search(r"ring\.png\s+0\.9\d+\s+0 ring\n", run_commands("README.md"))
+    assert re.search(r"ring\.png\s+0\.9\d+\s+0 ring\n", run_commands(blocks("README.md", "sh")))
     if page != "README.md":
-        run_commands(page)
+        run_commands(blocks(page, "sh"))
     for block in blocks(page, "python"):
         exec(block, {})
+
+
+@pytest.mark.slow
+def test_the_edits_apply_between_the_commands():
+    Path("examples").symlink_to(ROOT / "examples")
+    for language, block in re.findall("```(sh|diff)\n(.*?)```", (ROOT / EDITING).read_text(), re.DOTALL):
+        if language == "sh":
+            run_commands([block])
+        else:
+            versions = ("".join(line[1:] for line in block.splitlines(True) if line[0] != sign) for sign in "+-")
+            edit(tuple(versions), path="edited_dml/model.py")
+    assert nnlib.load("edited_dml").params["extra/kernel"].shape == (16, 16, 5, 5)
 
 
 def anchors(path):

@@ -16,7 +16,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-class Averaging(NamedTuple):
+class PendingUpdate(NamedTuple):
     """Which stored statistics training moves, and how."""
 
     stored: tuple[Array, Array, Array | None]
@@ -36,7 +36,7 @@ class Statistics(NamedTuple):
     from_batch: bool
     cells: int
     """The values in each channel."""
-    averaging: Averaging | None = None
+    averaging: PendingUpdate | None = None
 
 
 def stored_statistics(moving_mean: Array, moving_variance: Array, count: Array | None) -> tuple[Array, Array]:
@@ -87,7 +87,7 @@ def batch_norm(
     y = y.astype(xp.result_type(x, mean), copy=False)
     averaging = None
     if training and momentum is not None:
-        averaging = Averaging((moving_mean, moving_variance, count), momentum, corrections, offset, forgets_start)
+        averaging = PendingUpdate((moving_mean, moving_variance, count), momentum, corrections, offset, forgets_start)
     return axis_back(y, axis), Statistics(mean, variance, inverse_deviation, training, x.size // mean.size, averaging)
 
 

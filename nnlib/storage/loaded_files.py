@@ -44,10 +44,12 @@ class LoadedFiles:
         return Manifest.parse(self.contents[folder.MANIFEST], self.home / folder.MANIFEST)
 
     def has_edits(self, manifest: Manifest) -> bool:
-        """Whether a script differs from what nn2dml wrote. A folder of format 1, or without Python, cannot tell."""
+        """Whether a script may hold a user's text. A folder of format 1, or without Python, cannot tell."""
         if manifest.generated is None or self.script is None:
             return False
-        return bool(edits.list_edited_files(manifest.generated, self._collect_contents()))
+        return manifest.generated.is_synced or bool(
+            edits.list_edited_files(manifest.generated, self._collect_contents())
+        )
 
     def read_params(self) -> dict[str, Array]:
         """Return the parameters that belong to these files."""

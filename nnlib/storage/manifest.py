@@ -121,6 +121,8 @@ class Generated:
     """A digest of what the passes compute."""
     backward: str
     """A digest of as much of that as the backward passes depend on."""
+    predict: str
+    """A digest of the text of `predict` as it was translated, in which it only calls `forward`."""
     differences: tuple[str, ...] = ()
     """The results that one pass computes otherwise than another."""
     constants: tuple[str, ...] = ()

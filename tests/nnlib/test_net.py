@@ -89,7 +89,7 @@ def test_predict_splits_a_batch_only_where_samples_are_independent(text, sizes, 
     x, whole = normal((5, 4)), translated(net_file(data("x", 1, 4), text))
     expected = whole.predict(x)
     script = Path("out/model.py")
-    script.write_text(script.read_text().replace('inference mode."""', 'inference mode."""\n    print(len(x))'))
+    script.write_text(script.read_text().replace("    return nn.predict(", "    print(len(x))\n    return nn.predict("))
     monkeypatch.setattr(nnlib.engines.cpu.device, "_MOST_BUDGET", 2 * 4)
     assert_close(nnlib.load("out").predict(x), expected, 1e-6)
     assert list(map(int, capsys.readouterr().out.split())) == sizes

@@ -54,7 +54,7 @@ def test_an_exported_model(k):
     model = regressor(k)
     model(X[:2])
     net = translated(exported(model, [X]))
-    assert calls_in() == ["dense", "lstm", "dense", "gru", "dense"]
+    assert calls_in() == ["dense", "lstm", "dense", "gru", "dense", *["stop_gradient"] * 3]
     assert_close(net.predict(X), in_batches(model, X)[0])
     net.reset_states(1)
     assert_close(net.predict(X[::2]), in_batches(regressor(k), X)[0][::2])

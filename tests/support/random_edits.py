@@ -10,7 +10,7 @@ from tests.support.training import XAVIER, dense
 from translator import sync, translate
 
 SHAPE = 3, 5, 4
-ACTIVATIONS = ["tanh", "sigmoid", "softplus", "elu", "silu", "softsign", "sin"]
+ACTIVATIONS = ["tanh", "sigmoid", "softplus", "elu", "silu", "softsign", "atan"]
 _ASSIGNMENT = re.compile(r'^    (t\.\w+|t\[f?"[^"]*"\]|t\[\w+\]) = nn\.(\w+)\(([^#()]*)\)(  #.*)?$')
 
 

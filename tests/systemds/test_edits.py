@@ -57,14 +57,22 @@ def test_a_remark_outdates_nothing_and_sync_mends_the_rest():
 def test_dml_that_is_edited_by_hand_runs_if_it_agrees():
     small_folder(target="all")
     edit(("sigmoid_forward(x)", "tanh(x)"), path="out/dml/predict.dml")
-    with pytest.raises(EngineError, match=r"predict\.dml was edited.*nn2dml sync"):
+    with pytest.raises(EngineError, match=r"predict\.dml gives other numbers.*nn2dml sync"):
         nnlib.load("out", "systemds").predict(X)
     edit(TANH)
     net = nnlib.load("out", "systemds")
     assert_close(net.predict(X), in_numpy(net.params, X, np.tanh))
 
 
-def test_so_do_its_gradients_and_its_training():
+def test_an_edit_of_predict_does_not_reach_dml_silently():
+    small_folder(target="all")
+    edit(("nn.predict(forward, p, a)", "nn.predict(forward, p, a) * 2"))
+    assert "`predict` reaches neither" in sync("out").summary
+    with pytest.raises(EngineError, match="Put the edit into `forward`"):
+        nnlib.load("out", "systemds").predict(X)
+
+
+def test_gradients_and_training_that_are_edited_by_hand_run_if_they_agree():
     twin = small_folder("TanH", output="twin", target="all").folder
     home = small_folder(target="all").folder
     edit(TANH, ("nn.sigmoid_backward(dx, t.act)", "nn.tanh_backward(dx, t.act)"))

@@ -10,7 +10,7 @@ from nnlib.common import attribute_name
 from nnlib.engines.python.passes import TRAINING_PASSES, VALIDATION_PASSES, choose_function
 from nnlib.engines.python.traced_script import trace_passes
 from nnlib.graph import UniqueNames
-from nnlib.graph.tracing import MisfitError, Trace, UntraceableError, find_differences
+from nnlib.graph.tracing import MisfitError, ScriptTrace, UntraceableError, find_differences
 from nnlib.storage import Keys, Manifest
 from nnlib.training import Training
 from translator.common.errors import TranslationError
@@ -19,7 +19,7 @@ from translator.model.core import Model
 from translator.model.heads import build_objective
 
 
-def read_script(script: ModuleType, manifest: Manifest, params: ScriptParams) -> tuple[Model, dict[str, Trace]]:
+def read_script(script: ModuleType, manifest: Manifest, params: ScriptParams) -> tuple[Model, dict[str, ScriptTrace]]:
     """Return the model that the script states, and its passes. All that they do not say is as in `manifest`."""
     passes = _trace(script, manifest, params)
     graph = passes["forward"].graph
@@ -50,7 +50,7 @@ def read_script(script: ModuleType, manifest: Manifest, params: ScriptParams) ->
     return model, passes
 
 
-def _trace(script: ModuleType, manifest: Manifest, params: ScriptParams) -> dict[str, Trace]:
+def _trace(script: ModuleType, manifest: Manifest, params: ScriptParams) -> dict[str, ScriptTrace]:
     assert manifest.generated
     try:
         passes = trace_passes(script, manifest, params.find, params.refit)
@@ -75,7 +75,7 @@ def _trace(script: ModuleType, manifest: Manifest, params: ScriptParams) -> dict
     }
 
 
-def _name_outputs(traced: Trace, known: Sequence[str], states: Sequence[str]) -> Trace:
+def _name_outputs(traced: ScriptTrace, known: Sequence[str], states: Sequence[str]) -> ScriptTrace:
     """Give the outputs their `known` names. If their number has changed, they go by their names in `t`."""
     outputs = list(traced.graph.outputs.values())
     names: Sequence[str] = known

@@ -3,7 +3,7 @@
 import shutil
 import traceback
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 
@@ -48,7 +48,7 @@ def sync_folder(home: Path, fresh: Mapping[str, Sequence[int]]) -> Outcome:
         derived = derive_functions(model, passes, contents.preprocessing, vars(script).keys() - replaceable)
         text = splice_functions(source, derived, generated.functions).decode()
         is_synced = generated.is_synced or edits.is_edited(generated, folder.SCRIPT, source)
-        contents.add_script(text, derived, passes, is_synced)
+        contents.add_script(text, derived, passes, replace(generated, is_synced=is_synced))
 
     written = {function.name: generated.functions.get(function.name, "") for _, function in derived}
     overwritten = [name for name in edits.list_edited_files(generated, files.contents) if name != folder.SCRIPT]
@@ -65,6 +65,8 @@ def sync_folder(home: Path, fresh: Mapping[str, Sequence[int]]) -> Outcome:
     rows = [("output", f"{name} {show_shape_and_type(y.shape, y.dtype)}") for name, y in outputs.items()]
     rows += [("new", f"{param.name} {show_shape(param.shape)}") for param in params.new]
     rows += [("dropped", name) for name in lost if name not in {param.name for param in params.new}]
+    if edits.list_edited_functions({"predict": generated.predict}, source):
+        model.notes.append("Your edit of `predict` reaches neither training nor DML. Those follow `forward`")
     rows += [("copy", path) for path in copies]
     return Outcome(rows + [("note", note) for note in model.notes], contents.rewrites)
 

@@ -7,14 +7,14 @@ from pathlib import Path
 from nnlib.common import DType
 from nnlib.graph import Graph, rewrites
 from nnlib.graph.rewrites import Event
-from nnlib.graph.tracing import Trace, digest_backward, digest_forward, find_differences
+from nnlib.graph.tracing import ScriptTrace, digest_backward, digest_forward, find_differences
 from nnlib.storage import Generated, Input, Manifest, dml_files, edits, folder, vocabularies_to_json
 from translator.common.errors import TranslationError
 from translator.common.templating import render
 from translator.emit.dml.scripts import generate_scripts
 from translator.emit.manifest import build_manifest, locate_logits
 from translator.emit.passes import add_blocks, plan_passes
-from translator.emit.python.script import Derived, generate_script
+from translator.emit.python.script import Derived, generate_script, write_predict
 from translator.model.core import Model, show_shape_and_type
 from translator.model.host import find_vocabularies, split_off_preprocessing
 from translator.model.phases import merge_phases
@@ -80,8 +80,10 @@ class Contents:
         self.texts |= {f"{folder.DML}/{name}": text for name, text in dml.texts.items()}
         self.rewrites[f"{folder.DML}/{dml_files.PREDICT}"] = events
 
-    def add_script(self, text: str, derived: Derived, passes: Mapping[str, Trace], is_synced: bool = False) -> None:
-        """Add model.py, and to the manifest what the engines must know of it."""
+    def add_script(
+        self, text: str, derived: Derived, passes: Mapping[str, ScriptTrace], earlier: Generated | None = None
+    ) -> None:
+        """Add model.py, and to the manifest what the engines must know of it. A sync gives the `earlier` record."""
         model = self._model
         self.texts[folder.SCRIPT] = text
         _, events = rewrites.for_inference(model.graph, rewrites.PYTHON if self._fuse else rewrites.UNFUSED)
@@ -91,9 +93,10 @@ class Contents:
             functions={function.name: edits.digest_text(function.text.encode()) for _, function in derived},
             forward=digest_forward(passes.values()),
             backward=digest_backward(passes.values()),
+            predict=earlier.predict if earlier else edits.digest_text(write_predict(passes, self._fuse).text.encode()),
             differences=tuple(find_differences(passes.values())),
             constants=tuple(param.name for param in model.params if not param.learned),
-            is_synced=is_synced,
+            is_synced=bool(earlier and earlier.is_synced),
             target=self._target,
             fuse=self._fuse,
         )

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from nnlib.common import DType, attribute_name
 from nnlib.graph import Graph, StateInput, Tensor, growth, largest_array, ops, pruned
-from nnlib.graph.tracing import Trace
+from nnlib.graph.tracing import ScriptTrace
 from nnlib.storage import CarriedState, Fitting, Head, Manifest
 from nnlib.training import layer_of
 from translator.common.errors import TranslationError
@@ -89,7 +89,7 @@ def _build_fitting(model: Model, objective: Objective) -> Fitting:
     )
 
 
-def locate_logits(passes: Mapping[str, Trace], heads: Mapping[str, Head]) -> dict[str, dict[str, str]]:
+def locate_logits(passes: Mapping[str, ScriptTrace], heads: Mapping[str, Head]) -> dict[str, dict[str, str]]:
     """Return for each pass that gives all the heads the names in `t` of their logits."""
     places: dict[str, dict[str, str]] = {}
     for name, each in passes.items():

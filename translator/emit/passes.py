@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from nnlib.common import attribute_name
 from nnlib.graph import Graph, Node, Tensor, ops
-from nnlib.graph.tracing import PASSES, Key, Trace
+from nnlib.graph.tracing import PASSES, Key, ScriptTrace
 from nnlib.storage import Head
 from translator.common.naming import PYTHON_RESERVED, Namer
 from translator.emit.blocks.finding import find_blocks
@@ -22,7 +22,7 @@ SCRIPT_NAMES = (
 
 
 @dataclass(frozen=True)
-class Pass(Trace):
+class Pass(ScriptTrace):
     base: str | None = None
     """The pass that it calls first, whose nodes are then the first of its own."""
 

@@ -5,9 +5,7 @@ from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
-from nnlib.common.arrays import Array
+from nnlib.common.arrays import Array, Generator
 from nnlib.layers.moving_statistics import update_statistics
 from nnlib.training.plan import Plan
 
@@ -45,7 +43,7 @@ class TrainingPasses:
             self._options["from_logits"] = any(head.activation for head in plan.fitting.heads.values())
 
     def forward(
-        self, p: Mapping[str, Array], inputs: Sequence[Array], rng: np.random.Generator
+        self, p: Mapping[str, Array], inputs: Sequence[Array], rng: Generator
     ) -> tuple[dict[str, Array], object]:
         """Return the heads in training, and `t`."""
         return self._run(TRAINING_PASSES, p, inputs, training=True, rng=rng, frozen=self._plan.frozen_layers)

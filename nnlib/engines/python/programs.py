@@ -16,7 +16,7 @@ from nnlib.graph.tracing.tracer import MisfitError, UntraceableError, dtype_of, 
 Values = dict[Tensor | None, Any]
 
 
-class _Step(NamedTuple):
+class _LayerCall(NamedTuple):
     function: str
     keywords: dict[str, Any]
     operands: Sequence[Tensor | None]
@@ -25,7 +25,7 @@ class _Step(NamedTuple):
     last_uses: Sequence[Tensor]
 
 
-class Program:
+class InferenceProgram:
     def __init__(self, graph: Graph, library: ModuleType) -> None:
         """The layer functions are looked up in `library` on each call, as a script does."""
         self._functions = vars(library)
@@ -50,7 +50,7 @@ class Program:
         self._run_steps(self._folding, values)
         return values
 
-    def _run_steps(self, steps: Sequence[_Step], values: Values) -> None:
+    def _run_steps(self, steps: Sequence[_LayerCall], values: Values) -> None:
         functions, read = self._functions, values.__getitem__
         for name, keywords, operands, results, returns_several, last_uses in steps:
             if returns_several:
@@ -61,7 +61,7 @@ class Program:
                 del values[tensor]
 
 
-def _list_steps(nodes: Sequence[Node], kept: Sequence[Tensor]) -> list[_Step]:
+def _list_steps(nodes: Sequence[Node], kept: Sequence[Tensor]) -> list[_LayerCall]:
     still_needed = set(kept)
     steps = []
     for node in reversed(nodes):
@@ -69,7 +69,9 @@ def _list_steps(nodes: Sequence[Node], kept: Sequence[Tensor]) -> list[_Step]:
         last_uses = {*node.present, *node.results} - still_needed
         still_needed |= last_uses
         returns_several = bool(op.cache or op.several_results)
-        steps.append(_Step(op.name, op.keywords(op.name), node.operands, node.results, returns_several, [*last_uses]))
+        steps.append(
+            _LayerCall(op.name, op.keywords(op.name), node.operands, node.results, returns_several, [*last_uses])
+        )
     return steps[::-1]
 
 
@@ -78,7 +80,7 @@ class _Programs:
     """Those of one `forward`, by its inputs' ranks and types, since no rewrite relies on their sizes."""
 
     plain_globals: dict[str, Any] | None
-    by_inputs: dict[object, Program | None] = field(default_factory=dict)
+    by_inputs: dict[object, InferenceProgram | None] = field(default_factory=dict)
 
     def is_current(self, namespace: Mapping[str, Any]) -> bool:
         """Whether no constant or function that `forward` reads has been assigned since."""
@@ -88,7 +90,7 @@ class _Programs:
 
 def find_program(
     forward: Callable[..., Any], p: Mapping[str, Array], inputs: Sequence[Array], fuse: bool
-) -> Program | None:
+) -> InferenceProgram | None:
     """Return the program for inputs of these ranks and types, or None if `forward` must run as written."""
     programs: _Programs | None = getattr(forward, "_programs", None)
     if programs is None or not programs.is_current(forward.__globals__):
@@ -96,7 +98,7 @@ def find_program(
         if programs.plain_globals is None:
             return None
         vars(forward)["_programs"] = programs
-    key = fuse, *((x.ndim, x.dtype.kind) for x in inputs)
+    key = fuse, *[(x.ndim, x.dtype.kind) for x in inputs]
     if key not in programs.by_inputs:
         tensors = {str(i): Tensor(str(i), x.shape, dtype=dtype_of(x)) for i, x in enumerate(inputs)}
         try:
@@ -108,5 +110,5 @@ def find_program(
         else:
             library = next(filter(is_nnlib, forward.__globals__.values()), layers)
             rules = rewrites.PYTHON if fuse else rewrites.UNFUSED
-            programs.by_inputs[key] = Program(rewrites.for_inference(graph, rules)[0], library)
+            programs.by_inputs[key] = InferenceProgram(rewrites.for_inference(graph, rules)[0], library)
     return programs.by_inputs[key]

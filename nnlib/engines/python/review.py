@@ -23,7 +23,7 @@ from nnlib.engines.python.passes import (
 from nnlib.engines.python.traced_script import trace_passes
 from nnlib.graph.tracing import (
     PASSES,
-    Trace,
+    ScriptTrace,
     UntraceableError,
     digest_backward,
     digest_forward,
@@ -47,7 +47,7 @@ class Review:
         self._manifest = manifest
         self._generated = manifest.generated
         self._passed: set[Hashable] = set()
-        self._traces: dict[str, Trace] = {}
+        self._traces: dict[str, ScriptTrace] = {}
         self._obstacle = ""
         try:
             self._traces = trace_passes(script, manifest, lambda name: make_param(name, params[name]))

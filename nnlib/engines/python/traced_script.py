@@ -5,13 +5,13 @@ from collections.abc import Callable
 from types import ModuleType
 
 from nnlib.graph import Param, StateInput, Tensor
-from nnlib.graph.tracing import PASSES, Refit, Trace, trace_both_modes
+from nnlib.graph.tracing import PASSES, Refit, ScriptTrace, trace_both_modes
 from nnlib.storage.manifest import Manifest
 
 
 def trace_passes(
     script: ModuleType, manifest: Manifest, find_param: Callable[[str], Param], refit: Refit | None = None
-) -> dict[str, Trace]:
+) -> dict[str, ScriptTrace]:
     """Return the trace of each pass that the script has, or raise UntraceableError. They share their parameters."""
     find_once = functools.cache(find_param)
     return {

@@ -33,9 +33,12 @@ class EditedDmlEngine(DmlEngine):
     def __init__(self, files: LoadedFiles, manifest: Manifest, launcher: SingleNode) -> None:
         super().__init__(files, manifest, launcher)
         self._python = ScriptEngine(files, manifest, Cpu(tuned=True))
+        assert manifest.generated
+        is_predict_edited = edits.list_edited_functions({"predict": manifest.generated.predict}, files.script or b"")
+        self._has_own_predict = bool(is_predict_edited) and not self._python.trusts_edits
 
     def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]:
-        must_compare = self._must_compare(dml_files.PREDICT, params)
+        must_compare = self._must_compare(dml_files.PREDICT, params) or self._has_own_predict
         outputs = super().predict(params, inputs)
         if must_compare:
             rows = slice(_SAMPLES if self._manifest.independent_samples and not self._manifest.states else None)
@@ -108,11 +111,11 @@ class EditedDmlEngine(DmlEngine):
         if _agree(results, expected):
             return
         if not _agree(run_python(), expected):
-            warnings.warn(f"{path} was edited, and cannot be compared with a network that is random", stacklevel=5)
+            warnings.warn(f"{path} cannot be compared with model.py, since the network is random", stacklevel=5)
             return
         raise EngineError(
-            f"{path} was edited, and gives other numbers than `forward` in {self._files.script_path}. Run `nn2dml sync "
-            f"{self._files.home}` to write it anew, or if that is meant, set {edits.TRUST} = True in model.py"
+            f"As edited, {path} gives other numbers than {self._files.script_path}. Put the edit into `forward` and "
+            f"run `nn2dml sync {self._files.home}`, or if that is meant, set {edits.TRUST} = True in model.py"
         )
 
 

@@ -9,20 +9,20 @@ from nnlib.common.named_tensors import attribute_name
 from nnlib.common.vocabulary import Vocabulary
 from nnlib.graph.core import Node
 from nnlib.graph.tensors import Param, Tensor
-from nnlib.graph.tracing.tracer import Trace
+from nnlib.graph.tracing.tracer import ScriptTrace
 
 
-def digest_forward(passes: Iterable[Trace]) -> str:
+def digest_forward(passes: Iterable[ScriptTrace]) -> str:
     """Return a digest that changes with anything that the passes compute."""
     return _digest([_describe(each, lambda node: node.op.name) for each in passes])
 
 
-def digest_backward(passes: Iterable[Trace]) -> str:
+def digest_backward(passes: Iterable[ScriptTrace]) -> str:
     """Return a digest that changes only where their backward passes must. A dropout's rate, say, does not count."""
     return _digest([_describe(each, _function_that_backward_calls(each)) for each in passes])
 
 
-def find_differences(passes: Iterable[Trace]) -> list[str]:
+def find_differences(passes: Iterable[ScriptTrace]) -> list[str]:
     """Return the names in `t` of what one pass computes otherwise than a later one, or gives where that does not."""
     described = [_describe(each, lambda node: node.op.name) for each in passes]
     names = []
@@ -32,7 +32,7 @@ def find_differences(passes: Iterable[Trace]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _function_that_backward_calls(traced: Trace) -> Callable[[Node], str]:
+def _function_that_backward_calls(traced: ScriptTrace) -> Callable[[Node], str]:
     def choose(node: Node) -> str:
         backward = f"{node.op.backward_of or node.op.name}_backward"
         is_recomputed = node.results[0] not in traced.keys
@@ -41,7 +41,7 @@ def _function_that_backward_calls(traced: Trace) -> Callable[[Node], str]:
     return choose
 
 
-def _describe(traced: Trace, function_of: Callable[[Node], str]) -> tuple[dict[str, str], list[str]]:
+def _describe(traced: ScriptTrace, function_of: Callable[[Node], str]) -> tuple[dict[str, str], list[str]]:
     """Return a digest of each statement by its result's name, and the names of the outputs."""
     graph = traced.graph
     keys = {value: attribute_name(key) for value, key in traced.keys.items()}

@@ -7,7 +7,7 @@ from typing import Any
 from nnlib.graph import ops
 from nnlib.graph.op import ModalOp
 from nnlib.graph.tensors import Param, Tensor
-from nnlib.graph.tracing.tracer import Refit, Trace, UntraceableError, trace
+from nnlib.graph.tracing.tracer import Refit, ScriptTrace, UntraceableError, trace
 
 
 class _NothingFrozen:
@@ -26,7 +26,7 @@ def trace_both_modes(
     inputs: Mapping[str, Tensor],
     find_param: Callable[[str], Param],
     refit: Refit | None = None,
-) -> Trace:
+) -> ScriptTrace:
     """As `trace`, but a layer that follows the run's mode has None as its `training`.
 
     `find_param` must give the same object each time.

@@ -16,13 +16,13 @@ class Recorder(Protocol):
 
 
 def _refusing(action: str) -> Callable[..., NoReturn]:
-    def refuse(stand_in: "Opaque", *arguments: object, **keywords: object) -> NoReturn:
+    def refuse(stand_in: "Sealed", *arguments: object, **keywords: object) -> NoReturn:
         stand_in._recorder.refuse(f"it {action}")
 
     return refuse
 
 
-class Opaque:
+class Sealed:
     """A value that only nnlib's layers may look into: a tensor, or for a node what its backward pass reads."""
 
     __slots__ = ("_recorder", "_value")
@@ -43,11 +43,11 @@ class Opaque:
     __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _refusing("changes a tensor in place")
 
 
-def value_of(stand_in: Opaque) -> Tensor | Node:
+def value_of(stand_in: Sealed) -> Tensor | Node:
     return stand_in._value
 
 
-class StandIn(Opaque):
+class StandIn(Sealed):
     """A tensor. Python's arithmetic on it, with another or with a number, is traced as the layer that does the same."""
 
     __slots__ = ()

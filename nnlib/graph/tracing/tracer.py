@@ -20,7 +20,7 @@ from nnlib.graph.core import Graph, Node, Scope
 from nnlib.graph.op import Op
 from nnlib.graph.tensors import Param, Tensor
 from nnlib.graph.tracing.rebinding import rebind
-from nnlib.graph.tracing.stand_ins import Opaque, StandIn, value_of
+from nnlib.graph.tracing.stand_ins import Sealed, StandIn, value_of
 
 PASSES = ("forward", "train_forward", "loss_forward", "test_loss_forward")
 """The functions of a script that state a whole network. Any other that they call is a block."""
@@ -40,7 +40,7 @@ class MisfitError(UntraceableError):
 
 
 @dataclass(frozen=True)
-class Trace:
+class ScriptTrace:
     graph: Graph
     keys: Mapping[Key, str]
     """The name in `t` of all that is kept there."""
@@ -63,7 +63,7 @@ def trace(
     training: bool = False,
     frozen: Container[str] = (),
     refit: Refit | None = None,
-) -> Trace:
+) -> ScriptTrace:
     """Return what `forward` computes, or raise UntraceableError. The outputs are named by their positions.
 
     A node's scopes are the calls of the script's functions that it lies in. Its layer is named after its key in `t`.
@@ -80,14 +80,12 @@ def trace(
     if tracer.failure:  # which that code has caught
         raise tracer.failure
     graph = tracer.builder.finish(dict(inputs), tensors)
-    return Trace(graph, tracer.name_after(t, graph), tracer.lines)
+    return ScriptTrace(graph, tracer.name_after(t, graph), tracer.lines)
 
 
 @functools.cache
-def _list_required(kind: type[Op]) -> Sequence[str]:
-    """Return the operands for which the op's layer function has no default."""
-    optional = inspect.unwrap(getattr(layers, kind.name)).__defaults__ or ()
-    return kind.operands[: len(kind.operands) - len(optional)]
+def _count_optional(function: str) -> int:
+    return len(inspect.unwrap(getattr(layers, function)).__defaults__ or ())
 
 
 class _Params:
@@ -164,7 +162,8 @@ class _Tracer:
             self.refuse("it gives a layer a generator of its own")
         if not kind.operands[0].startswith("*"):
             operands += tuple(keywords.pop(name, None) for name in kind.operands[len(operands) :])
-            if missing := [name for name, x in zip(_list_required(kind), operands, strict=False) if x is None]:
+            required = kind.operands[: len(kind.operands) - _count_optional(kind.name)]
+            if missing := [name for name, x in zip(required, operands, strict=False) if x is None]:
                 self.refuse(f"{kind.name} lacks its {missing[0]}", MisfitError)
             while operands and operands[-1] is None:
                 operands = operands[:-1]
@@ -177,7 +176,7 @@ class _Tracer:
     def _as_attribute(self, value: Any) -> object:
         if isinstance(value, list | tuple):
             return tuple(map(self._as_attribute, value))
-        if isinstance(value, Opaque):
+        if isinstance(value, Sealed):
             self.refuse("it gives a layer a tensor as an option")
         return value.item() if getattr(value, "shape", None) == () else value
 
@@ -193,7 +192,7 @@ class _Tracer:
         if len(self.builder.nodes) > nodes_before + 1 or list(node.operands) != tensors:
             self.refuse(f"{op.name} would have to convert integers or floats. Call to_float or to_integer first")
         self.lines[node] = self._current_line()
-        returned = [*results, Opaque(self, node)] if op.cache else results
+        returned = [*results, Sealed(self, node)] if op.cache else results
         return tuple(returned) if op.cache or op.several_results else returned[0]
 
     @contextlib.contextmanager
@@ -207,7 +206,7 @@ class _Tracer:
         """Name the graph's tensors and layers after their keys in `t`, and return those."""
         keys: dict[Key, str] = {}
         for name, value in getattr(t, "__dict__", {}).items():
-            if isinstance(value, Opaque) and not isinstance(value_of(value), Param):
+            if isinstance(value, Sealed) and not isinstance(value_of(value), Param):
                 keys.setdefault(value_of(value), self._spellings.get(name, name))
         for node in graph.nodes:
             for y in node.results:

@@ -21,7 +21,7 @@ _FUNCTION_LINES = 12
 
 
 @dataclass(frozen=True)
-class Run:
+class Span:
     """The statements `start` to `stop` of a block."""
 
     block: Block
@@ -59,7 +59,7 @@ class _Repeat:
         return self.weight * (runs * (self.lines - _CALL_LINES) - self.lines - _FUNCTION_LINES)
 
 
-def find_repeats(blocks: Sequence[Block], key: NodeKey) -> list[list[Run]]:
+def find_repeats(blocks: Sequence[Block], key: NodeKey) -> list[list[Span]]:
     """Return groups of equal runs in the bodies of `blocks`, none of which overlap. The best gain chooses first."""
     kinds: dict[Hashable, int] = {}
     places = [place for block in blocks for place in _list_places(block, key, kinds)]
@@ -81,7 +81,7 @@ def find_repeats(blocks: Sequence[Block], key: NodeKey) -> list[list[Run]]:
         for end in free:
             taken[end + 1 - repeat.length : end + 1] = b"\1" * repeat.length
         lasts = [places[end] for end in free]
-        groups.append([Run(last.block, last.index + 1 - repeat.length, last.index + 1) for last in lasts])
+        groups.append([Span(last.block, last.index + 1 - repeat.length, last.index + 1) for last in lasts])
     return groups
 
 

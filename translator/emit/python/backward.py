@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from nnlib.graph import Graph, Node, Param, Tensor
-from nnlib.graph.tracing import Key, Trace
+from nnlib.graph.tracing import Key, ScriptTrace
 from nnlib.storage import Head
 from translator.common.errors import TranslationError
 from translator.common.naming import Namer
@@ -34,7 +34,7 @@ class _Goal:
 
 
 def write_backward(
-    passes: Mapping[str, Trace], heads: Mapping[str, Head] | None, taken: Iterable[str]
+    passes: Mapping[str, ScriptTrace], heads: Mapping[str, Head] | None, taken: Iterable[str]
 ) -> list[tuple[str, PythonFunction]]:
     """Return the backward functions, each with the name of the function that it belongs to.
 
@@ -68,7 +68,7 @@ def _shares_params(graph: Graph) -> bool:
     return len(uses) > len(set(uses))
 
 
-def _choose_goals(passes: Mapping[str, Trace], heads: Mapping[str, Head] | None) -> dict[str, _Goal]:
+def _choose_goals(passes: Mapping[str, ScriptTrace], heads: Mapping[str, Head] | None) -> dict[str, _Goal]:
     """Return each function's goal. `fit` takes `loss_backward` if there is one, and otherwise the last."""
     stated = [name for name in ("forward", "train_forward") if name in passes]
     goals = {name.replace("forward", "backward"): _Goal(name, passes[name].graph) for name in stated}

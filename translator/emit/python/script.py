@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from nnlib.common import attribute_name
 from nnlib.graph import Graph
-from nnlib.graph.tracing import Trace
+from nnlib.graph.tracing import ScriptTrace
 from translator.common.templating import render
 from translator.emit.passes import Pass
 from translator.emit.python.backward import write_backward
@@ -20,7 +20,7 @@ Derived = list[tuple[str, PythonFunction]]
 
 
 def derive_functions(
-    model: Model, passes: Mapping[str, Trace], preprocessing: Graph | None, taken: Iterable[str]
+    model: Model, passes: Mapping[str, ScriptTrace], preprocessing: Graph | None, taken: Iterable[str]
 ) -> Derived:
     """Return what `nn2dml sync` writes anew. `preprocessing` gives DML's inputs, and the names `taken` are avoided."""
     backward = write_backward(passes, model.objective.heads if model.objective else None, taken)
@@ -32,7 +32,7 @@ def generate_script(
 ) -> tuple[str, Derived]:
     """Return the text of model.py, and those of its functions that are derived."""
     stated = write_forward(passes, model.source_code)
-    stated.append(_write_predict(passes["forward"], fuse))
+    stated.append(write_predict(passes, fuse))
     derived = derive_functions(model, passes, preprocessing, [function.name for function in stated])
     followers = defaultdict(list)
     for leader, function in derived:
@@ -48,7 +48,8 @@ def generate_script(
     return text, derived
 
 
-def _write_predict(forward: Pass, fuse: bool) -> PythonFunction:
+def write_predict(passes: Mapping[str, ScriptTrace], fuse: bool) -> PythonFunction:
+    forward = passes["forward"]
     inputs = [attribute_name(forward.keys[x]) for x in forward.graph.inputs.values()]
     outputs = "outputs" if len(forward.graph.outputs) > 1 else "output"
     manner = "with its layers fused" if fuse else "at one call for each layer"
