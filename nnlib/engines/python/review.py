@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnlib.common.arrays import Array, on_host
+from nnlib.common.dtypes import is_text
 from nnlib.common.errors import EngineError
 from nnlib.common.tolerance import TOLERANCE, relative_error
 from nnlib.engines.python.gradient_check import Passes, Verdict, check_gradients
@@ -35,6 +36,8 @@ from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Fitting, Manifest
 from nnlib.training.criteria import Operand
 from nnlib.training.plan import Plan
+
+_STATISTICS = ("/moving_mean", "/moving_variance", "/count")
 
 
 class Review:
@@ -181,11 +184,10 @@ class Review:
         ]
 
 
-_STATISTICS = ("/moving_mean", "/moving_variance", "/count")
-
-
 def _agree(first: Array, second: Array, tolerance: float = TOLERANCE) -> bool:
-    return first.shape == second.shape and relative_error(on_host(first), on_host(second)) <= tolerance
+    if is_text(first):
+        return np.array_equal(first, second)
+    return relative_error(on_host(first), on_host(second)) <= tolerance
 
 
 @dataclass(frozen=True)
