@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from nnlib import weight_loading
 from nnlib.common.arrays import Array
 from nnlib.common.dtypes import DType
+from nnlib.common.errors import EngineError
 from nnlib.common.params import Params
 from nnlib.common.shapes import Shape
 from nnlib.data import by_name
@@ -111,6 +112,8 @@ class Net:
         outputs = self._states.predict(functools.partial(self._engine.predict, self._params.snapshot()), arrays)
         if len(outputs) == 1:
             return outputs[0]
+        if named and len(outputs) != len(self.outputs):
+            raise EngineError(f"model.py gives {len(outputs)} outputs, for {list(self.outputs)}. Run `nn2dml sync`")
         return dict(zip(self.outputs, outputs, strict=True)) if named else tuple(outputs)
 
     def reset_states(self, batch_size: int | None = None) -> None:

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from nnlib.common import check_choice
-from nnlib.storage import folder
+from nnlib.storage import backups, folder
 from nnlib.training import explain_unsupported
 from translator.common.errors import TranslationError, about
-from translator.edits import backups
 from translator.emit.folder import write_model, write_readme, write_text
 from translator.explain import format_rewrites
 from translator.model.core import Model

@@ -4,6 +4,7 @@ import ast
 import hashlib
 from collections.abc import Mapping
 
+from nnlib.storage.folder import SCRIPT
 from nnlib.storage.manifest import Generated
 
 TRUST = "TRUST_EDITS"
@@ -17,6 +18,11 @@ def digest_text(content: bytes) -> str:
 
 def is_edited(generated: Generated, path: str, content: bytes) -> bool:
     return digest_text(content) != generated.files.get(path)
+
+
+def may_hold_edits(generated: Generated, path: str, content: bytes) -> bool:
+    """Whether a script may have a user's text: a synced model.py does, even if it is unchanged since."""
+    return (path == SCRIPT and generated.is_synced) or is_edited(generated, path, content)
 
 
 def list_edited_files(generated: Generated, contents: Mapping[str, bytes]) -> list[str]:

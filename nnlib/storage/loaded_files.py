@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from nnlib.common.arrays import Array
-from nnlib.storage import edits, folder
+from nnlib.storage import backups, edits, folder
 from nnlib.storage.manifest import Manifest
 
 _DESCRIPTIVE_ENTRIES = (folder.README, folder.CHECK, folder.REPORT)
@@ -84,6 +84,10 @@ class LoadedFiles:
                 (new / name).parent.mkdir(exist_ok=True)
                 (new / name).write_bytes(content)
             folder.write_params(new, manifest, params)
+            if copies := backups.back_up(destination, backups.list_own_scripts(destination, new)):
+                warnings.warn(
+                    f"Other scripts were in {destination}. They are kept as {', '.join(copies)}", stacklevel=3
+                )
 
     def _collect_contents(self) -> dict[str, bytes]:
         """Return the files to save, with the script that was loaded as model.py."""

@@ -123,6 +123,8 @@ class Generated:
     """A digest of as much of that as the backward passes depend on."""
     predict: str
     """A digest of the text of `predict` as it was translated, in which it only calls `forward`."""
+    outputs: dict[str, tuple[str, ...]]
+    """For each pass, the names in `t` of its outputs, by which they are known again in another order."""
     differences: tuple[str, ...] = ()
     """The results that one pass computes otherwise than another."""
     constants: tuple[str, ...] = ()

@@ -67,6 +67,60 @@ def test_an_edit_inside_a_block_is_noticed():
     assert_refuses(nnlib.load("out"), normal((6, 3, 6, 6)))
 
 
+@pytest.mark.parametrize("wrong", [None, 0, 1, 7])
+def test_a_fault_does_not_hide_behind_larger_gradients(wrong):
+    parts = [(dense(f"fc{i}", f"h{i}", 3), layer("Sigmoid", "", f"fc{i}", f"h{i + 1}")) for i in range(9)]
+    translated(net_file(data("h0", 1, 4), *(part for pair in parts for part in pair)))
+    edit(("    g = {}\n", "    g = {}  # edited\n"))
+    if wrong is None:
+        assert nnlib.load("out").fit(X, Y, **FIT)["loss"]
+    else:
+        edit(("    return [dh0], g", f'    g["fc{wrong}/kernel"] = -g["fc{wrong}/kernel"]\n    return [dh0], g'))
+        assert_refuses(nnlib.load("out"))
+
+
+def test_a_mistyped_name_is_named_with_its_line():
+    small_folder()
+    edit((BACKWARD, "nn.sigmoid_backward(dx, t.akt)"))
+    with pytest.raises(EngineError, match=r"line \d+.*akt"):
+        nnlib.load("out").fit(X, Y, **FIT)
+    edit(("nn.sigmoid(t.hidden)", "nn.sigmoid(t.hiden)"))
+    with pytest.raises(EngineError, match=r"line 20.*hiden"):
+        nnlib.load("out").predict(X)
+
+
+def test_a_value_from_outside_the_script_can_go_stale(monkeypatch):
+    small_folder()
+    edit(("# fmt: off", "import os\nK = float(os.environ['K'])"), ("nn.sigmoid(t.hidden)", "nn.sigmoid(t.hidden) * K"))
+    monkeypatch.setenv("K", "2")
+    assert nnlib.load(sync("out")).fit(X, Y, **FIT)["loss"]
+    monkeypatch.setenv("K", "-2")
+    assert_refuses(nnlib.load("out"))
+
+
+def test_an_edit_of_predict_does_not_split_the_model_silently():
+    small_folder()
+    edit(("nn.predict(forward, p, a)", "nn.predict(forward, p, a / 255)"))
+    for call in lambda net: net.evaluate(X, Y, loss="mse"), lambda net: net.fit(X, Y, **FIT):
+        with pytest.warns(UserWarning, match="`predict`.*was edited"):
+            call(nnlib.load("out"))
+
+
+@pytest.mark.parametrize("extra", ["", "np.isfinite(t.y)\n    "])
+def test_outputs_that_change_places_keep_their_names(extra):
+    small_folder(outputs=["scores", "y"])
+    before = nnlib.load("out").predict({"a": X})
+    with_numpy(("return [t.scores, t.y]", f"{extra}return [t.y, t.scores]"))
+    with pytest.raises(EngineError, match="list of outputs"):
+        nnlib.load("out").evaluate(X, {"scores": Y, "y": Y}, loss="mse")
+    if not extra:
+        with pytest.warns(UserWarning, match="names are wrong"):
+            nnlib.load("out").predict({"a": X})
+        after = nnlib.load(sync("out")).predict({"a": X})
+        assert list(after) == ["y", "scores"]
+        assert all(np.array_equal(after[name], y) for name, y in before.items())
+
+
 def test_the_command_says_so_too():
     small_folder()
     edit(TANH)

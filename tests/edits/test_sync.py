@@ -1,5 +1,6 @@
 """`nn2dml sync`: what it writes, what it keeps, and what it refuses."""
 
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -121,6 +122,14 @@ def test_a_new_layer_starts_afresh_and_trains(lines, fresh, shapes):
     assert [name for name in start if np.array_equal(net.params[name], start[name])] == []
 
 
+def test_numbers_may_stand_on_either_side():
+    small_folder()
+    with_numpy(("nn.sigmoid(t.hidden)", "np.float32(2) * (np.sqrt(2) - 3 / t.sum) / np.float32(4)"))
+    edit(("    t.act =", "    t.sum = 1 + nn.exp(-t.hidden)\n    t.act ="))
+    sync("out")
+    assert_right_gradients()
+
+
 def test_a_block_is_edited_once_and_called_once_more():
     settled(translated(residual_net(strides={2: 2})))
     last = '    h = res_block(p, t, h, "res4", training, frozen)'
@@ -161,6 +170,19 @@ def test_a_users_own_function_gets_its_backward_beside_it():
     assert_right_gradients()
 
 
+def test_a_layer_that_is_only_bypassed_keeps_its_parameters():
+    small_folder(target="all")
+    start = dict(nnlib.load("out").params)
+    edit(("[t.y]", "[t.act]"))
+    net = nnlib.load(sync("out"))
+    net.fit(X, np.zeros((6, 5)), **FIT)
+    net.save()
+    assert [name for name in start if np.array_equal(net.params[name], start[name])] == ["scores/bias", "scores/kernel"]
+    edit(("[t.act]", "[t.y]"))
+    sync("out")
+    assert assert_right_gradients().keys() == start.keys()
+
+
 def test_a_further_output_is_named_as_in_t():
     small_folder()
     edit(("[t.y]", "[t.act, t.y]"))
@@ -193,7 +215,8 @@ def test_an_auxiliary_head_follows_the_one_forward():
         (["t.extra = np.tanh(t.act)"], ["line 23", "NumPy", "by hand"]),
         (["t.extra = t.act[:, ::-1]"], ["line 23", "indexes"]),
         (["t.extra = nn.tanh(t.act"], ["line 23", "never closed"]),
-        (["t.extra = nn.tahn(t.act)"], ["line 23", "tahn"]),
+        (["t.extra = nn.tahn(t.act)"], ["line 23", "module 'nnlib' has no attribute 'tahn'"]),
+        (["t.extra = nn.tanh(t.akt)"], ["line 23", "`t` has no 'akt'"]),
         (["t.extra = nn.scale(t.act)"], ["line 23", "scale lacks its factor"]),
         (["t.extra = nn.relu(t.act, slop=1)"], ["line 23", "slop"]),
         (["t.extra = nn.concat(t.act, t.act)"], ["line 24", "takes 5 features", "--fresh"]),
@@ -217,6 +240,8 @@ def test_other_refusals():
     assert_names(refusal(fresh={"hidden": 0}), "positive")
     edit(("nn.Training()", 'nn.Training(frozen=["gone"])'))
     assert_names(refusal(), "TRAINING", "'gone'")
+    Path("out/model.py").write_text(re.sub(r"\bnn\b", "lib", Path("out/model.py").read_text()))
+    assert_names(refusal(), "import nnlib as nn")
     shutil.rmtree("out")
     shutil.copytree(RELEASED / "format_1/keras", "out")
     assert_names(refusal(), "earlier version", "load_weights")
@@ -245,6 +270,16 @@ def test_so_does_force(synced):
         sync("out")
     edited = contents()["model.py"]
     assert_names(small_folder(target="all").summary, "out/backup/1/model.py")
+    assert contents("out/backup") == {"1/model.py": edited}
+
+
+def test_so_does_saving_an_earlier_net_there():
+    net = nnlib.load(small_folder())
+    edit(TANH)
+    sync("out")
+    edited = contents()["model.py"]
+    with pytest.warns(UserWarning, match="backup/1/model.py"):
+        net.save("out")
     assert contents("out/backup") == {"1/model.py": edited}
 
 

@@ -9,8 +9,9 @@ import nnlib
 from nnlib import EngineError
 from tests.support.compare import assert_close, normal, slow_after
 from tests.support.editing import FIT, X, Y, edit, in_numpy, small_folder, with_numpy
+from tests.support.keras_oracle import keras, saved
 from tests.support.random_edits import SHAPE, edit_and_sync
-from translator import sync
+from translator import sync, translate
 
 TANH = "nn.sigmoid(t.hidden)", "nn.tanh(t.hidden)"
 
@@ -89,3 +90,15 @@ def test_gradients_and_training_that_are_edited_by_hand_run_if_they_agree():
     assert_close(net.gradients([X], [Y])[0][0], cpu.gradients([X], [Y])[0][0])
     with pytest.warns(UserWarning, match="gradients are not checked"):
         assert_close(np.array(net.fit(X, Y, **FIT)["loss"]), cpu.fit(X, Y, **FIT)["loss"])
+
+
+def test_so_does_an_edited_preprocess():
+    words = keras.layers.TextVectorization(vocabulary=["a", "b"], output_sequence_length=2)
+    model = keras.Sequential([keras.Input((1,), dtype="string"), words, keras.layers.Embedding(4, 3)])
+    script = translate(saved(model, "model.keras"), "out").folder / "model.py"
+    before, _, after = script.read_text().rpartition("lower=True")
+    script.write_text(f"{before}lower=False{after}")
+    with pytest.raises(EngineError, match="gives other numbers"):
+        nnlib.load("out", "systemds").predict([["A b"]])
+    edit(("lower=True", "lower=False"))
+    assert_close(nnlib.load("out", "systemds").predict([["A b"]]), model.get_weights()[0][None, [1, 3]])

@@ -1,1 +1,1 @@
-"""Following a user's edits of model.py: `nn2dml sync`, and the copies of what it or --force would overwrite."""
+"""Following a user's edits of model.py, as `nn2dml sync` does."""

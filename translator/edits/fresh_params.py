@@ -25,13 +25,16 @@ class ScriptParams:
         self._constants = set(constants)
         self._fresh = fresh
         self._unshaped: set[Tensor | None] = set()
+        self.read: list[Param] = []
         self.new: list[Param] = []
 
     def find(self, name: str) -> Param:
         if name in self._stored and name not in self._fresh and layer_of(name) not in self._fresh:
-            return make_param(name, self._stored[name], learned=name not in self._constants)
-        param = make_param(name, np.zeros((), "float32"))
-        self._unshaped.add(param)
+            param = make_param(name, self._stored[name], learned=name not in self._constants)
+        else:
+            param = make_param(name, np.zeros((), "float32"))
+            self._unshaped.add(param)
+        self.read.append(param)
         return param
 
     def refit(self, op: Op, operands: Sequence[tuple[str, Tensor | None]]) -> None:

@@ -1,16 +1,15 @@
 """Reading a folder's edited model.py into a model, as the other readers do a framework's file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from types import ModuleType
 
 import numpy as np
 
-from nnlib.common import attribute_name
 from nnlib.engines.python.passes import TRAINING_PASSES, VALIDATION_PASSES, choose_function
 from nnlib.engines.python.traced_script import trace_passes
 from nnlib.graph import UniqueNames
-from nnlib.graph.tracing import MisfitError, ScriptTrace, UntraceableError, find_differences
+from nnlib.graph.tracing import MisfitError, ScriptFaultError, ScriptTrace, UntraceableError, find_differences
 from nnlib.storage import Keys, Manifest
 from nnlib.training import Training
 from translator.common.errors import TranslationError
@@ -39,6 +38,7 @@ def read_script(script: ModuleType, manifest: Manifest, params: ScriptParams) ->
         output_keys=manifest.output_keys if outputs == list(manifest.outputs) else Keys(),
         streams=manifest.streams,
         validates_apart=manifest.validates_apart,
+        idle_params=params.read,
     )
     if manifest.fitting:
         if not isinstance(setup := getattr(script, "TRAINING", None), Training):
@@ -56,6 +56,8 @@ def _trace(script: ModuleType, manifest: Manifest, params: ScriptParams) -> dict
         passes = trace_passes(script, manifest, params.find, params.refit)
     except MisfitError as error:
         raise TranslationError(f"{error}. To start a layer afresh in another size, give --fresh LAYER") from error
+    except ScriptFaultError as error:
+        raise TranslationError(str(error)) from error
     except UntraceableError as error:
         raise TranslationError(
             f"{error}. Gradients and DML can be written only for calls of nnlib's layers, and for + - * / and **. Use "
@@ -69,20 +71,31 @@ def _trace(script: ModuleType, manifest: Manifest, params: ScriptParams) -> dict
         )
     states = [state.output for state in manifest.states.values()]
     heads = list(manifest.fitting.heads) if manifest.fitting else []
-    return {
-        name: _name_outputs(each, heads if "loss" in name else [*manifest.outputs, *states], states)
-        for name, each in passes.items()
+    named = {}
+    for name, each in passes.items():
+        known = heads if "loss" in name else [*manifest.outputs, *states]
+        keys = manifest.generated.outputs.get(name, ("",) * len(known))
+        named[name] = _name_outputs(each, dict(zip(known, keys, strict=True)))
+    if states and list(named["forward"].graph.outputs)[1:][-len(states) :] != states:
+        raise TranslationError(f"`forward` must return at least one output, and then its states {states}")
+    return named
+
+
+def _name_outputs(traced: ScriptTrace, known: Mapping[str, str]) -> ScriptTrace:
+    """Name the outputs. `known` has each old one's name in `t`.
+
+    An old one keeps its name wherever it now stands. One that has taken another's place gets that one's name, and a
+    further one is called as in `t`.
+    """
+    unclaimed = dict(known)
+    names: list[str | None] = []
+    for key in traced.output_keys:
+        names.append(next((name for name, old in unclaimed.items() if key and old == key), None))
+        unclaimed.pop(names[-1] or "", None)
+    replaced = list(unclaimed) if len(names) == len(known) else []
+    unique = UniqueNames(*filter(None, names))
+    outputs = {
+        name or (replaced.pop(0) if replaced else unique.take(y.name)): y
+        for name, y in zip(names, traced.graph.outputs.values(), strict=True)
     }
-
-
-def _name_outputs(traced: ScriptTrace, known: Sequence[str], states: Sequence[str]) -> ScriptTrace:
-    """Give the outputs their `known` names. If their number has changed, they go by their names in `t`."""
-    outputs = list(traced.graph.outputs.values())
-    names: Sequence[str] = known
-    if len(outputs) != len(known):
-        by_attribute: Mapping[str, str] = {attribute_name(name): name for name in known}
-        unique = UniqueNames()
-        names = [unique.take(by_attribute.get(attribute_name(y.name), y.name)) for y in outputs]
-        if len(names) <= len(states) or not set(states) <= set(names):
-            raise TranslationError(f"it must return at least one output, and then its states {list(states)}")
-    return replace(traced, graph=replace(traced.graph, outputs=dict(zip(names, outputs, strict=True))))
+    return replace(traced, graph=replace(traced.graph, outputs=outputs))

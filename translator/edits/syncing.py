@@ -9,11 +9,11 @@ from types import ModuleType
 
 from nnlib.common import show_shape
 from nnlib.engines.python.engine import load_script
-from nnlib.storage import Generated, Manifest, dml_files, edits, folder
+from nnlib.graph.tracing import is_nnlib
+from nnlib.storage import Generated, Manifest, backups, dml_files, edits, folder
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.training import Plan, layer_of
 from translator.common.errors import TranslationError, about
-from translator.edits.backups import back_up
 from translator.edits.fresh_params import ScriptParams
 from translator.edits.reader import read_script
 from translator.edits.splicing import splice_functions
@@ -40,6 +40,8 @@ def sync_folder(home: Path, fresh: Mapping[str, Sequence[int]]) -> Outcome:
     source = files.script or b""
     with about(home / folder.SCRIPT):
         script = _run(files)
+        if not is_nnlib(getattr(script, "nn", None)):
+            raise TranslationError("the gradients call nnlib as nn, so add the line `import nnlib as nn`")
         model, passes = read_script(script, manifest, params)
         _check_names(model, fresh)
         contents = Contents(model, generated.target, generated.fuse)
@@ -59,7 +61,7 @@ def sync_folder(home: Path, fresh: Mapping[str, Sequence[int]]) -> Outcome:
     with folder.stage_replacement(home) as new:
         _carry_over(home, new, generated)
         contents.write(new)
-        copies = back_up(home, overwritten, lost)
+        copies = backups.back_up(home, overwritten, lost)
 
     outputs = model.graph.hide_states().outputs
     rows = [("output", f"{name} {show_shape_and_type(y.shape, y.dtype)}") for name, y in outputs.items()]

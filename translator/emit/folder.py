@@ -94,6 +94,7 @@ class Contents:
             forward=digest_forward(passes.values()),
             backward=digest_backward(passes.values()),
             predict=earlier.predict if earlier else edits.digest_text(write_predict(passes, self._fuse).text.encode()),
+            outputs={name: each.output_keys for name, each in passes.items()},
             differences=tuple(find_differences(passes.values())),
             constants=tuple(param.name for param in model.params if not param.learned),
             is_synced=bool(earlier and earlier.is_synced),

@@ -77,6 +77,8 @@ class Model:
     """The batch size of a stateful model, if its source fixes that."""
     validates_apart: bool = False
     """Validation starts from states of zeros and leaves those of training alone, since Caffe has a net for each."""
+    idle_params: Sequence[Param] = ()
+    """Parameters to store even if no output depends on them, since an edited script still reads them."""
     origin: Any = None
     """The reader's own record of the source, if verifying needs one."""
 
@@ -87,7 +89,8 @@ class Model:
     @property
     def params(self) -> list[Param]:
         parts: list[Model | Objective] = [self, self.objective] if self.objective else [self]
-        return list(dict.fromkeys(p for part in parts for p in part.graph.params + part.training_graph.params))
+        used = (param for part in parts for param in part.graph.params + part.training_graph.params)
+        return list(dict.fromkeys([*used, *self.idle_params]))
 
 
 def show_shape_and_type(shape: Shape, dtype: DType) -> str:

@@ -74,7 +74,7 @@ class ScriptEngine:
         self._device = device
         self.trusts_edits = bool(getattr(self._script, edits.TRUST, False))
         generated = manifest.generated
-        self._is_edited = generated is not None and edits.is_edited(generated, folder.SCRIPT, files.script or b"")
+        self._is_edited = generated is not None and edits.may_hold_edits(generated, folder.SCRIPT, files.script or b"")
         self._review: Review | None = None
         self._mixes_samples: bool | None = None if self._is_edited and manifest.independent_samples else False
 
@@ -103,6 +103,8 @@ class ScriptEngine:
         caller_xp = widest_namespace(inputs)
         inputs = [with_namespace(self._device.xp, x) for x in inputs]
         count = len(inputs[0])
+        if review := self.review(params):
+            review.warn_of_moved_outputs()
         if self._mixes_samples is None and count > 1:
             self._find_mixing(params, [x[:_PROBED_SAMPLES] for x in inputs])
         can_split = self._manifest.can_split_batch and self._mixes_samples is False
@@ -205,12 +207,13 @@ class ScriptEngine:
                     expected = f"input {name!r} is declared as {show_shape(spec.shape)}"
                     raise ValueError(f"{expected}, and the layers do not fit {x.shape}: {error}") from error
             raise
-        except (LookupError, TypeError, ZeroDivisionError) as error:
+        except (AttributeError, LookupError, NameError, TypeError, ZeroDivisionError) as error:
             frames = traceback.extract_tb(error.__traceback__)
             lines = [frame.lineno for frame in frames if frame.filename == self._script.__file__]
             if not lines:
                 raise
-            advice = "Do the script and its weights belong together?"
+            is_typo = isinstance(error, AttributeError | NameError)
+            advice = "Check that name" if is_typo else "Do the script and its weights belong together?"
             if self._is_edited and isinstance(error, KeyError):
                 advice += f" `nn2dml sync {self._files.home}` makes the parameters of a new layer"
             raise EngineError(f"{self._script.__file__}, line {lines[-1]}: {error!r}. {advice}") from error

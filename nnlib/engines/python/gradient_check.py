@@ -2,6 +2,7 @@
 
 import functools
 import math
+import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from types import ModuleType
@@ -18,6 +19,7 @@ from nnlib.graph.tracing import PASSES, rebind
 _FINE_STEPS, _FINE_TOLERANCE = (1e-8, 1e-6), 1e-4
 _COARSE_STEP, _COARSE_TOLERANCE = 1e-3, 2e-2
 _JITTER = 0.01
+_GROUPS, _GROUP_RANGE = 4, 100
 
 Point = dict[str | int, Array]
 """The parameters by name, and the inputs by position."""
@@ -25,9 +27,14 @@ Point = dict[str | int, Array]
 
 class Verdict(Enum):
     AGREES = auto()
+    AGREES_ROUGHLY = auto()
     DIFFERS = auto()
     UNKNOWN = auto()
     """The forward pass is not finite there, or not repeatable."""
+
+
+class BackwardError(Exception):
+    """The backward pass raised an error. The message names the script's line."""
 
 
 class Passes(Protocol):
@@ -61,7 +68,7 @@ def check_gradients(
     inputs: Sequence[Array],
     varied: Collection[str | int],
 ) -> Verdict:
-    """Compare the slope along one random direction, in which the parameters and inputs `varied` change.
+    """Compare slopes along random directions, in which the parameters and inputs `varied` change.
 
     `bind` picks the passes from a copy of the script. The point lies near the given one, since zeros hide errors and
     sit on kinks.
@@ -80,33 +87,41 @@ def check_gradients(
         setattr(copy, name, rebind(getattr(script, name), {"stop_gradient": stopped}))
     passes = bind(copy)
 
-    def run_forward(step: float) -> tuple[Sequence[Array], object]:
-        moved = point | {key: point[key] + step * change for key, change in direction.items()}
+    def run_forward(changes: Point) -> tuple[Sequence[Array], object]:
+        moved = point | {key: point[key] + change for key, change in changes.items()}
         return passes.forward({name: moved[name] for name in params}, [moved[i] for i in range(len(inputs))])
 
-    def measure(step: float) -> float:
-        stopped.rewind()
-        return sum(float(np.vdot(y, dout)) for y, dout in zip(run_forward(step)[0], douts, strict=True) if _is_real(y))
+    def weigh(outputs: Sequence[Array]) -> float:
+        return sum(float(np.vdot(y, dout)) for y, dout in zip(outputs, douts, strict=True) if _is_real(y))
 
-    @functools.cache
-    def estimate_slope(step: float) -> float:
-        return (measure(step) - measure(-step)) / (2 * step)
+    def measure(keys: Sequence[str | int], step: float) -> float:
+        stopped.rewind()
+        return weigh(run_forward({key: step * direction[key] for key in keys})[0])
+
+    def estimate_slope(keys: Sequence[str | int], step: float) -> float:
+        return (measure(keys, step) - measure(keys, -step)) / (2 * step)
 
     with using(Mode.REFERENCE), np.errstate(all="ignore"):
-        outputs, t = run_forward(0)
+        outputs, t = run_forward({})
         douts = [rng.standard_normal(y.shape) * _is_real(y) for y in outputs]
-        value = sum(float(np.vdot(y, dout)) for y, dout in zip(outputs, douts, strict=True) if _is_real(y))
-        if not math.isclose(value, measure(0), rel_tol=1e-12):
+        if not math.isclose(weigh(outputs), measure([], 0), rel_tol=1e-12):
             return Verdict.UNKNOWN
         try:
             gradients = passes.backward({name: point[name] for name in params}, t, douts)
-            pairs = ((gradients.get(key), change) for key, change in direction.items())
-            terms = [gradient * change for gradient, change in pairs if gradient is not None]
-        except (AttributeError, LookupError, TypeError, ValueError):  # it reads what `forward` no longer gives
-            return Verdict.DIFFERS
-        slope = sum(float(term.sum()) for term in terms)
-        spread = math.sqrt(sum(float(np.vdot(term, term)) for term in terms))
-        return _compare_slopes(slope, spread, estimate_slope)
+            pairs = ((key, gradients.get(key), change) for key, change in direction.items())
+            terms = {key: change * (0 if gradient is None else gradient) for key, gradient, change in pairs}
+        except (AttributeError, LookupError, NameError, TypeError, ValueError) as error:
+            frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename == script.__file__]
+            raise BackwardError(
+                f"line {frames[-1].lineno}: {error!r}" if frames else f"a gradient's shape: {error}"
+            ) from error
+        for rank, (keys, spread) in enumerate(_group_by_size(terms)):
+            slope = sum(float(terms[key].sum()) for key in keys)
+            verdict = _compare_slopes(slope, spread, functools.cache(functools.partial(estimate_slope, keys)))
+            # Where even the largest gradients are blurred, as by float32's rounding, the others cannot be told.
+            if verdict in (Verdict.DIFFERS, Verdict.UNKNOWN) or (verdict is Verdict.AGREES_ROUGHLY and not rank):
+                return verdict
+        return Verdict.AGREES
 
 
 def _compare_slopes(slope: float, spread: float, estimate: Callable[[float], float]) -> Verdict:
@@ -118,7 +133,20 @@ def _compare_slopes(slope: float, spread: float, estimate: Callable[[float], flo
         return Verdict.UNKNOWN
     is_noisy = abs(finest - fine) > _FINE_TOLERANCE * max(spread, abs(fine)) or not fine
     agrees_roughly = is_noisy and abs(estimate(_COARSE_STEP) - slope) <= _COARSE_TOLERANCE * spread
-    return Verdict.AGREES if agrees_roughly else Verdict.DIFFERS
+    return Verdict.AGREES_ROUGHLY if agrees_roughly else Verdict.DIFFERS
+
+
+def _group_by_size(terms: Point) -> list[tuple[list[str | int], float]]:
+    """Group the arrays whose slopes are of like size, the largest first, so that none hides behind another.
+
+    Each group comes with that size. The last holds all that are near rounding, such as a bias's before a batch norm.
+    """
+    sizes = {key: float(np.linalg.norm(term.ravel())) for key, term in terms.items()}
+    floors = [max(sizes.values(), default=0) / _GROUP_RANGE**rank for rank in range(1, _GROUPS)]
+    groups: list[list[str | int]] = [[] for _ in range(_GROUPS)]
+    for key, size in sizes.items():
+        groups[sum(size < floor for floor in floors)].append(key)
+    return [(keys, max(floors[-1], math.hypot(*map(sizes.__getitem__, keys)))) for keys in groups if keys]
 
 
 def _is_real(x: Array) -> bool:

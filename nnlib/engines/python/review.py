@@ -12,7 +12,7 @@ from nnlib.common.arrays import Array, on_host
 from nnlib.common.dtypes import is_text
 from nnlib.common.errors import EngineError
 from nnlib.common.tolerance import TOLERANCE, relative_error
-from nnlib.engines.python.gradient_check import Passes, Verdict, check_gradients
+from nnlib.engines.python.gradient_check import BackwardError, Passes, Verdict, check_gradients
 from nnlib.engines.python.passes import (
     BACKWARD_PASSES,
     TRAINING_PASSES,
@@ -57,7 +57,11 @@ class Review:
         except UntraceableError as error:
             self._obstacle = str(error)
         self.is_forward_changed = not self._traces or digest_forward(self._traces.values()) != self._generated.forward
-        self._is_backward_edited = bool(edits.list_edited_functions(self._generated.functions, files.script or b""))
+        written = self._generated.functions | {"predict": self._generated.predict}
+        edited = set(edits.list_edited_functions(written, files.script or b""))
+        self.is_predict_edited = "predict" in edited
+        self.is_preprocess_edited = "preprocess" in edited
+        self._is_backward_edited = bool(edited - {"predict", "preprocess"})
         self._is_backward_outdated = digest_backward(self._traces.values()) != self._generated.backward
 
     def outdated(self, what: str) -> EngineError:
@@ -69,6 +73,26 @@ class Review:
         else:
             message += f"Run {command} to write it anew, and load the model again"
         return EngineError(message)
+
+    def _have_outputs_moved(self, name: str, keys: Sequence[str]) -> bool:
+        """Whether a pass, whose outputs now have these names in `t`, gives more or fewer, or one in another place."""
+        known = self._generated.outputs.get(name, keys)
+        return len(keys) != len(known) or any(
+            key and key != old and key in known for key, old in zip(keys, known, strict=True)
+        )
+
+    def _check_outputs(self) -> None:
+        if any(self._have_outputs_moved(name, each.output_keys) for name, each in self._traces.items()):
+            raise self.outdated("The manifest's list of outputs")
+
+    def warn_of_moved_outputs(self) -> None:
+        """`predict` can go on, but not by the outputs' names."""
+        if "outputs" not in self._passed:
+            self._passed.add("outputs")
+            try:
+                self._check_outputs()
+            except EngineError as error:
+                warnings.warn(f"{error}. Until then, the outputs' names are wrong", stacklevel=2)
 
     def mixes_samples(self, predict: Callable[..., Sequence[Array]], inputs: Sequence[Array]) -> bool:
         """Whether a sample's outputs now depend on the others, although the manifest says that they do not."""
@@ -99,6 +123,7 @@ class Review:
         self, prefix: str, params: Mapping[str, Array], inputs: Sequence[Array], training: bool
     ) -> None:
         """Refuse unless the functions that `Net.gradients` calls belong together."""
+        self._check_outputs()
         positions = [i for i, spec in enumerate(self._manifest.inputs.values()) if not spec.labels]
         learned = [name for name in params if name not in self._generated.constants]
 
@@ -129,7 +154,10 @@ class Review:
             return
         if (name, key) in self._passed:
             return
-        verdict = check_gradients(self._script, bind, params, inputs, varied)
+        try:
+            verdict = check_gradients(self._script, bind, params, inputs, varied)
+        except BackwardError as error:
+            raise EngineError(f"{self.outdated(f'`{name}`')}. It fails at {error}") from error
         if verdict is Verdict.DIFFERS:
             raise EngineError(
                 f"{self.outdated(f'`{name}`')}. Its gradients differ from central differences; if that is meant, "
@@ -143,8 +171,12 @@ class Review:
     def revise_fitting(self, plan: Plan, params: Mapping[str, Array], inputs: Sequence[Array]) -> Fitting:
         """Return what the script's training functions take and give now, where edits by hand have changed that."""
         fitting = plan.fitting
+        if self.is_predict_edited and not getattr(self._script, edits.TRUST, False):
+            message = f"`predict` in {self._files.script_path} was edited, but `fit` and `evaluate` run `forward`"
+            warnings.warn(f"{message}. Put the edit there", stacklevel=2)
         if not self.is_forward_changed:
             return fitting
+        self._check_outputs()
         self.check_restatements()
         known = {*fitting.learned, *self._generated.constants}
         added = [name for name in params if name not in known and not name.endswith(_STATISTICS)]
@@ -172,7 +204,9 @@ class Review:
         name = choose_function(self._script, names)
         with np.errstate(all="ignore"):
             outputs, t = getattr(self._script, name)(params, *inputs)
-        if len(outputs) != len(heads):
+        # A dropout hands its input on, so only the outputs' own names are looked up.
+        known = {id(getattr(t, key, None)): key for key in self._generated.outputs.get(name, ())}
+        if not self._traces and self._have_outputs_moved(name, [known.get(id(y), "") for y in outputs]):
             raise self.outdated("The manifest's list of outputs")
         given = dict(zip(heads, outputs, strict=True))
         places = self._manifest.fitting.logits.get(name, {})

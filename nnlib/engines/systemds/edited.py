@@ -33,12 +33,9 @@ class EditedDmlEngine(DmlEngine):
     def __init__(self, files: LoadedFiles, manifest: Manifest, launcher: SingleNode) -> None:
         super().__init__(files, manifest, launcher)
         self._python = ScriptEngine(files, manifest, Cpu(tuned=True))
-        assert manifest.generated
-        is_predict_edited = edits.list_edited_functions({"predict": manifest.generated.predict}, files.script or b"")
-        self._has_own_predict = bool(is_predict_edited) and not self._python.trusts_edits
 
     def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]:
-        must_compare = self._must_compare(dml_files.PREDICT, params) or self._has_own_predict
+        must_compare = self._must_compare(dml_files.PREDICT, params)
         outputs = super().predict(params, inputs)
         if must_compare:
             rows = slice(_SAMPLES if self._manifest.independent_samples and not self._manifest.states else None)
@@ -101,9 +98,13 @@ class EditedDmlEngine(DmlEngine):
             return False
         path = f"{folder.DML}/{script}"
         is_edited = edits.is_edited(self._manifest.generated, path, self._script_source(script))
-        if (review := self._python.review(params)) and review.is_forward_changed and not is_edited:
+        review = self._python.review(params)
+        if review is None:
+            return is_edited
+        is_edited |= review.is_preprocess_edited
+        if review.is_forward_changed and not is_edited:
             raise review.outdated(path)
-        return is_edited
+        return is_edited or (review.is_predict_edited and script == dml_files.PREDICT)
 
     def _compare(self, script: str, results: Sequence[Array], run_python: Callable[[], Sequence[Array]]) -> None:
         path = self._files.home / folder.DML / script

@@ -3,5 +3,14 @@
 # What the translator uses.
 from nnlib.graph.tracing.digests import digest_backward, digest_forward, find_differences
 from nnlib.graph.tracing.modes import trace_both_modes
-from nnlib.graph.tracing.rebinding import rebind
-from nnlib.graph.tracing.tracer import PASSES, Key, MisfitError, Refit, ScriptTrace, UntraceableError, make_param
+from nnlib.graph.tracing.rebinding import is_nnlib, rebind
+from nnlib.graph.tracing.tracer import (
+    PASSES,
+    Key,
+    MisfitError,
+    Refit,
+    ScriptFaultError,
+    ScriptTrace,
+    UntraceableError,
+    make_param,
+)

@@ -30,7 +30,9 @@ def rebind(
 
     def substitute(value: Any) -> Any:
         if is_nnlib(value):
-            return SimpleNamespace(**{**vars(value), **replacements})
+            library = ModuleType(value.__name__)
+            vars(library).update({**vars(value), **replacements})
+            return library
         if isinstance(value, FunctionType) and value.__globals__ is original:
             defaults = tuple(map(substitute_layer, value.__defaults__ or ()))
             copy = FunctionType(value.__code__, namespace, value.__name__, defaults, value.__closure__)

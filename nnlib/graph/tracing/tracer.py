@@ -39,12 +39,21 @@ class MisfitError(UntraceableError):
     """A layer does not fit its operands, or a parameter is missing. With other arrays, tracing might work."""
 
 
+class ScriptFaultError(UntraceableError):
+    """The script raised an error of its own, as for a mistyped name."""
+
+
 @dataclass(frozen=True)
 class ScriptTrace:
     graph: Graph
     keys: Mapping[Key, str]
     """The name in `t` of all that is kept there."""
     lines: Mapping[Node, int]
+
+    @property
+    def output_keys(self) -> tuple[str, ...]:
+        """Each output's attribute of `t`, or an empty string."""
+        return tuple(attribute_name(self.keys.get(y, "")) for y in self.graph.outputs.values())
 
 
 def dtype_of(array: Array) -> DType:
@@ -76,7 +85,7 @@ def trace(
         outputs, t = traced(_Params(tracer), *stand_ins, training=training, rng=None, frozen=frozen)
         tensors = {str(position): tracer.tensor_of(y) for position, y in enumerate(outputs)}
     except Exception as error:  # whatever the user's own code makes of a stand-in
-        raise tracer.failure or UntraceableError(tracer.locate(repr(error), error)) from error
+        raise tracer.failure or ScriptFaultError(tracer.locate(f"{type(error).__name__}: {error}", error)) from error
     if tracer.failure:  # which that code has caught
         raise tracer.failure
     graph = tracer.builder.finish(dict(inputs), tensors)
@@ -142,6 +151,9 @@ class _Tracer:
             def __setitem__(self, name: str, value: Any) -> None:
                 spellings[attribute_name(name)] = name
                 super().__setitem__(name, value)
+
+            def __getattr__(self, name: str) -> NoReturn:
+                raise AttributeError(f"`t` has no {name!r} yet")
 
         return NotingTensors(**inputs)
 

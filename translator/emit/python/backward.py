@@ -106,7 +106,8 @@ class _BackwardWriter:
         self._steps = {column[0].node: column for column in columns}
 
     def write_block(self, name: str, can_stop: bool) -> tuple[Signature, PythonFunction]:
-        douts = [self._speller.namer.fresh("dout") for _ in self._plan.seeds]
+        words = [self._speller.word_for(seed.tensor) for seed in self._plan.seeds]
+        douts = [self._speller.namer.fresh(f"d{word}" if len(words) > 1 else "dout") for word in words]
         self._name_gradients(douts)
         is_long = can_stop and sum(bool(step.params) for step in self._plan.steps) > _LONG_BLOCK
         nothing = format_return(["None" for _ in self._call.gradient_operands]) or ["return"]

@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from nnlib.common import Array
-from nnlib.storage import Manifest, edits, folder
+from nnlib.common.arrays import Array
+from nnlib.storage import edits, folder
+from nnlib.storage.manifest import Manifest
 
 BACKUP = "backup"
 
@@ -31,13 +32,10 @@ def list_own_scripts(home: Path, replacement: Path) -> list[str]:
     generated = Manifest.read(home / folder.MANIFEST).generated
     new = folder.read_all_but_params(replacement)
 
-    def may_be_edited(name: str, content: bytes) -> bool:
-        if generated is None:  # format 1 does not record what it wrote
-            return True
-        return edits.is_edited(generated, name, content) or (name == folder.SCRIPT and generated.is_synced)
-
+    scripts = {name: text for name, text in folder.read_all_but_params(home).items() if name.endswith((".py", ".dml"))}
+    # A folder of format 1 does not record what was written.
     return [
         name
-        for name, content in folder.read_all_but_params(home).items()
-        if name.endswith((".py", ".dml")) and content != new.get(name) and may_be_edited(name, content)
+        for name, text in scripts.items()
+        if text != new.get(name) and (generated is None or edits.may_hold_edits(generated, name, text))
     ]
