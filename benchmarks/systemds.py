@@ -5,6 +5,7 @@ python -m benchmarks.systemds
 
 import statistics
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from nnlib.common.arrays import Array
 from nnlib.engines.systemds.job import Job
 from nnlib.engines.systemds.launchers import SingleNode
-from nnlib.storage import binary_blocks, dml_files
+from nnlib.storage import Manifest, binary_blocks, dml_files, folder
 
 MODELS = Path("build/resnet").resolve()
 FEW, MANY, ROUNDS = 5, 25, 3
@@ -23,7 +24,8 @@ STAGES = [(3, 64), (4, 128), (6, 256), (3, 512)]
 class PlainResNet:
     """What an engineer would type: a built-in per layer, literal sizes, and batch norm reduced to two vectors."""
 
-    def __init__(self) -> None:
+    def __init__(self, files: Iterable[str]) -> None:
+        self._files = {dml_files.plain_name(file): file for file in files}
         self._setup: list[str] = []
         self._layers: list[str] = []
         self._unit("x", "x", "conv1", "bn1", (3, 224), (64, 7, 2))
@@ -39,7 +41,7 @@ class PlainResNet:
         self._layers += ["x = t(fc_kernel %*% rowMeans(matrix(x, 2048, 49)) + fc_bias)", "x = exp(x - max(x))"]
 
     def _read(self, *names: str) -> None:
-        self._setup += [f'{name} = read($weights + "/{name}")' for name in names]
+        self._setup += [f'{name} = read($weights + "/{self._files[name]}")' for name in names]
 
     def _block(self, name: str, channels: int, size: int, width: int, stride: int) -> None:
         self._unit("y", "x", f"{name}_conv1", f"{name}_bn1", (channels, size), (width, 1, 1))
@@ -79,8 +81,9 @@ def timed(text: str, weights: Path, images: Array) -> tuple[float, Array]:
 def main() -> None:
     images = np.random.default_rng(0).standard_normal((MANY, 3, 224, 224))
     keras, caffe = MODELS / "keras_dml/dml", MODELS / "caffe_dml/dml"
+    files = Manifest.read(keras.parent / folder.MANIFEST).dml_weights or {}
     cases = {
-        "plain DML": (PlainResNet().text(), keras / dml_files.WEIGHTS, images),
+        "plain DML": (PlainResNet(files.values()).text(), keras / dml_files.WEIGHTS, images),
         "keras2dml": ((keras / dml_files.PREDICT).read_text(), keras / dml_files.WEIGHTS, np.moveaxis(images, 1, -1)),
         "caffe2dml": ((caffe / dml_files.PREDICT).read_text(), caffe / dml_files.WEIGHTS, images),
     }

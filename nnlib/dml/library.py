@@ -10,7 +10,7 @@ _DEFINITION = re.compile(
     r"^(?:#.*\n)*(?P<name>\w+) = function\((?P<parameters>[^{]*?)\)\s+return \((?P<results>[^{]*?)\) \{\n(?:.*\n)*?\}$",
     re.MULTILINE,
 )
-_PARAMETER = re.compile(r"[\w\[\]]+ (\w+)(?: = (\w+\(.*?\)|[^,]+))?")
+_PARAMETER = re.compile(r"([\w\[\]]+) (\w+)(?: = (\w+\(.*?\)|[^,]+))?")
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class DmlFunction:
     name: str
     parameters: dict[str, str]
     """Each one's default, or an empty string."""
+    types: dict[str, str]
+    """Each parameter's type."""
     results: list[str]
     text: str
 
@@ -28,8 +30,9 @@ def functions() -> dict[str, DmlFunction]:
     return {
         match["name"]: DmlFunction(
             match["name"],
-            dict(_PARAMETER.findall(match["parameters"])),
-            [name for name, _ in _PARAMETER.findall(match["results"])],
+            {name: default for _, name, default in _PARAMETER.findall(match["parameters"])},
+            {name: kind for kind, name, _ in _PARAMETER.findall(match["parameters"])},
+            [name for _, name, _ in _PARAMETER.findall(match["results"])],
             match[0],
         )
         for file in files

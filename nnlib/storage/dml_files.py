@@ -1,6 +1,13 @@
-"""What lies in a model's dml folder, and what its scripts call their arguments."""
+"""What lies in a model's dml folder, and what its scripts call their arguments.
 
+A folder of weights holds a SystemDS list, since `read` cannot take a computed path. That has a file for each entry,
+<position>_<key>, and cuts a key at an underscore. So conv1/kernel may be parameters/0_conv1-kernel. Format 1 had it in
+the file conv1_kernel, and a folder of gradients still has such plain names.
+"""
+
+import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeVar
@@ -14,7 +21,12 @@ from nnlib.storage import binary_blocks
 PREDICT = "predict.dml"
 GRADIENTS = "gradients.dml"
 TRAIN = "train.dml"
+NETWORK = "network.dml"
 WEIGHTS = "weights"
+LIST = "parameters"
+"""The list in a folder of weights."""
+
+_ENTRY = re.compile(rf"{LIST}/\d+_([^_]+)")
 
 Item = TypeVar("Item")
 
@@ -34,12 +46,25 @@ def as_matrix(tensor: Array) -> Array:
     return tensor.reshape(-1, math.prod(tensor.shape[1:]))
 
 
+def entry_file(position: int, key: str) -> str:
+    """Return the file of the list's entry. Positions start at 0."""
+    return f"{LIST}/{position}_{key}"
+
+
+def plain_name(file: str) -> str:
+    """Return what a parameter's file is called outside of a list."""
+    entry = _ENTRY.fullmatch(file)
+    return entry[1].replace("-", "_") if entry else file
+
+
 def read_weights(folder: Path, like: Mapping[str, Array], names: Mapping[str, str]) -> dict[str, Array]:
-    """Return those parameters that `folder` holds, in the shapes of `like` where they fit."""
+    """Return those parameters that `folder` holds, at any position, in the shapes of `like` where they fit."""
+    entries = {plain_name(f"{LIST}/{path.name}"): path for path in (folder / LIST).glob("*_*")}
     params = {}
     for name, file in names.items():
-        if name in like and (folder / file).exists():
-            matrix = binary_blocks.read(folder / file, storage_of(like[name]))
+        path = entries.get(plain_name(file), folder / plain_name(file))
+        if name in like and path.exists():
+            matrix = binary_blocks.read(path, storage_of(like[name]))
             params[name] = matrix.reshape(like[name].shape) if matrix.shape == as_matrix(like[name]).shape else matrix
     return params
 
@@ -47,6 +72,10 @@ def read_weights(folder: Path, like: Mapping[str, Array], names: Mapping[str, st
 def write_weights(folder: Path, params: Mapping[str, Array], names: Mapping[str, str]) -> None:
     check_has_params(params, names)
     folder.mkdir(parents=True)
+    if any(map(_ENTRY.fullmatch, names.values())):
+        (folder / LIST).mkdir()
+        fields = {"data_type": "list", "value_type": "unknown", "rows": len(names), "cols": 1, "format": "binary"}
+        (folder / f"{LIST}.mtd").write_text(json.dumps(fields, indent=2) + "\n", newline="\n")
     for name, file in names.items():
         binary_blocks.write(folder / file, as_matrix(params[name]), storage_of(params[name]))
 

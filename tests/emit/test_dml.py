@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 
 import nnlib
-from nnlib.dml import library
+from nnlib.dml import library, setup_block
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_names
 from tests.support.folders import written
 from tests.support.keras_oracle import chain, keras
 from tests.support.op_table import ROWS, model_of
 from translator import TranslationError, translate
+from translator.emit.dml.statements import wrap_script
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -28,7 +29,8 @@ def test_a_script_holds_exactly_the_functions_that_it_calls(model, monkeypatch):
     for path in (translate(EXAMPLES / model).folder / "dml").glob("*.dml"):
         script = path.read_text()
         called = set(re.findall(r"(\w+)\(", re.sub("#.*", "", script)))
-        assert functions_defined_in(script) <= called
+        offered = {"load", "predict", "forward", "backward"} if path.name == "network.dml" else set()
+        assert functions_defined_in(script) - called == offered
         assert called & library.functions().keys() <= functions_defined_in(script)
         assert max(map(len, script.splitlines())) <= 120
         assert path.name != "predict.dml" or not [
@@ -72,8 +74,43 @@ def test_one_call_per_layer():
     conv = layer("Convolution", "convolution_param { num_output: 4 kernel_size: 3 }", "data", "conv1")
     translate(net_file(data("data", 1, 3, 5, 6), conv, layer("ReLU", "", "conv1", "act")), "out")
     script = Path("out/dml/predict.dml").read_text()
-    assert "x = conv_forward(X=data, W=conv1_kernel, b=conv1_bias, size=list(5, 6), window=list(3, 3))" in script
-    assert "act = relu_forward(x)  # (N, 4, 3, 4)\n" in script
+    weights = 'W=as.matrix(weights["conv1-kernel"]), b=as.matrix(weights["conv1-bias"])'
+    assert f"x = conv_forward(X=X, {weights}, size=list(5, 6), window=list(3, 3))" in " ".join(script.split())
+    assert "Y = relu_forward(x)  # act (N, 4, 3, 4)\n" in script
+    assert "block_diagonal" not in "".join(path.read_text() for path in Path("out/dml").glob("*.dml"))
+
+
+def test_resnet_50_is_stated_in_blocks():
+    folder = translate(keras.applications.ResNet50(weights=None, input_shape=(32, 32, 3)), "out", target="dml").folder
+    predict, train = ((folder / "dml" / name).read_text() for name in ("predict.dml", "train.dml"))
+    assert len(predict.splitlines()) <= 450
+    assert len(train.splitlines()) <= 1500
+    assert re.findall(r"\[, \d+:\d+\]", train.partition("End of the training set-up")[2]) == ["[, 1:3072]"] * 2
+    assert predict.count("= read(") == 2
+
+
+def test_the_network_has_only_functions_and_no_argument():
+    code = re.sub(r"#.*|/\*.*", "", (translate(EXAMPLES / "denoiser.h5").folder / "dml/network.dml").read_text())
+    assert "$" not in code
+    assert [line for line in code.splitlines() if not re.match(r"$| |}$|\w+ = function", line)] == []
+
+
+def test_a_long_line_never_breaks_inside_its_comment():
+    code = f"    x = f({'a, ' * 30}b)"
+    assert wrap_script(f"{code}  # a name, stop(1), of a layer").splitlines() == [
+        "    # a name, stop(1), of a layer",
+        code,
+    ]
+
+
+def test_many_inputs_and_long_names_keep_to_the_line_length():
+    inputs = [keras.Input((1,), name=f"{'an input ' * 15}{i}") for i in range(30)]
+    outputs = [keras.layers.Dense(1, "relu", name=f"{i}{'a_layer_' * 20}")(x) for i, x in enumerate(inputs)]
+    translate(keras.Model(inputs, outputs), "out")
+    for path in Path("out/dml").glob("*.dml"):
+        script = re.sub(f"(?s){setup_block.START}.*{setup_block.END}", "", path.read_text())
+        assert [line for line in script.splitlines() if len(line) > 120] == []
+        assert "1 columns" not in script
 
 
 @pytest.mark.parametrize(

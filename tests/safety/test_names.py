@@ -33,7 +33,7 @@ def python_outline(folder):
 def dml_outline(path):
     """Return the code, with w for each word that is not called."""
     code = re.sub(r'("[^"]*")|#[^\r\n]*|(?s:/\*.*?\*/)', r"\1", path.read_bytes().decode())
-    return re.sub(r"\b\w+\b(?!\()", "w", code).split()
+    return re.sub(r'(?<=")[\w-]+(?=")|\b\w+\b(?!\()', "w", code).split()
 
 
 def markdown_tokens(folder):
@@ -44,7 +44,7 @@ def markdown_tokens(folder):
 def assert_alike_but_for_names(folder, plain):
     assert python_outline(folder) == python_outline(plain)
     assert [token.type for token in markdown_tokens(folder)] == [token.type for token in markdown_tokens(plain)]
-    for script in "predict.dml", "gradients.dml", "train.dml":
+    for script in "predict.dml", "gradients.dml", "train.dml", "network.dml":
         assert dml_outline(Path(folder, "dml", script)) == dml_outline(Path(plain, "dml", script))
 
 
@@ -65,8 +65,8 @@ def test_names_of_caffe_layers_and_of_the_file():
 def test_each_weight_has_a_plain_file_of_its_own():
     files = json.loads((translate(net_named(AWKWARD_NAMES), "out").folder / "model.json").read_bytes())["dml_weights"]
     assert len(set(files.values())) == len(AWKWARD_NAMES) - 1
-    assert [file for file in files.values() if not re.fullmatch("[a-z][a-z0-9_]{,70}", file)] == []
-    assert {path.stem for path in Path("out/dml/weights").iterdir()} == set(files.values())
+    assert [file for file in files.values() if not re.fullmatch(r"parameters/\d+_[a-z][a-z0-9-]{,70}", file)] == []
+    assert {f"parameters/{path.stem}" for path in Path("out/dml/weights/parameters").iterdir()} == set(files.values())
 
 
 @pytest.mark.parametrize("name", AWKWARD_NAMES[:8], ids=range(8))

@@ -11,7 +11,7 @@ from nnlib.dml import library
 from nnlib.engines.systemds import install
 from nnlib.graph.core import Graph
 from nnlib.storage.manifest import Input
-from tests.support.compare import as_list, normal
+from tests.support.compare import as_list, assert_close, normal
 from tests.support.folders import written
 from translator.caffe import reader as caffe_reader
 from translator.keras import reader as keras_reader
@@ -27,10 +27,11 @@ PATTERNS = {
 }
 
 
-def java(script, *arguments, **named):
+def java(script, *arguments, encoding="UTF-8", **named):
     """Run a script as the manual says to, and return what it prints."""
     jars = install.find_package("systemds", "systemds")
-    command = [install.find_java(), "--add-modules=jdk.incubator.vector", "-cp", f"{jars}/SystemDS.jar:{jars}/lib/*"]
+    command = [install.find_java(), f"-Dfile.encoding={encoding}", "--add-modules=jdk.incubator.vector"]
+    command += ["-cp", f"{jars}/SystemDS.jar:{jars}/lib/*"]
     command += ["org.apache.sysds.api.DMLScript", "-f", script, "-exec", "singlenode", *arguments]
     command += ["-nvargs", *(f"{name}={value}" for name, value in named.items())] if named else []
     return subprocess.run(command, capture_output=True, text=True).stdout
@@ -84,6 +85,18 @@ def assert_matches_cpu(folder, batch=3, training=False, engine="systemds", **opt
     want = as_list(oracle.predict(*inputs))
     assert differing(net.outputs, as_list(net.predict(*inputs)), want) == {}
     assert gradient_errors(net, oracle, inputs, [normal(y.shape, 9) for y in want], training, 1e-4) == {}
+
+
+def assert_same_training(folder, x, y, engine="systemds", settings=None, calls=1, **options):
+    net, oracle = nnlib.load(folder, engine, **settings or {}), nnlib.load(folder)
+    start = dict(net.params)
+    for _ in range(calls):
+        got, want = (n.fit(x, y, **{"shuffle": False, "epochs": 3} | options) for n in (net, oracle))
+        assert list(got) == list(want)
+        assert differing(want, np.float32(list(got.values())), np.float32(list(want.values())), 1e-4) == {}
+    for name, value in start.items():
+        assert_close(net.params[name] - value, oracle.params[name] - value, 1e-3, name, floor=1e-3)
+    return net, oracle
 
 
 def two_executors():

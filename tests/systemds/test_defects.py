@@ -99,7 +99,7 @@ def test_a_product_of_two_transposes():
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("Y = predict(X, batch_size)", 'Y = X\nstop("on purpose")', "on purpose"),
+        ("Y = predict(X, weights, batch_size)", 'Y = X\nstop("on purpose")', "on purpose"),
         ("Y = tanh(X)", "Y = X %*% X", r"(?i)dimension.*line \d+"),
         ("Y = tanh(X)", "Y = tanh(X", r"line \d+"),
         ('print("done")', "", "before the script printed 'done'"),

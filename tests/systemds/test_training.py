@@ -15,25 +15,13 @@ from nnlib.training.optimizers import RULES
 from tests.support import loss_cases
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, normal
-from tests.support.dml import differing, executors_that_worked, java, run, two_executors
+from tests.support.dml import assert_same_training, executors_that_worked, java, run, two_executors
 from tests.support.keras_oracle import keras, tf_keras
 from tests.support.names import AWKWARD_NAMES, net_named
 from tests.support.training import IMAGES, LABELS, ONE_HOT, classifier, dense, small_network, solver
 from translator import translate
 
 X = normal((10, 4))
-
-
-def assert_same_training(folder, x, y, engine="systemds", settings=None, calls=1, **options):
-    net, oracle = nnlib.load(folder, engine, **settings or {}), nnlib.load(folder)
-    start = dict(net.params)
-    for _ in range(calls):
-        got, want = (n.fit(x, y, **{"shuffle": False, "epochs": 3} | options) for n in (net, oracle))
-        assert list(got) == list(want)
-        assert differing(want, np.float32(list(got.values())), np.float32(list(want.values())), 1e-4) == {}
-    for name, value in start.items():
-        assert_close(net.params[name] - value, oracle.params[name] - value, 1e-3, name, floor=1e-3)
-    return net, oracle
 
 
 def test_every_loss_and_accuracy():
@@ -161,6 +149,8 @@ def test_plain_java_trains_and_its_weights_load_back():
     assert_close(np.loadtxt("h.csv", delimiter=",").T, list(want.values()))
     net.load_weights("new weights")
     assert_close(net.predict(X), oracle.predict(X))
+    java("my model/dml/predict.dml", weights="new weights", X="x.csv", Y="scores.csv")
+    assert_close(np.loadtxt("scores.csv", delimiter=","), oracle.predict(X))
     np.savetxt("y.csv", LABELS + 1)
     assert "from 0 to 2" in java(script, **files, trained="never")
     assert not Path("never").exists()

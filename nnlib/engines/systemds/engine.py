@@ -71,7 +71,7 @@ class DmlEngine:
             dinputs = [
                 binary_blocks.read(job.folder / dx).reshape(x.shape) for dx, x in zip(results, dml_inputs, strict=True)
             ]
-            paths = {name: job.folder / "gradients" / file for name, file in self._weight_files.items()}
+            paths = {n: job.folder / "gradients" / dml_files.plain_name(file) for n, file in self._weight_files.items()}
             return self._host.match_gradients(inputs, dinputs), {
                 n: binary_blocks.read(path).reshape(params[n].shape) for n, path in paths.items() if path.exists()
             }

@@ -1,133 +1,311 @@
-"""Formatting the forward and backward passes of a lowered graph as lines of DML."""
+"""Formatting the forward and backward passes of one block, or of a whole lowered graph, as lines of DML."""
 
-import string
-from collections.abc import Mapping
-from typing import cast
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias, cast
 
 from nnlib.common import show_shape
-from nnlib.dml import DmlFunction
-from nnlib.graph import Graph, Node, Tensor, ops
+from nnlib.dml import DmlFunction, call_pieces, library
+from nnlib.graph import Node, Param, Tensor, ops
+from nnlib.storage import dml_files
 from translator.common.naming import Namer
-from translator.emit.backward_plan import BackwardStep, plan_backward
-from translator.emit.dml.lowering import Formula, LibraryCall
-from translator.emit.dml.statements import DmlStatement, ExplicitArguments, Variable, format_call
+from translator.emit.backward_plan import BackwardStep, Contribution
+from translator.emit.blocks.outline import Block, Call, Step
+from translator.emit.dml.frame import BlockParameter, Frame, Weights
+from translator.emit.dml.lowering import Expression, Formula, LibraryCall
+from translator.emit.dml.statements import DmlStatement, ExplicitArguments, format_call, format_targets
 from translator.emit.source_comments import SourceCode, comments_by_node
 from translator.emit.temporaries import find_temporaries, find_temporary_gradients
 
+Arguments: TypeAlias = Mapping[Node, Mapping[str, object]]
+
 SPARE_VARIABLES = ("share", "share2", "share3", "share4")
 """For the results of a backward call that are added to a gradient, or dropped."""
+WEIGHT_GRADIENTS = ("dW", "db", "dgamma", "dbeta", "dfactor", "dslope")
+"""For those that go to the list `gradients`, where the library has such a name."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a block's function takes after its matrices, and returns after them."""
+
+    name: str
+    context: Sequence[str]
+    parameters: Sequence[BlockParameter]
+    results: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Callee:
+    forward: Signature
+    backward: Signature | None = None
+
+    @property
+    def parameters(self) -> list[BlockParameter]:
+        return [*self.forward.parameters, *(self.backward.parameters if self.backward else ())]
+
+
+@dataclass(frozen=True)
+class ScriptFacts:
+    """What all passes of a script share."""
+
+    weights: Weights
+    reserved: Sequence[str]
+    code: SourceCode
+    moves: Arguments = field(default_factory=dict)
+    """For the batch normalisations that move their statistics, the arguments of `find_mover`'s function."""
+    explicit: ExplicitArguments = field(default_factory=set)
+
+
+def find_mover(node: LibraryCall) -> DmlFunction:
+    return library.functions()["move_sums" if "count" in node.arguments else "move_averages"]
 
 
 class DmlPassWriter:
-    def __init__(
-        self, graph: Graph, namer: Namer, known_names: Mapping[Tensor, str], explicit: ExplicitArguments
-    ) -> None:
-        """Name every tensor. `known_names` has the parameters, and any input that has a name already."""
-        self._graph = graph
-        self._namer = namer
-        self._explicit = explicit
-        self.names = dict(known_names)
-        for tensor in [*graph.inputs.values(), *graph.makers]:
-            self.names[tensor] = self.names.get(tensor) or namer.fresh(tensor.name)
-        self.caches: dict[Node, dict[str, Variable]] = {}
+    def __init__(self, block: Block, facts: ScriptFacts, callees: Mapping[Block, Callee], letter: str = "Y") -> None:
+        """The inputs are X, X2 and so on, and the results are numbered likewise from `letter`."""
+        self._call = block.calls[0]
+        self._columns = {steps[0]: steps for steps in block.columns}
+        self._facts = facts
+        self._callees = callees
+        self.inputs = dml_files.numbered("X", self._call.present)
+        self.outputs = dml_files.numbered(letter, self._call.results)
+        ports = self.outputs | self.inputs  # an output that is an input goes by that name
+        self._namer = Namer([*facts.reserved, *ports, *(f"d{name}" for name in ports)])
+        called = {step.block: callees[step.block].parameters for step in self._columns if isinstance(step, Call)}
+        self.frame = Frame(block, facts.weights, self._namer, called)
+        self._names = self.frame.name_results({tensor: name for name, tensor in ports.items()})
+        self._caches: dict[Step, dict[str, str]] = {}
+        self._reads_cache = False
+        self.cached: dict[str, None] = {}
+        """The variables that the backward pass reads from `cache`."""
 
-    def format_folding(self) -> list[str]:
-        """Return the lines that fold weights. They run once, before those of `format_predict`."""
-        folds = [node for node in self._graph.nodes if isinstance(node.op, ops.Fold)]
-        return [line for node in folds for line in self._forward_statement(node, self.names).lines()]
+    def _spell(self, tensor: Tensor, reader: Node | Call | None = None) -> str:
+        if isinstance(tensor, Param):
+            self.frame.used.add("weights")
+            return f"as.matrix(weights[{self.frame.key(tensor, reader)}])"
+        return self._recall(self._names[tensor], "as.matrix")
 
-    def format_predict(self, code: SourceCode) -> list[str]:
+    def _recall(self, variable: str, cast_to: str) -> str:
+        if not self._reads_cache:
+            return variable
+        self.cached[variable] = None
+        self.frame.used.add("cache")
+        return f'{cast_to}(cache["{variable}"])'
+
+    def format_predict(self) -> list[str]:
         """Return a forward pass in which the temporaries share one variable."""
-        nodes = [node for node in self._graph.nodes if not isinstance(node.op, ops.Fold)]
-        names = self.names | dict.fromkeys(find_temporaries(nodes, self._graph.outputs.values()), "x")
-        return self._format_nodes(nodes, names, code)
+        self._names |= dict.fromkeys(find_temporaries(self._call.steps, self._call.results), "x")
+        return self._format_steps()
 
-    def format_forward(self, code: SourceCode) -> list[str]:
+    def format_forward(self) -> list[str]:
         """Return a forward pass that keeps all that the backward pass reads."""
-        for node in self._graph.nodes:
-            if isinstance(node, LibraryCall):
-                prefix = self.names[node.results[0]]
-                self.caches[node] = {n: Variable(self._namer.fresh(f"{prefix}_{n}")) for n in node.forward.results[1:]}
-        return self._format_nodes(self._graph.nodes, self.names, code)
+        for step in self._call.steps:
+            if isinstance(step, Call):
+                kept = [name for name in self._callees[step.block].forward.results if name == "cache"]
+            else:
+                kept = step.forward.results[1:] if isinstance(step, LibraryCall) else []
+            self._caches[step] = {name: self._namer.fresh(f"{self._names[step.results[0]]}_{name}") for name in kept}
+        return self._format_steps()
 
-    def _format_nodes(self, nodes: list[Node], names: Mapping[Tensor, str], code: SourceCode) -> list[str]:
-        comments = comments_by_node(nodes, code)
-        return [
-            line for node in nodes for line in [*comments.get(node, ()), *self._forward_statement(node, names).lines()]
+    def _format_steps(self) -> list[str]:
+        code = self._facts.code
+        # A block shows a layer's code only if that is the same in all calls.
+        nodes = [
+            step
+            for step, steps in self._columns.items()
+            if isinstance(step, Node) and all(code.get(cast(Node, s).layer) == code.get(step.layer) for s in steps)
         ]
+        comments = comments_by_node(nodes, code)
+        lines: list[str] = []
+        for step in self._call.steps:
+            lines += comments.get(step, ()) if isinstance(step, Node) else ()
+            lines += (line for statement in self._forward_statements(step) for line in statement.lines())
+        for name, tensor in self.outputs.items():
+            lines += [f"{name} = {self._spell(tensor)}"] if self._spell(tensor) != name else []
+        return lines
 
-    def format_backward(self, douts: list[str], wanted: Mapping[Tensor, str]) -> list[str]:
-        """Return a backward pass from `douts`, the outputs' gradients, to those of `wanted`, under the names there."""
-        plan = plan_backward(self._graph)
-        names = {seed.tensor: dout for seed, dout in zip(plan.seeds, douts, strict=True) if seed.is_first}
+    def _forward_statements(self, step: Step) -> list[DmlStatement]:
+        if isinstance(step, Node) and isinstance(step.op, ops.Fold):
+            return self._fold(cast(LibraryCall, step))
+        targets = [self._names[result] for result in step.results]
+        caches = self._caches.get(step, {})
+        if isinstance(step, Call):
+            signature = self._callees[step.block].forward
+            targets += [caches.get(name, name) for name in signature.results]
+            pieces = self._call_block(step, signature, map(self._spell, step.present), "X")
+        elif isinstance(step, Formula):
+            pieces = self._fill_in(step.text, step.present, step).split()
+        else:
+            assert isinstance(step, LibraryCall)
+            targets += caches.values()
+            pieces = self._call_library(step.forward, step, {})
+        # A function with several results needs the brackets even for one.
+        is_partial = isinstance(step, LibraryCall) and len(step.forward.results) > len(targets)
+        target = f"[{', '.join(targets)}]" if is_partial else format_targets(targets)
+        statement = DmlStatement(target, pieces, self._describe(step, with_shape=True))
+        return [statement, self._move_statistics(step)] if step in self._facts.moves else [statement]
+
+    def _fold(self, node: LibraryCall) -> list[DmlStatement]:
+        pieces = self._call_library(node.forward, node, {})
+        self._names |= zip(node.results, node.forward.results, strict=True)
+        statements = [DmlStatement(format_targets(node.forward.results), pieces, self._describe(node))]
+        for result in node.results:
+            if result in self._facts.weights.replaced:
+                arguments = ["weights", self.frame.key(result, node), self._names[result]]
+                statements.append(DmlStatement("weights", call_pieces("set_entry", arguments)))
+        return statements
+
+    def _move_statistics(self, step: Step) -> DmlStatement:
+        node = cast(LibraryCall, step)
+        function = find_mover(node)
+        stored = {name: x for name, x in node.arguments.items() if function.types.get(name) == "String"}
+        given = {name: self.frame.key(cast(Param, x), node) for name, x in stored.items()}
+        given |= {"moves": "moves", **self._caches[node]}
+        self.frame.used.add("moves")
+        return DmlStatement("moves", self._call_library(function, node, given, self._facts.moves))
+
+    def _describe(self, step: Step, with_shape: bool = False) -> str:
+        """Return the layer's name and its result's shape, as far as they are the same in all calls."""
+        steps = self._columns[step]
+        layers = {each.layer for each in steps if isinstance(each, Node)}
+        words = list(layers) if len(layers) == 1 else []
+        if with_shape and step.results:
+            words = [word for word in words if word != self._names[step.results[0]]]
+            shapes = {each.results[0].shape for each in steps}
+            words += map(show_shape, shapes if len(shapes) == 1 else ())
+        return " ".join(words)
+
+    def _fill_in(self, text: str, operands: Sequence[Tensor], reader: Step) -> str:
+        """Put the operands in place of {0}, {1} and so on. Only those that it names are read."""
+        return re.sub(r"\{(\d+)\}", lambda match: self._spell(operands[int(match[1])], reader), text)
+
+    def _call_library(
+        self, function: DmlFunction, node: LibraryCall, given: Mapping[str, str], instead: Arguments | None = None
+    ) -> list[str]:
+        """Return the pieces of a call. It takes what is `given` as code, and the rest from the node's arguments."""
+        nodes = cast(Sequence[LibraryCall], self._columns[node])
+        arguments = [instead[each] if instead else each.arguments for each in nodes]
+        values = {}
+        for name, default in function.parameters.items():
+            if default and (function.name, name) not in self._facts.explicit:
+                continue
+            first = arguments[0].get(name)
+            if name in given or first is None:
+                values[name] = given.get(name, default)
+            elif isinstance(first, Tensor):
+                values[name] = self._spell(first, node)
+            elif isinstance(first, Expression) and first.tensors:
+                values[name] = first.text.format(*(self._spell(x, node) for x in first.tensors))
+            else:
+                values[name] = self.frame.setting(name, function.types[name], [each[name] for each in arguments])
+        only_matrices = all(name in given or isinstance(arguments[0].get(name), Tensor) for name in function.parameters)
+        return format_call(function.name, values, by_name=not only_matrices)
+
+    def _call_block(self, call: Call, signature: Signature, matrices: Iterable[str], letters: str) -> list[str]:
+        values = {dml_files.argument(letters, i): text for i, text in enumerate(matrices)}
+        for name in signature.context:
+            if name == "cache":
+                values[name] = self._recall(self._caches[call][name], "as.list")
+            else:
+                values[name] = name
+                self.frame.used.add(name)
+        calls = cast(Sequence[Call], self._columns[call])
+        values |= {parameter.name: self.frame.argument(parameter, calls) for parameter in signature.parameters}
+        has_settings = any(parameter.type != "String" or parameter.role != "name" for parameter in signature.parameters)
+        return format_call(signature.name, values, by_name=has_settings)
+
+    def format_backward(self, douts: Sequence[str], wanted: Mapping[Tensor, str], from_cache: bool) -> list[str]:
+        """Return a backward pass from `douts`, the results' gradients, to those of `wanted`, under the names there.
+
+        It adds the parameters' gradients to the list `gradients`. With `from_cache` it is a function of its own.
+        """
+        self._reads_cache = from_cache
+        plan = self._call.plan
+        seeds = list(zip(plan.seeds, douts, strict=True))
+        names = {seed.tensor: dout for seed, dout in seeds if seed.is_first and not isinstance(seed.tensor, Param)}
         names = dict.fromkeys(find_temporary_gradients(plan), "dx") | names | dict(wanted)
+        names = {x: f"d{name}" for name, x in self.inputs.items()} | names
         for term in plan.contributions:
-            names[term.tensor] = names.get(term.tensor) or self._namer.fresh(f"d{self.names[term.tensor]}")
+            if term.tensor not in names and not isinstance(term.tensor, Param):
+                names[term.tensor] = self._namer.fresh(f"d{self._names[term.tensor]}")
         statements = [
-            _assign_or_add(names[seed.tensor], dout, seed.is_first)
-            for seed, dout in zip(plan.seeds, douts, strict=True)
-            if names[seed.tensor] != dout
+            self._add_term(seed, dout, names, None)
+            for seed, dout in seeds
+            if names.get(seed.tensor) != dout and getattr(seed.tensor, "learned", True)
         ]
         for step in plan.steps:
-            differentiate = self._call_backward if isinstance(step.node, LibraryCall) else self._formula_backward
-            statements += differentiate(step, names)
+            if isinstance(step.node, Call):
+                statements += self._block_backward(step, names)
+            elif isinstance(step.node, LibraryCall):
+                statements += self._library_backward(step, names)
+            else:
+                statements += self._formula_backward(step, names)
         for tensor in (tensor for tensor in wanted if tensor not in plan.reached):
-            zeros = f"matrix(0, rows=nrow({self.names[tensor]}), cols=ncol({self.names[tensor]}))"
-            statements.append(DmlStatement(names[tensor], [zeros]))
+            zeros = f"matrix(0, rows=nrow({self._spell(tensor)}), cols=ncol({self._spell(tensor)}))"
+            statements.append(DmlStatement(names[tensor], zeros.split()))
         return [
             line for statement in statements if statement.pieces != [statement.target] for line in statement.lines()
         ]
 
-    def _forward_statement(self, node: Node, names: Mapping[Tensor, str]) -> DmlStatement:
-        target = names[node.results[0]]
-        shape = show_shape(node.results[0].shape)
-        if target == node.layer:
-            comment = shape
-        elif isinstance(node.op, ops.Fold):
-            comment = node.layer
-        else:
-            comment = f"{node.layer} {shape}"
-        if isinstance(node, Formula):
-            return DmlStatement(target, node.text.format(*(names[t] for t in node.present)).split(), comment)
-        assert isinstance(node, LibraryCall)
-        if len(node.forward.results) > 1:
-            caches = [cache.name for cache in self.caches.get(node, {}).values()]
-            target = f"[{', '.join([*(names[result] for result in node.results), *caches])}]"
-        return DmlStatement(target, format_call(node.forward, node.arguments, names, self._explicit), comment)
+    def _add_term(
+        self, term: Contribution, text: str, names: Mapping[Tensor, str], step: Node | Call | None
+    ) -> DmlStatement:
+        if isinstance(term.tensor, Param):
+            self.frame.used.add("gradients")
+            key = self.frame.key(term.tensor, step)
+            return DmlStatement("gradients", call_pieces("accumulate", ["gradients", key, text]))
+        target = names[term.tensor]
+        return DmlStatement(target, (text if term.is_first else f"{target} + {text}".replace("+ -", "- ")).split())
 
-    def _call_backward(self, step: BackwardStep[Node], names: Mapping[Tensor, str]) -> list[DmlStatement]:
+    def _receive(
+        self, step: BackwardStep[Step], spares: Sequence[str], names: Mapping[Tensor, str]
+    ) -> tuple[list[str], list[DmlStatement]]:
+        """Return the variables for a call's gradients, and the statements that then add some of them up."""
+        targets = []
+        sums = []
+        for term, spare in zip(step.outgoing, spares, strict=False):
+            is_assigned = term and term.is_first and not isinstance(term.tensor, Param)
+            targets.append(names[term.tensor] if term and is_assigned else spare)
+            if term and not is_assigned:
+                sums.append(self._add_term(term, spare, names, step.node))
+        return targets, sums
+
+    def _block_backward(self, step: BackwardStep[Step], names: Mapping[Tensor, str]) -> list[DmlStatement]:
+        call = cast(Call, step.node)
+        signature = cast(Signature, self._callees[call.block].backward)
+        spares = [*SPARE_VARIABLES, *(self._namer.fresh("share") for _ in step.outgoing[len(SPARE_VARIABLES) :])]
+        targets, sums = self._receive(step, spares, names)
+        pieces = self._call_block(call, signature, (names[y] for y in call.gradient_results), "dY")
+        return [DmlStatement(format_targets([*targets, *signature.results]), pieces), *sums]
+
+    def _library_backward(self, step: BackwardStep[Step], names: Mapping[Tensor, str]) -> list[DmlStatement]:
         node = cast(LibraryCall, step.node)
         function = cast(DmlFunction, node.backward)
         y = node.results[0]
-        arguments = node.arguments | self.caches[node] | {"dout": Variable(names[y]), "Y": y}
+        kept = self._caches[node] | {"Y": self._names[y]}
+        given = {name: self._recall(kept[name], "as.matrix") for name in function.parameters if name in kept}
+        pieces = self._call_library(function, node, given | {"dout": names[y]})
         # SystemDS fails if a call that it inlines leaves out results. It inlines none that can lack an operand.
-        last_present = max(i for i, operand in enumerate(node.differentiable) if operand)
-        targets = []
-        sums = []
-        for i, term in enumerate(step.outgoing[: last_present + 1]):
-            targets.append(names[term.tensor] if term and term.is_first else SPARE_VARIABLES[i])
-            if term and not term.is_first:
-                sums.append(_assign_or_add(names[term.tensor], SPARE_VARIABLES[i], is_first=False))
-        target = f"[{', '.join(targets)}]" if len(function.results) > 1 else targets[0]
-        return [DmlStatement(target, format_call(function, arguments, self.names, self._explicit), node.layer), *sums]
-
-    def _formula_backward(self, step: BackwardStep[Node], names: Mapping[Tensor, str]) -> list[DmlStatement]:
-        node = cast(Formula, step.node)
-        operands = [self.names[tensor] for tensor in node.present]
-        y = node.results[0]
-        # str.format would copy all of a wide sum's operands for each of them.
-        substitute = string.Formatter().vformat
-        named = {"dout": names[y], "y": self.names[y]}
-        statements = [
-            _assign_or_add(names[term.tensor], substitute(text, operands, named), term.is_first)
-            for term, text in zip(step.outgoing, node.gradients, strict=True)
-            if term
+        count = 1 + max(i for i, operand in enumerate(node.differentiable) if operand)
+        spares = [
+            name if isinstance(operand, Param) and name in WEIGHT_GRADIENTS else spare
+            for name, operand, spare in zip(function.results, node.differentiable, SPARE_VARIABLES, strict=False)
         ]
+        targets, sums = self._receive(step, spares[:count], names)
+        target = f"[{', '.join(targets)}]" if len(function.results) > 1 else targets[0]
+        return [DmlStatement(target, pieces, self._describe(node)), *sums]
+
+    def _formula_backward(self, step: BackwardStep[Step], names: Mapping[Tensor, str]) -> list[DmlStatement]:
+        node = cast(Formula, step.node)
+        y = node.results[0]
+        operands = [*node.present, y]
+        statements = []
+        for term, text in zip(step.outgoing, node.gradients, strict=True):
+            if term:
+                text = text.replace("{dout}", names[y]).replace("{y}", f"{{{len(operands) - 1}}}")
+                statements.append(self._add_term(term, self._fill_in(text, operands, node), names, node))
         statements.sort(key=lambda statement: statement.target == names[y])  # the others still read it
-        statements[0].comment = node.layer
+        statements[0].comment = self._describe(node)
         return statements
-
-
-def _assign_or_add(target: str, term: str, is_first: bool) -> DmlStatement:
-    value = term if is_first else f"{target} + {term}".replace("+ -", "- ")
-    return DmlStatement(target, value.split())

@@ -7,7 +7,7 @@ until a step needs other rows.
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from nnlib.common import DType, Shape
@@ -24,6 +24,16 @@ class Expression:
 
     text: str
     tensors: tuple[Tensor, ...] = ()
+
+
+@dataclass(frozen=True)
+class Counted:
+    """A DML expression with a number that counts layers, for which {} stands. A block adds to that of its first."""
+
+    text: str
+    word: str
+    """What a block calls its parameter."""
+    number: int
 
 
 @dataclass(frozen=True)
@@ -95,7 +105,7 @@ class DmlLowering:
 
     node: Node
 
-    def __init__(self, modes: Mapping[str, str]) -> None:
+    def __init__(self, modes: Mapping[str, Counted]) -> None:
         self._modes = modes
         self.steps: list[Node] = []
         self._storage: dict[Tensor, Tensor] = {}
@@ -132,24 +142,28 @@ class DmlLowering:
         given = {name: self._resolve_argument(name, value) for name, value in arguments.items() if value is not None}
         operands = [value for value in given.values() if isinstance(value, Tensor)]
         operands += [tensor for value in given.values() if isinstance(value, Expression) for tensor in value.tensors]
-        self.steps.append(LibraryCall(self.node.op, tuple(operands), results, self.node.layer, routine, given))
+        node = self.node
+        self.steps.append(
+            LibraryCall(node.op, tuple(operands), results, node.layer, routine, given, scopes=node.scopes)
+        )
         return results
 
     def formula(self, text: str, gradients: Sequence[str], *operands: Tensor) -> Tensor:
         """Append a `Formula`, whose result has the shape of the node's."""
         matrices = tuple(map(self.as_matrix, operands))
         y = self._new_result(self.node.op.name, None)
-        self.steps.append(Formula(self.node.op, matrices, (y,), self.node.layer, text, gradients))
+        node = self.node
+        self.steps.append(Formula(node.op, matrices, (y,), node.layer, text, gradients, scopes=node.scopes))
         return y
 
     def training_argument(self, op: ModalOp, layer: str = "") -> object:
         """Return the mode that the source fixes for `op`, or else the script's expression for it."""
-        return Expression(self._modes.get(layer, "training")) if op.training is None else op.training
+        return self._modes.get(layer, Expression("training")) if op.training is None else op.training
 
     def new_random_stream(self) -> Mapping[str, object]:
         """Return the arguments that give a call random numbers of its own."""
         self._streams += 1
-        return {"seed": Expression("seed"), "stream": self._streams}
+        return {"seed": Expression("seed"), "stream": Counted("{}", "stream", self._streams)}
 
     def add(self, node: Node) -> None:
         """Lower `node`, and name its last steps' results after its own."""
@@ -167,6 +181,12 @@ class DmlLowering:
                 storage.name = result.name
                 if columns_of(storage) == columns_of(result):
                     storage.shape = result.shape
+
+    def finish(self, outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Return the matrices of the graph's outputs. A step that one still needs lies in no block."""
+        if self.steps:
+            self.node = replace(self.node, scopes=())
+        return {name: self.as_matrix(tensor) for name, tensor in outputs.items()}
 
     def _resolve_argument(self, name: str, value: object) -> object:
         if isinstance(value, AnyShape):

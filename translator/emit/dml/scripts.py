@@ -1,21 +1,24 @@
-"""Generating the scripts of a model's dml folder: predict, gradients and train."""
+"""Generating the scripts of a model's dml folder: predict, gradients, train, and the network to import."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nnlib.common import show_shape
 from nnlib.dml import library, setup_block
-from nnlib.graph import Graph, Tensor, UniqueNames, ops
+from nnlib.graph import Graph, Tensor, UniqueNames
 from nnlib.storage import Manifest, dml_files
 from nnlib.training import Plan
 from translator.common.errors import TranslationError
 from translator.common.naming import Namer
 from translator.common.templating import render
-from translator.emit.dml import training
-from translator.emit.dml.forward_backward import SPARE_VARIABLES, DmlPassWriter
-from translator.emit.dml.lowering import LibraryCall, columns_of, count_elements
+from translator.emit.dml.folding import split_off_folding
+from translator.emit.dml.forward_backward import SPARE_VARIABLES, WEIGHT_GRADIENTS, ScriptFacts
+from translator.emit.dml.frame import CONTEXT, Weights
+from translator.emit.dml.functions import BlockWriter, format_cache
+from translator.emit.dml.lowering import columns_of, count_elements
 from translator.emit.dml.ops import lower_graph
-from translator.emit.dml.statements import ExplicitArguments, find_explicit_arguments
+from translator.emit.dml.statements import format_targets, wrap_script
+from translator.emit.dml.training import TrainingParts
 from translator.model.core import Model, Objective
 
 _KEYWORDS = (
@@ -23,19 +26,12 @@ _KEYWORDS = (
     "externalFunction", "implemented", "TRUE", "FALSE", "int", "integer", "string", "boolean", "double", "unknown",
     "Int", "Integer", "String", "Boolean", "Double", "Unknown", "NaN", "Inf", "pi", "NULL", "null", "true", "false",
 )  # fmt: skip
-_SCRIPT_NAMES = (
-    "x",
-    "dx",
-    "first",
-    "last",
-    "batch_size",
-    "tasks",
-    "training",
-    "seed",
-    "format",
-    "predict",
-    *SPARE_VARIABLES,
-)
+# What the functions that state the network use beside the model's own names and their inputs and outputs.
+_VARIABLES = (
+    "x", "dx", "W", "b", "M", "T", "layout", "batch", "result", "measures", "carried", "next_carried",
+    *CONTEXT, *SPARE_VARIABLES, *WEIGHT_GRADIENTS,
+)  # fmt: skip
+_SETUP_MARK = "\0"  # no name can hold it
 
 # A batch is as large as leaves no tensor with much more than this many values.
 _TENSOR_BUDGET = 2**23
@@ -69,19 +65,22 @@ class DmlScripts:
 
 
 @dataclass(frozen=True)
-class _GradientBody:
-    """The lines of gradients.dml for one graph, and the variables that hold its outputs."""
+class _Passes:
+    """The lines of `forward` and of `backward` for one graph."""
 
     forward: list[str]
-    results: list[str]
     backward: list[str]
 
 
 def generate_scripts(model: Model, inference: Graph, manifest: Manifest) -> DmlScripts:
     """Return the scripts, or raise TranslationError with what DML needs. `inference` is the graph for predict.dml."""
-    writer = _ScriptWriter(model)
+    writer = _ScriptWriter(model, inference)
     digest = None
-    texts = {dml_files.PREDICT: writer.generate_predict(inference), dml_files.GRADIENTS: writer.generate_gradients()}
+    texts = {
+        dml_files.PREDICT: writer.generate_predict(),
+        dml_files.GRADIENTS: writer.generate_gradients(),
+        dml_files.NETWORK: writer.generate_network(),
+    }
     if model.objective and manifest.fitting and manifest.fitting.learned:
         plan = Plan(model.objective.setup, manifest, dict.fromkeys(param.name for param in model.params))
         try:
@@ -95,78 +94,45 @@ def _make_ports(letter: str, tensors: dict[str, Tensor]) -> list[Port]:
     return [Port(dml_files.argument(letter, i), name, tensor) for i, (name, tensor) in enumerate(tensors.items())]
 
 
+def _make_keys(model: Model) -> dict[Tensor, str]:
+    """Name the entries of the list of weights. They differ even where a file system ignores case."""
+    namer = Namer([])
+    unique = UniqueNames()
+    return {param: unique.take(namer.fresh(param.name).lower()).replace("_", "-") for param in model.params}
+
+
 class _ScriptWriter:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, inference: Graph) -> None:
         self._model = model
         self._inputs = _make_ports("X", model.graph.inputs)
         self._outputs = _make_ports("Y", model.graph.outputs)
-        arguments = [prefix + port.argument for port in self._inputs + self._outputs for prefix in ("", "d")]
-        if model.objective:
-            arguments += [dml_files.argument("X", i) for i in range(len(model.objective.graph.inputs))]
-            arguments += [dml_files.argument("dH", i) for i in range(len(model.objective.heads))]
-        self._reserved = [*_KEYWORDS, *_SCRIPT_NAMES, *training.RESERVED_NAMES, *arguments]
-        namer = Namer(self._reserved)
-        self._params: dict[Tensor, str] = {param: namer.fresh(param.name) for param in model.params}
-        self._reserved += self._params.values()
-        # Some file systems ignore case.
-        unique = UniqueNames()
-        self.weight_files = {param.name: unique.take(name.lower()) for param, name in self._params.items()}
+        keys = _make_keys(model)
+        # The learned ones come first, so that a list of gradients has the same positions.
+        positions = {param: i for i, param in enumerate(sorted(model.params, key=lambda param: not param.learned))}
+        self.weight_files = {param.name: dml_files.entry_file(positions[param], keys[param]) for param in model.params}
 
-    def generate_predict(self, inference: Graph) -> str:
-        graph = lower_graph(inference)
-        namer = Namer(self._reserved)
-        # A folded weight replaces the stored one, which nothing else reads.
-        by_name = {param.name: name for param, name in self._params.items()}
-        folded = [tensor for node in graph.nodes if isinstance(node.op, ops.Fold) for tensor in node.results]
-        by_name |= {name: namer.fresh(name) for name in dict.fromkeys(t.name for t in folded) if name not in by_name}
-        passes = DmlPassWriter(
-            graph, namer, self._params | {t: by_name[t.name] for t in folded}, find_explicit_arguments([graph])
-        )
-        results = [node.results[0] for node in graph.nodes if not isinstance(node.op, ops.Fold)]
-        widths = [columns_of(tensor) for tensor in [*graph.inputs.values(), *results]]
-        workspaces = (node.op.workspace(*(x.shape for x in node.present)) for node in inference.nodes)
-        widths += [count_elements(shape[1:]) for shape in workspaces if shape]
-        largest = max(widths) * max(inference.rows_per_sample.values(), default=1)
-        folding = passes.format_folding()
-        lines = passes.format_predict(self._model.source_code)
-        return self._render(
-            "predict",
-            folding + lines,
-            folding=folding,
-            params=self._weight_files_of(graph.params),
-            names=passes.names,
-            results=[passes.names[tensor] for tensor in graph.outputs.values()],
-            batch_size=max(1, _TENSOR_BUDGET // largest),
-            job_size=max(1, _JOB_BUDGET // sum(port.columns for port in self._inputs + self._outputs)),
-            random=any(isinstance(node, LibraryCall) and "seed" in node.arguments for node in graph.nodes),
-            lines=lines,
-            independent=self._model.graph.independent_samples and not inference.states,
-            streamed=0 if all(x.shape[0] for x in inference.states.values()) else len(inference.states),
-        )
+        self._inference = inference
+        self._folding, folded = split_off_folding(inference)
+        self._predict_graph = lower_graph(folded)
+        graphs = [model.graph] if model.training_graph is model.graph else [model.training_graph, model.graph]
+        self._gradient_graphs = list(map(lower_graph, graphs))
+        self._facts = ScriptFacts(Weights(keys, self._folding.entries), [*_KEYWORDS, *_VARIABLES], model.source_code)
+
+    def generate_predict(self) -> str:
+        blocks = BlockWriter(self._facts, [self._folding.steps, self._predict_graph])
+        return self._render("predict", blocks, self._write_predict(blocks))
 
     def generate_gradients(self) -> str:
-        model = self._model
-        namer = Namer(self._reserved)
-        params = dict.fromkeys(model.graph.params + model.training_graph.params)
-        learned: dict[Tensor, str] = {
-            param: namer.fresh(f"d{self._params[param]}") for param in params if param.learned
-        }
-        graphs = [model.graph] if model.training_graph is model.graph else [model.training_graph, model.graph]
-        graphs = list(map(lower_graph, graphs))
-        bodies = [self._format_both_passes(graph, namer, learned, find_explicit_arguments(graphs)) for graph in graphs]
-        return self._render(
-            "gradients",
-            [line for body in bodies for line in body.forward + body.backward],
-            params=self._weight_files_of(params),
-            gradients={name: self.weight_files[param.name] for param, name in learned.items()},
-            bodies=bodies,
-        )
+        blocks = BlockWriter(self._facts, self._gradient_graphs)
+        return self._render("gradients", blocks, self._write_passes(blocks))
+
+    def generate_network(self) -> str:
+        blocks = BlockWriter(self._facts, [self._folding.steps, self._predict_graph, *self._gradient_graphs])
+        return self._render("network", blocks, self._write_predict(blocks) | self._write_passes(blocks))
 
     def generate_train(self, objective: Objective, plan: Plan) -> tuple[str, str]:
         """Return the script, and the digest of its set-up."""
-        parts = training.TrainingParts(
-            objective, self._params, plan.fitting.averaged, self._reserved, self._model.source_code
-        )
+        parts = TrainingParts(objective, plan.fitting.averaged, self._facts)
         try:
             plan.check_trains()
             block = setup_block.render(plan)
@@ -175,33 +141,61 @@ class _ScriptWriter:
                 plan, f"Complete this set-up, or let fit or model.py train do so. They say: {error}"
             )
         values = vars(parts) | {
-            "params": self._weight_files_of(self._model.params),
-            "block": block,
+            "inputs": _make_ports("X", objective.graph.hide_states().inputs),
+            "learned_count": len(plan.fitting.learned),
             "setup": objective.setup,
+            "setup_mark": _SETUP_MARK,
         }
-        values["inputs"] = _make_ports("X", objective.graph.hide_states().inputs)
-        # The template's own lines call the library too.
-        without_library = self._render("train", [], **values)
-        return self._render("train", [without_library], **values), setup_block.digest(block)
+        return self._render("train", parts.blocks, values, block), setup_block.digest(block)
 
-    def _format_both_passes(
-        self, graph: Graph, namer: Namer, learned: dict[Tensor, str], explicit: ExplicitArguments
-    ) -> _GradientBody:
-        inputs = {x: port.argument for x, port in zip(graph.inputs.values(), self._inputs, strict=True)}
-        passes = DmlPassWriter(graph, namer, self._params | inputs, explicit)
-        forward = passes.format_forward(self._model.source_code)
-        wanted = {x: f"d{name}" for x, name in inputs.items()} | learned
-        backward = passes.format_backward([f"d{port.argument}" for port in self._outputs], wanted)
-        return _GradientBody(forward, [passes.names[tensor] for tensor in graph.outputs.values()], backward)
+    def _write_predict(self, blocks: BlockWriter) -> dict[str, object]:
+        """Add the blocks, and return what the templates need to state `predict`."""
+        inference = self._inference
+        graph = self._predict_graph
+        widths = [columns_of(tensor) for tensor in [*graph.inputs.values(), *(node.results[0] for node in graph.nodes)]]
+        workspaces = (node.op.workspace(*(x.shape for x in node.present)) for node in inference.nodes)
+        widths += [count_elements(shape[1:]) for shape in workspaces if shape]
+        largest = max(widths) * max(inference.rows_per_sample.values(), default=1)
+        writer = blocks.add_predict(graph)
+        return {
+            "lines": writer.format_predict(),
+            "random": "seed" in writer.frame.take_uses(),
+            "folding": blocks.add_folding(self._folding.steps).format_predict(),
+            "batch_size": max(1, _TENSOR_BUDGET // largest),
+            "job_size": max(1, _JOB_BUDGET // sum(port.columns for port in self._inputs + self._outputs)),
+            "splits": self._model.graph.independent_samples and not inference.states,
+            "streamed": 0 if all(x.shape[0] for x in inference.states.values()) else len(inference.states),
+        }
 
-    def _weight_files_of(self, params: Iterable[Tensor]) -> dict[str, str]:
-        return {self._params[param]: self.weight_files[param.name] for param in params}
+    def _write_passes(self, blocks: BlockWriter) -> dict[str, object]:
+        """Add the blocks, and return what the templates need to state `forward` and `backward`."""
+        bodies = []
+        recalls_mode = len(self._gradient_graphs) > 1
+        for graph in self._gradient_graphs:
+            writer = blocks.add_passes(graph)
+            forward = writer.format_forward()
+            writer.frame.take_uses()
+            wanted = {x: f"d{name}" for name, x in writer.inputs.items()}
+            backward = writer.format_backward([f"d{name}" for name in writer.outputs], wanted, from_cache=True)
+            recalls_mode |= "training" in writer.frame.take_uses()
+            cached = {**writer.cached, **writer.outputs}
+            bodies.append(_Passes(forward + format_cache([*cached, "training"] if recalls_mode else cached), backward))
+        params = dict.fromkeys(self._model.graph.params + self._model.training_graph.params)
+        files = [dml_files.plain_name(self.weight_files[param.name]) for param in params if param.learned]
+        return {"bodies": bodies, "recalls_mode": recalls_mode, "gradient_files": files}
 
-    def _render(self, script: str, code: list[str], **values: object) -> str:
-        defaults = {
+    def _render(self, script: str, blocks: BlockWriter, values: Mapping[str, object], setup: str = "") -> str:
+        shared = {
+            "model": self._model,
             "inputs": self._inputs,
             "outputs": self._outputs,
-            "functions": library.used_by(code),
             "independent": self._model.graph.independent_samples,
+            "list_name": dml_files.LIST,
+            "weight_count": len(self.weight_files),
+            "definitions": blocks.definitions,
+            "targets": format_targets,
         }
-        return render(f"dml/{script}.dml.j2", model=self._model, **(defaults | values))
+        text = wrap_script(render(f"dml/{script}.dml.j2", **(shared | dict(values))))
+        if setup:  # which must stay the same to the byte
+            text = text.replace(_SETUP_MARK, setup)
+        return text + render("dml/library.dml.j2", functions=library.used_by([text]))

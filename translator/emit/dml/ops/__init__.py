@@ -6,7 +6,7 @@ from nnlib.common import EXACT_IN_DOUBLE, DType, show_shape
 from nnlib.graph import Graph, Param, pruned
 from nnlib.graph.rewrites import channels_first
 from translator.common.errors import TranslationError, about
-from translator.emit.dml.lowering import DmlLowering, has_dml_form
+from translator.emit.dml.lowering import Counted, DmlLowering, has_dml_form
 from translator.emit.dml.ops import (  # noqa: F401
     arithmetic,
     attention,
@@ -21,7 +21,7 @@ from translator.emit.dml.ops import (  # noqa: F401
 )
 
 
-def lower_graph(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:
+def lower_graph(graph: Graph, modes: Mapping[str, Counted] | None = None) -> Graph:
     """Return a graph of LibraryCall and Formula nodes, or raise TranslationError with what DML needs.
 
     `modes` gives for a batch normalisation the expression that stands in for `training`.
@@ -34,7 +34,7 @@ def lower_graph(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:
     for node in graph.nodes:
         with about(f"layer {node.layer!r}"):
             dml.add(node)
-    outputs = {name: dml.as_matrix(tensor) for name, tensor in graph.outputs.items()}
+    outputs = dml.finish(graph.outputs)
     return pruned(graph.inputs, outputs, dml.steps)
 
 

@@ -7,7 +7,7 @@ windows the input is unfolded (im2col), which leaves the built-in a window of on
 import math
 from collections.abc import Sequence
 
-from nnlib.common import Sweep, geometry
+from nnlib.common import Shape, Sweep, geometry
 from nnlib.graph import Tensor, ops, replaced
 from nnlib.layers.resizing import sampling_grid
 from translator.emit.dml.lowering import DmlLowering, count_elements, fixed_sizes, lower
@@ -75,6 +75,15 @@ def _emit_unfold(dml: DmlLowering, x: Tensor, sweeps: Sequence[Sweep], fill: flo
     )
 
 
+def _call_in_groups(
+    dml: DmlLowering, op: ops.Conv | ops.ConvTranspose, result: Shape | None = None, **arguments: object
+) -> Tensor:
+    """Call the op's function, or the one that has what several groups need."""
+    if op.groups == 1:
+        return dml.call(op.name, result, **arguments)
+    return dml.call(f"grouped_{op.name}", result, **arguments, groups=op.groups)
+
+
 @lower.register
 def _conv(op: ops.Conv, dml: DmlLowering, x: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
     sweeps: Sequence[Sweep]
@@ -83,9 +92,9 @@ def _conv(op: ops.Conv, dml: DmlLowering, x: Tensor, kernel: Tensor, bias: Tenso
     )
     if _suits_builtin(sweeps):
         x, sweeps = _pad_if_asymmetric(dml, x, sweeps, 0.0)
-        return dml.call("conv", X=x, W=kernel, b=bias, **_builtin_arguments(sweeps), groups=op.groups)
+        return _call_in_groups(dml, op, X=x, W=kernel, b=bias, **_builtin_arguments(sweeps))
     x = _emit_unfold(dml, x, sweeps, 0.0)
-    return dml.call("conv", X=x, W=kernel, b=bias, **_pointwise_arguments(sweeps), groups=op.groups)
+    return _call_in_groups(dml, op, X=x, W=kernel, b=bias, **_pointwise_arguments(sweeps))
 
 
 @lower.register
@@ -97,14 +106,14 @@ def _conv_transpose(
     shape = dml.node.results[0].shape
     if not _suits_builtin(sweeps):
         unfolded = (*shape[:2], *_count_taps_and_positions(sweeps))
-        y = dml.call("conv_transpose", unfolded, X=x, W=kernel, **_pointwise_arguments(sweeps), groups=op.groups)
+        y = _call_in_groups(dml, op, unfolded, X=x, W=kernel, **_pointwise_arguments(sweeps))
         y = dml.call("fold", X=y, **_unfold_arguments(sweeps))
     elif all(map(_has_symmetric_padding, sweeps)):
-        return dml.call("conv_transpose", X=x, W=kernel, b=bias, **_builtin_arguments(sweeps), groups=op.groups)
+        return _call_in_groups(dml, op, X=x, W=kernel, b=bias, **_builtin_arguments(sweeps))
     else:
         whole = [_absorb_padding(sweep, _overhang_of(sweep)) for sweep in sweeps]
         untrimmed = (*shape[:2], *(sweep.size for sweep in whole))
-        y = dml.call("conv_transpose", untrimmed, X=x, W=kernel, **_builtin_arguments(whole), groups=op.groups)
+        y = _call_in_groups(dml, op, untrimmed, X=x, W=kernel, **_builtin_arguments(whole))
         y = emit_padding(dml, y, [(-sweep.before, -_overhang_of(sweep)) for sweep in sweeps])
     return dml.call("shift", X=y, b=bias, inner=count_elements(shape[2:])) if bias else y
 
