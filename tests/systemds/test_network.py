@@ -84,6 +84,33 @@ def test_forward_in_both_modes_and_backward():
     assert_close(db.reshape(X.shape), net.gradients([X], [y])[0][0])
 
 
+def test_calls_that_differ_only_in_variables():
+    """Where it knows every size, SystemDS would give all calls the numbers of one."""
+    translate(net_file(data("x", 1, ROWS.shape[1]), layer("Dropout")), "dropout")
+    nets = [residual_net("first"), residual_net("second", seed=1)]
+    script = """
+        source("dropout/dml/network.dml") as dropout
+        source("first/dml/network.dml") as net
+        on = TRUE; off = FALSE; one = 1; two = 2; first = "first/dml/weights"; second = "second/dml/weights"
+        while (FALSE) {}
+        none = list()
+        [A, cache] = dropout::forward(X, none, on, one)
+        [B, cache] = dropout::forward(X, none, off, one)
+        [C, cache] = dropout::forward(X, none, on, two)
+        D = net::predict(X, net::load(first))
+        E = net::predict(X, net::load(second))
+        pair = list(X, X)
+        left = net::set_at(pair, one, 2 * X)
+        right = net::set_at(pair, two, 2 * X)
+        F = as.matrix(left[1]) - as.matrix(right[1])
+    """
+    dropped, kept, dropped_otherwise, *ys, difference = run(script, *"ABCDEF")
+    assert 0.3 < np.mean(dropped == 0) < 0.7
+    assert 0.3 < np.mean(dropped != dropped_otherwise) < 0.7
+    for got, want in zip([kept, *ys, difference], [ROWS, *(net.predict(X) for net in nets), ROWS], strict=True):
+        assert_close(got, want)
+
+
 def test_a_training_loop_of_ones_own():
     # The first bias is a column as long as the list, which SystemDS would take for the whole list.
     model = randomize(chain(keras, ROWS.shape[1:], L.Dense(4, "tanh"), L.Dense(2)))

@@ -170,11 +170,11 @@ class _ScriptWriter:
     def _write_passes(self, blocks: BlockWriter) -> dict[str, object]:
         """Add the blocks, and return what the templates need to state `forward` and `backward`."""
         bodies = []
-        recalls_mode = len(self._gradient_graphs) > 1
+        has_modes = recalls_mode = len(self._gradient_graphs) > 1
         for graph in self._gradient_graphs:
             writer = blocks.add_passes(graph)
             forward = writer.format_forward()
-            writer.frame.take_uses()
+            has_modes |= not {"training", "seed"}.isdisjoint(writer.frame.take_uses())
             wanted = {x: f"d{name}" for name, x in writer.inputs.items()}
             backward = writer.format_backward([f"d{name}" for name in writer.outputs], wanted, from_cache=True)
             recalls_mode |= "training" in writer.frame.take_uses()
@@ -182,7 +182,7 @@ class _ScriptWriter:
             bodies.append(_Passes(forward + format_cache([*cached, "training"] if recalls_mode else cached), backward))
         params = dict.fromkeys(self._model.graph.params + self._model.training_graph.params)
         files = [dml_files.plain_name(self.weight_files[param.name]) for param in params if param.learned]
-        return {"bodies": bodies, "recalls_mode": recalls_mode, "gradient_files": files}
+        return {"bodies": bodies, "has_modes": has_modes, "recalls_mode": recalls_mode, "gradient_files": files}
 
     def _render(self, script: str, blocks: BlockWriter, values: Mapping[str, object], setup: str = "") -> str:
         shared = {
