@@ -7,6 +7,10 @@ Only a function with a branch or a loop has defaults: SystemDS inlines the other
 matches the arguments of a function's calls by position, after appending the defaults, and treats equal ones as a
 constant. So all calls in one script must leave out the same arguments, and what the library or the training set-up
 calls has no defaults.
+
+Where it knows the size of every matrix in all calls of a function, and those agree, it takes a scalar that they pass in
+a variable for the same. A matrix from a list has no known size, which keeps the calls of layers with weights apart. A
+block's calls differ in literals, so it never looks into the block.
 """
 
 # What the translator uses.

@@ -1,9 +1,10 @@
 """Lowering a graph to the steps of a DML script. Importing a file registers its family of ops."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from nnlib.common import EXACT_IN_DOUBLE, DType, show_shape
-from nnlib.graph import Graph, Param, pruned
+from nnlib.graph import Graph, Node, Param, ops, pruned
 from nnlib.graph.rewrites import channels_first
 from translator.common.errors import TranslationError, about
 from translator.emit.dml.lowering import Counted, DmlLowering, has_dml_form
@@ -31,11 +32,20 @@ def lower_graph(graph: Graph, modes: Mapping[str, Counted] | None = None) -> Gra
     _check_integers_exact(graph)
     graph = channels_first(graph)
     dml = DmlLowering(modes or {})
-    for node in graph.nodes:
+    for node in _unscope_first_transpose(graph.nodes):
         with about(f"layer {node.layer!r}"):
             dml.add(node)
     outputs = dml.finish(graph.outputs)
     return pruned(graph.inputs, outputs, dml.steps)
+
+
+def _unscope_first_transpose(nodes: list[Node]) -> list[Node]:
+    """Move the input's change of layout out of the first block, whose other calls have none."""
+    transposes = [node for node in nodes if isinstance(node.op, ops.Transpose) and node.scopes]
+    if not transposes or transposes[0] is not nodes[0]:
+        return nodes
+    is_alone = all(node.scopes[-1].kind != nodes[0].scopes[-1].kind for node in transposes[1:])
+    return [replace(nodes[0], scopes=()), *nodes[1:]] if is_alone else nodes
 
 
 def _check_ops_supported(graph: Graph) -> None:
