@@ -1,12 +1,13 @@
 """Lowering a graph to the steps of a DML script. Importing a file registers its family of ops."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from nnlib.common import EXACT_IN_DOUBLE, DType, show_shape
-from nnlib.graph import Graph, Param, pruned
+from nnlib.graph import Graph, Node, Param, ops, pruned
 from nnlib.graph.rewrites import channels_first
 from translator.common.errors import TranslationError, about
-from translator.emit.dml.lowering import DmlLowering, has_dml_form
+from translator.emit.dml.lowering import Counted, DmlLowering, has_dml_form
 from translator.emit.dml.ops import (  # noqa: F401
     arithmetic,
     attention,
@@ -21,7 +22,7 @@ from translator.emit.dml.ops import (  # noqa: F401
 )
 
 
-def lower_graph(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:
+def lower_graph(graph: Graph, modes: Mapping[str, Counted] | None = None) -> Graph:
     """Return a graph of LibraryCall and Formula nodes, or raise TranslationError with what DML needs.
 
     `modes` gives for a batch normalisation the expression that stands in for `training`.
@@ -31,11 +32,20 @@ def lower_graph(graph: Graph, modes: Mapping[str, str] | None = None) -> Graph:
     _check_integers_exact(graph)
     graph = channels_first(graph)
     dml = DmlLowering(modes or {})
-    for node in graph.nodes:
+    for node in _unscope_first_transpose(graph.nodes):
         with about(f"layer {node.layer!r}"):
             dml.add(node)
-    outputs = {name: dml.as_matrix(tensor) for name, tensor in graph.outputs.items()}
+    outputs = dml.finish(graph.outputs)
     return pruned(graph.inputs, outputs, dml.steps)
+
+
+def _unscope_first_transpose(nodes: list[Node]) -> list[Node]:
+    """Move the input's change of layout out of the first block, whose other calls have none."""
+    transposes = [node for node in nodes if isinstance(node.op, ops.Transpose) and node.scopes]
+    if not transposes or transposes[0] is not nodes[0]:
+        return nodes
+    is_alone = all(node.scopes[-1].kind != nodes[0].scopes[-1].kind for node in transposes[1:])
+    return [replace(nodes[0], scopes=()), *nodes[1:]] if is_alone else nodes
 
 
 def _check_ops_supported(graph: Graph) -> None:
