@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from translator.report.graph_layout import Block, lay_out
+from translator.report.graph_layout import DrawnBlock, lay_out
 from translator.report.grouping import split_into_parts
 
 
@@ -15,7 +15,7 @@ def random_blocks(seed):
     for i in range(rng.randint(1, 40)):
         earlier = range(max(i - span, 0), i)
         reads = [] if rng.random() < inputs else rng.sample(earlier, min(i, span, rng.choice([1, 1, 1, 2, 3])))
-        blocks.append(Block(rng.randint(60, 300), rng.choice([18, 36, 48]), reads))
+        blocks.append(DrawnBlock(rng.randint(60, 300), rng.choice([18, 36, 48]), reads))
     return blocks
 
 
@@ -36,7 +36,7 @@ def branching(count):
 
 
 def lay_out_equal_blocks(reads):
-    return lay_out([Block(100, 30, sources) for sources in reads])
+    return lay_out([DrawnBlock(100, 30, sources) for sources in reads])
 
 
 def overlap(a, b):

@@ -12,7 +12,7 @@ from nnlib.graph import Tensor
 from translator.model.core import Model, SourceLayer
 from translator.report import grouping
 from translator.report.families import join_sizes
-from translator.report.graph_layout import Block, GraphLayout, Point, lay_out
+from translator.report.graph_layout import DrawnBlock, GraphLayout, Point, lay_out
 from translator.report.layer_entries import LayerEntry
 
 # In pixels
@@ -48,12 +48,12 @@ class Box:
     chips: Sequence[Chip] = ()
     link: str = ""
 
-    def measure(self, reads: Sequence[int]) -> Block:
+    def measure(self, reads: Sequence[int]) -> DrawnBlock:
         width = max(_text_width(f"{self.name}  {self.shape}", _LETTER_WIDTH), sum(chip.width for chip in self.chips))
         height = 2 * _LINE_HEIGHT if self.chips else _LINE_HEIGHT
         if any(chip.entry.comparison for chip in self.chips):
             height += _ERROR_LINE_HEIGHT
-        return Block(max(width, 60), height, reads)
+        return DrawnBlock(max(width, 60), height, reads)
 
     def place_chips(self, width: int) -> list[tuple[Chip, int, int]]:
         """Return each chip with its left end and its width, the main one stretched to fill the box."""

@@ -23,7 +23,7 @@ _CROSSING_COST = 300
 
 
 @dataclass(frozen=True)
-class Block:
+class DrawnBlock:
     width: int
     height: int
     reads: Sequence[int]
@@ -76,7 +76,7 @@ def assign_ranks(reads: Sequence[Sequence[int]]) -> list[int]:
     return ranks
 
 
-def lay_out(blocks: Sequence[Block]) -> GraphLayout:
+def lay_out(blocks: Sequence[DrawnBlock]) -> GraphLayout:
     reads = [block.reads for block in blocks]
     ranks = assign_ranks(reads)
     trunk, block_columns, lanes = _split_into_columns(blocks, ranks)
@@ -127,7 +127,9 @@ def _readers_of(reads: Sequence[Sequence[int]]) -> list[list[int]]:
     return readers
 
 
-def _split_into_columns(blocks: Sequence[Block], ranks: list[int]) -> tuple[_Column, list[_Column], dict[int, _Column]]:
+def _split_into_columns(
+    blocks: Sequence[DrawnBlock], ranks: list[int]
+) -> tuple[_Column, list[_Column], dict[int, _Column]]:
     """Return the trunk, each block's column, and for each block the column that leads to its distant readers."""
     reads = [block.reads for block in blocks]
     depths = _depths_of(reads)
