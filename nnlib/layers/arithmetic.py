@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from nnlib.common.arrays import Array, align_axes, axis_back, axis_last, is_on_gpu, namespace, sum_to, sum_to_aligned
 from nnlib.common.dtypes import is_integer
 from nnlib.reference import channels, pointwise
+from nnlib.reference.formulas import formula
 
 __all__ = [
     "add", "add_backward", "divide", "divide_backward", "floor_divide", "maximum", "maximum_backward", "minimum",
@@ -21,7 +22,17 @@ def _apply_weights(xs: Sequence[Array], weights: Sequence[float] | None) -> Sequ
 
 def add(*xs: Array, weights: Sequence[float] | None = None) -> Array:
     """Add the arrays, each term times its entry in `weights`."""
-    return functools.reduce(lambda a, b: pointwise.add_relu(a, b, pointwise.NO_RELU), _apply_weights(xs, weights))
+    return functools.reduce(_add_two, _apply_weights(xs, weights))
+
+
+def _add_two(a: Array, b: Array) -> Array:
+    # The usual sum has a kernel that is built ahead, on the GPU too.
+    return pointwise.add_relu(a, b, pointwise.NO_RELU) if a.shape == b.shape else _add_broadcasting(a, b)
+
+
+@formula
+def _add_broadcasting(a: Array, b: Array) -> Array:
+    return a + b
 
 
 def add_backward(dout: Array, *xs: Array, weights: Sequence[float] | None = None) -> Sequence[Array]:
@@ -29,6 +40,7 @@ def add_backward(dout: Array, *xs: Array, weights: Sequence[float] | None = None
     return _apply_weights([sum_to(dout, x.shape) for x in xs], weights)
 
 
+@formula
 def subtract(a: Array, b: Array) -> Array:
     """Return a - b."""
     return a - b
@@ -39,6 +51,7 @@ def subtract_backward(dout: Array, a: Array, b: Array) -> tuple[Array, Array]:
     return sum_to(dout, a.shape), -sum_to(dout, b.shape)
 
 
+@formula
 def multiply(*xs: Array) -> Array:
     """Multiply the arrays element by element."""
     return functools.reduce(operator.mul, xs)
@@ -49,6 +62,7 @@ def multiply_backward(dout: Array, *xs: Array) -> Sequence[Array]:
     return [sum_to(multiply(dout, *xs[:i], *xs[i + 1 :]), x.shape) for i, x in enumerate(xs)]
 
 
+@formula
 def divide(a: Array, b: Array) -> Array:
     """Return a / b."""
     return a / b
@@ -56,8 +70,8 @@ def divide(a: Array, b: Array) -> Array:
 
 def divide_backward(dout: Array, a: Array, b: Array) -> tuple[Array, Array]:
     """Return the gradients of `divide`: (da, db)."""
-    da = dout / b
-    return sum_to(da, a.shape), -sum_to(da * a / b, b.shape)
+    da = divide(dout, b)
+    return sum_to(da, a.shape), -sum_to(divide(multiply(da, a), b), b.shape)
 
 
 def raise_to(a: Array, b: Array) -> Array:
@@ -110,6 +124,7 @@ def _extremum_backward(dout: Array, y: Array, xs: Sequence[Array]) -> Sequence[A
     return gradients
 
 
+@formula
 def maximum(*xs: Array) -> Array:
     """Return the element-wise maximum of the arrays."""
     return functools.reduce(namespace(xs[0]).maximum, xs)
@@ -120,6 +135,7 @@ def maximum_backward(dout: Array, y: Array, *xs: Array) -> Sequence[Array]:
     return _extremum_backward(dout, y, xs)
 
 
+@formula
 def minimum(*xs: Array) -> Array:
     """Return the element-wise minimum of the arrays."""
     return functools.reduce(namespace(xs[0]).minimum, xs)
@@ -139,7 +155,7 @@ def scale(x: Array, factor: Array, bias: Array | None = None, *, axis: int = 1) 
     """Return x * factor + bias, whose axes meet those of `x` from `axis` on."""
     if _are_vectors_along(x, axis, factor, bias):
         return axis_back(channels.affine(axis_last(x, axis), None, factor, bias), axis)
-    y = x * align_axes(factor, x, axis)
+    y = multiply(x, align_axes(factor, x, axis))
     return y if bias is None else shift(y, bias, axis=axis)
 
 
@@ -152,12 +168,12 @@ def scale_backward(
         sums, dfactor = channels.sums_and_products(axis_last(dout, axis), axis_last(x, axis), zeros)
         return scale(dout, factor, axis=axis), dfactor, None if bias is None else sums
     dbias = None if bias is None else sum_to_aligned(dout, bias, axis)
-    return dout * align_axes(factor, x, axis), sum_to_aligned(dout * x, factor, axis), dbias
+    return multiply(dout, align_axes(factor, x, axis)), sum_to_aligned(multiply(dout, x), factor, axis), dbias
 
 
 def shift(x: Array, bias: Array, *, axis: int = 1) -> Array:
     """Return x + bias, whose axes meet those of `x` from `axis` on."""
-    return x + align_axes(bias, x, axis)
+    return _add_broadcasting(x, align_axes(bias, x, axis))
 
 
 def shift_backward(dout: Array, bias: Array, *, axis: int = 1) -> tuple[Array, Array]:

@@ -1,33 +1,70 @@
 """Functions that turn scores into a distribution along an axis. Each backward function returns dx."""
 
+from collections.abc import Callable
+
+from numpy.lib.array_utils import normalize_axis_tuple
+
 from nnlib.common.arrays import Array, namespace
+from nnlib.reference.formulas import formula
 
 __all__ = ["log_softmax", "log_softmax_backward", "softmax", "softmax_backward", "sparsemax", "sparsemax_backward"]
 
 Axes = int | tuple[int, ...]
 
 
+def along_rows(function: Callable[..., Array], axis: Axes, *arrays: Array, **options: float) -> Array:
+    """Apply a formula that works along the last axis to arrays of one shape, along `axis`."""
+    rank = arrays[0].ndim
+    if axis == -1 or axis == rank - 1:
+        return function(*arrays, **options)
+    axes = sorted(normalize_axis_tuple(axis, rank))
+    order = [*(other for other in range(rank) if other not in axes), *axes]
+    moved = [x.transpose(order) for x in arrays]
+    rows = function(*(x.reshape(*x.shape[: rank - len(axes)], -1) for x in moved), **options)
+    return rows.reshape(moved[0].shape).transpose([order.index(each) for each in range(rank)])
+
+
 def softmax(x: Array, *, axis: Axes = -1) -> Array:
     """Return exp(x) divided by its sum along `axis`."""
-    exponentials = namespace(x).exp(x - x.max(axis=axis, keepdims=True))
-    return exponentials / exponentials.sum(axis=axis, keepdims=True)
+    return along_rows(_softmax, axis, x)
+
+
+@formula
+def _softmax(x: Array) -> Array:
+    exponentials = namespace(x).exp(x - x.max(axis=-1, keepdims=True))
+    return exponentials / exponentials.sum(axis=-1, keepdims=True)
 
 
 def softmax_backward(dout: Array, y: Array, *, axis: Axes = -1) -> Array:
     """Return dx, the gradient of `softmax`, from its result `y`."""
-    return y * (dout - (dout * y).sum(axis=axis, keepdims=True))
+    return along_rows(_softmax_backward, axis, dout, y)
+
+
+@formula
+def _softmax_backward(dout: Array, y: Array) -> Array:
+    return y * (dout - (dout * y).sum(axis=-1, keepdims=True))
 
 
 def log_softmax(x: Array, *, axis: Axes = -1) -> Array:
     """Return log(softmax(x))."""
+    return along_rows(_log_softmax, axis, x)
+
+
+@formula
+def _log_softmax(x: Array) -> Array:
     xp = namespace(x)
-    shifted = x - x.max(axis=axis, keepdims=True)
-    return shifted - xp.log(xp.exp(shifted).sum(axis=axis, keepdims=True))
+    shifted = x - x.max(axis=-1, keepdims=True)
+    return shifted - xp.log(xp.exp(shifted).sum(axis=-1, keepdims=True))
 
 
 def log_softmax_backward(dout: Array, y: Array, *, axis: Axes = -1) -> Array:
     """Return dx, the gradient of `log_softmax`, from its result `y`."""
-    return dout - namespace(y).exp(y) * dout.sum(axis=axis, keepdims=True)
+    return along_rows(_log_softmax_backward, axis, dout, y)
+
+
+@formula
+def _log_softmax_backward(dout: Array, y: Array) -> Array:
+    return dout - namespace(y).exp(y) * dout.sum(axis=-1, keepdims=True)
 
 
 def sparsemax(x: Array) -> Array:

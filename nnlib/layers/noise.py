@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from nnlib.common.arrays import Array, Generator
 from nnlib.layers.activations import SELU_ALPHA, SELU_SCALE
+from nnlib.layers.arithmetic import multiply
 from nnlib.reference.sampling import normal, uniform
 
 __all__ = ["alpha_dropout", "dropout", "dropout_backward", "gaussian_dropout", "gaussian_noise", "uniform_noise"]
@@ -45,7 +46,7 @@ def dropout(
     if not training:
         return x, None
     mask = _draw_keep_mask(x, rate, shared_axes, rng) / (1 - rate)
-    return x * mask, mask
+    return multiply(x, mask), mask
 
 
 def alpha_dropout(
@@ -80,4 +81,4 @@ def uniform_noise(x: Array, *, width: float, training: bool = False, rng: Genera
 
 def dropout_backward(dout: Array, mask: Array | None) -> Array:
     """Return dx, the gradient of any of the dropout and noise layers, from the mask that it returned."""
-    return dout if mask is None else dout * mask
+    return dout if mask is None else multiply(dout, mask)

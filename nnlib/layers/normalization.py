@@ -1,14 +1,16 @@
 """Normalisation layers: batch, layer, local response and L2."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from nnlib.common.arrays import Array, axis_back, axis_last, mean_over, namespace, sum_over, sum_to_aligned
+from nnlib.common.arrays import Array, axis_back, axis_last, namespace, sum_over, sum_to_aligned
 from nnlib.layers.arithmetic import scale, scale_backward, shift
-from nnlib.layers.distributions import Axes
+from nnlib.layers.distributions import Axes, along_rows
 from nnlib.reference import channels, local_response
+from nnlib.reference.formulas import formula
 
 __all__ = [
     "batch_norm", "batch_norm_backward", "l2_normalize", "l2_normalize_backward", "layer_norm", "layer_norm_backward",
@@ -149,38 +151,55 @@ def l2_normalize_backward(dout: Array, x: Array, *, axis: int = -1, epsilon: flo
     return (dout - x * (squares >= epsilon) * sum_over(dout * x, (axis,)) / bounded) / xp.sqrt(bounded)
 
 
-def _center(x: Array, axis: Axes, epsilon: float) -> tuple[Array, Array, tuple[int, ...]]:
-    """Return x less its mean, 1 / its deviation, and the axes."""
-    axes = normalize_axis_tuple(axis, x.ndim)
-    centered = x - mean_over(x, axes)
-    return centered, 1 / namespace(x).sqrt(mean_over(centered * centered, axes) + epsilon), axes
+def _count_cells(x: Array, axis: Axes) -> int:
+    return math.prod(x.shape[each] for each in normalize_axis_tuple(axis, x.ndim))
+
+
+def _center(x: Array, cells: int, epsilon: float) -> tuple[Array, Array]:
+    """Return each row less its mean, and 1 / its deviation."""
+    centered = x - sum_over(x, (-1,)) / cells
+    return centered, 1 / namespace(x).sqrt(sum_over(centered * centered, (-1,)) / cells + epsilon)
 
 
 def standardize(x: Array, *, axis: Axes = -1, epsilon: float = 0.001) -> Array:
     """Return (x - mean) / sqrt(variance + epsilon), by the mean and uncorrected variance along `axis`."""
-    centered, inverse_deviation, _ = _center(x, axis, epsilon)
+    return along_rows(_standardize, axis, x, cells=_count_cells(x, axis), epsilon=epsilon)
+
+
+@formula
+def _standardize(x: Array, *, cells: int, epsilon: float) -> Array:
+    centered, inverse_deviation = _center(x, cells, epsilon)
     return centered * inverse_deviation
-
-
-def _standardize_backward(dout: Array, y: Array, inverse_deviation: Array, axes: tuple[int, ...]) -> Array:
-    return (dout - mean_over(dout, axes) - y * mean_over(dout * y, axes)) * inverse_deviation
 
 
 def standardize_backward(dout: Array, x: Array, *, axis: Axes = -1, epsilon: float = 0.001) -> Array:
     """Return dx, the gradient of `standardize`."""
-    centered, inverse_deviation, axes = _center(x, axis, epsilon)
-    return _standardize_backward(dout, centered * inverse_deviation, inverse_deviation, axes)
+    return along_rows(_standardize_backward, axis, dout, x, cells=_count_cells(x, axis), epsilon=epsilon)
+
+
+@formula
+def _standardize_backward(dout: Array, x: Array, *, cells: int, epsilon: float) -> Array:
+    centered, inverse_deviation = _center(x, cells, epsilon)
+    y = centered * inverse_deviation
+    return (dout - sum_over(dout, (-1,)) / cells - y * (sum_over(dout * y, (-1,)) / cells)) * inverse_deviation
 
 
 def layer_norm(
     x: Array, gamma: Array | None = None, beta: Array | None = None, *, axis: Axes = -1, epsilon: float = 0.001
 ) -> Array:
     """Return gamma * standardize(x) + beta. `axis` is one axis or a run of them; gamma and beta have their sizes."""
-    y = standardize(x, axis=axis, epsilon=epsilon)
     first = min(normalize_axis_tuple(axis, x.ndim))
+    if first == x.ndim - 1 and gamma is not None and beta is not None:
+        return _layer_norm(x, gamma, beta, cells=x.shape[-1], epsilon=epsilon)
+    y = standardize(x, axis=axis, epsilon=epsilon)
     if gamma is not None:
         return scale(y, gamma, beta, axis=first)
     return y if beta is None else shift(y, beta, axis=first)
+
+
+@formula
+def _layer_norm(x: Array, gamma: Array, beta: Array, *, cells: int, epsilon: float) -> Array:
+    return _standardize(x, cells=cells, epsilon=epsilon) * gamma + beta
 
 
 def layer_norm_backward(
@@ -193,13 +212,11 @@ def layer_norm_backward(
     epsilon: float = 0.001,
 ) -> tuple[Array, Array | None, Array | None]:
     """Return the gradients of `layer_norm`: (dx, dgamma, dbeta)."""
-    centered, inverse_deviation, axes = _center(x, axis, epsilon)
-    y = centered * inverse_deviation
-    first = min(axes)
+    first = min(normalize_axis_tuple(axis, x.ndim))
     if gamma is None:
         dy = dout
         dgamma = None
         dbeta = None if beta is None else sum_to_aligned(dout, beta, first)
     else:
-        dy, dgamma, dbeta = scale_backward(dout, y, gamma, beta, axis=first)
-    return _standardize_backward(dy, y, inverse_deviation, axes), dgamma, dbeta
+        dy, dgamma, dbeta = scale_backward(dout, standardize(x, axis=axis, epsilon=epsilon), gamma, beta, axis=first)
+    return standardize_backward(dy, x, axis=axis, epsilon=epsilon), dgamma, dbeta

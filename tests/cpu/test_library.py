@@ -20,6 +20,7 @@ from tests.support.compare import assert_close, assert_names, normal, translated
 
 ROOT = Path(__file__).parents[2]
 DENOISER = ROOT / "examples/denoiser.h5"
+KERNEL_TESTS = ROOT / "tests/cpu/test_kernels.py", ROOT / "tests/cpu/test_formulas.py"
 PREDICT = "import nnlib, numpy as np, sys; net = nnlib.load('out'); x = np.ones((9, 16, 16, 1)); y = net.predict(x)\n"
 
 
@@ -32,7 +33,7 @@ def kernel_tests(vectors, **environment):
     """Return what the run said on stderr."""
     if vectors not in target.supported_targets():
         pytest.skip(f"this machine cannot run {vectors}")
-    arguments = "-m", "pytest", "-s", "-p", "no:cacheprovider", ROOT / "tests/cpu/test_kernels.py"
+    arguments = "-m", "pytest", "-s", "-p", "no:cacheprovider", *KERNEL_TESTS
     done = python(*arguments, NN2DML_VECTORS=vectors, **environment)
     assert done.returncode == 0, done.stdout
     return done.stderr

@@ -1,16 +1,19 @@
 """Seeded random arguments for each kernel that has a tuned version."""
 
+import inspect
 import math
 
 import numpy as np
 from scipy import sparse as scipy_sparse
 
 from nnlib.common import geometry
+from nnlib.layers import activations, arithmetic, distributions, normalization
 from nnlib.layers.pooling import cell_counts
 from nnlib.reference import (
     channels,
     convolution,
     copying,
+    formulas,
     local_response,
     pointwise,
     pooling,
@@ -27,6 +30,10 @@ from nnlib.training.optimizers import RULES
 WIDTHS = [1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 65, 130]
 RELU_PARAMS = [NO_RELU, NO_RELU, ReluParams(0), ReluParams(0, 0.7), ReluParams(0, math.inf, 0.2), ReluParams(0, 1, -2)]
 CASES = {}
+FORMULA_OPTIONS = {
+    "alpha": 0.7, "cells": 9, "epsilon": 0.25, "exponent": 2, "high": 0.75, "low": -0.5, "scale": 1.5, "shift": 0.25,
+    "slope": 0.25, "soft": True, "threshold": 0.5,
+}  # fmt: skip
 
 
 class Draw:
@@ -114,6 +121,17 @@ def sizes_of(sweeps):
 
 def counts_of(sweeps):
     return [sweep.count for sweep in sweeps]
+
+
+def list_formulas():
+    """Yield each formula of the layers, with a value for every option, and how many arrays it takes."""
+    marked = formulas.formula(print).__code__
+    for module in activations, arithmetic, distributions, normalization:
+        for function in vars(module).values():
+            if inspect.isfunction(function) and function.__code__ is marked:
+                taken = inspect.getfullargspec(function.__wrapped__)
+                options = tuple((name, FORMULA_OPTIONS[name]) for name in taken.kwonlyargs)
+                yield formulas.BoundFormula(function.__wrapped__, options), len(taken.args) or 3
 
 
 def case(kernel):
@@ -245,6 +263,16 @@ def _(draw):
 def _(draw):
     images, _, sweeps = draw.images()
     return draw.weights(images.shape[0], *counts_of(sweeps), draw.one_of(WIDTHS)), images, sweeps
+
+
+@case(formulas.evaluate)
+def _(draw):
+    """Arrays that broadcast along some of their last two axes."""
+    x = draw.tensor()
+    if draw.up_to(3) == 1:
+        return x, formulas.BoundFormula(distributions._softmax.__wrapped__)
+    shapes = ([draw.one_of([size, size, 1]) for size in x.shape[-draw.up_to(2) :]] for _ in range(2))
+    return x, formulas.BoundFormula(activations._scale_unless_positive.__wrapped__), *(draw.data(*s) for s in shapes)
 
 
 @case(sampling.uniform)

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 import llvmlite
@@ -81,20 +82,57 @@ def _compile_kernels() -> bytes:
         return marshal.dumps([output.read_bytes() for output in outputs])
 
 
-def _load_machine_code() -> bytes:
-    """Return the compiled kernels from the cache, or compile and store them."""
-    path = cache_file()
+def _read_cached(path: Path) -> bytes | None:
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if hashlib.sha256(stored[_DIGEST_SIZE:]).digest() == stored[:_DIGEST_SIZE]:
             return stored[_DIGEST_SIZE:]
+    return None
+
+
+def _write_cached(path: Path, code: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(hashlib.sha256(code).digest() + code)  # the digest shows a file that is not yet whole
+
+
+def _load_machine_code() -> bytes:
+    """Return the compiled kernels from the cache, or compile and store them."""
+    path = cache_file()
+    if code := _read_cached(path):
+        return code
     print(f"nn2dml is compiling its CPU kernels, once, into {path.parent} ...", file=sys.stderr, flush=True)
     code = _compile_kernels()
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(hashlib.sha256(code).digest() + code)  # the digest shows a file that is not yet whole
+        _write_cached(path, code)
     except OSError as error:
         print(f"They cannot be kept there ({error.strerror}). Set NN2DML_CACHE to another folder", file=sys.stderr)
+    return code
+
+
+_generators: dict[str, Callable[[str], bytes]] = {}
+
+
+def declare(description: str, generate: Callable[[str], bytes]) -> str:
+    """Return the name of a kernel that is compiled on its first run. `generate` makes its object file for a symbol."""
+    name = f"formula_{hashlib.sha256(description.encode()).hexdigest()[:24]}"
+    _generators[name] = generate
+    return name
+
+
+@functools.cache
+def _generated_folder() -> Path:
+    sources = b"".join(source.read_bytes() for source in sorted(_HERE.glob("formulas/*.py")))
+    path = cache_file()
+    return path.with_name(f"{path.name}-{hashlib.sha256(sources).hexdigest()[:8]}")
+
+
+def _load_generated_code(kernel: str) -> bytes:
+    path = _generated_folder() / kernel
+    if code := _read_cached(path):
+        return code
+    code = _generators[kernel](f"nn2dml_{kernel}")
+    with contextlib.suppress(OSError):  # it is soon made again
+        _write_cached(path, code)
     return code
 
 
@@ -117,6 +155,7 @@ class _Library:
             engine.add_object_file(llvm.ObjectFileRef.from_data(half))
         engine.finalize_object()
         self._engine = engine
+        self._linking = threading.Lock()
         self.entry = functools.cache(self._address)
         word = ctypes.c_int64
         self.launch = ctypes.PYFUNCTYPE(None, word, word, word, ctypes.py_object)(self.entry("launch"))
@@ -138,7 +177,10 @@ class _Library:
                 threading.Thread(target=serve, args=(self.pool, worker), name="nn2dml", daemon=True).start()
 
     def _address(self, kernel: str) -> int:
-        with postponing_forks():
+        with postponing_forks(), self._linking:
+            if kernel in _generators and not self._engine.get_function_address(f"nn2dml_{kernel}"):
+                self._engine.add_object_file(llvm.ObjectFileRef.from_data(_load_generated_code(kernel)))
+                self._engine.finalize_object()
             return self._engine.get_function_address(f"nn2dml_{kernel}")
 
 

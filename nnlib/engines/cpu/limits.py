@@ -15,6 +15,10 @@ MAX_RESPONSE_WIDTH = 2048
 WINOGRAD_POINTS = 0.625, 1.5
 """With their negatives, zero and infinity. These round about half as badly as the usual 1 and 2."""
 
+# A kernel states the kinds of its arguments as the digits of a number in base 4.
+INT_ARGUMENT, FLOAT_ARGUMENT, ARRAY_ARGUMENT = 1, 2, 3
+MAX_ARGUMENTS = 31
+
 # The words that threads share, eight to a cache line: the pool's, then a slot for each thread.
 BUSY, JOBS, NONE, THREADS, SPINS = 0, 1, 2, 3, 4
 OPEN, ENTRY, ARGUMENTS = 8, 9, 10

@@ -12,6 +12,8 @@ from numba.core import cgutils
 from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
 
+from nnlib.engines.cpu.limits import ARRAY_ARGUMENT, FLOAT_ARGUMENT, INT_ARGUMENT, MAX_ARGUMENTS
+
 INT, FLOAT = types.int64, types.float32
 INTS, FLOATS, DOUBLES = types.CPointer(INT), types.CPointer(FLOAT), types.CPointer(types.float64)
 Ints: TypeAlias = Annotated[Any, INTS]
@@ -20,8 +22,6 @@ Doubles: TypeAlias = Annotated[Any, DOUBLES]
 Function: TypeAlias = Callable[..., Any]
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
-INT_ARGUMENT, FLOAT_ARGUMENT, ARRAY_ARGUMENT = 1, 2, 3
-MAX_ARGUMENTS = 31
 
 ENTRIES: dict[str, tuple[Function, Any]] = {}
 """The functions that the library exports, with their signatures."""

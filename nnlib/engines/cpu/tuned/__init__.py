@@ -8,6 +8,7 @@ from nnlib.engines.cpu.tuned import (  # noqa: F401
     channels,
     convolution,
     copying,
+    formulas,
     local_response,
     optimizer_step,
     pointwise,
