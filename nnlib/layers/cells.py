@@ -28,6 +28,8 @@ class Activation(NamedTuple):
     """Returns dx from dout and the cache of `apply`."""
     caches_input: bool = False
     """The derivative does not follow from the result."""
+    hard_slope: float = 0.0
+    """That of a hard sigmoid."""
 
     def apply(self, x: Array) -> tuple[Array, Array]:
         """Return the result, and a cache for `backward`."""
@@ -64,6 +66,7 @@ def get_activation(name: str, slope: float) -> Activation:
         return Activation(
             lambda x: activations.hard_sigmoid(x, slope=slope),
             lambda dout, y: activations.hard_sigmoid_backward(dout, y, slope=slope),
+            hard_slope=slope,
         )
     if name == "leaky_relu":
         return Activation(

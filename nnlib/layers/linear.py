@@ -5,10 +5,10 @@ import operator
 
 from nnlib.common import geometry
 from nnlib.common.arrays import Array, ArrayShape, from_channels_last, sum_to, to_channels_last
-from nnlib.common.forking import postponing_forks
 from nnlib.common.geometry import Padding, PerAxis, Sweep
 from nnlib.reference import channels, convolution
 from nnlib.reference.pointwise import NO_RELU, ReluParams
+from nnlib.reference.products import multiply_matrices
 
 __all__ = [
     "conv", "conv_backward", "conv_transpose", "conv_transpose_backward", "dense", "dense_backward", "dot",
@@ -168,31 +168,28 @@ def _from_matrices(matrices: Array, others: tuple[int, ...], axis: int) -> Array
     return matrices.reshape(len(matrices), *others, -1).transpose(order)
 
 
-@postponing_forks()
 def dot(a: Array, b: Array, *, axes: tuple[int, int] = (1, 1)) -> Array:
     """Contract one axis of each sample of `a` with one of `b`: (N, ...rest of a, ...rest of b), or (N, 1)."""
     left, left_rest = _as_matrices(a, axes[0])
     right, right_rest = _as_matrices(b, axes[1])
-    return (left @ right.swapaxes(1, 2)).reshape(len(a), *(left_rest + right_rest or (1,)))
+    return matmul(left, right, transpose_b=True).reshape(len(a), *(left_rest + right_rest or (1,)))
 
 
-@postponing_forks()
 def dot_backward(dout: Array, a: Array, b: Array, *, axes: tuple[int, int] = (1, 1)) -> tuple[Array, Array]:
     """Return the gradients of `dot`: (da, db)."""
     left, left_rest = _as_matrices(a, axes[0])
     right, right_rest = _as_matrices(b, axes[1])
     dy = dout.reshape(len(a), left.shape[1], right.shape[1])
-    return _from_matrices(dy @ right, left_rest, axes[0]), _from_matrices(dy.swapaxes(1, 2) @ left, right_rest, axes[1])
+    dleft, dright = matmul(dy, right), matmul(dy.swapaxes(1, 2), left)
+    return _from_matrices(dleft, left_rest, axes[0]), _from_matrices(dright, right_rest, axes[1])
 
 
-@postponing_forks()
 def matmul(a: Array, b: Array, *, transpose_b: bool = False) -> Array:
     """Multiply the matrices on the last two axes. The earlier axes are alike in both."""
-    return a @ (b.swapaxes(-1, -2) if transpose_b else b)
+    return multiply_matrices(a, b.swapaxes(-1, -2) if transpose_b else b)
 
 
-@postponing_forks()
 def matmul_backward(dout: Array, a: Array, b: Array, *, transpose_b: bool = False) -> tuple[Array, Array]:
     """Return the gradients of `matmul`: (da, db)."""
-    db = dout.swapaxes(-1, -2) @ a if transpose_b else a.swapaxes(-1, -2) @ dout
+    db = matmul(dout.swapaxes(-1, -2), a) if transpose_b else matmul(a.swapaxes(-1, -2), dout)
     return sum_to(matmul(dout, b, transpose_b=not transpose_b), a.shape), sum_to(db, b.shape)

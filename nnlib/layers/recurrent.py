@@ -13,9 +13,10 @@ state h after every step, the last states, and `steps` for its backward function
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from nnlib.common.arrays import Array, Generator, namespace
-from nnlib.common.dispatch import Mode, mode
+from nnlib.common.dispatch import Mode, mode, tunable, using
 from nnlib.common.forking import postponing_forks
 from nnlib.layers import cells, noise
 from nnlib.layers.cells import Cell, States
@@ -35,6 +36,8 @@ class Steps:
     time_first: bool
     units: int
     caches: list[States] = field(default_factory=list)
+    records: Any = None
+    """What a tuned kernel keeps in place of `caches`."""
     cell: Cell = field(init=False)
 
     def draw_dropout_mask(self, rate: float, training: bool, rng: Generator | None) -> Array | None:
@@ -88,41 +91,58 @@ def prepare_steps(
 def forward_through_time(steps: Steps, cell: Cell) -> tuple[Array, States]:
     steps.cell = cell
     # Without the caches, each step reuses the memory of the one before.
-    return _run_steps(steps, keep_caches=mode.get() is not Mode.PREDICTING)
+    y, states = run_steps(steps.x, steps, mode.get() is not Mode.PREDICTING)
+    return steps.swap_time_axis(steps.zero_leading_masked(y)), states
 
 
+@tunable
 @postponing_forks()
-def _run_steps(steps: Steps, *, keep_caches: bool) -> tuple[Array, States]:
-    xp = namespace(steps.x)
+def run_steps(x: Array, steps: Steps, keep_caches: bool) -> tuple[Array, States]:
+    """Return h after every step of `x`, which is `steps.x`, and the last states."""
+    xp = namespace(x)
     states = tuple(
         steps.zeros() if initial is None else initial.reshape(-1, steps.units) for initial in steps.initial_states
     )
-    y = xp.empty((*steps.x.shape[:2], steps.units), steps.x.dtype)
+    y = xp.empty((*x.shape[:2], steps.units), x.dtype)
     for t in steps.order:
         previous = states if steps.carry is None else tuple(state * steps.carry[t] for state in states)
         if keep_caches:
-            states, cache = steps.cell.forward(steps.x[t], previous)
+            states, cache = steps.cell.forward(x[t], previous)
             steps.caches.append(cache)
         else:
-            states = steps.cell.advance(steps.x[t], previous)
+            states = steps.cell.advance(x[t], previous)
         if steps.is_unmasked is not None:
             states = tuple(
                 xp.where(steps.is_unmasked[t], new, kept) for new, kept in zip(states, previous, strict=True)
             )
         y[t] = states[0]
-    return steps.swap_time_axis(steps.zero_leading_masked(y)), states
+    return y, states
 
 
-@postponing_forks()
 def backward_through_time(douts: Sequence[Array | None], steps: Steps) -> tuple[Array | None, ...]:
-    if not steps.caches:  # an edited `predict` takes a gradient after all
-        _run_steps(steps, keep_caches=True)
-    xp = namespace(steps.x)
-    dy, *dfinal_states = douts
-    terms = []
+    dy, *dlast_states = douts
     dy = None if dy is None else steps.zero_leading_masked(steps.swap_time_axis(dy))
-    dx = xp.empty(steps.x.shape, steps.x.dtype)
-    dstates = tuple(steps.zeros() if d is None else d for d in dfinal_states)
+    dstates = tuple(steps.zeros() if d is None else d for d in dlast_states)
+    dx, dweights, dstates = run_steps_backward(steps.x, steps, dy, dstates)
+    dinitial_states = (
+        None if initial is None else d.reshape(initial.shape)
+        for initial, d in zip(steps.initial_states, dstates, strict=True)
+    )
+    return steps.swap_time_axis(dx), *dweights, *dinitial_states
+
+
+@tunable
+@postponing_forks()
+def run_steps_backward(
+    x: Array, steps: Steps, dy: Array | None, dstates: States
+) -> tuple[Array, tuple[Array | None, ...], States]:
+    """Return dx, the weights' gradients, and those of the first states."""
+    if not steps.caches:  # an edited `predict` takes a gradient after all
+        with using(Mode.REFERENCE):
+            run_steps(x, steps, True)
+    xp = namespace(x)
+    terms = []
+    dx = xp.empty(x.shape, x.dtype)
     for t, cache in zip(reversed(steps.order), reversed(steps.caches), strict=True):
         dnew = dstates if dy is None else (dstates[0] + dy[t], *dstates[1:])
         taken = dnew if steps.is_unmasked is None else tuple(xp.where(steps.is_unmasked[t], d, 0) for d in dnew)
@@ -131,12 +151,7 @@ def backward_through_time(douts: Sequence[Array | None], steps: Steps) -> tuple[
             dstates = tuple(d + xp.where(steps.is_unmasked[t], 0, kept) for d, kept in zip(dstates, dnew, strict=True))
         dstates = dstates if steps.carry is None else tuple(d * steps.carry[t] for d in dstates)
         terms.append(term)
-    dweights = steps.cell.weight_gradients(*map(xp.concatenate, zip(*terms, strict=True)))
-    dinitial_states = (
-        None if initial is None else d.reshape(initial.shape)
-        for initial, d in zip(steps.initial_states, dstates, strict=True)
-    )
-    return steps.swap_time_axis(dx), *dweights, *dinitial_states
+    return dx, steps.cell.weight_gradients(*map(xp.concatenate, zip(*terms, strict=True))), dstates
 
 
 def rnn(

@@ -95,7 +95,7 @@ def crop_like_backward(dout: Array, x: Array, *, axis: int = 2, offset: PerAxis 
 
 def concat(*xs: Array, axis: int = -1) -> Array:
     """Join along `axis`."""
-    return namespace(xs[0]).concatenate(xs, axis=axis)
+    return copying.join(xs[0], axis, *xs[1:])
 
 
 def concat_backward(dout: Array, *xs: Array, axis: int = -1) -> Sequence[Array]:

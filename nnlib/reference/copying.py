@@ -1,4 +1,4 @@
-"""Copying kernels: making an array contiguous, and padding it."""
+"""Copying kernels: making an array contiguous, padding it, and joining several."""
 
 from nnlib.common.arrays import Array, namespace
 from nnlib.common.dispatch import tunable
@@ -14,3 +14,9 @@ def contiguous(x: Array) -> Array:
 def zero_pad(x: Array, margins: tuple[tuple[int, int], ...]) -> Array:
     """Surround the spatial axes of (N, ...spatial, C) with zeros. Empty `margins` are none."""
     return namespace(x).pad(x, [(0, 0), *margins, (0, 0)]) if margins else x
+
+
+@tunable
+def join(first: Array, axis: int, *others: Array) -> Array:
+    """Concatenate the arrays along `axis`."""
+    return namespace(first).concatenate((first, *others), axis=axis)

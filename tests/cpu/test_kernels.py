@@ -10,6 +10,7 @@ from scipy.special import expit
 from nnlib.common import array_cache, geometry
 from nnlib.common.dispatch import Mode, tunable, tuned_version, using
 from nnlib.engines.cpu.tuned import winograd
+from nnlib.layers.recurrent import run_steps, run_steps_backward
 from nnlib.reference import channels, convolution, recurrent, sampling
 from nnlib.reference.pointwise import NO_RELU, apply_epilogue
 from tests.support.compare import assert_close, normal
@@ -17,6 +18,8 @@ from tests.support.kernel_cases import CASES, RELU_PARAMS, Draw, counts_of
 
 SEEDS = 60
 TUNED = [kernel for kernel in CASES if kernel.__module__ != sampling.__name__]
+WHOLE_LAYERS = {run_steps, run_steps_backward}
+"""test_recurrent.py compares these."""
 
 
 def to_float64(value):
@@ -41,7 +44,7 @@ def test_every_tunable_kernel_has_a_case():
     modules = [module for name, module in sys.modules.items() if name.startswith("nnlib.")]
     functions = [value for module in modules for value in vars(module).values() if inspect.isfunction(value)]
     dispatching = tunable(print).__code__
-    assert {function for function in functions if function.__code__ is dispatching} == set(CASES)
+    assert {function for function in functions if function.__code__ is dispatching} == set(CASES) | WHOLE_LAYERS
 
 
 @pytest.mark.parametrize("poison", [None, np.nan, np.inf])

@@ -20,7 +20,7 @@ from tests.support.compare import assert_close, assert_names, normal, translated
 
 ROOT = Path(__file__).parents[2]
 DENOISER = ROOT / "examples/denoiser.h5"
-KERNEL_TESTS = ROOT / "tests/cpu/test_kernels.py", ROOT / "tests/cpu/test_formulas.py"
+KERNEL_TESTS = [ROOT / f"tests/cpu/test_{part}.py" for part in ("kernels", "formulas", "recurrent")]
 PREDICT = "import nnlib, numpy as np, sys; net = nnlib.load('out'); x = np.ones((9, 16, 16, 1)); y = net.predict(x)\n"
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse as scipy_sparse
 
 from nnlib.common import geometry
-from nnlib.layers import activations, arithmetic, distributions, normalization
+from nnlib.layers import activations, arithmetic, distributions, dot_attention, normalization
 from nnlib.layers.pooling import cell_counts
 from nnlib.reference import (
     channels,
@@ -17,6 +17,7 @@ from nnlib.reference import (
     local_response,
     pointwise,
     pooling,
+    products,
     recurrent,
     sampling,
     sparse,
@@ -31,8 +32,8 @@ WIDTHS = [1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 65, 130]
 RELU_PARAMS = [NO_RELU, NO_RELU, ReluParams(0), ReluParams(0, 0.7), ReluParams(0, math.inf, 0.2), ReluParams(0, 1, -2)]
 CASES = {}
 FORMULA_OPTIONS = {
-    "alpha": 0.7, "cells": 9, "epsilon": 0.25, "exponent": 2, "high": 0.75, "low": -0.5, "scale": 1.5, "shift": 0.25,
-    "slope": 0.25, "soft": True, "threshold": 0.5,
+    "alpha": 0.7, "cells": 9, "epsilon": 0.25, "exponent": 2, "fill": -2, "high": 0.75, "low": -0.5, "scale": 1.5,
+    "shift": 0.25, "slope": 0.25, "soft": True, "threshold": 0.5,
 }  # fmt: skip
 
 
@@ -126,9 +127,9 @@ def counts_of(sweeps):
 def list_formulas():
     """Yield each formula of the layers, with a value for every option, and how many arrays it takes."""
     marked = formulas.formula(print).__code__
-    for module in activations, arithmetic, distributions, normalization:
+    for module in activations, arithmetic, distributions, dot_attention, normalization:
         for function in vars(module).values():
-            if inspect.isfunction(function) and function.__code__ is marked:
+            if inspect.isfunction(function) and function.__code__ is marked and function.__module__ == module.__name__:
                 taken = inspect.getfullargspec(function.__wrapped__)
                 options = tuple((name, FORMULA_OPTIONS[name]) for name in taken.kwonlyargs)
                 yield formulas.BoundFormula(function.__wrapped__, options), len(taken.args) or 3
@@ -263,6 +264,29 @@ def _(draw):
 def _(draw):
     images, _, sweeps = draw.images()
     return draw.weights(images.shape[0], *counts_of(sweeps), draw.one_of(WIDTHS)), images, sweeps
+
+
+@case(products.multiply_matrices)
+def _(draw):
+    stack = [draw.up_to(3) for _ in range(draw.up_to(2, 0))]
+    rows, columns = (max(4, draw.one_of([*WIDTHS, 300])) for _ in range(2))
+    depth = draw.one_of([*WIDTHS, 300])
+
+    def matrices(*shape):
+        return draw.one_of([draw.data(*stack, *shape), draw.data(*stack, *shape[::-1]).swapaxes(-1, -2)])
+
+    return matrices(rows, depth) / depth**0.5, matrices(depth, columns)
+
+
+@case(copying.join)
+def _(draw):
+    shape = [draw.up_to(3), draw.up_to(20, 12), draw.up_to(20, 12), draw.up_to(70, 29)]
+    axis = draw.up_to(3, -4)
+    parts = [draw.data(*shape)]
+    for _ in range(draw.up_to(2, 0)):
+        shape[axis] = draw.up_to(9)
+        parts.append(draw.data(*shape))
+    return parts[0], axis, *parts[1:]
 
 
 @case(formulas.evaluate)

@@ -15,6 +15,9 @@ MAX_RESPONSE_WIDTH = 2048
 WINOGRAD_POINTS = 0.625, 1.5
 """With their negatives, zero and infinity. These round about half as badly as the usual 1 and 2."""
 
+# The kinds of recurrent cell.
+SIMPLE, LSTM, GRU_RESET_AFTER, GRU_RESET_BEFORE = range(4)
+
 # A kernel states the kinds of its arguments as the digits of a number in base 4.
 INT_ARGUMENT, FLOAT_ARGUMENT, ARRAY_ARGUMENT = 1, 2, 3
 MAX_ARGUMENTS = 31

@@ -1,4 +1,4 @@
-"""Kernels that move values: padding, transposing, and packing a matrix into panels."""
+"""Kernels that move values: padding, joining, transposing, and packing a matrix into panels."""
 
 from llvmlite import ir
 from numba import types
@@ -27,8 +27,18 @@ def pad(
         clear(target + (before + kept), length - kept + after)
 
 
+@kernel
+def spread_rows(
+    task: int, worker: int, x: Floats, out: Floats, rows: int, per_task: int, length: int, start: int, stride: int
+) -> None:
+    """Copy the rows of `x` into longer ones, `stride` apart."""
+    for row in range(task * per_task, min(rows, (task + 1) * per_task)):
+        for i in range(0, length, WIDTH):
+            store(out + (start + row * stride + i), load(x + (row * length + i), length - i), length - i)
+
+
 @primitive(types.void(FLOATS, INT, INT, INT, FLOATS, INTS, INT))
-def _transpose_block(builder: ir.IRBuilder, *arguments: ir.Value) -> None:
+def transpose_block(builder: ir.IRBuilder, *arguments: ir.Value) -> None:
     """Write `kept` values of each column of a block to out[places[column]]. Rows that it lacks are zero."""
     x, stride, rows, columns, out, places, kept = arguments
     lines = []
@@ -58,7 +68,7 @@ def transpose(
         for column in range(piece[4], piece[5], LANES):
             for row in range(0, piece[3], LANES):
                 source, target = x + (piece[0] + row * stride + column), out + (piece[1] + row)
-                _transpose_block(
+                transpose_block(
                     source, stride, piece[2] - row, piece[5] - column, target, places + column, piece[3] - row
                 )
 

@@ -18,6 +18,14 @@ from nnlib.engines.cpu.limits import CACHE_LINE, MAX_TASK_ROWS
 
 row_table = stack_allocator(INT, MAX_TASK_ROWS + 16)
 """A tile looks at the entries after its own, to prefetch."""
+one_run = stack_allocator(INT, 2)
+
+
+@inline
+def rows_apart(table: Ints, rows: int, stride: int) -> Ints:
+    for row in range(rows):
+        table[row] = row * stride
+    return table
 
 
 @inline

@@ -1,27 +1,183 @@
-"""The element-wise part of a recurrent step."""
+"""A whole recurrent layer in one call. A task takes a few samples through all their steps, so it waits for no other.
 
-from nnlib.engines.cpu.kernels.exponentials import sigmoid, tanh
-from nnlib.engines.cpu.kernels.language import Floats, inline, kernel
-from nnlib.engines.cpu.kernels.vectors import WIDTH, Vector, load, multiply_add, store
+Sequences are (N, T, ...), and states (N, H). The forward kernel leaves records of `kept` steps, which is T or 1:
+
+- `gates`: the activated gates.
+- `dropped`: the state h as the kernel met it.
+- `previous`: an LSTM's c before the step, or a GRU's h.
+- `extra`: an LSTM's activated c. For a GRU the candidate's product, or if it resets first, that product's input.
+
+The kernel comes in panels of `width` columns. That of a GRU which resets before is split: the gates', the candidate's.
+"""
+
+import math
+
+from nnlib.engines.cpu.kernels import cells
+from nnlib.engines.cpu.kernels.copying import clear
+from nnlib.engines.cpu.kernels.gemm import multiply_panel, one_run, row_table, rows_apart
+from nnlib.engines.cpu.kernels.language import (
+    Floats,
+    Ints,
+    inline,
+    is_not_null,
+    kernel,
+    null_pointer,
+    offset_unless_null,
+)
+from nnlib.engines.cpu.kernels.vectors import WIDTH, load, splat, store
+from nnlib.engines.cpu.limits import GRU_RESET_AFTER, GRU_RESET_BEFORE, LSTM, SIMPLE
 
 
 @inline
-def _load_sum(x: Floats, product: Floats, cell: int, count: int) -> Vector:
-    return load(x + cell, count) + load(product + cell, count)
+def _multiply(
+    rows: int, a: Floats, a_rows: Ints, depth: int, panels: Floats, columns: int, width: int, height: int,
+    out: Floats, out_rows: Ints, bias: Floats, addend: Floats,
+) -> None:  # fmt: skip
+    run = one_run()
+    run[0], run[1] = 0, depth
+    for column in range(0, columns, max(width, 1)):
+        panel = panels + column * depth
+        multiply_panel(
+            rows, height, min(width, columns - column), a, a_rows, run, 1, 1,
+            panel, width, depth, panel + width * depth,
+            out + column, out_rows, offset_unless_null(bias, column), offset_unless_null(addend, column),
+            -math.inf, math.inf, 0.0,
+        )  # fmt: skip
+
+
+@inline
+def _combine(out: Floats, x: Floats, factors: Floats, addend: Floats, scale: float, count: int) -> None:
+    """Set out to (x * factors + addend) * scale. `factors` and `addend` may be null."""
+    for i in range(0, count, WIDTH):
+        value = load(x + i, count - i)
+        if is_not_null(factors):
+            value *= load(factors + i, count - i)
+        if is_not_null(addend):
+            value += load(addend + i, count - i)
+        store(out + i, value * splat(scale), count - i)
+
+
+@inline
+def _copy(out: Floats, x: Floats, scale: float, count: int) -> None:
+    _combine(out, x, null_pointer(), null_pointer(), scale, count)
+
+
+@inline
+def _flag(flags: Floats, step: int) -> float:
+    return flags[step] if is_not_null(flags) else 1.0
 
 
 @kernel
-def lstm_gates(
-    task: int, worker: int, x: Floats, product: Floats, c_prev: Floats, h: Floats, c: Floats,
-    rows: int, units: int, per_task: int,
+def recurrent_forward(
+    task: int, worker: int, x: Floats, mask: Floats, carry: Floats, dropout_mask: Floats,
+    gates: Floats, dropped: Floats, previous: Floats, extra: Floats,
+    kind: int, slope: float, is_relu: int, backwards: int, samples: int, steps: int, units: int, columns: int,
+    per_task: int, panels: Floats, candidate_panels: Floats, width: int, height: int,
+    bias: Floats, kept: int, h: Floats, c: Floats, y: Floats,
 ) -> None:  # fmt: skip
-    for row in range(task * per_task, min(rows, (task + 1) * per_task)):
-        for unit in range(0, units, WIDTH):
-            sums, state, remaining = 4 * row * units + unit, row * units + unit, units - unit
-            i = sigmoid(_load_sum(x, product, sums, remaining))
-            f = sigmoid(_load_sum(x, product, sums + units, remaining))
-            g = tanh(_load_sum(x, product, sums + 2 * units, remaining))
-            o = sigmoid(_load_sum(x, product, sums + 3 * units, remaining))
-            new_c = multiply_add(f, load(c_prev + state, remaining), i * g)
-            store(c + state, new_c, remaining)
-            store(h + state, o * tanh(new_c), remaining)
+    """`h` and `c` come with the first states, and leave with the last."""
+    first = task * per_task
+    rows, none = min(per_task, samples - first), null_pointer()
+    state_rows, gate_rows = rows_apart(row_table(), rows, kept * units), rows_apart(row_table(), rows, kept * columns)
+    gated = 0 if kind == SIMPLE else 2 * units
+    for turn in range(steps):
+        t = steps - 1 - turn if backwards else turn
+        start = first * kept + min(t, kept - 1)
+        for row in range(rows):
+            state, record = (first + row) * units, (start + row * kept) * units
+            carried = _flag(carry, (first + row) * steps + t)
+            _combine(dropped + record, h + state, offset_unless_null(dropout_mask, state), none, carried, units)
+            if kind != SIMPLE:
+                _copy(previous + record, (c if kind == LSTM else h) + state, carried, units)
+        _multiply(
+            rows, dropped + start * units, state_rows, units, panels, gated if kind == GRU_RESET_BEFORE else columns,
+            width, height, gates + start * columns, gate_rows, bias, none,
+        )  # fmt: skip
+        for row in range(rows):
+            step, record = (first + row) * steps + t, start + row * kept
+            sums, at = gates + record * columns, record * units
+            cells.apply_gates(x + step * columns, sums, gated, slope)
+            if kind == GRU_RESET_BEFORE:
+                _combine(extra + at, dropped + at, sums + units, none, 1.0, units)
+            elif kind == GRU_RESET_AFTER:
+                _copy(extra + at, sums + gated, 1.0, units)
+                _combine(sums + gated, extra + at, sums + units, none, 1.0, units)
+        if kind == GRU_RESET_BEFORE:
+            _multiply(
+                rows, extra + start * units, state_rows, units, candidate_panels, units, width, height,
+                gates + start * columns + gated, gate_rows, offset_unless_null(bias, gated), none,
+            )  # fmt: skip
+        for row in range(rows):
+            step, record, state = (first + row) * steps + t, start + row * kept, (first + row) * units
+            inputs, sums, at, out = x + step * columns, gates + record * columns, record * units, y + step * units
+            cells.apply_activation(inputs + gated, sums + gated, units, is_relu)
+            if kind == LSTM:
+                cells.apply_gates(inputs + 3 * units, sums + 3 * units, units, slope)
+                cells.finish_lstm(sums, previous + at, extra + at, out, c + state, units, is_relu)
+            elif kind == SIMPLE:
+                _copy(out, sums, 1.0, units)
+            else:
+                cells.finish_gru(sums, previous + at, out, units)
+            if not _flag(mask, step):
+                _copy(out, h + state, _flag(carry, step), units)
+                if kind == LSTM:
+                    _copy(c + state, previous + at, 1.0, units)
+            _copy(h + state, out, 1.0, units)
+
+
+@kernel
+def recurrent_backward(
+    task: int, worker: int, dy: Floats, mask: Floats, carry: Floats, dropout_mask: Floats,
+    gates: Floats, dropped: Floats, previous: Floats, extra: Floats,
+    kind: int, slope: float, is_relu: int, backwards: int, samples: int, steps: int, units: int, columns: int,
+    per_task: int, panels: Floats, candidate_panels: Floats, width: int, height: int,
+    dh: Floats, dc: Floats, ddropped: Floats, dx: Floats, dproducts: Floats,
+) -> None:  # fmt: skip
+    """`dh` and `dc` come for the last states, and leave for the first. `ddropped` is scratch of their size.
+
+    `dproducts`, for the recurrent products, is `dx` itself except where a GRU resets after them.
+    """
+    first = task * per_task
+    rows, none, gated = min(per_task, samples - first), null_pointer(), 2 * units
+    state_rows, gate_rows = rows_apart(row_table(), rows, units), rows_apart(row_table(), rows, steps * columns)
+    scratch = ddropped + first * units
+    for turn in range(steps):
+        t = turn if backwards else steps - 1 - turn
+        start = (first * steps + t) * columns
+        for row in range(rows):
+            step, state = (first + row) * steps + t, (first + row) * units
+            sums, at, dsums = gates + step * columns, step * units, dx + step * columns
+            if is_not_null(dy):
+                _combine(dh + state, dh + state, none, dy + at, 1.0, units)
+            if not _flag(mask, step):
+                clear(dsums, columns)
+            elif kind == LSTM:
+                cells.lstm_backward(
+                    sums, previous + at, extra + at, dh + state, dc + state, dsums, units, slope, is_relu
+                )
+            elif kind == SIMPLE:
+                cells.simple_backward(sums, dh + state, dsums, units, is_relu)
+            else:
+                cells.gru_backward(sums, previous + at, dh + state, dsums, units, slope, is_relu)
+            if kind == GRU_RESET_AFTER:
+                own = dproducts + step * columns
+                cells.reset_backward(sums + units, extra + at, dsums + gated, dsums + units, own + gated, units, slope)
+                _copy(own, dsums, 1.0, gated)
+        if kind == GRU_RESET_BEFORE:
+            _multiply(
+                rows, dx + start + gated, gate_rows, units, candidate_panels, units, width, height,
+                scratch, state_rows, none, none,
+            )  # fmt: skip
+            for row in range(rows):
+                step, own = (first + row) * steps + t, scratch + row * units
+                r = step * columns + units
+                cells.reset_backward(gates + r, dropped + step * units, own, dx + r, own, units, slope)
+        _multiply(
+            rows, dproducts + start, gate_rows, gated if kind == GRU_RESET_BEFORE else columns, panels, units,
+            width, height, scratch, state_rows, none, scratch if kind == GRU_RESET_BEFORE else none,
+        )  # fmt: skip
+        for row in range(rows):
+            state, carried = (first + row) * units, _flag(carry, (first + row) * steps + t)
+            _combine(dh + state, ddropped + state, offset_unless_null(dropout_mask, state), dh + state, carried, units)
+            if kind == LSTM and is_not_null(carry):
+                _copy(dc + state, dc + state, carried, units)

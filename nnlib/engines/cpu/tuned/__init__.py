@@ -13,6 +13,7 @@ from nnlib.engines.cpu.tuned import (  # noqa: F401
     optimizer_step,
     pointwise,
     pooling,
+    products,
     recurrent,
     sparse,
     upsampling,

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from nnlib.common.arrays import Array, ArrayShape, axis_back, axis_last
+from nnlib.common.arrays import Array, ArrayShape, axis_back, axis_last, is_channels_last_view
 from nnlib.common.dispatch import implements
 from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
@@ -21,6 +22,8 @@ from nnlib.engines.cpu.tuned.tasks import (
 from nnlib.reference import copying as reference
 
 _BLOCK = 128
+_SMALL_JOIN = 2**12
+"""Below that many values in a part, NumPy joins faster than a kernel starts."""
 
 
 @implements(reference.contiguous, "cpu")
@@ -90,3 +93,32 @@ def zero_pad(x: Array, margins: tuple[tuple[int, int], ...]) -> Array:
     result = memory.empty(shape)
     run("pad", tasks, contiguous(x), result, *plan)
     return result
+
+
+@implements(reference.join, "cpu")
+def join(first: Array, axis: int, *others: Array) -> Any:
+    parts = first, *others
+    if first.size < _SMALL_JOIN or not all(type(x) is np.ndarray and x.ndim == first.ndim for x in others):
+        return NotImplemented
+    if not -first.ndim <= axis < first.ndim:
+        return NotImplemented
+    axis %= first.ndim
+    if not any(map(is_channels_last_view, parts)):
+        return _join_in_order(parts, axis)
+    moved_axis = [0, *range(2, first.ndim), 1].index(axis)
+    y = _join_in_order([axis_last(x, 1) for x in parts], moved_axis)
+    return y if y is NotImplemented else axis_back(y, 1)
+
+
+def _join_in_order(parts: Sequence[Array], axis: int) -> Any:
+    before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
+    if any(x.shape[:axis] != before or x.shape[axis + 1 :] != after for x in parts):
+        return NotImplemented
+    y = memory.empty((*before, sum(x.shape[axis] for x in parts), *after))
+    rows, start = math.prod(before), 0
+    for x in parts:
+        length = x.size // rows
+        tasks, per_task = split_into_tasks(rows, length)
+        run("spread_rows", tasks, contiguous(x), y, rows, per_task, length, start, y.size // rows)
+        start += length
+    return y
