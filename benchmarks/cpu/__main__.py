@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.cpu.families import FAMILIES, WITHOUT_ONNX
 from benchmarks.cpu.worker import Worker
 from benchmarks.cpu.workloads import STEPS
 from benchmarks.layers import LAYERS
@@ -48,6 +49,15 @@ def rows() -> Iterator[Row]:
         yield Row(f"Caffe's ResNet-50 predict, batch {count}", "predict", ("Caffe", count), {"OpenCV": None})
     for title, model in models.items():
         yield Row(f"{title} training step, batch 8", "train", (model,), {"Keras": 1.0}, 5e-2)
+    for model, family in FAMILIES.items():
+        peers: dict[str, float | None] = {"Keras": 1.3, "ONNX Runtime": 0.8, "OpenVINO": None}
+        if model in WITHOUT_ONNX:
+            peers = {"Keras": 1.3}
+        for count in family.batches:
+            yield Row(f"{family.title} predict, batch {count:,}", "predict", (model, count), peers)
+        if family.training_batch:
+            title = f"{family.title} training step, batch {family.training_batch}"
+            yield Row(title, "train", (model,), {"Keras": 1.0}, 5e-2)
     for title, model in ("Character LSTM", "Characters"), ("Time-series GRU", "Series"):
         yield Row(f"{title}, 100 stateful calls of one step", "stream", (model,), {"Keras": 1.0})
     yield Row("New process to first ResNet-50 answer", "predict", ("ResNet50", 1), {"Keras": 3.0}, from_start=True)

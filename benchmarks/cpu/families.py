@@ -73,3 +73,5 @@ FAMILIES = {
     "Digits": Family("Digit CNN", _digits, (28, 28, 1), (1, 256)),
     "Table": Family("Dense net", _table, (30,), (100_000,)),
 }
+WITHOUT_ONNX = {"ConvNeXtTiny"}
+"""tf2onnx cannot convert its grouped convolutions."""

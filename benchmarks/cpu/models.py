@@ -4,10 +4,13 @@ from typing import Any
 
 import keras
 import numpy as np
+import onnx
 import tensorflow as tf
 import tf2onnx
+import tf_keras
 
 import translator
+from benchmarks.cpu.families import FAMILIES, IMAGE, WITHOUT_ONNX
 from benchmarks.cpu.workloads import MODELS, images
 from examples.caffe_files import write_caffemodel
 from nnlib.common.arrays import Array
@@ -16,7 +19,7 @@ from nnlib.common.arrays import Array
 def with_statistics(name: str) -> keras.Model:
     """With the initial statistics, deep activations vanish, and any two engines would agree."""
     keras.utils.set_random_seed(0)
-    model = getattr(keras.applications, name)(weights=None)
+    model = getattr(keras.applications, name)(weights=None, input_shape=IMAGE)
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0
@@ -77,18 +80,54 @@ def write_stateful_models() -> None:
         translator.translate(MODELS / f"{name}.keras", MODELS / name, target="python", force=True)
 
 
+def build_model(library: Any, name: str) -> Any:
+    family = FAMILIES.get(name)
+    if family is None or family.build is None:
+        return with_statistics(name)
+    library.utils.set_random_seed(0)
+    x = library.Input(family.shape)
+    return library.Model(x, family.build(library.layers, x))
+
+
+def _replace_erfc(graph: Any) -> None:
+    """tf2onnx leaves TensorFlow's Erfc, which ONNX lacks."""
+    nodes = []
+    for node in graph.node:
+        if node.op_type == "Erfc":
+            one, erf = f"{node.name}/one", f"{node.name}/erf"
+            graph.initializer.append(onnx.numpy_helper.from_array(np.ones((), "float32"), one))
+            nodes.append(onnx.helper.make_node("Erf", node.input, [erf]))
+            nodes.append(onnx.helper.make_node("Sub", [one, erf], node.output))
+        else:
+            nodes.append(node)
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def write_onnx(model: Any, name: str) -> None:
+    signature = [tf.TensorSpec(model.inputs[0].shape, name="image")]
+    if name in ("Lstms", "Grus"):  # tf2onnx writes ONNX's own LSTM and GRU only from tf_keras
+        twin = build_model(tf_keras, name)
+        twin.set_weights(model.get_weights())
+        model = twin
+    converted, _ = tf2onnx.convert.from_function(tf.function(model), signature)
+    _replace_erfc(converted.graph)
+    onnx.save(converted, MODELS / f"{name}.onnx")
+
+
 def main() -> None:
     MODELS.mkdir(parents=True, exist_ok=True)
     write_stateful_models()
-    for name in "ResNet50", "MobileNetV2":
-        if not (MODELS / f"{name}.onnx").exists():
-            model = with_statistics(name)
+    names = "ResNet50", "MobileNetV2", *FAMILIES
+    for name in names:
+        if not (MODELS / name).with_suffix(".keras" if name in WITHOUT_ONNX else ".onnx").exists():
+            model = build_model(keras, name)
             model.save(MODELS / f"{name}.keras")
             if name == "ResNet50":
                 write_caffe_resnet(model)
-            signature = [tf.TensorSpec(model.inputs[0].shape, name="image")]
-            tf2onnx.convert.from_function(tf.function(model), signature, output_path=MODELS / f"{name}.onnx")
-    for file in "ResNet50.keras", "MobileNetV2.keras", "Caffe.prototxt":
+            if name not in WITHOUT_ONNX:
+                write_onnx(model, name)
+    for file in *(f"{name}.keras" for name in names), "Caffe.prototxt":
         translator.translate(MODELS / file, (MODELS / file).with_suffix(""), target="python", force=True)
 
 

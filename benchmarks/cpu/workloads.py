@@ -1,12 +1,14 @@
 """What each engine is timed on. Each function prepares a call, and imports only its own engine."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks import layers
+from benchmarks.cpu.families import FAMILIES
 from benchmarks.layers import Call, noise
 
 MODELS = Path("build/bench")
@@ -19,6 +21,8 @@ def images(count: int, seed: int = 0) -> Any:
 
 
 def _batch(model: str, count: int) -> Any:
+    if model in FAMILIES:
+        return noise(count, *FAMILIES[model].shape)
     return noise(count, 3, 224, 224) if model == "Caffe" else images(count)
 
 
@@ -40,17 +44,29 @@ def predict_keras(model: str, count: int) -> Call:
     import keras
     import tensorflow as tf
 
-    function, x = tf.function(keras.models.load_model(MODELS / f"{model}.keras")), tf.constant(images(count))
+    function, x = tf.function(keras.models.load_model(MODELS / f"{model}.keras")), tf.constant(_batch(model, count))
     return lambda: function(x).numpy()
 
 
 def predict_onnx_runtime(model: str, count: int) -> Call:
     import onnxruntime
 
-    options, x = onnxruntime.SessionOptions(), images(count)
+    options, x = onnxruntime.SessionOptions(), _batch(model, count)
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(MODELS / f"{model}.onnx", options)
     return lambda: session.run(None, {"image": x})[0]
+
+
+def predict_openvino(model: str, count: int) -> Call:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or importing it would report its use
+    import openvino
+
+    core, x = openvino.Core(), _batch(model, count)
+    net = core.read_model(MODELS / f"{model}.onnx")
+    net.reshape(list(x.shape))
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
+    request = core.compile_model(net, "CPU", settings).create_infer_request()
+    return lambda: request.infer(x, share_inputs=True)[0]
 
 
 def predict_opencv(model: str, count: int) -> Call:
@@ -89,21 +105,29 @@ def stream_keras(model: str) -> Call:
     return lambda: np.concatenate([function(x).numpy() for x in steps])
 
 
+def _training_batch(model: str) -> tuple[Any, Any, float]:
+    """Return the samples, their labels, and a rate at which the loss falls by more than its rounding."""
+    if model not in FAMILIES:
+        return images(BATCH), np.arange(BATCH), RATE
+    x = _batch(model, FAMILIES[model].training_batch or BATCH)
+    return x, np.zeros(x.shape[:3] if model == "UNet" else len(x), "int64"), 1e-4 if model == "Transformer" else 1e-2
+
+
 def train_nn2dml(model: str) -> Call:
     """The call gives the loss's fall at each step on one batch, which depends on every gradient."""
     import nnlib
 
-    net, x, y = nnlib.load(MODELS / model), images(BATCH), np.arange(BATCH)
-    optimizer = nnlib.Optimizer("sgd", learning_rate=RATE, momentum=MOMENTUM)
+    net, (x, y, rate) = nnlib.load(MODELS / model), _training_batch(model)
+    optimizer = nnlib.Optimizer("sgd", learning_rate=rate, momentum=MOMENTUM)
     options: dict[str, Any] = {"loss": "sparse_categorical_crossentropy", "optimizer": optimizer}
-    return lambda: np.diff(net.fit(x, y, batch_size=BATCH, epochs=STEPS, verbose=False, **options)["loss"])
+    return lambda: np.diff(net.fit(x, y, batch_size=len(x), epochs=STEPS, verbose=False, **options)["loss"])
 
 
 def train_keras(model: str) -> Call:
     import keras
 
-    net, x, y = keras.models.load_model(MODELS / f"{model}.keras"), images(BATCH), np.arange(BATCH)
-    net.compile(keras.optimizers.SGD(RATE, MOMENTUM), "sparse_categorical_crossentropy")
+    net, (x, y, rate) = keras.models.load_model(MODELS / f"{model}.keras"), _training_batch(model)
+    net.compile(keras.optimizers.SGD(rate, MOMENTUM), "sparse_categorical_crossentropy")
     return lambda: np.diff([net.train_on_batch(x, y) for _ in range(STEPS)])
 
 

@@ -41,9 +41,8 @@ def stacked_product(
             target, used = out + (piece[2] + column), min(width, columns - column)
             for k in range(0, depth, _BLOCK_DEPTH):
                 run[0], run[1] = k * a_step, min(_BLOCK_DEPTH, depth - k)
-                _pack_panel(
-                    b + (piece[1] + k * b_step + column * b_stride), run[1], used, b_step, b_stride, panel, places
-                )
+                block = b + (piece[1] + k * b_step + column * b_stride)
+                _pack_panel(block, run[1], used, b_step, b_stride, panel, places)
                 multiply_panel(
                     piece[3], height, used, a + piece[0], a_rows, run, 1, a_step, panel, width, 0, panel,
                     target, out_rows, none, target if k else none, -math.inf, math.inf, 0.0,

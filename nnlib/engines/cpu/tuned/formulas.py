@@ -96,7 +96,7 @@ def _plan(formula: BoundFormula, shape: ArrayShape | None, *shapes: ArrayShape) 
             [_MergedAxis(ceil_div(row.size, _FLAT_ROW), row.varying)],
             row._replace(size=min(row.size, _FLAT_ROW)),
         )
-    first, middle = [*[_MergedAxis(1, row.varying)] * (2 - len(outer)), *outer]
+    first, middle = [_MergedAxis(1, row.varying)] * (2 - len(outer)) + outer
     strides = []
     for along_first, along_middle, along_row in zip(first.varying, middle.varying, row.varying, strict=True):
         step = row.size if along_row else 1
