@@ -102,7 +102,7 @@ def test_a_child_forked_while_another_thread_predicts(place):
 
 PRODUCTS = """
 import os, signal, threading, nnlib, numpy as np
-a, steps, kernel = (np.ones(shape, "float32") for shape in [(300, 300), (64, 3, 1024), (1024, 256)])
+a, steps, kernel = (np.ones(shape) for shape in [(300, 300), (64, 3, 1024), (1024, 256)])  # float64 goes to BLAS
 def compute():
     nnlib.matmul(a, a), nnlib.lstm(steps, kernel)
 def forever():
