@@ -92,7 +92,7 @@ class Names:
         self.parameters.append(parameter)
 
 
-class Options:
+class OptionParameters:
     """The parameters for the settings that differ, which are added as the function's body asks for them."""
 
     def __init__(self, namer: Namer) -> None:

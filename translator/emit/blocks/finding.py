@@ -9,7 +9,7 @@ from nnlib.graph import Graph, ModalOp, Node, Param, Scope, Tensor, ops
 from translator.common.naming import Namer
 from translator.emit.blocks.naming import suggest_names
 from translator.emit.blocks.ordering import order_by_branch
-from translator.emit.blocks.outline import Block, Call, Outline, nodes_of, outline
+from translator.emit.blocks.outline import Block, BlockCall, Outline, nodes_of, outline
 from translator.emit.blocks.repeats import find_repeats
 
 _DEEPEST_NESTING = 6
@@ -45,7 +45,7 @@ def _is_worth_a_function(block: Block) -> bool:
     return len(call.steps) > 1 and (len(block.calls) > 1 or bool(call.scope and call.scope.title))
 
 
-def _rescope(call: Call, scopes: tuple[Scope, ...], names: dict[Block, str]) -> Iterator[Node]:
+def _rescope(call: BlockCall, scopes: tuple[Scope, ...], names: dict[Block, str]) -> Iterator[Node]:
     for step in call.steps:
         if isinstance(step, Node):
             yield replace(step, scopes=scopes)

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from nnlib.graph import Node, Tensor
-from translator.emit.blocks.outline import Call, Step
+from translator.emit.blocks.outline import BlockCall, Step
 
 
-def order_by_branch(call: Call) -> list[Node]:
+def order_by_branch(call: BlockCall) -> list[Node]:
     """Return the call's nodes, with each layer right behind all that only it needs, and otherwise in their order."""
     layers = [list(run) for _, run in itertools.groupby(call.steps, _layer_of)]
     exit_position = len(layers)
@@ -23,11 +23,11 @@ def order_by_branch(call: Call) -> list[Node]:
         reversed_order.append(position)
         pending += children[position]
     steps = [step for position in reversed(reversed_order) for step in layers[position]]
-    return [node for step in steps for node in (order_by_branch(step) if isinstance(step, Call) else [step])]
+    return [node for step in steps for node in (order_by_branch(step) if isinstance(step, BlockCall) else [step])]
 
 
 def _layer_of(step: Step) -> object:
-    return step if isinstance(step, Call) else step.layer
+    return step if isinstance(step, BlockCall) else step.layer
 
 
 def _find_post_dominators(layers: Sequence[Sequence[Step]], outputs: Sequence[Tensor]) -> list[int]:

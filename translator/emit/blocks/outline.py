@@ -9,13 +9,13 @@ from typing import TypeAlias
 from nnlib.graph import Graph, Node, Param, Scope, Tensor
 from translator.emit.backward_plan import BackwardPlan, BackwardStep, Contribution, plan_backward
 
-Step: TypeAlias = "Node | Call"
+Step: TypeAlias = "Node | BlockCall"
 NodeKey: TypeAlias = Callable[[Node], Hashable]
 """Gives equal values for nodes that one statement can spell. Their wiring is compared apart from this."""
 
 
 @dataclass(eq=False)
-class Call:
+class BlockCall:
     """The nodes of one scope, or those of a whole graph."""
 
     scope: Scope | None
@@ -49,7 +49,7 @@ class Call:
         seeds = [contribute_to(tensor) for tensor in self.gradient_results]
         steps: list[BackwardStep[Step]] = []
         for step in reversed(self.steps):
-            if isinstance(step, Call) and step.gradient_results:
+            if isinstance(step, BlockCall) and step.gradient_results:
                 params = [param for inner in step.plan.steps for param in inner.params]
                 terms = map(contribute_to, step.gradient_operands)
                 steps.append(BackwardStep(step, [*step.gradient_results], [*terms], params))
@@ -67,7 +67,7 @@ class Block:
     """Calls that one function can serve. Several blocks have one `kind` if its calls differ in structure."""
 
     kind: str
-    calls: list[Call]
+    calls: list[BlockCall]
 
     @property
     def columns(self) -> list[tuple[Step, ...]]:
@@ -84,7 +84,7 @@ class Outline:
 
 
 def nodes_of(step: Step) -> list[Node]:
-    return step.nodes if isinstance(step, Call) else [step]
+    return step.nodes if isinstance(step, BlockCall) else [step]
 
 
 def outline(
@@ -107,7 +107,7 @@ def outline(
 
 
 def _steps_to_state(step: Step, kept: dict[Block, None]) -> list[Step]:
-    return step.steps if isinstance(step, Call) and step.block not in kept else [step]
+    return step.steps if isinstance(step, BlockCall) and step.block not in kept else [step]
 
 
 class _Grouper:
@@ -125,10 +125,10 @@ class _Grouper:
         for positions in self._last_reads, self._last_terms:
             positions |= dict.fromkeys(graph.outputs.values(), len(graph.nodes))
 
-    def group_graph(self) -> Call:
+    def group_graph(self) -> BlockCall:
         outputs = list(self._graph.outputs.values())
         steps = list(self._group(self._graph.nodes, 0))
-        return Call(None, steps, list(self._graph.inputs.values()), outputs, outputs, node_steps=self._node_steps)
+        return BlockCall(None, steps, list(self._graph.inputs.values()), outputs, outputs, node_steps=self._node_steps)
 
     def _group(self, nodes: list[Node], depth: int) -> Iterator[Step]:
         for scopes, run in itertools.groupby(nodes, lambda node: node.scopes[depth : depth + 1]):
@@ -137,13 +137,13 @@ class _Grouper:
             else:
                 yield from run
 
-    def _make_call(self, scope: Scope, nodes: list[Node], depth: int) -> Call:
+    def _make_call(self, scope: Scope, nodes: list[Node], depth: int) -> BlockCall:
         steps = list(self._group(nodes, depth + 1))
         end = self._positions[nodes[-1]]
         made = dict.fromkeys(y for step in steps for y in step.results)
         read = dict.fromkeys(x for step in steps for x in step.present if x not in made and not isinstance(x, Param))
         results = [y for y in made if self._last_reads.get(y, 0) > end]
-        call = Call(scope, steps, list(read), results, node_steps=self._node_steps)
+        call = BlockCall(scope, steps, list(read), results, node_steps=self._node_steps)
 
         with_gradient = {y for step in steps for y in self._gradient_results(step)}
         with_term = {x for step in steps for x in self._gradient_operands(step)}
@@ -155,24 +155,24 @@ class _Grouper:
         return call
 
     def _gradient_results(self, step: Step) -> Sequence[Tensor | None]:
-        if isinstance(step, Call):
+        if isinstance(step, BlockCall):
             return step.gradient_results
         return self._node_steps[step].incoming if step in self._node_steps else []
 
     def _gradient_operands(self, step: Step) -> list[Tensor]:
-        if isinstance(step, Call):
+        if isinstance(step, BlockCall):
             return step.gradient_operands
         return [term.tensor for term in self._node_steps[step].outgoing if term] if step in self._node_steps else []
 
-    def _structure_of(self, call: Call) -> Hashable:
+    def _structure_of(self, call: BlockCall) -> Hashable:
         numbers: dict[Tensor | None, int] = {None: 0}
 
         def number(tensors: Sequence[Tensor | None]) -> Hashable:
             return tuple((numbers.setdefault(x, len(numbers)), isinstance(x, Param)) for x in tensors)
 
         def describe(step: Step) -> Hashable:
-            what = step.block if isinstance(step, Call) else self._key(step)
-            operands = step.present if isinstance(step, Call) else step.operands
+            what = step.block if isinstance(step, BlockCall) else self._key(step)
+            operands = step.present if isinstance(step, BlockCall) else step.operands
             wiring = operands, step.results, self._gradient_results(step), self._gradient_operands(step)
             return what, *map(number, wiring)
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from nnlib.common import DType
 from nnlib.graph import Family, Node, Param, Tensor, ops
-from translator.emit.blocks.outline import Block, Call, NodeKey, Step
+from translator.emit.blocks.outline import Block, BlockCall, NodeKey, Step
 
 _LONGEST_RUN = 256
 # About how many lines a call takes, and two functions beside their bodies, in forward and backward together.
@@ -94,7 +94,7 @@ def _list_places(block: Block, key: NodeKey, kinds: dict[Hashable, int]) -> Iter
     for tensor in call.results:
         readers[tensor].append((len(call.steps), 0))
     for index, step in enumerate(call.steps):
-        kind = kinds.setdefault(step.block if isinstance(step, Call) else key(step), len(kinds))
+        kind = kinds.setdefault(step.block if isinstance(step, BlockCall) else key(step), len(kinds))
         wiring = tuple(tuple((reader - index, slot) for reader, slot in readers[y]) for y in step.results)
         reach = max((distance for reads in wiring for distance, _ in reads), default=0)
         yield _Place(block, index, step, kind, kinds.setdefault((kind, wiring), len(kinds)), reach)
@@ -181,21 +181,21 @@ def count_sources(step: Step) -> int:
 
 def _is_stack_of_blocks(steps: Sequence[Step]) -> bool:
     """Whether it reaches a block with branches twice. A function for some number of those explains nothing."""
-    calls = [step for step in steps if isinstance(step, Call)]
+    calls = [step for step in steps if isinstance(step, BlockCall)]
     with_branches = [block for call in calls for block in set(_list_blocks_with_branches(call))]
     return len(with_branches) > len(set(with_branches)) and not _has_branches(steps)
 
 
-def _list_blocks_with_branches(call: Call) -> Iterator[Block]:
+def _list_blocks_with_branches(call: BlockCall) -> Iterator[Block]:
     if _has_branches(call.steps):
         yield call.block
     for step in call.steps:
-        if isinstance(step, Call):
+        if isinstance(step, BlockCall):
             yield from _list_blocks_with_branches(step)
 
 
 def _count_lines(step: Step) -> int:
-    if isinstance(step, Call):
+    if isinstance(step, BlockCall):
         return _CALL_LINES
     params = len(step.present) - count_sources(step)
     return 2 if not params else 4 if params < 3 else 7

@@ -11,8 +11,8 @@ from nnlib.graph import Node, Param, Tensor, ops
 from nnlib.storage import dml_files
 from translator.common.naming import Namer
 from translator.emit.backward_plan import BackwardStep, Contribution
-from translator.emit.blocks.outline import Block, Call, Step
-from translator.emit.dml.frame import BlockParameter, Frame, Weights
+from translator.emit.blocks.outline import Block, BlockCall, Step
+from translator.emit.dml.frame import BlockFrame, BlockParameter, Weights
 from translator.emit.dml.lowering import Expression, Formula, LibraryCall
 from translator.emit.dml.statements import DmlStatement, ExplicitArguments, format_call, format_targets
 from translator.emit.source_comments import SourceCode, comments_by_node
@@ -27,7 +27,7 @@ WEIGHT_GRADIENTS = ("dW", "db", "dgamma", "dbeta", "dfactor", "dslope")
 
 
 @dataclass(frozen=True)
-class Signature:
+class DmlSignature:
     """What a block's function takes after its matrices, and returns after them."""
 
     name: str
@@ -38,8 +38,8 @@ class Signature:
 
 @dataclass(frozen=True)
 class Callee:
-    forward: Signature
-    backward: Signature | None = None
+    forward: DmlSignature
+    backward: DmlSignature | None = None
 
     @property
     def parameters(self) -> list[BlockParameter]:
@@ -73,15 +73,15 @@ class DmlPassWriter:
         self.outputs = dml_files.numbered(letter, self._call.results)
         ports = self.outputs | self.inputs  # an output that is an input goes by that name
         self._namer = Namer([*facts.reserved, *ports, *(f"d{name}" for name in ports)])
-        called = {step.block: callees[step.block].parameters for step in self._columns if isinstance(step, Call)}
-        self.frame = Frame(block, facts.weights, self._namer, called)
+        called = {step.block: callees[step.block].parameters for step in self._columns if isinstance(step, BlockCall)}
+        self.frame = BlockFrame(block, facts.weights, self._namer, called)
         self._names = self.frame.name_results({tensor: name for name, tensor in ports.items()})
         self._caches: dict[Step, dict[str, str]] = {}
         self._reads_cache = False
         self.cached: dict[str, None] = {}
         """The variables that the backward pass reads from `cache`."""
 
-    def _spell(self, tensor: Tensor, reader: Node | Call | None = None) -> str:
+    def _spell(self, tensor: Tensor, reader: Node | BlockCall | None = None) -> str:
         if isinstance(tensor, Param):
             self.frame.used.add("weights")
             return f"as.matrix(weights[{self.frame.key(tensor, reader)}])"
@@ -102,7 +102,7 @@ class DmlPassWriter:
     def format_forward(self) -> list[str]:
         """Return a forward pass that keeps all that the backward pass reads."""
         for step in self._call.steps:
-            if isinstance(step, Call):
+            if isinstance(step, BlockCall):
                 kept = [name for name in self._callees[step.block].forward.results if name == "cache"]
             else:
                 kept = step.forward.results[1:] if isinstance(step, LibraryCall) else []
@@ -131,7 +131,7 @@ class DmlPassWriter:
             return self._fold(cast(LibraryCall, step))
         targets = [self._names[result] for result in step.results]
         caches = self._caches.get(step, {})
-        if isinstance(step, Call):
+        if isinstance(step, BlockCall):
             signature = self._callees[step.block].forward
             targets += [caches.get(name, name) for name in signature.results]
             pieces = self._call_block(step, signature, map(self._spell, step.present), "X")
@@ -203,7 +203,7 @@ class DmlPassWriter:
         only_matrices = all(name in given or isinstance(arguments[0].get(name), Tensor) for name in function.parameters)
         return format_call(function.name, values, by_name=not only_matrices)
 
-    def _call_block(self, call: Call, signature: Signature, matrices: Iterable[str], letters: str) -> list[str]:
+    def _call_block(self, call: BlockCall, signature: DmlSignature, matrices: Iterable[str], letters: str) -> list[str]:
         values = {dml_files.argument(letters, i): text for i, text in enumerate(matrices)}
         for name in signature.context:
             if name == "cache":
@@ -211,7 +211,7 @@ class DmlPassWriter:
             else:
                 values[name] = name
                 self.frame.used.add(name)
-        calls = cast(Sequence[Call], self._columns[call])
+        calls = cast(Sequence[BlockCall], self._columns[call])
         values |= {parameter.name: self.frame.argument(parameter, calls) for parameter in signature.parameters}
         has_settings = any(parameter.type != "String" or parameter.role != "name" for parameter in signature.parameters)
         return format_call(signature.name, values, by_name=has_settings)
@@ -236,7 +236,7 @@ class DmlPassWriter:
             if names.get(seed.tensor) != dout and getattr(seed.tensor, "learned", True)
         ]
         for step in plan.steps:
-            if isinstance(step.node, Call):
+            if isinstance(step.node, BlockCall):
                 statements += self._block_backward(step, names)
             elif isinstance(step.node, LibraryCall):
                 statements += self._library_backward(step, names)
@@ -250,7 +250,7 @@ class DmlPassWriter:
         ]
 
     def _add_term(
-        self, term: Contribution, text: str, names: Mapping[Tensor, str], step: Node | Call | None
+        self, term: Contribution, text: str, names: Mapping[Tensor, str], step: Node | BlockCall | None
     ) -> DmlStatement:
         if isinstance(term.tensor, Param):
             self.frame.used.add("gradients")
@@ -273,8 +273,8 @@ class DmlPassWriter:
         return targets, sums
 
     def _block_backward(self, step: BackwardStep[Step], names: Mapping[Tensor, str]) -> list[DmlStatement]:
-        call = cast(Call, step.node)
-        signature = cast(Signature, self._callees[call.block].backward)
+        call = cast(BlockCall, step.node)
+        signature = cast(DmlSignature, self._callees[call.block].backward)
         spares = [*SPARE_VARIABLES, *(self._namer.fresh("share") for _ in step.outgoing[len(SPARE_VARIABLES) :])]
         targets, sums = self._receive(step, spares, names)
         pieces = self._call_block(call, signature, (names[y] for y in call.gradient_results), "dY")

@@ -10,8 +10,8 @@ from typing import Literal, cast
 
 from nnlib.graph import Node, Param, Tensor, ops
 from translator.common.naming import Namer
-from translator.emit.blocks.arguments import Column, Names, Options, common_start
-from translator.emit.blocks.outline import Block, Call
+from translator.emit.blocks.arguments import Column, Names, OptionParameters, common_start
+from translator.emit.blocks.outline import Block, BlockCall
 from translator.emit.dml.lowering import Counted, Expression
 from translator.emit.dml.statements import LIST, MATRIX, format_literal
 
@@ -34,7 +34,7 @@ class BlockParameter:
     type: str
     role: Literal["name", "count", "option"]
     """It is a part of the weights' names, a number that counts layers, or any other setting."""
-    values: Mapping[Call, str]
+    values: Mapping[BlockCall, str]
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ class _Entry:
     """What to call a parameter that serves only this layer."""
 
 
-class Frame:
+class BlockFrame:
     def __init__(
         self, block: Block, weights: Weights, namer: Namer, inner: Mapping[Block, Sequence[BlockParameter]]
     ) -> None:
         """`inner` has the parameters of the blocks that this one calls."""
         self._block = block
         self._namer = namer
-        self._options = Options(namer)
+        self._options = OptionParameters(namer)
         self._first_counts: dict[tuple[str, tuple[int, ...]], Column] = {}
         self._entries = _collect_entries(block, weights)
         columns: dict[Column, str] = {}
@@ -72,9 +72,9 @@ class Frame:
             columns.setdefault(entry.layers, entry.word)
         numbers = set()
         for steps in block.columns:
-            for parameter in inner[steps[0].block] if isinstance(steps[0], Call) else ():
+            for parameter in inner[steps[0].block] if isinstance(steps[0], BlockCall) else ():
                 if parameter.role == "name":
-                    column = tuple(parameter.values[cast(Call, step)] for step in steps)
+                    column = tuple(parameter.values[cast(BlockCall, step)] for step in steps)
                     columns.setdefault(column, parameter.name)
                     if parameter.type == "Integer":
                         numbers.add(column)
@@ -94,7 +94,7 @@ class Frame:
         values = dict(zip(self._block.calls, column, strict=True))
         self.parameters.setdefault(name, BlockParameter(name, kind, role, values))
 
-    def key(self, tensor: Tensor, step: Node | Call | None) -> str:
+    def key(self, tensor: Tensor, step: Node | BlockCall | None) -> str:
         """Return the expression for the name in the list of weights that a step uses, or else the graph's output."""
         entry = self._entries[tensor, step]
         return self._spell_name(entry.layers, entry.role)
@@ -111,7 +111,7 @@ class Frame:
             return first.text.format(self._spell_count(first.word, numbers))
         return self._spell_option(keyword, kind, "option", tuple(map(format_literal, values)))
 
-    def argument(self, parameter: BlockParameter, calls: Iterable[Call]) -> str:
+    def argument(self, parameter: BlockParameter, calls: Iterable[BlockCall]) -> str:
         """Return the expression to pass to an inner block, from the call of it in each call of this one."""
         column = tuple(parameter.values[call] for call in calls)
         if parameter.role == "name":
@@ -170,13 +170,13 @@ def _add(variable: str, offset: int) -> str:
     return f"{variable} {'-' if offset < 0 else '+'} {abs(offset)}" if offset else variable
 
 
-def _kind_of(step: Node | Call) -> str:
-    return step.block.kind if isinstance(step, Call) else step.op.name
+def _kind_of(step: Node | BlockCall) -> str:
+    return step.block.kind if isinstance(step, BlockCall) else step.op.name
 
 
-def _collect_entries(block: Block, weights: Weights) -> dict[tuple[Tensor, Node | Call | None], _Entry]:
+def _collect_entries(block: Block, weights: Weights) -> dict[tuple[Tensor, Node | BlockCall | None], _Entry]:
     """Return the entry for each use of a weight. Two uses may be of the same one in some calls only."""
-    entries: dict[tuple[Tensor, Node | Call | None], _Entry] = {
+    entries: dict[tuple[Tensor, Node | BlockCall | None], _Entry] = {
         (y, None): _Entry((weights.keys[y],), "", "") for y in block.calls[0].results if isinstance(y, Param)
     }
     for steps in block.columns:

@@ -9,7 +9,7 @@ from nnlib.graph import Graph, Node, Tensor
 from nnlib.storage import dml_files
 from translator.common.naming import Namer
 from translator.emit.blocks.outline import Block, outline
-from translator.emit.dml.forward_backward import Callee, DmlPassWriter, ScriptFacts, Signature, find_mover
+from translator.emit.dml.forward_backward import Callee, DmlPassWriter, DmlSignature, ScriptFacts, find_mover
 from translator.emit.dml.frame import CONTEXT
 from translator.emit.dml.lowering import Counted, Expression, Formula, LibraryCall
 from translator.emit.dml.statements import MATRIX, DmlStatement, find_explicit_arguments, format_heading
@@ -117,12 +117,12 @@ class BlockWriter:
 
     def _define(
         self, name: str, inputs: list[str], outputs: list[str], lines: list[str], writer: DmlPassWriter
-    ) -> Signature:
+    ) -> DmlSignature:
         parameters = writer.frame.parameters
         types = CONTEXT | {each: parameter.type for each, parameter in parameters.items()}
         taken, given = ({each: types.get(each, MATRIX) for each in part} for part in (inputs, outputs))
         self.definitions.append(Definition(format_heading(name, taken, given), lines))
-        return Signature(
+        return DmlSignature(
             name,
             context=[each for each in inputs if each in CONTEXT],
             parameters=[parameters[each] for each in inputs if each in parameters],

@@ -10,7 +10,7 @@ from translator.common.errors import TranslationError
 from translator.common.naming import Namer
 from translator.emit.backward_plan import BackwardStep, Contribution
 from translator.emit.blocks.finding import statement_key
-from translator.emit.blocks.outline import Block, Call, Step, outline
+from translator.emit.blocks.outline import Block, BlockCall, Step, outline
 from translator.emit.passes import SCRIPT_NAMES, list_logit_heads
 from translator.emit.python.calls import PythonFunction, PythonStatement, format_bracketed, format_return
 from translator.emit.python.spelling import Signature, Speller
@@ -163,7 +163,7 @@ class _BackwardWriter:
             if not self._call.scope and isinstance(node, Node) and not step.params:  # those name the layer themselves
                 statement.comment = self._speller.word_for(node.results[0])
             statements += [statement, *sums]
-            may_have_stopped = isinstance(node, Call) and "wanted" in self._callees[node.block].modes
+            may_have_stopped = isinstance(node, BlockCall) and "wanted" in self._callees[node.block].modes
             if may_have_stopped or node in exits:
                 condition = f"if {self._speller.use_mode('wanted')} and wanted <= g.keys():"
                 last = statement if may_have_stopped else statements[-1]
@@ -190,7 +190,7 @@ class _BackwardWriter:
                 sums.append(PythonStatement([self._gradients[term.tensor]], f"{so_far} + {targets[-1]}"))
         return targets, sums
 
-    def _call_block(self, call: Call) -> PythonStatement:
+    def _call_block(self, call: BlockCall) -> PythonStatement:
         callee = self._callees[call.block]
         douts = [self._gradients[y] for y in call.gradient_results]
         inputs = [self._spell(call.present[position]) for position in callee.inputs]

@@ -8,7 +8,7 @@ from nnlib.graph.tracing import Key
 from translator.common.naming import Namer
 from translator.common.quoting import python_string
 from translator.emit.blocks.finding import statement_key
-from translator.emit.blocks.outline import Block, Call, outline
+from translator.emit.blocks.outline import Block, BlockCall, outline
 from translator.emit.passes import SCRIPT_NAMES, Pass, name_results
 from translator.emit.python.calls import (
     PythonFunction,
@@ -79,7 +79,7 @@ class _ForwardWriter:
     def write_block(self, name: str) -> tuple[Signature, PythonFunction]:
         statements = self._write_steps()
         ending = format_return([self._spell(y) for y in self._call.results])
-        if ending == format_return(statements[-1].targets) and isinstance(self._call.steps[-1], Call):
+        if ending == format_return(statements[-1].targets) and isinstance(self._call.steps[-1], BlockCall):
             statements[-1] = replace(statements[-1], targets=[], callee=f"return {statements[-1].callee}")
             ending = []
         signature, parameters = self._speller.finish(name)
@@ -130,7 +130,7 @@ class _ForwardWriter:
         statements = []
         for step in steps:
             statement = self._call_layer(step) if isinstance(step, Node) else self._call_block(step)
-            if isinstance(step, Call):
+            if isinstance(step, BlockCall):
                 for y in step.results:
                     self._variables[y] = temporary if y in temporaries else namer.fresh(self._speller.word_for(y))
                 statement.targets = [self._variables[y] for y in step.results]
@@ -139,7 +139,7 @@ class _ForwardWriter:
             statements.append(statement)
         return statements
 
-    def _call_block(self, call: Call) -> PythonStatement:
+    def _call_block(self, call: BlockCall) -> PythonStatement:
         arguments = ["p", "t", *map(self._spell, call.present), *self._speller.spell_block_call(call)]
         return PythonStatement([], self._callees[call.block].name, arguments)
 

@@ -13,9 +13,9 @@ from nnlib.graph.tracing import Key
 from nnlib.training import layer_of
 from translator.common.naming import Namer
 from translator.common.quoting import python_string
-from translator.emit.blocks.arguments import Column, Names, Options, Parameter
+from translator.emit.blocks.arguments import Column, Names, OptionParameters, Parameter
 from translator.emit.blocks.naming import find_main_node
-from translator.emit.blocks.outline import Block, Call, Step
+from translator.emit.blocks.outline import Block, BlockCall, Step
 from translator.emit.python.calls import format_literal
 
 _LONGEST_DEFAULT = 20
@@ -26,7 +26,7 @@ class Signature:
     """What a call of a block's function must know."""
 
     name: str
-    positions: Mapping[Call, int]
+    positions: Mapping[BlockCall, int]
     """Each call's place in the parameters' values."""
     inputs: Sequence[int]
     """Which of the block's operands it takes."""
@@ -36,7 +36,7 @@ class Signature:
     options: Sequence[Parameter]
 
     def values_of(self, parameter: Parameter, calls: Iterable[Step]) -> Column:
-        return tuple(parameter.values[self.positions[cast(Call, call)]] for call in calls)
+        return tuple(parameter.values[self.positions[cast(BlockCall, call)]] for call in calls)
 
 
 def _default_of(option: Parameter) -> str | None:
@@ -68,7 +68,7 @@ class Speller:
         self.inputs = {x: namer.fresh("x") for x in self.call.present} if self.call.scope else {}
         self._modes: set[str] = set()
         self._used_inputs: set[Tensor] = set()
-        self._options = Options(namer)
+        self._options = OptionParameters(namer)
         numbers = {
             callee.values_of(parameter, self.steps[step])
             for step, callee in self._list_callees()
@@ -80,11 +80,11 @@ class Speller:
             words.setdefault(names, word)
         self._names = Names(words, namer, numbers)
 
-    def _list_callees(self) -> Iterator[tuple[Call, Signature]]:
+    def _list_callees(self) -> Iterator[tuple[BlockCall, Signature]]:
         return (
             (step, self._callees[step.block])
             for step in self.steps
-            if isinstance(step, Call) and step.block in self._callees
+            if isinstance(step, BlockCall) and step.block in self._callees
         )
 
     def _list_names(self) -> Iterator[tuple[Column, str]]:
@@ -181,7 +181,7 @@ class Speller:
                 arguments.append(f"{name}={self._options.spell(name, column)}")
         return arguments
 
-    def spell_block_call(self, call: Call) -> list[str]:
+    def spell_block_call(self, call: BlockCall) -> list[str]:
         """Return the arguments that follow the tensors."""
         callee = self._callees[call.block]
         arguments = [
