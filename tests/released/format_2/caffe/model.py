@@ -4,9 +4,8 @@ Input   x (N, 1, 4, 4)
 Output  scores_prob (N, 3)
 
 `p` maps names to the parameters in weights.safetensors. Run this file with --help, or load its folder with nnlib.load.
+To change the network, edit `forward`. Then `nn2dml sync` on this folder writes the gradients and the DML anew.
 """
-
-from types import SimpleNamespace
 
 import nnlib as nn
 
@@ -14,17 +13,9 @@ import nnlib as nn
 # fmt: off
 
 
-def predict(p, x):
-    """Return the output in inference mode."""
-    h = nn.conv(x, p["edges/kernel"], p["edges/bias"])  # edges (N, 2, 2, 2)
-    h = nn.dense(h, p["scores/kernel"], p["scores/bias"], axis=1)  # scores (N, 3)
-    scores_prob = nn.softmax(h)  # (N, 3)
-    return scores_prob
-
-
 def forward(p, x, *, training=False, rng=None, frozen=()):
     """Return a list of the outputs, and `t`, which holds every layer's result."""
-    t = SimpleNamespace(x=x)
+    t = nn.Tensors(x=x)
     t.edges = nn.conv(t.x, p["edges/kernel"], p["edges/bias"])  # (N, 2, 2, 2)
     t.drop, t.drop_mask = nn.dropout(t.edges, rate=0.5, training=training, rng=rng)  # (N, 2, 2, 2)
     t.scores = nn.dense(t.drop, p["scores/kernel"], p["scores/bias"], axis=1)  # (N, 3)
@@ -39,14 +30,17 @@ def backward(p, t, dscores_prob, *, from_logits=False, wanted=None):
     """
     g = {}
     dh = dscores_prob if from_logits else nn.softmax_backward(dscores_prob, t.scores_prob)  # scores_prob
-    dh, g["scores/kernel"], g["scores/bias"] = nn.dense_backward(  # scores
-        dh, t.drop, p["scores/kernel"], p["scores/bias"],
-    )
+    dh, g["scores/kernel"], g["scores/bias"] = nn.dense_backward(dh, t.drop, p["scores/kernel"], p["scores/bias"])
     if wanted and wanted <= g.keys():
         return None, g
     dh = nn.dropout_backward(dh, t.drop_mask)  # drop
-    dx, g["edges/kernel"], g["edges/bias"] = nn.conv_backward(dh, t.x, p["edges/kernel"], p["edges/bias"])  # edges
+    dx, g["edges/kernel"], g["edges/bias"] = nn.conv_backward(dh, t.x, p["edges/kernel"], p["edges/bias"])
     return [dx], g
+
+
+def predict(p, x):
+    """Return the output of `forward` in inference mode, with its layers fused."""
+    return nn.predict(forward, p, x)
 
 
 # How `fit` and the command `train` train this network, on every engine, unless their arguments say otherwise.
@@ -58,18 +52,6 @@ TRAINING = nn.Training(
     batch_size=1,
     decay=0.01,
 )
-
-
-def fit_forward(p, x, *, training, rng=None, frozen=()):
-    """Return the heads that losses judge, and `t`. For an output that ends in a softmax or sigmoid, its logits."""
-    _, t = forward(p, x, training=training, rng=rng, frozen=frozen)
-    return {"scores_prob": t.scores}, t
-
-
-def fit_backward(p, t, dheads, *, wanted=None):
-    """From each head's gradient, return those of the parameters."""
-    _, g = backward(p, t, dheads["scores_prob"], from_logits=True, wanted=wanted)
-    return g
 
 
 if __name__ == "__main__":
