@@ -108,6 +108,31 @@ def test_keras_models_keep_their_numbers(build, blocks):
     assert_trains_alike(model, normal((6, *model.input_shape[1:])), np.arange(6) % 3, epochs=2, batch_size=6)
 
 
+def tied_in_one_call(tied):
+    """Four runs of the same layers. In one of them, both branches use the same weights."""
+    x = source = keras.Input((4,))
+    for i in range(4):
+        first = L.Dense(4, "tanh")
+        second = first if i == tied else L.Dense(4, "tanh")
+        x = L.Add()([x, L.Multiply()([first(x), L.Activation("sigmoid")(second(L.ELU()(x)))])])
+    return keras.Model(source, L.Dense(3, "softmax")(x))
+
+
+@pytest.mark.parametrize("tied", slow_after(1, [0, 2]))
+def test_a_layer_that_one_call_uses_twice(tied):
+    assert_matches(model := tied_in_one_call(tied))
+    randomize(model).compile(keras.optimizers.SGD(0.05), "sparse_categorical_crossentropy")
+    assert_trains_alike(model, normal((6, 4)), np.arange(6) % 3, epochs=2, batch_size=6)
+
+
+@pytest.mark.parametrize("length", [50, 120])
+def test_a_long_name_does_not_become_a_tuple_of_one(length):
+    source, twice = keras.Input((2,)), L.Dense(2, "tanh", name="n" * length)
+    model = randomize(keras.Model(source, L.Dense(3, "softmax")(twice(twice(source)))))
+    model.compile(keras.optimizers.SGD(0.05), "sparse_categorical_crossentropy")
+    assert_trains_alike(model, normal((6, 2)), np.arange(6) % 3, epochs=2, batch_size=6)
+
+
 def test_a_custom_layer_is_a_function_even_with_one_call():
     class GatedUnit(L.Layer):
         def call(self, x):

@@ -55,6 +55,18 @@ def test_a_remark_outdates_nothing_and_sync_mends_the_rest():
     assert_close(nnlib.load(sync("out"), "systemds").predict(X), in_numpy(net.params, X, np.tanh))
 
 
+@pytest.mark.slow
+def test_a_bypassed_layer_keeps_its_parameters():
+    small_folder(target="all")
+    edit(("[t.y]", "[t.act]"))
+    cpu, dml = nnlib.load(sync("out")), nnlib.load("out", "systemds")
+    for net in cpu, dml:
+        net.fit(X, np.zeros((6, 5)), **FIT)
+    for name in cpu.params:
+        assert_close(dml.params[name], cpu.params[name])
+    assert_close(dml.predict(X), cpu.predict(X))
+
+
 def test_dml_that_is_edited_by_hand_runs_if_it_agrees():
     small_folder(target="all")
     edit(("sigmoid_forward(x)", "tanh(x)"), path="out/dml/predict.dml")

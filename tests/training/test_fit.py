@@ -210,7 +210,7 @@ def test_a_run_killed_in_the_middle_of_any_save_resumes_to_the_same_weights(net)
         assert are_equal(nnlib.load(folder).params, net.params) or are_equal(nnlib.load(folder).params, want), folder
         assert command(*TRAIN, "--resume", folder=folder).exit_code == 0, folder
         assert are_equal(nnlib.load(folder).params, want), folder
-        for name in "history.csv", "dml/weights/parameters/0_fc-kernel":
+        for name in "history.csv", "dml/weights/parameters/2_fc-kernel":
             assert Path(folder, name).read_bytes() == Path("out", name).read_bytes(), folder
 
 

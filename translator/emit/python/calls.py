@@ -38,7 +38,14 @@ class PythonStatement:
         if len(start + remark) < _WIDTH and self.arguments:
             return [f"{start}({remark}", *wrap_items(self.arguments), ")"]
         lines = textwrap.wrap(remark.lstrip(), _WIDTH, subsequent_indent="# ")
-        lines += [start] if len(start) < _WIDTH else ["(", *wrap_items(self.targets), f") = {self.callee}"]
+        if len(start) < _WIDTH or not self.targets:
+            lines.append(start)
+        elif len(self.targets) > 1:
+            lines += ["(", *wrap_items(self.targets), f") = {self.callee}"]
+        elif self.arguments:  # a comma behind one target would unpack the result
+            lines += ["(", _INDENT + self.targets[0], f") = {self.callee}"]
+        else:
+            lines += [f"{self.targets[0]} = (", _INDENT + self.callee, ")"]
         if self.arguments:
             lines[-1] += "("
             lines += [*wrap_items(self.arguments), ")"]
