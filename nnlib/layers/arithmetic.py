@@ -27,7 +27,9 @@ def add(*xs: Array, weights: Sequence[float] | None = None) -> Array:
 
 def _add_two(a: Array, b: Array) -> Array:
     # The usual sum has a kernel that is built ahead, on the GPU too.
-    return pointwise.add_relu(a, b, pointwise.NO_RELU) if a.shape == b.shape else _add_broadcasting(a, b)
+    if getattr(a, "shape", ()) == getattr(b, "shape", ()):
+        return pointwise.add_relu(a, b, pointwise.NO_RELU)
+    return _add_broadcasting(a, b)
 
 
 @formula

@@ -1,5 +1,6 @@
 """Functions that turn scores into a distribution along an axis. Each backward function returns dx."""
 
+import math
 from collections.abc import Callable
 
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -12,15 +13,18 @@ __all__ = ["log_softmax", "log_softmax_backward", "softmax", "softmax_backward",
 Axes = int | tuple[int, ...]
 
 
-def along_rows(function: Callable[..., Array], axis: Axes, *arrays: Array, **options: float) -> Array:
-    """Apply a formula that works along the last axis to arrays of one shape, along `axis`."""
-    rank = arrays[0].ndim
-    if axis == -1 or axis == rank - 1:
+def along_rows(function: Callable[..., Array], axis: Axes | None, *arrays: Array, **options: float) -> Array:
+    """Apply a formula that works along the last axis to arrays that broadcast, along `axis`. None is all axes."""
+    if axis == -1:
         return function(*arrays, **options)
-    axes = sorted(normalize_axis_tuple(axis, rank))
-    order = [*(other for other in range(rank) if other not in axes), *axes]
+    if any(x.shape != arrays[0].shape for x in arrays):
+        arrays = tuple(namespace(arrays[0]).broadcast_arrays(*arrays))
+    shape, rank = arrays[0].shape, arrays[0].ndim
+    axes = range(rank) if axis is None else sorted(normalize_axis_tuple(axis, rank))
+    others = [other for other in range(rank) if other not in axes]
+    order, length = [*others, *axes], math.prod(shape[each] for each in axes)
     moved = [x.transpose(order) for x in arrays]
-    rows = function(*(x.reshape(*x.shape[: rank - len(axes)], -1) for x in moved), **options)
+    rows = function(*(x.reshape(*x.shape[: len(others)], length) for x in moved), **options)
     return rows.reshape(moved[0].shape).transpose([order.index(each) for each in range(rank)])
 
 

@@ -78,6 +78,26 @@ def test_a_broadcast_view_counts_in_full():
     assert_close(nnlib.log_softmax_backward(dout, y), dout * (1 - 20 * special.softmax(x.astype("float64"), -1)))
 
 
+def test_a_number_may_be_a_term():
+    x = normal((2, 3))
+    np.testing.assert_array_equal(nnlib.add(1.5, x, 2), 1.5 + x + 2)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1, (0, 2), None])
+@pytest.mark.parametrize("shape", [(4,), (3, 1), (1, 3, 4)])
+def test_softmax_takes_any_axes_and_a_gradient_that_broadcasts(shape, axis):
+    x, dout = normal((2, 3, 4)), normal(shape, 1)
+    y = special.softmax(x.astype("float64"), axis)
+    assert_close(nnlib.softmax(x, axis=axis), y)
+    want = y * (dout - (dout * y).sum(axis, keepdims=True))
+    assert_close(nnlib.softmax_backward(dout, np.float32(y), axis=axis), want, floor=1)
+
+
+def test_no_samples_give_no_results():
+    x = np.ones((0, 3, 4), "float32")
+    assert nnlib.softmax(x, axis=1).shape == nnlib.standardize(x, axis=(1, 2)).shape == x.shape
+
+
 def test_a_long_row_does_not_drift():
     x = 100 + normal((2, 500_000))
     wide = x.astype("float64")

@@ -62,7 +62,8 @@ def _run_on_views(formula: BoundFormula, arrays: tuple[Array, ...]) -> Any:
     shape = _broadcast(*(array.shape for array in arrays))
     if traced is None or shape is None:
         return NotImplemented
-    arrays = tuple(map(_without_repeats, arrays))
+    if not traced.reduces_rows:
+        arrays = tuple(map(_without_repeats, arrays))
     if traced.reduces_rows or not any(x.shape == shape and is_channels_last_view(x) for x in arrays):
         return _run(formula, tuple(map(contiguous, arrays)), shape)
     moved = (axis_last(x.reshape((1,) * (len(shape) - x.ndim) + x.shape), 1) for x in arrays)
@@ -89,7 +90,7 @@ def _plan(formula: BoundFormula, shape: ArrayShape | None, *shapes: ArrayShape) 
     if traced is None or not shape:
         return None
     *outer, row = _merge_axes(shape, shapes, traced.reduces_rows)
-    if len(outer) > 2:
+    if len(outer) > 2 or (traced.reduces_rows and row.size > 1 and not all(row.varying)):  # its sum is of one value
         return None
     if not outer and not traced.reduces_rows:
         outer, row = (
