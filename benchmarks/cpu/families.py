@@ -64,7 +64,7 @@ IMAGE = 224, 224, 3
 FAMILIES = {
     "MobileNetV3Small": Family("MobileNetV3Small", None, IMAGE, (1,)),
     "DenseNet121": Family("DenseNet121", None, IMAGE, (1,)),
-    "EfficientNetB0": Family("EfficientNetB0", None, IMAGE, (1, 8)),
+    "EfficientNetB0": Family("EfficientNetB0", None, IMAGE, (1, 8), 8),
     "ConvNeXtTiny": Family("ConvNeXtTiny", None, IMAGE, (1,)),
     "UNet": Family("U-Net", _u_net, (192, 192, 3), (1,), 4),
     "Lstms": Family("Bidirectional LSTMs", _lstms, (200, 32), (1, 64), 64),

@@ -23,6 +23,8 @@ def with_statistics(name: str) -> keras.Model:
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0
+        if isinstance(layer, keras.layers.Dropout):  # the engines would draw other masks, and could not be compared
+            layer.rate = 0.0
     model(images(8, seed=1), training=True)
     return model
 
@@ -104,13 +106,22 @@ def _replace_erfc(graph: Any) -> None:
     graph.node.extend(nodes)
 
 
+def _store_captures(graph: Any, function: Any) -> None:
+    """tf2onnx turns the constants that a layer holds, as Normalization does, into further inputs."""
+    captures = {inner.name: outer for outer, inner in function.get_concrete_function().graph.captures}
+    graph.initializer.extend(onnx.numpy_helper.from_array(captures[x.name].numpy(), x.name) for x in graph.input[1:])
+    del graph.input[1:]
+
+
 def write_onnx(model: Any, name: str) -> None:
     signature = [tf.TensorSpec(model.inputs[0].shape, name="image")]
     if name in ("Lstms", "Grus"):  # tf2onnx writes ONNX's own LSTM and GRU only from tf_keras
         twin = build_model(tf_keras, name)
         twin.set_weights(model.get_weights())
         model = twin
-    converted, _ = tf2onnx.convert.from_function(tf.function(model), signature)
+    function = tf.function(model, input_signature=signature)
+    converted, _ = tf2onnx.convert.from_function(function, signature)
+    _store_captures(converted.graph, function)
     _replace_erfc(converted.graph)
     onnx.save(converted, MODELS / f"{name}.onnx")
 

@@ -110,7 +110,8 @@ def _training_batch(model: str) -> tuple[Any, Any, float]:
     if model not in FAMILIES:
         return images(BATCH), np.arange(BATCH), RATE
     x = _batch(model, FAMILIES[model].training_batch or BATCH)
-    return x, np.zeros(x.shape[:3] if model == "UNet" else len(x), "int64"), 1e-4 if model == "Transformer" else 1e-2
+    rate = {"EfficientNetB0": RATE, "Transformer": 1e-4}.get(model, 1e-2)
+    return x, np.zeros(x.shape[:3] if model == "UNet" else len(x), "int64"), rate
 
 
 def train_nn2dml(model: str) -> Call:
