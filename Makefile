@@ -32,6 +32,7 @@ lint: $(DEV)/.installed
 bench: $(DEV)/.installed
 	$(DEV)/bin/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(DEV)/bin/python -m benchmarks.cpu
+	$(DEV)/bin/python -m benchmarks.pieces
 
 resnet: $(DEV)/.installed
 	TF_CPP_MIN_LOG_LEVEL=3 $(DEV)/bin/python -m examples.resnet

@@ -1,6 +1,8 @@
 """Compare the GPU engine with the CPU, time it beside PyTorch, and print one table. The status is 1 if a check fails.
 
 python -m benchmarks.gpu
+
+Phrases on the command line select the timed rows that contain one, and leave out the other comparisons.
 """
 
 import gc
@@ -20,8 +22,10 @@ from tests.support.gpu.comparisons import error
 if TYPE_CHECKING:
     from benchmarks.gpu.timing import Race
 
-_SECONDS_FOR_CHECKS, _LAST_START = 170, 270
-_COLUMNS = "Work", "Passed", "Largest error / tolerance", "Our ms", "PyTorch's ms", "Its time / ours", "Target"
+_SECONDS_FOR_CHECKS, _LAST_START = 170, 480
+_COLUMNS = (
+    "Work", "Passed", "Largest error / tolerance", "Our ms", "PyTorch's ms", "Its time / ours", "With TF32", "Target",
+)  # fmt: skip
 
 
 def _row(*cells: object) -> None:
@@ -41,12 +45,12 @@ def _describe(cupy: Any, torch: Any) -> None:
     peer = (
         f"PyTorch {torch.__version__} with cuDNN {torch.backends.cudnn.version()}" if torch else "no PyTorch for CUDA"
     )
-    print(f"{name}, CuPy {cupy.__version__}, {peer}. All in float32, without TF32.\n")
+    print(f'{name}, CuPy {cupy.__version__}, {peer}. All in float32, but for PyTorch in the column "With TF32".\n')
 
 
 def _run(race: "Race", has_peer: bool) -> list[object]:
     """Return its cells from "Passed" on."""
-    from benchmarks.gpu.timing import median_seconds
+    from benchmarks.gpu.timing import median_seconds, seconds_with_tf32
 
     ours, theirs = race.ours(), [start() for start in race.theirs if has_peer]
     oracles = [race.on_cpu()] if race.on_cpu else [contender.result for contender in theirs]
@@ -62,7 +66,8 @@ def _run(race: "Race", has_peer: bool) -> list[object]:
         return [*cells, f"{1000 * seconds:.3f}"]
     ratio = min(their_seconds) / seconds
     verdict = f"{race.target}{', missed' * (ratio < race.target)}" if race.target else ""
-    return [*cells, f"{1000 * seconds:.3f}", f"{1000 * min(their_seconds):.3f}", f"{ratio:.2f}", verdict]
+    times = f"{1000 * seconds:.3f}", f"{1000 * min(their_seconds):.3f}"
+    return [*cells, *times, f"{ratio:.2f}", f"{seconds_with_tf32(theirs) / seconds:.2f}", verdict]
 
 
 def _release(cupy: Any, torch: Any) -> None:
@@ -72,13 +77,15 @@ def _release(cupy: Any, torch: Any) -> None:
         torch.cuda.empty_cache()
 
 
-def _time_all(cupy: Any, torch: Any, deadline: float) -> dict[str, str]:
+def _time_all(cupy: Any, torch: Any, deadline: float, phrases: list[str]) -> dict[str, str]:
     """Return the failures."""
     from benchmarks.gpu.timing import races
 
     failures: dict[str, str] = {}
     with tempfile.TemporaryDirectory() as scratch:
         for race in races(Path(scratch)):
+            if phrases and not any(phrase in race.title for phrase in phrases):
+                continue
             _release(cupy, torch)
             try:
                 _row(race.title, *(_run(race, bool(torch)) if time.monotonic() < deadline else ["no time left"]))
@@ -89,7 +96,7 @@ def _time_all(cupy: Any, torch: Any, deadline: float) -> dict[str, str]:
     return failures
 
 
-def main() -> None:
+def main(phrases: list[str]) -> None:
     start = time.monotonic()
     try:
         cupy = install.load_cupy()
@@ -99,12 +106,12 @@ def main() -> None:
     _row(*_COLUMNS)
     print("|---" * len(_COLUMNS) + "|")
     failures: dict[str, str] = {}
-    for group, outcomes in checks.outcomes(cupy.cuda.Device().mem_info[0], _SECONDS_FOR_CHECKS):
+    for group, outcomes in [] if phrases else checks.outcomes(cupy.cuda.Device().mem_info[0], _SECONDS_FOR_CHECKS):
         errors = [outcome.error for outcome in outcomes if not outcome.failure]
         passed = f"{len(errors)} of {len(outcomes)}" if outcomes else "too little memory"
         _row(group, passed, f"{max(errors):.2f}" if errors else "")
         failures |= {outcome.name: outcome.failure for outcome in outcomes if outcome.failure}
-    failures |= _time_all(cupy, torch, start + _LAST_START)
+    failures |= _time_all(cupy, torch, start + _LAST_START, phrases)
     print(f"\nThis took {time.monotonic() - start:.0f} s.")
     for text in dict.fromkeys(failures.values()):
         print(f"\nFailed: {', '.join(name for name in failures if failures[name] == text)}\n{text}", file=sys.stderr)
@@ -112,4 +119,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

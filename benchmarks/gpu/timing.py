@@ -3,7 +3,7 @@
 import functools
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,14 +13,20 @@ import numpy as np
 import nnlib
 from benchmarks import layers
 from benchmarks.gpu import resnet
+from benchmarks.gpu.families import FAMILIES, GpuFamily, write_folder
+from benchmarks.gpu.graph_in_pytorch import GraphInPyTorch
 from benchmarks.layers import Call, noise
 from examples.resnet_layers import Weights
 from nnlib.common.dispatch import Mode, using
+from nnlib.graph import Graph
 
 DEVICE = "cuda"
 BATCHES, MAPS = (1, 64), 16
 _ROUNDS, _LEAST_SECONDS, _STEPS = 5, 0.1, 8
-_RATE, _MOMENTUM = 1e-5, 0.9
+_RESNET_RATE, _FAMILY_RATE, _MOMENTUM = 1e-5, 1e-4, 0.9
+
+BuildInPyTorch = Callable[[Any, bool], tuple[Any, Any]]
+"""From the samples and whether it trains, return the model and the samples on the device."""
 
 
 class Contender(NamedTuple):
@@ -32,7 +38,7 @@ class Contender(NamedTuple):
 class Race(NamedTuple):
     title: str
     ours: Callable[[], Contender]
-    theirs: list[Callable[[], Contender]]
+    theirs: Sequence[Callable[[], Contender]]
     """PyTorch in each layout. The fastest counts."""
     tolerance: float
     target: float | None = None
@@ -54,11 +60,11 @@ def _repeated(call: Call, result: Any) -> Contender:
     return Contender(result, functools.partial(_elapsed, call, int(_LEAST_SECONDS / _elapsed(call)) + 1))
 
 
-def _torch() -> Any:
+def _torch(allow_tf32: bool = False) -> Any:
     import torch
 
     torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allow_tf32
     return torch
 
 
@@ -66,42 +72,46 @@ def _images(count: int) -> Any:
     return noise(count, 3, 224, 224)
 
 
-def _our_prediction(folder: Path, count: int) -> Contender:
-    call = functools.partial(nnlib.load(folder, "gpu").predict, cupy.asarray(_images(count)))
+def _our_prediction(folder: Path, x: Any) -> Contender:
+    call = functools.partial(nnlib.load(folder, "gpu").predict, cupy.asarray(x))
     return _repeated(call, call().get())
 
 
-def _their_model(weights: Weights, count: int, layout: str, training: bool) -> tuple[resnet.InPyTorch, Any]:
+def _their_resnet(weights: Weights, layout: str, x: Any, training: bool) -> tuple[Any, Any]:
     torch = _torch()
-    x = torch.tensor(_images(count), device=DEVICE).contiguous(memory_format=getattr(torch, layout))
+    x = torch.tensor(x, device=DEVICE).contiguous(memory_format=getattr(torch, layout))
     return resnet.InPyTorch(weights, DEVICE, getattr(torch, layout), training), x
 
 
-def _their_prediction(weights: Weights, count: int, layout: str) -> Contender:
-    model, x = _their_model(weights, count, layout, training=False)
-    call = _torch().inference_mode()(lambda: model.scores(x).softmax(1))
+def _their_graph(graph: Graph, x: Any, training: bool) -> tuple[Any, Any]:
+    return GraphInPyTorch(graph, DEVICE, training), _torch().tensor(x, device=DEVICE)
+
+
+def _their_prediction(build: BuildInPyTorch, x: Any) -> Contender:
+    model, x = build(x, False)
+    call = _torch().inference_mode()(lambda: model.scores(x).softmax(-1))
     return _repeated(call, call().cpu().numpy())
 
 
-def _our_step(folder: Path, count: int) -> Contender:
+def _our_step(folder: Path, x: Any, y: Any, rate: float) -> Contender:
     """The result is the loss's fall at each step on one batch, which depends on every gradient."""
-    net, x, y = nnlib.load(folder, "gpu"), cupy.asarray(_images(count)), cupy.arange(count)
-    optimizer, loss = nnlib.Optimizer("sgd", learning_rate=_RATE, momentum=_MOMENTUM), "sparse_categorical_crossentropy"
+    net, x, y = nnlib.load(folder, "gpu"), cupy.asarray(x), cupy.asarray(y)
+    optimizer, loss = nnlib.Optimizer("sgd", learning_rate=rate, momentum=_MOMENTUM), "sparse_categorical_crossentropy"
 
     def fit(steps: int) -> list[float]:
-        return net.fit(x, y, batch_size=count, epochs=steps, loss=loss, optimizer=optimizer, verbose=False)["loss"]
+        return net.fit(x, y, batch_size=len(x), epochs=steps, loss=loss, optimizer=optimizer, verbose=False)["loss"]
 
     # The difference leaves out what a call costs once: checking the data, and copying the parameters there and back.
     return Contender(np.diff(fit(3)), lambda: (_elapsed(lambda: fit(1 + _STEPS)) - _elapsed(lambda: fit(1))) / _STEPS)
 
 
-def _their_step(weights: Weights, count: int, layout: str) -> Contender:
-    torch, (model, x) = _torch(), _their_model(weights, count, layout, training=True)
-    y, optimizer = torch.arange(count, device=DEVICE), torch.optim.SGD(model.learned, _RATE, _MOMENTUM)
+def _their_step(build: BuildInPyTorch, x: Any, y: Any, rate: float) -> Contender:
+    torch, (model, x) = _torch(), build(x, True)
+    y, optimizer = torch.tensor(y, device=DEVICE).flatten(), torch.optim.SGD(model.learned, rate, _MOMENTUM)
 
     def step() -> float:
         optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(model.scores(x), y)
+        loss = torch.nn.functional.cross_entropy(model.scores(x).flatten(0, -2), y)
         loss.backward()
         optimizer.step()
         return loss.item()
@@ -134,14 +144,46 @@ def races(scratch: Path) -> Iterator[Race]:
             title, ours = layer + "_backward" * backward, bind(_our_layer, layer, backward)
             yield Race(title, ours, [bind(_their_layer, layer, backward)], 1e-5, 1.0, bind(_on_cpu, layer, backward))
     folder = resnet.translated(weights := resnet.random_weights(), scratch)
+    builds = [bind(_their_resnet, weights, layout) for layout in layouts]
     for count in BATCHES:
-        title, ours = f"ResNet-50 predict, batch {count}", bind(_our_prediction, folder, count)
-        theirs: list[Callable[[], Contender]] = [bind(_their_prediction, weights, count, layout) for layout in layouts]
-        on_cpu = bind(nnlib.load(folder, "reference").predict, _images(count)) if count == 1 else None
-        yield Race(title, ours, theirs, 1e-3, None if count == 1 else 0.5, on_cpu)
+        yield _prediction_race("ResNet-50", folder, builds, _images(count), None if count == 1 else 0.5)
     for count in BATCHES:
-        theirs = [bind(_their_step, weights, count, layout) for layout in layouts]
-        yield Race(f"ResNet-50 training step, batch {count}", bind(_our_step, folder, count), theirs, 5e-2)
+        yield _training_race("ResNet-50", folder, builds, _images(count), np.arange(count), _RESNET_RATE)
+    for title, family in FAMILIES.items():
+        yield from _family_races(title, family, scratch / title)
+
+
+def _family_races(title: str, family: GpuFamily, folder: Path) -> Iterator[Race]:
+    graph, x = family.build_graph(), noise(family.batch, *family.shape)
+    write_folder(graph, folder)
+    builds = [functools.partial(_their_graph, graph)]
+    for samples in x[:1], x:
+        yield _prediction_race(title, folder, builds, samples, None)
+    if family.trains:
+        labels = np.zeros((len(x), *filter(None, graph.outputs["y"].shape[1:-1])), "int64")
+        yield _training_race(title, folder, builds, x, labels, _FAMILY_RATE)
+
+
+def _prediction_race(title: str, folder: Path, builds: Sequence[BuildInPyTorch], x: Any, target: float | None) -> Race:
+    bind = functools.partial
+    on_cpu = bind(nnlib.load(folder, "reference").predict, x) if len(x) == 1 else None
+    ours, theirs = bind(_our_prediction, folder, x), [bind(_their_prediction, build, x) for build in builds]
+    return Race(f"{title} predict, batch {len(x):,}", ours, theirs, 1e-3, target, on_cpu)
+
+
+def _training_race(title: str, folder: Path, builds: Sequence[BuildInPyTorch], x: Any, y: Any, rate: float) -> Race:
+    bind = functools.partial
+    ours, theirs = bind(_our_step, folder, x, y, rate), [bind(_their_step, build, x, y, rate) for build in builds]
+    return Race(f"{title} training step, batch {len(x)}", ours, theirs, 5e-2)
+
+
+def seconds_with_tf32(contenders: list[Contender]) -> float:
+    """Return the time of the fastest of PyTorch's, when its products may round to ten bits."""
+    _torch(allow_tf32=True)
+    try:
+        return min(median_seconds(contenders))
+    finally:
+        _torch()
 
 
 def median_seconds(contenders: list[Contender]) -> list[float]:

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -90,6 +90,11 @@ def is_channels_last_view(x: Array) -> bool:
     return not x.flags.c_contiguous and x.ndim > 2 and axis_last(x, 1).flags.c_contiguous
 
 
+def has_channels_last(x: Array) -> bool:
+    """Like `is_channels_last_view`, but it may be a part of that memory."""
+    return x.ndim > 2 and x.strides[1] == x.itemsize and not x.flags.c_contiguous
+
+
 def to_channels_last(x: Array, channels_last: bool) -> Array:
     """View a tensor of either layout as (N, ...spatial, C)."""
     return x if channels_last else axis_last(x, 1)
@@ -107,7 +112,8 @@ def spatial_axes(rank: int, channels_last: bool) -> tuple[int, ...]:
 
 def to_indices(what: str, values: Array, count: int) -> Array:
     """Convert whole numbers from 0 to count - 1 to int64, or raise ValueError. `what` names one, as in "a label"."""
-    wrong = ~((values >= 0) & (values < count) & (values == values // 1))
+    is_right = (values >= 0) & (values < count)
+    wrong = ~(is_right if is_integer(values) else is_right & (values == namespace(values).floor(values)))
     if wrong.any():
         first = values[wrong][0].item()
         shown = first if is_integer(values) else f"{first:.7g}"
@@ -119,31 +125,3 @@ def align_axes(operand: Array, x: Array, axis: int) -> Array:
     """View `operand` so that its axes meet those of `x` from `axis` on."""
     trailing = x.ndim - axis % x.ndim - operand.ndim
     return operand.reshape(operand.shape + (1,) * trailing)
-
-
-def sum_to(gradient: Array, shape: Sequence[int]) -> Array:
-    """Undo broadcasting: add up `gradient` over the axes along which `shape` was stretched."""
-    if gradient.shape == tuple(shape):
-        return gradient
-    padded = (1,) * (gradient.ndim - len(shape)) + tuple(shape)
-    stretched = tuple(axis for axis, size in enumerate(padded) if size == 1)
-    return sum_over(gradient, stretched).reshape(shape)
-
-
-def sum_to_aligned(gradient: Array, operand: Array, axis: int) -> Array:
-    """Undo `align_axes`."""
-    return sum_to(gradient, align_axes(operand, gradient, axis).shape).reshape(operand.shape)
-
-
-def sum_over(x: Array, axes: tuple[int, ...]) -> Array:
-    """Sum over `axes` and keep them."""
-    if is_integer(x):
-        return x.sum(axis=axes, keepdims=True)
-    # NumPy adds along outer axes one by one, which in float32 drifts over a large image.
-    return x.sum(axis=axes, keepdims=True, dtype="float64").astype(x.dtype)
-
-
-def mean_over(x: Array, axes: tuple[int, ...]) -> Array:
-    """Average over `axes` and keep them."""
-    sums = sum_over(x, axes)
-    return sums / (x.size // sums.size)

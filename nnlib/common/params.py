@@ -41,7 +41,7 @@ class Snapshot(dict[str, Array]):
             result = derive(self)
             if self._read_only:
                 for array in result.values():
-                    if array is not None:
+                    if isinstance(array, np.ndarray):
                         array_cache.freeze(array)
             self._derived.setdefault(derive, result)
         return self._derived[derive]

@@ -18,9 +18,13 @@ _GROWTH = 16
 
 def batch_size(manifest: Manifest, inputs: Sequence[Batch], budget: int) -> int:
     """Return for how many samples like these the largest tensor stays within `budget` values."""
+    return max(1, int(budget // values_per_sample(manifest, inputs)))
+
+
+def values_per_sample(manifest: Manifest, inputs: Sequence[Batch]) -> float:
+    """Return how many values of the largest tensor belong to each sample like these."""
     pairs = zip(inputs, manifest.inputs.values(), strict=True)
-    largest = max(_largest_tensor(manifest, x.shape[1:], spec.shape[1:]) for x, spec in pairs)
-    return max(1, int(budget // largest))
+    return max(_largest_tensor(manifest, x.shape[1:], spec.shape[1:]) for x, spec in pairs)
 
 
 def _largest_tensor(manifest: Manifest, sample: tuple[int, ...], declared: Shape) -> float:

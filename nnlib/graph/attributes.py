@@ -7,6 +7,7 @@ import re
 from typing import Any, ClassVar, NoReturn, dataclass_transform
 
 from nnlib import layers
+from nnlib.layers import chains
 
 DEFAULT: Any = object()
 """As an attribute's default: that of the keyword of this name in the layer function, or in its backward one."""
@@ -72,7 +73,7 @@ class Attributes:
 @functools.cache
 def keyword_defaults(function: str) -> dict[str, Any]:
     """Return each keyword-only parameter of a layer function with its default, or with MISSING."""
-    layer = inspect.unwrap(getattr(layers, function))
+    layer = inspect.unwrap(getattr(layers, function, None) or getattr(chains, function))
     code = layer.__code__
     names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
     return dict.fromkeys(names, dataclasses.MISSING) | (layer.__kwdefaults__ or {})
@@ -83,7 +84,7 @@ def _attribute_defaults(op_class: Any) -> tuple[list[str], dict[str, Any]]:
     """Return the attributes that can be given by position, and each attribute's default."""
     keywords: dict[str, Any] = {}
     for name in f"{op_class.name}_backward", op_class.name:
-        if name in layers.__all__:
+        if name in layers.__all__ or hasattr(chains, name):
             keywords |= keyword_defaults(name)
     fields = dataclasses.fields(op_class)
     defaults = {field.name: keywords[field.name] if field.default is DEFAULT else field.default for field in fields}

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.common.arrays import Array, align_axes, is_on_gpu, namespace, scalar_like, sum_to_aligned
+from nnlib.common.arrays import Array, align_axes, is_on_gpu, namespace, scalar_like
 from nnlib.common.dtypes import is_integer
 from nnlib.reference import pointwise
 from nnlib.reference.formulas import formula
+from nnlib.reference.sums import sum_to_aligned
 
 __all__ = [
     "absolute", "absolute_backward", "clip", "clip_backward", "cos", "cos_backward", "elu", "elu_backward", "erf",
@@ -60,11 +61,11 @@ def relu_backward(
 
 def prelu(x: Array, slope: Array) -> Array:
     """Return x where positive and slope * x elsewhere. The axes of `slope` meet those of `x` from axis 1 on."""
-    return _scale_unless_positive(x, x, align_axes(slope, x, 1))
+    return scale_unless_positive(x, x, align_axes(slope, x, 1))
 
 
 @formula
-def _scale_unless_positive(values: Array, x: Array, slope: Array) -> Array:
+def scale_unless_positive(values: Array, x: Array, slope: Array) -> Array:
     return _where(x > 0, values, values * slope)
 
 
@@ -76,7 +77,7 @@ def _times_negative_part(dout: Array, x: Array) -> Array:
 def prelu_backward(dout: Array, x: Array, slope: Array) -> tuple[Array, Array]:
     """Return the gradients of `prelu`: (dx, dslope)."""
     dslope = sum_to_aligned(_times_negative_part(dout, x), slope, 1)
-    return _scale_unless_positive(dout, x, align_axes(slope, x, 1)), dslope
+    return scale_unless_positive(dout, x, align_axes(slope, x, 1)), dslope
 
 
 @formula

@@ -4,10 +4,11 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from nnlib.common.arrays import Array, align_axes, axis_back, axis_last, is_on_gpu, namespace, sum_to, sum_to_aligned
+from nnlib.common.arrays import Array, align_axes, axis_back, axis_last, is_on_gpu, namespace
 from nnlib.common.dtypes import is_integer
 from nnlib.reference import channels, pointwise
 from nnlib.reference.formulas import formula
+from nnlib.reference.sums import sum_to, sum_to_aligned
 
 __all__ = [
     "add", "add_backward", "divide", "divide_backward", "floor_divide", "maximum", "maximum_backward", "minimum",

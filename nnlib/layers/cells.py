@@ -4,16 +4,19 @@ A cell takes the step's input x, which is (N, gates * H), and the states, each (
 the state where it meets the kernel.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from nnlib.common import array_cache
-from nnlib.common.arrays import Array, is_on_gpu, namespace, sum_over
+from nnlib.common.arrays import Array, is_on_gpu, namespace
 from nnlib.common.dispatch import Mode, mode
 from nnlib.layers import activations
 from nnlib.layers.linear import dense
+from nnlib.reference import convolution
 from nnlib.reference.recurrent import lstm_gates
+from nnlib.reference.sums import sum_over
 
 _ALL_ROWS = slice(None)
 _LARGE_PRODUCT = 2**16
@@ -80,6 +83,8 @@ def get_activation(name: str, slope: float) -> Activation:
 
 
 class Cell(Protocol):
+    kernel: Array
+
     def forward(self, x: Array, states: States) -> tuple[States, States]:
         """Return the new states, and a cache for `backward`."""
 
@@ -102,22 +107,8 @@ def _join_gates(*parts: Array) -> Array:
     return namespace(parts[0]).concatenate(parts, axis=1)
 
 
-def _multiply(h: Array, kernel: Array, rows: slice = _ALL_ROWS) -> Array:
-    """Return h @ kernel[rows].T.
-
-    In `predict` on the CPU, a large product with a stored kernel runs as a dense layer, which packs the kernel only
-    once. BLAS would pack it at each step, and its threads would compete with those of the layers around it.
-    """
-    is_worthwhile = len(h) * kernel.size >= _LARGE_PRODUCT and mode.get() is Mode.PREDICTING and not is_on_gpu(kernel)
-    cache = array_cache.cache_of(kernel) if is_worthwhile else None
-    if cache is None:
-        return h @ kernel[rows].T
-    if rows is not _ALL_ROWS:
-        key = "rows", rows.start, rows.stop
-        if key not in cache:
-            cache[key] = array_cache.freeze(kernel[rows].copy())  # a view would keep the kernel alive
-        kernel = cache[key]
-    return dense(h, kernel)
+def _weight_gradient(dproducts: Array, inputs: Array) -> Array:
+    return convolution.backward_kernel(dproducts, inputs, (), 1)
 
 
 @dataclass
@@ -129,11 +120,32 @@ class SimpleCell:
     def _apply_dropout(self, h: Array) -> Array:
         return h if self.dropout_mask is None else h * self.dropout_mask
 
+    @functools.cached_property
+    def _kernel_cache(self) -> dict[object, Any]:
+        cache = array_cache.cache_of(self.kernel)
+        return {} if cache is None else cache
+
+    def _multiply(self, h: Array, rows: slice = _ALL_ROWS, *, transposed: bool = True) -> Array:
+        """Return h @ kernel[rows], with that transposed or not.
+
+        On the CPU a large product runs as a dense layer, which packs a frozen kernel only once. BLAS would pack it at
+        each step, and its threads would compete with those of the layers around it.
+        """
+        if len(h) * self.kernel.size < _LARGE_PRODUCT or is_on_gpu(h) or mode.get() is Mode.REFERENCE:
+            return h @ (self.kernel[rows].T if transposed else self.kernel[rows])
+        kernel = self.kernel
+        if rows is not _ALL_ROWS or array_cache.cache_of(kernel) is None:
+            key = "rows", rows.start, rows.stop
+            if key not in self._kernel_cache:  # a view would keep the kernel alive
+                self._kernel_cache[key] = array_cache.freeze(kernel[rows].copy())
+            kernel = self._kernel_cache[key]
+        return dense(h, kernel) if transposed else convolution.backward_data(h, kernel, None, (), 1)
+
     def _product(self, h: Array) -> Array:
-        return _multiply(h, self.kernel)
+        return self._multiply(h)
 
     def _product_backward(self, dout: Array) -> Array:
-        return dout @ self.kernel
+        return self._multiply(dout, transposed=False)
 
     def forward(self, x: Array, states: States) -> tuple[States, States]:
         h_dropped = self._apply_dropout(states[0])
@@ -150,7 +162,7 @@ class SimpleCell:
 
     def weight_gradients(self, *terms: Array) -> tuple[Array | None, ...]:
         dx, h_dropped = terms
-        return (dx.T @ h_dropped,)
+        return (_weight_gradient(dx, h_dropped),)
 
 
 @dataclass
@@ -203,7 +215,7 @@ class GruCell(SimpleCell):
     reset_after: bool
 
     def _project(self, state: Array, rows: slice) -> Array:
-        product = _multiply(state, self.kernel, rows)
+        product = self._multiply(state, rows)
         return product if self.bias is None else product + self.bias[rows]
 
     def forward(self, x: Array, states: States) -> tuple[States, States]:
@@ -224,7 +236,7 @@ class GruCell(SimpleCell):
         split = 2 * dh.shape[1]
         dg = self.act.backward(dh * (1 - z), g_cache)
         dg_product = dg * r if self.reset_after else dg
-        dg_input = dg_product @ self.kernel[split:]
+        dg_input = self._multiply(dg_product, slice(split, None), transposed=False)
         if self.reset_after:
             dr = dg * g_product
             dh_dropped = dg_input
@@ -232,11 +244,12 @@ class GruCell(SimpleCell):
             dr = dg_input * h_dropped
             dh_dropped = dg_input * r
         dgates = self.gate.backward(_join_gates(dh * (h_prev - g), dr), gates_cache)
-        dh_prev = dh * z + self._apply_dropout(dh_dropped + dgates @ self.kernel[:split])
+        dh_dropped = dh_dropped + self._multiply(dgates, slice(split), transposed=False)
+        dh_prev = dh * z + self._apply_dropout(dh_dropped)
         return _join_gates(dgates, dg), (dh_prev,), (dgates, h_dropped, dg_product, g_input)
 
     def weight_gradients(self, *terms: Array) -> tuple[Array | None, ...]:
         xp = namespace(self.kernel)
         dgates, h_dropped, dg_product, g_input = terms
         dbias = None if self.bias is None else sum_over(_join_gates(dgates, dg_product), (0,))[0]
-        return xp.concatenate([dgates.T @ h_dropped, dg_product.T @ g_input]), dbias
+        return xp.concatenate([_weight_gradient(dgates, h_dropped), _weight_gradient(dg_product, g_input)]), dbias

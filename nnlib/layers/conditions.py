@@ -2,9 +2,10 @@
 
 import operator
 
-from nnlib.common.arrays import Array, float_type, namespace, scalar_like, sum_to
+from nnlib.common.arrays import Array, float_type, namespace, scalar_like
 from nnlib.common.dtypes import is_integer
 from nnlib.common.errors import check_choice
+from nnlib.reference.sums import sum_to
 
 __all__ = ["causal", "causal_backward", "compare", "rounded", "where", "where_backward"]
 

@@ -10,7 +10,15 @@ from collections.abc import Sequence
 from nnlib.common.arrays import Array, namespace
 from nnlib.layers.activations import sigmoid, softplus
 from nnlib.layers.distributions import log_softmax, softmax
-from nnlib.layers.loss_terms import label_mask, reduce_terms, reduction_divisor, reshape_target
+from nnlib.layers.loss_terms import (
+    label_indices,
+    mark_labels,
+    number_classes,
+    reduce_terms,
+    reduction_divisor,
+    reshape_target,
+)
+from nnlib.reference.formulas import formula
 
 __all__ = [
     "binary_crossentropy", "binary_crossentropy_backward", "negative_log_likelihood",
@@ -75,11 +83,11 @@ def categorical_crossentropy_backward(
     return factor * (dprobabilities - (dprobabilities * probabilities).sum(axis, keepdims=True)) / total
 
 
-def _label_terms(is_label: Array, x: Array, axis: int, from_logits: bool, ceiling: float) -> Array:
+def _label_terms(indices: Array, x: Array, axis: int, from_logits: bool, ceiling: float) -> Array:
     """Return each position's cross-entropy, keeping `axis`."""
     xp = namespace(x)
     log_probabilities = log_softmax(x if from_logits else xp.log(_clip_probabilities(x)), axis=axis)
-    return xp.minimum(-xp.where(is_label, log_probabilities, 0).sum(axis, keepdims=True), ceiling)
+    return xp.minimum(-xp.take_along_axis(log_probabilities, indices, axis), ceiling)
 
 
 def sparse_categorical_crossentropy(
@@ -96,9 +104,14 @@ def sparse_categorical_crossentropy(
 
     Each term is capped at `ceiling`, which the gradient ignores.
     """
-    is_label, kept = label_mask(labels, x, axis, ignore_label)
-    terms = _label_terms(is_label, x, axis, from_logits, ceiling)
+    indices, kept = label_indices(labels, x, axis, ignore_label)
+    terms = _label_terms(indices, x, axis, from_logits, ceiling)
     return reduce_terms(terms, reduction, kept)
+
+
+@formula
+def _subtract_labels(probabilities: Array, classes: Array, labels: Array, factors: Array) -> Array:
+    return (probabilities - (classes == labels)) * factors
 
 
 def sparse_categorical_crossentropy_backward(
@@ -112,18 +125,20 @@ def sparse_categorical_crossentropy_backward(
     reduction: str = "mean",
 ) -> Array:
     """Return dx, the gradient of `sparse_categorical_crossentropy`."""
-    is_label, kept = label_mask(labels, x, axis, ignore_label)
+    indices, kept = label_indices(labels, x, axis, ignore_label)
     logits = x if from_logits else namespace(x).log(_clip_probabilities(x))
-    dlogits = (softmax(logits, axis=axis) - is_label) * kept * (dout / reduction_divisor(reduction, kept, kept))
+    classes, factors = number_classes(x, axis), kept * (dout / reduction_divisor(reduction, kept, kept))
+    dlogits = _subtract_labels(
+        softmax(logits, axis=axis), classes, indices.astype(classes.dtype), factors.astype(x.dtype)
+    )
     return dlogits if from_logits else dlogits * _is_unclipped(x) / _clip_probabilities(x)
 
 
-def _label_weights(is_label: Array, x: Array, class_weights: Sequence[float], axis: int) -> Array:
+def _label_weights(indices: Array, x: Array, class_weights: Sequence[float], axis: int) -> Array:
     """Return the weight of each position's label, keeping `axis`."""
     if len(class_weights) != x.shape[axis]:
         raise ValueError(f"there are {len(class_weights)} class weights for {x.shape[axis]} classes")
-    weights = namespace(x).asarray(class_weights, x.dtype).reshape(-1, *(1,) * (x.ndim - axis % x.ndim - 1))
-    return (is_label * weights).sum(axis, keepdims=True)
+    return namespace(x).asarray(class_weights, x.dtype)[indices]
 
 
 def weighted_crossentropy(
@@ -141,9 +156,9 @@ def weighted_crossentropy(
 
     The mean divides by the number of labels, not by the sum of their weights.
     """
-    is_label, kept = label_mask(labels, x, axis, ignore_label)
-    terms = _label_terms(is_label, x, axis, from_logits, ceiling)
-    return reduce_terms(terms * _label_weights(is_label, x, class_weights, axis), reduction, kept)
+    indices, kept = label_indices(labels, x, axis, ignore_label)
+    terms = _label_terms(indices, x, axis, from_logits, ceiling)
+    return reduce_terms(terms * _label_weights(indices, x, class_weights, axis), reduction, kept)
 
 
 def weighted_crossentropy_backward(
@@ -158,11 +173,11 @@ def weighted_crossentropy_backward(
     reduction: str = "mean",
 ) -> Array:
     """Return dx, the gradient of `weighted_crossentropy`."""
-    is_label, _ = label_mask(labels, x, axis, ignore_label)
+    indices, _ = label_indices(labels, x, axis, ignore_label)
     dx = sparse_categorical_crossentropy_backward(
         dout, x, labels, axis=axis, from_logits=from_logits, ignore_label=ignore_label, reduction=reduction
     )
-    return dx * _label_weights(is_label, x, class_weights, axis)
+    return dx * _label_weights(indices, x, class_weights, axis)
 
 
 def _binary_target(target: Array, x: Array, smoothing: float, ignore_label: int | None) -> tuple[Array, Array]:
@@ -229,12 +244,10 @@ def kl_divergence_backward(dout: Array, x: Array, target: Array, *, axis: int = 
 def negative_log_likelihood(x: Array, labels: Array) -> Array:
     """Return the mean of -log(max(probability of the label, 1e-20)). Each sample of x is one distribution."""
     xp = namespace(x)
-    probabilities = x.reshape(len(x), -1)
-    likelihoods = (probabilities * label_mask(labels, probabilities, 1)[0]).sum(1)
+    likelihoods = (x * mark_labels(labels, x)).reshape(len(x), -1).sum(1)
     return reduce_terms(-xp.log(xp.maximum(likelihoods, _MIN_LIKELIHOOD)), "batch")
 
 
 def negative_log_likelihood_backward(dout: Array, x: Array, labels: Array) -> Array:
     """Return dx, the gradient of `negative_log_likelihood`."""
-    is_label = label_mask(labels, x.reshape(len(x), -1), 1)[0].reshape(x.shape)
-    return is_label / namespace(x).maximum(x, _MIN_LIKELIHOOD) * (-dout / len(x))
+    return mark_labels(labels, x) / namespace(x).maximum(x, _MIN_LIKELIHOOD) * (-dout / len(x))

@@ -1,7 +1,13 @@
 """Losses that measure a distance or a margin. Each returns one number, and its backward function returns dx."""
 
 from nnlib.common.arrays import Array, namespace
-from nnlib.layers.loss_terms import class_indices, label_mask, reduce_terms, reduction_divisor, reshape_target
+from nnlib.layers.loss_terms import (
+    class_indices,
+    mark_labels,
+    reduce_terms,
+    reduction_divisor,
+    reshape_target,
+)
 
 __all__ = [
     "class_hinge", "class_hinge_backward", "contrastive_loss", "contrastive_loss_backward", "euclidean_loss",
@@ -92,7 +98,7 @@ def hinge_backward(
 
 
 def _class_signs(x: Array, labels: Array) -> Array:
-    return label_mask(labels, x.reshape(len(x), -1), 1)[0].reshape(x.shape).astype(x.dtype) * 2 - 1
+    return mark_labels(labels, x).astype(x.dtype) * 2 - 1
 
 
 def class_hinge(x: Array, labels: Array, *, squared: bool = False) -> Array:

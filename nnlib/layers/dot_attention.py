@@ -14,6 +14,7 @@ from nnlib.layers.activations import rescale
 from nnlib.layers.arithmetic import multiply
 from nnlib.layers.distributions import softmax, softmax_backward
 from nnlib.layers.linear import matmul, matmul_backward
+from nnlib.reference import copying
 from nnlib.reference.formulas import formula
 
 __all__ = ["attention", "attention_backward"]
@@ -55,7 +56,7 @@ def _split_heads(x: Array, heads: int) -> Array:
 
 
 def _merge_heads(x: Array) -> Array:
-    return x.swapaxes(1, 2).reshape(len(x), x.shape[2], -1)
+    return copying.contiguous(x.swapaxes(1, 2)).reshape(len(x), x.shape[2], -1)
 
 
 def _score_scale(query: Array, heads: int, scale: float | None) -> float:
@@ -106,13 +107,13 @@ def _attend_in_blocks(
 ) -> Array:
     """The memory that this takes is linear in the length."""
     samples, heads, length, _ = queries.shape
-    y = namespace(queries).empty((samples, length, heads, values.shape[-1]), queries.dtype)
+    y = copying.allocate(queries, (samples, length, heads, values.shape[-1]))
     for batch, rows in _list_blocks(queries, keys):
         seen = mask
         if seen is not None:
             seen = seen[batch if len(seen) > 1 else slice(None), :, rows if seen.shape[2] > 1 else slice(None)]
         weights = _weigh(queries[batch, :, rows], keys[batch], seen, rows.start if causal else None, fully_masked)
-        y[batch, rows] = matmul(weights.probabilities, values[batch]).swapaxes(1, 2)
+        copying.assign(y[batch, rows], matmul(weights.probabilities, values[batch]).swapaxes(1, 2))
     return y.reshape(samples, length, -1)
 
 
@@ -183,4 +184,4 @@ def attention_backward(
         dscores = _hide(dscores, allowed, fill=0)
     dquery, dkey = matmul_backward(dscores, _split_heads(query, heads), _split_heads(key, heads), transpose_b=True)
     factor = _score_scale(query, heads, scale)
-    return _merge_heads(dquery) * factor, _merge_heads(dkey) * factor, _merge_heads(dvalue)
+    return rescale(_merge_heads(dquery), scale=factor), rescale(_merge_heads(dkey), scale=factor), _merge_heads(dvalue)

@@ -4,6 +4,7 @@ import math
 
 from nnlib.common.arrays import Array, axis_back, axis_last, float_type, namespace, to_indices
 from nnlib.common.dtypes import is_integer
+from nnlib.reference.scattering import Targets, sum_by_index
 
 __all__ = ["embedding", "embedding_backward", "gather", "gather_backward", "one_hot", "top_k"]
 
@@ -15,23 +16,8 @@ def embedding(indices: Array, table: Array) -> Array:
 
 def embedding_backward(dout: Array, indices: Array, table: Array) -> Array:
     """Return dtable, the gradient of `embedding`."""
-    xp = namespace(table)
     rows = to_indices("an index", indices, len(table)).ravel()
-    # A scattered sum would add in another order on each run of a GPU. So sort, and add up each index's run by doubling.
-    order = xp.argsort(rows, kind="stable")
-    rows = rows[order]
-    sums = dout.reshape(len(rows), -1)[order]
-    distance = 1
-    while distance < len(rows):
-        same = rows[distance:] == rows[:-distance]
-        if not same.any():
-            break
-        sums[:-distance] += xp.where(same[:, None], sums[distance:], 0)
-        distance *= 2
-    starts = xp.concatenate([xp.ones(1, "bool"), rows[1:] != rows[:-1]])
-    dtable = xp.zeros(table.shape, dout.dtype)
-    dtable[rows[starts]] = sums[starts]
-    return dtable
+    return sum_by_index(dout.reshape(len(rows), -1), Targets(rows, len(table))).reshape(table.shape)
 
 
 def _as_lookup(x: Array, indices: Array, axis: int, batch_axes: int) -> tuple[Array, Array]:

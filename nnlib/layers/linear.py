@@ -4,11 +4,12 @@ import math
 import operator
 
 from nnlib.common import geometry
-from nnlib.common.arrays import Array, ArrayShape, from_channels_last, sum_to, to_channels_last
+from nnlib.common.arrays import Array, ArrayShape, from_channels_last, to_channels_last
 from nnlib.common.geometry import Padding, PerAxis, Sweep
 from nnlib.reference import channels, convolution
-from nnlib.reference.pointwise import NO_RELU, ReluParams
+from nnlib.reference.pointwise import NO_RELU, Activation
 from nnlib.reference.products import multiply_matrices
+from nnlib.reference.sums import sum_to
 
 __all__ = [
     "conv", "conv_backward", "conv_transpose", "conv_transpose_backward", "dense", "dense_backward", "dot",
@@ -36,7 +37,7 @@ def dense(x: Array, kernel: Array, bias: Array | None = None, *, axis: int = -1)
 
 
 def dense_with_epilogue(
-    x: Array, kernel: Array, bias: Array | None, axis: int, addend: Array | None, activation: ReluParams
+    x: Array, kernel: Array, bias: Array | None, axis: int, addend: Array | None, activation: Activation
 ) -> Array:
     """Apply `dense`, add `addend`, which has the result's shape, and apply `activation`."""
     width = math.prod(x.shape[axis:])

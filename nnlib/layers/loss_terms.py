@@ -2,9 +2,11 @@
 
 import math
 
-from nnlib.common.arrays import Array, namespace, to_indices
+from nnlib.common.arrays import Array, align_axes, namespace, to_indices
+from nnlib.common.dtypes import is_integer
 from nnlib.common.errors import check_choice
 
+_EXACT_IN_FLOAT32 = 2**24
 REDUCTIONS = ("mean", "full", "batch", "sum")
 """A sum of terms is divided by the count of those not ignored, by the count of all, by the batch size, or by 1."""
 
@@ -47,10 +49,20 @@ def class_indices(labels: Array, classes: int, ignore_label: int | None = None) 
     return to_indices("a label", labels * kept, classes), kept
 
 
-def label_mask(labels: Array, x: Array, axis: int, ignore_label: int | None = None) -> tuple[Array, Array]:
-    """Return which cells of `x` the labels name along `axis`, and which labels are not ignored. Both keep `axis`."""
-    xp = namespace(x)
+def label_indices(labels: Array, x: Array, axis: int, ignore_label: int | None = None) -> tuple[Array, Array]:
+    """Return each position's class along `axis` of `x`, and which labels are not ignored. Both keep `axis`."""
     axis %= x.ndim
     positions = reshape_target(labels, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
-    indices, kept = class_indices(positions, x.shape[axis], ignore_label)
-    return xp.arange(x.shape[axis]).reshape(-1, *(1,) * (x.ndim - axis - 1)) == indices, kept
+    return class_indices(positions, x.shape[axis], ignore_label)
+
+
+def number_classes(x: Array, axis: int) -> Array:
+    """Return 0, 1, 2 and so on along `axis`. They have the type of `x`, unless that would round them."""
+    dtype = x.dtype if x.shape[axis] <= _EXACT_IN_FLOAT32 and not is_integer(x) else "float64"
+    return align_axes(namespace(x).arange(x.shape[axis], dtype=dtype), x, axis)
+
+
+def mark_labels(labels: Array, x: Array) -> Array:
+    """Return which cell of each sample of `x` its label names, counting through the flattened sample."""
+    scores = x.reshape(len(x), -1)
+    return (number_classes(scores, 1) == label_indices(labels, scores, 1)[0]).reshape(x.shape)

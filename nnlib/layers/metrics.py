@@ -1,17 +1,24 @@
 """Metrics, which have no backward pass. In an accuracy, of equal scores the first class is the answer."""
 
 from nnlib.common.arrays import Array, namespace
-from nnlib.layers.loss_terms import class_indices, label_mask, reduce_terms, reshape_target
+from nnlib.layers.loss_terms import class_indices, label_indices, number_classes, reduce_terms, reshape_target
+from nnlib.reference.formulas import formula
+from nnlib.reference.sums import sum_over
 
 __all__ = ["accuracy"]
 
 
+@formula
+def _is_ahead(x: Array, label_score: Array, classes: Array, labels: Array) -> Array:
+    return namespace(x).where(classes < labels, x >= label_score, x > label_score).astype(x.dtype)
+
+
 def accuracy(x: Array, labels: Array, *, axis: int = -1, top_k: int = 1, ignore_label: int | None = None) -> Array:
     """Return the share of positions at which the label is among the `top_k` best classes along `axis`."""
-    is_label, kept = label_mask(labels, x, axis, ignore_label)
-    label_score = namespace(x).where(is_label, x, 0).sum(axis, keepdims=True)
-    ahead = (x > label_score) | ((x == label_score) & (is_label.cumsum(axis) == 0))
-    is_right = (ahead.sum(axis, keepdims=True) < top_k) & (label_score == label_score)  # NaN is never right
+    indices, kept = label_indices(labels, x, axis, ignore_label)
+    label_score, classes = namespace(x).take_along_axis(x, indices, axis), number_classes(x, axis)
+    ahead = sum_over(_is_ahead(x, label_score, classes, indices.astype(classes.dtype)), (axis,))
+    is_right = (ahead < top_k) & (label_score == label_score)  # NaN is never right
     return reduce_terms(is_right.astype(x.dtype), "mean", kept)
 
 

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from nnlib.common.arrays import Array, axis_back, axis_last, namespace, sum_over, sum_to_aligned
+from nnlib.common.arrays import Array, axis_back, axis_last, namespace
 from nnlib.layers.arithmetic import scale, scale_backward, shift
 from nnlib.layers.distributions import Axes, along_rows
 from nnlib.reference import channels, local_response
 from nnlib.reference.formulas import formula
+from nnlib.reference.sums import sum_over, sum_to_aligned
 
 __all__ = [
     "batch_norm", "batch_norm_backward", "l2_normalize", "l2_normalize_backward", "layer_norm", "layer_norm_backward",

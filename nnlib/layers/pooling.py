@@ -16,8 +16,9 @@ from nnlib.common.arrays import (
     to_indices,
 )
 from nnlib.common.geometry import Padding, PerAxis, Sweep
-from nnlib.reference import channels, pooling
+from nnlib.reference import pooling
 from nnlib.reference.pointwise import NO_RELU
+from nnlib.reference.sums import max_over, mean_over
 
 __all__ = [
     "avg_pool", "avg_pool_backward", "global_avg_pool", "global_avg_pool_backward", "global_max_pool",
@@ -109,7 +110,9 @@ def global_max_pool(
 
     `share_ties` bears only on the gradient.
     """
-    return x.max(axis=spatial_axes(x.ndim, channels_last), keepdims=keepdims)
+    axes = spatial_axes(x.ndim, channels_last)
+    y = max_over(x, axes)
+    return y if keepdims else y.squeeze(axes)
 
 
 def global_max_pool_backward(dout: Array, x: Array, *, share_ties: bool = False, channels_last: bool = False) -> Array:
@@ -127,8 +130,9 @@ def global_max_pool_backward(dout: Array, x: Array, *, share_ties: bool = False,
 
 def global_avg_pool(x: Array, *, keepdims: bool = False, channels_last: bool = False) -> Array:
     """Average each channel: (N, C), or with `keepdims` spatial axes of size 1."""
-    y = channels.sample_means(to_channels_last(x, channels_last))
-    return from_channels_last(y.reshape(len(x), *(1,) * (x.ndim - 2), -1), channels_last) if keepdims else y
+    axes = spatial_axes(x.ndim, channels_last)
+    y = mean_over(x, axes)
+    return y if keepdims else y.squeeze(axes)
 
 
 def global_avg_pool_backward(dout: Array, x: Array, *, channels_last: bool = False) -> Array:

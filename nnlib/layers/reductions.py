@@ -4,9 +4,10 @@ import math
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from nnlib.common.arrays import Array, axis_back, axis_last, mean_over, namespace, sum_over
+from nnlib.common.arrays import Array, axis_back, axis_last, namespace
 from nnlib.common.errors import check_choice
 from nnlib.layers.distributions import Axes
+from nnlib.reference.sums import max_over, mean_over, sum_over
 
 __all__ = ["cumsum", "cumsum_backward", "reduce", "reduce_backward"]
 
@@ -21,6 +22,8 @@ def reduce(x: Array, *, kind: str, axis: Axes = -1, keepdims: bool = False) -> A
         y = sum_over(x, axes)
     elif kind == "mean":
         y = mean_over(x, axes)
+    elif kind == "max":
+        y = max_over(x, axes)
     else:
         y = getattr(x, kind)(axes, keepdims=True)
     return y if keepdims else y.squeeze(axes)

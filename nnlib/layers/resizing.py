@@ -5,8 +5,8 @@ import numpy as np
 from nnlib.common import geometry
 from nnlib.common.arrays import Array, namespace, spatial_axes
 from nnlib.common.errors import check_choice
-from nnlib.common.forking import postponing_forks
 from nnlib.common.geometry import PerAxis
+from nnlib.reference.products import multiply_matrices
 
 __all__ = ["resize", "resize_backward"]
 
@@ -55,7 +55,6 @@ def resize(
     return x
 
 
-@postponing_forks()
 def resize_backward(
     dout: Array, x: Array, *, nearest: bool = False, align: str = "centers", channels_last: bool = False
 ) -> Array:
@@ -67,6 +66,6 @@ def resize_backward(
         weights[range(new), below] = 1 - fraction
         weights[range(new), above] += fraction
         lines = dout.swapaxes(axis, -1)
-        dlines = lines.reshape(-1, new) @ namespace(dout).asarray(weights, dout.dtype)
+        dlines = multiply_matrices(lines.reshape(-1, new), namespace(dout).asarray(weights, dout.dtype))
         dout = dlines.reshape(*lines.shape[:-1], old).swapaxes(axis, -1)
     return dout

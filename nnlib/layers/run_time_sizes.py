@@ -1,6 +1,7 @@
 """Layers that read a size which is known only at run time, such as the batch's or a sequence's length."""
 
-from nnlib.common.arrays import Array, namespace, sum_over
+from nnlib.common.arrays import Array, namespace
+from nnlib.reference.sums import sum_over
 
 __all__ = ["arange", "axis_size", "broadcast_like", "broadcast_like_backward", "unflatten_like"]
 

@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Sequence
 
 from nnlib.common import geometry
-from nnlib.common.arrays import Array, float_type, from_channels_last, namespace, sum_over, to_channels_last
+from nnlib.common.arrays import Array, float_type, from_channels_last, namespace, to_channels_last
 from nnlib.common.geometry import Margins, PerAxis
 from nnlib.reference import copying
+from nnlib.reference.sums import sum_over
 
 __all__ = [
     "concat", "concat_backward", "crop", "crop_backward", "crop_like", "crop_like_backward", "flatten", "fold_steps",

@@ -1,6 +1,7 @@
 """Trigonometric and hyperbolic functions, element by element. `sin`, `cos` and `tanh` are among the activations."""
 
-from nnlib.common.arrays import Array, namespace, sum_to
+from nnlib.common.arrays import Array, namespace
+from nnlib.reference.sums import sum_to
 
 __all__ = [
     "acos", "acos_backward", "asin", "asin_backward", "atan", "atan2", "atan2_backward", "atan_backward",

@@ -1,23 +1,17 @@
 """Per-channel sums and affine maps on channels-last arrays: the steps of batch normalisation."""
 
-from nnlib.common.arrays import Array, mean_over, sum_over
+from nnlib.common.arrays import Array
 from nnlib.common.dispatch import tunable
+from nnlib.reference.sums import mean_over, sum_over
 
 
 def _leading_axes(x: Array) -> tuple[int, ...]:
     return tuple(range(x.ndim - 1))
 
 
-@tunable
 def sums(x: Array) -> Array:
     """Sum over all axes but the last: (C,)."""
     return sum_over(x, _leading_axes(x)).ravel()
-
-
-@tunable
-def sample_means(x: Array) -> Array:
-    """Average each sample over its spatial axes: (N, C)."""
-    return mean_over(x, _leading_axes(x)[1:]).reshape(len(x), -1)
 
 
 @tunable

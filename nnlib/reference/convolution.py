@@ -11,7 +11,7 @@ from nnlib.common.arrays import Array, namespace
 from nnlib.common.dispatch import tunable
 from nnlib.common.forking import postponing_forks
 from nnlib.common.geometry import Sweep
-from nnlib.reference.pointwise import ReluParams, apply_epilogue
+from nnlib.reference.pointwise import Activation, apply_epilogue
 from nnlib.reference.windows import crop_padding, pad_input, padded_buffer, window_views
 
 
@@ -64,7 +64,7 @@ def forward(
     sweeps: Sequence[Sweep],
     groups: int,
     addend: Array | None,
-    activation: ReluParams,
+    activation: Activation,
 ) -> Array:
     """Convolve, add `bias` and `addend`, and apply `activation`."""
     shape = (len(x), *(sweep.count for sweep in sweeps), len(kernel))

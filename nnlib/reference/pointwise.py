@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from nnlib.common.arrays import Array, namespace
 from nnlib.common.dispatch import tunable
+from nnlib.reference.formulas import BoundFormula, evaluate
 
 
 class ReluParams(NamedTuple):
@@ -17,11 +18,15 @@ class ReluParams(NamedTuple):
 
 NO_RELU = ReluParams()
 PLAIN_RELU = ReluParams(low=0)
+Activation = ReluParams | BoundFormula
+"""What a product applies to its result."""
 
 
-def apply_epilogue(y: Array, addend: Array | None, activation: ReluParams) -> Array:
+def apply_epilogue(y: Array, addend: Array | None, activation: Activation) -> Array:
     """Add `addend` to a kernel's result, and apply `activation`."""
     y = y if addend is None else y + addend
+    if isinstance(activation, BoundFormula):
+        return evaluate(y, activation)
     if activation == NO_RELU:
         return y
     xp = namespace(y)

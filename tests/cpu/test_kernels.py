@@ -11,10 +11,10 @@ from nnlib.common import array_cache, geometry
 from nnlib.common.dispatch import Mode, tunable, tuned_version, using
 from nnlib.engines.cpu.tuned import winograd
 from nnlib.layers.recurrent import run_steps, run_steps_backward
-from nnlib.reference import channels, convolution, recurrent, sampling
+from nnlib.reference import channels, convolution, copying, recurrent, sampling
 from nnlib.reference.pointwise import NO_RELU, apply_epilogue
 from tests.support.compare import assert_close, normal
-from tests.support.kernel_cases import CASES, RELU_PARAMS, Draw, counts_of
+from tests.support.kernel_cases import ACTIVATIONS, CASES, RELU_PARAMS, Draw, counts_of
 
 SEEDS = 60
 TUNED = [kernel for kernel in CASES if kernel.__module__ != sampling.__name__]
@@ -44,7 +44,11 @@ def test_every_tunable_kernel_has_a_case():
     modules = [module for name, module in sys.modules.items() if name.startswith("nnlib.")]
     functions = [value for module in modules for value in vars(module).values() if inspect.isfunction(value)]
     dispatching = tunable(print).__code__
-    assert {function for function in functions if function.__code__ is dispatching} == set(CASES) | WHOLE_LAYERS
+    assert {function for function in functions if function.__code__ is dispatching} == {
+        *CASES,
+        *WHOLE_LAYERS,
+        copying.allocate,
+    }
 
 
 @pytest.mark.parametrize("poison", [None, np.nan, np.inf])
@@ -68,7 +72,7 @@ def test_winograd_equals_reference(poison):
         kernel = array_cache.freeze(draw.weights(filters, inputs, 3, 3) / 20)
         sweeps = geometry.sweeps(x.shape[1:3], 3, 1, draw.one_of([0, 1, ((2, 0), (1, 3))]))
         addend, bias = draw.maybe(draw.weights(len(x), *counts_of(sweeps), filters)), draw.maybe(draw.weights(filters))
-        arguments = x, kernel, bias, sweeps, 1, addend, draw.one_of(RELU_PARAMS[:-1])
+        arguments = x, kernel, bias, sweeps, 1, addend, draw.one_of(RELU_PARAMS[:-1] + ACTIVATIONS[-3:-1])
         with using(Mode.PREDICTING):
             got = convolution.forward(*arguments)
         assert ((winograd.transform_kernel, ()) in array_cache.cache_of(kernel)) == (poison is None)

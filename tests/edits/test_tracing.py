@@ -90,7 +90,7 @@ def test_a_constant_that_is_assigned_later_takes_effect():
 def test_a_batch_stays_whole_once_an_edit_mixes_its_samples(code, monkeypatch):
     small_folder()
     edit(("nn.sigmoid(t.hidden)", code))
-    monkeypatch.setattr("nnlib.engines.cpu.device.Cpu.budget", lambda self, params: 10)
+    monkeypatch.setattr("nnlib.engines.cpu.device.Cpu.batch_size", lambda self, params, values: 2)
     net = nnlib.load("out")
     with pytest.warns(UserWarning, match="mixes the samples"):
         assert_close(net.predict(X), in_numpy(net.params, X, lambda h: h - h.mean(0)))

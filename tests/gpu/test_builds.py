@@ -10,24 +10,44 @@ import pytest
 from cupy.cuda import nvrtc
 
 from nnlib.engines.gpu import install, launch
+from nnlib.engines.gpu.formula_source import write_kernel
+from nnlib.reference.formula_tracing import trace_formula
 from tests.support.compare import assert_names
+from tests.support.kernel_cases import list_formulas
 
 ROOT = Path(__file__).parents[2]
+
+
+def compile_cleanly(source, options, architecture):
+    """Return the program and its kernels' names."""
+    program = nvrtc.createProgram(source, "kernels.cu", [], [])
+    try:
+        nvrtc.compileProgram(program, [*options, "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v"])
+    finally:
+        print(log := nvrtc.getProgramLog(program))
+    assert "warning" not in log
+    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}
+    return program, set(re.findall(rf"entry function '(\w+)' for '{architecture}'", log))
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("build", launch.BUILDS, ids=str)
 def test_every_kernel_compiles_without_a_warning_or_a_spill(build, architecture):
-    program = nvrtc.createProgram(build.source, "kernels.cu", [], [])
-    try:
-        nvrtc.compileProgram(program, [*launch.OPTIONS, "-ftz=true", f"-arch={architecture}", "--ptxas-options=-v"])
-    finally:
-        print(log := nvrtc.getProgramLog(program))
-    assert "warning" not in log
-    assert set(re.findall(rf"entry function '(\w+)' for '{architecture}'", log)) == set(launch.kernels())
-    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}
+    program, names = compile_cleanly(build.source, launch.OPTIONS, architecture)
+    assert names == set(launch.kernels())
     if build == launch.PACKED:
         assert re.search(rb"ld\.global\.v(4\.[fb]32|2\.b64)", nvrtc.getPTX(program))
+
+
+@pytest.mark.parametrize("build", [launch.SINGLE, launch.PRECISE], ids=str)
+def test_every_formula_compiles_without_a_warning_or_a_spill(build):
+    kernels = []
+    for number, (formula, count) in enumerate(list_formulas()):
+        traced = trace_formula(formula, count)
+        source = write_kernel(traced.instructions, count, len(traced.constants) + 1)
+        kernels.append(source.replace("KERNEL formula", f"KERNEL formula_{number}"))
+    _, names = compile_cleanly(build.with_headers("".join(kernels)), launch.GENERATED_OPTIONS, "sm_90")
+    assert len(names) == len(kernels)
 
 
 def test_the_advice_on_extras_draws_its_line_where_nvrtc_does():

@@ -3,7 +3,7 @@
 import pytest
 
 from nnlib.engines.gpu import launch
-from nnlib.engines.gpu.tuned import channels, convolution, sampling
+from nnlib.engines.gpu.tuned import channels, convolution, formulas, sampling
 from tests.support.gpu import comparisons, host_kernels
 
 pytestmark = pytest.mark.usefixtures("cupy")
@@ -20,11 +20,13 @@ def test_every_kernel_with_wide_indices_and_in_small_pieces(monkeypatch):
         monkeypatch.setattr(launch, name, launch.LARGE)
     monkeypatch.setattr(convolution, "_WORKSPACE", 3000)
     monkeypatch.setattr(channels, "_ROWS_PER_THREAD", 3)
+    monkeypatch.setattr(formulas, "_plan", formulas._plan.__wrapped__)
     monkeypatch.setattr(sampling, "_THREADS", 7)
     host_kernels.launched.clear()
     for kernel in comparisons.KERNELS:
         comparisons.kernel_alone(kernel, "float32")
-    assert host_kernels.launched == set(launch.kernels())
+    comparisons.recurrent_layer("gru", "float32")
+    assert host_kernels.launched == {*launch.kernels(), "formula"}
 
 
 @pytest.mark.parametrize("name", comparisons.HUGE)

@@ -267,7 +267,7 @@ def test_a_view_that_is_not_aligned_is_read_lane_by_lane():
 def test_division_by_multiplying_is_exact():
     rng = np.random.default_rng(0)
     for divisor in [*range(1, 70), *rng.integers(1, 2**29, 200).tolist(), 2**29 - 1]:
-        ((_, multiplier, shift),) = launch._sizes(divisor)[0].view(launch._SIZE).tolist()
+        ((_, multiplier, shift),) = launch.pack_sizes(divisor)[0].view(launch._SIZE).tolist()
         last = (2**31 - 1) // divisor * divisor
         for n in 0, divisor - 1, divisor, last - 1, last, 2**31 - 1:
             assert n * multiplier >> shift == n // divisor

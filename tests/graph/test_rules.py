@@ -14,18 +14,23 @@ from tests.support.caffe_oracle import layer, net_file
 from tests.support.compare import as_list, assert_close, normal, translated
 from tests.support.keras_oracle import inputs_for, keras, randomize, saved
 from tests.support.rule_cases import (
+    ACTIVATION,
+    CHAIN,
     CONV,
     DECLINING,
     FIRING,
     FOLD,
     IDENTITY,
+    IN_PLACE,
     SCALING,
     X,
+    activation,
     conv,
     layers,
     network,
     norm,
     relu,
+    with_another_reader,
 )
 from translator import translate
 from translator.cli import keras2dml
@@ -58,6 +63,29 @@ def test_declines(rule, reason, model):
     lines = outcomes(rule, checked(model))
     assert lines
     assert [line for line in lines if not (line.startswith("declined") and reason in line)] == []
+
+
+@pytest.mark.parametrize(
+    ("rule", "model"),
+    [
+        (ACTIVATION, with_another_reader(conv(), activation("sigmoid"))),
+        (ACTIVATION, layers(conv(activation="softmax"))),
+        (CHAIN, with_another_reader(relu(), activation("sigmoid"))),
+        (CHAIN, network(lambda x: keras.layers.Multiply()([x, relu()()(keras.layers.MaxPooling2D((6, 7))(x))]))),
+        (IN_PLACE, network(lambda x: keras.layers.Concatenate(1)([keras.layers.Concatenate()([x, x])] * 2))),
+    ],
+)
+def test_what_is_no_chain_is_not_mentioned(rule, model):
+    assert outcomes(rule, checked(model)) == []
+
+
+def test_parts_of_other_sizes_than_planned_are_joined_as_usual():
+    def forward(p, x):
+        return [nnlib.concat(nnlib.concat(x, x), x)], None
+
+    for width in 3, 5:
+        x = normal((2, width))
+        np.testing.assert_array_equal(nnlib.predict(forward, {}, x), np.tile(x, 3))
 
 
 TRANSPOSED = layer(

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse as scipy_sparse
 
 from nnlib.common import geometry
-from nnlib.layers import activations, arithmetic, distributions, dot_attention, normalization
+from nnlib.layers import activations, arithmetic, crossentropy, distributions, dot_attention, metrics, normalization
 from nnlib.layers.pooling import cell_counts
 from nnlib.reference import (
     channels,
@@ -20,7 +20,9 @@ from nnlib.reference import (
     products,
     recurrent,
     sampling,
+    scattering,
     sparse,
+    sums,
     upsampling,
 )
 from nnlib.reference.pointwise import NO_RELU, ReluParams
@@ -30,6 +32,12 @@ from nnlib.training.optimizers import RULES
 # Around the widths of every target's registers and tiles.
 WIDTHS = [1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 65, 130]
 RELU_PARAMS = [NO_RELU, NO_RELU, ReluParams(0), ReluParams(0, 0.7), ReluParams(0, math.inf, 0.2), ReluParams(0, 1, -2)]
+ACTIVATIONS = [
+    *RELU_PARAMS,
+    formulas.BoundFormula(activations.silu.__wrapped__),
+    formulas.BoundFormula(activations.elu.__wrapped__, (("alpha", 0.7),)),
+    formulas.BoundFormula(activations.sin),  # which has no kernel
+]
 CASES = {}
 FORMULA_OPTIONS = {
     "alpha": 0.7, "cells": 9, "epsilon": 0.25, "exponent": 2, "fill": -2, "high": 0.75, "low": -0.5, "scale": 1.5,
@@ -127,7 +135,7 @@ def counts_of(sweeps):
 def list_formulas():
     """Yield each formula of the layers, with a value for every option, and how many arrays it takes."""
     marked = formulas.formula(print).__code__
-    for module in activations, arithmetic, distributions, dot_attention, normalization:
+    for module in activations, arithmetic, crossentropy, distributions, dot_attention, metrics, normalization:
         for function in vars(module).values():
             if inspect.isfunction(function) and function.__code__ is marked and function.__module__ == module.__name__:
                 taken = inspect.getfullargspec(function.__wrapped__)
@@ -149,7 +157,7 @@ def _(draw):
         sweeps,
         groups,
         draw.maybe(addend),
-        draw.one_of(RELU_PARAMS),
+        draw.one_of(ACTIVATIONS),
     )
 
 
@@ -221,13 +229,33 @@ def _(draw):
     return draw.data(rows, 4 * units), draw.weights(rows, 4 * units), draw.data(rows, units)
 
 
-for summary in channels.sums, channels.moments, copying.contiguous:
+for summary in channels.moments, copying.contiguous:
     case(summary)(lambda draw: [draw.tensor()])
 
 
-@case(channels.sample_means)
+@case(sums.max_over)
 def _(draw):
-    return [draw.data(draw.up_to(3), draw.up_to(40), draw.up_to(40), draw.one_of(WIDTHS))]
+    x = draw.one_of([draw.tensor(), draw.data(draw.up_to(3), draw.up_to(40), draw.up_to(40), draw.one_of(WIDTHS))])
+    axes = draw.rng.permutation(x.ndim)[: draw.up_to(x.ndim)]
+    return x, tuple(int(axis) - draw.one_of([0, x.ndim]) for axis in axes)
+
+
+@case(sums.divided_sum)
+def _(draw):
+    return *CASES[sums.max_over](draw), draw.one_of([1, 7])
+
+
+@case(scattering.sum_by_index)
+def _(draw):
+    x, rows = draw.data(draw.up_to(300), draw.one_of(WIDTHS)), draw.up_to(200)
+    return x, scattering.Targets(draw.rng.integers(rows, size=len(x)), rows)
+
+
+@case(copying.assign)
+def _(draw):
+    source = draw.tensor()
+    target = draw.data(*source.shape[:-1], source.shape[-1] + 2)[..., 1:-1]
+    return target, draw.one_of([source, source[::-1], np.broadcast_to(source[:1], source.shape)])
 
 
 @case(channels.sums_and_products)
@@ -296,7 +324,7 @@ def _(draw):
     if draw.up_to(3) == 1:
         return x, formulas.BoundFormula(distributions._softmax.__wrapped__)
     shapes = ([draw.one_of([size, size, 1]) for size in x.shape[-draw.up_to(2) :]] for _ in range(2))
-    return x, formulas.BoundFormula(activations._scale_unless_positive.__wrapped__), *(draw.data(*s) for s in shapes)
+    return x, formulas.BoundFormula(activations.scale_unless_positive.__wrapped__), *(draw.data(*s) for s in shapes)
 
 
 @case(sampling.uniform)

@@ -55,6 +55,27 @@ def shared_residual(x):
     return L.ReLU()(L.Add()([twice(y := L.ReLU()(twice(x))), y]))
 
 
+def activation(name):
+    return lambda: L.Activation(name)
+
+
+def hard_swish(x):
+    return L.Multiply()([x, L.Rescaling(1 / 6)(L.ReLU(6)(L.Rescaling(1, 3)(x)))])
+
+
+def dense_block(x, order=1, axis=-1):
+    """Each concatenation extends the one before, at its end or at its start."""
+    for _ in range(3):
+        y = L.Activation("tanh")(L.BatchNormalization(axis)(x))
+        x = L.Concatenate(axis)([x, conv()()(y) if axis == -1 else y][::order])
+    return x
+
+
+def forked_concatenation(x):
+    both = L.Concatenate()([x, conv()()(x)])
+    return [L.Concatenate()([both, conv()()(both)]), L.Concatenate()([both, x, both]), both]
+
+
 X = data("x", 2, 4, 6, 7)
 CONV = layer("Convolution", "convolution_param { num_output: 4 kernel_size: 3 pad: 1 }")
 DECONV = layer("Deconvolution", "convolution_param { num_output: 6 kernel_size: 2 group: 2 bias_term: false }")
@@ -65,6 +86,8 @@ TANH = layer("TanH", "", "y", "other")
 
 FOLD, SCALING, RESIDUAL = "fold batch norm", "fold scale or bias", "fuse a residual sum"
 RELU, POOLING, PADDING, IDENTITY = "fuse ReLU", "fuse ReLU with max pooling", "merge padding", "drop an identity"
+ACTIVATION, CHAIN = "fuse an activation", "chain element-wise layers"
+PRECOMPUTING, IN_PLACE = "precompute batch norm", "concatenate in place"
 
 # A model is a function that builds it in Keras, or the parts of a Caffe net.
 FIRING = [
@@ -95,6 +118,25 @@ FIRING = [
     (IDENTITY, layers(lambda: L.Dropout(0.5), dense)),
     (IDENTITY, layers(dense, pad(0), lambda: L.UpSampling2D(1), lambda: L.Permute((1, 2, 3)))),
     (IDENTITY, layers(lambda: L.Rescaling(1), lambda: L.MaxPooling2D(1), lambda: L.Cropping2D(0))),
+    (ACTIVATION, layers(conv(activation="swish"))),
+    (ACTIVATION, layers(conv(), norm(), relu(threshold=0.3))),
+    (ACTIVATION, layers(dense, relu(max_value=1), activation("gelu"), activation("sigmoid"))),
+    (ACTIVATION, network(lambda x: hard_swish(L.DepthwiseConv2D(5, padding="same")(x)))),
+    (ACTIVATION, network(lambda x: L.ELU(0.5)(L.Add()([L.DepthwiseConv2D(3, padding="same")(x), x])))),
+    (ACTIVATION, network(lambda x: L.ELU()(L.Add()([dense()(x), x])))),
+    (ACTIVATION, [X, CONV, TANH]),
+    (CHAIN, layers(norm(), relu())),
+    (CHAIN, layers(norm(axis=1, center=False, scale=False), L.PReLU, activation("softplus"))),
+    (CHAIN, network(hard_swish)),
+    (CHAIN, network(lambda x: L.Maximum()([L.Subtract()([L.ELU()(x), x]), L.Conv2D(1, 1)(x)]))),
+    (CHAIN, layers(*[activation("tanh")] * 30)),
+    (CHAIN, [X, layer("TanH"), NORM, layer("Scale", "scale_param { bias_term: true }", "z", "w")]),
+    (PRECOMPUTING, layers(conv(activation="relu"), norm())),
+    (PRECOMPUTING, network(shared_norm)),
+    (IN_PLACE, network(dense_block)),
+    (IN_PLACE, network(lambda x: dense_block(x, order=-1))),
+    (IN_PLACE, network(lambda x: dense_block(x, axis=1))),
+    (IN_PLACE, network(forked_concatenation)),
 ]
 
 DECLINING = [

@@ -86,7 +86,7 @@ class Contents:
         """Add model.py, and to the manifest what the engines must know of it. A sync gives the `earlier` record."""
         model = self._model
         self.texts[folder.SCRIPT] = text
-        _, events = rewrites.for_inference(model.graph, rewrites.PYTHON if self._fuse else rewrites.UNFUSED)
+        _, events = rewrites.for_python(model.graph, self._fuse)
         self.rewrites = {folder.SCRIPT: events} | self.rewrites
         generated = Generated(
             files={name: edits.digest_text(text.encode()) for name, text in self.texts.items()},

@@ -21,7 +21,7 @@ import numpy as np
 from nnlib.common import cpu_quota
 from nnlib.common.errors import EngineError
 from nnlib.common.forking import postponing_forks
-from nnlib.engines.cpu import limits, target
+from nnlib.engines.cpu import limits, recording, target
 
 _HERE = Path(__file__).parent
 _DIGEST_SIZE = hashlib.sha256().digest_size
@@ -159,6 +159,7 @@ class _Library:
         self.entry = functools.cache(self._address)
         word = ctypes.c_int64
         self.launch = ctypes.PYFUNCTYPE(None, word, word, word, ctypes.py_object)(self.entry("launch"))
+        self.replay = ctypes.PYFUNCTYPE(word, word, word, word, ctypes.py_object, word)(self.entry("replay"))
 
         space = np.zeros(limits.SLOTS + threads * limits.SLOT_SIZE + 8, "int64")
         pool = space[-space.ctypes.data % 64 // 8 :]  # aligned to a cache line
@@ -208,4 +209,17 @@ def _load_library() -> _Library:
 def run(kernel: str, tasks: int, *arguments: object) -> None:
     """Run `tasks` tasks of a kernel. Its arrays must be contiguous, and float32 or int64 as it declares."""
     library = _library or _load_library()
+    if recorder := recording.active.get():
+        recorder.note_launch(library.entry(kernel), tasks, arguments)
     library.launch(library.pool, library.entry(kernel), tasks, arguments)
+
+
+def address_of(kernel: str) -> int:
+    """Return where a kernel's code lies. It stays there, in a forked child too."""
+    return (_library or _load_library()).entry(kernel)
+
+
+def replay(tape_address: int, launches: int, arrays: tuple[object, ...]) -> int:
+    """Run recorded launches, as `kernels.threads.replay` describes."""
+    library = _library or _load_library()
+    return library.replay(library.pool, tape_address, launches, arrays, len(arrays))

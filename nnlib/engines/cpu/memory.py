@@ -15,6 +15,7 @@ from numpy import ndarray
 
 from nnlib.common.arrays import Array, ArrayShape
 from nnlib.common.dtypes import FLOAT32
+from nnlib.engines.cpu import recording
 
 _SMALL = 2**12
 _HUGE_PAGE = 2**21
@@ -40,8 +41,13 @@ def _block_size(shape: ArrayShape) -> int:
 def empty(shape: ArrayShape) -> Array:
     """Return an uninitialised float32 array."""
     size = _block_size(shape)
-    if not size:
-        return np.empty(shape, FLOAT32)
+    array = _take_block(shape, size) if size else np.empty(shape, FLOAT32)
+    if recorder := recording.active.get():
+        recorder.note_allocation(array)
+    return array
+
+
+def _take_block(shape: ArrayShape, size: int) -> Array:
     free_list = _idle[size]
     try:
         block = free_list.pop()

@@ -80,8 +80,8 @@ class Gpu:
         self._placed = weakref.ref(params)
         return self._copy
 
-    def budget(self, params: Snapshot) -> int:
-        return min(self._bytes // _BYTES_PER_VALUE, _MOST_BUDGET)
+    def batch_size(self, params: Snapshot, values: float) -> int:
+        return max(1, int(min(self._bytes // _BYTES_PER_VALUE, _MOST_BUDGET) // values))
 
     def are_finite(self, arrays: Sequence[Array]) -> bool:
         if not arrays:

@@ -19,7 +19,7 @@ class Device(Protocol):
     def place_params(self, params: Snapshot) -> Mapping[str, Array]:
         """Return the parameters as its own arrays."""
 
-    def budget(self, params: Snapshot) -> int:
-        """Return how many values the largest tensor of a batch may hold."""
+    def batch_size(self, params: Snapshot, values: float) -> int:
+        """Return how many samples to take at once, if each has that many `values` in the largest tensor."""
 
     def are_finite(self, arrays: Sequence[Array]) -> bool: ...

@@ -20,7 +20,7 @@ from nnlib.common.host import sending_to
 from nnlib.common.params import Snapshot
 from nnlib.common.shapes import show_shape
 from nnlib.common.sparse import Batch, with_namespace
-from nnlib.data.batching import batch_size, map_batches, map_detector
+from nnlib.data.batching import map_batches, map_detector, values_per_sample
 from nnlib.data.carried_states import States, run_in_order
 from nnlib.data.validation import validate_dout
 from nnlib.engines.python import trainer
@@ -108,7 +108,11 @@ class ScriptEngine:
         if self._mixes_samples is None and count > 1:
             self._find_mixing(params, [x[:_PROBED_SAMPLES] for x in inputs])
         can_split = self._manifest.can_split_batch and self._mixes_samples is False
-        size = batch_size(self._manifest, inputs, self._device.budget(params)) if can_split else count
+        size = (
+            self._device.batch_size(params, values_per_sample(self._manifest, inputs))
+            if can_split and count > 1
+            else count
+        )
         batches = -(-count // size)
         with self._running(inputs, -(-count // batches), _PASS_FEWER, Mode.PREDICTING):
             p = self._device.place_params(params)

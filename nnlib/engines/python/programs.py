@@ -4,31 +4,25 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
+
+from numpy import ndarray
 
 from nnlib import layers
 from nnlib.common.arrays import Array
+from nnlib.common.dispatch import Mode, mode
 from nnlib.common.params import until_changed
-from nnlib.graph import Graph, Node, Tensor, ops, rewrites
+from nnlib.engines.python.layer_calls import Values, list_calls, run_calls
+from nnlib.engines.python.replays import Replays
+from nnlib.graph import Graph, Tensor, ops, rewrites
 from nnlib.graph.tracing.rebinding import find_plain_globals, is_nnlib
 from nnlib.graph.tracing.tracer import MisfitError, UntraceableError, dtype_of, make_param, trace
 
-Values = dict[Tensor | None, Any]
-
-
-class _LayerCall(NamedTuple):
-    function: str
-    keywords: dict[str, Any]
-    operands: Sequence[Tensor | None]
-    results: Sequence[Tensor]
-    returns_several: bool
-    last_uses: Sequence[Tensor]
+_PREDICTING = Mode.PREDICTING
 
 
 class InferenceProgram:
     def __init__(self, graph: Graph, library: ModuleType) -> None:
-        """The layer functions are looked up in `library` on each call, as a script does."""
-        self._functions = vars(library)
         self._inputs = list(graph.inputs.values())
         self._outputs = list(graph.outputs.values())
         self._params = [*graph.params, *(y for y in self._outputs if y not in graph.makers and y not in self._inputs)]
@@ -36,43 +30,26 @@ class InferenceProgram:
             vars(param).pop("value", None)  # or the program would keep the first weights alive
         folds = [node for node in graph.nodes if isinstance(node.op, ops.Fold)]
         others = [node for node in graph.nodes if not isinstance(node.op, ops.Fold)]
-        self._folding = _list_steps(folds, [*self._outputs, *(x for node in others for x in node.present)])
-        self._steps = _list_steps(others, self._outputs)
+        needed = [*self._outputs, *(x for node in others for x in node.present)]
+        self._folding = list_calls(folds, needed, vars(library))
+        self._weight_tensors = {None, *self._params, *(y for node in folds for y in node.results)}
+        self._calls = list_calls(others, [*self._outputs, *filter(None, self._weight_tensors)], vars(library))
         self._weights = until_changed(self._fold_weights)
 
     def run(self, p: Mapping[str, Array], inputs: Sequence[Array]) -> list[Array]:
-        values: Values = self._weights(p) | dict(zip(self._inputs, inputs, strict=True))
-        self._run_steps(self._steps, values)
+        values: Values = self._weights(p).copy()
+        values.update(zip(self._inputs, inputs, strict=True))
+        if mode.get() is _PREDICTING and all([type(x) is ndarray for x in inputs]):  # noqa: C419, since a list is faster
+            values[Replays].run(values, (*[x.shape for x in inputs], *[x.strides for x in inputs]))
+        else:
+            run_calls(self._calls, values)
         return [values[y] for y in self._outputs]
 
     def _fold_weights(self, p: Mapping[str, Array]) -> Values:
+        """The tapes are kept with the weights, whose addresses they hold."""
         values: Values = {None: None} | {param: p[param.name] for param in self._params}
-        self._run_steps(self._folding, values)
-        return values
-
-    def _run_steps(self, steps: Sequence[_LayerCall], values: Values) -> None:
-        functions, read = self._functions, values.__getitem__
-        for name, keywords, operands, results, returns_several, last_uses in steps:
-            if returns_several:
-                values.update(zip(results, functions[name](*map(read, operands), **keywords), strict=False))
-            else:
-                values[results[0]] = functions[name](*map(read, operands), **keywords)
-            for tensor in last_uses:
-                del values[tensor]
-
-
-def _list_steps(nodes: Sequence[Node], kept: Sequence[Tensor]) -> list[_LayerCall]:
-    still_needed = set(kept)
-    steps = []
-    for node in reversed(nodes):
-        op = node.op
-        last_uses = {*node.present, *node.results} - still_needed
-        still_needed |= last_uses
-        returns_several = bool(op.cache or op.several_results)
-        steps.append(
-            _LayerCall(op.name, op.keywords(op.name), node.operands, node.results, returns_several, [*last_uses])
-        )
-    return steps[::-1]
+        run_calls(self._folding, values)
+        return values | {Replays: Replays(self._calls, self._weight_tensors)}
 
 
 @dataclass
@@ -109,6 +86,5 @@ def find_program(
             programs.by_inputs[key] = None
         else:
             library = next(filter(is_nnlib, forward.__globals__.values()), layers)
-            rules = rewrites.PYTHON if fuse else rewrites.UNFUSED
-            programs.by_inputs[key] = InferenceProgram(rewrites.for_inference(graph, rules)[0], library)
+            programs.by_inputs[key] = InferenceProgram(rewrites.for_python(graph, fuse)[0], library)
     return programs.by_inputs[key]

@@ -15,15 +15,16 @@ from scipy.sparse import csr_array
 import nnlib
 from nnlib import Optimizer, builtins
 from nnlib.common.arrays import is_on_gpu, on_host
-from nnlib.common.dispatch import tuned_version
+from nnlib.common.dispatch import Mode, tuned_version
 from nnlib.common.dtypes import DType
 from nnlib.graph import Tensor, ops
-from nnlib.reference import sampling
+from nnlib.reference import formulas, sampling
 from nnlib.storage.manifest import Input
 from tests.support import loss_cases
 from tests.support.folders import written
-from tests.support.kernel_cases import CASES, Draw
+from tests.support.kernel_cases import CASES, Draw, list_formulas
 from tests.support.op_table import ROWS, model_of
+from tests.support.recurrent_cases import GATES, draw_layer, run_both_passes
 from translator import translate
 from translator.model.builder import Builder
 from translator.model.core import Model
@@ -104,6 +105,34 @@ def kernel_alone(kernel, dtype):
         given, same = (CASES[kernel](Draw(seed, poison)) for _ in range(2))
         got = tuned_version(kernel, "gpu")(*upload(given, dtype))
         want = kernel.__wrapped__(*map_arrays(operator.methodcaller("astype", "float64"), same))
+        errors.append(error(got, want, 1e-5 if dtype == "float32" else 1e-12, 1, f"seed {seed}"))
+    return max(errors)
+
+
+FORMULAS = {formula.function.__name__: (formula, count) for formula, count in list_formulas()}
+
+
+@check("Kernels on random shapes", [(name,) for name in FORMULAS])
+@np.errstate(all="ignore")
+def generated_kernel(name):
+    formula, count = FORMULAS[name]
+    arrays = [2 * normal((3, 5, 37), seed) for seed in range(count)]
+    for x in arrays:
+        x[0, :, 0] = np.nan, np.inf, -np.inf, 0, 1
+    first, *others = upload(arrays)
+    got = tuned_version(formulas.evaluate, "gpu")(first, formula, *others)
+    return error(got, formula.apply(*(x.astype("float64") for x in arrays)), 1e-5, 1)
+
+
+@check("Kernels on random shapes", itertools.product(GATES, ["float32", "float64"]))
+def recurrent_layer(name, dtype):
+    errors = []
+    for seed in range(20):
+        arrays, options, douts = draw_layer(name, seed)
+        mode = Mode.PREDICTING if seed % 4 == 0 else Mode.TUNED
+        got, steps = run_both_passes(name, upload(arrays), options, upload(douts), dtype, mode)
+        assert not steps.caches
+        want, _ = run_both_passes(name, arrays, options, douts, "float64")
         errors.append(error(got, want, 1e-5 if dtype == "float32" else 1e-12, 1, f"seed {seed}"))
     return max(errors)
 

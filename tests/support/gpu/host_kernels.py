@@ -17,6 +17,16 @@ CUDA = """
 #define __device__
 static struct { unsigned x; } blockIdx, blockDim, threadIdx;
 static unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (__uint128_t)a * b >> 64; }
+
+// A lane gets what the other one offered at this point in its last run. So the launcher runs a warp again for each
+// exchange, after which all that they offer is right.
+static double offered[32][256];
+static int exchanges;
+template <class Value>
+Value __shfl_xor_sync(unsigned, Value value, int distance) {
+    offered[threadIdx.x % 32][exchanges] = value;
+    return (Value)offered[threadIdx.x % 32 ^ distance][exchanges++];
+}
 """
 LAUNCHER = """
 // An array's size is negative, and that of one value in it.
@@ -37,7 +47,15 @@ int run(void (*kernel)(A...), long first, long blocks, long threads, long count,
         if (given[i] ? given[i] != wanted[i] : wanted[i] > 0) return 1;
     blockDim.x = threads;
     for (blockIdx.x = blocks; blockIdx.x-- > first;)
-        for (threadIdx.x = threads; threadIdx.x-- > 0;) call(kernel, arguments, std::index_sequence_for<A...>());
+        for (long warp = threads / 32; warp-- > 0;) {
+            int runs = 0;
+            do {
+                for (long lane = 32; lane-- > 0;) {
+                    threadIdx.x = 32 * warp + lane, exchanges = 0;
+                    call(kernel, arguments, std::index_sequence_for<A...>());
+                }
+            } while (runs++ < exchanges);
+        }
     return 0;
 }
 #define EXPORT(kernel) extern "C" int run_##kernel(long a, long b, long c, long d, long* e, void** f) \\
@@ -54,6 +72,7 @@ launched = set()
 @functools.cache
 def _compile_library(code, options):
     exports = "".join(f"EXPORT({name})\n" for name in re.findall(r"^KERNEL (\w+)", code, re.MULTILINE))
+    options = ["-ffp-contract=off" if option == "--fmad=false" else option for option in options]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernels.so")
         command = ["g++", *FLAGS, *options, "-shared", "-fPIC", "-x", "c++", "-", "-o", path]
@@ -83,7 +102,7 @@ class RawModule:
 
         def kernel(grid, block, arguments):
             (blocks,), (threads,) = grid, block
-            assert (0 < blocks < 2**31, 0 < threads <= 1024, type(arguments)) == (True, True, tuple)
+            assert (0 < blocks < 2**31, threads in range(32, 1025, 32), type(arguments)) == (True, True, tuple)
             values, sizes = zip(*map(_pack_argument, arguments), strict=True)
             sizes, addresses = np.array(sizes, "long"), np.array([value.ctypes.data for value in values], "uintp")
             first = max(blocks - (last_blocks or blocks), 0)

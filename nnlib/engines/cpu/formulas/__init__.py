@@ -1,5 +1,5 @@
 """Kernels that are generated from a layer's own NumPy code, each when it is first needed.
 
-`terms` traces the code, `codegen` turns the trace into one loop over its rows, and `functions` has the vector forms of
-exp, log and their relatives. This needs only LLVM, and takes a few hundredths of a second.
+`nnlib.reference.formula_tracing` traces the code, `codegen` turns the trace into one loop over its rows, and
+`functions` has the vector forms of exp, log and their relatives. It needs only LLVM, and a few hundredths of a second.
 """

@@ -1,8 +1,8 @@
 """A traced formula as a kernel. It takes the inputs, the result, the constants, and a table of sizes.
 
 The result is rows of `columns` values, numbered along two axes. The table holds all its values, `columns`, the size of
-the second axis and the rows of a task, and then each input's strides along those two axes. Along a row, an input either
-has a value for each column, or one for all.
+the second axis, the rows of a task and the result's stride, and then each input's strides along those two axes. Along a
+row, an input either has a value for each column, or one for all.
 """
 
 import contextlib
@@ -14,8 +14,8 @@ from llvmlite import ir
 
 from nnlib.engines.cpu import limits, target
 from nnlib.engines.cpu.formulas.functions import FUNCTIONS
-from nnlib.engines.cpu.formulas.terms import REDUCTIONS, VectorInstruction
 from nnlib.engines.cpu.formulas.vectors import I32, Lanes, call_intrinsic, splat_value
+from nnlib.reference.formula_tracing import REDUCTIONS, VectorInstruction
 
 _I64, _FLOAT = ir.IntType(64), ir.FloatType()
 _Values = dict[int, Lanes]
@@ -57,7 +57,7 @@ class _KernelWriter:
         addresses = [self._read(block, i) for i in range(inputs + 3)]
         *arrays, out, constants = (builder.inttoptr(address, _FLOAT.as_pointer()) for address in addresses[:-1])
         table = builder.inttoptr(addresses[-1], _I64.as_pointer())
-        size, columns, middle, per_task, *strides = (self._read(table, i) for i in range(4 + 2 * inputs))
+        size, columns, middle, per_task, stride, *strides = (self._read(table, i) for i in range(5 + 2 * inputs))
         fixed = {
             place: self._splat(self._read(constants, operands[0]))
             for place, (operation, operands) in enumerate(self._instructions)
@@ -72,9 +72,8 @@ class _KernelWriter:
                 builder.gep(array, [builder.add(builder.mul(outer, outer_step), builder.mul(inner, inner_step))])
                 for array, outer_step, inner_step in zip(arrays, strides[::2], strides[1::2], strict=True)
             ]
-            start = builder.mul(row, columns)
-            self._length = self._smaller(columns, builder.sub(size, start))
-            self._out = builder.gep(out, [start])
+            self._length = self._smaller(columns, builder.sub(size, builder.mul(row, columns)))
+            self._out = builder.gep(out, [builder.mul(row, stride)])
             self._write_row(dict(fixed))
         builder.ret(kinds)
 

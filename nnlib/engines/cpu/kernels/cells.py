@@ -1,13 +1,14 @@
 """The element-wise part of one sample's recurrent step, and its gradient. `nnlib.layers.cells` has the mathematics.
 
-`gates` comes with the recurrent product, and leaves with the activated gates. A gate is a sigmoid, or with a `slope` a
-hard one. The activation is tanh, or with `is_relu` a ReLU.
+`gates` comes with the recurrent product, and where a gradient will be taken leaves with the activated gates. The states
+change in place, and `y` gets a copy of h. A gate is a sigmoid, or with a `slope` a hard one. The activation is tanh, or
+with `is_relu` a ReLU.
 """
 
 import math
 
 from nnlib.engines.cpu.kernels.exponentials import sigmoid, tanh
-from nnlib.engines.cpu.kernels.language import Floats, inline, kernel
+from nnlib.engines.cpu.kernels.language import Floats, inline, is_not_null, kernel, null_pointer
 from nnlib.engines.cpu.kernels.vectors import WIDTH, Vector, clamp, if_less, load, multiply_add, splat, store
 
 
@@ -34,37 +35,76 @@ def _activate_backward(dout: Vector, y: Vector, is_relu: int) -> Vector:
 
 
 @inline
-def apply_gates(x: Floats, gates: Floats, count: int, slope: float) -> None:
-    for i in range(0, count, WIDTH):
-        store(gates + i, _gate(load(x + i, count - i) + load(gates + i, count - i), slope), count - i)
+def _load_sum(x: Floats, product: Floats, cell: int, count: int) -> Vector:
+    return load(x + cell, count) + load(product + cell, count)
 
 
 @inline
-def apply_activation(x: Floats, gates: Floats, count: int, is_relu: int) -> None:
-    for i in range(0, count, WIDTH):
-        store(gates + i, _activate(load(x + i, count - i) + load(gates + i, count - i), is_relu), count - i)
-
-
-@inline
-def finish_lstm(
-    gates: Floats, c_prev: Floats, c_activated: Floats, h: Floats, c: Floats, units: int, is_relu: int
-) -> None:
+def simple_forward(x: Floats, gates: Floats, h: Floats, y: Floats, units: int, is_relu: int) -> None:
     for unit in range(0, units, WIDTH):
-        at, left = gates + unit, units - unit
-        i, f, g, o = load(at, left), load(at + units, left), load(at + 2 * units, left), load(at + 3 * units, left)
+        left = units - unit
+        new_h = _activate(_load_sum(x, gates, unit, left), is_relu)
+        store(gates + unit, new_h, left)
+        store(h + unit, new_h, left)
+        store(y + unit, new_h, left)
+
+
+@inline
+def lstm_forward(
+    x: Floats, gates: Floats, c_prev: Floats, c_activated: Floats, h: Floats, c: Floats, y: Floats,
+    units: int, slope: float, is_relu: int,
+) -> None:  # fmt: skip
+    """Without `c_activated`, nothing is kept for a gradient."""
+    for unit in range(0, units, WIDTH):
+        left = units - unit
+        i = _gate(_load_sum(x, gates, unit, left), slope)
+        f = _gate(_load_sum(x, gates, units + unit, left), slope)
+        g = _activate(_load_sum(x, gates, 2 * units + unit, left), is_relu)
+        o = _gate(_load_sum(x, gates, 3 * units + unit, left), slope)
         new_c = multiply_add(f, load(c_prev + unit, left), i * g)
         activated = _activate(new_c, is_relu)
         store(c + unit, new_c, left)
-        store(c_activated + unit, activated, left)
         store(h + unit, o * activated, left)
+        store(y + unit, o * activated, left)
+        if is_not_null(c_activated):
+            store(c_activated + unit, activated, left)
+            store(gates + unit, i, left)
+            store(gates + (units + unit), f, left)
+            store(gates + (2 * units + unit), g, left)
+            store(gates + (3 * units + unit), o, left)
 
 
 @inline
-def finish_gru(gates: Floats, h_prev: Floats, h: Floats, units: int) -> None:
+def reset_forward(x: Floats, gates: Floats, h_dropped: Floats, out: Floats, units: int, slope: float) -> None:
+    """For a GRU that resets first, compute the gate r and the input of the candidate's product."""
     for unit in range(0, units, WIDTH):
         left = units - unit
-        z, g = load(gates + unit, left), load(gates + 2 * units + unit, left)
-        store(h + unit, multiply_add(z, load(h_prev + unit, left), (splat(1) - z) * g), left)
+        r = _gate(_load_sum(x, gates, units + unit, left), slope)
+        store(gates + (units + unit), r, left)
+        store(out + unit, r * load(h_dropped + unit, left), left)
+
+
+@inline
+def gru_forward(
+    x: Floats, gates: Floats, g_product: Floats, h: Floats, y: Floats,
+    units: int, slope: float, is_relu: int, resets_after: bool, keeps_gates: bool,
+) -> None:  # fmt: skip
+    for unit in range(0, units, WIDTH):
+        left = units - unit
+        z, product = _gate(_load_sum(x, gates, unit, left), slope), load(gates + (2 * units + unit), left)
+        if resets_after:
+            r = _gate(_load_sum(x, gates, units + unit, left), slope)
+            if keeps_gates:
+                store(gates + (units + unit), r, left)
+                store(g_product + unit, product, left)
+            product *= r
+        g = _activate(load(x + (2 * units + unit), left) + product, is_relu)
+        new_h = multiply_add(z, load(h + unit, left), (splat(1) - z) * g)
+        store(h + unit, new_h, left)
+        store(y + unit, new_h, left)
+        if keeps_gates:
+            store(gates + unit, z, left)
+            store(gates + (2 * units + unit), g, left)
 
 
 @inline
@@ -117,23 +157,13 @@ def reset_backward(
         store(doperand + unit, dproduct * reset, left)
 
 
-@inline
-def _load_sum(x: Floats, product: Floats, cell: int, count: int) -> Vector:
-    return load(x + cell, count) + load(product + cell, count)
-
-
 @kernel
 def lstm_gates(
     task: int, worker: int, x: Floats, product: Floats, c_prev: Floats, h: Floats, c: Floats,
     rows: int, units: int, per_task: int,
 ) -> None:  # fmt: skip
     for row in range(task * per_task, min(rows, (task + 1) * per_task)):
-        for unit in range(0, units, WIDTH):
-            sums, state, remaining = 4 * row * units + unit, row * units + unit, units - unit
-            i = sigmoid(_load_sum(x, product, sums, remaining))
-            f = sigmoid(_load_sum(x, product, sums + units, remaining))
-            g = tanh(_load_sum(x, product, sums + 2 * units, remaining))
-            o = sigmoid(_load_sum(x, product, sums + 3 * units, remaining))
-            new_c = multiply_add(f, load(c_prev + state, remaining), i * g)
-            store(c + state, new_c, remaining)
-            store(h + state, o * tanh(new_c), remaining)
+        sums, state = 4 * row * units, row * units
+        lstm_forward(
+            x + sums, product + sums, c_prev + state, null_pointer(), h + state, c + state, h + state, units, 0.0, 0
+        )

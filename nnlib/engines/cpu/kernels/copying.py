@@ -3,7 +3,19 @@
 from llvmlite import ir
 from numba import types
 
-from nnlib.engines.cpu.kernels.language import FLOATS, I32, I64, INT, INTS, Floats, Ints, inline, kernel, primitive
+from nnlib.engines.cpu.kernels.language import (
+    FLOATS,
+    I32,
+    I64,
+    INT,
+    INTS,
+    Floats,
+    Ints,
+    inline,
+    kernel,
+    primitive,
+    unsigned_divmod,
+)
 from nnlib.engines.cpu.kernels.vectors import LANES, WIDTH, emit_load, emit_store, load, splat, store
 
 
@@ -28,13 +40,22 @@ def pad(
 
 
 @kernel
-def spread_rows(
-    task: int, worker: int, x: Floats, out: Floats, rows: int, per_task: int, length: int, start: int, stride: int
+def copy_rows(
+    task: int, worker: int, x: Floats, out: Floats, grid: Ints, length: int, rows: int, per_task: int
 ) -> None:
-    """Copy the rows of `x` into longer ones, `stride` apart."""
-    for row in range(task * per_task, min(rows, (task + 1) * per_task)):
-        for i in range(0, length, WIDTH):
-            store(out + (start + row * stride + i), load(x + (row * length + i), length - i), length - i)
+    """Copy rows of `length` values. They are numbered along three axes, each a size and its strides in x and out."""
+    row, stop = task * per_task, min(rows, (task + 1) * per_task)
+    while row < stop:
+        line, inner = unsigned_divmod(row, grid[6])
+        outer, middle = unsigned_divmod(line, grid[3])
+        source = x + (outer * grid[1] + middle * grid[4] + inner * grid[7])
+        target = out + (outer * grid[2] + middle * grid[5] + inner * grid[8])
+        count = min(grid[6] - inner, stop - row)
+        for _ in range(count):
+            for i in range(0, length, WIDTH):
+                store(target + i, load(source + i, length - i), length - i)
+            source, target = source + grid[7], target + grid[8]
+        row += count
 
 
 @primitive(types.void(FLOATS, INT, INT, INT, FLOATS, INTS, INT))

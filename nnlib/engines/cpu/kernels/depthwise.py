@@ -1,6 +1,7 @@
 """Depthwise convolution with the usual 3 by 3 window, whose weights stay in registers for a whole line."""
 
-from nnlib.engines.cpu.kernels.language import Floats, inline, is_not_null, kernel, prefetch, unsigned_divmod
+from nnlib.engines.cpu.kernels.epilogue import apply_formula
+from nnlib.engines.cpu.kernels.language import Floats, Ints, inline, is_not_null, kernel, prefetch, unsigned_divmod
 from nnlib.engines.cpu.kernels.vectors import WIDTH, Vector, apply_relu, load, multiply_add, splat, store
 from nnlib.engines.cpu.limits import CACHE_LINE
 
@@ -27,10 +28,13 @@ def _line_or_zeros(image: Floats, line: int, height: int, line_size: int, zeros:
 @kernel
 def depthwise_3x3(
     task: int, worker: int, x: Floats, y: Floats, weights: Floats, bias: Floats, low: float, high: float, slope: float,
-    zeros: Floats, height: int, line_size: int, channels: int, lines: int, columns: int, stride: int,
+    epilogue: Ints, zeros: Floats, height: int, line_size: int, channels: int, lines: int, columns: int, stride: int,
     top: int, margin: int, blocks: int, items: int, per_task: int,
 ) -> None:  # fmt: skip
-    """Convolve `per_task` items, each a block of channels on one line of the result. `zeros` is a line of padding."""
+    """Convolve `per_task` items, each a block of channels on a line of the result. A task takes whole lines.
+
+    `zeros` is a line of padding.
+    """
     for item in range(task * per_task, min(items, (task + 1) * per_task)):
         row, block = unsigned_divmod(item, blocks)
         sample, line = unsigned_divmod(row, lines)
@@ -58,3 +62,5 @@ def depthwise_3x3(
             total += _column_product(window_lines, at + 2 * channels, line_size, c, remaining)
             store(out, apply_relu(total, low, high, slope), remaining)
             at, out = at + stride * channels, out + channels
+        if block == blocks - 1:
+            apply_formula(epilogue, y + row * columns * channels, columns, channels, channels)

@@ -2,6 +2,7 @@
 
 import math
 
+from nnlib.engines.cpu.kernels.epilogue import apply_formula
 from nnlib.engines.cpu.kernels.language import (
     INT,
     Floats,
@@ -67,11 +68,13 @@ def multiply_panel(
 def product(
     task: int, worker: int,
     a: Floats, b: Floats, out: Floats, bias: Floats, addend: Floats, low: float, high: float, slope: float,
+    epilogue: Ints,
     tasks: Ints, grid: Ints, runs: Ints, runs_per_block: int, a_step: int, height: int, width: int, panel_size: int,
 ) -> None:  # fmt: skip
     """Compute one task of a matrix product, with its bias, addend and activation.
 
     `b` is in panels of `width` columns. A task's rows stay in the cache while its panels pass, a block at a time.
+    An `epilogue` needs rows of `out` that are evenly spaced.
     """
     t = tasks + 9 * task
     rows, columns, first_run, last_run = t[1], t[2], t[3], t[4]
@@ -99,3 +102,4 @@ def product(
             )  # fmt: skip
             panel += panel_size
         b, bias, addend = b + depth * width, null_pointer(), out
+    apply_formula(epilogue, out + out_rows[0], rows, columns, grid[11])

@@ -80,6 +80,22 @@ def prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
     call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
 
+@primitive(INT(INTS), INT(FLOATS))
+def address_of(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
+    return builder.ptrtoint(pointer, I64)
+
+
+@primitive(FLOATS(INT))
+def floats_at(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    return builder.inttoptr(address, ir.FloatType().as_pointer())
+
+
+@primitive(INT(INT, INT, INT, INT))
+def call_kernel(builder: ir.IRBuilder, entry: ir.Value, *arguments: ir.Value) -> ir.Value:
+    """Call a kernel with the address of its arguments, a task and a worker."""
+    return builder.call(builder.inttoptr(entry, ir.FunctionType(I64, [I64] * 3).as_pointer()), arguments)
+
+
 @primitive(FLOATS())
 def null_pointer(builder: ir.IRBuilder) -> ir.Value:
     return ir.FloatType().as_pointer()(None)

@@ -1,17 +1,7 @@
 """Kernels on each value alone, and on (rows, channels) with a number per channel."""
 
-from nnlib.engines.cpu.kernels.language import Doubles, Floats, is_not_null, kernel, unsigned_divmod
-from nnlib.engines.cpu.kernels.vectors import (
-    WIDTH,
-    add_to,
-    apply_relu,
-    if_less,
-    load,
-    multiply_add,
-    splat,
-    store,
-    to_float64,
-)
+from nnlib.engines.cpu.kernels.language import Floats, is_not_null, kernel
+from nnlib.engines.cpu.kernels.vectors import WIDTH, apply_relu, if_less, load, multiply_add, splat, store
 
 
 @kernel
@@ -56,23 +46,3 @@ def channel_affine(
             if is_not_null(other):
                 value = multiply_add(load(other + cell, remaining), load(other_gain + c, remaining), value)
             store(y + cell, value, remaining)
-
-
-@kernel
-def channel_sums(
-    task: int, worker: int, x: Floats, other: Floats, partial: Doubles, padded_channels: int,
-    rows: int, channels: int, blocks: int, per_task: int,
-) -> None:  # fmt: skip
-    """Add x, and x * other, over one of the `blocks` of a sample's rows to partial[task], which is (2, room)."""
-    sample, block = unsigned_divmod(task, blocks)
-    stop, sums = sample * rows + min(rows, (block + 1) * per_task), partial + 2 * task * padded_channels
-    for first in range(sample * rows + block * per_task, stop, 8):
-        for c in range(0, channels, WIDTH):
-            total = product = to_float64(splat(0))
-            for row in range(first, min(first + 8, stop)):
-                value = to_float64(load(x + (row * channels + c), channels - c))
-                total += value
-                if is_not_null(other):
-                    product = multiply_add(value, to_float64(load(other + (row * channels + c), channels - c)), product)
-            add_to(sums + c, total)
-            add_to(sums + (padded_channels + c), product)

@@ -1,6 +1,6 @@
 """A whole recurrent layer in one call. A task takes a few samples through all their steps, so it waits for no other.
 
-Sequences are (N, T, ...), and states (N, H). The forward kernel leaves records of `kept` steps, which is T or 1:
+Sequences are (N, T, ...), and states (N, H). The forward kernel can keep these records of each step:
 
 - `gates`: the activated gates.
 - `dropped`: the state h as the kernel met it.
@@ -23,9 +23,10 @@ from nnlib.engines.cpu.kernels.language import (
     kernel,
     null_pointer,
     offset_unless_null,
+    prefetch,
 )
 from nnlib.engines.cpu.kernels.vectors import WIDTH, load, splat, store
-from nnlib.engines.cpu.limits import GRU_RESET_AFTER, GRU_RESET_BEFORE, LSTM, SIMPLE
+from nnlib.engines.cpu.limits import CACHE_LINE, GRU_RESET_AFTER, GRU_RESET_BEFORE, LSTM, SIMPLE
 
 
 @inline
@@ -63,6 +64,14 @@ def _copy(out: Floats, x: Floats, scale: float, count: int) -> None:
 
 
 @inline
+def _start_state(state: Floats, given: Floats, start: int, count: int) -> None:
+    if is_not_null(given):
+        _copy(state + start, given + start, 1.0, count)
+    else:
+        clear(state + start, count)
+
+
+@inline
 def _flag(flags: Floats, step: int) -> float:
     return flags[step] if is_not_null(flags) else 1.0
 
@@ -73,56 +82,64 @@ def recurrent_forward(
     gates: Floats, dropped: Floats, previous: Floats, extra: Floats,
     kind: int, slope: float, is_relu: int, backwards: int, samples: int, steps: int, units: int, columns: int,
     per_task: int, panels: Floats, candidate_panels: Floats, width: int, height: int,
-    bias: Floats, kept: int, h: Floats, c: Floats, y: Floats,
+    bias: Floats, keeps_records: int, first_h: Floats, first_c: Floats, h: Floats, c: Floats, y: Floats,
 ) -> None:  # fmt: skip
-    """`h` and `c` come with the first states, and leave with the last."""
-    first = task * per_task
-    rows, none = min(per_task, samples - first), null_pointer()
+    """`h` and `c` leave with the last states. Without records or dropout, `dropped` is `h` itself."""
+    first, kept = task * per_task, steps if keeps_records else 1
+    rows, none, gated = min(per_task, samples - first), null_pointer(), 2 * units
     state_rows, gate_rows = rows_apart(row_table(), rows, kept * units), rows_apart(row_table(), rows, kept * columns)
-    gated = 0 if kind == SIMPLE else 2 * units
+    _start_state(h, first_h, first * units, rows * units)
+    if kind == LSTM:
+        _start_state(c, first_c, first * units, rows * units)
     for turn in range(steps):
         t = steps - 1 - turn if backwards else turn
         start = first * kept + min(t, kept - 1)
         for row in range(rows):
             state, record = (first + row) * units, (start + row * kept) * units
-            carried = _flag(carry, (first + row) * steps + t)
-            _combine(dropped + record, h + state, offset_unless_null(dropout_mask, state), none, carried, units)
-            if kind != SIMPLE:
-                _copy(previous + record, (c if kind == LSTM else h) + state, carried, units)
+            if is_not_null(carry):
+                _copy(h + state, h + state, carry[(first + row) * steps + t], units)
+                if kind == LSTM:
+                    _copy(c + state, c + state, carry[(first + row) * steps + t], units)
+            if keeps_records or is_not_null(dropout_mask):
+                _combine(dropped + record, h + state, offset_unless_null(dropout_mask, state), none, 1.0, units)
+            if keeps_records and kind != SIMPLE:
+                _copy(previous + record, (c if kind == LSTM else h) + state, 1.0, units)
         _multiply(
             rows, dropped + start * units, state_rows, units, panels, gated if kind == GRU_RESET_BEFORE else columns,
             width, height, gates + start * columns, gate_rows, bias, none,
         )  # fmt: skip
-        for row in range(rows):
-            step, record = (first + row) * steps + t, start + row * kept
-            sums, at = gates + record * columns, record * units
-            cells.apply_gates(x + step * columns, sums, gated, slope)
-            if kind == GRU_RESET_BEFORE:
-                _combine(extra + at, dropped + at, sums + units, none, 1.0, units)
-            elif kind == GRU_RESET_AFTER:
-                _copy(extra + at, sums + gated, 1.0, units)
-                _combine(sums + gated, extra + at, sums + units, none, 1.0, units)
         if kind == GRU_RESET_BEFORE:
+            for row in range(rows):
+                inputs, record = x + ((first + row) * steps + t) * columns, start + row * kept
+                at = record * units
+                cells.reset_forward(inputs, gates + record * columns, dropped + at, extra + at, units, slope)
             _multiply(
                 rows, extra + start * units, state_rows, units, candidate_panels, units, width, height,
                 gates + start * columns + gated, gate_rows, offset_unless_null(bias, gated), none,
             )  # fmt: skip
         for row in range(rows):
             step, record, state = (first + row) * steps + t, start + row * kept, (first + row) * units
-            inputs, sums, at, out = x + step * columns, gates + record * columns, record * units, y + step * units
-            cells.apply_activation(inputs + gated, sums + gated, units, is_relu)
-            if kind == LSTM:
-                cells.apply_gates(inputs + 3 * units, sums + 3 * units, units, slope)
-                cells.finish_lstm(sums, previous + at, extra + at, out, c + state, units, is_relu)
-            elif kind == SIMPLE:
-                _copy(out, sums, 1.0, units)
-            else:
-                cells.finish_gru(sums, previous + at, out, units)
+            inputs, sums, out = x + step * columns, gates + record * columns, y + step * units
+            kept_extra = extra + record * units if keeps_records else none
+            for i in range(0, columns, CACHE_LINE):
+                prefetch(inputs + (i - columns if backwards else i + columns))
+            for i in range(0, units, CACHE_LINE):
+                prefetch(out + (i - units if backwards else i + units))
             if not _flag(mask, step):
-                _copy(out, h + state, _flag(carry, step), units)
-                if kind == LSTM:
-                    _copy(c + state, previous + at, 1.0, units)
-            _copy(h + state, out, 1.0, units)
+                _copy(out, h + state, 1.0, units)
+                if keeps_records and kind == GRU_RESET_AFTER:  # the gradient multiplies it by zero
+                    clear(kept_extra, units)
+            elif kind == LSTM:
+                cells.lstm_forward(
+                    inputs, sums, c + state, kept_extra, h + state, c + state, out, units, slope, is_relu
+                )
+            elif kind == SIMPLE:
+                cells.simple_forward(inputs, sums, h + state, out, units, is_relu)
+            else:
+                cells.gru_forward(
+                    inputs, sums, kept_extra, h + state, out,
+                    units, slope, is_relu, kind == GRU_RESET_AFTER, keeps_records != 0,
+                )  # fmt: skip
 
 
 @kernel

@@ -12,12 +12,14 @@ from numba import types
 
 from nnlib.engines.cpu.kernels.language import (
     FLOAT,
-    I64,
     INT,
     INTS,
     Ints,
+    address_of,
+    call_kernel,
     call_llvm,
     export,
+    floats_at,
     inline,
     primitive,
     stack_allocator,
@@ -33,6 +35,7 @@ from nnlib.engines.cpu.limits import (
     JOBS,
     LOCK,
     MAX_ARGUMENTS,
+    MAX_BASES,
     NEXT,
     NONE,
     OPEN,
@@ -56,6 +59,8 @@ _take_gil = types.ExternalFunction("PyEval_RestoreThread", types.void(INT))
 _acquire = types.ExternalFunction("PyThread_acquire_lock_timed", types.int32(INT, INT, types.int32))
 _release = types.ExternalFunction("PyThread_release_lock", types.void(INT))
 _argument_block, _buffer = stack_allocator(INT, MAX_ARGUMENTS), stack_allocator(INT, 16)
+_base_table = stack_allocator(INT, MAX_BASES + 1)
+_ANY_STRIDES = 0x18  # PyBUF_STRIDES
 
 
 @primitive(INT(INTS))
@@ -79,16 +84,6 @@ def _pause(builder: ir.IRBuilder) -> None:
         call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType())
 
 
-@primitive(INT(INT, INT, INT, INT))
-def _call(builder: ir.IRBuilder, entry: ir.Value, *arguments: ir.Value) -> ir.Value:
-    return builder.call(builder.inttoptr(entry, ir.FunctionType(I64, [I64] * 3).as_pointer()), arguments)
-
-
-@primitive(INT(INTS))
-def _address(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
-    return builder.ptrtoint(pointer, I64)
-
-
 @primitive(types.void(INTS, FLOAT))
 def _put_float(builder: ir.IRBuilder, word: ir.Value, value: ir.Value) -> None:
     builder.store(value, builder.bitcast(word, value.type.as_pointer()))
@@ -107,7 +102,7 @@ def _run_tasks(pool: Ints, worker: int, threads: int) -> None:
         while _atomic_load(slot + NEXT) < slot[STOP]:
             task = _fetch_add(slot + NEXT, 1)
             if task < slot[STOP]:
-                _call(pool[ENTRY], pool[ARGUMENTS], task, worker)
+                call_kernel(pool[ENTRY], pool[ARGUMENTS], task, worker)
 
 
 @export(types.void(INTS, INT))
@@ -156,10 +151,20 @@ def _run_in_parallel(pool: Ints, entry: int, arguments: int, tasks: int) -> None
             _acquire(_slot_of(pool, 0)[LOCK], _NAP_MICROSECONDS, 0)
 
 
+@inline
+def _run_job(pool: Ints, entry: int, arguments: int, tasks: int) -> None:
+    if tasks > 1 and _atomic_swap(pool + BUSY, 1) == 0:
+        _run_in_parallel(pool, entry, arguments, tasks)
+        _atomic_swap(pool + BUSY, 0)
+    else:  # another of the user's threads has the pool
+        for task in range(tasks):
+            call_kernel(entry, arguments, task, 0)
+
+
 @export(types.void(INTS, INT, INT, INT))
 def launch(pool: Ints, entry: int, tasks: int, arguments: int) -> None:
     """Run a kernel on a Python tuple of numbers, contiguous arrays and None. Anything else leaves an exception set."""
-    block, buffer, kinds, i = _argument_block(), _buffer(), _call(entry, 0, -1, 0), 0
+    block, buffer, kinds, i = _argument_block(), _buffer(), call_kernel(entry, 0, -1, 0), 0
     while kinds:
         item = _tuple_item(arguments, i)
         if item == 0 or item == pool[NONE]:
@@ -175,10 +180,33 @@ def launch(pool: Ints, entry: int, tasks: int, arguments: int) -> None:
             return
         kinds, i = kinds >> 2, i + 1
     state = _release_gil()
-    if tasks > 1 and _atomic_swap(pool + BUSY, 1) == 0:
-        _run_in_parallel(pool, entry, _address(block), tasks)
-        _atomic_swap(pool + BUSY, 0)
-    else:  # another of the user's threads has the pool
-        for task in range(tasks):
-            _call(entry, _address(block), task, 0)
+    _run_job(pool, entry, address_of(block), tasks)
     _take_gil(state)
+
+
+@export(INT(INTS, INTS, INT, INT, INT))
+def replay(pool: Ints, tape: Ints, launches: int, arrays: int, array_count: int) -> int:
+    """Run recorded launches on a tuple of arrays. Return how many ran, which is fewer if a guard fails.
+
+    A launch is an entry, its tasks, a count of arguments, and for each a base and an offset in bytes. Base 0 is zero,
+    and the others are the arrays. A guard has no entry, and in place of the tasks what its one argument must hold.
+    """
+    bases, block, buffer = _base_table(), _argument_block(), _buffer()
+    bases[0] = 0
+    for i in range(array_count):
+        if _get_buffer(_tuple_item(arrays, i), buffer, _ANY_STRIDES) != 0:
+            return 0
+        bases[i + 1] = buffer[0]
+        _release_buffer(buffer)
+    state, done = _release_gil(), 0
+    while done < launches:
+        entry, tasks, count = tape[0], tape[1], tape[2]
+        for i in range(count):
+            block[i] = bases[tape[3 + 2 * i]] + tape[4 + 2 * i]
+        if entry:
+            _run_job(pool, entry, address_of(block), tasks)
+        elif floats_at(block[0])[0] != tasks:
+            break
+        tape, done = tape + (3 + 2 * count), done + 1
+    _take_gil(state)
+    return done

@@ -126,11 +126,20 @@ def to_float64(builder: ir.IRBuilder, a: ir.Value) -> ir.Value:
     return builder.fpext(a, _DOUBLES_VECTOR)
 
 
+@primitive(VECTOR(SUMS))
+def to_float32(builder: ir.IRBuilder, sums: ir.Value) -> ir.Value:
+    return builder.fptrunc(sums, _PAIR)
+
+
+@primitive(SUMS(DOUBLES))
+def load_sums(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
+    """Load WIDTH values."""
+    return builder.load(builder.bitcast(pointer, _DOUBLES_VECTOR.as_pointer()), align=4)
+
+
 @primitive(types.void(DOUBLES, SUMS))
-def add_to(builder: ir.IRBuilder, pointer: ir.Value, sums: ir.Value) -> None:
-    """Add all WIDTH sums to the values at `pointer`."""
-    pointer = builder.bitcast(pointer, _DOUBLES_VECTOR.as_pointer())
-    builder.store(builder.fadd(builder.load(pointer, align=8), sums), pointer, align=8)
+def store_sums(builder: ir.IRBuilder, pointer: ir.Value, sums: ir.Value) -> None:
+    builder.store(sums, builder.bitcast(pointer, _DOUBLES_VECTOR.as_pointer()), align=4)
 
 
 @primitive(VECTOR(VECTOR))
@@ -164,7 +173,7 @@ def maximum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     return if_equal(builder, b, b, if_less(builder, a, b, b, a), b)
 
 
-@primitive(FLOAT(VECTOR))
+@primitive(FLOAT(VECTOR), types.float64(SUMS))
 def lane_sum(builder: ir.IRBuilder, a: ir.Value) -> ir.Value:
     while (half := a.type.count // 2) > 0:
         parts = (ir.VectorType(I32, half)(list(range(start, start + half))) for start in (0, half))

@@ -11,6 +11,7 @@ differ by a shift, and then those shifts. It may repeat a column.
 import math
 
 from nnlib.engines.cpu.kernels.copying import clear
+from nnlib.engines.cpu.kernels.epilogue import apply_formula
 from nnlib.engines.cpu.kernels.language import (
     Floats,
     Function,
@@ -38,7 +39,7 @@ from nnlib.engines.cpu.limits import CACHE_LINE
 def _define_gather_kernel(name: str, start: float, weight_of: Function, combine: Function, finish: Function) -> None:
     def gather(
         task: int, worker: int, x: Floats, y: Floats, weights: Floats, bias: Floats,
-        low: float, high: float, slope: float,
+        low: float, high: float, slope: float, epilogue: Ints,
         starts: Ints, taps: Ints, lines: int, columns: int, channels: int, sample_size: int,
         quads: Ints, per_line: int, line_size: int, prefetch_count: int, items: int, per_task: int,
     ) -> None:  # fmt: skip
@@ -73,6 +74,9 @@ def _define_gather_kernel(name: str, start: float, weight_of: Function, combine:
                         total = finish(sum0, weights, line * columns + q[n], bias, k, remaining)
                         store(out + (q[n] * channels + k), apply_relu(total, low, high, slope), remaining)
                         sum0, sum1, sum2 = sum1, sum2, sum3
+                for n in range(4):
+                    if n == 0 or q[n] != q[n - 1]:
+                        apply_formula(epilogue, out + q[n] * channels, 1, channels, channels)
             item += last - first
 
     kernel(gather, name)

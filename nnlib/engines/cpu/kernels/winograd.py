@@ -2,6 +2,7 @@
 
 import math
 
+from nnlib.engines.cpu.kernels.epilogue import apply_formula
 from nnlib.engines.cpu.kernels.gemm import multiply_panel, row_table
 from nnlib.engines.cpu.kernels.language import (
     FLOAT,
@@ -81,7 +82,7 @@ def _input_transform(
 @inline
 def _output_transform(
     sums: Floats, plane: int, count: int, y: Floats, lines: int, columns: int, line_size: int, filters: int,
-    bias: Floats, addend: Floats, low: float, high: float, slope: float,
+    bias: Floats, addend: Floats, low: float, high: float, slope: float, epilogue: Ints,
 ) -> None:  # fmt: skip
     half, done = _tile_buffer(), _tile_buffer()
     for c in range(0, count, WIDTH):
@@ -96,11 +97,13 @@ def _output_transform(
                 if is_not_null(addend):
                     value += load(addend + cell, left)
                 store(y + cell, apply_relu(value, low, high, slope), left)
+    for i in range(lines):
+        apply_formula(epilogue, y + i * line_size, columns, count, filters)
 
 
 @kernel
 def squares_range(task: int, worker: int, x: Floats, ranges: Floats, pixels: int, channels: int, per_task: int) -> None:
-    """Set found[task] to the least and the largest sum of a pixel's squares. Zero is left out; NaN is infinity."""
+    """Set ranges[task] to the least and the largest sum of a pixel's squares. Zero is left out; NaN is infinity."""
     least, largest = math.inf, 0.0
     for pixel in range(task * per_task, min(pixels, (task + 1) * per_task)):
         sums = splat(0)
@@ -116,10 +119,19 @@ def squares_range(task: int, worker: int, x: Floats, ranges: Floats, pixels: int
 
 
 @kernel
+def compare_ranges(task: int, worker: int, ranges: Floats, count: int, ratio: float, verdict: Floats) -> None:
+    """Set `verdict` to 1 if the largest of all is less than `ratio` times the least, and otherwise to 0."""
+    least, largest = math.inf, 0.0
+    for i in range(count):
+        least, largest = min(least, ranges[2 * i]), max(largest, ranges[2 * i + 1])
+    verdict[0] = largest < least * ratio
+
+
+@kernel
 def winograd(
     task: int, worker: int,
     x: Floats, panels: Floats, y: Floats, bias: Floats, addend: Floats, low: float, high: float, slope: float,
-    scratch: Floats, tasks: Ints, in_lines: int, in_columns: int, channels: int, top: int, left: int,
+    epilogue: Ints, scratch: Floats, tasks: Ints, in_lines: int, in_columns: int, channels: int, top: int, left: int,
     lines: int, columns: int, filters: int, height: int, width: int, in_plane: int, out_plane: int,
 ) -> None:  # fmt: skip
     """Transform some input tiles, multiply them with the filters, and transform the sums back.
@@ -155,5 +167,5 @@ def winograd(
             _output_transform(
                 sums + t * width, out_plane, filter_count, y + cell, min(4, lines - 4 * i), min(4, columns - 4 * j),
                 columns * filters, filters, offset_unless_null(bias, k), offset_unless_null(addend, cell),
-                low, high, slope,
+                low, high, slope, epilogue,
             )  # fmt: skip

@@ -15,6 +15,7 @@ from nnlib.engines.cpu.tuned import (  # noqa: F401
     pooling,
     products,
     recurrent,
+    reductions,
     sparse,
     upsampling,
 )

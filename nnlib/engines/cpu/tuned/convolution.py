@@ -12,15 +12,18 @@ from nnlib.common import array_cache
 from nnlib.common.arrays import Array, ArrayShape, matches_shape
 from nnlib.common.dispatch import Mode, implements, mode
 from nnlib.common.geometry import Sweep
-from nnlib.engines.cpu import memory
+from nnlib.engines.cpu import memory, recording
 from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.tuned import depthwise, gemm, winograd
 from nnlib.engines.cpu.tuned.copying import contiguous, contiguous_or_none, transpose_matrices, zero_pad
+from nnlib.engines.cpu.tuned.epilogues import NO_EPILOGUE, plan_epilogue
 from nnlib.engines.cpu.tuned.gemm import Axis
 from nnlib.engines.cpu.tuned.tasks import cache_plan, ceil_div, grid_offsets, strides_of
 from nnlib.engines.cpu.tuned.windows import Sweeps, input_sizes, output_sizes
 from nnlib.reference import convolution as reference
-from nnlib.reference.pointwise import NO_RELU, ReluParams, apply_epilogue
+from nnlib.reference.formulas import BoundFormula
+from nnlib.reference.pointwise import NO_RELU, Activation, add_relu, apply_epilogue
+from nnlib.reference.sums import sum_over
 
 MarginPairs = tuple[tuple[int, int], ...]
 
@@ -99,7 +102,7 @@ def forward(
     sweeps: Sweeps,
     groups: int,
     addend: Array | None,
-    activation: ReluParams,
+    activation: Activation,
 ) -> Any:
     plan = _forward_plan(x.shape, kernel.shape, sweeps, groups)
     if (
@@ -108,25 +111,31 @@ def forward(
         or not (addend is None or matches_shape(addend, plan.shape))
     ):
         return NotImplemented
-    if _is_long_filter(kernel, sweeps) and np.isfinite(x).all():  # the last section ends in zeros
-        y = _filter_in_sections(x, kernel, *sweeps)
-        return apply_epilogue(y if bias is None else y + bias, addend, activation)
+    if _is_long_filter(kernel, sweeps):
+        recording.refuse()
+        if np.isfinite(x).all():  # the last section ends in zeros
+            y = _filter_in_sections(x, kernel, *sweeps)
+            return apply_epilogue(y if bias is None else y + bias, addend, activation)
+    epilogue = plan_epilogue(activation)
+    if epilogue is None or (plan.depthwise_plan and addend is not None):
+        y = forward(x, kernel, bias, sweeps, groups, None, NO_RELU)
+        if isinstance(activation, BoundFormula):
+            return apply_epilogue(y if addend is None else add_relu(y, addend, NO_RELU), None, activation)
+        return add_relu(y, addend, activation)
     x = contiguous(x)
     bias = contiguous_or_none(bias)
     addend = addend if addend is None else contiguous(addend)
     if plan.depthwise_plan:
-        return depthwise.forward(
-            x, prepare_once(kernel, depthwise.pack_by_tap), bias, plan.depthwise_plan, addend, activation
-        )
+        return depthwise.forward(x, prepare_once(kernel, depthwise.pack_by_tap), bias, plan.depthwise_plan, epilogue)
     y = memory.empty(plan.shape)
     may_round = plan.suits_winograd and mode.get() is Mode.PREDICTING
     if may_round and array_cache.cache_of(kernel) is not None and winograd.is_accurate_on(x):
-        winograd.convolve(x, prepare_once(kernel, winograd.transform_kernel), y, bias, addend, activation, sweeps)
+        winograd.convolve(x, prepare_once(kernel, winograd.transform_kernel), y, bias, addend, epilogue, sweeps)
         return y
     if plan.margins:
         x = zero_pad(x, plan.margins)
     panels = prepare_once(kernel, gemm.pack_by_filter, groups)
-    run("product", plan.tasks, x, panels, y, bias, addend, *activation, *plan.arguments)
+    run("product", plan.tasks, x, panels, y, bias, addend, *epilogue, *plan.arguments)
     return y
 
 
@@ -225,7 +234,7 @@ def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sweeps, 
     dx = memory.empty(shape)
     panels = prepare_once(kernel, gemm.pack_by_channel, groups, order)
     for tasks, arguments in plans:
-        run("product", tasks, dy, panels, dx, contiguous_or_none(bias), None, *NO_RELU, *arguments)
+        run("product", tasks, dy, panels, dx, contiguous_or_none(bias), None, *NO_EPILOGUE, *arguments)
     return dx
 
 
@@ -258,7 +267,9 @@ def backward_kernel(dy: Array, x: Array, sweeps: Sweeps, groups: int) -> Any:
     if shape[1] == 1 < groups:
         return depthwise.backward_kernel(dy, x, sweeps).reshape(shape)
     margins, shares, tasks, arguments = _gradient_plan(x.shape, shape, sweeps, groups)
-    panels = gemm.pack_panels(contiguous(dy), groups, dy.size // filters, filters, filters // groups)
+    panels = contiguous(dy)
+    if groups > 1 or filters != gemm.panels_for(filters).width:
+        panels = gemm.pack_panels(panels, groups, dy.size // filters, filters, filters // groups)
     sums = memory.empty((shares, math.prod(shape[1:]), filters))
-    run("product", tasks, zero_pad(x, margins), panels, sums, None, None, *NO_RELU, *arguments)
-    return transpose_matrices(sums.sum(axis=0, keepdims=True) if shares > 1 else sums).reshape(shape)
+    run("product", tasks, zero_pad(x, margins), panels, sums, None, None, *NO_EPILOGUE, *arguments)
+    return transpose_matrices(sum_over(sums, (0,)) if shares > 1 else sums).reshape(shape)

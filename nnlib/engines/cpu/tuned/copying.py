@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.common.arrays import Array, ArrayShape, axis_back, axis_last, is_channels_last_view
+from nnlib.common.arrays import Array, ArrayShape, axis_back, axis_last
 from nnlib.common.dispatch import implements
 from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
@@ -22,14 +22,15 @@ from nnlib.engines.cpu.tuned.tasks import (
 from nnlib.reference import copying as reference
 
 _BLOCK = 128
-_SMALL_JOIN = 2**12
-"""Below that many values in a part, NumPy joins faster than a kernel starts."""
+_OUTER_AXES = 3
 
 
 @implements(reference.contiguous, "cpu")
 def contiguous(x: Array) -> Array:
     if x.flags.c_contiguous:
         return x
+    if x.ndim == 2 and x.flags.f_contiguous:
+        return transpose_matrices(x.T[None])[0]
     if x.ndim > 2:  # a view in the other layout needs only a transpose
         channels_first = axis_back(x, 1)
         if channels_first.flags.c_contiguous:
@@ -37,9 +38,7 @@ def contiguous(x: Array) -> Array:
         channels_last = axis_last(x, 1)
         if channels_last.flags.c_contiguous:
             return transpose_matrices(channels_last.reshape(len(x), -1, x.shape[1])).reshape(x.shape)
-    result = memory.empty(x.shape)
-    result[...] = x
-    return result
+    return reference.assign(memory.empty(x.shape), x)
 
 
 def contiguous_or_none(x: Array | None) -> Array | None:
@@ -95,30 +94,59 @@ def zero_pad(x: Array, margins: tuple[tuple[int, int], ...]) -> Array:
     return result
 
 
+@implements(reference.allocate, "cpu")
+def allocate(_like: Array, shape: ArrayShape) -> Array:
+    return memory.empty(shape)
+
+
+def first_cell(x: Array) -> Array:
+    """Return a contiguous view at the address of `x`, for a kernel that is told its strides."""
+    return x[(slice(1),) * x.ndim]
+
+
+@cache_plan
+def _plan_copy(shape: ArrayShape, *byte_strides: ArrayShape) -> tuple[int, tuple[object, ...]] | None:
+    """Walk in the target's order, with those axes merged that continue each other in both arrays."""
+    if any(stride % 4 for strides in byte_strides for stride in strides):
+        return None
+    axes = [(size, source // 4, target // 4) for size, source, target in zip(shape, *byte_strides, strict=True)]
+    merged = [(1, 1, 1)]
+    for size, source, target in sorted((axis for axis in axes if axis[0] > 1), key=lambda axis: abs(axis[2])):
+        inner_size, inner_source, inner_target = merged[0]
+        if (source, target) == (inner_size * inner_source, inner_size * inner_target):
+            merged[0] = inner_size * size, inner_source, inner_target
+        else:
+            merged.insert(0, (size, source, target))
+    *outer, (length, _, _) = merged
+    if len(outer) > _OUTER_AXES:
+        return None
+    rows = math.prod(shape) // length
+    tasks, per_task = split_into_tasks(rows, length)
+    return tasks, (np.array([(1, 0, 0)] * (_OUTER_AXES - len(outer)) + outer, "int64"), length, rows, per_task)
+
+
+@implements(reference.assign, "cpu")
+def assign(target: Array, source: Array) -> Any:
+    if type(source) is not np.ndarray or source.shape != target.shape or not target.ndim:
+        return NotImplemented
+    plan = _plan_copy(target.shape, source.strides, target.strides)
+    if plan is None:
+        return NotImplemented
+    run("copy_rows", plan[0], first_cell(source), first_cell(target), *plan[1])
+    return target
+
+
 @implements(reference.join, "cpu")
 def join(first: Array, axis: int, *others: Array) -> Any:
     parts = first, *others
-    if first.size < _SMALL_JOIN or not all(type(x) is np.ndarray and x.ndim == first.ndim for x in others):
-        return NotImplemented
-    if not -first.ndim <= axis < first.ndim:
+    if not -first.ndim <= axis < first.ndim or not all(type(x) is np.ndarray and x.ndim == first.ndim for x in others):
         return NotImplemented
     axis %= first.ndim
-    if not any(map(is_channels_last_view, parts)):
-        return _join_in_order(parts, axis)
-    moved_axis = [0, *range(2, first.ndim), 1].index(axis)
-    y = _join_in_order([axis_last(x, 1) for x in parts], moved_axis)
-    return y if y is NotImplemented else axis_back(y, 1)
-
-
-def _join_in_order(parts: Sequence[Array], axis: int) -> Any:
-    before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
-    if any(x.shape[:axis] != before or x.shape[axis + 1 :] != after for x in parts):
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    if any(x.shape[:axis] != before or x.shape[axis + 1 :] != after for x in others):
         return NotImplemented
-    y = memory.empty((*before, sum(x.shape[axis] for x in parts), *after))
-    rows, start = math.prod(before), 0
+    y, start = reference.allocate_joined(parts, (*before, sum(x.shape[axis] for x in parts), *after)), 0
     for x in parts:
-        length = x.size // rows
-        tasks, per_task = split_into_tasks(rows, length)
-        run("spread_rows", tasks, contiguous(x), y, rows, per_task, length, start, y.size // rows)
-        start += length
+        reference.assign(reference.slice_axis(y, axis, start, x.shape[axis]), x)
+        start += x.shape[axis]
     return y

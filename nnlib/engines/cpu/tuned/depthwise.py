@@ -9,10 +9,10 @@ from nnlib.common.arrays import Array, ArrayShape
 from nnlib.engines.cpu import memory, target
 from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.tuned.copying import contiguous, transpose_matrices
-from nnlib.engines.cpu.tuned.pointwise import add_relu
+from nnlib.engines.cpu.tuned.epilogues import Epilogue
 from nnlib.engines.cpu.tuned.tasks import cache_plan, ceil_div, split_into_tasks
 from nnlib.engines.cpu.tuned.windows import GatherPlan, Sweeps, gather, plan_gather, window_links
-from nnlib.reference.pointwise import NO_RELU, ReluParams
+from nnlib.reference.sums import sum_over
 
 _PIXELS_PER_SUM = 128
 
@@ -48,22 +48,19 @@ def forward_plan(samples: int, sweeps: Sweeps, filters: int) -> DepthwisePlan:
     width = target.current().width
     blocks = ceil_div(filters, width)
     zeros = np.zeros(across.size * filters, "float32")
-    items = samples * down.count * blocks
-    tasks, per_task = split_into_tasks(items, 2 * across.count * width)
+    lines = samples * down.count
+    tasks, per_task = split_into_tasks(lines, 2 * across.count * width * blocks)
     sizes = down.size, zeros.size, filters, down.count, across.count, down.stride, down.before, across.before
     shape = samples, down.count, across.count, filters
-    return DepthwisePlan("depthwise_3x3", shape, tasks, (zeros, *sizes, blocks, items, per_task))
+    return DepthwisePlan("depthwise_3x3", shape, tasks, (zeros, *sizes, blocks, lines * blocks, per_task * blocks))
 
 
-def forward(
-    x: Array, weights: Array, bias: Array | None, plan: DepthwisePlan, addend: Array | None, activation: ReluParams
-) -> Array:
-    """Convolve, add `addend`, and apply `activation`. The arrays must be contiguous."""
+def forward(x: Array, weights: Array, bias: Array | None, plan: DepthwisePlan, epilogue: Epilogue) -> Array:
+    """The arrays must be contiguous."""
     kernel, shape, tasks, arguments = plan
     y = memory.empty(shape)
-    fused_activation = activation if addend is None else NO_RELU
-    run(kernel, tasks, _repeat_per_filter(x, shape[-1]), y, weights, bias, *fused_activation, *arguments)
-    return y if addend is None else add_relu(y, addend, activation)
+    run(kernel, tasks, _repeat_per_filter(x, shape[-1]), y, weights, bias, *epilogue, *arguments)
+    return y
 
 
 def backward_data(dy: Array, weights: Array, bias: Array | None, sweeps: Sweeps, groups: int) -> Array:
@@ -83,4 +80,4 @@ def backward_kernel(dy: Array, x: Array, sweeps: Sweeps) -> Array:
     partial = memory.empty((ceil_div(plan.pixels, per_task), taps, filters))
     arrays = contiguous(dy), contiguous(_repeat_per_filter(x, filters)), partial
     run("depthwise_backward_kernel", len(partial), *arrays, taps * filters, *plan.tables, plan.pixels, per_task)
-    return partial.sum(axis=0, dtype="float64").T.astype("float32", order="C")
+    return transpose_matrices(sum_over(partial, (0,)))[0]

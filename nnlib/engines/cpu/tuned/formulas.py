@@ -3,24 +3,24 @@
 import functools
 import itertools
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-from nnlib.common.arrays import Array, ArrayShape, axis_back, axis_last, is_channels_last_view
+from nnlib.common.arrays import Array, ArrayShape, axis_back, axis_last, has_channels_last
 from nnlib.common.dispatch import implements
 from nnlib.engines.cpu import library, limits, memory
-from nnlib.engines.cpu.formulas.terms import TracedFormula, trace_formula
-from nnlib.engines.cpu.tuned.copying import contiguous
+from nnlib.engines.cpu.tuned.copying import contiguous, first_cell
 from nnlib.engines.cpu.tuned.tasks import cache_plan, ceil_div, split_into_tasks
 from nnlib.reference import formulas as reference
+from nnlib.reference.formula_tracing import TracedFormula, trace_formula
 from nnlib.reference.formulas import BoundFormula
 
 _MOST_INPUTS = limits.MAX_ARGUMENTS - 3
 _FLAT_ROW = 2048
 """Where no input is broadcast, the arrays are cut into rows of this length."""
-_trace = functools.lru_cache(512)(trace_formula)
 
 
 class _FormulaPlan(NamedTuple):
@@ -42,13 +42,25 @@ def evaluate(x: Array, formula: BoundFormula, *others: Array) -> Any:
     arrays = x, *others
     if not all([type(array) is ndarray for array in others]):  # noqa: C419, since a list is faster
         return NotImplemented
-    if all([array.flags.c_contiguous for array in arrays]):  # noqa: C419
-        return _run(formula, arrays, None)
-    return _run_on_views(formula, arrays)
+    if not all([array.flags.c_contiguous for array in arrays]):  # noqa: C419
+        return _run_on_views(formula, arrays)
+    return _run(_plan(formula, None, None, *[array.shape for array in arrays]), arrays)
 
 
-def _run(formula: BoundFormula, arrays: tuple[Array, ...], shape: ArrayShape | None) -> Any:
-    plan = _plan(formula, shape, *[array.shape for array in arrays])
+@functools.lru_cache(512)
+def as_epilogue(formula: BoundFormula) -> Array | None:
+    """Return what `kernels.epilogue` takes for a formula of one array, or None if it has no kernel."""
+    traced = trace_formula(formula, 1)
+    if traced is None or traced.reduces_rows:
+        return None
+    constants = _list_constants(traced)
+    table = np.zeros(1 + len(constants), "int64")
+    table[0] = library.address_of(_declare_kernel(traced, (True,)))
+    table[1:].view("float32")[: len(constants)] = constants
+    return table
+
+
+def _run(plan: _FormulaPlan | None, arrays: Iterable[Array]) -> Any:
     if plan is None:
         return NotImplemented
     y = memory.empty(plan.shape)
@@ -57,18 +69,35 @@ def _run(formula: BoundFormula, arrays: tuple[Array, ...], shape: ArrayShape | N
 
 
 def _run_on_views(formula: BoundFormula, arrays: tuple[Array, ...]) -> Any:
-    """Keep the channels last where an array has them so, and copy only what has other strides."""
-    traced = _trace(formula, len(arrays))
+    """Keep the channels last where an array has them so."""
+    traced = trace_formula(formula, len(arrays))
     shape = _broadcast(*(array.shape for array in arrays))
     if traced is None or shape is None:
         return NotImplemented
     if not traced.reduces_rows:
         arrays = tuple(map(_without_repeats, arrays))
-    if traced.reduces_rows or not any(x.shape == shape and is_channels_last_view(x) for x in arrays):
-        return _run(formula, tuple(map(contiguous, arrays)), shape)
-    moved = (axis_last(x.reshape((1,) * (len(shape) - x.ndim) + x.shape), 1) for x in arrays)
-    y = _run(formula, tuple(map(contiguous, moved)), (shape[0], *shape[2:], shape[1]))
+    if traced.reduces_rows or not any(x.shape == shape and has_channels_last(x) for x in arrays):
+        return _run_on_rows(formula, arrays, shape)
+    moved = [axis_last(x.reshape((1,) * (len(shape) - x.ndim) + x.shape), 1) for x in arrays]
+    y = _run_on_rows(formula, moved, (shape[0], *shape[2:], shape[1]))
     return y if y is NotImplemented else axis_back(y, 1)
+
+
+def _run_on_rows(formula: BoundFormula, arrays: Sequence[Array], shape: ArrayShape) -> Any:
+    """Read in place an array whose rows are evenly spaced, as in a part of the channels. Copy any other view."""
+    spacings = tuple(_row_spacing(x) if x.shape == shape else 0 for x in arrays)
+    plan = _plan(formula, shape, spacings if any(spacings) else None, *(x.shape for x in arrays))
+    return _run(plan, (first_cell(x) if gap else contiguous(x) for x, gap in zip(arrays, spacings, strict=True)))
+
+
+def _row_spacing(x: Array) -> int:
+    """Return how many values apart the rows are, or 0 unless there are even gaps between them."""
+    if x.flags.c_contiguous or x.shape[-1] == 1 or x.strides[-1] != x.itemsize:
+        return 0
+    outer = [(size, stride) for size, stride in zip(x.shape[:-1], x.strides, strict=False) if size > 1]
+    is_even = all(stride == size * step for (_, stride), (size, step) in itertools.pairwise(outer))
+    spacing, rest = divmod(outer[-1][1], x.itemsize)
+    return spacing if is_even and not rest else 0
 
 
 def _without_repeats(x: Array) -> Array:
@@ -84,29 +113,37 @@ def _broadcast(*shapes: ArrayShape) -> ArrayShape | None:
 
 
 @cache_plan
-def _plan(formula: BoundFormula, shape: ArrayShape | None, *shapes: ArrayShape) -> _FormulaPlan | None:
-    traced = _trace(formula, len(shapes)) if len(shapes) <= _MOST_INPUTS else None
+def _plan(
+    formula: BoundFormula, shape: ArrayShape | None, spacings: tuple[int, ...] | None, *shapes: ArrayShape
+) -> _FormulaPlan | None:
+    traced = trace_formula(formula, len(shapes)) if len(shapes) <= _MOST_INPUTS else None
     shape = shape or _broadcast(*shapes)
     if traced is None or not shape:
         return None
-    *outer, row = _merge_axes(shape, shapes, traced.reduces_rows)
+    keeps_rows = traced.reduces_rows or spacings is not None
+    *outer, row = _merge_axes(shape, shapes, keeps_rows)
     if len(outer) > 2 or (traced.reduces_rows and row.size > 1 and not all(row.varying)):  # its sum is of one value
         return None
-    if not outer and not traced.reduces_rows:
+    if not outer and not keeps_rows:
         outer, row = (
             [_MergedAxis(ceil_div(row.size, _FLAT_ROW), row.varying)],
             row._replace(size=min(row.size, _FLAT_ROW)),
         )
     first, middle = [_MergedAxis(1, row.varying)] * (2 - len(outer)) + outer
     strides = []
-    for along_first, along_middle, along_row in zip(first.varying, middle.varying, row.varying, strict=True):
-        step = row.size if along_row else 1
+    for along_first, along_middle, along_row, spacing in zip(
+        first.varying, middle.varying, row.varying, spacings or [0] * len(shapes), strict=True
+    ):
+        step = spacing or (row.size if along_row else 1)
         strides += [along_first * step * (middle.size if along_middle else 1), along_middle * step]
     tasks, per_task = split_into_tasks(first.size * middle.size, row.size)
-    table = np.array([math.prod(shape), row.size, middle.size, per_task, *strides], "int64")
+    table = np.array([math.prod(shape), row.size, middle.size, per_task, row.size, *strides], "int64")
+    return _FormulaPlan(_declare_kernel(traced, row.varying), shape, tasks, _list_constants(traced), table)
+
+
+def _list_constants(traced: TracedFormula) -> Array:
     with np.errstate(over="ignore"):
-        constants = np.array([*traced.constants, 0], "float32")
-    return _FormulaPlan(_declare_kernel(traced, row.varying), shape, tasks, constants, table)
+        return np.array([*traced.constants, 0], "float32")
 
 
 def _merge_axes(shape: ArrayShape, shapes: tuple[ArrayShape, ...], keeps_rows: bool) -> list[_MergedAxis]:

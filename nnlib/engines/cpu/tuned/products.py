@@ -24,15 +24,16 @@ from nnlib.reference import products as reference
 
 _MOST_ROWS, _FEWEST_ROWS = 256, 48
 """Of a piece. Each packs the right-hand matrix anew."""
-_NARROW = 4
-"""With fewer rows or columns, packing costs more than the product."""
+_NARROW, _THREADED_BLAS = 4, 2**16
+"""With fewer rows or columns, packing costs more than the product. BLAS takes those that it keeps to one thread."""
 
 
 @implements(reference.multiply_matrices, "cpu")
 def multiply_matrices(a: Array, b: Array) -> Any:
     if a.ndim < 2 or a.ndim != b.ndim or a.shape[:-2] != b.shape[:-2] or a.shape[-1] != b.shape[-2]:
         return NotImplemented
-    if min(a.shape[-2], b.shape[-1]) < _NARROW:
+    rows, columns = a.shape[-2], b.shape[-1]
+    if min(rows, columns) < _NARROW and rows * columns * a.shape[-1] < _THREADED_BLAS:
         return NotImplemented
     a, a_memory = _with_memory(a)
     b, b_memory = _with_memory(b if b.itemsize in b.strides[-2:] else b.copy())

@@ -3,26 +3,25 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import ndarray
 
 from nnlib.common import array_cache
 from nnlib.common.arrays import Array
 from nnlib.common.dispatch import implements
 from nnlib.common.dtypes import FLOAT32
-from nnlib.engines.cpu import limits, memory
+from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run, thread_count
-from nnlib.engines.cpu.tuned.copying import contiguous
+from nnlib.engines.cpu.tuned.copying import contiguous, contiguous_or_none
 from nnlib.engines.cpu.tuned.gemm import panels_for
 from nnlib.engines.cpu.tuned.tasks import ceil_div, split_into_tasks
 from nnlib.layers import recurrent
-from nnlib.layers.cells import ACTIVATIONS, GruCell, LstmCell, SimpleCell, States
+from nnlib.layers.cells import States
+from nnlib.layers.plain_cells import CellKind, PlainCell, find_plain_cell, fit_gradients
 from nnlib.layers.recurrent import Steps
-from nnlib.reference import channels, convolution
 from nnlib.reference import recurrent as reference
 
 _MOST_TASK_SAMPLES = 48
-# A task reads the whole kernel at each step. Beyond the cache that pays only with many samples; with fewer, the threads
-# do better to share out each step's product.
+# A task reads the whole kernel at each step. Beyond the cache that pays only with many samples; with fewer, `predict`
+# does better to share out each step's product among the threads.
 _CACHED_KERNEL, _MANY_SAMPLES = 2**18, 32
 
 
@@ -38,31 +37,35 @@ class _Records(NamedTuple):
 class _WholeLayer:
     """A layer in the terms of `kernels.recurrent`."""
 
-    def __init__(self, steps: Steps, cell: SimpleCell, kind: int, slope: float) -> None:
+    def __init__(self, steps: Steps, cell: PlainCell) -> None:
         self._steps = steps
         self._cell = cell
-        self._kind = kind
-        self._bias = cell.bias if isinstance(cell, GruCell) else None
         self._length, self._samples, self._columns = steps.x.shape
         rounds = ceil_div(self._samples, _MOST_TASK_SAMPLES * thread_count())
         per_task = ceil_div(self._samples, rounds * thread_count())
         self._tasks = ceil_div(self._samples, per_task)
         self._flags = _samples_first(steps.is_unmasked), _samples_first(steps.carry), cell.dropout_mask
         self._settings = (
-            kind, slope, cell.act is ACTIVATIONS["relu"], steps.order.step < 0,
+            cell.kind, cell.slope, cell.is_relu, steps.order.step < 0,
             self._samples, self._length, steps.units, self._columns, per_task,
         )  # fmt: skip
 
-    def forward(self, kept: int) -> tuple[Array, States, _Records]:
-        """Return h after every step, the last states, and the records of `kept` steps."""
-        units = self._steps.units
-        h, c = self._copy_states(self._steps.initial_states)
-        previous, extra = (None if self._kind == limits.SIMPLE else self._allocate(kept, units) for _ in range(2))
-        records = _Records(self._allocate(kept, self._columns), self._allocate(kept, units), previous, extra)
+    def forward(self, keeps_records: bool) -> tuple[Array, States, _Records]:
+        """Return h after every step, the last states, and the records. Unless they are kept, those are of one step."""
+        units, kept = self._steps.units, self._length if keeps_records else 1
+        h = memory.empty((self._samples, units))
+        c = memory.empty(h.shape) if self._cell.kind is CellKind.LSTM else None
+        has_own_copy = keeps_records or self._cell.dropout_mask is not None
+        dropped = self._allocate(kept, units) if has_own_copy else h
+        previous, extra = (
+            None if self._cell.kind is CellKind.SIMPLE else self._allocate(kept, units) for _ in range(2)
+        )
+        records = _Records(self._allocate(kept, self._columns), dropped, previous, extra)
+        first_h, first_c, *_ = *map(contiguous_or_none, self._steps.initial_states), None
         y = self._allocate(self._length, units)
         run(
             "recurrent_forward", self._tasks, _samples_first(self._steps.x), *self._flags, *records, *self._settings,
-            *self._packed_kernel(transposed=True), self._bias, kept, h, c, y,
+            *self._packed_kernel(transposed=True), self._cell.bias, keeps_records, first_h, first_c, h, c, y,
         )  # fmt: skip
         return y.swapaxes(0, 1), (h,) if c is None else (h, c), records
 
@@ -70,36 +73,21 @@ class _WholeLayer:
         """Return dx, the weights' gradients, and those of the first states."""
         dh, dc = self._copy_states(dstates)
         dx = self._allocate(self._length, self._columns)
-        dproducts = memory.empty(dx.shape) if self._kind == limits.GRU_RESET_AFTER else dx
+        dproducts = memory.empty(dx.shape) if self._cell.kind is CellKind.GRU_RESET_AFTER else dx
         run(
             "recurrent_backward", self._tasks, _samples_first(dy), *self._flags, *records, *self._settings,
             *self._packed_kernel(transposed=False), dh, dc, np.empty_like(dh), dx, dproducts,
         )  # fmt: skip
-        dweights = self._weight_gradients(records, dproducts.reshape(-1, self._columns))
+        dweights = self._cell.weight_gradients(dproducts, records.dropped, records.extra)
         return dx.swapaxes(0, 1), dweights, (dh,) if dc is None else (dh, dc)
-
-    def _weight_gradients(self, records: _Records, dproducts: Array) -> tuple[Array | None, ...]:
-        gradients = [
-            convolution.backward_kernel(dproducts[:, rows], np.reshape(inputs, (len(dproducts), -1)), (), 1)
-            for rows, inputs in zip(self._kernel_parts(), (records.dropped, records.extra), strict=False)
-            if inputs is not None
-        ]
-        dkernel = np.concatenate(gradients)
-        if not isinstance(self._cell, GruCell):
-            return (dkernel,)
-        return dkernel, None if self._bias is None else channels.sums(dproducts)
-
-    def _kernel_parts(self) -> list[slice]:
-        gated = 2 * self._steps.units
-        return [slice(gated), slice(gated, None)] if self._kind == limits.GRU_RESET_BEFORE else [slice(None)]
 
     def _packed_kernel(self, *, transposed: bool) -> tuple[Any, ...]:
         """Return the panels of the kernel's two parts, their width, and a tile's height."""
         kernel = self._cell.kernel
         cache = array_cache.cache_of(kernel)
-        cache, key = {} if cache is None else cache, (_WholeLayer, self._kind, transposed)
+        cache, key = {} if cache is None else cache, (_WholeLayer, self._cell.kind, transposed)
         if key not in cache:
-            parts = [kernel[rows].T if transposed else kernel[rows] for rows in self._kernel_parts()]
+            parts = [kernel[rows].T if transposed else kernel[rows] for rows in self._cell.kernel_parts()]
             _, width, height = panels_for(parts[0].shape[1])
             first, second, *_ = *(_cut_into_panels(part, width) for part in parts), None
             cache[key] = first, second, width, height
@@ -110,7 +98,7 @@ class _WholeLayer:
 
     def _copy_states(self, states: Any) -> tuple[Array, Array | None]:
         shape = self._samples, self._steps.units
-        h, *rest = (np.zeros(shape, FLOAT32) if state is None else state.reshape(shape).copy() for state in states)
+        h, *rest = (state.reshape(shape).copy() for state in states)
         return h, rest[0] if rest else None
 
 
@@ -127,52 +115,23 @@ def _cut_into_panels(matrix: Array, width: int) -> Array:
     return panels
 
 
-def _are_float32(*arrays: Array | None) -> bool:
-    return all(x is None or (type(x) is ndarray and x.dtype == FLOAT32) for x in arrays)
-
-
-def _as_whole_layer(steps: Steps) -> _WholeLayer | None:
-    """Return None for a layer that runs a step at a time."""
-    cell: Any = steps.cell
-    if type(cell) is GruCell:
-        kind = limits.GRU_RESET_AFTER if cell.reset_after else limits.GRU_RESET_BEFORE
-        if (bias := cell.bias) is not None and not (
-            _are_float32(bias) and bias.strides == (4,) and len(bias) == len(cell.kernel)
-        ):
-            return None
-    elif type(cell) in (SimpleCell, LstmCell):
-        kind = limits.LSTM if type(cell) is LstmCell else limits.SIMPLE
-    else:
-        return None
-    gate = ACTIVATIONS["sigmoid"] if kind == limits.SIMPLE else cell.gate
-    if cell.act not in (ACTIVATIONS["tanh"], ACTIVATIONS["relu"]) or not (
-        gate is ACTIVATIONS["sigmoid"] or gate.hard_slope
-    ):
-        return None
-    if cell.kernel.size > _CACHED_KERNEL and steps.x.shape[1] < _MANY_SAMPLES:
-        return None
-    if not _are_float32(cell.kernel, cell.dropout_mask, *steps.initial_states):
-        return None
-    return _WholeLayer(steps, cell, kind, gate.hard_slope)
-
-
 @implements(recurrent.run_steps, "cpu")
 def run_steps(x: Array, steps: Steps, keep_caches: bool) -> Any:
-    layer = _as_whole_layer(steps)
-    if layer is None:
+    cell = find_plain_cell(steps)
+    if cell is None or (not keep_caches and cell.kernel.size > _CACHED_KERNEL and x.shape[1] < _MANY_SAMPLES):
         return NotImplemented
-    y, states, records = layer.forward(len(x) if keep_caches else 1)
+    y, states, records = _WholeLayer(steps, cell).forward(keep_caches)
     steps.records = records if keep_caches else None
     return y, states
 
 
 @implements(recurrent.run_steps_backward, "cpu")
-def run_steps_backward(x: Array, steps: Steps, dy: Array | None, dstates: States) -> Any:
-    layer, state_shape = _as_whole_layer(steps), (x.shape[1], steps.units)
-    fits = (dy is None or dy.shape == (len(x), *state_shape)) and all(d.shape == state_shape for d in dstates)
-    if layer is None or not fits or not _are_float32(*dstates):
+def run_steps_backward(_x: Array, steps: Steps, dy: Array | None, dstates: States) -> Any:
+    cell = find_plain_cell(steps)
+    if cell is None or not fit_gradients(steps, dy, dstates):
         return NotImplemented
-    return layer.backward(steps.records or layer.forward(len(x))[2], dy, dstates)
+    layer = _WholeLayer(steps, cell)
+    return layer.backward(steps.records or layer.forward(keeps_records=True)[2], dy, dstates)
 
 
 @implements(reference.lstm_gates, "cpu")

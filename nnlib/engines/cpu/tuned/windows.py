@@ -13,6 +13,7 @@ from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.limits import CACHE_LINE, MAX_VECTOR_WIDTH
 from nnlib.engines.cpu.tuned.copying import contiguous
+from nnlib.engines.cpu.tuned.epilogues import NO_EPILOGUE
 from nnlib.engines.cpu.tuned.tasks import ceil_div, grid_offsets, make_table, split_into_tasks, strides_of
 from nnlib.reference.pointwise import NO_RELU, ReluParams
 
@@ -125,5 +126,5 @@ def gather(
     activation: ReluParams = NO_RELU,
 ) -> Array:
     y = memory.empty(plan.shape)
-    run(kernel, plan.tasks, contiguous(x), y, weights, bias, *activation, *plan.arguments)
+    run(kernel, plan.tasks, contiguous(x), y, weights, bias, *activation, NO_EPILOGUE.formula, *plan.arguments)
     return y

@@ -5,10 +5,11 @@ import functools
 import numpy as np
 
 from nnlib.common.arrays import Array
-from nnlib.engines.cpu import memory
+from nnlib.engines.cpu import memory, recording
 from nnlib.engines.cpu.library import run, thread_count
 from nnlib.engines.cpu.limits import CACHE_LINE, WINOGRAD_POINTS
 from nnlib.engines.cpu.tuned import gemm
+from nnlib.engines.cpu.tuned.epilogues import NO_EPILOGUE, Epilogue
 from nnlib.engines.cpu.tuned.gemm import Axis, panels_for
 from nnlib.engines.cpu.tuned.tasks import (
     cache_plan,
@@ -20,7 +21,6 @@ from nnlib.engines.cpu.tuned.tasks import (
     target_task_count,
 )
 from nnlib.engines.cpu.tuned.windows import Sweeps
-from nnlib.reference.pointwise import NO_RELU, ReluParams
 
 _MIN_WIDTH, _MIN_TILES = 32, 12
 _TASK_TILES = 30
@@ -62,7 +62,7 @@ def transform_kernel(kernel: Array) -> Array:
     tasks, arguments = _plan_transform(size)
     for taps, points in zip(direct, result, strict=True):
         panels = gemm.pack_panels(taps, 1, 9, size, 0)
-        run("product", tasks, _transform_matrix(), panels, points, None, None, *NO_RELU, *arguments)
+        run("product", tasks, _transform_matrix(), panels, points, None, None, *NO_EPILOGUE, *arguments)
     return result
 
 
@@ -89,25 +89,15 @@ def is_accurate_on(x: Array) -> bool:
     """
     pixels, channels = x.size // x.shape[-1], x.shape[-1]
     tasks, per_task = split_into_tasks(pixels, channels)
-    ranges = np.empty(2 * tasks, "float32")
+    ranges, verdict = memory.empty((tasks, 2)), memory.empty((1,))
     run("squares_range", tasks, x, ranges, pixels, channels, per_task)
-    sizes = ranges.tolist()
-    return max(sizes[1::2]) < min(sizes[::2]) * _MAX_RANGE**2
+    run("compare_ranges", 1, ranges, tasks, _MAX_RANGE**2, verdict)
+    return recording.read_verdict(verdict)
 
 
 def convolve(
-    x: Array, panels: Array, y: Array, bias: Array | None, addend: Array | None, activation: ReluParams, sweeps: Sweeps
+    x: Array, panels: Array, y: Array, bias: Array | None, addend: Array | None, epilogue: Epilogue, sweeps: Sweeps
 ) -> None:
     tasks, scratch_size, arguments = _plan(len(x), x.shape[-1], y.shape[-1], sweeps)
-    run(
-        "winograd",
-        tasks,
-        x,
-        panels,
-        y,
-        bias,
-        addend,
-        *activation,
-        memory.empty((thread_count(), scratch_size)),
-        *arguments,
-    )
+    scratch = memory.empty((thread_count(), scratch_size))
+    run("winograd", tasks, x, panels, y, bias, addend, *epilogue, scratch, *arguments)

@@ -4,7 +4,8 @@
 //   LANES  how many neighbouring channels a thread computes
 //
 // A kernel's first two parameters are its count of threads, and the count of packs in a row of channels. Each thread
-// gathers its own results and shares nothing, so results repeat, and the tests can run the threads one by one on a CPU.
+// gathers its own results, and shares nothing but a formula's row sums. So results repeat, and the tests can run the
+// threads one by one on a CPU.
 // A null pointer is an operand that was left out.
 
 #define KERNEL extern "C" __global__ void
@@ -59,6 +60,9 @@ struct ReluParams {
 };
 
 // By comparisons, because fmax and fmin would drop a NaN.
+__device__ inline Real larger(Real a, Real b) { return a > b || a != a ? a : b; }
+__device__ inline Real smaller(Real a, Real b) { return a < b || a != a ? a : b; }
+
 __device__ inline Pack apply_relu(Pack y, const ReluParams& relu) {
     EACH(k) {
         Real raised = y[k] < relu.low ? relu.low : y[k];

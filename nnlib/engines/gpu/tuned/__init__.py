@@ -4,4 +4,14 @@ A kernel reads wherever it is told to, so each first checks all shapes, and retu
 """
 
 # Importing them registers their kernels.
-from nnlib.engines.gpu.tuned import channels, convolution, optimizer_step, pointwise, pooling, sampling, upsampling  # noqa: F401
+from nnlib.engines.gpu.tuned import (  # noqa: F401
+    channels,
+    convolution,
+    formulas,
+    optimizer_step,
+    pointwise,
+    pooling,
+    recurrent,
+    sampling,
+    upsampling,
+)

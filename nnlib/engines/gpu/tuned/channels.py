@@ -7,21 +7,25 @@ from nnlib.common.dispatch import implements
 from nnlib.engines.gpu.launch import launch
 from nnlib.engines.gpu.tuned.shapes import empty
 from nnlib.reference import channels as reference
+from nnlib.reference import sums
 
-_ROWS_PER_THREAD = 128
+_ROWS_PER_THREAD, _FEWEST_ROWS_PER_THREAD = 128, 8
+_BUSY_THREADS = 2**19
+"""A thread may take four channels, and an H100 runs 132 blocks of 256 threads with every multiprocessor at work."""
 
 Centered = tuple[Array | None, Array | None]
 
 
-def count_chunks(rows: int) -> int:
-    return -(-rows // _ROWS_PER_THREAD)
+def count_chunks(rows: int, sums: int) -> int:
+    """Return how many threads share the rows of each of that many sums, in their first stage."""
+    return -(-rows // min(max(rows * sums // _BUSY_THREADS, _FEWEST_ROWS_PER_THREAD), _ROWS_PER_THREAD))
 
 
 def reduce_partials(partial: Array, like: Array, divisor: int = 1) -> Array:
     """Sum (samples, rows, channels) in float64 into (samples, channels) in the precision of `like`."""
     samples, rows, channels = partial.shape
     result = empty(like, (samples, channels))
-    while (chunks := count_chunks(rows)) > 1:
+    while (chunks := -(-rows // _ROWS_PER_THREAD)) > 1:
         shorter = empty(partial, (samples, chunks, channels))
         launch("sum_partials", shorter.size, channels, partial, shorter, result, rows, chunks, 1)
         partial, rows = shorter, chunks
@@ -30,31 +34,30 @@ def reduce_partials(partial: Array, like: Array, divisor: int = 1) -> Array:
 
 
 def _sums(
-    x: Array, center: Array | None = None, factor: Centered = (None, None), *, samples: int = 1, mean: bool = False
+    x: Array, center: Array | None = None, factor: Centered = (None, None), *, samples: int = 1, divisor: int = 1
 ) -> Array:
-    """Return each sample's sum or mean of (x - center) * (factor - its center): (samples, channels)."""
+    """Return each sample's sum of (x - center) * (factor - its center), divided: (samples, channels)."""
     channels = x.shape[-1]
     rows = x.size // (samples * channels)
-    partial = empty(x, (samples, count_chunks(rows), channels), "float64")
-    launch("sum_terms", partial.size, channels, x, center, *factor, partial, rows, count_chunks(rows))
-    return reduce_partials(partial, x, rows if mean else 1)
+    chunks = count_chunks(rows, samples * channels)
+    partial = empty(x, (samples, chunks, channels), "float64")
+    launch("sum_terms", partial.size, channels, x, center, *factor, partial, rows, chunks)
+    return reduce_partials(partial, x, divisor)
 
 
-@implements(reference.sums, "gpu")
-def sums(x: Array) -> Array:
-    return _sums(x)[0]
+@implements(sums.divided_sum, "gpu")
+def divided_sum(x: Array, axes: tuple[int, ...], divisor: int) -> Any:
+    def sum_rows(x: Array, samples: int, rows: int, is_last: bool) -> Array:
+        return _sums(x.reshape(samples, rows, -1), samples=samples, divisor=divisor if is_last else 1)
 
-
-@implements(reference.sample_means, "gpu")
-def sample_means(x: Array) -> Array:
-    return _sums(x, samples=len(x), mean=True)
+    return sums.reduce_in_runs(x, axes, sum_rows) if sums.are_distinct_axes(x, axes) else NotImplemented
 
 
 @implements(reference.moments, "gpu")
 def moments(x: Array) -> tuple[Array, Array]:
-    x = namespace(x).ascontiguousarray(x)
-    center = _sums(x, mean=True)[0]
-    return center, _sums(x, center, (x, center), mean=True)[0]
+    x, rows = namespace(x).ascontiguousarray(x), x.size // x.shape[-1]
+    center = _sums(x, divisor=rows)[0]
+    return center, _sums(x, center, (x, center), divisor=rows)[0]
 
 
 @implements(reference.sums_and_products, "gpu")

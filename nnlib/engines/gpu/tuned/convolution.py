@@ -13,7 +13,8 @@ from nnlib.engines.gpu.tuned.pointwise import apply_epilogue_in_place
 from nnlib.engines.gpu.tuned.shapes import Windows, describe_windows, empty
 from nnlib.reference import convolution as reference
 from nnlib.reference.convolution import filter_matrices, is_depthwise, split_groups, weights_by_tap
-from nnlib.reference.pointwise import NO_RELU, ReluParams, apply_epilogue
+from nnlib.reference.formulas import BoundFormula
+from nnlib.reference.pointwise import NO_RELU, Activation, apply_epilogue
 
 _WORKSPACE = 2**26
 """The values that are unfolded at once."""
@@ -58,7 +59,7 @@ def forward(
     sweeps: Sequence[Sweep],
     groups: int,
     addend: Array | None,
-    activation: ReluParams,
+    activation: Activation,
 ) -> Any:
     w = describe_windows(sweeps)
     if not (w.fit_input(x) and _kernel_fits(kernel, w, groups) and x.shape[-1] == kernel.shape[1] * groups):
@@ -66,6 +67,8 @@ def forward(
     if not matches_shape(bias, kernel.shape[:1]):
         return NotImplemented
     shape = (len(x), *w.counts, len(kernel))
+    if isinstance(activation, BoundFormula):  # cuBLAS takes no epilogue of ours
+        return apply_epilogue(forward(x, kernel, bias, sweeps, groups, addend, NO_RELU), None, activation)
     if not matches_shape(addend, shape):
         return apply_epilogue(forward(x, kernel, bias, sweeps, groups, None, NO_RELU), addend, activation)
     y = empty(x, shape)
@@ -106,7 +109,7 @@ def _depthwise_gradient(dy: Array, x: Array, w: Windows) -> Array:
     """Return (T * C,)."""
     channels = x.shape[-1]
     positions = len(x) * w.positions
-    chunks = count_chunks(positions)
+    chunks = count_chunks(positions, w.taps * channels)
     partial = empty(x, (1, chunks, w.taps * channels), "float64")
     launch("depthwise_backward_kernel", partial.size, channels, dy, x, partial, w.struct, positions, chunks, w.taps)
     return reduce_partials(partial, x)

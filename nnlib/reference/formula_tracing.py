@@ -1,5 +1,6 @@
 """Tracing a formula: NumPy code that runs on stand-ins, and so leaves a list of instructions."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -93,7 +94,7 @@ class Term(NDArrayOperatorsMixin):
             return self._recording.add("where", condition.place, *(self._recording.as_number(x).place for x in choices))
         if function is np.clip and not options:
             x, low, high = operands
-            return np.minimum(np.maximum(x, low), high)
+            return np.maximum(x, low) if high is None else np.minimum(np.maximum(x, low), high)
         raise _NoKernelError
 
     def erf(self, x: "Term") -> "Term":
@@ -117,6 +118,7 @@ class Term(NDArrayOperatorsMixin):
         return self._apply(operation, self)
 
 
+@functools.lru_cache(512)
 def trace_formula(formula: BoundFormula, inputs: int) -> TracedFormula | None:
     """Return the formula's instructions, or None if it has no kernel."""
     recording = _Recording()

@@ -1,0 +1,106 @@
+"""Running a formula as one generated kernel, which reads its arrays in place, whatever their strides."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnlib.common.arrays import Array, ArrayShape, axis_back, axis_last, has_channels_last
+from nnlib.common.dispatch import implements
+from nnlib.engines.gpu import launch
+from nnlib.engines.gpu.formula_source import AXES, WARP, write_kernel
+from nnlib.engines.gpu.tuned.shapes import empty
+from nnlib.reference import formulas as reference
+from nnlib.reference.formula_tracing import trace_formula
+from nnlib.reference.formulas import BoundFormula
+
+_MOST_INPUTS = 16
+_LONG_ROW, _MANY_ROWS = 2**14, 2**10
+"""A few long rows would leave all but a few warps idle."""
+
+_Strided = tuple[ArrayShape, ArrayShape]
+"""An array's shape and strides."""
+
+
+class _FormulaLaunch(NamedTuple):
+    source: str
+    threads: int
+    arguments: tuple[Any, ...]
+    """The count of threads or rows, the constants and the layout."""
+
+
+@implements(reference.evaluate, "gpu")
+def evaluate(x: Array, formula: BoundFormula, *others: Array) -> Any:
+    arrays = x, *others
+    traced = trace_formula(formula, len(arrays)) if len(arrays) <= _MOST_INPUTS else None
+    if traced is None or not all(type(array) is type(x) for array in others):
+        return NotImplemented
+    try:
+        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    except ValueError:  # CuPy will say so
+        return NotImplemented
+    if traced.reduces_rows or not any(array.shape == shape and has_channels_last(array) for array in arrays):
+        return _run(formula, shape, arrays)
+    moved = tuple(axis_last(array.reshape((1,) * (len(shape) - array.ndim) + array.shape), 1) for array in arrays)
+    y = _run(formula, (shape[0], *shape[2:], shape[1]), moved)
+    return y if y is NotImplemented else axis_back(y, 1)
+
+
+def _run(formula: BoundFormula, shape: ArrayShape, arrays: tuple[Array, ...]) -> Any:
+    plan = _plan(formula, arrays[0].dtype, shape, *((x.shape, x.strides) for x in arrays))
+    if plan is None:
+        return NotImplemented
+    y = empty(arrays[0], shape)
+    count, *structs = plan.arguments
+    starts = (x[(slice(1),) * x.ndim] for x in arrays)
+    launch.launch_generated(y, plan.source, plan.threads, (count, *starts, y, *structs))
+    return y
+
+
+def _merge_axes(shape: ArrayShape, strides: list[list[int]], keeps_rows: bool) -> list[tuple[int, ...]]:
+    """Return each axis's size and then every input's stride, with those axes joined that continue each other."""
+    *outer, last = zip(shape, *strides, strict=True)
+    merged = [last]
+    for size, *steps in reversed(outer):
+        inner_size, *inner_steps = merged[0]
+        may_join = len(merged) > 1 or not keeps_rows
+        if may_join and steps == [inner_size * step for step in inner_steps]:
+            merged[0] = size * inner_size, *inner_steps
+        elif size > 1:
+            merged.insert(0, (size, *steps))
+    return merged
+
+
+def _count_steps(array: _Strided, rank: int, itemsize: int) -> list[int]:
+    shape, strides = array
+    return [0] * (rank - len(shape)) + [
+        stride // itemsize * (size > 1) for size, stride in zip(shape, strides, strict=True)
+    ]
+
+
+@functools.lru_cache(1024)
+def _plan(formula: BoundFormula, dtype: Any, shape: ArrayShape, *arrays: _Strided) -> _FormulaLaunch | None:
+    traced = trace_formula(formula, len(arrays))
+    if traced is None or not shape:
+        return None
+    axes = _merge_axes(
+        shape, [_count_steps(array, len(shape), dtype.itemsize) for array in arrays], traced.reduces_rows
+    )
+    count = threads = math.prod(shape)
+    if traced.reduces_rows:
+        count //= shape[-1]
+        threads = count * WARP
+        is_broadcast = any(own[-1:] != shape[-1:] for own, _ in arrays)  # its sum is of one value
+        if is_broadcast or (shape[-1] > _LONG_ROW and count < _MANY_ROWS):
+            return None
+    if len(axes) > AXES:
+        return None
+    sizes, *strides = np.array([(1,) + (0,) * len(arrays)] * (AXES - len(axes)) + axes, "int64").T
+    largest = max(threads, math.prod(shape), *(abs(steps) @ sizes for steps in strides))
+    with np.errstate(over="ignore"):
+        constants = launch.as_struct([*traced.constants, 0], dtype)
+    layout = launch.as_struct(np.concatenate([launch.pack_sizes(*sizes)[0].view("int64"), *strides]), "int64")
+    kernel = write_kernel(traced.instructions, len(arrays), len(traced.constants) + 1)
+    source = launch.choose_build(dtype, largest, can_pack=False).with_headers(kernel)
+    return _FormulaLaunch(source, threads, (launch.pack_sizes(count)[0], constants, layout))

@@ -1,0 +1,51 @@
+"""A graph's nodes as calls of layer functions, each with the tensors that may be freed after it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from nnlib.graph import Node, Op, Tensor
+from nnlib.layers import chains
+
+Values = dict[Any, Any]
+"""Arrays by their tensors."""
+
+
+class NodeCall(NamedTuple):
+    functions: Mapping[str, Any]
+    """The function is looked up there on each call, as a script does."""
+    name: str
+    keywords: dict[str, Any]
+    operands: Sequence[Tensor | None]
+    results: Sequence[Tensor]
+    returns_several: bool
+    last_uses: Sequence[Tensor]
+    op: Op
+
+    def compute(self, *arrays: Any) -> Sequence[Any]:
+        result = self.functions[self.name](*arrays, **self.keywords)
+        return result if self.returns_several else [result]
+
+
+def list_calls(nodes: Sequence[Node], kept: Sequence[Tensor], functions: Mapping[str, Any]) -> list[NodeCall]:
+    still_needed = set(kept)
+    calls = []
+    for node in reversed(nodes):
+        op = node.op
+        last_uses = {*node.present, *node.results} - still_needed
+        still_needed |= last_uses
+        home = functions if op.name in functions else vars(chains)
+        returns_several = bool(op.cache or op.several_results)
+        tensors = node.operands, node.results
+        calls.append(NodeCall(home, op.name, op.keywords(op.name), *tensors, returns_several, [*last_uses], op))
+    return calls[::-1]
+
+
+def run_calls(calls: Sequence[NodeCall], values: Values) -> None:
+    read = values.__getitem__
+    for functions, name, keywords, operands, results, returns_several, last_uses, _ in calls:
+        if returns_several:
+            values.update(zip(results, functions[name](*map(read, operands), **keywords), strict=False))
+        else:
+            values[results[0]] = functions[name](*map(read, operands), **keywords)
+        for tensor in last_uses:
+            del values[tensor]
