@@ -8,7 +8,7 @@ import pytest
 
 import nnlib
 from nnlib.command import streaming
-from nnlib.engines.python import engine
+from nnlib.engines.cpu.device import Cpu
 from tests.support import regions
 from tests.support.caffe_oracle import data, layer, net_file, opencv, weights_file
 from tests.support.command import printed
@@ -156,7 +156,7 @@ def test_a_split_batch_gives_the_detections_of_the_whole(empty, monkeypatch):
     monkeypatch.setattr(
         nnlib, "detect", lambda x, *rest, **options: batches.append(len(x)) or detect(x, *rest, **options)
     )
-    monkeypatch.setattr(engine, "batch_size", lambda *_: 1)
+    monkeypatch.setattr(Cpu, "batch_size", lambda *_: 1)
     monkeypatch.setattr(streaming, "batch_size", lambda *_: 2)
     np.testing.assert_equal(net.predict(*arrays), want)
     assert batches == [1] * 4
@@ -179,7 +179,7 @@ def test_the_priors_of_a_training_net_do_not_keep_its_batch_together(monkeypatch
     calls = []
     prior_boxes = nnlib.prior_boxes
     monkeypatch.setattr(nnlib, "prior_boxes", lambda *xs, **options: calls.append(1) or prior_boxes(*xs, **options))
-    monkeypatch.setattr(engine, "batch_size", lambda *_: 1)
+    monkeypatch.setattr(Cpu, "batch_size", lambda *_: 1)
     monkeypatch.setattr(streaming, "batch_size", lambda *_: 1)
     np.testing.assert_equal(net.predict(*arrays.values()), want)
     assert len(calls) == 2

@@ -1,5 +1,6 @@
 """`predict` runs what `forward` says: traced and fused where it can, and otherwise as written."""
 
+import functools
 import tracemalloc
 from pathlib import Path
 
@@ -8,14 +9,18 @@ import pytest
 
 import nnlib
 from nnlib.engines.python.engine import run_script
+from nnlib.layers import chains
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, normal, translated
 from tests.support.editing import ACTIVATION, X, edit, in_numpy, small_folder, with_numpy
 
 
 def is_fused(monkeypatch, net):
-    calls, fused_dense = [], nnlib.fused_dense
-    monkeypatch.setattr(nnlib, "fused_dense", lambda *a, **k: calls.append(1) or fused_dense(*a, **k))
+    calls = []
+    for module, name in (nnlib, "fused_dense"), (chains, "activated_dense"):
+        fused = getattr(module, name)
+        spy = functools.wraps(fused)(lambda *a, fused=fused, **k: calls.append(1) or fused(*a, **k))
+        monkeypatch.setattr(module, name, spy)
     net.predict(X)
     return bool(calls)
 

@@ -95,7 +95,7 @@ def test_a_shared_layer_draws_anew_in_its_second_call():
 
 def test_each_piece_of_a_large_batch_gets_the_first_draws(monkeypatch):
     want = first_call(SEEDED["rotation"]())
-    monkeypatch.setattr("nnlib.engines.python.engine.batch_size", lambda *_: 3)
+    monkeypatch.setattr("nnlib.engines.cpu.device.Cpu.batch_size", lambda *_: 3)
     got = translation()[0].predict(np.concatenate([IMAGES[:3], IMAGES[:3]]))
     assert_close(got, np.concatenate([want[:3], want[:3]]))
 

@@ -32,6 +32,12 @@ class _Stretch(NamedTuple):
     tape: "Tape | None"
 
 
+def _may_record(call: NodeCall) -> bool:
+    function = call.functions[call.name]
+    is_ours = getattr(function, "__module__", "").startswith("nnlib.layers.")  # a program may have put its own there
+    return is_ours and isinstance(call.op, _RECORDABLE)
+
+
 class Replays:
     """For one set of weights. Threads that race each record, which does no harm."""
 
@@ -75,7 +81,7 @@ class Replays:
         writer, start = start_tape(), 0
         for position, call in enumerate(self._calls):
             tensors = call.operands, call.results, call.last_uses
-            if not (isinstance(call.op, _RECORDABLE) and writer.record(call.compute, *tensors, values)):
+            if not (_may_record(call) and writer.record(call.compute, *tensors, values)):
                 if start < position:
                     yield _Stretch(self._calls[start:position], writer.finish())
                 writer, start = start_tape(), position + 1

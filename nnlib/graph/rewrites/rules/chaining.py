@@ -67,6 +67,8 @@ def _align(x: Tensor, axis: int, *others: Tensor) -> list[_Operand]:
 
 
 def _as_link(node: Node) -> _Link | None:
+    if len(node.operands) > _MOST_OPERANDS:
+        return None
     op, (x, *others) = node.op, node.present
     if any(tensor.dtype is not DType.FLOAT for tensor in (*node.present, *node.results)):
         return None
