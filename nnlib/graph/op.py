@@ -60,6 +60,8 @@ class Op(Attributes):
     several_results: ClassVar[bool] = False
     on_host: ClassVar[bool] = False
     """It runs on the host on every engine, and DML starts behind it."""
+    inspects_values: ClassVar[bool] = False
+    """Its Python code acts on the values of floats, though kernels or views give its results."""
     only_in_predict: ClassVar[bool] = False
     """Only a rewrite makes it, and it has no backward pass."""
 

@@ -108,7 +108,7 @@ def _join_gates(*parts: Array) -> Array:
 
 
 def _weight_gradient(dproducts: Array, inputs: Array) -> Array:
-    return convolution.backward_kernel(dproducts, inputs, (), 1)
+    return convolution.backward_kernel(dproducts, inputs, (), 1) if len(inputs) else dproducts.T @ inputs
 
 
 @dataclass

@@ -127,10 +127,9 @@ def sparse_categorical_crossentropy_backward(
     """Return dx, the gradient of `sparse_categorical_crossentropy`."""
     indices, kept = label_indices(labels, x, axis, ignore_label)
     logits = x if from_logits else namespace(x).log(_clip_probabilities(x))
-    classes, factors = number_classes(x, axis), kept * (dout / reduction_divisor(reduction, kept, kept))
-    dlogits = _subtract_labels(
-        softmax(logits, axis=axis), classes, indices.astype(classes.dtype), factors.astype(x.dtype)
-    )
+    probabilities, classes = softmax(logits, axis=axis), number_classes(x, axis)
+    factors = (kept * (dout / reduction_divisor(reduction, kept, kept))).astype(probabilities.dtype)
+    dlogits = _subtract_labels(probabilities, classes, indices.astype(classes.dtype), factors)
     return dlogits if from_logits else dlogits * _is_unclipped(x) / _clip_probabilities(x)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from nnlib.common.arrays import Array, namespace
+from nnlib.reference import copying
 from nnlib.reference.formulas import formula
 
 __all__ = ["log_softmax", "log_softmax_backward", "softmax", "softmax_backward", "sparsemax", "sparsemax_backward"]
@@ -15,15 +16,15 @@ Axes = int | tuple[int, ...]
 
 def along_rows(function: Callable[..., Array], axis: Axes | None, *arrays: Array, **options: float) -> Array:
     """Apply a formula that works along the last axis to arrays that broadcast, along `axis`. None is all axes."""
+    if len({getattr(x, "shape", ()) for x in arrays}) > 1:
+        arrays = tuple(namespace(arrays[0]).broadcast_arrays(*arrays))
     if axis == -1:
         return function(*arrays, **options)
-    if any(x.shape != arrays[0].shape for x in arrays):
-        arrays = tuple(namespace(arrays[0]).broadcast_arrays(*arrays))
     shape, rank = arrays[0].shape, arrays[0].ndim
     axes = range(rank) if axis is None else sorted(normalize_axis_tuple(axis, rank))
     others = [other for other in range(rank) if other not in axes]
     order, length = [*others, *axes], math.prod(shape[each] for each in axes)
-    moved = [x.transpose(order) for x in arrays]
+    moved = [copying.contiguous(x.transpose(order)) for x in arrays]
     rows = function(*(x.reshape(*x.shape[: len(others)], length) for x in moved), **options)
     return rows.reshape(moved[0].shape).transpose([order.index(each) for each in range(rank)])
 

@@ -3,7 +3,7 @@
 import math
 
 from nnlib.common.arrays import Array, align_axes, namespace, to_indices
-from nnlib.common.dtypes import is_integer
+from nnlib.common.dtypes import FLOAT32
 from nnlib.common.errors import check_choice
 
 _EXACT_IN_FLOAT32 = 2**24
@@ -57,8 +57,8 @@ def label_indices(labels: Array, x: Array, axis: int, ignore_label: int | None =
 
 
 def number_classes(x: Array, axis: int) -> Array:
-    """Return 0, 1, 2 and so on along `axis`. They have the type of `x`, unless that would round them."""
-    dtype = x.dtype if x.shape[axis] <= _EXACT_IN_FLOAT32 and not is_integer(x) else "float64"
+    """Return 0, 1, 2 and so on along `axis`. They are float32 like `x`, or else float64, so that none is rounded."""
+    dtype = FLOAT32 if x.dtype == FLOAT32 and x.shape[axis] <= _EXACT_IN_FLOAT32 else "float64"
     return align_axes(namespace(x).arange(x.shape[axis], dtype=dtype), x, axis)
 
 

@@ -10,7 +10,7 @@ __all__ = ["accuracy"]
 
 @formula
 def _is_ahead(x: Array, label_score: Array, classes: Array, labels: Array) -> Array:
-    return namespace(x).where(classes < labels, x >= label_score, x > label_score).astype(x.dtype)
+    return namespace(x).where(classes < labels, x >= label_score, x > label_score).astype(classes.dtype)
 
 
 def accuracy(x: Array, labels: Array, *, axis: int = -1, top_k: int = 1, ignore_label: int | None = None) -> Array:

@@ -16,9 +16,11 @@ from nnlib.common.arrays import (
     to_indices,
 )
 from nnlib.common.geometry import Padding, PerAxis, Sweep
+from nnlib.layers.arithmetic import divide, multiply
 from nnlib.reference import pooling
+from nnlib.reference.formulas import formula
 from nnlib.reference.pointwise import NO_RELU
-from nnlib.reference.sums import max_over, mean_over
+from nnlib.reference.sums import max_over, mean_over, sum_over
 
 __all__ = [
     "avg_pool", "avg_pool_backward", "global_avg_pool", "global_avg_pool_backward", "global_max_pool",
@@ -115,6 +117,11 @@ def global_max_pool(
     return y if keepdims else y.squeeze(axes)
 
 
+@formula
+def _is_equal(a: Array, b: Array) -> Array:
+    return (a == b).astype(a.dtype)
+
+
 def global_max_pool_backward(dout: Array, x: Array, *, share_ties: bool = False, channels_last: bool = False) -> Array:
     """Return dx, the gradient of `global_max_pool`.
 
@@ -122,9 +129,11 @@ def global_max_pool_backward(dout: Array, x: Array, *, share_ties: bool = False,
     """
     x = to_channels_last(x, channels_last)
     cells = x.reshape(len(x), -1, x.shape[-1])
-    wins = cells == cells.max(axis=1, keepdims=True)
-    shares = wins / wins.sum(axis=1, keepdims=True) if share_ties else wins & (wins.cumsum(axis=1) == 1)
-    dx = dout.reshape(len(x), 1, -1) * shares.astype(dout.dtype)
+    wins = _is_equal(cells, max_over(cells, (1,)))
+    if not share_ties:
+        wins = wins * (wins.cumsum(axis=1) == 1)
+    dy = dout.reshape(len(x), 1, -1)
+    dx = multiply(wins, divide(dy, sum_over(wins, (1,))) if share_ties else dy).astype(dout.dtype, copy=False)
     return from_channels_last(dx.reshape(x.shape), channels_last)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 
 from nnlib.common.arrays import Array, align_axes
 from nnlib.common.dispatch import tunable
-from nnlib.common.dtypes import is_integer
 
 
 def sum_to(gradient: Array, shape: Sequence[int]) -> Array:
@@ -24,13 +23,13 @@ def sum_to_aligned(gradient: Array, operand: Array, axis: int) -> Array:
 
 def sum_over(x: Array, axes: tuple[int, ...]) -> Array:
     """Sum over `axes` and keep them."""
-    return x.sum(axis=axes, keepdims=True) if is_integer(x) else divided_sum(x, axes, 1)
+    return divided_sum(x, axes, 1) if x.dtype.kind == "f" else x.sum(axis=axes, keepdims=True)
 
 
 def mean_over(x: Array, axes: tuple[int, ...]) -> Array:
     """Average over `axes` and keep them."""
     count = math.prod(x.shape[axis] for axis in axes)
-    return sum_over(x, axes) / count if is_integer(x) else divided_sum(x, axes, count)
+    return divided_sum(x, axes, count) if x.dtype.kind == "f" else sum_over(x, axes) / count
 
 
 @tunable

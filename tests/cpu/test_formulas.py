@@ -14,7 +14,7 @@ from tests.support.compare import assert_close, normal
 from tests.support.kernel_cases import list_formulas
 
 FORMULAS = [pytest.param(formula, count, id=formula.function.__name__) for formula, count in list_formulas()]
-SMALLEST_NORMAL = np.finfo("float32").tiny
+SMALLEST = np.finfo("float32").smallest_subnormal
 
 
 @pytest.mark.parametrize(("formula", "count"), FORMULAS)
@@ -46,11 +46,11 @@ def test_nan_infinity_and_kinks_give_what_they_give_in_numpy(formula, count):
 @np.errstate(all="ignore")
 def test_a_vector_function_is_exact_to_a_few_digits_at_every_magnitude(function, exact, error):
     sizes = np.geomspace(1e-44, 3e38, 100_000)
-    spans = (np.linspace(-end, end, 100_000) for end in (3, 90))
+    spans = (np.linspace(-end, end, 100_000) for end in (3, 110))
     x = np.concatenate([sizes, -sizes, *spans, [0, -1, np.inf, -np.inf, np.nan]], dtype="float32")
     want = exact(x.astype("float64"))
     want[want > np.finfo("float32").max] = np.inf
-    np.testing.assert_allclose(evaluate(x, BoundFormula(function)), want, error, SMALLEST_NORMAL)
+    np.testing.assert_allclose(evaluate(x, BoundFormula(function)), want, error, 4 * SMALLEST)
 
 
 def test_a_function_without_a_vector_form_is_left_to_numpy():

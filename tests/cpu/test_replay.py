@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import nnlib
+from nnlib.common.dispatch import Mode, using
+from nnlib.common.params import Snapshot
 from nnlib.engines.cpu import library, memory, tapes
 from nnlib.graph import Tensor, ops
 from nnlib.storage.manifest import Input
@@ -155,9 +157,32 @@ def test_a_tape_stops_where_winograd_is_judged_otherwise(records_outlier, launch
     net = warmed_up(folder, recorded)
     launches.clear()
     got = net.predict(other)
-    assert (library.address_of("winograd") in launches) == records_outlier
-    assert launches[0] == library.address_of("squares_range")  # the layers before it ran from the tape
+    assert (library.find_entry("winograd") in launches) == records_outlier
+    assert launches[0] == library.find_entry("squares_range")  # the layers before it ran from the tape
     np.testing.assert_equal([got], first_call(folder, other))
+
+
+def test_a_tape_that_keeps_stopping_is_recorded_again(launches):
+    sketch = Sketch((16, 16, 32))
+    folder, x = sketch.write(sketch.conv(*sketch.inputs.values(), 32)), normal((1, 16, 16, 32))
+    net = warmed_up(folder, x * np.float32(1e6) ** np.eye(16, dtype="float32")[..., None])
+    for _ in range(12):
+        launches.clear()
+        net.predict(x)
+    assert not launches
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_a_check_of_values_stays_in_every_call(fuse):
+    def forward(p, x):
+        return [nnlib.tanh(nnlib.check_range(nnlib.dense(x, p["kernel"]), dtype="int8"))], None
+
+    p, x = Snapshot({"kernel": normal((8, 8))}, read_only=True), normal((4, 8), 1)
+    with using(Mode.PREDICTING):
+        for _ in range(CALLS_BEFORE_REPLAY + 1):
+            nnlib.predict(forward, p, x, fuse=fuse)
+        with pytest.raises(ValueError, match="int8"):
+            nnlib.predict(forward, p, x * 1e4, fuse=fuse)
 
 
 def two_inputs():

@@ -9,10 +9,15 @@ import pytest
 from click.testing import CliRunner
 
 import nnlib
+from nnlib.common.dtypes import DType
+from nnlib.graph import Graph, Node, Tensor, ops
+from nnlib.graph.rewrites.rules import chaining
 from tests.support import caffe_oracle
 from tests.support.caffe_oracle import layer, net_file
 from tests.support.compare import as_list, assert_close, normal, translated
+from tests.support.folders import written
 from tests.support.keras_oracle import inputs_for, keras, randomize, saved
+from tests.support.op_table import ROWS, model_of
 from tests.support.rule_cases import (
     ACTIVATION,
     CHAIN,
@@ -77,6 +82,22 @@ def test_declines(rule, reason, model):
 )
 def test_what_is_no_chain_is_not_mentioned(rule, model):
     assert outcomes(rule, checked(model)) == []
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if type(row.op) in chaining._LINKS], ids=str)
+@np.errstate(all="ignore")
+def test_every_element_wise_op_gives_the_same_in_a_chain(row):
+    model, inputs = model_of(row)
+    (y,) = model.graph.outputs.values()
+    z = Tensor("z", y.shape)
+    nodes = [*model.graph.nodes, Node(ops.Softsign(), (y,), (z,), "after")]
+    if y.dtype is DType.FLOAT:
+        model.graph = model.training_graph = Graph(model.graph.inputs, {"z": z}, nodes)
+    net = nnlib.load(written(model, target="python"))
+    given = [x.astype(spec.dtype.storage) for x, spec in zip(inputs, model.inputs.values(), strict=True)]
+    np.testing.assert_array_equal(
+        net.predict(*inputs), runpy.run_path("out/model.py")["forward"](net.params, *given)[0][0]
+    )
 
 
 def test_parts_of_other_sizes_than_planned_are_joined_as_usual():

@@ -105,6 +105,8 @@ class Draw:
                 sweeps = geometry.sweeps(sizes, 3, self.up_to(2), self.one_of([0, "same", padding]))
             case 3 if len(sweeps) < 2:
                 inputs = self.up_to(2500)  # more than one block of a sum
+            case 4:
+                groups, (inputs, filters) = 1, self.rng.permutation([self.up_to(4), self.up_to(70, 16)]).tolist()
         samples = self.up_to(3 if sweeps else 700)
         kernel = self.weights(groups * filters, inputs, *(sweep.window for sweep in sweeps))
         kernel /= math.sqrt(kernel[0].size)  # sums near 1, where the activations clip
@@ -134,7 +136,7 @@ def counts_of(sweeps):
 
 def list_formulas():
     """Yield each formula of the layers, with a value for every option, and how many arrays it takes."""
-    marked = formulas.formula(print).__code__
+    marked = activations.tanh.__code__
     for module in activations, arithmetic, crossentropy, distributions, dot_attention, metrics, normalization:
         for function in vars(module).values():
             if inspect.isfunction(function) and function.__code__ is marked and function.__module__ == module.__name__:

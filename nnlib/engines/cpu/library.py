@@ -214,7 +214,7 @@ def run(kernel: str, tasks: int, *arguments: object) -> None:
     library.launch(library.pool, library.entry(kernel), tasks, arguments)
 
 
-def address_of(kernel: str) -> int:
+def find_entry(kernel: str) -> int:
     """Return where a kernel's code lies. It stays there, in a forked child too."""
     return (_library or _load_library()).entry(kernel)
 

@@ -170,13 +170,16 @@ class Tape:
             values[key] = ndarray(shape, FLOAT32, arrays[number].ravel("K"), offset, strides)
         return done
 
+    def _list_dead(self, done: int) -> set[Hashable]:
+        return {key for layer in self._layers[:done] for key in layer.last_uses}
+
     def _list_results(self, done: int) -> dict[Hashable, _View]:
         """Return the results of the first layers that are still needed after them."""
-        dead = {key for layer in self._layers[:done] for key in layer.last_uses}
+        dead = self._list_dead(done)
         return {key: view for layer in self._layers[:done] for key, view in layer.results.items() if key not in dead}
 
     def _plan_exit(self, done: int) -> _Exit:
-        dead = {key for layer in self._layers[:done] for key in layer.last_uses}
+        dead = self._list_dead(done)
         results = [(key, *self._find(y.place), y.shape, y.strides) for key, y in self._list_results(done).items()]
         self._exits[done] = _Exit([key for key, _, _ in self._inputs if key in dead], results)
         return self._exits[done]

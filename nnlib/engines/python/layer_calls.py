@@ -12,7 +12,7 @@ Values = dict[Any, Any]
 
 class NodeCall(NamedTuple):
     functions: Mapping[str, Any]
-    """The function is looked up there on each call, as a script does."""
+    """The function is looked up there whenever Python calls it, as in a script."""
     name: str
     keywords: dict[str, Any]
     operands: Sequence[Tensor | None]

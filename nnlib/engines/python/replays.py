@@ -3,17 +3,18 @@
 The first call fills the caches, the second shows which arrays are constants, and the third is recorded.
 """
 
-import collections
-import contextlib
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
+from nnlib import layers
 from nnlib.common.forking import postponing_forks
 from nnlib.engines.cpu import memory, recording
 from nnlib.engines.python.layer_calls import NodeCall, Values, run_calls
 from nnlib.graph import Tensor, ops
+from nnlib.layers import chains
 
 if TYPE_CHECKING:
     from nnlib.engines.cpu.tapes import Tape
@@ -24,7 +25,7 @@ _RECORDABLE = (
     ops.CropLike, ops.Elementwise, ops.Flatten, ops.FoldSteps, ops.GlobalPool, ops.Lrn, ops.Pad, ops.Pool, ops.Prelu,
     ops.Product, ops.Recurrent, ops.Reshape, ops.Split, ops.StridedSlice, ops.Transpose, ops.UnfoldSteps, ops.Upsample,
 )  # fmt: skip
-"""No value of a float decides what their functions do, but as `nnlib.engines.cpu.recording` allows."""
+"""Their functions act on no float's value, but as `nnlib.engines.cpu.recording` allows or `inspects_values` says."""
 
 
 class _Stretch(NamedTuple):
@@ -32,10 +33,33 @@ class _Stretch(NamedTuple):
     tape: "Tape | None"
 
 
+@dataclass
+class _Schedule:
+    """What is known for inputs of one shape."""
+
+    was_seen: bool = False
+    finder: recording.ConstantFinder | None = None
+    stretches: list[_Stretch] | None = None
+    misses: int = 0
+    """The calls in a row in which a tape stopped early, as it does if the recorded inputs were unusual."""
+    patience: int = 8
+
+
 def _may_record(call: NodeCall) -> bool:
-    function = call.functions[call.name]
-    is_ours = getattr(function, "__module__", "").startswith("nnlib.layers.")  # a program may have put its own there
-    return is_ours and isinstance(call.op, _RECORDABLE)
+    # A program may have put a function of its own there.
+    is_ours = call.functions[call.name] is (getattr(layers, call.name, None) or getattr(chains, call.name))
+    return is_ours and isinstance(call.op, _RECORDABLE) and not call.op.inspects_values
+
+
+def _play(stretches: Sequence[_Stretch], values: Values) -> bool:
+    """Return whether every tape ran to its end."""
+    is_complete = True
+    for calls, tape in stretches:
+        done = tape.play(values) if tape else 0
+        if done < len(calls):
+            run_calls(calls[done:], values)
+            is_complete = is_complete and not tape
+    return is_complete
 
 
 class Replays:
@@ -44,28 +68,23 @@ class Replays:
     def __init__(self, calls: Sequence[NodeCall], weights: Collection[Tensor | None]) -> None:
         self._calls = calls
         self._weights = weights
-        self._states: collections.OrderedDict[object, recording.ConstantFinder | list[_Stretch] | None]
-        self._states = collections.OrderedDict()
+        self._find_schedule = functools.lru_cache(_MOST_SHAPES)(lambda _shapes: _Schedule())
 
-    def run(self, values: Values, shapes: object) -> None:
-        state = self._states.get(shapes)
-        if isinstance(state, list):
-            for calls, tape in state:
-                done = tape.play(values) if tape else 0
-                if done < len(calls):
-                    run_calls(calls[done:], values)
-            return
-        if state is not None:
-            state = list(self._record(values, state))
+    def run(self, values: Values, shapes: Hashable) -> None:
+        schedule = self._find_schedule(shapes)
+        if stretches := schedule.stretches:
+            schedule.misses = 0 if _play(stretches, values) else schedule.misses + 1
+            if schedule.misses > schedule.patience:
+                schedule.stretches, schedule.misses, schedule.patience = None, 0, 4 * schedule.patience
+        elif finder := schedule.finder:
+            schedule.stretches = list(self._record(values, finder))
+            schedule.finder = None
             memory.release()  # the tapes take blocks of other sizes
-        elif shapes in self._states:
-            state = self._find_constants(values)
+        elif schedule.was_seen:
+            schedule.finder = self._find_constants(values)
         else:
             run_calls(self._calls, values)
-        self._states[shapes] = state
-        if len(self._states) > _MOST_SHAPES:
-            with contextlib.suppress(KeyError):  # other threads were faster
-                self._states.popitem(last=False)
+            schedule.was_seen = True
 
     def _find_constants(self, values: Values) -> recording.ConstantFinder:
         finder = recording.ConstantFinder()

@@ -29,6 +29,7 @@ class CheckRange(Elementwise):
     fixed = ("x",)
     family = Family.OTHER
     moves = True
+    inspects_values = True
 
     dtype: str
 

@@ -39,13 +39,12 @@ def _split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
 
 
 def exp(x: Lanes) -> Lanes:
-    """A result below the normal numbers, 1.2e-38, is zero. Arithmetic on those is many times slower."""
-    exponent, excess = _split_exp(x.clamp(-87.5, 89))
-    # Up to 2^128, which has no float32 though a product with it may.
+    exponent, excess = _split_exp(x.clamp(-104, 89))
+    # The power comes in two factors, since neither 2^128 nor those below 2^-126 can be made from their bits.
     is_large = exponent.compare(">", 0)
-    power = _power_of_two(exponent.unless(is_large, exponent - 1))
-    y = power.multiply_add(excess, power)
-    return y.unless(is_large, y + y).unless(x.compare("<", -87.3365), 0)
+    power = _power_of_two(exponent + x.like(32).unless(is_large, -1))
+    y = power.multiply_add(excess, power).unless(x.compare("<", -104), 0)  # an underflow is slow on some processors
+    return y * x.like(2.0**-32).unless(is_large, 2)
 
 
 def _small_expm1(x: Lanes) -> Lanes:

@@ -102,4 +102,5 @@ def product(
             )  # fmt: skip
             panel += panel_size
         b, bias, addend = b + depth * width, null_pointer(), out
-    apply_formula(epilogue, out + out_rows[0], rows, columns, grid[11])
+    row_stride = grid[11]
+    apply_formula(epilogue, out + out_rows[0], rows, columns, row_stride)

@@ -14,7 +14,7 @@ from nnlib.common.dispatch import Mode, implements, mode
 from nnlib.common.geometry import Sweep
 from nnlib.engines.cpu import memory, recording
 from nnlib.engines.cpu.library import run
-from nnlib.engines.cpu.tuned import depthwise, gemm, winograd
+from nnlib.engines.cpu.tuned import depthwise, gemm, narrow, winograd
 from nnlib.engines.cpu.tuned.copying import contiguous, contiguous_or_none, transpose_matrices, zero_pad
 from nnlib.engines.cpu.tuned.epilogues import NO_EPILOGUE, plan_epilogue
 from nnlib.engines.cpu.tuned.gemm import Axis
@@ -78,6 +78,7 @@ class _ForwardPlan:
     """Empty if all are 0."""
     tasks: int = 0
     arguments: tuple[object, ...] = ()
+    is_narrow: bool = False
 
 
 @cache_plan
@@ -87,6 +88,8 @@ def _forward_plan(x: ArrayShape, kernel: ArrayShape, sweeps: Sweeps, groups: int
         return None
     if kernel[1] == 1 < groups:
         return _ForwardPlan(shape, shape[-1:], depthwise.forward_plan(x[0], sweeps, kernel[0]))
+    if groups == 1 and all(sweep.stride == 1 for sweep in sweeps) and narrow.is_worthwhile(x[-1], kernel[0], sweeps):
+        return _ForwardPlan(shape, shape[-1:], is_narrow=True)
     margins, positions, cells = _input_layout(x, sweeps)
     axes = list(map(Axis, shape[:-1], positions, strides_of(shape)))
     plan = gemm.plan(axes, grid_offsets(kernel[2:], cells), kernel[1], kernel[0] // groups, groups, kernel[1])
@@ -117,7 +120,7 @@ def forward(
             y = _filter_in_sections(x, kernel, *sweeps)
             return apply_epilogue(y if bias is None else y + bias, addend, activation)
     epilogue = plan_epilogue(activation)
-    if epilogue is None or (plan.depthwise_plan and addend is not None):
+    if epilogue is None or ((plan.depthwise_plan or plan.is_narrow) and addend is not None):
         y = forward(x, kernel, bias, sweeps, groups, None, NO_RELU)
         if isinstance(activation, BoundFormula):
             return apply_epilogue(y if addend is None else add_relu(y, addend, NO_RELU), None, activation)
@@ -127,6 +130,9 @@ def forward(
     addend = addend if addend is None else contiguous(addend)
     if plan.depthwise_plan:
         return depthwise.forward(x, prepare_once(kernel, depthwise.pack_by_tap), bias, plan.depthwise_plan, epilogue)
+    if plan.is_narrow:
+        panels = prepare_once(kernel, narrow.pack_by_share, False)
+        return narrow.convolve(x, panels, bias, len(kernel), sweeps, False, epilogue)
     y = memory.empty(plan.shape)
     may_round = plan.suits_winograd and mode.get() is Mode.PREDICTING
     if may_round and array_cache.cache_of(kernel) is not None and winograd.is_accurate_on(x):
@@ -229,6 +235,9 @@ def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sweeps, 
         return depthwise.backward_data(
             dy, prepare_once(kernel, depthwise.pack_by_tap), contiguous_or_none(bias), sweeps, groups
         )
+    if groups == 1 and narrow.is_worthwhile(len(kernel), shape[-1], sweeps):
+        panels = prepare_once(kernel, narrow.pack_by_share, True)
+        return narrow.convolve(contiguous(dy), panels, contiguous_or_none(bias), shape[-1], sweeps, True, NO_EPILOGUE)
     margins, order, plans = _backward_plan(shape, kernel.shape, dy.shape, sweeps, groups)
     dy = zero_pad(dy, margins)
     dx = memory.empty(shape)

@@ -139,7 +139,9 @@ def assign(target: Array, source: Array) -> Any:
 @implements(reference.join, "cpu")
 def join(first: Array, axis: int, *others: Array) -> Any:
     parts = first, *others
-    if not -first.ndim <= axis < first.ndim or not all(type(x) is np.ndarray and x.ndim == first.ndim for x in others):
+    if axis not in range(-first.ndim, first.ndim) or not all(
+        type(x) is np.ndarray and x.ndim == first.ndim for x in others
+    ):
         return NotImplemented
     axis %= first.ndim
     before, after = first.shape[:axis], first.shape[axis + 1 :]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from nnlib.common.arrays import Array, ArrayShape, axis_back, axis_last, has_channels_last
+from nnlib.common.arrays import Array, ArrayShape
 from nnlib.common.dispatch import implements
 from nnlib.engines.cpu import library, limits, memory
 from nnlib.engines.cpu.tuned.copying import contiguous, first_cell
@@ -55,7 +55,7 @@ def as_epilogue(formula: BoundFormula) -> Array | None:
         return None
     constants = _list_constants(traced)
     table = np.zeros(1 + len(constants), "int64")
-    table[0] = library.address_of(_declare_kernel(traced, (True,)))
+    table[0] = library.find_entry(_declare_kernel(traced, (True,)))
     table[1:].view("float32")[: len(constants)] = constants
     return table
 
@@ -69,18 +69,14 @@ def _run(plan: _FormulaPlan | None, arrays: Iterable[Array]) -> Any:
 
 
 def _run_on_views(formula: BoundFormula, arrays: tuple[Array, ...]) -> Any:
-    """Keep the channels last where an array has them so."""
     traced = trace_formula(formula, len(arrays))
     shape = _broadcast(*(array.shape for array in arrays))
     if traced is None or shape is None:
         return NotImplemented
-    if not traced.reduces_rows:
-        arrays = tuple(map(_without_repeats, arrays))
-    if traced.reduces_rows or not any(x.shape == shape and has_channels_last(x) for x in arrays):
+    if traced.reduces_rows:
         return _run_on_rows(formula, arrays, shape)
-    moved = [axis_last(x.reshape((1,) * (len(shape) - x.ndim) + x.shape), 1) for x in arrays]
-    y = _run_on_rows(formula, moved, (shape[0], *shape[2:], shape[1]))
-    return y if y is NotImplemented else axis_back(y, 1)
+    run = functools.partial(_run_on_rows, formula)
+    return reference.keeping_channels_last(run, tuple(map(_without_repeats, arrays)), shape)
 
 
 def _run_on_rows(formula: BoundFormula, arrays: Sequence[Array], shape: ArrayShape) -> Any:

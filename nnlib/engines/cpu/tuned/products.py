@@ -30,6 +30,8 @@ _NARROW, _THREADED_BLAS = 4, 2**16
 
 @implements(reference.multiply_matrices, "cpu")
 def multiply_matrices(a: Array, b: Array) -> Any:
+    if type(b) is not np.ndarray:
+        return NotImplemented
     if a.ndim < 2 or a.ndim != b.ndim or a.shape[:-2] != b.shape[:-2] or a.shape[-1] != b.shape[-2]:
         return NotImplemented
     rows, columns = a.shape[-2], b.shape[-1]

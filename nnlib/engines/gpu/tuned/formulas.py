@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnlib.common.arrays import Array, ArrayShape, axis_back, axis_last, has_channels_last
+from nnlib.common.arrays import Array, ArrayShape
 from nnlib.common.dispatch import implements
 from nnlib.engines.gpu import launch
 from nnlib.engines.gpu.formula_source import AXES, WARP, write_kernel
@@ -40,14 +40,11 @@ def evaluate(x: Array, formula: BoundFormula, *others: Array) -> Any:
         shape = np.broadcast_shapes(*(array.shape for array in arrays))
     except ValueError:  # CuPy will say so
         return NotImplemented
-    if traced.reduces_rows or not any(array.shape == shape and has_channels_last(array) for array in arrays):
-        return _run(formula, shape, arrays)
-    moved = tuple(axis_last(array.reshape((1,) * (len(shape) - array.ndim) + array.shape), 1) for array in arrays)
-    y = _run(formula, (shape[0], *shape[2:], shape[1]), moved)
-    return y if y is NotImplemented else axis_back(y, 1)
+    run = functools.partial(_run, formula)
+    return run(arrays, shape) if traced.reduces_rows else reference.keeping_channels_last(run, arrays, shape)
 
 
-def _run(formula: BoundFormula, shape: ArrayShape, arrays: tuple[Array, ...]) -> Any:
+def _run(formula: BoundFormula, arrays: tuple[Array, ...], shape: ArrayShape) -> Any:
     plan = _plan(formula, arrays[0].dtype, shape, *((x.shape, x.strides) for x in arrays))
     if plan is None:
         return NotImplemented

@@ -59,7 +59,8 @@ class _Layer:
             if keeps_records:
                 records.dropped.append(dropped)
                 records.previous.append(h_prev if c_prev is None else c_prev)
-        return y, (h,) if c is None else (h, c), records
+        h = h.copy()  # like the records, it is a part of y, which the caller may change
+        return y.copy() if keeps_records else y, (h,) if c is None else (h, c), records
 
     def backward(self, records: _StepRecords, dy: Array | None, dstates: States) -> tuple[Array, Any, States]:
         """Return dx, the weights' gradients, and those of the first states."""

@@ -17,9 +17,10 @@ from nnlib.graph.tensors import Param, Tensor
 from nnlib.layers.chains import Application, Expression, as_formula
 from nnlib.reference.formula_tracing import trace_formula
 
-_MOST_CALLS, _MOST_OPERANDS = 24, 12
+_MOST_CALLS, _MOST_OPERANDS = 24, 8
 _ARITHMETIC = ops.Add, ops.Subtract, ops.Multiply, ops.Divide, ops.Maximum, ops.Minimum
-_LINKS = *ops.Elementwise.__subclasses__(), *_ARITHMETIC, ops.Scale, ops.Shift, ops.Prelu, ops.Chain
+_FUNCTIONS = [kind for kind in ops.Elementwise.__subclasses__() if not kind.inspects_values]
+_LINKS = *_FUNCTIONS, *_ARITHMETIC, ops.Scale, ops.Shift, ops.Prelu, ops.Chain
 
 _Operand = tuple[Tensor, int]
 """With the count of unit axes that align it."""
@@ -96,10 +97,10 @@ class PrecomputeBatchNorm(Rule):
     second = (ops.BatchNorm,)
 
     def matches(self, match: Match) -> bool:
-        op, (x, *stored) = match.second.op, match.second.named_operands()
+        op, (x, *stored) = match.second.op, match.second.present
         assert isinstance(op, ops.BatchNorm)
-        is_stored = all(isinstance(tensor, Param) and tensor.rank == 1 for _, tensor in stored if tensor)
-        return is_stored and not op.training and x[1] is not None and x[1].dtype is DType.FLOAT
+        is_stored = all(isinstance(tensor, Param) and tensor.rank == 1 for tensor in stored)
+        return is_stored and not op.training and x.dtype is DType.FLOAT
 
     def build(self, match: Match) -> list[Node]:
         node = match.second
