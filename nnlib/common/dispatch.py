@@ -12,6 +12,7 @@ from numpy import ndarray
 from nnlib.common.arrays import is_on_gpu
 from nnlib.common.dtypes import FLOAT32
 from nnlib.common.forking import postponing_forks
+from nnlib.common.start_up import postponing_collection
 
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 DeviceKind = Literal["cpu", "gpu"]
@@ -59,7 +60,7 @@ def load_on_first_use(device: DeviceKind, load: Callable[[], object]) -> None:
 @functools.cache
 def tuned_version(kernel: Callable[..., Any], device: DeviceKind) -> Callable[..., Any] | None:
     """Return the version of `kernel` that is registered for `device`, importing that device's kernels first."""
-    with postponing_forks():
+    with postponing_forks(), postponing_collection():
         _loaders[device]()
     return _tuned.get((kernel, device))
 

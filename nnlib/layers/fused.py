@@ -4,6 +4,7 @@ from nnlib.common import geometry
 from nnlib.common.arrays import Array, align_axes, from_channels_last, namespace, to_channels_last
 from nnlib.common.geometry import Padding, PerAxis
 from nnlib.layers.activations import relu_params
+from nnlib.layers.arithmetic import multiply
 from nnlib.layers.linear import conv_geometry, dense_with_epilogue
 from nnlib.layers.normalization import stored_statistics
 from nnlib.reference import convolution, pointwise, pooling
@@ -27,7 +28,7 @@ def fold_scale(
     """
     if factor is not None:
         by_output = factor.reshape(groups, -1).repeat(len(kernel) // groups, axis=0) if transposed else factor
-        kernel = kernel * align_axes(by_output, kernel, 0)
+        kernel = multiply(kernel, align_axes(by_output, kernel, 0))
         bias = None if bias is None else bias * factor
     if bias is None:
         return kernel, shift

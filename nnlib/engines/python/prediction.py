@@ -7,6 +7,7 @@ from typing import Any
 
 from nnlib.common.arrays import Array
 from nnlib.common.forking import postponing_forks
+from nnlib.common.start_up import postponing_collection
 
 
 def predict(forward: Callable[..., Any], p: Mapping[str, Array], *inputs: Array, fuse: bool = True) -> Any:
@@ -23,7 +24,7 @@ def predict(forward: Callable[..., Any], p: Mapping[str, Array], *inputs: Array,
 @functools.cache
 def _import_programs() -> ModuleType:
     """Import the graph, which would slow down importing nnlib."""
-    with postponing_forks():
+    with postponing_forks(), postponing_collection():
         from nnlib.engines.python import programs
 
     return programs

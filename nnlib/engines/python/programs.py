@@ -11,7 +11,9 @@ from numpy import ndarray
 from nnlib import layers
 from nnlib.common.arrays import Array
 from nnlib.common.dispatch import Mode, mode
+from nnlib.common.forking import postponing_forks
 from nnlib.common.params import until_changed
+from nnlib.common.start_up import postponing_collection
 from nnlib.engines.python.layer_calls import Values, list_calls, run_calls
 from nnlib.engines.python.replays import Replays
 from nnlib.graph import Graph, Tensor, ops, rewrites
@@ -77,14 +79,21 @@ def find_program(
         vars(forward)["_programs"] = programs
     key = fuse, *[(x.ndim, x.dtype.kind) for x in inputs]
     if key not in programs.by_inputs:
-        tensors = {str(i): Tensor(str(i), x.shape, dtype=dtype_of(x)) for i, x in enumerate(inputs)}
         try:
-            graph = trace(forward, tensors, lambda name: make_param(name, p[name])).graph
+            programs.by_inputs[key] = _make_program(forward, p, inputs, fuse)
         except MisfitError:
             return None  # the layer itself will say what is wrong
         except UntraceableError:
             programs.by_inputs[key] = None
-        else:
-            library = next(filter(is_nnlib, forward.__globals__.values()), layers)
-            programs.by_inputs[key] = InferenceProgram(rewrites.for_python(graph, fuse)[0], library)
     return programs.by_inputs[key]
+
+
+@postponing_forks()  # or a child would start with its collector off
+@postponing_collection()
+def _make_program(
+    forward: Callable[..., Any], p: Mapping[str, Array], inputs: Sequence[Array], fuse: bool
+) -> InferenceProgram:
+    tensors = {str(i): Tensor(str(i), x.shape, dtype=dtype_of(x)) for i, x in enumerate(inputs)}
+    graph = trace(forward, tensors, lambda name: make_param(name, p[name])).graph
+    library = next(filter(is_nnlib, forward.__globals__.values()), layers)
+    return InferenceProgram(rewrites.for_python(graph, fuse)[0], library)
