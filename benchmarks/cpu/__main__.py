@@ -21,6 +21,7 @@ from benchmarks.cpu.families import FAMILIES, WITHOUT_ONNX
 from benchmarks.cpu.worker import Worker
 from benchmarks.cpu.workloads import BATCH, STEPS
 from benchmarks.layers import LAYERS
+from nnlib.engines.cpu import target
 
 ROUNDS = {"predict": 9, "stream": 9, "train": 5, "layer": 7, "sparse": 7}
 STARTS = 3
@@ -69,6 +70,10 @@ def rows() -> Iterator[Row]:
     for title, model in models.items():
         for count in 10, 40:
             yield Row(f"{title} predict, batch {count} at once", "predict", (model, count), {"ten calls": 1.0})
+    if target.current().name == "avx512":
+        for model, count in ("ResNet50", 1), ("EfficientNetB0", 1), ("Lstms", 64), ("Transformer", 16):
+            title = FAMILIES[model].title if model in FAMILIES else "ResNet-50"
+            yield Row(f"{title}, batch {count}, on each build", "predict", (model, count), {"AVX2 build": None})
 
 
 def measure(row: Row, scratch: Path) -> tuple[dict[str, list[float]], dict[str, float]]:
@@ -118,12 +123,12 @@ def main(phrases: list[str]) -> None:
             seconds, peaks = measure(row, Path(scratch))
         for peer in row.targets:
             ratios = np.divide(seconds[peer], seconds[OURS])
-            target = target_of(row, peer, statistics.median(seconds[peer]))
+            goal = target_of(row, peer, statistics.median(seconds[peer]))
             if row.mean:
                 medians[f"{row.mean}, {peer}"].append(float(np.median(ratios)))
             ours, theirs = (f"{1000 * statistics.median(seconds[engine]):,.2f}" for engine in (OURS, peer))
             ratio = f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
-            verdict = f"{target}{', missed' * bool(np.median(ratios) < target)}" if target else ""
+            verdict = f"{goal}{', missed' * bool(np.median(ratios) < goal)}" if goal else ""
             cells = row.title, ours, peer, theirs, ratio, verdict, f"{peaks[OURS]:,.0f}", f"{peaks[peer]:,.0f}"
             print(f"| {' | '.join(cells)} |", flush=True)
     print()

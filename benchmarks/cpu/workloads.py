@@ -33,6 +33,11 @@ def predict_nn2dml(model: str, count: int) -> Call:
     return lambda: net.predict(x)
 
 
+def predict_avx2_build(model: str, count: int) -> Call:
+    os.environ["NN2DML_VECTORS"] = "avx2"
+    return predict_nn2dml(model, count)
+
+
 def predict_ten_calls(model: str, count: int) -> Call:
     import nnlib
 

@@ -6,7 +6,7 @@ import operator
 from nnlib.common import geometry
 from nnlib.common.arrays import Array, ArrayShape, from_channels_last, to_channels_last
 from nnlib.common.geometry import Padding, PerAxis, Sweep
-from nnlib.reference import channels, convolution
+from nnlib.reference import channels, convolution, copying
 from nnlib.reference.pointwise import NO_RELU, Activation
 from nnlib.reference.products import multiply_matrices
 from nnlib.reference.sums import sum_to
@@ -94,14 +94,11 @@ def conv_backward(
     channels_last: bool = False,
 ) -> Gradients:
     """Return the gradients of `conv`: (dx, dkernel, dbias)."""
-    dy, x = to_channels_last(dout, channels_last), to_channels_last(x, channels_last)
+    dy, x = copying.contiguous(to_channels_last(dout, channels_last)), to_channels_last(x, channels_last)
     sweeps, groups = conv_geometry(x.shape, kernel.shape, stride, padding, dilation, groups)
+    dbias = _bias_gradient(dy, bias)  # first, while dy is in the cache
     dx = convolution.backward_data(dy, kernel, None, sweeps, groups)
-    return (
-        from_channels_last(dx, channels_last),
-        convolution.backward_kernel(dy, x, sweeps, groups),
-        _bias_gradient(dy, bias),
-    )
+    return from_channels_last(dx, channels_last), convolution.backward_kernel(dy, x, sweeps, groups), dbias
 
 
 def conv_transpose(
@@ -147,7 +144,7 @@ def conv_transpose_backward(
     channels_last: bool = False,
 ) -> Gradients:
     """Return the gradients of `conv_transpose`: (dx, dkernel, dbias)."""
-    dy, x = to_channels_last(dout, channels_last), to_channels_last(x, channels_last)
+    dy, x = copying.contiguous(to_channels_last(dout, channels_last)), to_channels_last(x, channels_last)
     sweeps, groups = _transposed_geometry(x.shape, kernel.shape, stride, padding, dilation, output_padding, groups)
     dx = convolution.forward(dy, kernel, None, sweeps, groups, None, NO_RELU)
     return (

@@ -45,7 +45,9 @@ def reshape_target(target: Array, shape: tuple[int, ...]) -> Array:
 
 def class_indices(labels: Array, classes: int, ignore_label: int | None = None) -> tuple[Array, Array]:
     """Return the labels as integers, with 0 for those ignored, and which are not ignored."""
-    kept = labels != ignore_label if ignore_label is not None else namespace(labels).ones(labels.shape, "bool")
+    if ignore_label is None:
+        return to_indices("a label", labels, classes), namespace(labels).ones(labels.shape, "bool")
+    kept = labels != ignore_label
     return to_indices("a label", labels * kept, classes), kept
 
 

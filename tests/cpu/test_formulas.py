@@ -98,6 +98,17 @@ def test_no_samples_give_no_results():
     assert nnlib.softmax(x, axis=1).shape == nnlib.standardize(x, axis=(1, 2)).shape == x.shape
 
 
+@pytest.mark.parametrize("columns", range(1, 10))
+def test_short_rows_share_a_vector_and_keep_their_own_values(columns):
+    x, (gamma, beta), factor = normal((5003, columns)), normal((2, columns), 1), normal((5003, 1), 2)
+    x[7, -1] = np.nan
+    wide = x.astype("float64")
+    np.testing.assert_allclose(nnlib.softmax(x), special.softmax(wide, -1), 1e-5)
+    standardized = (wide - wide.mean(-1, keepdims=True)) / np.sqrt(wide.var(-1, keepdims=True) + 0.1)
+    np.testing.assert_allclose(nnlib.layer_norm(x, gamma, beta, epsilon=0.1), standardized * gamma + beta, 1e-5, 1e-5)
+    np.testing.assert_array_equal(nnlib.multiply(x, factor, gamma, beta[:1]), x * factor * gamma * beta[:1])
+
+
 def test_a_long_row_does_not_drift():
     x = 100 + normal((2, 500_000))
     wide = x.astype("float64")

@@ -9,7 +9,8 @@ from scipy.special import expit
 
 from nnlib.common import array_cache, geometry
 from nnlib.common.dispatch import Mode, tunable, tuned_version, using
-from nnlib.engines.cpu.tuned import winograd
+from nnlib.engines.cpu import target
+from nnlib.engines.cpu.tuned import narrow, winograd
 from nnlib.layers.recurrent import run_steps, run_steps_backward
 from nnlib.reference import channels, convolution, copying, recurrent, sampling
 from nnlib.reference.pointwise import NO_RELU, apply_epilogue
@@ -102,6 +103,26 @@ def test_one_long_filter_equals_reference(poison):
         addend = draw.maybe(draw.weights(2, *counts_of(sweeps), 1))
         arguments = x, kernel, draw.maybe(draw.weights(1)), sweeps, 1, addend, draw.one_of(RELU_PARAMS)
         assert_same(convolution.forward(*arguments), convolution.forward(*map(to_float64, arguments)), seed)
+
+
+@pytest.mark.parametrize("poison", [None, np.inf])
+@np.errstate(invalid="ignore")
+def test_the_gradient_of_a_few_filters_equals_reference(poison):
+    lanes = target.current().lanes
+    for seed in range(SEEDS // 2):
+        draw = Draw(seed, poison)
+        sizes = [draw.up_to(6, 4) for _ in range(draw.up_to(2, 0))] + [draw.up_to(40, 20)]
+        dilation = [draw.up_to(2) for _ in sizes[1:]] + [1]
+        sweeps = geometry.sweeps(sizes, draw.up_to(2), draw.up_to(2), draw.one_of([0, 1, "same"]), dilation)
+        x, dy = (
+            draw.data(17, *sizes, draw.one_of([32, 48, 80])),
+            draw.weights(17, *counts_of(sweeps), draw.up_to(lanes)),
+        )
+        assert narrow.suits_gradient(x.shape, dy.shape[-1], sweeps)
+        arguments = dy, x, sweeps, 1
+        assert_same(
+            convolution.backward_kernel(*arguments), convolution.backward_kernel(*map(to_float64, arguments)), seed
+        )
 
 
 def test_a_low_pass_filter_rounds_little():

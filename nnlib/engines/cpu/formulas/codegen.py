@@ -6,6 +6,7 @@ row, an input either has a value for each column, or one for all.
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,6 +14,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from nnlib.engines.cpu import limits, target
+from nnlib.engines.cpu.formulas import ShortRows
 from nnlib.engines.cpu.formulas.functions import FUNCTIONS
 from nnlib.engines.cpu.formulas.vectors import I32, Lanes, call_intrinsic, splat_value
 from nnlib.reference.formula_tracing import REDUCTIONS, VectorInstruction
@@ -22,10 +24,12 @@ _Values = dict[int, Lanes]
 """By the place of the instruction."""
 
 
-def compile_kernel(symbol: str, instructions: Sequence[VectorInstruction], varies: Sequence[bool]) -> bytes:
+def compile_kernel(
+    symbol: str, instructions: Sequence[VectorInstruction], varies: Sequence[bool], short_rows: ShortRows | None
+) -> bytes:
     """Return an object file. `varies` tells for each input whether it has a value for each column."""
     module = ir.Module()
-    _KernelWriter(module, symbol, instructions, varies).write_task()
+    _KernelWriter(module, symbol, instructions, varies).write_task(short_rows)
     compiled = llvm.parse_assembly(str(module), llvm.create_context())
     return target.current().machine().emit_object(compiled)
 
@@ -47,7 +51,7 @@ class _KernelWriter:
         self._parked: int | None = None
         """The instruction whose values the result's row holds for now, so that they are computed only once."""
 
-    def write_task(self) -> None:
+    def write_task(self, short_rows: ShortRows | None) -> None:
         builder = self._builder
         block, task, _ = self._function.args
         inputs = len(self._varies)
@@ -66,7 +70,17 @@ class _KernelWriter:
 
         first = builder.mul(task, per_task)
         rows = builder.udiv(builder.add(size, builder.sub(columns, _I64(1))), columns)
-        with self._loop(first, self._smaller(rows, builder.add(first, per_task)), 1, []) as (row, _):
+        stop = self._smaller(rows, builder.add(first, per_task))
+        if short_rows:
+            with self._loop(first, stop, self._lanes // short_rows.columns, []) as (row, _):
+                self._rows = [
+                    builder.gep(x, [builder.mul(row, step)]) for x, step in zip(arrays, strides[1::2], strict=True)
+                ]
+                self._out = builder.gep(out, [builder.mul(row, stride)])
+                self._write_short_rows(dict(fixed), builder.sub(stop, row), short_rows)
+            builder.ret(kinds)
+            return
+        with self._loop(first, stop, 1, []) as (row, _):
             outer, inner = builder.udiv(row, middle), builder.urem(row, middle)
             self._rows = [
                 builder.gep(array, [builder.add(builder.mul(outer, outer_step), builder.mul(inner, inner_step))])
@@ -92,6 +106,34 @@ class _KernelWriter:
             return []
 
         self._sweep(store, [])
+
+    def _write_short_rows(self, values: _Values, rows_left: ir.Value, layout: ShortRows) -> None:
+        """Compute as many rows as fit in one vector. A reduction shuffles each of a row's values into all its lanes."""
+        builder, columns = self._builder, layout.columns
+        rows = self._smaller(rows_left, _I64(self._lanes // columns))
+        cells = [divmod(min(lane, self._lanes // columns * columns - 1), columns) for lane in range(self._lanes)]
+
+        def shuffle(x: Lanes, sources: list[int]) -> Lanes:
+            return Lanes(builder, builder.shuffle_vector(x.value, x.value, ir.VectorType(I32, self._lanes)(sources)))
+
+        for place, (operation, operands) in enumerate(self._instructions):
+            if operation == "input":
+                by_row, width = layout.varies[operands[0]], columns if self._varies[operands[0]] else 1
+                count = builder.mul(rows, _I64(width)) if by_row else _I64(width)
+                loaded = self._load(self._rows[operands[0]], self._first_lanes(count))
+                values[place] = shuffle(loaded, [row * width * by_row + column % width for row, column in cells])
+            elif operation in REDUCTIONS:
+                terms = (shuffle(values[operands[0]], [row * columns + j for row, _ in cells]) for j in range(columns))
+                values[place] = functools.reduce(FUNCTIONS["add" if operation == "row_sum" else "maximum"], terms)
+            elif operation != "constant":
+                values[place] = self._apply(operation, [values[operand] for operand in operands])
+        result = values[len(self._instructions) - 1]
+        self._store(result.value, _I64(0), self._first_lanes(builder.mul(rows, _I64(columns))))
+
+    def _first_lanes(self, count: ir.Value) -> ir.Value:
+        """Return the mask of that many lanes."""
+        counts = splat_value(self._builder, self._builder.trunc(count, I32), self._lanes)
+        return self._builder.icmp_signed("<", counts.type(list(range(self._lanes))), counts)
 
     def _compute(self, place: int, values: _Values, column: ir.Value, mask: ir.Value) -> Lanes:
         """Return an instruction's values from `column` on, and add to `values` all that this takes."""
@@ -147,8 +189,7 @@ class _KernelWriter:
         with self._loop(_I64(0), whole, self._lanes, start) as (column, carried):
             carried[:] = body(column, None, carried)
         with self._loop(whole, self._length, self._lanes, carried) as (column, carried):
-            rest = splat_value(builder, builder.trunc(builder.sub(self._length, whole), I32), self._lanes)
-            carried[:] = body(column, builder.icmp_signed("<", rest.type(list(range(self._lanes))), rest), carried)
+            carried[:] = body(column, self._first_lanes(builder.sub(self._length, whole)), carried)
         return carried
 
     @contextlib.contextmanager

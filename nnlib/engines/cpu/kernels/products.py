@@ -1,4 +1,4 @@
-"""Products of stacks of matrices. A task packs its own right-hand matrix, a block at a time."""
+"""Products whose right-hand matrix is not packed ahead."""
 
 import math
 
@@ -30,7 +30,10 @@ def stacked_product(
     task: int, worker: int, a: Floats, b: Floats, out: Floats, pieces: Ints, count: int, per_task: int,
     depth: int, columns: int, a_stride: int, a_step: int, b_step: int, b_stride: int, width: int, height: int,
 ) -> None:  # fmt: skip
-    """A piece is some rows of one product: an offset in each of the three arrays, and how many rows."""
+    """A piece is some rows of one product: an offset in each of the three arrays, and how many rows.
+
+    A task packs its own right-hand matrix, a block at a time.
+    """
     panel, run, none = _panel(), one_run(), null_pointer()
     places, a_rows, out_rows = rows_apart(row_table(), _BLOCK_DEPTH, width), row_table(), row_table()
     for i in range(task * per_task, min(count, (task + 1) * per_task)):
@@ -46,4 +49,29 @@ def stacked_product(
                 multiply_panel(
                     piece[3], height, used, a + piece[0], a_rows, run, 1, a_step, panel, width, 0, panel,
                     target, out_rows, none, target if k else none, -math.inf, math.inf, 0.0,
+                )  # fmt: skip
+
+
+@kernel
+def gradient_by_filter(
+    task: int, worker: int, dy: Floats, x: Floats, partial: Floats, lines: Ints, line_count: int, per_task: int,
+    taps: Ints, tap_count: int, filters: int, pixels: int, pixel_step: int, columns: int, width: int, height: int,
+) -> None:  # fmt: skip
+    """Leave the share of some lines of dy in a kernel's gradient in partial[task], which is (filters, taps, columns).
+
+    `lines` has where each line's first window lies in x, and `taps` where a window's own lines do. Each of those is
+    `columns` neighbouring values, a whole number of vectors, which the tile reads in place.
+    """
+    run, none, first = one_run(), null_pointer(), task * per_task
+    a_rows, out_rows = rows_apart(row_table(), filters, 1), rows_apart(row_table(), filters, tap_count * columns)
+    run[0], run[1] = 0, pixels
+    for line in range(first, min(line_count, first + per_task)):
+        for tap in range(tap_count):
+            for column in range(0, columns, max(width, 1)):
+                b = x + (lines[line] + taps[tap] + column)
+                out = partial + ((task * filters * tap_count + tap) * columns + column)
+                multiply_panel(
+                    filters, height, min(width, columns - column), dy + line * pixels * filters, a_rows, run, 1,
+                    filters, b, pixel_step, 0, b, out, out_rows, none, out if line > first else none,
+                    -math.inf, math.inf, 0.0,
                 )  # fmt: skip

@@ -275,6 +275,8 @@ def backward_kernel(dy: Array, x: Array, sweeps: Sweeps, groups: int) -> Any:
         return NotImplemented
     if shape[1] == 1 < groups:
         return depthwise.backward_kernel(dy, x, sweeps).reshape(shape)
+    if groups == 1 and narrow.suits_gradient(x.shape, filters, sweeps):
+        return narrow.backward_kernel(dy, zero_pad(x, _input_layout(x.shape, sweeps)[0]), sweeps).reshape(shape)
     margins, shares, tasks, arguments = _gradient_plan(x.shape, shape, sweeps, groups)
     panels = contiguous(dy)
     if groups > 1 or filters != gemm.panels_for(filters).width:

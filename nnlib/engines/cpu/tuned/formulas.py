@@ -11,7 +11,8 @@ from numpy import ndarray
 
 from nnlib.common.arrays import Array, ArrayShape
 from nnlib.common.dispatch import implements
-from nnlib.engines.cpu import library, limits, memory
+from nnlib.engines.cpu import library, limits, memory, target
+from nnlib.engines.cpu.formulas import ShortRows
 from nnlib.engines.cpu.tuned.copying import contiguous, first_cell
 from nnlib.engines.cpu.tuned.tasks import cache_plan, ceil_div, split_into_tasks
 from nnlib.reference import formulas as reference
@@ -134,7 +135,9 @@ def _plan(
         strides += [along_first * step * (middle.size if along_middle else 1), along_middle * step]
     tasks, per_task = split_into_tasks(first.size * middle.size, row.size)
     table = np.array([math.prod(shape), row.size, middle.size, per_task, row.size, *strides], "int64")
-    return _FormulaPlan(_declare_kernel(traced, row.varying), shape, tasks, _list_constants(traced), table)
+    is_short = first.size == 1 and not spacings and 1 < row.size <= target.current().lanes // 2
+    short_rows = ShortRows(row.size, middle.varying) if is_short else None
+    return _FormulaPlan(_declare_kernel(traced, row.varying, short_rows), shape, tasks, _list_constants(traced), table)
 
 
 def _list_constants(traced: TracedFormula) -> Array:
@@ -151,10 +154,10 @@ def _merge_axes(shape: ArrayShape, shapes: tuple[ArrayShape, ...], keeps_rows: b
     return [*(_MergedAxis(math.prod(axis.size for axis in run), varying) for varying, run in runs), *kept] or axes[-1:]
 
 
-def _declare_kernel(traced: TracedFormula, varies: tuple[bool, ...]) -> str:
+def _declare_kernel(traced: TracedFormula, varies: tuple[bool, ...], short_rows: ShortRows | None = None) -> str:
     def generate(symbol: str) -> bytes:
         from nnlib.engines.cpu.formulas.codegen import compile_kernel  # a cached kernel needs none of its imports
 
-        return compile_kernel(symbol, traced.instructions, varies)
+        return compile_kernel(symbol, traced.instructions, varies, short_rows)
 
-    return library.declare(f"{list(map(tuple, traced.instructions))} {varies}", generate)
+    return library.declare(f"{list(map(tuple, traced.instructions))} {varies} {short_rows}", generate)

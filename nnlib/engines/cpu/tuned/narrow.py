@@ -1,6 +1,7 @@
 """Convolution into very few channels, such as an image's, which would leave most of a vector idle.
 
-One product gives each cell's share for every tap side by side, and each result then adds up those that reach it.
+One product gives each cell's share for every tap side by side, and each result then adds up those that reach it. The
+kernel's gradient has the filters as its rows, and reads its columns from the input in place.
 """
 
 import math
@@ -8,17 +9,19 @@ import math
 import numpy as np
 
 from nnlib.common.arrays import Array, ArrayShape
-from nnlib.engines.cpu import memory
+from nnlib.engines.cpu import memory, target
 from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.tuned import gemm
-from nnlib.engines.cpu.tuned.copying import contiguous
+from nnlib.engines.cpu.tuned.copying import contiguous, transpose_matrices
 from nnlib.engines.cpu.tuned.epilogues import NO_EPILOGUE, Epilogue
-from nnlib.engines.cpu.tuned.tasks import cache_plan, grid_offsets, strides_of
-from nnlib.engines.cpu.tuned.windows import GatherPlan, Links, Sweeps, plan_gather, window_links
+from nnlib.engines.cpu.tuned.tasks import cache_plan, ceil_div, grid_offsets, strides_of
+from nnlib.engines.cpu.tuned.windows import GatherPlan, Links, Sweeps, output_sizes, plan_gather, window_links
+from nnlib.reference.sums import sum_over
 
 _MOST_CHANNELS, _FEWEST_INPUTS, _FEWEST_TAPS = 4, 16, 4
 _MOST_GROWTH = 4
 """The shares may take so many times the input's memory."""
+_GRADIENT_SHARES, _LINE_LENGTHS = 32, range(8, 1025)
 
 
 def is_worthwhile(inputs: int, outputs: int, sweeps: Sweeps) -> bool:
@@ -59,3 +62,32 @@ def convolve(
     run("product", tasks, x, panels, shares, None, None, *NO_EPILOGUE, *arguments)
     run("window_blend", gathering.tasks, shares, y, gathering.weights, bias, *epilogue, *gathering.arguments)
     return y
+
+
+def suits_gradient(x: ArrayShape, filters: int, sweeps: Sweeps) -> bool:
+    if not sweeps or sweeps[-1].dilation > 1 or sweeps[-1].count not in _LINE_LENGTHS:
+        return False
+    lanes, lines = target.current().lanes, x[0] * math.prod(output_sizes(sweeps[:-1]))
+    vectors, rest = divmod(sweeps[-1].window * x[-1], lanes)
+    return filters <= lanes and vectors > 1 and not rest and lines >= _GRADIENT_SHARES // 2
+
+
+@cache_plan
+def _plan_gradient(padded: ArrayShape, filters: int, sweeps: Sweeps) -> tuple[int, tuple[object, ...]]:
+    sample, *steps, pixel, _ = strides_of(padded)
+    *outer, last = sweeps
+    pairs = list(zip(outer, steps, strict=True))
+    lines = grid_offsets([padded[0], *output_sizes(sweeps[:-1])], [sample, *(s.stride * step for s, step in pairs)])
+    taps = grid_offsets([s.window for s in outer], [s.dilation * step for s, step in pairs])
+    per_task, columns = ceil_div(len(lines), _GRADIENT_SHARES), last.window * pixel
+    _, width, height = gemm.panels_for(columns)
+    sizes = filters, last.count, last.stride * pixel, columns, width, height
+    return ceil_div(len(lines), per_task), (lines, len(lines), per_task, taps, len(taps), *sizes)
+
+
+def backward_kernel(dy: Array, padded: Array, sweeps: Sweeps) -> Array:
+    """Return (filters, channels, taps)."""
+    tasks, arguments = _plan_gradient(padded.shape, dy.shape[-1], sweeps)
+    partial = memory.empty((tasks, dy.shape[-1], math.prod(sweep.window for sweep in sweeps), padded.shape[-1]))
+    run("gradient_by_filter", tasks, contiguous(dy), padded, partial, *arguments)
+    return transpose_matrices(sum_over(partial, (0,))[0])
