@@ -116,7 +116,8 @@ def plain_file(k=keras):
 
 
 @pytest.mark.slow
-def test_a_file_that_raises_is_refused_with_its_line():
+def test_a_file_that_raises_is_refused_with_its_line(monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     Path("train.py").write_text("import json\n\njson.loads(open('labels.json').read())\n")
     assert_names(refusal(plain_file(), custom_objects="train.py"), "train.py, line 3", "labels.json", "__main__")
 

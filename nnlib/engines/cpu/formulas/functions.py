@@ -92,7 +92,9 @@ def erfc(x: Lanes) -> Lanes:
     t = z.like(1) / z.multiply_add(0.5, 1)
     square = z * z
     tail = exp(-square) * (t * _polynomial(t - 0.5, _ERFC_FIT))
-    tail = (-z.multiply_add(z, -square)).multiply_add(tail, tail)  # for what rounding took from the square
+    # Make up for the square's rounding. `high` has so few digits that its own square is exact.
+    high = (z + 2.0**15) - 2.0**15
+    tail = (high - z).multiply_add(z + high, square - high * high).multiply_add(tail, tail)
     return tail.unless(x.compare("<", 0), x.like(2) - tail)
 
 

@@ -48,6 +48,7 @@ def run_file(path: Path, keras: Any) -> dict[str, Any]:
     folder = path.resolve().parent
     sys.path.insert(0, str(folder))
     sys.argv = [str(path)]
+    sys.dont_write_bytecode = True  # which would leave a __pycache__ in the user's folder
     name = path.stem if path.stem.isidentifier() and path.stem not in sys.modules else "custom_objects"
     loader = importlib.machinery.SourceFileLoader(name, str(folder / path.resolve().name))
     specification: Any = importlib.util.spec_from_loader(name, loader)
