@@ -7,13 +7,14 @@ from nnlib.common.named_tensors import Tensors
 from nnlib.common.params import until_changed
 from nnlib.engines.python.prediction import predict
 from nnlib.layers import *
+from nnlib.layers.transcription import ctc_greedy_decode
 from nnlib.net import Net, load
 from nnlib.storage.vocabularies import Vocabularies
-from nnlib.training.choices import Loss, Metric, Optimizer, Schedule
+from nnlib.training.choices import Constraint, Loss, Metric, Optimizer, Schedule
 from nnlib.training.setup import Training
 
 __all__ = [
-    "EngineError", "Loss", "Metric", "Net", "Optimizer", "Schedule", "Tensors", "Training", "Vocabularies", "builtins",
-    "load", "main", "predict", "until_changed",
+    "Constraint", "EngineError", "Loss", "Metric", "Net", "Optimizer", "Schedule", "Tensors", "Training",
+    "Vocabularies", "builtins", "ctc_greedy_decode", "load", "main", "predict", "until_changed",
 ]  # fmt: skip
 __all__ += layers.__all__

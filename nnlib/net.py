@@ -29,7 +29,7 @@ from nnlib.training.choices import Optimizer, Schedule
 from nnlib.training.logger import ProgressLogger
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
-from nnlib.training.setup import Losses, apply_overrides, check_count
+from nnlib.training.setup import Losses, Metrics, apply_overrides, check_count
 from nnlib.training.state import State
 
 StrPath = str | os.PathLike[str]
@@ -190,6 +190,9 @@ class Net:
         shuffle: bool = True,
         seed: int = 0,
         loss: Losses | None = None,
+        metrics: Metrics | None = None,
+        sample_weight: Arrays | None = None,
+        class_weight: Mapping[int, float] | None = None,
         optimizer: Optimizer | str | None = None,
         learning_rate: float | None = None,
         schedule: Schedule | str | None = None,
@@ -214,7 +217,9 @@ class Net:
         A stateful model takes its batches in order, whatever `shuffle` says, and carries its states through them.
         """
         changes = {"optimizer": optimizer, "learning_rate": learning_rate, "schedule": schedule, "iter_size": iter_size}
-        plan = self._make_plan(freeze, unfreeze, loss=loss, batch_size=batch_size, ignore=ignore, **changes)
+        plan = self._make_plan(
+            freeze, unfreeze, loss=loss, metrics=metrics, batch_size=batch_size, ignore=ignore, **changes
+        )
         plan.check_trains()
         for name, count in {"epochs": epochs, "checkpoint_every": checkpoint_every}.items():
             check_count(name, 1 if count is None else count)
@@ -223,7 +228,9 @@ class Net:
             raise ValueError("resume and checkpoint_every need checkpoint=, the path of its file")
         output_paths = [Path(path) for path in (checkpoint, history_file) if path]
         folder.check_paths_unused(self._files.home, output_paths)
-        samples, validation = data.make_datasets(plan, x, y, validation_data, validation_split)
+        samples, validation = data.make_datasets(
+            plan, (x, y, sample_weight), validation_data, validation_split, class_weight
+        )
         logger = ProgressLogger(verbose, Path(history_file) if history_file else None)
         checkpoint_file = (
             CheckpointFile(Path(checkpoint), self._files.script or b"", self._params.as_stored) if checkpoint else None
@@ -282,12 +289,14 @@ class Net:
         *,
         batch_size: int | None = None,
         loss: Losses | None = None,
+        metrics: Metrics | None = None,
+        sample_weight: Arrays | None = None,
         ignore: Sequence[str] = (),
     ) -> dict[str, float]:
-        """Return the loss and any accuracy, in inference mode."""
-        plan = self._make_plan(loss=loss, batch_size=batch_size, ignore=ignore)
+        """Return the loss and the metrics, in inference mode."""
+        plan = self._make_plan(loss=loss, metrics=metrics, batch_size=batch_size, ignore=ignore)
         plan.check_evaluates()
-        samples = data.make_dataset(plan, x, y)
+        samples = data.make_dataset(plan, x, y, sample_weight)
         with self._states.lock:
             states = self._states_for(plan, {"the data": samples})
             plan = self._engine.revise_plan(plan, self._params.snapshot(), samples, states)

@@ -4,7 +4,7 @@ import functools
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import click
 
@@ -27,22 +27,23 @@ from nnlib.storage import folder
 from nnlib.storage.folder import CHECKPOINT, HISTORY
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
-from nnlib.training.choices import Choice, Loss, Optimizer, Schedule
+from nnlib.training.choices import Choice, Loss, Metric, Optimizer, Schedule
 from nnlib.training.logger import format_metrics
 
+_Chosen = TypeVar("_Chosen", bound=Choice)
 _COUNT = click.IntRange(min=1)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
-class _ChoiceType(click.ParamType):  # type: ignore[type-arg]
-    """Parses a loss, an optimizer or a schedule from KIND,OPTION=VALUE,... A list is written as 100/200."""
+class _ChoiceType(click.ParamType, Generic[_Chosen]):  # type: ignore[type-arg]
+    """Parses a loss, a metric, an optimizer or a schedule from KIND,OPTION=VALUE,... A list is written as 100/200."""
 
     name = "KIND[,OPTION=VALUE...]"
 
-    def __init__(self, choice_class: type[Choice]) -> None:
+    def __init__(self, choice_class: type[_Chosen]) -> None:
         self._choice_class = choice_class
 
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Choice:
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> _Chosen:
         kind, *entries = (entry.strip() for entry in value.split(","))
         options = {}
         for entry in entries:
@@ -79,6 +80,22 @@ def _collect_losses(
     return list(values) if len(values) > 1 else values[0]
 
 
+def _collect_metrics(
+    context: click.Context, option: click.Parameter, values: tuple[str, ...]
+) -> list[Metric | str] | None:
+    """A bare kind stays text, since it is reported under that spelling, and "accuracy" depends on the loss."""
+    return [_ChoiceType(Metric).convert(text, option, context) if "," in text else text for text in values] or None
+
+
+def _parse_class_weights(context: click.Context, option: click.Parameter, text: str | None) -> dict[int, float] | None:
+    if text is None:
+        return None
+    try:
+        return {int(label): float(weight) for label, weight in (entry.split("=") for entry in text.split(","))}
+    except ValueError:
+        raise click.BadParameter(f"{text!r} must be CLASS=WEIGHT,... as in 0=1,1=3.5") from None
+
+
 def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
     options = [
         click.argument("files", metavar="X... [Y...]", nargs=-1, required=True, type=FILE),
@@ -97,6 +114,14 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
             type=_ChoiceType(Loss),
             callback=_collect_losses,
             help="For all outputs, or one each.",
+        ),
+        click.option(
+            "--metric",
+            "metrics",
+            multiple=True,
+            metavar=_ChoiceType.name,
+            callback=_collect_metrics,
+            help="Once for each, as in auc. [default: the source's]",
         ),
         click.option(
             "--ignore", multiple=True, callback=_split_names, metavar="NAME", help="An unsupported setting to drop."
@@ -149,13 +174,16 @@ def _list_kinds(*choices: type[Choice]) -> str:
     return "\n\n".join(f"Kinds of {choice.__name__.lower()}: {', '.join(choice.kinds())}." for choice in choices)
 
 
-@click.command(short_help="Train on files of inputs and targets.", epilog=_list_kinds(Loss, Optimizer, Schedule))
+@click.command(
+    short_help="Train on files of inputs and targets.", epilog=_list_kinds(Loss, Metric, Optimizer, Schedule)
+)
 @_shared_options
 @click.option(
     "-o", "--output", type=_FOLDER, help="Write the trained model here. [default: replace this one's weights]"
 )
 @click.option("--force", is_flag=True, help="Replace the model that --output holds.")
 @click.option("--epochs", type=_COUNT, help="[default: the solver's max_iter steps, else 1]")
+@click.option("--class-weight", callback=_parse_class_weights, metavar="CLASS=WEIGHT,...", help="As in 0=1,1=3.5.")
 @click.option("--iter-size", type=_COUNT, help="How many passes one step averages.")
 @click.option("--optimizer", type=_ChoiceType(Optimizer), help="As in adam, or sgd,momentum=0.9.")
 @click.option("--learning-rate", type=float)
@@ -241,11 +269,11 @@ def _check_output(output: Path, script: Path, force: bool, written: Sequence[Pat
         raise ValueError(f"{output} holds a model, perhaps with trained weights. Pass --force to replace it")
 
 
-@click.command(epilog=_list_kinds(Loss))
+@click.command(epilog=_list_kinds(Loss, Metric))
 @_shared_options
 @click.pass_obj
 def evaluate(script: Path, /, files: tuple[Path, ...], **options: Any) -> None:
-    """Print the loss and any accuracy, on files as for train."""
+    """Print the loss and the metrics, on files as for train."""
     with report_errors():
         net = _open_with_weights(script, options)
         x, y = _read_samples(_make_reader(net, script, options), files)

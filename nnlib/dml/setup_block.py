@@ -14,13 +14,12 @@ from typing import Any
 
 from nnlib.common.escaping import printable
 from nnlib.common.shapes import Shape
-from nnlib.dml import library
+from nnlib.dml import library, limits
 from nnlib.dml.spelling import call_pieces, column, dml_lines, measure_arguments, scalar
 from nnlib.storage.dml_files import argument
 from nnlib.storage.manifest import Head
 from nnlib.training.choices import Choice, keywords
-from nnlib.training.criteria import BoundCriterion, Operand
-from nnlib.training.data import target_shape
+from nnlib.training.criteria import BoundCriterion, Operand, target_shape
 from nnlib.training.optimizers import RULES
 from nnlib.training.plan import ParamSettings, Plan
 
@@ -45,9 +44,11 @@ def external_targets(plan: Plan) -> dict[str, BoundCriterion]:
 def render(plan: Plan, refusal: str | None = None) -> str:
     """Return the block's text. With a `refusal`, it starts with that as a comment, and stops the script."""
     lines = [START]
+    for warning in limits.list_warnings(plan, training=True):
+        lines += _write_comment(warning)
+    plan = plan.keeping(limits.has_function)
     if refusal:
-        lines += dml_lines([*f"# {printable(refusal)}".split()], _WIDTH - 2)
-        lines[2:] = [f"# {line.strip()}" for line in lines[2:]]
+        lines += _write_comment(refusal)
         lines += ['stop("The training set-up in this script is incomplete: see the comment above this line")', ""]
     writer = _SetupWriter(plan)
     parts = [
@@ -60,6 +61,11 @@ def render(plan: Plan, refusal: str | None = None) -> str:
         _write_update(plan),
     ]
     return "\n".join([*lines, "\n\n".join("\n".join(part) for part in parts), END])
+
+
+def _write_comment(text: str) -> list[str]:
+    first, *others = dml_lines([*f"# {printable(text)}".split()], _WIDTH - 2)
+    return [first, *(f"# {line.strip()}" for line in others)]
 
 
 def _write_call(target: str, function: str, arguments: Mapping[str, Any]) -> list[str]:
@@ -80,6 +86,8 @@ def _spell_arguments(
     bound: BoundCriterion, operands: Mapping[str, str], shape: Shape, backward: bool
 ) -> dict[str, str]:
     options = _options_with_defaults(bound.criterion) | bound.options(backward)
+    if "axes" in options:  # an overlap is counted within each sample, or over the whole batch
+        options["per_sample"] = all(axis % len(shape) for axis in options.pop("axes") or [0])
     return _spell_options(measure_arguments({}, options, shape)) | measure_arguments(operands, {}, ())
 
 
@@ -295,9 +303,12 @@ def _write_optimizer_step(plan: Plan) -> list[str]:
     if plan.setup.decay:
         decayed = "sign(W)" if plan.setup.decay_by_sign else "W"
         lines.append(f"G = G + {scalar(plan.setup.decay)} * per_cell(R[, 2], sizes) * {decayed}")
-    arguments = {"G": "G", "S": "S", "rate": "rate", "step": "step + 1"}
+    decoupled_decay = optimizer.get("weight_decay")
+    shrinkage = f"{scalar(decoupled_decay)} * rate * per_cell(R[, 2], sizes) * W"
+    shrunk = f"W - {shrinkage}" if decoupled_decay else "W"
+    arguments = {"W": shrunk, "G": "G", "S": "S", "rate": "rate", "step": "step + 1"}
     arguments |= _spell_options(_options_with_defaults(optimizer))
     lines += _write_call("[change, next_S]", f"{optimizer.kind}_update", arguments)
-    if decoupled_decay := optimizer.get("weight_decay"):
-        lines.append(f"change = change + {scalar(decoupled_decay)} * rate * per_cell(R[, 2], sizes) * W")
+    if decoupled_decay:
+        lines.append(f"change = change + {shrinkage}")
     return [*lines, "next_W = W - change"]

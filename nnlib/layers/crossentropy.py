@@ -31,15 +31,15 @@ HIGH = 1 - 2**-23  # 1 - 1e-7, as float32 holds it
 _MIN_LIKELIHOOD = 1e-20
 
 
-def _clip_probabilities(x: Array) -> Array:
+def clip_probabilities(x: Array) -> Array:
     return namespace(x).clip(x, LOW, HIGH)
 
 
-def _is_unclipped(x: Array) -> Array:
+def is_unclipped(x: Array) -> Array:
     return (x >= LOW) & (x <= HIGH)
 
 
-def _smooth_labels(target: Array, x: Array, smoothing: float, classes: int) -> Array:
+def smooth_labels(target: Array, x: Array, smoothing: float, classes: int) -> Array:
     return reshape_target(target, x.shape) * (1 - smoothing) + smoothing / classes
 
 
@@ -53,11 +53,11 @@ def categorical_crossentropy(
     reduction: str = "mean",
 ) -> Array:
     """Return the cross-entropy with `target`, which holds a distribution along `axis` at each position."""
-    target = _smooth_labels(target, x, smoothing, x.shape[axis])
+    target = smooth_labels(target, x, smoothing, x.shape[axis])
     if from_logits:
         log_probabilities = log_softmax(x, axis=axis)
     else:
-        log_probabilities = namespace(x).log(_clip_probabilities(x / x.sum(axis, keepdims=True)))
+        log_probabilities = namespace(x).log(clip_probabilities(x / x.sum(axis, keepdims=True)))
     return reduce_terms(-(target * log_probabilities).sum(axis, keepdims=True), reduction)
 
 
@@ -72,21 +72,21 @@ def categorical_crossentropy_backward(
     reduction: str = "mean",
 ) -> Array:
     """Return dx, the gradient of `categorical_crossentropy`."""
-    target = _smooth_labels(target, x, smoothing, x.shape[axis])
+    target = smooth_labels(target, x, smoothing, x.shape[axis])
     total = x.sum(axis, keepdims=True)
     factor = dout / reduction_divisor(reduction, total)
     if from_logits:
         # As TensorFlow has it, which is the exact gradient where the target sums to 1.
         return factor * (softmax(x, axis=axis) - target)
     probabilities = x / total
-    dprobabilities = -target * _is_unclipped(probabilities) / _clip_probabilities(probabilities)
+    dprobabilities = -target * is_unclipped(probabilities) / clip_probabilities(probabilities)
     return factor * (dprobabilities - (dprobabilities * probabilities).sum(axis, keepdims=True)) / total
 
 
 def _label_terms(indices: Array, x: Array, axis: int, from_logits: bool, ceiling: float) -> Array:
     """Return each position's cross-entropy, keeping `axis`."""
     xp = namespace(x)
-    log_probabilities = log_softmax(x if from_logits else xp.log(_clip_probabilities(x)), axis=axis)
+    log_probabilities = log_softmax(x if from_logits else xp.log(clip_probabilities(x)), axis=axis)
     return xp.minimum(-xp.take_along_axis(log_probabilities, indices, axis), ceiling)
 
 
@@ -126,11 +126,11 @@ def sparse_categorical_crossentropy_backward(
 ) -> Array:
     """Return dx, the gradient of `sparse_categorical_crossentropy`."""
     indices, kept = label_indices(labels, x, axis, ignore_label)
-    logits = x if from_logits else namespace(x).log(_clip_probabilities(x))
+    logits = x if from_logits else namespace(x).log(clip_probabilities(x))
     probabilities, classes = softmax(logits, axis=axis), number_classes(x, axis)
     factors = (kept * (dout / reduction_divisor(reduction, kept, kept))).astype(probabilities.dtype)
     dlogits = _subtract_labels(probabilities, classes, indices.astype(classes.dtype), factors)
-    return dlogits if from_logits else dlogits * _is_unclipped(x) / _clip_probabilities(x)
+    return dlogits if from_logits else dlogits * is_unclipped(x) / clip_probabilities(x)
 
 
 def _label_weights(indices: Array, x: Array, class_weights: Sequence[float], axis: int) -> Array:
@@ -182,7 +182,7 @@ def weighted_crossentropy_backward(
 def _binary_target(target: Array, x: Array, smoothing: float, ignore_label: int | None) -> tuple[Array, Array]:
     target = reshape_target(target, x.shape)
     kept = namespace(x).ones(x.shape, "bool") if ignore_label is None else namespace(x).trunc(target) != ignore_label
-    return _smooth_labels(target, x, smoothing, 2), kept
+    return smooth_labels(target, x, smoothing, 2), kept
 
 
 def binary_crossentropy(
@@ -200,7 +200,7 @@ def binary_crossentropy(
     target, kept = _binary_target(target, x, smoothing, ignore_label)
     if from_logits:
         return reduce_terms(target * softplus(-x) + (1 - target) * softplus(x), reduction, kept)
-    probabilities = _clip_probabilities(x)
+    probabilities = clip_probabilities(x)
     terms = -target * xp.log(probabilities + epsilon) - (1 - target) * xp.log(1 + epsilon - probabilities)
     return reduce_terms(terms, reduction, kept)
 
@@ -221,9 +221,9 @@ def binary_crossentropy_backward(
     factor = dout / reduction_divisor(reduction, x, kept)
     if from_logits:
         return (sigmoid(x) - target) * kept * factor
-    probabilities = _clip_probabilities(x)
+    probabilities = clip_probabilities(x)
     dterms = (1 - target) / (1 + epsilon - probabilities) - target / (probabilities + epsilon)
-    return dterms * (kept & _is_unclipped(x)) * factor
+    return dterms * (kept & is_unclipped(x)) * factor
 
 
 def kl_divergence(x: Array, target: Array, *, axis: int = -1, reduction: str = "mean") -> Array:

@@ -51,6 +51,18 @@ def huber_backward(dout: Array, x: Array, target: Array, *, delta: float = 1.0, 
     return namespace(x).clip(_error(x, target), -delta, delta) * (dout / reduction_divisor(reduction, x))
 
 
+def log_cosh(x: Array, target: Array, *, reduction: str = "mean") -> Array:
+    """Return the mean of log(cosh(x - target))."""
+    distance = abs(_error(x, target))
+    xp = namespace(x)
+    return reduce_terms(distance + xp.log1p(xp.expm1(-2 * distance) / 2), reduction)
+
+
+def log_cosh_backward(dout: Array, x: Array, target: Array, *, reduction: str = "mean") -> Array:
+    """Return dx, the gradient of `log_cosh`."""
+    return namespace(x).tanh(_error(x, target)) * (dout / reduction_divisor(reduction, x))
+
+
 def euclidean_loss(x: Array, target: Array) -> Array:
     """Return the sum of the squared errors over twice the batch size."""
     return reduce_terms(_error(x, target) ** 2 / 2, "batch")

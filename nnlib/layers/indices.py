@@ -1,12 +1,26 @@
 """Layers that take or give positions. Those count from 0, and are integers or floats that hold whole numbers."""
 
 import math
+from contextvars import ContextVar
+from typing import NamedTuple
 
 from nnlib.common.arrays import Array, axis_back, axis_last, float_type, namespace, to_indices
 from nnlib.common.dtypes import is_integer
 from nnlib.reference.scattering import Targets, sum_by_index
 
 __all__ = ["embedding", "embedding_backward", "gather", "gather_backward", "one_hot", "top_k"]
+
+
+class Lookup(NamedTuple):
+    table: Array
+    rows: Array
+    gradients: Array
+    """One for each of `rows`, which may repeat."""
+    dtable: Array
+
+
+recorded_lookups: ContextVar[list[Lookup] | None] = ContextVar("recorded_lookups", default=None)
+"""Where `embedding_backward` notes its terms, for an optimizer that takes each use of a row apart."""
 
 
 def embedding(indices: Array, table: Array) -> Array:
@@ -17,7 +31,11 @@ def embedding(indices: Array, table: Array) -> Array:
 def embedding_backward(dout: Array, indices: Array, table: Array) -> Array:
     """Return dtable, the gradient of `embedding`."""
     rows = to_indices("an index", indices, len(table)).ravel()
-    return sum_by_index(dout.reshape(len(rows), -1), Targets(rows, len(table))).reshape(table.shape)
+    gradients = dout.reshape(len(rows), -1)
+    dtable = sum_by_index(gradients, Targets(rows, len(table))).reshape(table.shape)
+    if (lookups := recorded_lookups.get()) is not None:
+        lookups.append(Lookup(table, rows, gradients, dtable))
+    return dtable
 
 
 def _as_lookup(x: Array, indices: Array, axis: int, batch_axes: int) -> tuple[Array, Array]:

@@ -9,6 +9,8 @@ from nnlib.common.errors import check_choice
 _EXACT_IN_FLOAT32 = 2**24
 REDUCTIONS = ("mean", "full", "batch", "sum")
 """A sum of terms is divided by the count of those not ignored, by the count of all, by the batch size, or by 1."""
+TERMS = "terms"
+"""As a forward function's reduction: none, so that the caller can weigh the terms. An ignored one is 0."""
 
 
 def reduction_divisor(reduction: str, x: Array, kept: Array | None = None) -> float:
@@ -21,7 +23,10 @@ def reduction_divisor(reduction: str, x: Array, kept: Array | None = None) -> fl
 
 def reduce_terms(terms: Array, reduction: str, kept: Array | None = None) -> Array:
     """Sum the terms that are `kept`, in float64, and divide as `reduction` says."""
-    total = (terms if kept is None else terms * kept).sum(dtype="float64")
+    counted = terms if kept is None else terms * kept
+    if reduction == TERMS:
+        return counted
+    total = counted.sum(dtype="float64")
     return namespace(terms).asarray(total / reduction_divisor(reduction, terms, kept), terms.dtype)
 
 
@@ -41,6 +46,14 @@ def reshape_target(target: Array, shape: tuple[int, ...]) -> Array:
     is_flat = min(len(_drop_unit_axes(target.shape)), len(_drop_unit_axes(shape))) <= 2
     same_size = target.shape[:1] == shape[:1] and target.size == math.prod(shape)
     return target.reshape(shape) if is_flat and same_size else _reshape_unit_axes(target, shape)
+
+
+def align_weights(what: str, weights: Array, shape: tuple[int, ...]) -> Array:
+    """View weights so that they broadcast against `shape`, whose leading axes they have, but for those of size 1."""
+    for count in range(1, len(shape) + 1):
+        if _drop_unit_axes(shape[:count]) == _drop_unit_axes(weights.shape):
+            return weights.reshape(shape[:count] + (1,) * (len(shape) - count))
+    raise ValueError(f"{what} has shape {weights.shape}, which is not the start of that of the terms, {shape}")
 
 
 def class_indices(labels: Array, classes: int, ignore_label: int | None = None) -> tuple[Array, Array]:

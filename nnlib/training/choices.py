@@ -1,8 +1,9 @@
-"""The public classes that choose a loss, a metric, an optimizer or a schedule.
+"""The public classes that choose a loss, a metric, an optimizer, a schedule or a constraint.
 
 Each holds a kind, which names a function, and that function's keyword options.
 """
 
+import copy
 import functools
 import inspect
 import math
@@ -11,15 +12,20 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
-from nnlib.layers import crossentropy, distances, metrics
+from nnlib.layers import crossentropy, distances, focal, metrics, ratios, transcription
 from nnlib.layers.loss_terms import REDUCTIONS
+from nnlib.training.constraints import CONSTRAINTS
 from nnlib.training.optimizers import RULES
 from nnlib.training.schedules import SCHEDULES
+from nnlib.training.tallies import TALLIES
 
-_POSITIVE = ("every", "steps", "top_k", "delta", "clip_norm", "global_clip_norm", "clip_value")
+_POSITIVE = ("every", "steps", "top_k", "delta", "clip_norm", "global_clip_norm", "clip_value", "thresholds")
 _FRACTIONS = ("rho", "momentum", "smoothing")
-_SIGNED = ("axis", "ignore_label", "threshold", "weight", "gamma", "linear", "power", "middle", "each of mean_axes")
-_INTEGERS = ("axis", "ignore_label", "top_k", "each of mean_axes")
+_SIGNED_INTEGERS = ("axis", "ignore_label", "blank", "each of mean_axes", "each of axes")
+_SIGNED = (*_SIGNED_INTEGERS, "threshold", "weight", "gamma", "linear", "power", "middle")
+_INTEGERS = (*_SIGNED_INTEGERS, "top_k", "thresholds", "class_id", "each of classes")
+_LISTS = ("starts", "factors", "mean_axes", "class_weights", "axes", "classes")
+_CLIPPING = ("clip_norm", "global_clip_norm", "clip_value")
 _REDUCTIONS = (*REDUCTIONS, "none")
 
 
@@ -37,7 +43,7 @@ def _validate_option(name: str, value: Any, default: Any) -> Any:
         if not is_valid:
             raise ValueError(f"{name} is {value!r}, but must be {expected}")
 
-    if name in ("starts", "factors", "mean_axes", "class_weights"):
+    if name in _LISTS:
         items = value if isinstance(value, Sequence) else [value]
         return tuple(_validate_option(f"each of {name}", item, 0) for item in items)
     if name == "reduction":
@@ -73,12 +79,15 @@ class Choice:
     _UNCHECKED: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, kind: str, /, **options: Any) -> None:
-        what = type(self).__name__.lower()
         self.kind, implied = self._ALIASES.get(str(kind).lower(), (str(kind).lower(), {}))
         if self.kind not in self._FUNCTIONS:
-            raise ValueError(f"there is no {what} {kind!r}; choose from {self.kinds()}")
+            raise ValueError(f"there is no {type(self).__name__.lower()} {kind!r}; choose from {self.kinds()}")
+        self._set_options(kind, implied | options)
+
+    def _set_options(self, kind: str, options: Mapping[str, Any]) -> None:
+        what = type(self).__name__.lower()
         defaults = {**keywords(self.function), **self._COMMON}
-        self.options = {name: value for name, value in (implied | options).items() if value is not None}
+        self.options = {name: value for name, value in options.items() if value is not None}
         for name, value in self.options.items():
             if name in defaults:
                 self.options[name] = _validate_option(name, value, defaults[name])
@@ -95,7 +104,7 @@ class Choice:
         return sorted([*cls._FUNCTIONS, *cls._ALIASES])
 
     @classmethod
-    def of(cls, value: Self | str) -> Self:
+    def of(cls, value: Self | str | Callable[..., Any]) -> Self:
         return value if isinstance(value, cls) else cls(value)  # type: ignore[arg-type]
 
     @property
@@ -148,7 +157,7 @@ class Optimizer(Choice):
         "nesterov": ("sgd", {"momentum": 0.9, "nesterov": True}),
         "adamw": ("adam", {"weight_decay": 0.004}),
     }
-    _COMMON = dict.fromkeys(["learning_rate", "weight_decay", "clip_norm", "global_clip_norm", "clip_value"])
+    _COMMON = dict.fromkeys(["learning_rate", "weight_decay", *_CLIPPING])
     _UNCHECKED = ("schedule",)
 
     def __init__(self, kind: str, /, **options: Any) -> None:
@@ -157,6 +166,10 @@ class Optimizer(Choice):
         if "schedule" in self.options:
             self.options["schedule"] = Schedule.of(self.options["schedule"])
 
+    @property
+    def clips(self) -> bool:
+        return any(map(self.get, _CLIPPING))
+
     def rate_at(self, step: int) -> float:
         schedule = self.options.get("schedule")
         try:
@@ -164,6 +177,30 @@ class Optimizer(Choice):
             return self.options["learning_rate"] * factor
         except ArithmeticError:  # the run then stops like any that diverges
             return math.inf
+
+
+class Constraint(Choice):
+    """Bounds on a parameter, as in Constraint("max_norm", high=3, axes=[1]). `name` is what `ignore` calls it."""
+
+    _FUNCTIONS = CONSTRAINTS
+    _UNCHECKED = ("name",)
+
+
+_LOSSES = {
+    name: function
+    for module in (crossentropy, distances, focal, ratios, transcription)
+    for name, function in vars(module).items()
+    if hasattr(module, f"{name}_backward") and function.__module__ == module.__name__ and not name.startswith("_")
+}
+_LOSS_ALIASES: dict[str, tuple[str, dict[str, Any]]] = {
+    "mse": ("mean_squared_error", {}),
+    "mae": ("mean_absolute_error", {}),
+    "mape": ("mean_absolute_percentage_error", {}),
+    "msle": ("mean_squared_logarithmic_error", {}),
+    "logcosh": ("log_cosh", {}),
+    "squared_hinge": ("hinge", {"squared": True}),
+}
+ACCURACIES = ("accuracy", "overall_accuracy", "categorical_accuracy", "binary_accuracy")
 
 
 class Criterion(Choice):
@@ -175,33 +212,59 @@ class Criterion(Choice):
 class Loss(Criterion):
     """A loss, as in Loss("huber", delta=2, of="price", weight=0.5). Without `of`, it judges every output.
 
+    In place of a kind may stand a function (y_true, y_pred) of nnlib's layers, which gives the terms.
     With `before_activation`, it judges what goes into the output's final softmax or sigmoid.
     With `mean_axes`, the terms are averaged along those axes before a reduction sums them.
     The reduction "none" reports the mean of all terms, but differentiates their sum, as Keras does.
+    With `over_weights`, a mean divides by the sum of the samples' weights.
     """
 
-    _FUNCTIONS: ClassVar = {
-        name.removesuffix("_backward"): getattr(module, name.removesuffix("_backward"))
-        for module in (crossentropy, distances)
-        for name in vars(module)
-        if name.endswith("_backward") and not name.startswith("_")
-    }
-    _ALIASES: ClassVar = {
-        "mse": ("mean_squared_error", {}),
-        "mae": ("mean_absolute_error", {}),
-        "squared_hinge": ("hinge", {"squared": True}),
-    }
-    _COMMON: ClassVar = {"weight": 1, "before_activation": False, "mean_axes": None}
+    _FUNCTIONS = _LOSSES
+    _ALIASES = _LOSS_ALIASES
+    _COMMON: ClassVar = {"weight": 1, "before_activation": False, "mean_axes": None, "over_weights": False}
+    _traced: Any = None
+
+    def __init__(self, kind: str | Callable[..., Any], /, **options: Any) -> None:
+        if not callable(kind):
+            super().__init__(kind, **options)
+            return
+        from nnlib.training.own_loss import TracedLoss  # the tracer takes long to import
+
+        self._traced = TracedLoss(kind)
+        self.kind = f"{kind.__name__}()"  # which no built-in kind is called
+        self._set_options(self.kind, options)
+
+    @property
+    def is_own(self) -> bool:
+        return self._traced is not None
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        return self._traced.forward if self.is_own else super().function
 
     @property
     def backward(self) -> Callable[..., Any]:
+        if self.is_own:
+            return self._traced.backward
         return getattr(inspect.getmodule(self.function), f"{self.kind}_backward")
+
+    def changed(self, **options: Any) -> Self:
+        other = copy.copy(self)
+        other._set_options(self.kind, self.options | options)
+        return other
 
 
 class Metric(Criterion):
-    """A number that is only reported, as in Metric("accuracy", of="prob", top_k=5)."""
+    """A number that is only reported, as in Metric("accuracy", of="prob", top_k=5).
 
-    _FUNCTIONS: ClassVar = {
-        kind: getattr(metrics, kind)
-        for kind in ("accuracy", "overall_accuracy", "categorical_accuracy", "binary_accuracy", "mean")
-    }
+    With `weighted`, it heeds the samples' weights. Without `masked`, it counts the steps that a mask leaves out too.
+    """
+
+    # Keras's metric of that name is the cosine, where its loss is minus that.
+    _FUNCTIONS: ClassVar = (
+        {kind: function for kind, function in _LOSSES.items() if kind not in ("cosine_similarity", "penalty")}
+        | {kind: getattr(metrics, kind) for kind in (*ACCURACIES, "mean")}
+        | {kind: tally.count for kind, tally in TALLIES.items()}
+    )
+    _ALIASES = _LOSS_ALIASES | {"rmse": ("root_mean_squared_error", {})}
+    _COMMON: ClassVar = {"before_activation": False, "weighted": False, "masked": True}

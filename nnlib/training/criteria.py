@@ -1,4 +1,4 @@
-"""Binds losses and metrics to the tensors that they read, and computes their values and gradients."""
+"""Binds losses and metrics to the tensors that they read."""
 
 import inspect
 import math
@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nnlib.common.arrays import Array, namespace
+from nnlib.common.arrays import Array
+from nnlib.common.shapes import Shape
 from nnlib.layers.activations import sigmoid, sigmoid_backward
 from nnlib.layers.distributions import softmax, softmax_backward
 from nnlib.storage.manifest import Head
-from nnlib.training.choices import Criterion, Loss, Metric, keywords
+from nnlib.training.choices import ACCURACIES, Criterion, Loss, Metric, keywords
 
 # For each kind of criterion, the activation that it can skip by reading the logits.
 _FUSIBLE_ACTIVATIONS = {
@@ -18,6 +19,7 @@ _FUSIBLE_ACTIVATIONS = {
     "sparse_categorical_crossentropy": "softmax",
     "weighted_crossentropy": "softmax",
     "binary_crossentropy": "sigmoid",
+    "binary_focal_crossentropy": "sigmoid",
     "accuracy": "softmax",
     "overall_accuracy": "softmax",
     "categorical_accuracy": "softmax",
@@ -26,7 +28,9 @@ _ACCURACY_OF_LOSS = {
     "categorical_crossentropy": "categorical_accuracy",
     "sparse_categorical_crossentropy": "accuracy",
     "weighted_crossentropy": "accuracy",
+    "categorical_focal_crossentropy": "categorical_accuracy",
     "binary_crossentropy": "binary_accuracy",
+    "binary_focal_crossentropy": "binary_accuracy",
     "negative_log_likelihood": "accuracy",
     "class_hinge": "accuracy",
 }
@@ -63,6 +67,15 @@ class BoundCriterion:
     criterion: Criterion
     """Its `axis` and `from_logits` are resolved."""
     operands: tuple[Operand, ...]
+    mask: str | None = None
+    """The head that is 0 at the steps which do not count."""
+    mean_over: str = "unmasked"
+    """As in the set-up, or "weights"."""
+
+    @property
+    def subject(self) -> str:
+        """The name of the target, or of the output that is judged. Weights and masks go by it."""
+        return str(self.criterion.get("target") or self.operands[0].name)
 
     @property
     def argument_names(self) -> list[str]:
@@ -77,14 +90,14 @@ class BoundCriterion:
         """The target that the caller gives, if the criterion takes one."""
         return None if self.operands[-1].head else self.operands[-1]
 
-    def options(self, backward: bool) -> dict[str, Any]:
+    def options(self, backward: bool = False) -> dict[str, Any]:
         """Return the options that are set, for the criterion's function or for its backward one."""
         options = self.criterion.own_options
         if options.get("reduction") == "none":
             options["reduction"] = "sum" if backward else "full"
         return options
 
-    def mean_axes(self, backward: bool) -> tuple[int, ...]:
+    def mean_axes(self, backward: bool = False) -> tuple[int, ...]:
         """Return the axes by whose sizes the function's result is still to be divided."""
         reduction = self.options(backward).get("reduction", self.criterion.get("reduction"))
         if reduction in ("mean", "full"):
@@ -94,7 +107,23 @@ class BoundCriterion:
 
 def _argument_names(criterion: Criterion) -> list[str]:
     options = keywords(criterion.function)
-    return [name for name in inspect.signature(criterion.function).parameters if name not in options]
+    return [name for name in inspect.signature(criterion.function).parameters if name not in (*options, "weight")]
+
+
+def target_shape(term: BoundCriterion) -> tuple[Shape, int | None]:
+    """Return the shape of a term's target, and for labels the number of classes, if it is known."""
+    assert term.operands[0].head
+    shape = term.operands[0].head.shape
+    axis = term.criterion.get("axis")
+    if term.argument_names[-1] == "target":
+        return shape, None
+    if term.argument_names[-1] == "similar":
+        return (None,), 2
+    if term.argument_names[-1] == "transcripts":
+        return (None, None), None
+    if axis is None:
+        return (None,), None if None in shape[1:] else math.prod(filter(None, shape[1:]))
+    return (*shape[:axis], *shape[axis % len(shape) + 1 :]), shape[axis]
 
 
 def expand_over_outputs(criteria: Sequence[Criterion], outputs: Sequence[str]) -> list[Any]:
@@ -113,7 +142,7 @@ def default_metrics(losses: Sequence[Loss], heads: Mapping[str, Head]) -> list[M
         if loss.kind not in _ACCURACY_OF_LOSS:
             continue
         options = {name: loss.get(name) for name in ("of", "target")}
-        if loss.kind == "binary_crossentropy":
+        if loss.kind.startswith("binary"):
             options["threshold"] = 0 if loss.get("from_logits") and not loss.get("before_activation") else None
         elif "axis" in keywords(loss.function):
             options |= {name: loss.options.get(name) for name in ("axis", "ignore_label")}
@@ -123,6 +152,28 @@ def default_metrics(losses: Sequence[Loss], heads: Mapping[str, Head]) -> list[M
             continue
         metrics.append(Metric(_ACCURACY_OF_LOSS[loss.kind], **options))
     return metrics
+
+
+def resolve_metrics(
+    metrics: Sequence[Metric | str] | None, losses: Sequence[Loss], heads: Mapping[str, Head], outputs: Sequence[str]
+) -> list[Metric]:
+    """Return each metric for each of its tensors. The word "accuracy" means the one that goes with the loss."""
+    if metrics is None:
+        return default_metrics(losses, heads)
+    resolved = []
+    for entry in metrics:
+        if isinstance(entry, Metric) and entry.kind in (*ACCURACIES, "mean"):  # `bind_criteria` names these
+            resolved += expand_over_outputs([entry], outputs)
+            continue
+        is_shorthand = entry in ("accuracy", "acc")
+        expanded = default_metrics(losses, heads) if is_shorthand else expand_over_outputs([Metric.of(entry)], outputs)
+        if not expanded:
+            raise ValueError(f"no accuracy goes with this loss. Choose from {list(ACCURACIES[2:])}, or give a Metric")
+        name = entry if isinstance(entry, str) else entry.kind
+        for metric in expanded:
+            prefix = f"{metric.get('of')}_" if len(outputs) > 1 else ""
+            resolved.append(metric.changed(name=metric.get("name") or prefix + name))
+    return resolved
 
 
 def bind_criteria(criteria: Sequence[Criterion], heads: Mapping[str, Head], suffix: str) -> list[BoundCriterion]:
@@ -159,48 +210,18 @@ def _resolve_options(criterion: Criterion, operand: Operand) -> tuple[Criterion,
         axis = criterion.get("axis")
         if not -rank < axis < rank or axis == 0:
             raise ValueError(f"axis is {axis}, but {operand.name!r} has {rank - 1} after the batch")
-    mean_axes = list(criterion.get("mean_axes") or ())
-    if not all(-rank <= axis < rank for axis in mean_axes):
-        raise ValueError(f"mean_axes is {mean_axes}, but {operand.name!r} has {rank} axes")
+    for name in "mean_axes", "axes":
+        axes = list(criterion.get(name) or ())
+        if not all(-rank <= axis < rank for axis in axes):
+            raise ValueError(f"{name} is {axes}, but {operand.name!r} has {rank} axes")
 
     logits = replace(operand, head=replace(head, activation=None))
     if criterion.get("before_activation"):
         return criterion, logits
     axes_agree = head.activation != "softmax" or (criterion.get("axis") or 0) % rank == head.axis % rank
     if head.activation and _FUSIBLE_ACTIVATIONS.get(criterion.kind) == head.activation and axes_agree:
-        if isinstance(criterion, Metric):
+        if "from_logits" not in keywords(criterion.function):
             return criterion, logits
         if "from_logits" not in criterion.options:
             return criterion.changed(from_logits=True), logits
     return criterion, operand
-
-
-def _size_along(x: Array, axes: Sequence[int]) -> int:
-    return math.prod(x.shape[axis] for axis in axes)
-
-
-def compute_criteria(
-    criteria: Sequence[BoundCriterion], heads: Mapping[str, Array], targets: Mapping[str, Array], backward: bool
-) -> tuple[dict[str, float], dict[str, Array]]:
-    """Return each criterion's value and, with `backward`, each head's gradient of the weighted sum of the losses."""
-    values = {}
-    dheads = {name: namespace(head).zeros_like(head) for name, head in heads.items()} if backward else {}
-    for bound in criteria:
-        criterion = bound.criterion
-        arrays = [operand.forward(heads, targets) for operand in bound.operands]
-        try:
-            value = float(criterion.function(*arrays, **bound.options(backward=False)))
-        except ValueError as error:
-            raise ValueError(f"in the {criterion.kind} of {bound.operands[0].name!r}, {error}") from error
-        values[bound.name] = value / _size_along(arrays[0], bound.mean_axes(backward=False))
-        if not (backward and isinstance(criterion, Loss)):
-            continue
-        accepted = keywords(criterion.backward)
-        options = {name: option for name, option in bound.options(backward=True).items() if name in accepted}
-        dout = bound.weight / _size_along(arrays[0], bound.mean_axes(backward=True))
-        result = criterion.backward(dout, *arrays, **options)
-        gradients = result if isinstance(result, tuple) else [result]
-        for operand, array, gradient in zip(bound.operands, arrays, gradients, strict=False):
-            if operand.head:
-                dheads[operand.name] += operand.backward(gradient, array)
-    return values, dheads

@@ -4,7 +4,7 @@ import json
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,12 @@ from nnlib.common.shapes import Shape, show_shape
 from nnlib.data import by_name
 from nnlib.data.validation import as_real_array, validate_inputs
 from nnlib.layers.loss_terms import class_indices, reshape_target
+from nnlib.layers.transcription import read_transcripts
 from nnlib.storage.manifest import Manifest
-from nnlib.training.criteria import BoundCriterion
+from nnlib.training.choices import Loss
+from nnlib.training.criteria import BoundCriterion, target_shape
 from nnlib.training.plan import Plan
+from nnlib.training.sample_weights import add_class_weights, match_sample_weights
 
 _PIECE = 2**22
 _TARGET_FORMS = {"categorical_crossentropy": "class numbers", "sparse_categorical_crossentropy": "one-hot rows"}
@@ -28,18 +31,22 @@ class Dataset:
     inputs: list[Array]
     targets: dict[str, Array]
     input_types: Sequence[DType]
+    weights: dict[str, Array] = field(default_factory=dict)
+    """The samples' weights, for those targets that have any."""
 
     def __len__(self) -> int:
         return len(self.inputs[0])
 
     def _select(self, rows: Array | slice) -> "Dataset":
-        targets = {name: y[rows] for name, y in self.targets.items()}
-        return Dataset([x[rows] for x in self.inputs], targets, self.input_types)
+        targets, weights = ({name: y[rows] for name, y in each.items()} for each in (self.targets, self.weights))
+        return Dataset([x[rows] for x in self.inputs], targets, self.input_types, weights)
 
     def batch(self, rows: Array | slice, xp: Any = np) -> "Dataset":
         """Return these samples as a script takes them."""
         inputs = [as_input(x[rows], xp, dtype) for x, dtype in zip(self.inputs, self.input_types, strict=True)]
-        return Dataset(inputs, {name: move_to(y[rows], xp) for name, y in self.targets.items()}, self.input_types)
+        targets = {name: move_to(y[rows], xp) for name, y in self.targets.items()}
+        weights = {name: move_to(w[rows], xp) for name, w in self.weights.items()}
+        return Dataset(inputs, targets, self.input_types, weights)
 
     def split(self, share: float) -> tuple["Dataset", "Dataset"]:
         """Hold out the last `share` of the samples, as Keras does."""
@@ -52,7 +59,7 @@ class Dataset:
 
     def checksum(self) -> int:
         total = 0
-        for array in *self.inputs, *self.targets.values():
+        for array in *self.inputs, *self.targets.values(), *self.weights.values():
             if is_text(array):
                 total = zlib.crc32(json.dumps(array.tolist()).encode(), total)
                 continue
@@ -104,8 +111,8 @@ def _match_targets(plan: Plan, y: Any) -> list[Any]:
     return values
 
 
-def make_dataset(plan: Plan, x: Any, y: Any) -> Dataset:
-    """Validate a caller's inputs and targets against the plan, and return them as a dataset."""
+def make_dataset(plan: Plan, x: Any, y: Any = None, sample_weight: Any = None) -> Dataset:
+    """Validate a caller's inputs, targets and weights against the plan, and return them as a dataset."""
     inputs = validate_inputs(plan.manifest, _match_inputs(plan.manifest, x))
     if y is None and plan.targets:
         raise ValueError(f"no targets were given. After the inputs, give one for each of {list(plan.targets)}")
@@ -114,6 +121,8 @@ def make_dataset(plan: Plan, x: Any, y: Any) -> Dataset:
     targets = {name: namespace(target).atleast_1d(target) for name, target in given.items()}
     arrays = {f"input {name!r}": array for name, array in zip(plan.manifest.inputs, inputs, strict=True)}
     arrays |= {f"target {name!r}": array for name, array in targets.items()}
+    weights = match_sample_weights(plan, sample_weight)
+    arrays |= {f"sample_weight of {name!r}": array for name, array in weights.items()}
     if len(set(map(len, arrays.values()))) > 1:
         counts = ", ".join(f"{what} holds {len(array)}" for what, array in arrays.items())
         raise ValueError(f"all arrays must hold equally many samples, but {counts}")
@@ -125,22 +134,35 @@ def make_dataset(plan: Plan, x: Any, y: Any) -> Dataset:
     for term in plan.losses + plan.validation_losses + plan.metrics:
         if term.external_target:
             _check_target(term, term.external_target.name, targets[term.external_target.name])
-    return Dataset(inputs, targets, [spec.dtype for spec in plan.manifest.inputs.values()])
+    return Dataset(inputs, targets, [spec.dtype for spec in plan.manifest.inputs.values()], weights)
 
 
 def make_datasets(
-    plan: Plan, x: Any, y: Any, validation_data: Sequence[Any] | None, validation_split: float
+    plan: Plan, training_data: Sequence[Any], validation_data: Sequence[Any] | None, share: float, class_weight: Any
 ) -> tuple[Dataset, Dataset | None]:
-    """Return the training set, and the validation set if there is one."""
-    samples = make_dataset(plan, x, y)
+    """Return the training set, and the validation set or the last `share` of the samples, if either is given.
+
+    As in Keras, the classes' weights count in training alone.
+    """
+    samples = make_dataset(plan, *training_data)
     if validation_data is None:
-        return samples.split(validation_split) if validation_split else (samples, None)
-    if validation_split:
+        samples, validation = samples.split(share) if share else (samples, None)
+    elif share:
         raise ValueError("give validation_data or validation_split, not both")
-    if not isinstance(validation_data, tuple | list) or len(validation_data) not in (1, 2):
-        raise ValueError("validation_data must be (x, y), or (x,) for a network that makes its own targets")
+    else:
+        validation = _make_validation_set(plan, validation_data)
+    if class_weight is not None:
+        samples = replace(samples, weights=add_class_weights(plan, samples.targets, samples.weights, class_weight))
+    return samples, validation
+
+
+def _make_validation_set(plan: Plan, validation_data: Sequence[Any]) -> Dataset:
+    if not isinstance(validation_data, tuple | list) or len(validation_data) not in (1, 2, 3):
+        raise ValueError(
+            "validation_data must be (x, y) or (x, y, sample_weight), or (x,) for a network that makes its own targets"
+        )
     try:
-        return samples, make_dataset(plan, validation_data[0], validation_data[1] if len(validation_data) > 1 else None)
+        return make_dataset(plan, *validation_data)
     except ValueError as error:
         raise ValueError(f"in the validation data, {error}") from None
 
@@ -163,20 +185,6 @@ def _reshape_target(name: str, target: Array, shape: Shape, advice: str) -> Arra
         raise ValueError(f"target {name!r} must have shape {show_shape(shape)}, not {target.shape}{advice}") from None
 
 
-def target_shape(term: BoundCriterion) -> tuple[Shape, int | None]:
-    """Return the shape of a term's target, and for labels the number of classes, if it is known."""
-    assert term.operands[0].head
-    shape = term.operands[0].head.shape
-    axis = term.criterion.get("axis")
-    if term.argument_names[-1] == "target":
-        return shape, None
-    if term.argument_names[-1] == "similar":
-        return (None,), 2
-    if axis is None:
-        return (None,), None if None in shape[1:] else math.prod(filter(None, shape[1:]))
-    return (*shape[:axis], *shape[axis % len(shape) + 1 :]), shape[axis]
-
-
 def target_shapes(plan: Plan) -> dict[str, Shape]:
     """Return the shape of each target that the plan needs, in their order."""
     terms = plan.validation_losses + plan.losses
@@ -184,14 +192,32 @@ def target_shapes(plan: Plan) -> dict[str, Shape]:
     return {name: plan.fitting.targets.get(name) or shapes[name] for name in plan.targets}
 
 
+def _check_transcripts(term: BoundCriterion, name: str, target: Array) -> None:
+    assert term.operands[0].head
+    _, *steps, classes = shape = term.operands[0].head.shape
+    if len(steps) != 1 or not classes:
+        raise ValueError(f"ctc judges an output of (N, steps, classes), not of {show_shape(shape)}")
+    for _, chunk in _float32_chunks(target):
+        try:
+            read_transcripts(chunk, steps[0], classes, term.criterion.get("blank"))
+        except ValueError as error:
+            raise ValueError(f"in target {name!r}, {error}") from None
+
+
 def _check_target(term: BoundCriterion, name: str, target: Array) -> None:
     kind = term.criterion.kind
+    if kind == "ctc":
+        _check_transcripts(term, name, target)
+        return
+    if isinstance(term.criterion, Loss) and term.criterion.is_own:  # only tracing can tell what it takes
+        return
     ignored = term.criterion.get("ignore_label")
     shape, classes = target_shape(term)
     other = next(sibling for sibling in _TARGET_FORMS if sibling != kind)
     _reshape_target(
         name, target, shape, f". For {_TARGET_FORMS[kind]}, the loss is {other!r}" if kind in _TARGET_FORMS else ""
     )
+    is_loss = isinstance(term.criterion, Loss)
     if term.mean_axes(backward=True) and shape[-1] == 1 and 1 < target.ndim == len(shape) - 1:
         raise ValueError(
             f"target {name!r} must have all the axes of {show_shape(shape)}, not the shape {target.shape}. "
@@ -203,9 +229,9 @@ def _check_target(term: BoundCriterion, name: str, target: Array) -> None:
                 class_indices(chunk, classes, ignored)
             except ValueError as error:
                 raise ValueError(f"in target {name!r}, {error}") from None
-    elif kind == "binary_crossentropy":
+    elif is_loss and kind in ("binary_crossentropy", "binary_focal_crossentropy"):
         _check_values(
             f"target {name!r}", target, lambda y: ((y >= 0) & (y <= 1)) | (y == ignored), "values from 0 to 1"
         )
-    elif kind == "categorical_crossentropy":
+    elif is_loss and kind in ("categorical_crossentropy", "categorical_focal_crossentropy"):
         _check_values(f"target {name!r}", target, lambda y: y >= 0, "no negative value")

@@ -23,9 +23,9 @@ class ProgressLogger:
         self._history_file = history_file
         self._bar = Bar()
 
-    def log_step(self, label: str, position: int, steps: int, metrics: Mapping[str, float]) -> None:
+    def log_step(self, label: str, position: int, steps: int, loss: float) -> None:
         if self._verbose:
-            self._bar.show(label, position, steps, format_metrics({"loss": metrics["loss"]}))
+            self._bar.show(label, position, steps, format_metrics({"loss": loss}))
 
     def close(self) -> None:
         self._bar.close()

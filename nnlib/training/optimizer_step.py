@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from nnlib.common.arrays import Array, namespace
 from nnlib.common.dispatch import tunable
-from nnlib.training.optimizers import RULES, Slots
+from nnlib.training.optimizers import RULES, Gradient, Slots, nadam_factors
 
 
 class Decay(NamedTuple):
@@ -43,11 +43,18 @@ def fused_kernel_arguments(
             return rate, numbers, [True, centered, bool(momentum)]
         case "adadelta":
             return rate, [given["rho"], 1 - given["rho"], given["epsilon"]], [True, True]
-        case _:
-            beta_1, beta_2 = given["beta_1"], given["beta_2"]
-            bias_correction = (1 - beta_2**step) ** 0.5 / (1 - beta_1**step)
-            numbers = [beta_1, 1 - beta_1, beta_2, 1 - beta_2, given["epsilon"], given["amsgrad"]]
-            return rate * bias_correction, numbers, [True, True, given["amsgrad"]]
+    beta_1, beta_2 = given["beta_1"], given["beta_2"]
+    averaging = [beta_1, 1 - beta_1, beta_2, 1 - beta_2]
+    match kind:
+        case "lion":
+            return rate, averaging, [True]
+        case "adamax":
+            return rate / (1 - beta_1**step), [*averaging, given["epsilon"]], [True, True]
+        case "nadam":
+            factors = nadam_factors(step, beta_1, given["schedule_decay"])
+            return rate, [*averaging, given["epsilon"], *factors, 1 / (1 - beta_2**step)], [True, True]
+    bias_correction = (1 - beta_2**step) ** 0.5 / (1 - beta_1**step)
+    return rate * bias_correction, [*averaging, given["epsilon"], given["amsgrad"]], [True, True, given["amsgrad"]]
 
 
 @tunable
@@ -55,6 +62,6 @@ def update_param(
     w: Array, g: Array, slots: Slots, kind: str, rate: float, step: int, decay: Decay, options: Mapping[str, Any]
 ) -> tuple[Array, Slots]:
     """Return the new parameter and the rule's new state."""
-    change, slots = RULES[kind].function(add_weight_decay(g, w, decay), slots, rate, step, **options)
     shrunk = w - w * decay.decoupled if decay.decoupled else w
+    change, slots = RULES[kind].function(Gradient(add_weight_decay(g, w, decay), shrunk), slots, rate, step, **options)
     return namespace(w).asarray(shrunk - change), slots

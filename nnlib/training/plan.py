@@ -1,16 +1,21 @@
 """Resolves a training set-up against one model, into the plan that every engine trains by."""
 
+import copy
 import fnmatch
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
+from nnlib.common.errors import check_choice
 from nnlib.common.params import check_has_params
 from nnlib.storage.manifest import Fitting, Manifest
-from nnlib.training.choices import Criterion, Optimizer
-from nnlib.training.criteria import BoundCriterion, bind_criteria, default_metrics, expand_over_outputs
-from nnlib.training.setup import Training, explain_unsupported
+from nnlib.training.choices import Criterion, Optimizer, keywords
+from nnlib.training.criteria import BoundCriterion, bind_criteria, expand_over_outputs, resolve_metrics
+from nnlib.training.setup import MEANS_OVER, Training, explain_unsupported
+from nnlib.training.sparse_step import SPARSE_STEPS, differs_from_dense
 
+_Value = TypeVar("_Value")
 Submodels = Mapping[str, Sequence[str]]
 """The layers of each nested model."""
 
@@ -71,12 +76,12 @@ def _abbreviate(names: list[str]) -> str:
     return ", ".join(map(repr, shown))
 
 
-def _factors_by_param(factors: Mapping[str, float], params: Collection[str], submodels: Submodels) -> dict[str, float]:
+def _by_param(values: Mapping[str, _Value], params: Collection[str], submodels: Submodels) -> dict[str, _Value]:
     by_param = {}
-    for name, factor in factors.items():
+    for name, value in values.items():
         # Most names are parameters', for which match_params would index all the others in vain.
         for param in [name] if name in params else match_params(name, params, submodels):
-            by_param[param] = float(factor)
+            by_param[param] = value
     return by_param
 
 
@@ -91,6 +96,8 @@ def _mixes_samples(criterion: Criterion) -> bool:
     """Whether the criterion of a batch is anything but the mean of its samples' own."""
     reduction = criterion.get("reduction")
     if criterion.get("ignore_label") is not None and reduction in ("mean", None):
+        return True
+    if "axes" in keywords(criterion.function) and 0 in (criterion.get("axes") or [0]):
         return True
     return reduction in ("sum", "none") or bool(criterion.get("zero_is_negative"))
 
@@ -116,17 +123,14 @@ class Plan:
         outputs = list(manifest.outputs)
         heads = self.fitting.heads
         losses = expand_over_outputs(setup.losses, outputs)
-        self.losses = self.validation_losses = bind_criteria(losses, heads, "loss")
+        self.losses = self.validation_losses = self._bind(losses, "loss")
         if setup.validation_losses is not None:
-            self.validation_losses = bind_criteria(expand_over_outputs(setup.validation_losses, outputs), heads, "loss")
+            self.validation_losses = self._bind(expand_over_outputs(setup.validation_losses, outputs), "loss")
         loss_targets = (_target_of(loss, self.fitting.targets) for loss in self.losses + self.validation_losses)
         self.targets = list(dict.fromkeys([*filter(None, loss_targets), *self.fitting.targets]))
-        metrics = (
-            default_metrics(losses, heads) if setup.metrics is None else expand_over_outputs(setup.metrics, outputs)
-        )
         self.metrics = [
             metric
-            for metric in bind_criteria(metrics, heads, "accuracy")
+            for metric in self._bind(resolve_metrics(setup.metrics, losses, heads, outputs), "accuracy")
             if not metric.external_target or metric.external_target.name in self.targets
         ]
 
@@ -137,11 +141,52 @@ class Plan:
         trainable_layers = {layer_of(param) for param in params if param not in self.frozen}
         self.frozen_layers = set(map(layer_of, params)) - trainable_layers
         self.param_settings = self._resolve_param_settings(params)
+        self.constraints = self._for_trained_params(setup.constraints, params)
+        self.sparse_steps = self._resolve_sparse_steps(params)
         # The scripts fix the mode of a batch normalisation that the source has frozen.
         unfrozen = {layer_of(name) for name in frozen_in_source - self.frozen if name in self.param_settings}
         self._unfrozen_norms = sorted(
             layer for layer in unfrozen - set(self.fitting.averaged) if f"{layer}/moving_mean" in params
         )
+
+    def _bind(self, criteria: Sequence[Criterion], suffix: str) -> list[BoundCriterion]:
+        setup = self.setup
+        check_choice("mean_over", setup.mean_over, MEANS_OVER)
+        if unknown := [mask for mask in setup.masks.values() if mask not in self.fitting.heads]:
+            raise ValueError(f"a mask is {unknown[0]!r}, but the tensors to choose from are {list(self.fitting.heads)}")
+        return [
+            replace(
+                bound,
+                mask=None if bound.criterion.get("masked") is False else setup.masks.get(bound.subject),
+                mean_over="weights" if bound.criterion.get("over_weights") else setup.mean_over,
+            )
+            for bound in bind_criteria(criteria, self.fitting.heads, suffix)
+        ]
+
+    def _for_trained_params(self, values: Mapping[str, _Value], params: Collection[str]) -> dict[str, _Value]:
+        trained = {name for name, settings in self.param_settings.items() if settings.rate_factor}
+        by_param = _by_param(values, params, self.manifest.submodels)
+        return {name: value for name, value in by_param.items() if name in trained}
+
+    def _resolve_sparse_steps(self, params: Collection[str]) -> dict[str, str]:
+        """Return the modes of the embeddings whose step is not that of their summed gradient."""
+        optimizer = self.setup.optimizer
+        modes = {}
+        for name, mode in self._for_trained_params(self.setup.sparse_steps, params).items():
+            check_choice("a sparse step", mode, SPARSE_STEPS)
+            settings = self.param_settings[name]
+            is_dense = settings.l1 or settings.l2 or self.setup.decay  # such a gradient reaches every row
+            if optimizer and not is_dense and (optimizer.clips or differs_from_dense(mode, optimizer)):
+                modes[name] = mode
+        return modes
+
+    def keeping(self, is_kept: Callable[[BoundCriterion], bool]) -> "Plan":
+        """Return the plan with only some of its losses and metrics."""
+        plan = copy.copy(self)
+        plan.losses = list(filter(is_kept, self.losses))
+        plan.validation_losses = list(filter(is_kept, self.validation_losses))
+        plan.metrics = list(filter(is_kept, self.metrics))
+        return plan
 
     def with_fitting(self, fitting: Fitting) -> "Plan":
         """Return the same set-up, resolved against other heads or parameters."""
@@ -151,7 +196,7 @@ class Plan:
     def _resolve_param_settings(self, params: Collection[str]) -> dict[str, ParamSettings]:
         setup = self.setup
         tables = setup.rate_factors, setup.decay_factors, setup.l1, setup.l2
-        rates, decays, l1, l2 = (_factors_by_param(table, params, self.manifest.submodels) for table in tables)
+        rates, decays, l1, l2 = (_by_param(table, params, self.manifest.submodels) for table in tables)
         loss_heads = {operand.name for loss in self.losses for operand in loss.operands if operand.head}
         with_gradient = self.fitting.feeding(loss_heads)
         settings = {}
@@ -160,9 +205,11 @@ class Plan:
             penalties = (l1.get(name, 0), l2.get(name, 0)) if setup.penalize_frozen or not is_frozen else (0, 0)
             # Keras does not decay what gets no gradient, but Caffe does.
             is_decayed = setup.decay or any(penalties) or name in with_gradient
-            rate_factor = 0 if is_frozen else rates.get(name, 1)
+            # Of the rules, only FTRL would move a parameter whose gradient is 0.
+            is_idle = not is_decayed and setup.optimizer is not None and setup.optimizer.kind == "ftrl"
+            rate_factor = 0 if is_frozen or is_idle else rates.get(name, 1)
             decay_factor = decays.get(name, 1) if is_decayed else 0
-            settings[name] = ParamSettings(rate_factor, decay_factor, *penalties)
+            settings[name] = ParamSettings(*map(float, (rate_factor, decay_factor, *penalties)))
         return settings
 
     @property

@@ -12,6 +12,7 @@ from nnlib.common.arrays import Array, Generator
 from nnlib.training.checkpoints import CheckpointFile
 from nnlib.training.data import Dataset
 from nnlib.training.logger import ProgressLogger
+from nnlib.training.measures import Measures, add_measures, finish_measures
 from nnlib.training.optimizers import RULES
 from nnlib.training.plan import Plan
 from nnlib.training.state import State
@@ -122,19 +123,20 @@ class Run:
         """Return the generator for this step's dropout and noise."""
         return np.random.default_rng([self.seed, _NOISE_STREAM, self.state.step])
 
-    def record_step(self, state: State, metrics: Mapping[str, float], samples: int) -> None:
+    def record_step(self, state: State, measures: Measures, samples: int) -> None:
         """Advance by one step, to the parameters and slots of `state`."""
         old = self.state
         position = self.steps_into_epoch + 1
-        sums = {name: old.sums.get(name, 0) + value * samples for name, value in metrics.items()}
+        sums = add_measures(old.sums, measures, samples)
         self.state = replace(state, step=old.step + 1, done=old.done + 1, sums=sums, seen=old.seen + samples)
-        self.logger.log_step(self._epoch_label(), position, self.steps_per_epoch, self.epoch_means())
+        mean_loss = float(sums["loss"]) / self.state.seen
+        self.logger.log_step(self._epoch_label(), position, self.steps_per_epoch, mean_loss)
         is_due = self.checkpoint_every and self.state.done % self.checkpoint_every == 0
         if is_due and self.steps_into_epoch and self.steps_left:  # end_epochs writes the others
             self._write_checkpoint()
 
     def epoch_means(self) -> dict[str, float]:
-        return {name: total / self.state.seen for name, total in self.state.sums.items()}
+        return finish_measures(self.plan.metrics, self.state.sums, self.state.seen)
 
     def log_epoch(
         self, metrics: Mapping[str, float], validation: Mapping[str, float], pending: int = 0

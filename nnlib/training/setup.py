@@ -1,12 +1,15 @@
 """The training set-up that a model's script states, and how the arguments of `fit` override it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from nnlib.training.choices import Loss, Metric, Optimizer, Schedule
+from nnlib.training.choices import Constraint, Loss, Metric, Optimizer, Schedule
 
-Losses = Loss | str | Sequence[Loss | str | None] | Mapping[str, Loss | str | None]
+_AnyLoss = Loss | str | Callable[..., Any]
+Losses = _AnyLoss | Sequence[_AnyLoss | None] | Mapping[str, _AnyLoss | None]
+Metrics = Metric | str | Sequence[Metric | str]
+MEANS_OVER = ("unmasked", "all", "nonzero")
 
 _WAYS_OUT = {
     "loss": "Give another with loss= or --loss",
@@ -26,8 +29,12 @@ class Training:
     losses: Sequence[Loss] = ()
     validation_losses: Sequence[Loss] | None = None
     """What `evaluate` reports, where that is not `losses`."""
-    metrics: Sequence[Metric] | None = None
+    metrics: Sequence[Metric | str] | None = None
     """By default, the accuracy that goes with each cross-entropy."""
+    masks: Mapping[str, str] = field(default_factory=dict)
+    """For each output that has a mask, the tensor that is 0 at the steps which losses and metrics leave out."""
+    mean_over: str = "unmasked"
+    """What a mean loss counts: the unmasked terms, all terms, or only the share of the unmasked that has a weight."""
     batch_size: int = 32
     iter_size: int = 1
     """How many batches one step averages."""
@@ -43,6 +50,9 @@ class Training:
     """Caffe's weight decay: decay * w joins the gradient after clipping, and the loss does not show it."""
     decay_by_sign: bool = False
     decay_factors: Mapping[str, float] = field(default_factory=dict)
+    constraints: Mapping[str, Constraint] = field(default_factory=dict)
+    sparse_steps: Mapping[str, str] = field(default_factory=dict)
+    """For each embedding, how the optimizer treats the uses of its rows: "each_use", "summed" or "used_rows"."""
     unsupported: Mapping[str, str] = field(default_factory=dict)
     """The source's settings that cannot be honoured, each with the reason. `fit` refuses while one stands."""
 
@@ -55,14 +65,14 @@ def apply_overrides(
     optimizer: Optimizer | str | None = None,
     learning_rate: float | None = None,
     schedule: Schedule | str | None = None,
+    metrics: Metrics | None = None,
     ignore: Sequence[str] = (),
     **fields: Any,
 ) -> Training:
     """Return the set-up with those arguments that are not None, and without the unsupported settings they replace."""
     fields = {name: value for name, value in fields.items() if value is not None}
     ignore = [ignore] if isinstance(ignore, str) else ignore
-    if unknown := [name for name in ignore if name not in setup.unsupported]:
-        raise ValueError(f"ignore names {unknown}, but the unsupported settings are {list(setup.unsupported)}")
+    setup = _drop_settings(setup, ignore)
     resolved = set(ignore)
     if loss is not None:
         # A penalty with a target is an output's own loss, which the network computes.
@@ -73,6 +83,8 @@ def apply_overrides(
             "metrics": None,
         }
         resolved.add("loss")
+    if metrics is not None:
+        fields["metrics"] = list(metrics) if isinstance(metrics, list | tuple) else [metrics]
     chosen = setup.optimizer
     if optimizer is not None:
         chosen = Optimizer.of(optimizer)
@@ -88,6 +100,21 @@ def apply_overrides(
     return setup
 
 
+def _drop_settings(setup: Training, names: Sequence[str]) -> Training:
+    """Return the set-up without the masks and constraints that `names` has. Any other must be an unsupported one."""
+    mask_names = {output: f"{output}_masked_loss" for output in setup.masks}
+    constraint_names = {param: each.get("name") or f"{param}_constraint" for param, each in setup.constraints.items()}
+    optional = list(dict.fromkeys([*mask_names.values(), *constraint_names.values()]))
+    if unknown := [name for name in names if name not in (*setup.unsupported, *optional)]:
+        others = f", and the masks and constraints {optional}" if optional else ""
+        raise ValueError(f"ignore names {unknown}, but the unsupported settings are {list(setup.unsupported)}{others}")
+    return replace(
+        setup,
+        masks={output: mask for output, mask in setup.masks.items() if mask_names[output] not in names},
+        constraints={param: each for param, each in setup.constraints.items() if constraint_names[param] not in names},
+    )
+
+
 def check_count(name: str, value: Any, least: int = 1) -> None:
     if not hasattr(value, "__index__") or value < least:
         raise ValueError(f"{name} is {value!r}, but must be a whole number of at least {least}")
@@ -96,10 +123,10 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
 def _losses_per_output(loss: Losses, outputs: Sequence[str]) -> list[Loss]:
     if isinstance(loss, Mapping):
         return [Loss.of(entry).changed(of=name) for name, entry in loss.items() if entry]
-    if isinstance(loss, Loss | str):
+    if isinstance(loss, Loss | str) or callable(loss):
         return [Loss.of(loss)]
     if not isinstance(loss, Sequence):
-        raise ValueError(f"loss is {loss!r}, but must be a name, an nnlib.Loss, or a list or dict of those")
+        raise ValueError(f"loss is {loss!r}, but must be a name, an nnlib.Loss, a function, or a list or dict of those")
     entries = [Loss.of(entry) if entry else None for entry in loss]
     if all(entry and entry.get("of") for entry in entries):
         return list(filter(None, entries))

@@ -20,6 +20,7 @@ _HEADER = "checkpoint"
 _PARAMS = "params/"
 _SLOTS = "optimizer/"
 _CARRIED = "carried/"
+_COUNTS = "counts/"
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class State:
     done: int = 0
     """This run's steps."""
     history: tuple[dict[str, float], ...] = ()
-    sums: Mapping[str, float] = field(default_factory=dict)
+    sums: Mapping[str, float | Array] = field(default_factory=dict)
     seen: int = 0
     """The samples of this epoch so far, over which `sums` has added up each loss and metric."""
     carried: tuple[Array, ...] = ()
@@ -88,12 +89,13 @@ def save_checkpoint(path: Path, state: State, provenance: Provenance) -> None:
         step=state.step,
         done=state.done,
         history=state.history,
-        sums=dict(state.sums),
+        sums={name: float(total) for name, total in state.sums.items() if not np.ndim(total)},
         seen=state.seen,
         starts=provenance.starts,
         script=provenance.script,
     )
     contiguous = {name: np.require(on_host(value), storage_of(value), "C") for name, value in arrays.items()}
+    contiguous |= {_COUNTS + name: np.asarray(total, "float64") for name, total in state.sums.items() if np.ndim(total)}
     metadata = {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}
     write_atomically(path, safetensors.numpy.save(contiguous, metadata))
 
@@ -118,5 +120,6 @@ def load_checkpoint(path: Path) -> tuple[State, Provenance]:
             raise ValueError(f"{path} is damaged: {key!r} fits no parameter")
         slots[name] = (*slots.get(name, ()), arrays[key])
     carried = tuple(arrays[key] for i in range(len(arrays)) if (key := f"{_CARRIED}{i}") in arrays)
-    state = State(params, slots, header.step, header.done, header.history, header.sums, header.seen, carried)
+    counts = {name.removeprefix(_COUNTS): array for name, array in arrays.items() if name.startswith(_COUNTS)}
+    state = State(params, slots, header.step, header.done, header.history, header.sums | counts, header.seen, carried)
     return state, Provenance(header.settings, header.starts, header.script)

@@ -1,4 +1,4 @@
-"""Turns one step's gradients into the next parameters: regularisers, clipping, weight decay and the optimizer."""
+"""Turns one step's gradients into the next parameters: regularisers, clipping, decay, the rule and constraints."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,6 +9,7 @@ from nnlib.training.choices import Optimizer
 from nnlib.training.optimizer_step import Decay, add_weight_decay, update_param
 from nnlib.training.optimizers import RULES
 from nnlib.training.plan import Plan
+from nnlib.training.sparse_step import RowGradients, differs_from_dense, update_table
 from nnlib.training.state import State
 
 
@@ -41,8 +42,13 @@ def _clip_gradients(gradients: dict[str, Array], optimizer: Optimizer) -> dict[s
     return gradients
 
 
-def apply_gradients(plan: Plan, state: State, gradients: Mapping[str, Array]) -> State:
-    """Add the regularisers' gradients, clip, add Caffe's weight decay, and let the optimizer step."""
+def apply_gradients(
+    plan: Plan, state: State, gradients: Mapping[str, Array], uses: Mapping[str, RowGradients]
+) -> State:
+    """Add the regularisers' gradients, clip, add Caffe's weight decay, let the optimizer step, and constrain.
+
+    `uses` has the gradients of the tables that take a sparse step.
+    """
     optimizer = plan.optimizer
     params = dict(state.params)
     slots = dict(state.slots)
@@ -53,14 +59,17 @@ def apply_gradients(plan: Plan, state: State, gradients: Mapping[str, Array]) ->
     }
     # Unless they must be clipped first, the regularisers are left to the update, which adds them in the same pass.
     regularizers = {name: Decay(l2=2 * settings.l2, l1=settings.l1) for name, settings in trained.items()}
-    if any(map(optimizer.get, ("clip_norm", "global_clip_norm", "clip_value"))):
+    if optimizer.clips:
         gradients = {name: add_weight_decay(g, params[name], regularizers[name]) for name, g in gradients.items()}
-        gradients = _clip_gradients(gradients, optimizer)
+        gradients = _clip_gradients(gradients | {name: each.values for name, each in uses.items()}, optimizer)
+        uses = {name: each.with_values(gradients[name]) for name, each in uses.items()}
+        gradients |= {name: each.sum_into(params[name]) for name, each in uses.items()}
         regularizers = dict.fromkeys(trained, Decay())
 
     base_rate = optimizer.rate_at(state.step)
     options = optimizer.own_options
     decoupled_decay = optimizer.get("weight_decay") or 0
+    step = state.step + 1
     for name, settings in trained.items():
         w = params[name]
         rate = base_rate * settings.rate_factor
@@ -71,7 +80,11 @@ def apply_gradients(plan: Plan, state: State, gradients: Mapping[str, Array]) ->
             l2 += plan.setup.decay * settings.decay_factor
         decay = Decay(l2, l1, decoupled_decay * settings.decay_factor * rate)
         old_slots = slots.get(name) or (namespace(w).zeros((), w.dtype),) * RULES[optimizer.kind].slots
-        params[name], slots[name] = update_param(
-            w, gradients[name], old_slots, optimizer.kind, rate, state.step + 1, decay, options
-        )
+        if name in uses and differs_from_dense(mode := plan.sparse_steps[name], optimizer):
+            params[name], slots[name] = update_table(w, uses[name], old_slots, mode, optimizer, rate, step, decay)
+        else:
+            g = gradients[name]
+            params[name], slots[name] = update_param(w, g, old_slots, optimizer.kind, rate, step, decay, options)
+    for name, constraint in plan.constraints.items():
+        params[name] = constraint.function(params[name], **constraint.own_options)
     return replace(state, params=params, slots=slots)

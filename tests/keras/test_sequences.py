@@ -188,17 +188,6 @@ def test_training_with_regularisers(k):
     assert_trains_alike(model, TOKENS, np.arange(4) % 3, epochs=3)
 
 
-@pytest.mark.parametrize(
-    ("k", "optimizer", "warns"), [(keras, "adam", True), (keras, "sgd", False), (tf_keras, "adam", False)]
-)
-def test_an_embedding_trains_as_in_keras_or_warns(k, optimizer, warns):
-    model = randomize(chain(k, (5,), k.layers.Embedding(6, 2), k.layers.Flatten(), k.layers.Dense(1)))
-    model.compile(optimizer, "mse", run_eagerly=True)
-    assert any("whole gradient" in warning for warning in translate(saved(model), "first").warnings) == warns
-    if not warns:
-        assert_trains_alike(model, TOKENS, np.arange(4.0), epochs=2, batch_size=2)
-
-
 @both
 def test_a_tagger(k):
     """Behind the wrapper, Keras clips the probabilities."""

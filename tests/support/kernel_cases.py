@@ -27,7 +27,7 @@ from nnlib.reference import (
 )
 from nnlib.reference.pointwise import NO_RELU, ReluParams
 from nnlib.training import optimizer_step
-from nnlib.training.optimizers import RULES
+from nnlib.training.optimizers import RULES, Gradient
 
 # Around the widths of every target's registers and tiles.
 WIDTHS = [1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 65, 130]
@@ -349,6 +349,6 @@ def _(draw):
     }
     slots, step = (np.zeros((), "float32"),) * RULES[kind].slots, draw.up_to(3)
     for earlier in range(1, step):
-        _, slots = RULES[kind].function(draw.weights(*g.shape), slots, 0.1, earlier, **options)
+        _, slots = RULES[kind].function(Gradient(draw.weights(*g.shape), g), slots, 0.1, earlier, **options)
     decay = optimizer_step.Decay(*(draw.one_of([0.0, 0.1]) for _ in range(3)))
     return draw.weights(*g.shape), g, slots, kind, 0.1, step, decay, options

@@ -24,6 +24,17 @@ _CASES = [
     ("Sigmoid", Loss("negative_log_likelihood"), LABELS),
     ("Split", Loss("euclidean_loss"), values),
     ("Softmax", Loss("weighted_crossentropy", class_weights=[0.5, 2, 3], ignore_label=1), soft.argmax(1)),
+    ("Split", Loss("log_cosh"), values),
+    ("Split", Loss("mape", weight=0.001), abs(values) + 0.5),
+    ("Split", Loss("msle"), values),
+    ("Sigmoid", Loss("poisson"), 3 * bits),
+    ("Split", Loss("cosine_similarity", axis=1), values),
+    ("Sigmoid", Loss("dice"), bits),
+    ("Sigmoid", Loss("tversky", alpha=0.3, beta=0.8, axes=[1, 2]), bits),
+    ("Sigmoid", Loss("binary_focal_crossentropy", alpha=0.3, smoothing=0.1), bits),
+    ("Softmax", Loss("binary_focal_crossentropy", gamma=1.5), bits),
+    ("Softmax", Loss("categorical_focal_crossentropy", axis=1, class_weights=[0.5, 2, 3]), soft),
+    ("Split", Loss("categorical_focal_crossentropy", axis=1, from_logits=True, smoothing=0.1), soft),
 ]
 _BRANCH = """
 layer { name: "d#" type: "InnerProduct" bottom: "x" top: "d#"

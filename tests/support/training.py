@@ -4,7 +4,7 @@ import numpy as np
 
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, normal, translated
-from tests.support.keras_oracle import chain, randomize, saved
+from tests.support.keras_oracle import chain, keras, randomize, saved, tf_keras
 
 IMAGES = normal((10, 5, 4, 2))
 LABELS = np.arange(10) % 3
@@ -22,6 +22,12 @@ def small_network(k, activation="softmax", units=3):
         k.layers.Dense(units, activation, bias_regularizer=k.regularizers.L2(0.1), name="head"),
     ]
     return randomize(chain(k, IMAGES.shape[1:], *layers))
+
+
+def compile_model(model, loss, optimizer=None, **options):
+    k = keras if isinstance(model, keras.Model) else tf_keras
+    model.compile(optimizer or k.optimizers.SGD(0.05), loss, **{"run_eagerly": True} | options)
+    return model
 
 
 def assert_trains_alike(model, x, y, path="model.h5", epochs=10, batch_size=10, plugins=(), **options):

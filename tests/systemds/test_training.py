@@ -11,7 +11,7 @@ import nnlib
 from nnlib import Optimizer, Schedule
 from nnlib.dml.spelling import column, scalar
 from nnlib.training.choices import keywords
-from nnlib.training.optimizers import RULES
+from nnlib.training.optimizers import RULES, Gradient
 from tests.support import loss_cases
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, normal
@@ -38,6 +38,10 @@ def test_every_rule_and_schedule():
         Optimizer("rmsprop"),
         Optimizer("adadelta", epsilon=0.1),
         Optimizer("adam", epsilon=0.1, beta_2=0.5, amsgrad=True),
+        Optimizer("adamax", epsilon=0.1, beta_2=0.5),
+        Optimizer("nadam", epsilon=0.1, beta_2=0.5, schedule_decay=0.5),
+        Optimizer("lion", beta_1=0.2, beta_2=0.5),
+        Optimizer("ftrl", power=-0.4, l1=0.1, l2=0.2, l2_shrinkage=0.3, beta=0.4),
     ]
     schedules = [
         Schedule("constant"),
@@ -58,8 +62,10 @@ def test_every_rule_and_schedule():
         slots = (np.zeros(()),) * RULES[optimizer.kind].slots
         lines.append(f"S = matrix(0, {len(slots)}, 1)")
         for step, g in enumerate([2.0, -1.0, 0.1], 1):
-            change, slots = optimizer.function(np.array(g), slots, 0.3, step, **optimizer.own_options)
-            arguments = f"as.matrix({g}), S, as.matrix(0.3)" + (f", {step}" if optimizer.kind == "adam" else "")
+            gradient = Gradient(np.array(g), param=np.array(0.7))
+            change, slots = optimizer.function(gradient, slots, 0.3, step, **optimizer.own_options)
+            further = dict.fromkeys(["adam", "adamax", "nadam"], f", {step}") | {"ftrl": ", as.matrix(0.7)"}
+            arguments = f"as.matrix({g}), S, as.matrix(0.3){further.get(optimizer.kind, '')}"
             lines += [f"[u, S] = {optimizer.kind}_update({arguments}{spelled(optimizer)})", 'print("=" + sum(u))']
             lines.append("while (FALSE) {}")
             want.append(change)
@@ -67,6 +73,53 @@ def test_every_rule_and_schedule():
         lines += [f"f = {schedule.kind}_schedule({step}{spelled(schedule)})", 'print("=" + f)', "while (FALSE) {}"]
         want.append(schedule.function(step, **schedule.options))
     np.testing.assert_allclose(list(map(float, re.findall("^=(.*)", run("\n".join(lines)), re.MULTILINE))), want, 1e-12)
+
+
+def test_ftrl_with_weight_decay_and_losses_as_metrics():
+    model = small_network(keras, "sigmoid")
+    model.compile(keras.optimizers.Ftrl(0.05, weight_decay=0.1), "binary_focal_crossentropy", metrics=["mae", "msle"])
+    net, oracle = assert_same_training(translate(model, "out"), IMAGES, ONE_HOT, batch_size=4, freeze="conv")
+    assert net.evaluate(IMAGES, ONE_HOT, batch_size=3) == pytest.approx(oracle.evaluate(IMAGES, ONE_HOT), 1e-4)
+
+
+def tagger(mask_zero=False, **options):
+    layers = [keras.layers.Embedding(5, 4, mask_zero=mask_zero), keras.layers.Dense(3, name="tags", **options)]
+    return keras.Sequential([keras.Input((3,)), *layers])
+
+
+TOKENS, SCORES = np.arange(30).reshape(10, 3) % 5, np.eye(3)[np.arange(30).reshape(10, 3) % 7 % 3]
+
+
+@pytest.mark.parametrize(
+    ("layers", "options", "lacking"),
+    [
+        ({"mask_zero": True}, {}, "the mask of 'tags'"),
+        ({"kernel_constraint": "max_norm"}, {}, "the constraint on 'tags/kernel'"),
+        ({}, {"class_weight": {0: 2}}, "sample_weight or class_weight"),
+        ({}, {"validation_data": (TOKENS, SCORES, np.ones(10))}, "sample_weight or class_weight"),
+        ({}, {"loss": nnlib.Loss("dice", axes=[0, 1])}, "the loss dice along these axes"),
+        ({}, {"loss": lambda y_true, y_pred: abs(y_true - y_pred)}, "the loss <lambda>"),
+    ],
+)
+def test_what_dml_lacks_is_refused_by_name(layers, options, lacking):
+    net = nnlib.load(translate(tagger(**layers), "out"), "systemds")
+    with pytest.raises(ValueError, match=f"DML does not implement {lacking}"):
+        net.fit(TOKENS, SCORES, **{"loss": "mse", "optimizer": "sgd"} | options)
+
+
+def test_dml_says_what_it_leaves_out():
+    model = tagger(mask_zero=True)
+    model.compile("adam", "mse", metrics=["root_mean_squared_error", "mae"])
+    folder = translate(model, "out")
+    assert "DML does not implement the mask of 'tags'" in Path("out/dml/train.dml").read_text()
+    net = nnlib.load(folder, "systemds")
+    with pytest.warns(
+        UserWarning, match="DML (does not compute .*'root_mean_squared_error'|steps .* whole gradient)"
+    ) as seen:
+        got = net.fit(TOKENS, SCORES, ignore="tags_masked_loss")
+    want = nnlib.load(folder).evaluate(TOKENS, SCORES, ignore="tags_masked_loss")
+    assert len(seen) == 2
+    assert got == {name: [pytest.approx(want[name], 1e-5)] for name in ("loss", "mae")}
 
 
 def test_a_keras_set_up_over_two_calls():

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tests.support.compare import assert_close, assert_names, normal, translated
 from tests.support.keras_oracle import both, chain, formats, keras, randomize, saved, tf_keras
-from tests.support.training import IMAGES, LABELS, ONE_HOT, assert_trains_alike, small_network
+from tests.support.training import IMAGES, LABELS, ONE_HOT, assert_trains_alike, compile_model, small_network
 from translator import translate
 
 VALUES = normal((10, 3), 1)
@@ -25,19 +25,33 @@ RULES = [
     ("Adadelta", {"epsilon": 0.01, "rho": 0.9}),
     ("Adam", {}),
     ("Adam", {"epsilon": 0.01, "beta_1": 0.7, "beta_2": 0.6, "amsgrad": True}),
+    ("Adamax", {"epsilon": 0.01, "beta_1": 0.7, "beta_2": 0.6}),
+    ("Nadam", {}),
+    ("Nadam", {"epsilon": 0.01, "beta_1": 0.7, "beta_2": 0.6}),
+    ("Ftrl", {}),
+    (
+        "Ftrl",
+        {
+            "learning_rate_power": -0.4,
+            "initial_accumulator_value": 0.3,
+            "l1_regularization_strength": 0.02,
+            "l2_regularization_strength": 0.5,
+            "l2_shrinkage_regularization_strength": 0.1,
+            "beta": 0.2,
+        },
+    ),
 ]
-DECAYING = [("AdamW", {"weight_decay": 0.3}), ("SGD", {"weight_decay": 0.3, "momentum": 0.5})]
+NOT_IN_LEGACY = [
+    ("AdamW", {"weight_decay": 0.3}),
+    ("SGD", {"weight_decay": 0.3, "momentum": 0.5}),
+    ("Ftrl", {"weight_decay": 0.3}),
+    ("Lion", {"beta_1": 0.7, "beta_2": 0.6, "weight_decay": 0.3}),
+]
 GENERATIONS = {
-    "keras3": (keras, keras.optimizers, RULES + DECAYING),
-    "tf_keras": (tf_keras, tf_keras.optimizers, RULES + DECAYING),
+    "keras3": (keras, keras.optimizers, RULES + NOT_IN_LEGACY),
+    "tf_keras": (tf_keras, tf_keras.optimizers, RULES + NOT_IN_LEGACY),
     "legacy": (tf_keras, tf_keras.optimizers.legacy, [*RULES, ("SGD", {"decay": 0.3}), ("Adam", {"decay": 0.3})]),
 }
-
-
-def compile_model(model, loss, optimizer=None, **options):
-    k = keras if isinstance(model, keras.Model) else tf_keras
-    model.compile(optimizer or k.optimizers.SGD(0.05), loss, **{"run_eagerly": True} | options)
-    return model
 
 
 @pytest.mark.parametrize(
@@ -292,7 +306,6 @@ def test_particular_accuracies(k, path):
     ]
     model = compile_model(small_network(k, None), "mse", metrics=[*metrics, "binary_accuracy", "mae"])
     want = model.evaluate(IMAGES, ONE_HOT, verbose=0, return_dict=True)
-    del want["mae"]
     assert translated(saved(model, path)).evaluate(IMAGES, ONE_HOT) == pytest.approx(want, 1e-4)
 
 
@@ -305,6 +318,10 @@ def test_a_term_from_add_loss_is_refused():
             method(VALUES, ONE_HOT)
 
 
+class OwnConstraint(keras.constraints.Constraint):
+    pass
+
+
 def own_loss(y, prediction):
     return keras.ops.mean(abs(y - prediction))
 
@@ -313,8 +330,8 @@ def own_loss(y, prediction):
     ("loss", "optimizer", "layer", "word", "override"),
     [
         (own_loss, "sgd", {}, "own_loss", {"loss": "mae"}),
-        ("poisson", "sgd", {}, "poisson", {"loss": "mae"}),
-        ("mse", "nadam", {}, "Nadam", {"optimizer": "adam"}),
+        ("categorical_hinge", "sgd", {}, "categorical_hinge", {"loss": "mae"}),
+        ("mse", "lamb", {}, "Lamb", {"optimizer": "adam"}),
         ("mse", ("SGD", {"use_ema": True}), {}, "use_ema", {"optimizer": "sgd"}),
         ("mse", ("SGD", {"gradient_accumulation_steps": 2}), {}, "gradient_accumulation_steps", {"optimizer": "sgd"}),
         (
@@ -324,7 +341,7 @@ def own_loss(y, prediction):
             "Restarts",
             {"learning_rate": 0.01},
         ),
-        ("mse", "sgd", {"kernel_constraint": "max_norm"}, "MaxNorm", {"ignore": ["d/kernel_constraint"]}),
+        ("mse", "sgd", {"kernel_constraint": OwnConstraint()}, "OwnConstraint", {"ignore": ["d/kernel_constraint"]}),
         (
             "mse",
             "sgd",

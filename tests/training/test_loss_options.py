@@ -95,10 +95,11 @@ def test_accuracy_looks_along_the_last_axis_whatever_the_softmax_does(k):
 @both
 @formats
 def test_metrics_that_are_not_computed_are_named(k, path):
-    metrics = ["accuracy", k.metrics.AUC(name="area"), "mae"]
-    model = compile_model(k, "bce", "sigmoid", metrics=metrics, weighted_metrics=[k.metrics.Recall(name="found")])
+    metrics = ["accuracy", k.metrics.AUC(thresholds=[0.1, 0.2], name="area"), k.metrics.CosineSimilarity("angle")]
+    weighted = [k.metrics.RecallAtPrecision(0.5, name="found")]
+    model = compile_model(k, "bce", "sigmoid", metrics=metrics, weighted_metrics=weighted)
     (warning,) = warnings_of(saved(model, path))
-    assert warning.endswith("do not compute these of the file's metrics: 'area', 'mae', 'found'")
+    assert warning.endswith("do not compute these of the file's metrics: 'area', 'angle', 'found'")
 
 
 def test_a_metric_from_add_metric_is_named():
@@ -151,7 +152,10 @@ def test_metrics_of_one_name_are_numbered_and_keep_their_released_keys():
 
 def test_a_metric_that_is_left_out_keeps_its_name():
     model = compile_model(
-        keras, "bce", "sigmoid", metrics=[keras.metrics.AUC(name="m"), keras.metrics.BinaryAccuracy("m")]
+        keras,
+        "bce",
+        "sigmoid",
+        metrics=[keras.metrics.RecallAtPrecision(0.5, name="m"), keras.metrics.BinaryAccuracy("m")],
     )
     want = model.evaluate(X, ONE_HOT, verbose=0, return_dict=True)
     del want["m"]

@@ -99,6 +99,11 @@ class GraphLowering:
     _params: dict[KerasLayer, dict[str, Param]] = field(default_factory=lambda: defaultdict(dict))
     _facts: dict[Any, Any] = field(default_factory=dict)
 
+    @property
+    def nodes(self) -> list[Node]:
+        """All that have been added, also those that no output needs."""
+        return self._builder.nodes
+
     def is_copy(self, result: Result) -> bool:
         """Whether Keras returns a copy of a tensor here, although the graph holds the tensor itself."""
         while result in self._passed_through and not copies_tensor(result.site.layer, self.era):

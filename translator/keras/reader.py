@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from nnlib.common import Shape
 from nnlib.graph import Graph, Tensor
 from nnlib.storage import Input
+from nnlib.training import Training
 from translator.common.errors import TranslationError, about, refuse_layers
 from translator.keras import plugins
 from translator.keras.architecture import input_shape, own_class_warnings, parse
@@ -269,13 +270,14 @@ def _read_training_setup(
     kept = {result: name for name, result in outputs.items()}
     output_names = {name: kept.get(result) if cut else name for name, result in lowering.flat.outputs.items()}
     copied = [name for name, result in outputs.items() if lowering.is_copy(result)]
-    untrainable = lowering.untrainable | {
-        f"{name}_masked_loss": f"The output {name!r} has a mask. A loss can skip padding only by its ignore_label"
+    context = TrainingContext(lowering.era, function_plugins, ExtraHeads(graph), lowering.warnings)
+    masks = {
+        name: context.heads.add_mask(name, lowering.masks[result], lowering.nodes)
         for name, result in outputs.items()
         if result in lowering.masks
     }
-    context = TrainingContext(lowering.era, function_plugins, ExtraHeads(graph), lowering.warnings)
-    return read_objective(compiled, network, lowering.layers, graph, output_names, copied, untrainable, context)
+    given = Training(masks=masks, unsupported=lowering.untrainable)
+    return read_objective(compiled, network, lowering.layers, graph, output_names, copied, given, context)
 
 
 def _unused_layer_warnings(network: Network, flat: FlatNetwork) -> list[str]:

@@ -11,11 +11,13 @@ from nnlib.data.carried_states import States
 from nnlib.engines.python.device import Device
 from nnlib.engines.python.passes import TrainingPasses
 from nnlib.layers.casts import to_float
+from nnlib.layers.indices import Lookup
 from nnlib.training import update
-from nnlib.training.criteria import BoundCriterion, compute_criteria
 from nnlib.training.data import Dataset
+from nnlib.training.measures import Measures, add_measures, finish_measures, measure_batch
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
+from nnlib.training.sparse_step import find_uses, recording_lookups
 from nnlib.training.state import State
 
 
@@ -52,45 +54,48 @@ def evaluate(
 ) -> tuple[dict[str, float], States]:
     carried = tuple(move_to(state, device.xp) for state in carried)
     size = plan.setup.batch_size
-    means: dict[str, float] = {}
+    criteria = plan.validation_losses + plan.metrics
+    sums: Measures = {}
     for start in range(0, len(data), size):
         batch = data.batch(slice(start, start + size), device.xp)
         with np.errstate(all="ignore"):
             heads = passes.evaluate(params, forward_arguments(plan, batch, carried))
             carried = _next_states(plan, heads)
-            values, _ = compute_criteria(
-                plan.validation_losses + plan.metrics, _as_floats(heads), batch.targets, backward=False
-            )
-        _accumulate(means, _with_total_loss(values, plan.validation_losses), len(batch) / len(data))
+            measures, _ = measure_batch(criteria, _as_floats(heads), batch.targets, batch.weights, backward=False)
+        sums = add_measures(sums, measures, len(batch) / len(data))
+    means = finish_measures(plan.metrics, sums)
     return means | {"loss": means["loss"] + update.regularization_loss(plan, params)}, carried
 
 
-def _train_step(
-    passes: TrainingPasses, device: Device, run: Run, batches: list[Array]
-) -> tuple[State, dict[str, float]]:
+def _train_step(passes: TrainingPasses, device: Device, run: Run, batches: list[Array]) -> tuple[State, Measures]:
     """Take one optimizer step on the mean gradient of `batches`. Return the new state, and the losses and metrics."""
     plan = run.plan
     state = run.state
     rng = run.rng()
     params = dict(state.params)
     carried = state.carried
-    means: dict[str, float] = {}
+    criteria = plan.losses + plan.metrics
+    means: Measures = {}
     gradients: dict[str, Array] = {}
+    lookups: list[Lookup] = []
     for number, rows in enumerate(batches, 1):
         batch = run.data.batch(rows, device.xp)
         heads, tensors = passes.forward(params, forward_arguments(plan, batch, carried), rng)
         carried = _next_states(plan, heads)
-        values, dheads = compute_criteria(plan.losses + plan.metrics, _as_floats(heads), batch.targets, backward=True)
-        _accumulate(means, _with_total_loss(values, plan.losses), 1 / len(batches))
-        for name, gradient in passes.backward(params, tensors, dheads).items():
-            gradients[name] = gradients[name] + gradient if name in gradients else gradient
+        measures, dheads = measure_batch(criteria, _as_floats(heads), batch.targets, batch.weights, backward=True)
+        means = add_measures(means, measures, 1 / len(batches))
+        with recording_lookups(lookups if plan.sparse_steps else None):
+            for name, gradient in passes.backward(params, tensors, dheads).items():
+                gradients[name] = gradients[name] + gradient if name in gradients else gradient
         passes.update_statistics(params, tensors, state.step * plan.setup.iter_size + number)
         params |= {name: state.params[name] for name in plan.frozen}
         del heads, tensors
     if len(batches) > 1:
         gradients = {name: gradient / len(batches) for name, gradient in gradients.items()}
     means["loss"] += update.regularization_loss(plan, params)
-    return update.apply_gradients(plan, replace(state, params=params, carried=carried), gradients), means
+    found = {name: find_uses(lookups, params[name], gradients.get(name), len(batches)) for name in plan.sparse_steps}
+    uses = {name: terms for name, terms in found.items() if terms}
+    return update.apply_gradients(plan, replace(state, params=params, carried=carried), gradients, uses), means
 
 
 def _as_floats(heads: Mapping[str, Array]) -> dict[str, Array]:
@@ -103,13 +108,3 @@ def forward_arguments(plan: Plan, batch: Dataset, carried: States) -> list[Array
 
 def _next_states(plan: Plan, heads: Mapping[str, Array]) -> States:
     return tuple(heads[state.output].copy() for state in plan.manifest.states.values())
-
-
-def _with_total_loss(values: dict[str, float], losses: list[BoundCriterion]) -> dict[str, float]:
-    total = sum(term.weight * values[term.name] for term in losses)
-    return {"loss": total} | {name: value for name, value in values.items() if name != "loss"}
-
-
-def _accumulate(means: dict[str, float], values: Mapping[str, float], share: float) -> None:
-    for name, value in values.items():
-        means[name] = means.get(name, 0) + value * share

@@ -1,5 +1,6 @@
 """Running a model's DML scripts on arrays."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from nnlib.common.shapes import show_shape
 from nnlib.common.sparse import Batch, SparseBatch
 from nnlib.data.carried_states import States
 from nnlib.data.validation import validate_dout
+from nnlib.dml import limits
 from nnlib.engines.python.engine import run_script
 from nnlib.engines.systemds.job import Job
 from nnlib.engines.systemds.launchers import SingleNode, Spark
@@ -85,16 +87,21 @@ class DmlEngine:
         return plan
 
     def train(self, run: Run) -> None:
-        self._make_trainer(run.plan).train(run)
+        self._make_trainer(run.plan, training=True).train(run)
 
     def evaluate(self, plan: Plan, params: Snapshot, data: Dataset, states: States) -> tuple[dict[str, float], States]:
-        return self._make_trainer(plan).evaluate(params, data, states)
+        return self._make_trainer(plan, training=False).evaluate(params, data, states)
 
-    def _make_trainer(self, plan: Plan) -> Trainer:
+    def _make_trainer(self, plan: Plan, training: bool) -> Trainer:
+        limits.check_supported(plan, training)
+        for warning in limits.list_warnings(plan, training):
+            warnings.warn(warning, stacklevel=5)
         text = self._script_source(dml_files.TRAIN).decode().replace("\r\n", "\n")
         return Trainer(text, self._files.home / folder.DML / dml_files.TRAIN, plan, self._launcher, self._prepare)
 
     def _prepare(self, params: Mapping[str, Array], data: Dataset) -> Dataset:
+        if data.weights:
+            raise ValueError(f"DML does not implement sample_weight or class_weight. {limits.USE_THE_CPU}")
         prepared = self._host.run_on_dataset(params, data)
         self._check_and_name_inputs(prepared.inputs)
         return prepared

@@ -13,7 +13,7 @@ from nnlib.common.arrays import Array, as_input
 from nnlib.common.dtypes import DType
 from nnlib.common.errors import EngineError
 from nnlib.data.carried_states import States
-from nnlib.dml import library, setup_block
+from nnlib.dml import library, limits, setup_block
 from nnlib.engines.systemds.job import Job
 from nnlib.engines.systemds.launchers import SingleNode, Spark
 from nnlib.storage import binary_blocks, dml_files
@@ -68,7 +68,7 @@ class Trainer:
     ) -> None:
         """`prepare` checks a dataset, and returns it as the script takes it."""
         self._prepare = prepare
-        self._plan = plan
+        self._plan = plan.keeping(limits.has_function)
         self._launcher = launcher
         self._text = _replace_setup(script, path, plan)
         self._path = path

@@ -13,4 +13,5 @@ from nnlib.graph.tracing.tracer import (
     ScriptTrace,
     UntraceableError,
     make_param,
+    trace_function,
 )

@@ -42,7 +42,7 @@ class Sealed:
     __getitem__ = __setitem__ = __iter__ = __len__ = _refusing("indexes a tensor")
     __bool__ = __float__ = __int__ = __index__ = _refusing("reads a tensor's value")
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refusing("compares tensors with an operator")
-    __matmul__ = __rmatmul__ = __rpow__ = __abs__ = _refusing("uses an operator of NumPy's")
+    __matmul__ = __rmatmul__ = __rpow__ = _refusing("uses an operator of NumPy's")
     # As written, these would also change the array under its other names.
     __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _refusing("changes a tensor in place")
 
@@ -81,6 +81,9 @@ class StandIn(Sealed):
 
     def __pow__(self, other: object) -> Any:
         return self._combine(other, ops.RaiseTo(), ops.Power)
+
+    def __abs__(self) -> Any:
+        return self._recorder.apply(ops.Absolute(), self)
 
     def __neg__(self) -> Any:
         return self * -1

@@ -77,12 +77,23 @@ def trace(
 
     A node's scopes are the calls of the script's functions that it lies in. Its layer is named after its key in `t`.
     """
-    tracer = _Tracer(forward.__code__.co_filename, find_param, refit)
+    return _trace(forward, lambda copy: copy, inputs, find_param, refit, {"training": training, "frozen": frozen})
+
+
+def _trace(
+    function: Callable[..., Any],
+    as_pass: Callable[[Callable[..., Any]], Callable[..., Any]],
+    inputs: Mapping[str, Tensor],
+    find_param: Callable[[str], Param],
+    refit: Refit | None,
+    modes: Mapping[str, object],
+) -> ScriptTrace:
+    tracer = _Tracer(function.__code__.co_filename, find_param, refit)
     recorders = {name: functools.partial(tracer.call_layer, kind) for name, kind in ops.by_name().items()}
-    traced = rebind(forward, recorders | {"Tensors": tracer.make_tensors}, tracer.scope_calls)
+    traced = as_pass(rebind(function, recorders | {"Tensors": tracer.make_tensors}, tracer.scope_calls))
     stand_ins = [StandIn(tracer, x) for x in inputs.values()]
     try:
-        outputs, t = traced(_Params(tracer), *stand_ins, training=training, rng=None, frozen=frozen)
+        outputs, t = traced(_Params(tracer), *stand_ins, rng=None, **modes)
         tensors = {str(position): tracer.tensor_of(y) for position, y in enumerate(outputs)}
     except Exception as error:  # whatever the user's own code makes of a stand-in
         raise tracer.failure or ScriptFaultError(tracer.locate(f"{type(error).__name__}: {error}", error)) from error
@@ -90,6 +101,16 @@ def trace(
         raise tracer.failure
     graph = tracer.builder.finish(dict(inputs), tensors)
     return ScriptTrace(graph, tracer.name_after(t, graph), tracer.lines)
+
+
+def trace_function(function: Callable[..., Any], inputs: Mapping[str, Tensor]) -> Graph:
+    """Return what a function of tensors alone computes, or raise UntraceableError. Its result is the output "0"."""
+
+    def as_pass(copy: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda p, *tensors, **modes: ([copy(*tensors)], None)
+
+    no_params: dict[str, Param] = {}
+    return _trace(function, as_pass, inputs, no_params.__getitem__, None, {}).graph
 
 
 @functools.cache

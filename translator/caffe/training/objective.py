@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from nnlib.common import show_shape
 from nnlib.graph import Graph
-from nnlib.training import Criterion, Loss, Metric, Training, bind_criteria, default_metrics
+from nnlib.training import Criterion, Loss, Metric, Training, bind_criteria, resolve_metrics
 from translator.caffe import loss_outputs
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
@@ -50,11 +50,8 @@ def read_objective(model: Model, test: Wiring, train: Wiring, builder: SubnetBui
     if list(test_graph.inputs) != list(train_graph.inputs):
         raise TranslationError(f"in TEST they read {list(test_graph.inputs)}, and in TRAIN {list(train_graph.inputs)}")
     objective = heads.build_objective(test_graph, train_graph, outputs, setup)
-    for criterion in [
-        *train_losses,
-        *test_losses,
-        *(setup.metrics or default_metrics(setup.losses, objective.heads)),
-    ]:
+    metrics = resolve_metrics(setup.metrics or None, setup.losses, objective.heads, outputs)
+    for criterion in [*train_losses, *test_losses, *metrics]:
         bind_criteria([criterion], objective.heads, "loss")  # fails now, if it would in `fit`
     return objective
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nnlib.common import show_shape
-from nnlib.dml import library, setup_block
+from nnlib.dml import library, limits, setup_block
 from nnlib.graph import Graph, Tensor, UniqueNames
 from nnlib.storage import Manifest, dml_files
 from nnlib.training import Plan
@@ -135,6 +135,7 @@ class _ScriptWriter:
         parts = TrainingParts(objective, plan.fitting.averaged, self._facts)
         try:
             plan.check_trains()
+            limits.check_supported(plan, training=True)
             block = setup_block.render(plan)
         except ValueError as error:
             block = setup_block.render(

@@ -25,7 +25,7 @@ def format_setup(setup: Training) -> list[str]:
 def _split_container(value: object) -> tuple[str, list[tuple[str, object]], str] | None:
     """Return a container's opening bracket, its items with their labels, and its closing bracket; or else None."""
     if isinstance(value, Choice):
-        defaults = keywords(value.function) | {"weight": 1, "before_activation": False}
+        defaults = keywords(value.function) | {"weight": 1, "before_activation": False, "masked": True}
         options = [(n, v) for n, v in value.options.items() if n in _ALWAYS_STATED or v != defaults.get(n)]
         options.sort(key=lambda option: (option[0] not in _LEADING_OPTIONS, option[0] == "schedule"))
         return f"nn.{type(value).__name__}(", [("", value.kind), *((f"{n}=", v) for n, v in options)], ")"

@@ -18,7 +18,7 @@ _PROPAGATING_IN_KERAS_3 = {"Identity", "Normalization", "Rescaling", "TernaryDen
 
 LOST_IN_KERAS = (
     "Keras 3.16 loses a mask behind a recurrent layer or TimeDistributed. The translation keeps it, as other versions "
-    "do, so later layers can differ from that version on padded samples"
+    "do, so later layers and losses can differ from that version on padded samples"
 )
 
 

@@ -17,10 +17,15 @@ from translator.keras.lowering.options import Options
 _WRAPPERS = ("LossFunctionWrapper", "MeanMetricWrapper")
 _CLASSES = (
     "BinaryCrossentropy", "CategoricalCrossentropy", "Hinge", "Huber", "KLDivergence", "MeanAbsoluteError",
-    "MeanSquaredError", "SparseCategoricalCrossentropy", "SquaredHinge",
+    "MeanSquaredError", "SparseCategoricalCrossentropy", "SquaredHinge", "BinaryFocalCrossentropy",
+    "CategoricalFocalCrossentropy", "CosineSimilarity", "CTC", "Dice", "LogCosh", "MeanAbsolutePercentageError",
+    "MeanSquaredLogarithmicError", "Poisson", "Tversky",
+    "AUC", "BinaryIoU", "FalseNegatives", "FalsePositives", "IoU", "LogCoshError", "MeanIoU", "OneHotIoU",
+    "OneHotMeanIoU", "Precision", "Recall", "RootMeanSquaredError", "TrueNegatives", "TruePositives",
     "BinaryAccuracy", "CategoricalAccuracy", "SparseCategoricalAccuracy", "SparseTopKCategoricalAccuracy",
     "TopKCategoricalAccuracy",
-    "Adadelta", "Adagrad", "Adam", "AdamW", "LossScaleOptimizer", "RMSprop", "SGD",
+    "Adadelta", "Adagrad", "Adam", "AdamW", "LossScaleOptimizer", "RMSprop", "SGD", "Adamax", "Ftrl", "Lion", "Nadam",
+    "MaxNorm", "MinMaxNorm", "NonNeg", "UnitNorm",
     "CosineDecay", "ExponentialDecay", "InverseTimeDecay", "PiecewiseConstantDecay", "PolynomialDecay",
     "ActivityRegularizer", "L1", "L1L2", "L1L2Regularizer", "L2", "WeightRegularizer",
 )  # fmt: skip
@@ -29,6 +34,7 @@ _SPELLINGS = {
     *_CLASSES,
     *map(snake_case, _CLASSES),
     *("bce", "BCE", "kld", "KLD", "kullback_leibler_divergence", "mae", "MAE", "mse", "MSE", "adamw", "rmsprop"),
+    *("cosine", "cosine_proximity", "logcosh", "mape", "MAPE", "msle", "MSLE"),
 }
 
 

@@ -1,4 +1,4 @@
-"""Extends the graph for training, by heads for activity regularisers and for what plug-ins define.
+"""Extends the graph for training, by heads for masks, activity regularisers and for what plug-ins define.
 
 The ops of a plug-in's loss, metric or regulariser are traced into the graph, and their result becomes a head.
 """
@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nnlib.common import Shape, show_shape
-from nnlib.graph import Graph, Tensor, UniqueNames, ops, pruned
+from nnlib.graph import Graph, Node, Tensor, UniqueNames, ops, pruned
 from translator.common.errors import TranslationError
 from translator.keras.config.origins import without_package
 from translator.keras.training import PluginError
@@ -35,6 +35,15 @@ class ExtraHeads:
         """Add a tensor as a head, and return the unique name that it gets."""
         name = self._names.take(name)
         self._heads[name] = tensor
+        return name
+
+    def add_mask(self, output: str, mask: Tensor, nodes: list[Node]) -> str:
+        """Add an output's mask as a head. `nodes` has those that make it, which the model's graph may have dropped."""
+        known = self.build_graph()
+        needed = pruned(known.inputs, {output: mask}, nodes).nodes
+        self._builder.nodes += [node for node in needed if node.results[0] not in known.makers]
+        name = self._names.take(f"{output}_mask")
+        (self._heads[name],) = self._builder.add(name, ops.StopGradient(), mask)
         return name
 
     def trace_loss(self, plugin: Plugin, config: Mapping[str, Any], output: str, target_shape: Shape) -> str:

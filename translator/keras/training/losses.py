@@ -43,7 +43,30 @@ _KINDS = {
     "huber": "huber",
     "hinge": "hinge",
     "squaredhinge": "hinge",
+    "meanabsolutepercentageerror": "mean_absolute_percentage_error",
+    "mape": "mean_absolute_percentage_error",
+    "meansquaredlogarithmicerror": "mean_squared_logarithmic_error",
+    "msle": "mean_squared_logarithmic_error",
+    "logcosh": "log_cosh",
+    "poisson": "poisson",
+    "cosinesimilarity": "cosine_similarity",
+    "cosineproximity": "cosine_similarity",
+    "cosine": "cosine_similarity",
+    "binaryfocalcrossentropy": "binary_focal_crossentropy",
+    "categoricalfocalcrossentropy": "categorical_focal_crossentropy",
+    "dice": "dice",
+    "tversky": "tversky",
+    "ctc": "ctc",
 }
+# In an older file, the name is that of the user's own function.
+_FIRST_VERSIONS = {
+    "binary_focal_crossentropy": (2, 8),
+    "categorical_focal_crossentropy": (2, 13),
+    "ctc": (3,),
+    "dice": (3, 1),
+    "tversky": (3, 2),
+}
+OFTEN_OWN = ("dice", "tversky", "ctc")
 _MEAN_REDUCTIONS = ("auto", "sum_over_batch_size", "mean", "mean_with_sample_weight")
 
 
@@ -69,6 +92,7 @@ class OutputLoss:
     head: Head
     loss: Loss
     target_shape: Shape
+    route: Route
 
 
 def read_loss(entry: Any, output: str, head: Head, weight: float, route: Route, context: TrainingContext) -> OutputLoss:
@@ -78,30 +102,54 @@ def read_loss(entry: Any, output: str, head: Head, weight: float, route: Route, 
         shape = target_shape_of(plugin, head.shape)
         reduction = _read_reduction(Options(plugin.name, config, context.era))
         terms = context.heads.trace_loss(plugin, config, output, shape)
-        loss = Loss("penalty", of=terms, target=output, linear=1, weight=weight, reduction=reduction)
-        return OutputLoss(output, head, loss, shape)
+        loss = Loss("penalty", of=terms, target=output, linear=1, weight=weight, **reduction)
+        return OutputLoss(output, head, loss, shape, route)
     way_out = hint(stub_for(function, "y_true", "y_pred"))
     origin = origin_of(function)
     if origin is Origin.FOREIGN or (is_wrapper(entry) and origin is not Origin.KERAS):
         raise custom_code_error(entry, way_out, is_certain=origin.is_own)
     options = options_of(entry, context.era)
-    kind = _KINDS.get(options.kind)
-    # Before Keras had a function `huber`, that was the user's own.
-    if not kind or (kind == "huber" and not isinstance(entry, dict) and context.era.version < (2, 3)):
+    kind = find_loss_kind(entry, options)
+    if not kind:
         raise not_implemented_error(entry, way_out)
     is_class = options.lists("reduction") and not is_wrapper(entry)
     with blame_custom_code(entry, way_out):
         if kind.endswith("crossentropy") and is_class and not options.has("from_logits"):
             raise options.refusal("from_logits", "true or false")
-        loss = Loss(kind, of=output, weight=weight, **_read_settings(kind, options, head, route))
+        loss = Loss(kind, of=output, weight=weight, **read_settings(kind, options, head, route))
     (bound,) = bind_criteria([loss], {output: head}, "loss")  # which checks that it fits its output
-    context.warnings += namesake_warnings(entry, "loss", way_out)
-    return OutputLoss(output, head, loss, target_shape(bound)[0])
+    warnings = namesake_warnings(entry, "loss", way_out)
+    if kind in OFTEN_OWN and not isinstance(function, dict) and not warnings:
+        warnings = [f"The file does not show whether the loss {kind!r} is Keras's own, which is used. {way_out}"]
+    context.warnings += warnings
+    return OutputLoss(output, head, loss, target_shape(bound)[0], route)
 
 
-def _read_settings(kind: str, options: Options, head: Head, route: Route) -> dict[str, Any]:
+def find_loss_kind(entry: Any, options: Options) -> str | None:
+    """Return the kind of a loss that the file's Keras had, with the meaning that it has today."""
+    era = options.era
+    kind = _KINDS.get(options.kind)
+    if not kind or era.version < _FIRST_VERSIONS.get(kind, ()):
+        return None
+    if kind == "huber" and not isinstance(entry, dict) and era.version < (2, 3):  # there was only the class
+        return None
+    # Keras before 2.0.9 took a mean for the sum, and early TensorFlows, which all write one version, differ in sign.
+    if kind == "cosine_similarity" and era.version < ((2, 0, 9) if era.standalone else (2, 3)):
+        return None
+    return kind
+
+
+def read_settings(kind: str, options: Options, head: Head, route: Route) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    if kind.endswith("crossentropy"):
+    if "focal" in kind:
+        settings = _read_focal(kind, options, head, route)
+    elif kind in ("dice", "tversky"):
+        settings = {name: options.number(name, 0.5) for name in ("alpha", "beta") if kind == "tversky"}
+        settings["axes"] = options.integers("axis") if options.has("axis") else None
+    elif kind == "cosine_similarity":
+        (settings["axis"],) = options.integers("axis", -1)
+        settings["epsilon"] = None if options.era.version >= (3,) else 1e-6
+    elif kind.endswith("crossentropy"):
         settings = _read_crossentropy(kind, options, head, route)
     elif kind == "huber":
         settings["delta"] = options.number("delta", 1)
@@ -111,27 +159,30 @@ def _read_settings(kind: str, options: Options, head: Head, route: Route) -> dic
         settings["axis"] = -1
     mean_axes = _read_mean_axes(kind, options, head)
     reduction = _read_reduction(options)
-    if reduction != "mean":
-        if not head.shape[1:]:  # Keras then averages along the batch or not, by the target's shape
+    if reduction != {"reduction": "mean"}:
+        # Keras then averages along the batch or not, by the target's shape.
+        if not head.shape[1:] and "over_weights" not in reduction:
             raise options.refusal("reduction", "a mean where the output has no axis but the batch")
-        settings |= {"reduction": reduction, "mean_axes": mean_axes}
+        settings |= reduction | {"mean_axes": mean_axes}
     options.ignore("fn")
     options.check_all_read()
     return settings
 
 
-def _read_reduction(options: Options) -> str:
+def _read_reduction(options: Options) -> dict[str, Any]:
     if options.lists("reduction") and not options.has("reduction"):
-        return "none"
+        return {"reduction": "none"}
     reduction = options.choice("reduction", (*_MEAN_REDUCTIONS, "sum", "none"), "auto")
-    return "mean" if reduction in _MEAN_REDUCTIONS else reduction
+    if reduction == "mean_with_sample_weight":
+        return {"reduction": "mean", "over_weights": True}
+    return {"reduction": "mean" if reduction in _MEAN_REDUCTIONS else reduction}
 
 
 def _read_mean_axes(kind: str, options: Options, head: Head) -> tuple[int, ...] | None:
     """Return the axes along which Keras's function averages, before the reduction sees its terms."""
-    if "categorical" in kind or kind == "kl_divergence":
+    if "categorical" in kind or kind in ("kl_divergence", "cosine_similarity", *OFTEN_OWN):
         return None
-    if kind != "binary_crossentropy":
+    if not kind.startswith("binary"):
         return (-1,)
     if options.lists("axis") and not options.has("axis"):
         return tuple(range(len(head.shape)))
@@ -158,7 +209,10 @@ def _unreduced_shape(loss: Loss, head: Head) -> Shape:
         return ()
     if loss.kind == "penalty":
         return shape
-    reduced = {axis % len(shape) for axis in loss.get("mean_axes") or [loss.options.get("axis", head.axis)]}
+    if loss.kind == "ctc":
+        return shape[:1]
+    whole = range(len(shape)) if loss.kind in ("dice", "tversky") else [loss.options.get("axis", head.axis)]
+    reduced = {axis % len(shape) for axis in loss.get("mean_axes") or loss.get("axes") or whole}
     return tuple(size for axis, size in enumerate(shape) if axis not in reduced)
 
 
@@ -189,6 +243,19 @@ def _read_crossentropy(kind: str, options: Options, head: Head, route: Route) ->
     if smoothing and spreads_over_last and head.shape[axis] != head.shape[-1]:
         raise options.refusal("label_smoothing", f"0 in {era.label} unless the classes lie along the last axis")
     return settings | {"smoothing": smoothing}
+
+
+def _read_focal(kind: str, options: Options, head: Head, route: Route) -> dict[str, Any]:
+    from_logits = options.flag("from_logits", False)
+    settings = _read_crossentropy(kind.replace("_focal", ""), options, head, route)
+    # The versions then apply a second activation, or skip the first, each in its own way.
+    if settings.get("before_activation") or (from_logits and head.activation):
+        raise TranslationError(f"{kind} that takes a final {head.activation} for logits is not implemented")
+    settings["gamma"] = options.number("gamma", 2)
+    if kind.startswith("categorical"):
+        return settings | {"from_logits": from_logits, "class_weights": options.array("alpha", 0.25).ravel().tolist()}
+    alpha = options.number("alpha", 0.25)
+    return settings | {"alpha": alpha if options.flag("apply_class_balancing", False) else None}
 
 
 def _read_logit_settings(kind: str, options: Options, head: Head, route: Route, axes_agree: bool) -> dict[str, Any]:

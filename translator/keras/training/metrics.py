@@ -1,23 +1,25 @@
-"""Reads Keras's accuracies, and the metrics that plug-ins define. Any other metric is left out with a warning."""
+"""Reads Keras's metrics, and those that plug-ins define. One that is not implemented is left out with a warning."""
 
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from nnlib.common import Shape
-from nnlib.training import Metric
+from nnlib.training import ACCURACIES, Metric, bind_criteria, default_metrics, target_shape
 from translator.common.errors import TranslationError
 from translator.keras.config.nodes import unwrap_objects
-from translator.keras.config.origins import name_of, without_package
+from translator.keras.config.origins import Origin, name_of, origin_of, without_package
 from translator.keras.files.era import Era
 from translator.keras.lowering.function_plugins import settings_of, stub_for
+from translator.keras.lowering.options import Options
 from translator.keras.training import DAMAGE_ERRORS, PluginError
 from translator.keras.training.context import TrainingContext
 from translator.keras.training.entries import config_of, is_wrapper, namesake_warnings, options_of, unwrap_function
-from translator.keras.training.losses import OutputLoss
+from translator.keras.training.losses import OFTEN_OWN, OutputLoss, find_loss_kind, read_settings
+from translator.keras.training.tallies import TALLY_KINDS, read_tally
 from translator.plugins.stubs import hint
 
 # In nnlib, "accuracy" is the kind that takes class numbers.
@@ -66,17 +68,31 @@ def read_metrics(
         except _UNREADABLE:
             left_out.append(name)
             continue
+        metric = metric.changed(weighted=saved.is_weighted or None)
         metrics.append(metric.changed(name=unique_name))
         # The first release told repeated names apart by underscores, and programs may read those keys.
-        if times_computed[name] and len(losses) == 1 and not saved.is_weighted:
+        if times_computed[name] and len(losses) == 1 and not saved.is_weighted and _is_accuracy_or_own(metric):
             metrics.append(metric.changed(name=name + "_" * times_computed[name]))
         times_computed[name] += 1
     if left_out:
         context.warnings.append(left_out_warning(left_out))
-    if metrics:
-        return metrics
     # The default accuracy must not pass for one that is left out.
-    return () if any(name.lower().endswith(("acc", "accuracy")) for name in left_out) else None
+    lacks_accuracy = any(name.lower().endswith(("acc", "accuracy")) for name in left_out)
+    if lacks_accuracy or any(map(_is_accuracy_or_own, metrics)):
+        return metrics or ()
+    return [*metrics, *_name_default_metrics(losses, times_named)] if metrics else None
+
+
+def _is_accuracy_or_own(metric: Metric) -> bool:
+    return metric.kind in (*ACCURACIES, "mean")
+
+
+def _name_default_metrics(losses: Mapping[str, OutputLoss], taken: Collection[str]) -> list[Metric]:
+    """Return the accuracies that are reported wherever the source names none."""
+    heads = {each.output: each.head for each in losses.values()}
+    metrics = default_metrics([each.loss for each in losses.values()], heads)
+    pairs = zip(metrics, bind_criteria(metrics, heads, "accuracy"), strict=True)
+    return [metric.changed(name=bound.name) for metric, bound in pairs if bound.name not in taken]
 
 
 def left_out_warning(names: Sequence[str]) -> str:
@@ -171,18 +187,47 @@ def _read_metric(entry: Any, loss: OutputLoss, context: TrainingContext) -> Metr
     function = unwrap_function(entry)
     if plugin := context.function_plugins.find("accuracy" if is_shorthand else function):
         shape = loss.target_shape if plugin.target_shape is None else (None, *plugin.target_shape)
-        return Metric("mean", of=context.heads.trace_metric(plugin, config_of(entry), loss.output, shape))
+        terms = context.heads.trace_metric(plugin, config_of(entry), loss.output, shape)
+        return Metric("mean", of=terms, target=loss.output)
     if is_shorthand:
         return _make_accuracy(_resolve_shorthand(loss, context.era), loss)
     options = options_of(entry, context.era)
-    metric = _make_accuracy(_KINDS[options.kind], loss)
-    if metric.kind == "binary_accuracy":
-        metric = metric.changed(threshold=options.number("threshold", 0.5))
+    if options.kind not in _KINDS:
+        metric = _read_other_metric(entry, options, loss)
+    elif options.kind == "binaryaccuracy":
+        metric = _make_accuracy("binary_accuracy", loss).changed(threshold=options.number("threshold", 0.5))
     else:
-        metric = metric.changed(top_k=options.size("k", 5) if "topk" in options.kind else 1)
+        top_k = options.size("k", 5) if "topk" in options.kind else 1
+        metric = _make_accuracy(_KINDS[options.kind], loss).changed(top_k=top_k)
     options.ignore("fn")
     options.check_all_read()
     context.warnings += namesake_warnings(entry, "metric", hint(stub_for(function, "y_true", "y_pred")))
+    return metric
+
+
+def _read_other_metric(entry: Any, options: Options, loss: OutputLoss) -> Metric:
+    """Read one of Keras's metrics that is no accuracy. Many users have functions of their own by the same names."""
+    function = unwrap_function(entry)
+    origin = origin_of(function)
+    is_class = isinstance(function, dict) and function.get("class_name") != "function"
+    if origin.is_own:
+        raise ValueError("it is the user's own")
+    if options.kind in TALLY_KINDS:
+        # Keras takes a class's name as a string. Only Keras 3 takes it in lower case too.
+        is_word = not isinstance(function, dict) and not is_wrapper(entry) and options.era.version >= (2, 3)
+        if not is_class and not (is_word and (options.era.version >= (3,) or not str(function).islower())):
+            raise ValueError("it is a function, where Keras has a class")
+        metric = read_tally(options, loss.head.shape).changed(masked=None if options.era.version < (3,) else False)
+    else:
+        options.kind = options.kind.replace("logcosherror", "logcosh")
+        kind = find_loss_kind(entry, options)
+        if not kind or (kind in OFTEN_OWN and origin is not Origin.KERAS):
+            raise ValueError("it is not implemented")
+        metric = Metric(kind, **read_settings(kind, options, loss.head, loss.route))
+    metric = metric.changed(of=loss.output)
+    (bound,) = bind_criteria([metric], {loss.output: loss.head}, "metric")
+    if not _are_equal_squeezed(loss.target_shape, target_shape(bound)[0]):
+        raise ValueError("it takes other targets than the loss")
     return metric
 
 

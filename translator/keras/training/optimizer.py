@@ -26,6 +26,18 @@ _ALWAYS_SAVED = {
     "adadelta": ["rho", "epsilon"],
     "rmsprop": ["rho", "epsilon"],
     "adam": ["beta_1", "beta_2", "epsilon"],
+    "adamax": ["beta_1", "beta_2", "epsilon"],
+    "nadam": ["beta_1", "beta_2", "epsilon"],
+    "lion": ["beta_1", "beta_2"],
+    "ftrl": ["learning_rate_power", "initial_accumulator_value"],
+}
+_FTRL_OPTIONS = {
+    "power": "learning_rate_power",
+    "initial_accumulator": "initial_accumulator_value",
+    "l1": "l1_regularization_strength",
+    "l2": "l2_regularization_strength",
+    "l2_shrinkage": "l2_shrinkage_regularization_strength",
+    "beta": "beta",
 }
 
 
@@ -40,7 +52,7 @@ def read_optimizer(entry: Any, era: Era, unsupported: dict[str, str], warnings: 
     settings = _read_rule_options(kind, options) | _read_clipping(options)
     settings["weight_decay"] = options.number("weight_decay", 0.004 if options.kind == "adamw" else 0) or None
     rate_key = "lr" if options.has("lr") else "learning_rate"
-    decay = options.number("decay", 0)
+    decay = 0 if kind == "nadam" else options.number("decay", 0)  # Nadam's is that of its momentum
     if isinstance(entry, dict):  # a bare name stands for the defaults
         for key in rate_key, *_ALWAYS_SAVED[kind]:
             if not options.has(key):
@@ -66,6 +78,24 @@ def read_optimizer(entry: Any, era: Era, unsupported: dict[str, str], warnings: 
     return Optimizer(kind, **settings)
 
 
+def _is_legacy(options: Options) -> bool:
+    """Whether it is from before tf.keras 2.11, or one of its legacy optimizers since."""
+    return options.era.standalone or options.has("decay")
+
+
+def read_sparse_step(entry: Any, era: Era) -> str | None:
+    """Return how the file's optimizer, or else that Keras's own, treats the uses of an embedding's rows."""
+    if era.standalone or era.backend != "tensorflow":
+        return None
+    if era.version >= (3,):
+        return "each_use"
+    config = entry.get("config") if isinstance(entry, dict) else None
+    if isinstance(config, dict) and "inner_optimizer" in config:
+        return read_sparse_step(config["inner_optimizer"], era)
+    is_legacy = era.version < (2, 11) or (isinstance(config, dict) and "decay" in config)
+    return "used_rows" if is_legacy else "summed"
+
+
 def _read_rule_options(kind: str, options: Options) -> dict[str, Any]:
     def numbers(*names: str) -> dict[str, Any]:
         return {name: options.number(name) for name in names if options.has(name)}
@@ -73,8 +103,7 @@ def _read_rule_options(kind: str, options: Options) -> dict[str, Any]:
     def flags(*names: str) -> dict[str, Any]:
         return {name: options.flag(name, False) for name in names}
 
-    # Before tf.keras 2.11, and in its legacy optimizers since.
-    is_legacy = options.era.standalone or options.has("decay")
+    is_legacy = _is_legacy(options)
     match kind:
         case "sgd":
             return numbers("momentum") | flags("nesterov")
@@ -86,6 +115,17 @@ def _read_rule_options(kind: str, options: Options) -> dict[str, Any]:
             return settings | {"epsilon_inside": not is_legacy or bool(settings.get("momentum"))}
         case "adadelta":
             return numbers("rho", "epsilon")
+        case "adamax":
+            return numbers("beta_1", "beta_2", "epsilon")
+        case "nadam":
+            key = "decay" if options.has("decay") else "schedule_decay"
+            return numbers("beta_1", "beta_2", "epsilon") | {
+                "schedule_decay": options.number(key, 0.004 if is_legacy else 1)
+            }
+        case "lion":
+            return numbers("beta_1", "beta_2")
+        case "ftrl":
+            return {name: options.number(key) for name, key in _FTRL_OPTIONS.items() if options.has(key)}
     return numbers("beta_1", "beta_2", "epsilon") | flags("amsgrad")
 
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from nnlib.graph import Param, Tensor
-from nnlib.training import Loss
+from nnlib.training import Constraint, Loss
 from translator.common.errors import TranslationError
 from translator.keras.config.network import KerasLayer
 from translator.keras.config.origins import Origin, origin_of
@@ -14,6 +14,7 @@ from translator.keras.layers.normalization import stores_deviation
 from translator.keras.lowering.function_plugins import stub_for
 from translator.keras.lowering.wrappers import STACK
 from translator.keras.training import record_unsupported
+from translator.keras.training.constraints import read_constraint
 from translator.keras.training.context import TrainingContext
 from translator.keras.training.entries import (
     blame_custom_code,
@@ -88,12 +89,13 @@ def _inner_configs(kind: str, config: Mapping[str, Any], prefix: str = "") -> It
 
 
 class LayerSettings:
-    """Collects frozen parameters, regularisers, and what cannot be honoured."""
+    """Collects frozen parameters, regularisers, constraints, and what cannot be honoured."""
 
     def __init__(self, context: TrainingContext) -> None:
         self.frozen: list[str] = []
         self.factors: dict[str, dict[str, float]] = {"l1": {}, "l2": {}}
         self.penalties: list[Loss] = []
+        self.constraints: dict[str, Constraint] = {}
         self.unsupported: dict[str, str] = {}
         self._context = context
         self._era = context.era
@@ -134,7 +136,9 @@ class LayerSettings:
                     raise TranslationError("one inside Bidirectional, a cell or an activation is not implemented")
                 if key.endswith("_constraint"):
                     if roles:
-                        self._refuse_constraint(entry)
+                        self._add_constraint(
+                            f"{lowered.name}/{key}", entry, kind, [lowered.params[each] for each in roles]
+                        )
                     continue
                 plugin = self._context.function_plugins.find(entry)
                 if not plugin:
@@ -145,9 +149,21 @@ class LayerSettings:
                 elif roles and not (is_frozen and self._era.version >= (3,)):
                     self._trace_weight(plugin, config_of(entry), kind, [lowered.params[each] for each in roles])
 
-    def _refuse_constraint(self, entry: Any) -> NoReturn:
-        options_of(entry, self._era)  # which has better words for custom code and for damage
-        raise not_implemented_error(entry)
+    def _add_constraint(self, name: str, entry: Any, kind: str, params: Sequence[Param]) -> None:
+        constraint = read_constraint(entry, self._find_keras_axes(kind, params), self._context)
+        for param in params:
+            self.constraints[param.name] = constraint.changed(name=None if name == f"{param.name}_constraint" else name)
+
+    def _find_keras_axes(self, kind: str, params: Sequence[Param]) -> tuple[int, ...] | None:
+        """Return for each axis of a weight of Keras's that of our parameter, or None if the layout is lost."""
+        param, *others = params
+        if others or param.name.endswith("/depthwise_kernel"):
+            return None
+        if param.rank < 2 or kind in ("Embedding", "PReLU"):
+            return tuple(range(param.rank))
+        if not _TRANSPOSED.fullmatch(kind) or (self._era.keras1_kernels and kind != "Dense"):
+            return None
+        return (*range(2, param.rank), 1, 0)
 
     def _trace_activity(self, plugin: Plugin, config: Mapping[str, Any], lowered: LoweredLayer) -> None:
         for result in lowered.results:
@@ -156,12 +172,11 @@ class LayerSettings:
 
     def _trace_weight(self, plugin: Plugin, config: Mapping[str, Any], kind: str, params: Sequence[Param]) -> None:
         """Trace a plug-in's penalty on a weight, which it sees in Keras's layout."""
-        param, *others = params
-        axes: tuple[int, ...] = ()
-        if param.rank > 1 and kind not in ("Embedding", "PReLU"):
-            axes = (*range(2, param.rank), 1, 0)
-        is_reversible = _TRANSPOSED.fullmatch(kind) and not (self._era.theano or self._era.keras1_kernels)
-        if others or (axes and not is_reversible) or param.name.endswith("/depthwise_kernel"):
+        param = params[0]
+        axes = self._find_keras_axes(kind, params)
+        if axes == tuple(range(param.rank)):
+            axes = ()
+        if axes is None or (axes and (self._era.theano or self._era.keras1_kernels)):
             raise TranslationError(f"a plug-in cannot regularise {param.name!r}, which has lost Keras's layout")
         head = self._context.heads.trace_regularizer(plugin, config, f"{param.name}_penalty", param, axes)
         self.penalties.append(Loss("penalty", of=head, linear=1))

@@ -13,7 +13,7 @@ from translator.keras.training.context import TrainingContext
 from translator.keras.training.logits import find_route
 from translator.keras.training.losses import OutputLoss, assign_to_outputs, check_unreduced, read_loss
 from translator.keras.training.metrics import left_out_warning, read_metrics
-from translator.keras.training.optimizer import read_optimizer
+from translator.keras.training.optimizer import read_optimizer, read_sparse_step
 from translator.keras.training.regularizers import LayerSettings, LoweredLayer
 from translator.model import heads
 from translator.model.core import Objective
@@ -26,13 +26,14 @@ def read_objective(
     graph: Graph,
     output_names: Mapping[str, str | None],
     copied: Collection[str],
-    untrainable: Mapping[str, str],
+    given: Training,
     context: TrainingContext,
 ) -> Objective:
     """Return the graphs that training runs, with the training set-up.
 
     `output_names` gives for each of the source's outputs its name in `graph`, or None if that is cut before it.
     `copied` names the outputs that Keras passes through a layer which only copies them.
+    `given` has what lowering has found of the set-up: the masks, and what cannot be honoured.
     """
     era = context.era
     compiled = compiled if isinstance(compiled, dict) else {}
@@ -40,11 +41,13 @@ def read_objective(
     frozen = set(_frozen_layers(network, not network.trainable, era))
     for layer, lowered in layers.items():
         settings.add(layer, lowered, layer in frozen)
-    unsupported = settings.unsupported | dict(untrainable)
+    unsupported = settings.unsupported | dict(given.unsupported)
     has_weight_penalties = any(settings.factors.values())
 
     optimizer = None
-    if entry := compiled.get("optimizer_config") or compiled.get("optimizer"):
+    entry = compiled.get("optimizer_config") or compiled.get("optimizer")
+    sparse_step = read_sparse_step(entry, era)
+    if entry:
         with record_unsupported(unsupported, "optimizer", "The optimizer"):
             optimizer = read_optimizer(entry, era, unsupported, context.warnings)
 
@@ -63,13 +66,23 @@ def read_objective(
         optimizer=optimizer,
         losses=[*(_name_loss(each, is_alone) for each in losses.values()), *settings.penalties],
         metrics=read_metrics(compiled, list(output_names), losses, context),
+        masks=given.masks,
+        mean_over=_find_what_a_mean_counts(era, bool(losses), bool(given.masks)),
         frozen=settings.frozen,
         l1=settings.factors["l1"],
         l2=settings.factors["l2"],
         penalize_frozen=era.version < (3,) or not has_weight_penalties,
+        constraints=settings.constraints,
+        sparse_steps=dict.fromkeys(_list_tables(graph), sparse_step) if sparse_step else {},
         unsupported=unsupported,
     )
     return replace(_objective_without_setup(graph, context), setup=setup)
+
+
+def _find_what_a_mean_counts(era: Era, has_losses: bool, has_masks: bool) -> str:
+    if era.standalone and era.version < (2, 3):
+        return "nonzero" if has_losses else "unmasked"
+    return "all" if has_masks and era.version < (2, 11) else "unmasked"
 
 
 def _report_added_terms(network: Network, unsupported: dict[str, str], warnings: list[str]) -> None:
@@ -127,22 +140,16 @@ def training_warnings(objective: Objective, era: Era) -> Iterator[str]:
     clips = any("clip" in name for name in optimizer.options)
     if clips and era.tf_keras and era.version < (2, 4):
         yield "Training clips the gradients as the file says, but TensorFlow 2.0 and 2.1 take other steps than that"
-    is_plain_sgd = optimizer.kind == "sgd" and not optimizer.get("momentum")
-    sparse_step_is_same = is_plain_sgd or (era.tf_keras and optimizer.kind in ("adam", "adagrad"))
-    if _trains_embedding(objective) and not era.standalone and (clips or not sparse_step_is_same):
+    if optimizer.kind == "nadam" and era.tf_keras and optimizer.get("schedule_decay") == 1:
         yield (
-            "Training steps an embedding by its whole gradient. On TensorFlow, this optimizer can take each use of a "
-            "row apart or skip the unused rows, so Keras's own curve differs a little"
+            "Training takes Nadam's steps as tf.keras does with run_eagerly. Without that, tf.keras advances the "
+            "momentum's schedule for each weight instead of each step, so its first steps differ"
         )
 
 
-def _trains_embedding(objective: Objective) -> bool:
-    for node in objective.training_graph.nodes:
-        if isinstance(node.op, ops.Embedding) and node.layer not in objective.setup.frozen:
-            table = node.present[1]
-            if isinstance(table, Param) and table.learned:
-                return True
-    return False
+def _list_tables(graph: Graph) -> list[str]:
+    tables = (node.present[1] for node in graph.nodes if isinstance(node.op, ops.Embedding))
+    return [table.name for table in tables if isinstance(table, Param) and table.learned]
 
 
 def _frozen_layers(network: Network, inside_frozen: bool, era: Era) -> Iterator[KerasLayer]:

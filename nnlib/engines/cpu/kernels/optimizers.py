@@ -70,6 +70,32 @@ def _adam(g: Vector, mean: Vector, squares: Vector, largest: Vector, rate: Vecto
 
 
 @inline
+def _sign(x: Vector) -> Vector:
+    return if_less(splat(0), x, splat(1), if_less(x, splat(0), splat(-1), x))
+
+
+@inline
+def _adamax(g: Vector, mean: Vector, norm: Vector, third: Vector, rate: Vector, options: Floats) -> Update:
+    beta_1, rest_1, beta_2, epsilon = splat(options[0]), splat(options[1]), splat(options[2]), splat(options[4])
+    mean, norm = beta_1 * mean + rest_1 * g, maximum(beta_2 * norm, g * _sign(g))
+    return rate * mean / (norm + epsilon), mean, norm, third
+
+
+@inline
+def _nadam(g: Vector, mean: Vector, squares: Vector, third: Vector, rate: Vector, options: Floats) -> Update:
+    beta_1, rest_1, beta_2, rest_2 = splat(options[0]), splat(options[1]), splat(options[2]), splat(options[3])
+    epsilon, on_mean, on_g, on_squares = splat(options[4]), splat(options[5]), splat(options[6]), splat(options[7])
+    mean, squares = beta_1 * mean + rest_1 * g, beta_2 * squares + rest_2 * g * g
+    return rate * (on_mean * mean + on_g * g) / (sqrt(on_squares * squares) + epsilon), mean, squares, third
+
+
+@inline
+def _lion(g: Vector, mean: Vector, second: Vector, third: Vector, rate: Vector, options: Floats) -> Update:
+    beta_1, rest_1, beta_2, rest_2 = splat(options[0]), splat(options[1]), splat(options[2]), splat(options[3])
+    return rate * _sign(beta_1 * mean + rest_1 * g), beta_2 * mean + rest_2 * g, second, third
+
+
+@inline
 def _load_slot(slot: Floats, i: int, remaining: int) -> Vector:
     return load(slot + i, remaining) if is_not_null(slot) else splat(0)
 
@@ -86,12 +112,11 @@ def _define_step_kernel(name: str, rule: Function) -> None:
         new_w: Floats, new_first: Floats, new_second: Floats, new_third: Floats,
         rate: float, by_value: float, by_sign: float, shrinkage: float, options: Floats, size: int, per_task: int,
     ) -> None:  # fmt: skip
-        zero = splat(0)
         for i in range(task * per_task, min(size, (task + 1) * per_task), WIDTH):
             remaining = size - i
             value, gradient = load(w + i, remaining), load(g + i, remaining)
             if by_sign:
-                gradient += if_less(zero, value, splat(by_sign), if_less(value, zero, splat(-by_sign), value))
+                gradient += splat(by_sign) * _sign(value)
             if by_value:
                 gradient += splat(by_value) * value
             if shrinkage:
@@ -106,5 +131,5 @@ def _define_step_kernel(name: str, rule: Function) -> None:
     kernel(step, name)
 
 
-for _rule in _sgd, _adagrad, _rmsprop, _adadelta, _adam:
+for _rule in _sgd, _adagrad, _rmsprop, _adadelta, _adam, _adamax, _nadam, _lion:
     _define_step_kernel(_rule.__name__.lstrip("_"), _rule)

@@ -20,6 +20,8 @@ from nnlib.training.optimizers import Slots
 def update_param(
     w: Array, g: Array, slots: Slots, kind: str, rate: float, step: int, decay: Decay, options: Mapping[str, Any]
 ) -> Any:
+    if kind == "ftrl":  # it needs a general power
+        return NotImplemented
     rate, numbers, is_updated = fused_kernel_arguments(kind, rate, step, options)
     # A slot starts as a single zero, and the rule leaves it so if it has no use for it.
     old = [None if slot.ndim == 0 and not slot else slot for slot in slots]

@@ -11,11 +11,15 @@ from nnlib.training import optimizer_step as reference
 from nnlib.training.optimizer_step import Decay, fused_kernel_arguments
 from nnlib.training.optimizers import Slots
 
+_FUSED_RULES = ("sgd", "adagrad", "rmsprop", "adadelta", "adam")
+
 
 @implements(reference.update_param, "gpu")
 def update_param(
     w: Array, g: Array, slots: Slots, kind: str, rate: float, step: int, decay: Decay, options: Mapping[str, Any]
 ) -> Any:
+    if kind not in _FUSED_RULES:
+        return NotImplemented
     if g.shape != w.shape or any(slot.shape not in (w.shape, ()) or slot.dtype != w.dtype for slot in slots):
         return NotImplemented
     xp = namespace(w)

@@ -1,0 +1,97 @@
+"""An embedding's step as TensorFlow takes it, where the gradient is a list of rows, one for each use."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from nnlib.common.arrays import Array, namespace
+from nnlib.layers.indices import Lookup, recorded_lookups
+from nnlib.reference.scattering import Targets, sum_by_index
+from nnlib.training.choices import Optimizer
+from nnlib.training.optimizer_step import Decay, update_param
+from nnlib.training.optimizers import RULES, Gradient, Slots
+
+SPARSE_STEPS = ("each_use", "summed", "used_rows")
+"""After clipping, a row's uses are squared apart; or summed first; or summed, and some rules leave other rows alone."""
+_ROUNDING = 1e-5
+
+
+@dataclass(frozen=True)
+class RowGradients:
+    rows: Array
+    values: Array
+    """The gradient of each use of a row."""
+
+    @classmethod
+    def join(cls, lookups: Sequence[Lookup], batches: int) -> Self:
+        xp = namespace(lookups[0].rows)
+        values = xp.concatenate([lookup.gradients for lookup in lookups])
+        return cls(xp.concatenate([lookup.rows for lookup in lookups]), values / batches if batches > 1 else values)
+
+    def with_values(self, values: Array) -> Self:
+        return replace(self, values=values)
+
+    def sum_into(self, table: Array) -> Array:
+        return sum_by_index(self.values, Targets(self.rows, len(table))).reshape(table.shape)
+
+
+@contextlib.contextmanager
+def recording_lookups(lookups: list[Lookup] | None) -> Iterator[None]:
+    token = recorded_lookups.set(lookups)
+    try:
+        yield
+    finally:
+        recorded_lookups.reset(token)
+
+
+def find_uses(lookups: Sequence[Lookup], table: Array, gradient: Array | None, batches: int) -> RowGradients | None:
+    """Return the terms of a table's mean gradient over `batches`, or None if anything but a lookup has added to it."""
+    own = [lookup for lookup in lookups if lookup.table is table]
+    if not own or gradient is None:
+        return None
+    if gradient is not own[0].dtable:
+        total = sum(lookup.dtable for lookup in own) / batches
+        if abs(total - gradient).max() > _ROUNDING * abs(gradient).max():
+            return None
+    return RowGradients.join(own, batches)
+
+
+def differs_from_dense(mode: str, optimizer: Optimizer) -> bool:
+    """Whether the rule, apart from clipping, takes another step than it would on the summed gradient."""
+    if mode == "each_use":  # Keras 3 sums the uses when it scales them to a global norm
+        return optimizer.kind not in ("sgd", "lion") and not optimizer.get("global_clip_norm")
+    is_lazy = optimizer.kind in ("adadelta", "adamax", "nadam", "ftrl") or bool(optimizer.get("momentum"))
+    return mode == "used_rows" and is_lazy
+
+
+def update_table(
+    w: Array, uses: RowGradients, slots: Slots, mode: str, optimizer: Optimizer, rate: float, step: int, decay: Decay
+) -> tuple[Array, Slots]:
+    """Return the new table and the rule's new state."""
+    xp = namespace(w)
+    kind = optimizer.kind
+    used, places = xp.unique(uses.rows, return_inverse=True)
+
+    def sum_by_row(values: Array) -> Array:
+        return sum_by_index(values, Targets(places.ravel(), len(used))).reshape(len(used), *w.shape[1:])
+
+    gradient = Gradient(sum_by_row(uses.values), w[used] * (1 - decay.decoupled))
+    if mode == "each_use":
+        squares, magnitudes = sum_by_row(uses.values * uses.values), sum_by_row(abs(uses.values))
+        gradient = replace(gradient, summed_squares=squares, summed_magnitudes=magnitudes)
+    used_slots = tuple(slot[used] if slot.ndim else slot for slot in slots)
+    change, used_slots = RULES[kind].function(gradient, used_slots, rate, step, **optimizer.own_options)
+
+    if mode == "each_use" or kind == "nadam":  # the other rows' slots decay
+        zeros = xp.zeros_like(w)
+        new_w, new_slots = update_param(w, zeros, slots, kind, rate, step, decay, optimizer.own_options)
+    else:
+        new_slots = tuple(xp.array(xp.broadcast_to(slot, w.shape)) for slot in slots)
+    if mode == "used_rows":
+        new_w = w * (1 - decay.decoupled)
+    new_w[used] = gradient.param - change
+    for old, new, part in zip(slots, new_slots, used_slots, strict=True):
+        if new is not old:  # a rule hands on the slots that it has no use for
+            new[used] = part
+    return new_w, new_slots
