@@ -12,7 +12,8 @@ from nnlib.training.choices import (
     Schedule,
     keywords,
 )
-from nnlib.training.criteria import bind_criteria, default_metrics, expand_over_outputs, resolve_metrics, target_shape
+from nnlib.training.criteria import bind_criteria, expand_over_outputs, target_shape
+from nnlib.training.metric_selection import default_metrics, resolve_metrics
 from nnlib.training.optimizers import RULES
 from nnlib.training.plan import Plan, layer_of
 from nnlib.training.setup import Training, explain_unsupported

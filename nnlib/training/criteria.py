@@ -11,7 +11,7 @@ from nnlib.common.shapes import Shape
 from nnlib.layers.activations import sigmoid, sigmoid_backward
 from nnlib.layers.distributions import softmax, softmax_backward
 from nnlib.storage.manifest import Head
-from nnlib.training.choices import ACCURACIES, Criterion, Loss, Metric, keywords
+from nnlib.training.choices import Criterion, keywords
 
 # For each kind of criterion, the activation that it can skip by reading the logits.
 _FUSIBLE_ACTIVATIONS = {
@@ -23,16 +23,6 @@ _FUSIBLE_ACTIVATIONS = {
     "accuracy": "softmax",
     "overall_accuracy": "softmax",
     "categorical_accuracy": "softmax",
-}
-_ACCURACY_OF_LOSS = {
-    "categorical_crossentropy": "categorical_accuracy",
-    "sparse_categorical_crossentropy": "accuracy",
-    "weighted_crossentropy": "accuracy",
-    "categorical_focal_crossentropy": "categorical_accuracy",
-    "binary_crossentropy": "binary_accuracy",
-    "binary_focal_crossentropy": "binary_accuracy",
-    "negative_log_likelihood": "accuracy",
-    "class_hinge": "accuracy",
 }
 
 
@@ -133,47 +123,6 @@ def expand_over_outputs(criteria: Sequence[Criterion], outputs: Sequence[str]) -
         names = [criterion.get("of")] if criterion.get("of") else outputs
         expanded += [criterion.changed(of=name) for name in names]
     return expanded
-
-
-def default_metrics(losses: Sequence[Loss], heads: Mapping[str, Head]) -> list[Metric]:
-    """Return the accuracy that goes with each classification loss."""
-    metrics = []
-    for loss in losses:
-        if loss.kind not in _ACCURACY_OF_LOSS:
-            continue
-        options = {name: loss.get(name) for name in ("of", "target")}
-        if loss.kind.startswith("binary"):
-            options["threshold"] = 0 if loss.get("from_logits") and not loss.get("before_activation") else None
-        elif "axis" in keywords(loss.function):
-            options |= {name: loss.options.get(name) for name in ("axis", "ignore_label")}
-        elif set(heads[loss.get("of")].shape[2:]) <= {1}:
-            options["axis"] = 1
-        else:  # its classes lie along several axes
-            continue
-        metrics.append(Metric(_ACCURACY_OF_LOSS[loss.kind], **options))
-    return metrics
-
-
-def resolve_metrics(
-    metrics: Sequence[Metric | str] | None, losses: Sequence[Loss], heads: Mapping[str, Head], outputs: Sequence[str]
-) -> list[Metric]:
-    """Return each metric for each of its tensors. The word "accuracy" means the one that goes with the loss."""
-    if metrics is None:
-        return default_metrics(losses, heads)
-    resolved = []
-    for entry in metrics:
-        if isinstance(entry, Metric) and entry.kind in (*ACCURACIES, "mean"):  # `bind_criteria` names these
-            resolved += expand_over_outputs([entry], outputs)
-            continue
-        is_shorthand = entry in ("accuracy", "acc")
-        expanded = default_metrics(losses, heads) if is_shorthand else expand_over_outputs([Metric.of(entry)], outputs)
-        if not expanded:
-            raise ValueError(f"no accuracy goes with this loss. Choose from {list(ACCURACIES[2:])}, or give a Metric")
-        name = entry if isinstance(entry, str) else entry.kind
-        for metric in expanded:
-            prefix = f"{metric.get('of')}_" if len(outputs) > 1 else ""
-            resolved.append(metric.changed(name=metric.get("name") or prefix + name))
-    return resolved
 
 
 def bind_criteria(criteria: Sequence[Criterion], heads: Mapping[str, Head], suffix: str) -> list[BoundCriterion]:

@@ -137,6 +137,8 @@ def _measure_loss(
     """Return the loss and, under weights or a mask, the factor on each term in what is differentiated."""
     if weight is None and mask is None:
         return _compute_plainly(bound, arrays), None
+    if arrays[0].ndim == 1 and bound.criterion.kind != "penalty":
+        raise ValueError("weights need an output of (N, 1). Keras averages one of (N,) before it weights the terms")
     terms, kept = _compute_terms(bound, arrays)
     weight, mask = _align(terms, weight, mask)
     if kept is not None and (bound.criterion.get("reduction") == "mean" or bound.mean_over == "weights"):

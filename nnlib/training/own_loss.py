@@ -8,7 +8,9 @@ from typing import Any, NoReturn
 
 from nnlib import layers
 from nnlib.common.arrays import Array, ArrayShape, namespace
+from nnlib.common.shapes import show_shape
 from nnlib.graph import Graph, Node, Tensor
+from nnlib.graph.ops.arithmetic import Broadcasting
 from nnlib.graph.tracing import UntraceableError, trace_function
 from nnlib.layers.loss_terms import reduce_terms, reduction_divisor, reshape_target
 
@@ -42,10 +44,15 @@ class TracedLoss:
             self._refuse(f"{error}. A loss can use nnlib's layers, numbers, abs, and + - * / and **")
         if graph.outputs["0"] not in _find_dependents(graph):
             self._refuse("its result has no gradient with respect to the output")
+        for node in graph.nodes:
+            shapes = {x.shape for x in node.present if x.shape[:1] == (None,)}
+            if isinstance(node.op, Broadcasting) and len(set(map(len, shapes))) > 1:
+                listed = " and ".join(map(show_shape, sorted(shapes, key=len)))
+                self._refuse(f"{node.op.name} would mix up the samples of {listed}. Give both as many axes")
         return graph
 
     def _refuse(self, reason: str) -> NoReturn:
-        raise ValueError(f"the function {self._function.__name__} cannot be differentiated: {reason}") from None
+        raise ValueError(f"the function {self._function.__name__} cannot be a loss: {reason}") from None
 
     def _run(self, x: Array, target: Array) -> tuple[Graph, Values]:
         if target.size == x.size:  # or (N,) and (N, 1) would broadcast to (N, N)

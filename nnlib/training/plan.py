@@ -10,8 +10,9 @@ from typing import TypeVar
 from nnlib.common.errors import check_choice
 from nnlib.common.params import check_has_params
 from nnlib.storage.manifest import Fitting, Manifest
-from nnlib.training.choices import Criterion, Optimizer, keywords
-from nnlib.training.criteria import BoundCriterion, bind_criteria, expand_over_outputs, resolve_metrics
+from nnlib.training.choices import ACCURACIES, Criterion, Optimizer, keywords
+from nnlib.training.criteria import BoundCriterion, bind_criteria, expand_over_outputs
+from nnlib.training.metric_selection import resolve_metrics
 from nnlib.training.setup import MEANS_OVER, Training, explain_unsupported
 from nnlib.training.sparse_step import SPARSE_STEPS, differs_from_dense
 
@@ -128,11 +129,12 @@ class Plan:
             self.validation_losses = self._bind(expand_over_outputs(setup.validation_losses, outputs), "loss")
         loss_targets = (_target_of(loss, self.fitting.targets) for loss in self.losses + self.validation_losses)
         self.targets = list(dict.fromkeys([*filter(None, loss_targets), *self.fitting.targets]))
-        self.metrics = [
-            metric
-            for metric in self._bind(resolve_metrics(setup.metrics, losses, heads, outputs), "accuracy")
-            if not metric.external_target or metric.external_target.name in self.targets
-        ]
+        self.metrics = []
+        for metric in self._bind(resolve_metrics(setup.metrics, losses, heads, outputs), "accuracy"):
+            if not metric.external_target or metric.external_target.name in self.targets:
+                self.metrics.append(metric)
+            elif losses and metric.criterion.kind not in ACCURACIES:  # a source may have an accuracy without a loss
+                raise ValueError(f"the metric {metric.name!r} needs a target for {metric.subject!r}, which has no loss")
 
         submodels = manifest.submodels
         frozen_in_source = set(match_params(setup.frozen, params, submodels))

@@ -57,10 +57,22 @@ def test_a_flat_target_is_not_broadcast():
     assert got["loss"] == pytest.approx(2 * ((net.predict(X)[:, 0] - Y[:, 0]) ** 2).mean(), 1e-5)
 
 
+def test_class_numbers_work_and_are_never_broadcast_across_samples():
+    def crossentropy(labels, y_pred):
+        return -nn.reduce(nn.log_softmax(y_pred) * nn.one_hot(labels, depth=3), kind="sum")
+
+    net, labels = translated(saved(regressor())), Y.argmax(1)
+    want = keras.losses.SparseCategoricalCrossentropy(from_logits=True)(labels, net.predict(X))
+    assert net.evaluate(X, labels, loss=crossentropy)["loss"] == pytest.approx(float(want), 1e-5)
+    for loss, y in (crossentropy, labels[:, None]), (pinball, labels):
+        with pytest.raises(ValueError, match="would mix up the samples"):
+            net.evaluate(X[:3], y[:3], loss=loss)
+
+
 @pytest.mark.parametrize(
     ("loss", "message"),
     [
-        (lambda y, p: np.square(y - p), "cannot be differentiated.*NumPy"),
+        (lambda y, p: np.square(y - p), "cannot be a loss.*NumPy"),
         (lambda y, p: y * 2, "no gradient"),
         (lambda p: p, r"must take \(y_true, y_pred\)"),
         (keras.losses.mean_squared_error, "plain function of nnlib's layers"),

@@ -5,10 +5,11 @@ import pytest
 
 import nnlib
 from nnlib import Metric
+from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.command import command
 from tests.support.compare import assert_names, normal, translated
 from tests.support.keras_oracle import both, chain, each_format_once, keras, randomize, saved, tf_keras
-from tests.support.training import assert_trains_alike, compile_model
+from tests.support.training import assert_trains_alike, compile_model, dense
 from translator import translate
 
 X = normal((22, 4, 2))
@@ -110,6 +111,55 @@ def test_metrics_from_the_argument_and_from_the_flag():
     assert_names(
         command("evaluate", "x.npy", "y.npy", *flags).output, *(f"{n} {want[n]:.4g}" for n in ("auc", "recall"))
     )
+
+
+def test_an_overlap_skips_the_padding_that_the_loss_ignores():
+    loss, metric = (
+        keras.losses.SparseCategoricalCrossentropy(ignore_class=255),
+        keras.metrics.MeanIoU(3, sparse_y_pred=False),
+    )
+    model = compile_model(steps_model(keras, "softmax"), loss, metrics=[metric])
+    assert_reports_alike(model, X, np.where(np.arange(4) == 2, 255, LABELS))
+
+
+@pytest.mark.parametrize(("kind", "y"), [("SoftmaxWithLoss", LABELS[:, 0]), ("SigmoidCrossEntropyLoss", ONE_HOT[:, 0])])
+def test_a_metric_takes_the_target_and_the_logits_of_a_caffe_loss(kind, y):
+    net = translated(
+        net_file(
+            data("x", 5, 2), data("label", 5, *y.shape[1:]), dense("fc", "x", 3), layer(kind, "", "fc label", "loss")
+        )
+    )
+    scores = X[:, 0] @ net.params["fc/kernel"].T
+    if kind == "SoftmaxWithLoss":
+        metrics = {"mean_iou": keras.metrics.MeanIoU(3, sparse_y_pred=False)}
+    else:
+        metrics = {"auc": keras.metrics.AUC(from_logits=True), "recall": keras.metrics.Recall(0.0)}
+    got = net.evaluate(X[:, 0], y, metrics=list(metrics))
+    for name, metric in metrics.items():
+        assert got[name] == pytest.approx(float(metric(y, scores)), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("metrics", "message"),
+    [
+        (Metric("auc", of="b"), "needs a target for 'b', which has no loss"),
+        ({"a": ["auc"]}, r"nnlib.Metric\('auc', of=OUTPUT\)"),
+        ("accuracy", "no accuracy goes with this loss"),
+        ("f1", "there is no metric 'f1'"),
+    ],
+)
+def test_a_metric_that_cannot_be_computed_is_refused(metrics, message):
+    x = keras.Input(X.shape[1:])
+    net = translated(saved(keras.Model(x, [keras.layers.Dense(3, name=name)(x) for name in "ab"])))
+    with pytest.raises(ValueError, match=message):
+        net.evaluate(X, VALUES, loss={"a": "mse"}, metrics=metrics)
+
+
+def test_an_accuracy_keeps_its_released_key_beside_an_output_without_a_loss():
+    x = keras.Input(X.shape[1:])
+    net = translated(saved(keras.Model(x, [keras.layers.Dense(3, name=name)(x) for name in "ab"])))
+    got = net.evaluate(X, ONE_HOT, loss={"a": "mse"}, metrics=Metric("categorical_accuracy"))
+    assert got["a_accuracy"] == pytest.approx((net.predict(X)[0].argmax(-1) == LABELS).mean())
 
 
 def test_the_counts_of_half_an_epoch_survive_a_checkpoint(monkeypatch):

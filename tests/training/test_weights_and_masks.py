@@ -105,6 +105,12 @@ def test_ignore_drops_the_mask():
     assert got["loss"] == pytest.approx(((model.predict(TOKENS, verbose=0) - VALUES) ** 2).mean(), 1e-5)
 
 
+def test_weights_for_an_output_without_a_last_axis_are_refused():
+    model = compile_model(chain(keras, (3,), keras.layers.Dense(1), keras.layers.Reshape(())), "mse")
+    with pytest.raises(ValueError, match=r"an output of \(N, 1\)"):
+        translated(saved(model)).fit(ONE_HOT, LABELS, sample_weight=BY_SAMPLE)
+
+
 def test_the_flag_for_class_weights():
     net = translated(saved(compile_model(small_network(keras), SPARSE)))
     np.save("x.npy", IMAGES)

@@ -224,11 +224,21 @@ def _read_other_metric(entry: Any, options: Options, loss: OutputLoss) -> Metric
         if not kind or (kind in OFTEN_OWN and origin is not Origin.KERAS):
             raise ValueError("it is not implemented")
         metric = Metric(kind, **read_settings(kind, options, loss.head, loss.route))
-    metric = metric.changed(of=loss.output)
+    metric = _skip_padding(metric, loss).changed(of=loss.output)
     (bound,) = bind_criteria([metric], {loss.output: loss.head}, "metric")
     if not _are_equal_squeezed(loss.target_shape, target_shape(bound)[0]):
         raise ValueError("it takes other targets than the loss")
     return metric
+
+
+def _skip_padding(metric: Metric, loss: OutputLoss) -> Metric:
+    """Leave out a label that the loss ignores and that is no class, as Keras 3's IoU does. Others fail on it."""
+    padding = loss.loss.get("ignore_label")
+    if padding is None or 0 <= padding < (loss.head.shape[loss.loss.get("axis")] or 0):
+        return metric
+    if metric.get("ignore_label") not in (None, padding):
+        raise ValueError("it would have to ignore two labels")
+    return metric.changed(ignore_label=padding)
 
 
 def _are_equal_squeezed(first: Shape, second: Shape) -> bool:
