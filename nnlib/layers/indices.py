@@ -11,7 +11,7 @@ from nnlib.reference.scattering import Targets, sum_by_index
 __all__ = ["embedding", "embedding_backward", "gather", "gather_backward", "one_hot", "top_k"]
 
 
-class Lookup(NamedTuple):
+class TableLookup(NamedTuple):
     table: Array
     rows: Array
     gradients: Array
@@ -19,7 +19,7 @@ class Lookup(NamedTuple):
     dtable: Array
 
 
-recorded_lookups: ContextVar[list[Lookup] | None] = ContextVar("recorded_lookups", default=None)
+recorded_lookups: ContextVar[list[TableLookup] | None] = ContextVar("recorded_lookups", default=None)
 """Where `embedding_backward` notes its terms, for an optimizer that takes each use of a row apart."""
 
 
@@ -34,7 +34,7 @@ def embedding_backward(dout: Array, indices: Array, table: Array) -> Array:
     gradients = dout.reshape(len(rows), -1)
     dtable = sum_by_index(gradients, Targets(rows, len(table))).reshape(table.shape)
     if (lookups := recorded_lookups.get()) is not None:
-        lookups.append(Lookup(table, rows, gradients, dtable))
+        lookups.append(TableLookup(table, rows, gradients, dtable))
     return dtable
 
 

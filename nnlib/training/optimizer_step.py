@@ -7,6 +7,9 @@ from nnlib.common.arrays import Array, namespace
 from nnlib.common.dispatch import tunable
 from nnlib.training.optimizers import RULES, Gradient, Slots, nadam_factors
 
+FUSED_RULES = tuple(kind for kind in RULES if kind != "ftrl")
+"""Those that each engine has a kernel for. FTRL needs a general power."""
+
 
 class Decay(NamedTuple):
     """The weight decay of one step. The kernels take the fields in this order."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from nnlib.common.arrays import Array, namespace
-from nnlib.layers.indices import Lookup, recorded_lookups
+from nnlib.layers.indices import TableLookup, recorded_lookups
 from nnlib.reference.scattering import Targets, sum_by_index
 from nnlib.training.choices import Optimizer
 from nnlib.training.optimizer_step import Decay, update_param
@@ -24,7 +24,7 @@ class RowGradients:
     """The gradient of each use of a row."""
 
     @classmethod
-    def join(cls, lookups: Sequence[Lookup], batches: int) -> Self:
+    def join(cls, lookups: Sequence[TableLookup], batches: int) -> Self:
         xp = namespace(lookups[0].rows)
         values = xp.concatenate([lookup.gradients for lookup in lookups])
         return cls(xp.concatenate([lookup.rows for lookup in lookups]), values / batches if batches > 1 else values)
@@ -37,7 +37,7 @@ class RowGradients:
 
 
 @contextlib.contextmanager
-def recording_lookups(lookups: list[Lookup] | None) -> Iterator[None]:
+def recording_lookups(lookups: list[TableLookup] | None) -> Iterator[None]:
     token = recorded_lookups.set(lookups)
     try:
         yield
@@ -45,7 +45,9 @@ def recording_lookups(lookups: list[Lookup] | None) -> Iterator[None]:
         recorded_lookups.reset(token)
 
 
-def find_uses(lookups: Sequence[Lookup], table: Array, gradient: Array | None, batches: int) -> RowGradients | None:
+def find_uses(
+    lookups: Sequence[TableLookup], table: Array, gradient: Array | None, batches: int
+) -> RowGradients | None:
     """Return the terms of a table's mean gradient over `batches`, or None if anything but a lookup has added to it."""
     own = [lookup for lookup in lookups if lookup.table is table]
     if not own or gradient is None:

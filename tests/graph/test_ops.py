@@ -150,6 +150,7 @@ def test_the_table_has_every_op_and_every_layer_function_belongs_to_one():
     called = {name for row in ROWS + WITHOUT_DML for name in (row.op.name, backward_name(row.op))}
     others = {
         "builtins",
+        "ctc_greedy_decode",
         "load",
         "main",
         "predict",

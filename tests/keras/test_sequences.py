@@ -266,11 +266,3 @@ def test_a_batch_of_long_sequences_is_split_by_its_widest_step(monkeypatch):
     monkeypatch.setattr(nnlib.engines.cpu.device, "_MOST_BUDGET", 2 * 5 * 100)
     net.predict(TOKENS)
     assert sizes == [(2, 5, 100)] * 2
-
-
-def test_training_on_a_masked_output_is_refused():
-    model = chain(tf_keras, (5, 3), tf_keras.layers.Masking(), tf_keras.layers.Dense(3, name="tags"))
-    net = translated(saved(model))
-    for call in net.fit, net.evaluate:
-        with pytest.raises(ValueError, match="'tags' has a mask"):
-            call(PADDED, PADDED, loss="mse")

@@ -342,7 +342,7 @@ def _(draw):
 
 @case(optimizer_step.update_param)
 def _(draw):
-    kind, g = draw.one_of(list(RULES)), draw.tensor()
+    kind, g = draw.one_of(optimizer_step.FUSED_RULES), draw.tensor()
     defaults = RULES[kind].function.__kwdefaults__
     options = {
         name: draw.one_of([value, not value if isinstance(value, bool) else 0.5]) for name, value in defaults.items()

@@ -11,7 +11,7 @@ from nnlib.data.carried_states import States
 from nnlib.engines.python.device import Device
 from nnlib.engines.python.passes import TrainingPasses
 from nnlib.layers.casts import to_float
-from nnlib.layers.indices import Lookup
+from nnlib.layers.indices import TableLookup
 from nnlib.training import update
 from nnlib.training.data import Dataset
 from nnlib.training.measures import Measures, add_measures, finish_measures, measure_batch
@@ -77,7 +77,7 @@ def _train_step(passes: TrainingPasses, device: Device, run: Run, batches: list[
     criteria = plan.losses + plan.metrics
     means: Measures = {}
     gradients: dict[str, Array] = {}
-    lookups: list[Lookup] = []
+    lookups: list[TableLookup] = []
     for number, rows in enumerate(batches, 1):
         batch = run.data.batch(rows, device.xp)
         heads, tensors = passes.forward(params, forward_arguments(plan, batch, carried), rng)

@@ -214,7 +214,7 @@ def compare_training(folder, x, y, calls=1, **options):
             error(*(n.fit(x, y, **{"epochs": 2, "batch_size": 4} | options) for n in (net, oracle)), 1e-4, 0.1)
         )
     moves = [{name: n.params[name] - value for name, value in start.items()} for n in (net, oracle)]
-    scores = [n.evaluate(x, y, loss=options.get("loss")) for n in (net, oracle)]
+    scores = [n.evaluate(x, y, loss=options.get("loss"), ignore=options.get("ignore", ())) for n in (net, oracle)]
     return max(*errors, error(*moves, 1e-3, 1e-3), error(*scores, 1e-4, 0.1))
 
 
@@ -272,6 +272,7 @@ OPTIMIZERS = [
     Optimizer("rmsprop", epsilon=0.1, momentum=0.5, centered=True),
     Optimizer("adadelta", epsilon=0.1),
     Optimizer("adam", epsilon=0.1, amsgrad=True, weight_decay=0.1),
+    Optimizer("ftrl", learning_rate=0.1, l1=0.01),
 ]
 
 
@@ -292,6 +293,45 @@ def every_loss():
     Path("net.prototxt").write_text(loss_cases.NET)
     folder = translate("net.prototxt", "out", target="python")
     return compare_training(folder, normal((10, 4)), loss_cases.TARGETS, loss=loss_cases.LOSSES, optimizer="momentum")
+
+
+TAGGER_SETUP = """
+TRAINING = nn.Training(
+    masks={"scores": "kept"},
+    constraints={"scores/kernel": nn.Constraint("max_norm", high=0.5, axes=[1])},
+    sparse_steps={"table": "each_use"},
+)
+"""
+
+
+def _absolute_error(y_true, y_pred):
+    return abs(y_true - y_pred)
+
+
+@check("Whole models", [("labels",), ("own loss",), ("ctc",)])
+def tagger(kind):
+    """Weights, a mask, a constraint, a sparse step, and the metrics that count over an epoch."""
+    filler = "weight_filler { type: 'xavier' }"
+    folder = _translate_layers(
+        _layer("x", "Input", "", "input_param { shape { dim: 1 dim: 4 } }"),
+        _layer("table", "Embed", "x", f"embed_param {{ num_output: 4 input_dim: 7 bias_term: false {filler} }}"),
+        _layer_with_weights("scores", "InnerProduct", "table", "num_output: 3 axis: 2"),
+        _layer("kept", "Threshold", "x"),
+    )
+    with Path(folder, "model.py").open("a") as script:
+        script.write(TAGGER_SETUP)
+    tokens, tags = np.arange(40).reshape(10, 4) ** 2 % 7, np.arange(40).reshape(10, 4) % 3
+    loss, y, options = {
+        "labels": (
+            nnlib.Loss(*SPARSE.values(), from_logits=True),
+            tags,
+            {"metrics": ["mean_iou"], "class_weight": {1: 2}},
+        ),
+        "own loss": (_absolute_error, np.eye(3)[tags], {"metrics": ["auc", "precision", "rmse", "mae"]}),
+        "ctc": ("ctc", tags[:, :2] % 2 + 1, {"ignore": "scores_masked_loss"}),
+    }[kind]
+    options |= {"loss": {"scores": loss}, "optimizer": Optimizer("adam", epsilon=0.01), "sample_weight": LABELS + 0.5}
+    return compare_training(folder, tokens, y, **options)
 
 
 @check("Whole models")

@@ -12,7 +12,7 @@ from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.tuned.copying import contiguous
 from nnlib.engines.cpu.tuned.pointwise import flat_split
 from nnlib.training import optimizer_step as reference
-from nnlib.training.optimizer_step import Decay, fused_kernel_arguments
+from nnlib.training.optimizer_step import FUSED_RULES, Decay, fused_kernel_arguments
 from nnlib.training.optimizers import Slots
 
 
@@ -20,7 +20,7 @@ from nnlib.training.optimizers import Slots
 def update_param(
     w: Array, g: Array, slots: Slots, kind: str, rate: float, step: int, decay: Decay, options: Mapping[str, Any]
 ) -> Any:
-    if kind == "ftrl":  # it needs a general power
+    if kind not in FUSED_RULES:
         return NotImplemented
     rate, numbers, is_updated = fused_kernel_arguments(kind, rate, step, options)
     # A slot starts as a single zero, and the rule leaves it so if it has no use for it.

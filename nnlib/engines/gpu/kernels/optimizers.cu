@@ -1,5 +1,5 @@
-// One parameter's step under each rule of nnlib.training.optimizers. A slot that the rule does not move is null, and
-// stands for zeros. Each `..._rest` is 1 less the number before it, rounded only once.
+// One parameter's step under each of the FUSED_RULES of nnlib.training.optimizer_step. A slot that the rule does not
+// move is null, and stands for zeros. Each `..._rest` is 1 less the number before it, rounded only once.
 
 struct Step {
     Real rate, by_value, by_sign, shrinkage;
@@ -96,4 +96,51 @@ KERNEL adam(Size threads, Size packs, const Pack* w, const Pack* g, Pack* new_w,
     new_mean[i] = mean;
     new_squares[i] = squares;
     if (new_largest) new_largest[i] = largest;
+}
+
+// The rate comes corrected for the mean's start at zero.
+KERNEL adamax(Size threads, Size packs, const Pack* w, const Pack* g, Pack* new_w, Step step, const Pack* old_mean,
+              const Pack* old_norm, Pack* new_mean, Pack* new_norm, Real beta_1, Real beta_1_rest, Real beta_2,
+              Real beta_2_rest, Real epsilon) {
+    Index i = thread_index();
+    if (i >= threads) return;
+    Pack mean = old_mean[i], norm = old_norm[i];
+    take_step(i, w, g, new_w, step, [&](int k, Real gradient) {
+        mean[k] = beta_1 * mean[k] + beta_1_rest * gradient;
+        Real decayed = beta_2 * norm[k], magnitude = gradient < 0 ? -gradient : gradient;
+        norm[k] = decayed > magnitude || decayed != decayed ? decayed : magnitude;
+        return step.rate * mean[k] / (norm[k] + epsilon);
+    });
+    new_mean[i] = mean;
+    new_norm[i] = norm;
+}
+
+// The last three are this step's factors on the mean, on the gradient and on the squares.
+KERNEL nadam(Size threads, Size packs, const Pack* w, const Pack* g, Pack* new_w, Step step, const Pack* old_mean,
+             const Pack* old_squares, Pack* new_mean, Pack* new_squares, Real beta_1, Real beta_1_rest, Real beta_2,
+             Real beta_2_rest, Real epsilon, Real on_mean, Real on_gradient, Real on_squares) {
+    Index i = thread_index();
+    if (i >= threads) return;
+    Pack mean = old_mean[i], squares = old_squares[i];
+    take_step(i, w, g, new_w, step, [&](int k, Real gradient) {
+        mean[k] = beta_1 * mean[k] + beta_1_rest * gradient;
+        squares[k] = beta_2 * squares[k] + beta_2_rest * gradient * gradient;
+        Real ahead = on_mean * mean[k] + on_gradient * gradient;
+        return step.rate * ahead / sqrt_with_epsilon(on_squares * squares[k], epsilon, 0);
+    });
+    new_mean[i] = mean;
+    new_squares[i] = squares;
+}
+
+KERNEL lion(Size threads, Size packs, const Pack* w, const Pack* g, Pack* new_w, Step step, const Pack* old_mean,
+            Pack* new_mean, Real beta_1, Real beta_1_rest, Real beta_2, Real beta_2_rest) {
+    Index i = thread_index();
+    if (i >= threads) return;
+    Pack mean = old_mean[i];
+    take_step(i, w, g, new_w, step, [&](int k, Real gradient) {
+        Real direction = beta_1 * mean[k] + beta_1_rest * gradient;
+        mean[k] = beta_2 * mean[k] + beta_2_rest * gradient;
+        return direction > 0 ? step.rate : direction < 0 ? -step.rate : direction;
+    });
+    new_mean[i] = mean;
 }

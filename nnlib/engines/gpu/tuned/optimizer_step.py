@@ -8,17 +8,15 @@ from nnlib.common.dispatch import implements
 from nnlib.engines.gpu.launch import launch
 from nnlib.engines.gpu.tuned.shapes import empty
 from nnlib.training import optimizer_step as reference
-from nnlib.training.optimizer_step import Decay, fused_kernel_arguments
+from nnlib.training.optimizer_step import FUSED_RULES, Decay, fused_kernel_arguments
 from nnlib.training.optimizers import Slots
-
-_FUSED_RULES = ("sgd", "adagrad", "rmsprop", "adadelta", "adam")
 
 
 @implements(reference.update_param, "gpu")
 def update_param(
     w: Array, g: Array, slots: Slots, kind: str, rate: float, step: int, decay: Decay, options: Mapping[str, Any]
 ) -> Any:
-    if kind not in _FUSED_RULES:
+    if kind not in FUSED_RULES:
         return NotImplemented
     if g.shape != w.shape or any(slot.shape not in (w.shape, ()) or slot.dtype != w.dtype for slot in slots):
         return NotImplemented
