@@ -44,6 +44,10 @@ def resolve_metrics(
     """Return each metric for each of its tensors. The word "accuracy" means the one that goes with the loss."""
     if metrics is None:
         return default_metrics(losses, heads)
+    judging = {loss.get("of"): loss for loss in losses if loss.kind not in ("penalty", "contrastive_loss")}
+    # A plug-in's loss is a penalty that has its output's name as the target.
+    penalized = {loss.get("target") for loss in losses if loss.kind == "penalty"}
+    by_plugins = [output for output in outputs if output in penalized]
     resolved = []
     for entry in metrics:
         if entry in ("accuracy", "acc"):
@@ -51,7 +55,7 @@ def resolve_metrics(
             if not expanded:
                 raise ValueError(f"no accuracy goes with this loss. Give an nnlib.Metric of a kind among {ACCURACIES}")
         elif isinstance(entry, Metric | str):
-            expanded = _expand_metric(Metric.of(entry), losses, heads, outputs)
+            expanded = _expand_metric(Metric.of(entry), judging, by_plugins, heads, outputs)
         else:
             raise ValueError(f"a metric is {entry!r:.80}, but must be a name, or as in nnlib.Metric('auc', of=OUTPUT)")
         if isinstance(entry, Metric) and entry.kind in (*ACCURACIES, "mean"):  # `bind_criteria` names these
@@ -65,23 +69,27 @@ def resolve_metrics(
 
 
 def _expand_metric(
-    metric: Metric, losses: Sequence[Loss], heads: Mapping[str, Head], outputs: Sequence[str]
+    metric: Metric,
+    judging: Mapping[str, Loss],
+    by_plugins: Sequence[str],
+    heads: Mapping[str, Head],
+    outputs: Sequence[str],
 ) -> list[Metric]:
     """Return the metric for the tensor that it names, or else for each that a loss judges, with that loss's target."""
-    judging = {loss.get("of"): loss for loss in losses if loss.kind not in ("penalty", "contrastive_loss")}
     if metric.kind == "mean" or metric.get("target") or not judging:
         return expand_over_outputs([metric], outputs)
-    if of := metric.get("of"):
-        loss = judging.get(of) if isinstance(of, str) else None
-        return [metric.changed(target=loss.get("target")) if loss else metric]
-    if metric.kind in ACCURACIES and set(judging) < set(outputs):  # its keys depend on the number of all outputs
-        return [each for of in outputs for each in _expand_metric(metric.changed(of=of), losses, heads, outputs)]
-    # A plug-in's loss is a penalty that has its output's name as the target.
-    by_plugins = [loss.get("target") for loss in losses if loss.kind == "penalty" and loss.get("target") in outputs]
+    # An accuracy's released keys depend on the number of all outputs.
+    if metric.get("of") or (metric.kind in ACCURACIES and set(judging) < set(outputs)):
+        return [_add_target(each, judging) for each in expand_over_outputs([metric], outputs)]
     return [
         *(metric.changed(**_inherit_options(metric, loss, heads[of]) | metric.options) for of, loss in judging.items()),
         *(metric.changed(of=output) for output in by_plugins),
     ]
+
+
+def _add_target(metric: Metric, judging: Mapping[str, Loss]) -> Metric:
+    of = metric.get("of")
+    return metric.changed(target=judging[of].get("target")) if isinstance(of, str) and of in judging else metric
 
 
 def _inherit_options(metric: Metric, loss: Loss, head: Head) -> dict[str, Any]:
