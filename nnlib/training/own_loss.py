@@ -25,7 +25,7 @@ class TracedLoss:
     """`function(y_true, y_pred)` gives the terms, of any shape. The methods are as a built-in loss's functions."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        if not isinstance(function, FunctionType) or function.__module__.startswith(("keras.", "tf_keras.")):
+        if not isinstance(function, FunctionType) or str(function.__module__).startswith(("keras.", "tf_keras.")):
             raise ValueError(f"a loss is {function!r}, but must be a name, or a plain function of nnlib's layers")
         names = list(inspect.signature(function).parameters)
         if len(names) < 2:
