@@ -1,11 +1,12 @@
 """An embedding's step as TensorFlow takes it, where the gradient is a list of rows, one for each use."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from nnlib.common.arrays import Array, namespace
+from nnlib.common.arrays import Array, is_on_gpu, namespace
 from nnlib.layers.indices import TableLookup, recorded_lookups
 from nnlib.reference.scattering import Targets, sum_by_index
 from nnlib.training.choices import Optimizer
@@ -15,6 +16,8 @@ from nnlib.training.optimizers import RULES, Gradient, Slots
 SPARSE_STEPS = ("each_use", "summed", "used_rows")
 """After clipping, a row's uses are squared apart; or summed first; or summed, and some rules leave other rows alone."""
 _ROUNDING = 1e-5
+_CELLS_IN_CACHE = 2**14
+"""NumPy takes a rule's many passes faster over so few cells than over all the used rows."""
 
 
 @dataclass(frozen=True)
@@ -73,27 +76,31 @@ def update_table(
     """Return the new table and the rule's new state."""
     xp = namespace(w)
     kind = optimizer.kind
-    used, places = xp.unique(uses.rows, return_inverse=True)
-
-    def sum_by_row(values: Array) -> Array:
-        return sum_by_index(values, Targets(places.ravel(), len(used))).reshape(len(used), *w.shape[1:])
-
-    gradient = Gradient(sum_by_row(uses.values), w[used] * (1 - decay.decoupled))
-    if mode == "each_use":
-        squares, magnitudes = sum_by_row(uses.values * uses.values), sum_by_row(abs(uses.values))
-        gradient = replace(gradient, summed_squares=squares, summed_magnitudes=magnitudes)
-    used_slots = tuple(slot[used] if slot.ndim else slot for slot in slots)
-    change, used_slots = RULES[kind].function(gradient, used_slots, rate, step, **optimizer.own_options)
-
+    options = optimizer.own_options
     if mode == "each_use" or kind == "nadam":  # the other rows' slots decay
-        zeros = xp.zeros_like(w)
-        new_w, new_slots = update_param(w, zeros, slots, kind, rate, step, decay, optimizer.own_options)
+        new_w, new_slots = update_param(w, xp.zeros(w.shape, w.dtype), slots, kind, rate, step, decay, options)
     else:
         new_slots = tuple(xp.array(xp.broadcast_to(slot, w.shape)) for slot in slots)
     if mode == "used_rows":
         new_w = w * (1 - decay.decoupled)
-    new_w[used] = gradient.param - change
-    for old, new, part in zip(slots, new_slots, used_slots, strict=True):
-        if new is not old:  # a rule hands on the slots that it has no use for
-            new[used] = part
+
+    terms = {"value": uses.values}
+    if mode == "each_use" and kind == "adamax":
+        terms["summed_magnitudes"] = abs(uses.values)
+    elif mode == "each_use":
+        terms["summed_squares"] = uses.values * uses.values
+    used, places = xp.unique(uses.rows, return_inverse=True)
+    targets = Targets(places.ravel(), len(used))
+    sums = {name: sum_by_index(each, targets).reshape(len(used), *w.shape[1:]) for name, each in terms.items()}
+
+    count = len(used) if is_on_gpu(w) else math.ceil(_CELLS_IN_CACHE / w[0].size)
+    for block in (slice(start, start + count) for start in range(0, len(used), count)):
+        rows = used[block]
+        gradient = Gradient(param=w[rows] * (1 - decay.decoupled), **{name: each[block] for name, each in sums.items()})
+        old_parts = tuple(slot[rows] if slot.ndim else slot for slot in slots)
+        change, new_parts = RULES[kind].function(gradient, old_parts, rate, step, **options)
+        new_w[rows] = gradient.param - change
+        for old, new, part in zip(slots, new_slots, new_parts, strict=True):
+            if new is not old:  # a rule hands on the slots that it has no use for
+                new[rows] = part
     return new_w, new_slots

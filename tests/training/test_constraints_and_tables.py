@@ -90,6 +90,12 @@ def test_the_sparse_step(generation, kind, options):
     assert_trains_alike(model, TOKENS, ONE_HOT, epochs=4, batch_size=4)
 
 
+def test_a_table_that_is_stepped_in_several_blocks(monkeypatch):
+    monkeypatch.setattr("nnlib.training.sparse_step._CELLS_IN_CACHE", 6)
+    model = compile_model(text_model(keras), "mse", keras.optimizers.Adam(0.03))
+    assert_trains_alike(model, TOKENS, ONE_HOT, epochs=4, batch_size=4)
+
+
 @both
 def test_a_regularised_table_takes_the_dense_step(k):
     model = compile_model(text_model(k, embeddings_regularizer="l2"), "mse", k.optimizers.Adam(0.03))
