@@ -48,6 +48,12 @@ class Node:
     def named_operands(self) -> list[tuple[str, Tensor | None]]:
         return self.op.named(self.operands)
 
+    def backward_operands(self) -> list[tuple[str, "Tensor | Node | None"]]:
+        """Return what the backward function takes after `dout`. The node itself stands for its cache."""
+        available: list[tuple[str | None, Tensor | Node | None]]
+        available = [*self.named_operands(), ("y", self.results[0]), (self.op.cache, self)]
+        return [(need, x) for need in self.op.needs for name, x in available if name == need]
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:

@@ -124,7 +124,9 @@ class Choice:
         return {**keywords(self.function), **self._COMMON}.get(name)
 
     def changed(self, **options: Any) -> Self:
-        return type(self)(self.kind, **self.options | options)
+        other = copy.copy(self)
+        other._set_options(self.kind, self.options | options)
+        return other
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
@@ -139,8 +141,8 @@ class Schedule(Choice):
 
     _FUNCTIONS = SCHEDULES
 
-    def __init__(self, kind: str, /, **options: Any) -> None:
-        super().__init__(kind, **options)
+    def _set_options(self, kind: str, options: Mapping[str, Any]) -> None:
+        super()._set_options(kind, options)
         if self.kind != "logistic" and self.options.get("gamma", 0) < 0:
             raise ValueError(f"in {self}, gamma must be at least 0")
         starts = self.options.get("starts")
@@ -160,8 +162,8 @@ class Optimizer(Choice):
     _COMMON = dict.fromkeys(["learning_rate", "weight_decay", *_CLIPPING])
     _UNCHECKED = ("schedule",)
 
-    def __init__(self, kind: str, /, **options: Any) -> None:
-        super().__init__(kind, **options)
+    def _set_options(self, kind: str, options: Mapping[str, Any]) -> None:
+        super()._set_options(kind, options)
         self.options.setdefault("learning_rate", RULES[self.kind].learning_rate)
         if "schedule" in self.options:
             self.options["schedule"] = Schedule.of(self.options["schedule"])
@@ -247,11 +249,6 @@ class Loss(Criterion):
         if self.is_own:
             return self._traced.backward
         return getattr(inspect.getmodule(self.function), f"{self.kind}_backward")
-
-    def changed(self, **options: Any) -> Self:
-        other = copy.copy(self)
-        other._set_options(self.kind, self.options | options)
-        return other
 
 
 class Metric(Criterion):

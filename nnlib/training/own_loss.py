@@ -96,8 +96,7 @@ def _find_dependents(graph: Graph) -> set[Tensor]:
 
 def _run_backward(node: Node, values: Values, gradients: Values) -> Sequence[Array]:
     op = node.op
-    available: list[tuple[str | None, Any]] = [*node.named_operands(), ("y", node.results[0]), (op.cache, node)]
-    needed = [values[key] for need in op.needs for name, key in available if name == need]
+    needed = [values[key] for _, key in node.backward_operands()]
     douts = [gradients.get(y) for y in node.results]
     function = f"{op.backward_of or op.name}_backward"
     result = getattr(layers, function)(douts if op.several_results else douts[0], *needed, **op.keywords(function))

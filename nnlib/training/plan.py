@@ -123,6 +123,9 @@ class Plan:
 
         outputs = list(manifest.outputs)
         heads = self.fitting.heads
+        check_choice("mean_over", setup.mean_over, MEANS_OVER)
+        if unknown := [mask for mask in setup.masks.values() if mask not in heads]:
+            raise ValueError(f"a mask is {unknown[0]!r}, but the tensors to choose from are {list(heads)}")
         losses = expand_over_outputs(setup.losses, outputs)
         self.losses = self.validation_losses = self._bind(losses, "loss")
         if setup.validation_losses is not None:
@@ -153,9 +156,6 @@ class Plan:
 
     def _bind(self, criteria: Sequence[Criterion], suffix: str) -> list[BoundCriterion]:
         setup = self.setup
-        check_choice("mean_over", setup.mean_over, MEANS_OVER)
-        if unknown := [mask for mask in setup.masks.values() if mask not in self.fitting.heads]:
-            raise ValueError(f"a mask is {unknown[0]!r}, but the tensors to choose from are {list(self.fitting.heads)}")
         return [
             replace(
                 bound,

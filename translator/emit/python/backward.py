@@ -198,9 +198,7 @@ class _BackwardWriter:
 
     def _call_layer(self, node: Node, step: BackwardStep[Step]) -> PythonStatement:
         op = node.op
-        available: list[tuple[str, Key | None]] = [*node.named_operands(), ("y", node.results[0])]
-        available += [(op.cache, node)] if op.cache else []
-        needed = [(name, self._spell(x) if x else None) for need in op.needs for name, x in available if name == need]
+        needed = [(name, self._spell(x) if x else None) for name, x in node.backward_operands()]
         douts = ", ".join(self._gradients[y] if y else "None" for y in step.incoming)
         # A list goes in item by item, so that a line can break inside it.
         items = (f"[{douts}]" if op.several_results else douts).split(", ")

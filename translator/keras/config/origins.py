@@ -30,6 +30,11 @@ def is_saved_lambda(entry: Any) -> bool:
     return isinstance(entry, dict) and (entry.get("class_name") == "__lambda__" or list(entry) == ["value"])
 
 
+def is_saved_object(entry: Any) -> bool:
+    """Whether it is an instance of a class, and no function. Old files store a function as its bare name."""
+    return isinstance(entry, dict) and entry.get("class_name") != "function"
+
+
 def name_of(entry: Any) -> str:
     """Return the name of a saved function or class."""
     if not isinstance(entry, dict):

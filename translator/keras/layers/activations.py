@@ -9,7 +9,7 @@ from typing import Any
 from nnlib.graph import Op, Tensor, axis_of, ops
 from translator.common.errors import TranslationError
 from translator.keras.bare.functions import tanh_gelu
-from translator.keras.config.origins import LAMBDA, Origin, is_saved_lambda, name_of, origin_of
+from translator.keras.config.origins import LAMBDA, Origin, is_saved_lambda, is_saved_object, name_of, origin_of
 from translator.keras.lambdas import prepare_activation
 from translator.keras.lowering.function_plugins import namesake_warning, settings_of, stub_for
 from translator.keras.lowering.options import Options
@@ -139,7 +139,7 @@ def _read_activation(options: Options, key: str) -> Op | Build:
         return PluginActivation(plugin, settings_of(entry))
     if options.era.javascript and name == "gelu_new":
         return tanh_gelu
-    is_object = isinstance(entry, dict) and entry.get("class_name") != "function"
+    is_object = is_saved_object(entry)
     # An activation gets the module "builtins" only where its name is none of Keras's, as with TensorFlow's softmax_v2.
     is_foreign = origin in (Origin.FOREIGN, Origin.FUNCTION) and name == name_of(entry)
     if is_foreign or name not in (_LAYERS if is_object else FUNCTIONS):

@@ -5,7 +5,7 @@ from typing import Any
 
 from nnlib.training import Constraint
 from translator.common.errors import TranslationError
-from translator.keras.config.origins import Origin, origin_of
+from translator.keras.config.origins import Origin, is_saved_object, origin_of
 from translator.keras.training.context import TrainingContext
 from translator.keras.training.entries import (
     blame_custom_code,
@@ -20,8 +20,7 @@ _KINDS = {"nonneg": "non_negative", "maxnorm": "max_norm", "minmaxnorm": "min_ma
 
 def read_constraint(entry: Any, axes: Sequence[int] | None, context: TrainingContext) -> Constraint:
     """`axes` has for each axis of Keras's weight that of our parameter, or is None where they do not correspond."""
-    is_function = not isinstance(entry, dict) or entry.get("class_name") == "function"
-    if is_function or origin_of(entry) is Origin.FOREIGN:
+    if not is_saved_object(entry) or origin_of(entry) is Origin.FOREIGN:
         raise custom_code_error(entry)
     options = options_of(entry, context.era)
     if options.kind not in _KINDS:

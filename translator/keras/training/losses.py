@@ -180,7 +180,7 @@ def _read_reduction(options: Options) -> dict[str, Any]:
 
 def _read_mean_axes(kind: str, options: Options, head: Head) -> tuple[int, ...] | None:
     """Return the axes along which Keras's function averages, before the reduction sees its terms."""
-    if "categorical" in kind or kind in ("kl_divergence", "cosine_similarity", *OFTEN_OWN):
+    if "categorical" in kind or kind in ("kl_divergence", "cosine_similarity", "dice", "tversky", "ctc"):
         return None
     if not kind.startswith("binary"):
         return (-1,)

@@ -11,7 +11,7 @@ from nnlib.common import Shape
 from nnlib.training import ACCURACIES, Metric, bind_criteria, default_metrics, target_shape
 from translator.common.errors import TranslationError
 from translator.keras.config.nodes import unwrap_objects
-from translator.keras.config.origins import Origin, name_of, origin_of, without_package
+from translator.keras.config.origins import Origin, is_saved_object, name_of, origin_of, without_package
 from translator.keras.files.era import Era
 from translator.keras.lowering.function_plugins import settings_of, stub_for
 from translator.keras.lowering.options import Options
@@ -209,13 +209,13 @@ def _read_other_metric(entry: Any, options: Options, loss: OutputLoss) -> Metric
     """Read one of Keras's metrics that is no accuracy. Many users have functions of their own by the same names."""
     function = unwrap_function(entry)
     origin = origin_of(function)
-    is_class = isinstance(function, dict) and function.get("class_name") != "function"
     if origin.is_own:
         raise ValueError("it is the user's own")
     if options.kind in TALLY_KINDS:
         # Keras takes a class's name as a string. Only Keras 3 takes it in lower case too.
         is_word = not isinstance(function, dict) and not is_wrapper(entry) and options.era.version >= (2, 3)
-        if not is_class and not (is_word and (options.era.version >= (3,) or not str(function).islower())):
+        names_a_class = is_word and (options.era.version >= (3,) or not str(function).islower())
+        if not is_saved_object(function) and not names_a_class:
             raise ValueError("it is a function, where Keras has a class")
         metric = read_tally(options, loss.head.shape).changed(masked=None if options.era.version < (3,) else False)
     else:

@@ -9,7 +9,7 @@ from nnlib.graph import Param, Tensor
 from nnlib.training import Constraint, Loss
 from translator.common.errors import TranslationError
 from translator.keras.config.network import KerasLayer
-from translator.keras.config.origins import Origin, origin_of
+from translator.keras.config.origins import Origin, is_saved_object, origin_of
 from translator.keras.layers.normalization import stores_deviation
 from translator.keras.lowering.function_plugins import stub_for
 from translator.keras.lowering.wrappers import STACK
@@ -184,9 +184,8 @@ class LayerSettings:
     def _add_regularizer(self, lowered: LoweredLayer, role: str, entry: Any) -> None:
         """Add one of Keras's L1 and L2 regularisers."""
         way_out = hint(stub_for(entry, "x"))
-        # Keras's own regularisers are all classes. Old files store a function as its bare name.
-        is_function = not isinstance(entry, dict) or entry.get("class_name") == "function"
-        if is_function or origin_of(entry) is Origin.FOREIGN:
+        # Keras's own regularisers are all classes.
+        if not is_saved_object(entry) or origin_of(entry) is Origin.FOREIGN:
             raise custom_code_error(entry, way_out)
         options = options_of(entry, self._era)
         if options.kind not in _KINDS:

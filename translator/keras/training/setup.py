@@ -137,8 +137,7 @@ def training_warnings(objective: Objective, era: Era) -> Iterator[str]:
         return
     if era.javascript:
         yield "Training takes the steps of Keras 2.2, from which those of TensorFlow.js differ a little"
-    clips = any("clip" in name for name in optimizer.options)
-    if clips and era.tf_keras and era.version < (2, 4):
+    if optimizer.clips and era.tf_keras and era.version < (2, 4):
         yield "Training clips the gradients as the file says, but TensorFlow 2.0 and 2.1 take other steps than that"
     if optimizer.kind == "nadam" and era.tf_keras and optimizer.get("schedule_decay") == 1:
         yield (
