@@ -10,9 +10,8 @@ USE_THE_CPU = "Train with the engine 'cpu' or 'gpu'"
 def has_function(bound: BoundCriterion) -> bool:
     head = bound.operands[0].head
     assert head
-    rank = len(head.shape)
     axes = bound.criterion.get("axes")
-    sums_whole_samples = axes is None or {axis % rank for axis in axes} >= set(range(1, rank))
+    sums_whole_samples = axes is None or set(axes) >= set(range(1, len(head.shape)))
     return f"{bound.criterion.kind}_forward" in library.functions() and sums_whole_samples
 
 

@@ -87,7 +87,7 @@ def _spell_arguments(
 ) -> dict[str, str]:
     options = _options_with_defaults(bound.criterion) | bound.options(backward)
     if "axes" in options:  # an overlap is counted within each sample, or over the whole batch
-        options["per_sample"] = all(axis % len(shape) for axis in options.pop("axes") or [0])
+        options["per_sample"] = 0 not in (options.pop("axes") or [0])
     return _spell_options(measure_arguments({}, options, shape)) | measure_arguments(operands, {}, ())
 
 

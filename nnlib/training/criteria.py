@@ -55,7 +55,7 @@ class BoundCriterion:
 
     name: str
     criterion: Criterion
-    """Its `axis` and `from_logits` are resolved."""
+    """Its `axis` and `from_logits` are resolved, and its `axes` count from the front."""
     operands: tuple[Operand, ...]
     mask: str | None = None
     """The head that is 0 at the steps which do not count."""
@@ -160,9 +160,11 @@ def _resolve_options(criterion: Criterion, operand: Operand) -> tuple[Criterion,
         if not -rank < axis < rank or axis == 0:
             raise ValueError(f"axis is {axis}, but {operand.name!r} has {rank - 1} after the batch")
     for name in "mean_axes", "axes":
-        axes = list(criterion.get(name) or ())
-        if not all(-rank <= axis < rank for axis in axes):
-            raise ValueError(f"{name} is {axes}, but {operand.name!r} has {rank} axes")
+        given = list(criterion.get(name) or ())
+        if not all(-rank <= axis < rank for axis in given):
+            raise ValueError(f"{name} is {given}, but {operand.name!r} has {rank} axes")
+    if axes := criterion.get("axes"):
+        criterion = criterion.changed(axes=[axis % rank for axis in axes])
 
     logits = replace(operand, head=replace(head, activation=None))
     if criterion.get("before_activation"):

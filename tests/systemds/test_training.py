@@ -143,6 +143,12 @@ def test_a_sequence_model_on_threads():
     )
 
 
+def test_a_batch_is_not_split_under_a_loss_that_names_its_axis_from_the_end():
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3, "sigmoid")])
+    options = {"loss": nnlib.Loss("dice", axes=[-2, -1]), "optimizer": "sgd"}
+    assert_same_training(translate(model, "out"), X, ONE_HOT, settings={"tasks": 3}, **options)
+
+
 def test_overrides_freezing_and_threads():
     options = {
         "loss": "sparse_categorical_crossentropy",
