@@ -3,7 +3,7 @@
 import copy
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,21 +19,27 @@ from nnlib.common.params import Params
 from nnlib.common.shapes import Shape
 from nnlib.data import by_name
 from nnlib.data.carried_states import CarriedStates, States
+from nnlib.data.image_options import TrainedOn
+from nnlib.data.sources import DataSource, StrPath
 from nnlib.data.validation import as_real_array, validate_inputs
 from nnlib.engines import selection
 from nnlib.storage import folder, locks, recorded_outputs
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.training import data
+from nnlib.training.callbacks import Callback, Callbacks
 from nnlib.training.checkpoints import CheckpointFile
 from nnlib.training.choices import Optimizer, Schedule
+from nnlib.training.feed import Feed
 from nnlib.training.logger import ProgressLogger
+from nnlib.training.pacing import Pacing
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
+from nnlib.training.run_data import DataOpener
 from nnlib.training.setup import Losses, Metrics, apply_overrides, check_count
 from nnlib.training.state import State
 
-StrPath = str | os.PathLike[str]
 Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
+Data = Arrays | DataSource | Iterable[Any]
 
 
 def load(path: StrPath, engine: str = "cpu", **options: Any) -> "Net":
@@ -58,6 +64,7 @@ class Net:
         files = LoadedFiles.read(script.parent.resolve() / script.name)
         self._start_engine(files, engine, options)
         self._params = Params(files.read_params())
+        self._trained_on = TrainedOn.read(files.home / folder.WEIGHTS)
         self._states = CarriedStates(self._manifest)
         self._optimizer_state: tuple[object, State] = None, State({})
 
@@ -73,6 +80,7 @@ class Net:
             "files": self._files,
             "engine": self._engine_choice,
             "params": (dict(self._params.snapshot()), self._params.as_stored),
+            "trained_on": self._trained_on,
             "states": copy.copy(self._states),
             "trained": (setup_key, trained.to_device(np)),
         }
@@ -80,6 +88,7 @@ class Net:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._start_engine(state["files"], *state["engine"])
         self._params = Params(*state["params"])
+        self._trained_on = state.get("trained_on", TrainedOn())
         self._states = state.get("states") or CarriedStates(self._manifest)
         self._optimizer_state = state["trained"]
 
@@ -97,6 +106,11 @@ class Net:
     def params(self) -> Params:
         """The parameters, named <source layer>/<role>."""
         return self._params
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of the classes in order, if it was trained on images that had them."""
+        return list(self._trained_on.classes)
 
     def predict(self, *inputs: ArrayLike | Mapping[str, Any]) -> Any:
         """Return the output, or a tuple of several, for one array or SciPy sparse matrix per input.
@@ -182,10 +196,11 @@ class Net:
 
     def fit(
         self,
-        x: Arrays,
+        x: Data | None = None,
         y: Arrays | None = None,
         *,
         epochs: int | None = None,
+        steps_per_epoch: int | None = None,
         batch_size: int | None = None,
         shuffle: bool = True,
         seed: int = 0,
@@ -200,17 +215,23 @@ class Net:
         freeze: Sequence[str] = (),
         unfreeze: Sequence[str] = (),
         ignore: Sequence[str] = (),
-        validation_data: Sequence[Arrays | None] | None = None,
+        validation_data: Sequence[Arrays | None] | Data | None = None,
         validation_split: float = 0.0,
+        validation_steps: int | None = None,
+        callbacks: Callback | Sequence[Callback] = (),
         checkpoint: StrPath | None = None,
         checkpoint_every: int | None = None,
         resume: bool | StrPath = False,
         history_file: StrPath | None = None,
+        plot_file: StrPath | None = None,
         verbose: bool | None = None,
     ) -> dict[str, list[float]]:
         """Train as the script's TRAINING says, but for the arguments given, and return each measure's value per epoch.
 
-        Several inputs or targets come as a list, a dict or a DataFrame. Nothing is stored until `save`.
+        `x` is arrays, a data set of `nnlib.data`, a Keras Sequence or any iterable of batches. Without it, a Caffe net
+        reads its own data layers. Several inputs or targets come as a list, a dict or a DataFrame.
+        A function among the `callbacks` gets each epoch's number from 0 and its measures, and returns True to stop.
+        Nothing is stored until `save`.
         A later call with the same optimizer and frozen layers carries on with its state.
         A loss that is not finite raises FloatingPointError.
         `resume` is True to carry on from `checkpoint` if that exists, or the path of another checkpoint.
@@ -221,26 +242,42 @@ class Net:
             freeze, unfreeze, loss=loss, metrics=metrics, batch_size=batch_size, ignore=ignore, **changes
         )
         plan.check_trains()
-        for name, count in {"epochs": epochs, "checkpoint_every": checkpoint_every}.items():
+        counts = {"epochs": epochs, "steps_per_epoch": steps_per_epoch, "validation_steps": validation_steps}
+        for name, count in (counts | {"checkpoint_every": checkpoint_every}).items():
             check_count(name, 1 if count is None else count)
         check_count("seed", seed, least=0)
         if not checkpoint and (resume or checkpoint_every):
             raise ValueError("resume and checkpoint_every need checkpoint=, the path of its file")
-        output_paths = [Path(path) for path in (checkpoint, history_file) if path]
+        history_path, plot_path = (Path(path) if path else None for path in (history_file, plot_file))
+        output_paths = [Path(path) for path in (checkpoint, history_file, plot_file) if path]
         folder.check_paths_unused(self._files.home, output_paths)
-        samples, validation = data.make_datasets(
-            plan, (x, y, sample_weight), validation_data, validation_split, class_weight
+        logger = ProgressLogger(verbose, history_path, plot_path, self._manifest.name)
+        opener = DataOpener(plan, self._files, self._trained_on, batch_size, logger.log_note)
+        samples, validation = opener.open_for_training(
+            (x, y, sample_weight), validation_data, validation_split, validation_steps, class_weight
         )
-        logger = ProgressLogger(verbose, Path(history_file) if history_file else None)
+        pacing = Pacing.choose(plan.setup, samples, epochs, steps_per_epoch, has_own_layers=x is None)
+        pacing.check_rereadable(samples, validation)
         checkpoint_file = (
             CheckpointFile(Path(checkpoint), self._files.script or b"", self._params.as_stored) if checkpoint else None
         )
-        shuffle = bool(shuffle) and not self._manifest.states
-        settings = epochs, shuffle, int(seed), logger, checkpoint_file, checkpoint_every
         with locks.reserve_files(output_paths), self._states.lock:
-            carried = self._states_for(plan, {"the training data": samples, "the validation data": validation})
+            carried = self._states_for(samples, {"the training data": samples, "the validation data": validation})
             plan = self._engine.revise_plan(plan, self._params.snapshot(), samples, carried)
-            run = Run(plan, samples, validation, replace(self._initial_state(plan), carried=carried), *settings)
+            run = Run(
+                plan=plan,
+                data=samples,
+                validation=validation,
+                state=replace(self._initial_state(plan), carried=carried),
+                pacing=pacing,
+                shuffle=bool(shuffle) and not self._manifest.states,
+                seed=int(seed),
+                logger=logger,
+                callbacks=Callbacks(callbacks, plan, has_validation=validation is not None),
+                call_user=self._call_user,
+                checkpoint=checkpoint_file,
+                checkpoint_every=checkpoint_every,
+            )
             if isinstance(resume, str | os.PathLike):
                 run.start(Path(resume))
             elif resume and checkpoint_file and checkpoint_file.path.exists():
@@ -255,23 +292,40 @@ class Net:
         checkpoint = run.checkpoint
         is_finished = False
         self._optimizer_state = None, State({})  # the run frees the old slots once it has new ones
+        earlier = self._trained_on
+        self._trained_on = run.data.dataset.trained_on or earlier  # already now, since a callback may save
         try:
             self._engine.train(run)
             is_finished = True
         finally:
             run.logger.close()
-            self._optimizer_state = (run.plan.optimizer, run.plan.frozen), replace(run.state, params={})
-            self._params.assign(run.state.params, as_stored=False)
+            self._optimizer_state = (run.plan.optimizer, run.plan.frozen), replace(run.state, params={}, best=None)
+            self._params.assign(run.final_params() if is_finished else run.state.params, as_stored=False)
             self._states.write(run.state.carried)
+            if not run.state.done:
+                self._trained_on = earlier
             if checkpoint and not is_finished:
                 checkpoint.note_interruption(self._params.snapshot())
 
-    def _states_for(self, plan: Plan, datasets: Mapping[str, data.Dataset | None]) -> States:
-        """Return the carried states, or raise ValueError unless they fit each batch of the datasets."""
-        size = plan.setup.batch_size
-        states = self._states.read(size)
-        for what, dataset in datasets.items():
-            self._states.check_whole_batches(what, len(dataset or ()), size)
+    def _call_user(self, run: Run) -> bool:
+        """Let the user's functions see the net as it is after an epoch. Training goes on from what they leave."""
+        if not run.callbacks.functions:
+            return False
+        self._params.assign(run.state.params, as_stored=False)
+        self._states.write(run.state.carried)
+        history = run.state.history
+        answers = [function(len(history) - 1, dict(history[-1])) for function in run.callbacks.functions]
+        carried = self._states.read(run.data.batch_size)
+        run.state = replace(run.state, params=dict(self._params.snapshot()), carried=carried)
+        return any(answer is True or answer is np.True_ for answer in answers)
+
+    def _states_for(self, leading: Feed, feeds: Mapping[str, Feed | None]) -> States:
+        """Return the carried states for the batches of `leading`, or raise ValueError unless they fit all batches."""
+        states = self._states.read(leading.batch_size)
+        for what, feed in feeds.items():
+            if feed is not None:
+                self._states.read(feed.batch_size)
+                self._states.check_whole_batches(what, feed.count_samples(), leading.batch_size)
         return states
 
     def _initial_state(self, plan: Plan) -> State:
@@ -280,25 +334,29 @@ class Net:
         params = dict(self._params.snapshot())
         if setup_key != (plan.optimizer, plan.frozen):
             return State(params)
-        return State(params, earlier.slots, earlier.step)
+        return State(params, earlier.slots, earlier.step, rate_scale=earlier.rate_scale)
 
     def evaluate(
         self,
-        x: Arrays,
+        x: Data | None = None,
         y: Arrays | None = None,
         *,
         batch_size: int | None = None,
+        steps: int | None = None,
         loss: Losses | None = None,
         metrics: Metrics | None = None,
         sample_weight: Arrays | None = None,
         ignore: Sequence[str] = (),
+        verbose: bool | None = None,
     ) -> dict[str, float]:
-        """Return the loss and the metrics, in inference mode."""
+        """Return the loss and the metrics, in inference mode. The data is as for `fit`. `steps` limits its batches."""
         plan = self._make_plan(loss=loss, metrics=metrics, batch_size=batch_size, ignore=ignore)
         plan.check_evaluates()
-        samples = data.make_dataset(plan, x, y, sample_weight)
+        check_count("steps", 1 if steps is None else steps)
+        opener = DataOpener(plan, self._files, self._trained_on, batch_size, ProgressLogger(verbose).log_note)
+        samples = opener.open_for_evaluation((x, y, sample_weight), steps)
         with self._states.lock:
-            states = self._states_for(plan, {"the data": samples})
+            states = self._states_for(samples, {"the data": samples})
             plan = self._engine.revise_plan(plan, self._params.snapshot(), samples, states)
             measures, states = self._engine.evaluate(plan, self._params.snapshot(), samples, states)
             self._states.write(states)
@@ -319,11 +377,14 @@ class Net:
         """
         stored = weight_loading.read_params(Path(path), self._manifest, self._params, skip)
         self._params.assign(stored, as_stored=self._params.as_stored or not skip)
+        loaded = weight_loading.read_trained_on(Path(path))
+        self._trained_on = replace(loaded, classes=self._trained_on.classes) if skip else loaded
         self._optimizer_state = None, State({})
 
     def save(self, path: StrPath | None = None) -> None:
         """Store the parameters in the model's own folder, or write a whole folder at `path`, as it was loaded."""
-        self._files.save(self._manifest, self._params.snapshot(), None if path is None else Path(path).resolve())
+        target = None if path is None else Path(path).resolve()
+        self._files.save(self._manifest, self._params.snapshot(), target, self._trained_on.to_json())
 
     def __repr__(self) -> str:
         return f"<Net {self._manifest.name!r}: {self.inputs} -> {self.outputs}>"

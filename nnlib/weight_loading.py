@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nnlib.common.arrays import Array
+from nnlib.data.image_options import TrainedOn
 from nnlib.storage import dml_files, file_kinds, folder
 from nnlib.storage.manifest import Manifest
 from nnlib.training import state
@@ -28,6 +29,12 @@ def read_params(path: Path, manifest: Manifest, params: Mapping[str, Array], ski
         layers = list(dict.fromkeys(map(layer_of, faults)))
         raise ValueError(f"in {path}, {listed}. To keep the present values there, skip the layers {layers[:20]}")
     return {name: stored[name] for name in wanted}
+
+
+def read_trained_on(path: Path) -> TrainedOn:
+    """Return what the weights at `path` say of their training images. Checkpoints and DML's files say nothing."""
+    file = path / folder.WEIGHTS if path.is_dir() else path
+    return TrainedOn.read(file) if file.is_file() else TrainedOn()
 
 
 def _read_file(path: Path) -> Mapping[str, Array]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from nnlib.command.flags.shared import engine_options, open_net
 from nnlib.command.messages import report_errors
-from nnlib.command.options import engine_options, open_net
 from nnlib.common.tolerance import UNVERIFIED
 
 

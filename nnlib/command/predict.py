@@ -2,18 +2,16 @@
 
 import contextlib
 import os
-import re
 import tempfile
 from dataclasses import replace
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import click
 
 from nnlib.command import streaming
-from nnlib.command.messages import print_notes, report_errors
-from nnlib.command.options import (
+from nnlib.command.flags.images import image_options, pop_image_options
+from nnlib.command.flags.shared import (
     FILE,
     check_not_inputs,
     column_options,
@@ -22,62 +20,22 @@ from nnlib.command.options import (
     pop_column_options,
     streams_option,
 )
+from nnlib.command.messages import print_notes, report_errors
 from nnlib.command.results import printing
 from nnlib.command.results.collector import OutputCollector
 from nnlib.command.results.csv_writer import CsvWriter
 from nnlib.command.results.png_writer import PngWriter
 from nnlib.command.results.rendering import PIXEL_RULES
-from nnlib.command.results.semantics import infer_semantics
+from nnlib.command.results.semantics import has_scores_for, infer_semantics
+from nnlib.common.escaping import printable
 from nnlib.data import array_files, image_files, label_files
 from nnlib.data.detections import find_joiners
+from nnlib.data.image_options import TrainedOn
 from nnlib.data.input_files import InputFiles
-from nnlib.data.preprocessing import NORMALIZATIONS, RESIZE_METHODS, ImageOptions, ResizeOption
 from nnlib.data.table_columns import is_table
 from nnlib.engines.selection import ON_JVM
 from nnlib.storage import folder
 from nnlib.storage.manifest import Manifest
-
-
-def _parse_numbers(text: str) -> tuple[float, ...] | None:
-    try:
-        return tuple(float(Fraction(part)) for part in text.strip("[]() ").split(","))
-    except (ValueError, ArithmeticError):
-        return None
-
-
-def _parse_mean(context: click.Context, option: click.Parameter, text: str | None) -> tuple[float, ...] | Path | None:
-    if text is None:
-        return None
-    if numbers := _parse_numbers(text):
-        return numbers
-    if not Path(text).is_file():
-        raise click.BadParameter(f"{text!r} is neither a file nor numbers such as 104,117,123")
-    return Path(text)
-
-
-def _parse_scale(context: click.Context, option: click.Parameter, text: str | None) -> tuple[float, ...] | None:
-    if text is None:
-        return None
-    factors = _parse_numbers(text)
-    if factors is None or 0 in factors:
-        raise click.BadParameter(f"{text!r} must be a number other than 0, such as 0.017 or 1/255, or one per channel")
-    return factors
-
-
-def _parse_resize(context: click.Context, option: click.Parameter, text: str | None) -> ResizeOption | None:
-    if text is None:
-        return None
-    if text.lower() == "none":
-        return ResizeOption(never=True)
-    side = r"([1-9]\d{0,4})"
-    methods = "|".join(RESIZE_METHODS)
-    match = re.fullmatch(rf"(?:{side}x{side}(?:,|$))?({methods})?", text.lower().replace(" ", ""))
-    if not match or not match[0]:
-        raise click.BadParameter(
-            f"{text!r} must be a size such as 256x256, one of {list(RESIZE_METHODS)}, both, or none"
-        )
-    height, width, method = match.groups()
-    return ResizeOption((int(height), int(width)) if height else None, method)
 
 
 def _output_kind_of(output: str | None) -> str | None:
@@ -111,33 +69,11 @@ def _output_kind_of(output: str | None) -> str | None:
     "labels_file",
     type=FILE,
     help="Print each sample's best classes, or add the best to FILE.csv. A name per line, as in synset_words.txt, or "
-    ".json, as in imagenet_class_index.json. A single sigmoid or logit takes two names.",
+    ".json, as in imagenet_class_index.json. A single sigmoid or logit takes two names. [default: the folders "
+    "that it was trained on]",
 )
 @click.option("--top", type=click.IntRange(min=1), default=5, show_default=True, help="How many classes to print.")
-@click.option(
-    "--preprocess",
-    type=click.Choice(list(NORMALIZATIONS)),
-    help="How images become numbers. raw: RGB from 0 to 255. unit: RGB from 0 to 1. tf, caffe, torch: those modes of "
-    "Keras's preprocess_input. [default: Caffe's transform_param, else 0 to 255, as BGR for Caffe]",
-)
-@click.option(
-    "--mean",
-    metavar="FILE|B,G,R",
-    callback=_parse_mean,
-    help="Subtract this from pixels of 0 to 255 instead: a .binaryproto or .npy image, or numbers in the model's order "
-    "of channels.",
-)
-@click.option(
-    "--scale", metavar="FACTOR", callback=_parse_scale, help="Then multiply by this instead, as in 0.017 or 1/255."
-)
-@click.option(
-    "--resize",
-    metavar="HxW,METHOD",
-    callback=_parse_resize,
-    help="A size for images, a method, both, or the word none. After a size, the centre is cropped to fit the model. "
-    f"The methods are {', '.join(RESIZE_METHODS)}. "
-    "[default: the source's size; nearest for Keras, as in load_img, and opencv for Caffe]",
-)
+@image_options
 @click.option(
     "--pixels",
     type=click.Choice(PIXEL_RULES),
@@ -177,10 +113,10 @@ def predict(
         raise click.UsageError("--pixels needs -o FOLDER or -o FILE.png")
     if keep and (kind != ".csv" or not all(map(is_table, paths))):
         raise click.UsageError("--keep needs CSV files as the input, and -o FILE.csv")
-    image_options = ImageOptions(*map(options.pop, ("preprocess", "mean", "scale", "resize")))
+    for_images = pop_image_options(options)
     on_jvm = options["engine"] in ON_JVM
     if destination and kind != "folder":
-        files_read = [path for path in (*paths, labels_file, image_options.mean) if isinstance(path, Path)]
+        files_read = [path for path in (*paths, labels_file, for_images.mean) if isinstance(path, Path)]
         check_not_inputs([destination], files_read, "-o")
 
     with report_errors(), image_files.ignore_pillow_warnings(), contextlib.ExitStack() as cleanup:
@@ -191,12 +127,15 @@ def predict(
                 f"output {manifest.whole_batch_outputs[0]!r} lists boxes, and not a row per sample. Write a .npz"
             )
         outputs = infer_semantics(manifest)
+        trained_on = TrainedOn.read(script.parent / folder.WEIGHTS)
         labels = label_files.read(labels_file) if labels_file else []
+        if not labels_file and kind in (None, ".csv") and has_scores_for(manifest, len(trained_on.classes)):
+            labels = list(map(printable, trained_on.classes))
         means_file = script.parent / folder.MEANS
         means = folder.read_weights(means_file) if means_file.exists() else {}
         kept = array_files.read_text_columns(paths, keep, "--keep") if keep else {}
         columns = replace(pop_column_options(manifest, options), reserved=list(kept))
-        inputs = InputFiles(paths, manifest.inputs, image_options, means, columns)
+        inputs = InputFiles(paths, manifest.inputs, for_images, means, columns, trained_on.image_options)
         if any(len(column) != inputs.primary.count for column in kept.values()):
             raise ValueError("--keep needs each CSV file to hold all of the inputs")
         print_notes(inputs.notes)

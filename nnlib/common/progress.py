@@ -10,7 +10,7 @@ class Bar:
     def __init__(self) -> None:
         self._progress: Any = None
 
-    def show(self, label: str, done: int, total: int, detail: str = "") -> None:
+    def show(self, label: str, done: int, total: int | None, detail: str = "") -> None:
         if not sys.stderr.isatty():
             return
         if self._progress is None:

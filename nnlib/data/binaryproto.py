@@ -1,4 +1,4 @@
-"""Reading Caffe's mean image, a .binaryproto."""
+"""Caffe's binary messages for data: reading its mean image, a .binaryproto, and declaring a database's record."""
 
 import functools
 import math
@@ -16,6 +16,7 @@ MAX_BYTES = 64 * 2**20
 """Room for three channels of 2048 x 2048."""
 
 _LEGACY_AXES = ("num", "channels", "height", "width")
+_DATUM_AXES = _LEGACY_AXES[1:]
 # Four sizes take fewer bytes, and a longer list could take eight times its bytes in memory.
 _MAX_SHAPE_BYTES = 64
 
@@ -64,12 +65,17 @@ def _decode_image(contents: bytes) -> Array:
 
 
 def _parse_message(name: str, contents: bytes) -> Any:
-    return message_factory.GetMessageClass(_build_descriptor_pool().FindMessageTypeByName(name)).FromString(contents)
+    return message_class(name).FromString(contents)
+
+
+@functools.cache
+def message_class(name: str) -> Any:
+    return message_factory.GetMessageClass(_build_descriptor_pool().FindMessageTypeByName(name))
 
 
 @functools.cache
 def _build_descriptor_pool() -> descriptor_pool.DescriptorPool:
-    """Declare Caffe's BlobProto and BlobShape, in a pool that cannot clash with an installed Caffe."""
+    """Declare Caffe's BlobProto, BlobShape and Datum, in a pool that cannot clash with an installed Caffe."""
     field = descriptor_pb2.FieldDescriptorProto
     one = field.LABEL_OPTIONAL
     many = field.LABEL_REPEATED
@@ -82,6 +88,16 @@ def _build_descriptor_pool() -> descriptor_pool.DescriptorPool:
             field(name="data", number=5, type=field.TYPE_FLOAT, label=many),
             field(name="shape", number=7, type=field.TYPE_BYTES, label=one),
             field(name="double_data", number=8, type=field.TYPE_DOUBLE, label=many),
+        ],
+    )
+    file.message_type.add(
+        name="Datum",
+        field=[
+            *(field(name=axis, number=n, type=field.TYPE_INT32, label=one) for n, axis in enumerate(_DATUM_AXES, 1)),
+            field(name="data", number=4, type=field.TYPE_BYTES, label=one),
+            field(name="label", number=5, type=field.TYPE_INT32, label=one),
+            field(name="float_data", number=6, type=field.TYPE_FLOAT, label=many),
+            field(name="encoded", number=7, type=field.TYPE_BOOL, label=one),
         ],
     )
     pool = descriptor_pool.DescriptorPool()

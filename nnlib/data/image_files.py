@@ -2,20 +2,29 @@
 
 import contextlib
 import functools
+import io
 import os
 import re
 import struct
 import warnings
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageMode, ImageOps, UnidentifiedImageError
 
+from nnlib.common.arrays import Array
+from nnlib.data.array_files import name_file_in_errors
+
 # Pillow knows more, but would hand PostScript to another program, and claims endings such as .h5.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM", "TGA")
 _DAMAGE_ERRORS = (OSError, SyntaxError, EOFError, struct.error, TypeError, LookupError, OverflowError, RuntimeError)
+_ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_MAX_ERRORS_SHOWN = 10
+
+_File = TypeVar("_File", Path, str)
 
 
 @functools.cache
@@ -29,6 +38,10 @@ def _natural_sort_key(path: Path) -> tuple[list[str | int], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], path.name
 
 
+def is_hidden(path: Path) -> bool:
+    return path.name.startswith(".") or path.name == "__MACOSX"  # which unpacking a Mac's archive leaves behind
+
+
 def find_images(folder: Path, notes: list[str]) -> list[Path]:
     """Return the images in a folder and its sub-folders, in natural order."""
     files: list[Path] = []
@@ -36,7 +49,7 @@ def find_images(folder: Path, notes: list[str]) -> list[Path]:
 
     def search(parent: Path, ancestors: set[Path]) -> None:
         for path in sorted(parent.iterdir(), key=_natural_sort_key):
-            if path.name.startswith("."):
+            if is_hidden(path):
                 skipped.append(path)
             elif path.is_dir() and path.resolve() not in ancestors:  # a link may lead back up
                 search(path, ancestors | {path.resolve()})
@@ -57,12 +70,12 @@ def find_images(folder: Path, notes: list[str]) -> list[Path]:
 
 
 @contextlib.contextmanager
-def _open_image(file: Path) -> Iterator[Image.Image]:
-    with file.open("rb") as stream:
+def _open_image(file: Path | bytes) -> Iterator[Image.Image]:
+    with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream:
         try:
             yield Image.open(stream, formats=list(dict.fromkeys(_formats_by_suffix().values())))
         except UnidentifiedImageError as error:
-            has_image_suffix = file.suffix.lower() in _formats_by_suffix()
+            has_image_suffix = isinstance(file, bytes) or file.suffix.lower() in _formats_by_suffix()
             hint = "" if has_image_suffix else ", and its name does not end in .npy, .npz or .csv"
             raise ValueError(f"it is not an image that can be read{hint}") from error
         except Image.DecompressionBombError as error:
@@ -79,28 +92,79 @@ def ignore_pillow_warnings() -> Iterator[None]:
         yield
 
 
-def _needs_exif_transpose(image: Image.Image) -> bool:
+def _orientation_of(image: Image.Image) -> int:
+    """Return EXIF's number: 1 is upright, and from 5 on the height and width change places."""
     exif = Image.Image.getexif(image)  # PNG's own method would decode the pixels
-    return exif.get(ExifTags.Base.Orientation, 1) in range(2, 9)
+    orientation = exif.get(ExifTags.Base.Orientation, 1)
+    return orientation if orientation in range(2, 9) else 1
 
 
 class ImageHeader(NamedTuple):
-    is_turned: bool
+    orientation: int
     has_transparency: bool
+    is_grey: bool
+    stored_size: tuple[int, int]
+    """Height and width."""
+
+    @property
+    def is_turned(self) -> bool:
+        return self.orientation != 1
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return self.stored_size[::-1] if self.orientation >= 5 else self.stored_size
 
 
-def read_header(file: Path) -> ImageHeader:
-    """Check that an image can be read, without decoding its pixels."""
+def read_header(file: Path | bytes, must_be_whole: bool = False) -> ImageHeader:
+    """Check that an image can be read. With `must_be_whole`, decode one that does not end as its format does."""
     with _open_image(file) as image:
         if np.dtype(ImageMode.getmode(image.mode).typestr).itemsize > 1:
             raise ValueError(f"it has more than 8 bits a channel (mode {image.mode}): scale it yourself, as a .npy")
-        return ImageHeader(_needs_exif_transpose(image), image.has_transparency_data)
+        size = image.height, image.width
+        header = ImageHeader(_orientation_of(image), image.has_transparency_data, image.mode in ("1", "L"), size)
+        if must_be_whole and not _has_its_ending(image):
+            image.load()
+        return header
 
 
-def read(file: Path) -> Image.Image:
-    """Decode an image, and turn it upright as a viewer does."""
+def _has_its_ending(image: Image.Image) -> bool:
+    ending = _ENDINGS.get(image.format or "")
+    if ending is None:
+        return False
+    stream = image.fp  # type: ignore[attr-defined]
+    stream.seek(-len(ending), os.SEEK_END)
+    return stream.read() == ending
+
+
+def read(file: Path | bytes, upright: bool = True, grey: bool = False) -> Image.Image:
+    """Decode an image, and turn it upright as a viewer does. With `grey`, a JPEG gives only its brightness."""
     with _open_image(file) as image:
-        if _needs_exif_transpose(image):
+        if grey:
+            image.draft("L", None)
+        if upright and _orientation_of(image) != 1:
             ImageOps.exif_transpose(image, in_place=True)
         image.load()
         return image
+
+
+def check_each(files: Iterable[_File], check: Callable[[_File], object]) -> None:
+    """Check every file, so that unreadable images are named together, and not an hour into the run."""
+    errors = []
+    for file in files:
+        try:
+            with name_file_in_errors(Path(file)):
+                check(file)
+        except ValueError as error:
+            errors.append(str(error))
+    if len(errors) > _MAX_ERRORS_SHOWN:
+        errors[_MAX_ERRORS_SHOWN:] = [f"and {len(errors) - _MAX_ERRORS_SHOWN:,} more"]
+    if errors:
+        raise ValueError("\n".join(errors))
+
+
+def checksum_names(files: Iterable[str], labels: Array | None) -> int:
+    """Return a checksum that outlasts moving the images' folder, and mending one of them."""
+    total = 0 if labels is None else zlib.crc32(labels.astype("<i8").data)
+    for file in files:
+        total = zlib.crc32(os.fsencode(Path(file).name), total)
+    return total

@@ -17,12 +17,12 @@ from nnlib.common.dtypes import INT64, DType
 from nnlib.common.escaping import printable
 from nnlib.data import array_files, by_name, image_files
 from nnlib.data.array_files import name_file_in_errors
-from nnlib.data.preprocessing import ImageOptions, Preprocessing
+from nnlib.data.image_options import ImageOptions
+from nnlib.data.preprocessing import Preprocessing
 from nnlib.data.table_columns import ColumnOptions, is_table
 from nnlib.storage.manifest import Input, Keys
 
 _DECODING_THREADS = min(math.ceil(cpu_quota.available_cores()), 8)
-_MAX_ERRORS_SHOWN = 10
 
 
 class SampleLocation(NamedTuple):
@@ -56,7 +56,8 @@ class InputSource:
 
     def prepare_images(self, options: ImageOptions, stored_mean: Array | None) -> str:
         """Check the images and choose their preprocessing. Return a note of what will be done to them."""
-        headers = _read_image_headers(self.images)
+        headers: list[image_files.ImageHeader] = []
+        image_files.check_each(self.images, lambda file: headers.append(image_files.read_header(file)))
         self.preprocessing = Preprocessing.choose(self.spec, options, stored_mean)
         steps = []
         if turned := sum(header.is_turned for header in headers):
@@ -119,8 +120,9 @@ class InputFiles:
         options: ImageOptions,
         means: Mapping[str, Array],
         columns: ColumnOptions | None = None,
+        trained_with: ImageOptions | None = None,
     ) -> None:
-        """`means` holds the source's mean images, by input."""
+        """`means` holds the source's mean images, by input. `trained_with` completes the options."""
         columns = columns or ColumnOptions()
         if (columns.chosen or columns.fills) and not any(map(is_table, paths)):
             raise ValueError(f"--{'column' if columns.chosen else 'fill'} applies to CSV files only")
@@ -136,6 +138,7 @@ class InputFiles:
         given = [name for name, value in vars(options).items() if value]
         if given and not self.image_sources:
             raise ValueError(f"--{given[0]} applies to image files only; arrays go to the model as they are")
+        options = options.completed_by(trained_with or ImageOptions())
         for source in self.image_sources:
             self.notes.append(source.prepare_images(options, means.get(source.name)))
         self.primary = (self.image_sources or self.sources)[0]
@@ -224,23 +227,6 @@ def _are_shared(paths: Sequence[Path], inputs: Mapping[str, Input], options: Col
     if all(map(is_table, paths)) or (len(paths) == 1 and paths[0].suffix.lower() == ".npz"):
         return True
     raise ValueError(f"give a file or folder for each of the inputs {list(inputs)}, or one .npz or .csv with them all")
-
-
-def _read_image_headers(files: Sequence[Path]) -> list[image_files.ImageHeader]:
-    """Read every header, so that unreadable images are named together, and not an hour into the run."""
-    headers = []
-    errors = []
-    for file in files:
-        try:
-            with name_file_in_errors(file):
-                headers.append(image_files.read_header(file))
-        except ValueError as error:
-            errors.append(str(error))
-    if len(errors) > _MAX_ERRORS_SHOWN:
-        errors[_MAX_ERRORS_SHOWN:] = [f"and {len(errors) - _MAX_ERRORS_SHOWN:,} more"]
-    if errors:
-        raise ValueError("\n".join(errors))
-    return headers
 
 
 def _cast_to_int64(array: Array, name: str) -> Array:

@@ -8,16 +8,16 @@ import numpy as np
 from PIL import Image
 
 from nnlib.common.arrays import Array
+from nnlib.common.dtypes import DType
 from nnlib.common.shapes import show_shape
 from nnlib.data import numpy_files
+from nnlib.data.image_options import ImageOptions, ResizeOption
 from nnlib.storage.manifest import ImageTransform, Input
 
 Size = tuple[int | None, ...]
 """Height and width. None leaves that side as it is."""
 
 PILLOW_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-RESIZE_METHODS = ("nearest", "opencv", "bilinear", "bicubic", "lanczos", "box", "hamming")
-"""All but "opencv" are Pillow's, as Keras's load_img names them."""
 
 
 @dataclass(frozen=True)
@@ -79,25 +79,6 @@ NORMALIZATIONS = {
 
 
 @dataclass(frozen=True)
-class ResizeOption:
-    """The value of --resize. With `never`, images are neither resized nor cropped."""
-
-    size: tuple[int, int] | None = None
-    method: str | None = None
-    never: bool = False
-
-
-@dataclass(frozen=True)
-class ImageOptions:
-    """The command line's options for images. Where one is None, the source model decides."""
-
-    preprocess: str | None = None
-    mean: tuple[float, ...] | Path | None = None
-    scale: tuple[float, ...] | None = None
-    resize: ResizeOption | None = None
-
-
-@dataclass(frozen=True)
 class Preprocessing:
     """Resizes an image, crops its centre, and normalizes it. A mean image has had the same crop."""
 
@@ -109,7 +90,7 @@ class Preprocessing:
     normalization: PixelNormalization
 
     @classmethod
-    def choose(cls, spec: Input, options: ImageOptions, stored_mean: Array | None) -> Self:
+    def choose(cls, spec: Input, options: ImageOptions, stored_mean: Array | None, crops: bool = True) -> Self:
         """Combine the options with the source's transform. `stored_mean` is the source's mean image."""
         height, width, channels = _image_shape_of(spec)
         resize = options.resize or ResizeOption()
@@ -120,6 +101,8 @@ class Preprocessing:
         if not resize.never:
             crop = (height, width)
             size = resize.size or _choose_size(spec.transform, crop, normalization, stored_mean)
+        if not crops:
+            crop = (None, None)
         mean = normalization.mean
         if isinstance(mean, np.ndarray):
             if mean.shape[:2] not in (size, crop):
@@ -127,7 +110,7 @@ class Preprocessing:
                     f"the mean image is {_format_size(mean.shape[:2])}, but the images are {_format_size(size)}. "
                     "Resize them to its size, or give --mean a number for each channel"
                 )
-            normalization = replace(normalization, mean=_crop_centre(mean, crop, "the mean image"))
+            normalization = replace(normalization, mean=crop_centre(mean, crop, "the mean image"))
         method = resize.method or ("opencv" if spec.transform.bgr else "nearest")
         return cls(spec, channels, size, crop, method, normalization)
 
@@ -135,11 +118,18 @@ class Preprocessing:
         """Return the image as a batch of one, in the input's layout."""
         height = self.size[0] or image.height
         width = self.size[1] or image.width
-        pixels = _resize(image.convert(PILLOW_MODES[self.channels]), height, width, self.method)
-        sample = self.normalization.normalize(_crop_centre(pixels, self.crop, "it"))
+        pixels = resize_image(image.convert(PILLOW_MODES[self.channels]), height, width, self.method)
+        if self.spec.dtype is DType.INTEGER:
+            pixels = np.rint(pixels)
+        sample = self.normalization.normalize(crop_centre(pixels, self.crop, "it"))
         if len(self.spec.shape) == 3:
             return sample[None, ..., 0]
         return sample[None] if self.spec.channels_last else np.moveaxis(sample, -1, 0)[None]
+
+    def size_for(self, size: tuple[int, int]) -> tuple[int, ...]:
+        """Return the height and width that an image of this size gets, or raise ValueError if it is too small."""
+        resized = [new or old for new, old in zip(self.size, size, strict=True)]
+        return crop_centre(np.empty((*resized, 0)), self.crop, "it").shape[:2]
 
     def describe(self) -> str:
         steps = [f"resized to {_format_size(self.size)} ({self.method})" if any(self.size) else "not resized"]
@@ -224,7 +214,7 @@ def _format_size(size: Size) -> str:
     return " x ".join(str(side or "any") for side in size)
 
 
-def _crop_centre(image: Array, crop: Size, what: str) -> Array:
+def crop_centre(image: Array, crop: Size, what: str) -> Array:
     height = crop[0] or image.shape[0]
     width = crop[1] or image.shape[1]
     top = (image.shape[0] - height) // 2
@@ -236,13 +226,32 @@ def _crop_centre(image: Array, crop: Size, what: str) -> Array:
     return image[top : top + height, left : left + width]
 
 
-def _resize(image: Image.Image, height: int, width: int, method: str) -> Array:
+def resize_image(image: Image.Image, height: int, width: int, method: str) -> Array:
     """Return (height, width, channels)."""
     if (height, width) == (image.height, image.width):
         return np.atleast_3d(np.asarray(image))
     if method == "opencv":
         return _resize_like_opencv(np.atleast_3d(np.asarray(image)), height, width)
+    if method == "tensorflow":
+        return _resize_like_tensorflow(np.atleast_3d(np.asarray(image)), height, width)
     return np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling[method.upper()])))
+
+
+def _resize_like_tensorflow(pixels: Array, height: int, width: int) -> Array:
+    """Interpolate as tf.image.resize does: between the four nearest pixels, without rounding."""
+    channels = pixels.shape[2]
+    rows, down = _neighbours(pixels.shape[0], height)
+    columns, across = _neighbours(pixels.shape[1], width)
+    # With the channels in the columns, every loop is a long one.
+    lines = pixels.reshape(len(pixels), -1).take(rows, axis=0)
+    left, right = (lines.take((side[:, None] * channels + np.arange(channels)).ravel(), axis=2) for side in columns)
+    mixed = np.subtract(right, left, dtype="float32")
+    mixed *= across.repeat(channels)
+    mixed += left
+    top, bottom = mixed
+    bottom -= top
+    bottom *= down[:, None]
+    return (top + bottom).reshape(height, width, channels)
 
 
 def _resize_like_opencv(pixels: Array, height: int, width: int) -> Array:
@@ -263,7 +272,12 @@ def _resize_like_opencv(pixels: Array, height: int, width: int) -> Array:
 
 def _bilinear_taps(old: int, new: int) -> tuple[Array, Array]:
     """Return the two neighbours of each new pixel, and their weights out of 2048."""
+    neighbours, share = _neighbours(old, new)
+    return neighbours, np.rint(2048 * np.stack([1 - share, share])).astype("int32")
+
+
+def _neighbours(old: int, new: int) -> tuple[Array, Array]:
+    """Return the old pixels before and after each new one, and the share of the second."""
     places = ((np.arange(new) + 0.5) * (old / new) - 0.5).astype("float32")
     before = np.floor(places)
-    weights = np.rint(2048 * np.stack([1 - (places - before), places - before])).astype("int32")
-    return np.stack([before, before + 1]).astype(int).clip(0, old - 1), weights
+    return np.stack([before, before + 1]).astype(int).clip(0, old - 1), places - before

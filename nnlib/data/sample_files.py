@@ -11,8 +11,8 @@ from nnlib.common.dtypes import DType
 from nnlib.common.shapes import Shape
 from nnlib.data import array_files, by_name, csv_files, label_files, numpy_files, table_columns, tables, text_files
 from nnlib.data.array_files import name_file_in_errors
+from nnlib.data.image_options import ImageOptions
 from nnlib.data.input_files import InputFiles
-from nnlib.data.preprocessing import ImageOptions
 from nnlib.data.table_columns import ColumnOptions, is_table
 from nnlib.data.tables import Selection, Table
 from nnlib.storage.manifest import Manifest

@@ -12,7 +12,7 @@ from nnlib.engines.gpu.device import Gpu
 from nnlib.engines.python.engine import ScriptEngine
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
-from nnlib.training.data import Dataset
+from nnlib.training.feed import Feed
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
 from nnlib.training.setup import Training
@@ -42,13 +42,13 @@ class Engine(Protocol):
 
     def setup(self) -> Training: ...
 
-    def revise_plan(self, plan: Plan, params: Snapshot, data: Dataset, states: States) -> Plan:
+    def revise_plan(self, plan: Plan, params: Snapshot, data: Feed, states: States) -> Plan:
         """Return the plan for the script as a user has edited it, which it tries on the first of `data`."""
 
     def train(self, run: Run) -> None:
         """Do the run's remaining steps. However that ends, its state is whole."""
 
-    def evaluate(self, plan: Plan, params: Snapshot, data: Dataset, states: States) -> tuple[dict[str, float], States]:
+    def evaluate(self, plan: Plan, params: Snapshot, data: Feed, states: States) -> tuple[dict[str, float], States]:
         """Return the measures, and the states after the last batch."""
 
 

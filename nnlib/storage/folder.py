@@ -27,11 +27,16 @@ CHECK = "check.safetensors"
 REPORT = "report.html"
 ENTRIES = (MANIFEST, SCRIPT, WEIGHTS, README, DML, MEANS, VOCABULARIES, CHECK, REPORT)
 """All that nn2dml owns in a folder. Whatever else a user keeps there is never touched."""
+TRAINED_ON = "trained_on"
+"""In the weights' metadata, so that the names of the classes change with them or not at all."""
 # What `train` writes there while it runs, perhaps before the model itself.
 CHECKPOINT = "checkpoint.safetensors"
 HISTORY = "history.csv"
+PLOT = "history.html"
 _TRAINING_FILES = {
-    form.format(name) for name in (CHECKPOINT, HISTORY) for form in ("{}", "{}.previous", ".{}.partial", ".{}.lock")
+    form.format(name)
+    for name in (CHECKPOINT, HISTORY, PLOT)
+    for form in ("{}", "{}.previous", ".{}.partial", ".{}.lock")
 }
 
 _SCRATCH_PREFIX = ".nn2dml-"
@@ -58,13 +63,13 @@ def read_metadata(path: Path, key: str) -> str | None:
         raise ValueError(str(error)) from error
 
 
-def write_weights(path: Path, params: Mapping[str, Array]) -> None:
+def write_weights(path: Path, params: Mapping[str, Array], trained_on: str | None = None) -> None:
     # safetensors stores an array's memory as it lies, whatever its strides say.
     arrays = {name: np.require(value, storage_of(value), "C") for name, value in params.items()}
     path.touch()
     mode = path.stat().st_mode
     try:
-        safetensors.numpy.save_file(arrays, path)
+        safetensors.numpy.save_file(arrays, path, {TRAINED_ON: trained_on} if trained_on else None)
     except SafetensorError as error:
         raise OSError(f"cannot write the weights: {error}") from error
     # It goes through a temporary file that only its owner may read. Some mounted drives have no modes.
@@ -93,20 +98,22 @@ def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
         partial.replace(path)
 
 
-def write_params(folder: Path, manifest: Manifest, params: Mapping[str, Array]) -> None:
+def write_params(folder: Path, manifest: Manifest, params: Mapping[str, Array], trained_on: str | None = None) -> None:
     """Write the parameters for every target."""
-    write_weights(folder / WEIGHTS, params)
+    write_weights(folder / WEIGHTS, params, trained_on)
     if manifest.dml_weights is not None:
         dml_files.write_weights(folder / DML / dml_files.WEIGHTS, params, manifest.dml_weights)
 
 
-def replace_params(folder: Path, manifest: Manifest, params: Mapping[str, Array]) -> None:
+def replace_params(
+    folder: Path, manifest: Manifest, params: Mapping[str, Array], trained_on: str | None = None
+) -> None:
     """Replace the parameters in a model's folder.
 
     At no moment is the safetensors file missing or partial. DML's copy may be missing, but is never stale.
     """
     with scratch_folder(folder) as new, contextlib.ExitStack() as lock, contextlib.ExitStack() as undo:
-        write_params(new, manifest, params)
+        write_params(new, manifest, params, trained_on)
         lock.enter_context(locks.hold_lock(folder / _WRITE_LOCK, wait=True))
         dml_weights = folder / DML / dml_files.WEIGHTS
         new_dml_weights = new / DML / dml_files.WEIGHTS

@@ -63,7 +63,9 @@ class LoadedFiles:
         """Whether that folder has just these files."""
         return folder.read_all_but_params(target) == self._collect_contents()
 
-    def save(self, manifest: Manifest, params: Mapping[str, Array], target: Path | None) -> None:
+    def save(
+        self, manifest: Manifest, params: Mapping[str, Array], target: Path | None, trained_on: str | None
+    ) -> None:
         """Make `target` hold this model. Without one, store it at home, unless another model is there now."""
         destination = target or self.home
         folder.clear_leftovers(destination)
@@ -77,13 +79,13 @@ class LoadedFiles:
         if destination == self.home:
             self._fingerprints.add(_fingerprint_of(params))
         if needs_only_params:
-            folder.replace_params(destination, manifest, params)
+            folder.replace_params(destination, manifest, params, trained_on)
             return
         with folder.stage_replacement(destination) as new:
             for name, content in self._collect_contents().items():
                 (new / name).parent.mkdir(exist_ok=True)
                 (new / name).write_bytes(content)
-            folder.write_params(new, manifest, params)
+            folder.write_params(new, manifest, params, trained_on)
             if copies := backups.back_up(destination, backups.list_own_scripts(destination, new)):
                 warnings.warn(
                     f"Other scripts were in {destination}. They are kept as {', '.join(copies)}", stacklevel=3

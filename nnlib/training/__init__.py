@@ -1,6 +1,7 @@
 """Training: the set-up, its data and state, and the loop that every engine shares."""
 
 # What the translator uses.
+from nnlib.data.sources import LAYER_TYPES, DataLayer
 from nnlib.training.choices import (
     ACCURACIES,
     Choice,

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,6 +12,9 @@ from nnlib.common.arrays import Array
 from nnlib.common.errors import OtherRunError
 from nnlib.common.params import digest
 from nnlib.training.state import Provenance, State, load_checkpoint, save_checkpoint
+
+_RATE = re.compile(r", learning_rate=([^,)]+)")
+"""In the optimizer's text. It alone may change when a run is resumed."""
 
 
 class CheckpointFile:
@@ -35,6 +39,11 @@ class CheckpointFile:
         if _param_shapes(state) != _param_shapes(start):
             raise OtherRunError(f"{source} is the checkpoint of another model")
         _check_settings(source, earlier.settings, settings)
+        before, now = (_RATE.findall(each.get("optimizer", "")) for each in (earlier.settings, settings))
+        if before != now:
+            old, new = (f"of {rates[0]}" if rates else "of the optimizer's default" for rates in (before, now))
+            warnings.warn(f"The run goes on at a learning rate {new}, in place of that {old}", stacklevel=4)
+            state = replace(state, rate_scale=1)
         if [x.shape for x in state.carried] != [x.shape for x in start.carried]:
             raise OtherRunError(f"{source} is the checkpoint of a model that carries other states")
         if any(len(param_slots) != slots for param_slots in state.slots.values()):
@@ -42,11 +51,12 @@ class CheckpointFile:
         # The weights that a run ended with may have been saved, and are then where the next resumption finds it.
         model_digest = digest(start.params)
         checkpoint_digest = digest(state.params)
-        if model_digest not in (*earlier.starts, checkpoint_digest):
+        ends = [checkpoint_digest, *([digest(state.best)] if state.best else [])]
+        if model_digest not in (*earlier.starts, *ends):
             self._report_other_weights(source, earlier)
         if earlier.script not in ("", self._provenance.script):
             warnings.warn(f"The model's script has changed since {source} was written", stacklevel=4)
-        starts = tuple(dict.fromkeys([*(earlier.starts or [model_digest]), checkpoint_digest]))
+        starts = tuple(dict.fromkeys([*(earlier.starts or [model_digest]), *ends]))
         self._provenance = replace(self._provenance, settings=settings, starts=starts)
         if not (self.path.exists() and self.path.samefile(source)):
             self._back_up_and_write(state)
@@ -94,7 +104,7 @@ def _param_shapes(state: State) -> dict[str, tuple[int, ...]]:
 def _check_settings(source: Path, earlier: Mapping[str, str], present: Mapping[str, str]) -> None:
     for name, before in earlier.items():
         now = present.get(name, before)
-        if now != before:
+        if _RATE.sub("", now) != _RATE.sub("", before):
             raise OtherRunError(
                 f"{source} is from a run with {name} {before:.200}, and this one has {now:.200}. Give the same "
                 "settings, or start a new run from its weights with load_weights or --weights"

@@ -1,10 +1,9 @@
 """Samples and their targets, checked a piece at a time so that they may be larger than memory."""
 
 import json
-import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,20 +13,21 @@ from nnlib.common.dtypes import DType, is_text
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.data import by_name
 from nnlib.data.validation import as_real_array, validate_inputs
+from nnlib.datasets.consumer import TargetForm
 from nnlib.layers.loss_terms import class_indices, reshape_target
 from nnlib.layers.transcription import read_transcripts
 from nnlib.storage.manifest import Manifest
 from nnlib.training.choices import Loss
 from nnlib.training.criteria import BoundCriterion, target_shape
 from nnlib.training.plan import Plan
-from nnlib.training.sample_weights import add_class_weights, match_sample_weights
+from nnlib.training.sample_weights import match_sample_weights
 
 _PIECE = 2**22
 _TARGET_FORMS = {"categorical_crossentropy": "class numbers", "sparse_categorical_crossentropy": "one-hot rows"}
 
 
 @dataclass(frozen=True)
-class Dataset:
+class Samples:
     inputs: list[Array]
     targets: dict[str, Array]
     input_types: Sequence[DType]
@@ -37,25 +37,16 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.inputs[0])
 
-    def _select(self, rows: Array | slice) -> "Dataset":
+    def select(self, rows: Array | slice) -> "Samples":
         targets, weights = ({name: y[rows] for name, y in each.items()} for each in (self.targets, self.weights))
-        return Dataset([x[rows] for x in self.inputs], targets, self.input_types, weights)
+        return Samples([x[rows] for x in self.inputs], targets, self.input_types, weights)
 
-    def batch(self, rows: Array | slice, xp: Any = np) -> "Dataset":
-        """Return these samples as a script takes them."""
-        inputs = [as_input(x[rows], xp, dtype) for x, dtype in zip(self.inputs, self.input_types, strict=True)]
-        targets = {name: move_to(y[rows], xp) for name, y in self.targets.items()}
-        weights = {name: move_to(w[rows], xp) for name, w in self.weights.items()}
-        return Dataset(inputs, targets, self.input_types, weights)
-
-    def split(self, share: float) -> tuple["Dataset", "Dataset"]:
-        """Hold out the last `share` of the samples, as Keras does."""
-        training_count = math.floor(len(self) * (1 - share)) if 0 < share < 1 else 0
-        if not 0 < training_count < len(self):
-            raise ValueError(
-                f"validation_split is {share}, but must leave some of the {len(self)} samples on each side"
-            )
-        return self._select(slice(training_count)), self._select(slice(training_count, None))
+    def to_device(self, xp: Any) -> "Samples":
+        """Return them as a script takes them."""
+        inputs = [as_input(x, xp, dtype) for x, dtype in zip(self.inputs, self.input_types, strict=True)]
+        targets = {name: move_to(y, xp) for name, y in self.targets.items()}
+        weights = {name: move_to(w, xp) for name, w in self.weights.items()}
+        return Samples(inputs, targets, self.input_types, weights)
 
     def checksum(self) -> int:
         total = 0
@@ -111,8 +102,8 @@ def _match_targets(plan: Plan, y: Any) -> list[Any]:
     return values
 
 
-def make_dataset(plan: Plan, x: Any, y: Any = None, sample_weight: Any = None) -> Dataset:
-    """Validate a caller's inputs, targets and weights against the plan, and return them as a dataset."""
+def make_samples(plan: Plan, x: Any, y: Any = None, sample_weight: Any = None) -> Samples:
+    """Validate a caller's inputs, targets and weights against the plan, and return them together."""
     inputs = validate_inputs(plan.manifest, _match_inputs(plan.manifest, x))
     if y is None and plan.targets:
         raise ValueError(f"no targets were given. After the inputs, give one for each of {list(plan.targets)}")
@@ -131,40 +122,15 @@ def make_dataset(plan: Plan, x: Any, y: Any = None, sample_weight: Any = None) -
     for what, array in arrays.items():
         if not is_text(array):
             _check_values(what, array, np.isfinite, "a finite number")
+    check_targets(plan, targets)
+    return Samples(inputs, targets, [spec.dtype for spec in plan.manifest.inputs.values()], weights)
+
+
+def check_targets(plan: Plan, targets: Mapping[str, Array]) -> None:
+    """Check those of the plan's targets that are given."""
     for term in plan.losses + plan.validation_losses + plan.metrics:
-        if term.external_target:
+        if term.external_target and term.external_target.name in targets:
             _check_target(term, term.external_target.name, targets[term.external_target.name])
-    return Dataset(inputs, targets, [spec.dtype for spec in plan.manifest.inputs.values()], weights)
-
-
-def make_datasets(
-    plan: Plan, training_data: Sequence[Any], validation_data: Sequence[Any] | None, share: float, class_weight: Any
-) -> tuple[Dataset, Dataset | None]:
-    """Return the training set, and the validation set or the last `share` of the samples, if either is given.
-
-    As in Keras, the classes' weights count in training alone.
-    """
-    samples = make_dataset(plan, *training_data)
-    if validation_data is None:
-        samples, validation = samples.split(share) if share else (samples, None)
-    elif share:
-        raise ValueError("give validation_data or validation_split, not both")
-    else:
-        validation = _make_validation_set(plan, validation_data)
-    if class_weight is not None:
-        samples = replace(samples, weights=add_class_weights(plan, samples.targets, samples.weights, class_weight))
-    return samples, validation
-
-
-def _make_validation_set(plan: Plan, validation_data: Sequence[Any]) -> Dataset:
-    if not isinstance(validation_data, tuple | list) or len(validation_data) not in (1, 2, 3):
-        raise ValueError(
-            "validation_data must be (x, y) or (x, y, sample_weight), or (x,) for a network that makes its own targets"
-        )
-    try:
-        return make_dataset(plan, *validation_data)
-    except ValueError as error:
-        raise ValueError(f"in the validation data, {error}") from None
 
 
 def _check_values(what: str, array: Array, is_valid: Callable[[Array], Array], wanted: str) -> None:
@@ -190,6 +156,24 @@ def target_shapes(plan: Plan) -> dict[str, Shape]:
     terms = plan.validation_losses + plan.losses
     shapes = {term.external_target.name: target_shape(term)[0] for term in terms if term.external_target}
     return {name: plan.fitting.targets.get(name) or shapes[name] for name in plan.targets}
+
+
+def describe_targets(plan: Plan) -> dict[str, TargetForm]:
+    """Return for each target in which form a data set must give its labels."""
+    forms = {name: TargetForm(shape, is_sparse=len(shape) == 1) for name, shape in target_shapes(plan).items()}
+    for term in plan.validation_losses + plan.losses:
+        if term.external_target:
+            activation = plan.fitting.heads[term.operands[0].name].activation
+            kind = term.criterion.kind
+            forms[term.external_target.name] = TargetForm(
+                forms[term.external_target.name].shape,
+                is_sparse=term.argument_names[-1] != "target",
+                classes=target_shape(term)[1],
+                ignored=term.criterion.get("ignore_label"),
+                is_fraction=activation == "sigmoid" or kind.startswith("binary"),
+                is_distribution=activation == "softmax" or kind.startswith("categorical"),
+            )
+    return forms
 
 
 def _check_transcripts(term: BoundCriterion, name: str, target: Array) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from nnlib.data.sources import DataLayer
 from nnlib.training.choices import Constraint, Loss, Metric, Optimizer, Schedule
 
 _AnyLoss = Loss | str | Callable[..., Any]
@@ -53,6 +54,12 @@ class Training:
     constraints: Mapping[str, Constraint] = field(default_factory=dict)
     sparse_steps: Mapping[str, str] = field(default_factory=dict)
     """For each embedding, how the optimizer treats the uses of its rows: "each_use", "summed" or "used_rows"."""
+    data_layers: Sequence[DataLayer] = ()
+    """What `fit` and `evaluate` read when they are given no data."""
+    test_interval: int | None = None
+    test_iter: int | None = None
+    test_initialization: bool = True
+    """These three are the solver's: after how many steps the TEST layers give how many batches, and also at first."""
     unsupported: Mapping[str, str] = field(default_factory=dict)
     """The source's settings that cannot be honoured, each with the reason. `fit` refuses while one stands."""
 

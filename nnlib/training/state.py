@@ -21,6 +21,7 @@ _PARAMS = "params/"
 _SLOTS = "optimizer/"
 _CARRIED = "carried/"
 _COUNTS = "counts/"
+_BEST = "best/"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,13 @@ class State:
     """The samples of this epoch so far, over which `sums` has added up each loss and metric."""
     carried: tuple[Array, ...] = ()
     """A stateful model's states, for the next batch."""
+    epoch: int = 0
+    into_epoch: int = 0
+    """This run's whole epochs, and its steps since the last of them."""
+    rate_scale: float = 1
+    """The factor by which plateaus have lowered the learning rate."""
+    best: Mapping[str, Array] | None = None
+    """The parameters of the best whole epoch, if the run keeps them."""
 
     def to_device(self, xp: Any) -> "State":
         """Return a copy whose arrays belong to the array module `xp`."""
@@ -77,6 +85,9 @@ class _Header:
     seen: int
     starts: tuple[str, ...] = ()
     script: str = ""
+    epoch: int = 0
+    into_epoch: int = 0
+    rate_scale: float = 1
 
 
 def save_checkpoint(path: Path, state: State, provenance: Provenance) -> None:
@@ -84,6 +95,7 @@ def save_checkpoint(path: Path, state: State, provenance: Provenance) -> None:
     for name, slots in state.slots.items():
         arrays |= {f"{_SLOTS}{name}/{i}": slot for i, slot in enumerate(slots)}
     arrays |= {f"{_CARRIED}{i}": value for i, value in enumerate(state.carried)}
+    arrays |= {_BEST + name: value for name, value in (state.best or {}).items()}
     header = _Header(
         settings=provenance.settings,
         step=state.step,
@@ -93,6 +105,9 @@ def save_checkpoint(path: Path, state: State, provenance: Provenance) -> None:
         seen=state.seen,
         starts=provenance.starts,
         script=provenance.script,
+        epoch=state.epoch,
+        into_epoch=state.into_epoch,
+        rate_scale=state.rate_scale,
     )
     contiguous = {name: np.require(on_host(value), storage_of(value), "C") for name, value in arrays.items()}
     contiguous |= {_COUNTS + name: np.asarray(total, "float64") for name, total in state.sums.items() if np.ndim(total)}
@@ -109,7 +124,7 @@ def load_checkpoint(path: Path) -> tuple[State, Provenance]:
     with json_records.reading(path, "is no checkpoint"):
         fields = json_records.parse_fields(read_metadata(path, _HEADER) or "{}", FORMAT)
         header: _Header = json_records.convert(_Header, fields, "it")
-        if not 0 <= header.done <= header.step or header.seen < 0:
+        if not 0 <= header.done <= header.step or min(header.seen, header.epoch, header.into_epoch) < 0:
             raise ValueError(f"it stands at step {header.done} of {header.step}, after {header.seen} samples")
     arrays = read_weights(path)
     params = {name.removeprefix(_PARAMS): array for name, array in arrays.items() if name.startswith(_PARAMS)}
@@ -122,4 +137,6 @@ def load_checkpoint(path: Path) -> tuple[State, Provenance]:
     carried = tuple(arrays[key] for i in range(len(arrays)) if (key := f"{_CARRIED}{i}") in arrays)
     counts = {name.removeprefix(_COUNTS): array for name, array in arrays.items() if name.startswith(_COUNTS)}
     state = State(params, slots, header.step, header.done, header.history, header.sums | counts, header.seen, carried)
+    best = {name.removeprefix(_BEST): array for name, array in arrays.items() if name.startswith(_BEST)} or None
+    state = replace(state, epoch=header.epoch, into_epoch=header.into_epoch, rate_scale=header.rate_scale, best=best)
     return state, Provenance(header.settings, header.starts, header.script)

@@ -66,7 +66,7 @@ def apply_gradients(
         gradients |= {name: each.sum_into(params[name]) for name, each in uses.items()}
         regularizers = dict.fromkeys(trained, Decay())
 
-    base_rate = optimizer.rate_at(state.step)
+    base_rate = optimizer.rate_at(state.step) * state.rate_scale
     options = optimizer.own_options
     decoupled_decay = optimizer.get("weight_decay") or 0
     step = state.step + 1

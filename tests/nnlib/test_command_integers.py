@@ -11,8 +11,8 @@ from nnlib.command.results.png_writer import PngWriter
 from nnlib.command.results.printing import NanReporter, SamplePrinter, TopKPrinter
 from nnlib.command.results.semantics import OutputSemantics
 from nnlib.common.dtypes import DType
+from nnlib.data.image_options import RESIZE_METHODS, ImageOptions, ResizeOption
 from nnlib.data.input_files import InputFiles
-from nnlib.data.preprocessing import RESIZE_METHODS, ImageOptions, ResizeOption
 from nnlib.storage.manifest import Input
 from tests.support.command import photo
 from tests.support.compare import assert_names

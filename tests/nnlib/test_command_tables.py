@@ -12,8 +12,8 @@ import nnlib
 from nnlib.command import streaming
 from nnlib.common.dtypes import DType
 from nnlib.data import tables
+from nnlib.data.image_options import ImageOptions
 from nnlib.data.input_files import InputFiles
-from nnlib.data.preprocessing import ImageOptions
 from nnlib.data.table_columns import ColumnOptions
 from nnlib.storage.manifest import Input
 from tests.support.caffe_oracle import data, layer, net_file

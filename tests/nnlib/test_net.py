@@ -139,7 +139,7 @@ def test_save(net):
 
 
 def test_a_failed_save_keeps_the_old_weights(net, monkeypatch):
-    def fail(arrays, path):
+    def fail(arrays, path, metadata):
         Path(path).write_bytes(b"half")
         raise OSError("disk full")
 

@@ -60,7 +60,7 @@ def kinds(choice):
 
 def python_surface():
     found = {}
-    for module in nnlib, nnlib.builtins, translator:
+    for module in nnlib, nnlib.builtins, nnlib.data, translator:
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             is_error = inspect.isclass(value) and issubclass(value, Exception)
@@ -160,7 +160,7 @@ def breaks(old, new):
     named, kept, broken = {STARRED.get(p.kind, p.name): p for p in new}, set(), []
     for place, was in enumerate(old):
         if was.kind <= Parameter.VAR_POSITIONAL:
-            now = new[place] if place < len(new) else None
+            now = next((p for i, p in enumerate(new) if i == place or p.kind == Parameter.VAR_POSITIONAL), None)
         else:
             now = named.get(STARRED.get(was.kind, was.name))
         kept.add(now and now.name)
@@ -172,6 +172,8 @@ def breaks(old, new):
 def still_takes(was, now):
     if was.kind in STARRED:
         return now.kind == was.kind
+    if now.kind == Parameter.VAR_POSITIONAL:
+        return was.kind == Parameter.POSITIONAL_ONLY
     is_named_alike = now.name == was.name or was.kind == Parameter.POSITIONAL_ONLY
     return is_named_alike and now.kind in (was.kind, Parameter.POSITIONAL_OR_KEYWORD)
 

@@ -164,7 +164,7 @@ def test_load_weights_takes_all_or_nothing(net):
 def test_a_checkpoint_is_taken_up_only_by_its_own_run(net):
     whole = net.fit(X, LABELS, epochs=4)
     nnlib.load("out").fit(X, LABELS, epochs=2, checkpoint="state")
-    for changed in {"batch_size": 3}, {"seed": 1}, {"learning_rate": 1}, {"x": X + 1}:
+    for changed in {"batch_size": 3}, {"seed": 1}, {"optimizer": "adam"}, {"x": X + 1}:
         with pytest.raises(ValueError, match="is from a run with"):
             nnlib.load("out").fit(**{"x": X, "y": LABELS} | changed, checkpoint="state", resume=True)
     assert nnlib.load("out").fit(X, LABELS, epochs=4, checkpoint="state", resume=True) == whole

@@ -129,7 +129,9 @@ def _check_shapes_known(inputs: Mapping[str, Blob]) -> None:
     causes = []
     for layer in dict.fromkeys(unknown.values()):
         names = " or ".join(repr(name) for name in unknown if unknown[name] is layer)
-        causes.append(f"layer {layer.name!r} ({layer.spec.type}) does not state the shape of {names}")
+        problem = layer.read_shapes().problem if layer.read_shapes else ""
+        data = f" (and its data does not tell: {problem})" if problem else ""
+        causes.append(f"layer {layer.name!r} ({layer.spec.type}) does not state the shape of {names}{data}")
     options = " ".join(f"--input-shape {name}=3,224,224" for name in unknown)
     subject = "it" if len(unknown) == 1 else "each"
     raise TranslationError(f"{', and '.join(causes)}. Give {subject} without the batch, as in {options}")

@@ -16,6 +16,7 @@ from translator.caffe.layers import TABLE
 from translator.caffe.lowering.parameters import Parameters
 from translator.caffe.lowering.table import Sizes
 from translator.caffe.net.crop_alignment import lacks_offset
+from translator.caffe.net.data_layers import attach_data
 from translator.caffe.net.fork_inputs import mark_fork_inputs
 from translator.caffe.net.inputs import (
     SETTINGS_FIELDS,
@@ -51,6 +52,7 @@ _NUM_OUTPUT_FIELDS = {
 def read(request: Request) -> Model:
     net, solver = _read_net_and_solver(request)
     net = replace(net, layers=plugins.attach_plugins(net.layers, request.plugins))
+    net = attach_data(net, *([solver.path] if solver else []))
     net = replace(net, layers=mark_fork_inputs(net.layers, {*TABLE, *SETTINGS_FIELDS}))
     if request.align_crops:
         net = replace(net, layers=[replace(layer, auto_aligns=lacks_offset(layer)) for layer in net.layers])

@@ -61,6 +61,8 @@ def sync_folder(home: Path, fresh: Mapping[str, Sequence[int]]) -> Outcome:
     with folder.stage_replacement(home) as new:
         _carry_over(home, new, generated)
         contents.write(new)
+        if trained_on := folder.read_metadata(home / folder.WEIGHTS, folder.TRAINED_ON):
+            folder.write_weights(new / folder.WEIGHTS, folder.read_weights(new / folder.WEIGHTS), trained_on)
         copies = backups.back_up(home, overwritten, lost)
 
     outputs = model.graph.hide_states().outputs

@@ -12,8 +12,8 @@ import numpy as np
 
 from nnlib.common import Array, DType, as_input, is_text
 from nnlib.data import image_files
+from nnlib.data.image_options import ImageOptions
 from nnlib.data.input_files import InputFiles
-from nnlib.data.preprocessing import ImageOptions
 from nnlib.data.table_columns import ColumnOptions
 from nnlib.data.validation import validate_inputs
 from nnlib.graph import Graph, Op, Param, Tensor, ops

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from nnlib.command.options import check_not_inputs
+from nnlib.command.flags.shared import check_not_inputs
 from nnlib.command.results.printing import format_shapes
 from nnlib.command.results.rendering import ImageRenderer
 from nnlib.command.results.semantics import OutputSemantics

@@ -48,6 +48,12 @@ def infer_semantics(manifest: Manifest) -> list[OutputSemantics]:
     return outputs
 
 
+def has_scores_for(manifest: Manifest, classes: int) -> bool:
+    """Whether an output may score so many classes. An edit may have changed them since they were named."""
+    has_single_score = any(output.score for output in infer_semantics(manifest))
+    return any(classes in shape[1:] for shape in manifest.outputs.values()) or (classes == 2 and has_single_score)
+
+
 def classes_of(scores: Array) -> Array:
     """Return each pixel's best channel. Of a single channel, return its rounded values, for a sigmoid 0 and 1."""
     if scores.shape[-1] > 1:

@@ -30,7 +30,7 @@ from nnlib.storage import edits, folder
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
 from nnlib.storage.vocabularies import Vocabularies
-from nnlib.training.data import Dataset
+from nnlib.training.feed import Feed
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
 from nnlib.training.setup import Training
@@ -167,25 +167,24 @@ class ScriptEngine:
     def setup(self) -> Training:
         return self._script.TRAINING
 
-    def revise_plan(self, plan: Plan, params: Snapshot, data: Dataset, states: States) -> Plan:
+    def revise_plan(self, plan: Plan, params: Snapshot, data: Feed, states: States) -> Plan:
         if not (review := self.review(params)):
             return plan
-        with self._explaining_errors(data.inputs):
+        with self._explaining_errors(data.first.inputs):
             fitting = review.revise_fitting(plan, params, _probe_arguments(plan, data, states))
         return plan if fitting is plan.fitting else plan.with_fitting(fitting)
 
     def train(self, run: Run) -> None:
-        size = run.plan.setup.batch_size
         if not self.trusts_edits and (review := self.review(run.state.params)):
-            with self._explaining_errors(run.data.inputs):
+            with self._explaining_errors(run.data.first.inputs):
                 review.check_training(
                     run.plan, run.state.params, _probe_arguments(run.plan, run.data, run.state.carried)
                 )
-        with self._running(run.data.inputs, size if run.wraps else min(size, len(run.data))):
+        with self._running(run.data.first.inputs, run.data.batch_size if run.pacing.steps else len(run.data.first)):
             trainer.train(bind_passes(self._script, run.plan), self._device, run)
 
-    def evaluate(self, plan: Plan, params: Snapshot, data: Dataset, states: States) -> tuple[dict[str, float], States]:
-        with self._running(data.inputs, min(plan.setup.batch_size, len(data))):
+    def evaluate(self, plan: Plan, params: Snapshot, data: Feed, states: States) -> tuple[dict[str, float], States]:
+        with self._running(data.first.inputs, len(data.first)):
             p = self._device.place_params(params)
             return trainer.evaluate(bind_passes(self._script, plan), self._device, plan, p, data, states)
 
@@ -223,10 +222,10 @@ class ScriptEngine:
             raise EngineError(f"{self._script.__file__}, line {lines[-1]}: {error!r}. {advice}") from error
 
 
-def _probe_arguments(plan: Plan, data: Dataset, states: States) -> list[Array]:
+def _probe_arguments(plan: Plan, data: Feed, states: States) -> list[Array]:
     """Return a training pass's arguments for a few samples, or for a batch where that cannot be split."""
-    size = plan.setup.batch_size
-    batch = data.batch(slice(min(size, _PROBED_SAMPLES) if plan.fitting.independent_samples and not states else size))
+    rows = slice(_PROBED_SAMPLES if plan.fitting.independent_samples and not states else None)
+    batch = data.first.select(rows).to_device(np)
     return trainer.forward_arguments(plan, batch, tuple(map(on_host, states)))
 
 

@@ -1,5 +1,6 @@
 """Training steps and evaluation through a model's Python script."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,7 +14,8 @@ from nnlib.engines.python.passes import TrainingPasses
 from nnlib.layers.casts import to_float
 from nnlib.layers.indices import TableLookup
 from nnlib.training import update
-from nnlib.training.data import Dataset
+from nnlib.training.data import Samples
+from nnlib.training.feed import Feed
 from nnlib.training.measures import Measures, add_measures, finish_measures, measure_batch
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
@@ -23,7 +25,9 @@ from nnlib.training.state import State
 
 def train(passes: TrainingPasses, device: Device, run: Run) -> None:
     last_good = run.state = run.state.to_device(device.xp)
-    while run.steps_left > 0:
+    validate = functools.partial(evaluate, passes, device, run.plan)
+    run.test_first(validate)
+    while not run.is_finished:
         for batches in run.steps_of_epoch():
             with np.errstate(all="ignore"):  # overflow is reported below, once
                 state, measures = _train_step(passes, device, run, batches)
@@ -33,41 +37,33 @@ def train(passes: TrainingPasses, device: Device, run: Run) -> None:
             changed = [value for name, value in state.params.items() if value is not last_good.params[name]]
             if not device.are_finite(changed):
                 run.raise_divergence(last_good, run.state.done + 1)
-            run.record_step(state, measures, sum(map(len, batches)))
-        validation = _validate(passes, device, run)
-        run.end_epochs([run.log_epoch(run.epoch_means(), validation)])
-
-
-def _validate(passes: TrainingPasses, device: Device, run: Run) -> dict[str, float]:
-    if not run.validation:
-        return {}
-    is_apart = run.plan.manifest.validates_apart
-    carried = tuple(map(device.xp.zeros_like, run.state.carried)) if is_apart else run.state.carried
-    measures, carried = evaluate(passes, device, run.plan, run.state.params, run.validation, carried)
-    if not is_apart:
-        run.state = replace(run.state, carried=carried)
-    return measures
+            run.record_steps(state, measures, sum(map(len, batches)))
+        run.end_epoch(run.validate(validate))
+        if run.callbacks.functions:  # which may have set parameters or states
+            run.state = run.state.to_device(device.xp)
 
 
 def evaluate(
-    passes: TrainingPasses, device: Device, plan: Plan, params: Mapping[str, Array], data: Dataset, carried: States
+    passes: TrainingPasses, device: Device, plan: Plan, params: Mapping[str, Array], data: Feed, carried: States
 ) -> tuple[dict[str, float], States]:
     carried = tuple(move_to(state, device.xp) for state in carried)
-    size = plan.setup.batch_size
     criteria = plan.validation_losses + plan.metrics
     sums: Measures = {}
-    for start in range(0, len(data), size):
-        batch = data.batch(slice(start, start + size), device.xp)
-        with np.errstate(all="ignore"):
-            heads = passes.evaluate(params, forward_arguments(plan, batch, carried))
-            carried = _next_states(plan, heads)
-            measures, _ = measure_batch(criteria, _as_floats(heads), batch.targets, batch.weights, backward=False)
-        sums = add_measures(sums, measures, len(batch) / len(data))
-    means = finish_measures(plan.metrics, sums)
+    seen = 0
+    with data.read_for_evaluation() as batches:
+        for samples in batches:
+            batch = samples.to_device(device.xp)
+            with np.errstate(all="ignore"):
+                heads = passes.evaluate(params, forward_arguments(plan, batch, carried))
+                carried = _next_states(plan, heads)
+                measures, _ = measure_batch(criteria, _as_floats(heads), batch.targets, batch.weights, backward=False)
+            sums = add_measures(sums, measures, len(batch))
+            seen += len(batch)
+    means = finish_measures(plan.metrics, sums, seen)
     return means | {"loss": means["loss"] + update.regularization_loss(plan, params)}, carried
 
 
-def _train_step(passes: TrainingPasses, device: Device, run: Run, batches: list[Array]) -> tuple[State, Measures]:
+def _train_step(passes: TrainingPasses, device: Device, run: Run, batches: list[Samples]) -> tuple[State, Measures]:
     """Take one optimizer step on the mean gradient of `batches`. Return the new state, and the losses and metrics."""
     plan = run.plan
     state = run.state
@@ -78,8 +74,8 @@ def _train_step(passes: TrainingPasses, device: Device, run: Run, batches: list[
     means: Measures = {}
     gradients: dict[str, Array] = {}
     lookups: list[TableLookup] = []
-    for number, rows in enumerate(batches, 1):
-        batch = run.data.batch(rows, device.xp)
+    for number, samples in enumerate(batches, 1):
+        batch = samples.to_device(device.xp)
         heads, tensors = passes.forward(params, forward_arguments(plan, batch, carried), rng)
         carried = _next_states(plan, heads)
         measures, dheads = measure_batch(criteria, _as_floats(heads), batch.targets, batch.weights, backward=True)
@@ -102,7 +98,7 @@ def _as_floats(heads: Mapping[str, Array]) -> dict[str, Array]:
     return {name: to_float(head) for name, head in heads.items()}
 
 
-def forward_arguments(plan: Plan, batch: Dataset, carried: States) -> list[Array]:
+def forward_arguments(plan: Plan, batch: Samples, carried: States) -> list[Array]:
     return [*batch.inputs, *carried, *(batch.targets[name] for name in plan.fitting.targets)]
 
 

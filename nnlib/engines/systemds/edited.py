@@ -18,7 +18,7 @@ from nnlib.engines.systemds.launchers import SingleNode
 from nnlib.storage import dml_files, edits, folder
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
-from nnlib.training.data import Dataset
+from nnlib.training.feed import Feed
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
 
@@ -63,24 +63,28 @@ class EditedDmlEngine(DmlEngine):
     def train(self, run: Run) -> None:
         params = Snapshot(run.state.params)
         if self._must_compare(dml_files.TRAIN, params):
-            batch = run.data.batch(slice(run.plan.setup.batch_size))
+            batch = Feed.of(run.plan, run.data.first, run.data.batch_size)
             self.evaluate(run.plan, params, batch, run.state.carried)
             if self._is_forward_changed(params):
                 path = self._files.home / folder.DML / dml_files.TRAIN
                 warnings.warn(f"{path} gives the loss that model.py does. Its gradients are not checked", stacklevel=4)
         super().train(run)
 
-    def evaluate(self, plan: Plan, params: Snapshot, data: Dataset, states: States) -> tuple[dict[str, float], States]:
+    def evaluate(self, plan: Plan, params: Snapshot, data: Feed, states: States) -> tuple[dict[str, float], States]:
         must_compare = self._must_compare(dml_files.TRAIN, params)
         measures, next_states = super().evaluate(plan, params, data, states)
         if must_compare:
+            loss = measures["loss"]
+            if data.dataset.is_read_once:
+                data = Feed.of(plan, data.first, data.batch_size)
+                loss = super().evaluate(plan, params, data, states)[0]["loss"]
 
             def run_python() -> list[Array]:
                 revised = self._python.revise_plan(plan, params, data, states)
                 return [np.array(self._python.evaluate(revised, params, data, states)[0]["loss"])]
 
             try:
-                self._compare(dml_files.TRAIN, [np.array(measures["loss"])], run_python)
+                self._compare(dml_files.TRAIN, [np.array(loss)], run_python)
             except EngineError as error:
                 if self._is_forward_changed(params):
                     raise

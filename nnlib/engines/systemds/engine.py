@@ -24,7 +24,8 @@ from nnlib.engines.systemds.trainer import Trainer
 from nnlib.storage import binary_blocks, dml_files, folder
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
-from nnlib.training.data import Dataset
+from nnlib.training.data import Samples
+from nnlib.training.feed import Feed
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
 from nnlib.training.setup import Training
@@ -83,13 +84,13 @@ class DmlEngine:
             raise EngineError(f"the set-up for training is in {self._files.script_path}: translate with --target all")
         return run_script(self._files.script_path, self._files.script).TRAINING
 
-    def revise_plan(self, plan: Plan, params: Snapshot, data: Dataset, states: States) -> Plan:
+    def revise_plan(self, plan: Plan, params: Snapshot, data: Feed, states: States) -> Plan:
         return plan
 
     def train(self, run: Run) -> None:
         self._make_trainer(run.plan, training=True).train(run)
 
-    def evaluate(self, plan: Plan, params: Snapshot, data: Dataset, states: States) -> tuple[dict[str, float], States]:
+    def evaluate(self, plan: Plan, params: Snapshot, data: Feed, states: States) -> tuple[dict[str, float], States]:
         return self._make_trainer(plan, training=False).evaluate(params, data, states)
 
     def _make_trainer(self, plan: Plan, training: bool) -> Trainer:
@@ -99,10 +100,10 @@ class DmlEngine:
         text = self._script_source(dml_files.TRAIN).decode().replace("\r\n", "\n")
         return Trainer(text, self._files.home / folder.DML / dml_files.TRAIN, plan, self._launcher, self._prepare)
 
-    def _prepare(self, params: Mapping[str, Array], data: Dataset) -> Dataset:
+    def _prepare(self, params: Mapping[str, Array], data: Samples) -> Samples:
         if data.weights:
             raise ValueError(f"DML does not implement sample_weight or class_weight. {limits.USE_THE_CPU}")
-        prepared = self._host.run_on_dataset(params, data)
+        prepared = self._host.run_on_samples(params, data)
         self._check_and_name_inputs(prepared.inputs)
         return prepared
 

@@ -9,7 +9,7 @@ from nnlib.common.sparse import Batch
 from nnlib.engines.python.engine import load_script
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
-from nnlib.training.data import Dataset
+from nnlib.training.data import Samples
 
 
 class HostPreprocessing:
@@ -29,9 +29,9 @@ class HostPreprocessing:
         result = self._script.preprocess(params, *(as_input(x[:], np, spec.dtype) for x, spec in pairs))
         return [*(result if isinstance(result, tuple) else [result]), *inputs[first_state:]]
 
-    def run_on_dataset(self, params: Mapping[str, Array], data: Dataset) -> Dataset:
+    def run_on_samples(self, params: Mapping[str, Array], data: Samples) -> Samples:
         inputs = [x[:] for x in self.run(params, data.inputs)]
-        return Dataset(inputs, data.targets, [spec.dtype for spec in self.specs.values()][: len(inputs)])
+        return Samples(inputs, data.targets, [spec.dtype for spec in self.specs.values()][: len(inputs)])
 
     def match_gradients(self, inputs: Sequence[Array], dinputs: Sequence[Array]) -> list[Array]:
         """Return a gradient for each of the model's inputs. Only one that DML takes as it is has any."""

@@ -16,8 +16,11 @@ from nnlib.data.carried_states import States
 from nnlib.dml import library, limits, setup_block
 from nnlib.engines.systemds.job import Job
 from nnlib.engines.systemds.launchers import SingleNode, Spark
+from nnlib.engines.systemds.staging import cut_pieces, stage_whole
 from nnlib.storage import binary_blocks, dml_files
-from nnlib.training.data import Dataset
+from nnlib.training.data import Samples
+from nnlib.training.feed import Feed
+from nnlib.training.measures import Measures, add_measures, finish_measures
 from nnlib.training.optimizers import RULES
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
@@ -64,7 +67,7 @@ class Trainer:
         path: Path,
         plan: Plan,
         launcher: SingleNode,
-        prepare: Callable[[Mapping[str, Array], Dataset], Dataset],
+        prepare: Callable[[Mapping[str, Array], Samples], Samples],
     ) -> None:
         """`prepare` checks a dataset, and returns it as the script takes it."""
         self._prepare = prepare
@@ -74,22 +77,59 @@ class Trainer:
         self._path = path
         self._files = plan.manifest.dml_weights or {}
 
-    def evaluate(self, params: Mapping[str, Array], data: Dataset, states: States) -> tuple[dict[str, float], States]:
-        lines: list[str] = []
-        with Job(self._launcher.scratch) as job:
-            self._run(job, State(params, carried=states), [data], {"validation_rows": len(data)}, lines.append)
-            return _parse_measures(lines[0], self._plan, training=False), _read_carried(job, states)
+    def evaluate(self, params: Mapping[str, Array], data: Feed, states: States) -> tuple[dict[str, float], States]:
+        sums: Measures = {}
+        seen = 0
+        with data.read_for_evaluation() as batches:
+            for piece in cut_pieces(([batch] for batch in batches), iter_size=1):
+                lines: list[str] = []
+                options: dict[str, object] = {"validation_rows": len(piece.samples), "batch_size": piece.batch_size}
+                with Job(self._launcher.scratch) as job:
+                    self._run(job, State(params, carried=states), [piece.samples], options, lines.append)
+                    states = _read_carried(job, states)
+                sums = add_measures(sums, _parse_measures(lines[0], self._plan, training=False), len(piece.samples))
+                seen += len(piece.samples)
+        return finish_measures([], sums, seen), states
 
     def train(self, run: Run) -> None:
-        """With a checkpoint, a JVM runs one epoch. Without, it runs them all."""
-        if run.checkpoint_every or (run.steps_into_epoch and run.steps_left > 0):
-            raise ValueError("on SystemDS and Spark, checkpoints are written and taken up at the end of an epoch only")
-        options = {"shuffle": str(run.shuffle).upper(), "seed": run.seed % 2**31, **self._parallelism()}
-        options |= {"validation_rows": len(run.validation or ()), "wrap": str(run.wraps).upper()}
-        while run.steps_left > 0:
-            self._train_in_one_job(
-                run, min(run.steps_left, run.steps_per_epoch) if run.checkpoint else run.steps_left, options
-            )
+        options = {"seed": run.seed % 2**31, **self._parallelism()}
+        whole = stage_whole(run)
+        run.test_first(self.evaluate)
+        while not run.is_finished:
+            if whole:
+                self._train_on_whole(run, whole, options)
+            else:
+                self._train_epoch_in_pieces(run, options)
+
+    def _train_on_whole(self, run: Run, data: list[Samples], options: dict[str, object]) -> None:
+        """Let one JVM shuffle, validate and run all epochs. With a checkpoint or a callback, it runs one."""
+        per_epoch = run.pacing.steps_per_epoch or 1
+        steps = (run.pacing.total_steps or 0) - run.state.done
+        if run.checkpoint or run.callbacks.are_given:
+            steps = min(steps, per_epoch)
+        options = options | {"shuffle": str(run.shuffle).upper(), "wrap": str(bool(run.pacing.steps)).upper()}
+        options |= {"validation_rows": sum(map(len, data[1:])), "batch_size": run.data.batch_size}
+        entries: list[dict[str, float]] = []
+
+        def log_epoch(line: str) -> None:
+            validation = _parse_measures(line, self._plan, training=False) if run.validation else {}
+            entries.append(run.log_epoch(_parse_measures(line, self._plan, training=True), validation, len(entries)))
+
+        trained = self._train_in_one_job(run, data, steps, options, log_epoch)
+        epochs, into_epoch = divmod(steps, per_epoch)
+        run.state = replace(trained, step=run.state.step + steps, done=run.state.done + steps)
+        run.add_epochs(entries, whole=epochs, into_epoch=into_epoch)
+
+    def _train_epoch_in_pieces(self, run: Run, options: dict[str, object]) -> None:
+        """Read the batches here, as the other engines do, and let a JVM train on each piece of them."""
+        steps = run.steps_of_epoch()
+        for piece in cut_pieces(steps, run.pacing.iter_size, run.state.done, run.checkpoint_every):
+            lines: list[str] = []
+            in_order = {"shuffle": "FALSE", "wrap": "FALSE", "validation_rows": 0, "batch_size": piece.batch_size}
+            trained = self._train_in_one_job(run, [piece.samples], piece.steps, options | in_order, lines.append)
+            measures: Measures = {**_parse_measures(lines[0], self._plan, training=True)}
+            run.record_steps(trained, measures, len(piece.samples), piece.steps)
+        run.end_epoch(run.validate(self.evaluate))
 
     def _parallelism(self) -> dict[str, object]:
         passes = self._plan.setup.iter_size
@@ -105,31 +145,25 @@ class Trainer:
             return {"parallel": "spark" if on_spark else "local", "shards": shards}
         return {}
 
-    def _train_in_one_job(self, run: Run, steps: int, options: dict[str, object]) -> None:
+    def _train_in_one_job(
+        self, run: Run, data: list[Samples], steps: int, options: dict[str, object], on_epoch: Callable[[str], None]
+    ) -> State:
+        """Return the run's state with the new parameters, slots and carried states."""
         start = run.state
-        entries: list[dict[str, float]] = []
-
-        def log_epoch(line: str) -> None:
-            validation = _parse_measures(line, self._plan, training=False) if run.validation else {}
-            entries.append(run.log_epoch(_parse_measures(line, self._plan, training=True), validation, len(entries)))
-
+        options = options | {"steps": steps} | ({"learning_rate": run.learning_rate} if start.rate_scale != 1 else {})
         with Job(self._launcher.scratch) as job:
             try:
-                self._run(
-                    job, start, list(filter(None, [run.data, run.validation])), options | {"steps": steps}, log_epoch
-                )
+                self._run(job, start, data, options, on_epoch)
             except EngineError as error:
                 failed = re.search(r"is not finite in step (\d+)", str(error))
                 if not failed:
                     raise
-                # Those weights are from within an epoch, where a run cannot be taken up: the checkpoint stays.
+                # Those weights are from within a job, where a run cannot be taken up: the checkpoint stays.
                 run.checkpoint = None
                 run.raise_divergence(
                     replace(self._read_state(job, start), slots={}, step=0), int(failed[1]) - start.step + start.done
                 )
-            trained = replace(self._read_state(job, start), carried=_read_carried(job, start.carried))
-            run.state = replace(trained, step=start.step + steps, done=start.done + steps)
-        run.end_epochs(entries)
+            return replace(self._read_state(job, start), carried=_read_carried(job, start.carried))
 
     def _read_state(self, job: Job, like: State) -> State:
         params = dml_files.read_weights(job.folder / _TRAINED, like.params, self._files)
@@ -149,7 +183,7 @@ class Trainer:
         binary_blocks.write(path, np.concatenate(pieces, axis=1))
 
     def _run(
-        self, job: Job, state: State, data: list[Dataset], options: dict[str, object], on_epoch: Callable[[str], None]
+        self, job: Job, state: State, data: list[Samples], options: dict[str, object], on_epoch: Callable[[str], None]
     ) -> None:
         plan = self._plan
         data = [self._prepare(state.params, part) for part in data]
@@ -175,6 +209,6 @@ class Trainer:
             binary_blocks.write(job.folder / "carried", np.hstack([dml_files.as_matrix(x) for x in state.carried]))
             names.append("carried")
         arguments = {name: self._launcher.location(job, name) for name in names} | options | {"format": "binary"}
-        arguments |= {"batch_size": plan.setup.batch_size, "iter_size": plan.setup.iter_size, "first_step": state.step}
+        arguments |= {"iter_size": plan.setup.iter_size, "first_step": state.step}
         job.on_line = lambda line: on_epoch(line) if line.startswith("epoch ") else None
         self._launcher.run(job, self._path, arguments, options.get("parallel") == "spark", self._text.encode())

@@ -1,8 +1,9 @@
-"""Warnings about a data layer's random augmentation, which the translation leaves out."""
+"""Warnings about a data layer's random augmentation, which arrays do not get."""
 
 from collections.abc import Sequence
 
 from translator.caffe.files.prototxt import CaffeLayer
+from translator.caffe.net.data_layers import is_readable
 from translator.caffe.net.inputs import has_transform, size_before_crop, transform_of
 from translator.caffe.training.phases import Phases
 
@@ -13,11 +14,17 @@ def warn_of_augmentation(layers: Sequence[CaffeLayer], phases: Phases) -> list[s
     for layer in filter(has_transform, layers):
         for state, uses in (phases.train, "in training"), (phases.test, "by predict and evaluate"):
             steps = _list_random_steps(layer, state.phase) if state.includes(layer) else []
-            if steps:
-                warnings.append(
-                    f"Layer {layer.name!r} ({layer.spec.type}) augments its images in the {state.phase} phase, with "
-                    f"{' and '.join(steps)}. That is not applied {uses}: augment the arrays yourself"
-                )
+            if not steps:
+                continue
+            consequence = f"That is not applied {uses}: augment the arrays yourself"
+            if is_readable(layer) and state.phase == "TRAIN":
+                consequence = "Training does so with databases and image files, but not with arrays"
+            elif is_readable(layer):
+                consequence = "That is applied to the layer's own data, but not by predict or to arrays"
+            warnings.append(
+                f"Layer {layer.name!r} ({layer.spec.type}) augments its images in the {state.phase} phase, with "
+                f"{' and '.join(steps)}. {consequence}"
+            )
     return warnings
 
 

@@ -21,6 +21,15 @@ _MAX_UNKNOWN_VALUES = 8
 _LAYER_NAME = re.compile(r"""layers?\b[^{<]*[{<](?:\s*layer\s*[{<])?[^{<]*?\bname\s*:\s*["'](.{0,200}?)["']""")
 
 
+@dataclass(frozen=True)
+class SampleShapes:
+    """What a data layer's first sample says of its tops."""
+
+    by_top: dict[str, tuple[int, ...]]
+    problem: str = ""
+    """Why it says nothing."""
+
+
 @dataclass(frozen=True, eq=False)
 class CaffeLayer:
     """A layer's message, and what is known about it besides. Layers compare by identity."""
@@ -35,6 +44,10 @@ class CaffeLayer:
     plugin: Plugin | None = None
     read_mean: Callable[[], MeanImage] | None = None
     """Reads a data layer's mean file. It is lazy, so that only those of the inputs in use are opened."""
+    read_shapes: Callable[[], SampleShapes] | None = None
+    """Likewise, opens its data."""
+    referrers: tuple[Path, ...] = ()
+    """The files from which that data is looked for."""
     auto_aligns: bool = False
     """It is a Crop that computes its own offset, as in the fork behind HED."""
     is_fork_input: bool = False

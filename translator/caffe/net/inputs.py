@@ -33,7 +33,7 @@ _WITHOUT_TRANSFORM = ("Input", "DummyData", "HDF5Data")
 class DeclaredShape:
     batch: int
     sample: tuple[int, ...] | None
-    """The shape after the batch axis; None where only the database knows it."""
+    """The shape after the batch axis; None where neither the net nor its data tells it."""
 
 
 def is_input(layer: CaffeLayer) -> bool:
@@ -91,7 +91,7 @@ def warn_of_misplaced_transforms(layers: Sequence[CaffeLayer]) -> list[str]:
             if names:
                 warnings.append(
                     f"Layer {layer.name!r} has {' and '.join(names)} in {SETTINGS_FIELDS[layer.spec.type]}. "
-                    "Caffe ignores that in a `layer`, but here it counts for image files. "
+                    "Caffe ignores that in a `layer`, but here it counts for image files and in training. "
                     "Delete it, or move it to transform_param"
                 )
     return warnings
@@ -112,10 +112,16 @@ def declared_shape_of(blob: Blob) -> DeclaredShape:
         return DeclaredShape(max(shape[0], 1), shape[1:] if is_known else None)
     batch = settings.batch_size or 1
     if spec.type == "HDF5Data":
-        return DeclaredShape(batch, None)
+        return DeclaredShape(batch, _read_shape_of(blob))
     if blob.index:  # a label is one number, unless a fork's setting makes it several
         return DeclaredShape(batch, None if blob.producer.unknown_field else ())
-    return DeclaredShape(batch, _infer_image_shape(blob.producer, settings))
+    return DeclaredShape(batch, _infer_image_shape(blob.producer, settings) or _read_shape_of(blob))
+
+
+def _read_shape_of(blob: Blob) -> tuple[int, ...] | None:
+    """A fork's setting may change what the layer makes of its data."""
+    layer = blob.producer
+    return layer.read_shapes().by_top.get(blob.name) if layer.read_shapes and not layer.unknown_field else None
 
 
 def _stated_shape_of(blob: Blob, settings: Message) -> tuple[int, ...]:
@@ -165,7 +171,7 @@ def load_mean_image(layer: CaffeLayer, sample: Sequence[int]) -> MeanImage:
     if transform.mean_value:
         return MeanImage(None, "is given beside mean_value, which Caffe refuses")
     shape = mean.image.shape
-    resized = _resize_target_of(layer.spec)
+    resized = resize_target_of(layer.spec)
     if transform.crop_size:
         fits = len(sample) == 3 and sample[0] == shape[0] and sample[1] <= shape[1] and sample[2] <= shape[2]
     else:
@@ -176,7 +182,7 @@ def load_mean_image(layer: CaffeLayer, sample: Sequence[int]) -> MeanImage:
     return mean
 
 
-def _resize_target_of(spec: Message) -> tuple[int, int] | None:
+def resize_target_of(spec: Message) -> tuple[int, int] | None:
     size = spec.image_data_param.new_height, spec.image_data_param.new_width
     return size if all(size) else None
 
@@ -188,8 +194,8 @@ def size_before_crop(layer: CaffeLayer) -> tuple[int, ...] | None:
         return spec.memory_data_param.height, spec.memory_data_param.width
     mean = _mean_of(layer)
     if mean is not None:
-        return _resize_target_of(spec) or mean.shape[1:]
-    return _resize_target_of(spec)
+        return resize_target_of(spec) or mean.shape[1:]
+    return resize_target_of(spec)
 
 
 def image_transform_of(blob: Blob) -> ImageTransform:
@@ -203,7 +209,7 @@ def image_transform_of(blob: Blob) -> ImageTransform:
     transform = transform_of(spec)
     return ImageTransform(
         bgr=True,
-        size=_resize_target_of(spec),
+        size=resize_target_of(spec),
         center_crop=bool(transform.crop_size),
         mean=tuple(shortest_decimal("mean_value", value) for value in transform.mean_value),
         mean_file=transform.mean_file or None,

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from nnlib.graph import Graph, ops
-from nnlib.training import Training
+from nnlib.training import DataLayer, Training
 from translator.caffe.graph import SubnetBuilder
+from translator.caffe.net import data_layers
 from translator.caffe.net.wiring import Wiring
 from translator.caffe.subnet import Subnet
 from translator.caffe.training import objective
@@ -29,7 +30,18 @@ def add_training(
     goal = _choose_objective(model, test, train, builder, has_chosen_outputs)
     goal = objective.add_layer_settings(goal, train, builder.parameters)
     goal = replace(goal, setup=replace(goal.setup, unsupported={**goal.setup.unsupported, **_refuse_regions(goal)}))
+    goal = replace(goal, setup=replace(goal.setup, data_layers=_list_data_layers(goal, test, train, solver)))
     model.objective = replace(goal, setup=solver.configure_training(goal.setup)) if solver else goal
+
+
+def _list_data_layers(goal: Objective, test: Wiring, train: Wiring, solver: Solver | None) -> list[DataLayer]:
+    """Leave out those of the TEST phase if the solver never runs it."""
+    return [
+        data_layers.describe_layer(layer, wiring.state.phase, goal.setup.batch_size)
+        for wiring in ([train] if solver and not solver.has_tests else [train, test])
+        for layer in wiring.layers
+        if wiring.state.includes(layer) and data_layers.is_readable(layer)
+    ]
 
 
 def _refuse_regions(goal: Objective) -> dict[str, str]:

@@ -84,6 +84,10 @@ class Solver:
             )
         return path
 
+    @property
+    def has_tests(self) -> bool:
+        return self.spec.test_interval > 0 and next(iter(self.spec.test_iter), 0) > 0
+
     def configure_training(self, setup: Training) -> Training:
         """Return `setup` with the solver's settings. What is not implemented goes into its `unsupported`."""
         spec = self.spec
@@ -100,6 +104,9 @@ class Solver:
             optimizer = optimizer.changed(schedule=_read_schedule(spec))
         except (TranslationError, ValueError) as error:
             unsupported["schedule" if optimizer else "optimizer"] = f"The solver: {error}"
+        if self.has_tests and setup.data_layers:
+            tests = {"test_interval": spec.test_interval, "test_iter": spec.test_iter[0]}
+            setup = replace(setup, test_initialization=spec.test_initialization, **tests)
         return replace(
             setup,
             optimizer=optimizer,

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 from nnlib.common import fill_lines
-from nnlib.training import Choice, Training, keywords
+from nnlib.training import Choice, DataLayer, Training, keywords
 from translator.common.quoting import python_string
 
 _WIDTH = 120
@@ -29,6 +29,10 @@ def _split_container(value: object) -> tuple[str, list[tuple[str, object]], str]
         options = [(n, v) for n, v in value.options.items() if n in _ALWAYS_STATED or v != defaults.get(n)]
         options.sort(key=lambda option: (option[0] not in _LEADING_OPTIONS, option[0] == "schedule"))
         return f"nn.{type(value).__name__}(", [("", value.kind), *((f"{n}=", v) for n, v in options)], ")"
+    if isinstance(value, DataLayer):
+        plain = vars(DataLayer(value.type, value.source))
+        stated = [(f"{name}=", each) for name, each in vars(value).items() if each != plain[name] or name == "phase"]
+        return "nn.DataLayer(", [("", value.type), ("", value.source), *stated], ")"
     if isinstance(value, Mapping):
         return "{", [(f"{python_string(key)}: ", item) for key, item in value.items()], "}"
     if isinstance(value, Sequence) and not isinstance(value, str):

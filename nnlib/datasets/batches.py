@@ -1,0 +1,125 @@
+"""Data that a program gives in batches: Keras's Sequence, and any iterable."""
+
+import collections.abc
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from nnlib.common.sparse import is_sparse
+from nnlib.data.by_name import is_frame
+from nnlib.datasets.protocol import Dataset, Reading
+
+
+def open_batches(value: Any, has_targets: bool) -> Dataset | None:
+    """Return `value` as a data set, or None if it is arrays."""
+    is_array = hasattr(value, "shape") or hasattr(value, "__array__") or is_sparse(value) or is_frame(value)
+    if is_array or isinstance(value, Mapping | str | bytes | os.PathLike):
+        return None
+    if isinstance(value, collections.abc.Sequence):
+        holds_batches = has_targets and len(value) and all(map(_is_batch_with_targets, value))
+        return _BatchSequence(value) if holds_batches else None
+    if hasattr(value, "__getitem__") and hasattr(value, "__len__"):
+        return _BatchSequence(value)
+    return _BatchStream(value) if isinstance(value, Iterable) else None
+
+
+def _is_batch_with_targets(item: Any) -> bool:
+    return isinstance(item, tuple) and len(item) in (2, 3) and not np.isscalar(item[0])
+
+
+def _copy_batch(batch: Any) -> Any:
+    """Copy the arrays, since a program may fill the same ones again while the engine still has them."""
+    if isinstance(batch, Mapping):
+        return {name: _copy_batch(value) for name, value in batch.items()}
+    if isinstance(batch, tuple | list):
+        return [_copy_batch(part) for part in batch]
+    if hasattr(batch, "copy"):
+        return batch.copy()
+    return np.asarray(batch).copy() if hasattr(batch, "__array__") else batch
+
+
+def _as_arguments(batch: Any) -> tuple[Any, ...]:
+    """PyTorch's loaders give lists where Keras's give tuples."""
+    parts = tuple(batch) if isinstance(batch, tuple | list) else (batch,)
+    if len(parts) not in (1, 2, 3):
+        raise ValueError(f"a batch must be (x, y), (x, y, sample_weight) or (x,), but one has {len(parts)} parts")
+    return tuple(map(_copy_batch, parts))
+
+
+class _BatchSequence(Dataset):
+    """As in Keras, whole batches are shuffled, and `on_epoch_end` is called after each pass."""
+
+    def __init__(self, batches: Any) -> None:
+        self._batches = batches
+        self._count = len(batches)
+        if not self._count:
+            raise ValueError("the data holds no batch")
+
+    def count_batches(self, batch_size: int) -> int:
+        return self._count
+
+    def read(self, reading: Reading) -> Iterator[Any]:
+        order = reading.shuffling_rng().permutation(self._count) if reading.shuffle else np.arange(self._count)
+        stop = self._count if reading.stop is None else reading.stop
+        runs_on = reading.offset is not None
+        for number in range(reading.start, stop if runs_on else min(stop, self._count)):
+            yield _as_arguments(self._batches[int(order[number % self._count])])
+        if hasattr(self._batches, "on_epoch_end"):
+            self._batches.on_epoch_end()
+
+    def peek(self, batch_size: int) -> Any:
+        return _as_arguments(self._batches[0])
+
+    def describe(self) -> str:
+        return f"a sequence of {self._count} batches"
+
+
+class _BatchStream(Dataset):
+    """An iterable, which keeps its own order. A resumed run reads past the batches that it has had."""
+
+    def __init__(self, batches: Iterable[Any]) -> None:
+        self._batches = batches
+        self.is_read_once = isinstance(batches, Iterator)
+        self._iterator: Iterator[Any] = map(_as_arguments, batches)
+        self._first = next(self._iterator, None)
+        if self._first is None:
+            raise ValueError("the data holds no batch. If it is a generator, it may have been used up")
+        self._iterator = itertools.chain([self._first], self._iterator)
+        self._position = 0
+        """How many batches have been read since the last start."""
+
+    def count_batches(self, batch_size: int) -> int | None:
+        try:
+            return len(self._batches)  # type: ignore[arg-type]
+        except TypeError:  # tf.data raises it too, for a length that is unknown or infinite
+            return None
+
+    def read(self, reading: Reading) -> Iterator[Any]:
+        if reading.offset is None:
+            if self._position and not self.is_read_once:
+                self._iterator = map(_as_arguments, self._batches)
+            self._position = 1
+            yield from itertools.islice(self._iterator, reading.start, reading.stop)
+            return
+        assert reading.stop is not None
+        while self._position < reading.offset + reading.stop:
+            batch = next(self._iterator, None) or self._start_again()
+            self._position += 1
+            if self._position > reading.offset + reading.start:
+                yield batch
+
+    def _start_again(self) -> tuple[Any, ...]:
+        self._iterator = map(_as_arguments, self._batches)
+        batch = next(self._iterator, None)
+        if batch is None:
+            raise ValueError(f"the data ran out after {self._position} batches. Let it repeat, or ask for fewer steps")
+        return batch
+
+    def peek(self, batch_size: int) -> Any:
+        return self._first
+
+    def describe(self) -> str:
+        return "an iterable of batches"

@@ -1,0 +1,103 @@
+"""What a data set needs to know of the model that it is opened for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nnlib.common.arrays import Array
+from nnlib.common.shapes import Shape, show_shape
+from nnlib.data.image_options import TrainedOn
+from nnlib.data.sources import DataLayer
+from nnlib.storage.manifest import Input, Manifest
+
+
+@dataclass(frozen=True)
+class TargetForm:
+    """How the losses take one target."""
+
+    shape: Shape
+    is_sparse: bool
+    """It holds the numbers of classes, and not a value for each of the output's."""
+    classes: int | None = None
+    """How many, for a sparse one, if the losses tell."""
+    ignored: float | None = None
+    """The label that does not count."""
+    is_fraction: bool = False
+    """Its values lie between 0 and 1, as those of a sigmoid do."""
+    is_distribution: bool = False
+    """They add up to 1 over the classes, as those of a softmax do."""
+
+    def count_classes(self, axis: int = -1) -> int | None:
+        """A single value tells two classes apart."""
+        if self.is_sparse:
+            return self.classes
+        width = self.shape[axis] if len(self.shape) > 1 else 1
+        return 2 if width == 1 else width
+
+    def encode(self, labels: Array, axis: int = -1) -> Array:
+        """Return the numbers of classes in this form. `axis` is that of a one-hot target's classes."""
+        if self.is_sparse or len(self.shape) == 1:
+            return labels
+        width = self.shape[axis] or 1
+        values = labels[..., None] if width == 1 else labels[..., None] == np.arange(width)
+        return np.moveaxis(values, -1, axis).astype("float32")
+
+    def check_labels(self, labels: Array, name_sample: Callable[[int], str], axis: int = -1) -> None:
+        count = self.count_classes(axis)
+        is_wrong = ((labels < 0) | (labels >= count)) & (labels != self.ignored) if count else np.zeros(1, bool)
+        if count and is_wrong.any():
+            first = int(is_wrong.argmax())
+            advice = ". Count them from 0" if labels.min() == 1 and labels.max() == count else ""
+            raise ValueError(
+                f"{name_sample(first)} has the label {labels[first]}, but the model's classes are 0 to {count - 1}"
+                f"{advice}"
+            )
+
+
+@dataclass(frozen=True)
+class Consumer:
+    manifest: Manifest
+    targets: Mapping[str, TargetForm]
+    check_targets: Callable[[Mapping[str, Array]], object]
+    """Raises ValueError for values that the losses cannot take."""
+    data_layers: Sequence[DataLayer]
+    home: Path
+    read_means: Callable[[], Mapping[str, Array]]
+    """Returns the folder's mean images, by input."""
+    trained_on: TrainedOn
+    phase: str
+    """TRAIN for the data that is learned from, and TEST for any other."""
+    batch_size: int
+    add_note: Callable[[str], None]
+    add_warning: Callable[[str], None]
+
+    def only_input(self, what: str) -> tuple[str, Input]:
+        if len(self.manifest.inputs) > 1:
+            raise ValueError(
+                f"{what} gives one input, but the model takes {list(self.manifest.inputs)}. Give arrays or batches"
+            )
+        return next(iter(self.manifest.inputs.items()))
+
+    def only_target(self, what: str) -> tuple[str, TargetForm]:
+        if len(self.targets) != 1:
+            raise ValueError(f"{what} gives one target, but the losses need {list(self.targets) or 'none'}")
+        return next(iter(self.targets.items()))
+
+    def label_target(self, what: str) -> tuple[str, TargetForm]:
+        """Return the target that takes one class for each sample."""
+        name, form = self.only_target(what)
+        sizes = [size for size in form.shape[1:] if size != 1]
+        if len(sizes) > (0 if form.is_sparse else 1) or None in sizes:
+            raise ValueError(
+                f"{what} gives a class for each image, but the target {name!r} is {show_shape(form.shape)}. For a "
+                "target for each pixel, give a folder of images and one of masks"
+            )
+        width = (None, *sizes) if sizes or len(form.shape) == 1 else (None, 1)
+        return name, TargetForm(width, form.is_sparse, form.classes, form.ignored)
+
+    def find_layer(self, top: str) -> DataLayer | None:
+        """Return the data layer that gives `top` in this phase, or else in the other."""
+        layers = [layer for layer in self.data_layers if top in layer.tops]
+        return next((layer for layer in layers if layer.phase == self.phase), layers[0] if layers else None)

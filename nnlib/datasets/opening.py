@@ -1,0 +1,33 @@
+"""Opens what a caller gives as data, unless that is arrays."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from nnlib.common.forking import postponing_forks
+from nnlib.data.sources import DataSource
+from nnlib.datasets.batches import open_batches
+from nnlib.datasets.consumer import Consumer
+from nnlib.datasets.protocol import Dataset
+
+
+def open_dataset(value: Any, consumer: Consumer) -> Dataset | None:
+    """None stands for the net's own data layers."""
+    if isinstance(value, os.PathLike) or (isinstance(value, str) and Path(value[:255]).exists()):
+        raise ValueError(f"{str(value)!r} is a path. Say what it holds, as in nnlib.data.image_folder({str(value)!r})")
+    if value is not None and not isinstance(value, DataSource):
+        return open_batches(value, bool(consumer.targets))
+    with postponing_forks():  # Pillow, h5py and protobuf are slow to import
+        from nnlib.datasets import data_layers, images, masks
+    if value is None:
+        return data_layers.open_own_layers(consumer)
+    match value.kind:
+        case "image_folder":
+            return images.open_folder(consumer, value)
+        case "image_list":
+            return images.open_list(consumer, value)
+        case "image_masks":
+            return masks.MaskedImages(consumer, value)
+        case "caffe_database":
+            return data_layers.open_database(consumer, value.paths[0])
+    return data_layers.open_hdf5(consumer, value.paths[0])
