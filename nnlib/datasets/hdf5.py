@@ -36,7 +36,7 @@ def _find_array(file: h5py.File, name: str) -> h5py.Dataset:
 
 def _open_arrays(path: Path, names: Sequence[str]) -> dict[str, h5py.Dataset]:
     """The file stays open for as long as one of its arrays is held."""
-    file = h5py.File(path, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES, rdcc_nslots=100_003)
+    file = h5py.File(path, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES, rdcc_nslots=100_003)
     arrays = {name: _find_array(file, name) for name in names}
     if len(set(map(len, arrays.values()))) > 1:
         raise ValueError(f"its arrays must hold equally many rows, not { {n: len(x) for n, x in arrays.items()} }")

@@ -106,9 +106,10 @@ class _LabelledImages(ImageDataset):
 
     def __init__(self, consumer: Consumer, source: DataSource, files: list[str], labels: Array) -> None:
         self._target, self._form = consumer.label_target("a set of images")
+        classes = pad_classes(source.classes, self._form)
         self._form.check_labels(labels, files.__getitem__)
         self.labels = labels
-        super().__init__(consumer, replace(source, classes=pad_classes(source.classes, self._form)), files)
+        super().__init__(consumer, replace(source, classes=classes), files)
 
     def read_targets(self, rows: Array, images: Array) -> dict[str, Array]:
         return {self._target: self._form.encode(self.labels[rows])}

@@ -96,20 +96,19 @@ class MaskedImages(images.ImageDataset):
         """Return whether the masks hold the numbers of classes, and check them if so."""
         form = self._form
         values = np.array(sorted(self._holder_of_value))
-        is_picture = not form.is_sparse and self._channels in PILLOW_MODES
+        is_picture = not form.is_sparse and not form.is_distribution and self._channels in PILLOW_MODES
         if self._in_colour and not is_picture:
             raise ValueError(
                 f"{self._in_colour} is in colour, which does not tell the classes. Save the masks with a palette, or "
                 "in grey with each class's number as its level"
             )
-        is_white_on_black = set(values) <= {0, _WHITE} and form.ignored != _WHITE
-        is_bright = self._in_colour is not None or values[-1] >= _DIMMEST_WHITE
-        if is_picture and is_bright and (self._in_colour or self._channels == 1 or not form.is_distribution):
-            return False
+        is_white_on_black = not self._in_colour and set(values) <= {0, _WHITE} and form.ignored != _WHITE
         if is_white_on_black and form.count_classes(self._axis) == 2:
             self._divisor = _WHITE
-        else:
-            form.check_labels(values, lambda row: self._holder_of_value[values[row]], self._axis)
+            return True
+        if self._in_colour or (is_picture and values[-1] >= _DIMMEST_WHITE):
+            return False
+        form.check_labels(values, lambda row: self._holder_of_value[values[row]], self._axis)
         return True
 
     @property

@@ -46,6 +46,8 @@ class Dataset(ABC):
 
     batch_size: int | None = None
     """Its own, if it has one."""
+    shuffles = True
+    """False if it keeps its order whatever `fit` says, as Caffe's databases do."""
     reads_ahead = True
     """Whether reading takes long enough to be worth a thread."""
     is_read_once = False
@@ -77,8 +79,6 @@ class Dataset(ABC):
 class IndexedDataset(Dataset):
     """A data set that can read any of its samples, and so is shuffled and cut into batches here."""
 
-    shuffles = True
-    """False if it keeps its order whatever `fit` says, as Caffe's databases do."""
     labels: Array | None = None
     """Each sample's class, if it has one."""
 

@@ -1,5 +1,6 @@
 """Reading on other threads while the engine works."""
 
+import itertools
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,13 +13,25 @@ _Result = TypeVar("_Result")
 _MOST_DECODING_THREADS = 16
 
 
-def read_ahead(batches: Iterator[_Item]) -> Generator[_Item, None, None]:
-    """Yield the batches, each while the next is being read. An error is raised in the place of its batch."""
+def read_ahead(batches: Iterator[_Item], count: int) -> Generator[_Item, None, None]:
+    """Yield the batches, while the next `count` are being read. An error is raised in the place of its batch."""
+
+    def read_group(group: list[_Item]) -> None:
+        group.extend(itertools.islice(batches, count))  # which keeps those before an error
+
     with ThreadPoolExecutor(1, "nnlib-reader") as reader:
-        pending = reader.submit(next, batches, None)
-        while (batch := pending.result()) is not None:
-            pending = reader.submit(next, batches, None)
-            yield batch
+        next_group: list[_Item] = []
+        pending = reader.submit(read_group, next_group)
+        while True:
+            error = pending.exception()
+            group, next_group = next_group, []
+            is_last = error is not None or len(group) < count
+            if not is_last:
+                pending = reader.submit(read_group, next_group)
+            yield from group
+            if is_last:
+                pending.result()
+                return
 
 
 def decode_each(decode: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:

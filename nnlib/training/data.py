@@ -37,6 +37,9 @@ class Samples:
     def __len__(self) -> int:
         return len(self.inputs[0])
 
+    def count_values(self) -> int:
+        return sum(array.size for array in (*self.inputs, *self.targets.values()))
+
     def select(self, rows: Array | slice) -> "Samples":
         targets, weights = ({name: y[rows] for name, y in each.items()} for each in (self.targets, self.weights))
         return Samples([x[rows] for x in self.inputs], targets, self.input_types, weights)

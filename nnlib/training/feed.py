@@ -18,6 +18,9 @@ from nnlib.training.data import Samples, make_samples
 from nnlib.training.plan import Plan
 from nnlib.training.sample_weights import add_class_weights
 
+# Small batches are read in groups, since handing one from thread to thread can take longer than its step.
+_VALUES_AHEAD, _MOST_BATCHES_AHEAD = 2**20, 32
+
 
 class ArrayDataset(IndexedDataset):
     """Arrays that have been checked whole, so that its batches are `Samples` already."""
@@ -99,7 +102,9 @@ class Feed:
     def read(self, reading: Reading) -> Generator[Samples, None, None]:
         batches = self._check_batches(self.dataset.read(reading), reading.start)
         # A stateful net is locked for the run, and a user's generator might call it.
-        return read_ahead(batches) if self.dataset.reads_ahead and not self.plan.manifest.states else batches
+        if not self.dataset.reads_ahead or self.plan.manifest.states:
+            return batches
+        return read_ahead(batches, min(max(_VALUES_AHEAD // self.first.count_values(), 1), _MOST_BATCHES_AHEAD))
 
     def read_for_evaluation(self) -> contextlib.closing[Generator[Samples, None, None]]:
         reading = Reading(self.batch_size, stop=self.limit, offset=self.offset, seed=self.seed)

@@ -86,7 +86,8 @@ class Pacing:
         if self.runs_on:
             return replace(reading, offset=(state.done - state.into_epoch) * self.iter_size)
         if self.steps and data.has_rows:
-            return replace(reading, wraps=True, offset=None if shuffle else first_step * self.iter_size)
+            is_shuffled = shuffle and data.dataset.shuffles
+            return replace(reading, wraps=True, offset=None if is_shuffled else first_step * self.iter_size)
         return reading
 
     def label(self, epoch: int) -> str:

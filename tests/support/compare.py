@@ -19,6 +19,10 @@ def assert_close(got, want, tolerance=1e-4, what="the result", floor=1e-6):
     assert error <= tolerance, f"{what} is off by {error:.2g} of its largest value"
 
 
+def are_equal(a, b):
+    return all(np.array_equal(a[name], b[name]) for name in a) and a.keys() == b.keys()
+
+
 def assert_names(message, *words):
     assert [word for word in words if word not in message] == [], message
 

@@ -15,7 +15,7 @@ import pytest
 import nnlib
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.command import command
-from tests.support.compare import assert_close, assert_names, normal, translated
+from tests.support.compare import are_equal, assert_close, assert_names, normal, translated
 from tests.support.memory import allocating_less_than
 from tests.support.names import AWKWARD_NAMES, net_named
 from tests.support.training import LABELS, classifier, dense, solver
@@ -30,10 +30,6 @@ def net():
     np.save("x.npy", X)
     np.savetxt("y.csv", LABELS)
     return nnlib.load(translate(solver("type: 'Adam' base_lr: 0.05 momentum: 0.9 lr_policy: 'exp' gamma: 0.9"), "out"))
-
-
-def are_equal(a, b):
-    return all(np.array_equal(a[name], b[name]) for name in a) and a.keys() == b.keys()
 
 
 def with_value(array, place, value):

@@ -21,16 +21,12 @@ class Piece:
     steps: int
 
 
-def _count_values(samples: Samples) -> int:
-    return sum(array.size for array in (*samples.inputs, *samples.targets.values()))
-
-
 def stage_whole(run: Run) -> list[Samples]:
     """Return the arrays for training and for validation if train.dml can run whole epochs on them, or else none."""
     feeds = list(filter(None, [run.data, run.validation]))
     parts = [feed.arrays for feed in feeds if feed.arrays is not None]
     has_plain_epochs = not (run.pacing.runs_on or run.checkpoint_every or run.state.into_epoch)
-    fits = len(parts) == len(feeds) and sum(map(_count_values, parts)) <= PIECE_VALUES
+    fits = len(parts) == len(feeds) and sum(map(Samples.count_values, parts)) <= PIECE_VALUES
     return parts if has_plain_epochs and fits else []
 
 
@@ -50,7 +46,7 @@ def cut_pieces(
             size = sizes[0]
             values = 0
         pending.append(step)
-        values += sum(map(_count_values, step))
+        values += sum(map(Samples.count_values, step))
         if sum(sizes) < size * iter_size or values >= PIECE_VALUES or (every and number % every == 0):
             yield _join_steps(pending)
             values = 0
