@@ -46,6 +46,13 @@ def test_a_page_runs(page):
         exec(block, {})
 
 
+def test_photographs_give_a_fine_tuned_model():
+    Path("examples").symlink_to(ROOT / "examples")
+    assert re.search(r"0_384\.jpg\s+\S+\s+1 grass\n", run_commands(blocks("docs/data.md", "sh")))
+    held_out = nnlib.data.image_folder("build/photos/val")
+    assert nnlib.load("textures_dml").evaluate(held_out, loss="sparse_categorical_crossentropy")["accuracy"] > 0.75
+
+
 @pytest.mark.slow
 def test_the_edits_apply_between_the_commands():
     Path("examples").symlink_to(ROOT / "examples")

@@ -10,7 +10,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, ImageMode, ImageOps, UnidentifiedImageError
@@ -32,33 +32,39 @@ def _formats_by_suffix() -> dict[str, str]:
     return {suffix: name for suffix, name in Image.registered_extensions().items() if name in _FORMATS}
 
 
-def _natural_sort_key(path: Path) -> tuple[list[str | int], str]:
+def _natural_sort_key(name: str) -> tuple[list[str | int], str]:
     """Return a key by which 2.png comes before 10.png."""
-    parts = re.split(r"([0-9]+)", path.name.casefold())
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)], path.name
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
 
-def is_hidden(path: Path) -> bool:
-    return path.name.startswith(".") or path.name == "__MACOSX"  # which unpacking a Mac's archive leaves behind
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"  # which unpacking a Mac's archive leaves behind
 
 
 def find_images(folder: Path, notes: list[str]) -> list[Path]:
     """Return the images in a folder and its sub-folders, in natural order."""
-    files: list[Path] = []
-    skipped: list[Path] = []
+    return list(map(Path, list_images(folder, notes, _natural_sort_key)))
 
-    def search(parent: Path, ancestors: set[Path]) -> None:
-        for path in sorted(parent.iterdir(), key=_natural_sort_key):
-            if is_hidden(path):
+
+def list_images(folder: Path, notes: list[str], sort_key: Callable[[str], Any] = str) -> list[str]:
+    """Return the paths as text, which takes a fraction of the memory. Each folder's names are sorted by `sort_key`."""
+    files: list[str] = []
+    skipped: list[str] = []
+
+    def search(parent: str, ancestors: set[str]) -> None:
+        for name in sorted(os.listdir(parent or "."), key=sort_key):
+            path = os.path.join(parent, name)
+            if is_hidden(name):
                 skipped.append(path)
-            elif path.is_dir() and path.resolve() not in ancestors:  # a link may lead back up
-                search(path, ancestors | {path.resolve()})
-            elif path.suffix.lower() in _formats_by_suffix():
+            elif os.path.isdir(path) and os.path.realpath(path) not in ancestors:  # a link may lead back up
+                search(path, ancestors | {os.path.realpath(path)})
+            elif os.path.splitext(name)[1].lower() in _formats_by_suffix():
                 files.append(path)
             else:
                 skipped.append(path)
 
-    search(folder, {folder.resolve()})
+    search("" if folder == Path() else str(folder), {os.path.realpath(folder)})
     if not files:
         raise ValueError(f"{folder} holds no images. Name .npy, .npz and .csv files themselves")
     if skipped:
@@ -166,5 +172,5 @@ def checksum_names(files: Iterable[str], labels: Array | None) -> int:
     """Return a checksum that outlasts moving the images' folder, and mending one of them."""
     total = 0 if labels is None else zlib.crc32(labels.astype("<i8").data)
     for file in files:
-        total = zlib.crc32(os.fsencode(Path(file).name), total)
+        total = zlib.crc32(os.fsencode(os.path.basename(file)), total)
     return total

@@ -1,6 +1,5 @@
 """Image files for a model's one input, with the class that each one's folder or its line in a list gives it."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -136,12 +135,11 @@ def open_list(consumer: Consumer, source: DataSource) -> IndexedDataset:
 
 
 def list_images(folder: Path, consumer: Consumer) -> list[str]:
-    """Return them in Keras's order: by folder, and then by name."""
     notes: list[str] = []
     with name_file_in_errors(folder):
         if not folder.is_dir():
             raise ValueError("there is no such folder")
-    files = sorted(map(str, image_files.find_images(folder, notes)), key=os.path.split)
+    files = image_files.list_images(folder, notes)
     for note in notes:
         consumer.add_note(note)
     return files
@@ -154,7 +152,7 @@ def open_folder(consumer: Consumer, source: DataSource) -> IndexedDataset:
         return ImageDataset(consumer, source, files)
     _, form = consumer.label_target("a folder of images")
     files_of: dict[str, list[str]] = {
-        path.name: [] for path in root.iterdir() if path.is_dir() and not image_files.is_hidden(path)
+        path.name: [] for path in root.iterdir() if path.is_dir() and not image_files.is_hidden(path.name)
     }
     if not files_of:
         raise ValueError(f"{root} has no sub-folders. Put the images of each class into one that is named after it")
