@@ -10,7 +10,7 @@ import numpy as np
 
 from nnlib.common.sparse import is_sparse
 from nnlib.data.by_name import is_frame
-from nnlib.datasets.protocol import Dataset, Reading
+from nnlib.datasets.protocol import BatchPlan, Dataset
 
 
 def open_batches(value: Any, has_targets: bool) -> Dataset | None:
@@ -61,7 +61,7 @@ class _BatchSequence(Dataset):
     def count_batches(self, batch_size: int) -> int:
         return self._count
 
-    def read(self, reading: Reading) -> Iterator[Any]:
+    def read(self, reading: BatchPlan) -> Iterator[Any]:
         order = reading.shuffling_rng().permutation(self._count) if reading.shuffle else np.arange(self._count)
         stop = self._count if reading.stop is None else reading.stop
         runs_on = reading.offset is not None
@@ -97,7 +97,7 @@ class _BatchStream(Dataset):
         except TypeError:  # tf.data raises it too, for a length that is unknown or infinite
             return None
 
-    def read(self, reading: Reading) -> Iterator[Any]:
+    def read(self, reading: BatchPlan) -> Iterator[Any]:
         if reading.offset is None:
             if self._position and not self.is_read_once:
                 self._iterator = map(_as_arguments, self._batches)

@@ -17,7 +17,7 @@ SHUFFLE_STREAM, NOISE_STREAM, _AUGMENTATION_STREAM, _PASS_STREAM = range(4)
 
 
 @dataclass(frozen=True)
-class Reading:
+class BatchPlan:
     """Which batches of one epoch to read. Order and draws derive from these alone, so a resumed run reads the same."""
 
     batch_size: int
@@ -62,7 +62,7 @@ class Dataset(ABC):
         """Return the length of one pass, or None if only reading can tell."""
 
     @abstractmethod
-    def read(self, reading: Reading) -> Iterator[Any]: ...
+    def read(self, reading: BatchPlan) -> Iterator[Any]: ...
 
     @abstractmethod
     def describe(self) -> str:
@@ -70,7 +70,7 @@ class Dataset(ABC):
 
     def peek(self, batch_size: int) -> Any:
         """Return the first batch, without using it up."""
-        return next(self.read(Reading(batch_size, stop=1)))
+        return next(self.read(BatchPlan(batch_size, stop=1)))
 
     def split(self, share: float) -> tuple["Dataset", "Dataset"]:
         raise ValueError("validation_split cannot divide data that comes in batches. Give validation_data")
@@ -95,12 +95,12 @@ class IndexedDataset(Dataset):
     def count_batches(self, batch_size: int) -> int:
         return math.ceil(len(self) / batch_size)
 
-    def read(self, reading: Reading) -> Iterator[Any]:
+    def read(self, reading: BatchPlan) -> Iterator[Any]:
         batches = self._rows_in_epoch(reading) if reading.offset is None else self._rows_without_end(reading)
         for number, rows in enumerate(batches, reading.start):
             yield self.read_rows(rows, functools.partial(reading.augmenting_rng, number), reading.training)
 
-    def _rows_in_epoch(self, reading: Reading) -> Iterator[Array | slice]:
+    def _rows_in_epoch(self, reading: BatchPlan) -> Iterator[Array | slice]:
         count = len(self)
         size = reading.batch_size
         stop = self.count_batches(size) if reading.stop is None else reading.stop
@@ -114,7 +114,7 @@ class IndexedDataset(Dataset):
             rows = order[np.arange(start, start + size) % count] if reading.wraps else order[start : start + size]
             yield np.sort(rows)  # which reads a file forwards
 
-    def _rows_without_end(self, reading: Reading) -> Iterator[Array]:
+    def _rows_without_end(self, reading: BatchPlan) -> Iterator[Array]:
         """Go through the data again and again, each time in a new order if it is shuffled."""
         assert reading.offset is not None and reading.stop is not None  # noqa: PT018
 

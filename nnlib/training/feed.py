@@ -12,7 +12,7 @@ from nnlib.common import arrays
 from nnlib.common.arrays import Array, on_host
 from nnlib.datasets.consumer import Consumer
 from nnlib.datasets.opening import open_dataset
-from nnlib.datasets.protocol import Dataset, IndexedDataset, Reading, explain_empty_split
+from nnlib.datasets.protocol import BatchPlan, Dataset, IndexedDataset, explain_empty_split
 from nnlib.datasets.read_ahead import read_ahead
 from nnlib.training.data import Samples, make_samples
 from nnlib.training.plan import Plan
@@ -99,7 +99,7 @@ class Feed:
             return Feed.of(self.plan, _weigh_classes(self.plan, self.dataset.samples, class_weight), self.batch_size)
         return replace(self, class_weight=class_weight, first=_weigh_classes(self.plan, self.first, class_weight))
 
-    def read(self, reading: Reading) -> Generator[Samples, None, None]:
+    def read(self, reading: BatchPlan) -> Generator[Samples, None, None]:
         batches = self._check_batches(self.dataset.read(reading), reading.start)
         # A stateful net is locked for the run, and a user's generator might call it.
         if not self.dataset.reads_ahead or self.plan.manifest.states:
@@ -107,7 +107,7 @@ class Feed:
         return read_ahead(batches, min(max(_VALUES_AHEAD // self.first.count_values(), 1), _MOST_BATCHES_AHEAD))
 
     def read_for_evaluation(self) -> contextlib.closing[Generator[Samples, None, None]]:
-        reading = Reading(self.batch_size, stop=self.limit, offset=self.offset, seed=self.seed)
+        reading = BatchPlan(self.batch_size, stop=self.limit, offset=self.offset, seed=self.seed)
         if self.offset is not None:  # Caffe's test net shuffles and mirrors too, if its layer says so
             reading = replace(reading, shuffle=True, first_step=self.offset)
         return contextlib.closing(_refuse_empty(self.read(reading)))

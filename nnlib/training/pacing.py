@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from nnlib.datasets.protocol import Reading
+from nnlib.datasets.protocol import BatchPlan
 from nnlib.training.feed import Feed
 from nnlib.training.setup import Training
 from nnlib.training.state import State
@@ -70,11 +70,11 @@ class Pacing:
         ends = [self.steps_per_epoch, self.steps and self.steps - state.done + state.into_epoch]
         return min(filter(None, ends), default=None)
 
-    def plan_reading(self, state: State, data: Feed, shuffle: bool, seed: int) -> Reading:
+    def plan_reading(self, state: State, data: Feed, shuffle: bool, seed: int) -> BatchPlan:
         """Return what is left to read of the present epoch."""
         end = self.end_of_epoch(state)
         first_step = state.step - state.into_epoch
-        reading = Reading(
+        reading = BatchPlan(
             data.batch_size,
             start=state.into_epoch * self.iter_size,
             stop=end and end * self.iter_size,
