@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import nnlib
-from nnlib.layers.warping import FILL_MODES
+from nnlib.reference.warping import FILL_MODES
 from tests.support.compare import assert_close, normal
 
 TRANSFORMS = np.array(

@@ -24,6 +24,7 @@ from nnlib.reference import (
     sparse,
     sums,
     upsampling,
+    warping,
 )
 from nnlib.reference.pointwise import NO_RELU, ReluParams
 from nnlib.training import optimizer_step
@@ -276,6 +277,15 @@ def _(draw):
 @case(local_response.normalize)
 def _(draw):
     return draw.tensor(), draw.one_of([1, 3, 5, 9]), draw.one_of([1e-4, 2.0]), 0.75, draw.one_of([1.0, 2.0]), False
+
+
+@case(warping.warp)
+def _(draw):
+    images = draw.data(draw.up_to(4), draw.up_to(12), draw.up_to(12), draw.up_to(5))
+    # Eighths give the same coordinates in any precision, and many ties.
+    transforms = np.round(draw.weights(len(images), 8) * [8, 8, 60, 8, 8, 60, 0, 0]).astype("float32") / 8
+    size = draw.up_to(12), draw.up_to(12)
+    return images, transforms, size, draw.one_of([False, True]), draw.one_of(warping.FILL_MODES), 1.5
 
 
 @case(copying.zero_pad)

@@ -11,7 +11,7 @@ from nnlib.graph.attributes import DEFAULT
 from nnlib.graph.op import Family, Layout, Op
 from nnlib.graph.shape_rules import channels_of, count, infer_spatial_shape, unify
 from nnlib.graph.tensors import Tensor
-from nnlib.layers.warping import FILL_MODES
+from nnlib.reference.warping import FILL_MODES
 
 
 class Spatial(Op, kw_only=True):

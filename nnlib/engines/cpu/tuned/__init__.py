@@ -18,4 +18,5 @@ from nnlib.engines.cpu.tuned import (  # noqa: F401
     reductions,
     sparse,
     upsampling,
+    warping,
 )
