@@ -43,6 +43,7 @@ TITLES = {
     "nnlib.layers.indices": "Embedding, gather, one-hot and top-k",
     "nnlib.layers.linear": "Convolution and dense layers",
     "nnlib.layers.moving_statistics": "Normalization",
+    "nnlib.layers.augmentation": "Image augmentation",
     "nnlib.layers.noise": "Dropout and noise",
     "nnlib.layers.patches": "Reshaping, splitting and joining",
     "nnlib.layers.philox": "Dropout and noise",

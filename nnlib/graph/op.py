@@ -57,6 +57,8 @@ class Op(Attributes):
     """Those of them that hold labels, indices or a condition."""
     any_type: ClassVar[tuple[str, ...]] = ()
     """The operands that are taken as they are, and have no say in the result's type."""
+    images: ClassVar[tuple[str, ...]] = ()
+    """For a spatial op, the operands after the first that share its layout."""
     several_results: ClassVar[bool] = False
     on_host: ClassVar[bool] = False
     """It runs on the host on every engine, and DML starts behind it."""

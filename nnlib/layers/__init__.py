@@ -6,6 +6,7 @@ the forward call, and returns a gradient for each array that `f` is differentiab
 
 from nnlib.layers.activations import *
 from nnlib.layers.arithmetic import *
+from nnlib.layers.augmentation import *
 from nnlib.layers.casts import *
 from nnlib.layers.categories import *
 from nnlib.layers.conditions import *

@@ -23,7 +23,7 @@ draws = 0
 """Rises with every draw, which tells an engine whether a script is random."""
 
 
-def _get_generator(rng: Generator | None) -> Generator:
+def get_generator(rng: Generator | None) -> Generator:
     global draws
     draws += 1
     return np.random.default_rng(rng)
@@ -32,11 +32,11 @@ def _get_generator(rng: Generator | None) -> Generator:
 def _draw_keep_mask(x: Array, rate: float, shared_axes: Sequence[int], rng: Generator | None) -> Array:
     shared = normalize_axis_tuple(tuple(shared_axes), x.ndim, "shared_axes")
     shape = [1 if axis in shared else size for axis, size in enumerate(x.shape)]
-    return (uniform(x, shape, _get_generator(rng)) >= rate).astype(x.dtype)
+    return (uniform(x, shape, get_generator(rng)) >= rate).astype(x.dtype)
 
 
 def _draw_normal(x: Array, rng: Generator | None) -> Array:
-    return normal(x, _get_generator(rng)).astype(x.dtype, copy=False)
+    return normal(x, get_generator(rng)).astype(x.dtype, copy=False)
 
 
 def dropout(
@@ -76,7 +76,7 @@ def gaussian_noise(x: Array, *, deviation: float, training: bool = False, rng: G
 
 def uniform_noise(x: Array, *, width: float, training: bool = False, rng: Generator | None = None) -> Noisy:
     """Add noise that is uniform from 0 to `width`."""
-    return (x + width * uniform(x, x.shape, _get_generator(rng)) if training else x), None
+    return (x + width * uniform(x, x.shape, get_generator(rng)) if training else x), None
 
 
 def dropout_backward(dout: Array, mask: Array | None) -> Array:

@@ -112,7 +112,7 @@ def test_random_crop_of_earlier_versions(k, version, formula):
 
 
 @both
-def test_augmentation_is_the_identity_and_says_so(k):
+def test_augmentation_is_the_identity_in_inference_and_names_what_training_lacks(k):
     needed = {"Zoom": [0.2], "Translation": [0.2, 0.2], "Hue": [0.2], "Posterization": [4], "Flip": []}
     needed |= {name: [] for name in ("Shear", "ColorJitter")}
     kinds = {kind: needed.get(kind[6:], [0.2]) for kind in dir(k.layers) if kind.startswith("Random")}
@@ -121,13 +121,17 @@ def test_augmentation_is_the_identity_and_says_so(k):
     model = chain(k, (6, 8, 3), *(getattr(k.layers, kind)(*arguments) for kind, arguments in kinds.items()))
     path, x = saved(model, "model.keras"), normal((4, 6, 8, 3))
     assert_close(translated(path).predict(x), model(x, training=False))
-    assert_names(warnings_for(path), "does not augment", *kinds)
+    trained = {f"Random{kind}" for kind in ("Brightness", "Contrast", "Flip", "Rotation", "Translation", "Zoom")}
+    warnings = warnings_for(path)
+    assert_names(warnings, "does not augment", *kinds.keys() - trained)
+    assert not any(kind in str(warnings) for kind in trained)
 
 
 @both
 def test_refusals(k):
     x = k.Input(IMAGE)
-    assert_names(refusal(saved(k.Model(x, k.layers.RandomFlip(name="flip")(x, training=True)))), "flip", "training")
+    other = (k.layers.RandomHue if k is keras else k.layers.RandomWidth)(0.2, name="other")
+    assert_names(refusal(saved(k.Model(x, other(x, training=True)))), "other", "training")
     assert_names(refusal(saved(chain(k, IMAGE, k.layers.Resizing(3, 3, "bicubic")))), "interpolation", "bicubic")
     assert_names(refusal(saved(chain(k, (None, None, 3), k.layers.CenterCrop(3, 3)))), "CenterCrop", "--input-shape")
 

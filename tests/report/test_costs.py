@@ -86,6 +86,7 @@ def test_every_op_is_counted_or_only_moves_values():
             free.add(row.op.name)
     moves = "check_range concat crop crop_like embedding flatten fold_steps pad reshape split strided_slice tile"
     idle = "alpha_dropout dropout gaussian_dropout gaussian_noise uniform_noise"
+    idle += " random_brightness random_contrast random_crop random_flip random_rotation random_translation random_zoom"
     moves += " broadcast_like extract_patches gather unflatten_like"
     assert free == {*moves.split(), "transpose", "unfold_steps", "unpool", "upsample", *idle.split()}
 

@@ -5,6 +5,7 @@ from nnlib.graph.op import Op
 from nnlib.graph.ops.activations import *
 from nnlib.graph.ops.arithmetic import *
 from nnlib.graph.ops.attention import *
+from nnlib.graph.ops.augmentation import *
 from nnlib.graph.ops.casts import *
 from nnlib.graph.ops.conditions import *
 from nnlib.graph.ops.detection import *

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import ClassVar, Self
 
 from nnlib.common.shapes import Shape
 from nnlib.graph.attributes import DEFAULT
@@ -11,9 +11,9 @@ from nnlib.graph.shape_rules import count
 
 
 class Noise(ModalOp):
-    needs = ("mask",)
+    needs: ClassVar[tuple[str, ...]] = ("mask",)
     cache = "mask"
-    backward_of = "dropout"
+    backward_of: ClassVar[str | None] = "dropout"
 
     @property
     def is_always_random(self) -> bool:

@@ -62,7 +62,10 @@ class _LayoutPass:
         elif op.layout is Layout.SPATIAL and op.channels_last:
             order = (0, x.rank - 1, *range(1, x.rank - 1))
             images = self.in_order(x, order, layer)
-            others = [t and self.in_source_order(t, layer) for t in node.operands[1:]]
+            others = [
+                t and self.in_order(t, order if name in op.images else _source_order(t), layer)
+                for name, t in op.named(node.operands)[1 : len(node.operands)]
+            ]
             self._emit(node, replace(op, channels_last=False), [images, *others], order)
         else:
             held_order = self._available_order(node)

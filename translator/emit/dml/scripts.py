@@ -17,6 +17,7 @@ from translator.emit.dml.frame import CONTEXT, Weights
 from translator.emit.dml.functions import BlockWriter, format_cache
 from translator.emit.dml.lowering import columns_of, count_elements
 from translator.emit.dml.ops import lower_graph
+from translator.emit.dml.ops.sizes import check_outputs_fixed, fix_sizes, sizes_depend_on_mode
 from translator.emit.dml.statements import format_targets, wrap_script
 from translator.emit.dml.training import TrainingParts
 from translator.model.core import Model, Objective
@@ -111,11 +112,14 @@ class _ScriptWriter:
         positions = {param: i for i, param in enumerate(sorted(model.params, key=lambda param: not param.learned))}
         self.weight_files = {param.name: dml_files.entry_file(positions[param], keys[param]) for param in model.params}
 
-        self._inference = inference
-        self._folding, folded = split_off_folding(inference)
+        self._inference = fix_sizes(inference, training=False)
+        self._folding, folded = split_off_folding(self._inference)
         self._predict_graph = lower_graph(folded)
-        graphs = [model.graph] if model.training_graph is model.graph else [model.training_graph, model.graph]
+        graphs = [fix_sizes(model.graph, training=False)]
+        if model.training_graph is not model.graph or sizes_depend_on_mode(model.graph):
+            graphs.insert(0, fix_sizes(model.training_graph, training=True))
         self._gradient_graphs = list(map(lower_graph, graphs))
+        check_outputs_fixed(model.graph)
         self._facts = ScriptFacts(Weights(keys, self._folding.entries), [*_KEYWORDS, *_VARIABLES], model.source_code)
 
     def generate_predict(self) -> str:

@@ -13,6 +13,7 @@ from translator.emit.dml.forward_backward import DmlPassWriter, ScriptFacts
 from translator.emit.dml.functions import BlockWriter
 from translator.emit.dml.lowering import Counted, Expression, columns_of
 from translator.emit.dml.ops import lower_graph
+from translator.emit.dml.ops.sizes import fix_sizes
 from translator.emit.dml.statements import DmlStatement
 from translator.model.core import Objective
 
@@ -63,8 +64,8 @@ class TrainingParts:
         training_graph, validation_graph = (
             replace(graph, inputs={name: graph.inputs[name] for name in inputs})
             for graph in (
-                lower_graph(objective.training_graph, flags),
-                lower_graph(for_inference(objective.graph, UNFUSED)[0]),
+                lower_graph(fix_sizes(objective.training_graph, training=True), flags),
+                lower_graph(fix_sizes(for_inference(objective.graph, UNFUSED)[0], training=False)),
             )
         )
         numbered = dml_files.numbered("X", inputs.values())

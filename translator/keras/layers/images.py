@@ -1,4 +1,4 @@
-"""Lowers the image preprocessing layers: those that resize or crop, and those that augment in training."""
+"""Lowers the image preprocessing layers that do the same in training and in inference."""
 
 from dataclasses import dataclass
 
@@ -6,55 +6,18 @@ import numpy as np
 
 from nnlib.common import DType, spatial_axes
 from nnlib.graph import Tensor, ops
-from translator.common.errors import TranslationError
 from translator.keras.bare.arithmetic import divide_no_nan
-from translator.keras.layers.built_in import check_built_in, version_is_guessed
+from translator.keras.layers.built_in import check_built_in
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, check_spatial, identity, known_size, lowers
+from translator.keras.lowering.table import Build, Call, check_spatial, known_size, lowers
 
 Sizes = tuple[int, ...]
 
-_SINCE = (2, 3)
-_AUGMENTATIONS = {
-    "RandomFlip": (_SINCE, "mode"),
-    "RandomTranslation": (_SINCE, "height_factor"),
-    "RandomZoom": (_SINCE, "height_factor"),
-    **dict.fromkeys(("RandomContrast", "RandomHeight", "RandomRotation", "RandomWidth"), (_SINCE, "factor")),
-    "RandomBrightness": ((2, 9), "factor"),
-    "RandomShear": ((3,), "x_factor"),
-    "RandomColorJitter": ((3,), "value_range"),
-    "Equalization": ((3,), "bins"),
-    "MixUp": ((3,), "alpha"),
-    "Mosaic": ((3,), "offset"),
-    "Solarization": ((3,), "threshold_factor"),
-    **dict.fromkeys(
-        (
-            "AugMix", "CutMix", "RandAugment", "RandomColorDegeneration", "RandomElasticTransform", "RandomErasing",
-            "RandomGaussianBlur", "RandomGrayscale", "RandomHue", "RandomInvert", "RandomPerspective",
-            "RandomPosterization", "RandomSaturation", "RandomSharpness",
-        ),
-        ((3,), "factor"),
-    ),
-}  # fmt: skip
-"""Each is the identity in inference. With the version that brought it, and an option that it always saves."""
-
-_KEEP_INTEGERS = ("RandomHeight", "RandomWidth")
-_KEEP_INTEGERS_IN_KERAS_3 = (
-    "Equalization", "MixUp", "RandomBrightness", "RandomColorDegeneration", "RandomColorJitter", "RandomContrast",
-    "RandomGrayscale", "RandomHue", "RandomInvert", "RandomPosterization", "RandomSaturation",
-)  # fmt: skip
-"""The other augmentations cast their input to floats, even in inference."""
-
-_TRAINING_OPTIONS = (
-    "addition_factor", "all_ops", "alpha", "bounding_box_format", "brightness_factor", "chain_depth", "contrast_factor",
-    "data_format", "factor", "fill_mode", "fill_value", "height_factor", "hue_factor", "interpolation", "kernel_size",
-    "mode", "num_chains", "num_ops", "offset", "saturation_factor", "scale", "sigma", "threshold_factor", "value_range",
-    "width_factor", "x_factor", "y_factor", "bins",
-)  # fmt: skip
+SINCE = (2, 3)
 
 
 @dataclass(frozen=True)
-class _TargetSize:
+class TargetSize:
     """The height and width that a layer gives its images."""
 
     size: Sizes
@@ -118,16 +81,16 @@ class _TargetSize:
         return self.resize(call, self.crop(call, x, self.aspect_sizes(x)), nearest)
 
 
-def _read_target_size(options: Options) -> _TargetSize:
-    check_built_in(options, _SINCE, "height", "width")
+def read_target_size(options: Options) -> TargetSize:
+    check_built_in(options, SINCE, "height", "width")
     options.ignore("bounding_box_format")
     layout = options.choice("data_format", ("channels_last", "channels_first"), "channels_last")
-    return _TargetSize((options.size("height"), options.size("width")), layout == "channels_last")
+    return TargetSize((options.size("height"), options.size("width")), layout == "channels_last")
 
 
 @lowers("Resizing")
 def resizing(options: Options) -> Build:
-    target = _read_target_size(options)
+    target = read_target_size(options)
     nearest = options.choice("interpolation", ("bilinear", "nearest"), "bilinear") == "nearest"
     crops = options.flag("crop_to_aspect_ratio", False)
     pads = options.flag("pad_to_aspect_ratio", False)
@@ -157,7 +120,7 @@ def resizing(options: Options) -> Build:
 
 @lowers("CenterCrop")
 def center_crop(options: Options) -> Build:
-    target = _read_target_size(options)
+    target = read_target_size(options)
 
     def build(call: Call, x: Tensor) -> Tensor:
         x = call.as_floats(x)
@@ -184,48 +147,3 @@ def auto_contrast(options: Options) -> Build:
         return call.apply(ops.Where(), spread, call.apply(ops.Rescale(high - low, low), shares), x)
 
     return build
-
-
-def _inference_only(options: Options, in_inference: Build, keeps_integers: bool = False) -> Build:
-    """Return a builder that always does what the layer does in inference, and warn of that."""
-    options.warnings.append(f"Training does not augment: {options.kind} always does what it does in prediction")
-
-    def build(call: Call, x: Tensor) -> Tensor:
-        if call.training:
-            raise TranslationError("it is called with training=True, and random augmentation is not implemented")
-        result: Tensor = in_inference(call, x if keeps_integers else call.as_floats(x))
-        return result
-
-    return build
-
-
-@lowers(*_AUGMENTATIONS)
-def augmentation(options: Options) -> Build:
-    check_built_in(options, *_AUGMENTATIONS[options.kind])
-    options.ignore(*_TRAINING_OPTIONS)
-    keep_integers = _KEEP_INTEGERS_IN_KERAS_3 if options.era.version >= (3,) else _KEEP_INTEGERS
-    return _inference_only(options, identity, options.kind in keep_integers)
-
-
-@lowers("RandomCrop")
-def random_crop(options: Options) -> Build:
-    """Lower RandomCrop as it behaves in inference, which has changed three times."""
-    target = _read_target_size(options)
-    version = options.era.version
-    if version_is_guessed(options.era):
-        raise TranslationError("it differs between versions of Keras 3, and the file names none. Save the whole model")
-
-    def resize_then_crop(call: Call, x: Tensor) -> Tensor:
-        (height, width) = target.size_of(x)
-        (new_height, new_width) = target.size
-        cover = max(height * new_width // width, new_height), max(width * new_height // height, new_width)
-        return target.crop(call, _TargetSize(cover, target.channels_last).resize(call, x), target.size)
-
-    def crop_off_center(call: Call, x: Tensor) -> Tensor:
-        return target.resize(call, target.crop(call, x, target.size, target.center_offsets(x, target.aspect_sizes(x))))
-
-    if version >= (3, 8):
-        return _inference_only(options, identity, keeps_integers=True)
-    if version >= (3, 6):
-        return _inference_only(options, crop_off_center)
-    return _inference_only(options, target.crop_and_resize if version >= (2, 7) else resize_then_crop)

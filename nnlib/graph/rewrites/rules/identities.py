@@ -15,7 +15,7 @@ class DropTrainingOnly(Rule):
         return "the source keeps it random in inference" if match.first.op.is_always_random else None
 
     def build(self, match: Match) -> Tensor:
-        return match.first.present[0]
+        return match.first.present[-1]  # which for a random crop may be its fallback
 
 
 class DropIdentity(DropTrainingOnly):

@@ -11,6 +11,7 @@ from translator.emit.dml.lowering import Counted, DmlLowering, has_dml_form
 from translator.emit.dml.ops import (  # noqa: F401
     arithmetic,
     attention,
+    augmentation,
     elementwise,
     fused,
     losses,
