@@ -1,10 +1,11 @@
 """Planning the backward pass: which gradients it computes, in which order, and which it accumulates."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from nnlib.graph import Graph, Node, Param, Tensor
+from nnlib.graph import Graph, Node, Param, Tensor, ops
 
 
 class Computes(Protocol):
@@ -56,6 +57,7 @@ class BackwardPlan(Generic[StepT]):
 
         They come after 1, 2, 4, 8 and so on of the steps with parameters. So a script has few, and a pass takes less
         than twice the steps that it needs. None comes where a shared parameter has only a part of its gradient.
+        One more comes after the last, if an augmentation is still to follow: its gradient is slow, and of no use then.
         """
         steps = [step for step in self.steps if step.params]
         last_step_of = {param: number for number, step in enumerate(steps, 1) for param in step.params}
@@ -66,7 +68,17 @@ class BackwardPlan(Generic[StepT]):
             if number == next_exit:
                 exits.add(step.node)
                 next_exit *= 2
+        rest = itertools.takewhile(lambda step: not step.params, reversed(self.steps))
+        if steps and any(_augments(step.node) for step in rest):
+            exits.add(steps[-1].node)
         return exits
+
+
+def _augments(step: object) -> bool:
+    """Whether a node is an augmentation, or the call of a block has one."""
+    return any(
+        isinstance(node, Node) and isinstance(node.op, ops.Augmentation) for node in getattr(step, "nodes", [step])
+    )
 
 
 def plan_backward(graph: Graph) -> BackwardPlan[Node]:
