@@ -8,12 +8,12 @@ from scipy import stats
 
 import nnlib
 from nnlib.graph import ops
-from tests.support.compare import assert_names, normal
+from tests.support.compare import assert_names, normal, refusal
 from tests.support.dml import assert_matches_cpu, assert_same_training, differing, gradient_errors
 from tests.support.folders import written
 from tests.support.keras_oracle import chain, keras, randomize, saved, tf_keras
 from tests.support.op_table import IMAGE, LAST, model_of, row
-from translator import TranslationError, translate
+from translator import translate
 
 
 def loaded(rows):
@@ -95,8 +95,8 @@ def test_a_resumed_run_is_the_same():
     assert train(epochs=2, checkpoint="state", resume=True) == pytest.approx(unbroken, abs=1e-6)
 
 
-def test_an_output_whose_size_depends_on_the_mode_is_named():
-    path = saved(chain(keras, (6, 8, 2), keras.layers.RandomCrop(4, 4, name="cut")))
-    with pytest.raises(TranslationError) as caught:
-        translate(path, "out", target="dml")
-    assert_names(str(caught.value), "'cut'", "training=False")
+@pytest.mark.parametrize(("is_flattened", "words"), [(False, ["'cut'", "output"]), (True, ["'head'", "inference"])])
+def test_a_size_that_depends_on_the_mode_is_named(is_flattened, words):
+    head = [keras.layers.Flatten(), keras.layers.Dense(2, name="head")] * is_flattened
+    path = saved(chain(keras, (6, 8, 2), keras.layers.RandomCrop(4, 4, name="cut"), *head))
+    assert_names(refusal(path, target="dml"), "only in training", *words)

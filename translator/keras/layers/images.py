@@ -6,6 +6,7 @@ import numpy as np
 
 from nnlib.common import DType, spatial_axes
 from nnlib.graph import Tensor, ops
+from translator.common.errors import TranslationError
 from translator.keras.bare.arithmetic import divide_no_nan
 from translator.keras.layers.built_in import check_built_in
 from translator.keras.lowering.options import Options
@@ -81,6 +82,17 @@ class TargetSize:
         return self.resize(call, self.crop(call, x, self.aspect_sizes(x)), nearest)
 
 
+def _check_not_randomly_cropped(call: Call, x: Tensor) -> None:
+    """Name the cause of a free size that --input-shape would not fix."""
+    crops = (node for node in call.builder.nodes if isinstance(node.op, ops.RandomCrop))
+    crop = next((node for node in crops if None in node.results[0].shape[1:]), None)
+    if crop and None in x.shape[1:] and None not in crop.present[0].shape[1:]:
+        raise TranslationError(
+            f"it needs the size of its input, but layer {crop.layer!r} crops only in training. Put a Resizing "
+            "between the two, or take that layer out"
+        )
+
+
 def read_target_size(options: Options) -> TargetSize:
     check_built_in(options, SINCE, "height", "width")
     options.ignore("bounding_box_format")
@@ -103,6 +115,8 @@ def resizing(options: Options) -> Build:
         rounds = not nearest and options.era.version >= (3, 6) and x.dtype is DType.INTEGER
         if not nearest or options.era.version < (3,):
             x = call.as_floats(x)
+        if crops or pads:
+            _check_not_randomly_cropped(call, x)
         if crops:
             x = target.crop(call, x, target.aspect_sizes(x))
         elif pads:
@@ -124,6 +138,7 @@ def center_crop(options: Options) -> Build:
 
     def build(call: Call, x: Tensor) -> Tensor:
         x = call.as_floats(x)
+        _check_not_randomly_cropped(call, x)
         fits = all(old >= new for old, new in zip(target.size_of(x), target.size, strict=True))
         return target.crop(call, x, target.size) if fits else target.crop_and_resize(call, x)
 

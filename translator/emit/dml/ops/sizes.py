@@ -32,8 +32,14 @@ def fix_sizes(graph: Graph, training: bool) -> Graph:
     fixed: dict[Tensor, Tensor] = {}
     for node in graph.nodes:
         op = replace(node.op, training=training) if _crops_by_mode(node) else node.op  # type: ignore[call-arg]
-        with builder.within(*node.scopes):
-            results = builder.add(node.layer, op, *(x and fixed.get(x, x) for x in node.operands))
+        try:
+            with builder.within(*node.scopes):
+                results = builder.add(node.layer, op, *(x and fixed.get(x, x) for x in node.operands))
+        except ValueError as error:
+            raise TranslationError(
+                f"layer {node.layer!r} cannot run in {'training' if training else 'inference'}, since a random crop "
+                f"before it crops only in training: {error}. Resize or pool globally between the two"
+            ) from error
         for old, new in zip(node.results, results, strict=True):
             new.name = old.name
             fixed[old] = new
