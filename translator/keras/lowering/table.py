@@ -22,6 +22,7 @@ from translator.keras.files.era import Era
 from translator.keras.lowering.fresh_weights import initialize_weight
 from translator.keras.lowering.options import Options
 from translator.model.builder import Builder
+from translator.model.param_origins import ParamOrigin
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +93,8 @@ class Call:
     """The source's type for integer results, such as "int32", where it is not that of the arguments."""
     integer_types: dict[Tensor, str] = field(default_factory=dict)
     """The source's type of each integer tensor so far."""
+    origins: dict[Param, ParamOrigin] = field(default_factory=dict)
+    """What each parameter so far was made of, unless it starts afresh or is a constant."""
 
     def tensor(self, argument: Any) -> Tensor:
         """Return an argument as a tensor. A constant is stored as a parameter."""
@@ -149,9 +152,15 @@ class Call:
     def param(self, slot: Slot, shape: Shape, convert: Callable[[Array], Array] = lambda array: array) -> Param:
         """Return a stored array as a parameter, after `convert`. All calls of a layer share it."""
         if slot.role not in self.params or self.stored_shape(slot) not in (shape, None):
-            value = convert(self.read(slot, shape))
-            self.params[slot.role] = self.builder.param(self.name, slot.role, value, slot.learned)
+            self.join_param(slot.role, [slot], shape, convert)
         return self.params[slot.role]
+
+    def join_param(self, role: str, slots: Sequence[Slot], shape: Shape, convert: Callable[..., Array]) -> None:
+        """Make the parameter `role` of several stored arrays, which each have `shape` and all go to `convert`."""
+        value = convert(*(self.read(slot, shape) for slot in slots))
+        self.params[role] = self.builder.param(self.name, role, value, slots[0].learned)
+        if not self.fresh:
+            self.origins[self.params[role]] = ParamOrigin([self.stored[slot.position] for slot in slots], convert)
 
     def optional_param(self, slot: Slot | None, shape: Shape) -> Param | None:
         return self.param(slot, shape) if slot else None
