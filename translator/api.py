@@ -84,6 +84,8 @@ def translate(
     signature: str | None = None,
     custom_objects: StrPath | Mapping[str, Any] | None = None,
     stateful: bool = False,
+    optimizer_state: bool = False,
+    solver_state: StrPath | None = None,
 ) -> Translation:
     """Translate a model file or a live Keras model into the folder `output`, or raise TranslationError.
 
@@ -123,6 +125,8 @@ def translate(
         stateful=stateful,
         signature=signature,
         custom_objects=Path(custom_objects) if isinstance(custom_objects, str | os.PathLike) else custom_objects,
+        optimizer_state=optimizer_state,
+        solver_state=None if solver_state is None else Path(solver_state),
     )
     with _convert_system_errors(path, destination), contextlib.ExitStack() as stack:
         if not summary:
@@ -251,6 +255,8 @@ def _read_model(
             raise TranslationError("backend and signature apply to Keras models only")
         if request.custom_objects is not None:
             raise TranslationError("custom_objects applies to Keras models only")
+        if request.optimizer_state:
+            raise TranslationError("optimizer_state applies to Keras models only. Give a Caffe net's as solver_state")
         from translator.caffe.reader import read
     else:
         if request.stages or request.level is not None or request.solver:
@@ -259,6 +265,12 @@ def _read_model(
             raise TranslationError("align_crops applies to Caffe nets only")
         if request.stateful:
             raise TranslationError("stateful applies to Caffe nets only. A Keras layer says itself whether it is")
+        if request.solver_state:
+            raise TranslationError("solver_state applies to Caffe nets only. For a Keras model, set optimizer_state")
+        if request.optimizer_state and request.weights and request.custom_objects is not None:
+            raise TranslationError(
+                "with --custom-objects, the optimizer's state is not read from --weights. Save the model whole"
+            )
         from translator.keras.saved_model import find_folder
 
         if find_folder(request.path):

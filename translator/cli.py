@@ -206,6 +206,7 @@ def _print_translation(translation: Translation, explain: bool) -> None:
     "which needs TensorFlow.",
 )
 @click.option("--backend", type=click.Choice(BACKENDS), help="The back end that trained a file which does not say.")
+@click.option("--optimizer-state", is_flag=True, help="Keep the saved optimizer's state, for training to go on from.")
 @_add_common_options
 def keras2dml(model: Path, **options: Any) -> None:
     """Translate a Keras MODEL into a folder of scripts that run.
@@ -225,6 +226,12 @@ def keras2dml(model: Path, **options: Any) -> None:
     help="A .caffemodel or .caffemodel.h5. [default: the one beside NET with the same stem, else the net's fillers]",
 )
 @click.option("--solver", type=_PATH, metavar="FILE", help="The solver that says how NET trains.")
+@click.option(
+    "--solver-state",
+    type=_PATH,
+    metavar="FILE",
+    help="A .solverstate or .solverstate.h5, for training to go on from. It also names the default for --weights.",
+)
 @click.option(
     "--stage", multiple=True, callback=_parse_comma_list, metavar="NAME", help="A stage of the net. Repeatable."
 )

@@ -29,8 +29,14 @@ class Request:
     signature: str | None = None
     custom_objects: Path | Mapping[str, Any] | None = None
     """The user's Python file, or the objects themselves."""
+    optimizer_state: bool = False
+    solver_state: Path | None = None
 
     def __post_init__(self) -> None:
+        if self.skip_weights and (self.optimizer_state or self.solver_state):
+            raise TranslationError(
+                "the optimizer's state belongs to all the weights as saved. Leave out --skip-weights"
+            )
         if len(set(self.outputs)) < len(self.outputs):
             raise TranslationError(f"--outputs lists a name twice: {list(self.outputs)}")
         for name, width in self.skip_weights.items():

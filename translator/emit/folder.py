@@ -9,6 +9,7 @@ from nnlib.graph import Graph, rewrites
 from nnlib.graph.rewrites import Event
 from nnlib.graph.tracing import ScriptTrace, digest_backward, digest_forward, find_differences
 from nnlib.storage import Generated, Input, Manifest, dml_files, edits, folder, vocabularies_to_json
+from nnlib.training import write_source_state
 from translator.common.errors import TranslationError
 from translator.common.templating import render
 from translator.emit.dml.scripts import generate_scripts
@@ -17,6 +18,7 @@ from translator.emit.passes import add_blocks, plan_passes
 from translator.emit.python.script import Derived, generate_script, write_predict
 from translator.model.core import Model, show_shape_and_type
 from translator.model.host import find_vocabularies, split_off_preprocessing
+from translator.model.optimizer_state import OptimizerState
 from translator.model.phases import merge_phases
 
 Rewrites = dict[str, list[Event]]
@@ -39,7 +41,17 @@ def write_model(source: Model, directory: Path, target: str = "all", fuse: bool 
     if vocabularies := find_vocabularies(model):
         write_text(directory / folder.VOCABULARIES, vocabularies_to_json(vocabularies))
     contents.write(directory)
+    if model.optimizer_state:
+        _write_optimizer_state(model, model.optimizer_state, directory, has_dml=not contents.manifest.no_dml)
     return contents.rewrites
+
+
+def _write_optimizer_state(model: Model, state: OptimizerState, directory: Path, has_dml: bool) -> None:
+    params = {param.name: param.value for param in model.params}
+    slots = {param.name: state.slots[param] for param in model.params if param in state.slots}
+    write_source_state(directory, params, state.optimizer, state.step, slots)
+    note = f"Training these weights goes on from step {state.step:,}, with the state of {state.optimizer.kind}"
+    model.notes.append(f"{note}. Only dml/{dml_files.TRAIN} run by hand starts at step 0" if has_dml else note)
 
 
 class Contents:

@@ -29,6 +29,7 @@ from translator.keras.layers import TABLE
 from translator.keras.lowering.fresh_weights import prepare_skipped_layers
 from translator.keras.lowering.function_plugins import FunctionPlugins
 from translator.keras.lowering.inline import FlatNetwork, inline_network
+from translator.keras.optimizer_state import import_optimizer_state
 from translator.keras.plugins.stubs import StubMaker
 from translator.keras.prepare import PreparedLayer, Problem, prepare_all
 from translator.keras.training.context import TrainingContext
@@ -92,7 +93,7 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
         objective = replace(objective, setup=replace(objective.setup, batch_size=streams))
     channels_last = _takes_channels_last(network)
     labels = graph.labels
-    return Model(
+    model = Model(
         name=network.name or request.path.stem,
         source=f"{request.path.name} ({era.label})",
         graph=graph,
@@ -125,6 +126,10 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
         submodels={name: [flat.names[layer] for layer in layers] for name, layers in flat.submodels.items()},
         source_code={flat.names[layer]: entry.source_lines for layer, entry in used.items() if entry.source_lines},
     )
+    if request.optimizer_state:
+        with about(request.weights) if request.weights else contextlib.nullcontext():
+            import_optimizer_state(model, file, weights, network, lowering)
+    return model
 
 
 def open_files(request: Request, stack: contextlib.ExitStack) -> tuple[KerasFile, KerasFile]:

@@ -9,6 +9,7 @@ from nnlib.common import Array, DType, Shape, show_shape
 from nnlib.graph import Graph, Node, Param, Tensor
 from nnlib.storage import Head, Input, Keys
 from nnlib.training import Training
+from translator.model.optimizer_state import OptimizerState
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ class Model:
     """Parameters to store even if no output depends on them, since an edited script still reads them."""
     origin: Any = None
     """The reader's own record of the source, if verifying needs one."""
+    optimizer_state: OptimizerState | None = None
+    """Where the source's training stopped, if the user has asked for that."""
 
     def hide_states(self) -> "Model":
         """Return a view whose graph has only the inputs and outputs that the source has."""

@@ -62,13 +62,17 @@ def _share_name_of(layer: CaffeLayer, position: int) -> str:
     return layer.spec.param[position].name if position < len(layer.spec.param) else ""
 
 
+def _key_of(layer: CaffeLayer, occurrence: int, position: int) -> object:
+    return _share_name_of(layer, position) or (layer.name, occurrence, position)
+
+
 def _make_frozen_spec() -> Message:
     spec = schema.new_message("ParamSpec")
     spec.lr_mult = spec.decay_mult = 0
     return spec
 
 
-def _strip_leading_ones(shape: Sequence[int]) -> list[int]:
+def strip_leading_ones(shape: Sequence[int]) -> list[int]:
     return list(itertools.dropwhile(lambda size: size == 1, shape))
 
 
@@ -114,6 +118,16 @@ class Parameters:
     def stored_blobs_of(self, layer: CaffeLayer) -> Sequence[StoredBlob | None]:
         return self._weights.get(layer.spec.name) or proto_blobs_of(layer.spec)
 
+    @property
+    def stored_layers(self) -> list[str]:
+        """The names in the weights' file, in its order."""
+        return list(self._weights)
+
+    def find(self, layer: CaffeLayer, position: int) -> tuple[object, Param | None]:
+        """Return a key that the users of a stored blob share, and its parameter if any graph needs it."""
+        key = _key_of(layer, 1, position)
+        return key, self._params.get(key)
+
     def get_or_create(self, layer: CaffeLayer, occurrence: int, requests: Sequence[ParamRequest]) -> list[Param]:
         """Return a layer's parameters. `occurrence` tells apart the layers with blobs that have one name in a phase."""
         stored = self.stored_blobs_of(layer)
@@ -128,7 +142,7 @@ class Parameters:
                 raise TranslationError(
                     f"an earlier layer has the same name, so {self._origin} cannot tell their weights apart. Rename one"
                 )
-            key = share_name or (layer.name, occurrence, position)
+            key = _key_of(layer, occurrence, position)
             if key not in self._params:
                 blob = _blob_at(stored, position) or self._shared_blobs.get(share_name)
                 self._params[key] = self._create_param(layer, request, blob)
@@ -169,8 +183,8 @@ class Parameters:
                 param.value = np.require(values.reshape(param.value.shape), "float32", "C")
 
     def _create_param(self, layer: CaffeLayer, request: ParamRequest, blob: StoredBlob | None) -> Param:
-        allowed = map(_strip_leading_ones, [request.shape, request.stored_as or request.shape])
-        if blob and _strip_leading_ones(blob.shape) not in allowed:
+        allowed = map(strip_leading_ones, [request.shape, request.stored_as or request.shape])
+        if blob and strip_leading_ones(blob.shape) not in allowed:
             raise TranslationError(
                 f"its {request.role} has shape {blob.shape} in {self._origin}, but the layer needs {request.shape}. "
                 f"Check the input shape. {_MISMATCH_ADVICE}"

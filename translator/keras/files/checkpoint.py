@@ -39,6 +39,8 @@ class CheckpointObject:
     """Its value, if it is a variable."""
     table: tuple[StoredArray, StoredArray] | None = None
     """Its keys and values, if it is a lookup table that can change."""
+    slot_variables: tuple[tuple[int, str, int], ...] = ()
+    """If it is a legacy optimizer, for each slot its weight's number, its name and its own number."""
 
 
 class Checkpoint:
@@ -102,7 +104,11 @@ class Checkpoint:
 
     def _read_object(self, node: Message, object_count: int) -> CheckpointObject:
         children = {child.local_name: child.node_id for child in node.children}
-        if not all(0 <= number < object_count for number in children.values()):
+        slots = tuple(
+            (slot.original_variable_node_id, slot.slot_name, slot.slot_variable_node_id) for slot in node.slot_variables
+        )
+        numbers = [*children.values(), *(number for weight, _, slot in slots for number in (weight, slot))]
+        if not all(0 <= number < object_count for number in numbers):
             raise damage_error("an object refers to one that does not exist")
         for attribute in node.attributes:
             if attribute.name == _VARIABLE:
@@ -113,7 +119,7 @@ class Checkpoint:
                 stem = attribute.checkpoint_key.removesuffix("-keys")
                 keys, values = self.array(f"{stem}-keys"), self.array(f"{stem}-values")
                 return CheckpointObject(children, None, (keys, values) if keys and values else None)
-        return CheckpointObject(children, None)
+        return CheckpointObject(children, None, slot_variables=slots)
 
     def _read_array(self, name: str, shape: tuple[int, ...], entry: Message) -> Array:
         dtype = type_name(entry.dtype)

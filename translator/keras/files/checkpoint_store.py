@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from translator.common.errors import TranslationError
 from translator.common.stored_arrays import StoredArray
 from translator.keras.config.network import INPUT, KerasLayer, Network, Slot
+from translator.keras.files import saved_optimizer
 from translator.keras.files.checkpoint import Checkpoint
 from translator.keras.files.weight_stores import OTHER_MODEL, Assignment, Slots, WeightStore
 
@@ -31,6 +32,7 @@ class CheckpointStore(WeightStore):
     def __init__(self, checkpoint: Checkpoint, objects: Mapping[KerasLayer, int] | None = None) -> None:
         self._nodes = checkpoint.objects
         self._objects = objects
+        self._model = 0
         self._paths_within: dict[StoredArray, str] = {}
         if not self._nodes:
             raise TranslationError(
@@ -53,6 +55,13 @@ class CheckpointStore(WeightStore):
 
     def path_within(self, layer: KerasLayer, array: StoredArray) -> str:
         return self._paths_within.get(array, array.name)
+
+    def find_optimizer(self) -> saved_optimizer.SavedOptimizer | None:
+        return saved_optimizer.read_from_checkpoint(self._nodes, self._model)
+
+    def list_trainable(self) -> list[StoredArray] | None:
+        listing = self._nodes[self._model].children.get("trainable_variables")
+        return None if listing is None else list(filter(None, saved_optimizer.list_variables(self._nodes, listing)))
 
     def _arrays_for(self, node: int, slots: list[Slot]) -> list[StoredArray]:
         paths = list(dict.fromkeys(slot.checkpoint_path or slot.path for slot in slots)) or [""]
@@ -107,7 +116,8 @@ class CheckpointStore(WeightStore):
     def _locate_layers(self, network: Network, slots: Slots, notes: list[str]) -> Mapping[KerasLayer, int]:
         if self._objects is not None:
             return self._objects
-        return dict(self._pair_layers(network, self._find_model(network, slots, notes), slots))
+        self._model = self._find_model(network, slots, notes)
+        return dict(self._pair_layers(network, self._model, slots))
 
     def _find_model(self, network: Network, slots: Slots, notes: list[str]) -> int:
         """Return the model's object: the root, or after tf.train.Checkpoint(model=model) one of its children."""

@@ -53,6 +53,8 @@ class KerasFile:
     """The files of a checkpoint, with its index first, or the shards of Keras 3's sharded weights."""
     manifest: tfjs_weights.WeightsManifest | None = field(default=None, kw_only=True)
     """The weights of a TensorFlow.js model."""
+    optimizer_store: WeightStore | None = field(default=None, kw_only=True)
+    """Where the optimizer's state is, if not with the weights."""
 
 
 @contextlib.contextmanager
@@ -201,7 +203,7 @@ def _read_hdf5(root: hdf5.Group, size: int) -> KerasFile:
     version = root.text("keras_version") or weights.text("keras_version")
     backend = root.text("backend") or weights.text("backend")
     model = None if config is None else json_text.parse_object("model_config", config)
-    return KerasFile(model, open_weight_store(weights), version, backend, _read_training_config(root), size)
+    return KerasFile(model, open_weight_store(weights, root), version, backend, _read_training_config(root), size)
 
 
 def _read_training_config(root: hdf5.Group) -> Any:

@@ -13,6 +13,7 @@ from translator.common.hdf5 import Group
 from translator.common.stored_arrays import StoredArray
 from translator.keras.config.network import INPUT, KerasLayer, Network, Slot
 from translator.keras.config.origins import snake_case
+from translator.keras.files.saved_optimizer import ListedVariables, SavedOptimizer
 from translator.keras.files.vocabularies import IDF_WEIGHTS, LOOKUP_LAYERS
 
 Slots = Mapping[KerasLayer, list[Slot]]
@@ -33,6 +34,11 @@ class WeightStore:
     def has_tensorflow_names(self) -> bool:
         return False
 
+    @property
+    def weight_names(self) -> Mapping[StoredArray, str]:
+        """The name that each array's variable had in Keras, if the file keeps those."""
+        return {}
+
     def __bool__(self) -> bool:
         return type(self) is not WeightStore
 
@@ -48,6 +54,14 @@ class WeightStore:
         """Return what is stored for each lookup layer, under the names that `vocabularies` lists."""
         return {}
 
+    def find_optimizer(self) -> SavedOptimizer | None:
+        """Return the variables of the optimizer that was saved with the weights. Ask after `assign`."""
+        return None
+
+    def list_trainable(self) -> list[StoredArray] | None:
+        """Return the model's trainable weights in Keras's order, if the file lists them. Ask after `assign`."""
+        return None
+
     def path_within(self, layer: KerasLayer, array: StoredArray) -> str:
         """Return the path from an opaque layer to an array that was assigned to it, such as "dense/kernel"."""
         name = f"/{array.name}".removesuffix(":0")
@@ -59,10 +73,10 @@ class WeightStore:
         return re.sub(rf"^{re.escape(layer.name)}_\d+/", "", inner)
 
 
-def open_weight_store(root: Group) -> WeightStore:
+def open_weight_store(root: Group, whole_file: Group | None = None) -> WeightStore:
     """Return the store for a file's layout. It lists its arrays lazily, so that a refusal need not wait for that."""
     if _read_name_list(root, "layer_names") is not None:
-        return ClassicStore(root)
+        return ClassicStore(root, whole_file or root)
     if root.text("nb_layers") is not None:
         raise TranslationError("these weights are from Keras 0, which names no layers. Load and save them with Keras 1")
     return ArchiveStore(root.walk) if "vars" in root.names() or root.group("layers") else WeightStore()
@@ -77,13 +91,23 @@ def _read_name_list(group: Group, attribute: str) -> list[str] | None:
     return names
 
 
+def _read_listed_arrays(group: Group | None, whole_file: Group) -> list[StoredArray]:
+    """Some versions start a name with a slash, which puts its array at the file's root."""
+    names = (group and _read_name_list(group, "weight_names")) or []
+    arrays = [group.find(name) or (name.startswith("/") and whole_file.find(name)) for name in names if group]
+    if not group or not all(isinstance(array, StoredArray) for array in arrays):
+        raise TranslationError("the file lacks arrays that it lists. Copy or save it again")
+    return [array for array in arrays if isinstance(array, StoredArray)]
+
+
 class ClassicStore(WeightStore):
     """The layout of .h5 files: a group for each top-level layer, in which a nested model's arrays are one flat list."""
 
     is_classic = True
 
-    def __init__(self, root: Group) -> None:
+    def __init__(self, root: Group, whole_file: Group) -> None:
         self._root = root
+        self._whole_file = whole_file
 
     @functools.cached_property
     def _arrays(self) -> dict[str, list[StoredArray]]:
@@ -91,11 +115,21 @@ class ClassicStore(WeightStore):
 
     def _read_layer_arrays(self, layer: str) -> list[StoredArray]:
         with about(f"layer {layer!r}"):
-            group = self._root.group(layer)
-            arrays = [group.find(name) for name in _read_name_list(group, "weight_names") or []] if group else [None]
-            if not all(isinstance(array, StoredArray) for array in arrays):
-                raise TranslationError("the file lacks arrays that it lists. Copy or save it again")
-        return [array for array in arrays if isinstance(array, StoredArray)]
+            return _read_listed_arrays(self._root.group(layer), self._whole_file)
+
+    @functools.cached_property
+    def weight_names(self) -> Mapping[StoredArray, str]:
+        return {
+            array: array.name.removeprefix("/model_weights").removeprefix(f"/{layer}/")
+            for layer, arrays in self._arrays.items()
+            for array in arrays
+        }
+
+    def find_optimizer(self) -> SavedOptimizer | None:
+        group = self._whole_file.group("optimizer_weights")
+        with about("optimizer_weights"):
+            arrays = _read_listed_arrays(group, self._whole_file) if group else []
+        return ListedVariables.from_classic(arrays) if arrays else None
 
     @property
     def has_tensorflow_names(self) -> bool:
@@ -280,6 +314,10 @@ class ArchiveStore(WeightStore):
 
     def path_within(self, layer: KerasLayer, array: StoredArray) -> str:
         return self._paths_within[array]
+
+    def find_optimizer(self) -> SavedOptimizer | None:
+        numbered = self._arrays.get("optimizer/inner_optimizer") or self._arrays.get("optimizer")
+        return ListedVariables(_in_order(numbered)) if numbered else None
 
     def find_vocabularies(self, network: Network) -> Assignment:
         if not any(layer.kind in LOOKUP_LAYERS for layer in network.leaves()):
