@@ -36,6 +36,7 @@ from nnlib.training.plan import Plan
 from nnlib.training.run import Run
 from nnlib.training.run_data import DataOpener
 from nnlib.training.setup import Losses, Metrics, apply_overrides, check_count
+from nnlib.training.source_state import start_from_source
 from nnlib.training.state import State
 
 Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
@@ -264,11 +265,14 @@ class Net:
         with locks.reserve_files(output_paths), self._states.lock:
             carried = self._states_for(samples, {"the training data": samples, "the validation data": validation})
             plan = self._engine.revise_plan(plan, self._params.snapshot(), samples, carried)
+            resume_from = Path(resume) if isinstance(resume, str | os.PathLike) else None
+            if resume and not resume_from and checkpoint_file and checkpoint_file.path.exists():
+                resume_from = checkpoint_file.path
             run = Run(
                 plan=plan,
                 data=samples,
                 validation=validation,
-                state=replace(self._initial_state(plan), carried=carried),
+                state=replace(self._initial_state(plan, resume_from), carried=carried),
                 pacing=pacing,
                 shuffle=bool(shuffle) and not self._manifest.states,
                 seed=int(seed),
@@ -278,12 +282,7 @@ class Net:
                 checkpoint=checkpoint_file,
                 checkpoint_every=checkpoint_every,
             )
-            if isinstance(resume, str | os.PathLike):
-                run.start(Path(resume))
-            elif resume and checkpoint_file and checkpoint_file.path.exists():
-                run.start(checkpoint_file.path)
-            else:
-                run.start(None)
+            run.start(resume_from)
             self._train(run)
         return {name: [entry[name] for entry in run.state.history] for name in run.state.history[0]}
 
@@ -328,12 +327,12 @@ class Net:
                 self._states.check_whole_batches(what, feed.count_samples(), leading.batch_size)
         return states
 
-    def _initial_state(self, plan: Plan) -> State:
+    def _initial_state(self, plan: Plan, resume_from: Path | None) -> State:
         """Return a run's first state. It keeps the last run's slots if the optimizer and frozen layers are the same."""
         setup_key, earlier = self._optimizer_state
         params = dict(self._params.snapshot())
         if setup_key != (plan.optimizer, plan.frozen):
-            return State(params)
+            return State(params) if resume_from else start_from_source(self._files, params, plan)
         return State(params, earlier.slots, earlier.step, rate_scale=earlier.rate_scale)
 
     def evaluate(

@@ -58,6 +58,12 @@ CAFFEMODEL = FileKind(
     rb"[\n\x12\xa2].*\x12(\x0bConvolution|\x0cInnerProduct)",
     r"\.caffemodel",
 )
+SOLVER_STATE = FileKind(
+    "a Caffe solver state (.solverstate: the optimizer's history, without weights)",
+    "Give it to caffe2dml as --solver-state, or the .caffemodel of the same iteration as --weights",
+    rb"\x08.{1,5}\x12.{1,2}[^\0-\x1f]*\.caffemodel|\x89HDF(?=.*learned_net\0)(?=.*current_step\0)",
+    r"\.solverstate(\.h5)?",
+)
 CHECKPOINT = FileKind(
     "a TensorFlow checkpoint",
     "It holds only weights: give the model's JSON (model.to_json()) or file to keras2dml, and this as --weights",
@@ -73,12 +79,7 @@ _KINDS = (  # the first that fits, so the special before the general
     FileKind("a Git LFS pointer", "Fetch the file itself with `git lfs pull`", rb"version https://git-lfs"),
     FileKind("a web page (HTML)", "Download the raw file that it shows", rb"(?i)\s*<(!doctype|html|head|\?xml|!--)"),
     SAFETENSORS,
-    FileKind(
-        "a Caffe solver state (.solverstate: the optimizer's history, without weights)",
-        "Give the .caffemodel of the same iteration to caffe2dml as --weights",
-        rb"\x08.{1,5}\x12.{1,2}[^\0-\x1f]*\.caffemodel|\x89HDF(?=.*learned_net\0)(?=.*current_step\0)",
-        r"\.solverstate(\.h5)?",
-    ),
+    SOLVER_STATE,
     FileKind(
         "a Caffe mean image (.binaryproto)",
         "Give it to `model.py predict --mean`, or name it as a data layer's mean_file",

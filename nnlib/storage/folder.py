@@ -25,7 +25,8 @@ MEANS = "mean_images.safetensors"
 VOCABULARIES = "vocabularies.json"
 CHECK = "check.safetensors"
 REPORT = "report.html"
-ENTRIES = (MANIFEST, SCRIPT, WEIGHTS, README, DML, MEANS, VOCABULARIES, CHECK, REPORT)
+OPTIMIZER = "optimizer.safetensors"
+ENTRIES = (MANIFEST, SCRIPT, WEIGHTS, README, DML, MEANS, VOCABULARIES, CHECK, REPORT, OPTIMIZER)
 """All that nn2dml owns in a folder. Whatever else a user keeps there is never touched."""
 TRAINED_ON = "trained_on"
 """In the weights' metadata, so that the names of the classes change with them or not at all."""

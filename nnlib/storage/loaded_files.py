@@ -11,7 +11,7 @@ from nnlib.common.arrays import Array
 from nnlib.storage import backups, edits, folder
 from nnlib.storage.manifest import Manifest
 
-_DESCRIPTIVE_ENTRIES = (folder.README, folder.CHECK, folder.REPORT)
+_DESCRIPTIVE_ENTRIES = (folder.README, folder.CHECK, folder.REPORT, folder.OPTIMIZER)
 """The entries that say nothing of what the network computes."""
 
 

@@ -53,7 +53,7 @@ def read(
     if content is None:
         raise ValueError(f"there is no {path}, so nothing to compare with. Translate with --verify")
     with json_records.reading(path, "is not from --verify"):
-        stored, metadata = _parse(content)
+        stored, metadata = parse_safetensors(content)
         arrays = {key: _decode(x) for key, x in stored.items()}
         header: OutputsHeader = json_records.convert(
             OutputsHeader, json_records.parse_fields(metadata.get(_HEADER, "{}"), FORMAT), "it"
@@ -76,7 +76,7 @@ def _numbered_arrays(arrays: Mapping[str, Array], kind: str) -> list[Array]:
     return [arrays[key] for key in keys if key in arrays]
 
 
-def _parse(content: bytes) -> tuple[dict[str, Array], dict[str, str]]:
+def parse_safetensors(content: bytes) -> tuple[dict[str, Array], dict[str, str]]:
     """Return the arrays and the metadata. safetensors gives that only of a file, so it is read from the header here."""
     try:
         arrays = safetensors.numpy.load(content)

@@ -18,3 +18,4 @@ from nnlib.training.metric_selection import default_metrics, resolve_metrics
 from nnlib.training.optimizers import RULES
 from nnlib.training.plan import Plan, layer_of
 from nnlib.training.setup import Training, explain_unsupported
+from nnlib.training.source_state import write_source_state

@@ -9,7 +9,7 @@ from nnlib.graph import Graph, ops
 from nnlib.storage import Input
 from translator.caffe import loss_outputs, plugins
 from translator.caffe.diagnostics import augmentation, detectors, forks, in_place, limitations, notes
-from translator.caffe.files import caffemodel, prototxt, scanner
+from translator.caffe.files import caffemodel, prototxt, scanner, solverstate
 from translator.caffe.files.prototxt import CaffeLayer, CaffeNet
 from translator.caffe.graph import SubnetBuilder
 from translator.caffe.layers import TABLE
@@ -27,6 +27,7 @@ from translator.caffe.net.inputs import (
     warn_of_misplaced_transforms,
 )
 from translator.caffe.net.wiring import Blob, Wiring
+from translator.caffe.solver_state import import_solver_state
 from translator.caffe.subnet import Subnet
 from translator.caffe.training import setup
 from translator.caffe.training.phases import Phases
@@ -56,14 +57,18 @@ def read(request: Request) -> Model:
     net = replace(net, layers=mark_fork_inputs(net.layers, {*TABLE, *SETTINGS_FIELDS}))
     if request.align_crops:
         net = replace(net, layers=[replace(layer, auto_aligns=lacks_offset(layer)) for layer in net.layers])
-    path = request.weights or caffemodel.find_weights_beside(net.path) or (solver.find_weights() if solver else None)
     with contextlib.ExitStack() as stack:
+        snapshot = request.solver_state and stack.enter_context(solverstate.open_snapshot(request.solver_state))
+        path = request.weights or (snapshot.find_weights() if snapshot else caffemodel.find_weights_beside(net.path))
+        path = path or (solver.find_weights() if solver else None)
         with about(path):
             stored = stack.enter_context(caffemodel.open_weights(path)) if path else {}
         stored = _apply_skip_weights(stored, net.layers, request)
         parameters = Parameters(net.layers, stored, origin=str(path or "the text"))
         model = _build_model(net, solver, parameters, request)
         parameters.load_values()
+        if snapshot:
+            import_solver_state(model, snapshot, net, solver, parameters, request)
     model.weights_file = path
     model.warnings += request.unused_plugin_warnings(layer.plugin.name for layer in net.layers if layer.plugin)
     notes.describe_weights(model, parameters, request)

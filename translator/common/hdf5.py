@@ -129,6 +129,16 @@ class Group:
             )
         return attributes[name]
 
+    def read_string(self, name: str) -> str | None:
+        """Return the text of a dataset that is one short string of fixed length, such as a path."""
+        array = self._open_child(name)
+        if not isinstance(array, StoredArray) or array.footprint != 1:
+            return None
+        with _refuse_damage():
+            dataset = self._group[name]
+            is_short_text = dataset.dtype.kind == "S" and dataset.dtype.itemsize <= limits.ARRAY_NAME_BYTES
+            return _decode(np.asarray(dataset[()]).item()) if is_short_text else None
+
     def text(self, attribute: str) -> str | None:
         with _refuse_damage():
             value = self._read_attribute(attribute)

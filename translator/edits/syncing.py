@@ -22,7 +22,7 @@ from translator.emit.manifest import build_manifest
 from translator.emit.python.script import derive_functions
 from translator.model.core import Model, show_shape_and_type
 
-_UNTOUCHED = (folder.README, folder.MEANS, folder.VOCABULARIES, folder.CHECK, folder.REPORT)
+_UNTOUCHED = (folder.README, folder.MEANS, folder.VOCABULARIES, folder.CHECK, folder.REPORT, folder.OPTIMIZER)
 
 
 @dataclass(frozen=True)

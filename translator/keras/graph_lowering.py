@@ -27,6 +27,7 @@ from translator.keras.training.logits import copies_tensor
 from translator.keras.training.regularizers import LoweredLayer
 from translator.model.builder import Builder
 from translator.model.core import SourceLayer
+from translator.model.param_origins import ParamOrigin
 
 
 class _CallOrder:
@@ -92,6 +93,7 @@ class GraphLowering:
     untrainable: dict[str, str] = field(default_factory=dict)
     masks: dict[Result, Tensor] = field(default_factory=dict)
     integers: IntegerTypes = field(default_factory=IntegerTypes)
+    origins: dict[Param, ParamOrigin] = field(default_factory=dict)
     _passed_through: dict[Result, Result] = field(default_factory=dict)
     """The argument that each call without ops returns."""
     _values: dict[Result, Tensor | StaticValue] = field(default_factory=dict)
@@ -212,6 +214,7 @@ class GraphLowering:
             positional=positional,
             keywords=keywords,
             integer_types=self.integers.types,
+            origins=self.origins,
         )
 
     def _store_results(self, site: CallSite, call: Call, results: list[Any], sources: dict[Any, Result]) -> None:

@@ -109,8 +109,7 @@ class RecurrentWeights:
         sizes[axis] //= len(slots)
         part = tuple(sizes)
         if self.prefix + role not in call.params or call.stored_shape(slots[0]) not in (part, None):
-            value = convert(np.concatenate([call.read(slot, part) for slot in slots], axis))
-            call.params[self.prefix + role] = call.builder.param(call.name, self.prefix + role, value)
+            call.join_param(self.prefix + role, slots, part, lambda *parts: convert(np.concatenate(parts, axis)))
         return call.params[self.prefix + role]
 
 

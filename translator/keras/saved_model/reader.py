@@ -10,12 +10,12 @@ from nnlib.storage import Keys
 from translator.common.errors import TranslationError, refuse_layers
 from translator.keras import reader
 from translator.keras.config.network import CallSite, KerasLayer, Network
-from translator.keras.files.container import KerasFile
+from translator.keras.files.container import KerasFile, open_keras_file
 from translator.keras.files.era import Era, era_of
 from translator.keras.files.weight_stores import Assignment
 from translator.keras.lowering.table import Call
 from translator.keras.prepare import PreparedLayer, Problem
-from translator.keras.saved_model import entry_points
+from translator.keras.saved_model import entry_points, find_folder
 from translator.keras.saved_model.added_losses import AddedLosses
 from translator.keras.saved_model.entry_points import EntryPoint
 from translator.keras.saved_model.file import ROOT, SavedModel
@@ -95,6 +95,8 @@ class _Reading:
         store = SavedStore(saved, self._objects)
         file = KerasFile(config, store, str(version or _FIRST_VERSION), "tensorflow", compiled, saved.size)
         with contextlib.ExitStack() as stack:
+            if request.optimizer_state and not find_folder(request.path):  # our own export of it has no optimizer
+                file = replace(file, optimizer_store=stack.enter_context(open_keras_file(request.path)).store)
             weights = reader.open_weights(request.weights, stack) if request.weights else file
             model = reader.read_model(request, file, weights, self._describe(era_of(file, weights, None)), self)
         model.warnings[:0] = saved.warnings

@@ -1,5 +1,6 @@
 """The parameters of a model's traced functions, and the last touches that need the whole graph."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from nnlib.graph import Graph, Node, Param, Tensor, UniqueNames, ops
 from translator.common.errors import TranslationError
 from translator.common.stored_arrays import StoredArray
 from translator.keras.lowering.table import Call
+from translator.model.param_origins import ParamOrigin
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,7 @@ class Variables:
         self.carried: set[SavedVariable] = set()
         """Those that are states, and no parameters."""
         self._nodes: set[Node] = set()
+        self._origins: dict[Param, ParamOrigin] = {}
 
     def param(self, call: Call, variable: SavedVariable) -> Param:
         if variable not in self._params:
@@ -48,6 +51,8 @@ class Variables:
                 param = call.builder.constant(call.name, values if array.dtype == "bool" else values.astype("int64"))
             else:
                 param = call.builder.param(call.name, variable.role, array.read(), variable.trainable)
+            self._origins = call.origins  # which all calls share
+            self._origins[param] = ParamOrigin([array], np.asarray)
             self._params[variable] = param
             self.sources[param] = variable
         return self._params[variable]
@@ -88,11 +93,13 @@ class Variables:
             if not values or any(y in graph.outputs.values() for node in moves for y in node.results):
                 continue
             absorbed.update(moves)
+            origin = self._origins[param]
             for index, value in enumerate(values):
                 part = replace(param) if index else param
                 part.value = np.require(value, requirements="C")
                 part.shape = value.shape
                 self.sources[part] = self.sources[param]
+                self._origins[part] = origin.then(functools.partial(_take_part, node=moves[0], index=index))
                 results = {node.results[index] for node in moves}
                 readers[part] = [reader for y in results for reader in readers.pop(y, [])]
                 for reader in readers[part]:
@@ -123,6 +130,10 @@ class Variables:
         if isinstance(reader.op, ops.Recurrent) and operand in ("kernel", "bias"):
             return f"recurrent_{operand}"
         return self.sources[param].role
+
+
+def _take_part(value: Array, node: Node, index: int) -> Array:
+    return _rearrange(value, node)[index]
 
 
 def _rearrange(value: Array, node: Node) -> list[Array]:

@@ -43,7 +43,7 @@ _FTRL_OPTIONS = {
 
 def read_optimizer(entry: Any, era: Era, unsupported: dict[str, str], warnings: list[str]) -> Optimizer:
     options = options_of(entry, era)
-    if options.kind == "lossscaleoptimizer":  # scaling changes nothing in float32
+    if options.kind in ("lossscaleoptimizer", "lossscaleoptimizerv3"):  # scaling changes nothing in float32
         warnings += namesake_warnings(entry, "optimizer", _OTHER_OPTIMIZER)
         return read_optimizer(options.raw("inner_optimizer"), era, unsupported, warnings)
     kind = "adam" if options.kind == "adamw" and not options.has("decay") else options.kind

@@ -38,7 +38,7 @@ def read_objective(
     era = context.era
     compiled = compiled if isinstance(compiled, dict) else {}
     settings = LayerSettings(context)
-    frozen = set(_frozen_layers(network, not network.trainable, era))
+    frozen = set(find_frozen_layers(network, not network.trainable, era))
     for layer, lowered in layers.items():
         settings.add(layer, lowered, layer in frozen)
     unsupported = settings.unsupported | dict(given.unsupported)
@@ -151,11 +151,11 @@ def _list_tables(graph: Graph) -> list[str]:
     return [table.name for table in tables if isinstance(table, Param) and table.learned]
 
 
-def _frozen_layers(network: Network, inside_frozen: bool, era: Era) -> Iterator[KerasLayer]:
+def find_frozen_layers(network: Network, inside_frozen: bool, era: Era) -> Iterator[KerasLayer]:
     for layer in network.layers:
         if layer.nested:
             # In Keras 3, a nested model's flag only sets those of its layers, which can be set back.
             freezes_all = not layer.trainable and era.version < (3,)
-            yield from _frozen_layers(layer.nested, inside_frozen or freezes_all, era)
+            yield from find_frozen_layers(layer.nested, inside_frozen or freezes_all, era)
         elif inside_frozen or not layer.trainable:
             yield layer
