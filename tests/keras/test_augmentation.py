@@ -9,7 +9,7 @@ import tensorflow as tf
 from scipy import stats
 
 import nnlib
-from tests.support.compare import assert_close, assert_names, normal, refusal, translated
+from tests.support.compare import assert_close, assert_names, normal, translated
 from tests.support.editing import edit
 from tests.support.keras_oracle import both, chain, each_format_once, keras, randomize, saved, tf_keras, written_by
 from tests.support.verifying import verified
@@ -205,9 +205,11 @@ def test_layers_after_a_crop_that_only_training_does_follow_its_size():
     assert_close(nnlib.load("out").predict(IMAGES), model(IMAGES, training=False))
 
 
-def test_a_layer_that_needs_the_size_behind_such_a_crop_names_it():
-    model = chain(keras, SHAPE, keras.layers.RandomCrop(5, 6, name="cut"), keras.layers.CenterCrop(4, 4))
-    assert_names(refusal(saved(model)), "CenterCrop", "'cut'", "only in training")
+@pytest.mark.parametrize("behind", [lambda: keras.layers.CenterCrop(4, 4), lambda: keras.layers.Conv2D(2, 1)])
+def test_such_a_crop_is_left_out_where_the_size_is_needed(behind):
+    model = chain(keras, SHAPE, keras.layers.RandomCrop(5, 6, name="cut"), behind())
+    assert_names(warnings_of(saved(model)), "does not augment in layer 'cut'", "needs the size")
+    assert_close(translated(saved(model)).predict(IMAGES), model(IMAGES, training=False))
 
 
 def test_a_crop_of_a_free_size_names_images_that_are_too_small():

@@ -95,8 +95,7 @@ def test_a_resumed_run_is_the_same():
     assert train(epochs=2, checkpoint="state", resume=True) == pytest.approx(unbroken, abs=1e-6)
 
 
-@pytest.mark.parametrize(("is_flattened", "words"), [(False, ["'cut'", "output"]), (True, ["'head'", "inference"])])
-def test_a_size_that_depends_on_the_mode_is_named(is_flattened, words):
-    head = [keras.layers.Flatten(), keras.layers.Dense(2, name="head")] * is_flattened
+def test_a_size_that_depends_on_the_mode_is_named():
+    head = keras.layers.Flatten(), keras.layers.Dense(2, name="head")
     path = saved(chain(keras, (6, 8, 2), keras.layers.RandomCrop(4, 4, name="cut"), *head))
-    assert_names(refusal(path, target="dml"), "only in training", *words)
+    assert_names(refusal(path, target="dml"), "only in training", "'head'", "inference")

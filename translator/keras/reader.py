@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -55,7 +56,26 @@ class Traces(Protocol):
 def read(request: Request) -> Model:
     with contextlib.ExitStack() as stack:
         file, weights = open_files(request, stack)
-        return read_model(request, file, weights, era_of(file, weights, request.backend))
+        era = era_of(file, weights, request.backend)
+        if era.version >= (3, 8) and '"RandomCrop"' in json.dumps(file.config, default=str):
+            return _read_with_random_crops(functools.partial(read_model, request, file, weights), era)
+        return read_model(request, file, weights, era)
+
+
+def _read_with_random_crops(read_for: Callable[[Era], Model], era: Era) -> Model:
+    """They crop only in training, which frees the sizes behind them. Leave them out if the model needs those."""
+    try:
+        plain = read_for(replace(era, keeps_sizes=True))
+    except TranslationError:  # it may fit the cropped size alone
+        return read_for(era)
+    try:
+        cropping = read_for(era)
+    except TranslationError:
+        return plain
+    pairs = zip(cropping.graph.outputs.values(), plain.graph.outputs.values(), strict=True)
+    # No target can follow a crop's place, so learning an output of its size gains nothing, and it would cost the DML.
+    learns_free_output = any(param.learned for param in plain.params) and any(y.shape != x.shape for y, x in pairs)
+    return plain if learns_free_output else cropping
 
 
 def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, traces: Traces | None = None) -> Model:

@@ -27,6 +27,8 @@ class Era:
     """A warning, if the back end had to be guessed."""
     javascript: bool = False
     """Whether TensorFlow.js wrote the file. The version is then that of the Keras which it follows."""
+    keeps_sizes: bool = False
+    """Whether to leave out its crops that change an image's size in training alone."""
 
     @property
     def standalone(self) -> bool:

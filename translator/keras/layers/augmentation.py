@@ -243,7 +243,10 @@ def random_crop(options: Options) -> Build:
         is_too_small = any(old is not None and old < new for old, new in zip(sizes, target.size, strict=False))
         if is_too_small and not keeps_whole:  # it then resizes in both modes
             return _crop_for_inference(call, x, target, version)
-        if reason := " for images that are smaller than the crop" if is_too_small else _find_obstacle(options, op, x):
+        reason = " for images that are smaller than the crop" if is_too_small else _find_obstacle(options, op, x)
+        if options.era.keeps_sizes and call.training is None:
+            reason = reason or " where a later layer or an output needs the size of the whole image"
+        if reason:
             _leave_out(call, options, reason)
             return _crop_for_inference(call, x, target, version)
         _warn_of_same_seed(call, options)
