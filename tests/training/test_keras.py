@@ -309,15 +309,6 @@ def test_particular_accuracies(k, path):
     assert translated(saved(model, path)).evaluate(IMAGES, ONE_HOT) == pytest.approx(want, 1e-4)
 
 
-def test_a_term_from_add_loss_is_refused():
-    model = chain(tf_keras, (3,), tf_keras.layers.Dense(3))
-    model.add_loss(tf_keras.backend.mean(model.output**2))
-    net = translated(saved(compile_model(model, "mse")))
-    for method in net.fit, net.evaluate:
-        with pytest.raises(ValueError, match="add_loss"):
-            method(VALUES, ONE_HOT)
-
-
 class OwnConstraint(keras.constraints.Constraint):
     pass
 

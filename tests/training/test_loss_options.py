@@ -102,12 +102,6 @@ def test_metrics_that_are_not_computed_are_named(k, path):
     assert warning.endswith("do not compute these of the file's metrics: 'area', 'angle', 'found'")
 
 
-def test_a_metric_from_add_metric_is_named():
-    model = chain(tf_keras, (3,), tf_keras.layers.Dense(3))
-    model.add_metric(tf_keras.backend.mean(model.output), name="level")
-    assert "'level'" in warnings_of(saved(model))[0]
-
-
 def test_unreduced_losses_of_one_shape_add_up_and_others_are_refused():
     x = keras.Input(X.shape[1:])
     model = randomize(keras.Model(x, [keras.layers.Dense(3, name=name)(x) for name in "ab"]))

@@ -8,7 +8,7 @@ from nnlib import Metric
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.command import command
 from tests.support.compare import assert_names, normal, translated
-from tests.support.keras_oracle import both, chain, each_format_once, keras, randomize, saved, tf_keras
+from tests.support.keras_oracle import both, chain, each_format_once, formats, keras, randomize, saved, tf_keras
 from tests.support.training import assert_trains_alike, compile_model, dense
 from translator import translate
 
@@ -82,6 +82,22 @@ def test_the_area_of_each_label(k):
     model = chain(k, X.shape[1:], k.layers.Flatten(), k.layers.Dense(3, "sigmoid"))
     model = compile_model(randomize(model), "mse", metrics=[k.metrics.AUC(multi_label=True, num_labels=3)])
     assert_reports_alike(model, X, ONE_HOT[:, 0])
+
+
+@both
+@formats
+@pytest.mark.parametrize("first_loss", ["mse", None])
+def test_the_keys_of_several_outputs(k, path, first_loss):
+    x = k.Input(X.shape[1:])
+    model = randomize(k.Model(x, [k.layers.Dense(3, "sigmoid", name=name)(x) for name in "ab"]))
+    metrics = [k.metrics.AUC(name="auc"), k.metrics.Precision(name="b_p"), k.metrics.BinaryAccuracy(name="hits")]
+    compile_model(model, [first_loss, "bce"], metrics={"b": metrics})
+    got = translated(saved(model, path)).evaluate(X, [ONE_HOT] * 2 if first_loss else ONE_HOT)
+    want = model.evaluate(X, [ONE_HOT] * 2, verbose=0, return_dict=True)
+    for name in "b_auc", "b_b_p", "b_hits":
+        assert got[name] == pytest.approx(want[name], 1e-5)
+    if k is keras and not first_loss:
+        assert got["hits"] == got["b_hits"]  # the released key
 
 
 def precision(y_true, y_pred):

@@ -9,7 +9,16 @@ from translator.common import limits
 from translator.common.errors import TranslationError
 from translator.keras import bare
 from translator.keras.config import keras1
-from translator.keras.config.network import INPUT, CallSite, KerasLayer, Network, Result, in_running_order
+from translator.keras.config.network import (
+    ADD_LOSS,
+    ADD_METRIC,
+    INPUT,
+    CallSite,
+    KerasLayer,
+    Network,
+    Result,
+    in_running_order,
+)
 from translator.keras.config.nodes import (
     Reference,
     find_leaves,
@@ -224,6 +233,7 @@ class _Parser:
             layers,
             inputs=[(name, resolve(reference)) for name, reference in inputs],
             outputs=[(name, resolve(reference)) for name, reference in outputs],
+            added=[site for site in all_sites if site.layer.kind in (ADD_LOSS, ADD_METRIC) and not site.layer.custom],
         )
         return _measure_network(network, [layer for layer in layers for _ in range(len(sites[layer.name]) or 1)])
 

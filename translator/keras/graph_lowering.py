@@ -4,14 +4,17 @@ import functools
 import inspect
 import itertools
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from nnlib.common import DType
 from nnlib.graph import Graph, Node, Param, Tensor
 from translator.common.errors import TranslationError, about
-from translator.keras.config.network import INPUT, CallSite, KerasLayer, Result, in_running_order
+from translator.keras.bare.crossentropy import LOOKS_FOR_LOGITS
+from translator.keras.config.network import ADD_LOSS, INPUT, CallSite, KerasLayer, Result, in_running_order
 from translator.keras.config.nodes import iter_leaves, map_leaves, operands_of
 from translator.keras.files.budget import Budget
 from translator.keras.files.era import Era
@@ -22,9 +25,11 @@ from translator.keras.lowering.inline import FlatNetwork
 from translator.keras.lowering.labels import abbreviate_class
 from translator.keras.lowering.table import Call, StaticValue
 from translator.keras.parameter_counts import stored_size
-from translator.keras.prepare import PreparedLayer
+from translator.keras.prepare import PreparedLayer, Problem
+from translator.keras.training.added_terms import AddedTerms
 from translator.keras.training.logits import copies_tensor
 from translator.keras.training.regularizers import LoweredLayer
+from translator.keras.training.shared_layers import SharedLayers
 from translator.model.builder import Builder
 from translator.model.core import SourceLayer
 from translator.model.param_origins import ParamOrigin
@@ -119,13 +124,7 @@ class GraphLowering:
         self.calls |= {site: SourceLayer(x.name, INPUT, site.layer, (x,)) for site, x in inputs.items()}
         for site in sites:
             if site.layer.kind != INPUT:
-                # Like Keras, arithmetic on a file's numbers may give infinity or NaN.
-                with (
-                    about(f"layer {self.flat.names[site.layer]!r} ({site.layer.saved_class})"),
-                    np.errstate(all="ignore"),
-                    self._builder.within(*self.flat.scopes[site]),
-                ):
-                    self._lower_call(site)
+                self._lower_in_scope(site)
         tensors = {}
         for name, result in outputs.items():
             value = self._value_of(result)
@@ -145,6 +144,82 @@ class GraphLowering:
         for layer in (layer for layer in self.layers if self.flat.names[layer] in stateful):
             self._check_shared_state(layer)
         return graph
+
+    def lower_added_terms(
+        self, added: list[CallSite], problems: Mapping[KerasLayer, Problem], terms: AddedTerms
+    ) -> None:
+        """Lower what only `add_loss` and `add_metric` read, after the outputs. A failure here stops only training.
+
+        These calls stay out of `calls`, since prediction has none of them.
+        """
+        sites = in_running_order(result for site in added for result in site.arguments)
+        sites = [site for site in sites if site not in self.calls]
+        calls, self.calls = self.calls, dict(self.calls)
+        layers, self.layers = self.layers, {}
+        failures = self._lower_apart(sites, problems)
+        kept = []
+        for site in added:
+            source = site.arguments[0]
+            term = None if source.site in failures else self._values.get(source)
+            term = term if isinstance(term, Tensor) and not isinstance(term, Param) else None
+            name = self.flat.names[site.layer]
+            if term:
+                kept.append(source)
+                term = self._builder.convert(name, term, DType.FLOAT) if term.dtype is DType.INTEGER else term
+            if site.layer.kind != ADD_LOSS:
+                terms.metrics.append((str(site.layer.config.get("metric_name")), term))
+            elif term:
+                terms.losses.append((name, term))
+            else:
+                reason = failures.get(source.site, "it depends on no input's values")
+                self.untrainable["add_loss"] = f"The term that {name!r} adds to the loss cannot be read ({reason})"
+        for site in (site for site in in_running_order(kept) if site not in calls):
+            call = self.calls[site]
+            lowered = layers.setdefault(site.layer, LoweredLayer(call.name, self._params[site.layer], []))
+            lowered.results.extend(filter(None, call.results))
+        self.calls = calls
+        self.layers = layers
+        terms.nodes = self.nodes
+
+    def _lower_apart(self, sites: list[CallSite], problems: Mapping[KerasLayer, Problem]) -> dict[CallSite, str]:
+        """Lower calls that no output needs. Return the reason for each that fails, or that reads one which has."""
+        shared = SharedLayers(self.stored, self.flat.names, self.budget.file_bytes)
+        failures: dict[CallSite, str] = {}
+        for site in sites:
+            if reasons := [failures[result.site] for result in site.arguments if result.site in failures]:
+                failures[site] = reasons[0]
+                continue
+            try:
+                if site.layer.kind == INPUT:
+                    raise TranslationError(f"--outputs leaves out its input {site.layer.name!r}")
+                if site.layer not in self.prepared:
+                    raise TranslationError(f"layer {self.flat.names[site.layer]!r}: {problems[site.layer].reason}")
+                if self.prepared[site.layer].slots or self.prepared[site.layer].binds_arrays:
+                    self._redirect(site, shared.find_original(site.layer))
+                self._lower_for_training(site)
+            except TranslationError as error:
+                failures[site] = str(error)
+        return failures
+
+    def _redirect(self, site: CallSite, original: KerasLayer) -> None:
+        """Make a call of a layer's second listing one of the layer itself."""
+        if original is site.layer:
+            return
+        if site.layer in self.fresh and original not in self.fresh:
+            raise TranslationError(f"in --skip-weights, name {self.flat.names[original]!r}, which is the same layer")
+        self.stored.pop(site.layer, None)
+        site.layer = original
+
+    def _lower_for_training(self, site: CallSite) -> None:
+        name = self.flat.names[site.layer]
+        if extras := self.prepared[site.layer].unknown_keywords(site):
+            raise TranslationError(f"layer {name!r} called with {', '.join(extras)} is not implemented")
+        if not self._params[site.layer] and site.layer not in self.fresh:
+            self.budget.spend_on_stored(self.stored.get(site.layer, []))
+        states = len(self._builder.states)
+        self._lower_in_scope(site)
+        if len(self._builder.states) > states or any(node.op.on_host for node in self.calls[site].nodes):
+            raise TranslationError(f"layer {name!r} is stateful or preprocesses, which only an output's layers can")
 
     def _check_shared_state(self, layer: KerasLayer) -> None:
         """Refuse a stateful layer with several calls, unless each is sure to read the state of the one before."""
@@ -169,8 +244,19 @@ class GraphLowering:
             raise TranslationError(f"layer {result.site.layer.name!r} has no output {result.index}")
         return self._values[result]
 
+    def _lower_in_scope(self, site: CallSite) -> None:
+        # Like Keras, arithmetic on a file's numbers may give infinity or NaN.
+        with (
+            about(f"layer {self.flat.names[site.layer]!r} ({site.layer.saved_class})"),
+            np.errstate(all="ignore"),
+            self._builder.within(*self.flat.scopes[site]),
+        ):
+            self._lower_call(site)
+
     def _lower_call(self, site: CallSite) -> None:
         layer = site.layer
+        if layer.kind == LOOKS_FOR_LOGITS and any(map(self.is_copy, site.arguments)):
+            raise TranslationError("behind a layer that only copies, Keras finds no logits. That is not implemented")
         prepared = self.prepared[layer]
         first_node = len(self._builder.nodes)
         call = self._make_call(site)

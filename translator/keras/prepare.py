@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from translator.common.errors import TranslationError
-from translator.keras.config.network import INPUT, CallSite, KerasLayer, Network, Slot
+from translator.keras.config.network import ADD_LOSS, ADD_METRIC, INPUT, CallSite, KerasLayer, Network, Slot
 from translator.keras.config.nodes import own_keywords
 from translator.keras.files.budget import StepBudget
 from translator.keras.files.era import Era
@@ -81,6 +81,8 @@ def _layout_of(layer: KerasLayer) -> Any:
 def _why_unsupported(layer: KerasLayer) -> str | None:
     if layer.custom:
         return f"{layer.saved_class} is a custom class, whose code is not in the file"
+    if layer.kind in (ADD_LOSS, ADD_METRIC):
+        return f"{layer.kind} is in a Sequential, whose file does not show what it reads. Build a functional model"
     if layer.kind in unread.REASONS:
         return f"{layer.kind} is not supported. {unread.REASONS[layer.kind]}"
     return None if layer.kind in TABLE or layer.kind == "Lambda" else f"{layer.kind} is not supported"

@@ -7,6 +7,7 @@ from translator.keras.bare import (  # noqa: F401
     arithmetic,
     axes,
     casting,
+    crossentropy,
     filling,
     functions,
     gathering,

@@ -10,6 +10,8 @@ from translator.keras.config.nodes import find_leaves
 from translator.keras.config.origins import Origin
 
 INPUT = "InputLayer"
+ADD_LOSS = "AddLoss"
+ADD_METRIC = "AddMetric"
 
 
 @dataclass(eq=False)
@@ -88,6 +90,8 @@ class Network:
     calls: int = 1
     depth: int = 1
     """The number of calls and the depth of nesting, with all nested models inlined."""
+    added: list[CallSite] = field(default_factory=list)
+    """The calls that `add_loss` and `add_metric` have left in it, on which no output depends."""
 
     def leaves(self) -> Iterator[KerasLayer]:
         """Yield every layer that is not itself a model, depth first."""

@@ -22,10 +22,12 @@ from translator.keras.handover import copies
 from translator.keras.handover.code import is_built_in_activation, walk_objects
 from translator.keras.layers import TABLE
 from translator.keras.lowering import wrappers
+from translator.keras.training.added_terms import refuse_added_functions
 from translator.model.core import Model
 from translator.request import Request
 
 _EXPORT = "traces"
+_STRUCTURAL_CLASSES = ("AddLoss", "AddMetric", "InputLayer", "SlicingOpLambda", "TFOpLambda", "TensorFlowOpLayer")
 
 
 def read_file(request: Request, python: str, scratch: Path) -> Model:
@@ -69,6 +71,15 @@ def read_file(request: Request, python: str, scratch: Path) -> Model:
 def read_live(request: Request, live: Any, scratch: Path) -> Model:
     """Read a model of this process. It is saved as `request.path` first, and traced only if it has code of its own."""
     keras = process.find_keras(type(live))
+    model = _save_and_read(request, keras, live, scratch)
+    if keras and not request.outputs:
+        from translator.keras.custom_objects.child.layers import owners_of_functions
+
+        refuse_added_functions(model, owners_of_functions(keras, live))
+    return model
+
+
+def _save_and_read(request: Request, keras: Any, live: Any, scratch: Path) -> Model:
     if keras:
         from translator.keras.custom_objects.child import jobs
 
@@ -93,7 +104,7 @@ def _make_job(request: Request, scratch: Path) -> dict[str, Any]:
     return {
         "export": str(scratch / _EXPORT),
         "input_shapes": [[name, list(shape)] for name, shape in request.input_shapes.items()],
-        "known_classes": [*TABLE, *wrappers.KINDS, "InputLayer", "SlicingOpLambda", "TFOpLambda", "TensorFlowOpLayer"],
+        "known_classes": [*TABLE, *wrappers.KINDS, *_STRUCTURAL_CLASSES],
     }
 
 

@@ -16,7 +16,6 @@ from translator.keras.files.weight_stores import Assignment
 from translator.keras.lowering.table import Call
 from translator.keras.prepare import PreparedLayer, Problem
 from translator.keras.saved_model import entry_points, find_folder
-from translator.keras.saved_model.added_losses import AddedLosses
 from translator.keras.saved_model.entry_points import EntryPoint
 from translator.keras.saved_model.file import ROOT, SavedModel
 from translator.keras.saved_model.functions import read_trace, traces_of_call
@@ -28,9 +27,10 @@ from translator.keras.saved_model.origin import SavedOrigin
 from translator.keras.saved_model.source_layers import complete_traced_layers, split_into_layers
 from translator.keras.saved_model.states import restore_states
 from translator.keras.saved_model.traced_layers import NoTraceError, TracedCall, TracedLayers
-from translator.keras.saved_model.training import extend_setup
+from translator.keras.saved_model.training import extend_setup, find_owners_of_functions
 from translator.keras.traces.evaluation import TraceError
 from translator.keras.traces.variables import Variables
+from translator.keras.training.added_terms import AddedTerms, refuse_added_functions
 from translator.model.core import Model
 from translator.request import Request
 
@@ -67,7 +67,7 @@ class _Reading:
         self._request = request
         self._saved = saved
         self._variables = Variables()
-        self._losses = AddedLosses()
+        self.terms = AddedTerms()
         self._objects: dict[KerasLayer, int] = {}
         self._traced: dict[KerasLayer, int] = {}
         self._stored: Assignment = {}
@@ -85,9 +85,7 @@ class _Reading:
                 "runs, load those weights and save it again"
             )
         self._stored = stored
-        if self._request.outputs:  # a model that is cut has none of the source's losses
-            return self._variables.finish(graph)
-        return self._losses.detach(self._variables.finish(self._losses.attach(graph)))
+        return self.terms.detach(self._variables.finish(self.terms.attach(graph)), graph.outputs)
 
     def _read_config(self, request: Request, config: dict[str, Any], compiled: Any) -> Model:
         saved = self._saved
@@ -103,11 +101,12 @@ class _Reading:
         restore_states(model, saved.checkpoint, self._objects)
         model.origin = SavedOrigin(saved, self._stored, self._variables.sources)
         if model.objective and self._traced:
-            model.objective = self._losses.extend(model.objective)
             params = {x: self._variables.sources[x] for x in model.params if x in self._variables.sources}
             read_by_configs = [array for arrays in self._stored.values() for array in arrays]
             setup = extend_setup(model.objective.setup, saved, self._traced.values(), params, read_by_configs)
             model.objective = replace(model.objective, setup=setup)
+        if not self._request.outputs:
+            refuse_added_functions(model, find_owners_of_functions(saved, self._traced.values()))
         return model
 
     def _describe(self, era: Era) -> Era:
@@ -121,7 +120,7 @@ class _LayerByLayer(_Reading):
 
     def __init__(self, request: Request, saved: SavedModel) -> None:
         super().__init__(request, saved)
-        self._layers = TracedLayers(saved, self._variables, self._losses)
+        self._layers = TracedLayers(saved, self._variables, self.terms)
 
     def read(self, config: dict[str, Any]) -> Model:
         model = self._read_config(self._request, config, self._saved.metadata(ROOT).get("training_config"))
@@ -205,7 +204,10 @@ class _WholeTrace(_Reading):
         split_into_layers(model, self._variables.sources)
         model.notes.append(f"The model is read from the trace of its function {self._entry.label!r}")
         if self._entry.label != "call" and not self._entry.modes.training:
-            model.notes.append("It holds no trace of training, so `fit` has no dropout and moves no statistics")
+            model.notes.append(
+                "It holds no trace of training, so `fit` has no dropout, moves no statistics and lacks any term "
+                "from add_loss"
+            )
         batch_sizes = {spec.shape[0] for _, spec in self._entry.modes.inference.inputs if spec.shape} - {None}
         if batch_sizes and not model.graph.independent_samples:
             model.warnings.append(f"It was traced for a batch of {batch_sizes.pop()}, and is right only on such a one")
@@ -219,7 +221,7 @@ class _WholeTrace(_Reading):
 
         def build(call: Call, *inputs: Tensor) -> list[Tensor]:
             try:
-                results = self._traced_call.lower(call, inputs, self._variables, self._names, self._losses)
+                results = self._traced_call.lower(call, inputs, self._variables, self._names, self.terms)
             except TraceError as error:
                 self._problems = error.problems
                 raise

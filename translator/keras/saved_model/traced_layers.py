@@ -13,7 +13,6 @@ from translator.keras.config.network import CallSite, KerasLayer, Result
 from translator.keras.config.nodes import iter_leaves
 from translator.keras.lowering.table import Call
 from translator.keras.prepare import PreparedLayer, Problem
-from translator.keras.saved_model.added_losses import AddedLosses
 from translator.keras.saved_model.file import SavedModel
 from translator.keras.saved_model.functions import ConcreteFunction, Modes, read_trace, traces_of_call
 from translator.keras.saved_model.naming import name_scopes
@@ -23,6 +22,7 @@ from translator.keras.traces.evaluation import CHANGES_VARIABLE, Evaluation, Tra
 from translator.keras.traces.modes import Numbering, changed_variables, join_modes
 from translator.keras.traces.trace import VARIABLE, Trace
 from translator.keras.traces.variables import Variables
+from translator.keras.training.added_terms import AddedTerms
 
 
 class NoTraceError(TranslationError):
@@ -36,6 +36,8 @@ class TracedCall:
     function: ConcreteFunction
     trace: Trace
     warnings: list[str]
+    losses_differ: bool = False
+    """It passes other terms to `add_loss` in training than in inference."""
 
     @classmethod
     def read(cls, saved: SavedModel, modes: Modes, training: bool | None = None) -> "TracedCall":
@@ -45,18 +47,21 @@ class TracedCall:
         if training is not None or not modes.training or changed_variables(trace):
             return cls(modes.inference, trace, warnings)
         training_trace = read_trace(saved, modes.training)
+        losses_differ = len(trace.losses) != len(training_trace.losses)
         if obstacle := join_modes(trace, training_trace):
             warnings.append(
                 f"{obstacle.name!r} does something else in training, which is not implemented. So its whole trace "
                 "trains as it predicts: with no dropout, and with the stored batch statistics"
             )
-            return cls(modes.inference, trace, warnings)
+            return cls(modes.inference, trace, warnings, losses_differ)
+        if trace.losses and not losses_differ:
+            losses_differ = bool(join_modes(_with_losses(trace), _with_losses(training_trace)))
         warnings += [
             f"Training does not augment: {scope!r} always does what it does in prediction"
             for scope in training_trace.augmentations
             if scope not in trace.augmentations
         ]
-        return cls(modes.inference, training_trace, warnings)
+        return cls(modes.inference, training_trace, warnings, losses_differ)
 
     def problems(self, name_of: Callable[[str], str]) -> list[tuple[str, str]]:
         """Return what is known to be unsupported before any shape is, by layer. `name_of` names a scope."""
@@ -71,7 +76,7 @@ class TracedCall:
         return problems + [(layer, CHANGES_VARIABLE) for layer in stateful]
 
     def lower(
-        self, call: Call, inputs: Sequence[Tensor], variables: Variables, names: Mapping[str, str], losses: AddedLosses
+        self, call: Call, inputs: Sequence[Tensor], variables: Variables, names: Mapping[str, str], terms: AddedTerms
     ) -> list[Tensor]:
         if call.fresh:
             raise TranslationError("a layer that is read from its trace cannot start afresh")
@@ -84,15 +89,22 @@ class TracedCall:
         call.warnings += self.warnings
         call.integer_type = "int64"  # each op has guarded its own type
         trace = self.trace
-        if trace.losses:
-            with_losses = replace(trace, outputs=[*trace.outputs, *trace.losses])
+        if self.losses_differ:
+            call.untrainable["add_loss"] = (
+                f"What {call.name!r} adds to the loss differs between training and inference, which is not implemented"
+            )
+        elif trace.losses:
             try:
-                results = Evaluation(call, variables, names).lower(with_losses, inputs)
-                losses.add(call, results[len(trace.outputs) :])
+                results = Evaluation(call, variables, names).lower(_with_losses(trace), inputs)
+                terms.losses += [(f"{call.name}_added_loss", term) for term in results[len(trace.outputs) :]]
                 return results[: len(trace.outputs)]
             except TraceError as error:
                 call.untrainable["add_loss"] = f"A term that {call.name!r} adds to the loss cannot be read ({error})"
         return Evaluation(call, variables, names).lower(trace, inputs)
+
+
+def _with_losses(trace: Trace) -> Trace:
+    return replace(trace, outputs=[*trace.outputs, *trace.losses])
 
 
 def bind_tensors(function: ConcreteFunction, positional: list[Any], keywords: dict[str, Any]) -> list[Any] | None:
@@ -120,8 +132,8 @@ def bind_tensors(function: ConcreteFunction, positional: list[Any], keywords: di
 
 
 class TracedLayers:
-    def __init__(self, saved: SavedModel, variables: Variables, losses: AddedLosses) -> None:
-        self._losses = losses
+    def __init__(self, saved: SavedModel, variables: Variables, terms: AddedTerms) -> None:
+        self._terms = terms
         self._saved = saved
         self._variables = variables
         self._calls: dict[tuple[str, bool | None], TracedCall] = {}
@@ -150,7 +162,7 @@ class TracedLayers:
             if variables & self._variables.carried or states & {*self._variables.sources.values()}:
                 raise NoTraceError("several calls share a state")
             names = name_scopes(traced.trace, call.name, self._unique_names_in(number))
-            return traced.lower(call, inputs, self._variables, names, self._losses)
+            return traced.lower(call, inputs, self._variables, names, self._terms)
 
         return PreparedLayer(build, [], [], None)
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from typing import Any
 
 from nnlib.graph import Param
 from nnlib.training import Training
@@ -43,6 +44,33 @@ def extend_setup(
         unsupported["tied_weights"] = f"Two layers share the variable {tied[0]!r}, and each would train a copy of it"
     frozen = _find_frozen(saved, learned)
     return replace(setup, frozen=[*setup.frozen, *frozen], unsupported=unsupported, l1=factors["l1"], l2=factors["l2"])
+
+
+def find_owners_of_functions(saved: SavedModel, traced_objects: Collection[int]) -> list[str]:
+    """Name the models and the built-in layers that list a penalty which no regulariser of theirs accounts for."""
+    if "is_wired" in saved.metadata(ROOT):  # our own exporter lists all penalties at the root
+        return []
+    traced = {each for root in traced_objects for each in saved.descendants(root)}
+    lists = {
+        number: set(saved.children(saved.find(number, "regularization_losses")).values())
+        for number in range(len(saved.objects))
+        if saved.metadata(number)
+    }
+    owners = []
+    for number, functions in lists.items():
+        inner = [lists[child] for child in saved.children(number).values() if child in lists]
+        metadata = saved.metadata(number)
+        config = metadata.get("config")
+        has_regularizer = isinstance(config, dict) and "layers" not in config and _has_regularizer(config)
+        if number not in traced and functions.difference(*inner) and not has_regularizer:
+            owners.append(str(metadata.get("name")))
+    return owners
+
+
+def _has_regularizer(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any((key.endswith("_regularizer") and item) or _has_regularizer(item) for key, item in value.items())
+    return isinstance(value, list) and any(map(_has_regularizer, value))
 
 
 def _penalties_of(saved: SavedModel, number: int) -> Iterator[tuple[str, SavedVariable, float]]:

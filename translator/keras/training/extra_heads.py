@@ -37,6 +37,16 @@ class ExtraHeads:
         self._heads[name] = tensor
         return name
 
+    def include(self, nodes: list[Node]) -> None:
+        """Take in the nodes that later heads may need, and that the model's graph has dropped."""
+        known = {*self._graph.makers, *(node.results[0] for node in self._builder.nodes)}
+        self._builder.nodes += [node for node in nodes if node.results[0] not in known]
+
+    def add_metric(self, name: str, tensor: Tensor) -> str:
+        head = self.add(name, tensor)
+        self._stop_gradient(head)
+        return head
+
     def add_mask(self, output: str, mask: Tensor, nodes: list[Node]) -> str:
         """Add an output's mask as a head. `nodes` has those that make it, which the model's graph may have dropped."""
         known = self.build_graph()
@@ -51,9 +61,12 @@ class ExtraHeads:
 
     def trace_metric(self, plugin: Plugin, config: Mapping[str, Any], output: str, target_shape: Shape) -> str:
         head = self._trace(plugin, config, f"{output}_metric", self._target_and_output(output, target_shape))
-        # A metric may have no finite gradient, which even a factor of 0 would spread.
-        (self._heads[head],) = self._builder.add(head, ops.StopGradient(), self._heads[head])
+        self._stop_gradient(head)
         return head
+
+    def _stop_gradient(self, head: str) -> None:
+        """A metric may have no finite gradient, which even a factor of 0 would spread."""
+        (self._heads[head],) = self._builder.add(head, ops.StopGradient(), self._heads[head])
 
     def trace_regularizer(
         self, plugin: Plugin, config: Mapping[str, Any], name: str, x: Tensor, axes: tuple[int, ...] = ()

@@ -194,13 +194,24 @@ def check_unreduced(losses: Sequence[Loss], heads: Mapping[str, Head], is_regula
 
     Keras adds them cell by cell, which counts the smaller one many times over, or fails.
     """
-    shapes = {_unreduced_shape(loss, heads[loss.get("of")]) for loss in losses}
-    if is_regularized:
-        shapes.add(())
-    if len(shapes) > 1:
+    if _differ_in_shape(losses, heads, is_regularized):
         raise TranslationError(
             "the reduction None beside a regulariser, or a loss of another shape, is not implemented"
         )
+
+
+def check_added_shapes(losses: Sequence[Loss], heads: Mapping[str, Head], is_regularized: bool) -> None:
+    """Refuse the same for the terms of `add_loss`, which tf.keras does not reduce."""
+    if _differ_in_shape(losses, heads, is_regularized):
+        raise TranslationError(
+            "it has another shape than a loss or regulariser beside it, where tf.keras fails or counts one of them "
+            "many times over. Reduce it to one number"
+        )
+
+
+def _differ_in_shape(losses: Sequence[Loss], heads: Mapping[str, Head], is_regularized: bool) -> bool:
+    shapes = {_unreduced_shape(loss, heads[loss.get("of")]) for loss in losses}
+    return len(shapes | {()} if is_regularized else shapes) > 1
 
 
 def _unreduced_shape(loss: Loss, head: Head) -> Shape:

@@ -48,15 +48,26 @@ class _SavedMetric:
 
 
 def read_metrics(
-    compiled: Mapping[str, Any], outputs: Sequence[str], losses: Mapping[str, OutputLoss], context: TrainingContext
+    compiled: Mapping[str, Any],
+    outputs: Sequence[str],
+    losses: Mapping[str, OutputLoss],
+    added: Sequence[Metric],
+    context: TrainingContext,
 ) -> Sequence[Metric] | None:
-    """Return the file's metrics, or None for the default ones. `losses` has those of the `outputs` that have one."""
-    saved_metrics = _list_saved_metrics(compiled, outputs, context.era) if losses else []
+    """Return the file's metrics, or None for the default ones.
+
+    `losses` has those of the `outputs` that have one, and `added` the metrics from `add_metric`.
+    """
+    saved_metrics = _list_saved_metrics(compiled, outputs, context.era)
     metrics: list[Metric] = []
     left_out = []
     times_named: Counter[str] = Counter()
     times_computed: Counter[str] = Counter()
-    for saved, name in zip(saved_metrics, _name_metrics(saved_metrics, losses, context.era), strict=True):
+    may_have_prefix = context.era.version < (3,) and ("optimizer_config" in compiled or _are_renamed(saved_metrics))
+    names = _name_metrics(saved_metrics, losses, context.era, len(outputs) > 1, may_have_prefix)
+    released_names = _name_metrics(saved_metrics, losses, context.era, len(losses) > 1, may_have_prefix=True)
+    taken = set(names)
+    for saved, name, released_name in zip(saved_metrics, names, released_names, strict=True):
         if saved.is_weighted and name in times_named:  # without sample weights, only the name differs
             name = re.sub(f"^({re.escape(saved.output)}_)?", r"\g<0>weighted_", name)
         unique_name = f"{name}_{times_named[name]}" if times_named[name] else name
@@ -70,17 +81,19 @@ def read_metrics(
             continue
         metric = metric.changed(weighted=saved.is_weighted or None)
         metrics.append(metric.changed(name=unique_name))
-        # The first release told repeated names apart by underscores, and programs may read those keys.
-        if times_computed[name] and len(losses) == 1 and not saved.is_weighted and _is_accuracy_or_own(metric):
-            metrics.append(metric.changed(name=name + "_" * times_computed[name]))
-        times_computed[name] += 1
+        # Programs may read the first release's keys, which had other prefixes and told repeats apart by underscores.
+        released_key = released_name + "_" * (times_computed[released_name] if len(losses) == 1 else 0)
+        if released_key not in taken and not saved.is_weighted and _is_accuracy_or_own(metric):
+            metrics.append(metric.changed(name=released_key))
+            taken.add(released_key)
+        times_computed[released_name] += 1
     if left_out:
         context.warnings.append(left_out_warning(left_out))
     # The default accuracy must not pass for one that is left out.
     lacks_accuracy = any(name.lower().endswith(("acc", "accuracy")) for name in left_out)
     if lacks_accuracy or any(map(_is_accuracy_or_own, metrics)):
-        return metrics or ()
-    return [*metrics, *_name_default_metrics(losses, times_named)] if metrics else None
+        return [*metrics, *added] or ()
+    return [*metrics, *added, *_name_default_metrics(losses, times_named)] if metrics or added else None
 
 
 def _is_accuracy_or_own(metric: Metric) -> bool:
@@ -135,10 +148,27 @@ def _assign_to_outputs(value: Any, outputs: Sequence[str], era: Era) -> dict[str
     return dict.fromkeys(outputs, value)
 
 
-def _name_metrics(saved_metrics: Sequence[_SavedMetric], losses: Mapping[str, OutputLoss], era: Era) -> list[str]:
-    """Name each metric as Keras does, but for "acc", which becomes "accuracy" unless another metric has that name."""
-    has_prefix = len(losses) > 1
-    saved_names = [_saved_name(saved, has_prefix) for saved in saved_metrics]
+def _are_renamed(saved_metrics: Sequence[_SavedMetric]) -> bool:
+    """Whether tf.keras has put the outputs' names in front, as it does at the first batch, and for HDF5 in saving."""
+    return all(
+        _saved_name(saved, has_prefix=False, may_have_prefix=False).startswith(f"{saved.output}_")
+        for saved in saved_metrics
+        if is_saved_object(saved.entry)
+    )
+
+
+def _name_metrics(
+    saved_metrics: Sequence[_SavedMetric],
+    losses: Mapping[str, OutputLoss],
+    era: Era,
+    has_prefix: bool,
+    may_have_prefix: bool,
+) -> list[str]:
+    """Name each metric as Keras does, but for "acc", which becomes "accuracy" unless another metric has that name.
+
+    `has_prefix` puts the output's name in front, unless the saved name `may_have_prefix` and starts so.
+    """
+    saved_names = [_saved_name(saved, has_prefix, may_have_prefix) for saved in saved_metrics]
     names = list(saved_names)
     for i, saved in enumerate(saved_metrics):
         full_name = f"{saved.output}_accuracy" if has_prefix else "accuracy"
@@ -148,14 +178,13 @@ def _name_metrics(saved_metrics: Sequence[_SavedMetric], losses: Mapping[str, Ou
     return names
 
 
-def _saved_name(saved: _SavedMetric, has_prefix: bool) -> str:
+def _saved_name(saved: _SavedMetric, has_prefix: bool, may_have_prefix: bool) -> str:
     try:
         name = str(settings_of(saved.entry).get("name") or without_package(name_of(saved.entry)))
     except _UNREADABLE:
         return "a damaged one"
-    # tf.keras's HDF5 has the names as they are reported, with the output's already in front.
     prefix = f"{saved.output}_"
-    return prefix + name if has_prefix and not name.startswith(prefix) else name
+    return prefix + name if has_prefix and not (may_have_prefix and name.startswith(prefix)) else name
 
 
 def _is_shorthand(entry: Any, loss: OutputLoss, era: Era) -> bool:

@@ -6,13 +6,21 @@ from typing import Any
 
 from nnlib.graph import Graph, Param, ops
 from nnlib.training import Loss, Training
+from translator.common.errors import TranslationError
 from translator.keras.config.network import KerasLayer, Network
 from translator.keras.files.era import Era
 from translator.keras.training import record_unsupported
+from translator.keras.training.added_terms import AddedTerms, read_added_losses, read_added_metrics
 from translator.keras.training.context import TrainingContext
 from translator.keras.training.logits import find_route
-from translator.keras.training.losses import OutputLoss, assign_to_outputs, check_unreduced, read_loss
-from translator.keras.training.metrics import left_out_warning, read_metrics
+from translator.keras.training.losses import (
+    OutputLoss,
+    assign_to_outputs,
+    check_added_shapes,
+    check_unreduced,
+    read_loss,
+)
+from translator.keras.training.metrics import read_metrics
 from translator.keras.training.optimizer import read_optimizer, read_sparse_step
 from translator.keras.training.regularizers import LayerSettings, LoweredLayer
 from translator.model import heads
@@ -27,6 +35,7 @@ def read_objective(
     output_names: Mapping[str, str | None],
     copied: Collection[str],
     given: Training,
+    terms: AddedTerms,
     context: TrainingContext,
 ) -> Objective:
     """Return the graphs that training runs, with the training set-up.
@@ -37,12 +46,14 @@ def read_objective(
     """
     era = context.era
     compiled = compiled if isinstance(compiled, dict) else {}
+    context.heads.include(terms.nodes)
     settings = LayerSettings(context)
     frozen = set(find_frozen_layers(network, not network.trainable, era))
     for layer, lowered in layers.items():
         settings.add(layer, lowered, layer in frozen)
     unsupported = settings.unsupported | dict(given.unsupported)
     has_weight_penalties = any(settings.factors.values())
+    is_regularized = bool(settings.penalties) or has_weight_penalties
 
     optimizer = None
     entry = compiled.get("optimizer_config") or compiled.get("optimizer")
@@ -52,20 +63,35 @@ def read_objective(
             optimizer = read_optimizer(entry, era, unsupported, context.warnings)
 
     losses: dict[str, OutputLoss] = {}
-    if None not in output_names.values():
-        _report_added_terms(network, unsupported, context.warnings)
+    is_cut = None in output_names.values()
+    added_losses = [] if is_cut else read_added_losses(terms, context)
+    added_metrics = [] if is_cut else read_added_metrics(terms, context)
+    if not is_cut:
         with record_unsupported(unsupported, "loss", "The loss"):
             unchecked = _read_losses(compiled, graph, output_names, copied, context)
-            is_regularized = bool(settings.penalties) or has_weight_penalties
             all_heads = _objective_without_setup(graph, context).heads
             check_unreduced([each.loss for each in unchecked.values()], all_heads, is_regularized)
             losses = unchecked
+            if entry and not losses and era.standalone and not era.javascript:
+                raise TranslationError(
+                    f"the model was compiled without one, so it came from add_loss, whose terms {era.label} does "
+                    "not save. Rebuild the model in tf.keras, or give what the term computed"
+                )
+        if added_losses and era.version < (3,):
+            all_losses = [*(each.loss for each in losses.values()), *added_losses]
+            try:
+                check_added_shapes(all_losses, _objective_without_setup(graph, context).heads, is_regularized)
+            except TranslationError as error:
+                unsupported["add_loss"] = f"A term from add_loss: {error}"
+                added_losses = []  # so that ignoring them trains without them
 
-    is_alone = len(losses) + len(settings.penalties) == 1
+    is_alone = len(losses) + len(settings.penalties) + len(added_losses) == 1
     setup = Training(
         optimizer=optimizer,
-        losses=[*(_name_loss(each, is_alone) for each in losses.values()), *settings.penalties],
-        metrics=read_metrics(compiled, list(output_names), losses, context),
+        losses=[*(_name_loss(each, is_alone) for each in losses.values()), *settings.penalties, *added_losses],
+        metrics=read_metrics(
+            compiled if losses or added_losses else {}, list(output_names), losses, added_metrics, context
+        ),
         masks=given.masks,
         mean_over=_find_what_a_mean_counts(era, bool(losses), bool(given.masks)),
         frozen=settings.frozen,
@@ -73,7 +99,7 @@ def read_objective(
         l2=settings.factors["l2"],
         penalize_frozen=era.version < (3,) or not has_weight_penalties,
         constraints=settings.constraints,
-        sparse_steps=dict.fromkeys(_list_tables(graph), sparse_step) if sparse_step else {},
+        sparse_steps=dict.fromkeys(_list_tables(context.heads.build_graph()), sparse_step) if sparse_step else {},
         unsupported=unsupported,
     )
     return replace(_objective_without_setup(graph, context), setup=setup)
@@ -83,16 +109,6 @@ def _find_what_a_mean_counts(era: Era, has_losses: bool, has_masks: bool) -> str
     if era.standalone and era.version < (2, 3):
         return "nonzero" if has_losses else "unmasked"
     return "all" if has_masks and era.version < (2, 11) else "unmasked"
-
-
-def _report_added_terms(network: Network, unsupported: dict[str, str], warnings: list[str]) -> None:
-    """Report the layers that `add_loss` and `add_metric` leave in a model."""
-    loss_layers = [layer.name for layer in network.leaves() if layer.kind == "AddLoss"]
-    if loss_layers:
-        unsupported["add_loss"] = f"The term that layer {loss_layers[0]!r} adds to the loss is not implemented"
-    metric_names = [str(layer.config.get("metric_name")) for layer in network.leaves() if layer.kind == "AddMetric"]
-    if metric_names:
-        warnings.append(left_out_warning(metric_names))
 
 
 def _objective_without_setup(graph: Graph, context: TrainingContext) -> Objective:

@@ -105,5 +105,22 @@ def penalties_of(keras: Any, layer: Any) -> list[Callable[[], Any]]:
     return [penalty for each in all_layers(layer) for penalty in each._callable_losses]
 
 
+def owners_of_functions(keras: Any, model: Any) -> list[str]:
+    """Name tf.keras's models and built-in layers to whose `add_loss` the user has passed a function."""
+    wired = [each for each in all_layers(model) if is_wired(keras, each)] if is_wired(keras, model) else []
+    built_in = [leaf for leaf in leaves_of(keras, model) if not is_own_code(keras, leaf)]
+    return [
+        layer.name
+        for layer in [*wired, *built_in]
+        if not all(map(_is_regularizer, getattr(layer, "_callable_losses", ())))
+    ]
+
+
+def _is_regularizer(penalty: Any) -> bool:
+    """tf.keras keeps each as a partial call of a partial call, and the user's function as one of that function."""
+    (function,) = penalty.args
+    return getattr(getattr(function, "func", None), "__name__", "") == "_loss_for_variable"
+
+
 def has_mask(structure: Any) -> bool:
     return any(getattr(x, "_keras_mask", None) is not None for x in tf.nest.flatten(structure))
