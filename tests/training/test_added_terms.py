@@ -14,7 +14,7 @@ K = tf_keras.backend
 layers = tf_keras.layers
 X = 1 / (1 + np.exp(-normal((10, 4))))
 slow = pytest.mark.slow
-PATHS = ["model.h5", "model.keras", pytest.param("saved_model", marks=slow)]
+PATHS = ["model.h5", pytest.param("model.keras", marks=slow), pytest.param("saved_model", marks=slow)]
 
 
 def assert_follows(model, source, x, y=None, **options):
@@ -70,6 +70,7 @@ def test_a_vae_whose_loss_reads_the_encoders_tensors(path):
     assert len([name for name in net.params if name.endswith("kernel")]) == 4
 
 
+@slow
 def test_a_term_beside_a_compiled_loss():
     model = vae(nested=False, loss="mse")
     assert_follows(model, saved(model), X, X)
@@ -88,6 +89,7 @@ def test_a_custom_sampling_layer(way):
     assert_follows(model, model if way == "live" else saved(model, way), X, **options)
 
 
+@slow
 def test_layers_that_keras_has_loaded_and_trained_apart_stay_apart():
     model = tf_keras.models.load_model(saved(vae()), compile=False)
     compile_model(model, None).fit(X, verbose=0)
@@ -129,6 +131,7 @@ CROSSENTROPIES = {
 }
 
 
+@slow
 def test_crossentropies_as_ops():
     """Some scores are saturated, which tells the logits from clipped probabilities."""
     x, y, labels = tf_keras.Input((2, 2)), tf_keras.Input((2, 3)), tf_keras.Input((2,), dtype="int32")

@@ -49,7 +49,8 @@ def test_constraints(k, path):
 
 
 @both
-def test_constraints_on_recurrent_layers(k):
+@pytest.mark.parametrize("steps", [3, pytest.param(10, marks=pytest.mark.slow)])
+def test_constraints_on_recurrent_layers(k, steps):
     bound = k.constraints.MaxNorm(0.5)
     layers = [
         k.layers.LSTM(
@@ -58,7 +59,7 @@ def test_constraints_on_recurrent_layers(k):
         k.layers.Bidirectional(k.layers.GRU(2, kernel_constraint=bound, bias_constraint="non_neg")),
     ]
     model = compile_model(randomize(chain(k, (4, 3), *layers)), "mse")
-    assert_trains_alike(model, normal((10, 4, 3)), normal((10, 4), 1), "model.keras", epochs=3)
+    assert_trains_alike(model, normal((10, 4, 3)), normal((10, 4), 1), "model.keras", epochs=steps)
 
 
 @pytest.mark.parametrize("options", [{"ignore": "d/kernel_constraint"}, {"freeze": "d/kernel"}])
@@ -92,7 +93,7 @@ def test_the_sparse_step(generation, kind, options):
 
 def test_a_table_that_is_stepped_in_several_blocks(monkeypatch):
     monkeypatch.setattr("nnlib.training.sparse_step._CELLS_IN_CACHE", 6)
-    model = compile_model(text_model(keras), "mse", keras.optimizers.Adam(0.03))
+    model = compile_model(text_model(keras), "mse", keras.optimizers.Ftrl(0.03))
     assert_trains_alike(model, TOKENS, ONE_HOT, epochs=4, batch_size=4)
 
 

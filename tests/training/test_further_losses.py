@@ -63,6 +63,35 @@ def test_loss_of_keras_3_alone(loss, activation, target):
     assert_trains_alike(model, X, target, "model.keras", epochs=5, batch_size=6)
 
 
+WEIGHTED = [
+    ("log_cosh", None, VALUES),
+    ("mape", "sigmoid", 50 + 30 * abs(VALUES)),
+    ("msle", None, 3 * VALUES),
+    ("poisson", "softplus", abs(VALUES)),
+    ("cosine_similarity", None, VALUES),
+    ("binary_focal_crossentropy", "sigmoid", ONE_HOT),
+    (("CategoricalFocalCrossentropy", {}), "softmax", ONE_HOT),
+]
+WEIGHTED_IN_KERAS_3 = [
+    (("Dice", {"axis": (1, 2)}), "sigmoid", ONE_HOT),
+    (("Tversky", {}), "sigmoid", ONE_HOT),
+    (("CTC", {}), None, TRANSCRIPTS),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("k", "loss", "activation", "target"),
+    [*((keras, *case) for case in WEIGHTED + WEIGHTED_IN_KERAS_3), *((tf_keras, *case) for case in WEIGHTED)],
+)
+def test_loss_under_weights(k, loss, activation, target):
+    weights = np.arange(10, dtype="float32") % 4
+    if loss[0] not in ("Dice", "Tversky", "CTC"):  # the others have a term for each step
+        weights = np.outer(weights, X[0, :, 0] ** 2)
+    model = compile_model(steps_model(k, activation), loss_of(k, loss))
+    assert_trains_alike(model, X, target, "model.keras", sample_weight=weights)
+
+
 def dice(y_true, y_pred):
     return 1 - tf_keras.backend.mean(y_true * y_pred)
 

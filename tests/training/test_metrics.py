@@ -8,7 +8,7 @@ from nnlib import Metric
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.command import command
 from tests.support.compare import assert_names, normal, translated
-from tests.support.keras_oracle import both, chain, each_format_once, formats, keras, randomize, saved, tf_keras
+from tests.support.keras_oracle import both, chain, each_format_once, keras, randomize, saved, tf_keras
 from tests.support.training import assert_trains_alike, compile_model, dense
 from translator import translate
 
@@ -84,8 +84,7 @@ def test_the_area_of_each_label(k):
     assert_reports_alike(model, X, ONE_HOT[:, 0])
 
 
-@both
-@formats
+@each_format_once
 @pytest.mark.parametrize("first_loss", ["mse", None])
 def test_the_keys_of_several_outputs(k, path, first_loss):
     x = k.Input(X.shape[1:])

@@ -51,7 +51,7 @@ def test_weights_for_steps_under_each_reduction(k, reduction, kind, options, y):
     model = randomize(chain(k, (4, 2), k.layers.Dense(3, "softmax")))
     model = compile_model(model, getattr(k.losses, kind)(reduction=reduction, **options))
     assert_trains_alike(
-        model, STEPS, y, "model.keras", epochs=3, sample_weight=BY_STEP, validation_data=(STEPS, y, BY_STEP[::-1])
+        model, STEPS, y, "model.keras", sample_weight=BY_STEP, validation_data=(STEPS, y, BY_STEP[::-1])
     )
 
 
@@ -63,6 +63,7 @@ def test_weights_for_each_output(k):
     want = model.evaluate(STEPS, [VALUES, VALUES], sample_weight=[BY_STEP, np.ones((10, 4))], verbose=0)[0]
     for weights in [BY_STEP, None], {"a": BY_STEP}:
         assert net.evaluate(STEPS, [VALUES, VALUES], sample_weight=weights)["loss"] == pytest.approx(want, 1e-5)
+    assert_trains_alike(model, STEPS, [VALUES, VALUES], "model.keras", sample_weight=[BY_STEP, 1 + BY_STEP[::-1]])
 
 
 @both
@@ -70,7 +71,7 @@ def test_weights_for_each_output(k):
 @pytest.mark.parametrize("weights", [None, BY_STEP], ids=["plain", "weighted"])
 def test_a_masked_output(k, path, weights):
     model = compile_model(tagger(k), SPARSE, metrics=["accuracy"])
-    assert_trains_alike(model, TOKENS, TAGS, path, epochs=4, batch_size=4, sample_weight=weights, validation_split=0.2)
+    assert_trains_alike(model, TOKENS, TAGS, path, epochs=5, batch_size=4, sample_weight=weights, validation_split=0.2)
 
 
 @both
@@ -86,7 +87,7 @@ def test_a_masked_regression_and_its_metrics(k, reduction):
 def test_a_mask_behind_a_recurrent_layer(path):
     recurrent = tf_keras.layers.Bidirectional(tf_keras.layers.GRU(2, return_sequences=True))
     model = compile_model(tagger(tf_keras, recurrent), SPARSE, metrics=["accuracy"])
-    assert_trains_alike(model, TOKENS, TAGS, path, epochs=3, batch_size=4)
+    assert_trains_alike(model, TOKENS, TAGS, path, epochs=5, batch_size=6)
 
 
 @pytest.mark.parametrize("version", ["2.2.4", "2.3.1", "2.4.0", "2.9.0", "2.11.0"])

@@ -159,7 +159,7 @@ class GraphLowering:
         failures = self._lower_apart(sites, problems)
         kept = []
         for site in added:
-            source = site.arguments[0]
+            source = site.arguments[0] if len(site.arguments) == 1 else Result(site)  # which has no value
             term = None if source.site in failures else self._values.get(source)
             term = term if isinstance(term, Tensor) and not isinstance(term, Param) else None
             name = self.flat.names[site.layer]
