@@ -1,6 +1,7 @@
-"""The parts of a training set-up that DML lacks. It refuses what would change the loss, and warns of the rest."""
+"""The parts of a training set-up that DML lacks, which it refuses by name."""
 
 from nnlib.dml import library
+from nnlib.dml.tally_spelling import is_tally
 from nnlib.training.criteria import BoundCriterion
 from nnlib.training.plan import Plan
 
@@ -12,7 +13,7 @@ def has_function(bound: BoundCriterion) -> bool:
     assert head
     axes = bound.criterion.get("axes")
     sums_whole_samples = axes is None or set(axes) >= set(range(1, len(head.shape)))
-    return f"{bound.criterion.kind}_forward" in library.functions() and sums_whole_samples
+    return is_tally(bound) or (f"{bound.criterion.kind}_forward" in library.functions() and sums_whole_samples)
 
 
 def check_supported(plan: Plan, training: bool) -> None:
@@ -21,20 +22,19 @@ def check_supported(plan: Plan, training: bool) -> None:
         for loss in plan.losses + plan.validation_losses
         if not has_function(loss)
     ]
+    ways_out = [USE_THE_CPU]
+    metrics = [f"the metric {metric.name!r}" for metric in plan.metrics if not has_function(metric)]
+    if training and plan.setup.iter_size > 1:  # a step weights its batches equally, which a short one's counts are not
+        metrics += [f"the metric {metric.name!r} with an iter_size" for metric in plan.metrics if is_tally(metric)]
+    if metrics:
+        lacking += metrics
+        ways_out.append("choose others with metrics= or --metric")
     lacking += [f"the mask of {bound.subject!r}" for bound in plan.losses + plan.metrics if bound.mask]
     if training:
         lacking += [f"the constraint on {name!r}" for name in plan.constraints]
-    if lacking:
-        raise ValueError(f"DML does not implement {', or '.join(dict.fromkeys(lacking))}. {USE_THE_CPU}")
-
-
-def list_warnings(plan: Plan, training: bool) -> list[str]:
-    warnings = []
-    if names := [metric.name for metric in plan.metrics if not has_function(metric)]:
-        warnings.append(f"DML does not compute the metrics {names}")
+    # A pass hands the optimizer only the summed gradient, from which the uses of a row cannot be told apart.
     if training and plan.sparse_steps:
-        warnings.append(
-            f"DML steps {list(plan.sparse_steps)} by the whole gradient. With this optimizer, Keras takes each use of "
-            "a row apart or skips the unused rows, so its curve differs a little"
-        )
-    return warnings
+        lacking += [f"Keras's sparse step of {name!r} under this optimizer" for name in plan.sparse_steps]
+        ways_out.append("step by the summed gradient with ignore=['sparse_steps'] or --ignore")
+    if lacking:
+        raise ValueError(f"DML does not implement {', or '.join(dict.fromkeys(lacking))}. {', or '.join(ways_out)}")

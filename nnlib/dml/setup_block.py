@@ -12,14 +12,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
+import numpy as np
+
 from nnlib.common.escaping import printable
 from nnlib.common.shapes import Shape
 from nnlib.dml import library, limits
 from nnlib.dml.spelling import call_pieces, column, dml_lines, measure_arguments, scalar
+from nnlib.dml.tally_spelling import counts_shape, find_counter, is_tally, spell_value
 from nnlib.storage.dml_files import argument
 from nnlib.storage.manifest import Head
 from nnlib.training.choices import Choice, keywords
 from nnlib.training.criteria import BoundCriterion, Operand, target_shape
+from nnlib.training.measures import Measures
 from nnlib.training.optimizers import RULES
 from nnlib.training.plan import ParamSettings, Plan
 
@@ -44,8 +48,6 @@ def external_targets(plan: Plan) -> dict[str, BoundCriterion]:
 def render(plan: Plan, refusal: str | None = None) -> str:
     """Return the block's text. With a `refusal`, it starts with that as a comment, and stops the script."""
     lines = [START]
-    for warning in limits.list_warnings(plan, training=True):
-        lines += _write_comment(warning)
     plan = plan.keeping(limits.has_function)
     if refusal:
         lines += _write_comment(refusal)
@@ -61,6 +63,28 @@ def render(plan: Plan, refusal: str | None = None) -> str:
         _write_update(plan),
     ]
     return "\n".join([*lines, "\n\n".join("\n".join(part) for part in parts), END])
+
+
+def parse_measures(line: str, plan: Plan, training: bool, samples: int) -> Measures:
+    """Parse the line that the script prints for so many samples, if it was given counts=TRUE.
+
+    This goes by position, since the line has only a safe form of each name.
+    """
+    reported = plan.reported_criteria(training)
+    texts = re.findall(r"=(\S+)", line)
+    loss, *texts = texts[: len(reported) + 1] if training else texts[-len(reported) - 1 :]
+    measures: Measures = {"loss": float(loss)}
+    for bound, text in zip(reported, texts, strict=True):
+        if is_tally(bound):
+            cells = text.replace(",", ".").strip(";").split(";")  # the JVM's locale may have a decimal comma
+            measures[bound.name] = np.array(cells, "float64").reshape(counts_shape(bound)) * samples
+        else:
+            measures[bound.name] = float(text)
+    return measures
+
+
+def _count_columns(bound: BoundCriterion) -> int:
+    return math.prod(counts_shape(bound)) if is_tally(bound) else 1
 
 
 def _write_comment(text: str) -> list[str]:
@@ -138,12 +162,14 @@ class _SetupWriter:
         optimizer = plan.setup.optimizer
         lines += [
             f"targets = {targets}",
-            f"measure_count = {1 + len(plan.reported_criteria(training=True))}",
+            f"measure_count = {1 + sum(map(_count_columns, plan.reported_criteria(training=True)))}",
             f"learning_rate = ifdef($learning_rate, {float(optimizer.get('learning_rate')) if optimizer else 0.0!r})",
             f"slots = {RULES[optimizer.kind].slots if optimizer else 1}  # the rows of the optimizer's state",
             f"splits_batches = {scalar(plan.splits_batches)}  # whether a batch's gradient is the mean of its samples'",
             f"averaging = matrix(1, rows={max(len(plan.fitting.averaged), 1)}, cols=1)  # 0 freezes a batch norm",
         ]
+        if any(map(is_tally, plan.metrics)):
+            lines.append('if (iter_size > 1 & validation_rows < nrow(X)) stop("These metrics need an iter_size of 1")')
         for row, layer in enumerate(plan.fitting.averaged, 1):
             if layer in plan.frozen_layers:
                 lines.append(f"averaging[{row}, 1] = 0  # {printable(layer)}")
@@ -198,7 +224,8 @@ class _SetupWriter:
         head = bound.operands[0].head
         assert head
         arguments = _spell_arguments(bound, operands, head.shape, backward=False)
-        lines += _write_call(variable, f"{bound.criterion.kind}_forward", arguments)
+        function, sizes = find_counter(bound) if is_tally(bound) else (f"{bound.criterion.kind}_forward", {})
+        lines += _write_call(variable, function, arguments | sizes)
         if division := self._spell_division(bound.operands[0], bound.mean_axes(backward=False)):
             lines.append(f"{variable} = {variable}{division}")
         if backward and bound.weight:
@@ -231,11 +258,27 @@ class _SetupWriter:
 
 def _write_describe(plan: Plan) -> list[str]:
     body = ['text = " " + ifelse(training, "", "val_") + "loss=" + as.scalar(measures[1, 1])']
+    if any(map(is_tally, plan.metrics)):
+        body.append("gives_counts = ifdef($counts, FALSE)  # so that `fit` can add up those of several runs")
     for training, condition, prefix in (True, "training", ""), (False, "!training", "val_"):
-        for i, bound in enumerate(plan.reported_criteria(training), 2):
+        first = 2
+        for bound in plan.reported_criteria(training):
             label = prefix + re.sub(r"\W", "_", bound.name, flags=re.ASCII)
-            body.append(f'if ({condition}) text = text + " {label}=" + as.scalar(measures[1, {i}])')
+            if is_tally(bound):
+                body += [f"if ({condition}) {{", *_write_tally(bound, label, first), "}"]
+            else:
+                body.append(f'if ({condition}) text = text + " {label}=" + as.scalar(measures[1, {first}])')
+            first += _count_columns(bound)
     return _write_function("Name the measures.", "describe", ["measures", "Boolean training"], ["String text"], body)
+
+
+def _write_tally(bound: BoundCriterion, label: str, first: int) -> list[str]:
+    ending, value = spell_value(bound)
+    return [
+        f"  counts = measures[1, {first}:{first + _count_columns(bound) - 1}]",
+        f'  if (gives_counts) text = text + " {label}=" + joined_cells(counts)',
+        f'  else text = text + " {label}{ending}=" + {value}',
+    ]
 
 
 def _write_param_table(plan: Plan) -> list[str]:

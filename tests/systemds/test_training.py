@@ -99,6 +99,9 @@ TOKENS, SCORES = np.arange(30).reshape(10, 3) % 5, np.eye(3)[np.arange(30).resha
         ({}, {"validation_data": (TOKENS, SCORES, np.ones(10))}, "sample_weight or class_weight"),
         ({}, {"loss": nnlib.Loss("dice", axes=[0, 1])}, "the loss dice along these axes"),
         ({}, {"loss": lambda y_true, y_pred: abs(y_true - y_pred)}, "the loss <lambda>"),
+        ({}, {"optimizer": "adam"}, "Keras's sparse step of 'embedding.*ignore=..sparse_steps"),
+        ({}, {"metrics": nnlib.Metric("dice", axes=[0, 1])}, "the metric 'dice'.*metrics="),
+        ({}, {"metrics": "auc", "iter_size": 2}, "the metric 'auc' with an iter_size"),
     ],
 )
 def test_what_dml_lacks_is_refused_by_name(layers, options, lacking):
@@ -107,19 +110,12 @@ def test_what_dml_lacks_is_refused_by_name(layers, options, lacking):
         net.fit(TOKENS, SCORES, **{"loss": "mse", "optimizer": "sgd"} | options)
 
 
-def test_dml_says_what_it_leaves_out():
+def test_the_script_of_a_set_up_that_dml_lacks_says_so_and_ignore_lets_it_train():
     model = tagger(mask_zero=True)
-    model.compile("adam", "mse", metrics=["root_mean_squared_error", "mae"])
+    model.compile("adam", "mse")
     folder = translate(model, "out")
     assert "DML does not implement the mask of 'tags'" in Path("out/dml/train.dml").read_text()
-    net = nnlib.load(folder, "systemds")
-    with pytest.warns(
-        UserWarning, match="DML (does not compute .*'root_mean_squared_error'|steps .* whole gradient)"
-    ) as seen:
-        got = net.fit(TOKENS, SCORES, ignore="tags_masked_loss")
-    want = nnlib.load(folder).evaluate(TOKENS, SCORES, ignore="tags_masked_loss")
-    assert len(seen) == 2
-    assert got == {name: [pytest.approx(want[name], 1e-5)] for name in ("loss", "mae")}
+    assert_same_training(folder, TOKENS, SCORES, ignore=["tags_masked_loss", "sparse_steps"])
 
 
 def test_a_keras_set_up_over_two_calls():
