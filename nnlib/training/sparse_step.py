@@ -2,11 +2,12 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from nnlib.common.arrays import Array, is_on_gpu, namespace
+from nnlib.common.dispatch import tunable
 from nnlib.layers.indices import TableLookup, recorded_lookups
 from nnlib.reference.scattering import Targets, sum_by_index
 from nnlib.training.choices import Optimizer
@@ -74,9 +75,25 @@ def update_table(
     w: Array, uses: RowGradients, slots: Slots, mode: str, optimizer: Optimizer, rate: float, step: int, decay: Decay
 ) -> tuple[Array, Slots]:
     """Return the new table and the rule's new state."""
+    targets = Targets(uses.rows, len(w))
+    return update_rows(w, uses.values, targets, slots, mode, optimizer.kind, rate, step, decay, optimizer.own_options)
+
+
+@tunable
+def update_rows(
+    w: Array,
+    uses: Array,
+    targets: Targets,
+    slots: Slots,
+    mode: str,
+    kind: str,
+    rate: float,
+    step: int,
+    decay: Decay,
+    options: Mapping[str, Any],
+) -> tuple[Array, Slots]:
+    """Take the step for the gradients `uses` of the rows `targets`. Of `decay`, only the decoupled one may be set."""
     xp = namespace(w)
-    kind = optimizer.kind
-    options = optimizer.own_options
     if mode == "each_use" or kind == "nadam":  # the other rows' slots decay
         new_w, new_slots = update_param(w, xp.zeros(w.shape, w.dtype), slots, kind, rate, step, decay, options)
     else:
@@ -84,14 +101,14 @@ def update_table(
     if mode == "used_rows":
         new_w = w * (1 - decay.decoupled)
 
-    terms = {"value": uses.values}
+    terms = {"value": uses}
     if mode == "each_use" and kind == "adamax":
-        terms["summed_magnitudes"] = abs(uses.values)
+        terms["summed_magnitudes"] = abs(uses)
     elif mode == "each_use":
-        terms["summed_squares"] = uses.values * uses.values
-    used, places = xp.unique(uses.rows, return_inverse=True)
-    targets = Targets(places.ravel(), len(used))
-    sums = {name: sum_by_index(each, targets).reshape(len(used), *w.shape[1:]) for name, each in terms.items()}
+        terms["summed_squares"] = uses * uses
+    used, places = xp.unique(targets.indices, return_inverse=True)
+    among_used = Targets(places.ravel(), len(used))
+    sums = {name: sum_by_index(each, among_used).reshape(len(used), *w.shape[1:]) for name, each in terms.items()}
 
     count = len(used) if is_on_gpu(w) else math.ceil(_CELLS_IN_CACHE / w[0].size)
     for block in (slice(start, start + count) for start in range(0, len(used), count)):

@@ -27,7 +27,7 @@ from nnlib.reference import (
     warping,
 )
 from nnlib.reference.pointwise import NO_RELU, ReluParams
-from nnlib.training import optimizer_step
+from nnlib.training import optimizer_step, sparse_step
 from nnlib.training.optimizers import RULES, Gradient
 
 # Around the widths of every target's registers and tiles.
@@ -350,15 +350,34 @@ def _(draw):
     return draw.tensor(), draw.rng
 
 
-@case(optimizer_step.update_param)
-def _(draw):
-    kind, g = draw.one_of(optimizer_step.FUSED_RULES), draw.tensor()
+def draw_step(draw, kind, like):
+    """Return a rule's slots, the step that they are from, and its options."""
     defaults = RULES[kind].function.__kwdefaults__
     options = {
         name: draw.one_of([value, not value if isinstance(value, bool) else 0.5]) for name, value in defaults.items()
     }
     slots, step = (np.zeros((), "float32"),) * RULES[kind].slots, draw.up_to(3)
     for earlier in range(1, step):
-        _, slots = RULES[kind].function(Gradient(draw.weights(*g.shape), g), slots, 0.1, earlier, **options)
+        _, slots = RULES[kind].function(Gradient(draw.weights(*like.shape), like), slots, 0.1, earlier, **options)
+    return slots, step, options
+
+
+@case(sparse_step.update_rows)
+def _(draw):
+    kind = draw.one_of(["adagrad", "rmsprop", "adadelta", "adam", "adamax", "nadam"])
+    w = draw.weights(draw.up_to(200), draw.one_of(WIDTHS))
+    uses = draw.data(draw.up_to(300), w.shape[1])
+    targets = scattering.Targets(draw.rng.integers(len(w), size=len(uses)), len(w))
+    slots, step, options = draw_step(draw, kind, w)
+    if kind == "rmsprop":  # a sum's square can exceed the summed squares, which centring would take the root of
+        options["centered"] = False
+    decay = optimizer_step.Decay(decoupled=draw.one_of([0.0, 0.1]))
+    return w, uses, targets, slots, "each_use", kind, 0.1, step, decay, options
+
+
+@case(optimizer_step.update_param)
+def _(draw):
+    kind, g = draw.one_of(optimizer_step.FUSED_RULES), draw.tensor()
+    slots, step, options = draw_step(draw, kind, g)
     decay = optimizer_step.Decay(*(draw.one_of([0.0, 0.1]) for _ in range(3)))
     return draw.weights(*g.shape), g, slots, kind, 0.1, step, decay, options

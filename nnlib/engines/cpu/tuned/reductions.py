@@ -75,13 +75,19 @@ def _max_rows(x: Array, samples: int, rows: int, _is_last: bool) -> Array:
     return y
 
 
+def group_by_index(targets: scattering.Targets) -> tuple[Array, Array]:
+    """Return the terms' positions in the order of their rows, and where each row starts among those."""
+    order = np.argsort(targets.indices, kind="stable").astype("int64", copy=False)
+    starts = np.zeros(targets.rows + 1, "int64")
+    np.cumsum(np.bincount(targets.indices, minlength=targets.rows), out=starts[1:])
+    return order, starts
+
+
 @implements(scattering.sum_by_index, "cpu")
 def sum_by_index(x: Array, targets: scattering.Targets) -> Any:
     if x.ndim != 2 or targets.indices.shape != x.shape[:1]:
         return NotImplemented
-    order = np.argsort(targets.indices, kind="stable").astype("int64", copy=False)
-    starts = np.zeros(targets.rows + 1, "int64")
-    np.cumsum(np.bincount(targets.indices, minlength=targets.rows), out=starts[1:])
+    order, starts = group_by_index(targets)
     y = memory.empty((targets.rows, x.shape[1]))
     tasks, per_task = split_into_tasks(len(y), x.shape[1] * ceil_div(len(x), len(y)))
     run("sum_rows_by_index", tasks, contiguous(x), y, order, starts, x.shape[1], len(y), per_task)
