@@ -108,17 +108,19 @@ def apply_overrides(
 
 
 def _drop_settings(setup: Training, names: Sequence[str]) -> Training:
-    """Return the set-up without the masks and constraints that `names` has. Any other must be an unsupported one."""
+    """Return the set-up without the masks, constraints and sparse steps in `names`. Any other must be unsupported."""
     mask_names = {output: f"{output}_masked_loss" for output in setup.masks}
     constraint_names = {param: each.get("name") or f"{param}_constraint" for param, each in setup.constraints.items()}
     optional = list(dict.fromkeys([*mask_names.values(), *constraint_names.values()]))
+    optional += ["sparse_steps"] if setup.sparse_steps else []
     if unknown := [name for name in names if name not in (*setup.unsupported, *optional)]:
-        others = f", and the masks and constraints {optional}" if optional else ""
+        others = f", and the optional ones {optional}" if optional else ""
         raise ValueError(f"ignore names {unknown}, but the unsupported settings are {list(setup.unsupported)}{others}")
     return replace(
         setup,
         masks={output: mask for output, mask in setup.masks.items() if mask_names[output] not in names},
         constraints={param: each for param, each in setup.constraints.items() if constraint_names[param] not in names},
+        sparse_steps={} if "sparse_steps" in names else setup.sparse_steps,
     )
 
 

@@ -33,6 +33,7 @@ from translator.keras.lowering.inline import FlatNetwork, inline_network
 from translator.keras.optimizer_state import import_optimizer_state
 from translator.keras.plugins.stubs import StubMaker
 from translator.keras.prepare import PreparedLayer, Problem, prepare_all
+from translator.keras.training.added_terms import AddedTerms
 from translator.keras.training.context import TrainingContext
 from translator.keras.training.extra_heads import ExtraHeads
 from translator.keras.training.setup import read_objective, training_warnings
@@ -45,6 +46,8 @@ _OWN_CODE = "If you have the Python file that defines them, pass it with --custo
 
 class Traces(Protocol):
     """What a SavedModel adds: a way to lower the layers whose configs do not say what they compute."""
+
+    terms: AddedTerms
 
     def link(self, network: Network) -> None: ...
 
@@ -87,13 +90,20 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
     flat = inline_network(network, era)
     outputs = {name: _find_output(flat, name) for name in request.outputs} or flat.outputs
     sites = in_running_order(outputs.values())
+    added = flat.added if {*flat.outputs.values()} <= {*outputs.values()} else []
+    all_sites = in_running_order([*outputs.values(), *(result for site in added for result in site.arguments)])
     fresh = prepare_skipped_layers(request.skip_weights, flat.names)
-    plugin_layers = plugins.match_plugins(request.plugins, flat, sites, weights.store, era)
+    plugin_layers = plugins.match_plugins(request.plugins, flat, all_sites, weights.store, era)
     function_plugins = FunctionPlugins(request.plugins, [file.config, file.compiled], plugins.layer_keys(plugin_layers))
     budget = Budget(file.size if weights is file else file.size + weights.size)
     stubs = StubMaker(network, flat, weights.store, era, budget, functools.partial(_make_inputs, flat, sites, request))
-    prepared = _prepare_layers(network, flat, sites, plugin_layers, function_plugins, stubs, era, traces)
-    used = {site.layer: prepared[site.layer] for site in sites if site.layer in prepared}
+    prepared, problems = prepare_all(network, era, function_plugins)
+    if traces:
+        traceable = [site for site in all_sites if site.layer not in plugin_layers]
+        _prepare_from_traces(traces, traceable, prepared, problems)
+    prepared |= {layer: entry for layer, (_, entry) in plugin_layers.items()}
+    _refuse_unprepared(flat, sites, prepared, problems, stubs, era.loads_today and not traces)
+    used = {site.layer: prepared[site.layer] for site in all_sites if site.layer in prepared}
     notes += dict.fromkeys(note for entry in used.values() for note in entry.notes)
     request, within_models = _skip_submodels(request, flat, prepared)
     fresh |= within_models
@@ -103,10 +113,12 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
         stored |= _find_vocabularies(network, file.store, weights.store)
         lowering = GraphLowering(flat, prepared, stored, fresh, era, budget)
         graph = lowering.build_graph(_make_inputs(flat, sites, request, lowering.integers), sites, outputs)
+    terms = traces.terms if traces else AddedTerms()
+    lowering.lower_added_terms(added, problems, terms)
     if traces:
         graph = traces.finish(graph, stored)
     objective = _read_training_setup(
-        file.compiled, network, lowering, graph, outputs, function_plugins, cut=bool(request.outputs)
+        file.compiled, network, lowering, graph, outputs, function_plugins, terms, cut=bool(request.outputs)
     )
     streams = _find_streams(network, flat, graph)
     if streams:
@@ -173,21 +185,15 @@ def open_weights(path: Path, stack: contextlib.ExitStack) -> KerasFile:
     return weights
 
 
-def _prepare_layers(
-    network: Network,
+def _refuse_unprepared(
     flat: FlatNetwork,
     sites: list[CallSite],
-    plugin_layers: plugins.PluginLayers,
-    function_plugins: FunctionPlugins,
+    prepared: dict[KerasLayer, PreparedLayer],
+    problems: dict[KerasLayer, Problem],
     stubs: StubMaker,
-    era: Era,
-    traces: Traces | None,
-) -> dict[KerasLayer, PreparedLayer]:
-    """Prepare all layers, and refuse in one message all the calls that cannot be lowered."""
-    prepared, problems = prepare_all(network, era, function_plugins)
-    if traces:
-        _prepare_from_traces(traces, [site for site in sites if site.layer not in plugin_layers], prepared, problems)
-    prepared |= {layer: entry for layer, (_, entry) in plugin_layers.items()}
+    can_trace: bool,
+) -> None:
+    """Refuse in one message all the calls that cannot be lowered."""
     reasons = {}
     unknown_sites = []
     function_stubs: list[Stub] = []
@@ -204,9 +210,8 @@ def _prepare_layers(
     refuse_layers(
         list(reasons.items()),
         advice([*stubs.make(unknown_sites, prepared), *function_stubs]),
-        _OWN_CODE if has_own_code and era.loads_today and not traces else "",
+        _OWN_CODE if has_own_code and can_trace else "",
     )
-    return prepared
 
 
 def _prepare_from_traces(
@@ -290,6 +295,7 @@ def _read_training_setup(
     graph: Graph,
     outputs: dict[str, Result],
     function_plugins: FunctionPlugins,
+    terms: AddedTerms,
     cut: bool,
 ) -> Objective:
     kept = {result: name for name, result in outputs.items()}
@@ -302,7 +308,7 @@ def _read_training_setup(
         if result in lowering.masks
     }
     given = Training(masks=masks, unsupported=lowering.untrainable)
-    return read_objective(compiled, network, lowering.layers, graph, output_names, copied, given, context)
+    return read_objective(compiled, network, lowering.layers, graph, output_names, copied, given, terms, context)
 
 
 def _unused_layer_warnings(network: Network, flat: FlatNetwork) -> list[str]:

@@ -1,6 +1,5 @@
 """Running a model's DML scripts on arrays."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -95,8 +94,6 @@ class DmlEngine:
 
     def _make_trainer(self, plan: Plan, training: bool) -> Trainer:
         limits.check_supported(plan, training)
-        for warning in limits.list_warnings(plan, training):
-            warnings.warn(warning, stacklevel=5)
         text = self._script_source(dml_files.TRAIN).decode().replace("\r\n", "\n")
         return Trainer(text, self._files.home / folder.DML / dml_files.TRAIN, plan, self._launcher, self._prepare)
 

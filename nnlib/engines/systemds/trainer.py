@@ -13,7 +13,7 @@ from nnlib.common.arrays import Array, as_input
 from nnlib.common.dtypes import DType
 from nnlib.common.errors import EngineError
 from nnlib.data.carried_states import States
-from nnlib.dml import library, limits, setup_block
+from nnlib.dml import library, setup_block
 from nnlib.engines.systemds.job import Job
 from nnlib.engines.systemds.launchers import SingleNode, Spark
 from nnlib.engines.systemds.staging import cut_pieces, stage_whole
@@ -44,13 +44,6 @@ def _replace_setup(script: str, path: Path, plan: Plan) -> str:
     return "\n\n".join([script.replace(present[0], wanted), *missing]) + "\n"
 
 
-def _parse_measures(line: str, plan: Plan, training: bool) -> dict[str, float]:
-    """Parse an epoch's losses and metrics by position, since the script prints only a safe form of each name."""
-    values = [float(value) for value in re.findall(r"=(\S+)", line)]
-    names = ["loss", *(term.name for term in plan.reported_criteria(training))]
-    return dict(zip(names, values[: len(names)] if training else values[-len(names) :], strict=True))
-
-
 def _read_carried(job: Job, like: States) -> States:
     """Read a stateful model's states, which train.dml keeps side by side in one matrix."""
     if not like:
@@ -71,7 +64,7 @@ class Trainer:
     ) -> None:
         """`prepare` checks a dataset, and returns it as the script takes it."""
         self._prepare = prepare
-        self._plan = plan.keeping(limits.has_function)
+        self._plan = plan
         self._launcher = launcher
         self._text = _replace_setup(script, path, plan)
         self._path = path
@@ -87,9 +80,10 @@ class Trainer:
                 with Job(self._launcher.scratch) as job:
                     self._run(job, State(params, carried=states), [piece.samples], options, lines.append)
                     states = _read_carried(job, states)
-                sums = add_measures(sums, _parse_measures(lines[0], self._plan, training=False), len(piece.samples))
+                measures = setup_block.parse_measures(lines[0], self._plan, False, len(piece.samples))
+                sums = add_measures(sums, measures, len(piece.samples))
                 seen += len(piece.samples)
-        return finish_measures([], sums, seen), states
+        return finish_measures(self._plan.metrics, sums, seen), states
 
     def train(self, run: Run) -> None:
         options = {"seed": run.seed % 2**31, **self._parallelism()}
@@ -111,9 +105,14 @@ class Trainer:
         options |= {"validation_rows": sum(map(len, data[1:])), "batch_size": run.data.batch_size}
         entries: list[dict[str, float]] = []
 
+        def parse(line: str, training: bool, samples: int) -> dict[str, float]:
+            return finish_measures(self._plan.metrics, setup_block.parse_measures(line, self._plan, training, samples))
+
         def log_epoch(line: str) -> None:
-            validation = _parse_measures(line, self._plan, training=False) if run.validation else {}
-            entries.append(run.log_epoch(_parse_measures(line, self._plan, training=True), validation, len(entries)))
+            full_batches = min(per_epoch, steps - per_epoch * len(entries)) * run.data.batch_size
+            measures = parse(line, True, full_batches if run.pacing.steps else min(full_batches, len(data[0])))
+            validation = parse(line, False, len(data[1])) if run.validation else {}
+            entries.append(run.log_epoch(measures, validation, len(entries)))
 
         trained = self._train_in_one_job(run, data, steps, options, log_epoch)
         epochs, into_epoch = divmod(steps, per_epoch)
@@ -127,7 +126,7 @@ class Trainer:
             lines: list[str] = []
             in_order = {"shuffle": "FALSE", "wrap": "FALSE", "validation_rows": 0, "batch_size": piece.batch_size}
             trained = self._train_in_one_job(run, [piece.samples], piece.steps, options | in_order, lines.append)
-            measures: Measures = {**_parse_measures(lines[0], self._plan, training=True)}
+            measures = setup_block.parse_measures(lines[0], self._plan, True, len(piece.samples))
             run.record_steps(trained, measures, len(piece.samples), piece.steps)
         run.end_epoch(run.validate(self.evaluate))
 
@@ -209,6 +208,7 @@ class Trainer:
             binary_blocks.write(job.folder / "carried", np.hstack([dml_files.as_matrix(x) for x in state.carried]))
             names.append("carried")
         arguments = {name: self._launcher.location(job, name) for name in names} | options | {"format": "binary"}
+        arguments["counts"] = "TRUE"
         arguments |= {"iter_size": plan.setup.iter_size, "first_step": state.step}
         job.on_line = lambda line: on_epoch(line) if line.startswith("epoch ") else None
         self._launcher.run(job, self._path, arguments, options.get("parallel") == "spark", self._text.encode())

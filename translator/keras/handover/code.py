@@ -14,6 +14,8 @@ _HARMLESS = {
     # What holds layers, and other names for them
     "BatchNormalizationV1", "BatchNormalizationV2", "Container", "Functional", "GRUCell", "InputLayer", "LSTMCell",
     "Model", "Network", "Pipeline", "RNN", "Sequential", "SimpleRNNCell", "SyncBatchNormalization", "TimeDistributed",
+    # What `add_loss` and `add_metric` leave in a model
+    "AddLoss", "AddMetric",
     # Initialisers
     "Constant", "GlorotNormal", "GlorotUniform", "HeNormal", "HeUniform", "Identity", "IdentityInitializer",
     "LecunNormal", "LecunUniform", "Ones", "Orthogonal", "OrthogonalInitializer", "RandomNormal", "RandomUniform",

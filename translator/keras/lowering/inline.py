@@ -28,6 +28,8 @@ class FlatNetwork:
     """For each call of a layer, those of the nested models around it, and its own."""
     submodels: dict[str, list[KerasLayer]] = field(default_factory=dict)
     """The layers in each nested model, by its path, and also by its own name if no other has that."""
+    added: list[CallSite] = field(default_factory=list)
+    """The calls that `add_loss` and `add_metric` have left, once for each call of their model."""
 
 
 def inline_network(network: Network, era: Era) -> FlatNetwork:
@@ -81,12 +83,13 @@ class _Inliner:
                 return results[result.index]
             return Result(_require_result(results[0], result.site.layer.name).site, result.index)
 
-        for site in in_running_order(result for _, result in network.outputs):
+        for site in in_running_order([*(result for _, result in network.outputs), *map(Result, network.added)]):
             if site not in bound:
                 call = CallSite(site.layer, *map_leaves(Result, resolve, [site.positional, site.keywords]))
                 bound[site] = self._inline_site(call, path, training)
                 if network.sequential and not site.layer.nested:
                     self.flat.single_result_sites.add(bound[site][0].site)
+        self.flat.added += [bound[site][0].site for site in network.added]
         # A Sequential that ends in a model of several outputs returns them all.
         last = network.outputs[-1][1]
         rest = bound[last.site][1:] if network.sequential else []
