@@ -28,9 +28,11 @@ SIDES = {"reading": 224, "small": 180, "augmented": 180, "mobilenet": 160}
 
 def write_photos(folder: Path, count: int, size: tuple[int, int]) -> None:
     """Cut them from scikit-image's photographs, so that they take as long to decode as real ones."""
-    from skimage import data
+    import skimage.data
 
-    originals = [Image.fromarray(read()) for read in (data.astronaut, data.chelsea, data.coffee, data.rocket)]
+    originals = [
+        Image.fromarray(getattr(skimage.data, name)()) for name in ("astronaut", "chelsea", "coffee", "rocket")
+    ]
     rng = np.random.default_rng(0)
     for number in range(count):
         original = originals[number % CLASSES]

@@ -1,8 +1,9 @@
 """Binds losses and metrics to the tensors that they read."""
 
+import functools
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -69,7 +70,7 @@ class BoundCriterion:
 
     @property
     def argument_names(self) -> list[str]:
-        return _argument_names(self.criterion)
+        return _argument_names(self.criterion.function)
 
     @property
     def weight(self) -> float:
@@ -95,9 +96,10 @@ class BoundCriterion:
         return self.criterion.get("mean_axes") or ()
 
 
-def _argument_names(criterion: Criterion) -> list[str]:
-    options = keywords(criterion.function)
-    return [name for name in inspect.signature(criterion.function).parameters if name not in (*options, "weight")]
+@functools.lru_cache  # each batch of a data set is checked
+def _argument_names(function: Callable[..., Any]) -> list[str]:
+    options = keywords(function)
+    return [name for name in inspect.signature(function).parameters if name not in (*options, "weight")]
 
 
 def target_shape(term: BoundCriterion) -> tuple[Shape, int | None]:
@@ -135,7 +137,7 @@ def bind_criteria(criteria: Sequence[Criterion], heads: Mapping[str, Head], suff
             raise ValueError(f"a {suffix} is of {unknown[0]!r}, but the tensors that one can judge are {list(heads)}")
         operands = [Operand(name, heads[name]) for name in head_names]
         criterion, operands[0] = _resolve_options(criterion, operands[0])
-        arguments = _argument_names(criterion)
+        arguments = _argument_names(criterion.function)
         if len(arguments) > 1:
             target = criterion.get("target")
             operands.append(Operand(target, heads.get(target)) if target else Operand(head_names[0]))

@@ -141,8 +141,10 @@ class Plan:
 
         submodels = manifest.submodels
         frozen_in_source = set(match_params(setup.frozen, params, submodels))
-        self.frozen = frozen_in_source - set(match_params(unfreeze, params, submodels))
-        self.frozen |= set(match_params(freeze, params, submodels))
+        to_freeze, to_unfreeze = (set(match_params(names, params, submodels)) for names in (freeze, unfreeze))
+        if to_freeze >= set(params):  # "all but these"
+            to_freeze -= to_unfreeze
+        self.frozen = (frozen_in_source - to_unfreeze) | to_freeze
         trainable_layers = {layer_of(param) for param in params if param not in self.frozen}
         self.frozen_layers = set(map(layer_of, params)) - trainable_layers
         self.param_settings = self._resolve_param_settings(params)
