@@ -259,9 +259,9 @@ class Net:
         )
         pacing = Pacing.choose(plan.setup, samples, epochs, steps_per_epoch, has_own_layers=x is None)
         pacing.check_rereadable(samples, validation)
-        checkpoint_file = (
-            CheckpointFile(Path(checkpoint), self._files.script or b"", self._params.as_stored) if checkpoint else None
-        )
+        trained_on = samples.dataset.trained_on or self._trained_on
+        provenance = self._files.script or b"", self._params.as_stored, trained_on.to_json()
+        checkpoint_file = CheckpointFile(Path(checkpoint), *provenance) if checkpoint else None
         with locks.reserve_files(output_paths), self._states.lock:
             carried = self._states_for(samples, {"the training data": samples, "the validation data": validation})
             plan = self._engine.revise_plan(plan, self._params.snapshot(), samples, carried)
@@ -333,7 +333,7 @@ class Net:
         params = dict(self._params.snapshot())
         if setup_key != (plan.optimizer, plan.frozen):
             return State(params) if resume_from else start_from_source(self._files, params, plan)
-        return State(params, earlier.slots, earlier.step, rate_scale=earlier.rate_scale)
+        return State(params, earlier.slots, earlier.step)
 
     def evaluate(
         self,
@@ -376,7 +376,7 @@ class Net:
         """
         stored = weight_loading.read_params(Path(path), self._manifest, self._params, skip)
         self._params.assign(stored, as_stored=self._params.as_stored or not skip)
-        loaded = weight_loading.read_trained_on(Path(path))
+        loaded = weight_loading.read_trained_on(Path(path)) or self._trained_on
         self._trained_on = replace(loaded, classes=self._trained_on.classes) if skip else loaded
         self._optimizer_state = None, State({})
 

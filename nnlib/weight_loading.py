@@ -31,10 +31,12 @@ def read_params(path: Path, manifest: Manifest, params: Mapping[str, Array], ski
     return {name: stored[name] for name in wanted}
 
 
-def read_trained_on(path: Path) -> TrainedOn:
-    """Return what the weights at `path` say of their training images. Checkpoints and DML's files say nothing."""
-    file = path / folder.WEIGHTS if path.is_dir() else path
-    return TrainedOn.read(file) if file.is_file() else TrainedOn()
+def read_trained_on(path: Path) -> TrainedOn | None:
+    """Return what the weights at `path` say of their training images. Only a model's folder can say there were none."""
+    if (path / folder.WEIGHTS).is_file():
+        return TrainedOn.read(path / folder.WEIGHTS)
+    record = TrainedOn.read(path) if path.is_file() else None
+    return None if record == TrainedOn() else record
 
 
 def _read_file(path: Path) -> Mapping[str, Array]:

@@ -1,5 +1,6 @@
 """What a user can choose about how images become numbers, and the record of what a model was trained with."""
 
+import base64
 import json
 import re
 from collections.abc import Sequence
@@ -40,7 +41,8 @@ class ImageOptions:
     """The options for images. Where one is None, the source model decides."""
 
     preprocess: str | None = None
-    mean: tuple[float, ...] | Path | None = None
+    mean: tuple[float, ...] | Path | bytes | None = None
+    """Numbers, a file, or the content of a .npy file."""
     scale: tuple[float, ...] | None = None
     resize: ResizeOption | None = None
 
@@ -57,19 +59,20 @@ class TrainedOn:
     classes: tuple[str, ...] = ()
     preprocess: str | None = None
     mean: tuple[float, ...] | None = None
-    mean_file: str | None = None
+    mean_image: str | None = None
+    """A .npy file in base64."""
     scale: tuple[float, ...] | None = None
     resize: ResizeOption | None = None
 
     @classmethod
     def of(cls, classes: Sequence[str], options: ImageOptions) -> Self:
-        mean = None if isinstance(options.mean, Path) else options.mean
-        mean_file = str(options.mean.resolve()) if isinstance(options.mean, Path) else None
-        return cls(tuple(classes), options.preprocess, mean, mean_file, options.scale, options.resize)
+        mean = options.mean if isinstance(options.mean, tuple) else None
+        mean_image = base64.b64encode(options.mean).decode() if isinstance(options.mean, bytes) else None
+        return cls(tuple(classes), options.preprocess, mean, mean_image, options.scale, options.resize)
 
     @property
     def image_options(self) -> ImageOptions:
-        mean = Path(self.mean_file) if self.mean_file else self.mean
+        mean = base64.b64decode(self.mean_image) if self.mean_image else self.mean
         return ImageOptions(self.preprocess, mean, self.scale, self.resize)
 
     def to_json(self) -> str | None:

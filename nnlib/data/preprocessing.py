@@ -1,5 +1,6 @@
 """Preprocessing an image for a model: resizing, cropping and normalizing its pixels."""
 
+import io
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -182,9 +183,19 @@ def _choose_normalization(
     if isinstance(options.mean, Path):
         mean = _convert_mean(_read_mean(options.mean), channels, str(options.mean))
         normalization = replace(normalization, mean=mean)
+    elif isinstance(options.mean, bytes):
+        mean = _convert_mean(np.load(io.BytesIO(options.mean)), channels, "the mean image")
+        normalization = replace(normalization, mean=mean)
     elif options.mean:
         normalization = replace(normalization, mean=options.mean)
     return replace(normalization, scale=options.scale or normalization.scale)
+
+
+def pack_mean(path: Path) -> bytes:
+    """Return a mean image in a form that can be stored with the weights."""
+    stream = io.BytesIO()
+    np.save(stream, _read_mean(path).astype("float32"))
+    return stream.getvalue()
 
 
 def _read_mean(path: Path) -> Array:

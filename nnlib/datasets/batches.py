@@ -3,31 +3,36 @@
 import collections.abc
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from nnlib.common.arrays import Array, Generator
 from nnlib.common.sparse import is_sparse
 from nnlib.data.by_name import is_frame
-from nnlib.datasets.protocol import BatchPlan, Dataset
+from nnlib.datasets.protocol import BatchPlan, Dataset, IndexedDataset
 
 
-def open_batches(value: Any, has_targets: bool) -> Dataset | None:
+def open_batches(value: Any, inputs: int, has_targets: bool) -> Dataset | None:
     """Return `value` as a data set, or None if it is arrays."""
     is_array = hasattr(value, "shape") or hasattr(value, "__array__") or is_sparse(value) or is_frame(value)
     if is_array or isinstance(value, Mapping | str | bytes | os.PathLike):
         return None
     if isinstance(value, collections.abc.Sequence):
-        holds_batches = has_targets and len(value) and all(map(_is_batch_with_targets, value))
+        holds_batches = has_targets and len(value) and all(_is_batch_with_targets(item, inputs) for item in value)
         return _BatchSequence(value) if holds_batches else None
     if hasattr(value, "__getitem__") and hasattr(value, "__len__"):
         return _BatchSequence(value)
     return _BatchStream(value) if isinstance(value, Iterable) else None
 
 
-def _is_batch_with_targets(item: Any) -> bool:
-    return isinstance(item, tuple) and len(item) in (2, 3) and not np.isscalar(item[0])
+def _is_batch_with_targets(item: Any, inputs: int) -> bool:
+    """Tell (x, y) from a sample's numbers, and from the arrays of several inputs."""
+    if not isinstance(item, tuple) or len(item) not in (2, 3) or np.isscalar(item[0]):
+        return False
+    return inputs == 1 or isinstance(item[0], tuple | list | Mapping) or is_frame(item[0])
 
 
 def _copy_batch(batch: Any) -> Any:
@@ -49,8 +54,24 @@ def _as_arguments(batch: Any) -> tuple[Any, ...]:
     return tuple(map(_copy_batch, parts))
 
 
+class _Numbers(IndexedDataset):
+    """Gives the numbers of a sequence's batches, in the order that samples would have."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def read_rows(self, rows: Array | slice, rng: Callable[[], Generator], training: bool) -> int:
+        return int(rows.start if isinstance(rows, slice) else rows[0])
+
+    def describe(self) -> str:
+        return f"a sequence of {self._count} batches"
+
+
 class _BatchSequence(Dataset):
-    """As in Keras, whole batches are shuffled, and `on_epoch_end` is called after each pass."""
+    """As in Keras, whole batches are shuffled, and the sequence is told when an epoch begins and ends."""
 
     def __init__(self, batches: Any) -> None:
         self._batches = batches
@@ -62,11 +83,10 @@ class _BatchSequence(Dataset):
         return self._count
 
     def read(self, reading: BatchPlan) -> Iterator[Any]:
-        order = reading.shuffling_rng().permutation(self._count) if reading.shuffle else np.arange(self._count)
-        stop = self._count if reading.stop is None else reading.stop
-        runs_on = reading.offset is not None
-        for number in range(reading.start, stop if runs_on else min(stop, self._count)):
-            yield _as_arguments(self._batches[int(order[number % self._count])])
+        if hasattr(self._batches, "on_epoch_begin"):
+            self._batches.on_epoch_begin()
+        for number in _Numbers(self._count).read(replace(reading, batch_size=1)):
+            yield _as_arguments(self._batches[number])
         if hasattr(self._batches, "on_epoch_end"):
             self._batches.on_epoch_end()
 
@@ -74,7 +94,7 @@ class _BatchSequence(Dataset):
         return _as_arguments(self._batches[0])
 
     def describe(self) -> str:
-        return f"a sequence of {self._count} batches"
+        return _Numbers(self._count).describe()
 
 
 class _BatchStream(Dataset):

@@ -97,7 +97,8 @@ class CaffeImages(ABC):
         images = self._read_images(rows)
         if self._has_mean_image:  # it is cropped and mirrored with the image
             images = [image - self._mean for image in images]
-        batch = crop_and_mirror(images, self._crop, layer.mirror, rng, training).astype("float32", copy=False)
+        mirrors = layer.mirror and (training or layer.phase == "TEST")
+        batch = crop_and_mirror(images, self._crop, mirrors, rng, training).astype("float32", copy=False)
         if not self._has_mean_image:
             batch -= self._mean
         batch *= np.float32(layer.scale)

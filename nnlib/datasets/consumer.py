@@ -1,7 +1,7 @@
 """What a data set needs to know of the model that it is opened for."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,11 +30,11 @@ class TargetForm:
     """They add up to 1 over the classes, as those of a softmax do."""
 
     def count_classes(self, axis: int = -1) -> int | None:
-        """A single value tells two classes apart."""
+        """A single fraction tells two classes apart, and any other single value is a quantity."""
         if self.is_sparse:
             return self.classes
         width = self.shape[axis] if len(self.shape) > 1 else 1
-        return 2 if width == 1 else width
+        return width if width != 1 else 2 if self.is_fraction else None
 
     def encode(self, labels: Array, axis: int = -1) -> Array:
         """Return the numbers of classes in this form. `axis` is that of a one-hot target's classes."""
@@ -46,8 +46,10 @@ class TargetForm:
 
     def check_labels(self, labels: Array, name_sample: Callable[[int], str], axis: int = -1) -> None:
         count = self.count_classes(axis)
-        is_wrong = ((labels < 0) | (labels >= count)) & (labels != self.ignored) if count else np.zeros(1, bool)
-        if count and is_wrong.any():
+        if count is None:
+            return
+        is_wrong = ((labels < 0) | (labels >= count)) & (labels != self.ignored)
+        if is_wrong.any():
             first = int(is_wrong.argmax())
             advice = ". Count them from 0" if labels.min() == 1 and labels.max() == count else ""
             raise ValueError(
@@ -95,7 +97,7 @@ class Consumer:
                 "target for each pixel, give a folder of images and one of masks"
             )
         width = (None, *sizes) if sizes or len(form.shape) == 1 else (None, 1)
-        return name, TargetForm(width, form.is_sparse, form.classes, form.ignored)
+        return name, replace(form, shape=width)
 
     def find_layer(self, top: str) -> DataLayer | None:
         """Return the data layer that gives `top` in this phase, or else in the other."""

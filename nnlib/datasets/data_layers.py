@@ -128,7 +128,7 @@ def _open_layer(consumer: Consumer, layer: DataLayer, path: Path, finder: PathFi
             consumer.check_targets({name: y for name, y in piece.items() if name in consumer.targets})
 
         return hdf5.Hdf5Samples(_list_hdf5_files(path, finder), layer.tops, check_piece)
-    mean = _read_mean(consumer, layer, finder)
+    mean = read_mean(consumer, layer)
     images: CaffeImages
     if layer.type == "Data":
         images = caffe_images.DatabaseImages(layer, mean, path)
@@ -142,7 +142,7 @@ def _open_layer(consumer: Consumer, layer: DataLayer, path: Path, finder: PathFi
     return images
 
 
-def _read_mean(consumer: Consumer, layer: DataLayer, finder: PathFinder) -> Array | None:
+def read_mean(consumer: Consumer, layer: DataLayer) -> Array | None:
     if not layer.mean_file:
         return None
     if layer.mean_value:
@@ -152,7 +152,7 @@ def _read_mean(consumer: Consumer, layer: DataLayer, finder: PathFinder) -> Arra
     if spec and spec.transform.mean_file == layer.mean_file and stored is not None:
         return stored
     try:
-        return binaryproto.read(finder.find(layer.mean_file))
+        return binaryproto.read(_make_finder(layer, consumer.home).find(layer.mean_file))
     except ValueError as error:
         raise ValueError(f"the mean file of the {layer.phase} phase: {error}") from None
 

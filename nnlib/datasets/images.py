@@ -1,6 +1,6 @@
 """Image files for a model's one input, with the class that each one's folder or its line in a list gives it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,13 @@ from nnlib.data import image_files
 from nnlib.data.array_files import name_file_in_errors
 from nnlib.data.by_name import list_names
 from nnlib.data.image_options import ImageOptions, ResizeOption, TrainedOn
-from nnlib.data.preprocessing import NORMALIZATIONS, Preprocessing
-from nnlib.data.sources import DataSource
-from nnlib.datasets import caffe_images, list_files
+from nnlib.data.preprocessing import NORMALIZATIONS, Preprocessing, pack_mean
+from nnlib.data.sources import DataLayer, DataSource
+from nnlib.datasets import caffe_images, data_layers, list_files
 from nnlib.datasets.consumer import Consumer, TargetForm
 from nnlib.datasets.protocol import IndexedDataset
 from nnlib.datasets.read_ahead import decode_each
+from nnlib.storage.manifest import ImageTransform
 
 _NAMES_OF_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
@@ -32,10 +33,15 @@ class ImageDataset(IndexedDataset):
         self.files = files
         self._input, spec = consumer.only_input("a set of images")
         options = _complete_options(source.images, consumer, is_caffe=spec.transform.bgr)
+        layer = consumer.find_layer(self._input) if consumer.phase == "TRAIN" else None
         mean = consumer.read_means().get(self._input)
+        if layer and layer.phase == "TRAIN" and layer.type != "HDF5Data":
+            if layer.mean_file != spec.transform.mean_file and not (options.preprocess or options.mean):
+                mean = data_layers.read_mean(consumer, layer)
+            spec = replace(spec, transform=_transform_of(layer))
         self.preprocessing = Preprocessing.choose(spec, options, mean)
         self.trained_on = TrainedOn.of(source.classes, options)
-        layer = consumer.find_layer(self._input) if may_augment and consumer.phase == "TRAIN" else None
+        layer = layer if may_augment else None
         self._mirrors = bool(layer and layer.phase == "TRAIN" and layer.mirror)
         self._uncropped = None
         steps = [self.preprocessing.describe()]
@@ -89,11 +95,25 @@ class ImageDataset(IndexedDataset):
         return f"{len(self)} images, checksum {checksum:08x}, {self.preprocessing.describe()}"
 
 
+def _transform_of(layer: DataLayer) -> ImageTransform:
+    """The manifest has that of the TEST phase."""
+    return ImageTransform(
+        bgr=True,
+        size=(layer.new_size[0], layer.new_size[1]) if layer.new_size else None,
+        center_crop=bool(layer.crop_size),
+        mean=tuple(layer.mean_value),
+        mean_file=layer.mean_file,
+        scale=layer.scale,
+    )
+
+
 def _complete_options(given: ImageOptions, consumer: Consumer, is_caffe: bool) -> ImageOptions:
     """Go on as the weights were trained, or else resize as the source's framework does for training."""
     options = given.completed_by(consumer.trained_on.image_options)
     if options.preprocess:
         check_choice("preprocess", options.preprocess, NORMALIZATIONS)
+    if isinstance(options.mean, Path):
+        options = replace(options, mean=pack_mean(options.mean))
     resize = options.resize or ResizeOption()
     if is_caffe or resize.method or resize.never:
         return options
@@ -105,7 +125,7 @@ class _LabelledImages(ImageDataset):
 
     def __init__(self, consumer: Consumer, source: DataSource, files: list[str], labels: Array) -> None:
         self._target, self._form = consumer.label_target("a set of images")
-        classes = pad_classes(source.classes, self._form)
+        classes = name_classes(consumer, source, self._form)
         self._form.check_labels(labels, files.__getitem__)
         self.labels = labels
         super().__init__(consumer, replace(source, classes=classes), files)
@@ -114,8 +134,10 @@ class _LabelledImages(ImageDataset):
         return {self._target: self._form.encode(self.labels[rows])}
 
 
-def pad_classes(names: Sequence[str], form: TargetForm, axis: int = -1) -> tuple[str, ...]:
-    """Name the model's further classes by their numbers."""
+def name_classes(consumer: Consumer, source: DataSource, form: TargetForm, axis: int = -1) -> tuple[str, ...]:
+    """Return the data's names, or else the model's. Its further classes are named by their numbers."""
+    known = consumer.trained_on.classes
+    names = source.classes or (known if len(known) == form.count_classes(axis) else ())
     count = form.count_classes(axis) or len(names)
     if len(names) > count:
         raise ValueError(

@@ -44,9 +44,15 @@ def _pair_files(consumer: Consumer, source: DataSource) -> tuple[list[str], list
     return list(pictures.values()), [masks[stem] for stem in pictures]
 
 
+def _palette_of(mask: Image.Image) -> Array | None:
+    """Return its colours, unless all are grey. Programs choose the indices of those as they like."""
+    colours = np.reshape(mask.getpalette("RGB") or [], (-1, 3)) if mask.mode == "P" else None
+    return None if colours is None or (colours == colours[:, :1]).all() else colours
+
+
 def _read_values(mask: Image.Image) -> Array | None:
     """Return a mask's palette indices or grey levels, or None if it is in colour."""
-    if mask.mode in ("P", "L"):
+    if mask.mode == "L" or _palette_of(mask) is not None:
         return np.asarray(mask)
     pixels = np.asarray(mask.convert("RGB"))
     return pixels[..., 0] if (pixels == pixels[..., :1]).all() else None
@@ -63,13 +69,16 @@ class MaskedImages(images.ImageDataset):
             raise ValueError(f"the target {self._target!r} is {show_shape(self._form.shape)}, which is no image")
         self._size = sizes
         files, self._masks = _pair_files(consumer, source)
-        classes = images.pad_classes(source.classes, self._form, self._axis)
+        classes = images.name_classes(consumer, source, self._form, self._axis)
         super().__init__(consumer, replace(source, classes=classes), files, may_augment=False)
         self._check_target_size()
         self._holder_of_value: dict[int, str] = {}
         """For each value in the masks, the first that has it."""
+        self._colour_of_value: dict[int, tuple[int, ...]] = {}
         self._in_colour: str | None = None
         image_files.check_each(self._masks, self._scan_mask)
+        if len(self._holder_of_value) == 1 and not self._in_colour:
+            consumer.add_warning(f"Every pixel of every mask in {source.paths[1]} is {min(self._holder_of_value)}")
         self._divisor = 1
         self._holds_classes = self._decide_meaning()
         consumer.add_note(f"The targets in {source.paths[1]}: {self._describe_meaning()}.")
@@ -85,12 +94,20 @@ class MaskedImages(images.ImageDataset):
 
     def _scan_mask(self, file: str) -> None:
         image_files.read_header(Path(file))
-        values = _read_values(image_files.read(Path(file)))
+        mask = image_files.read(Path(file))
+        if "A" in mask.getbands() and np.ptp(np.asarray(mask.getchannel("A"))):
+            raise ValueError("it is transparent in places, which might be the mask or not. Save it without alpha")
+        values = _read_values(mask)
         if values is None:
             self._in_colour = self._in_colour or file
             return
-        for value in np.flatnonzero(np.bincount(values.ravel())):
-            self._holder_of_value.setdefault(int(value), file)
+        palette = _palette_of(mask)
+        for value in np.flatnonzero(np.bincount(values.ravel())).tolist():
+            self._holder_of_value.setdefault(value, file)
+            if palette is not None and value < len(palette):
+                colour = tuple(palette[value].tolist())
+                if self._colour_of_value.setdefault(value, colour) != colour:
+                    self._in_colour = self._in_colour or file  # its indices do not mean what the others' do
 
     def _decide_meaning(self) -> bool:
         """Return whether the masks hold the numbers of classes, and check them if so."""
@@ -99,8 +116,8 @@ class MaskedImages(images.ImageDataset):
         is_picture = not form.is_sparse and not form.is_distribution and self._channels in PILLOW_MODES
         if self._in_colour and not is_picture:
             raise ValueError(
-                f"{self._in_colour} is in colour, which does not tell the classes. Save the masks with a palette, or "
-                "in grey with each class's number as its level"
+                f"{self._in_colour} is in colour, which does not tell the classes. Save all masks with one palette, "
+                "or in grey with each class's number as its level"
             )
         is_white_on_black = not self._in_colour and set(values) <= {0, _WHITE} and form.ignored != _WHITE
         if is_white_on_black and form.count_classes(self._axis) == 2:

@@ -16,7 +16,7 @@ def open_dataset(value: Any, consumer: Consumer) -> Dataset | None:
     if isinstance(value, os.PathLike) or (isinstance(value, str) and Path(value[:255]).exists()):
         raise ValueError(f"{str(value)!r} is a path. Say what it holds, as in nnlib.data.image_folder({str(value)!r})")
     if value is not None and not isinstance(value, DataSource):
-        return open_batches(value, bool(consumer.targets))
+        return open_batches(value, len(consumer.manifest.inputs), bool(consumer.targets))
     with postponing_forks():  # Pillow, h5py and protobuf are slow to import
         from nnlib.datasets import data_layers, images, masks
     if value is None:

@@ -23,10 +23,10 @@ class CheckpointFile:
     `weights_as_stored` says that the run starts from weights that were read from files, and not changed since.
     """
 
-    def __init__(self, path: Path, script: bytes, weights_as_stored: bool) -> None:
+    def __init__(self, path: Path, script: bytes, weights_as_stored: bool, trained_on: str | None) -> None:
         self.path = path
         self._weights_as_stored = weights_as_stored
-        self._provenance = Provenance({}, script=hashlib.sha256(script).hexdigest())
+        self._provenance = Provenance({}, script=hashlib.sha256(script).hexdigest(), trained_on=trained_on)
 
     def start(self, state: State, settings: dict[str, str]) -> None:
         """Write a first checkpoint, so that no older run's can be mistaken for this one's."""

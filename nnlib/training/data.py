@@ -173,7 +173,7 @@ def describe_targets(plan: Plan) -> dict[str, TargetForm]:
                 is_sparse=term.argument_names[-1] != "target",
                 classes=target_shape(term)[1],
                 ignored=term.criterion.get("ignore_label"),
-                is_fraction=activation == "sigmoid" or kind.startswith("binary"),
+                is_fraction=activation == "sigmoid" or kind.startswith(("binary", "dice", "tversky")),
                 is_distribution=activation == "softmax" or kind.startswith("categorical"),
             )
     return forms

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -175,13 +175,10 @@ def open_data(plan: Plan, arguments: Sequence[Any], consumer: Consumer) -> Datas
 def open_validation_data(plan: Plan, value: Any, consumer: Consumer) -> Dataset:
     """Open (x, y) and the like, or else a data set."""
     try:
-        is_list = isinstance(value, tuple | list)
-        is_batches = isinstance(value, list) and all(isinstance(item, tuple) for item in value) and plan.targets
-        if not is_list or is_batches:
-            dataset = None if isinstance(value, Mapping) else open_dataset(value, consumer)
-            if dataset is not None:
-                return dataset
-        elif len(value) in (1, 2, 3) and value[0] is not None:
+        dataset = None if isinstance(value, tuple) else open_dataset(value, consumer)
+        if dataset is not None:
+            return dataset
+        if isinstance(value, tuple | list) and len(value) in (1, 2, 3) and value[0] is not None:
             return open_data(plan, value, consumer)
     except ValueError as error:
         raise ValueError(f"in the validation data, {error}") from None

@@ -12,7 +12,7 @@ import safetensors.numpy
 from nnlib.common.arrays import Array, move_to, on_host
 from nnlib.common.dtypes import storage_of
 from nnlib.storage import json_records
-from nnlib.storage.folder import read_metadata, read_weights, write_atomically
+from nnlib.storage.folder import TRAINED_ON, read_metadata, read_weights, write_atomically
 from nnlib.training.optimizers import Slots
 
 FORMAT = 2
@@ -71,6 +71,8 @@ class Provenance:
     """Digests of the weights that the run started from, and of those that it has stopped at since."""
     script: str = ""
     """A digest of model.py."""
+    trained_on: str | None = None
+    """As the run's weights will have it."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,7 @@ def save_checkpoint(path: Path, state: State, provenance: Provenance) -> None:
     contiguous = {name: np.require(on_host(value), storage_of(value), "C") for name, value in arrays.items()}
     contiguous |= {_COUNTS + name: np.asarray(total, "float64") for name, total in state.sums.items() if np.ndim(total)}
     metadata = {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}
+    metadata |= {TRAINED_ON: provenance.trained_on} if provenance.trained_on else {}
     write_atomically(path, safetensors.numpy.save(contiguous, metadata))
 
 
@@ -139,4 +142,4 @@ def load_checkpoint(path: Path) -> tuple[State, Provenance]:
     state = State(params, slots, header.step, header.done, header.history, header.sums | counts, header.seen, carried)
     best = {name.removeprefix(_BEST): array for name, array in arrays.items() if name.startswith(_BEST)} or None
     state = replace(state, epoch=header.epoch, into_epoch=header.into_epoch, rate_scale=header.rate_scale, best=best)
-    return state, Provenance(header.settings, header.starts, header.script)
+    return state, Provenance(header.settings, header.starts, header.script, read_metadata(path, TRAINED_ON))

@@ -12,7 +12,7 @@ import nnlib
 from nnlib.datasets.read_ahead import read_ahead
 from tests.support.compare import are_equal, assert_close, normal, translated
 from tests.support.datasets import batches_of
-from tests.support.keras_oracle import both, saved
+from tests.support.keras_oracle import both, keras, saved
 from tests.support.training import IMAGES, LABELS, classifier, compile_model, small_network, solver
 
 X = normal((10, 4))
@@ -91,10 +91,34 @@ def test_batches_give_what_their_arrays_do_and_resume(net, make):
 
 
 def test_an_epoch_of_fewer_steps_goes_on_where_the_last_one_ended(net):
-    seen = batches_of(net, itertools.cycle(BATCHES), epochs=3, steps_per_epoch=2)
-    np.testing.assert_equal(seen, BATCHES * 2)
+    for data in itertools.cycle(BATCHES), BATCHES:
+        np.testing.assert_equal(batches_of(net, data, epochs=3, steps_per_epoch=2, shuffle=False), BATCHES * 2)
     seen = batches_of(net, X, LABELS, epochs=3, steps_per_epoch=2, batch_size=4, shuffle=False)
     assert_close(np.concatenate([x for x, _ in seen]), X[np.arange(24) % 10], 0)
+
+
+def test_a_sequence_is_told_when_an_epoch_begins(net):
+    class Relabelled(keras.utils.PyDataset):
+        label = 0
+
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, index):
+            return X, np.full(10, self.label)
+
+        def on_epoch_begin(self):
+            self.label += 1
+
+    assert [y[0] for _, y in batches_of(net, Relabelled(), epochs=2)] == [1, 2]
+
+
+def test_a_list_of_the_inputs_and_the_targets_is_not_two_batches():
+    inputs = [keras.Input((4,)), keras.Input((4,))]
+    net = translated(saved(compile_model(keras.Model(inputs, [keras.layers.Dense(4)(x) for x in inputs]), "mse")))
+    x, y = (X, 2 * X), (3 * X, 4 * X)
+    for held_out in [x, y], [(x, y), (x, y)]:
+        assert net.fit(x, y, validation_data=held_out)["val_loss"] == pytest.approx([net.evaluate(x, y)["loss"]])
 
 
 def test_a_solvers_steps_span_passes_of_unknown_length():

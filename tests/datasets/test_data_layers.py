@@ -320,3 +320,26 @@ def test_arrays_that_lack_the_transform_get_a_warning(transform, prepare, lack, 
     assert not recwarn
     with pytest.warns(UserWarning, match=f"as if it lacked the net's transform_param, which {lack}"):
         net.evaluate(IMAGES, np.zeros(6))
+
+
+def test_a_list_that_is_given_gets_the_transform_of_training():
+    Path("list.txt").write_text("".join(f"{i}.png {i}\n" for i in range(2) if photo(f"{i}.png", seed=i).size))
+    mean_file(np.arange(72.0).reshape(3, 4, 6))
+    transforms = {"TRAIN": "mean_file: 'mean.binaryproto' scale: 0.5", "TEST": "scale: 0.25"}
+    layers = [list_layer(f"}} include {{ phase: {k} }} transform_param {{ {v}") for k, v in transforms.items()]
+    net = translated(small_net("".join(layers)))
+    np.testing.assert_equal(batches_of(net, nnlib.data.image_list("list.txt")), batches_of(net))
+
+
+def test_samples_that_are_held_out_are_not_mirrored():
+    small_database()
+    net = translated(small_net(database_layer("mirror: true scale: 0.01")))
+    history = net.fit(epochs=1, validation_split=0.5)
+    assert history["val_loss"] == pytest.approx([net.evaluate(IMAGES[3:] * 0.01, [0, 1, 2])["loss"]])
+
+
+def test_a_label_may_be_a_quantity():
+    write_lmdb("db", [datum(image, 20 + i) for i, image in enumerate(IMAGES)])
+    net_file(database_layer(), dense("age", "data", 1), layer("EuclideanLoss", "", "age label", "loss"))
+    (_, y), _ = batches_of(translated(solver()))
+    assert y.ravel().tolist() == [20, 21, 22, 23]

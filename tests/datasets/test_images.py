@@ -278,3 +278,43 @@ def test_faults_of_masks_are_named(masks, message):
     result = command("train", "images", "masks")
     assert result.exit_code == 1
     assert message in result.output
+
+
+def save_as(image, path):
+    """GIF and `quantize` number a palette's entries as they like."""
+    return (image.convert("RGB").quantize(2) if path.endswith("png") else image).save(path)
+
+
+@pytest.mark.parametrize(("suffix", "factor", "classes"), [("png", 255, 2), ("gif", 2, 3)])
+def test_a_grey_palette_counts_by_its_levels(suffix, factor, classes):
+    masks = LABELS % 2 * factor
+    pairs = write_pairs(masks, f"{{}}.{suffix}")
+    for i, mask in enumerate(masks):
+        save_as(Image.fromarray(mask), f"masks/{i}.{suffix}")
+    ((_, y),) = batches_of(segmenter(classes, "softmax", "sparse_categorical_crossentropy"), pairs, shuffle=False)
+    assert y.tolist() == (nearest(LABELS)[..., 0] % 2 * (classes - 1)).tolist()
+
+
+def test_masks_whose_meaning_is_unsure_are_named():
+    net = segmenter(3, "softmax", "sparse_categorical_crossentropy")
+    with pytest.warns(UserWarning, match="Every pixel of every mask in masks is 0"):
+        net.evaluate(write_pairs(0 * LABELS))
+    with pytest.raises(ValueError, match=r"0\.png: it is transparent in places"):
+        net.fit(write_pairs(LABELS[..., None] * np.uint8([0, 0, 0, 99])))
+    write_pairs(LABELS, palette=[0, 0, 0, 9, 0, 0, 0, 9, 0])
+    with pytest.raises(ValueError, match=r"1\.png is in colour.* one palette"):
+        net.fit(write_pairs(LABELS[:1], palette=[0, 0, 0, 0, 9, 0, 9, 0, 0]))
+
+
+def test_a_checkpoint_and_a_list_keep_the_classes_and_the_preprocessing():
+    np.save("mean.npy", photo("mean.png", *SIZE))
+    net = net_of()
+    net.fit(image_folder(photos(), classes=CLASSES[::-1], mean="mean.npy", scale=3), checkpoint="state")
+    Path("mean.npy").unlink()
+    other = nnlib.load("out")
+    other.load_weights("state")
+    assert other.evaluate(image_folder("photos")) == net.evaluate(image_folder("photos"))
+    Path("list.txt").write_text("photos/9/9.png 2")
+    ((x, _),) = batches_of(other, image_list("list.txt"))
+    assert x.min() < 0
+    assert other.classes == CLASSES[::-1]

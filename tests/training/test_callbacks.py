@@ -108,6 +108,12 @@ def test_a_function_sees_the_net_changes_it_and_stops_it(net):
     assert history["loss"][1:] == pytest.approx([np.log(3)] * 2)
 
 
+def test_the_next_run_starts_at_the_full_rate(net):
+    slowing = nnlib.ReduceLROnPlateau(patience=0, min_delta=9)
+    for _ in range(2):
+        assert net.fit(X, LABELS, epochs=3, callbacks=slowing)["learning_rate"] == pytest.approx([0.1, 0.1, 0.01])
+
+
 def test_an_accuracy_is_best_at_its_highest(net):
     history = net.fit(X, LABELS, epochs=20, validation_data=HELD_OUT, callbacks=nnlib.KeepBest("val_accuracy"))
     assert net.evaluate(*HELD_OUT)["accuracy"] == max(history["val_accuracy"]) > min(history["val_accuracy"])

@@ -272,3 +272,10 @@ def test_names_stay_text():
     assert_close(np.array(history["loss"]), [4 * len(net.outputs)])
     with Path("h.csv").open(newline="") as file:
         assert next(csv.reader(file)) == ["epoch", *(f"'{name}" if name[0] == "-" else name for name in history)]
+
+
+def test_freezing_everything_spares_what_is_unfrozen(net):
+    other = nnlib.load("out")
+    net.fit(X, LABELS, freeze="*", unfreeze="fc")
+    other.fit(X, LABELS, freeze=[name for name in other.params if not name.startswith("fc/")])
+    assert are_equal(net.params, other.params)
