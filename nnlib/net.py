@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from nnlib import weight_loading
 from nnlib.common.arrays import Array
+from nnlib.common.dispatch import Mode
 from nnlib.common.dtypes import DType
 from nnlib.common.errors import EngineError
 from nnlib.common.params import Params
@@ -253,7 +254,7 @@ class Net:
         output_paths = [Path(path) for path in (checkpoint, history_file, plot_file) if path]
         folder.check_paths_unused(self._files.home, output_paths)
         logger = ProgressLogger(verbose, history_path, plot_path, self._manifest.name)
-        opener = DataOpener(plan, self._files, self._trained_on, batch_size, logger.log_note)
+        opener = self._make_opener(plan, batch_size, logger)
         samples, validation = opener.open_for_training(
             (x, y, sample_weight), validation_data, validation_split, validation_steps, class_weight
         )
@@ -352,7 +353,7 @@ class Net:
         plan = self._make_plan(loss=loss, metrics=metrics, batch_size=batch_size, ignore=ignore)
         plan.check_evaluates()
         check_count("steps", 1 if steps is None else steps)
-        opener = DataOpener(plan, self._files, self._trained_on, batch_size, ProgressLogger(verbose).log_note)
+        opener = self._make_opener(plan, batch_size, ProgressLogger(verbose))
         samples = opener.open_for_evaluation((x, y, sample_weight), steps)
         with self._states.lock:
             states = self._states_for(samples, {"the data": samples})
@@ -360,6 +361,10 @@ class Net:
             measures, states = self._engine.evaluate(plan, self._params.snapshot(), samples, states)
             self._states.write(states)
         return measures
+
+    def _make_opener(self, plan: Plan, batch_size: int | None, logger: ProgressLogger) -> DataOpener:
+        mode = Mode.REFERENCE if self._engine_choice[0] == "reference" else Mode.TUNED
+        return DataOpener(plan, self._files, self._trained_on, batch_size, mode, logger.log_note)
 
     def _make_plan(self, freeze: Sequence[str] = (), unfreeze: Sequence[str] = (), **changes: Any) -> Plan:
         if not self._manifest.fitting:

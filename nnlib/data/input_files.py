@@ -13,6 +13,7 @@ import numpy as np
 
 from nnlib.common import cpu_quota
 from nnlib.common.arrays import Array
+from nnlib.common.dispatch import Mode, using
 from nnlib.common.dtypes import INT64, DType
 from nnlib.common.escaping import printable
 from nnlib.data import array_files, by_name, image_files
@@ -79,7 +80,7 @@ class InputSource:
         if file in self._arrays:
             return self._arrays[file]
         assert self.preprocessing
-        with name_file_in_errors(file):
+        with name_file_in_errors(file), using(Mode.REFERENCE):  # the engine may be one that needs no kernels
             return self.preprocessing.apply(image_files.read(file))
 
     def read_files(self) -> Iterator[Array]:

@@ -13,6 +13,7 @@ from nnlib.common.dtypes import DType
 from nnlib.common.shapes import show_shape
 from nnlib.data import numpy_files
 from nnlib.data.image_options import ImageOptions, ResizeOption
+from nnlib.reference.photographs import find_neighbours, interpolate_pixels
 from nnlib.storage.manifest import ImageTransform, Input
 
 Size = tuple[int | None, ...]
@@ -119,7 +120,8 @@ class Preprocessing:
         """Return the image as a batch of one, in the input's layout."""
         height = self.size[0] or image.height
         width = self.size[1] or image.width
-        pixels = resize_image(image.convert(PILLOW_MODES[self.channels]), height, width, self.method)
+        mode = PILLOW_MODES[self.channels]
+        pixels = resize_image(image if image.mode == mode else image.convert(mode), height, width, self.method)
         if self.spec.dtype is DType.INTEGER:
             pixels = np.rint(pixels)
         sample = self.normalization.normalize(crop_centre(pixels, self.crop, "it"))
@@ -243,26 +245,10 @@ def resize_image(image: Image.Image, height: int, width: int, method: str) -> Ar
         return np.atleast_3d(np.asarray(image))
     if method == "opencv":
         return _resize_like_opencv(np.atleast_3d(np.asarray(image)), height, width)
-    if method == "tensorflow":
-        return _resize_like_tensorflow(np.atleast_3d(np.asarray(image)), height, width)
+    if method == "tensorflow":  # as opencv, but without rounding
+        places = _find_places(image.height, height), _find_places(image.width, width)
+        return interpolate_pixels(*places, image.tobytes(), (image.height, image.width, len(image.getbands())))
     return np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling[method.upper()])))
-
-
-def _resize_like_tensorflow(pixels: Array, height: int, width: int) -> Array:
-    """Interpolate as tf.image.resize does: between the four nearest pixels, without rounding."""
-    channels = pixels.shape[2]
-    rows, down = _neighbours(pixels.shape[0], height)
-    columns, across = _neighbours(pixels.shape[1], width)
-    # With the channels in the columns, every loop is a long one.
-    lines = pixels.reshape(len(pixels), -1).take(rows, axis=0)
-    left, right = (lines.take((side[:, None] * channels + np.arange(channels)).ravel(), axis=2) for side in columns)
-    mixed = np.subtract(right, left, dtype="float32")
-    mixed *= across.repeat(channels)
-    mixed += left
-    top, bottom = mixed
-    bottom -= top
-    bottom *= down[:, None]
-    return (top + bottom).reshape(height, width, channels)
 
 
 def _resize_like_opencv(pixels: Array, height: int, width: int) -> Array:
@@ -283,12 +269,10 @@ def _resize_like_opencv(pixels: Array, height: int, width: int) -> Array:
 
 def _bilinear_taps(old: int, new: int) -> tuple[Array, Array]:
     """Return the two neighbours of each new pixel, and their weights out of 2048."""
-    neighbours, share = _neighbours(old, new)
+    neighbours, share = find_neighbours(_find_places(old, new), old)
     return neighbours, np.rint(2048 * np.stack([1 - share, share])).astype("int32")
 
 
-def _neighbours(old: int, new: int) -> tuple[Array, Array]:
-    """Return the old pixels before and after each new one, and the share of the second."""
-    places = ((np.arange(new) + 0.5) * (old / new) - 0.5).astype("float32")
-    before = np.floor(places)
-    return np.stack([before, before + 1]).astype(int).clip(0, old - 1), places - before
+def _find_places(old: int, new: int) -> Array:
+    """Return where the centre of each new pixel lies among the old ones."""
+    return ((np.arange(new) + 0.5) * (old / new) - 0.5).astype("float32")

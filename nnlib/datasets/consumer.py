@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from nnlib.common.arrays import Array
+from nnlib.common.dispatch import Mode
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.data.image_options import TrainedOn
 from nnlib.data.sources import DataLayer
@@ -72,6 +73,8 @@ class Consumer:
     phase: str
     """TRAIN for the data that is learned from, and TEST for any other."""
     batch_size: int
+    mode: Mode
+    """Whether resizing may use the compiled kernels."""
     add_note: Callable[[str], None]
     add_warning: Callable[[str], None]
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnlib.common.arrays import Array, Generator
+from nnlib.common.dispatch import using
 from nnlib.common.errors import check_choice
 from nnlib.data import image_files
 from nnlib.data.array_files import name_file_in_errors
@@ -31,6 +32,7 @@ class ImageDataset(IndexedDataset):
 
     def __init__(self, consumer: Consumer, source: DataSource, files: list[str], may_augment: bool = True) -> None:
         self.files = files
+        self._mode = consumer.mode
         self._input, spec = consumer.only_input("a set of images")
         options = _complete_options(source.images, consumer, is_caffe=spec.transform.bgr)
         layer = consumer.find_layer(self._input) if consumer.phase == "TRAIN" else None
@@ -79,7 +81,7 @@ class ImageDataset(IndexedDataset):
 
         def decode(row: int) -> Array:
             file = Path(self.files[row])
-            with name_file_in_errors(file):
+            with name_file_in_errors(file), using(self._mode):
                 return preprocessing.apply(image_files.read(file))[0]
 
         samples = decode_each(decode, numbers)

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from nnlib.common.arrays import Array
+from nnlib.common.dispatch import using
 from nnlib.common.shapes import show_shape
 from nnlib.data import image_files
 from nnlib.data.array_files import name_file_in_errors
@@ -162,7 +163,7 @@ class MaskedImages(images.ImageDataset):
         size = tuple(own or other for own, other in zip(self._size, image_size, strict=True))
 
         def decode(row: int) -> Array:
-            with name_file_in_errors(Path(self._masks[row])):
+            with name_file_in_errors(Path(self._masks[row])), using(self._mode):
                 return self._read_mask(row, size)
 
         masks = caffe_images.stack_images(decode_each(decode, rows))

@@ -9,6 +9,7 @@ from typing import Any
 import safetensors.numpy
 
 from nnlib.common.arrays import Array
+from nnlib.common.dispatch import Mode
 from nnlib.data.image_options import TrainedOn
 from nnlib.datasets.consumer import Consumer
 from nnlib.datasets.opening import open_dataset
@@ -27,6 +28,7 @@ class DataOpener:
     trained_on: TrainedOn
     batch_size: int | None
     """The caller's own choice."""
+    mode: Mode
     add_note: Callable[[str], None]
 
     def _make_consumer(self, phase: str, trained_on: TrainedOn) -> Consumer:
@@ -40,6 +42,7 @@ class DataOpener:
             trained_on=trained_on,
             phase=phase,
             batch_size=self.plan.setup.batch_size,
+            mode=self.mode,
             add_note=self.add_note,
             add_warning=functools.partial(warnings.warn, stacklevel=2),
         )

@@ -15,6 +15,7 @@ from nnlib.reference import (
     copying,
     formulas,
     local_response,
+    photographs,
     pointwise,
     pooling,
     products,
@@ -277,6 +278,13 @@ def _(draw):
 @case(local_response.normalize)
 def _(draw):
     return draw.tensor(), draw.one_of([1, 3, 5, 9]), draw.one_of([1e-4, 2.0]), 0.75, draw.one_of([1.0, 2.0]), False
+
+
+@case(photographs.interpolate_pixels)
+def _(draw):
+    shape = draw.up_to(12), draw.up_to(12), draw.up_to(4)
+    places = (draw.rng.uniform(-0.5, size - 0.5, draw.up_to(12)).astype("float32") for size in shape[:2])
+    return *places, draw.rng.bytes(int(np.prod(shape))), shape
 
 
 @case(warping.warp)

@@ -19,6 +19,7 @@ INTS, FLOATS, DOUBLES = types.CPointer(INT), types.CPointer(FLOAT), types.CPoint
 Ints: TypeAlias = Annotated[Any, INTS]
 Floats: TypeAlias = Annotated[Any, FLOATS]
 Doubles: TypeAlias = Annotated[Any, DOUBLES]
+Bytes: TypeAlias = Annotated[Any, types.CPointer(types.uint8)]
 Function: TypeAlias = Callable[..., Any]
 
 I32, I64 = ir.IntType(32), ir.IntType(64)

@@ -11,6 +11,7 @@ from nnlib.engines.cpu.tuned import (  # noqa: F401
     formulas,
     local_response,
     optimizer_step,
+    photographs,
     pointwise,
     pooling,
     products,
