@@ -32,9 +32,5 @@ def check_supported(plan: Plan, training: bool) -> None:
     lacking += [f"the mask of {bound.subject!r}" for bound in plan.losses + plan.metrics if bound.mask]
     if training:
         lacking += [f"the constraint on {name!r}" for name in plan.constraints]
-    # A pass hands the optimizer only the summed gradient, from which the uses of a row cannot be told apart.
-    if training and plan.sparse_steps:
-        lacking += [f"Keras's sparse step of {name!r} under this optimizer" for name in plan.sparse_steps]
-        ways_out.append("step by the summed gradient with ignore=['sparse_steps'] or --ignore")
     if lacking:
         raise ValueError(f"DML does not implement {', or '.join(dict.fromkeys(lacking))}. {', or '.join(ways_out)}")

@@ -3,6 +3,7 @@
 The rest of any train.dml that was ever written relies on this block for the variables `targets`, `averaging`, `slots`,
 `learning_rate`, `measure_count` and `splits_batches`, and the functions `judge`, `validate`, `describe`,
 `weight_penalty` and `update`. A folder stores a digest of the block, so its text must stay the same to the byte.
+A script that records the uses of its embeddings' rows also relies on `sparse`, and gives `update` two more arguments.
 """
 
 import hashlib
@@ -16,12 +17,12 @@ import numpy as np
 
 from nnlib.common.escaping import printable
 from nnlib.common.shapes import Shape
-from nnlib.dml import library, limits
+from nnlib.dml import library, limits, sparse_spelling
 from nnlib.dml.spelling import call_pieces, column, dml_lines, measure_arguments, scalar
 from nnlib.dml.tally_spelling import counts_shape, find_counter, is_tally, spell_value
 from nnlib.storage.dml_files import argument
 from nnlib.storage.manifest import Head
-from nnlib.training.choices import Choice, keywords
+from nnlib.training.choices import Choice, Optimizer, keywords
 from nnlib.training.criteria import BoundCriterion, Operand, target_shape
 from nnlib.training.measures import Measures
 from nnlib.training.optimizers import RULES
@@ -45,8 +46,11 @@ def external_targets(plan: Plan) -> dict[str, BoundCriterion]:
     return {name: first_users[name] for name in plan.targets if name in first_users}
 
 
-def render(plan: Plan, refusal: str | None = None) -> str:
-    """Return the block's text. With a `refusal`, it starts with that as a comment, and stops the script."""
+def render(plan: Plan, with_uses: bool, refusal: str | None = None) -> str:
+    """Return the block's text. With a `refusal`, it starts with that as a comment, and stops the script.
+
+    Only `with_uses`, for a script that records the uses of rows, does it take the plan's sparse steps.
+    """
     lines = [START]
     plan = plan.keeping(limits.has_function)
     if refusal:
@@ -54,13 +58,13 @@ def render(plan: Plan, refusal: str | None = None) -> str:
         lines += ['stop("The training set-up in this script is incomplete: see the comment above this line")', ""]
     writer = _SetupWriter(plan)
     parts = [
-        writer.write_variables(),
+        writer.write_variables() + (sparse_spelling.write_tables(plan) if with_uses else []),
         writer.write_loss_function(training=True),
         writer.write_loss_function(training=False),
         _write_describe(plan),
         _write_param_table(plan),
         _write_weight_penalty(plan),
-        _write_update(plan),
+        _write_update(plan, with_uses),
     ]
     return "\n".join([*lines, "\n\n".join("\n".join(part) for part in parts), END])
 
@@ -312,18 +316,30 @@ def _write_weight_penalty(plan: Plan) -> list[str]:
     return _write_function(comment, "weight_penalty", ["W", "sizes"], ["Double value"], body)
 
 
-def _write_update(plan: Plan) -> list[str]:
+def _write_update(plan: Plan, with_uses: bool) -> list[str]:
     body = ["R = treatments()"]
     if plan.setup.optimizer:
-        body += _write_optimizer_step(plan)
+        body += _write_optimizer_step(plan, is_sparse=with_uses and bool(plan.sparse_steps))
     else:
         body += ["factor = 1.0", "next_W = W", "next_S = S"]
     comment = "Take a step, counted from 0, with the gradients G."
     parameters = ["W", "G", "S", "sizes", "Integer step", "Double learning_rate"]
+    parameters += ["List[Unknown] row_uses", "sparse"] if with_uses else []
     return _write_function(comment, "update", parameters, ["next_W", "next_S"], body)
 
 
-def _write_optimizer_step(plan: Plan) -> list[str]:
+def _write_clipping(optimizer: Optimizer, g: str, sizes: str) -> list[str]:
+    lines = []
+    if limit := optimizer.get("clip_norm"):
+        lines.append(f"{g} = clipped_each({g}, {sizes}, {scalar(limit)})")
+    if limit := optimizer.get("global_clip_norm"):
+        lines.append(f"{g} = {g} * ({scalar(limit)} / max(sqrt(sum({g} ^ 2)), {scalar(limit)}))")
+    if limit := optimizer.get("clip_value"):
+        lines.append(f"{g} = min(max({g}, -{scalar(limit)}), {scalar(limit)})")
+    return lines
+
+
+def _write_optimizer_step(plan: Plan, is_sparse: bool) -> list[str]:
     """Write what `nnlib.training.update.apply_gradients` does in Python."""
     optimizer = plan.optimizer
     if schedule := optimizer.get("schedule"):
@@ -337,21 +353,22 @@ def _write_optimizer_step(plan: Plan) -> list[str]:
     if _has_l2(plan):
         lines.append("G = G + 2 * per_cell(R[, 4], sizes) * W")
     lines.append("G = G * per_cell(R[, 1] != 0, sizes)")
-    if limit := optimizer.get("clip_norm"):
-        lines.append(f"G = clipped_each(G, sizes, {scalar(limit)})")
-    if limit := optimizer.get("global_clip_norm"):
-        lines.append(f"G = G * ({scalar(limit)} / max(sqrt(sum(G ^ 2)), {scalar(limit)}))")
-    if limit := optimizer.get("clip_value"):
-        lines.append(f"G = min(max(G, -{scalar(limit)}), {scalar(limit)})")
+    if is_sparse:
+        lines += sparse_spelling.write_sums(plan, _write_clipping(optimizer, "U", "use_sizes"))
+    else:
+        lines += _write_clipping(optimizer, "G", "sizes")
     if plan.setup.decay:
         decayed = "sign(W)" if plan.setup.decay_by_sign else "W"
         lines.append(f"G = G + {scalar(plan.setup.decay)} * per_cell(R[, 2], sizes) * {decayed}")
     decoupled_decay = optimizer.get("weight_decay")
     shrinkage = f"{scalar(decoupled_decay)} * rate * per_cell(R[, 2], sizes) * W"
     shrunk = f"W - {shrinkage}" if decoupled_decay else "W"
-    arguments = {"W": shrunk, "G": "G", "S": "S", "rate": "rate", "step": "step + 1"}
+    arguments = {"W": shrunk, "G": "G", "G1": "G1", "G2": "G2", "S": "S", "rate": "rate", "step": "step + 1"}
     arguments |= _spell_options(_options_with_defaults(optimizer))
-    lines += _write_call("[change, next_S]", f"{optimizer.kind}_update", arguments)
+    rule = sparse_spelling.find_rule(plan) if is_sparse else f"{optimizer.kind}_update"
+    lines += _write_call("[change, next_S]", rule, arguments)
+    if is_sparse:
+        lines += sparse_spelling.write_lazy_step(plan)
     if decoupled_decay:
         lines.append(f"change = change + {shrinkage}")
     return [*lines, "next_W = W - change"]

@@ -71,6 +71,11 @@ def differs_from_dense(mode: str, optimizer: Optimizer) -> bool:
     return mode == "used_rows" and is_lazy
 
 
+def decays_unused_slots(mode: str, kind: str) -> bool:
+    """Whether the slots of the rows that a step has not used move as under a gradient of zero."""
+    return mode == "each_use" or kind == "nadam"
+
+
 def update_table(
     w: Array, uses: RowGradients, slots: Slots, mode: str, optimizer: Optimizer, rate: float, step: int, decay: Decay
 ) -> tuple[Array, Slots]:
@@ -94,7 +99,7 @@ def update_rows(
 ) -> tuple[Array, Slots]:
     """Take the step for the gradients `uses` of the rows `targets`. Of `decay`, only the decoupled one may be set."""
     xp = namespace(w)
-    if mode == "each_use" or kind == "nadam":  # the other rows' slots decay
+    if decays_unused_slots(mode, kind):
         new_w, new_slots = update_param(w, xp.zeros(w.shape, w.dtype), slots, kind, rate, step, decay, options)
     else:
         new_slots = tuple(xp.array(xp.broadcast_to(slot, w.shape)) for slot in slots)

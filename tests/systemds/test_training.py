@@ -99,7 +99,6 @@ TOKENS, SCORES = np.arange(30).reshape(10, 3) % 5, np.eye(3)[np.arange(30).resha
         ({}, {"validation_data": (TOKENS, SCORES, np.ones(10))}, "sample_weight or class_weight"),
         ({}, {"loss": nnlib.Loss("dice", axes=[0, 1])}, "the loss dice along these axes"),
         ({}, {"loss": lambda y_true, y_pred: abs(y_true - y_pred)}, "the loss <lambda>"),
-        ({}, {"optimizer": "adam"}, "Keras's sparse step of 'embedding.*ignore=..sparse_steps"),
         ({}, {"metrics": nnlib.Metric("dice", axes=[0, 1])}, "the metric 'dice'.*metrics="),
         ({}, {"metrics": "auc", "iter_size": 2}, "the metric 'auc' with an iter_size"),
     ],
@@ -115,7 +114,7 @@ def test_the_script_of_a_set_up_that_dml_lacks_says_so_and_ignore_lets_it_train(
     model.compile("adam", "mse")
     folder = translate(model, "out")
     assert "DML does not implement the mask of 'tags'" in Path("out/dml/train.dml").read_text()
-    assert_same_training(folder, TOKENS, SCORES, ignore=["tags_masked_loss", "sparse_steps"])
+    assert_same_training(folder, TOKENS, SCORES, ignore="tags_masked_loss")
 
 
 def test_a_keras_set_up_over_two_calls():

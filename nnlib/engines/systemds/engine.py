@@ -1,5 +1,6 @@
 """Running a model's DML scripts on arrays."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from nnlib.common.shapes import show_shape
 from nnlib.common.sparse import Batch, SparseBatch
 from nnlib.data.carried_states import States
 from nnlib.data.validation import validate_dout
-from nnlib.dml import limits
+from nnlib.dml import limits, sparse_spelling
 from nnlib.engines.python.engine import run_script
 from nnlib.engines.systemds.job import Job
 from nnlib.engines.systemds.launchers import SingleNode, Spark
@@ -95,7 +96,14 @@ class DmlEngine:
     def _make_trainer(self, plan: Plan, training: bool) -> Trainer:
         limits.check_supported(plan, training)
         text = self._script_source(dml_files.TRAIN).decode().replace("\r\n", "\n")
-        return Trainer(text, self._files.home / folder.DML / dml_files.TRAIN, plan, self._launcher, self._prepare)
+        path = self._files.home / folder.DML / dml_files.TRAIN
+        if training and plan.sparse_steps and not sparse_spelling.records_uses(text):
+            warnings.warn(
+                f"{path} was written without sparse steps, so it steps {', '.join(map(repr, plan.sparse_steps))} by "
+                f"the summed gradient, unlike Keras. {limits.USE_THE_CPU}, or translate again",
+                stacklevel=6,
+            )
+        return Trainer(text, path, plan, self._launcher, self._prepare)
 
     def _prepare(self, params: Mapping[str, Array], data: Samples) -> Samples:
         if data.weights:

@@ -13,7 +13,7 @@ from nnlib.common.arrays import Array, as_input
 from nnlib.common.dtypes import DType
 from nnlib.common.errors import EngineError
 from nnlib.data.carried_states import States
-from nnlib.dml import library, setup_block
+from nnlib.dml import library, setup_block, sparse_spelling
 from nnlib.engines.systemds.job import Job
 from nnlib.engines.systemds.launchers import SingleNode, Spark
 from nnlib.engines.systemds.staging import cut_pieces, stage_whole
@@ -32,7 +32,7 @@ _CARRIED = "carried.state"
 
 def _replace_setup(script: str, path: Path, plan: Plan) -> str:
     """Return train.dml with the plan's set-up. Where that is the source's own, the script stays, edits and all."""
-    wanted = setup_block.render(plan)
+    wanted = setup_block.render(plan, sparse_spelling.records_uses(script))
     if setup_block.digest(wanted) == plan.fitting.dml_setup:
         return script
     present = re.search(f"^{setup_block.START}$.*?^{setup_block.END}$", script, re.DOTALL | re.MULTILINE)

@@ -55,11 +55,18 @@ class ScriptFacts:
     code: SourceCode
     moves: Arguments = field(default_factory=dict)
     """For the batch normalisations that move their statistics, the arguments of `find_mover`'s function."""
+    records_uses: bool = False
+    """Whether a backward pass adds each lookup of a learned table to the list `row_uses`."""
     explicit: ExplicitArguments = field(default_factory=set)
 
 
 def find_mover(node: LibraryCall) -> DmlFunction:
     return library.functions()["move_sums" if "count" in node.arguments else "move_averages"]
+
+
+def _is_shared(indices: Tensor) -> bool:
+    """Whether a lookup is made once for all samples, as that of the positions is."""
+    return not indices.batched and None not in indices.shape
 
 
 class DmlPassWriter:
@@ -295,7 +302,17 @@ class DmlPassWriter:
         ]
         targets, sums = self._receive(step, spares[:count], names)
         target = f"[{', '.join(targets)}]" if len(function.results) > 1 else targets[0]
-        return [DmlStatement(target, pieces, self._describe(node)), *sums]
+        return [DmlStatement(target, pieces, self._describe(node)), *sums, *self._record_uses(node, names[y])]
+
+    def _record_uses(self, node: LibraryCall, dout: str) -> list[DmlStatement]:
+        table = node.arguments.get("W")
+        if not (self._facts.records_uses and node.routine == "embedding" and isinstance(table, Param)):
+            return []
+        self.frame.used.add("row_uses")
+        lookups = [cast(Tensor, cast(LibraryCall, each).arguments["indices"]) for each in self._columns[node]]
+        shared = self.frame.setting("shared", "Boolean", list(map(_is_shared, lookups)))
+        arguments = ["row_uses", self.frame.key(table, node), dout, self._spell(lookups[0], node), shared]
+        return [DmlStatement("row_uses", call_pieces("record_row_uses", arguments))]
 
     def _formula_backward(self, step: BackwardStep[Step], names: Mapping[Tensor, str]) -> list[DmlStatement]:
         node = cast(Formula, step.node)

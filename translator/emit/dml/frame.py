@@ -19,6 +19,7 @@ CONTEXT = {
     "cache": LIST,
     "weights": LIST,
     "gradients": LIST,
+    "row_uses": LIST,
     "moves": LIST,
     "training": "Boolean",
     "averaging": MATRIX,

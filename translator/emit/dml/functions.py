@@ -112,7 +112,7 @@ class BlockWriter:
         first = self._define(f"{stem}_forward", [*writer.inputs, *forward_uses], outputs, forward, writer)
         if not douts:
             return Callee(first)
-        outputs = [*dinputs, "gradients"] if "gradients" in backward_uses else [*dinputs]
+        outputs = [*dinputs, *(name for name in ("gradients", "row_uses") if name in backward_uses)]
         return Callee(first, self._define(f"{stem}_backward", [*douts, *backward_uses], outputs, backward, writer))
 
     def _define(

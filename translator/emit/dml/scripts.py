@@ -29,7 +29,7 @@ _KEYWORDS = (
 )  # fmt: skip
 # What the functions that state the network use beside the model's own names and their inputs and outputs.
 _VARIABLES = (
-    "x", "dx", "W", "b", "M", "T", "layout", "batch", "result", "measures", "carried", "next_carried",
+    "x", "dx", "W", "b", "M", "T", "layout", "batch", "result", "measures", "carried", "next_carried", "use_capacity",
     *CONTEXT, *SPARE_VARIABLES, *WEIGHT_GRADIENTS,
 )  # fmt: skip
 _SETUP_MARK = "\0"  # no name can hold it
@@ -140,11 +140,10 @@ class _ScriptWriter:
         try:
             plan.check_trains()
             limits.check_supported(plan, training=True)
-            block = setup_block.render(plan)
+            block = setup_block.render(plan, parts.records_uses)
         except ValueError as error:
-            block = setup_block.render(
-                plan, f"Complete this set-up, or let fit or model.py train do so. They say: {error}"
-            )
+            refusal = f"Complete this set-up, or let fit or model.py train do so. They say: {error}"
+            block = setup_block.render(plan, parts.records_uses, refusal)
         values = vars(parts) | {
             "inputs": _make_ports("X", objective.graph.hide_states().inputs),
             "learned_count": len(plan.fitting.learned),

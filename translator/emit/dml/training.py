@@ -77,7 +77,9 @@ class TrainingParts:
         moves = _find_moves(training_graph, flags)
         self.tracks = bool(moves)
         self.counts_updates = any(cast(ops.BatchNorm, node.op).forgets_start for node in moves)
-        self.blocks = BlockWriter(replace(facts, moves=moves), [training_graph, validation_graph])
+        self.records_uses = bool(objective.setup.sparse_steps)
+        facts = replace(facts, moves=moves, records_uses=self.records_uses)
+        self.blocks = BlockWriter(facts, [training_graph, validation_graph])
         self.train_pass = self._format_train_pass(training_graph)
         self.validation_pass = self._format_validation_pass(validation_graph)
 
