@@ -22,7 +22,7 @@ import nnlib
 IMAGES, CLASSES, BATCH = 1024, 4, 32
 PHOTO = 500, 375
 ROUNDS = 3
-SIDES = {"reading": 224, "small": 180, "augmented": 180, "mobilenet": 160}
+SIDES = {"reading": 224, "small": 180, "augmented": 180, "mobilenet": 160, "memory": 16}
 """The side of each model's input."""
 
 
@@ -43,10 +43,10 @@ def write_photos(folder: Path, count: int, size: tuple[int, int]) -> None:
 
 
 def build_model(keras: Any, name: str) -> Any:
-    """All but the first follow Keras's tutorials. That one computes next to nothing, and so times the reading."""
+    """Three follow Keras's tutorials. The other two compute next to nothing, and so measure the reading."""
     layers = keras.layers
     shape = SIDES[name], SIDES[name], 3
-    if name == "reading":
+    if name in ("reading", "memory"):
         body = [layers.GlobalAveragePooling2D()]
     elif name == "mobilenet":
         base = keras.applications.MobileNetV2(shape, include_top=False, weights=None, pooling="avg")
@@ -97,35 +97,46 @@ def measure_apart(rounds: int, *arguments: object) -> list[float]:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def main(names: list[str], scratch: Path) -> None:
+def translate_model(name: str, scratch: Path) -> None:
     import keras
 
     from translator import translate
 
+    build_model(keras, name).save(scratch / f"{name}.keras")
+    translate(scratch / f"{name}.keras", scratch / name, target="python")
+
+
+def compare_times(names: list[str], scratch: Path) -> None:
     photos = scratch / "photos"
     write_photos(photos, IMAGES, PHOTO)
     print("| Model | nnlib, s | Keras, s | Keras's time / own | nnlib, MB | Keras, MB |\n|---|---|---|---|---|---|")
     for name in names:
-        build_model(keras, name).save(scratch / f"{name}.keras")
-        translate(scratch / f"{name}.keras", scratch / name, target="python")
+        translate_model(name, scratch)
         ours, theirs = (measure_apart(ROUNDS, engine, name, photos, scratch) for engine in ("nnlib", "keras"))
         cells = f"{ours[0]:.2f} | {theirs[0]:.2f} | {theirs[0] / ours[0]:.2f} | {ours[1]:.0f} | {theirs[1]:.0f}"
         print(f"| {name} | {cells} |", flush=True)
 
-    print(f"\n| Images | Peak MB of {names[0]} | MB of their paths |\n|---|---|---|")
-    for copies in 1, 10:
+
+def compare_memory(scratch: Path) -> None:
+    """The images are small, since the peak varies by a batch or two from run to run."""
+    write_photos(scratch / "thumbnails", IMAGES, (32, 32))
+    translate_model("memory", scratch)
+    print("| Images | Peak MB | MB of a list of their paths |\n|---|---|---|")
+    for copies in 25, 250:
         many = scratch / f"times_{copies}"
-        for copy in range(copies):
-            for label in range(CLASSES):
-                shutil.copytree(photos / str(label), many / f"{label}/{copy}", copy_function=os.link)
+        for copy, label in np.ndindex(copies, CLASSES):
+            shutil.copytree(scratch / f"thumbnails/{label}", many / f"{label}/{copy}", copy_function=os.link)
         paths = list(map(str, many.glob("*/*/*")))
         listed = sys.getsizeof(paths) + sum(map(sys.getsizeof, paths))
-        print(
-            f"| {len(paths):,} | {measure_apart(1, 'nnlib', names[0], many, scratch)[1]:.1f} | {listed / 2**20:.1f} |"
-        )
+        _, peak = measure_apart(1, "nnlib", "memory", many, scratch)
+        print(f"| {len(paths):,} | {peak:.1f} | {listed / 2**20:.1f} |")
 
 
 if __name__ == "__main__":
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    chosen = sys.argv[1:] or list(SIDES)
     with tempfile.TemporaryDirectory() as folder:
-        main(sys.argv[1:] or list(SIDES), Path(folder))
+        if timed := [name for name in chosen if name != "memory"]:
+            compare_times(timed, Path(folder))
+        if "memory" in chosen:
+            compare_memory(Path(folder))

@@ -44,35 +44,36 @@ def is_hidden(name: str) -> bool:
 
 def find_images(folder: Path, notes: list[str]) -> list[Path]:
     """Return the images in a folder and its sub-folders, in natural order."""
-    return list(map(Path, list_images(folder, notes, _natural_sort_key)))
+    return list(map(Path, walk_images(folder, notes, _natural_sort_key)))
 
 
-def list_images(folder: Path, notes: list[str], sort_key: Callable[[str], Any] = str) -> list[str]:
-    """Return the paths as text, which takes a fraction of the memory. Each folder's names are sorted by `sort_key`."""
-    files: list[str] = []
+def walk_images(folder: Path, notes: list[str], sort_key: Callable[[str], Any] = str) -> Iterator[str]:
+    """Yield the paths as text, with each folder's names sorted by `sort_key`. The notes are added at the end."""
     skipped: list[str] = []
 
-    def search(parent: str, ancestors: set[str]) -> None:
+    def search(parent: str, ancestors: set[str]) -> Iterator[str]:
         for name in sorted(os.listdir(parent or "."), key=sort_key):
             path = os.path.join(parent, name)
             if is_hidden(name):
                 skipped.append(path)
             elif os.path.isdir(path) and os.path.realpath(path) not in ancestors:  # a link may lead back up
-                search(path, ancestors | {os.path.realpath(path)})
+                yield from search(path, ancestors | {os.path.realpath(path)})
             elif os.path.splitext(name)[1].lower() in _formats_by_suffix():
-                files.append(path)
+                yield path
             else:
                 skipped.append(path)
 
-    search("" if folder == Path() else str(folder), {os.path.realpath(folder)})
-    if not files:
+    files = search("" if folder == Path() else str(folder), {os.path.realpath(folder)})
+    first = next(files, None)
+    if first is None:
         raise ValueError(f"{folder} holds no images. Name .npy, .npz and .csv files themselves")
+    yield first
+    yield from files
     if skipped:
         names = ", ".join(os.path.relpath(path, folder) for path in skipped[:3])
         if len(skipped) > 3:
             names += ", ..."
         notes.append(f"In {folder}, skipped what is hidden or no image ({len(skipped):,}): {names}")
-    return files
 
 
 @contextlib.contextmanager

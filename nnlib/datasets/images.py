@@ -1,6 +1,7 @@
 """Image files for a model's one input, with the class that each one's folder or its line in a list gives it."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from nnlib.data.preprocessing import NORMALIZATIONS, Preprocessing, pack_mean
 from nnlib.data.sources import DataLayer, DataSource
 from nnlib.datasets import caffe_images, data_layers, list_files
 from nnlib.datasets.consumer import Consumer, TargetForm
+from nnlib.datasets.path_list import PathList
 from nnlib.datasets.protocol import IndexedDataset
 from nnlib.datasets.read_ahead import decode_each
 from nnlib.storage.manifest import ImageTransform
@@ -30,7 +32,9 @@ class ImageDataset(IndexedDataset):
 
     applies_transform = True
 
-    def __init__(self, consumer: Consumer, source: DataSource, files: list[str], may_augment: bool = True) -> None:
+    def __init__(
+        self, consumer: Consumer, source: DataSource, files: list[str] | PathList, may_augment: bool = True
+    ) -> None:
         self.files = files
         self._mode = consumer.mode
         self._input, spec = consumer.only_input("a set of images")
@@ -125,7 +129,7 @@ def _complete_options(given: ImageOptions, consumer: Consumer, is_caffe: bool) -
 class _LabelledImages(ImageDataset):
     labels: Array
 
-    def __init__(self, consumer: Consumer, source: DataSource, files: list[str], labels: Array) -> None:
+    def __init__(self, consumer: Consumer, source: DataSource, files: list[str] | PathList, labels: Array) -> None:
         self._target, self._form = consumer.label_target("a set of images")
         classes = name_classes(consumer, source, self._form)
         self._form.check_labels(labels, files.__getitem__)
@@ -158,50 +162,49 @@ def open_list(consumer: Consumer, source: DataSource) -> IndexedDataset:
     return _LabelledImages(consumer, source, files, labels)
 
 
-def list_images(folder: Path, consumer: Consumer) -> list[str]:
+def walk_images(folder: Path, consumer: Consumer) -> Iterator[str]:
+    if not folder.is_dir():
+        raise ValueError(f"{folder}: there is no such folder")
     notes: list[str] = []
-    with name_file_in_errors(folder):
-        if not folder.is_dir():
-            raise ValueError("there is no such folder")
-    files = image_files.list_images(folder, notes)
+    yield from image_files.walk_images(folder, notes)
     for note in notes:
         consumer.add_note(note)
-    return files
 
 
 def open_folder(consumer: Consumer, source: DataSource) -> IndexedDataset:
     root = source.paths[0]
-    files = list_images(root, consumer)
     if not consumer.targets:
-        return ImageDataset(consumer, source, files)
+        return ImageDataset(consumer, source, list(walk_images(root, consumer)))
     _, form = consumer.label_target("a folder of images")
-    files_of: dict[str, list[str]] = {
-        path.name: [] for path in root.iterdir() if path.is_dir() and not image_files.is_hidden(path.name)
-    }
-    if not files_of:
+    files = PathList(root)
+    counts: Counter[str] = Counter()
+    strays = []
+    for file in walk_images(root, consumer):  # which comes to each class in turn
+        first, *rest = Path(file).parts[len(root.parts) :]
+        if rest:
+            files.append(file)
+            counts[first] += 1
+        else:
+            strays.append(file)
+    found = sorted(path.name for path in root.iterdir() if path.is_dir() and not image_files.is_hidden(path.name))
+    if not found:
         raise ValueError(f"{root} has no sub-folders. Put the images of each class into one that is named after it")
-    strays: list[str] = []
-    for file in files:
-        first, *rest = Path(file).relative_to(root).parts
-        (files_of[first] if rest else strays).append(file)
     if strays:
         consumer.add_note(f"In {root}, skipped the images that are in no class's folder: {list_names(strays)}")
-    classes = _choose_classes(consumer, source, files_of, form)
-    names = [name for name in classes if files_of.get(name)]
-    labels = np.repeat([classes.index(name) for name in names], [len(files_of[name]) for name in names])
-    files = [file for name in names for file in files_of[name]]
+    classes = _choose_classes(consumer, source, {name: counts[name] for name in found}, form)
     if consumer.phase == "TRAIN":
         consumer.add_note(f"The classes are {list_names(classes)}.")
+    labels = np.repeat(np.array(list(map(classes.index, counts)), "int32"), list(counts.values()))
     return _LabelledImages(consumer, replace(source, classes=classes), files, labels)
 
 
 def _choose_classes(
-    consumer: Consumer, source: DataSource, files_of: dict[str, list[str]], form: TargetForm
+    consumer: Consumer, source: DataSource, counts: dict[str, int], form: TargetForm
 ) -> tuple[str, ...]:
     """Keep the numbers that the model has learned, as long as it knows every folder's name."""
     root = source.paths[0]
-    found = sorted(files_of)
-    if not any(files_of.values()):
+    found = list(counts)
+    if not any(counts.values()):
         raise ValueError(f"none of the folders in {root} holds an image")
     known = source.classes or consumer.trained_on.classes
     if len(set(source.classes)) < len(source.classes):
@@ -213,7 +216,7 @@ def _choose_classes(
         raise ValueError(f"{root / unknown} is none of the classes, which are {list_names(known)}")
     if {name.lower() for name in found} <= _NAMES_OF_SPLITS:
         raise ValueError(f"{root} holds {list_names(found)}, which are no classes. Give one of those folders")
-    if empty := [name for name in found if not files_of[name]]:
+    if empty := [name for name in found if not counts[name]]:
         raise ValueError(
             f"{root / empty[0]} holds no image, but would count as a class. Remove it, or list the classes with "
             "classes= or --labels"

@@ -28,7 +28,7 @@ def _pair_files(consumer: Consumer, source: DataSource) -> tuple[list[str], list
     by_stem: list[dict[str, str]] = []
     for folder in source.paths:
         by_stem.append({})
-        for file in images.list_images(folder, consumer):
+        for file in images.walk_images(folder, consumer):
             stem = str(Path(file).relative_to(folder).with_suffix(""))
             if by_stem[-1].setdefault(stem, file) != file:
                 raise ValueError(f"{by_stem[-1][stem]} and {file} have the same name. Keep one")
