@@ -35,6 +35,9 @@ def summarize(
         files = "table.csv"
     script = f"python {shlex.quote(str(destination / folder.SCRIPT))}"
     command = f"{script} predict {files}"
+    setup = model.objective.setup if model.objective else None
+    if setup and setup.data_layers and setup.optimizer and not model.weights_file:
+        command = f"{script} train"
     if findings and findings.passed and target != "dml":
         rows.append(("check", f"{script} check --engine ENGINE, on any machine"))
     if target == "dml":

@@ -68,7 +68,7 @@ def describe_state(model: Model, layers: Sequence[CaffeLayer], state: NetState, 
     for name, spec in model.inputs.items():
         if spec.transform != ImageTransform(bgr=True):
             model.notes.append(
-                f"Arrays for {name!r} must have its transform_param applied already; only image files get it"
+                f"Arrays for {name!r} must have its transform_param applied already; image files and databases get it"
             )
     if model.cannot_train:
         model.notes.append(f"Gradients are available in inference mode only: {model.cannot_train}")
