@@ -18,11 +18,11 @@ from click.testing import CliRunner
 from translator import cli
 
 
-def run_command(command, cwd, **_):
-    """Stand in for `subprocess.run` of keras2dml or caffe2dml. An uncaught exception fails the case."""
+def run_command(command, cwd=".", **_):
+    """Stand in for `subprocess.run` of one of our commands. An uncaught exception fails the case."""
     program, *arguments = command
     with contextlib.chdir(cwd):
-        result = CliRunner().invoke(getattr(cli, Path(program).name), arguments, catch_exceptions=False)
+        result = CliRunner().invoke(getattr(cli, Path(program).name), list(map(str, arguments)), catch_exceptions=False)
     return subprocess.CompletedProcess(command, result.exit_code, result.stdout, result.stderr)
 
 

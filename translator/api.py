@@ -192,6 +192,27 @@ def sync(path: StrPath, *, fresh: Sequence[str] | Mapping[str, int | Sequence[in
     return Translation(home, summary, (), format_rewrites(outcome.rewrites))
 
 
+def export(path: StrPath, output: StrPath, *, force: bool = False) -> Translation:
+    """Write a folder's network, with its edits and its present weights, as the ONNX file `output`.
+
+    The folder's script is run. A layer without an ONNX form raises TranslationError.
+    """
+    destination = Path(output)
+    if destination.suffix.lower() != ".onnx":
+        raise TranslationError(f"{destination} must end in .onnx")
+    try:
+        from translator.onnx.exporting import export_onnx
+    except ModuleNotFoundError as error:
+        raise TranslationError(f"exporting needs the package {error.name}: pip install 'nn2dml[onnx]'") from error
+    try:
+        rows = export_onnx(Path(path), destination, force)
+    except OSError as error:
+        raise TranslationError(f"cannot export {path}: {error}") from error
+    except ValueError as error:  # a damaged file, which it names
+        raise TranslationError(str(error)) from error
+    return Translation(destination, format_rows(f"Exported {path} as {destination}", rows), ())
+
+
 def check_compatible_options(verify: bool, report: bool, summary: bool, skip_weights: bool) -> None:
     """Raise ValueError for options that exclude each other."""
     if summary and (verify or report):

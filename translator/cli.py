@@ -16,6 +16,7 @@ from translator.api import (
     VerificationError,
     check_compatible_options,
     check_recorded_options,
+    export,
     sync,
     translate,
 )
@@ -271,5 +272,17 @@ def sync_command(folder: Path, fresh: dict[str, list[int]], explain: bool) -> No
     """
     try:
         _print_translation(sync(folder, fresh=fresh), explain)
+    except TranslationError as error:
+        raise _as_refusal(error) from error
+
+
+@nn2dml.command("export", epilog="Exit status: 0 done, 1 refused, 2 wrong usage.")
+@click.argument("folder", type=_PATH)
+@click.argument("output", metavar="OUT.onnx", type=_PATH)
+@click.option("--force", is_flag=True, help="Replace OUT.onnx if it exists.")
+def export_command(folder: Path, output: Path, force: bool) -> None:
+    """Write FOLDER's network as ONNX, from the forward in its model.py, which is run. Needs the extra `onnx`."""
+    try:
+        _print_translation(export(folder, output, force=force), explain=False)
     except TranslationError as error:
         raise _as_refusal(error) from error

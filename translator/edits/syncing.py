@@ -34,12 +34,12 @@ class Outcome:
 
 def sync_folder(home: Path, fresh: Mapping[str, Sequence[int]]) -> Outcome:
     """Replace the folder's content whole, or raise TranslationError and leave it as it is."""
-    files, manifest, generated = _open_folder(home)
+    files, manifest, generated = open_folder(home)
     stored = files.read_params()
     params = ScriptParams(stored, generated.constants, fresh)
     source = files.script or b""
     with about(home / folder.SCRIPT):
-        script = _run(files)
+        script = run_folders_script(files)
         if not is_nnlib(getattr(script, "nn", None)):
             raise TranslationError("the gradients call nnlib as nn, so add the line `import nnlib as nn`")
         model, passes = read_script(script, manifest, params)
@@ -75,7 +75,7 @@ def sync_folder(home: Path, fresh: Mapping[str, Sequence[int]]) -> Outcome:
     return Outcome(rows + [("note", note) for note in model.notes], contents.rewrites)
 
 
-def _open_folder(home: Path) -> tuple[LoadedFiles, Manifest, Generated]:
+def open_folder(home: Path) -> tuple[LoadedFiles, Manifest, Generated]:
     folder.clear_leftovers(home)
     if not (home / folder.MANIFEST).is_file():
         raise TranslationError(f"{home} is not a folder from keras2dml or caffe2dml: it has no {folder.MANIFEST}")
@@ -91,7 +91,7 @@ def _open_folder(home: Path) -> tuple[LoadedFiles, Manifest, Generated]:
     return files, manifest, manifest.generated
 
 
-def _run(files: LoadedFiles) -> ModuleType:
+def run_folders_script(files: LoadedFiles) -> ModuleType:
     try:
         return load_script(files)
     except SyntaxError as error:

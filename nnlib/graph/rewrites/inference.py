@@ -20,6 +20,8 @@ PYTHON = (*_COMMON, FoldBatchNormIntoLinear(), FoldScaleIntoLinear(), FuseResidu
 _CHAINS = PrecomputeBatchNorm(), FuseActivation(), ChainElementwise()
 # A DML kernel has a row per output only where it is not transposed. SystemDS cannot fuse a residual sum or a ReLU.
 DML = (*_COMMON, FoldBatchNormIntoLinear((ops.Conv, ops.Dense)), FoldScaleIntoLinear((ops.Conv, ops.Dense)))
+# A runtime folds and fuses for itself, and the stored parameters keep their names.
+ONNX = (*UNFUSED, DropIdentity(), MergePadding())
 
 
 def for_inference(graph: Graph, rules: Sequence[Rule]) -> tuple[Graph, list[Event]]:

@@ -22,7 +22,7 @@ _Permuted = tuple[Op, Sequence[Tensor | None]]
 
 
 def channels_first(graph: Graph) -> Graph:
-    """Return the graph with its channels first. All sizes but the first of each tensor must be known."""
+    """Return the graph with its channels first. Free sizes after the first can make it raise RewriteError."""
     layout = _LayoutPass(graph)
     for node in graph.nodes:
         with layout.builder.within(*node.scopes):
@@ -133,7 +133,7 @@ class _LayoutPass:
 
     def _transpose(self, value: Tensor, axes: Order, layer: str) -> Tensor:
         long_axes = [axis for axis in axes if value.shape[axis] != 1]
-        if long_axes == sorted(long_axes):
+        if long_axes == sorted(long_axes) and None not in value.shape[1:]:
             return self._reshape(value, tuple(value.shape[axis] for axis in axes), layer)
         (result,) = self.builder.add(layer, ops.Transpose(axes), value)
         result.name = f"{value.name}_transposed"

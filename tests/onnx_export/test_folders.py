@@ -1,0 +1,138 @@
+"""`nn2dml export`, with the source framework as the oracle."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from click.testing import CliRunner
+
+import nnlib
+from tests.support.caffe_oracle import data, layer, net_file
+from tests.support.compare import assert_close, normal, translated
+from tests.support.editing import ACTIVATION, FIT, X, Y, edit, small_folder
+from tests.support.keras_oracle import chain, keras, randomize, saved, tf_keras
+from tests.support.training import XAVIER
+from translator import TranslationError, export
+from translator.cli import nn2dml
+from translator.onnx import exporting
+from translator.onnx.table import SPELLINGS
+
+layers = keras.layers
+
+
+def exported(model=None):
+    if model is not None:
+        translated(saved(randomize(model), "model.keras"))
+    assert "it gives the CPU engine's outputs" in export("out", "out.onnx", force=True).summary
+    onnx.checker.check_model("out.onnx", full_check=True)
+    return onnxruntime.InferenceSession("out.onnx")
+
+
+def count_nodes(kind):
+    return sum(node.op_type == kind for node in onnx.load("out.onnx").graph.node)
+
+
+def test_a_u_net_keeps_its_names_and_free_sizes_and_transposes_only_at_its_edges():
+    image = keras.Input((None, None, 3), name="image")
+    fine = layers.PReLU(shared_axes=(1, 2))(layers.BatchNormalization()(layers.Conv2D(4, 3, padding="same")(image)))
+    coarse = layers.Conv2DTranspose(2, 3, 2, "same")(layers.SeparableConv2D(3, 3, 2, "same", activation="gelu")(fine))
+    model = keras.Model(
+        image, layers.Conv2D(3, 1, activation="softmax", name="mask")(layers.Concatenate()([fine, coarse]))
+    )
+    session = exported(model)
+    for shape in (1, 4, 6, 3), (3, 10, 2, 3):
+        assert_close(session.run(["mask"], {"image": normal(shape)})[0], model(normal(shape)))
+    assert count_nodes("Transpose") == 2
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_a_text_model(is_masked):
+    layers = tf_keras.layers  # Keras 3 drops the mask behind a recurrent layer
+    tokens = tf_keras.Input((None,), dtype="int32", name="tokens")
+    steps = layers.Bidirectional(layers.LSTM(3, return_sequences=True))(
+        layers.Embedding(7, 4, mask_zero=is_masked)(tokens)
+    )
+    model = tf_keras.Model(tokens, layers.GRU(2)(layers.LayerNormalization()(steps)))
+    x = np.array([[1, 2, 3, 0, 0], [0, 6, 0, 5, 4]])
+    assert_close(exported(model).run(None, {"tokens": x})[0], model(x))
+    native = [count_nodes(kind) for kind in ("LSTM", "GRU", "LayerNormalization", "MatMul")]
+    assert native == ([0, 0, 1, 3] if is_masked else [2, 1, 1, 0])
+
+
+def test_states_become_inputs_and_outputs():
+    model = keras.Sequential([keras.Input(batch_shape=(2, 3, 4), name="x"), layers.LSTM(5, stateful=True)])
+    session = exported(model)
+    x = normal((2, 3, 4))
+    first, *states = session.run(None, {"x": x})
+    names = [each.name for each in session.get_overridable_initializers()]
+    second, *_ = session.run(None, {"x": x, **dict(zip(sorted(names, reverse=True), states, strict=True))})
+    assert_close(first, model(x))
+    assert_close(second, model(x))
+
+
+def test_booleans_keep_their_type():
+    flag = keras.Input((3,), dtype="bool", name="flag")
+    (y,) = exported(keras.Model(flag, keras.ops.logical_not(flag))).run(None, {"flag": np.array([[True, False, True]])})
+    assert (y.dtype, y.tolist()) == (bool, [[False, True, False]])
+
+
+def test_a_fully_convolutional_caffe_net_takes_other_sizes():
+    conv = layer("Convolution", f"convolution_param {{ num_output: 2 kernel_size: 3 {XAVIER} }}", "x", "conv")
+    pool = layer("Pooling", "pooling_param { kernel_size: 3 stride: 2 pad: 1 }", "conv", "y")
+    net = translated(net_file(data("x", 1, 3, 9, 9), conv, pool))
+    session = exported()
+    for x in normal((2, 3, 9, 9)), normal((1, 3, 8, 13)):
+        assert_close(session.run(None, {"x": x})[0], net.predict(x))
+
+
+def test_edits_and_trained_weights_are_exported():
+    net = nnlib.load(small_folder())
+    net.fit(X, Y, **FIT)
+    net.save()
+    edit((ACTIVATION, ACTIVATION.replace("nn.sigmoid(t.hidden)", "2 * nn.tanh(t.hidden)")))
+    p = net.params
+    hidden = 2 * np.tanh(X @ p["hidden/kernel"].T + p["hidden/bias"])
+    assert_close(exported().run(None, {"a": X})[0], 1 / (1 + np.exp(-hidden @ p["scores/kernel"].T - p["scores/bias"])))
+
+
+def test_large_weights_go_beside_the_file(monkeypatch):
+    monkeypatch.setattr(exporting, "_MOST_INLINE_BYTES", 1000)
+    model = chain(keras, (40,), layers.Dense(30))
+    session = exported(model)
+    assert Path("out.onnx").stat().st_size < 4800 <= Path("out.onnx.data").stat().st_size
+    assert_close(session.run(None, {session.get_inputs()[0].name: normal((2, 40))})[0], model(normal((2, 40))))
+
+
+def test_an_export_that_differs_is_not_kept(monkeypatch):
+    small_folder()
+    Path("out.onnx").write_text("earlier")
+    before = set(Path().iterdir())
+    monkeypatch.setitem(SPELLINGS, nnlib.graph.ops.Sigmoid, lambda op, x: x.op("Tanh"))
+    with pytest.raises(TranslationError, match="'y' differs from the CPU engine's"):
+        export("out", "out.onnx", force=True)
+    assert (set(Path().iterdir()), Path("out.onnx").read_text()) == (before, "earlier")
+
+
+def test_without_the_runtime_it_says_so(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert "onnxruntime is not installed" in export(small_folder(), "deep/er/out.onnx").summary
+    assert onnx.load("deep/er/out.onnx").graph.output[0].name == "y"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["out", "old.onnx"], "old.onnx exists. Pass --force"),
+        (["out", "new.h5"], "must end in .onnx"),
+        ([".", "new.onnx"], "is not a folder from keras2dml"),
+    ],
+)
+def test_wrong_arguments(arguments, message):
+    small_folder()
+    Path("old.onnx").touch()
+    result = CliRunner().invoke(nn2dml, ["export", *arguments], catch_exceptions=False)
+    assert result.exit_code == 1
+    assert message in result.output

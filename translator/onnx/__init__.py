@@ -1,0 +1,1 @@
+"""Exporting a folder's network as ONNX. Only this package imports the optional `onnx`."""

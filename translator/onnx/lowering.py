@@ -1,0 +1,133 @@
+"""Turns a layer graph into an ONNX model."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from importlib import metadata
+
+import numpy as np
+import onnx
+from onnx import NodeProto, helper, numpy_helper
+
+from nnlib.common import DType
+from nnlib.graph import Graph, Node, StateInput, Tensor, UniqueNames, ops, rewrites
+from translator.common.errors import TranslationError
+from translator.onnx.ops.sequences import Projected  # the package registers every spelling
+from translator.onnx.table import SPELLINGS, NoOnnxFormError
+from translator.onnx.wires import BOOL, NodeList, Wire, join
+
+OPSET = 17
+"""The first with LayerNormalization."""
+_IR_VERSION = 8
+
+
+def build_onnx_model(graph: Graph, name: str, source: str) -> onnx.ModelProto:
+    """Return the model for inference, or raise TranslationError with every layer that has no ONNX form."""
+    graph, _ = rewrites.for_inference(graph, rewrites.ONNX)
+    with contextlib.suppress(rewrites.RewriteError):  # free sizes can defeat it, and each op then transposes for itself
+        graph = rewrites.channels_first(graph)
+    if clashes := graph.inputs.keys() & graph.outputs.keys():
+        raise TranslationError(f"{min(clashes)!r} names an input and an output, which ONNX does not allow")
+    builder = NodeList(UniqueNames(*graph.inputs, *graph.outputs))
+    values = _lower_nodes(graph, builder)
+    for output, y in graph.outputs.items():
+        builder.layer = output
+        result = values[y].cast(_edge_type(y))
+        builder.nodes.append(helper.make_node("Identity", [result.name], [output], output))
+    nodes, used = _keep_needed(builder.nodes, set(graph.outputs))
+    proto = helper.make_graph(
+        nodes,
+        name,
+        [_describe_edge(key, x, graph.independent_samples) for key, x in graph.inputs.items()],
+        [_describe_edge(key, y, graph.independent_samples) for key, y in graph.outputs.items()],
+    )
+    model = helper.make_model(proto, ir_version=_IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)])
+    # Added last and in place, since each of the helpers copies all that it is given.
+    for key, array in (builder.constants | builder.defaults).items():
+        if key in used:
+            model.graph.initializer.add().CopyFrom(numpy_helper.from_array(array, key))
+    model.producer_name = "nn2dml"
+    model.producer_version = metadata.version("nn2dml")
+    model.doc_string = f"Translated from {source}"
+    return model
+
+
+def _edge_type(tensor: Tensor) -> np.dtype[np.generic]:
+    return BOOL if tensor.dtype is DType.BOOLEAN else tensor.dtype.storage
+
+
+def _describe_edge(name: str, tensor: Tensor, shares_batch: bool) -> onnx.ValueInfoProto:
+    free = ["batch" if shares_batch and not axis else f"{name}_{axis}" for axis in range(tensor.rank)]
+    sizes = [size or symbol for size, symbol in zip(tensor.shape, free, strict=True)]
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(_edge_type(tensor)), sizes)
+
+
+def _lower_nodes(graph: Graph, builder: NodeList) -> dict[Tensor, Wire]:
+    values: dict[Tensor, Wire] = {p: builder.constant(p.value, p.dtype.storage, p.name) for p in graph.params}
+    for name, x in graph.inputs.items():
+        builder.layer = name
+        values[x] = Wire(builder, name, _edge_type(x), x.shape).cast(x.dtype.storage)
+        if isinstance(x, StateInput):
+            values[x] = _give_default(values[x], x, values[next(iter(graph.inputs.values()))])
+    layers_by_problem: dict[str, dict[str, None]] = {}
+    for node in graph.nodes:
+        builder.layer = node.layer
+        try:
+            values |= zip(
+                node.results,
+                _lower_node(node, [values[x] if x else None for _, x in node.named_operands()]),
+                strict=True,
+            )
+        except NoOnnxFormError as error:
+            problem = f"{node.op.name} has no ONNX form {error}".rstrip()
+            layers_by_problem.setdefault(problem, {})[repr(node.layer)] = None
+            values |= {y: Wire(builder, "", y.dtype.storage, y.shape) for y in node.results}  # to find the others too
+    if layers_by_problem:
+        lines = [f"  {', '.join(layers)}: {problem}" for problem, layers in layers_by_problem.items()]
+        raise TranslationError("\n".join(["these layers cannot be exported:", *lines, "Cut them off with --outputs."]))
+    return values
+
+
+def _give_default(value: Wire, state: StateInput, samples: Wire) -> Wire:
+    """Let a caller leave the state out. An initializer of an input's name is its default."""
+    saved = np.zeros([size or 1 for size in state.shape]) if state.saved is None else state.saved
+    value.owner.defaults[value.name] = saved.reshape([size or -1 for size in state.shape]).astype("float32")
+    if state.shape[0]:
+        return value
+    return value.op("Expand", join([samples.size(0), value.integers([1] * (state.rank - 1))])).with_shape(state.shape)
+
+
+def _lower_node(node: Node, operands: Sequence[Wire | None]) -> list[Wire]:
+    op = node.op
+    if op.is_always_random:
+        raise NoOnnxFormError("that draws the source's random numbers in inference")
+    if type(op) not in SPELLINGS:
+        raise NoOnnxFormError
+    spelled = SPELLINGS[type(op)](op, *operands)
+    results = [spelled] if isinstance(spelled, Wire) else spelled
+    if isinstance(op, ops.Dense) and node.present[0].rank == 3 and op.axis % 3 == 2:
+        x, kernel, bias = operands
+        if kernel and kernel.array is not None and (bias is None or bias.array is not None):
+            y = results[0]
+            return [
+                Projected(
+                    y.owner, y.name, y.dtype, node.results[0].shape, x, kernel.array, bias.array if bias else None
+                )
+            ]
+    return [value.with_shape(y.shape) for value, y in zip(results, node.results, strict=True)]
+
+
+def _keep_needed(nodes: Sequence[NodeProto], needed: set[str]) -> tuple[list[NodeProto], set[str]]:
+    """Return the nodes that lead to the names `needed`, and all names that those read."""
+    kept = []
+    for node in reversed(nodes):
+        if needed.intersection(node.output):
+            kept.append(node)
+            needed.update(_read_by(node))
+    return kept[::-1], needed
+
+
+def _read_by(node: NodeProto) -> Iterator[str]:
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from inner.input

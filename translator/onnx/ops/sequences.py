@@ -1,0 +1,166 @@
+"""Recurrent layers: ONNX's own where they mean the same, and else a Scan over the cell's formulas."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from nnlib.common import Array
+from nnlib.graph import Op, ops
+from translator.onnx.table import SPELLINGS, spells
+from translator.onnx.wires import FLOAT, NodeList, Wire, join
+
+_NATIVE_ACTIVATIONS = {"tanh": "Tanh", "sigmoid": "Sigmoid", "relu": "Relu", "hard_sigmoid": "HardSigmoid"}
+_NATIVE_LAYERS: dict[type[Op], tuple[str, list[int]]] = {
+    ops.Rnn: ("RNN", [0]),
+    ops.Lstm: ("LSTM", [0, 3, 1, 2]),
+    ops.Gru: ("GRU", [0, 1, 2]),
+}
+"""With which of our gates ONNX has in each place."""
+_ACTIVATION_OPS = {
+    **{kind.name: kind() for kind in (ops.Tanh, ops.Sigmoid, ops.Relu, ops.Elu, ops.Selu, ops.Softsign, ops.Softplus)},
+    **{kind.name: kind() for kind in (ops.Exp, ops.Gelu, ops.Silu, ops.Mish)},
+    "linear": ops.Rescale(),
+}
+
+Step = Callable[[Wire, list[Wire]], list[Wire]]
+"""From a step's input and the states to the next states."""
+
+
+@dataclass(frozen=True)
+class Projected(Wire):
+    """A dense layer's result. ONNX's recurrent layers have that layer inside them."""
+
+    source: Wire | None = None
+    kernel: Array | None = None
+    bias: Array | None = None
+
+
+def _activate(name: str, slope: float, x: Wire) -> Wire:
+    op = _ACTIVATION_OPS.get(name) or (ops.HardSigmoid(slope) if name == "hard_sigmoid" else ops.Relu(slope))
+    return SPELLINGS[type(op)](op, x)
+
+
+def _step_lstm(op: Any, gates: Wire, c_prev: Wire, axis: int) -> list[Wire]:
+    i, f, g, o = gates.split(axis, 4)
+    i, f, o = (_activate(op.gate, op.slope, x) for x in (i, f, o))
+    c = f * c_prev + i * _activate(op.activation, op.slope, g)
+    return [o * _activate(op.activation, op.slope, c), c]
+
+
+def _make_step(op: Any, kernel: Wire, bias: Wire | None) -> Step:
+    units = kernel.shape[1] or 0
+
+    def project(h: Wire, start: int = 0, stop: int | None = None) -> Wire:
+        return h.op("Gemm", *(each.slice(0, start, stop) for each in filter(None, [kernel, bias])), transB=1)
+
+    def step(x: Wire, states: list[Wire]) -> list[Wire]:
+        h_prev = states[0]
+        if isinstance(op, ops.Lstm):
+            return _step_lstm(op, x + project(h_prev), states[1], 1)
+        if isinstance(op, ops.Rnn):
+            return [_activate(op.activation, op.slope, x + project(h_prev))]
+        x_gates, x_g = x.split(1, [2 * units, units])
+        z, r = _activate(op.gate, op.slope, x_gates + project(h_prev, 0, 2 * units)).split(1, 2)
+        recurrent = r * project(h_prev, 2 * units) if op.reset_after else project(r * h_prev, 2 * units)
+        return [z * h_prev + (1 - z) * _activate(op.activation, op.slope, x_g + recurrent)]
+
+    return step
+
+
+def _scan(op: Any, step: Step, x: Wire, states: list[Wire], mask: Wire | None, carry: Wire | None) -> list[Wire]:
+    """Return the sequence and the last states. Time comes first, and `mask` and `carry` broadcast against a state."""
+    owner = x.owner
+    scanned = list(filter(None, [x, mask, carry]))
+    formals = [Wire(owner, owner.names.take(f"{owner.layer}/step"), each.dtype) for each in (*states, *scanned)]
+    outer_nodes, owner.nodes = owner.nodes, []
+    previous = [state * formals[-1] if carry else state for state in formals[: len(states)]]
+    following = step(formals[len(states)], previous)
+    if mask:
+        following = [formals[len(states) + 1].where(new, old) for new, old in zip(following, previous, strict=True)]
+    results = [each.op("Identity") for each in (*following, following[0])]
+    inputs, outputs = (
+        [helper.make_tensor_value_info(v.name, helper.np_dtype_to_tensor_dtype(v.dtype), None) for v in values]
+        for values in (formals, results)
+    )
+    body = helper.make_graph(owner.nodes, f"{owner.layer}/cell", inputs, outputs)
+    owner.nodes = outer_nodes
+    direction = int(op.backwards)
+    options = {"scan_input_directions": [direction] * len(scanned), "scan_output_directions": [direction]}
+    *last, y = owner.add("Scan", [*states, *scanned], len(results), body=body, num_scan_inputs=len(scanned), **options)
+    return [Wire(owner, name, FLOAT) for name in (y, *last)]
+
+
+def _zero_leading_masked(op: Any, y: Wire, mask: Wire) -> Wire:
+    return (mask.cast(FLOAT).op("CumSum", y.integers(0), reverse=int(op.backwards)) > 0).where(y, 0)
+
+
+def _run_native(op: Any, x: Wire, kernel: Array, bias: Array | None, states: Sequence[Wire | None]) -> list[Wire]:
+    kind, order = _NATIVE_LAYERS[type(op)]
+    rows, units = kernel.shape
+    owner: NodeList = x.owner
+
+    def in_onnx_order(array: Array | None) -> Array:
+        values = np.zeros(rows) if array is None else array
+        return values.reshape(len(order), units, -1)[order].reshape(1, *values.shape)
+
+    source, input_kernel, input_bias = (x.source, x.kernel, x.bias) if isinstance(x, Projected) else (x, None, None)
+    assert source
+    weights = {
+        "W": in_onnx_order(np.eye(rows) if input_kernel is None else input_kernel),
+        "R": in_onnx_order(kernel),
+        "B": np.hstack([in_onnx_order(input_bias), in_onnx_order(bias)]),
+    }
+    names = [op.activation] if kind == "RNN" else [op.gate, *[op.activation] * len(states)]
+    options = {"activations": [_NATIVE_ACTIVATIONS[name] for name in names], "hidden_size": units}
+    if hard := names.count("hard_sigmoid"):
+        options |= {"activation_alpha": [float(op.slope)] * hard, "activation_beta": [0.5] * hard}
+    if kind == "GRU":
+        options["linear_before_reset"] = int(op.reset_after)
+    inputs = [
+        source if op.time_first else source.transpose([1, 0, 2]),
+        *(owner.constant(array, FLOAT, f"{owner.layer}/{name}") for name, array in weights.items()),
+        None,
+        *(state and state.reshape([1, -1, units]) for state in states),
+    ]
+    results = owner.add(kind, inputs, 1 + len(states), direction="reverse" if op.backwards else "forward", **options)
+    y, *last = (Wire(owner, name, FLOAT) for name in results)
+    return [y.squeeze(1), *(state.squeeze(0) for state in last)]
+
+
+@spells(ops.Rnn, ops.Lstm, ops.Gru)
+def _spell_recurrent(op: Any, x: Wire, kernel: Wire, *others: Wire | None) -> list[Wire]:
+    def swap_time_axis(value: Wire) -> Wire:
+        return value if op.time_first else value.transpose([1, 0, 2])
+
+    bias, *initial, mask, carry = others if isinstance(op, ops.Gru) else (None, *others)
+    has_functions = {op.activation, getattr(op, "gate", "sigmoid")} <= _NATIVE_ACTIVATIONS.keys()
+    if has_functions and not (mask or carry) and kernel.array is not None and (bias is None or bias.array is not None):
+        y, *last = _run_native(op, x, kernel.array, bias.array if bias else None, initial)
+        return [swap_time_axis(y), *last]
+    units = kernel.shape[1] or 0
+    zeros = x.like(0).op("Expand", join([x.size(1 if op.time_first else 0), x.integers([units])]))
+    states = [state.reshape([-1, units]) if state else zeros for state in initial]
+    mask, carry = (flag and swap_time_axis(flag.unsqueeze(2)) for flag in (mask and mask.is_true(), carry))
+    y, *last = _scan(op, _make_step(op, kernel, bias), swap_time_axis(x), states, mask, carry)
+    return [swap_time_axis(_zero_leading_masked(op, y, mask) if mask and initial[0] else y), *last]
+
+
+@spells(ops.ConvLstm)
+def _spell_conv_lstm(op: Any, x: Wire, kernel: Wire, h: Wire | None, c: Wire | None, mask: Wire | None) -> Any:
+    _, filters, *window = kernel.shape
+    spatial = range(2, x.rank - 1)
+    pads = [((size or 1) - 1) // 2 for size in window] + [(size or 1) // 2 for size in window]
+
+    def step(x: Wire, states: list[Wire]) -> list[Wire]:
+        return _step_lstm(op, x + states[0].op("Conv", kernel, pads=pads), states[1], 1)
+
+    to_steps = [1, 0, x.rank - 1, *spatial]
+    zeros = x.like(0).op("Expand", join([x.size(0), x.integers([filters]), *map(x.size, spatial)]))
+    states = [state.transpose([0, x.rank - 2, *range(1, x.rank - 2)]) if state else zeros for state in (h, c)]
+    mask = mask and mask.is_true().unsqueeze(*range(mask.rank, x.rank)).transpose(to_steps)
+    y, *last = _scan(op, step, x.transpose(to_steps), states, mask, None)
+    y = _zero_leading_masked(op, y, mask) if mask and h else y
+    return [y.transpose(np.argsort(to_steps).tolist()), *(state.transpose([0, *spatial, 1]) for state in last)]
