@@ -151,6 +151,7 @@ def test_the_table_has_every_op_and_every_layer_function_belongs_to_one():
     others = {
         "builtins",
         "ctc_greedy_decode",
+        "data",
         "load",
         "main",
         "predict",
