@@ -22,7 +22,7 @@ from translator.request import Request
 from translator.summary import format_rows, summarize
 
 StrPath = str | os.PathLike[str]
-TARGETS = ("python", "dml", "all")
+TARGETS = ("python", "dml", "all", "onnx")
 BACKENDS = ("tensorflow", "theano")
 _CAFFE_SUFFIXES = (".prototxt", ".pbtxt", ".txt", ".pt", ".proto", ".caffemodel")
 
@@ -105,10 +105,13 @@ def translate(
         check_choice("backend", backend or BACKENDS[0], BACKENDS)
         check_compatible_options(verify=verify, report=report, summary=summary, skip_weights=bool(skip_weights))
         check_recorded_options(bool(recorded), bool(samples), python_is_oracle)
+        check_onnx_options(target, report, optimizer_state or solver_state is not None)
     except ValueError as error:
         raise TranslationError(str(error)) from error
     path = Path(model) if isinstance(model, str | os.PathLike) else Path(f"{Path(model.name).name}.keras")
-    destination = Path(f"{Path(os.path.abspath(path)).stem}_dml" if output is None else output)  # noqa: PTH100
+    is_onnx = target == "onnx"
+    stem = Path(os.path.abspath(path)).stem  # noqa: PTH100
+    destination = Path(f"{stem}{'.onnx' if is_onnx else '_dml'}" if output is None else output)
     sources = [plugins] if isinstance(plugins, str | os.PathLike | Plugin) else plugins
     request = Request(
         path,
@@ -129,7 +132,7 @@ def translate(
         solver_state=None if solver_state is None else Path(solver_state),
     )
     with _convert_system_errors(path, destination), contextlib.ExitStack() as stack:
-        if not summary:
+        if not (summary or is_onnx):
             _check_destination(destination, force)
         stack.enter_context(about(path if isinstance(model, str | os.PathLike) else model.name))
         live = None if isinstance(model, str | os.PathLike) else model
@@ -142,8 +145,8 @@ def translate(
             from translator.report import cost_table
 
             return Translation(destination, cost_table.format_table(translated), tuple(translated.warnings))
-        staging = stack.enter_context(folder.stage_replacement(destination))
-        rewrites = write_model(translated, staging, target, fuse)
+        staging = _make_scratch(stack) if is_onnx else stack.enter_context(folder.stage_replacement(destination))
+        rewrites = write_model(translated, staging, "python" if is_onnx else target, fuse)
         findings = None
         if recorded:
             from translator.verify.recorded.run import RecordedVerification
@@ -153,13 +156,18 @@ def translate(
             from translator.verify.run import Verification
 
             findings = Verification(translated, request, source, samples, python).run(staging)
-        write_readme(translated, staging, findings.verdict if findings else None)
-        if report:
-            from translator.report import page
+        if is_onnx:
+            rows = [("weights", translated.weights_origin), *_export_rows(staging, destination, force, subject=None)]
+            rows += [("note", note) for note in translated.notes]
+            text = format_rows(f"Translated {translated.source} into {destination}", rows)
+        else:
+            write_readme(translated, staging, findings.verdict if findings else None)
+            if report:
+                from translator.report import page
 
-            write_text(staging / folder.REPORT, page.render_page(translated, findings))
-        copies = backups.back_up(destination, backups.list_own_scripts(destination, staging))
-    text = summarize(translated, destination, target, report, findings, copies)
+                write_text(staging / folder.REPORT, page.render_page(translated, findings))
+            copies = backups.back_up(destination, backups.list_own_scripts(destination, staging))
+            text = summarize(translated, destination, target, report, findings, copies)
     translation = Translation(
         destination, text, tuple(translated.warnings), format_rewrites(rewrites), findings.text if findings else ""
     )
@@ -197,7 +205,11 @@ def export(path: StrPath, output: StrPath, *, force: bool = False) -> Translatio
 
     The folder's script is run. A layer without an ONNX form raises TranslationError.
     """
-    destination = Path(output)
+    rows = _export_rows(Path(path), Path(output), force, subject=Path(path) / folder.SCRIPT)
+    return Translation(Path(output), format_rows(f"Exported {path} as {output}", rows), ())
+
+
+def _export_rows(home: Path, destination: Path, force: bool, subject: Path | None) -> list[tuple[str, str]]:
     if destination.suffix.lower() != ".onnx":
         raise TranslationError(f"{destination} must end in .onnx")
     try:
@@ -205,12 +217,16 @@ def export(path: StrPath, output: StrPath, *, force: bool = False) -> Translatio
     except ModuleNotFoundError as error:
         raise TranslationError(f"exporting needs the package {error.name}: pip install 'nn2dml[onnx]'") from error
     try:
-        rows = export_onnx(Path(path), destination, force)
+        return export_onnx(home, destination, force, subject)
     except OSError as error:
-        raise TranslationError(f"cannot export {path}: {error}") from error
+        raise TranslationError(f"cannot write {destination}: {error}") from error
     except ValueError as error:  # a damaged file, which it names
         raise TranslationError(str(error)) from error
-    return Translation(destination, format_rows(f"Exported {path} as {destination}", rows), ())
+
+
+def check_onnx_options(target: str, report: bool, has_state: bool) -> None:
+    if target == "onnx" and (report or has_state):
+        raise ValueError("--target onnx writes no folder, which --report and an optimizer's state need")
 
 
 def check_compatible_options(verify: bool, report: bool, summary: bool, skip_weights: bool) -> None:

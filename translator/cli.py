@@ -15,6 +15,7 @@ from translator.api import (
     Translation,
     VerificationError,
     check_compatible_options,
+    check_onnx_options,
     check_recorded_options,
     export,
     sync,
@@ -116,7 +117,13 @@ def _add_common_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--verify-python", metavar="PYTHON", help="Verify with the framework that another Python has."),
         click.option("--summary", is_flag=True, help="Print the layers with their sizes and costs, and write nothing."),
         click.option("--report", is_flag=True, help="Add report.html, with a picture of the model, to the folder."),
-        click.option("--target", type=click.Choice(TARGETS), default="all", show_default=True, help="Which scripts."),
+        click.option(
+            "--target",
+            type=click.Choice(TARGETS),
+            default="all",
+            show_default=True,
+            help="Which scripts, or only an ONNX file.",
+        ),
         click.option(
             "--input-shape",
             multiple=True,
@@ -163,6 +170,8 @@ def _run(model: Path, explain: bool, **options: Any) -> None:
     try:
         check_compatible_options(verifies, options["report"], options["summary"], bool(options["skip_weights"]))
         check_recorded_options(bool(options["verify_output"]), bool(options["verify_input"]), python_is_oracle)
+        has_state = bool(options.get("optimizer_state") or options.get("solver_state"))
+        check_onnx_options(options["target"], options["report"], has_state)
     except ValueError as error:
         raise click.UsageError(str(error)) from error
     try:

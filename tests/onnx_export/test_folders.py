@@ -15,8 +15,8 @@ from tests.support.compare import assert_close, normal, translated
 from tests.support.editing import ACTIVATION, FIT, X, Y, edit, small_folder
 from tests.support.keras_oracle import chain, keras, randomize, saved, tf_keras
 from tests.support.training import XAVIER
-from translator import TranslationError, export
-from translator.cli import nn2dml
+from translator import TranslationError, export, translate
+from translator.cli import keras2dml, nn2dml
 from translator.onnx import exporting
 from translator.onnx.table import SPELLINGS
 
@@ -114,6 +114,24 @@ def test_an_export_that_differs_is_not_kept(monkeypatch):
     with pytest.raises(TranslationError, match="'y' differs from the CPU engine's"):
         export("out", "out.onnx", force=True)
     assert (set(Path().iterdir()), Path("out.onnx").read_text()) == (before, "earlier")
+
+
+def test_target_onnx_writes_only_the_file():
+    model = randomize(chain(keras, (4,), layers.Dense(3, "softmax")))
+    saved(model, "my model.h5")
+    assert CliRunner().invoke(keras2dml, ["my model.h5", "--target", "onnx"]).exit_code == 0
+    assert {path.name for path in Path().iterdir()} == {"my model.h5", "my model.onnx"}
+    session = onnxruntime.InferenceSession("my model.onnx")
+    assert_close(session.run(None, {session.get_inputs()[0].name: X})[0], model(X))
+    assert "exists. Pass --force" in refusal_of("my model.h5")
+    saved(keras.Sequential([keras.Input((4,), dtype="int64"), layers.Hashing(3, name="hash")]), "hash.keras")
+    assert refusal_of("hash.keras").startswith("hash.keras: these layers cannot be exported:\n  'hash'")
+
+
+def refusal_of(path):
+    with pytest.raises(TranslationError) as caught:
+        translate(path, target="onnx")
+    return str(caught.value)
 
 
 def test_without_the_runtime_it_says_so(monkeypatch):

@@ -1,5 +1,6 @@
 """Writing a folder's network as an ONNX file, which appears whole or not at all."""
 
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -20,13 +21,13 @@ _MOST_INLINE_BYTES = 2**31 - 2**26
 """A protobuf message ends at 2 GiB."""
 
 
-def export_onnx(home: Path, destination: Path, force: bool) -> list[tuple[str, str]]:
-    """Return what to tell the user, each with its label."""
+def export_onnx(home: Path, destination: Path, force: bool, subject: Path | None) -> list[tuple[str, str]]:
+    """Return what to tell the user, each with its label. A refusal of the network names `subject`, if there is one."""
     data_file = destination.with_name(f"{destination.name}.data")
     _check_writable(destination, force)
     files, manifest, generated = open_folder(home)
     params = ScriptParams(files.read_params(), generated.constants, {})
-    with about(home / folder.SCRIPT):
+    with about(subject) if subject else contextlib.nullcontext():
         script = run_folders_script(files)
         model, _ = read_script(script, manifest, params)
         if params.new:
