@@ -124,8 +124,8 @@ def test_target_onnx_writes_only_the_file():
     session = onnxruntime.InferenceSession("my model.onnx")
     assert_close(session.run(None, {session.get_inputs()[0].name: X})[0], model(X))
     assert "exists. Pass --force" in refusal_of("my model.h5")
-    saved(keras.Sequential([keras.Input((4,), dtype="int64"), layers.Hashing(3, name="hash")]), "hash.keras")
-    assert refusal_of("hash.keras").startswith("hash.keras: these layers cannot be exported:\n  'hash'")
+    saved(keras.Sequential([keras.Input((4,), dtype="int64"), layers.Hashing(3, name="bins")]), "hash.keras")
+    assert refusal_of("hash.keras").startswith("hash.keras: these layers cannot be exported:\n  'bins'")
 
 
 def refusal_of(path):

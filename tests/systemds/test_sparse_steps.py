@@ -21,6 +21,13 @@ SCORES = normal((10, 2))
 ADAM = Optimizer("adam", learning_rate=0.05, epsilon=1e-3)
 
 
+@pytest.fixture(autouse=True)
+def _seeded_weights():
+    """With some, centred RMSprop's variance of the uses nears zero, and magnifies float32's rounding."""
+    keras.utils.set_random_seed(0)
+    tf_keras.utils.set_random_seed(0)
+
+
 def text_model():
     """`words` is read twice, and `places` once for the whole batch."""
     layers = tf_keras.layers
