@@ -23,7 +23,6 @@ ADAM = Optimizer("adam", learning_rate=0.05, epsilon=1e-3)
 
 @pytest.fixture(autouse=True)
 def _seeded_weights():
-    """With some, centred RMSprop's variance of the uses nears zero, and magnifies float32's rounding."""
     keras.utils.set_random_seed(0)
     tf_keras.utils.set_random_seed(0)
 
@@ -75,7 +74,8 @@ def test_keras_3s_adam_as_translated():
     ("mode", "optimizer"),
     [
         ("each_use", Optimizer("adagrad", learning_rate=0.1, initial_accumulator=1e-3)),
-        ("each_use", Optimizer("rmsprop", epsilon=1e-4, momentum=0.5, centered=True, clip_value=0.02)),
+        # The square of a row's mean can exceed the uses' squares, so that without this epsilon the root is NaN.
+        ("each_use", Optimizer("rmsprop", epsilon=0.01, momentum=0.5, centered=True, clip_value=0.02)),
         ("each_use", Optimizer("adadelta", learning_rate=1.0, epsilon=1e-4)),
         ("each_use", Optimizer("adamw", epsilon=1e-3, weight_decay=0.5, amsgrad=True, clip_norm=0.05)),
         ("each_use", Optimizer("adam", learning_rate=0.05, epsilon=1e-2, global_clip_norm=0.1)),
