@@ -5,19 +5,25 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 
-def find_path(name: str, folders: Sequence[Path], fits: Callable[[Path], bool] = os.path.isfile) -> Path | None:
+def list_ancestors(paths: Sequence[Path]) -> list[Path]:
+    """Return the folders above each path, after following links."""
+    return [parent for path in paths for parent in path.resolve().parents]
+
+
+def find_path(
+    name: str, folders: Sequence[Path], ancestors: Sequence[Path], fits: Callable[[Path], bool] = os.path.isfile
+) -> Path | None:
     """Return what `name` means, by default a regular file. It is written in a file in one of `folders`.
 
     Caffe resolves a path against the directory that it was started in, which is seldom today's. So this looks in each
-    of the folders, then in the working directory, then in the folders' parents.
+    of the folders, then in the working directory, then in `ancestors`.
     """
     written = Path(name.replace("\\", "/"))
     candidates = []
     for folder in folders:
         candidates += [folder / written, folder / written.name]
     candidates.append(written)
-    for folder in folders:
-        candidates += [parent / written for parent in folder.resolve().parents]
+    candidates += [ancestor / written for ancestor in ancestors]
     return next(filter(fits, candidates), None)
 
 

@@ -23,8 +23,11 @@ class PathFinder:
     is_trusted: bool = False
     """The user has named the list, so it may lead anywhere."""
 
+    def look_for(self, name: str, fits: Callable[[Path], bool] = os.path.isfile) -> Path | None:
+        return named_paths.find_path(name, self.folders, named_paths.list_ancestors(self.folders), fits)
+
     def find(self, name: str, fits: Callable[[Path], bool] = os.path.isfile) -> Path:
-        path = named_paths.find_path(name, self.folders, fits)
+        path = self.look_for(name, fits)
         if path is None:
             raise ValueError(f"{name!r} is neither there nor beside the file that names it")
         self.check_near(name, path)
@@ -57,7 +60,7 @@ def read_file_list(file: Path, finder: PathFinder) -> list[Path]:
         paths = []
         for _, line in read_entries(file):
             # Caffe splits at any white space, but a name may have some.
-            is_one_name = named_paths.find_path(line, finder.folders) is not None
+            is_one_name = finder.look_for(line) is not None
             paths += [finder.find(name) for name in ([line] if is_one_name else line.split())]
         if not paths:
             raise ValueError("it lists no file")
@@ -86,8 +89,7 @@ def read_image_list(
 
 def _locate_images(names: list[str], root_folder: str, finder: PathFinder) -> list[str]:
     """Find all images from one folder, by their whole paths. A bare name could be that of another class's image."""
-    parents = [parent for folder in finder.folders for parent in folder.resolve().parents]
-    bases = [*finder.folders, Path(), *parents]
+    bases = [*finder.folders, Path(), *named_paths.list_ancestors(finder.folders)]
     # Caffe joins the two as text. A root that was left behind on another machine may be the list's own folder.
     roots = dict.fromkeys([root_folder, root_folder and f"{root_folder}/", ""])
     places = [(base, root) for root in roots for base in bases]

@@ -343,3 +343,10 @@ def test_a_label_may_be_a_quantity():
     net_file(database_layer(), dense("age", "data", 1), layer("EuclideanLoss", "", "age label", "loss"))
     (_, y), _ = batches_of(translated(solver()))
     assert y.ravel().tolist() == [20, 21, 22, 23]
+
+
+def test_a_net_that_is_a_link_finds_its_mean_file_beside_the_real_one():
+    mean_file(IMAGES[0].astype("float32"), "real/mean.binaryproto")
+    small_net(database_layer("mean_file: 'mean.binaryproto'"), "real/net.prototxt")
+    Path("link.prototxt").symlink_to("real/net.prototxt")
+    assert translated("link.prototxt").inputs == {"data": (None, 3, 5, 6)}

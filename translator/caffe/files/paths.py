@@ -16,7 +16,7 @@ def check_size(path: Path, limit: int) -> None:
 
 def resolve_path(name: str, referrers: Sequence[Path], fits: Callable[[Path], bool] = os.path.isfile) -> Path | None:
     """Return what the path `name` means, by default a regular file. It is written in one of the files `referrers`."""
-    return named_paths.find_path(name, [file.parent for file in referrers], fits)
+    return named_paths.find_path(name, [file.parent for file in referrers], named_paths.list_ancestors(referrers), fits)
 
 
 def is_near(path: Path, referrers: Sequence[Path]) -> bool:
