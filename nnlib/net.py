@@ -284,16 +284,16 @@ class Net:
                 checkpoint_every=checkpoint_every,
             )
             run.start(resume_from)
-            self._train(run)
+            self._train(run, trained_on)
         return {name: [entry[name] for entry in run.state.history] for name in run.state.history[0]}
 
-    def _train(self, run: Run) -> None:
+    def _train(self, run: Run, trained_on: TrainedOn) -> None:
         """Run the training, and take over its last consistent state however it ends."""
         checkpoint = run.checkpoint
         is_finished = False
         self._optimizer_state = None, State({})  # the run frees the old slots once it has new ones
         earlier = self._trained_on
-        self._trained_on = run.data.dataset.trained_on or earlier  # already now, since a callback may save
+        self._trained_on = trained_on  # already now, since a callback may save
         try:
             self._engine.train(run)
             is_finished = True

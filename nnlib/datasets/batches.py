@@ -12,7 +12,7 @@ import numpy as np
 from nnlib.common.arrays import Array, Generator
 from nnlib.common.sparse import is_sparse
 from nnlib.data.by_name import is_frame
-from nnlib.datasets.protocol import BatchPlan, Dataset, IndexedDataset
+from nnlib.datasets.protocol import BatchPlan, Dataset, IndexedDataset, as_numbers
 
 
 def open_batches(value: Any, inputs: int, has_targets: bool) -> Dataset | None:
@@ -64,7 +64,7 @@ class _Numbers(IndexedDataset):
         return self._count
 
     def read_rows(self, rows: Array | slice, rng: Callable[[], Generator], training: bool) -> int:
-        return int(rows.start if isinstance(rows, slice) else rows[0])
+        return int(as_numbers(rows)[0])
 
     def describe(self) -> str:
         return f"a sequence of {self._count} batches"
@@ -75,17 +75,17 @@ class _BatchSequence(Dataset):
 
     def __init__(self, batches: Any) -> None:
         self._batches = batches
-        self._count = len(batches)
-        if not self._count:
+        self._numbers = _Numbers(len(batches))
+        if not len(self._numbers):
             raise ValueError("the data holds no batch")
 
     def count_batches(self, batch_size: int) -> int:
-        return self._count
+        return len(self._numbers)
 
     def read(self, reading: BatchPlan) -> Iterator[Any]:
         if hasattr(self._batches, "on_epoch_begin"):
             self._batches.on_epoch_begin()
-        for number in _Numbers(self._count).read(replace(reading, batch_size=1)):
+        for number in self._numbers.read(replace(reading, batch_size=1)):
             yield _as_arguments(self._batches[number])
         if hasattr(self._batches, "on_epoch_end"):
             self._batches.on_epoch_end()
@@ -94,7 +94,7 @@ class _BatchSequence(Dataset):
         return _as_arguments(self._batches[0])
 
     def describe(self) -> str:
-        return _Numbers(self._count).describe()
+        return self._numbers.describe()
 
 
 class _BatchStream(Dataset):

@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nnlib.common.arrays import Array, Generator
 from nnlib.data import binaryproto
 from nnlib.data.array_files import name_file_in_errors
@@ -16,7 +14,7 @@ from nnlib.datasets import caffe_images, databases, hdf5, list_files
 from nnlib.datasets.caffe_images import CaffeImages, Sizes
 from nnlib.datasets.consumer import Consumer
 from nnlib.datasets.list_files import PathFinder
-from nnlib.datasets.protocol import IndexedDataset
+from nnlib.datasets.protocol import IndexedDataset, as_numbers
 
 LayerSamples = CaffeImages | hdf5.Hdf5Samples
 
@@ -45,7 +43,7 @@ class _LayerDataset(IndexedDataset):
         return self._samples[0].permute(rng)
 
     def read_rows(self, rows: Array | slice, rng: Callable[[], Generator], training: bool) -> Any:
-        numbers = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        numbers = as_numbers(rows)
         generator = rng()
         tops = {top: x for each in self._samples for top, x in each.read_tops(numbers, generator, training).items()}
         inputs = {name: tops[name] for name in self._consumer.manifest.inputs}
@@ -68,11 +66,15 @@ def open_own_layers(consumer: Consumer) -> IndexedDataset:
     for layer in layers:
         finder = _make_finder(layer, consumer.home)
         try:
-            path = finder.find(layer.source, os.path.isdir if layer.type == "Data" else os.path.isfile)
+            path = _find_source(layer, finder)
         except ValueError as error:
             raise ValueError(f"the {layer.phase} phase's {layer.type} layer: {error}") from None
         samples.append(_open_layer(consumer, layer, path, finder))
     return _LayerDataset(consumer, layers, samples)
+
+
+def _find_source(layer: DataLayer, finder: PathFinder) -> Path:
+    return finder.find(layer.source, os.path.isdir if layer.type == "Data" else os.path.isfile)
 
 
 def _make_finder(layer: DataLayer, home: Path) -> PathFinder:
@@ -160,7 +162,7 @@ def read_mean(consumer: Consumer, layer: DataLayer) -> Array | None:
 def read_sample_shapes(layer: DataLayer, folders: Sequence[Path]) -> dict[str, Sizes]:
     """Return the shapes that a layer's first sample gives its tops, or raise ValueError. For the translator."""
     finder = PathFinder(folders)
-    path = finder.find(layer.source, os.path.isdir if layer.type == "Data" else os.path.isfile)
+    path = _find_source(layer, finder)
     if layer.type == "HDF5Data":
         return hdf5.read_sample_shapes(_list_hdf5_files(path, finder)[0], layer.tops)
     if layer.type == "ImageData":

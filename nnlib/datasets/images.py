@@ -20,7 +20,7 @@ from nnlib.data.sources import DataLayer, DataSource
 from nnlib.datasets import caffe_images, data_layers, list_files
 from nnlib.datasets.consumer import Consumer, TargetForm
 from nnlib.datasets.path_list import PathList
-from nnlib.datasets.protocol import IndexedDataset
+from nnlib.datasets.protocol import IndexedDataset, as_numbers
 from nnlib.datasets.read_ahead import decode_each
 from nnlib.storage.manifest import ImageTransform
 
@@ -80,7 +80,7 @@ class ImageDataset(IndexedDataset):
         return None
 
     def read_rows(self, rows: Array | slice, rng: Callable[[], Generator], training: bool) -> Any:
-        numbers = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        numbers = as_numbers(rows)
         preprocessing = (training and self._uncropped) or self.preprocessing
 
         def decode(row: int) -> Array:

@@ -143,6 +143,10 @@ class IndexedDataset(Dataset):
         return _Subset(self, np.flatnonzero(~is_held_out)), _Subset(self, np.flatnonzero(is_held_out))
 
 
+def as_numbers(rows: Array | slice) -> Array:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+
 def explain_empty_split(share: float, count: int) -> ValueError:
     return ValueError(f"validation_split is {share}, but must leave some of the {count} samples on each side")
 
