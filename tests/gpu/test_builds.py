@@ -1,5 +1,6 @@
 """What can be asked of the real CuPy and NVRTC without a GPU."""
 
+import itertools
 import os
 import re
 import subprocess
@@ -11,11 +12,13 @@ from cupy.cuda import nvrtc
 
 from nnlib.engines.gpu import install, launch
 from nnlib.engines.gpu.formula_source import write_kernel
+from nnlib.engines.gpu.tuned import tiles
 from nnlib.reference.formula_tracing import trace_formula
 from tests.support.compare import assert_names
 from tests.support.kernel_cases import list_formulas
 
 ROOT = Path(__file__).parents[2]
+TILED = "convolution.cu"
 
 
 def compile_cleanly(source, options, architecture):
@@ -33,18 +36,30 @@ def compile_cleanly(source, options, architecture):
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("build", launch.BUILDS, ids=str)
 def test_every_kernel_compiles_without_a_warning_or_a_spill(build, architecture):
-    program, names = compile_cleanly(build.source, launch.OPTIONS, architecture)
-    assert names == set(launch.kernels())
+    files = {declared.file for declared in launch.kernels().values()} - {TILED}
+    source = "".join(launch.read_sources()[file] for file in sorted(files))
+    program, names = compile_cleanly(build.with_headers(source), launch.OPTIONS, architecture)
+    assert names == {name for name, declared in launch.kernels().items() if declared.file != TILED}
     if build == launch.PACKED:
         assert re.search(rb"ld\.global\.v(4\.[fb]32|2\.b64)", nvrtc.getPTX(program))
 
 
-@pytest.mark.parametrize("build", [launch.SINGLE, launch.PRECISE], ids=str)
+@pytest.mark.parametrize(
+    ("build", "tile"),
+    [(launch.PACKED, tile) for tile in tiles.TILES] + list(itertools.product(launch.BUILDS[1:], tiles.UNPACKED_TILES)),
+    ids=str,
+)
+def test_every_tile_compiles_without_a_warning_or_a_spill(build, tile):
+    source = build.with_headers(tiles.write_definitions(tile) + launch.read_sources()[TILED])
+    assert compile_cleanly(source, launch.OPTIONS, "sm_90")[1] == {"convolve", "convolve_backward_kernel"}
+
+
+@pytest.mark.parametrize("build", [launch.PACKED, launch.PRECISE], ids=str)
 def test_every_formula_compiles_without_a_warning_or_a_spill(build):
     kernels = []
     for number, (formula, count) in enumerate(list_formulas()):
         traced = trace_formula(formula, count)
-        source = write_kernel(traced.instructions, count, len(traced.constants) + 1)
+        source = write_kernel(traced.instructions, count, len(traced.constants) + 1, axes=3)
         kernels.append(source.replace("KERNEL formula", f"KERNEL formula_{number}"))
     _, names = compile_cleanly(build.with_headers("".join(kernels)), launch.GENERATED_OPTIONS, "sm_90")
     assert len(names) == len(kernels)

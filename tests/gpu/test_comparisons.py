@@ -2,7 +2,7 @@
 
 import pytest
 
-from nnlib.engines.gpu import launch
+from nnlib.engines.gpu import device, launch
 from nnlib.engines.gpu.tuned import channels, convolution, formulas, sampling
 from tests.support.gpu import comparisons, host_kernels
 
@@ -19,13 +19,15 @@ def test_every_kernel_with_wide_indices_and_in_small_pieces(monkeypatch):
     for name in "PACKED", "SINGLE":
         monkeypatch.setattr(launch, name, launch.LARGE)
     monkeypatch.setattr(convolution, "_WORKSPACE", 3000)
-    monkeypatch.setattr(channels, "_ROWS_PER_THREAD", 3)
+    monkeypatch.setattr(channels, "_ROWS_IN_ONE_STAGE", 3)
+    monkeypatch.setattr(channels, "_MOST_SHARERS", 2)
     monkeypatch.setattr(formulas, "_plan", formulas._plan.__wrapped__)
     monkeypatch.setattr(sampling, "_THREADS", 7)
     host_kernels.launched.clear()
     for kernel in comparisons.KERNELS:
         comparisons.kernel_alone(kernel, "float32")
     comparisons.recurrent_layer("gru", "float32")
+    assert device.Gpu().are_finite([comparisons.upload(comparisons.normal(3))])
     assert host_kernels.launched == {*launch.kernels(), "formula"}
 
 

@@ -117,7 +117,7 @@ def test_a_list_of_arrays_on_the_device_is_named():
 @pytest.mark.parametrize("place", [np.array, upload])
 def test_predict_splits_a_batch(place, cupy, monkeypatch):
     monkeypatch.setattr(device, "_MOST_BUDGET", 4 * 8 * 8 * 8)
-    monkeypatch.setattr(cupy, "largest_allocation", 4 * 4 * 64 * 36)
+    monkeypatch.setattr(cupy, "largest_allocation", 4 * 4 * 64 * 8)
     net, oracle = load_on_both_engines(residual_net())
     assert comparisons.error(net.predict(place(IMAGES)), oracle.predict(IMAGES), 1e-5) <= 1
 
@@ -168,7 +168,7 @@ def test_bad_data_on_the_device_is_named(x, y, words):
 )
 def test_too_little_memory_names_the_batch_size(work, words, cupy, monkeypatch):
     net, oracle = load_on_both_engines(residual_net())
-    monkeypatch.setattr(cupy, "largest_allocation", 3 * 4 * 64 * 36)
+    monkeypatch.setattr(cupy, "largest_allocation", 3 * 4 * 64 * 8)
     with pytest.raises(nnlib.EngineError, match="ran out of") as caught:
         work(net)
     assert_names(str(caught.value), *words)

@@ -5,7 +5,7 @@ CUDA checks no argument against a kernel's declaration, so each is converted her
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -16,12 +16,15 @@ from nnlib.common.arrays import namespace
 OPTIONS = ("--std=c++17",)
 GENERATED_OPTIONS = (*OPTIONS, "--fmad=false")
 """A chain of layers then rounds as the layers do one by one."""
-_BLOCK = 256
+BLOCK = 256
 _INT32_LIMIT = 2**29
 """Below it, a sum of four indices fits an int."""
 _SIZE = np.dtype([("value", "int64"), ("multiplier", "uint32"), ("shift", "uint32")])
-_ELEMENTS = {"Lanes<int>": "int32", "Lanes<double>": "float64"}
+_ELEMENTS = {"Lanes<int>": np.dtype("int32"), "Lanes<double>": np.dtype("float64")}
 """Other arrays hold Reals."""
+_STRUCTS_OF_SIZES = "Windows", "Stretches", "ProductSizes", "Stages"
+_STRUCTS_OF_WORDS = "Generator", "ArrayTable"
+"""Other structs hold Reals."""
 
 
 class Build(NamedTuple):
@@ -29,13 +32,10 @@ class Build(NamedTuple):
     integer: str
     lanes: int
 
-    @property
-    def source(self) -> str:
-        return self.with_headers(_read_sources(".cu"))
-
     def with_headers(self, code: str) -> str:
-        definitions = f"using Real = {self.real};\nusing Index = {self.integer};\n#define LANES {self.lanes}\n"
-        return definitions + _read_sources(".cuh") + code
+        types = f"using Real = {self.real};\nusing Index = {self.integer};\nusing Offset = unsigned {self.integer};\n"
+        headers = "".join(text for name, text in read_sources().items() if name.endswith(".cuh"))
+        return f"{types}#define LANES {self.lanes}\n#define BLOCK {BLOCK}\n{headers}{code}"
 
 
 PACKED, SINGLE = Build("float", "int", 4), Build("float", "int", 1)
@@ -43,44 +43,54 @@ LARGE, PRECISE = Build("float", "long long", 1), Build("double", "long long", 1)
 BUILDS = PACKED, SINGLE, LARGE, PRECISE
 
 
-class _Parameter(NamedTuple):
-    type: str
-    is_array: bool
-    is_read: bool
+class _Declaration(NamedTuple):
+    file: str
+    """Each is a module of its own, so that a model compiles only what it uses."""
+    arrays: list[tuple[int, Any, bool]]
+    """Each one's place among the parameters, its type unless that is Real, and whether it is only read."""
+    others: list[tuple[int, str]]
 
 
 @functools.cache
-def _read_sources(suffix: str) -> str:
+def read_sources() -> dict[str, str]:
     files = sorted((resources.files(__package__) / "kernels").iterdir(), key=lambda file: file.name)
-    return "".join(f'#line 1 "{file.name}"\n{file.read_text("utf-8")}' for file in files if file.name.endswith(suffix))
+    return {file.name: f'#line 1 "{file.name}"\n{file.read_text("utf-8")}' for file in files}
 
 
 @functools.cache
-def kernels() -> dict[str, list[_Parameter]]:
-    """Return each kernel's parameters after the first two."""
-
-    def parameter(declaration: str) -> _Parameter:
-        *qualifiers, kind, _ = declaration.split()
-        return _Parameter(kind.rstrip("*"), kind.endswith("*"), "const" in qualifiers)
-
-    declared = re.findall(r"^KERNEL (\w+)\(([^)]*)\)", _read_sources(".cu"), re.MULTILINE)
-    return {name: list(map(parameter, parameters.split(",")[2:])) for name, parameters in declared}
+def kernels() -> dict[str, _Declaration]:
+    """Return each kernel's parameters, but for `threads` and `packs`."""
+    declarations = {}
+    for file, text in read_sources().items():
+        for name, parameters in re.findall(r"^KERNEL (?:[A-Z_]+ )?(\w+)\(([^)]*)\)", text, re.MULTILINE):
+            declarations[name] = declared = _Declaration(file, [], [])
+            own = parameters.removeprefix("Size threads, Size packs,").replace("__restrict__", "")
+            for place, parameter in enumerate(own.split(",")):
+                *qualifiers, kind, _ = parameter.split()
+                if kind.endswith("*"):
+                    declared.arrays.append((place, _ELEMENTS.get(kind[:-1]), "const" in qualifiers))
+                else:
+                    declared.others.append((place, kind))
+    return declarations
 
 
 @functools.cache
-def _compile_module(xp: Any, build: Build) -> Any:
-    return xp.RawModule(code=build.source, options=OPTIONS)
+def _compile_module(xp: Any, build: Build, file: str, definitions: str) -> Any:
+    return xp.RawModule(code=build.with_headers(definitions + read_sources()[file]), options=OPTIONS)
 
 
 @functools.cache
-def _get_kernel(xp: Any, build: Build, name: str) -> Callable[..., None]:
-    return _compile_module(xp, build).get_function(name)
+def _get_kernel(xp: Any, build: Build, name: str, definitions: str = "") -> Callable[..., None]:
+    return _compile_module(xp, build, kernels()[name].file, definitions).get_function(name)
 
 
 def as_struct(fields: Any, dtype: Any) -> Any:
     """Return `fields` as a host array of one element, which CuPy passes by value as a struct."""
-    array = np.array(fields, dtype, ndmin=1)
+    array = np.array(fields, dtype).ravel()
     return array.view(f"V{array.nbytes}")
+
+
+_pack_reals = functools.lru_cache(4096)(as_struct)
 
 
 @functools.lru_cache(4096)
@@ -94,43 +104,55 @@ def pack_sizes(*numbers: int) -> tuple[Any, int]:
     return as_struct(fields, _SIZE), max(numbers)
 
 
+def _convert(name: str, largest: int, width: int, arguments: Sequence[Any]) -> tuple[Any, Build, list[Any]]:
+    """Return the arrays' module, the build that suits the arguments, and those as the kernel takes them."""
+    _, arrays, others = kernels()[name]
+    assert len(arguments) == len(arrays) + len(others)
+    passed = list(arguments)
+    like = dtype = None
+    addresses = 0
+    for place, element, is_read in arrays:
+        if (array := passed[place]) is None:
+            continue
+        if like is None and element is None:
+            like, dtype = array, array.dtype
+        if not array.flags.c_contiguous:
+            assert is_read
+            passed[place] = array = namespace(array).ascontiguousarray(array)
+        assert array.dtype == (dtype if element is None else element)
+        largest = max(largest, array.size)
+        addresses |= array.data.ptr
+    for place, kind in others:
+        value = passed[place]
+        if kind == "Size" or kind in _STRUCTS_OF_SIZES:
+            passed[place], largest_size = pack_sizes(value) if kind == "Size" else pack_sizes(*value)
+            largest = max(largest, largest_size)
+        else:
+            passed[place] = as_struct(value, "uint64") if kind in _STRUCTS_OF_WORDS else _pack_reals(value, dtype)
+    assert like is not None
+    return namespace(like), choose_build(dtype, largest, width % PACKED.lanes == addresses % 16 == 0), passed
+
+
 def launch(name: str, values: int, width: int, *arguments: Any) -> None:
     """Run a kernel for `values` results, which lie in rows of `width`. Arrays that it reads may have any strides.
 
-    A struct is given as the sequence of its numbers.
+    A struct is given as the tuple of its numbers.
     """
-    pairs = list(zip(kernels()[name], arguments, strict=True))
-    like = next(
-        a for parameter, a in pairs if parameter.type in ("Pack", "Real") and parameter.is_array and a is not None
-    )
-    xp = namespace(like)
-    dtype = like.dtype
-    largest = values
-    can_pack = width % PACKED.lanes == 0
-    passed = []
-    for parameter, argument in pairs:
-        if parameter.is_array and argument is not None:
-            if not argument.flags.c_contiguous:
-                assert parameter.is_read
-                argument = xp.ascontiguousarray(argument)
-            assert argument.dtype == _ELEMENTS.get(parameter.type, dtype)
-            largest = max(largest, argument.size)
-            can_pack = can_pack and argument.data.ptr % 16 == 0
-        elif parameter.type in ("Size", "Windows", "Stretches"):
-            argument, largest_size = pack_sizes(argument) if parameter.type == "Size" else pack_sizes(*argument)
-            largest = max(largest, largest_size)
-        elif not parameter.is_array:
-            argument = as_struct(argument, "uint64" if parameter.type == "Generator" else dtype)
-        passed.append(argument)
-    build = choose_build(dtype, largest, can_pack)
+    xp, build, passed = _convert(name, values, width, arguments)
     threads, packs = values // build.lanes, width // build.lanes
-    blocks = -(-threads // _BLOCK)
-    _get_kernel(xp, build, name)((blocks,), (_BLOCK,), (pack_sizes(threads)[0], pack_sizes(packs)[0], *passed))
+    blocks = -(-threads // BLOCK)
+    _get_kernel(xp, build, name)((blocks,), (BLOCK,), (pack_sizes(threads)[0], pack_sizes(packs)[0], *passed))
+
+
+def launch_blocks(name: str, blocks: int, threads: int, width: int, *arguments: Any, definitions: str = "") -> None:
+    """Like `launch`, for a kernel whose blocks each take a piece of work. `definitions` go before its source."""
+    xp, build, passed = _convert(name, blocks, width, arguments)
+    _get_kernel(xp, build, name, definitions)((blocks,), (threads,), tuple(passed))
 
 
 def choose_build(dtype: Any, largest: int, can_pack: bool) -> Build:
     """Return the build for arrays of that type, and indices up to `largest`."""
-    if dtype == "float64":
+    if dtype.itemsize == 8:
         return PRECISE
     if largest >= _INT32_LIMIT:
         return LARGE
@@ -144,4 +166,4 @@ def _compile_generated(xp: Any, source: str) -> Callable[..., None]:
 
 def launch_generated(like: Any, source: str, threads: int, arguments: tuple[Any, ...]) -> None:
     """Run the kernel of `formula_source` on the device of `like`. The arguments must be in their final form."""
-    _compile_generated(namespace(like), source)((-(-threads // _BLOCK),), (_BLOCK,), arguments)
+    _compile_generated(namespace(like), source)((-(-threads // BLOCK),), (BLOCK,), arguments)

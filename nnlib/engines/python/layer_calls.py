@@ -3,11 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from nnlib.graph import Node, Op, Tensor
+from nnlib import layers
+from nnlib.graph import Node, Op, Tensor, ops
 from nnlib.layers import chains
 
 Values = dict[Any, Any]
 """Arrays by their tensors."""
+_RECORDABLE = (
+    ops.Aligned, ops.AlongAxis, ops.Attention, ops.Broadcasting, ops.Chain, ops.Concat, ops.ConcatInPlace, ops.Crop,
+    ops.CropLike, ops.Elementwise, ops.Flatten, ops.FoldSteps, ops.GlobalPool, ops.Lrn, ops.Pad, ops.Pool, ops.Prelu,
+    ops.Product, ops.Recurrent, ops.Reshape, ops.Split, ops.StridedSlice, ops.Transpose, ops.UnfoldSteps, ops.Upsample,
+)  # fmt: skip
+"""Their functions act on no float's value, but as `nnlib.engines.cpu.recording` allows or `inspects_values` says."""
 
 
 class NodeCall(NamedTuple):
@@ -24,6 +31,13 @@ class NodeCall(NamedTuple):
     def compute(self, *arrays: Any) -> Sequence[Any]:
         result = self.functions[self.name](*arrays, **self.keywords)
         return result if self.returns_several else [result]
+
+
+def may_record(call: NodeCall) -> bool:
+    """Whether its kernels may be launched again without it."""
+    # A program may have put a function of its own there.
+    is_ours = call.functions[call.name] is (getattr(layers, call.name, None) or getattr(chains, call.name))
+    return is_ours and isinstance(call.op, _RECORDABLE) and not call.op.inspects_values
 
 
 def list_calls(nodes: Sequence[Node], kept: Sequence[Tensor], functions: Mapping[str, Any]) -> list[NodeCall]:

@@ -9,11 +9,12 @@ from typing import Any
 from numpy import ndarray
 
 from nnlib import layers
-from nnlib.common.arrays import Array
+from nnlib.common.arrays import Array, is_on_gpu
 from nnlib.common.dispatch import Mode, mode
 from nnlib.common.forking import postponing_forks
 from nnlib.common.params import until_changed
 from nnlib.common.start_up import postponing_collection
+from nnlib.engines.python.cuda_graphs import CudaGraphs
 from nnlib.engines.python.layer_calls import Values, list_calls, run_calls
 from nnlib.engines.python.replays import Replays
 from nnlib.graph import Graph, Tensor, ops, rewrites
@@ -36,6 +37,7 @@ class InferenceProgram:
         self._folding = list_calls(folds, needed, vars(library))
         self._weight_tensors = {None, *self._params, *(y for node in folds for y in node.results)}
         self._calls = list_calls(others, [*self._outputs, *filter(None, self._weight_tensors)], vars(library))
+        self._kernels = {node.operands[1] for node in others if isinstance(node.op, ops.Conv | ops.Dense)}
         self._weights = until_changed(self._fold_weights)
 
     def run(self, p: Mapping[str, Array], inputs: Sequence[Array]) -> list[Array]:
@@ -43,15 +45,24 @@ class InferenceProgram:
         values.update(zip(self._inputs, inputs, strict=True))
         if mode.get() is _PREDICTING and all([type(x) is ndarray for x in inputs]):  # noqa: C419, since a list is faster
             values[Replays].run(values, (*[x.shape for x in inputs], *[x.strides for x in inputs]))
+        elif mode.get() is _PREDICTING and any(map(is_on_gpu, inputs)):
+            values[CudaGraphs].run(values, tuple([x.shape for x in inputs]))
         else:
             run_calls(self._calls, values)
         return [values[y] for y in self._outputs]
 
     def _fold_weights(self, p: Mapping[str, Array]) -> Values:
-        """The tapes are kept with the weights, whose addresses they hold."""
+        """The tapes and graphs are kept with the weights, whose addresses they hold."""
         values: Values = {None: None} | {param: p[param.name] for param in self._params}
         run_calls(self._folding, values)
-        return values | {Replays: Replays(self._calls, self._weight_tensors)}
+        values |= {kernel: _arrange_on_gpu(values[kernel]) for kernel in self._kernels if is_on_gpu(values.get(kernel))}
+        return values | {kind: kind(self._calls, self._weight_tensors) for kind in (Replays, CudaGraphs)}
+
+
+def _arrange_on_gpu(kernel: Array) -> Array:
+    from nnlib.engines.gpu.tuned.convolution import arrange_kernel
+
+    return arrange_kernel(kernel)
 
 
 @dataclass

@@ -9,23 +9,15 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
-from nnlib import layers
 from nnlib.common.forking import postponing_forks
 from nnlib.engines.cpu import memory, recording
-from nnlib.engines.python.layer_calls import NodeCall, Values, run_calls
-from nnlib.graph import Tensor, ops
-from nnlib.layers import chains
+from nnlib.engines.python.layer_calls import NodeCall, Values, may_record, run_calls
+from nnlib.graph import Tensor
 
 if TYPE_CHECKING:
     from nnlib.engines.cpu.tapes import Tape
 
 _MOST_SHAPES = 64
-_RECORDABLE = (
-    ops.Aligned, ops.AlongAxis, ops.Attention, ops.Broadcasting, ops.Chain, ops.Concat, ops.ConcatInPlace, ops.Crop,
-    ops.CropLike, ops.Elementwise, ops.Flatten, ops.FoldSteps, ops.GlobalPool, ops.Lrn, ops.Pad, ops.Pool, ops.Prelu,
-    ops.Product, ops.Recurrent, ops.Reshape, ops.Split, ops.StridedSlice, ops.Transpose, ops.UnfoldSteps, ops.Upsample,
-)  # fmt: skip
-"""Their functions act on no float's value, but as `nnlib.engines.cpu.recording` allows or `inspects_values` says."""
 
 
 class _Stretch(NamedTuple):
@@ -43,12 +35,6 @@ class _Schedule:
     misses: int = 0
     """The calls in a row in which a tape stopped early, as it does if the recorded inputs were unusual."""
     patience: int = 8
-
-
-def _may_record(call: NodeCall) -> bool:
-    # A program may have put a function of its own there.
-    is_ours = call.functions[call.name] is (getattr(layers, call.name, None) or getattr(chains, call.name))
-    return is_ours and isinstance(call.op, _RECORDABLE) and not call.op.inspects_values
 
 
 def _play(stretches: Sequence[_Stretch], values: Values) -> bool:
@@ -100,7 +86,7 @@ class Replays:
         writer, start = start_tape(), 0
         for position, call in enumerate(self._calls):
             tensors = call.operands, call.results, call.last_uses
-            if not (_may_record(call) and writer.record(call.compute, *tensors, values)):
+            if not (may_record(call) and writer.record(call.compute, *tensors, values)):
                 if start < position:
                     yield _Stretch(self._calls[start:position], writer.finish())
                 writer, start = start_tape(), position + 1

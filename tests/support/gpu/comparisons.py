@@ -8,17 +8,21 @@ import functools
 import itertools
 import operator
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from scipy.sparse import csr_array
 
 import nnlib
 from nnlib import Optimizer, builtins
+from nnlib.common import geometry
 from nnlib.common.arrays import is_on_gpu, on_host
 from nnlib.common.dispatch import Mode, tuned_version
 from nnlib.common.dtypes import DType
+from nnlib.engines.gpu.tuned import recurrent, tiles
 from nnlib.graph import Tensor, ops
-from nnlib.reference import formulas, sampling
+from nnlib.reference import channels, convolution, formulas, sampling
+from nnlib.reference.pointwise import PLAIN_RELU
 from nnlib.storage.manifest import Input
 from tests.support import loss_cases
 from tests.support.folders import written
@@ -137,6 +141,51 @@ def recurrent_layer(name, dtype):
     return max(errors)
 
 
+@check("Kernels on random shapes", [(name,) for name in GATES])
+def recurrent_layer_with_cublas(name):
+    with mock.patch.object(recurrent, "_MOST_WEIGHTS_READ", 0):
+        return recurrent_layer(name, "float32")
+
+
+@check("Kernels on random shapes", [(tile,) for tile in tiles.TILES + tiles.UNPACKED_TILES])
+def tile(chosen):
+    """Both products, with ragged edges along all three sizes, whole and in slices."""
+    width = 12 if chosen in tiles.TILES else 11
+    x, dy, kernel = normal((2, 9, 17, 2 * width)), normal((2, 9, 8, 264), 1), normal((264, width, 4, 3), 2) / 12
+    sweeps, errors = geometry.sweeps((9, 17), (4, 3), (1, 2), [(2, 1), (1, 1)], (1, 2)), []
+    calls = [
+        (convolution.forward, (x, kernel, normal(264), sweeps, 2, dy, PLAIN_RELU)),
+        (convolution.backward_kernel, (dy, x, sweeps, 2)),
+    ]
+    for slices, (kernel, arguments) in itertools.product([1, 3], calls):
+        with mock.patch.object(tiles, "choose_tiling", lambda shape, _, n=slices: tiles.cut_product(shape, chosen, n)):
+            got = tuned_version(kernel, "gpu")(*upload(arguments))
+        errors.append(error(got, kernel.__wrapped__(*arguments), 1e-5))
+    return max(errors)
+
+
+@check("Kernels on random shapes", itertools.product([3, 5, 7], [1, 2]))
+def depthwise_strips(window, stride):
+    errors = []
+    for sizes, width in [((9, 14), 8), ((21,), 3), ((3, 4, 9), 4)]:
+        x, kernel = normal((2, *sizes, width)), normal((width, 1, *[2] * (len(sizes) - 1), window), 1)
+        options = {"stride": stride, "padding": "same", "groups": width, **LAST}
+        y = nnlib.conv(x.astype(float), kernel.astype(float), **options)
+        errors.append(error(nnlib.conv(*upload([x, kernel]), **options), y, 1e-5))
+        arrays = [normal(y.shape, 2), x, kernel]
+        want = nnlib.conv_backward(*(array.astype(float) for array in arrays), **options)
+        errors.append(error(nnlib.conv_backward(*upload(arrays), **options), want, 1e-5))
+    return max(errors)
+
+
+@check("Kernels on random shapes", itertools.product([(1, 4), (70, 3), (5000, 8), (40_000, 1)], ["float32", "float64"]))
+def moments_far_from_zero(shape, dtype):
+    x = (1000 + normal(shape)).astype(dtype)
+    mean, variance = channels.moments(upload(x))
+    tolerance = 1e-6 if dtype == "float32" else 1e-12
+    return max(error(mean, x.mean(0, float), tolerance), error(variance, x.var(0, float), tolerance))
+
+
 def _has_own_noise(row):
     return isinstance(row.op, ops.GaussianDropout | ops.GaussianNoise)
 
@@ -144,7 +193,9 @@ def _has_own_noise(row):
 def compare_passes(folder, inputs, training=True, tolerance=2e-5, floor=0.1):
     """Compare predictions and gradients."""
     (net, oracle), errors = load_on_both_engines(folder), []
-    errors.append(error(net.predict(*inputs), want := oracle.predict(*inputs), tolerance, floor))
+    # The third call is captured, and the fourth only replayed.
+    for given in inputs, inputs, [x[::-1] for x in inputs], inputs:
+        errors.append(error(net.predict(*given), want := oracle.predict(*given), tolerance, floor))
     douts = [normal(y.shape, 9) for y in (want if isinstance(want, tuple) else [want])]
     for mode in {False, training}:
         got, want = (n.gradients(inputs, douts, training=mode, seed=1) for n in (net, oracle))

@@ -11,13 +11,14 @@ import math
 import mmap
 import re
 import sys
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import cupy as real
 import numpy as np
 import scipy.special
 from cupyx.scipy import special as real_special
 
+from tests.support.gpu import streams
 from tests.support.gpu.host_kernels import RawModule
 
 __version__ = real.__version__
@@ -51,8 +52,19 @@ def _wrap(value):
 
 
 def _call_numpy(function, arguments, keywords):
-    with np.errstate(all="ignore"):
-        return _wrap(function(*_unwrap(arguments), **{k: _unwrap(v) for k, v in keywords.items()}))
+    arguments, keywords = _unwrap(arguments), {name: _unwrap(value) for name, value in keywords.items()}
+    compute = np.errstate(all="ignore")(functools.partial(function, *arguments, **keywords))
+    if not streams.is_capturing():
+        return _wrap(compute())
+    result = _wrap(compute())
+    if isinstance(result, ndarray):
+        given = [x for x in (getattr(function, "__self__", None), *arguments) if isinstance(x, np.ndarray)]
+        values = result._values
+        if keywords.get("out") is not None:
+            streams.enqueue(compute)
+        elif not any(np.may_share_memory(values, x) for x in given):
+            streams.enqueue(lambda: np.copyto(values, compute()))
+    return result
 
 
 def _ufunc(function):
@@ -73,9 +85,13 @@ def _function(name, theirs, ours):
         if name not in ("arange", "full", "ones") and not isinstance(first, ndarray):
             raise TypeError(f"{name} takes one of CuPy's arrays, not {type(first)}")
         result = _call_numpy(ours, arguments, keywords)
-        return ndarray(np.asarray(result._values, order="C")) if name in ("clip", "concatenate", "where") else result
+        return _in_row_major(result) if name in ("clip", "concatenate", "where") else result
 
     return call
+
+
+def _in_row_major(x):
+    return _call_numpy(np.asarray, (x,), {"order": "C"})
 
 
 def _remainder(a, b, **options):
@@ -102,9 +118,11 @@ class ndarray:
     def __init__(self, values):
         if values.dtype.kind not in "biuf" or not values.dtype.isnative or values.itemsize > 8:
             raise ValueError(f"Unsupported dtype {values.dtype}")
-        if values.nbytes > largest_allocation:
+        if values.nbytes > largest_allocation and values.dtype != "uint8":
             raise real.cuda.memory.OutOfMemoryError(values.nbytes, 0)
         self._values = values
+        if values.base is None:
+            streams.note_allocation(values)
 
     def __getattr__(self, name):
         theirs, values = getattr(real.ndarray, name), self._values
@@ -112,7 +130,8 @@ class ndarray:
             raise AttributeError(name)
         if name in ("flags", "data", "device"):
             flags = {kind: values.flags[kind.upper()] for kind in ("c_contiguous", "f_contiguous")}
-            return SimpleNamespace(**{"flags": flags, "data": {"ptr": values.ctypes.data}, "device": {"id": 0}}[name])
+            data = {"ptr": values.ctypes.data, "itemsize": values.itemsize}
+            return SimpleNamespace(**{"flags": flags, "data": data, "device": {"id": 0}}[name])
         if not callable(ours := getattr(values, name)):
             return _wrap(ours)
 
@@ -125,6 +144,7 @@ class ndarray:
         return method
 
     def get(self):
+        streams.refuse_if_capturing("D2H transfers")
         transfers.append(("down", self.size))
         return self._values.copy()
 
@@ -138,15 +158,17 @@ class ndarray:
         return getattr(sys.modules[__name__], function.__name__)(*arguments, **keywords)
 
     def __getitem__(self, key):
-        return _wrap(self._values[_index(key)])
+        index = _index(key)
+        return _call_numpy(lambda values: values[index], (self,), {})
 
     def __setitem__(self, key, value):
         if isinstance(value, list | tuple):
             raise TypeError(f"Unsupported type {type(value)}")
-        self._values[_index(key)] = _unwrap(value)
+        streams.enqueue(functools.partial(self._values.__setitem__, _index(key), _unwrap(value)))
 
     def __matmul__(self, other):
-        return ndarray(np.asarray(_call_numpy(np.matmul, (self, other), {})._values, order="C"))
+        streams.refuse_if_capturing("CuPy's calls of cuBLAS")
+        return _in_row_major(_call_numpy(np.matmul, (self, other), {}))
 
     def __len__(self):
         return len(self._values)
@@ -182,16 +204,18 @@ _define_operators()
 
 
 def array(value, dtype=None, order="K", *, blocking=False):
-    if not isinstance(value, ndarray):
-        transfers.append(("up", np.size(value)))
-    return ndarray(np.array(value._values if isinstance(value, ndarray) else value, dtype, order=order))
+    if isinstance(value, ndarray):
+        return _call_numpy(np.array, (value, dtype), {"order": order})
+    streams.refuse_if_capturing("H2D transfers")
+    transfers.append(("up", np.size(value)))
+    return ndarray(np.array(value, dtype, order=order))
 
 
 def asarray(value, dtype=None, *, blocking=False):
     return value if isinstance(value, ndarray) and value.dtype == (dtype or value.dtype) else array(value, dtype)
 
 
-def zeros(shape, dtype=float):
+def _allocate(shape, dtype):
     """A huge one takes memory only where it is touched."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     if size < 2**30:
@@ -200,20 +224,32 @@ def zeros(shape, dtype=float):
     return ndarray(np.ndarray(shape, dtype, mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | unreserved)))
 
 
+def zeros(shape, dtype=float):
+    result = _allocate(shape, dtype)
+    if streams.is_capturing():
+        result[...] = 0
+    return result
+
+
 def empty(shape, dtype=float):
     """Its floats are NaN, which shows a cell that nothing wrote."""
-    result = zeros(shape, dtype)
-    result._values.reshape(-1).view("uint8")[-(2**26) :] = 255
+    result = _allocate(shape, dtype)
+    if result.dtype != "uint8":  # a workspace
+        result._values.reshape(-1).view("uint8")[-(2**26) :] = 255
     return result
 
 
 class _Device(contextlib.nullcontext):
     id, mem_info, compute_capability = 0, (2**34, 2**34), "90"
+    attributes, cublas_handle = MappingProxyType({"MultiProcessorCount": 4}), 1
 
 
 cuda = SimpleNamespace(
     Device=_Device,
-    get_current_stream=lambda: SimpleNamespace(synchronize=lambda: None),
+    get_current_stream=streams.Stream,
+    MemoryPool=streams.MemoryPool,
+    Stream=streams.Stream,
+    using_allocator=streams.using_allocator,
     memory=real.cuda.memory,
     runtime=SimpleNamespace(
         CUDARuntimeError=real.cuda.runtime.CUDARuntimeError,

@@ -1,37 +1,92 @@
-// Batch normalisation's steps, on (samples, rows, channels).
+// Sums over rows, and batch normalisation's other steps, on (samples, rows, channels).
 //
-// A sum runs in stages, in double precision. In each, chunk c adds up the rows c, c + chunks, c + 2 * chunks and so on,
-// so that neighbouring threads read neighbouring memory.
+// A sum runs in double precision, in one stage or two. In the first, chunk c adds up the rows c, c + chunks and so on,
+// so that neighbouring threads read neighbouring memory. In each, `sharers` threads of a block share one sum.
 
-// Sum (a - a_center) * (b - b_center) into (samples, chunks, channels).
-KERNEL sum_terms(Size threads, Size packs, const Pack* a, const Pack* a_center, const Pack* b, const Pack* b_center,
-                 Lanes<double>* partial, Size rows, Size chunks) {
-    Index i = thread_index(), sample = i;
-    if (i >= threads) return;
-    Index pack = pop_digit(sample, packs), chunk = pop_digit(sample, chunks);
-    Pack from_a = load_or(a_center, pack, 0), from_b = load_or(b_center, pack, 0);
-    Lanes<double> sum = splat(0.0);
-    for (Index row = chunk; row < rows; row += chunks) {
-        Index place = (sample * rows + row) * packs + pack;
-        Pack first = a[place], second = load_or(b, place, 1);
-        EACH(k) sum[k] += (first[k] - from_a[k]) * (second[k] - from_b[k]);
+using Wide = Lanes<double>;
+
+// Which sum a thread works on, and as which of its sharers.
+struct Share {
+    Index sum;
+    int turn, spacing;
+    bool is_needed;
+
+    __device__ Share(const Size& threads, const Size& sharers) {
+        spacing = (int)quotient(BLOCK, sharers);
+        turn = threadIdx.x / spacing;
+        sum = (Index)blockIdx.x * spacing + threadIdx.x % spacing;
+        is_needed = sum * sharers < threads;
     }
-    partial[i] = sum;
+
+    // The first sharer gets the total.
+    __device__ Wide join(Wide own) const {
+        __shared__ Wide parts[BLOCK];
+        for (int distance = BLOCK / 2; distance >= spacing; distance /= 2) {
+            if (threadIdx.x >= distance && threadIdx.x < 2 * distance) parts[threadIdx.x] = own;
+            __syncthreads();
+            if (threadIdx.x < distance) EACH(k) own[k] += parts[threadIdx.x + distance][k];
+        }
+        __syncthreads();
+        return own;
+    }
+};
+
+// With an `origin`, these are the sums of x - origin and of its square, and become the mean and the variance.
+__device__ inline void finish_sums(Index i, Wide first, Wide second, const Pack* origin, Pack* sums, Pack* products,
+                                   const Size& divisor) {
+    Pack sum, product, from = load_or(origin, i, 0);
+    EACH(k) {
+        double mean = first[k] / (double)divisor.value, mean_product = second[k] / (double)divisor.value;
+        sum[k] = (Real)(origin ? from[k] + mean : mean);
+        product[k] = origin ? larger((Real)(mean_product - mean * mean), 0) : (Real)mean_product;
+    }
+    sums[i] = sum;
+    if (products) products[i] = product;
 }
 
-// The last stage has one chunk and no `next`, and divides.
-KERNEL sum_partials(Size threads, Size packs, const Lanes<double>* partial, Lanes<double>* next, Pack* result,
-                    Size rows, Size chunks, Size divisor) {
-    Index i = thread_index(), sample = i;
-    if (i >= threads) return;
-    Index pack = pop_digit(sample, packs), chunk = pop_digit(sample, chunks);
-    Lanes<double> sum = splat(0.0);
-    for (Index row = chunk; row < rows; row += chunks) {
-        Lanes<double> term = partial[(sample * rows + row) * packs + pack];
-        EACH(k) sum[k] += term[k];
+// Sum a - origin into `sums`, and its products with b - b_center into `products`. If there is a second stage, they go
+// into `partial` first: (samples, chunks, channels), twice if there are products.
+KERNEL sum_terms(Size threads, Size packs, const Pack* a, const Pack* origin, const Pack* b, const Pack* b_center,
+                 Lanes<double>* partial, Pack* sums, Pack* products, Size rows, Size chunks, Size sharers,
+                 Size divisor) {
+    Share share(threads, sharers);
+    Index sample = share.sum, pack = pop_digit(sample, packs), chunk = pop_digit(sample, chunks);
+    Wide first = splat(0.0), second = splat(0.0);
+    if (share.is_needed) {
+        Pack from_a = load_or(origin, pack, 0), from_b = load_or(b_center, pack, 0);
+#pragma unroll 4
+        for (Index row = chunk + share.turn * chunks; row < rows; row += chunks * sharers) {
+            Index place = (sample * rows + row) * packs + pack;
+            Pack term = a[place], factor = load_or(b, place, 0);
+            EACH(k) {
+                double centered = origin ? (double)term[k] - from_a[k] : term[k];
+                first[k] += centered;
+                if (products) second[k] += centered * (origin ? centered : factor[k] - from_b[k]);
+            }
+        }
     }
-    if (next) next[i] = sum;
-    else EACH(k) result[i][k] = (Real)(sum[k] / (double)divisor.value);
+    first = share.join(first);
+    if (products) second = share.join(second);
+    if (share.turn || !share.is_needed) return;
+    if (!partial) return finish_sums(share.sum, first, second, origin, sums, products, divisor);
+    partial[share.sum] = first;
+    if (products) partial[quotient(threads, sharers) + share.sum] = second;
+}
+
+KERNEL sum_partials(Size threads, Size packs, const Lanes<double>* partial, const Pack* origin, Pack* sums,
+                    Pack* products, Size chunks, Size sharers, Size divisor) {
+    Share share(threads, sharers);
+    Index sample = share.sum, pack = pop_digit(sample, packs), half = quotient(threads, sharers) * chunks;
+    Wide first = splat(0.0), second = splat(0.0);
+#pragma unroll 4
+    for (Index chunk = share.turn; share.is_needed && chunk < chunks; chunk += sharers) {
+        Index place = (sample * chunks + chunk) * packs + pack;
+        Wide term = partial[place], product = products ? partial[half + place] : splat(0.0);
+        EACH(k) first[k] += term[k], second[k] += product[k];
+    }
+    first = share.join(first);
+    if (products) second = share.join(second);
+    if (share.is_needed && !share.turn) finish_sums(share.sum, first, second, origin, sums, products, divisor);
 }
 
 // y = (x - center) * gain + shift + other * other_gain

@@ -1,15 +1,18 @@
-// What all kernels are written in. launch.py puts three definitions before it:
-//   Real   float or double
-//   Index  int, or long long for a launch with a large array or number
-//   LANES  how many neighbouring channels a thread computes
+// What all kernels are written in. launch.py puts these definitions before it:
+//   Real    float or double
+//   Index   int, or long long for a launch with a large array or number
+//   Offset  an unsigned Index
+//   LANES   how many neighbouring channels a thread computes
+//   BLOCK   the threads of a block, unless the caller chooses them
 //
-// A kernel's first two parameters are its count of threads, and the count of packs in a row of channels. Each thread
-// gathers its own results, and shares nothing but a formula's row sums. So results repeat, and the tests can run the
-// threads one by one on a CPU.
+// Most kernels' first two parameters are the count of threads, and the count of packs in a row of channels. No kernel
+// adds atomically, so results repeat.
 // A null pointer is an operand that was left out.
 
 #define KERNEL extern "C" __global__ void
 #define EACH(lane) for (int lane = 0; lane < LANES; ++lane)
+// An array stays in registers only if all its indices are constants.
+#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 
 // The alignment lets one instruction move all lanes.
 template <class Value>

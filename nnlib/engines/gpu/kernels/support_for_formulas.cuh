@@ -10,10 +10,14 @@ template <int Inputs>
 struct RowStarts {
     Index starts[Inputs], steps[Inputs];
 
-    __device__ Index offset(int input, Index column) const { return starts[input] + column * steps[input]; }
+    // A pack's values are neighbours, or all the same one.
+    __device__ Pack load(const Real* x, int input, Index column) const {
+        const Real* first = x + (starts[input] + column * steps[input]);
+        return LANES == 1 || steps[input] ? *(const Pack*)first : splat(*first);
+    }
 };
 
-// The result's sizes, and each input's strides along them. A stride of 0 broadcasts.
+// The result's sizes, and each input's strides along them. A stride of 0 broadcasts. The last axis counts packs.
 template <int Inputs, int Axes>
 struct Layout {
     Size sizes[Axes];
@@ -25,7 +29,7 @@ struct Layout {
         RowStarts<Inputs> at = {};
 #pragma unroll
         for (int axis = Axes - 2; axis >= 0; --axis) {
-            Index coordinate = pop_digit(row, sizes[axis]);
+            Index coordinate = axis ? pop_digit(row, sizes[axis]) : row;
 #pragma unroll
             for (int k = 0; k < Inputs; ++k) at.starts[k] += coordinate * (Index)strides[k][axis];
         }

@@ -9,63 +9,65 @@ from nnlib.engines.gpu.tuned.shapes import empty
 from nnlib.reference import channels as reference
 from nnlib.reference import sums
 
-_ROWS_PER_THREAD, _FEWEST_ROWS_PER_THREAD = 128, 8
+_MOST_SHARERS, _MOST_CHUNKS = 32, 2048
+_FEWEST_ROWS_PER_THREAD, _ROWS_IN_ONE_STAGE = 8, 1024
 _BUSY_THREADS = 2**19
-"""A thread may take four channels, and an H100 runs 132 blocks of 256 threads with every multiprocessor at work."""
-
-Centered = tuple[Array | None, Array | None]
+"""A thread may take four channels, and an H100 holds 270,000 threads."""
 
 
-def count_chunks(rows: int, sums: int) -> int:
-    """Return how many threads share the rows of each of that many sums, in their first stage."""
-    return -(-rows // min(max(rows * sums // _BUSY_THREADS, _FEWEST_ROWS_PER_THREAD), _ROWS_PER_THREAD))
+def _count_sharers(rows: int) -> int:
+    return min(1 << (rows // _FEWEST_ROWS_PER_THREAD).bit_length() >> 1, _MOST_SHARERS) or 1
 
 
-def reduce_partials(partial: Array, like: Array, divisor: int = 1) -> Array:
-    """Sum (samples, rows, channels) in float64 into (samples, channels) in the precision of `like`."""
-    samples, rows, channels = partial.shape
-    result = empty(like, (samples, channels))
-    while (chunks := -(-rows // _ROWS_PER_THREAD)) > 1:
-        shorter = empty(partial, (samples, chunks, channels))
-        launch("sum_partials", shorter.size, channels, partial, shorter, result, rows, chunks, 1)
-        partial, rows = shorter, chunks
-    launch("sum_partials", result.size, channels, partial, None, result, rows, 1, divisor)
-    return result
+def sum_rows(
+    x: Array,
+    samples: int = 1,
+    divisor: int = 1,
+    origin: Array | None = None,
+    factor: tuple[Array, Array] | tuple[None, None] = (None, None),
+) -> tuple[Array, Any]:
+    """Return each sample's sum of x, and of x * (factor - its center), divided: (samples, channels).
 
-
-def _sums(
-    x: Array, center: Array | None = None, factor: Centered = (None, None), *, samples: int = 1, divisor: int = 1
-) -> Array:
-    """Return each sample's sum of (x - center) * (factor - its center), divided: (samples, channels)."""
+    With an `origin`, which is any row of x, return the mean and the variance.
+    """
     channels = x.shape[-1]
     rows = x.size // (samples * channels)
-    chunks = count_chunks(rows, samples * channels)
-    partial = empty(x, (samples, chunks, channels), "float64")
-    launch("sum_terms", partial.size, channels, x, center, *factor, partial, rows, chunks)
-    return reduce_partials(partial, x, divisor)
+    sharers = _count_sharers(rows)
+    chunks = 1
+    if rows > _ROWS_IN_ONE_STAGE:
+        filling = _BUSY_THREADS // (samples * channels * sharers)
+        chunks = max(min(filling, rows // (sharers * _FEWEST_ROWS_PER_THREAD), _MOST_CHUNKS), 1)
+    sums = empty(x, (samples, channels))
+    products = None if origin is None and factor[0] is None else empty(x, sums.shape)
+    partial = None if chunks == 1 else empty(x, (1 if products is None else 2, samples, chunks, channels), "float64")
+    terms = x, origin, *factor
+    threads = sums.size * chunks * sharers
+    launch("sum_terms", threads, channels, *terms, partial, sums, products, rows, chunks, sharers, divisor)
+    if partial is not None:
+        sharers = _count_sharers(chunks * _FEWEST_ROWS_PER_THREAD // 2)
+        launch("sum_partials", sums.size * sharers, channels, partial, origin, sums, products, chunks, sharers, divisor)
+    return sums, products
 
 
 @implements(sums.divided_sum, "gpu")
 def divided_sum(x: Array, axes: tuple[int, ...], divisor: int) -> Any:
-    def sum_rows(x: Array, samples: int, rows: int, is_last: bool) -> Array:
-        return _sums(x.reshape(samples, rows, -1), samples=samples, divisor=divisor if is_last else 1)
+    def sum_run(x: Array, samples: int, rows: int, is_last: bool) -> Array:
+        return sum_rows(x.reshape(samples, rows, -1), samples, divisor if is_last else 1)[0]
 
-    return sums.reduce_in_runs(x, axes, sum_rows) if sums.are_distinct_axes(x, axes) else NotImplemented
+    return sums.reduce_in_runs(x, axes, sum_run) if sums.are_distinct_axes(x, axes) else NotImplemented
 
 
 @implements(reference.moments, "gpu")
-def moments(x: Array) -> tuple[Array, Array]:
-    x, rows = namespace(x).ascontiguousarray(x), x.size // x.shape[-1]
-    center = _sums(x, divisor=rows)[0]
-    return center, _sums(x, center, (x, center), divisor=rows)[0]
+def moments(x: Array) -> Any:
+    rows = namespace(x).ascontiguousarray(x).reshape(-1, x.shape[-1])
+    return tuple(moment.ravel() for moment in sum_rows(rows, divisor=len(rows), origin=rows[0]))
 
 
 @implements(reference.sums_and_products, "gpu")
 def sums_and_products(dy: Array, x: Array, center: Array) -> Any:
     if dy.shape != x.shape or not matches_shape(center, x.shape[-1:]):
         return NotImplemented
-    dy = namespace(dy).ascontiguousarray(dy)
-    return _sums(dy)[0], _sums(dy, None, (x, center))[0]
+    return tuple(total.ravel() for total in sum_rows(dy, factor=(x, center)))
 
 
 @implements(reference.affine, "gpu")

@@ -1,54 +1,73 @@
-"""Convolution and its two gradients: im2col and cuBLAS, or the depthwise kernels."""
+"""Convolution and its two gradients: cuBLAS where no window overlaps another, our tiles, or the depthwise kernels."""
 
-from collections.abc import Iterator, Sequence
+import functools
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from nnlib.common.arrays import Array, matches_shape, namespace
 from nnlib.common.dispatch import implements
 from nnlib.common.geometry import Sweep
 from nnlib.data.batching import batch_slices
+from nnlib.engines.gpu import blas
 from nnlib.engines.gpu.launch import launch
-from nnlib.engines.gpu.tuned.channels import count_chunks, reduce_partials
+from nnlib.engines.gpu.tuned import channels, depthwise, tiles
 from nnlib.engines.gpu.tuned.pointwise import apply_epilogue_in_place
 from nnlib.engines.gpu.tuned.shapes import Windows, describe_windows, empty
+from nnlib.engines.gpu.tuned.tiles import ProductShape
 from nnlib.reference import convolution as reference
-from nnlib.reference.convolution import filter_matrices, is_depthwise, split_groups, weights_by_tap
+from nnlib.reference import products
+from nnlib.reference.convolution import is_depthwise, split_groups
 from nnlib.reference.formulas import BoundFormula
-from nnlib.reference.pointwise import NO_RELU, Activation, apply_epilogue
+from nnlib.reference.pointwise import NO_RELU, Activation, ReluParams, apply_epilogue
 
 _WORKSPACE = 2**26
 """The values that are unfolded at once."""
+_MOST_FUSED_DEPTH = 256
+"""Up to so many inputs, an epilogue's own pass over the results costs more than cuBLAS's product gains."""
+
+
+def _filters_last(kernel: Array) -> Array:
+    """View (K, C/G, ...window) as (...window, C/G, K), the order in which the kernels read it."""
+    return kernel.transpose(*range(2, kernel.ndim), 1, 0)
+
+
+def _filters_first(weights: Array) -> Array:
+    """Undo `_filters_last`."""
+    return weights.transpose(-1, -2, *range(weights.ndim - 2))
+
+
+def arrange_kernel(kernel: Array) -> Array:
+    """Return an equal array that `forward` reads without a copy."""
+    if math.prod(kernel.shape[2:]) == 1 and kernel.shape[1] > _MOST_FUSED_DEPTH:
+        return kernel  # cuBLAS takes either order
+    return _filters_first(namespace(kernel).ascontiguousarray(_filters_last(kernel)))
+
+
+def _group_matrices(kernel: Array, groups: int) -> Array:
+    """Return (G, T * C/G, K/G)."""
+    return _filters_last(kernel).reshape(-1, groups, len(kernel) // groups).swapaxes(0, 1)
 
 
 def _kernel_fits(kernel: Array, w: Windows, groups: int) -> bool:
     return kernel.ndim >= 2 and kernel.shape[2:] == w.extents and groups > 0 and len(kernel) % groups == 0
 
 
-def _grouped_matmul(a: Array, b: Array, out: Array | None = None) -> Array:
-    """Multiply each group's matrices. Only CuPy's `dot` takes a transposed one without copying it."""
-    xp = namespace(a)
-    if out is None:
-        out = empty(a, (*a.shape[:2], b.shape[2]))
-    for rows in batch_slices(a.shape[1], _WORKSPACE):  # CuPy cuts a matrix's sizes to 32 bits
-        if len(a) == 1:
-            xp.dot(a[0, rows], b[0], out=out[0, rows])
-        else:
-            xp.matmul(a[:, rows], b, out=out[:, rows])
-    return out
-
-
-def _im2col_chunks(x: Array, w: Windows, groups: int) -> Iterator[tuple[slice, Array]]:
-    """Yield some of the M rows at a time, and their (G, rows, T * C/G)."""
-    x = namespace(x).ascontiguousarray(x)
-    width = x.shape[-1] // groups
-    for rows in batch_slices(len(x) * w.positions, max(1, _WORKSPACE // (w.taps * x.shape[-1]))):
-        if w.is_pointwise:
-            yield rows, split_groups(x, groups)[:, rows]
-            continue
-        count = rows.stop - rows.start
-        columns = empty(x, (groups, count, w.taps * width))
-        launch("im2col", columns.size, width, x, columns, w.struct, groups, count, w.taps, rows.start)
-        yield rows, columns
+def _convolve(
+    x: Array, weights: Array, bias: Array | None, w: Windows, groups: int, addend: Array | None, relu: ReluParams
+) -> Array:
+    """weights: (...window, C/G, K)."""
+    width, filters = weights.shape[-2:]
+    y = empty(x, (len(x), *w.counts, filters))
+    shape = ProductShape(len(x) * w.positions, filters // groups, w.taps * width, width, groups)
+    tiling = tiles.choose_tiling(shape, x)
+    if tiling.slices == 1:
+        tiles.launch_tiles("convolve", shape, tiling, x, weights, bias, addend, y, w.struct, relu)
+        return y
+    slices = empty(x, (tiling.slices, y.size))
+    tiles.launch_tiles("convolve", shape, tiling, x, weights, None, None, slices, w.struct, NO_RELU)
+    launch("join_slices", y.size, filters, slices, bias, addend, y, tiling.slices, relu)
+    return y
 
 
 @implements(reference.forward, "gpu")
@@ -67,19 +86,20 @@ def forward(
     if not matches_shape(bias, kernel.shape[:1]):
         return NotImplemented
     shape = (len(x), *w.counts, len(kernel))
-    if isinstance(activation, BoundFormula):  # cuBLAS takes no epilogue of ours
-        return apply_epilogue(forward(x, kernel, bias, sweeps, groups, addend, NO_RELU), None, activation)
     if not matches_shape(addend, shape):
         return apply_epilogue(forward(x, kernel, bias, sweeps, groups, None, NO_RELU), addend, activation)
-    y = empty(x, shape)
+    weights = _filters_last(kernel)
     if is_depthwise(kernel, groups):
-        launch("depthwise", y.size, groups, x, weights_by_tap(kernel), bias, addend, y, w.struct, activation)
-        return y
-    weights = filter_matrices(kernel, groups).swapaxes(1, 2)
-    products = split_groups(y, groups)
-    for rows, columns in _im2col_chunks(x, w, groups):
-        _grouped_matmul(columns, weights, products[:, rows])
-    return apply_epilogue_in_place(y, bias, addend, activation)
+        compute = functools.partial(depthwise.convolve, x, weights, bias, w, addend)
+    elif not w.is_pointwise or (weights.flags.c_contiguous and kernel.shape[1] <= _MOST_FUSED_DEPTH):
+        compute = functools.partial(_convolve, x, weights, bias, w, groups, addend)
+    else:
+        y = empty(x, shape)
+        blas.multiply(split_groups(x, groups), _group_matrices(kernel, groups), split_groups(y, groups))
+        return apply_epilogue_in_place(y, bias, addend, activation)
+    if isinstance(activation, BoundFormula):
+        return apply_epilogue(compute(NO_RELU), None, activation)
+    return compute(activation)
 
 
 @implements(reference.backward_data, "gpu")
@@ -90,39 +110,65 @@ def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sequence
     width = kernel.shape[1]
     if not matches_shape(bias, (groups * width,)):
         return NotImplemented
-    dx = empty(dy, (len(dy), *w.sizes, groups * width))
     if is_depthwise(kernel, groups):
-        launch("depthwise_backward_data", dx.size, groups, dy, weights_by_tap(kernel), bias, dx, w.struct)
-        return dx
-    weights = filter_matrices(kernel, groups)
+        return depthwise.backward_data(dy, _filters_last(kernel), bias, w)
+    if w.mirrored and not w.is_pointwise:
+        return _convolve(dy, _mirror(kernel, groups), bias, w.mirrored, groups, None, NO_RELU)
+    dx = empty(dy, (len(dy), *w.sizes, groups * width))
+    weights = _group_matrices(kernel, groups).swapaxes(1, 2)
     if w.is_pointwise:
-        _grouped_matmul(split_groups(dy, groups), weights, split_groups(dx, groups))
+        blas.multiply(split_groups(dy, groups), weights, split_groups(dx, groups))
         return apply_epilogue_in_place(dx, bias, None, NO_RELU)
+    # With a stride, most of a mirrored window would meet no value of dy.
     for samples in batch_slices(len(dy), max(1, _WORKSPACE // (w.positions * w.taps * groups * width))):
-        columns = _grouped_matmul(split_groups(dy[samples], groups), weights)
         part = dx[samples]
+        columns = empty(dy, (groups, len(part) * w.positions, w.taps * width))
+        blas.multiply(split_groups(dy[samples], groups), weights, columns)
         launch("col2im", part.size, width, columns, bias, part, w.struct, groups, columns.shape[1], w.taps)
     return dx
 
 
-def _depthwise_gradient(dy: Array, x: Array, w: Windows) -> Array:
-    """Return (T * C,)."""
-    channels = x.shape[-1]
-    positions = len(x) * w.positions
-    chunks = count_chunks(positions, w.taps * channels)
-    partial = empty(x, (1, chunks, w.taps * channels), "float64")
-    launch("depthwise_backward_kernel", partial.size, channels, dy, x, partial, w.struct, positions, chunks, w.taps)
-    return reduce_partials(partial, x)
+def _mirror(kernel: Array, groups: int) -> Array:
+    """Return the weights that take dy to dx: (...window, K/G, C), with each axis of the window reversed."""
+    extents = kernel.shape[2:]
+    by_group = kernel.reshape(groups, -1, *kernel.shape[1:]).transpose(*range(3, kernel.ndim + 1), 1, 0, 2)
+    weights = namespace(kernel).ascontiguousarray(by_group[(slice(None, None, -1),) * len(extents)])
+    return weights.reshape(*extents, len(kernel) // groups, -1)
 
 
 @implements(reference.backward_kernel, "gpu")
 def backward_kernel(dy: Array, x: Array, sweeps: Sequence[Sweep], groups: int) -> Any:
     w = describe_windows(sweeps)
-    xp = namespace(x)
     if not (w.fit_input(x) and w.fit_output(dy) and len(x) == len(dy)) or x.shape[-1] % groups or dy.shape[-1] % groups:
         return NotImplemented
-    if 1 < groups == x.shape[-1] == dy.shape[-1]:
-        return _depthwise_gradient(dy, x, w).reshape(w.taps, groups).T.reshape(groups, 1, *w.extents)
-    gradients = split_groups(dy, groups).swapaxes(1, 2)
-    parts = (_grouped_matmul(gradients[..., rows], columns) for rows, columns in _im2col_chunks(x, w, groups))
-    return xp.moveaxis(sum(parts, start=next(parts)).reshape(dy.shape[-1], *w.extents, -1), -1, 1)
+    width, filters = x.shape[-1] // groups, dy.shape[-1]
+    if 1 < groups == x.shape[-1] == filters:
+        dweights = depthwise.backward_kernel(dy, x, w)
+    elif w.is_pointwise:
+        dkernel = empty(x, (groups, filters // groups, width))
+        blas.multiply(split_groups(dy, groups).swapaxes(1, 2), split_groups(x, groups), dkernel)
+        return dkernel.reshape(filters, width, *w.extents)
+    else:
+        shape = ProductShape(w.taps * width, filters // groups, len(x) * w.positions, width, groups)
+        tiling = tiles.choose_tiling(shape, x)
+        slices = empty(x, (tiling.slices, shape.rows * filters))
+        tiles.launch_tiles("convolve_backward_kernel", shape, tiling, x, dy, slices, w.struct, NO_RELU)
+        dweights = slices if tiling.slices == 1 else channels.sum_rows(slices)[0]
+    return _filters_first(dweights.reshape(*w.extents, width, filters))
+
+
+@implements(products.multiply_matrices, "gpu")
+def multiply_matrices(a: Array, b: Array) -> Any:
+    stack = a.shape[:-2]
+    if min(a.ndim, b.ndim) < 2 or b.shape[:-1] != (*stack, a.shape[-1]):
+        return NotImplemented
+    y = empty(a, (*a.shape[:-1], b.shape[-1]))
+    blas.multiply(*(_as_stack(array, math.prod(stack)) for array in (a, b, y)))
+    return y
+
+
+def _as_stack(matrices: Array, count: int) -> Array:
+    """Join the leading axes. If that takes a copy, it keeps transposed matrices so, and reads them in order."""
+    if matrices.strides[-2] == matrices.itemsize != matrices.strides[-1]:
+        return _as_stack(matrices.swapaxes(-1, -2), count).swapaxes(1, 2)
+    return matrices.reshape(count, *matrices.shape[-2:])

@@ -9,18 +9,21 @@ import numpy as np
 from nnlib.common.arrays import Array, ArrayShape
 from nnlib.common.dispatch import implements
 from nnlib.engines.gpu import launch
-from nnlib.engines.gpu.formula_source import AXES, WARP, write_kernel
+from nnlib.engines.gpu.formula_source import WARP, write_kernel
 from nnlib.engines.gpu.tuned.shapes import empty
 from nnlib.reference import formulas as reference
 from nnlib.reference.formula_tracing import trace_formula
 from nnlib.reference.formulas import BoundFormula
 
-_MOST_INPUTS = 16
+_MOST_INPUTS, _MOST_AXES = 16, 6
 _LONG_ROW, _MANY_ROWS = 2**14, 2**10
 """A few long rows would leave all but a few warps idle."""
 
 _Strided = tuple[ArrayShape, ArrayShape]
 """An array's shape and strides."""
+
+
+_broadcast_shapes = functools.lru_cache(1024)(np.broadcast_shapes)
 
 
 class _FormulaLaunch(NamedTuple):
@@ -37,7 +40,7 @@ def evaluate(x: Array, formula: BoundFormula, *others: Array) -> Any:
     if traced is None or not all(type(array) is type(x) for array in others):
         return NotImplemented
     try:
-        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+        shape = _broadcast_shapes(*[array.shape for array in arrays])
     except ValueError:  # CuPy will say so
         return NotImplemented
     run = functools.partial(_run, formula)
@@ -45,12 +48,13 @@ def evaluate(x: Array, formula: BoundFormula, *others: Array) -> Any:
 
 
 def _run(formula: BoundFormula, arrays: tuple[Array, ...], shape: ArrayShape) -> Any:
-    plan = _plan(formula, arrays[0].dtype, shape, *((x.shape, x.strides) for x in arrays))
+    starts: list[Any] = [x.data for x in arrays]
+    is_aligned = not any([start.ptr % 16 for start in starts])  # noqa: C419, since a list is faster
+    plan = _plan(formula, arrays[0].dtype, is_aligned, shape, *[(x.shape, x.strides) for x in arrays])
     if plan is None:
         return NotImplemented
     y = empty(arrays[0], shape)
     count, *structs = plan.arguments
-    starts = (x[(slice(1),) * x.ndim] for x in arrays)
     launch.launch_generated(y, plan.source, plan.threads, (count, *starts, y, *structs))
     return y
 
@@ -76,8 +80,19 @@ def _count_steps(array: _Strided, rank: int, itemsize: int) -> list[int]:
     ]
 
 
-@functools.lru_cache(1024)
-def _plan(formula: BoundFormula, dtype: Any, shape: ArrayShape, *arrays: _Strided) -> _FormulaLaunch | None:
+def _can_pack(axes: list[tuple[int, ...]]) -> bool:
+    """Whether each input is broadcast along the last axis, or lies along it in whole, aligned packs."""
+    sizes, *strides = zip(*axes, strict=True)
+    lanes = launch.PACKED.lanes
+    return sizes[-1] % lanes == 0 and all(
+        last == 0 or (last == 1 and not any(step % lanes for step in outer)) for *outer, last in strides
+    )
+
+
+@functools.lru_cache(4096)
+def _plan(
+    formula: BoundFormula, dtype: Any, is_aligned: bool, shape: ArrayShape, *arrays: _Strided
+) -> _FormulaLaunch | None:
     traced = trace_formula(formula, len(arrays))
     if traced is None or not shape:
         return None
@@ -91,13 +106,18 @@ def _plan(formula: BoundFormula, dtype: Any, shape: ArrayShape, *arrays: _Stride
         is_broadcast = any(own[-1:] != shape[-1:] for own, _ in arrays)  # its sum is of one value
         if is_broadcast or (shape[-1] > _LONG_ROW and count < _MANY_ROWS):
             return None
-    if len(axes) > AXES:
+    if len(axes) > _MOST_AXES:
         return None
-    sizes, *strides = np.array([(1,) + (0,) * len(arrays)] * (AXES - len(axes)) + axes, "int64").T
+    sizes, *strides = np.array(axes, "int64").T
     largest = max(threads, math.prod(shape), *(abs(steps) @ sizes for steps in strides))
+    build = launch.choose_build(dtype, largest, is_aligned and _can_pack(axes))
+    sizes[-1] //= build.lanes
+    for steps in strides:
+        steps[-1] *= build.lanes
+    if not traced.reduces_rows:
+        count = threads = count // build.lanes
     with np.errstate(over="ignore"):
         constants = launch.as_struct([*traced.constants, 0], dtype)
     layout = launch.as_struct(np.concatenate([launch.pack_sizes(*sizes)[0].view("int64"), *strides]), "int64")
-    kernel = write_kernel(traced.instructions, len(arrays), len(traced.constants) + 1)
-    source = launch.choose_build(dtype, largest, can_pack=False).with_headers(kernel)
-    return _FormulaLaunch(source, threads, (launch.pack_sizes(count)[0], constants, layout))
+    kernel = write_kernel(traced.instructions, len(arrays), len(traced.constants) + 1, len(axes))
+    return _FormulaLaunch(build.with_headers(kernel), threads, (launch.pack_sizes(count)[0], constants, layout))

@@ -8,13 +8,22 @@ from nnlib.common.dispatch import implements
 from nnlib.engines.gpu.launch import launch
 from nnlib.engines.gpu.tuned.shapes import empty
 from nnlib.reference import pointwise as reference
-from nnlib.reference.pointwise import NO_RELU, ReluParams
+from nnlib.reference.formulas import BoundFormula, evaluate
+from nnlib.reference.pointwise import NO_RELU, Activation, ReluParams
 
 
-def apply_epilogue_in_place(y: Array, bias: Array | None, addend: Array | None, activation: ReluParams) -> Array:
+def apply_epilogue_in_place(y: Array, bias: Array | None, addend: Array | None, activation: Activation) -> Array:
+    """Return the result, which is `y` unless the activation is a formula."""
+    if isinstance(activation, BoundFormula):
+        terms = [term for term in (bias, addend) if term is not None]
+        return evaluate(y, BoundFormula(_activate_sum, (("activation", activation),)), *terms)
     if bias is not None or addend is not None or activation != NO_RELU:
         launch("epilogue", y.size, y.shape[-1], y, bias, addend, y, activation)
     return y
+
+
+def _activate_sum(first: Array, *terms: Array, activation: BoundFormula) -> Array:
+    return activation.apply(sum(terms, first))
 
 
 @implements(reference.add_relu, "gpu")

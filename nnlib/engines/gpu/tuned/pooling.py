@@ -10,6 +10,7 @@ import numpy as np
 from nnlib.common.arrays import Array, namespace
 from nnlib.common.dispatch import implements
 from nnlib.common.geometry import Sweep
+from nnlib.engines.gpu.capture import keep_alive
 from nnlib.engines.gpu.launch import launch
 from nnlib.engines.gpu.tuned.shapes import describe_windows, empty
 from nnlib.reference import pooling as reference
@@ -46,7 +47,9 @@ def _upload_divisors(xp: Any, device: int, dtype: Any, counts: Counts, exponent:
 
 def _divisor_powers(like: Any, counts: Counts, exponent: int) -> Array | None:
     """Return a power of each window's divisor."""
-    return _upload_divisors(namespace(like), like.device.id, like.dtype, counts, exponent) if counts else None
+    if not counts:
+        return None
+    return keep_alive(_upload_divisors(namespace(like), like.device.id, like.dtype, counts, exponent))
 
 
 @implements(reference.sums, "gpu")

@@ -1,0 +1,60 @@
+"""Capturing some work as a CUDA graph, which one call replays without Python.
+
+A graph holds addresses. So it owns a pool for all that the work allocates, and its inputs are copied in.
+CuPy raises if the work copies anything to or from the host, so nothing that Python decided can depend on a value.
+"""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from nnlib.common.arrays import Array, namespace
+
+_kept: ContextVar[list[Any] | None] = ContextVar("kept", default=None)
+
+
+class CaptureError(Exception):
+    """The work needs the host, or too much memory."""
+
+
+def keep_alive(constant: Array) -> Array:
+    """Note an array from a cache, which might drop it while a graph still reads it."""
+    if (kept := _kept.get()) is not None:
+        kept.append(constant)
+    return constant
+
+
+class CapturedWork:
+    def __init__(self, work: Callable[[list[Array]], list[Array]], examples: Sequence[Array]) -> None:
+        """Capture `work` for inputs like `examples`. Nothing is computed yet."""
+        xp = namespace(examples[0])
+        self._pool = xp.cuda.MemoryPool()
+        self._constants: list[Any] = []
+        token = _kept.set(self._constants)
+        try:
+            with xp.cuda.using_allocator(self._pool.malloc), xp.cuda.Stream(non_blocking=True) as stream:
+                self._inputs = [xp.empty_like(x) for x in examples]
+                stream.begin_capture()
+                try:
+                    self._outputs = work(self._inputs)
+                finally:
+                    self._graph = stream.end_capture()
+        except (RuntimeError, MemoryError) as error:
+            raise CaptureError from error
+        finally:
+            _kept.reset(token)
+
+    @property
+    def bytes(self) -> int:
+        return self._pool.total_bytes()
+
+    def takes(self, inputs: Sequence[Any]) -> bool:
+        pairs = zip(inputs, self._inputs, strict=True)
+        return all(type(x) is type(own) and x.shape == own.shape and x.dtype == own.dtype for x, own in pairs)
+
+    def replay(self, inputs: Sequence[Array]) -> list[Array]:
+        """Run on the current stream. The results are the graph's own arrays, which the next call overwrites."""
+        for x, own in zip(inputs, self._inputs, strict=True):
+            own[...] = x
+        self._graph.launch()
+        return self._outputs

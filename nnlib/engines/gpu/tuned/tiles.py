@@ -1,0 +1,102 @@
+"""Launching the tiled products of `convolution.cu`: which tile suits one, and into how many slices its depth is cut."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+from nnlib.common.arrays import Array
+from nnlib.engines.gpu.launch import PACKED, launch_blocks
+from nnlib.engines.gpu.tuned.shapes import count_multiprocessors
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+    thread_rows: int
+    thread_columns: int
+    resident_blocks: int
+    """How many blocks a multiprocessor's registers must hold."""
+    speed: float = 1.0
+    """Relative to the first tile's."""
+
+    @property
+    def threads(self) -> int:
+        return self.rows // self.thread_rows * self.columns // self.thread_columns
+
+
+TILES = (
+    Tile(128, 128, 8, 16, 8, 2),
+    Tile(128, 64, 8, 8, 8, 3, 0.9),
+    Tile(64, 64, 16, 4, 4, 3, 0.7),
+    Tile(128, 32, 16, 8, 4, 3, 0.7),
+    Tile(128, 16, 16, 4, 4, 4, 0.5),
+)
+UNPACKED_TILES = Tile(64, 64, 8, 4, 4, 2), Tile(128, 16, 8, 4, 4, 2, 0.6)
+"""For operands that are read a value at a time, which takes more registers."""
+_LEAST_SLICE_DEPTH = 64
+_MOST_PARTIAL_SUMS = 2**24
+
+
+class ProductShape(NamedTuple):
+    """Of one group."""
+
+    rows: int
+    columns: int
+    depth: int
+    channels: int
+    groups: int
+
+
+class Tiling(NamedTuple):
+    tile: Tile
+    slices: int
+    blocks: int
+    sizes: tuple[int, ...]
+    """The fields of the CUDA struct ProductSizes."""
+
+
+@functools.cache
+def write_definitions(tile: Tile) -> str:
+    names = "TILE_ROWS", "TILE_COLUMNS", "TILE_DEPTH", "THREAD_ROWS", "THREAD_COLUMNS", "RESIDENT_BLOCKS"
+    return "".join(f"#define {name} {size}\n" for name, size in zip(names, tile, strict=False))
+
+
+def cut_product(shape: ProductShape, tile: Tile, slices: int) -> Tiling:
+    """Cut it into tiles, and at most so many slices."""
+    row_tiles, column_tiles = -(-shape.rows // tile.rows), -(-shape.columns // tile.columns)
+    slice_depth = -(-shape.depth // (slices * tile.depth)) * tile.depth
+    slices = -(-shape.depth // slice_depth)
+    blocks = slices * shape.groups * row_tiles * column_tiles
+    return Tiling(tile, slices, blocks, (*shape, row_tiles, column_tiles, slice_depth))
+
+
+def _estimate_time(shape: ProductShape, tiling: Tiling, multiprocessors: int) -> float:
+    tile = tiling.tile
+    turns = max(-(-tiling.blocks // multiprocessors), 0.75 * tile.resident_blocks)
+    multiplying = turns * tile.rows * tile.columns * (tiling.sizes[-1] + 32) / tile.speed
+    joining = 300_000 + tiling.slices * shape.rows * shape.columns * shape.groups * 0.5
+    return multiplying + (joining if tiling.slices > 1 else 0)
+
+
+@functools.lru_cache(4096)
+def _choose_tiling(shape: ProductShape, is_packed: bool, multiprocessors: int) -> Tiling:
+    results = shape.rows * shape.columns * shape.groups
+    most_slices = max(min(shape.depth // _LEAST_SLICE_DEPTH, _MOST_PARTIAL_SUMS // results), 1)
+    tilings = []
+    for tile in TILES if is_packed else UNPACKED_TILES:
+        tiles = cut_product(shape, tile, 1).blocks
+        counts = {1, 2, 3, 4, *(max(turns * multiprocessors // tiles, 1) for turns in (1, 2, 3, 4, 6, 8))}
+        tilings += [cut_product(shape, tile, min(count, most_slices)) for count in sorted(counts)]
+    return min(tilings, key=lambda tiling: _estimate_time(shape, tiling, multiprocessors))
+
+
+def choose_tiling(shape: ProductShape, like: Array) -> Tiling:
+    is_packed = like.itemsize == 4 and shape.channels % PACKED.lanes == shape.columns % PACKED.lanes == 0
+    return _choose_tiling(shape, is_packed, count_multiprocessors(like))
+
+
+def launch_tiles(name: str, shape: ProductShape, tiling: Tiling, *arguments: Any) -> None:
+    width = math.gcd(shape.channels, shape.columns)
+    definitions = write_definitions(tiling.tile)
+    launch_blocks(name, tiling.blocks, tiling.tile.threads, width, *arguments, tiling.sizes, definitions=definitions)

@@ -1,0 +1,106 @@
+"""Running a program's layers on a GPU as CUDA graphs, once inputs of the same shapes have come a few times.
+
+Python takes longer to launch most kernels than the GPU takes to run them.
+"""
+
+import functools
+import itertools
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nnlib.common.arrays import Array, is_on_gpu, namespace
+from nnlib.engines.gpu.capture import CapturedWork, CaptureError
+from nnlib.engines.python.layer_calls import NodeCall, Values, may_record, run_calls
+from nnlib.graph import Tensor
+
+_PLAIN_CALLS = 2
+"""The first compiles the kernels and fills the caches. Shapes that come only twice do not repay a capture."""
+_MOST_SHAPES = 8
+_SHARES_OF_MEMORY = 64
+"""The graphs for one shape may hold one of so many parts of the device's memory."""
+
+
+class _CapturedCalls(NamedTuple):
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    dropped: list[Tensor]
+    work: CapturedWork
+
+    def play(self, values: Values) -> bool:
+        """Return False, and change nothing, if a layer before has given other arrays this time."""
+        arrays = [values[x] for x in self.inputs]
+        if not self.work.takes(arrays):
+            return False
+        results = self.work.replay(arrays)
+        values.update(
+            (y, None if array is None else array.copy("K")) for y, array in zip(self.outputs, results, strict=True)
+        )
+        for x in self.dropped:
+            del values[x]
+        return True
+
+
+@dataclass
+class _ShapeHistory:
+    calls: int = 0
+    stretches: list[tuple[Sequence[NodeCall], _CapturedCalls | None]] | None = None
+
+
+class CudaGraphs:
+    """For one set of weights, and one call at a time."""
+
+    def __init__(self, calls: Sequence[NodeCall], weights: Collection[Tensor | None]) -> None:
+        self._calls = calls
+        self._weights = weights
+        self._find_history = functools.lru_cache(_MOST_SHAPES)(lambda _shapes: _ShapeHistory())
+
+    def run(self, values: Values, shapes: Hashable) -> None:
+        history = self._find_history(shapes)
+        if history.stretches:
+            for calls, captured in history.stretches:
+                _run_stretch(calls, captured, values)
+        elif history.calls < _PLAIN_CALLS:
+            run_calls(self._calls, values)
+            history.calls += 1
+        else:
+            history.stretches = list(self._capture_and_run(values))
+
+    def _capture_and_run(self, values: Values) -> Iterator[tuple[Sequence[NodeCall], _CapturedCalls | None]]:
+        taken = 0
+        for is_recordable, stretch in itertools.groupby(self._calls, may_record):
+            calls = list(stretch)
+            captured = self._capture(calls, values) if is_recordable else None
+            if captured:
+                device = namespace(values[captured.inputs[0]]).cuda.Device()
+                if taken + captured.work.bytes > device.mem_info[1] // _SHARES_OF_MEMORY:
+                    captured = None
+                else:
+                    taken += captured.work.bytes
+            _run_stretch(calls, captured, values)
+            yield calls, captured
+
+    def _capture(self, calls: Sequence[NodeCall], values: Values) -> _CapturedCalls | None:
+        made = [y for call in calls for y in call.results]
+        known = {*made, *self._weights}
+        inputs = [x for x in dict.fromkeys(x for call in calls for x in call.operands) if x and x not in known]
+        if not inputs or not all(is_on_gpu(values[x]) for x in inputs):
+            return None
+        dead = {x for call in calls for x in call.last_uses}
+        outputs = [y for y in made if y not in dead]
+
+        def work(arrays: list[Array]) -> list[Array]:
+            own = values | dict(zip(inputs, arrays, strict=True))
+            run_calls(calls, own)
+            return [own[y] for y in outputs]
+
+        try:
+            captured = CapturedWork(work, [values[x] for x in inputs])
+        except CaptureError:
+            return None
+        return _CapturedCalls(inputs, outputs, [x for x in inputs if x in dead], captured)
+
+
+def _run_stretch(calls: Sequence[NodeCall], captured: _CapturedCalls | None, values: Values) -> None:
+    if not (captured and captured.play(values)):
+        run_calls(calls, values)
