@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import cupy
 import numpy as np
@@ -18,11 +19,15 @@ from benchmarks.gpu.graph_in_pytorch import GraphInPyTorch
 from benchmarks.layers import Call, noise
 from examples.resnet_layers import Weights
 from nnlib.common.dispatch import Mode, using
+from nnlib.engines.gpu.capture import PLAIN_CALLS
 from nnlib.graph import Graph
+from nnlib.training.run import Run
 
 DEVICE = "cuda"
 BATCHES, MAPS = (1, 64), 16
 _ROUNDS, _LEAST_SECONDS, _STEPS = 5, 0.1, 8
+_WARM_UPS = PLAIN_CALLS + 1
+"""After so many calls or steps, ours replays its CUDA graphs."""
 _RESNET_RATE, _FAMILY_RATE, _MOMENTUM = 1e-5, 1e-4, 0.9
 
 BuildInPyTorch = Callable[[Any, bool], tuple[Any, Any]]
@@ -74,6 +79,7 @@ def _images(count: int) -> Any:
 
 def _our_prediction(folder: Path, x: Any) -> Contender:
     call = functools.partial(nnlib.load(folder, "gpu").predict, cupy.asarray(x))
+    _elapsed(call, _WARM_UPS)
     return _repeated(call, call().get())
 
 
@@ -101,8 +107,19 @@ def _our_step(folder: Path, x: Any, y: Any, rate: float) -> Contender:
     def fit(steps: int) -> list[float]:
         return net.fit(x, y, batch_size=len(x), epochs=steps, loss=loss, optimizer=optimizer, verbose=False)["loss"]
 
-    # The difference leaves out what a call costs once: checking the data, and copying the parameters there and back.
-    return Contender(np.diff(fit(3)), lambda: (_elapsed(lambda: fit(1 + _STEPS)) - _elapsed(lambda: fit(1))) / _STEPS)
+    def time_steps() -> float:
+        """Leave out what a call costs once: checking the data, capturing, and copying the parameters."""
+        ends, record_steps = [], Run.record_steps
+
+        def note_end(*arguments: Any) -> None:
+            ends.append(time.perf_counter())  # each step has waited for the device by now
+            record_steps(*arguments)
+
+        with mock.patch.object(Run, "record_steps", note_end):
+            fit(_WARM_UPS + _STEPS)
+        return (ends[-1] - ends[-1 - _STEPS]) / _STEPS
+
+    return Contender(np.diff(fit(_WARM_UPS + 2)), time_steps)
 
 
 def _their_step(build: BuildInPyTorch, x: Any, y: Any, rate: float) -> Contender:
@@ -116,7 +133,7 @@ def _their_step(build: BuildInPyTorch, x: Any, y: Any, rate: float) -> Contender
         optimizer.step()
         return loss.item()
 
-    return _repeated(step, np.diff([step() for _ in range(3)]))
+    return _repeated(step, np.diff([step() for _ in range(_WARM_UPS + 2)]))
 
 
 _maps = functools.lru_cache(1)(layers.maps)

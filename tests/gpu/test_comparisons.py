@@ -2,7 +2,7 @@
 
 import pytest
 
-from nnlib.engines.gpu import device, launch
+from nnlib.engines.gpu import launch
 from nnlib.engines.gpu.tuned import channels, convolution, formulas, sampling
 from tests.support.gpu import comparisons, host_kernels
 
@@ -27,7 +27,7 @@ def test_every_kernel_with_wide_indices_and_in_small_pieces(monkeypatch):
     for kernel in comparisons.KERNELS:
         comparisons.kernel_alone(kernel, "float32")
     comparisons.recurrent_layer("gru", "float32")
-    assert device.Gpu().are_finite([comparisons.upload(comparisons.normal(3))])
+    comparisons.many_parameters()
     assert host_kernels.launched == {*launch.kernels(), "formula"}
 
 

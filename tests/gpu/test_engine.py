@@ -117,9 +117,10 @@ def test_a_list_of_arrays_on_the_device_is_named():
 @pytest.mark.parametrize("place", [np.array, upload])
 def test_predict_splits_a_batch(place, cupy, monkeypatch):
     monkeypatch.setattr(device, "_MOST_BUDGET", 4 * 8 * 8 * 8)
-    monkeypatch.setattr(cupy, "largest_allocation", 4 * 4 * 64 * 8)
     net, oracle = load_on_both_engines(residual_net())
-    assert comparisons.error(net.predict(place(IMAGES)), oracle.predict(IMAGES), 1e-5) <= 1
+    x = place(IMAGES)
+    monkeypatch.setattr(cupy, "largest_allocation", 4 * 4 * 64 * 8)
+    assert comparisons.error(net.predict(x), oracle.predict(IMAGES), 1e-5) <= 1
 
 
 @pytest.mark.parametrize(("first", "second"), [("gpu", "gpu"), ("gpu", "cpu"), ("cpu", "gpu")])

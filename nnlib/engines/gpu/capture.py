@@ -10,11 +10,20 @@ from typing import Any
 
 from nnlib.common.arrays import Array, namespace
 
+PLAIN_CALLS = 2
+"""Before a capture. The first compiles the kernels and fills the caches, and what comes twice does not repay one."""
+
 _kept: ContextVar[list[Any] | None] = ContextVar("kept", default=None)
 
 
 class CaptureError(Exception):
     """The work needs the host, or too much memory."""
+
+
+def refuse_capture() -> None:
+    """Keep work out of any graph, since its kernels' arguments differ from call to call."""
+    if _kept.get() is not None:
+        raise CaptureError
 
 
 def keep_alive(constant: Array) -> Array:

@@ -13,13 +13,11 @@ from nnlib.common.dispatch import Mode, using
 from nnlib.common.errors import EngineError
 from nnlib.common.params import Snapshot
 from nnlib.engines.gpu import install
-from nnlib.engines.gpu.launch import BLOCK, launch_blocks
+from nnlib.engines.gpu.tuned import many_arrays
 
 _MOST_BUDGET = 2**26
 _BYTES_PER_VALUE = 128
 """Of the device's memory, for each value of a batch's largest tensor: room for 32 such tensors."""
-_TABLE_ROWS, _BLOCKS_PER_ARRAY = 128, 128
-"""Of the kernel `find_nonfinite`."""
 
 
 class _DeviceCopy(Snapshot):
@@ -86,11 +84,4 @@ class Gpu:
         return max(1, int(min(self._bytes // _BYTES_PER_VALUE, _MOST_BUDGET) // values))
 
     def are_finite(self, arrays: Sequence[Array]) -> bool:
-        # One answer for all, since each that the host waits for idles the device.
-        floats = [self.xp.ascontiguousarray(array, "float32") for array in arrays]
-        found = self.xp.zeros(1, "float32")
-        for start in range(0, len(floats), _TABLE_ROWS):
-            table = [(array.data.ptr, array.size) for array in floats[start : start + _TABLE_ROWS]]
-            padded = table + [(0, 0)] * (_TABLE_ROWS - len(table))
-            launch_blocks("find_nonfinite", len(table) * _BLOCKS_PER_ARRAY, BLOCK, 1, found, padded, _BLOCKS_PER_ARRAY)
-        return float(found[0]) == 0
+        return not arrays or many_arrays.are_finite(arrays)

@@ -20,7 +20,7 @@ BLOCK = 256
 _INT32_LIMIT = 2**29
 """Below it, a sum of four indices fits an int."""
 _SIZE = np.dtype([("value", "int64"), ("multiplier", "uint32"), ("shift", "uint32")])
-_ELEMENTS = {"Lanes<int>": np.dtype("int32"), "Lanes<double>": np.dtype("float64")}
+_ELEMENTS = {"Lanes<int>": np.dtype("int32"), "Lanes<double>": np.dtype("float64"), "Word": np.dtype("uint64")}
 """Other arrays hold Reals."""
 _STRUCTS_OF_SIZES = "Windows", "Stretches", "ProductSizes", "Stages"
 _STRUCTS_OF_WORDS = "Generator", "ArrayTable"

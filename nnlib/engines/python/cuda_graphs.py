@@ -10,12 +10,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nnlib.common.arrays import Array, is_on_gpu, namespace
-from nnlib.engines.gpu.capture import CapturedWork, CaptureError
+from nnlib.engines.gpu.capture import PLAIN_CALLS, CapturedWork, CaptureError
 from nnlib.engines.python.layer_calls import NodeCall, Values, may_record, run_calls
 from nnlib.graph import Tensor
 
-_PLAIN_CALLS = 2
-"""The first compiles the kernels and fills the caches. Shapes that come only twice do not repay a capture."""
 _MOST_SHAPES = 8
 _SHARES_OF_MEMORY = 64
 """The graphs for one shape may hold one of so many parts of the device's memory."""
@@ -60,7 +58,7 @@ class CudaGraphs:
         if history.stretches:
             for calls, captured in history.stretches:
                 _run_stretch(calls, captured, values)
-        elif history.calls < _PLAIN_CALLS:
+        elif history.calls < PLAIN_CALLS:
             run_calls(self._calls, values)
             history.calls += 1
         else:

@@ -25,7 +25,7 @@ from nnlib.data.carried_states import States, run_in_order
 from nnlib.data.validation import validate_dout
 from nnlib.engines.python import trainer
 from nnlib.engines.python.device import Device
-from nnlib.engines.python.passes import bind_passes
+from nnlib.engines.python.passes import TrainingPasses, bind_passes
 from nnlib.storage import edits, folder
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
@@ -181,7 +181,15 @@ class ScriptEngine:
                     run.plan, run.state.params, _probe_arguments(run.plan, run.data, run.state.carried)
                 )
         with self._running(run.data.first.inputs, run.data.batch_size if run.pacing.steps else len(run.data.first)):
-            trainer.train(bind_passes(self._script, run.plan), self._device, run)
+            trainer.train(self._bind_training_passes(run.plan), self._device, run)
+
+    def _bind_training_passes(self, plan: Plan) -> TrainingPasses:
+        is_as_generated = self._manifest.generated is not None and not self._is_edited
+        if self._device.xp is np or not is_as_generated or plan.setup.iter_size > 1 or plan.sparse_steps:
+            return bind_passes(self._script, plan)
+        from nnlib.engines.python.captured_passes import CapturedPasses
+
+        return CapturedPasses(self._script, plan)
 
     def evaluate(self, plan: Plan, params: Snapshot, data: Feed, states: States) -> tuple[dict[str, float], States]:
         with self._running(data.first.inputs, len(data.first)):

@@ -4,6 +4,7 @@ The tests run these on the stand-in, and `python -m benchmarks.gpu` on a GPU, so
 TensorFlow. Each works in the current folder, and returns its largest error as a share of its tolerance.
 """
 
+import contextlib
 import functools
 import itertools
 import operator
@@ -19,7 +20,8 @@ from nnlib.common import geometry
 from nnlib.common.arrays import is_on_gpu, on_host
 from nnlib.common.dispatch import Mode, tuned_version
 from nnlib.common.dtypes import DType
-from nnlib.engines.gpu.tuned import recurrent, tiles
+from nnlib.engines.gpu.capture import CapturedWork, CaptureError
+from nnlib.engines.gpu.tuned import many_arrays, recurrent, tiles
 from nnlib.graph import Tensor, ops
 from nnlib.reference import channels, convolution, formulas, sampling
 from nnlib.reference.pointwise import PLAIN_RELU
@@ -186,6 +188,18 @@ def moments_far_from_zero(shape, dtype):
     return max(error(mean, x.mean(0, float), tolerance), error(variance, x.var(0, float), tolerance))
 
 
+@check("Kernels on random shapes")
+def many_parameters():
+    """More than one table of them, of which one is transposed and one needs several blocks."""
+    arrays = [normal((3, 1 + number % 5), number) for number in range(130)] + [normal((5, 4)).T, normal(20_000)]
+    sources, targets = upload(arrays), upload([np.zeros(array.shape, "float32") for array in arrays])
+    many_arrays.copy_each(list(zip(targets, sources, strict=True)))
+    assert many_arrays.are_finite(sources)
+    sources[-1][-1] = np.inf
+    assert not many_arrays.are_finite(sources)
+    return error(targets, arrays, 1e-12)
+
+
 def _has_own_noise(row):
     return isinstance(row.op, ops.GaussianDropout | ops.GaussianNoise)
 
@@ -316,6 +330,7 @@ def residual_net():
 
 IMAGES, LABELS = normal((10, 4, 8, 8)), np.arange(10) % 3
 SPARSE = {"loss": "sparse_categorical_crossentropy"}
+MOMENTUM = {"optimizer": "momentum", **SPARSE}
 OPTIMIZERS = [
     Optimizer("sgd", clip_value=0.1),
     Optimizer("nesterov", global_clip_norm=0.5),
@@ -331,6 +346,51 @@ OPTIMIZERS = [
 def optimizer(number):
     options = {"optimizer": OPTIMIZERS[number], "iter_size": 1 + number % 2, "validation_split": 0.2}
     return compare_training(residual_net(), IMAGES, LABELS, calls=2, **SPARSE, **options)
+
+
+@contextlib.contextmanager
+def counting_replays():
+    replay = CapturedWork.replay
+    with mock.patch.object(CapturedWork, "replay", autospec=True, side_effect=replay) as spy:
+        yield spy
+
+
+@check("Whole models", [(3,), (5,)])
+def captured_training(batch_size):
+    """Each epoch has dropout and batch normalisation, and of batches of three, a shorter last one."""
+    with counting_replays() as replays:
+        found = compare_training(residual_net(), IMAGES, LABELS, epochs=3, batch_size=batch_size, **MOMENTUM)
+    assert replays.call_count == 2 * (10 // batch_size * 3 - 2)
+    return found
+
+
+@check("Whole models")
+def captured_prediction():
+    """A replay gives the bits of a plain call, also on another stream, and leaves earlier results as they were."""
+    folder, batches = residual_net(), [upload(normal(IMAGES.shape, seed)) for seed in range(5)]
+    net = nnlib.load(folder, "gpu")
+    with counting_replays() as replays:
+        results = [net.predict(x) for x in batches[:-1]]
+        with cupy().cuda.Stream():
+            results.append(net.predict(batches[-1]))
+    assert replays.call_count == 3
+    for x, y in zip(batches, results, strict=True):
+        assert np.array_equal(y.get(), nnlib.load(folder, "gpu").predict(x).get())
+    return 0
+
+
+@check("Whole models", [("upload",), ("download",), ("draw",)])
+def capture_refuses_the_host(kind):
+    x = upload(normal(4))
+    work = {
+        "upload": lambda arrays: [arrays[0] + cupy().asarray(normal(4))],
+        "download": lambda arrays: [arrays[0] * float(arrays[0][0])],
+        "draw": lambda arrays: [sampling.uniform(arrays[0], [4], np.random.default_rng(0))],
+    }[kind]
+    with contextlib.suppress(CaptureError):
+        CapturedWork(work, [x])
+        raise AssertionError("it was captured")
+    return error(CapturedWork(lambda arrays: [arrays[0] + 1], [x]).replay([x]), [normal(4) + 1], 1e-7)
 
 
 @check("Whole models")

@@ -211,7 +211,9 @@ def array(value, dtype=None, order="K", *, blocking=False):
     return ndarray(np.array(value, dtype, order=order))
 
 
-def asarray(value, dtype=None, *, blocking=False):
+def asarray(value, dtype=None, order=None, *, blocking=False):
+    if order == "C":
+        return _in_row_major(asarray(value, dtype))
     return value if isinstance(value, ndarray) and value.dtype == (dtype or value.dtype) else array(value, dtype)
 
 
@@ -237,6 +239,10 @@ def empty(shape, dtype=float):
     if result.dtype != "uint8":  # a workspace
         result._values.reshape(-1).view("uint8")[-(2**26) :] = 255
     return result
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(free_all_blocks=lambda: None)
 
 
 class _Device(contextlib.nullcontext):

@@ -23,6 +23,7 @@ struct alignas(LANES > 1 ? 16 : sizeof(Value)) Lanes {
     __device__ Value operator[](int lane) const { return values[lane]; }
 };
 using Pack = Lanes<Real>;
+using Word = unsigned long long;
 
 template <class Value>
 __device__ inline Lanes<Value> splat(Value value) {

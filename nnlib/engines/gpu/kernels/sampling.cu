@@ -4,7 +4,7 @@
 // jumps to its first draw, and from there over those of all other threads.
 
 struct Uint128 {
-    unsigned long long low, high;
+    Word low, high;
 };
 
 struct Generator {
@@ -16,7 +16,7 @@ struct Jump {
 };
 
 __device__ inline Uint128 multiply_add(Uint128 a, Uint128 b, Uint128 c) {
-    unsigned long long low = a.low * b.low + c.low;
+    Word low = a.low * b.low + c.low;
     return {low, __umul64hi(a.low, b.low) + a.low * b.high + a.high * b.low + c.high + (low < c.low)};
 }
 
@@ -38,16 +38,18 @@ __device__ inline Jump jump_over(Index steps, Uint128 increment) {
     return total;
 }
 
-// A step gives 64 bits, and the top 24 of each half make a number below 1.
-KERNEL uniform(Size threads, Size packs, Real* y, Generator generator, Size steps) {
-    Index i = thread_index();
-    if (i >= threads) return;
-    Uint128 state = apply_jump(jump_over(i + 1, generator.increment), generator.state);
+// Write the generator's numbers `first` to `first + count`. A step gives 64 bits, and the top 24 of each half make a
+// number below 1. A captured graph has its generator in `stored`.
+KERNEL uniform(Size threads, Size packs, Real* y, const Word* stored, Generator generator, Size first, Size count) {
+    Index thread = thread_index(), start = first;
+    if (thread >= threads) return;
+    if (stored) generator = {{stored[0], stored[1]}, {stored[2], stored[3]}};
+    Uint128 state = apply_jump(jump_over(start / 2 + thread + 1, generator.increment), generator.state);
     Jump onward = jump_over(threads, generator.increment);
-    for (; i < steps; i += threads, state = apply_jump(onward, state)) {
-        unsigned long long mixed = state.high ^ state.low, turn = state.high >> 58;
-        unsigned long long bits = mixed >> turn | mixed << (-turn & 63);
-        y[2 * i] = (Real)((unsigned)bits >> 8) / 16777216;
-        y[2 * i + 1] = (Real)((unsigned)(bits >> 32) >> 8) / 16777216;
+    for (Index i = 2 * thread - start % 2; i < count; i += 2 * threads, state = apply_jump(onward, state)) {
+        Word mixed = state.high ^ state.low, turn = state.high >> 58;
+        Word bits = mixed >> turn | mixed << (-turn & 63);
+        if (i >= 0) y[i] = (Real)((unsigned)bits >> 8) / 16777216;
+        if (i + 1 < count) y[i + 1] = (Real)((unsigned)(bits >> 32) >> 8) / 16777216;
     }
 }

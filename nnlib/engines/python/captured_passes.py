@@ -1,0 +1,101 @@
+"""Training's forward and backward pass on a GPU as two CUDA graphs, once batches of one shape have come a few times.
+
+The losses between them, and the optimizer, still run from Python. Only an unedited script is captured, since Python
+runs no more of it after that.
+"""
+
+import contextlib
+from collections.abc import Mapping, MutableMapping, Sequence
+from types import ModuleType
+from typing import Any
+
+from nnlib.common.arrays import Array, Generator, is_on_gpu, namespace
+from nnlib.engines.gpu.capture import PLAIN_CALLS, CapturedWork, CaptureError
+from nnlib.engines.gpu.tuned.many_arrays import copy_each
+from nnlib.engines.gpu.tuned.sampling import CapturedGenerator
+from nnlib.engines.python.passes import TrainingPasses
+from nnlib.training.plan import Plan
+
+_SHARES_OF_MEMORY = 3
+"""The graphs may hold one of so many parts of the device's memory. A batch of another shape needs as much again."""
+
+
+class _CapturedStep:
+    """It has its own copy of the parameters, since each step of the optimizer makes new arrays."""
+
+    def __init__(self, passes: TrainingPasses, p: Mapping[str, Array], inputs: Sequence[Array]) -> None:
+        xp = namespace(inputs[0])
+        self.params = {name: array.copy() for name, array in p.items()}
+        self._copied = dict(p)
+        self._rng = CapturedGenerator(xp)
+
+        def forward(arrays: list[Array]) -> list[Array]:
+            self._heads, self.tensors = passes.forward(self.params, arrays, self._rng)
+            return []
+
+        def backward(arrays: list[Array]) -> list[Array]:
+            gradients = passes.backward(self.params, self.tensors, dict(zip(self._heads, arrays, strict=True)))
+            self._gradients = {name: xp.asarray(gradient, order="C") for name, gradient in gradients.items()}
+            return []
+
+        self.forward_work = CapturedWork(forward, inputs)
+        if self._rng.has_drawn_on_host or not all(map(is_on_gpu, self._heads.values())):
+            raise CaptureError
+        self._backward_work = CapturedWork(backward, [xp.empty(y.shape, "float32") for y in self._heads.values()])
+        if self.forward_work.bytes + self._backward_work.bytes > xp.cuda.Device().mem_info[1] // _SHARES_OF_MEMORY:
+            raise CaptureError
+
+    def forward(self, p: Mapping[str, Array], inputs: Sequence[Array], rng: Generator) -> dict[str, Array]:
+        copy_each([(own, p[name]) for name, own in self.params.items() if p[name] is not self._copied[name]])
+        self._copied = dict(p)
+        self._rng.follow(rng)
+        self.forward_work.replay(inputs)
+        return dict(self._heads)
+
+    def backward(self, dheads: Mapping[str, Array]) -> dict[str, Array]:
+        self._backward_work.replay([dheads[name] for name in self._heads])
+        return dict(self._gradients)
+
+
+class CapturedPasses(TrainingPasses):
+    """For steps of one batch, each with a new generator. What a pass returns holds until the next step."""
+
+    def __init__(self, script: ModuleType, plan: Plan) -> None:
+        super().__init__(script, plan)
+        self._plain = TrainingPasses(script, plan)
+        self._shapes: list[Any] = []
+        self._repeats = 0
+        self._has_tried = False
+        self._step: _CapturedStep | None = None
+
+    def forward(
+        self, p: Mapping[str, Array], inputs: Sequence[Array], rng: Generator
+    ) -> tuple[dict[str, Array], object]:
+        if not self._has_tried:
+            self._try_to_capture(p, inputs)
+        if self._step and self._step.forward_work.takes(inputs):
+            return self._step.forward(p, inputs, rng), self._step
+        return self._plain.forward(p, inputs, rng)
+
+    def _try_to_capture(self, p: Mapping[str, Array], inputs: Sequence[Array]) -> None:
+        shapes = [x.shape for x in inputs]
+        self._repeats = self._repeats + 1 if shapes == self._shapes else 0
+        self._shapes = shapes
+        if self._repeats < PLAIN_CALLS or not all(map(is_on_gpu, [*inputs, *p.values()])):
+            return
+        self._has_tried = True
+        xp = namespace(inputs[0])
+        xp.get_default_memory_pool().free_all_blocks()  # what the plain steps used, which the graphs cannot take
+        with contextlib.suppress(CaptureError, MemoryError):
+            self._step = _CapturedStep(self._plain, p, inputs)
+
+    def backward(self, p: Mapping[str, Array], t: object, dheads: Mapping[str, Array]) -> dict[str, Array]:
+        return t.backward(dheads) if isinstance(t, _CapturedStep) else self._plain.backward(p, t, dheads)
+
+    def update_statistics(self, p: MutableMapping[str, Array], t: object, updates: int) -> None:
+        if not isinstance(t, _CapturedStep):
+            self._plain.update_statistics(p, t, updates)
+            return
+        updated = dict(t.params)
+        self._plain.update_statistics(updated, t.tensors, updates)
+        p.update({name: array for name, array in updated.items() if array is not t.params[name]})
