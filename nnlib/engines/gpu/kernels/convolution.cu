@@ -150,41 +150,47 @@ __device__ inline void multiply_tile(const Pack* x, const Pack* matrix, const Pa
     MatrixReader weights(first_column, group, n);
     windows.load(x, start, stop, w, n);
     weights.load(matrix, start, stop, n);
-    Real sums[THREAD_ROWS][THREAD_COLUMNS] = {};
+    Pack sums[THREAD_ROWS][THREAD_COLUMNS / LANES] = {};
     for (int side = 0; start < stop; side ^= 1) {
         windows.store(left[side]);
         weights.store(right[side]);
-        __syncthreads();
+        // Before the barrier, and not __restrict__, or the compiler would put these loads off until their use.
         start += TILE_DEPTH;
         windows.load(x, start, stop, w, n);
         weights.load(matrix, start, stop, n);
+        __syncthreads();
         UNROLLED(depth, TILE_DEPTH) {
             Real a[THREAD_ROWS], b[THREAD_COLUMNS];
             read_runs(left[side][depth], down, DOWN, a);
             read_runs(right[side][depth], across, ACROSS, b);
-            UNROLLED(i, THREAD_ROWS) UNROLLED(j, THREAD_COLUMNS) sums[i][j] += a[i] * b[j];
+            UNROLLED(i, THREAD_ROWS) UNROLLED(j, THREAD_COLUMNS) sums[i][j / LANES][j % LANES] += a[i] * b[j];
         }
     }
 
-    UNROLLED(i, THREAD_ROWS) UNROLLED(j, THREAD_COLUMNS / LANES) {
-        Index row = first_row + place_in_tile(down, DOWN, i);
-        Index column = first_column + place_in_tile(across, ACROSS, j * LANES);
-        if (row >= n.rows || column >= n.columns) continue;
-        Index filter = group * n.columns + column;
-        Index place = (Offset)((slice * n.rows + row) * (n.groups * n.columns) + filter) / LANES;
-        Pack sum;
-        EACH(k) sum[k] = sums[i][j * LANES + k];
-        y[place] = apply_relu(plus(plus(sum, bias, (Offset)filter / LANES), addend, place), relu);
-    }
+    // Each part of the epilogue is a loop of its own, so that its loads are under way together.
+    auto for_results = [&](auto visit) {
+        UNROLLED(i, THREAD_ROWS) UNROLLED(j, THREAD_COLUMNS / LANES) {
+            Index row = first_row + place_in_tile(down, DOWN, i);
+            Index column = first_column + place_in_tile(across, ACROSS, j * LANES);
+            bool is_result = row < n.rows && column < n.columns;
+            Index filter = group * n.columns + min_index(column, n.columns - LANES);
+            Index line = (slice * n.rows + min_index(row, n.rows - 1)) * (n.groups * n.columns);
+            visit(sums[i][j], (Offset)filter / LANES, (Offset)(line + filter) / LANES, is_result);
+        }
+    };
+    if (bias) for_results([&](Pack& sum, Index filter, Index, bool) { sum = plus(sum, bias, filter); });
+    if (addend) for_results([&](Pack& sum, Index, Index place, bool) { sum = plus(sum, addend, place); });
+    for_results([&](Pack& sum, Index, Index place, bool is_result) {
+        if (is_result) y[place] = apply_relu(sum, relu);
+    });
 }
 
-KERNEL TILED convolve(const Pack* __restrict__ x, const Pack* __restrict__ weights, const Pack* __restrict__ bias,
-                      const Pack* __restrict__ addend, Pack* __restrict__ y, Windows w, ReluParams relu,
-                      ProductSizes n) {
+KERNEL TILED convolve(const Pack* x, const Pack* weights, const Pack* __restrict__ bias,
+                      const Pack* __restrict__ addend, Pack* y, Windows w, ReluParams relu, ProductSizes n) {
     multiply_tile<false>(x, weights, bias, addend, y, w, n, relu);
 }
 
-KERNEL TILED convolve_backward_kernel(const Pack* __restrict__ x, const Pack* __restrict__ dy,
-                                      Pack* __restrict__ dweights, Windows w, ReluParams relu, ProductSizes n) {
+KERNEL TILED convolve_backward_kernel(const Pack* x, const Pack* dy, Pack* dweights, Windows w, ReluParams relu,
+                                      ProductSizes n) {
     multiply_tile<true>(x, dy, nullptr, nullptr, dweights, w, n, relu);
 }

@@ -26,7 +26,7 @@ KERNEL depthwise_backward_data(Size threads, Size packs, const Pack* dy, const P
     dx[i] = plus(sum, bias, pack);
 }
 
-// Chunk c sums the positions c, c + chunks and so on, of which there are few enough for Reals: (chunks, taps, channels).
+// Chunk c sums the positions c, c + chunks and so on, which are few enough for Reals: (chunks, taps, channels).
 KERNEL depthwise_backward_kernel(Size threads, Size packs, const Pack* dy, const Pack* x, Pack* partial, Windows w,
                                  Size positions, Size chunks, Size taps) {
     Index i = thread_index(), chunk = i;
@@ -61,8 +61,8 @@ __device__ inline void with_sweep(const Axis& x, Visit visit) {
 
 // Call visit(position in the strip, tap along x, value) for the cells of an input's line that the strip's windows hold.
 template <class Sweep, class Visit>
-__device__ inline void for_strip_cells(const Pack* line, Index first_position, const Axis& x, Index packs, Visit visit) {
-    Index first_cell = first_position * Sweep::STRIDE - x.before;
+__device__ inline void for_strip_cells(const Pack* line, Index first, const Axis& x, Index packs, Visit visit) {
+    Index first_cell = first * Sweep::STRIDE - x.before;
     UNROLLED(cell, Sweep::CELLS) {
         bool is_cell = first_cell + cell >= 0 && first_cell + cell < x.size;
         Pack value = is_cell ? line[(first_cell + cell) * packs] : splat<Real>(0);
@@ -86,8 +86,8 @@ KERNEL depthwise_strips(Size threads, Size packs, const Pack* __restrict__ x, co
             cells_along(w.y, down, plane, plane_tap, [&](Index source, Index line_tap) {
                 Pack taps[Sweep::WINDOW];
                 UNROLLED(tap, Sweep::WINDOW) taps[tap] = weights[(line_tap * Sweep::WINDOW + tap) * packs + pack];
-                for_strip_cells<Sweep>(x + source * w.x.size * packs + pack, first, w.x, packs,
-                                       [&](int j, int tap, Pack value) { EACH(k) sums[j][k] += value[k] * taps[tap][k]; });
+                auto add = [&](int j, int tap, Pack value) { EACH(k) sums[j][k] += value[k] * taps[tap][k]; };
+                for_strip_cells<Sweep>(x + source * w.x.size * packs + pack, first, w.x, packs, add);
             });
         });
     });
@@ -116,10 +116,12 @@ KERNEL depthwise_strips_backward_kernel(Size threads, Size packs, const Pack* __
             Index count = w.x.count - first, source = (sample * w.z.size + deep) * w.y.size + down;
             Pack gradients[STRIP] = {};
             UNROLLED(j, STRIP) if (j < count) gradients[j] = dy[(line * w.x.count + first + j) * packs + pack];
-            for_strip_cells<Sweep>(x + source * w.x.size * packs + pack, first, w.x, packs, [&](int j, int tap, Pack value) {
+            auto add = [&](int j, int tap, Pack value) {
                 if (j < count) EACH(k) sums[tap][k] += value[k] * gradients[j][k];
-            });
+            };
+            for_strip_cells<Sweep>(x + source * w.x.size * packs + pack, first, w.x, packs, add);
         }
-        UNROLLED(tap, Sweep::WINDOW) partial[((chunk * lines + line_tap) * Sweep::WINDOW + tap) * packs + pack] = sums[tap];
+        Index first_tap = (chunk * lines + line_tap) * Sweep::WINDOW;
+        UNROLLED(tap, Sweep::WINDOW) partial[(first_tap + tap) * packs + pack] = sums[tap];
     });
 }

@@ -218,8 +218,9 @@ KERNEL ONE_SAMPLE recurrent_backward(const Real* __restrict__ dy, const Real* __
             if (dc) dc[state + unit] = own_dc;
         }
         if (!weights || number == s.steps) continue;
-        if (cell.resets_first())
-            multiply_row(dx + row * width + 2 * units, weights + 2 * units * units, dreset + state, units, units, units);
-        else multiply_row(dproducts + row * width, weights, ddropped + state, width, units, units);
+        Index skipped = cell.resets_first() ? 2 * units : 0;
+        Real* product = (cell.resets_first() ? dreset : ddropped) + state;
+        multiply_row(dproducts + row * width + skipped, weights + skipped * units, product, width - skipped, units,
+                     units);
     }
 }
