@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 
 import nnlib
-from nnlib.graph import ops
+from nnlib.graph import Tensor, ops
+from nnlib.storage import Input
 from tests.support.compare import normal, slow_after
 from tests.support.dml import PATTERNS, assert_matches_cpu, differing, gradient_errors
 from tests.support.folders import written
 from tests.support.op_table import IMAGE, ROWS, model_of, p, row
+from translator.model.builder import Builder
+from translator.model.core import Model
 
 PARTS = 4
 """SystemDS takes a time to compile a script that is quadratic in its length."""
@@ -86,6 +89,20 @@ def test_random_windows(seed, pattern):
 def test_batch_statistics():
     written(model_of(*(entry for entry in ROWS if isinstance(entry.op, ops.BatchNorm)))[0])
     assert_matches_cpu("out", training=True)
+
+
+def test_a_mean_over_the_batch_broadcasts_from_either_side():
+    builder, x = Builder(), Tensor("x", (None, 3, 4))
+    (mean,) = builder.add("mean", ops.Reduce(axis=(0, 1), kind="mean", keepdims=True), x)
+    (row_mean,) = builder.add("row_mean", ops.Reduce(axis=0, kind="mean", keepdims=True), x)
+    outputs = {
+        f"{op.name}_{number}": builder.add(f"{op.name}_{number}", op, *operands)[0]
+        for op in (ops.Add(), ops.Subtract(), ops.Multiply(), ops.Maximum())
+        for number, operands in enumerate([(mean, x), (x, mean), (row_mean, x)])
+    }
+    graph = builder.finish({"x": x}, outputs)
+    written(Model("centering", "a test", graph, graph, {"x": Input(x.shape)}, "random"))
+    assert_matches_cpu("out")
 
 
 def test_nan_is_never_lost():

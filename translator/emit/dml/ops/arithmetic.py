@@ -47,7 +47,8 @@ def broadcast_to(dml: DmlLowering, operand: Tensor, like: Tensor, shape: Shape |
 
 
 def _broadcast_all(dml: DmlLowering, xs: Sequence[Tensor]) -> list[Tensor]:
-    like = max(xs, key=lambda x: (x.rank, x.batched))
+    # A mean over the batch may be batched too, but has one row.
+    like = max(xs, key=lambda x: (x.rank, x.shape[:1] != (1,), x.batched))
     return [broadcast_to(dml, x, like) for x in xs]
 
 
