@@ -3,6 +3,8 @@
 import copy
 import functools
 import os
+import shlex
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -388,10 +390,24 @@ class Net:
     def save(self, path: StrPath | None = None) -> None:
         """Store the parameters in the model's own folder, or write a whole folder at `path`, as it was loaded."""
         target = None if path is None else Path(path).resolve()
+        if path is not None:
+            _warn_of_file_name(Path(path))
         self._files.save(self._manifest, self._params.snapshot(), target, self._trained_on.to_json())
 
     def __repr__(self) -> str:
         return f"<Net {self._manifest.name!r}: {self.inputs} -> {self.outputs}>"
+
+
+def _warn_of_file_name(path: Path) -> None:
+    """Such a name is no error, since programs may rely on the folder."""
+    suffix = path.suffix.lower()
+    if suffix in (".caffemodel", ".h5", ".hdf5", ".keras", ".onnx"):
+        like = "" if suffix == ".onnx" else " --like SOURCE"
+        warnings.warn(
+            f"`save` writes a folder, so {path} is no {suffix} file. For one, run: "
+            f"nn2dml export {shlex.quote(str(path))} OUT{suffix}{like}",
+            stacklevel=3,
+        )
 
 
 def target_shapes(net: Net, **changes: Any) -> dict[str, Shape]:

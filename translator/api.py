@@ -1,4 +1,4 @@
-"""The Python API: `translate` turns a model into a folder of scripts, and `sync` follows edits of those."""
+"""The Python API: `translate` turns a model into a folder, `sync` follows edits of it, and `export` gives it back."""
 
 import contextlib
 import functools
@@ -35,7 +35,7 @@ class LiveKerasModel(Protocol):
 
 @dataclass(frozen=True)
 class Translation:
-    """What `translate` or `sync` wrote, and what the commands print about it. It can stand for its folder's path."""
+    """What `translate`, `sync` or `export` wrote, and what the commands print about it. It can stand for its path."""
 
     folder: Path
     summary: str
@@ -112,7 +112,6 @@ def translate(
     is_onnx = target == "onnx"
     stem = Path(os.path.abspath(path)).stem  # noqa: PTH100
     destination = Path(f"{stem}{'.onnx' if is_onnx else '_dml'}" if output is None else output)
-    sources = [plugins] if isinstance(plugins, str | os.PathLike | Plugin) else plugins
     request = Request(
         path,
         weights=None if weights is None else Path(weights),
@@ -123,11 +122,11 @@ def translate(
         level=level,
         solver=None if solver is None else Path(solver),
         skip_weights=skip_weights if isinstance(skip_weights, Mapping) else dict.fromkeys(_as_list(skip_weights)),
-        plugins=load_plugins(each if isinstance(each, Plugin) else Path(each) for each in sources),
+        plugins=_load_plugins(plugins),
         align_crops=align_crops,
         stateful=stateful,
         signature=signature,
-        custom_objects=Path(custom_objects) if isinstance(custom_objects, str | os.PathLike) else custom_objects,
+        custom_objects=_as_path_or_objects(custom_objects),
         optimizer_state=optimizer_state,
         solver_state=None if solver_state is None else Path(solver_state),
     )
@@ -200,24 +199,73 @@ def sync(path: StrPath, *, fresh: Sequence[str] | Mapping[str, int | Sequence[in
     return Translation(home, summary, (), format_rewrites(outcome.rewrites))
 
 
-def export(path: StrPath, output: StrPath, *, force: bool = False) -> Translation:
-    """Write a folder's network, with its edits and its present weights, as the ONNX file `output`.
+def export(
+    path: StrPath,
+    output: StrPath,
+    *,
+    force: bool = False,
+    like: StrPath | None = None,
+    architecture: StrPath | None = None,
+    plugins: Sequence[StrPath | Plugin] | StrPath | Plugin = (),
+    custom_objects: StrPath | Mapping[str, Any] | None = None,
+    stage: Sequence[str] = (),
+    level: int | None = None,
+) -> Translation:
+    """Write a folder's network with its present weights as the file `output`, or raise TranslationError.
 
-    The folder's script is run. A layer without an ONNX form raises TranslationError.
+    That is ONNX, or a copy of the Keras or Caffe file `like`. If that holds only weights, `architecture` has its
+    layers, and by default is looked for under the name that the folder records. The further options are those that
+    `translate` needed to read the source. The folder's script is run.
     """
-    rows = _export_rows(Path(path), Path(output), force, subject=Path(path) / folder.SCRIPT)
-    return Translation(Path(output), format_rows(f"Exported {path} as {output}", rows), ())
+    home = Path(path)
+    destination = Path(output)
+    try:
+        check_like_options(destination, like, [architecture, plugins, custom_objects, stage, level])
+    except ValueError as error:
+        raise TranslationError(str(error)) from error
+    if like is None:
+        rows = _export_rows(home, destination, force, subject=home / folder.SCRIPT)
+        return Translation(destination, format_rows(f"Exported {path} as {output}", rows), ())
+    from translator.write_back.exporting import export_like
+
+    options = Request(
+        Path(like),
+        stages=_as_list(stage),
+        level=level,
+        plugins=_load_plugins(plugins),
+        custom_objects=_as_path_or_objects(custom_objects),
+    )
+    layers = None if architecture is None else Path(architecture)
+    with _convert_export_errors(destination), contextlib.ExitStack() as stack:
+        read_keras = functools.partial(_read_model, framework="keras", live=None, python=sys.executable, stack=stack)
+        rows, warnings = export_like(home, destination, options, layers, force, read_keras, stack)
+    return Translation(destination, format_rows(f"Exported {path} as {output}, like {like}", rows), tuple(warnings))
+
+
+def check_like_options(output: Path, like: StrPath | None, reading_options: Sequence[object]) -> None:
+    """Raise ValueError unless --like is given where the other arguments need it."""
+    if like is None and any(option not in (None, (), []) for option in reading_options):
+        raise ValueError("--architecture, --plugin, --custom-objects, --stage and --level go with --like")
+    if like is not None and output.suffix.lower() == ".onnx":
+        raise ValueError("an ONNX file is written from the folder alone. Leave out --like")
 
 
 def _export_rows(home: Path, destination: Path, force: bool, subject: Path | None) -> list[tuple[str, str]]:
     if destination.suffix.lower() != ".onnx":
-        raise TranslationError(f"{destination} must end in .onnx")
+        advice = ". For a Keras or Caffe file, give its source as --like" if subject else ""
+        raise TranslationError(f"{destination} must end in .onnx{advice}")
     try:
         from translator.onnx.exporting import export_onnx
     except ModuleNotFoundError as error:
         raise TranslationError(f"exporting needs the package {error.name}: pip install 'nn2dml[onnx]'") from error
-    try:
+    with _convert_export_errors(destination):
         return export_onnx(home, destination, force, subject)
+
+
+@contextlib.contextmanager
+def _convert_export_errors(destination: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise TranslationError(f"cannot write {destination}: {error}") from error
     except ValueError as error:  # a damaged file, which it names
@@ -264,6 +312,15 @@ def _shapes_by_input(given: Sequence[int] | Mapping[Any, Sequence[int]] | None) 
 
 def _as_paths(files: Sequence[StrPath] | StrPath) -> list[Path]:
     return [Path(files)] if isinstance(files, str | os.PathLike) else [Path(file) for file in files]
+
+
+def _load_plugins(plugins: Sequence[StrPath | Plugin] | StrPath | Plugin) -> Mapping[str, Plugin]:
+    sources = [plugins] if isinstance(plugins, str | os.PathLike | Plugin) else plugins
+    return load_plugins(each if isinstance(each, Plugin) else Path(each) for each in sources)
+
+
+def _as_path_or_objects(given: StrPath | Mapping[str, Any] | None) -> Path | Mapping[str, Any] | None:
+    return Path(given) if isinstance(given, str | os.PathLike) else given
 
 
 def _as_list(names: Sequence[str]) -> Sequence[str]:

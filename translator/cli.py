@@ -15,6 +15,7 @@ from translator.api import (
     Translation,
     VerificationError,
     check_compatible_options,
+    check_like_options,
     check_onnx_options,
     check_recorded_options,
     export,
@@ -26,6 +27,7 @@ from translator.common.errors import TranslationError
 _PATH = click.Path(path_type=Path, readable=False)
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110, "allow_extra_args": True}
 _STATUS = "Exit status: 0 done, 1 refused, 2 wrong usage, 3 written but not verified."
+_AS_TRANSLATED = "As in translating, to read SOURCE again."
 _EXPLAIN = click.option(
     "--explain", is_flag=True, help="List the rewrites of predict that fired, and those that declined."
 )
@@ -287,11 +289,35 @@ def sync_command(folder: Path, fresh: dict[str, list[int]], explain: bool) -> No
 
 @nn2dml.command("export", epilog="Exit status: 0 done, 1 refused, 2 wrong usage.")
 @click.argument("folder", type=_PATH)
-@click.argument("output", metavar="OUT.onnx", type=_PATH)
-@click.option("--force", is_flag=True, help="Replace OUT.onnx if it exists.")
-def export_command(folder: Path, output: Path, force: bool) -> None:
-    """Write FOLDER's network as ONNX, from the forward in its model.py, which is run. Needs the extra `onnx`."""
+@click.argument("output", metavar="OUT", type=_PATH)
+@click.option("--force", is_flag=True, help="Replace OUT if it exists.")
+@click.option(
+    "--like",
+    type=_PATH,
+    metavar="SOURCE",
+    help="Write a copy of this .h5, .keras, weights file or .caffemodel, or a .caffemodel for this .prototxt.",
+)
+@click.option(
+    "--architecture",
+    type=_PATH,
+    metavar="FILE",
+    help="The JSON, model or .prototxt of a SOURCE that holds only weights. [default: the file that was translated, "
+    "if it is beside SOURCE or FOLDER, or in the working directory]",
+)
+@click.option("--plugin", "plugins", multiple=True, type=_PATH, metavar="FILE", help=_AS_TRANSLATED)
+@click.option("--custom-objects", type=_PATH, metavar="FILE", help=_AS_TRANSLATED)
+@click.option("--stage", multiple=True, callback=_parse_comma_list, metavar="NAME", help=_AS_TRANSLATED)
+@click.option("--level", type=int, help=_AS_TRANSLATED)
+def export_command(folder: Path, output: Path, force: bool, like: Path | None, **options: Any) -> None:
+    """Write FOLDER's network with its present weights as OUT. Its model.py is run.
+
+    OUT is ONNX, which needs the extra `onnx`. With --like, it is a Keras or Caffe file, which needs no framework.
+    """
     try:
-        _print_translation(export(folder, output, force=force), explain=False)
+        check_like_options(output, like, list(options.values()))
+    except ValueError as error:
+        raise click.UsageError(str(error)) from error
+    try:
+        _print_translation(export(folder, output, force=force, like=like, **options), explain=False)
     except TranslationError as error:
         raise _as_refusal(error) from error

@@ -31,6 +31,8 @@ class Request:
     """The user's Python file, or the objects themselves."""
     optimizer_state: bool = False
     solver_state: Path | None = None
+    keeps_origins: bool = False
+    """The model is to say where each parameter is stored. That keeps parts of the file in memory."""
 
     def __post_init__(self) -> None:
         if self.skip_weights and (self.optimizer_state or self.solver_state):

@@ -11,6 +11,7 @@ from translator.caffe import loss_outputs, plugins
 from translator.caffe.diagnostics import augmentation, detectors, forks, in_place, limitations, notes
 from translator.caffe.files import caffemodel, prototxt, scanner, solverstate
 from translator.caffe.files.prototxt import CaffeLayer, CaffeNet
+from translator.caffe.files.schema import Message
 from translator.caffe.graph import SubnetBuilder
 from translator.caffe.layers import TABLE
 from translator.caffe.lowering.parameters import Parameters
@@ -51,12 +52,7 @@ _NUM_OUTPUT_FIELDS = {
 
 
 def read(request: Request) -> Model:
-    net, solver = _read_net_and_solver(request)
-    net = replace(net, layers=plugins.attach_plugins(net.layers, request.plugins))
-    net = attach_data(net, *([solver.path] if solver else []))
-    net = replace(net, layers=mark_fork_inputs(net.layers, {*TABLE, *SETTINGS_FIELDS}))
-    if request.align_crops:
-        net = replace(net, layers=[replace(layer, auto_aligns=lacks_offset(layer)) for layer in net.layers])
+    net, solver = read_net(request)
     with contextlib.ExitStack() as stack:
         snapshot = request.solver_state and stack.enter_context(solverstate.open_snapshot(request.solver_state))
         path = request.weights or (snapshot.find_weights() if snapshot else caffemodel.find_weights_beside(net.path))
@@ -65,7 +61,7 @@ def read(request: Request) -> Model:
             stored = stack.enter_context(caffemodel.open_weights(path)) if path else {}
         stored = _apply_skip_weights(stored, net.layers, request)
         parameters = Parameters(net.layers, stored, origin=str(path or "the text"))
-        model = _build_model(net, solver, parameters, request)
+        model = build_model(net, solver, parameters, request)
         parameters.load_values()
         if snapshot:
             import_solver_state(model, snapshot, net, solver, parameters, request)
@@ -74,6 +70,23 @@ def read(request: Request) -> Model:
     notes.describe_weights(model, parameters, request)
     model.warnings += forks.warn_of_unscaled_statistics(model)
     return model
+
+
+def read_net(request: Request) -> tuple[CaffeNet, Solver | None]:
+    """Return the net, with all that is known of its layers before any is lowered, and its solver."""
+    net, solver = _read_net_and_solver(request)
+    net = replace(net, layers=plugins.attach_plugins(net.layers, request.plugins))
+    net = attach_data(net, *([solver.path] if solver else []))
+    net = replace(net, layers=mark_fork_inputs(net.layers, {*TABLE, *SETTINGS_FIELDS}))
+    if request.align_crops:
+        net = replace(net, layers=[replace(layer, auto_aligns=lacks_offset(layer)) for layer in net.layers])
+    return net, solver
+
+
+def width_settings_of(layer: CaffeLayer) -> Message | None:
+    """Return the message with the layer's `num_output`, if its type has a width."""
+    field = _NUM_OUTPUT_FIELDS.get(layer.spec.type)
+    return getattr(layer.spec, field) if field else None
 
 
 def _read_net_and_solver(request: Request) -> tuple[CaffeNet, Solver | None]:
@@ -101,16 +114,17 @@ def _apply_skip_weights(
             continue
         layer.spec.ClearField("blobs")
         if width := request.skip_weights[layer.name]:
-            if layer.spec.type not in _NUM_OUTPUT_FIELDS:
+            settings = width_settings_of(layer)
+            if settings is None:
                 raise TranslationError(f"--skip-weights gives {layer.name!r} a width, but {layer.spec.type} has none")
             try:
-                getattr(layer.spec, _NUM_OUTPUT_FIELDS[layer.spec.type]).num_output = width
+                settings.num_output = width
             except ValueError:
                 raise TranslationError(f"--skip-weights gives {layer.name!r} a width too large for Caffe") from None
     return {name: blobs for name, blobs in stored.items() if name not in request.skip_weights}
 
 
-def _build_model(net: CaffeNet, solver: Solver | None, parameters: Parameters, request: Request) -> Model:
+def build_model(net: CaffeNet, solver: Solver | None, parameters: Parameters, request: Request) -> Model:
     phases = Phases.from_request(net.spec, net.layers, solver, request)
     layers = net.layers if request.outputs else loss_outputs.prepare_for_prediction(net.layers)
     subnet = _select_prediction_subnet(phases.wire_for_prediction(layers), parameters, request)

@@ -1,8 +1,12 @@
-"""Reads HDF5 files safely: no link, external storage or virtual dataset is followed, and damage becomes a refusal."""
+"""Reads HDF5 files safely, and changes copies of them.
+
+No link, external storage or virtual dataset is followed, and damage becomes a refusal.
+"""
 
 import contextlib
 import math
-from collections.abc import Iterator
+import shutil
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -168,3 +172,55 @@ def open_file(source: Path | IO[bytes]) -> Iterator[Group]:
         file = h5py.File(source, "r")
     with file:
         yield Group(file)
+
+
+def write_copy(
+    source: Path,
+    copy: Path,
+    arrays: Mapping[str, Array],
+    texts: Mapping[str, str] | None = None,
+    without: Collection[str] = (),
+) -> None:
+    """Copy a file with other values for those of `arrays` that it has, and with other `texts` as its root's attributes.
+
+    The root's children in `without` are left out. An array keeps its type, unless that would round a new value.
+    """
+    with open_file(source) as root:
+        root.check_self_contained()
+        dropped = {*without} & {*root.names()}
+    if dropped:
+        _copy_children(source, copy, dropped)
+    else:
+        shutil.copyfile(source, copy)
+    if arrays or texts:
+        with h5py.File(copy, "r+") as file:
+            file.attrs.update(texts or {})
+            for name in filter(file.__contains__, arrays):
+                _replace_dataset(file, name, arrays[name])
+
+
+def _copy_children(source: Path, copy: Path, dropped: Collection[str]) -> None:
+    """To delete them from a copy would not free their space."""
+    with h5py.File(source, "r") as old, h5py.File(copy, "w") as new:
+        _copy_attributes(old, new)
+        for name in old:
+            if name not in dropped:
+                old.copy(name, new)
+
+
+def _copy_attributes(source: h5py.HLObject, target: h5py.HLObject) -> None:
+    with _refuse_damage():
+        for name, value in source.attrs.items():
+            target.attrs.create(name, value, dtype=source.attrs.get_id(name).dtype)
+
+
+def _replace_dataset(file: h5py.File, name: str, values: Array) -> None:
+    old = file[name]
+    with np.errstate(all="ignore"):
+        narrowed = values.astype(old.dtype, copy=False)
+    is_exact = np.array_equal(narrowed, values, equal_nan=True)
+    if is_exact and values.shape == old.shape and not old.scaleoffset:  # a filter that rounds
+        old[...] = narrowed
+    else:
+        del file[name]
+        _copy_attributes(old, file.create_dataset(name, data=narrowed if is_exact else values))

@@ -75,7 +75,8 @@ def sync_folder(home: Path, fresh: Mapping[str, Sequence[int]]) -> Outcome:
     return Outcome(rows + [("note", note) for note in model.notes], contents.rewrites)
 
 
-def open_folder(home: Path) -> tuple[LoadedFiles, Manifest, Generated]:
+def load_folder(home: Path) -> tuple[LoadedFiles, Manifest]:
+    """Return the files of a folder of any format, which must have its model.py."""
     folder.clear_leftovers(home)
     if not (home / folder.MANIFEST).is_file():
         raise TranslationError(f"{home} is not a folder from keras2dml or caffe2dml: it has no {folder.MANIFEST}")
@@ -83,6 +84,11 @@ def open_folder(home: Path) -> tuple[LoadedFiles, Manifest, Generated]:
     manifest = files.manifest()
     if files.script is None:
         raise TranslationError(f"there is no {files.script_path} to follow. Translate with --target all")
+    return files, manifest
+
+
+def open_folder(home: Path) -> tuple[LoadedFiles, Manifest, Generated]:
+    files, manifest = load_folder(home)
     if manifest.generated is None:
         raise TranslationError(
             f"{home} is from an earlier version, whose `forward` does not state all of the network. Translate the "

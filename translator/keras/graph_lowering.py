@@ -13,6 +13,7 @@ import numpy as np
 from nnlib.common import DType
 from nnlib.graph import Graph, Node, Param, Tensor
 from translator.common.errors import TranslationError, about
+from translator.common.stored_arrays import StoredArray
 from translator.keras.bare.crossentropy import LOOKS_FOR_LOGITS
 from translator.keras.config.network import ADD_LOSS, INPUT, CallSite, KerasLayer, Result, in_running_order
 from translator.keras.config.nodes import iter_leaves, map_leaves, operands_of
@@ -99,6 +100,7 @@ class GraphLowering:
     masks: dict[Result, Tensor] = field(default_factory=dict)
     integers: IntegerTypes = field(default_factory=IntegerTypes)
     origins: dict[Param, ParamOrigin] = field(default_factory=dict)
+    duplicates: dict[StoredArray, list[StoredArray]] = field(default_factory=dict)
     _passed_through: dict[Result, Result] = field(default_factory=dict)
     """The argument that each call without ops returns."""
     _values: dict[Result, Tensor | StaticValue] = field(default_factory=dict)
@@ -207,7 +209,8 @@ class GraphLowering:
             return
         if site.layer in self.fresh and original not in self.fresh:
             raise TranslationError(f"in --skip-weights, name {self.flat.names[original]!r}, which is the same layer")
-        self.stored.pop(site.layer, None)
+        for array, second in zip(self.stored.get(original, []), self.stored.pop(site.layer, []), strict=False):
+            self.duplicates.setdefault(array, []).append(second)
         site.layer = original
 
     def _lower_for_training(self, site: CallSite) -> None:
@@ -301,6 +304,7 @@ class GraphLowering:
             keywords=keywords,
             integer_types=self.integers.types,
             origins=self.origins,
+            duplicates=self.duplicates,
         )
 
     def _store_results(self, site: CallSite, call: Call, results: list[Any], sources: dict[Any, Result]) -> None:

@@ -158,6 +158,9 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
         submodels={name: [flat.names[layer] for layer in layers] for name, layers in flat.submodels.items()},
         source_code={flat.names[layer]: entry.source_lines for layer, entry in used.items() if entry.source_lines},
     )
+    if request.keeps_origins:
+        model.param_origins = lowering.origins
+        model.duplicates = {**weights.store.duplicates, **lowering.duplicates}
     if request.optimizer_state:
         with about(request.weights) if request.weights else contextlib.nullcontext():
             import_optimizer_state(model, file, weights, network, lowering)

@@ -9,7 +9,9 @@ from nnlib.common import Array, DType, Shape, show_shape
 from nnlib.graph import Graph, Node, Param, Tensor
 from nnlib.storage import Head, Input, Keys
 from nnlib.training import Training
+from translator.common.stored_arrays import StoredArray
 from translator.model.optimizer_state import OptimizerState
+from translator.model.param_origins import ParamOrigin
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,10 @@ class Model:
     """The reader's own record of the source, if verifying needs one."""
     optimizer_state: OptimizerState | None = None
     """Where the source's training stopped, if the user has asked for that."""
+    param_origins: Mapping[Param, ParamOrigin] = field(default_factory=dict)
+    """If the request keeps them, for the parameters that a Keras file stores."""
+    duplicates: Mapping[StoredArray, Sequence[StoredArray]] = field(default_factory=dict)
+    """Likewise, for an array that is read, the other places at which the file has the same weight."""
 
     def hide_states(self) -> "Model":
         """Return a view whose graph has only the inputs and outputs that the source has."""

@@ -26,7 +26,7 @@ def _merge(tested: Graph, trained: Graph) -> Graph | None:
         else node
         for node in trained.nodes
     ]
-    ours, theirs = _as_predicting(replace(trained, nodes=nodes)), _as_predicting(tested)
+    ours, theirs = as_predicting(replace(trained, nodes=nodes)), as_predicting(tested)
     if not ours.same_as(theirs):
         return None
     same: dict[Tensor, Tensor] = dict(zip(ours.inputs.values(), theirs.inputs.values(), strict=True))
@@ -52,7 +52,7 @@ def _is_noise(node: Node) -> bool:
     return isinstance(node.op, ops.Noise) and not node.op.training
 
 
-def _as_predicting(graph: Graph) -> Graph:
+def as_predicting(graph: Graph) -> Graph:
     """Return the graph without what only training uses."""
     skipped: dict[Tensor, Tensor] = {}
     nodes = []

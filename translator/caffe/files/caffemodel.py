@@ -1,4 +1,4 @@
-"""Reading blobs by layer name from a .caffemodel or .caffemodel.h5."""
+"""The blobs of a .caffemodel or .caffemodel.h5, by layer name."""
 
 import contextlib
 import functools
@@ -61,6 +61,20 @@ class ProtoBlob:
             raise TranslationError(f"a blob of shape {self.shape} holds {len(values)} float values. Save it with Caffe")
         return np.array(values, "float32")
 
+    def write(self, values: Array) -> None:
+        """Replace the values, in the field that holds them now. Half precision becomes single."""
+        blob = self._blob
+        if blob.raw_data and not (blob.double_data or blob.data):
+            kind = "DOUBLE" if schema.enum_name(blob, "raw_data_type") == "DOUBLE" else "FLOAT"
+            blob.raw_data_type = kind
+            blob.raw_data = np.asarray(values, _RAW_TYPES[kind]).tobytes()
+            return
+        field = "diff" if self._c3d_shape else "double_data" if blob.double_data else "data"
+        packed = schema.new_message("PackedValues")
+        setattr(packed, field, np.asarray(values, "<f8" if field == "double_data" else "<f4").tobytes())
+        blob.ClearField(field)
+        blob.MergeFromString(packed.SerializeToString())
+
     def _read_raw_data(self) -> Array:
         """Return the values as NVIDIA's fork and OpenCV store them."""
         data = self._blob.raw_data
@@ -120,6 +134,11 @@ def _check_blob_count(count: int) -> None:
 
 
 def _read_binary(data: bytes) -> StoredWeights:
+    return {name: proto_blobs_of(layer) for name, layer in list_layers(parse_binary(data)) if layer.blobs}
+
+
+def parse_binary(data: bytes) -> Message:
+    """Return a WeightFile, which keeps the fields that it does not know."""
     file = schema.new_message("WeightFile")
     try:
         file.ParseFromString(data)
@@ -130,9 +149,13 @@ def _read_binary(data: bytes) -> StoredWeights:
         raise TranslationError("it is truncated, or is no .caffemodel. Copy or download the trained weights again")
     if count > _MAX_STORED_LAYERS:
         raise TranslationError(f"it has {count:,} layers, but the limit is {_MAX_STORED_LAYERS:,}. Split the net")
+    return file
+
+
+def list_layers(file: Message) -> list[tuple[str, Message]]:
+    """Return the layers of a WeightFile, of any generation, with their names."""
     legacy_layers = [old.layer if old.HasField("layer") else old for old in file.layers]  # V0 or V1
-    layers = [*file.layer, *legacy_layers]
-    return {layer.name.decode(errors="replace"): proto_blobs_of(layer) for layer in layers if layer.blobs}
+    return [(layer.name.decode(errors="replace"), layer) for layer in [*file.layer, *legacy_layers]]
 
 
 def _read_hdf5(root: hdf5.Group) -> StoredWeights:

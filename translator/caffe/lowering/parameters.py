@@ -103,6 +103,8 @@ class Parameters:
         """For each parameter, the layers that use it, each with its ParamSpec."""
         self.from_text: dict[str, None] = {}
         """The layers whose blobs stand in the net's text, and not in the weights."""
+        self.requested: dict[CaffeLayer, list[tuple[ParamRequest, Param]]] = {}
+        """The blobs of each layer that has been lowered, in Caffe's order."""
         self._weights = weights
         self._origin = origin
         self._names = UniqueNames()
@@ -153,6 +155,7 @@ class Parameters:
             specs = [_make_frozen_spec()] if request.frozen else layer.spec.param[position : position + 1]
             if request.has_multipliers:
                 self.specs[param] += [(layer, spec) for spec in specs]
+        self.requested[layer] = list(zip(requests, params, strict=True))
         return params
 
     def _check_blob_count(

@@ -22,10 +22,10 @@ from translator.keras.files.vocabularies import list_assets
 from translator.keras.files.weight_stores import ArchiveStore, WeightStore, open_weight_store
 
 _RESAVE = "Where it was made, load it and call model.save('model.h5'), then translate that file"
-_CONFIG = "config.json"
-_METADATA = "metadata.json"
-_WEIGHTS = "model.weights.h5"
-_MEMBERS = _CONFIG, _METADATA, _WEIGHTS
+CONFIG = "config.json"
+METADATA = "metadata.json"
+WEIGHTS = "model.weights.h5"
+_MEMBERS = CONFIG, METADATA, WEIGHTS
 _TFJS_MODEL = "model.json"
 _EXPECTED = (
     "whole Keras model",
@@ -88,7 +88,7 @@ def open_weights_file(path: Path) -> Iterator[KerasFile]:
 
 def _read_any_format(path: Path, stack: contextlib.ExitStack) -> KerasFile:
     """Read a file in the format that its content shows, since HDF5 files named .keras exist."""
-    if path.is_dir() and not (path / _CONFIG).exists() and (path / _TFJS_MODEL).exists():
+    if path.is_dir() and not (path / CONFIG).exists() and (path / _TFJS_MODEL).exists():
         path = file_inside(path, _TFJS_MODEL)
     if path.is_dir():
         return _read_folder(path, stack)
@@ -226,7 +226,7 @@ def _assemble_archive(
 ) -> KerasFile:
     version = _optional_text(metadata, "keras_version")
     if not version:
-        raise TranslationError(f"{_METADATA} has no keras_version, and versions differ in their numbers. Save it again")
+        raise TranslationError(f"{METADATA} has no keras_version, and versions differ in their numbers. Save it again")
     store = open_weight_store(weights)
     if isinstance(store, ArchiveStore):
         store.assets = list_assets(path)
@@ -243,9 +243,9 @@ def _read_folder(path: Path, stack: contextlib.ExitStack) -> KerasFile:
                     "it is a link or no plain file, and is never followed. If you trust it, copy the folder with cp -rL"
                 )
             first_bytes(path / name)  # which refuses an empty or unreadable file
-    config, metadata = (_read_json_file(path / name, name) for name in (_CONFIG, _METADATA))
+    config, metadata = (_read_json_file(path / name, name) for name in (CONFIG, METADATA))
     size = sum((path / name).stat().st_size for name in _MEMBERS)
-    return _assemble_archive(config, metadata, stack.enter_context(hdf5.open_file(path / _WEIGHTS)), size, path)
+    return _assemble_archive(config, metadata, stack.enter_context(hdf5.open_file(path / WEIGHTS)), size, path)
 
 
 def _read_zip(path: Path, stack: contextlib.ExitStack) -> KerasFile:
@@ -253,14 +253,14 @@ def _read_zip(path: Path, stack: contextlib.ExitStack) -> KerasFile:
     try:
         with zipfile.ZipFile(path) as archive:
             _check_members(archive.namelist())
-            config, metadata = (_read_json_member(archive, name) for name in (_CONFIG, _METADATA))
-            unzipped_size = archive.getinfo(_WEIGHTS).file_size
+            config, metadata = (_read_json_member(archive, name) for name in (CONFIG, METADATA))
+            unzipped_size = archive.getinfo(WEIGHTS).file_size
             if unzipped_size > allowed_bytes(size):
                 raise TranslationError(
-                    f"{_WEIGHTS} would swell a file of {size:,} bytes to {unzipped_size:,}, and the limit is "
+                    f"{WEIGHTS} would swell a file of {size:,} bytes to {unzipped_size:,}, and the limit is "
                     f"{allowed_bytes(size):,}. If you trust it, unzip it and give the folder"
                 )
-            weights = _read_member(archive, _WEIGHTS)
+            weights = _read_member(archive, WEIGHTS)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         raise TranslationError(f"the archive is truncated or damaged ({error}). Copy or download it again") from error
     return _assemble_archive(config, metadata, stack.enter_context(hdf5.open_file(weights)), size, path)

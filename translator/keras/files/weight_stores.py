@@ -39,6 +39,11 @@ class WeightStore:
         """The name that each array's variable had in Keras, if the file keeps those."""
         return {}
 
+    @property
+    def duplicates(self) -> Mapping[StoredArray, list[StoredArray]]:
+        """For an assigned array, the other places at which the file has the same weight. Ask after `assign`."""
+        return {}
+
     def __bool__(self) -> bool:
         return type(self) is not WeightStore
 
@@ -108,6 +113,7 @@ class ClassicStore(WeightStore):
     def __init__(self, root: Group, whole_file: Group) -> None:
         self._root = root
         self._whole_file = whole_file
+        self._listings: dict[KerasLayer, list[list[StoredArray]]] = defaultdict(list)
 
     @functools.cached_property
     def _arrays(self) -> dict[str, list[StoredArray]]:
@@ -139,13 +145,20 @@ class ClassicStore(WeightStore):
         return [name for name in names if self._arrays.pop(name, None)]
 
     def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
-        assignment: Assignment = {}
+        self._listings.clear()
         for layer, arrays in self._match_top_level_layers(network, slots, notes).items():
             if layer.nested:
-                assignment |= _split_nested_model(layer, arrays, slots)
+                for inner, own in _split_nested_model(layer, arrays, slots).items():
+                    self._listings[inner].append(own)
             else:
-                assignment[layer] = _in_slot_order(layer, arrays, slots)
-        return assignment
+                self._listings[layer].append(_in_slot_order(layer, arrays, slots))
+        # A layer that several models share is listed for each. As in Keras, the last listing counts.
+        return {layer: listings[-1] for layer, listings in self._listings.items()}
+
+    @property
+    def duplicates(self) -> Mapping[StoredArray, list[StoredArray]]:
+        places = (each for listings in self._listings.values() for each in zip(*listings, strict=False))
+        return {last: earlier for *earlier, last in places if earlier}
 
     def _match_top_level_layers(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
         stored = {name: arrays for name, arrays in self._arrays.items() if arrays}

@@ -87,6 +87,8 @@ class RecurrentWeights:
         elif "bias" in self.slots:
             shape = (2 * rows,) if is_cudnn else (rows,)
             bias = self._param(call, "bias", "bias", shape, lambda stored: stored.reshape(-1, rows).sum(0))
+            if is_cudnn:  # half to each, as Keras converts it
+                call.origins[bias] = replace(call.origins[bias], restore=lambda total: np.tile(total / 2, 2))
         if is_cudnn and not has_two_biases:
             reason = f"Layer {call.name!r} has cuDNN's two biases, which both take each step. Here their sum takes one"
             call.untrainable[f"{call.name}/{self.prefix}bias"] = reason

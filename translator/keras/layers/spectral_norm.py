@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from nnlib.graph import Tensor
 from translator.common.errors import TranslationError
+from translator.common.stored_arrays import StoredArray
 from translator.keras.config.network import KerasLayer
 from translator.keras.layers.built_in import check_built_in
 from translator.keras.lowering.options import Options
@@ -44,8 +47,16 @@ def spectral_normalization(options: Options) -> Build:
                 "it. Give the weights that were saved from this architecture"
             )
         call.stored = sorted(call.stored, key=lambda array: "vector_u" in array.name)
+        if not call.fresh and len(call.stored) == len(inner.slots) + 2:
+            call.duplicates[call.stored[0]] = [
+                array for array in call.stored[len(inner.slots) :] if _is_same(array, call.stored[0])
+            ]
         y = build_inner(call, x)
         call.result_masks = ()
         return y
 
     return build
+
+
+def _is_same(first: StoredArray, second: StoredArray) -> bool:
+    return first.shape == second.shape and np.array_equal(first.read(), second.read())

@@ -31,13 +31,17 @@ def merge_adapters(options: Options, build: Build) -> Build:
     options.binds_arrays = True
 
     def build_merged(call: Call, x: Tensor) -> Any:
-        if not call.fresh and len(call.stored) != len(roles):
+        is_summed = not call.fresh and len(call.stored) != len(roles)
+        if is_summed:
             call.stored = _merged_arrays(call.stored, roles, rank, scale)
         call.recasts_weights = True
         call.untrainable[f"{call.name}/lora"] = (
             f"The LoRA adapters of layer {call.name!r} are merged into its {roles[0]}, and cannot train by themselves"
         )
-        return build(call, x)
+        y = build(call, x)
+        if is_summed:  # no array in the file holds the sum
+            call.origins.pop(call.params[roles[0]], None)
+        return y
 
     return build_merged
 

@@ -94,7 +94,9 @@ class Call:
     integer_types: dict[Tensor, str] = field(default_factory=dict)
     """The source's type of each integer tensor so far."""
     origins: dict[Param, ParamOrigin] = field(default_factory=dict)
-    """What each parameter so far was made of, unless it starts afresh or is a constant."""
+    """What each parameter so far was made of, unless it is a constant. A fresh one's arrays are in no file."""
+    duplicates: dict[StoredArray, list[StoredArray]] = field(default_factory=dict)
+    """For an array that is read, the other places at which the file has the same weight."""
 
     def tensor(self, argument: Any) -> Tensor:
         """Return an argument as a tensor. A constant is stored as a parameter."""
@@ -159,8 +161,13 @@ class Call:
         """Make the parameter `role` of several stored arrays, which each have `shape` and all go to `convert`."""
         value = convert(*(self.read(slot, shape) for slot in slots))
         self.params[role] = self.builder.param(self.name, role, value, slots[0].learned)
+        self.origins[self.params[role]] = ParamOrigin([self._array_of(slot, shape) for slot in slots], convert)
+
+    def _array_of(self, slot: Slot, shape: Shape) -> StoredArray:
         if not self.fresh:
-            self.origins[self.params[role]] = ParamOrigin([self.stored[slot.position] for slot in slots], convert)
+            return self.stored[slot.position]
+        sizes = tuple(filter(None, shape))
+        return StoredArray(slot.role, sizes, "float32", 0, lambda: initialize_weight(self.name, slot.role, sizes))
 
     def optional_param(self, slot: Slot | None, shape: Shape) -> Param | None:
         return self.param(slot, shape) if slot else None

@@ -1,0 +1,1 @@
+"""Writes a copy of a Keras file with a folder's weights."""

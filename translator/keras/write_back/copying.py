@@ -1,0 +1,167 @@
+"""Turns a folder's parameters back into the arrays of a Keras file."""
+
+import copy
+import functools
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from nnlib.common import Array
+from nnlib.graph import Param
+from translator.common.errors import TranslationError
+from translator.common.stored_arrays import StoredArray
+from translator.keras.write_back.files import KerasTemplate
+from translator.keras.write_back.widths import change_widths, forget_input_shape, list_followers
+from translator.model.core import Model
+from translator.model.param_origins import ParamOrigin
+from translator.request import Request
+
+_REBUILD = "Build the model in Keras as it is in the folder, save it, and give that file as --like"
+
+
+class KerasCopy:
+    """A copy of `template`, which `request` names as its model or as its weights."""
+
+    def __init__(self, template: KerasTemplate, request: Request, read: Callable[[Request], Model]) -> None:
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        self._template = template
+        self._request = replace(request, keeps_origins=True)
+        self._read = read
+        self._arrays: dict[str, Array] = {}
+        self._is_resized = False
+        self.model = read(self._request)
+
+    def read_copy(self, file: Path) -> Model:
+        request = self._request
+        return self._read(replace(request, weights=file) if request.weights else replace(request, path=file))
+
+    def resize(self, factors: Mapping[Param, Fraction]) -> dict[Param, str]:
+        try:
+            self._template = self._make_resized_template(factors)
+        except TranslationError as error:
+            return dict.fromkeys(factors, f"The source cannot hold that, since {error}. {_REBUILD}")
+        vars(self).pop("_origins", None)
+        self._is_resized = True
+        return {}
+
+    def _make_resized_template(self, factors: Mapping[Param, Fraction]) -> KerasTemplate:
+        """Return the file with the new widths in its config, and with zeros in the arrays that those change."""
+        if self._request.weights:
+            raise TranslationError("it gives only the weights, and no config to change")
+        if self._request.outputs:
+            raise TranslationError("it has layers behind those of the folder, which may not fit it")
+        config = copy.deepcopy(self._template.config or {})
+        layers = self.model.layers
+        by_layer = {layer.name: factors[param] for layer in layers for param in layer.params if param in factors}
+        widths = change_widths(config, by_layer)
+        followers = list_followers(layers, widths)
+        for layer in followers:
+            forget_input_shape(config, layer)
+        # The reader says which shapes the arrays need, if it starts those layers afresh.
+        weighted = [layer.name for layer in followers if not self._origins.keys().isdisjoint(layer.params)]
+        skipped = dict.fromkeys(weighted) | widths
+        fresh = self._read(replace(self._request, skip_weights=skipped))
+        needed = {param.name: origin for param, origin in fresh.param_origins.items()}
+        zeros = {
+            name: np.zeros(new.shape, old.dtype)
+            for param, origin in self._origins.items()
+            if param.name in needed
+            for old, new in zip(origin.arrays, needed[param.name].arrays, strict=False)
+            if old.shape != new.shape
+            for name in self._list_places(old)
+        }
+        template = self._template.make_variant(zeros, config)
+        self.model = self.read_copy(template.path)
+        self.notes += [f"Layer {name!r} now has a width of {width} in the config" for name, width in widths.items()]
+        return template
+
+    def assign(self, param: Param, value: Array) -> str | None:
+        origin = self._origins.get(param)
+        if origin is None:
+            return "the source has no array for it, and computes it from its config or from other arrays"
+        present = [self._arrays.get(array.name, array) for array in origin.arrays]
+        arrays = origin.invert(
+            value, [each.read_exact() if isinstance(each, StoredArray) else each for each in present]
+        )
+        if arrays is None:
+            return "it is more than a rearrangement of the source's arrays, so its value cannot be turned back"
+        for array, values in zip(origin.arrays, arrays, strict=True):
+            self._arrays |= dict.fromkeys(self._list_places(array), values)
+        return None
+
+    def write(self, file: Path) -> list[Path]:
+        drops_state = self._template.has_optimizer_state and (self._is_resized or bool(self._arrays))
+        if drops_state:
+            self.notes.append("The optimizer's state is left out, since it belongs to the source's weights")
+        if any(self._template.arrays[name].dtype == "float16" for name in self._arrays):
+            self.notes.append("Changed arrays that float16 would round are stored as float32")
+        return self._template.write(file, self._arrays, drops_state=drops_state)
+
+    def _list_places(self, array: StoredArray) -> list[str]:
+        return [array.name, *self._duplicates.get(array.name, ())]
+
+    @property
+    def _duplicates(self) -> dict[str, list[str]]:
+        if self._request.custom_objects is not None:
+            return {}
+        return {array.name: [each.name for each in others] for array, others in self.model.duplicates.items()}
+
+    @functools.cached_property
+    def _origins(self) -> dict[Param, ParamOrigin]:
+        """The model's origins in terms of the template's arrays, since the reader has closed its own file."""
+        if self._request.custom_objects is not None:
+            return self._find_origins_by_value()
+        return {
+            param: replace(origin, arrays=[self._template.arrays[array.name] for array in origin.arrays])
+            for param, origin in self.model.param_origins.items()
+            if all(array.name in self._template.arrays for array in origin.arrays)
+        }
+
+    def _find_origins_by_value(self) -> dict[Param, ParamOrigin]:
+        """Keras loads a model with custom objects, and the reader sees only its variables. Their values tell.
+
+        Where arrays are equal, as biases of zeros are, Keras loads a probe in which they are not.
+        """
+        origins = self.model.param_origins
+        shapes = {array.shape for origin in origins.values() for array in origin.arrays}
+        names = _group_by_value(self._template, shapes)
+        nudged = {
+            name: _nudge(self._template.arrays[name], step)
+            for equal in names.values()
+            for step, name in enumerate(equal[1:], 1)
+        }
+        if nudged:
+            probe = self._template.make_variant(nudged)
+            origins = self.read_copy(probe.path).param_origins
+            names = _group_by_value(probe, shapes)
+        params = {param.name: param for param in self.model.params}
+        found = {}
+        for param, origin in origins.items():
+            matches = [names.get(_digest(array), []) for array in origin.arrays]
+            if param.name in params and all(len(each) == 1 for each in matches):
+                found[params[param.name]] = replace(origin, arrays=[self._template.arrays[each[0]] for each in matches])
+        return found
+
+
+def _group_by_value(template: KerasTemplate, shapes: Collection[tuple[int, ...]]) -> dict[bytes, list[str]]:
+    names = defaultdict(list)
+    for name, array in template.arrays.items():
+        if array.shape in shapes and array.dtype.startswith("float"):
+            names[_digest(array)].append(name)
+    return names
+
+
+def _digest(array: StoredArray) -> bytes:
+    return hashlib.sha256(repr(array.shape).encode() + array.read().tobytes()).digest()
+
+
+def _nudge(array: StoredArray, step: int) -> Array:
+    values = array.read()
+    values.flat[0] += step
+    return values

@@ -1,0 +1,187 @@
+"""Writing a copy of a source file with a folder's weights, which appears whole or not at all."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from nnlib.common import TOLERANCE, Array, printable, show_shape
+from nnlib.graph import Param, ops
+from nnlib.storage import folder
+from translator.common.errors import TranslationError, about
+from translator.model.core import Model
+from translator.model.source_copy import SourceCopy
+from translator.request import Request
+from translator.write_back.comparison import FolderNetwork, Problems
+from translator.write_back.sources import SourceFile, open_source
+
+_MOST_NAMES = 20
+"""For one reason in a refusal. The wrong file can miss hundreds."""
+
+
+@dataclass
+class _Attempt:
+    """One reading of the source, with the folder's values assigned as far as they can be."""
+
+    copy: SourceCopy
+    request: Request
+    problems: Problems = field(default_factory=dict)
+    changed: int = 0
+
+
+def export_like(
+    home: Path,
+    destination: Path,
+    options: Request,
+    architecture: Path | None,
+    force: bool,
+    read_keras: Callable[[Request], Model],
+    stack: contextlib.ExitStack,
+) -> tuple[list[tuple[str, str]], list[str]]:
+    """Return what to tell the user, each with its label, and the warnings. The source is the path of `options`."""
+    network = FolderNetwork.open(home)
+    source = open_source(options, architecture, home, network.manifest, read_keras, stack)
+    source.check_name(destination)
+    _check_writable(destination, home, source.files, force)
+    attempt = _fit_source(network, source, options.path)
+    copy = attempt.copy
+    with folder.scratch_folder(destination.parent) as scratch:
+        file = scratch / destination.name
+        with about(options.path):
+            companions = copy.write(file)
+        for companion in companions:
+            _check_writable(destination.with_name(companion.name), home, source.files, force)
+        with about(f"{destination} is not kept"):
+            check = _check_copy(network, copy.read_copy(file))
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        if companions:
+            destination.unlink(missing_ok=True)  # or it would list old and new shards for a moment
+        for each in *companions, file:
+            each.replace(destination.with_name(each.name))
+    rows = [("layers", f"as in {attempt.request.path}")] if attempt.request.weights else []
+    rows += [("weights", f"{len(network.values)} parameters, of which {attempt.changed} differ from the source's")]
+    rows += [("shard", str(destination.with_name(each.name))) for each in companions]
+    rows += [("note", note) for note in copy.notes]
+    return [*rows, ("check", check)], [*_warn_of_cut(network, attempt), *copy.warnings]
+
+
+def _check_writable(path: Path, home: Path, sources: Sequence[Path], force: bool) -> None:
+    for source in filter(Path.exists, sources):
+        if path.resolve().is_relative_to(source.resolve()) or (path.exists() and path.samefile(source)):
+            raise TranslationError(
+                f"{path} is the source or a part of it, which is never replaced. Choose another name"
+            )
+    folder.check_paths_unused(home.resolve(), [path])
+    if path.is_dir():
+        raise TranslationError(f"{path} is a folder. Choose another name")
+    if path.exists() and not force:
+        raise TranslationError(f"{path} exists. Pass --force to replace it")
+
+
+def _fit_source(network: FolderNetwork, source: SourceFile, path: Path) -> _Attempt:
+    """Return the first reading that takes the whole folder, or refuse with the problems of the nearest."""
+    errors = []
+    misfits = []
+    for request in source.requests:
+        try:
+            with about(request.path):
+                attempt = _Attempt(source.make_copy(request), request)
+                _assign_values(network, attempt)
+        except TranslationError as error:
+            errors.append(error)
+            continue
+        if not attempt.problems:
+            return attempt
+        misfits.append(attempt.problems)
+    if not misfits:
+        raise TranslationError(f"{network.home} does not fit {path}: {errors[0]}")
+    raise TranslationError(_describe_misfit(network.home, path, min(misfits, key=len)))
+
+
+def _assign_values(network: FolderNetwork, attempt: _Attempt) -> None:
+    copy = attempt.copy
+    values = network.values
+    factors = _find_width_factors(copy.model, values)
+    obstacles = {param.name: reason for param, reason in copy.resize(factors).items()} if factors else {}
+    params = {param.name: param for param in copy.model.params}
+    for name, value in values.items():
+        param = params.get(name)
+        reason = None
+        if param is None:
+            reason = "the source has no such parameter"
+        elif param.value.shape != value.shape:
+            shapes = f"it is {show_shape(value.shape)} in the folder, and {show_shape(param.shape)} in the source"
+            reason = f"{shapes}. {obstacles[name]}" if name in obstacles else shapes
+        elif not np.array_equal(param.value, value, equal_nan=True):
+            attempt.changed += 1
+            reason = copy.assign(param, value)
+        if reason:
+            attempt.problems[repr(name)] = reason
+    attempt.problems |= network.find_differences(copy.model)
+
+
+def _find_width_factors(model: Model, values: Mapping[str, Array]) -> dict[Param, Fraction]:
+    """Return the kernels of another shape, each with the factor by which its number of outputs has changed."""
+    objective = [model.objective.training_graph] if model.objective else []
+    factors = {}
+    for node in (node for graph in (model.graph, model.training_graph, *objective) for node in graph.nodes):
+        for param in (x for x in node.present if isinstance(x, Param) and x.name.endswith("kernel")):
+            old = param.value.shape
+            new = values.get(param.name, param.value).shape
+            if old != new and len(old) == len(new) > 1:
+                axis = 1 if isinstance(node.op, ops.ConvTranspose | ops.Embedding | ops.Transpose) else 0
+                factors[param] = Fraction(new[axis], old[axis])
+    return factors
+
+
+def _describe_misfit(home: Path, source: Path, problems: Problems) -> str:
+    subjects = defaultdict(list)
+    for subject, reason in problems.items():
+        subjects[reason].append(subject)
+    lines = []
+    for reason, names in subjects.items():
+        rest = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        lines.append(printable(f"  {', '.join(names[:_MOST_NAMES])}{rest}: {reason}"))
+    way_out = (
+        "Give the file that the folder was translated from, with the translation's --plugin, --custom-objects, --stage "
+        "and --level. After an edit, make the same one in the source, or export to ONNX."
+    )
+    return "\n".join([f"{home} does not fit {source}:", *lines, way_out])
+
+
+def _check_copy(network: FolderNetwork, model: Model) -> str:
+    """Refuse unless the copy, read as `model`, is the folder's network. Return a note of how that is known."""
+    stored = {param.name: param.value for param in model.params}
+    wrong = [
+        name
+        for name, value in network.values.items()
+        if name not in stored or not np.array_equal(stored[name], value, equal_nan=True)
+    ]
+    if wrong:
+        raise TranslationError(f"read again, it has other values than the folder for {', '.join(map(repr, wrong))}")
+    if differences := network.find_differences(model):
+        raise TranslationError(f"read again, it differs from the folder at {', '.join(differences)}")
+    if network.forward:
+        return "read again, it has the folder's layers and parameters"
+    error = network.compare_outputs(model)
+    if error > TOLERANCE:
+        raise TranslationError(
+            f"its outputs differ from the folder's by {error:.1e} of their largest value. Either {folder.SCRIPT} is "
+            "edited, or the source has other layers"
+        )
+    return f"read again, it has the folder's parameters, and gives its outputs to {error:.0e} on seeded data"
+
+
+def _warn_of_cut(network: FolderNetwork, attempt: _Attempt) -> list[str]:
+    model = attempt.copy.model
+    outputs = network.manifest.outputs
+    if attempt.request.outputs or len(outputs) < len(model.graph.hide_states().outputs):
+        names = ", ".join(map(repr, outputs))
+        return [f"The folder ends at {names}. The source's other layers stay as they are, and were not trained with it"]
+    if others := [param.name for param in model.params if param.name not in network.values]:
+        return [f"The folder lacks {', '.join(map(repr, others))}, which only training reads. They stay as they are"]
+    return []
