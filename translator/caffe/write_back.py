@@ -30,7 +30,7 @@ from translator.request import Request
 BlobPlace = tuple[str, int]
 """A layer's name, and the blob's position in it."""
 
-FROM_THE_TEXT = "For a new head, give the net's .prototxt as --like"
+_FROM_THE_TEXT = "For a new head, give the net's .prototxt as --like"
 
 
 def is_text(path: Path) -> bool:
@@ -71,7 +71,7 @@ class _CaffeCopy:
 class NewCaffemodel(_CaffeCopy):
     """A .caffemodel for a net's text. It has the layers with blobs, with their names, types, bottoms and tops."""
 
-    def resize(self, factors: Mapping[Param, Fraction]) -> dict[Param, str]:
+    def resize(self, factors: Mapping[Param, Fraction]) -> None:
         for layer, blobs in self._parameters.requested.items():
             settings = reader.width_settings_of(layer)
             factor = factors.get(blobs[0][1], 1)
@@ -82,7 +82,6 @@ class NewCaffemodel(_CaffeCopy):
             for name, width in self._widths.items()
         ]
         self.model, self._net, self._parameters = self._read(None)
-        return {}
 
     def assign(self, param: Param, value: Array) -> str | None:
         self._values[param] = value
@@ -104,8 +103,9 @@ class NewCaffemodel(_CaffeCopy):
             for request, param in blobs:
                 blob = written[spec.name].blobs.add()
                 # The forks' BN has four axes. NVIDIA's BatchNorm has them only in its older order of blobs.
-                blob.shape.dim[:] = request.stored_as if spec.type == "BN" else request.shape
-                blob.shape.SetInParent()  # a scalar has a shape too
+                shape = request.stored_as if spec.type == "BN" else request.shape
+                if shape:  # OpenCV cannot read a scalar's empty shape, which Caffe leaves out too
+                    blob.shape.dim[:] = shape
                 caffemodel.ProtoBlob(blob).write(self._values.get(param, param.value))
         if not written:  # a file without layers would pass for a truncated one
             content.layer.add(name=self._net.layers[0].spec.name, type=self._net.layers[0].spec.type)
@@ -119,13 +119,20 @@ class NewCaffemodel(_CaffeCopy):
 class CaffemodelCopy(_CaffeCopy):
     """A copy of a .caffemodel of any generation, or of a .caffemodel.h5, in which only blobs' values differ."""
 
-    def resize(self, factors: Mapping[Param, Fraction]) -> dict[Param, str]:
-        return dict.fromkeys(factors, FROM_THE_TEXT)
+    def __init__(self, request: Request) -> None:
+        try:
+            super().__init__(request)
+        except TranslationError as error:
+            self._read(None)  # which raises if the net itself is at fault
+            raise TranslationError(f"{error}.\n{_FROM_THE_TEXT}") from error
+
+    def resize(self, factors: Mapping[Param, Fraction]) -> None:
+        raise TranslationError(f"the source's layers have other sizes. {_FROM_THE_TEXT}")
 
     def assign(self, param: Param, value: Array) -> str | None:
         owners = (layer for layer, _ in self._list_places(param))
         if param not in self._parameters.trained or not any(map(self._parameters.stored_layers.__contains__, owners)):
-            return f"the source has no blob for it. {FROM_THE_TEXT}"
+            return f"the source has no blob for it. {_FROM_THE_TEXT}"
         self._values[param] = value
         return None
 

@@ -18,10 +18,10 @@ class SourceCopy(Protocol):
     notes: list[str]
     warnings: list[str]
 
-    def resize(self, factors: Mapping[Param, Fraction]) -> dict[Param, str]:
+    def resize(self, factors: Mapping[Param, Fraction]) -> None:
         """Make room for kernels of other shapes, whose numbers of outputs change by these factors, and renew `model`.
 
-        If that cannot be done, return the reason for each kernel.
+        Raise TranslationError if the file cannot hold them.
         """
 
     def assign(self, param: Param, value: Array) -> str | None:

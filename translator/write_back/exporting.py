@@ -29,7 +29,10 @@ class _Attempt:
 
     copy: SourceCopy
     request: Request
-    problems: Problems = field(default_factory=dict)
+    misfits: Problems = field(default_factory=dict)
+    """Of the parameters."""
+    differences: Problems = field(default_factory=dict)
+    """Of the layers."""
     changed: int = 0
 
 
@@ -85,7 +88,7 @@ def _check_writable(path: Path, home: Path, sources: Sequence[Path], force: bool
 def _fit_source(network: FolderNetwork, source: SourceFile, path: Path) -> _Attempt:
     """Return the first reading that takes the whole folder, or refuse with the problems of the nearest."""
     errors = []
-    misfits = []
+    failures = []
     for request in source.requests:
         try:
             with about(request.path):
@@ -94,19 +97,23 @@ def _fit_source(network: FolderNetwork, source: SourceFile, path: Path) -> _Atte
         except TranslationError as error:
             errors.append(error)
             continue
-        if not attempt.problems:
+        if not (attempt.misfits or attempt.differences):
             return attempt
-        misfits.append(attempt.problems)
-    if not misfits:
+        failures.append((attempt.differences, attempt.misfits))
+    if not failures:
         raise TranslationError(f"{network.home} does not fit {path}: {errors[0]}")
-    raise TranslationError(_describe_misfit(network.home, path, min(misfits, key=len)))
+    differences, misfits = min(failures, key=lambda failure: [*map(len, failure)])
+    raise TranslationError(_describe_misfit(network.home, path, misfits | differences))
 
 
 def _assign_values(network: FolderNetwork, attempt: _Attempt) -> None:
     copy = attempt.copy
     values = network.values
-    factors = _find_width_factors(copy.model, values)
-    obstacles = {param.name: reason for param, reason in copy.resize(factors).items()} if factors else {}
+    if factors := _find_width_factors(copy.model, values):
+        try:
+            copy.resize(factors)
+        except TranslationError as error:
+            attempt.misfits["the new sizes"] = str(error)
     params = {param.name: param for param in copy.model.params}
     for name, value in values.items():
         param = params.get(name)
@@ -114,14 +121,13 @@ def _assign_values(network: FolderNetwork, attempt: _Attempt) -> None:
         if param is None:
             reason = "the source has no such parameter"
         elif param.value.shape != value.shape:
-            shapes = f"it is {show_shape(value.shape)} in the folder, and {show_shape(param.shape)} in the source"
-            reason = f"{shapes}. {obstacles[name]}" if name in obstacles else shapes
+            reason = f"it is {show_shape(value.shape)} in the folder, and {show_shape(param.shape)} in the source"
         elif not np.array_equal(param.value, value, equal_nan=True):
             attempt.changed += 1
             reason = copy.assign(param, value)
         if reason:
-            attempt.problems[repr(name)] = reason
-    attempt.problems |= network.find_differences(copy.model)
+            attempt.misfits[repr(name)] = reason
+    attempt.differences = network.find_differences(copy.model)
 
 
 def _find_width_factors(model: Model, values: Mapping[str, Array]) -> dict[Param, Fraction]:

@@ -41,14 +41,13 @@ class KerasCopy:
         request = self._request
         return self._read(replace(request, weights=file) if request.weights else replace(request, path=file))
 
-    def resize(self, factors: Mapping[Param, Fraction]) -> dict[Param, str]:
+    def resize(self, factors: Mapping[Param, Fraction]) -> None:
         try:
             self._template = self._make_resized_template(factors)
         except TranslationError as error:
-            return dict.fromkeys(factors, f"The source cannot hold that, since {error}. {_REBUILD}")
+            raise TranslationError(f"the source cannot hold them, since {error}. {_REBUILD}") from error
         vars(self).pop("_origins", None)
         self._is_resized = True
-        return {}
 
     def _make_resized_template(self, factors: Mapping[Param, Fraction]) -> KerasTemplate:
         """Return the file with the new widths in its config, and with zeros in the arrays that those change."""
@@ -85,10 +84,11 @@ class KerasCopy:
         origin = self._origins.get(param)
         if origin is None:
             return "the source has no array for it, and computes it from its config or from other arrays"
-        present = [self._arrays.get(array.name, array) for array in origin.arrays]
-        arrays = origin.invert(
-            value, [each.read_exact() if isinstance(each, StoredArray) else each for each in present]
-        )
+        # Two parameters may share an array, as a GRU's biases do.
+        present = [
+            self._arrays[each.name] if each.name in self._arrays else each.read_exact() for each in origin.arrays
+        ]
+        arrays = origin.invert(value, present)
         if arrays is None:
             return "it is more than a rearrangement of the source's arrays, so its value cannot be turned back"
         for array, values in zip(origin.arrays, arrays, strict=True):

@@ -32,7 +32,7 @@ def list_followers(layers: Sequence[SourceLayer], resized: Collection[str]) -> l
     models_around: dict[SourceLayer, set[str]] = {}
     followers = []
     for layer in layers:
-        models = {scope.name for node in layer.nodes for scope in node.scopes} - {layer.origin.name}
+        models = {scope.name for node in layer.nodes for scope in node.scopes[:-1] if scope.kind != "TimeDistributed"}
         if earlier := [models_around[each] for each in layer.reads if each in models_around]:
             models_around[layer] = set.intersection(*earlier)
             if further := models - models_around[layer]:
