@@ -14,8 +14,8 @@ from tests.support.keras_oracle import (
     both,
     chain,
     each_format_once,
-    formats,
     edited,
+    formats,
     inputs_for,
     keras,
     randomize,
@@ -113,6 +113,7 @@ def test_a_spectral_normalization_whose_kernel_is_stored_twice(path):
     layers = [keras.layers.SpectralNormalization(keras.layers.Dense(units)) for units in (1, 3)]
     translated(saved(randomize(chain(keras, (3,), *layers)), path))
     assert_loads_alike(keras, perturb(), path)
+    assert len(stored_arrays(path).items() & stored_arrays(f"copy-{path}").items()) == 2  # each vector_u
 
 
 @pytest.mark.parametrize(("implementation", "padding"), [(1, "valid"), (2, "same"), (3, "same")])
@@ -133,6 +134,7 @@ def test_a_layer_that_two_nested_models_share(k):
     parts = [k.Sequential([k.Input((3,)), shared, k.layers.Dense(3)]) for _ in range(2)]
     translated(saved(randomize(chain(k, (3,), *parts))))
     assert_loads_alike(k, perturb(), "model.h5")
+    assert not stored_arrays("model.h5").items() & stored_arrays("copy-model.h5").items()
 
 
 def test_a_vae_has_both_listings_of_its_encoder_changed():
@@ -178,6 +180,19 @@ def test_old_keras_gets_its_own_arrays_back_into_a_file_of_other_values(era, nam
     assert stored_arrays("copy.h5") == stored_arrays(options["weights"])
 
 
+@pytest.mark.parametrize("recorded_backend", [None, "theano"])
+def test_the_folders_back_end_serves_only_a_file_that_names_none(recorded_backend):
+    path, options = unpack("1.2.2-theano", "sequences")
+    translated(path, backend="tensorflow", **options)
+    if recorded_backend:
+        with h5py.File(options["weights"], "r+") as file:
+            file.attrs["backend"] = recorded_backend
+        assert "does not compute" in refused("copy.h5", options["weights"])
+    else:
+        export("out", "copy.h5", like=options["weights"])
+        assert stored_arrays("copy.h5") == stored_arrays(options["weights"])
+
+
 @pytest.mark.parametrize(("dtype", "after"), [("float16", "float32"), ("float64", "float64")])
 def test_an_array_keeps_its_type_unless_that_would_round(dtype, after):
     with h5py.File(saved(small_model(tf_keras)), "r+") as file:
@@ -205,6 +220,14 @@ def test_a_weights_file_finds_its_architecture(k, path):
     assert_names(refused(f"again-{path}", path), "model.json", "--architecture")
     export("out", f"again-{path}", like=path, architecture="layers.json")
     assert stored_arrays(f"again-{path}") == stored_arrays(f"new-{path}")
+
+
+def test_a_copy_that_keras_would_not_load_as_it_is_gets_a_warning():
+    model = small_model(keras)
+    model.save_weights("x.weights.h5")
+    translated(saved(model))
+    assert "ends in .weights.h5" in export("out", "copy.h5", like="x.weights.h5").warnings[0]
+    assert "not compared" in export("out", "whole.h5", like="model.h5", architecture=architecture_of(model)).warnings[0]
 
 
 def test_sharded_weights():

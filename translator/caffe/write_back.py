@@ -4,9 +4,10 @@ A parameter is its blob as it is stored, so nothing is rearranged.
 """
 
 import contextlib
+import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
 from pathlib import Path
 
@@ -130,23 +131,26 @@ class CaffemodelCopy(_CaffeCopy):
         raise TranslationError(f"the source's layers have other sizes. {_FROM_THE_TEXT}")
 
     def assign(self, param: Param, value: Array) -> str | None:
-        owners = (layer for layer, _ in self._list_places(param))
-        if param not in self._parameters.trained or not any(map(self._parameters.stored_layers.__contains__, owners)):
+        is_stored = any(layer in self._parameters.stored_layers for layer, _ in self._places[param])
+        if not (is_stored and param in self._parameters.trained):
             return f"the source has no blob for it. {_FROM_THE_TEXT}"
         self._values[param] = value
         return None
 
-    def _list_places(self, param: Param) -> Iterator[BlobPlace]:
-        """Yield its blob in each layer that has it, even in one that only shares it and that the folder lacks."""
+    @functools.cached_property
+    def _places(self) -> dict[Param | None, list[BlobPlace]]:
+        """Each parameter's blobs, even in layers that only share it and that the folder lacks."""
+        places = defaultdict(list)
         for layer in self._net.layers:
             for position in range(len(self._parameters.requested.get(layer) or layer.spec.param)):
-                if self._parameters.find(layer, position)[1] is param:
-                    yield layer.spec.name, position
+                _, param = self._parameters.find(layer, position)
+                places[param].append((layer.spec.name, position))
+        return places
 
     def write(self, file: Path) -> list[Path]:
         source = self._request.weights
         assert source
-        values = {place: value for param, value in self._values.items() for place in self._list_places(param)}
+        values = {place: value for param, value in self._values.items() for place in self._places[param]}
         if first_bytes(source).startswith(hdf5.MAGIC):
             _write_hdf5(source, file, values)
         else:
@@ -162,14 +166,13 @@ class CaffemodelCopy(_CaffeCopy):
         return []
 
     def _fill_binary(self, content: Message, values: dict[BlobPlace, Array]) -> None:
-        layers = caffemodel.list_layers(content)
         # The net that was trained may share a blob with layers that this one lacks. In that net, their copies would
         # overwrite it on loading.
         own = {layer.spec.name for layer in self._parameters.requested}
         for places in _group_shared_blobs(content).values():
-            for changed in [place for place in places if place in values][:1]:
+            if changed := next((place for place in places if place in values), None):
                 values |= {place: values[changed] for place in places if place[0] not in own}
-        for name, layer in layers:
+        for name, layer in caffemodel.list_layers(content):
             for position, blob in enumerate(caffemodel.proto_blobs_of(layer)):
                 if (name, position) in values:
                     blob.write(values[name, position])

@@ -66,10 +66,11 @@ def export_like(
         for each in *companions, file:
             each.replace(destination.with_name(each.name))
     rows = [("layers", f"as in {attempt.request.path}")] if attempt.request.weights else []
-    rows += [("weights", f"{len(network.values)} parameters, of which {attempt.changed} differ from the source's")]
+    changes = f", of which {attempt.changed} differ from the source's" if source.has_weights else ""
+    rows += [("weights", f"{len(network.values)} parameters{changes}")]
     rows += [("shard", str(destination.with_name(each.name))) for each in companions]
     rows += [("note", note) for note in copy.notes]
-    return [*rows, ("check", check)], [*_warn_of_cut(network, attempt), *copy.warnings]
+    return [*rows, ("check", check)], [*source.warnings, *_warn_of_cut(network, attempt), *copy.warnings]
 
 
 def _check_writable(path: Path, home: Path, sources: Sequence[Path], force: bool) -> None:
@@ -177,7 +178,7 @@ def _check_copy(network: FolderNetwork, model: Model) -> str:
     if error > TOLERANCE:
         raise TranslationError(
             f"its outputs differ from the folder's by {error:.1e} of their largest value. Either {folder.SCRIPT} is "
-            "edited, or the source has other layers"
+            "edited, or the source has other layers, or the earlier version that wrote the folder read those otherwise"
         )
     return f"read again, it has the folder's parameters, and gives its outputs to {error:.0e} on seeded data"
 

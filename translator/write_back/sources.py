@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +14,6 @@ from translator.model.core import Model
 from translator.model.source_copy import SourceCopy
 from translator.request import Request
 
-_CAFFE_LABEL = "Caffe)"
 _ENDINGS = (".caffemodel", ".hdf5", ".h5", ".json", ".keras", ".onnx", ".prototxt")
 
 
@@ -29,6 +28,8 @@ class SourceFile:
     """That by which its framework knows the copy's format."""
     files: list[Path]
     """All that is read of it."""
+    has_weights: bool = True
+    warnings: Sequence[str] = ()
 
     def check_name(self, destination: Path) -> None:
         """Refuse a name that promises another format."""
@@ -41,8 +42,8 @@ class SourceFile:
             )
 
 
-def is_from_caffe(manifest: Manifest) -> bool:
-    return manifest.source.endswith(f" ({_CAFFE_LABEL}")
+def _is_from_caffe(manifest: Manifest) -> bool:
+    return manifest.source.endswith(" (Caffe)")
 
 
 def open_source(
@@ -57,7 +58,7 @@ def open_source(
     path = options.path
     find_architecture = functools.partial(_find_architecture, architecture, path, home, manifest)
     with about(path):
-        if is_from_caffe(manifest):
+        if _is_from_caffe(manifest):
             return _open_caffe(options, manifest, find_architecture, architecture is not None)
         return _open_keras(options, manifest, find_architecture, architecture is not None, read_keras, stack)
 
@@ -83,6 +84,7 @@ def _open_caffe(
         [*requests, *(replace(each, align_crops=True) for each in requests)],
         ".h5" if first_bytes(path).startswith(hdf5.MAGIC) else ".caffemodel",
         [path, request.path],
+        has_weights=not is_text,
     )
 
 
@@ -106,13 +108,19 @@ def _open_keras(
         request = replace(request, path=find_architecture(".json"), weights=path)
     # The folder's back end may be the user's choice, for a file that names none that is known.
     backend = re.search(r" on (tensorflow|theano)\)$", manifest.source)
+    warnings = []
     if backend and template.backend not in ("tensorflow", "theano"):
         request = replace(request, backend=backend[1])
+    elif backend and template.backend != backend[1]:
+        warnings.append(
+            f"The folder is from {backend[1]}, but the kernels are laid out for {template.backend}, as {path} says"
+        )
     return SourceFile(
         lambda each: KerasCopy(template, each, read),
         _list_requests(request, manifest),
         ".json" if template.shards else ".keras" if template.is_archive else ".h5",
         [path, request.path, *template.shards],
+        warnings=warnings,
     )
 
 
@@ -135,7 +143,7 @@ def _find_architecture(given: Path | None, weights: Path, home: Path, manifest: 
 def _list_requests(request: Request, manifest: Manifest) -> list[Request]:
     """The folder shows its inputs' shapes and its outputs, but not whether those were the user's choice."""
     shapes = {name: spec.shape for name, spec in manifest.inputs.items()}
-    if is_from_caffe(manifest) and manifest.fitting:
+    if _is_from_caffe(manifest) and manifest.fitting:
         shapes |= manifest.fitting.targets
     fixed: dict[str | None, list[int]] = {
         name: list(filter(None, shape[1:])) for name, shape in shapes.items() if None not in shape[1:]

@@ -36,6 +36,11 @@ class KerasCopy:
         self._arrays: dict[str, Array] = {}
         self._is_resized = False
         self.model = read(self._request)
+        if request.weights and template.config:
+            self.warnings.append(
+                f"The copy keeps the config of {template.path}, which is not compared. Load it as weights for "
+                f"{request.path}"
+            )
 
     def read_copy(self, file: Path) -> Model:
         request = self._request
@@ -101,6 +106,9 @@ class KerasCopy:
             self.notes.append("The optimizer's state is left out, since it belongs to the source's weights")
         if any(self._template.arrays[name].dtype == "float16" for name in self._arrays):
             self.notes.append("Changed arrays that float16 would round are stored as float32")
+        source = self._template.path
+        if source.stem.endswith(".weights") and not file.stem.endswith(".weights"):
+            self.warnings.append(f"Keras loads the copy only under a name that ends in .weights{source.suffix}")
         return self._template.write(file, self._arrays, drops_state=drops_state)
 
     def _list_places(self, array: StoredArray) -> list[str]:

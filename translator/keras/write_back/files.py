@@ -40,7 +40,6 @@ class KerasTemplate:
         self.path = path
         self.config = file.config
         self.backend = file.backend
-        self.is_classic = file.store.is_classic
         self.shards = list(file.parts)
         self.is_archive = path.is_dir() or first_bytes(path).startswith(b"PK")
         self._stack = stack
@@ -49,6 +48,7 @@ class KerasTemplate:
         arrays = [node for root in roots for _, node in root.walk() if isinstance(node, StoredArray)]
         self.arrays = {array.name: array for array in arrays if not _is_optimizers(array.name)}
         self.has_optimizer_state = len(self.arrays) < len(arrays)
+        self._optimizer_groups = {name for root in roots for name in root.names() if _is_optimizers(name)}
 
     def make_variant(self, arrays: Mapping[str, Array], config: dict[str, Any] | None = None) -> "KerasTemplate":
         """Return a temporary copy with these changes."""
@@ -60,7 +60,7 @@ class KerasTemplate:
         self, file: Path, arrays: Mapping[str, Array], config: dict[str, Any] | None = None, drops_state: bool = False
     ) -> list[Path]:
         """Write a copy with other values for `arrays`. Return its shards, if it has any."""
-        without = _OPTIMIZER_GROUPS if drops_state else ()
+        without = self._optimizer_groups if drops_state else set()
         if self.shards:
             return self._write_shards(file, arrays, without)
         if self.is_archive:
@@ -112,7 +112,7 @@ class KerasTemplate:
             with self._open_zip() as archive:
                 yield from ((name, archive.read(name)) for name in dict.fromkeys(archive.namelist()) if name != WEIGHTS)
 
-    def _write_shards(self, file: Path, arrays: Mapping[str, Array], without: tuple[str, ...]) -> list[Path]:
+    def _write_shards(self, file: Path, arrays: Mapping[str, Array], without: set[str]) -> list[Path]:
         """Name them after their index, as Keras does."""
         stem = file.name.removesuffix(".json").removesuffix(".weights")
         copies = {shard: file.with_name(f"{stem}_{i:05}.weights.h5") for i, shard in enumerate(self.shards)}
@@ -132,7 +132,8 @@ class KerasTemplate:
 
 
 def _is_optimizers(name: str) -> bool:
-    return name.lstrip("/").partition("/")[0] in _OPTIMIZER_GROUPS
+    # Some versions wrote Windows paths.
+    return name.replace("\\", "/").lstrip("/").partition("/")[0] in _OPTIMIZER_GROUPS
 
 
 def _refuse_format(kind: str) -> TranslationError:
