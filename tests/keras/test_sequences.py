@@ -1,17 +1,16 @@
 """Embeddings, recurrent layers, their wrappers and masks, against Keras 3 and tf_keras."""
 
-import h5py
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import nnlib
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
+from tests.support.keras_formats import in_cudnn_layout
 from tests.support.keras_oracle import (
     assert_matches,
     both,
     chain,
-    edited,
     formats,
     keras,
     randomize,
@@ -161,19 +160,8 @@ def test_time_major():
 
 @pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])
 def test_weights_in_the_layout_of_cudnn(kind, gates):
-    """tf_keras converts them on loading into its plain layer."""
-    model = randomize(chain(tf_keras, (4, 3), getattr(tf_keras.layers, kind)(2, name="layer")))
-    with h5py.File(saved(model), "r+") as file:
-        group = file["model_weights/layer"]
-        del group[name := group.attrs["weight_names"][2]]
-        group[name] = normal(2 * gates * 2)
-    model.load_weights("model.h5")
-
-    def as_cudnn(config):
-        entry = config["layers"][1]
-        entry["class_name"], entry["config"] = f"CuDNN{kind}", {"name": "layer", "units": 2}
-
-    assert_close(translated(edited("model.h5", as_cudnn)).predict(x := normal((2, 4, 3))), model(x))
+    model = in_cudnn_layout(kind, gates)
+    assert_close(translated("model.h5").predict(x := normal((2, 4, 3))), model(x))
 
 
 @both

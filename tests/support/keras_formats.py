@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 import yaml
 
-from tests.support.compare import assert_close, translated
-from tests.support.keras_oracle import chain, inputs_for, randomize, saved
+from tests.support.compare import assert_close, normal, translated
+from tests.support.keras_oracle import chain, edited, inputs_for, randomize, saved, tf_keras
 
 
 def assorted_model(k, seed=0):
@@ -28,6 +28,19 @@ def assorted_model(k, seed=0):
 
 def small_model(k, seed=0):
     return randomize(chain(k, (3,), k.layers.Dense(3, "tanh", name="first"), k.layers.Dense(3, name="second")), seed)
+
+
+def in_cudnn_layout(kind, gates):
+    """Write model.h5 with a cuDNN layer. Return the plain model, into which tf_keras converts that file's weights."""
+    model = randomize(chain(tf_keras, (4, 3), getattr(tf_keras.layers, kind)(2, name="layer")))
+    with h5py.File(saved(model), "r+") as file:
+        group = file["model_weights/layer"]
+        del group[name := group.attrs["weight_names"][2]]
+        group[name] = normal(2 * gates * 2)
+    model.load_weights("model.h5")
+    as_cudnn = {"class_name": f"CuDNN{kind}", "config": {"name": "layer", "units": 2}}
+    edited("model.h5", lambda config: config["layers"][1].update(as_cudnn))
+    return model
 
 
 def architecture_of(model, path="model.json"):

@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 
 from tests.support.compare import assert_close, assert_names, normal, translated
-from tests.support.keras_formats import architecture_of, as_tfjs, assorted_model, small_model
+from tests.support.keras_formats import architecture_of, as_tfjs, assorted_model, in_cudnn_layout, small_model
 from tests.support.keras_oracle import (
     both,
     chain,
     each_format_once,
-    edited,
     formats,
     inputs_for,
     keras,
@@ -150,14 +149,8 @@ def test_a_vae_has_both_listings_of_its_encoder_changed():
 
 @pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])
 def test_the_layout_of_cudnn(kind, gates):
-    """tf_keras converts it on loading into its plain layer."""
-    model = randomize(chain(tf_keras, (4, 3), getattr(tf_keras.layers, kind)(2, name="layer")))
-    with h5py.File(saved(model), "r+") as file:
-        group = file["model_weights/layer"]
-        del group[name := group.attrs["weight_names"][2]]
-        group[name] = normal(2 * gates * 2)
-    as_cudnn = {"class_name": f"CuDNN{kind}", "config": {"name": "layer", "units": 2}}
-    translated(edited("model.h5", lambda config: config["layers"][1].update(as_cudnn)))
+    model = in_cudnn_layout(kind, gates)
+    translated("model.h5")
     net = perturb()
     model.load_weights(export("out", "copy.h5", like="model.h5").folder)
     assert_close(net.predict(x := normal((2, 4, 3))), model(x))
@@ -191,6 +184,12 @@ def test_the_folders_back_end_serves_only_a_file_that_names_none(recorded_backen
     else:
         export("out", "copy.h5", like=options["weights"])
         assert stored_arrays("copy.h5") == stored_arrays(options["weights"])
+
+
+def test_another_back_end_that_computes_the_same_gets_a_warning():
+    path, options = unpack("2.2.4-tensorflow", "nested")
+    translated(path, backend="theano", **options)
+    assert "laid out for tensorflow" in export("out", "copy.h5", like=options["weights"]).warnings[0]
 
 
 @pytest.mark.parametrize(("dtype", "after"), [("float16", "float32"), ("float64", "float64")])
