@@ -77,6 +77,28 @@ def test_a_trained_model_drops_the_optimizers_state_and_trains_on(k, path):
     model.train_on_batch(X, Y)
 
 
+def around_a_compiled_model(k):
+    """The first half has been trained by itself, as a base or a GAN's discriminator is."""
+    return chain(k, (3,), with_optimizer_state(k), k.layers.Dense(3, kernel_initializer="ones"))
+
+
+@both
+def test_a_nested_model_that_was_compiled_drops_its_optimizers_state_too(k):
+    translated(saved(around_a_compiled_model(k), "model.keras"))
+    assert any("optimizer" in name for name in stored_arrays("model.keras"))
+    assert_loads_alike(k, perturb(), "model.keras")
+    assert not any("optimizer" in name for name in stored_arrays("copy-model.keras"))
+
+
+def test_a_layer_named_optimizer_is_no_optimizer():
+    model = randomize(chain(tf_keras, (3,), tf_keras.layers.Dense(3, name="optimizer")))
+    model.save_weights("x.h5")
+    translated(architecture_of(model), weights="x.h5")
+    net = perturb()
+    model.load_weights(export("out", "y.h5", like="x.h5").folder)
+    assert_close(net.predict(X), model(X))
+
+
 def convolutions(layers):
     return (5, 6, 2), [
         layers.Conv2D(4, (2, 3), groups=2),
@@ -229,8 +251,9 @@ def test_a_copy_that_keras_would_not_load_as_it_is_gets_a_warning():
     assert "not compared" in export("out", "whole.h5", like="model.h5", architecture=architecture_of(model)).warnings[0]
 
 
-def test_sharded_weights():
-    model = with_optimizer_state(keras)
+@pytest.mark.parametrize("build", [with_optimizer_state, around_a_compiled_model])
+def test_sharded_weights(build):
+    model = build(keras)
     model.save_weights("x.weights.json", max_shard_size=50 / 2**30)
     translated(architecture_of(model), weights="x.weights.json")
     net = perturb()
@@ -239,6 +262,7 @@ def test_sharded_weights():
     assert "y_00001.weights.h5 exists" in refused("new/y.weights.json", "x.weights.json")
     model.load_weights(export("out", "new/y.weights.json", like="x.weights.json", force=True).folder)
     assert_close(net.predict(X), model(X))
+    assert "optimizer" not in Path("new/y.weights.json").read_text()
 
 
 @pytest.mark.parametrize("source", ["model.keras", "unzipped"])

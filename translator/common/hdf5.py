@@ -183,13 +183,13 @@ def write_copy(
 ) -> None:
     """Copy a file with other values for those of `arrays` that it has, and with other `texts` as its root's attributes.
 
-    The root's children in `without` are left out. An array keeps its type, unless that would round a new value.
+    The paths in `without` are left out. An array keeps its type, unless that would round a new value.
     """
     with open_file(source) as root:
-        root.check_self_contained()
-        dropped = {*without} & {*root.names()}
+        dropped = {f"/{path}" for path, _ in root.walk() if path in without}  # which also refuses any link
     if dropped:
-        _copy_children(source, copy, dropped)
+        with h5py.File(source, "r") as old, h5py.File(copy, "w") as new:
+            _copy_group(old, new, dropped)
     else:
         shutil.copyfile(source, copy)
     if arrays or texts:
@@ -199,13 +199,16 @@ def write_copy(
                 _replace_dataset(file, name, arrays[name])
 
 
-def _copy_children(source: Path, copy: Path, dropped: Collection[str]) -> None:
-    """To delete them from a copy would not free their space."""
-    with h5py.File(source, "r") as old, h5py.File(copy, "w") as new:
-        _copy_attributes(old, new)
-        for name in old:
-            if name not in dropped:
-                old.copy(name, new)
+def _copy_group(old: h5py.Group, new: h5py.Group, dropped: Collection[str]) -> None:
+    """Copy all but the paths in `dropped`. To delete them from a copy would not free their space."""
+    _copy_attributes(old, new)
+    for name, child in old.items():
+        if child.name in dropped:
+            continue
+        if any(path.startswith(f"{child.name}/") for path in dropped):
+            _copy_group(child, new.create_group(name), dropped)
+        else:
+            old.copy(name, new)
 
 
 def _copy_attributes(source: h5py.HLObject, target: h5py.HLObject) -> None:

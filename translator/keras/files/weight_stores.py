@@ -44,6 +44,10 @@ class WeightStore:
         """For an assigned array, the other places at which the file has the same weight. Ask after `assign`."""
         return {}
 
+    def is_optimizer_state(self, path: str) -> bool:
+        """Whether this group or array of the HDF5 file is an optimizer's."""
+        return path.lstrip("/").partition("/")[0] == "optimizer_weights"
+
     def __bool__(self) -> bool:
         return type(self) is not WeightStore
 
@@ -315,7 +319,9 @@ class ArchiveStore(WeightStore):
                     self._paths_within[array] = f"{group}/{number}".removeprefix(f"{path}/")
         if groups.keys() <= slots.keys():  # an unsupported layer may own any array
             used = set().union(*groups.values())
-            spare = [path for path in self._arrays if path.startswith(self._CONTAINERS) and path not in used]
+            unused = (path for path in self._arrays if path.startswith(self._CONTAINERS) and path not in used)
+            # A nested model that was compiled, as a GAN's discriminator is, keeps its own optimizer and metrics.
+            spare = [path for path in unused if self._attributes_on(path).isdisjoint(("optimizer", "metrics"))]
             if spare:
                 raise TranslationError(
                     f"the file has weights for {spare[:5]}, which the architecture lacks. {OTHER_MODEL}"
@@ -331,6 +337,14 @@ class ArchiveStore(WeightStore):
     def find_optimizer(self) -> SavedOptimizer | None:
         numbered = self._arrays.get("optimizer/inner_optimizer") or self._arrays.get("optimizer")
         return ListedVariables(_in_order(numbered)) if numbered else None
+
+    def is_optimizer_state(self, path: str) -> bool:
+        return "optimizer" in self._attributes_on(path)
+
+    def _attributes_on(self, path: str) -> set[str]:
+        """Return the names on a path, but for those of a container's members, which are their classes."""
+        parts = ["", *path.replace("\\", "/").split("/")]
+        return {name for parent, name in itertools.pairwise(parts) if parent not in self._CONTAINERS}
 
     def find_vocabularies(self, network: Network) -> Assignment:
         if not any(layer.kind in LOOKUP_LAYERS for layer in network.leaves()):

@@ -21,8 +21,6 @@ from translator.keras.files.container import CONFIG, METADATA, WEIGHTS
 from translator.keras.files.folders import file_inside
 from translator.keras.saved_model import find_folder
 
-_OPTIMIZER_GROUPS = ("optimizer", "optimizer_weights")
-
 
 class KerasTemplate:
     """A file to copy. It stays open, and its copies may use the disk, until `stack` closes."""
@@ -45,10 +43,11 @@ class KerasTemplate:
         self._stack = stack
         self._hdf5_files = self.shards or [self._unpack_weights() if self.is_archive else path]
         roots = [stack.enter_context(hdf5.open_file(each)) for each in self._hdf5_files]
-        arrays = [node for root in roots for _, node in root.walk() if isinstance(node, StoredArray)]
-        self.arrays = {array.name: array for array in arrays if not _is_optimizers(array.name)}
+        nodes = [each for root in roots for each in root.walk()]
+        self._optimizer_paths = {path for path, _ in nodes if file.store.is_optimizer_state(path)}
+        arrays = {path: node for path, node in nodes if isinstance(node, StoredArray)}
+        self.arrays = {array.name: array for path, array in arrays.items() if path not in self._optimizer_paths}
         self.has_optimizer_state = len(self.arrays) < len(arrays)
-        self._optimizer_groups = {name for root in roots for name in root.names() if _is_optimizers(name)}
 
     def make_variant(self, arrays: Mapping[str, Array], config: dict[str, Any] | None = None) -> "KerasTemplate":
         """Return a temporary copy with these changes."""
@@ -60,7 +59,7 @@ class KerasTemplate:
         self, file: Path, arrays: Mapping[str, Array], config: dict[str, Any] | None = None, drops_state: bool = False
     ) -> list[Path]:
         """Write a copy with other values for `arrays`. Return its shards, if it has any."""
-        without = self._optimizer_groups if drops_state else set()
+        without = self._optimizer_paths if drops_state else set()
         if self.shards:
             return self._write_shards(file, arrays, without)
         if self.is_archive:
@@ -125,15 +124,10 @@ class KerasTemplate:
             return copies[(self.path.parent / entry).resolve()].name
 
         index = json.loads(self.path.read_bytes())
-        groups = [group for group in index["weight_map"] if not (without and _is_optimizers(group))]
+        groups = [group for group in index["weight_map"] if group.lstrip("/") not in without]
         index["weight_map"] = {group: rename(index["weight_map"][group]) for group in groups}
         file.write_text(json.dumps(index, indent=4), encoding="utf-8")
         return list(copies.values())
-
-
-def _is_optimizers(name: str) -> bool:
-    # Some versions wrote Windows paths.
-    return name.replace("\\", "/").lstrip("/").partition("/")[0] in _OPTIMIZER_GROUPS
 
 
 def _refuse_format(kind: str) -> TranslationError:
