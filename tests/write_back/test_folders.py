@@ -114,10 +114,12 @@ def test_a_released_folder(released):
         ("denoiser.h5", "denoiser.h5", True, ["is the source"]),
         ("link.h5", "denoiser.h5", True, ["is the source"]),
         ("taken.h5", "denoiser.h5", False, ["exists", "--force"]),
+        ("dangling.h5", "denoiser.h5", False, ["exists", "--force"]),
         ("out", "denoiser.h5", True, ["is a folder"]),
         ("out/weights.safetensors", "denoiser.h5", True, ["serves another purpose"]),
         ("taken.h5/x.h5", "denoiser.h5", True, ["cannot write"]),
         ("x.keras", "denoiser.h5", False, ["end in .h5"]),
+        ("x.pb", "denoiser.h5", False, ["end in .h5"]),
         ("x.onnx", "denoiser.h5", False, ["Leave out --like"]),
         ("x.h5", None, False, ["--like"]),
         ("x.h5", "missing.h5", False, ["missing.h5", "cannot open it"]),
@@ -128,8 +130,14 @@ def test_a_released_folder(released):
 def test_wrong_files(output, like, force, words):
     translated(shutil.copy(EXAMPLES / "denoiser.h5", "."))
     Path("link.h5").symlink_to("denoiser.h5")
+    Path("dangling.h5").symlink_to("elsewhere.h5")
     Path("taken.h5").write_bytes(Path("denoiser.h5").read_bytes()[:3000])
     assert_names(refused(output, like, force=force), *words)
+
+
+def test_a_keras_file_is_not_taken_for_caffes_hdf5():
+    small_folder()
+    assert "the folder is from a Caffe net" in refused("x.caffemodel", EXAMPLES / "denoiser.h5")
 
 
 def test_a_folder_without_python_is_refused():

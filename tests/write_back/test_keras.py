@@ -15,12 +15,12 @@ from tests.support.keras_oracle import (
     chain,
     each_format_once,
     formats,
-    inputs_for,
     keras,
     randomize,
     saved,
     tf_keras,
 )
+from tests.support.keras_write_back import assert_loads_alike
 from tests.support.old_files import FOLDER, recorded, unpack
 from tests.support.write_back import perturb, refused, stored_arrays
 from translator import export, plugin
@@ -28,15 +28,6 @@ from translator import export, plugin
 pytestmark = pytest.mark.filterwarnings("ignore:Skipping variable loading for optimizer")
 slow = pytest.mark.slow
 X, Y = normal((4, 3)), normal((4, 3), 1)
-
-
-def assert_loads_alike(k, net, path, **options):
-    """Export `out` like `path`, and return the model that Keras loads from the copy."""
-    copy = export("out", f"copy-{path}", like=path, **options).folder
-    model = k.models.load_model(copy, custom_objects=options.get("custom_objects"))
-    (x,) = inputs_for(model)
-    assert_close(net.predict(x), model(x))
-    return model
 
 
 def with_optimizer_state(k):
@@ -248,6 +239,7 @@ def test_a_copy_that_keras_would_not_load_as_it_is_gets_a_warning():
     model.save_weights("x.weights.h5")
     translated(saved(model))
     assert "ends in .weights.h5" in export("out", "copy.h5", like="x.weights.h5").warnings[0]
+    assert "Take .weights out" in export("out", "whole.weights.h5", like="model.h5").warnings[0]
     assert "not compared" in export("out", "whole.h5", like="model.h5", architecture=architecture_of(model)).warnings[0]
 
 
@@ -279,51 +271,6 @@ def test_an_archive_keeps_its_vocabulary_and_another_vocabulary_is_refused(sourc
     model = keras.models.load_model(export("out", "copy.keras", like=source).folder)
     assert_close(net.predict(np.array([["green red"]])), model(keras.ops.convert_to_tensor([["green red"]])))
     assert "t.text" in refused("x.keras", saved(build("red green green"), "other.keras"))
-
-
-def headed(k, *tail):
-    return randomize(chain(k, (4, 4, 2), k.layers.Conv2D(3, 2, name="conv"), *tail))
-
-
-@each_format_once
-@pytest.mark.parametrize("widths", [{"head": 5}, {"conv": 6, "norm": None, "steps": None, "memory": 1, "head": None}])
-def test_new_widths_go_into_the_config(k, path, widths):
-    layers = k.layers
-    tail = [
-        layers.BatchNormalization(name="norm"),
-        layers.TimeDistributed(layers.Flatten()),
-        layers.TimeDistributed(layers.Dense(2), name="steps"),
-        layers.LSTM(3, name="memory"),
-        layers.Dense(2, name="head"),
-        layers.Softmax(),
-    ]
-    translated(saved(headed(k, *tail), path), skip_weights=widths)
-    model = assert_loads_alike(k, perturb(), path)
-    assert model.output_shape == (None, widths["head"] or 2)
-
-
-@both
-def test_a_new_head_in_a_nested_model(k):
-    head = k.Sequential([k.Input((3, 3, 3)), k.layers.Conv2DTranspose(2, 2, name="head"), k.layers.ReLU()])
-    translated(saved(headed(k, head), "model.keras"), skip_weights={"head": 4})
-    assert assert_loads_alike(k, perturb(), "model.keras").output_shape == (None, 4, 4, 4)
-
-
-@pytest.mark.parametrize(
-    ("tail", "options", "reason"),
-    [
-        (lambda: keras.Sequential([keras.Input((3, 3, 3)), keras.layers.ReLU()], name="top"), {}, "model 'top'"),
-        (lambda: keras.layers.Reshape((9, -1), name="rows"), {}, "'rows' states its `target_shape`"),
-        (keras.layers.ReLU, {"outputs": ["conv"]}, "layers behind"),
-        (keras.layers.ReLU, {"weights": "x.weights.h5"}, "no config"),
-    ],
-)
-def test_a_width_that_the_config_cannot_hold(tail, options, reason):
-    model = headed(keras, tail())
-    model.save_weights("x.weights.h5")
-    translated(saved(model), skip_weights={"conv": 5}, **options)
-    message = refused("copy.h5", options.get("weights", "model.h5"))
-    assert_names(message, "'conv/kernel': it is (5, 2, 2, 2) in the folder, and (3, 2, 2, 2)", "'conv/bias'", reason)
 
 
 def test_a_cut_folder_leaves_the_later_layers_and_warns():

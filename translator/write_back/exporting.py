@@ -82,7 +82,7 @@ def _check_writable(path: Path, home: Path, sources: Sequence[Path], force: bool
     folder.check_paths_unused(home.resolve(), [path])
     if path.is_dir():
         raise TranslationError(f"{path} is a folder. Choose another name")
-    if path.exists() and not force:
+    if (path.exists() or path.is_symlink()) and not force:
         raise TranslationError(f"{path} exists. Pass --force to replace it")
 
 

@@ -14,7 +14,7 @@ from translator.model.core import Model
 from translator.model.source_copy import SourceCopy
 from translator.request import Request
 
-_ENDINGS = (".caffemodel", ".hdf5", ".h5", ".json", ".keras", ".onnx", ".prototxt")
+_ENDINGS = (".caffemodel", ".hdf5", ".h5", ".json", ".keras", ".onnx", ".pb", ".prototxt")
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def _open_caffe(
     path = options.path
     if options.custom_objects is not None:
         raise TranslationError("--custom-objects applies to Keras models only")
-    if path.is_dir() or file_kinds.kind_of(path) in (file_kinds.KERAS_ARCHIVE, file_kinds.JSON):
+    if _is_keras_file(path):
         raise TranslationError("the folder is from a Caffe net. Give its .caffemodel or its .prototxt")
     is_text = write_back.is_text(path)
     if is_text and has_architecture:
@@ -86,6 +86,15 @@ def _open_caffe(
         [path, request.path],
         has_weights=not is_text,
     )
+
+
+def _is_keras_file(path: Path) -> bool:
+    if path.is_dir() or file_kinds.kind_of(path) in (file_kinds.KERAS_ARCHIVE, file_kinds.JSON):
+        return True
+    if not first_bytes(path).startswith(hdf5.MAGIC):
+        return False
+    with hdf5.open_file(path) as root:
+        return root.group("data") is None
 
 
 def _open_keras(

@@ -1,6 +1,5 @@
 """Turns a folder's parameters back into the arrays of a Keras file."""
 
-import copy
 import functools
 import hashlib
 from collections import defaultdict
@@ -16,7 +15,7 @@ from nnlib.graph import Param
 from translator.common.errors import TranslationError
 from translator.common.stored_arrays import StoredArray
 from translator.keras.write_back.files import KerasTemplate
-from translator.keras.write_back.widths import change_widths, forget_input_shape, list_followers
+from translator.keras.write_back.widths import ResizedConfig, list_followers
 from translator.model.core import Model
 from translator.model.param_origins import ParamOrigin
 from translator.request import Request
@@ -58,19 +57,22 @@ class KerasCopy:
         """Return the file with the new widths in its config, and with zeros in the arrays that those change."""
         if self._request.weights:
             raise TranslationError("it gives only the weights, and no config to change")
-        if self._request.outputs:
-            raise TranslationError("it has layers behind those of the folder, which may not fit it")
-        config = copy.deepcopy(self._template.config or {})
-        layers = self.model.layers
-        by_layer = {layer.name: factors[param] for layer in layers for param in layer.params if param in factors}
-        widths = change_widths(config, by_layer)
-        followers = list_followers(layers, widths)
-        for layer in followers:
-            forget_input_shape(config, layer)
+        # The layers behind a cut must fit too.
+        request = replace(self._request, outputs=())
+        whole = self._read(request) if self._request.outputs else self.model
+        config = ResizedConfig(self._template.config or {}, whole)
+        widths = config.change_widths(
+            {layer.name: factors[param] for layer in self.model.layers for param in layer.params if param in factors}
+        )
         # The reader says which shapes the arrays need, if it starts those layers afresh.
-        weighted = [layer.name for layer in followers if not self._origins.keys().isdisjoint(layer.params)]
-        skipped = dict.fromkeys(weighted) | widths
-        fresh = self._read(replace(self._request, skip_weights=skipped))
+        followers = list_followers(whole.layers, widths)
+        weighted = [layer.name for layer in followers if not whole.param_origins.keys().isdisjoint(layer.params)]
+        fresh = self._read(replace(request, skip_weights=dict.fromkeys(weighted) | widths))
+        config.restate_inputs(fresh)
+        own = {param.name for param in self.model.params}
+        behind = {param.name: param.shape for param in whole.params if param.name not in own}
+        if unfit := [param.name for param in fresh.params if behind.get(param.name, param.shape) != param.shape]:
+            raise TranslationError(f"{unfit[0]!r}, which the folder lacks, would need another shape")
         needed = {param.name: origin for param, origin in fresh.param_origins.items()}
         zeros = {
             name: np.zeros(new.shape, old.dtype)
@@ -80,7 +82,7 @@ class KerasCopy:
             if old.shape != new.shape
             for name in self._list_places(old)
         }
-        template = self._template.make_variant(zeros, config)
+        template = self._template.make_variant(zeros, config.config)
         self.model = self.read_copy(template.path)
         self.notes += [f"Layer {name!r} now has a width of {width} in the config" for name, width in widths.items()]
         return template
@@ -109,6 +111,10 @@ class KerasCopy:
         source = self._template.path
         if source.stem.endswith(".weights") and not file.stem.endswith(".weights"):
             self.warnings.append(f"Keras loads the copy only under a name that ends in .weights{source.suffix}")
+        elif file.stem.endswith(".weights") and not source.stem.endswith(".weights"):
+            self.warnings.append(
+                f"Keras expects another layout in a .weights{file.suffix}. Take .weights out of the name"
+            )
         return self._template.write(file, self._arrays, drops_state=drops_state)
 
     def _list_places(self, array: StoredArray) -> list[str]:
