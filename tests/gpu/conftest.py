@@ -15,6 +15,7 @@ def cupy(monkeypatch):
     monkeypatch.setattr(blas, "load_library", lambda: host_blas)
     stand_in.transfers.clear()
     streams.replays.clear()
+    streams.pools.clear()
     return stand_in
 
 

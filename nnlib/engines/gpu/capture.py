@@ -4,7 +4,11 @@ A graph holds addresses. So it owns a pool for all that the work allocates, and 
 CuPy raises if the work copies anything to or from the host, so nothing that Python decided can depend on a value.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,6 +18,8 @@ PLAIN_CALLS = 2
 """Before a capture. The first compiles the kernels and fills the caches, and what comes twice does not repay one."""
 
 _kept: ContextVar[list[Any] | None] = ContextVar("kept", default=None)
+_retired_pools: deque[tuple[Any, Any]] = deque()
+"""Each with its device. CuPy never frees the cached blocks of a pool that is dropped."""
 
 
 class CaptureError(Exception):
@@ -27,21 +33,50 @@ def refuse_capture() -> None:
 
 
 def keep_alive(constant: Array) -> Array:
-    """Note an array from a cache, which might drop it while a graph still reads it."""
+    """Note memory from a cache, which might drop it while a graph still reads it."""
     if (kept := _kept.get()) is not None:
         kept.append(constant)
     return constant
+
+
+def free_retired_pools() -> None:
+    """Free the memory of graphs that are gone. A pool waits for the next call while an array of its own lives."""
+    with contextlib.suppress(IndexError):  # another thread took the last
+        for _ in range(len(_retired_pools)):
+            pool, device = _retired_pools.popleft()
+            with device:
+                pool.free_all_blocks()
+                if pool.total_bytes():
+                    _retired_pools.append((pool, device))
+
+
+def _allocate_block(xp: Any, size: int) -> Any:
+    """A pool that runs out of memory drops its cached blocks, though the kernels captured so far use them."""
+    return xp.cuda.MemoryPointer(keep_alive(xp.cuda.Memory(size)), 0)
+
+
+@contextlib.contextmanager
+def _using_new_stream(xp: Any) -> Iterator[Any]:
+    previous = xp.cuda.get_current_stream()
+    try:
+        with xp.cuda.Stream(non_blocking=True) as stream:
+            yield stream
+    finally:
+        previous.use()  # `with` forgets a stream that the caller chose by `use`
 
 
 class CapturedWork:
     def __init__(self, work: Callable[[list[Array]], list[Array]], examples: Sequence[Array]) -> None:
         """Capture `work` for inputs like `examples`. Nothing is computed yet."""
         xp = namespace(examples[0])
-        self._pool = xp.cuda.MemoryPool()
-        self._constants: list[Any] = []
-        token = _kept.set(self._constants)
+        device = xp.cuda.Device()
+        _ = device.cublas_handle  # each thread creates its own on first use, which must not fall into a capture
+        self._pool = xp.cuda.MemoryPool(functools.partial(_allocate_block, xp))
+        weakref.finalize(self, _retired_pools.append, (self._pool, device))
+        self._kept: list[Any] = []
+        token = _kept.set(self._kept)
         try:
-            with xp.cuda.using_allocator(self._pool.malloc), xp.cuda.Stream(non_blocking=True) as stream:
+            with xp.cuda.using_allocator(self._pool.malloc), _using_new_stream(xp) as stream:
                 self._inputs = [xp.empty_like(x) for x in examples]
                 stream.begin_capture()
                 try:

@@ -13,6 +13,7 @@ from nnlib.common.dispatch import Mode, using
 from nnlib.common.errors import EngineError
 from nnlib.common.params import Snapshot
 from nnlib.engines.gpu import install
+from nnlib.engines.gpu.capture import free_retired_pools
 from nnlib.engines.gpu.tuned import many_arrays
 
 _MOST_BUDGET = 2**26
@@ -57,6 +58,7 @@ class Gpu:
             raise EngineError("CUDA does not work in a forked child. Start the workers by the method 'spawn'")
         # One call at a time, and each to its end: the next may come on another stream, and read what this one wrote.
         with self._lock, self.xp.cuda.Device(self._number), using(mode):
+            free_retired_pools()
             try:
                 yield
             except self.xp.cuda.memory.OutOfMemoryError as error:
@@ -68,6 +70,7 @@ class Gpu:
                 ) from error
             finally:
                 self.xp.cuda.get_current_stream().synchronize()
+                free_retired_pools()
 
     def place_params(self, params: Snapshot) -> Mapping[str, Array]:
         if self._placed and self._placed() is params:  # `Params` makes a new snapshot after any change

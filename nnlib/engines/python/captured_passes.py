@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from nnlib.common.arrays import Array, Generator, is_on_gpu, namespace
-from nnlib.engines.gpu.capture import PLAIN_CALLS, CapturedWork, CaptureError
+from nnlib.engines.gpu.capture import PLAIN_CALLS, CapturedWork, CaptureError, free_retired_pools
 from nnlib.engines.gpu.tuned.many_arrays import copy_each
 from nnlib.engines.gpu.tuned.sampling import CapturedGenerator
 from nnlib.engines.python.passes import TrainingPasses
@@ -88,6 +88,7 @@ class CapturedPasses(TrainingPasses):
         xp.get_default_memory_pool().free_all_blocks()  # what the plain steps used, which the graphs cannot take
         with contextlib.suppress(CaptureError, MemoryError):
             self._step = _CapturedStep(self._plain, p, inputs)
+        free_retired_pools()  # if it failed, the plain steps need that memory
 
     def backward(self, p: Mapping[str, Array], t: object, dheads: Mapping[str, Array]) -> dict[str, Array]:
         return t.backward(dheads) if isinstance(t, _CapturedStep) else self._plain.backward(p, t, dheads)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nnlib.common.arrays import Array, is_on_gpu, namespace
-from nnlib.engines.gpu.capture import PLAIN_CALLS, CapturedWork, CaptureError
+from nnlib.engines.gpu.capture import PLAIN_CALLS, CapturedWork, CaptureError, free_retired_pools
 from nnlib.engines.python.layer_calls import NodeCall, Values, may_record, run_calls
 from nnlib.graph import Tensor
 
@@ -75,6 +75,7 @@ class CudaGraphs:
                     captured = None
                 else:
                     taken += captured.work.bytes
+            free_retired_pools()  # if it was refused, the plain calls need that memory
             _run_stretch(calls, captured, values)
             yield calls, captured
 

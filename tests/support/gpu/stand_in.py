@@ -252,7 +252,9 @@ class _Device(contextlib.nullcontext):
 
 cuda = SimpleNamespace(
     Device=_Device,
-    get_current_stream=streams.Stream,
+    get_current_stream=streams.get_current_stream,
+    Memory=streams.Memory,
+    MemoryPointer=streams.MemoryPointer,
     MemoryPool=streams.MemoryPool,
     Stream=streams.Stream,
     using_allocator=streams.using_allocator,

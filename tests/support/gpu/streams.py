@@ -8,6 +8,8 @@ _captured = None
 _pool = None
 replays = []
 """The count of operations in each graph that was launched."""
+pools = []
+"""As in CuPy, dropping a pool does not free its blocks."""
 
 
 def is_capturing():
@@ -27,16 +29,35 @@ def refuse_if_capturing(what):
 
 
 def note_allocation(values):
-    """Memory lives as long as its pool."""
     if _pool is not None:
+        _pool.allocated.append(weakref.ref(_pool.allocator(values.nbytes).mem))
         _pool.blocks.append(values)
     return values
 
 
+class Memory:
+    def __init__(self, size):
+        self.size = size
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.mem = mem
+
+
 class MemoryPool:
-    def __init__(self):
+    def __init__(self, allocator):
+        self.allocator = allocator
+        self.allocated = []
+        """Weak references to the allocator's results, which a pool drops if it runs out of memory."""
         self.blocks = []
         self.malloc = weakref.ref(self)
+        pools.append(self)
+
+    def free_all_blocks(self):
+        references = [weakref.ref(block) for block in self.blocks]
+        self.blocks.clear()
+        self.blocks += [reference() for reference in references if reference() is not None]
 
     def total_bytes(self):
         return sum(block.nbytes for block in self.blocks if block.dtype != "uint8")
@@ -58,8 +79,19 @@ class Stream(contextlib.AbstractContextManager):
     def __init__(self, non_blocking=False):
         pass
 
+    def __enter__(self):
+        _entered.append(self)
+        return self.use()
+
     def __exit__(self, *_):
         assert not is_capturing()
+        _entered.pop()
+        _entered[-1].use()
+
+    def use(self):
+        global _current
+        _current = self
+        return self
 
     def synchronize(self):
         refuse_if_capturing("waits")
@@ -78,3 +110,11 @@ class Stream(contextlib.AbstractContextManager):
                 operation()
 
         return SimpleNamespace(launch=launch)
+
+
+_current = Stream()
+_entered = [_current]
+
+
+def get_current_stream():
+    return _current
