@@ -22,15 +22,15 @@ def capture_sum(cupy):
     return CapturedWork(lambda arrays: [arrays[0] + 1 + 2], [cupy.ones(3)])
 
 
-@pytest.mark.parametrize("shares", [3, 2**40], ids=["kept", "too large"])
-def test_fit_frees_its_graphs(shares, monkeypatch):
-    monkeypatch.setattr(captured_passes, "_SHARES_OF_MEMORY", shares)
+@pytest.mark.parametrize("spare", [1, 2**40], ids=["kept", "too large"])
+def test_fit_frees_its_graphs(spare, monkeypatch):
+    monkeypatch.setattr(captured_passes, "_SPARE_MEMORY", spare)
     nnlib.load(residual_net(), "gpu").fit(IMAGES, LABELS, epochs=2, batch_size=5, **MOMENTUM)
     assert count_held_bytes() == 0
 
 
 def test_predict_frees_a_graph_that_is_too_large(monkeypatch):
-    monkeypatch.setattr(cuda_graphs, "_SHARES_OF_MEMORY", 2**40)
+    monkeypatch.setattr(cuda_graphs, "_MOST_OF_FREE_MEMORY", 0)
     net = nnlib.load(residual_net(), "gpu")
     for _ in range(3):
         net.predict(IMAGES)

@@ -20,7 +20,7 @@ def test_every_kernel_with_wide_indices_and_in_small_pieces(monkeypatch):
         monkeypatch.setattr(launch, name, launch.LARGE)
     monkeypatch.setattr(convolution, "_WORKSPACE", 3000)
     monkeypatch.setattr(channels, "_ROWS_IN_ONE_STAGE", 3)
-    monkeypatch.setattr(channels, "_MOST_SHARERS", 2)
+    monkeypatch.setattr(channels, "_LARGEST_TEAM", 2)
     monkeypatch.setattr(formulas, "_plan", formulas._plan.__wrapped__)
     monkeypatch.setattr(sampling, "_THREADS", 7)
     host_kernels.launched.clear()

@@ -51,33 +51,45 @@ def load_library() -> Any:
     return library
 
 
-def _describe(stack: Array) -> tuple[int, int, int] | None:
-    """Return how cuBLAS reads the matrices' transposes, its leading dimension, and the step to the next matrix."""
+class _MatrixLayout(NamedTuple):
+    """How cuBLAS, which is column-major, reads the transposes of a stack's matrices."""
+
+    operation: int
+    leading_dimension: int
+    batch_stride: int
+
+
+def _find_layout(stack: Array) -> _MatrixLayout | None:
     count, rows, columns = stack.shape
     to_next, to_row, to_column = (stride // stack.itemsize for stride in stack.strides)
     if to_next < 0 and count > 1:
         return None
     if (to_column == 1 or columns == 1) and (to_row >= columns or rows == 1):
-        return _AS_STORED, to_row if rows > 1 else columns, to_next
+        return _MatrixLayout(_AS_STORED, to_row if rows > 1 else columns, max(to_next, 0))
     if (to_row == 1 or rows == 1) and (to_column >= rows or columns == 1):
-        return _TRANSPOSED, to_column if columns > 1 else rows, to_next
+        return _MatrixLayout(_TRANSPOSED, to_column if columns > 1 else rows, max(to_next, 0))
     return None
 
 
-def _readable(stack: Array) -> tuple[Any, tuple[int, int, int]]:
-    if layout := _describe(stack):
+def _make_readable(stack: Array) -> tuple[Any, _MatrixLayout]:
+    if layout := _find_layout(stack):
         return stack, layout
-    return _readable(namespace(stack).ascontiguousarray(stack))
+    return _make_readable(namespace(stack).ascontiguousarray(stack))
 
 
 def multiply(a: Array, b: Array, out: Any) -> None:
     """Write a @ b into `out`, for three stacks of equally many matrices. The rows of `out` must be contiguous."""
     xp = namespace(a)
-    assert (len(a), *a.shape[1:], b.shape[2]) == (len(b), out.shape[1], b.shape[1], out.shape[2])
+    count, rows, depth = a.shape
+    columns = out.shape[2]
+    assert b.shape == (count, depth, columns)
+    assert out.shape == (count, rows, columns)
     assert a.dtype == b.dtype == out.dtype
-    (left, (left_form, *left_steps)), (right, (right_form, *right_steps)) = _readable(a), _readable(b)
-    out_form, *out_steps = _describe(out) or (None,)
-    assert (out_form, len(out)) == (_AS_STORED, len(a))
+    left, left_layout = _make_readable(a)
+    right, right_layout = _make_readable(b)
+    out_layout = _find_layout(out)
+    assert out_layout
+    assert out_layout.operation == _AS_STORED
     data_type, compute_type, one, zero = _PRECISIONS[a.itemsize]
     library, handle = load_library(), xp.cuda.Device().cublas_handle
     # From the pool, so that a captured graph owns its workspace, and no two streams share one.
@@ -85,11 +97,12 @@ def multiply(a: Array, b: Array, out: Any) -> None:
     status = (
         library.cublasSetStream_v2(handle, xp.cuda.get_current_stream().ptr)
         or library.cublasSetWorkspace_v2(handle, workspace.data.ptr, _WORKSPACE_BYTES)
-        # cuBLAS is column-major, so it computes the transpose.
         or library.cublasGemmStridedBatchedEx_64(
-            handle, right_form, left_form, out.shape[2], out.shape[1], a.shape[2],
-            one, right.data.ptr, data_type, *right_steps, left.data.ptr, data_type, *left_steps,
-            zero, out.data.ptr, data_type, *out_steps, len(a), compute_type, _DEFAULT_ALGORITHM,
+            handle, right_layout.operation, left_layout.operation, columns, rows, depth, one,
+            right.data.ptr, data_type, right_layout.leading_dimension, right_layout.batch_stride,
+            left.data.ptr, data_type, left_layout.leading_dimension, left_layout.batch_stride, zero,
+            out.data.ptr, data_type, out_layout.leading_dimension, out_layout.batch_stride,
+            count, compute_type, _DEFAULT_ALGORITHM,
         )
     )  # fmt: skip
     if status:

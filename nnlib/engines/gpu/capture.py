@@ -10,10 +10,11 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from nnlib.common.arrays import Array, namespace
 
+Results = TypeVar("Results")
 PLAIN_CALLS = 2
 """Before a capture. The first compiles the kernels and fills the caches, and what comes twice does not repay one."""
 
@@ -65,8 +66,8 @@ def _using_new_stream(xp: Any) -> Iterator[Any]:
         previous.use()  # `with` forgets a stream that the caller chose by `use`
 
 
-class CapturedWork:
-    def __init__(self, work: Callable[[list[Array]], list[Array]], examples: Sequence[Array]) -> None:
+class CapturedWork(Generic[Results]):
+    def __init__(self, work: Callable[[list[Array]], Results], examples: Sequence[Array]) -> None:
         """Capture `work` for inputs like `examples`. Nothing is computed yet."""
         xp = namespace(examples[0])
         device = xp.cuda.Device()
@@ -80,7 +81,7 @@ class CapturedWork:
                 self._inputs = [xp.empty_like(x) for x in examples]
                 stream.begin_capture()
                 try:
-                    self._outputs = work(self._inputs)
+                    self.results = work(self._inputs)
                 finally:
                     self._graph = stream.end_capture()
         except (RuntimeError, MemoryError) as error:
@@ -96,9 +97,9 @@ class CapturedWork:
         pairs = zip(inputs, self._inputs, strict=True)
         return all(type(x) is type(own) and x.shape == own.shape and x.dtype == own.dtype for x, own in pairs)
 
-    def replay(self, inputs: Sequence[Array]) -> list[Array]:
+    def replay(self, inputs: Sequence[Array]) -> Results:
         """Run on the current stream. The results are the graph's own arrays, which the next call overwrites."""
         for x, own in zip(inputs, self._inputs, strict=True):
             own[...] = x
         self._graph.launch()
-        return self._outputs
+        return self.results

@@ -17,6 +17,7 @@ OPTIONS = ("--std=c++17",)
 GENERATED_OPTIONS = (*OPTIONS, "--fmad=false")
 """A chain of layers then rounds as the layers do one by one."""
 BLOCK = 256
+PACK_BYTES = 16
 _INT32_LIMIT = 2**29
 """Below it, a sum of four indices fits an int."""
 _SIZE = np.dtype([("value", "int64"), ("multiplier", "uint32"), ("shift", "uint32")])
@@ -130,7 +131,8 @@ def _convert(name: str, largest: int, width: int, arguments: Sequence[Any]) -> t
         else:
             passed[place] = as_struct(value, "uint64") if kind in _STRUCTS_OF_WORDS else _pack_reals(value, dtype)
     assert like is not None
-    return namespace(like), choose_build(dtype, largest, width % PACKED.lanes == addresses % 16 == 0), passed
+    can_pack = width % PACKED.lanes == 0 and addresses % PACK_BYTES == 0
+    return namespace(like), choose_build(dtype, largest, can_pack), passed
 
 
 def launch(name: str, values: int, width: int, *arguments: Any) -> None:

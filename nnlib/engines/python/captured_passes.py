@@ -16,8 +16,8 @@ from nnlib.engines.gpu.tuned.sampling import CapturedGenerator
 from nnlib.engines.python.passes import TrainingPasses
 from nnlib.training.plan import Plan
 
-_SHARES_OF_MEMORY = 3
-"""The graphs may hold one of so many parts of the device's memory. A batch of another shape needs as much again."""
+_SPARE_MEMORY = 1.5
+"""What must stay free, as a multiple of what the graphs hold: a batch of another shape runs beside them."""
 
 
 class _CapturedStep:
@@ -29,32 +29,29 @@ class _CapturedStep:
         self._copied = dict(p)
         self._rng = CapturedGenerator(xp)
 
-        def forward(arrays: list[Array]) -> list[Array]:
-            self._heads, self.tensors = passes.forward(self.params, arrays, self._rng)
-            return []
-
-        def backward(arrays: list[Array]) -> list[Array]:
-            gradients = passes.backward(self.params, self.tensors, dict(zip(self._heads, arrays, strict=True)))
-            self._gradients = {name: xp.asarray(gradient, order="C") for name, gradient in gradients.items()}
-            return []
-
-        self.forward_work = CapturedWork(forward, inputs)
-        if self._rng.has_drawn_on_host or not all(map(is_on_gpu, self._heads.values())):
+        self.forward_work = CapturedWork(lambda arrays: passes.forward(self.params, arrays, self._rng), inputs)
+        heads, self.tensors = self.forward_work.results
+        if self._rng.has_drawn_on_host or not all(map(is_on_gpu, heads.values())):
             raise CaptureError
-        self._backward_work = CapturedWork(backward, [xp.empty(y.shape, "float32") for y in self._heads.values()])
-        if self.forward_work.bytes + self._backward_work.bytes > xp.cuda.Device().mem_info[1] // _SHARES_OF_MEMORY:
+
+        def backward(dheads: list[Array]) -> dict[str, Array]:
+            gradients = passes.backward(self.params, self.tensors, dict(zip(heads, dheads, strict=True)))
+            return {name: xp.asarray(gradient, order="C") for name, gradient in gradients.items()}
+
+        self._backward_work = CapturedWork(backward, [xp.empty(y.shape, "float32") for y in heads.values()])
+        if _SPARE_MEMORY * (self.forward_work.bytes + self._backward_work.bytes) > xp.cuda.Device().mem_info[0]:
             raise CaptureError
 
     def forward(self, p: Mapping[str, Array], inputs: Sequence[Array], rng: Generator) -> dict[str, Array]:
         copy_each([(own, p[name]) for name, own in self.params.items() if p[name] is not self._copied[name]])
         self._copied = dict(p)
         self._rng.follow(rng)
-        self.forward_work.replay(inputs)
-        return dict(self._heads)
+        heads, _ = self.forward_work.replay(inputs)
+        return dict(heads)
 
     def backward(self, dheads: Mapping[str, Array]) -> dict[str, Array]:
-        self._backward_work.replay([dheads[name] for name in self._heads])
-        return dict(self._gradients)
+        heads, _ = self.forward_work.results
+        return dict(self._backward_work.replay([dheads[name] for name in heads]))
 
 
 class CapturedPasses(TrainingPasses):

@@ -15,15 +15,15 @@ from nnlib.engines.python.layer_calls import NodeCall, Values, may_record, run_c
 from nnlib.graph import Tensor
 
 _MOST_SHAPES = 8
-_SHARES_OF_MEMORY = 64
-"""The graphs for one shape may hold one of so many parts of the device's memory."""
+_MOST_OF_FREE_MEMORY = 1 / 32
+"""What the graphs for one shape may hold."""
 
 
 class _CapturedCalls(NamedTuple):
     inputs: list[Tensor]
     outputs: list[Tensor]
     dropped: list[Tensor]
-    work: CapturedWork
+    work: CapturedWork[list[Array]]
 
     def play(self, values: Values) -> bool:
         """Return False, and change nothing, if a layer before has given other arrays this time."""
@@ -42,7 +42,7 @@ class _CapturedCalls(NamedTuple):
 @dataclass
 class _ShapeHistory:
     calls: int = 0
-    stretches: list[tuple[Sequence[NodeCall], _CapturedCalls | None]] | None = None
+    segments: list[tuple[Sequence[NodeCall], _CapturedCalls | None]] | None = None
 
 
 class CudaGraphs:
@@ -55,28 +55,28 @@ class CudaGraphs:
 
     def run(self, values: Values, shapes: Hashable) -> None:
         history = self._find_history(shapes)
-        if history.stretches:
-            for calls, captured in history.stretches:
-                _run_stretch(calls, captured, values)
+        if history.segments:
+            for calls, captured in history.segments:
+                _run_segment(calls, captured, values)
         elif history.calls < PLAIN_CALLS:
             run_calls(self._calls, values)
             history.calls += 1
         else:
-            history.stretches = list(self._capture_and_run(values))
+            history.segments = list(self._capture_and_run(values))
 
     def _capture_and_run(self, values: Values) -> Iterator[tuple[Sequence[NodeCall], _CapturedCalls | None]]:
         taken = 0
-        for is_recordable, stretch in itertools.groupby(self._calls, may_record):
-            calls = list(stretch)
+        for is_recordable, segment in itertools.groupby(self._calls, may_record):
+            calls = list(segment)
             captured = self._capture(calls, values) if is_recordable else None
             if captured:
                 device = namespace(values[captured.inputs[0]]).cuda.Device()
-                if taken + captured.work.bytes > device.mem_info[1] // _SHARES_OF_MEMORY:
+                if taken + captured.work.bytes > device.mem_info[0] * _MOST_OF_FREE_MEMORY:
                     captured = None
                 else:
                     taken += captured.work.bytes
             free_retired_pools()  # if it was refused, the plain calls need that memory
-            _run_stretch(calls, captured, values)
+            _run_segment(calls, captured, values)
             yield calls, captured
 
     def _capture(self, calls: Sequence[NodeCall], values: Values) -> _CapturedCalls | None:
@@ -100,6 +100,6 @@ class CudaGraphs:
         return _CapturedCalls(inputs, outputs, [x for x in inputs if x in dead], captured)
 
 
-def _run_stretch(calls: Sequence[NodeCall], captured: _CapturedCalls | None, values: Values) -> None:
+def _run_segment(calls: Sequence[NodeCall], captured: _CapturedCalls | None, values: Values) -> None:
     if not (captured and captured.play(values)):
         run_calls(calls, values)

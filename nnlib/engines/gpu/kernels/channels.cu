@@ -1,24 +1,24 @@
 // Sums over rows, and batch normalisation's other steps, on (samples, rows, channels).
 //
 // A sum runs in double precision, in one stage or two. In the first, chunk c adds up the rows c, c + chunks and so on,
-// so that neighbouring threads read neighbouring memory. In each, `sharers` threads of a block share one sum.
+// so that neighbouring threads read neighbouring memory. In each, a team of a block's threads takes one sum.
 
 using Wide = Lanes<double>;
 
-// Which sum a thread works on, and as which of its sharers.
-struct Share {
-    Index sum;
-    int turn, spacing;
+// Which sum a thread works on, and its rank in that sum's team.
+struct BlockSum {
+    Index index;
+    int rank, spacing;
     bool is_needed;
 
-    __device__ Share(const Size& threads, const Size& sharers) {
-        spacing = (int)quotient(BLOCK, sharers);
-        turn = threadIdx.x / spacing;
-        sum = (Index)blockIdx.x * spacing + threadIdx.x % spacing;
-        is_needed = sum * sharers < threads;
+    __device__ BlockSum(const Size& threads, const Size& team_size) {
+        spacing = (int)quotient(BLOCK, team_size);
+        rank = threadIdx.x / spacing;
+        index = (Index)blockIdx.x * spacing + threadIdx.x % spacing;
+        is_needed = index * team_size < threads;
     }
 
-    // The first sharer gets the total.
+    // The thread of rank 0 gets the total.
     __device__ Wide join(Wide own) const {
         __shared__ Wide parts[BLOCK];
         for (int distance = BLOCK / 2; distance >= spacing; distance /= 2) {
@@ -47,15 +47,15 @@ __device__ inline void finish_sums(Index i, Wide first, Wide second, const Pack*
 // Sum a - origin into `sums`, and its products with b - b_center into `products`. If there is a second stage, they go
 // into `partial` first: (samples, chunks, channels), twice if there are products.
 KERNEL sum_terms(Size threads, Size packs, const Pack* a, const Pack* origin, const Pack* b, const Pack* b_center,
-                 Lanes<double>* partial, Pack* sums, Pack* products, Size rows, Size chunks, Size sharers,
+                 Lanes<double>* partial, Pack* sums, Pack* products, Size rows, Size chunks, Size team_size,
                  Size divisor) {
-    Share share(threads, sharers);
-    Index sample = share.sum, pack = pop_digit(sample, packs), chunk = pop_digit(sample, chunks);
+    BlockSum team(threads, team_size);
+    Index sample = team.index, pack = pop_digit(sample, packs), chunk = pop_digit(sample, chunks);
     Wide first = splat(0.0), second = splat(0.0);
-    if (share.is_needed) {
+    if (team.is_needed) {
         Pack from_a = load_or(origin, pack, 0), from_b = load_or(b_center, pack, 0);
 #pragma unroll 4
-        for (Index row = chunk + share.turn * chunks; row < rows; row += chunks * sharers) {
+        for (Index row = chunk + team.rank * chunks; row < rows; row += chunks * team_size) {
             Index place = (sample * rows + row) * packs + pack;
             Pack term = a[place], factor = load_or(b, place, 0);
             EACH(k) {
@@ -65,28 +65,28 @@ KERNEL sum_terms(Size threads, Size packs, const Pack* a, const Pack* origin, co
             }
         }
     }
-    first = share.join(first);
-    if (products) second = share.join(second);
-    if (share.turn || !share.is_needed) return;
-    if (!partial) return finish_sums(share.sum, first, second, origin, sums, products, divisor);
-    partial[share.sum] = first;
-    if (products) partial[quotient(threads, sharers) + share.sum] = second;
+    first = team.join(first);
+    if (products) second = team.join(second);
+    if (team.rank || !team.is_needed) return;
+    if (!partial) return finish_sums(team.index, first, second, origin, sums, products, divisor);
+    partial[team.index] = first;
+    if (products) partial[quotient(threads, team_size) + team.index] = second;
 }
 
 KERNEL sum_partials(Size threads, Size packs, const Lanes<double>* partial, const Pack* origin, Pack* sums,
-                    Pack* products, Size chunks, Size sharers, Size divisor) {
-    Share share(threads, sharers);
-    Index sample = share.sum, pack = pop_digit(sample, packs), half = quotient(threads, sharers) * chunks;
+                    Pack* products, Size chunks, Size team_size, Size divisor) {
+    BlockSum team(threads, team_size);
+    Index sample = team.index, pack = pop_digit(sample, packs), half = quotient(threads, team_size) * chunks;
     Wide first = splat(0.0), second = splat(0.0);
 #pragma unroll 4
-    for (Index chunk = share.turn; share.is_needed && chunk < chunks; chunk += sharers) {
+    for (Index chunk = team.rank; team.is_needed && chunk < chunks; chunk += team_size) {
         Index place = (sample * chunks + chunk) * packs + pack;
         Wide term = partial[place], product = products ? partial[half + place] : splat(0.0);
         EACH(k) first[k] += term[k], second[k] += product[k];
     }
-    first = share.join(first);
-    if (products) second = share.join(second);
-    if (share.is_needed && !share.turn) finish_sums(share.sum, first, second, origin, sums, products, divisor);
+    first = team.join(first);
+    if (products) second = team.join(second);
+    if (team.is_needed && !team.rank) finish_sums(team.index, first, second, origin, sums, products, divisor);
 }
 
 // y = (x - center) * gain + shift + other * other_gain

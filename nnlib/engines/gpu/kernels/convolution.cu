@@ -16,7 +16,7 @@ struct ProductSizes {
 };
 
 // A window's first cell, or the way from there to one channel of a tap. Their sum is a place in the image.
-struct Reach {
+struct Displacement {
     Offset offset;  // unsigned, since that of padding may wrap around
     Index z, y, x;
 };
@@ -26,14 +26,14 @@ __device__ inline Offset offset_of(Index sample, Index z, Index y, Index x, cons
     return pixel * (Offset)(n.groups * n.channels);
 }
 
-__device__ inline Reach reach_window(Index position, const Windows& w, const ProductSizes& n) {
+__device__ inline Displacement locate_window(Index position, const Windows& w, const ProductSizes& n) {
     Index x = pop_digit(position, w.x.count) * w.x.stride - w.x.before;
     Index y = pop_digit(position, w.y.count) * w.y.stride - w.y.before;
     Index z = pop_digit(position, w.z.count) * w.z.stride - w.z.before;
     return {offset_of(position, z, y, x, w, n), z, y, x};
 }
 
-__device__ inline Reach reach_tap(Index tap, const Windows& w, const ProductSizes& n) {
+__device__ inline Displacement locate_tap(Index tap, const Windows& w, const ProductSizes& n) {
     Index channel = pop_digit(tap, n.channels);
     Index x = pop_digit(tap, w.x.window) * w.x.dilation, y = pop_digit(tap, w.y.window) * w.y.dilation;
     Index z = tap * w.z.dilation;
@@ -46,29 +46,29 @@ __device__ inline bool is_within(Index cell, const Axis& axis) { return (Offset)
 // along the depth, or if TRANSPOSED along the rows.
 template <bool TRANSPOSED>
 struct WindowReader {
-    static constexpr int DEPTHS = TRANSPOSED ? TILE_DEPTH : TILE_DEPTH / LANES, SHARERS = THREADS / DEPTHS;
-    static constexpr int ROW_STEP = TRANSPOSED ? SHARERS * LANES : SHARERS, LOADS = TILE_ROWS / ROW_STEP;
+    static constexpr int DEPTHS = TRANSPOSED ? TILE_DEPTH : TILE_DEPTH / LANES, PER_DEPTH = THREADS / DEPTHS;
+    static constexpr int ROW_STEP = TRANSPOSED ? PER_DEPTH * LANES : PER_DEPTH, LOADS = TILE_ROWS / ROW_STEP;
     static_assert(LOADS * ROW_STEP == TILE_ROWS, "the threads must share a tile evenly");
 
     int depth, row;
-    Reach reaches[LOADS];
+    Displacement row_places[LOADS];
     Pack packs[LOADS];
 
     __device__ WindowReader(Index first_row, Index group, const Windows& w, const ProductSizes& n) {
-        depth = TRANSPOSED ? threadIdx.x / SHARERS : threadIdx.x % DEPTHS * LANES;
-        row = TRANSPOSED ? threadIdx.x % SHARERS * LANES : threadIdx.x / DEPTHS;
+        depth = TRANSPOSED ? threadIdx.x / PER_DEPTH : threadIdx.x % DEPTHS * LANES;
+        row = TRANSPOSED ? threadIdx.x % PER_DEPTH * LANES : threadIdx.x / DEPTHS;
         UNROLLED(j, LOADS) {
             // A row past the end repeats the last, and its sums are not written.
             Index own = min_index(first_row + row + j * ROW_STEP, n.rows - (TRANSPOSED ? LANES : 1));
-            reaches[j] = TRANSPOSED ? reach_tap(own, w, n) : reach_window(own, w, n);
-            reaches[j].offset += group * n.channels;
+            row_places[j] = TRANSPOSED ? locate_tap(own, w, n) : locate_window(own, w, n);
+            row_places[j].offset += group * n.channels;
         }
     }
 
     __device__ void load(const Pack* x, Index start, Index stop, const Windows& w, const ProductSizes& n) {
-        Reach a = TRANSPOSED ? reach_window(start + depth, w, n) : reach_tap(start + depth, w, n);
+        Displacement a = TRANSPOSED ? locate_window(start + depth, w, n) : locate_tap(start + depth, w, n);
         UNROLLED(j, LOADS) {
-            Reach b = reaches[j];
+            Displacement b = row_places[j];
             bool is_cell = is_within(a.z + b.z, w.z) & is_within(a.y + b.y, w.y) & is_within(a.x + b.x, w.x);
             packs[j] = splat<Real>(0);
             if (is_cell & (start + depth < stop)) packs[j] = *(const Pack*)((const Real*)x + (a.offset + b.offset));

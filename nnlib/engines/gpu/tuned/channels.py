@@ -9,14 +9,16 @@ from nnlib.engines.gpu.tuned.shapes import empty
 from nnlib.reference import channels as reference
 from nnlib.reference import sums
 
-_MOST_SHARERS, _MOST_CHUNKS = 32, 2048
+_LARGEST_TEAM, _MOST_CHUNKS = 32, 2048
 _FEWEST_ROWS_PER_THREAD, _ROWS_IN_ONE_STAGE = 8, 1024
 _BUSY_THREADS = 2**19
 """A thread may take four channels, and an H100 holds 270,000 threads."""
 
 
-def _count_sharers(rows: int) -> int:
-    return min(1 << (rows // _FEWEST_ROWS_PER_THREAD).bit_length() >> 1, _MOST_SHARERS) or 1
+def _choose_team_size(rows: int) -> int:
+    """Return how many threads of a block take one sum together: a power of two."""
+    useful = min(max(rows // _FEWEST_ROWS_PER_THREAD, 1), _LARGEST_TEAM)
+    return 2 ** (useful.bit_length() - 1)
 
 
 def sum_rows(
@@ -32,20 +34,22 @@ def sum_rows(
     """
     channels = x.shape[-1]
     rows = x.size // (samples * channels)
-    sharers = _count_sharers(rows)
+    team_size = _choose_team_size(rows)
     chunks = 1
     if rows > _ROWS_IN_ONE_STAGE:
-        filling = _BUSY_THREADS // (samples * channels * sharers)
-        chunks = max(min(filling, rows // (sharers * _FEWEST_ROWS_PER_THREAD), _MOST_CHUNKS), 1)
+        filling = _BUSY_THREADS // (samples * channels * team_size)
+        chunks = max(min(filling, rows // (team_size * _FEWEST_ROWS_PER_THREAD), _MOST_CHUNKS), 1)
     sums = empty(x, (samples, channels))
     products = None if origin is None and factor[0] is None else empty(x, sums.shape)
     partial = None if chunks == 1 else empty(x, (1 if products is None else 2, samples, chunks, channels), "float64")
     terms = x, origin, *factor
-    threads = sums.size * chunks * sharers
-    launch("sum_terms", threads, channels, *terms, partial, sums, products, rows, chunks, sharers, divisor)
+    threads = sums.size * chunks * team_size
+    launch("sum_terms", threads, channels, *terms, partial, sums, products, rows, chunks, team_size, divisor)
     if partial is not None:
-        sharers = _count_sharers(chunks * _FEWEST_ROWS_PER_THREAD // 2)
-        launch("sum_partials", sums.size * sharers, channels, partial, origin, sums, products, chunks, sharers, divisor)
+        team_size = _choose_team_size(chunks * _FEWEST_ROWS_PER_THREAD // 2)
+        launch(
+            "sum_partials", sums.size * team_size, channels, partial, origin, sums, products, chunks, team_size, divisor
+        )
     return sums, products
 
 

@@ -49,7 +49,7 @@ def evaluate(x: Array, formula: BoundFormula, *others: Array) -> Any:
 
 def _run(formula: BoundFormula, arrays: tuple[Array, ...], shape: ArrayShape) -> Any:
     starts: list[Any] = [x.data for x in arrays]
-    is_aligned = not any([start.ptr % 16 for start in starts])  # noqa: C419, since a list is faster
+    is_aligned = not any([start.ptr % launch.PACK_BYTES for start in starts])  # noqa: C419, since a list is faster
     plan = _plan(formula, arrays[0].dtype, is_aligned, shape, *[(x.shape, x.strides) for x in arrays])
     if plan is None:
         return NotImplemented

@@ -39,8 +39,8 @@ class _Layer:
         self._shape = steps.x.shape[1], steps.units
         self._factors = tuple(map(self._contiguous, (steps.is_unmasked, steps.carry, cell.dropout_mask)))
         self._parts = cell.kernel_parts()
-        turns = -(-steps.x.shape[1] // count_multiprocessors(steps.x))
-        self._multiplies_itself = turns * cell.kernel.size <= _MOST_WEIGHTS_READ
+        waves = -(-steps.x.shape[1] // count_multiprocessors(steps.x))
+        self._multiplies_itself = waves * cell.kernel.size <= _MOST_WEIGHTS_READ
 
     def forward(self, keeps_records: bool) -> tuple[Array, States, _StepRecords]:
         """Return h after every step, the last states, and the records. Unless they are kept, those are of one step."""

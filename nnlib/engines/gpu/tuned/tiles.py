@@ -73,8 +73,8 @@ def cut_product(shape: ProductShape, tile: Tile, slices: int) -> Tiling:
 
 def _estimate_time(shape: ProductShape, tiling: Tiling, multiprocessors: int) -> float:
     tile = tiling.tile
-    turns = max(-(-tiling.blocks // multiprocessors), 0.75 * tile.resident_blocks)
-    multiplying = turns * tile.rows * tile.columns * (tiling.sizes[-1] + 32) / tile.speed
+    waves = max(-(-tiling.blocks // multiprocessors), 0.75 * tile.resident_blocks)
+    multiplying = waves * tile.rows * tile.columns * (tiling.sizes[-1] + 32) / tile.speed
     joining = 300_000 + tiling.slices * shape.rows * shape.columns * shape.groups * 0.5
     return multiplying + (joining if tiling.slices > 1 else 0)
 
@@ -86,7 +86,7 @@ def _choose_tiling(shape: ProductShape, is_packed: bool, multiprocessors: int) -
     tilings = []
     for tile in TILES if is_packed else UNPACKED_TILES:
         tiles = cut_product(shape, tile, 1).blocks
-        counts = {1, 2, 3, 4, *(max(turns * multiprocessors // tiles, 1) for turns in (1, 2, 3, 4, 6, 8))}
+        counts = {1, 2, 3, 4, *(max(waves * multiprocessors // tiles, 1) for waves in (1, 2, 3, 4, 6, 8))}
         tilings += [cut_product(shape, tile, min(count, most_slices)) for count in sorted(counts)]
     return min(tilings, key=lambda tiling: _estimate_time(shape, tiling, multiprocessors))
 
