@@ -28,7 +28,7 @@ __all__ = [
 
 LOW = 1e-7
 HIGH = 1 - 2**-23  # 1 - 1e-7, as float32 holds it
-_MIN_LIKELIHOOD = 1e-20
+MIN_LIKELIHOOD = 1e-20
 
 
 def clip_probabilities(x: Array) -> Array:
@@ -244,9 +244,9 @@ def negative_log_likelihood(x: Array, labels: Array) -> Array:
     """Return the mean of -log(max(probability of the label, 1e-20)). Each sample of x is one distribution."""
     xp = namespace(x)
     likelihoods = (x * mark_labels(labels, x)).reshape(len(x), -1).sum(1)
-    return reduce_terms(-xp.log(xp.maximum(likelihoods, _MIN_LIKELIHOOD)), "batch")
+    return reduce_terms(-xp.log(xp.maximum(likelihoods, MIN_LIKELIHOOD)), "batch")
 
 
 def negative_log_likelihood_backward(dout: Array, x: Array, labels: Array) -> Array:
     """Return dx, the gradient of `negative_log_likelihood`."""
-    return mark_labels(labels, x) / namespace(x).maximum(x, _MIN_LIKELIHOOD) * (-dout / len(x))
+    return mark_labels(labels, x) / namespace(x).maximum(x, MIN_LIKELIHOOD) * (-dout / len(x))
