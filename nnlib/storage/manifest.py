@@ -164,6 +164,8 @@ class Manifest:
     """For each nested model, the layers in it that have parameters."""
     output_types: dict[str, DType] = field(default_factory=dict)
     """Of the outputs that are not floats."""
+    narrow_integers: dict[str, str] = field(default_factory=dict)
+    """Of the integer inputs and outputs that are not int64 in the source, their type there, such as "int32"."""
     input_keys: Keys = field(default_factory=Keys)
     output_keys: Keys = field(default_factory=Keys)
     detections: tuple[str, ...] = ()

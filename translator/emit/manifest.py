@@ -43,6 +43,7 @@ def build_manifest(model: Model) -> Manifest:
         output_keys=model.output_keys,
         single_scores=classify_single_scores(model),
         output_types={name: y.dtype for name, y in graph.outputs.items() if y.dtype is not DType.FLOAT},
+        narrow_integers=model.narrow_integers,
         states={name: _describe_state(x) for name, x in graph.states.items()},
         streams=model.streams,
         validates_apart=model.validates_apart,

@@ -3,7 +3,7 @@
 The graph computes in int64, so arithmetic that Keras does in a narrower type must stay within that type's range.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,10 @@ class IntegerTypes:
             self.types[tensor] = saved_type
             return tensor
         return Tensor(name, shape, dtype=_OTHER_TYPES.get(str(saved_type), DType.FLOAT))
+
+    def find_narrow(self, tensors: Mapping[str, Tensor]) -> dict[str, str]:
+        """Return the types of those that are integers other than int64."""
+        return {name: self.types[x] for name, x in tensors.items() if self.types.get(x, "int64") != "int64"}
 
     def guard(self, call: Call, arguments: Iterable[Any], nodes: Sequence[Node], y: Any, is_bare: bool) -> Any:
         """Record the type of a call's result, and return it, with a range check if `nodes` can overflow."""

@@ -134,6 +134,7 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
             name: Input(x.shape, channels_last, labels=x in labels, dtype=x.dtype)
             for name, x in graph.hide_states().inputs.items()
         },
+        narrow_integers=lowering.integers.find_narrow(graph.outputs | graph.inputs),
         input_keys=read_keys(file.config or {}, "input_layers", list(flat.inputs), list(graph.inputs)),
         output_keys=read_keys(
             file.config or {}, "output_layers", list(flat.outputs), [] if request.outputs else list(outputs)

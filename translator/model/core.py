@@ -72,6 +72,8 @@ class Model:
     """For each nested model, the names of the layers in it."""
     source_code: dict[str, Sequence[str]] = field(default_factory=dict)
     """By layer, the lines of its own code, as that of a Lambda. They may hold any character."""
+    narrow_integers: dict[str, str] = field(default_factory=dict)
+    """As in the manifest."""
     input_keys: Keys = field(default_factory=Keys)
     output_keys: Keys = field(default_factory=Keys)
     is_behind_preprocessing: bool = False

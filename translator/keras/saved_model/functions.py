@@ -45,6 +45,10 @@ class ConcreteFunction:
         """For each tensor that it returns, its key if it is in a dict."""
         return [key for key, spec in iter_leaves(self.results) if isinstance(spec, TensorSpec)]
 
+    @property
+    def output_types(self) -> list[str]:
+        return [spec.dtype for _, spec in iter_leaves(self.results) if isinstance(spec, TensorSpec)]
+
 
 @dataclass(frozen=True)
 class Modes:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from nnlib.graph import Graph, Tensor, UniqueNames, ops
+from nnlib.layers.casts import INTEGER_TYPES
 from nnlib.storage import Keys
 from translator.common.errors import TranslationError, refuse_layers
 from translator.keras import reader
@@ -189,6 +190,10 @@ class _WholeTrace(_Reading):
             raise
         model.input_keys = entry_points.find_input_keys(self._saved, entry, list(inputs), list(model.inputs))
         model.output_keys = Keys()  # those of the config name its only layer
+        types = zip(entry.outputs, entry.modes.inference.output_types, strict=True)
+        model.narrow_integers |= {
+            key: kind for key, kind in types if kind in INTEGER_TYPES and key in model.graph.outputs
+        }
         self._complete(model)
         return model
 
