@@ -1,15 +1,16 @@
 """Reading a folder's edited model.py into a model, as the other readers do a framework's file."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from types import ModuleType
 
 import numpy as np
 
 from nnlib.engines.python.passes import TRAINING_PASSES, VALIDATION_PASSES, choose_function
-from nnlib.engines.python.traced_script import trace_passes
-from nnlib.graph import UniqueNames
-from nnlib.graph.tracing import MisfitError, ScriptFaultError, ScriptTrace, UntraceableError, find_differences
+from nnlib.engines.python.traced_script import make_inputs, trace_passes
+from nnlib.graph import Graph, UniqueNames
+from nnlib.graph.tracing import MisfitError, ScriptFaultError, ScriptTrace, UntraceableError, find_differences, trace
 from nnlib.storage import Keys, Manifest
 from nnlib.training import Training
 from translator.common.errors import TranslationError
@@ -22,8 +23,7 @@ def read_script(script: ModuleType, manifest: Manifest, params: ScriptParams) ->
     """Return the model that the script states, and its passes. All that they do not say is as in `manifest`."""
     passes = _trace(script, manifest, params)
     graph = passes["forward"].graph
-    for name, state in graph.states.items():
-        state.saved = np.array(manifest.states[name].saved) if manifest.states[name].saved else None
+    _restore_states(graph, manifest)
     outputs = list(graph.hide_states().outputs)
     model = Model(
         manifest.name,
@@ -34,6 +34,7 @@ def read_script(script: ModuleType, manifest: Manifest, params: ScriptParams) ->
         weights_origin="",
         cannot_train=manifest.cannot_train,
         submodels={name: list(layers) for name, layers in manifest.submodels.items()},
+        narrow_integers=manifest.narrow_integers,
         input_keys=manifest.input_keys,
         output_keys=manifest.output_keys if outputs == list(manifest.outputs) else Keys(),
         streams=manifest.streams,
@@ -50,33 +51,60 @@ def read_script(script: ModuleType, manifest: Manifest, params: ScriptParams) ->
     return model, passes
 
 
-def _trace(script: ModuleType, manifest: Manifest, params: ScriptParams) -> dict[str, ScriptTrace]:
-    assert manifest.generated
+def read_forward(script: ModuleType, manifest: Manifest, params: ScriptParams) -> Graph:
+    """Return what `forward` computes in inference. That is all that a script of format 1 has in common with others."""
+    _check_has_forward(script)
+    with _explaining_faults("ONNX can be written only for calls of nnlib's layers, and for + - * / and **"):
+        traced = trace(script.forward, make_inputs(manifest, with_targets=False), params.find, refit=params.refit)
+    graph = _name_pass("forward", traced, manifest).graph
+    _restore_states(graph, manifest)
+    return graph
+
+
+def _restore_states(graph: Graph, manifest: Manifest) -> None:
+    for name, state in graph.states.items():
+        state.saved = np.array(manifest.states[name].saved) if manifest.states[name].saved else None
+
+
+def _check_has_forward(script: ModuleType) -> None:
+    if not hasattr(script, "forward"):
+        raise TranslationError("it has no function `forward`")
+
+
+@contextlib.contextmanager
+def _explaining_faults(if_untraceable: str) -> Iterator[None]:
     try:
-        passes = trace_passes(script, manifest, params.find, params.refit)
+        yield
     except MisfitError as error:
         raise TranslationError(f"{error}. To start a layer afresh in another size, give --fresh LAYER") from error
     except ScriptFaultError as error:
         raise TranslationError(str(error)) from error
     except UntraceableError as error:
-        raise TranslationError(
-            f"{error}. Gradients and DML can be written only for calls of nnlib's layers, and for + - * / and **. Use "
-            "those, or edit `backward` by hand"
-        ) from error
-    if "forward" not in passes:
-        raise TranslationError("it has no function `forward`")
+        raise TranslationError(f"{error}. {if_untraceable}") from error
+
+
+def _trace(script: ModuleType, manifest: Manifest, params: ScriptParams) -> dict[str, ScriptTrace]:
+    assert manifest.generated
+    with _explaining_faults(
+        "Gradients and DML can be written only for calls of nnlib's layers, and for + - * / and **. Use those, or edit "
+        "`backward` by hand"
+    ):
+        passes = trace_passes(script, manifest, params.find, params.refit)
+    _check_has_forward(script)
     if new := [name for name in find_differences(passes.values()) if name not in manifest.generated.differences]:
         raise TranslationError(
             f"{' and '.join(passes)} state some layers twice, and now differ at t.{new[0]}. Make the edit in each"
         )
+    return {name: _name_pass(name, each, manifest) for name, each in passes.items()}
+
+
+def _name_pass(name: str, traced: ScriptTrace, manifest: Manifest) -> ScriptTrace:
     states = [state.output for state in manifest.states.values()]
     heads = list(manifest.fitting.heads) if manifest.fitting else []
-    named = {}
-    for name, each in passes.items():
-        known = heads if "loss" in name else [*manifest.outputs, *states]
-        keys = manifest.generated.outputs.get(name, ("",) * len(known))
-        named[name] = _name_outputs(each, dict(zip(known, keys, strict=True)))
-    if states and list(named["forward"].graph.outputs)[1:][-len(states) :] != states:
+    known = heads if "loss" in name else [*manifest.outputs, *states]
+    keys = manifest.generated.outputs.get(name) if manifest.generated else None
+    named = _name_outputs(traced, dict(zip(known, keys or ("",) * len(known), strict=True)))
+    if name == "forward" and states and list(named.graph.outputs)[1:][-len(states) :] != states:
         raise TranslationError(f"`forward` must return at least one output, and then its states {states}")
     return named
 

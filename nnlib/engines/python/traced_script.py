@@ -15,13 +15,13 @@ def trace_passes(
     """Return the trace of each pass that the script has, or raise UntraceableError. They share their parameters."""
     find_once = functools.cache(find_param)
     return {
-        name: trace_both_modes(getattr(script, name), _make_inputs(manifest, "loss" in name), find_once, refit)
+        name: trace_both_modes(getattr(script, name), make_inputs(manifest, "loss" in name), find_once, refit)
         for name in PASSES
         if hasattr(script, name)
     }
 
 
-def _make_inputs(manifest: Manifest, with_targets: bool) -> dict[str, Tensor]:
+def make_inputs(manifest: Manifest, with_targets: bool) -> dict[str, Tensor]:
     inputs = {name: Tensor(name, spec.shape, dtype=spec.dtype) for name, spec in manifest.inputs.items()}
     for name, state in manifest.states.items():
         inputs[name] = StateInput(name, state.shape, layer=name, output=state.output)

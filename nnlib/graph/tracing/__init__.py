@@ -13,5 +13,6 @@ from nnlib.graph.tracing.tracer import (
     ScriptTrace,
     UntraceableError,
     make_param,
+    trace,
     trace_function,
 )
