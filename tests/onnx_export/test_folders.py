@@ -13,7 +13,9 @@ import nnlib
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, normal, translated
 from tests.support.editing import ACTIVATION, FIT, X, Y, edit, small_folder
-from tests.support.keras_oracle import chain, keras, randomize, saved, tf_keras
+from tests.support.keras_oracle import chain, keras, randomize, saved, tf, tf_keras
+from tests.support.onnx_runs import count_nodes, exported
+from tests.support.released import copied, every_released
 from tests.support.training import XAVIER
 from translator import TranslationError, export, translate
 from translator.cli import keras2dml, nn2dml
@@ -21,18 +23,6 @@ from translator.onnx import exporting
 from translator.onnx.table import SPELLINGS
 
 layers = keras.layers
-
-
-def exported(model=None):
-    if model is not None:
-        translated(saved(randomize(model), "model.keras"))
-    assert "it gives the CPU engine's outputs" in export("out", "out.onnx", force=True).summary
-    onnx.checker.check_model("out.onnx", full_check=True)
-    return onnxruntime.InferenceSession("out.onnx")
-
-
-def count_nodes(kind):
-    return sum(node.op_type == kind for node in onnx.load("out.onnx").graph.node)
 
 
 def test_a_u_net_keeps_its_names_and_free_sizes_and_transposes_only_at_its_edges():
@@ -56,7 +46,7 @@ def test_a_text_model(is_masked):
         layers.Embedding(7, 4, mask_zero=is_masked)(tokens)
     )
     model = tf_keras.Model(tokens, layers.GRU(2)(layers.LayerNormalization()(steps)))
-    x = np.array([[1, 2, 3, 0, 0], [0, 6, 0, 5, 4]])
+    x = np.array([[1, 2, 3, 0, 0], [0, 6, 0, 5, 4]], "int32")
     assert_close(exported(model).run(None, {"tokens": x})[0], model(x))
     native = [count_nodes(kind) for kind in ("LSTM", "GRU", "LayerNormalization", "MatMul")]
     assert native == ([0, 0, 1, 3] if is_masked else [2, 1, 1, 0])
@@ -77,6 +67,63 @@ def test_booleans_keep_their_type():
     flag = keras.Input((3,), dtype="bool", name="flag")
     (y,) = exported(keras.Model(flag, keras.ops.logical_not(flag))).run(None, {"flag": np.array([[True, False, True]])})
     assert (y.dtype, y.tolist()) == (bool, [[False, True, False]])
+
+
+def test_integers_keep_their_types():
+    pixels = keras.Input((4,), dtype="uint8", name="pixels")
+    counts = keras.Input((4,), dtype="int64", name="counts")
+    scores = layers.Dense(3)(keras.ops.cast(pixels, "float32"))
+    outputs = [
+        keras.ops.argmax(scores, -1),
+        counts * 2,
+        layers.Reshape((2, 2))(pixels),
+        keras.ops.cast(counts, "int16"),
+    ]
+    model = keras.Model([pixels, counts], outputs)
+    feeds = {"pixels": np.array([[0, 255, 7, 9]], "uint8"), "counts": np.array([[-3, 0, 5, 300]])}
+    for got, want in zip(exported(model).run(None, feeds), model.predict(list(feeds.values()), verbose=0), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_a_signatures_integers_keep_their_types():
+    module = tf.Module()
+    module.serve = tf.function(
+        lambda x: {"wide": tf.argmax(x, 1), "narrow": x + 1}, input_signature=[tf.TensorSpec((None, 2), "int32", "x")]
+    )
+    tf.saved_model.save(module, "saved", module.serve)
+    translated("saved")
+    narrow, wide = exported().run(["narrow", "wide"], {"x": np.array([[1, 5]], "int32")})
+    assert (narrow.dtype, narrow.tolist(), wide.dtype, wide.tolist()) == ("int32", [[2, 6]], "int64", [1])
+
+
+def test_the_transposes_before_flatten_go_into_the_dense_kernels():
+    image, table = keras.Input((6, 5, 2), name="image"), keras.Input((3,), name="table")
+    towers = [layers.Flatten()(layers.Conv2D(filters, 3)(image)) for filters in (3, 4)]
+    features = layers.Concatenate()([towers[0], table, layers.ReLU()(layers.Dropout(0.5)(towers[1]))])
+    features = layers.BatchNormalization()(features)
+    model = keras.Model([image, table], [layers.Dense(2)(features), layers.Dense(4)(features)])
+    feeds = {"image": normal((2, 6, 5, 2)), "table": normal((2, 3))}
+    for got, want in zip(exported(model).run(None, feeds), model(list(feeds.values())), strict=True):
+        assert_close(got, want)
+    assert count_nodes("Transpose") == 1
+
+
+@every_released
+def test_a_released_folder(released):
+    x, _, _ = copied(released)
+    session = exported()
+    (edge,) = session.get_inputs()
+    x = x[: edge.shape[0]] if released.name == "text" else x  # its streams are fixed
+    got = session.run(None, {edge.name: x.astype(object if edge.type == "tensor(string)" else "float32")})[0]
+    assert_close(got, nnlib.load("out").predict(x))
+
+
+def test_a_random_output_is_not_compared():
+    x = keras.Input((4,))
+    hidden = layers.Dense(3, name="hidden")(x)
+    model = keras.Model(x, [hidden, layers.Dropout(0.5, name="sample")(hidden, training=True)])
+    translated(saved(randomize(model), "model.keras"))
+    assert "apart from the random 'sample'" in export("out", "out.onnx").summary
 
 
 def test_a_fully_convolutional_caffe_net_takes_other_sizes():

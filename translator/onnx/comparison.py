@@ -1,16 +1,17 @@
 """Compares an exported file, on ONNX Runtime, with its folder on the CPU engine."""
 
-import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from nnlib.common import Array, DType, relative_error
-from nnlib.graph import Graph
+from nnlib.common import Array, DType, is_text, relative_error
+from nnlib.graph import Graph, Op, Tensor, ops
 from nnlib.net import Net
+from nnlib.storage import Manifest
 from translator.common.errors import TranslationError
 from translator.model.core import Model
 from translator.verify.oracle import NoOracleError
@@ -20,42 +21,80 @@ _TOLERANCE = 1e-3
 """Between two float32 engines, in a network of any depth."""
 _TIES = 0.002
 """The share of whole numbers, such as the pixels' classes, that rounding may decide."""
+_RANKED_OTHERWISE = 0.05
+"""The share of boxes that rounding may rank or suppress otherwise, since near ties abound on seeded data."""
+_COMPARED_BOXES = 300
 
 
-def compare_with_folder(file: Path, model: Model, net: Net) -> str:
+def compare_with_folder(file: Path, graph: Graph, manifest: Manifest, net: Net) -> str:
     """Return a note of the result, or raise TranslationError if the two differ."""
     try:
         import onnxruntime
     except ImportError:
         return "not compared with the CPU engine, since onnxruntime is not installed"
-    calls = 2 if model.graph.states else 1
-    source: Any = SimpleNamespace(first_axes={}, flags=())
-    try:
-        inputs, expected = draw_samples(model, source, functools.partial(predict_all, net, calls=calls))
-    except NoOracleError:
-        inputs, expected = [], []
+    calls = 2 if graph.states else 1
+    inputs, expected = _draw_samples(graph, manifest, net, calls)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # an error is raised as well
     try:
         session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
-        outputs = _run(session, model.graph, inputs, calls) if inputs else {}
+        outputs = _run(session, graph, inputs, calls) if inputs else {}
     except Exception as error:  # its errors share no other class
         raise TranslationError(f"ONNX Runtime cannot run the export, so it is not kept: {error}") from error
     if not inputs:
         return "opened by ONNX Runtime, but not compared, since no seeded data suits the model"
-    errors = {name: _measure(outputs[name], y) for name, y in zip(net.outputs, expected, strict=True)}
+    random = _find_behind(graph, lambda op: op.is_always_random)
+    boxes = _find_behind(graph, lambda op: isinstance(op, ops.Detect | ops.ProposeRegions))
+    errors = {
+        name: (measure_boxes if name in boxes else _measure)(outputs[name], y)
+        for name, y in expected.items()
+        if name not in random
+    }
+    if not errors:
+        return "run by ONNX Runtime, but not compared, since the model is random in inference"
     worst = max(errors, key=errors.__getitem__)
     if errors[worst] > _TOLERANCE:
         raise TranslationError(
             f"on ONNX Runtime, the export's {worst!r} differs from the CPU engine's by {errors[worst]:.1e} of its "
             "largest value, so it is not kept"
         )
-    return f"on ONNX Runtime, it gives the CPU engine's outputs to {errors[worst]:.0e} on seeded data"
+    note = f"on ONNX Runtime, it gives the CPU engine's outputs to {errors[worst]:.0e} on seeded data"
+    return f"{note}, apart from the random {', '.join(map(repr, random))}" if random else note
+
+
+def _draw_samples(graph: Graph, manifest: Manifest, net: Net, calls: int) -> tuple[list[Array], dict[str, Array]]:
+    """Return inputs and the CPU engine's outputs, or nothing if no seeded data suits the model."""
+
+    def predict_numbers(inputs: Sequence[Array]) -> list[Array]:
+        outputs = predict_all(net, inputs, calls)
+        return [np.zeros(y.shape) if is_text(y) else y for y in outputs]
+
+    model = Model(manifest.name, manifest.source, graph, graph, manifest.inputs, "", streams=manifest.streams)
+    source: Any = SimpleNamespace(first_axes={}, flags=())
+    try:
+        inputs, outputs = draw_samples(model, source, predict_numbers)
+    except NoOracleError:
+        return [], {}
+    if any(y.dtype is DType.STRING for y in graph.outputs.values()):
+        outputs = predict_all(net, inputs, calls)
+    return inputs, dict(zip(graph.hide_states().outputs, outputs, strict=True))
+
+
+def _find_behind(graph: Graph, is_start: Callable[[Op], bool]) -> list[str]:
+    """Return the outputs that depend on such an op."""
+    reached: set[Tensor] = set()
+    for node in graph.nodes:
+        if is_start(node.op) or not reached.isdisjoint(node.present):
+            reached.update(node.results)
+    return [name for name, y in graph.outputs.items() if y in reached]
 
 
 def _run(session: Any, graph: Graph, inputs: Sequence[Array], calls: int) -> dict[str, Array]:
-    pairs = zip(graph.inputs.items(), inputs, strict=False)
-    feeds = {name: array != 0 if x.dtype is DType.BOOLEAN else array for (name, x), array in pairs}
+    types = {x.name: x.type.removeprefix("tensor(").rstrip(")") for x in session.get_inputs()}
+    feeds = {
+        name: array if x.dtype in (DType.FLOAT, DType.STRING) else array.astype(types[name])
+        for (name, x), array in zip(graph.inputs.items(), inputs, strict=False)
+    }
     for _ in range(calls):
         outputs = dict(zip(graph.outputs, session.run(list(graph.outputs), feeds), strict=True))
         feeds |= {name: outputs[state.output] for name, state in graph.states.items()}
@@ -64,6 +103,22 @@ def _run(session: Any, graph: Graph, inputs: Sequence[Array], calls: int) -> dic
 
 def _measure(got: Array, expected: Array) -> float:
     got = got.astype(expected.dtype)
-    if got.shape == expected.shape and (expected == np.rint(expected)).all() and np.mean(got != expected) <= _TIES:
+    is_discrete = is_text(expected) or (expected == np.rint(expected)).all()
+    if got.shape == expected.shape and is_discrete and np.count_nonzero(got != expected) <= _TIES * got.size:
         return 0
-    return relative_error(got, expected)
+    return math.inf if is_text(expected) else relative_error(got, expected)
+
+
+def measure_boxes(got: Array, expected: Array) -> float:
+    """Pair each row with the nearest one of the other side, and leave out those that fit worst."""
+    in_order = _measure(got, expected)
+    if in_order <= _TOLERANCE or not (got.size and expected.size):
+        return in_order
+    is_table = expected.shape[:2] == (1, 1)  # as DetectionOutput's, with the rows on its third axis
+    ours, theirs = (y.reshape(-1, y.shape[-1]) if is_table else y.reshape(len(y), -1) for y in (got, expected))
+    if ours.shape[1] != theirs.shape[1] or abs(len(ours) - len(theirs)) > _RANKED_OTHERWISE * len(theirs):
+        return math.inf
+    rows = theirs[:: math.ceil(len(theirs) / _COMPARED_BOXES)]
+    distances = [np.abs(ours - row).max(axis=1).min() for row in rows]
+    error = np.quantile(distances, 1 - _RANKED_OTHERWISE, method="higher") / np.abs(theirs).max()
+    return float(error) if np.isfinite(error) else math.inf

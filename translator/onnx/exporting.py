@@ -1,19 +1,20 @@
 """Writing a folder's network as an ONNX file, which appears whole or not at all."""
 
 import contextlib
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 
 import onnx
 
 import nnlib
+from nnlib.graph import Graph, GraphBuilder, Tensor, ops
 from nnlib.storage import Manifest, edits, folder
 from translator.common.errors import TranslationError, about
 from translator.edits.fresh_params import ScriptParams
-from translator.edits.reader import read_script
-from translator.edits.syncing import open_folder, run_folders_script
-from translator.model.core import Model, show_shape_and_type
+from translator.edits.reader import read_forward
+from translator.edits.syncing import open_any_format, run_folders_script
+from translator.model.core import show_shape_and_type
 from translator.onnx.comparison import compare_with_folder
 from translator.onnx.lowering import build_onnx_model
 
@@ -25,16 +26,16 @@ def export_onnx(home: Path, destination: Path, force: bool, subject: Path | None
     """Return what to tell the user, each with its label. A refusal of the network names `subject`, if there is one."""
     data_file = destination.with_name(f"{destination.name}.data")
     _check_writable(destination, force)
-    files, manifest, generated = open_folder(home)
-    params = ScriptParams(files.read_params(), generated.constants, {})
+    files, manifest = open_any_format(home)
+    params = ScriptParams(files.read_params(), (), {})
     with about(subject) if subject else contextlib.nullcontext():
-        script = run_folders_script(files)
-        model, _ = read_script(script, manifest, params)
+        declared = read_forward(run_folders_script(files), manifest, params)
         if params.new:
             raise TranslationError(f"the weights lack {params.new[0].name!r}. Run `nn2dml sync` first")
-        if edits.list_edited_functions({"predict": generated.predict}, files.script or b""):
+        generated = manifest.generated
+        if generated and edits.list_edited_functions({"predict": generated.predict}, files.script or b""):
             raise TranslationError("its `predict` is edited, and the export follows `forward`. Move the edit there")
-        model, proto = _build_with_free_sizes(script, manifest, params) or (model, _build(model))
+        graph, proto = _build_with_free_sizes(declared, manifest) or (declared, build_onnx_model(declared, manifest))
     is_large = sum(len(tensor.raw_data) for tensor in proto.graph.initializer) > _MOST_INLINE_BYTES
     if is_large:
         _check_writable(data_file, force)
@@ -42,41 +43,47 @@ def export_onnx(home: Path, destination: Path, force: bool, subject: Path | None
         file = scratch / destination.name
         onnx.save_model(proto, file, "protobuf", save_as_external_data=is_large, location=data_file.name)
         del proto
-        note = compare_with_folder(file, model, nnlib.load(home))
+        note = compare_with_folder(file, declared, manifest, nnlib.load(home))
         destination.parent.mkdir(parents=True, exist_ok=True)
         if is_large:
             destination.unlink(missing_ok=True)  # or it would be paired with the new weights for a moment
             (scratch / data_file.name).replace(data_file)
         file.replace(destination)
-    edges = [("input", model.graph.inputs), ("output", model.graph.outputs)]
+    edges = [("input", graph.inputs), ("output", graph.outputs)]
     rows = [
         (role, f"{name} {show_shape_and_type(x.shape, x.dtype)}") for role, each in edges for name, x in each.items()
     ]
-    rows += [("state", f"give {x.output} as the next call's {name}") for name, x in model.graph.states.items()]
+    rows += [("state", f"give {x.output} as the next call's {name}") for name, x in graph.states.items()]
     rows += [("weights", f"{data_file}, which must stay beside it")] if is_large else []
     return [*rows, ("check", note)]
 
 
-def _build(model: Model) -> onnx.ModelProto:
-    return build_onnx_model(model.graph, model.name, model.source)
-
-
-def _build_with_free_sizes(
-    script: ModuleType, manifest: Manifest, params: ScriptParams
-) -> tuple[Model, onnx.ModelProto] | None:
-    """A Caffe net declares its sizes, but takes others. Free them if an output follows them and the layers allow it."""
-    inputs = {
-        name: replace(spec, shape=(*spec.shape[:2], *(None for _ in spec.shape[2:]))) if spec.resizable else spec
-        for name, spec in manifest.inputs.items()
-    }
-    if inputs == manifest.inputs or manifest.states:
+def _build_with_free_sizes(graph: Graph, manifest: Manifest) -> tuple[Graph, onnx.ModelProto] | None:
+    """A Caffe net declares its sizes, but takes others. Free them for a fully convolutional net or a detector."""
+    resizable = [graph.inputs[name] for name, spec in manifest.inputs.items() if spec.resizable]
+    if not resizable or manifest.states:
         return None
     try:
-        model, _ = read_script(script, replace(manifest, inputs=inputs, fitting=None), params)
-        follows_sizes = any(None in y.shape[1:] for y in model.graph.outputs.values())
-        return (model, _build(model)) if follows_sizes else None
-    except TranslationError:
+        free = _infer_again(
+            graph, {x: replace(x, shape=(*x.shape[:2], *(None for _ in x.shape[2:]))) for x in resizable}
+        )
+        follows_sizes = any(None in y.shape[1:] for y in free.outputs.values())
+        pools_regions = any(isinstance(node.op, ops.RegionOp | ops.ProposeRegions) for node in free.nodes)
+        return (free, build_onnx_model(free, manifest)) if follows_sizes or pools_regions else None
+    except (TranslationError, ValueError):  # a layer needs the declared ones
         return None
+
+
+def _infer_again(graph: Graph, inputs: Mapping[Tensor, Tensor]) -> Graph:
+    """Return the graph with other tensors for some of its inputs, or raise ValueError."""
+    builder = GraphBuilder()
+    new = dict(inputs)
+    for node in graph.nodes:
+        results = builder.add(node.layer, node.op, *(x and new.get(x, x) for x in node.operands))
+        new |= zip(node.results, results, strict=True)
+    return builder.finish(
+        *({name: new.get(x, x) for name, x in each.items()} for each in (graph.inputs, graph.outputs))
+    )
 
 
 def _check_writable(path: Path, force: bool) -> None:

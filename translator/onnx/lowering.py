@@ -1,71 +1,97 @@
 """Turns a layer graph into an ONNX model."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper
 
 from nnlib.common import DType
-from nnlib.graph import Graph, Node, StateInput, Tensor, UniqueNames, ops, rewrites
+from nnlib.graph import Graph, Node, Param, StateInput, Tensor, UniqueNames, ops, rewrites
+from nnlib.layers.casts import INTEGER_TYPES
+from nnlib.storage import Manifest
 from translator.common.errors import TranslationError
+from translator.onnx.flattening import fold_transposes_into_kernels
+from translator.onnx.ops.elementwise import check_range
 from translator.onnx.ops.sequences import Projected  # the package registers every spelling
-from translator.onnx.table import SPELLINGS, NoOnnxFormError
-from translator.onnx.wires import BOOL, NodeList, Wire, join
+from translator.onnx.table import LATER_OPSETS, OPSET, SPELLINGS, NoOnnxFormError
+from translator.onnx.wires import BOOL, NodeList, Wire
 
-OPSET = 17
-"""The first with LayerNormalization."""
-_IR_VERSION = 8
+_ML_OPSET = 2
+"""The first whose LabelEncoder maps integers to integers."""
 
 
-def build_onnx_model(graph: Graph, name: str, source: str) -> onnx.ModelProto:
+def build_onnx_model(graph: Graph, manifest: Manifest) -> onnx.ModelProto:
     """Return the model for inference, or raise TranslationError with every layer that has no ONNX form."""
     graph, _ = rewrites.for_inference(graph, rewrites.ONNX)
     with contextlib.suppress(rewrites.RewriteError):  # free sizes can defeat it, and each op then transposes for itself
         graph = rewrites.channels_first(graph)
+    graph = fold_transposes_into_kernels(graph)
     if clashes := graph.inputs.keys() & graph.outputs.keys():
         raise TranslationError(f"{min(clashes)!r} names an input and an output, which ONNX does not allow")
-    builder = NodeList(UniqueNames(*graph.inputs, *graph.outputs))
-    values = _lower_nodes(graph, builder)
+    edges = graph.inputs | graph.outputs
+    types = {key: _edge_type(x, manifest.narrow_integers.get(key)) for key, x in edges.items()}
+    opset = max((LATER_OPSETS.get(type(node.op), OPSET) for node in graph.nodes), default=OPSET)
+    builder = NodeList(UniqueNames(*types), opset)
+    values = _lower_nodes(graph, types, builder)
     for output, y in graph.outputs.items():
         builder.layer = output
-        result = values[y].cast(_edge_type(y))
+        result = _cast_output(values[y], types[output])
         builder.nodes.append(helper.make_node("Identity", [result.name], [output], output))
     nodes, used = _keep_needed(builder.nodes, set(graph.outputs))
-    proto = helper.make_graph(
-        nodes,
-        name,
-        [_describe_edge(key, x, graph.independent_samples) for key, x in graph.inputs.items()],
-        [_describe_edge(key, y, graph.independent_samples) for key, y in graph.outputs.items()],
+    inputs, outputs = (
+        [_describe_edge(key, x, types[key], _name_batch(x, graph, manifest)) for key, x in each.items()]
+        for each in (graph.inputs, graph.outputs)
     )
-    model = helper.make_model(proto, ir_version=_IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)])
+    opsets = [helper.make_opsetid("", opset)]
+    opsets += [helper.make_opsetid(domain, _ML_OPSET) for domain in {node.domain for node in nodes} if domain]
+    model = helper.make_model_gen_version(
+        helper.make_graph(nodes, manifest.name, inputs, outputs), opset_imports=opsets
+    )
     # Added last and in place, since each of the helpers copies all that it is given.
     for key, array in (builder.constants | builder.defaults).items():
         if key in used:
             model.graph.initializer.add().CopyFrom(numpy_helper.from_array(array, key))
     model.producer_name = "nn2dml"
     model.producer_version = metadata.version("nn2dml")
-    model.doc_string = f"Translated from {source}"
+    model.doc_string = f"Translated from {manifest.source}"
     return model
 
 
-def _edge_type(tensor: Tensor) -> np.dtype[np.generic]:
+def _edge_type(tensor: Tensor, narrow: str | None) -> np.dtype[Any]:
+    if tensor.dtype is DType.INTEGER and narrow in INTEGER_TYPES:
+        return np.dtype(narrow)
     return BOOL if tensor.dtype is DType.BOOLEAN else tensor.dtype.storage
 
 
-def _describe_edge(name: str, tensor: Tensor, shares_batch: bool) -> onnx.ValueInfoProto:
-    free = ["batch" if shares_batch and not axis else f"{name}_{axis}" for axis in range(tensor.rank)]
+def _cast_output(value: Wire, dtype: np.dtype[Any]) -> Wire:
+    can_wrap = dtype.name in INTEGER_TYPES and dtype.itemsize < 4  # as after an edit that scales pixels
+    return (check_range(value, dtype.name) if can_wrap else value).cast(dtype)
+
+
+def _name_batch(edge: Tensor, graph: Graph, manifest: Manifest) -> int | str | None:
+    """Return the size or the symbol of its first axis, if it shares that with the other inputs and outputs."""
+    if not graph.independent_samples or isinstance(edge, StateInput):  # whose default has one row
+        return None
+    # Further rows would be further streams, where `predict` takes them for later steps of the same ones.
+    return manifest.streams or "batch"
+
+
+def _describe_edge(name: str, tensor: Tensor, dtype: np.dtype[Any], batch: int | str | None) -> onnx.ValueInfoProto:
+    free = [batch if batch and not axis else f"{name}_{axis}" for axis in range(tensor.rank)]
     sizes = [size or symbol for size, symbol in zip(tensor.shape, free, strict=True)]
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(_edge_type(tensor)), sizes)
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), sizes)
 
 
-def _lower_nodes(graph: Graph, builder: NodeList) -> dict[Tensor, Wire]:
-    values: dict[Tensor, Wire] = {p: builder.constant(p.value, p.dtype.storage, p.name) for p in graph.params}
+def _lower_nodes(graph: Graph, types: Mapping[str, np.dtype[Any]], builder: NodeList) -> dict[Tensor, Wire]:
+    params = dict.fromkeys([*graph.params, *(y for y in graph.outputs.values() if isinstance(y, Param))])
+    values: dict[Tensor, Wire] = {p: builder.constant(p.value, p.dtype.storage, p.name) for p in params}
     for name, x in graph.inputs.items():
         builder.layer = name
-        values[x] = Wire(builder, name, _edge_type(x), x.shape).cast(x.dtype.storage)
+        values[x] = Wire(builder, name, types[name], x.shape).cast(x.dtype.storage)
         if isinstance(x, StateInput):
             values[x] = _give_default(values[x], x, values[next(iter(graph.inputs.values()))])
     layers_by_problem: dict[str, dict[str, None]] = {}
@@ -93,13 +119,13 @@ def _give_default(value: Wire, state: StateInput, samples: Wire) -> Wire:
     value.owner.defaults[value.name] = saved.reshape([size or -1 for size in state.shape]).astype("float32")
     if state.shape[0]:
         return value
-    return value.op("Expand", join([samples.size(0), value.integers([1] * (state.rank - 1))])).with_shape(state.shape)
+    return value.expand([samples.size(0), *[1] * (state.rank - 1)]).with_shape(state.shape)
 
 
 def _lower_node(node: Node, operands: Sequence[Wire | None]) -> list[Wire]:
     op = node.op
-    if op.is_always_random:
-        raise NoOnnxFormError("that draws the source's random numbers in inference")
+    if op.is_always_random and not (isinstance(op, ops.Noise) and type(op) in SPELLINGS):
+        raise NoOnnxFormError("that is random in inference")
     if type(op) not in SPELLINGS:
         raise NoOnnxFormError
     spelled = SPELLINGS[type(op)](op, *operands)
@@ -130,4 +156,4 @@ def _read_by(node: NodeProto) -> Iterator[str]:
     yield from node.input
     for attribute in node.attribute:
         for inner in attribute.g.node:
-            yield from inner.input
+            yield from _read_by(inner)

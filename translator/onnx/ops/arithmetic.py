@@ -57,7 +57,7 @@ def _spell_mod(op: object, a: Wire, b: Wire) -> Wire:
     if a.dtype == INTEGER:
         return a.op("Mod", b)
     remainder = a.op("Mod", b, fmod=1)  # which has the sign of a
-    has_wrong_sign = remainder.is_true().op("And", (remainder < 0).op("Xor", b < 0))
+    has_wrong_sign = remainder.is_true() & ((remainder < 0) ^ (b < 0))
     return has_wrong_sign.where(remainder + b, remainder)
 
 
@@ -69,9 +69,9 @@ def _spell_floor_divide(op: ops.FloorDivide, a: Wire, b: Wire) -> Wire:
 @spells(ops.Atan2)
 def _spell_atan2(op: ops.Atan2, a: Wire, b: Wire) -> Wire:
     def has_minus_sign(x: Wire) -> Wire:
-        return (x < 0).op("Or", x.like(1) / x < 0)  # the second for -0
+        return (x < 0) | (x.like(1) / x < 0)  # the second for -0
 
-    angle = a.op("Equal", 0).where(a, (a / b).op("Atan"))
+    angle = a.equals(0).where(a, (a / b).op("Atan"))
     half_turn = has_minus_sign(a).where(a.like(-math.pi), math.pi)
     return has_minus_sign(b).where(angle + half_turn, angle)
 
@@ -88,7 +88,8 @@ def _spell_causal(op: ops.Causal, x: Wire) -> Wire:
 
 @spells(ops.Reduce)
 def _spell_reduce(op: ops.Reduce, x: Wire) -> Wire:
-    return x.reduce(op.kind.capitalize(), normalize_axis_tuple(op.axis, x.rank), op.keepdims)
+    y = x.reduce(op.kind.capitalize(), normalize_axis_tuple(op.axis, x.rank), op.keepdims)
+    return y.exact_in_double() if x.dtype == INTEGER and op.can_overflow else y  # ONNX Runtime accumulates in doubles
 
 
 @spells(ops.Cumsum)
@@ -116,4 +117,4 @@ def _spell_top_k(op: ops.TopK, x: Wire) -> Wire:
 @spells(ops.OneHot)
 def _spell_one_hot(op: ops.OneHot, indices: Wire) -> Wire:
     """ONNX's own would count a negative index from the end."""
-    return indices.unsqueeze(-1).op("Equal", np.arange(op.depth)).cast(FLOAT)
+    return indices.unsqueeze(-1).equals(np.arange(op.depth)).cast(FLOAT)

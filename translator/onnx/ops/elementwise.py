@@ -7,7 +7,7 @@ import numpy as np
 
 from nnlib.graph import Op, ops
 from translator.onnx.table import SPELLINGS, spells
-from translator.onnx.wires import FLOAT, INTEGER, Wire
+from translator.onnx.wires import DOUBLE, FLOAT, INTEGER, Wire
 
 _SAME_NAME = (
     ops.Acos, ops.Asin, ops.Atan, ops.Cos, ops.Cosh, ops.Erf, ops.Exp, ops.Log, ops.Selu, ops.Sigmoid, ops.Sin,
@@ -25,7 +25,6 @@ def _apply_namesake(op: Op, x: Wire) -> Wire:
 SPELLINGS.update(
     {
         ops.Absolute: lambda op, x: x.op("Abs"),
-        ops.CheckRange: lambda op, x: x,
         ops.Elu: lambda op, x: x.op("Elu", alpha=float(op.alpha)),
         ops.Gelu: lambda op, x: x * ((x / math.sqrt(2)).op("Erf") + 1) * 0.5,  # in the order that runtimes fuse
         ops.HardSigmoid: lambda op, x: x.op("HardSigmoid", alpha=float(op.slope), beta=0.5),
@@ -39,6 +38,26 @@ SPELLINGS.update(
         ops.ToInteger: lambda op, x: x.cast(INTEGER),
     }
 )
+
+
+def check_range(x: Wire, dtype: str) -> Wire:
+    limits = np.iinfo(dtype)
+    return x.provided((x >= limits.min) & (x <= min(limits.max, np.iinfo(INTEGER).max)), f"it overflows {dtype}")
+
+
+@spells(ops.CheckRange)
+def _spell_check_range(op: ops.CheckRange, x: Wire) -> Wire:
+    return check_range(x, op.dtype)
+
+
+def round_half_away(x: Wire) -> Wire:
+    """Round as C does, to doubles. ONNX's Round takes a half to the even number."""
+    exact = x.cast(DOUBLE)
+    return (exact.op("Abs") + 0.5).op("Floor") * exact.op("Sign")
+
+
+def truncate(x: Wire) -> Wire:
+    return (x < 0).where(x.op("Ceil"), x.op("Floor"))
 
 
 def _clip(x: Wire, low: float, high: float) -> Wire:
@@ -94,9 +113,9 @@ def _spell_power(op: ops.Power, x: Wire) -> Wire:
 @spells(ops.Compare)
 def _spell_compare(op: ops.Compare, x: Wire) -> Wire:
     if x.dtype == INTEGER and not (math.isfinite(op.value) and op.value == int(op.value)):
-        x = x.cast(np.dtype("float64"))
+        x = x.cast(DOUBLE)
     holds = x.op(_RELATIONS[op.relation], op.value)
-    return (holds.op("Not") if op.relation == "!=" else holds).cast(FLOAT)
+    return (~holds if op.relation == "!=" else holds).cast(FLOAT)
 
 
 @spells(ops.Rounded)
@@ -104,5 +123,5 @@ def _spell_rounded(op: ops.Rounded, x: Wire) -> Wire:
     if x.dtype == INTEGER and op.way != "sign":
         return x
     if op.way == "inward":
-        return (x < 0).where(x.op("Ceil"), x.op("Floor"))
+        return truncate(x)
     return x.op(_ROUNDINGS[op.way])

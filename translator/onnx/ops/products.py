@@ -49,7 +49,7 @@ def _spell_attention(op: ops.Attention, query: Wire, key: Wire, value: Wire, mas
     scores = split_heads(query * scale, [0, 2, 1, 3]).op("MatMul", split_heads(key, [0, 2, 3, 1]))
     allowed = mask and (mask.unsqueeze(1) if mask.rank == 3 else mask).is_true()
     if op.causal:
-        allowed = allowed.op("And", is_not_later(scores)) if allowed else is_not_later(scores)
+        allowed = allowed & is_not_later(scores) if allowed else is_not_later(scores)
     weights = (allowed.where(scores, MASKED_SCORE) if allowed else scores).op("Softmax", axis=-1)
     if allowed and op.fully_masked == "zero":
         weights = allowed.where(weights, 0)

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from nnlib.common import Array
 from nnlib.graph import Op, ops
 from translator.onnx.table import SPELLINGS, spells
-from translator.onnx.wires import FLOAT, NodeList, Wire, join
+from translator.onnx.wires import FLOAT, NodeList, Wire, scan
 
 _NATIVE_ACTIVATIONS = {"tanh": "Tanh", "sigmoid": "Sigmoid", "relu": "Relu", "hard_sigmoid": "HardSigmoid"}
 _NATIVE_LAYERS: dict[type[Op], tuple[str, list[int]]] = {
@@ -72,25 +71,16 @@ def _make_step(op: Any, kernel: Wire, bias: Wire | None) -> Step:
 
 def _scan(op: Any, step: Step, x: Wire, states: list[Wire], mask: Wire | None, carry: Wire | None) -> list[Wire]:
     """Return the sequence and the last states. Time comes first, and `mask` and `carry` broadcast against a state."""
-    owner = x.owner
-    scanned = list(filter(None, [x, mask, carry]))
-    formals = [Wire(owner, owner.names.take(f"{owner.layer}/step"), each.dtype) for each in (*states, *scanned)]
-    outer_nodes, owner.nodes = owner.nodes, []
-    previous = [state * formals[-1] if carry else state for state in formals[: len(states)]]
-    following = step(formals[len(states)], previous)
-    if mask:
-        following = [formals[len(states) + 1].where(new, old) for new, old in zip(following, previous, strict=True)]
-    results = [each.op("Identity") for each in (*following, following[0])]
-    inputs, outputs = (
-        [helper.make_tensor_value_info(v.name, helper.np_dtype_to_tensor_dtype(v.dtype), None) for v in values]
-        for values in (formals, results)
-    )
-    body = helper.make_graph(owner.nodes, f"{owner.layer}/cell", inputs, outputs)
-    owner.nodes = outer_nodes
-    direction = int(op.backwards)
-    options = {"scan_input_directions": [direction] * len(scanned), "scan_output_directions": [direction]}
-    *last, y = owner.add("Scan", [*states, *scanned], len(results), body=body, num_scan_inputs=len(scanned), **options)
-    return [Wire(owner, name, FLOAT) for name in (y, *last)]
+
+    def advance(previous: list[Wire], entries: list[Wire]) -> list[Wire]:
+        previous = [state * entries[-1] if carry else state for state in previous]
+        following = step(entries[0], previous)
+        if mask:
+            following = [entries[1].where(new, old) for new, old in zip(following, previous, strict=True)]
+        return [*following, following[0]]
+
+    *last, y = scan(advance, states, list(filter(None, [x, mask, carry])), op.backwards)
+    return [y, *last]
 
 
 def _zero_leading_masked(op: Any, y: Wire, mask: Wire) -> Wire:
@@ -141,7 +131,7 @@ def _spell_recurrent(op: Any, x: Wire, kernel: Wire, *others: Wire | None) -> li
         y, *last = _run_native(op, x, kernel.array, bias.array if bias else None, initial)
         return [swap_time_axis(y), *last]
     units = kernel.shape[1] or 0
-    zeros = x.like(0).op("Expand", join([x.size(1 if op.time_first else 0), x.integers([units])]))
+    zeros = x.like(0).expand([x.size(1 if op.time_first else 0), units])
     states = [state.reshape([-1, units]) if state else zeros for state in initial]
     mask, carry = (flag and swap_time_axis(flag.unsqueeze(2)) for flag in (mask and mask.is_true(), carry))
     y, *last = _scan(op, _make_step(op, kernel, bias), swap_time_axis(x), states, mask, carry)
@@ -158,7 +148,7 @@ def _spell_conv_lstm(op: Any, x: Wire, kernel: Wire, h: Wire | None, c: Wire | N
         return _step_lstm(op, x + states[0].op("Conv", kernel, pads=pads), states[1], 1)
 
     to_steps = [1, 0, x.rank - 1, *spatial]
-    zeros = x.like(0).op("Expand", join([x.size(0), x.integers([filters]), *map(x.size, spatial)]))
+    zeros = x.like(0).expand([x.size(0), filters or 0, *map(x.size, spatial)])
     states = [state.transpose([0, x.rank - 2, *range(1, x.rank - 2)]) if state else zeros for state in (h, c)]
     mask = mask and mask.is_true().unsqueeze(*range(mask.rank, x.rank)).transpose(to_steps)
     y, *last = _scan(op, step, x.transpose(to_steps), states, mask, None)

@@ -16,26 +16,27 @@ SPELLINGS.update(
         ops.Arange: lambda op, limit: limit.op("ReduceMax", keepdims=0).cast(INTEGER).arange(),
         ops.AxisSize: lambda op, like: like.size(op.axis).reshape([]),
         ops.Concat: lambda op, *xs: join(xs, op.axis),
-        ops.Embedding: lambda op, indices, table: table.op("Gather", indices.cast(INTEGER)),
+        ops.Embedding: lambda op, indices, table: table.take(as_indices(indices, "an index")),
         ops.StridedSlice: lambda op, x: x.slice(op.axis, op.start, op.stop, op.step),
         ops.Transpose: lambda op, x: x.transpose(op.axes),
     }
 )
 
 
-def _reshape(x: Wire, sizes: Sequence[Wire | int]) -> Wire:
-    """Reshape by a constant where the sizes allow that, since not every runtime computes shapes."""
-    parts = [x.integers([size]) if isinstance(size, int) else size for size in sizes]
-    arrays = [part.array for part in parts if part.array is not None]
-    if len(arrays) == len(parts):
-        return x.reshape([int(array[0]) for array in arrays])
-    return x.op("Reshape", join(parts))
+def as_indices(values: Wire, what: str) -> Wire:
+    """Return integers for Gather, which refuses one that is too large, but would count a negative one from the end."""
+    indices = values.cast(INTEGER)
+    if values.array is not None and (values.array >= 0).all():
+        return indices
+    if values.dtype == INTEGER:
+        return indices.provided(values >= 0, f"{what} is negative")
+    return indices.provided((values >= 0) & values.equals(values.op("Floor")), f"{what} is negative or not whole")
 
 
 def _replace_axes(x: Wire, start: int, stop: int | None, sizes: Sequence[int]) -> Wire:
     """0 copies the size of the axis at that position among the replaced ones."""
     first, last, _ = slice(start, stop).indices(x.rank)
-    return _reshape(x, [*[0] * first, *sizes, *map(x.size, range(last, x.rank))])
+    return x.reshape([*[0] * first, *sizes, *map(x.size, range(last, x.rank))])
 
 
 @spells(ops.Reshape)
@@ -55,19 +56,19 @@ def _spell_fold_steps(op: ops.FoldSteps, x: Wire) -> Wire:
 
 @spells(ops.UnfoldSteps)
 def _spell_unfold_steps(op: ops.UnfoldSteps, x: Wire, like: Wire) -> Wire:
-    return _reshape(x, [-1, like.size(1), *map(x.size, range(1, x.rank))])
+    return x.reshape([-1, like.size(1), *map(x.size, range(1, x.rank))])
 
 
 @spells(ops.UnflattenLike)
 def _spell_unflatten_like(op: ops.UnflattenLike, x: Wire, like: Wire) -> Wire:
     axis = op.axis % x.rank
-    return _reshape(x, [*[0] * axis, like.size(op.like_axis), -1, *map(x.size, range(axis + 1, x.rank))])
+    return x.reshape([*[0] * axis, like.size(op.like_axis), -1, *map(x.size, range(axis + 1, x.rank))])
 
 
 @spells(ops.BroadcastLike)
 def _spell_broadcast_like(op: ops.BroadcastLike, x: Wire, like: Wire) -> Wire:
-    sizes = [like.size(op.like_axis) if axis == op.axis % x.rank else x.integers([1]) for axis in range(x.rank)]
-    return x.op("Expand", join(sizes))
+    sizes = [like.size(op.like_axis) if axis == op.axis % x.rank else 1 for axis in range(x.rank)]
+    return x.expand(sizes)
 
 
 @spells(ops.Tile)
@@ -115,11 +116,12 @@ def _spell_crop_like(op: ops.CropLike, x: Wire, like: Wire) -> Wire:
 def _spell_gather(op: ops.Gather, x: Wire, indices: Wire) -> Wire:
     axis = op.axis % x.rank
     shared = op.batch_axes
+    indices = as_indices(indices, "an index")
     if not shared:
-        return x.op("Gather", indices.cast(INTEGER), axis=axis)
+        return x.take(indices, axis)
     # GatherND takes from the first axis after the shared ones.
     moved = x.transpose([*range(shared), axis, *range(shared, axis), *range(axis + 1, x.rank)])
-    taken = moved.op("GatherND", indices.cast(INTEGER).unsqueeze(-1), batch_dims=shared)
+    taken = moved.op("GatherND", indices.unsqueeze(-1), batch_dims=shared)
     skipped_end = indices.rank + axis - shared
     rank = skipped_end + x.rank - axis - 1
     order = range(shared), range(indices.rank, skipped_end), range(shared, indices.rank), range(skipped_end, rank)

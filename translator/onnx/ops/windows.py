@@ -11,20 +11,22 @@ import numpy as np
 
 from nnlib.common import Sweep, geometry, spatial_axes
 from nnlib.graph import Op, ops
-from nnlib.layers.detection import prior_boxes
 from nnlib.layers.pooling import avg_pool
 from nnlib.layers.resizing import nearest_cells
-from nnlib.training import keywords
-from translator.onnx.ops.shaping import pad_spatial
+from translator.onnx.ops.shaping import as_indices, pad_spatial
 from translator.onnx.table import NoOnnxFormError, Spelling, spells
-from translator.onnx.wires import FLOAT, INTEGER, Wire, join
+from translator.onnx.wires import DOUBLE, FLOAT, INTEGER, Wire, join
 
 _ANY_SIZE = 2**20
 """Stands for a free size, where that changes no padding."""
 _COORDINATES = {"centers": "half_pixel", "corners": "align_corners", "origin": "asymmetric"}
 
 
-def _spells_channels_first(*kinds: type[Op]) -> Callable[[Spelling], Spelling]:
+def _move_channels_first(x: Wire) -> Wire:
+    return x.transpose([0, x.rank - 1, *range(1, x.rank - 1)])
+
+
+def spells_channels_first(*kinds: type[Op]) -> Callable[[Spelling], Spelling]:
     """Register a spelling, with transposes for an op that the change of layout has left with its channels last."""
 
     def register(spell: Spelling) -> Spelling:
@@ -32,7 +34,7 @@ def _spells_channels_first(*kinds: type[Op]) -> Callable[[Spelling], Spelling]:
         def spell_in_any_layout(op: Any, x: Wire, *others: Wire | None) -> Wire:
             if not op.channels_last:
                 return spell(op, x, *others)
-            y = spell(replace(op, channels_last=False), x.transpose([0, x.rank - 1, *range(1, x.rank - 1)]), *others)
+            y = spell(replace(op, channels_last=False), _move_channels_first(x), *others)
             return y.transpose([0, *range(2, x.rank), 1])
 
         return spells(*kinds)(spell_in_any_layout)
@@ -41,7 +43,7 @@ def _spells_channels_first(*kinds: type[Op]) -> Callable[[Spelling], Spelling]:
 
 
 def _sweeps_of(op: Any, sizes: Sequence[int | None], window: Any) -> Sequence[Sweep]:
-    options = op.stride, op.padding, getattr(op, "dilation", 1), getattr(op, "ceil", False)
+    options = op.stride, op.padding, getattr(op, "dilation", 1), getattr(op, "ceil", False) and all(sizes)
     return geometry.sweeps([size or _ANY_SIZE for size in sizes], window, *options)
 
 
@@ -57,32 +59,52 @@ def _padding_follows_size(op: Any, sizes: Sequence[int | None], sweeps: Sequence
     return varies and op.padding == "same"
 
 
-def _describe_windows(op: Any, x: Wire, window: Any) -> tuple[Sequence[Sweep], dict[str, Any]]:
-    """Return the geometry, and the attributes that state it."""
+def _describe_windows(op: Any, x: Wire, window: Any) -> tuple[Sequence[Sweep], dict[str, Any], bool]:
+    """Return the geometry and the attributes for it, and whether those state the padding too."""
     sizes = x.shape[2:]
     sweeps = _sweeps_of(op, sizes, window)
     attributes = {"kernel_shape": [each.window for each in sweeps], "strides": [each.stride for each in sweeps]}
+    if _padding_follows_size(op, sizes, sweeps):
+        if any(each.dilation > 1 or each.span < each.stride for each in sweeps):  # runtimes pad these wrongly
+            return sweeps, attributes, False
+        return sweeps, attributes | {"auto_pad": "SAME_UPPER"}, True
     if getattr(op, "ceil", False) and None in sizes:
         pads = [each.before for each in sweeps] + [each.after for each in sweeps]
-        if isinstance(op, ops.AvgPool) and op.count_padding and any(pads):
-            raise NoOnnxFormError("that counts padding and rounds a free size up. Give --input-shape")
-        return sweeps, attributes | {"pads": pads, "ceil_mode": 1}
-    if not _padding_follows_size(op, sizes, sweeps):
-        pads = [each.before for each in sweeps] + [each.after + _overhang(each) for each in sweeps]
-        return sweeps, attributes | {"pads": pads}
-    if any(each.dilation > 1 or each.span < each.stride for each in sweeps):
-        raise NoOnnxFormError("that pads a free size for these strides. Give --input-shape")
-    return sweeps, attributes | {"auto_pad": "SAME_UPPER"}
+        if getattr(op, "count_padding", False) and any(pads):  # runtimes differ in whether the overhang counts
+            return sweeps, attributes, False
+        return sweeps, attributes | {"pads": pads, "ceil_mode": 1}, True
+    pads = [each.before for each in sweeps] + [each.after + _overhang(each) for each in sweeps]
+    return sweeps, attributes | {"pads": pads}, True
 
 
-@_spells_channels_first(ops.Conv)
+def _compute_margins(op: Any, size: Wire, sweep: Sweep) -> tuple[Wire, Wire, Wire]:
+    """Return the padding before and after an axis of any size, and the last window's overhang."""
+    if op.padding == "same":
+        total = ((size - 1) / sweep.stride * sweep.stride + sweep.span - size).op("Max", 0)
+        return total / 2, total - total / 2, size.integers([0])
+    padded = size + (sweep.before + sweep.after)
+    last_start = (padded + (sweep.stride - 1 - sweep.span)) / sweep.stride * sweep.stride
+    overhang = (last_start < size + sweep.before).where(last_start + sweep.span - padded, 0)
+    return size.integers([sweep.before]), size.integers([sweep.after]), overhang
+
+
+def _pad_at_run_time(op: Any, x: Wire, sweeps: Sequence[Sweep], fill: float = 0) -> Wire:
+    """Pad the spatial axes with `fill`, and the overhang with zeros."""
+    margins = [_compute_margins(op, x.size(axis), each) for axis, each in enumerate(sweeps, 2)]
+    before, after, overhang = (join([x.integers([0, 0]), *side]) for side in zip(*margins, strict=True))
+    padded = x.op("Pad", join([before, after]), fill)
+    return padded if op.padding == "same" else padded.op("Pad", join([before * 0, overhang]))
+
+
+@spells_channels_first(ops.Conv)
 def _spell_conv(op: ops.Conv, x: Wire, kernel: Wire, bias: Wire | None) -> Wire:
-    sweeps, attributes = _describe_windows(op, x, kernel.shape[2:])
+    sweeps, attributes, pads_itself = _describe_windows(op, x, kernel.shape[2:])
+    padded = x if pads_itself else _pad_at_run_time(op, x, sweeps)
     dilations = [each.dilation for each in sweeps]
-    return x.op("Conv", kernel, *filter(None, [bias]), dilations=dilations, group=op.groups, **attributes)
+    return padded.op("Conv", kernel, *filter(None, [bias]), dilations=dilations, group=op.groups, **attributes)
 
 
-@_spells_channels_first(ops.ConvTranspose)
+@spells_channels_first(ops.ConvTranspose)
 def _spell_conv_transpose(op: ops.ConvTranspose, x: Wire, kernel: Wire, bias: Wire | None) -> Wire:
     window: Any = kernel.shape[2:]
     options = op.stride, op.padding, op.dilation, op.output_padding
@@ -101,15 +123,20 @@ def _spell_conv_transpose(op: ops.ConvTranspose, x: Wire, kernel: Wire, bias: Wi
     )
 
 
-@_spells_channels_first(ops.MaxPool)
+@spells_channels_first(ops.MaxPool)
 def _spell_max_pool(op: ops.MaxPool, x: Wire) -> Wire:
-    values = x.cast(np.dtype("float64")) if x.dtype == INTEGER else x
-    return values.op("MaxPool", **_describe_windows(op, x, op.window)[1]).cast(x.dtype)
+    values = x.exact_in_double().cast(DOUBLE) if x.dtype == INTEGER else x
+    sweeps, attributes, pads_itself = _describe_windows(op, x, op.window)
+    padded = values if pads_itself else _pad_at_run_time(op, values, sweeps, -math.inf)
+    return padded.op("MaxPool", **attributes).cast(x.dtype)
 
 
-@_spells_channels_first(ops.AvgPool)
+@spells_channels_first(ops.AvgPool)
 def _spell_avg_pool(op: ops.AvgPool, x: Wire) -> Wire:
-    sweeps, attributes = _describe_windows(op, x, op.window)
+    sweeps, attributes, pads_itself = _describe_windows(op, x, op.window)
+    if not pads_itself:
+        counted = _pad_at_run_time(op, x.slice(0, 0, 1).slice(1, 0, 1).full_like(1), sweeps, op.count_padding)
+        return _pad_at_run_time(op, x, sweeps).op("AveragePool", **attributes) / counted.op("AveragePool", **attributes)
     margins = [(each.before, each.after) for each in sweeps]
     counts_padding = op.count_padding and np.any(margins)
     if not (counts_padding and any(map(_overhang, sweeps))):
@@ -120,9 +147,12 @@ def _spell_avg_pool(op: ops.AvgPool, x: Wire) -> Wire:
     return x.op("AveragePool", count_include_pad=0, **attributes) * avg_pool(ones, **options)
 
 
-@_spells_channels_first(ops.MaxPoolPositions)
+@spells_channels_first(ops.MaxPoolPositions)
 def _spell_max_pool_positions(op: ops.MaxPoolPositions, x: Wire) -> Wire:
-    _, name = x.owner.add("MaxPool", [x], 2, **_describe_windows(op, x, op.window)[1])
+    _, attributes, pads_itself = _describe_windows(op, x, op.window)
+    if not pads_itself:
+        raise NoOnnxFormError("that pads a free size for these strides. Give --input-shape")
+    _, name = x.owner.add("MaxPool", [x], 2, **attributes)
     cells = x.op("Shape").slice(0, 2).reduce("Prod", [0])
     return Wire(x.owner, name, INTEGER).op("Mod", cells).cast(FLOAT)  # ONNX counts through all channels
 
@@ -130,8 +160,9 @@ def _spell_max_pool_positions(op: ops.MaxPoolPositions, x: Wire) -> Wire:
 @spells(ops.Unpool)
 def _spell_unpool(op: ops.Unpool, x: Wire, positions: Wire) -> Wire:
     sizes = geometry.positive_per_axis("size", op.size, x.rank - 2)
-    zeros = x.like(0).op("Expand", join([x.size(0), x.size(1), x.integers([math.prod(sizes)])]))
-    planes = zeros.op("ScatterElements", positions.cast(INTEGER).reshape([0, 0, -1]), x.reshape([0, 0, -1]), axis=2)
+    zeros = x.like(0).expand([x.size(0), x.size(1), math.prod(sizes)])
+    cells = as_indices(positions, "a position").reshape([0, 0, -1])
+    planes = zeros.op("ScatterElements", cells, x.reshape([0, 0, -1]), axis=2)
     return planes.reshape([0, 0, *sizes])
 
 
@@ -153,7 +184,7 @@ def _repeat_cells(x: Wire, factor: Any) -> Wire:
     return _scale_up(x, factor, mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
 
-@_spells_channels_first(ops.Upsample)
+@spells_channels_first(ops.Upsample)
 def _spell_upsample(op: ops.Upsample, x: Wire) -> Wire:
     if x.dtype == FLOAT:
         return _repeat_cells(x, op.factor)
@@ -163,7 +194,7 @@ def _spell_upsample(op: ops.Upsample, x: Wire) -> Wire:
     return y
 
 
-@_spells_channels_first(ops.UpsampleLinear)
+@spells_channels_first(ops.UpsampleLinear)
 def _spell_upsample_linear(op: ops.UpsampleLinear, x: Wire) -> Wire:
     coordinates = _COORDINATES["centers" if op.half_pixel else "origin"]
     return _scale_up(x, op.factor, mode="linear", coordinate_transformation_mode=coordinates)
@@ -179,7 +210,7 @@ def _find_nearest_cells(x: Wire, axis: int, new: int, align: str) -> Wire:
     return (places + 0.5 if align == "corners" else places).cast(INTEGER).op("Min", size - 1)
 
 
-@_spells_channels_first(ops.Resize)
+@spells_channels_first(ops.Resize)
 def _spell_resize(op: ops.Resize, x: Wire) -> Wire:
     sizes = geometry.positive_per_axis("size", op.size, x.rank - 2)
     if not op.nearest:
@@ -203,8 +234,9 @@ def _spell_resize(op: ops.Resize, x: Wire) -> Wire:
 def _spell_extract_patches(op: ops.ExtractPatches, x: Wire) -> Wire:
     sweeps = _sweeps_of(op, x.shape[1:-1], op.window)
     if _padding_follows_size(op, x.shape[1:-1], sweeps):
-        raise NoOnnxFormError("that pads a free size for these strides. Give --input-shape")
-    padded = pad_spatial(x, [(each.before, each.after) for each in sweeps], channels_last=True)
+        padded = _pad_at_run_time(op, _move_channels_first(x), sweeps).transpose([0, *range(2, x.rank), 1])
+    else:
+        padded = pad_spatial(x, [(each.before, each.after) for each in sweeps], channels_last=True)
     taps = []
     for cell in itertools.product(*(range(each.window) for each in sweeps)):
         tap = padded
@@ -213,18 +245,3 @@ def _spell_extract_patches(op: ops.ExtractPatches, x: Wire) -> Wire:
             tap = tap.slice(axis, start, start + 1 - sweep.span or None, sweep.stride)
         taps.append(tap)
     return join(taps, -1)
-
-
-@spells(ops.RoiPool)
-def _spell_roi_pool(op: ops.RoiPool, x: Wire, rois: Wire) -> Wire:
-    return x.op("MaxRoiPool", rois.reshape([-1, 5]), pooled_shape=[op.height, op.width], spatial_scale=float(op.scale))
-
-
-@spells(ops.PriorBoxes)
-def _spell_prior_boxes(op: ops.PriorBoxes, features: Wire, image: Wire) -> Wire:
-    """They depend on sizes alone."""
-    sizes: Any = [x.shape[2:] for x in (features, image)]
-    if not all(map(all, sizes)):
-        raise NoOnnxFormError("for free sizes. Give --input-shape")
-    options = {name: getattr(op, name) for name in keywords(prior_boxes)}
-    return features.like(prior_boxes(*(np.zeros((1, 1, *each), "float32") for each in sizes), **options))
