@@ -126,18 +126,23 @@ def write_onnx(model: Any, name: str) -> None:
     onnx.save(converted, MODELS / f"{name}.onnx")
 
 
-def main() -> None:
+def write_model_files(name: str) -> None:
+    """Write the Keras file and tf2onnx's, unless they are there."""
     MODELS.mkdir(parents=True, exist_ok=True)
-    write_stateful_models()
+    if not (MODELS / name).with_suffix(".keras" if name in WITHOUT_ONNX else ".onnx").exists():
+        model = build_model(keras, name)
+        model.save(MODELS / f"{name}.keras")
+        if name == "ResNet50":
+            write_caffe_resnet(model)
+        if name not in WITHOUT_ONNX:
+            write_onnx(model, name)
+
+
+def main() -> None:
     names = "ResNet50", "MobileNetV2", *FAMILIES
     for name in names:
-        if not (MODELS / name).with_suffix(".keras" if name in WITHOUT_ONNX else ".onnx").exists():
-            model = build_model(keras, name)
-            model.save(MODELS / f"{name}.keras")
-            if name == "ResNet50":
-                write_caffe_resnet(model)
-            if name not in WITHOUT_ONNX:
-                write_onnx(model, name)
+        write_model_files(name)
+    write_stateful_models()
     for file in *(f"{name}.keras" for name in names), "Caffe.prototxt":
         translator.translate(MODELS / file, (MODELS / file).with_suffix(""), target="python", force=True)
 

@@ -21,6 +21,7 @@ _TOLERANCE = 1e-3
 """Between two float32 engines, in a network of any depth."""
 _TIES = 0.002
 """The share of whole numbers, such as the pixels' classes, that rounding may decide."""
+_DECIDING = ops.TopK, ops.Compare, ops.Rounded, ops.ToInteger, ops.FloorDivide, ops.Bucketize, ops.MaxPoolPositions
 _RANKED_OTHERWISE = 0.05
 """The share of boxes that rounding may rank or suppress otherwise, since near ties abound on seeded data."""
 _COMPARED_BOXES = 300
@@ -45,8 +46,10 @@ def compare_with_folder(file: Path, graph: Graph, manifest: Manifest, net: Net) 
         return "opened by ONNX Runtime, but not compared, since no seeded data suits the model"
     random = _find_behind(graph, lambda op: op.is_always_random)
     boxes = _find_behind(graph, lambda op: isinstance(op, ops.Detect | ops.ProposeRegions))
+    measures = dict.fromkeys(_find_behind(graph, lambda op: isinstance(op, _DECIDING)), _measure_decisions)
+    measures |= dict.fromkeys(boxes, measure_boxes)
     errors = {
-        name: (measure_boxes if name in boxes else _measure)(outputs[name], y)
+        name: measures.get(name, _measure)(outputs[name].astype(y.dtype), y)
         for name, y in expected.items()
         if name not in random
     }
@@ -102,11 +105,16 @@ def _run(session: Any, graph: Graph, inputs: Sequence[Array], calls: int) -> dic
 
 
 def _measure(got: Array, expected: Array) -> float:
-    got = got.astype(expected.dtype)
+    if is_text(expected):
+        return 0 if np.array_equal(got, expected) else math.inf
+    return relative_error(got, expected)
+
+
+def _measure_decisions(got: Array, expected: Array) -> float:
     is_discrete = is_text(expected) or (expected == np.rint(expected)).all()
     if got.shape == expected.shape and is_discrete and np.count_nonzero(got != expected) <= _TIES * got.size:
         return 0
-    return math.inf if is_text(expected) else relative_error(got, expected)
+    return _measure(got, expected)
 
 
 def measure_boxes(got: Array, expected: Array) -> float:

@@ -32,6 +32,8 @@ class NodeList:
     defaults: dict[str, Array] = field(default_factory=dict)
     """Of the inputs that a caller may leave out."""
     nodes: list[NodeProto] = field(default_factory=list)
+    transposes: dict[str, "tuple[Wire, Sequence[int]]"] = field(default_factory=dict)
+    """For each transposed tensor, its source and the axes. A second transpose starts from there."""
     layer: str = ""
     """What new nodes are named after."""
 
@@ -142,7 +144,12 @@ class Wire:
             return self
         if self.array is not None:
             return self._derive(self.array.transpose(axes))
-        result = self.op("Transpose", perm=list(axes))
+        if self.name in self.owner.transposes:
+            source, first = self.owner.transposes[self.name]
+            result = source.transpose([first[axis] for axis in axes])
+        else:
+            result = self.op("Transpose", perm=list(axes))
+            self.owner.transposes[result.name] = self, axes
         return result.with_shape(self.known_shape and tuple(self.shape[axis] for axis in axes))
 
     def unsqueeze(self, *axes: int) -> "Wire":

@@ -1,0 +1,97 @@
+"""The ONNX export beside tf2onnx, which is in the extra `bench`.
+
+python -m benchmarks.onnx_export            the conversion of ResNet-50, and each model's file on ONNX Runtime
+python -m benchmarks.onnx_export UNet Grus  only these models' files
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import keras
+import onnxruntime
+
+import translator
+from benchmarks import translation
+from benchmarks.cpu.families import FAMILIES, IMAGE, WITHOUT_ONNX, Family
+from benchmarks.cpu.models import write_model_files
+from benchmarks.cpu.workloads import MODELS
+from benchmarks.layers import noise
+from nnlib.common import TOLERANCE, Array, relative_error
+
+ROUNDS, ROUND_SECONDS = 15, 0.15
+TIMED = {
+    "ResNet50": Family("ResNet-50", None, IMAGE, (1, 8)),
+    "MobileNetV2": Family("MobileNetV2", None, IMAGE, (1, 16)),
+    **FAMILIES,
+}
+
+
+def time_conversion() -> None:
+    write_model_files("ResNet50")
+    with tempfile.TemporaryDirectory() as scratch:
+        source = Path(scratch) / "resnet50.h5"
+        keras.models.load_model(MODELS / "ResNet50.keras").save(source)
+        keras2dml = Path(sys.executable).with_name("keras2dml")
+        commands: dict[str, list[str | Path]] = {
+            "tf2onnx": [sys.executable, "-c", translation.TF2ONNX, source, f"{scratch}/theirs.onnx"],
+            "keras2dml": [keras2dml, source, "--target", "onnx", "-o", f"{scratch}/ours.onnx", "--force"],
+        }
+        translation.compare(commands, "tf2onnx")
+
+
+def open_session(file: Path) -> Any:
+    """With one thread, processor time measures the file and not the machine's other work."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(file, options)
+
+
+def predict(session: Any, x: Array) -> Array:
+    y: Array = session.run(None, {session.get_inputs()[0].name: x})[0]
+    return y
+
+
+def time_round(session: Any, x: Array) -> float:
+    times: list[float] = []
+    while sum(times) < ROUND_SECONDS:
+        start = time.process_time()
+        predict(session, x)
+        times.append(time.process_time() - start)
+    return statistics.median(times)
+
+
+def time_files(name: str) -> None:
+    write_model_files(name)
+    source = MODELS / f"{name}.keras"
+    files = [translator.translate(source, MODELS / f"{name}.nn2dml.onnx", target="onnx", force=True).folder]
+    files += [] if name in WITHOUT_ONNX else [source.with_suffix(".onnx")]
+    sessions = [open_session(file) for file in files]
+    model = keras.models.load_model(source)
+    for batch in TIMED[name].batches:
+        x = noise(batch, *TIMED[name].shape)
+        expected = model(x).numpy()
+        ours, *theirs = (relative_error(predict(session, x), expected) for session in sessions)
+        if max([ours, *theirs]) > 10 * TOLERANCE:
+            sys.exit(f"{name} differs from Keras: our file by {ours:.1e}, and tf2onnx's by {theirs}")
+        rounds = [[time_round(session, x) for session in sessions] for _ in range(ROUNDS)]
+        milliseconds = 1000 * statistics.median(times[0] for times in rounds)
+        ratio = f"{statistics.median(times[1] / times[0] for times in rounds):.2f}" if theirs else ""
+        print(f"{TIMED[name].title:22}{batch:8,}{milliseconds:10.2f}{ratio:>22}{ours:14.0e}", flush=True)
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - TIMED.keys():
+        sys.exit(f"There is no model {min(unknown)}. Choose from {', '.join(TIMED)}")
+    if not names:
+        time_conversion()
+    print(f"{'':22}{'batch':>8}{'our ms':>10}{'tf2onnx time / ours':>22}{'from Keras':>14}")
+    for name in names or TIMED:
+        time_files(name)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
