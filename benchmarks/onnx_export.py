@@ -17,17 +17,31 @@ import onnxruntime
 import translator
 from benchmarks import translation
 from benchmarks.cpu.families import FAMILIES, IMAGE, WITHOUT_ONNX, Family
-from benchmarks.cpu.models import write_model_files
-from benchmarks.cpu.workloads import MODELS
+from benchmarks.cpu.models import build_model, write_onnx
 from benchmarks.layers import noise
 from nnlib.common import TOLERANCE, Array, relative_error
 
+MODELS = Path("build/bench/onnx_export")
 ROUNDS, ROUND_SECONDS = 15, 0.15
 TIMED = {
     "ResNet50": Family("ResNet-50", None, IMAGE, (1, 8)),
     "MobileNetV2": Family("MobileNetV2", None, IMAGE, (1, 16)),
     **FAMILIES,
 }
+
+
+def write_model_files(name: str) -> None:
+    """Write the Keras file and tf2onnx's, unless they are there."""
+    if (MODELS / name).with_suffix(".keras").exists():
+        return
+    MODELS.mkdir(parents=True, exist_ok=True)
+    model = build_model(keras, name)
+    for seed, weight in enumerate(model.trainable_weights):
+        if weight.name in ("bias", "beta", "gamma"):  # tf2onnx drops the zeros and ones that no trained model has
+            weight.assign_add(noise(*weight.shape, seed=seed) / 100)
+    if name not in WITHOUT_ONNX:
+        write_onnx(model, name, MODELS)
+    model.save(MODELS / f"{name}.keras")
 
 
 def time_conversion() -> None:

@@ -1,5 +1,6 @@
 """Writing the models that are timed, in each engine's format."""
 
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -113,7 +114,7 @@ def _store_captures(graph: Any, function: Any) -> None:
     del graph.input[1:]
 
 
-def write_onnx(model: Any, name: str) -> None:
+def write_onnx(model: Any, name: str, folder: Path = MODELS) -> None:
     signature = [tf.TensorSpec(model.inputs[0].shape, name="image")]
     if name in ("Lstms", "Grus"):  # tf2onnx writes ONNX's own LSTM and GRU only from tf_keras
         twin = build_model(tf_keras, name)
@@ -123,26 +124,21 @@ def write_onnx(model: Any, name: str) -> None:
     converted, _ = tf2onnx.convert.from_function(function, signature)
     _store_captures(converted.graph, function)
     _replace_erfc(converted.graph)
-    onnx.save(converted, MODELS / f"{name}.onnx")
-
-
-def write_model_files(name: str) -> None:
-    """Write the Keras file and tf2onnx's, unless they are there."""
-    MODELS.mkdir(parents=True, exist_ok=True)
-    if not (MODELS / name).with_suffix(".keras" if name in WITHOUT_ONNX else ".onnx").exists():
-        model = build_model(keras, name)
-        model.save(MODELS / f"{name}.keras")
-        if name == "ResNet50":
-            write_caffe_resnet(model)
-        if name not in WITHOUT_ONNX:
-            write_onnx(model, name)
+    onnx.save(converted, folder / f"{name}.onnx")
 
 
 def main() -> None:
+    MODELS.mkdir(parents=True, exist_ok=True)
+    write_stateful_models()
     names = "ResNet50", "MobileNetV2", *FAMILIES
     for name in names:
-        write_model_files(name)
-    write_stateful_models()
+        if not (MODELS / name).with_suffix(".keras" if name in WITHOUT_ONNX else ".onnx").exists():
+            model = build_model(keras, name)
+            model.save(MODELS / f"{name}.keras")
+            if name == "ResNet50":
+                write_caffe_resnet(model)
+            if name not in WITHOUT_ONNX:
+                write_onnx(model, name)
     for file in *(f"{name}.keras" for name in names), "Caffe.prototxt":
         translator.translate(MODELS / file, (MODELS / file).with_suffix(""), target="python", force=True)
 

@@ -150,6 +150,7 @@ def test_large_weights_go_beside_the_file(monkeypatch):
     model = chain(keras, (40,), layers.Dense(30))
     session = exported(model)
     assert Path("out.onnx").stat().st_size < 4800 <= Path("out.onnx.data").stat().st_size
+    assert Path("out.onnx").stat().st_mode == Path("out.onnx.data").stat().st_mode
     assert_close(session.run(None, {session.get_inputs()[0].name: normal((2, 40))})[0], model(normal((2, 40))))
 
 

@@ -1,6 +1,7 @@
 """Writing a folder's network as an ONNX file, which appears whole or not at all."""
 
 import contextlib
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -8,13 +9,13 @@ from pathlib import Path
 import onnx
 
 import nnlib
+from nnlib.common import show_shape
 from nnlib.graph import Graph, GraphBuilder, Tensor, ops
 from nnlib.storage import Manifest, edits, folder
 from translator.common.errors import TranslationError, about
 from translator.edits.fresh_params import ScriptParams
 from translator.edits.reader import read_forward
 from translator.edits.syncing import open_any_format, run_folders_script
-from translator.model.core import show_shape_and_type
 from translator.onnx.comparison import compare_with_folder
 from translator.onnx.lowering import build_onnx_model
 
@@ -29,13 +30,16 @@ def export_onnx(home: Path, destination: Path, force: bool, subject: Path | None
     files, manifest = open_any_format(home)
     params = ScriptParams(files.read_params(), (), {})
     with about(subject) if subject else contextlib.nullcontext():
-        declared = read_forward(run_folders_script(files), manifest, params)
+        graph = read_forward(run_folders_script(files), manifest, params)
         if params.new:
             raise TranslationError(f"the weights lack {params.new[0].name!r}. Run `nn2dml sync` first")
         generated = manifest.generated
         if generated and edits.list_edited_functions({"predict": generated.predict}, files.script or b""):
             raise TranslationError("its `predict` is edited, and the export follows `forward`. Move the edit there")
-        graph, proto = _build_with_free_sizes(declared, manifest) or (declared, build_onnx_model(declared, manifest))
+        proto = _build_with_free_sizes(graph, manifest) or build_onnx_model(graph, manifest)
+    rows = [("input", _show_edge(x)) for x in proto.graph.input] + [
+        ("output", _show_edge(y)) for y in proto.graph.output
+    ]
     is_large = sum(len(tensor.raw_data) for tensor in proto.graph.initializer) > _MOST_INLINE_BYTES
     if is_large:
         _check_writable(data_file, force)
@@ -43,22 +47,26 @@ def export_onnx(home: Path, destination: Path, force: bool, subject: Path | None
         file = scratch / destination.name
         onnx.save_model(proto, file, "protobuf", save_as_external_data=is_large, location=data_file.name)
         del proto
-        note = compare_with_folder(file, declared, manifest, nnlib.load(home))
+        note = compare_with_folder(file, graph, manifest, nnlib.load(home))
         destination.parent.mkdir(parents=True, exist_ok=True)
         if is_large:
             destination.unlink(missing_ok=True)  # or it would be paired with the new weights for a moment
+            shutil.copymode(file, scratch / data_file.name)  # which onnx makes private
             (scratch / data_file.name).replace(data_file)
         file.replace(destination)
-    edges = [("input", graph.inputs), ("output", graph.outputs)]
-    rows = [
-        (role, f"{name} {show_shape_and_type(x.shape, x.dtype)}") for role, each in edges for name, x in each.items()
-    ]
     rows += [("state", f"give {x.output} as the next call's {name}") for name, x in graph.states.items()]
-    rows += [("weights", f"{data_file}, which must stay beside it")] if is_large else []
+    rows += [("data", f"{data_file} holds the weights, and must stay beside it")] if is_large else []
     return [*rows, ("check", note)]
 
 
-def _build_with_free_sizes(graph: Graph, manifest: Manifest) -> tuple[Graph, onnx.ModelProto] | None:
+def _show_edge(edge: onnx.ValueInfoProto) -> str:
+    tensor = edge.type.tensor_type
+    shape = show_shape(tuple(size.dim_value or None for size in tensor.shape.dim))
+    kind = onnx.TensorProto.DataType.Name(tensor.elem_type).lower()
+    return f"{edge.name} {shape}" if kind == "float" else f"{edge.name} {shape}, {kind}"
+
+
+def _build_with_free_sizes(graph: Graph, manifest: Manifest) -> onnx.ModelProto | None:
     """A Caffe net declares its sizes, but takes others. Free them for a fully convolutional net or a detector."""
     resizable = [graph.inputs[name] for name, spec in manifest.inputs.items() if spec.resizable]
     if not resizable or manifest.states:
@@ -69,7 +77,7 @@ def _build_with_free_sizes(graph: Graph, manifest: Manifest) -> tuple[Graph, onn
         )
         follows_sizes = any(None in y.shape[1:] for y in free.outputs.values())
         pools_regions = any(isinstance(node.op, ops.RegionOp | ops.ProposeRegions) for node in free.nodes)
-        return (free, build_onnx_model(free, manifest)) if follows_sizes or pools_regions else None
+        return build_onnx_model(free, manifest) if follows_sizes or pools_regions else None
     except (TranslationError, ValueError):  # a layer needs the declared ones
         return None
 
