@@ -49,7 +49,7 @@ def test_a_text_model(is_masked):
     x = np.array([[1, 2, 3, 0, 0], [0, 6, 0, 5, 4]], "int32")
     assert_close(exported(model).run(None, {"tokens": x})[0], model(x))
     native = [count_nodes(kind) for kind in ("LSTM", "GRU", "LayerNormalization", "MatMul")]
-    assert native == ([0, 0, 1, 3] if is_masked else [2, 1, 1, 0])
+    assert native == [2, 1, 1, 0]
 
 
 def test_states_become_inputs_and_outputs():
@@ -133,6 +133,14 @@ def test_a_fully_convolutional_caffe_net_takes_other_sizes():
     session = exported()
     for x in normal((2, 3, 9, 9)), normal((1, 3, 8, 13)):
         assert_close(session.run(None, {"x": x})[0], net.predict(x))
+
+
+def test_an_input_may_be_an_output_but_not_share_its_name_with_another():
+    translated(net_file(data("x", 1, 3), data("label", 1, 1), layer("TanH", "", "x", "y")), outputs=["y", "label"])
+    assert exported().run(["label"], {"x": normal((1, 3)), "label": np.float32([[7]])})[0].tolist() == [[7]]
+    translated(net_file(data("x", 1, 3), layer("TanH", "", "x", "x")))
+    with pytest.raises(TranslationError, match="'x' names an input and a different output"):
+        export("out", "new.onnx")
 
 
 def test_edits_and_trained_weights_are_exported():

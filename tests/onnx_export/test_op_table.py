@@ -1,5 +1,6 @@
 """Each row of the op table, exported and run on ONNX Runtime, with the CPU engine as its oracle."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 
 import nnlib
 from nnlib.graph import ops
-from tests.support.compare import assert_close, assert_names, slow_after
+from tests.support.compare import assert_close, assert_names, normal, slow_after
 from tests.support.folders import written
 from tests.support.onnx_runs import as_onnx, assert_matches_cpu, run_onnx
 from tests.support.op_table import IMAGE, LINE, ROWS, WITHOUT_DML, Indices, Integers, flags, model_of, p, row
@@ -19,9 +20,9 @@ NATIVE = [
     row(ops.Gru(gate="hard_sigmoid"), (5, 6), p(6, 2), p(6), (2,)),
     row(ops.Gru(reset_after=True, backwards=True), (5, 6), p(6, 2), p(6)),
     row(ops.Rnn(activation="relu", backwards=True), (5, 3), p(3, 3), (3,)),
+    row(ops.Gru(reset_after=True), (5, 6), p(6, 2), p(6), None, flags(5)),
 ]
 FURTHER = [
-    row(ops.Gru(reset_after=True), (5, 6), p(6, 2), p(6), None, flags(5)),
     row(ops.Gather(2, 1), (4, 5, 6), flags(3)),
     row(ops.Lrn(3, 2.0), (4, 7)),
     row(ops.ExtractPatches((3, 1), 2, "same"), IMAGE),
@@ -164,6 +165,17 @@ def test_all_layers_without_a_form_are_named_at_once():
     with pytest.raises(TranslationError) as caught:
         as_onnx(model_of(*rows)[0])
     assert_names(str(caught.value), *(f"'r{i}_{each}'" for i, each in enumerate(rows)), "random", "FarmHash")
+
+
+@pytest.mark.parametrize("kind", [ops.Rnn, ops.Lstm, ops.Gru])
+@pytest.mark.parametrize(("backwards", "time_first"), list(itertools.product([False, True], repeat=2)))
+def test_onnxs_own_recurrent_layers_take_every_mask(kind, backwards, time_first):
+    masks = np.array(list(itertools.product([0.0, 1.0], repeat=4)))
+    x = normal((16, 4, 2 * kind.gates))
+    values = [x.swapaxes(0, 1), masks.T] if time_first else [x, masks]
+    weights = [p(2 * kind.gates, 2), *[None] * (kind is ops.Gru), *[p(16, 2)] * kind.states]
+    op = kind(backwards=backwards, time_first=time_first)
+    assert_matches_cpu(model_of(row(op, values[0].shape[1:], *weights, flags(values[1].shape[1])))[0], values)
 
 
 @pytest.mark.parametrize("each", NATIVE, ids=str)

@@ -30,16 +30,16 @@ def build_onnx_model(graph: Graph, manifest: Manifest) -> onnx.ModelProto:
     with contextlib.suppress(rewrites.RewriteError):  # free sizes can defeat it, and each op then transposes for itself
         graph = rewrites.channels_first(graph)
     graph = fold_transposes_into_kernels(graph)
-    if clashes := graph.inputs.keys() & graph.outputs.keys():
-        raise TranslationError(f"{min(clashes)!r} names an input and an output, which ONNX does not allow")
+    if clashes := [name for name, y in graph.outputs.items() if graph.inputs.get(name, y) is not y]:
+        raise TranslationError(f"{clashes[0]!r} names an input and a different output, which ONNX does not allow")
     edges = graph.inputs | graph.outputs
     types = {key: _edge_type(x, manifest.narrow_integers.get(key)) for key, x in edges.items()}
     opset = max((LATER_OPSETS.get(type(node.op), OPSET) for node in graph.nodes), default=OPSET)
     builder = NodeList(UniqueNames(*types), opset)
     values = _lower_nodes(graph, types, builder)
-    for output, y in graph.outputs.items():
+    for output in (name for name in graph.outputs if name not in graph.inputs):
         builder.layer = output
-        result = _cast_output(values[y], types[output])
+        result = _cast_output(values[graph.outputs[output]], types[output])
         builder.nodes.append(helper.make_node("Identity", [result.name], [output], output))
     nodes, used = _keep_needed(builder.nodes, set(graph.outputs))
     inputs, outputs = (

@@ -8,8 +8,9 @@ import numpy as np
 
 from nnlib.common import Array
 from nnlib.graph import Op, ops
+from translator.onnx.ops.arithmetic import find_largest
 from translator.onnx.table import SPELLINGS, spells
-from translator.onnx.wires import FLOAT, NodeList, Wire, scan
+from translator.onnx.wires import FLOAT, INTEGER, NodeList, Wire, scan
 
 _NATIVE_ACTIVATIONS = {"tanh": "Tanh", "sigmoid": "Sigmoid", "relu": "Relu", "hard_sigmoid": "HardSigmoid"}
 _NATIVE_LAYERS: dict[type[Op], tuple[str, list[int]]] = {
@@ -87,7 +88,10 @@ def _zero_leading_masked(op: Any, y: Wire, mask: Wire) -> Wire:
     return (mask.cast(FLOAT).op("CumSum", y.integers(0), reverse=int(op.backwards)) > 0).where(y, 0)
 
 
-def _run_native(op: Any, x: Wire, kernel: Array, bias: Array | None, states: Sequence[Wire | None]) -> list[Wire]:
+def _run_native(
+    op: Any, x: Wire, kernel: Array, bias: Array | None, states: Sequence[Wire | None], mask: Wire | None
+) -> list[Wire]:
+    """Return the sequence, with time first, and the last states."""
     kind, order = _NATIVE_LAYERS[type(op)]
     rows, units = kernel.shape
     owner: NodeList = x.owner
@@ -109,15 +113,48 @@ def _run_native(op: Any, x: Wire, kernel: Array, bias: Array | None, states: Seq
         options |= {"activation_alpha": [float(op.slope)] * hard, "activation_beta": [0.5] * hard}
     if kind == "GRU":
         options["linear_before_reset"] = int(op.reset_after)
-    inputs = [
-        source if op.time_first else source.transpose([1, 0, 2]),
-        *(owner.constant(array, FLOAT, f"{owner.layer}/{name}") for name, array in weights.items()),
-        None,
-        *(state and state.reshape([1, -1, units]) for state in states),
-    ]
-    results = owner.add(kind, inputs, 1 + len(states), direction="reverse" if op.backwards else "forward", **options)
-    y, *last = (Wire(owner, name, FLOAT) for name in results)
-    return [y.squeeze(1), *(state.squeeze(0) for state in last)]
+    constants = [owner.constant(array, FLOAT, f"{owner.layer}/{name}") for name, array in weights.items()]
+
+    def run(steps: Wire, lengths: Wire | None = None) -> list[Wire]:
+        inputs = [steps, *constants, lengths, *(state and state.reshape([1, -1, units]) for state in states)]
+        direction = "reverse" if op.backwards else "forward"
+        names = owner.add(kind, inputs, 1 + len(states), direction=direction, **options)
+        y, *last = (Wire(owner, name, FLOAT) for name in names)
+        return [y.squeeze(1), *(state.squeeze(0) for state in last)]
+
+    steps = source if op.time_first else source.transpose([1, 0, 2])
+    if not mask:
+        return run(steps)
+    first_states = [state.reshape([-1, units]) if state else 0 for state in states]
+    return _skip_masked_steps(run, steps, mask.transpose([1, 0]) if op.time_first else mask, first_states, op.backwards)
+
+
+def _skip_masked_steps(
+    run: Callable[[Wire, Wire], list[Wire]],
+    steps: Wire,
+    mask: Wire,
+    first_states: Sequence[Wire | int],
+    backwards: bool,
+) -> list[Wire]:
+    """ONNX's layers take a length for each sample, and no mask (N, T). So the unmasked steps are moved to the start.
+
+    Each step then gets the result of the latest unmasked one, or zeros if there has been none.
+    """
+
+    def take_steps(sequence: Wire, positions: Wire) -> Wire:
+        samples = mask.size(0)
+        rows = positions.transpose([1, 0]) * samples + samples.arange()
+        return sequence.op("Flatten", axis=2).take(rows)
+
+    is_step = mask.is_true().cast(INTEGER)
+    lengths = is_step.reduce("Sum", [1])
+    _, order = find_largest(is_step.cast(FLOAT), mask.size(1), 1)
+    y, *last = run(take_steps(steps, order), lengths.squeeze(1).op("Max", 1).cast(np.dtype("int32")))
+    taken = is_step.op("CumSum", 1, reverse=int(backwards))
+    latest = lengths - taken if backwards else taken - 1
+    has_started = taken > 0
+    y = has_started.transpose([1, 0]).unsqueeze(2).where(take_steps(y, has_started.where(latest, 0)), 0)
+    return [y, *((lengths > 0).where(new, first) for new, first in zip(last, first_states, strict=True))]
 
 
 @spells(ops.Rnn, ops.Lstm, ops.Gru)
@@ -127,8 +164,8 @@ def _spell_recurrent(op: Any, x: Wire, kernel: Wire, *others: Wire | None) -> li
 
     bias, *initial, mask, carry = others if isinstance(op, ops.Gru) else (None, *others)
     has_functions = {op.activation, getattr(op, "gate", "sigmoid")} <= _NATIVE_ACTIVATIONS.keys()
-    if has_functions and not (mask or carry) and kernel.array is not None and (bias is None or bias.array is not None):
-        y, *last = _run_native(op, x, kernel.array, bias.array if bias else None, initial)
+    if has_functions and not carry and kernel.array is not None and (bias is None or bias.array is not None):
+        y, *last = _run_native(op, x, kernel.array, bias.array if bias else None, initial, mask)
         return [swap_time_axis(y), *last]
     units = kernel.shape[1] or 0
     zeros = x.like(0).expand([x.size(1 if op.time_first else 0), units])
