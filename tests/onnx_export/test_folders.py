@@ -65,8 +65,10 @@ def test_states_become_inputs_and_outputs():
 
 def test_booleans_keep_their_type():
     flag = keras.Input((3,), dtype="bool", name="flag")
-    (y,) = exported(keras.Model(flag, keras.ops.logical_not(flag))).run(None, {"flag": np.array([[True, False, True]])})
-    assert (y.dtype, y.tolist()) == (bool, [[False, True, False]])
+    negated = keras.ops.logical_not(flag)
+    model = keras.Model(flag, [negated, keras.ops.cast(negated, "float32")])
+    outputs = exported(model).run(None, {"flag": np.array([[True, False, True]])})
+    assert [(y.dtype, y.tolist()) for y in outputs] == [(bool, [[False, True, False]]), ("float32", [[0, 1, 0]])]
 
 
 def test_integers_keep_their_types():

@@ -14,6 +14,7 @@ from nnlib.net import Net
 from nnlib.storage import Manifest
 from translator.common.errors import TranslationError
 from translator.model.core import Model
+from translator.verify.degenerate_data import find_empty_detections
 from translator.verify.oracle import NoOracleError
 from translator.verify.samples import draw_samples, predict_all
 
@@ -62,7 +63,11 @@ def compare_with_folder(file: Path, graph: Graph, manifest: Manifest, net: Net) 
             "largest value, so it is not kept"
         )
     note = f"on ONNX Runtime, it gives the CPU engine's outputs to {errors[worst]:.0e} on seeded data"
-    return f"{note}, apart from the random {', '.join(map(repr, random))}" if random else note
+    if random:
+        note += f", apart from the random {', '.join(map(repr, random))}"
+    if empty := find_empty_detections(graph.hide_states(), list(expected.values())):
+        note += f". But {empty[0]!r} holds no detection there, which shows little"
+    return note
 
 
 def _draw_samples(graph: Graph, manifest: Manifest, net: Net, calls: int) -> tuple[list[Array], dict[str, Array]]:
@@ -119,13 +124,17 @@ def _measure_decisions(got: Array, expected: Array) -> float:
 
 def measure_boxes(got: Array, expected: Array) -> float:
     """Pair each row with the nearest one of the other side, and leave out those that fit worst."""
-    in_order = _measure(got, expected)
-    if in_order <= _TOLERANCE or not (got.size and expected.size):
-        return in_order
+    if not (got.size and expected.size):
+        return _measure(got, expected)
     is_table = expected.shape[:2] == (1, 1)  # as DetectionOutput's, with the rows on its third axis
     ours, theirs = (y.reshape(-1, y.shape[-1]) if is_table else y.reshape(len(y), -1) for y in (got, expected))
     if ours.shape[1] != theirs.shape[1] or abs(len(ours) - len(theirs)) > _RANKED_OTHERWISE * len(theirs):
         return math.inf
+    if is_table:  # or the classes' numbers would dwarf the scores and corners
+        scales = np.abs(theirs).max(axis=0).clip(1)
+        ours, theirs = ours / scales, theirs / scales
+    if (in_order := _measure(ours, theirs)) <= _TOLERANCE:
+        return in_order
     rows = theirs[:: math.ceil(len(theirs) / _COMPARED_BOXES)]
     distances = [np.abs(ours - row).max(axis=1).min() for row in rows]
     error = np.quantile(distances, 1 - _RANKED_OTHERWISE, method="higher") / np.abs(theirs).max()

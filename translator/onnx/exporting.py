@@ -37,9 +37,8 @@ def export_onnx(home: Path, destination: Path, force: bool, subject: Path | None
         if generated and edits.list_edited_functions({"predict": generated.predict}, files.script or b""):
             raise TranslationError("its `predict` is edited, and the export follows `forward`. Move the edit there")
         proto = _build_with_free_sizes(graph, manifest) or build_onnx_model(graph, manifest)
-    rows = [("input", _show_edge(x)) for x in proto.graph.input] + [
-        ("output", _show_edge(y)) for y in proto.graph.output
-    ]
+    rows = [("input", _show_edge(x)) for x in proto.graph.input]
+    rows += [("output", _show_edge(y)) for y in proto.graph.output]
     is_large = sum(len(tensor.raw_data) for tensor in proto.graph.initializer) > _MOST_INLINE_BYTES
     if is_large:
         _check_writable(data_file, force)
@@ -71,10 +70,9 @@ def _build_with_free_sizes(graph: Graph, manifest: Manifest) -> onnx.ModelProto 
     resizable = [graph.inputs[name] for name, spec in manifest.inputs.items() if spec.resizable]
     if not resizable or manifest.states:
         return None
+    inputs = {x: replace(x, shape=x.shape[:2] + (None,) * (x.rank - 2)) for x in resizable}
     try:
-        free = _infer_again(
-            graph, {x: replace(x, shape=(*x.shape[:2], *(None for _ in x.shape[2:]))) for x in resizable}
-        )
+        free = _infer_again(graph, inputs)
         follows_sizes = any(None in y.shape[1:] for y in free.outputs.values())
         pools_regions = any(isinstance(node.op, ops.RegionOp | ops.ProposeRegions) for node in free.nodes)
         return build_onnx_model(free, manifest) if follows_sizes or pools_regions else None
@@ -89,9 +87,8 @@ def _infer_again(graph: Graph, inputs: Mapping[Tensor, Tensor]) -> Graph:
     for node in graph.nodes:
         results = builder.add(node.layer, node.op, *(x and new.get(x, x) for x in node.operands))
         new |= zip(node.results, results, strict=True)
-    return builder.finish(
-        *({name: new.get(x, x) for name, x in each.items()} for each in (graph.inputs, graph.outputs))
-    )
+    edges = [{name: new.get(x, x) for name, x in each.items()} for each in (graph.inputs, graph.outputs)]
+    return builder.finish(*edges)
 
 
 def _check_writable(path: Path, force: bool) -> None:

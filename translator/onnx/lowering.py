@@ -16,7 +16,7 @@ from nnlib.storage import Manifest
 from translator.common.errors import TranslationError
 from translator.onnx.flattening import fold_transposes_into_kernels
 from translator.onnx.ops.elementwise import check_range
-from translator.onnx.ops.sequences import Projected  # the package registers every spelling
+from translator.onnx.ops.sequences import note_projection  # the package registers every spelling
 from translator.onnx.table import LATER_OPSETS, OPSET, SPELLINGS, NoOnnxFormError
 from translator.onnx.wires import BOOL, NodeList, Wire
 
@@ -26,14 +26,12 @@ _ML_OPSET = 2
 
 def build_onnx_model(graph: Graph, manifest: Manifest) -> onnx.ModelProto:
     """Return the model for inference, or raise TranslationError with every layer that has no ONNX form."""
-    graph, _ = rewrites.for_inference(graph, rewrites.ONNX)
-    with contextlib.suppress(rewrites.RewriteError):  # free sizes can defeat it, and each op then transposes for itself
-        graph = rewrites.channels_first(graph)
-    graph = fold_transposes_into_kernels(graph)
+    # The types come first, since a rewrite may put booleans in the place of equal floats.
+    edges = graph.outputs | graph.inputs
+    types = {key: _edge_type(x, manifest.narrow_integers.get(key)) for key, x in edges.items()}
+    graph = _rewrite(graph)
     if clashes := [name for name, y in graph.outputs.items() if graph.inputs.get(name, y) is not y]:
         raise TranslationError(f"{clashes[0]!r} names an input and a different output, which ONNX does not allow")
-    edges = graph.inputs | graph.outputs
-    types = {key: _edge_type(x, manifest.narrow_integers.get(key)) for key, x in edges.items()}
     opset = max((LATER_OPSETS.get(type(node.op), OPSET) for node in graph.nodes), default=OPSET)
     builder = NodeList(UniqueNames(*types), opset)
     values = _lower_nodes(graph, types, builder)
@@ -48,9 +46,8 @@ def build_onnx_model(graph: Graph, manifest: Manifest) -> onnx.ModelProto:
     )
     opsets = [helper.make_opsetid("", opset)]
     opsets += [helper.make_opsetid(domain, _ML_OPSET) for domain in {node.domain for node in nodes} if domain]
-    model = helper.make_model_gen_version(
-        helper.make_graph(nodes, manifest.name, inputs, outputs), opset_imports=opsets
-    )
+    proto = helper.make_graph(nodes, manifest.name, inputs, outputs)
+    model = helper.make_model_gen_version(proto, opset_imports=opsets)
     # Added last and in place, since each of the helpers copies all that it is given.
     for key, array in (builder.constants | builder.defaults).items():
         if key in used:
@@ -59,6 +56,13 @@ def build_onnx_model(graph: Graph, manifest: Manifest) -> onnx.ModelProto:
     model.producer_version = metadata.version("nn2dml")
     model.doc_string = f"Translated from {manifest.source}"
     return model
+
+
+def _rewrite(graph: Graph) -> Graph:
+    graph, _ = rewrites.for_inference(graph, rewrites.ONNX)
+    with contextlib.suppress(rewrites.RewriteError):  # free sizes can defeat it, and each op then transposes for itself
+        graph = rewrites.channels_first(graph)
+    return fold_transposes_into_kernels(graph)
 
 
 def _edge_type(tensor: Tensor, narrow: str | None) -> np.dtype[Any]:
@@ -98,15 +102,12 @@ def _lower_nodes(graph: Graph, types: Mapping[str, np.dtype[Any]], builder: Node
     for node in graph.nodes:
         builder.layer = node.layer
         try:
-            values |= zip(
-                node.results,
-                _lower_node(node, [values[x] if x else None for _, x in node.named_operands()]),
-                strict=True,
-            )
+            results = _lower_node(node, [values[x] if x else None for _, x in node.named_operands()])
         except NoOnnxFormError as error:
             problem = f"{node.op.name} has no ONNX form {error}".rstrip()
             layers_by_problem.setdefault(problem, {})[repr(node.layer)] = None
-            values |= {y: Wire(builder, "", y.dtype.storage, y.shape) for y in node.results}  # to find the others too
+            results = [Wire(builder, "", y.dtype.storage, y.shape) for y in node.results]  # to find the others too
+        values |= zip(node.results, results, strict=True)
     if layers_by_problem:
         lines = [f"  {', '.join(layers)}: {problem}" for problem, layers in layers_by_problem.items()]
         raise TranslationError("\n".join(["these layers cannot be exported:", *lines, "Cut them off with --outputs."]))
@@ -130,16 +131,8 @@ def _lower_node(node: Node, operands: Sequence[Wire | None]) -> list[Wire]:
         raise NoOnnxFormError
     spelled = SPELLINGS[type(op)](op, *operands)
     results = [spelled] if isinstance(spelled, Wire) else spelled
-    if isinstance(op, ops.Dense) and node.present[0].rank == 3 and op.axis % 3 == 2:
-        x, kernel, bias = operands
-        if kernel and kernel.array is not None and (bias is None or bias.array is not None):
-            y = results[0]
-            return [
-                Projected(
-                    y.owner, y.name, y.dtype, node.results[0].shape, x, kernel.array, bias.array if bias else None
-                )
-            ]
-    return [value.with_shape(y.shape) for value, y in zip(results, node.results, strict=True)]
+    results = [value.with_shape(y.shape) for value, y in zip(results, node.results, strict=True)]
+    return [note_projection(op, results[0], *operands)] if isinstance(op, ops.Dense) else results
 
 
 def _keep_needed(nodes: Sequence[NodeProto], needed: set[str]) -> tuple[list[NodeProto], set[str]]:

@@ -113,9 +113,9 @@ class Wire:
         zero = self.like([0]).op("Gather", violations, label=fault)
         return (self + zero).with_shape(self.known_shape)
 
-    def exact_in_double(self) -> "Wire":
-        """Return these integers, but make the run fail for one that a double cannot hold."""
-        return self.provided((self < EXACT_IN_DOUBLE) & (self > -EXACT_IN_DOUBLE), "an integer is beyond 2^53")
+    def provided_exact(self, integers: "Wire") -> "Wire":
+        """Return these numbers, but make the run fail if a double cannot hold one of `integers`."""
+        return self.provided((integers < EXACT_IN_DOUBLE) & (integers > -EXACT_IN_DOUBLE), "an integer is beyond 2^53")
 
     def _as_shape(self, sizes: Sequence["Wire | int"]) -> "Wire":
         """Return a constant where the sizes allow that, since not every runtime computes shapes."""

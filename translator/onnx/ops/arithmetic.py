@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from nnlib.graph import ops
 from translator.onnx.table import SPELLINGS, spells
-from translator.onnx.wires import FLOAT, INTEGER, Wire
+from translator.onnx.wires import DOUBLE, FLOAT, INTEGER, Wire
 
 SPELLINGS.update(
     {
@@ -88,8 +88,10 @@ def _spell_causal(op: ops.Causal, x: Wire) -> Wire:
 
 @spells(ops.Reduce)
 def _spell_reduce(op: ops.Reduce, x: Wire) -> Wire:
-    y = x.reduce(op.kind.capitalize(), normalize_axis_tuple(op.axis, x.rank), op.keepdims)
-    return y.exact_in_double() if x.dtype == INTEGER and op.can_overflow else y  # ONNX Runtime accumulates in doubles
+    options = op.kind.capitalize(), normalize_axis_tuple(op.axis, x.rank), op.keepdims
+    if x.dtype == INTEGER and op.can_overflow:  # ONNX Runtime accumulates in doubles
+        x = x.provided_exact(x.cast(DOUBLE).op("Abs").reduce(*options))
+    return x.reduce(*options)
 
 
 @spells(ops.Cumsum)

@@ -112,7 +112,7 @@ def _spell_power(op: ops.Power, x: Wire) -> Wire:
 
 @spells(ops.Compare)
 def _spell_compare(op: ops.Compare, x: Wire) -> Wire:
-    if x.dtype == INTEGER and not (math.isfinite(op.value) and op.value == int(op.value)):
+    if x.dtype == INTEGER and not (abs(op.value) < 2**63 and op.value == int(op.value)):
         x = x.cast(DOUBLE)
     holds = x.op(_RELATIONS[op.relation], op.value)
     return (~holds if op.relation == "!=" else holds).cast(FLOAT)

@@ -38,6 +38,18 @@ class Projected(Wire):
     bias: Array | None = None
 
 
+def note_projection(op: ops.Dense, y: Wire, *operands: Wire | None) -> Wire:
+    """Return a dense layer's result `y`, as Projected if a recurrent layer could take that layer in."""
+    x, kernel, bias = operands
+    if x and x.rank == 3 and op.axis % 3 == 2 and kernel and _are_stored(kernel, bias):
+        return Projected(y.owner, y.name, y.dtype, y.shape, x, kernel.array, bias.array if bias else None)
+    return y
+
+
+def _are_stored(*weights: Wire | None) -> bool:
+    return all(each.array is not None for each in weights if each)
+
+
 def _activate(name: str, slope: float, x: Wire) -> Wire:
     op = _ACTIVATION_OPS.get(name) or (ops.HardSigmoid(slope) if name == "hard_sigmoid" else ops.Relu(slope))
     return SPELLINGS[type(op)](op, x)
@@ -164,7 +176,7 @@ def _spell_recurrent(op: Any, x: Wire, kernel: Wire, *others: Wire | None) -> li
 
     bias, *initial, mask, carry = others if isinstance(op, ops.Gru) else (None, *others)
     has_functions = {op.activation, getattr(op, "gate", "sigmoid")} <= _NATIVE_ACTIVATIONS.keys()
-    if has_functions and not carry and kernel.array is not None and (bias is None or bias.array is not None):
+    if has_functions and not carry and kernel.array is not None and _are_stored(bias):
         y, *last = _run_native(op, x, kernel.array, bias.array if bias else None, initial, mask)
         return [swap_time_axis(y), *last]
     units = kernel.shape[1] or 0

@@ -68,6 +68,8 @@ def _describe_windows(op: Any, x: Wire, window: Any) -> tuple[Sequence[Sweep], d
         if any(each.dilation > 1 or each.span < each.stride for each in sweeps):  # runtimes pad these wrongly
             return sweeps, attributes, False
         return sweeps, attributes | {"auto_pad": "SAME_UPPER"}, True
+    if isinstance(op, ops.AvgPool) and any(max(each.before, each.after) >= each.window for each in sweeps):
+        return sweeps, attributes, False  # as after a layer of zero padding, but no runtime takes it
     if getattr(op, "ceil", False) and None in sizes:
         pads = [each.before for each in sweeps] + [each.after for each in sweeps]
         if getattr(op, "count_padding", False) and any(pads):  # runtimes differ in whether the overhang counts
@@ -84,7 +86,7 @@ def _compute_margins(op: Any, size: Wire, sweep: Sweep) -> tuple[Wire, Wire, Wir
         return total / 2, total - total / 2, size.integers([0])
     padded = size + (sweep.before + sweep.after)
     last_start = (padded + (sweep.stride - 1 - sweep.span)) / sweep.stride * sweep.stride
-    overhang = (last_start < size + sweep.before).where(last_start + sweep.span - padded, 0)
+    overhang = (last_start < size + sweep.before).where(last_start + sweep.span - padded, 0) * int(op.ceil)
     return size.integers([sweep.before]), size.integers([sweep.after]), overhang
 
 
@@ -125,7 +127,7 @@ def _spell_conv_transpose(op: ops.ConvTranspose, x: Wire, kernel: Wire, bias: Wi
 
 @spells_channels_first(ops.MaxPool)
 def _spell_max_pool(op: ops.MaxPool, x: Wire) -> Wire:
-    values = x.exact_in_double().cast(DOUBLE) if x.dtype == INTEGER else x
+    values = x.provided_exact(x).cast(DOUBLE) if x.dtype == INTEGER else x
     sweeps, attributes, pads_itself = _describe_windows(op, x, op.window)
     padded = values if pads_itself else _pad_at_run_time(op, values, sweeps, -math.inf)
     return padded.op("MaxPool", **attributes).cast(x.dtype)
