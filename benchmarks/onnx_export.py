@@ -5,6 +5,7 @@ python -m benchmarks.onnx_export UNet Grus  only these models' files
 """
 
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -15,7 +16,6 @@ import keras
 import onnxruntime
 
 import translator
-from benchmarks import translation
 from benchmarks.cpu.families import FAMILIES, IMAGE, WITHOUT_ONNX, Family
 from benchmarks.cpu.models import build_model, write_onnx
 from benchmarks.layers import noise
@@ -49,12 +49,8 @@ def time_conversion() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         source = Path(scratch) / "resnet50.h5"
         keras.models.load_model(MODELS / "ResNet50.keras").save(source)
-        keras2dml = Path(sys.executable).with_name("keras2dml")
-        commands: dict[str, list[str | Path]] = {
-            "tf2onnx": [sys.executable, "-c", translation.TF2ONNX, source, f"{scratch}/theirs.onnx"],
-            "keras2dml": [keras2dml, source, "--target", "onnx", "-o", f"{scratch}/ours.onnx", "--force"],
-        }
-        translation.compare(commands, "tf2onnx")
+        # From a small process, since a child's peak memory starts at its parent's.
+        subprocess.run([sys.executable, "-m", "benchmarks.translation", "--onnx", source], check=True)
 
 
 def open_session(file: Path) -> Any:

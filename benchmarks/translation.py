@@ -3,6 +3,7 @@
 python -m benchmarks.translation            ResNet-50 beside tf2onnx. Run `make resnet` first, and install tf2onnx
 python -m benchmarks.translation --lengths  how the time grows from 1,250 to 5,000 layers
 python -m benchmarks.translation --saved    ResNet-50 as a SavedModel, beside the same model as .h5
+python -m benchmarks.translation --onnx H5  a model to ONNX, beside tf2onnx
 """
 
 import argparse
@@ -57,6 +58,16 @@ def resnet() -> None:
         compare(commands, "tf2onnx")
 
 
+def to_onnx(source: Path) -> None:
+    keras2dml = Path(sys.executable).with_name("keras2dml")
+    with tempfile.TemporaryDirectory() as scratch:
+        commands: dict[str, list[str | Path]] = {
+            "tf2onnx": [sys.executable, "-c", TF2ONNX, source, f"{scratch}/theirs.onnx"],
+            "keras2dml": [keras2dml, source, "--target", "onnx", "-o", f"{scratch}/ours.onnx", "--force"],
+        }
+        compare(commands, "tf2onnx")
+
+
 def saved_model() -> None:
     keras2dml = Path(sys.executable).with_name("keras2dml")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
@@ -99,4 +110,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--lengths", dest="run", action="store_const", const=lengths, default=resnet)
     parser.add_argument("--saved", dest="run", action="store_const", const=saved_model)
-    parser.parse_args().run()
+    parser.add_argument("--onnx", type=Path, metavar="H5")
+    arguments = parser.parse_args()
+    if arguments.onnx:
+        to_onnx(arguments.onnx)
+    else:
+        arguments.run()
