@@ -15,7 +15,7 @@ from nnlib.storage import Manifest, edits, folder
 from translator.common.errors import TranslationError, about
 from translator.edits.fresh_params import ScriptParams
 from translator.edits.reader import read_forward
-from translator.edits.syncing import open_any_format, run_folders_script
+from translator.edits.syncing import load_folder, run_folders_script
 from translator.onnx.comparison import compare_with_folder
 from translator.onnx.lowering import build_onnx_model
 
@@ -27,7 +27,7 @@ def export_onnx(home: Path, destination: Path, force: bool, subject: Path | None
     """Return what to tell the user, each with its label. A refusal of the network names `subject`, if there is one."""
     data_file = destination.with_name(f"{destination.name}.data")
     _check_writable(destination, force)
-    files, manifest = open_any_format(home)
+    files, manifest = load_folder(home)
     params = ScriptParams(files.read_params(), (), {})
     with about(subject) if subject else contextlib.nullcontext():
         graph = read_forward(run_folders_script(files), manifest, params)
