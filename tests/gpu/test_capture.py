@@ -2,12 +2,13 @@
 
 import gc
 
+import numpy as np
 import pytest
 
 import nnlib
 from nnlib.engines.gpu.capture import CapturedWork
 from nnlib.engines.python import captured_passes, cuda_graphs
-from tests.support.gpu import streams
+from tests.support.gpu import comparisons, streams
 from tests.support.gpu.comparisons import IMAGES, LABELS, MOMENTUM, residual_net
 
 pytestmark = pytest.mark.usefixtures("cupy")
@@ -62,3 +63,33 @@ def test_a_capture_leaves_the_callers_stream_current(cupy):
         chosen = cupy.cuda.Stream().use()
         capture_sum(cupy)
         assert cupy.cuda.get_current_stream() is chosen
+
+
+@pytest.mark.parametrize("lost", [0, -1])
+def test_a_graph_that_lacks_an_operation_is_not_kept(lost, monkeypatch):
+    end_capture = streams.Stream.end_capture
+
+    def lose_an_operation(stream):
+        del streams._captured[lost]
+        return end_capture(stream)
+
+    monkeypatch.setattr(streams.Stream, "end_capture", lose_an_operation)
+    folder = residual_net()
+    net, oracle = comparisons.load_on_both_engines(folder)
+    for seed in range(5):
+        x = comparisons.normal(IMAGES.shape, seed)
+        assert comparisons.error(net.predict(x), oracle.predict(x), 1e-5) <= 1
+    assert comparisons.compare_training(folder, IMAGES, LABELS, epochs=3, batch_size=5, **MOMENTUM) <= 1
+    assert len(streams.replays) == 3  # the checks of predict's graph, and of training's two
+
+
+def test_the_layers_behind_one_that_needs_the_host_are_replayed():
+    """An embedding checks its indices."""
+    net, oracle = comparisons.load_on_both_engines(comparisons.tagging_net())
+    tokens = np.arange(40).reshape(10, 4) % 7
+    for shift in range(5):
+        x = (tokens + shift) % 7
+        assert comparisons.error(net.predict(x), oracle.predict(x), 1e-5) <= 1
+    assert len(streams.replays) == 3
+    with pytest.raises(ValueError, match="an index is 7"):
+        net.predict(tokens + 1)

@@ -8,7 +8,7 @@ import contextlib
 import functools
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
@@ -38,6 +38,14 @@ def keep_alive(constant: Array) -> Array:
     if (kept := _kept.get()) is not None:
         kept.append(constant)
     return constant
+
+
+def are_identical(replayed: Iterable[Any], plain: Iterable[Any]) -> bool:
+    """Whether a first replay gave what Python's calls did. A graph silently lacks any work on another stream."""
+    return all(
+        a is b if a is None or b is None else a.shape == b.shape and bool(((a == b) | ((a != a) & (b != b))).all())
+        for a, b in zip(replayed, plain, strict=True)
+    )
 
 
 def free_retired_pools() -> None:

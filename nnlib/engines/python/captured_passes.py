@@ -5,12 +5,13 @@ runs no more of it after that.
 """
 
 import contextlib
+import copy
 from collections.abc import Mapping, MutableMapping, Sequence
 from types import ModuleType
 from typing import Any
 
 from nnlib.common.arrays import Array, Generator, is_on_gpu, namespace
-from nnlib.engines.gpu.capture import PLAIN_CALLS, CapturedWork, CaptureError, free_retired_pools
+from nnlib.engines.gpu.capture import PLAIN_CALLS, CapturedWork, CaptureError, are_identical, free_retired_pools
 from nnlib.engines.gpu.tuned.many_arrays import copy_each
 from nnlib.engines.gpu.tuned.sampling import CapturedGenerator
 from nnlib.engines.python.passes import TrainingPasses
@@ -69,12 +70,12 @@ class CapturedPasses(TrainingPasses):
         self, p: Mapping[str, Array], inputs: Sequence[Array], rng: Generator
     ) -> tuple[dict[str, Array], object]:
         if not self._has_tried:
-            self._try_to_capture(p, inputs)
+            self._try_to_capture(p, inputs, rng)
         if self._step and self._step.forward_work.takes(inputs):
             return self._step.forward(p, inputs, rng), self._step
         return self._plain.forward(p, inputs, rng)
 
-    def _try_to_capture(self, p: Mapping[str, Array], inputs: Sequence[Array]) -> None:
+    def _try_to_capture(self, p: Mapping[str, Array], inputs: Sequence[Array], rng: Generator) -> None:
         shapes = [x.shape for x in inputs]
         self._repeats = self._repeats + 1 if shapes == self._shapes else 0
         self._shapes = shapes
@@ -84,8 +85,18 @@ class CapturedPasses(TrainingPasses):
         xp = namespace(inputs[0])
         xp.get_default_memory_pool().free_all_blocks()  # what the plain steps used, which the graphs cannot take
         with contextlib.suppress(CaptureError, MemoryError):
-            self._step = _CapturedStep(self._plain, p, inputs)
+            self._step = self._check_step(_CapturedStep(self._plain, p, inputs), p, inputs, rng)
         free_retired_pools()  # if it failed, the plain steps need that memory
+
+    def _check_step(
+        self, step: _CapturedStep, p: Mapping[str, Array], inputs: Sequence[Array], rng: Generator
+    ) -> _CapturedStep | None:
+        """Return it if it gives the plain passes' results. The heads serve as their own gradients."""
+        heads, t = self._plain.forward(p, inputs, copy.deepcopy(rng))
+        dheads = {name: head.astype("float32") for name, head in heads.items()}
+        expected = [*heads.values(), *self._plain.backward(p, t, dheads).values()]
+        replayed = [*step.forward(p, inputs, rng).values(), *step.backward(dheads).values()]
+        return step if are_identical(replayed, expected) else None
 
     def backward(self, p: Mapping[str, Array], t: object, dheads: Mapping[str, Array]) -> dict[str, Array]:
         return t.backward(dheads) if isinstance(t, _CapturedStep) else self._plain.backward(p, t, dheads)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nnlib.common.arrays import Array, is_on_gpu, namespace
-from nnlib.engines.gpu.capture import PLAIN_CALLS, CapturedWork, CaptureError, free_retired_pools
+from nnlib.engines.gpu.capture import PLAIN_CALLS, CapturedWork, CaptureError, are_identical, free_retired_pools
 from nnlib.engines.python.layer_calls import NodeCall, Values, may_record, run_calls
 from nnlib.graph import Tensor
 
@@ -57,7 +57,8 @@ class CudaGraphs:
         history = self._find_history(shapes)
         if history.segments:
             for calls, captured in history.segments:
-                _run_segment(calls, captured, values)
+                if not (captured and captured.play(values)):
+                    run_calls(calls, values)
         elif history.calls < PLAIN_CALLS:
             run_calls(self._calls, values)
             history.calls += 1
@@ -68,18 +69,18 @@ class CudaGraphs:
         taken = 0
         for is_recordable, segment in itertools.groupby(self._calls, may_record):
             calls = list(segment)
-            captured = self._capture(calls, values) if is_recordable else None
-            if captured:
-                device = namespace(values[captured.inputs[0]]).cuda.Device()
-                if taken + captured.work.bytes > device.mem_info[0] * _MOST_OF_FREE_MEMORY:
-                    captured = None
-                else:
-                    taken += captured.work.bytes
+            captured = self._capture(calls, values, taken) if is_recordable else None
             free_retired_pools()  # if it was refused, the plain calls need that memory
-            _run_segment(calls, captured, values)
-            yield calls, captured
+            replayed = captured.work.replay([values[x] for x in captured.inputs]) if captured else []
+            run_calls(calls, values)
+            if captured and are_identical(replayed, (values[y] for y in captured.outputs)):
+                taken += captured.work.bytes
+                yield calls, captured
+            else:
+                yield calls, None
 
-    def _capture(self, calls: Sequence[NodeCall], values: Values) -> _CapturedCalls | None:
+    def _capture(self, calls: Sequence[NodeCall], values: Values, taken: int) -> _CapturedCalls | None:
+        """The graphs before it have `taken` so many bytes."""
         made = [y for call in calls for y in call.results]
         known = {*made, *self._weights}
         inputs = [x for x in dict.fromkeys(x for call in calls for x in call.operands) if x and x not in known]
@@ -97,9 +98,7 @@ class CudaGraphs:
             captured = CapturedWork(work, [values[x] for x in inputs])
         except CaptureError:
             return None
+        free_bytes, _ = namespace(values[inputs[0]]).cuda.Device().mem_info
+        if taken + captured.bytes > free_bytes * _MOST_OF_FREE_MEMORY:
+            return None
         return _CapturedCalls(inputs, outputs, [x for x in inputs if x in dead], captured)
-
-
-def _run_segment(calls: Sequence[NodeCall], captured: _CapturedCalls | None, values: Values) -> None:
-    if not (captured and captured.play(values)):
-        run_calls(calls, values)

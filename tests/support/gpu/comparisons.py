@@ -20,7 +20,7 @@ from nnlib.common import geometry
 from nnlib.common.arrays import is_on_gpu, on_host
 from nnlib.common.dispatch import Mode, tuned_version
 from nnlib.common.dtypes import DType
-from nnlib.engines.gpu.capture import CapturedWork, CaptureError
+from nnlib.engines.gpu.capture import PLAIN_CALLS, CapturedWork, CaptureError
 from nnlib.engines.gpu.tuned import many_arrays, recurrent, tiles
 from nnlib.graph import Tensor, ops
 from nnlib.reference import channels, convolution, formulas, sampling
@@ -207,8 +207,8 @@ def _has_own_noise(row):
 def compare_passes(folder, inputs, training=True, tolerance=2e-5, floor=0.1):
     """Compare predictions and gradients."""
     (net, oracle), errors = load_on_both_engines(folder), []
-    # The third call is captured, and the fourth only replayed.
-    for given in inputs, inputs, [x[::-1] for x in inputs], inputs:
+    # The third call is captured, and the fourth replays that on other values.
+    for given in inputs, inputs, inputs, [x[::-1] for x in inputs]:
         errors.append(error(net.predict(*given), want := oracle.predict(*given), tolerance, floor))
     douts = [normal(y.shape, 9) for y in (want if isinstance(want, tuple) else [want])]
     for mode in {False, training}:
@@ -360,7 +360,8 @@ def captured_training(batch_size):
     """Each epoch has dropout and batch normalisation, and of batches of three, a shorter last one."""
     with counting_replays() as replays:
         found = compare_training(residual_net(), IMAGES, LABELS, epochs=3, batch_size=batch_size, **MOMENTUM)
-    assert replays.call_count == 2 * (10 // batch_size * 3 - 2)
+    full_steps = 10 // batch_size * 3
+    assert replays.call_count == 2 * (full_steps - PLAIN_CALLS + 1)  # one pair is the check
     return found
 
 
@@ -406,6 +407,16 @@ def every_loss():
     return compare_training(folder, normal((10, 4)), loss_cases.TARGETS, loss=loss_cases.LOSSES, optimizer="momentum")
 
 
+def tagging_net():
+    filler = "weight_filler { type: 'xavier' }"
+    return _translate_layers(
+        _layer("x", "Input", "", "input_param { shape { dim: 1 dim: 4 } }"),
+        _layer("table", "Embed", "x", f"embed_param {{ num_output: 4 input_dim: 7 bias_term: false {filler} }}"),
+        _layer_with_weights("scores", "InnerProduct", "table", "num_output: 3 axis: 2"),
+        _layer("kept", "Threshold", "x"),
+    )
+
+
 TAGGER_SETUP = """
 TRAINING = nn.Training(
     masks={"scores": "kept"},
@@ -422,13 +433,7 @@ def _absolute_error(y_true, y_pred):
 @check("Whole models", [("labels",), ("own loss",), ("ctc",)])
 def tagger(kind):
     """Weights, a mask, a constraint, a sparse step, and the metrics that count over an epoch."""
-    filler = "weight_filler { type: 'xavier' }"
-    folder = _translate_layers(
-        _layer("x", "Input", "", "input_param { shape { dim: 1 dim: 4 } }"),
-        _layer("table", "Embed", "x", f"embed_param {{ num_output: 4 input_dim: 7 bias_term: false {filler} }}"),
-        _layer_with_weights("scores", "InnerProduct", "table", "num_output: 3 axis: 2"),
-        _layer("kept", "Threshold", "x"),
-    )
+    folder = tagging_net()
     with Path(folder, "model.py").open("a") as script:
         script.write(TAGGER_SETUP)
     tokens, tags = np.arange(40).reshape(10, 4) ** 2 % 7, np.arange(40).reshape(10, 4) % 3
