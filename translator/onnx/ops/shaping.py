@@ -17,7 +17,6 @@ SPELLINGS.update(
         ops.AxisSize: lambda op, like: like.size(op.axis).reshape([]),
         ops.Concat: lambda op, *xs: join(xs, op.axis),
         ops.Embedding: lambda op, indices, table: table.take(as_indices(indices, "an index")),
-        ops.StridedSlice: lambda op, x: x.slice(op.axis, op.start, op.stop, op.step),
         ops.Transpose: lambda op, x: x.transpose(op.axes),
     }
 )
@@ -71,6 +70,15 @@ def _spell_broadcast_like(op: ops.BroadcastLike, x: Wire, like: Wire) -> Wire:
     return x.expand(sizes)
 
 
+@spells(ops.StridedSlice)
+def _spell_strided_slice(op: ops.StridedSlice, x: Wire) -> Wire:
+    if op.step > 0 or op.start is None or op.start >= -1 or x.shape[op.axis]:
+        return x.slice(op.axis, op.start, op.stop, op.step)
+    # Backwards from before the first entry, NumPy takes nothing, but ONNX takes that entry. So mirror the slice.
+    stop = None if op.stop is None else -1 - op.stop
+    return x.slice(op.axis, step=-1).slice(op.axis, -1 - op.start, stop, -op.step)
+
+
 @spells(ops.Tile)
 def _spell_tile(op: ops.Tile, x: Wire) -> Wire:
     return x.op("Tile", x.integers([op.times if axis == op.axis % x.rank else 1 for axis in range(x.rank)]))
@@ -109,7 +117,11 @@ def _spell_crop_like(op: ops.CropLike, x: Wire, like: Wire) -> Wire:
     starts = x.integers(geometry.per_axis("offset", op.offset, len(axes)))
     sizes: Any = like.shape[axes[0] :]
     ends = x.integers(starts.array + sizes) if all(sizes) else starts + join(list(map(like.size, axes)))
-    return x.op("Slice", starts, ends, x.integers(axes))
+    y = x.op("Slice", starts, ends, x.integers(axes))
+    if all(sizes) and all(x.shape[axes[0] :]):
+        return y
+    # Slice would cut a crop short that does not fit. This fails the run instead.
+    return y.reshape([*[0] * axes[0], *map(like.size, axes)])
 
 
 @spells(ops.Gather)
