@@ -13,6 +13,7 @@ from typing import Any, Literal, Protocol
 from nnlib.common import check_choice
 from nnlib.storage import backups, folder
 from nnlib.training import explain_unsupported
+from translator.common.destinations import check_writable
 from translator.common.errors import TranslationError, about
 from translator.emit.folder import write_model, write_readme, write_text
 from translator.explain import format_rewrites
@@ -131,7 +132,10 @@ def translate(
         solver_state=None if solver_state is None else Path(solver_state),
     )
     with _convert_system_errors(path, destination), contextlib.ExitStack() as stack:
-        if not (summary or is_onnx):
+        if is_onnx and not summary:  # the export checks again, but only after a verification, and knows no source
+            sources = [file for file in (path, request.weights) if file and file.is_file()]
+            check_writable(destination, force, sources=sources)
+        elif not summary:
             _check_destination(destination, force)
         stack.enter_context(about(path if isinstance(model, str | os.PathLike) else model.name))
         live = None if isinstance(model, str | os.PathLike) else model

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import nnlib
 from tests.support.caffe_oracle import data, layer, net_file
-from tests.support.compare import assert_close, normal, translated
+from tests.support.compare import assert_close, assert_names, normal, translated
 from tests.support.editing import ACTIVATION, FIT, X, Y, edit, small_folder
 from tests.support.keras_oracle import chain, keras, randomize, saved, tf, tf_keras
 from tests.support.onnx_runs import count_nodes, exported
@@ -137,6 +137,20 @@ def test_a_fully_convolutional_caffe_net_takes_other_sizes():
         assert_close(session.run(None, {"x": x})[0], net.predict(x))
 
 
+def test_a_crop_that_does_not_fit_a_free_size_fails_the_run():
+    pool = layer("Pooling", "pooling_param { kernel_size: 2 stride: 2 }", "x", "pool")
+    up = layer(
+        "Deconvolution", f"convolution_param {{ num_output: 2 kernel_size: 3 stride: 2 {XAVIER} }}", "pool", "up"
+    )
+    crop = 'layer { name: "y" type: "Crop" bottom: "up" bottom: "x" top: "y" crop_param { offset: 2 } }'
+    net = translated(net_file(data("x", 1, 3, 9, 9), pool, up, crop))
+    session = exported()
+    x = normal((2, 3, 5, 7))
+    assert_close(session.run(None, {"x": x})[0], net.predict(x))
+    with pytest.raises(Exception, match="cannot be reshaped"):
+        session.run(None, {"x": normal((2, 3, 5, 8))})
+
+
 def test_an_input_may_be_an_output_but_not_share_its_name_with_another():
     translated(net_file(data("x", 1, 3), data("label", 1, 1), layer("TanH", "", "x", "y")), outputs=["y", "label"])
     assert exported().run(["label"], {"x": normal((1, 3)), "label": np.float32([[7]])})[0].tolist() == [[7]]
@@ -164,6 +178,42 @@ def test_large_weights_go_beside_the_file(monkeypatch):
     assert_close(session.run(None, {session.get_inputs()[0].name: normal((2, 40))})[0], model(normal((2, 40))))
 
 
+@pytest.mark.parametrize("name", ["out.onnx", "elsewhere/out.onnx", "v1..2.onnx"])
+def test_large_weights_are_replaced_only_with_force(monkeypatch, name):
+    monkeypatch.setattr(exporting, "_MOST_INLINE_BYTES", 1000)
+    translated(saved(randomize(chain(keras, (40,), layers.Dense(30))), "model.keras"))
+    Path("elsewhere").mkdir()
+    weights = Path(f"{name}.data")
+    for file in weights, Path("out.onnx.data"):
+        file.write_text("earlier")
+    with pytest.raises(TranslationError, match=r"\.data exists. Pass --force"):
+        export("out", name)
+    assert (Path(name).exists(), weights.read_text()) == (False, "earlier")
+    assert "it gives the CPU engine's outputs" in export("out", name, force=True).summary
+    assert weights.stat().st_size == 4800
+
+
+def test_a_backward_slice_may_start_before_a_short_sequence():
+    steps = keras.Input((None, 2), name="steps")
+    model = keras.Model(steps, [keras.ops.concatenate([steps, steps[:, -3:stop:-2]], 1) for stop in (None, -6, 1)])
+    session = exported(model)
+    for length in 1, 2, 3, 8:
+        x = normal((2, length, 2))
+        for got, want in zip(session.run(None, {"steps": x}), model(x), strict=True):
+            np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_new_parameters_and_an_edited_predict_are_named_at_once():
+    small_folder()
+    edit((ACTIVATION, ACTIVATION.replace("t.hidden)", 'nn.dense(t.hidden, p["new/kernel"], p["new/bias"]))')))
+    script = Path("out/model.py")
+    head, tail = script.read_text().split("def predict(")
+    script.write_text(f"{head}def predict({tail.replace('    return ', '    return 2 * ', 1)}")
+    with pytest.raises(TranslationError) as caught:
+        export("out", "out.onnx")
+    assert_names(str(caught.value), "'new/kernel'", "'new/bias'", "`predict` is edited")
+
+
 def test_an_export_that_differs_is_not_kept(monkeypatch):
     small_folder()
     Path("out.onnx").write_text("earlier")
@@ -186,6 +236,14 @@ def test_target_onnx_writes_only_the_file():
     assert refusal_of("hash.keras").startswith("hash.keras: these layers cannot be exported:\n  'bins'")
 
 
+def test_target_onnx_never_replaces_its_source():
+    source = Path(saved(randomize(chain(keras, (4,), layers.Dense(3))), "model.h5")).rename("model.onnx")
+    before = source.read_bytes()
+    with pytest.raises(TranslationError, match="is the source"):
+        translate(source, target="onnx", force=True)
+    assert source.read_bytes() == before
+
+
 def refusal_of(path):
     with pytest.raises(TranslationError) as caught:
         translate(path, target="onnx")
@@ -202,6 +260,8 @@ def test_without_the_runtime_it_says_so(monkeypatch):
     ("arguments", "message"),
     [
         (["out", "old.onnx"], "old.onnx exists. Pass --force"),
+        (["out", "dangling.onnx"], "dangling.onnx exists. Pass --force"),
+        (["out", "out/dml/new.onnx", "--force"], "serves another purpose"),
         (["out", "new.h5"], "must end in .onnx"),
         ([".", "new.onnx"], "is not a folder from keras2dml"),
     ],
@@ -209,6 +269,7 @@ def test_without_the_runtime_it_says_so(monkeypatch):
 def test_wrong_arguments(arguments, message):
     small_folder()
     Path("old.onnx").touch()
+    Path("dangling.onnx").symlink_to("nowhere")
     result = CliRunner().invoke(nn2dml, ["export", *arguments], catch_exceptions=False)
     assert result.exit_code == 1
     assert message in result.output

@@ -97,6 +97,19 @@ def open_folder(home: Path) -> tuple[LoadedFiles, Manifest, Generated]:
     return files, manifest, manifest.generated
 
 
+def check_exportable(files: LoadedFiles, manifest: Manifest, params: ScriptParams) -> None:
+    """Refuse unless the stored weights and `forward`, which was traced with `params`, are all of the network."""
+    problems = []
+    if params.new:
+        names = ", ".join(repr(param.name) for param in params.new)
+        problems.append(f"the weights lack {names}. Run `nn2dml sync` first")
+    generated = manifest.generated
+    if generated and edits.list_edited_functions({"predict": generated.predict}, files.script or b""):
+        problems.append("its `predict` is edited, and the export follows `forward`. Move the edit there, or undo it")
+    if problems:
+        raise TranslationError(". Also, ".join(problems))
+
+
 def run_folders_script(files: LoadedFiles) -> ModuleType:
     try:
         return load_script(files)

@@ -7,44 +7,45 @@ from dataclasses import replace
 from pathlib import Path
 
 import onnx
+from onnx.external_data_helper import set_external_data
 
 import nnlib
 from nnlib.common import show_shape
 from nnlib.graph import Graph, GraphBuilder, Tensor, ops
-from nnlib.storage import Manifest, edits, folder
+from nnlib.storage import Manifest, folder
+from translator.common.destinations import check_writable
 from translator.common.errors import TranslationError, about
 from translator.edits.fresh_params import ScriptParams
 from translator.edits.reader import read_forward
-from translator.edits.syncing import load_folder, run_folders_script
+from translator.edits.syncing import check_exportable, load_folder, run_folders_script
 from translator.onnx.comparison import compare_with_folder
 from translator.onnx.lowering import build_onnx_model
 
 _MOST_INLINE_BYTES = 2**31 - 2**26
 """A protobuf message ends at 2 GiB."""
+_LEAST_EXTERNAL_BYTES = 1024
+"""Shapes and axes stay in the file, where shape inference reads them."""
 
 
 def export_onnx(home: Path, destination: Path, force: bool, subject: Path | None) -> list[tuple[str, str]]:
     """Return what to tell the user, each with its label. A refusal of the network names `subject`, if there is one."""
     data_file = destination.with_name(f"{destination.name}.data")
-    _check_writable(destination, force)
+    check_writable(destination, force, home)
     files, manifest = load_folder(home)
     params = ScriptParams(files.read_params(), (), {})
     with about(subject) if subject else contextlib.nullcontext():
         graph = read_forward(run_folders_script(files), manifest, params)
-        if params.new:
-            raise TranslationError(f"the weights lack {params.new[0].name!r}. Run `nn2dml sync` first")
-        generated = manifest.generated
-        if generated and edits.list_edited_functions({"predict": generated.predict}, files.script or b""):
-            raise TranslationError("its `predict` is edited, and the export follows `forward`. Move the edit there")
+        check_exportable(files, manifest, params)
         proto = _build_with_free_sizes(graph, manifest) or build_onnx_model(graph, manifest)
     rows = [("input", _show_edge(x)) for x in proto.graph.input]
     rows += [("output", _show_edge(y)) for y in proto.graph.output]
     is_large = sum(len(tensor.raw_data) for tensor in proto.graph.initializer) > _MOST_INLINE_BYTES
     if is_large:
-        _check_writable(data_file, force)
+        check_writable(data_file, force, home)
+        _mark_weights_external(proto, data_file.name)
     with folder.scratch_folder(destination.parent) as scratch:
         file = scratch / destination.name
-        onnx.save_model(proto, file, "protobuf", save_as_external_data=is_large, location=data_file.name)
+        onnx.save_model(proto, file, "protobuf")
         del proto
         note = compare_with_folder(file, graph, manifest, nnlib.load(home))
         destination.parent.mkdir(parents=True, exist_ok=True)
@@ -56,6 +57,13 @@ def export_onnx(home: Path, destination: Path, force: bool, subject: Path | None
     rows += [("state", f"give {x.output} as the next call's {name}") for name, x in graph.states.items()]
     rows += [("data", f"{data_file} holds the weights, and must stay beside it")] if is_large else []
     return [*rows, ("check", note)]
+
+
+def _mark_weights_external(proto: onnx.ModelProto, location: str) -> None:
+    """`save_model` could do this, but refuses if the working directory has a file of that name."""
+    for tensor in proto.graph.initializer:
+        if len(tensor.raw_data) >= _LEAST_EXTERNAL_BYTES:
+            set_external_data(tensor, location)
 
 
 def _show_edge(edge: onnx.ValueInfoProto) -> str:
@@ -89,10 +97,3 @@ def _infer_again(graph: Graph, inputs: Mapping[Tensor, Tensor]) -> Graph:
         new |= zip(node.results, results, strict=True)
     edges = [{name: new.get(x, x) for name, x in each.items()} for each in (graph.inputs, graph.outputs)]
     return builder.finish(*edges)
-
-
-def _check_writable(path: Path, force: bool) -> None:
-    if path.is_dir():
-        raise TranslationError(f"{path} is a folder. Choose another name")
-    if path.exists() and not force:
-        raise TranslationError(f"{path} exists. Pass --force to replace it")

@@ -12,11 +12,11 @@ import nnlib
 from nnlib.common import Array, Vocabulary, relative_error
 from nnlib.graph import Graph, Param, Tensor, ops
 from nnlib.graph.tracing import ScriptTrace, UntraceableError
-from nnlib.storage import Manifest, edits, folder
+from nnlib.storage import Manifest, folder
 from translator.common.errors import TranslationError, about
 from translator.edits.fresh_params import ScriptParams
 from translator.edits.reader import read_script
-from translator.edits.syncing import load_folder, run_folders_script
+from translator.edits.syncing import check_exportable, load_folder, run_folders_script
 from translator.emit.folder import write_model
 from translator.model.core import Model
 from translator.model.phases import as_predicting
@@ -49,10 +49,7 @@ class FolderNetwork:
                 if type(error.__cause__) is not UntraceableError:
                     raise
                 raise TranslationError(f"{error.__cause__}, so the source cannot compute the same. Undo that") from None
-            if params.new:
-                raise TranslationError(f"the weights lack {params.new[0].name!r}. Run `nn2dml sync` first")
-            if edits.list_edited_functions({"predict": manifest.generated.predict}, files.script or b""):
-                raise TranslationError("its `predict` is edited, so the source cannot compute the same. Undo that")
+            check_exportable(files, manifest, params)
         return cls(home, manifest, values, passes["forward"])
 
     def find_differences(self, model: Model) -> Problems:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 from nnlib.common import TOLERANCE, Array, printable, show_shape
 from nnlib.graph import Param, ops
 from nnlib.storage import folder
+from translator.common.destinations import check_writable
 from translator.common.errors import TranslationError, about
 from translator.model.core import Model
 from translator.model.source_copy import SourceCopy
@@ -49,7 +50,7 @@ def export_like(
     network = FolderNetwork.open(home)
     source = open_source(options, architecture, home, network.manifest, read_keras, stack)
     source.check_name(destination)
-    _check_writable(destination, home, source.files, force)
+    check_writable(destination, force, home, source.files)
     attempt = _fit_source(network, source, options.path)
     copy = attempt.copy
     with folder.scratch_folder(destination.parent) as scratch:
@@ -57,7 +58,7 @@ def export_like(
         with about(options.path):
             companions = copy.write(file)
         for companion in companions:
-            _check_writable(destination.with_name(companion.name), home, source.files, force)
+            check_writable(destination.with_name(companion.name), force, home, source.files)
         with about(f"{destination} is not kept"):
             check = _check_copy(network, copy.read_copy(file))
         destination.parent.mkdir(parents=True, exist_ok=True)
@@ -71,19 +72,6 @@ def export_like(
     rows += [("shard", str(destination.with_name(each.name))) for each in companions]
     rows += [("note", note) for note in copy.notes]
     return [*rows, ("check", check)], [*source.warnings, *_warn_of_cut(network, attempt), *copy.warnings]
-
-
-def _check_writable(path: Path, home: Path, sources: Sequence[Path], force: bool) -> None:
-    for source in filter(Path.exists, sources):
-        if path.resolve().is_relative_to(source.resolve()) or (path.exists() and path.samefile(source)):
-            raise TranslationError(
-                f"{path} is the source or a part of it, which is never replaced. Choose another name"
-            )
-    folder.check_paths_unused(home.resolve(), [path])
-    if path.is_dir():
-        raise TranslationError(f"{path} is a folder. Choose another name")
-    if (path.exists() or path.is_symlink()) and not force:
-        raise TranslationError(f"{path} exists. Pass --force to replace it")
 
 
 def _fit_source(network: FolderNetwork, source: SourceFile, path: Path) -> _Attempt:
