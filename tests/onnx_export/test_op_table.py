@@ -159,6 +159,14 @@ def test_noise_in_inference_has_the_same_distribution(op):
     assert_close(describe(got), describe(want), 0.03)
 
 
+@pytest.mark.parametrize(("alpha", "scale", "is_native"), [(1e-4, 255, True), (1.0, 1000, False)])
+def test_lrn_of_small_channels_behind_large_ones(alpha, scale, is_native):
+    model, (x,) = model_of(row(ops.Lrn(3, alpha), (12, 4, 4)))
+    x[:, :4] *= scale
+    assert_matches_cpu(model, [x])
+    assert any(node.op_type == "LRN" for node in as_onnx(model).graph.node) == is_native
+
+
 def test_all_layers_without_a_form_are_named_at_once():
     rows = [
         row(ops.RandomFlip("each", training=True), IMAGE),

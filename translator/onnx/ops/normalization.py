@@ -11,6 +11,9 @@ from translator.onnx.ops.arithmetic import align, find_largest
 from translator.onnx.table import NoOnnxFormError, spells
 from translator.onnx.wires import FLOAT, Wire
 
+_MOST_NATIVE_LRN_ALPHA = 1e-3
+"""As a share of k. ONNX Runtime's LRN keeps a running sum, so large channels leave their rounding in later ones."""
+
 
 def _standardize(x: Wire, axes: Sequence[int], epsilon: float) -> Wire:
     centered = x - x.reduce("Mean", axes)
@@ -76,7 +79,7 @@ def _spell_l2_normalize(op: ops.L2Normalize, x: Wire) -> Wire:
 
 @spells(ops.Lrn)
 def _spell_lrn(op: ops.Lrn, x: Wire) -> Wire:
-    if x.rank == 4 and not op.within_channel and min(op.alpha, op.beta) > 0:
+    if x.rank == 4 and not op.within_channel and op.beta > 0 and 0 < op.alpha <= _MOST_NATIVE_LRN_ALPHA * op.k:
         return x.op("LRN", size=op.size, alpha=float(op.alpha), beta=float(op.beta), bias=float(op.k))
     squares = x * x if op.within_channel else (x * x).unsqueeze(1)
     window = [op.size] * (x.rank - 2) if op.within_channel else [op.size] + [1] * (x.rank - 2)
