@@ -51,7 +51,7 @@ class Race(NamedTuple):
     """Gives the result to compare with. Without it, that is PyTorch's."""
 
 
-def _elapsed(call: Call, times: int = 1) -> float:
+def elapsed(call: Call, times: int = 1) -> float:
     cupy.cuda.Device().synchronize()
     start = time.perf_counter()
     for _ in range(times):
@@ -62,7 +62,7 @@ def _elapsed(call: Call, times: int = 1) -> float:
 
 def _repeated(call: Call, result: Any) -> Contender:
     """Getting `result` has warmed it up."""
-    return Contender(result, functools.partial(_elapsed, call, int(_LEAST_SECONDS / _elapsed(call)) + 1))
+    return Contender(result, functools.partial(elapsed, call, int(_LEAST_SECONDS / elapsed(call)) + 1))
 
 
 def _torch(allow_tf32: bool = False) -> Any:
@@ -79,7 +79,7 @@ def _images(count: int) -> Any:
 
 def _our_prediction(folder: Path, x: Any) -> Contender:
     call = functools.partial(nnlib.load(folder, "gpu").predict, cupy.asarray(x))
-    _elapsed(call, _WARM_UPS)
+    elapsed(call, _WARM_UPS)
     return _repeated(call, call().get())
 
 

@@ -26,8 +26,8 @@ class Tile(NamedTuple):
 
 
 TILES = (
-    Tile(128, 128, 8, 16, 8, 2),
-    Tile(128, 64, 8, 8, 8, 3, 0.9),
+    Tile(128, 128, 16, 8, 8, 2),
+    Tile(128, 64, 16, 8, 8, 3, 0.9),
     Tile(64, 64, 16, 4, 4, 3, 0.7),
     Tile(128, 32, 16, 8, 4, 3, 0.7),
     Tile(128, 16, 16, 4, 4, 4, 0.5),
@@ -36,6 +36,12 @@ UNPACKED_TILES = Tile(64, 64, 8, 4, 4, 2), Tile(128, 16, 8, 4, 4, 2, 0.6)
 """For operands that are read a value at a time, which takes more registers."""
 _LEAST_SLICE_DEPTH = 64
 _MOST_PARTIAL_SUMS = 2**24
+
+# These, like the tiles' speeds, are estimates from an H100's rates. `benchmarks.gpu.tiles` measures the real ones.
+_LAUNCH_COST, _PARTIAL_SUM_COST = 300_000, 0.5
+_EPILOGUE_DEPTH = 32
+_LEAST_OCCUPANCY = 0.75
+"""With fewer of its resident blocks, a multiprocessor waits for memory and ends no sooner."""
 
 
 class ProductShape(NamedTuple):
@@ -71,23 +77,30 @@ def cut_product(shape: ProductShape, tile: Tile, slices: int) -> Tiling:
     return Tiling(tile, slices, blocks, (*shape, row_tiles, column_tiles, slice_depth))
 
 
+def most_slices(shape: ProductShape) -> int:
+    results = shape.rows * shape.columns * shape.groups
+    return max(min(shape.depth // _LEAST_SLICE_DEPTH, _MOST_PARTIAL_SUMS // results), 1)
+
+
 def _estimate_time(shape: ProductShape, tiling: Tiling, multiprocessors: int) -> float:
+    """In multiplications of one multiprocessor."""
     tile = tiling.tile
-    waves = max(-(-tiling.blocks // multiprocessors), 0.75 * tile.resident_blocks)
-    multiplying = waves * tile.rows * tile.columns * (tiling.sizes[-1] + 32) / tile.speed
-    joining = 300_000 + tiling.slices * shape.rows * shape.columns * shape.groups * 0.5
-    return multiplying + (joining if tiling.slices > 1 else 0)
+    slice_depth = tiling.sizes[-1]
+    waves = max(-(-tiling.blocks // multiprocessors), _LEAST_OCCUPANCY * tile.resident_blocks)
+    multiplying = waves * tile.rows * tile.columns * (slice_depth + _EPILOGUE_DEPTH) / tile.speed
+    if tiling.slices == 1:
+        return multiplying
+    partial_sums = tiling.slices * shape.rows * shape.columns * shape.groups
+    return multiplying + _LAUNCH_COST + partial_sums * _PARTIAL_SUM_COST
 
 
 @functools.lru_cache(4096)
 def _choose_tiling(shape: ProductShape, is_packed: bool, multiprocessors: int) -> Tiling:
-    results = shape.rows * shape.columns * shape.groups
-    most_slices = max(min(shape.depth // _LEAST_SLICE_DEPTH, _MOST_PARTIAL_SUMS // results), 1)
     tilings = []
     for tile in TILES if is_packed else UNPACKED_TILES:
         tiles = cut_product(shape, tile, 1).blocks
         counts = {1, 2, 3, 4, *(max(waves * multiprocessors // tiles, 1) for waves in (1, 2, 3, 4, 6, 8))}
-        tilings += [cut_product(shape, tile, min(count, most_slices)) for count in sorted(counts)]
+        tilings += [cut_product(shape, tile, min(count, most_slices(shape))) for count in sorted(counts)]
     return min(tilings, key=lambda tiling: _estimate_time(shape, tiling, multiprocessors))
 
 
