@@ -9,7 +9,7 @@ from nnlib.engines.gpu.launch import PACKED, launch_blocks
 from nnlib.engines.gpu.tuned.shapes import count_multiprocessors
 
 
-class Tile(NamedTuple):
+class TileShape(NamedTuple):
     rows: int
     columns: int
     depth: int
@@ -26,13 +26,13 @@ class Tile(NamedTuple):
 
 
 TILES = (
-    Tile(128, 128, 16, 8, 8, 2),
-    Tile(128, 64, 16, 8, 8, 3, 0.9),
-    Tile(64, 64, 16, 4, 4, 3, 0.7),
-    Tile(128, 32, 16, 8, 4, 3, 0.7),
-    Tile(128, 16, 16, 4, 4, 4, 0.5),
+    TileShape(128, 128, 16, 8, 8, 2),
+    TileShape(128, 64, 16, 8, 8, 3, 0.9),
+    TileShape(64, 64, 16, 4, 4, 3, 0.7),
+    TileShape(128, 32, 16, 8, 4, 3, 0.7),
+    TileShape(128, 16, 16, 4, 4, 4, 0.5),
 )
-UNPACKED_TILES = Tile(64, 64, 8, 4, 4, 2), Tile(128, 16, 8, 4, 4, 2, 0.6)
+UNPACKED_TILES = TileShape(64, 64, 8, 4, 4, 2), TileShape(128, 16, 8, 4, 4, 2, 0.6)
 """For operands that are read a value at a time, which takes more registers."""
 _LEAST_SLICE_DEPTH = 64
 _MOST_PARTIAL_SUMS = 2**24
@@ -55,7 +55,7 @@ class ProductShape(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    tile: Tile
+    tile: TileShape
     slices: int
     blocks: int
     sizes: tuple[int, ...]
@@ -63,12 +63,12 @@ class Tiling(NamedTuple):
 
 
 @functools.cache
-def write_definitions(tile: Tile) -> str:
+def write_definitions(tile: TileShape) -> str:
     names = "TILE_ROWS", "TILE_COLUMNS", "TILE_DEPTH", "THREAD_ROWS", "THREAD_COLUMNS", "RESIDENT_BLOCKS"
     return "".join(f"#define {name} {size}\n" for name, size in zip(names, tile, strict=False))
 
 
-def cut_product(shape: ProductShape, tile: Tile, slices: int) -> Tiling:
+def cut_product(shape: ProductShape, tile: TileShape, slices: int) -> Tiling:
     """Cut it into tiles, and at most so many slices."""
     row_tiles, column_tiles = -(-shape.rows // tile.rows), -(-shape.columns // tile.columns)
     slice_depth = -(-shape.depth // (slices * tile.depth)) * tile.depth
