@@ -62,7 +62,8 @@ def compare_with_folder(file: Path, graph: Graph, manifest: Manifest, net: Net) 
             f"on ONNX Runtime, the export's {worst!r} differs from the CPU engine's by {errors[worst]:.1e} of its "
             "largest value, so it is not kept"
         )
-    note = f"on ONNX Runtime, it gives the CPU engine's outputs to {errors[worst]:.0e} on seeded data"
+    closeness = f"to {errors[worst]:.0e}" if errors[worst] else "exactly"
+    note = f"on ONNX Runtime, it gives the CPU engine's outputs {closeness} on seeded data"
     if random:
         note += f", apart from the random {', '.join(map(repr, random))}"
     if empty := find_empty_detections(graph.hide_states(), list(expected.values())):
