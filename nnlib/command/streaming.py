@@ -3,7 +3,7 @@
 import contextlib
 import math
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from nnlib.common.arrays import Array
@@ -32,23 +32,39 @@ class ResultSink(Protocol):
 def predict_in_pieces(
     net: Net, manifest: Manifest, inputs: InputFiles, sinks: Sequence[ResultSink], on_jvm: bool
 ) -> Iterator[str]:
+    """Run the net on pieces of the size that suits it and its engine, and yield the sinks' texts."""
+
+    def predict(rows: range, arrays: Mapping[str, Array]) -> Mapping[str, Array]:
+        result = net.predict(arrays)
+        return result if isinstance(result, dict) else dict.fromkeys(net.outputs, result)
+
+    return feed_sinks(predict, _read_pieces(inputs, manifest, on_jvm), inputs, sinks, always_shows_bar=on_jvm)
+
+
+def feed_sinks(
+    predict: Callable[[range, Mapping[str, Array]], Mapping[str, Array]],
+    pieces: Iterable[list[Array]],
+    inputs: InputFiles,
+    sinks: Sequence[ResultSink],
+    always_shows_bar: bool,
+) -> Iterator[str]:
     """Hand each piece's outputs to the sinks, and yield their texts while the progress bar is cleared."""
+    names = [source.name for source in inputs.sources]
     total = inputs.primary.count
     primary_position = inputs.sources.index(inputs.primary)
     rows = range(0)
     with contextlib.closing(Bar()) as bar:
-        for arrays in _read_pieces(inputs, manifest, on_jvm):
+        for arrays in pieces:
             rows = range(rows.stop, rows.stop + len(arrays[primary_position]))
-            if on_jvm or len(rows) < total:
+            if always_shows_bar or len(rows) < total:
                 bar.show("Predicting", rows.start, total)
             with _name_files_in_errors(inputs, rows.start):
-                result = net.predict(dict(zip(net.inputs, arrays, strict=True)))
-            results = result if isinstance(result, dict) else dict.fromkeys(net.outputs, result)
+                results = predict(rows, dict(zip(names, arrays, strict=True)))
             for sink in sinks:
                 if text := sink.add(rows, results):
                     bar.close()
                     yield text
-            del arrays, result, results  # before the next piece is read
+            del arrays, results  # before the next piece is read
     for sink in sinks:
         if text := sink.finish():
             yield text

@@ -3,8 +3,10 @@
 The functions work on the host, because they are small and choosing boxes is serial, and answer on the arrays' device.
 """
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from typing import NoReturn
 
 import numpy as np
@@ -15,6 +17,7 @@ from nnlib.common.errors import check_choice
 __all__ = ["detect", "detect_backward", "prior_boxes", "propose_regions"]
 
 CODINGS = ("corner", "corner_size", "center_size")
+_recorded_regions: ContextVar[list[Array] | None] = ContextVar("recorded_regions", default=None)
 
 
 def prior_boxes(
@@ -44,7 +47,7 @@ def prior_boxes(
     return namespace(features).asarray(np.reshape(boxes_and_variances, (1, 2, -1)), features.dtype)
 
 
-def _decode_boxes(shifts: Array, priors: Array, coding: str) -> Array:
+def decode_boxes(shifts: Array, priors: Array, coding: str) -> Array:
     sizes = priors[..., 2:] - priors[..., :2]
     if coding != "center_size":
         return priors + (shifts if coding == "corner" else shifts * np.tile(sizes, 2))
@@ -58,7 +61,7 @@ def _areas(starts: Array, ends: Array) -> Array:
     return sizes[:, 0] * sizes[:, 1]
 
 
-def _non_maximum_suppression(boxes: Array, overlap: float, decay: float = 1.0, limit: int | None = None) -> list[int]:
+def non_maximum_suppression(boxes: Array, overlap: float, decay: float = 1.0, limit: int | None = None) -> list[int]:
     """Go through `boxes` in order, and keep each that overlaps no kept one by more than `overlap`, up to `limit`."""
     starts, ends = boxes[:, :2], boxes[:, 2:]
     areas = _areas(starts, ends)
@@ -123,8 +126,8 @@ def detect(
     offsets = on_host(shifts).reshape(samples, len(anchors), -1, 4)
     factors = variances if use_variances else 1
     if prior_shifts is not None:
-        anchors = _decode_boxes(on_host(prior_shifts).reshape(samples, len(anchors), 1, 4) * factors, anchors, coding)
-    boxes = _decode_boxes(offsets * factors, anchors, coding)
+        anchors = decode_boxes(on_host(prior_shifts).reshape(samples, len(anchors), 1, 4) * factors, anchors, coding)
+    boxes = decode_boxes(offsets * factors, anchors, coding)
     if clip:
         boxes = boxes.clip(0, 1)
     all_scores = on_host(scores).reshape(samples, -1, classes)
@@ -141,7 +144,7 @@ def detect(
             class_boxes = boxes[sample, :, 0 if shared_boxes else label]
             chosen = np.flatnonzero(class_scores > (-math.inf if threshold is None else threshold))
             chosen = chosen[_top_indices(class_scores[chosen], candidates)]
-            chosen = chosen[_non_maximum_suppression(class_boxes[chosen], overlap, decay)]
+            chosen = chosen[non_maximum_suppression(class_boxes[chosen], overlap, decay)]
             sample_and_label = np.broadcast_to([sample, label], (len(chosen), 2))
             rows.append(np.column_stack([sample_and_label, class_scores[chosen], class_boxes[chosen]]))
         sample_rows = np.concatenate(rows)
@@ -155,6 +158,17 @@ def detect(
 def detect_backward(dout: Array) -> NoReturn:
     """Raise ValueError, since `detect` has no gradient and zeros would pass for one."""
     raise ValueError("detect (DetectionOutput) has no gradient. Translate with --outputs set to the blobs that feed it")
+
+
+@contextlib.contextmanager
+def record_regions() -> Iterator[list[Array]]:
+    """Collect what each call of `propose_regions` proposes. Faster R-CNN's outputs are no boxes without that."""
+    recorded: list[Array] = []
+    token = _recorded_regions.set(recorded)
+    try:
+        yield recorded
+    finally:
+        _recorded_regions.reset(token)
 
 
 def propose_regions(
@@ -201,16 +215,19 @@ def propose_regions(
         if not ((image_size >= 1).all() and (scale >= 0).all()):
             raise ValueError(f"im_info is {info.tolist()}, but must be the image's height, width and scale")
         with np.errstate(over="ignore"):
-            boxes = _decode_boxes(all_shifts[sample], anchors, "center_size").clip(0, np.tile(image_size - 1, 2))
+            boxes = decode_boxes(all_shifts[sample], anchors, "center_size").clip(0, np.tile(image_size - 1, 2))
         covered = boxes + np.array([0, 0, 1, 1], boxes.dtype)  # a box includes its last row and column
         is_large = (covered[:, 2:] - covered[:, :2] >= min_size * scale).all(axis=1)
         sample_scores = np.where(is_large, all_scores[sample], 0)
         chosen = np.flatnonzero(is_large | keep_small)
         chosen = chosen[_top_indices(sample_scores[chosen], candidates)]
-        chosen = chosen[_non_maximum_suppression(covered[chosen], overlap, limit=keep)]
+        chosen = chosen[non_maximum_suppression(covered[chosen], overlap, limit=keep)]
         tables.append(np.column_stack([np.full(len(chosen), sample), boxes[chosen], sample_scores[chosen]]))
     table = np.concatenate(tables)
     if not len(table):
         raise ValueError(f"no proposed region is {min_size:g} pixels wide and high, times the scale. Check im_info")
+    recorded = _recorded_regions.get()
+    if recorded is not None:
+        recorded.append(table[:, :5])
     xp = namespace(scores)
     return xp.asarray(table[:, :5], scores.dtype), xp.asarray(table[:, 5:], scores.dtype)

@@ -68,3 +68,24 @@ def proposals(scores, shifts, info, scales, keep_small):
         if all(_pixel_iou(row, other) <= 0.7 for other in kept):
             kept.append(row)
     return np.array(kept[:300])
+
+
+def second_stage(regions, scores, deltas, image_shape, threshold):
+    """Return one image's rows of class, score and box, best first, by py-faster-rcnn's and py-R-FCN's defaults."""
+    height, width, _ = image_shape
+    found = []
+    for number in range(1, scores.shape[1]):
+        rows = []
+        for (left, top, right, bottom), score, moves in zip(regions.tolist(), scores[:, number], deltas, strict=True):
+            dx, dy, dw, dh = moves[4:] if len(moves) == 8 else moves[4 * number : 4 * number + 4]
+            w, h = right - left + 1, bottom - top + 1
+            x, y = left + w / 2 + dx * w, top + h / 2 + dy * h
+            left, right = (min(max(x + side * w * math.exp(dw), 0), width - 1) for side in (-0.5, 0.5))
+            top, bottom = (min(max(y + side * h * math.exp(dh), 0), height - 1) for side in (-0.5, 0.5))
+            rows.append([number, score, left, top, right, bottom])
+        kept = []
+        for row in sorted(rows, key=lambda row: -row[1]):
+            if all(_pixel_iou(row[2:], other[2:]) <= 0.3 for other in kept):
+                kept.append(row)
+        found += [row for row in kept if row[1] >= threshold]
+    return sorted(found, key=lambda row: -row[1])

@@ -58,7 +58,7 @@ class CsvWriter:
         with self._partial.open("a", encoding="utf-8", newline="") as file:
             if not self._header:
                 self._header = header
-                file.write(",".join(map(_format_text, header)) + "\n")
+                file.write(",".join(map(format_text, header)) + "\n")
             step = 1 + _CELLS_PER_WRITE // len(header)
             for start in range(0, len(rows), step):
                 parts = [_format_rows(matrix[start : start + step]) for matrix in matrices if matrix.size]
@@ -87,10 +87,10 @@ def _name_columns(widths: Iterable[tuple[str, int]]) -> list[str]:
 def _format_rows(matrix: Array) -> Sequence[str]:
     """Return each row's cells, joined. A number gets the fewest digits that give it back."""
     if is_text(matrix):
-        return [",".join(map(_format_text, row)) for row in matrix.tolist()]
+        return [",".join(map(format_text, row)) for row in matrix.tolist()]
     return list(map(",".join, matrix.astype(str).tolist()))
 
 
-def _format_text(text: str) -> str:
+def format_text(text: str) -> str:
     text = disarm_formula(text)
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

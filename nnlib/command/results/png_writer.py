@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from PIL import Image
+
 from nnlib.command.flags.shared import check_not_inputs
 from nnlib.command.results.printing import format_shapes
 from nnlib.command.results.rendering import ImageRenderer
@@ -28,8 +30,6 @@ class PngWriter:
         rule: str | None,
         label_count: int,
     ) -> None:
-        if is_file and inputs.primary.count > 1:
-            raise ValueError(f"{destination} holds one picture, not {inputs.primary.count:,}. Give -o a folder")
         self._inputs = inputs
         self._source = inputs.primary
         self._outputs = outputs
@@ -44,16 +44,16 @@ class PngWriter:
         if not self._renderers:  # only the first results tell the sizes that the model leaves free
             outputs = self._select_outputs(len(rows), results)
             self._renderers = [self._choose_renderer(output, results[output.name]) for output in outputs]
-            self._paths = iter(self._choose_paths(outputs))
+            names = [output.name for output in outputs]
+            self._paths = iter(choose_paths(self._inputs, self._destination, self._is_file, names))
         for i, row in enumerate(rows):
             for renderer in self._renderers:
                 values = renderer.output.to_channels_last(results[renderer.output.name])[i]
-                content = io.BytesIO()
                 try:
-                    renderer.render(values).save(content, "PNG")
+                    image = renderer.render(values)
                 except ValueError as error:
                     raise ValueError(f"for {self._source.locate_sample(row)}, {error}") from error
-                folder.write_atomically(next(self._paths), content.getvalue(), durable=False)
+                write_png(next(self._paths), image)
 
     def finish(self) -> str:
         count = self._source.count * len(self._renderers)
@@ -84,15 +84,22 @@ class PngWriter:
         channels = output.to_channels_last(y).shape[-1]
         return ImageRenderer.choose(output, channels, self._rule, preprocessing, bgr, self._label_count)
 
-    def _choose_paths(self, outputs: Sequence[OutputSemantics]) -> list[Path]:
-        """Return the files to write, by sample and then by output."""
-        names = _make_unique(list(_name_samples(self._source)))
-        if len(outputs) > 1:
-            tags = _make_unique([re.sub(r"[^\w-]+", "_", output.name)[:40] for output in outputs])
-            names = [f"{name}.{tag}" for name in names for tag in tags]
-        paths = [self._destination] if self._is_file else [self._destination / f"{name}.png" for name in names]
-        check_not_inputs(paths, (file for source in self._inputs.sources for file in source.files), "-o")
-        return paths
+
+def write_png(path: Path, image: Image.Image) -> None:
+    content = io.BytesIO()
+    image.save(content, "PNG")
+    folder.write_atomically(path, content.getvalue(), durable=False)
+
+
+def choose_paths(inputs: InputFiles, destination: Path, is_file: bool, outputs: Sequence[str] = ()) -> list[Path]:
+    """Return the files to write, by sample and then by output."""
+    names = _make_unique(list(_name_samples(inputs.primary)))
+    if len(outputs) > 1:
+        tags = _make_unique([re.sub(r"[^\w-]+", "_", output)[:40] for output in outputs])
+        names = [f"{name}.{tag}" for name in names for tag in tags]
+    paths = [destination] if is_file else [destination / f"{name}.png" for name in names]
+    check_not_inputs(paths, (file for source in inputs.sources for file in source.files), "-o")
+    return paths
 
 
 def _make_unique(names: Sequence[str]) -> list[str]:

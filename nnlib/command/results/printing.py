@@ -140,14 +140,14 @@ class TopKPrinter:
 
     def _pixel_shares_of(self, output: OutputSemantics, y: Array) -> Array | None:
         """Return (samples, classes), or None unless the output is a segmentation into the labels' classes."""
-        if y.ndim != 4 or not output.is_image(y):
+        if not output.is_image(y) or (y.ndim != 4 and not output.argmax_classes):
             return None
         images = output.to_channels_last(y)
         channels = images.shape[-1]
         count = len(self._labels)
         if self._is_binary_score(output, channels):
             images = output.to_probability(images)
-        elif channels == 1 or channels != count:
+        elif count != (output.argmax_classes if channels == 1 else channels):
             return None
         if np.isnan(images).any():
             raise ValueError(f"output {output.name!r} holds NaN, so its pixels have no class")
@@ -156,6 +156,7 @@ class TopKPrinter:
     def _explain_mismatch(self, results: Mapping[str, Array]) -> str:
         count = len(self._labels)
         sizes = {size for y in results.values() for size in y.shape[1:]}
+        sizes |= {output.argmax_classes for output in self._outputs if output.argmax_classes}
         advice = ""
         if count == 2 and any(y.size == len(y) for y in results.values() if y.ndim):
             advice = ". One score stands for two classes only after a sigmoid, or as a logit with a loss for classes"

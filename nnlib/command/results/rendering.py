@@ -19,6 +19,12 @@ _COLOURS = [colorsys.hsv_to_rgb(i * _GOLDEN_RATIO % 1, 0.85, 1 - 0.2 * (i % 3)) 
 _PALETTE = bytes(3) + bytes(round(255 * level) for colour in _COLOURS for level in colour)
 
 
+def colour_of(class_number: int) -> tuple[int, ...]:
+    """Return the class's colour in the palette, but never the background's black."""
+    start = 3 + 3 * ((class_number - 1) % len(_COLOURS))
+    return tuple(_PALETTE[start : start + 3])
+
+
 class ImageRenderer:
     """Renders one output's samples as images, and keeps count of their range and of the clipped values."""
 
@@ -52,7 +58,8 @@ class ImageRenderer:
         is_like_input = preprocessing is not None and preprocessing.channels == channels
         if rule is None:
             is_picture = channels in (1, 3) or is_like_input
-            if channels > 1 and (output.activation == "softmax" or channels == label_count or not is_picture):
+            has_scores = channels > 1 and (output.activation == "softmax" or channels == label_count or not is_picture)
+            if has_scores or output.argmax_classes:
                 rule = "classes"
             elif output.activation == "sigmoid":
                 return cls(output, channels, "unit", PixelNormalization(bgr, scale=NORMALIZATIONS["unit"].scale))

@@ -1,5 +1,6 @@
 """What a model's outputs mean, as far as its manifest and their shapes tell."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,8 @@ class OutputSemantics:
     channel_axis: int
     score: str | None = None
     """What a single channel is known to hold: a "logit" or a "probability"."""
+    argmax_classes: int | None = None
+    """If it holds the number of the best class, how many there are."""
 
     def to_channels_last(self, y: Array) -> Array:
         """Return a view of `y` as (samples, height, width, channels)."""
@@ -33,7 +36,7 @@ class OutputSemantics:
         return y.ndim in (3, 4) and min(self.to_channels_last(y).shape[1:3]) > 1
 
 
-def infer_semantics(manifest: Manifest) -> list[OutputSemantics]:
+def infer_semantics(manifest: Manifest, argmax_classes: Mapping[str, int] | None = None) -> list[OutputSemantics]:
     """Describe each output. Its channels lie along its softmax, or else as in the input with the most axes."""
     heads = manifest.fitting.heads if manifest.fitting else {}
     main_input = max(manifest.inputs.values(), key=lambda spec: len(spec.shape))
@@ -44,7 +47,7 @@ def infer_semantics(manifest: Manifest) -> list[OutputSemantics]:
         if activation == "softmax" and heads[name].axis % 4 in (1, 3):
             channel_axis = heads[name].axis % 4
         score = "probability" if activation == "sigmoid" else manifest.single_scores.get(name)
-        outputs.append(OutputSemantics(name, activation, channel_axis, score))
+        outputs.append(OutputSemantics(name, activation, channel_axis, score, (argmax_classes or {}).get(name)))
     return outputs
 
 
