@@ -113,7 +113,7 @@ class Net:
 
     @property
     def classes(self) -> list[str]:
-        """The names of the classes in order, if it was trained on images that had them."""
+        """The names of the classes in order, if it was trained on images or labels that had them."""
         return list(self._trained_on.classes)
 
     def predict(self, *inputs: ArrayLike | Mapping[str, Any]) -> Any:
@@ -410,8 +410,18 @@ def _warn_of_file_name(path: Path) -> None:
         )
 
 
+def make_plan(net: Net, **changes: Any) -> Plan:
+    """Return the plan that `net.fit` follows with these arguments."""
+    return net._make_plan(**changes)
+
+
+def set_classes(net: Net, names: Sequence[str]) -> None:
+    """Name the classes that the net was trained on as arrays. `save` stores them."""
+    net._trained_on = replace(net._trained_on, classes=tuple(names))
+
+
 def target_shapes(net: Net, **changes: Any) -> dict[str, Shape]:
     """Return the targets that `net.evaluate` takes with these arguments. The command line looks for their columns."""
-    plan = net._make_plan(**changes)
+    plan = make_plan(net, **changes)
     plan.check_evaluates()
     return data.target_shapes(plan)

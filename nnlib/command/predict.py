@@ -64,7 +64,7 @@ def _output_kind_of(output: str | None) -> str | None:
 def _inspect_outputs(script: Path, net: Net, manifest: Manifest) -> tuple[Detector | None, dict[str, int]]:
     """Return the kind of detector that the model is, if any, and the number of classes of each ArgMax output."""
     from nnlib.command.boxes.recognition import recognise_detector  # these need the graph, which is slow to import
-    from nnlib.command.results.graph_reading import count_argmax_classes, trace_forward
+    from nnlib.graph_reading import count_argmax_classes, trace_forward
 
     graph = trace_forward(script, net, manifest)
     return (recognise_detector(graph), count_argmax_classes(graph)) if graph else (None, {})

@@ -15,6 +15,7 @@ import click
 import pytest
 
 import nnlib
+import nnlib.sklearn
 import translator
 from nnlib.command.cli import commands
 from nnlib.graph import attributes
@@ -60,7 +61,7 @@ def kinds(choice):
 
 def python_surface():
     found = {}
-    for module in nnlib, nnlib.builtins, nnlib.data, translator:
+    for module in nnlib, nnlib.builtins, nnlib.data, nnlib.sklearn, translator:
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             is_error = inspect.isclass(value) and issubclass(value, Exception)

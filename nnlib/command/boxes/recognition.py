@@ -1,9 +1,9 @@
 """Recognising a detector by its graph, so that neither its names nor the age of its folder matter."""
 
 from nnlib.command.boxes.detectors import Detector, SingleShotDetector, TwoStageDetector
-from nnlib.command.results.graph_reading import find_origin
 from nnlib.data.by_name import sample_size
 from nnlib.graph import Graph, Tensor, ops
+from nnlib.graph_reading import find_origin
 
 
 def recognise_detector(graph: Graph) -> Detector | None:

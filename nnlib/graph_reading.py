@@ -39,3 +39,15 @@ def count_argmax_classes(graph: Graph) -> dict[str, int]:
         if node and isinstance(node.op, ops.TopK) and node.op.k == 1:
             counts[name] = node.present[0].shape[node.op.axis]
     return {name: count for name, count in counts.items() if count}
+
+
+def ends_in_activation(graph: Graph, output: Tensor) -> bool:
+    """Whether a softmax or sigmoid lies between the last dense or convolutional layers and the output."""
+    tail = {output}
+    for node in reversed(graph.nodes):
+        if tail.isdisjoint(node.results) or isinstance(node.op, ops.Conv | ops.Dense):
+            continue
+        if isinstance(node.op, ops.HardSigmoid | ops.Sigmoid | ops.Softmax):
+            return True
+        tail.update(node.present)
+    return False
