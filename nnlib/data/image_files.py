@@ -111,15 +111,20 @@ class ImageHeader(NamedTuple):
     has_transparency: bool
     is_grey: bool
     stored_size: tuple[int, int]
-    """Height and width."""
+    """Height and width, as `read` gives them with `upright=False`."""
+    upright_size: tuple[int, int]
 
     @property
     def is_turned(self) -> bool:
         return self.orientation != 1
 
-    @property
-    def upright_size(self) -> tuple[int, int]:
-        return self.stored_size[::-1] if self.orientation >= 5 else self.stored_size
+
+def _sizes_of(image: Image.Image) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Return the stored and the upright size. Pillow always turns a TIFF, and may report its size as turned."""
+    tags = getattr(image, "tag_v2", None)
+    size = (tags[ExifTags.Base.ImageLength], tags[ExifTags.Base.ImageWidth]) if tags else (image.height, image.width)
+    upright = size[::-1] if _orientation_of(image) >= 5 else size
+    return upright if tags else size, upright
 
 
 def read_header(file: Path | bytes, must_be_whole: bool = False) -> ImageHeader:
@@ -127,8 +132,8 @@ def read_header(file: Path | bytes, must_be_whole: bool = False) -> ImageHeader:
     with _open_image(file) as image:
         if np.dtype(ImageMode.getmode(image.mode).typestr).itemsize > 1:
             raise ValueError(f"it has more than 8 bits a channel (mode {image.mode}): scale it yourself, as a .npy")
-        size = image.height, image.width
-        header = ImageHeader(_orientation_of(image), image.has_transparency_data, image.mode in ("1", "L"), size)
+        is_grey = image.mode in ("1", "L")
+        header = ImageHeader(_orientation_of(image), image.has_transparency_data, is_grey, *_sizes_of(image))
         if must_be_whole and not _has_its_ending(image):
             image.load()
         return header

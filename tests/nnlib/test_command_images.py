@@ -9,6 +9,7 @@ from PIL import ExifTags, Image
 
 import nnlib
 from nnlib.command import streaming
+from nnlib.data import image_files
 from nnlib.engines import selection
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.command import caffe_net, command, failure, photo, planes, predicted, printed
@@ -116,6 +117,17 @@ def test_images_are_turned_upright_and_deep_ones_refused():
     assert_names(printed("turned.png", "photo.png"), "1 turned upright")
     Image.new("I;16", (3, 2), 4000).save("deep.png")
     assert_names(failure("deep.png"), "8 bits")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.webp", "a.tiff"])
+def test_a_header_tells_the_sizes_that_decoding_gives(name):
+    exif = Image.Exif()
+    for orientation in range(1, 9):
+        exif[ExifTags.Base.Orientation] = orientation
+        Image.new("RGB", (6, 4)).save(name, exif=exif)
+        header = image_files.read_header(Path(name))
+        assert header.upright_size == image_files.read(Path(name)).size[::-1] == ((6, 4) if orientation > 4 else (4, 6))
+        assert header.stored_size == image_files.read(Path(name), upright=False).size[::-1]
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])

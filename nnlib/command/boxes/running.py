@@ -109,7 +109,4 @@ def _make_image_info(placement: Placement, shape: Shape) -> Array:
 
 def _place_input(source: InputSource, row: int) -> Placement:
     assert source.preprocessing
-    header = image_files.read_header(source.files[row])
-    # Pillow turns some formats by itself, so only decoding tells the size for sure.
-    size = image_files.read(source.files[row]).size[::-1] if header.is_turned else header.stored_size
-    return Placement.of(source.preprocessing, *size)
+    return Placement.of(source.preprocessing, *image_files.read_header(source.files[row]).upright_size)
