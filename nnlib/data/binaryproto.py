@@ -75,7 +75,7 @@ def message_class(name: str) -> Any:
 
 @functools.cache
 def _build_descriptor_pool() -> descriptor_pool.DescriptorPool:
-    """Declare Caffe's BlobProto, BlobShape and Datum, in a pool that cannot clash with an installed Caffe."""
+    """Declare Caffe's BlobProto, BlobShape, Datum and SSD's LabelMap, in a pool apart from an installed Caffe's."""
     field = descriptor_pb2.FieldDescriptorProto
     one = field.LABEL_OPTIONAL
     many = field.LABEL_REPEATED
@@ -100,6 +100,15 @@ def _build_descriptor_pool() -> descriptor_pool.DescriptorPool:
             field(name="encoded", number=7, type=field.TYPE_BOOL, label=one),
         ],
     )
+    file.message_type.add(
+        name="Label",
+        field=[
+            field(name="name", number=1, type=field.TYPE_STRING, label=one),
+            field(name="label", number=2, type=field.TYPE_INT32, label=one),
+            field(name="display_name", number=3, type=field.TYPE_STRING, label=one),
+        ],
+    )
+    file.message_type.add(name="LabelMap", field=[field(name="item", number=1, type_name="Label", label=many)])
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return pool

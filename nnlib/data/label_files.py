@@ -1,12 +1,13 @@
-"""Reading the names of a model's classes from a text, CSV or JSON file."""
+"""Reading the names of a model's classes from a text, CSV or JSON file, or from SSD's label map."""
 
 import csv
 import io
 import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from nnlib.common.escaping import printable
 from nnlib.data.by_name import list_names
@@ -26,6 +27,8 @@ def read(path: Path) -> list[str]:
             labels = _parse_json(json.loads(text))
         elif path.suffix.lower() == ".csv":
             labels = _parse_lines(_join_cells(text))
+        elif path.suffix.lower() == ".prototxt":
+            labels = _parse_label_map(text)
         else:
             labels = _parse_lines(text.split("\n"))
     except UnicodeError as error:
@@ -62,14 +65,31 @@ def _parse_json(content: object) -> list[str]:
     if isinstance(content, dict):
         is_by_name = all(type(value) is int for value in content.values())
         names = {str(number): name for name, number in content.items()} if is_by_name else content
-        if missing := [i for i in range(len(content)) if str(i) not in names]:
-            raise ValueError(f"its {len(content)} classes must be numbered from 0, but none is number {missing[0]}")
-        content = [names[str(i)] for i in range(len(content))]
+        content = _sort_by_number(names, len(content))
     if isinstance(content, list):
         entries = [entry if isinstance(entry, list) else [entry] for entry in content]
         if all(isinstance(word, str | int) for entry in entries for word in entry):
             return [" ".join(map(str, entry)) for entry in entries]
     raise ValueError("it must hold a list of names, or map each class's number to its name")
+
+
+def _parse_label_map(text: str) -> list[str]:
+    """Take each item's display name, if it has one. COCO's `name` is only a number."""
+    from google.protobuf import text_format  # protobuf is slow to import
+
+    from nnlib.data.binaryproto import message_class
+
+    try:
+        items = text_format.Parse(text, message_class("LabelMap")()).item
+    except text_format.ParseError as error:
+        raise ValueError(f"it is not SSD's label map: {error}") from error
+    return _sort_by_number({str(item.label): item.display_name or item.name for item in items}, len(items))
+
+
+def _sort_by_number(names: Mapping[str, Any], count: int) -> list[Any]:
+    if missing := [i for i in range(count) if str(i) not in names]:
+        raise ValueError(f"its {count} classes must be numbered from 0, but none is number {missing[0]}")
+    return [names[str(i)] for i in range(count)]
 
 
 def _join_cells(text: str) -> list[str]:

@@ -277,6 +277,7 @@ SYNSETS = ["n01 cat", "n02 chêne vert", "n03 dog"]
         (".json", json.dumps({str(i): SYNSETS[i].split(" ", 1) for i in (2, 0, 1)}), SYNSETS),
         (".json", json.dumps({"dog": 2, "cat": 0, "chêne vert": 1}), NAMES),
         (".json", "\ufeff" + json.dumps(NAMES, ensure_ascii=False), NAMES),
+        (".prototxt", 'item { name: "18" label: 1 display_name: "dog" }\nitem { name: "ü" label: 0 }', ["ü", "dog"]),
     ],
 )
 def test_labels_as_people_save_them(suffix, text, want):
@@ -296,6 +297,8 @@ def test_labels_as_people_save_them(suffix, text, want):
         (".json", '{"cat": 0, "dog": 0}', "none is number 1"),
         (".json", '[{"name": "cat"}]', "list of names"),
         (".json", '["cat",', "line 1"),
+        (".prototxt", 'item { name: "cat" label: 1 }', "none is number 0"),
+        (".prototxt", 'layer { name: "cat" }', "not SSD's label map"),
     ],
 )
 def test_bad_or_ambiguous_labels(suffix, text, words):
