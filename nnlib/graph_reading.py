@@ -6,12 +6,15 @@ from nnlib.engines.python.engine import run_script
 from nnlib.engines.python.traced_script import make_inputs
 from nnlib.graph import Graph, Node, Tensor, ops
 from nnlib.graph.tracing import UntraceableError, make_param, trace
-from nnlib.net import Net
+from nnlib.net import Net, review_edits
 from nnlib.storage.manifest import Manifest
 
 
 def trace_forward(script: Path, net: Net, manifest: Manifest) -> Graph | None:
-    """Return the graph of `forward` with the manifest's names for its outputs, or None if an edit prevents that."""
+    """Return the graph of `forward` with the manifest's names for its outputs, or None if it cannot tell what they are."""
+    review = review_edits(net)
+    if not script.exists() or (review and review.is_predict_edited):
+        return None
     forward = run_script(script).forward
     try:
         graph = trace(forward, make_inputs(manifest, False), lambda name: make_param(name, net.params[name])).graph

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +26,7 @@ from nnlib.data.image_options import TrainedOn
 from nnlib.data.sources import DataSource, StrPath
 from nnlib.data.validation import as_real_array, validate_inputs
 from nnlib.engines import selection
+from nnlib.engines.python.engine import ScriptEngine
 from nnlib.storage import folder, locks, recorded_outputs
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.training import data
@@ -41,6 +42,9 @@ from nnlib.training.run_data import DataOpener
 from nnlib.training.setup import Losses, Metrics, apply_overrides, check_count
 from nnlib.training.source_state import start_from_source
 from nnlib.training.state import State
+
+if TYPE_CHECKING:
+    from nnlib.engines.python.review import Review
 
 Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 Data = Arrays | DataSource | Iterable[Any]
@@ -413,6 +417,11 @@ def _warn_of_file_name(path: Path) -> None:
 def make_plan(net: Net, **changes: Any) -> Plan:
     """Return the plan that `net.fit` follows with these arguments."""
     return net._make_plan(**changes)
+
+
+def review_edits(net: Net) -> "Review | None":
+    """Return the review of an edited model.py. On SystemDS there is none, since that engine refuses outdated DML."""
+    return net._engine.review(net.params.snapshot()) if isinstance(net._engine, ScriptEngine) else None
 
 
 def set_classes(net: Net, names: Sequence[str]) -> None:

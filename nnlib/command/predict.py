@@ -74,12 +74,16 @@ def _is_for_images(path: Path) -> bool:
     return path.is_dir() or not (is_table(path) or path.suffix.lower() in (".npy", ".npz"))
 
 
+def _has_image_output(manifest: Manifest) -> bool:
+    return any(len(shape) == 4 and 1 not in (shape[0], shape[2]) for shape in manifest.outputs.values())
+
+
 def _explain_no_boxes(detector: Detector | None) -> str:
     if detector:
         return "boxes lie in photographs, so give image files. For arrays, print the outputs or write a .npz"
     return (
-        "boxes need a `forward` that only calls layers, and gives one DetectionOutput, or Faster R-CNN's scores and "
-        "deltas. For this model, print the outputs or write a .npz"
+        "boxes need an unedited `predict`, and a `forward` that only calls layers and gives one DetectionOutput, or "
+        "Faster R-CNN's scores and deltas. For this model, print the outputs or write a .npz"
     )
 
 
@@ -115,8 +119,8 @@ def _make_box_writers(
     "labels_file",
     type=FILE,
     help="Print each sample's best classes, or add the best to FILE.csv. A name per line, as in synset_words.txt, or "
-    ".json, as in imagenet_class_index.json. A single sigmoid or logit takes two names. [default: the folders "
-    "that it was trained on]",
+    ".json, as in imagenet_class_index.json, or SSD's labelmap.prototxt. A single sigmoid or logit takes two names. "
+    "[default: the folders that it was trained on]",
 )
 @click.option("--top", type=click.IntRange(min=1), default=5, show_default=True, help="How many classes to print.")
 @click.option(
@@ -181,7 +185,13 @@ def predict(
         may_show_classes = kind in _PICTURES or (labels_file and any(len(y) > 2 for y in manifest.outputs.values()))
         needs_graph = may_show_classes or not manifest.independent_samples
         detector, argmax_classes = _inspect_outputs(script, net, manifest) if needs_graph else (None, {})
-        wants_boxes = kind != ".npz" and not pixels
+        # An SSD that also segments has pictures of its own, and programs rely on getting those.
+        has_own_pictures = (
+            kind in _PICTURES and not isinstance(detector, TwoStageDetector) and _has_image_output(manifest)
+        )
+        wants_boxes = threshold is not None or not (kind == ".npz" or pixels or has_own_pictures)
+        if detector and has_own_pictures and not (wants_boxes or pixels):
+            print_notes(["The pictures show the image-shaped outputs. For the boxes, give --threshold."])
         outputs = infer_semantics(manifest, argmax_classes)
         trained_on = TrainedOn.read(script.parent / folder.WEIGHTS)
         labels = label_files.read(labels_file) if labels_file else []

@@ -147,6 +147,22 @@ def test_what_cannot_be_drawn_is_refused(album):
     assert_names(failure("in/one.png", "--threshold", "0.5"), "DetectionOutput")
 
 
+def test_what_an_edited_predict_gives_is_not_taken_for_boxes(album):
+    edit(("nn.predict(forward, p, image)", "nn.predict(forward, p, image) * [1, 1, 1, 64, 64, 64, 64]"))
+    assert "'detections' (1, 1, " in printed("in/one.png")
+    assert_names(failure("in/one.png", "-o", "y.csv"), "unedited `predict`")
+
+
+def test_an_ssd_that_also_segments_keeps_its_pictures(album):
+    translated(net_file(Path(SSD).read_text(), layer("Softmax", "", "image", "classes")))
+    assert "give --threshold" in printed("in", "-o", "drawn")
+    with Image.open("drawn/one.png") as picture:
+        assert (picture.mode, picture.size) == ("P", (64, 64))
+    printed("in", "-o", "drawn", "--threshold", "0.5")
+    with Image.open("drawn/one.png") as picture:
+        assert picture.size == (320, 64)
+
+
 def faster_rcnn(boxes_per_region, info=3):
     def convolution(top, count):
         return layer("Convolution", f"convolution_param {{ num_output: {count} kernel_size: 1 }}", "features", top)

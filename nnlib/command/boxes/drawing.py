@@ -19,7 +19,7 @@ def draw_detections(photograph: Image.Image, detections: Sequence[Detection], na
     for detection, frame in frames:
         canvas.rectangle(frame, outline=colour_of(detection.class_number), width=thickness)
     for detection, (left, top, _, _) in frames:  # after all frames, so that none crosses out a caption
-        caption = f"{names[detection.class_number]} {detection.score:.2f}"
+        caption = f"{names[detection.class_number]}: {detection.score:.2f}"
         width = round(font.getlength(caption)) + 2 * thickness
         height = round(font.getbbox("Ag")[3]) + thickness
         x = max(0, min(left, picture.width - width))
