@@ -16,7 +16,7 @@ from nnlib.common.dtypes import DType
 from nnlib.common.shapes import show_shape
 from nnlib.data.by_name import list_names, sample_size
 from nnlib.data.sources import StrPath
-from nnlib.net import Net, load, make_plan, set_classes
+from nnlib.net import Net, load, make_plan, review_edits, set_classes
 from nnlib.sklearn.scores import ClassScores, choose_crossentropy, gives_probabilities
 from nnlib.storage.folder import SCRIPT
 from nnlib.storage.manifest import Manifest
@@ -26,6 +26,7 @@ from nnlib.training.plan import Plan
 from nnlib.training.setup import Losses, check_count
 
 _PROBED_SAMPLES = 8
+_DEPENDENT = "a result can depend on the other samples, and an estimator's must not"
 
 
 class NetEstimator(BaseEstimator):  # type: ignore[misc]
@@ -88,6 +89,7 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
         X = self._check_samples(X, reset=True)
         check_consistent_length(X, y)
+        _check_edits(net, X[:_PROBED_SAMPLES])
         return X, net.predict(X[:_PROBED_SAMPLES])
 
     def _train(self, net: Net, X: Any, targets: Array, sample_weight: Any, loss: Losses | None) -> None:
@@ -144,7 +146,8 @@ class Classifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
             targets = (targets[:, None] == np.arange(width)).astype("float32")
         self._train(net, X, targets.reshape(len(targets), *shape), sample_weight, loss)
 
-        set_classes(net, [str(label) for label in classes[np.argsort(units)]])
+        if self.epochs != 0 or not net.classes:
+            set_classes(net, _name_labels(classes[np.argsort(units)]))
         self.classes_ = classes
         self._units = units
         self._scores = scores
@@ -184,6 +187,8 @@ class Regressor(RegressorMixin, NetEstimator):  # type: ignore[misc]
         if y.size != len(y) * width or (y.ndim > 2 and y.shape[1:] != declared[1:]):
             raise ValueError(f"y has the shape {y.shape}, but output {output!r} is {show_shape(declared)}")
         self._train(net, X, y.reshape(len(y), *shape), sample_weight, loss)
+        if self.epochs != 0:
+            set_classes(net, [])
         self._sample_shape = y.shape[1:]
         return self
 
@@ -198,9 +203,18 @@ def _check_suitable(manifest: Manifest) -> None:
     if manifest.states:
         raise ValueError("this model carries state from call to call, and an estimator must not. Use nnlib.load")
     if not manifest.independent_samples or manifest.padded_together:
-        raise ValueError("in this model a result can depend on the other samples, and an estimator's must not")
+        raise ValueError(f"in this model {_DEPENDENT}")
     if len(manifest.outputs) > 1:
         raise ValueError(f"an estimator has one output. Choose among {list_names(manifest.outputs)} with --outputs")
+
+
+def _check_edits(net: Net, samples: Any) -> None:
+    """The manifest knows nothing of an edit that is not synced."""
+    review = review_edits(net)
+    if review and review.is_predict_edited:
+        raise ValueError("`predict` in model.py was edited, but an estimator trains `forward`. Put the edit there")
+    if review and review.mixes_samples(lambda x: [net.predict(x)], [samples]):
+        raise ValueError(f"as model.py is edited, {_DEPENDENT}")
 
 
 def _has_loss(plan: Plan) -> bool:
@@ -259,9 +273,16 @@ def _check_class_count(net: Net, width: int, classes: Array) -> None:
         )
 
 
+def _name_labels(labels: Array) -> list[str]:
+    """A class is the same whether it was read as 2, 2.0, "2" or b"2"."""
+    if labels.dtype.kind == "f":
+        return [f"{label:.0f}" for label in labels + 0]  # which turns -0.0 into 0.0
+    return [label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label) for label in labels]
+
+
 def _assign_units(net: Net, classes: Array, must_be_known: bool) -> Array:
     """Return each class's place in the output: that of its name if the folder knows all the names, else its rank."""
-    names = [str(label) for label in classes]
+    names = _name_labels(classes)
     if sorted(names) == sorted(net.classes):
         return np.array([net.classes.index(name) for name in names])
     ranks = np.arange(len(classes))

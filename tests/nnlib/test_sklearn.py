@@ -21,6 +21,7 @@ import nnlib
 from nnlib.sklearn import Classifier, Regressor
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, normal, translated
+from tests.support.editing import ACTIVATION, edit, small_folder
 from tests.support.keras_oracle import chain, keras, randomize, saved
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -197,6 +198,43 @@ def test_the_names_of_a_saved_net_keep_their_units():
         reused.fit(X, labels + 1)
     with pytest.raises(NotFittedError):
         reused.predict(X)
+
+
+@pytest.mark.parametrize("dtype", [int, float, bytes])
+def test_a_name_is_known_in_any_type(dtype):
+    """As text, 10 comes before 2, so the numbers from 0 are not in the order of their units."""
+    linear_net(11, 11)
+    numbers = np.arange(11)
+    Classifier("out", **FAST).fit(np.eye(11), numbers.astype(str)).net_.save("tuned")
+    labels = numbers.astype(dtype)
+    assert Classifier("tuned", epochs=0).fit(np.eye(11), labels).predict(np.eye(11)).tolist() == labels.tolist()
+
+
+def test_a_net_keeps_its_names_until_it_is_trained_on_something_else():
+    linear_net(4, 3)
+    Classifier("out", epochs=1).fit(X, np.array(["a", "b", "c"])[NUMBERS]).net_.save("tuned")
+    assert Classifier("tuned", epochs=0).fit(X, NUMBERS).net_.classes == ["a", "b", "c"]
+    assert Regressor("tuned", epochs=1).fit(X, X[:, :3]).net_.classes == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (ACTIVATION, "    t.act = nn.softmax(t.hidden, axis=0)\n", "depend on the other samples"),
+        (ACTIVATION, "    t.act = t.hidden - t.hidden.mean(axis=0)\n", "depend on the other samples"),
+        ("nn.predict(forward, p, a)", "nn.softmax(nn.predict(forward, p, a), axis=1)", "`predict` in model.py"),
+    ],
+    ids=["a layer", "NumPy", "predict"],
+)
+@pytest.mark.filterwarnings("ignore:As edited")
+def test_an_edit_that_is_not_synced_is_reviewed(old, new, message):
+    small_folder()
+    edit((ACTIVATION, "    t.act = t.hidden.clip(0, 1)\n"))
+    Classifier("out", epochs=0).fit(X, NUMBERS)
+    small_folder()
+    edit((old, new))
+    with pytest.raises(ValueError, match=message):
+        Classifier("out", epochs=0).fit(X, NUMBERS)
 
 
 @pytest.mark.parametrize(
