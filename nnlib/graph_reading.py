@@ -11,9 +11,9 @@ from nnlib.storage.manifest import Manifest
 
 
 def trace_forward(script: Path, net: Net, manifest: Manifest) -> Graph | None:
-    """Return the graph of `forward` with the manifest's names for its outputs, or None if it cannot tell what they are."""
+    """Return the graph of `forward` with the outputs' names, or None if it does not tell what `predict` gives."""
     review = review_edits(net)
-    if not script.exists() or (review and review.is_predict_edited):
+    if review and review.is_predict_edited:
         return None
     forward = run_script(script).forward
     try:

@@ -19,7 +19,7 @@ _FROM_LOGITS = "For logits, give a cross-entropy as in loss=nnlib.Loss('categori
 
 
 def gives_probabilities(script: Path, net: Net, manifest: Manifest) -> bool | None:
-    """Whether the only output comes from a softmax or sigmoid. None if an edit hides that, or there is only DML."""
+    """Whether the only output comes from a softmax or sigmoid. None if an edit hides that."""
     (output,) = manifest.outputs
     if manifest.fitting and manifest.fitting.heads[output].activation:
         return True
