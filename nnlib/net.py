@@ -58,11 +58,16 @@ def load(path: StrPath, engine: str = "cpu", **options: Any) -> "Net":
     `tasks` is into how many parallel tasks a training step is split, and on Spark a prediction too: by default 1 on one
     node and 16 on Spark.
     """
+    return Net(find_script(path), engine, **options)
+
+
+def find_script(path: StrPath) -> Path:
+    """Return where a folder's model.py belongs, or raise FileNotFoundError if it is no model's folder."""
     if not (Path(path) / folder.MANIFEST).is_file():
         folder.clear_leftovers(Path(path))  # a killed replacement may have moved the model aside
     if not (Path(path) / folder.MANIFEST).is_file():
         raise FileNotFoundError(f"{path} is not a folder from keras2dml or caffe2dml: it has no {folder.MANIFEST}")
-    return Net(Path(path) / folder.SCRIPT, engine, **options)
+    return Path(path) / folder.SCRIPT
 
 
 class Net:

@@ -61,7 +61,7 @@ def _as_numbers(value: Numbers | None) -> tuple[float, ...] | None:
     return (float(value),) if isinstance(value, numbers.Real) else tuple(map(float, value))  # type: ignore[arg-type]
 
 
-def _collect_options(
+def collect_image_options(
     preprocess: str | None, mean: Numbers | StrPath | None, scale: Numbers | None, resize: str | Sequence[int] | None
 ) -> ImageOptions:
     if resize is not None and not isinstance(resize, str):
@@ -87,7 +87,8 @@ def image_folder(
 
     The other options are those of the command `predict`. `resize` may also be a height and a width.
     """
-    return DataSource("image_folder", (Path(path),), _collect_options(preprocess, mean, scale, resize), tuple(classes))
+    options = collect_image_options(preprocess, mean, scale, resize)
+    return DataSource("image_folder", (Path(path),), options, tuple(classes))
 
 
 def image_list(
@@ -100,7 +101,8 @@ def image_list(
     resize: str | Sequence[int] | None = None,
 ) -> DataSource:
     """The images of a text file with a path and a class's number on each line. `classes` names those numbers."""
-    return DataSource("image_list", (Path(path),), _collect_options(preprocess, mean, scale, resize), tuple(classes))
+    options = collect_image_options(preprocess, mean, scale, resize)
+    return DataSource("image_list", (Path(path),), options, tuple(classes))
 
 
 def image_masks(
@@ -114,7 +116,7 @@ def image_masks(
     resize: str | Sequence[int] | None = None,
 ) -> DataSource:
     """The images of a folder, each with the mask or picture of the same name in another folder as its target."""
-    options = _collect_options(preprocess, mean, scale, resize)
+    options = collect_image_options(preprocess, mean, scale, resize)
     return DataSource("image_masks", (Path(images), Path(masks)), options, tuple(classes))
 
 

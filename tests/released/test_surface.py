@@ -16,6 +16,7 @@ import pytest
 
 import nnlib
 import nnlib.sklearn
+import nnlib.spark
 import translator
 from nnlib.command.cli import commands
 from nnlib.graph import attributes
@@ -61,7 +62,7 @@ def kinds(choice):
 
 def python_surface():
     found = {}
-    for module in nnlib, nnlib.builtins, nnlib.data, nnlib.sklearn, translator:
+    for module in nnlib, nnlib.builtins, nnlib.data, nnlib.sklearn, nnlib.spark, translator:
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             is_error = inspect.isclass(value) and issubclass(value, Exception)

@@ -95,10 +95,23 @@ def _write_cached(path: Path, code: bytes) -> None:
     path.write_bytes(hashlib.sha256(code).digest() + code)  # the digest shows a file that is not yet whole
 
 
+_imported_builds: dict[str, bytes] = {}
+
+
+def export_kernels() -> dict[str, bytes]:
+    """Return the compiled kernels under the name of their build, for `import_kernels` on another machine."""
+    return {cache_file().name: _load_machine_code()}
+
+
+def import_kernels(builds: dict[str, bytes]) -> None:
+    """Spare this process the compiling, if one of `builds` is the very one that it would make."""
+    _imported_builds.update(builds)
+
+
 def _load_machine_code() -> bytes:
     """Return the compiled kernels from the cache, or compile and store them."""
     path = cache_file()
-    if code := _read_cached(path):
+    if code := _imported_builds.get(path.name) or _read_cached(path):
         return code
     print(f"nn2dml is compiling its CPU kernels, once, into {path.parent} ...", file=sys.stderr, flush=True)
     code = _compile_kernels()

@@ -1,0 +1,147 @@
+"""Converting between Arrow columns and NumPy arrays, with no Python object for each number."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nnlib.common.arrays import Array
+from nnlib.common.dtypes import DType
+from nnlib.data import by_name, image_files
+from nnlib.data.preprocessing import Preprocessing
+from nnlib.spark.schema import InputColumn, OutputColumn
+
+_ARROW_TYPES = {
+    DType.FLOAT: pa.float32(),
+    DType.INTEGER: pa.int64(),
+    DType.BOOLEAN: pa.bool_(),
+    DType.STRING: pa.string(),
+}
+_SPARSE, _DENSE = 0, 1
+"""The field `type` of Spark's Vector, whose other fields are `size`, `indices` and `values`."""
+
+
+class RaggedSamples(NamedTuple):
+    """A column's samples, which may differ in shape."""
+
+    values: Array
+    """All of them, flat, one sample after the other."""
+    shapes: Array
+    """(samples, axes)."""
+
+    def stack(self, rows: Array) -> Array:
+        """Return some samples that have one shape as a batch. `rows` is in ascending order."""
+        shape = self.shapes[rows[0]]
+        if len(rows) == len(self.shapes):
+            return self.values.reshape(len(rows), *shape)
+        sizes = self.shapes.prod(axis=1)
+        starts = np.cumsum(sizes) - sizes
+        return self.values[starts[rows, None] + np.arange(shape.prod())].reshape(len(rows), *shape)
+
+
+def find_nulls(column: pa.Array) -> Array:
+    """Return for each row whether it is null, or holds a null at any depth."""
+    is_null = column.is_null().to_numpy(zero_copy_only=False, writable=True)
+    if _is_list(column):
+        elements = column.flatten()
+        if elements.null_count or _is_list(elements):
+            rows = np.repeat(np.arange(len(column)), _list_lengths(column))
+            is_null[rows[find_nulls(elements)]] = True
+    return is_null
+
+
+def _is_list(array: pa.Array) -> bool:
+    return isinstance(array, pa.ListArray | pa.LargeListArray)
+
+
+def _list_lengths(lists: pa.Array) -> Array:
+    return pc.list_value_length(lists).fill_null(0).to_numpy().astype("int64")
+
+
+def read_samples(column: pa.Array, bound: InputColumn) -> RaggedSamples:
+    """Read a column that has no nulls."""
+    if bound.preprocessing:
+        return _read_images(column, bound.preprocessing)
+    if pa.types.is_struct(column.type):
+        return _read_vectors(column, by_name.sample_size(bound.spec.shape))
+    return _read_lists(column)
+
+
+def _read_images(column: pa.Array, preprocessing: Preprocessing) -> RaggedSamples:
+    with image_files.ignore_pillow_warnings():
+        images = [_decode_image(cell.as_py(), preprocessing) for cell in column]
+    return RaggedSamples(np.concatenate(images, axis=None), np.array([image.shape[1:] for image in images]))
+
+
+def _decode_image(content: bytes, preprocessing: Preprocessing) -> Array:
+    try:
+        image_files.read_header(content)  # which refuses 16 bits a channel
+        return preprocessing.apply(image_files.read(content))
+    except ValueError as error:
+        raise ValueError(f"of the file of {len(content):,} bytes that starts with {content[:12]!r}, {error}") from None
+
+
+def _read_vectors(column: pa.StructArray, expected_size: int | None) -> RaggedSamples:
+    kinds, stated_sizes, indices, stored = column.flatten()
+    is_sparse = kinds.to_numpy() == _SPARSE
+    counts = _list_lengths(stored)
+    sizes = np.where(is_sparse, stated_sizes.fill_null(0).to_numpy(), counts)
+    if expected_size and (sizes != expected_size).any():  # before a sparse one of any size is filled in
+        raise ValueError(f"a Vector has {sizes[sizes != expected_size][0]} values, but must have {expected_size}")
+    stored_values = stored.flatten().to_numpy()
+    if not is_sparse.any():
+        return RaggedSamples(stored_values, sizes[:, None])
+
+    values = np.zeros(sizes.sum())
+    is_from_sparse = np.repeat(is_sparse, counts)
+    values[np.repeat(~is_sparse, sizes)] = stored_values[~is_from_sparse]
+    starts = np.repeat((np.cumsum(sizes) - sizes)[is_sparse], counts[is_sparse])
+    values[starts + indices.filter(is_sparse).flatten().to_numpy()] = stored_values[is_from_sparse]
+    return RaggedSamples(values, sizes[:, None])
+
+
+def _read_lists(column: pa.Array) -> RaggedSamples:
+    """Read nested lists, or scalars."""
+    shapes = np.empty((len(column), 0), "int64")
+    while _is_list(column):
+        lengths = _list_lengths(column)
+        rows = np.repeat(np.arange(len(shapes)), shapes.prod(axis=1))
+        sizes = np.zeros(len(shapes), "int64")
+        sizes[rows] = lengths
+        if (is_ragged := lengths != sizes[rows]).any():
+            first = is_ragged.argmax()
+            raise ValueError(f"a row holds arrays of {lengths[first]} and of {sizes[rows[first]]} elements. Pad them")
+        shapes = np.column_stack([shapes, sizes])
+        column = column.flatten()
+    if pa.types.is_decimal(column.type):
+        column = column.cast(pa.string()).cast(pa.float64())  # a direct cast may miss a whole number by a digit
+    return RaggedSamples(column.to_numpy(zero_copy_only=False), shapes)
+
+
+def to_arrow(results: Array, bound: OutputColumn) -> pa.Array:
+    """Return a batch of results as a column."""
+    if bound.is_vector:
+        return _write_vectors(results.reshape(len(results), math.prod(results.shape[1:])))
+    return _write_lists(results, _ARROW_TYPES[bound.dtype])
+
+
+def _write_lists(array: Array, element_type: pa.DataType) -> pa.Array:
+    is_text = pa.types.is_string(element_type)
+    column = pa.array(array.ravel(), element_type if is_text else None).cast(element_type)
+    for axis in reversed(range(1, array.ndim)):
+        offsets = np.arange(math.prod(array.shape[:axis]) + 1) * array.shape[axis]
+        column = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), column)
+    return column
+
+
+def _write_vectors(matrix: Array) -> pa.StructArray:
+    count = len(matrix)
+    fields = {
+        "type": pa.array(np.full(count, _DENSE, "int8")),
+        "size": pa.nulls(count, pa.int32()),
+        "indices": pa.nulls(count, pa.list_(pa.int32())),
+        "values": _write_lists(matrix, pa.float64()),
+    }
+    return pa.StructArray.from_arrays(list(fields.values()), list(fields))
