@@ -53,7 +53,8 @@ class PartitionTask:
 
             cupy.cuda.Device(gpu).use()
         key = self.model_key, self.engine, gpu
-        _nets[key] = _nets.pop(key, None) or _load_net(shipment.value, self.engine, math.ceil(context.cpus()))
+        threads = math.ceil(context.cpus())
+        _nets[key] = _nets.pop(key) if key in _nets else _load_net(shipment.value, self.engine, threads)
         if len(_nets) > _MOST_NETS_KEPT:
             del _nets[next(iter(_nets))]
         return _nets[key]

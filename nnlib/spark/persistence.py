@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pyspark import SparkContext
 from pyspark.ml.param import Params
@@ -13,8 +13,6 @@ from nnlib.spark.bundle import ModelBundle
 
 _MODEL = "model"
 """The model's folder, beside Spark's own `metadata`."""
-
-_Stage = TypeVar("_Stage", bound=Params)
 
 
 class StageWriter(DefaultParamsWriter):
@@ -30,12 +28,12 @@ class StageWriter(DefaultParamsWriter):
             _file_system_of(self.sc, stored).copyFromLocalFile(_hadoop_path(self.sc, f"file:{scratch}"), stored)
 
 
-class StageReader(MLReader[_Stage], Generic[_Stage]):
-    def __init__(self, make_stage: Callable[[Path], _Stage]) -> None:
+class StageReader(MLReader[Any]):
+    def __init__(self, make_stage: Callable[[Path], Any]) -> None:
         super().__init__()
         self._make_stage = make_stage
 
-    def load(self, path: str) -> _Stage:
+    def load(self, path: str) -> Any:
         metadata = DefaultParamsReader.loadMetadata(path, self.sc)
         stored = _hadoop_path(self.sc, path, _MODEL)
         with tempfile.TemporaryDirectory() as scratch:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pyspark
 import pytest
 from PIL import Image
 from pyspark.errors import PythonException
@@ -18,13 +19,17 @@ from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as sql
 
+import nnlib
 from nnlib.spark import Transformer
 from tests.support import stateful
+from tests.support.caffe_oracle import layer, net_file
+from tests.support.command import photo, planes
 from tests.support.compare import assert_close, assert_names, normal
 from tests.support.editing import edit
 from tests.support.keras_oracle import chain, randomize, saved
 from tests.support.spark import column, spark_session
 from translator import translate
+from translator.caffe.files import schema
 
 X = normal((7, 4))
 layers = keras.layers
@@ -55,8 +60,8 @@ def dense(tmp_path_factory):
     return model, to_folder(model, tmp_path_factory.mktemp("dense") / "out")
 
 
-def make_frame(spark, rows, schema):
-    return spark.createDataFrame(spark.sparkContext.parallelize(rows, 1), schema)
+def make_frame(spark, rows, columns):
+    return spark.createDataFrame(spark.sparkContext.parallelize(rows, 1), columns)
 
 
 def score_column(spark, stage, cells, column_type):
@@ -183,6 +188,17 @@ def test_image_files_are_read_as_keras_reads_them(spark, convolution):
     assert_close(np.array(results), model(keras.applications.resnet50.preprocess_input(pixels)))
 
 
+def test_a_caffe_nets_images_get_its_own_transform(spark):
+    mean = normal((3, 4, 6)) * 100
+    blob = type(schema.new_message("BlobProto"))(num=1, channels=3, height=4, width=6, data=mean.ravel())
+    Path("mean.binaryproto").write_bytes(blob.SerializeToString())
+    transform = 'transform_param { crop_size: 2 scale: 0.25 mean_file: "mean.binaryproto" }'
+    folder = translate(net_file(layer("Data", transform, "", "x"), layer("Split")), "out", input_shape=(3, 2, 2))
+    pixels = photo("photo.png")
+    results = score_column(spark, Transformer(folder), [Path("photo.png").read_bytes()], "binary")
+    assert_close(np.array(results), (planes(pixels) - mean)[None, :, 1:3, 2:4] * 0.25)
+
+
 def test_a_sample_may_be_flat(spark, convolution):
     model, folder = convolution
     x = np.random.default_rng(0).integers(-9, 9, (3, 4, 6, 3))
@@ -199,17 +215,18 @@ def test_a_pipeline_is_saved_with_its_model(spark, dense, tmp_path):
     Pipeline(stages=stages).fit(frame).save(str(tmp_path / "a pipeline"))
     loaded = PipelineModel.load(str((tmp_path / "a pipeline").rename(tmp_path / "moved")))
     assert loaded.stages[1].uid == stage.uid
+    assert_close(nnlib.load(*tmp_path.glob("moved/stages/1_*/model")).predict(X), model(X))
     assert_close(np.array([row.scores.toArray() for row in loaded.transform(frame).collect()]), model(X))
 
 
 @pytest.mark.slow
 def test_a_stream_is_scored_and_keeps_its_watermark(spark, dense, tmp_path):
     model, folder = dense
-    schema = "time timestamp, x array<float>"
+    columns = "time timestamp, x array<float>"
     rows = [(datetime.datetime(2020, 1, 1, hour, 10), x.tolist()) for hour, x in enumerate(X)]
     for part in rows[:4], rows[4:]:
-        make_frame(spark, part, schema).write.mode("append").parquet(str(tmp_path / "in"))
-    stream = spark.readStream.schema(schema).option("maxFilesPerTrigger", 1).parquet(str(tmp_path / "in"))
+        make_frame(spark, part, columns).write.mode("append").parquet(str(tmp_path / "in"))
+    stream = spark.readStream.schema(columns).option("maxFilesPerTrigger", 1).parquet(str(tmp_path / "in"))
     scored = Transformer(folder).transform(stream.withWatermark("time", "1 second"))
     hourly = scored.groupBy(sql.window("time", "1 hour")).agg(sql.first("y").alias("y"))
     hourly.writeStream.format("memory").queryName("hourly").trigger(availableNow=True).start().awaitTermination()
@@ -289,6 +306,7 @@ def test_a_bad_value_names_its_column(spark, convolution, cells, words):
         Transformer(convolution[1], inputCol="my pixels").transform(frame).collect()
 
 
+@pytest.mark.skipif(not pyspark.__version__.startswith("3."), reason="Spark 4 limits their bytes itself")
 def test_huge_arrow_batches_are_warned_of(spark):
     stage = Transformer(to_folder(chain(keras, (2**27,), layers.ReLU())), inputCol="x")
     with pytest.warns(UserWarning, match="maxRecordsPerBatch to 1$"):
