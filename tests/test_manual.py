@@ -11,6 +11,7 @@ import pytest
 import nnlib
 from tests.support.compare import slow_after
 from tests.support.editing import edit
+from tests.support.spark import spark_session
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
@@ -33,7 +34,8 @@ def run_commands(commands):
 
 
 EDITING = "docs/editing.md"
-RUNNING = [page for page in PAGES if blocks(page, "(?:sh|python)") and page not in ("docs/gpu.md", EDITING)]
+DATAFRAMES = "docs/dataframes.md"
+RUNNING = [page for page in PAGES if blocks(page, "(?:sh|python)") and page not in ("docs/gpu.md", EDITING, DATAFRAMES)]
 
 
 @pytest.mark.parametrize("page", slow_after(1, RUNNING))
@@ -63,6 +65,15 @@ def test_the_edits_apply_between_the_commands():
             versions = ("".join(line[1:] for line in block.splitlines(True) if line[0] != sign) for sign in "+-")
             edit(tuple(versions), path="edited_dml/model.py")
     assert nnlib.load("edited_dml").params["extra/kernel"].shape == (16, 16, 5, 5)
+
+
+@pytest.mark.slow
+def test_the_dataframes_are_scored_in_the_users_session(tmp_path, capsys):
+    Path("examples").symlink_to(ROOT / "examples")
+    run_commands(blocks(DATAFRAMES, "sh"))
+    with spark_session("local[1]", tmp_path, {}):
+        exec(*blocks(DATAFRAMES, "python"), {})
+    assert re.search(r"101\|\s*Halle, Saale\|.*\|\s*\[\d+\.\d+\]\|", capsys.readouterr().out)
 
 
 def anchors(path):
