@@ -429,6 +429,13 @@ def review_edits(net: Net) -> "Review | None":
     return net._engine.review(net.params.snapshot()) if isinstance(net._engine, ScriptEngine) else None
 
 
+def is_edited_to_mix_samples(net: Net, inputs: Sequence[Any]) -> bool:
+    """Whether an edit of model.py lets a result depend on the other samples. It may be tried on the first few."""
+    if not isinstance(net._engine, ScriptEngine) or not review_edits(net):
+        return False
+    return net._engine.mixes_samples(net.params.snapshot(), validate_inputs(net._manifest, inputs, sparse=True))
+
+
 def set_classes(net: Net, names: Sequence[str]) -> None:
     """Name the classes that the net was trained on as arrays. `save` stores them."""
     net._trained_on = replace(net._trained_on, classes=tuple(names))

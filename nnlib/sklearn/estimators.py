@@ -16,7 +16,7 @@ from nnlib.common.dtypes import DType
 from nnlib.common.shapes import show_shape
 from nnlib.data.by_name import list_names, sample_size
 from nnlib.data.sources import StrPath
-from nnlib.net import Net, load, make_plan, review_edits, set_classes
+from nnlib.net import Net, is_edited_to_mix_samples, load, make_plan, review_edits, set_classes
 from nnlib.sklearn.scores import ClassScores, choose_crossentropy, gives_probabilities
 from nnlib.storage.folder import SCRIPT
 from nnlib.storage.manifest import Manifest
@@ -213,7 +213,7 @@ def _check_edits(net: Net, samples: Any) -> None:
     review = review_edits(net)
     if review and review.is_predict_edited:
         raise ValueError("`predict` in model.py was edited, but an estimator trains `forward`. Put the edit there")
-    if review and review.mixes_samples(lambda x: [net.predict(x)], [samples]):
+    if is_edited_to_mix_samples(net, [samples]):
         raise ValueError(f"as model.py is edited, {_DEPENDENT}")
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nnlib.common.arrays import Array
-from nnlib.common.dtypes import DType
+from nnlib.common.dtypes import EXACT_IN_DOUBLE, DType
 from nnlib.data import by_name, image_files
 from nnlib.data.preprocessing import Preprocessing
 from nnlib.spark.schema import InputColumn, OutputColumn
@@ -66,7 +66,7 @@ def read_samples(column: pa.Array, bound: InputColumn) -> RaggedSamples:
         return _read_images(column, bound.preprocessing)
     if pa.types.is_struct(column.type):
         return _read_vectors(column, by_name.sample_size(bound.spec.shape))
-    return _read_lists(column)
+    return _read_lists(column, bound.spec.dtype)
 
 
 def _read_images(column: pa.Array, preprocessing: Preprocessing) -> RaggedSamples:
@@ -97,12 +97,16 @@ def _read_vectors(column: pa.StructArray, expected_size: int | None) -> RaggedSa
     values = np.zeros(sizes.sum())
     is_from_sparse = np.repeat(is_sparse, counts)
     values[np.repeat(~is_sparse, sizes)] = stored_values[~is_from_sparse]
+    places = indices.filter(is_sparse).flatten().to_numpy()
+    is_outside = (places < 0) | (places >= np.repeat(sizes[is_sparse], counts[is_sparse]))
+    if is_outside.any():  # Spark does not check a file's Vectors, and the value would land in another row
+        raise ValueError(f"a sparse Vector has the index {places[is_outside][0]}, which lies outside it")
     starts = np.repeat((np.cumsum(sizes) - sizes)[is_sparse], counts[is_sparse])
-    values[starts + indices.filter(is_sparse).flatten().to_numpy()] = stored_values[is_from_sparse]
+    values[starts + places] = stored_values[is_from_sparse]
     return RaggedSamples(values, sizes[:, None])
 
 
-def _read_lists(column: pa.Array) -> RaggedSamples:
+def _read_lists(column: pa.Array, dtype: DType) -> RaggedSamples:
     """Read nested lists, or scalars."""
     shapes = np.empty((len(column), 0), "int64")
     while _is_list(column):
@@ -116,15 +120,26 @@ def _read_lists(column: pa.Array) -> RaggedSamples:
         shapes = np.column_stack([shapes, sizes])
         column = column.flatten()
     if pa.types.is_decimal(column.type):
-        column = column.cast(pa.string()).cast(pa.float64())  # a direct cast may miss a whole number by a digit
+        column = _convert_decimals(column, dtype)
     return RaggedSamples(column.to_numpy(zero_copy_only=False), shapes)
+
+
+def _convert_decimals(decimals: pa.Array, dtype: DType) -> pa.Array:
+    if dtype is not DType.INTEGER:
+        return decimals.cast(pa.string()).cast(pa.float64())  # a direct cast may miss a whole number by a digit
+    try:
+        return decimals.cast(pa.int64())
+    except pa.ArrowInvalid:
+        raise ValueError("the model takes integers there, but a decimal has a fraction or passes 64 bits") from None
 
 
 def to_arrow(results: Array, bound: OutputColumn) -> pa.Array:
     """Return a batch of results as a column."""
-    if bound.is_vector:
-        return _write_vectors(results.reshape(len(results), math.prod(results.shape[1:])))
-    return _write_lists(results, _ARROW_TYPES[bound.dtype])
+    if not bound.is_vector:
+        return _write_lists(results, _ARROW_TYPES[bound.dtype])
+    if bound.dtype is DType.INTEGER and (abs(results) > EXACT_IN_DOUBLE).any():
+        raise ValueError(f"column {bound.name!r}: a Vector would round integers beyond 2^53. Set outputType='array'")
+    return _write_vectors(results.reshape(len(results), math.prod(results.shape[1:])))
 
 
 def _write_lists(array: Array, element_type: pa.DataType) -> pa.Array:

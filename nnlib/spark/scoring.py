@@ -1,6 +1,5 @@
 """Adding a model's results to Arrow batches."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +12,7 @@ from nnlib.common.shapes import Shape, show_shape
 from nnlib.data import by_name
 from nnlib.data.batching import batch_slices
 from nnlib.data.validation import validate_inputs
-from nnlib.net import Net
+from nnlib.net import Net, is_edited_to_mix_samples, review_edits
 from nnlib.spark import arrow_columns
 from nnlib.spark.arrow_columns import RaggedSamples
 from nnlib.spark.schema import InputColumn, OutputColumn
@@ -58,15 +57,8 @@ class Scorer:
 
     def _predict(self, net: Net, arrays: Sequence[Array]) -> list[pa.Array]:
         inputs = {bound.input_name: self._fit_input(x, bound) for x, bound in zip(arrays, self.inputs, strict=True)}
-        with warnings.catch_warnings():
-            # The engine would keep such a batch whole, but Spark has cut it already.
-            warnings.filterwarnings("error", "As edited, .* mixes the samples")
-            try:
-                results = net.predict(inputs)
-            except UserWarning as warning:
-                raise EngineError(
-                    "as edited, model.py is random or mixes the samples of a batch, so it cannot be a Transformer"
-                ) from warning
+        _check_edits(net, list(inputs.values()))
+        results = net.predict(inputs)
         by_output = results if isinstance(results, dict) else dict.fromkeys(self.manifest.outputs, results)
         for bound in self.outputs:
             shape = by_output[bound.output_name].shape
@@ -92,6 +84,17 @@ class Scorer:
             else:
                 reason = str(error).partition(". Pass ")[0]  # that advice is for NumPy's arrays
             raise ValueError(f"column {bound.name!r}: {reason}") from None
+
+
+def _check_edits(net: Net, samples: Sequence[Array]) -> None:
+    """Refuse what `predict` only warns of, since nobody reads a worker's warnings."""
+    review = review_edits(net)
+    if review and review.has_moved_outputs:
+        raise EngineError("as edited, model.py gives other outputs than model.json names. Run `nn2dml sync`")
+    if is_edited_to_mix_samples(net, samples):
+        raise EngineError(
+            "as edited, model.py is random or mixes the samples of a batch, so it cannot be a Transformer"
+        )
 
 
 def _estimate_size(shape: Shape) -> int:

@@ -101,6 +101,15 @@ def test_a_batch_stays_whole_once_an_edit_mixes_its_samples(code, monkeypatch):
         assert_close(net.predict(X), in_numpy(net.params, X, lambda h: h - h.mean(0)))
 
 
+@pytest.mark.parametrize("axis", [0, None])
+def test_a_batch_stays_whole_once_an_edit_of_predict_mixes_its_samples(axis, monkeypatch):
+    expected = nnlib.load(small_folder()).predict(X).sum(axis)
+    edit(("nn.predict(forward, p, a)", f"nn.predict(forward, p, a).sum({axis})"))
+    monkeypatch.setattr("nnlib.engines.cpu.device.Cpu.batch_size", lambda self, params, values: 2)
+    with pytest.warns(UserWarning, match="mixes the samples"):
+        assert_close(nnlib.load("out").predict(X), expected)
+
+
 def test_results_are_freed_after_their_last_use():
     layers = [layer("TanH", "", f"h{i}", f"h{i + 1}") for i in range(40)]
     translated(net_file(data("h0", 1, 2**16), *layers))

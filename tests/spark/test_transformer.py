@@ -16,8 +16,9 @@ from PIL import Image
 from pyspark.errors import PythonException
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.feature import VectorAssembler
-from pyspark.ml.linalg import Vectors
+from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.sql import functions as sql
+from pyspark.sql.types import StructType
 
 import nnlib
 from nnlib.spark import Transformer
@@ -338,8 +339,57 @@ def test_a_model_whose_rows_depend_on_each_other_is_refused(build, reason):
 
 
 @pytest.mark.slow
-def test_an_edit_that_mixes_the_rows_is_refused(spark, dense):
+@pytest.mark.parametrize(
+    ("change", "rows"),
+    [
+        (("return [t.y], t", "return [t.y - t.y.mean(axis=0)], t"), 7),
+        (("return [t.y], t", "return [nn.softmax(t.y, axis=0)], t"), 1),
+        (("\nif __name__", "\ndef predict(p, x):\n    return forward(p, x - x.mean(axis=0))[0][0]\n\nif __name__"), 7),
+    ],
+)
+def test_an_edit_that_mixes_the_rows_is_refused(spark, dense, change, rows):
     shutil.copytree(dense[1], "out")
-    edit(("return [t.y], t", "return [t.y - t.y.mean(axis=0)], t"))
+    edit(change)
     with pytest.raises(PythonException, match="mixes the samples of a batch, so it cannot be a Transformer"):
+        score_column(spark, Transformer("out"), X[:rows].tolist(), "array<float>")
+
+
+@pytest.mark.slow
+def test_an_edit_that_swaps_the_outputs_is_refused(spark):
+    x = keras.Input((4,), name="x")
+    to_folder(keras.Model(x, [layers.Dense(2, name=name)(x) for name in "ab"]))
+    edit(("return [t.a, t.b], t", "return [t.b, t.a], t"))
+    with pytest.raises(PythonException, match="gives other outputs than"):
         score_column(spark, Transformer("out"), X.tolist(), "array<float>")
+
+
+@pytest.fixture(scope="module")
+def successor(tmp_path_factory):
+    x = keras.Input((1,), dtype="int64", name="x")
+    return to_folder(keras.Model(x, x + 1), tmp_path_factory.mktemp("successor") / "out")
+
+
+def test_a_whole_decimal_keeps_every_digit(spark, successor):
+    cells = [decimal.Decimal(2**53 + 1), None, decimal.Decimal(-3)]
+    assert score_column(spark, Transformer(successor), cells, "decimal(38, 18)") == [[2**53 + 2], None, [-2]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("cell", "words"),
+    [("1.000000000000000001", "column 'x': .* has a fraction"), (2**53, "column 'y': a Vector would round")],
+)
+def test_no_integer_is_rounded(spark, successor, cell, words):
+    stage = Transformer(successor, outputCol="y", outputType="vector")
+    with pytest.raises(PythonException, match=words):
+        score_column(spark, stage, [decimal.Decimal(cell)], "decimal(38, 18)")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("index", [-1, 4])
+def test_a_sparse_index_cannot_reach_another_row(spark, dense, index):
+    rows = [f'{{"x": {{"type": 0, "size": 4, "indices": [{i}], "values": [1.0]}}}}\n' for i in (0, index, 0)]
+    Path("vectors.json").write_text("".join(rows))
+    frame = spark.read.json(str(Path("vectors.json").absolute()), StructType().add("x", VectorUDT()))
+    with pytest.raises(PythonException, match=f"column 'x': a sparse Vector has the index {index}"):
+        Transformer(dense[1]).transform(frame).select("y").collect()

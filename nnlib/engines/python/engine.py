@@ -97,16 +97,19 @@ class ScriptEngine:
             return [namespace(parts[0]).concatenate(parts) for parts in zip(*results, strict=True)]
 
         def predict_batch(*batch: Array) -> list[Array]:
-            result = self._script.predict(p, *self._as_inputs(batch))
-            return [_move_to_caller(y, caller_xp) for y in (result if isinstance(result, tuple) else [result])]
+            return [_move_to_caller(y, caller_xp) for y in self._call_predict(p, *self._as_inputs(batch))]
 
         caller_xp = widest_namespace(inputs)
-        inputs = [with_namespace(self._device.xp, x) for x in inputs]
         count = len(inputs[0])
         if review := self.review(params):
             review.warn_of_moved_outputs()
-        if self._mixes_samples is None and count > 1:
-            self._find_mixing(params, [x[:_PROBED_SAMPLES] for x in inputs])
+        if self._mixes_samples is None and count > 1 and self.mixes_samples(params, inputs):
+            warnings.warn(
+                f"As edited, {self._script.__file__} is random or mixes the samples of a batch. `predict` keeps a "
+                "batch whole, but for the command line and SystemDS, set independent_samples to false in model.json",
+                stacklevel=4,
+            )
+        inputs = [with_namespace(self._device.xp, x) for x in inputs]
         can_split = self._manifest.can_split_batch and self._mixes_samples is False
         size = (
             self._device.batch_size(params, values_per_sample(self._manifest, inputs))
@@ -122,19 +125,23 @@ class ScriptEngine:
                 return map_batches(predict_batch, inputs, size)
             return [_copy_for_caller(y, caller_xp) for y in predict_batch(*(x[:] for x in inputs))]
 
-    def _find_mixing(self, params: Snapshot, inputs: Sequence[Array]) -> None:
-        """Find out whether an edit lets a sample's outputs depend on the others, so that a batch must stay whole."""
+    def _call_predict(self, p: Mapping[str, Array], *batch: Array) -> Sequence[Array]:
+        result = self._script.predict(p, *batch)
+        return result if isinstance(result, tuple) else [result]
+
+    def mixes_samples(self, params: Snapshot, inputs: Sequence[Batch]) -> bool:
+        """Whether an edit lets a sample's outputs depend on the others, so that a batch must stay whole."""
+        if self._mixes_samples is not None:
+            return self._mixes_samples
         review = self.review(params)
         assert review
-        with self._running(inputs, len(inputs[0]), _PASS_FEWER):
-            forward = functools.partial(self._script.forward, self._device.place_params(params))
-            self._mixes_samples = review.mixes_samples(lambda *batch: forward(*batch)[0], self._as_inputs(inputs))
-        if self._mixes_samples:
-            warnings.warn(
-                f"As edited, {self._script.__file__} is random or mixes the samples of a batch. `predict` keeps a "
-                "batch whole, but for the command line and SystemDS, set independent_samples to false in model.json",
-                stacklevel=5,
-            )
+        samples = [with_namespace(self._device.xp, x)[:_PROBED_SAMPLES] for x in inputs]
+        with self._running(samples, len(samples[0]), _PASS_FEWER):
+            predict = functools.partial(self._call_predict, self._device.place_params(params))
+            is_mixing = review.mixes_samples(predict, self._as_inputs(samples))
+        if len(samples[0]) > 1:  # one sample cannot clear an edit
+            self._mixes_samples = is_mixing
+        return is_mixing
 
     def gradients(
         self, params: Snapshot, inputs: Sequence[Array], douts: Sequence[Array], training: bool, seed: int | None

@@ -81,8 +81,12 @@ class Review:
             key and key != old and key in known for key, old in zip(keys, known, strict=True)
         )
 
+    @property
+    def has_moved_outputs(self) -> bool:
+        return any(self._have_outputs_moved(name, each.output_keys) for name, each in self._traces.items())
+
     def _check_outputs(self) -> None:
-        if any(self._have_outputs_moved(name, each.output_keys) for name, each in self._traces.items()):
+        if self.has_moved_outputs:
             raise self.outdated("The manifest's list of outputs")
 
     def warn_of_moved_outputs(self) -> None:
@@ -96,11 +100,13 @@ class Review:
 
     def mixes_samples(self, predict: Callable[..., Sequence[Array]], inputs: Sequence[Array]) -> bool:
         """Whether a sample's outputs now depend on the others, although the manifest says that they do not."""
-        if not self.is_forward_changed:
+        if self._traces and self.is_forward_changed and not self._traces["forward"].graph.independent_samples:
+            return True
+        if self._traces and not self.is_predict_edited:  # only `forward` is traced
             return False
-        if self._traces:
-            return not self._traces["forward"].graph.independent_samples
         together, alone = predict(*inputs), predict(*(x[:1] for x in inputs))
+        if any(y.shape[:1] != inputs[0].shape[:1] for y in together):
+            return True
         return not all(_agree(first[:1], second) for first, second in zip(together, alone, strict=True))
 
     def check_restatements(self) -> None:
