@@ -14,7 +14,6 @@ from nnlib.common.errors import EngineError
 from nnlib.common.params import Snapshot
 from nnlib.engines.gpu import install
 from nnlib.engines.gpu.capture import free_retired_pools
-from nnlib.engines.gpu.tuned import many_arrays
 
 _MOST_BUDGET = 2**26
 _BYTES_PER_VALUE = 128
@@ -87,4 +86,6 @@ class Gpu:
         return max(1, int(min(self._bytes // _BYTES_PER_VALUE, _MOST_BUDGET) // values))
 
     def are_finite(self, arrays: Sequence[Array]) -> bool:
+        from nnlib.engines.gpu.tuned import many_arrays  # every import of nnlib loads this module
+
         return not arrays or many_arrays.are_finite(arrays)
