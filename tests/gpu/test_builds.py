@@ -46,11 +46,7 @@ def test_every_kernel_compiles_without_a_warning_or_a_spill(build, architecture)
 
 @pytest.mark.parametrize(
     ("build", "tile"),
-    [
-        *itertools.product([launch.PACKED], tiles.TILES),
-        *itertools.product([launch.SINGLE], tiles.UNPACKED_TILES),
-        *itertools.product([launch.LARGE, launch.PRECISE], tiles.PRECISE_TILES),
-    ],
+    [(launch.PACKED, tile) for tile in tiles.TILES] + list(itertools.product(launch.BUILDS[1:], tiles.UNPACKED_TILES)),
     ids=str,
 )
 def test_every_tile_compiles_without_a_warning_or_a_spill(build, tile):

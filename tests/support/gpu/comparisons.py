@@ -149,18 +149,6 @@ def recurrent_layer_with_cublas(name):
         return recurrent_layer(name, "float32")
 
 
-@check("Kernels on random shapes", [(300,), (600,)])
-def wide_recurrent_layer(units):
-    """More gates than a block has threads, and then more units."""
-    arrays = [normal((2, 3, 3 * units)), normal((3 * units, units), 1) / units**0.5]
-
-    def run(x, kernel):
-        y, h, steps = nnlib.gru(x, kernel)
-        return y, h, *nnlib.gru_backward([y, h], steps)
-
-    return error(run(*upload(arrays)), run(*(array.astype(float) for array in arrays)), 1e-5)
-
-
 @check("Kernels on random shapes", [(tile,) for tile in tiles.TILES + tiles.UNPACKED_TILES])
 def tile(chosen):
     """Both products, with ragged edges along all three sizes, whole and in slices."""

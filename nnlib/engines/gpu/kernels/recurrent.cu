@@ -1,9 +1,8 @@
 // A recurrent layer through time, and its gradient. nnlib/layers/cells.py has the mathematics.
 //
-// A thread takes one unit of one sample through some stages. A stage is element-wise work, and then a product with the
-// recurrent kernel. Each step is one stage, or two in a GRU that resets first, and one more stage ends the last step.
-// With `weights`, a block has a whole sample and multiplies in shared memory. Without them the product is left to the
-// caller, who then launches one stage at a time. What a step reads from global memory is loaded a stage ahead.
+// A block takes one sample through some stages. A stage is element-wise work, and then a product with the recurrent
+// kernel. Each step is one stage, or two in a GRU that resets first, and one more stage ends the last step. Without
+// `weights` the product is left to the caller, who then launches one stage at a time.
 //
 // The states h and c are (samples, units), and change in place. `mask` and `carry` are (steps, samples), and x is
 // (steps, samples, gates, units). Of each step that is kept, there is a record:
@@ -14,6 +13,7 @@
 
 constexpr int MOST_THREADS = 512;
 #define ONE_SAMPLE __launch_bounds__(MOST_THREADS, 1)
+#define EACH_UNIT(unit) for (Index unit = threadIdx.x; unit < s.units; unit += blockDim.x)
 
 struct Cell {
     Real kind, slope, is_relu;
@@ -23,7 +23,6 @@ struct Cell {
     __device__ bool is_lstm() const { return kind == 1; }
     __device__ bool resets_after() const { return kind == 2; }
     __device__ bool resets_first() const { return kind == 3; }
-    __device__ Index step_of(Index stage) const { return resets_first() ? stage >> 1 : stage; }
     __device__ Index gates() const { return is_simple() ? 1 : is_lstm() ? 4 : 3; }
 
     __device__ Real gate(Real x) const {
@@ -39,242 +38,189 @@ struct Cell {
 };
 
 struct Stages {
-    Size first, stop, steps, samples, units, blocks_per_sample, is_backwards, keeps_records;
-};
+    Size first, stop, steps, samples, units, is_backwards, keeps_records;
 
-// A thread's places in the arrays. A step's `number` counts the steps in the order in which they are taken.
-struct Unit {
-    const Stages& s;
-    Index sample, index;
-    bool exists;
-
-    __device__ Unit(const Stages& stages) : s(stages), sample(blockIdx.x) {
-        index = pop_digit(sample, s.blocks_per_sample) * blockDim.x + threadIdx.x;
-        exists = index < s.units;
-    }
-    __device__ bool has_step(Index number) const { return exists && number >= 0 && number < s.steps; }
+    // Return the row of this block's sample in a sequence, at the step that is taken as that one.
     __device__ Index row(Index number) const {
-        return (s.is_backwards != 0 ? s.steps - 1 - number : number) * s.samples + sample;
+        return (is_backwards != 0 ? steps - 1 - number : number) * samples + blockIdx.x;
     }
-    __device__ Index record(Index number) const { return s.keeps_records != 0 ? row(number) : sample; }
-    __device__ Index in_states(Index row) const { return row * s.units + index; }
-    __device__ Index in_gates(Index row, Index gate, const Cell& cell) const {
-        return (row * cell.gates() + gate) * s.units + index;
-    }
+    __device__ Index record(Index number) const { return keeps_records != 0 ? row(number) : blockIdx.x; }
 };
-
-#define EACH_GATE(gate) UNROLLED(gate, 4) if (gate < cell.gates())
 
 __device__ inline Real value_or(const Real* array, Index i, Real absent) { return array ? array[i] : absent; }
 
-// The product of one row and a matrix of (depth, columns), in rows of `pitch`, by all threads of the block.
-struct RowProduct {
-    const Real* matrix;
-    int depth, columns, pitch, across, slices, slice, own;
-
-    __device__ RowProduct(const Real* matrix, int depth, int columns, int pitch)
-        : matrix(matrix), depth(depth), columns(columns), pitch(pitch) {
-        across = (int)min_index(columns / LANES, blockDim.x), slices = blockDim.x / across;
-        slice = threadIdx.x / across, own = threadIdx.x % across * LANES;
-    }
-
-    __device__ void multiply(const Real* x, Real* y) const {
-        __shared__ Pack partial[MOST_THREADS];
-        __syncthreads();
-        for (int start = 0; start < columns; start += across * LANES) {
-            Pack sum = splat<Real>(0);
-            if (slice < slices && start + own < columns) {
+// y = x @ matrix for one row, by all threads of the block. The matrix is (depth, columns), in rows of `pitch`.
+__device__ inline void multiply_row(const Real* x, const Real* __restrict__ matrix, Real* y, Index depth,
+                                    Index columns, Index pitch) {
+    __shared__ Pack partial[MOST_THREADS];
+    int across = (int)min_index(columns / LANES, blockDim.x), slices = blockDim.x / across;
+    int slice = threadIdx.x / across, own = threadIdx.x % across;
+    __syncthreads();
+    for (Index start = 0; start < columns; start += across * LANES) {
+        Pack sum = splat<Real>(0);
+        if (slice < slices && start + own * LANES < columns) {
 #pragma unroll 8
-                for (int i = slice; i < depth; i += slices) {
-                    Pack weight = *(const Pack*)(matrix + (i * pitch + start + own));
-                    EACH(k) sum[k] += x[i] * weight[k];
-                }
+            for (Index i = slice; i < depth; i += slices) {
+                Pack weight = *(const Pack*)(matrix + i * pitch + start + own * LANES);
+                Real factor = x[i];
+                EACH(k) sum[k] += factor * weight[k];
             }
-            partial[threadIdx.x] = sum;
-            __syncthreads();
-            for (int column = threadIdx.x; column < across * LANES && start + column < columns; column += blockDim.x) {
-                Real total = 0;
-#pragma unroll 4
-                for (int i = 0; i < slices; ++i) total += ((const Real*)partial)[i * across * LANES + column];
-                y[start + column] = total;
-            }
-            __syncthreads();
         }
+        partial[threadIdx.x] = sum;
+        __syncthreads();
+        for (int column = threadIdx.x; column < across * LANES && start + column < columns; column += blockDim.x) {
+            Real total = 0;
+#pragma unroll 8
+            for (int i = 0; i < slices; ++i) total += ((const Real*)partial)[i * across * LANES + column];
+            y[start + column] = total;
+        }
+        __syncthreads();
     }
-};
+}
 
-// Take one unit's step. `gates` comes with its recurrent products and their bias, and leaves activated.
-__device__ inline void finish_step(const Real (&x)[4], Real (&gates)[4], Real& h, Real& c, Real& extra,
-                                   const Cell& cell) {
+// One unit's step, from its recurrent products. The gates of `x`, `gates` and `bias` lie `units` apart.
+__device__ inline void finish_step(const Real* x, Real* gates, const Real* bias, Real& h, Real& c, Real* extra,
+                                   Index units, const Cell& cell) {
+    Real first = gates[0] + value_or(bias, 0, 0) + x[0];
     if (cell.is_simple()) {
-        h = gates[0] = cell.activate(gates[0] + x[0]);
+        h = gates[0] = cell.activate(first);
     } else if (cell.is_lstm()) {
-        Real i = cell.gate(gates[0] + x[0]), f = cell.gate(gates[1] + x[1]);
-        Real g = cell.activate(gates[2] + x[2]), o = cell.gate(gates[3] + x[3]);
+        Real i = cell.gate(first), f = cell.gate(gates[units] + x[units]);
+        Real g = cell.activate(gates[2 * units] + x[2 * units]), o = cell.gate(gates[3 * units] + x[3 * units]);
         c = f * c + i * g;
-        extra = cell.activate(c);
-        h = o * extra;
-        gates[0] = i, gates[1] = f, gates[2] = g, gates[3] = o;
+        Real activated = cell.activate(c);
+        h = o * activated;
+        gates[0] = i, gates[units] = f, gates[2 * units] = g, gates[3 * units] = o, *extra = activated;
     } else {
-        Real z = cell.gate(gates[0] + x[0]), r = cell.gate(gates[1] + x[1]);
-        extra = gates[2];
-        Real g = cell.activate(x[2] + (cell.resets_after() ? r * extra : extra));
+        Real z = cell.gate(first), product = gates[2 * units] + value_or(bias, 2 * units, 0), g = x[2 * units];
+        if (cell.resets_after()) {
+            Real r = cell.gate(gates[units] + value_or(bias, units, 0) + x[units]);
+            gates[units] = r, *extra = product;
+            product *= r;
+        }
+        g = cell.activate(g + product);
         h = z * h + (1 - z) * g;
-        gates[0] = z, gates[1] = r, gates[2] = g;
+        gates[0] = z, gates[2 * units] = g;
     }
 }
 
 // weights: (units, gates, units), the transposed kernel.
-KERNEL ONE_SAMPLE recurrent(const Real* x, const Real* weights, const Real* bias, const Real* mask, const Real* carry,
-                            const Real* dropout_mask, Real* h, Real* c, Real* y, Real* gates, Real* dropped,
-                            Real* previous, Real* extra, Stages s, Cell cell) {
-    __shared__ Real factor[MOST_THREADS], products[4 * MOST_THREADS];
-    Unit unit(s);
-    Index units = s.units, width = cell.gates() * units, state = unit.in_states(unit.sample);
-    RowProduct gate_product(weights, units, cell.resets_first() ? 2 * units : width, width);
-    RowProduct candidate_product(weights + 2 * units, units, units, width);
-
-    Real own_h = 0, own_c = 0, kept = 1, biases[4] = {}, inputs[4] = {}, is_unmasked = 1, next_carry = 1;
-    auto load_step = [&](Index number) {
-        if (unit.has_step(number)) {
-            EACH_GATE(gate) inputs[gate] = x[unit.in_gates(unit.row(number), gate, cell)];
-            is_unmasked = value_or(mask, unit.row(number), 1);
-        }
-        if (unit.has_step(number + 1)) next_carry = value_or(carry, unit.row(number + 1), 1);
-    };
-    auto read_product = [&](Index number, int gate) {
-        return weights ? products[gate * units + unit.index] : gates[unit.in_gates(unit.record(number), gate, cell)];
-    };
-    if (unit.exists) {
-        own_h = h[state], own_c = value_or(c, state, 0), kept = value_or(dropout_mask, state, 1);
-        EACH_GATE(gate) biases[gate] = value_or(bias, gate * units + unit.index, 0);
-    }
-    load_step(cell.step_of(s.first - 1));
-
+KERNEL ONE_SAMPLE recurrent(const Real* __restrict__ x, const Real* __restrict__ weights,
+                            const Real* __restrict__ bias, const Real* __restrict__ mask,
+                            const Real* __restrict__ carry, const Real* __restrict__ dropout_mask, Real* h, Real* c,
+                            Real* y, Real* gates, Real* dropped, Real* previous, Real* extra, Stages s, Cell cell) {
+    Index units = s.units, width = cell.gates() * units, state = blockIdx.x * units;
     for (Index stage = s.first; stage < s.stop; ++stage) {
-        Index number = cell.step_of(stage);
+        Index number = cell.resets_first() ? stage / 2 : stage, record = s.record(number);
         if (cell.resets_first() && stage % 2) {
-            if (unit.exists) {
-                Real r = cell.gate(read_product(number, 1) + biases[1] + inputs[1]);
-                extra[unit.in_states(unit.record(number))] = factor[threadIdx.x] = r * (own_h * kept);
+            EACH_UNIT(unit) {
+                Real* r = gates + record * width + units + unit;
+                *r = cell.gate(*r + value_or(bias, units + unit, 0) + x[s.row(number) * width + units + unit]);
+                extra[record * units + unit] = *r * dropped[record * units + unit];
             }
-            if (weights) candidate_product.multiply(factor, products + 2 * units);
+            if (weights)
+                multiply_row(extra + record * units, weights + 2 * units, gates + record * width + 2 * units, units,
+                             units, width);
             continue;
         }
-        if (unit.has_step(number - 1)) {
-            Real sums[4] = {}, new_h = own_h, new_c = own_c, own_extra = 0;
-            EACH_GATE(gate) sums[gate] = read_product(number - 1, gate) + biases[gate];
-            finish_step(inputs, sums, new_h, new_c, own_extra, cell);
-            if (is_unmasked != 0) own_h = new_h, own_c = new_c;
-            Index row = unit.row(number - 1);
-            y[unit.in_states(row)] = own_h;
-            if (s.keeps_records != 0) {
-                EACH_GATE(gate) gates[unit.in_gates(row, gate, cell)] = sums[gate];
-                if (!cell.resets_first()) extra[unit.in_states(row)] = own_extra;
+        EACH_UNIT(unit) {
+            Real own_h = h[state + unit], own_c = value_or(c, state + unit, 0);
+            if (number > 0) {
+                Index row = s.row(number - 1), last = s.record(number - 1);
+                Real new_h = own_h, new_c = own_c;
+                bool is_unmasked = value_or(mask, row, 1) != 0;
+                finish_step(x + row * width + unit, gates + last * width + unit, bias ? bias + unit : nullptr, new_h,
+                            new_c, extra + last * units + unit, units, cell);
+                if (is_unmasked) own_h = new_h, own_c = new_c;
+                y[row * units + unit] = own_h;
             }
+            if (number < s.steps) {
+                Real carried = value_or(carry, s.row(number), 1);
+                own_h *= carried, own_c *= carried;
+                dropped[record * units + unit] = own_h * value_or(dropout_mask, state + unit, 1);
+                previous[record * units + unit] = c ? own_c : own_h;
+            }
+            h[state + unit] = own_h;
+            if (c) c[state + unit] = own_c;
         }
-        if (unit.has_step(number)) {
-            own_h *= next_carry, own_c *= next_carry;
-            dropped[unit.in_states(unit.record(number))] = factor[threadIdx.x] = own_h * kept;
-            previous[unit.in_states(unit.record(number))] = c ? own_c : own_h;
-        }
-        if (!weights || number == s.steps) continue;
-        load_step(number);
-        gate_product.multiply(factor, products);
+        if (weights && number < s.steps)
+            multiply_row(dropped + record * units, weights, gates + record * width, units,
+                         cell.resets_first() ? 2 * units : width, width);
     }
-    if (unit.exists) h[state] = own_h;
-    if (unit.exists && c) c[state] = own_c;
 }
 
-// What the backward pass reads of one unit's step.
-struct StepRecord {
-    Real gates[4], dropped, previous, extra, dy, is_unmasked, carry;
-};
-
-// The gradient of finish_step. `dh` and `dc` leave with what does not pass through the recurrent kernel. A GRU that
-// resets first gets the gradient of r in its next stage.
-__device__ inline void step_backward(const StepRecord& step, Real& dh, Real& dc, Real (&dx)[4], const Cell& cell) {
+// The gradient of finish_step. `dh` and `dc` leave with what does not pass through the recurrent kernel. `dproducts`
+// is for a GRU that resets after them. One that resets first gets the gradient of r in its next stage.
+__device__ inline void step_backward(const Real* gates, Real previous, Real extra, Real& dh, Real& dc, Real* dx,
+                                     Real* dproducts, Index units, const Cell& cell) {
     if (cell.is_simple()) {
-        dx[0] = cell.activate_backward(dh, step.gates[0]);
+        dx[0] = cell.activate_backward(dh, gates[0]);
         dh = 0;
     } else if (cell.is_lstm()) {
-        Real i = step.gates[0], f = step.gates[1], g = step.gates[2], o = step.gates[3];
-        dc += cell.activate_backward(dh * o, step.extra);
+        Real i = gates[0], f = gates[units], g = gates[2 * units], o = gates[3 * units];
+        dc += cell.activate_backward(dh * o, extra);
         dx[0] = cell.gate_backward(dc * g, i);
-        dx[1] = cell.gate_backward(dc * step.previous, f);
-        dx[2] = cell.activate_backward(dc * i, g);
-        dx[3] = cell.gate_backward(dh * step.extra, o);
+        dx[units] = cell.gate_backward(dc * previous, f);
+        dx[2 * units] = cell.activate_backward(dc * i, g);
+        dx[3 * units] = cell.gate_backward(dh * extra, o);
         dh = 0, dc *= f;
     } else {
-        Real z = step.gates[0], r = step.gates[1], g = step.gates[2];
-        dx[0] = cell.gate_backward(dh * (step.previous - g), z);
-        dx[2] = cell.activate_backward(dh * (1 - z), g);
-        if (cell.resets_after()) dx[1] = cell.gate_backward(dx[2] * step.extra, r);
+        Real z = gates[0], r = gates[units], g = gates[2 * units];
+        Real dz = cell.gate_backward(dh * (previous - g), z), dg = cell.activate_backward(dh * (1 - z), g);
+        dx[0] = dz, dx[2 * units] = dg;
+        if (cell.resets_after()) {
+            dx[units] = dproducts[units] = cell.gate_backward(dg * extra, r);
+            dproducts[0] = dz, dproducts[2 * units] = dg * r;
+        }
         dh *= z;
     }
 }
 
 // weights: (gates, units, units). The steps are taken from the last, so `is_backwards` is the other way round.
-// `dproducts` is `dx`, but for a GRU that resets after its product. The caller's products come in `dinput`, which is
-// (samples, units).
-KERNEL ONE_SAMPLE recurrent_backward(const Real* dy, const Real* weights, const Real* mask, const Real* carry,
-                                     const Real* dropout_mask, const Real* gates, const Real* dropped,
-                                     const Real* previous, const Real* extra, const Real* dinput, Real* dh, Real* dc,
-                                     Real* dx, Real* dproducts, Stages s, Cell cell) {
-    __shared__ Real factor[4 * MOST_THREADS], product[MOST_THREADS];
-    Unit unit(s);
-    Index units = s.units, width = cell.gates() * units, state = unit.in_states(unit.sample);
-    RowProduct gate_product(weights, cell.resets_first() ? 2 * units : width, units, units);
-    RowProduct candidate_product(weights + 2 * units * units, units, units, units);
-
-    auto load_step = [&](Index number) {
-        StepRecord step = {};
-        if (!unit.has_step(number)) return step;
-        Index row = unit.row(number), place = unit.in_states(row);
-        EACH_GATE(gate) step.gates[gate] = gates[unit.in_gates(row, gate, cell)];
-        step.dropped = dropped[place], step.previous = previous[place], step.extra = extra[place];
-        step.dy = value_or(dy, place, 0), step.is_unmasked = value_or(mask, row, 1);
-        step.carry = value_or(carry, row, 1);
-        return step;
-    };
-    auto read_product = [&] { return weights ? product[unit.index] : dinput[state]; };
-    auto write_gradient = [&](Index number, int gate, Real of_input, Real of_product) {
-        Index place = unit.in_gates(unit.row(number), gate, cell);
-        dx[place] = of_input, dproducts[place] = of_product;
-        if (weights) factor[gate * units + unit.index] = of_product;
-    };
-    Real own_dh = 0, own_dc = 0, kept = 1;
-    if (unit.exists) own_dh = dh[state], own_dc = value_or(dc, state, 0), kept = value_or(dropout_mask, state, 1);
-    StepRecord step = load_step(cell.step_of(s.first - 1)), next = load_step(cell.step_of(s.first - 1) + 1);
-
+// The products go into `ddropped`, and the candidate's of a GRU that resets first into `dreset`: (samples, units).
+KERNEL ONE_SAMPLE recurrent_backward(const Real* __restrict__ dy, const Real* __restrict__ weights,
+                                     const Real* __restrict__ mask, const Real* __restrict__ carry,
+                                     const Real* __restrict__ dropout_mask, const Real* __restrict__ gates,
+                                     const Real* __restrict__ dropped, const Real* __restrict__ previous,
+                                     const Real* __restrict__ extra, Real* dh, Real* dc, Real* dx, Real* dproducts,
+                                     Real* ddropped, Real* dreset, Stages s, Cell cell) {
+    Index units = s.units, width = cell.gates() * units, state = blockIdx.x * units;
     for (Index stage = s.first; stage < s.stop; ++stage) {
-        Index number = cell.step_of(stage);
+        Index number = cell.resets_first() ? stage / 2 : stage, row = s.row(number);
         if (cell.resets_first() && stage % 2) {
-            if (unit.exists) {
-                Real dreset = read_product(), r = step.gates[1], dr = cell.gate_backward(dreset * step.dropped, r);
-                write_gradient(number, 1, dr, dr);
-                own_dh += dreset * r * kept;
+            EACH_UNIT(unit) {
+                Real r = gates[row * width + units + unit], dinput = dreset[state + unit];
+                dx[row * width + units + unit] = cell.gate_backward(dinput * dropped[row * units + unit], r);
+                dreset[state + unit] = dinput * r;
             }
-            if (weights) gate_product.multiply(factor, product);
+            if (weights) multiply_row(dx + row * width, weights, ddropped + state, 2 * units, units, units);
             continue;
         }
-        if (unit.has_step(number - 1)) own_dh = (own_dh + read_product() * kept) * step.carry, own_dc *= step.carry;
-        step = next;
-        if (unit.has_step(number)) {
-            Real own_dx[4] = {};
-            own_dh += step.dy;
-            if (step.is_unmasked != 0) step_backward(step, own_dh, own_dc, own_dx, cell);
-            bool is_reset = cell.resets_after() && step.is_unmasked != 0;
-            EACH_GATE(gate) {
-                Real of_product = is_reset && gate == 2 ? own_dx[gate] * step.gates[1] : own_dx[gate];
-                write_gradient(number, gate, own_dx[gate], of_product);
+        EACH_UNIT(unit) {
+            Real own_dh = dh[state + unit], own_dc = value_or(dc, state + unit, 0);
+            if (number > 0) {
+                Real carried = value_or(carry, s.row(number - 1), 1);
+                Real through_kernel = ddropped[state + unit] + value_or(dreset, state + unit, 0);
+                own_dh = (own_dh + through_kernel * value_or(dropout_mask, state + unit, 1)) * carried;
+                own_dc *= carried;
             }
+            if (number < s.steps) {
+                Index place = row * units + unit, first_gate = row * width + unit;
+                own_dh += value_or(dy, place, 0);
+                if (value_or(mask, row, 1) != 0) {
+                    step_backward(gates + first_gate, previous[place], cell.is_simple() ? 0 : extra[place], own_dh,
+                                  own_dc, dx + first_gate, dproducts + first_gate, units, cell);
+                } else {
+                    for (Index i = 0; i < width; i += units) dx[first_gate + i] = dproducts[first_gate + i] = 0;
+                }
+            }
+            dh[state + unit] = own_dh;
+            if (dc) dc[state + unit] = own_dc;
         }
         if (!weights || number == s.steps) continue;
-        next = load_step(number + 1);
-        if (cell.resets_first()) candidate_product.multiply(factor + 2 * units, product);
-        else gate_product.multiply(factor, product);
+        Index skipped = cell.resets_first() ? 2 * units : 0;
+        Real* product = (cell.resets_first() ? dreset : ddropped) + state;
+        multiply_row(dproducts + row * width + skipped, weights + skipped * units, product, width - skipped, units,
+                     units);
     }
-    if (unit.exists) dh[state] = own_dh;
-    if (unit.exists && dc) dc[state] = own_dc;
 }

@@ -10,7 +10,7 @@ from nnlib.reference import channels as reference
 from nnlib.reference import sums
 
 _LARGEST_TEAM, _MOST_CHUNKS = 32, 2048
-_FEWEST_ROWS_PER_THREAD, _ROWS_IN_ONE_STAGE = 8, 256
+_FEWEST_ROWS_PER_THREAD, _ROWS_IN_ONE_STAGE = 8, 1024
 _BUSY_THREADS = 2**19
 """A thread may take four channels, and an H100 holds 270,000 threads."""
 

@@ -1,4 +1,4 @@
-"""Convolution and its two gradients: our tiles, cuBLAS, or the depthwise kernels."""
+"""Convolution and its two gradients: cuBLAS where no window overlaps another, our tiles, or the depthwise kernels."""
 
 import functools
 import math
@@ -23,8 +23,8 @@ from nnlib.reference.pointwise import NO_RELU, Activation, ReluParams, apply_epi
 
 _WORKSPACE = 2**26
 """The values that are unfolded at once."""
-_MOST_ARRANGED_WEIGHTS = 2**22
-"""Of a dense layer. Our kernel with its epilogue beats cuBLAS and another pass, but needs a second copy of them."""
+_MOST_FUSED_DEPTH = 256
+"""Up to so many inputs, an epilogue's own pass over the results costs more than cuBLAS's product gains."""
 
 
 def _filters_last(kernel: Array) -> Array:
@@ -39,8 +39,8 @@ def _filters_first(weights: Array) -> Array:
 
 def arrange_kernel(kernel: Array) -> Array:
     """Return an equal array that `forward` reads without a copy."""
-    if math.prod(kernel.shape[2:]) == 1 and kernel.size > _MOST_ARRANGED_WEIGHTS:
-        return kernel
+    if math.prod(kernel.shape[2:]) == 1 and kernel.shape[1] > _MOST_FUSED_DEPTH:
+        return kernel  # cuBLAS takes either order
     return _filters_first(namespace(kernel).ascontiguousarray(_filters_last(kernel)))
 
 
@@ -91,7 +91,7 @@ def forward(
     weights = _filters_last(kernel)
     if is_depthwise(kernel, groups):
         compute = functools.partial(depthwise.convolve, x, weights, bias, w, addend)
-    elif not w.is_pointwise or (weights.flags.c_contiguous and x.size > x.shape[-1]):  # one row is faster in cuBLAS
+    elif not w.is_pointwise or (weights.flags.c_contiguous and kernel.shape[1] <= _MOST_FUSED_DEPTH):
         compute = functools.partial(_convolve, x, weights, bias, w, groups, addend)
     else:
         y = empty(x, shape)

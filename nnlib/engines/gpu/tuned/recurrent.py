@@ -40,7 +40,7 @@ class _Layer:
         self._factors = tuple(map(self._contiguous, (steps.is_unmasked, steps.carry, cell.dropout_mask)))
         self._parts = cell.kernel_parts()
         waves = -(-steps.x.shape[1] // count_multiprocessors(steps.x))
-        self._multiplies_itself = steps.units <= _MOST_THREADS and waves * cell.kernel.size <= _MOST_WEIGHTS_READ
+        self._multiplies_itself = waves * cell.kernel.size <= _MOST_WEIGHTS_READ
 
     def forward(self, keeps_records: bool) -> tuple[Array, States, _StepRecords]:
         """Return h after every step, the last states, and the records. Unless they are kept, those are of one step."""
@@ -65,14 +65,15 @@ class _Layer:
         dstates = tuple(dstate.copy() for dstate in dstates)
         dx = empty(records.gates, records.gates.shape)
         dproducts = empty(dx, dx.shape) if cell.kind is CellKind.GRU_RESET_AFTER else dx
-        dinput = empty(dx, self._shape)
+        dinputs = [empty(dx, self._shape) for _ in self._parts]
 
         def find_product(t: int, turn: int) -> _Product:
-            rows = self._parts[-1 - turn]
-            return dproducts[t, :, rows], cell.kernel[rows], dinput
+            part = -1 - turn
+            rows = self._parts[part]
+            return dproducts[t, :, rows], cell.kernel[rows], dinputs[part]
 
         weights = cell.kernel if self._multiplies_itself else None
-        gradients = dinput, *_as_pair(dstates), dx, dproducts
+        gradients = *_as_pair(dstates), dx, dproducts, *_as_pair(dinputs)
         arguments = self._contiguous(dy), weights, *self._factors, *records, *gradients
         self._run_stages("recurrent_backward", arguments, self._steps.order[::-1], True, find_product)
         return dx, cell.weight_gradients(dproducts, records.dropped, records.extra), dstates
@@ -87,12 +88,11 @@ class _Layer:
     ) -> None:
         samples, units = self._shape
         threads = _THREADS_FOR_FEW if self._cell.kernel.size <= _FEW_WEIGHTS else _MOST_THREADS
-        blocks_per_sample = -(-units // threads)
         settings = self._cell.kind, self._cell.slope, self._cell.is_relu
 
         def launch_stages(first: int, stop: int) -> None:
-            stages = first, stop, len(order), samples, units, blocks_per_sample, order.step < 0, keeps_records
-            launch_blocks(kernel, samples * blocks_per_sample, threads, units, *arguments, stages, settings)
+            stages = first, stop, len(order), samples, units, order.step < 0, keeps_records
+            launch_blocks(kernel, samples, threads, units, *arguments, stages, settings)
 
         last = len(order) * len(self._parts)
         if self._multiplies_itself:

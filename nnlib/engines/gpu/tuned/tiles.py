@@ -17,39 +17,31 @@ class TileShape(NamedTuple):
     thread_columns: int
     resident_blocks: int
     """How many blocks a multiprocessor's registers must hold."""
-    speed: float
-    """Of one multiprocessor, in multiplications a nanosecond."""
-    idle_waves: float
-    """What starting and ending cost, when too few blocks are at work to hide the waits for memory."""
+    speed: float = 1.0
+    """Relative to the first tile's."""
 
     @property
     def threads(self) -> int:
         return self.rows // self.thread_rows * self.columns // self.thread_columns
 
 
-# The speeds and costs are fitted to an H100. `benchmarks.gpu.tiles` shows how well they choose on another GPU.
 TILES = (
-    TileShape(128, 64, 16, 8, 8, 3, 176, 0.24),
-    TileShape(128, 128, 16, 8, 8, 2, 171, 0.01),
-    TileShape(64, 64, 16, 8, 4, 4, 169, 0.36),
-    TileShape(128, 32, 16, 8, 4, 3, 156, 0.29),
-    TileShape(64, 32, 16, 4, 4, 4, 138, 0.44),
-    TileShape(32, 64, 32, 4, 4, 4, 135, 0.26),
-    TileShape(128, 16, 16, 4, 4, 4, 115, 0.35),
+    TileShape(128, 128, 16, 8, 8, 2),
+    TileShape(128, 64, 16, 8, 8, 3, 0.9),
+    TileShape(64, 64, 16, 4, 4, 3, 0.7),
+    TileShape(128, 32, 16, 8, 4, 3, 0.7),
+    TileShape(128, 16, 16, 4, 4, 4, 0.5),
 )
-UNPACKED_TILES = (
-    TileShape(128, 64, 8, 8, 8, 3, 142, 0.35),
-    TileShape(32, 32, 16, 4, 4, 6, 127, 3.5),
-    TileShape(32, 16, 16, 4, 4, 8, 108, 6.7),
-    TileShape(128, 16, 8, 4, 4, 2, 107, 1.4),
-)
-"""For operands that are read a value at a time."""
-PRECISE_TILES = UNPACKED_TILES[-1:]
-"""The others leave too few registers for doubles."""
-_EPILOGUE_DEPTH = 20
-_JOIN_NANOSECONDS, _NANOSECONDS_PER_SLICE, _NANOSECONDS_PER_PARTIAL_SUM = 1700, 30, 0.0009
-_LEAST_SLICE_DEPTH = 32
+UNPACKED_TILES = TileShape(64, 64, 8, 4, 4, 2), TileShape(128, 16, 8, 4, 4, 2, 0.6)
+"""For operands that are read a value at a time, which takes more registers."""
+_LEAST_SLICE_DEPTH = 64
 _MOST_PARTIAL_SUMS = 2**24
+
+# These, like the tiles' speeds, are estimates from an H100's rates. `benchmarks.gpu.tiles` measures the real ones.
+_LAUNCH_COST, _PARTIAL_SUM_COST = 300_000, 0.5
+_EPILOGUE_DEPTH = 32
+_LEAST_OCCUPANCY = 0.75
+"""With fewer of its resident blocks, a multiprocessor waits for memory and ends no sooner."""
 
 
 class ProductShape(NamedTuple):
@@ -91,31 +83,30 @@ def most_slices(shape: ProductShape) -> int:
 
 
 def _estimate_time(shape: ProductShape, tiling: Tiling, multiprocessors: int) -> float:
-    """In nanoseconds."""
+    """In multiplications of one multiprocessor."""
     tile = tiling.tile
     slice_depth = tiling.sizes[-1]
-    waves = -(-tiling.blocks // multiprocessors) + tile.idle_waves
+    waves = max(-(-tiling.blocks // multiprocessors), _LEAST_OCCUPANCY * tile.resident_blocks)
     multiplying = waves * tile.rows * tile.columns * (slice_depth + _EPILOGUE_DEPTH) / tile.speed
     if tiling.slices == 1:
         return multiplying
-    per_slice = _NANOSECONDS_PER_SLICE + shape.rows * shape.columns * shape.groups * _NANOSECONDS_PER_PARTIAL_SUM
-    return multiplying + _JOIN_NANOSECONDS + tiling.slices * per_slice
+    partial_sums = tiling.slices * shape.rows * shape.columns * shape.groups
+    return multiplying + _LAUNCH_COST + partial_sums * _PARTIAL_SUM_COST
 
 
 @functools.lru_cache(4096)
-def _choose_tiling(shape: ProductShape, candidates: tuple[TileShape, ...], multiprocessors: int) -> Tiling:
+def _choose_tiling(shape: ProductShape, is_packed: bool, multiprocessors: int) -> Tiling:
     tilings = []
-    for tile in candidates:
+    for tile in TILES if is_packed else UNPACKED_TILES:
         tiles = cut_product(shape, tile, 1).blocks
-        counts = {1, 2, 3, *(max(waves * multiprocessors // tiles, 1) for waves in (1, 2, 3, 4, 8))}
+        counts = {1, 2, 3, 4, *(max(waves * multiprocessors // tiles, 1) for waves in (1, 2, 3, 4, 6, 8))}
         tilings += [cut_product(shape, tile, min(count, most_slices(shape))) for count in sorted(counts)]
     return min(tilings, key=lambda tiling: _estimate_time(shape, tiling, multiprocessors))
 
 
 def choose_tiling(shape: ProductShape, like: Array) -> Tiling:
-    is_packed = shape.channels % PACKED.lanes == shape.columns % PACKED.lanes == 0
-    candidates = PRECISE_TILES if like.itemsize == 8 else TILES if is_packed else UNPACKED_TILES
-    return _choose_tiling(shape, candidates, count_multiprocessors(like))
+    is_packed = like.itemsize == 4 and shape.channels % PACKED.lanes == shape.columns % PACKED.lanes == 0
+    return _choose_tiling(shape, is_packed, count_multiprocessors(like))
 
 
 def launch_tiles(name: str, shape: ProductShape, tiling: Tiling, *arguments: Any) -> None:
