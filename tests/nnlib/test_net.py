@@ -91,7 +91,10 @@ def test_predict_splits_a_batch_only_where_samples_are_independent(text, sizes, 
     script = Path("out/model.py")
     script.write_text(script.read_text().replace("    return nn.predict(", "    print(len(x))\n    return nn.predict("))
     monkeypatch.setattr(nnlib.engines.cpu.device, "_MOST_BUDGET", 2 * 4)
-    assert_close(nnlib.load("out").predict(x), expected, 1e-6)
+    edited = nnlib.load("out")
+    edited.predict(x)  # the first call also tries the edited `predict` on a few samples
+    capsys.readouterr()
+    assert_close(edited.predict(x), expected, 1e-6)
     assert list(map(int, capsys.readouterr().out.split())) == sizes
 
 
