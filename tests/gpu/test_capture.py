@@ -9,7 +9,8 @@ import nnlib
 from nnlib.engines.gpu.capture import CapturedWork
 from nnlib.engines.python import captured_passes, cuda_graphs
 from tests.support.gpu import comparisons, streams
-from tests.support.gpu.comparisons import IMAGES, LABELS, MOMENTUM, residual_net
+from tests.support.gpu.comparisons import IMAGES, LABELS, MOMENTUM
+from tests.support.gpu.nets import residual_net, tagging_net
 
 pytestmark = pytest.mark.usefixtures("cupy")
 
@@ -85,7 +86,7 @@ def test_a_graph_that_lacks_an_operation_is_not_kept(lost, monkeypatch):
 
 def test_the_layers_behind_one_that_needs_the_host_are_replayed():
     """An embedding checks its indices."""
-    net, oracle = comparisons.load_on_both_engines(comparisons.tagging_net())
+    net, oracle = comparisons.load_on_both_engines(tagging_net())
     tokens = np.arange(40).reshape(10, 4) % 7
     for shift in range(5):
         x = (tokens + shift) % 7

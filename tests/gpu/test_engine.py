@@ -17,7 +17,8 @@ from nnlib.engines.gpu import device, launch
 from nnlib.reference import sampling
 from tests.support.compare import assert_close, assert_names, normal
 from tests.support.gpu import comparisons, host_kernels
-from tests.support.gpu.comparisons import IMAGES, LABELS, SPARSE, load_on_both_engines, residual_net, upload
+from tests.support.gpu.comparisons import IMAGES, LABELS, SPARSE, load_on_both_engines, upload
+from tests.support.gpu.nets import residual_net
 from tests.support.kernel_cases import CASES, Draw
 
 pytestmark = pytest.mark.usefixtures("cupy")

@@ -43,7 +43,7 @@ def spark_session(master, folder, settings):
 
 
 def stop_jvm():
-    """PySpark would keep it until Python exits, and start the next session in it with the old environment."""
+    """PySpark would keep it until Python exits, and start the next SparkSession in it with the old environment."""
     gateway = SparkContext._gateway
     gateway.shutdown()
     gateway.proc.stdin.close()

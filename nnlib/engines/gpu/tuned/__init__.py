@@ -11,6 +11,7 @@ from nnlib.engines.gpu.tuned import (  # noqa: F401
     optimizer_step,
     pointwise,
     pooling,
+    products,
     recurrent,
     sampling,
     upsampling,

@@ -1,4 +1,4 @@
-"""Convolution and its two gradients: cuBLAS where no window overlaps another, our tiles, or the depthwise kernels."""
+"""Convolution and its two gradients: our tiles, cuBLAS, or the depthwise kernels."""
 
 import functools
 import math
@@ -16,7 +16,6 @@ from nnlib.engines.gpu.tuned.pointwise import apply_epilogue_in_place
 from nnlib.engines.gpu.tuned.shapes import Windows, describe_windows, empty
 from nnlib.engines.gpu.tuned.tiles import ProductShape
 from nnlib.reference import convolution as reference
-from nnlib.reference import products
 from nnlib.reference.convolution import is_depthwise, split_groups
 from nnlib.reference.formulas import BoundFormula
 from nnlib.reference.pointwise import NO_RELU, Activation, ReluParams, apply_epilogue
@@ -155,20 +154,3 @@ def backward_kernel(dy: Array, x: Array, sweeps: Sequence[Sweep], groups: int) -
         tiles.launch_tiles("convolve_backward_kernel", shape, tiling, x, dy, slices, w.struct, NO_RELU)
         dweights = slices if tiling.slices == 1 else channels.sum_rows(slices)[0]
     return _filters_first(dweights.reshape(*w.extents, width, filters))
-
-
-@implements(products.multiply_matrices, "gpu")
-def multiply_matrices(a: Array, b: Array) -> Any:
-    stack = a.shape[:-2]
-    if min(a.ndim, b.ndim) < 2 or b.shape[:-1] != (*stack, a.shape[-1]):
-        return NotImplemented
-    y = empty(a, (*a.shape[:-1], b.shape[-1]))
-    blas.multiply(*(_as_stack(array, math.prod(stack)) for array in (a, b, y)))
-    return y
-
-
-def _as_stack(matrices: Array, count: int) -> Array:
-    """Join the leading axes. If that takes a copy, it keeps transposed matrices so, and reads them in order."""
-    if matrices.strides[-2] == matrices.itemsize != matrices.strides[-1]:
-        return _as_stack(matrices.swapaxes(-1, -2), count).swapaxes(1, 2)
-    return matrices.reshape(count, *matrices.shape[-2:])

@@ -14,6 +14,8 @@ _BUSY_SUMS = 2**19
 
 def _has_strips(w: Windows) -> bool:
     """Whether the last axis has one of the sweeps for which the kernels are unrolled."""
+    if not w.sweeps:
+        return False
     last = w.sweeps[-1]
     return last.window in _STRIP_WINDOWS and last.stride in _STRIP_STRIDES and last.dilation == 1
 
@@ -28,7 +30,7 @@ def convolve(x: Array, weights: Array, bias: Array | None, w: Windows, addend: A
     width = x.shape[-1]
     y = empty(x, (len(x), *w.counts, width))
     arguments = x, weights, bias, addend, y, w.struct
-    if w.sweeps and _has_strips(w):
+    if _has_strips(w):
         across, strips = _count_strips(len(x), w)
         launch("depthwise_strips", strips * width, width, *arguments, across, relu)
     else:
@@ -47,7 +49,7 @@ def backward_data(dy: Array, weights: Array, bias: Array | None, w: Windows) -> 
 def backward_kernel(dy: Array, x: Array, w: Windows) -> Array:
     """Return (1, T * C). A thread sums a chunk of the positions, for one tap or for a line of them."""
     width = x.shape[-1]
-    if w.sweeps and _has_strips(w):
+    if _has_strips(w):
         across, terms = _count_strips(len(x), w)
         name, sums, sizes = "depthwise_strips_backward_kernel", w.taps // w.extents[-1], [across]
     else:
