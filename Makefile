@@ -21,7 +21,7 @@ test: $(DEV)/.installed
 	$(DEV)/bin/pytest -n 2 --dist worksteal -m 'not slow'
 
 test-all: $(DEV)/.installed
-	$(DEV)/bin/pytest -n 2 --dist worksteal --own-jvms
+	$(DEV)/bin/pytest -n 2 --dist worksteal
 
 lint: $(DEV)/.installed
 	$(DEV)/bin/ruff check

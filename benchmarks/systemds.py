@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from nnlib.common.arrays import Array
-from nnlib.engines.systemds.job import Job
-from nnlib.engines.systemds.launchers import SingleNode
+from nnlib.engines.systemds.launchers import Launcher
 from nnlib.storage import Manifest, binary_blocks, dml_files, folder
 
 MODELS = Path("build/resnet").resolve()
@@ -68,14 +67,15 @@ class PlainResNet:
         return "\n".join([*self._setup, *start, *self._layers, *end])
 
 
-def timed(text: str, weights: Path, images: Array) -> tuple[float, Array]:
-    with Job() as job:
-        (job.folder / "script.dml").write_text(text)
-        binary_blocks.write(job.folder / "X", dml_files.as_matrix(images))
-        arguments = {"weights": weights, "X": "X", "Y": "Y", "format": "binary", "batch_size": 1}
-        launcher, start = SingleNode(memory="4g"), time.perf_counter()
-        launcher.run(job, job.folder / "script.dml", arguments)
-        return time.perf_counter() - start, binary_blocks.read(job.folder / "Y")
+def time_script(text: str, weights: Path, images: Array) -> tuple[float, Array]:
+    """Return the seconds that it takes in a new JVM, and the scores."""
+    with Launcher(memory="4g").open_job() as job:
+        x, y = job.folder / "X", job.folder / "Y"
+        binary_blocks.write(x, dml_files.as_matrix(images))
+        arguments = {"weights": str(weights), "X": x, "Y": y, "format": "binary", "batch_size": 1}
+        start = time.perf_counter()
+        job.run("script.dml", text.encode(), arguments)
+        return time.perf_counter() - start, binary_blocks.read(y)
 
 
 def main() -> None:
@@ -92,7 +92,8 @@ def main() -> None:
     results = {}
     for _ in range(ROUNDS):
         for name, (text, weights, x) in cases.items():
-            (few, _), (many, results[name]) = timed(text, weights, x[:FEW]), timed(text, weights, x)
+            few, _ = time_script(text, weights, x[:FEW])
+            many, results[name] = time_script(text, weights, x)
             warm[name].append((many - few) / (MANY - FEW))
             cold[name].append(few)
             np.testing.assert_allclose(results[name], results["plain DML"], atol=1e-5)

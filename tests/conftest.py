@@ -11,14 +11,6 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--own-jvms", action="store_true", help="start a JVM for each run of SystemDS, as the engine does")
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "own_jvm: each run of SystemDS starts a JVM, and shares none with other tests")
-
-
 def pytest_collection_finish():
     gc.freeze()  # or each full collection walks through all of TensorFlow
 

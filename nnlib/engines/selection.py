@@ -63,6 +63,6 @@ def start(name: str, files: LoadedFiles, manifest: Manifest, **options: Any) -> 
         return ScriptEngine(files, manifest, Gpu() if name == "gpu" else Cpu(tuned=name == "cpu"))
     from nnlib.engines.systemds import edited, engine, launchers
 
-    launcher = launchers.Spark if name == "spark" else launchers.SingleNode
+    launcher = launchers.SparkLauncher if name == "spark" else launchers.Launcher
     engine_class = edited.EditedDmlEngine if files.has_edits(manifest) else engine.DmlEngine
     return engine_class(files, manifest, launcher(**options))

@@ -1,11 +1,7 @@
-"""The Transformer on Spark's standalone cluster: a master and two workers, each a process of its own on loopback."""
+"""The Transformer on Spark's standalone cluster."""
 
-import contextlib
 import os
-import re
 import shutil
-import signal
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,62 +15,20 @@ from pyspark.sql import functions as sql
 from nnlib.spark import Transformer
 from tests.support.compare import assert_close
 from tests.support.keras_oracle import chain, randomize, saved
-from tests.support.spark import ENVIRONMENT, column, require_java, spark_session
+from tests.support.processes import PATIENCE_SECONDS, wait_for
+from tests.support.spark import column, spark_session
+from tests.support.spark_cluster import WAIT_FOR_WORKERS, WORKERS, kill_with_children, run_cluster
 from translator import translate
 
-WORKERS = "doomed", "surviving"
 ROWS, PARTITIONS, BATCH_ROWS = 8000, 8, 100
-PATIENCE_SECONDS = 300
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return found
-
-
-def kill_with_children(daemon):
-    if daemon.returncode is None:
-        os.killpg(daemon.pid, signal.SIGKILL)
-        daemon.wait()
-
-
-@contextlib.contextmanager
-def run_daemon(home, main_class, *arguments):
-    """Run it with its own folders and an empty cache of kernels, in a process group that its executors join."""
-    home.mkdir()
-    spark_home = Path(pyspark.__file__).parent
-    environment = os.environ | ENVIRONMENT | dict.fromkeys(["TMPDIR", "SPARK_LOCAL_DIRS", "NN2DML_CACHE"], str(home))
-    environment |= {"SPARK_HOME": str(spark_home), "SPARK_DAEMON_JAVA_OPTS": "-Dspark.master.rest.enabled=false"}
-    command = [spark_home / "bin/spark-class", f"org.apache.spark.deploy.{main_class}"]
-    command += ["--host", "127.0.0.1", "--port", "0", "--webui-port", "0", *arguments]
-    with (home / "log").open("w") as log:
-        daemon = subprocess.Popen(command, cwd=home, env=environment, stdout=log, stderr=log, start_new_session=True)
-    try:
-        yield daemon
-    finally:
-        kill_with_children(daemon)
 
 
 @pytest.fixture
 def cluster(tmp_path):
     """A session on it, and the workers by name."""
-    require_java()
-    with contextlib.ExitStack() as running:
-        running.enter_context(run_daemon(tmp_path / "master", "master.Master"))
-        url = wait_for(lambda: re.search(r"spark://127\.0\.0\.1:\d+(?=\D)", (tmp_path / "master/log").read_text()))[0]
-        workers = {}
-        for name in WORKERS:
-            arguments = "--cores", "1", "--memory", "1g", "--work-dir", tmp_path / name / "work", url
-            workers[name] = running.enter_context(run_daemon(tmp_path / name, "worker.Worker", *arguments))
-        settings = {
-            "spark.sql.execution.arrow.maxRecordsPerBatch": str(BATCH_ROWS),
-            "spark.cores.max": str(len(WORKERS)),
-            "spark.scheduler.minRegisteredResourcesRatio": "1",
-        }
-        yield running.enter_context(spark_session(url, tmp_path, settings)), workers
+    settings = WAIT_FOR_WORKERS | {"spark.sql.execution.arrow.maxRecordsPerBatch": str(BATCH_ROWS)}
+    with run_cluster(tmp_path) as (url, workers), spark_session(url, tmp_path, settings) as spark:
+        yield spark, workers
 
 
 def make_gate(signals):

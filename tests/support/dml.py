@@ -1,6 +1,6 @@
 """Running DML on the real engine, with the CPU engine as its oracle."""
 
-import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from nnlib.graph.core import Graph
 from nnlib.storage.manifest import Input
 from tests.support.compare import as_list, assert_close, normal
 from tests.support.folders import written
+from tests.support.spark_cluster import WAIT_FOR_WORKERS
 from translator.caffe import reader as caffe_reader
 from translator.keras import reader as keras_reader
 from translator.model.core import Model
@@ -44,7 +45,7 @@ def run(text):
 
 
 def side_by_side(paths):
-    """Write several model files as one folder, which then needs one JVM."""
+    """Write several model files as one folder, which then needs one run."""
     merged = {}
     readers = {".prototxt": caffe_reader, ".keras": keras_reader}
     models = [readers[path.suffix].read(Request(path)) for path in map(Path, paths)]
@@ -99,13 +100,16 @@ def assert_same_training(folder, x, y, engine="systemds", settings=None, calls=1
     return net, oracle
 
 
+def event_log():
+    """Return the settings with which Spark keeps one for each application in the working folder."""
+    return {"spark.eventLog.enabled": True, "spark.eventLog.dir": Path.cwd()}
+
+
 def two_executors():
-    conf = {"spark.eventLog.enabled": True, "spark.eventLog.dir": Path.cwd()}
-    conf |= {"spark.cores.max": 2, "spark.scheduler.minRegisteredResourcesRatio": 1}  # wait for both
-    return {"master": "local-cluster[2,1,1024]", "memory": "1g", "conf": conf}
+    return {"master": "local-cluster[2,1,1024]", "memory": "1g", "conf": event_log() | WAIT_FOR_WORKERS}
 
 
 def executors_that_worked():
-    """Read the event log that `two_executors` asks for."""
-    events = [json.loads(line) for log in Path().glob("app-*") for line in log.read_text().splitlines()]
-    return {event["Task Info"]["Executor ID"] for event in events if event["Event"] == "SparkListenerTaskEnd"}
+    """Read the event logs. The last line of a running application's may be cut."""
+    text = "".join(log.read_text() for log in Path().glob("app-*"))
+    return set(re.findall(r'"SparkListenerTaskEnd".*?"Executor ID":"(\w+)"', text))

@@ -53,7 +53,7 @@ SCRIPTS = {
 
 @functools.cache
 def printed():
-    """Return each script's A and B as lists. They share a JVM, and the empty loops keep them apart."""
+    """Return each script's A and B as lists. They share a run, and the empty loops keep them apart."""
     lines = []
     for name, script in SCRIPTS.items():
         shown = [f'print("{name} {m}: " + toString(matrix({m}, 1, length({m})), cols=9999))' for m in "AB"]
@@ -95,7 +95,6 @@ def test_a_product_of_two_transposes():
     assert_matches_cpu(translate(net_file(data("x", 2, 2, 3, 4), layer("Deconvolution", settings)), "out"))
 
 
-@pytest.mark.own_jvm
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [

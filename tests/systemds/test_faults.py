@@ -1,12 +1,8 @@
-"""A missing part, and a run that is cut short."""
+"""A missing part, a wrong option, and a run that fails."""
 
 import importlib.util
 import pickle
 import shutil
-import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +12,6 @@ import nnlib
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, assert_names
 from translator import translate
-
-pytestmark = pytest.mark.own_jvm
 
 
 @pytest.fixture(autouse=True)
@@ -70,35 +64,6 @@ def test_an_option_of_another_engine():
 def test_too_little_memory_is_named():
     with pytest.raises(nnlib.EngineError, match="OutOfMemory"):
         nnlib.load("out", "systemds", memory="48m").predict(np.ones((3_000_000, 3)))
-
-
-def until(condition):
-    for _ in range(1200):
-        if condition():
-            return True
-        time.sleep(0.05)
-    return False
-
-
-def is_running():
-    return str(Path("out/dml").resolve()) in subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
-
-
-@pytest.mark.parametrize(
-    ("engine", "ending"), [("systemds", signal.SIGINT), ("systemds", signal.SIGKILL), ("spark", signal.SIGINT)]
-)
-def test_a_run_that_is_cut_short_leaves_nothing(engine, ending):
-    Path("out/dml/predict.dml").write_text('print("started")\ni = 0\nwhile (i >= 0) i = i + 1')
-    Path("scratch").mkdir()
-    code = "import signal, nnlib; signal.signal(signal.SIGINT, signal.default_int_handler); "
-    code += f"nnlib.load('out', {engine!r}, scratch='scratch').predict([[1, 2, 3]])"
-    with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL) as process:
-        started = until(lambda: any("started" in file.read_text() for file in Path("scratch").glob("*/stdout")))
-        running = is_running()
-        process.send_signal(ending)
-    assert (started, running) == (True, True)
-    assert until(lambda: not any(Path("scratch").iterdir()))
-    assert not is_running()
 
 
 def test_a_net_runs_and_pickles_after_its_folder_is_gone():

@@ -25,7 +25,7 @@ X = normal((10, 4))
 
 
 def test_every_loss_and_accuracy():
-    """An output for each, so that they share a JVM."""
+    """An output for each, so that one run has them all."""
     options = {"loss": loss_cases.LOSSES, "optimizer": "momentum", "batch_size": 4, "validation_split": 0.3}
     assert_same_training(translate(net_file(loss_cases.NET), "out"), X, loss_cases.TARGETS, **options)
 
@@ -210,7 +210,6 @@ def test_plain_java_trains_and_its_weights_load_back():
     assert not Path("never").exists()
 
 
-@pytest.mark.own_jvm
 def test_an_edited_script_runs_unless_the_set_up_is_changed_twice():
     classifier()
     script = translate(solver(), "out").folder / "dml/train.dml"

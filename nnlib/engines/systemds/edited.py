@@ -14,7 +14,7 @@ from nnlib.data.carried_states import States
 from nnlib.engines.cpu.device import Cpu
 from nnlib.engines.python.engine import ScriptEngine
 from nnlib.engines.systemds.engine import DmlEngine
-from nnlib.engines.systemds.launchers import SingleNode
+from nnlib.engines.systemds.launchers import Launcher
 from nnlib.storage import dml_files, edits, folder
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
@@ -30,7 +30,7 @@ _TOLERANCE = 1e-3
 class EditedDmlEngine(DmlEngine):
     """It refuses a script that `forward` has left behind, and compares with the CPU one that was edited by hand."""
 
-    def __init__(self, files: LoadedFiles, manifest: Manifest, launcher: SingleNode) -> None:
+    def __init__(self, files: LoadedFiles, manifest: Manifest, launcher: Launcher) -> None:
         super().__init__(files, manifest, launcher)
         self._python = ScriptEngine(files, manifest, Cpu(tuned=True))
 

@@ -18,7 +18,7 @@ from nnlib.data.validation import validate_dout
 from nnlib.dml import limits, sparse_spelling
 from nnlib.engines.python.engine import run_script
 from nnlib.engines.systemds.job import Job
-from nnlib.engines.systemds.launchers import SingleNode, Spark
+from nnlib.engines.systemds.launchers import Launcher
 from nnlib.engines.systemds.preprocessing import HostPreprocessing
 from nnlib.engines.systemds.trainer import Trainer
 from nnlib.storage import binary_blocks, dml_files, folder
@@ -32,9 +32,9 @@ from nnlib.training.setup import Training
 
 
 class DmlEngine:
-    """Runs the DML scripts. Each call starts a JVM and writes the parameters anew, whatever dml/weights holds."""
+    """Runs the DML scripts. They get the net's present parameters, whatever dml/weights holds."""
 
-    def __init__(self, files: LoadedFiles, manifest: Manifest, launcher: SingleNode) -> None:
+    def __init__(self, files: LoadedFiles, manifest: Manifest, launcher: Launcher) -> None:
         if manifest.dml_weights is None:
             raise EngineError(f"{files.home} has no DML: {manifest.no_dml}")
         self._files = files
@@ -46,9 +46,9 @@ class DmlEngine:
     def predict(self, params: Snapshot, inputs: Sequence[Batch]) -> list[Array]:
         inputs = self._host.run(params, inputs)
         can_split = self._manifest.independent_samples and not self._manifest.states
-        tasks = self._launcher.tasks if isinstance(self._launcher, Spark) and can_split else 0
+        tasks = self._launcher.tasks if self._launcher.has_executors and can_split else 0
         results = [dml_files.argument("Y", i) for i in range(len(self._manifest.outputs))]
-        with Job(self._launcher.scratch) as job:
+        with self._launcher.open_job() as job:
             self._run(job, dml_files.PREDICT, params, self._check_and_name_inputs(inputs), results, tasks=tasks)
             return [
                 self._read_output(job.folder / y, name) for y, name in zip(results, self._manifest.outputs, strict=True)
@@ -69,7 +69,7 @@ class DmlEngine:
             matrices[dml_files.argument("dY", i)] = validate_dout(name, douts[i], (rows, *shape[1:]) if shape else ())
         results = [dml_files.argument("dX", i) for i in range(len(dml_inputs))]
         mode = {"training": str(bool(training)).upper(), "seed": np.random.default_rng(seed).integers(2**31)}
-        with Job(self._launcher.scratch) as job:
+        with self._launcher.open_job() as job:
             self._run(job, dml_files.GRADIENTS, params, matrices, [*results, "gradients"], **mode)
             dinputs = [
                 binary_blocks.read(job.folder / dx).reshape(x.shape) for dx, x in zip(results, dml_inputs, strict=True)
@@ -143,12 +143,10 @@ class DmlEngine:
         results: list[str],
         **options: object,
     ) -> None:
-        dml_files.write_weights(job.folder / dml_files.WEIGHTS, params, self._weight_files)
         types = dml_files.numbered("X", (spec.dtype for spec in self._host.specs.values()))
         for name, array in matrices.items():
             dml_files.write_input(job.folder / name, array, types.get(name, DType.FLOAT))
-        locations = {name: self._launcher.location(job, name) for name in (dml_files.WEIGHTS, *matrices, *results)}
-        arguments = locations | options | {"format": "binary"}
-        path = self._files.home / folder.DML / script
-        distributed = bool(options.get("tasks"))
-        self._launcher.run(job, path, arguments, distributed, self._script_source(script))
+        paths = {name: job.folder / name for name in (*matrices, *results)}
+        paths[dml_files.WEIGHTS] = job.stage_weights(params, self._weight_files)
+        arguments = paths | options | {"format": "binary"}
+        job.run(script, self._script_source(script), arguments, distributed=bool(options.get("tasks")))

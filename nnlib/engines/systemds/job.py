@@ -1,89 +1,67 @@
-"""One run of a JVM in a scratch folder, of which nothing stays behind."""
+"""One run of a DML script: its files, and SystemDS's command line."""
 
-import contextlib
-import os
-import re
-import subprocess
-import sys
+import logging
+import shutil
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Self
+from xml.sax.saxutils import escape
 
-from nnlib.common.errors import EngineError
+from nnlib.common.arrays import Array
+from nnlib.common.params import Snapshot
+from nnlib.engines.systemds.jvm import Jvm
 
-_ERROR_HEADING = "An Error Occurred"
-_LOG_NOISE = re.compile(r"\s*$|\s+(at |\.\.\.)|\S+ \S+ (INFO|WARN) |ANTLR |WARNING: Using incubator")
+_log = logging.getLogger("nnlib")
 
 
 class Job:
-    """A scratch folder and the JVM that runs in it. A watchdog process removes both, however this process ends."""
+    """A folder for one run's inputs and results, within that of its JVM. It is removed after the `with` block."""
 
-    def __init__(self, parent: str | os.PathLike[str] | None = None) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="nn2dml-", dir=parent)).resolve()
-        self.on_line: Callable[[str], None] = lambda line: None
-        self._process: subprocess.Popen[bytes] | None = None
-        # In a session of its own, so that Ctrl-C does not reach it.
-        self._watchdog = subprocess.Popen(
-            [sys.executable, "-I", "-S", Path(__file__).with_name("watchdog.py"), self.folder],
-            stdin=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        )
+    def __init__(self, jvm: Jvm, has_executors: bool) -> None:
+        self._jvm = jvm
+        self._has_executors = has_executors
+        self.folder = Path(tempfile.mkdtemp(prefix="job", dir=jvm.folder))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        assert self._watchdog.stdin
-        self._watchdog.stdin.close()
-        if self._process:
-            self._process.wait()
-        self._watchdog.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _follow(self, process: subprocess.Popen[bytes], printed: Path) -> int:
-        """Pass each line on as it is printed, and return the exit status."""
-        pending = ""
-        with printed.open(encoding="utf-8", errors="replace") as output:
-            while True:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(0.2)
-                *lines, pending = (pending + output.read()).split("\n")
-                for line in lines:
-                    self.on_line(line)
-                if process.returncode is not None:
-                    return process.returncode
+    def stage_weights(self, params: Mapping[str, Array], files: Mapping[str, str]) -> Path:
+        """Return a folder of weights with these values, which an earlier job may have written."""
+        return self._jvm.weights.stage(params if isinstance(params, Snapshot) else Snapshot(params), files)
 
-    def run(self, command: Sequence[str], environment: Mapping[str, str]) -> str:
-        """Return what a DML script printed, or raise EngineError with the engine's message."""
-        printed, logged = self.folder / "stdout", self.folder / "stderr"
-        with printed.open("wb") as stdout, logged.open("wb") as stderr:
-            self._process = subprocess.Popen(
-                command,
-                cwd=self.folder,
-                env=os.environ | dict(environment),
-                stdin=subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stderr,
-                start_new_session=True,
-            )
-        print(self._process.pid, file=self._watchdog.stdin, flush=True)
-        status = self._follow(self._process, printed)
-        output, log = (re.sub(r"\x1b\[\d+m", "", path.read_text("utf-8", "replace")) for path in (printed, logged))
-        # The status is 0 after most errors.
-        if status or _ERROR_HEADING in output or "done" not in output.splitlines():
-            raise EngineError(f"SystemDS failed: {_extract_error(output, log, status)}")
-        return output
+    def run(
+        self,
+        name: str,
+        source: bytes,
+        arguments: Mapping[str, object],
+        distributed: bool = False,
+        on_line: Callable[[str], None] = lambda line: None,
+    ) -> None:
+        """Run `source` as the script `name`. A Path among the arguments lies in the JVM's folder."""
+        script = self.folder / name
+        script.write_bytes(source)
+        # Hybrid mode would let the compiler reach for Spark on its own.
+        mode = "hybrid" if distributed else "singlenode"
+        options = ["-f", str(script), "-exec", mode, "-config", str(self._write_config())]
+        if _log.isEnabledFor(logging.INFO):
+            options.append("-stats")
+        pairs = [f"{name}={self._spell(value)}" for name, value in arguments.items()]
+        _log.info("%s", self._jvm.run([*options, "-nvargs", *pairs], on_line))
 
+    def _write_config(self) -> Path:
+        # Executors keep the folders of their first job, so these outlast it.
+        folders = {"sysds.localtmpdir": self._jvm.folder / "local", "sysds.scratch": self._jvm.folder / "shared"}
+        entries = "".join(f"<{key}>{escape(str(path))}</{key}>" for key, path in folders.items())
+        config = self.folder / "config.xml"
+        config.write_text(f"<root>{entries}</root>", "utf-8")
+        return config
 
-def _extract_error(output: str, log: str, status: int) -> str:
-    if _ERROR_HEADING in output:
-        # The last line is the cause. The others trace the calls, of which the innermost tells where it arose.
-        *trace, cause = output.partition(_ERROR_HEADING)[2].strip(" :\n").splitlines()
-        places = re.findall(r"between lines ([1-9]\d*)", "".join(trace))
-        parsing = re.findall(r"ERROR api.DMLScript: (.*)", output + log)
-        return "\n".join([cause.strip() + (f" (near line {places[-1]} of the script)" if places else ""), *parsing])
-    lines = [
-        line for line in (output.partition("SystemDS Statistics")[0] + log).splitlines() if not _LOG_NOISE.match(line)
-    ]
-    return "\n".join([f"it ended with status {status} before the script printed 'done'", *lines[-12:]])
+    def _spell(self, value: object) -> str:
+        if not isinstance(value, Path):
+            return str(value)
+        # A value cannot hold "=", which the path of the JVM's folder might.
+        return f"file:{value}" if self._has_executors else str(value.relative_to(self._jvm.folder))

@@ -15,7 +15,7 @@ from nnlib.common.errors import EngineError
 from nnlib.data.carried_states import States
 from nnlib.dml import library, setup_block, sparse_spelling
 from nnlib.engines.systemds.job import Job
-from nnlib.engines.systemds.launchers import SingleNode, Spark
+from nnlib.engines.systemds.launchers import Launcher
 from nnlib.engines.systemds.staging import cut_pieces, stage_whole
 from nnlib.storage import binary_blocks, dml_files
 from nnlib.training.data import Samples
@@ -59,7 +59,7 @@ class Trainer:
         script: str,
         path: Path,
         plan: Plan,
-        launcher: SingleNode,
+        launcher: Launcher,
         prepare: Callable[[Mapping[str, Array], Samples], Samples],
     ) -> None:
         """`prepare` checks a dataset, and returns it as the script takes it."""
@@ -67,7 +67,6 @@ class Trainer:
         self._plan = plan
         self._launcher = launcher
         self._text = _replace_setup(script, path, plan)
-        self._path = path
         self._files = plan.manifest.dml_weights or {}
 
     def evaluate(self, params: Mapping[str, Array], data: Feed, states: States) -> tuple[dict[str, float], States]:
@@ -77,7 +76,7 @@ class Trainer:
             for piece in cut_pieces(([batch] for batch in batches), iter_size=1):
                 lines: list[str] = []
                 options: dict[str, object] = {"validation_rows": len(piece.samples), "batch_size": piece.batch_size}
-                with Job(self._launcher.scratch) as job:
+                with self._launcher.open_job() as job:
                     self._run(job, State(params, carried=states), [piece.samples], options, lines.append)
                     states = _read_carried(job, states)
                 measures = setup_block.parse_measures(lines[0], self._plan, False, len(piece.samples))
@@ -96,7 +95,7 @@ class Trainer:
                 self._train_epoch_in_pieces(run, options)
 
     def _train_on_whole(self, run: Run, data: list[Samples], options: dict[str, object]) -> None:
-        """Let one JVM shuffle, validate and run all epochs. With a checkpoint or a callback, it runs one."""
+        """Let the script shuffle, validate and run all epochs. With a checkpoint or a callback, it runs one."""
         per_epoch = run.pacing.steps_per_epoch or 1
         steps = (run.pacing.total_steps or 0) - run.state.done
         if run.checkpoint or run.callbacks.are_given:
@@ -120,7 +119,7 @@ class Trainer:
         run.add_epochs(entries, whole=epochs, into_epoch=into_epoch)
 
     def _train_epoch_in_pieces(self, run: Run, options: dict[str, object]) -> None:
-        """Read the batches here, as the other engines do, and let a JVM train on each piece of them."""
+        """Read the batches here, as the other engines do, and let the script train on each piece of them."""
         steps = run.steps_of_epoch()
         for piece in cut_pieces(steps, run.pacing.iter_size, run.state.done, run.checkpoint_every):
             lines: list[str] = []
@@ -133,7 +132,6 @@ class Trainer:
     def _parallelism(self) -> dict[str, object]:
         passes = self._plan.setup.iter_size
         tasks = self._launcher.tasks
-        on_spark = isinstance(self._launcher, Spark)
         if self._plan.manifest.states:  # each batch waits for the states of the one before
             return {}
         shards = math.ceil(tasks / passes) if self._plan.splits_batches else 1
@@ -141,7 +139,7 @@ class Trainer:
             reason = "this network or its loss reads a whole batch, so only an iter_size above 1 runs in parallel"
             warnings.warn(reason, stacklevel=5)
         if tasks > 1 and shards * passes > 1:
-            return {"parallel": "spark" if on_spark else "local", "shards": shards}
+            return {"parallel": "spark" if self._launcher.has_executors else "local", "shards": shards}
         return {}
 
     def _train_in_one_job(
@@ -150,7 +148,7 @@ class Trainer:
         """Return the run's state with the new parameters, slots and carried states."""
         start = run.state
         options = options | {"steps": steps} | ({"learning_rate": run.learning_rate} if start.rate_scale != 1 else {})
-        with Job(self._launcher.scratch) as job:
+        with self._launcher.open_job() as job:
             try:
                 self._run(job, start, data, options, on_epoch)
             except EngineError as error:
@@ -199,16 +197,20 @@ class Trainer:
             if len(parts) > 1:  # in one type first, since NumPy would join integers and floats as floats
                 parts = [np.concatenate([dml_files.as_matrix(as_input(part, np, dtype)) for part in parts])]
             dml_files.write_input(job.folder / name, parts[0], dtype)
-        dml_files.write_weights(job.folder / dml_files.WEIGHTS, state.params, self._files)
-        names = [dml_files.WEIGHTS, _TRAINED, *arrays[0]]
+        names = [_TRAINED, *arrays[0]]
         if state.slots:
             self._write_state(job.folder / "state", state)
             names.append("state")
         if state.carried:
             binary_blocks.write(job.folder / "carried", np.hstack([dml_files.as_matrix(x) for x in state.carried]))
             names.append("carried")
-        arguments = {name: self._launcher.location(job, name) for name in names} | options | {"format": "binary"}
-        arguments["counts"] = "TRUE"
-        arguments |= {"iter_size": plan.setup.iter_size, "first_step": state.step}
-        job.on_line = lambda line: on_epoch(line) if line.startswith("epoch ") else None
-        self._launcher.run(job, self._path, arguments, options.get("parallel") == "spark", self._text.encode())
+        paths = {name: job.folder / name for name in names}
+        paths[dml_files.WEIGHTS] = job.stage_weights(state.params, self._files)
+        fixed = {"format": "binary", "counts": "TRUE", "iter_size": plan.setup.iter_size, "first_step": state.step}
+
+        def watch_for_epochs(line: str) -> None:
+            if line.startswith("epoch "):
+                on_epoch(line)
+
+        distributed = options.get("parallel") == "spark"
+        job.run(dml_files.TRAIN, self._text.encode(), paths | options | fixed, distributed, watch_for_epochs)
