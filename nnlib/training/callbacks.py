@@ -9,12 +9,11 @@ from nnlib.common.errors import check_choice
 from nnlib.training.choices import ACCURACIES, Metric
 from nnlib.training.plan import Plan
 from nnlib.training.setup import check_count
+from nnlib.training.tallies import TALLIES
 
 History = Sequence[Mapping[str, float]]
-_BETTER_IF_HIGHER = (
-    *ACCURACIES, "auc", "precision", "recall", "true_positives", "true_negatives", "mean_iou", "categorical_mean_iou",
-    "cosine_similarity",
-)  # fmt: skip
+
+_BETTER_IF_HIGHER = (*ACCURACIES, *(kind for kind, tally in TALLIES.items() if tally.best == "max"))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ A counting function takes the tensor, its target, and a weight that broadcasts a
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -137,20 +137,20 @@ def _finish_iou(confusion: Array, options: Options) -> float:
 class Tally:
     count: Callable[..., Array]
     finish: Callable[[Array, Options], float]
+    best: Literal["min", "max"]
+    """Which way is better, for the callbacks that monitor it."""
 
 
 TALLIES = {
-    "root_mean_squared_error": Tally(
-        _count_squared_errors, lambda counts, options: finish_mean(counts, options) ** 0.5
-    ),
-    "precision": Tally(_count_decisions, lambda counts, _: float(_ratio(counts[1, 1], counts[:, 1].sum()))),
-    "recall": Tally(_count_decisions, lambda counts, _: float(_ratio(counts[1, 1], counts[1].sum()))),
-    "true_negatives": Tally(_count_decisions, lambda counts, _: float(counts[0, 0])),
-    "false_positives": Tally(_count_decisions, lambda counts, _: float(counts[0, 1])),
-    "false_negatives": Tally(_count_decisions, lambda counts, _: float(counts[1, 0])),
-    "true_positives": Tally(_count_decisions, lambda counts, _: float(counts[1, 1])),
-    "auc": Tally(_count_scores, _finish_area),
-    "mean_iou": Tally(_count_classes, _finish_iou),
-    "categorical_mean_iou": Tally(_count_one_hot_classes, _finish_iou),
-    "binary_iou": Tally(_count_two_classes, _finish_iou),
+    "root_mean_squared_error": Tally(_count_squared_errors, lambda counts, _: float(_ratio(*counts)) ** 0.5, "min"),
+    "precision": Tally(_count_decisions, lambda counts, _: float(_ratio(counts[1, 1], counts[:, 1].sum())), "max"),
+    "recall": Tally(_count_decisions, lambda counts, _: float(_ratio(counts[1, 1], counts[1].sum())), "max"),
+    "true_negatives": Tally(_count_decisions, lambda counts, _: float(counts[0, 0]), "max"),
+    "false_positives": Tally(_count_decisions, lambda counts, _: float(counts[0, 1]), "min"),
+    "false_negatives": Tally(_count_decisions, lambda counts, _: float(counts[1, 0]), "min"),
+    "true_positives": Tally(_count_decisions, lambda counts, _: float(counts[1, 1]), "max"),
+    "auc": Tally(_count_scores, _finish_area, "max"),
+    "mean_iou": Tally(_count_classes, _finish_iou, "max"),
+    "categorical_mean_iou": Tally(_count_one_hot_classes, _finish_iou, "max"),
+    "binary_iou": Tally(_count_two_classes, _finish_iou, "max"),
 }

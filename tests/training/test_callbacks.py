@@ -9,10 +9,12 @@ import pytest
 
 import nnlib
 from nnlib.training.plot import render_history
+from nnlib.training.tallies import TALLIES
+from tests.support.caffe_oracle import data, net_file
 from tests.support.command import command
 from tests.support.compare import are_equal, assert_close, normal, translated
 from tests.support.keras_oracle import both, keras, saved
-from tests.support.training import IMAGES, LABELS, classifier, compile_model, small_network, solver
+from tests.support.training import IMAGES, LABELS, classifier, compile_model, dense, small_network, solver
 
 X = normal((10, 4))
 HELD_OUT = X + normal((10, 4), 1), LABELS
@@ -117,6 +119,22 @@ def test_the_next_run_starts_at_the_full_rate(net):
 def test_an_accuracy_is_best_at_its_highest(net):
     history = net.fit(X, LABELS, epochs=20, validation_data=HELD_OUT, callbacks=nnlib.KeepBest("val_accuracy"))
     assert net.evaluate(*HELD_OUT)["accuracy"] == max(history["val_accuracy"]) > min(history["val_accuracy"])
+
+
+@pytest.mark.parametrize("kind", [*TALLIES, "binary_accuracy", "categorical_accuracy", "mae"])
+def test_each_metric_is_best_where_the_answers_are_right(kind):
+    net = translated(net_file(data("x", 1, 2), dense("fc", "x", 2)))
+    right = np.eye(2)
+    wrong = 1 - right
+
+    def answer_rightly_in_the_second_epoch(epoch, logs):
+        net.params["fc/kernel"] = right if epoch == 0 else wrong
+
+    net.params["fc/kernel"] = wrong
+    loss, y = ("sparse_categorical_crossentropy", [0, 1]) if kind == "mean_iou" else ("mse", right)
+    callbacks = [nnlib.KeepBest(kind), answer_rightly_in_the_second_epoch]
+    net.fit(right, y, epochs=3, loss=loss, metrics=kind, optimizer="sgd", learning_rate=0, callbacks=callbacks)
+    np.testing.assert_array_equal(net.params["fc/kernel"], right)
 
 
 @pytest.mark.parametrize(
