@@ -2,9 +2,6 @@
 
 import copy
 import functools
-import os
-import shlex
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -31,7 +28,7 @@ from nnlib.storage import folder, locks, recorded_outputs
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.training import data
 from nnlib.training.callbacks import Callback, Callbacks
-from nnlib.training.checkpoints import CheckpointFile
+from nnlib.training.checkpoints import CheckpointFile, find_resumed_checkpoint
 from nnlib.training.choices import Optimizer, Schedule
 from nnlib.training.feed import Feed
 from nnlib.training.logger import ProgressLogger
@@ -39,9 +36,10 @@ from nnlib.training.pacing import Pacing
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
 from nnlib.training.run_data import DataOpener
-from nnlib.training.setup import Losses, Metrics, apply_overrides, check_count
+from nnlib.training.setup import Losses, Metrics, apply_overrides, check_count, check_given_counts
 from nnlib.training.source_state import start_from_source
 from nnlib.training.state import State
+from nnlib.training.warm_start import WarmStart
 
 if TYPE_CHECKING:
     from nnlib.engines.python.review import Review
@@ -79,7 +77,7 @@ class Net:
         self._params = Params(files.read_params())
         self._trained_on = TrainedOn.read(files.home / folder.WEIGHTS)
         self._states = CarriedStates(self._manifest)
-        self._optimizer_state: tuple[object, State] = None, State({})
+        self._warm_start = WarmStart()
 
     def _start_engine(self, files: LoadedFiles, engine: str, options: dict[str, Any]) -> None:
         self._files = files
@@ -88,14 +86,13 @@ class Net:
         self._engine = selection.start(engine, files, self._manifest, **options)
 
     def __getstate__(self) -> dict[str, Any]:
-        setup_key, trained = self._optimizer_state
         return {
             "files": self._files,
             "engine": self._engine_choice,
             "params": (dict(self._params.snapshot()), self._params.as_stored),
             "trained_on": self._trained_on,
             "states": copy.copy(self._states),
-            "trained": (setup_key, trained.to_device(np)),
+            "trained": (self._warm_start.setup_key, self._warm_start.state.to_device(np)),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -103,7 +100,7 @@ class Net:
         self._params = Params(*state["params"])
         self._trained_on = state.get("trained_on", TrainedOn())
         self._states = state.get("states") or CarriedStates(self._manifest)
-        self._optimizer_state = state["trained"]
+        self._warm_start = WarmStart(*state["trained"])
 
     @property
     def inputs(self) -> dict[str, Shape]:
@@ -145,8 +142,7 @@ class Net:
 
     def reset_states(self, batch_size: int | None = None) -> None:
         """Set a stateful model's states to zeros. With `batch_size`, its batches have that many rows from now on."""
-        if batch_size is not None:
-            check_count("batch_size", batch_size)
+        check_given_counts(batch_size=batch_size)
         self._states.reset(batch_size)
 
     def check(self) -> dict[str, float]:
@@ -158,10 +154,9 @@ class Net:
         stored = self._files.contents.get(folder.CHECK)
         header, inputs, expected = recorded_outputs.read(stored, self._files.home / folder.CHECK, params)
         states = CarriedStates(self._manifest)
+        arrays = validate_inputs(self._manifest, inputs)
         for _ in range(header.calls):
-            outputs = states.predict(
-                functools.partial(self._engine.predict, params), validate_inputs(self._manifest, inputs)
-            )
+            outputs = states.predict(functools.partial(self._engine.predict, params), arrays)
         return recorded_outputs.compare_outputs(header, dict(zip(self.outputs, outputs, strict=True)), expected)
 
     def gradients(
@@ -255,16 +250,14 @@ class Net:
             freeze, unfreeze, loss=loss, metrics=metrics, batch_size=batch_size, ignore=ignore, **changes
         )
         plan.check_trains()
-        counts = {"epochs": epochs, "steps_per_epoch": steps_per_epoch, "validation_steps": validation_steps}
-        for name, count in (counts | {"checkpoint_every": checkpoint_every}).items():
-            check_count(name, 1 if count is None else count)
+        check_given_counts(epochs=epochs, steps_per_epoch=steps_per_epoch)
+        check_given_counts(validation_steps=validation_steps, checkpoint_every=checkpoint_every)
         check_count("seed", seed, least=0)
         if not checkpoint and (resume or checkpoint_every):
             raise ValueError("resume and checkpoint_every need checkpoint=, the path of its file")
-        history_path, plot_path = (Path(path) if path else None for path in (history_file, plot_file))
         output_paths = [Path(path) for path in (checkpoint, history_file, plot_file) if path]
         folder.check_paths_unused(self._files.home, output_paths)
-        logger = ProgressLogger(verbose, history_path, plot_path, self._manifest.name)
+        logger = ProgressLogger(verbose, history_file, plot_file, self._manifest.name)
         opener = self._make_opener(plan, batch_size, logger)
         samples, validation = opener.open_for_training(
             (x, y, sample_weight), validation_data, validation_split, validation_steps, class_weight
@@ -272,14 +265,10 @@ class Net:
         pacing = Pacing.choose(plan.setup, samples, epochs, steps_per_epoch, has_own_layers=x is None)
         pacing.check_rereadable(samples, validation)
         trained_on = samples.dataset.trained_on or self._trained_on
-        provenance = self._files.script or b"", self._params.as_stored, trained_on.to_json()
-        checkpoint_file = CheckpointFile(Path(checkpoint), *provenance) if checkpoint else None
         with locks.reserve_files(output_paths), self._states.lock:
             carried = self._states_for(samples, {"the training data": samples, "the validation data": validation})
             plan = self._engine.revise_plan(plan, self._params.snapshot(), samples, carried)
-            resume_from = Path(resume) if isinstance(resume, str | os.PathLike) else None
-            if resume and not resume_from and checkpoint_file and checkpoint_file.path.exists():
-                resume_from = checkpoint_file.path
+            resume_from = find_resumed_checkpoint(resume, checkpoint)
             run = Run(
                 plan=plan,
                 data=samples,
@@ -291,18 +280,20 @@ class Net:
                 logger=logger,
                 callbacks=Callbacks(callbacks, plan, has_validation=validation is not None),
                 call_user=self._call_user,
-                checkpoint=checkpoint_file,
+                checkpoint=self._open_checkpoint(checkpoint, trained_on) if checkpoint else None,
                 checkpoint_every=checkpoint_every,
             )
             run.start(resume_from)
             self._train(run, trained_on)
         return {name: [entry[name] for entry in run.state.history] for name in run.state.history[0]}
 
+    def _open_checkpoint(self, path: StrPath, trained_on: TrainedOn) -> CheckpointFile:
+        return CheckpointFile(Path(path), self._files.script or b"", self._params.as_stored, trained_on.to_json())
+
     def _train(self, run: Run, trained_on: TrainedOn) -> None:
         """Run the training, and take over its last consistent state however it ends."""
-        checkpoint = run.checkpoint
         is_finished = False
-        self._optimizer_state = None, State({})  # the run frees the old slots once it has new ones
+        self._warm_start = WarmStart()  # the run frees the old slots once it has new ones
         earlier = self._trained_on
         self._trained_on = trained_on  # already now, since a callback may save
         try:
@@ -310,13 +301,13 @@ class Net:
             is_finished = True
         finally:
             run.logger.close()
-            self._optimizer_state = (run.plan.optimizer, run.plan.frozen), replace(run.state, params={}, best=None)
+            self._warm_start = WarmStart.after(run.plan, run.state)
             self._params.assign(run.final_params() if is_finished else run.state.params, as_stored=False)
             self._states.write(run.state.carried)
             if not run.state.done:
                 self._trained_on = earlier
-            if checkpoint and not is_finished:
-                checkpoint.note_interruption(self._params.snapshot())
+            if run.checkpoint and not is_finished:
+                run.checkpoint.note_interruption(self._params.snapshot())
 
     def _call_user(self, run: Run) -> bool:
         """Let the user's functions see the net as it is after an epoch. Training goes on from what they leave."""
@@ -340,12 +331,11 @@ class Net:
         return states
 
     def _initial_state(self, plan: Plan, resume_from: Path | None) -> State:
-        """Return a run's first state. It keeps the last run's slots if the optimizer and frozen layers are the same."""
-        setup_key, earlier = self._optimizer_state
+        """Return a run's first state: it goes on from the last run, or else from the source's, or starts afresh."""
         params = dict(self._params.snapshot())
-        if setup_key != (plan.optimizer, plan.frozen):
-            return State(params) if resume_from else start_from_source(self._files, params, plan)
-        return State(params, earlier.slots, earlier.step)
+        if state := self._warm_start.continue_with(plan, params):
+            return state
+        return State(params) if resume_from else start_from_source(self._files, params, plan)
 
     def evaluate(
         self,
@@ -363,7 +353,7 @@ class Net:
         """Return the loss and the metrics, in inference mode. The data is as for `fit`. `steps` limits its batches."""
         plan = self._make_plan(loss=loss, metrics=metrics, batch_size=batch_size, ignore=ignore)
         plan.check_evaluates()
-        check_count("steps", 1 if steps is None else steps)
+        check_given_counts(steps=steps)
         opener = self._make_opener(plan, batch_size, ProgressLogger(verbose))
         samples = opener.open_for_evaluation((x, y, sample_weight), steps)
         with self._states.lock:
@@ -394,29 +384,18 @@ class Net:
         self._params.assign(stored, as_stored=self._params.as_stored or not skip)
         loaded = weight_loading.read_trained_on(Path(path)) or self._trained_on
         self._trained_on = replace(loaded, classes=self._trained_on.classes) if skip else loaded
-        self._optimizer_state = None, State({})
+        self._warm_start = WarmStart()
 
     def save(self, path: StrPath | None = None) -> None:
         """Store the parameters in the model's own folder, or write a whole folder at `path`, as it was loaded."""
-        target = None if path is None else Path(path).resolve()
-        if path is not None:
-            _warn_of_file_name(Path(path))
+        target = None if path is None else Path(path)
         self._files.save(self._manifest, self._params.snapshot(), target, self._trained_on.to_json())
 
     def __repr__(self) -> str:
         return f"<Net {self._manifest.name!r}: {self.inputs} -> {self.outputs}>"
 
 
-def _warn_of_file_name(path: Path) -> None:
-    """Such a name is no error, since programs may rely on the folder."""
-    suffix = path.suffix.lower()
-    if suffix in (".caffemodel", ".h5", ".hdf5", ".keras", ".onnx"):
-        like = "" if suffix == ".onnx" else " --like SOURCE"
-        warnings.warn(
-            f"`save` writes a folder, so {path} is no {suffix} file. For one, run: "
-            f"nn2dml export {shlex.quote(str(path))} OUT{suffix}{like}",
-            stacklevel=3,
-        )
+# For nnlib's commands, estimators and Spark stage. As methods, these would be part of the public surface.
 
 
 def make_plan(net: Net, **changes: Any) -> Plan:

@@ -1,5 +1,6 @@
 """A net's in-memory copy of its folder, with which it runs and saves even if that is moved, edited or deleted."""
 
+import shlex
 import warnings
 import zlib
 from collections.abc import Mapping
@@ -47,9 +48,9 @@ class LoadedFiles:
         """Whether a script may hold a user's text. A folder of format 1, or without Python, cannot tell."""
         if manifest.generated is None or self.script is None:
             return False
-        return manifest.generated.is_synced or bool(
-            edits.list_edited_files(manifest.generated, self._collect_contents())
-        )
+        if manifest.generated.is_synced:
+            return True
+        return bool(edits.list_edited_files(manifest.generated, self._collect_contents()))
 
     def read_params(self) -> dict[str, Array]:
         """Return the parameters that belong to these files."""
@@ -67,7 +68,9 @@ class LoadedFiles:
         self, manifest: Manifest, params: Mapping[str, Array], target: Path | None, trained_on: str | None
     ) -> None:
         """Make `target` hold this model. Without one, store it at home, unless another model is there now."""
-        destination = target or self.home
+        if target:
+            _warn_of_file_name(target)
+        destination = target.resolve() if target else self.home
         folder.clear_leftovers(destination)
         if destination == self.home and folder.is_model_folder(self.home):
             is_same_model = self._home_holds_this_model()
@@ -111,6 +114,18 @@ class LoadedFiles:
             message = f"{self.home / changed[0]} has changed since it was loaded. The weights are stored beside it"
             warnings.warn(message, stacklevel=4)
         return True
+
+
+def _warn_of_file_name(path: Path) -> None:
+    """Warn of a folder that is named like a model's file. That is no error, since programs may rely on the folder."""
+    suffix = path.suffix.lower()
+    if suffix in (".caffemodel", ".h5", ".hdf5", ".keras", ".onnx"):
+        like = "" if suffix == ".onnx" else " --like SOURCE"
+        warnings.warn(
+            f"`save` writes a folder, so {path} is no {suffix} file. For one, run: "
+            f"nn2dml export {shlex.quote(str(path))} OUT{suffix}{like}",
+            stacklevel=4,
+        )
 
 
 def _fingerprint_of(params: Mapping[str, Array]) -> int:

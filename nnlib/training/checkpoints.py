@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import re
 import warnings
 from collections.abc import Mapping
@@ -11,10 +12,20 @@ from pathlib import Path
 from nnlib.common.arrays import Array
 from nnlib.common.errors import OtherRunError
 from nnlib.common.params import digest
+from nnlib.data.sources import StrPath
 from nnlib.training.state import Provenance, State, load_checkpoint, save_checkpoint
 
 _RATE = re.compile(r", learning_rate=([^,)]+)")
 """In the optimizer's text. It alone may change when a run is resumed."""
+
+
+def find_resumed_checkpoint(resume: bool | StrPath, checkpoint: StrPath | None) -> Path | None:
+    """Return the file that these arguments of `fit` resume from, or None for a new run."""
+    if isinstance(resume, str | os.PathLike):
+        return Path(resume)
+    if resume and checkpoint and Path(checkpoint).exists():
+        return Path(checkpoint)
+    return None
 
 
 class CheckpointFile:
@@ -39,23 +50,28 @@ class CheckpointFile:
         if _param_shapes(state) != _param_shapes(start):
             raise OtherRunError(f"{source} is the checkpoint of another model")
         _check_settings(source, earlier.settings, settings)
-        before, now = (_RATE.findall(each.get("optimizer", "")) for each in (earlier.settings, settings))
-        if before != now:
-            old, new = (f"of {rates[0]}" if rates else "of the optimizer's default" for rates in (before, now))
-            warnings.warn(f"The run goes on at a learning rate {new}, in place of that {old}", stacklevel=4)
+        old_rate = _describe_rate(earlier.settings)
+        new_rate = _describe_rate(settings)
+        if new_rate != old_rate:
+            warnings.warn(
+                f"The run goes on at a learning rate of {new_rate}, in place of that of {old_rate}", stacklevel=4
+            )
             state = replace(state, rate_scale=1)
         if [x.shape for x in state.carried] != [x.shape for x in start.carried]:
             raise OtherRunError(f"{source} is the checkpoint of a model that carries other states")
         if any(len(param_slots) != slots for param_slots in state.slots.values()):
             raise ValueError(f"{source} is damaged: it lacks a part of the optimizer's state")
+
         # The weights that a run ended with may have been saved, and are then where the next resumption finds it.
         model_digest = digest(start.params)
-        checkpoint_digest = digest(state.params)
-        ends = [checkpoint_digest, *([digest(state.best)] if state.best else [])]
+        ends = [digest(state.params)]
+        if state.best:
+            ends.append(digest(state.best))
         if model_digest not in (*earlier.starts, *ends):
             self._report_other_weights(source, earlier)
         if earlier.script not in ("", self._provenance.script):
             warnings.warn(f"The model's script has changed since {source} was written", stacklevel=4)
+
         starts = tuple(dict.fromkeys([*(earlier.starts or [model_digest]), *ends]))
         self._provenance = replace(self._provenance, settings=settings, starts=starts)
         if not (self.path.exists() and self.path.samefile(source)):
@@ -99,6 +115,11 @@ class CheckpointFile:
 
 def _param_shapes(state: State) -> dict[str, tuple[int, ...]]:
     return {name: param.shape for name, param in state.params.items()}
+
+
+def _describe_rate(settings: Mapping[str, str]) -> str:
+    rate = _RATE.search(settings.get("optimizer", ""))
+    return rate[1] if rate else "the optimizer's default"
 
 
 def _check_settings(source: Path, earlier: Mapping[str, str], present: Mapping[str, str]) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nnlib.common.escaping import disarm_formula, printable
 from nnlib.common.progress import Bar
+from nnlib.data.sources import StrPath
 from nnlib.storage.folder import write_atomically
 from nnlib.training.plot import render_history
 
@@ -20,11 +21,15 @@ class ProgressLogger:
     """Prints to stderr a line for each epoch if `verbose`, and on a terminal a progress bar while the epoch runs."""
 
     def __init__(
-        self, verbose: bool | None, history_file: Path | None = None, plot_file: Path | None = None, title: str = ""
+        self,
+        verbose: bool | None,
+        history_file: StrPath | None = None,
+        plot_file: StrPath | None = None,
+        title: str = "",
     ) -> None:
         self._verbose = sys.stderr.isatty() if verbose is None else verbose
-        self._history_file = history_file
-        self._plot_file = plot_file
+        self._history_file = Path(history_file) if history_file else None
+        self._plot_file = Path(plot_file) if plot_file else None
         self._title = title
         self._bar = Bar()
 

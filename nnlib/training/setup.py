@@ -129,6 +129,13 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
         raise ValueError(f"{name} is {value!r}, but must be a whole number of at least {least}")
 
 
+def check_given_counts(**counts: Any) -> None:
+    """Check those that are not None."""
+    for name, count in counts.items():
+        if count is not None:
+            check_count(name, count)
+
+
 def _losses_per_output(loss: Losses, outputs: Sequence[str]) -> list[Loss]:
     if isinstance(loss, Mapping):
         return [Loss.of(entry).changed(of=name) for name, entry in loss.items() if entry]
