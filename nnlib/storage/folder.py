@@ -1,6 +1,7 @@
 """The files of a model's folder, and writing them so that they appear whole or not at all."""
 
 import contextlib
+import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -62,6 +63,16 @@ def read_metadata(path: Path, key: str) -> str | None:
             return (file.metadata() or {}).get(key)
     except SafetensorError as error:
         raise ValueError(str(error)) from error
+
+
+def parse_safetensors(content: bytes) -> tuple[dict[str, Array], dict[str, str]]:
+    """Return the arrays and the metadata. safetensors gives that only of a file, so it is read from the header here."""
+    try:
+        arrays = safetensors.numpy.load(content)
+    except (SafetensorError, KeyError) as error:  # the latter for a type that NumPy lacks
+        raise ValueError(str(error)) from error
+    length = int.from_bytes(content[:8], "little")
+    return arrays, json.loads(content[8 : 8 + length]).get("__metadata__") or {}
 
 
 def write_weights(path: Path, params: Mapping[str, Array], trained_on: str | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Reading the JSON that nn2dml writes into dataclasses, with every field's type checked."""
+"""Dataclasses as JSON with a format number. On reading, every field's type is checked."""
 
 import contextlib
 import dataclasses
@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from enum import EnumType
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from nnlib.common.errors import NewerFormatError
+
+Record = TypeVar("Record")
 
 
 @contextlib.contextmanager
@@ -21,6 +23,15 @@ def reading(path: Path, otherwise: str) -> Iterator[None]:
         raise NewerFormatError(f"{path} {error}") from None
     except (RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged, or {otherwise} ({error})") from error
+
+
+def dump(record: object, version: int) -> str:
+    """Return a dataclass of plain values as one line of JSON."""
+    return json.dumps({"format": version, **vars(record)})
+
+
+def parse(kind: type[Record], text: str | bytes, newest: int) -> Record:
+    return convert(kind, parse_fields(text, newest), "it")
 
 
 def parse_fields(text: str | bytes, newest: int) -> dict[str, Any]:
@@ -36,7 +47,8 @@ def parse_fields(text: str | bytes, newest: int) -> dict[str, Any]:
 
 def convert(kind: Any, value: Any, name: str) -> Any:
     """Return a JSON value as the type `kind`: a dataclass, dict, tuple, optional, enum or plain type."""
-    origin, type_arguments = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    type_arguments = get_args(kind)
     if origin is UnionType:
         return None if value is None and NoneType in type_arguments else convert(type_arguments[0], value, name)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):

@@ -102,9 +102,8 @@ class Fitting:
         chosen_before = list(itertools.accumulate((name in heads for name in self.heads), initial=0))
         unused = {name for name, fed in self.branches.items() if not any(head in heads for head in fed)}
         for name, runs in self.feeds.items():
-            if all(
-                chosen_before[start] == chosen_before[stop] for start, stop in zip(runs[::2], runs[1::2], strict=True)
-            ):
+            bounds = zip(runs[::2], runs[1::2], strict=True)
+            if all(chosen_before[start] == chosen_before[stop] for start, stop in bounds):
                 unused.add(name)
         return set(self.learned) - unused
 
@@ -214,7 +213,7 @@ class Manifest:
     @classmethod
     def parse(cls, content: bytes, path: Path) -> Self:
         with json_records.reading(path, "was not written by nn2dml"):
-            manifest = json_records.convert(cls, json_records.parse_fields(content, FORMAT), "it")
+            manifest = json_records.parse(cls, content, FORMAT)
             manifest._check()
             return manifest
 

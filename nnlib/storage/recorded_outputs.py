@@ -13,6 +13,7 @@ from nnlib.common.dtypes import is_text, storage_of
 from nnlib.common.params import digest
 from nnlib.common.tolerance import relative_error, swap_neighbors_like
 from nnlib.storage import json_records
+from nnlib.storage.folder import parse_safetensors
 
 FORMAT = 1
 _HEADER = "check"
@@ -32,9 +33,9 @@ class OutputsHeader:
 
 
 def write(path: Path, header: OutputsHeader, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-    groups = {"input": inputs, "output": outputs}
-    arrays = {f"{kind}/{i}": _encode(x) for kind in groups for i, x in enumerate(groups[kind])}
-    path.write_bytes(safetensors.numpy.save(arrays, {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}))
+    arrays = {f"input/{i}": _encode(x) for i, x in enumerate(inputs)}
+    arrays |= {f"output/{i}": _encode(y) for i, y in enumerate(outputs)}
+    path.write_bytes(safetensors.numpy.save(arrays, {_HEADER: json_records.dump(header, FORMAT)}))
 
 
 def _encode(x: Array) -> Array:
@@ -55,9 +56,7 @@ def read(
     with json_records.reading(path, "is not from --verify"):
         stored, metadata = parse_safetensors(content)
         arrays = {key: _decode(x) for key, x in stored.items()}
-        header: OutputsHeader = json_records.convert(
-            OutputsHeader, json_records.parse_fields(metadata.get(_HEADER, "{}"), FORMAT), "it"
-        )
+        header = json_records.parse(OutputsHeader, metadata.get(_HEADER, "{}"), FORMAT)
     if digest(params) != header.weights:
         raise ValueError(
             "the weights have been trained, changed or damaged since they were verified, so the source's outputs no "
@@ -74,16 +73,6 @@ def read(
 def _numbered_arrays(arrays: Mapping[str, Array], kind: str) -> list[Array]:
     keys = [f"{kind}/{i}" for i in range(len(arrays))]
     return [arrays[key] for key in keys if key in arrays]
-
-
-def parse_safetensors(content: bytes) -> tuple[dict[str, Array], dict[str, str]]:
-    """Return the arrays and the metadata. safetensors gives that only of a file, so it is read from the header here."""
-    try:
-        arrays = safetensors.numpy.load(content)
-    except (safetensors.SafetensorError, KeyError) as error:  # the latter for a type that NumPy lacks
-        raise ValueError(str(error)) from error
-    length = int.from_bytes(content[:8], "little")
-    return arrays, json.loads(content[8 : 8 + length]).get("__metadata__") or {}
 
 
 def compare_outputs(header: OutputsHeader, got: Mapping[str, Array], expected: Sequence[Array]) -> dict[str, float]:

@@ -88,10 +88,13 @@ class BoundCriterion:
             options["reduction"] = "sum" if backward else "full"
         return options
 
+    def reduction(self, backward: bool = False) -> str | None:
+        """Return the reduction that the criterion's function, or its backward one, applies, if it has that option."""
+        return self.options(backward).get("reduction", self.criterion.get("reduction"))
+
     def mean_axes(self, backward: bool = False) -> tuple[int, ...]:
         """Return the axes by whose sizes the function's result is still to be divided."""
-        reduction = self.options(backward).get("reduction", self.criterion.get("reduction"))
-        if reduction in ("mean", "full"):
+        if self.reduction(backward) in ("mean", "full"):
             return ()
         return self.criterion.get("mean_axes") or ()
 
@@ -113,8 +116,9 @@ def target_shape(term: BoundCriterion) -> tuple[Shape, int | None]:
         return (None,), 2
     if term.argument_names[-1] == "transcripts":
         return (None, None), None
-    if axis is None:
-        return (None,), None if None in shape[1:] else math.prod(filter(None, shape[1:]))
+    if axis is None:  # one label names a cell of the flattened sample
+        classes = None if None in shape[1:] else math.prod(filter(None, shape[1:]))
+        return (None,), classes
     return (*shape[:axis], *shape[axis % len(shape) + 1 :]), shape[axis]
 
 

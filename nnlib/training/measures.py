@@ -29,7 +29,8 @@ def finish_measures(
     for bound in metrics:
         if bound.name not in values:
             tally = TALLIES.get(bound.criterion.kind)
-            values[bound.name] = (tally.finish if tally else finish_mean)(np.asarray(sums[bound.name]), bound.options())
+            finish = tally.finish if tally else finish_mean
+            values[bound.name] = finish(np.asarray(sums[bound.name]), bound.options())
     return {name: values[name] for name in sums}
 
 
@@ -69,7 +70,7 @@ def _size_along(x: Array, axes: Sequence[int]) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
-def _compute_plainly(bound: BoundCriterion, arrays: Sequence[Array]) -> float:
+def _compute_unweighted(bound: BoundCriterion, arrays: Sequence[Array]) -> float:
     value = float(bound.criterion.function(*arrays, **bound.options()))
     return value / _size_along(arrays[0], bound.mean_axes())
 
@@ -92,7 +93,9 @@ def _compute_terms(bound: BoundCriterion, arrays: Sequence[Array]) -> tuple[Arra
     if "reduction" not in keywords(criterion.function):
         raise ValueError("weights and masks are not implemented. Choose a loss that has the option reduction")
     terms = criterion.function(*arrays, **bound.options() | {"reduction": TERMS})
-    return terms, None if ignored is None else namespace(x).trunc(target).reshape(terms.shape) != ignored
+    if ignored is None:
+        return terms, None
+    return terms, namespace(x).trunc(target).reshape(terms.shape) != ignored
 
 
 def _align(x: Array, weight: Array | None, mask: Array | None) -> tuple[Array, Array]:
@@ -108,7 +111,7 @@ def _align(x: Array, weight: Array | None, mask: Array | None) -> tuple[Array, A
     return weight.astype(x.dtype, copy=False), mask.astype(x.dtype, copy=False)
 
 
-def _sum_spread(x: Array, size: int) -> float:
+def _sum_broadcast(x: Array, size: int) -> float:
     """Return the sum that `x` has once it is broadcast to `size` cells."""
     return float(x.sum(dtype="float64")) * (size / x.size)
 
@@ -123,12 +126,12 @@ def _measure_metric(
         weight, mask = _align(x.take([0], criterion.get("axis")) if has_class_axis else x, weight, mask)
         return criterion.function(*arrays, weight * mask, **bound.options())
     if weight is None and mask is None:
-        return _compute_plainly(bound, arrays)
+        return _compute_unweighted(bound, arrays)
     terms, kept = _compute_terms(bound, arrays)
     weight, mask = _align(terms, weight, mask)
     factors = weight * mask if kept is None else weight * mask * kept
     weighted = terms * factors
-    return np.array([float(weighted.sum(dtype="float64")), _sum_spread(factors, weighted.size)])
+    return np.array([float(weighted.sum(dtype="float64")), _sum_broadcast(factors, weighted.size)])
 
 
 def _measure_loss(
@@ -136,7 +139,7 @@ def _measure_loss(
 ) -> tuple[float, Array | None]:
     """Return the loss and, under weights or a mask, the factor on each term in what is differentiated."""
     if weight is None and mask is None:
-        return _compute_plainly(bound, arrays), None
+        return _compute_unweighted(bound, arrays), None
     if arrays[0].ndim == 1 and bound.criterion.kind != "penalty":
         raise ValueError("weights need an output of (N, 1). Keras averages one of (N,) before it weights the terms")
     terms, kept = _compute_terms(bound, arrays)
@@ -148,7 +151,7 @@ def _measure_loss(
     weighted = terms * weight * mask
 
     def find_divisor(backward: bool) -> float:
-        reduction = bound.options(backward).get("reduction", bound.criterion.get("reduction"))
+        reduction = bound.reduction(backward)
         if reduction in ("sum", "batch"):
             return _size_along(arrays[0], bound.mean_axes(backward)) * (len(weighted) if reduction == "batch" else 1)
         if reduction == "full":
@@ -157,7 +160,7 @@ def _measure_loss(
             averaged = _size_along(arrays[0], bound.criterion.get("mean_axes") or ())
             return float((weight * counted).sum(dtype="float64")) * averaged
         share = float((weight != 0).mean()) if bound.mean_over == "nonzero" else 1
-        return _sum_spread(counted, weighted.size) * share
+        return _sum_broadcast(counted, weighted.size) * share
 
     value = float(weighted.sum(dtype="float64")) / (find_divisor(backward=False) or math.inf)
     factors = weight * mask / (find_divisor(backward=True) or math.inf)
@@ -172,9 +175,8 @@ def _add_gradients(
     accepted = keywords(loss.backward)
     options = {name: option for name, option in bound.options(backward=True).items() if name in accepted}
     if factors is None:
-        result = loss.backward(
-            bound.weight / _size_along(arrays[0], bound.mean_axes(backward=True)), *arrays, **options
-        )
+        dout = bound.weight / _size_along(arrays[0], bound.mean_axes(backward=True))
+        result = loss.backward(dout, *arrays, **options)
     else:
         result = loss.backward(bound.weight * factors, *arrays, **options | {"reduction": "sum"})
     gradients = result if isinstance(result, tuple) else [result]

@@ -67,8 +67,8 @@ class Pacing:
 
     def end_of_epoch(self, state: State) -> int | None:
         """Return how many steps the present epoch will have had, if that is known."""
-        ends = [self.steps_per_epoch, self.steps and self.steps - state.done + state.into_epoch]
-        return min(filter(None, ends), default=None)
+        end_of_run = self.steps - state.done + state.into_epoch if self.steps else None
+        return min(filter(None, [self.steps_per_epoch, end_of_run]), default=None)
 
     def plan_reading(self, state: State, data: Feed, shuffle: bool, seed: int) -> BatchPlan:
         """Return what is left to read of the present epoch."""

@@ -120,8 +120,15 @@ class Plan:
         self.fitting = manifest.fitting
         self._selection = list(params), freeze, unfreeze
         check_has_params(params, self.fitting.learned)
+        self._bind_losses_and_metrics()
+        self._select_frozen(params, freeze, unfreeze)
+        self.param_settings = self._resolve_param_settings(params)
+        self.constraints = self._for_trained_params(setup.constraints, params)
+        self.sparse_steps = self._resolve_sparse_steps(params)
 
-        outputs = list(manifest.outputs)
+    def _bind_losses_and_metrics(self) -> None:
+        setup = self.setup
+        outputs = list(self.manifest.outputs)
         heads = self.fitting.heads
         check_choice("mean_over", setup.mean_over, MEANS_OVER)
         if unknown := [mask for mask in setup.masks.values() if mask not in heads]:
@@ -132,26 +139,24 @@ class Plan:
             self.validation_losses = self._bind(expand_over_outputs(setup.validation_losses, outputs), "loss")
         loss_targets = (_target_of(loss, self.fitting.targets) for loss in self.losses + self.validation_losses)
         self.targets = list(dict.fromkeys([*filter(None, loss_targets), *self.fitting.targets]))
-        self.metrics = []
+        self.metrics: list[BoundCriterion] = []
         for metric in self._bind(resolve_metrics(setup.metrics, losses, heads, outputs), "accuracy"):
             if not metric.external_target or metric.external_target.name in self.targets:
                 self.metrics.append(metric)
             elif losses and metric.criterion.kind not in ACCURACIES:  # a source may have an accuracy without a loss
                 raise ValueError(f"the metric {metric.name!r} needs a target for {metric.subject!r}, which has no loss")
 
-        submodels = manifest.submodels
-        frozen_in_source = set(match_params(setup.frozen, params, submodels))
+    def _select_frozen(self, params: Collection[str], freeze: Sequence[str], unfreeze: Sequence[str]) -> None:
+        submodels = self.manifest.submodels
+        frozen_in_source = set(match_params(self.setup.frozen, params, submodels))
         to_freeze, to_unfreeze = (set(match_params(names, params, submodels)) for names in (freeze, unfreeze))
         if to_freeze >= set(params):  # "all but these"
             to_freeze -= to_unfreeze
         self.frozen = (frozen_in_source - to_unfreeze) | to_freeze
         trainable_layers = {layer_of(param) for param in params if param not in self.frozen}
         self.frozen_layers = set(map(layer_of, params)) - trainable_layers
-        self.param_settings = self._resolve_param_settings(params)
-        self.constraints = self._for_trained_params(setup.constraints, params)
-        self.sparse_steps = self._resolve_sparse_steps(params)
         # The scripts fix the mode of a batch normalisation that the source has frozen.
-        unfrozen = {layer_of(name) for name in frozen_in_source - self.frozen if name in self.param_settings}
+        unfrozen = {layer_of(name) for name in (frozen_in_source - self.frozen).intersection(self.fitting.learned)}
         self._unfrozen_norms = sorted(
             layer for layer in unfrozen - set(self.fitting.averaged) if f"{layer}/moving_mean" in params
         )
@@ -168,7 +173,7 @@ class Plan:
         ]
 
     def _for_trained_params(self, values: Mapping[str, _Value], params: Collection[str]) -> dict[str, _Value]:
-        trained = {name for name, settings in self.param_settings.items() if settings.rate_factor}
+        trained = self.trained_params
         by_param = _by_param(values, params, self.manifest.submodels)
         return {name: value for name, value in by_param.items() if name in trained}
 
@@ -217,6 +222,11 @@ class Plan:
         return settings
 
     @property
+    def trained_params(self) -> dict[str, ParamSettings]:
+        """The settings of the parameters that a step changes."""
+        return {name: settings for name, settings in self.param_settings.items() if settings.rate_factor}
+
+    @property
     def optimizer(self) -> Optimizer:
         assert self.setup.optimizer
         return self.setup.optimizer
@@ -240,7 +250,7 @@ class Plan:
             raise ValueError(
                 "there is no optimizer: the source has none. Give one, as in optimizer='adam' or --optimizer adam"
             )
-        if not any(settings.rate_factor for settings in self.param_settings.values()):
+        if not self.trained_params:
             raise ValueError("there is nothing to train: the model has no learned parameter that is not frozen")
         if self._unfrozen_norms:
             warnings.warn(

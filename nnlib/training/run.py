@@ -29,6 +29,10 @@ Evaluate = Callable[[Mapping[str, Array], Feed, States], tuple[dict[str, float],
 """An engine's evaluation. It takes the parameters, the data and the carried states."""
 
 
+def _name_as_validation(measures: Mapping[str, float]) -> dict[str, float]:
+    return {f"val_{name}": value for name, value in measures.items()}
+
+
 @dataclass
 class Run:
     plan: Plan
@@ -136,10 +140,10 @@ class Run:
 
     def test_first(self, evaluate: Evaluate) -> None:
         """Print the measures before the first step, if the solver asks for that."""
-        is_solvers = self.validation is not None and self.validation.offset is not None
-        if is_solvers and self.plan.setup.test_initialization and not self.state.done:
+        follows_solver = self.validation is not None and self.validation.offset is not None
+        if follows_solver and self.plan.setup.test_initialization and not self.state.done:
             measures = self.validate(evaluate, is_first=True)
-            self.logger.log_epoch(self.pacing.label(0), {f"val_{name}": value for name, value in measures.items()})
+            self.logger.log_epoch(self.pacing.label(0), _name_as_validation(measures))
 
     def rng(self) -> Generator:
         """Return the generator for this step's dropout and noise."""
@@ -180,7 +184,7 @@ class Run:
         self, metrics: Mapping[str, float], validation: Mapping[str, float], pending: int = 0
     ) -> dict[str, float]:
         """Print an epoch's line and return its entry for the history, which still lacks `pending` earlier ones."""
-        entry = {**metrics, **{f"val_{name}": value for name, value in validation.items()}}
+        entry = {**metrics, **_name_as_validation(validation)}
         if self.callbacks.reducer:
             entry["learning_rate"] = self.learning_rate
         self.logger.log_epoch(self.pacing.label(len(self.state.history) + 1 + pending), entry)
@@ -213,9 +217,9 @@ class Run:
     def final_params(self) -> Mapping[str, Array]:
         """Return those that the net keeps once the run is finished."""
         best_epoch = self.callbacks.find_best_epoch(self.state.history)
-        if best_epoch in (None, len(self.state.history)):
+        if best_epoch is None or best_epoch == len(self.state.history):
             return self.state.params
-        self.logger.log_note(f"Kept the weights of the best epoch: {self.pacing.label(best_epoch or 0)}.")
+        self.logger.log_note(f"Kept the weights of the best epoch: {self.pacing.label(best_epoch)}.")
         return self.state.best or self.state.params
 
     def raise_divergence(self, last_good: State, step: int) -> NoReturn:

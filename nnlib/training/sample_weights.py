@@ -53,7 +53,8 @@ def add_class_weights(
     shape, classes = target_shape(losses[0]) if losses[0].external_target else (target.shape, None)
     axis = losses[0].criterion.get("axis") or -1
     if not classes and target.ndim > 1 and target.ndim == len(shape) and target.shape[axis] > 1:
-        labels, classes = target.argmax(axis), target.shape[axis]
+        labels = target.argmax(axis)
+        classes = target.shape[axis]
     else:
         labels = np.rint(target)
         classes = classes or (2 if "binary" in losses[0].criterion.kind else None)

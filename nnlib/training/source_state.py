@@ -1,6 +1,5 @@
 """The optimizer's state at which the source stopped: its file in a model's folder, and when a run starts from it."""
 
-import json
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ from nnlib.common.arrays import Array
 from nnlib.common.params import digest
 from nnlib.storage import folder, json_records
 from nnlib.storage.loaded_files import LoadedFiles
-from nnlib.storage.recorded_outputs import parse_safetensors
 from nnlib.training.choices import Optimizer, keywords
 from nnlib.training.optimizers import RULES, Slots
 from nnlib.training.plan import Plan
@@ -46,7 +44,7 @@ def write_source_state(
     arrays = {
         f"{name}/{i}": np.require(slot, "float32", "C") for name, own in slots.items() for i, slot in enumerate(own)
     }
-    metadata = {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}
+    metadata = {_HEADER: json_records.dump(header, FORMAT)}
     (directory / folder.OPTIMIZER).write_bytes(safetensors.numpy.save(arrays, metadata))
 
 
@@ -57,9 +55,8 @@ def start_from_source(files: LoadedFiles, params: Mapping[str, Array], plan: Pla
         return State(params)
     path = files.home / folder.OPTIMIZER
     with json_records.reading(path, "is not an optimizer's state"):
-        arrays, metadata = parse_safetensors(content)
-        fields = json_records.parse_fields(metadata.get(_HEADER, "{}"), FORMAT)
-        header: _SourceHeader = json_records.convert(_SourceHeader, fields, "it")
+        arrays, metadata = folder.parse_safetensors(content)
+        header = json_records.parse(_SourceHeader, metadata.get(_HEADER, "{}"), FORMAT)
         if header.step < 0:
             raise ValueError(f"it stands at step {header.step}")
         mismatch = _explain_mismatch(header, params, plan.optimizer)
@@ -68,7 +65,7 @@ def start_from_source(files: LoadedFiles, params: Mapping[str, Array], plan: Pla
         message = f"{path} {mismatch}, so this run starts at step 0 and without momentum. If you mean that, delete it"
         warnings.warn(message, stacklevel=4)
         return State(params)
-    lacking = [name for name, settings in plan.param_settings.items() if settings.rate_factor and name not in slots]
+    lacking = [name for name in plan.trained_params if name not in slots]
     if slots and lacking:
         warnings.warn(
             f"{path} has no state for {lacking[:6]}, which the source did not train. Theirs starts from zeros at "

@@ -1,6 +1,5 @@
 """The state of a training run, and the format of the checkpoint file that stores it."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -53,7 +52,7 @@ class State:
 
     def to_device(self, xp: Any) -> "State":
         """Return a copy whose arrays belong to the array module `xp`."""
-        slots = {name: tuple(move_to(slot, xp) for slot in slots) for name, slots in self.slots.items()}
+        slots = {name: tuple(move_to(slot, xp) for slot in own) for name, own in self.slots.items()}
         return replace(
             self,
             params={name: move_to(value, xp, storage_of(value)) for name, value in self.params.items()},
@@ -113,7 +112,7 @@ def save_checkpoint(path: Path, state: State, provenance: Provenance) -> None:
     )
     contiguous = {name: np.require(on_host(value), storage_of(value), "C") for name, value in arrays.items()}
     contiguous |= {_COUNTS + name: np.asarray(total, "float64") for name, total in state.sums.items() if np.ndim(total)}
-    metadata = {_HEADER: json.dumps({"format": FORMAT, **vars(header)})}
+    metadata = {_HEADER: json_records.dump(header, FORMAT)}
     metadata |= {TRAINED_ON: provenance.trained_on} if provenance.trained_on else {}
     write_atomically(path, safetensors.numpy.save(contiguous, metadata))
 
@@ -125,21 +124,35 @@ def is_checkpoint(path: Path) -> bool:
 
 def load_checkpoint(path: Path) -> tuple[State, Provenance]:
     with json_records.reading(path, "is no checkpoint"):
-        fields = json_records.parse_fields(read_metadata(path, _HEADER) or "{}", FORMAT)
-        header: _Header = json_records.convert(_Header, fields, "it")
+        header = json_records.parse(_Header, read_metadata(path, _HEADER) or "{}", FORMAT)
         if not 0 <= header.done <= header.step or min(header.seen, header.epoch, header.into_epoch) < 0:
             raise ValueError(f"it stands at step {header.done} of {header.step}, after {header.seen} samples")
     arrays = read_weights(path)
-    params = {name.removeprefix(_PARAMS): array for name, array in arrays.items() if name.startswith(_PARAMS)}
+    params = _select_prefix(arrays, _PARAMS)
     slots: dict[str, Slots] = {}
-    for key in sorted(key for key in arrays if key.startswith(_SLOTS)):
-        name = key.removeprefix(_SLOTS).rpartition("/")[0]
-        if name not in params or arrays[key].shape not in ((), params[name].shape):
-            raise ValueError(f"{path} is damaged: {key!r} fits no parameter")
-        slots[name] = (*slots.get(name, ()), arrays[key])
-    carried = tuple(arrays[key] for i in range(len(arrays)) if (key := f"{_CARRIED}{i}") in arrays)
-    counts = {name.removeprefix(_COUNTS): array for name, array in arrays.items() if name.startswith(_COUNTS)}
-    state = State(params, slots, header.step, header.done, header.history, header.sums | counts, header.seen, carried)
-    best = {name.removeprefix(_BEST): array for name, array in arrays.items() if name.startswith(_BEST)} or None
-    state = replace(state, epoch=header.epoch, into_epoch=header.into_epoch, rate_scale=header.rate_scale, best=best)
+    for key, slot in sorted(_select_prefix(arrays, _SLOTS).items()):
+        name = key.rpartition("/")[0]
+        if name not in params or slot.shape not in ((), params[name].shape):
+            raise ValueError(f"{path} is damaged: {_SLOTS + key!r} fits no parameter")
+        slots[name] = (*slots.get(name, ()), slot)
+    carried = _select_prefix(arrays, _CARRIED)
+    state = State(
+        params=params,
+        slots=slots,
+        step=header.step,
+        done=header.done,
+        history=header.history,
+        sums=header.sums | _select_prefix(arrays, _COUNTS),
+        seen=header.seen,
+        carried=tuple(carried[str(i)] for i in range(len(arrays)) if str(i) in carried),
+        epoch=header.epoch,
+        into_epoch=header.into_epoch,
+        rate_scale=header.rate_scale,
+        best=_select_prefix(arrays, _BEST) or None,
+    )
     return state, Provenance(header.settings, header.starts, header.script, read_metadata(path, TRAINED_ON))
+
+
+def _select_prefix(arrays: Mapping[str, Array], prefix: str) -> dict[str, Array]:
+    """Return the arrays whose names start with `prefix`, by the rest of their names."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

@@ -48,8 +48,11 @@ def _count_decisions(
     class_id: int | None = None,
 ) -> Array:
     """Return [[TN, FP], [FN, TP]]. A cell is positive above `threshold`, which without `top_k` is 0.5 by default."""
-    scores, actual = on_host(x), on_host(reshape_target(target, x.shape)) != 0
-    predicted = scores > (threshold if threshold is not None else -np.inf if top_k else 0.5)
+    scores = on_host(x)
+    actual = on_host(reshape_target(target, x.shape)) != 0
+    if threshold is None:
+        threshold = -np.inf if top_k else 0.5
+    predicted = scores > threshold
     if top_k:
         predicted &= np.argsort(-scores, kind="stable").argsort() < top_k
     if class_id is not None:
@@ -79,16 +82,17 @@ def _count_scores(
 
 def _finish_area(counts: Array, options: Options) -> float:
     above = counts[..., ::-1].cumsum(-1)[..., ::-1]
-    false, true = above[:, 0], above[:, 1]
+    fp, tp = above[:, 0], above[:, 1]
     if not options.get("precision_recall"):
-        recall = _ratio(true, true[:, :1])
-        return float((-np.diff(_ratio(false, false[:, :1])) * (recall[:, 1:] + recall[:, :-1]) / 2).sum(1).mean())
+        recall = _ratio(tp, tp[:, :1])
+        false_positive_rate = _ratio(fp, fp[:, :1])
+        return float((-np.diff(false_positive_rate) * (recall[:, 1:] + recall[:, :-1]) / 2).sum(1).mean())
     # Davis and Goadrich's interpolation: between two thresholds, the true positives are linear in all positives.
-    positives = true + false
-    slope = _ratio(np.diff(true), np.diff(positives))
-    intercept = true[:, 1:] - slope * positives[:, 1:]
+    positives = tp + fp
+    slope = _ratio(np.diff(tp), np.diff(positives))
+    intercept = tp[:, 1:] - slope * positives[:, 1:]
     growth = np.maximum(_ratio(positives[:, :-1], positives[:, 1:]), 1)
-    return float(_ratio(slope * (intercept * np.log(growth) - np.diff(true)), true[:, :1]).sum(1).mean())
+    return float(_ratio(slope * (intercept * np.log(growth) - np.diff(tp)), tp[:, :1]).sum(1).mean())
 
 
 def _count_classes(
@@ -129,8 +133,8 @@ def _finish_iou(confusion: Array, options: Options) -> float:
     """Return the mean intersection over union of those `classes` that occur or are predicted."""
     intersections = confusion.diagonal()
     unions = confusion.sum(0) + confusion.sum(1) - intersections
-    counts = (unions > 0) & np.isin(np.arange(len(unions)), options.get("classes", range(len(unions))))
-    return float(_ratio(_ratio(intersections, unions)[counts].sum(), counts.sum()))
+    is_counted = (unions > 0) & np.isin(np.arange(len(unions)), options.get("classes", range(len(unions))))
+    return float(_ratio(_ratio(intersections, unions)[is_counted].sum(), is_counted.sum()))
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def apply_gradients(
     optimizer = plan.optimizer
     params = dict(state.params)
     slots = dict(state.slots)
-    trained = {name: settings for name, settings in plan.param_settings.items() if settings.rate_factor}
+    trained = plan.trained_params
     gradients = {
         name: gradients[name] if name in gradients else namespace(params[name]).zeros_like(params[name])
         for name in trained
@@ -80,7 +80,8 @@ def apply_gradients(
             l2 += plan.setup.decay * settings.decay_factor
         decay = Decay(l2, l1, decoupled_decay * settings.decay_factor * rate)
         old_slots = slots.get(name) or (namespace(w).zeros((), w.dtype),) * RULES[optimizer.kind].slots
-        if name in uses and differs_from_dense(mode := plan.sparse_steps[name], optimizer):
+        if name in uses and differs_from_dense(plan.sparse_steps[name], optimizer):
+            mode = plan.sparse_steps[name]
             params[name], slots[name] = update_table(w, uses[name], old_slots, mode, optimizer, rate, step, decay)
         else:
             g = gradients[name]
