@@ -25,9 +25,8 @@ class Attributes:
     def __init_subclass__(cls, kw_only: bool = False) -> None:
         cls.name = re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
         cls.__doc__ = cls.__doc__ or cls.name  # or dataclass would spell out a signature
-        if (
-            inspect.get_annotations(cls) or len(cls.__bases__) > 1 or not dataclasses.is_dataclass(cls)
-        ):  # or it inherits
+        inherits_all_fields = not inspect.get_annotations(cls) and len(cls.__bases__) == 1
+        if not (inherits_all_fields and dataclasses.is_dataclass(cls)):
             dataclasses.dataclass(cls, init=False, repr=False, eq=False, kw_only=kw_only)
 
     def __init__(self, *positional: Any, **named: Any) -> None:

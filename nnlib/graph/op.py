@@ -82,6 +82,8 @@ class Op(Attributes):
     """It only copies values, so it costs no arithmetic and keeps any type."""
     takes_text: ClassVar[bool] = False
     """It moves strings as well."""
+    can_overflow: ClassVar[bool] = False
+    """An integer result can be larger than its operands."""
 
     def named(self, operands: Sequence[Tensor | None]) -> list[tuple[str, Tensor | None]]:
         """Pair each operand's name with its tensor, or with None if that is left out."""
@@ -109,9 +111,9 @@ class Op(Attributes):
         return operand_type
 
     @property
-    def can_overflow(self) -> bool:
-        """Whether an integer result can be larger than its operands."""
-        return False
+    def backward_function(self) -> str:
+        """The name in nnlib of its backward function, if it has one."""
+        return f"{self.backward_of or self.name}_backward"
 
     @property
     def is_always_random(self) -> bool:

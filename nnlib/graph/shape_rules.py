@@ -60,6 +60,10 @@ def channels_of(x: Shape, channels_last: bool) -> int | None:
     return x[-1] if channels_last else x[1]
 
 
+def image_shape(batch: int | None, sizes: Sequence[int | None], channels: int | None, channels_last: bool) -> Shape:
+    return (batch, *sizes, channels) if channels_last else (batch, channels, *sizes)
+
+
 def infer_spatial_shape(
     x: Shape, channels_last: bool, rule: Callable[[list[int]], Sequence[int]], channels: int | None = 0
 ) -> Shape:
@@ -71,4 +75,4 @@ def infer_spatial_shape(
     new = [None if before is None else after for before, after in zip(old, sizes, strict=True)]
     if any(size is not None and size < 1 for size in new):
         raise ValueError(f"nothing is left of the input {show_shape(x)}")
-    return (x[0], *new, channels) if channels_last else (x[0], channels, *new)
+    return image_shape(x[0], new, channels, channels_last)

@@ -54,7 +54,8 @@ def _sizes_at(graph: Graph, length: int) -> list[int]:
 
     def fix_sizes(tensor: Tensor, shape: Shape) -> Shape:
         rows = graph.rows_per_sample.get(tensor, 1) if tensor.batched else length
-        return tuple((length if axis else rows) if size is None else size for axis, size in enumerate(shape))
+        stand_ins = [rows] + [length] * (len(shape) - 1)
+        return tuple(stand_ins[axis] if size is None else size for axis, size in enumerate(shape))
 
     shapes = {x: fix_sizes(x, x.shape) for x in graph.inputs.values()}
     inputs = list(shapes.values())
@@ -64,6 +65,5 @@ def _sizes_at(graph: Graph, length: int) -> list[int]:
         except ValueError:  # this length does not suit the layer
             results = [result.shape for result in node.results]
         shapes |= {result: fix_sizes(result, shape) for result, shape in zip(node.results, results, strict=True)}
-    return [
-        math.prod(filter(None, shape)) for shape in inputs + [shape for _, shape in _computed_arrays(graph, shapes)]
-    ]
+    computed = [shape for _, shape in _computed_arrays(graph, shapes)]
+    return [math.prod(filter(None, shape)) for shape in inputs + computed]

@@ -36,10 +36,10 @@ class TracedLoss:
 
     def _trace(self, output: ArrayShape, target: ArrayShape) -> Graph:
         inputs = {"y_true": Tensor("y_true", (None, *target)), "y_pred": Tensor("y_pred", (None, *output))}
+        if self._takes_target_last:
+            inputs = dict(reversed(inputs.items()))
         try:
-            graph = trace_function(
-                self._function, dict(reversed(inputs.items())) if self._takes_target_last else inputs
-            )
+            graph = trace_function(self._function, inputs)
         except UntraceableError as error:
             self._refuse(f"{error}. A loss can use nnlib's layers, numbers, abs, and + - * / and **")
         if graph.outputs["0"] not in _find_dependents(graph):
@@ -98,6 +98,6 @@ def _run_backward(node: Node, values: Values, gradients: Values) -> Sequence[Arr
     op = node.op
     needed = [values[key] for _, key in node.backward_operands()]
     douts = [gradients.get(y) for y in node.results]
-    function = f"{op.backward_of or op.name}_backward"
+    function = op.backward_function
     result = getattr(layers, function)(douts if op.several_results else douts[0], *needed, **op.keywords(function))
     return result if isinstance(result, tuple | list) else [result]

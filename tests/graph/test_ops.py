@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nnlib
-from nnlib.graph import ops
+from nnlib.graph import Tensor, ops
 from nnlib.graph.tracing import trace_both_modes
 from nnlib.graph.tracing.rebinding import find_plain_globals
 from tests.support.compare import as_list, assert_close, normal
@@ -84,6 +84,12 @@ def test_samples_are_called_independent_exactly_when_they_are(row):
     assert model.graph.independent_samples == (one_each and np.allclose(np.concatenate(apart), whole))
 
 
+@pytest.mark.parametrize(("axis", "mixes"), [(0, True), (-3, True), (1, False), (-1, False)])
+def test_a_crop_of_the_batch_mixes_samples_from_whichever_end_its_axis_counts(axis, mixes):
+    x = Tensor("x", (None, 4, 7))
+    assert ops.CropLike(axis).mixes_samples(x, x) == mixes
+
+
 @rows
 def test_nan_is_never_lost(row):
     _, script, params, inputs = compiled(row)
@@ -140,7 +146,7 @@ def test_tracing_its_call_gives_the_op_back(row):
 
 def backward_name(op):
     """For an op without a gradient, that of its forward function."""
-    return op.name if set(op.operands) <= set(op.fixed) else f"{op.backward_of or op.name}_backward"
+    return op.name if set(op.operands) <= set(op.fixed) else op.backward_function
 
 
 def test_the_table_has_every_op_and_every_layer_function_belongs_to_one():
@@ -171,10 +177,8 @@ def test_no_attribute_is_dropped_on_the_way_to_nnlib(row):
     backward = inspect.signature(getattr(nnlib, backward_name(row.op))).parameters
     assert {field.name for field in dataclasses.fields(row.op)} <= set(forward)
     assert [name.lstrip("*") for name in row.op.operands] == list(forward)[: len(row.op.operands)]
-    assert (
-        backward_name(row.op) == row.op.name
-        or [name.lstrip("*") for name in row.op.needs] == list(backward)[1 : len(row.op.needs) + 1]
-    )
+    if backward_name(row.op) != row.op.name:
+        assert [name.lstrip("*") for name in row.op.needs] == list(backward)[1 : len(row.op.needs) + 1]
 
 
 def test_sums_over_a_large_image_keep_their_precision():

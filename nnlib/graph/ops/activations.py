@@ -54,6 +54,7 @@ class Shrink(Elementwise):
 
 
 class Rescale(Elementwise):
+    can_overflow = True
     needs = ()
 
     scale: float = DEFAULT
@@ -62,26 +63,16 @@ class Rescale(Elementwise):
     def keeps(self, dtype: DType) -> bool:
         return dtype is DType.INTEGER and is_whole(self.scale) and is_whole(self.shift)
 
-    @property
-    def can_overflow(self) -> bool:
-        return True
-
 
 class Power(Elementwise):
+    can_overflow = True
     exponent: float
     scale: float = DEFAULT
     shift: float = DEFAULT
 
     def keeps(self, dtype: DType) -> bool:
-        return (
-            dtype is DType.INTEGER
-            and self.exponent >= 0
-            and all(map(is_whole, (self.exponent, self.scale, self.shift)))
-        )
-
-    @property
-    def can_overflow(self) -> bool:
-        return True
+        are_whole = all(map(is_whole, (self.exponent, self.scale, self.shift)))
+        return dtype is DType.INTEGER and self.exponent >= 0 and are_whole
 
 
 class Sigmoid(Elementwise):

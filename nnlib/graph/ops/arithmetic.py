@@ -46,31 +46,23 @@ class Variadic(Broadcasting):
 
 
 class Add(Variadic):
+    can_overflow = True
     weights: tuple[float, ...] | None = DEFAULT
 
     def keeps(self, dtype: DType) -> bool:
         return dtype is DType.INTEGER and self.weights is None
 
-    @property
-    def can_overflow(self) -> bool:
-        return True
-
 
 class Multiply(Variadic):
-    def keeps(self, dtype: DType) -> bool:
-        return True
+    can_overflow = True
 
-    @property
-    def can_overflow(self) -> bool:
+    def keeps(self, dtype: DType) -> bool:
         return True
 
 
 class Subtract(Broadcasting):
+    can_overflow = True
     operands = needs = ("a", "b")
-
-    @property
-    def can_overflow(self) -> bool:
-        return True
 
 
 class OnFloats(Broadcasting):

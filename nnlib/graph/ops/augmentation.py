@@ -9,7 +9,7 @@ from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph.attributes import DEFAULT
 from nnlib.graph.op import Layout, Order
 from nnlib.graph.ops.noise import Noise
-from nnlib.graph.shape_rules import unify
+from nnlib.graph.shape_rules import channels_of, image_shape, unify
 from nnlib.layers.augmentation import FLIP_MODES
 from nnlib.reference.warping import FILL_MODES
 
@@ -90,7 +90,7 @@ class RandomCrop(SpatialAugmentation):
     def infer(self, *shapes: Shape) -> list[Shape]:
         (x,) = super().infer(*shapes)
         size = geometry.positive_per_axis("size", self.size, 2)
-        cropped = (x[0], *size, x[3]) if self.channels_last else (*x[:2], *size)
+        cropped = image_shape(x[0], size, channels_of(x, self.channels_last), self.channels_last)
         is_too_small = any(old and new and old < new for old, new in zip(x, cropped, strict=True))
         if is_too_small and self.training is not False:
             raise ValueError(f"it cannot cut {show_shape(cropped)} out of {show_shape(x)}")

@@ -14,15 +14,12 @@ class ToFloat(Elementwise):
 
 
 class ToInteger(Elementwise):
+    can_overflow = True
     fixed = any_type = ("x",)
     family = Family.OTHER
 
     def result_type(self, operand_type: DType) -> DType:
         return DType.INTEGER
-
-    @property
-    def can_overflow(self) -> bool:
-        return True
 
 
 class CheckRange(Elementwise):

@@ -15,9 +15,9 @@ from nnlib.graph.tensors import Tensor
 _OPERANDS: tuple[str, ...] = ("x", "kernel", "bias")
 
 
-def _check_width(x: Shape, found: int | None, wanted: int | None) -> None:
-    if found not in (None, wanted):
-        raise ValueError(f"the kernel takes {wanted} features, but the input {show_shape(x)} has {found}")
+def _check_width(x: Shape, width: int | None, wanted: int | None) -> None:
+    if width not in (None, wanted):
+        raise ValueError(f"the kernel takes {wanted} features, but the input {show_shape(x)} has {width}")
 
 
 class Product(Op):
@@ -98,6 +98,7 @@ class ConvTranspose(Product):
 
 
 class Dot(Product):
+    can_overflow = True
     family = Family.MERGE
     operands = needs = ("a", "b")
 
@@ -115,15 +116,12 @@ class Dot(Product):
     def keeps(self, dtype: DType) -> bool:
         return dtype is DType.INTEGER
 
-    @property
-    def can_overflow(self) -> bool:
-        return True
-
     def multiply_adds(self, operands: Sequence[Shape], result: Shape) -> int | None:
         return count((*result, operands[0][self.axes[0]] or operands[1][self.axes[1]]))
 
 
 class Matmul(Product):
+    can_overflow = True
     family = Family.SEQUENCE
     operands = needs = ("a", "b")
 
@@ -139,10 +137,6 @@ class Matmul(Product):
 
     def keeps(self, dtype: DType) -> bool:
         return dtype is DType.INTEGER
-
-    @property
-    def can_overflow(self) -> bool:
-        return True
 
     def multiply_adds(self, operands: Sequence[Shape], result: Shape) -> int | None:
         return count((*result, operands[0][-1] or operands[1][-1 if self.transpose_b else -2]))

@@ -11,8 +11,9 @@ from nnlib.graph.tensors import Tensor
 
 
 def _check_target_size(target: Shape, wanted: Shape) -> None:
-    found, needed = count(target[1:]), count(wanted[1:])
-    if None not in (found, needed) and found != needed:
+    cells = count(target[1:])
+    wanted_cells = count(wanted[1:])
+    if None not in (cells, wanted_cells) and cells != wanted_cells:
         raise ValueError(f"its target is {show_shape(target)}, but must have the cells of {show_shape(wanted)}")
 
 

@@ -144,7 +144,7 @@ class Reduce(AlongAxis, kw_only=True):
         return self.kind in ("max", "min") or (dtype is DType.INTEGER and self.kind != "mean")
 
     @property
-    def can_overflow(self) -> bool:
+    def can_overflow(self) -> bool:  # type: ignore[override]  # it depends on an attribute
         return self.kind in ("sum", "prod")
 
     def permuted(self, order: Order) -> Self | None:
@@ -155,6 +155,7 @@ class Reduce(AlongAxis, kw_only=True):
 
 
 class Cumsum(AlongAxis):
+    can_overflow = True
     needs = ()
 
     axis: int = DEFAULT
@@ -163,10 +164,6 @@ class Cumsum(AlongAxis):
 
     def keeps(self, dtype: DType) -> bool:
         return dtype is DType.INTEGER
-
-    @property
-    def can_overflow(self) -> bool:
-        return True
 
 
 class Softmax(AlongAxis):

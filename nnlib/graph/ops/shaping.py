@@ -114,7 +114,7 @@ class CropLike(Move):
         return [x[: self.axis] + like[self.axis :]]
 
     def mixes_samples(self, *operands: Tensor) -> bool:
-        return self.axis == 0
+        return self.axis % operands[0].rank == 0
 
 
 class Concat(TextMove):
@@ -129,7 +129,7 @@ class Concat(TextMove):
         except ValueError:
             raise ValueError(f"{' and '.join(map(show_shape, shapes))} cannot be joined on axis {self.axis}") from None
         sizes = [shape[self.axis] for shape in shapes]
-        joined_size = count(sizes) and sum(cast(list[int], sizes))  # None if a part's size is free
+        joined_size = None if None in sizes else sum(cast(list[int], sizes))
         return [replaced(common, self.axis, joined_size)]
 
     def mixes_samples(self, *operands: Tensor) -> bool:
@@ -156,9 +156,8 @@ class Split(TextMove):
         size = x[axis_of(x, self.axis)]
         if size is None:
             return [x] * self.parts
-        return [
-            replaced(x, self.axis, end - start) for start, end in itertools.pairwise(geometry.cut_points(size, self.at))
-        ]
+        bounds = geometry.cut_points(size, self.at)
+        return [replaced(x, self.axis, end - start) for start, end in itertools.pairwise(bounds)]
 
     def mixes_samples(self, *operands: Tensor) -> bool:
         return self.axis % operands[0].rank == 0

@@ -9,7 +9,7 @@ from nnlib.common.geometry import Margins, Padding, PerAxis
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.graph.attributes import DEFAULT
 from nnlib.graph.op import Family, Layout, Op
-from nnlib.graph.shape_rules import channels_of, count, infer_spatial_shape, unify
+from nnlib.graph.shape_rules import channels_of, count, image_shape, infer_spatial_shape, unify
 from nnlib.graph.tensors import Tensor
 from nnlib.reference.warping import FILL_MODES
 
@@ -84,7 +84,7 @@ class GlobalPool(Op):
         (x,) = shapes
         channels = channels_of(x, self.channels_last)
         ones = (1,) * (len(x) - 2) if self.keepdims else ()
-        return [(x[0], *ones, channels) if self.channels_last else (x[0], channels, *ones)]
+        return [image_shape(x[0], ones, channels, self.channels_last)]
 
     def other_operations(self, operands: Sequence[Shape], result: Shape) -> int | None:
         return count(operands[0])
@@ -107,10 +107,8 @@ class Upsample(Spatial):
     factor: PerAxis
 
     def resize(self, sizes: list[int]) -> list[int]:
-        return [
-            n * times
-            for n, times in zip(sizes, geometry.positive_per_axis("factor", self.factor, len(sizes)), strict=True)
-        ]
+        factors = geometry.positive_per_axis("factor", self.factor, len(sizes))
+        return [size * factor for size, factor in zip(sizes, factors, strict=True)]
 
 
 class UpsampleLinear(Upsample):
@@ -127,9 +125,8 @@ class Pad(Spatial):
     padding: Margins
 
     def resize(self, sizes: list[int]) -> list[int]:
-        return [
-            n + sum(m) for n, m in zip(sizes, geometry.margin_pairs("padding", self.padding, len(sizes)), strict=True)
-        ]
+        margins = geometry.margin_pairs("padding", self.padding, len(sizes))
+        return [size + sum(pair) for size, pair in zip(sizes, margins, strict=True)]
 
 
 class Crop(Spatial):
@@ -140,9 +137,8 @@ class Crop(Spatial):
     cropping: Margins
 
     def resize(self, sizes: list[int]) -> list[int]:
-        return [
-            n - sum(m) for n, m in zip(sizes, geometry.margin_pairs("cropping", self.cropping, len(sizes)), strict=True)
-        ]
+        margins = geometry.margin_pairs("cropping", self.cropping, len(sizes))
+        return [size - sum(pair) for size, pair in zip(sizes, margins, strict=True)]
 
 
 class Resize(Spatial):
@@ -154,7 +150,7 @@ class Resize(Spatial):
         (x,) = shapes
         channels = channels_of(x, self.channels_last)
         size = geometry.positive_per_axis("size", self.size, len(x) - 2)
-        return [(x[0], *size, channels) if self.channels_last else (x[0], channels, *size)]
+        return [image_shape(x[0], size, channels, self.channels_last)]
 
     def keeps(self, dtype: DType) -> bool:
         return self.nearest
@@ -181,7 +177,7 @@ class WarpPerspective(Spatial):
         if self.size is None:
             return [x]
         size = geometry.positive_per_axis("size", self.size, 2)
-        return [(x[0], *size, x[3]) if self.channels_last else (*x[:2], *size)]
+        return [image_shape(x[0], size, channels_of(x, self.channels_last), self.channels_last)]
 
     def mixes_samples(self, *operands: Tensor) -> bool:
         x, transforms = operands

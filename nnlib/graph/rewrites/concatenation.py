@@ -36,11 +36,13 @@ def _find_runs(graph: Graph) -> list[list[Node]]:
 
 
 def _rewrite_run(run: list[Node]) -> dict[Node, Node]:
-    axis, last = _find_axis(run[0]), run[-1].results[0]
+    axis = _find_axis(run[0])
+    last = run[-1].results[0]
     assert axis is not None
     capacity = last.shape[axis] or 0
     buffers = [Tensor(last.name, replaced(node.results[0].shape, axis, capacity), last.batched) for node in run]
-    rewritten, start = {}, 0
+    rewritten = {}
+    start = 0
     for position, node in reversed(list(enumerate(run))):
         sizes = tuple(x.shape[axis] or 0 for x in node.present)
         placed = node.present.index(run[position - 1].results[0]) if position else None

@@ -116,11 +116,10 @@ class _Rewriter:
 
     def add(self, node: Node) -> None:
         use_counts = self._context.use_counts
-        node = replace(
-            node, operands=tuple(tensor and self.replacements.get(tensor, tensor) for tensor in node.operands)
-        )
-        while found := self._find_rewrite(node):
-            rule, match = found
+        operands = tuple(tensor and self.replacements.get(tensor, tensor) for tensor in node.operands)
+        node = replace(node, operands=operands)
+        while rule_and_match := self._find_rewrite(node):
+            rule, match = rule_and_match
             replacement = rule.build(match)
             _check_replacement(rule, match, replacement)
             use_counts.subtract(tensor for old in {match.first, match.second} for tensor in old.present)

@@ -34,7 +34,7 @@ def find_differences(passes: Iterable[ScriptTrace]) -> list[str]:
 
 def _function_that_backward_calls(traced: ScriptTrace) -> Callable[[Node], str]:
     def choose(node: Node) -> str:
-        backward = f"{node.op.backward_of or node.op.name}_backward"
+        backward = node.op.backward_function
         is_recomputed = node.results[0] not in traced.keys
         return node.op.name if is_recomputed or backward not in layers.__all__ else backward
 

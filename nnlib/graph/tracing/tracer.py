@@ -57,7 +57,9 @@ class ScriptTrace:
 
 
 def dtype_of(array: Array) -> DType:
-    return DType.STRING if is_text(array) else DType.INTEGER if is_integer(array) else DType.FLOAT
+    if is_text(array):
+        return DType.STRING
+    return DType.INTEGER if is_integer(array) else DType.FLOAT
 
 
 def make_param(name: str, value: Array, learned: bool = True) -> Param:

@@ -17,7 +17,8 @@ from nnlib.graph.tensors import Param, Tensor
 from nnlib.layers.chains import Application, Expression, as_formula
 from nnlib.reference.formula_tracing import trace_formula
 
-_MOST_CALLS, _MOST_OPERANDS = 24, 8
+_MOST_CALLS = 24
+_MOST_OPERANDS = 8
 _ARITHMETIC = ops.Add, ops.Subtract, ops.Multiply, ops.Divide, ops.Maximum, ops.Minimum
 _FUNCTIONS = [kind for kind in ops.Elementwise.__subclasses__() if not kind.inspects_values]
 _LINKS = *_FUNCTIONS, *_ARITHMETIC, ops.Scale, ops.Shift, ops.Prelu, ops.Chain
@@ -70,7 +71,8 @@ def _align(x: Tensor, axis: int, *others: Tensor) -> list[_Operand]:
 def _as_link(node: Node) -> _Link | None:
     if len(node.operands) > _MOST_OPERANDS:
         return None
-    op, (x, *others) = node.op, node.present
+    op = node.op
+    x, *others = node.present
     if any(tensor.dtype is not DType.FLOAT for tensor in (*node.present, *node.results)):
         return None
     match op:
@@ -97,7 +99,8 @@ class PrecomputeBatchNorm(Rule):
     second = (ops.BatchNorm,)
 
     def matches(self, match: Match) -> bool:
-        op, (x, *stored) = match.second.op, match.second.present
+        op = match.second.op
+        x, *stored = match.second.present
         assert isinstance(op, ops.BatchNorm)
         is_stored = all(isinstance(tensor, Param) and tensor.rank == 1 for tensor in stored)
         return is_stored and not op.training and x.dtype is DType.FLOAT
@@ -122,7 +125,9 @@ class ChainElementwise(Rule):
     first = second = _LINKS
 
     def _join(self, match: Match) -> _Link | None:
-        first, second, result = _as_link(match.first), _as_link(match.second), match.first.results[0]
+        first = _as_link(match.first)
+        second = _as_link(match.second)
+        result = match.first.results[0]
         if not (first and second) or any(tensor is result and count for tensor, count in second.operands):
             return None
         return second.after(first, result)
@@ -131,9 +136,9 @@ class ChainElementwise(Rule):
         # What is broadcast afterwards would be computed again for each of its copies.
         is_as_large = match.first.results[0].shape == match.second.results[0].shape
         link = self._join(match) if is_as_large and _has_one_reader(match) else None
-        return (
-            link is not None and _count_calls(link.expression) <= _MOST_CALLS and len(link.operands) <= _MOST_OPERANDS
-        )
+        if link is None:
+            return False
+        return _count_calls(link.expression) <= _MOST_CALLS and len(link.operands) <= _MOST_OPERANDS
 
     def build(self, match: Match) -> list[Node]:
         link = self._join(match)
@@ -148,7 +153,8 @@ class FuseActivation(Rule):
     second = _LINKS
 
     def _join(self, match: Match) -> Expression | None:
-        op, link = match.first.op, _as_link(match.second)
+        op = match.first.op
+        link = _as_link(match.second)
         if link is None or link.operands != [(match.first.results[0], 0)]:
             return None
         so_far = op.expression if isinstance(op, ops.Activated) else 0

@@ -28,9 +28,9 @@ class DropIdentity(DropTrainingOnly):
         rank = match.first.present[0].rank
 
         def is_everywhere(value: int, setting: geometry.Padding) -> bool:
-            return not isinstance(setting, str) and set(geometry.margin_pairs("", setting, rank - 2)) == {
-                (value, value)
-            }
+            if isinstance(setting, str):
+                return False
+            return set(geometry.margin_pairs("", setting, rank - 2)) == {(value, value)}
 
         match match.first.op:
             case ops.Transpose(axes=axes):
@@ -46,9 +46,6 @@ class DropIdentity(DropTrainingOnly):
             case ops.Upsample(factor=factor):
                 return is_everywhere(1, factor)
             case ops.Pool(window=window, stride=stride, padding=padding):
-                return (
-                    is_everywhere(1, window)
-                    and is_everywhere(1, stride)
-                    and (padding == "same" or is_everywhere(0, padding))
-                )
+                is_unpadded = padding == "same" or is_everywhere(0, padding)
+                return is_everywhere(1, window) and is_everywhere(1, stride) and is_unpadded
         return match.first.op == ops.Rescale()
