@@ -40,9 +40,9 @@ def conv2d(
     stride: Sizes = (1, 1),
     padding: Sizes = (0, 0),
 ) -> Array:
-    """Convolve images with filters: (N, K * P * Q), where P is (H + 2 * padding - R)
+    """Convolve images with filters: (N, K * P * Q).
 
-    stride + 1, and Q likewise.
+    P is (H + 2 * padding - R) // stride + 1, and Q likewise.
     """
     x_shape, kernel_shape, y_shape, sweeps = _resolve_shapes(input_shape, filter_shape, stride, padding)
     x, kernels = matrices.as_tensors(input=(input, x_shape), filter=(filter, kernel_shape))

@@ -66,7 +66,8 @@ def tuned_version(kernel: Callable[..., Any], device: DeviceKind) -> Callable[..
 
 
 def _can_run_on_gpu(arguments: tuple[Any, ...]) -> bool:
-    array_type, dtype = type(arguments[0]), arguments[0].dtype
+    array_type = type(arguments[0])
+    dtype = arguments[0].dtype
     arrays = (argument for argument in arguments if isinstance(argument, (array_type, ndarray)))
     return dtype.char in "fd" and all(type(a) is array_type and a.dtype == dtype and a.size for a in arrays)
 

@@ -60,9 +60,8 @@ def _fingerprint64(keys: list[bytes]) -> Array:
     buffer = b"".join([*keys, bytes(8)])
     words: Array = np.ndarray(len(buffer) - 7, "<u8", buffer, strides=1)
     # Keys of one class take the same steps. Above a block, each number of blocks is a class.
-    classes = (
-        np.searchsorted([1, 4, 8, 17, 33], lengths, side="right") + (lengths.astype("int64") - 1).clip(0) // _BLOCK
-    )
+    further_blocks = (lengths.astype("int64") - 1).clip(0) // _BLOCK
+    classes = np.searchsorted([1, 4, 8, 17, 33], lengths, side="right") + further_blocks
     by_class = (_hash_empty, _hash_1_to_3, _hash_4_to_7, _hash_8_to_16, _hash_17_to_32, _hash_33_to_64, _hash_blocks)
     hashes = np.empty(len(keys), "uint64")
     for number in np.unique(classes).tolist():

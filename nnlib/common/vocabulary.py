@@ -22,8 +22,8 @@ def as_keys(values: Iterable[Any]) -> list[Any]:
     try:
         return [value.encode() if isinstance(value, str) else value for value in values]
     except UnicodeEncodeError as error:
-        found = error.object[max(0, error.start - 20) : error.end + 20]
-        raise ValueError(f"the text {found!r} has no UTF-8 form. Decode it with its file's own encoding") from None
+        excerpt = error.object[max(0, error.start - 20) : error.end + 20]
+        raise ValueError(f"the text {excerpt!r} has no UTF-8 form. Decode it with its file's own encoding") from None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,4 +1,7 @@
-"""What `predict` calls in place of a chain of element-wise layers, or of concatenations. No script calls these."""
+"""What `predict` calls in place of a chain of element-wise layers, or of concatenations.
+
+No script calls these. Each is found by the name of its op in `nnlib.graph.ops.fused`.
+"""
 
 import functools
 from collections.abc import Callable
@@ -6,11 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from nnlib.common.arrays import Array, from_channels_last, namespace, to_channels_last
 from nnlib.common.geometry import Padding, PerAxis
-from nnlib.layers.linear import conv_geometry, dense_with_epilogue
+from nnlib.layers.linear import conv_geometry, dense, dense_with_epilogue
 from nnlib.layers.normalization import stored_statistics
 from nnlib.reference import convolution, copying
 from nnlib.reference.formulas import BoundFormula, evaluate
-from nnlib.reference.pointwise import NO_RELU, apply_epilogue
+from nnlib.reference.pointwise import apply_epilogue
 
 
 class Application(NamedTuple):
@@ -89,9 +92,7 @@ def activated_dense(
 ) -> Array:
     """Apply `dense`, add `residual`, and compute the expression of that sum."""
     if residual is not None and residual.shape != (*x.shape[:axis], len(kernel)):
-        return apply_epilogue(
-            dense_with_epilogue(x, kernel, bias, axis, None, NO_RELU), residual, as_formula(expression)
-        )
+        return apply_epilogue(dense(x, kernel, bias, axis=axis), residual, as_formula(expression))
     return dense_with_epilogue(x, kernel, bias, axis, residual, as_formula(expression))
 
 

@@ -127,7 +127,8 @@ def sparse_categorical_crossentropy_backward(
     """Return dx, the gradient of `sparse_categorical_crossentropy`."""
     indices, kept = label_indices(labels, x, axis, ignore_label)
     logits = x if from_logits else namespace(x).log(clip_probabilities(x))
-    probabilities, classes = softmax(logits, axis=axis), number_classes(x, axis)
+    probabilities = softmax(logits, axis=axis)
+    classes = number_classes(x, axis)
     factors = (kept * (dout / reduction_divisor(reduction, kept, kept))).astype(probabilities.dtype)
     dlogits = _subtract_labels(probabilities, classes, indices.astype(classes.dtype), factors)
     return dlogits if from_logits else dlogits * is_unclipped(x) / clip_probabilities(x)

@@ -211,7 +211,8 @@ def propose_regions(
     anchors = np.concatenate([centers - half_sizes, centers + half_sizes], axis=-1).reshape(-1, 4).astype(shifts.dtype)
     tables = []
     for sample, info in enumerate(on_host(image_info).reshape(samples, -1)):
-        image_size, scale = info[1::-1], info[2:4][::-1]
+        image_size = info[1::-1]
+        scale = info[2:4][::-1]
         if not ((image_size >= 1).all() and (scale >= 0).all()):
             raise ValueError(f"im_info is {info.tolist()}, but must be the image's height, width and scale")
         with np.errstate(over="ignore"):

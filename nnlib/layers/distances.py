@@ -104,9 +104,8 @@ def hinge_backward(
     reduction: str = "mean",
 ) -> Array:
     """Return dx, the gradient of `hinge`."""
-    return _hinge_terms_backward(x, _target_signs(target, x, zero_is_negative), squared) * (
-        dout / reduction_divisor(reduction, x)
-    )
+    signs = _target_signs(target, x, zero_is_negative)
+    return _hinge_terms_backward(x, signs, squared) * (dout / reduction_divisor(reduction, x))
 
 
 def _class_signs(x: Array, labels: Array) -> Array:
@@ -148,9 +147,10 @@ def contrastive_loss_backward(
     xp = namespace(a)
     difference, squares, is_similar = _compare_pairs(a, b, similar)
     distance = xp.sqrt(squares)
-    dissimilar_slope = (
-        (squares < margin).astype(a.dtype) if legacy else xp.maximum(margin - distance, 0) / (distance + 1e-4)
-    )
+    if legacy:
+        dissimilar_slope = (squares < margin).astype(a.dtype)
+    else:
+        dissimilar_slope = xp.maximum(margin - distance, 0) / (distance + 1e-4)
     da = difference * xp.where(is_similar, 1, -dissimilar_slope) * (dout / len(a))
     return da.reshape(a.shape), -da.reshape(b.shape)
 

@@ -20,10 +20,12 @@ def along_rows(function: Callable[..., Array], axis: Axes | None, *arrays: Array
         arrays = tuple(namespace(arrays[0]).broadcast_arrays(*arrays))
     if axis == -1:
         return function(*arrays, **options)
-    shape, rank = arrays[0].shape, arrays[0].ndim
+    shape = arrays[0].shape
+    rank = arrays[0].ndim
     axes = range(rank) if axis is None else sorted(normalize_axis_tuple(axis, rank))
     others = [other for other in range(rank) if other not in axes]
-    order, length = [*others, *axes], math.prod(shape[each] for each in axes)
+    order = [*others, *axes]
+    length = math.prod(shape[each] for each in axes)
     moved = [copying.contiguous(x.transpose(order)) for x in arrays]
     rows = function(*(x.reshape(*x.shape[: len(others)], length) for x in moved), **options)
     return rows.reshape(moved[0].shape).transpose([order.index(each) for each in range(rank)])

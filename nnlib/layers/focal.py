@@ -82,8 +82,8 @@ def categorical_focal_crossentropy(
     reduction: str = "mean",
 ) -> Array:
     """`class_weights` is Keras's alpha: one factor for all classes, or one for each."""
-    chances = softmax(x, axis=axis) if from_logits else x / x.sum(axis, keepdims=True)
-    clipped = clip_probabilities(chances)
+    probabilities = softmax(x, axis=axis) if from_logits else x / x.sum(axis, keepdims=True)
+    clipped = clip_probabilities(probabilities)
     weighted = _weigh_classes(x, target, class_weights, axis, smoothing)
     terms = -weighted * (1 - clipped) ** gamma * namespace(x).log(clipped)
     return reduce_terms(terms.sum(axis, keepdims=True), reduction)
@@ -102,11 +102,11 @@ def categorical_focal_crossentropy_backward(
     reduction: str = "mean",
 ) -> Array:
     total = x.sum(axis, keepdims=True)
-    chances = softmax(x, axis=axis) if from_logits else x / total
-    clipped = clip_probabilities(chances)
+    probabilities = softmax(x, axis=axis) if from_logits else x / total
+    clipped = clip_probabilities(probabilities)
     slope = _focus_slope(1 - clipped, gamma) * namespace(x).log(clipped) - (1 - clipped) ** gamma / clipped
     weighted = _weigh_classes(x, target, class_weights, axis, smoothing)
-    dchances = weighted * slope * is_unclipped(chances) * (dout / reduction_divisor(reduction, total))
+    dprobabilities = weighted * slope * is_unclipped(probabilities) * (dout / reduction_divisor(reduction, total))
     if from_logits:
-        return softmax_backward(dchances, chances, axis=axis)
-    return (dchances - (dchances * chances).sum(axis, keepdims=True)) / total
+        return softmax_backward(dprobabilities, probabilities, axis=axis)
+    return (dprobabilities - (dprobabilities * probabilities).sum(axis, keepdims=True)) / total

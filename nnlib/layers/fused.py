@@ -5,7 +5,7 @@ from nnlib.common.arrays import Array, align_axes, from_channels_last, namespace
 from nnlib.common.geometry import Padding, PerAxis
 from nnlib.layers.activations import relu_params
 from nnlib.layers.arithmetic import multiply
-from nnlib.layers.linear import conv_geometry, dense_with_epilogue
+from nnlib.layers.linear import conv_geometry, dense, dense_with_epilogue
 from nnlib.layers.normalization import stored_statistics
 from nnlib.reference import convolution, pointwise, pooling
 from nnlib.reference.pointwise import NO_RELU
@@ -91,7 +91,7 @@ def fused_dense(
     """Apply `dense`, add `residual`, and with `relu` apply that with `slope` and `ceiling`."""
     activation = relu_params(slope, ceiling) if relu else NO_RELU
     if residual is not None and residual.shape != (*x.shape[:axis], len(kernel)):
-        return pointwise.add_relu(dense_with_epilogue(x, kernel, bias, axis, None, NO_RELU), residual, activation)
+        return pointwise.add_relu(dense(x, kernel, bias, axis=axis), residual, activation)
     return dense_with_epilogue(x, kernel, bias, axis, residual, activation)
 
 

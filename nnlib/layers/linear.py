@@ -27,8 +27,8 @@ def _bias_gradient(dy: Array, bias: Array | None) -> Array | None:
     return channels.sums(dy) if bias.shape == dy.shape[-1:] else sum_to(dy, bias.shape)
 
 
-def _mismatch_error(found: int, wanted: int, unit: str) -> ValueError:
-    return ValueError(f"the kernel takes {wanted} {unit}, but its input has {found}")
+def _mismatch_error(given: int, wanted: int, unit: str) -> ValueError:
+    return ValueError(f"the kernel takes {wanted} {unit}, but its input has {given}")
 
 
 def dense(x: Array, kernel: Array, bias: Array | None = None, *, axis: int = -1) -> Array:
@@ -94,7 +94,8 @@ def conv_backward(
     channels_last: bool = False,
 ) -> Gradients:
     """Return the gradients of `conv`: (dx, dkernel, dbias)."""
-    dy, x = copying.contiguous(to_channels_last(dout, channels_last)), to_channels_last(x, channels_last)
+    dy = copying.contiguous(to_channels_last(dout, channels_last))
+    x = to_channels_last(x, channels_last)
     sweeps, groups = conv_geometry(x.shape, kernel.shape, stride, padding, dilation, groups)
     dbias = _bias_gradient(dy, bias)  # first, while dy is in the cache
     dx = convolution.backward_data(dy, kernel, None, sweeps, groups)
@@ -144,7 +145,8 @@ def conv_transpose_backward(
     channels_last: bool = False,
 ) -> Gradients:
     """Return the gradients of `conv_transpose`: (dx, dkernel, dbias)."""
-    dy, x = copying.contiguous(to_channels_last(dout, channels_last)), to_channels_last(x, channels_last)
+    dy = copying.contiguous(to_channels_last(dout, channels_last))
+    x = to_channels_last(x, channels_last)
     sweeps, groups = _transposed_geometry(x.shape, kernel.shape, stride, padding, dilation, output_padding, groups)
     dx = convolution.forward(dy, kernel, None, sweeps, groups, None, NO_RELU)
     return (

@@ -16,7 +16,8 @@ def _is_ahead(x: Array, label_score: Array, classes: Array, labels: Array) -> Ar
 def label_hits(x: Array, labels: Array, axis: int, top_k: int, ignore_label: int | None) -> tuple[Array, Array]:
     """Return at each position whether the label is among the `top_k` best classes, and whether it is not ignored."""
     indices, kept = label_indices(labels, x, axis, ignore_label)
-    label_score, classes = namespace(x).take_along_axis(x, indices, axis), number_classes(x, axis)
+    label_score = namespace(x).take_along_axis(x, indices, axis)
+    classes = number_classes(x, axis)
     ahead = sum_over(_is_ahead(x, label_score, classes, indices.astype(classes.dtype)), (axis,))
     is_right = (ahead < top_k) & (label_score == label_score)  # NaN is never right
     return is_right.astype(x.dtype), kept

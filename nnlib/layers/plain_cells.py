@@ -60,9 +60,11 @@ def find_plain_cell(steps: Steps) -> PlainCell | None:
     """Return None for a layer that runs a step at a time, in array expressions."""
     cell: Any = steps.cell
     if type(cell) is GruCell:
-        kind, bias = CellKind.GRU_RESET_AFTER if cell.reset_after else CellKind.GRU_RESET_BEFORE, cell.bias
+        kind = CellKind.GRU_RESET_AFTER if cell.reset_after else CellKind.GRU_RESET_BEFORE
+        bias = cell.bias
     elif type(cell) in (SimpleCell, LstmCell):
-        kind, bias = CellKind.LSTM if type(cell) is LstmCell else CellKind.SIMPLE, None
+        kind = CellKind.LSTM if type(cell) is LstmCell else CellKind.SIMPLE
+        bias = None
     else:
         return None
     gate = ACTIVATIONS["sigmoid"] if kind is CellKind.SIMPLE else cell.gate

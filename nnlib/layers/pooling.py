@@ -1,20 +1,9 @@
 """Pooling over one to three spatial axes. x: (N, C, ...spatial), or (N, ...spatial, C) with `channels_last`."""
 
 import functools
-from collections.abc import Iterator
-
-import numpy as np
 
 from nnlib.common import geometry
-from nnlib.common.arrays import (
-    Array,
-    from_channels_last,
-    namespace,
-    on_host,
-    spatial_axes,
-    to_channels_last,
-    to_indices,
-)
+from nnlib.common.arrays import Array, from_channels_last, namespace, spatial_axes, to_channels_last
 from nnlib.common.geometry import Padding, PerAxis, Sweep
 from nnlib.layers.arithmetic import divide, multiply
 from nnlib.reference import pooling
@@ -24,7 +13,7 @@ from nnlib.reference.sums import max_over, mean_over, sum_over
 
 __all__ = [
     "avg_pool", "avg_pool_backward", "global_avg_pool", "global_avg_pool_backward", "global_max_pool",
-    "global_max_pool_backward", "max_pool", "max_pool_backward", "roi_pool", "roi_pool_backward",
+    "global_max_pool_backward", "max_pool", "max_pool_backward",
 ]  # fmt: skip
 
 
@@ -149,60 +138,3 @@ def global_avg_pool_backward(dout: Array, x: Array, *, channels_last: bool = Fal
     axes = spatial_axes(x.ndim, channels_last)
     dy = dout.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)])
     return namespace(x).broadcast_to(dy / (x.size // dy.size), x.shape)
-
-
-def _roi_bins(first: Array, last: Array, bins: int, size: int) -> list[slice]:
-    """Cut the cells `first` to `last` of an axis into bins. In float32, whose rounding decides where a bin ends."""
-    edges = np.arange(bins + 1, dtype="float32") * (np.float32(max(last - first + 1, 1)) / np.float32(bins))
-    starts = np.clip(first + np.floor(edges[:-1]).astype("float64"), 0, size).astype(int)
-    stops = np.clip(first + np.ceil(edges[1:]).astype("float64"), 0, size).astype(int)
-    return list(map(slice, starts.tolist(), stops.tolist()))
-
-
-def _roi_regions(
-    x: Array, rois: Array, height: int, width: int, scale: float
-) -> Iterator[tuple[int, list[slice], list[slice]]]:
-    """Yield for each region its image's index, and its bins along the rows and along the columns."""
-    rows = on_host(rois).astype("float32").reshape(len(rois), 5)
-    images = to_indices("a region's image", np.trunc(rows[:, 0]), len(x))
-    scaled = (rows[:, 1:] * np.float32(scale)).astype("float64")
-    if not np.isfinite(scaled).all():
-        raise ValueError("a region's corner is not finite")
-    corners = np.trunc(scaled + np.copysign(0.5, scaled))
-    for image, (left, top, right, bottom) in zip(images.tolist(), corners, strict=True):
-        yield image, _roi_bins(top, bottom, height, x.shape[2]), _roi_bins(left, right, width, x.shape[3])
-
-
-def roi_pool(x: Array, rois: Array, *, height: int, width: int, scale: float = 1.0) -> Array:
-    """Max-pool each region of interest to `height` by `width` bins: (R, C, height, width). An empty bin gives 0.
-
-    x: (N, C, H, W). rois: (R, 5), each the index of an image and the corners left, top, right, bottom. Those are
-    multiplied by `scale`, and rounded to the first and last cells of the region.
-    """
-    xp = namespace(x)
-    images = xp.ascontiguousarray(to_channels_last(x, False))
-    y = xp.zeros((len(rois), height, width, x.shape[1]), x.dtype)
-    for region, (image, row_bins, column_bins) in enumerate(_roi_regions(x, rois, height, width, scale)):
-        for i, rows in enumerate(row_bins):
-            for j, columns in enumerate(column_bins):
-                cells = images[image, rows, columns]
-                if cells.size:
-                    y[region, i, j] = cells.max(axis=(0, 1))
-    return from_channels_last(y, False)
-
-
-def roi_pool_backward(dout: Array, x: Array, rois: Array, *, height: int, width: int, scale: float = 1.0) -> Array:
-    """Return dx, the gradient of `roi_pool`. Of equal maxima in a bin, the first takes the gradient."""
-    xp = namespace(x)
-    images = xp.ascontiguousarray(to_channels_last(x, False))
-    dimages = xp.zeros_like(images)
-    channel = xp.arange(x.shape[1])
-    for region, (image, row_bins, column_bins) in enumerate(_roi_regions(x, rois, height, width, scale)):
-        for i, rows in enumerate(row_bins):
-            for j, columns in enumerate(column_bins):
-                cells = images[image, rows, columns]
-                if cells.size:
-                    winner = cells.reshape(-1, len(channel)).argmax(axis=0)
-                    row, column = winner // cells.shape[1], winner % cells.shape[1]
-                    dimages[image, rows, columns][row, column, channel] += dout[region, :, i, j]
-    return from_channels_last(dimages, False)

@@ -67,7 +67,8 @@ def cosine_similarity_backward(
     dout: Array, x: Array, target: Array, *, axis: int = -1, epsilon: float = 1e-7, reduction: str = "mean"
 ) -> Array:
     norm = _norm(x, axis, epsilon)
-    own, wanted = x / norm, _direction(reshape_target(target, x.shape), axis, epsilon)
+    own = x / norm
+    wanted = _direction(reshape_target(target, x.shape), axis, epsilon)
     cosine = (own * wanted).sum(axis, keepdims=True)
     return (own * cosine * (norm > epsilon) - wanted) / norm * (dout / reduction_divisor(reduction, norm))
 

@@ -1,4 +1,4 @@
-"""Averaging features over regions of interest.
+"""Pooling features over regions of interest.
 
 x: (N, C, H, W). rois: (R, 5), each the index of an image and the corners left, top, right, bottom. The bins are placed
 in float32, whose rounding decides where one ends and whether a sample lies inside.
@@ -10,18 +10,72 @@ import numpy as np
 
 from nnlib.common.arrays import Array, from_channels_last, namespace, on_host, to_channels_last, to_indices
 
-__all__ = ["ps_roi_pool", "ps_roi_pool_backward", "roi_align", "roi_align_backward"]
+__all__ = ["ps_roi_pool", "ps_roi_pool_backward", "roi_align", "roi_align_backward", "roi_pool", "roi_pool_backward"]
 
 _MAX_SAMPLES = 4096
 """Along one side of a bin."""
 
 
-def _read_rois(rois: Array, images: int) -> tuple[Array, Array]:
-    """Return each region's image, and the corners (R, 4) in float32."""
+def _read_rois(rois: Array, images: int, scale: float = 1.0) -> tuple[Array, Array]:
+    """Return each region's image, and the corners (R, 4) times `scale`, in float32."""
     rows = on_host(rois).astype("float32").reshape(len(rois), 5)
-    if not np.isfinite(rows[:, 1:]).all():
+    corners = rows[:, 1:] * np.float32(scale)
+    if not np.isfinite(corners).all():
         raise ValueError("a region's corner is not finite")
-    return to_indices("a region's image", np.trunc(rows[:, 0]), images), rows[:, 1:]
+    return to_indices("a region's image", np.trunc(rows[:, 0]), images), corners
+
+
+def _roi_bins(first: Array, last: Array, bins: int, size: int) -> list[slice]:
+    """Cut the cells `first` to `last` of an axis into bins."""
+    edges = np.arange(bins + 1, dtype="float32") * (np.float32(max(last - first + 1, 1)) / np.float32(bins))
+    starts = np.clip(first + np.floor(edges[:-1]).astype("float64"), 0, size).astype(int)
+    stops = np.clip(first + np.ceil(edges[1:]).astype("float64"), 0, size).astype(int)
+    return list(map(slice, starts.tolist(), stops.tolist()))
+
+
+def _roi_regions(
+    x: Array, rois: Array, height: int, width: int, scale: float
+) -> Iterator[tuple[int, list[slice], list[slice]]]:
+    """Yield for each region its image's index, and its bins along the rows and along the columns."""
+    images, scaled = _read_rois(rois, len(x), scale)
+    scaled = scaled.astype("float64")
+    corners = np.trunc(scaled + np.copysign(0.5, scaled))
+    for image, (left, top, right, bottom) in zip(images.tolist(), corners, strict=True):
+        yield image, _roi_bins(top, bottom, height, x.shape[2]), _roi_bins(left, right, width, x.shape[3])
+
+
+def roi_pool(x: Array, rois: Array, *, height: int, width: int, scale: float = 1.0) -> Array:
+    """Max-pool each region of interest to `height` by `width` bins: (R, C, height, width). An empty bin gives 0.
+
+    The corners are multiplied by `scale`, and rounded to the first and last cells of the region.
+    """
+    xp = namespace(x)
+    images = xp.ascontiguousarray(to_channels_last(x, False))
+    y = xp.zeros((len(rois), height, width, x.shape[1]), x.dtype)
+    for region, (image, row_bins, column_bins) in enumerate(_roi_regions(x, rois, height, width, scale)):
+        for i, rows in enumerate(row_bins):
+            for j, columns in enumerate(column_bins):
+                cells = images[image, rows, columns]
+                if cells.size:
+                    y[region, i, j] = cells.max(axis=(0, 1))
+    return from_channels_last(y, False)
+
+
+def roi_pool_backward(dout: Array, x: Array, rois: Array, *, height: int, width: int, scale: float = 1.0) -> Array:
+    """Return dx, the gradient of `roi_pool`. Of equal maxima in a bin, the first takes the gradient."""
+    xp = namespace(x)
+    images = xp.ascontiguousarray(to_channels_last(x, False))
+    dimages = xp.zeros_like(images)
+    channel = xp.arange(x.shape[1])
+    for region, (image, row_bins, column_bins) in enumerate(_roi_regions(x, rois, height, width, scale)):
+        for i, rows in enumerate(row_bins):
+            for j, columns in enumerate(column_bins):
+                cells = images[image, rows, columns]
+                if cells.size:
+                    winner = cells.reshape(-1, len(channel)).argmax(axis=0)
+                    row, column = winner // cells.shape[1], winner % cells.shape[1]
+                    dimages[image, rows, columns][row, column, channel] += dout[region, :, i, j]
+    return from_channels_last(dimages, False)
 
 
 def _cut_into_bins(starts: Array, stops: Array, bins: int, size: int) -> tuple[Array, Array]:
@@ -99,8 +153,8 @@ def _aligned_regions(
 ) -> Iterator[tuple[tuple[int, slice, slice], Array, Array]]:
     """Yield for each region its index into (N, H, W), and its weights along the rows and along the columns."""
     xp = namespace(x)
-    images, corners = _read_rois(rois, len(x))
-    for image, (left, top, right, bottom) in zip(images.tolist(), corners * np.float32(scale), strict=True):
+    images, corners = _read_rois(rois, len(x), scale)
+    for image, (left, top, right, bottom) in zip(images.tolist(), corners, strict=True):
         rows, row_weights = _sampling_weights(top, bottom, height, samples, x.shape[2])
         columns, column_weights = _sampling_weights(left, right, width, samples, x.shape[3])
         yield (image, rows, columns), xp.asarray(row_weights, x.dtype), xp.asarray(column_weights, x.dtype)

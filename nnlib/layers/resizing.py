@@ -44,9 +44,8 @@ def resize(
     "corners", and with "origin" the centre of the first.
     """
     xp = namespace(x)
-    for axis, new in zip(
-        spatial_axes(x.ndim, channels_last), geometry.positive_per_axis("size", size, x.ndim - 2), strict=True
-    ):
+    sizes = geometry.positive_per_axis("size", size, x.ndim - 2)
+    for axis, new in zip(spatial_axes(x.ndim, channels_last), sizes, strict=True):
         below, above, fraction = _interpolation_points(x.shape[axis], new, nearest, align)
         rows = x.swapaxes(0, axis)
         low = rows[xp.asarray(below)]

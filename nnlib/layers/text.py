@@ -70,13 +70,13 @@ def token_indices(
         return tokens
 
     # A text at a time, so that its tokens are looked up and freed while they are in the cache.
-    found = vocabulary.find_indices(itertools.chain.from_iterable(map(tokenize, as_keys(x.flat))))
+    token_ids = vocabulary.find_indices(itertools.chain.from_iterable(map(tokenize, as_keys(x.flat))))
     counts = np.array(lengths)
     width = length or max(int(counts.max()), int(ragged))
     if not width:
         raise ValueError("none of the texts holds a token, so the model has no step to work on")
     indices = np.full((x.size, width), SKIPPED if ragged else 0, "int64")
-    indices[np.arange(width) < counts[:, None]] = found
+    indices[np.arange(width) < counts[:, None]] = token_ids
     return to_device(indices.reshape(*x.shape, width))
 
 

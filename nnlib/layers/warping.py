@@ -52,7 +52,8 @@ def warp_perspective_backward(
     """Return dx, the gradient of `warp_perspective`. Only the shape of `x` is read, and `transforms` get none."""
     xp = namespace(dout)
     dy = to_channels_last(dout, channels_last)
-    size, channels = dy.shape[1:3], dy.shape[-1]
+    size = dy.shape[1:3]
+    channels = dy.shape[-1]
     dx = xp.zeros(to_channels_last(x, channels_last).shape, dout.dtype)
     transforms = _check_transforms(dx, transforms, fill_mode)
     for samples in split_into_groups(dx, size):

@@ -31,7 +31,8 @@ def evaluate(x: Array, formula: BoundFormula, *others: Array) -> Array:
 
 def formula(function: Function) -> Function:
     """Mark a function of arrays, and of numbers as its keywords. It must not branch on the arrays or their shapes."""
-    without_options, code = BoundFormula(function), function.__code__
+    without_options = BoundFormula(function)
+    code = function.__code__
     keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
 
     @functools.wraps(function)

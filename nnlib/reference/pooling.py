@@ -30,9 +30,8 @@ def maxima_backward(dy: Array, x: Array, y: Array, sweeps: Sequence[Sweep]) -> A
     xp = namespace(x)
     dx = padded_buffer(dy, sweeps, x.shape[-1])
     unclaimed = xp.ones(y.shape, bool)
-    for view, dview in zip(
-        window_views(pad_input(x, sweeps, -math.inf), sweeps), window_views(dx, sweeps), strict=True
-    ):
+    padded = pad_input(x, sweeps, -math.inf)
+    for view, dview in zip(window_views(padded, sweeps), window_views(dx, sweeps), strict=True):
         wins = unclaimed & (view == y)
         dview += xp.where(wins, dy, 0)
         unclaimed ^= wins

@@ -9,7 +9,8 @@ from nnlib.common.dispatch import tunable
 @tunable
 def lstm_gates(x: Array, product: Array, c_prev: Array) -> tuple[Array, Array]:
     """Return h and c of an LSTM with tanh and sigmoid. x + product holds the sums of i, f, g and o, side by side."""
-    xp, units = namespace(x), c_prev.shape[1]
+    xp = namespace(x)
+    units = c_prev.shape[1]
     sums = x + product
     i, f, g, o = (sums[:, gate * units : (gate + 1) * units] for gate in range(4))
     with np.errstate(over="ignore"):  # infinity gives 0, which is right

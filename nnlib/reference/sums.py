@@ -46,9 +46,8 @@ def max_over(x: Array, axes: tuple[int, ...]) -> Array:
 
 
 def are_distinct_axes(x: Array, axes: tuple[int, ...]) -> bool:
-    return (
-        bool(axes) and all(-x.ndim <= axis < x.ndim for axis in axes) and len({a % x.ndim for a in axes}) == len(axes)
-    )
+    are_in_range = all(-x.ndim <= axis < x.ndim for axis in axes)
+    return bool(axes) and are_in_range and len({axis % x.ndim for axis in axes}) == len(axes)
 
 
 def reduce_in_runs(x: Array, axes: tuple[int, ...], reduce_rows: Callable[[Array, int, int, bool], Array]) -> Array:
