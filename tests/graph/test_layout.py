@@ -93,7 +93,8 @@ def test_transposes_left(build, count):
 
 
 def test_a_constant_that_is_joined_to_images_is_transposed_with_them():
-    builder, x = Builder(), Tensor("x", (None, 3, 3, 3))
+    builder = Builder()
+    x = Tensor("x", (None, 3, 3, 3))
     (y,) = builder.add("conv", ops.Conv(channels_last=True), x, builder.param("conv", "kernel", normal((3, 3, 1, 1))))
     stored = builder.param("join", "constant", normal((1, 3, 3, 3)), learned=False)
     (y,) = builder.add("join", ops.Concat(0), y, stored, *builder.add("join", ops.Tanh(), stored))

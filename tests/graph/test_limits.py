@@ -45,7 +45,8 @@ def test_at_the_limits():
 
 
 def test_splits_share_one_budget():
-    builder, x = Builder(), Tensor("x", (None, 1))
+    builder = Builder()
+    x = Tensor("x", (None, 1))
     assert len(builder.add("first", ops.Split(limits.LAYERS + 1, 0), x)) == limits.LAYERS + 1
     with pytest.raises(TranslationError, match="cuts in all"):
         builder.add("second", ops.Split(2, 0), x)

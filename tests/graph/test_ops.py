@@ -22,7 +22,7 @@ from translator.emit.python.script import generate_script
 rows = pytest.mark.parametrize("row", ROWS, ids=str)
 
 
-def compiled(row):
+def compile_row(row):
     model, inputs = model_of(row)
     script = {"__name__": "model"}
     with_blocks = add_blocks(model)
@@ -33,14 +33,14 @@ def compiled(row):
 @pytest.mark.parametrize("row", [row for row in ROWS if not row.takes_integers], ids=str)
 @pytest.mark.parametrize("training", [False, True])
 def test_gradients_match_finite_differences(row, training):
-    model, script, params, inputs = compiled(row)
+    model, script, params, inputs = compile_row(row)
     grads = assert_gradients(script, params, inputs, training, whole=row.whole)
     assert set(grads) == {param.name for param in model.params if param.learned}
 
 
 @pytest.mark.parametrize("row", [row for row in ROWS if row.takes_integers], ids=str)
 def test_small_integers_give_what_float64_does(row):
-    _, script, params, inputs = compiled(row)
+    _, script, params, inputs = compile_row(row)
     results = []
     for arrays in inputs, [x.astype("float64") for x in inputs]:
         outputs, tensors = script["forward"](params, *arrays)
@@ -52,7 +52,7 @@ def test_small_integers_give_what_float64_does(row):
 
 @rows
 def test_predict_is_forward_with_the_inferred_shape_and_type(row):
-    model, script, params, inputs = compiled(row)
+    model, script, params, inputs = compile_row(row)
     inputs = [x.astype(tensor.dtype.storage) for x, tensor in zip(inputs, model.graph.inputs.values(), strict=True)]
     for array in *inputs, *params.values():
         array.setflags(write=False)
@@ -71,7 +71,7 @@ def test_predict_is_forward_with_the_inferred_shape_and_type(row):
 # The draws of a StatelessUniform start anew in each piece of a batch.
 @pytest.mark.parametrize("row", [row for row in ROWS if not isinstance(row.op, ops.StatelessUniform)], ids=str)
 def test_samples_are_called_independent_exactly_when_they_are(row):
-    model, script, params, inputs = compiled(row)
+    model, script, params, inputs = compile_row(row)
     whole = as_list(script["predict"](params, *inputs))[0]
     if whole.ndim == 0:
         assert not model.graph.independent_samples
@@ -92,7 +92,7 @@ def test_a_crop_of_the_batch_mixes_samples_from_whichever_end_its_axis_counts(ax
 
 @rows
 def test_nan_is_never_lost(row):
-    _, script, params, inputs = compiled(row)
+    _, script, params, inputs = compile_row(row)
     spoiled = [x if whole else np.full_like(x, np.nan) for x, whole in zip(inputs, row.whole, strict=True)]
     if row.gives_integers_of_floats:
         with pytest.raises(ValueError, match=r"(?i)nan"):
@@ -116,7 +116,7 @@ def test_an_op_that_works_on_the_host_answers_on_the_arrays_device(row, monkeypa
     pytest.importorskip("cupy")
     from tests.support.gpu import stand_in
 
-    _, script, params, inputs = compiled(row)
+    _, script, params, inputs = compile_row(row)
     want = script["predict"](params, *inputs)
     monkeypatch.setitem(sys.modules, "cupy", stand_in)
     got = script["predict"]({n: stand_in.asarray(p) for n, p in params.items()}, *map(stand_in.asarray, inputs))
@@ -135,7 +135,7 @@ def test_attributes_that_a_script_would_misread_are_refused(op, words):
 
 @pytest.mark.parametrize("row", ROWS + WITHOUT_DML, ids=str)
 def test_tracing_its_call_gives_the_op_back(row):
-    model, script, _, _ = compiled(row)
+    model, script, _, _ = compile_row(row)
     assert find_plain_globals(script["forward"])
     known = {param.name: param for param in model.params}
     traced = trace_both_modes(script["forward"], model.graph.inputs, known.__getitem__).graph

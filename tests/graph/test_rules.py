@@ -46,13 +46,14 @@ def outcomes(rule, path):
     return [line.strip() for line in lines if line.split(maxsplit=1)[1].startswith(f"{rule}  ")]
 
 
-def checked(model):
+def check_against_source(model):
     """Compare `predict` with Keras or OpenCV, and return the model's file."""
     if isinstance(model, list):
         caffe_oracle.assert_matches(*model)
         return "net.prototxt"
     model = randomize(model())
-    net, (x,) = translated(saved(model)), inputs_for(model)
+    net = translated(saved(model))
+    (x,) = inputs_for(model)
     for got, want in zip(as_list(net.predict(x)), as_list(model(x)), strict=True):
         assert_close(got, want, 1e-5)
     return "model.h5"
@@ -60,12 +61,12 @@ def checked(model):
 
 @pytest.mark.parametrize(("rule", "model"), FIRING)
 def test_fires(rule, model):
-    assert {line.split()[0] for line in outcomes(rule, checked(model))} == {"fired"}
+    assert {line.split()[0] for line in outcomes(rule, check_against_source(model))} == {"fired"}
 
 
 @pytest.mark.parametrize(("rule", "reason", "model"), DECLINING)
 def test_declines(rule, reason, model):
-    lines = outcomes(rule, checked(model))
+    lines = outcomes(rule, check_against_source(model))
     assert lines
     assert [line for line in lines if not (line.startswith("declined") and reason in line)] == []
 
@@ -81,7 +82,7 @@ def test_declines(rule, reason, model):
     ],
 )
 def test_what_is_no_chain_is_not_mentioned(rule, model):
-    assert outcomes(rule, checked(model)) == []
+    assert outcomes(rule, check_against_source(model)) == []
 
 
 @pytest.mark.parametrize("row", [row for row in ROWS if type(row.op) in chaining._LINKS], ids=str)
@@ -132,7 +133,8 @@ def test_what_opencv_cannot_run(rule, words, parts):
     path = net_file(X, CONV.replace("pad: 1", 'pad: 1 weight_filler { type: "msra" }'), *parts)
     (line,) = outcomes(rule, path)
     assert words in line
-    net, x = nnlib.load("explained"), normal((2, 4, 6, 7))
+    net = nnlib.load("explained")
+    x = normal((2, 4, 6, 7))
     wanted, _ = runpy.run_path("explained/model.py")["forward"](net.params, x)  # which no rule touches
     for got, want in zip(as_list(net.predict(x)), wanted, strict=True):
         assert_close(got, want, 1e-6)
@@ -144,22 +146,24 @@ def test_dropout_that_stays_random_is_kept():
     assert 0.3 < (nnlib.load("explained").predict(np.ones((9, 6, 7, 4))) == 0).mean() < 0.7
 
 
-def doubled_in_place(array):
+def double_in_place(array):
     array.flags.writeable = True
     array *= 2
 
 
 def test_folded_weights_follow_the_parameters():
-    model, x = randomize(layers(conv(name="c"), norm(name="n"), relu())()), normal((4, 6, 7, 4))
+    model = randomize(layers(conv(name="c"), norm(name="n"), relu())())
+    x = normal((4, 6, 7, 4))
     net = translated(saved(model))
-    forward, results = runpy.run_path("out/model.py")["forward"], [net.predict(x)]
+    forward = runpy.run_path("out/model.py")["forward"]
+    results = [net.predict(x)]
     for change in (
         lambda: net.params.__setitem__("n/moving_mean", np.ones(4)),
         lambda: net.params.__setitem__("c/kernel", normal((4, 4, 3, 3))),
         lambda: net.fit(x, x, loss="mse", optimizer="sgd", verbose=False),
         lambda: net.load_weights("out"),
         lambda: copy.copy(net.params).__setitem__("n/beta", np.ones(4)),
-        lambda: doubled_in_place(net.params["c/kernel"]),
+        lambda: double_in_place(net.params["c/kernel"]),
     ):
         change()
         results.append(net.predict(x))
@@ -170,8 +174,10 @@ def test_folded_weights_follow_the_parameters():
 
 
 def test_the_script_reads_a_plain_dict_afresh():
-    net, x = translated(saved(randomize(layers(conv(name="c"), norm(name="n"))()))), normal((1, 6, 7, 4))
-    predict, params = runpy.run_path("out/model.py")["predict"], {name: a.copy() for name, a in net.params.items()}
+    net = translated(saved(randomize(layers(conv(name="c"), norm(name="n"))())))
+    x = normal((1, 6, 7, 4))
+    predict = runpy.run_path("out/model.py")["predict"]
+    params = {name: a.copy() for name, a in net.params.items()}
     before = predict(params, x)
     params["n/beta"] += 1
     assert_close(predict(params, x), before + 1, 1e-6)
@@ -187,7 +193,9 @@ def test_explain_and_no_fuse(monkeypatch):
     assert "fired" not in said
     dml = [Path(folder, "dml/predict.dml").read_text() for folder in ("fused", "plain")]
     assert ["fold_batch_norm" in text for text in dml] == [True, False]
-    x, calls, batch_norm = normal((2, 6, 7, 4)), [], nnlib.batch_norm
+    x = normal((2, 6, 7, 4))
+    calls = []
+    batch_norm = nnlib.batch_norm
     monkeypatch.setattr(nnlib, "batch_norm", lambda *a, **k: calls.append(1) or batch_norm(*a, **k))
     fused = nnlib.load("fused").predict(x)
     assert not calls

@@ -40,7 +40,9 @@ CASES = {
 
 @pytest.mark.parametrize(("source", "sample", "function"), CASES.values(), ids=CASES)
 def test_batches_fill_the_budget_and_stay_within_it(source, sample, function, monkeypatch):
-    net, real, sizes = translated(source()), getattr(nnlib, function), []
+    net = translated(source())
+    real = getattr(nnlib, function)
+    sizes = []
 
     def watched(*operands, **options):
         y = real(*operands, **options)

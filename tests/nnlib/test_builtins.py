@@ -11,10 +11,11 @@ from nnlib import builtins
 from tests.support.compare import assert_close, assert_names, normal
 from tests.support.memory import allocating_less_than
 
-SHAPE, FILTERS = [5, 3, 28, 28], [4, 3, 3, 3]
+SHAPE = [5, 3, 28, 28]
+FILTERS = [4, 3, 3, 3]
 
 
-def thinned(shape, density, seed=0):
+def sparse_normal(shape, density, seed=0):
     return normal(shape, seed) * (np.random.default_rng(seed + 1).random(shape) < density)
 
 
@@ -34,19 +35,20 @@ def windows(sizes, window, stride, padding, full=False):
 
 
 @functools.cache
-def _listed(*geometry):
+def _list_windows(*geometry):
     return list(windows(*geometry))
 
 
 def places_of(x, window, stride, padding, full=False):
-    return _listed(x.shape[2:], tuple(window), tuple(stride), tuple(padding), full)
+    return _list_windows(x.shape[2:], tuple(window), tuple(stride), tuple(padding), full)
 
 
-def pooled(x, kind, window, stride, padding, full=False, dy=None):
+def pool_by_loops(x, kind, window, stride, padding, full=False, dy=None):
     """Return y and dx, for a `dy` that is a function of y's shape."""
     places = places_of(x, window, stride, padding, full)
     y = np.zeros((*x.shape[:2], *np.add(places[-1][0][1:], 1)))
-    dy, dx = dy(y.shape), np.zeros(x.shape)
+    dy = dy(y.shape)
+    dx = np.zeros(x.shape)
     for at, cells, _, area in places:
         seen = x[cells].reshape(*x.shape[:2], -1)
         if kind == "max":
@@ -58,10 +60,12 @@ def pooled(x, kind, window, stride, padding, full=False, dy=None):
     return y, dy, dx
 
 
-def convolved(x, kernel, stride, padding, dy):
+def convolve_by_loops(x, kernel, stride, padding, dy):
     places = places_of(x, kernel.shape[2:], stride, padding)
     y = np.zeros((len(x), len(kernel), *np.add(places[-1][0][1:], 1)))
-    dy, dx, dkernel = dy(y.shape), np.zeros(x.shape), np.zeros(kernel.shape)
+    dy = dy(y.shape)
+    dx = np.zeros(x.shape)
+    dkernel = np.zeros(kernel.shape)
     for at, cells, taps, _ in places:
         y[at] = np.einsum("nchw,kchw->nk", x[cells], kernel[taps], dtype="float64")
         dx[cells] += np.einsum("nk,kchw->nchw", dy[at], kernel[taps])
@@ -85,8 +89,8 @@ DENSITIES = [0, 0.02, 0.1, 0.2, 0.5, 0.6, 0.9]
 def test_pooling_grid(kind, stride, padding):
     options = {"pool_size": [3, 3], "stride": [stride] * 2, "padding": [padding] * 2}
     for density, shape in zip(DENSITIES * 2, [SHAPE] * 7 + [[2, 5, 7, 8]] * 7, strict=True):
-        x = thinned(shape, density)
-        y, dy, dx = pooled(x, kind, *options.values(), dy=lambda shape: thinned(shape, 0.5, 5))
+        x = sparse_normal(shape, density)
+        y, dy, dx = pool_by_loops(x, kind, *options.values(), dy=lambda shape: sparse_normal(shape, 0.5, 5))
         assert_in_every_form(getattr(builtins, f"{kind}_pool"), [x], y, input_shape=shape, **options)
         assert_in_every_form(getattr(builtins, f"{kind}_pool_backward"), [x, dy], dx, input_shape=shape, **options)
 
@@ -95,8 +99,11 @@ def test_pooling_grid(kind, stride, padding):
 def test_convolution_grid(stride, padding):
     options = {"stride": np.broadcast_to(stride, 2), "padding": np.broadcast_to(padding, 2)}
     for densities in (0, 1, 1), (0.02, 1, 0), (0.02, 0.3, 0.02), (0.5, 0, 0.9), (0.9, 0.5, 0.1):
-        x, kernel = thinned(SHAPE, densities[0]), thinned(FILTERS, densities[1], 3)
-        y, dy, dx, dkernel = convolved(x, kernel, **options, dy=lambda shape, d=densities[2]: thinned(shape, d, 5))
+        x = sparse_normal(SHAPE, densities[0])
+        kernel = sparse_normal(FILTERS, densities[1], 3)
+        y, dy, dx, dkernel = convolve_by_loops(
+            x, kernel, **options, dy=lambda shape, d=densities[2]: sparse_normal(shape, d, 5)
+        )
         shapes = {"input_shape": SHAPE, "filter_shape": FILTERS}
         assert_in_every_form(builtins.conv2d, [x, kernel], y, **shapes, **options)
         assert_in_every_form(builtins.conv2d_backward_data, [kernel, dy], dx, **shapes, **options)
@@ -105,7 +112,8 @@ def test_convolution_grid(stride, padding):
 
 @pytest.mark.parametrize("density", [0, 0.1, 1])
 def test_channel_operators(density):
-    x, bias = thinned(SHAPE, density), np.float32([[2], [0], [-3]])
+    x = sparse_normal(SHAPE, density)
+    bias = np.float32([[2], [0], [-3]])
     assert_in_every_form(builtins.bias_add, [x, bias], x + bias[..., None])
     assert_in_every_form(builtins.bias_multiply, [x, bias], x * bias[..., None])
     assert_in_every_form(builtins.channel_sums, [x], x.sum((0, 2, 3), "float64"), C=3, H=28, W=28)
@@ -119,7 +127,7 @@ def test_channel_operators(density):
 )
 def test_pooling_in_general(kind, rounding, sizes, window, stride, padding):
     x = normal((2, 5, *sizes))
-    y, dy, dx = pooled(x, kind, window, stride, padding, rounding == "full", normal)
+    y, dy, dx = pool_by_loops(x, kind, window, stride, padding, rounding == "full", normal)
     options = {"pool_size": window, "stride": stride, "padding": padding, "rounding": rounding}
     assert_close(builtins.pool(x, kind, **options), y, 1e-6)
     assert_close(builtins.pool_backward(x, dy, kind, **options), dx, 1e-6)
@@ -128,8 +136,10 @@ def test_pooling_in_general(kind, rounding, sizes, window, stride, padding):
 
 
 GEOMETRY = {"input_shape": [2, 2, 5, 4], "stride": [2, 1], "padding": [1, 1]}
-POOLING, CONVOLUTION = GEOMETRY | {"pool_size": [3, 2]}, GEOMETRY | {"filter_shape": [3, 2, 3, 2]}
-X, KERNEL = normal((2, 40)).astype("float64"), normal((3, 12), 1).astype("float64")
+POOLING = GEOMETRY | {"pool_size": [3, 2]}
+CONVOLUTION = GEOMETRY | {"filter_shape": [3, 2, 3, 2]}
+X = normal((2, 40)).astype("float64")
+KERNEL = normal((3, 12), 1).astype("float64")
 
 
 @pytest.mark.parametrize(
@@ -160,10 +170,8 @@ def test_gradients_by_central_differences(at, forward, backward, options):
 
 
 def test_an_implicit_zero_wins_a_maximum_and_the_first_takes_the_gradient():
-    x, options = (
-        sparse.csr_array([[-1, 0, 0, 0, 0, -2, 0, 0]]),
-        {"input_shape": [1, 1, 2, 4], "pool_size": [2, 2], "stride": [2, 2]},
-    )
+    x = sparse.csr_array([[-1, 0, 0, 0, 0, -2, 0, 0]])
+    options = {"input_shape": [1, 1, 2, 4], "pool_size": [2, 2], "stride": [2, 2]}
     assert builtins.max_pool(x, **options).tolist() == [[0, 0]]
     assert builtins.max_pool_backward(x, [[5, 7]], **options).tolist() == [[0, 5, 7, 0, 0, 0, 0, 0]]
 
@@ -171,7 +179,8 @@ def test_an_implicit_zero_wins_a_maximum_and_the_first_takes_the_gradient():
 @pytest.mark.parametrize("density", [0, 0.02])
 @np.errstate(invalid="ignore")
 def test_an_implicit_zero_times_nan_is_nan(density):
-    x, kernel = matrix(thinned(SHAPE, density)), matrix(normal(FILTERS))
+    x = matrix(sparse_normal(SHAPE, density))
+    kernel = matrix(normal(FILTERS))
     kernel[1, 4] = np.nan
     y = builtins.conv2d(sparse.csr_array(x), kernel, input_shape=SHAPE, filter_shape=FILTERS).reshape(5, 4, -1)
     assert np.isnan(y).mean((0, 2)).tolist() == [0, 1, 0, 0]
@@ -179,11 +188,9 @@ def test_an_implicit_zero_times_nan_is_nan(density):
 
 @pytest.mark.parametrize("form", [sparse.coo_matrix, sparse.csc_array, sparse.lil_array, sparse.csr_matrix])
 def test_any_sparse_format(form):
-    x, kernel, shapes = (
-        matrix(thinned(SHAPE, 0.03)),
-        matrix(normal(FILTERS)),
-        {"input_shape": SHAPE, "filter_shape": FILTERS},
-    )
+    x = matrix(sparse_normal(SHAPE, 0.03))
+    kernel = matrix(normal(FILTERS))
+    shapes = {"input_shape": SHAPE, "filter_shape": FILTERS}
     assert_close(builtins.conv2d(form(x), kernel, **shapes), builtins.conv2d(x, kernel, **shapes), 1e-6)
 
 

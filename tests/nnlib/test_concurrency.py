@@ -40,7 +40,8 @@ READERS = {
 
 @pytest.mark.parametrize("reader", READERS)
 def test_a_call_sees_one_whole_set_of_parameters(reader):
-    net, stop = deep_net(), threading.Event()
+    net = deep_net()
+    stop = threading.Event()
 
     def answer():
         return READERS[reader](net).tobytes()
@@ -55,7 +56,8 @@ def test_a_call_sees_one_whole_set_of_parameters(reader):
     expected.add(answer())
     usual = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
-    (writer := threading.Thread(target=replace_weights)).start()
+    writer = threading.Thread(target=replace_weights)
+    writer.start()
     try:
         answers = {answer() for _ in range(30 if reader == "save" else 200)}
     finally:

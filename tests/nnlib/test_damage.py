@@ -42,7 +42,10 @@ def damaged_bytes(content, rng):
 
 
 def places(value):
-    for key in list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+    """Yield each container of a JSON value with each of its keys."""
+    if not isinstance(value, dict | list):
+        return
+    for key in list(value) if isinstance(value, dict) else range(len(value)):
         yield value, key
         yield from places(value[key])
 
@@ -64,7 +67,8 @@ def parts_of(content):
 
 def damaged_arrays(content, rng):
     arrays, metadata = parts_of(content)
-    old = arrays.pop(name := rng.choice(sorted(arrays)))
+    name = rng.choice(sorted(arrays))
+    old = arrays.pop(name)
     changes = [old.reshape(-1), old.reshape(-1)[1:], old[None], old.astype("float16"), old > 0, np.zeros(()), None]
     if (new := rng.choice(changes)) is not None:
         arrays[name] = new
@@ -89,11 +93,13 @@ def assert_survives(path, damages, rounds, *commands):
 
 @pytest.mark.parametrize("rounds", ROUNDS)
 def test_damaged_inputs(rounds):
-    x, image = np.load("x.npy"), Image.fromarray(photo("x.png"))
+    x = np.load("x.npy")
+    image = Image.fromarray(photo("x.png"))
     np.savez("x.npz", x=x)
     np.savez_compressed("small.npz", x=x.round())
     np.savetxt("x.csv", x.reshape(2, -1), "%.2f", ";", header="a" + ";b" * 71, comments="")
-    for suffix in (suffixes := ["jpg", "gif", "bmp", "tif", "webp"]):
+    suffixes = ["jpg", "gif", "bmp", "tif", "webp"]
+    for suffix in suffixes:
         image.save(f"x.{suffix}")
     for file in "x.npz", "small.npz", "x.csv", "x.png", *(f"x.{suffix}" for suffix in suffixes), "x.npy":
         assert_survives(file, [damaged_bytes], rounds, ["predict", file])
@@ -117,7 +123,8 @@ def test_damaged_inputs(rounds):
 def test_damaged_folders(file, damages, rounds):
     photo("x.png")
     Path("labels.txt").write_text("cat\ndog")
-    predict, train = ["predict", "x.png", "--labels", "labels.txt"], [*TRAIN, "1", "-o", "tuned", "--force"]
+    predict = ["predict", "x.png", "--labels", "labels.txt"]
+    train = [*TRAIN, "1", "-o", "tuned", "--force"]
     assert_survives(file, damages, 2 * rounds, predict, train)
 
 

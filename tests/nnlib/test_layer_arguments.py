@@ -2,12 +2,17 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 import nnlib as nn
 from tests.support.compare import assert_close, assert_names, normal
 
-X, KERNEL, BIAS, MATRIX = normal((2, 4, 4, 4)), normal((4, 4, 3, 3), 1), normal(4, 2), normal((4, 4), 3)
-LARGE, COLUMN = normal((1, 64, 41, 70)), abs(BIAS)[:, None, None]
+X = normal((2, 4, 4, 4))
+KERNEL = normal((4, 4, 3, 3), 1)
+BIAS = normal(4, 2)
+MATRIX = normal((4, 4), 3)
+LARGE = normal((1, 64, 41, 70))
+COLUMN = abs(BIAS)[:, None, None]
 
 
 @pytest.mark.parametrize(
@@ -60,3 +65,40 @@ def test_what_has_no_right_result_is_refused(call, words):
     with pytest.raises(ValueError, match=r"\w") as caught:
         call()
     assert_names(str(caught.value), *words)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float16", "float32"])
+def test_a_label_names_one_of_many_classes_in_any_type(dtype):
+    x = (np.arange(3000) % 3).astype(dtype)[None]
+    labels = np.array([2052])
+    want = special.softmax(x.astype("float64"), -1) - (np.arange(3000) == 2052)
+    assert_close(nn.sparse_categorical_crossentropy_backward(1.0, x, labels, from_logits=True), want, 1e-3)
+    assert (nn.class_hinge_backward(1.0, 0 * x, labels) < 0).sum() == 1
+    assert [nn.accuracy(x, labels, top_k=k) for k in (2684, 2685)] == [0, 1]
+
+
+def test_the_mean_of_truth_values_is_their_share():
+    assert nn.reduce(np.array([[True, False, True, False]]), kind="mean") == 0.5
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+def test_a_gradient_that_broadcasts_along_the_axis_counts_for_each_cell(axis):
+    y = np.log(np.float32([[0.25, 0.75]]))
+    assert_close(nn.log_softmax_backward(np.ones((1, 1), "float32"), y, axis=axis), np.array([[0.5, -0.5]]))
+
+
+def test_a_probability_below_the_normal_numbers_is_not_zero():
+    assert_close(nn.log(nn.softmax(np.float32([0, -90]))), np.array([0, -90.0]))
+
+
+def test_a_recurrent_layer_on_no_samples_has_a_gradient_of_zeros():
+    y, _, steps = nn.rnn(np.zeros((0, 3, 4), "float32"), normal((4, 4)))
+    np.testing.assert_array_equal(nn.rnn_backward([y, None], steps)[1], np.zeros((4, 4)))
+
+
+def test_lists_numbers_and_no_axis():
+    x = normal((2, 2))
+    np.testing.assert_array_equal(nn.concat(x, x, axis=None), np.tile(x.ravel(), 2))
+    assert_close(nn.matmul(x, [[1, 2], [3, 4]]), x @ [[1, 2], [3, 4]])
+    assert_close(nn.elu_backward(x, x=-0.3), x * np.exp(-0.3))
+    assert nn.rescale(x, scale=np.float64(2)).dtype == "float64"

@@ -86,7 +86,8 @@ def test_wrong_arguments_to_gradients(net):
     [(layer("TanH"), [1, 2, 2]), (layer("BatchNorm", "batch_norm_param { use_global_stats: false }"), [5])],
 )
 def test_predict_splits_a_batch_only_where_samples_are_independent(text, sizes, monkeypatch, capsys):
-    x, whole = normal((5, 4)), translated(net_file(data("x", 1, 4), text))
+    x = normal((5, 4))
+    whole = translated(net_file(data("x", 1, 4), text))
     expected = whole.predict(x)
     script = Path("out/model.py")
     script.write_text(script.read_text().replace("    return nn.predict(", "    print(len(x))\n    return nn.predict("))
@@ -102,13 +103,15 @@ def test_results_share_no_memory():
     net = translated(
         net_file(data("a", 1, 2), data("b", 1, 2), layer("Eltwise", "", "a b"), layer("Flatten", "", "a", "z"))
     )
-    x, dy = normal((3, 2)), normal((3, 2), 1)
+    x = normal((3, 2))
+    dy = normal((3, 2), 1)
     arrays = [x, dy, *net.predict(x, x), *net.gradients([x, x], [dy, dy])[0]]
     assert not any(np.shares_memory(a, b) for i, a in enumerate(arrays) for b in arrays[:i])
 
 
 def test_dropout_is_seeded():
-    net, ones = translated(net_file(data("x", 1, 100), layer("Dropout"))), np.ones((1, 100))
+    net = translated(net_file(data("x", 1, 100), layer("Dropout")))
+    ones = np.ones((1, 100))
     a, b, c = (net.gradients([ones], [ones], training=True, seed=seed)[0][0] for seed in (1, 1, 2))
     assert (np.array_equal(a, b), np.array_equal(a, c), set(a.flat)) == (True, False, {0, 2})
 
@@ -183,10 +186,10 @@ def test_folders_that_cannot_be_loaded(net):
 @pytest.mark.parametrize("density", [0, 0.005, 0.5])
 @pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.coo_array, sparse.csc_array])
 def test_sparse_input(form, density):
-    filled = 'weight_filler { type: "msra" } bias_filler { value: 1 }'
+    fillers = 'weight_filler { type: "msra" } bias_filler { value: 1 }'
     net = translated(
         net_file(
-            data("x", *X.shape), layer("Convolution", f"convolution_param {{ num_output: 4 kernel_size: 2 {filled} }}")
+            data("x", *X.shape), layer("Convolution", f"convolution_param {{ num_output: 4 kernel_size: 2 {fillers} }}")
         )
     )
     x = form(sparse.random_array((20, 90), density=density, rng=0))
@@ -196,16 +199,14 @@ def test_sparse_input(form, density):
 
 
 def test_sparse_input_is_dense_a_batch_at_a_time_and_empty_rows_run_once(monkeypatch):
-    net, seen = (
-        translated(
-            net_file(
-                data("x", 1, 2**21),
-                layer("TanH"),
-                layer("InnerProduct", "inner_product_param { num_output: 1 }", "y", "z"),
-            )
-        ),
-        [],
+    net = translated(
+        net_file(
+            data("x", 1, 2**21),
+            layer("TanH"),
+            layer("InnerProduct", "inner_product_param { num_output: 1 }", "y", "z"),
+        )
     )
+    seen = []
     monkeypatch.setattr(nnlib, "tanh", lambda x: seen.append(len(x)) or np.tanh(x))
     assert len(net.predict(sparse.eye_array(12, 2**21, k=-3))) == 12
     assert sum(seen) == 9 + 1

@@ -23,7 +23,7 @@ X = normal((6, 4))
 ADAM = {"loss": "mse", "optimizer": "adam"}
 
 
-def written(activation="TanH", units=4, folder="out"):
+def translate_net(activation="TanH", units=4, folder="out"):
     return translate(net_file(data("x", 1, 4), dense("h", "x", units), layer(activation, "", "h")), folder, force=True)
 
 
@@ -33,7 +33,7 @@ def files_in(folder):
 
 @pytest.fixture
 def net():
-    net = nnlib.load(written())
+    net = nnlib.load(translate_net())
     net.fit(X, X, **ADAM)
     return net
 
@@ -46,7 +46,7 @@ def assert_holds(folder, net):
 def test_it_saves_after_its_folder_is_gone(net, target):
     net.save("expected")
     Path("empty").mkdir()
-    written("ReLU", 2, "other")
+    translate_net("ReLU", 2, "other")
     shutil.rmtree("out")
     net.save(target)
     assert_holds(target or "out", net)
@@ -64,7 +64,7 @@ def test_it_never_saves_into_an_unrelated_folder(net):
 
 @pytest.mark.parametrize("other", [("ReLU", 4), ("TanH", 2)], ids=["same manifest", "other shapes"])
 def test_a_new_translation_and_the_loaded_model_stay_apart(net, other):
-    written(*other)
+    translate_net(*other)
     before = files_in("out")
     with pytest.raises(FileExistsError, match="another model"):
         net.save()
@@ -77,7 +77,7 @@ def test_a_new_translation_and_the_loaded_model_stay_apart(net, other):
 
 def test_the_same_translation_again_is_still_its_home(net):
     for _ in range(2):
-        written()
+        translate_net()
         net.save()
         assert_holds("out", net)
 
@@ -92,7 +92,8 @@ def test_its_restored_folder_is_still_its_home(net):
 
 def test_a_later_edit_is_kept_at_home_and_is_not_copied(net):
     script = Path("out/model.py")
-    script.write_text(edited := script.read_text().replace("nn.tanh(", "nn.relu("))
+    edited = script.read_text().replace("nn.tanh(", "nn.relu(")
+    script.write_text(edited)
     net.save("tuned")
     assert_holds("tuned", net)
     with pytest.warns(UserWarning, match=r"model\.py has changed"):
@@ -102,7 +103,7 @@ def test_a_later_edit_is_kept_at_home_and_is_not_copied(net):
 
 
 def test_a_copied_script_is_saved_as_the_model():
-    written()
+    translate_net()
     Path("out/variant.py").write_text(Path("out/model.py").read_text().replace("nn.tanh(", "nn.relu("))
     variant = nnlib.Net(Path("out/variant.py"))
     variant.save("tuned")
@@ -120,9 +121,9 @@ def test_it_checks_itself_after_its_folder_is_gone():
 
 
 def test_a_translation_in_the_middle_of_loading_is_noticed(monkeypatch):
-    written()
+    translate_net()
     read = nnlib.storage.folder.read_weights
-    monkeypatch.setattr(nnlib.storage.folder, "read_weights", lambda path: (written("ReLU"), read(path))[1])
+    monkeypatch.setattr(nnlib.storage.folder, "read_weights", lambda path: (translate_net("ReLU"), read(path))[1])
     with pytest.raises(OSError, match="replaced while"):
         nnlib.load("out")
 
@@ -145,7 +146,8 @@ def through_mapped_file(net):
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net)), through_mapped_file])
 def test_a_copy_trains_on_by_itself(net, clone):
     shutil.rmtree("out")
-    before, twin = net.predict(X), clone(net)
+    before = net.predict(X)
+    twin = clone(net)
     assert_close(twin.predict(X), before, 0)
     assert all(type(array) is np.ndarray and not array.flags.writeable for array in twin.params.values())
     history = twin.fit(X, X, epochs=2, **ADAM)

@@ -60,6 +60,7 @@ def test_its_checkpoint_and_its_dml_give_weights(released):
 @pytest.mark.parametrize("released", [folder for folder in FOLDERS if folder.name == "caffe"])
 def test_its_mean_image_serves_image_files(released):
     copied(released)
-    Image.fromarray(pixels := np.arange(0, 256, 16, "uint8").reshape(4, 4)).save("a.png")
+    pixels = np.arange(0, 256, 16, "uint8").reshape(4, 4)
+    Image.fromarray(pixels).save("a.png")
     (mean,) = load_file("out/mean_images.safetensors").values()
     assert_close(predicted("a.png"), nnlib.load("out").predict((pixels - mean)[None] * 0.01))

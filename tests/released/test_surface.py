@@ -31,7 +31,7 @@ HANDED_OUT = nnlib.Net, translator.Translation
 STARRED = {Parameter.VAR_POSITIONAL: "*", Parameter.VAR_KEYWORD: "**"}
 
 
-def spelled(parameters):
+def format_signature(parameters):
     """Return them as in a def, without annotations."""
     bare = inspect.Signature([parameter.replace(annotation=Parameter.empty) for parameter in parameters])
     return str(bare).replace("<factory>", "...")
@@ -49,7 +49,7 @@ def members(kind):
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     for name in sorted({*fields, *(name for name in dir(kind) if not name.startswith("_"))}):
         member = getattr(kind, name, None)
-        yield name, spelled(parameters_of(member)[1:]) if inspect.isfunction(member) else ""
+        yield name, format_signature(parameters_of(member)[1:]) if inspect.isfunction(member) else ""
 
 
 def kinds(choice):
@@ -57,22 +57,23 @@ def kinds(choice):
     for name in sorted([*choice._FUNCTIONS, *choice._ALIASES]):
         kind, implied = choice._ALIASES.get(name, (name, {}))
         options = keywords(choice._FUNCTIONS[kind]) | choice._COMMON | dict.fromkeys(choice._UNCHECKED) | implied
-        yield name, spelled(keyword_parameters(options))
+        yield name, format_signature(keyword_parameters(options))
 
 
 def python_surface():
-    found = {}
+    entries = {}
     for module in nnlib, nnlib.builtins, nnlib.data, nnlib.sklearn, nnlib.spark, translator:
         for name in module.__all__:
-            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            value = getattr(module, name)
+            path = f"{module.__name__}.{name}"
             is_error = inspect.isclass(value) and issubclass(value, Exception)
             is_called = callable(value) and not is_error and value not in HANDED_OUT
-            found[path] = spelled(parameters_of(value)) if is_called else ""
+            entries[path] = format_signature(parameters_of(value)) if is_called else ""
             if value in HANDED_OUT:
-                found |= {f"{path}.{member}": text for member, text in members(value)}
+                entries |= {f"{path}.{member}": text for member, text in members(value)}
             if hasattr(value, "_FUNCTIONS"):
-                found |= {f"{path}:{kind}": text for kind, text in kinds(value)}
-    return found
+                entries |= {f"{path}:{kind}": text for kind, text in kinds(value)}
+    return entries
 
 
 def argument_parameters(argument):
@@ -96,23 +97,25 @@ def flag_traits(option):
 def command_surface(path, command, parent=None):
     """Return an entry for the command with all that it requires, for each spelling of a flag, and for each choice."""
     context = click.Context(command, parent, **command.context_settings)
-    arguments, required, found = [], {}, {}
+    arguments = []
+    required = {}
+    entries = {}
     for parameter in command.get_params(context):
         if isinstance(parameter, click.Argument):
             arguments += argument_parameters(parameter)
             name = parameter.name.upper()
         else:
             name = max(parameter.opts, key=len)
-            found[f"{path} {name}"] = spelled(keyword_parameters(flag_traits(parameter)))
+            entries[f"{path} {name}"] = format_signature(keyword_parameters(flag_traits(parameter)))
             for relation, spellings in ("same_as", parameter.opts), ("opposite_of", parameter.secondary_opts):
-                text = spelled(keyword_parameters({relation: name}))
-                found |= {f"{path} {spelling}": text for spelling in spellings if spelling != name}
+                text = format_signature(keyword_parameters({relation: name}))
+                entries |= {f"{path} {spelling}": text for spelling in spellings if spelling != name}
             if parameter.required:
                 required[name.lstrip("-").replace("-", "_")] = Parameter.empty
-        found |= {f"{path} {name}={choice}": "" for choice in getattr(parameter.type, "choices", ())}
+        entries |= {f"{path} {name}={choice}": "" for choice in getattr(parameter.type, "choices", ())}
     for name, subcommand in getattr(command, "commands", {}).items():
-        found |= command_surface(f"{path} {name}", subcommand, context)
-    return {path: spelled([*arguments, *keyword_parameters(required)])} | found
+        entries |= command_surface(f"{path} {name}", subcommand, context)
+    return {path: format_signature([*arguments, *keyword_parameters(required)])} | entries
 
 
 def op_parameters(kind):
@@ -133,25 +136,27 @@ def is_operator(name):
 
 def plugin_surface():
     handle = tracing.PluginLayer("", {}, builder=None, training=None, add=print)
-    found = {f"plug-in layer.{name}": "" for name in dir(handle) if not name.startswith("_")}
-    found |= {f"plug-in layer.{name}": spelled(op_parameters(kind)) for name, kind in sorted(tracing.OPS.items())}
-    found |= {f"plug-in layer.{name}": text for name, text in members(KerasPluginLayer)}
+    entries = {f"plug-in layer.{name}": "" for name in dir(handle) if not name.startswith("_")}
+    entries |= {
+        f"plug-in layer.{name}": format_signature(op_parameters(kind)) for name, kind in sorted(tracing.OPS.items())
+    }
+    entries |= {f"plug-in layer.{name}": text for name, text in members(KerasPluginLayer)}
     operators = [name for name, member in vars(tracing.Value).items() if callable(member) and is_operator(name)]
-    found |= {f"plug-in tensor.{name}": "" for name in sorted(operators)}
-    return found | {f"plug-in tensor.{name}": text for name, text in members(tracing.Value)}
+    entries |= {f"plug-in tensor.{name}": "" for name in sorted(operators)}
+    return entries | {f"plug-in tensor.{name}": text for name, text in members(tracing.Value)}
 
 
 def surface():
     """Return each public name with its parameters, which are empty for what is not called."""
-    found = python_surface()
+    entries = python_surface()
     for name, command in {
         "keras2dml": keras2dml,
         "caffe2dml": caffe2dml,
         "nn2dml": nn2dml,
         "model.py": commands,
     }.items():
-        found |= command_surface(name, command)
-    return found | plugin_surface()
+        entries |= command_surface(name, command)
+    return entries | plugin_surface()
 
 
 def breaks(old, new):
@@ -159,7 +164,9 @@ def breaks(old, new):
     if not old or not new:
         return [] if old == new else ["()"]
     old, new = (parameters_of(eval(f"lambda {text[1:-1]}: None", {"inf": math.inf})) for text in (old, new))
-    named, kept, broken = {STARRED.get(p.kind, p.name): p for p in new}, set(), []
+    named = {STARRED.get(p.kind, p.name): p for p in new}
+    kept = set()
+    broken = []
     for place, was in enumerate(old):
         if was.kind <= Parameter.VAR_POSITIONAL:
             now = next((p for i, p in enumerate(new) if i == place or p.kind == Parameter.VAR_POSITIONAL), None)
@@ -185,14 +192,14 @@ def lines_of(entries):
 
 
 def faults(recorded, present):
-    found = []
+    messages = []
     for line in recorded:
         name = line.partition("(")[0]
         if name not in present:
-            found.append(f"{name} is gone")
+            messages.append(f"{name} is gone")
         elif broken := breaks(line.removeprefix(name), present[name]):
-            found.append(f"{line} is now {name}{present[name]}, which changes {broken}")
-    return found
+            messages.append(f"{line} is now {name}{present[name]}, which changes {broken}")
+    return messages
 
 
 def test_nothing_recorded_is_removed_or_changed():

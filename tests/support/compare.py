@@ -37,7 +37,7 @@ def assert_clean(path):
 
 def slow_after(count, cases):
     """Leave all but the first `count` to `make test-all`."""
-    return [pytest.param(case, marks=[pytest.mark.slow] * (i >= count)) for i, case in enumerate(cases)]
+    return [pytest.param(case, marks=pytest.mark.slow if i >= count else ()) for i, case in enumerate(cases)]
 
 
 def as_list(values):

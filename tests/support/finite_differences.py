@@ -26,7 +26,8 @@ def assert_gradients(script, params, inputs, training=False, directions=3, whole
         assert (gradient.shape, gradient.dtype) == (array.shape, "float64")
         original = array.copy()
         for _ in range(directions):
-            direction, losses = rng.standard_normal(array.shape), []
+            direction = rng.standard_normal(array.shape)
+            losses = []
             for sign in 1, -1:
                 array[...] = original + sign * STEP * direction
                 losses.append(sum(np.vdot(y, dout) for y, dout in zip(forward()[0], douts, strict=True)))

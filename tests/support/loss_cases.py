@@ -4,9 +4,11 @@ import numpy as np
 
 from nnlib import Loss
 
-_RNG, LABELS = np.random.default_rng(0), np.arange(10) % 3
+_RNG = np.random.default_rng(0)
+LABELS = np.arange(10) % 3
 soft = np.moveaxis(np.eye(3)[np.stack([LABELS, LABELS // 2], 1)], 2, 1)
-bits, values = _RNG.integers(2, size=(10, 3, 2)) * 1.0, _RNG.standard_normal((10, 3, 2))
+bits = _RNG.integers(2, size=(10, 3, 2)) * 1.0
+values = _RNG.standard_normal((10, 3, 2))
 _CASES = [
     ("Softmax", Loss("categorical_crossentropy", smoothing=0.1), soft),
     ("Sigmoid", Loss("categorical_crossentropy", axis=1, weight=0.5), soft),

@@ -53,8 +53,8 @@ class Row:
     @property
     def whole(self):
         """For each input, whether it must keep its whole numbers."""
-        found = [isinstance(spec, Indices) for spec in self.operands if isinstance(spec, tuple | Indices)]
-        return [*found[:-1], found[-1] or bool(self.classes)]
+        are_indices = [isinstance(spec, Indices) for spec in self.operands if isinstance(spec, tuple | Indices)]
+        return [*are_indices[:-1], are_indices[-1] or bool(self.classes)]
 
     @property
     def keeps_nan(self):
@@ -376,12 +376,24 @@ WITHOUT_DML = [
 """These have no gradient either."""
 
 
+def _draw_input(rng, row, spec):
+    if isinstance(spec, Integers):
+        return rng.integers(spec.count, size=(BATCH, *spec.shape)) + 1
+    if isinstance(spec, Indices):
+        return rng.integers(spec.count, size=(BATCH, *spec.shape)).astype(float)
+    return rng.uniform(0.5 if row.positive else -4, row.largest, (BATCH, *spec))
+
+
 def model_of(*rows):
     """Return the rows side by side as one model, and values for its inputs. Row i's names start with r<i>_."""
-    rng, builder = np.random.default_rng(0), Builder()
-    inputs, outputs, values = {}, {}, []
+    rng = np.random.default_rng(0)
+    builder = Builder()
+    inputs = {}
+    outputs = {}
+    values = []
     for number, row in enumerate(rows):
-        layer, operands = f"r{number}_{row}", []
+        layer = f"r{number}_{row}"
+        operands = []
         for position, spec in enumerate(row.operands):
             if isinstance(spec, Stored):
                 low = 0.5 if row.positive or not spec.learned else -1
@@ -390,24 +402,13 @@ def model_of(*rows):
                 operands.append(None)
             else:
                 name = f"{layer}_x{position}"
-                shape = spec.shape if isinstance(spec, Indices) else spec
+                values.append(_draw_input(rng, row, spec))
                 dtype = DType.INTEGER if isinstance(spec, Integers) else DType.FLOAT
-                operands.append(inputs.setdefault(name, Tensor(name, (None, *shape), dtype=dtype)))
-                if isinstance(spec, Integers):
-                    values.append(rng.integers(spec.count, size=(BATCH, *shape)) + 1)
-                elif isinstance(spec, Indices):
-                    values.append(rng.integers(spec.count, size=(BATCH, *shape)).astype(float))
-                else:
-                    values.append(rng.uniform(0.5 if row.positive else -4, row.largest, (BATCH, *shape)))
+                inputs[name] = Tensor(name, (None, *values[-1].shape[1:]), dtype=dtype)
+                operands.append(inputs[name])
         if row.classes:
             values[-1] = rng.integers(row.classes, size=values[-1].shape).astype(float)
         outputs |= {f"{layer}_y{i}": y for i, y in enumerate(builder.add(layer, row.op, *operands))}
     graph = builder.finish(inputs, outputs)
-    return Model(
-        "ops",
-        "the op table",
-        graph,
-        graph,
-        {n: Input(t.shape, labels=t in graph.labels, dtype=t.dtype) for n, t in inputs.items()},
-        "random",
-    ), values
+    specs = {name: Input(x.shape, labels=x in graph.labels, dtype=x.dtype) for name, x in inputs.items()}
+    return Model("ops", "the op table", graph, graph, specs, "random"), values

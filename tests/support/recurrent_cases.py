@@ -12,14 +12,17 @@ GATES = {"rnn": 1, "gru": 3, "lstm": 4}
 def draw_layer(name, seed):
     """Return the arrays, the options, and a gradient for each result."""
     draw = Draw(seed)
-    samples, length, units = draw.one_of([1, 2, 7, 15, 130]), draw.up_to(6), draw.one_of(WIDTHS)
+    samples = draw.one_of([1, 2, 7, 15, 130])
+    length = draw.up_to(6)
+    units = draw.one_of(WIDTHS)
     options = {
         "activation": draw.one_of(["tanh", "tanh", "relu"]),
         "dropout": draw.one_of([0, 0.3]),
         **{flag: draw.one_of([False, True]) for flag in ("backwards", "time_first")},
     }
     steps = (length, samples) if options["time_first"] else (samples, length)
-    columns, states = GATES[name] * units, 2 if name == "lstm" else 1
+    columns = GATES[name] * units
+    states = 2 if name == "lstm" else 1
     arrays = [draw.data(*steps, columns), draw.weights(columns, units) / (2 * units**0.5)]
     if name != "rnn":
         options |= {"gate": draw.one_of(["sigmoid", "hard_sigmoid"]), "slope": draw.one_of([0.2, 1 / 6])}

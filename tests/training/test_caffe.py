@@ -72,9 +72,8 @@ def test_solver(kind, policy, norm):
 
 
 def softmax_terms(x, labels):
-    return tf.nn.sparse_softmax_cross_entropy_with_logits(labels.astype(int), tf.transpose(x, (0, 2, 1))) * (
-        labels != 1
-    )
+    terms = tf.nn.sparse_softmax_cross_entropy_with_logits(labels.astype(int), tf.transpose(x, (0, 2, 1)))
+    return terms * (labels != 1)
 
 
 def signs(labels):
@@ -216,9 +215,8 @@ def test_the_spellings_of_systemml():
     net_file(
         data_layer("phase: TRAIN"), dense("fc", "data", 3), layer("SoftmaxWithLoss", "", "fc", "loss"), path="net.proto"
     )
-    first, *_, last = translated(solver(net="net.proto", path="solver.proto")).fit(
-        X[..., None, None], LABELS, epochs=9
-    )["loss"]
+    net = translated(solver(net="net.proto", path="solver.proto"))
+    first, *_, last = net.fit(X[..., None, None], LABELS, epochs=9)["loss"]
     assert last < first
 
 
@@ -259,7 +257,8 @@ def test_a_solver_that_cannot_be_honoured_warns_then_refuses(rules, word, overri
 
 def test_a_loss_that_cannot_be_honoured_leaves_predicting_alone():
     net_file(data("x", 5, 4), data("label", 5), dense("fc", "x", 3), layer("InfogainLoss", "", "fc label", "loss"))
-    net = nnlib.load(result := translate(solver(), "out"))
+    result = translate(solver(), "out")
+    net = nnlib.load(result)
     assert "InfogainLoss" in result.warnings[0]
     assert net.predict(X).shape == (10, 3)
     with pytest.raises(ValueError, match="InfogainLoss"):

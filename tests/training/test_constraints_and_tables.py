@@ -105,7 +105,8 @@ def test_a_regularised_table_takes_the_dense_step(k):
 
 @both
 def test_a_table_that_two_inputs_share(k):
-    inputs, table = [k.Input((4,)), k.Input((4,))], k.layers.Embedding(9, 3)
+    inputs = [k.Input((4,)), k.Input((4,))]
+    table = k.layers.Embedding(9, 3)
     product = k.layers.GlobalAveragePooling1D()(k.layers.Multiply()([table(x) for x in inputs]))
     model = compile_model(randomize(k.Model(inputs, product)), "mse", k.optimizers.Adam(0.03))
     assert_trains_alike(model, [TOKENS, TOKENS[::-1]], ONE_HOT, "model.keras", epochs=4, batch_size=4)

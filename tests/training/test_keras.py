@@ -195,7 +195,8 @@ def test_saturated_scores_behind_a_layer_that_changes_nothing(k, tail, activatio
 @both
 @pytest.mark.parametrize("kind", ["Dropout", "AlphaDropout", "GaussianDropout", "GaussianNoise"])
 def test_saturated_scores_behind_noise_match_or_are_refused(k, kind):
-    model, y = saturated_model(k, lambda k, y: getattr(k.layers, kind)(0.5)(y)), ONE_HOT[:, [2, 0, 1]]
+    model = saturated_model(k, lambda k, y: getattr(k.layers, kind)(0.5)(y))
+    y = ONE_HOT[:, [2, 0, 1]]
     net = translated(saved(model, "model.keras"))
     theirs = model.evaluate(ONE_HOT, y, verbose=0)
     if theirs < 17:  # clipped, as in training
@@ -364,11 +365,8 @@ def test_arguments_supply_what_the_file_lacks():
     with pytest.raises(ValueError, match="no optimizer"):
         net.fit(IMAGES, LABELS, loss="sparse_categorical_crossentropy")
     got = net.fit(IMAGES, LABELS, epochs=5, loss="sparse_categorical_crossentropy", optimizer="adamw")
-    want = (
-        compile_model(model, "sparse_categorical_crossentropy", "adamw")
-        .fit(IMAGES, LABELS, epochs=5, verbose=0)
-        .history
-    )
+    compile_model(model, "sparse_categorical_crossentropy", "adamw")
+    want = model.fit(IMAGES, LABELS, epochs=5, verbose=0).history
     assert_close(np.array(got["loss"]), want["loss"], 1e-5)
 
 

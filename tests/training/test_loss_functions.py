@@ -61,7 +61,8 @@ def test_class_numbers_work_and_are_never_broadcast_across_samples():
     def crossentropy(labels, y_pred):
         return -nn.reduce(nn.log_softmax(y_pred) * nn.one_hot(labels, depth=3), kind="sum")
 
-    net, labels = translated(saved(regressor())), Y.argmax(1)
+    net = translated(saved(regressor()))
+    labels = Y.argmax(1)
     want = keras.losses.SparseCategoricalCrossentropy(from_logits=True)(labels, net.predict(X))
     assert net.evaluate(X, labels, loss=crossentropy)["loss"] == pytest.approx(float(want), 1e-5)
     for loss, y in (crossentropy, labels[:, None]), (pinball, labels):

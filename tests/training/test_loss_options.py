@@ -61,7 +61,7 @@ def warnings_of(path):
 )
 def test_every_loss_under_every_reduction(name, case, reduction):
     k = KERASES[name]
-    (kind, options, activation, y) = LOSSES[case]
+    kind, options, activation, y = LOSSES[case]
     model = compile_model(k, getattr(k.losses, kind)(reduction=reduction, **options), activation, metrics=["accuracy"])
     # Over an epoch, tf.keras weights each batch's unreduced loss by the square of its size.
     batch_size = 4 if k is tf_keras and reduction == "none" else 5
@@ -128,7 +128,7 @@ def test_smoothing_along_an_axis_is_refused_where_keras_counted_the_last():
     assert_names(warnings_of(written_by("2.12.0", path))[0], "label_smoothing", "last axis")
 
 
-def test_the_new_options_leave_a_loss_s_repr_alone_and_are_checked():
+def test_a_repr_shows_only_the_given_options_and_mean_axes_are_checked():
     assert repr(nnlib.Loss("mse", reduction="sum")) == "Loss('mean_squared_error', reduction='sum')"
     with pytest.raises(ValueError, match=r"mean_axes is \[3\]"):
         translated(saved(compile_model(keras, "mse"))).evaluate(X, VALUES, loss=nnlib.Loss("mse", mean_axes=3))

@@ -129,10 +129,8 @@ def test_metrics_from_the_argument_and_from_the_flag():
 
 
 def test_an_overlap_skips_the_padding_that_the_loss_ignores():
-    loss, metric = (
-        keras.losses.SparseCategoricalCrossentropy(ignore_class=255),
-        keras.metrics.MeanIoU(3, sparse_y_pred=False),
-    )
+    loss = keras.losses.SparseCategoricalCrossentropy(ignore_class=255)
+    metric = keras.metrics.MeanIoU(3, sparse_y_pred=False)
     model = compile_model(steps_model(keras, "softmax"), loss, metrics=[metric])
     assert_reports_alike(model, X, np.where(np.arange(4) == 2, 255, LABELS))
 

@@ -90,9 +90,10 @@ def test_a_run_that_was_interrupted_and_saved_resumes(monkeypatch):
 
     net = nnlib.load("out")
     options = {"epochs": 3, "checkpoint": "state", "resume": True}
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+    with monkeypatch.context() as patch:
         patch.setattr(ProgressLogger, "log_step", interrupt)
-        net.fit(X, LABELS, **options)
+        with pytest.raises(KeyboardInterrupt):
+            net.fit(X, LABELS, **options)
     net.save()
     net = nnlib.load("out")
     net.fit(X, LABELS, **options)
