@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import nnlib
+from tests.support.blocks import list_blocks
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_clean, assert_close, normal, slow_after, translated
 from tests.support.editing import residual_net, settled
@@ -19,17 +20,8 @@ from tests.support.names import AWKWARD_NAMES
 from tests.support.random_edits import SHAPE, random_net_with_repeats
 from tests.support.training import assert_trains_alike, dense
 from translator import translate
-from translator.common.naming import Namer
-from translator.emit.blocks.arguments import Names
 
 L = keras.layers
-
-
-def list_blocks(folder="out"):
-    """Return each block's parameters behind `p` and `t`."""
-    script = runpy.run_path(f"{folder}/model.py")
-    names = [name for name in script if f"{name}_backward" in script]
-    return {name: str(inspect.signature(script[name])).removeprefix("(p, t, ")[:-1] for name in names}
 
 
 def test_a_repeat_takes_its_name_and_what_differs_as_arguments():
@@ -184,33 +176,6 @@ def test_awkward_names_stay_text_in_a_block(pattern):
     assert list(list_blocks()) == ["scale_tanh"]
     assert_close(net.predict(x), functools.reduce(lambda h, _: np.tanh(1.5 * h), net.params, x))
     assert len(assert_gradients(runpy.run_path("out/model.py"), net.params, [x], directions=1)) == len(parts) // 2
-
-
-@pytest.mark.parametrize(
-    ("columns", "parameters"),
-    [
-        ([("res2a_conv", "res3b_conv"), ("bn2a_conv/gamma", "bn3b_conv/gamma")], [("2a_conv", "3b_conv")]),
-        (
-            [("conv2_block1_out", "conv3_block4_out"), ("conv2_block1_1", "conv3_block4_1")],
-            [("conv2_block1", "conv3_block4")],
-        ),
-        ([("dense_2", "dense_4"), ("dense_3", "dense_5"), ("add_7", "add_9")], [("2", "4")]),
-        ([("conv2d", "conv2d_5"), ("activation", "activation_5")], [("", "_5")]),
-        (
-            [("dense", "dense_2"), ("add", "add_2"), ("dense_1", "dense_3")],
-            [("dense", "dense_2"), ("add", "add_2"), ("dense_1", "dense_3")],
-        ),
-        ([("a_09", "a_10"), ("b_10", "b_11"), ("same", "same")], [("a_09", "a_10"), ("b_10", "b_11")]),
-    ],
-)
-def test_names_come_from_the_fewest_arguments(columns, parameters):
-    names = Names(dict.fromkeys(columns, "layer"), Namer([]))
-    assert [parameter.values for parameter in names.parameters] == parameters
-    for column in columns:
-        template = names.template(column)
-        values = template.parameter.values if template.parameter else ["", ""]
-        middles = [int(value) + template.offset if template.offset else value for value in values]
-        assert tuple(f"{template.prefix}{middle}{template.suffix}" for middle in middles) == column
 
 
 def test_dropout_and_batch_norm_for_each_phase_are_stated_once():

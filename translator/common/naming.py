@@ -12,6 +12,10 @@ PYTHON_RESERVED = frozenset([*keyword.kwlist, *dir(builtins), "l", "I", "O"])
 _MAX_LENGTH = 60
 
 
+def to_snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
 class Namer:
     """Issues unique identifiers that stay close to the source's own names.
 

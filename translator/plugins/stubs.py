@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nnlib.common import Shape, printable, show_shape
-from translator.common.naming import PYTHON_RESERVED, Namer
+from translator.common.naming import PYTHON_RESERVED, Namer, to_snake_case
 from translator.common.quoting import python_string
 
 MAX_STUBS = 50
@@ -43,7 +43,7 @@ class Stub:
         notes += [f"layer.config[{python_string(key)}] is {value!r:.60}" for key, value in self.config.items()]
         return [
             f"@plugin({python_string(self.name)}{listed})",
-            f"def {functions.fresh(_snake_case(self.name))}({', '.join(parameters)}):",
+            f"def {functions.fresh(to_snake_case(self.name))}({', '.join(parameters)}):",
             *(f"    # {printable(note)}" for note in notes),
             *(f"    {line}" for line in self.body),
             "    return ...",
@@ -58,10 +58,6 @@ class Stub:
 def _name_weight(path: str, namer: Namer) -> str:
     """Keep a plain path as it is, since the weight binds by it."""
     return path if re.fullmatch(r"[\w/.-]{1,200}", path, re.ASCII) else namer.fresh(path)
-
-
-def _snake_case(name: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 def _function_namer() -> Namer:

@@ -51,44 +51,57 @@ class _Parts:
         return _Parts((), tuple("".join([*self.prefix, middle]) for middle in self.middles), self.suffix)
 
 
+_Group: TypeAlias = Mapping[Column, _Parts]
+"""The columns that one parameter serves."""
+
+
 class Names:
     """The fewest parameters from which a function can spell all the names that it uses."""
 
     def __init__(self, columns: Mapping[Column, str], namer: Namer, numbers: Collection[Column] = ()) -> None:
         """Each column comes with a word for a parameter that serves it alone. Those in `numbers` must be integers."""
-        self._words = columns
-        self._namer = namer
-        self._numbers = numbers
         self._templates: dict[Column, Template] = {}
         self.parameters: list[Parameter] = []
         parts = {column: _split(column) for column in columns if len(set(column)) > 1}
         groups = _group_by_parameter(parts)
         if len(groups) > 1 and any(map(_needs_empty_ending, groups)):
             groups = _group_by_parameter({column: part.with_whole_start() for column, part in parts.items()})
+        counters = [group for group in groups if _is_counter(group, numbers)]
+        others = [group for group in groups if group not in counters]
+        other_words = iter(_choose_words(others, columns) if len(groups) > 1 else ["name"])
         for group in groups:
-            self._add_parameter(group, is_main=len(groups) == 1 or len({columns[column] for column in group}) > 1)
+            if group not in counters:
+                self._add_name(group, next(other_words), namer)
+            elif group is max(counters, key=len):
+                self._add_counter(group, namer.fresh("n"))
+            else:
+                self._add_counter(group, namer.fresh(_name_further_counter(group)))
 
     def template(self, column: Column) -> Template:
         return self._templates[column] if len(set(column)) > 1 else Template(column[0])
 
-    def _add_parameter(self, group: Mapping[Column, _Parts], is_main: bool) -> None:
-        middles = {part.middles for part in group.values()}
-        if len(middles) > 1 or any(column in self._numbers for column in group):
-            parameter = Parameter(self._namer.fresh("n"), min(middles, key=lambda each: int(each[0])), is_number=True)
-            for column, part in group.items():
-                offset = int(part.middles[0]) - int(parameter.values[0])
-                self._templates[column] = Template("".join(part.prefix), parameter, offset, "".join(part.suffix))
-        else:
-            # The parameter also takes what all these names have around it, so that it is a name and not a fragment.
-            before = "".join(common_start([part.prefix[::-1] for part in group.values()])[::-1])
-            before = before.lstrip(_SEPARATORS)
-            after = "".join(common_start([part.suffix for part in group.values()])).rstrip(_SEPARATORS)
-            values = tuple(f"{before}{middle}{after}" for middle in middles.pop())
-            word = "name" if is_main else self._words[next(iter(group))]
-            parameter = Parameter(self._namer.fresh(word if all(v[:1].isalnum() for v in values) else "suffix"), values)
-            for column, part in group.items():
-                prefix, suffix = "".join(part.prefix).removesuffix(before), "".join(part.suffix).removeprefix(after)
-                self._templates[column] = Template(prefix, parameter, 0, suffix)
+    def _add_counter(self, group: _Group, name: str) -> None:
+        """It takes the least number of the commonest prefix, so that most names need no offset."""
+        prefix = _find_commonest_prefix(group)
+        counts = [part.middles for part in group.values() if "".join(part.prefix) == prefix]
+        parameter = Parameter(name, min(counts, key=lambda each: int(each[0])), is_number=True)
+        for column, part in group.items():
+            offset = int(part.middles[0]) - int(parameter.values[0])
+            self._templates[column] = Template("".join(part.prefix), parameter, offset, "".join(part.suffix))
+        self.parameters.append(parameter)
+
+    def _add_name(self, group: _Group, word: str, namer: Namer) -> None:
+        """It also takes what all these names have around it, so that it is a name and not a fragment."""
+        parts = list(group.values())
+        before = "".join(common_start([part.prefix[::-1] for part in parts])[::-1]).lstrip(_SEPARATORS)
+        after = "".join(common_start([part.suffix for part in parts])).rstrip(_SEPARATORS)
+        values = tuple(f"{before}{middle}{after}" for middle in parts[0].middles)
+        is_suffix = not all(value[:1].isalnum() for value in values)
+        parameter = Parameter(namer.fresh("suffix" if is_suffix else word), values)
+        for column, part in group.items():
+            prefix = "".join(part.prefix).removesuffix(before)
+            suffix = "".join(part.suffix).removeprefix(after)
+            self._templates[column] = Template(prefix, parameter, 0, suffix)
         self.parameters.append(parameter)
 
 
@@ -118,6 +131,47 @@ def common_start(sequences: Sequence[Sequence[str]]) -> list[str]:
     return [items[0] for items in agreeing]
 
 
+def spell_sum(variable: str, offset: int) -> str:
+    if not offset:
+        return variable
+    return f"{variable} + {offset}" if offset > 0 else f"{variable} - {-offset}"
+
+
+def _is_counter(group: _Group, numbers: Collection[Column]) -> bool:
+    return len({part.middles for part in group.values()}) > 1 or any(column in numbers for column in group)
+
+
+def _find_commonest_prefix(group: _Group) -> str:
+    return Counter("".join(part.prefix) for part in group.values()).most_common(1)[0][0]
+
+
+def _name_further_counter(group: _Group) -> str:
+    """Return a name that says which layers it counts, such as activation_n."""
+    prefix = _find_commonest_prefix(group)
+    return f"{prefix}_n" if prefix[:1].isalpha() else "n"
+
+
+def _choose_words(groups: Sequence[_Group], columns: Mapping[Column, str]) -> list[str]:
+    """Return what to call each group's parameter. Where two would have one word, the layers' own names may serve."""
+    words = []
+    for group in groups:
+        own = {columns[column] for column in group}
+        words.append(own.pop() if len(own) == 1 else "name")
+    stems = [find_stem(next(iter(group))) for group in groups]
+    word_counts = Counter(words)
+    stem_counts = Counter(stems)
+    return [
+        stem if stem and word_counts[word] > 1 and stem_counts[stem] == 1 else word
+        for word, stem in zip(words, stems, strict=True)
+    ]
+
+
+def find_stem(names: Column) -> str:
+    """Return what is left of names that differ only in a final count, as "add" of add and add_1, or else nothing."""
+    stems = {name.rstrip(f"0123456789{_SEPARATORS}") for name in names}
+    return stems.pop() if len(stems) == 1 else ""
+
+
 def _group_by_parameter(parts: Mapping[Column, _Parts]) -> list[dict[Column, _Parts]]:
     groups: dict[object, dict[Column, _Parts]] = defaultdict(dict)
     for column, part in parts.items():
@@ -125,7 +179,7 @@ def _group_by_parameter(parts: Mapping[Column, _Parts]) -> list[dict[Column, _Pa
     return list(groups.values())
 
 
-def _needs_empty_ending(group: Mapping[Column, _Parts]) -> bool:
+def _needs_empty_ending(group: _Group) -> bool:
     """Whether several layers share an ending that one call lacks, as in dense, dense_1. Whole names read better."""
     return len({tuple(part.prefix) for part in group.values()}) > 1 and not all(next(iter(group.values())).middles)
 

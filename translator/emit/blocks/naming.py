@@ -5,9 +5,12 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from nnlib.graph import Family, Node, ops
+from translator.common.naming import to_snake_case
 from translator.emit.blocks.arguments import common_start
-from translator.emit.blocks.outline import Block
+from translator.emit.blocks.outline import Block, BlockCall
 from translator.emit.blocks.repeats import count_sources
 
 _SHORT_OP_NAMES = {"batch_norm": "bn", "conv_transpose": "deconv"}
@@ -22,9 +25,9 @@ def suggest_names(blocks: Sequence[Block]) -> dict[Block, str]:
     smallest: dict[str, Block] = {}
     for block in sorted(blocks, key=lambda block: len(block.calls[0].nodes)):
         name = _name_by_author(block) or _name_by_layers(block)
-        extra = _find_extra(block, smallest.setdefault(name, block))
-        names[block] = (f"{name}_with_{extra}" if extra else name)[:_LONGEST_NAME]
-    return names
+        longer = _list_longer_names(name, block, smallest.setdefault(name, block))
+        names[block] = next((each for each in longer if each not in names.values()), name)
+    return {block: name[:_LONGEST_NAME] for block, name in names.items()}
 
 
 def _words_of(name: str) -> list[str]:
@@ -40,9 +43,11 @@ def _shared_words(names: Iterable[str]) -> list[str]:
 
 def _name_by_author(block: Block) -> str:
     titles = [call.scope.title for call in block.calls if call.scope and call.scope.title]
+    if not titles:
+        return ""
     if len(set(titles)) == 1:
-        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", titles[0].rpartition(">")[2]).lower()
-    return "_".join(_shared_words(titles)) or titles[0].lower() if titles else ""
+        return to_snake_case(titles[0].rpartition(">")[2])
+    return "_".join(_shared_words(titles)) or titles[0].lower()
 
 
 def _name_by_layers(block: Block) -> str:
@@ -50,14 +55,34 @@ def _name_by_layers(block: Block) -> str:
     joins = [position for position, node in enumerate(nodes) if count_sources(node) > 1]
     if not joins and len(nodes) <= _LONGEST_LISTING:
         return "_".join(map(_name_op, nodes))
-    prefixes = ("_".join(common_start([_words_of(node.layer) for node in call.nodes])) for call in block.calls)
-    words = _shared_words(prefixes)
+    words = _shared_words(_find_prefix(call.nodes) for call in block.calls)
+    if not words and joins:  # an author often leaves the layers without weights unnamed
+        words = _shared_words(_find_prefix(_list_weights_and_joins(call)) for call in block.calls)
     if not words and joins:
-        words = _shared_words(call.nodes[joins[-1]].layer for call in block.calls)[:1]
+        words = _shared_words(_find_unit(call.nodes[joins[-1]].layer) for call in block.calls)
     # A framework's own names only repeat the op's.
     if words in ([], ["block"]) or any(words[0].startswith(node.op.name) and len(words) == 1 for node in nodes):
         words = [_describe(nodes, joins)]
     return "_".join(words[-_MOST_WORDS:] if "block" in words[-_MOST_WORDS:] else [*words[-_MOST_WORDS:], "block"])
+
+
+def _list_weights_and_joins(call: BlockCall) -> list[Node]:
+    return [node for node in call.nodes if len(node.present) > 1]
+
+
+def _find_prefix(nodes: Sequence[Node]) -> str:
+    """Return the words that the layers' names start with. Those after a count name a part, as "se" in "stage2_se"."""
+    words = common_start([_words_of(node.layer) for node in nodes])
+    unit = re.match(r".*\d", "".join(common_start([node.layer for node in nodes])))
+    part = words[len(_words_of(unit[0])) :] if unit else []
+    return "_".join(part if part and "block" not in part else words)
+
+
+def _find_unit(layer: str) -> str:
+    """Return what a join's name calls its unit: all before a count in its middle, or else the first word."""
+    unit, *rest = re.split(r"\d+", layer, maxsplit=1)
+    has_count_inside = bool(rest) and bool(_words_of(rest[0]))
+    return unit if has_count_inside else "".join(_words_of(layer)[:1])
 
 
 def _name_op(node: Node) -> str:
@@ -73,24 +98,40 @@ def find_main_node(nodes: Iterable[Node]) -> Node:
 def _describe(nodes: Sequence[Node], joins: Sequence[int]) -> str:
     main = find_main_node(nodes)
     is_residual = joins and isinstance(nodes[joins[-1]].op, ops.Add)
-    return "residual" if is_residual and main.op.family is not Family.SEQUENCE else _name_op(main)
+    if is_residual and main.op.family is not Family.SEQUENCE:
+        return "residual"
+    is_separable = main.op.family is Family.CONVOLUTION and "depthwise" in map(_name_op, nodes)
+    return "depthwise" if is_separable else _name_op(main)
 
 
-def _describe_sum(block: Block) -> list[str]:
+def _list_longer_names(name: str, block: Block, namesake: Block) -> list[str]:
+    """Return names that say what `block` has and its smallest namesake lacks, the best first."""
+    inner_calls = [step for step in block.calls[0].steps if isinstance(step, BlockCall) and step.block is namesake]
+    if len(inner_calls) > 1 and name.endswith("_block"):
+        return [f"{name.removesuffix('_block')}_stage"]
+    known = {*name.split("_"), *_list_features(namesake)}
+    return [f"{name}_with_{word}" for word in _list_features(block) if word not in known]
+
+
+def _list_features(block: Block) -> list[str]:
+    """Return words for what a block has, the most telling first."""
+    features = _describe_sum(block.calls[0])
+    if all(any(map(_downsamples, call.nodes)) for call in block.calls):
+        features.append("downsampling")
+    features += map(_name_op, block.calls[0].nodes)
+    layers = zip(*([node.layer for node in call.nodes] for call in block.calls), strict=True)
+    features += (word for word in itertools.chain(*map(_shared_words, layers)) if len(word) > 2)
+    if "residual" in features:  # for a block whose name has that word already
+        features.append("identity")
+    return features
+
+
+def _describe_sum(call: BlockCall) -> list[str]:
     """Return "residual" if its last sum adds an input, and "shortcut" if that passes through layers too."""
-    call = block.calls[0]
     nodes = [step for step in call.steps if isinstance(step, Node)]
     sums = [node for node in nodes if isinstance(node.op, ops.Add) and count_sources(node) > 1]
     return ["shortcut" if set(node.present).isdisjoint(call.present) else "residual" for node in sums[-1:]]
 
 
-def _find_extra(block: Block, namesake: Block) -> str | None:
-    """Return a word for what `block` has and its namesake lacks."""
-
-    def list_words(each: Block) -> list[str]:
-        layers = zip(*([node.layer for node in call.nodes] for call in each.calls), strict=True)
-        own_words = itertools.chain(*map(_shared_words, layers))
-        return [*_describe_sum(each), *map(_name_op, each.calls[0].nodes), *(w for w in own_words if len(w) > 2)]
-
-    known = set(list_words(namesake))
-    return next((word for word in list_words(block) if word not in known), None)
+def _downsamples(node: Node) -> bool:
+    return isinstance(node.op, ops.Conv | ops.Pool) and bool(np.max(node.op.stride) > 1)

@@ -10,7 +10,7 @@ from typing import Literal, cast
 
 from nnlib.graph import Node, Param, Tensor, ops
 from translator.common.naming import Namer
-from translator.emit.blocks.arguments import Column, Names, OptionParameters, common_start
+from translator.emit.blocks.arguments import Column, Names, OptionParameters, common_start, find_stem, spell_sum
 from translator.emit.blocks.outline import Block, BlockCall
 from translator.emit.dml.lowering import Counted, Expression
 from translator.emit.dml.statements import LIST, MATRIX, format_literal
@@ -132,7 +132,7 @@ class BlockFrame:
         if len(set(column)) == 1:
             return column[0]
         first = self._first_counts.setdefault((word, tuple(int(each) - int(column[0]) for each in column)), column)
-        return _add(self._spell_option(word, "Integer", "count", first), int(column[0]) - int(first[0]))
+        return spell_sum(self._spell_option(word, "Integer", "count", first), int(column[0]) - int(first[0]))
 
     def _spell_number(self, column: Column) -> str:
         """Return the part of a name that the block's parameter gives, or all of a number that is always the same."""
@@ -140,7 +140,7 @@ class BlockFrame:
         if not template.parameter:
             return template.prefix
         self.used.add(template.parameter.name)
-        return _add(template.parameter.name, template.offset)
+        return spell_sum(template.parameter.name, template.offset)
 
     def _spell_name(self, column: Column, ending: str = "") -> str:
         template = self._names.template(column)
@@ -165,10 +165,6 @@ class BlockFrame:
             shared = dict(zip(columns, _shorten_names(list(columns.values())), strict=True))
             wanted = {y: shared[y] or _kind_of(step) for step in self._block.calls[0].steps for y in step.results}
         return {**known, **{result: self._namer.fresh(name) for result, name in wanted.items() if result not in known}}
-
-
-def _add(variable: str, offset: int) -> str:
-    return f"{variable} {'-' if offset < 0 else '+'} {abs(offset)}" if offset else variable
 
 
 def _kind_of(step: Node | BlockCall) -> str:
@@ -196,9 +192,8 @@ def _collect_entries(block: Block, weights: Weights) -> dict[tuple[Tensor, Node 
 
 def _describe_layers(layers: Column, role: str, reader: Node) -> str:
     """Return a word for the layers that own a weight: their name if only a count tells them apart, or else the op's."""
-    uncounted = {layer.rstrip("0123456789-") for layer in layers}
-    if len(uncounted) == 1:
-        return uncounted.pop()
+    if stem := find_stem(layers):
+        return stem
     if isinstance(reader.op, ops.Fold) and role == "-kernel":
         return "layer"
     return reader.op.name.removeprefix("fold_")

@@ -9,6 +9,7 @@ from nnlib.graph import Graph, Node, Tensor
 from nnlib.storage import dml_files
 from translator.common.naming import Namer
 from translator.emit.blocks.outline import Block, outline
+from translator.emit.blocks.variants import name_variants
 from translator.emit.dml.forward_backward import Callee, DmlPassWriter, DmlSignature, ScriptFacts, find_mover
 from translator.emit.dml.frame import CONTEXT
 from translator.emit.dml.lowering import Counted, Expression, Formula, LibraryCall
@@ -61,9 +62,9 @@ class BlockWriter:
 
     def add_predict(self, graph: Graph, letter: str = "Y") -> DmlPassWriter:
         blocks, top = self._outline(graph)
-        for block in blocks:
+        for block, stem in name_variants(blocks, graph, _name_step).items():
             writer = DmlPassWriter(block, self._facts, self._callees)
-            name = f"{self._namers['predict'].fresh(block.kind)}_predict"
+            name = f"{self._namers['predict'].fresh(stem)}_predict"
             lines = writer.format_predict()
             inputs = [*writer.inputs, *writer.frame.take_uses()]
             self._callees[block] = Callee(self._define(name, inputs, list(writer.outputs), lines, writer))
@@ -72,8 +73,8 @@ class BlockWriter:
     def add_passes(self, graph: Graph, letter: str = "Y") -> DmlPassWriter:
         """Two graphs share no function. Left with one call, SystemDS would compile its numbers into the layers."""
         blocks, top = self._outline(graph, backward=True)
-        for block in blocks:
-            self._callees[block] = self._define_passes(block, self._namers["forward"].fresh(block.kind))
+        for block, stem in name_variants(blocks, graph, _name_step).items():
+            self._callees[block] = self._define_passes(block, self._namers["forward"].fresh(stem))
         return DmlPassWriter(top, self._facts, self._callees, letter)
 
     def _outline(self, graph: Graph, backward: bool = False, shortest: int = 2) -> tuple[list[Block], Block]:
@@ -136,3 +137,7 @@ def _outline_arguments(arguments: Mapping[str, object]) -> Hashable:
         (name, value.text if isinstance(value, Expression | Counted) else isinstance(value, Tensor))
         for name, value in arguments.items()
     )
+
+
+def _name_step(node: Node) -> str:
+    return node.routine if isinstance(node, LibraryCall) else node.op.name

@@ -13,7 +13,7 @@ from nnlib.graph.tracing import Key
 from nnlib.training import layer_of
 from translator.common.naming import Namer
 from translator.common.quoting import python_string
-from translator.emit.blocks.arguments import Column, Names, OptionParameters, Parameter
+from translator.emit.blocks.arguments import Column, Names, OptionParameters, Parameter, spell_sum
 from translator.emit.blocks.naming import find_main_node
 from translator.emit.blocks.outline import Block, BlockCall, Step
 from translator.emit.python.calls import format_literal
@@ -119,7 +119,7 @@ class Speller:
         template = self._names.template(column)
         if template.parameter is None:
             return template.prefix if as_number else python_string(template.prefix)
-        value = f"{template.parameter.name} + {template.offset}" if template.offset else template.parameter.name
+        value = spell_sum(template.parameter.name, template.offset)
         if as_number or not (template.prefix or template.suffix or template.parameter.is_number):
             return value
         before, after = (re.sub("[{}]", r"\g<0>\g<0>", python_string(x)) for x in (template.prefix, template.suffix))
