@@ -98,9 +98,14 @@ class Model:
         return replace(self, graph=self.graph.hide_states())
 
     @property
+    def graphs(self) -> list[Graph]:
+        """Those for prediction and for training, and then the objective's. Some may be the same object."""
+        own = [self.graph, self.training_graph]
+        return [*own, self.objective.graph, self.objective.training_graph] if self.objective else own
+
+    @property
     def params(self) -> list[Param]:
-        parts: list[Model | Objective] = [self, self.objective] if self.objective else [self]
-        used = (param for part in parts for param in part.graph.params + part.training_graph.params)
+        used = (param for graph in self.graphs for param in graph.params)
         return list(dict.fromkeys([*used, *self.idle_params]))
 
 

@@ -11,17 +11,12 @@ from translator.model.core import Model
 _KERAS_BATCH = 32
 
 
-def _graphs_of(model: Model) -> list[Graph]:
-    objective = [model.objective.graph, model.objective.training_graph] if model.objective else []
-    return [model.graph, model.training_graph, *objective]
-
-
 def _runs_on_host(node: Node) -> bool:
     return node.op.on_host or node.results[0].dtype is DType.STRING
 
 
 def find_vocabularies(model: Model) -> list[Vocabulary]:
-    attributes = (value for graph in _graphs_of(model) for node in graph.nodes for value in vars(node.op).values())
+    attributes = (value for graph in model.graphs for node in graph.nodes for value in vars(node.op).values())
     return list(dict.fromkeys(value for value in attributes if isinstance(value, Vocabulary)))
 
 
@@ -42,7 +37,7 @@ def split_off_preprocessing(model: Model) -> tuple[Graph | None, Model]:
         raise TranslationError(f"the output {texts[0]!r} is text, which DML cannot give. Cut it off with --outputs")
     device_nodes = {
         each: pruned({}, each.outputs, [node for node in each.nodes if not _runs_on_host(node)]).nodes
-        for each in _graphs_of(model)
+        for each in model.graphs
     }
     read = {x for nodes in device_nodes.values() for node in nodes for x in node.present}
     read.update(y for each in device_nodes for y in each.outputs.values())

@@ -121,9 +121,8 @@ def _assign_values(network: FolderNetwork, attempt: _Attempt) -> None:
 
 def _find_width_factors(model: Model, values: Mapping[str, Array]) -> dict[Param, Fraction]:
     """Return the kernels of another shape, each with the factor by which its number of outputs has changed."""
-    objective = [model.objective.training_graph] if model.objective else []
     factors = {}
-    for node in (node for graph in (model.graph, model.training_graph, *objective) for node in graph.nodes):
+    for node in (node for graph in model.graphs for node in graph.nodes):
         for param in (x for x in node.present if isinstance(x, Param) and x.name.endswith("kernel")):
             old = param.value.shape
             new = values.get(param.name, param.value).shape

@@ -7,13 +7,12 @@ from nnlib.graph import Node
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.files.schema import Message
 from translator.caffe.lowering.fields import has_any_field
-from translator.model.core import Model, Objective
+from translator.model.core import Model
 
 
 def collect_nodes(model: Model) -> list[Node]:
     """Return the nodes of both phases, including those that only the losses need."""
-    parts: list[Model | Objective] = [model, model.objective] if model.objective else [model]
-    return [node for part in parts for node in part.graph.nodes + part.training_graph.nodes]
+    return [node for graph in model.graphs for node in graph.nodes]
 
 
 def pin_input_sizes(model: Model, layers: Sequence[CaffeLayer]) -> None:
