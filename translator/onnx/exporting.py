@@ -55,7 +55,8 @@ def export_onnx(home: Path, destination: Path, force: bool, subject: Path | None
             (scratch / data_file.name).replace(data_file)
         file.replace(destination)
     rows += [("state", f"give {x.output} as the next call's {name}") for name, x in graph.states.items()]
-    rows += [("data", f"{data_file} holds the weights, and must stay beside it")] if is_large else []
+    if is_large:
+        rows.append(("data", f"{data_file} holds the weights, and must stay beside it"))
     return [*rows, ("check", note)]
 
 
@@ -95,5 +96,7 @@ def _infer_again(graph: Graph, inputs: Mapping[Tensor, Tensor]) -> Graph:
     for node in graph.nodes:
         results = builder.add(node.layer, node.op, *(x and new.get(x, x) for x in node.operands))
         new |= zip(node.results, results, strict=True)
-    edges = [{name: new.get(x, x) for name, x in each.items()} for each in (graph.inputs, graph.outputs)]
-    return builder.finish(*edges)
+    return builder.finish(
+        {name: new.get(x, x) for name, x in graph.inputs.items()},
+        {name: new.get(y, y) for name, y in graph.outputs.items()},
+    )

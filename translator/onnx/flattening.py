@@ -29,14 +29,16 @@ def fold_transposes_into_kernels(graph: Graph) -> Graph:
     reordered: dict[tuple[Tensor, bytes], Param] = {}
     nodes = []
     for node in graph.nodes:
-        if not (found := _shuffle_operands(node, graph, shuffled)):
+        twin_inputs = _shuffle_operands(node, graph, shuffled)
+        if twin_inputs is None:
             nodes.append(node)
             continue
-        operands, columns = found
+        operands, columns = twin_inputs
         for position, operand in enumerate(operands):
             if isinstance(operand, Param) and _follows_columns(node, position):
                 key = operand, columns.tobytes()
-                reordered[key] = reordered.get(key) or replace(operand, value=operand.value.take(columns, axis=-1))
+                if key not in reordered:
+                    reordered[key] = replace(operand, value=operand.value.take(columns, axis=-1))
                 operands[position] = reordered[key]
         twin = replace(node, operands=tuple(operands))
         if isinstance(node.op, ops.Dense):
@@ -70,8 +72,9 @@ def _shuffle_operands(
         columns = np.concatenate([start + part.columns for start, part in zip(starts, parts, strict=False)])
         return [part.tensor for part in parts], columns
     is_by_column = isinstance(op, ops.Dense | ops.BatchNorm) and op.axis % 2 == 1
+    is_by_cell = isinstance(op, ops.Elementwise) and not others
     has_stored_weights = all(isinstance(each, Param) for each in node.present[1:])
-    if x in shuffled and has_stored_weights and (is_by_column or (isinstance(op, ops.Elementwise) and not others)):
+    if x in shuffled and has_stored_weights and (is_by_column or is_by_cell):
         return [shuffled[x].tensor, *others], shuffled[x].columns
     return None
 

@@ -23,7 +23,8 @@ class NoOnnxFormError(Exception):
 def spells(*kinds: type[Op], opset: int = OPSET) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
         SPELLINGS.update(dict.fromkeys(kinds, function))
-        LATER_OPSETS.update(dict.fromkeys(kinds, opset) if opset > OPSET else {})
+        if opset > OPSET:
+            LATER_OPSETS.update(dict.fromkeys(kinds, opset))
         return function
 
     return register

@@ -110,7 +110,7 @@ def _freeze(value: Any) -> Hashable:
         return tuple(_freeze(getattr(value, field.name)) for field in fields(value) if field.name != "name")
     if isinstance(value, list | tuple):
         return tuple(map(_freeze, value))
-    return "nan" if value != value else value
+    return "nan" if value != value else value  # NaN would equal no key
 
 
 def _compare_graphs(forward: ScriptTrace, source: Graph) -> Problems:
@@ -128,8 +128,9 @@ def _compare_graphs(forward: ScriptTrace, source: Graph) -> Problems:
     problems = {}
     for node in ours.nodes:
         data = (x for x in node.present if not isinstance(x, Param))
-        if our_numbers[node.results[0]] not in known and all(our_numbers[x] in known for x in data):
-            subject = f"t.{node.results[0].name} (line {lines[node.results[0]]} of {folder.SCRIPT})"
+        y = node.results[0]
+        if our_numbers[y] not in known and all(our_numbers[x] in known for x in data):
+            subject = f"t.{y.name} (line {lines[y]} of {folder.SCRIPT})"
             problems[subject] = "the source does not compute this"
     for name, y in ours.outputs.items():
         candidates = [theirs.outputs[name]] if name in theirs.outputs else theirs.outputs.values()

@@ -88,10 +88,10 @@ def _fit_source(network: FolderNetwork, source: SourceFile, path: Path) -> _Atte
             continue
         if not (attempt.misfits or attempt.differences):
             return attempt
-        failures.append((attempt.differences, attempt.misfits))
+        failures.append((attempt.differences, attempt.misfits))  # not the attempt, which holds all the weights
     if not failures:
         raise TranslationError(f"{network.home} does not fit {path}: {errors[0]}")
-    differences, misfits = min(failures, key=lambda failure: [*map(len, failure)])
+    differences, misfits = min(failures, key=lambda failure: (len(failure[0]), len(failure[1])))
     raise TranslationError(_describe_misfit(network.home, path, misfits | differences))
 
 

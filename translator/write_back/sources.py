@@ -1,7 +1,6 @@
 """Opens the file that --like names, and works out how the folder was translated from it."""
 
 import contextlib
-import functools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -35,7 +34,9 @@ class SourceFile:
         """Refuse a name that promises another format."""
         suffix = destination.suffix.lower()
         source = self.requests[0].weights or self.requests[0].path
-        allowed = {self.ending, *([".hdf5"] if self.ending == ".h5" else []), source.suffix.lower()} - {".prototxt"}
+        allowed = {self.ending, source.suffix.lower()} - {".prototxt"}
+        if self.ending == ".h5":
+            allowed.add(".hdf5")
         if suffix in _ENDINGS and suffix not in allowed:
             raise TranslationError(
                 f"{destination} would be in the format of {source}. Let its name end in {self.ending}"
@@ -55,17 +56,13 @@ def open_source(
     stack: contextlib.ExitStack,
 ) -> SourceFile:
     """`options` has the source as its path, and those options of the translation that the folder does not show."""
-    path = options.path
-    find_architecture = functools.partial(_find_architecture, architecture, path, home, manifest)
-    with about(path):
+    with about(options.path):
         if _is_from_caffe(manifest):
-            return _open_caffe(options, manifest, find_architecture, architecture is not None)
-        return _open_keras(options, manifest, find_architecture, architecture is not None, read_keras, stack)
+            return _open_caffe(options, architecture, home, manifest)
+        return _open_keras(options, architecture, home, manifest, read_keras, stack)
 
 
-def _open_caffe(
-    options: Request, manifest: Manifest, find_architecture: Callable[[str], Path], has_architecture: bool
-) -> SourceFile:
+def _open_caffe(options: Request, architecture: Path | None, home: Path, manifest: Manifest) -> SourceFile:
     from translator.caffe import write_back  # late, since protobuf is slow to import
 
     path = options.path
@@ -74,10 +71,12 @@ def _open_caffe(
     if _is_keras_file(path):
         raise TranslationError("the folder is from a Caffe net. Give its .caffemodel or its .prototxt")
     is_text = write_back.is_text(path)
-    if is_text and has_architecture:
+    if is_text and architecture:
         raise TranslationError("it is an architecture itself. Leave out --architecture")
-    request = options if is_text else replace(options, path=find_architecture(".prototxt"), weights=path)
-    request = replace(request, stateful=bool(manifest.states))
+    request = replace(options, stateful=bool(manifest.states))
+    if not is_text:
+        net = architecture or _find_architecture(path, home, manifest, ".prototxt")
+        request = replace(request, path=net, weights=path)
     requests = _list_requests(request, manifest)
     return SourceFile(
         write_back.NewCaffemodel if is_text else write_back.CaffemodelCopy,
@@ -99,9 +98,9 @@ def _is_keras_file(path: Path) -> bool:
 
 def _open_keras(
     options: Request,
+    architecture: Path | None,
+    home: Path,
     manifest: Manifest,
-    find_architecture: Callable[[str], Path],
-    has_architecture: bool,
     read: Callable[[Request], Model],
     stack: contextlib.ExitStack,
 ) -> SourceFile:
@@ -113,8 +112,9 @@ def _open_keras(
         raise TranslationError("the folder is from a Keras model. Give its .h5 or .keras file")
     template = KerasTemplate(path, stack)
     request = options
-    if template.config is None or has_architecture:
-        request = replace(request, path=find_architecture(".json"), weights=path)
+    if template.config is None or architecture:
+        layers = architecture or _find_architecture(path, home, manifest, ".json")
+        request = replace(request, path=layers, weights=path)
     # The folder's back end may be the user's choice, for a file that names none that is known.
     backend = re.search(r" on (tensorflow|theano)\)$", manifest.source)
     warnings = []
@@ -124,19 +124,18 @@ def _open_keras(
         warnings.append(
             f"The folder is from {backend[1]}, but the kernels are laid out for {template.backend}, as {path} says"
         )
+    ending = ".keras" if template.is_archive else ".h5"
     return SourceFile(
         lambda each: KerasCopy(template, each, read),
         _list_requests(request, manifest),
-        ".json" if template.shards else ".keras" if template.is_archive else ".h5",
+        ".json" if template.shards else ending,
         [path, request.path, *template.shards],
         warnings=warnings,
     )
 
 
-def _find_architecture(given: Path | None, weights: Path, home: Path, manifest: Manifest, suffix: str) -> Path:
+def _find_architecture(weights: Path, home: Path, manifest: Manifest, suffix: str) -> Path:
     """Return the file with the layers of a weights file. The folder knows its name, but not its place."""
-    if given:
-        return given
     name = Path(manifest.source.rpartition(" (")[0]).name
     candidates = [place / name for place in (weights.parent, home.absolute().parent, Path())]
     candidates.append(weights.with_name(weights.name.partition(".")[0] + suffix))
@@ -158,4 +157,5 @@ def _list_requests(request: Request, manifest: Manifest) -> list[Request]:
         name: list(filter(None, shape[1:])) for name, shape in shapes.items() if None not in shape[1:]
     }
     shaped = replace(request, input_shapes=fixed)
-    return [shaped, replace(shaped, outputs=list(manifest.outputs)), *([request] if fixed else [])]
+    cut = replace(shaped, outputs=list(manifest.outputs))
+    return [shaped, cut, request] if fixed else [shaped, cut]

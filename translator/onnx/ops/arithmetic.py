@@ -88,10 +88,11 @@ def _spell_causal(op: ops.Causal, x: Wire) -> Wire:
 
 @spells(ops.Reduce)
 def _spell_reduce(op: ops.Reduce, x: Wire) -> Wire:
-    options = op.kind.capitalize(), normalize_axis_tuple(op.axis, x.rank), op.keepdims
+    kind = op.kind.capitalize()
+    axes = normalize_axis_tuple(op.axis, x.rank)
     if x.dtype == INTEGER and op.can_overflow:  # ONNX Runtime accumulates in doubles
-        x = x.provided_exact(x.cast(DOUBLE).op("Abs").reduce(*options))
-    return x.reduce(*options)
+        x = x.provided_exact(x.cast(DOUBLE).op("Abs").reduce(kind, axes, op.keepdims))
+    return x.reduce(kind, axes, op.keepdims)
 
 
 @spells(ops.Cumsum)

@@ -21,8 +21,13 @@ def _encode(x: Wire, table: Mapping[Any, Any], default: str | int) -> Wire:
     dtype = STRING if isinstance(default, str) else INTEGER
     if not table:
         return x.owner.constant(default, dtype).op("Expand", x.op("Shape"))
-    keys, values = ("string" if each == STRING else "int64" for each in (x.dtype, dtype))
-    attributes = {f"keys_{keys}s": list(table), f"values_{values}s": list(table.values()), f"default_{values}": default}
+    key_type = "string" if x.dtype == STRING else "int64"
+    value_type = "string" if dtype == STRING else "int64"
+    attributes = {
+        f"keys_{key_type}s": list(table),
+        f"values_{value_type}s": list(table.values()),
+        f"default_{value_type}": default,
+    }
     return Wire(x.owner, x.op("LabelEncoder", domain="ai.onnx.ml", **attributes).name, dtype)
 
 

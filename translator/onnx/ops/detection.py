@@ -110,15 +110,19 @@ def _spell_detect(
         is_empty = prior_scores.reshape([0, -1, 2]).slice(2, 1) < op.objectness
         scores = is_empty.where(classes == 0, scores)
     scores = scores.transpose([0, 2, 1])
-    thresholds = np.where(classes == op.background, math.inf, -math.inf if op.threshold is None else op.threshold)
+    threshold = -math.inf if op.threshold is None else op.threshold
+    thresholds = np.where(classes == op.background, math.inf, threshold)
     scores, positions = _rank(scores, scores > thresholds[:, None], op.candidates)
 
     boxes = _place_boxes(op, shifts, priors, prior_shifts)
     cells = positions if op.shared_boxes else positions * op.classes + classes[:, None]
     boxes = boxes.reshape([0, -1, 4]).op("GatherND", cells.unsqueeze(3), batch_dims=1)
-    by_class = boxes.reshape([-1, scores.size(2), 4]), scores.op("Flatten", axis=2) > -math.inf
-    is_adaptive = op.decay != 1 and op.overlap > 0.5
-    is_kept = _suppress_adaptively(*by_class, op.overlap, op.decay) if is_adaptive else _suppress(*by_class, op.overlap)
+    class_boxes = boxes.reshape([-1, scores.size(2), 4])
+    is_eligible = scores.op("Flatten", axis=2) > -math.inf
+    if op.decay != 1 and op.overlap > 0.5:
+        is_kept = _suppress_adaptively(class_boxes, is_eligible, op.overlap, op.decay)
+    else:
+        is_kept = _suppress(class_boxes, is_eligible, op.overlap)
 
     is_kept = is_kept.reshape([scores.size(0), -1])
     if op.keep is not None:

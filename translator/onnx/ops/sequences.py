@@ -9,8 +9,9 @@ import numpy as np
 from nnlib.common import Array
 from nnlib.graph import Op, ops
 from translator.onnx.ops.arithmetic import find_largest
+from translator.onnx.ops.windows import move_channels_first, move_channels_last
 from translator.onnx.table import SPELLINGS, spells
-from translator.onnx.wires import FLOAT, INTEGER, NodeList, Wire, scan
+from translator.onnx.wires import FLOAT, INTEGER, Wire, scan
 
 _NATIVE_ACTIVATIONS = {"tanh": "Tanh", "sigmoid": "Sigmoid", "relu": "Relu", "hard_sigmoid": "HardSigmoid"}
 _NATIVE_LAYERS: dict[type[Op], tuple[str, list[int]]] = {
@@ -106,7 +107,7 @@ def _run_native(
     """Return the sequence, with time first, and the last states."""
     kind, order = _NATIVE_LAYERS[type(op)]
     rows, units = kernel.shape
-    owner: NodeList = x.owner
+    owner = x.owner
 
     def in_onnx_order(array: Array | None) -> Array:
         values = np.zeros(rows) if array is None else array
@@ -119,9 +120,9 @@ def _run_native(
         "R": in_onnx_order(kernel),
         "B": np.hstack([in_onnx_order(input_bias), in_onnx_order(bias)]),
     }
-    names = [op.activation] if kind == "RNN" else [op.gate, *[op.activation] * len(states)]
-    options = {"activations": [_NATIVE_ACTIVATIONS[name] for name in names], "hidden_size": units}
-    if hard := names.count("hard_sigmoid"):
+    activations = [op.activation] if kind == "RNN" else [op.gate, *[op.activation] * len(states)]
+    options = {"activations": [_NATIVE_ACTIVATIONS[name] for name in activations], "hidden_size": units}
+    if hard := activations.count("hard_sigmoid"):
         options |= {"activation_alpha": [float(op.slope)] * hard, "activation_beta": [0.5] * hard}
     if kind == "GRU":
         options["linear_before_reset"] = int(op.reset_after)
@@ -175,20 +176,23 @@ def _spell_recurrent(op: Any, x: Wire, kernel: Wire, *others: Wire | None) -> li
         return value if op.time_first else value.transpose([1, 0, 2])
 
     bias, *initial, mask, carry = others if isinstance(op, ops.Gru) else (None, *others)
-    has_functions = {op.activation, getattr(op, "gate", "sigmoid")} <= _NATIVE_ACTIVATIONS.keys()
-    if has_functions and not carry and kernel.array is not None and _are_stored(bias):
+    has_native_activations = {op.activation, getattr(op, "gate", "sigmoid")} <= _NATIVE_ACTIVATIONS.keys()
+    if has_native_activations and not carry and kernel.array is not None and _are_stored(bias):
         y, *last = _run_native(op, x, kernel.array, bias.array if bias else None, initial, mask)
         return [swap_time_axis(y), *last]
     units = kernel.shape[1] or 0
     zeros = x.like(0).expand([x.size(1 if op.time_first else 0), units])
     states = [state.reshape([-1, units]) if state else zeros for state in initial]
-    mask, carry = (flag and swap_time_axis(flag.unsqueeze(2)) for flag in (mask and mask.is_true(), carry))
+    mask = mask and swap_time_axis(mask.is_true().unsqueeze(2))
+    carry = carry and swap_time_axis(carry.unsqueeze(2))
     y, *last = _scan(op, _make_step(op, kernel, bias), swap_time_axis(x), states, mask, carry)
-    return [swap_time_axis(_zero_leading_masked(op, y, mask) if mask and initial[0] else y), *last]
+    if mask and initial[0]:
+        y = _zero_leading_masked(op, y, mask)
+    return [swap_time_axis(y), *last]
 
 
 @spells(ops.ConvLstm)
-def _spell_conv_lstm(op: Any, x: Wire, kernel: Wire, h: Wire | None, c: Wire | None, mask: Wire | None) -> Any:
+def _spell_conv_lstm(op: Any, x: Wire, kernel: Wire, h: Wire | None, c: Wire | None, mask: Wire | None) -> list[Wire]:
     _, filters, *window = kernel.shape
     spatial = range(2, x.rank - 1)
     pads = [((size or 1) - 1) // 2 for size in window] + [(size or 1) // 2 for size in window]
@@ -198,8 +202,9 @@ def _spell_conv_lstm(op: Any, x: Wire, kernel: Wire, h: Wire | None, c: Wire | N
 
     to_steps = [1, 0, x.rank - 1, *spatial]
     zeros = x.like(0).expand([x.size(0), filters or 0, *map(x.size, spatial)])
-    states = [state.transpose([0, x.rank - 2, *range(1, x.rank - 2)]) if state else zeros for state in (h, c)]
+    states = [move_channels_first(state) if state else zeros for state in (h, c)]
     mask = mask and mask.is_true().unsqueeze(*range(mask.rank, x.rank)).transpose(to_steps)
     y, *last = _scan(op, step, x.transpose(to_steps), states, mask, None)
-    y = _zero_leading_masked(op, y, mask) if mask and h else y
-    return [y.transpose(np.argsort(to_steps).tolist()), *(state.transpose([0, *spatial, 1]) for state in last)]
+    if mask and h:
+        y = _zero_leading_masked(op, y, mask)
+    return [y.transpose(np.argsort(to_steps).tolist()), *(move_channels_last(state, x.rank - 1) for state in last)]

@@ -59,8 +59,8 @@ def _replace_each(x: Wire, replacements: Iterable[tuple[str, str]]) -> Wire:
 def _spell_standardize_text(op: ops.StandardizeText, x: Wire) -> Wire:
     if op.lower and op.unicode:
         raise NoOnnxFormError("for Unicode's lower case")
-    lowered = [(letter, letter.lower()) for letter in string.ascii_uppercase if op.lower]
-    deleted = [(mark, "") for mark in string.punctuation if op.strip_punctuation]
+    lowered = [(letter, letter.lower()) for letter in string.ascii_uppercase] if op.lower else []
+    deleted = [(mark, "") for mark in string.punctuation] if op.strip_punctuation else []
     return _replace_each(x, lowered + deleted)
 
 
@@ -74,7 +74,9 @@ def _list_matches(pattern: str, replacement: str) -> list[str]:
     members = _list_members(pattern)
     # One that the replacement holds goes first, or it would be replaced twice.
     repeated = [member for member in members if member in replacement]
-    return repeated + [member for member in members if member not in repeated] if len(repeated) < 2 else []
+    if len(repeated) > 1:
+        return []
+    return repeated + [member for member in members if member not in repeated]
 
 
 def _list_members(pattern: str) -> list[str]:

@@ -22,8 +22,13 @@ _ANY_SIZE = 2**20
 _COORDINATES = {"centers": "half_pixel", "corners": "align_corners", "origin": "asymmetric"}
 
 
-def _move_channels_first(x: Wire) -> Wire:
+def move_channels_first(x: Wire) -> Wire:
     return x.transpose([0, x.rank - 1, *range(1, x.rank - 1)])
+
+
+def move_channels_last(y: Wire, rank: int) -> Wire:
+    """`rank` is that of `y`, which a formula's result does not know."""
+    return y.transpose([0, *range(2, rank), 1])
 
 
 def spells_channels_first(*kinds: type[Op]) -> Callable[[Spelling], Spelling]:
@@ -34,8 +39,8 @@ def spells_channels_first(*kinds: type[Op]) -> Callable[[Spelling], Spelling]:
         def spell_in_any_layout(op: Any, x: Wire, *others: Wire | None) -> Wire:
             if not op.channels_last:
                 return spell(op, x, *others)
-            y = spell(replace(op, channels_last=False), _move_channels_first(x), *others)
-            return y.transpose([0, *range(2, x.rank), 1])
+            y = spell(replace(op, channels_last=False), move_channels_first(x), *others)
+            return move_channels_last(y, x.rank)
 
         return spells(*kinds)(spell_in_any_layout)
 
@@ -43,8 +48,9 @@ def spells_channels_first(*kinds: type[Op]) -> Callable[[Spelling], Spelling]:
 
 
 def _sweeps_of(op: Any, sizes: Sequence[int | None], window: Any) -> Sequence[Sweep]:
-    options = op.stride, op.padding, getattr(op, "dilation", 1), getattr(op, "ceil", False) and all(sizes)
-    return geometry.sweeps([size or _ANY_SIZE for size in sizes], window, *options)
+    dilation = getattr(op, "dilation", 1)
+    ceil = getattr(op, "ceil", False) and all(sizes)
+    return geometry.sweeps([size or _ANY_SIZE for size in sizes], window, op.stride, op.padding, dilation, ceil)
 
 
 def _overhang(sweep: Sweep) -> int:
@@ -236,7 +242,7 @@ def _spell_resize(op: ops.Resize, x: Wire) -> Wire:
 def _spell_extract_patches(op: ops.ExtractPatches, x: Wire) -> Wire:
     sweeps = _sweeps_of(op, x.shape[1:-1], op.window)
     if _padding_follows_size(op, x.shape[1:-1], sweeps):
-        padded = _pad_at_run_time(op, _move_channels_first(x), sweeps).transpose([0, *range(2, x.rank), 1])
+        padded = move_channels_last(_pad_at_run_time(op, move_channels_first(x), sweeps), x.rank)
     else:
         padded = pad_spatial(x, [(each.before, each.after) for each in sweeps], channels_last=True)
     taps = []
