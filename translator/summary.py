@@ -1,12 +1,13 @@
 """The few lines that a command prints on success."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nnlib.common import printable
+from nnlib.graph import Tensor
 from nnlib.storage import folder
-from translator.emit.folder import takes_table
+from translator.emit.folder import number_variables, takes_table
 from translator.model.core import Model, show_shape_and_type
 from translator.verify.findings import Findings
 
@@ -17,20 +18,14 @@ def summarize(
     graph = model.graph.hide_states()
     layers = len({node.layer for node in graph.nodes})
     values = sum(param.value.size for param in model.params)
-    rows = [
-        ("input", f"{name} {show_shape_and_type(tensor.shape, tensor.dtype)}") for name, tensor in graph.inputs.items()
-    ]
-    rows += [
-        ("output", f"{name} {show_shape_and_type(tensor.shape, tensor.dtype)}")
-        for name, tensor in graph.outputs.items()
-    ]
-    rows += [("state", f"{name} {show_shape_and_type(x.shape, x.dtype)}") for name, x in model.graph.states.items()]
+    rows = _list_tensors("input", graph.inputs) + _list_tensors("output", graph.outputs)
+    rows += _list_tensors("state", model.graph.states)
     rows += [("layers", f"{layers}, with {values:,} parameters"), ("weights", model.weights_origin)]
     rows += [("note", note) for note in model.notes]
     rows += [("copy", f"{path}, of the script that was there") for path in copies]
     if report:
         rows.append(("report", str(destination / folder.REPORT)))
-    files = "x.npy" if len(graph.inputs) == 1 else " ".join(f"x{i + 1}.npy" for i in range(len(graph.inputs)))
+    files = " ".join(f"{name}.npy" for name in number_variables("x", len(graph.inputs)))
     if takes_table([model.inputs[name] for name in graph.inputs]):
         files = "table.csv"
     script = f"python {shlex.quote(str(destination / folder.SCRIPT))}"
@@ -43,6 +38,10 @@ def summarize(
     if target == "dml":
         command = f"run it on SystemDS, as {destination / folder.README} shows"
     return format_rows(f"Translated {model.source} into {destination}", rows, f"Next: {command}")
+
+
+def _list_tensors(label: str, tensors: Mapping[str, Tensor]) -> list[tuple[str, str]]:
+    return [(label, f"{name} {show_shape_and_type(x.shape, x.dtype)}") for name, x in tensors.items()]
 
 
 def format_rows(heading: str, rows: Sequence[tuple[str, str]], *ending: str) -> str:

@@ -29,6 +29,13 @@ class Contribution:
     is_first: bool
 
 
+def contribute_to(tensor: Tensor, reached: set[Tensor]) -> Contribution:
+    """Return the next term of a tensor's gradient, and add the tensor to those `reached`."""
+    is_first = tensor not in reached
+    reached.add(tensor)
+    return Contribution(tensor, is_first)
+
+
 @dataclass(frozen=True)
 class BackwardStep(Generic[StepT]):
     node: StepT
@@ -88,18 +95,12 @@ def plan_backward(graph: Graph) -> BackwardPlan[Node]:
         if node.passes_gradients and requires_grad.intersection(node.differentiable):
             requires_grad.update(node.results)
     reached: set[Tensor] = set()
-
-    def contribute_to(tensor: Tensor) -> Contribution:
-        is_first = tensor not in reached
-        reached.add(tensor)
-        return Contribution(tensor, is_first)
-
-    seeds = [contribute_to(tensor) for tensor in graph.outputs.values()]
+    seeds = [contribute_to(tensor, reached) for tensor in graph.outputs.values()]
     steps = []
     for node in reversed(graph.nodes):
         incoming = [y if y in reached and y in requires_grad else None for y in node.results]
         if any(incoming):
-            outgoing = [contribute_to(x) if x and x in requires_grad else None for x in node.differentiable]
+            outgoing = [contribute_to(x, reached) if x and x in requires_grad else None for x in node.differentiable]
             params = [term.tensor for term in outgoing if term and isinstance(term.tensor, Param)]
             steps.append(BackwardStep(node, incoming, outgoing, params))
     return BackwardPlan(seeds, steps, reached)

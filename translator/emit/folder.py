@@ -132,11 +132,11 @@ def write_readme(model: Model, directory: Path, verdict: str | None = None) -> N
         model=model,
         manifest=manifest,
         verdict=verdict,
-        arrays=_number_variables("x", len(manifest.inputs)),
-        dml_arrays=_number_variables("x", len(manifest.dml_inputs or manifest.inputs)),
+        arrays=number_variables("x", len(manifest.inputs)),
+        dml_arrays=number_variables("x", len(manifest.dml_inputs or manifest.inputs)),
         is_reordered=manifest.input_keys.is_reordered or manifest.output_keys.is_reordered,
         takes_table=takes_table(manifest.inputs.values()),
-        results=_number_variables("y", len(manifest.outputs)),
+        results=number_variables("y", len(manifest.outputs)),
         has_python=(directory / folder.SCRIPT).exists(),
         has_check=(directory / folder.CHECK).exists(),
         argument=dml_files.argument,
@@ -155,5 +155,5 @@ def write_text(path: Path, text: str) -> None:
     path.write_text(text, encoding="utf-8", newline="\n")
 
 
-def _number_variables(letter: str, count: int) -> list[str]:
+def number_variables(letter: str, count: int) -> list[str]:
     return [f"{letter}{i + 1}" for i in range(count)] if count > 1 else [letter]

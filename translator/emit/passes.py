@@ -33,16 +33,17 @@ def add_blocks(model: Model) -> Model:
     logit_heads = list_logit_heads(objective.heads) if objective else []
     # A final activation stays outside, where `backward` can skip it.
     cores = {graph: strip_final_activations(graph, logit_heads) for graph in (model.graph, model.training_graph)}
-    cores |= {graph: graph for graph in (objective.graph, objective.training_graph)} if objective else {}
+    if objective:
+        cores |= {graph: graph for graph in (objective.graph, objective.training_graph)}
     inputs = Namer(SCRIPT_NAMES)
     reserved = [*SCRIPT_NAMES, *(inputs.fresh(x.name) for x in model.graph.inputs.values())]
-    found = {}
+    scoped = {}
     for (graph, core), with_blocks in zip(cores.items(), find_blocks(list(cores.values()), reserved), strict=True):
         activations = [replace(node, scopes=()) for node in graph.nodes if node.results[0] not in core.makers]
-        found[graph] = replace(graph, nodes=with_blocks.nodes + activations)
+        scoped[graph] = replace(graph, nodes=with_blocks.nodes + activations)
     if objective:
-        objective = replace(objective, graph=found[objective.graph], training_graph=found[objective.training_graph])
-    return replace(model, graph=found[model.graph], training_graph=found[model.training_graph], objective=objective)
+        objective = replace(objective, graph=scoped[objective.graph], training_graph=scoped[objective.training_graph])
+    return replace(model, graph=scoped[model.graph], training_graph=scoped[model.training_graph], objective=objective)
 
 
 def list_logit_heads(heads: Mapping[str, Head]) -> list[str]:
@@ -101,7 +102,8 @@ def _add_loss_pass(passes: dict[str, Pass], name: str, base_name: str, graph: Gr
 
 
 def _restore_activations(graph: Graph, heads: Mapping[str, Head]) -> Graph:
-    nodes, outputs = list(graph.nodes), dict(graph.outputs)
+    nodes = list(graph.nodes)
+    outputs = dict(graph.outputs)
     for name in list_logit_heads(heads):
         op = ops.Softmax(heads[name].axis) if heads[name].activation == "softmax" else ops.Sigmoid()
         outputs[name] = Tensor(name, outputs[name].shape)
@@ -119,12 +121,14 @@ def _extend(base: Graph, graph: Graph) -> Graph | None:
     for node in graph.nodes:
         operands = tuple(x and same.get(x, x) for x in node.operands)
         twins = [twin for twin in candidates[node.op.name, operands] if twin.op == node.op]
-        if twin := next((twin for twin in twins if twin.layer == node.layer), twins[0] if twins else None):
+        if twins:
+            twin = next((each for each in twins if each.layer == node.layer), twins[0])
             same |= zip(node.results, twin.results, strict=True)
             candidates[node.op.name, operands].remove(twin)  # two dropouts of one tensor are not the same
         else:
             further.append(replace(node, operands=operands))
-    inputs, outputs = ({name: same.get(x, x) for name, x in ports.items()} for ports in (graph.inputs, graph.outputs))
+    inputs = {name: same.get(x, x) for name, x in graph.inputs.items()}
+    outputs = {name: same.get(y, y) for name, y in graph.outputs.items()}
     if any(outputs[name] is not y for name, y in base.outputs.items()):
         return None
     return Graph(inputs, outputs, [*map(replace, base.nodes), *_keep_whole_calls(further, graph.nodes)])

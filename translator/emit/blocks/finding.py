@@ -20,9 +20,14 @@ _ROUNDS = 4
 def statement_key(node: Node) -> Hashable:
     """Return what nodes must share to be one statement. Their other attributes can become arguments."""
     op = node.op
-    roles = tuple(x and (x.name.rpartition("/")[2] if isinstance(x, Param) else "") for _, x in node.named_operands())
+    roles = tuple(x and _role_of(x) for _, x in node.named_operands())
     mode = op.training if isinstance(op, ModalOp) else None
     return op.name, roles, len(node.results), mode, isinstance(op, ops.Conv) and op.groups > 1
+
+
+def _role_of(operand: Tensor) -> str:
+    """Return the end of a parameter's name, such as "kernel"."""
+    return operand.name.rpartition("/")[2] if isinstance(operand, Param) else ""
 
 
 def find_blocks(graphs: Sequence[Graph], reserved: Iterable[str]) -> list[Graph]:
@@ -31,12 +36,12 @@ def find_blocks(graphs: Sequence[Graph], reserved: Iterable[str]) -> list[Graph]
     A scope's `kind` is its function's name, which is none of `reserved`. The tensors stay the same objects.
     """
     marked = [_mark_blocks(graph) for graph in graphs]
-    found = outline(marked, statement_key, keep=_is_worth_a_function)
+    outlined = outline(marked, statement_key, keep=_is_worth_a_function)
     namer = Namer(reserved)
-    names = {block: namer.fresh(name) for block, name in suggest_names(found.blocks).items()}
+    names = {block: namer.fresh(name) for block, name in suggest_names(outlined.blocks).items()}
     return [
         replace(graph, nodes=list(_rescope(top.calls[0], (), names)))
-        for graph, top in zip(graphs, found.graphs, strict=True)
+        for graph, top in zip(graphs, outlined.graphs, strict=True)
     ]
 
 
@@ -77,9 +82,9 @@ def _list_updates(nodes: Iterable[Node]) -> dict[Tensor, list[Node]]:
     return updates
 
 
-def _mark_repeats(found: Outline) -> bool:
+def _mark_repeats(outlined: Outline) -> bool:
     """Give the nodes of each repeat a further scope, in place. Return whether there is any."""
-    groups = find_repeats([*found.blocks, *found.graphs], statement_key)
+    groups = find_repeats([*outlined.blocks, *outlined.graphs], statement_key)
     for run in itertools.chain(*groups):
         for call in run.block.calls:
             nodes = [node for step in call.steps[run.start : run.stop] for node in nodes_of(step)]

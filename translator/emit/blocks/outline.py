@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from nnlib.graph import Graph, Node, Param, Scope, Tensor
-from translator.emit.backward_plan import BackwardPlan, BackwardStep, Contribution, plan_backward
+from translator.emit.backward_plan import BackwardPlan, BackwardStep, contribute_to, plan_backward
 
 Step: TypeAlias = "Node | BlockCall"
 NodeKey: TypeAlias = Callable[[Node], Hashable]
@@ -40,22 +40,16 @@ class BlockCall:
     def plan(self) -> BackwardPlan[Step]:
         """Its own backward pass. A parameter's term `is_first` if it is so in the whole graph."""
         reached: set[Tensor] = set()
-
-        def contribute_to(tensor: Tensor) -> Contribution:
-            is_first = tensor not in reached
-            reached.add(tensor)
-            return Contribution(tensor, is_first)
-
-        seeds = [contribute_to(tensor) for tensor in self.gradient_results]
+        seeds = [contribute_to(tensor, reached) for tensor in self.gradient_results]
         steps: list[BackwardStep[Step]] = []
         for step in reversed(self.steps):
             if isinstance(step, BlockCall) and step.gradient_results:
                 params = [param for inner in step.plan.steps for param in inner.params]
-                terms = map(contribute_to, step.gradient_operands)
+                terms = [contribute_to(x, reached) for x in step.gradient_operands]
                 steps.append(BackwardStep(step, [*step.gradient_results], [*terms], params))
             elif isinstance(step, Node) and (own := self.node_steps.get(step)):
                 outgoing = [
-                    contribute_to(term.tensor) if term and not isinstance(term.tensor, Param) else term
+                    contribute_to(term.tensor, reached) if term and not isinstance(term.tensor, Param) else term
                     for term in own.outgoing
                 ]
                 steps.append(BackwardStep(step, own.incoming, outgoing, own.params))

@@ -125,7 +125,10 @@ def _extend(places: Sequence[_Place], ends: list[int], length: int) -> Iterator[
     """Yield the groups of runs that still agree with one more step. A run that overlaps the next one drops out."""
     groups = defaultdict(list)
     for end in ends:
-        if places[end].index + 1 >= length and (first := places[end + 1 - length]).reach < length:
+        if places[end].index + 1 < length:
+            continue
+        first = places[end + 1 - length]
+        if first.reach < length:
             groups[first.wired_kind].append(end)
     for group in groups.values():
         apart = [end for end, following in itertools.pairwise(group) if following - end >= length]
@@ -198,4 +201,6 @@ def _count_lines(step: Step) -> int:
     if isinstance(step, BlockCall):
         return _CALL_LINES
     params = len(step.present) - count_sources(step)
-    return 2 if not params else 4 if params < 3 else 7
+    if not params:
+        return 2
+    return 4 if params < 3 else 7

@@ -127,10 +127,12 @@ class DmlPassWriter:
         comments = comments_by_node(nodes, code)
         lines: list[str] = []
         for step in self._call.steps:
-            lines += comments.get(step, ()) if isinstance(step, Node) else ()
+            if isinstance(step, Node):
+                lines += comments.get(step, ())
             lines += (line for statement in self._forward_statements(step) for line in statement.lines())
         for name, tensor in self.outputs.items():
-            lines += [f"{name} = {self._spell(tensor)}"] if self._spell(tensor) != name else []
+            if self._spell(tensor) != name:
+                lines.append(f"{name} = {self._spell(tensor)}")
         return lines
 
     def _forward_statements(self, step: Step) -> list[DmlStatement]:

@@ -85,8 +85,8 @@ class BlockWriter:
             is_odd_one = len(block.calls) == 1 and (counts[block.kind] > 1 or shortest == 1)
             return len(block.calls[0].steps) >= shortest and not is_odd_one
 
-        found = outline([graph], self._statement_key, backward, is_worth_a_function)
-        return found.blocks, found.graphs[0]
+        outlined = outline([graph], self._statement_key, backward, is_worth_a_function)
+        return outlined.blocks, outlined.graphs[0]
 
     def _statement_key(self, node: Node) -> Hashable:
         if isinstance(node, Formula):
@@ -109,7 +109,8 @@ class BlockWriter:
         if writer.cached:
             forward += format_cache(writer.cached)
             outputs.append("cache")
-        outputs += ["moves"] if "moves" in forward_uses else []
+        if "moves" in forward_uses:
+            outputs.append("moves")
         first = self._define(f"{stem}_forward", [*writer.inputs, *forward_uses], outputs, forward, writer)
         if not douts:
             return Callee(first)

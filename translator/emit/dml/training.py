@@ -1,6 +1,6 @@
 """The network's part of train.dml: its training and validation passes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -35,6 +35,10 @@ def _lay_side_by_side(inputs: Mapping[str, Tensor]) -> list[ColumnRange]:
     return ranges
 
 
+def _order_inputs(graph: Graph, names: Iterable[str]) -> Graph:
+    return replace(graph, inputs={name: graph.inputs[name] for name in names})
+
+
 def _find_moves(graph: Graph, flags: Mapping[str, Counted]) -> dict[Node, Mapping[str, object]]:
     """Return how each batch normalisation moves its statistics, as the arguments of the library's function."""
     moves: dict[Node, Mapping[str, object]] = {}
@@ -61,13 +65,9 @@ class TrainingParts:
         self._states = objective.graph.states
         # The states are the last inputs.
         inputs = {**objective.graph.hide_states().inputs, **self._states}
-        training_graph, validation_graph = (
-            replace(graph, inputs={name: graph.inputs[name] for name in inputs})
-            for graph in (
-                lower_graph(fix_sizes(objective.training_graph, training=True), flags),
-                lower_graph(fix_sizes(for_inference(objective.graph, UNFUSED)[0], training=False)),
-            )
-        )
+        training_graph = _order_inputs(lower_graph(fix_sizes(objective.training_graph, training=True), flags), inputs)
+        inference, _ = for_inference(objective.graph, UNFUSED)
+        validation_graph = _order_inputs(lower_graph(fix_sizes(inference, training=False)), inputs)
         numbered = dml_files.numbered("X", inputs.values())
         states = set(self._states.values())
         self.samples = _lay_side_by_side({name: x for name, x in numbered.items() if x not in states})
@@ -86,9 +86,9 @@ class TrainingParts:
     def _format_next_states(self, graph: Graph, writer: DmlPassWriter) -> list[str]:
         heads = dict(zip(graph.outputs, writer.outputs, strict=True))
         names = [heads[state.output] for state in self._states.values()]
-        return (
-            DmlStatement("next_carried", call_pieces("cbind", names) if names[1:] else names).lines() if names else []
-        )
+        if not names:
+            return []
+        return DmlStatement("next_carried", call_pieces("cbind", names) if len(names) > 1 else names).lines()
 
     def _format_validation_pass(self, graph: Graph) -> list[str]:
         writer = self.blocks.add_predict(graph, "H")

@@ -47,9 +47,11 @@ def write_backward(
     def key_with_saved(node: Node) -> Hashable:
         return statement_key(node), *(value in keys for value in (*node.results, node))
 
-    found = outline([goal.graph for goal in goals.values()], key_with_saved, backward=True)
+    outlined = outline([goal.graph for goal in goals.values()], key_with_saved, backward=True)
     namer = Namer([*SCRIPT_NAMES, *taken])
-    names = {block: namer.fresh(f"{block.kind}_backward") for block in found.blocks if block.calls[0].gradient_results}
+    names = {
+        block: namer.fresh(f"{block.kind}_backward") for block in outlined.blocks if block.calls[0].gradient_results
+    }
     reserved = [*SCRIPT_NAMES, *names.values()]
     can_stop = heads is not None and not any(_shares_params(goal.graph) for goal in goals.values())
     signatures: dict[Block, Signature] = {}
@@ -58,7 +60,7 @@ def write_backward(
         writer = _BackwardWriter(block, keys, lines, signatures, reserved)
         signatures[block], function = writer.write_block(name, can_stop and len(block.calls) <= len(goals))
         functions.append((block.kind, function))
-    for top, (name, goal) in zip(found.graphs, goals.items(), strict=True):
+    for top, (name, goal) in zip(outlined.graphs, goals.items(), strict=True):
         functions.append((goal.forward, _BackwardWriter(top, keys, lines, signatures, reserved).write_pass(name, goal)))
     return functions
 

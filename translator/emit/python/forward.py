@@ -36,16 +36,16 @@ def write_forward(passes: Mapping[str, Pass], code: SourceCode) -> list[PythonFu
         replace(each.graph, nodes=each.graph.nodes[len(passes[each.base].graph.nodes) :]) if each.base else each.graph
         for each in passes.values()
     ]
-    found = outline(own_parts, statement_key)
+    outlined = outline(own_parts, statement_key)
     function_namer = Namer(SCRIPT_NAMES)
-    names = {block: function_namer.fresh(block.kind) for block in found.blocks}
+    names = {block: function_namer.fresh(block.kind) for block in outlined.blocks}
     reserved = [*SCRIPT_NAMES, *names.values()]
     signatures: dict[Block, Signature] = {}
     functions = []
     for block, name in names.items():
         signatures[block], function = _ForwardWriter(block, keys, signatures, reserved, code).write_block(name)
         functions.append(function)
-    for top, (name, each) in zip(found.graphs, passes.items(), strict=True):
+    for top, (name, each) in zip(outlined.graphs, passes.items(), strict=True):
         writer = _ForwardWriter(top, keys, signatures, reserved, code)
         functions.append(writer.write_pass(name, each, passes[each.base].graph if each.base else None))
     return functions

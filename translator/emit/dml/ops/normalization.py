@@ -5,7 +5,14 @@ from dataclasses import asdict
 from nnlib.graph import Tensor, ops
 from nnlib.training import layer_of
 from translator.common.errors import TranslationError
-from translator.emit.dml.lowering import DmlLowering, Expression, check_not_batch_axis, count_elements, lower
+from translator.emit.dml.lowering import (
+    DmlLowering,
+    Expression,
+    check_not_batch_axis,
+    columns_of,
+    count_elements,
+    lower,
+)
 from translator.emit.dml.ops.shaping import emit_transpose
 
 
@@ -56,7 +63,7 @@ def _along_axes(op: ops.AlongAxis | ops.Sparsemax, dml: DmlLowering, x: Tensor) 
     if axes[0] == 0:
         size = Expression(f"nrow({{}}) * {size}".removesuffix(" * 1"), (x,))
     if isinstance(op, ops.Reduce):
-        columns = count_elements(dml.node.results[0].shape[1:])
+        columns = columns_of(dml.node.results[0])
         return dml.call("reduce", X=x, kind=op.kind, size=size, inner=inner, columns=columns)
     options = {name: value for name, value in asdict(op).items() if name != "axis"}
     y = dml.call(op.name, x.shape, X=x, size=size, inner=inner, **options)

@@ -84,6 +84,6 @@ def _top_k(op: ops.TopK, dml: DmlLowering, x: Tensor) -> Tensor:
     axis = op.axis % x.rank
     size = size_argument(x, axis)
     inner = count_elements(x.shape[axis + 1 :])
-    columns = count_elements(dml.node.results[0].shape[1:])
+    columns = columns_of(dml.node.results[0])
     y = dml.call("top_k", X=x, size=size, inner=inner, k=op.k, last_wins=op.last_wins, columns=columns)
     return dml.call("check_exact", X=y) if op.integers else y  # which stops at NaN

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from nnlib.common import Shape, Sweep, geometry
 from nnlib.graph import Tensor, ops, replaced
 from nnlib.layers.resizing import sampling_grid
-from translator.emit.dml.lowering import DmlLowering, count_elements, fixed_sizes, lower
+from translator.emit.dml.lowering import DmlLowering, columns_of, count_elements, fixed_sizes, lower
 from translator.emit.dml.ops.shaping import emit_padding, emit_resampling
 
 # Loses every maximum. Not minus infinity, which times zero is NaN.
@@ -136,7 +136,7 @@ def _max_pool(op: ops.MaxPool, dml: DmlLowering, x: Tensor) -> Tensor:
 def _max_pool_positions(op: ops.MaxPoolPositions, dml: DmlLowering, x: Tensor) -> Tensor:
     sweeps = _pooling_sweeps(op, x)
     taps, positions = _count_taps_and_positions(sweeps)
-    columns = count_elements(dml.node.results[0].shape[1:])
+    columns = columns_of(dml.node.results[0])
     x = _emit_unfold(dml, x, sweeps, _MAX_POOL_FILL)
     winners = dml.call("top_k", X=x, size=taps, inner=positions, k=1, last_wins=False, columns=columns)
     return dml.call(
