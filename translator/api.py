@@ -109,10 +109,16 @@ def translate(
         check_onnx_options(target, report, optimizer_state or solver_state is not None)
     except ValueError as error:
         raise TranslationError(str(error)) from error
-    path = Path(model) if isinstance(model, str | os.PathLike) else Path(f"{Path(model.name).name}.keras")
+    if isinstance(model, str | os.PathLike):
+        live = None
+        path = Path(model)
+    else:
+        live = model
+        path = Path(f"{Path(model.name).name}.keras")
     is_onnx = target == "onnx"
     stem = Path(os.path.abspath(path)).stem  # noqa: PTH100
-    destination = Path(f"{stem}{'.onnx' if is_onnx else '_dml'}" if output is None else output)
+    default_name = f"{stem}.onnx" if is_onnx else f"{stem}_dml"
+    destination = Path(default_name if output is None else output)
     request = Request(
         path,
         weights=None if weights is None else Path(weights),
@@ -137,8 +143,7 @@ def translate(
             check_writable(destination, force, sources=sources)
         elif not summary:
             _check_destination(destination, force)
-        stack.enter_context(about(path if isinstance(model, str | os.PathLike) else model.name))
-        live = None if isinstance(model, str | os.PathLike) else model
+        stack.enter_context(about(path if live is None else live.name))
         if live is not None:
             request = replace(request, path=_make_scratch(stack) / path)
             framework = "keras"
@@ -343,32 +348,40 @@ def _make_scratch(stack: contextlib.ExitStack) -> Path:
     return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nn2dml-")))
 
 
+def _check_caffe_options(request: Request) -> None:
+    if request.backend or request.signature:
+        raise TranslationError("backend and signature apply to Keras models only")
+    if request.custom_objects is not None:
+        raise TranslationError("custom_objects applies to Keras models only")
+    if request.optimizer_state:
+        raise TranslationError("optimizer_state applies to Keras models only. Give a Caffe net's as solver_state")
+
+
+def _check_keras_options(request: Request) -> None:
+    if request.stages or request.level is not None or request.solver:
+        raise TranslationError("stage, level and solver apply to Caffe nets only")
+    if request.align_crops:
+        raise TranslationError("align_crops applies to Caffe nets only")
+    if request.stateful:
+        raise TranslationError("stateful applies to Caffe nets only. A Keras layer says itself whether it is")
+    if request.solver_state:
+        raise TranslationError("solver_state applies to Caffe nets only. For a Keras model, set optimizer_state")
+    if request.optimizer_state and request.weights and request.custom_objects is not None:
+        raise TranslationError(
+            "with --custom-objects, the optimizer's state is not read from --weights. Save the model whole"
+        )
+
+
 def _read_model(
     request: Request, framework: str, live: LiveKerasModel | None, python: str, stack: contextlib.ExitStack
 ) -> Model:
     """Run the framework's reader. Only that one is imported, since each brings a slow library."""
     read: Callable[[Request], Model]
     if framework == "caffe":
-        if request.backend or request.signature:
-            raise TranslationError("backend and signature apply to Keras models only")
-        if request.custom_objects is not None:
-            raise TranslationError("custom_objects applies to Keras models only")
-        if request.optimizer_state:
-            raise TranslationError("optimizer_state applies to Keras models only. Give a Caffe net's as solver_state")
+        _check_caffe_options(request)
         from translator.caffe.reader import read
     else:
-        if request.stages or request.level is not None or request.solver:
-            raise TranslationError("stage, level and solver apply to Caffe nets only")
-        if request.align_crops:
-            raise TranslationError("align_crops applies to Caffe nets only")
-        if request.stateful:
-            raise TranslationError("stateful applies to Caffe nets only. A Keras layer says itself whether it is")
-        if request.solver_state:
-            raise TranslationError("solver_state applies to Caffe nets only. For a Keras model, set optimizer_state")
-        if request.optimizer_state and request.weights and request.custom_objects is not None:
-            raise TranslationError(
-                "with --custom-objects, the optimizer's state is not read from --weights. Save the model whole"
-            )
+        _check_keras_options(request)
         from translator.keras.saved_model import find_folder
 
         if find_folder(request.path):

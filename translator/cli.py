@@ -59,9 +59,12 @@ def _parse_fresh(context: click.Context, option: click.Parameter, values: tuple[
     fresh: dict[str, list[int]] = {}
     for value in values:
         name, equals, text = value.rpartition("=")
-        if equals and not _parse_sizes(text):
+        if not equals:
+            fresh[value] = []
+        elif sizes := _parse_sizes(text):
+            fresh[name.strip()] = sizes
+        else:
             raise click.BadParameter(f"{value!r} must be a name, or that and positive sizes, as in extra=32,3,3")
-        fresh[name.strip() if equals else value] = _parse_sizes(text) if equals else []
     return fresh
 
 

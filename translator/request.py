@@ -66,8 +66,9 @@ class Request:
 
     def check_skipped(self, known: Sequence[str]) -> None:
         """Refuse a name in --skip-weights that is not `known`: a layer with weights, in the network or in the file."""
-        for name in self.skip_weights.keys() - set(known):
-            raise unknown_name_error("--skip-weights", name, known)
+        for name in self.skip_weights:
+            if name not in known:
+                raise unknown_name_error("--skip-weights", name, known)
 
 
 def unknown_name_error(option: str, name: str, known: Sequence[str]) -> TranslationError:

@@ -73,7 +73,8 @@ class ScriptParams:
         """Take the sizes that the user gives, or else the layer's old ones, or else its input's width."""
         old = self._stored[param.name].shape if param.name in self._stored else None
         given = list(self._fresh.get(layer_of(param.name), ()))
-        width = given[0] if given else _width_of(op, old) if old else None
+        old_width = _width_of(op, old) if old else None
+        width = given[0] if given else old_width
         window = given[1:]
         if isinstance(op, ops.Dense):
             if window:
@@ -82,7 +83,8 @@ class ScriptParams:
         channels = channels_of(x, op.channels_last)
         width = width or channels
         rank = len(x) - 2
-        window = window or list(old[2:] if old else [_PADDED_WINDOW if op.padding else 1])
+        usual_window = [_PADDED_WINDOW if op.padding else 1]
+        window = window or list(old[2:] if old else usual_window)
         window = window * rank if len(window) == 1 else window
         if not (channels and width):
             return None

@@ -42,7 +42,8 @@ def read_script(script: ModuleType, manifest: Manifest, params: ScriptParams) ->
         idle_params=params.read,
     )
     if manifest.fitting:
-        if not isinstance(setup := getattr(script, "TRAINING", None), Training):
+        setup = getattr(script, "TRAINING", None)
+        if not isinstance(setup, Training):
             raise TranslationError("it lacks its set-up. Add the line TRAINING = nn.Training()")
         tested, trained = (passes[choose_function(script, each)].graph for each in (VALIDATION_PASSES, TRAINING_PASSES))
         if list(tested.outputs) != list(trained.outputs) or not graph.outputs.keys() <= trained.outputs.keys():

@@ -34,7 +34,7 @@ class Outcome:
 
 def sync_folder(home: Path, fresh: Mapping[str, Sequence[int]]) -> Outcome:
     """Replace the folder's content whole, or raise TranslationError and leave it as it is."""
-    files, manifest, generated = open_folder(home)
+    files, manifest, generated = _load_syncable(home)
     stored = files.read_params()
     params = ScriptParams(stored, generated.constants, fresh)
     source = files.script or b""
@@ -87,7 +87,7 @@ def load_folder(home: Path) -> tuple[LoadedFiles, Manifest]:
     return files, manifest
 
 
-def open_folder(home: Path) -> tuple[LoadedFiles, Manifest, Generated]:
+def _load_syncable(home: Path) -> tuple[LoadedFiles, Manifest, Generated]:
     files, manifest = load_folder(home)
     if manifest.generated is None:
         raise TranslationError(

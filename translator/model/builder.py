@@ -100,7 +100,9 @@ class Builder(GraphBuilder):
         needed = set(pending)
         while pending:
             x = pending.pop()
-            earlier = {self.states[x]} if isinstance(x, StateInput) else {*(makers[x].present if x in makers else ())}
+            earlier = set(makers[x].present if x in makers else ())
+            if isinstance(x, StateInput):
+                earlier.add(self.states[x])
             pending += earlier - needed
             needed |= earlier
         return {state: value for state, value in self.states.items() if state in needed}
