@@ -22,8 +22,7 @@ _LABEL_WORDS = {"label", "labels", "gt", "truth", "groundtruth", "target", "targ
 
 def _is_unknown(layer: CaffeLayer) -> bool:
     """Whether the layer's type is a fork's or Python, and nothing defines it."""
-    is_known = layer.spec.type in TABLE or layer.spec.type == "Silence"
-    return not is_known and explain_unsupported(layer) is not None
+    return layer.spec.type not in TABLE and explain_unsupported(layer) is not None
 
 
 def _split_words(name: str) -> set[str]:

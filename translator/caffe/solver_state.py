@@ -8,16 +8,15 @@ from pathlib import PureWindowsPath
 
 from nnlib.common import Array
 from nnlib.graph import Param
-from nnlib.training import Optimizer, Schedule
+from nnlib.training import Optimizer
 from translator.caffe.files.caffemodel import ProtoBlob, StoredBlob
 from translator.caffe.files.prototxt import CaffeLayer, CaffeNet
 from translator.caffe.files.solverstate import SolverSnapshot
 from translator.caffe.lowering.fields import read_float
 from translator.caffe.lowering.parameters import Parameters, strip_leading_ones
 from translator.caffe.training.phases import Phases
-from translator.caffe.training.solver import Solver
+from translator.caffe.training.solver import Solver, make_multistep_schedule
 from translator.common.errors import TranslationError, about
-from translator.common.floats import shortest_decimal
 from translator.model.core import Model
 from translator.model.optimizer_state import OptimizerState, complete_slots
 from translator.request import Request
@@ -122,8 +121,7 @@ def _follow_current_step(optimizer: Optimizer, solver: Solver, snapshot: SolverS
         powers = [math.pow(gamma, taken + count) for count in range(len(starts) + 1)]
     except OverflowError:
         raise TranslationError(f"gamma to its current_step of {taken:,} is no finite rate. {_SAME_RUN}") from None
-    factors = [shortest_decimal("a power of gamma", float(f"{power:.12g}")) for power in powers]
     notes.append(
         f"The state has taken {taken} steps of the rate, which the stepvalues do not say. As in Caffe, it counts"
     )
-    return optimizer.changed(schedule=Schedule("piecewise", starts=starts, factors=factors))
+    return optimizer.changed(schedule=make_multistep_schedule(starts, powers))

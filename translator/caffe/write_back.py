@@ -192,11 +192,11 @@ def _write_hdf5(source: Path, file: Path, values: Mapping[BlobPlace, Array]) -> 
 def _group_shared_blobs(content: Message) -> dict[str, list[BlobPlace]]:
     """Return the blobs of a WeightFile by the names under which its own layers share them."""
     groups = defaultdict(list)
-    for layers, read_name in (content.layer, _read_share_name), (content.layers, _decode):
+    for layers, read_name in (content.layer, _read_share_name), (content.layers, caffemodel.decode_name):
         for layer in layers:
             for position, name in enumerate(map(read_name, layer.param)):
                 if name:
-                    groups[name].append((_decode(layer.name), position))
+                    groups[name].append((caffemodel.decode_name(layer.name), position))
     return groups
 
 
@@ -205,7 +205,3 @@ def _read_share_name(param_spec: bytes) -> str:
         return str(schema.new_message("ParamSpec").FromString(param_spec).name)
     except DecodeError:
         raise TranslationError("a layer's `param` is damaged. Copy or download the weights again") from None
-
-
-def _decode(name: bytes) -> str:
-    return name.decode(errors="replace")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from nnlib.graph import Param
 from nnlib.storage import ImageTransform
+from nnlib.training import layer_of
 from translator.caffe.files import caffemodel
 from translator.caffe.files.prototxt import CaffeLayer
 from translator.caffe.loss_outputs import is_loss_or_accuracy
@@ -18,7 +19,7 @@ def quote_names(names: Iterable[str]) -> str:
 
 
 def _layer_names_of(params: Iterable[Param]) -> list[str]:
-    return list(dict.fromkeys(param.name.rpartition("/")[0] for param in params))
+    return list(dict.fromkeys(layer_of(param.name) for param in params))
 
 
 def describe_weights(model: Model, parameters: Parameters, request: Request) -> None:

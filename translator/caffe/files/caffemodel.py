@@ -69,7 +69,9 @@ class ProtoBlob:
             blob.raw_data_type = kind
             blob.raw_data = np.asarray(values, _RAW_TYPES[kind]).tobytes()
             return
-        field = "diff" if self._c3d_shape else "double_data" if blob.double_data else "data"
+        field = "double_data" if blob.double_data else "data"
+        if self._c3d_shape:
+            field = "diff"
         packed = schema.new_message("PackedValues")
         setattr(packed, field, np.asarray(values, "<f8" if field == "double_data" else "<f4").tobytes())
         blob.ClearField(field)
@@ -152,10 +154,14 @@ def parse_binary(data: bytes) -> Message:
     return file
 
 
+def decode_name(name: bytes) -> str:
+    return name.decode(errors="replace")
+
+
 def list_layers(file: Message) -> list[tuple[str, Message]]:
     """Return the layers of a WeightFile, of any generation, with their names."""
     legacy_layers = [old.layer if old.HasField("layer") else old for old in file.layers]  # V0 or V1
-    return [(layer.name.decode(errors="replace"), layer) for layer in [*file.layer, *legacy_layers]]
+    return [(decode_name(layer.name), layer) for layer in [*file.layer, *legacy_layers]]
 
 
 def _read_hdf5(root: hdf5.Group) -> StoredWeights:

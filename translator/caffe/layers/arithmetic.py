@@ -4,11 +4,7 @@ import math
 
 from nnlib.graph import Tensor, ops, unify
 from translator.caffe.files.schema import Message, enum_name
-from translator.caffe.lowering.fields import (
-    read_axis,
-    read_float,
-    read_floats,
-)
+from translator.caffe.lowering.fields import read_axis, read_float, read_floats
 from translator.caffe.lowering.fillers import read_filler
 from translator.caffe.lowering.parameters import ParamRequest
 from translator.caffe.lowering.table import LayerCall, Sizes, lowers

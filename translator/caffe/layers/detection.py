@@ -7,12 +7,7 @@ import numpy as np
 
 from nnlib.graph import Tensor, ops
 from translator.caffe.files.schema import Message, enum_name
-from translator.caffe.lowering.fields import (
-    has_any_field,
-    read_float,
-    read_floats,
-    read_positive_int,
-)
+from translator.caffe.lowering.fields import has_any_field, read_float, read_floats, read_positive_int
 from translator.caffe.lowering.table import LayerCall, lowers
 from translator.common import limits
 from translator.common.errors import TranslationError

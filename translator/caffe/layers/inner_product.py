@@ -3,10 +3,7 @@
 import math
 
 from nnlib.graph import Tensor, ops
-from translator.caffe.lowering.fields import (
-    read_axis,
-    read_positive_int,
-)
+from translator.caffe.lowering.fields import read_axis, read_positive_int
 from translator.caffe.lowering.parameters import ParamRequest
 from translator.caffe.lowering.table import LayerCall, lowers
 

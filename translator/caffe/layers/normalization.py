@@ -37,13 +37,13 @@ def batch_norm(call: LayerCall, x: Tensor) -> Tensor:
 
 def _has_digits_order(call: LayerCall) -> bool:
     """Whether the stored blobs are those of NVIDIA's 0.15 and before, where the one that is a counter comes last."""
-    sizes = [math.prod(blob.shape) for blob in call.context.parameters.stored_blobs_of(call.layer) if blob]
+    blobs = call.context.parameters.stored_blobs_of(call.layer)
+    sizes = [math.prod(blob.shape) for blob in blobs if blob]
     if len(sizes) != 5 or sizes[4] != 1:
         return False
     if sizes[2] == 1:
         # With one channel all blobs have one value, but the old versions give those of the channels four axes.
-        first = call.context.parameters.stored_blobs_of(call.layer)[0]
-        return first is not None and len(first.shape) == 4
+        return blobs[0] is not None and len(blobs[0].shape) == 4
     return True
 
 

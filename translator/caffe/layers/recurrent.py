@@ -8,9 +8,7 @@ import math
 from collections.abc import Sequence
 
 from nnlib.graph import Tensor, ops
-from translator.caffe.lowering.fields import (
-    read_positive_int,
-)
+from translator.caffe.lowering.fields import read_positive_int
 from translator.caffe.lowering.parameters import ParamRequest
 from translator.caffe.lowering.table import LayerCall, lowers
 from translator.common.errors import TranslationError

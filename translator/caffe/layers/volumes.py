@@ -20,7 +20,8 @@ def _read_c3d_window(settings: Message, x: Tensor) -> tuple[Sizes, Sizes]:
     """Return the window and the stride, each as (frames, rows, columns)."""
     if x.rank != 5:
         raise TranslationError(f"its bottom has {x.rank} axes, and it takes five. Check the input shape")
-    depth, size = read_positive_int(settings, "kernel_depth"), read_positive_int(settings, "kernel_size")
+    depth = read_positive_int(settings, "kernel_depth")
+    size = read_positive_int(settings, "kernel_size")
     return (depth, size, size), (settings.temporal_stride, settings.stride, settings.stride)
 
 

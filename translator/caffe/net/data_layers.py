@@ -69,7 +69,7 @@ def _describe_settings(layer: CaffeLayer) -> DataLayer:
         is_color = None if settings.is_color else False
         described = replace(described, root_folder=settings.root_folder, new_size=resize_target_of(spec))
     else:
-        is_color = True if transform.force_color else False if transform.force_gray else None
+        is_color = transform.force_color if transform.force_color or transform.force_gray else None
     return replace(
         described,
         is_color=is_color,

@@ -29,9 +29,12 @@ def add_training(
         return
     goal = _choose_objective(model, test, train, builder, has_chosen_outputs)
     goal = objective.add_layer_settings(goal, train, builder.parameters)
-    goal = replace(goal, setup=replace(goal.setup, unsupported={**goal.setup.unsupported, **_refuse_regions(goal)}))
-    goal = replace(goal, setup=replace(goal.setup, data_layers=_list_data_layers(goal, test, train, solver)))
-    model.objective = replace(goal, setup=solver.configure_training(goal.setup)) if solver else goal
+    setup = replace(
+        goal.setup,
+        unsupported={**goal.setup.unsupported, **_refuse_regions(goal)},
+        data_layers=_list_data_layers(goal, test, train, solver),
+    )
+    model.objective = replace(goal, setup=solver.configure_training(setup) if solver else setup)
 
 
 def _list_data_layers(goal: Objective, test: Wiring, train: Wiring, solver: Solver | None) -> list[DataLayer]:

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -143,6 +144,12 @@ def _read_optimizer(spec: Message) -> Optimizer:
     return Optimizer(kind, learning_rate=read_float(spec, "base_lr"), global_clip_norm=limit, **options[kind])
 
 
+def make_multistep_schedule(starts: list[int], powers: Iterable[float]) -> Schedule:
+    """`powers` are those of gamma, of which the script shows no digits that only rounding has made."""
+    factors = [shortest_decimal("a power of gamma", float(f"{power:.12g}")) for power in powers]
+    return Schedule("piecewise", starts=starts, factors=factors)
+
+
 def _read_schedule(spec: Message) -> Schedule | None:
     gamma = read_float(spec, "gamma")
     power = read_float(spec, "power")
@@ -157,8 +164,7 @@ def _read_schedule(spec: Message) -> Schedule | None:
             return Schedule("inverse", gamma=gamma, power=power)
         case "multistep":
             powers = itertools.accumulate([gamma] * len(spec.stepvalue), operator.mul, initial=1.0)
-            factors = [shortest_decimal("a power of gamma", float(f"{power:.12g}")) for power in powers]
-            return Schedule("piecewise", starts=list(spec.stepvalue), factors=factors)
+            return make_multistep_schedule(list(spec.stepvalue), powers)
         case "poly":
             return Schedule("polynomial", steps=read_positive_int(spec, "max_iter"), power=power)
         case "sigmoid":
