@@ -201,7 +201,8 @@ def test_detections_have_no_gradient_no_dml_and_no_reader():
 
 @pytest.mark.parametrize(("height", "width", "scale"), [(7, 7, 0.0625), (6, 6, 0.0625), (1, 3, 1), (14, 5, 0.3)])
 def test_roi_pooling(height, width, scale):
-    x, rois = regions.FEATURES, regions.random_rois(300, scale)
+    x = regions.FEATURES
+    rois = regions.random_rois(300, scale)
     got, want = predict_here_and_in_opencv(Path(regions.roi_net(height, width, scale, 300)).read_text(), x=x, rois=rois)
     np.testing.assert_array_equal(got, want)
 

@@ -36,7 +36,8 @@ def test_position_sensitive_pooling(bins, scale):
 
 @pytest.mark.parametrize(("kind", "ratio"), [("ROIAlign", 2), ("RoIAlign", -1), ("ROIAlign", 0)])
 def test_roi_align(kind, ratio):
-    x, rois = regions.FEATURES[:, :2], regions.random_rois(12, 0.25)
+    x = regions.FEATURES[:, :2]
+    rois = regions.random_rois(12, 0.25)
     stated = f"sampling_ratio: {ratio}" if ratio else ""
     settings = f"roi_align_param {{ pooled_h: 3 pooled_w: 4 spatial_scale: 0.25 {stated} }}"
     folder = translate(net_file(regions.region_layer(kind, settings, x)), "out")
@@ -45,7 +46,8 @@ def test_roi_align(kind, ratio):
 
 
 def test_float32_decides_whether_a_sample_on_the_edge_counts():
-    x, rois = normal((1, 1, 38, 63)), np.float32([[0, 680, 368, 1480, 752]])
+    x = normal((1, 1, 38, 63))
+    rois = np.float32([[0, 680, 368, 1480, 752]])
     assert_close(
         nnlib.roi_align(x, rois, height=7, width=6, scale=0.0625), detectors.roi_align(x, rois, 7, 6, 0.0625, 0)
     )

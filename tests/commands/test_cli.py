@@ -10,6 +10,7 @@ from click.testing import CliRunner
 import nnlib
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_names
+from tests.support.file_trees import read_tree
 from translator.cli import caffe2dml
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -24,10 +25,6 @@ def _net(_in_scratch_folder):
 
 def run(*arguments):
     return CliRunner().invoke(caffe2dml, ["net.prototxt", *arguments], catch_exceptions=False)
-
-
-def tree():
-    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
 
 @pytest.mark.parametrize(("tool", "model"), [("keras2dml", "denoiser.h5"), ("caffe2dml", "classifier.prototxt")])
@@ -67,29 +64,29 @@ def test_weights_as_a_second_argument_get_their_option():
 
 
 def test_a_refusal_is_one_message_and_leaves_nothing():
-    before = tree()
+    before = read_tree()
     result = run("--outputs", "nowhere", "-o", "new/deep")
-    assert (result.exit_code, result.stdout, len(result.stderr.splitlines()), tree()) == (1, "", 1, before)
+    assert (result.exit_code, result.stdout, len(result.stderr.splitlines()), read_tree()) == (1, "", 1, before)
 
 
 def test_replacing_needs_force_and_keeps_the_users_own_files():
     run()
     Path("net_dml/notes.txt").write_text("mine")
-    before = tree()
+    before = read_tree()
     assert_names(run("--outputs", "y").stderr, "--force")
     assert run("--force", "--outputs", "nowhere").exit_code == 1
-    assert tree() == before
+    assert read_tree() == before
     assert run("--force", "--outputs", "y").exit_code == 0
-    assert (list(nnlib.load("net_dml").outputs), tree().keys()) == (["y"], before.keys())
+    assert (list(nnlib.load("net_dml").outputs), read_tree().keys()) == (["y"], before.keys())
 
 
 @pytest.mark.parametrize("name", ["thesis.txt", "model.json"])
 def test_no_other_folder_is_ever_replaced(name):
     Path("mine").mkdir()
     Path("mine", name).write_text("{}")
-    before = tree()
+    before = read_tree()
     assert [run("--force", "-o", path).exit_code for path in ("mine", f"mine/{name}", f"mine/{name}/below")] == [1] * 3
-    assert tree() == before
+    assert read_tree() == before
 
 
 def test_an_empty_folder_is_used():
@@ -101,7 +98,9 @@ def test_an_empty_folder_is_used():
 @pytest.mark.parametrize("failing_call", range(8))
 def test_an_interrupted_replacement_is_undone(failing_call, monkeypatch):
     run()
-    before, calls, rename = tree(), iter(range(100)), Path.rename
+    before = read_tree()
+    calls = iter(range(100))
+    rename = Path.rename
 
     def failing(source, target):
         if next(calls) == failing_call:
@@ -109,4 +108,4 @@ def test_an_interrupted_replacement_is_undone(failing_call, monkeypatch):
         return rename(source, target)
 
     monkeypatch.setattr(Path, "rename", failing)
-    assert (run("--force", "--outputs", "y").exit_code, tree()) == (1, before)
+    assert (run("--force", "--outputs", "y").exit_code, read_tree()) == (1, before)

@@ -11,6 +11,7 @@ import pytest
 import nnlib
 from nnlib.storage import folder
 from tests.support.caffe_oracle import data, layer, net_file
+from tests.support.file_trees import read_tree
 from translator import translate
 
 # In folder n, the translation dies at its nth move or removal of a folder. The last one lives.
@@ -35,10 +36,6 @@ for left in itertools.count():
 """
 
 
-def tree(root):
-    return {path.relative_to(root): path.is_file() and path.read_bytes() for path in Path(root).rglob("*")}
-
-
 def killed_everywhere():
     """Return the folders, each a copy of start in which a translation died."""
     net_file(data("x", 1, 4), layer("TanH"))
@@ -54,7 +51,7 @@ def test_the_same_command_works_and_clears_up(start):
     translate("net.prototxt", "expected/out")
     for place in places:
         translate("net.prototxt", f"{place}/out", force=Path(place, "out/model.json").exists())
-        assert tree(place) == tree("expected"), place
+        assert read_tree(place) == read_tree("expected"), place
 
 
 def test_a_killed_replacement_leaves_the_old_model_or_the_new_one():
@@ -66,10 +63,12 @@ def test_a_killed_replacement_leaves_the_old_model_or_the_new_one():
     for place in places:
         shutil.copytree(place, f"{place} loaded")
         is_old = nnlib.load(f"{place} loaded/out").inputs == {"x": (None, 2)}
-        visible = {path: content for path, content in tree(f"{place} loaded").items() if ".nn2dml" not in str(path)}
-        assert visible == tree("start" if is_old else "expected"), place
+        visible = {
+            path: content for path, content in read_tree(f"{place} loaded").items() if ".nn2dml" not in str(path)
+        }
+        assert visible == read_tree("start" if is_old else "expected"), place
         translate("net.prototxt", f"{place}/out", force=True)
-        assert tree(place) == tree("expected"), place
+        assert read_tree(place) == read_tree("expected"), place
 
 
 def test_a_scratch_folder_stays_only_while_it_is_in_use():

@@ -29,7 +29,8 @@ def test_a_repeat_takes_its_name_and_what_differs_as_arguments():
     assert list_blocks() == {"res_block": "x, name, training, frozen, *, padding=1, dilation=1"}
     assert '"res3", training, frozen, padding=2, dilation=2)' in Path("out/model.py").read_text()
     assert_clean("out/model.py")
-    script, x = runpy.run_path("out/model.py"), normal((2, 3, 6, 6))
+    script = runpy.run_path("out/model.py")
+    x = normal((2, 3, 6, 6))
     _, t = script["forward"](net.params, x)
     for name in "res1/conv", "res3/bn", "res4/out":
         alone = translated(residual_net(strides={3: 2}), "cut", outputs=[name])
@@ -69,7 +70,8 @@ def encoder(name="encoder"):
 
 
 def shared_model():
-    source, twice = keras.Input((4,)), encoder()
+    source = keras.Input((4,))
+    twice = encoder()
     return keras.Model(source, L.Dense(3, "softmax")(twice(twice(source))))
 
 
@@ -119,7 +121,8 @@ def test_a_layer_that_one_call_uses_twice(tied):
 
 @pytest.mark.parametrize("length", [50, 120])
 def test_a_long_name_does_not_become_a_tuple_of_one(length):
-    source, twice = keras.Input((2,)), L.Dense(2, "tanh", name="n" * length)
+    source = keras.Input((2,))
+    twice = L.Dense(2, "tanh", name="n" * length)
     model = randomize(keras.Model(source, L.Dense(3, "softmax")(twice(twice(source)))))
     model.compile(keras.optimizers.SGD(0.05), "sparse_categorical_crossentropy")
     assert_trains_alike(model, normal((6, 2)), np.arange(6) % 3, epochs=2, batch_size=6)
@@ -139,9 +142,12 @@ def test_a_custom_layer_is_a_function_even_with_one_call():
 def test_a_long_nested_base_stops_early_too(monkeypatch):
     activations = ["tanh", "elu", "selu", "silu", "gelu", "softplus", "softsign", "relu", "sigmoid", "mish"]
     layers = [L.Dense(3, activation, name=f"d{i}") for i, activation in enumerate(activations)]
-    base, source = keras.Sequential([keras.Input((3,)), *layers], name="base"), keras.Input((3,))
+    base = keras.Sequential([keras.Input((3,)), *layers], name="base")
+    source = keras.Input((3,))
     net = translated(saved(keras.Model(source, L.Dense(3, name="head")(base(source) + source))))
-    calls, backward, x = [], nnlib.dense_backward, normal((4, 3))
+    calls = []
+    backward = nnlib.dense_backward
+    x = normal((4, 3))
     _, gradients = net.gradients([x], [2 * (net.predict(x) - x) / x.size])
     expected = net.params["d8/kernel"] - gradients["d8/kernel"]
     monkeypatch.setattr(nnlib, "dense_backward", lambda *a, **k: calls.append(1) or backward(*a, **k))
@@ -152,7 +158,8 @@ def test_a_long_nested_base_stops_early_too(monkeypatch):
 
 @pytest.mark.parametrize("seed", slow_after(10, range(60)))
 def test_random_repeats_compute_what_the_layers_do_one_by_one(seed, monkeypatch):
-    path, x = random_net_with_repeats(random.Random(seed)), normal((3, *SHAPE))
+    path = random_net_with_repeats(random.Random(seed))
+    x = normal((3, *SHAPE))
     net = settled(translated(path))
     monkeypatch.setattr("translator.emit.blocks.finding.find_repeats", lambda *_: [])
     translated(path, "flat")
@@ -167,12 +174,14 @@ def test_awkward_names_stay_text_in_a_block(pattern):
     def quoted(name):
         return "".join(f"\\{byte:03o}" for byte in name.encode())
 
-    parts, bottom = [data("in", 1, 2)], "in"
+    parts = [data("in", 1, 2)]
+    bottom = "in"
     for number, awkward in enumerate([*AWKWARD_NAMES, "sum_"]):
         scale, top = (quoted(pattern.format(awkward=awkward, number=number) + end) for end in ("", " act"))
         parts += [layer("Scale", "scale_param { filler { value: 1.5 } }", bottom, scale), layer("TanH", "", scale, top)]
         bottom = top
-    net, x = translated(net_file(*parts)), normal((3, 2))
+    net = translated(net_file(*parts))
+    x = normal((3, 2))
     assert list(list_blocks()) == ["scale_tanh"]
     assert_close(net.predict(x), functools.reduce(lambda h, _: np.tanh(1.5 * h), net.params, x))
     assert len(assert_gradients(runpy.run_path("out/model.py"), net.params, [x], directions=1)) == len(parts) // 2
@@ -189,7 +198,9 @@ def test_dropout_and_batch_norm_for_each_phase_are_stated_once():
     )
     dropout = layer("Dropout", "include { phase: TRAIN }", "n", "n", "drop")
     net = settled(nnlib.load(translate(net_file(data("x", 1, 4), dense("h", "x", 40), *norms, dropout), "out")))
-    script, x, p = runpy.run_path("out/model.py"), normal((50, 4)), net.params
+    script = runpy.run_path("out/model.py")
+    x = normal((50, 4))
+    p = net.params
     assert "train_forward" not in script
     h = x @ p["h/kernel"].T + p["h/bias"]
     mean, variance = (p[f"n/{role}"] / p["n/count"] for role in ("moving_mean", "moving_variance"))

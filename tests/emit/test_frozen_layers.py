@@ -13,12 +13,15 @@ X = normal((6, 3))
 SHARED = "param { name: 'tied' }"
 
 
-def build_stack(settings=()):
+def build_stack(settings):
     """The layers d1 to d9, with a batch norm after d7 and a skip round d3 and d4."""
     parts = [data("d0", 1, 3)]
     for i in range(1, 10):
-        parts += [dense(f"d{i}", {5: "sum"}.get(i, f"d{i - 1}"), 3, dict(settings).get(i, ""))]
-        parts += {4: [layer("Eltwise", "", "d2 d4", "sum")], 7: [layer("BatchNorm", "", "d7", "d7", "norm")]}.get(i, [])
+        parts.append(dense(f"d{i}", "sum" if i == 5 else f"d{i - 1}", 3, settings.get(i, "")))
+        if i == 4:
+            parts.append(layer("Eltwise", "", "d2 d4", "sum"))
+        elif i == 7:
+            parts.append(layer("BatchNorm", "", "d7", "d7", "norm"))
     return net_file(*parts)
 
 
@@ -44,7 +47,8 @@ def train_only(folder, names):
 )
 def test_only_the_steps_needed_give_the_same_weights(settings, names, steps, monkeypatch):
     start = dict(translated(build_stack(settings), "early").params)
-    calls, backward = [], nnlib.dense_backward
+    calls = []
+    backward = nnlib.dense_backward
     monkeypatch.setattr(nnlib, "dense_backward", lambda *a, **k: calls.append(1) or backward(*a, **k))
 
     got = train_only("early", names)

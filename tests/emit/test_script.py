@@ -47,7 +47,9 @@ def test_awkward_names_leave_it_clean():
 
 def test_moving_statistics_are_stated_with_their_layer():
     net = translated(net_file(data("x", 1, 3), layer("BatchNorm", "batch_norm_param { moving_average_fraction: 0.5 }")))
-    script, p, x = runpy.run_path("out/model.py"), dict(net.params), normal((4, 3))
+    script = runpy.run_path("out/model.py")
+    p = dict(net.params)
+    x = normal((4, 3))
     assert "momentum=0.5" in inspect.getsource(script["forward"])
     mean, variance, count = (name for role in ("mean", "variance", "count") for name in p if name.endswith(role))
     p |= {mean: np.ones(3), variance: np.ones(3), count: np.ones(1)}

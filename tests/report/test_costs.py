@@ -28,7 +28,9 @@ def caffe_costs(*layers):
 
 @both
 def test_parameters_are_those_that_keras_counts(k):
-    layers, x, tokens = k.layers, k.Input((4, 3)), k.Input((4,))
+    layers = k.layers
+    x = k.Input((4, 3))
+    tokens = k.Input((4,))
     shared = chain(k, (4, 3), layers.Dense(3), layers.BatchNormalization())
     y = layers.Normalization(mean=[1, 2, 3], variance=[1, 2, 3])(layers.Rescaling([1.0, 2.0, 3.0], 1.0)(x))
     y = shared(layers.Normalization()(shared(y)))
@@ -92,7 +94,10 @@ def test_every_op_is_counted_or_only_moves_values():
 
 
 def test_sequence_layers_have_their_closed_forms():
-    k, steps, width, units = KERASES["keras3"], 7, 3, 5
+    k = KERASES["keras3"]
+    steps = 7
+    width = 3
+    units = 5
     x = k.Input((steps, width))
     expected = {
         k.layers.SimpleRNN(units): steps * units * (width + units),
@@ -113,11 +118,14 @@ def test_resnet_50_has_its_published_multiply_adds():
         text.append(layer("Convolution", f"convolution_param {{ {settings} }}", bottom, top))
         return top
 
-    text, x = [data("x", 10, 3, 224, 224)], "pool"
+    text = [data("x", 10, 3, 224, 224)]
+    x = "pool"
     text.append(layer("Pooling", "pooling_param { kernel_size: 3 stride: 2 }", conv("x", "stem", 64, 7, 2), x))
     for stage, blocks in enumerate([3, 4, 6, 3]):
         for block in range(blocks):
-            name, width, stride = f"s{stage}b{block}", 64 << stage, 2 if stage and not block else 1
+            name = f"s{stage}b{block}"
+            width = 64 << stage
+            stride = 2 if stage and not block else 1
             y = conv(conv(conv(x, f"{name}a", width, 1, stride), f"{name}b", width, 3), f"{name}c", 4 * width, 1)
             skip = x if block else conv(x, f"{name}skip", 4 * width, 1, stride)
             text.append(layer("Eltwise", "", f"{y} {skip}", name))

@@ -11,7 +11,9 @@ from translator.report.grouping import split_into_parts
 
 def random_blocks(seed):
     rng = random.Random(seed)
-    span, inputs, blocks = rng.choice([2, 4, 40]), rng.choice([0, 0.2]), []
+    span = rng.choice([2, 4, 40])
+    inputs = rng.choice([0, 0.2])
+    blocks = []
     for i in range(rng.randint(1, 40)):
         earlier = range(max(i - span, 0), i)
         reads = [] if rng.random() < inputs else rng.sample(earlier, min(i, span, rng.choice([1, 1, 1, 2, 3])))

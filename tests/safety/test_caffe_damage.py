@@ -99,7 +99,9 @@ def _small_budget_and_a_mean(monkeypatch):
 
 def assert_survives(path, damage, seed, rounds, target="python", start=None):
     """Damage `path` afresh in each round. Both ends must occur, or the damage is too mild or too harsh to tell."""
-    whole, rng, ends = Path(path).read_bytes(), random.Random(seed), set()
+    whole = Path(path).read_bytes()
+    rng = random.Random(seed)
+    ends = set()
     assert caffe_damage.outcome(start or path, target=target)
     for _ in range(rounds):
         Path(path).write_bytes(damage(whole, rng))

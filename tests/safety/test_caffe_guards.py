@@ -34,10 +34,14 @@ def elsewhere(tmp_path, monkeypatch):
 @pytest.fixture
 def opened(monkeypatch):
     """The names of the files that are opened through Path."""
-    names, original = [], Path.open
-    monkeypatch.setattr(Path, "open", lambda path, *args, **options: (
-        names.append(path.resolve().name) or original(path, *args, **options)
-    ))  # fmt: skip
+    names = []
+    original = Path.open
+
+    def open_and_record(path, *args, **options):
+        names.append(path.resolve().name)
+        return original(path, *args, **options)
+
+    monkeypatch.setattr(Path, "open", open_and_record)
     return names
 
 
@@ -66,7 +70,10 @@ def test_pickled_weights_are_not_unpickled(kind):
             return open, ("marker", "w")
 
     with Path("weights").open("wb") as file:
-        np.array([Marker()]).dump(file) if kind == "pickle" else np.savez(file, y=np.array([Marker()]))
+        if kind == "pickle":
+            np.array([Marker()]).dump(file)
+        else:
+            np.savez(file, y=np.array([Marker()]))
     assert "no .caffemodel" in refusal(net_file(INPUT, DENSE), weights="weights")
     assert not Path("marker").exists()
 
@@ -234,7 +241,8 @@ def test_text_at_the_limits():
 
 
 def test_weights_beyond_a_limit():
-    path, weights = net_file(INPUT, DENSE), Path("weights.caffemodel")
+    path = net_file(INPUT, DENSE)
+    weights = Path("weights.caffemodel")
     assert f"limit is {limits.BLOBS}" in refusal(path, weights=weights_file({"y": [SECRET] * (limits.BLOBS + 1)}))
     assert f"limit is {limits.BLOBS}" in refusal(path, weights=hdf5_weights({"y": [0] * (limits.BLOBS + 1)}))
     assert f"limit is {limits.AXES}" in refusal(path, weights=weights_file({"y": [np.ones((1,) * (limits.AXES + 1))]}))

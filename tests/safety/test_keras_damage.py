@@ -56,8 +56,10 @@ def damage_node(file, path, rng):
 
 
 def damaged_hdf5(content, rng):
-    with h5py.File(buffer := io.BytesIO(content), "r+") as file:
-        file.visit((paths := ["/"]).append)
+    buffer = io.BytesIO(content)
+    with h5py.File(buffer, "r+") as file:
+        paths = ["/"]
+        file.visit(paths.append)
         attributes = [(file[path].attrs, key) for path in paths for key in file[path].attrs]
         configs = [(own, key) for own, key in attributes if key.endswith("_config")]
         if chosen := rng.choice([configs, configs, configs, attributes, []]):
@@ -92,7 +94,8 @@ def translates(files, **options):
 
 def assert_survives(files, seed, count):
     assert translates(files, target="python")
-    rng, outcomes = random.Random(seed), set()
+    rng = random.Random(seed)
+    outcomes = set()
     for _ in range(count):
         name = rng.choice([min(files), *files])
         outcomes.add(translates(files | {name: damaged(name, files[name], rng)}))
@@ -220,7 +223,9 @@ def test_an_array_that_is_listed_twice():
 def modern(which):
     """Return a compiled model with a layer of each family."""
     k = KERASES[which]
-    L, image, tokens = k.layers, k.Input((6, 6, 2)), k.Input((4,))
+    L = k.layers
+    image = k.Input((6, 6, 2))
+    tokens = k.Input((4,))
     inner = k.Sequential([k.Input((6, 6, 2)), L.Rescaling(0.5), L.Conv2D(2, 3), L.BatchNormalization()])
     x = L.Conv2DTranspose(2, 2, activation="relu")(L.MaxPooling2D()(inner(image)))
     x = L.TimeDistributed(L.Dropout(0.1))(L.Reshape((9, 2))(x[:, ::-1] * 2 + x))

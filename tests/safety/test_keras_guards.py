@@ -36,7 +36,8 @@ def test_a_lambda_s_bytecode_is_not_even_unmarshalled(form, monkeypatch):
     code = marshal.dumps(compile(MARKING, "lambda", "exec"))
     function = [base64.b64encode(code).decode(), None, None]
     model = written(form, sequential(source(2), layer("Lambda", "own", function=function, function_type="lambda")))
-    unmarshalled, loads = [], marshal.loads
+    unmarshalled = []
+    loads = marshal.loads
     monkeypatch.setattr(marshal, "loads", lambda data: unmarshalled.append(bytes(data)) or loads(data))
     assert_names(refusal(**model), "'own'", "cannot be read")
     assert code not in unmarshalled
@@ -86,7 +87,8 @@ class Marker:
 
 
 def test_pickled_data_is_not_loaded():
-    pickled, weights = pickle.dumps(Marker()), io.BytesIO()
+    pickled = pickle.dumps(Marker())
+    weights = io.BytesIO()
     np.savez(weights, np.array([Marker()]))
     Path("model.pkl").write_bytes(pickled)
     Path("weights.npz").write_bytes(weights.getvalue())

@@ -168,7 +168,8 @@ def test_long_text(form, monkeypatch):
 )
 def test_a_huge_attribute(attribute, shape, kind, words):
     with h5py.File("model.h5", "w", libver="latest") as file:
-        file.attrs["model_config"], file.attrs[attribute] = json.dumps(SMALL), np.zeros(shape, kind)
+        file.attrs["model_config"] = json.dumps(SMALL)
+        file.attrs[attribute] = np.zeros(shape, kind)
     assert_names(frugal_refusal(model="model.h5"), attribute, *words)
 
 
@@ -244,7 +245,8 @@ def test_a_layer_that_is_called_very_often_within_the_limit():
 
 def steps_of_reading(kind, count):
     """Count the calls of functions, which unlike time does not depend on the machine."""
-    path, steps = Path(written("model.h5", *long_network(kind, count))["model"]), 0
+    path = Path(written("model.h5", *long_network(kind, count))["model"])
+    steps = 0
 
     def count_step(*_):
         nonlocal steps

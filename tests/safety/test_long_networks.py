@@ -18,12 +18,14 @@ from translator import translate
 PRODUCT = tuple(str(Path(package.__file__).parent) for package in (nnlib, translator))
 CASES = [(shape, source) for shape in SHAPES for source in SUFFIXES]
 # What follows a reader is the same for both, so `make test` takes the sources in turn.
-IN_TURN = [pytest.param(*case, marks=[pytest.mark.slow] * (i % 4 in (1, 2))) for i, case in enumerate(CASES)]
+IN_TURN = [pytest.param(*case, marks=pytest.mark.slow if i % 4 in (1, 2) else ()) for i, case in enumerate(CASES)]
 
 
 def work(shape, source, count):
     """Return how many of the product's lines a translation runs, and how many words it writes."""
-    path, lines, tracer = network(shape, count).saved(source), itertools.count(), sys.gettrace()
+    path = network(shape, count).saved(source)
+    lines = itertools.count()
+    tracer = sys.gettrace()
 
     def counting(*_):
         next(lines)
@@ -48,7 +50,8 @@ def test_work_is_linear(shape, source):
 
 def assert_runs(shape, source, count, target):
     """Without a ReLU at its kink the networks are linear nearby, so a difference in float64 is the gradient."""
-    made, rng = network(shape, count), np.random.default_rng(0)
+    made = network(shape, count)
+    rng = np.random.default_rng(0)
     net = nnlib.load(translate(made.saved(source), "out", target=target))
     xs, directions = rng.uniform(0.999, 1.001, (2, len(made.inputs), 3, WIDTH))
     want = made.results(xs)

@@ -21,7 +21,8 @@ MARKS = [b"{", b"}", b"<", b">", b"[", b"]", b'"', b"'", b":", b",", b"#", b"\\"
 def damaged_bytes(contents, rng):
     """Truncate, or drop, repeat or replace a short stretch."""
     start = rng.randrange(len(contents))
-    head, middle, tail = contents[:start], contents[start : (end := start + rng.choice([1, 1, 4, 20]))], contents[end:]
+    end = start + rng.choice([1, 1, 4, 20])
+    head, middle, tail = contents[:start], contents[start:end], contents[end:]
     others = [b"", middle * 2, rng.choice(MARKS), rng.choice(MARKS) + middle, rng.randbytes(len(middle))]
     return rng.choice([head, *(head + other + tail for other in others)])
 
@@ -49,14 +50,15 @@ def _value(field, names, rng):
     if field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
         return rng.choice(REAL)
     unsigned = field.type == field.TYPE_UINT32
-    bound = 2**32 if unsigned else 2**63 if field.type == field.TYPE_INT64 else 2**31
+    bound = {field.TYPE_UINT32: 2**32, field.TYPE_INT64: 2**63}.get(field.type, 2**31)
     return rng.choice([value for value in WHOLE if value < bound and (value >= 0 or not unsigned)])
 
 
 def _change(message, names, rng):
     present = [field for field, _ in message.ListFields()]
     field = rng.choice(present if present and rng.random() < 0.6 else message.DESCRIPTOR.fields)
-    value, drop = getattr(message, field.name), field in present and rng.random() < 0.3
+    value = getattr(message, field.name)
+    drop = field in present and rng.random() < 0.3
     if not _is_list(message, field):
         if drop:
             message.ClearField(field.name)
@@ -66,8 +68,10 @@ def _change(message, names, rng):
             setattr(message, field.name, _value(field, names, rng))
     elif drop:
         del value[rng.randrange(len(value))]
+    elif field.message_type and value:
+        value.append(rng.choice(value))
     elif field.message_type:
-        value.append(rng.choice(value)) if value else _change(value.add(), names, rng)
+        _change(value.add(), names, rng)
     elif value and rng.random() < 0.7:
         value[rng.randrange(len(value))] = _value(field, names, rng)
     else:
@@ -99,7 +103,8 @@ def damaged_weights(contents, rng):
 def damage_hdf5(path, rng):
     """Drop, rename or replace an array or a group."""
     with h5py.File(path, "r+") as file:
-        file.visit((names := []).append)
+        names = []
+        file.visit(names.append)
         name = rng.choice(names)
         others = [None, "text", 1.5, np.zeros((0, 3)), np.ones((2, 3), "int8"), np.dtype("f4"), h5py.Empty("f4")]
         if rng.random() < 0.3:

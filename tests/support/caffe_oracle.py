@@ -65,7 +65,8 @@ def mean_file(image, path="mean.binaryproto"):
 
 def random_blobs(path):
     """Only the shapes come from the translator, and an oracle rejects or exposes wrong ones."""
-    rng, blobs = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    blobs = {}
     params = translated(path, "shapes").params
     for name in sorted(params, key=lambda name: (_BLOB_ORDER.index(name.rpartition("/")[2]), name)):
         owner, _, role = name.rpartition("/")

@@ -9,15 +9,16 @@ import numpy as np
 import pytest
 
 import nnlib
+from tests.support.file_trees import read_tree
 from translator import TranslationError, export
 
 
-def perturb(folder="out", keep=()):
-    """Change every value, as training might, but for the parameters whose names end in one of `keep`."""
-    net = nnlib.load(folder)
+def perturb():
+    """Change every value in the folder `out` that training might."""
+    net = nnlib.load("out")
     rng = np.random.default_rng(1)
     for name, value in net.params.items():
-        if not name.endswith(("/mean", "/deviation", *keep)) and "/constant" not in name:
+        if not name.endswith(("/mean", "/deviation")) and "/constant" not in name:
             net.params[name] = value * rng.uniform(0.8, 1.2, value.shape) + 0.05
     net.save()
     return net
@@ -33,14 +34,10 @@ def stored_arrays(path):
         return {name: (array.dtype, array.shape, array[()].tobytes()) for name, array in arrays.items()}
 
 
-def refused(output, like, folder="out", **options):
+def refused(output, like, **options):
     """Return the message, having checked that no file has appeared or changed."""
-
-    def list_files():
-        return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
-
-    before = list_files()
+    before = read_tree()
     with pytest.raises(TranslationError) as caught:
-        export(folder, output, like=like, **options)
-    assert list_files() == before
+        export("out", output, like=like, **options)
+    assert read_tree() == before
     return str(caught.value)

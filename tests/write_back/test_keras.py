@@ -55,11 +55,9 @@ def test_a_trained_model_drops_the_optimizers_state_and_trains_on(k, path):
     net.fit(X, Y, epochs=2, verbose=False)
     net.save()
     assert "The optimizer's state is left out" in export("out", f"new-{path}", like=path).summary
-    assert (
-        stored_arrays(f"new-{path}").keys()
-        == {name for name in source if not name.startswith("optimizer")}
-        != {*source}
-    )
+    weights = {name for name in source if not name.startswith("optimizer")}
+    assert weights != source.keys()
+    assert stored_arrays(f"new-{path}").keys() == weights
     assert stored_arrays(path) == source
     model = k.models.load_model(f"new-{path}", custom_objects={"mse": k.losses.MeanSquaredError()})
     assert_close(net.predict(X), model(X))
@@ -171,7 +169,7 @@ def test_the_layout_of_cudnn(kind, gates):
 
 @pytest.mark.parametrize(
     ("era", "name"),
-    [pytest.param(era, name, marks=[slow] * (era != "1.2.2-theano")) for era, name in recorded(FOLDER)],
+    [pytest.param(era, name, marks=() if era == "1.2.2-theano" else slow) for era, name in recorded(FOLDER)],
 )
 def test_old_keras_gets_its_own_arrays_back_into_a_file_of_other_values(era, name):
     path, options = unpack(era, name)
