@@ -50,12 +50,12 @@ def _spin_count() -> int:
 def cache_file() -> Path:
     """Return the path of the compiled kernels. Its name is a hash of all that the build depends on."""
     digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.get_process_triple()}".encode())
-    for source in [_HERE / "limits.py", _HERE / "target.py", *sorted(_HERE.glob("kernels/*.py"))]:
+    shared = [_HERE / name for name in ("limits.py", "target.py", "vector_ir.py")]
+    for source in [*shared, *sorted(_HERE.glob("kernels/*.py"))]:
         digest.update(source.read_bytes())
     default_folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "nn2dml")  # noqa: PTH111
-    return Path(
-        os.environ.get("NN2DML_CACHE") or default_folder, f"kernels-{target.current().name}-{digest.hexdigest()[:16]}"
-    )
+    folder = Path(os.environ.get("NN2DML_CACHE") or default_folder)
+    return folder / f"kernels-{target.current().name}-{digest.hexdigest()[:16]}"
 
 
 def _start_compiler(half: int, output: Path, log: Path) -> subprocess.Popen[bytes]:
@@ -77,8 +77,8 @@ def _compile_kernels() -> bytes:
         compilers = [running.enter_context(_start_compiler(half, outputs[half], logs[half])) for half in (0, 1)]
         for compiler, log in zip(compilers, logs, strict=True):
             if compiler.wait():
-                said = log.read_text(errors="replace")[-2000:]
-                raise EngineError(f"the CPU kernels did not compile; the engine 'reference' needs none.\n{said}")
+                log_tail = log.read_text(errors="replace")[-2000:]
+                raise EngineError(f"the CPU kernels did not compile; the engine 'reference' needs none.\n{log_tail}")
         return marshal.dumps([output.read_bytes() for output in outputs])
 
 

@@ -7,7 +7,7 @@ CACHE_LINE = 16
 """The values in a cache line."""
 
 MAX_TASK_ROWS = 512
-"""Of a product, or in tiles of a Winograd convolution."""
+"""The rows of a product that one task takes, or the tiles of a Winograd convolution."""
 
 MAX_RESPONSE_WIDTH = 2048
 """The channels and the window of a response normalisation, together."""

@@ -20,7 +20,7 @@ from nnlib.engines.cpu import recording
 _SMALL = 2**12
 _HUGE_PAGE = 2**21
 _IDLE_LIMIT = 2**28
-"""Or half as much again as was ever in use at once: the next training step wants all of that back."""
+"""The idle bytes that are kept, or 1.5 times the peak in use if that is more: the next training step needs them."""
 
 _idle: collections.defaultdict[int, list[mmap.mmap]] = collections.defaultdict(list)
 _BlocksInUse = dict[int, tuple[object, mmap.mmap, list[mmap.mmap]]]

@@ -87,7 +87,7 @@ class Launch(NamedTuple):
     entry: int
     tasks: int
     arguments: list[object]
-    """Numbers, None, constant arrays and places."""
+    """Numbers, None, constant arrays and locations."""
 
 
 class LaunchRecorder:

@@ -25,7 +25,7 @@ _ENTRY_TYPE = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 
 
 class _View(NamedTuple):
-    place: Location
+    location: Location
     shape: ArrayShape
     strides: ArrayShape
 
@@ -74,7 +74,8 @@ class TapeWriter:
         values: Values,
     ) -> bool:
         """Run a layer, and put its results into `values`. Or return False, if it cannot go on this tape."""
-        recorder, known_inputs = self._recorder, dict(self._inputs)
+        recorder = self._recorder
+        known_inputs = dict(self._inputs)
         first_launch = len(recorder.launches)
         token = recording.active.set(recorder)
         try:
@@ -135,17 +136,18 @@ class Tape:
         self._layers = layers
         self._inputs = [(key, each.shape, each.strides) for key, each in inputs.items()]
         given = [each.buffer for each in inputs.values()]
-        lasting = dict.fromkeys(view.place.buffer for view in self._list_results(len(layers)).values())
+        lasting = dict.fromkeys(view.location.buffer for view in self._list_results(len(layers)).values())
         own = [buffer for buffer in lasting if buffer not in given]
         self._bases = {buffer: (number, 0) for number, buffer in enumerate([*given, *own])}
-        places = itertools.chain(
+        locations = itertools.chain(
             (argument for launch in launches for argument in launch.arguments if isinstance(argument, Location)),
-            (view.place for layer in layers for view in layer.results.values()),
+            (view.location for layer in layers for view in layer.results.values()),
         )
-        offsets, size = _lay_out(dict.fromkeys(place.buffer for place in places if place.buffer not in self._bases))
+        intermediates = dict.fromkeys(location.buffer for location in locations if location.buffer not in self._bases)
+        offsets, block_size = _lay_out(intermediates)
         self.array_count = len(self._bases) + 1
         self._bases |= {buffer: (self.array_count - 1, offset) for buffer, offset in offsets.items()}
-        self._allocations = [(size // 4,) for size in (*(buffer.size for buffer in own), size)]
+        self._allocations = [(buffer.size // 4,) for buffer in own] + [(block_size // 4,)]
         self._code = np.array([word for launch in launches for word in self._encode(launch)], "int64")
         self._address = self._code.ctypes.data
         self._exits: dict[int, _Exit] = {}
@@ -180,20 +182,20 @@ class Tape:
 
     def _plan_exit(self, done: int) -> _Exit:
         dead = self._list_dead(done)
-        results = [(key, *self._find(y.place), y.shape, y.strides) for key, y in self._list_results(done).items()]
+        results = [(key, *self._resolve(y.location), y.shape, y.strides) for key, y in self._list_results(done).items()]
         self._exits[done] = _Exit([key for key, _, _ in self._inputs if key in dead], results)
         return self._exits[done]
 
-    def _find(self, place: Location) -> tuple[int, int]:
-        number, offset = self._bases[place.buffer]
-        return number, offset + place.offset
+    def _resolve(self, location: Location) -> tuple[int, int]:
+        number, offset = self._bases[location.buffer]
+        return number, offset + location.offset
 
     def _encode(self, launch: Launch) -> list[int]:
         kinds = _ENTRY_TYPE(launch.entry)(0, -1, 0) if launch.entry != recording.GUARD else limits.ARRAY_ARGUMENT
         words = [launch.entry, launch.tasks, len(launch.arguments)]
         for position, argument in enumerate(launch.arguments):
             if isinstance(argument, Location):
-                number, offset = self._find(argument)
+                number, offset = self._resolve(argument)
                 words += [number + 1, offset]
             else:
                 words += [0, _encode_constant(argument, kinds >> 2 * position & 3)]
@@ -215,7 +217,8 @@ def _lay_out(buffers: Iterable[Buffer]) -> tuple[dict[Buffer, int], int]:
     total = 0
     for buffer in sorted(buffers, key=lambda buffer: buffer.first):
         taken = [(start, stop, last) for start, stop, last in taken if last >= buffer.first]
-        size, offset = -(-buffer.size // _ALIGNMENT) * _ALIGNMENT, 0
+        size = -(-buffer.size // _ALIGNMENT) * _ALIGNMENT
+        offset = 0
         for start, stop, _ in taken:
             if offset + size <= start:
                 break

@@ -16,10 +16,11 @@ from llvmlite import ir
 from nnlib.engines.cpu import limits, target
 from nnlib.engines.cpu.formulas import ShortRows
 from nnlib.engines.cpu.formulas.functions import FUNCTIONS
-from nnlib.engines.cpu.formulas.vectors import I32, Lanes, call_intrinsic, splat_value
+from nnlib.engines.cpu.formulas.vectors import Lanes
+from nnlib.engines.cpu.vector_ir import I32, I64, call_intrinsic, emit_splat
 from nnlib.reference.formula_tracing import REDUCTIONS, VectorInstruction
 
-_I64, _FLOAT = ir.IntType(64), ir.FloatType()
+_FLOAT = ir.FloatType()
 _Values = dict[int, Lanes]
 """By the place of the instruction."""
 
@@ -38,7 +39,7 @@ class _KernelWriter:
     def __init__(
         self, module: ir.Module, symbol: str, instructions: Sequence[VectorInstruction], varies: Sequence[bool]
     ) -> None:
-        self._function = ir.Function(module, ir.FunctionType(_I64, [_I64.as_pointer(), _I64, _I64]), symbol)
+        self._function = ir.Function(module, ir.FunctionType(I64, [I64.as_pointer(), I64, I64]), symbol)
         self._builder = ir.IRBuilder(self._function.append_basic_block())
         self._instructions = instructions
         self._varies = varies
@@ -48,19 +49,19 @@ class _KernelWriter:
         """Where each input's present row starts."""
         self._out: ir.Value = None
         self._length: ir.Value = None
-        self._parked: int | None = None
+        self._spilled: int | None = None
         """The instruction whose values the result's row holds for now, so that they are computed only once."""
 
     def write_task(self, short_rows: ShortRows | None) -> None:
         builder = self._builder
         block, task, _ = self._function.args
         inputs = len(self._varies)
-        kinds = _I64(sum(limits.ARRAY_ARGUMENT << 2 * i for i in range(inputs + 3)))
-        with builder.if_then(builder.icmp_signed("<", task, _I64(0))):
+        kinds = I64(sum(limits.ARRAY_ARGUMENT << 2 * i for i in range(inputs + 3)))
+        with builder.if_then(builder.icmp_signed("<", task, I64(0))):
             builder.ret(kinds)
         addresses = [self._read(block, i) for i in range(inputs + 3)]
         *arrays, out, constants = (builder.inttoptr(address, _FLOAT.as_pointer()) for address in addresses[:-1])
-        table = builder.inttoptr(addresses[-1], _I64.as_pointer())
+        table = builder.inttoptr(addresses[-1], I64.as_pointer())
         size, columns, middle, per_task, stride, *strides = (self._read(table, i) for i in range(5 + 2 * inputs))
         fixed = {
             place: self._splat(self._read(constants, operands[0]))
@@ -69,8 +70,8 @@ class _KernelWriter:
         }
 
         first = builder.mul(task, per_task)
-        rows = builder.udiv(builder.add(size, builder.sub(columns, _I64(1))), columns)
-        stop = self._smaller(rows, builder.add(first, per_task))
+        rows = builder.udiv(builder.add(size, builder.sub(columns, I64(1))), columns)
+        stop = self._minimum(rows, builder.add(first, per_task))
         if short_rows:
             with self._loop(first, stop, self._lanes // short_rows.columns, []) as (row, _):
                 self._rows = [
@@ -86,7 +87,7 @@ class _KernelWriter:
                 builder.gep(array, [builder.add(builder.mul(outer, outer_step), builder.mul(inner, inner_step))])
                 for array, outer_step, inner_step in zip(arrays, strides[::2], strides[1::2], strict=True)
             ]
-            self._length = self._smaller(columns, builder.sub(size, builder.mul(row, columns)))
+            self._length = self._minimum(columns, builder.sub(size, builder.mul(row, columns)))
             self._out = builder.gep(out, [builder.mul(row, stride)])
             self._write_row(dict(fixed))
         builder.ret(kinds)
@@ -109,8 +110,9 @@ class _KernelWriter:
 
     def _write_short_rows(self, values: _Values, rows_left: ir.Value, layout: ShortRows) -> None:
         """Compute as many rows as fit in one vector. A reduction shuffles each of a row's values into all its lanes."""
-        builder, columns = self._builder, layout.columns
-        rows = self._smaller(rows_left, _I64(self._lanes // columns))
+        builder = self._builder
+        columns = layout.columns
+        rows = self._minimum(rows_left, I64(self._lanes // columns))
         cells = [divmod(min(lane, self._lanes // columns * columns - 1), columns) for lane in range(self._lanes)]
 
         def shuffle(x: Lanes, sources: list[int]) -> Lanes:
@@ -118,8 +120,9 @@ class _KernelWriter:
 
         for place, (operation, operands) in enumerate(self._instructions):
             if operation == "input":
-                by_row, width = layout.varies[operands[0]], columns if self._varies[operands[0]] else 1
-                count = builder.mul(rows, _I64(width)) if by_row else _I64(width)
+                by_row = layout.varies[operands[0]]
+                width = columns if self._varies[operands[0]] else 1
+                count = builder.mul(rows, I64(width)) if by_row else I64(width)
                 loaded = self._load(self._rows[operands[0]], self._first_lanes(count))
                 values[place] = shuffle(loaded, [row * width * by_row + column % width for row, column in cells])
             elif operation in REDUCTIONS:
@@ -128,18 +131,18 @@ class _KernelWriter:
             elif operation != "constant":
                 values[place] = self._apply(operation, [values[operand] for operand in operands])
         result = values[len(self._instructions) - 1]
-        self._store(result.value, _I64(0), self._first_lanes(builder.mul(rows, _I64(columns))))
+        self._store(result.value, I64(0), self._first_lanes(builder.mul(rows, I64(columns))))
 
     def _first_lanes(self, count: ir.Value) -> ir.Value:
         """Return the mask of that many lanes."""
-        counts = splat_value(self._builder, self._builder.trunc(count, I32), self._lanes)
+        counts = emit_splat(self._builder, self._builder.trunc(count, I32), self._lanes)
         return self._builder.icmp_signed("<", counts.type(list(range(self._lanes))), counts)
 
     def _compute(self, place: int, values: _Values, column: ir.Value, mask: ir.Value) -> Lanes:
         """Return an instruction's values from `column` on, and add to `values` all that this takes."""
         if place not in values:
             operation, operands = self._instructions[place]
-            if place == self._parked:
+            if place == self._spilled:
                 values[place] = self._load(self._builder.gep(self._out, [column]), mask)
             elif operation == "input":
                 values[place] = self._load(self._builder.gep(self._rows[operands[0]], [column]), mask)
@@ -158,22 +161,22 @@ class _KernelWriter:
         is_sum = operation == "row_sum"
         neutral = 0.0 if is_sum else -math.inf
         totals = ir.VectorType(ir.DoubleType() if is_sum else _FLOAT, self._lanes)
-        parks = self._parked is None and self._instructions[place].operation == "exp"
+        spills = self._spilled is None and self._instructions[place].operation == "exp"
 
         def combine(a: ir.Value, b: ir.Value) -> ir.Value:
             return builder.fadd(a, b) if is_sum else FUNCTIONS["maximum"](Lanes(builder, a), Lanes(builder, b)).value
 
         def accumulate(column: ir.Value, mask: ir.Value, so_far: Sequence[ir.Value]) -> Sequence[ir.Value]:
             value = self._compute(place, dict(known), column, mask).value
-            if parks:
+            if spills:
                 self._store(value, column, mask)
             if mask is not None:
                 value = builder.select(mask, value, self._vector([neutral] * self._lanes))
             return [combine(so_far[0], builder.fpext(value, totals) if is_sum else value)]
 
         (total,) = self._sweep(accumulate, [totals([neutral] * self._lanes)])
-        if parks:
-            self._parked = place
+        if spills:
+            self._spilled = place
         while (half := total.type.count // 2) > 0:
             halves = (ir.VectorType(I32, half)(list(range(start, start + half))) for start in (0, half))
             total = combine(*(builder.shuffle_vector(total, total, part) for part in halves))
@@ -185,8 +188,8 @@ class _KernelWriter:
     ) -> Sequence[ir.Value]:
         """Run `body` along the row: on whole vectors, and then under a mask on the rest. It hands values on."""
         builder = self._builder
-        whole = builder.and_(self._length, _I64(-self._lanes))
-        with self._loop(_I64(0), whole, self._lanes, start) as (column, carried):
+        whole = builder.and_(self._length, I64(-self._lanes))
+        with self._loop(I64(0), whole, self._lanes, start) as (column, carried):
             carried[:] = body(column, None, carried)
         with self._loop(whole, self._length, self._lanes, carried) as (column, carried):
             carried[:] = body(column, self._first_lanes(builder.sub(self._length, whole)), carried)
@@ -207,9 +210,8 @@ class _KernelWriter:
         builder.position_at_end(body)
         carried = list(variables)
         yield index, carried
-        for phi, first, following in zip(
-            phis, [start, *initial], [builder.add(index, _I64(step)), *carried], strict=True
-        ):
+        next_values = [builder.add(index, I64(step)), *carried]
+        for phi, first, following in zip(phis, [start, *initial], next_values, strict=True):
             phi.add_incoming(first, before)
             phi.add_incoming(following, builder.block)
         builder.branch(head)
@@ -230,15 +232,14 @@ class _KernelWriter:
         if mask is None:
             builder.store(value, pointer, align=4)
         else:
-            call_intrinsic(
-                builder, f"llvm.masked.store.v{self._lanes}f32.p0", ir.VoidType(), value, pointer, I32(4), mask
-            )
+            name = f"llvm.masked.store.v{self._lanes}f32.p0"
+            call_intrinsic(builder, name, ir.VoidType(), value, pointer, I32(4), mask)
 
     def _read(self, pointer: ir.Value, index: int) -> ir.Value:
-        return self._builder.load(self._builder.gep(pointer, [_I64(index)]))
+        return self._builder.load(self._builder.gep(pointer, [I64(index)]))
 
     def _splat(self, value: ir.Value) -> Lanes:
-        return Lanes(self._builder, splat_value(self._builder, value, self._lanes))
+        return Lanes(self._builder, emit_splat(self._builder, value, self._lanes))
 
-    def _smaller(self, a: ir.Value, b: ir.Value) -> ir.Value:
+    def _minimum(self, a: ir.Value, b: ir.Value) -> ir.Value:
         return self._builder.select(self._builder.icmp_signed("<", a, b), a, b)

@@ -5,12 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from nnlib.engines.cpu.formulas.vectors import Lanes
+from nnlib.engines.cpu.vector_ir import LOG_2_HIGH, LOG_2_LOW, ROUNDER
 
-# The first part has so few digits that its product with an exponent is exact.
-_LOG_2_HIGH = 0.693359375
-_LOG_2_LOW = math.log(2) - _LOG_2_HIGH
-_ROUNDER = 1.5 * 2**23
-"""A float32 of this size has no digits behind the point."""
 _SQRT_HALF_BITS = 0x3F3504F3
 # erfc(z) / (t * exp(-z^2)) as a polynomial in t - 1/2, for t = 1 / (1 + z/2): a least-squares fit up to z = 10.1.
 _ERFC_FIT = (
@@ -32,8 +28,8 @@ def _power_of_two(exponent: Lanes) -> Lanes:
 
 def _split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
     """Return a whole `exponent` and a small `excess`, such that exp(x) = 2^exponent * (1 + excess)."""
-    exponent = x.multiply_add(1 / math.log(2), _ROUNDER) - _ROUNDER
-    rest = exponent.multiply_add(-_LOG_2_LOW, exponent.multiply_add(-_LOG_2_HIGH, x))
+    exponent = x.multiply_add(1 / math.log(2), ROUNDER) - ROUNDER
+    rest = exponent.multiply_add(-LOG_2_LOW, exponent.multiply_add(-LOG_2_HIGH, x))
     series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, 8)])
     return exponent, series.multiply_add(rest * rest, rest)
 
@@ -76,7 +72,7 @@ def log(x: Lanes) -> Lanes:
     # log(1 + f) = 2 atanh(s), whose first term is f - s * f.
     s = f / (f + 2)
     series = _polynomial(s * s, [2 / 3, 2 / 5, 2 / 7, 2 / 9]) * (s * s)
-    y = exponent.multiply_add(_LOG_2_HIGH, exponent.multiply_add(_LOG_2_LOW, s.multiply_add(series - f, f)))
+    y = exponent.multiply_add(LOG_2_HIGH, exponent.multiply_add(LOG_2_LOW, s.multiply_add(series - f, f)))
     y = x.unless(x.compare("<", math.inf), y)
     return y.unless(x.compare("==", 0), -math.inf).unless(x.compare("<", 0), math.nan)
 

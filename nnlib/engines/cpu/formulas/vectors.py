@@ -4,20 +4,9 @@ from typing import Self, TypeAlias
 
 from llvmlite import ir
 
-I32 = ir.IntType(32)
+from nnlib.engines.cpu.vector_ir import I32, call_intrinsic
+
 Operand: TypeAlias = "Lanes | float"
-
-
-def call_intrinsic(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-    function = builder.module.globals.get(name)
-    if function is None:
-        function = ir.Function(builder.module, ir.FunctionType(result, [each.type for each in arguments]), name)
-    return builder.call(function, arguments)
-
-
-def splat_value(builder: ir.IRBuilder, value: ir.Value, count: int) -> ir.Value:
-    blank = ir.VectorType(value.type, count)(ir.Undefined)
-    return builder.shuffle_vector(builder.insert_element(blank, value, I32(0)), blank, ir.VectorType(I32, count)(None))
 
 
 class Lanes:
@@ -27,9 +16,9 @@ class Lanes:
 
     def like(self, other: Operand) -> "Lanes":
         """Return a number in each lane."""
-        return (
-            other if isinstance(other, Lanes) else self._wrap(self.value.type([float(other)] * self.value.type.count))
-        )
+        if isinstance(other, Lanes):
+            return other
+        return self._wrap(self.value.type([float(other)] * self.value.type.count))
 
     def _wrap(self, value: ir.Value) -> Self:
         return type(self)(self.builder, value)

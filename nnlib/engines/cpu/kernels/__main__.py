@@ -23,7 +23,7 @@ def link_kernels(half: int) -> llvm.ModuleRef:
     for function in module.functions:  # Numba wants to find them, though it never runs what it compiles here
         llvm.add_symbol(function.name, 1)
     for name, (source, signature) in ENTRIES.items():
-        if (name in _SLOW_TO_COMPILE) != half:
+        if (name in _SLOW_TO_COMPILE) != (half == 1):
             continue
         compiled = numba.cfunc(signature, error_model="numpy")(source)
         part = llvm.parse_assembly(compiled.inspect_llvm())
@@ -38,9 +38,9 @@ def link_kernels(half: int) -> llvm.ModuleRef:
 
 def main() -> None:
     gc.disable()  # collecting takes a fifth of the time, to save 70 MB
-    for found in pkgutil.iter_modules(kernels.__path__):
-        if found.name != "__main__":
-            importlib.import_module(f"{kernels.__name__}.{found.name}")  # which registers its kernels
+    for module_info in pkgutil.iter_modules(kernels.__path__):
+        if module_info.name != "__main__":
+            importlib.import_module(f"{kernels.__name__}.{module_info.name}")  # which registers its kernels
     module = link_kernels(int(sys.argv[1]))
     machine = TARGET.machine()
     options = llvm.create_pipeline_tuning_options(speed_level=2)

@@ -91,7 +91,8 @@ def gru_forward(
 ) -> None:  # fmt: skip
     for unit in range(0, units, WIDTH):
         left = units - unit
-        z, product = _gate(_load_sum(x, gates, unit, left), slope), load(gates + (2 * units + unit), left)
+        z = _gate(_load_sum(x, gates, unit, left), slope)
+        product = load(gates + (2 * units + unit), left)
         if resets_after:
             r = _gate(_load_sum(x, gates, units + unit, left), slope)
             if keeps_gates:
@@ -122,9 +123,12 @@ def lstm_backward(
     units: int, slope: float, is_relu: int,
 ) -> None:  # fmt: skip
     for unit in range(0, units, WIDTH):
-        at, out, left = gates + unit, dx + unit, units - unit
+        at = gates + unit
+        out = dx + unit
+        left = units - unit
         i, f, g, o = load(at, left), load(at + units, left), load(at + 2 * units, left), load(at + 3 * units, left)
-        dnew_h, activated = load(dh + unit, left), load(c_activated + unit, left)
+        dnew_h = load(dh + unit, left)
+        activated = load(c_activated + unit, left)
         dnew_c = load(dc + unit, left) + _activate_backward(dnew_h * o, activated, is_relu)
         store(out, _gate_backward(dnew_c * g, i, slope), left)
         store(out + units, _gate_backward(dnew_c * load(c_prev + unit, left), f, slope), left)
@@ -139,7 +143,9 @@ def gru_backward(gates: Floats, h_prev: Floats, dh: Floats, dx: Floats, units: i
     """The gradients of z and g. That of r follows from g's."""
     for unit in range(0, units, WIDTH):
         left = units - unit
-        z, g, dnew_h = load(gates + unit, left), load(gates + 2 * units + unit, left), load(dh + unit, left)
+        z = load(gates + unit, left)
+        g = load(gates + 2 * units + unit, left)
+        dnew_h = load(dh + unit, left)
         store(dx + unit, _gate_backward(dnew_h * (load(h_prev + unit, left) - g), z, slope), left)
         store(dx + 2 * units + unit, _activate_backward(dnew_h * (splat(1) - z), g, is_relu), left)
         store(dh + unit, dnew_h * z, left)
@@ -152,7 +158,8 @@ def reset_backward(
     """The gradients of gate(r) * operand."""
     for unit in range(0, units, WIDTH):
         left = units - unit
-        reset, dproduct = load(r + unit, left), load(dout + unit, left)
+        reset = load(r + unit, left)
+        dproduct = load(dout + unit, left)
         store(dr + unit, _gate_backward(dproduct * load(operand + unit, left), reset, slope), left)
         store(doperand + unit, dproduct * reset, left)
 

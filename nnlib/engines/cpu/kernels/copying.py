@@ -5,8 +5,6 @@ from numba import types
 
 from nnlib.engines.cpu.kernels.language import (
     FLOATS,
-    I32,
-    I64,
     INT,
     INTS,
     Floats,
@@ -17,6 +15,7 @@ from nnlib.engines.cpu.kernels.language import (
     unsigned_divmod,
 )
 from nnlib.engines.cpu.kernels.vectors import LANES, WIDTH, emit_load, emit_store, load, splat, store
+from nnlib.engines.cpu.vector_ir import I32, I64
 
 
 @inline
@@ -32,7 +31,8 @@ def pad(
 ) -> None:  # fmt: skip
     """`sources` has for each line of `out` where it starts in `x`, or -1 if it is all padding."""
     for line in range(task * per_task, min(lines, (task + 1) * per_task)):
-        target, kept = out + line * (before + length + after), length * (sources[line] >= 0)
+        target = out + line * (before + length + after)
+        kept = length * (sources[line] >= 0)
         clear(target, before)
         for i in range(0, kept, WIDTH):
             store(target + (before + i), load(x + (sources[line] + i), kept - i), kept - i)
@@ -44,7 +44,8 @@ def copy_rows(
     task: int, worker: int, x: Floats, out: Floats, grid: Ints, length: int, rows: int, per_task: int
 ) -> None:
     """Copy rows of `length` values. They are numbered along three axes, each a size and its strides in x and out."""
-    row, stop = task * per_task, min(rows, (task + 1) * per_task)
+    row = task * per_task
+    stop = min(rows, (task + 1) * per_task)
     while row < stop:
         line, inner = unsigned_divmod(row, grid[6])
         outer, middle = unsigned_divmod(line, grid[3])
@@ -100,7 +101,8 @@ def pack(
     groups: int, columns: int, width: int, row_stride: int, group_stride: int,
 ) -> None:  # fmt: skip
     """Copy each group's columns into panels: (groups, panels, rows, width)."""
-    panels, first = (columns + width - 1) // width, task * per_task
+    panels = (columns + width - 1) // width
+    first = task * per_task
     for group in range(groups):
         for row in range(first, min(rows, first + per_task)):
             source = x + (group * group_stride + row * row_stride)

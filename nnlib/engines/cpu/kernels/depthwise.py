@@ -38,21 +38,25 @@ def depthwise_3x3(
     for item in range(task * per_task, min(items, (task + 1) * per_task)):
         row, block = unsigned_divmod(item, blocks)
         sample, line = unsigned_divmod(row, lines)
-        image, first, k = x + sample * height * line_size, line * stride - top, block * WIDTH
+        image = x + sample * height * line_size
+        first = line * stride - top
+        k = block * WIDTH
         window_lines = (
             _line_or_zeros(image, first, height, line_size, zeros) + k,
             _line_or_zeros(image, first + 1, height, line_size, zeros) + k,
             _line_or_zeros(image, first + 2, height, line_size, zeros) + k,
         )
-        remaining, w, out = channels - k, weights + k, y + (row * columns * channels + k)
-        start, step = load(bias + k, remaining) if is_not_null(bias) else splat(0), 3 * channels
-        a, b, c = (
-            _load_three(w, step, remaining),
-            _load_three(w + channels, step, remaining),
-            _load_three(w + 2 * channels, step, remaining),
-        )
+        remaining = channels - k
+        w = weights + k
+        out = y + (row * columns * channels + k)
+        start = load(bias + k, remaining) if is_not_null(bias) else splat(0)
+        step = 3 * channels
+        a = _load_three(w, step, remaining)
+        b = _load_three(w + channels, step, remaining)
+        c = _load_three(w + 2 * channels, step, remaining)
         prefetch_count = stride * stride * ((WIDTH + CACHE_LINE - 1) // CACHE_LINE)
-        ahead, at = image + ((first + 3) * line_size + k * columns * stride * stride), -margin * channels
+        ahead = image + ((first + 3) * line_size + k * columns * stride * stride)
+        at = -margin * channels
         for _ in range(columns):
             for _ in range(prefetch_count):
                 prefetch(ahead)

@@ -2,7 +2,8 @@
 
 from nnlib.engines.cpu.kernels.language import INT, Floats, Ints, address_of, call_kernel, inline, stack_allocator
 
-_arguments, _table = stack_allocator(INT, 4), stack_allocator(INT, 7)
+_arguments = stack_allocator(INT, 4)
+_table = stack_allocator(INT, 7)
 
 
 @inline

@@ -4,20 +4,16 @@ import math
 
 from nnlib.engines.cpu.kernels.language import inline
 from nnlib.engines.cpu.kernels.vectors import Vector, clamp, multiply_add, power_of_two, splat
+from nnlib.engines.cpu.vector_ir import LOG_2_HIGH, LOG_2_LOW, ROUNDER
 
-# The first part has so few digits that its product with an exponent is exact.
-_LOG_2_HIGH = 0.693359375
-_LOG_2_LOW = math.log(2) - _LOG_2_HIGH
 _LOG2_E = 1 / math.log(2)
-_ROUNDER = 1.5 * 2**23
-"""A float32 of this size has no digits behind the point."""
 
 
 @inline
 def _split_exp(x: Vector) -> tuple[Vector, Vector]:
     """Return a power of two and a small `excess`, such that exp(x) = power * (1 + excess)."""
-    exponent = multiply_add(x, splat(_LOG2_E), splat(_ROUNDER)) - splat(_ROUNDER)
-    rest = multiply_add(exponent, splat(-_LOG_2_LOW), multiply_add(exponent, splat(-_LOG_2_HIGH), x))
+    exponent = multiply_add(x, splat(_LOG2_E), splat(ROUNDER)) - splat(ROUNDER)
+    rest = multiply_add(exponent, splat(-LOG_2_LOW), multiply_add(exponent, splat(-LOG_2_HIGH), x))
     series = multiply_add(splat(1 / 5040), rest, splat(1 / 720))  # Taylor's, from the seventh power down
     series = multiply_add(series, rest, splat(1 / 120))
     series = multiply_add(series, rest, splat(1 / 24))

@@ -23,7 +23,7 @@ one_run = stack_allocator(INT, 2)
 
 
 @inline
-def rows_apart(table: Ints, rows: int, stride: int) -> Ints:
+def fill_row_offsets(table: Ints, rows: int, stride: int) -> Ints:
     for row in range(rows):
         table[row] = row * stride
     return table
@@ -56,7 +56,8 @@ def multiply_panel(
     short, taller = unsigned_divmod(rows, tiles)
     row = 0
     for i in range(tiles):
-        count, ahead = short + (i < taller), next_panel + i * depth * CACHE_LINE if i * CACHE_LINE < width else b
+        count = short + (i < taller)
+        ahead = next_panel + i * depth * CACHE_LINE if i * CACHE_LINE < width else b
         tile(
             count, columns, a, a_rows + row, runs, run_count, a_step, b, width, ahead,
             out, out_rows + row, bias, addend, low, high, slope,
@@ -76,22 +77,22 @@ def product(
     `b` is in panels of `width` columns. A task's rows stay in the cache while its panels pass, a block at a time.
     An `epilogue` needs rows of `out` that are evenly spaced.
     """
-    t = tasks + 9 * task
+    t = tasks + 9 * task  # as `tuned.gemm.plan` lays it out
     rows, columns, first_run, last_run = t[1], t[2], t[3], t[4]
-    a, b, out, addend, bias = (
-        a + t[5],
-        b + t[6],
-        out + t[7],
-        offset_unless_null(addend, t[7]),
-        offset_unless_null(bias, t[8]),
-    )
+    a += t[5]
+    b += t[6]
+    out += t[7]
+    addend = offset_unless_null(addend, t[7])
+    bias = offset_unless_null(bias, t[8])
     a_rows, out_rows = row_table(), row_table()
     _locate_rows(grid, t[0], rows, a_rows, out_rows)
     for run in range(first_run, max(last_run, first_run + 1), max(runs_per_block, 1)):
-        run_count, depth = min(runs_per_block, last_run - run), 0
+        run_count = min(runs_per_block, last_run - run)
+        depth = 0
         for i in range(run, run + run_count):
             depth += runs[2 * i + 1]
-        is_last, panel = run + run_count == last_run, b
+        is_last = run + run_count == last_run
+        panel = b
         for column in range(0, columns, max(width, 1)):
             following = panel + panel_size if is_last or column + width < columns else b + depth * width
             multiply_panel(
@@ -101,6 +102,8 @@ def product(
                 low if is_last else -math.inf, high if is_last else math.inf, slope if is_last else 0.0,
             )  # fmt: skip
             panel += panel_size
-        b, bias, addend = b + depth * width, null_pointer(), out
+        b += depth * width
+        bias = null_pointer()
+        addend = out
     row_stride = grid[11]
     apply_formula(epilogue, out + out_rows[0], rows, columns, row_stride)

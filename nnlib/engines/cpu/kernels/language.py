@@ -13,6 +13,7 @@ from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin
 
 from nnlib.engines.cpu.limits import ARRAY_ARGUMENT, FLOAT_ARGUMENT, INT_ARGUMENT, MAX_ARGUMENTS
+from nnlib.engines.cpu.vector_ir import I32, I64, call_intrinsic
 
 INT, FLOAT = types.int64, types.float32
 INTS, FLOATS, DOUBLES = types.CPointer(INT), types.CPointer(FLOAT), types.CPointer(types.float64)
@@ -21,8 +22,6 @@ Floats: TypeAlias = Annotated[Any, FLOATS]
 Doubles: TypeAlias = Annotated[Any, DOUBLES]
 Bytes: TypeAlias = Annotated[Any, types.CPointer(types.uint8)]
 Function: TypeAlias = Callable[..., Any]
-
-I32, I64 = ir.IntType(32), ir.IntType(64)
 
 ENTRIES: dict[str, tuple[Function, Any]] = {}
 """The functions that the library exports, with their signatures."""
@@ -53,11 +52,6 @@ def primitive(*signatures: Any, operators: tuple[Function, ...] = ()) -> Callabl
     return define
 
 
-def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
 @primitive(FLOATS(FLOATS, INT), INTS(INTS, INT), DOUBLES(DOUBLES, INT), operators=(operator.add, operator.iadd))
 def advance(builder: ir.IRBuilder, pointer: ir.Value, count: ir.Value) -> ir.Value:
     return builder.gep(pointer, [count])
@@ -78,7 +72,7 @@ def is_not_null(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
 @primitive(types.void(FLOATS))
 def prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
     """Ask for a line in the second-level cache. Any address will do."""
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+    call_intrinsic(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
 
 @primitive(INT(INTS), INT(FLOATS))
@@ -131,10 +125,8 @@ def kernel(function: Function, name: str = "") -> None:
     annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()][2:]
     scalar_types = {int: INT, float: FLOAT}
     argument_types = [scalar_types.get(annotation) or annotation.__metadata__[0] for annotation in annotations]
-    kinds = sum(
-        {INT: INT_ARGUMENT, FLOAT: FLOAT_ARGUMENT}.get(kind, ARRAY_ARGUMENT) << 2 * i
-        for i, kind in enumerate(argument_types)
-    )
+    digits = {INT: INT_ARGUMENT, FLOAT: FLOAT_ARGUMENT}
+    kinds = sum(digits.get(kind, ARRAY_ARGUMENT) << 2 * i for i, kind in enumerate(argument_types))
     assert len(argument_types) <= MAX_ARGUMENTS
     body = inline(function)
     tuple_type = types.Tuple(argument_types)
@@ -142,11 +134,11 @@ def kernel(function: Function, name: str = "") -> None:
     @intrinsic
     def unpack_arguments(_: Any, block: Any) -> Any:
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
-            slots = (builder.gep(arguments[0], [I64(i)]) for i in range(len(argument_types)))
-            pointers = (context.get_value_type(kind).as_pointer() for kind in argument_types)
-            return context.make_tuple(
-                builder, tuple_type, list(map(builder.load, map(builder.bitcast, slots, pointers)))
-            )
+            values = []
+            for i, kind in enumerate(argument_types):
+                slot = builder.gep(arguments[0], [I64(i)])
+                values.append(builder.load(builder.bitcast(slot, context.get_value_type(kind).as_pointer())))
+            return context.make_tuple(builder, tuple_type, values)
 
         return tuple_type(block), emit
 

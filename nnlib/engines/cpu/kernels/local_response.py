@@ -9,7 +9,7 @@ _squares = stack_allocator(FLOAT, MAX_RESPONSE_WIDTH + WIDTH)
 
 
 @kernel
-def response_normalized(
+def normalize_response(
     task: int, worker: int, x: Floats, y: Floats, size: int, share: float, k: float,
     rows: int, channels: int, per_task: int,
 ) -> None:  # fmt: skip
@@ -21,7 +21,8 @@ def response_normalized(
             value = load(x + (row * channels + c), channels - c)
             store(squares + (size // 2 + c), value * value, channels - c)
         for c in range(0, channels, WIDTH):
-            cell, total = row * channels + c, splat(0)
+            cell = row * channels + c
+            total = splat(0)
             for i in range(size):
                 total += load(squares + (c + i), WIDTH)
             half_power = sqrt(multiply_add(splat(share), total, splat(k)))

@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from nnlib.engines.cpu.kernels.language import FLOAT, FLOATS, I64, INT, INTS, is_not_null, prefetch, primitive
+from nnlib.engines.cpu.kernels.language import FLOAT, FLOATS, INT, INTS, is_not_null, prefetch, primitive
 from nnlib.engines.cpu.kernels.vectors import (
     LANES,
     REGISTER,
@@ -15,11 +15,11 @@ from nnlib.engines.cpu.kernels.vectors import (
     emit_clamp,
     emit_leaky_relu,
     emit_load,
-    emit_splat,
     emit_store,
     multiply_add,
 )
 from nnlib.engines.cpu.limits import CACHE_LINE
+from nnlib.engines.cpu.vector_ir import I64, emit_splat
 
 _PARAMETERS = {
     "columns": INT,
@@ -39,7 +39,8 @@ def tile(builder: ir.IRBuilder, rows: ir.Value, *arguments: ir.Value) -> None:
     cache for a line of `upcoming`.
     """
     vectors = builder.udiv(builder.add(arguments[0], I64(LANES - 1)), I64(LANES))
-    done, most = builder.append_basic_block(), max(TARGET.tile_rows)
+    done = builder.append_basic_block()
+    most = max(TARGET.tile_rows)
     switch = builder.switch(builder.add(builder.mul(vectors, I64(most)), rows), done)
     for width, heights in enumerate(TARGET.tile_rows, 1):
         for height in range(1, heights + 1):
@@ -55,7 +56,8 @@ def tile(builder: ir.IRBuilder, rows: ir.Value, *arguments: ir.Value) -> None:
 def build_tile_variants() -> ir.Module:
     """Return the functions that `tile` chooses from. Numba would compile them again for each use."""
     kinds = {INT: I64, FLOAT: ir.FloatType(), INTS: I64.as_pointer(), FLOATS: ir.FloatType().as_pointer()}
-    module, signature = ir.Module(), ir.FunctionType(ir.VoidType(), [kinds[kind] for kind in _PARAMETERS.values()])
+    module = ir.Module()
+    signature = ir.FunctionType(ir.VoidType(), [kinds[kind] for kind in _PARAMETERS.values()])
     for width, heights in enumerate(TARGET.tile_rows, 1):
         for height in range(1, heights + 1):
             function = ir.Function(module, signature, f"tile_{height}_by_{width}")
@@ -119,9 +121,8 @@ def _emit_epilogue(builder: ir.IRBuilder, args: SimpleNamespace, sums: list[list
             builder.store(builder.fadd(builder.load(sums[r][j]), biases[j]), sums[r][j])
     with builder.if_then(is_not_null(builder, args.addend)):
         for r, j in cells:
-            builder.store(
-                builder.fadd(builder.load(sums[r][j]), emit_load(builder, at(args.addend, r, j), counts[j])), sums[r][j]
-            )
+            total = builder.fadd(builder.load(sums[r][j]), emit_load(builder, at(args.addend, r, j), counts[j]))
+            builder.store(total, sums[r][j])
     with builder.if_else(builder.fcmp_unordered("!=", args.slope, args.slope.type(0)), likely=False) as (leaky, plain):
         with leaky:
             for r, j in cells:
@@ -129,9 +130,5 @@ def _emit_epilogue(builder: ir.IRBuilder, args: SimpleNamespace, sums: list[list
                 emit_store(builder, at(args.out, r, j), y, counts[j])
         with plain:
             for r, j in cells:
-                emit_store(
-                    builder,
-                    at(args.out, r, j),
-                    emit_clamp(builder, builder.load(sums[r][j]), args.low, args.high),
-                    counts[j],
-                )
+                y = emit_clamp(builder, builder.load(sums[r][j]), args.low, args.high)
+                emit_store(builder, at(args.out, r, j), y, counts[j])

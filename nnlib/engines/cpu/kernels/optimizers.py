@@ -32,7 +32,8 @@ def _sqrt_with_epsilon(squares: Vector, epsilon: float, inside: float) -> Vector
 def _sgd(
     g: Vector, size: Vector, velocity: Vector, second: Vector, third: Vector, rate: Vector, options: Floats
 ) -> Update:
-    momentum, nesterov = splat(options[0]), options[1]
+    momentum = splat(options[0])
+    nesterov = options[1]
     velocity = momentum * velocity + rate * g
     return momentum * velocity + rate * g if nesterov else velocity, velocity, second, third
 
@@ -41,7 +42,9 @@ def _sgd(
 def _adagrad(
     g: Vector, size: Vector, squares: Vector, second: Vector, third: Vector, rate: Vector, options: Floats
 ) -> Update:
-    initial, epsilon, inside = splat(options[0]), options[1], options[2]
+    initial = splat(options[0])
+    epsilon = options[1]
+    inside = options[2]
     squares += size
     return rate * g / _sqrt_with_epsilon(squares + initial, epsilon, inside), squares, second, third
 
@@ -50,14 +53,12 @@ def _adagrad(
 def _rmsprop(
     g: Vector, size: Vector, squares: Vector, mean: Vector, velocity: Vector, rate: Vector, options: Floats
 ) -> Update:
-    rho, rest, momentum, centered, epsilon, inside = (
-        splat(options[0]),
-        splat(options[1]),
-        splat(options[2]),
-        options[3],
-        options[4],
-        options[5],
-    )
+    rho = splat(options[0])
+    rest = splat(options[1])
+    momentum = splat(options[2])
+    centered = options[3]
+    epsilon = options[4]
+    inside = options[5]
     squares = rho * squares + rest * size
     mean = rho * mean + rest * g if centered else mean
     change = rate * g / _sqrt_with_epsilon(squares - mean * mean, epsilon, inside) + momentum * velocity
@@ -68,7 +69,9 @@ def _rmsprop(
 def _adadelta(
     g: Vector, size: Vector, squares: Vector, changes: Vector, third: Vector, rate: Vector, options: Floats
 ) -> Update:
-    rho, rest, epsilon = splat(options[0]), splat(options[1]), splat(options[2])
+    rho = splat(options[0])
+    rest = splat(options[1])
+    epsilon = splat(options[2])
     squares = rho * squares + rest * size
     ratio = (changes + epsilon) / (squares + epsilon)
     return rate * g * sqrt(ratio), squares, rho * changes + rest * size * ratio, third
@@ -78,15 +81,14 @@ def _adadelta(
 def _adam(
     g: Vector, size: Vector, mean: Vector, squares: Vector, largest: Vector, rate: Vector, options: Floats
 ) -> Update:
-    beta_1, rest_1, beta_2, rest_2, epsilon, amsgrad = (
-        splat(options[0]),
-        splat(options[1]),
-        splat(options[2]),
-        splat(options[3]),
-        options[4],
-        options[5],
-    )
-    mean, squares = beta_1 * mean + rest_1 * g, beta_2 * squares + rest_2 * size
+    beta_1 = splat(options[0])
+    rest_1 = splat(options[1])
+    beta_2 = splat(options[2])
+    rest_2 = splat(options[3])
+    epsilon = options[4]
+    amsgrad = options[5]
+    mean = beta_1 * mean + rest_1 * g
+    squares = beta_2 * squares + rest_2 * size
     largest = maximum(largest, squares) if amsgrad else squares
     return rate * mean / (sqrt(largest) + splat(epsilon)), mean, squares, largest
 
@@ -100,8 +102,12 @@ def _sign(x: Vector) -> Vector:
 def _adamax(
     g: Vector, size: Vector, mean: Vector, norm: Vector, third: Vector, rate: Vector, options: Floats
 ) -> Update:
-    beta_1, rest_1, beta_2, epsilon = splat(options[0]), splat(options[1]), splat(options[2]), splat(options[4])
-    mean, norm = beta_1 * mean + rest_1 * g, maximum(beta_2 * norm, size)
+    beta_1 = splat(options[0])
+    rest_1 = splat(options[1])
+    beta_2 = splat(options[2])
+    epsilon = splat(options[4])
+    mean = beta_1 * mean + rest_1 * g
+    norm = maximum(beta_2 * norm, size)
     return rate * mean / (norm + epsilon), mean, norm, third
 
 
@@ -109,9 +115,16 @@ def _adamax(
 def _nadam(
     g: Vector, size: Vector, mean: Vector, squares: Vector, third: Vector, rate: Vector, options: Floats
 ) -> Update:
-    beta_1, rest_1, beta_2, rest_2 = splat(options[0]), splat(options[1]), splat(options[2]), splat(options[3])
-    epsilon, on_mean, on_g, on_squares = splat(options[4]), splat(options[5]), splat(options[6]), splat(options[7])
-    mean, squares = beta_1 * mean + rest_1 * g, beta_2 * squares + rest_2 * size
+    beta_1 = splat(options[0])
+    rest_1 = splat(options[1])
+    beta_2 = splat(options[2])
+    rest_2 = splat(options[3])
+    epsilon = splat(options[4])
+    on_mean = splat(options[5])
+    on_g = splat(options[6])
+    on_squares = splat(options[7])
+    mean = beta_1 * mean + rest_1 * g
+    squares = beta_2 * squares + rest_2 * size
     return rate * (on_mean * mean + on_g * g) / (sqrt(on_squares * squares) + epsilon), mean, squares, third
 
 
@@ -119,7 +132,10 @@ def _nadam(
 def _lion(
     g: Vector, size: Vector, mean: Vector, second: Vector, third: Vector, rate: Vector, options: Floats
 ) -> Update:
-    beta_1, rest_1, beta_2, rest_2 = splat(options[0]), splat(options[1]), splat(options[2]), splat(options[3])
+    beta_1 = splat(options[0])
+    rest_1 = splat(options[1])
+    beta_2 = splat(options[2])
+    rest_2 = splat(options[3])
     return rate * _sign(beta_1 * mean + rest_1 * g), beta_2 * mean + rest_2 * g, second, third
 
 

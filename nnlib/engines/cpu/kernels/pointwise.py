@@ -36,7 +36,8 @@ def channel_affine(
     """y = (x - center) * gain + shift + other * other_gain."""
     for row in range(task * per_task, min(rows, (task + 1) * per_task)):
         for c in range(0, channels, WIDTH):
-            cell, remaining = row * channels + c, channels - c
+            cell = row * channels + c
+            remaining = channels - c
             value = load(x + cell, remaining)
             if is_not_null(center):
                 value -= load(center + c, remaining)

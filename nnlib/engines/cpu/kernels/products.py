@@ -3,7 +3,7 @@
 import math
 
 from nnlib.engines.cpu.kernels.copying import transpose_block
-from nnlib.engines.cpu.kernels.gemm import multiply_panel, one_run, row_table, rows_apart
+from nnlib.engines.cpu.kernels.gemm import fill_row_offsets, multiply_panel, one_run, row_table
 from nnlib.engines.cpu.kernels.language import FLOAT, Floats, Ints, inline, kernel, null_pointer, stack_allocator
 from nnlib.engines.cpu.kernels.vectors import LANES, TARGET, WIDTH, load, store
 
@@ -34,14 +34,19 @@ def stacked_product(
 
     A task packs its own right-hand matrix, a block at a time.
     """
-    panel, run, none = _panel(), one_run(), null_pointer()
-    places, a_rows, out_rows = rows_apart(row_table(), _BLOCK_DEPTH, width), row_table(), row_table()
+    panel = _panel()
+    run = one_run()
+    none = null_pointer()
+    places = fill_row_offsets(row_table(), _BLOCK_DEPTH, width)
+    a_rows = row_table()
+    out_rows = row_table()
     for i in range(task * per_task, min(count, (task + 1) * per_task)):
         piece = pieces + 4 * i
-        rows_apart(a_rows, piece[3], a_stride)
-        rows_apart(out_rows, piece[3], columns)
+        fill_row_offsets(a_rows, piece[3], a_stride)
+        fill_row_offsets(out_rows, piece[3], columns)
         for column in range(0, columns, max(width, 1)):
-            target, used = out + (piece[2] + column), min(width, columns - column)
+            target = out + (piece[2] + column)
+            used = min(width, columns - column)
             for k in range(0, depth, _BLOCK_DEPTH):
                 run[0], run[1] = k * a_step, min(_BLOCK_DEPTH, depth - k)
                 block = b + (piece[1] + k * b_step + column * b_stride)
@@ -62,8 +67,11 @@ def gradient_by_filter(
     `lines` has where each line's first window lies in x, and `taps` where a window's own lines do. Each of those is
     `columns` neighbouring values, a whole number of vectors, which the tile reads in place.
     """
-    run, none, first = one_run(), null_pointer(), task * per_task
-    a_rows, out_rows = rows_apart(row_table(), filters, 1), rows_apart(row_table(), filters, tap_count * columns)
+    run = one_run()
+    none = null_pointer()
+    first = task * per_task
+    a_rows = fill_row_offsets(row_table(), filters, 1)
+    out_rows = fill_row_offsets(row_table(), filters, tap_count * columns)
     run[0], run[1] = 0, pixels
     for line in range(first, min(line_count, first + per_task)):
         for tap in range(tap_count):

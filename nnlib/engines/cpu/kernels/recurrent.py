@@ -14,7 +14,7 @@ import math
 
 from nnlib.engines.cpu.kernels import cells
 from nnlib.engines.cpu.kernels.copying import clear
-from nnlib.engines.cpu.kernels.gemm import multiply_panel, one_run, row_table, rows_apart
+from nnlib.engines.cpu.kernels.gemm import fill_row_offsets, multiply_panel, one_run, row_table
 from nnlib.engines.cpu.kernels.language import (
     Floats,
     Ints,
@@ -85,9 +85,13 @@ def recurrent_forward(
     bias: Floats, keeps_records: int, first_h: Floats, first_c: Floats, h: Floats, c: Floats, y: Floats,
 ) -> None:  # fmt: skip
     """`h` and `c` leave with the last states. Without records or dropout, `dropped` is `h` itself."""
-    first, kept = task * per_task, steps if keeps_records else 1
-    rows, none, gated = min(per_task, samples - first), null_pointer(), 2 * units
-    state_rows, gate_rows = rows_apart(row_table(), rows, kept * units), rows_apart(row_table(), rows, kept * columns)
+    first = task * per_task
+    kept = steps if keeps_records else 1
+    rows = min(per_task, samples - first)
+    none = null_pointer()
+    gated = 2 * units
+    state_rows = fill_row_offsets(row_table(), rows, kept * units)
+    gate_rows = fill_row_offsets(row_table(), rows, kept * columns)
     _start_state(h, first_h, first * units, rows * units)
     if kind == LSTM:
         _start_state(c, first_c, first * units, rows * units)
@@ -95,7 +99,8 @@ def recurrent_forward(
         t = steps - 1 - turn if backwards else turn
         start = first * kept + min(t, kept - 1)
         for row in range(rows):
-            state, record = (first + row) * units, (start + row * kept) * units
+            state = (first + row) * units
+            record = (start + row * kept) * units
             if is_not_null(carry):
                 _copy(h + state, h + state, carry[(first + row) * steps + t], units)
                 if kind == LSTM:
@@ -110,7 +115,8 @@ def recurrent_forward(
         )  # fmt: skip
         if kind == GRU_RESET_BEFORE:
             for row in range(rows):
-                inputs, record = x + ((first + row) * steps + t) * columns, start + row * kept
+                inputs = x + ((first + row) * steps + t) * columns
+                record = start + row * kept
                 at = record * units
                 cells.reset_forward(inputs, gates + record * columns, dropped + at, extra + at, units, slope)
             _multiply(
@@ -118,8 +124,12 @@ def recurrent_forward(
                 gates + start * columns + gated, gate_rows, offset_unless_null(bias, gated), none,
             )  # fmt: skip
         for row in range(rows):
-            step, record, state = (first + row) * steps + t, start + row * kept, (first + row) * units
-            inputs, sums, out = x + step * columns, gates + record * columns, y + step * units
+            step = (first + row) * steps + t
+            record = start + row * kept
+            state = (first + row) * units
+            inputs = x + step * columns
+            sums = gates + record * columns
+            out = y + step * units
             kept_extra = extra + record * units if keeps_records else none
             for i in range(0, columns, CACHE_LINE):
                 prefetch(inputs + (i - columns if backwards else i + columns))
@@ -155,15 +165,21 @@ def recurrent_backward(
     `dproducts`, for the recurrent products, is `dx` itself except where a GRU resets after them.
     """
     first = task * per_task
-    rows, none, gated = min(per_task, samples - first), null_pointer(), 2 * units
-    state_rows, gate_rows = rows_apart(row_table(), rows, units), rows_apart(row_table(), rows, steps * columns)
+    rows = min(per_task, samples - first)
+    none = null_pointer()
+    gated = 2 * units
+    state_rows = fill_row_offsets(row_table(), rows, units)
+    gate_rows = fill_row_offsets(row_table(), rows, steps * columns)
     scratch = ddropped + first * units
     for turn in range(steps):
         t = turn if backwards else steps - 1 - turn
         start = (first * steps + t) * columns
         for row in range(rows):
-            step, state = (first + row) * steps + t, (first + row) * units
-            sums, at, dsums = gates + step * columns, step * units, dx + step * columns
+            step = (first + row) * steps + t
+            state = (first + row) * units
+            sums = gates + step * columns
+            at = step * units
+            dsums = dx + step * columns
             if is_not_null(dy):
                 _combine(dh + state, dh + state, none, dy + at, 1.0, units)
             if not _flag(mask, step):
@@ -186,7 +202,8 @@ def recurrent_backward(
                 scratch, state_rows, none, none,
             )  # fmt: skip
             for row in range(rows):
-                step, own = (first + row) * steps + t, scratch + row * units
+                step = (first + row) * steps + t
+                own = scratch + row * units
                 r = step * columns + units
                 cells.reset_backward(gates + r, dropped + step * units, own, dx + r, own, units, slope)
         _multiply(
@@ -194,7 +211,8 @@ def recurrent_backward(
             width, height, scratch, state_rows, none, scratch if kind == GRU_RESET_BEFORE else none,
         )  # fmt: skip
         for row in range(rows):
-            state, carried = (first + row) * units, _flag(carry, (first + row) * steps + t)
+            state = (first + row) * units
+            carried = _flag(carry, (first + row) * steps + t)
             _combine(dh + state, ddropped + state, offset_unless_null(dropout_mask, state), dh + state, carried, units)
             if kind == LSTM and is_not_null(carry):
                 _copy(dc + state, dc + state, carried, units)

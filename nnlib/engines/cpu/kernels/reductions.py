@@ -27,7 +27,8 @@ def channel_sums(
     rows: int, channels: int, blocks: int, per_block: int, items: int, per_task: int,
 ) -> None:  # fmt: skip
     """An item is one of the `blocks` of a sample's rows. partial[item] gets its sums of x, and then of x * other."""
-    zero, ahead = to_float64(splat(0)), _ROWS_AT_ONCE * channels
+    zero = to_float64(splat(0))
+    ahead = _ROWS_AT_ONCE * channels
     for item in range(task * per_task, min(items, (task + 1) * per_task)):
         sample, block = unsigned_divmod(item, blocks)
         start, stop = sample * rows + block * per_block, sample * rows + min(rows, (block + 1) * per_block)

@@ -32,8 +32,5 @@ def sparse_convolution(
                 source, target = (pixel, tap) if to_weights else (tap, pixel)
                 for k in range(0, filters, WIDTH):
                     remaining = filters - k
-                    store(
-                        target + k,
-                        multiply_add(value, load(source + k, remaining), load(target + k, remaining)),
-                        remaining,
-                    )
+                    total = multiply_add(value, load(source + k, remaining), load(target + k, remaining))
+                    store(target + k, total, remaining)

@@ -1,7 +1,7 @@
 """A work-stealing thread pool for the tasks of a job.
 
 A layer may take 20 microseconds, less than it takes to wake a thread. So workers spin for a moment between jobs, and
-only then sleep. Each thread starts on its own stretch of the tasks, which keeps a layer's result in the cache that
+only then sleep. Each thread starts on its own range of the tasks, which keeps a layer's result in the cache that
 reads it next, and then takes what the others have left. The caller never waits for a worker that has not begun.
 """
 
@@ -17,7 +17,6 @@ from nnlib.engines.cpu.kernels.language import (
     Ints,
     address_of,
     call_kernel,
-    call_llvm,
     export,
     floats_at,
     inline,
@@ -45,6 +44,7 @@ from nnlib.engines.cpu.limits import (
     STOP,
     THREADS,
 )
+from nnlib.engines.cpu.vector_ir import call_intrinsic
 
 _NAP_MICROSECONDS = 50
 
@@ -58,7 +58,8 @@ _release_gil = types.ExternalFunction("PyEval_SaveThread", INT())
 _take_gil = types.ExternalFunction("PyEval_RestoreThread", types.void(INT))
 _acquire = types.ExternalFunction("PyThread_acquire_lock_timed", types.int32(INT, INT, types.int32))
 _release = types.ExternalFunction("PyThread_release_lock", types.void(INT))
-_argument_block, _buffer = stack_allocator(INT, MAX_ARGUMENTS), stack_allocator(INT, 16)
+_argument_block = stack_allocator(INT, MAX_ARGUMENTS)
+_buffer = stack_allocator(INT, 16)
 _base_table = stack_allocator(INT, MAX_BASES + 1)
 _ANY_STRIDES = 0x18  # PyBUF_STRIDES
 
@@ -81,7 +82,7 @@ def _fetch_add(builder: ir.IRBuilder, word: ir.Value, value: ir.Value) -> ir.Val
 @primitive(types.void())
 def _pause(builder: ir.IRBuilder) -> None:
     if platform.machine().lower() in ("x86_64", "amd64"):
-        call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType())
+        call_intrinsic(builder, "llvm.x86.sse2.pause", ir.VoidType())
 
 
 @primitive(types.void(INTS, FLOAT))
@@ -108,7 +109,10 @@ def _run_tasks(pool: Ints, worker: int, threads: int) -> None:
 @export(types.void(INTS, INT))
 def serve(pool: Ints, worker: int) -> None:
     """Run a worker thread: take tasks while a job is open, spin for a moment, then sleep."""
-    slot, threads, finished, idle = _slot_of(pool, worker), pool[THREADS], 0, 0
+    slot = _slot_of(pool, worker)
+    threads = pool[THREADS]
+    finished = 0
+    idle = 0
     spins = pool[SPINS]
     while True:
         job = _atomic_load(pool + OPEN)
@@ -164,7 +168,10 @@ def _run_job(pool: Ints, entry: int, arguments: int, tasks: int) -> None:
 @export(types.void(INTS, INT, INT, INT))
 def launch(pool: Ints, entry: int, tasks: int, arguments: int) -> None:
     """Run a kernel on a Python tuple of numbers, contiguous arrays and None. Anything else leaves an exception set."""
-    block, buffer, kinds, i = _argument_block(), _buffer(), call_kernel(entry, 0, -1, 0), 0
+    block = _argument_block()
+    buffer = _buffer()
+    kinds = call_kernel(entry, 0, -1, 0)
+    i = 0
     while kinds:
         item = _tuple_item(arguments, i)
         if item == 0 or item == pool[NONE]:
@@ -191,14 +198,17 @@ def replay(pool: Ints, tape: Ints, launches: int, arrays: int, array_count: int)
     A launch is an entry, its tasks, a count of arguments, and for each a base and an offset in bytes. Base 0 is zero,
     and the others are the arrays. A guard has no entry, and in place of the tasks what its one argument must hold.
     """
-    bases, block, buffer = _base_table(), _argument_block(), _buffer()
+    bases = _base_table()
+    block = _argument_block()
+    buffer = _buffer()
     bases[0] = 0
     for i in range(array_count):
         if _get_buffer(_tuple_item(arrays, i), buffer, _ANY_STRIDES) != 0:
             return 0
         bases[i + 1] = buffer[0]
         _release_buffer(buffer)
-    state, done = _release_gil(), 0
+    state = _release_gil()
+    done = 0
     while done < launches:
         entry, tasks, count = tape[0], tape[1], tape[2]
         for i in range(count):
@@ -207,6 +217,7 @@ def replay(pool: Ints, tape: Ints, launches: int, arrays: int, array_count: int)
             _run_job(pool, entry, address_of(block), tasks)
         elif floats_at(block[0])[0] != tasks:
             break
-        tape, done = tape + (3 + 2 * count), done + 1
+        tape += 3 + 2 * count
+        done += 1
     _take_gil(state)
     return done

@@ -8,7 +8,8 @@ from numba import types
 from numba.extending import models, register_model
 
 from nnlib.engines.cpu import target
-from nnlib.engines.cpu.kernels.language import DOUBLES, FLOAT, FLOATS, I32, I64, INT, call_llvm, primitive
+from nnlib.engines.cpu.kernels.language import DOUBLES, FLOAT, FLOATS, INT, primitive
+from nnlib.engines.cpu.vector_ir import I32, I64, call_intrinsic, emit_splat
 
 TARGET = target.current()
 LANES, WIDTH = TARGET.lanes, TARGET.width
@@ -28,15 +29,9 @@ register_model(_VectorType)(
 )
 
 
-def emit_splat(builder: ir.IRBuilder, value: ir.Value, count: int) -> ir.Value:
-    blank = ir.VectorType(value.type, count)(ir.Undefined)
-    return builder.shuffle_vector(builder.insert_element(blank, value, I32(0)), blank, ir.VectorType(I32, count)(None))
-
-
 def _lane_mask(builder: ir.IRBuilder, count: ir.Value, lanes: int) -> ir.Value:
-    count = call_llvm(
-        builder, "llvm.smax.i64", I64, call_llvm(builder, "llvm.smin.i64", I64, count, I64(lanes)), I64(0)
-    )
+    count = call_intrinsic(builder, "llvm.smin.i64", I64, count, I64(lanes))
+    count = call_intrinsic(builder, "llvm.smax.i64", I64, count, I64(0))
     if TARGET.name == "avx512":
         bits = builder.trunc(builder.sub(builder.shl(I64(1), count), I64(1)), ir.IntType(lanes))
         return builder.bitcast(bits, ir.VectorType(ir.IntType(1), lanes))
@@ -65,25 +60,27 @@ def emit_load(
     builder: ir.IRBuilder, pointer: ir.Value, count: ir.Value | None = None, kind: Any = REGISTER
 ) -> ir.Value:
     """Load the first `count` lanes, and zero the others."""
-    pointer, name = builder.bitcast(pointer, kind.as_pointer()), f"llvm.masked.load.v{kind.count}f32.p0"
+    pointer = builder.bitcast(pointer, kind.as_pointer())
+    name = f"llvm.masked.load.v{kind.count}f32.p0"
 
     def whole() -> ir.Value:
         return builder.load(pointer, align=4)
 
     def masked(mask: ir.Value) -> ir.Value:
-        return call_llvm(builder, name, kind, pointer, I32(4), mask, kind(None))
+        return call_intrinsic(builder, name, kind, pointer, I32(4), mask, kind(None))
 
     return whole() if count is None else _whole_or_masked(builder, count, kind, whole, masked)
 
 
 def emit_store(builder: ir.IRBuilder, pointer: ir.Value, value: ir.Value, count: ir.Value | None = None) -> None:
-    pointer, name = builder.bitcast(pointer, value.type.as_pointer()), f"llvm.masked.store.v{value.type.count}f32.p0"
+    pointer = builder.bitcast(pointer, value.type.as_pointer())
+    name = f"llvm.masked.store.v{value.type.count}f32.p0"
 
     def whole() -> ir.Value:
         return builder.store(value, pointer, align=4)
 
     def masked(mask: ir.Value) -> ir.Value:
-        return call_llvm(builder, name, ir.VoidType(), value, pointer, I32(4), mask)
+        return call_intrinsic(builder, name, ir.VoidType(), value, pointer, I32(4), mask)
 
     if count is None:
         whole()
@@ -118,7 +115,7 @@ for _name, _operators in {
 
 @primitive(VECTOR(VECTOR, VECTOR, VECTOR), SUMS(SUMS, SUMS, SUMS))
 def multiply_add(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
-    return call_llvm(builder, f"llvm.fmuladd.v{a.type.count}{a.type.element.intrinsic_name}", a.type, a, b, c)
+    return call_intrinsic(builder, f"llvm.fmuladd.v{a.type.count}{a.type.element.intrinsic_name}", a.type, a, b, c)
 
 
 @primitive(SUMS(VECTOR))
@@ -144,7 +141,7 @@ def store_sums(builder: ir.IRBuilder, pointer: ir.Value, sums: ir.Value) -> None
 
 @primitive(VECTOR(VECTOR))
 def sqrt(builder: ir.IRBuilder, a: ir.Value) -> ir.Value:
-    return call_llvm(builder, f"llvm.sqrt.v{WIDTH}f32", a.type, a)
+    return call_intrinsic(builder, f"llvm.sqrt.v{WIDTH}f32", a.type, a)
 
 
 @primitive(VECTOR(VECTOR))
@@ -195,9 +192,8 @@ def clamp(builder: ir.IRBuilder, y: ir.Value, low: ir.Value, high: ir.Value) -> 
 
 def emit_leaky_relu(builder: ir.IRBuilder, y: ir.Value, low: ir.Value, high: ir.Value, slope: ir.Value) -> ir.Value:
     below = if_less(builder, y, y.type(None), y, y.type(None))
-    return builder.fadd(
-        emit_clamp(builder, y, low, high), builder.fmul(emit_splat(builder, slope, y.type.count), below)
-    )
+    clamped = emit_clamp(builder, y, low, high)
+    return builder.fadd(clamped, builder.fmul(emit_splat(builder, slope, y.type.count), below))
 
 
 @primitive(VECTOR(VECTOR, FLOAT, FLOAT, FLOAT))

@@ -43,24 +43,30 @@ def _define_gather_kernel(name: str, start: float, weight_of: Function, combine:
         starts: Ints, taps: Ints, lines: int, columns: int, channels: int, sample_size: int,
         quads: Ints, per_line: int, line_size: int, prefetch_count: int, items: int, per_task: int,
     ) -> None:  # fmt: skip
-        item, stop = task * per_task, min(items, (task + 1) * per_task)
+        item = task * per_task
+        stop = min(items, (task + 1) * per_task)
         while item < stop:
             row, first = unsigned_divmod(item, per_line)
             sample, line = unsigned_divmod(row, lines)
-            image, out = x + sample * sample_size, y + row * columns * channels
+            image = x + sample * sample_size
+            out = y + row * columns * channels
             last = min(per_line, first + stop - item)
             ahead = image + taps[2 * max(starts[line + 1] - 1, 0)] + line_size  # the first line that is still unread
             for index in range(first, last):
                 q = quads + 8 * index
-                column_start, column_stop, b, c, d = starts[lines + q[0]], starts[lines + q[0] + 1], q[5], q[6], q[7]
+                column_start = starts[lines + q[0]]
+                column_stop = starts[lines + q[0] + 1]
+                b, c, d = q[5], q[6], q[7]  # the other three columns' shifts
                 for k in range(0, channels, WIDTH):
-                    remaining, i = channels - k, starts[line]
+                    remaining = channels - k
+                    i = starts[line]
                     for _ in range(prefetch_count):
                         prefetch(ahead)
                         ahead += CACHE_LINE
                     sum0 = sum1 = sum2 = sum3 = splat(start)
                     while i < starts[line + 1]:
-                        source, j = image + (taps[2 * i] + k), column_start
+                        source = image + (taps[2 * i] + k)
+                        j = column_start
                         while j < column_stop:
                             cell_input = source + taps[2 * j]
                             w = weight_of(weights, taps[2 * i + 1], taps[2 * j + 1], k, remaining)
@@ -136,11 +142,8 @@ def depthwise_backward_kernel(
                 for c in range(0, channels, WIDTH):
                     remaining = channels - c
                     share = load(dy + (pixel * channels + c), remaining)
-                    store(
-                        total + c,
-                        multiply_add(load(cell_input + c, remaining), share, load(total + c, remaining)),
-                        remaining,
-                    )
+                    updated = multiply_add(load(cell_input + c, remaining), share, load(total + c, remaining))
+                    store(total + c, updated, remaining)
 
 
 @kernel
@@ -151,25 +154,22 @@ def maxima_backward(
     """Scatter dy to each window's first maximum. To avoid races, a task owns some channels of a whole sample."""
     sample, part = unsigned_divmod(task, parts)
     first, last = part * part_size, min(channels, (part + 1) * part_size)
-    x, dx, pixel = x + sample * sample_size, dx + sample * sample_size, sample * lines * columns
+    x += sample * sample_size
+    dx += sample * sample_size
+    pixel = sample * lines * columns
     for cell in range(sample_size // channels):
         clear(dx + (cell * channels + first), last - first)
     for line in range(lines):
         for column in range(columns):
             for c in range(first, last, WIDTH):
                 remaining = last - c
-                best, unclaimed = (
-                    load(y + (pixel * channels + c), remaining),
-                    load(dy + (pixel * channels + c), remaining),
-                )
+                best = load(y + (pixel * channels + c), remaining)
+                unclaimed = load(dy + (pixel * channels + c), remaining)
                 for i in range(starts[line], starts[line + 1]):
                     for j in range(starts[lines + column], starts[lines + column + 1]):
                         cell = taps[2 * i] + taps[2 * j] + c
                         cell_input = load(x + cell, remaining)
-                        store(
-                            dx + cell,
-                            load(dx + cell, remaining) + if_equal(cell_input, best, unclaimed, splat(0)),
-                            remaining,
-                        )
+                        total = load(dx + cell, remaining) + if_equal(cell_input, best, unclaimed, splat(0))
+                        store(dx + cell, total, remaining)
                         unclaimed = if_equal(cell_input, best, splat(0), unclaimed)
             pixel += 1

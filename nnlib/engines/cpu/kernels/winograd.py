@@ -3,10 +3,9 @@
 import math
 
 from nnlib.engines.cpu.kernels.epilogue import apply_formula
-from nnlib.engines.cpu.kernels.gemm import multiply_panel, row_table
+from nnlib.engines.cpu.kernels.gemm import multiply_panel, one_run, row_table
 from nnlib.engines.cpu.kernels.language import (
     FLOAT,
-    INT,
     Floats,
     Ints,
     inline,
@@ -21,7 +20,7 @@ from nnlib.engines.cpu.kernels.vectors import WIDTH, Vector, apply_relu, lane_su
 from nnlib.engines.cpu.limits import WINOGRAD_POINTS
 
 _A, _B = WINOGRAD_POINTS
-_run, _tile_buffer = stack_allocator(INT, 2), stack_allocator(FLOAT, 36 * WIDTH)
+_tile_buffer = stack_allocator(FLOAT, 36 * WIDTH)
 
 
 @inline
@@ -64,7 +63,8 @@ def _input_transform(
     for c in range(0, channels, WIDTH):
         count = channels - c
         for i in range(6):
-            line, width = image + ((top + i) * columns * channels + c), columns * (0 <= top + i < lines)
+            line = image + ((top + i) * columns * channels + c)
+            width = columns * (0 <= top + i < lines)
             _input_transform_1d(
                 _pixel_at(line, left, width, channels, count), _pixel_at(line, left + 1, width, channels, count),
                 _pixel_at(line, left + 2, width, channels, count), _pixel_at(line, left + 3, width, channels, count),
@@ -93,7 +93,8 @@ def _output_transform(
         for i in range(lines):
             _output_transform_1d(half + 6 * i * WIDTH, WIDTH, WIDTH, done, WIDTH)
             for j in range(columns):
-                value, cell = load(done + j * WIDTH, WIDTH) + offset, i * line_size + j * filters + c
+                value = load(done + j * WIDTH, WIDTH) + offset
+                cell = i * line_size + j * filters + c
                 if is_not_null(addend):
                     value += load(addend + cell, left)
                 store(y + cell, apply_relu(value, low, high, slope), left)
@@ -141,7 +142,10 @@ def winograd(
     first, count = tasks[4 * task], tasks[4 * task + 1]
     down, across = (lines + 3) // 4, (columns + 3) // 4
     transformed = scratch + worker * 36 * (in_plane + out_plane)
-    sums, in_rows, out_rows, run = transformed + 36 * in_plane, row_table(), row_table(), _run()
+    sums = transformed + 36 * in_plane
+    in_rows = row_table()
+    out_rows = row_table()
+    run = one_run()
     run[0], run[1] = 0, channels
     for t in range(count):
         sample, place = unsigned_divmod(first + t, down * across)

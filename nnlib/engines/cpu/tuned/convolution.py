@@ -29,7 +29,8 @@ MarginPairs = tuple[tuple[int, int], ...]
 
 # The kernel's gradient reads a cache line of the input for each step, so fewer steps fit in a block.
 _GRADIENT_DEPTH = 256
-_GRADIENT_SHARES, _GRADIENT_VALUES = 16, 2**19
+_GRADIENT_SHARES = 16
+_GRADIENT_VALUES = 2**19
 _SECTIONS = 16
 
 
@@ -94,7 +95,8 @@ def _forward_plan(x: ArrayShape, kernel: ArrayShape, sweeps: Sweeps, groups: int
     axes = list(map(Axis, shape[:-1], positions, strides_of(shape)))
     plan = gemm.plan(axes, grid_offsets(kernel[2:], cells), kernel[1], kernel[0] // groups, groups, kernel[1])
     suits_winograd = groups == 1 and winograd.is_worthwhile(x, kernel, sweeps)
-    return _ForwardPlan(shape, shape[-1:], None, suits_winograd, margins if any(map(any, margins)) else (), *plan)
+    margins = margins if any(map(any, margins)) else ()
+    return _ForwardPlan(shape, shape[-1:], None, suits_winograd, margins, *plan)
 
 
 @implements(reference.forward, "cpu")
@@ -108,11 +110,7 @@ def forward(
     activation: Activation,
 ) -> Any:
     plan = _forward_plan(x.shape, kernel.shape, sweeps, groups)
-    if (
-        plan is None
-        or not matches_shape(bias, plan.bias_shape)
-        or not (addend is None or matches_shape(addend, plan.shape))
-    ):
+    if plan is None or not matches_shape(bias, plan.bias_shape) or not matches_shape(addend, plan.shape):
         return NotImplemented
     if _is_long_filter(kernel, sweeps):
         recording.refuse()
@@ -127,7 +125,7 @@ def forward(
         return add_relu(y, addend, activation)
     x = contiguous(x)
     bias = contiguous_or_none(bias)
-    addend = addend if addend is None else contiguous(addend)
+    addend = contiguous_or_none(addend)
     if plan.depthwise_plan:
         return depthwise.forward(x, prepare_once(kernel, depthwise.pack_by_tap), bias, plan.depthwise_plan, epilogue)
     if plan.is_narrow:
@@ -232,9 +230,8 @@ def backward_data(dy: Array, kernel: Array, bias: Array | None, sweeps: Sweeps, 
     if not _shapes_agree(shape, kernel.shape, dy.shape, sweeps, groups) or not matches_shape(bias, shape[-1:]):
         return NotImplemented
     if kernel.shape[1] == 1 < groups:
-        return depthwise.backward_data(
-            dy, prepare_once(kernel, depthwise.pack_by_tap), contiguous_or_none(bias), sweeps, groups
-        )
+        weights = prepare_once(kernel, depthwise.pack_by_tap)
+        return depthwise.backward_data(dy, weights, contiguous_or_none(bias), sweeps, groups)
     if groups == 1 and narrow.is_worthwhile(len(kernel), shape[-1], sweeps):
         panels = prepare_once(kernel, narrow.pack_by_share, True)
         return narrow.convolve(contiguous(dy), panels, contiguous_or_none(bias), shape[-1], sweeps, True, NO_EPILOGUE)
@@ -258,12 +255,12 @@ def _gradient_plan(
     axes = list(map(Axis, [*kernel[2:], kernel[1]], [*cells, 1], [*out_strides[1:-1], out_strides[0]]))
     blocks = math.prod(pixels) // _GRADIENT_DEPTH
     shares = max(1, min(_GRADIENT_SHARES, _GRADIENT_VALUES // math.prod(kernel), blocks))
+    run_starts = grid_offsets(pixels[:-1], positions[:-1])
+    filters = kernel[0] // groups
     plan = gemm.plan(
-        *(axes, grid_offsets(pixels[:-1], positions[:-1]), pixels[-1], kernel[0] // groups, groups, kernel[1]),
-        step=positions[-1],
-        max_depth=_GRADIENT_DEPTH,
-        shares=shares,
-    )
+        axes, run_starts, pixels[-1], filters, groups, kernel[1],
+        step=positions[-1], max_depth=_GRADIENT_DEPTH, shares=shares,
+    )  # fmt: skip
     return margins, shares, *plan
 
 

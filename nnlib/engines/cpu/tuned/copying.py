@@ -139,15 +139,15 @@ def assign(target: Array, source: Array) -> Any:
 @implements(reference.join, "cpu")
 def join(first: Array, axis: int, *others: Array) -> Any:
     parts = first, *others
-    if axis not in range(-first.ndim, first.ndim) or not all(
-        type(x) is np.ndarray and x.ndim == first.ndim for x in others
-    ):
+    are_alike = all(type(x) is np.ndarray and x.ndim == first.ndim for x in others)
+    if not are_alike or axis not in range(-first.ndim, first.ndim):
         return NotImplemented
     axis %= first.ndim
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     if any(x.shape[:axis] != before or x.shape[axis + 1 :] != after for x in others):
         return NotImplemented
-    y, start = reference.allocate_joined(parts, (*before, sum(x.shape[axis] for x in parts), *after)), 0
+    y = reference.allocate_joined(parts, (*before, sum(x.shape[axis] for x in parts), *after))
+    start = 0
     for x in parts:
         reference.assign(reference.slice_axis(y, axis, start, x.shape[axis]), x)
         start += x.shape[axis]

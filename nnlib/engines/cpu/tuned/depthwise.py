@@ -31,9 +31,8 @@ def pack_by_tap(kernel: Array) -> Array:
 
 @cache_plan
 def _plan(samples: int, sweeps: Sweeps, filters: int, backward: bool) -> GatherPlan:
-    return plan_gather(
-        samples, [axis.reversed() if backward else axis for axis in window_links(sweeps, filters)], filters
-    )
+    axes = [axis.reversed() if backward else axis for axis in window_links(sweeps, filters)]
+    return plan_gather(samples, axes, filters)
 
 
 def _repeat_per_filter(x: Array, filters: int) -> Array:

@@ -119,13 +119,12 @@ def _plan(
         return None
     keeps_rows = traced.reduces_rows or spacings is not None
     *outer, row = _merge_axes(shape, shapes, keeps_rows)
-    if len(outer) > 2 or (traced.reduces_rows and row.size > 1 and not all(row.varying)):  # its sum is of one value
+    is_broadcast_along_row = row.size > 1 and not all(row.varying)  # NumPy would sum one value of such an input
+    if len(outer) > 2 or (traced.reduces_rows and is_broadcast_along_row):
         return None
     if not outer and not keeps_rows:
-        outer, row = (
-            [_MergedAxis(ceil_div(row.size, _FLAT_ROW), row.varying)],
-            row._replace(size=min(row.size, _FLAT_ROW)),
-        )
+        outer = [_MergedAxis(ceil_div(row.size, _FLAT_ROW), row.varying)]
+        row = row._replace(size=min(row.size, _FLAT_ROW))
     first, middle = [_MergedAxis(1, row.varying)] * (2 - len(outer)) + outer
     strides = []
     for along_first, along_middle, along_row, spacing in zip(
@@ -151,7 +150,8 @@ def _merge_axes(shape: ArrayShape, shapes: tuple[ArrayShape, ...], keeps_rows: b
     axes = [_MergedAxis(size, tuple(own > 1 for own in sizes)) for size, *sizes in zip(shape, *padded, strict=True)]
     kept = [axes.pop()] if keeps_rows else []
     runs = itertools.groupby((axis for axis in axes if axis.size > 1), lambda axis: axis.varying)
-    return [*(_MergedAxis(math.prod(axis.size for axis in run), varying) for varying, run in runs), *kept] or axes[-1:]
+    merged = [_MergedAxis(math.prod(axis.size for axis in run), varying) for varying, run in runs]
+    return (merged + kept) or axes[-1:]
 
 
 def _declare_kernel(traced: TracedFormula, varies: tuple[bool, ...], short_rows: ShortRows | None = None) -> str:

@@ -61,9 +61,8 @@ def _plan_pack_by_filter(groups: int, filters: int, channels: int, taps: int) ->
     sources = grid_offsets([groups, count], [filters * depth, width * depth])
     targets = grid_offsets([groups * count], [depth * width])
     rows = np.tile(np.minimum(filters - grid_offsets([count], [width]), width), groups)
-    return plan_transpose(
-        sources, targets, rows, width, depth, grid_offsets([channels, taps], [width, channels * width])
-    )
+    places = grid_offsets([channels, taps], [width, channels * width])
+    return plan_transpose(sources, targets, rows, width, depth, places)
 
 
 def pack_by_filter(kernel: Array, groups: int) -> Array:
@@ -92,7 +91,8 @@ def _plan_pack_by_channel(
 
 def pack_by_channel(kernel: Array, groups: int, order: tuple[int, ...]) -> Array:
     """Return (groups, panels of channels, taps in `order`, filters, width)."""
-    filters, channels = len(kernel) // groups, kernel.shape[1]
+    filters = len(kernel) // groups
+    channels = kernel.shape[1]
     if len(order) == 1:
         return pack_panels(kernel, groups, filters, channels, filters * channels)
     count, width, _ = panels_for(channels)
@@ -147,9 +147,8 @@ def plan(
     depth = len(run_starts) * run_length
     skipped, panel_depth = depths or (0, depth)
     per_block = ceil_div(len(runs), ceil_div(depth, max_depth)) if depth else 1
-    tasks_per_group = max(
-        1, min(target_task_count(), rows * depth * columns * groups // _MIN_PRODUCTS) // (groups * shares)
-    )
+    useful_tasks = min(target_task_count(), rows * depth * columns * groups // _MIN_PRODUCTS)
+    tasks_per_group = max(1, useful_tasks // (groups * shares))
 
     max_rows = min(MAX_TASK_ROWS, _ROW_BUDGET // max(1, min(depth, max_depth))) // panels.height * panels.height
     # Each range of rows reads the panels again, so large ones are shared out by column as far as that goes.

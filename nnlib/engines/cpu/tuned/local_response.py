@@ -19,5 +19,5 @@ def normalize(x: Array, size: int, alpha: float, beta: float, k: float, within_c
         return NotImplemented
     y = memory.empty(x.shape)
     tasks, per_task = split_into_tasks(rows, channels)
-    run("response_normalized", tasks, contiguous(x), y, size, alpha / size, k, rows, channels, per_task)
+    run("normalize_response", tasks, contiguous(x), y, size, alpha / size, k, rows, channels, per_task)
     return y

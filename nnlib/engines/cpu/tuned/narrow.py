@@ -21,7 +21,8 @@ from nnlib.reference.sums import sum_over
 _MOST_CHANNELS, _FEWEST_INPUTS, _FEWEST_TAPS = 4, 16, 4
 _MOST_GROWTH = 4
 """The shares may take so many times the input's memory."""
-_GRADIENT_SHARES, _LINE_LENGTHS = 32, range(8, 1025)
+_GRADIENT_SHARES = 32
+_LINE_LENGTHS = range(8, 1025)
 
 
 def is_worthwhile(inputs: int, outputs: int, sweeps: Sweeps) -> bool:
@@ -41,7 +42,8 @@ def pack_by_share(kernel: Array, backward: bool) -> Array:
 def _plan(
     x: ArrayShape, outputs: int, sweeps: Sweeps, backward: bool
 ) -> tuple[ArrayShape, int, tuple[object, ...], GatherPlan]:
-    taps, cells = math.prod(sweep.window for sweep in sweeps), math.prod(x[:-1])
+    taps = math.prod(sweep.window for sweep in sweeps)
+    cells = math.prod(x[:-1])
     product = gemm.plan([gemm.Axis(cells, x[-1], taps * outputs)], grid_offsets([1], [0]), x[-1], taps * outputs, 1, 0)
     axes: list[Links] = []
     for links, stride in zip(window_links(sweeps, 1), strides_of([*x[1:-1], taps]), strict=False):
@@ -67,7 +69,8 @@ def convolve(
 def suits_gradient(x: ArrayShape, filters: int, sweeps: Sweeps) -> bool:
     if not sweeps or sweeps[-1].dilation > 1 or sweeps[-1].count not in _LINE_LENGTHS:
         return False
-    lanes, lines = target.current().lanes, x[0] * math.prod(output_sizes(sweeps[:-1]))
+    lanes = target.current().lanes
+    lines = x[0] * math.prod(output_sizes(sweeps[:-1]))
     vectors, rest = divmod(sweeps[-1].window * x[-1], lanes)
     return filters <= lanes and vectors > 1 and not rest and lines >= _GRADIENT_SHARES // 2
 
@@ -79,7 +82,8 @@ def _plan_gradient(padded: ArrayShape, filters: int, sweeps: Sweeps) -> tuple[in
     pairs = list(zip(outer, steps, strict=True))
     lines = grid_offsets([padded[0], *output_sizes(sweeps[:-1])], [sample, *(s.stride * step for s, step in pairs)])
     taps = grid_offsets([s.window for s in outer], [s.dilation * step for s, step in pairs])
-    per_task, columns = ceil_div(len(lines), _GRADIENT_SHARES), last.window * pixel
+    per_task = ceil_div(len(lines), _GRADIENT_SHARES)
+    columns = last.window * pixel
     _, width, height = gemm.panels_for(columns)
     sizes = filters, last.count, last.stride * pixel, columns, width, height
     return ceil_div(len(lines), per_task), (lines, len(lines), per_task, taps, len(taps), *sizes)

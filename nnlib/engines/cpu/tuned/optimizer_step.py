@@ -9,7 +9,7 @@ from nnlib.common.arrays import Array
 from nnlib.common.dispatch import implements
 from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
-from nnlib.engines.cpu.tuned.copying import contiguous
+from nnlib.engines.cpu.tuned.copying import contiguous_or_none
 from nnlib.engines.cpu.tuned.pointwise import flat_split
 from nnlib.engines.cpu.tuned.reductions import group_by_index
 from nnlib.engines.cpu.tuned.tasks import ceil_div, split_into_tasks
@@ -20,7 +20,7 @@ from nnlib.training.optimizer_step import FUSED_RULES, Decay, fused_kernel_argum
 from nnlib.training.optimizers import Slots
 
 RULES_BY_USES = tuple(kind for kind in FUSED_RULES if kind not in ("sgd", "lion"))
-"""Those two take the same step on the summed gradient."""
+"""SGD and Lion need no kernel for tables: they take the same step on the summed gradient."""
 
 
 def _run_rule(name: str, tasks: int, w: Array, g: Array, slots: Slots, is_updated: list[bool], *arguments: Any) -> Any:
@@ -30,7 +30,7 @@ def _run_rule(name: str, tasks: int, w: Array, g: Array, slots: Slots, is_update
         return NotImplemented
     new_w = memory.empty(w.shape)
     new = [memory.empty(w.shape) if updates else None for updates in is_updated]
-    inputs = [None if a is None else contiguous(a) for a in [w, g, *old]]
+    inputs = map(contiguous_or_none, [w, g, *old])
     unused = [None] * (3 - len(old))
     run(name, tasks, *inputs, *unused, new_w, *new, *unused, *arguments)
     return new_w, tuple(before if after is None else after for before, after in zip(slots, new, strict=True))

@@ -10,10 +10,17 @@ from nnlib.common.dispatch import implements
 from nnlib.engines.cpu import memory
 from nnlib.engines.cpu.library import run
 from nnlib.engines.cpu.limits import MAX_VECTOR_WIDTH
-from nnlib.engines.cpu.tuned import windows
 from nnlib.engines.cpu.tuned.copying import contiguous
 from nnlib.engines.cpu.tuned.tasks import cache_plan, ceil_div, target_task_count
-from nnlib.engines.cpu.tuned.windows import GatherPlan, Sweeps, gather, input_sizes, plan_gather, window_links
+from nnlib.engines.cpu.tuned.windows import (
+    GatherPlan,
+    Sweeps,
+    gather,
+    input_sizes,
+    output_sizes,
+    plan_gather,
+    window_links,
+)
 from nnlib.reference import pooling as reference
 from nnlib.reference.pointwise import ReluParams
 from nnlib.reference.pooling import Counts
@@ -45,7 +52,8 @@ def maxima_backward(dy: Array, x: Array, y: Array, sweeps: Sweeps) -> Any:
     plan = _plan(len(x), sweeps, x.shape[-1])
     if not dy.shape == y.shape == plan.shape:
         return NotImplemented
-    part_size = MAX_VECTOR_WIDTH * ceil_div(x.shape[-1], MAX_VECTOR_WIDTH * ceil_div(target_task_count() // 2, len(x)))
+    wanted_parts = ceil_div(target_task_count() // 2, len(x))
+    part_size = MAX_VECTOR_WIDTH * ceil_div(x.shape[-1], MAX_VECTOR_WIDTH * wanted_parts)
     dx = memory.empty(x.shape)
     count = ceil_div(x.shape[-1], part_size)
     run("maxima_backward", len(x) * count, *map(contiguous, (dy, x, y)), dx, count, part_size, *plan.tables)
@@ -74,7 +82,7 @@ def _backward_plan(samples: int, sweeps: Sweeps, channels: int, counts: Counts) 
 
 @implements(reference.sums_backward, "cpu")
 def sums_backward(dy: Array, sweeps: Sweeps, counts: Counts = ()) -> Any:
-    if not can_gather(dy, windows.output_sizes(sweeps)):
+    if not can_gather(dy, output_sizes(sweeps)):
         return NotImplemented
     plan = _backward_plan(len(dy), sweeps, dy.shape[-1], counts)
     return gather("window_blend" if counts else "window_sums", dy, plan, plan.weights)

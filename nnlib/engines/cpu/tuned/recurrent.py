@@ -52,54 +52,56 @@ class _WholeLayer:
 
     def forward(self, keeps_records: bool) -> tuple[Array, States, _Records]:
         """Return h after every step, the last states, and the records. Unless they are kept, those are of one step."""
-        units, kept = self._steps.units, self._length if keeps_records else 1
+        units = self._steps.units
+        kept = self._length if keeps_records else 1
         h = memory.empty((self._samples, units))
         c = memory.empty(h.shape) if self._cell.kind is CellKind.LSTM else None
         has_own_copy = keeps_records or self._cell.dropout_mask is not None
         dropped = self._allocate(kept, units) if has_own_copy else h
-        previous, extra = (
-            None if self._cell.kind is CellKind.SIMPLE else self._allocate(kept, units) for _ in range(2)
-        )
+        previous = extra = None
+        if self._cell.kind is not CellKind.SIMPLE:
+            previous, extra = self._allocate(kept, units), self._allocate(kept, units)
         records = _Records(self._allocate(kept, self._columns), dropped, previous, extra)
-        first_h, first_c, *_ = *map(contiguous_or_none, self._steps.initial_states), None
+        first_h, first_c = _as_pair([contiguous_or_none(state) for state in self._steps.initial_states])
         y = self._allocate(self._length, units)
         run(
             "recurrent_forward", self._tasks, _samples_first(self._steps.x), *self._flags, *records, *self._settings,
-            *self._packed_kernel(transposed=True), self._cell.bias, keeps_records, first_h, first_c, h, c, y,
+            *self._pack_kernel(transposed=True), self._cell.bias, keeps_records, first_h, first_c, h, c, y,
         )  # fmt: skip
         return y.swapaxes(0, 1), (h,) if c is None else (h, c), records
 
     def backward(self, records: _Records, dy: Array | None, dstates: States) -> tuple[Array, Any, States]:
         """Return dx, the weights' gradients, and those of the first states."""
-        dh, dc = self._copy_states(dstates)
+        dh, dc = _as_pair([dstate.reshape(self._samples, self._steps.units).copy() for dstate in dstates])
         dx = self._allocate(self._length, self._columns)
         dproducts = memory.empty(dx.shape) if self._cell.kind is CellKind.GRU_RESET_AFTER else dx
         run(
             "recurrent_backward", self._tasks, _samples_first(dy), *self._flags, *records, *self._settings,
-            *self._packed_kernel(transposed=False), dh, dc, np.empty_like(dh), dx, dproducts,
+            *self._pack_kernel(transposed=False), dh, dc, np.empty_like(dh), dx, dproducts,
         )  # fmt: skip
         dweights = self._cell.weight_gradients(dproducts, records.dropped, records.extra)
         return dx.swapaxes(0, 1), dweights, (dh,) if dc is None else (dh, dc)
 
-    def _packed_kernel(self, *, transposed: bool) -> tuple[Any, ...]:
+    def _pack_kernel(self, *, transposed: bool) -> tuple[Any, ...]:
         """Return the panels of the kernel's two parts, their width, and a tile's height."""
         kernel = self._cell.kernel
         cache = array_cache.cache_of(kernel)
-        cache, key = {} if cache is None else cache, (_WholeLayer, self._cell.kind, transposed)
+        if cache is None:
+            cache = {}
+        key = _WholeLayer, self._cell.kind, transposed
         if key not in cache:
             parts = [kernel[rows].T if transposed else kernel[rows] for rows in self._cell.kernel_parts()]
             _, width, height = panels_for(parts[0].shape[1])
-            first, second, *_ = *(_cut_into_panels(part, width) for part in parts), None
+            first, second = _as_pair([_cut_into_panels(part, width) for part in parts])
             cache[key] = first, second, width, height
         return tuple(cache[key])
 
     def _allocate(self, steps: int, width: int) -> Array:
         return memory.empty((self._samples, steps, width))
 
-    def _copy_states(self, states: Any) -> tuple[Array, Array | None]:
-        shape = self._samples, self._steps.units
-        h, *rest = (state.reshape(shape).copy() for state in states)
-        return h, rest[0] if rest else None
+
+def _as_pair(arrays: list[Any]) -> tuple[Array, Array | None]:
+    return arrays[0], arrays[1] if len(arrays) > 1 else None
 
 
 def _samples_first(sequence: Array | None) -> Array | None:

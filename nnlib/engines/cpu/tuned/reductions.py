@@ -41,8 +41,10 @@ def sum_blocks(x: Array, samples: int, rows: int, other: Array | None = None) ->
 @implements(reference.divided_sum, "cpu")
 def divided_sum(x: Array, axes: tuple[int, ...], divisor: int) -> Any:
     def sum_rows(x: Array, samples: int, rows: int, is_last: bool) -> Array:
-        x, channels = contiguous(x), x.size // (samples * rows)
-        y, own_divisor = memory.empty((samples, channels)), divisor if is_last else 1
+        x = contiguous(x)
+        channels = x.size // (samples * rows)
+        y = memory.empty((samples, channels))
+        own_divisor = divisor if is_last else 1
         if channels == 1:
             tasks, per_task = split_into_tasks(samples, max(rows, MAX_VECTOR_WIDTH))
             run("row_sums", tasks, x, y, rows, own_divisor, samples, per_task)
@@ -66,7 +68,8 @@ def max_over(x: Array, axes: tuple[int, ...]) -> Any:
 
 
 def _max_rows(x: Array, samples: int, rows: int, _is_last: bool) -> Array:
-    x, channels = contiguous(x), x.size // (samples * rows)
+    x = contiguous(x)
+    channels = x.size // (samples * rows)
     if channels == 1 and rows > MAX_VECTOR_WIDTH:  # NumPy does that with whole vectors
         return x.reshape(samples, rows).max(axis=1)
     y = memory.empty((samples, channels))

@@ -24,9 +24,9 @@ def _links(size: int, times: int, half_pixel: bool) -> Links:
 @cache_plan
 def _plan(input_shape: tuple[int, ...], factors: tuple[int, ...], half_pixel: bool, backward: bool) -> GatherPlan:
     axes = [_links(size, times, half_pixel) for size, times in zip(input_shape[1:-1], factors, strict=True)]
-    return plan_gather(
-        input_shape[0], [axis.reversed() if backward else axis for axis in axes], input_shape[-1], weighted=True
-    )
+    if backward:
+        axes = [axis.reversed() for axis in axes]
+    return plan_gather(input_shape[0], axes, input_shape[-1], weighted=True)
 
 
 @implements(reference.linear, "cpu")

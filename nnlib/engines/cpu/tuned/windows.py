@@ -75,9 +75,7 @@ def _group_into_quads(starts: Array, sources: Array, weights: Array) -> Array:
     patterns[columns, entries - starts[columns]] = np.stack([sources[entries] - firsts[columns], weights[entries]], 1)
     kinds = np.unique(patterns.reshape(len(lengths), -1).view(f"V{patterns[0].nbytes}")[:, 0], return_inverse=True)[1]
     column_groups = (np.flatnonzero(kinds == kind) for kind in range(kinds.max() + 1))
-    quads = np.concatenate(
-        [np.append(group, [group[-1]] * 3)[: ceil_div(len(group), 4) * 4].reshape(-1, 4) for group in column_groups]
-    )
+    quads = np.concatenate([np.pad(group, (0, -len(group) % 4), "edge") for group in column_groups]).reshape(-1, 4)
     quads = quads[np.argsort(quads[:, 0])]
     return np.concatenate([quads, firsts[quads] - firsts[quads[:, :1]]], axis=1).astype("int64", order="C")
 
@@ -110,9 +108,8 @@ def plan_gather(samples: int, axes: Sequence[Links], channels: int, weighted: bo
     tasks, per_task = split_into_tasks(items, 8 * max(channels, MAX_VECTOR_WIDTH))
     values = weights.astype("float32") if weighted else None
     # The input is prefetched at the pace at which the result is written.
-    prefetch_count = ceil_div(
-        sample_size // CACHE_LINE, lines.target_count * len(quads) * ceil_div(channels, MAX_VECTOR_WIDTH)
-    )
+    steps_per_sample = lines.target_count * len(quads) * ceil_div(channels, MAX_VECTOR_WIDTH)
+    prefetch_count = ceil_div(sample_size // CACHE_LINE, steps_per_sample)
     arguments = *tables, quads, len(quads), sample_size // lines.source_count, prefetch_count, items, per_task
     return GatherPlan(shape, tables, math.prod(shape[:-1]), values, tasks, arguments)
 
