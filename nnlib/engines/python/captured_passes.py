@@ -22,7 +22,7 @@ _SPARE_MEMORY = 1.5
 
 
 class _CapturedStep:
-    """It has its own copy of the parameters, since each step of the optimizer makes new arrays."""
+    """A step's two graphs. They have their own copy of the parameters, since the optimizer makes new arrays."""
 
     def __init__(self, passes: TrainingPasses, p: Mapping[str, Array], inputs: Sequence[Array]) -> None:
         xp = namespace(inputs[0])
@@ -91,7 +91,7 @@ class CapturedPasses(TrainingPasses):
     def _check_step(
         self, step: _CapturedStep, p: Mapping[str, Array], inputs: Sequence[Array], rng: Generator
     ) -> _CapturedStep | None:
-        """Return it if it gives the plain passes' results. The heads serve as their own gradients."""
+        """Return the step if it gives the plain passes' results. The heads serve as their own gradients."""
         heads, t = self._plain.forward(p, inputs, copy.deepcopy(rng))
         dheads = {name: head.astype("float32") for name, head in heads.items()}
         expected = [*heads.values(), *self._plain.backward(p, t, dheads).values()]

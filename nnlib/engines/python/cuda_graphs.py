@@ -66,21 +66,21 @@ class CudaGraphs:
             history.segments = list(self._capture_and_run(values))
 
     def _capture_and_run(self, values: Values) -> Iterator[tuple[Sequence[NodeCall], _CapturedCalls | None]]:
-        taken = 0
+        held_bytes = 0
         for is_recordable, segment in itertools.groupby(self._calls, may_record):
             calls = list(segment)
-            captured = self._capture(calls, values, taken) if is_recordable else None
+            captured = self._capture(calls, values, held_bytes) if is_recordable else None
             free_retired_pools()  # if it was refused, the plain calls need that memory
             replayed = captured.work.replay([values[x] for x in captured.inputs]) if captured else []
             run_calls(calls, values)
             if captured and are_identical(replayed, (values[y] for y in captured.outputs)):
-                taken += captured.work.bytes
+                held_bytes += captured.work.bytes
                 yield calls, captured
             else:
                 yield calls, None
 
-    def _capture(self, calls: Sequence[NodeCall], values: Values, taken: int) -> _CapturedCalls | None:
-        """The graphs before it have `taken` so many bytes."""
+    def _capture(self, calls: Sequence[NodeCall], values: Values, held_bytes: int) -> _CapturedCalls | None:
+        """`held_bytes` is what the graphs of the earlier segments hold."""
         made = [y for call in calls for y in call.results]
         known = {*made, *self._weights}
         inputs = [x for x in dict.fromkeys(x for call in calls for x in call.operands) if x and x not in known]
@@ -99,6 +99,6 @@ class CudaGraphs:
         except CaptureError:
             return None
         free_bytes, _ = namespace(values[inputs[0]]).cuda.Device().mem_info
-        if taken + captured.bytes > free_bytes * _MOST_OF_FREE_MEMORY:
+        if held_bytes + captured.bytes > free_bytes * _MOST_OF_FREE_MEMORY:
             return None
         return _CapturedCalls(inputs, outputs, [x for x in inputs if x in dead], captured)

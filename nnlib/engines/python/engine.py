@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import traceback
+import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -25,7 +25,7 @@ from nnlib.data.carried_states import States, run_in_order
 from nnlib.data.validation import validate_dout
 from nnlib.engines.python import trainer
 from nnlib.engines.python.device import Device
-from nnlib.engines.python.passes import TrainingPasses, bind_passes
+from nnlib.engines.python.passes import TrainingPasses, bind_passes, find_script_line
 from nnlib.storage import edits, folder
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
@@ -38,9 +38,10 @@ from nnlib.training.setup import Training
 if TYPE_CHECKING:
     from nnlib.engines.python.review import Review
 
-_PASS_FEWER, _LOWER_BATCH_SIZE = "Pass fewer at a time", "Lower the batch size"
+_PASS_FEWER = "Pass fewer at a time"
+_LOWER_BATCH_SIZE = "Lower the batch size"
 _PROBED_SAMPLES = 4
-"""On how many an edited script is tried."""
+"""How many samples an edited script is tried on."""
 
 
 def run_script(path: Path, source: bytes | None = None) -> ModuleType:
@@ -77,6 +78,7 @@ class ScriptEngine:
         self._is_edited = generated is not None and edits.may_hold_edits(generated, folder.SCRIPT, files.script or b"")
         self._review: Review | None = None
         self._mixes_samples: bool | None = None if self._is_edited and manifest.independent_samples else False
+        """Whether an edit has made the samples depend on each other. None until that has been tried."""
 
     def review(self, params: Mapping[str, Array]) -> "Review | None":
         """Return the review of a script that a user has edited."""
@@ -111,13 +113,11 @@ class ScriptEngine:
             )
         inputs = [with_namespace(self._device.xp, x) for x in inputs]
         can_split = self._manifest.can_split_batch and self._mixes_samples is False
-        size = (
-            self._device.batch_size(params, values_per_sample(self._manifest, inputs))
-            if can_split and count > 1
-            else count
-        )
-        batches = -(-count // size)
-        with self._running(inputs, -(-count // batches), _PASS_FEWER, Mode.PREDICTING):
+        size = count
+        if can_split and count > 1:
+            size = self._device.batch_size(params, values_per_sample(self._manifest, inputs))
+        largest_batch = math.ceil(count / math.ceil(count / size))
+        with self._running(inputs, largest_batch, _PASS_FEWER, Mode.PREDICTING):
             p = self._device.place_params(params)
             if self._manifest.whole_batch_outputs:
                 return map_detector(predict_batch, inputs, size, self._manifest)
@@ -184,9 +184,8 @@ class ScriptEngine:
     def train(self, run: Run) -> None:
         if not self.trusts_edits and (review := self.review(run.state.params)):
             with self._explaining_errors(run.data.first.inputs):
-                review.check_training(
-                    run.plan, run.state.params, _probe_arguments(run.plan, run.data, run.state.carried)
-                )
+                arguments = _probe_arguments(run.plan, run.data, run.state.carried)
+                review.check_training(run.plan, run.state.params, arguments)
         with self._running(run.data.first.inputs, run.data.batch_size if run.pacing.steps else len(run.data.first)):
             trainer.train(self._bind_training_passes(run.plan), self._device, run)
 
@@ -226,15 +225,14 @@ class ScriptEngine:
                     raise ValueError(f"{expected}, and the layers do not fit {x.shape}: {error}") from error
             raise
         except (AttributeError, LookupError, NameError, TypeError, ZeroDivisionError) as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [frame.lineno for frame in frames if frame.filename == self._script.__file__]
-            if not lines:
+            line = find_script_line(error, self._script)
+            if line is None:
                 raise
             is_typo = isinstance(error, AttributeError | NameError)
             advice = "Check that name" if is_typo else "Do the script and its weights belong together?"
             if self._is_edited and isinstance(error, KeyError):
                 advice += f" `nn2dml sync {self._files.home}` makes the parameters of a new layer"
-            raise EngineError(f"{self._script.__file__}, line {lines[-1]}: {error!r}. {advice}") from error
+            raise EngineError(f"{self._script.__file__}, line {line}: {error!r}. {advice}") from error
 
 
 def _probe_arguments(plan: Plan, data: Feed, states: States) -> list[Array]:
@@ -252,8 +250,6 @@ def _copy_for_caller(array: Array, caller_xp: Any) -> Array:
     """Return a copy on the caller's device. Layers pass views along, and a caller's arrays must share no memory."""
     if is_text(array):
         return array.copy()
-    return (
-        caller_xp.array(array, order="C")
-        if namespace(array) is caller_xp
-        else move_to(array, caller_xp, storage_of(array))
-    )
+    if namespace(array) is caller_xp:
+        return caller_xp.array(array, order="C")
+    return move_to(array, caller_xp, storage_of(array))

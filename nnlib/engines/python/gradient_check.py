@@ -2,7 +2,6 @@
 
 import functools
 import math
-import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from types import ModuleType
@@ -12,6 +11,7 @@ import numpy as np
 
 from nnlib.common.arrays import Array, on_host
 from nnlib.common.dispatch import Mode, using
+from nnlib.engines.python.passes import find_script_line
 from nnlib.graph.tracing import PASSES, rebind
 
 # Steps as parts of an array's typical value, each with the error allowed. The first seldom crosses a kink even in a
@@ -81,11 +81,7 @@ def check_gradients(
     direction = {key: scale * rng.standard_normal(point[key].shape) for key, scale in scales.items()}
 
     stopped = _StoppedValues()
-    copy = ModuleType(script.__name__)
-    vars(copy).update(vars(script))
-    for name in (name for name in PASSES if hasattr(script, name)):
-        setattr(copy, name, rebind(getattr(script, name), {"stop_gradient": stopped}))
-    passes = bind(copy)
+    passes = bind(_replace_stop_gradient(script, stopped))
 
     def run_forward(changes: Point) -> tuple[Sequence[Array], object]:
         moved = point | {key: point[key] + change for key, change in changes.items()}
@@ -111,10 +107,8 @@ def check_gradients(
             pairs = ((key, gradients.get(key), change) for key, change in direction.items())
             terms = {key: change * (0 if gradient is None else gradient) for key, gradient, change in pairs}
         except (AttributeError, LookupError, NameError, TypeError, ValueError) as error:
-            frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename == script.__file__]
-            raise BackwardError(
-                f"line {frames[-1].lineno}: {error!r}" if frames else f"a gradient's shape: {error}"
-            ) from error
+            line = find_script_line(error, script)
+            raise BackwardError(f"line {line}: {error!r}" if line else f"a gradient's shape: {error}") from error
         for rank, (keys, spread) in enumerate(_group_by_size(terms)):
             slope = sum(float(terms[key].sum()) for key in keys)
             verdict = _compare_slopes(slope, spread, functools.cache(functools.partial(estimate_slope, keys)))
@@ -122,6 +116,16 @@ def check_gradients(
             if verdict in (Verdict.DIFFERS, Verdict.UNKNOWN) or (verdict is Verdict.AGREES_ROUGHLY and not rank):
                 return verdict
         return Verdict.AGREES
+
+
+def _replace_stop_gradient(script: ModuleType, replacement: _StoppedValues) -> ModuleType:
+    """Return a copy of the script whose passes call `replacement` instead."""
+    copy = ModuleType(script.__name__)
+    vars(copy).update(vars(script))
+    for name in PASSES:
+        if hasattr(script, name):
+            setattr(copy, name, rebind(getattr(script, name), {"stop_gradient": replacement}))
+    return copy
 
 
 def _compare_slopes(slope: float, spread: float, estimate: Callable[[float], float]) -> Verdict:

@@ -14,7 +14,7 @@ _RECORDABLE = (
     ops.CropLike, ops.Elementwise, ops.Flatten, ops.FoldSteps, ops.GlobalPool, ops.Lrn, ops.Pad, ops.Pool, ops.Prelu,
     ops.Product, ops.Recurrent, ops.Reshape, ops.Split, ops.StridedSlice, ops.Transpose, ops.UnfoldSteps, ops.Upsample,
 )  # fmt: skip
-"""Their functions act on no float's value, but as `nnlib.engines.cpu.recording` allows or `inspects_values` says."""
+"""Ops whose Python does not branch on values, except through `nnlib.engines.cpu.recording` or `inspects_values`."""
 
 
 class NodeCall(NamedTuple):
@@ -49,8 +49,8 @@ def list_calls(nodes: Sequence[Node], kept: Sequence[Tensor], functions: Mapping
         still_needed |= last_uses
         home = functions if op.name in functions else vars(chains)
         returns_several = bool(op.cache or op.several_results)
-        tensors = node.operands, node.results
-        calls.append(NodeCall(home, op.name, op.keywords(op.name), *tensors, returns_several, [*last_uses], op))
+        keywords = op.keywords(op.name)
+        calls.append(NodeCall(home, op.name, keywords, node.operands, node.results, returns_several, [*last_uses], op))
     return calls[::-1]
 
 

@@ -1,6 +1,7 @@
 """Which of a script's functions `fit` and `evaluate` call, and how they reach the heads that losses judge."""
 
 import inspect
+import traceback
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -19,8 +20,14 @@ def choose_function(script: ModuleType, names: Sequence[str]) -> str:
     return next((name for name in names if hasattr(script, name)), names[-1])
 
 
-def takes(function: Callable[..., Any], keyword: str) -> bool:
+def has_parameter(function: Callable[..., Any], keyword: str) -> bool:
     return keyword in inspect.signature(function).parameters
+
+
+def find_script_line(error: BaseException, script: ModuleType) -> int | None:
+    """Return the script's innermost line in the error's traceback."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == script.__file__]
+    return lines[-1] if lines else None
 
 
 def bind_passes(script: ModuleType, plan: Plan) -> "TrainingPasses":
@@ -37,9 +44,9 @@ class TrainingPasses:
         self._plan = plan
         self._backward = getattr(script, choose_function(script, self._backward_names))
         self._options: dict[str, object] = {}
-        if takes(self._backward, "wanted"):  # it can then stop early
+        if has_parameter(self._backward, "wanted"):  # it can then stop early
             self._options["wanted"] = {name for name, settings in plan.param_settings.items() if settings.rate_factor}
-        if takes(self._backward, "from_logits"):
+        if has_parameter(self._backward, "from_logits"):
             self._options["from_logits"] = any(head.activation for head in plan.fitting.heads.values())
 
     def forward(
@@ -68,7 +75,7 @@ class TrainingPasses:
 
 
 class _Format1Passes(TrainingPasses):
-    """Such a script has a function for each of these."""
+    """For a script of the first folder format, which has functions of its own for `fit` and `evaluate`."""
 
     _backward_names = ("fit_backward",)
 

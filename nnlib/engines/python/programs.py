@@ -67,7 +67,7 @@ def _arrange_on_gpu(kernel: Array) -> Array:
 
 @dataclass
 class _Programs:
-    """Those of one `forward`, by its inputs' ranks and types, since no rewrite relies on their sizes."""
+    """The programs of one `forward`, by its inputs' ranks and types, since no rewrite relies on their sizes."""
 
     plain_globals: dict[str, Any] | None
     by_inputs: dict[object, InferenceProgram | None] = field(default_factory=dict)

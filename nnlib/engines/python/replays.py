@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _MOST_SHAPES = 64
 
 
-class _Stretch(NamedTuple):
+class _Segment(NamedTuple):
     calls: Sequence[NodeCall]
     tape: "Tape | None"
 
@@ -31,16 +31,17 @@ class _Schedule:
 
     was_seen: bool = False
     finder: recording.ConstantFinder | None = None
-    stretches: list[_Stretch] | None = None
+    segments: list[_Segment] | None = None
     misses: int = 0
     """The calls in a row in which a tape stopped early, as it does if the recorded inputs were unusual."""
     patience: int = 8
+    """After more misses than this, the tapes are recorded again."""
 
 
-def _play(stretches: Sequence[_Stretch], values: Values) -> bool:
+def _play(segments: Sequence[_Segment], values: Values) -> bool:
     """Return whether every tape ran to its end."""
     is_complete = True
-    for calls, tape in stretches:
+    for calls, tape in segments:
         done = tape.play(values) if tape else 0
         if done < len(calls):
             run_calls(calls[done:], values)
@@ -58,12 +59,14 @@ class Replays:
 
     def run(self, values: Values, shapes: Hashable) -> None:
         schedule = self._find_schedule(shapes)
-        if stretches := schedule.stretches:
-            schedule.misses = 0 if _play(stretches, values) else schedule.misses + 1
+        if segments := schedule.segments:
+            schedule.misses = 0 if _play(segments, values) else schedule.misses + 1
             if schedule.misses > schedule.patience:
-                schedule.stretches, schedule.misses, schedule.patience = None, 0, 4 * schedule.patience
+                schedule.segments = None
+                schedule.misses = 0
+                schedule.patience = 4 * schedule.patience
         elif finder := schedule.finder:
-            schedule.stretches = list(self._record(values, finder))
+            schedule.segments = list(self._record(values, finder))
             schedule.finder = None
             memory.release()  # the tapes take blocks of other sizes
         elif schedule.was_seen:
@@ -81,18 +84,18 @@ class Replays:
             recording.active.reset(token)
         return finder
 
-    def _record(self, values: Values, finder: recording.ConstantFinder) -> Iterator[_Stretch]:
+    def _record(self, values: Values, finder: recording.ConstantFinder) -> Iterator[_Segment]:
         start_tape = functools.partial(_import_tapes().TapeWriter, finder.survivors, self._weights)
         writer, start = start_tape(), 0
         for position, call in enumerate(self._calls):
-            tensors = call.operands, call.results, call.last_uses
-            if not (may_record(call) and writer.record(call.compute, *tensors, values)):
-                if start < position:
-                    yield _Stretch(self._calls[start:position], writer.finish())
-                writer, start = start_tape(), position + 1
-                run_calls([call], values)
-                yield _Stretch([call], None)
-        yield _Stretch(self._calls[start:], writer.finish())
+            if may_record(call) and writer.record(call.compute, call.operands, call.results, call.last_uses, values):
+                continue
+            if start < position:
+                yield _Segment(self._calls[start:position], writer.finish())
+            writer, start = start_tape(), position + 1
+            run_calls([call], values)
+            yield _Segment([call], None)
+        yield _Segment(self._calls[start:], writer.finish())
 
 
 @functools.cache

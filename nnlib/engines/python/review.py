@@ -19,7 +19,7 @@ from nnlib.engines.python.passes import (
     VALIDATION_PASSES,
     TrainingPasses,
     choose_function,
-    takes,
+    has_parameter,
 )
 from nnlib.engines.python.traced_script import trace_passes
 from nnlib.graph.tracing import (
@@ -38,6 +38,7 @@ from nnlib.training.criteria import Operand
 from nnlib.training.plan import Plan
 
 _STATISTICS = ("/moving_mean", "/moving_variance", "/count")
+_OUTPUT_LIST = "The manifest's list of outputs"
 
 
 class Review:
@@ -77,9 +78,9 @@ class Review:
     def _have_outputs_moved(self, name: str, keys: Sequence[str]) -> bool:
         """Whether a pass, whose outputs now have these names in `t`, gives more or fewer, or one in another place."""
         known = self._generated.outputs.get(name, keys)
-        return len(keys) != len(known) or any(
-            key and key != old and key in known for key, old in zip(keys, known, strict=True)
-        )
+        if len(keys) != len(known):
+            return True
+        return any(key and key != old and key in known for key, old in zip(keys, known, strict=True))
 
     @property
     def has_moved_outputs(self) -> bool:
@@ -87,16 +88,15 @@ class Review:
 
     def _check_outputs(self) -> None:
         if self.has_moved_outputs:
-            raise self.outdated("The manifest's list of outputs")
+            raise self.outdated(_OUTPUT_LIST)
 
     def warn_of_moved_outputs(self) -> None:
         """`predict` can go on, but not by the outputs' names."""
-        if "outputs" not in self._passed:
-            self._passed.add("outputs")
-            try:
-                self._check_outputs()
-            except EngineError as error:
-                warnings.warn(f"{error}. Until then, the outputs' names are wrong", stacklevel=2)
+        if "outputs" in self._passed:
+            return
+        self._passed.add("outputs")
+        if self.has_moved_outputs:
+            warnings.warn(f"{self.outdated(_OUTPUT_LIST)}. Until then, the outputs' names are wrong", stacklevel=2)
 
     def mixes_samples(self, predict: Callable[..., Sequence[Array]], inputs: Sequence[Array]) -> bool:
         """Whether a sample's outputs now depend on the others, although the manifest says that they do not."""
@@ -111,13 +111,14 @@ class Review:
 
     def check_restatements(self) -> None:
         """Refuse where a pass for training states layers a second time, and has not been edited as `forward` has."""
-        if new := [name for name in find_differences(self._traces.values()) if name not in self._generated.differences]:
+        new = [name for name in find_differences(self._traces.values()) if name not in self._generated.differences]
+        if new:
             raise EngineError(
                 f"in {self._files.script_path}, {' and '.join(self._traces)} state some layers twice, and now differ "
                 f"at t.{new[0]}. Make the edit in each, and run `nn2dml sync {self._files.home}`"
             )
         others = [name for name in PASSES[1:] if hasattr(self._script, name)]
-        restating = [name for name in others if not {*PASSES} & {*getattr(self._script, name).__code__.co_names}]
+        restating = [name for name in others if not _calls_a_pass(getattr(self._script, name))]
         if restating and not self._traces:
             warnings.warn(
                 f"{restating[0]} in {self._files.script_path} states the network a second time, and cannot be compared "
@@ -187,23 +188,24 @@ class Review:
         known = {*fitting.learned, *self._generated.constants}
         added = [name for name in params if name not in known and not name.endswith(_STATISTICS)]
         fitting = replace(fitting, learned=(*fitting.learned, *added), feeds={})
-        lost = {
-            head for names in (TRAINING_PASSES, VALIDATION_PASSES) for head in self._find_lost(names, params, inputs)
-        }
-        if not lost:
+        changed_heads: set[str] = set()
+        for names in TRAINING_PASSES, VALIDATION_PASSES:
+            changed_heads.update(self._find_changed_heads(names, params, inputs))
+        if not changed_heads:
             return fitting
         # `backward` skips all the final activations or none, so all losses now read the outputs themselves.
         criteria = plan.losses + plan.validation_losses + plan.metrics
         on_logits = {bound.operands[0].name for bound in criteria if bound.criterion.get("before_activation")}
-        needs_logits = any(fitting.heads[name].activation for name in on_logits - lost)
-        if needs_logits or not takes(
-            getattr(self._script, choose_function(self._script, BACKWARD_PASSES)), "from_logits"
-        ):
+        needs_logits = any(fitting.heads[name].activation for name in on_logits - changed_heads)
+        backward = getattr(self._script, choose_function(self._script, BACKWARD_PASSES))
+        if needs_logits or not has_parameter(backward, "from_logits"):
             raise self.outdated("The manifest's record of the final activations")
         heads = {name: replace(head, activation=None) for name, head in fitting.heads.items()}
         return replace(fitting, heads=heads, logits={})
 
-    def _find_lost(self, names: Sequence[str], params: Mapping[str, Array], inputs: Sequence[Array]) -> list[str]:
+    def _find_changed_heads(
+        self, names: Sequence[str], params: Mapping[str, Array], inputs: Sequence[Array]
+    ) -> list[str]:
         """Return the heads that are no longer the recorded activation of the recorded logits."""
         assert self._manifest.fitting
         heads = self._manifest.fitting.heads
@@ -213,7 +215,7 @@ class Review:
         # A dropout hands its input on, so only the outputs' own names are looked up.
         known = {id(getattr(t, key, None)): key for key in self._generated.outputs.get(name, ())}
         if not self._traces and self._have_outputs_moved(name, [known.get(id(y), "") for y in outputs]):
-            raise self.outdated("The manifest's list of outputs")
+            raise self.outdated(_OUTPUT_LIST)
         given = dict(zip(heads, outputs, strict=True))
         places = self._manifest.fitting.logits.get(name, {})
         logits = {head: getattr(t, key) for head, key in places.items() if hasattr(t, key)}
@@ -222,6 +224,10 @@ class Review:
             for head in places
             if head not in logits or not _agree(Operand(head, heads[head]).forward(logits, {}), given[head], 1e-6)
         ]
+
+
+def _calls_a_pass(function: Callable[..., Any]) -> bool:
+    return any(name in PASSES for name in function.__code__.co_names)
 
 
 def _agree(first: Array, second: Array, tolerance: float = TOLERANCE) -> bool:

@@ -89,8 +89,8 @@ def _train_step(passes: TrainingPasses, device: Device, run: Run, batches: list[
     if len(batches) > 1:
         gradients = {name: gradient / len(batches) for name, gradient in gradients.items()}
     means["loss"] += update.regularization_loss(plan, params)
-    found = {name: find_uses(lookups, params[name], gradients.get(name), len(batches)) for name in plan.sparse_steps}
-    uses = {name: terms for name, terms in found.items() if terms}
+    all_uses = {name: find_uses(lookups, params[name], gradients.get(name), len(batches)) for name in plan.sparse_steps}
+    uses = {name: terms for name, terms in all_uses.items() if terms}
     return update.apply_gradients(plan, replace(state, params=params, carried=carried), gradients, uses), means
 
 
