@@ -16,7 +16,7 @@ from nnlib.common.arrays import Array, namespace
 
 Results = TypeVar("Results")
 PLAIN_CALLS = 2
-"""Before a capture. The first compiles the kernels and fills the caches, and what comes twice does not repay one."""
+"""The calls before a capture. The first compiles the kernels, and a shape that comes only twice repays no capture."""
 
 _kept: ContextVar[list[Any] | None] = ContextVar("kept", default=None)
 _retired_pools: deque[tuple[Any, Any]] = deque()

@@ -6,8 +6,7 @@
 //   BLOCK   the threads of a block, unless the caller chooses them
 //
 // Most kernels' first two parameters are the count of threads, and the count of packs in a row of channels. No kernel
-// adds atomically, so results repeat.
-// A null pointer is an operand that was left out.
+// adds atomically, so results repeat. A null pointer is an operand that was left out.
 
 #define KERNEL extern "C" __global__ void
 #define EACH(lane) for (int lane = 0; lane < LANES; ++lane)

@@ -17,11 +17,11 @@ __device__ inline void for_own_cells(const ArrayTable& table, const Size& blocks
     for (Word i = block * BLOCK + threadIdx.x; i < row.size; i += blocks * BLOCK) visit(row.values[i], row.source, i);
 }
 
-// `found` gets a NaN if there is one, or an infinity.
-KERNEL find_nonfinite(Real* found, ArrayTable table, Size blocks) {
+// `flag` gets a NaN if there is one, or an infinity.
+KERNEL find_nonfinite(Real* flag, ArrayTable table, Size blocks) {
     Real sum = 0;
     for_own_cells(table, blocks, [&](Real value, const Real*, Word) { sum += 0 * value; });
-    if (sum != 0) *found = sum;
+    if (sum != 0) *flag = sum;
 }
 
 // `like` only tells the type.

@@ -37,8 +37,8 @@ def sum_rows(
     team_size = _choose_team_size(rows)
     chunks = 1
     if rows > _ROWS_IN_ONE_STAGE:
-        filling = _BUSY_THREADS // (samples * channels * team_size)
-        chunks = max(min(filling, rows // (team_size * _FEWEST_ROWS_PER_THREAD), _MOST_CHUNKS), 1)
+        chunks_to_fill_gpu = _BUSY_THREADS // (samples * channels * team_size)
+        chunks = max(min(chunks_to_fill_gpu, rows // (team_size * _FEWEST_ROWS_PER_THREAD), _MOST_CHUNKS), 1)
     sums = empty(x, (samples, channels))
     products = None if origin is None and factor[0] is None else empty(x, sums.shape)
     partial = None if chunks == 1 else empty(x, (1 if products is None else 2, samples, chunks, channels), "float64")
@@ -83,9 +83,8 @@ def affine(
     other: Array | None = None,
     other_gain: Array | None = None,
 ) -> Any:
-    if not all(
-        matches_shape(vector, x.shape[-1:]) for vector in (center, gain, shift, other_gain)
-    ) or not matches_shape(other, x.shape):
+    are_vectors = all(matches_shape(vector, x.shape[-1:]) for vector in (center, gain, shift, other_gain))
+    if not are_vectors or not matches_shape(other, x.shape):
         return NotImplemented
     y = empty(x, x.shape)
     launch("affine", x.size, x.shape[-1], x, center, gain, shift, other, other_gain, y)

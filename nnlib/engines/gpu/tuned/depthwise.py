@@ -51,10 +51,14 @@ def backward_kernel(dy: Array, x: Array, w: Windows) -> Array:
     width = x.shape[-1]
     if _has_strips(w):
         across, terms = _count_strips(len(x), w)
-        name, sums, sizes = "depthwise_strips_backward_kernel", w.taps // w.extents[-1], [across]
+        name = "depthwise_strips_backward_kernel"
+        sums = w.taps // w.extents[-1]
+        sizes = [across]
     else:
         terms = len(x) * w.positions
-        name, sums, sizes = "depthwise_backward_kernel", w.taps, []
+        name = "depthwise_backward_kernel"
+        sums = w.taps
+        sizes = []
     chunks = min(max(_BUSY_SUMS // (sums * width), terms // 128, 1), -(-terms // 4))
     partial = empty(x, (chunks, w.taps * width))
     launch(name, chunks * sums * width, width, dy, x, partial, w.struct, terms, chunks, sums, *sizes)

@@ -75,9 +75,8 @@ def _merge_axes(shape: ArrayShape, strides: list[list[int]], keeps_rows: bool) -
 
 def _count_steps(array: _Strided, rank: int, itemsize: int) -> list[int]:
     shape, strides = array
-    return [0] * (rank - len(shape)) + [
-        stride // itemsize * (size > 1) for size, stride in zip(shape, strides, strict=True)
-    ]
+    steps = [stride // itemsize if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)]
+    return [0] * (rank - len(shape)) + steps
 
 
 def _can_pack(axes: list[tuple[int, ...]]) -> bool:
@@ -96,14 +95,13 @@ def _plan(
     traced = trace_formula(formula, len(arrays))
     if traced is None or not shape:
         return None
-    axes = _merge_axes(
-        shape, [_count_steps(array, len(shape), dtype.itemsize) for array in arrays], traced.reduces_rows
-    )
+    element_strides = [_count_steps(array, len(shape), dtype.itemsize) for array in arrays]
+    axes = _merge_axes(shape, element_strides, traced.reduces_rows)
     count = threads = math.prod(shape)
     if traced.reduces_rows:
         count //= shape[-1]
         threads = count * WARP
-        is_broadcast = any(own[-1:] != shape[-1:] for own, _ in arrays)  # its sum is of one value
+        is_broadcast = any(own[-1:] != shape[-1:] for own, _ in arrays)  # NumPy would sum one value of such an input
         if is_broadcast or (shape[-1] > _LONG_ROW and count < _MANY_ROWS):
             return None
     if len(axes) > _MOST_AXES:

@@ -27,14 +27,15 @@ def are_finite(arrays: Sequence[Any]) -> bool:
     """One answer for all, since each that the host waits for idles the device."""
     xp = namespace(arrays[0])
     floats = [array if _is_plain(array) else xp.ascontiguousarray(array, "float32") for array in arrays]
-    found = xp.zeros(1, "float32")
-    _launch_for_rows("find_nonfinite", found, [(array.data.ptr, 0, array.size) for array in floats])
-    return float(found[0]) == 0
+    flag = xp.zeros(1, "float32")
+    _launch_for_rows("find_nonfinite", flag, [(array.data.ptr, 0, array.size) for array in floats])
+    return float(flag[0]) == 0
 
 
 def copy_each(pairs: Sequence[tuple[Any, Any]]) -> None:
     """Copy the second array of each pair into the first, which has its shape."""
-    rows, like = [], None
+    rows = []
+    like = None
     for target, source in pairs:
         if _is_plain(target) and _is_plain(source) and target.shape == source.shape:
             rows.append((target.data.ptr, source.data.ptr, target.size))

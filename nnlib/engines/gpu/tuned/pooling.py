@@ -68,7 +68,6 @@ def sums_backward(dy: Array, sweeps: Sequence[Sweep], counts: Counts = ()) -> An
     if not w.fit_output(dy):
         return NotImplemented
     dx = empty(dy, (len(dy), *w.sizes, dy.shape[-1]))
-    launch(
-        "window_sums_backward", dx.size, dx.shape[-1], dy, _divisor_powers(dy, counts, -1), dx, w.struct, w.positions
-    )
+    shares = _divisor_powers(dy, counts, -1)
+    launch("window_sums_backward", dx.size, dx.shape[-1], dy, shares, dx, w.struct, w.positions)
     return dx

@@ -14,7 +14,7 @@ from nnlib.layers.plain_cells import CellKind, PlainCell, find_plain_cell, fit_g
 from nnlib.layers.recurrent import Steps
 
 _MOST_WEIGHTS_READ = 2**19
-"""By one multiprocessor in a step. Each sample's block reads all of them."""
+"""The most weights that one multiprocessor reads in a step. Each sample's block reads all of them."""
 _FEW_WEIGHTS = 2**14
 _THREADS_FOR_FEW, _MOST_THREADS = 256, 512
 
@@ -44,14 +44,17 @@ class _Layer:
 
     def forward(self, keeps_records: bool) -> tuple[Array, States, _StepRecords]:
         """Return h after every step, the last states, and the records. Unless they are kept, those are of one step."""
-        steps, cell, x = self._steps, self._cell, self._xp.ascontiguousarray(self._steps.x)
+        steps = self._steps
+        cell = self._cell
+        x = self._xp.ascontiguousarray(self._steps.x)
         kept = len(x) if keeps_records else 1
         y = empty(x, (len(x), *self._shape))
         records = _StepRecords(empty(x, (kept, *x.shape[1:])), *(empty(x, (kept, *self._shape)) for _ in range(3)))
         states = tuple(steps.zeros() if s is None else s.reshape(self._shape).copy() for s in steps.initial_states)
 
         def find_product(t: int, part: int) -> _Product:
-            rows, source = self._parts[part], records.extra if part else records.dropped
+            rows = self._parts[part]
+            source = records.extra if part else records.dropped
             return source[t % kept], cell.kernel[rows].T, records.gates[t % kept, :, rows]
 
         weights = cell.kernel.T if self._multiplies_itself else None
