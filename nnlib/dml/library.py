@@ -24,20 +24,22 @@ class DmlFunction:
     text: str
 
 
+def _parse_function(definition: re.Match[str]) -> DmlFunction:
+    parameters = _PARAMETER.findall(definition["parameters"])
+    return DmlFunction(
+        name=definition["name"],
+        parameters={name: default for _, name, default in parameters},
+        types={name: kind for kind, name, _ in parameters},
+        results=[name for _, name, _ in _PARAMETER.findall(definition["results"])],
+        text=definition[0],
+    )
+
+
 @functools.cache
 def functions() -> dict[str, DmlFunction]:
     files = sorted((file for file in resources.files("nnlib.dml").iterdir() if file.name.endswith(".dml")), key=str)
-    return {
-        match["name"]: DmlFunction(
-            match["name"],
-            {name: default for _, name, default in _PARAMETER.findall(match["parameters"])},
-            {name: kind for kind, name, _ in _PARAMETER.findall(match["parameters"])},
-            [name for _, name, _ in _PARAMETER.findall(match["results"])],
-            match[0],
-        )
-        for file in files
-        for match in _DEFINITION.finditer(file.read_text("utf-8"))
-    }
+    definitions = [match for file in files for match in _DEFINITION.finditer(file.read_text("utf-8"))]
+    return {definition["name"]: _parse_function(definition) for definition in definitions}
 
 
 def used_by(lines: Iterable[str]) -> list[DmlFunction]:

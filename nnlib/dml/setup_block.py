@@ -76,7 +76,8 @@ def parse_measures(line: str, plan: Plan, training: bool, samples: int) -> Measu
     """
     reported = plan.reported_criteria(training)
     texts = re.findall(r"=(\S+)", line)
-    loss, *texts = texts[: len(reported) + 1] if training else texts[-len(reported) - 1 :]
+    count = 1 + len(reported)
+    loss, *texts = texts[:count] if training else texts[-count:]
     measures: Measures = {"loss": float(loss)}
     for bound, text in zip(reported, texts, strict=True):
         if is_tally(bound):
@@ -92,12 +93,12 @@ def _count_columns(bound: BoundCriterion) -> int:
 
 
 def _write_comment(text: str) -> list[str]:
-    first, *others = dml_lines([*f"# {printable(text)}".split()], _WIDTH - 2)
+    first, *others = dml_lines(f"# {printable(text)}".split(), _WIDTH - 2)
     return [first, *(f"# {line.strip()}" for line in others)]
 
 
 def _write_call(target: str, function: str, arguments: Mapping[str, Any]) -> list[str]:
-    """Write a call of a library function. The `arguments` are DML code, and those that it lacks are left out."""
+    """Write a call of a library function. The `arguments` are DML code, and it may take only some of them."""
     items = [f"{name}={arguments[name]}" for name in library.functions()[function].parameters]
     return dml_lines([f"{target} =", *call_pieces(function, items)], _WIDTH)
 
@@ -130,10 +131,11 @@ def _write_function(
 ) -> list[str]:
     """Write a function's definition. A parameter or result without a type is a matrix."""
 
-    def typed(names: Sequence[str]) -> list[str]:
+    def add_types(names: Sequence[str]) -> list[str]:
         return [name if " " in name else f"Matrix[Double] {name}" for name in names]
 
-    heading = [*call_pieces(f"{name} = function", typed(parameters)), *call_pieces("return ", typed(results)), "{"]
+    heading = call_pieces(f"{name} = function", add_types(parameters))
+    heading += [*call_pieces("return ", add_types(results)), "{"]
     first, *others = dml_lines(heading, _WIDTH)
     return [f"# {comment}", first, *(f"  {line}" for line in others + body), "}"]
 
@@ -164,10 +166,11 @@ class _SetupWriter:
         else:
             targets = variables[0] if variables else "matrix(0, rows=nrow(X), cols=1)"
         optimizer = plan.setup.optimizer
+        learning_rate = float(optimizer.get("learning_rate")) if optimizer else 0.0
         lines += [
             f"targets = {targets}",
             f"measure_count = {1 + sum(map(_count_columns, plan.reported_criteria(training=True)))}",
-            f"learning_rate = ifdef($learning_rate, {float(optimizer.get('learning_rate')) if optimizer else 0.0!r})",
+            f"learning_rate = ifdef($learning_rate, {learning_rate!r})",
             f"slots = {RULES[optimizer.kind].slots if optimizer else 1}  # the rows of the optimizer's state",
             f"splits_batches = {scalar(plan.splits_batches)}  # whether a batch's gradient is the mean of its samples'",
             f"averaging = matrix(1, rows={max(len(plan.fitting.averaged), 1)}, cols=1)  # 0 freezes a batch norm",
@@ -205,7 +208,7 @@ class _SetupWriter:
             body += self._write_criterion(bound, variables[id(bound)], training)
         total = " + ".join(f"{scalar(loss.weight)} * {variables[id(loss)]}".removeprefix("1 * ") for loss in losses)
         row = [total or "as.matrix(0)", *(variables[id(bound)] for bound in plan.reported_criteria(training))]
-        body += dml_lines(["measures =", *(call_pieces("cbind", row) if row[1:] else row)], _WIDTH)
+        body += dml_lines(["measures =", *(call_pieces("cbind", row) if len(row) > 1 else row)], _WIDTH)
         name = "judge" if training else "validate"
         ending = ", and each head's gradient" if training else ", in validation"
         comment = f"From the heads and the targets T, return the loss and the other measures in one row{ending}."

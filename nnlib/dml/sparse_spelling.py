@@ -16,7 +16,7 @@ def records_uses(script: str) -> bool:
 def write_tables(plan: Plan) -> list[str]:
     return [
         "# 1 for each embedding that is stepped by the uses of its rows.",
-        *_mark("sparse", plan, plan.sparse_steps),
+        *_write_flags("sparse", plan, plan.sparse_steps),
     ]
 
 
@@ -29,7 +29,7 @@ def write_sums(plan: Plan, clipping: list[str]) -> list[str]:
         name, term = ("G1", "abs({})") if plan.optimizer.kind == "adamax" else ("G2", "{} ^ 2")
         lines.append(f"{name} = {_spell_sum(term.format('U'))}")
         if summed := plan.sparse_steps.keys() - tables:
-            lines += _mark("summed", plan, summed)
+            lines += _write_flags("summed", plan, summed)
             lines.append(f"{name} = ifelse(per_cell(summed, sizes), {term.format('G')}, {name})")
     return lines
 
@@ -46,7 +46,7 @@ def write_lazy_step(plan: Plan) -> list[str]:
         return []
     lines = [f"unused = {_spell_sum('matrix(1, rows=1, cols=ncol(U))')} == 0"]
     if len(tables) < len(plan.sparse_steps):
-        lines += [*_mark("lazy", plan, tables), "unused = unused * per_cell(lazy, sizes)"]
+        lines += [*_write_flags("lazy", plan, tables), "unused = unused * per_cell(lazy, sizes)"]
     lines.append("change = ifelse(unused, 0, change)")
     if not decays_unused_slots("used_rows", plan.optimizer.kind):
         lines.append("next_S = next_S * (1 - unused) + S * unused")
@@ -63,7 +63,7 @@ def _spell_sum(terms: str) -> str:
     return f"sum_row_uses({terms}, use_sizes, summing, sparse)"
 
 
-def _mark(variable: str, plan: Plan, names: Collection[str]) -> list[str]:
+def _write_flags(variable: str, plan: Plan, names: Collection[str]) -> list[str]:
     """Write a column with a row for each learned parameter, which is 1 for `names`."""
     learned = plan.fitting.learned
     marks = [f"{variable}[{i}, 1] = 1  # {printable(name)}" for i, name in enumerate(learned, 1) if name in names]

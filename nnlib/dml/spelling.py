@@ -35,7 +35,9 @@ def dml_lines(pieces: Sequence[str], width: int) -> list[str]:
 
 def call_pieces(function: str, items: Sequence[str]) -> list[str]:
     """Return a call as the pieces between which a line may break."""
-    pieces = [*(f"{item}," for item in items[:-1]), f"{''.join(items[-1:])})"]
+    if not items:
+        return [f"{function}()"]
+    pieces = [*(f"{item}," for item in items[:-1]), f"{items[-1]})"]
     return [f"{function}({pieces[0]}", *pieces[1:]]
 
 

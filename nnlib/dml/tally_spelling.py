@@ -33,7 +33,8 @@ def counts_shape(bound: BoundCriterion) -> tuple[int, ...]:
         case "count_squared_errors":
             return (2,)
         case "count_scores":
-            return _size_along(bound, -1) if metric.get("multi_label") else 1, 2, metric.get("thresholds")
+            labels = _size_along(bound, -1) if metric.get("multi_label") else 1
+            return labels, 2, metric.get("thresholds")
         case "count_classes" | "count_one_hot_classes":
             return (_size_along(bound, metric.get("axis")),) * 2
     return 2, 2
@@ -44,7 +45,9 @@ def find_counter(bound: BoundCriterion) -> tuple[str, dict[str, Any]]:
     counter = _COUNTERS[bound.criterion.kind]
     if counter == "count_decisions":
         return counter, {"size": _size_along(bound, -1)}
-    return counter, {"labels": counts_shape(bound)[0]} if counter == "count_scores" else {}
+    if counter == "count_scores":
+        return counter, {"labels": counts_shape(bound)[0]}
+    return counter, {}
 
 
 def spell_value(bound: BoundCriterion) -> tuple[str, str]:
@@ -57,8 +60,8 @@ def spell_value(bound: BoundCriterion) -> tuple[str, str]:
     if metric.kind in _CELLS:
         return "_per_sample", f"as.scalar(counts[1, {_CELLS.index(metric.kind) + 1}])"
     if metric.kind in ("precision", "recall"):
-        mistakes = 2 if metric.kind == "precision" else 3
-        return "", f"as.scalar(share_of(counts[1, 4], counts[1, 4] + counts[1, {mistakes}]))"
+        errors_column = 2 if metric.kind == "precision" else 3
+        return "", f"as.scalar(share_of(counts[1, 4], counts[1, 4] + counts[1, {errors_column}]))"
     if metric.kind == "auc":
         return "", f"finish_area(counts, {shape[-1]}, {scalar(metric.get('precision_recall'))})"
     if metric.kind == "root_mean_squared_error":
