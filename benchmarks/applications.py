@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import nnlib
-from nnlib.common.arrays import Array
+from nnlib.common import Array, relative_error
 from translator import TranslationError, translate
 
 # The smallest side that each allows.
@@ -40,11 +40,7 @@ TOLERANCE = 1e-3
 CALIBRATION_SAMPLES, COMPARED_SAMPLES, NOISE_TRIALS = 32, 4, 10
 
 
-def relative_error(got: Array, want: Array) -> float:
-    return float(np.abs(got - want).max() / np.abs(want).max())
-
-
-def images(rng: np.random.Generator, count: int, side: int) -> Array:
+def draw_images(rng: np.random.Generator, count: int, side: int) -> Array:
     """Each has a colour of its own, so that samples still differ after pooling."""
     return (rng.uniform(0, 128, (count, side, side, 3)) + rng.uniform(0, 127, (count, 1, 1, 3))).astype("float32")
 
@@ -64,13 +60,13 @@ def make_realistic(model: Any, calibration: Array, rng: np.random.Generator) -> 
     model(calibration, training=True)
 
 
-def noise_of(model: Any, x: Array, want: Array, rng: np.random.Generator) -> float:
+def measure_noise(model: Any, x: Array, want: Array, rng: np.random.Generator) -> float:
     """Return how far Keras moves from its own result when the inputs change in their last bit."""
     nudged = (np.nextafter(x, rng.choice([-np.inf, np.inf], x.shape).astype("float32")) for _ in range(NOISE_TRIALS))
     return max(relative_error(np.asarray(model(each, training=False)), want) for each in nudged)
 
 
-def error_of(model: Any, suffix: str, x: Array, want: Array) -> float:
+def measure_error(model: Any, suffix: str, x: Array, want: Array) -> float:
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Keras calls HDF5 a legacy format
         path = Path(scratch, f"model{suffix}")
@@ -85,24 +81,27 @@ def compare(library: Any, name: str, side: int) -> tuple[list[str], str]:
     library.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
     model = getattr(library.applications, name)(weights=None, input_shape=(side, side, 3), classifier_activation=None)
-    make_realistic(model, images(rng, CALIBRATION_SAMPLES, side), rng)
-    x = images(rng, COMPARED_SAMPLES, side)
+    make_realistic(model, draw_images(rng, CALIBRATION_SAMPLES, side), rng)
+    x = draw_images(rng, COMPARED_SAMPLES, side)
     want = np.asarray(model(x, training=False))
-    if not relative_error(want[:1], want) > 100 * TOLERANCE:
+    if not np.isfinite(want).all():
+        return [], "FAILED: Keras's result is not finite"
+    if not relative_error(np.broadcast_to(want[:1], want.shape), want) > 100 * TOLERANCE:
         return [], "FAILED: the result hardly depends on the input"
     try:
-        errors = [error_of(model, suffix, x, want) for suffix in FORMATS]
+        errors = [measure_error(model, suffix, x, want) for suffix in FORMATS]
     except TranslationError as error:
         return [], f"FAILED: {error}"
     figures = [f"{error:.1e}" for error in errors]
     if all(error <= TOLERANCE for error in errors):
         return figures, "ok"
-    noise = noise_of(model, x, want, rng)
+    noise = measure_noise(model, x, want, rng)
     return [*figures, f"{noise:.1e}"], "ok" if all(error <= noise for error in errors) else "FAILED"
 
 
 def main() -> None:
-    wanted, failed = set(sys.argv[1:]), False
+    wanted = set(sys.argv[1:])
+    failed = False
     if unknown := wanted - MODELS["tf_keras"].keys():
         sys.exit(f"There is no {', '.join(sorted(unknown))}. Choose from {', '.join(MODELS['tf_keras'])}")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -112,7 +111,8 @@ def main() -> None:
         for name, side in models.items():
             if name in wanted or not wanted:
                 figures, verdict = compare(library, name, side)
-                cells = [name, f"{module} {library.__version__}", str(side), *[*figures, "", "", ""][:3], verdict]
+                blanks = [""] * (len(FORMATS) + 1 - len(figures))
+                cells = [name, f"{module} {library.__version__}", str(side), *figures, *blanks, verdict]
                 print(f"| {' | '.join(cells)} |", flush=True)
                 failed |= verdict != "ok"
     sys.exit(failed)

@@ -18,8 +18,11 @@ import numpy as np
 from PIL import Image
 
 import nnlib
+from benchmarks.measuring import read_peak_megabytes
 
-IMAGES, CLASSES, BATCH = 1024, 4, 32
+IMAGES = 1024
+CLASSES = 4
+BATCH = 32
 PHOTO = 500, 375
 ROUNDS = 3
 SIDES = {"reading": 224, "small": 180, "augmented": 180, "mobilenet": 160, "memory": 16}
@@ -53,11 +56,9 @@ def build_model(keras: Any, name: str) -> Any:
         base.trainable = False
         body = [base]
     else:
-        body = [
-            layer
-            for n in (16, 32, 64)
-            for layer in (layers.Conv2D(n, 3, 1, "same", activation="relu"), layers.MaxPooling2D())
-        ]
+        body = []
+        for filters in 16, 32, 64:
+            body += [layers.Conv2D(filters, 3, 1, "same", activation="relu"), layers.MaxPooling2D()]
         body += [layers.Flatten(), layers.Dense(128, "relu")]
     augmentation = [layers.RandomFlip("horizontal"), layers.RandomRotation(0.1), layers.RandomZoom(0.1)]
     first = [keras.Input(shape), *(augmentation if name == "augmented" else []), layers.Rescaling(1 / 255)]
@@ -85,11 +86,10 @@ def measure(rounds: int, *arguments: str) -> None:
         start = time.perf_counter()
         run_epoch()
         times.append(time.perf_counter() - start)
-    status = Path("/proc/self/status").read_text()
-    print(json.dumps([min(times), int(status.partition("VmHWM:")[2].split()[0]) / 1024]))
+    print(json.dumps([min(times), read_peak_megabytes(os.getpid())]))
 
 
-def measure_apart(rounds: int, *arguments: object) -> list[float]:
+def measure_in_subprocess(rounds: int, *arguments: object) -> list[float]:
     code = f"from benchmarks.images import measure; measure({rounds}, *{list(map(str, arguments))})"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     if done.returncode:
@@ -112,7 +112,7 @@ def compare_times(names: list[str], scratch: Path) -> None:
     print("| Model | nnlib, s | Keras, s | Keras's time / own | nnlib, MB | Keras, MB |\n|---|---|---|---|---|---|")
     for name in names:
         translate_model(name, scratch)
-        ours, theirs = (measure_apart(ROUNDS, engine, name, photos, scratch) for engine in ("nnlib", "keras"))
+        ours, theirs = (measure_in_subprocess(ROUNDS, engine, name, photos, scratch) for engine in ("nnlib", "keras"))
         cells = f"{ours[0]:.2f} | {theirs[0]:.2f} | {theirs[0] / ours[0]:.2f} | {ours[1]:.0f} | {theirs[1]:.0f}"
         print(f"| {name} | {cells} |", flush=True)
 
@@ -128,15 +128,20 @@ def compare_memory(scratch: Path) -> None:
             shutil.copytree(scratch / f"thumbnails/{label}", many / f"{label}/{copy}", copy_function=os.link)
         paths = list(map(str, many.glob("*/*/*")))
         listed = sys.getsizeof(paths) + sum(map(sys.getsizeof, paths))
-        _, peak = measure_apart(1, "nnlib", "memory", many, scratch)
+        _, peak = measure_in_subprocess(1, "nnlib", "memory", many, scratch)
         print(f"| {len(paths):,} | {peak:.1f} | {listed / 2**20:.1f} |")
 
 
-if __name__ == "__main__":
+def main(chosen: list[str]) -> None:
+    if unknown := set(chosen) - SIDES.keys():
+        sys.exit(f"There is no model {min(unknown)}. Choose from {', '.join(SIDES)}")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    chosen = sys.argv[1:] or list(SIDES)
     with tempfile.TemporaryDirectory() as folder:
         if timed := [name for name in chosen if name != "memory"]:
             compare_times(timed, Path(folder))
         if "memory" in chosen:
             compare_memory(Path(folder))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(SIDES))

@@ -13,13 +13,17 @@ def noise(*shape: int, seed: int = 0) -> Any:
     return np.random.default_rng(seed).standard_normal(shape, "float32")
 
 
-def maps(layer: str, count: int) -> tuple[Any, Any]:
+def name_pass(layer: str, backward: bool) -> str:
+    return f"{layer}_backward" if backward else layer
+
+
+def draw_maps(layer: str, count: int) -> tuple[Any, Any]:
     """Return the input and the result's gradient."""
     size = 56 if layer.endswith("pool") else 224
     return noise(count, 112, 112, 64), noise(count, size, size, 64, seed=1)
 
 
-def ours(layer: str, backward: bool, x: Any, dy: Any) -> Call:
+def prepare_nnlib(layer: str, backward: bool, x: Any, dy: Any) -> Call:
     import nnlib
 
     options: dict[str, Any] = {"window": 3, "stride": 2, "padding": 1} if layer.endswith("pool") else {"factor": 2}
@@ -31,7 +35,7 @@ def ours(layer: str, backward: bool, x: Any, dy: Any) -> Call:
     return lambda: gradient(dy, *kept, **options)
 
 
-def pytorch(layer: str, backward: bool, x: Any, dy: Any) -> Call:
+def prepare_pytorch(layer: str, backward: bool, x: Any, dy: Any) -> Call:
     import torch
     from torch.nn import functional
 

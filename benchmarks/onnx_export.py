@@ -4,6 +4,7 @@ python -m benchmarks.onnx_export            the conversion of ResNet-50, and eac
 python -m benchmarks.onnx_export UNet Grus  only these models' files
 """
 
+import functools
 import statistics
 import subprocess
 import sys
@@ -19,6 +20,7 @@ import translator
 from benchmarks.cpu.families import FAMILIES, IMAGE, WITHOUT_ONNX, Family
 from benchmarks.cpu.models import build_model, write_onnx
 from benchmarks.layers import noise
+from benchmarks.measuring import time_round
 from nnlib.common import TOLERANCE, Array, relative_error
 
 MODELS = Path("build/bench/onnx_export")
@@ -65,20 +67,12 @@ def predict(session: Any, x: Array) -> Array:
     return y
 
 
-def time_round(session: Any, x: Array) -> float:
-    times: list[float] = []
-    while sum(times) < ROUND_SECONDS:
-        start = time.process_time()
-        predict(session, x)
-        times.append(time.process_time() - start)
-    return statistics.median(times)
-
-
 def time_files(name: str) -> None:
     write_model_files(name)
     source = MODELS / f"{name}.keras"
     files = [translator.translate(source, MODELS / f"{name}.nn2dml.onnx", target="onnx", force=True).folder]
-    files += [] if name in WITHOUT_ONNX else [source.with_suffix(".onnx")]
+    if name not in WITHOUT_ONNX:
+        files.append(source.with_suffix(".onnx"))
     sessions = [open_session(file) for file in files]
     model = keras.models.load_model(source)
     for batch in TIMED[name].batches:
@@ -87,7 +81,8 @@ def time_files(name: str) -> None:
         ours, *theirs = (relative_error(predict(session, x), expected) for session in sessions)
         if max([ours, *theirs]) > 10 * TOLERANCE:
             sys.exit(f"{name} differs from Keras: our file by {ours:.1e}, and tf2onnx's by {theirs}")
-        rounds = [[time_round(session, x) for session in sessions] for _ in range(ROUNDS)]
+        calls = [functools.partial(predict, session, x) for session in sessions]
+        rounds = [[time_round(call, ROUND_SECONDS, time.process_time) for call in calls] for _ in range(ROUNDS)]
         milliseconds = 1000 * statistics.median(times[0] for times in rounds)
         ratio = f"{statistics.median(times[1] / times[0] for times in rounds):.2f}" if theirs else ""
         print(f"{TIMED[name].title:22}{batch:8,}{milliseconds:10.2f}{ratio:>22}{ours:14.0e}", flush=True)

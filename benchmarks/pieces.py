@@ -24,8 +24,10 @@ from nnlib.engines.cpu import library, memory
 from nnlib.engines.cpu.tuned.pointwise import flat_split
 from nnlib.reference.pointwise import PLAIN_RELU
 
-ROUNDS, REST_SECONDS = 7, 0.25
-_SMALL_LAYER, _LAUNCHES = 2**16, 2000
+ROUNDS = 7
+REST_SECONDS = 0.25
+_SMALL_LAYER = 2**16
+_LAUNCHES = 2000
 _OUR_START = "import numpy, nnlib; nnlib.relu(numpy.ones(1, 'f'))"
 _NUMBAS_START = """
 import numba, numpy, nnlib
@@ -55,7 +57,9 @@ def compare(title: str, ours: Call, peers: dict[str, Call], repeats: int = 1) ->
 
 
 def time_thread_pool() -> None:
-    x, y, threads = noise(_SMALL_LAYER), memory.empty((_SMALL_LAYER,)), library.thread_count()
+    x = noise(_SMALL_LAYER)
+    y = memory.empty((_SMALL_LAYER,))
+    threads = library.thread_count()
     tasks, *sizes = flat_split(x.size)
     parts = np.array_split(x, threads), np.array_split(y, threads)
 

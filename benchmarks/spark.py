@@ -22,7 +22,7 @@ from pyspark.ml.functions import predict_batch_udf
 from pyspark.sql import DataFrame, SparkSession, functions, types
 
 import nnlib
-from benchmarks.applications import relative_error
+from nnlib.common import relative_error
 from nnlib.common.arrays import Array
 from nnlib.spark import Transformer
 from translator import translate

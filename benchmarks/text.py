@@ -18,7 +18,10 @@ import nnlib
 from nnlib.common import Array, relative_error
 from translator import translate
 
-SENTENCES, VOCABULARY, LENGTH, WIDTH = 10_000, 20_000, 48, 64
+SENTENCES = 10_000
+VOCABULARY = 20_000
+LENGTH = 48
+WIDTH = 64
 KERAS_BATCHES = (32, 1024, SENTENCES)
 ROUNDS = 3
 MODELS = ("average", "convolution", "lstm", "tf_idf")
@@ -86,12 +89,15 @@ def compare(name: str, sentences: Array, clock: Callable[[], float]) -> str:
 
 
 def main(arguments: list[str]) -> None:
+    names = [argument for argument in arguments if argument != "--cpu-time"]
+    if unknown := set(names) - set(MODELS):
+        sys.exit(f"There is no model {min(unknown)}. Choose from {', '.join(MODELS)}")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     clock = time.process_time if "--cpu-time" in arguments else time.perf_counter
     sentences = np.array(draw_sentences(), object)[:, None]
     print("| Model | nnlib, ms | Keras's default batch, ms | Keras's best batch, ms | Speed-up over that | Error |")
     print("|---|---|---|---|---|---|")
-    for name in [argument for argument in arguments if argument in MODELS] or MODELS:
+    for name in names or MODELS:
         print(compare(name, sentences, clock), flush=True)
 
 

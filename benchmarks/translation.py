@@ -47,7 +47,7 @@ def measure(command: Sequence[str | Path]) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def resnet() -> None:
+def time_resnet() -> None:
     beside = Path(sys.executable).with_name
     with tempfile.TemporaryDirectory() as scratch:
         commands: dict[str, list[str | Path]] = {
@@ -58,7 +58,7 @@ def resnet() -> None:
         compare(commands, "tf2onnx")
 
 
-def to_onnx(source: Path) -> None:
+def time_onnx_export(source: Path) -> None:
     keras2dml = Path(sys.executable).with_name("keras2dml")
     with tempfile.TemporaryDirectory() as scratch:
         commands: dict[str, list[str | Path]] = {
@@ -68,7 +68,7 @@ def to_onnx(source: Path) -> None:
         compare(commands, "tf2onnx")
 
 
-def saved_model() -> None:
+def time_saved_model() -> None:
     keras2dml = Path(sys.executable).with_name("keras2dml")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         measure([sys.executable, "-c", SAVE_RESNET, "model.h5", "saved"])
@@ -89,7 +89,7 @@ def compare(commands: dict[str, list[str | Path]], baseline: str) -> None:
         print(f"{name:12}{seconds[name]:8.2f}{peak:9.0f}{seconds[baseline] / seconds[name]:20.2f}")
 
 
-def processor_seconds(shape: str, source: str, layers: int) -> float:
+def time_translation(shape: str, source: str, layers: int) -> float:
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         path = network(shape, layers).saved(source)
         start = time.process_time()
@@ -97,22 +97,22 @@ def processor_seconds(shape: str, source: str, layers: int) -> float:
         return time.process_time() - start
 
 
-def lengths() -> None:
+def time_lengths() -> None:
     print(f"Processor seconds for {LONG} layers, and over those for {SHORT}. Linear growth gives {LONG / SHORT:g}.")
     for source in SUFFIXES:
-        processor_seconds("chain", source, 2)  # imports the reader, and compiles the templates
+        time_translation("chain", source, 2)  # imports the reader, and compiles the templates
         for shape in SHAPES:
-            short, long = (processor_seconds(shape, source, layers) for layers in (SHORT, LONG))
+            short, long = (time_translation(shape, source, layers) for layers in (SHORT, LONG))
             print(f"{source:7}{shape:26}{long:6.1f}{long / short:6.1f}", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("--lengths", dest="run", action="store_const", const=lengths, default=resnet)
-    parser.add_argument("--saved", dest="run", action="store_const", const=saved_model)
+    parser.add_argument("--lengths", dest="run", action="store_const", const=time_lengths, default=time_resnet)
+    parser.add_argument("--saved", dest="run", action="store_const", const=time_saved_model)
     parser.add_argument("--onnx", type=Path, metavar="H5")
     arguments = parser.parse_args()
     if arguments.onnx:
-        to_onnx(arguments.onnx)
+        time_onnx_export(arguments.onnx)
     else:
         arguments.run()

@@ -1,1 +1,1 @@
-"""Runnable examples: `python -m examples.demo` and `python -m examples.resnet`."""
+"""Runnable examples: `python -m examples.demo`, and likewise `resnet` and `finetune`."""

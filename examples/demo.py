@@ -14,7 +14,7 @@ OUT = Path("build/demo")
 SHADES = np.array(list(" .:*#"))
 
 
-def drawn(image: Array) -> list[str]:
+def render_as_text(image: Array) -> list[str]:
     levels = (image.clip(0, 1) * (len(SHADES) - 1)).round().astype(int)
     return ["".join(row) for row in SHADES[levels].repeat(2, axis=1)]
 
@@ -24,12 +24,13 @@ def main() -> None:
     run("caffe2dml", HERE / "classifier.prototxt", "-o", OUT / "classifier_dml", "--force")
     _, noisy, labels = drawings(300, seed=1)
     cleaned = nnlib.load(OUT / "denoiser_dml").predict(noisy[..., None])[..., 0]  # Keras: channels last
-    chances = nnlib.load(OUT / "classifier_dml").predict(noisy[:, None])  # Caffe: channels first
+    probabilities = nnlib.load(OUT / "classifier_dml").predict(noisy[:, None])  # Caffe: channels first
     for i in range(len(NAMES)):
-        verdict = f"the Caffe net says {NAMES[chances[i].argmax()]} ({chances[i].max():.0%})"
+        verdict = f"the Caffe net says {NAMES[probabilities[i].argmax()]} ({probabilities[i].max():.0%})"
         print(f"\n{f'A noisy {NAMES[labels[i]]}':35}{'through the Keras model':27}{verdict}")
-        print("\n".join(map(" | ".join, zip(drawn(noisy[i]), drawn(cleaned[i]), strict=True))))
-    print(f"\nThe Caffe net names {(chances.argmax(axis=1) == labels).sum()} of {len(labels)} new drawings correctly.")
+        print("\n".join(map(" | ".join, zip(render_as_text(noisy[i]), render_as_text(cleaned[i]), strict=True))))
+    correct = (probabilities.argmax(axis=1) == labels).sum()
+    print(f"\nThe Caffe net names {correct} of {len(labels)} new drawings correctly.")
     print(f"The generated code is in {OUT}/*/model.py.")
 
 

@@ -15,7 +15,8 @@ GOAL = 0.97
 
 def main() -> None:
     write_digits()
-    folder, weights = OUT / "digits_dml", HERE / "classifier.caffemodel"
+    folder = OUT / "digits_dml"
+    weights = HERE / "classifier.caffemodel"
     training, held_out = ([OUT / f"{prefix}{name}.npy" for name in "xy"] for prefix in ("", "test_"))
     solver = HERE / "digits_solver.prototxt"
     run("caffe2dml", solver, "--weights", weights, "--skip-weights", "scores", "-o", folder, "--force")

@@ -22,9 +22,8 @@ def denoiser() -> keras.Model:
     x = layers.Conv2D(16, 5, padding="same", activation="relu", name="context")(x)
     x = layers.Concatenate(name="both")([edges, layers.UpSampling2D(2, name="fine")(x)])
     x = layers.Conv2D(8, 3, padding="same", activation="relu", name="mix")(x)
-    return keras.Model(
-        noisy, layers.Conv2D(1, 3, padding="same", activation="sigmoid", name="clean")(x), name="denoiser"
-    )
+    clean = layers.Conv2D(1, 3, padding="same", activation="sigmoid", name="clean")(x)
+    return keras.Model(noisy, clean, name="denoiser")
 
 
 def classifier() -> keras.Model:

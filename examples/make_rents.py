@@ -27,9 +27,8 @@ def rents() -> keras.Model:
         layers.Normalization(mean=70, variance=900, name="scaled_area")(inputs["area"]),
     ]
     hidden = layers.Dense(16, "relu", name="hidden")(layers.Concatenate(name="features")(features))
-    return keras.Model(
-        inputs, layers.Rescaling(500, 700, name="rent")(layers.Dense(1, name="level")(hidden)), name="rents"
-    )
+    rent = layers.Rescaling(500, 700, name="rent")(layers.Dense(1, name="level")(hidden))
+    return keras.Model(inputs, rent, name="rents")
 
 
 def main() -> None:

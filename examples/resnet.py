@@ -35,30 +35,34 @@ def write_labels() -> Path:
     return path
 
 
-def as_timm_expects(paths: list[Path]) -> Array:
+def preprocess_as_timm(paths: list[Path]) -> Array:
     pixels = np.stack([np.asarray(Image.open(path).resize((224, 224), Image.Resampling.BILINEAR)) for path in paths])
     return ((pixels / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).astype("float32")
 
 
 def main() -> None:
     OUT.mkdir(parents=True, exist_ok=True)
-    photographs, labels = write_photographs(), write_labels()
+    photographs = write_photographs()
+    labels = write_labels()
     weights = load_file(hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors"))
     model = keras_model(weights)
     model.save(OUT / "resnet50.h5")
     write_caffe_net(weights, OUT / "resnet50.prototxt")
-    results = {"Keras itself": model.predict(as_timm_expects(photographs), verbose=0)}
+    results = {"Keras itself": model.predict(preprocess_as_timm(photographs), verbose=0)}
     for framework, file in {"keras": "resnet50.h5", "caffe": "resnet50.prototxt"}.items():
-        folder, saved = OUT / f"{framework}_dml", OUT / f"{framework}.npz"
+        folder = OUT / f"{framework}_dml"
+        saved = OUT / f"{framework}.npz"
         run(f"{framework}2dml", OUT / file, "-o", folder, "--force")
         for engine in "cpu", "systemds":
             options: list[str | Path] = ["--preprocess", "torch", "--resize", "bilinear", "--labels", labels]
             run("python", folder / "model.py", "predict", *photographs, "--engine", engine, *options, "-o", saved)
             (results[f"{framework}2dml, {engine}"],) = np.load(saved).values()
     print(f"\n{'':24}{'best classes':18}largest difference from Keras")
-    expected, agree = results["Keras itself"], True
-    for name, chances in results.items():
-        best, error = chances.argmax(axis=1).tolist(), abs(chances - expected).max() / expected.max()
+    expected = results["Keras itself"]
+    agree = True
+    for name, probabilities in results.items():
+        best = probabilities.argmax(axis=1).tolist()
+        error = abs(probabilities - expected).max() / expected.max()
         print(f"{name:24}{best!s:18}{error:.1e}")
         agree &= best == list(CLASSES.values()) and error <= TOLERANCE
     sys.exit(None if agree else f"Expected the classes {CLASSES}, and differences within {TOLERANCE}")

@@ -13,7 +13,7 @@ class _Keras:
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
 
-    def loaded(self, layer: keras.Layer, x: Any, *arrays: Array) -> Any:
+    def apply_with_weights(self, layer: keras.Layer, x: Any, *arrays: Array) -> Any:
         y = layer(x)
         layer.set_weights(arrays)
         return y
@@ -24,9 +24,9 @@ class _Keras:
         if size > 1 and stride > 1:  # Keras's "same" would pad more at the end than at the start
             x = layers.ZeroPadding2D(size // 2, name=f"{conv}.pad")(x)
         layer = layers.Conv2D(filters, size, stride, "same" if stride == 1 else "valid", use_bias=False, name=conv)
-        x = self.loaded(layer, x, kernel.transpose(2, 3, 1, 0))
+        x = self.apply_with_weights(layer, x, kernel.transpose(2, 3, 1, 0))
         arrays = (self._weights[f"{bn}.{role}"] for role in ("weight", "bias", "running_mean", "running_var"))
-        return self.loaded(layers.BatchNormalization(epsilon=EPSILON, name=bn), x, *arrays)
+        return self.apply_with_weights(layers.BatchNormalization(epsilon=EPSILON, name=bn), x, *arrays)
 
     def relu(self, x: Any, name: str) -> Any:
         return layers.ReLU(name=name)(x)
@@ -39,7 +39,9 @@ class _Keras:
 
 
 def keras_model(weights: Weights) -> keras.Model:
-    builder, image = _Keras(weights), keras.Input((224, 224, 3), name="image")
+    builder = _Keras(weights)
+    image = keras.Input((224, 224, 3), name="image")
     x = layers.Flatten(name="features")(layers.AveragePooling2D(7, name="avgpool")(trunk(builder, image)))
     head = layers.Dense(1000, "softmax", name="fc")
-    return keras.Model(image, builder.loaded(head, x, weights["fc.weight"].T, weights["fc.bias"]), name="resnet50")
+    probabilities = builder.apply_with_weights(head, x, weights["fc.weight"].T, weights["fc.bias"])
+    return keras.Model(image, probabilities, name="resnet50")

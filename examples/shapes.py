@@ -10,9 +10,11 @@ SIZE = 16
 
 def drawings(count: int, seed: int) -> tuple[Array, Array, Array]:
     """Return clean images (count, 16, 16), their noisy copies, and their indices in NAMES."""
-    rng, labels = np.random.default_rng(seed), np.arange(count) % len(NAMES)
+    rng = np.random.default_rng(seed)
+    labels = np.arange(count) % len(NAMES)
     rows, columns = abs(np.indices((SIZE, SIZE))[:, None] - rng.integers(6, 10, (2, count, 1, 1)))
-    radius, reach = rng.integers(4, 6, (count, 1, 1)), np.maximum(rows, columns)
+    radius = rng.integers(4, 6, (count, 1, 1))
+    reach = np.maximum(rows, columns)
     ring, square = abs(np.hypot(rows, columns) - radius) < 0.6, reach == radius
     cross = (np.minimum(rows, columns) == 0) & (reach <= radius)
     clean = np.choose(labels[:, None, None], [ring, square, cross]).astype("float32")

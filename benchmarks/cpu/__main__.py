@@ -20,7 +20,8 @@ import numpy as np
 from benchmarks.cpu.families import FAMILIES, WITHOUT_ONNX
 from benchmarks.cpu.worker import Worker
 from benchmarks.cpu.workloads import BATCH, STEPS
-from benchmarks.layers import LAYERS
+from benchmarks.layers import LAYERS, name_pass
+from benchmarks.measuring import describe_target
 from nnlib.engines.cpu import target
 
 ROUNDS = {"predict": 9, "stream": 9, "train": 5, "layer": 7, "sparse": 7}
@@ -43,7 +44,7 @@ class Row:
     """The geometric mean that it counts in."""
 
 
-def rows() -> Iterator[Row]:
+def list_rows() -> Iterator[Row]:
     models = {"ResNet-50": "ResNet50", "MobileNetV2": "MobileNetV2"}
     for title, model in models.items():
         for count in 1, 16:
@@ -64,7 +65,7 @@ def rows() -> Iterator[Row]:
     yield Row("New process to first ResNet-50 answer", "predict", ("ResNet50", 1), {"Keras": 3.0}, from_start=True)
     for layer in LAYERS:
         for backward in False, True:
-            yield Row(layer + "_backward" * backward, "layer", (layer, backward), {"PyTorch": 1.0}, 1e-5)
+            yield Row(name_pass(layer, backward), "layer", (layer, backward), {"PyTorch": 1.0}, 1e-5)
     for name in "conv2d", "conv2d_backward_filter":
         yield Row(f"{name} at 1% density", "sparse", (name,), {"held dense": 2.0}, 1e-5)
     for title, model in models.items():
@@ -88,24 +89,26 @@ def measure(row: Row, scratch: Path) -> tuple[dict[str, list[float]], dict[str, 
                 workers[engine] = worker = Worker(workload, row.arguments, scratch / f"{engine}.npy")
                 stack.callback(worker.stop)
                 ours, theirs = (np.load(scratch / f"{name}.npy", "r") for name in (OURS, engine))
-                if not (error := abs(ours - theirs).max() / abs(theirs).max()) <= row.tolerance:
+                error = abs(ours - theirs).max() / abs(theirs).max()
+                if not error <= row.tolerance:
                     sys.exit(f"{row.title}: the outputs of {OURS} and {engine} differ by {error:.1e}")
             for _ in range(1 if row.from_start else ROUNDS[row.workload]):
                 for engine, worker in workers.items():
-                    taken = worker.startup if row.from_start else worker.seconds()
+                    taken = worker.startup if row.from_start else worker.run_round()
                     seconds[engine].append(taken / STEPS if row.workload == "train" else taken)
             peaks = {engine: worker.peak_megabytes() for engine, worker in workers.items()}
     return seconds, peaks
 
 
-def compiling_seconds() -> float:
+def time_compiling() -> float:
     with tempfile.TemporaryDirectory() as cache:
-        command, start = [sys.executable, "-c", "import nnlib, numpy; nnlib.relu(numpy.ones(1, 'f'))"], time.monotonic()
+        command = [sys.executable, "-c", "import nnlib, numpy; nnlib.relu(numpy.ones(1, 'f'))"]
+        start = time.monotonic()
         subprocess.run(command, env=os.environ | {"NN2DML_CACHE": cache}, check=True, capture_output=True)
         return time.monotonic() - start
 
 
-def target_of(row: Row, peer: str, seconds: float) -> float | None:
+def choose_target(row: Row, peer: str, seconds: float) -> float | None:
     """Beside a very short call of ONNX Runtime, Python's own time weighs most."""
     if peer == "ONNX Runtime" and seconds < 1e-3:
         return 0.4 if seconds >= 50e-6 else None
@@ -113,22 +116,25 @@ def target_of(row: Row, peer: str, seconds: float) -> float | None:
 
 
 def main(phrases: list[str]) -> None:
-    if (done := subprocess.run([sys.executable, "-m", "benchmarks.cpu.models"], capture_output=True)).returncode:
+    done = subprocess.run([sys.executable, "-m", "benchmarks.cpu.models"], capture_output=True)
+    if done.returncode:
         sys.exit(done.stderr.decode())
-    print(f"The first run ever compiles for {compiling_seconds():.0f} s.\n")
+    print(f"The first run ever compiles for {time_compiling():.0f} s.\n")
     print("| Work | Our ms | Peer | Its ms | Its time / ours (range) | Target | Our MB | Its MB |\n" + "|---" * 8 + "|")
     medians = collections.defaultdict[str, list[float]](list)
-    for row in (row for row in rows() if any(phrase in row.title for phrase in phrases or [""])):
+    for row in list_rows():
+        if phrases and not any(phrase in row.title for phrase in phrases):
+            continue
         with tempfile.TemporaryDirectory() as scratch:
             seconds, peaks = measure(row, Path(scratch))
         for peer in row.targets:
             ratios = np.divide(seconds[peer], seconds[OURS])
-            goal = target_of(row, peer, statistics.median(seconds[peer]))
+            goal = choose_target(row, peer, statistics.median(seconds[peer]))
             if row.mean:
                 medians[f"{row.mean}, {peer}"].append(float(np.median(ratios)))
             ours, theirs = (f"{1000 * statistics.median(seconds[engine]):,.2f}" for engine in (OURS, peer))
             ratio = f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
-            verdict = f"{goal}{', missed' * bool(np.median(ratios) < goal)}" if goal else ""
+            verdict = describe_target(goal, float(np.median(ratios)))
             cells = row.title, ours, peer, theirs, ratio, verdict, f"{peaks[OURS]:,.0f}", f"{peaks[peer]:,.0f}"
             print(f"| {' | '.join(cells)} |", flush=True)
     print()

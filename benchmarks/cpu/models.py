@@ -17,7 +17,7 @@ from examples.caffe_files import write_caffemodel
 from nnlib.common.arrays import Array
 
 
-def with_statistics(name: str) -> keras.Model:
+def build_calibrated_application(name: str) -> keras.Model:
     """With the initial statistics, deep activations vanish, and any two engines would agree."""
     keras.utils.set_random_seed(0)
     model = getattr(keras.applications, name)(weights=None, input_shape=IMAGE)
@@ -30,7 +30,7 @@ def with_statistics(name: str) -> keras.Model:
     return model
 
 
-def _in_caffe(layer: Any) -> list[tuple[str, str, list[Array]]]:
+def _convert_to_caffe(layer: Any) -> list[tuple[str, str, list[Array]]]:
     """Return the type, settings and blobs of each Caffe layer that does the work of one of ResNet-50's."""
     weights = layer.get_weights()
     match type(layer).__name__:
@@ -58,16 +58,18 @@ def _in_caffe(layer: Any) -> list[tuple[str, str, list[Array]]]:
 
 def write_caffe_resnet(model: keras.Model) -> None:
     """Keras's ResNet-50 was ported from Caffe's, so this is the original's architecture."""
-    lines, blobs = ['input: "data"', "input_shape { dim: 1 dim: 3 dim: 224 dim: 224 }"], {}
+    lines = ['input: "data"', "input_shape { dim: 1 dim: 3 dim: 224 dim: 224 }"]
+    blobs = {}
     tops = {model.inputs[0].name: "data"}
     for layer in model.layers[1:]:
         bottoms = [tops[tensor.name] for tensor in keras.tree.flatten(layer.input)]
-        for kind, settings, arrays in _in_caffe(layer):
+        for kind, settings, arrays in _convert_to_caffe(layer):
             name = f"{layer.name}_{kind}"
             top = bottoms[0] if kind in ("BatchNorm", "Scale", "ReLU") else name
             wiring = " ".join(f'bottom: "{bottom}"' for bottom in bottoms)
             lines.append(f'layer {{ name: "{name}" type: "{kind}" {wiring} top: "{top}" {settings} }}')
-            bottoms, blobs[name] = [top], arrays
+            bottoms = [top]
+            blobs[name] = arrays
         (tops[layer.output.name],) = bottoms
     (MODELS / "Caffe.prototxt").write_text("\n".join(lines))
     write_caffemodel(MODELS / "Caffe.caffemodel", blobs)
@@ -86,7 +88,7 @@ def write_stateful_models() -> None:
 def build_model(library: Any, name: str) -> Any:
     family = FAMILIES.get(name)
     if family is None or family.build is None:
-        return with_statistics(name)
+        return build_calibrated_application(name)
     library.utils.set_random_seed(0)
     x = library.Input(family.shape)
     return library.Model(x, family.build(library.layers, x))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.cpu import workloads
-from benchmarks.layers import Call
+from benchmarks.measuring import read_peak_megabytes, time_round
 
 ROUND_SECONDS = 0.5
 REST_SECONDS = 0.25  # idle thread pools spin for up to 0.2 s
@@ -22,41 +21,33 @@ class Worker:
         """Return once the first result is in `answer`."""
         time.sleep(REST_SECONDS)
         command = [sys.executable, "-m", __name__, workload, json.dumps(arguments), str(answer)]
-        start, pipe = time.perf_counter(), subprocess.PIPE
+        start = time.perf_counter()
         self._log = answer.with_suffix(".log")
         with self._log.open("w") as log:
-            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, text=True)
-        self._reply()
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True
+            )
+        self._read_reply()
         self.startup = time.perf_counter() - start
 
-    def _reply(self) -> float:
+    def _read_reply(self) -> float:
         assert self._process.stdout
         if not (line := self._process.stdout.readline()):
             sys.exit(f"{self._process.args!r} failed:\n{self._log.read_text()}")
         return float(line)
 
-    def seconds(self) -> float:
-        """Run one round."""
+    def run_round(self) -> float:
+        """Return the seconds of one call."""
         time.sleep(REST_SECONDS)
         print(file=self._process.stdin, flush=True)
-        return self._reply()
+        return self._read_reply()
 
     def peak_megabytes(self) -> float:
-        status = Path(f"/proc/{self._process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+        return read_peak_megabytes(self._process.pid)
 
     def stop(self) -> None:
         self._process.kill()
         self._process.communicate()
-
-
-def _round(call: Call) -> float:
-    times: list[float] = []
-    while sum(times) < ROUND_SECONDS:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
 
 
 def main(workload: str, arguments: str, answer: str) -> None:
@@ -66,7 +57,7 @@ def main(workload: str, arguments: str, answer: str) -> None:
     np.save(answer, call())
     print(0, file=replies)
     for _ in sys.stdin:
-        print(_round(call), file=replies)
+        print(time_round(call, ROUND_SECONDS, time.perf_counter), file=replies)
 
 
 if __name__ == "__main__":

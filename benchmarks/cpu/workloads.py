@@ -1,4 +1,7 @@
-"""What each engine is timed on. Each function prepares a call, and imports only its own engine."""
+"""What each engine is timed on. Each function prepares a call, and imports only its own engine.
+
+A worker finds the function by its name: the workload, and then the engine.
+"""
 
 import os
 import sys
@@ -12,7 +15,10 @@ from benchmarks.cpu.families import FAMILIES
 from benchmarks.layers import Call, noise
 
 MODELS = Path("build/bench")
-STEPS, BATCH, RATE, MOMENTUM = 4, 8, 1e-6, 0.9
+STEPS = 4
+BATCH = 8
+RATE = 1e-6
+MOMENTUM = 0.9
 THREADS = len(os.sched_getaffinity(0))
 
 
@@ -29,7 +35,8 @@ def _batch(model: str, count: int) -> Any:
 def predict_nn2dml(model: str, count: int) -> Call:
     import nnlib
 
-    net, x = nnlib.load(MODELS / model), _batch(model, count)
+    net = nnlib.load(MODELS / model)
+    x = _batch(model, count)
     return lambda: net.predict(x)
 
 
@@ -41,7 +48,8 @@ def predict_avx2_build(model: str, count: int) -> Call:
 def predict_ten_calls(model: str, count: int) -> Call:
     import nnlib
 
-    net, parts = nnlib.load(MODELS / model), np.split(_batch(model, count), 10)
+    net = nnlib.load(MODELS / model)
+    parts = np.split(_batch(model, count), 10)
     return lambda: np.concatenate([net.predict(x) for x in parts])
 
 
@@ -49,14 +57,16 @@ def predict_keras(model: str, count: int) -> Call:
     import keras
     import tensorflow as tf
 
-    function, x = tf.function(keras.models.load_model(MODELS / f"{model}.keras")), tf.constant(_batch(model, count))
+    function = tf.function(keras.models.load_model(MODELS / f"{model}.keras"))
+    x = tf.constant(_batch(model, count))
     return lambda: function(x).numpy()
 
 
 def predict_onnx_runtime(model: str, count: int) -> Call:
     import onnxruntime
 
-    options, x = onnxruntime.SessionOptions(), _batch(model, count)
+    options = onnxruntime.SessionOptions()
+    x = _batch(model, count)
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(MODELS / f"{model}.onnx", options)
     return lambda: session.run(None, {"image": x})[0]
@@ -66,7 +76,8 @@ def predict_openvino(model: str, count: int) -> Call:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or importing it would report its use
     import openvino
 
-    core, x = openvino.Core(), _batch(model, count)
+    core = openvino.Core()
+    x = _batch(model, count)
     net = core.read_model(MODELS / f"{model}.onnx")
     net.reshape(list(x.shape))
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
@@ -77,10 +88,8 @@ def predict_openvino(model: str, count: int) -> Call:
 def predict_opencv(model: str, count: int) -> Call:
     import cv2
 
-    net, x = (
-        cv2.dnn.readNetFromCaffe(f"{MODELS / model}.prototxt", f"{MODELS / model}.caffemodel"),
-        _batch(model, count),
-    )
+    net = cv2.dnn.readNetFromCaffe(f"{MODELS / model}.prototxt", f"{MODELS / model}.caffemodel")
+    x = _batch(model, count)
 
     def call() -> Any:
         net.setInput(x)
@@ -97,7 +106,8 @@ def _stream(model: str) -> Any:
 def stream_nn2dml(model: str) -> Call:
     import nnlib
 
-    net, steps = nnlib.load(MODELS / model), _stream(model)
+    net = nnlib.load(MODELS / model)
+    steps = _stream(model)
     return lambda: np.concatenate([net.predict(x) for x in steps])
 
 
@@ -123,7 +133,8 @@ def train_nn2dml(model: str) -> Call:
     """The call gives the loss's fall at each step on one batch, which depends on every gradient."""
     import nnlib
 
-    net, (x, y, rate) = nnlib.load(MODELS / model), _training_batch(model)
+    net = nnlib.load(MODELS / model)
+    x, y, rate = _training_batch(model)
     optimizer = nnlib.Optimizer("sgd", learning_rate=rate, momentum=MOMENTUM)
     options: dict[str, Any] = {"loss": "sparse_categorical_crossentropy", "optimizer": optimizer}
     return lambda: np.diff(net.fit(x, y, batch_size=len(x), epochs=STEPS, verbose=False, **options)["loss"])
@@ -132,20 +143,21 @@ def train_nn2dml(model: str) -> Call:
 def train_keras(model: str) -> Call:
     import keras
 
-    net, (x, y, rate) = keras.models.load_model(MODELS / f"{model}.keras"), _training_batch(model)
+    net = keras.models.load_model(MODELS / f"{model}.keras")
+    x, y, rate = _training_batch(model)
     net.compile(keras.optimizers.SGD(rate, MOMENTUM), "sparse_categorical_crossentropy")
     return lambda: np.diff([net.train_on_batch(x, y) for _ in range(STEPS)])
 
 
 def layer_nn2dml(layer: str, backward: bool) -> Call:
-    return layers.ours(layer, backward, *layers.maps(layer, 16))
+    return layers.prepare_nnlib(layer, backward, *layers.draw_maps(layer, 16))
 
 
 def layer_pytorch(layer: str, backward: bool) -> Call:
     import torch
 
     torch.set_num_threads(THREADS)
-    call = layers.pytorch(layer, backward, *map(torch.from_numpy, layers.maps(layer, 16)))
+    call = layers.prepare_pytorch(layer, backward, *map(torch.from_numpy, layers.draw_maps(layer, 16)))
     return lambda: call().numpy()
 
 
@@ -155,7 +167,9 @@ def _built_in(name: str, dense: bool) -> Call:
     from nnlib import builtins
 
     x = sparse.random_array((64, 64 * 56 * 56), density=0.01, format="csr", dtype="float32", rng=0)
-    x, other = x.toarray() if dense else x, noise(64, 64 * 9) if name == "conv2d" else noise(*x.shape)
+    other = noise(64, 64 * 9) if name == "conv2d" else noise(*x.shape)
+    if dense:
+        x = x.toarray()
     shapes = {"input_shape": [64, 64, 56, 56], "filter_shape": [64, 64, 3, 3], "padding": [1, 1]}
     return lambda: getattr(builtins, name)(x, other, **shapes)
 

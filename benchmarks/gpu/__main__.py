@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchmarks.gpu import checks
+from benchmarks.measuring import describe_target
 from nnlib import EngineError
 from nnlib.engines.gpu import install
 from tests.support.gpu.comparisons import error
@@ -28,11 +29,13 @@ _COLUMNS = (
 )  # fmt: skip
 
 
-def _row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, [*cells, *[""] * (len(_COLUMNS) - len(cells))])) + " |", flush=True)
+def _print_row(*cells: object) -> None:
+    blanks = [""] * (len(_COLUMNS) - len(cells))
+    print("| " + " | ".join([*map(str, cells), *blanks]) + " |", flush=True)
 
 
-def _peer() -> Any:
+def _import_torch() -> Any:
+    """Return None unless there is a PyTorch for CUDA."""
     if not importlib.util.find_spec("torch"):
         return None
     import torch
@@ -52,7 +55,8 @@ def _run(race: "Race", has_peer: bool) -> list[object]:
     """Return its cells from "Passed" on."""
     from benchmarks.gpu.timing import median_seconds, seconds_with_tf32
 
-    ours, theirs = race.ours(), [start() for start in race.theirs if has_peer]
+    ours = race.ours()
+    theirs = [start() for start in race.theirs if has_peer]
     oracles = [race.on_cpu()] if race.on_cpu else [contender.result for contender in theirs]
     errors = [error(ours.result, oracle, race.tolerance) for oracle in oracles]
     seconds, *their_seconds = median_seconds([ours, *theirs])
@@ -65,7 +69,7 @@ def _run(race: "Race", has_peer: bool) -> list[object]:
     if not theirs:
         return [*cells, f"{1000 * seconds:.3f}"]
     ratio = min(their_seconds) / seconds
-    verdict = f"{race.target}{', missed' * (ratio < race.target)}" if race.target else ""
+    verdict = describe_target(race.target, ratio)
     times = f"{1000 * seconds:.3f}", f"{1000 * min(their_seconds):.3f}"
     return [*cells, *times, f"{ratio:.2f}", f"{seconds_with_tf32(theirs) / seconds:.2f}", verdict]
 
@@ -77,22 +81,35 @@ def _release(cupy: Any, torch: Any) -> None:
         torch.cuda.empty_cache()
 
 
+def _check_all(cupy: Any) -> dict[str, str]:
+    """Return the failures."""
+    failures: dict[str, str] = {}
+    free_bytes, _ = cupy.cuda.Device().mem_info
+    for group, outcomes in checks.run_groups(free_bytes, _SECONDS_FOR_CHECKS):
+        errors = [outcome.error for outcome in outcomes if not outcome.failure]
+        passed = f"{len(errors)} of {len(outcomes)}" if outcomes else "too little memory"
+        _print_row(group, passed, f"{max(errors):.2f}" if errors else "")
+        failures |= {outcome.name: outcome.failure for outcome in outcomes if outcome.failure}
+    return failures
+
+
 def _time_all(cupy: Any, torch: Any, deadline: float, phrases: list[str]) -> dict[str, str]:
     """Return the failures."""
-    from benchmarks.gpu.timing import races
+    from benchmarks.gpu.timing import list_races
 
     failures: dict[str, str] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        for race in races(Path(scratch)):
+        for race in list_races(Path(scratch)):
             if phrases and not any(phrase in race.title for phrase in phrases):
                 continue
             _release(cupy, torch)
             try:
-                _row(race.title, *(_run(race, bool(torch)) if time.monotonic() < deadline else ["no time left"]))
+                _print_row(race.title, *(_run(race, bool(torch)) if time.monotonic() < deadline else ["no time left"]))
             except Exception as fault:  # one run should show every fault
                 is_full = "memory" in str(fault) and "out of" in str(fault).lower()
-                _row(race.title, "too little memory" if is_full else "0 of 1")
-                failures |= {} if is_full else {race.title: traceback.format_exc(limit=-4)}
+                _print_row(race.title, "too little memory" if is_full else "0 of 1")
+                if not is_full:
+                    failures[race.title] = traceback.format_exc(limit=-4)
     return failures
 
 
@@ -102,15 +119,11 @@ def main(phrases: list[str]) -> None:
         cupy = install.load_cupy()
     except EngineError as fault:
         sys.exit(f"Error: {fault}")
-    _describe(cupy, torch := _peer())
-    _row(*_COLUMNS)
+    torch = _import_torch()
+    _describe(cupy, torch)
+    _print_row(*_COLUMNS)
     print("|---" * len(_COLUMNS) + "|")
-    failures: dict[str, str] = {}
-    for group, outcomes in [] if phrases else checks.outcomes(cupy.cuda.Device().mem_info[0], _SECONDS_FOR_CHECKS):
-        errors = [outcome.error for outcome in outcomes if not outcome.failure]
-        passed = f"{len(errors)} of {len(outcomes)}" if outcomes else "too little memory"
-        _row(group, passed, f"{max(errors):.2f}" if errors else "")
-        failures |= {outcome.name: outcome.failure for outcome in outcomes if outcome.failure}
+    failures = {} if phrases else _check_all(cupy)
     failures |= _time_all(cupy, torch, start + _LAST_START, phrases)
     print(f"\nThis took {time.monotonic() - start:.0f} s.")
     for text in dict.fromkeys(failures.values()):

@@ -165,7 +165,8 @@ class GpuFamily(NamedTuple):
     trains: bool = False
 
     def build_graph(self) -> Graph:
-        net, x = Layers(), Tensor("x", (None, *self.shape))
+        net = Layers()
+        x = Tensor("x", (None, *self.shape))
         return net.builder.finish({"x": x}, {"y": net.add(ops.Softmax(), self.compute_scores(net, x))})
 
 

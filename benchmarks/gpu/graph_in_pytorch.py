@@ -9,7 +9,9 @@ class GraphInPyTorch:
     def __init__(self, graph: Graph, device: str, training: bool) -> None:
         import torch
 
-        self._torch, self._graph, self._training = torch, graph, training
+        self._torch = torch
+        self._graph = graph
+        self._training = training
         self._weights: dict[Any, Any] = {}
         for param in graph.params:
             value = torch.tensor(param.value, device=device)
@@ -21,7 +23,8 @@ class GraphInPyTorch:
 
     def _make_cell(self, node: Node) -> Any:
         """cuDNN takes the dense layer before the cell too. Its GRU has r before z, and a second bias."""
-        torch, (sums, kernel) = self._torch, node.present
+        torch = self._torch
+        sums, kernel = node.present
         x, input_kernel, bias = self._graph.makers[sums].present
         is_lstm = isinstance(node.op, ops.Lstm)
         kind = torch.nn.LSTM if is_lstm else torch.nn.GRU
@@ -52,7 +55,8 @@ class GraphInPyTorch:
         return y.flip(1) if node.op.backwards else y, y[:, -1]
 
     def _apply(self, op: Any, x: Any, *others: Any) -> Any:
-        torch, functional = self._torch, self._torch.nn.functional
+        torch = self._torch
+        functional = self._torch.nn.functional
         match op:
             case ops.Conv() | ops.ConvTranspose() | ops.Pool() | ops.BatchNorm():
                 return self._apply_to_maps(op, x.permute(0, 3, 1, 2), *others).permute(0, 2, 3, 1)

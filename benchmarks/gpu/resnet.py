@@ -13,8 +13,8 @@ from examples.resnet_layers import EPSILON, Weights, trunk
 from nnlib.common.arrays import Array
 
 
-class _Drawing:
-    """Its tensors are counts of channels."""
+class _WeightSampler:
+    """A `Framework` that only draws the weights. Its tensors are counts of channels."""
 
     def __init__(self) -> None:
         self.weights: dict[str, Array] = {}
@@ -23,10 +23,13 @@ class _Drawing:
         self.weights[name] = mean + deviation * noise(*shape, seed=len(self.weights))
 
     def conv_bn(self, x: int, conv: str, bn: str, stride: int) -> int:
-        is_first, ends_branch = conv == "conv1", conv.endswith("conv3")
+        is_first = conv == "conv1"
+        ends_branch = conv.endswith("conv3")
         width = 64 if is_first else 32 << int(conv.removeprefix("layer")[0])
         filters = 4 * width if ends_branch or "downsample" in conv else width
-        size = 7 if is_first else 3 if conv.endswith("conv2") else 1
+        size = 3 if conv.endswith("conv2") else 1
+        if is_first:
+            size = 7
         self.draw(f"{conv}.weight", filters, x, size, size, deviation=math.sqrt(2 / (x * size * size)))
         # Small branches keep the activations near 1, where an error shows in the probabilities.
         means = {"weight": 0.2 if ends_branch else 1, "bias": 0, "running_mean": 0, "running_var": 1}
@@ -44,14 +47,14 @@ class _Drawing:
         return x
 
 
-def random_weights() -> Weights:
-    drawing = _Drawing()
-    drawing.draw("fc.weight", 1000, trunk(drawing, 3), deviation=0.005)
-    drawing.draw("fc.bias", 1000)
-    return drawing.weights
+def draw_weights() -> Weights:
+    sampler = _WeightSampler()
+    sampler.draw("fc.weight", 1000, trunk(sampler, 3), deviation=0.005)
+    sampler.draw("fc.bias", 1000)
+    return sampler.weights
 
 
-def translated(weights: Weights, scratch: Path) -> Path:
+def write_folder(weights: Weights, scratch: Path) -> Path:
     write_caffe_net(weights, scratch / "resnet50.prototxt")
     return translator.translate(scratch / "resnet50.prototxt", scratch / "resnet50", target="python").folder
 
@@ -60,7 +63,8 @@ class InPyTorch:
     def __init__(self, weights: Weights, device: str, layout: Any, training: bool) -> None:
         import torch
 
-        self._functional, self._training = torch.nn.functional, training
+        self._functional = torch.nn.functional
+        self._training = training
         self._p = {name: torch.tensor(np.asarray(array), device=device) for name, array in weights.items()}
         self._p |= {name: p.contiguous(memory_format=layout) for name, p in self._p.items() if p.ndim == 4}
         self.learned = [p.requires_grad_(training) for name, p in self._p.items() if "running" not in name]

@@ -38,12 +38,12 @@ LAYERS = [
 
 def _microseconds(call: Callable[[], Any], like: Any) -> float:
     """In a graph, so that Python's share is left out."""
-    from benchmarks.gpu.timing import elapsed
+    from benchmarks.gpu.timing import time_call
 
     free_retired_pools()
     call()
     work = CapturedWork(lambda _: [call() for _ in range(_CALLS_PER_GRAPH)][-1], [like])
-    return 1e6 * min(elapsed(lambda: work.replay([like])) for _ in range(_REPLAYS)) / _CALLS_PER_GRAPH
+    return 1e6 * min(time_call(lambda: work.replay([like])) for _ in range(_REPLAYS)) / _CALLS_PER_GRAPH
 
 
 def _compare_tilings(title: str, call: Callable[[], Any], like: Any) -> None:

@@ -4,10 +4,11 @@ import pytest
 
 from nnlib.engines.gpu import launch
 from nnlib.engines.gpu.tuned import channels, convolution, formulas, sampling
-from tests.support.gpu import comparisons, host_kernels
+from tests.support.gpu import host_kernels, kernel_checks, model_checks
 
 pytestmark = pytest.mark.usefixtures("cupy")
-CHECKS = {name: check for group in comparisons.GROUPS.values() for name, check in group.items()}
+GROUPS = kernel_checks.GROUPS | model_checks.GROUPS
+CHECKS = {name: check for group in GROUPS.values() for name, check in group.items()}
 
 
 @pytest.mark.parametrize("name", CHECKS)
@@ -24,14 +25,14 @@ def test_every_kernel_with_wide_indices_and_in_small_pieces(monkeypatch):
     monkeypatch.setattr(formulas, "_plan", formulas._plan.__wrapped__)
     monkeypatch.setattr(sampling, "_THREADS", 7)
     host_kernels.launched.clear()
-    for kernel in comparisons.KERNELS:
-        comparisons.kernel_alone(kernel, "float32")
-    comparisons.recurrent_layer("gru", "float32")
-    comparisons.many_parameters()
+    for kernel in kernel_checks.KERNELS:
+        kernel_checks.kernel_alone(kernel, "float32")
+    kernel_checks.recurrent_layer("gru", "float32")
+    kernel_checks.many_parameters()
     assert host_kernels.launched == {*launch.kernels(), "formula"}
 
 
-@pytest.mark.parametrize("name", comparisons.HUGE)
+@pytest.mark.parametrize("name", kernel_checks.HUGE)
 def test_indices_past_31_bits(name, monkeypatch):
     monkeypatch.setattr(host_kernels, "last_blocks", 4)
-    assert comparisons.past_31_bits(name) <= 1
+    assert kernel_checks.past_31_bits(name) <= 1

@@ -16,7 +16,7 @@ from nnlib.common.dispatch import Mode, using
 from nnlib.engines.gpu import device, launch
 from nnlib.reference import sampling
 from tests.support.compare import assert_close, assert_names, normal
-from tests.support.gpu import comparisons, host_kernels
+from tests.support.gpu import comparisons, host_kernels, kernel_checks
 from tests.support.gpu.comparisons import IMAGES, LABELS, SPARSE, load_on_both_engines, upload
 from tests.support.gpu.nets import residual_net
 from tests.support.kernel_cases import CASES, Draw
@@ -73,7 +73,9 @@ def test_only_the_data_crosses_in_a_step(cupy):
         for n in (1, 2)
     )
     parameters = [value.size for value in net.params.values() if value.size > 1]
-    batch, there, back = [("up", IMAGES.size), ("up", 10)], *([(way, n) for n in parameters] for way in ("up", "down"))
+    batch = [("up", IMAGES.size), ("up", 10)]
+    there = [("up", size) for size in parameters]
+    back = [("down", size) for size in parameters]
     assert (once, twice) == (there + batch + back, there + batch * 2 + back)
 
 
@@ -91,7 +93,8 @@ def test_a_changed_parameter_reaches_the_device_and_the_folded_weights(cupy):
 
 
 def test_a_parameter_assigned_during_an_upload_is_not_missed(cupy, monkeypatch):
-    (net, oracle), real_array = load_on_both_engines(residual_net()), cupy.array
+    net, oracle = load_on_both_engines(residual_net())
+    real_array = cupy.array
 
     def as_another_thread(value, *arguments):
         if value is net.params["scale/bias"]:
@@ -177,22 +180,26 @@ def test_too_little_memory_names_the_batch_size(work, words, cupy, monkeypatch):
     assert_close(net.predict(IMAGES[:2]), oracle.predict(IMAGES[:2]))
 
 
-def failing(error):
+def make_raiser(error):
     def fail(*_):
         raise error
 
     return fail
 
 
-def runtime_error(cupy, patch, status, driver):
-    patch.setattr(cupy.cuda.runtime, "getDeviceCount", failing(cupy.cuda.runtime.CUDARuntimeError(status)))
+def break_runtime(cupy, patch, status, driver):
+    patch.setattr(cupy.cuda.runtime, "getDeviceCount", make_raiser(cupy.cuda.runtime.CUDARuntimeError(status)))
     patch.setattr(cupy.cuda.runtime, "driverGetVersion", lambda: driver)
 
 
 EXTRAS = "cuda13", "cuda12", "below 7.5"
 
 
-def broken_import(cupy, patch):
+def break_cublas(cupy, patch):
+    patch.setattr(cupy.ndarray, "__matmul__", make_raiser(OSError("no cublas")))
+
+
+def break_import(cupy, patch):
     Path("cupy.py").write_text("raise ImportError('libcudart.so:\\ncannot open')")
     patch.delitem(sys.modules, "cupy")
     patch.syspath_prepend(Path.cwd())
@@ -202,14 +209,14 @@ def broken_import(cupy, patch):
     ("spoil", "words"),
     [
         (lambda cupy, patch: patch.setitem(sys.modules, "cupy", None), ["CuPy, which is not installed", *EXTRAS]),
-        (broken_import, ["does not load", "libcudart.so: cannot open"]),
+        (break_import, ["does not load", "libcudart.so: cannot open"]),
         (lambda cupy, patch: patch.setitem(sys.modules, "cupy", SimpleNamespace(__version__="13.6.0")), ["13.6.0"]),
-        (lambda cupy, patch: runtime_error(cupy, patch, 35, 0), ["no NVIDIA driver", "Install"]),
-        (lambda cupy, patch: runtime_error(cupy, patch, 35, 12040), ["CUDA 12.4", "too old", "'.[cuda12]'"]),
-        (lambda cupy, patch: runtime_error(cupy, patch, 35, 11040), ["CUDA 11.4", "Update", *EXTRAS]),
-        (lambda cupy, patch: runtime_error(cupy, patch, 100, 13000), ["no CUDA device", "CUDA_VISIBLE_DEVICES"]),
-        (lambda cupy, patch: runtime_error(cupy, patch, 803, 13000), ["cudaErrorSystemDriverMismatch", "nvidia-smi"]),
-        (lambda cupy, patch: patch.setattr(cupy.ndarray, "__matmul__", failing(OSError("no cublas"))), ["no cublas"]),
+        (lambda cupy, patch: break_runtime(cupy, patch, 35, 0), ["no NVIDIA driver", "Install"]),
+        (lambda cupy, patch: break_runtime(cupy, patch, 35, 12040), ["CUDA 12.4", "too old", "'.[cuda12]'"]),
+        (lambda cupy, patch: break_runtime(cupy, patch, 35, 11040), ["CUDA 11.4", "Update", *EXTRAS]),
+        (lambda cupy, patch: break_runtime(cupy, patch, 100, 13000), ["no CUDA device", "CUDA_VISIBLE_DEVICES"]),
+        (lambda cupy, patch: break_runtime(cupy, patch, 803, 13000), ["cudaErrorSystemDriverMismatch", "nvidia-smi"]),
+        (break_cublas, ["no cublas"]),
     ],
 )
 def test_a_missing_part_is_named_in_one_line(spoil, words, cupy, monkeypatch):
@@ -224,13 +231,7 @@ def test_a_missing_part_is_named_in_one_line(spoil, words, cupy, monkeypatch):
 @pytest.mark.parametrize(
     ("capability", "cuda", "error", "said", "unsaid"),
     [
-        (
-            "70",
-            13000,
-            "invalid value for --gpu-architecture",
-            ["7.0", "uninstall cupy-cuda13x", "[cuda12]"],
-            "[cuda13]",
-        ),
+        ("70", 13000, "invalid --gpu-architecture", ["7.0", "uninstall cupy-cuda13x", "[cuda12]"], "[cuda13]"),
         ("61", 13010, "CUBLAS_STATUS_ALLOC_FAILED", ["6.1", "[cuda12]"], "[cuda13]"),
         ("60", 12090, "no cublas", ["[cuda12]"], "cuda13"),
         ("60", 12090, "cudaErrorMemoryAllocation", ["Free"], "cuda13"),
@@ -241,7 +242,7 @@ def test_a_missing_part_is_named_in_one_line(spoil, words, cupy, monkeypatch):
 def test_the_advised_extra_can_compile_for_the_gpu(capability, cuda, error, said, unsaid, cupy, monkeypatch):
     monkeypatch.setattr(cupy.cuda.Device, "compute_capability", capability)
     monkeypatch.setattr(cupy.cuda.runtime, "runtimeGetVersion", lambda: cuda)
-    monkeypatch.setattr(cupy.ndarray, "__matmul__", failing(RuntimeError(error)))
+    monkeypatch.setattr(cupy.ndarray, "__matmul__", make_raiser(RuntimeError(error)))
     with pytest.raises(nnlib.EngineError) as caught:
         device.Gpu()
     assert_names(str(caught.value), error, *said)
@@ -275,7 +276,7 @@ def test_division_by_multiplying_is_exact():
             assert n * multiplier >> shift == n // divisor
 
 
-@pytest.mark.parametrize("kernel", comparisons.KERNELS, ids=lambda kernel: kernel.__name__)
+@pytest.mark.parametrize("kernel", kernel_checks.KERNELS, ids=lambda kernel: kernel.__name__)
 def test_what_no_kernel_takes_runs_as_array_code_on_the_device(kernel):
     host_kernels.launched.clear()
     with using(Mode.REFERENCE):

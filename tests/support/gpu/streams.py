@@ -32,7 +32,6 @@ def note_allocation(values):
     if _pool is not None:
         _pool.allocated.append(weakref.ref(_pool.allocator(values.nbytes).mem))
         _pool.blocks.append(values)
-    return values
 
 
 class Memory:
