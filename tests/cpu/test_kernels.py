@@ -45,11 +45,8 @@ def test_every_tunable_kernel_has_a_case():
     modules = [module for name, module in sys.modules.items() if name.startswith("nnlib.")]
     functions = [value for module in modules for value in vars(module).values() if inspect.isfunction(value)]
     dispatching = tunable(print).__code__
-    assert {function for function in functions if function.__code__ is dispatching} == {
-        *CASES,
-        *WHOLE_LAYERS,
-        copying.allocate,
-    }
+    tunables = {function for function in functions if function.__code__ is dispatching}
+    assert tunables == {*CASES, *WHOLE_LAYERS, copying.allocate}
 
 
 @pytest.mark.parametrize("poison", [None, np.nan, np.inf])
@@ -114,10 +111,8 @@ def test_the_gradient_of_a_few_filters_equals_reference(poison):
         sizes = [draw.up_to(6, 4) for _ in range(draw.up_to(2, 0))] + [draw.up_to(40, 20)]
         dilation = [draw.up_to(2) for _ in sizes[1:]] + [1]
         sweeps = geometry.sweeps(sizes, draw.up_to(2), draw.up_to(2), draw.one_of([0, 1, "same"]), dilation)
-        x, dy = (
-            draw.data(17, *sizes, draw.one_of([32, 48, 80])),
-            draw.weights(17, *counts_of(sweeps), draw.up_to(lanes)),
-        )
+        x = draw.data(17, *sizes, draw.one_of([32, 48, 80]))
+        dy = draw.weights(17, *counts_of(sweeps), draw.up_to(lanes))
         assert narrow.suits_gradient(x.shape, dy.shape[-1], sweeps)
         arguments = dy, x, sweeps, 1
         assert_same(

@@ -29,7 +29,7 @@ def python(*arguments, **environment):
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=300)
 
 
-def kernel_tests(vectors, **environment):
+def run_kernel_tests(vectors, **environment):
     """Return what the run said on stderr."""
     if vectors not in target.supported_targets():
         pytest.skip(f"this machine cannot run {vectors}")
@@ -40,7 +40,8 @@ def kernel_tests(vectors, **environment):
 
 
 def test_the_avx2_build_on_three_threads_is_compiled_once():
-    assert kernel_tests("avx2", NN2DML_CACHE=str(Path("cache").resolve()), NN2DML_THREADS="3").count("compiling") == 1
+    said = run_kernel_tests("avx2", NN2DML_CACHE=str(Path("cache").resolve()), NN2DML_THREADS="3")
+    assert said.count("compiling") == 1
     translated(DENOISER)
     again = python("-c", PREDICT + "assert 'numba' not in sys.modules", NN2DML_CACHE="cache", NN2DML_VECTORS="avx2")
     assert (again.returncode, again.stderr) == (0, "")
@@ -49,7 +50,7 @@ def test_the_avx2_build_on_three_threads_is_compiled_once():
 @pytest.mark.slow
 def test_the_generic_build_on_one_thread_needs_no_writable_folder():
     Path("file").touch()
-    said = kernel_tests("generic", NN2DML_CACHE=str(Path("file/cache").resolve()), NN2DML_THREADS="1")
+    said = run_kernel_tests("generic", NN2DML_CACHE=str(Path("file/cache").resolve()), NN2DML_THREADS="1")
     assert_names(said, "compiling", "cannot be kept", "NN2DML_CACHE")
 
 

@@ -42,7 +42,7 @@ def first_call(folder, *inputs):
     return as_list(nnlib.load(folder).predict(*inputs))
 
 
-def warmed_up(folder, *inputs):
+def load_and_warm_up(folder, *inputs):
     net = nnlib.load(folder)
     for _ in range(CALLS_BEFORE_REPLAY):
         net.predict(*inputs)
@@ -139,7 +139,7 @@ def test_random_networks(seed):
 def test_an_example_needs_no_launch_from_python(file, launches):
     folder = translate(EXAMPLES / file, "out", target="python")
     (shape,) = nnlib.load(folder).inputs.values()
-    net, x = warmed_up(folder, normal((2, *shape[1:]))), normal((2, *shape[1:]), 1)
+    net, x = load_and_warm_up(folder, normal((2, *shape[1:]))), normal((2, *shape[1:]), 1)
     launches.clear()
     got = net.predict(x)
     assert not launches
@@ -154,7 +154,7 @@ def test_a_tape_stops_where_winograd_is_judged_otherwise(records_outlier, launch
     plain, with_outlier = normal((2, 1, 16, 16, 3))
     with_outlier[0, 3, 3] = 1e6
     recorded, other = (with_outlier, plain) if records_outlier else (plain, with_outlier)
-    net = warmed_up(folder, recorded)
+    net = load_and_warm_up(folder, recorded)
     launches.clear()
     got = net.predict(other)
     assert (library.find_entry("winograd") in launches) == records_outlier
@@ -165,7 +165,7 @@ def test_a_tape_stops_where_winograd_is_judged_otherwise(records_outlier, launch
 def test_a_tape_that_keeps_stopping_is_recorded_again(launches):
     sketch = Sketch((16, 16, 32))
     folder, x = sketch.write(sketch.conv(*sketch.inputs.values(), 32)), normal((1, 16, 16, 32))
-    net = warmed_up(folder, x * np.float32(1e6) ** np.eye(16, dtype="float32")[..., None])
+    net = load_and_warm_up(folder, x * np.float32(1e6) ** np.eye(16, dtype="float32")[..., None])
     for _ in range(12):
         launches.clear()
         net.predict(x)
@@ -193,7 +193,7 @@ def two_inputs():
 
 def test_inputs_that_were_one_array_may_differ_later():
     folder, (a, b) = two_inputs(), normal((2, 3, 40))
-    np.testing.assert_equal([warmed_up(folder, a, a).predict(a, b)], first_call(folder, a, b))
+    np.testing.assert_equal([load_and_warm_up(folder, a, a).predict(a, b)], first_call(folder, a, b))
 
 
 def test_inputs_may_change_their_strides_and_their_count():
@@ -204,7 +204,7 @@ def test_inputs_may_change_their_strides_and_their_count():
 
 def test_a_new_parameter_is_used_at_once():
     folder, (a, b) = two_inputs(), normal((2, 3, 40))
-    net, fresh = warmed_up(folder, a, b), nnlib.load(folder)
+    net, fresh = load_and_warm_up(folder, a, b), nnlib.load(folder)
     net.params["layer_0/p1"] = fresh.params["layer_0/p1"] = normal((40, 40), 9)
     np.testing.assert_equal([net.predict(a, b) for _ in range(5)], [fresh.predict(a, b)] * 5)
 
@@ -219,7 +219,7 @@ def test_threads_share_a_tape():
 
 def test_a_forked_child_plays_its_parents_tape():
     folder, (a, b) = two_inputs(), normal((2, 300, 40))
-    net, context = warmed_up(folder, a, b), multiprocessing.get_context("fork")
+    net, context = load_and_warm_up(folder, a, b), multiprocessing.get_context("fork")
     results = context.Queue()
     child = context.Process(target=lambda: results.put(net.predict(b, a)))
     child.start()

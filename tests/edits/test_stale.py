@@ -10,11 +10,10 @@ from nnlib import EngineError
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.command import command
 from tests.support.compare import assert_close, assert_names, normal, translated
-from tests.support.editing import ACTIVATION, FIT, X, Y, edit, in_numpy, residual_net, small_folder, with_numpy
+from tests.support.editing import ACTIVATION, FIT, TANH, X, Y, edit, in_numpy, residual_net, small_folder, with_numpy
 from tests.support.training import dense
 from translator import TranslationError, sync
 
-TANH = "nn.sigmoid(t.hidden)", "nn.tanh(t.hidden)"
 BACKWARD = "nn.sigmoid_backward(dx, t.act)"
 
 
@@ -55,7 +54,7 @@ def test_a_backward_pass_that_does_not_belong_is_refused(changes):
     assert_refuses(nnlib.load("out"))
 
 
-def test_so_is_one_that_is_wrong_only_for_other_data():
+def test_a_backward_pass_that_is_wrong_only_for_other_data_is_refused():
     small_folder("ReLU")
     edit(("nn.relu(t.hidden)", "nn.relu(t.hidden, ceiling=100.0)"))
     assert_refuses(nnlib.load("out"))
@@ -121,7 +120,7 @@ def test_outputs_that_change_places_keep_their_names(extra):
         assert all(np.array_equal(after[name], y) for name, y in before.items())
 
 
-def test_the_command_says_so_too():
+def test_the_train_command_refuses_a_stale_backward_pass():
     small_folder()
     edit(TANH)
     np.save("x.npy", X)

@@ -13,14 +13,13 @@ from safetensors.numpy import load_file
 import nnlib
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, assert_names, normal, translated
-from tests.support.editing import ACTIVATION, FIT, X, Y, edit, residual_net, settled, small_folder, with_numpy
+from tests.support.editing import ACTIVATION, FIT, TANH, X, Y, edit, residual_net, settled, small_folder, with_numpy
 from tests.support.finite_differences import assert_gradients
 from tests.support.training import classifier, dense
 from translator import TranslationError, sync, translate
 from translator.cli import nn2dml
 
 RELEASED = Path(__file__).parents[1] / "released"
-TANH = "nn.sigmoid(t.hidden)", "nn.tanh(t.hidden)"
 IMAGES = normal((3, 3, 6, 6))
 
 
@@ -261,7 +260,7 @@ def test_it_keeps_a_copy_of_the_edits_that_it_overwrites():
 
 
 @pytest.mark.parametrize("synced", [False, True])
-def test_so_does_force(synced):
+def test_force_keeps_a_copy_of_an_edited_script(synced):
     small_folder(target="all")
     small_folder(target="all", last="TanH")
     assert not Path("out/backup").exists()
@@ -273,7 +272,7 @@ def test_so_does_force(synced):
     assert contents("out/backup") == {"1/model.py": edited}
 
 
-def test_so_does_saving_an_earlier_net_there():
+def test_saving_an_earlier_net_keeps_a_copy_of_an_edited_script():
     net = nnlib.load(small_folder())
     edit(TANH)
     sync("out")

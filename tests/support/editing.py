@@ -12,6 +12,7 @@ from translator import translate
 X, Y = normal((6, 4)), normal((6, 3), 1)
 FIT = {"loss": "mse", "optimizer": "sgd", "learning_rate": 0.1, "epochs": 2, "shuffle": False, "verbose": False}
 ACTIVATION = "    t.act = nn.sigmoid(t.hidden)  # (N, 5)\n"
+TANH = "nn.sigmoid(t.hidden)", "nn.tanh(t.hidden)"
 
 
 def small_folder(activation="Sigmoid", last="Sigmoid", output="out", target="python", **options):

@@ -51,7 +51,8 @@ class Draw:
     """With `poison`, a few cells of each tensor of data hold it."""
 
     def __init__(self, seed, poison=None):
-        self.rng, self.poison = np.random.default_rng(seed), poison
+        self.rng = np.random.default_rng(seed)
+        self.poison = poison
 
     def one_of(self, choices):
         return choices[self.rng.integers(len(choices))]
@@ -154,15 +155,8 @@ def case(kernel):
 @case(convolution.forward)
 def _(draw):
     x, kernel, addend, sweeps, groups = draw.convolution()
-    return (
-        x,
-        kernel,
-        draw.maybe(draw.weights(len(kernel))),
-        sweeps,
-        groups,
-        draw.maybe(addend),
-        draw.one_of(ACTIVATIONS),
-    )
+    bias = draw.maybe(draw.weights(len(kernel)))
+    return x, kernel, bias, sweeps, groups, draw.maybe(addend), draw.one_of(ACTIVATIONS)
 
 
 @case(convolution.backward_data)

@@ -1,5 +1,6 @@
 """Seeded random networks with repeated blocks, and random edits of their scripts' text."""
 
+import random
 import re
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def random_net_with_repeats(rng):
         for number in range(rng.randint(1, 4)):
             for position, seed in enumerate(seeds):
                 name = f"stage{stage}_block{number}_{'abc'[position]}"
-                parts += _random_unit(type(rng)(seed), x, name)
+                parts += _random_unit(random.Random(seed), x, name)
                 x = name
     return net_file(*parts, dense("scores", x, 3), layer(rng.choice(["Softmax", "Sigmoid", "TanH"]), "", "scores", "y"))
 
@@ -47,14 +48,16 @@ def random_net_with_repeats(rng):
 def _edit_at_random(rng, text, number):
     """Change one activation of `forward` or of a block: replace it, drop it, or put a new layer before it."""
     lines = text.split("\n")
-    places = [i for i, line in enumerate(lines) if (found := _ASSIGNMENT.match(line)) and found[2] in ACTIVATIONS]
+    matches = [_ASSIGNMENT.match(line) for line in lines]
+    places = [i for i, match in enumerate(matches) if match and match[2] in ACTIVATIONS]
     if not places:
         return text
     place = rng.choice(places)
-    target, function, operand, _ = _ASSIGNMENT.match(lines[place]).groups()
+    target, function, operand, _ = matches[place].groups()
     # In a block, each call needs names of its own.
     stem = f'f"{{name}}_new{number}' if "name" in target else f'"new{number}'
-    new, param = f't[{stem}"]', f'p[{stem}/{{}}"]'.replace("{name}", "{{name}}").format
+    new = f't[{stem}"]'
+    kernel, bias, factor = (f'p[{stem}/{role}"]' for role in ("kernel", "bias", "factor"))
     is_last = "t.y" in target
     choices = [
         [f"{target} = nn.{rng.choice(ACTIVATIONS)}({operand})"],
@@ -64,11 +67,8 @@ def _edit_at_random(rng, text, number):
     if "name" in target or target.startswith("t."):
         linear = "dense({}, {}, {})" if is_last else 'conv({}, {}, {}, padding="same")'
         choices += [
-            [
-                f"{new} = nn.{linear.format(operand, param('kernel'), param('bias'))}",
-                f"{target} = nn.{function}({new})",
-            ],
-            [f"{new} = nn.scale({operand}, {param('factor')})", f"{target} = nn.{function}({new}) * nn.tanh({new})"],
+            [f"{new} = nn.{linear.format(operand, kernel, bias)}", f"{target} = nn.{function}({new})"],
+            [f"{new} = nn.scale({operand}, {factor})", f"{target} = nn.{function}({new}) * nn.tanh({new})"],
         ]
     if is_last:  # whose logits must be in `t`
         del choices[1]

@@ -16,7 +16,7 @@ from tests.support.op_table import IMAGE, LAST, model_of, row
 from translator import translate
 
 
-def loaded(rows):
+def load_rows(rows):
     model, inputs = model_of(*rows)
     written(model)
     return nnlib.load("out", "systemds"), nnlib.load("out"), inputs
@@ -32,7 +32,7 @@ def test_fixed_draws():
         ops.RandomContrast((1.4, 1.4), (-2.0, 3.0), **LAST),
         ops.RandomBrightness((0.5, 0.5), (-2.0, 3.0)),
     ]
-    net, oracle, inputs = loaded([row(replace(op, training=True), IMAGE) for op in kinds])
+    net, oracle, inputs = load_rows([row(replace(op, training=True), IMAGE) for op in kinds])
     want = oracle.predict(*inputs)
     assert differing(net.outputs, net.predict(*inputs), want) == {}
     assert gradient_errors(net, oracle, inputs, [normal(y.shape) for y in want], training=True) == {}
@@ -51,7 +51,7 @@ def test_the_draws_are_distributed_as_on_the_cpu():
         ops.RandomBrightness((-1.0, 2.0)),
     ]
     shared = [ops.RandomCrop((3, 4), shared=True), ops.RandomContrast((0.5, 1.2), shared=True)]
-    net, oracle, _ = loaded([row(replace(op, training=True), (2, 5, 6)) for op in kinds + shared])
+    net, oracle, _ = load_rows([row(replace(op, training=True), (2, 5, 6)) for op in kinds + shared])
     inputs = [np.tile(np.indices((5, 6), "float32"), (3000, 1, 1, 1))] * len(net.inputs)
     results = net.predict(*inputs)
     for op, *pair in zip(kinds, results, oracle.predict(*inputs), strict=False):

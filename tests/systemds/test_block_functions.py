@@ -17,7 +17,7 @@ L = keras.layers
 SGD = {"loss": "mse", "optimizer": "sgd", "learning_rate": 0.01, "batch_size": 4, "epochs": 2}
 
 
-def translated(model):
+def translate_with_blocks(model):
     folder = translate(model if isinstance(model, str) else randomize(model), "out").folder
     assert re.search(r"^\w+_backward = function\(Matrix\[Double\] dY", Path("out/dml/train.dml").read_text(), re.M)
     return folder
@@ -121,13 +121,13 @@ SLOW = [shared_in_one_call, transformer, u_net]
     ],
 )
 def test_every_script(build):
-    folder = translated(build())
+    folder = translate_with_blocks(build())
     assert_matches_cpu(folder, batch=4, training=True)
     assert_trains_alike(folder)
 
 
 def test_one_call_is_frozen_and_the_others_move_in_parallel_passes():
-    folder = translated(residual_net())
+    folder = translate_with_blocks(residual_net())
     assert_trains_alike(folder, freeze=["stage1_b_bn", "stage2_a_bn"], settings={"tasks": 2}, iter_size=2, epochs=1)
 
 
@@ -136,7 +136,7 @@ def test_each_dropout_in_each_call_draws_its_own_mask():
     for _ in range(3):
         x = L.Add()([L.Dropout(0.5)(L.PReLU()(x)), L.Dropout(0.5)(x)])
     ones = np.ones((1, 2000))
-    (dx,), _ = nnlib.load(translated(keras.Model(start, x)), "systemds").gradients(
+    (dx,), _ = nnlib.load(translate_with_blocks(keras.Model(start, x)), "systemds").gradients(
         [ones], [ones], training=True, seed=1
     )
     # A cell passes a call unless both masks drop it.
@@ -144,7 +144,7 @@ def test_each_dropout_in_each_call_draws_its_own_mask():
 
 
 def test_gradients_as_csv_under_plain_names():
-    net = nnlib.load(translated(shared_model()))
+    net = nnlib.load(translate_with_blocks(shared_model()))
     np.savetxt("x.csv", x := normal((6, 3)), delimiter=",")
     files = {"weights": "out/dml/weights/", "X": "x.csv"}
     assert "done" in java("out/dml/gradients.dml", **files, dY="x.csv", dX="dx.csv", gradients="g").splitlines()

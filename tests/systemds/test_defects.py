@@ -18,7 +18,7 @@ POOL = "input_shape=[1,1,1,3], pool_size=[1,2], stride=[1,1], padding=[0,0]"
 SPARSE_GRADIENT = ["X = matrix(seq(1, 2 * 64 * 49), 2, 64 * 49)", "dout = rand(rows=2, cols=64, sparsity=0.1, seed=1)"]
 
 
-def pooled(cells):
+def write_pooling_script(cells):
     return [
         f'X = matrix("{cells}", 1, 3)',
         'dout = matrix("10 100", 1, 2)',
@@ -29,8 +29,8 @@ def pooled(cells):
 
 # Each sets the matrices A and B.
 SCRIPTS = {
-    "overlap": pooled("1 3 2"),
-    "zeros": pooled("0 0 0"),
+    "overlap": write_pooling_script("1 3 2"),
+    "zeros": write_pooling_script("0 0 0"),
     "sparse_gradient": [
         *SPARSE_GRADIENT,
         "A = dout",
@@ -52,7 +52,7 @@ SCRIPTS = {
 
 
 @functools.cache
-def printed():
+def run_scripts():
     """Return each script's A and B as lists. They share a run, and the empty loops keep them apart."""
     lines = []
     for name, script in SCRIPTS.items():
@@ -60,32 +60,32 @@ def printed():
         lines += [*script, "while (FALSE) {}", *shown, "while (FALSE) {}"]
     output = run("\n".join(lines))
     assert "Error" not in output, output
-    found = dict(re.findall(r"^(\w+ [AB]): (.*)", output, re.MULTILINE))
-    return {name: [list(map(float, found[f"{name} {m}"].split())) for m in "AB"] for name in SCRIPTS}
+    rows = dict(re.findall(r"^(\w+ [AB]): (.*)", output, re.MULTILINE))
+    return {name: [list(map(float, rows[f"{name} {m}"].split())) for m in "AB"] for name in SCRIPTS}
 
 
 @pytest.mark.parametrize(
     ("name", "built_in", "right"), [("overlap", [0, 100, 0], [0, 110, 0]), ("zeros", [0, 0, 0], [10, 100, 0])]
 )
 def test_max_pool_backward_with_overlap_and_with_zeros(name, built_in, right):
-    assert printed()[name] == [built_in, right]
+    assert run_scripts()[name] == [built_in, right]
 
 
 def test_max_pool_backward_with_a_sparse_gradient():
     built_in = "max_pool_backward(X, dout, input_shape=[2,64,7,7], pool_size=[7,7], stride=[1,1], padding=[0,0])"
     assert "ArrayIndexOutOfBounds" in run("\n".join([*SPARSE_GRADIENT, f"print(sum({built_in}))"]))
-    dout, dx = printed()["sparse_gradient"]
+    dout, dx = run_scripts()["sparse_gradient"]
     assert any(dout)
     assert np.reshape(dx, (-1, 49)).tolist() == [[0] * 48 + [value] for value in dout]
 
 
 def test_bias_multiply_on_mostly_zero_data():
-    built_in, ours = (list(filter(None, cells)) for cells in printed()["bias_multiply"])
+    built_in, ours = (list(filter(None, cells)) for cells in run_scripts()["bias_multiply"])
     assert (built_in, ours) == ([2, 3], [20, 300])
 
 
 def test_calls_that_leave_out_different_defaults():
-    assert printed()["defaults"] == [[1], [0]]
+    assert run_scripts()["defaults"] == [[1], [0]]
     written(model_of(row(ops.Relu(0.5, ceiling=2.0), LINE), row(ops.Relu(0, 0.3, 2.0), LINE))[0])
     assert_matches_cpu("out")
 

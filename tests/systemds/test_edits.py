@@ -8,12 +8,10 @@ import pytest
 import nnlib
 from nnlib import EngineError
 from tests.support.compare import assert_close, normal, slow_after
-from tests.support.editing import FIT, X, Y, edit, in_numpy, small_folder, with_numpy
+from tests.support.editing import FIT, TANH, X, Y, edit, in_numpy, small_folder, with_numpy
 from tests.support.keras_oracle import keras, saved
 from tests.support.random_edits import SHAPE, edit_and_sync
 from translator import sync, translate
-
-TANH = "nn.sigmoid(t.hidden)", "nn.tanh(t.hidden)"
 
 
 @pytest.mark.parametrize("seed", slow_after(3, range(100, 120)))
@@ -104,7 +102,7 @@ def test_gradients_and_training_that_are_edited_by_hand_run_if_they_agree():
         assert_close(np.array(net.fit(X, Y, **FIT)["loss"]), cpu.fit(X, Y, **FIT)["loss"])
 
 
-def test_so_does_an_edited_preprocess():
+def test_an_edited_preprocess_runs_if_it_agrees():
     words = keras.layers.TextVectorization(vocabulary=["a", "b"], output_sequence_length=2)
     model = keras.Sequential([keras.Input((1,), dtype="string"), words, keras.layers.Embedding(4, 3)])
     script = translate(saved(model, "model.keras"), "out").folder / "model.py"

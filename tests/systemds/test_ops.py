@@ -19,14 +19,14 @@ PARTS = 4
 """SystemDS takes a time to compile a script that is quadratic in its length."""
 
 
-def loaded(rows):
+def load_rows(rows):
     model, inputs = model_of(*rows)
     written(model)
     return nnlib.load("out", "systemds"), nnlib.load("out"), inputs
 
 
 def assert_same(rows, pattern):
-    net, oracle, inputs = loaded(rows)
+    net, oracle, inputs = load_rows(rows)
     rng, change = np.random.default_rng(0), PATTERNS[pattern]
     must_stay = [whole or entry.positive for entry in rows for whole in entry.whole]
     inputs = [x if stays else change(x, rng) for x, stays in zip(inputs, must_stay, strict=True)]
@@ -107,7 +107,7 @@ def test_a_mean_over_the_batch_broadcasts_from_either_side():
 
 def test_nan_is_never_lost():
     rows = [entry for entry in ROWS if entry.keeps_nan]
-    net, _, inputs = loaded(rows)
+    net, _, inputs = load_rows(rows)
     wholes = [whole for entry in rows for whole in entry.whole]
     outputs = net.predict(*(x if whole else np.full_like(x, np.nan) for x, whole in zip(inputs, wholes, strict=True)))
     assert [name for name, y in zip(net.outputs, outputs, strict=True) if not np.isnan(y).any()] == []
@@ -118,7 +118,7 @@ def test_noise_has_the_distribution_of_the_cpu_engine():
     kinds = [ops.Dropout(0.4), ops.Dropout(0.4), ops.AlphaDropout(0.3), ops.GaussianDropout(0.3), ops.GaussianNoise(2)]
     kinds += [ops.Dropout(0.3, (1, 3)), ops.AlphaDropout(0.3, (0,))]
     rows = [row(op, IMAGE) for op in kinds]
-    net, oracle, _ = loaded(rows)
+    net, oracle, _ = load_rows(rows)
     ones = [np.ones((2000, *IMAGE))] * len(rows)
     masks, same, other = (net.gradients(ones, ones, training=True, seed=seed)[0] for seed in (1, 1, 2))
     for mask, want in zip(masks[:-1], oracle.gradients(ones, ones, training=True, seed=1)[0], strict=False):
@@ -129,6 +129,6 @@ def test_noise_has_the_distribution_of_the_cpu_engine():
     assert [np.ptp(masks[6], axis=axis).any() for axis in range(4)] == [False, True, True, True]
 
     fixed_on = [row(type(op)(**vars(op) | {"training": True}), IMAGE) for op in kinds[:5]]
-    net, oracle, _ = loaded(fixed_on)
+    net, oracle, _ = load_rows(fixed_on)
     for y, want in zip(net.predict(*ones[:5]), oracle.predict(*ones[:5]), strict=True):
         assert (y.mean(), y.std()) == pytest.approx((want.mean(), want.std()), abs=0.04)

@@ -30,7 +30,7 @@ def assert_engines_agree(inputs, targets, size):
 
 
 def test_states_are_carried_through_every_script():
-    """Its layers differ in kind and size, which once made SystemDS give one the size of the other."""
+    """Its layers differ in kind and size, and SystemDS must not give one the size of the other."""
     translate(saved(regressor(keras), "model.keras"), "out")
     assert_engines_agree([X], Y, 2)
 

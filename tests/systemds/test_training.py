@@ -1,5 +1,6 @@
 """train.dml, with the CPU engine as its oracle."""
 
+import itertools
 import logging
 import re
 from pathlib import Path
@@ -53,7 +54,7 @@ def test_every_rule_and_schedule():
         Schedule("logistic", gamma=-0.5, middle=2),
     ]
 
-    def spelled(choice):
+    def spell_options(choice):
         values = map(choice.get, keywords(choice.function))
         return "".join(f", {column(v) if isinstance(v, tuple) else scalar(v)}" for v in values)
 
@@ -66,11 +67,12 @@ def test_every_rule_and_schedule():
             change, slots = optimizer.function(gradient, slots, 0.3, step, **optimizer.own_options)
             further = dict.fromkeys(["adam", "adamax", "nadam"], f", {step}") | {"ftrl": ", as.matrix(0.7)"}
             arguments = f"as.matrix({g}), S, as.matrix(0.3){further.get(optimizer.kind, '')}"
-            lines += [f"[u, S] = {optimizer.kind}_update({arguments}{spelled(optimizer)})", 'print("=" + sum(u))']
+            lines += [f"[u, S] = {optimizer.kind}_update({arguments}{spell_options(optimizer)})", 'print("=" + sum(u))']
             lines.append("while (FALSE) {}")
             want.append(change)
-    for schedule, step in ((schedule, step) for schedule in schedules for step in range(6)):
-        lines += [f"f = {schedule.kind}_schedule({step}{spelled(schedule)})", 'print("=" + f)', "while (FALSE) {}"]
+    for schedule, step in itertools.product(schedules, range(6)):
+        call = f"{schedule.kind}_schedule({step}{spell_options(schedule)})"
+        lines += [f"f = {call}", 'print("=" + f)', "while (FALSE) {}"]
         want.append(schedule.function(step, **schedule.options))
     np.testing.assert_allclose(list(map(float, re.findall("^=(.*)", run("\n".join(lines)), re.MULTILINE))), want, 1e-12)
 
