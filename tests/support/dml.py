@@ -13,6 +13,7 @@ from nnlib.graph.core import Graph
 from nnlib.storage.manifest import Input
 from tests.support.compare import as_list, assert_close, normal
 from tests.support.folders import written
+from tests.support.op_table import model_of
 from tests.support.spark_cluster import WAIT_FOR_WORKERS
 from translator.caffe import reader as caffe_reader
 from translator.keras import reader as keras_reader
@@ -57,6 +58,13 @@ def side_by_side(paths):
     graph = Graph(**merged, nodes=[node for model in models for node in model.graph.nodes])
     inputs = {name: Input(x.shape, dtype=x.dtype) for name, x in graph.inputs.items()}
     return written(Model("all", "several files", graph, graph, inputs, "theirs"), "all")
+
+
+def load_rows(rows):
+    """Return a net of the op table's rows on SystemDS, the same on the CPU, and inputs."""
+    model, inputs = model_of(*rows)
+    written(model)
+    return nnlib.load("out", "systemds"), nnlib.load("out"), inputs
 
 
 def differing(names, got, want, tolerance=2e-5):

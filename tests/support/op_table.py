@@ -153,6 +153,7 @@ ROWS = [
     row(ops.Crop(2), LINE),
     row(ops.CropLike(2, (1, 2)), IMAGE, (1, 3, 2)),
     row(ops.CropLike(1, 1), IMAGE, (2, 4, 3)),
+    row(ops.CropLike(-1, 1), IMAGE, (4, 5, 3)),
     row(ops.BatchNorm(), IMAGE, fixed(6), fixed(6), p(6), p(6)),
     row(ops.BatchNorm(1, 0.01), IMAGE, fixed(4), fixed(4), None, None, fixed(1)),
     row(ops.BatchNorm(2), IMAGE, fixed(5), fixed(5), None, p(5)),

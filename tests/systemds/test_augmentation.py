@@ -9,17 +9,10 @@ from scipy import stats
 import nnlib
 from nnlib.graph import ops
 from tests.support.compare import assert_names, normal, refusal
-from tests.support.dml import assert_matches_cpu, assert_same_training, differing, gradient_errors
-from tests.support.folders import written
+from tests.support.dml import assert_matches_cpu, assert_same_training, differing, gradient_errors, load_rows
 from tests.support.keras_oracle import chain, keras, randomize, saved, tf_keras
-from tests.support.op_table import IMAGE, LAST, model_of, row
+from tests.support.op_table import IMAGE, LAST, row
 from translator import translate
-
-
-def load_rows(rows):
-    model, inputs = model_of(*rows)
-    written(model)
-    return nnlib.load("out", "systemds"), nnlib.load("out"), inputs
 
 
 @pytest.mark.slow

@@ -5,11 +5,10 @@ import random
 import numpy as np
 import pytest
 
-import nnlib
 from nnlib.graph import Tensor, ops
 from nnlib.storage import Input
 from tests.support.compare import normal, slow_after
-from tests.support.dml import PATTERNS, assert_matches_cpu, differing, gradient_errors
+from tests.support.dml import PATTERNS, assert_matches_cpu, differing, gradient_errors, load_rows
 from tests.support.folders import written
 from tests.support.op_table import IMAGE, ROWS, model_of, p, row
 from translator.model.builder import Builder
@@ -17,12 +16,6 @@ from translator.model.core import Model
 
 PARTS = 4
 """SystemDS takes a time to compile a script that is quadratic in its length."""
-
-
-def load_rows(rows):
-    model, inputs = model_of(*rows)
-    written(model)
-    return nnlib.load("out", "systemds"), nnlib.load("out"), inputs
 
 
 def assert_same(rows, pattern):

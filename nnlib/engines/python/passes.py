@@ -45,7 +45,7 @@ class TrainingPasses:
         self._backward = getattr(script, choose_function(script, self._backward_names))
         self._options: dict[str, object] = {}
         if has_parameter(self._backward, "wanted"):  # it can then stop early
-            self._options["wanted"] = {name for name, settings in plan.param_settings.items() if settings.rate_factor}
+            self._options["wanted"] = set(plan.trained_params)
         if has_parameter(self._backward, "from_logits"):
             self._options["from_logits"] = any(head.activation for head in plan.fitting.heads.values())
 

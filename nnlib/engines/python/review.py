@@ -65,7 +65,7 @@ class Review:
         self._is_backward_edited = bool(edited - {"predict", "preprocess"})
         self._is_backward_outdated = digest_backward(self._traces.values()) != self._generated.backward
 
-    def outdated(self, what: str) -> EngineError:
+    def make_outdated_error(self, what: str) -> EngineError:
         """Return the refusal for a stale copy."""
         message = f"{what} no longer belongs to `forward` in {self._files.script_path}. "
         command = f"`nn2dml sync {self._files.home}`"
@@ -88,7 +88,7 @@ class Review:
 
     def _check_outputs(self) -> None:
         if self.has_moved_outputs:
-            raise self.outdated(_OUTPUT_LIST)
+            raise self.make_outdated_error(_OUTPUT_LIST)
 
     def warn_of_moved_outputs(self) -> None:
         """`predict` can go on, but not by the outputs' names."""
@@ -96,7 +96,9 @@ class Review:
             return
         self._passed.add("outputs")
         if self.has_moved_outputs:
-            warnings.warn(f"{self.outdated(_OUTPUT_LIST)}. Until then, the outputs' names are wrong", stacklevel=2)
+            warnings.warn(
+                f"{self.make_outdated_error(_OUTPUT_LIST)}. Until then, the outputs' names are wrong", stacklevel=2
+            )
 
     def mixes_samples(self, predict: Callable[..., Sequence[Array]], inputs: Sequence[Array]) -> bool:
         """Whether a sample's outputs now depend on the others, although the manifest says that they do not."""
@@ -141,7 +143,7 @@ class Review:
 
     def check_training(self, plan: Plan, params: Mapping[str, Array], inputs: Sequence[Array]) -> None:
         """Refuse unless the functions that `fit` calls belong together."""
-        trained = [name for name, settings in plan.param_settings.items() if settings.rate_factor]
+        trained = list(plan.trained_params)
         name = choose_function(self._script, BACKWARD_PASSES)
         key = tuple(trained), frozenset(plan.frozen_layers)
         self._check_backward(name, key, lambda script: _Training(script, plan), params, inputs, trained)
@@ -157,17 +159,17 @@ class Review:
     ) -> None:
         if self._traces and not self._is_backward_edited:
             if self._is_backward_outdated:
-                raise self.outdated(f"`{name}`")
+                raise self.make_outdated_error(f"`{name}`")
             return
         if (name, key) in self._passed:
             return
         try:
             verdict = check_gradients(self._script, bind, params, inputs, varied)
         except BackwardError as error:
-            raise EngineError(f"{self.outdated(f'`{name}`')}. It fails at {error}") from error
+            raise EngineError(f"{self.make_outdated_error(f'`{name}`')}. It fails at {error}") from error
         if verdict is Verdict.DIFFERS:
             raise EngineError(
-                f"{self.outdated(f'`{name}`')}. Its gradients differ from central differences; if that is meant, "
+                f"{self.make_outdated_error(f'`{name}`')}. Its gradients differ from central differences; if that is meant, "
                 f"set {edits.TRUST} = True in the script"
             )
         if verdict is Verdict.UNKNOWN:
@@ -199,7 +201,7 @@ class Review:
         needs_logits = any(fitting.heads[name].activation for name in on_logits - changed_heads)
         backward = getattr(self._script, choose_function(self._script, BACKWARD_PASSES))
         if needs_logits or not has_parameter(backward, "from_logits"):
-            raise self.outdated("The manifest's record of the final activations")
+            raise self.make_outdated_error("The manifest's record of the final activations")
         heads = {name: replace(head, activation=None) for name, head in fitting.heads.items()}
         return replace(fitting, heads=heads, logits={})
 
@@ -215,7 +217,7 @@ class Review:
         # A dropout hands its input on, so only the outputs' own names are looked up.
         known = {id(getattr(t, key, None)): key for key in self._generated.outputs.get(name, ())}
         if not self._traces and self._have_outputs_moved(name, [known.get(id(y), "") for y in outputs]):
-            raise self.outdated(_OUTPUT_LIST)
+            raise self.make_outdated_error(_OUTPUT_LIST)
         given = dict(zip(heads, outputs, strict=True))
         places = self._manifest.fitting.logits.get(name, {})
         logits = {head: getattr(t, key) for head, key in places.items() if hasattr(t, key)}

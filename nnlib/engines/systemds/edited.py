@@ -107,7 +107,7 @@ class EditedDmlEngine(DmlEngine):
             return is_edited
         is_edited |= review.is_preprocess_edited
         if review.is_forward_changed and not is_edited:
-            raise review.outdated(path)
+            raise review.make_outdated_error(path)
         return is_edited or (review.is_predict_edited and script == dml_files.PREDICT)
 
     def _compare(self, script: str, results: Sequence[Array], run_python: Callable[[], Sequence[Array]]) -> None:

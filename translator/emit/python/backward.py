@@ -204,7 +204,7 @@ class _BackwardWriter:
         douts = ", ".join(self._gradients[y] if y else "None" for y in step.incoming)
         # A list goes in item by item, so that a line can break inside it.
         items = (f"[{douts}]" if op.several_results else douts).split(", ")
-        function = f"{op.backward_of or op.name}_backward"
+        function = op.backward_function
         arguments = self._speller.spell_layer_call(function, node, [*(("dout", item) for item in items), *needed])
         return PythonStatement([], f"nn.{function}", arguments)
 

@@ -72,11 +72,12 @@ def emit_slice(dml: DmlLowering, x: Tensor, starts: Sequence[int], shape: Shape)
 
 @lower.register
 def _crop_like(op: ops.CropLike, dml: DmlLowering, x: Tensor, like: Tensor) -> Tensor:
-    offsets = list(geometry.per_axis("offset", op.offset, x.rank - op.axis))
-    if op.axis == 0:
+    axis = op.axis % x.rank
+    offsets = list(geometry.per_axis("offset", op.offset, x.rank - axis))
+    if axis == 0:
         start = offsets.pop(0)
         x = dml.call("slice_rows", x.shape, X=x, start=start, end=Expression(f"{start} + nrow({{}})", (like,)))
-    return emit_slice(dml, x, offsets, like.shape[max(op.axis, 1) :])
+    return emit_slice(dml, x, offsets, like.shape[max(axis, 1) :])
 
 
 @lower.register
