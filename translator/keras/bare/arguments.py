@@ -9,7 +9,7 @@ from translator.common import limits
 from translator.common.errors import TranslationError
 from translator.common.floats import as_attribute
 from translator.keras.bare.folding import are_constant
-from translator.keras.bare.free_sizes import FreeSize, Size, assign_size, find_axis, to_object_array
+from translator.keras.bare.free_sizes import FreeSize, Size, assign_size, find_axis, number_types, to_object_array
 from translator.keras.config.nodes import find_leaves
 from translator.keras.lowering.table import Call, insert_axes
 
@@ -31,7 +31,7 @@ def _check_real(argument: Any) -> None:
 def holds_integers(argument: Any) -> bool:
     if isinstance(argument, Tensor):
         return argument.dtype is DType.INTEGER
-    return all(type(n.trials[0] if isinstance(n, FreeSize) else n) is int for n in to_object_array(argument).flat)
+    return number_types(argument) <= {int}
 
 
 def rank_of(argument: Any) -> int:
@@ -72,8 +72,8 @@ def _compute_size(call: Call, size: FreeSize, computed: dict[int, Tensor]) -> Te
     """Return a free size as a tensor of no axes. `computed` has the parts of its formula so far, by identity."""
     if id(size) in computed:
         return computed[id(size)]
-    if found := find_axis(call, size):
-        like, axis = found
+    if source := find_axis(call, size):
+        like, axis = source
         computed[id(size)] = call.apply(ops.AxisSize(axis), like)
     elif size.formula:
         operands = [_compute_size(call, n, computed) if isinstance(n, FreeSize) else n for n in size.formula.operands]

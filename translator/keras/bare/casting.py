@@ -17,7 +17,8 @@ from translator.keras.bare.folding import always, are_constant, folds, is_order_
 from translator.keras.bare.table import bare
 from translator.keras.lowering.table import Call, move_axis
 
-_FLOATS = ("float32", "float16", "bfloat16", "float64")
+_OTHER_FLOATS = ("float16", "bfloat16", "float64")
+_FLOATS = ("float32", *_OTHER_FLOATS)
 _INTEGERS = ("int32", "int64")
 _NARROW_INTEGERS = ("int8", "int16", "uint8", "uint16", "uint32")
 
@@ -27,6 +28,11 @@ def pass_through(call: Call, x: Any) -> Any:
     if isinstance(x, Tensor) and x in call.masks:
         call.result_masks = [call.masks[x]]
     return x
+
+
+def warn_of_other_precision(call: Call, dtype: str) -> None:
+    if dtype in _OTHER_FLOATS:
+        call.warnings.append(f"The source computes in {dtype} and the translation in float32, so last digits differ")
 
 
 @folds(float, always)
@@ -48,8 +54,7 @@ def to_booleans(call: Call, x: Any) -> Any:
 def cast(call: Call, x: Any, dtype: Any) -> Any:
     if dtype not in (*_FLOATS, *_INTEGERS, *_NARROW_INTEGERS, "bool"):
         raise argument_error("dtype", dtype, "a float, an integer or bool")
-    if dtype in _FLOATS[1:]:
-        call.warnings.append(f"The source computes in {dtype} and the translation in float32, so last digits differ")
+    warn_of_other_precision(call, dtype)
     if dtype == "bool":
         return to_booleans(call, x)
     if dtype in _FLOATS:

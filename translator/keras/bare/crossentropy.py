@@ -26,6 +26,17 @@ def _log_softmax(call: Call, logits: Any, axis: Any) -> Tensor:
     return call.apply(ops.LogSoftmax(-1 if axis == logits.rank - 1 else axis), logits)
 
 
+@bare("crossentropy", "", "SoftmaxCrossEntropyWithLogits")
+def softmax_crossentropy_node(call: Call, logits: Any, labels: Any) -> Any:
+    """Return the loss of each row. The op's second result serves only TensorFlow's backward pass."""
+    return softmax_crossentropy(call, labels, logits)
+
+
+@bare("crossentropy", "", "SparseSoftmaxCrossEntropyWithLogits")
+def sparse_softmax_crossentropy_node(call: Call, logits: Any, labels: Any) -> Any:
+    return sparse_softmax_crossentropy(call, labels, logits)
+
+
 @bare("crossentropy", "nn.sigmoid_cross_entropy_with_logits compat.v1.nn.sigmoid_cross_entropy_with_logits")
 def sigmoid_crossentropy(call: Call, labels: Any, logits: Any) -> Any:
     return subtract(call, apply_op(call, ops.Softplus(), logits), multiply(call, labels, logits))
@@ -50,8 +61,9 @@ def _find_logits(call: Call, output: Tensor, from_logits: bool, axis: Any = None
     maker = _find_maker(call, output)
     if not maker or not isinstance(maker.op, ops.Softmax | ops.Sigmoid):
         return output if from_logits else None
-    found = getattr(maker.op, "axis", None)
-    if found != axis and (None in (found, axis) or read_axis(output.rank, found) != read_axis(output.rank, axis)):
+    maker_axis = getattr(maker.op, "axis", None)
+    has_sigmoid = None in (maker_axis, axis)
+    if maker_axis != axis and (has_sigmoid or read_axis(output.rank, maker_axis) != read_axis(output.rank, axis)):
         raise TranslationError(f"a cross-entropy after a {maker.op.name} that is not its own is not implemented")
     return maker.present[0]
 
@@ -66,7 +78,7 @@ def binary_crossentropy(call: Call, target: Any, output: Any, from_logits: bool 
         return sigmoid_crossentropy(call, target, logits)
     positive = _clip_probabilities(call, output)
     pairs = (target, positive), (rescale(call, target, -1, 1), rescale(call, positive, -1, 1))
-    terms = [multiply(call, share, log(call, rescale(call, chance, shift=_EPSILON))) for share, chance in pairs]
+    terms = [multiply(call, share, log(call, rescale(call, p, shift=_EPSILON))) for share, p in pairs]
     return negative(call, add(call, *terms))
 
 
@@ -74,8 +86,8 @@ def binary_crossentropy(call: Call, target: Any, output: Any, from_logits: bool 
 def categorical_crossentropy(call: Call, target: Any, output: Any, from_logits: bool = False, axis: Any = -1) -> Any:
     if logits := _find_logits(call, as_tensor(call, output), from_logits, axis):
         return softmax_crossentropy(call, target, logits, axis)
-    chances = _clip_probabilities(call, divide(call, output, reduce_sum(call, output, axis, keepdims=True)))
-    return negative(call, reduce_sum(call, multiply(call, target, log(call, chances)), axis))
+    probabilities = _clip_probabilities(call, divide(call, output, reduce_sum(call, output, axis, keepdims=True)))
+    return negative(call, reduce_sum(call, multiply(call, target, log(call, probabilities)), axis))
 
 
 @bare("keras_crossentropy", "keras.backend.sparse_categorical_crossentropy")

@@ -72,6 +72,11 @@ def to_lists(array: Any) -> Any:
     return to_object_array(array).tolist()
 
 
+def number_types(constant: Any) -> set[type]:
+    """Return the types of the numbers in nested lists. A free size has that of its trials."""
+    return {type(_in_trial(number, 0)) for number in to_object_array(constant).flat}
+
+
 def product_of(sizes: Sequence[Size]) -> Any:
     return map_sizes(lambda *numbers: int(np.prod(to_object_array(numbers))), *sizes)
 

@@ -40,11 +40,16 @@ def _as_slice(indices: Any) -> Any:
     return None
 
 
+def _index_axis(call: Call, x: Any, axis: int, entry: Any) -> Any:
+    return get_item(call, x, [make_span()] * axis + [entry])
+
+
 @bare("take", "gather compat.v1.gather", "Gather GatherV2 ResourceGather")
 def gather(call: Call, x: Any, indices: Any, axis: Any = None, batch_dims: Any = 0, dtype: Any = None) -> Any:
     """Lower tf.gather. `dtype` only repeats the type of a variable."""
     batch_axes = read_integer("batch_dims", batch_dims)
-    batch_axes += rank_of(indices) if batch_axes < 0 else 0
+    if batch_axes < 0:
+        batch_axes += rank_of(indices)
     axis = read_axis(rank_of(x), batch_axes if axis is None else axis)
     if not holds_integers(indices):
         raise argument_error("the indices' type", "a float", "an integer")
@@ -58,8 +63,9 @@ def gather(call: Call, x: Any, indices: Any, axis: Any = None, batch_dims: Any =
             table = to_object_array(x)
             if is_small([positions.size, *table.shape[:axis], *table.shape[axis + 1 :]]):
                 return to_lists(table.take(positions, axis))
-        if not batch_axes and isinstance(size, int) and (entry := _as_slice(indices)) is not None:
-            return get_item(call, x, [*[make_span()] * axis, entry])
+        entry = _as_slice(indices) if not batch_axes and isinstance(size, int) else None
+        if entry is not None:
+            return _index_axis(call, x, axis, entry)
     x = as_tensor(call, x)
     if x.rank == 2 and axis == 0 and not x.batched:
         return apply_op(call, ops.Embedding(), indices, x)
@@ -81,7 +87,7 @@ def _wrap_negative(call: Call, x: Any, indices: Any, axis: int) -> Any:
 def take(call: Call, x: Any, indices: Any, axis: Any = None) -> Any:
     axis = read_axis(rank_of(x), 0 if axis is None and rank_of(x) == 1 else axis)
     if type(indices) is int:
-        return get_item(call, x, [*[make_span()] * axis, indices])
+        return _index_axis(call, x, axis, indices)
     return gather(call, x, _wrap_negative(call, x, indices, axis), axis)
 
 

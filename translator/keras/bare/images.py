@@ -56,8 +56,9 @@ def resize_v1(call: Call, x: Any, size: Any, method: Any = 0, align_corners: boo
 
 def _make_resize(method: str) -> Lower:
     def lower(call: Call, x: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False) -> Tensor:
-        align = "corners" if align_corners else "centers" if half_pixel_centers else "origin"
-        return _resize(call, x, size, method, align)
+        if align_corners:
+            return _resize(call, x, size, method, "corners")
+        return _resize(call, x, size, method, "centers" if half_pixel_centers else "origin")
 
     return lower
 

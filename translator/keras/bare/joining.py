@@ -76,7 +76,7 @@ def split_at(call: Call, x: Any, at: Any, axis: Any = 0) -> tuple[Any, ...]:
     cuts = tuple(read_integers("the cuts", at)) if isinstance(at, list) else read_integer("the number of parts", at)
     if isinstance(cuts, int) and cuts < 1:
         raise argument_error("the number of parts", cuts, "at least 1")
-    read_axis(rank_of(x), axis)
+    read_axis(rank_of(x), axis)  # only to check it: the script keeps a negative axis
     if are_constant(x):
         check_foldable(cuts if isinstance(cuts, int) else len(cuts))
         return tuple(map(to_lists, np.split(to_object_array(x), cuts, axis)))

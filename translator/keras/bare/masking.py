@@ -35,9 +35,13 @@ def _keep_band(call: Call, x: Any, lowest: int | None, highest: int | None) -> A
     if lowest is None and highest == 0 and x.dtype is DType.FLOAT:
         return call.apply(ops.Causal(), x)
     diagonals = _diagonal_numbers(call, *shape_of(call, x)[-2:])
-    above = None if lowest is None else greater_equal(call, diagonals, lowest)
-    below = None if highest is None else less_equal(call, diagonals, highest)
-    return _zero_unless(call, logical_and(call, above, below) if above and below else above or below, x)
+    if lowest is None:
+        keeps = less_equal(call, diagonals, highest)
+    elif highest is None:
+        keeps = greater_equal(call, diagonals, lowest)
+    else:
+        keeps = logical_and(call, greater_equal(call, diagonals, lowest), less_equal(call, diagonals, highest))
+    return _zero_unless(call, keeps, x)
 
 
 @bare("band_part", "linalg.band_part", "MatrixBandPart")

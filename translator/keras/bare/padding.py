@@ -49,8 +49,10 @@ def _pad_mirror(call: Call, x: Tensor, margins: _Margins, skipped: int) -> Tenso
             raise argument_error("a margin", max(before, after), f"at most {size - skipped} on axis {axis}")
         leading = ops.StridedSlice(axis, before - 1 + skipped, 0 if skipped else None, -1)
         trailing = ops.StridedSlice(axis, -1 - skipped, -1 - skipped - after, -1)
-        parts = [call.apply(leading, x) if before else None, x, call.apply(trailing, x) if after else None]
-        x = call.apply(ops.Concat(axis), *filter(None, parts)) if before or after else x
+        if before or after:
+            parts = [call.apply(leading, x) if before else None, x, call.apply(trailing, x) if after else None]
+            x = call.apply(ops.Concat(axis), *filter(None, parts))
+
     return x
 
 
@@ -77,10 +79,11 @@ def pad(call: Call, x: Any, paddings: Any, constant_values: Any = 0, mode: str =
     is_negative = any(isinstance(margin, int) and margin < 0 for pair in pairs for margin in pair)
     if [len(pair) for pair in pairs] != [2] * rank_of(x) or is_negative:
         raise argument_error("paddings", paddings, f"a pair of margins for each of {rank_of(x)} axes, none negative")
-    if find_leaves(FreeSize, pairs) and mode.lower() == "constant":
+    is_constant = mode.lower() == "constant"
+    if is_constant and find_leaves(FreeSize, pairs):
         return _pad_by_free_sizes(call, as_tensor(call, x), pairs, constant_values)
     margins = [(before, after) for before, after in (read_integers("paddings", pair) for pair in pairs)]
-    if are_constant(x, constant_values) and mode.lower() == "constant":
+    if is_constant and are_constant(x, constant_values):
         array = to_object_array(x)
         if is_small([size + sum(pair) for size, pair in zip(array.shape, margins, strict=True)]):
             value = constant_values if holds_integers(x) else to_floats(call, constant_values)
@@ -90,7 +93,7 @@ def pad(call: Call, x: Any, paddings: Any, constant_values: Any = 0, mode: str =
         raise argument_error("mode", mode, "constant, reflect or symmetric")
     if set(margins) == {_NO_MARGIN}:
         return x
-    if mode.lower() != "constant":
+    if not is_constant:
         return _pad_mirror(call, x, margins, skipped=int(mode.lower() == "reflect"))
     y = _pad_zeros(call, x, margins)
     if constant_values == 0:

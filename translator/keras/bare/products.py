@@ -96,13 +96,13 @@ def _contract_in_pairs(call: Call, equation: str, xs: list[Tensor]) -> Tensor:
         raise argument_error(
             "the equation", equation, f"a term for each of {len(xs)} operands, an arrow, and the result"
         )
-    y, axes = xs[0], terms[0]
+    y = xs[0]
+    axes = terms[0]
     for position in range(1, len(xs) - 1):
         both = axes + terms[position]
         later = "".join(terms[position + 1 :]) + result
-        kept = "..." * ("..." in both) + "".join(
-            axis for axis in dict.fromkeys(both) if axis.isalpha() and axis in later
-        )
+        letters = "".join(axis for axis in dict.fromkeys(both) if axis.isalpha() and axis in later)
+        kept = f"...{letters}" if "..." in both else letters
         y = build_einsum(call, f"{axes},{terms[position]}->{kept}", y, xs[position])
         axes = kept
     return build_einsum(call, f"{axes},{terms[-1]}->{result}", y, xs[-1])

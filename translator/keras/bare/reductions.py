@@ -19,7 +19,7 @@ from translator.keras.bare.arguments import (
     read_axis,
     read_number,
 )
-from translator.keras.bare.arithmetic import add, divide, maximum, minimum, multiply, negative, power, rescale, sqrt
+from translator.keras.bare.arithmetic import add, divide, maximum, minimum, multiply, power, rescale, sqrt
 from translator.keras.bare.axes import expand_dims, squeeze_axes
 from translator.keras.bare.casting import convert_to_tensor, to_booleans
 from translator.keras.bare.folding import Lower, are_constant, is_small
@@ -136,17 +136,6 @@ def logsumexp(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> T
     terms = call.apply(ops.Exp(), apply_op(call, ops.Subtract(), x, largest))
     y = call.apply(ops.Add(), call.apply(ops.Log(), reduce_sum(call, terms, axis, keepdims=True)), largest)
     return y if keepdims else squeeze_axes(call, y, read_axes(y, axis))
-
-
-@bare("crossentropy", "", "SoftmaxCrossEntropyWithLogits")
-def crossentropy(call: Call, logits: Any, labels: Any) -> Any:
-    """Return the loss of each row. The op's second result serves only TensorFlow's backward pass."""
-    return negative(call, reduce_sum(call, multiply(call, labels, apply_op(call, ops.LogSoftmax(), logits)), -1))
-
-
-@bare("crossentropy", "", "SparseSoftmaxCrossEntropyWithLogits")
-def sparse_crossentropy(call: Call, logits: Any, labels: Any) -> Any:
-    return negative(call, apply_op(call, ops.Gather(1, 1), apply_op(call, ops.LogSoftmax(), logits), labels))
 
 
 def _make_arg_extremum(sign: int, default_axis: int | None, default_type: str) -> Lower:

@@ -30,13 +30,8 @@ def reshape(call: Call, x: Any, shape: Any) -> Any:
         raise argument_error("shape", shape, "free of zeros, with one -1 at most")
     if -1 in new:
         new[new.index(-1)] = exact_ratio(product_of(old), product_of([size for size in new if size != -1])) or -1
-    if (
-        old
-        and new
-        and isinstance(old[0], FreeSize)
-        and product_of(old[1:]) == product_of(new[1:])
-        and -1 not in new[1:]
-    ):
+    keeps_sample_size = product_of(old[1:]) == product_of(new[1:]) and -1 not in new[1:]
+    if old and new and isinstance(old[0], FreeSize) and keeps_sample_size:
         new[0] = old[0]  # whatever it says, the source runs only where this is so
     keeps_samples_first = x.batched and old and new and isinstance(new[0], FreeSize) and -1 not in new
     unfolded = _unfold_batch(call, x, new[0]) if keeps_samples_first else None

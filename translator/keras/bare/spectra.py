@@ -70,9 +70,8 @@ def stft(
     frames = frame(call, x, frame_length, frame_step, pad_end)
     call.budget.spend("window", [frame_length])
     window = np.hanning(frame_length) if frame_length % 2 else np.hanning(frame_length + 1)[:-1]
-    return rfft(
-        call, multiply(call, frames, as_tensor(call, window)), fft_length or 1 << (frame_length - 1).bit_length()
-    )
+    next_power_of_two = 1 << (frame_length - 1).bit_length()
+    return rfft(call, multiply(call, frames, as_tensor(call, window)), fft_length or next_power_of_two)
 
 
 @bare("real", "math.real", "Real", dtype="Tout")

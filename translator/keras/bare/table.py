@@ -102,13 +102,9 @@ def _prepare(options: Options) -> Build:
     options.takes_anything()
 
     def build(call: Call) -> list[Tensor | StaticValue]:
-        check_foldable(
-            sum(
-                to_object_array(static.value).size
-                for static in find_leaves(StaticValue, [call.positional, call.keywords])
-            )
-        )
-        positional, keywords = map_leaves(StaticValue, lambda static: static.value, [call.positional, call.keywords])
+        arguments = [call.positional, call.keywords]
+        check_foldable(sum(to_object_array(static.value).size for static in find_leaves(StaticValue, arguments)))
+        positional, keywords = map_leaves(StaticValue, lambda static: static.value, arguments)
         results = apply_bare_op(call, bare_op, positional, settings | bare_op.select_arguments(keywords))
         return [value if isinstance(value, Tensor) else StaticValue(value) for value in results]
 

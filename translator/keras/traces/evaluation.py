@@ -16,6 +16,7 @@ from translator.common import limits
 from translator.common.errors import TranslationError
 from translator.keras.bare import apply_bare_op
 from translator.keras.bare.arguments import as_tensor
+from translator.keras.bare.casting import warn_of_other_precision
 from translator.keras.bare.folding import check_foldable
 from translator.keras.lowering.table import Call
 
@@ -32,7 +33,6 @@ CHANGES_VARIABLE = (
     "it changes a variable that its next call reads. That is implemented only for a state with a row for each sample, "
     "which `assign` replaces"
 )
-_OTHER_FLOATS = ("float16", "bfloat16", "float64")
 
 
 class TraceError(TranslationError):
@@ -228,9 +228,6 @@ def _check_type(call: Call, node: TraceNode, y: Any, added: Sequence[Node]) -> A
     source_type = node.attribute("T")
     if not isinstance(y, Tensor) or not isinstance(source_type, str):
         return y
-    if source_type in _OTHER_FLOATS:
-        call.warnings.append(
-            f"The source computes in {source_type} and the translation in float32, so last digits differ"
-        )
+    warn_of_other_precision(call, source_type)
     overflows = y.batched and y.dtype is DType.INTEGER and any(each.op.can_overflow for each in added)
     return call.apply(ops.CheckRange(source_type), y) if overflows and source_type in INTEGER_TYPES else y

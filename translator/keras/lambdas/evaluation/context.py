@@ -12,7 +12,9 @@ from nnlib.graph import Op, Tensor
 from translator.common.errors import TranslationError
 from translator.keras.bare import BARE_OPS, Dialect, apply_bare_op
 from translator.keras.bare.arguments import apply_op, as_tensor
-from translator.keras.bare.free_sizes import FreeSize, sizes_of, to_object_array
+from translator.keras.bare.folding import is_small
+from translator.keras.bare.free_sizes import FreeSize, number_types, sizes_of, to_object_array
+from translator.keras.bare.slicing import make_span
 from translator.keras.config.nodes import find_leaves
 from translator.keras.files.era import Era
 from translator.keras.integers import IntegerTypes
@@ -22,7 +24,6 @@ from translator.keras.lowering.table import TABLE, Call
 
 _STEPS_PER_NODE = 50
 _VALUES_PER_STEP = 32
-_MAX_FOLDED_VALUES = 1024
 _TYPE_NAMES = {"builtins.float": "float32", "builtins.int": "int64", "builtins.bool": "bool"}
 
 
@@ -51,7 +52,9 @@ class Evaluator:
         era = self.era
         if era.standalone:
             return 1 if era.version < (2, 3) else None
-        return None if era.version == (2, 2, 4) else 1 if era.version < (2, 2, 4) else 2
+        if era.version == (2, 2, 4):
+            return None
+        return 1 if era.version < (2, 2, 4) else 2
 
     def spend(self, steps: int = 1) -> None:
         self.options.steps.spend(steps)
@@ -120,9 +123,9 @@ class Evaluator:
         if isinstance(value, list | tuple | range):
             return [self.to_plain(item) for item in value]
         if isinstance(value, slice):
-            return {bound: self.to_plain(getattr(value, bound)) for bound in ("start", "stop", "step")}
+            return make_span(*map(self.to_plain, (value.start, value.stop, value.step)))
         if isinstance(value, np.ndarray):
-            if value.size <= _MAX_FOLDED_VALUES:
+            if is_small(value.shape):
                 return self.to_plain(value.tolist())
             self.spend_on_values(value.size)
             return self.call.tensor(value.astype("int64") if value.dtype.kind == "u" else value.copy())
@@ -153,8 +156,10 @@ class Evaluator:
             if plain.dtype is DType.INTEGER:
                 return self.call.integer_types.get(plain, "int32")
             return {DType.BOOLEAN: "bool", DType.STRING: "string"}.get(plain.dtype, "float32")
-        kinds = {type(n.trials[0] if isinstance(n, FreeSize) else n) for n in to_object_array(plain).flat}
-        return "bool" if kinds == {bool} else "int32" if kinds <= {int, bool} else "float32"
+        kinds = number_types(plain)
+        if kinds == {bool}:
+            return "bool"
+        return "int32" if kinds <= {int, bool} else "float32"
 
 
 def type_name(value: LibraryName | str) -> str:
