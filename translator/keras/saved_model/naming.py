@@ -4,13 +4,13 @@ import posixpath
 from collections import Counter
 from collections.abc import Collection
 
-from translator.keras.traces.trace import Trace
+from translator.keras.traces.trace import Trace, nested_scopes
 
 
 def _scopes_of(trace: Trace) -> list[str]:
     """Return every scope that holds a node, each after those around it."""
-    layers = [layer.split("/") for layer in {node.layer for node in trace.all_nodes()} if layer]
-    return sorted({"/".join(parts[: count + 1]) for parts in layers for count in range(len(parts))})
+    layers = {node.layer for node in trace.all_nodes()}
+    return sorted({scope for layer in layers for scope in nested_scopes(layer)})
 
 
 def name_scopes(trace: Trace, outer: str = "", unique: Collection[str] | None = None) -> dict[str, str]:

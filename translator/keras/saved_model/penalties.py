@@ -34,4 +34,4 @@ def read_penalties(loss: Output, factor: float = 1.0, depth: int = 0) -> Iterato
 def _variable_of(x: Output) -> SavedVariable:
     if x.node.op != VARIABLE:
         raise TranslationError("it is no L1 or L2 penalty")
-    return x.node.attributes["variable"]
+    return x.node.variable

@@ -157,8 +157,8 @@ class TracedLayers:
 
         def build(call: Call) -> list[Tensor]:
             traced, inputs = self._choose(call, traces)
-            variables = {node.attributes["variable"] for node in traced.trace.nodes if node.op == VARIABLE}
-            states = {node.attributes["variable"] for node in traced.trace.states}
+            variables = {node.variable for node in traced.trace.nodes if node.op == VARIABLE}
+            states = {node.variable for node in traced.trace.states}
             if variables & self._variables.carried or states & {*self._variables.sources.values()}:
                 raise NoTraceError("several calls share a state")
             names = name_scopes(traced.trace, call.name, self._unique_names_in(number))

@@ -22,9 +22,8 @@ from translator.keras.traces.algebra import (
     atom,
     number,
 )
-from translator.keras.traces.layers import is_filled_with
 from translator.keras.traces.noise import DROPOUT
-from translator.keras.traces.scalars import ADDS
+from translator.keras.traces.scalars import ADDS, is_filled_with
 from translator.keras.traces.trace import ARGUMENT, VARIABLE, Output, Trace, TraceNode
 
 _FUNCTIONS = ("Tanh", "Sigmoid", "Relu", "Elu", "Selu", "Softsign", "Softplus")
@@ -35,17 +34,27 @@ _ZERO = number(0)
 _ONE = number(1)
 
 
-class _Carried(NamedTuple):
+@dataclass(frozen=True)
+class _Carried:
     """A variable of the loop, as it is before the step."""
 
     position: int
 
 
-class _Item(NamedTuple):
+@dataclass(frozen=True)
+class _Item:
     """This step's item of a list."""
 
     position: int
-    of_list: bool = True  # which keeps it from equalling a _Carried
+
+
+class _Update(NamedTuple):
+    """What a step makes of one variable."""
+
+    mask: int | None
+    """The position of the mask's list."""
+    unmasked: Polynomial
+    masked: Polynomial | None
 
 
 @dataclass
@@ -107,7 +116,7 @@ class _Step:
             return number(x.number)
         if is_filled_with(x, 0) or is_filled_with(x, 1):
             return number(is_filled_with(x, 1))
-        if node.op == VARIABLE and (shape := node.attributes["variable"].array.shape):
+        if node.op == VARIABLE and (shape := node.variable.array.shape):
             return atom(Weight(x, len(shape), 0, shape[-1]))
         if not is_outer and (position := self.position_of(x)) is not None:
             if position in self.changing:
@@ -172,6 +181,11 @@ def _row_of(biases: Polynomial, row: int) -> Polynomial:
     return atom(weight._replace(rank=1, row=row))
 
 
+def _unmask_bounds(bounds: list[int], mask: int) -> list[int | None]:
+    """Return a StridedSlice's bounds, with None for each axis whose bit is set in `mask`."""
+    return [None if (mask >> axis) & 1 else bound for axis, bound in enumerate(bounds)]
+
+
 def _form_of_slice(x: Output, form: Callable[[Output], Polynomial]) -> Polynomial:
     node = x.node
     whole = form(node.inputs[1 if node.op == "Split" else 0])
@@ -181,13 +195,12 @@ def _form_of_slice(x: Output, form: Callable[[Output], Polynomial]) -> Polynomia
     if node.op == "Split" and constants[0] in (-1, last_axis):
         return whole.parts(node.attribute("num_split"))[x.position]
     if node.op == "SplitV" and constants[2] in (-1, last_axis) and -1 not in constants[1][:-1]:
-        return whole.columns(*[0, *itertools.accumulate(constants[1][:-1]), None][x.position : x.position + 2])
+        edges = [0, *itertools.accumulate(constants[1][:-1]), None]
+        return whole.columns(edges[x.position], edges[x.position + 1])
     changes_rank = any(map(node.attribute, ("ellipsis_mask", "new_axis_mask", "shrink_axis_mask")))
     if node.op == "StridedSlice" and not changes_rank:
-        starts, stops = (
-            [None if node.attribute(mask, 0) >> axis & 1 else bound for axis, bound in enumerate(bounds)]
-            for mask, bounds in (("begin_mask", constants[1]), ("end_mask", constants[2]))
-        )
+        starts = _unmask_bounds(constants[1], node.attribute("begin_mask", 0))
+        stops = _unmask_bounds(constants[2], node.attribute("end_mask", 0))
         if constants[3] == [1] * (last_axis + 1) and not any(starts[:-1]) and set(stops[:-1]) <= {None}:
             return whole.columns(starts[-1], stops[-1])
     raise NotACellError
@@ -239,14 +252,14 @@ def _candidate_ops(gates: float, functions: set[str]) -> Iterator[ops.Recurrent]
                 yield from (ops.Gru(gate=gate, reset_after=flag, **settings) for flag in (True, False))
 
 
-def _only(values: set[Any]) -> Any:
+def _single_member(values: set[Any]) -> Any:
     if len(values) != 1:
         raise NotACellError
     return next(iter(values))
 
 
-def _whole(variable: Output, row: int | None = None) -> Polynomial:
-    shape = variable.node.attributes["variable"].array.shape
+def _whole_weight(variable: Output, row: int | None = None) -> Polynomial:
+    shape = variable.node.variable.array.shape
     return atom(Weight(variable, len(shape) - (row is not None), 0, shape[-1], row))
 
 
@@ -254,35 +267,36 @@ def _match_cell(updates: dict[int, Polynomial]) -> tuple[RecurrentLoop, Polynomi
     """Find the cell whose step gives some of these updates, without their masks. Return it with the new state h."""
     atoms = {each for update in updates.values() for each in update.atoms()}
     products = [each for each in atoms if isinstance(each, MatrixProduct)]
-    x, kernel = _only({(p.x.as_atom(), p.kernel.variable) for p in products if isinstance(p.x.as_atom(), _Item)})
-    recurrent_kernel = _only({product.kernel.variable for product in products} - {kernel})
+    x, kernel = _single_member(
+        {(p.x.as_atom(), p.kernel.variable) for p in products if isinstance(p.x.as_atom(), _Item)}
+    )
+    recurrent_kernel = _single_member({product.kernel.variable for product in products} - {kernel})
     biases = {each for each in atoms if isinstance(each, Weight)}
-    bias = _only({each.variable for each in biases}) if biases else None
+    bias = _single_member({each.variable for each in biases}) if biases else None
     input_bias = recurrent_bias = _ZERO
     if bias and any(each.row for each in biases):
-        input_bias, recurrent_bias = _whole(bias, 0), _whole(bias, 1)
+        input_bias, recurrent_bias = _whole_weight(bias, 0), _whole_weight(bias, 1)
     elif bias:
-        input_bias = _whole(bias)
-    inputs = atom(x) @ _whole(kernel) + input_bias
-    units, width = recurrent_kernel.node.attributes["variable"].array.shape
+        input_bias = _whole_weight(bias)
+    inputs = atom(x) @ _whole_weight(kernel) + input_bias
+    units, width = recurrent_kernel.node.variable.array.shape
     for op in _candidate_ops(width / units, {each.function for each in atoms if isinstance(each, Applied)}):
         for states in itertools.permutations(updates, op.states):
             before = [atom(_Carried(position)) for position in states]
-            after = _step_of(op, inputs, _whole(recurrent_kernel), recurrent_bias, before)
+            after = _step_of(op, inputs, _whole_weight(recurrent_kernel), recurrent_bias, before)
             takes_bias = recurrent_bias == _ZERO or getattr(op, "reset_after", False)
             if takes_bias and after == [updates[position] for position in states]:
                 return RecurrentLoop(op, (kernel, recurrent_kernel), bias, x.position, states), after[0]
     raise NotACellError
 
 
-def _split_mask(update: Polynomial) -> tuple[int | None, Polynomial, Polynomial | None]:
-    """Return the position of the mask's list, the value on a real step, and that on a masked one."""
+def _split_mask(update: Polynomial) -> _Update:
     choice = update.as_atom()
     if isinstance(choice, Applied) and choice.function == "where":
         mask, new, old = choice.arguments
         if isinstance(item := mask.as_atom(), _Item):
-            return item.position, new, old
-    return None, update, None
+            return _Update(item.position, new, old)
+    return _Update(None, update, None)
 
 
 def _read_limits(step: _Step) -> list[Output]:
@@ -301,7 +315,7 @@ def _read_limits(step: _Step) -> list[Output]:
 
 def _read_loop(step: _Step) -> RecurrentLoop:
     written: dict[int, list[Output]] = {}
-    updates: dict[int, tuple[int | None, Polynomial, Polynomial | None]] = {}
+    updates: dict[int, _Update] = {}
     for position in set(step.changing) - set(step.counters):
         after = step.body.outputs[position]
         if (arguments := after.made_by("TensorListSetItem")) and step.position_of(arguments[0]) == position:
@@ -310,22 +324,31 @@ def _read_loop(step: _Step) -> RecurrentLoop:
             updates[position] = _split_mask(step.form(after))
     if len(updates) > 3:
         raise NotACellError
-    loop, h = _match_cell({position: new for position, (_, new, _) in sorted(updates.items())})
-    loop.mask, *_ = updates[loop.states[0]]
-    loop.input_dropout, recurrent_dropout = (_only(step.dropout_rates[kernel]) for kernel in loop.kernels)
+    loop, h = _match_cell({position: updates[position].unmasked for position in sorted(updates)})
+    loop.mask = updates[loop.states[0]].mask
+    loop.input_dropout, recurrent_dropout = (_single_member(step.dropout_rates[kernel]) for kernel in loop.kernels)
     if recurrent_dropout:
         loop.op = replace(loop.op, dropout=shortest_decimal("the rate", recurrent_dropout), training=None)
     loop.limits = _read_limits(step)
     loop.counters = step.counters
     for position in loop.states:
-        if updates[position][::2] != (loop.mask, None if loop.mask is None else atom(_Carried(position))):
+        kept_state = None if loop.mask is None else atom(_Carried(position))
+        if updates[position].mask != loop.mask or updates[position].masked != kept_state:
             raise NotACellError
 
+    _read_outputs(step, loop, h, updates, written)
+    return loop
+
+
+def _read_outputs(
+    step: _Step, loop: RecurrentLoop, h: Polynomial, updates: dict[int, _Update], written: dict[int, list[Output]]
+) -> None:
+    """Note in `loop` the variables that hand on the new state `h`. `written` has the index and item of each list."""
     # On a masked step the output is zero, or repeats the last one, which starts as zero.
     loop.last_output = [position for position in updates if position not in loop.states]
     outputs = [updates[position] for position in loop.last_output]
     outputs += [_split_mask(step.form(item)) for _, item in written.values()]
-    mask, output, masked_output = _only(set(outputs))
+    mask, output, masked_output = _single_member(set(outputs))
     repeats = [atom(_Carried(each)) for each in loop.last_output if is_filled_with(step.loop.inputs[each], 0)]
     if (mask, output) != (loop.mask, h) or masked_output not in (None, _ZERO, *repeats):
         raise NotACellError
@@ -334,7 +357,6 @@ def _read_loop(step: _Step) -> RecurrentLoop:
     loop.last_step = [each for each, (index, _) in written.items() if index.number == 0]
     if len(loop.all_steps) + len(loop.last_step) != len(written):
         raise NotACellError
-    return loop
 
 
 def recognize_loop(node: TraceNode) -> RecurrentLoop | None:

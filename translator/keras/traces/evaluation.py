@@ -5,6 +5,7 @@ together.
 """
 
 import contextlib
+import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,9 +25,19 @@ from translator.keras.lowering.table import Call
 from translator.keras.traces import attention_idiom, encodings, layer_idioms, layers, lookups, loops, windows  # noqa: F401
 from translator.keras.traces.constants import Constant
 from translator.keras.traces.idioms import Lookback
-from translator.keras.traces.loops import LOOPS
 from translator.keras.traces.table import SHORTCUTS, find_op, keywords_for
-from translator.keras.traces.trace import ARGUMENT, CONSTANT, RESOURCE, VARIABLE, Output, Trace, TraceNode, inner_traces
+from translator.keras.traces.trace import (
+    ARGUMENT,
+    CONSTANT,
+    LOOPS,
+    RESOURCE,
+    VARIABLE,
+    Output,
+    Trace,
+    TraceNode,
+    inner_traces,
+    nested_scopes,
+)
 from translator.keras.traces.variables import Variables
 
 CHANGES_VARIABLE = (
@@ -46,7 +57,7 @@ class TraceError(TranslationError):
 @dataclass(frozen=True, eq=False)
 class _Failure:
     problems: Sequence[tuple[str, str]]
-    """None, if the node only lacks an input."""
+    """Empty if the node only lacks an input."""
 
 
 class _MissingInputError(Exception):
@@ -94,7 +105,7 @@ class Evaluation:
         """Return an input for each of the trace's states. It is named after the layer that writes it."""
         states = {}
         for node, value in trace.states.items():
-            variable = node.attributes["variable"]
+            variable = node.variable
             self._call.budget.spend_on_stored([variable.array])
             layer = self._names.get(value.node.layer, self._call.name)
             states[node] = self._call.builder.read_state(layer, "state", (None, *variable.array.shape[1:]))
@@ -106,7 +117,7 @@ class Evaluation:
             if value.shape != state.shape:
                 raise TraceError([(state.layer, CHANGES_VARIABLE)])
         self._call.builder.write_states(list(self._states.values()), values)
-        self._variables.carried.update(node.attributes["variable"] for node in self._states)
+        self._variables.carried.update(node.variable for node in self._states)
 
     def run(self, trace: Trace, arguments: list[Any]) -> list[Any]:
         if len(arguments) != len(trace.arguments):
@@ -149,9 +160,8 @@ class Evaluation:
     @contextlib.contextmanager
     def _lowering(self, call: Call, layer: str) -> Iterator[None]:
         """Put the nodes that are added meanwhile into the layer's scopes."""
-        parts = layer.split("/") if layer else []
-        paths = ["/".join(parts[: count + 1]) for count in range(len(parts))]
-        scopes = [self._scopes.setdefault(path, Scope(part, "Traced")) for path, part in zip(paths, parts, strict=True)]
+        paths = nested_scopes(layer)
+        scopes = [self._scopes.setdefault(path, Scope(posixpath.basename(path), "Traced")) for path in paths]
         outer = self._current
         self._current = call
         try:
@@ -165,7 +175,7 @@ class Evaluation:
         if node in self._states:
             return (self._states[node],)
         if node.op == VARIABLE:
-            return (self._variables.param(call, node.attributes["variable"]),)
+            return (self._variables.param(call, node.variable),)
         if node.op == CONSTANT:
             return (_read_constant(call, node.attributes["value"]),)
         if node.op == "IdentityN" and self._is_swish(node, frame):
@@ -207,7 +217,8 @@ class _Frame:
         for node, result in reversed(self.values.items()):
             if node in failed and isinstance(result, _Failure):
                 problems[:0] = result.problems
-                failed.update(() if result.problems else (x.node for x in node.inputs))
+                if not result.problems:
+                    failed.update(x.node for x in node.inputs)
         return list(dict.fromkeys(problems))
 
 

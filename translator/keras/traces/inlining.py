@@ -10,19 +10,20 @@ from typing import Any
 from translator.common import limits
 from translator.common.errors import TranslationError
 from translator.common.protos import Message
+from translator.keras.files.tensor_types import type_number
 from translator.keras.traces.constants import decode_attribute
 from translator.keras.traces.normalization import FUSED_BATCH_NORMS
 from translator.keras.traces.states import may_be_state
-from translator.keras.traces.trace import ARGUMENT, Output, Trace, TraceNode, inner_traces
+from translator.keras.traces.trace import ARGUMENT, CONDITIONALS, LOOPS, Output, Trace, TraceNode, inner_traces
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 PASSING = ("Identity", "ReadVariableOp")
 WRITES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
-_RESOURCE_TYPE = 20
+_RESOURCE_TYPE = type_number("resource")
 _EFFECTS = re.compile(r"Assert$|InitializeTable|LookupTable(Import|Insert|Remove)")
 _INNER_FUNCTIONS = {
-    **dict.fromkeys(("While", "StatelessWhile"), ("cond", "body")),
-    **dict.fromkeys(("If", "StatelessIf"), ("then_branch", "else_branch")),
+    **dict.fromkeys(LOOPS, ("cond", "body")),
+    **dict.fromkeys(CONDITIONALS, ("then_branch", "else_branch")),
 }
 # TensorFlow 2.0 does not list the ops of functions. These are the supported ones that have several named results.
 _BATCH_NORM_RESULTS = ("y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3")
@@ -154,12 +155,14 @@ class Library:
         raise KeyError(result)
 
 
+def _producers_of(definition: Message) -> list[str]:
+    """Name the nodes that must run first. Control inputs, as in "^name", order the reads and writes of a variable."""
+    references = [each for each in definition.input if ":" in each or each.startswith("^")]
+    return [reference.removeprefix("^").partition(":")[0] for reference in references]
+
+
 def _sort_definitions(definitions: Mapping[str, Message]) -> list[Message]:
-    # Control inputs, as in "^name", order the reads and writes of a variable.
-    producers = {
-        name: [each.removeprefix("^").partition(":")[0] for each in definition.input if ":" in each or each[:1] == "^"]
-        for name, definition in definitions.items()
-    }
+    producers = {name: _producers_of(definition) for name, definition in definitions.items()}
     try:
         order = graphlib.TopologicalSorter(producers).static_order()
         return [definitions[name] for name in order if name in definitions]
@@ -199,7 +202,7 @@ def _writes_of(node: TraceNode) -> list[TraceNode]:
     if node.inputs and (node.op in WRITES or is_update):
         return [node]
     # The condition of an If is no argument of its branches.
-    passed = node.inputs[1:] if node.op.endswith("If") else node.inputs
+    passed = node.inputs[1:] if node.op in CONDITIONALS else node.inputs
     return [
         TraceNode(node.op, node.name, [outer], layer=node.layer)
         for inner in inner_traces(node)

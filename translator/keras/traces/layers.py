@@ -11,9 +11,9 @@ from translator.keras.bare.products import matmul
 from translator.keras.lowering.table import Call
 from translator.keras.traces.noise import DROPOUT, is_ones_like
 from translator.keras.traces.normalization import BATCH_NORM, FUSED_BATCH_NORMS, STANDARDIZE
-from translator.keras.traces.scalars import scalar_of
+from translator.keras.traces.scalars import is_filled_with
 from translator.keras.traces.table import Frame, shortcut, trace_op
-from translator.keras.traces.trace import Output, TraceNode, both_orders
+from translator.keras.traces.trace import TraceNode, both_orders
 
 
 @trace_op(DROPOUT)
@@ -82,17 +82,6 @@ def fused_batch_norm(
     trailing = range(1, x.rank - channel_axis)
     gamma, beta = (expand_axes(call, as_tensor(call, vector), trailing) for vector in (gamma, beta))
     return call.apply(ops.Add(), call.apply(ops.Multiply(), y, gamma), beta)
-
-
-def is_filled_with(x: Output, number: float) -> bool:
-    """Whether every value of `x` is this number, whatever its shape."""
-    x = x.below("Tile", "Reshape", "ExpandDims", "BroadcastTo")
-    if x.node.op in ("ZerosLike", "OnesLike"):
-        return number == (x.node.op == "OnesLike")
-    if len(arguments := x.made_by("Fill")) == 2:
-        return scalar_of(arguments[1]) == number
-    value = x.node.attribute("value")
-    return value is not None and value.is_filled_with(number)
 
 
 @shortcut("Mul")

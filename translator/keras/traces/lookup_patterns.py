@@ -9,10 +9,9 @@ from typing import Any
 
 from nnlib.layers.categories import CROSS_SEED
 from translator.keras.traces.encodings import equal_bounds
-from translator.keras.traces.loops import CONDITIONALS
 from translator.keras.traces.scalars import ADDS, split_scalar
 from translator.keras.traces.strings import HASHES, hashed_keys, salt_of
-from translator.keras.traces.trace import RESOURCE, Output, Trace, TraceNode, both_orders
+from translator.keras.traces.trace import CONDITIONALS, RESOURCE, Output, Trace, TraceNode, both_orders
 
 LOOKUP = "Lookup"
 TOKEN_INDICES = "TokenIndices"

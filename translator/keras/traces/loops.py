@@ -9,17 +9,14 @@ from translator.common.errors import TranslationError
 from translator.keras.bare.arguments import as_tensor, read_integer, read_number
 from translator.keras.bare.free_sizes import Size, sizes_of
 from translator.keras.bare.joining import stack
-from translator.keras.bare.slicing import get_item
+from translator.keras.bare.slicing import get_item, make_span
 from translator.keras.lowering import masks
 from translator.keras.lowering.table import Call, insert_axes
 from translator.keras.traces.cells import RecurrentLoop, recognize_loop
 from translator.keras.traces.idioms import swap_first_axes
-from translator.keras.traces.layers import is_filled_with
+from translator.keras.traces.scalars import is_filled_with
 from translator.keras.traces.table import Frame, shortcut, trace_op
-from translator.keras.traces.trace import Output, TraceNode
-
-LOOPS = ("While", "StatelessWhile")
-CONDITIONALS = ("If", "StatelessIf")
+from translator.keras.traces.trace import CONDITIONALS, LOOPS, Output, TraceNode
 
 
 @dataclass(frozen=True)
@@ -107,7 +104,7 @@ def recurrent_layer(call: Call, node: TraceNode, frame: Frame) -> tuple[Any, ...
     sequence, *final_states = _add_recurrent_op(call, loop, frame, x, mask, initial_states)
     if loop.op.backwards:
         sequence = call.apply(ops.StridedSlice(1, step=-1), sequence)
-    last = get_item(call, sequence, [..., -1, {"start": None, "stop": None, "step": None}])
+    last = get_item(call, sequence, [..., -1, make_span()])
     if not mask or not (loop.zeroes_masked or any(initial_states)):
         last = final_states[0]
 

@@ -5,10 +5,9 @@ from typing import Any
 
 from translator.keras.traces.cells import recognize_loop
 from translator.keras.traces.constants import Constant
-from translator.keras.traces.loops import LOOPS
 from translator.keras.traces.noise import DROPOUT
 from translator.keras.traces.normalization import BATCH_NORM
-from translator.keras.traces.trace import VARIABLE, Output, Trace, TraceNode
+from translator.keras.traces.trace import LOOPS, VARIABLE, Output, Trace, TraceNode
 
 _ONLY_OF_TRAINING = ("training", "averaging", "batch_axes", "seed", "seed2")
 

@@ -176,7 +176,7 @@ def _replace_formula(node: TraceNode, formula: _Formula, averages: dict[Output, 
             return False
         statistics = [mean.variable, variance.variable]
         settings |= {"training": True, "averaging": _averaging(mean, ()), "batch_axes": axes.constant}
-    is_learning = any(x.node.op == VARIABLE and x.node.attributes["variable"].trainable for x in statistics)
+    is_learning = any(x.node.op == VARIABLE and x.node.variable.trainable for x in statistics)
     if axis is None or is_learning or not all(_is_vector(vector) for vector in (*statistics, *learned)):
         return False
     node.replace_by(BATCH_NORM, [formula.x, *statistics, *learned], **settings)
@@ -184,7 +184,7 @@ def _replace_formula(node: TraceNode, formula: _Formula, averages: dict[Output, 
 
 
 def _is_vector(x: Output) -> bool:
-    return x.node.op == VARIABLE and len(x.node.attributes["variable"].array.shape) == 1
+    return x.node.op == VARIABLE and len(x.node.variable.array.shape) == 1
 
 
 def _replace_layer_norm(node: TraceNode, formula: _Formula, axes: Output) -> None:

@@ -33,3 +33,14 @@ def split_scalar(x: Output, *kinds: str) -> tuple[Output, float] | None:
         if (number := scalar_of(other)) is not None:
             return tensor, number
     return None
+
+
+def is_filled_with(x: Output, number: float) -> bool:
+    """Whether every value of `x` is this number, whatever its shape."""
+    x = x.below("Tile", "Reshape", "ExpandDims", "BroadcastTo")
+    if x.node.op in ("ZerosLike", "OnesLike"):
+        return number == (x.node.op == "OnesLike")
+    if len(arguments := x.made_by("Fill")) == 2:
+        return scalar_of(arguments[1]) == number
+    value = x.node.attribute("value")
+    return value is not None and value.is_filled_with(number)

@@ -37,7 +37,7 @@ class SavedSeeds:
 
     def _evaluate(self, node: TraceNode) -> Array | None:
         if node.op == VARIABLE:
-            array = node.attributes["variable"].array
+            array = node.variable.array
             is_state = array.shape == (2,) and "int" in array.dtype and node not in self._changed_otherwise
             return array.read_exact().astype(array.dtype) if is_state else None
         if Output(node).constant is not None:

@@ -9,7 +9,7 @@ def may_be_state(x: Output) -> bool:
     """Whether it is a variable of floats that can have a row for each sample. tf.keras makes its states trainable."""
     if x.node.op != VARIABLE:
         return False
-    array = x.node.attributes["variable"].array
+    array = x.node.variable.array
     return len(array.shape) > 1 and array.dtype == "float32"
 
 

@@ -1,18 +1,20 @@
 """The normal form of a traced function: TensorFlow's ops with all calls inlined, and nothing that is not needed."""
 
-import posixpath
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from translator.keras.files.vocabularies import decode_token
 from translator.keras.traces.constants import Constant
+from translator.keras.traces.variables import SavedVariable
 
 ARGUMENT = "Argument"
 VARIABLE = "Variable"
 CONSTANT = "Const"
 RESOURCE = "Resource"
 """A lookup table, a file, or anything else that a function captures and that is no variable or constant."""
+LOOPS = ("While", "StatelessWhile")
+CONDITIONALS = ("If", "StatelessIf")
 
 
 @dataclass(eq=False)
@@ -30,16 +32,17 @@ class TraceNode:
     def attribute(self, name: str, fallback: Any = None) -> Any:
         return self.attributes.get(name, self.defaults.get(name, fallback))
 
+    @property
+    def variable(self) -> SavedVariable:
+        """What a node of the op VARIABLE stands for."""
+        return self.attributes["variable"]
+
     def replace_by(self, op: str, inputs: "Iterable[Output]", **attributes: Any) -> None:
         """Turn the last node of a pattern into one op for all of it."""
         self.op = op
         self.inputs = list(inputs)
         self.attributes = attributes
         self.defaults = {}
-
-    @property
-    def base_name(self) -> str:
-        return posixpath.basename(self.name)
 
 
 class Output(NamedTuple):
@@ -120,6 +123,12 @@ class Trace:
 def inner_traces(node: TraceNode) -> list[Trace]:
     """Return a loop's condition and body, or a conditional's branches."""
     return [value for value in node.attributes.values() if isinstance(value, Trace)]
+
+
+def nested_scopes(layer: str) -> list[str]:
+    """Return the scopes of a node's `layer`, the outermost first: "a" and "a/b" for "a/b"."""
+    parts = layer.split("/") if layer else []
+    return ["/".join(parts[: count + 1]) for count in range(len(parts))]
 
 
 def in_running_order(outputs: Iterable[Output]) -> list[TraceNode]:

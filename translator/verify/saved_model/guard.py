@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from translator.common.protos import Message
 from translator.keras.traces import evaluation  # noqa: F401  (it fills the tables)
 from translator.keras.traces.inlining import CALLS, PASSING, WRITES, Library
-from translator.keras.traces.loops import CONDITIONALS, LOOPS
 from translator.keras.traces.normalization import FUSED_BATCH_NORMS
 from translator.keras.traces.table import SHORTCUTS, find_op
+from translator.keras.traces.trace import CONDITIONALS, LOOPS
 from translator.verify.oracle import RECORD_ELSEWHERE, NoOracleError
 
 _HARMLESS = {
