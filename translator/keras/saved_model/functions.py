@@ -32,11 +32,10 @@ class ConcreteFunction:
     @property
     def inputs(self) -> list[tuple[str, TensorSpec]]:
         """Each tensor that it takes, with its key in a dict, or else its name."""
-        leaves = (leaf for value in self.arguments.values() for leaf in iter_leaves(value))
-        names = [name for name, value in self.arguments.items() for _ in iter_leaves(value)]
         return [
             (key or spec.name or name, spec)
-            for name, (key, spec) in zip(names, leaves, strict=True)
+            for name, value in self.arguments.items()
+            for key, spec in iter_leaves(value)
             if isinstance(spec, TensorSpec)
         ]
 

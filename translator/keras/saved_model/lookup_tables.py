@@ -20,7 +20,8 @@ from translator.keras.traces.trace import CONSTANT, Output, Trace, TraceNode
 
 _KINDS = ("HashTableV2", "MutableHashTableV2")
 _INNER_LAYERS = ("", "_lookup_layer", "_index_lookup_layer", "_vectorize_layer")
-_WHOLE_LINE, _LINE_NUMBER = -2, -1
+_WHOLE_LINE = -2
+_LINE_NUMBER = -1
 
 
 def _trace_of_method(saved: SavedModel, table: int, name: str) -> Trace:
@@ -81,9 +82,10 @@ def _read_text_file(saved: SavedModel, node: TraceNode, types: tuple[str, str]) 
     name = _asset_name(saved, node.inputs[1])
     lines = read_asset(saved.folder, name).replace(b"\r", b"").removesuffix(b"\n").split(b"\n")
     size = node.attribute("vocab_size", -1)
-    if b"" in lines[: size if size > 0 else None] or len(lines) < size:
+    if size > 0:
+        lines = lines[:size]
+    if b"" in lines or len(lines) < size:
         raise TranslationError(f"its vocabulary {name!r:.200} has an empty line, or is cut short. Copy the model again")
-    lines = lines[: size if size > 0 else None]
 
     def read_column(index: int, dtype: str) -> list[Any]:
         if index == _LINE_NUMBER:
@@ -135,8 +137,8 @@ class SavedStore(CheckpointStore):
         return arrays
 
     def _find_part(self, layer: int, *names: str) -> int | None:
-        found = (self._saved.find(layer, inner, name) for inner in _INNER_LAYERS for name in names)
-        return next(filter(None, found), None)
+        parts = (self._saved.find(layer, inner, name) for inner in _INNER_LAYERS for name in names)
+        return next(filter(None, parts), None)
 
     def _load_table(self, table: int) -> Array:
         return np.array(read_table(self._saved, table), object)

@@ -64,13 +64,13 @@ def _input_of(name: str, y: Output) -> Output | None:
         return next(iter(y.made_by(_SINGLE_OPS[name])), None)
     if name in ("silu", "swish"):
         for x, gate in both_orders(y.below("IdentityN").made_by("Mul")):
-            if (argument := gate.made_by("Sigmoid")) and (
-                argument == [x] or split_scalar(argument[0], "Mul") == (x, 1)
-            ):
+            argument = gate.made_by("Sigmoid")
+            if argument and (argument == [x] or split_scalar(argument[0], "Mul") == (x, 1)):
                 return x
     # tf.nn.gelu names its ops, and only its approximation has a Tanh.
     if name == "gelu" and "Gelu/" in y.node.name:
         for half, gate in both_orders(y.made_by("Mul")):
-            if (scaled := split_scalar(half, "Mul")) and not any(x.made_by("Tanh") for x in gate.node.inputs):
+            scaled = split_scalar(half, "Mul")
+            if scaled and not any(x.made_by("Tanh") for x in gate.node.inputs):
                 return scaled[0]
     return None

@@ -20,6 +20,7 @@ from translator.keras.saved_model import entry_points, find_folder
 from translator.keras.saved_model.entry_points import EntryPoint
 from translator.keras.saved_model.file import ROOT, SavedModel
 from translator.keras.saved_model.functions import read_trace, traces_of_call
+from translator.keras.saved_model.layer_boundaries import find_layer_result, passes_masks
 from translator.keras.saved_model.lookup_tables import SavedStore
 from translator.keras.saved_model.metadata import model_config, take_objects
 from translator.keras.saved_model.namesakes import is_namesake
@@ -149,7 +150,7 @@ class _LayerByLayer(_Reading):
         if _makes_masks(self._saved):
             return True
         whole = entry_points.find_entry_point(self._saved, None)
-        return entry_points.passes_masks(read_trace(self._saved, whole.modes.inference))
+        return passes_masks(read_trace(self._saved, whole.modes.inference))
 
 
 class _WholeTrace(_Reading):
@@ -201,9 +202,7 @@ class _WholeTrace(_Reading):
         trace = self._traced_call.trace
         known = dict(zip(self._entry.outputs, trace.outputs, strict=True))
         trace.losses = []
-        trace.outputs = [
-            known.get(name) or entry_points.find_layer_result(trace, name, self._names, [*known]) for name in outputs
-        ]
+        trace.outputs = [known.get(name) or find_layer_result(trace, name, self._names, [*known]) for name in outputs]
 
     def _complete(self, model: Model) -> None:
         split_into_layers(model, self._variables.sources)
@@ -216,10 +215,13 @@ class _WholeTrace(_Reading):
         batch_sizes = {spec.shape[0] for _, spec in self._entry.modes.inference.inputs if spec.shape} - {None}
         if batch_sizes and not model.graph.independent_samples:
             model.warnings.append(f"It was traced for a batch of {batch_sizes.pop()}, and is right only on such a one")
-        for node in model.graph.nodes:
-            if isinstance(node.op, ops.Conv) and not node.op.channels_last:
-                for key in (key for key, x in model.graph.inputs.items() if x is node.operands[0]):
-                    model.inputs[key] = replace(model.inputs[key], channels_last=False)
+        nodes = model.graph.nodes
+        channels_first = {
+            node.operands[0] for node in nodes if isinstance(node.op, ops.Conv) and not node.op.channels_last
+        }
+        for key, x in model.graph.inputs.items():
+            if x in channels_first:
+                model.inputs[key] = replace(model.inputs[key], channels_last=False)
 
     def prepare(self, layer: KerasLayer, sites: Sequence[CallSite]) -> PreparedLayer:
         self._traced[layer] = self._objects.pop(layer)

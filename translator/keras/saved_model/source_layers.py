@@ -12,7 +12,7 @@ def _params_of(nodes: Iterable[Node]) -> tuple[Param, ...]:
     return tuple(dict.fromkeys(x for node in nodes for x in node.present if isinstance(x, Param)))
 
 
-def _count_only(variables: Collection[Tensor], params: tuple[Param, ...]) -> dict[Param, int]:
+def _count_variables(variables: Collection[Tensor], params: tuple[Param, ...]) -> dict[Param, int]:
     return {param: param.value.size if param in variables else 0 for param in params}
 
 
@@ -26,11 +26,12 @@ def complete_traced_layers(model: Model, traced: Collection[object], variables: 
             continue
         nodes = tuple(node for node in layer.nodes if node in needed)
         params = _params_of(nodes)
-        recounted = _count_only(variables, params)
+        recounted = _count_variables(variables, params)
         completed[layer] = replace(completed[layer], nodes=nodes, params=params, recounted=recounted)
         inner = [name for name in dict.fromkeys(node.layer for node in nodes) if name != layer.name]
         for members in model.submodels.values():
-            members += inner if layer.name in members else []
+            if layer.name in members:
+                members += inner
         if inner:
             model.submodels.setdefault(layer.name, [layer.name, *inner])
     model.layers = list(completed.values())
@@ -53,7 +54,7 @@ def split_into_layers(model: Model, variables: Collection[Tensor]) -> None:
         params = _params_of(nodes)
         kind = min((node.op for node in nodes), key=lambda op: list(Family).index(op.family)).name
         layers.append(
-            SourceLayer(name, kind, whole.origin, results, reads, nodes, params, _count_only(variables, params))
+            SourceLayer(name, kind, whole.origin, results, reads, nodes, params, _count_variables(variables, params))
         )
         makers |= dict.fromkeys(results, layers[-1])
         for scope in nodes[0].scopes[1:-1]:

@@ -120,10 +120,10 @@ def bind_tensors(function: ConcreteFunction, positional: list[Any], keywords: di
             if any(isinstance(leaf, TensorSpec) for leaf in expected):
                 return None
             continue
-        found = [leaf for _, leaf in iter_leaves(given[name])]
-        if len(found) != len(expected):
+        leaves = [leaf for _, leaf in iter_leaves(given[name])]
+        if len(leaves) != len(expected):
             return None
-        for leaf, spec in zip(found, expected, strict=True):
+        for leaf, spec in zip(leaves, expected, strict=True):
             if isinstance(spec, TensorSpec):
                 tensors.append(leaf)
             elif isinstance(leaf, Result | Tensor) or leaf != spec:

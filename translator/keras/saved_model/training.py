@@ -38,7 +38,7 @@ def extend_setup(
                     factors[kind][name] = factors[kind].get(name, 0) + shortest_decimal("a factor", factor)
         except TranslationError as error:
             unsupported["regularizer"] = f"The regulariser of a traced layer's weight is not implemented: {error}"
-    unsupported |= _constraints(saved, members)
+    unsupported |= _find_constraints(saved, members)
     uses = Counter([*read_by_configs, *{variable.array for variable in learned.values()}])
     if tied := [array.name for array, count in uses.items() if count > 1]:
         unsupported["tied_weights"] = f"Two layers share the variable {tied[0]!r}, and each would train a copy of it"
@@ -78,12 +78,14 @@ def _penalties_of(saved: SavedModel, number: int) -> Iterator[tuple[str, SavedVa
         yield from read_penalties(read_trace(saved, function).outputs[0])
 
 
-def _constraints(saved: SavedModel, members: list[int]) -> dict[str, str]:
+def _find_constraints(saved: SavedModel, members: list[int]) -> dict[str, str]:
     reasons = {}
     for number in members:
         name = saved.metadata(number).get("name")
         config = saved.metadata(number).get("config")
-        for key, value in config.items() if isinstance(config, dict) else ():
+        if not isinstance(config, dict):
+            continue
+        for key, value in config.items():
             if key.endswith("_constraint") and value:
                 reasons[f"{name}/{key}"] = f"The {key} of layer {name!r} is not implemented"
     return reasons

@@ -102,19 +102,23 @@ class Polynomial:
 
     def atoms(self) -> set[Hashable]:
         """Return the atoms at any depth."""
-        found: set[Hashable] = set()
+        atoms: set[Hashable] = set()
         pending = [self]
         while pending:
-            for each in set(pending.pop()._own_atoms()) - found:
-                found.add(each)
-                pending += [each.x] if isinstance(each, MatrixProduct) else getattr(each, "arguments", ())
-        return found
+            for each in set(pending.pop()._own_atoms()) - atoms:
+                atoms.add(each)
+                if isinstance(each, MatrixProduct):
+                    pending.append(each.x)
+                elif isinstance(each, Applied):
+                    pending += each.arguments
+        return atoms
 
     @property
     def width(self) -> int:
         weights = [each.kernel if isinstance(each, MatrixProduct) else each for each in self._own_atoms()]
         widths = {weight.stop - weight.start if isinstance(weight, Weight) else None for weight in weights}
-        if len(widths) != 1 or not (width := widths.pop()):
+        width = widths.pop() if len(widths) == 1 else None
+        if not width:
             raise NotACellError
         return width
 

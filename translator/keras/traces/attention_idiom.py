@@ -32,7 +32,8 @@ def _read_mask(call: Call, scores: Tensor, graph: Lookback) -> tuple[Tensor, Ten
     """Return the scores before a mask, where that allows them, and what a query gets that may see nothing."""
     if choice := graph.maker(scores, ops.Where):
         allowed, unmasked, masked = choice.present
-        if (values := _constant_values(masked, graph)) is not None and values.max() <= _MASKING_SCORE:
+        values = _constant_values(masked, graph)
+        if values is not None and values.max() <= _MASKING_SCORE:
             return unmasked, allowed, "uniform"
     for unmasked, penalty in operand_pairs(graph.maker(scores, ops.Add)):
         flags, scale, shift = graph.affine(penalty)
@@ -51,7 +52,8 @@ def _read_zeroing(weights: Tensor, graph: Lookback) -> tuple[Tensor, Tensor | No
     """Return the weights before a mask sets some of them to zero, and that mask."""
     if choice := graph.maker(weights, ops.Where):
         allowed, probabilities, masked = choice.present
-        if (values := _constant_values(masked, graph)) is not None and not values.any():
+        values = _constant_values(masked, graph)
+        if values is not None and not values.any():
             return probabilities, allowed
     for probabilities, flags in operand_pairs(graph.maker(weights, ops.Multiply)):
         flags = graph.below(flags, ops.ToFloat)
@@ -82,7 +84,8 @@ def attention(call: Call, node: Node, graph: Lookback) -> Tensor | None:
     if node.op != ops.Matmul(False) or weights.rank not in (3, 4):
         return None
     op = ops.Attention(training=False)
-    if (noise := graph.maker(weights, ops.Dropout)) and type(noise.op) is ops.Dropout and not noise.op.shared_axes:
+    noise = graph.maker(weights, ops.Dropout)
+    if noise and type(noise.op) is ops.Dropout and not noise.op.shared_axes:
         op = replace(op, dropout=noise.op.rate, training=noise.op.training)
         (weights,) = noise.present
     probabilities, zeroing = _read_zeroing(weights, graph)

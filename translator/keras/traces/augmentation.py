@@ -64,7 +64,7 @@ def _find_augmentations(trace: Trace) -> list[_Augmentation]:
     position = {node: index for index, node in enumerate(trace.nodes)}
     # The next call of a shared layer reads the state that this one has left in its generator.
     states = {x for write in trace.writes for x in write.inputs[1:] if x.node not in computed}
-    found = []
+    augmentations = []
     for (scope, kind), nodes in members.items():
         inside = set(nodes)
         sources = {x for node in nodes for x in node.inputs if x.node in computed and x.node not in inside}
@@ -73,8 +73,10 @@ def _find_augmentations(trace: Trace) -> list[_Augmentation]:
         if len(sources) == len(results) == 1 and any(map(_is_random, nodes)):
             (source,) = sources
             casts = (Output(node) for node in nodes if node.inputs == [source] and _casts_to_floats(node))
-            found.append(_Augmentation(scope, nodes, results.pop(), None if kind == "crop" else next(casts, source)))
-    return sorted(found, key=lambda each: -position[each.result.node])
+            augmentations.append(
+                _Augmentation(scope, nodes, results.pop(), None if kind == "crop" else next(casts, source))
+            )
+    return sorted(augmentations, key=lambda each: -position[each.result.node])
 
 
 def _casts_to_floats(node: TraceNode) -> bool:

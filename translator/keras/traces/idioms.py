@@ -54,7 +54,8 @@ class Lookback:
         return x
 
     def affine(self, x: Tensor) -> Affine:
-        scale, shift = 1.0, 0.0
+        scale = 1.0
+        shift = 0.0
         while (node := self.maker(x, ops.Rescale)) and isinstance(node.op, ops.Rescale):
             x = node.present[0]
             shift += scale * node.op.shift

@@ -25,7 +25,7 @@ def _splits_last_axis(reshape: Node, axis: int) -> bool:
     return keeps_others and x.shape[-1] is not None and x.shape[-1] == count(y.shape[axis:])
 
 
-def _reshaped(call: Call, operand: Tensor, sizes: tuple[int | None, ...]) -> Tensor:
+def _reshape_constant(call: Call, operand: Tensor, sizes: tuple[int | None, ...]) -> Tensor:
     return call.apply(ops.Reshape(tuple(filter(None, sizes)), 0), operand)
 
 
@@ -42,7 +42,7 @@ def add_bias(call: Call, node: Node, graph: Lookback) -> Tensor | None:
         if split and not (start == units.rank - 1 and _splits_last_axis(split, start)):
             continue
         if _spans_only(bias, y, start, y.rank if split else start + 1):
-            y = call.apply(product.op, *product.present, _reshaped(call, bias, units.shape[start : start + 1]))
+            y = call.apply(product.op, *product.present, _reshape_constant(call, bias, units.shape[start : start + 1]))
             return call.apply(split.op, y) if split else y
     return None
 
@@ -71,14 +71,14 @@ def read_merged_axes(call: Call, node: Node, graph: Lookback) -> Tensor | None:
 def scale_and_shift_layer_norm(call: Call, node: Node, graph: Lookback) -> Tensor | None:
     is_shift = isinstance(node.op, ops.Add)
     for y, vector in operand_pairs(node):
-        norm = graph.maker(y, ops.Standardize, *([ops.LayerNorm] if is_shift else []))
+        norm = graph.maker(y, ops.Standardize, ops.LayerNorm) if is_shift else graph.maker(y, ops.Standardize)
         if not norm or not isinstance(norm.op, ops.Standardize | ops.LayerNorm) or any(norm.operands[2:]):
             continue
         axes = norm.op.axes(y.shape)
         start, stop = axes[0], axes[0] + len(axes)
         if start and axes == list(range(start, stop)) and _spans_only(vector, y, start, stop):
             x, gamma = (*norm.operands, None)[:2]
-            vector = _reshaped(call, vector, y.shape[start:stop])
+            vector = _reshape_constant(call, vector, y.shape[start:stop])
             op = ops.LayerNorm(norm.op.axis, norm.op.epsilon)
             return call.apply(op, x, gamma, vector) if is_shift else call.apply(op, x, vector)
     return None
@@ -171,12 +171,8 @@ def repeat_pixels(call: Call, node: Node, graph: Lookback) -> Tensor | None:
         return None
     factors = [tile.op.times if other == axis else 1 for other in range(1, x.rank - 1)]
     earlier = graph.maker(x, ops.Upsample)
-    if (
-        earlier
-        and type(earlier.op) is ops.Upsample
-        and earlier.op.channels_last
-        and isinstance(earlier.op.factor, tuple)
-    ):
-        factors = [a * b for a, b in zip(factors, earlier.op.factor, strict=True)]
+    op = earlier and earlier.op
+    if earlier and type(op) is ops.Upsample and op.channels_last and isinstance(op.factor, tuple):
+        factors = [a * b for a, b in zip(factors, op.factor, strict=True)]
         (x,) = earlier.present
     return call.apply(ops.Upsample(tuple(factors), channels_last=True), x)

@@ -37,7 +37,7 @@ class TracedLookup:
 def replace_lookups(trace: Trace, read_table: Callable[[int], dict[Any, Any]]) -> None:
     if any(node.op != "Assert" for node in trace.effects):  # it changes a table
         return
-    checked = {_checked_for_misses(node.inputs[0]) for node in trace.effects}
+    checked = {_read_miss_assertion(node.inputs[0]) for node in trace.effects}
     for node in trace.all_nodes():
         if node.op in HASHES:
             node.inputs = [hashed_keys(node)]
@@ -54,7 +54,8 @@ def replace_lookups(trace: Trace, read_table: Callable[[int], dict[Any, Any]]) -
             _replace_counting(node)
         elif node.op == "SparseToDense":
             _replace_crossing(node)
-        if Output(node) in checked and (lookup := _lookup_of(Output(node))) and lookup.default == -1:
+        lookup = _lookup_of(Output(node))
+        if lookup and lookup.default == -1 and Output(node) in checked:
             node.attributes["lookup"] = replace(lookup, oov_buckets=0)
 
 
@@ -66,18 +67,18 @@ def _lookup_of(x: Output) -> TracedLookup | None:
     return x.node.attributes.get("lookup") if x.node.op == LOOKUP else None
 
 
-def _compared(condition: Output) -> tuple[Output, Any] | None:
+def _read_equality(condition: Output) -> tuple[Output, Any] | None:
     """Return the tensor and the constant that an Equal compares."""
     pairs = ((x, _scalar(other)) for x, other in both_orders(condition.made_by("Equal")))
     return next((pair for pair in pairs if pair[1] is not None), None)
 
 
-def _checked_for_misses(condition: Output) -> Output | None:
+def _read_miss_assertion(condition: Output) -> Output | None:
     """Return the indices of which an assertion says that none is -1."""
-    count = _compared(condition)
+    count = _read_equality(condition)
     if not (count and count[1] == 0 and count[0].made_by("Size") and count[0].below("Size").made_by("Where")):
         return None
-    missed = _compared(count[0].below("Size", "Where"))
+    missed = _read_equality(count[0].below("Size", "Where"))
     return missed[0] if missed and missed[1] == -1 else None
 
 
@@ -93,25 +94,27 @@ def _absorb_mask(node: TraceNode) -> None:
     """where(keys == token, value, lookup(keys))"""
     if len(node.inputs) != 3:
         return
-    condition, value, found = node.inputs
-    lookup = _lookup_of(found)
-    compared = _compared(condition)
+    condition, value, looked_up = node.inputs
+    lookup = _lookup_of(looked_up)
+    compared = _read_equality(condition)
     is_plain = lookup and not lookup.mask and lookup.oov_index is None
-    if lookup and is_plain and compared and [compared[0]] == found.node.inputs and _scalar(value) is not None:
-        node.replace_by(LOOKUP, found.node.inputs, lookup=replace(lookup, mask=(compared[1], _scalar(value))))
+    if lookup and is_plain and compared and [compared[0]] == looked_up.node.inputs and _scalar(value) is not None:
+        node.replace_by(LOOKUP, looked_up.node.inputs, lookup=replace(lookup, mask=(compared[1], _scalar(value))))
 
 
 def _absorb_buckets(node: TraceNode) -> None:
     """where(lookup(keys) == -1, first + bucket(keys), lookup(keys))"""
     if len(node.inputs) != 3:
         return
-    condition, index, found = node.inputs
-    lookup = _lookup_of(found)
+    condition, index, looked_up = node.inputs
+    lookup = _lookup_of(looked_up)
     shifted = split_scalar(index, *ADDS)
-    if not (lookup and shifted and lookup.oov_index is None and _compared(condition) == (found, lookup.default)):
+    if not (
+        lookup and shifted and lookup.oov_index is None and _read_equality(condition) == (looked_up, lookup.default)
+    ):
         return
     bucket = shifted[0].node
-    if bucket.inputs[:1] != found.node.inputs:
+    if bucket.inputs[:1] != looked_up.node.inputs:
         return
     lookup = replace(lookup, oov_index=int(shifted[1]))
     if bucket.op in HASHES:
@@ -120,7 +123,7 @@ def _absorb_buckets(node: TraceNode) -> None:
     else:
         count = bucket.inputs[1].number if bucket.op == "FloorMod" else None
     if count and count > 0:
-        node.replace_by(LOOKUP, found.node.inputs, lookup=replace(lookup, oov_buckets=int(count)))
+        node.replace_by(LOOKUP, looked_up.node.inputs, lookup=replace(lookup, oov_buckets=int(count)))
 
 
 @dataclass(frozen=True)
@@ -164,8 +167,9 @@ def _characters_of(encoding: TraceNode) -> _Tokens | None:
 
 
 def _is_slice(x: Output, whole: Output, begin: list[int], shrunk: int) -> bool:
-    parts = x.below("Cast", "Reshape").made_by("StridedSlice")
-    is_shrunk = x.below("Cast", "Reshape").node.attribute("shrink_axis_mask") == shrunk
+    sliced = x.below("Cast", "Reshape")
+    parts = sliced.made_by("StridedSlice")
+    is_shrunk = sliced.node.attribute("shrink_axis_mask") == shrunk
     return parts[:1] == [whole] and parts[1].constant == begin and is_shrunk
 
 

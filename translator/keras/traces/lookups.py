@@ -21,11 +21,13 @@ def _read_entries(lookup: TracedLookup) -> dict[Any, Any]:
         raise TranslationError("its vocabulary is missing: the table is empty. Call `adapt`, and save the model again")
     if lookup.oov_buckets != 1 and lookup.default in entries.values():
         raise TranslationError("a table that holds its own default value is not implemented")
-    entries |= dict([lookup.mask] if lookup.mask else [])
+    if lookup.mask:
+        mask_key, mask_value = lookup.mask
+        entries[mask_key] = mask_value
     return {key: SKIPPED if value == NEVER_COUNTED else value for key, value in entries.items()}
 
 
-def _in_order(indices: dict[Any, Any]) -> dict[str, Any] | None:
+def _vocabulary_fields(indices: dict[Any, Any]) -> dict[str, Any] | None:
     """Return the fields of a Vocabulary with these tokens and indices, if all but the lowest follow each other."""
     if not all(type(index) is int for index in indices.values()):
         return None
@@ -41,7 +43,7 @@ def _in_order(indices: dict[Any, Any]) -> dict[str, Any] | None:
 
 def _vocabulary_of(call: Call, lookup: TracedLookup) -> Vocabulary | None:
     """Return the vocabulary that gives the table's values, if those are indices."""
-    if lookup not in call.builder.vocabularies and (fields := _in_order(_read_entries(lookup))):
+    if lookup not in call.builder.vocabularies and (fields := _vocabulary_fields(_read_entries(lookup))):
         call.builder.vocabularies[lookup] = make_vocabulary(
             call,
             oov_index=lookup.default if lookup.oov_index is None else lookup.oov_index,
@@ -62,7 +64,7 @@ def look_up(call: Call, x: Any, lookup: TracedLookup) -> Tensor:
     inverse = {value: key for key, value in entries.items()}
     is_plain = lookup.oov_buckets == 1 and lookup.oov_index is None
     is_invertible = is_plain and len(inverse) == len(entries) and not isinstance(lookup.default, float)
-    if is_invertible and (fields := _in_order(inverse)):
+    if is_invertible and (fields := _vocabulary_fields(inverse)):
         return call.apply(ops.InverseLookup(make_vocabulary(call, oov_token=lookup.default, **fields)), keys)
     if not is_plain or isinstance(lookup.default, str):
         raise TranslationError("a table whose values are no indices is only implemented for numbers, with one default")

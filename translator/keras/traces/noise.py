@@ -66,7 +66,8 @@ def _replace_dropout(node: TraceNode) -> None:
         noise_shape = _uniform_noise_shape(comparison[0])
         rate = scalar_of(comparison[1])
         parts = split_scalar(scaled, "Mul")
-        if len(quotient := scaled.made_by("RealDiv")) == 2 and (divisor := scalar_of(quotient[1])):
+        quotient = scaled.made_by("RealDiv")
+        if len(quotient) == 2 and (divisor := scalar_of(quotient[1])):
             parts = quotient[0], 1 / divisor
         if noise_shape and rate and parts and math.isclose(parts[1] * (1 - rate), 1, rel_tol=tolerance):
             node.replace_by(DROPOUT, [parts[0], noise_shape], rate=rate, training=True)

@@ -41,9 +41,11 @@ def _read_moving_average(write: TraceNode) -> _MovingAverage | None:
     variable, value = write.inputs
     if write.op == "AssignSubVariableOp":  # variable -= (variable - statistic) * (1 - momentum)
         parts = split_scalar(value, "Mul")
-        if parts and len(difference := parts[0].made_by("Sub")) == 2 and difference[0] == variable:
+        difference = parts[0].made_by("Sub") if parts else []
+        if parts and len(difference) == 2 and difference[0] == variable:
             return _MovingAverage(difference[1].below(*_REGROUPING), variable, 1 - parts[1])
     elif write.op == "AssignVariableOp":
+        # A fused op's results 1 and 2 are the new values of its inputs 3 and 4.
         if value.made_by(*FUSED_BATCH_NORMS)[2 + value.position :][:1] == [variable]:
             return _MovingAverage(value, variable, 1 - value.node.attribute("exponential_avg_factor", 1.0))
         for kept, added in both_orders(value.made_by(*ADDS)):
@@ -55,9 +57,8 @@ def _read_moving_average(write: TraceNode) -> _MovingAverage | None:
 
 
 def _averaging(mean: _MovingAverage, corrections: tuple[float, ...]) -> ops.Averaging:
-    return ops.Averaging(
-        momentum=round(mean.momentum, 7), corrections=corrections
-    )  # which drops the rounding of float32
+    momentum = round(mean.momentum, 7)  # which drops the rounding of float32
+    return ops.Averaging(momentum=momentum, corrections=corrections)
 
 
 def _replace_fused_batch_norm(node: TraceNode, averages: dict[Output, _MovingAverage]) -> None:
@@ -102,7 +103,8 @@ def _read_products(y: Output) -> Iterator[tuple[Output, Output, tuple[Output, fl
 
 def _read_shift(shift: Output, gain: Output) -> tuple[Output, Output | None] | None:
     """Return the mean and beta of `beta - mean * gain`."""
-    if len(difference := shift.made_by("Sub")) == 2 and (mean := _other_factor(difference[1], gain)):
+    difference = shift.made_by("Sub")
+    if len(difference) == 2 and (mean := _other_factor(difference[1], gain)):
         return mean, difference[0]
     for product, beta in [(shift, None), *both_orders(shift.made_by(*ADDS))]:
         if (negated := _other_factor(product, gain)) and negated.made_by("Neg"):
@@ -118,13 +120,14 @@ def _read_formulas(y: Output) -> Iterator[_Formula]:
                 yield _Formula(x, parts[0], *spread, gamma, parts[1])
             if len(centered := x.made_by("Sub")) == 2:
                 yield _Formula(centered[0], centered[1], *spread, gamma, shift)
-    if len(quotient := y.made_by("RealDiv")) == 2 and (deviation := _read_spread(quotient[1], "Sqrt")):
+    quotient = y.made_by("RealDiv")
+    if len(quotient) == 2 and (deviation := _read_spread(quotient[1], "Sqrt")):
         centered = quotient[0].made_by("Sub")
         if len(centered) == 2:
             yield _Formula(centered[0], centered[1], *deviation, None, None)
 
 
-def _averaged(mean: Output, axes: Any) -> Output | None:
+def _operand_of_mean(mean: Output, axes: Any) -> Output | None:
     """Return the tensor of which this is the mean over these axes, with the axes kept."""
     inputs = mean.made_by("Mean")
     return inputs[0] if len(inputs) == 2 and mean.node.attribute("keep_dims") and inputs[1].constant == axes else None
@@ -133,19 +136,20 @@ def _averaged(mean: Output, axes: Any) -> Output | None:
 def _axes_of_moments(x: Output, mean: Output, variance: Output) -> Output | None:
     """Return the axes over which `mean` and `variance` are those of `x`."""
     axes = mean.node.inputs[-1] if mean.made_by("Mean") else None
-    if not axes or axes.constant is None or _averaged(mean, axes.constant) != x:
+    if not axes or axes.constant is None or _operand_of_mean(mean, axes.constant) != x:
         return None
 
     def is_centered(pair: list[Output]) -> bool:
         return len(pair) == 2 and pair[0] == x and pair[1].below("StopGradient") == mean
 
     # Newer versions take out the square of the deviations' mean, which is only rounding, and clip at zero.
-    if (clipped := split_scalar(variance, "Maximum")) and clipped[1] == 0 and clipped[0].made_by("Sub"):
+    clipped = split_scalar(variance, "Maximum")
+    if clipped and clipped[1] == 0 and clipped[0].made_by("Sub"):
         variance, correction = clipped[0].node.inputs
-        deviations = correction.made_by("Square") and _averaged(correction.node.inputs[0], axes.constant)
+        deviations = correction.made_by("Square") and _operand_of_mean(correction.node.inputs[0], axes.constant)
         if not deviations or not is_centered(deviations.made_by("Sub")):
             return None
-    if not (squares := _averaged(variance, axes.constant)):
+    if not (squares := _operand_of_mean(variance, axes.constant)):
         return None
     pair = squares.node.inputs[0].made_by("Sub") if squares.made_by("Square") else squares.made_by("SquaredDifference")
     return axes if is_centered(pair) else None
@@ -161,7 +165,7 @@ def _channel_axis(vectors: list[Output]) -> int | None:
 
 
 def _replace_formula(node: TraceNode, formula: _Formula, averages: dict[Output, _MovingAverage]) -> bool:
-    if axes := _axes_of_moments(*formula[:3]):
+    if axes := _axes_of_moments(formula.x, formula.mean, formula.variance):
         _replace_layer_norm(node, formula, axes)
         return True
     learned = [vector for vector in (formula.gamma, formula.beta) if vector]

@@ -66,7 +66,7 @@ class _PatternParser:
     def _sequence(self, depth: int) -> _Part:
         parts = []
         while not self._take(r"(?=[|)]|\Z)"):
-            parts.append(self._repeated(self._atom(depth)))
+            parts.append(self._repetition(self._atom(depth)))
         if any(part.is_explosive for part in parts[:-1]):
             self.refuse("a repetition of alternatives or of repetitions before its end")
         return _Part(
@@ -76,7 +76,7 @@ class _PatternParser:
             any(part.is_explosive for part in parts),
         )
 
-    def _repeated(self, atom: _Part) -> _Part:
+    def _repetition(self, atom: _Part) -> _Part:
         if not (repetition := self._take(_REPETITION)):
             return atom
         text = repetition[0]

@@ -69,11 +69,13 @@ class Variables:
         graph = replace(graph, nodes=self._absorb_layouts(graph))
         nodes = [node for node in graph.nodes if node in self._nodes]
         self._name_params(graph, nodes)
-        for node in {(node.layer, node.scopes): node for node in nodes}.values():
+        last_nodes = {(node.layer, node.scopes): node for node in nodes}
+        for node in last_nodes.values():
             node.results[0].name = node.layer
-        for node in (node for node in nodes if isinstance(node.op, ops.Recurrent)):
-            for y, role in zip(node.results, ("sequence", "h", "c"), strict=False):
-                y.name = f"{node.layer}_{role}"
+        for node in nodes:
+            if isinstance(node.op, ops.Recurrent):
+                for y, role in zip(node.results, ("sequence", "h", "c"), strict=False):
+                    y.name = f"{node.layer}_{role}"
         return graph
 
     def _absorb_layouts(self, graph: Graph) -> list[Node]:

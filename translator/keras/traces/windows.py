@@ -128,11 +128,10 @@ trace_op("DepthwiseConv2dNative")(_make_convolution(is_depthwise=True))
 
 def _read_space_to_batch(channels_last: bool, block: Any, paddings: Any, crops: Any) -> tuple[tuple[int, ...], Padding]:
     """Return the dilation and the padding. What is padded only to fill the last block is cropped again."""
-    margins = [
-        (read_integer("a margin", map_sizes(operator.sub, *side)) for side in zip(padded, cropped, strict=True))
-        for padded, cropped in zip(paddings, crops, strict=True)
-    ]
-    pairs = [(before, after) for before, after in margins]
+    pairs = []
+    for padded, cropped in zip(paddings, crops, strict=True):
+        before, after = (map_sizes(operator.sub, *side) for side in zip(padded, cropped, strict=True))
+        pairs.append((read_integer("a margin", before), read_integer("a margin", after)))
     dilation = read_integers("block_shape", block)
     if not channels_last and (dilation.pop(0), pairs.pop(0)) != (1, (0, 0)):
         raise argument_error("block_shape", block, "1 for the channels")
