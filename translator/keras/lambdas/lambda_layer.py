@@ -55,7 +55,7 @@ class _Function:
             raise TranslationError("\n".join([problem, way_out, advice([stub])])) from None
 
 
-def _read(options: Options, entry: Any, kind: Any = None, module: Any = None) -> _Function:
+def _read_function(options: Options, entry: Any, kind: Any = None, module: Any = None) -> _Function:
     try:
         saved = read_saved_function(entry, kind, module, options.steps)
     except PYTHON_ERRORS as error:
@@ -90,7 +90,7 @@ def _show_values(function: _Function, arguments: dict[str, Any]) -> list[str]:
 
 
 def prepare_activation(options: Options, entry: Any) -> Build:
-    function = _read(options, entry)
+    function = _read_function(options, entry)
     options.source_lines += [*function.lines, *_show_values(function, {})]
 
     def build(call: Call, x: Tensor) -> Any:
@@ -103,14 +103,17 @@ def prepare_activation(options: Options, entry: Any) -> Build:
 
 
 def prepare_lambda(options: Options) -> Build:
-    function = _read(options, options.raw("function"), options.raw("function_type", None), options.raw("module", None))
+    function = _read_function(
+        options, options.raw("function"), options.raw("function_type", None), options.raw("module", None)
+    )
     arguments = options.raw("arguments", {})
     if not isinstance(arguments, dict):
         raise options.refusal("arguments", "a dict")
     mask_function = None
     if options.has("mask"):
-        kind, module = options.raw("mask_type", None), options.raw("mask_module", None)
-        mask_function = _read(options, options.raw("mask"), kind, module)
+        mask_function = _read_function(
+            options, options.raw("mask"), options.raw("mask_type", None), options.raw("mask_module", None)
+        )
     # The output's shape follows from the ops. Keras only takes it on trust.
     options.ignore("output_shape", "output_shape_type", "output_shape_module", "mask_type", "mask_module")
     is_merge = options.flag("is_merge", False)
@@ -138,7 +141,8 @@ def prepare_lambda(options: Options) -> Build:
             masks = _masks_of(inputs)
             if is_merge and not any(_flatten(masks)):
                 return []
-            results = _flatten_results(evaluator, evaluator.invoke(callee, *([masks] if is_merge else [inputs, masks])))
+            returned = evaluator.invoke(callee, masks) if is_merge else evaluator.invoke(callee, inputs, masks)
+            results = _flatten_results(evaluator, returned)
             return [None if mask is None else as_boolean(call, evaluator.to_plain(mask)) for mask in results]
 
         results, masks = function.evaluate(call, stub, run)

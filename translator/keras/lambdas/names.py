@@ -37,20 +37,26 @@ def unknown_names(program: Program) -> list[str]:
         elif action is Action.JUMP and instructions[argument].action is Action.NEXT:
             successors += instructions[argument].successors(argument)
         pending += successors
-    return list(dict.fromkeys(problem for found in problems.values() for problem in found))
+    return list(dict.fromkeys(problem for at_index in problems.values() for problem in at_index))
 
 
 def _problems_at(program: Program, index: int) -> Iterator[str]:
-    instructions = program.instructions
-    action, argument = instructions[index]
+    action, argument = program.instructions[index]
     if isinstance(argument, Program):
         yield from unknown_names(argument)
-    elif action in (Action.GLOBAL, Action.IMPORT):
-        try:
-            value = library.look_up_global(argument) if action is Action.GLOBAL else library.look_up(argument)
-            for following in range(index + 1, len(instructions) if action is Action.GLOBAL else 0):
-                if not isinstance(value, LibraryName) or instructions[following].action is not Action.ATTRIBUTE:
-                    break
-                value = library.look_up(f"{value.path}.{instructions[following].argument}")
-        except TranslationError as error:
-            yield str(error)
+    try:
+        if action is Action.IMPORT:
+            library.look_up(argument)
+        elif action is Action.GLOBAL:
+            _look_up_attributes(library.look_up_global(argument), program, index + 1)
+    except TranslationError as error:
+        yield str(error)
+
+
+def _look_up_attributes(value: object, program: Program, start: int) -> None:
+    """Follow the attributes that the instructions from `start` on take of a module, as in `tf.nn.relu`."""
+    for index in range(start, len(program.instructions)):
+        action, argument = program.instructions[index]
+        if not isinstance(value, LibraryName) or action is not Action.ATTRIBUTE:
+            return
+        value = library.look_up(f"{value.path}.{argument}")

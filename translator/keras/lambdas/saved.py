@@ -67,8 +67,8 @@ def read_saved_function(entry: Any, kind: Any, module: Any, steps: StepBudget) -
     text, defaults, closure = _split_dump(entry)
     data = _to_bytes(text)
     code = read_code_object(data, steps)
-    if code and (found := _find_library_function(code, closure, module)):
-        return found
+    if code and (function := _find_library_function(code, closure, module)):
+        return function
     reading = read_function(data, steps)
     return SavedFunction(reading.program, defaults, closure, reading.rival)
 
@@ -96,8 +96,8 @@ def _to_bytes(code: str) -> bytes:
 
 
 def _find_named(name: Any, module: Any) -> LibraryName:
-    if found := _look_up_in(str(module), str(name)):
-        return found
+    if function := _look_up_in(str(module), str(name)):
+        return function
     raise TranslationError(f"it names the function {name!r:.80}, whose code is not in the file")
 
 
@@ -106,9 +106,10 @@ def _look_up_in(module: str, name: str) -> LibraryName | None:
     for pattern, known_modules in _LIBRARY_MODULES.items():
         if match := re.fullmatch(pattern, module):
             for known in map(match.expand, known_modules):
-                path = f"{known.replace('tf1', 'tf2') if name.endswith('_v2') else known}.{re.sub('_v[12]$', '', name)}"
-                if found := library.find_function(path.replace("tf2.image.resize_images", "tf2.image.resize")):
-                    return found
+                package = known.replace("tf1", "tf2") if name.endswith("_v2") else known
+                path = f"{package}.{re.sub('_v[12]$', '', name)}"
+                if function := library.find_function(path.replace("tf2.image.resize_images", "tf2.image.resize")):
+                    return function
     return None
 
 
@@ -117,8 +118,8 @@ def _find_library_function(code: CodeObject, closure: list[Any], module: Any) ->
     filename = code.filename.replace("\\", "/")
     if _DECORATORS.fullmatch(filename):
         names = (value for name, value in zip(code.frees, closure, strict=False) if name in _DECORATED)
-        if found := _look_up_in(str(module), str(next(names, None))):
-            return found
+        if function := _look_up_in(str(module), str(next(names, None))):
+            return function
         raise TranslationError(
             f"its function is one of {module!r:.80}, of which the file holds only a decorator. Call it from a lambda, "
             "and save the model again"

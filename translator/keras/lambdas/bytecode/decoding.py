@@ -54,6 +54,12 @@ def decode(code: CodeObject, version: Version, steps: StepBudget) -> Program:
     return program
 
 
+def _argument_width(opcode: int, version: Version) -> int:
+    if version >= (3, 6):
+        return 1
+    return 2 if opcode >= _FIRST_WITH_ARGUMENT else 0
+
+
 def _split_bytecode(bytecode: bytes, version: Version) -> Iterator[_RawInstruction]:
     position = start = prefix = 0
     while position < len(bytecode):
@@ -61,7 +67,7 @@ def _split_bytecode(bytecode: bytes, version: Version) -> Iterator[_RawInstructi
         if number not in OPCODES[version]:
             raise BytecodeError(f"the opcode {number} is not one of those that are read")
         name, caches = OPCODES[version][number]
-        width = 1 if version >= (3, 6) else 2 if number >= _FIRST_WITH_ARGUMENT else 0
+        width = _argument_width(number, version)
         argument_end = position + 1 + width
         argument = prefix << 8 * width | int.from_bytes(bytecode[position + 1 : argument_end], "little")
         position = argument_end + 2 * caches
@@ -88,8 +94,10 @@ def _check_order(instructions: Iterator[_RawInstruction], version: Version) -> I
         if previous == "PUSH_EXC_INFO" and raw.name != "WITH_EXCEPT_START":
             raise UnreadSyntaxError("a try statement")
         # Python 3.4 adds a dict's entries one by one, where 3.5 takes them from the stack.
-        if version == (3, 4):
-            awaited_entries += raw.argument if raw.name == "BUILD_MAP" else -(raw.name == "STORE_MAP")
+        if version == (3, 4) and raw.name == "BUILD_MAP":
+            awaited_entries += raw.argument
+        elif version == (3, 4) and raw.name == "STORE_MAP":
+            awaited_entries -= 1
         previous = raw.name
         yield raw
     if awaited_entries:
@@ -160,8 +168,10 @@ def _check_keywords(instructions: tuple[Instruction, ...], depths: dict[int, int
 
 def _make_program(code: CodeObject, version: Version, instructions: tuple[Instruction, ...]) -> Program:
     named = code.positional_count + code.keyword_only_count
-    stars = [bool(code.flags & _HAS_STAR), bool(code.flags & _HAS_DOUBLE_STAR)]
-    if min(code.positional_count, code.keyword_only_count) < 0 or named + sum(stars) > len(code.variables):
+    has_star = bool(code.flags & _HAS_STAR)
+    has_double_star = bool(code.flags & _HAS_DOUBLE_STAR)
+    parameter_count = named + has_star + has_double_star
+    if min(code.positional_count, code.keyword_only_count) < 0 or parameter_count > len(code.variables):
         raise BytecodeError("it has more parameters than variables")
     if len(set(code.variables)) < len(code.variables):
         raise BytecodeError("two of its variables have one name")
@@ -170,8 +180,8 @@ def _make_program(code: CodeObject, version: Version, instructions: tuple[Instru
         filename=code.filename,
         positional=code.variables[: code.positional_count],
         keyword_only=code.variables[code.positional_count : named],
-        star=code.variables[named] if stars[0] else None,
-        double_star=code.variables[named + stars[0]] if stars[1] else None,
+        star=code.variables[named] if has_star else None,
+        double_star=code.variables[parameter_count - 1] if has_double_star else None,
         frees=code.frees,
         is_generator=bool(code.flags & _IS_GENERATOR),
         is_python_2=version < (3, 0),

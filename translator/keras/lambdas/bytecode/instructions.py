@@ -104,7 +104,8 @@ class CallForm:
     def split(self, items: Sequence[Any]) -> CallParts:
         rest = list(items)
         double_star = rest.pop() if self.has_double_star else Marker.NULL
-        star = rest.pop(-1 - 2 * self.pairs * self.is_star_below_pairs) if self.has_star else Marker.NULL
+        star_index = -1 - 2 * self.pairs if self.is_star_below_pairs else -1
+        star = rest.pop(star_index) if self.has_star else Marker.NULL
         names = rest.pop() if self.has_names else Marker.NULL
         plain = len(rest) - 2 * self.pairs
         callee, *positional = [item for item in rest[:plain] if item is not Marker.NULL] or [Marker.NULL]

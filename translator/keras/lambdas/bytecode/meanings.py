@@ -26,7 +26,7 @@ _OPERATORS = {
     "MODULO": "%", "OR": "|", "POWER": "**", "RSHIFT": ">>", "SUBTRACT": "-", "TRUE_DIVIDE": "/", "XOR": "^",
 }  # fmt: skip
 _BINARY_OPS = [*_OPERATORS.values(), *(f"{symbol}=" for symbol in _OPERATORS.values()), "[]"]
-_COMPARISONS = ["<", "<=", "==", "!=", ">", ">=", "in", "not in", "is", "is not"]
+_COMPARISONS = ["<", "<=", "==", "!=", ">", ">="]
 _COMMON_CONSTANTS = ["AssertionError", "NotImplementedError", "tuple", "all", "any"]
 _INTRINSICS = {3: [], 5: [Instruction(Action.UNARY, "+")], 6: [Instruction(Action.UNARY, "tuple")]}
 _FUNCTION_PARTS = {16: "annotations", 8: "closure", 4: "annotations", 2: "keyword defaults", 1: "defaults"}
@@ -132,6 +132,15 @@ def _pick(table: Sequence[Any], index: int) -> Any:
     return table[index]
 
 
+def _read_comparison(argument: int, version: Version) -> str:
+    """Return the operator of a COMPARE_OP. From Python 3.12 on, the low bits of its argument are flags."""
+    if version < (3, 9):  # which gave `in` and `is` opcodes of their own
+        return _pick([*_COMPARISONS, "in", "not in", "is", "is not"], argument)
+    if version < (3, 12):
+        return _pick(_COMPARISONS, argument)
+    return _pick(_COMPARISONS, argument >> (4 if version == (3, 12) else 5))
+
+
 @dataclass
 class OpcodeMeanings:
     """Expands the opcodes of one code object, in their order. The targets of jumps are still offsets in bytes."""
@@ -200,7 +209,8 @@ class OpcodeMeanings:
             case "LOAD_GLOBAL":
                 return [Instruction(Action.GLOBAL, _pick(code.names, argument))]
             case "LOAD_ATTR" if self.version >= (3, 12):
-                return [Instruction(Action.ATTRIBUTE, _pick(code.names, argument >> 1)), *[_NULL] * (argument & 1)]
+                load = Instruction(Action.ATTRIBUTE, _pick(code.names, argument >> 1))
+                return [load, _NULL] if argument & 1 else [load]
             case "LOAD_METHOD" if self.version == (3, 11):
                 return [Instruction(Action.ATTRIBUTE, _pick(code.names, argument)), _NULL]
             case "LOAD_ATTR" | "LOAD_METHOD":
@@ -220,13 +230,13 @@ class OpcodeMeanings:
             return [Instruction(Action.BUILD, (_BUILDS[name], argument))]
         if name in _BY_DEPTH and argument:
             has_key_on_top = name == "MAP_ADD" and version < (3, 8)
-            return [*[_SWAP] * has_key_on_top, Instruction(_BY_DEPTH[name], argument)]
+            instruction = Instruction(_BY_DEPTH[name], argument)
+            return [_SWAP, instruction] if has_key_on_top else [instruction]
         match name:
             case "BINARY_OP":
                 return [Instruction(Action.BINARY, _pick(_BINARY_OPS, argument))]
             case "COMPARE_OP":
-                index = argument >> (5 if version >= (3, 13) else 4 if version == (3, 12) else 0)
-                return [Instruction(Action.BINARY, _pick(_COMPARISONS[: 6 if version >= (3, 9) else None], index))]
+                return [Instruction(Action.BINARY, _read_comparison(argument, version))]
             case "CONTAINS_OP":
                 return [Instruction(Action.BINARY, _pick(("in", "not in"), argument))]
             case "IS_OP":
@@ -282,9 +292,11 @@ class OpcodeMeanings:
         elif self.version >= (3, 6):
             parts = [part for bit, part in _FUNCTION_PARTS.items() if argument & bit]
         elif argument < 256:
-            parts = ["closure"] * (name == "MAKE_CLOSURE") + ["one default"] * argument
+            closure = ["closure"] if name == "MAKE_CLOSURE" else []
+            parts = closure + ["one default"] * argument
         else:
             raise UnreadSyntaxError("an inner function with annotations or keyword-only defaults")
         has_name_on_top = (3, 0) <= self.version < (3, 11)
         settings = [Instruction(Action.SET_FUNCTION, part) for part in parts]
-        return [*[_POP] * has_name_on_top, Instruction(Action.FUNCTION), *settings]
+        definition = [Instruction(Action.FUNCTION), *settings]
+        return [_POP, *definition] if has_name_on_top else definition

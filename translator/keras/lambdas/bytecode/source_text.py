@@ -206,11 +206,12 @@ class _Decompiler:
                 body.append(syntax.import_as(value, target.id))
             elif not isinstance(value, Marker | _Saved):
                 pairs.append((target, self._expression(value)))
-        if pairs:
-            target, value = (
-                pairs[0] if len(pairs) == 1 else (ast.Tuple(list(side)) for side in zip(*pairs, strict=True))
-            )
+        if len(pairs) == 1:
+            target, value = pairs[0]
             body.append(ast.Assign([target], value))
+        elif pairs:
+            targets, values = zip(*pairs, strict=True)
+            body.append(ast.Assign([ast.Tuple(list(targets))], ast.Tuple(list(values))))
         return index
 
     def _expression(self, value: Any) -> Any:
@@ -254,7 +255,7 @@ class _Decompiler:
                 stack[-1] = _Saved()  # a scope changes no value, so it is left out
             case Action.APPEND | Action.ADD_ENTRY if self._loops and argument > 1:
                 added = pop_items(stack, 2 if action is Action.ADD_ENTRY else 1)
-                body.append(syntax.appended(list(map(self._expression, added))))
+                body.append(syntax.append_statement(list(map(self._expression, added))))
             case Action.APPEND | Action.EXTEND | Action.ADD_ENTRY:
                 added = list(map(self._expression, pop_items(stack, 2 if action is Action.ADD_ENTRY else 1)))
                 stack[-argument] = syntax.grow(stack[-argument], action, added)

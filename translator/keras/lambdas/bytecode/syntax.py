@@ -20,7 +20,7 @@ _MAX_ITEMS = 32
 _MAX_TEXT = 60
 
 
-def appended(values: list[Any]) -> Any:
+def append_statement(values: list[Any]) -> Any:
     """Return the statement with which a comprehension adds an item, or a key and its value."""
     return ast.Expr(ast.Call(ast.Name(".append"), values, []))
 
@@ -102,11 +102,15 @@ def _spread(sequence: Any) -> list[Any]:
 
 def grow(container: Any, action: Action, added: list[Any]) -> Any:
     """Return a list or dict display with more in it."""
-    if not isinstance(container, ast.List):
-        container = container if isinstance(container, ast.Dict) else ast.Dict([None], [container])
-        key = added[0] if action is Action.ADD_ENTRY else None
-        return ast.Dict([*container.keys, key], [*container.values, added[-1]]) if container.keys or key else added[0]
-    return ast.List([*container.elts, *(_spread(added[0]) if action is Action.EXTEND else added)])
+    if isinstance(container, ast.List):
+        items = _spread(added[0]) if action is Action.EXTEND else added
+        return ast.List([*container.elts, *items])
+    if not isinstance(container, ast.Dict):
+        container = ast.Dict([None], [container])
+    key = added[0] if action is Action.ADD_ENTRY else None
+    if not container.keys and not key:  # `{**options}` is shown as `options`
+        return added[0]
+    return ast.Dict([*container.keys, key], [*container.values, added[-1]])
 
 
 def call(parts: CallParts) -> ast.Call:

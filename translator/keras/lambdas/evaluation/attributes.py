@@ -62,8 +62,10 @@ def _property_of(evaluator: Evaluator, owner: Any, name: str) -> Any:
             return evaluator.tf("transpose", owner)
         case TensorValue(), "name" | "device":
             return Opaque.TEXT
-        case TopValues(), "values" | "indices":
-            return owner[name == "indices"]
+        case TopValues(), "values":
+            return owner[0]
+        case TopValues(), "indices":
+            return owner[1]
         case StaticShape(), "ndims" | "rank":
             return len(owner)
         case StaticShape(), "dims":
@@ -83,8 +85,8 @@ def _property_of(evaluator: Evaluator, owner: Any, name: str) -> Any:
 
 def _method_of(evaluator: Evaluator, owner: Any, name: str) -> Callable[..., Any] | None:
     if isinstance(owner, TensorValue):
-        theanos = FUNCTIONS.get(f"<theano>.{name}") if evaluator.era.theano else None
-        return theanos or _TENSOR_METHODS.get(name)
+        theano_method = FUNCTIONS.get(f"<theano>.{name}") if evaluator.era.theano else None
+        return theano_method or _TENSOR_METHODS.get(name)
     if isinstance(owner, np.ndarray) or (isinstance(owner, SavedList) and name not in _METHODS[list]):
         return FUNCTIONS.get(f"<array>.{name}")
     return next((methods.get(name) for kind, methods in _METHODS.items() if isinstance(owner, kind)), None)

@@ -86,7 +86,7 @@ class _CallFrame:
     """One call of one function."""
 
     def __init__(self, evaluator: Evaluator, program: Program, variables: dict[str, Any]) -> None:
-        self._evaluation = evaluator
+        self._evaluator = evaluator
         self._program = program
         self._variables = variables
         self._stack: list[Any] = []
@@ -97,7 +97,7 @@ class _CallFrame:
         stack = self._stack
         index = 0
         while True:
-            self._evaluation.spend()
+            self._evaluator.spend()
             action, argument = instruction = self._program.instructions[index]
             index += 1
             if action is Action.RETURN:
@@ -126,7 +126,7 @@ class _CallFrame:
 
     def _apply(self, instruction: Instruction) -> None:
         action, argument = instruction
-        evaluator = self._evaluation
+        evaluator = self._evaluator
         stack = self._stack
         match action:
             case Action.CONSTANT:
@@ -134,9 +134,9 @@ class _CallFrame:
             case Action.GLOBAL:
                 stack.append(library.look_up_global(argument))
             case Action.LOAD:
-                stack.append(_available(argument, self._variables.get(argument, Marker.UNBOUND)))
+                stack.append(_require_available(argument, self._variables.get(argument, Marker.UNBOUND)))
             case Action.LOAD_CELL:
-                stack.append(_available(argument, self._variables[argument].contents))
+                stack.append(_require_available(argument, self._variables[argument].contents))
             case Action.STORE:
                 self._variables[argument] = stack.pop()
             case Action.STORE_CELL:
@@ -179,7 +179,7 @@ class _CallFrame:
     def _compute(self, instruction: Instruction, operands: list[Any]) -> Any:
         """Return the result of an instruction that has exactly one."""
         action, argument = instruction
-        evaluator = self._evaluation
+        evaluator = self._evaluator
         match action:
             case Action.ATTRIBUTE:
                 return attributes.get_attribute(evaluator, operands[0], argument)
@@ -203,7 +203,7 @@ class _CallFrame:
         raise TypeError("a function is made of something else than code")
 
 
-def _available(name: str, value: Any) -> Any:
+def _require_available(name: str, value: Any) -> Any:
     if isinstance(value, Unavailable):
         raise TranslationError(f"uses {name!r:.80}, which is {value.description} and is not in the file")
     return value

@@ -111,9 +111,8 @@ def _index_tensor(evaluator: Evaluator, x: TensorValue, key: Any) -> Any:
     if isinstance(key, list) and any(isinstance(entry, slice) for entry in key):
         entries = tuple(key)
     for axis, entry in enumerate(entries):
-        if isinstance(entry, list | tuple | range | np.ndarray) or (
-            isinstance(entry, TensorValue) and isinstance(entry.value, list | Tensor)
-        ):
+        is_tensor = isinstance(entry, TensorValue) and isinstance(entry.value, list | Tensor)
+        if is_tensor or isinstance(entry, list | tuple | range | np.ndarray):
             raise TranslationError(f"has {describe(entry)} as index {axis} of a tensor, which is not implemented")
     return evaluator.tf("__operators__.getitem", x, key=list(entries))
 

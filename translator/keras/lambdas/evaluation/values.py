@@ -100,5 +100,7 @@ def describe(value: Any) -> str:
         return value.value
     if isinstance(value, str | int | float | None):
         return f"{value!r:.60}"
-    kind = "list" if isinstance(value, list) else "tuple" if isinstance(value, tuple) else type(value).__name__
+    if isinstance(value, list | tuple):
+        return "a list" if isinstance(value, list) else "a tuple"
+    kind = type(value).__name__
     return {"FreeSize": "a free size", "ndarray": "an array"}.get(kind, f"a {kind}")

@@ -27,10 +27,14 @@ for _name in ("image.resize_bicubic", "image.resize_bilinear", "image.resize_nea
 @by_version("image.resize")
 def resize(major: int | None, evaluator: Evaluator, /, *positional: Any, **keywords: Any) -> Any:
     """TensorFlow 2 aligns the pixels' centres, and TensorFlow 1 their corners. Each has a keyword of its own."""
-    major = 1 if "align_corners" in keywords else 2 if "antialias" in keywords else major
-    if major is None:
+    if "align_corners" in keywords:
+        major = 1
+    elif "antialias" in keywords:
+        major = 2
+    elif major is None:
         raise version_error(evaluator, "tf.image.resize")
-    return (_resize_1 if major == 1 else _resize_2)(evaluator, *positional, **keywords)
+    function = _resize_1 if major == 1 else _resize_2
+    return function(evaluator, *positional, **keywords)
 
 
 def _require_floats(evaluator: Evaluator, images: Any) -> Any:
@@ -106,8 +110,8 @@ def _pool(
     def spatial(sizes: Any) -> Any:
         if isinstance(sizes, int) or len(sizes) != 4:
             return sizes
-        batch, channels = sizes[0], sizes[3 if channels_last else 1]
-        if (batch, channels) != (1, 1):
+        channel_axis = 3 if channels_last else 1
+        if (sizes[0], sizes[channel_axis]) != (1, 1):
             raise ValueError("only the height and the width are pooled")
         return sizes[1:3] if channels_last else sizes[2:]
 

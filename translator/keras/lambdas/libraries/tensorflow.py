@@ -264,7 +264,8 @@ def drop_out(evaluator: Evaluator, x: Any, rate: Any, noise_shape: Any) -> Any:
     if not rate:
         return TensorValue(x.value)
     sizes = evaluator.to_plain(noise_shape or [])
-    sizes = [1] * (evaluator.rank_of(x) - len(sizes)) + sizes if sizes else []
+    if sizes:
+        sizes = [1] * (evaluator.rank_of(x) - len(sizes)) + sizes
     call = evaluator.call
     call.warnings.append(
         f"Layer {call.name!r} applies dropout in inference too, so predictions are random, as in Keras"
@@ -290,8 +291,10 @@ def dropout(
     if share is not None:
         if major is None and share != 0.5:
             raise version_error(evaluator, "tf.nn.dropout")
-        rate, keep_prob = (None, share) if major == 1 else (share, None)
-    return drop_out(evaluator, x, 1 - keep_prob if rate is None else rate, noise_shape)
+        rate = 1 - share if major == 1 else share
+    elif rate is None:
+        rate = 1 - keep_prob
+    return drop_out(evaluator, x, rate, noise_shape)
 
 
 @defines("tf.name_scope", "tf.variable_scope", "tf.device", "K.name_scope")
