@@ -80,9 +80,9 @@ class InstrumentedScript:
                         run.results[layer].append(ours)
                     if theirs.shape == ours.shape:
                         replacements.append(theirs)
-                value = (
-                    np.array(replacements[0], ours.dtype if is_integer(ours) else precision) if replacements else ours
-                )
+                value = ours
+                if replacements:
+                    value = np.array(replacements[0], ours.dtype if is_integer(ours) else precision)
                 if name in preactivations:  # put it on the framework's side of the kink
                     before = preactivations[name]
                     vars(self)[before] = np.where((ours > 0) == (value > 0), vars(self)[before], value)

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from nnlib.common import Array, is_text
+from nnlib.graph import Graph
 from translator.model.core import SourceLayer
 
 _MISSING = "cannot be imported"
@@ -83,6 +84,17 @@ class Recording:
         calls = self.results.get(layer, ())
         values = [call[index] for call in calls if index < len(call)]
         return [value for value in values if value is not None]
+
+
+def tensorflow_environment(graph: Graph, may_need_onednn: bool = True) -> dict[str, str]:
+    """Return the variables under which TensorFlow runs the source of `graph` on the CPU."""
+    channels_first = any(getattr(node.op, "channels_last", True) is False for node in graph.nodes)
+    return {
+        "CUDA_VISIBLE_DEVICES": "",  # a GPU would round products to 10 bits
+        "TF_CPP_MIN_LOG_LEVEL": "3",
+        # oneDNN crashes on some strided convolutions, but without it TensorFlow runs no channels first on a CPU.
+        "TF_ENABLE_ONEDNN_OPTS": str(int(channels_first and may_need_onednn)),
+    }
 
 
 def record_first_working(oracles: Sequence[Oracle], python: str, scratch: Path, **arrays: Sequence[Array]) -> Recording:

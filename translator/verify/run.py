@@ -61,8 +61,9 @@ class Verification:
         source = self._open_source(model)
         # Only a second call shows that states are carried. Caffe's oracle carries none.
         calls = 2 if self.model.graph.states and self.framework == "keras" else 1
+        has_python = (directory / folder.SCRIPT).exists()
         python_directory = directory
-        if not (directory / folder.SCRIPT).exists():  # only the Python shows each layer
+        if not has_python:  # only the Python shows each layer
             python_directory = scratch / "python"
             python_directory.mkdir()
             write_model(self.model, python_directory, "python")
@@ -74,7 +75,7 @@ class Verification:
         else:
             inputs, predicted = samples.draw_samples(model, source, predict)
         oracles = [replace(oracle, job={**oracle.job, "calls": calls}) for oracle in source.oracles(inputs, scratch)]
-        if python_directory != directory:
+        if not has_python:
             predicted = samples.predict_all(load(directory, "systemds"), inputs, calls)
         rng = np.random.default_rng(1)
         douts = [rng.standard_normal(y.shape, "float32") for y in predicted]
@@ -91,7 +92,7 @@ class Verification:
         findings = Findings(
             passed=False,
             verdict="",
-            method=self._describe_method(recording, inputs, "SystemDS" if python_directory != directory else "the CPU"),
+            method=self._describe_method(recording, inputs, "the CPU" if has_python else "SystemDS"),
             layers=layers,
             excuses={layer: excuse for layer, excuse in excuses.items() if excuse},
             outputs=comparator.compare_outputs(predicted, expected),
@@ -127,11 +128,11 @@ def store_check_data(
         rows = _choose_stored_samples(expected)
         inputs, expected, predicted = ([x[rows] for x in xs] for xs in (inputs, expected, predicted))
     exact = exact_integers(model.graph)
+    outputs = model.graph.hide_states().outputs.values()
+    errors = map(relative_error, predicted, expected)
     tolerances = tuple(
         0.0 if y in exact else min(max(TOLERANCE, _ENGINE_FACTOR * error), MAX_TOLERANCE)
-        for y, error in zip(
-            model.graph.hide_states().outputs.values(), map(relative_error, predicted, expected), strict=True
-        )
+        for y, error in zip(outputs, errors, strict=True)
     )
     header = recorded_outputs.OutputsHeader(
         oracle, digest(net.params), tolerances, calls, find_ranked_axes(model.graph)

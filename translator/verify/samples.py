@@ -168,11 +168,13 @@ def _find_lookups(graph: Graph) -> dict[Tensor, list[Any]]:
     """Return for each tensor the ops that look its values up, perhaps after those were moved or cleaned."""
     readers: dict[Tensor, list[Op]] = defaultdict(list)
     for node in reversed(graph.nodes):
-        is_passed_on = node.op.moves or isinstance(node.op, ops.TextOp | ops.ToInteger)
-        found = [op for y in node.results for op in readers[y]] if is_passed_on else []
+        lookups: list[Op] = []
+        if isinstance(node.op, ops.Lookup | ops.TokenIndices):
+            lookups = [node.op]
+        elif node.op.moves or isinstance(node.op, ops.TextOp | ops.ToInteger):
+            lookups = [op for y in node.results for op in readers[y]]
         for x in node.present:
-            is_lookup = isinstance(node.op, ops.Lookup | ops.TokenIndices)
-            readers[x] = list(dict.fromkeys([*readers[x], *([node.op] if is_lookup else found)]))
+            readers[x] = list(dict.fromkeys([*readers[x], *lookups]))
     return readers
 
 

@@ -15,9 +15,9 @@ _KEPT_OF_A_TRACED_LAYER = ("name", "trainable", "batch_input_shape")
 _OF_TRAINING = ("loss", "metrics", "weighted_metrics", "_regularizer", "_constraint")
 
 
-def complete_metadata(found: Metadata, file: KerasFile, version: str, defined: Collection[str]) -> Metadata:
+def complete_metadata(exported: Metadata, file: KerasFile, version: str, defined: Collection[str]) -> Metadata:
     """`defined` are the names in the user's code."""
-    metadata = {path: entry | {UNLINKED: not entry["is_layer"]} for path, entry in found.items()}
+    metadata = {path: entry | {UNLINKED: not entry["is_layer"]} for path, entry in exported.items()}
     config = copy.deepcopy(file.config or {})
     root = metadata[""]
     root |= {"keras_version": version, "training_config": _mark_own_settings(file.compiled, defined)}
@@ -29,8 +29,7 @@ def complete_metadata(found: Metadata, file: KerasFile, version: str, defined: C
 
 def _mark_own_layers(entry: dict[str, Any], path: str, metadata: Metadata) -> None:
     """Leave the reader nothing of a layer of the user's that it could take for a built-in's config."""
-    found = metadata[path]
-    if found["is_wired"]:
+    if metadata[path]["is_wired"]:
         if isinstance(entry["config"], list):  # before Keras 2.2.3
             entry["config"] = {"layers": entry["config"]}
         entry["class_name"] = "Functional" if "input_layers" in entry["config"] else "Sequential"
@@ -40,7 +39,7 @@ def _mark_own_layers(entry: dict[str, Any], path: str, metadata: Metadata) -> No
             name = layer.get("name") or layer["config"].get("name")
             if layer["class_name"] != INPUT and name in members:
                 _mark_own_layers(layer, members[name], metadata)
-    elif found["is_own_code"]:
+    elif metadata[path]["is_own_code"]:
         entry["module"] = TRACED
         kept = {key: value for key, value in entry["config"].items() if key in _KEPT_OF_A_TRACED_LAYER}
         entry["config"] = {"trainable": True} | kept  # without which Keras 3 means a bare op
@@ -67,11 +66,9 @@ def _mark_own_settings(value: Any, defined: Collection[str], is_setting: bool = 
     if not isinstance(value, dict):
         return value
     if is_setting and "class_name" in value:
-        return (
-            value
-            if "module" in value
-            else value | {"class_name": _mark_own_settings(value["class_name"], defined, True)}
-        )
+        if "module" in value:
+            return value
+        return value | {"class_name": _mark_own_settings(value["class_name"], defined, is_setting=True)}
     return {
         key: _mark_own_settings(item, defined, is_setting or key.endswith(_OF_TRAINING)) for key, item in value.items()
     }

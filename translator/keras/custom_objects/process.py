@@ -29,11 +29,12 @@ def export_in_child(job: dict[str, Any], era: Era, python: str, scratch: Path, a
     shutil.copytree(Path(__file__).with_name("child"), scratch / _PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
     outcomes = []
     for module in ["keras"] if era.version >= (3,) else ["tf_keras", "keras"]:
-        outcomes.append(_run_child(job | {"module": module}, python, scratch, answer))
-        if "exported" in outcomes[-1]:
-            return outcomes[-1]["exported"]
-        if "failure" in outcomes[-1] and not outcomes[-1]["try_other"]:
-            raise TranslationError(outcomes[-1]["failure"])
+        outcome = _run_child(job | {"module": module}, python, scratch, answer)
+        if "exported" in outcome:
+            return outcome["exported"]
+        if "failure" in outcome and not outcome["try_other"]:
+            raise TranslationError(outcome["failure"])
+        outcomes.append(outcome)
     failures = [outcome["failure"] for outcome in outcomes if "failure" in outcome]
     if not failures:
         raise TranslationError(

@@ -13,13 +13,13 @@ from translator.keras.config.nodes import unwrap_objects
 from translator.keras.config.origins import Origin, module_origin
 from translator.keras.custom_objects import process, stand_ins
 from translator.keras.custom_objects.child.errors import ExportError
-from translator.keras.custom_objects.metadata import complete_metadata
-from translator.keras.custom_objects.safe_config import ACTIVATIONS, SafeConfig, make_safe
+from translator.keras.custom_objects.metadata import Metadata, complete_metadata
+from translator.keras.custom_objects.safe_config import SafeConfig, make_safe
 from translator.keras.files import container
 from translator.keras.files.container import KerasFile
 from translator.keras.files.era import Era, era_of
 from translator.keras.handover import copies
-from translator.keras.handover.code import is_built_in_activation, walk_objects
+from translator.keras.handover.code import activation_names, is_built_in_activation, walk_objects
 from translator.keras.layers import TABLE
 from translator.keras.lowering import wrappers
 from translator.keras.training.added_terms import refuse_added_functions
@@ -87,7 +87,8 @@ def _save_and_read(request: Request, keras: Any, live: Any, scratch: Path) -> Mo
         live.save(str(request.path))
         return reader.read(request)
     if request.plugins or request.weights:  # which speak of the layers as a file has them
-        with contextlib.suppress(NotImplementedError, TypeError, *([] if request.weights else [TranslationError])):
+        tolerated = () if request.weights else (TranslationError,)
+        with contextlib.suppress(NotImplementedError, TypeError, *tolerated):
             live.save(str(request.path))
             return reader.read(request)
     try:
@@ -113,20 +114,20 @@ def _read_export(request: Request, file: KerasFile, exported: dict[str, Any], sc
     from translator.keras.saved_model.file import SavedModel
     from translator.keras.saved_model.reader import read_saved_model
 
-    found = exported["metadata"]
-    _check_stand_ins(found)
-    metadata = complete_metadata(found, file, file.version or exported["version"], exported.get("defined", ()))
+    layers = exported["metadata"]
+    _check_stand_ins(layers)
+    metadata = complete_metadata(layers, file, file.version or exported["version"], exported.get("defined", ()))
     return read_saved_model(replace(request, weights=None), SavedModel(scratch / _EXPORT, metadata))
 
 
-def _check_stand_ins(found: dict[str, dict[str, Any]]) -> None:
+def _check_stand_ins(layers: Metadata) -> None:
     """Refuse a Lambda that Keras could not run, where a trace around it is needed."""
-    traced = [path for path, layer in found.items() if not layer["is_wired"] and (layer["is_own_code"] or not path)]
+    traced = [path for path, layer in layers.items() if not layer["is_wired"] and (layer["is_own_code"] or not path)]
     # A stand-in drops a mask that the Lambda might hand on.
     is_masked = traced and any(
-        layer["is_masked"] and (path in traced or layer["is_stand_in"]) for path, layer in found.items()
+        layer["is_masked"] and (path in traced or layer["is_stand_in"]) for path, layer in layers.items()
     )
-    for path, layer in found.items():
+    for path, layer in layers.items():
         if layer["is_stand_in"] and (is_masked or any(path.startswith(f"{outer}/") for outer in traced)):
             raise TranslationError(
                 f"{layer['name']!r} holds bytecode, which Keras is never given, but is "
@@ -137,10 +138,9 @@ def _check_stand_ins(found: dict[str, dict[str, Any]]) -> None:
 
 def _namesake_notes(safe: SafeConfig, defined: Collection[str]) -> list[str]:
     """Say where the file does not show whether it means Keras's class or function, or the user's of that name."""
-    names = set()
+    names: set[str] = set()
     for entry in walk_objects(safe.config):
-        settings = entry["config"] if isinstance(entry.get("config"), dict) else {}
-        names |= {name for name in map(str, map(settings.get, ACTIVATIONS)) if is_built_in_activation(name)}
+        names.update(filter(is_built_in_activation, activation_names(entry)))
         if entry["class_name"] in TABLE and module_origin(entry) is Origin.UNSTATED:
             names.add(entry["class_name"])
     return [

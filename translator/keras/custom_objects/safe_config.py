@@ -11,11 +11,9 @@ from translator.keras.config.nodes import unwrap_objects
 from translator.keras.config.origins import is_saved_lambda, name_of, without_package
 from translator.keras.files.budget import StepBudget
 from translator.keras.files.era import Era
-from translator.keras.handover.code import find_code, is_built_in_activation, walk_objects
+from translator.keras.handover.code import ACTIVATION_KEYS, find_code, is_built_in_activation, walk_objects
 from translator.keras.lambdas.evaluation.machine import PYTHON_ERRORS
 from translator.keras.lambdas.saved import SavedFunction, read_saved_function
-
-ACTIVATIONS = ("activation", "recurrent_activation")
 
 # The names of the child's stand-ins
 _SAVED_LAMBDA = "SavedLambda"
@@ -56,17 +54,15 @@ def make_safe(original: dict[str, Any], era: Era) -> SafeConfig:
 
 def _without_activations(entry: dict[str, Any]) -> dict[str, Any]:
     settings = entry.get("config")
-    return (
-        entry | {"config": settings | dict.fromkeys(settings.keys() & ACTIVATIONS)}
-        if isinstance(settings, dict)
-        else entry
-    )
+    if not isinstance(settings, dict):
+        return entry
+    return entry | {"config": settings | dict.fromkeys(settings.keys() & ACTIVATION_KEYS)}
 
 
 def _check_activations(entry: dict[str, Any], safe: SafeConfig) -> None:
     """Note which of a built-in layer's activations the user must define, and replace those that are bytecode."""
     settings = entry["config"]
-    for key in ACTIVATIONS:
+    for key in ACTIVATION_KEYS:
         activation = settings.get(key)
         if is_saved_lambda(activation):
             as_object = {"class_name": "function", "config": _SAVED_ACTIVATION}

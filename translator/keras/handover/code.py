@@ -26,6 +26,7 @@ _HARMLESS = {
     "DTypePolicy", "FloatDTypePolicy", "Policy", "TensorShape", "__bytes__", "__ellipsis__", "__keras_tensor__",
     "__numpy__", "__slice__", "__tensor__", "__tuple__",
 }  # fmt: skip
+ACTIVATION_KEYS = ("activation", "recurrent_activation")
 _ACTIVATIONS = {*FUNCTIONS, "softmax_v2", "log_softmax_v2"}
 _PACKAGES = (
     "activations|applications|constraints|dtype_policies|engine|initializers|layers|legacy|mixed_precision|models"
@@ -35,6 +36,13 @@ _MODULES = re.compile(rf"(tf_)?keras(\.src)?(\.({_PACKAGES}|ops|regularizers)(\.
 
 def is_built_in_activation(name: str) -> bool:
     return name in _ACTIVATIONS
+
+
+def activation_names(entry: dict[str, Any]) -> list[str]:
+    """Return the activations that a serialised layer gives by name."""
+    config = entry.get("config")
+    values = map(config.get, ACTIVATION_KEYS) if isinstance(config, dict) else ()
+    return [value for value in values if isinstance(value, str)]
 
 
 def walk_objects(value: Any) -> Iterator[dict[str, Any]]:

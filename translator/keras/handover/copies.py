@@ -37,8 +37,9 @@ def copy_model(path: Path, config: dict[str, Any], scratch: Path) -> str:
 def copy_weights(weights: KerasFile, path: Path, scratch: Path) -> str:
     """Copy the weights that were opened from `path`. The copy of a checkpoint is its prefix."""
     if weights.parts:
-        is_checkpoint = weights.parts[0].name.endswith(".index")
-        return (copy_checkpoint if is_checkpoint else _merge_shards)(weights.parts, scratch)
+        if weights.parts[0].name.endswith(".index"):
+            return copy_checkpoint(weights.parts, scratch)
+        return _merge_shards(weights.parts, scratch)
     if _is_archive(path):
         return _repack(path, scratch / "weights.keras", {})
     return _copy_hdf5(path, scratch / ("weights.h5" if weights.store.is_classic else "weights.weights.h5"))

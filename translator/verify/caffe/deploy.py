@@ -158,9 +158,9 @@ def make_upsampling_kernel(layer: SourceLayer) -> Array | None:
         return None
     settings = layer.origin.spec.upsample_param
     channels = layer.nodes[-1].present[0].shape[1] or 0
-    return np.ones(
-        (channels, 1, settings.size_h or int(settings.scale), settings.size_w or int(settings.scale)), "float32"
-    )
+    height = settings.size_h or int(settings.scale)
+    width = settings.size_w or int(settings.scale)
+    return np.ones((channels, 1, height, width), "float32")
 
 
 def _convert_to_deconvolution(spec: Message, kernel: Array) -> None:

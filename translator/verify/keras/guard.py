@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from translator.keras.files.era import Era
-from translator.keras.handover.code import find_code, walk_objects
+from translator.keras.handover.code import activation_names, find_code, walk_objects
 from translator.keras.layers.activations import FUNCTIONS
 from translator.verify.oracle import RECORD_ELSEWHERE, NoOracleError
 
@@ -28,8 +28,7 @@ def check_activations_are_built_in(config: dict[str, Any], era: Era, plugins: Co
     Keras would run its own function, and agreeing with that shows nothing about the user's.
     """
     for entry in walk_objects(config):
-        settings = entry["config"] if isinstance(entry.get("config"), dict) else {}
-        for name in (str(settings.get(key)) for key in ("activation", "recurrent_activation")):
+        for name in activation_names(entry):
             if name in FUNCTIONS and (name in plugins or era.version < FUNCTIONS[name][1]):
                 sign = "a plug-in defines it" if name in plugins else f"{era.label} has none of that name"
                 raise NoOracleError(

@@ -17,14 +17,12 @@ from translator.model.core import Model, SourceLayer
 from translator.request import Request
 from translator.verify.keras.guard import check_activations_are_built_in, check_holds_no_code
 from translator.verify.keras.known_bugs import KnownKerasBugs
-from translator.verify.oracle import RECORD_ELSEWHERE, NoOracleError, Oracle
+from translator.verify.oracle import RECORD_ELSEWHERE, NoOracleError, Oracle, tensorflow_environment
 
 _ENVIRONMENT = {
     "KERAS_BACKEND": "tensorflow",
-    "CUDA_VISIBLE_DEVICES": "",  # a GPU would round products to 10 bits
     "PYTHONUTF8": "1",  # Keras reads a vocabulary in the default encoding
     "TF_USE_LEGACY_KERAS": "0",
-    "TF_CPP_MIN_LOG_LEVEL": "3",
 }
 
 
@@ -70,11 +68,8 @@ class KerasSource:
             "layers": sorted({self.name_of(layer) for layer in model.layers}),
             "cuts": [locations[y] for y in model.graph.outputs.values()] if self._request.outputs else None,
         }
-        # The user's keras.json could change the default layout or precision.
-        environment = _ENVIRONMENT | {"KERAS_HOME": str(scratch)}
-        # oneDNN crashes on some strided convolutions, but tf_keras needs it to run channels first on a CPU.
-        channels_first = any(getattr(node.op, "channels_last", True) is False for node in model.graph.nodes)
-        environment["TF_ENABLE_ONEDNN_OPTS"] = str(int(channels_first and era.version < (3,)))
+        environment = _ENVIRONMENT | tensorflow_environment(model.graph, may_need_onednn=era.version < (3,))
+        environment["KERAS_HOME"] = str(scratch)  # the user's keras.json could change the default layout or precision
         loaders = {"Keras": "keras"} if era.version >= (3,) else {"tf_keras": "tf_keras", "Keras": "keras"}
         script = Path(__file__).with_name("child.py")
         bugs = KnownKerasBugs(model.layers, era)
@@ -102,6 +97,6 @@ class KerasSource:
             tfjs = copies.copy_tfjs_weights(weights.manifest, weights.store, network, scratch)
             return {"weights": None, "tfjs": tfjs}
         copy = self._request.weights and copies.copy_weights(weights, self._request.weights, scratch)
-        return (
-            {"weights": None, "checkpoint": copy} if isinstance(weights.store, CheckpointStore) else {"weights": copy}
-        )
+        if isinstance(weights.store, CheckpointStore):
+            return {"weights": None, "checkpoint": copy}
+        return {"weights": copy}

@@ -44,11 +44,11 @@ def make_inputs(tf: Any, specs: "list[Any]", job: "dict[str, Any]") -> "list[Any
     """Return a tensor for each of the function's inputs. One that --outputs cut off gets ones."""
     given = {position: np.load(file) for position, file in zip(job["positions"], job["inputs"])}
     count = len(next(iter(given.values())))
-    arrays = [
-        given[i] if i in given else np.full([count, *(n or 32 for n in x.shape[1:])], "a" if x.dtype == "string" else 1)
-        for i, x in enumerate(specs)
-    ]
-    return [tf.cast(tf.constant(x), spec.dtype) for x, spec in zip(arrays, specs)]
+    for position, spec in enumerate(specs):
+        if position not in given:
+            filler = "a" if spec.dtype == "string" else 1
+            given[position] = np.full([count, *(n or 32 for n in spec.shape[1:])], filler)
+    return [tf.cast(tf.constant(given[position]), spec.dtype) for position, spec in enumerate(specs)]
 
 
 def call_in_batches(tf: Any, call: Any, inputs: "list[Any]", size: "int | None") -> "list[Any]":

@@ -17,10 +17,9 @@ from translator.keras.saved_model.lookup_tables import read_table, table_types
 from translator.keras.saved_model.origin import SavedOrigin
 from translator.model.core import Model, SourceLayer
 from translator.request import Request
-from translator.verify.oracle import RECORD_ELSEWHERE, NoOracleError, Oracle
+from translator.verify.oracle import RECORD_ELSEWHERE, NoOracleError, Oracle, tensorflow_environment
 from translator.verify.saved_model.clean_copy import write_clean_copy
 
-_ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "3"}  # a GPU would round products to 10 bits
 _TIMEOUT = 1800
 
 
@@ -91,9 +90,7 @@ class SavedModelSource:
             "layers": {self.name_of(layer): self._describe(layer) for layer in last_runs.values()},
             "weights": {self.name_of(layer): self._learned_variables(layer) for layer in model.layers},
         }
-        # oneDNN crashes on some strided convolutions, but is needed to run channels first on a CPU.
-        channels_first = any(getattr(node.op, "channels_last", True) is False for node in model.graph.nodes)
-        environment = _ENVIRONMENT | {"TF_ENABLE_ONEDNN_OPTS": str(int(channels_first))}
+        environment = tensorflow_environment(model.graph)
         script = Path(__file__).with_name("child.py")
         return [Oracle("TensorFlow", script, job, lambda *_: None, environment=environment, timeout=_TIMEOUT)]
 
@@ -110,9 +107,10 @@ class SavedModelSource:
     def _describe(self, layer: SourceLayer) -> dict[str, Any]:
         """Return how the child finds a layer's results: by the scope that hands them on, and by their shapes."""
         is_whole_layer = layer.kind == layer.origin.saved_class
-        scope = (
-            layer.origin.config.get("wrapper", layer.origin.name) if is_whole_layer else layer.nodes[0].scopes[-1].name
-        )
+        if is_whole_layer:
+            scope = layer.origin.config.get("wrapper", layer.origin.name)
+        else:
+            scope = layer.nodes[0].scopes[-1].name
         return {"scope": posixpath.basename(scope), "shapes": [y and list(y.shape) for y in layer.results]}
 
     def _learned_variables(self, layer: SourceLayer) -> list[str]:

@@ -37,9 +37,8 @@ def describe(error: BaseException) -> str:
 
 
 def _is_users(file: str) -> bool:
-    return not _NOT_THE_USERS.search(file) and not file.startswith(
-        (str(Path(__file__).parent), sysconfig.get_path("stdlib"))
-    )
+    other_folders = str(Path(__file__).parent), sysconfig.get_path("stdlib")
+    return not _NOT_THE_USERS.search(file) and not file.startswith(other_folders)
 
 
 @contextlib.contextmanager

@@ -64,15 +64,15 @@ def _find_key_types(model: Any, saved: Any) -> bool:
     if not readers or all(leaf.dtype for leaf in leaves):
         return False
     untyped: dict[Any, _Input] = {}
-    found: list[tuple[_Input, str]] = []
+    key_types: list[tuple[_Input, str]] = []
 
-    def watching(layer: Any) -> Any:
+    def watch_calls(layer: Any) -> Any:
         call = layer.call
         dtype = "int64" if getattr(layer, "invert", False) else _KEY_TYPES[type(layer).__name__]
 
         def watch(inputs: Any) -> Any:
             sources = map(_source_of, filter(tf.is_tensor, tf.nest.flatten(inputs)))
-            found.extend((untyped[source], dtype) for source in sources if source in untyped)
+            key_types.extend((untyped[source], dtype) for source in sources if source in untyped)
             return call(inputs)
 
         return mock.patch.dict(vars(layer), call=watch)
@@ -84,11 +84,11 @@ def _find_key_types(model: Any, saved: Any) -> bool:
     specs = tf.nest.pack_sequence_as(saved, [leaf.spec("float32") for leaf in leaves])
     with contextlib.ExitStack() as stack, contextlib.suppress(Exception):  # the real trace reports any that remains
         for layer in readers:
-            stack.enter_context(watching(layer))
+            stack.enter_context(watch_calls(layer))
         tf.function(run, autograph=False).get_concrete_function(specs)
-    for leaf, dtype in found:
+    for leaf, dtype in key_types:
         leaf.dtype = leaf.dtype or dtype
-    return bool(found)
+    return bool(key_types)
 
 
 def _source_of(x: Any) -> Any:
@@ -105,10 +105,10 @@ def _saved_inputs(keras: Any, model: Any, built_shape: Any) -> Any:
         structure = getattr(functional, "_inputs_struct", None)
         if structure is None:
             structure = model.input
-        return tf.nest.map_structure(lambda x: _Input(x._keras_history[0].name, x.shape, x.dtype), _plain(structure))
+        return tf.nest.map_structure(lambda x: _Input(x._keras_history[0].name, x.shape, x.dtype), _untrack(structure))
     specs = getattr(model, "_saved_model_inputs_spec", None)
     if specs is not None and built_shape is None:  # tf.keras notes them in the first call
-        specs = _plain(specs)
+        specs = _untrack(specs)
         inputs = [_Input(f"input_{i + 1}", x.shape, x.dtype) for i, x in enumerate(tf.nest.flatten(specs))]
         return tf.nest.pack_sequence_as(specs, inputs)
     shapes = built_shape or (model.get_build_config() or {}).get("input_shape")
@@ -123,11 +123,11 @@ def _from_shapes(shapes: Any, name: str) -> Any:
     return [_from_shapes(shape, f"input_{i + 1}") for i, shape in enumerate(shapes)]
 
 
-def _plain(structure: Any) -> Any:
+def _untrack(structure: Any) -> Any:
     """Return a copy with plain lists and dicts, in place of those that Keras tracks."""
     if isinstance(structure, dict):
-        return {key: _plain(value) for key, value in structure.items()}
-    return [_plain(value) for value in structure] if isinstance(structure, (list, tuple)) else structure
+        return {key: _untrack(value) for key, value in structure.items()}
+    return [_untrack(value) for value in structure] if isinstance(structure, (list, tuple)) else structure
 
 
 def build_by_calling(model: Any, specs: Any) -> None:

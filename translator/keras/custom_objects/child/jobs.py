@@ -49,7 +49,7 @@ def export_live(keras: Any, model: Any, job: dict[str, Any]) -> dict[str, Any]:
 @contextlib.contextmanager
 def _states_reset(model: Any) -> Iterator[None]:
     """Let stateful layers be traced with zeros, as when they are loaded from a file, and then give theirs back."""
-    stateful = [layer for layer in model._flatten_layers() if getattr(layer, "stateful", False)]
+    stateful = [layer for layer in layers.all_layers(model) if getattr(layer, "stateful", False)]
     states = tf.nest.flatten([getattr(layer, "states", None) for layer in stateful])
     values = [(state, state.numpy()) for state in states if hasattr(state, "assign")]
     try:

@@ -11,7 +11,7 @@ import h5py
 import tensorflow as tf
 
 from .errors import ExportError, OtherKerasError, explaining
-from .layers import is_wired, leaves_of
+from .layers import all_layers, is_wired, leaves_of
 from .user_code import is_keras_3, is_own, label_of
 
 
@@ -20,9 +20,9 @@ def resolve_names(keras: Any, job: dict[str, Any], offered: Mapping[str, Any]) -
     objects = {name: offered[name] for name in job["mentioned"] if name in offered}
     missing = set()
     for key, names in job["needed"].items():
-        found = [offered[name] for name in names if name in offered]
-        if found:
-            objects[key] = found[0]
+        definitions = [offered[name] for name in names if name in offered]
+        if definitions:
+            objects[key] = definitions[0]
         else:
             missing.add(names[-1])
     if missing:
@@ -128,7 +128,7 @@ def load_weights(keras: Any, model: Any, path: str) -> None:
 
 def restore_boundaries(model: Any) -> None:
     """From a .keras file, a Discretization gets back the summary that `adapt` made, but may not work out its bins."""
-    for layer in model._flatten_layers():
+    for layer in all_layers(model):
         if type(layer).__name__ == "Discretization" and not getattr(layer, "bin_boundaries", None):
             summary = getattr(layer, "summary", None)
             if summary is not None and tf.size(summary):
