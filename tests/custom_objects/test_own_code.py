@@ -23,7 +23,7 @@ IMAGES = normal((4, 6, 5, 2))
 slow = pytest.mark.slow
 BOTH = [pytest.param(keras, id="keras3"), pytest.param(tf_keras, id="tf_keras", marks=slow)]
 WAYS = [
-    pytest.param(k, way, id=f"{k.__name__} {way}", marks=[slow] * ((k, way) != (keras, "keras")))
+    pytest.param(k, way, id=f"{k.__name__} {way}", marks=() if (k, way) == (keras, "keras") else slow)
     for k in (keras, tf_keras)
     for way in ("h5", "keras", "live")
 ]

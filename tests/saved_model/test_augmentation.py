@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_keras
 
 import nnlib
-from tests.support.compare import assert_close, assert_names, normal
+from tests.support.compare import assert_close, assert_names, normal, slow_after
 from tests.support.verifying import verified
 from translator import translate
 
@@ -41,12 +41,6 @@ LEFT_OUT = {
 }
 
 
-def rows(table, quick):
-    return pytest.mark.parametrize(
-        "kind", [pytest.param(kind, marks=[pytest.mark.slow] * (i >= quick)) for i, kind in enumerate(table)]
-    )
-
-
 def first_call(*stack, shape=(None, *SHAPE)):
     """Export the layers switched on, and return what the export gives first."""
 
@@ -65,15 +59,16 @@ def first_call(*stack, shape=(None, *SHAPE)):
     return loaded.serve(IMAGES).numpy()
 
 
-def translation():
+def translate_export():
+    """Return the net, and the warnings as one text."""
     result = translate("saved", "out", target="python")
     return nnlib.load(result), " ".join(result.warnings)
 
 
-@rows(SEEDED, quick=3)
+@pytest.mark.parametrize("kind", slow_after(3, SEEDED))
 def test_every_prediction_is_the_sources_first(kind):
     want = first_call(SEEDED[kind]())
-    net, warnings = translation()
+    net, warnings = translate_export()
     assert not np.array_equal(want, IMAGES)
     for _ in range(2):
         assert_close(net.predict(IMAGES), want)
@@ -84,19 +79,19 @@ def test_every_prediction_is_the_sources_first(kind):
 @pytest.mark.parametrize("shape", [(None, None, None, 3), IMAGES.shape])
 def test_free_and_fixed_sizes(shape):
     want = first_call(SEEDED["flip"](), SEEDED["rotation"](), shape=shape)
-    assert_close(translation()[0].predict(IMAGES), want)
+    assert_close(translate_export()[0].predict(IMAGES), want)
 
 
 def test_a_shared_layer_draws_anew_in_its_second_call():
     flip = SEEDED["flip"]()
     want = first_call(flip, SEEDED["contrast"](), flip)
-    assert_close(translation()[0].predict(IMAGES), want)
+    assert_close(translate_export()[0].predict(IMAGES), want)
 
 
 def test_each_piece_of_a_large_batch_gets_the_first_draws(monkeypatch):
     want = first_call(SEEDED["rotation"]())
     monkeypatch.setattr("nnlib.engines.cpu.device.Cpu.batch_size", lambda *_: 3)
-    got = translation()[0].predict(np.concatenate([IMAGES[:3], IMAGES[:3]]))
+    got = translate_export()[0].predict(np.concatenate([IMAGES[:3], IMAGES[:3]]))
     assert_close(got, np.concatenate([want[:3], want[:3]]))
 
 
@@ -109,10 +104,10 @@ def test_verify_compares_with_the_first_call(kind, words):
     assert ("no gradients" in verdict) == (kind == "zoom")
 
 
-@rows(LEFT_OUT, quick=1)
+@pytest.mark.parametrize("kind", slow_after(1, LEFT_OUT))
 def test_one_that_cannot_be_lowered_is_left_out(kind):
     first_call(LEFT_OUT[kind]())
-    net, warnings = translation()
+    net, warnings = translate_export()
     assert_close(net.predict(IMAGES), IMAGES, 0)
     assert_names(warnings, f"random_{kind}", "leaves that layer out")
 
@@ -123,7 +118,7 @@ def test_one_whose_seeds_are_not_saved_is_left_out():
             return x + tf.random.uniform(tf.shape(x))
 
     first_call(Unseeded(name="random_brightness"))
-    net, warnings = translation()
+    net, warnings = translate_export()
     assert_close(net.predict(IMAGES), IMAGES, 0)
     assert_names(warnings, "random_brightness", "leaves that layer out")
 
@@ -138,7 +133,7 @@ def test_one_whose_draws_have_a_free_size_is_left_out():
             return x + keras.random.uniform(keras.ops.shape(x), seed=self.generator)
 
     first_call(PerPixel(), shape=(None, None, None, 3))
-    net, warnings = translation()
+    net, warnings = translate_export()
     assert_close(net.predict(IMAGES), IMAGES, 0)
     assert_names(warnings, "random_brightness", "leaves that layer out")
     assert "first call" not in warnings
@@ -146,7 +141,7 @@ def test_one_whose_draws_have_a_free_size_is_left_out():
 
 def test_other_seeded_draws_stay_random():
     first_call(layers.GaussianNoise(1.0, seed=1), layers.Dropout(0.5, seed=2))
-    net, _ = translation()
+    net, _ = translate_export()
     assert not np.array_equal(net.predict(IMAGES) == 0, net.predict(IMAGES) == 0)
 
 
@@ -163,7 +158,7 @@ def test_one_in_a_training_trace_is_left_out():
     model = Augmenting()
     model(IMAGES)
     model.save("saved", save_format="tf")
-    net, warnings = translation()
+    net, warnings = translate_export()
     (dx,), _ = net.gradients([IMAGES], [normal(IMAGES.shape)], training=True)
     assert_close(dx, 2 * normal(IMAGES.shape))
     assert_names(warnings, "random_rotation", "Training does not augment")

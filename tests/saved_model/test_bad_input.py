@@ -71,7 +71,10 @@ def test_unusable_metadata_leaves_the_trace(original, folder, content):
 )
 def test_a_missing_or_damaged_file_is_named(folder, name, change, words):
     path = folder / name
-    path.write_bytes(change(path.read_bytes())) if change else path.unlink()
+    if change:
+        path.write_bytes(change(path.read_bytes()))
+    else:
+        path.unlink()
     assert_names(refusal(folder), *words)
 
 

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tests.support.bare_cases import MATRIX, SHAPE, Rows, in_tensorflow, in_windows, v1, with_the_length, with_variables
 from tests.support.compare import as_list, assert_close, normal, translated
+from tests.support.saved_models import keeps_samples_apart
 
 
 def assert_same(rows, shape=SHAPE):
@@ -29,7 +30,6 @@ def assert_same(rows, shape=SHAPE):
     for name, want in trained:
         (got,) = (gradient for key, gradient in grads.items() if name in key)
         assert_close(got, tf.convert_to_tensor(want), what=name)
-    return net
 
 
 def as_graph_ops_only(x, y):
@@ -51,24 +51,24 @@ def test_every_family():
 
 @pytest.mark.parametrize("steps", [None, pytest.param(4, marks=pytest.mark.slow)])
 def test_variables_and_sizes(steps):
-    net = assert_same(lambda own, x, y: [with_variables(own, x, y), with_the_length(x, y)], (steps, 6))
-    assert net._manifest.independent_samples
+    assert_same(lambda own, x, y: [with_variables(own, x, y), with_the_length(x, y)], (steps, 6))
+    assert keeps_samples_apart()
 
 
 def test_windows_keep_the_samples_apart():
-    assert assert_same(in_windows)._manifest.independent_samples
+    assert_same(in_windows)
+    assert keeps_samples_apart()
 
 
 def test_random_draws():
     def rows(own, x, y):
         shape = tf.shape(x)
         return [
-            *(
-                x + tf.random.normal(shape) * 2,
-                tf.random.uniform(shape, -1, 3),
-                tf.random.uniform(shape, 2, 5, "int32"),
-            ),
-            *(tf.random.stateless_normal(shape, [1, 2], 1.0), tf.random.stateless_uniform(shape, [1, 2])),
+            x + tf.random.normal(shape) * 2,
+            tf.random.uniform(shape, -1, 3),
+            tf.random.uniform(shape, 2, 5, "int32"),
+            tf.random.stateless_normal(shape, [1, 2], 1.0),
+            tf.random.stateless_uniform(shape, [1, 2]),
             tf.random.stateless_uniform(shape, [1, 2], -3, 0, "int32"),
         ]
 

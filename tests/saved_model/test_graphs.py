@@ -1,8 +1,5 @@
 """Keras's layers read from bare graphs: the numbers are TensorFlow's, and the script has a call for each layer."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,7 +7,7 @@ import tf_keras
 
 from tests.support.compare import assert_close, normal, slow_after, translated
 from tests.support.keras_oracle import both
-from tests.support.saved_models import assert_trace_matches, calls_in, randomized
+from tests.support.saved_models import assert_trace_matches, calls_in, keeps_samples_apart, randomized
 
 LINE, IMAGE, VOLUME = (2, 9, 4), (2, 9, 8, 4), (2, 5, 6, 4, 3)
 LAYERS = {
@@ -119,7 +116,7 @@ def test_any_other_loop_is_unrolled(k, name):
     make, shape = OTHER_LOOPS[name]
     layer = make(k.layers)
     assert_trace_matches(layer, [normal(shape)], layer)
-    assert json.loads(Path("out/model.json").read_text())["independent_samples"]
+    assert keeps_samples_apart()
 
 
 @both

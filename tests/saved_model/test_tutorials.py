@@ -38,7 +38,7 @@ QUICK = {("transformer", "keras3 exported"), ("siamese", "tf_keras saved"), ("u_
 @pytest.mark.parametrize(
     ("name", "way"),
     [
-        pytest.param(name, way, marks=[pytest.mark.slow] * ((name, way) not in QUICK))
+        pytest.param(name, way, marks=() if (name, way) in QUICK else pytest.mark.slow)
         for name in TUTORIALS
         for way in WAYS
         if name != "subclassed" or not way.endswith("h5")  # which cannot hold one

@@ -67,16 +67,9 @@ def in_tensorflow(x, y):
             *(tf.math.is_nan(tf.where(x > 0, x, np.nan)), tf.math.is_inf(tf.where(x > 0, x, -np.inf))),
         ],
         "positions": [
-            *(
-                tf.gather(x, places, batch_dims=1),
-                tf.gather(x, places, axis=2, batch_dims=1),
-                tf.gather(MATRIX, places),
-            ),
-            *(
-                tf.gather(x, [[1, 0], [3, 1]], axis=1),
-                tf.gather(x, [1, 2], axis=2),
-                tf.nn.embedding_lookup(VECTOR, places),
-            ),
+            *(tf.gather(x, places, batch_dims=1), tf.gather(x, places, axis=2, batch_dims=1)),
+            *(tf.gather(MATRIX, places), tf.gather(x, [[1, 0], [3, 1]], axis=1)),
+            *(tf.gather(x, [1, 2], axis=2), tf.nn.embedding_lookup(VECTOR, places)),
             tf.gather_nd(x, tf.stack([places, places + 1], -1), batch_dims=1),
             *(*tf.math.top_k(x, 2), tf.sort(x, 1), tf.argsort(x, direction="DESCENDING"), tf.roll(x, [1, -8], [1, 2])),
             *(tf.linalg.band_part(x, -1, 0), tf.linalg.band_part(whole, 1, 2), tf.sequence_mask(places, 5)),
@@ -122,11 +115,8 @@ def in_tensorflow(x, y):
             tf.stop_gradient(tf.image.resize(image, (7, 4), "area")),
         ],
         "spectra": [
-            *(
-                tf.signal.frame(x[:, 0], 3, 2),
-                tf.signal.frame(x, 3, 4, pad_end=True),
-                tf.math.real(tf.signal.stft(x, 6, 1)),
-            ),
+            *(tf.signal.frame(x[:, 0], 3, 2), tf.signal.frame(x, 3, 4, pad_end=True)),
+            tf.math.real(tf.signal.stft(x, 6, 1)),
             *(tf.abs(tf.signal.stft(x, 3, 1)), tf.math.imag(tf.signal.stft(x, 4, 2, 8, pad_end=True))),
         ],
         "sizes": [

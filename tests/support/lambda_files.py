@@ -40,8 +40,9 @@ def fan_out(functions, shape=(4, 6), **options):
 
 def written_by(version, config):
     """Write a fan of Lambdas, with its calls as that Keras has them. Return the arguments of `translate`."""
-    for entry in config["config"]["layers"][1:] if version >= "3" else []:
-        entry["inbound_nodes"] = [{"args": entry["inbound_nodes"][0], "kwargs": {}}]
+    if version >= "3":
+        for entry in config["config"]["layers"][1:]:
+            entry["inbound_nodes"] = [{"args": entry["inbound_nodes"][0], "kwargs": {}}]
     return written("model.h5", config, version=version)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import re
 import warnings
 from pathlib import Path
@@ -63,10 +64,14 @@ def exported(model, inputs, path="saved"):
     return path
 
 
+def _tensorflow_variables(weights):
+    return [weight if isinstance(weight, tf.Variable) else weight.value for weight in weights]
+
+
 def assert_same_function(net, function, inputs, weights, training=False):
     """Compare outputs and gradients with those of `function`, whose results are in the order of the net's."""
     tensors = list(map(tf.constant, inputs))
-    variables = [weight if isinstance(weight, tf.Variable) else weight.value for weight in weights]
+    variables = _tensorflow_variables(weights)
     floats = [x for x in tensors if x.dtype.is_floating]
     with tf.GradientTape() as tape:
         tape.watch(floats + variables)
@@ -104,9 +109,7 @@ def assert_trace_matches(function, inputs, owner=None, free=(), **options):
     function(*tensors)
     weights = randomize_weights(owner.weights) if owner else []
     module = tf.Module()
-    module.held = [
-        weight if isinstance(weight, tf.Variable) else weight.value for weight in getattr(owner, "variables", ())
-    ]
+    module.held = _tensorflow_variables(getattr(owner, "variables", ()))
     specs = [
         tf.TensorSpec([None if axis in (0, *free) else size for axis, size in enumerate(x.shape)], x.dtype, f"x{i}")
         for i, x in enumerate(inputs)
@@ -123,3 +126,7 @@ def calls_in(folder="out"):
     """Return the names of the layer functions that `forward` calls."""
     forward = Path(folder, "model.py").read_text().partition("def forward")[2].partition("\ndef ")[0]
     return re.findall(r"\bnn\.([a-z]\w*)\(", forward)
+
+
+def keeps_samples_apart():
+    return json.loads(Path("out/model.json").read_text())["independent_samples"]

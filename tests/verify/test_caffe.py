@@ -69,7 +69,8 @@ def test_filled_weights_are_handed_over():
 
 def test_a_misread_weights_file_is_found(monkeypatch):
     path = net_file(X, layer("InnerProduct", DENSE % ""))
-    weights, read = weights_file(random_blobs(path)), ProtoBlob.read
+    weights = weights_file(random_blobs(path))
+    read = ProtoBlob.read
     monkeypatch.setattr(ProtoBlob, "read", lambda blob: read(blob)[::-1])
     assert "first layer that differs" in unverified(path, weights=weights)
 

@@ -47,9 +47,8 @@ def test_a_wrong_result_in_one_op_is_named_and_exits_3(command, model, monkeypat
     result = run(command, model, "--verify", "--report", "-o", "out")
     assert result.exit_code == 3
     assert_names(result.stdout, "NOT verified: the first layer that differs", "'coarse'", "1.0e-02")
-    assert [
-        line.split()[1] for line in result.stdout.splitlines() if line.startswith("  layer ") and "DIFF" in line
-    ] == ["coarse"]
+    rows = [line for line in result.stdout.splitlines() if line.startswith("  layer ")]
+    assert [row.split()[1] for row in rows if "DIFF" in row] == ["coarse"]
     for name in "README.md", "report.html":
         assert "NOT verified" in Path("out", name).read_text()
     assert check().exit_code == 3
@@ -151,7 +150,9 @@ def test_check_knows_that_trained_weights_are_not_the_sources(folder):
     assert nnlib.load("copy").check()
     net.params["scores/bias"] = net.params["scores/bias"] + 1e-6
     net.save()
-    assert (check().exit_code, "since they were verified" in check().stderr) == (3, True)
+    result = check()
+    assert result.exit_code == 3
+    assert "since they were verified" in result.stderr
 
 
 def test_translating_again_drops_what_is_stale(folder):

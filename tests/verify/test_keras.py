@@ -35,7 +35,8 @@ def branching(k):
         k.layers.Conv2D(3, 3, activation="relu", name="same"),
         k.layers.BatchNormalization(name="norm"),
     )
-    inner.trainable, shared = False, k.layers.Dense(3, name="same")
+    inner.trainable = False
+    shared = k.layers.Dense(3, name="same")
     pooled = k.layers.GlobalMaxPooling2D(name="pool")(inner(a))
     return randomize(k.Model([a, b], [shared(pooled) + shared(b), k.layers.Softmax(name="soft")(b)]))
 
@@ -52,9 +53,11 @@ def small(k, *layers):
 @formats
 def test_every_layer_and_gradient_is_compared(k, path):
     if k is keras and path == "model.h5":
-        model, counts = small(k, k.layers.ELU()), "2 layers, 1 output and 2 gradients"  # it cannot load its bare ops
+        model = small(k, k.layers.ELU())  # it cannot load its bare ops
+        counts = "2 layers, 1 output and 2 gradients"
     else:
-        model, counts = saved(branching(k), path), "7 layers, 2 outputs and 5 gradients"
+        model = saved(branching(k), path)
+        counts = "7 layers, 2 outputs and 5 gradients"
     assert f"Verified: {counts} agree with {'Keras 3' if k is keras else 'tf_keras'}" in verified(model)
     assert max(nnlib.load("out").check().values()) < 1e-5
 
@@ -186,7 +189,8 @@ def test_a_link_where_translating_never_looks_is_not_loaded(started):
 def test_keras_gets_only_an_archives_known_members(monkeypatch):
     with zipfile.ZipFile(path := saved(branching(keras), "model.keras"), "a") as archive:
         archive.writestr("assets/../stray", "x")
-    members, load = [], keras.models.load_model
+    members = []
+    load = keras.models.load_model
 
     def listing(path, *arguments, **options):
         members.extend(zipfile.ZipFile(path).namelist())

@@ -8,7 +8,7 @@ import tensorflow as tf
 import tf_keras
 
 import nnlib
-from tests.support.compare import assert_names, normal
+from tests.support.compare import assert_names, normal, slow_after
 from tests.support.saved_models import exported, randomized, saved_as, saved_with_metadata
 from tests.support.tutorials import TUTORIALS, classes_for
 from tests.support.verifying import plant, unverified, verified
@@ -33,9 +33,7 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize(
-    "source", [pytest.param(name, marks=[pytest.mark.slow] * (name != "custom objects")) for name in SOURCES]
-)
+@pytest.mark.parametrize("source", slow_after(1, SOURCES))
 def test_it_passes_and_finds_planted_faults(source, started, monkeypatch):
     model, options = SOURCES[source]()
     assert_names(verified(model, report=True, **options), "Verified", "gradients agree with TensorFlow", "head")
@@ -44,7 +42,9 @@ def test_it_passes_and_finds_planted_faults(source, started, monkeypatch):
     assert "head" in translate(model, summary=True, **options).summary
     with monkeypatch.context() as patch:
         plant(patch, "conv")
-        assert_names(unverified(model, **options), "the first layer that differs", "'block'" * (source == "saved"))
+        assert_names(
+            unverified(model, **options), "the first layer that differs", "'block'" if source == "saved" else ""
+        )
     plant(monkeypatch, "dense_backward", lambda gradients: (gradients[0], gradients[1] * 1.01, gradients[2]))
     assert_names(unverified(model, **options), "the first gradient that differs", "head")
 

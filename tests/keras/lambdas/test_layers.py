@@ -21,7 +21,8 @@ X = normal((2, 4, 6))
 @both
 @formats
 def test_arguments_defaults_closures_and_several_tensors(k, path):
-    weights, axes = [0.5, -1.0, 2.0], (1,)
+    weights = [0.5, -1.0, 2.0]
+    axes = (1,)
     a, b = k.Input((4, 3)), k.Input((4, 3))
     hidden = k.layers.Dense(3)
     scaled = k.layers.Lambda(

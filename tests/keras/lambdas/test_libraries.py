@@ -209,7 +209,8 @@ def test_values_and_gradients(group):
     modules = {"K": tf_keras.backend, "keras": tf_keras, "tf": tf, "np": np, "math": math, "ops": keras.ops}
     version = "2.15.0"
     if group == "keras_ops":
-        modules["keras"], version = keras, keras.__version__
+        modules["keras"] = keras
+        version = keras.__version__
     texts = {text: f"lambda x: {text}" for text in GROUPS[group]}
     config = fan_out({f"row_{i}": dump(text) for i, text in enumerate(texts.values())}, SHAPE)
     functions = {name: eval(text, modules) for name, text in texts.items()}
@@ -254,7 +255,7 @@ def test_the_version_of_keras_tells_that_of_tensorflow(version, oracle):
 
 @pytest.mark.parametrize("version", ["2.3.1", "2.2.4-tf"])
 @pytest.mark.parametrize("text", ["tf.image.resize(x, (7, 9))", "tf.nn.dropout(x, 0.8)", "x == 0"])
-def test_or_else_what_differs_is_refused(version, text):
+def test_what_differs_is_refused_where_both_tensorflows_ran(version, text):
     assert_names(refusal(**one_lambda(f"lambda x: {text}", SHAPE, version), backend="tensorflow"), text, "TensorFlow")
 
 

@@ -47,9 +47,8 @@ def test_values_and_gradients(python, monkeypatch):
 @pytest.mark.parametrize("python", PYTHONS)
 def test_the_python_that_wrote_it_is_among_those_found(python):
     version = tuple(map(int, python.split()[0].split(".")))
-    assert [
-        name for name in SAMPLES if version not in read_function(bytes_of(python, name), StepBudget()).versions
-    ] == []
+    missed = [name for name in SAMPLES if version not in read_function(bytes_of(python, name), StepBudget()).versions]
+    assert missed == []
 
 
 @pytest.mark.parametrize("python", PYTHONS)
