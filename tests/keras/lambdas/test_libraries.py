@@ -240,6 +240,13 @@ def test_signatures_have_the_real_order():
     assert faults == []
 
 
+@pytest.mark.parametrize("function", ["tf.reduce_logsumexp", "K.logsumexp", "ops.logsumexp"])
+def test_logsumexp_of_infinite_scores(function):
+    x = np.float32([[-np.inf, -np.inf], [-np.inf, 2], [np.inf, 2], [1, 2]])
+    net = translated(**one_lambda(f"lambda x: {function}(x, 1)", (2,)))
+    np.testing.assert_allclose(net.predict(x), tf.reduce_logsumexp(x, 1), rtol=1e-6)
+
+
 def test_tensorflow_0_had_the_axis_first():
     net = translated(**one_lambda("lambda x: tf.concat(1, tf.split(2, 2, tf.mul(x, 2.0)))", version="1.2.2"))
     x = normal((2, 4, 6))

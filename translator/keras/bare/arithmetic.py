@@ -23,6 +23,8 @@ from translator.keras.bare.free_sizes import FreeSize, exact_ratio
 from translator.keras.bare.table import bare
 from translator.keras.lowering.table import Call
 
+FLOAT32_MAX = float(np.finfo("float32").max)
+
 binary = functools.partial(bare, x="x1", y="x2")
 _is_winner_known = functools.partial(is_order_known, largest_bound=1)
 
@@ -121,7 +123,7 @@ def multiply_no_nan(call: Call, x: Any, y: Any) -> Any:
 
 @bare("is_finite", "math.is_finite", "IsFinite", "Isfinite")
 def is_finite(call: Call, x: Any) -> Tensor:
-    return call.apply(ops.Compare("<=", float(np.finfo("float32").max)), apply_op(call, ops.Absolute(), x))
+    return call.apply(ops.Compare("<=", FLOAT32_MAX), apply_op(call, ops.Absolute(), x))
 
 
 @binary("floor_divide", "math.floordiv compat.v1.floor_div", "FloorDiv", "FloorDivide")

@@ -19,7 +19,7 @@ from translator.keras.bare.arguments import (
     read_axis,
     read_number,
 )
-from translator.keras.bare.arithmetic import add, divide, maximum, minimum, multiply, power, rescale, sqrt
+from translator.keras.bare.arithmetic import FLOAT32_MAX, add, divide, maximum, minimum, multiply, power, rescale, sqrt
 from translator.keras.bare.axes import expand_dims, squeeze_axes
 from translator.keras.bare.casting import convert_to_tensor, to_booleans
 from translator.keras.bare.folding import Lower, are_constant, is_small
@@ -133,6 +133,8 @@ def std(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
 def logsumexp(call: Call, x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
     x = as_tensor(call, x)
     largest = call.apply(ops.StopGradient(), _reduce(call, "max", x, axis, keepdims=True))
+    # An infinite maximum, as of a row that is all masked, would give NaN when it is subtracted from itself.
+    largest = call.apply(ops.Clip(-FLOAT32_MAX, FLOAT32_MAX), largest)
     terms = call.apply(ops.Exp(), apply_op(call, ops.Subtract(), x, largest))
     y = call.apply(ops.Add(), call.apply(ops.Log(), reduce_sum(call, terms, axis, keepdims=True)), largest)
     return y if keepdims else squeeze_axes(call, y, read_axes(y, axis))
