@@ -2,6 +2,7 @@
 
 import runpy
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -210,6 +211,13 @@ def test_such_a_crop_is_left_out_where_the_size_is_needed(behind):
     model = chain(keras, SHAPE, keras.layers.RandomCrop(5, 6, name="cut"), behind())
     assert_names(warnings_of(saved(model)), "does not augment in layer 'cut'", "needs the size")
     assert_close(translated(saved(model)).predict(IMAGES), model(IMAGES, training=False))
+
+
+def test_a_model_whose_outputs_do_not_follow_the_crop_is_read_once(monkeypatch):
+    read_model = mock.Mock(wraps=reader.read_model)
+    monkeypatch.setattr(reader, "read_model", read_model)
+    assert "not augment" not in warnings_of(saved(tutorial(keras, [keras.layers.RandomCrop(6, 8)])))
+    assert read_model.call_count == 1
 
 
 def test_a_crop_of_a_free_size_names_images_that_are_too_small():

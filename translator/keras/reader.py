@@ -66,19 +66,27 @@ def read(request: Request) -> Model:
 
 
 def _read_with_random_crops(read_for: Callable[[Era], Model], era: Era) -> Model:
-    """They crop only in training, which frees the sizes behind them. Leave them out if the model needs those."""
-    try:
-        plain = read_for(replace(era, keeps_sizes=True))
-    except TranslationError:  # it may fit the cropped size alone
-        return read_for(era)
+    """Read a model whose crops act only in training, which frees the sizes behind them.
+
+    If it needs those sizes, read it again with the crops left out.
+    """
+    without_crops = replace(era, keeps_sizes=True)
     try:
         cropping = read_for(era)
     except TranslationError:
-        return plain
-    pairs = zip(cropping.graph.outputs.values(), plain.graph.outputs.values(), strict=True)
+        with contextlib.suppress(TranslationError):
+            return read_for(without_crops)
+        raise
+    outputs = cropping.graph.outputs.values()
+    if not any(param.learned for param in cropping.params) or not any(None in y.shape[1:] for y in outputs):
+        return cropping
+    try:
+        plain = read_for(without_crops)
+    except TranslationError:  # it may fit the cropped size alone
+        return cropping
     # No target can follow a crop's place, so learning an output of its size gains nothing, and it would cost the DML.
-    learns_free_output = any(param.learned for param in plain.params) and any(y.shape != x.shape for y, x in pairs)
-    return plain if learns_free_output else cropping
+    frees_an_output = [y.shape for y in outputs] != [y.shape for y in plain.graph.outputs.values()]
+    return plain if frees_an_output else cropping
 
 
 def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, traces: Traces | None = None) -> Model:
