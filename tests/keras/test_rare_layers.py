@@ -29,6 +29,14 @@ def test_a_layer_as_an_activation(k, path):
     assert_matches(with_layers_as_activations(k), path)
 
 
+def test_a_normalization_as_an_activation_starts_afresh_as_in_keras():
+    norm = keras.layers.LayerNormalization()
+    model = chain(keras, (3,), keras.layers.Dense(4, norm, name="dense"))
+    model(normal((1, 3)))  # Keras 3 builds an activation only now
+    params = translated(saved(model), skip_weights={"dense": None}).params
+    assert params["dense/activation_gamma"].tolist() == norm.gamma.numpy().tolist()
+
+
 def test_batch_normalization_as_an_activation_is_refused():
     model = chain(tf_keras, (3,), tf_keras.layers.Dense(2, tf_keras.layers.BatchNormalization()))
     assert_names(refusal(saved(model)), "'BatchNormalization' as an activation", "layer of its own")

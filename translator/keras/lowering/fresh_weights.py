@@ -29,7 +29,7 @@ def prepare_skipped_layers(widths: Mapping[str, int | None], names: Mapping[Kera
 def initialize_weight(layer: str, role: str, shape: tuple[int, ...]) -> Array:
     """Return a weight as Keras's dense layers and embeddings start it, in Keras's layout. Its name is the seed."""
     if not role.endswith(("kernel", "embeddings")):
-        return np.full(shape, _CONSTANTS.get(role, 0), "float32")
+        return np.full(shape, _CONSTANTS.get(role.removeprefix("activation_"), 0), "float32")
     limit = _EMBEDDING_LIMIT if role.endswith("embeddings") else _glorot_limit(shape)
     rng = np.random.default_rng(zlib.crc32(f"{layer}/{role}".encode()))
     return rng.uniform(-limit, limit, shape).astype("float32")
