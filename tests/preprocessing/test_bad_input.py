@@ -1,6 +1,5 @@
 """Vocabularies that are missing or damaged, and text that a model cannot take."""
 
-import zipfile
 from pathlib import Path
 
 import keras
@@ -9,9 +8,10 @@ import pytest
 
 import nnlib
 from tests.support.compare import assert_names, refusal, translated
-from tests.support.keras_oracle import saved
+from tests.support.keras_files import members_of, zipped
+from tests.support.keras_oracle import edited, saved
 from tests.support.text_tutorials import clean_review
-from tests.support.texts import adapted, column, model_of
+from tests.support.texts import adapted, assert_predicts_as, column, model_of
 
 TEXTS = column(["b a", "a c a"])
 
@@ -23,12 +23,13 @@ def vectorizing(path="model.keras", **options):
 
 def with_vocabulary(listing):
     """Return an archive whose vocabulary.txt holds `listing`, or is lost."""
-    with zipfile.ZipFile(vectorizing()) as source, zipfile.ZipFile("edited.keras", "w") as edited:
-        for name in source.namelist():
-            content = listing if name.endswith("vocabulary.txt") else source.read(name)
-            if content is not None:
-                edited.writestr(name, content)
-    return "edited.keras"
+    members = members_of(vectorizing())
+    for name in [name for name in members if name.endswith("vocabulary.txt")]:
+        if listing is None:
+            del members[name]
+        else:
+            members[name] = listing
+    return zipped("edited.keras", members)
 
 
 @pytest.mark.parametrize(
@@ -63,6 +64,13 @@ def test_a_damaged_vocabulary_is_refused(listing, words):
 )
 def test_what_a_file_does_not_hold_is_refused(path, options, words):
     assert_names(refusal(vectorizing(path, **options)), "'words'", *words)
+
+
+def test_a_damaged_dtype_of_an_encoding_is_ignored_like_that_of_a_lookup():
+    indices = np.array([[0, 2], [1, 1]])
+    model = model_of(keras, keras.layers.CategoryEncoding(3), indices)
+    path = edited(saved(model), lambda config: config["layers"][1]["config"].update(dtype={"config": 3}))
+    assert_predicts_as(translated(path), model, indices)
 
 
 @pytest.mark.parametrize(

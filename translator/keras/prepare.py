@@ -96,9 +96,7 @@ def prepare_layer(layer: KerasLayer, options: Options) -> PreparedLayer:
     if options.undefined:
         raise TranslationError("; ".join(dict.fromkeys(reason for reason, _ in options.undefined)))
     options.check_all_read()
-    policy = layer.config.get("dtype")
-    if isinstance(policy, dict) and isinstance(policy.get("config"), dict):
-        policy = policy["config"].get("name") or policy["config"]
+    policy = options.dtype()
     takes_policy = options.takes_any_dtype or (layer.kind == "Lambda" and policy in _NEVER_CAST)
     if policy in _OTHER_FLOATS:
         options.warnings.append(

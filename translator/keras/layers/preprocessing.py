@@ -73,9 +73,8 @@ def _encode(call: Call, options: Options, indices: Tensor, mode: str, depth: int
 
 def _in_layer_type(call: Call, options: Options, y: Tensor) -> Tensor:
     """Return an encoding as integers, if the layer's dtype asks for that."""
-    policy = options.raw("dtype", None)
-    name = policy.get("config", {}).get("name") if isinstance(policy, dict) else policy
-    return call.as_integers(y) if "int" in str(name) else y
+    dtype = options.dtype()
+    return call.as_integers(y) if isinstance(dtype, str) and "int" in dtype else y
 
 
 def _encode_tokens(call: Call, settings: LookupSettings, indices: Tensor) -> Tensor:

@@ -201,6 +201,13 @@ class Options:
             self.warnings.append(f"No layer records a layout, so {self.kind} is taken to be {default}")
         return self.choice("data_format", ("channels_last", "channels_first"), default or "") == "channels_last"
 
+    def dtype(self) -> Any:
+        """Return the layer's dtype, or the name of its dtype policy. A damaged one comes as it was saved."""
+        policy = self._config.get("dtype")
+        if isinstance(policy, dict) and isinstance(policy.get("config"), dict):
+            return policy["config"].get("name") or policy["config"]
+        return policy
+
     def check_all_read(self) -> None:
         for key, value in self._config.items():
             harmless = key in self._read or key in _HARMLESS or key.endswith(_TRAINING_ONLY)
