@@ -24,7 +24,7 @@ from translator.keras.integers import IntegerTypes
 from translator.keras.lowering import masks
 from translator.keras.lowering.inline import FlatNetwork
 from translator.keras.lowering.labels import abbreviate_class
-from translator.keras.lowering.table import Call, StaticValue
+from translator.keras.lowering.table import Call, StaticValue, array_count_error
 from translator.keras.parameter_counts import stored_size
 from translator.keras.prepare import PreparedLayer, Problem
 from translator.keras.training.added_terms import AddedTerms
@@ -276,8 +276,7 @@ class GraphLowering:
                 f"{call.name}:0,{call.name}:1. In place of a Sequential, build a functional model"
             )
         nodes = self._builder.nodes[first_node:]
-        is_bare = layer.kind.startswith("op ")
-        results = [self.integers.guard(call, sources, nodes, result, is_bare) for result in results]
+        results = [self.integers.guard(call, sources, nodes, result, layer.is_bare_op) for result in results]
 
         for x, source in sources.items():
             if source in self.masks and x not in call.masks:
@@ -354,10 +353,7 @@ class GraphLowering:
 
     def _run_builder(self, prepared: PreparedLayer, call: Call, inputs: list[Tensor]) -> list[Any]:
         if len(call.stored) != len(prepared.slots) and not (call.fresh or prepared.binds_arrays):
-            raise TranslationError(
-                f"it needs the arrays {[slot.role for slot in prepared.slots]}, but {len(call.stored)} are stored for "
-                "it. Give the weights that were saved from this architecture"
-            )
+            raise array_count_error(call, prepared.slots)
         try:
             inspect.signature(prepared.build).bind(call, *inputs)
         except TypeError:

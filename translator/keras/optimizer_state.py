@@ -18,7 +18,7 @@ from translator.keras.files.container import KerasFile
 from translator.keras.files.saved_optimizer import ListedVariables, NamedVariables, SavedOptimizer
 from translator.keras.files.slot_layouts import LEAVE_OUT, MatchedSlots
 from translator.keras.graph_lowering import GraphLowering
-from translator.keras.training.optimizer import read_optimizer
+from translator.keras.training.optimizer import find_optimizer_entry, read_optimizer
 from translator.keras.training.setup import find_frozen_layers
 from translator.model.core import Model
 from translator.model.optimizer_state import OptimizerState, complete_slots
@@ -82,8 +82,7 @@ def _find_saved(weights: KerasFile) -> SavedOptimizer:
 
 def _check_same_optimizer(optimizer: Optimizer, weights: KerasFile, lowering: GraphLowering) -> list[str]:
     """Refuse weights from a run with another optimizer. Return a note if their file does not say."""
-    compiled = weights.compiled if isinstance(weights.compiled, dict) else {}
-    entry = compiled.get("optimizer_config") or compiled.get("optimizer")
+    entry = find_optimizer_entry(weights.compiled)
     if not entry:
         return [f"The weights' file has no compile settings, so its state is taken to be that of {optimizer.kind}"]
     other = read_optimizer(entry, lowering.era, {}, [])

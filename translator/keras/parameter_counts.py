@@ -2,6 +2,7 @@
 
 from nnlib.graph import Param
 from translator.keras.config.network import KerasLayer
+from translator.keras.lowering.table import is_constant_role
 
 
 def stored_size(layer: KerasLayer, param: Param) -> int:
@@ -15,4 +16,4 @@ def stored_size(layer: KerasLayer, param: Param) -> int:
         if layer.config.get("mean") is not None:
             return 0
         return size + 1 if role == "mean" else size
-    return 0 if layer.saved_class == "Rescaling" or role.startswith(("constant_", "window")) else size
+    return 0 if layer.saved_class == "Rescaling" or is_constant_role(role) else size

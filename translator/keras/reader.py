@@ -17,7 +17,16 @@ from translator.common.errors import TranslationError, about, refuse_layers
 from translator.keras import plugins
 from translator.keras.architecture import input_shape, own_class_warnings, parse
 from translator.keras.config.keys import read_keys
-from translator.keras.config.network import INPUT, CallSite, KerasLayer, Network, Result, in_running_order
+from translator.keras.config.network import (
+    ADD_LOSS,
+    ADD_METRIC,
+    INPUT,
+    CallSite,
+    KerasLayer,
+    Network,
+    Result,
+    in_running_order,
+)
 from translator.keras.files import container
 from translator.keras.files.budget import Budget
 from translator.keras.files.container import KerasFile
@@ -326,14 +335,14 @@ def _read_training_setup(
 def _unused_layer_warnings(network: Network, flat: FlatNetwork) -> list[str]:
     """Warn of a layer that no output needs. Keras saves only those that lead to an output, a loss or a metric."""
     unused = [layer for layer in network.leaves() if layer.kind != INPUT and layer not in flat.names]
-    if not unused or any(layer.kind in ("AddLoss", "AddMetric") for layer in unused):
+    if not unused or any(layer.kind in (ADD_LOSS, ADD_METRIC) for layer in unused):
         return []
     return [f"No output depends on layer {unused[-1].name!r}. Unless it was cut off on purpose, the file is damaged"]
 
 
 def _float64_warnings(flat: FlatNetwork, sites: list[CallSite]) -> list[str]:
     """Warn of float64 inputs that a bare op or a Discretization reads. Other layers cast to their own type."""
-    bare_ops = (site for site in sites if site.layer.kind.startswith("op ") and site.layer.kind != "op cast")
+    bare_ops = (site for site in sites if site.layer.is_bare_op and site.layer.kind != "op cast")
     discretizations = (site for site in sites if site.layer.kind == "Discretization")
     read = {argument.site for site in (*bare_ops, *discretizations) for argument in site.arguments}
     return [

@@ -36,6 +36,14 @@ class KerasLayer:
     def trainable(self) -> bool:
         return bool(self.config.get("trainable", True))
 
+    @property
+    def is_bare_op(self) -> bool:
+        return self.kind.startswith("op ")
+
+    def leaves(self) -> Iterable["KerasLayer"]:
+        """Return the layers inside a nested model, or else this layer itself."""
+        return self.nested.leaves() if self.nested else [self]
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -96,7 +104,7 @@ class Network:
     def leaves(self) -> Iterator[KerasLayer]:
         """Yield every layer that is not itself a model, depth first."""
         for layer in self.layers:
-            yield from layer.nested.leaves() if layer.nested else [layer]
+            yield from layer.leaves()
 
 
 def in_running_order(results: Iterable[Result]) -> list[CallSite]:

@@ -194,4 +194,4 @@ def _numbered(children: Mapping[str, int], prefix: str) -> list[int]:
 
 
 def _has_slots(layer: KerasLayer, slots: Slots) -> bool:
-    return any(slots.get(leaf) for leaf in (layer.nested.leaves() if layer.nested else [layer]))
+    return any(slots.get(leaf) for leaf in layer.leaves())

@@ -6,7 +6,6 @@ import itertools
 import re
 import shutil
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from translator.common import hdf5, limits
 from translator.common.errors import TranslationError, about, first_bytes, naming_other_kinds, refuse_other_kinds
 from translator.keras.files import json_text, tfjs_config, tfjs_weights
 from translator.keras.files.budget import allowed_bytes
-from translator.keras.files.folders import file_inside
+from translator.keras.files.folders import ZIP_ERRORS, file_inside
 from translator.keras.files.vocabularies import list_assets
 from translator.keras.files.weight_stores import ArchiveStore, WeightStore, open_weight_store
 
@@ -261,7 +260,7 @@ def _read_zip(path: Path, stack: contextlib.ExitStack) -> KerasFile:
                     f"{allowed_bytes(size):,}. If you trust it, unzip it and give the folder"
                 )
             weights = _read_member(archive, WEIGHTS)
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
+    except (*ZIP_ERRORS, OSError, ValueError) as error:
         raise TranslationError(f"the archive is truncated or damaged ({error}). Copy or download it again") from error
     return _assemble_archive(config, metadata, stack.enter_context(hdf5.open_file(weights)), size, path)
 

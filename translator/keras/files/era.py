@@ -36,6 +36,11 @@ class Era:
         return self.version < (3,) and not self.tf_keras
 
     @property
+    def version_is_guessed(self) -> bool:
+        """Keras 3 records no version in an architecture's JSON."""
+        return self.label == "Keras 3"
+
+    @property
     def runs_in_order(self) -> bool:
         """Whether a change of a variable is sure to reach the next op that reads it. TensorFlow 1 has no such rule."""
         return not self.standalone and self.version >= (2, 3)

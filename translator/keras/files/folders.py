@@ -1,9 +1,14 @@
 """Finds the files of a model that consists of several, without letting a name or a link lead out of its folder."""
 
 import os
+import zipfile
+import zlib
 from pathlib import Path
 
 from translator.common.errors import TranslationError, about, first_bytes
+
+ZIP_ERRORS = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError
+"""What zipfile raises for a damaged or encrypted archive."""
 
 
 def file_inside(folder: Path, name: str, may_be_empty: bool = False) -> Path:

@@ -9,7 +9,7 @@ from translator.common.errors import TranslationError
 # Text can swell twentyfold as Python objects, so these characters are counted first. A real layer needs about half of
 # what it is allowed here.
 _MAX_COUNTS = {"entries": (",", 100 * limits.LAYERS), "lists and objects": ("[{", 30 * limits.LAYERS)}
-_MAX_DIGITS = 20
+MAX_DIGITS = 20
 """As in 64 bits. Far longer integers would overflow wherever they meet a float."""
 _NO_MODEL = "Keras writes no such file: save the model again"
 
@@ -48,7 +48,7 @@ def _parse(what: str, data: Any) -> Any:
             raise TranslationError(f"{what} has more than {limit:,} {things}, which is the limit. {_NO_MODEL}")
 
     def parse_int(digits: str) -> int:
-        if len(digits) > _MAX_DIGITS:
+        if len(digits) > MAX_DIGITS:
             raise TranslationError(f"{what} has a number of {len(digits):,} digits. {_NO_MODEL}")
         return int(digits)
 

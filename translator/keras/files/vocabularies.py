@@ -2,7 +2,6 @@
 
 import functools
 import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from nnlib.common import Array
 from translator.common import limits
 from translator.common.errors import TranslationError
 from translator.common.stored_arrays import StoredArray
-from translator.keras.files.folders import file_inside
+from translator.keras.files.folders import ZIP_ERRORS, file_inside
 
 LOOKUP_LAYERS = ("IntegerLookup", "StringLookup", "TextVectorization")
 # The names of the arrays that such a layer may be given.
@@ -49,7 +48,7 @@ def read_asset(model: Path, name: str) -> bytes:
         path = file_inside(model, name, may_be_empty=True) if model.is_dir() else zipfile.Path(model, name)
         with path.open("rb") as file:
             content = file.read(limits.TEXT_BYTES + 1)
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
+    except (*ZIP_ERRORS, OSError) as error:
         raise TranslationError(f"{name!r:.200} is damaged ({error}). Copy or download the model again") from error
     if len(content) > limits.TEXT_BYTES:
         raise TranslationError(f"{name!r:.200} is larger than the limit, {limits.TEXT_BYTES:,} bytes")

@@ -1,6 +1,7 @@
 """Finds each layer's arrays in a weights file, which has the classic HDF5 layout or that of a .keras archive."""
 
 import functools
+import hashlib
 import itertools
 import re
 from collections import Counter, defaultdict
@@ -21,6 +22,8 @@ Slots = Mapping[KerasLayer, list[Slot]]
 Assignment = dict[KerasLayer, list[StoredArray]]
 
 OTHER_MODEL = "Give the weights that were saved from this architecture"
+LAYER_LISTS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_operations")
+"""The attributes in which the versions of Keras keep a model's layers."""
 
 
 class WeightStore:
@@ -80,6 +83,14 @@ class WeightStore:
             return inner.partition("/")[2] if self.is_classic else inner
         # TensorFlow 1 numbers a scope that its graph already has.
         return re.sub(rf"^{re.escape(layer.name)}_\d+/", "", inner)
+
+
+def digest_of(*arrays: StoredArray) -> bytes:
+    """Hash the shapes and values, to recognise a weight that lies elsewhere under another name."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(repr(array.shape).encode() + array.read().tobytes())
+    return digest.digest()
 
 
 def open_weight_store(root: Group, whole_file: Group | None = None) -> WeightStore:
@@ -251,7 +262,7 @@ def _split_nested_model(model: KerasLayer, arrays: list[StoredArray], slots: Slo
     """Split a nested model's flat list of arrays among its layers."""
     order = list(dict.fromkeys(_full_weight_order(model, slots)))
     counts = Counter(layer for layer, _ in order)
-    opaque = [layer for layer in dict.fromkeys(model.nested.leaves() if model.nested else ()) if layer.is_opaque]
+    opaque = [layer for layer in dict.fromkeys(model.leaves()) if layer.is_opaque]
     if opaque and (len(order) != len(arrays) or not counts.keys().isdisjoint(opaque)):
         return _split_by_path(model, arrays, counts, opaque)
     # The order depends on `trainable` flags that old files leave out, so names decide where they are unambiguous.
@@ -279,7 +290,6 @@ class ArchiveStore(WeightStore):
     """The layout of .keras files: layers/<class in snake case>[_n]/vars/<i>, where n only orders those of one class."""
 
     names_attributes = True
-    _CONTAINERS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_operations")
 
     def __init__(self, walk: Callable[[], Iterable[tuple[str, Group | StoredArray]]]) -> None:
         self._walk = walk
@@ -319,7 +329,7 @@ class ArchiveStore(WeightStore):
                     self._paths_within[array] = f"{group}/{number}".removeprefix(f"{path}/")
         if groups.keys() <= slots.keys():  # an unsupported layer may own any array
             used = set().union(*groups.values())
-            unused = (path for path in self._arrays if path.startswith(self._CONTAINERS) and path not in used)
+            unused = (path for path in self._arrays if path.startswith(LAYER_LISTS) and path not in used)
             # A nested model that was compiled, as a GAN's discriminator is, keeps its own optimizer and metrics.
             spare = [path for path in unused if self._attributes_on(path).isdisjoint(("optimizer", "metrics"))]
             if spare:
@@ -344,7 +354,7 @@ class ArchiveStore(WeightStore):
     def _attributes_on(self, path: str) -> set[str]:
         """Return the names on a path, but for those of a container's members, which are their classes."""
         parts = ["", *path.replace("\\", "/").split("/")]
-        return {name for parent, name in itertools.pairwise(parts) if parent not in self._CONTAINERS}
+        return {name for parent, name in itertools.pairwise(parts) if parent not in LAYER_LISTS}
 
     def find_vocabularies(self, network: Network) -> Assignment:
         if not any(layer.kind in LOOKUP_LAYERS for layer in network.leaves()):
@@ -388,7 +398,7 @@ class ArchiveStore(WeightStore):
 
     def _locate_layers(self, network: Network, prefix: str, seen: set[KerasLayer]) -> Iterator[tuple[KerasLayer, str]]:
         """Yield each leaf layer with its group. A layer that two models share is stored only where it comes first."""
-        container = next((prefix + name for name in self._CONTAINERS if prefix + name in self._children), "")
+        container = next((prefix + name for name in LAYER_LISTS if prefix + name in self._children), "")
         unused_names = self._names_by_class(container) if container else {}
         for layer in network.layers:
             if layer in seen or layer.kind == INPUT:

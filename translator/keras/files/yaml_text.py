@@ -16,7 +16,6 @@ from translator.common.errors import TranslationError
 from translator.keras.files import json_text
 
 _PYTHON_TAG = "tag:yaml.org,2002:python/"
-_MAX_DIGITS = 20
 _NUMPY_TYPE = re.compile(r"b1|[iu][1248]|f[248]")
 
 if TYPE_CHECKING:
@@ -89,7 +88,7 @@ def _check_expanded_size(data: bytes) -> None:
 
 
 def _construct_int(loader: Any, node: yaml.Node) -> int:
-    if len(node.value) > _MAX_DIGITS:  # long ones take quadratic time
+    if len(node.value) > json_text.MAX_DIGITS:  # long ones take quadratic time
         raise ValueError(f"a number has {len(node.value):,} digits")
     return loader.construct_yaml_int(node)
 

@@ -13,7 +13,7 @@ from translator.keras.config.origins import LAMBDA, Origin, is_saved_lambda, is_
 from translator.keras.lambdas import prepare_activation
 from translator.keras.lowering.function_plugins import namesake_warning, settings_of, stub_for
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import TABLE, Build, Call, identity, lowers, single_op
+from translator.keras.lowering.table import TABLE, Build, Call, SingleOp, identity, lowers
 from translator.plugins import Plugin, tracing
 from translator.plugins.stubs import hint
 
@@ -98,7 +98,7 @@ def activation_of(options: Options, key: str = "activation") -> Build:
     Call it after declaring the outer layer's arrays, since those of an activation are stored behind them.
     """
     activation = _read_lambda(options, key) or _read_activation(options, key)
-    return single_op(activation) if isinstance(activation, Op) else activation
+    return SingleOp(activation) if isinstance(activation, Op) else activation
 
 
 def _read_lambda(options: Options, key: str) -> Build | None:
@@ -192,28 +192,28 @@ lowers("Activation")(activation_of)
 def relu(options: Options) -> Build:
     has_ceiling = options.raw("max_value", None) not in (None, math.inf)
     ceiling = options.number("max_value") if has_ceiling else None
-    return single_op(ops.Relu(options.number("negative_slope", 0.0), options.number("threshold", 0.0), ceiling))
+    return SingleOp(ops.Relu(options.number("negative_slope", 0.0), options.number("threshold", 0.0), ceiling))
 
 
 @lowers("LeakyReLU")
 def leaky_relu(options: Options) -> Build:
     key = "negative_slope" if options.has("negative_slope") else "alpha"
-    return single_op(ops.Relu(slope=options.number(key, 0.3)))
+    return SingleOp(ops.Relu(slope=options.number(key, 0.3)))
 
 
 @lowers("ThresholdedReLU")
 def thresholded_relu(options: Options) -> Build:
-    return single_op(ops.Relu(threshold=options.number("theta", 1.0)))
+    return SingleOp(ops.Relu(threshold=options.number("theta", 1.0)))
 
 
 @lowers("ELU")
 def elu(options: Options) -> Build:
-    return single_op(ops.Elu(options.number("alpha", 1.0)))
+    return SingleOp(ops.Elu(options.number("alpha", 1.0)))
 
 
 @lowers("Softmax")
 def softmax(options: Options) -> Build:
-    if options.lists("axis") and not options.has("axis"):  # in Keras 3, that spans the whole batch
+    if options.is_null("axis"):  # in Keras 3, that spans the whole batch
         raise options.refusal("axis", "one axis or more")
     axes = options.integers("axis", -1)
     op = ops.Softmax(axes[0] if len(axes) == 1 else axes)

@@ -12,7 +12,6 @@ from nnlib.graph import Tensor, ops
 from nnlib.layers.dot_attention import MASKED_SCORE
 from translator.common.errors import TranslationError
 from translator.keras.files.era import Era
-from translator.keras.layers.built_in import version_is_guessed
 from translator.keras.layers.noise import apply_noise, warn_if_always_random
 from translator.keras.lowering.table import Call
 
@@ -48,7 +47,7 @@ def bind_arguments(call: Call, *names: str) -> dict[str, Any]:
 
 
 def warn_if_version_guessed(call: Call, era: Era) -> None:
-    if version_is_guessed(era):
+    if era.version_is_guessed:
         call.warnings.append(
             "The file does not say which Keras 3 wrote it, so masked attention is that of 3.0, and later versions give "
             "other numbers on padded sequences. Save the whole model to settle that"

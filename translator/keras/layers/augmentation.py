@@ -10,8 +10,8 @@ import numpy as np
 from nnlib.common import DType
 from nnlib.graph import Tensor, ops
 from translator.common.errors import TranslationError
-from translator.keras.layers.built_in import check_built_in, version_is_guessed
-from translator.keras.layers.images import SINCE, TargetSize, read_target_size
+from translator.keras.layers.built_in import check_built_in
+from translator.keras.layers.images import SINCE, TargetSize, read_channels_last, read_target_size
 from translator.keras.layers.noise import apply_noise, warn_if_always_random
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, lowers
@@ -114,18 +114,13 @@ def _read_factor(options: Options, key: str, scale: float = 1, offset: float = 0
     return _to_range(*(offset + scale * limit for limit in _read_pair(options, key, lambda most: (-most, most))))
 
 
-def _read_channels_last(options: Options) -> bool:
-    """A layer that saves no layout takes its channels last, whatever the global setting is."""
-    return options.choice("data_format", ("channels_last", "channels_first"), "channels_last") == "channels_last"
-
-
 def _read_warping(options: Options) -> dict[str, Any]:
     options.ignore("value_range")  # which a RandomRotation saves up to Keras 3.5, and never uses
     return {
         "nearest": options.choice("interpolation", ("bilinear", "nearest"), "bilinear") == "nearest",
         "fill_mode": options.choice("fill_mode", ("constant", "nearest", "reflect", "wrap"), "reflect"),
         "fill_value": options.number("fill_value", 0.0),
-        "channels_last": _read_channels_last(options),
+        "channels_last": read_channels_last(options),
     }
 
 
@@ -151,9 +146,9 @@ def random_flip(options: Options) -> Build:
     _check(options, "mode")
     mode = _FLIP_MODES[options.choice("mode", _FLIP_MODES, "")]
     # From Keras 3.6 on, which is the first to save a layout, one draw decides both directions.
-    draws_once = options.has("data_format") if version_is_guessed(options.era) else options.era.version >= (3, 6)
+    draws_once = options.has("data_format") if options.era.version_is_guessed else options.era.version >= (3, 6)
     mode = "both" if mode == "each" and draws_once else mode
-    return _augment(options, ops.RandomFlip(mode, channels_last=_read_channels_last(options)))
+    return _augment(options, ops.RandomFlip(mode, channels_last=read_channels_last(options)))
 
 
 @lowers("RandomRotation")
@@ -185,16 +180,16 @@ def random_contrast(options: Options) -> Build:
     _check(options, "factor")
     version = options.era.version
     has_range = options.has("value_range")  # from Keras 3.8 on
-    is_reworked = version >= (3, 6) or (version_is_guessed(options.era) and has_range)
+    is_reworked = version >= (3, 6) or (options.era.version_is_guessed and has_range)
     less, more = _read_pair(options, "factor", lambda most: (0 if is_reworked else most, most))
     value_range = _read_pair(options, "value_range") if has_range else (0.0, 255.0)
     op = ops.RandomContrast(
         _to_range(1 - less, 1 + more),
         value_range if version >= (2, 9) else None,
         shared=not (is_reworked or (2, 9) <= version < (2, 12)),
-        channels_last=options.channels_last(2) if is_reworked else _read_channels_last(options),
+        channels_last=options.channels_last(2) if is_reworked else read_channels_last(options),
     )
-    is_unknown = version_is_guessed(options.era) and not has_range
+    is_unknown = options.era.version_is_guessed and not has_range
     return _augment(options, op, " for a file that names no version of Keras 3" if is_unknown else "")
 
 
@@ -225,7 +220,7 @@ def _crop_for_inference(call: Call, x: Tensor, target: TargetSize, version: tupl
 def random_crop(options: Options) -> Build:
     target = read_target_size(options)
     version = options.era.version
-    if version_is_guessed(options.era):
+    if options.era.version_is_guessed:
         raise TranslationError("it differs between versions of Keras 3, and the file names none. Save the whole model")
     op = ops.RandomCrop(
         target.size,

@@ -18,8 +18,3 @@ def check_built_in(options: Options, since: tuple[int, ...], *keys: str) -> None
     has_class = options.kind in _ALSO_IN_JAVASCRIPT if era.javascript else not era.standalone and era.version >= since
     if not has_class or not all(map(options.has, keys)):
         raise NotBuiltInError(options.era)
-
-
-def version_is_guessed(era: Era) -> bool:
-    """Keras 3 records no version in an architecture's JSON."""
-    return era.label == "Keras 3"

@@ -93,11 +93,15 @@ def _check_not_randomly_cropped(call: Call, x: Tensor) -> None:
         )
 
 
+def read_channels_last(options: Options) -> bool:
+    """A layer that saves no layout takes its channels last, whatever the global setting is."""
+    return options.choice("data_format", ("channels_last", "channels_first"), "channels_last") == "channels_last"
+
+
 def read_target_size(options: Options) -> TargetSize:
     check_built_in(options, SINCE, "height", "width")
     options.ignore("bounding_box_format")
-    layout = options.choice("data_format", ("channels_last", "channels_first"), "channels_last")
-    return TargetSize((options.size("height"), options.size("width")), layout == "channels_last")
+    return TargetSize((options.size("height"), options.size("width")), read_channels_last(options))
 
 
 @lowers("Resizing")

@@ -85,7 +85,7 @@ def layer_normalization(options: Options) -> Build:
 def group_normalization(options: Options) -> Build:
     check_built_in(options, (2, 11), "groups", "axis", "epsilon", "center", "scale")
     (saved_groups,) = options.sizes("groups", 1, least=-1)
-    axes = options.sizes("axis", 1, least=-32)
+    axes = options.axes("axis", 1)
     epsilon = options.number("epsilon")
     reads_masks = options.era.tf_keras
     gamma = options.slot("gamma") if options.flag("scale", True) else None

@@ -91,7 +91,7 @@ def _unmasked_mask(call: Call, x: Tensor) -> Tensor:
 
 @lowers("Concatenate", "TFDConcat")  # the second joins the features of a FeatureSpace
 def concatenate(options: Options) -> Build:
-    (axis,) = options.sizes("axis", 1, -1, least=-32)
+    (axis,) = options.axes("axis", 1, -1)
 
     def build(call: Call, first: Tensor, *rest: Tensor) -> Tensor:
         xs = first, *rest
@@ -107,7 +107,7 @@ def concatenate(options: Options) -> Build:
 
 @lowers("Dot")
 def dot(options: Options) -> Build:
-    axes = options.sizes("axes", 2, least=-32)
+    axes = options.axes("axes", 2)
     normalize = options.flag("normalize", False)
     era = options.era
 
@@ -126,7 +126,7 @@ def dot(options: Options) -> Build:
 @lowers("Merge")
 def cosine(options: Options) -> Build:
     """Lower the old Merge's mode `cos`. The other modes have become layers of their own."""
-    axes = options.sizes("dot_axes", 2, least=-32)
+    axes = options.axes("dot_axes", 2)
 
     def build(call: Call, a: Tensor, b: Tensor) -> Tensor:
         if not a.rank == b.rank <= 3:

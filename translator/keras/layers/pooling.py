@@ -10,6 +10,7 @@ from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import (
     Build,
     Call,
+    SingleOp,
     check_spatial,
     in_ranks,
     insert_axes,
@@ -17,7 +18,6 @@ from translator.keras.lowering.table import (
     lowers,
     rank_of,
     refuse_integers,
-    single_op,
 )
 
 
@@ -37,9 +37,9 @@ def pooling(options: Options) -> Build:
     if options.choice("padding", ("valid", "same"), "valid") == "same":
         padding = tuple(map(_theano_same_padding, window)) if era.theano else "same"
     if options.kind.startswith("Max"):
-        return single_op(ops.MaxPool(window, stride, padding, channels_last=channels_last), rank)
+        return SingleOp(ops.MaxPool(window, stride, padding, channels_last=channels_last), rank)
     count_padding = bool(padding) and era.theano and (2, 0, 4) <= era.version <= (2, 1, 4) and rank < 3
-    return single_op(
+    return SingleOp(
         ops.AvgPool(window, stride, padding, count_padding=count_padding, channels_last=channels_last), rank
     )
 
@@ -50,8 +50,8 @@ def global_pooling(options: Options) -> Build:
     keepdims = options.flag("keepdims", False)
     channels_last = options.channels_last(rank)
     if "Max" in options.kind:
-        return single_op(ops.GlobalMaxPool(keepdims, channels_last, share_ties=True), rank)
-    unmasked = single_op(ops.GlobalAvgPool(keepdims, channels_last), rank)
+        return SingleOp(ops.GlobalMaxPool(keepdims, channels_last, share_ties=True), rank)
+    unmasked = SingleOp(ops.GlobalAvgPool(keepdims, channels_last), rank)
 
     def build(call: Call, x: Tensor) -> Tensor:
         if options.era.version < (3,) and not options.era.theano:
@@ -72,7 +72,7 @@ def upsampling(options: Options) -> Build:
     factor = options.sizes("size", rank, 2)
     channels_last = options.channels_last(rank)
     if options.choice("interpolation", ("nearest", "bilinear"), "nearest") == "nearest":
-        return single_op(ops.Upsample(factor, channels_last=channels_last), rank)
+        return SingleOp(ops.Upsample(factor, channels_last=channels_last), rank)
     if era.theano:
         raise TranslationError("interpolation 'bilinear' on Theano is not implemented")
     if era.tf_keras and era.version < (2, 3):

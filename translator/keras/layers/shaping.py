@@ -2,7 +2,7 @@
 
 from nnlib.graph import Tensor, ops
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build, Call, identity, in_ranks, lowers, move_axis, rank_of, single_op
+from translator.keras.lowering.table import Build, Call, SingleOp, identity, in_ranks, lowers, move_axis, rank_of
 
 
 @lowers("Identity", "Layer", "ActivityRegularization", "TFDIdentity")
@@ -28,21 +28,21 @@ def reshape(options: Options) -> Build:
     shape = options.integers("target_shape")
     if 0 in shape:
         raise options.refusal("target_shape", "free of zeros")
-    return single_op(ops.Reshape(tuple(max(size, -1) for size in shape)))
+    return SingleOp(ops.Reshape(tuple(max(size, -1) for size in shape)))
 
 
 @lowers("Permute")
 def permute(options: Options) -> Build:
-    return single_op(ops.Transpose((0, *options.integers("dims"))))
+    return SingleOp(ops.Transpose((0, *options.integers("dims"))))
 
 
 @lowers(*in_ranks("ZeroPadding{}D"))
 def zero_padding(options: Options) -> Build:
     rank = rank_of(options)
-    return single_op(ops.Pad(options.margins("padding", rank), channels_last=options.channels_last(rank)), rank)
+    return SingleOp(ops.Pad(options.margins("padding", rank), channels_last=options.channels_last(rank)), rank)
 
 
 @lowers(*in_ranks("Cropping{}D"))
 def cropping(options: Options) -> Build:
     rank = rank_of(options)
-    return single_op(ops.Crop(options.margins("cropping", rank), channels_last=options.channels_last(rank)), rank)
+    return SingleOp(ops.Crop(options.margins("cropping", rank), channels_last=options.channels_last(rank)), rank)

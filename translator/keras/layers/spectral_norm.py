@@ -10,7 +10,7 @@ from translator.common.stored_arrays import StoredArray
 from translator.keras.config.network import KerasLayer
 from translator.keras.layers.built_in import check_built_in
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import TABLE, Build, Call, in_ranks, lowers
+from translator.keras.lowering.table import TABLE, Build, Call, array_count_error, in_ranks, lowers
 
 _WRAPPED = ("Dense", "EinsumDense", "Embedding", *in_ranks("Conv{}D"), *in_ranks("Conv{}DTranspose"))
 
@@ -42,10 +42,7 @@ def spectral_normalization(options: Options) -> Build:
         )
         # A zip also has the kernel among the wrapper's own arrays, and HDF5 can have vector_u before the bias.
         if not call.fresh and len(call.stored) - len(inner.slots) not in (1, 2):
-            raise TranslationError(
-                f"it needs the arrays {[slot.role for slot in options.slots]}, but {len(call.stored)} are stored for "
-                "it. Give the weights that were saved from this architecture"
-            )
+            raise array_count_error(call, options.slots)
         call.stored = sorted(call.stored, key=lambda array: "vector_u" in array.name)
         if not call.fresh and len(call.stored) == len(inner.slots) + 2:
             call.duplicates[call.stored[0]] = [

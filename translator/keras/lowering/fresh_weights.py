@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
@@ -14,12 +14,16 @@ _CONSTANTS = {"concat_score_weight": 1, "gamma": 1, "moving_variance": 1, "scale
 _EMBEDDING_LIMIT = 0.05
 
 
+def find_width_key(config: Container[str]) -> str | None:
+    return next((key for key in ("units", "filters") if key in config), None)
+
+
 def prepare_skipped_layers(widths: Mapping[str, int | None], names: Mapping[KerasLayer, str]) -> set[KerasLayer]:
     """Write the new width, where there is one, into the config of each layer that `widths` names, and return them."""
     layers = {name: layer for layer, name in names.items() if name in widths}
     for name, layer in layers.items():
         if widths[name]:
-            key = next((key for key in ("units", "filters") if key in layer.config), None)
+            key = find_width_key(layer.config)
             if key is None:
                 raise TranslationError(f"--skip-weights gives {name!r} a width, but {layer.saved_class} has none")
             layer.config[key] = widths[name]

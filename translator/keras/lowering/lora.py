@@ -12,6 +12,7 @@ from nnlib.common import Array
 from nnlib.graph import Tensor
 from translator.common.errors import TranslationError
 from translator.common.stored_arrays import StoredArray
+from translator.keras.files.weight_stores import OTHER_MODEL
 from translator.keras.lowering.options import Options
 from translator.keras.lowering.table import Build, Call, in_ranks
 
@@ -54,13 +55,13 @@ def _merged_arrays(stored: Sequence[StoredArray], roles: list[str], rank: int, s
     if kernel is None or len(adapters) != 2 or len(others) != len(roles):
         raise TranslationError(
             f"it needs the arrays {roles}, with or without two LoRA adapters, but {[array.name for array in stored]} "
-            "are stored for it. Give the weights that were saved from this architecture"
+            f"are stored for it. {OTHER_MODEL}"
         )
     a, b = adapters
     if (a.shape, b.shape) != ((*kernel.shape[:-1], rank), (rank, *kernel.shape[-1:])):
         raise TranslationError(
             f"its LoRA adapters are stored with shapes {a.shape} and {b.shape}, which do not fit lora_rank = {rank} "
-            f"and a kernel of {kernel.shape}. Give the weights that were saved from this architecture"
+            f"and a kernel of {kernel.shape}. {OTHER_MODEL}"
         )
 
     def read_sum() -> Array:

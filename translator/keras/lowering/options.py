@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from nnlib.common import Array
+from translator.common import limits
 from translator.common.errors import TranslationError
 from translator.common.floats import shortest_decimal
 from translator.keras.config.network import Slot
@@ -110,6 +111,10 @@ class Options:
         """Whether the config has the key, even with a null, which `has` does not count."""
         return key in self._config
 
+    def is_null(self, key: str) -> bool:
+        """Whether the config has the key with a null, which for some options means more than the default."""
+        return self.lists(key) and not self.has(key)
+
     def ignore(self, *keys: str) -> None:
         self._read.update(keys)
 
@@ -182,6 +187,10 @@ class Options:
 
     def size(self, key: str, default: int = _REQUIRED) -> int:
         return self.sizes(key, 1, default)[0]
+
+    def axes(self, key: str, count: int, default: Any = _REQUIRED) -> tuple[int, ...]:
+        """Read `count` axes, or one that stands for them all. A negative one counts from the end."""
+        return self.sizes(key, count, default, least=-limits.AXES)
 
     def margins(self, key: str, rank: int) -> tuple[tuple[int, int], ...]:
         """Read a padding or cropping as a (before, after) pair for each axis."""

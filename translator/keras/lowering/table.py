@@ -19,6 +19,7 @@ from translator.keras.config.network import Slot
 from translator.keras.config.nodes import array_of
 from translator.keras.files.budget import Budget
 from translator.keras.files.era import Era
+from translator.keras.files.weight_stores import OTHER_MODEL
 from translator.keras.lowering.fresh_weights import initialize_weight
 from translator.keras.lowering.options import Options
 from translator.model.builder import Builder
@@ -143,13 +144,13 @@ class Call:
             sizes = tuple(filter(None, shape))
             self.budget.spend(slot.role, sizes, afresh=True)
             return initialize_weight(self.name, slot.role, sizes)
-        dataset = self.stored[slot.position]
-        if dataset.shape != shape:
+        array = self.stored[slot.position]
+        if array.shape != shape:
             raise TranslationError(
-                f"its {slot.role} is stored with shape {dataset.shape}, but the layer needs {shape}. "
+                f"its {slot.role} is stored with shape {array.shape}, but the layer needs {shape}. "
                 "Check that the weights belong to this architecture, and any --input-shape"
             )
-        return dataset.read()
+        return array.read()
 
     def param(self, slot: Slot, shape: Shape, convert: Callable[[Array], Array] = lambda array: array) -> Param:
         """Return a stored array as a parameter, after `convert`. All calls of a layer share it."""
@@ -177,6 +178,11 @@ class Call:
         if role not in self.params or self.params[role].shape != value.shape:
             self.params[role] = self.builder.param(self.name, role, value, learned=False)
         return self.params[role]
+
+
+def is_constant_role(role: str) -> bool:
+    """Whether a parameter is a constant that the lowering has added, and so stands for no array of Keras's."""
+    return role.startswith(("constant_", "window"))
 
 
 Build: TypeAlias = Callable[..., Any]
@@ -217,10 +223,6 @@ class SingleOp:
         return call.apply(self.op, x if self.rank is None else check_spatial(x, self.rank))
 
 
-def single_op(op: Op, rank: int | None = None) -> Build:
-    return SingleOp(op, rank)
-
-
 def identity(call: Call, x: Tensor) -> Tensor:
     return x
 
@@ -256,6 +258,11 @@ def refuse_integers(x: Tensor, era: Era) -> None:
         raise TranslationError(
             f"on integers it rounds its result in {era.label}, which is not implemented. Cast to float32 first"
         )
+
+
+def array_count_error(call: Call, slots: Sequence[Slot]) -> TranslationError:
+    roles = [slot.role for slot in slots]
+    return TranslationError(f"it needs the arrays {roles}, but {len(call.stored)} are stored for it. {OTHER_MODEL}")
 
 
 def known_size(x: Tensor, axis: int) -> int:

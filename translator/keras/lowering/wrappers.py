@@ -7,7 +7,9 @@ from translator.keras.config.network import INPUT, CallSite, KerasLayer, Network
 from translator.keras.files.era import Era
 
 KINDS = "RNN", "TimeDistributed"
-FOLD, UNFOLD, COPY = "TimeDistributed's start", "TimeDistributed's end", "TimeDistributed's copy"
+FOLD = "TimeDistributed's start"
+UNFOLD = "TimeDistributed's end"
+COPY = "TimeDistributed's copy"
 STACK = "StackedRNNCells"
 CELLS = {"SimpleRNNCell": "SimpleRNN", "LSTMCell": "LSTM", "GRUCell": "GRU"}
 _OWN_TO_A_LAYER = ("name", "trainable", "dtype")
@@ -39,7 +41,7 @@ def expand_time_distributed(wrapper: KerasLayer, inner: KerasLayer) -> Network:
     if not inner.nested:
         inner = replace(inner, name=wrapper.name)
     source = Result(CallSite(KerasLayer(f"{wrapper.name}_input", INPUT, INPUT, wrapper.config)))
-    layers = list(inner.nested.leaves()) if inner.nested else [inner]
+    layers = list(inner.leaves())
     kinds = {layer.kind for layer in layers}
     penalties = [layer.config.pop("activity_regularizer", None) for layer in (wrapper, *layers)]
     config = {"wrapper": wrapper.name, "penalizes": any(penalties) or "ActivityRegularization" in kinds}

@@ -109,7 +109,7 @@ def namesake_warnings(
         yield namesake_warning("model's class", str(config["class_name"]), way_out)
     users = defaultdict[str, list[str]](list)
     for layer in _walk_layers(network):
-        if not read.isdisjoint(layer.nested.leaves() if layer.nested else [layer]):
+        if not read.isdisjoint(layer.leaves()):
             for name in dict.fromkeys(layer.namesakes):
                 is_whole_layer = layer.origin is Origin.SCRIPT and name == layer.saved_class
                 users[name].append(name if is_whole_layer else flat.names.get(layer, layer.name))

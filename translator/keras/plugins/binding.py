@@ -12,6 +12,7 @@ from typing import Any
 from translator.common.errors import TranslationError
 from translator.common.stored_arrays import StoredArray
 from translator.keras.config.origins import snake_case
+from translator.keras.files.weight_stores import LAYER_LISTS
 from translator.keras.plugins.holders import (
     CLASS_OF_STEM,
     WEIGHTED,
@@ -22,7 +23,7 @@ from translator.keras.plugins.holders import (
     split_number,
 )
 
-CONTAINERS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_functional", "_operations")
+CONTAINERS = (*LAYER_LISTS, "_functional")
 """The steps that lead from a Sequential to its layers."""
 _PROVE = "Check that, or prove it with --verify-output"
 

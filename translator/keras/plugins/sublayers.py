@@ -15,7 +15,7 @@ from translator.keras.files.era import Era
 from translator.keras.graph_lowering import bind_inputs
 from translator.keras.layers import TABLE
 from translator.keras.lowering import masks
-from translator.keras.lowering.table import Call
+from translator.keras.lowering.table import Call, is_constant_role
 from translator.keras.plugins.binding import Binder, Declaration, Tree
 from translator.keras.plugins.constructors import ConstructorOptions, construct_layer
 from translator.keras.prepare import PreparedLayer, prepare_layer
@@ -145,7 +145,7 @@ class KerasPluginLayer(PluginLayer):
             if sublayer.holder and self._outer.params.get(key) is not param:
                 self._outer.params[key] = param
                 param.learned &= sublayer.is_trainable
-                if not role.startswith(("constant_", "window")):
+                if not is_constant_role(role):
                     call.builder.rename_param(param, self.name, key.replace("/", "_"))
 
 

@@ -57,7 +57,7 @@ def read_added_metrics(terms: AddedTerms, context: TrainingContext) -> list[Metr
     times_named = Counter(name for name, _ in terms.metrics)
     for name, term in terms.metrics:
         if term and times_named[name] == 1:
-            metrics.append(Metric("mean", of=context.heads.add_metric(f"{name}_metric", term), name=name))
+            metrics.append(Metric("mean", of=context.heads.add_without_gradient(f"{name}_metric", term), name=name))
         else:
             left_out.append(name)
     if left_out:

@@ -36,7 +36,7 @@ def read_constraint(entry: Any, axes: Sequence[int] | None, context: TrainingCon
         if kind != "non_negative":
             if axes is None:
                 raise TranslationError("a norm of a weight that has lost Keras's layout is not implemented")
-            is_whole = options.lists("axis") and not options.has("axis")
+            is_whole = options.is_null("axis")
             chosen = range(len(axes)) if is_whole else options.integers("axis")
             if not all(-len(axes) <= axis < len(axes) for axis in chosen):
                 raise options.refusal("axis", f"among the weight's {len(axes)} axes")

@@ -42,7 +42,7 @@ class ExtraHeads:
         known = {*self._graph.makers, *(node.results[0] for node in self._builder.nodes)}
         self._builder.nodes += [node for node in nodes if node.results[0] not in known]
 
-    def add_metric(self, name: str, tensor: Tensor) -> str:
+    def add_without_gradient(self, name: str, tensor: Tensor) -> str:
         head = self.add(name, tensor)
         self._stop_gradient(head)
         return head
@@ -52,9 +52,7 @@ class ExtraHeads:
         known = self.build_graph()
         needed = pruned(known.inputs, {output: mask}, nodes).nodes
         self._builder.nodes += [node for node in needed if node.results[0] not in known.makers]
-        name = self._names.take(f"{output}_mask")
-        (self._heads[name],) = self._builder.add(name, ops.StopGradient(), mask)
-        return name
+        return self.add_without_gradient(f"{output}_mask", mask)
 
     def trace_loss(self, plugin: Plugin, config: Mapping[str, Any], output: str, target_shape: Shape) -> str:
         return self._trace(plugin, config, f"{output}_loss", self._target_and_output(output, target_shape))

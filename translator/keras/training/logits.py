@@ -30,12 +30,12 @@ def copies_tensor(layer: KerasLayer, era: Era) -> bool:
     return copies_in_keras_2 and era.version < (3,)
 
 
-def find_route(producers: Mapping[Tensor, Node], output: Tensor, is_copied: bool, era: Era) -> Route:
+def find_route(makers: Mapping[Tensor, Node], output: Tensor, is_copied: bool, era: Era) -> Route:
     """Walk back from an output through any noise layers, to see how a softmax or sigmoid reaches it."""
-    last = node = producers.get(output)
+    last = node = makers.get(output)
     while node and isinstance(node.op, ops.Noise) and not node.op.training:
         is_copied |= type(node.op) is ops.Dropout and era.version < (3,)
-        node = producers.get(node.present[0])
+        node = makers.get(node.present[0])
     if not node or not isinstance(node.op, ops.Softmax | ops.Sigmoid):
         return Route.DIRECT
     if is_copied:

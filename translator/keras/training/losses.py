@@ -170,7 +170,7 @@ def read_settings(kind: str, options: Options, head: Head, route: Route) -> dict
 
 
 def _read_reduction(options: Options) -> dict[str, Any]:
-    if options.lists("reduction") and not options.has("reduction"):
+    if options.is_null("reduction"):
         return {"reduction": "none"}
     reduction = options.choice("reduction", (*_MEAN_REDUCTIONS, "sum", "none"), "auto")
     if reduction == "mean_with_sample_weight":
@@ -184,7 +184,7 @@ def _read_mean_axes(kind: str, options: Options, head: Head) -> tuple[int, ...] 
         return None
     if not kind.startswith("binary"):
         return (-1,)
-    if options.lists("axis") and not options.has("axis"):
+    if options.is_null("axis"):
         return tuple(range(len(head.shape)))
     return options.integers("axis", -1)
 

@@ -41,6 +41,11 @@ _FTRL_OPTIONS = {
 }
 
 
+def find_optimizer_entry(compiled: Any) -> Any:
+    """Return the optimizer in the compile settings, which HDF5 and a .keras archive keep under different keys."""
+    return (compiled.get("optimizer_config") or compiled.get("optimizer")) if isinstance(compiled, dict) else None
+
+
 def read_optimizer(entry: Any, era: Era, unsupported: dict[str, str], warnings: list[str]) -> Optimizer:
     options = options_of(entry, era)
     if options.kind in ("lossscaleoptimizer", "lossscaleoptimizerv3"):  # scaling changes nothing in float32

@@ -21,7 +21,7 @@ from translator.keras.training.losses import (
     read_loss,
 )
 from translator.keras.training.metrics import read_metrics
-from translator.keras.training.optimizer import read_optimizer, read_sparse_step
+from translator.keras.training.optimizer import find_optimizer_entry, read_optimizer, read_sparse_step
 from translator.keras.training.regularizers import LayerSettings, LoweredLayer
 from translator.model import heads
 from translator.model.core import Objective
@@ -56,7 +56,7 @@ def read_objective(
     is_regularized = bool(settings.penalties) or has_weight_penalties
 
     optimizer = None
-    entry = compiled.get("optimizer_config") or compiled.get("optimizer")
+    entry = find_optimizer_entry(compiled)
     sparse_step = read_sparse_step(entry, era)
     if entry:
         with record_unsupported(unsupported, "optimizer", "The optimizer"):
@@ -128,11 +128,10 @@ def _read_losses(
     entries = assign_to_outputs(compiled.get("loss"), list(output_names))
     weights = assign_to_outputs(compiled.get("loss_weights"), list(output_names))
     output_heads = _objective_without_setup(graph, context).heads
-    producers = {node.results[0]: node for node in graph.nodes}
     losses = {}
     for source_name, name in output_names.items():
         if name and entries[source_name] is not None:
-            route = find_route(producers, graph.outputs[name], name in copied, context.era)
+            route = find_route(graph.makers, graph.outputs[name], name in copied, context.era)
             weight = 1 if weights[source_name] is None else weights[source_name]
             losses[source_name] = read_loss(entries[source_name], name, output_heads[name], weight, route, context)
     return losses

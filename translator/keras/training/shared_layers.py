@@ -4,13 +4,12 @@ That is the usual VAE, whose loss reads the encoder's own tensors. No file says 
 Keras has loaded them they are not. So their weights decide: HDF5 has them twice, and a zip only for the first.
 """
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Container, Hashable
 
 from translator.keras.config.network import KerasLayer
 from translator.keras.files.budget import Budget
-from translator.keras.files.weight_stores import Assignment
+from translator.keras.files.weight_stores import Assignment, digest_of
 
 
 def _signature_of(layer: KerasLayer) -> Hashable:
@@ -41,7 +40,4 @@ class SharedLayers:
 
     def _digest(self, layer: KerasLayer) -> bytes:
         self._budget.spend_on_stored(self._stored[layer])
-        digest = hashlib.sha256()
-        for array in self._stored[layer]:
-            digest.update(repr(array.shape).encode() + array.read().tobytes())
-        return digest.digest()
+        return digest_of(*self._stored[layer])

@@ -1,7 +1,6 @@
 """Turns a folder's parameters back into the arrays of a Keras file."""
 
 import functools
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -14,6 +13,7 @@ from nnlib.common import Array
 from nnlib.graph import Param
 from translator.common.errors import TranslationError
 from translator.common.stored_arrays import StoredArray
+from translator.keras.files.weight_stores import digest_of
 from translator.keras.write_back.files import KerasTemplate
 from translator.keras.write_back.widths import ResizedConfig, list_followers
 from translator.model.core import Model
@@ -157,7 +157,7 @@ class KerasCopy:
         params = {param.name: param for param in self.model.params}
         found = {}
         for param, origin in origins.items():
-            matches = [names.get(_digest(array), []) for array in origin.arrays]
+            matches = [names.get(digest_of(array), []) for array in origin.arrays]
             if param.name in params and all(len(each) == 1 for each in matches):
                 found[params[param.name]] = replace(origin, arrays=[self._template.arrays[each[0]] for each in matches])
         return found
@@ -167,12 +167,8 @@ def _group_by_value(template: KerasTemplate, shapes: Collection[tuple[int, ...]]
     names = defaultdict(list)
     for name, array in template.arrays.items():
         if array.shape in shapes and array.dtype.startswith("float"):
-            names[_digest(array)].append(name)
+            names[digest_of(array)].append(name)
     return names
-
-
-def _digest(array: StoredArray) -> bytes:
-    return hashlib.sha256(repr(array.shape).encode() + array.read().tobytes()).digest()
 
 
 def _nudge(array: StoredArray, step: int) -> Array:

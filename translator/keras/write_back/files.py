@@ -5,7 +5,6 @@ import json
 import shutil
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from translator.keras.files import container
 from translator.keras.files.budget import allowed_bytes
 from translator.keras.files.checkpoint_store import CheckpointStore
 from translator.keras.files.container import CONFIG, METADATA, WEIGHTS
-from translator.keras.files.folders import file_inside
+from translator.keras.files.folders import ZIP_ERRORS, file_inside
 from translator.keras.saved_model import find_folder
 
 
@@ -88,7 +87,7 @@ class KerasTemplate:
                 if sum(member.file_size for member in archive.infolist()) > allowed_bytes(self.path.stat().st_size):
                     raise TranslationError("its members would swell too much. If you trust it, unzip it and give that")
                 yield archive
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        except ZIP_ERRORS as error:
             raise TranslationError(f"the archive is damaged ({error}). Copy or download it again") from error
 
     def _write_archive(self, file: Path, weights: Path, config: dict[str, Any] | None) -> None:

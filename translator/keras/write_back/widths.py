@@ -9,12 +9,12 @@ from typing import Any
 from translator.common.errors import TranslationError
 from translator.keras.config.network import INPUT
 from translator.keras.handover.code import walk_objects
+from translator.keras.lowering.fresh_weights import find_width_key
 from translator.model.core import Model, SourceLayer
 
 Entry = dict[str, Any]
 """A serialised layer or model, with its `class_name` and its `config`."""
 
-_WIDTH_KEYS = ("units", "filters")
 _INPUT_SHAPE_KEYS = ("batch_shape", "batch_input_shape", "build_input_shape")
 _CHECKED_KEYS = ("target_shape",)
 """The reader has applied these to the new input, so they fit it."""
@@ -38,7 +38,7 @@ class ResizedConfig:
                 if entry["class_name"].startswith("CuDNN"):
                     raise TranslationError(f"layer {name!r} has cuDNN's layout")
                 settings = _get_settings(entry)
-                if key := next((key for key in _WIDTH_KEYS if key in settings), None):
+                if key := find_width_key(settings):
                     settings[key] = widths[name] = round(settings[key] * factors[name])
         if not widths:
             raise TranslationError("no `units` or `filters` in its config gives this shape")
