@@ -1,7 +1,6 @@
 """The second stage of lowering: adds the ops for each call of a layer, in running order."""
 
 import functools
-import inspect
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping
@@ -16,12 +15,11 @@ from translator.common.errors import TranslationError, about
 from translator.common.stored_arrays import StoredArray
 from translator.keras.bare.crossentropy import LOOKS_FOR_LOGITS
 from translator.keras.config.network import ADD_LOSS, INPUT, CallSite, KerasLayer, Result, in_running_order
-from translator.keras.config.nodes import iter_leaves, map_leaves, operands_of
+from translator.keras.config.nodes import map_leaves
 from translator.keras.files.budget import Budget
 from translator.keras.files.era import Era
 from translator.keras.files.weight_stores import Assignment
 from translator.keras.integers import IntegerTypes
-from translator.keras.lowering import masks
 from translator.keras.lowering.inline import FlatNetwork
 from translator.keras.lowering.labels import abbreviate_class
 from translator.keras.lowering.table import Call, StaticValue, array_count_error
@@ -72,15 +70,6 @@ class _CallOrder:
             pending += neighbours
             seen |= neighbours
         return seen
-
-
-def bind_inputs(call: Call) -> list[Tensor]:
-    """Return a call's positional tensors, and attach to them the masks in its `mask` keyword."""
-    inputs = [call.tensor(operand) for operand in operands_of(call.positional)]
-    for x, (_, mask) in zip(inputs, iter_leaves(call.keywords.get("mask")), strict=False):
-        if mask is not None:
-            call.masks[x] = call.tensor(mask)
-    return inputs
 
 
 @dataclass
@@ -215,7 +204,7 @@ class GraphLowering:
 
     def _lower_for_training(self, site: CallSite) -> None:
         name = self.flat.names[site.layer]
-        if extras := self.prepared[site.layer].unknown_keywords(site):
+        if extras := self.prepared[site.layer].unknown_keywords(site.keywords):
             raise TranslationError(f"layer {name!r} called with {', '.join(extras)} is not implemented")
         if not self._params[site.layer] and site.layer not in self.fresh:
             self.budget.spend_on_stored(self.stored.get(site.layer, []))
@@ -265,9 +254,7 @@ class GraphLowering:
         call = self._make_call(site)
         sources = {self._values[result]: result for result in reversed(site.arguments)}
         call.masks = {x: self.masks[r] for x, r in sources.items() if r in self.masks and isinstance(x, Tensor)}
-        inputs = [] if prepared.keywords is None else bind_inputs(call)
-        if inputs and masks.propagates_mask(layer.kind, self.era):
-            call.result_masks = [call.masks.get(inputs[0])]
+        inputs = prepared.bind_inputs(call, layer.kind, self.era)
 
         results = self._run_builder(prepared, call, inputs)
         if len(results) > 1 and site in self.flat.single_result_sites:
@@ -354,13 +341,9 @@ class GraphLowering:
     def _run_builder(self, prepared: PreparedLayer, call: Call, inputs: list[Tensor]) -> list[Any]:
         if len(call.stored) != len(prepared.slots) and not (call.fresh or prepared.binds_arrays):
             raise array_count_error(call, prepared.slots)
+        if not prepared.can_take(call, inputs):
+            raise TranslationError(f"it cannot take {len(inputs)} inputs. Save the model again")
         try:
-            inspect.signature(prepared.build).bind(call, *inputs)
-        except TypeError:
-            raise TranslationError(f"it cannot take {len(inputs)} inputs. Save the model again") from None
-        self.warnings += prepared.warnings
-        try:
-            result = prepared.build(call, *inputs)
+            return prepared.lower(call, inputs)
         except ValueError as error:
             raise TranslationError(f"{error}. Check the layer's settings and the input shape") from error
-        return list(result) if isinstance(result, list | tuple) else [result]

@@ -1,21 +1,23 @@
 """The first stage of lowering: reads each layer's options, to learn whether it is supported and what it stores."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from nnlib.graph import Tensor
 from translator.common.errors import TranslationError
-from translator.keras.config.network import ADD_LOSS, ADD_METRIC, INPUT, CallSite, KerasLayer, Network, Slot
-from translator.keras.config.nodes import own_keywords
+from translator.keras.config.network import ADD_LOSS, ADD_METRIC, INPUT, KerasLayer, Network, Slot
+from translator.keras.config.nodes import iter_leaves, operands_of, own_keywords
 from translator.keras.files.budget import StepBudget
 from translator.keras.files.era import Era
 from translator.keras.lambdas import prepare_lambda
 from translator.keras.layers import TABLE, unread
 from translator.keras.layers.built_in import NotBuiltInError
-from translator.keras.lowering import lora
+from translator.keras.lowering import lora, masks
 from translator.keras.lowering.function_plugins import FunctionPlugins
 from translator.keras.lowering.options import Options
-from translator.keras.lowering.table import Build
+from translator.keras.lowering.table import Build, Call
 from translator.plugins.stubs import Stub
 
 _OTHER_FLOATS = ("float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16")
@@ -37,8 +39,36 @@ class PreparedLayer:
     notes: Sequence[str] = ()
     source_lines: Sequence[str] = ()
 
-    def unknown_keywords(self, site: CallSite) -> list[str]:
-        return [] if self.keywords is None else [key for key in own_keywords(site.keywords) if key not in self.keywords]
+    def unknown_keywords(self, given: dict[str, Any]) -> list[str]:
+        return [] if self.keywords is None else [key for key in own_keywords(given) if key not in self.keywords]
+
+    def bind_inputs(self, call: Call, kind: str, era: Era) -> list[Tensor]:
+        """Return the tensors that `build` takes.
+
+        They get the masks in the call's `mask` keyword, and the result gets the first one's if `kind` propagates it.
+        """
+        if self.keywords is None:
+            return []
+        inputs = [call.tensor(operand) for operand in operands_of(call.positional)]
+        for x, (_, mask) in zip(inputs, iter_leaves(call.keywords.get("mask")), strict=False):
+            if mask is not None:
+                call.masks[x] = call.tensor(mask)
+        if inputs and masks.propagates_mask(kind, era):
+            call.result_masks = [call.masks.get(inputs[0])]
+        return inputs
+
+    def can_take(self, call: Call, inputs: Sequence[Tensor]) -> bool:
+        try:
+            inspect.signature(self.build).bind(call, *inputs)
+        except TypeError:
+            return False
+        return True
+
+    def lower(self, call: Call, inputs: Sequence[Tensor]) -> list[Any]:
+        """Add the ops for one call, and return its results."""
+        call.warnings += self.warnings
+        result = self.build(call, *inputs)
+        return list(result) if isinstance(result, list | tuple) else [result]
 
 
 @dataclass(frozen=True)

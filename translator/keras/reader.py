@@ -225,7 +225,7 @@ def _refuse_unprepared(
             function_stubs += problems[layer].stubs
             if layer.custom or layer.kind not in TABLE:
                 unknown_sites.append(site)
-        elif extras := prepared[layer].unknown_keywords(site):
+        elif extras := prepared[layer].unknown_keywords(site.keywords):
             reasons[flat.names[layer]] = f"{layer.kind} called with {', '.join(extras)} is not implemented"
     has_own_code = function_stubs or any(site.layer.kind != "Lambda" for site in unknown_sites)
     refuse_layers(

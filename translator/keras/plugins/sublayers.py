@@ -1,7 +1,6 @@
 """Lets a plug-in call Keras's built-in layers, which the reader's own table lowers with their stored arrays."""
 
 import difflib
-import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
@@ -10,11 +9,9 @@ from typing import Any
 from nnlib.graph import Param, Scope, Tensor
 from translator.common.errors import TranslationError, about
 from translator.keras.config.network import KerasLayer
-from translator.keras.config.nodes import find_leaves, map_leaves, own_keywords
+from translator.keras.config.nodes import find_leaves, map_leaves
 from translator.keras.files.era import Era
-from translator.keras.graph_lowering import bind_inputs
 from translator.keras.layers import TABLE
-from translator.keras.lowering import masks
 from translator.keras.lowering.table import Call, is_constant_role
 from translator.keras.plugins.binding import Binder, Declaration, Tree
 from translator.keras.plugins.constructors import ConstructorOptions, construct_layer
@@ -120,20 +117,12 @@ class KerasPluginLayer(PluginLayer):
         )
 
     def _build(self, prepared: PreparedLayer, layer: KerasLayer, call: Call) -> list[Tensor]:
-        inputs = []
-        if prepared.keywords is not None:
-            if extras := [key for key in own_keywords(call.keywords) if key not in prepared.keywords]:
-                raise TranslationError(f"a call with {', '.join(extras)} is not implemented")
-            inputs = bind_inputs(call)
-        try:
-            inspect.signature(prepared.build).bind(call, *inputs)
-        except TypeError:
-            raise TranslationError(f"a {layer.kind} cannot take {len(inputs)} inputs") from None
-        if inputs and masks.propagates_mask(layer.kind, self._era):
-            call.result_masks = [call.masks.get(inputs[0])]
-        call.warnings += prepared.warnings
-        result = prepared.build(call, *inputs)
-        results = list(result) if isinstance(result, list | tuple) else [result]
+        if extras := prepared.unknown_keywords(call.keywords):
+            raise TranslationError(f"a call with {', '.join(extras)} is not implemented")
+        inputs = prepared.bind_inputs(call, layer.kind, self._era)
+        if not prepared.can_take(call, inputs):
+            raise TranslationError(f"a {layer.kind} cannot take {len(inputs)} inputs")
+        results = prepared.lower(call, inputs)
         if results[0] not in inputs and not isinstance(results[0], Param):
             results[0].name = call.name
         return results
