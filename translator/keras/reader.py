@@ -9,13 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from nnlib.common import Shape
-from nnlib.graph import Graph, Tensor
+from nnlib.graph import Graph
 from nnlib.storage import Input
 from nnlib.training import Training
 from translator.common.errors import TranslationError, about, refuse_layers
-from translator.keras import plugins
-from translator.keras.architecture import input_shape, own_class_warnings, parse
+from translator.keras import interface, plugins
+from translator.keras.architecture import own_class_warnings, parse
 from translator.keras.config.keys import read_keys
 from translator.keras.config.network import (
     ADD_LOSS,
@@ -33,7 +32,6 @@ from translator.keras.files.container import KerasFile
 from translator.keras.files.era import Era, era_of
 from translator.keras.files.weight_stores import Assignment, Slots, WeightStore
 from translator.keras.graph_lowering import GraphLowering
-from translator.keras.integers import IntegerTypes
 from translator.keras.lambdas import unwrap_replicas
 from translator.keras.layers import TABLE
 from translator.keras.lowering.fresh_weights import prepare_skipped_layers
@@ -48,7 +46,7 @@ from translator.keras.training.extra_heads import ExtraHeads
 from translator.keras.training.setup import read_objective, training_warnings
 from translator.model.core import Model, Objective
 from translator.plugins.stubs import Stub, advice
-from translator.request import Request, unknown_name_error
+from translator.request import Request
 
 _OWN_CODE = "If you have the Python file that defines them, pass it with --custom-objects."
 
@@ -99,13 +97,14 @@ def _read_with_random_crops(read_for: Callable[[Era], Model], era: Era) -> Model
 
 
 def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, traces: Traces | None = None) -> Model:
-    network = parse(file.config or {}, era, request.plugins)
+    config = file.config or {}
+    network = parse(config, era, request.plugins)
     notes = [era.backend_guess] if era.backend_guess else []
     notes += unwrap_replicas(network, request.plugins)
     if traces:
         traces.link(network)
     flat = inline_network(network, era)
-    outputs = {name: _find_output(flat, name) for name in request.outputs} or flat.outputs
+    outputs = {name: interface.find_output(flat, name) for name in request.outputs} or flat.outputs
     sites = in_running_order(outputs.values())
     added = flat.added if {*flat.outputs.values()} <= {*outputs.values()} else []
     all_sites = in_running_order([*outputs.values(), *(result for site in added for result in site.arguments)])
@@ -113,7 +112,8 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
     plugin_layers = plugins.match_plugins(request.plugins, flat, all_sites, weights.store, era)
     function_plugins = FunctionPlugins(request.plugins, [file.config, file.compiled], plugins.layer_keys(plugin_layers))
     budget = Budget(file.size if weights is file else file.size + weights.size)
-    stubs = StubMaker(network, flat, weights.store, era, budget, functools.partial(_make_inputs, flat, sites, request))
+    make_inputs = functools.partial(interface.make_inputs, flat, sites, request)
+    stubs = StubMaker(network, flat, weights.store, era, budget, make_inputs)
     prepared, problems = prepare_all(network, era, function_plugins)
     if traces:
         traceable = [site for site in all_sites if site.layer not in plugin_layers]
@@ -125,11 +125,11 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
     request, within_models = _skip_submodels(request, flat, prepared)
     fresh |= within_models
     _drop_skipped(request, weights.store, flat, sites, prepared, fresh)
-    with about(request.weights) if request.weights else contextlib.nullcontext():
+    with _about_weights(request):
         stored = weights.store.assign(network, _slots_to_assign(network, prepared, fresh, weights.store), notes)
         stored |= _find_vocabularies(network, file.store, weights.store)
         lowering = GraphLowering(flat, prepared, stored, fresh, era, budget)
-        graph = lowering.build_graph(_make_inputs(flat, sites, request, lowering.integers), sites, outputs)
+        graph = lowering.build_graph(make_inputs(lowering.integers), sites, outputs)
     terms = traces.terms if traces else AddedTerms()
     lowering.lower_added_terms(added, problems, terms)
     if traces:
@@ -137,10 +137,10 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
     objective = _read_training_setup(
         file.compiled, network, lowering, graph, outputs, function_plugins, terms, cut=bool(request.outputs)
     )
-    streams = _find_streams(network, flat, graph)
+    streams = interface.find_streams(network, flat, graph)
     if streams:
         objective = replace(objective, setup=replace(objective.setup, batch_size=streams))
-    channels_last = _takes_channels_last(network)
+    channels_last = interface.takes_channels_last(network)
     labels = graph.labels
     model = Model(
         name=network.name or request.path.stem,
@@ -152,18 +152,14 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
             for name, x in graph.hide_states().inputs.items()
         },
         narrow_integers=lowering.integers.find_narrow(graph.outputs | graph.inputs),
-        input_keys=read_keys(file.config or {}, "input_layers", list(flat.inputs), list(graph.inputs)),
-        output_keys=read_keys(
-            file.config or {}, "output_layers", list(flat.outputs), [] if request.outputs else list(outputs)
-        ),
+        input_keys=read_keys(config, "input_layers", list(flat.inputs), list(graph.inputs)),
+        output_keys=read_keys(config, "output_layers", list(flat.outputs), [] if request.outputs else list(outputs)),
         weights_origin=_weights_origin(request, lowering, graph),
         notes=notes,
         warnings=[
             *dict.fromkeys(lowering.warnings),
-            *plugins.namesake_warnings(
-                file.config or {}, network, flat, {site.layer for site in sites} - plugin_layers.keys()
-            ),
-            *own_class_warnings(file.config or {}),
+            *plugins.namesake_warnings(config, network, flat, {site.layer for site in sites} - plugin_layers.keys()),
+            *own_class_warnings(config),
             *_float64_warnings(flat, sites),
             *_unused_layer_warnings(network, flat),
             *training_warnings(objective, era),
@@ -180,9 +176,14 @@ def read_model(request: Request, file: KerasFile, weights: KerasFile, era: Era, 
         model.param_origins = lowering.origins
         model.duplicates = {**weights.store.duplicates, **lowering.duplicates}
     if request.optimizer_state:
-        with about(request.weights) if request.weights else contextlib.nullcontext():
+        with _about_weights(request):
             import_optimizer_state(model, file, weights, network, lowering)
     return model
+
+
+def _about_weights(request: Request) -> contextlib.AbstractContextManager[None]:
+    """Make a refusal name the weights' file, if that is not the model's own."""
+    return about(request.weights) if request.weights else contextlib.nullcontext()
 
 
 def open_files(request: Request, stack: contextlib.ExitStack) -> tuple[KerasFile, KerasFile]:
@@ -247,11 +248,11 @@ def _prepare_from_traces(
         if site.layer.kind != INPUT and (site.layer not in prepared or site.layer.kind == "Lambda"):
             unprepared[site.layer].append(site)
     for layer, own_sites in unprepared.items():
-        found = traces.prepare(layer, own_sites)
-        if isinstance(found, PreparedLayer):
-            prepared[layer] = found
-        elif found:
-            problems[layer] = found if layer.custom or layer.kind not in TABLE else problems[layer]
+        traced = traces.prepare(layer, own_sites)
+        if isinstance(traced, PreparedLayer):
+            prepared[layer] = traced
+        elif traced and (layer.custom or layer.kind not in TABLE):
+            problems[layer] = traced
 
 
 def _skip_submodels(
@@ -296,10 +297,11 @@ def _slots_to_assign(
 
 def _find_vocabularies(network: Network, own: WeightStore, given: WeightStore) -> Assignment:
     """Return what the model's file stores for its lookup layers, unless the file with the weights has it too."""
-    found = own.find_vocabularies(network)
+    stored = own.find_vocabularies(network)
     for layer, arrays in given.find_vocabularies(network).items():
-        found[layer] = list({array.name: array for array in [*found.get(layer, []), *arrays]}.values())
-    return found
+        by_name = {array.name: array for array in [*stored.get(layer, []), *arrays]}
+        stored[layer] = list(by_name.values())
+    return stored
 
 
 def _weights_origin(request: Request, lowering: GraphLowering, graph: Graph) -> str:
@@ -350,71 +352,3 @@ def _float64_warnings(flat: FlatNetwork, sites: list[CallSite]) -> list[str]:
         for name, site in flat.inputs.items()
         if site in read and site.layer.config.get("dtype") == "float64"
     ]
-
-
-def _find_output(flat: FlatNetwork, name: str) -> Result:
-    """Return the result that a name in --outputs selects: an output, a layer, or `layer:index`."""
-    if name in flat.outputs:
-        return flat.outputs[name]
-    layer, _, index = name.rpartition(":")
-    calls = flat.results.get(layer, [])
-    if name not in flat.results and index.isdecimal() and len(calls) == 1:
-        return Result(calls[0].site, calls[0].index + int(index))
-    if name not in flat.results:
-        raise unknown_name_error("--outputs", name, list(flat.results))
-    if len(flat.results[name]) > 1:
-        raise TranslationError(
-            f"--outputs names {name!r}, which gives {len(flat.results[name])} tensors: it is called several times or "
-            "has several outputs. Name a layer that gives one"
-        )
-    flat.single_result_sites.add(flat.results[name][0].site)
-    return flat.results[name][0]
-
-
-def _make_inputs(
-    flat: FlatNetwork, sites: list[CallSite], request: Request, types: IntegerTypes
-) -> dict[CallSite, Tensor]:
-    needed = set(sites)
-    kept = {name: site for name, site in flat.inputs.items() if site in needed or not request.outputs}
-    given = request.shapes_for(list(kept), flat.inputs)
-    tensors = {}
-    for name, site in kept.items():
-        with about(f"input {name!r}"):
-            tensors[site] = types.make_input(
-                name, _input_shape(site.layer, given.get(name)), site.layer.config.get("dtype")
-            )
-    return tensors
-
-
-def _input_shape(layer: KerasLayer, given: tuple[int, ...] | None) -> Shape:
-    saved = input_shape(layer)
-    if layer.config.get("ragged"):
-        raise TranslationError("it is ragged, which is not implemented. Rebuild the model with a dense input")
-    if saved is None:
-        if given is None:
-            raise TranslationError("the file records no shape for it. Give one with --input-shape")
-        return (None, *given)
-    if not isinstance(saved, list) or not all(n is None or (type(n) is int and n > 0) for n in saved):
-        raise TranslationError(f"its shape is {saved!r:.80}, but must be a list of sizes. Save the model again")
-    if given is not None and len(given) != len(saved) - 1:
-        raise TranslationError(
-            f"--input-shape is {given}, but it has {len(saved) - 1} axes after the batch: {saved[1:]}"
-        )
-    return (None, *(saved[1:] if given is None else given))
-
-
-def _find_streams(network: Network, flat: FlatNetwork, graph: Graph) -> int | None:
-    """Return the batch size that a stateful model was built for. Only a nested model may state it."""
-    if all(state.shape[0] for state in graph.states.values()):
-        return None
-    if saved := [state.saved for state in graph.states.values() if state.saved is not None]:
-        return len(saved[0])
-    layers = [*(site.layer for site in flat.inputs.values()), *network.leaves()]
-    shapes = (input_shape(layer) for layer in layers if layer.kind == INPUT)
-    sizes = (shape[0] for shape in shapes if isinstance(shape, list) and shape)
-    return next((size for size in sizes if type(size) is int and size > 0), None)
-
-
-def _takes_channels_last(network: Network) -> bool:
-    layouts = (layer.config.get("data_format") for layer in network.leaves())
-    return next(filter(None, layouts), None) != "channels_first"
