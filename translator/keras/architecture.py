@@ -120,9 +120,8 @@ class _Parser:
             network = Network([], [], [], sequential=True)
             last = self._parse_sequential(entry, network)
             network.outputs.append((last.site.layer.name, last))
-            return _measure_network(
-                network, [site.layer for site in in_running_order([last]) if site.layer.kind != INPUT]
-            )
+            called = [site.layer for site in in_running_order([last]) if site.layer.kind != INPUT]
+            return _measure_network(network, called)
         return self._parse_functional(config) if kind in _GRAPH_MODELS and "input_layers" in config else None
 
     def _count_calls(self, calls: int) -> None:
@@ -235,7 +234,8 @@ class _Parser:
             outputs=[(name, resolve(reference)) for name, reference in outputs],
             added=[site for site in all_sites if site.layer.kind in (ADD_LOSS, ADD_METRIC) and not site.layer.custom],
         )
-        return _measure_network(network, [layer for layer in layers for _ in range(len(sites[layer.name]) or 1)])
+        once_per_call = [layer for layer in layers for _ in range(len(sites[layer.name]) or 1)]
+        return _measure_network(network, once_per_call)
 
     def _parse_endpoints(self, saved: Any, graph_models: set[str]) -> list[tuple[str, Reference]]:
         """Parse a functional model's inputs or outputs into names and references."""

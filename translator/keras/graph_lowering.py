@@ -145,8 +145,10 @@ class GraphLowering:
         """
         sites = in_running_order(result for site in added for result in site.arguments)
         sites = [site for site in sites if site not in self.calls]
-        calls, self.calls = self.calls, dict(self.calls)
-        layers, self.layers = self.layers, {}
+        calls = self.calls
+        layers = self.layers
+        self.calls = dict(calls)
+        self.layers = {}
         failures = self._lower_apart(sites, problems)
         kept = []
         for site in added:
@@ -253,7 +255,9 @@ class GraphLowering:
         first_node = len(self._builder.nodes)
         call = self._make_call(site)
         sources = {self._values[result]: result for result in reversed(site.arguments)}
-        call.masks = {x: self.masks[r] for x, r in sources.items() if r in self.masks and isinstance(x, Tensor)}
+        call.masks = {
+            x: self.masks[source] for x, source in sources.items() if source in self.masks and isinstance(x, Tensor)
+        }
         inputs = prepared.bind_inputs(call, layer.kind, self.era)
 
         results = self._run_builder(prepared, call, inputs)

@@ -45,9 +45,8 @@ class IntegerTypes:
         result_type = call.integer_type or widest or _default_type(y, nodes)
         if not result_type:
             return y
-        if (
-            nodes and isinstance(nodes[-1].op, ops.CheckRange) and y in nodes[-1].results
-        ):  # a cast checks its own result
+        # A cast checks its own result.
+        if nodes and isinstance(nodes[-1].op, ops.CheckRange) and y in nodes[-1].results:
             self.types[y] = result_type
             return y
         overflows = any(node.op.can_overflow and node.results[0].dtype is DType.INTEGER for node in nodes)

@@ -51,18 +51,18 @@ def import_optimizer_state(
     arrays = [array for slots in matched.by_weight.values() for array in slots.values()]
     Budget(weights.size).spend_on_stored([*arrays, *filter(None, [matched.step, matched.rate])])
 
-    if matched.rate and (rate := _read_rate(matched.rate)) != _as_float32(optimizer.get("learning_rate")):
+    rate = _read_rate(matched.rate) if matched.rate else None
+    if rate is not None and rate != _as_float32(optimizer.get("learning_rate")):
         model.notes.append(f"The learning rate is {rate:g}, as saved with the optimizer's state")
         optimizer = optimizer.changed(learning_rate=rate)
         model.objective = replace(model.objective, setup=replace(model.objective.setup, optimizer=optimizer))
     if matched.step is None and optimizer.get("schedule"):
         model.warnings.append("The file has no count of steps, so the rate's decay starts anew, as it would in Keras")
-    learned = [param for param in dict.fromkeys([*model.params, *lowering.origins]) if param.learned]
-    slots = {
-        param: own
-        for param in (learned if arrays else [])
-        if (own := _convert_slots(param, lowering.origins.get(param), matched, optimizer))
-    }
+    slots = {}
+    if arrays:
+        for param in dict.fromkeys([*model.params, *lowering.origins]):
+            if param.learned and (own := _convert_slots(param, lowering.origins.get(param), matched, optimizer)):
+                slots[param] = own
     model.optimizer_state = OptimizerState(optimizer, _read_step(matched.step), slots)
 
 
@@ -180,7 +180,7 @@ def _convert_slots(
             f"fit it. To train on, {LEAVE_OUT}"
         )
     stored = {slot: join_flat([part[slot].read() for part in parts])[positions] for slot in parts[0]}
-    return slot_layouts.in_our_terms(optimizer, complete_slots(optimizer, param, stored))
+    return slot_layouts.convert_to_nnlib(optimizer, complete_slots(optimizer, param, stored))
 
 
 def _read_number(array: StoredArray, what: str) -> float:

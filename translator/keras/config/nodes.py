@@ -72,11 +72,9 @@ def parse_structure(value: Any) -> Any:
     if isinstance(value, dict) and value.get("class_name") == "__keras_tensor__":
         (value,) = history_entries(value["config"]["keras_history"])
     if _is_history_entry(value):
-        return (
-            parse_structure(value[2])
-            if value[0] == _CONSTANT
-            else Reference(value[0], value[1], operator.index(value[2]))
-        )
+        if value[0] == _CONSTANT:
+            return parse_structure(value[2])
+        return Reference(value[0], value[1], operator.index(value[2]))
     if isinstance(value, dict):
         if "keras_history" in value:
             raise TypeError("a tensor has lost its class")
@@ -124,8 +122,9 @@ def own_keywords(keywords: dict[str, Any]) -> list[str]:
 def saved_input_shapes(entry: dict[str, Any]) -> list[Shape]:
     """Return the shapes of a layer's inputs, where its first call or its build config records them in the usual way."""
     try:
-        if isinstance(node := (entry.get("inbound_nodes") or [None])[0], dict):
-            arguments = [each if isinstance(each, list) else [each] for each in unwrap_objects(node["args"])]
+        nodes = entry.get("inbound_nodes")
+        if nodes and isinstance(nodes[0], dict):
+            arguments = [each if isinstance(each, list) else [each] for each in unwrap_objects(nodes[0]["args"])]
             shapes = [x["config"]["shape"] for argument in arguments for x in argument]
         else:
             saved = unwrap_objects(entry["build_config"]["input_shape"])

@@ -70,7 +70,7 @@ def has_slots(optimizer: Optimizer) -> bool:
     return bool(_slots_in_use(optimizer))
 
 
-def in_our_terms(optimizer: Optimizer, slots: tuple[Array, ...]) -> tuple[Array, ...]:
+def convert_to_nnlib(optimizer: Optimizer, slots: tuple[Array, ...]) -> tuple[Array, ...]:
     """Keras adds SGD's velocity where `nnlib` subtracts it, and starts its accumulators above zero."""
     first = -slots[0] if optimizer.kind == "sgd" else slots[0] - (optimizer.get("initial_accumulator") or 0)
     return first, *slots[1:]
@@ -81,9 +81,8 @@ def match_named(saved: NamedVariables, optimizer: Optimizer, weights: Sequence[S
         return slot.legacy_name if saved.is_legacy else slot.name
 
     present = {name_of(slot) for slots in _SLOTS.values() for slot in slots if saved.slots.get(name_of(slot))}
-    if present - set(map(name_of, _SLOTS[optimizer.kind])) or (
-        present and saved.is_nadam != (optimizer.kind == "nadam")
-    ):
+    foreign = present - set(map(name_of, _SLOTS[optimizer.kind]))
+    if foreign or (present and saved.is_nadam != (optimizer.kind == "nadam")):
         raise TranslationError(
             f"its optimizer, with the slots {sorted(present)}, is not the model's {optimizer.kind}. {_SAME_SETTINGS}"
         )

@@ -113,11 +113,18 @@ def _read_name_list(group: Group, attribute: str) -> list[str] | None:
 
 def _read_listed_arrays(group: Group | None, whole_file: Group) -> list[StoredArray]:
     """Some versions start a name with a slash, which puts its array at the file's root."""
-    names = (group and _read_name_list(group, "weight_names")) or []
-    arrays = [group.find(name) or (name.startswith("/") and whole_file.find(name)) for name in names if group]
-    if not group or not all(isinstance(array, StoredArray) for array in arrays):
-        raise TranslationError("the file lacks arrays that it lists. Copy or save it again")
-    return [array for array in arrays if isinstance(array, StoredArray)]
+    lacking = TranslationError("the file lacks arrays that it lists. Copy or save it again")
+    if not group:
+        raise lacking
+    arrays = []
+    for name in _read_name_list(group, "weight_names") or []:
+        array = group.find(name)
+        if not array and name.startswith("/"):
+            array = whole_file.find(name)
+        if not isinstance(array, StoredArray):
+            raise lacking
+        arrays.append(array)
+    return arrays
 
 
 class ClassicStore(WeightStore):
@@ -321,9 +328,10 @@ class ArchiveStore(WeightStore):
     def assign(self, network: Network, slots: Slots, notes: list[str]) -> Assignment:
         groups = {}
         for layer, path in self._locate_layers(network, "", set()):
-            groups[layer] = (
-                self._groups_below(path) if layer.is_opaque else self._groups_of_layer(path, slots.get(layer))
-            )
+            if layer.is_opaque:
+                groups[layer] = self._groups_below(path)
+            else:
+                groups[layer] = self._groups_of_layer(path, slots.get(layer))
             for group in groups[layer]:
                 for number, array in self._arrays.get(group, {}).items():
                     self._paths_within[array] = f"{group}/{number}".removeprefix(f"{path}/")

@@ -36,7 +36,7 @@ _NOT_IMPLEMENTED = {
         ((3,), "factor"),
     ),
 }  # fmt: skip
-"""Each is the identity in inference. With the version that brought it, and an option that it always saves."""
+"""For each class, the version that brought it and an option that it always saves. All are the identity in inference."""
 
 _KEEP_INTEGERS = ("RandomHeight", "RandomWidth")
 _KEEP_INTEGERS_IN_KERAS_3 = (
@@ -89,7 +89,7 @@ def _warn_of_same_seed(call: Call, options: Options) -> None:
         )
 
 
-def _convert(call: Call, options: Options, x: Tensor) -> Tensor:
+def _cast_input(call: Call, options: Options, x: Tensor) -> Tensor:
     keep_integers = _KEEP_INTEGERS_IN_KERAS_3 if options.era.version >= (3,) else _KEEP_INTEGERS
     return x if options.kind in keep_integers else call.as_floats(x)
 
@@ -124,14 +124,14 @@ def _read_warping(options: Options) -> dict[str, Any]:
     }
 
 
-def _check(options: Options, key: str, since: tuple[int, ...] = SINCE) -> None:
+def _check_class(options: Options, key: str, since: tuple[int, ...] = SINCE) -> None:
     check_built_in(options, since, key)
     options.ignore("bounding_box_format")
 
 
 def _augment(options: Options, op: ops.Augmentation, obstacle: str = "") -> Build:
     def build(call: Call, x: Tensor) -> Tensor:
-        x = _convert(call, options, x)
+        x = _cast_input(call, options, x)
         if reason := obstacle or _find_obstacle(options, op, x):
             _leave_out(call, options, reason)
             return x
@@ -143,7 +143,7 @@ def _augment(options: Options, op: ops.Augmentation, obstacle: str = "") -> Buil
 
 @lowers("RandomFlip")
 def random_flip(options: Options) -> Build:
-    _check(options, "mode")
+    _check_class(options, "mode")
     mode = _FLIP_MODES[options.choice("mode", _FLIP_MODES, "")]
     # From Keras 3.6 on, which is the first to save a layout, one draw decides both directions.
     draws_once = options.has("data_format") if options.era.version_is_guessed else options.era.version >= (3, 6)
@@ -153,7 +153,7 @@ def random_flip(options: Options) -> Build:
 
 @lowers("RandomRotation")
 def random_rotation(options: Options) -> Build:
-    _check(options, "factor")
+    _check_class(options, "factor")
     op = ops.RandomRotation(_read_factor(options, "factor", scale=360), **_read_warping(options))
     # There it draws an angle for each channel in place of each image.
     miscounts = not op.channels_last and options.era.version < (3, 8)
@@ -162,7 +162,7 @@ def random_rotation(options: Options) -> Build:
 
 @lowers("RandomZoom")
 def random_zoom(options: Options) -> Build:
-    _check(options, "height_factor")
+    _check_class(options, "height_factor")
     height = _read_factor(options, "height_factor", offset=1)
     width = _read_factor(options, "width_factor", offset=1) if options.has("width_factor") else None
     return _augment(options, ops.RandomZoom(height, width, **_read_warping(options)))
@@ -170,14 +170,14 @@ def random_zoom(options: Options) -> Build:
 
 @lowers("RandomTranslation")
 def random_translation(options: Options) -> Build:
-    _check(options, "height_factor")
+    _check_class(options, "height_factor")
     height, width = (_read_factor(options, key) for key in ("height_factor", "width_factor"))
     return _augment(options, ops.RandomTranslation(height, width, **_read_warping(options)))
 
 
 @lowers("RandomContrast")
 def random_contrast(options: Options) -> Build:
-    _check(options, "factor")
+    _check_class(options, "factor")
     version = options.era.version
     has_range = options.has("value_range")  # from Keras 3.8 on
     is_reworked = version >= (3, 6) or (options.era.version_is_guessed and has_range)
@@ -195,7 +195,7 @@ def random_contrast(options: Options) -> Build:
 
 @lowers("RandomBrightness")
 def random_brightness(options: Options) -> Build:
-    _check(options, "factor", since=(2, 9))
+    _check_class(options, "factor", since=(2, 9))
     options.ignore("data_format")
     low, high = _to_range(*_read_pair(options, "value_range"))
     return _augment(options, ops.RandomBrightness(_read_factor(options, "factor", scale=high - low), (low, high)))
@@ -210,8 +210,8 @@ def _crop_for_inference(call: Call, x: Tensor, target: TargetSize, version: tupl
         return target.resize(call, target.crop(call, x, target.size, target.center_offsets(x, target.aspect_sizes(x))))
     if version >= (2, 7):
         return target.crop_and_resize(call, x)
-    (height, width) = target.size_of(x)
-    (new_height, new_width) = target.size
+    height, width = target.size_of(x)
+    new_height, new_width = target.size
     cover = max(height * new_width // width, new_height), max(width * new_height // height, new_width)
     return target.crop(call, TargetSize(cover, target.channels_last).resize(call, x), target.size)
 
@@ -260,6 +260,6 @@ def other_augmentation(options: Options) -> Build:
 
     def build(call: Call, x: Tensor) -> Tensor:
         _leave_out(call, options)
-        return _convert(call, options, x)
+        return _cast_input(call, options, x)
 
     return build

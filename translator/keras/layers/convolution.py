@@ -160,9 +160,8 @@ def separable(options: Options) -> Build:
     def build(call: Call, x: Tensor) -> Tensor:
         channels = geometry.channels(x)
         op = replace(geometry.conv(channels), padding=padding)
-        x = call.name_part(
-            "depthwise", call.apply(op, x, _depthwise_kernel(call, depthwise_slot, geometry, channels, multiplier))
-        )
+        depthwise_kernel = _depthwise_kernel(call, depthwise_slot, geometry, channels, multiplier)
+        x = call.name_part("depthwise", call.apply(op, x, depthwise_kernel))
         shape = (*(1 for _ in geometry.window), channels * multiplier, filters)
         weights = geometry.kernel(call, pointwise_slot, shape, geometry.flip_if_theano)
         biases = call.optional_param(bias, (filters,))

@@ -61,12 +61,8 @@ def einsum_dense(options: Options) -> Build:
         summed_axes = axes_without(axes, result)
         bias_span = result[min(map(result.index, bias_axes), default=len(result)) :]
         bias_shape = _weight_shape(bias_span, sizes | dict.fromkeys(axes_without(bias_span, bias_axes), 1))
-        if (
-            not new_axes
-            or not summed_axes
-            or axes[0] in summed_axes
-            or sorted(kernel_axes) != sorted(new_axes + summed_axes)
-        ):
+        is_matrix = new_axes and summed_axes and sorted(kernel_axes) == sorted(new_axes + summed_axes)
+        if not is_matrix or axes[0] in summed_axes:
             y = build_einsum(call, equation, x, call.param(kernel, _weight_shape(kernel_axes, sizes)))
         else:  # an ordinary dense layer, once its kernel is a matrix
             order = [kernel_axes.index(axis) for axis in new_axes + summed_axes]

@@ -29,8 +29,8 @@ class TargetSize:
 
     def aspect_sizes(self, x: Tensor) -> Sizes:
         """Return the height that suits the width of `x`, and the width that suits its height."""
-        (height, width) = self.size_of(x)
-        (new_height, new_width) = self.size
+        height, width = self.size_of(x)
+        new_height, new_width = self.size
         return max(width * new_height // new_width, 1), max(height * new_width // new_height, 1)
 
     def center_offsets(self, x: Tensor, size: Sizes) -> Sizes:

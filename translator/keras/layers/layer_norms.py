@@ -112,8 +112,8 @@ def group_normalization(options: Options) -> Build:
 @lowers("UnitNormalization")
 def unit_normalization(options: Options) -> Build:
     check_built_in(options, (2, 9), "axis")
-    # From Keras 3.6 on, 1e-12 bounds the norm and not its square.
     axes = _read_axes(options)
+    # From Keras 3.6 on, 1e-12 bounds the norm and not its square.
     least_square = 1e-24 if options.era.version >= (3, 6) else 1e-12
 
     def build(call: Call, x: Tensor) -> Tensor:

@@ -48,9 +48,8 @@ def _merge_real_steps(call: Call, kind: str, xs: Sequence[Tensor]) -> Tensor:
             for x, mask in zip(xs, input_masks, strict=True)
         ]
         y = call.apply(ops.Multiply(), *factors)
-        return (
-            masks.zero_masked_steps(call, y, call.result_masks[0]) if call.result_masks and call.result_masks[0] else y
-        )
+        merged_mask = call.result_masks[0] if call.result_masks else None
+        return masks.zero_masked_steps(call, y, merged_mask) if merged_mask else y
     y = xs[0]
     real_so_far = input_masks[0]
     for x, mask in zip(xs[1:], input_masks[1:], strict=True):
@@ -105,6 +104,13 @@ def concatenate(options: Options) -> Build:
     return build
 
 
+def _l2_epsilon(era: Era) -> float:
+    """Return the least sum of squares by whose root the back end's l2_normalize divides."""
+    if era.version >= (3,):
+        return 1e-14
+    return 1e-7 if era.theano or era.javascript else 1e-12
+
+
 @lowers("Dot")
 def dot(options: Options) -> Build:
     axes = options.axes("axes", 2)
@@ -112,13 +118,15 @@ def dot(options: Options) -> Build:
     era = options.era
 
     def build(call: Call, a: Tensor, b: Tensor) -> Tensor:
-        i, j = axis_of(a.shape, axes[0]), axis_of(b.shape, axes[1])
+        a_axis = axis_of(a.shape, axes[0])
+        b_axis = axis_of(b.shape, axes[1])
         if era.version < (2, 3) and max(a.rank, b.rank) > 3:
             raise TranslationError(f"{era.label} gives it another meaning beyond three axes, which is not implemented")
         if normalize:
-            epsilon = 1e-14 if era.version >= (3,) else 1e-7 if era.theano or era.javascript else 1e-12
-            a, b = call.apply(ops.L2Normalize(i, epsilon), a), call.apply(ops.L2Normalize(j, epsilon), b)
-        return call.apply(ops.Dot((i, j)), a, b)
+            epsilon = _l2_epsilon(era)
+            a = call.apply(ops.L2Normalize(a_axis, epsilon), a)
+            b = call.apply(ops.L2Normalize(b_axis, epsilon), b)
+        return call.apply(ops.Dot((a_axis, b_axis)), a, b)
 
     return build
 

@@ -13,15 +13,9 @@ from translator.keras.lowering.table import Build, Call, known_size, lowers
 _MIN_DEVIATION = 1e-7
 
 
-def _early_deviation(era: Era, stored: Array, epsilon: float) -> Array | None:
-    """Return deviation + epsilon for the first releases of Keras 1, which divide by that, and else None."""
-    if era.version < (1, 0, 6) or (era.version == (1, 0, 6) and era.theano):
-        return stored.astype("float64") + epsilon
-    return np.sqrt(stored, dtype="float64") + epsilon if era.version == (1, 0, 7) and era.theano else None
-
-
 def stores_deviation(era: Era) -> bool:
-    return _early_deviation(era, np.ones(1), 0) is not None
+    """Whether it is one of the first releases of Keras 1, which divide by the standard deviation plus epsilon."""
+    return era.version < (1, 0, 6) or (era.version in ((1, 0, 6), (1, 0, 7)) and era.theano)
 
 
 def _moving_average_rule(era: Era, momentum: float, epsilon: float, rank: int, axis: int) -> ops.Averaging:
@@ -79,8 +73,11 @@ def batch_normalization(options: Options) -> Build:
     own_epsilon = shortest_decimal("epsilon", epsilon**2) if stores_deviation(era) else epsilon
 
     def as_variance(stored: Array) -> Array:
-        deviation = _early_deviation(era, stored, epsilon)
-        return stored if deviation is None else deviation**2 - own_epsilon
+        if not stores_deviation(era):
+            return stored
+        # 1.0.7 already stores the variance, but still adds epsilon to its root.
+        deviation = np.sqrt(stored, dtype="float64") if era.version == (1, 0, 7) else stored.astype("float64")
+        return (deviation + epsilon) ** 2 - own_epsilon
 
     def build(call: Call, x: Tensor) -> Tensor:
         shape = (known_size(x, axes[0]),)

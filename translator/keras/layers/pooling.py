@@ -59,7 +59,7 @@ def global_pooling(options: Options) -> Build:
         mask = call.masks.get(x)
         if rank > 1 or not mask:
             return unmasked(call, x)
-        weights = insert_axes(call, mask, -1) if channels_last else insert_axes(call, mask, 1)
+        weights = insert_axes(call, mask, -1 if channels_last else 1)
         return call.apply(ops.Divide(), unmasked(call, call.apply(ops.Multiply(), x, weights)), unmasked(call, weights))
 
     return build

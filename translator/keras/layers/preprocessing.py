@@ -105,7 +105,6 @@ def text_vectorization(options: Options) -> Build:
     standardize = _read_text_choice(options, "standardize", list(_STANDARDIZATIONS))
     split = _read_text_choice(options, "split", ["whitespace", "character"])
     ngrams = _read_ngrams(options)
-    options.ignore("output_sequence_length")
     length = options.size("output_sequence_length") if options.has("output_sequence_length") else None
     is_encoded = settings.mode != "int"
     if options.flag("ragged", False):
@@ -218,8 +217,8 @@ def discretization(options: Options) -> Build:
     listed = _read_boundaries(options)
 
     def build(call: Call, x: Tensor) -> Tensor:
-        found = _find_quantiles(call, options) if listed is None else listed
-        boundaries = [bound if math.isinf(bound) else shortest_decimal("a boundary", bound) for bound in found.tolist()]
+        bounds = (_find_quantiles(call, options) if listed is None else listed).tolist()
+        boundaries = [bound if math.isinf(bound) else shortest_decimal("a boundary", bound) for bound in bounds]
         call.integer_type = "int32" if options.era.version >= (3,) else "int64"
         indices = call.apply(ops.Bucketize(tuple(boundaries)), _as_numbers(x))
         return _in_layer_type(call, options, _encode(call, options, indices, mode, len(boundaries) + 1))
@@ -288,9 +287,8 @@ def hashed_crossing(options: Options) -> Build:
     bins = options.size("num_bins")
 
     def build(call: Call, *xs: Tensor) -> Tensor:
-        if len(xs) < 2 or any(
-            x.shape[1:] not in ((), (1,)) or x.dtype not in (DType.STRING, DType.INTEGER) for x in xs
-        ):
+        are_keys = all(x.shape[1:] in ((), (1,)) and x.dtype in (DType.STRING, DType.INTEGER) for x in xs)
+        if len(xs) < 2 or not are_keys:
             raise TranslationError("it crosses two or more inputs, each with one string or integer a sample")
         call.integer_type = "int64"
         indices = call.apply(ops.HashCross(bins), *xs)

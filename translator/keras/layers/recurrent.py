@@ -1,9 +1,8 @@
 """Lowers the recurrent layers and Bidirectional: which cells run in which direction, under which mask."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from nnlib.graph import Op, Tensor, ops
 from translator.common.errors import TranslationError
@@ -58,8 +57,11 @@ class _Direction:
         final_states = [final[role] for role in self.state_roles]
         if mask and self.zeroes_masked:
             x = masks.zero_masked_steps(call, x, mask)
-        if self.returns_sequence or not (mask and (initial_states or self.loop.stateful or self.zeroes_masked)):
-            return [x if self.returns_sequence else states[0], *final_states]
+        if self.returns_sequence:
+            return [x, *final_states]
+        # Under a mask, the last output can be zeros where the last state is not.
+        if not (mask and (initial_states or self.loop.stateful or self.zeroes_masked)):
+            return [states[0], *final_states]
         axis = self.loop.time_axis
         last_step = ops.StridedSlice(axis, 0, 1) if self.loop.backwards else ops.StridedSlice(axis, -1)
         return [drop_time_axis(call, call.apply(last_step, x), axis), *final_states]
@@ -164,12 +166,13 @@ def recurrent(options: Options) -> Build:
     return build
 
 
-def _inner_options(options: Options, key: str, change: Callable[[dict[str, Any]], dict[str, Any]] = dict) -> Options:
+def _inner_options(options: Options, key: str, is_reversed: bool = False) -> Options:
     if not isinstance(inner := options.raw(key), KerasLayer):
         raise options.refusal(key, "a layer")
     if inner.custom or inner.kind not in _KINDS:
         raise TranslationError(f"it wraps a {inner.saved_class}, but only Keras's recurrent layers are implemented")
-    return options.inner(inner.kind, change(inner.config))
+    direction = {"go_backwards": not inner.config.get("go_backwards")} if is_reversed else {}
+    return options.inner(inner.kind, inner.config | direction)
 
 
 @lowers("Bidirectional")
@@ -178,9 +181,7 @@ def bidirectional(options: Options) -> Build:
     if options.has("backward_layer"):
         inners.append(_inner_options(options, "backward_layer"))
     else:
-        inners.append(
-            _inner_options(options, "layer", lambda config: config | {"go_backwards": not config.get("go_backwards")})
-        )
+        inners.append(_inner_options(options, "layer", is_reversed=True))
     forward, backward = (
         _read_direction(inner, Place(options, f"{side}_", f"{side}_layer/cell"))
         for inner, side in zip(inners, ("forward", "backward"), strict=True)
@@ -203,11 +204,10 @@ def bidirectional(options: Options) -> Build:
         mask = _step_mask(call, x, initial_states, options.era)
         if is_stateful:
             report_old_bidirectional(call, options.era)
-        y_forward, *forward_states = _run_in_keras_order(
-            call, forward, x, mask, initial_states[: len(initial_states) // 2]
-        )
+        half = len(initial_states) // 2
+        y_forward, *forward_states = _run_in_keras_order(call, forward, x, mask, initial_states[:half])
         # Keras turns the second sequence round, whichever way it ran.
-        y_backward, *backward_states = backward.run(call, x, mask, initial_states[len(initial_states) // 2 :])
+        y_backward, *backward_states = backward.run(call, x, mask, initial_states[half:])
         if backward.returns_sequence and not backward.loop.backwards:
             y_backward = backward.reverse(call, y_backward)
         y_forward.name = f"{call.name}_forward"

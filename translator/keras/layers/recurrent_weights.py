@@ -41,7 +41,9 @@ def declare_slots(options: Options, place: Place, parts: int) -> dict[str, list[
     frozen = not options.flag("trainable", True)
 
     def declare(role: str) -> Slot:
-        return place.owner.slot(place.prefix + role, True, place.path, place.checkpoint_path, frozen)
+        return place.owner.slot(
+            place.prefix + role, path=place.path, checkpoint_path=place.checkpoint_path, frozen=frozen
+        )
 
     stored = [{role: declare(role) for role in roles} for _ in range(parts)]
     return {role: [stored[part][role] for part in _KERAS_1_ORDER[parts]] for role in roles}

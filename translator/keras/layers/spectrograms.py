@@ -73,9 +73,8 @@ def mel_spectrogram(options: Options) -> Build:
             logs = functions.log(call, arithmetic.clip(call, y, least_power))
             y = arithmetic.rescale(call, logs, 10 / math.log(10), -10 * math.log10(reference))
             # As in Keras, the floor lies below the loudest value of the whole batch.
-            y = arithmetic.maximum(
-                call, y, arithmetic.add(call, call.apply(ops.Reduce(kind="max", axis=(0, 1, 2)), y), -top_db)
-            )
+            loudest = call.apply(ops.Reduce(kind="max", axis=(0, 1, 2)), y)
+            y = arithmetic.maximum(call, y, arithmetic.add(call, loudest, -top_db))
         return call.apply(ops.Transpose((0, 2, 1)), y)
 
     return build
@@ -106,7 +105,8 @@ def stft_spectrogram(options: Options) -> Build:
     is_same = options.choice("padding", ("valid", "same"), "") == "same"
     channels_last = options.channels_last(1)
     keeps_channels = options.flag("expand_dims", False)
-    slots = [options.slot(f"{part}_kernel") for part in ((mode,) if mode in ("real", "imag") else ("real", "imag"))]
+    stored_parts = [mode] if mode in ("real", "imag") else ["real", "imag"]
+    slots = [options.slot(f"{part}_kernel") for part in stored_parts]
 
     def build(call: Call, x: Tensor) -> Tensor:
         if call.fresh:

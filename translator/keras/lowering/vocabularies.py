@@ -19,7 +19,6 @@ _RESAVE = "Where the layer has its vocabulary, save the whole model with model.s
 
 
 def read_token(options: Options, key: str, kind: type) -> Any:
-    options.ignore(key)
     token = options.raw(key) if options.has(key) else None
     if token is not None and not _is_token(token, kind):
         raise options.refusal(key, "a string" if kind is str else "a whole number")

@@ -112,17 +112,17 @@ class Binder:
         for name in elsewhere:
             by_variable[name.rpartition("/")[2]].append(name)
         for variable, own in by_variable.items():
-            found = [
+            namesakes = [
                 array
                 for holder in self._contents.holders
                 for name, array in zip(holder.variables, holder.arrays, strict=True)
                 if name == variable and not name.isdecimal() and array not in bound.values()
             ]
-            if len(found) != len(own) or (len(own) > 1 and self._contents.by_attribute):
+            if len(namesakes) != len(own) or (len(own) > 1 and self._contents.by_attribute):
                 return None
             if len(own) > 1:
                 assumptions.append(self._assume_order(own, "this file has no names of attributes"))
-            bound |= zip(own, found, strict=True)
+            bound |= zip(own, namesakes, strict=True)
         return bound
 
     def _match_variables(self, names: list[str], holder: Holder, assumptions: list[str]) -> dict[str, StoredArray]:

@@ -83,5 +83,7 @@ def _infer_sizes(kind: str, shapes: Shapes, era: Era) -> dict[str, Any]:
         sizes = {"kernel_size": window, "use_bias": len(shapes[-1]) == 1}
         if kind.startswith("Conv"):
             return sizes | {"filters": second_last if kind.endswith("Transpose") else last}
-        return sizes | {"depth_multiplier": last} | ({"filters": shapes[1][-1]} if kind.startswith("Sep") else {})
+        if kind.startswith("Separable"):
+            return sizes | {"depth_multiplier": last, "filters": shapes[1][-1]}
+        return sizes | {"depth_multiplier": last}
     return {}

@@ -143,10 +143,10 @@ def _declare_sublayers(contents: LayerContents) -> Iterator[str]:
     else:
         yield "# Keep this order. To fit .keras too, give them the names of the class's attributes."
         names = UniqueNames()
-        entries = [
-            (names.take(split_number(holder.path[-1])[0] if holder.made_up_class else holder.path[-1]), _spell(holder))
-            for holder in in_creation_order(holders)
-        ]
+        entries = []
+        for holder in in_creation_order(holders):
+            name = split_number(holder.path[-1])[0] if holder.made_up_class else holder.path[-1]
+            entries.append((names.take(name), _spell(holder)))
     yield "own = layer.sublayers("
     identifiers = Namer(keyword.kwlist)
     for name, lines in entries:

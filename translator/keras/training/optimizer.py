@@ -124,9 +124,8 @@ def _read_rule_options(kind: str, options: Options) -> dict[str, Any]:
             return numbers("beta_1", "beta_2", "epsilon")
         case "nadam":
             key = "decay" if options.has("decay") else "schedule_decay"
-            return numbers("beta_1", "beta_2", "epsilon") | {
-                "schedule_decay": options.number(key, 0.004 if is_legacy else 1)
-            }
+            settings = numbers("beta_1", "beta_2", "epsilon")
+            return settings | {"schedule_decay": options.number(key, 0.004 if is_legacy else 1)}
         case "lion":
             return numbers("beta_1", "beta_2")
         case "ftrl":

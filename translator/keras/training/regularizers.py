@@ -114,15 +114,15 @@ class LayerSettings:
         self._read_options(layer.kind, lowered, "", layer.config, is_frozen)
         if layer.config.get("lora_rank") and not is_frozen:
             self.frozen += [lowered.params[role].name for role in _split_role(layer.kind, "kernel", lowered)]
-        for direction, config in _inner_configs(layer.kind, layer.config):
+        for prefix, config in _inner_configs(layer.kind, layer.config):
             if not is_frozen and not config.get("trainable", True):
-                self.frozen += [param for param in learned if param.startswith(f"{name}/{direction}")]
-            self._read_options(layer.kind, lowered, direction, config, is_frozen)
+                self.frozen += [param for param in learned if param.startswith(f"{name}/{prefix}")]
+            self._read_options(layer.kind, lowered, prefix, config, is_frozen)
 
     def _read_options(
-        self, kind: str, lowered: LoweredLayer, direction: str, config: Mapping[str, Any], is_frozen: bool
+        self, kind: str, lowered: LoweredLayer, prefix: str, config: Mapping[str, Any], is_frozen: bool
     ) -> None:
-        """Read the regularisers and constraints in a config. For an inner layer, `direction` prefixes the roles."""
+        """Read the regularisers and constraints in a config. The roles of an inner layer start with `prefix`."""
         entries = {key: value for key, value in config.items() if key.endswith(("_regularizer", "_constraint"))}
         if kind == "ActivityRegularization":
             entries["activity_regularizer"] = {"name": "L1L2"} | {key: config.get(key) for key in self.factors}
@@ -130,24 +130,17 @@ class LayerSettings:
             if not entry:
                 continue
             role = _role_of_option(kind, key)
-            roles = [role] if role == "activity" else _split_role(kind, direction + role, lowered)
+            params = [lowered.params[each] for each in _split_role(kind, prefix + role, lowered)]
             with record_unsupported(self.unsupported, f"{lowered.name}/{key}", f"The {key} of layer {lowered.name!r}"):
-                if direction and role == "activity":
+                if prefix and role == "activity":
                     raise TranslationError("one inside Bidirectional, a cell or an activation is not implemented")
                 if key.endswith("_constraint"):
-                    if roles:
-                        self._add_constraint(
-                            f"{lowered.name}/{key}", entry, kind, [lowered.params[each] for each in roles]
-                        )
-                    continue
-                plugin = self._context.function_plugins.find(entry)
-                if not plugin:
-                    for each in roles:
-                        self._add_regularizer(lowered, each, entry)
+                    if params:
+                        self._add_constraint(f"{lowered.name}/{key}", entry, kind, params)
                 elif role == "activity":
-                    self._trace_activity(plugin, config_of(entry), lowered)
-                elif roles and not (is_frozen and self._era.version >= (3,)):
-                    self._trace_weight(plugin, config_of(entry), kind, [lowered.params[each] for each in roles])
+                    self._regularize_activity(entry, lowered)
+                else:
+                    self._regularize_weight(entry, kind, params, is_frozen)
 
     def _add_constraint(self, name: str, entry: Any, kind: str, params: Sequence[Param]) -> None:
         constraint = read_constraint(entry, self._find_keras_axes(kind, params), self._context)
@@ -165,10 +158,29 @@ class LayerSettings:
             return None
         return (*range(2, param.rank), 1, 0)
 
-    def _trace_activity(self, plugin: Plugin, config: Mapping[str, Any], lowered: LoweredLayer) -> None:
-        for result in lowered.results:
-            head = self._context.heads.trace_regularizer(plugin, config, f"{lowered.name}_activity", result)
-            self.penalties.append(Loss("penalty", of=head, linear=1, reduction=self._activity_reduction))
+    def _regularize_activity(self, entry: Any, lowered: LoweredLayer) -> None:
+        heads = self._context.heads
+        name = f"{lowered.name}_activity"
+        reduction = "batch" if self._era.tf_keras or self._era.version >= (3, 14) else "sum"
+        if plugin := self._context.function_plugins.find(entry):
+            config = config_of(entry)
+            for result in lowered.results:
+                head = heads.trace_regularizer(plugin, config, name, result)
+                self.penalties.append(Loss("penalty", of=head, linear=1, reduction=reduction))
+        elif factors := self._read_factors(entry):
+            for result in lowered.results:
+                self.penalties.append(Loss("penalty", of=heads.add(name, result), reduction=reduction, **factors))
+
+    def _regularize_weight(self, entry: Any, kind: str, params: Sequence[Param], is_frozen: bool) -> None:
+        """`params` are ours for one weight of Keras's."""
+        plugin = self._context.function_plugins.find(entry)
+        if not params:
+            return
+        if not plugin:
+            for key, factor in self._read_factors(entry).items():
+                self.factors[key] |= {param.name: factor for param in params}
+        elif not (is_frozen and self._era.version >= (3,)):
+            self._trace_weight(plugin, config_of(entry), kind, params)
 
     def _trace_weight(self, plugin: Plugin, config: Mapping[str, Any], kind: str, params: Sequence[Param]) -> None:
         """Trace a plug-in's penalty on a weight, which it sees in Keras's layout."""
@@ -181,8 +193,8 @@ class LayerSettings:
         head = self._context.heads.trace_regularizer(plugin, config, f"{param.name}_penalty", param, axes)
         self.penalties.append(Loss("penalty", of=head, linear=1))
 
-    def _add_regularizer(self, lowered: LoweredLayer, role: str, entry: Any) -> None:
-        """Add one of Keras's L1 and L2 regularisers."""
+    def _read_factors(self, entry: Any) -> dict[str, float]:
+        """Read one of Keras's L1 and L2 regularisers, and return those of its factors that are not zero."""
         way_out = hint(stub_for(entry, "x"))
         # Keras's own regularisers are all classes.
         if not is_saved_object(entry) or origin_of(entry) is Origin.FOREIGN:
@@ -198,14 +210,4 @@ class LayerSettings:
             options.ignore(*self.factors)
             options.check_all_read()
         self._context.warnings += namesake_warnings(entry, "regulariser", way_out)
-        if role != "activity":
-            for key, factor in factors.items():
-                self.factors[key][lowered.params[role].name] = factor
-        elif factors:
-            for result in lowered.results:
-                head = self._context.heads.add(f"{lowered.name}_activity", result)
-                self.penalties.append(Loss("penalty", of=head, reduction=self._activity_reduction, **factors))
-
-    @property
-    def _activity_reduction(self) -> str:
-        return "batch" if self._era.tf_keras or self._era.version >= (3, 14) else "sum"
+        return factors

@@ -86,14 +86,13 @@ def read_objective(
                 added_losses = []  # so that ignoring them trains without them
 
     is_alone = len(losses) + len(settings.penalties) + len(added_losses) == 1
+    has_loss = losses or added_losses
     setup = Training(
         optimizer=optimizer,
         losses=[*(_name_loss(each, is_alone) for each in losses.values()), *settings.penalties, *added_losses],
-        metrics=read_metrics(
-            compiled if losses or added_losses else {}, list(output_names), losses, added_metrics, context
-        ),
+        metrics=read_metrics(compiled if has_loss else {}, list(output_names), losses, added_metrics, context),
         masks=given.masks,
-        mean_over=_find_what_a_mean_counts(era, bool(losses), bool(given.masks)),
+        mean_over=_find_mean_divisor(era, bool(losses), bool(given.masks)),
         frozen=settings.frozen,
         l1=settings.factors["l1"],
         l2=settings.factors["l2"],
@@ -105,7 +104,8 @@ def read_objective(
     return replace(_objective_without_setup(graph, context), setup=setup)
 
 
-def _find_what_a_mean_counts(era: Era, has_losses: bool, has_masks: bool) -> str:
+def _find_mean_divisor(era: Era, has_losses: bool, has_masks: bool) -> str:
+    """Return which terms a loss's mean counts, as `Training.mean_over` names them."""
     if era.standalone and era.version < (2, 3):
         return "nonzero" if has_losses else "unmasked"
     return "all" if has_masks and era.version < (2, 11) else "unmasked"

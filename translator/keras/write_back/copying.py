@@ -74,14 +74,12 @@ class KerasCopy:
         if unfit := [param.name for param in fresh.params if behind.get(param.name, param.shape) != param.shape]:
             raise TranslationError(f"{unfit[0]!r}, which the folder lacks, would need another shape")
         needed = {param.name: origin for param, origin in fresh.param_origins.items()}
-        zeros = {
-            name: np.zeros(new.shape, old.dtype)
-            for param, origin in self._origins.items()
-            if param.name in needed
-            for old, new in zip(origin.arrays, needed[param.name].arrays, strict=False)
-            if old.shape != new.shape
-            for name in self._list_places(old)
-        }
+        zeros: dict[str, Array] = {}
+        for param, origin in self._origins.items():
+            if param.name in needed:
+                for old, new in zip(origin.arrays, needed[param.name].arrays, strict=False):
+                    if old.shape != new.shape:
+                        zeros |= dict.fromkeys(self._list_places(old), np.zeros(new.shape, old.dtype))
         template = self._template.make_variant(zeros, config.config)
         self.model = self.read_copy(template.path)
         self.notes += [f"Layer {name!r} now has a width of {width} in the config" for name, width in widths.items()]
@@ -155,12 +153,13 @@ class KerasCopy:
             origins = self.read_copy(probe.path).param_origins
             names = _group_by_value(probe, shapes)
         params = {param.name: param for param in self.model.params}
-        found = {}
+        located = {}
         for param, origin in origins.items():
             matches = [names.get(digest_of(array), []) for array in origin.arrays]
             if param.name in params and all(len(each) == 1 for each in matches):
-                found[params[param.name]] = replace(origin, arrays=[self._template.arrays[each[0]] for each in matches])
-        return found
+                arrays = [self._template.arrays[name] for (name,) in matches]
+                located[params[param.name]] = replace(origin, arrays=arrays)
+        return located
 
 
 def _group_by_value(template: KerasTemplate, shapes: Collection[tuple[int, ...]]) -> dict[bytes, list[str]]:

@@ -26,12 +26,12 @@ class KerasTemplate:
 
     def __init__(self, path: Path, stack: contextlib.ExitStack) -> None:
         if find_folder(path):
-            raise _refuse_format("a SavedModel")
+            raise _unwritable_error("a SavedModel")
         file = stack.enter_context(container.open_weights_file(path))
         if isinstance(file.store, CheckpointStore):
-            raise _refuse_format("a TensorFlow checkpoint")
+            raise _unwritable_error("a TensorFlow checkpoint")
         if file.manifest:
-            raise _refuse_format("a TensorFlow.js model")
+            raise _unwritable_error("a TensorFlow.js model")
         if not file.store:
             raise TranslationError("it holds no Keras weights. Give the file that the folder's weights came from")
         self.path = path
@@ -129,7 +129,7 @@ class KerasTemplate:
         return list(copies.values())
 
 
-def _refuse_format(kind: str) -> TranslationError:
+def _unwritable_error(kind: str) -> TranslationError:
     return TranslationError(
         f"this is {kind}, which cannot be written. Save the same model from Keras as .h5 or .keras, and give that as "
         "--like. Or export to ONNX"
