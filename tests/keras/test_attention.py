@@ -49,7 +49,8 @@ def embedded(k, length):
 )
 def test_multi_head(k, shapes, options, keywords):
     inputs = [k.Input(shape) for shape in shapes]
-    assert_matches(k.Model(inputs, heads(k, **options)(*(inputs * 2)[: max(len(inputs), 2)], **keywords)))
+    arguments = inputs if len(inputs) > 1 else [inputs[0], inputs[0]]
+    assert_matches(k.Model(inputs, heads(k, **options)(*arguments, **keywords)))
 
 
 @both

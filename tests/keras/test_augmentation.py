@@ -114,7 +114,8 @@ def test_a_saved_model_with_the_experimental_names():
 @both
 def test_the_draws_are_distributed_as_in_keras(k):
     k.utils.set_random_seed(0)
-    cases = RANDOM + [("RandomContrast", [0.5]), ("RandomContrast", [(0.2, 0.4)])] * (k is keras)
+    contrasts = [("RandomContrast", [0.5]), ("RandomContrast", [(0.2, 0.4)])]
+    cases = RANDOM + contrasts if k is keras else RANDOM
     model, x = side_by_side(k, cases), ramp(3000)
     for case, *pair in zip(cases, in_training(saved(model, "model.keras"))(x), model(x, training=True), strict=True):
         # The row and the column that one pixel came from, and two mixtures that show whether those are independent.

@@ -11,13 +11,14 @@ from tests.support.keras_oracle import (
     both,
     chain,
     each_format_once,
+    fan_out,
     inputs_for,
     keras,
     randomize,
     saved,
     tf_keras,
 )
-from tests.support.rare_models import convolutional, convolutional_with_channels_first, fan_out, stacked
+from tests.support.rare_models import convolutional, convolutional_with_channels_first, stacked
 from tests.support.saved_models import exported, saved_with_metadata
 from tests.support.training import assert_trains_alike
 from translator.keras.layers.activations import FUNCTIONS

@@ -27,7 +27,8 @@ def assert_exact(net, model, x, given=None):
 @both
 @pytest.mark.parametrize("function", EXACT.values(), ids=EXACT)
 def test_every_digit_is_that_of_keras(k, function):
-    net = translated(saved(model := model_of(k, lambda x: function(k, x)), "model.keras"))
+    model = model_of(k, lambda x: function(k, x))
+    net = translated(saved(model, "model.keras"))
     for x in SMALL, LARGE, -LARGE:
         assert_exact(net, model, x)
     for given in LARGE.astype("float64"), LARGE.tolist(), sparse.csr_array(LARGE):
@@ -37,7 +38,8 @@ def test_every_digit_is_that_of_keras(k, function):
 @both
 @pytest.mark.parametrize("name", ["mod", "floor division", "comparison", "moves", "product", "large constants"])
 def test_int64_is_exact_to_its_limits_and_wraps_round_there(k, name):
-    net = translated(saved(model := model_of(k, lambda x: EXACT[name](k, x)), "model.keras"))
+    model = model_of(k, lambda x: EXACT[name](k, x))
+    net = translated(saved(model, "model.keras"))
     assert_exact(net, model, HUGE)
 
 
@@ -77,7 +79,8 @@ def test_integer_constants_survive_saving_and_a_checkpoint():
     net = translated(saved(model, "model.keras"))
     net.fit(LARGE, np.ones(1), loss="mse", optimizer="sgd", checkpoint="state")
     net.save("tuned")
-    (other := nnlib.load("out")).load_weights("state")
+    other = nnlib.load("out")
+    other.load_weights("state")
     (name,) = (name for name, value in net.params.items() if value.size == 2 and value.dtype == "int64")
     assert [each.params[name].tolist() for each in (other, nnlib.load("tuned"))] == [[2**40 + 1, 3]] * 2
     with pytest.raises(ValueError, match="whole numbers"):
@@ -96,7 +99,8 @@ WRAPPING = {
 @both
 @pytest.mark.parametrize(("function", "dtype"), WRAPPING.values(), ids=WRAPPING)
 def test_a_result_that_int32_would_wrap_round_is_refused(k, function, dtype):
-    net = translated(saved(model := model_of(k, lambda x: function(k, x), dtype), "model.keras"))
+    model = model_of(k, lambda x: function(k, x), dtype)
+    net = translated(saved(model, "model.keras"))
     assert_exact(net, model, np.array([[-7, 1200]], dtype))
     with pytest.raises(ValueError, match=r"int32 arithmetic reaches .* overflow"):
         net.predict([[1, 5001]])
@@ -121,7 +125,8 @@ ROUNDED_THERE_TOO = {
 @both
 @pytest.mark.parametrize("function", ROUNDED_THERE_TOO.values(), ids=ROUNDED_THERE_TOO)
 def test_a_large_integer_that_becomes_a_float_is_rounded(k, function):
-    net = translated(saved(model := model_of(k, lambda x: function(k, x)), "model.keras"))
+    model = model_of(k, lambda x: function(k, x))
+    net = translated(saved(model, "model.keras"))
     assert_close(net.predict(LARGE), model(tf.constant(LARGE)), 1e-6)
 
 
@@ -179,7 +184,8 @@ TYPED_BY_THE_OP = {
 
 @pytest.mark.parametrize(("k", "function"), TYPED_BY_THE_OP.values(), ids=TYPED_BY_THE_OP)
 def test_an_op_gives_integers_exactly_where_keras_does(k, function):
-    assert_exact(translated(saved(model := model_of(k, function), "model.keras")), model, SMALL)
+    model = model_of(k, function)
+    assert_exact(translated(saved(model, "model.keras")), model, SMALL)
 
 
 @pytest.mark.parametrize("count", [lambda x: keras.ops.sum(x > 0, axis=1), lambda x: keras.ops.argmax(x, axis=1) + 1])

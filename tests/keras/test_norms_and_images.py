@@ -72,7 +72,7 @@ def warnings_for(path):
 @both
 @pytest.mark.filterwarnings("ignore:You passed `rms_scaling")
 def test_norms(k):
-    assert_matches(side_by_side(k, IMAGE, NORMS + NORMS_OF_KERAS_3 * (k is keras)))
+    assert_matches(side_by_side(k, IMAGE, NORMS + NORMS_OF_KERAS_3 if k is keras else NORMS))
 
 
 @both
@@ -88,7 +88,7 @@ def test_unit_norm_of_tiny_vectors(k):
 
 @both
 def test_frames(k):
-    assert_matches(side_by_side(k, IMAGE, FRAMES + FRAMES_OF_KERAS_3 * (k is keras)))
+    assert_matches(side_by_side(k, IMAGE, FRAMES + FRAMES_OF_KERAS_3 if k is keras else FRAMES))
 
 
 @both
@@ -124,7 +124,7 @@ def test_augmentation_is_the_identity_in_inference_and_names_what_training_lacks
     trained = {f"Random{kind}" for kind in ("Brightness", "Contrast", "Flip", "Rotation", "Translation", "Zoom")}
     warnings = warnings_for(path)
     assert_names(warnings, "does not augment", *kinds.keys() - trained)
-    assert not any(kind in str(warnings) for kind in trained)
+    assert not any(kind in warnings for kind in trained)
 
 
 @both

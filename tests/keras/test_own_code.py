@@ -1,6 +1,5 @@
 """The user's own activations and classes, above all those that have the names of Keras's."""
 
-import functools
 import json
 import re
 from pathlib import Path
@@ -9,10 +8,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support import keras_oracle
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
+from tests.support.keras_formats import architecture_of
 from tests.support.keras_oracle import assert_matches, both, chain, edited, formats, keras, randomize, saved, tf_keras
 from tests.support.own_code import activation_plugin, in_script, own_activation
+from tests.support.plugin_files import stubs_for
 from translator import plugin, translate
 from translator.keras.layers.activations import FUNCTIONS
 
@@ -21,9 +21,8 @@ def warnings_of(path, **options):
     return translate(path, "warned", force=True, target="python", **options).warnings
 
 
-def assert_defines(monkeypatch, model, *plugins, path="model.keras", **options):
-    monkeypatch.setattr(keras_oracle, "translated", functools.partial(translated, plugins=plugins))
-    assert_matches(model, path, **options)
+def assert_defines(model, *plugins, path="model.keras"):
+    assert_matches(model, path, plugins=plugins)
     assert [text for text in warnings_of(path, plugins=plugins) if "plug" in text] == []
 
 
@@ -39,32 +38,31 @@ LAYERS_WITH_ACTIVATIONS = {
 
 
 @pytest.mark.parametrize("user", LAYERS_WITH_ACTIVATIONS)
-def test_an_activation_with_a_built_in_s_name_is_warned_of_and_can_be_defined(user, monkeypatch):
+def test_an_activation_with_a_built_in_s_name_is_warned_of_and_can_be_defined(user):
     own = own_activation("softsign")
     with keras.utils.custom_object_scope({"softsign": own}):  # Bidirectional copies its layer through the config
         layer = LAYERS_WITH_ACTIVATIONS[user](keras.layers, own)
     model = chain(keras, (3, 2), layer, keras.layers.Activation("softsign"))
     (warning,) = warnings_of(saved(model))
     assert_names(warning, "'softsign' is custom code", '@plugin("softsign") def softsign(layer, x)')
-    assert_defines(monkeypatch, model, activation_plugin("softsign"))  # which leaves Keras's own alone
+    assert_defines(model, activation_plugin("softsign"))  # which leaves Keras's own alone
 
 
 def test_an_architecture_shows_it_too():
     model = chain(keras, (3,), keras.layers.Activation(own_activation("swish")))
-    Path("model.json").write_text(model.to_json())
-    assert "'swish' is custom code" in warnings_of("model.json")[0]
+    assert "'swish' is custom code" in warnings_of(architecture_of(model))[0]
 
 
 @formats
-def test_a_plug_in_defines_what_tf_keras_does_not_mark(path, monkeypatch):
+def test_a_plug_in_defines_what_tf_keras_does_not_mark(path):
     swish = own_activation("swish")
     model = chain(tf_keras, (3,), tf_keras.layers.Dense(3, swish), tf_keras.layers.Activation(swish, name="swish"))
-    assert_defines(monkeypatch, model, activation_plugin("swish"), path=path)
+    assert_defines(model, activation_plugin("swish"), path=path)
 
 
-def test_a_plug_in_for_a_layer_leaves_the_function_of_that_name_alone(monkeypatch):
+def test_a_plug_in_for_a_layer_leaves_the_function_of_that_name_alone():
     layers = tf_keras.layers.Dense(3, "tanh"), tf_keras.layers.Lambda(lambda x: 2 * x, name="tanh")
-    assert_defines(monkeypatch, chain(tf_keras, (3,), *layers), plugin("tanh")(lambda layer, x: 2 * x))
+    assert_defines(chain(tf_keras, (3,), *layers), plugin("tanh")(lambda layer, x: 2 * x))
 
 
 _sigmoid = tf.sigmoid
@@ -82,7 +80,7 @@ def test_the_stub_of_an_activation_is_a_file_to_complete(k, kind):
     with k.utils.custom_object_scope({}):
         registered = k.utils.register_keras_serializable()(own_activation("swish"))
         model = randomize(chain(k, (3,), k.layers.Dense(3, function.get(kind, registered)), k.layers.Dense(2, "swish")))
-        stub = refusal(saved(model, "model.keras")).partition("--plugin FILE.\n")[2]
+        stub = stubs_for(saved(model, "model.keras"))
     del k.utils.get_custom_objects()["Custom>swish"]
     Path("layers.py").write_text(stub.replace("...", "x * layer.sigmoid(1.5 * x)"))
     assert_close(translated("model.keras", plugins="layers.py").predict(x := normal((2, 3))), model(x))
@@ -92,7 +90,7 @@ def test_a_name_stays_text_in_its_stub():
     def rename(config):
         config["layers"][1]["config"] |= {"activation": 'a")\nraise SystemExit#', "recurrent_activation": "class"}
 
-    stub = refusal(edited(saved(chain(tf_keras, (3, 2), tf_keras.layers.GRU(2))), rename)).partition("FILE.\n")[2]
+    stub = stubs_for(edited(saved(chain(tf_keras, (3, 2), tf_keras.layers.GRU(2))), rename))
     Path("layers.py").write_text(stub.replace("...", "layer.tanh(x)"))
     assert len(re.findall("^@plugin", stub, re.MULTILINE)) == 2
     assert warnings_of("model.h5", plugins="layers.py") == ()
@@ -134,13 +132,13 @@ def make_doubling_subclass(base):
 
 
 @both
-def test_a_layer_class_with_a_built_in_s_name_is_warned_of_and_can_be_defined(k, monkeypatch):
+def test_a_layer_class_with_a_built_in_s_name_is_warned_of_and_can_be_defined(k):
     model = chain(k, (3,), make_doubling_subclass(k.layers.Dense)(3), k.layers.Dense(2))
     (warning,) = warnings_of(saved(model, "model.keras"))
     assert_names(warning, "'Dense' is custom code", '@plugin("Dense")')
     assert warnings_of("model.keras", outputs=model.layers[0].name) == ()
     dense = plugin("Dense", weights=["W", "b"])(lambda layer, x: 2 * x @ layer.weights["W"] + layer.weights["b"])
-    assert_defines(monkeypatch, model, dense)
+    assert_defines(model, dense)
 
 
 @both

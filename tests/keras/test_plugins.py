@@ -1,6 +1,5 @@
 """Plug-ins, against the Keras layers that they stand for."""
 
-import functools
 import re
 import runpy
 from pathlib import Path
@@ -11,7 +10,6 @@ import tensorflow as tf
 from click.testing import CliRunner
 
 import nnlib
-from tests.support import keras_oracle
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
 from tests.support.keras_oracle import (
     assert_matches,
@@ -23,10 +21,9 @@ from tests.support.keras_oracle import (
     saved,
     tf_keras,
 )
+from tests.support.plugin_files import stubs_for, write_manual_s_plugins
 from translator import plugin, translate
 from translator.cli import keras2dml
-
-MANUAL = Path(__file__).parents[2] / "docs/plugins.md"
 
 
 def attention_pooling(k):
@@ -47,20 +44,15 @@ def attention_pooling(k):
     return AttentionPooling()
 
 
-def with_plugins(monkeypatch, *plugins):
-    monkeypatch.setattr(keras_oracle, "translated", functools.partial(translated, plugins=plugins))
-
-
 @both
 @formats
-def test_the_manual_s_examples(k, path, monkeypatch):
-    Path("layers.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)))
+def test_the_manual_s_examples(k, path):
     inner = k.Sequential([k.Input((4, 3)), k.layers.Dense(3), attention_pooling(k), k.layers.BatchNormalization()])
-    with_plugins(monkeypatch, "layers.py")
     assert_matches(
         chain(k, (4, 3), k.layers.Lambda(lambda x: x / 127.5 - 1, name="normalise"), inner),
         path,
         inputs=[127 + 99 * normal((2, 4, 3))],
+        plugins=write_manual_s_plugins(),
     )
     result = CliRunner().invoke(keras2dml, [path, "--plugin", "layers.py", "-o", "both"])
     assert (result.exit_code, Path("both/dml/gradients.dml").exists()) == (0, True)
@@ -78,10 +70,9 @@ def test_the_stub_is_a_file_to_complete(k, path):
             return self.inner(x) * other
 
     x = k.Input((3,))
-    model = randomize(
-        k.Model(x, k.layers.Lambda(lambda x: -x, name='a"\nb'[: 1 + 3 * (k is keras)])(Block()(x, other=x)))
-    )
-    stub = refusal(saved(model, path)).partition("--plugin FILE.\n")[2]
+    negate = k.layers.Lambda(lambda x: -x, name='a"\nb' if k is keras else "a")
+    model = randomize(k.Model(x, negate(Block()(x, other=x))))
+    stub = stubs_for(saved(model, path))
     assert_names(stub, "layer, x, other", "x is (N, 3)", "(3, 3), (3,)")
     stub = re.sub(r"\w+(?==layer.builtin)", "inner", stub).replace("activation=...", "activation=None")
     bodies = iter(["return own.inner(x) * other", "return -x"])
@@ -101,9 +92,9 @@ FORMULAS = [
 
 
 @pytest.mark.parametrize("formula", FORMULAS)
-def test_operators_mean_what_they_do_in_tensorflow(formula, monkeypatch):
-    with_plugins(monkeypatch, plugin("Lambda")(lambda layer, x: formula(x)))
-    assert_matches(chain(tf_keras, (4, 3), tf_keras.layers.Lambda(formula)))
+def test_operators_mean_what_they_do_in_tensorflow(formula):
+    own = plugin("Lambda")(lambda layer, x: formula(x))
+    assert_matches(chain(tf_keras, (4, 3), tf_keras.layers.Lambda(formula)), plugins=own)
 
 
 def test_several_results_a_fixed_weight_and_a_built_in_class():

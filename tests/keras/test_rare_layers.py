@@ -7,6 +7,7 @@ from tests.support.compare import assert_close, assert_names, normal, refusal, t
 from tests.support.keras_oracle import (
     assert_matches,
     assert_predicts_alike,
+    both,
     chain,
     edited,
     formats,
@@ -24,7 +25,7 @@ PADDED = normal((3, 4, 3)) * np.float32([[0, 1, 1, 1], [1, 1, 0, 0], [0, 0, 0, 0
 
 
 @formats
-@pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras3", "tf_keras"])
+@both
 def test_a_layer_as_an_activation(k, path):
     assert_matches(with_layers_as_activations(k), path)
 

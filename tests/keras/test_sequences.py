@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import nnlib
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
@@ -11,24 +10,21 @@ from tests.support.keras_oracle import (
     assert_matches,
     both,
     chain,
+    fan_out,
     formats,
     keras,
     randomize,
     saved,
     tf_keras,
 )
+from tests.support.stateful import SOFT
 from tests.support.training import assert_trains_alike
 from translator import translate
 
 pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
 # Padding at the start, in the middle, at the end, and throughout.
 TOKENS = np.float32([[0, 0, 3, 1, 2], [4, 0, 0, 2, 4], [1, 2, 0, 0, 0], [0, 0, 0, 0, 0]])
-SOFT = "softsign"  # with tanh, tf_keras traces a second version for cuDNN, which takes seconds
 PADDED = normal((4, 5, 3)) * (TOKENS > 0)[..., None]
-
-
-def fan_out(k, inputs, results):
-    return k.Model(inputs, tf.nest.flatten(results))
 
 
 @both
@@ -106,20 +102,11 @@ def test_an_embedding_in_a_sequential_hands_on_its_mask(k):
 def test_merged_masks(k):
     layers, (a, b) = k.layers, (k.Input((5, 3)) for _ in range(2))
     x, y = layers.Masking()(a), layers.Masking()(b)
-    kinds = [
-        layers.Add,
-        layers.Subtract,
-        layers.Multiply,
-        layers.Maximum,
-        layers.Concatenate,
-        lambda: layers.Concatenate(1),
-    ]
-    merged = [
-        kind()([x, other])
-        for kind in kinds
-        for other in (y, b)
-        if k is keras or (kind, id(other)) != (kinds[-1], id(b))
-    ]
+    kinds = layers.Add, layers.Subtract, layers.Multiply, layers.Maximum, layers.Concatenate
+    merged = [kind()([x, other]) for kind in kinds for other in (y, b)]
+    merged.append(layers.Concatenate(1)([x, y]))
+    if k is keras:
+        merged.append(layers.Concatenate(1)([x, b]))
     results = [layers.GlobalAveragePooling1D()(each) for each in merged]
     assert_matches(fan_out(k, [a, b], results), inputs=[PADDED[:3], PADDED[[2, 0, 1], ::-1] * 2])
 

@@ -124,7 +124,10 @@ X = normal((2, 5, 6, 3))
 def test_json_with_weights(k, weights):
     model = small(k)
     Path("model.json").write_text(model.to_json())
-    model.save_weights(weights) if "weights" in weights else saved(model, weights)
+    if "weights" in weights:
+        model.save_weights(weights)
+    else:
+        saved(model, weights)
     assert_close(translated("model.json", weights=weights).predict(X), model(X))
 
 

@@ -9,7 +9,6 @@ import pytest
 import tensorflow as tf
 
 import nnlib
-from tests.support import keras_oracle
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
 from tests.support.keras_oracle import (
     assert_matches,
@@ -17,14 +16,15 @@ from tests.support.keras_oracle import (
     chain,
     each_format_once,
     formats,
+    inputs_for,
     keras,
     randomize,
     saved,
     tf_keras,
 )
+from tests.support.plugin_files import stubs_for, write_manual_s_plugins
 from translator import plugin, translate
 
-MANUAL = Path(__file__).parents[2] / "docs/plugins.md"
 TOKENS = np.float32([[3, 1, 2, 0, 0], [4, 4, 1, 2, 0]])
 
 
@@ -44,13 +44,6 @@ def custom(k, make, call, name="Own", **options):
             return {"name": self.name, "trainable": self.trainable}
 
     return type(name, (Base,), {})(**options)
-
-
-@pytest.fixture
-def use(monkeypatch):
-    return lambda *plugins: monkeypatch.setattr(
-        keras_oracle, "translated", functools.partial(translated, plugins=plugins)
-    )
 
 
 def block(k, **options):
@@ -79,22 +72,16 @@ def embedding(k):
     )
 
 
-def manual_s_plugins():
-    Path("layers.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)))
-    return "layers.py"
-
-
 @each_format_once
-def test_the_manual_s_transformer(k, path, use):
-    use(manual_s_plugins())
+def test_the_manual_s_transformer(k, path):
     model = chain(k, (5,), embedding(k), chain(k, (5, 4), block(k), k.layers.Dense(4), block(k)))
-    assert_matches(model, path, inputs=[TOKENS])
+    assert_matches(model, path, inputs=[TOKENS], plugins=write_manual_s_plugins())
 
 
 @each_format_once
 def test_the_transformer_s_stubs_need_only_their_options_and_calls(k, path):
     model = randomize(chain(k, (5,), embedding(k), block(k)))
-    stub = refusal(saved(model, path)).partition("--plugin FILE.\n")[2]
+    stub = stubs_for(saved(model, path))
     assert_names(stub, "x is (N, 5)", '"MultiHeadAttention"),  # (4, 2, 3)', "epsilon=...")
     assert ("x is (N, 5, 4)" in stub) == (k is keras or path == "model.keras")
     Path("layers.py").write_text(stub)
@@ -172,13 +159,13 @@ def test_built_ins_have_keras_s_defaults_and_their_arrays_sizes(k, path, rows):
     model = randomize(k.Model(inputs, [layer(x) for layer, x in zip(layers, inputs, strict=True)]))
     result = translate(saved(model, path), "out", plugins=plugins, target="python")
     assert result.warnings == ()
-    arrays = keras_oracle.inputs_for(model)
+    arrays = inputs_for(model)
     for row, got, want in zip(rows, nnlib.load(result).predict(*arrays), model(arrays), strict=True):
         assert_close(got, want, what=row[0])
 
 
 @each_format_once
-def test_variables_lists_other_classes_and_frozen_layers_in_training(k, path, use):
+def test_variables_lists_other_classes_and_frozen_layers_in_training(k, path):
     L = k.layers
 
     def inner():
@@ -210,21 +197,20 @@ def test_variables_lists_other_classes_and_frozen_layers_in_training(k, path, us
         )
         return call(own, x, layer.weights["W"], lambda x: own.inner.dense(x) * layer.weights["inner/gain"])
 
-    use(own)
     model = chain(k, (3, 4), custom(k, make, lambda self, x: call(self, x, self.W, self.inner)))
-    assert_matches(model, path, training=True)
+    assert_matches(model, path, training=True, plugins=own)
 
 
 @both
-def test_masks_pass_through_sublayers(k, use):
+def test_masks_pass_through_sublayers(k):
     L = k.layers
     first = custom(k, lambda _: {"table": L.Embedding(5, 4, mask_zero=True)}, lambda self, x: self.table(x), "First")
     second = custom(k, lambda _: {"pool": L.GlobalAveragePooling1D()}, lambda self, x: self.pool(x), "Second")
-    use(
+    plugins = [
         plugin("First")(lambda layer, x: layer.sublayers(table=layer.builtin("Embedding", mask_zero=True)).table(x)),
         plugin("Second", keeps_mask=False)(lambda layer, x: layer.builtin("GlobalAveragePooling1D")(x)),
-    )
-    assert_matches(chain(k, (5,), first, L.Dense(3), second), inputs=[TOKENS])
+    ]
+    assert_matches(chain(k, (5,), first, L.Dense(3), second), inputs=[TOKENS], plugins=plugins)
 
 
 def two_dense(k, **names):
@@ -254,7 +240,7 @@ def test_names_decide_and_an_order_is_stated(path, given, names, warns):
     model = two_dense(tf_keras, **given)
     result = translate(saved(model, path), "out", plugins=declaring(*names, order=sorted(names)), target="python")
     assert_close(nnlib.load(result).predict(x := normal((3, 2))), model(x))
-    assert ["in the order" in warning for warning in result.warnings] == [True] * warns
+    assert ["in the order" in warning for warning in result.warnings] == ([True] if warns else [])
 
 
 @pytest.mark.parametrize(
@@ -292,7 +278,7 @@ def test_a_checkpoint_a_frozen_block_and_dml():
     model = randomize(chain(tf_keras, (5,), embedding(tf_keras), block(tf_keras, trainable=False)))
     Path("model.json").write_text(model.to_json())
     model.save_weights("checkpoint/weights")
-    net = nnlib.load(translate("model.json", "out", weights="checkpoint/weights", plugins=manual_s_plugins()))
+    net = nnlib.load(translate("model.json", "out", weights="checkpoint/weights", plugins=write_manual_s_plugins()))
     assert_close(net.predict(TOKENS), model(TOKENS))
     assert Path("out/dml/train.dml").exists()
     before = {name: value.copy() for name, value in net.params.items()}

@@ -85,7 +85,10 @@ def test_a_split_at_a_separator_matches_keras():
 def test_a_vocabulary_in_an_asset(k):
     Path("towns.txt").write_bytes("\r\n".join(TOWNS).encode())
     model = model_of(k, k.layers.StringLookup(vocabulary="towns.txt", mask_token="", num_oov_indices=2), STRINGS)
-    exported(model, [tf.constant(STRINGS)]) if k is keras else saved_with_metadata(model)
+    if k is keras:
+        exported(model, [tf.constant(STRINGS)])
+    else:
+        saved_with_metadata(model)
     assert_predicts_as(translated("saved"), model, STRINGS)
     Path("saved/assets/towns.txt").write_bytes(b"a\nb\nc\nb\nd")
     assert_names(refusal("saved"), "duplicates", "'b'")

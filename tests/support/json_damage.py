@@ -10,7 +10,9 @@ ODD_VALUES = [
 
 def places(value):
     """Yield each (list or dict, index or key) in a JSON value, but for the many in initializers."""
-    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+    if not isinstance(value, dict | list):
+        return
+    for key in value if isinstance(value, dict) else range(len(value)):
         yield value, key
         if not str(key).endswith("initializer"):
             yield from places(value[key])

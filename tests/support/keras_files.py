@@ -55,8 +55,9 @@ def _store(group, path, array):
 
 def _by_name(root, weights):
     root.attrs["layer_names"] = list(weights)[:_CHUNK] or np.empty(0)
-    for i in range(0, len(weights), _CHUNK) if len(weights) > _CHUNK else ():
-        root.attrs[f"layer_names{i // _CHUNK}"] = list(weights)[i : i + _CHUNK]
+    if len(weights) > _CHUNK:
+        for i in range(0, len(weights), _CHUNK):
+            root.attrs[f"layer_names{i // _CHUNK}"] = list(weights)[i : i + _CHUNK]
     for name, arrays in weights.items():
         group = root.create_group(name)
         group.attrs["weight_names"] = paths = [f"{name}/{i}:0" for i in range(len(arrays))]
@@ -119,11 +120,14 @@ def members_of(path):
 
 def long_network(kind, count):
     """Return the config, the weights and the version of a network of about `count` layers, on (3, 2) inputs."""
-    layers, weights, names = [source(3, 2)], {}, (f"layer_{i}" for i in itertools.count())
+    layers = [source(3, 2)]
+    weights = {}
+    names = (f"layer_{i}" for i in itertools.count())
 
     def add(entry, *arrays):
         layers.append(entry)
-        weights.update({entry["name"]: arrays} if arrays else {})
+        if arrays:
+            weights[entry["name"]] = arrays
         return entry["name"]
 
     x = add(layer("Masking", "masking", "x", mask_value=0.0)) if kind in ("masked", "attending") else "x"

@@ -1,4 +1,4 @@
-"""Writing the formats that today's Keras no longer writes itself: TensorFlow.js's and YAML."""
+"""Models for the tests of formats, and writing those that today's Keras does not: TensorFlow.js's, YAML and cuDNN's."""
 
 import json
 import zipfile

@@ -33,6 +33,10 @@ def chain(k, shape, *layers):
     return k.Model(x, y)
 
 
+def fan_out(k, inputs, results):
+    return k.Model(inputs, tf.nest.flatten(results))
+
+
 def randomize(model, seed=0):
     """Initial biases and statistics are 0 or 1, which hides mistakes."""
     rng = np.random.default_rng(seed)
@@ -76,9 +80,12 @@ def inputs_for(model, free=7):
     ]
 
 
-def assert_matches(model, path="model.h5", training=False, inputs=None, whole=()):
-    """Compare outputs, input gradients and weight gradients. `whole` lists further inputs that need no gradient."""
-    net = translated(saved(randomize(model), path))
+def assert_matches(model, path="model.h5", training=False, inputs=None, whole=(), **options):
+    """Compare outputs, input gradients and weight gradients.
+
+    `whole` lists further inputs that need no gradient, and `options` go to `translate`.
+    """
+    net = translated(saved(randomize(model), path), **options)
     inputs = inputs or inputs_for(model)
     tensors = [tf.constant(x) for x in inputs]
     with tf.GradientTape() as tape:
@@ -103,7 +110,7 @@ def assert_matches(model, path="model.h5", training=False, inputs=None, whole=()
     # The outputs have shown the weights' conversion to be right, so it can bring Keras's gradients into our layout.
     for weight, gradient in zip(weights, want_grads, strict=True):
         weight.assign(tf.convert_to_tensor(gradient))
-    converted = translated(saved(model, path), "gradients").params
+    converted = translated(saved(model, path), "gradients", **options).params
     trained = [name for name in grads if not np.array_equal(converted[name], net.params[name])]
     assert len([name for name in trained if not name.endswith("recurrent_bias")]) == len(weights)
     # A bias before a batch norm in training has a gradient of zero, which both sides give as rounding noise.

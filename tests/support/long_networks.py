@@ -27,7 +27,9 @@ class Layer:
 
 class Network:
     def __init__(self):
-        self.inputs, self.layers, self._rng = [], [], np.random.default_rng(0)
+        self.inputs = []
+        self.layers = []
+        self._rng = np.random.default_rng(0)
 
     def input(self):
         self.inputs.append(f"x{len(self.inputs):05}")
@@ -61,8 +63,9 @@ class Network:
             bottoms = " ".join(f'bottom: "{name}"' for name in layer.reads)
             lines.append(f'layer {{ name: "{layer.name}" {bottoms} top: "{layer.name}" {_CAFFE[layer.kind]} }}')
             blobs = stored.layer.add(name=layer.name).blobs
-            for array in layer.weights + [np.ones(1)] * (layer.kind == "norm"):
-                blobs.add(data=array.ravel()).shape.dim[:] = array.shape + (1, 1) * (array.ndim == 2)
+            scale_factor = [np.ones(1)] if layer.kind == "norm" else []
+            for array in layer.weights + scale_factor:
+                blobs.add(data=array.ravel()).shape.dim[:] = (*array.shape, 1, 1) if array.ndim == 2 else array.shape
         path.with_suffix(".caffemodel").write_bytes(stored.SerializeToString())
         path.write_text("\n".join(lines))
 
@@ -79,7 +82,8 @@ class Network:
             file.attrs.update(keras_version="2.3.1", backend="tensorflow")
             file.attrs["model_config"] = json.dumps({"class_name": "Model", "config": config})
             file.attrs["training_config"] = json.dumps({"loss": "mse", "optimizer_config": _SGD})
-            weighted, groups = [layer for layer in self.layers if layer.weights], file.create_group("model_weights")
+            weighted = [layer for layer in self.layers if layer.weights]
+            groups = file.create_group("model_weights")
             groups.attrs["layer_names"] = np.array([layer.name for layer in weighted], "S")
             for layer in weighted:
                 group = groups.create_group(layer.name)
@@ -152,7 +156,8 @@ def _many_ends(net, count):
 def _exits(net, count):
     x = net.input()
     for _ in range(count // 2):
-        net.add("relu", x := net.add("conv", x))
+        x = net.add("conv", x)
+        net.add("relu", x)
 
 
 SHAPES = {
@@ -170,5 +175,6 @@ SHAPES = {
 
 def network(shape, count):
     """Return a network of about `count` layers."""
-    SHAPES[shape](net := Network(), count)
+    net = Network()
+    SHAPES[shape](net, count)
     return net

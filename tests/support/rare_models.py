@@ -1,13 +1,7 @@
 """Models of Keras's rarer layers, which the tests of several engines share."""
 
-import tensorflow as tf
-
 from tests.support.compare import normal
-from tests.support.keras_oracle import chain, keras, tf_keras
-
-
-def fan_out(k, inputs, results):
-    return k.Model(inputs, tf.nest.flatten(results))
+from tests.support.keras_oracle import chain, fan_out, keras, tf_keras
 
 
 def convolutional(k, steps=None):

@@ -23,8 +23,8 @@ def sentences(count, seed=0, spaces=SPACES):
     def word():
         if rng.random() < 0.75:
             return rng.choice(WORDS)
-        codes = [rng.choice([rng.randrange(33, 127), rng.randrange(0xA1, 0x2000), rng.randrange(0xE000, 0x110000)])]
-        return "".join(map(chr, codes)) + rng.choice(string.printable[:94]) * rng.randrange(3)
+        code = rng.choice([rng.randrange(33, 127), rng.randrange(0xA1, 0x2000), rng.randrange(0xE000, 0x110000)])
+        return chr(code) + rng.choice(string.printable[:94]) * rng.randrange(3)
 
     def space():
         return " " if rng.random() < 0.7 else rng.choice(spaces)
