@@ -7,7 +7,7 @@ from nnlib.common.dtypes import is_integer
 from nnlib.common.errors import check_choice
 from nnlib.reference.sums import sum_to
 
-__all__ = ["causal", "causal_backward", "compare", "rounded", "where", "where_backward"]
+__all__ = ["causal", "causal_backward", "compare", "compare_tensors", "rounded", "where", "where_backward"]
 
 RELATIONS = {
     "==": operator.eq,
@@ -24,6 +24,12 @@ def compare(x: Array, *, relation: str, value: float = 0.0) -> Array:
     """Return 1 where x stands in the `relation`, such as ">=", to `value`, and 0 elsewhere."""
     check_choice("relation", relation, RELATIONS)
     return RELATIONS[relation](x, scalar_like(x, value)).astype(float_type(x))
+
+
+def compare_tensors(a: Array, b: Array, *, relation: str) -> Array:
+    """Return 1 where a stands in the `relation` to b, and 0 elsewhere. The two broadcast."""
+    check_choice("relation", relation, RELATIONS)
+    return RELATIONS[relation](a, b).astype(float_type(a))
 
 
 def rounded(x: Array, *, way: str) -> Array:

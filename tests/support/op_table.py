@@ -61,7 +61,7 @@ class Row:
         """The others give what their sources do."""
         drops = ops.Accuracy | ops.Compare | ops.OneHot | ops.Embedding | ops.AxisSize | ops.BroadcastLike
         return (
-            not isinstance(self.op, drops | ops.StatelessUniform)
+            not isinstance(self.op, drops | ops.CompareTensors | ops.StatelessUniform)
             and self.op != ops.Power(0.0)
             and not all(self.whole)
             and not self.gives_integers_of_floats
@@ -246,6 +246,8 @@ ROWS = [
     row(ops.Log(), LINE, positive=True),
     *[row(ops.Compare(relation, 1.0), LINE) for relation in RELATIONS],
     row(ops.Compare("<", math.inf), LINE),
+    *[row(ops.CompareTensors(relation), Integers(LINE, 3), Integers((1, 7), 3)) for relation in RELATIONS],
+    row(ops.CompareTensors("<"), LINE, (1, 7)),
     *[row(ops.Rounded(way), LINE) for way in ROUNDINGS],
     row(ops.FloorDivide(), LINE, LINE, positive=True),
     row(ops.ToInteger(), LINE),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from nnlib.graph import Tensor, ops
+from nnlib.layers.conditions import RELATIONS
 from nnlib.storage import Input
 from tests.support.compare import normal, slow_after
 from tests.support.dml import PATTERNS, assert_matches_cpu, differing, gradient_errors, load_rows
@@ -104,6 +105,15 @@ def test_nan_is_never_lost():
     wholes = [whole for entry in rows for whole in entry.whole]
     outputs = net.predict(*(x if whole else np.full_like(x, np.nan) for x, whole in zip(inputs, wholes, strict=True)))
     assert [name for name, y in zip(net.outputs, outputs, strict=True) if not np.isnan(y).any()] == []
+
+
+@pytest.mark.parametrize("zeros", [0, 40])
+def test_comparing_infinities_and_nan(zeros):
+    values = np.float32([-np.inf, 1, np.inf, np.nan, 0, *[0] * zeros])
+    net, _, _ = load_rows([row(ops.CompareTensors(relation), values.shape, (1,)) for relation in RELATIONS])
+    a, b = np.tile(values, (len(values), 1)), values[:, None]
+    for y, compare in zip(net.predict(*[a, b] * len(RELATIONS)), RELATIONS.values(), strict=True):
+        np.testing.assert_array_equal(y, compare(a, b))
 
 
 @pytest.mark.slow

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,10 @@ _TOLERANCE = 1e-3
 """Between two float32 engines, in a network of any depth."""
 _TIES = 0.002
 """The share of whole numbers, such as the pixels' classes, that rounding may decide."""
-_DECIDING = ops.TopK, ops.Compare, ops.Rounded, ops.ToInteger, ops.FloorDivide, ops.Bucketize, ops.MaxPoolPositions
+_DECIDING = (
+    ops.TopK, ops.Compare, ops.CompareTensors, ops.Rounded, ops.ToInteger, ops.FloorDivide, ops.Bucketize,
+    ops.MaxPoolPositions,
+)  # fmt: skip
 _RANKED_OTHERWISE = 0.05
 """The share of boxes that rounding may rank or suppress otherwise, since near ties abound on seeded data."""
 _COMPARED_BOXES = 300
@@ -79,9 +81,8 @@ def _draw_samples(graph: Graph, manifest: Manifest, net: Net, calls: int) -> tup
         return [np.zeros(y.shape) if is_text(y) else y for y in outputs]
 
     model = Model(manifest.name, manifest.source, graph, graph, manifest.inputs, "", streams=manifest.streams)
-    source: Any = SimpleNamespace(first_axes={}, flags=())
     try:
-        inputs, outputs = draw_samples(model, source, predict_numbers)
+        inputs, outputs = draw_samples(model, predict_numbers)
     except NoOracleError:
         return [], {}
     if any(y.dtype is DType.STRING for y in graph.outputs.values()):

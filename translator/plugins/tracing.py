@@ -93,7 +93,7 @@ def _is_number(value: object) -> bool:
 def _make_comparison(relation: str) -> Callable[["Value", Any], "Value"]:
     def compare(x: "Value", other: Any) -> "Value":
         if not _is_number(other):
-            return compare(x - other, 0)
+            return x.layer.compare_tensors(x, other, relation=relation)
         return x.layer.compare(x, relation=relation, value=as_attribute("a number", other))
 
     return compare

@@ -73,7 +73,7 @@ class Verification:
         if self.files:
             inputs, predicted = samples.read_samples(self.files, model, manifest, predict, [])
         else:
-            inputs, predicted = samples.draw_samples(model, source, predict)
+            inputs, predicted = samples.draw_samples(model, predict, source)
         oracles = [replace(oracle, job={**oracle.job, "calls": calls}) for oracle in source.oracles(inputs, scratch)]
         if not has_python:
             predicted = samples.predict_all(load(directory, "systemds"), inputs, calls)

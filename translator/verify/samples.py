@@ -102,19 +102,19 @@ def _limit_sample_count(graph: Graph, wanted: int) -> int:
     return max(1, min(wanted, _MAX_VALUES // max(values, 1)))
 
 
-def draw_samples(model: Model, source: OracleModel, predict: Predict) -> Samples:
+def draw_samples(model: Model, predict: Predict, source: OracleModel | None = None) -> Samples:
     """Return the first random inputs whose outputs are informative, or else the first that run."""
     uninformative = []
     failure = None
     graph = model.graph.hide_states()
     count = model.streams or _limit_sample_count(graph, _DRAWN_SAMPLES)
-    declared = {} if graph.independent_samples else source.first_axes
+    declared = source.first_axes if source and not graph.independent_samples else {}
     free_sizes = _FREE_SIZES if any(None in x.shape[1:] for x in graph.inputs.values()) else _FREE_SIZES[:1]
     for free_size in free_sizes:
         shapes = [
             (declared.get(name, count), *(n or free_size for n in x.shape[1:])) for name, x in graph.inputs.items()
         ]
-        for inputs in _draw_inputs(graph, source, shapes):
+        for inputs in _draw_inputs(graph, source.flags if source else [], shapes):
             try:
                 outputs = predict(inputs)
             except ValueError as error:
@@ -128,9 +128,9 @@ def draw_samples(model: Model, source: OracleModel, predict: Predict) -> Samples
     raise NoOracleError(f"No seeded data suits the model ({failure}). Give yours with --verify-input")
 
 
-def _draw_inputs(graph: Graph, source: OracleModel, shapes: Sequence[tuple[int, ...]]) -> Iterator[list[Array]]:
+def _draw_inputs(graph: Graph, flags: Sequence[str], shapes: Sequence[tuple[int, ...]]) -> Iterator[list[Array]]:
     """Yield inputs from each distribution in turn."""
-    bounds = _find_index_bounds(graph) | {graph.inputs[name]: 2 for name in source.flags}
+    bounds = _find_index_bounds(graph) | {graph.inputs[name]: 2 for name in flags}
     paddings = {
         node.present[0]: node.op.value
         for node in graph.nodes
@@ -232,7 +232,7 @@ def _find_index_bounds(graph: Graph) -> dict[Tensor, int]:
             operand_bounds = [(node.present[0], node.present[1].shape[0])]
         elif isinstance(node.op, ops.OneHot | ops.CountIndices):
             operand_bounds = [(node.present[0], node.op.depth)]
-        elif not isinstance(node.op, ops.HostOp | ops.Compare | ops.TopK | ops.MaxPoolPositions):
+        elif not isinstance(node.op, ops.HostOp | ops.Compare | ops.CompareTensors | ops.TopK | ops.MaxPoolPositions):
             operand_bounds = [(x, 2) for name, x in node.named_operands() if x and name in node.op.labels]
             if not any(isinstance(x, Param) and x.learned for x in node.present):
                 operand_bounds += itertools.product(node.present, [bounds[y] for y in node.results if y in bounds])

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import nnlib
@@ -67,9 +66,8 @@ class FolderNetwork:
         ours = nnlib.load(self.home)
         if ours.inputs.keys() != theirs.inputs.keys():
             raise TranslationError(f"the folder takes {list(ours.inputs)}, but the source {list(theirs.inputs)}")
-        no_oracle: Any = SimpleNamespace(first_axes={}, flags=())
         try:
-            inputs, outputs = draw_samples(model, no_oracle, functools.partial(predict_all, theirs))
+            inputs, outputs = draw_samples(model, functools.partial(predict_all, theirs))
         except NoOracleError as error:
             raise TranslationError(
                 "no seeded data suits the model, so this folder of an earlier version cannot be compared with it. "

@@ -169,8 +169,8 @@ class Review:
             raise EngineError(f"{self.make_outdated_error(f'`{name}`')}. It fails at {error}") from error
         if verdict is Verdict.DIFFERS:
             raise EngineError(
-                f"{self.make_outdated_error(f'`{name}`')}. Its gradients differ from central differences; if that is meant, "
-                f"set {edits.TRUST} = True in the script"
+                f"{self.make_outdated_error(f'`{name}`')}. Its gradients differ from central differences; "
+                f"if that is meant, set {edits.TRUST} = True in the script"
             )
         if verdict is Verdict.UNKNOWN:
             message = f"`{name}` cannot be checked against a forward pass that is not finite, or does not draw from rng"

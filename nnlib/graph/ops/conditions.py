@@ -24,6 +24,18 @@ class Compare(Elementwise):
         return DType.BOOLEAN
 
 
+class CompareTensors(Broadcasting):
+    operands = fixed = ("a", "b")
+
+    relation: str
+
+    def check_attributes(self) -> None:
+        check_choice("relation", self.relation, RELATIONS)
+
+    def result_type(self, operand_type: DType) -> DType:
+        return DType.BOOLEAN
+
+
 class Rounded(Elementwise):
     fixed = ("x",)
 

@@ -1,6 +1,7 @@
 """Each library function that a Lambda may call, against the library itself."""
 
 import inspect
+import itertools
 import math
 import operator
 
@@ -245,6 +246,13 @@ def test_logsumexp_of_infinite_scores(function):
     x = np.float32([[-np.inf, -np.inf], [-np.inf, 2], [np.inf, 2], [1, 2]])
     net = translated(**one_lambda(f"lambda x: {function}(x, 1)", (2,)))
     np.testing.assert_allclose(net.predict(x), tf.reduce_logsumexp(x, 1), rtol=1e-6)
+
+
+@pytest.mark.parametrize("function", ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"])
+def test_comparing_infinities_and_nan(function):
+    x = np.float32(list(itertools.product([-np.inf, -3e38, 0, 3e38, np.inf, np.nan], repeat=2)))
+    net = translated(**one_lambda(f"lambda x: tf.{function}({A}, {B})", (2,)))
+    np.testing.assert_array_equal(net.predict(x), getattr(tf, function)(x[:, 0], x[:, 1]))
 
 
 def test_tensorflow_0_had_the_axis_first():

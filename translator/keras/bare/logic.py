@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nnlib.common import DType
 from nnlib.graph import Tensor, ops
 from nnlib.layers.conditions import RELATIONS
 from translator.keras.bare.arguments import (
     apply_op,
     argument_error,
     as_boolean,
-    as_tensor,
     rank_of,
     read_number,
 )
@@ -38,12 +36,7 @@ def _make_comparison(relation: str, mirrored: str) -> Lower:
             return apply_op(call, ops.Compare(relation, _read_bound(y)), x)
         if isinstance(x, int | float):
             return apply_op(call, ops.Compare(mirrored, _read_bound(x)), y)
-        x, y = as_tensor(call, x), as_tensor(call, y)
-        if x.dtype is y.dtype is DType.INTEGER and relation not in ("==", "!="):
-            # The difference of large integers can wrap round, which changes its sign but never makes it zero.
-            gap = call.apply(ops.Subtract(), call.apply(ops.Maximum(), x, y), x if relation in ("<", ">=") else y)
-            return call.apply(ops.Compare("==" if "=" in relation else "!="), gap)
-        return call.apply(ops.Compare(relation), call.apply(ops.Subtract(), x, y))
+        return apply_op(call, ops.CompareTensors(relation), x, y)
 
     return compare
 
@@ -78,7 +71,7 @@ def logical_or(call: Call, x: Any, y: Any) -> Any:
 @binary("logical_xor", "math.logical_xor", "", "LogicalXor")
 @folds(np.logical_xor)
 def logical_xor(call: Call, x: Any, y: Any) -> Any:
-    return call.apply(ops.Compare("!="), call.apply(ops.Subtract(), as_boolean(call, x), as_boolean(call, y)))
+    return call.apply(ops.CompareTensors("!="), as_boolean(call, x), as_boolean(call, y))
 
 
 @bare("logical_not", "math.logical_not", "LogicalNot", "LogicalNot")

@@ -164,7 +164,7 @@ def _report_lambdas(model: Model, safe: SafeConfig, defined: Collection[str]) ->
 
 def _report_other_version(model: Model, era: Era, exported: dict[str, Any]) -> None:
     tracer = exported["label"]
-    if tracer == era.label or era.label == "Keras 3":  # whose JSON records no version
+    if tracer == era.label or era.version_is_guessed:
         return
     message = f"The file is from {era.label}, but its custom code is traced with {tracer}"
     if era.standalone or tracer.startswith("Keras") != (era.version >= (3,)):

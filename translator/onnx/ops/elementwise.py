@@ -1,4 +1,4 @@
-"""Functions of one tensor."""
+"""Functions of one tensor, and comparisons."""
 
 import math
 from typing import Any
@@ -114,8 +114,17 @@ def _spell_power(op: ops.Power, x: Wire) -> Wire:
 def _spell_compare(op: ops.Compare, x: Wire) -> Wire:
     if x.dtype == INTEGER and not (abs(op.value) < 2**63 and op.value == int(op.value)):
         x = x.cast(DOUBLE)
-    holds = x.op(_RELATIONS[op.relation], op.value)
-    return (~holds if op.relation == "!=" else holds).cast(FLOAT)
+    return _compare(x, op.relation, op.value)
+
+
+@spells(ops.CompareTensors)
+def _spell_compare_tensors(op: ops.CompareTensors, a: Wire, b: Wire) -> Wire:
+    return _compare(a, op.relation, b)
+
+
+def _compare(a: Wire, relation: str, b: Wire | float) -> Wire:
+    holds = a.op(_RELATIONS[relation], b)
+    return (~holds if relation == "!=" else holds).cast(FLOAT)
 
 
 @spells(ops.Rounded)

@@ -122,6 +122,11 @@ def _extremum(op: ops.Maximum | ops.Minimum, dml: DmlLowering, *xs: Tensor) -> T
 
 
 @lower.register
+def _compare_tensors(op: ops.CompareTensors, dml: DmlLowering, *xs: Tensor) -> Tensor:
+    return dml.formula(f"{{0}} {op.relation} {{1}}", [], *_broadcast_all(dml, xs))
+
+
+@lower.register
 def _where(op: ops.Where, dml: DmlLowering, *xs: Tensor) -> Tensor:
     return dml.call("where", **dict(zip(("condition", "A", "B"), _broadcast_all(dml, xs), strict=True)))
 
