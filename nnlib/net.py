@@ -74,8 +74,9 @@ class Net:
     def __init__(self, script: Path, engine: str = "cpu", **options: Any) -> None:
         files = LoadedFiles.read(script.parent.resolve() / script.name)
         self._start_engine(files, engine, options)
-        self._params = Params(files.read_params())
-        self._trained_on = TrainedOn.read(files.home / folder.WEIGHTS)
+        params, trained_on = files.read_weights()
+        self._params = Params(params)
+        self._trained_on = TrainedOn.parse(trained_on, files.home / folder.WEIGHTS)
         self._states = CarriedStates(self._manifest)
         self._warm_start = WarmStart()
 

@@ -82,4 +82,9 @@ class TrainedOn:
     def read(cls, weights: Path) -> Self:
         with json_records.reading(weights, "was not written by nn2dml"):
             text = folder.read_metadata(weights, folder.TRAINED_ON)
-            return json_records.convert(cls, json_records.parse_fields(text, _RECORD_FORMAT), "it") if text else cls()
+        return cls.parse(text, weights)
+
+    @classmethod
+    def parse(cls, text: str | None, weights: Path) -> Self:
+        with json_records.reading(weights, "was not written by nn2dml"):
+            return json_records.parse(cls, text, _RECORD_FORMAT) if text else cls()

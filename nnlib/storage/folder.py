@@ -50,8 +50,15 @@ _EMPTIED = "emptied"
 
 
 def read_weights(path: Path) -> dict[str, Array]:
+    return read_weights_and_metadata(path)[0]
+
+
+def read_weights_and_metadata(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
+    """Open the file once, so that both belong together even if it is replaced meanwhile."""
     try:
-        return safetensors.numpy.load_file(path)
+        with safe_open(path, "numpy") as file:
+            names = file.keys()
+            return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
     except (SafetensorError, AttributeError, TypeError) as error:  # the last two for types that NumPy lacks
         raise ValueError(f"{path} is damaged: {error}") from error
 

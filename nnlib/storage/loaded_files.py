@@ -53,12 +53,15 @@ class LoadedFiles:
         return bool(edits.list_edited_files(manifest.generated, self._collect_contents()))
 
     def read_params(self) -> dict[str, Array]:
-        """Return the parameters that belong to these files."""
-        params = folder.read_weights(self.home / folder.WEIGHTS)
+        return self.read_weights()[0]
+
+    def read_weights(self) -> tuple[dict[str, Array], str | None]:
+        """Return the parameters that belong to these files, and the record of what they were trained on."""
+        params, metadata = folder.read_weights_and_metadata(self.home / folder.WEIGHTS)
         if _read_stamp(self.home) != self.stamp:
             raise OSError(f"{self.home} was replaced while it was being loaded. Load it again")
         self._fingerprints.add(_fingerprint_of(params))
-        return params
+        return params, metadata.get(folder.TRAINED_ON)
 
     def is_stored_in(self, target: Path) -> bool:
         """Whether that folder has just these files."""

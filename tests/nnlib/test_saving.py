@@ -122,10 +122,19 @@ def test_it_checks_itself_after_its_folder_is_gone():
 
 def test_a_translation_in_the_middle_of_loading_is_noticed(monkeypatch):
     translate_net()
-    read = nnlib.storage.folder.read_weights
-    monkeypatch.setattr(nnlib.storage.folder, "read_weights", lambda path: (translate_net("ReLU"), read(path))[1])
+    read = nnlib.storage.folder.read_weights_and_metadata
+    monkeypatch.setattr(
+        nnlib.storage.folder, "read_weights_and_metadata", lambda path: (translate_net("ReLU"), read(path))[1]
+    )
     with pytest.raises(OSError, match="replaced while"):
         nnlib.load("out")
+
+
+def test_the_classes_belong_to_the_weights_though_another_net_saves_during_loading(net, monkeypatch):
+    read = nnlib.storage.folder.read_weights_and_metadata
+    nnlib.net.set_classes(net, ["a", "b", "c", "d"])
+    monkeypatch.setattr(nnlib.storage.folder, "read_weights_and_metadata", lambda path: (read(path), net.save())[0])
+    assert nnlib.load("out").classes == []
 
 
 def test_saves_from_several_threads_leave_one_whole_set(net):
