@@ -12,9 +12,9 @@ import keras
 import numpy as np
 
 import nnlib
-from benchmarks.applications import relative_error
 from benchmarks.cpu.families import FAMILIES
 from nnlib.common.arrays import Array
+from nnlib.common.tolerance import relative_error
 from translator import translate
 
 ENGINES: dict[str, dict[str, Any]] = {"cpu": {}, "systemds": {}, "spark": {"master": "local[2]", "tasks": 2}}

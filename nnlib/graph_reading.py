@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nnlib.engines.python.engine import run_script
+from nnlib.engines.python.script_loading import run_script
 from nnlib.engines.python.traced_script import make_inputs
 from nnlib.graph import Graph, Node, Tensor, ops
 from nnlib.graph.tracing import UntraceableError, make_param, trace

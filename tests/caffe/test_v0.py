@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nnlib.engines.python.engine import run_script
+from nnlib.engines.python.script_loading import run_script
 from tests.support.caffe_oracle import data, layer, net_file, opencv, random_blobs, v0, weights_file
 from tests.support.compare import assert_close, normal, translated
 from translator.caffe.files import schema

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nnlib
-from nnlib.engines.python.engine import run_script
+from nnlib.engines.python.script_loading import run_script
 from nnlib.layers import chains
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, normal, translated

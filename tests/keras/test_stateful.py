@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import nnlib
-from nnlib.engines.python.engine import run_script
+from nnlib.engines.python.script_loading import run_script
 from tests.support.command import command, failure, predicted
 from tests.support.compare import assert_close, assert_names, normal, refusal, translated
 from tests.support.keras_oracle import both, keras, randomize, saved, tf_keras, written_by

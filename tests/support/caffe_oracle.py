@@ -6,7 +6,7 @@ import cv2
 import h5py
 import numpy as np
 
-from nnlib.engines.python.engine import run_script
+from nnlib.engines.python.script_loading import run_script
 from tests.support.compare import as_list, assert_close, normal, translated
 from tests.support.finite_differences import assert_gradients
 from translator.caffe.files import schema

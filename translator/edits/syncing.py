@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from nnlib.common import show_shape
-from nnlib.engines.python.engine import load_script
+from nnlib.engines.python.script_loading import load_script
 from nnlib.graph.tracing import is_nnlib
 from nnlib.storage import Generated, Manifest, backups, dml_files, edits, folder
 from nnlib.storage.loaded_files import LoadedFiles

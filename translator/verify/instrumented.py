@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from nnlib.common import Array, Mode, Tensors, attribute_name, is_integer, is_text, relative_error, using
-from nnlib.engines.python.engine import run_script
+from nnlib.engines.python.script_loading import run_script
 from nnlib.graph import Graph
 from nnlib.graph.tracing import Key, rebind
 from translator.emit.passes import name_results

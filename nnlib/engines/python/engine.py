@@ -5,8 +5,6 @@ import functools
 import math
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,10 +24,10 @@ from nnlib.data.validation import validate_dout
 from nnlib.engines.python import trainer
 from nnlib.engines.python.device import Device
 from nnlib.engines.python.passes import TrainingPasses, bind_passes, find_script_line
+from nnlib.engines.python.script_loading import load_script
 from nnlib.storage import edits, folder
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
-from nnlib.storage.vocabularies import Vocabularies
 from nnlib.training.feed import Feed
 from nnlib.training.plan import Plan
 from nnlib.training.run import Run
@@ -42,27 +40,6 @@ _PASS_FEWER = "Pass fewer at a time"
 _LOWER_BATCH_SIZE = "Lower the batch size"
 _PROBED_SAMPLES = 4
 """How many samples an edited script is tried on."""
-
-
-def run_script(path: Path, source: bytes | None = None) -> ModuleType:
-    """Run the file, or the `source` that it held."""
-    # An import would cache bytecode in the folder, and miss an edit made within the same second.
-    module = ModuleType("model")
-    module.__file__ = str(path)
-    exec(compile(path.read_bytes() if source is None else source, path, "exec"), vars(module))
-    return module
-
-
-def load_script(files: LoadedFiles) -> ModuleType:
-    """Run a net's own copy of its script, with its own copy of the vocabularies."""
-    if files.script is None:
-        raise EngineError(
-            f"there is no {files.script_path}. Translate with --target all, or load with engine='systemds'"
-        )
-    script = run_script(files.script_path, files.script)
-    if folder.VOCABULARIES in files.contents:
-        vars(script)["VOCABULARIES"] = Vocabularies(files.script_path, files.contents[folder.VOCABULARIES])
-    return script
 
 
 class ScriptEngine:

@@ -16,7 +16,7 @@ from nnlib.common.sparse import Batch, SparseBatch
 from nnlib.data.carried_states import States
 from nnlib.data.validation import validate_dout
 from nnlib.dml import limits, sparse_spelling
-from nnlib.engines.python.engine import run_script
+from nnlib.engines.python.script_loading import run_script
 from nnlib.engines.systemds.job import Job
 from nnlib.engines.systemds.launchers import Launcher
 from nnlib.engines.systemds.preprocessing import HostPreprocessing

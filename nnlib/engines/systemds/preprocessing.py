@@ -6,7 +6,7 @@ import numpy as np
 
 from nnlib.common.arrays import Array, as_input
 from nnlib.common.sparse import Batch
-from nnlib.engines.python.engine import load_script
+from nnlib.engines.python.script_loading import load_script
 from nnlib.storage.loaded_files import LoadedFiles
 from nnlib.storage.manifest import Manifest
 from nnlib.training.data import Samples
