@@ -56,6 +56,7 @@ def test_one_application_serves_every_call_and_asks_for_its_secret():
     assert_scores_like_the_cpu(net, normal((7, 4), 1))
     [log] = Path().glob("local-*")
     assert '"spark.authenticate":"true"' in log.read_text()
+    assert '"spark.storage.blockManagerHeartbeatTimeoutMs":"3650d"' in log.read_text()  # it outlasts a laptop's sleep
 
 
 @pytest.mark.slow

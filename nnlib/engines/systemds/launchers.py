@@ -104,6 +104,8 @@ class SparkLauncher(Launcher):
         if self._is_one_process:
             # Spark listens even then. It makes up a secret, which never leaves the process.
             conf["spark.authenticate"] = "true"
+            # After the machine has slept, Spark would drop its only executor as dead, and exit ten minutes later.
+            conf["spark.storage.blockManagerHeartbeatTimeoutMs"] = "3650d"
         conf |= self._conf
         for key in "spark.driver.extraJavaOptions", "spark.executor.extraJavaOptions":
             conf[key] = " ".join([*_SPARK_JVM_OPTIONS, conf.get(key, "")])
