@@ -14,14 +14,16 @@ from pathlib import Path
 import pytest
 
 import nnlib
+from nnlib.engines.systemds import install
+from nnlib.storage import dml_files
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, normal
-from tests.support.processes import count_listening_sockets, find_jvms, wait_for
+from tests.support.processes import PATIENCE_SECONDS, count_listening_sockets, find_jvms, wait_for
 from translator import translate
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="processes are found through /proc")
 
-SCRATCH = Path("a=b scratch")
+SCRATCH = Path("a=b%20 scratch é\n")
 X = normal((4, 3))
 PRODUCT = layer("InnerProduct", "inner_product_param { num_output: 2 bias_term: false }", name="fc")
 
@@ -141,6 +143,64 @@ def test_a_forked_process_neither_uses_nor_holds_the_jvm():
     may_end.set()
     child.join()
     wait_for(lambda: not any(SCRATCH.iterdir()))
+    assert_nothing_is_left()
+
+
+def test_a_jvm_that_cannot_start_leaves_nothing(monkeypatch):
+    monkeypatch.setattr(install, "find_java", lambda: "uninstalled/java")
+    with pytest.raises(FileNotFoundError, match="uninstalled"):
+        load().predict(X)
+    assert_nothing_is_left()
+
+
+def test_weights_that_were_written_in_part_are_removed(monkeypatch):
+    def fill_disk(folder, params, files):
+        folder.mkdir()
+        raise OSError("No space left on device")
+
+    net = load()
+    with monkeypatch.context() as patch:
+        patch.setattr(dml_files, "write_weights", fill_disk)
+        with pytest.raises(OSError, match="No space"):
+            net.predict(X)
+    assert list(SCRATCH.rglob(dml_files.WEIGHTS)) == []
+    assert_predicts(net)
+
+
+LOAD = f"import nnlib; net = nnlib.load('out', 'systemds', scratch={str(SCRATCH)!r})"
+PROGRAMS = {
+    "the C locale": f"{LOAD}; net.predict([[1, 2, 3]])",
+    "an exit while a daemon thread trains": f"""
+import atexit, time
+atexit.register(time.sleep, 1)
+{LOAD}
+import glob, threading
+arguments = dict(x=[[1, 2, 3]], y=[[1, 2]], epochs=10**6, loss="mse", optimizer="sgd", verbose=False)
+threading.Thread(target=net.fit, kwargs=arguments, daemon=True).start()
+while not glob.glob("*scratch*/*/job*/config.xml"):
+    time.sleep(0.05)
+""",
+    "a net that is collected right after a fork": f"""
+import gc, os
+gc.disable()
+os.register_at_fork(after_in_child=gc.collect)
+{LOAD}
+net.predict([[1, 2, 3]])
+net.cycle = net
+del net
+if child := os.fork():
+    os.waitpid(child, 0)
+""",
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_program_ends_quietly(name):
+    Path("program.py").write_text(PROGRAMS[name], "utf-8")
+    command = [sys.executable, "-W", "ignore", "program.py"]
+    environment = os.environ | {"LC_ALL": "C"}
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    assert (ended.returncode, ended.stderr) == (0, "")
     assert_nothing_is_left()
 
 

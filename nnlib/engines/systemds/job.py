@@ -46,7 +46,8 @@ class Job:
         script.write_bytes(source)
         # Hybrid mode would let the compiler reach for Spark on its own.
         mode = "hybrid" if distributed else "singlenode"
-        options = ["-f", str(script), "-exec", mode, "-config", str(self._write_config())]
+        options = ["-f", self._spell_relative(script), "-exec", mode]
+        options += ["-config", self._spell_relative(self._write_config())]
         if _log.isEnabledFor(logging.INFO):
             options.append("-stats")
         pairs = [f"{name}={self._spell(value)}" for name, value in arguments.items()]
@@ -63,5 +64,8 @@ class Job:
     def _spell(self, value: object) -> str:
         if not isinstance(value, Path):
             return str(value)
-        # A value cannot hold "=", which the path of the JVM's folder might.
-        return f"file:{value}" if self._has_executors else str(value.relative_to(self._jvm.folder))
+        return f"file:{value}" if self._has_executors else self._spell_relative(value)
+
+    def _spell_relative(self, path: Path) -> str:
+        """Leave out the JVM's folder. SystemDS splits a value at "=", and reads the path of its config as a URL."""
+        return str(path.relative_to(self._jvm.folder))

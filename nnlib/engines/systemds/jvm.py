@@ -43,18 +43,24 @@ class Jvm:
                 stdin=subprocess.PIPE,
                 start_new_session=True,
             )
-            self._process = self._start_process(*make_command(self.folder))
-            self.close = weakref.finalize(self, _stop_processes, self._watchdog, self._process)
+            try:
+                self._process = self._start_process(*make_command(self.folder))
+            except BaseException:
+                self._watchdog.communicate()
+                raise
+            self.close = weakref.finalize(self, _stop_processes, self._watchdog, self._process, os.getpid())
             _running.add(self)
         _send_line(self._watchdog, str(self._process.pid))
 
     def _start_process(self, command: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+        # Python spells paths in UTF-8 even in the C locale, where Java would use ASCII.
+        locale = {"LC_ALL": "C.UTF-8"} if sys.flags.utf8_mode else {}
         # Spark logs between runs too, when nobody would empty a pipe.
         with self._log.open("ab") as log:
             return subprocess.Popen(
                 command,
                 cwd=self.folder,
-                env=os.environ | dict(environment),
+                env=os.environ | locale | dict(environment),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -92,7 +98,6 @@ class Jvm:
     def disown(self) -> None:
         """Leave it to the parent of this forked process. The watchdog waits until every copy of its pipe is closed."""
         self._is_ready = False
-        self.close.detach()
         for process in self._watchdog, self._process:
             assert process.stdin
             process.stdin.close()
@@ -104,11 +109,12 @@ def _send_line(process: subprocess.Popen[bytes], line: str) -> None:
     os.write(process.stdin.fileno(), os.fsencode(line) + b"\n")
 
 
-def _stop_processes(watchdog: subprocess.Popen[bytes], process: subprocess.Popen[bytes]) -> None:
+def _stop_processes(watchdog: subprocess.Popen[bytes], process: subprocess.Popen[bytes], owner_pid: int) -> None:
     assert watchdog.stdin
     watchdog.stdin.close()
-    process.communicate()
-    watchdog.wait()
+    if os.getpid() == owner_pid:  # a forked process may collect its copy even before it disowns it
+        process.communicate()
+        watchdog.wait()
 
 
 def _extract_error(output: str, log: str, status: int) -> str:

@@ -21,9 +21,12 @@ class JvmPool:
     @contextlib.contextmanager
     def lend(self, start_jvm: Callable[[], Jvm]) -> Iterator[Jvm]:
         jvm = self._take_idle() or start_jvm()
+        # If Python exits now, a daemon thread has it, and would report its end as an error. The watchdog ends it.
+        jvm.close.atexit = False
         try:
             yield jvm
         finally:
+            jvm.close.atexit = True
             if jvm.is_reusable:
                 self._keep(jvm)
             else:

@@ -26,6 +26,10 @@ class StagedWeights:
                 del self._snapshots[folder]
                 shutil.rmtree(folder)
         folder = Path(tempfile.mkdtemp(prefix="params", dir=self._parent))
-        dml_files.write_weights(folder / dml_files.WEIGHTS, params, files)
+        try:
+            dml_files.write_weights(folder / dml_files.WEIGHTS, params, files)
+        except BaseException:
+            shutil.rmtree(folder)
+            raise
         self._snapshots[folder] = weakref.ref(params)
         return folder / dml_files.WEIGHTS
