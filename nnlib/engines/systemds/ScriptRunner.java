@@ -1,5 +1,11 @@
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
+import org.apache.hadoop.conf.Configuration;
+import org.apache.hadoop.fs.FileSystem;
+import org.apache.hadoop.fs.LocalFileSystem;
+import org.apache.hadoop.fs.Path;
+import org.apache.hadoop.fs.RawLocalFileSystem;
+import org.apache.hadoop.fs.permission.FsPermission;
 import org.apache.sysds.api.DMLScript;
 
 /**
@@ -11,8 +17,10 @@ import org.apache.sysds.api.DMLScript;
 public class ScriptRunner {
     public static void main(String[] options) {
         try {
-            if (options.length > 0 && options[0].equals("--keep-spark")) {
+            if (options.length > 0 && options[0].equals("--spark")) {
                 keepSparkContext();
+            } else {
+                skipChmod();
             }
             BufferedReader requests = new BufferedReader(new InputStreamReader(System.in, "UTF-8"));
             for (String line = requests.readLine(); line != null; line = requests.readLine()) {
@@ -32,5 +40,23 @@ public class ScriptRunner {
         Class.forName("org.apache.sysds.runtime.controlprogram.context.SparkExecutionContext")
             .getMethod("enterSparkExecution", new Class[0])
             .invoke(null, new Object[0]);
+    }
+
+    /** Hadoop starts `chmod` for every file that it writes. It caches a file system, so SystemDS gets this one. */
+    private static void skipChmod() throws Exception {
+        Configuration settings = new Configuration();
+        settings.setClassLoader(FilesWithoutChmod.class.getClassLoader());
+        settings.setClass("fs.file.impl", FilesWithoutChmod.class, FileSystem.class);
+        FileSystem.getLocal(settings);
+    }
+
+    public static class FilesWithoutChmod extends LocalFileSystem {
+        public FilesWithoutChmod() {
+            super(new RawFilesWithoutChmod());
+        }
+    }
+
+    public static class RawFilesWithoutChmod extends RawLocalFileSystem {
+        public void setPermission(Path path, FsPermission permission) {}
     }
 }

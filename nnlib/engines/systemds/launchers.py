@@ -20,6 +20,8 @@ _RUNNER = [str(Path(__file__).with_name("ScriptRunner.java")), "ScriptRunner"]
 _VECTORS = "--add-modules=jdk.incubator.vector"
 # The compiler recurses along the layers of a deep network. The other option keeps a file out of /tmp.
 _JVM_OPTIONS = [_VECTORS, "-Xss64m", "-XX:-UsePerfData"]
+# A heap that starts small grows only by full collections, each of which takes longer than a small call.
+_COLLECTOR_OPTIONS = ["-XX:+UseParallelGC", "-XX:InitialRAMPercentage=10"]
 _SPARK_JVM_OPTIONS = [*_JVM_OPTIONS, "--add-opens=java.base/java.lang.ref=ALL-UNNAMED"]
 
 
@@ -61,7 +63,7 @@ class Launcher:
     def _make_command(self, folder: Path) -> tuple[list[str], dict[str, str]]:
         jars = os.pathsep.join(str(self._systemds / name) for name in ("SystemDS.jar", "lib/*"))
         heap = [f"-Xmx{self._memory}"] if self._memory else []
-        return [self._java, *_JVM_OPTIONS, *heap, "-XX:+UseParallelGC", "-cp", jars, _COMPILER, *_RUNNER], {}
+        return [self._java, *_JVM_OPTIONS, *heap, *_COLLECTOR_OPTIONS, "-cp", jars, _COMPILER, *_RUNNER], {}
 
 
 class SparkLauncher(Launcher):
@@ -113,7 +115,7 @@ class SparkLauncher(Launcher):
         command = [str(self._spark / "bin/spark-submit"), "--master", self._master, "--class", _COMPILER]
         for key, value in conf.items():
             command += ["--conf", f"{key}={value}"]
-        return [*command, str(self._systemds / "SystemDS.jar"), *_RUNNER, "--keep-spark"], environment
+        return [*command, str(self._systemds / "SystemDS.jar"), *_RUNNER, "--spark"], environment
 
     def _make_spark_home(self, folder: Path) -> Path:
         """Make a SPARK_HOME of links in the JVM's folder, since local workers write into it."""
