@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import nnlib
+from nnlib.engines.systemds.jvm import _extract_error
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.compare import assert_close, assert_names
 from translator import translate
@@ -64,6 +65,18 @@ def test_an_option_of_another_engine():
 def test_too_little_memory_is_named():
     with pytest.raises(nnlib.EngineError, match="OutOfMemory"):
         nnlib.load("out", "systemds", memory="48m").predict(np.ones((3_000_000, 3)))
+
+
+def test_sparks_stack_trace_does_not_hide_the_cause():
+    printed = """An Error Occurred :
+      DMLRuntimeException -- PARFOR: Failed to execute loop in parallel.
+           SparkException -- Job aborted due to stage failure: java.io.IOException: No space left on device
+\tat java.base/java.io.FileOutputStream.writeBytes(Native Method)
+\t... 12 more
+
+Driver stacktrace:
+"""
+    assert _extract_error(printed, "", 0).endswith("No space left on device")
 
 
 def test_a_net_runs_and_pickles_after_its_folder_is_gone():

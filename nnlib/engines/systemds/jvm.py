@@ -20,7 +20,8 @@ MakeCommand = Callable[[Path], tuple[Sequence[str], Mapping[str, str]]]
 _END_OF_RUN = b"\0\n"
 _COLOUR = re.compile(r"\x1b\[\d+m")
 _ERROR_HEADING = "An Error Occurred"
-_LOG_NOISE = re.compile(r"\s*$|\s+(at |\.\.\.)|\S+ \S+ (INFO|WARN) |ANTLR |WARNING: Using incubator")
+_STACK_TRACE = re.compile(r"\s*$|\s+(at \S+\(|\.\.\.)|Driver stacktrace")
+_LOG_NOISE = re.compile(rf"{_STACK_TRACE.pattern}|\S+ \S+ (INFO|WARN) |ANTLR |WARNING: Using incubator")
 
 _running: weakref.WeakSet["Jvm"] = weakref.WeakSet()
 
@@ -120,7 +121,8 @@ def _stop_processes(watchdog: subprocess.Popen[bytes], process: subprocess.Popen
 def _extract_error(output: str, log: str, status: int) -> str:
     if _ERROR_HEADING in output:
         # The last line is the cause. The others trace the calls, of which the innermost tells where it arose.
-        *trace, cause = output.partition(_ERROR_HEADING)[2].strip(" :\n").splitlines()
+        report = output.partition(_ERROR_HEADING)[2].strip(" :\n").splitlines()
+        *trace, cause = (line for line in report if not _STACK_TRACE.match(line))
         places = re.findall(r"between lines ([1-9]\d*)", "".join(trace))
         parsing = re.findall(r"ERROR api.DMLScript: (.*)", f"{output}\n{log}")
         return "\n".join([cause.strip() + (f" (near line {places[-1]} of the script)" if places else ""), *parsing])
