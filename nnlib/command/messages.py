@@ -24,6 +24,6 @@ def report_errors() -> Iterator[None]:
             yield
     except BrokenPipeError:  # as after `| head`, which click ends quietly
         raise
-    except (EngineError, FloatingPointError, MemoryError, OSError, ValueError) as error:
+    except (EngineError, FloatingPointError, MemoryError, ModuleNotFoundError, OSError, ValueError) as error:
         lines = (str(error) or "out of memory").split("\n")
         raise click.ClickException("\n".join(map(printable, lines))) from error

@@ -16,8 +16,11 @@ from nnlib.storage.manifest import Manifest
 
 _PIECE = 2**25
 """How many values of a piece the network's largest tensor may hold."""
-_JVM_PIECE = 2**26
+JVM_PIECE = 2**26
 """How many input values a JVM gets at once. It takes seconds to start."""
+
+Prediction = tuple[range, Mapping[str, Array]]
+"""Some samples, and their outputs by name."""
 
 
 class ResultSink(Protocol):
@@ -33,38 +36,47 @@ def predict_in_pieces(
     net: Net, manifest: Manifest, inputs: InputFiles, sinks: Sequence[ResultSink], on_jvm: bool
 ) -> Iterator[str]:
     """Run the net on pieces of the size that suits it and its engine, and yield the sinks' texts."""
-
-    def predict(rows: range, arrays: Mapping[str, Array]) -> Mapping[str, Array]:
-        result = net.predict(arrays)
-        return result if isinstance(result, dict) else dict.fromkeys(net.outputs, result)
-
-    return feed_sinks(predict, _read_pieces(inputs, manifest, on_jvm), inputs, sinks, always_shows_bar=on_jvm)
+    pieces = _read_pieces(inputs, manifest, on_jvm)
+    predictions = predict_each(lambda _, arrays: predict_by_name(net, arrays), pieces, inputs)
+    return feed_sinks(predictions, inputs.primary.count, sinks, always_shows_bar=on_jvm)
 
 
-def feed_sinks(
+def predict_by_name(net: Net, arrays: Mapping[str, Array]) -> Mapping[str, Array]:
+    result = net.predict(arrays)
+    return result if isinstance(result, dict) else dict.fromkeys(net.outputs, result)
+
+
+def predict_each(
     predict: Callable[[range, Mapping[str, Array]], Mapping[str, Array]],
     pieces: Iterable[list[Array]],
     inputs: InputFiles,
-    sinks: Sequence[ResultSink],
-    always_shows_bar: bool,
-) -> Iterator[str]:
-    """Hand each piece's outputs to the sinks, and yield their texts while the progress bar is cleared."""
+) -> Iterator[Prediction]:
     names = [source.name for source in inputs.sources]
-    total = inputs.primary.count
     primary_position = inputs.sources.index(inputs.primary)
     rows = range(0)
+    for arrays in pieces:
+        rows = range(rows.stop, rows.stop + len(arrays[primary_position]))
+        with _name_files_in_errors(inputs, rows.start):
+            results = predict(rows, dict(zip(names, arrays, strict=True)))
+        yield rows, results
+        del arrays, results  # before the next piece is read
+
+
+def feed_sinks(
+    predictions: Iterable[Prediction], total: int, sinks: Sequence[ResultSink], always_shows_bar: bool
+) -> Iterator[str]:
+    """Hand each piece's outputs to the sinks, and yield their texts while the progress bar is cleared."""
     with contextlib.closing(Bar()) as bar:
-        for arrays in pieces:
-            rows = range(rows.stop, rows.stop + len(arrays[primary_position]))
-            if always_shows_bar or len(rows) < total:
-                bar.show("Predicting", rows.start, total)
-            with _name_files_in_errors(inputs, rows.start):
-                results = predict(rows, dict(zip(names, arrays, strict=True)))
+        if always_shows_bar:
+            bar.show("Predicting", 0, total)
+        for rows, results in predictions:
             for sink in sinks:
                 if text := sink.add(rows, results):
                     bar.close()
                     yield text
-            del arrays, results  # before the next piece is read
+            del results  # before the next piece is read
+            if rows.stop < total:
+                bar.show("Predicting", rows.stop, total)
     for sink in sinks:
         if text := sink.finish():
             yield text
@@ -77,7 +89,7 @@ def _read_pieces(inputs: InputFiles, manifest: Manifest, on_jvm: bool) -> Iterat
         if not on_jvm:
             return batch_size(manifest, arrays, _PIECE)
         values = sum(math.prod(array.shape[1:]) for array in arrays)
-        return max(1, _JVM_PIECE // values) if inputs.image_sources else sys.maxsize
+        return max(1, JVM_PIECE // values) if inputs.image_sources else sys.maxsize
 
     can_split = manifest.can_split_batch and not manifest.states
     return inputs.read_pieces(piece_size) if can_split else iter([inputs.read_all()])

@@ -30,7 +30,9 @@ from nnlib.command.training_data import find_source
 from nnlib.common.errors import OtherRunError
 from nnlib.data import image_files, label_files
 from nnlib.data.image_options import ImageOptions
+from nnlib.data.parquet_paths import are_parquet
 from nnlib.data.sample_files import SampleReader
+from nnlib.data.sources import TableSource
 from nnlib.data.table_columns import parse_choices
 from nnlib.net import Net, target_shapes
 from nnlib.storage import folder
@@ -54,7 +56,7 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
             "targets",
             multiple=True,
             metavar="[NAME=]A,B",
-            help="The CSV columns of a target. [default: those named after it]",
+            help="The table's columns for a target. [default: those named after it]",
         ),
         click.option(
             "--labels", "labels_file", type=FILE, help="The classes in order, if the targets or the folders name them."
@@ -99,10 +101,15 @@ def _make_reader(net: Net, script: Path, options: dict[str, Any]) -> Callable[[S
     chosen = parse_choices("--target", options.pop("targets"), targets, manifest.output_keys)
     labels_file = options.pop("labels_file")
     labels = label_files.read(labels_file) if labels_file else []
-    reader = SampleReader(manifest, targets, pop_column_options(manifest, options), chosen, labels)
+    columns = pop_column_options(manifest, options)
+    reader = SampleReader(manifest, targets, columns, chosen, labels)
     for_images = pop_image_options(options)
 
     def read(paths: Sequence[Path]) -> tuple[Any, Any]:
+        if are_parquet(paths):
+            return TableSource(
+                tuple(paths), columns.chosen, chosen, None, for_images, tuple(labels), columns.fills
+            ), None
         if paths and (source := find_source(paths, manifest, for_images, labels)):
             return source, None
         if for_images != ImageOptions():
@@ -192,9 +199,9 @@ def _list_kinds(*choices: type[Choice]) -> str:
 def train(script: Path, /, files: tuple[Path, ...], output: Path | None, force: bool, **options: Any) -> None:
     """Train on a folder of images with a sub-folder for each class, or on one of images and one of masks.
 
-    Or give a .npy, .npz, .csv or text file for each input and then for each target, one CSV file with a named column
-    for each of them, a list of images with their labels, a Caffe database, or HDF5 files. Without any, a Caffe net
-    reads its own data layers. What no option says comes from TRAINING in this script.
+    Or give a .npy, .npz, .csv or text file for each input and then for each target, one CSV or Parquet table with a
+    named column for each of them, a list of images with their labels, a Caffe database, or HDF5 files. Without any, a
+    Caffe net reads its own data layers. What no option says comes from TRAINING in this script.
 
     \b
     python model.py train photos/ --validation-split 0.2 --epochs 5

@@ -42,6 +42,11 @@ def names_all_inputs(file: Path, inputs: Mapping[str, Input], options: ColumnOpt
         return is_table(file) and InputColumns(Table(file, inputs), inputs, options).has_all
 
 
+def list_unread_columns(file: Path, inputs: Mapping[str, Input], options: ColumnOptions) -> list[str]:
+    with name_file_in_errors(file):
+        return InputColumns(Table(file, inputs), inputs, options).list_unread()
+
+
 def read_text_columns(files: Sequence[Path], values: Sequence[str], option: str) -> dict[str, Array]:
     """Return the columns that an option lists, as they are written, joined over the files."""
     parts: dict[str, list[Array]] = {}

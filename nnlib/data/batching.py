@@ -42,6 +42,19 @@ def _largest_tensor(manifest: Manifest, sample: tuple[int, ...], declared: Shape
     return max(values, largest, *(factor * side**order for order, factor in enumerate(manifest.growth)))
 
 
+def find_dependence(manifest: Manifest) -> str | None:
+    """Return how a sample's result depends on the others in its batch, and what to do about it."""
+    if manifest.states:
+        return f"it carries the states {list(manifest.states)} from batch to batch. Use nnlib.load(...).predict"
+    if manifest.whole_batch_outputs:
+        return f"the output {manifest.whole_batch_outputs[0]!r} has no row for each sample. Cut it off with --outputs"
+    if manifest.padded_together:
+        return "it pads each text to the longest in its batch. Give its TextVectorization an output_sequence_length"
+    if not manifest.independent_samples:
+        return "the samples of a batch depend on each other. Use nnlib.load(...).predict on whole batches"
+    return None
+
+
 def batch_slices(count: int, size: int) -> list[slice]:
     """Cut `count` samples into nearly equal batches of at most `size`."""
     pieces = -(-count // size)

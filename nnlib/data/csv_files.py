@@ -14,6 +14,7 @@ from nnlib.common.arrays import Array
 from nnlib.common.dtypes import DType
 
 _Row = tuple[int, list[str]]  # a line's number, and its cells
+_BOOLEANS = {"false": 0, "true": 1}
 INDEX_HEADINGS = ("", "Unnamed: 0")
 MISSING = re.compile(r"n/?a|null|none|[-?]|#[A-Z/0]+[!?]|#n/a", re.IGNORECASE)
 # A cell with a point or a comma that cannot group thousands, as that in 1.500 can.
@@ -120,6 +121,13 @@ def _parse_rows(rows: Iterable[_Row], reference: _Row, skip: int, commas: bool, 
             f"a mark in {' or '.join(marks.values())} may group thousands. "
             "Write commas between values, a point for decimals, and nothing for thousands"
         )
+
+
+def parse_number(cell: str, dtype: DType) -> float:
+    """Parse a cell of a named column, in which true and false are 1 and 0."""
+    if cell.lower() in _BOOLEANS:
+        return _BOOLEANS[cell.lower()]
+    return parse_integer(cell) if dtype is DType.INTEGER else float(cell)
 
 
 def parse_integer(cell: str) -> int:

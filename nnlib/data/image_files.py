@@ -32,7 +32,7 @@ def _formats_by_suffix() -> dict[str, str]:
     return {suffix: name for suffix, name in Image.registered_extensions().items() if name in _FORMATS}
 
 
-def _natural_sort_key(name: str) -> tuple[list[str | int], str]:
+def natural_sort_key(name: str) -> tuple[list[str | int], str]:
     """Return a key by which 2.png comes before 10.png."""
     parts = re.split(r"([0-9]+)", name.casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
@@ -44,26 +44,43 @@ def is_hidden(name: str) -> bool:
 
 def find_images(folder: Path, notes: list[str]) -> list[Path]:
     """Return the images in a folder and its sub-folders, in natural order."""
-    return list(map(Path, walk_images(folder, notes, _natural_sort_key)))
+    return list(map(Path, walk_images(folder, notes, natural_sort_key)))
+
+
+def has_image_suffix(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in _formats_by_suffix()
+
+
+def walk_files(
+    folder: Path, skips: Callable[[str], bool], skipped: list[str], sort_key: Callable[[str], Any] = str
+) -> Iterator[str]:
+    """Yield the paths as text, with each folder's names sorted. What `skips` by its name is added to `skipped`."""
+
+    def search(parent: str, ancestors: set[str]) -> Iterator[str]:
+        for name in sorted(os.listdir(parent or "."), key=sort_key):
+            path = os.path.join(parent, name)
+            if skips(name):
+                skipped.append(path)
+            elif os.path.isdir(path) and os.path.realpath(path) not in ancestors:  # a link may lead back up
+                yield from search(path, ancestors | {os.path.realpath(path)})
+            else:
+                yield path
+
+    return search("" if folder == Path() else str(folder), {os.path.realpath(folder)})
 
 
 def walk_images(folder: Path, notes: list[str], sort_key: Callable[[str], Any] = str) -> Iterator[str]:
     """Yield the paths as text, with each folder's names sorted by `sort_key`. The notes are added at the end."""
     skipped: list[str] = []
 
-    def search(parent: str, ancestors: set[str]) -> Iterator[str]:
-        for name in sorted(os.listdir(parent or "."), key=sort_key):
-            path = os.path.join(parent, name)
-            if is_hidden(name):
-                skipped.append(path)
-            elif os.path.isdir(path) and os.path.realpath(path) not in ancestors:  # a link may lead back up
-                yield from search(path, ancestors | {os.path.realpath(path)})
-            elif os.path.splitext(name)[1].lower() in _formats_by_suffix():
+    def select_images() -> Iterator[str]:
+        for path in walk_files(folder, is_hidden, skipped, sort_key):
+            if has_image_suffix(path):
                 yield path
             else:
                 skipped.append(path)
 
-    files = search("" if folder == Path() else str(folder), {os.path.realpath(folder)})
+    files = select_images()
     first = next(files, None)
     if first is None:
         raise ValueError(f"{folder} holds no images. Name .npy, .npz and .csv files themselves")
@@ -82,8 +99,8 @@ def _open_image(file: Path | bytes) -> Iterator[Image.Image]:
         try:
             yield Image.open(stream, formats=list(dict.fromkeys(_formats_by_suffix().values())))
         except UnidentifiedImageError as error:
-            has_image_suffix = isinstance(file, bytes) or file.suffix.lower() in _formats_by_suffix()
-            hint = "" if has_image_suffix else ", and its name does not end in .npy, .npz or .csv"
+            may_be_image = isinstance(file, bytes) or has_image_suffix(file.name)
+            hint = "" if may_be_image else ", and its name does not end in .npy, .npz or .csv"
             raise ValueError(f"it is not an image that can be read{hint}") from error
         except Image.DecompressionBombError as error:
             raise ValueError(f"it is too large. {error}") from error

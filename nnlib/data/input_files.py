@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,25 +35,53 @@ class SampleLocation(NamedTuple):
         return printable(str(self.file) if self.row is None else f"{self.file}[{self.row}]")
 
 
-class InputSource:
+class SampleFiles:
+    """Where the samples of one input lie."""
+
+    def __init__(
+        self, name: str, spec: Input, paths: Sequence[Path], files: Sequence[Path], counts: Sequence[int]
+    ) -> None:
+        """`paths` are as the user gave them. They stand for the `files`, which hold `counts` samples."""
+        self.name = name
+        self.spec = spec
+        self.paths = paths
+        self.files = list(files)
+        self.count = sum(counts)
+        self.images: list[Path] = []
+        self.preprocessing: Preprocessing | None = None
+        self._counts = counts
+        self._first_rows = list(itertools.accumulate(counts[:-1], initial=0))
+
+    def locate_sample(self, row: int) -> SampleLocation:
+        position = bisect.bisect_right(self._first_rows, row) - 1
+        holds_several = self._counts[position] > 1
+        return SampleLocation(self.files[position], row - self._first_rows[position] if holds_several else None)
+
+
+class OpenInputs(Protocol):
+    """What a prediction's printers and writers know of its inputs."""
+
+    @property
+    def sources(self) -> Sequence[SampleFiles]: ...
+
+    @property
+    def primary(self) -> SampleFiles:
+        """The source after whose files the samples are named."""
+
+
+class InputSource(SampleFiles):
     """The files of one input. Arrays are opened at once; images are decoded when their turn comes."""
 
     def __init__(
         self, name: str, spec: Input, paths: Sequence[Path], notes: list[str], arrays: Mapping[Path, Array]
     ) -> None:
         """`arrays` holds the samples of those `paths` that are neither images nor folders."""
-        self.name = name
-        self.spec = spec
-        self.paths = paths
-        self.files: list[Path] = []
+        files: list[Path] = []
         for path in paths:
-            self.files += image_files.find_images(path, notes) if path.is_dir() else [path]
-        self.images = [file for file in self.files if file not in arrays]
-        self.preprocessing: Preprocessing | None = None
+            files += image_files.find_images(path, notes) if path.is_dir() else [path]
+        super().__init__(name, spec, paths, files, [len(arrays[file]) if file in arrays else 1 for file in files])
+        self.images = [file for file in files if file not in arrays]
         self._arrays = arrays
-        counts = [len(self._arrays[file]) if file in self._arrays else 1 for file in self.files]
-        self._first_rows = list(itertools.accumulate(counts[:-1], initial=0))
-        self.count = sum(counts)
 
     def prepare_images(self, options: ImageOptions, stored_mean: Array | None) -> str:
         """Check the images and choose their preprocessing. Return a note of what will be done to them."""
@@ -69,12 +97,6 @@ class InputSource:
         steps.append(self.preprocessing.describe())
         advice = " To change that, see --preprocess and --resize." if options == ImageOptions() else ""
         return f"Images for {self.name!r}: {', '.join(steps)}.{advice}"
-
-    def locate_sample(self, row: int) -> SampleLocation:
-        position = bisect.bisect_right(self._first_rows, row) - 1
-        file = self.files[position]
-        holds_several = file in self._arrays and len(self._arrays[file]) > 1
-        return SampleLocation(file, row - self._first_rows[position] if holds_several else None)
 
     def _read_file(self, file: Path) -> Array:
         if file in self._arrays:
@@ -126,7 +148,7 @@ class InputFiles:
         """`means` holds the source's mean images, by input. `trained_with` completes the options."""
         columns = columns or ColumnOptions()
         if (columns.chosen or columns.fills) and not any(map(is_table, paths)):
-            raise ValueError(f"--{'column' if columns.chosen else 'fill'} applies to CSV files only")
+            raise ValueError(f"--{'column' if columns.chosen else 'fill'} applies to CSV and Parquet files only")
         self.notes: list[str] = []
         self.sources: list[InputSource] = []
         if _are_shared(paths, inputs, columns):
@@ -143,7 +165,6 @@ class InputFiles:
         for source in self.image_sources:
             self.notes.append(source.prepare_images(options, means.get(source.name)))
         self.primary = (self.image_sources or self.sources)[0]
-        """The source after whose files the samples are named."""
         self._note_mismatched_names()
 
     def _add_sources(self, paths: Sequence[Path], inputs: Mapping[str, Input], columns: ColumnOptions) -> None:

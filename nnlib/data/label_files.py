@@ -37,10 +37,10 @@ def read(path: Path) -> list[str]:
         raise ValueError(f"{path}: {error}") from error
     if not labels:
         raise ValueError(f"{path} holds no labels")
-    return list(map(_tidy, labels))
+    return list(map(tidy, labels))
 
 
-def _tidy(label: str) -> str:
+def tidy(label: str) -> str:
     return printable(" ".join(label.split()))
 
 
@@ -54,7 +54,7 @@ class ClassNumbers:
             raise ValueError(f"--labels names two classes {repeated!r}")
 
     def find(self, name: str) -> int:
-        number = self._numbers.get(_tidy(name))
+        number = self._numbers.get(tidy(name))
         if number is None:
             raise ValueError(f"is none of the classes of --labels, which are {list_names(self._numbers)}")
         return number

@@ -2,15 +2,18 @@
 
 import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
+from typing import Any
 
 from nnlib.common.errors import check_choice
 from nnlib.data.image_options import ImageOptions, ResizeOption
 
 StrPath = str | os.PathLike[str]
 Numbers = float | Sequence[float]
+ColumnChoice = str | Sequence[str] | Mapping[str, str | Sequence[str]]
+"""The column or the columns of a model's only input or target, or a dict with those of each."""
 LAYER_TYPES = ("Data", "ImageData", "HDF5Data")
 
 
@@ -21,6 +24,19 @@ class DataSource:
     paths: tuple[Path, ...]
     images: ImageOptions = ImageOptions()  # noqa: RUF009 (it is frozen)
     classes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TableSource:
+    table: Any
+    """A Spark DataFrame, or a tuple of Parquet paths."""
+    inputs: ColumnChoice | None = None
+    targets: ColumnChoice | None = None
+    weight: str | None = None
+    images: ImageOptions = ImageOptions()  # noqa: RUF009 (it is frozen)
+    classes: tuple[str, ...] = ()
+    fills: Sequence[str] = ()
+    """The values of --fill."""
 
 
 @dataclass(frozen=True)
@@ -128,3 +144,36 @@ def caffe_database(path: StrPath) -> DataSource:
 def hdf5_files(path: StrPath) -> DataSource:
     """An HDF5 file, or a text file that lists such, with an array named after each input and each target."""
     return DataSource("hdf5_files", (Path(path),))
+
+
+def is_spark_frame(value: object) -> bool:
+    return any(cls.__name__ == "DataFrame" and cls.__module__.startswith("pyspark.sql") for cls in type(value).__mro__)
+
+
+def table(
+    source: Any,
+    *,
+    inputs: ColumnChoice | None = None,
+    target: ColumnChoice | None = None,
+    weight: str | None = None,
+    classes: Sequence[str] = (),
+    preprocess: str | None = None,
+    mean: Numbers | StrPath | None = None,
+    scale: Numbers | None = None,
+    resize: str | Sequence[int] | None = None,
+) -> TableSource:
+    """The rows of a Parquet file, of a folder or a list of them, or of a Spark DataFrame.
+
+    `inputs` and `target` name the columns, where those are not named after the model's. `weight` names that of the
+    samples' weights. `classes` orders a target's names. The other options are for a column of image files.
+    """
+    if not is_spark_frame(source):
+        paths = source if isinstance(source, list | tuple) and source else [source]
+        if not all(isinstance(path, str | os.PathLike) for path in paths):
+            raise TypeError(
+                f"table takes Parquet's paths or a Spark DataFrame, not this {type(source).__name__}. "
+                "Pass a frame that is in memory to fit itself, as x and y"
+            )
+        source = tuple(map(Path, paths))
+    options = collect_image_options(preprocess, mean, scale, resize)
+    return TableSource(source, inputs, target, weight, options, tuple(map(str, classes)))

@@ -8,7 +8,7 @@ from nnlib.common.arrays import Array
 from nnlib.common.dtypes import DType
 from nnlib.common.shapes import Shape, show_shape
 from nnlib.data import by_name, csv_files
-from nnlib.data.tables import SUFFIXES, Selection, Table
+from nnlib.data.tables import SUFFIXES, NamedColumns, Selection, Table
 from nnlib.storage.manifest import Input, Keys
 
 
@@ -41,20 +41,22 @@ def parse_choices(option: str, values: Sequence[str], names: Collection[str], ke
     return chosen
 
 
-def split_columns(table: Table, values: Sequence[str]) -> list[str]:
+def split_columns(table: NamedColumns, values: Sequence[str]) -> list[str]:
     """Return the columns that an option's values list. A comma separates them, unless it is part of a name."""
     return [column for value in values for column in ([value] if value in table else value.split(","))]
 
 
-def find_columns(table: Table, name: str, shape: Shape, keys: Keys, chosen: Mapping[str, Sequence[str]]) -> list[str]:
+def find_columns(
+    table: NamedColumns, name: str, shape: Shape, keys: Keys, chosen: Mapping[str, Sequence[str]]
+) -> list[str]:
     """Return the columns chosen for a tensor, whether the table has them or not, or else those named after it."""
     return split_columns(table, chosen[name]) if name in chosen else by_name.find_columns(name, shape, keys, table)
 
 
-def locate_columns(table: Table, columns: Sequence[str], advice: str, others: Collection[str] = ()) -> list[int]:
+def locate_columns(table: NamedColumns, columns: Sequence[str], advice: str, others: Collection[str] = ()) -> list[int]:
     """Return the positions of `columns`. No near match is suggested among the `others`, which have their use."""
     if missing := [column for column in columns if column not in table]:
-        table.check_is_text()
+        table.check_is_readable()
         used = {table.find(column) for column in (*columns, *others) if column in table}
         unused = [name for position, name in enumerate(table.header) if position not in used]
         raise ValueError(f"it has {by_name.describe_missing('column', missing, unused, table.header)}. {advice}")
@@ -106,6 +108,14 @@ class InputColumns:
         if size and size < len(self._table.data_positions) and not any(map(csv_files.is_number, self._table.header)):
             self._locate_remainder(name, spec, notes=[])
 
+    def list_unread(self) -> list[str]:
+        """Return the names of the columns that feed no input."""
+        if self.is_one_array:
+            is_named = not any(map(csv_files.is_number, self._table.header))
+            return self._table.header[: self._table.data_positions.start] if is_named else []
+        read = {position for positions in self._locate_inputs(notes=[]).values() for position in positions}
+        return [name for position, name in enumerate(self._table.header) if position not in read]
+
     def read(self, notes: list[str]) -> dict[str, Array]:
         """Return a matrix for each input."""
         positions = self._locate_inputs(notes)
@@ -125,7 +135,7 @@ class InputColumns:
     def _locate_remainder(self, name: str, spec: Input, notes: list[str]) -> list[int]:
         """Return the columns that have no other use, for an only input after which none is named."""
         table = self._table
-        table.check_is_text()
+        table.check_is_readable()
         reserved = {table.find(column) for column in self._options.reserved if column in table}
         positions = [position for position in table.data_positions if position not in reserved]
         names = by_name.list_names(table.header[position] for position in positions)

@@ -24,7 +24,6 @@ _CELLS_PER_CHUNK = 2**18
 _ROWS_PER_CHUNK = 256
 """More would stay alive through collections of garbage, which then cost more than the parsing."""
 _LONGEST_CELL = 2**31 - 1
-_BOOLEANS = {"false": 0, "true": 1}
 _GROUPED = re.compile(r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*")
 
 
@@ -40,27 +39,12 @@ class Selection:
     """For a target whose cells name their classes."""
 
 
-class Table:
-    """A CSV file's header. A name is `in` it if it heads a column, whatever its case and the spaces around it."""
+class NamedColumns:
+    """A table's header. A name is `in` it if it heads a column, whatever its case and the spaces around it."""
 
-    def __init__(self, file: Path, names: Collection[str]) -> None:
+    def __init__(self, header: list[str], names: Collection[str]) -> None:
         """`names` are the model's. Those that differ only by case must be matched exactly."""
-        self.file = file
-        csv.field_size_limit(_LONGEST_CELL)  # a cell may hold a whole document
-        # A file that turns out to be one array of numbers may have a header in any encoding.
-        with file.open(encoding="utf-8-sig", errors="replace", newline="") as text:
-            tops = {separator: _peek_rows(text, separator) for separator in _SEPARATORS}
-        self._separator = _choose_separator(tops, usual="\t" if file.suffix.lower() == ".tsv" else ",")
-        self.header = next(iter(tops[self._separator]), [])
-        while self.header and not self.header[-1].strip():
-            self.header.pop()
-        # Otherwise a leading space belongs to the text, as it does for pandas and so in many a vocabulary.
-        self._is_padded = len(self.header) > 1 and all(
-            name[:1] == " " and name not in names for name in self.header[1:]
-        )
-        if self._is_padded:
-            with file.open(encoding="utf-8-sig", errors="replace", newline="") as text:
-                self.header = _peek_rows(text, self._separator, True)[0][: len(self.header)]
+        self.header = header
         self._positions = defaultdict(list)
         for position, name in enumerate(self.header):
             self._positions[_fold(name)].append(position)
@@ -84,14 +68,37 @@ class Table:
             )
         return first
 
+    def check_is_readable(self) -> None:
+        """Raise ValueError for a fault of the file, which a missing column may only be a sign of."""
+
+
+class Table(NamedColumns):
+    """A CSV file whose first row names its columns."""
+
+    def __init__(self, file: Path, names: Collection[str]) -> None:
+        self.file = file
+        csv.field_size_limit(_LONGEST_CELL)  # a cell may hold a whole document
+        # A file that turns out to be one array of numbers may have a header in any encoding.
+        with file.open(encoding="utf-8-sig", errors="replace", newline="") as text:
+            tops = {separator: _peek_rows(text, separator) for separator in _SEPARATORS}
+        self._separator = _choose_separator(tops, usual="\t" if file.suffix.lower() == ".tsv" else ",")
+        header = next(iter(tops[self._separator]), [])
+        while header and not header[-1].strip():
+            header.pop()
+        # Otherwise a leading space belongs to the text, as it does for pandas and so in many a vocabulary.
+        self._is_padded = len(header) > 1 and all(name[:1] == " " and name not in names for name in header[1:])
+        if self._is_padded:
+            with file.open(encoding="utf-8-sig", errors="replace", newline="") as text:
+                header = _peek_rows(text, self._separator, True)[0][: len(header)]
+        super().__init__(header, names)
+
     @property
     def data_positions(self) -> range:
         """All columns but the index of pandas or R."""
         has_index = bool(self.header) and self.header[0] in csv_files.INDEX_HEADINGS
         return range(int(has_index), len(self.header))
 
-    def check_is_text(self) -> None:
-        """Raise ValueError for an empty file or another encoding, which a missing column may only be a sign of."""
+    def check_is_readable(self) -> None:
         with text_files.open_utf8(self.file) as text:
             text.readline()
         if not self.header:
@@ -235,13 +242,10 @@ class _ColumnParser:
             problem = f"is missing, and the {numeral!r} of --fill is not"
         else:
             problem = "is not"
-        if numeral.lower() in _BOOLEANS:
-            return _BOOLEANS[numeral.lower()]
-        is_integer = selection.dtype is DType.INTEGER
         try:
-            return csv_files.parse_integer(numeral) if is_integer else float(numeral)
+            return csv_files.parse_number(numeral, selection.dtype)
         except (ValueError, ArithmeticError):
-            wanted = "a whole number within int64" if is_integer else "a number"
+            wanted = "a whole number within int64" if selection.dtype is DType.INTEGER else "a number"
             advice = ". If it names a class, list the classes with --labels" if selection.fills is None else ""
             raise ValueError(f"{problem} {wanted}{advice}") from None
 

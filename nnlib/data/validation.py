@@ -86,8 +86,8 @@ def validate_inputs(
         else:
             array = as_batch(what, value, spec) if sparse else as_real_array(what, value)
         if not isinstance(array, SparseBatch):
-            array = _unflatten_samples(array, spec)
-        if not _shape_fits(array.shape, spec):
+            array = unflatten_samples(array, spec)
+        if not shape_fits(array.shape, spec):
             expected = f"input {name!r} must have shape {show_shape(spec.shape)}"
             raise ValueError(
                 f"{expected}, not {array.shape}{_shape_advice(array.shape, spec)}{_order_advice(manifest)}"
@@ -95,7 +95,7 @@ def validate_inputs(
         if array.size == 0:
             raise ValueError(f"input {name!r} is empty: its shape is {array.shape}")
         if spec.dtype is DType.INTEGER and not shapes_only:
-            _check_integers(what, array.rows.data if isinstance(array, SparseBatch) else array)
+            check_integers(what, array.rows.data if isinstance(array, SparseBatch) else array)
         arrays.append(array)
     if len(arrays) > 1 and manifest.can_split_batch and len(set(map(len, arrays))) > 1:
         counts = {name: len(array) for name, array in zip(manifest.inputs, arrays, strict=True)}
@@ -103,7 +103,7 @@ def validate_inputs(
     return arrays
 
 
-def _unflatten_samples(array: Array, spec: Input) -> Array:
+def unflatten_samples(array: Array, spec: Input) -> Array:
     """Reshape a matrix of flattened samples, or a vector of single values, if all of the input's sizes are fixed."""
     sample = spec.shape[1:]
     if array.ndim == len(spec.shape) or array.ndim not in (1, 2) or None in sample:
@@ -112,7 +112,7 @@ def _unflatten_samples(array: Array, spec: Input) -> Array:
     return array.reshape(len(array), *sizes) if math.prod(array.shape[1:]) == math.prod(sizes) else array
 
 
-def _check_integers(what: str, array: Array) -> None:
+def check_integers(what: str, array: Array) -> None:
     """Raise ValueError unless floats hold whole numbers, and none so large that it may have lost digits already."""
     if np.can_cast(array.dtype, "int64"):
         return
@@ -136,7 +136,7 @@ def validate_dout(name: str, dout: Array, shape: Shape) -> Array:
     return dout
 
 
-def _shape_fits(shape: tuple[int, ...], spec: Input) -> bool:
+def shape_fits(shape: tuple[int, ...], spec: Input) -> bool:
     if len(shape) != len(spec.shape):
         return False
     fixed = spec.shape[:2] if spec.resizable and not _is_declared_shape_swapped(shape, spec) else spec.shape
@@ -154,16 +154,22 @@ def _order_advice(manifest: Manifest) -> str:
     return f". Unless they are given by name, the inputs go in the order {list(manifest.inputs)}"
 
 
-def _shape_advice(shape: tuple[int, ...], spec: Input) -> str:
+def describe_misplaced_channels(shape: tuple[int, ...], spec: Input) -> str | None:
     if len(shape) > 2:
-        if not spec.channels_last and _shape_fits((shape[0], shape[-1], *shape[1:-1]), spec):
-            return ": its channels come last, and the model wants them first. Pass np.moveaxis(x, -1, 1)"
-        if spec.channels_last and _shape_fits((shape[0], *shape[2:], shape[1]), spec):
-            return ": its channels come first, and the model wants them last. Pass np.moveaxis(x, 1, -1)"
-    if not shape and (spec.dtype is DType.STRING or not _shape_fits((1,), spec)):
+        if not spec.channels_last and shape_fits((shape[0], shape[-1], *shape[1:-1]), spec):
+            return "its channels come last, and the model wants them first"
+        if spec.channels_last and shape_fits((shape[0], *shape[2:], shape[1]), spec):
+            return "its channels come first, and the model wants them last"
+    return None
+
+
+def _shape_advice(shape: tuple[int, ...], spec: Input) -> str:
+    if misplaced := describe_misplaced_channels(shape, spec):
+        return f": {misplaced}. Pass np.moveaxis(x, {'1, -1' if spec.channels_last else '-1, 1'})"
+    if not shape and (spec.dtype is DType.STRING or not shape_fits((1,), spec)):
         return ": pass a list, even for one sample"
-    if _shape_fits((1, *shape), spec):
+    if shape_fits((1, *shape), spec):
         return ": the batch axis is missing. Pass x[None]"
-    if shape and _shape_fits((*shape, 1) if spec.channels_last else (shape[0], 1, *shape[1:]), spec):
+    if shape and shape_fits((*shape, 1) if spec.channels_last else (shape[0], 1, *shape[1:]), spec):
         return f": the channel axis is missing. Pass {'x[..., None]' if spec.channels_last else 'x[:, None]'}"
     return ""

@@ -38,7 +38,7 @@ class ImageDataset(IndexedDataset):
         self.files = files
         self._mode = consumer.mode
         self._input, spec = consumer.only_input("a set of images")
-        options = _complete_options(source.images, consumer, is_caffe=spec.transform.bgr)
+        options = complete_options(source.images, consumer, is_caffe=spec.transform.bgr)
         layer = consumer.find_layer(self._input) if consumer.phase == "TRAIN" else None
         mean = consumer.read_means().get(self._input)
         if layer and layer.phase == "TRAIN" and layer.type != "HDF5Data":
@@ -113,7 +113,7 @@ def _transform_of(layer: DataLayer) -> ImageTransform:
     )
 
 
-def _complete_options(given: ImageOptions, consumer: Consumer, is_caffe: bool) -> ImageOptions:
+def complete_options(given: ImageOptions, consumer: Consumer, is_caffe: bool) -> ImageOptions:
     """Go on as the weights were trained, or else resize as the source's framework does for training."""
     options = given.completed_by(consumer.trained_on.image_options)
     if options.preprocess:

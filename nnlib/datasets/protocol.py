@@ -139,7 +139,7 @@ class IndexedDataset(Dataset):
             for rows in np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1):
                 is_held_out[rows[max(math.floor(len(rows) * (1 - share)), 1) :]] = True
         if not is_held_out.any():
-            raise explain_empty_split(share, len(self))
+            raise _explain_empty_split(share, len(self))
         return _Subset(self, np.flatnonzero(~is_held_out)), _Subset(self, np.flatnonzero(is_held_out))
 
 
@@ -147,7 +147,15 @@ def as_numbers(rows: Array | slice) -> Array:
     return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
 
 
-def explain_empty_split(share: float, count: int) -> ValueError:
+def count_before_split(share: float, count: int) -> int:
+    """Return how many samples are left to train on if the last `share` is held out, as Keras counts them."""
+    left = int(count * (1 - share)) if 0 < share < 1 else 0
+    if not 0 < left < count:
+        raise _explain_empty_split(share, count)
+    return left
+
+
+def _explain_empty_split(share: float, count: int) -> ValueError:
     return ValueError(f"validation_split is {share}, but must leave some of the {count} samples on each side")
 
 

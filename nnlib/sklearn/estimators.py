@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nnlib.common.arrays import Array
 from nnlib.common.dtypes import DType
 from nnlib.common.shapes import show_shape
+from nnlib.data.batching import find_dependence
 from nnlib.data.by_name import list_names, sample_size
 from nnlib.data.sources import StrPath
 from nnlib.net import Net, is_edited_to_mix_samples, load, make_plan, review_edits, set_classes
@@ -200,10 +201,8 @@ class Regressor(RegressorMixin, NetEstimator):  # type: ignore[misc]
 
 def _check_suitable(manifest: Manifest) -> None:
     """scikit-learn splits and shuffles the samples freely."""
-    if manifest.states:
-        raise ValueError("this model carries state from call to call, and an estimator must not. Use nnlib.load")
-    if not manifest.independent_samples or manifest.padded_together:
-        raise ValueError(f"in this model {_DEPENDENT}")
+    if reason := find_dependence(manifest):
+        raise ValueError(f"in this model {_DEPENDENT}: {reason}")
     if len(manifest.outputs) > 1:
         raise ValueError(f"an estimator has one output. Choose among {list_names(manifest.outputs)} with --outputs")
 
@@ -251,6 +250,9 @@ def _choose_seed(random_state: Any) -> int:
 def _encode_labels(y: Any) -> tuple[Array, Array]:
     """Return the sorted classes, and each label's index among them."""
     labels = column_or_1d(y, warn=True)
+    given = np.asarray(y)
+    if given.dtype == bool:  # scikit-learn makes floats of pandas's nullable booleans
+        labels = given.ravel()
     if labels.dtype.kind == "f":
         check_classification_targets(check_array(labels, ensure_2d=False, input_name="y"))
     try:

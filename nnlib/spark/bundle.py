@@ -10,6 +10,7 @@ from typing import Self
 import safetensors.numpy
 
 from nnlib.common.arrays import Array
+from nnlib.data.batching import find_dependence
 from nnlib.data.image_options import TrainedOn
 from nnlib.net import find_script
 from nnlib.storage import folder
@@ -34,7 +35,7 @@ class ModelBundle:
             raise ValueError(f"{home} has no {folder.SCRIPT}, which the executors run. Translate with --target all")
         contents = {name: (home / name).read_bytes() for name in _NEEDED_TO_PREDICT if (home / name).is_file()}
         manifest = Manifest.parse(contents[folder.MANIFEST], home / folder.MANIFEST)
-        if reason := _find_dependence(manifest):
+        if reason := find_dependence(manifest):
             raise ValueError(
                 f"{home} cannot be a Transformer, since Spark cuts the rows into batches as it likes: {reason}"
             )
@@ -48,16 +49,3 @@ class ModelBundle:
     def mean_images(self) -> dict[str, Array]:
         """The source's mean images, by input."""
         return safetensors.numpy.load(self.contents[folder.MEANS]) if folder.MEANS in self.contents else {}
-
-
-def _find_dependence(manifest: Manifest) -> str | None:
-    """Return how a row's result would depend on the other rows, and what to do about it."""
-    if manifest.states:
-        return f"it carries the states {list(manifest.states)} from batch to batch. Use nnlib.load(...).predict"
-    if manifest.whole_batch_outputs:
-        return f"the output {manifest.whole_batch_outputs[0]!r} has no row for each sample. Cut it off with --outputs"
-    if manifest.padded_together:
-        return "it pads each text to the longest in its batch. Give its TextVectorization an output_sequence_length"
-    if not manifest.independent_samples:
-        return "the samples of a batch depend on each other. Use nnlib.load(...).predict on whole batches"
-    return None

@@ -8,13 +8,16 @@ from dataclasses import dataclass
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import types
 
+from nnlib.arrow import samples
+from nnlib.arrow.column_types import ColumnType
+from nnlib.arrow.dataframes import convert_field
+from nnlib.arrow.samples import BoundInput
 from nnlib.common.dtypes import DType
-from nnlib.common.shapes import Shape, show_shape
+from nnlib.common.shapes import Shape
 from nnlib.data import by_name
 from nnlib.data.image_options import ImageOptions
-from nnlib.data.preprocessing import Preprocessing
 from nnlib.spark.bundle import ModelBundle
-from nnlib.storage.manifest import Input, Keys, Manifest
+from nnlib.storage.manifest import Keys, Manifest
 
 _ELEMENT_TYPES = {
     DType.FLOAT: types.FloatType(),
@@ -23,16 +26,6 @@ _ELEMENT_TYPES = {
     DType.STRING: types.StringType(),
 }
 _LARGE_BATCH_BYTES, _ADVISED_BATCH_BYTES = 2**30, 2**26
-
-
-@dataclass(frozen=True)
-class InputColumn:
-    name: str
-    position: int
-    input_name: str
-    spec: Input
-    preprocessing: Preprocessing | None = None
-    """If the column holds image files."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +69,7 @@ def resolve_names(
 
 def bind_inputs(
     bundle: ModelBundle, schema: types.StructType, chosen: Mapping[str, str], options: ImageOptions
-) -> list[InputColumn]:
+) -> list[BoundInput]:
     """Find and check the column of each input. One that is not `chosen` has the input's name."""
     present = [field.name for field in schema]
     columns = []
@@ -88,60 +81,18 @@ def bind_inputs(
             raise ValueError(f"for the input {input_name!r}, the DataFrame has {missing}. See inputCol and inputCols")
         if present.count(name) > 1:
             raise ValueError(f"the DataFrame has {present.count(name)} columns named {name!r}. Keep one")
-        field = schema[present.index(name)]
+        position = present.index(name)
+        field = schema[position]
+        column_type = ColumnType.of(convert_field(field))._replace(spelling=field.dataType.simpleString())
         preprocessing = None
-        if isinstance(field.dataType, types.BinaryType) and spec.dtype is not DType.STRING:
-            preprocessing = _choose_preprocessing(bundle, name, input_name, options)
+        if column_type.holds_images_for(spec):
+            completed = options.completed_by(bundle.trained_on.image_options)
+            preprocessing = samples.choose_preprocessing(name, spec, completed, bundle.mean_images.get(input_name))
         else:
-            _check_type(field, input_name, spec)
-        columns.append(InputColumn(name, present.index(name), input_name, spec, preprocessing))
-    if options != ImageOptions() and not any(column.preprocessing for column in columns):
-        raise ValueError(
-            "preprocess, mean, scale and resize apply to binary columns of image files only; "
-            "arrays go to the model as they are"
-        )
+            column_type.check_feeds(name, input_name, spec)
+        columns.append(BoundInput([name], [position], input_name, spec, preprocessing))
+    samples.check_options_apply(options, columns)
     return columns
-
-
-def _choose_preprocessing(bundle: ModelBundle, name: str, input_name: str, options: ImageOptions) -> Preprocessing:
-    options = options.completed_by(bundle.trained_on.image_options)
-    try:
-        return Preprocessing.choose(bundle.manifest.inputs[input_name], options, bundle.mean_images.get(input_name))
-    except ValueError as error:
-        raise ValueError(f"column {name!r} is binary, and so holds image files, but {error}") from None
-
-
-def _check_type(field: types.StructField, input_name: str, spec: Input) -> None:
-    depth = 0
-    element = field.dataType
-    while isinstance(element, types.ArrayType):
-        depth += 1
-        element = element.elementType
-    if isinstance(field.dataType, VectorUDT):
-        depth = 1
-        element = types.DoubleType()
-
-    is_text = spec.dtype is DType.STRING
-    allowed = (types.StringType, types.BinaryType) if is_text else (types.NumericType, types.BooleanType)
-    found = f"column {field.name!r} is {field.dataType.simpleString()}"
-    if not isinstance(element, allowed):
-        wanted = "strings" if is_text else "numbers: a scalar, an array, a pyspark.ml Vector or an image file's bytes"
-        raise TypeError(f"{found}, but the input {input_name!r} takes {wanted}")
-    if depth not in (depths := _allowed_depths(spec.shape)):
-        forms = " or ".join("array<" * count + ("string" if is_text else "float") + ">" * count for count in depths)
-        raise TypeError(f"{found}, but the input {input_name!r} has the shape {show_shape(spec.shape)}: give {forms}")
-
-    size = field.metadata.get("ml_attr", {}).get("num_attrs") if isinstance(field.dataType, VectorUDT) else None
-    expected = by_name.sample_size(spec.shape)
-    if size and expected and size != expected:
-        raise ValueError(f"{found} of {size} values, but the input {input_name!r} takes {expected}")
-
-
-def _allowed_depths(shape: Shape) -> list[int]:
-    """Return how deep a sample's arrays may nest: fully, without last axes of size 1, or flat if its size is fixed."""
-    sample = shape[1:]
-    depths = {depth for depth in range(len(sample) + 1) if all(size == 1 for size in sample[depth:])}
-    return sorted(depths if None in sample else depths | {1})
 
 
 def bind_outputs(
@@ -164,7 +115,7 @@ def bind_outputs(
     return columns
 
 
-def warn_of_large_batches(inputs: Sequence[InputColumn], batch_rows: int) -> None:
+def warn_of_large_batches(inputs: Sequence[BoundInput], batch_rows: int) -> None:
     """Spark 3.5 limits an Arrow batch only by its rows, and fails obscurely where one passes 2 GB."""
     sizes = (by_name.sample_size(column.spec.shape) or 0 for column in inputs if not column.preprocessing)
     row_bytes = 4 * sum(sizes)

@@ -11,9 +11,11 @@ from pyspark.ml.util import MLReadable, MLReader, MLWritable, MLWriter
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructField, StructType
 
+from nnlib.arrow.samples import BoundInput
 from nnlib.common.errors import check_choice
 from nnlib.data.preprocessing import NORMALIZATIONS
 from nnlib.data.sources import StrPath, collect_image_options
+from nnlib.net import Net
 from nnlib.spark import executors, schema
 from nnlib.spark.bundle import ModelBundle
 from nnlib.spark.persistence import StageReader, StageWriter
@@ -82,6 +84,10 @@ class Transformer(ml.Transformer, MLReadable["Transformer"], MLWritable):
         scale: float | Sequence[float] | None = None,
         resize: str | Sequence[int] | None = None,
     ) -> None:
+        if isinstance(model, Net):
+            raise TypeError(
+                "Transformer takes a model's folder, not a loaded Net. Call net.save(path), and give that path"
+            )
         super().__init__()
         self._setDefault(outputType="array", engine="cpu")
         self.setParams(inputCol=inputCol, outputCol=outputCol, inputCols=inputCols, outputCols=outputCols)
@@ -122,7 +128,7 @@ class Transformer(ml.Transformer, MLReadable["Transformer"], MLWritable):
         scored = dataset.toDF(*numbered.names[: len(dataset.columns)]).mapInArrow(function, numbered)
         return scored.toDF(*(field.name for field in fields))
 
-    def _bind_columns(self, dataset: DataFrame) -> tuple[list[schema.InputColumn], list[schema.OutputColumn]]:
+    def _bind_columns(self, dataset: DataFrame) -> tuple[list[BoundInput], list[schema.OutputColumn]]:
         manifest = self._bundle.manifest
         input_names = schema.resolve_names(
             "input", self._get("inputCol"), self._get("inputCols") or {}, list(manifest.inputs), manifest.input_keys

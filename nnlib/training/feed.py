@@ -10,9 +10,10 @@ import numpy as np
 
 from nnlib.common import arrays
 from nnlib.common.arrays import Array, on_host
+from nnlib.data.sources import TableSource, is_spark_frame
 from nnlib.datasets.consumer import Consumer
 from nnlib.datasets.opening import open_dataset
-from nnlib.datasets.protocol import BatchPlan, Dataset, IndexedDataset, explain_empty_split
+from nnlib.datasets.protocol import BatchPlan, Dataset, IndexedDataset, count_before_split
 from nnlib.datasets.read_ahead import read_ahead
 from nnlib.training.data import Samples, make_samples
 from nnlib.training.plan import Plan
@@ -40,9 +41,7 @@ class ArrayDataset(IndexedDataset):
 
     def split(self, share: float) -> tuple[Dataset, Dataset]:
         """Hold out the last `share` of the samples, as Keras does."""
-        count = int(len(self) * (1 - share)) if 0 < share < 1 else 0
-        if not 0 < count < len(self):
-            raise explain_empty_split(share, len(self))
+        count = count_before_split(share, len(self))
         return ArrayDataset(self.samples.select(slice(count))), ArrayDataset(self.samples.select(slice(count, None)))
 
 
@@ -164,6 +163,8 @@ def open_data(plan: Plan, arguments: Sequence[Any], consumer: Consumer) -> Datas
     has_others = any(value is not None for value in others)
     if x is None and has_others:
         raise ValueError("targets were given, but no inputs")
+    if has_others and (is_spark_frame(x) or isinstance(x, TableSource)):  # before all of it is read
+        raise ValueError("a table holds its own targets and weights. Name them as in nnlib.data.table(x, target='y')")
     dataset = open_dataset(x, consumer)
     if dataset is None:
         return ArrayDataset(make_samples(plan, *arguments))

@@ -208,7 +208,7 @@ def test_a_jvm_gets_large_pieces(monkeypatch):
     monkeypatch.setattr(selection, "start", lambda name, *rest: start("cpu", *rest))
     monkeypatch.setattr(nnlib.Net, "predict", lambda net, x: sizes.append(len(x["x"])) or predict(net, x))
     monkeypatch.setattr(streaming, "_PIECE", 1)
-    monkeypatch.setattr(streaming, "_JVM_PIECE", 4 * 72)
+    monkeypatch.setattr(streaming, "JVM_PIECE", 4 * 72)
     np.save("x.npy", planes(np.stack([photo(f"in/{i}.png") for i in range(6)])))
     for source in "in", "x.npy":
         printed(source, "--engine", "systemds")

@@ -271,7 +271,7 @@ def test_unsuitable_models_are_refused(kind):
         kind("out").fit(X, NUMBERS)
     x = keras.Input(batch_shape=(60, 4, 1))
     translated(saved(keras.Model(x, keras.layers.GRU(3, stateful=True)(x)), "model.keras"))
-    with pytest.raises(ValueError, match="carries state"):
+    with pytest.raises(ValueError, match="carries the states"):
         kind("out").fit(X, NUMBERS)
 
 

@@ -1,15 +1,21 @@
-"""Printing each photograph's detections, or writing them as a CSV file or as pictures."""
+"""Printing each photograph's detections, or writing them as a table or as pictures."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
 
 from nnlib.command.boxes.detectors import Detection
 from nnlib.command.boxes.drawing import draw_detections
 from nnlib.command.results.csv_writer import format_text
+from nnlib.command.results.destination import move_into_place
 from nnlib.command.results.png_writer import choose_paths, write_png
 from nnlib.data import image_files
 from nnlib.data.input_files import InputFiles
+
+if TYPE_CHECKING:
+    from nnlib.command.results.parquet_writer import ParquetOutput
 
 _COLUMNS = ("file", "label", "score", "left", "top", "right", "bottom")
 
@@ -62,10 +68,35 @@ class DetectionTable:
         self._count += len(detections)
 
     def finish(self) -> str:
-        self._destination.parent.mkdir(parents=True, exist_ok=True)
-        self._partial.replace(self._destination)
-        found = f"{_counted(self._count, 'detection')} in {_counted(self._source.count, 'photograph')}"
-        return f"Wrote {found} to {self._destination}"
+        move_into_place(self._partial, self._destination)
+        return _report_table(self._count, self._source.count, self._destination)
+
+
+class DetectionParquetTable:
+    """The columns of `DetectionTable`, as text and floats."""
+
+    def __init__(self, inputs: InputFiles, names: Sequence[str], file: "ParquetOutput") -> None:
+        self._source = inputs.primary
+        self._names = np.array(names, object)
+        self._file = file
+        self._count = 0
+
+    def add(self, row: int, detections: Sequence[Detection]) -> None:
+        files = np.full(len(detections), str(self._source.locate_sample(row)), object)
+        labels = self._names[[detection.class_number for detection in detections]]
+        numbers = np.array([[score, *box] for _, score, box in detections], "float32").reshape(-1, 5)
+        self._file.write_arrays(dict(zip(_COLUMNS, [files, labels, *numbers.T], strict=True)))
+        self._count += len(detections)
+
+    def finish(self) -> str:
+        self._file.finish()
+        return _report_table(self._count, self._source.count, self._file.destination)
+
+
+def _report_table(detections: int, photographs: int, destination: Path) -> str:
+    return (
+        f"Wrote {_format_count(detections, 'detection')} in {_format_count(photographs, 'photograph')} to {destination}"
+    )
 
 
 class DetectionPictures:
@@ -81,8 +112,8 @@ class DetectionPictures:
         write_png(self._paths[row], draw_detections(image_files.read(self._files[row]), detections, self._names))
 
     def finish(self) -> str:
-        return f"Wrote {_counted(len(self._paths), 'picture')} to {self._destination}"
+        return f"Wrote {_format_count(len(self._paths), 'picture')} to {self._destination}"
 
 
-def _counted(count: int, noun: str) -> str:
+def _format_count(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

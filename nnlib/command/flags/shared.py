@@ -47,14 +47,14 @@ def column_options(command: Callable[..., None]) -> Callable[..., None]:
         "columns",
         multiple=True,
         metavar="[INPUT=]A,B",
-        help="The CSV columns of an input. [default: those named after it]",
+        help="The table's columns for an input. [default: those named after it]",
     )
     fill = click.option(
         "--fill",
         "fills",
         multiple=True,
         metavar="[COLUMN=]VALUE",
-        help="What stands for a missing value in this CSV column, or in all columns of numbers.",
+        help="What stands for a missing value in this column, or in all columns of numbers.",
     )
     return column(fill(command))
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from nnlib.command.results import printing
+from nnlib.command.results.destination import move_into_place
 from nnlib.common.arrays import Array
 from nnlib.common.dtypes import is_text
 from nnlib.data import numpy_files
 from nnlib.data.detections import Joiner
-from nnlib.data.input_files import InputFiles
+from nnlib.data.input_files import OpenInputs
 
 
 class OutputCollector:
@@ -22,7 +23,7 @@ class OutputCollector:
     """
 
     def __init__(
-        self, inputs: InputFiles, scratch: Path, destination: Path | None, joiners: Mapping[str, Joiner] | None = None
+        self, inputs: OpenInputs, scratch: Path, destination: Path | None, joiners: Mapping[str, Joiner] | None = None
     ) -> None:
         self._source = inputs.primary
         self._scratch = scratch
@@ -64,14 +65,15 @@ class OutputCollector:
                 arrays[name] = np.memmap(self._scratch / str(position), dtype, "r").reshape(-1, *shape)
         if not self._destination:
             return printing.format_arrays(arrays)
-        if any(path.is_dir() for path in self._source.paths):  # the command line does not show their order
+        if self._source.images and any(
+            path.is_dir() for path in self._source.paths
+        ):  # the command line does not show their order
             key = "files"
             while key in arrays:
                 key += "_"
             arrays[key] = np.array([str(self._source.locate_sample(row)) for row in range(self._source.count)])
         partial = self._scratch / "whole"
         numpy_files.write(partial, arrays)
-        self._destination.parent.mkdir(parents=True, exist_ok=True)
-        partial.replace(self._destination)
+        move_into_place(partial, self._destination)
         shapes = ", ".join(f"{name!r} {y.shape}" for name, y in arrays.items())
         return f"Wrote {shapes} to {self._destination}"

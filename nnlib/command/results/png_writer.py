@@ -14,7 +14,7 @@ from nnlib.command.results.printing import format_shapes
 from nnlib.command.results.rendering import ImageRenderer
 from nnlib.command.results.semantics import OutputSemantics
 from nnlib.common.arrays import Array
-from nnlib.data.input_files import InputFiles, InputSource
+from nnlib.data.input_files import OpenInputs, SampleFiles
 from nnlib.storage import folder
 
 
@@ -23,7 +23,7 @@ class PngWriter:
 
     def __init__(
         self,
-        inputs: InputFiles,
+        inputs: OpenInputs,
         outputs: Sequence[OutputSemantics],
         destination: Path,
         is_file: bool,
@@ -91,7 +91,7 @@ def write_png(path: Path, image: Image.Image) -> None:
     folder.write_atomically(path, content.getvalue(), durable=False)
 
 
-def choose_paths(inputs: InputFiles, destination: Path, is_file: bool, outputs: Sequence[str] = ()) -> list[Path]:
+def choose_paths(inputs: OpenInputs, destination: Path, is_file: bool, outputs: Sequence[str] = ()) -> list[Path]:
     """Return the files to write, by sample and then by output."""
     names = _make_unique(list(_name_samples(inputs.primary)))
     if len(outputs) > 1:
@@ -116,7 +116,7 @@ def _make_unique(names: Sequence[str]) -> list[str]:
     return unique
 
 
-def _name_samples(source: InputSource) -> Iterator[str]:
+def _name_samples(source: SampleFiles) -> Iterator[str]:
     """Yield each sample's path below the folder that holds all the inputs. A suffix stays where only it differs."""
     root = os.path.commonpath([_normalize_path(path if path.is_dir() else path.parent) for path in source.paths])
     relative_paths = {file: _normalize_path(file).relative_to(root) for file in source.files}

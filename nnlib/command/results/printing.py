@@ -8,7 +8,7 @@ from nnlib.command.messages import print_notes
 from nnlib.command.results.semantics import OutputSemantics, classes_of
 from nnlib.common.arrays import Array
 from nnlib.common.dtypes import is_integer, is_text
-from nnlib.data.input_files import InputFiles
+from nnlib.data.input_files import OpenInputs
 
 
 def format_arrays(results: Mapping[str, Array]) -> str:
@@ -39,7 +39,7 @@ class NanReporter:
 class SamplePrinter:
     """Prints each sample's outputs under its name."""
 
-    def __init__(self, inputs: InputFiles) -> None:
+    def __init__(self, inputs: OpenInputs) -> None:
         self._source = inputs.primary
 
     def add(self, rows: range, results: Mapping[str, Array]) -> str:
@@ -56,7 +56,7 @@ class SamplePrinter:
 class TopKPrinter:
     """Prints each sample's best classes, for every output that fits the labels."""
 
-    def __init__(self, inputs: InputFiles, outputs: Sequence[OutputSemantics], labels: Sequence[str], top: int) -> None:
+    def __init__(self, inputs: OpenInputs, outputs: Sequence[OutputSemantics], labels: Sequence[str], top: int) -> None:
         self._source = inputs.primary
         self._outputs = outputs
         self._labels = labels

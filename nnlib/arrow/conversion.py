@@ -1,17 +1,20 @@
 """Converting between Arrow columns and NumPy arrays, with no Python object for each number."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nnlib.arrow.column_types import is_file_struct, is_list, is_vector
 from nnlib.common.arrays import Array
-from nnlib.common.dtypes import EXACT_IN_DOUBLE, DType
+from nnlib.common.dtypes import DType
 from nnlib.data import by_name, image_files
 from nnlib.data.preprocessing import Preprocessing
-from nnlib.spark.schema import InputColumn, OutputColumn
+from nnlib.storage.manifest import Input
 
 _ARROW_TYPES = {
     DType.FLOAT: pa.float32(),
@@ -43,44 +46,52 @@ class RaggedSamples(NamedTuple):
 
 def find_nulls(column: pa.Array) -> Array:
     """Return for each row whether it is null, or holds a null at any depth."""
+    if is_file_struct(column.type):
+        return find_nulls(pc.struct_field(column, "bytes")) & find_nulls(pc.struct_field(column, "path"))
     is_null = column.is_null().to_numpy(zero_copy_only=False, writable=True)
-    if _is_list(column):
+    if is_list(column.type):
         elements = column.flatten()
-        if elements.null_count or _is_list(elements):
+        if elements.null_count or is_list(elements.type):
             rows = np.repeat(np.arange(len(column)), _list_lengths(column))
             is_null[rows[find_nulls(elements)]] = True
     return is_null
-
-
-def _is_list(array: pa.Array) -> bool:
-    return isinstance(array, pa.ListArray | pa.LargeListArray)
 
 
 def _list_lengths(lists: pa.Array) -> Array:
     return pc.list_value_length(lists).fill_null(0).to_numpy().astype("int64")
 
 
-def read_samples(column: pa.Array, bound: InputColumn) -> RaggedSamples:
-    """Read a column that has no nulls."""
-    if bound.preprocessing:
-        return _read_images(column, bound.preprocessing)
-    if pa.types.is_struct(column.type):
-        return _read_vectors(column, by_name.sample_size(bound.spec.shape))
-    return _read_lists(column, bound.spec.dtype)
+def read_samples(column: pa.Array, spec: Input, preprocessing: Preprocessing | None = None) -> RaggedSamples:
+    """Read a column that has no nulls. With `preprocessing`, it holds image files."""
+    if preprocessing:
+        with image_files.ignore_pillow_warnings():
+            images = [decode_image(content, preprocessing) for content in read_files(column)]
+        return RaggedSamples(np.concatenate(images, axis=None), np.array([image.shape[1:] for image in images]))
+    if is_vector(column.type):
+        return _read_vectors(column, by_name.sample_size(spec.shape))
+    return _read_lists(column, spec.dtype)
 
 
-def _read_images(column: pa.Array, preprocessing: Preprocessing) -> RaggedSamples:
-    with image_files.ignore_pillow_warnings():
-        images = [_decode_image(cell.as_py(), preprocessing) for cell in column]
-    return RaggedSamples(np.concatenate(images, axis=None), np.array([image.shape[1:] for image in images]))
+def read_files(column: pa.Array) -> list[bytes]:
+    """Return the content of each file in a column that has no nulls."""
+    contents = pc.struct_field(column, "bytes") if is_file_struct(column.type) else column
+    if contents.null_count:
+        raise ValueError("an image has only a path, which is never followed. Embed the files' bytes in the table")
+    return contents.to_pylist()
 
 
-def _decode_image(content: bytes, preprocessing: Preprocessing) -> Array:
+@contextlib.contextmanager
+def describe_file_in_errors(content: bytes) -> Iterator[None]:
     try:
-        image_files.read_header(content)  # which refuses 16 bits a channel
-        return preprocessing.apply(image_files.read(content))
+        yield
     except ValueError as error:
         raise ValueError(f"of the file of {len(content):,} bytes that starts with {content[:12]!r}, {error}") from None
+
+
+def decode_image(content: bytes, preprocessing: Preprocessing) -> Array:
+    with describe_file_in_errors(content):
+        image_files.read_header(content)  # which refuses 16 bits a channel
+        return preprocessing.apply(image_files.read(content))
 
 
 def _read_vectors(column: pa.StructArray, expected_size: int | None) -> RaggedSamples:
@@ -109,7 +120,7 @@ def _read_vectors(column: pa.StructArray, expected_size: int | None) -> RaggedSa
 def _read_lists(column: pa.Array, dtype: DType) -> RaggedSamples:
     """Read nested lists, or scalars."""
     shapes = np.empty((len(column), 0), "int64")
-    while _is_list(column):
+    while is_list(column.type):
         lengths = _list_lengths(column)
         rows = np.repeat(np.arange(len(shapes)), shapes.prod(axis=1))
         sizes = np.zeros(len(shapes), "int64")
@@ -119,9 +130,23 @@ def _read_lists(column: pa.Array, dtype: DType) -> RaggedSamples:
             raise ValueError(f"a row holds arrays of {lengths[first]} and of {sizes[rows[first]]} elements. Pad them")
         shapes = np.column_stack([shapes, sizes])
         column = column.flatten()
+    column = _decode_dictionary(column)
     if pa.types.is_decimal(column.type):
         column = _convert_decimals(column, dtype)
     return RaggedSamples(column.to_numpy(zero_copy_only=False), shapes)
+
+
+def _decode_dictionary(column: pa.Array) -> pa.Array:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+
+
+def cast_scalars(column: pa.Array, arrow_type: pa.DataType) -> pa.Array:
+    """Convert single values to text, int64 or double. Only the last may round."""
+    column = _decode_dictionary(column)
+    is_float = pa.types.is_floating(arrow_type)
+    if is_float and pa.types.is_decimal(column.type):
+        return _convert_decimals(column, DType.FLOAT)
+    return column.cast(arrow_type, safe=not is_float)
 
 
 def _convert_decimals(decimals: pa.Array, dtype: DType) -> pa.Array:
@@ -133,16 +158,12 @@ def _convert_decimals(decimals: pa.Array, dtype: DType) -> pa.Array:
         raise ValueError("the model takes integers there, but a decimal has a fraction or passes 64 bits") from None
 
 
-def to_arrow(results: Array, bound: OutputColumn) -> pa.Array:
-    """Return a batch of results as a column."""
-    if not bound.is_vector:
-        return _write_lists(results, _ARROW_TYPES[bound.dtype])
-    if bound.dtype is DType.INTEGER and (abs(results) > EXACT_IN_DOUBLE).any():
-        raise ValueError(f"column {bound.name!r}: a Vector would round integers beyond 2^53. Set outputType='array'")
-    return _write_vectors(results.reshape(len(results), math.prod(results.shape[1:])))
+def write_lists(array: Array, dtype: DType) -> pa.Array:
+    """Return a batch as a column of scalars, or of lists that nest as its samples do."""
+    return _nest(array, _ARROW_TYPES[dtype])
 
 
-def _write_lists(array: Array, element_type: pa.DataType) -> pa.Array:
+def _nest(array: Array, element_type: pa.DataType) -> pa.Array:
     is_text = pa.types.is_string(element_type)
     column = pa.array(array.ravel(), element_type if is_text else None).cast(element_type)
     for axis in reversed(range(1, array.ndim)):
@@ -151,12 +172,14 @@ def _write_lists(array: Array, element_type: pa.DataType) -> pa.Array:
     return column
 
 
-def _write_vectors(matrix: Array) -> pa.StructArray:
-    count = len(matrix)
+def write_vectors(array: Array) -> pa.StructArray:
+    """Return a batch as a column of Spark's dense Vectors."""
+    count = len(array)
+    matrix = array.reshape(count, math.prod(array.shape[1:]))
     fields = {
         "type": pa.array(np.full(count, _DENSE, "int8")),
         "size": pa.nulls(count, pa.int32()),
         "indices": pa.nulls(count, pa.list_(pa.int32())),
-        "values": _write_lists(matrix, pa.float64()),
+        "values": _nest(matrix, pa.float64()),
     }
     return pa.StructArray.from_arrays(list(fields.values()), list(fields))
