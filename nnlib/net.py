@@ -20,7 +20,7 @@ from nnlib.common.shapes import Shape
 from nnlib.data import by_name
 from nnlib.data.carried_states import CarriedStates, States
 from nnlib.data.image_options import TrainedOn
-from nnlib.data.sources import DataSource, StrPath
+from nnlib.data.sources import DataSource, StrPath, TableSource
 from nnlib.data.validation import as_real_array, validate_inputs
 from nnlib.engines import selection
 from nnlib.engines.python.engine import ScriptEngine
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from nnlib.engines.python.review import Review
 
 Arrays = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
-Data = Arrays | DataSource | Iterable[Any]
+Data = Arrays | DataSource | TableSource | StrPath | Iterable[Any]
 
 
 def load(path: StrPath, engine: str = "cpu", **options: Any) -> "Net":
@@ -237,8 +237,9 @@ class Net:
     ) -> dict[str, list[float]]:
         """Train as the script's TRAINING says, but for the arguments given, and return each measure's value per epoch.
 
-        `x` is arrays, a data set of `nnlib.data`, a Keras Sequence or any iterable of batches. Without it, a Caffe net
-        reads its own data layers. Several inputs or targets come as a list, a dict or a DataFrame.
+        `x` is arrays, a data set of `nnlib.data`, a Parquet table's path, a Spark DataFrame, a Keras Sequence or any
+        iterable of batches. Without it, a Caffe net reads its own data layers.
+        Several inputs or targets come as a list, a dict or a pandas DataFrame.
         A function among the `callbacks` gets each epoch's number from 0 and its measures, and returns True to stop.
         Nothing is stored until `save`.
         A later call with the same optimizer and frozen layers carries on with its state.
