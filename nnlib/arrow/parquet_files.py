@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nnlib.data import parquet_paths
-from nnlib.data.array_files import name_file_in_errors
 from nnlib.data.by_name import list_names
+from nnlib.data.file_errors import name_file_in_errors
 
 _BYTES_AT_ONCE = 2**25
 _BUFFER_BYTES = 2**18

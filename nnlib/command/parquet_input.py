@@ -20,8 +20,8 @@ from nnlib.command.results.destination import Destination
 from nnlib.command.results.table_layout import check_row_for_each
 from nnlib.common.arrays import Array
 from nnlib.common.dtypes import DType
-from nnlib.data.array_files import name_file_in_errors
 from nnlib.data.batching import find_dependence
+from nnlib.data.file_errors import name_file_in_errors
 from nnlib.data.image_options import ImageOptions
 from nnlib.data.input_files import SampleFiles
 from nnlib.data.table_columns import ColumnOptions, split_columns

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nnlib.common.dtypes import DType
-from nnlib.data.array_files import name_file_in_errors
+from nnlib.data.file_errors import name_file_in_errors
 from nnlib.data.image_options import ImageOptions
 from nnlib.data.sources import DataSource
 from nnlib.datasets import list_files

@@ -1,8 +1,7 @@
 """Reading a NumPy, CSV or text file as the samples of the inputs that it serves."""
 
-import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ from nnlib.common.arrays import Array
 from nnlib.common.dtypes import DType
 from nnlib.common.shapes import show_shape
 from nnlib.data import csv_files, numpy_files, text_files
+from nnlib.data.file_errors import name_file_in_errors
 from nnlib.data.table_columns import ColumnOptions, InputColumns, is_table, locate_columns, split_columns
 from nnlib.data.tables import Selection, Table
 from nnlib.storage.manifest import Input
@@ -82,16 +82,6 @@ def _read_table(file: Path, inputs: Mapping[str, Input], options: ColumnOptions,
     except ValueError:
         columns.check_for_other_columns()
         raise
-
-
-@contextlib.contextmanager
-def name_file_in_errors(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ValueError(f"cannot read {file}: {error.strerror or error}") from error
-    except (ValueError, MemoryError) as error:
-        raise ValueError(f"{file}: {str(error) or 'it does not fit in memory'}") from error
 
 
 def _unflatten_rows(rows: Array, name: str, spec: Input) -> Array:

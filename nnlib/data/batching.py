@@ -79,7 +79,8 @@ def map_batches(function: Callable[..., Sequence[Array]], inputs: Sequence[Batch
     sparse = [x for x in inputs if isinstance(x, SparseBatch)]
     if len(sparse) == len(inputs):
         is_nonzero = np.any([x.nonzero_samples() for x in sparse], axis=0)
-        all_zero, others = np.flatnonzero(~is_nonzero), np.flatnonzero(is_nonzero)
+        all_zero = np.flatnonzero(~is_nonzero)
+        others = np.flatnonzero(is_nonzero)
         if all_zero.size:
             draws_before = noise.draws
             compute(all_zero[:1], all_zero)

@@ -16,7 +16,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageMode, ImageOps, UnidentifiedImageError
 
 from nnlib.common.arrays import Array
-from nnlib.data.array_files import name_file_in_errors
+from nnlib.data.file_errors import name_file_in_errors
 
 # Pillow knows more, but would hand PostScript to another program, and claims endings such as .h5.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM", "TGA")

@@ -17,7 +17,7 @@ from nnlib.common.dispatch import Mode, using
 from nnlib.common.dtypes import INT64, DType
 from nnlib.common.escaping import printable
 from nnlib.data import array_files, by_name, image_files
-from nnlib.data.array_files import name_file_in_errors
+from nnlib.data.file_errors import name_file_in_errors
 from nnlib.data.image_options import ImageOptions
 from nnlib.data.preprocessing import Preprocessing
 from nnlib.data.table_columns import ColumnOptions, is_table

@@ -10,7 +10,7 @@ from nnlib.common.arrays import Array
 from nnlib.common.dtypes import DType
 from nnlib.common.shapes import Shape
 from nnlib.data import array_files, by_name, csv_files, label_files, numpy_files, table_columns, tables, text_files
-from nnlib.data.array_files import name_file_in_errors
+from nnlib.data.file_errors import name_file_in_errors
 from nnlib.data.image_options import ImageOptions
 from nnlib.data.input_files import InputFiles
 from nnlib.data.table_columns import ColumnOptions, is_table

@@ -11,8 +11,8 @@ from PIL import Image
 
 from nnlib.common.arrays import Array, Generator
 from nnlib.data import image_files
-from nnlib.data.array_files import name_file_in_errors
-from nnlib.data.preprocessing import resize_image
+from nnlib.data.file_errors import name_file_in_errors
+from nnlib.data.preprocessing import PILLOW_MODES, resize_image
 from nnlib.data.sources import DataLayer
 from nnlib.datasets import databases
 from nnlib.datasets.read_ahead import decode_each
@@ -25,7 +25,8 @@ def crop_and_mirror(images: Sequence[Array], crop: Sizes, mirror: bool, rng: Gen
     samples = []
     for image, (down, across, flip) in zip(images, rng.random((len(images), 3)), strict=True):
         if crop:
-            spare_rows, spare_columns = image.shape[1] - crop[0], image.shape[2] - crop[1]
+            spare_rows = image.shape[1] - crop[0]
+            spare_columns = image.shape[2] - crop[1]
             top = int(down * (spare_rows + 1)) if training else spare_rows // 2
             left = int(across * (spare_columns + 1)) if training else spare_columns // 2
             image = image[:, top : top + crop[0], left : left + crop[1]]
@@ -44,12 +45,14 @@ def stack_images(samples: Sequence[Array]) -> Array:
 def _count_channels(header: image_files.ImageHeader, is_color: bool | None) -> int:
     if is_color is not None:
         return 3 if is_color else 1
-    return 4 if header.has_transparency else 1 if header.is_grey else 3
+    if header.has_transparency:
+        return 4
+    return 1 if header.is_grey else 3
 
 
 def _as_planes(image: Image.Image, channels: int, size: Sequence[int] | None = None) -> Array:
     """Return the pixels as OpenCV gives them to Caffe: a plane for each channel, blue first."""
-    image = image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
+    image = image.convert(PILLOW_MODES[channels])
     height, width = size or (image.height, image.width)
     planes = np.moveaxis(resize_image(image, height, width, "opencv"), -1, 0)
     return planes if channels == 1 else planes[[2, 1, 0, 3][:channels]]

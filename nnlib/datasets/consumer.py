@@ -35,7 +35,16 @@ class TargetForm:
         if self.is_sparse:
             return self.classes
         width = self.shape[axis] if len(self.shape) > 1 else 1
-        return width if width != 1 else 2 if self.is_fraction else None
+        if width != 1:
+            return width
+        return 2 if self.is_fraction else None
+
+    def for_single_label(self) -> "TargetForm | None":
+        """Return the form without its spare axes, or None unless it takes one class for each sample."""
+        sizes = [size for size in self.shape[1:] if size != 1]
+        if len(sizes) > (0 if self.is_sparse else 1) or None in sizes:
+            return None
+        return replace(self, shape=(None, *sizes) if sizes or len(self.shape) == 1 else (None, 1))
 
     def encode(self, labels: Array, axis: int = -1) -> Array:
         """Return the numbers of classes in this form. `axis` is that of a one-hot target's classes."""
@@ -93,14 +102,13 @@ class Consumer:
     def label_target(self, what: str) -> tuple[str, TargetForm]:
         """Return the target that takes one class for each sample."""
         name, form = self.only_target(what)
-        sizes = [size for size in form.shape[1:] if size != 1]
-        if len(sizes) > (0 if form.is_sparse else 1) or None in sizes:
+        label_form = form.for_single_label()
+        if label_form is None:
             raise ValueError(
                 f"{what} gives a class for each image, but the target {name!r} is {show_shape(form.shape)}. For a "
                 "target for each pixel, give a folder of images and one of masks"
             )
-        width = (None, *sizes) if sizes or len(form.shape) == 1 else (None, 1)
-        return name, replace(form, shape=width)
+        return name, label_form
 
     def find_layer(self, top: str) -> DataLayer | None:
         """Return the data layer that gives `top` in this phase, or else in the other."""

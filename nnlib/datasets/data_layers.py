@@ -8,7 +8,7 @@ from typing import Any
 
 from nnlib.common.arrays import Array, Generator
 from nnlib.data import binaryproto
-from nnlib.data.array_files import name_file_in_errors
+from nnlib.data.file_errors import name_file_in_errors
 from nnlib.data.sources import DataLayer
 from nnlib.datasets import caffe_images, databases, hdf5, list_files
 from nnlib.datasets.caffe_images import CaffeImages, Sizes

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from nnlib.common.arrays import Array, Generator
-from nnlib.data.array_files import name_file_in_errors
+from nnlib.data.file_errors import name_file_in_errors
 
 _PIECE = 2**22
 _CHUNK_CACHE_BYTES = 2**27

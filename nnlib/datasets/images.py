@@ -12,8 +12,8 @@ from nnlib.common.arrays import Array, Generator
 from nnlib.common.dispatch import using
 from nnlib.common.errors import check_choice
 from nnlib.data import image_files
-from nnlib.data.array_files import name_file_in_errors
 from nnlib.data.by_name import list_names
+from nnlib.data.file_errors import name_file_in_errors
 from nnlib.data.image_options import ImageOptions, ResizeOption, TrainedOn
 from nnlib.data.preprocessing import NORMALIZATIONS, Preprocessing, pack_mean
 from nnlib.data.sources import DataLayer, DataSource
@@ -186,12 +186,12 @@ def open_folder(consumer: Consumer, source: DataSource) -> IndexedDataset:
             counts[first] += 1
         else:
             strays.append(file)
-    found = sorted(path.name for path in root.iterdir() if path.is_dir() and not image_files.is_hidden(path.name))
-    if not found:
+    folders = sorted(path.name for path in root.iterdir() if path.is_dir() and not image_files.is_hidden(path.name))
+    if not folders:
         raise ValueError(f"{root} has no sub-folders. Put the images of each class into one that is named after it")
     if strays:
         consumer.add_note(f"In {root}, skipped the images that are in no class's folder: {list_names(strays)}")
-    classes = _choose_classes(consumer, source, {name: counts[name] for name in found}, form)
+    classes = _choose_classes(consumer, source, {name: counts[name] for name in folders}, form)
     if consumer.phase == "TRAIN":
         consumer.add_note(f"The classes are {list_names(classes)}.")
     labels = np.repeat(np.array(list(map(classes.index, counts)), "int32"), list(counts.values()))

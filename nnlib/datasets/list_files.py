@@ -10,7 +10,7 @@ import numpy as np
 
 from nnlib.common.arrays import Array
 from nnlib.data import named_paths, text_files
-from nnlib.data.array_files import name_file_in_errors
+from nnlib.data.file_errors import name_file_in_errors
 
 _IMAGE_AND_LABEL = re.compile(r"(?P<name>.*?)\s*[\s,;]\s*(?P<label>[-+]?\d{1,9})(\.0*)?")
 

@@ -10,9 +10,9 @@ from nnlib.common.arrays import Array
 from nnlib.common.dispatch import using
 from nnlib.common.shapes import show_shape
 from nnlib.data import image_files
-from nnlib.data.array_files import name_file_in_errors
 from nnlib.data.by_name import list_names
-from nnlib.data.preprocessing import NORMALIZATIONS, PILLOW_MODES, crop_centre, resize_image
+from nnlib.data.file_errors import name_file_in_errors
+from nnlib.data.preprocessing import NORMALIZATIONS, PILLOW_MODES, PixelNormalization, crop_centre, resize_image
 from nnlib.data.sources import DataSource
 from nnlib.datasets import caffe_images, images
 from nnlib.datasets.consumer import Consumer
@@ -64,8 +64,10 @@ class MaskedImages(images.ImageDataset):
         self._target, self._form = consumer.only_target("a folder of masks")
         self._axis = -1 if consumer.only_input("a folder of images")[1].channels_last else 1
         sizes = list(self._form.shape[1:])
-        self._channels = sizes.pop(-1 if self._axis == -1 else 0) or 1 if len(sizes) == 3 else 1
-        self._has_channels = len(self._form.shape) == 4
+        self._has_channels = len(sizes) == 3
+        self._channels = 1
+        if self._has_channels:
+            self._channels = sizes.pop(-1 if self._axis == -1 else 0) or 1
         if len(sizes) != 2:
             raise ValueError(f"the target {self._target!r} is {show_shape(self._form.shape)}, which is no image")
         self._size = sizes
@@ -134,11 +136,14 @@ class MaskedImages(images.ImageDataset):
         """Whether a picture gets the input's normalization, as that of a denoiser does."""
         return not self._form.is_fraction and self._channels == self.preprocessing.channels
 
+    @property
+    def _normalization(self) -> PixelNormalization:
+        return self.preprocessing.normalization if self._follows_input else NORMALIZATIONS["unit"]
+
     def _describe_meaning(self) -> str:
         if self._holds_classes:
             return "black is class 0 and white class 1" if self._divisor > 1 else "each pixel is the number of a class"
-        normalization = self.preprocessing.normalization if self._follows_input else NORMALIZATIONS["unit"]
-        return normalization.describe(self._channels)
+        return self._normalization.describe(self._channels)
 
     def _read_mask(self, row: int, size: tuple[int, ...]) -> Array:
         """Return (height, width, channels), resized and cropped as its image is."""
@@ -170,8 +175,7 @@ class MaskedImages(images.ImageDataset):
         if self._holds_classes:
             labels = masks[..., 0]
             return {self._target: self._form.encode(labels, self._axis) if self._has_channels else labels}
-        normalization = self.preprocessing.normalization if self._follows_input else NORMALIZATIONS["unit"]
-        values = normalization.normalize(masks)
+        values = self._normalization.normalize(masks)
         if not self._follows_input:
             values = np.minimum(values, 1)  # 255 times the float nearest to 1 / 255 may round up
         return {self._target: np.moveaxis(values, -1, self._axis) if self._has_channels else values[..., 0]}

@@ -1,7 +1,6 @@
 """The columns of a table that hold targets, as numbers or as the names of classes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -77,19 +76,19 @@ class ClassTarget:
         self.name = name
         self.columns = [column]
         self._consumer = consumer
-        form = consumer.targets[name]
-        sizes = [size for size in form.shape[1:] if size != 1]
-        count = form.count_classes() if len(sizes) <= (0 if form.is_sparse else 1) else None
-        if not count:
+        form = consumer.targets[name].for_single_label()
+        count = form.count_classes() if form else None
+        if not form or not count:
+            shape = show_shape(consumer.targets[name].shape)
             raise ValueError(
-                f"column {column!r} holds names, but the target {name!r}, {show_shape(form.shape)}, is not one class "
+                f"column {column!r} holds names, but the target {name!r}, {shape}, is not one class "
                 "for each row. Give numbers, or a loss for classes"
             )
         if len(set(given)) < len(given):
             raise ValueError(f"the classes {list_names(given)} name one twice")
         if len(given) > count:
             raise ValueError(f"there are {len(given)} classes, but the model tells only {count} apart")
-        self._form = replace(form, shape=(None, *sizes) if sizes or len(form.shape) == 1 else (None, 1))
+        self._form = form
         self._count = count
         known = consumer.trained_on.classes
         self._known = tuple(given or (known if len(known) == count else ()))

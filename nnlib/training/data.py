@@ -41,7 +41,8 @@ class Samples:
         return sum(array.size for array in (*self.inputs, *self.targets.values()))
 
     def select(self, rows: Array | slice) -> "Samples":
-        targets, weights = ({name: y[rows] for name, y in each.items()} for each in (self.targets, self.weights))
+        targets = {name: y[rows] for name, y in self.targets.items()}
+        weights = {name: w[rows] for name, w in self.weights.items()}
         return Samples([x[rows] for x in self.inputs], targets, self.input_types, weights)
 
     def to_device(self, xp: Any) -> "Samples":

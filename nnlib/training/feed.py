@@ -10,11 +10,11 @@ import numpy as np
 
 from nnlib.common import arrays
 from nnlib.common.arrays import Array, on_host
+from nnlib.common.forking import postponing_forks
 from nnlib.data.sources import TableSource, is_spark_frame
 from nnlib.datasets.consumer import Consumer
 from nnlib.datasets.opening import open_dataset
 from nnlib.datasets.protocol import BatchPlan, Dataset, IndexedDataset, count_before_split
-from nnlib.datasets.read_ahead import read_ahead
 from nnlib.training.data import Samples, make_samples
 from nnlib.training.plan import Plan
 from nnlib.training.sample_weights import add_class_weights
@@ -103,6 +103,8 @@ class Feed:
         # A stateful net is locked for the run, and a user's generator might call it.
         if not self.dataset.reads_ahead or self.plan.manifest.states:
             return batches
+        with postponing_forks():  # the pool of threads is slow to import
+            from nnlib.datasets.read_ahead import read_ahead
         return read_ahead(batches, min(max(_VALUES_AHEAD // self.first.count_values(), 1), _MOST_BATCHES_AHEAD))
 
     def read_for_evaluation(self) -> contextlib.closing[Generator[Samples, None, None]]:
@@ -146,9 +148,11 @@ def _warn_of_missing_transform(plan: Plan, batch: Samples) -> None:
         if not (has_mean or 0 < transform.scale < 1):
             continue
         values = on_host(x)
-        lacks_mean = has_mean and values.min() >= 0 and values.max() > 0
-        lacks_scale = 256 * transform.scale < values.max() <= 255 and (values % 1 == 0).all()
-        steps = ["subtracts a mean"] * bool(lacks_mean) + [f"multiplies by {transform.scale:g}"] * bool(lacks_scale)
+        steps = []
+        if has_mean and values.min() >= 0 and values.max() > 0:
+            steps.append("subtracts a mean")
+        if 256 * transform.scale < values.max() <= 255 and (values % 1 == 0).all():
+            steps.append(f"multiplies by {transform.scale:g}")
         if steps:
             warnings.warn(
                 f"Input {name!r} runs from {values.min():g} to {values.max():g}, as if it lacked the net's "

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from PIL import ExifTags, Image
 
@@ -106,6 +107,17 @@ def test_each_row_names_its_photograph(album):
     assert table("in/empty.png", "--threshold", "-5") == []
 
 
+def test_parquet_has_the_rows_of_the_csv_file(album):
+    rows = table("in", "--labels", "labels.txt")
+    printed("in", "--labels", "labels.txt", "-o", "boxes.parquet")
+    written = pq.read_table("boxes.parquet")
+    assert written.select(["file", "label"]).to_pylist() == [{"file": r["file"], "label": r["label"]} for r in rows]
+    assert boxes(written.to_pylist()) == boxes(rows)
+    assert written["score"].to_pylist() == pytest.approx([1, 0.9, 0.9])
+    printed("in/empty.png", "-o", "none.parquet")
+    assert pq.read_table("none.parquet") == written[:0]
+
+
 def test_a_picture_is_the_photograph_with_frames_and_captions(album):
     printed("in", "-o", "drawn")
     assert np.array_equal(cv2.imread("drawn/empty.png"), cv2.imread("in/empty.png"))
@@ -133,7 +145,7 @@ def test_arrays_and_npz_files_keep_the_raw_table(album):
     np.testing.assert_array_equal(predicted("x.npy"), want)
     np.testing.assert_array_equal(predicted("in/more/two.png", "--resize", "none"), want)
     assert f"'detections' {want.shape}" in printed("x.npy")
-    for options in ["-o", "y.png"], ["-o", "y.csv"], ["--threshold", "0.1"]:
+    for options in ["-o", "y.png"], ["-o", "y.csv"], ["-o", "y.parquet"], ["--threshold", "0.1"]:
         assert_names(failure("x.npy", *options), "give image files")
     assert_names(failure("in", "--threshold", "0.1", "-o", "y.npz", status=2), "stay raw")
 

@@ -132,6 +132,16 @@ def test_labels_come_back_as_they_were(names):
     assert np.mean(fitted.predict(X) == np.asarray(labels)) > 0.9
 
 
+def test_nullable_booleans_come_back_as_booleans():
+    linear_net(4, 2)
+    labels = pd.Series(NUMBERS == 0, dtype="boolean")
+    fitted = Classifier("out", **FAST).fit(X, labels)
+    assert fitted.predict(X).dtype == bool
+    assert fitted.net_.classes == ["False", "True"]
+    with pytest.raises(ValueError, match=r"NaN|missing"):
+        fitted.fit(X, labels.shift())
+
+
 def test_each_fit_starts_from_the_folder_and_leaves_it_alone():
     net = linear_net(4, 3)
     before = {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}

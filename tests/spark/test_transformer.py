@@ -76,6 +76,11 @@ def test_importing_nnlib_needs_no_spark():
     assert done.stderr.endswith("nnlib.spark needs pyarrow. In nn2dml's clone, run: pip install '.[pyspark]'\n")
 
 
+def test_a_loaded_net_is_told_to_be_saved(dense):
+    with pytest.raises(TypeError, match=r"not a loaded Net\. Call net\.save"):
+        Transformer(nnlib.load(dense[1]))
+
+
 def test_other_columns_stay_as_they_are(spark, dense):
     model, folder = dense
     others = {

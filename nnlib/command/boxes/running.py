@@ -14,8 +14,8 @@ from nnlib.command.messages import print_notes
 from nnlib.common.arrays import Array
 from nnlib.common.shapes import Shape
 from nnlib.data import image_files
-from nnlib.data.array_files import name_file_in_errors
 from nnlib.data.by_name import list_names, sample_size
+from nnlib.data.file_errors import name_file_in_errors
 from nnlib.data.image_options import ImageOptions
 from nnlib.data.input_files import InputFiles, InputSource
 from nnlib.layers.detection import record_regions

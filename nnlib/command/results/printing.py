@@ -120,7 +120,8 @@ class TopKPrinter:
             yield "  no class: the scores hold NaN"
             return
         # ~ reverses the order of integers, of which the least has no negative.
-        sort_keys, score_format = (~scores, "d") if is_integer(scores) else (-scores, ".4f")
+        sort_keys = ~scores if is_integer(scores) else -scores
+        score_format = "d" if is_integer(scores) else ".4f"
         for i in np.argsort(sort_keys, kind="stable")[: self._top]:
             if with_zeros or scores[i]:
                 yield f"  {scores[i]:{score_format}} {i:5} {self._labels[i]}"
