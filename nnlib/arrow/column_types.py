@@ -31,7 +31,7 @@ def is_file_struct(arrow_type: pa.DataType) -> bool:
 class ColumnType(NamedTuple):
     spelling: str
     element: str | None
-    """One of "number", "string", "binary" and "file". None is any other, which no model takes."""
+    """One of "number", "string", "binary", "file" and "null". None is any other, which no model takes."""
     depth: int = 0
     """How deep its arrays nest."""
     size: int | None = None
@@ -57,7 +57,8 @@ class ColumnType(NamedTuple):
         return self.element in ("binary", "file") and not self.depth and spec.dtype is not DType.STRING
 
     def has_elements_for(self, spec: Input) -> bool:
-        return self.element in (("string", "binary") if spec.dtype is DType.STRING else ("number",))
+        allowed = ("string", "binary") if spec.dtype is DType.STRING else ("number",)
+        return self.element in (*allowed, "null")
 
     def check_elements(self, column: str, input_name: str, spec: Input) -> None:
         if not self.has_elements_for(spec):
@@ -68,6 +69,8 @@ class ColumnType(NamedTuple):
     def check_feeds(self, column: str, input_name: str, spec: Input) -> None:
         """Raise TypeError or ValueError unless each of the column's rows may be a whole sample."""
         self.check_elements(column, input_name, spec)
+        if self.element == "null":  # pandas gives that type to a column without any value
+            return
         described = f"column {column!r} is {self.spelling}"
         depths = _list_allowed_depths(spec.shape)
         if self.depth not in depths:
@@ -85,6 +88,8 @@ class ColumnType(NamedTuple):
 def _classify_element(element: pa.DataType) -> str | None:
     if pa.types.is_dictionary(element):
         element = element.value_type
+    if pa.types.is_null(element):
+        return "null"
     if element in (pa.string(), pa.large_string(), pa.string_view()):
         return "string"
     if element in (pa.binary(), pa.large_binary(), pa.binary_view()):

@@ -65,9 +65,7 @@ class TypedColumns(NamedColumns):
         if len(inputs) == 1 and not any(named.values()):
             ((name, spec),) = inputs.items()
             if columns := self._choose_remainder(spec, options.reserved):
-                notes.append(
-                    f"Took the column{'s' if columns[1:] else ''} {by_name.list_names(columns)} as input {name!r}."
-                )
+                notes.append(f"Took {by_name.list_names(columns)} as input {name!r}.")
                 return {name: self.spell(columns, "")}
             advice = f"Input {name!r} is {show_shape(spec.shape)}. Choose its columns with {self._option}"
         else:
@@ -79,22 +77,11 @@ class TypedColumns(NamedColumns):
 
     def _choose_remainder(self, spec: Input, reserved: Collection[str]) -> list[str]:
         """Return what an only input takes of the columns that have no other use, or none if that is not plain."""
-        types = {
-            field.name: ColumnType.of(field)
-            for field in self._schema
-            if field.name not in reserved and field.name not in self._unordered
-        }
-        size = by_name.sample_size(spec.shape)
-        is_text = spec.dtype is DType.STRING
-        whole_samples = [
-            name
-            for name, each in types.items()
-            if each.holds_images_for(spec)
-            or (each.has_elements_for(spec) and (each.depth or (is_text and size in (1, None))))
-        ]
+        unused = [field for field in self._schema if field.name not in {*reserved, *self._unordered}]
+        whole_samples = [field.name for field in unused if _may_hold_samples(ColumnType.of(field), spec)]
         if whole_samples:
             return whole_samples if len(whole_samples) == 1 else []
-        return list(types) if size in (None, len(types)) else []
+        return [field.name for field in unused] if by_name.sample_size(spec.shape) in (None, len(unused)) else []
 
     def _check_types(self, columns: Sequence[str], name: str, spec: Input) -> None:
         is_scalar = len(columns) > 1 or (None in spec.shape[1:] and not self.type_of(columns[0]).depth)
@@ -132,6 +119,14 @@ class TypedColumns(NamedColumns):
                 elif column in named or (None in named and dtype is not DType.STRING):
                     fills[column] = _parse_fill(named[column if column in named else None], column, dtype)
         return fills
+
+
+def _may_hold_samples(column: ColumnType, spec: Input) -> bool:
+    """Whether a column stands out from an id or a label as an input's: it holds images, arrays or the only text."""
+    if column.element == "null" or not column.has_elements_for(spec):
+        return column.holds_images_for(spec)
+    takes_one_text = spec.dtype is DType.STRING and by_name.sample_size(spec.shape) in (None, 1)
+    return column.depth > 0 or takes_one_text
 
 
 def _parse_fill(text: str, column: str, dtype: DType) -> pa.Scalar:

@@ -36,7 +36,7 @@ def _open_file(file: Path) -> Iterator[pq.ParquetFile]:
 
 
 @dataclass(frozen=True)
-class _Part:
+class _PartFile:
     file: Path
     count: int
     schema: pa.Schema
@@ -57,7 +57,7 @@ class _Part:
         return None
 
 
-def _open_part(file: Path, root: Path) -> _Part:
+def _open_part(file: Path, root: Path) -> _PartFile:
     with _open_file(file) as parquet:
         schema = parquet.schema_arrow
         groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
@@ -67,7 +67,7 @@ def _open_part(file: Path, root: Path) -> _Part:
     row_bytes = max((group.total_byte_size / group.num_rows for group in groups if group.num_rows), default=0)
     pairs = [map(unquote, name.split("=", 1)) for name in file.relative_to(root).parts[:-1] if "=" in name]
     partition = {key: None if value == _NULL_PARTITION else value for key, value in pairs if key not in schema.names}
-    return _Part(file, sum(group.num_rows for group in groups), schema, row_bytes, partition)
+    return _PartFile(file, sum(group.num_rows for group in groups), schema, row_bytes, partition)
 
 
 class ParquetTable:
@@ -136,7 +136,7 @@ def _join_batches(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     return joined
 
 
-def _read_part(part: _Part, schema: pa.Schema, size: int) -> Iterator[pa.RecordBatch]:
+def _read_part(part: _PartFile, schema: pa.Schema, size: int) -> Iterator[pa.RecordBatch]:
     stored = [name for name in schema.names if name in part.schema.names]
     start = 0
     with _open_file(part.file) as parquet:
@@ -148,7 +148,7 @@ def _read_part(part: _Part, schema: pa.Schema, size: int) -> Iterator[pa.RecordB
                 start = rows.stop
 
 
-def _read_column(part: _Part, batch: pa.RecordBatch, name: str, rows: slice) -> pa.Array:
+def _read_column(part: _PartFile, batch: pa.RecordBatch, name: str, rows: slice) -> pa.Array:
     if name in part.partition:
         return pa.repeat(pa.scalar(part.partition[name], pa.string()), len(batch))
     if name in batch.schema.names:
@@ -158,7 +158,7 @@ def _read_column(part: _Part, batch: pa.RecordBatch, name: str, rows: slice) -> 
     return pa.array(np.arange(values.start, values.stop, values.step))
 
 
-def _unify_schemas(parts: Sequence[_Part]) -> pa.Schema:
+def _unify_schemas(parts: Sequence[_PartFile]) -> pa.Schema:
     """Return the types that hold every part's values. pandas chooses them for each file by itself."""
     first = parts[0]
     schema = first.schema

@@ -118,6 +118,8 @@ def _group_by_shape(samples: Sequence[RaggedSamples]) -> list[Array]:
 def _shape_samples(array: Array, bound: BoundInput) -> Array:
     """Return the samples in the input's shape, or raise a ValueError that names their column."""
     spec = bound.spec
+    if array.ndim == 1 and None in spec.shape[1:]:  # a sequence of one value
+        array = array[:, None]
     left_out = spec.shape[array.ndim :]
     x = array.reshape(*array.shape, *left_out) if set(left_out) == {1} else validation.unflatten_samples(array, spec)
     if x.size and validation.shape_fits(x.shape, spec):

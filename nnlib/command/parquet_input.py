@@ -72,12 +72,13 @@ class ParquetInputs:
         self._current: tuple[int, pa.RecordBatch, Array] | None = None
         """The batch whose results are being written: its first row, its columns, and which results are null."""
 
-    def predict(self, net: Net, on_jvm: bool) -> Iterator[streaming.Prediction]:
+    def predict(self, net: Net, on_jvm: bool, progress: streaming.PredictionProgress) -> Iterator[streaming.Prediction]:
         """Yield the results of runs of rows, in order. Zeros stand in for null results."""
         start = null_count = 0
         placeholders = self._make_placeholders()
         names = list(dict.fromkeys(self._read + self._kept))
         for batch in self.table.read_batches(names, self._count_rows_at_once(on_jvm)):
+            progress.begin(range(start, start + len(batch)))
             groups = samples.read_naming_row(self._read_groups, batch, start, self.table.name_row)
             if self._is_dependent and len(groups) > 1:
                 raise ValueError(
@@ -98,6 +99,7 @@ class ParquetInputs:
             start += len(batch)
             null_count += is_null.sum()
         if null_count:
+            progress.close()
             print_notes([f"The results of {null_count:,} of {start:,} rows are null, since an input is. See --fill."])
 
     def _count_rows_at_once(self, on_jvm: bool) -> int | None:

@@ -261,7 +261,8 @@ class _Request:
         self.destination.check_holds(inputs.primary.count)
         print_notes(inputs.notes)
         sinks = self._make_sinks(inputs, inputs, inputs.table)
-        return streaming.feed_sinks(inputs.predict(self.net, self.on_jvm), inputs.primary.count, sinks, self.on_jvm)
+        progress = streaming.PredictionProgress(inputs.primary.count, is_slow=self.on_jvm)
+        return streaming.feed_sinks(inputs.predict(self.net, self.on_jvm, progress), sinks, progress)
 
     def _make_sinks(
         self, inputs: OpenInputs, kept: KeptColumns, table: "ParquetTable | None" = None

@@ -32,13 +32,31 @@ class ResultSink(Protocol):
     def finish(self) -> str | None: ...
 
 
+class PredictionProgress:
+    """A bar, for a run that has several pieces or is known to be slow."""
+
+    def __init__(self, total: int, is_slow: bool = False) -> None:
+        self._bar = Bar()
+        self._total = total
+        self._is_slow = is_slow
+
+    def begin(self, rows: range) -> None:
+        if self._is_slow or len(rows) < self._total:
+            self._bar.show("Predicting", rows.start, self._total)
+
+    def close(self) -> None:
+        """Clear the bar until the next piece begins."""
+        self._bar.close()
+
+
 def predict_in_pieces(
     net: Net, manifest: Manifest, inputs: InputFiles, sinks: Sequence[ResultSink], on_jvm: bool
 ) -> Iterator[str]:
     """Run the net on pieces of the size that suits it and its engine, and yield the sinks' texts."""
     pieces = _read_pieces(inputs, manifest, on_jvm)
-    predictions = predict_each(lambda _, arrays: predict_by_name(net, arrays), pieces, inputs)
-    return feed_sinks(predictions, inputs.primary.count, sinks, always_shows_bar=on_jvm)
+    progress = PredictionProgress(inputs.primary.count, is_slow=on_jvm)
+    predictions = predict_each(lambda _, arrays: predict_by_name(net, arrays), pieces, inputs, progress)
+    return feed_sinks(predictions, sinks, progress)
 
 
 def predict_by_name(net: Net, arrays: Mapping[str, Array]) -> Mapping[str, Array]:
@@ -50,12 +68,14 @@ def predict_each(
     predict: Callable[[range, Mapping[str, Array]], Mapping[str, Array]],
     pieces: Iterable[list[Array]],
     inputs: InputFiles,
+    progress: PredictionProgress,
 ) -> Iterator[Prediction]:
     names = [source.name for source in inputs.sources]
     primary_position = inputs.sources.index(inputs.primary)
     rows = range(0)
     for arrays in pieces:
         rows = range(rows.stop, rows.stop + len(arrays[primary_position]))
+        progress.begin(rows)
         with _name_files_in_errors(inputs, rows.start):
             results = predict(rows, dict(zip(names, arrays, strict=True)))
         yield rows, results
@@ -63,20 +83,16 @@ def predict_each(
 
 
 def feed_sinks(
-    predictions: Iterable[Prediction], total: int, sinks: Sequence[ResultSink], always_shows_bar: bool
+    predictions: Iterable[Prediction], sinks: Sequence[ResultSink], progress: PredictionProgress
 ) -> Iterator[str]:
     """Hand each piece's outputs to the sinks, and yield their texts while the progress bar is cleared."""
-    with contextlib.closing(Bar()) as bar:
-        if always_shows_bar:
-            bar.show("Predicting", 0, total)
+    with contextlib.closing(progress):
         for rows, results in predictions:
             for sink in sinks:
                 if text := sink.add(rows, results):
-                    bar.close()
+                    progress.close()
                     yield text
             del results  # before the next piece is read
-            if rows.stop < total:
-                bar.show("Predicting", rows.stop, total)
     for sink in sinks:
         if text := sink.finish():
             yield text

@@ -17,6 +17,7 @@ import pytest
 from PIL import Image
 
 from nnlib.command import parquet_input
+from tests.support import stateful
 from tests.support.command import caffe_net, failure, photo, predicted, printed
 from tests.support.compare import assert_close, assert_names, normal, translated
 from tests.support.keras_oracle import chain, randomize, saved
@@ -191,6 +192,24 @@ def test_nulls_can_be_filled_and_never_shift_a_row():
     assert_names(failure(file, "--fill", "x=none"), "'none' of --fill is not a number")
     printed(file, "-o", "y.csv")
     np.testing.assert_equal(pd.read_csv("y.csv")["y"].tolist(), [1, np.nan, 3])
+    assert scored(write_parquet({"x": pa.nulls(3)}))["y"].to_pylist() == [None] * 3
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (None,)])
+@pytest.mark.parametrize(
+    "texts",
+    [
+        pa.array(["ö", None, "NA"], pa.large_string()),
+        pa.array(["ö", None, "NA"]).dictionary_encode(),
+        pa.array(["ö".encode(), None, b"NA"]),
+    ],
+)
+def test_the_only_text_is_the_input(shape, texts):
+    x = keras.Input(shape, dtype="string")
+    from_keras(keras.Model(x, layers.StringLookup(vocabulary=["NA", "ö", "?"])(x)))
+    file = write_parquet({"id": [1, 2, 3], "review": texts, "nothing": pa.nulls(3)})
+    assert [y and np.ravel(y).item() for y in scored(file).column(2).to_pylist()] == [2, None, 1]
+    assert predicted(file, "--fill", "review=?").ravel().tolist() == [2, 3, 1]
 
 
 @pytest.mark.parametrize("last", [layers.Softmax(axis=1), layers.GlobalMaxPooling1D()])
@@ -211,6 +230,13 @@ def test_samples_that_depend_on_each_other_run_as_one_batch():
     model = from_keras(keras.Model(x, x - keras.ops.mean(x, axis=0, keepdims=True)))
     assert_close(predicted(write_parquet({"x": ROWS}, row_group_size=1)), model(X))
     assert_names(failure(write_parquet({"x": [*ROWS, None]}), "-o", "y.parquet"), "row 3", "results depend on it")
+
+
+def test_a_stateful_model_takes_the_rows_in_order():
+    model = from_keras(stateful.regressor(keras))
+    size, *sample = model.input_shape
+    x = normal((3 * size, *sample))
+    assert_close(predicted(write_parquet({"steps": x.tolist()})), model.predict(x, batch_size=size, verbose=0))
 
 
 def test_outputs_keep_their_types_and_integers_their_digits():

@@ -84,8 +84,9 @@ def detect_in_photographs(
     if not isinstance(detector, TwoStageDetector):
         return streaming.predict_in_pieces(net, manifest, inputs, [sink], on_jvm=False)
     predict = functools.partial(_predict_with_regions, net, inputs, detector)
-    predictions = streaming.predict_each(predict, inputs.read_pieces(lambda *_: 1), inputs)
-    return streaming.feed_sinks(predictions, inputs.primary.count, [sink], always_shows_bar=False)
+    progress = streaming.PredictionProgress(inputs.primary.count)
+    predictions = streaming.predict_each(predict, inputs.read_pieces(lambda *_: 1), inputs, progress)
+    return streaming.feed_sinks(predictions, [sink], progress)
 
 
 def _predict_with_regions(
