@@ -70,14 +70,14 @@ class TypedColumns(NamedColumns):
             advice = f"Input {name!r} is {show_shape(spec.shape)}. Choose its columns with {self._option}"
         else:
             advice = f"For other names than the inputs', give {self._option}"
-        self.spell(
-            [column for name, columns in named.items() for column in columns or [name]], advice, options.reserved
-        )
+        wanted = [column for name, columns in named.items() for column in columns or [name]]
+        table_columns.locate_columns(self, wanted, advice, options.reserved)  # names all that are missing at once
         return {name: self.spell(columns, advice) for name, columns in named.items()}
 
     def _choose_remainder(self, spec: Input, reserved: Collection[str]) -> list[str]:
         """Return what an only input takes of the columns that have no other use, or none if that is not plain."""
-        unused = [field for field in self._schema if field.name not in {*reserved, *self._unordered}]
+        taken = {*reserved, *self._unordered}
+        unused = [field for field in self._schema if field.name not in taken]
         whole_samples = [field.name for field in unused if _may_hold_samples(ColumnType.of(field), spec)]
         if whole_samples:
             return whole_samples if len(whole_samples) == 1 else []

@@ -107,12 +107,16 @@ class InputSource(SampleFiles):
 
     def read_files(self) -> Iterator[Array]:
         """Yield each file's samples. Only a few images are decoded ahead."""
-        with ThreadPoolExecutor(_DECODING_THREADS) as pool:
+        pool = ThreadPoolExecutor(_DECODING_THREADS)
+        try:
             submitted = (pool.submit(self._read_file, file) for file in self.files)
             ahead = collections.deque(itertools.islice(submitted, _DECODING_THREADS))
             while ahead:
                 ahead.extend(itertools.islice(submitted, 1))
                 yield ahead.popleft().result()
+        finally:
+            # The garbage collector may close this inside a thread that is starting, where a join would deadlock.
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def read_all(self) -> Array:
         arrays = list(self.read_files())

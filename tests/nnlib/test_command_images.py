@@ -1,5 +1,6 @@
 """python model.py predict, on image files and folders"""
 
+import threading
 from pathlib import Path
 
 import cv2
@@ -10,7 +11,9 @@ from PIL import ExifTags, Image
 import nnlib
 from nnlib.command import streaming
 from nnlib.data import image_files
+from nnlib.data.input_files import InputSource
 from nnlib.engines import selection
+from nnlib.storage.manifest import Input
 from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.command import caffe_net, command, failure, photo, planes, predicted, printed
 from tests.support.compare import assert_close, assert_names, normal, translated
@@ -200,6 +203,26 @@ def test_a_large_folder_is_not_held_in_memory(monkeypatch):
     printed("in/0.png")  # for the imports
     with allocating_less_than(150 * 3 * 128 * 128 * 4 / 4):
         assert "(150, 3, 128, 128)" in printed(*arguments)
+
+
+def test_an_abandoned_reader_waits_for_no_thread(monkeypatch):
+    """The garbage collector closes it, in any thread and under any lock."""
+    is_started = threading.Event()
+    is_closed = threading.Event()
+    has_waited = []
+
+    def read_file(self, file):
+        if file.name == "1.png":
+            is_started.set()
+            has_waited.append(not is_closed.wait(60))
+
+    monkeypatch.setattr(InputSource, "_read_file", read_file)
+    files = InputSource("x", Input((None, 4, 6, 3)), [Path("0.png"), Path("1.png")], [], {}).read_files()
+    next(files)
+    assert is_started.wait(60)
+    files.close()
+    is_closed.set()
+    assert not any(has_waited)
 
 
 def test_a_jvm_gets_large_pieces(monkeypatch):
