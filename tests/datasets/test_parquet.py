@@ -19,6 +19,7 @@ from tests.support.memory import allocating_less_than
 from tests.support.parquet import write_parquet
 from tests.support.tables import PETS, with_preprocessing_layers
 from tests.support.training import classifier
+from translator import translate
 
 X = normal((30, 4))
 LABELS = np.arange(30) // 10
@@ -229,7 +230,8 @@ def test_the_rows_are_not_held_in_memory_and_their_copy_goes(net, monkeypatch):
 
 
 @pytest.mark.slow
-def test_systemds_trains_on_a_table(net):
+def test_systemds_trains_on_a_table():
+    net = nnlib.load(translate(classifier(), "out"))
     file = write_parquet({"x": X.tolist(), "label": NAMES[LABELS]})
     on_systemds = nnlib.load("out", engine="systemds")
     on_systemds.fit(file, **SETUP | {"epochs": 1}, validation_split=0.2)

@@ -18,12 +18,14 @@ from PIL import Image
 
 from nnlib.command import parquet_input
 from tests.support import stateful
+from tests.support.caffe_oracle import data, layer, net_file
 from tests.support.command import caffe_net, failure, photo, predicted, printed
 from tests.support.compare import assert_close, assert_names, normal, translated
 from tests.support.keras_oracle import chain, randomize, saved
 from tests.support.memory import allocating_less_than
 from tests.support.parquet import write_parquet
 from tests.support.tables import PETS, with_preprocessing_layers
+from translator import translate
 
 layers = keras.layers
 X = np.arange(12, dtype="float32").reshape(3, 4)
@@ -358,5 +360,5 @@ def test_a_missing_pyarrow_gets_one_line(arguments):
 
 @pytest.mark.slow
 def test_systemds_scores_a_table():
-    caffe_net((4,), "ReLU")
+    translate(net_file(data("x", 1, 4), layer("ReLU", tops="y")), "out")
     assert scored(write_parquet({"x": [*ROWS, None]}), "--engine", "systemds")["y"].to_pylist() == [*ROWS, None]
