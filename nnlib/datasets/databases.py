@@ -48,7 +48,9 @@ def _import_library(name: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError:
-        raise ValueError(f"reading it needs the package {name}: pip install 'nn2dml[{extra}]'") from None
+        raise ValueError(
+            f"reading it needs the package {name}. In nn2dml's clone, run: pip install '.[{extra}]'"
+        ) from None
 
 
 class _Lmdb:

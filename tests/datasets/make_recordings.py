@@ -24,6 +24,7 @@ from tests.support.caffe_oracle import layer, net_file
 from tests.support.training import XAVIER, dense
 
 RECORDED = Path(__file__).with_name("recorded")
+BATCH_SIZES = {"train": 4, "test": 3}
 SOLVER = """net: '{name}.prototxt' base_lr: {rate} momentum: 0.9 weight_decay: 0.001 lr_policy: 'inv' gamma: 0.01
 power: 0.75 max_iter: {steps} test_interval: 10 test_iter: 3 snapshot_prefix: '{name}' solver_mode: CPU random_seed: 1
 """
@@ -37,7 +38,7 @@ def phases(kind, train, test, tops="data label"):
 def databases(name, transform, tops="data label", backend="LMDB"):
     texts = (
         f"transform_param {{ {transform} }} data_param {{ source: '{name}_{part}' batch_size: {n} backend: {backend} }}"
-        for part, n in (("train", 4), ("test", 3))
+        for part, n in BATCH_SIZES.items()
     )
     return phases("Data", *texts, tops)
 
@@ -69,7 +70,7 @@ SIAMESE = [
     tower("b", "right"),
     layer("ContrastiveLoss", "", "a_out b_out sim", "loss"),
 ]
-HDF5 = (f"hdf5_data_param {{ source: '{part}_h5.txt' batch_size: {n} }}" for part, n in (("train", 4), ("test", 3)))
+HDF5 = [f"hdf5_data_param {{ source: '{part}_h5.txt' batch_size: {n} }}" for part, n in BATCH_SIZES.items()]
 NETS = {
     "digits": [*databases("digits", "scale: 0.00390625"), *CONVOLUTION],
     "mean_image": [*databases("raw", "mean_file: 'mean.binaryproto' scale: 0.02"), *CONVOLUTION],

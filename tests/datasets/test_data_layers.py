@@ -86,8 +86,19 @@ def database_layer(transform="", source="db", size=4):
     )
 
 
-def list_layer(settings="", source="list.txt"):
-    return layer("ImageData", f"image_data_param {{ source: '{source}' batch_size: 2 {settings} }}", "", "data label")
+def list_layer(settings="", others=""):
+    text = f"image_data_param {{ source: 'list.txt' batch_size: 2 {settings} }} {others}"
+    return layer("ImageData", text, "", "data label")
+
+
+def hdf5_layer(settings):
+    return layer("HDF5Data", f"hdf5_data_param {{ source: 'h5.txt' {settings} }}", "", "data label")
+
+
+def small_list(count):
+    for i in range(count):
+        photo(f"{i}.png", seed=i)
+    Path("list.txt").write_text("".join(f"{i}.png {i % 3}\n" for i in range(count)))
 
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 3, 5, 6), "uint8")
@@ -115,16 +126,14 @@ def test_crops_and_mirrors_are_those_that_caffe_can_draw_and_equally_likely():
 @pytest.mark.parametrize("kind", ["Data", "ImageData", "HDF5Data"])
 def test_a_resumed_run_draws_the_same(kind):
     small_database()
-    Path("list.txt").write_text("".join(f"{i}.png {i % 3}\n" for i in range(5) if photo(f"{i}.png", seed=i).size))
+    small_list(5)
     with h5py.File("x.h5", "w") as file:
         file.update(data=IMAGES / 255, label=np.arange(6) % 3)
     Path("h5.txt").write_text("x.h5\nx.h5\n")
     layers = {
         "Data": database_layer("mirror: true crop_size: 3 scale: 0.01"),
-        "ImageData": list_layer("shuffle: true } transform_param { mirror: true scale: 0.01"),
-        "HDF5Data": layer(
-            "HDF5Data", "hdf5_data_param { source: 'h5.txt' batch_size: 5 shuffle: true }", "", "data label"
-        ),
+        "ImageData": list_layer("shuffle: true", "transform_param { mirror: true scale: 0.01 }"),
+        "HDF5Data": hdf5_layer("batch_size: 5 shuffle: true"),
     }
     whole = translated(small_net(layers[kind]))
     other_seed = nnlib.load("out")
@@ -142,7 +151,7 @@ def test_a_shuffled_layer_takes_each_sample_once_in_each_pass():
     with h5py.File("x.h5", "w") as file:
         file.update(data=np.arange(6.0)[:, None], label=np.zeros(6))
     Path("h5.txt").write_text("x.h5")
-    text = layer("HDF5Data", "hdf5_data_param { source: 'h5.txt' batch_size: 3 shuffle: true }", "", "data label")
+    text = hdf5_layer("batch_size: 3 shuffle: true")
     passes = np.concatenate([x for x, _ in batches_of(translated(small_net(text)))]).reshape(6, 6)
     assert (np.sort(passes) == np.arange(6)).all()
     assert len(np.unique(passes, axis=0)) > 3
@@ -265,7 +274,7 @@ def test_a_missing_package_is_named(monkeypatch):
     small_database()
     monkeypatch.setitem(sys.modules, "lmdb", None)
     message = refusal(small_net(database_layer()))
-    assert "pip install 'nn2dml[lmdb]'" in message
+    assert "pip install '.[lmdb]'" in message
     assert "--input-shape" in message
 
 
@@ -286,7 +295,7 @@ def test_faults_of_an_hdf5_file_are_named(arrays, message):
     with h5py.File("my data.h5", "w") as file:
         file.update(arrays)
     Path("h5.txt").write_bytes("\ufeffmy data.h5\r\n".encode())
-    text = layer("HDF5Data", "hdf5_data_param { source: 'h5.txt' batch_size: 2 }", "", "data label")
+    text = hdf5_layer("batch_size: 2")
     with pytest.raises(ValueError, match=f"my data.h5: .*{message}"):
         translated(small_net(text), input_shape={"data": (2,)}).fit()
 
@@ -323,10 +332,13 @@ def test_arrays_that_lack_the_transform_get_a_warning(transform, prepare, lack, 
 
 
 def test_a_list_that_is_given_gets_the_transform_of_training():
-    Path("list.txt").write_text("".join(f"{i}.png {i}\n" for i in range(2) if photo(f"{i}.png", seed=i).size))
+    small_list(2)
     mean_file(np.arange(72.0).reshape(3, 4, 6))
     transforms = {"TRAIN": "mean_file: 'mean.binaryproto' scale: 0.5", "TEST": "scale: 0.25"}
-    layers = [list_layer(f"}} include {{ phase: {k} }} transform_param {{ {v}") for k, v in transforms.items()]
+    layers = [
+        list_layer(others=f"include {{ phase: {phase} }} transform_param {{ {text} }}")
+        for phase, text in transforms.items()
+    ]
     net = translated(small_net("".join(layers)))
     np.testing.assert_equal(batches_of(net, nnlib.data.image_list("list.txt")), batches_of(net))
 
