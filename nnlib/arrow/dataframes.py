@@ -42,13 +42,16 @@ class DataFrameTable:
 
     def read_batches(self, columns: Sequence[str], most_rows: int) -> Generator[pa.RecordBatch, None, None]:
         """Compute the columns once, keep them on the executors' disks, and yield their rows in order."""
-        messages = self._serialize(columns).persist(StorageLevel.DISK_ONLY)
+        messages = self._serialize(columns)
+        # A DataFrame's own cache would hold 100 blocks of 4 MB in each task's heap, even on its way to the disk.
+        stored = messages.rdd.persist(StorageLevel.DISK_ONLY)
         try:
+            messages = self._frame.sparkSession.createDataFrame(stored, messages.schema)
             for row in _bound_partitions(messages).toLocalIterator():
                 batch = pa.ipc.open_stream(row.message).read_next_batch().rename_columns(list(columns))
                 yield from (batch[rows] for rows in batch_slices(len(batch), most_rows))
         finally:
-            messages.unpersist()
+            stored.unpersist()
 
     def _serialize(self, columns: Sequence[str]) -> DataFrame:
         """Return a DataFrame whose rows are Arrow batches, each with a `number` that gives their order."""

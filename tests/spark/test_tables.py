@@ -37,7 +37,7 @@ def net():
 
 
 def is_anything_cached(spark):
-    return not spark._jsparkSession.sharedState().cacheManager().isEmpty()
+    return not spark.sparkContext._jsc.getPersistentRDDs().isEmpty()
 
 
 @pytest.mark.parametrize("fetch_bytes", [2**25, 3000])

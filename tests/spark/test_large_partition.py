@@ -1,0 +1,17 @@
+"""Reading a DataFrame whose one partition is larger than the JVM's heap. That takes a JVM of its own."""
+
+import pytest
+
+from nnlib.arrow.dataframes import DataFrameTable
+from tests.support.spark import spark_session
+
+MEGABYTES = 520
+
+
+@pytest.mark.slow
+def test_a_partition_may_be_larger_than_the_heap(tmp_path):
+    settings = {"spark.driver.memory": "480m", "spark.sql.execution.arrow.maxRecordsPerBatch": "4"}
+    with spark_session("local[1]", tmp_path, settings) as spark:
+        frame = spark.range(MEGABYTES, numPartitions=1).selectExpr("id", f"repeat(string(id % 10), {2**20}) text")
+        batches = DataFrameTable(frame).read_batches(["id", "text"], 4)
+        assert [number for batch in batches for number in batch["id"].to_pylist()] == list(range(MEGABYTES))
