@@ -1,6 +1,7 @@
 """Converting between Arrow columns and NumPy arrays, with no Python object for each number."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -55,6 +56,13 @@ def find_nulls(column: pa.Array) -> Array:
             rows = np.repeat(np.arange(len(column)), _list_lengths(column))
             is_null[rows[find_nulls(elements)]] = True
     return is_null
+
+
+def filter_rows(column: pa.Array, kept: pa.BooleanArray) -> pa.Array:
+    try:
+        return column.filter(kept)
+    except pa.ArrowNotImplementedError:  # for string_view and binary_view, at any depth
+        return pa.array(itertools.compress(column.to_pylist(), kept.to_pylist()), column.type)
 
 
 def _list_lengths(lists: pa.Array) -> Array:

@@ -1,5 +1,6 @@
 """Choosing which columns of a typed table feed which input, by the rules for a CSV file's."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import pyarrow as pa
@@ -16,6 +17,8 @@ from nnlib.data.table_columns import ColumnOptions
 from nnlib.data.tables import NamedColumns
 from nnlib.storage.manifest import Input
 
+_ID_OR_TARGET = re.compile(r"(?i:id|.*[_ ]id|label|target)|.*[a-z]I[dD]")
+
 
 class TypedColumns(NamedColumns):
     """A schema's columns. The `unordered` ones, such as an index, feed an input only by their names."""
@@ -24,6 +27,7 @@ class TypedColumns(NamedColumns):
         """`names` are the model's. `option` is how the user chooses an input's columns."""
         super().__init__(schema.names, names)
         self._schema = schema
+        self._model_names = {name.lower() for name in names}
         self._unordered = {*unordered, *csv_files.INDEX_HEADINGS}
         self._option = option
 
@@ -64,7 +68,9 @@ class TypedColumns(NamedColumns):
         }
         if len(inputs) == 1 and not any(named.values()):
             ((name, spec),) = inputs.items()
-            if columns := self._choose_remainder(spec, options.reserved):
+            is_as_in_training = options.trained_on and all(column in self for column in options.trained_on)
+            columns = options.trained_on if is_as_in_training else self._choose_remainder(spec, options.reserved)
+            if columns:
                 notes.append(f"Took {by_name.list_names(columns)} as input {name!r}.")
                 return {name: self.spell(columns, "")}
             advice = f"Input {name!r} is {show_shape(spec.shape)}. Choose its columns with {self._option}"
@@ -81,7 +87,10 @@ class TypedColumns(NamedColumns):
         whole_samples = [field.name for field in unused if _may_hold_samples(ColumnType.of(field), spec)]
         if whole_samples:
             return whole_samples if len(whole_samples) == 1 else []
-        return [field.name for field in unused] if by_name.sample_size(spec.shape) in (None, len(unused)) else []
+        names = [field.name for field in unused]
+        if any(_ID_OR_TARGET.fullmatch(name) or name.lower() in self._model_names for name in names):
+            return []  # it would silently stand in for a column that is missing
+        return names if by_name.sample_size(spec.shape) in (None, len(names)) else []
 
     def _check_types(self, columns: Sequence[str], name: str, spec: Input) -> None:
         is_scalar = len(columns) > 1 or (None in spec.shape[1:] and not self.type_of(columns[0]).depth)

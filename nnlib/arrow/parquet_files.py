@@ -21,7 +21,7 @@ _BYTES_AT_ONCE = 2**25
 _BUFFER_BYTES = 2**18
 """For each column. Without a buffer, Arrow reads a whole row group, which may be the whole file."""
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 UNNAMED_INDEX = "__index_level_0__"
 
 
@@ -97,7 +97,7 @@ class ParquetTable:
         """Only what an integer would spell alike becomes one, so 007 stays text."""
         values = [part.partition[key] for part in self._parts]
         texts = [value for value in values if value is not None]
-        if not texts or not all(map(_INTEGER.fullmatch, texts)):
+        if not texts or not all(_INTEGER.fullmatch(text) and abs(int(text)) < 2**63 for text in texts):
             return pa.field(key, pa.string())
         return pa.field(key, pa.int32() if all(abs(int(text)) < 2**31 for text in texts) else pa.int64())
 
@@ -143,8 +143,8 @@ def _read_part(part: _PartFile, schema: pa.Schema, size: int) -> Iterator[pa.Rec
         for group in range(parquet.num_row_groups):  # Arrow cannot read nested dictionaries across row groups
             for batch in parquet.iter_batches(size, [group], stored, use_threads=False):
                 rows = slice(start, start + len(batch))
-                columns = [_read_column(part, batch, name, rows) for name in schema.names]
-                yield pa.RecordBatch.from_arrays(columns, schema=schema)  # which casts them, unless that would round
+                columns = [_cast_exactly(_read_column(part, batch, field.name, rows), field) for field in schema]
+                yield pa.RecordBatch.from_arrays(columns, schema=schema)
                 start = rows.stop
 
 
@@ -156,6 +156,19 @@ def _read_column(part: _PartFile, batch: pa.RecordBatch, name: str, rows: slice)
     assert part.range_index
     values = part.range_index[1][rows]
     return pa.array(np.arange(values.start, values.stop, values.step))
+
+
+def _cast_exactly(column: pa.Array, field: pa.Field) -> pa.Array:
+    """Give a part's column the type that it has in the whole table."""
+    if column.type == field.type:
+        return column
+    if not (pa.types.is_decimal(column.type) and pa.types.is_floating(field.type)):  # Arrow would round those silently
+        with contextlib.suppress(pa.ArrowInvalid):
+            return column.cast(field.type)
+    raise ValueError(
+        f"column {field.name!r} is {column.type} here, and the {field.type} that it needs for the other parts would "
+        "change its values. Give it one type in all parts"
+    )
 
 
 def _unify_schemas(parts: Sequence[_PartFile]) -> pa.Schema:

@@ -87,7 +87,7 @@ def read_groups(batch: pa.RecordBatch, inputs: Sequence[BoundInput]) -> list[Sha
 def _read_input(batch: pa.RecordBatch, bound: BoundInput, kept: pa.BooleanArray | None) -> RaggedSamples:
     parts = []
     for name, key in zip(bound.names, bound.keys, strict=True):
-        column = batch.column(key) if kept is None else batch.column(key).filter(kept)
+        column = batch.column(key) if kept is None else conversion.filter_rows(batch.column(key), kept)
         with name_column_in_errors(name):
             samples = conversion.read_samples(column, bound.spec, bound.preprocessing)
             parts.append(samples._replace(values=_convert_values(samples.values, bound)))

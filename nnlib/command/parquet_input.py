@@ -48,7 +48,8 @@ class ParquetInputs:
         self.notes: list[str] = []
         self.table = table = ParquetTable(paths, self.notes)
         _check_outside(destination, paths, table)
-        columns = matching.TypedColumns(table.schema, manifest.inputs, table.unordered_columns, "--column INPUT=COLUMN")
+        names = [*manifest.inputs, *manifest.outputs]
+        columns = matching.TypedColumns(table.schema, names, table.unordered_columns, "--column INPUT=COLUMN")
         with name_file_in_errors(paths[0]):
             self._kept = list(dict.fromkeys(columns.spell(split_columns(columns, keep), "--keep asks for it")))
             options = replace(options, reserved=self._kept)

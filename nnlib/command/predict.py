@@ -151,7 +151,7 @@ def predict(
             detector=detector,
             on_jvm=on_jvm,
             paths=paths,
-            columns=pop_column_options(manifest, options),
+            columns=replace(pop_column_options(manifest, options), trained_on=trained_on.columns),
             for_images=for_images,
             trained_with=trained_on.image_options,
             means=folder.read_weights(means_file) if means_file.exists() else {},

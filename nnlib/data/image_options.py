@@ -12,7 +12,8 @@ from nnlib.storage import folder, json_records
 
 RESIZE_METHODS = ("nearest", "opencv", "tensorflow", "bilinear", "bicubic", "lanczos", "box", "hamming")
 """All but "opencv" and "tensorflow" are Pillow's, as Keras's load_img names them."""
-_RECORD_FORMAT = 2
+_RECORD_FORMAT = 3
+_FORMAT_WITHOUT_COLUMNS = 2
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class ImageOptions:
 
 @dataclass(frozen=True)
 class TrainedOn:
-    """What `predict` must know of the images that the weights were trained on. It is stored with the weights."""
+    """What `predict` must know of the data that the weights were trained on. It is stored with the weights."""
 
     classes: tuple[str, ...] = ()
     preprocess: str | None = None
@@ -63,6 +64,8 @@ class TrainedOn:
     """A .npy file in base64."""
     scale: tuple[float, ...] | None = None
     resize: ResizeOption | None = None
+    columns: tuple[str, ...] = ()
+    """Those of a table that fed the model's only input, in order."""
 
     @classmethod
     def of(cls, classes: Sequence[str], options: ImageOptions) -> Self:
@@ -76,7 +79,12 @@ class TrainedOn:
         return ImageOptions(self.preprocess, mean, self.scale, self.resize)
 
     def to_json(self) -> str | None:
-        return None if self == TrainedOn() else json.dumps({"format": _RECORD_FORMAT, **asdict(self)})
+        if self == TrainedOn():
+            return None
+        fields = asdict(self)
+        if not self.columns:  # so that earlier versions can read it
+            del fields["columns"]
+        return json.dumps({"format": _RECORD_FORMAT if self.columns else _FORMAT_WITHOUT_COLUMNS, **fields})
 
     @classmethod
     def read(cls, weights: Path) -> Self:

@@ -23,6 +23,8 @@ class ColumnOptions:
     """The values of --fill."""
     reserved: Sequence[str] = ()
     """Columns that have another use, such as a target's."""
+    trained_on: Sequence[str] = ()
+    """The columns that the only input had in training. Of a typed table, it takes those before any others."""
 
 
 def is_table(file: Path) -> bool:

@@ -68,6 +68,12 @@ class TargetForm:
             )
 
 
+def pad_classes(names: Sequence[str], count: int) -> tuple[str, ...]:
+    """Name the further classes by their numbers. A number that is another class's name gets a "_"."""
+    numbers = map(str, range(len(names), count))
+    return (*names, *(f"{number}_" if number in names else number for number in numbers))
+
+
 @dataclass(frozen=True)
 class Consumer:
     manifest: Manifest

@@ -18,7 +18,7 @@ from nnlib.data.image_options import ImageOptions, ResizeOption, TrainedOn
 from nnlib.data.preprocessing import NORMALIZATIONS, Preprocessing, pack_mean
 from nnlib.data.sources import DataLayer, DataSource
 from nnlib.datasets import caffe_images, data_layers, list_files
-from nnlib.datasets.consumer import Consumer, TargetForm
+from nnlib.datasets.consumer import Consumer, TargetForm, pad_classes
 from nnlib.datasets.path_list import PathList
 from nnlib.datasets.protocol import IndexedDataset, as_numbers
 from nnlib.datasets.read_ahead import decode_each
@@ -150,7 +150,7 @@ def name_classes(consumer: Consumer, source: DataSource, form: TargetForm, axis:
             f"there are {len(names)} classes, {list_names(names)}, but the model tells only {count} apart. Give it "
             f"a new last layer, by translating with --skip-weights LAYER={len(names)}"
         )
-    return (*names, *map(str, range(len(names), count))) if names else ()
+    return pad_classes(names, count) if names else ()
 
 
 def open_list(consumer: Consumer, source: DataSource) -> IndexedDataset:

@@ -12,7 +12,7 @@ from nnlib.common.arrays import Array
 from nnlib.common.shapes import show_shape
 from nnlib.data import label_files
 from nnlib.data.by_name import list_names, sample_size
-from nnlib.datasets.consumer import Consumer
+from nnlib.datasets.consumer import Consumer, TargetForm, pad_classes
 from nnlib.storage.manifest import Input
 
 
@@ -43,6 +43,15 @@ def check_finite(values: Array) -> None:
     is_finite = np.isfinite(values)
     if not is_finite.all():
         raise ValueError(f"it holds {values[~is_finite][0]:g}, but must hold a finite number")
+
+
+def has_numbers_as_names(consumer: Consumer, form: TargetForm) -> bool:
+    """Whether the model has learned classes that are named by other numbers than their own, such as 1 to 3."""
+    known = consumer.trained_on.classes
+    label_form = form.for_single_label()
+    if label_form is None or len(known) != label_form.count_classes():
+        return False
+    return all(name.removeprefix("-").isdecimal() for name in known) and known != pad_classes((), len(known))
 
 
 class NumberTarget:
@@ -119,8 +128,9 @@ class ClassTarget:
         return self._numbers[name]
 
     def choose_classes(self) -> tuple[str, ...]:
-        """Keep the numbers that the model has learned, as long as it knows every name. Otherwise sort the names."""
-        classes = self._known if set(self._numbers) <= set(self._known) else tuple(sorted(self._numbers))
+        """Keep the numbers that the model has learned, or that the names spell. Otherwise sort the names."""
+        orders = self._known, pad_classes((), self._count), tuple(sorted(self._numbers))
+        classes = next(order for order in orders if set(self._numbers) <= set(order))
         if classes != self._known and len(classes) < self._count:
             problem = f"column {self.columns[0]!r} has {len(classes)} classes, but the model tells {self._count} apart"
             advice = "List all of the model's with classes= or --labels"
@@ -131,7 +141,7 @@ class ClassTarget:
             self._consumer.add_note(f"The classes are {list_names(classes)}.")
         positions = {name: position for position, name in enumerate(classes)}
         self.class_of_number = np.array([positions[name] for name in self._numbers])
-        return (*classes, *map(str, range(len(classes), self._count)))
+        return pad_classes(classes, self._count)
 
     def encode(self, stored: Array) -> Array:
         return self._form.encode(self.class_of_number[stored])

@@ -106,7 +106,10 @@ class _RowReader:
             raise ValueError("weight= is for the targets that you give, and this network makes its own")
         reserved = [name for target in self.targets for name in target.columns] + self.weight
         chosen = _resolve_choice("input", source.inputs, manifest.inputs, manifest.input_keys)
-        options = ColumnOptions(manifest.input_keys, chosen, source.fills, reserved)
+        earlier = consumer.trained_on.columns
+        options = ColumnOptions(
+            manifest.input_keys, chosen, source.fills, reserved, () if set(earlier) & set(reserved) else earlier
+        )
         self.inputs = columns.bind_inputs(manifest.inputs, options, self.complete_options, consumer.read_means(), notes)
         samples.check_options_apply(source.images, self.inputs)
         self._fills = columns.parse_fills(source.fills, self.inputs)
@@ -130,7 +133,8 @@ class _RowReader:
             wanted = table_columns.find_columns(columns, name, form.shape, keys, chosen) or [name]
             names = columns.spell(wanted, advice, consumer.manifest.inputs)
             first = columns.type_of(names[0])
-            is_listed = classes and len(consumer.targets) == 1 and first.element == "number"
+            numbers_are_names = classes or table_targets.has_numbers_as_names(consumer, form)
+            is_listed = numbers_are_names and len(consumer.targets) == 1 and first.element == "number"
             if len(names) == 1 and not first.depth and (first.element == "string" or is_listed):
                 targets.append(ClassTarget(consumer, name, names[0], classes))
             else:
@@ -200,10 +204,9 @@ class _TableRows(IndexedDataset):
         self._named = next((target for target in reader.targets if isinstance(target, ClassTarget)), None)
         classes = self._named.choose_classes() if self._named else ()
         if self._images:
-            options = reader.complete_options(self._images[0].spec)
-            self.trained_on = TrainedOn.of(classes or known.classes, options)
-        elif classes:
-            self.trained_on = replace(known, classes=classes)
+            known = TrainedOn.of(known.classes, reader.complete_options(self._images[0].spec))
+        columns = tuple(reader.inputs[0].names) if len(reader.inputs) == 1 else ()
+        self.trained_on = replace(known, classes=classes or known.classes, columns=columns)
 
     def __len__(self) -> int:
         return len(self._rows)

@@ -11,7 +11,7 @@ import pytest
 import nnlib
 from nnlib.data import table
 from nnlib.datasets import row_store, tables
-from tests.support.command import command, photo, printed
+from tests.support.command import command, photo, predicted, printed
 from tests.support.compare import assert_close, assert_names, normal, translated
 from tests.support.datasets import batches_of
 from tests.support.keras_oracle import chain, randomize, saved
@@ -72,6 +72,18 @@ def test_columns_weights_and_validation_can_be_chosen(net):
     assert history == on_arrays.fit(X, LABELS, sample_weight=WEIGHTS, validation_data=validation, **SETUP)
 
 
+@pytest.mark.parametrize("inputs", [None, list("cabd")])
+def test_later_tables_give_the_columns_in_the_order_of_training(net, inputs):
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(label=LABELS)
+    frame.to_parquet("x.parquet")
+    frame.iloc[:, ::-1].assign(id=range(30)).to_parquet("later.parquet")
+    x = frame[inputs or list("abcd")].to_numpy()
+    history = net.fit(table("x.parquet", inputs=inputs), validation_data="later.parquet", **SETUP)
+    assert history == nnlib.load("out").fit(x, LABELS, validation_data=(x, LABELS), **SETUP)
+    net.save()
+    assert_close(predicted("later.parquet"), net.predict(x))
+
+
 def test_a_table_that_is_sorted_by_label_is_mixed(net):
     labels = np.arange(600) // 200
     batches = batches_of(
@@ -104,6 +116,30 @@ def test_names_are_numbered_and_remembered(net, classes, order):
     assert net.classes == list(classes or NAMES)
     with pytest.raises(ValueError, match=r"row 1 of x.parquet: column 'label': 'dog' is none of the classes"):
         net.evaluate(write_parquet({"x": X[:2].tolist(), "label": ["ant", "dog"]}))
+
+
+def test_numbers_that_named_the_classes_in_training_do_so_later(net):
+    file = write_parquet(GOOD)
+    y = (LABELS + 1) % 3
+    history = net.fit(table(file, classes=[2, 0, 1]), validation_data=file, **SETUP)
+    assert history == nnlib.load("out").fit(X, y, validation_data=(X, y), **SETUP)
+    assert net.evaluate(file) == net.evaluate(X, y)
+
+
+def test_numbers_that_are_stored_as_text_keep_their_classes():
+    net = translated(saved(randomize(chain(keras, (4,), keras.layers.Dense(12, "softmax"))), "model.keras"))
+    y = np.arange(30) % 12
+    source = table(write_parquet({"features": X.tolist(), "y": y.astype(str)}), target="y")
+    loss = "sparse_categorical_crossentropy"
+    assert net.evaluate(source, loss=loss) == net.evaluate(X, y, loss=loss)
+
+
+def test_a_class_without_a_name_takes_no_other_ones(net):
+    file = write_parquet({"x": X.tolist(), "label": ["2", "7"] * 15})
+    with pytest.warns(UserWarning, match="has 2 classes"):
+        net.fit(file, **SETUP)
+    assert net.classes == ["2", "7", "2_"]
+    assert net.evaluate(file) == net.evaluate(X, [0, 1] * 15)
 
 
 @pytest.mark.parametrize(

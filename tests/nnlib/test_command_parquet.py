@@ -166,6 +166,33 @@ def test_parts_from_pandas_have_categories_of_their_own(monkeypatch):
     assert list(pd.read_parquet("y.parquet")["part"]) == list(frame["part"])
 
 
+@pytest.mark.parametrize("key", [2**63 - 1, "9" * 19])
+def test_a_partitions_key_keeps_its_digits(key):
+    caffe_net((4,))
+    write_parquet({"x": ROWS}, f"in/id={key}/0.parquet")
+    assert scored("in")["id"].to_pylist() == [key] * 3
+
+
+@pytest.mark.parametrize("kind", [int, decimal.Decimal])
+def test_a_part_with_floats_does_not_round_another_ones_ids(kind):
+    caffe_net((4,))
+    write_parquet({"x": ROWS[:1], "id": [kind(2**60 + 1)]}, "in/0.parquet")
+    write_parquet({"x": ROWS[:1], "id": [np.nan]}, "in/1.parquet")
+    assert_names(failure("in", "-o", "y.parquet"), "0.parquet: column 'id'", "double", "one type")
+
+
+def test_views_of_text_may_hold_nulls():
+    model = from_keras(
+        keras.Sequential([keras.Input((1,), dtype="string"), layers.StringLookup(vocabulary=["a", "b"])])
+    )
+    expected = model(keras.ops.convert_to_tensor([["b"], ["a"]], "string")).numpy().tolist()
+    try:
+        file = write_parquet({"text": pa.array(["b", None, "a"], pa.string_view())})
+    except pa.ArrowNotImplementedError:
+        pytest.skip("this PyArrow writes no views")
+    assert scored(file).columns[-1].to_pylist() == [expected[0], None, expected[1]]
+
+
 def test_a_folder_with_images_stays_one_of_images():
     caffe_net((3, 4, 6))
     photo("in/z.png")
@@ -295,6 +322,10 @@ def test_other_files_give_parquet_too():
         ({"x": [[1.0] * 4, []]}, [], ["row 1", "0 values"]),
         ({"p": ROWS, "q": ROWS}, [], ["no column 'x'", "'p', 'q'", "--column"]),
         ({"a": [1], "b": [1], "c": [1], "d": ["1"]}, [], ["column 'd' is string"]),
+        *(
+            ({name: [1], "a": [1], "b": [1], "c": [1]}, [], ["no column 'x'", "--column"])
+            for name in ("ID", "row_id", "rowId", "label", "y")
+        ),
         ({"a": [1], "b": [1]}, ["--column", "a,b"], ["(N, 4)", "2 columns"]),
         ({"a": [1], "b": [[1]]}, ["--column", "a,a,a,b"], ["column 'b'", "one value"]),
         ({"x": ROWS}, ["--keep", "id"], ["no column 'id'"]),
