@@ -127,6 +127,8 @@ def _shape_samples(array: Array, bound: BoundInput) -> Array:
     size = by_name.sample_size(spec.shape)
     if array.ndim == 2 and size:
         reason = f"a row has {array.shape[1]} values, but the input {bound.input_name!r} takes {size}"
+    elif not x.size:
+        reason = f"a row is empty, but the input {bound.input_name!r} takes at least one value"
     else:
         reason = f"a row is {x.shape[1:]}, but the input {bound.input_name!r} is {show_shape(spec.shape)}"
         if misplaced := validation.describe_misplaced_channels(x.shape, spec):

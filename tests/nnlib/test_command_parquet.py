@@ -254,6 +254,11 @@ def test_rows_of_unlike_lengths_keep_their_order(last, monkeypatch):
             assert_close(np.array([result]), model(np.array([x])))
 
 
+def test_an_empty_sequence_is_named():
+    from_keras(chain(keras, (None, 1), layers.GlobalMaxPooling1D()))
+    assert_names(failure(write_parquet({"steps": [[1], []]})), "row 1", "column 'steps': a row is empty")
+
+
 def test_samples_that_depend_on_each_other_run_as_one_batch():
     x = keras.Input((4,), name="x")
     model = from_keras(keras.Model(x, x - keras.ops.mean(x, axis=0, keepdims=True)))
