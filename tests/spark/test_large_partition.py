@@ -5,13 +5,14 @@ import pytest
 from nnlib.arrow.dataframes import DataFrameTable
 from tests.support.spark import spark_session
 
-MEGABYTES = 520
+ROWS = 160
+ROW_BYTES = 3_500_000
 
 
 @pytest.mark.slow
 def test_a_partition_may_be_larger_than_the_heap(tmp_path):
-    settings = {"spark.driver.memory": "480m", "spark.sql.execution.arrow.maxRecordsPerBatch": "4"}
+    settings = {"spark.driver.memory": "480m", "spark.sql.execution.arrow.maxRecordsPerBatch": "1"}
     with spark_session("local[1]", tmp_path, settings) as spark:
-        frame = spark.range(MEGABYTES, numPartitions=1).selectExpr("id", f"repeat(string(id % 10), {2**20}) text")
+        frame = spark.range(ROWS, numPartitions=1).selectExpr("id", f"repeat(string(id % 10), {ROW_BYTES}) text")
         batches = DataFrameTable(frame).read_batches(["id", "text"], 4)
-        assert [number for batch in batches for number in batch["id"].to_pylist()] == list(range(MEGABYTES))
+        assert [number for batch in batches for number in batch["id"].to_pylist()] == list(range(ROWS))
