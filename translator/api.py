@@ -266,7 +266,8 @@ def _export_rows(home: Path, destination: Path, force: bool, subject: Path | Non
     try:
         from translator.onnx.exporting import export_onnx
     except ModuleNotFoundError as error:
-        raise TranslationError(f"exporting needs the package {error.name}: pip install 'nn2dml[onnx]'") from error
+        advice = "In nn2dml's clone, run: pip install '.[onnx]'"
+        raise TranslationError(f"exporting needs the package {error.name}. {advice}") from error
     with _convert_export_errors(destination):
         return export_onnx(home, destination, force, subject)
 

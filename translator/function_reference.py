@@ -34,6 +34,7 @@ TITLES = {
     "nnlib.layers.casts": "Type conversion",
     "nnlib.layers.categories": "Text and categories",
     "nnlib.layers.conditions": "Comparison, selection and rounding",
+    "nnlib.layers.conv_recurrent": "Recurrent layers",
     "nnlib.layers.crossentropy": "Losses",
     "nnlib.layers.detection": "Object detection",
     "nnlib.layers.distances": "Losses",

@@ -17,7 +17,7 @@ from nnlib.storage.manifest import Manifest
 _PIECE = 2**25
 """How many values of a piece the network's largest tensor may hold."""
 JVM_PIECE = 2**26
-"""How many input values a JVM gets at once. It takes seconds to start."""
+"""How many input values a JVM gets at once. Each call compiles the script anew."""
 
 Prediction = tuple[range, Mapping[str, Array]]
 """Some samples, and their outputs by name."""

@@ -12,8 +12,7 @@ from nnlib.storage import folder, json_records
 
 RESIZE_METHODS = ("nearest", "opencv", "tensorflow", "bilinear", "bicubic", "lanczos", "box", "hamming")
 """All but "opencv" and "tensorflow" are Pillow's, as Keras's load_img names them."""
-_RECORD_FORMAT = 3
-_FORMAT_WITHOUT_COLUMNS = 2
+_RECORD_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -79,12 +78,7 @@ class TrainedOn:
         return ImageOptions(self.preprocess, mean, self.scale, self.resize)
 
     def to_json(self) -> str | None:
-        if self == TrainedOn():
-            return None
-        fields = asdict(self)
-        if not self.columns:  # so that earlier versions can read it
-            del fields["columns"]
-        return json.dumps({"format": _RECORD_FORMAT if self.columns else _FORMAT_WITHOUT_COLUMNS, **fields})
+        return None if self == TrainedOn() else json.dumps({"format": _RECORD_FORMAT, **asdict(self)})
 
     @classmethod
     def read(cls, weights: Path) -> Self:

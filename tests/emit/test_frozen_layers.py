@@ -53,7 +53,8 @@ def test_only_the_steps_needed_give_the_same_weights(settings, names, steps, mon
 
     got = train_only("early", names)
     assert len(calls) == 2 * steps
-    monkeypatch.setattr(passes, "takes", lambda function, keyword: False)  # as for a script that cannot stop early
+    # As for a script that cannot stop early.
+    monkeypatch.setattr(passes, "has_parameter", lambda function, keyword: False)
     want = train_only("early", names)
     assert len(calls) == 2 * (steps + 9)
     assert [name for name in want if not np.array_equal(got[name], want[name])] == []
