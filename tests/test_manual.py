@@ -78,11 +78,12 @@ def test_the_dataframes_are_scored_in_the_users_session(tmp_path, capsys):
 
 def anchors(path):
     headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-    return {"", *(re.sub(r"[^\w\- ]", "", heading).replace(" ", "-").lower() for heading in headings)}
+    return {re.sub(r"[^\w\- ]", "", heading).replace(" ", "-").lower() for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_its_links_lead_somewhere(page):
     links = re.findall(r"\]\(([^)#]*)#?([^)]*)\)", (ROOT / page).read_text())
     targets = [((ROOT / page).parent / (file or Path(page).name), anchor) for file, anchor in links]
-    assert [(path.name, anchor) for path, anchor in targets if not path.exists() or anchor not in anchors(path)] == []
+    assert [path.name for path, _ in targets if not path.exists()] == []
+    assert [(path.name, anchor) for path, anchor in targets if anchor and anchor not in anchors(path)] == []
