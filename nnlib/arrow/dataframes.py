@@ -47,7 +47,8 @@ class DataFrameTable:
         stored = messages.rdd.persist(StorageLevel.DISK_ONLY)
         try:
             messages = self._frame.sparkSession.createDataFrame(stored, messages.schema)
-            for row in _bound_partitions(messages).toLocalIterator():
+            # With a DataFrame's own iterator, the heap of a Spark 4.3 driver fills up as the partitions are fetched.
+            for row in _bound_partitions(messages).rdd.toLocalIterator():
                 batch = pa.ipc.open_stream(row.message).read_next_batch().rename_columns(list(columns))
                 yield from (batch[rows] for rows in batch_slices(len(batch), most_rows))
         finally:
