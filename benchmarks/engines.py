@@ -12,7 +12,7 @@ import keras
 import numpy as np
 
 import nnlib
-from benchmarks.cpu.families import FAMILIES
+from benchmarks.cpu.families import build_from_layers
 from nnlib.common.arrays import Array
 from nnlib.common.tolerance import relative_error
 from translator import translate
@@ -23,11 +23,8 @@ MANY_ROWS = {"Table": 100_000, "Digits": 4096, "Grus": 4096, "MobileNetV2": 32, 
 
 def build_model(name: str) -> keras.Model:
     keras.utils.set_random_seed(0)
-    family = FAMILIES.get(name)
-    if family is None or family.build is None:
-        return getattr(keras.applications, name)(weights=None)
-    x = keras.Input(family.shape)
-    return keras.Model(x, family.build(keras.layers, x))
+    model = build_from_layers(keras, name)
+    return getattr(keras.applications, name)(weights=None) if model is None else model
 
 
 def time_call(net: nnlib.Net, x: Array, expected: Array) -> float:

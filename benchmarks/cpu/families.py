@@ -75,3 +75,13 @@ FAMILIES = {
 }
 WITHOUT_ONNX = {"ConvNeXtTiny"}
 """tf2onnx cannot convert its grouped convolutions."""
+
+
+def build_from_layers(library: Any, name: str) -> Any:
+    """Return the family's model in this Keras, or None for a name of keras.applications."""
+    family = FAMILIES.get(name)
+    if family is None or family.build is None:
+        return None
+    library.utils.set_random_seed(0)
+    x = library.Input(family.shape)
+    return library.Model(x, family.build(library.layers, x))

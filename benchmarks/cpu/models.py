@@ -11,7 +11,7 @@ import tf2onnx
 import tf_keras
 
 import translator
-from benchmarks.cpu.families import FAMILIES, IMAGE, WITHOUT_ONNX
+from benchmarks.cpu.families import FAMILIES, IMAGE, WITHOUT_ONNX, build_from_layers
 from benchmarks.cpu.workloads import MODELS, images
 from examples.caffe_files import write_caffemodel
 from nnlib.common.arrays import Array
@@ -86,12 +86,8 @@ def write_stateful_models() -> None:
 
 
 def build_model(library: Any, name: str) -> Any:
-    family = FAMILIES.get(name)
-    if family is None or family.build is None:
-        return build_calibrated_application(name)
-    library.utils.set_random_seed(0)
-    x = library.Input(family.shape)
-    return library.Model(x, family.build(library.layers, x))
+    model = build_from_layers(library, name)
+    return build_calibrated_application(name) if model is None else model
 
 
 def _replace_erfc(graph: Any) -> None:
